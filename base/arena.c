@@ -1,0 +1,48 @@
+#include "base/arena.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/numbers.h"
+#include "base/units.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+enum { GUARD_BYTES = 64 }; /* lets ASan see a buffer overrun its neighbour */
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, bytes) ((void)0)
+enum { GUARD_BYTES = 0 };
+#endif
+
+enum { LINE_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20 };
+
+void *arena_take(struct arena *arena, uint64_t count, uint64_t size) {
+  uint8_t *start = arena->base ? arena->base + arena->used_bytes : NULL;
+  uint64_t bytes = round_up(count * size, LINE_BYTES);
+  if (start)
+    ASAN_POISON_MEMORY_REGION(start + bytes, GUARD_BYTES);
+  arena->used_bytes += bytes + GUARD_BYTES;
+  return start;
+}
+
+bool arena_map(struct arena *arena, bool huge_pages, struct error *error) {
+  uint64_t bytes = arena->used_bytes + HUGE_PAGE_BYTES;
+  void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED)
+    return fail_system(error, "cannot allocate %s: %s", show_size(bytes).text, strerror(errno));
+  /* Advice only: a kernel without huge pages refuses it, and the result says what we got. */
+  madvise(mapping, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  uint64_t skip = round_up((uintptr_t)mapping, HUGE_PAGE_BYTES) - (uintptr_t)mapping;
+  *arena = (struct arena){(uint8_t *)mapping + skip, 0, mapping, bytes};
+  return true;
+}
+
+void arena_unmap(struct arena *arena) {
+  if (arena->mapping) {
+    ASAN_UNPOISON_MEMORY_REGION(arena->mapping, arena->mapped_bytes);
+    munmap(arena->mapping, arena->mapped_bytes);
+  }
+  *arena = (struct arena){0};
+}

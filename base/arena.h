@@ -1,0 +1,25 @@
+/* Plan sizes, then allocate once. A module carves its buffers in one function, which runs twice:
+ * on an empty arena, where it only adds up sizes, and on the mapped one. So `plan` and `run` cannot
+ * disagree about memory. */
+#ifndef BASE_ARENA_H
+#define BASE_ARENA_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct arena {
+  uint8_t *base; /* NULL while measuring */
+  uint64_t used_bytes;
+  void *mapping;
+  uint64_t mapped_bytes;
+};
+
+/* Zeroed and aligned to a cache line. NULL while measuring. */
+void *arena_take(struct arena *arena, uint64_t count, uint64_t size);
+
+/* Maps what has been measured, and rewinds for the second pass. */
+bool arena_map(struct arena *arena, bool huge_pages, struct error *error);
+void arena_unmap(struct arena *arena);
+
+#endif

@@ -1,0 +1,36 @@
+/* Failures as values. A function that can fail returns false and fills a caller's `struct error`
+ * with the exit code that the failure deserves and one message for the user. */
+#ifndef BASE_ERROR_H
+#define BASE_ERROR_H
+
+#include <stdbool.h>
+
+enum exit_code {
+  CODE_OK = 0,
+  CODE_SYSTEM = 1,
+  CODE_BAD_INPUT = 2,
+  CODE_UNRECOVERABLE = 3,
+  CODE_CORRUPT = 4,
+  CODE_SUSPECT = 5,
+  CODE_STOPPED = 6,
+};
+
+struct error {
+  enum exit_code code;
+  char message[1020];
+};
+
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+void error_set(struct error *error, enum exit_code code, const char *format, ...) PRINTF_LIKE(3);
+
+/* Puts context in front of the message: "FILE:LINE: ", say. */
+void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
+
+/* These are macros so that the compiler and analyser can see that they yield false. */
+#define fail_input(error, ...) (error_set(error, CODE_BAD_INPUT, __VA_ARGS__), false)
+#define fail_system(error, ...) (error_set(error, CODE_SYSTEM, __VA_ARGS__), false)
+#define fail_memory(error) fail_system(error, "out of memory")
+#define fail_within(error, ...) (error_prefix(error, __VA_ARGS__), false)
+
+#endif

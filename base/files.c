@@ -1,0 +1,136 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+#define fail_read(error, name) fail_input(error, "cannot read %s: %s", name, strerror(errno))
+#define fail_write(error, name) fail_system(error, "cannot write %s: %s", name, strerror(errno))
+
+struct path path_join(const char *folder, const char *name) {
+  struct path path;
+  bool alone = name[0] == '/' || folder[0] == '\0';
+  const char *slash = alone || text_ends_with(folder, "/") ? "" : "/";
+  if (!text_format(path.text, sizeof path.text, "%s%s%s", alone ? "" : folder, slash, name))
+    path.text[0] = '\0';
+  return path;
+}
+
+struct path path_absolute(const char *name) {
+  struct path here;
+  while (text_starts_with(name, "./") && name[2] != '/')
+    name += 2;
+  return path_join(getcwd(here.text, sizeof here.text) ? here.text : "", name);
+}
+
+struct path path_parent(const char *name) {
+  struct path path = path_absolute(name);
+  char *slash = strrchr(path.text, '/');
+  if (slash)
+    slash[slash == path.text] = '\0';
+  return path;
+}
+
+bool path_exists(const char *name) {
+  return access(name, F_OK) == 0;
+}
+
+bool path_is_folder(const char *name) {
+  struct stat status;
+  return stat(name, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool folder_make(const char *name, struct error *error) {
+  struct path path = path_join(name, "");
+  for (char *slash = strchr(path.text, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    if (slash != path.text && mkdir(path.text, 0777) != 0 && errno != EEXIST)
+      return fail_system(error, "cannot make the folder %s: %s", path.text, strerror(errno));
+    *slash = '/';
+  }
+  return path_is_folder(name) || fail_input(error, "%s is not a folder", name);
+}
+
+bool file_read_all(const char *name, size_t limit, char **text, size_t *bytes,
+                   struct error *error) {
+  FILE *file = fopen(name, "rbe");
+  if (!file)
+    return fail_read(error, name);
+  *text = malloc(limit + 1); /* pages past the file's end are never touched */
+  *bytes = *text ? fread(*text, 1, limit + 1, file) : 0;
+  bool ok = (*text || fail_memory(error)) && (!ferror(file) || fail_read(error, name)) &&
+            (*bytes <= limit ||
+             fail_input(error, "%s is larger than the limit of %s", name, spell_size(limit).text));
+  fclose(file);
+  if (ok) {
+    (*text)[*bytes] = '\0';
+  } else {
+    free(*text);
+    *text = NULL;
+  }
+  return ok;
+}
+
+bool file_open(const char *name, int *fd, uint64_t *bytes, struct error *error) {
+  struct stat status;
+  *fd = open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO would otherwise block here */
+  if (*fd < 0)
+    return fail_read(error, name);
+  if (fstat(*fd, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(*fd);
+    *fd = -1;
+    return fail_input(error, "%s is not a regular file", name);
+  }
+  *bytes = (uint64_t)status.st_size;
+  return true;
+}
+
+bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t bytes,
+                  struct error *error) {
+  for (size_t done = 0; done < bytes;) {
+    ssize_t got = pread(fd, (char *)out + done, bytes - done, (off_t)(offset + done));
+    if (got == 0)
+      return fail_input(error, "%s is truncated: it ends before byte %" PRIu64, name,
+                        offset + bytes);
+    if (got < 0 && errno != EINTR)
+      return fail_system(error, "cannot read %s: %s", name, strerror(errno));
+    done += got > 0 ? (size_t)got : 0;
+  }
+  return true;
+}
+
+bool file_write(int fd, const char *name, const void *data, size_t bytes, struct error *error) {
+  for (size_t done = 0; done < bytes;) {
+    ssize_t put = write(fd, (const char *)data + done, bytes - done);
+    if (put < 0 && errno != EINTR)
+      return fail_write(error, name);
+    done += put > 0 ? (size_t)put : 0;
+  }
+  return true;
+}
+
+bool file_draft_open(struct file_draft *draft, const char *name, struct error *error) {
+  draft->name = path_join("", name);
+  text_format(draft->temporary.text, PATH_MAX, "%s.%d.part", name, (int)getpid());
+  draft->fd = open(draft->temporary.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  return draft->fd >= 0 || fail_write(error, name);
+}
+
+bool file_draft_publish(struct file_draft *draft, bool complete, struct error *error) {
+  const char *name = draft->name.text;
+  bool ok = complete && (fdatasync(draft->fd) == 0 || fail_write(error, name));
+  if (close(draft->fd) != 0 && ok)
+    ok = fail_write(error, name);
+  ok = ok && (rename(draft->temporary.text, name) == 0 || fail_write(error, name));
+  if (!ok)
+    unlink(draft->temporary.text);
+  return ok;
+}

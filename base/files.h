@@ -1,0 +1,45 @@
+/* Paths and plain files. Failing to read is the user's bad input; failing to write is the system's.
+ */
+#ifndef BASE_FILES_H
+#define BASE_FILES_H
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct path {
+  char text[PATH_MAX];
+};
+
+/* `name` if it is absolute, otherwise `folder`/`name`. A result that is too long comes back empty,
+ * which every system call refuses. */
+struct path path_join(const char *folder, const char *name);
+struct path path_absolute(const char *name);
+struct path path_parent(const char *name);
+
+bool path_exists(const char *name);
+bool path_is_folder(const char *name);
+bool folder_make(const char *name, struct error *error); /* with its parents */
+
+/* Reads a file or pipe of at most `limit` bytes. The caller frees the NUL-terminated `*text`. */
+bool file_read_all(const char *name, size_t limit, char **text, size_t *bytes, struct error *error);
+
+/* Opens a regular file for reading at offsets. */
+bool file_open(const char *name, int *fd, uint64_t *bytes, struct error *error);
+bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t bytes,
+                  struct error *error);
+
+/* A file that takes the place of `name` only once it is whole and on disk: readers see the old
+ * contents or the new. file_draft_publish() always closes it. */
+struct file_draft {
+  struct path name, temporary;
+  int fd;
+};
+bool file_draft_open(struct file_draft *draft, const char *name, struct error *error);
+bool file_draft_publish(struct file_draft *draft, bool complete, struct error *error);
+
+bool file_write(int fd, const char *name, const void *data, size_t bytes, struct error *error);
+
+#endif

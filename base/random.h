@@ -1,0 +1,40 @@
+/* Counter-based random numbers. A draw depends only on its key and counter, never on what was
+ * drawn before or on which rank draws it. */
+#ifndef BASE_RANDOM_H
+#define BASE_RANDOM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* These values are part of every digest: add to the list, never renumber it. */
+enum purpose {
+  PURPOSE_WEIGHTS = 1,
+  PURPOSE_SAMPLES = 2,
+  PURPOSE_CORPUS = 3,
+  PURPOSE_DIGEST = 4,
+  PURPOSE_STREAM = 5,
+  PURPOSE_FAULTS = 6,
+  PURPOSE_ARRIVALS = 7,
+};
+
+uint64_t random_key(uint64_t seed, enum purpose purpose, uint64_t subject);
+uint64_t random_at(uint64_t key, uint64_t counter);
+
+/* Successive draws under one key. */
+struct random {
+  uint64_t key;
+  uint64_t counter;
+};
+
+/* Uniform in [0, bound). */
+uint64_t random_below(struct random *random, uint64_t bound);
+
+/* Uniform in (0, 1): never either end, so that its logarithm is finite. */
+double random_fraction(struct random *random);
+
+/* Elements `first` onwards of the sequence under `key`: uniform, mean 0, the given deviation. */
+void random_floats(uint64_t key, uint64_t first, size_t count, float deviation, float *out);
+
+uint64_t hash_bytes(const void *data, size_t bytes);
+
+#endif

@@ -1,0 +1,46 @@
+/* Numbers with units, read as people type them and written as people read them. A parser takes the
+ * whole text or fails with a message that shows the accepted form. */
+#ifndef BASE_UNITS_H
+#define BASE_UNITS_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct rate {
+  bool given;
+  double count;
+  uint64_t period_ns; /* 0 for "per step" */
+};
+
+/* A size, or a share of something that is known later. Both are 0 when unset. */
+struct amount {
+  uint64_t bytes;
+  double share;
+};
+
+bool parse_number(const char *text, double *out, struct error *error);    /* 0.5, 1e-3 */
+bool parse_count(const char *text, uint64_t *out, struct error *error);   /* 1000, 1e3, 1_000 */
+bool parse_size(const char *text, uint64_t *bytes, struct error *error);  /* 4096, 4 GiB, 1.5MB */
+bool parse_time(const char *text, uint64_t *ns, struct error *error);     /* 200ms, 1.5 h */
+bool parse_rate(const char *text, struct rate *out, struct error *error); /* 2/step, 10/m */
+bool parse_amount(const char *text, struct amount *out, struct error *error); /* 4GiB, 70% */
+bool parse_switch(const char *text, bool *out, struct error *error);          /* on, false, yes */
+
+/* Returned by value, so that several can stand in one printf: show_size(n).text. */
+struct shown {
+  char text[48];
+};
+
+/* Rounded, for people. */
+struct shown show_size(uint64_t bytes);
+struct shown show_seconds(double seconds);
+struct shown show_count(uint64_t count);
+
+/* Exact: the matching parser gives the value back. */
+struct shown spell_number(double number);
+struct shown spell_size(uint64_t bytes);
+struct shown spell_time(uint64_t ns);
+struct shown spell_rate(struct rate rate);
+
+#endif
