@@ -1,0 +1,24 @@
+#include "memory/isa.h"
+
+#include <stddef.h>
+
+const char *const isa_names[] = {"scalar", "avx2", "avx512", NULL};
+
+bool isa_available(enum isa isa) {
+#ifdef __x86_64__
+  if (isa == ISA_AVX2)
+    return __builtin_cpu_supports("avx2");
+  if (isa == ISA_AVX512)
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi") &&
+           __builtin_cpu_supports("gfni");
+#endif
+  return isa == ISA_SCALAR;
+}
+
+enum isa isa_best(void) {
+  enum isa isa = ISA_COUNT - 1;
+  while (!isa_available(isa))
+    isa--;
+  return isa;
+}

@@ -1,0 +1,26 @@
+/* The instruction sets that kernels exist for. Every set gives the same bits; only speed differs.
+ */
+#ifndef MEMORY_ISA_H
+#define MEMORY_ISA_H
+
+#include <stdbool.h>
+
+enum isa { ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_COUNT };
+extern const char *const isa_names[ISA_COUNT + 1];
+
+bool isa_available(enum isa isa);
+enum isa isa_best(void);
+
+/* A file named *_isa.c is compiled once for each set. It names what it defines ISA_NAME(table), and
+ * the rest of the program sees the copies through these two. */
+#define ISA_PASTE(name, suffix) name##_##suffix
+#define ISA_EXPAND(name, suffix) ISA_PASTE(name, suffix)
+#define ISA_NAME(name) ISA_EXPAND(name, ISA_SUFFIX)
+#define ISA_DECLARE(type, name) extern const type name##_scalar, name##_avx2, name##_avx512
+#ifdef __x86_64__
+#define ISA_EACH(name) &name##_scalar, &name##_avx2, &name##_avx512
+#else
+#define ISA_EACH(name) &name##_scalar
+#endif
+
+#endif
