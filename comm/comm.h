@@ -1,0 +1,99 @@
+/* Messages and collectives with deadlines.
+ *
+ * Each rank sends heartbeats to the next one whenever it polls, and gives up on the one before it
+ * after `timeout_ns` of silence. So a rank may be as slow as it likes while it keeps polling.
+ *
+ * A failure is kept in `error`. After it every call returns at once, and those that return bool
+ * return false. A lone rank needs no transport, and starts none. */
+#ifndef COMM_COMM_H
+#define COMM_COMM_H
+
+#include "base/arena.h"
+#include "comm/transport.h"
+
+enum tag {
+  TAG_WEIGHTS,
+  TAG_GRADIENTS,
+  TAG_FORWARD,
+  TAG_BACKWARD,
+  TAG_REDUNDANCY,
+  TAG_REPAIR,
+  TAG_RECORDS,
+  TAG_HEARTBEAT,
+  TAG_COUNT,
+};
+extern const char *const tag_names[TAG_COUNT + 1];
+
+struct heartbeat {
+  struct request sending, receiving;
+  uint8_t sent, received; /* 1 for the last one */
+  uint64_t sent_ns, heard_ns, polled_ns;
+  bool running;
+};
+
+struct comm {
+  const struct transport *transport; /* NULL for a rank that no launcher started */
+  struct channel *channel;
+  int rank, ranks;
+  uint64_t timeout_ns;
+  uint64_t step;    /* stamped on each message, and checked when it arrives */
+  uint64_t attempt; /* likewise: how often the step has been interrupted */
+  uint64_t sent_messages[TAG_COUNT];
+  uint64_t sent_bytes[TAG_COUNT]; /* payload only */
+  struct heartbeat heartbeat;
+  int silent_rank; /* whose deadline passed, or -1 */
+  struct error error;
+};
+
+/* A header, then the payload. The sender fills in `intact`, `bytes` and, if it likes, the rest. */
+struct message {
+  uint64_t step;
+  uint64_t attempt;
+  uint64_t intact; /* 0: the sender had nothing verified to send, and this only keeps order */
+  uint64_t offset;
+  uint64_t bytes;
+  uint64_t checksum;
+  _Alignas(64) uint8_t payload[];
+};
+
+bool comm_launched(void);
+void comm_describe(char *out, size_t size);
+bool comm_open(struct comm *comm, uint64_t timeout_ns, struct error *error);
+void comm_set_timeout(struct comm *comm, uint64_t timeout_ns);
+
+/* Ends the heartbeats. After it a rank may take its time, but may only close. */
+void comm_leave(struct comm *comm);
+
+/* After a failure this ends every rank with `code`, and does not return. */
+void comm_close(struct comm *comm, int code);
+
+bool comm_ok(const struct comm *comm);
+
+/* Cheap. Call it between pieces of any long work. */
+void comm_poll(struct comm *comm);
+bool comm_wait(struct comm *comm, struct request *request);
+
+struct message *message_take(struct arena *arena, uint64_t capacity);
+void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
+               enum tag tag);
+void comm_receive(struct comm *comm, struct request *request, struct message *message,
+                  uint64_t capacity, int peer, enum tag tag);
+
+/* Waits for a receive. Returns whether the message holds verified data of this step and attempt. */
+bool comm_accept(struct comm *comm, struct request *request, const struct message *message);
+
+/* A send or receive and its wait in one. */
+bool comm_send_now(struct comm *comm, struct message *message, int peer, enum tag tag);
+bool comm_receive_now(struct comm *comm, struct message *message, uint64_t capacity, int peer,
+                      enum tag tag);
+
+bool comm_gather(struct comm *comm, const void *mine, void *at_rank_0, size_t bytes);
+bool comm_gather_all(struct comm *comm, const void *mine, void *all, size_t bytes);
+bool comm_broadcast(struct comm *comm, void *data, size_t bytes, int root);
+bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
+bool comm_barrier(struct comm *comm);
+
+/* True when every rank passed true. Otherwise all get the error of the lowest rank that did not. */
+bool comm_agree(struct comm *comm, bool ok, struct error *error);
+
+#endif
