@@ -1,0 +1,66 @@
+/* What a compute back end offers, and how it reaches protected memory.
+ *
+ * The first load that fails sets `halted`. From then on loads and stores do nothing, so whatever
+ * the back end goes on to compute from unverified bytes is never stored, and it need not check. */
+#ifndef WORKLOAD_COMPUTE_H
+#define WORKLOAD_COMPUTE_H
+
+#include "comm/server.h"
+#include "workload/kernels.h"
+#include "workload/partition.h"
+
+struct compute {
+  const struct partition *partition;
+  const struct kernels *kernels;
+  struct server *server;
+  int stage;
+  uint64_t microbatch;
+  bool halted;
+  float *boundary; /* (tokens, hidden): a unit's input and then its output, or their gradients */
+  double loss_sum; /* over the targets of this attempt at the step */
+  float *piece;
+  uint32_t *tokens;
+  void *scratch; /* the back end's */
+};
+
+struct backend {
+  const char *name;
+  bool has_loss;
+  enum activity activity;                                             /* what its time counts as */
+  void *(*carve)(const struct compute *compute, struct arena *arena); /* may be NULL */
+  void (*forward)(struct compute *compute, uint64_t unit);
+  void (*backward)(struct compute *compute, uint64_t unit);
+};
+
+extern const struct backend backend_real, backend_stream;
+
+/* OpenBLAS's name for the kernel that `real` runs on. Bits differ between kernels. */
+const char *real_blas_kernel(void);
+
+void compute_carve(struct compute *compute, const struct backend *backend, struct arena *arena);
+
+/* A tensor whose weights are present and current, until it is released. */
+struct held {
+  const struct tensor *tensor;
+  uint64_t weights_offset, gradients_offset;
+};
+struct held compute_acquire(struct compute *compute, const struct tensor *tensor);
+void compute_release(struct compute *compute);
+
+void compute_load(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
+                  void *out);
+void compute_store(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
+                   const void *in);
+
+/* Where this microbatch keeps what `unit` saves. */
+struct span compute_saved(const struct compute *compute, uint64_t unit);
+
+/* Loads this microbatch's samples, (micro_size, seq_len + 1). A token out of range counts as
+ * damage. */
+void compute_load_tokens(struct compute *compute);
+
+/* Of the microbatch's input `index`: the token that follows it, and its row in a table. */
+uint32_t compute_target(const struct compute *compute, uint64_t index);
+uint64_t compute_row(const struct compute *compute, const struct tensor *table, uint64_t index);
+
+#endif

@@ -1,0 +1,28 @@
+/* What each byte of a region holds: a list of runs of values, in address order. Whatever lies
+ * between them is padding. */
+#ifndef WORKLOAD_EXTENTS_H
+#define WORKLOAD_EXTENTS_H
+
+#include "workload/partition.h"
+
+struct extent {
+  uint64_t offset; /* on a granule */
+  uint64_t elements;
+  const struct tensor *tensor; /* NULL in activations and data */
+  uint64_t first_index; /* in the tensor, or among all the region's values if there is none */
+};
+
+struct extents {
+  struct extent *list;
+  uint64_t count;
+  bool out_of_memory;
+};
+
+bool extents_list(struct extents *extents, const struct partition *partition, int rank,
+                  enum region_id region, struct error *error);
+void extents_free(struct extents *extents);
+
+/* The extent that holds `offset`, or whose padding does. */
+const struct extent *extents_find(const struct extents *extents, uint64_t offset);
+
+#endif

@@ -1,0 +1,72 @@
+/* A model laid over a grid of ranks: which units each stage has, how large each rank's regions are,
+ * and where in them every tensor lies. It holds no state, and is the same on every rank. */
+#ifndef WORKLOAD_PARTITION_H
+#define WORKLOAD_PARTITION_H
+
+#include "comm/shards.h"
+#include "memory/damage.h"
+#include "workload/model.h"
+#include "workload/schedule.h"
+
+struct batch {
+  uint64_t seq_len;
+  uint64_t micro_size;
+  uint64_t microbatches; /* for each replica */
+};
+
+struct partition_options {
+  struct grid grid; /* with no more stages than the model has layers */
+  struct batch batch;
+  enum schedule_kind schedule;
+  uint64_t block_bytes;
+  bool mirrored;
+};
+
+struct partition {
+  const struct model *model;
+  struct batch batch;
+  struct schedule schedule;
+  struct shard_map shards;
+  bool mirrored;
+  uint64_t *saved_starts; /* by unit: padded bytes that all earlier units save for a microbatch */
+  uint64_t *in_flight;    /* by stage */
+};
+
+/* Half-open. */
+struct range {
+  uint64_t first, end;
+};
+
+bool partition_build(struct partition *partition, const struct model *model,
+                     const struct partition_options *options, struct error *error);
+void partition_free(struct partition *partition);
+
+struct range partition_units(const struct partition *partition, int stage);
+struct range partition_tensors(const struct partition *partition, int stage);
+uint64_t partition_region_bytes(const struct partition *partition, int rank, enum region_id region);
+
+uint64_t partition_weights_offset(const struct partition *partition, int stage,
+                                  const struct tensor *tensor);
+uint64_t partition_gradients_offset(const struct partition *partition, int stage,
+                                    const struct tensor *tensor);
+
+/* What a unit saves for a microbatch, and that microbatch's tokens. */
+struct span partition_saved(const struct partition *partition, int stage, uint64_t unit,
+                            uint64_t microbatch);
+struct span partition_tokens(const struct partition *partition, uint64_t microbatch);
+
+/* Whether a stage needs tokens: the first takes inputs from them, the last targets. */
+bool partition_reads_tokens(const struct partition *partition, int stage);
+
+uint64_t batch_tokens(const struct batch *batch);        /* inputs in a microbatch */
+uint64_t batch_sample_tokens(const struct batch *batch); /* with each sample's last target too */
+
+/* A table's rows need not start on granules, so a look-up moves a window of whole granules around
+ * its row. The window's size does not depend on the row, which keeps traffic plannable. */
+struct window {
+  uint64_t offset, bytes; /* within the tensor */
+  uint64_t row_at;        /* floats into the window */
+};
+struct window table_window(const struct tensor *table, uint64_t row);
+
+#endif

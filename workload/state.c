@@ -1,0 +1,88 @@
+#include "workload/state.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/random.h"
+
+enum { GRANULE_FLOATS = GRANULE_BYTES / sizeof(float), FILL_FLOATS = 16 * PIECE_FLOATS };
+
+bool state_open(struct state *state, const struct partition *partition, struct memory *memory,
+                struct comm *comm, struct error *error) {
+  *state = (struct state){.model = partition->model, .memory = memory, .comm = comm};
+  return extents_list(&state->owned, partition, comm->rank, REGION_MASTER, error);
+}
+
+void state_close(struct state *state) {
+  extents_free(&state->owned);
+}
+
+static uint64_t tensor_id(const struct tensor *tensor) {
+  return hash_bytes(tensor->name, strlen(tensor->name));
+}
+
+static void draw(const struct state *state, const struct tensor *tensor, uint64_t seed,
+                 bool plain_norms, uint64_t first, uint64_t count, float *out) {
+  if (plain_norms && tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX)
+    for (uint64_t i = 0; i < count; i++)
+      out[i] = tensor->form == FORM_GAIN ? 1 : 0;
+  else
+    random_floats(random_key(seed, PURPOSE_WEIGHTS, tensor_id(tensor)), first, count,
+                  (float)state->model->shape.init_deviation, out);
+}
+
+static void clear_regions(struct state *state) {
+  for (enum region_id id = 0; id < REGION_COUNT; id++) {
+    struct region *region = &state->memory->regions[id];
+    for (uint64_t at = 0; id != REGION_MASTER && at < region->bytes; at += MIB) {
+      region_store_zeros(region, at, min_u64(MIB, region->bytes - at));
+      comm_poll(state->comm);
+    }
+  }
+}
+
+bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
+                      bool plain_norms, struct error *error) {
+  float values[FILL_FLOATS];
+  clear_regions(state);
+  for (uint64_t i = 0; i < state->owned.count; i++) {
+    const struct extent *extent = &state->owned.list[i];
+    for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {
+      uint64_t count = min_u64(FILL_FLOATS, extent->elements - at);
+      if (!file->model)
+        draw(state, extent->tensor, seed, plain_norms, extent->first_index + at, count, values);
+      else if (!weights_read(file, extent->tensor, extent->first_index + at, count, values, error))
+        return false;
+      memset(values + count, 0, padded_bytes(count) - count * sizeof(float));
+      region_store(&state->memory->regions[REGION_MASTER], extent->offset + at * sizeof(float),
+                   padded_bytes(count), values);
+      comm_poll(state->comm);
+    }
+  }
+  return true;
+}
+
+static uint64_t digest_extent(struct region *region, const struct extent *extent) {
+  float values[PIECE_FLOATS];
+  uint64_t key = random_key(region->id, PURPOSE_DIGEST, tensor_id(extent->tensor));
+  uint64_t sum = 0;
+  for (uint64_t at = 0; at < extent->elements; at += PIECE_FLOATS) {
+    uint64_t count = min_u64(PIECE_FLOATS, extent->elements - at);
+    region_load(region, extent->offset + at * sizeof(float), padded_bytes(count), values);
+    for (uint64_t i = 0; i < count; i += GRANULE_FLOATS)
+      sum += random_at(random_at(key, extent->first_index + at + i),
+                       hash_bytes(values + i, min_u64(GRANULE_FLOATS, count - i) * sizeof(float)));
+  }
+  return sum;
+}
+
+uint64_t state_digest(struct state *state) {
+  uint64_t sum = 0;
+  for (int region = REGION_MASTER; region < REGION_MASTER + OWNED_REGIONS; region++) {
+    for (uint64_t i = 0; i < state->owned.count; i++) {
+      sum += digest_extent(&state->memory->regions[region], &state->owned.list[i]);
+      comm_poll(state->comm);
+    }
+  }
+  return sum;
+}

@@ -1,0 +1,31 @@
+/* The training state that a rank owns: its first values, and its digest. */
+#ifndef WORKLOAD_STATE_H
+#define WORKLOAD_STATE_H
+
+#include "comm/comm.h"
+#include "memory/region.h"
+#include "workload/extents.h"
+#include "workload/safetensors.h"
+
+struct state {
+  const struct model *model;
+  struct memory *memory;
+  struct comm *comm;
+  struct extents owned;
+};
+
+bool state_open(struct state *state, const struct partition *partition, struct memory *memory,
+                struct comm *comm, struct error *error);
+void state_close(struct state *state);
+
+/* Makes every region valid, with master from the file if one is open and otherwise from the seed.
+ * `plain_norms` starts gains at 1 and biases at 0, as training does, rather than at random. */
+bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
+                      bool plain_norms, struct error *error);
+
+/* This rank's term of the digest: a wrapping sum of a hash for each granule of each tensor, of its
+ * name, region, position and values. Granules do not depend on the layout, so the total does not.
+ * It is only right if the loads found no damage. */
+uint64_t state_digest(struct state *state);
+
+#endif

@@ -1,0 +1,35 @@
+/* The table of bytes that each part of a step loads and stores. It is worked out from the partition
+ * alone, and a run's counters must come to the same figures. */
+#ifndef WORKLOAD_TRAFFIC_H
+#define WORKLOAD_TRAFFIC_H
+
+#include "workload/partition.h"
+
+struct traffic {
+  uint64_t loaded[REGION_COUNT];
+  uint64_t stored[REGION_COUNT];
+  uint64_t rewritten; /* stored just where it had been loaded from; outside `redundancy` */
+};
+
+/* The useful bytes as the three plain kinds of work, each counting bytes read plus written. A store
+ * that is no rewrite is paired with a load as a copy. */
+struct traffic_mix {
+  uint64_t read_bytes, update_bytes, copy_bytes;
+};
+
+/* Adds one step of one rank. */
+void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank);
+
+/* Adds one step of every rank. */
+void traffic_add_job(struct traffic *traffic, const struct partition *partition);
+
+uint64_t traffic_useful_bytes(const struct traffic *traffic);
+struct traffic_mix traffic_mix(const struct traffic *traffic);
+
+/* Payload sent in one step by all ranks together. */
+struct traffic_sent {
+  uint64_t weights, gradients, pipeline, redundancy;
+};
+struct traffic_sent traffic_sent(const struct partition *partition);
+
+#endif
