@@ -1,0 +1,38 @@
+#include "fault/inject/arrivals.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+
+static void draw_next(struct arrivals *arrivals) {
+  double luck = random_fraction(&arrivals->random);
+  if (arrivals->left == 0)
+    arrivals->next = INFINITY;
+  else if (arrivals->mean_gap > 0)
+    arrivals->next -= arrivals->mean_gap * log(luck);
+  else /* the least of `left` uniform draws over what remains of the run */
+    arrivals->next -=
+        (arrivals->steps - arrivals->next) * expm1(log(luck) / (double)arrivals->left);
+}
+
+void arrivals_start(struct arrivals *arrivals, const struct fault_spec *spec, uint64_t key,
+                    uint64_t steps) {
+  *arrivals = (struct arrivals){.random = {key, 0}, .steps = (double)steps, .left = 1};
+  if (spec->rate.given) {
+    arrivals->by_clock = spec->rate.period_ns > 0;
+    double period = arrivals->by_clock ? clock_seconds(spec->rate.period_ns) : 1;
+    arrivals->mean_gap = spec->rate.count > 0 ? period / spec->rate.count : INFINITY;
+    arrivals->left = UINT64_MAX;
+  }
+  if (spec->count >= 0)
+    arrivals->left = (uint64_t)spec->count;
+  if (spec->step >= 0)
+    arrivals->left = 0;
+  draw_next(arrivals);
+}
+
+void arrivals_advance(struct arrivals *arrivals) {
+  arrivals->left--;
+  arrivals->serial++;
+  draw_next(arrivals);
+}

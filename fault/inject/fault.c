@@ -1,0 +1,7 @@
+#include "fault/inject/fault.h"
+
+#include <stddef.h>
+
+const char *const fault_kind_names[] = {"bit", "double", NULL};
+const char *const outcome_names[] = {"corrected",   "recovered", "fatal",        "silent",
+                                     "overwritten", "latent",    "not_injected", NULL};

@@ -1,0 +1,45 @@
+/* Gives every fault exactly one outcome, by watching what becomes of the word that it struck.
+ *
+ * It alone keeps a struck word's original bits, and it never acts on them: it writes to no region,
+ * and nothing that detects or recovers can reach it. */
+#ifndef FAULT_INJECT_LEDGER_H
+#define FAULT_INJECT_LEDGER_H
+
+#include "base/histogram.h"
+#include "fault/inject/journal.h"
+#include "memory/region.h"
+
+struct ledger {
+  int rank;
+  uint64_t origin_ns; /* when the run's clock reads 0 */
+  struct json_log journal;
+  struct fault_counts counts;
+  uint64_t struck;
+  struct histogram latency_ns; /* from strike to detection */
+  struct ledger_entry **open;  /* by region, then offset */
+  size_t open_count, capacity;
+  size_t doubts; /* open entries whose wrong bits were read by work that may yet be thrown away */
+};
+
+bool ledger_open(struct ledger *ledger, const char *folder, int rank, struct error *error);
+
+/* Counts a fault. One that is planned ahead of its strike is journalled too. */
+void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead);
+
+/* Call it just before the bits are flipped. If it returns false they must not be. */
+bool ledger_strike(struct ledger *ledger, const struct fault *fault, const struct region *region);
+void ledger_miss(struct ledger *ledger, const struct fault *fault);
+
+void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
+                    uint64_t offset, uint64_t bytes, const uint8_t *delivered);
+
+/* Returns whether an open fault explains the finding. */
+bool ledger_notice(struct ledger *ledger, const struct finding *finding);
+
+/* Says whether the work since the last call was kept. Wrong bits that it read are silent if so. */
+void ledger_settle(struct ledger *ledger, bool kept);
+
+/* Gives the faults that are still open their outcomes. A failure to write is in journal.error. */
+void ledger_close(struct ledger *ledger);
+
+#endif

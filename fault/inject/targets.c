@@ -1,0 +1,126 @@
+#include "fault/inject/targets.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+
+bool targets_are_values(const struct targets *targets) {
+  return targets->tensor || targets->spec->index >= 0;
+}
+
+static uint64_t allowed_in(const struct targets *targets, const struct extent *extent) {
+  uint64_t index = (uint64_t)targets->spec->index;
+  if (targets->tensor && extent->tensor != targets->tensor)
+    return 0;
+  if (targets->spec->index < 0)
+    return extent->elements;
+  return index >= extent->first_index && index - extent->first_index < extent->elements;
+}
+
+static uint64_t allowed_among(const struct targets *targets, const struct extents *extents) {
+  uint64_t count = 0;
+  for (uint64_t i = 0; i < extents->count; i++)
+    count += allowed_in(targets, &extents->list[i]);
+  return count;
+}
+
+static bool count_places(const struct targets *targets, const struct partition *partition, int rank,
+                         enum region_id region, uint64_t *places, struct error *error) {
+  const struct fault_spec *spec = targets->spec;
+  struct extents extents;
+  *places = 0;
+  if ((spec->rank >= 0 && spec->rank != rank) || (spec->region >= 0 && spec->region != (int)region))
+    return true;
+  /* Check bits are the same share of every region, so they do not change the proportions. */
+  *places = partition_region_bytes(partition, rank, region);
+  if (!targets_are_values(targets))
+    return true;
+  bool ok = extents_list(&extents, partition, rank, region, error);
+  *places = allowed_among(targets, &extents);
+  extents_free(&extents);
+  return ok;
+}
+
+static bool find_tensor(struct targets *targets, const struct model *model, struct error *error) {
+  const struct fault_spec *spec = targets->spec;
+  targets->tensor = model_find(model, spec->tensor);
+  if (targets->tensor)
+    return spec->index < (int64_t)tensor_elements(targets->tensor) ||
+           fail_input(error,
+                      "index %" PRId64 " is past the end of %s, which has %" PRIu64 " values",
+                      spec->index, targets->tensor->name, tensor_elements(targets->tensor));
+  struct suggestion suggestion = {.word = spec->tensor};
+  for (uint64_t i = 0; i < model->tensor_count; i++)
+    suggestion_offer(&suggestion, model->tensors[i].name);
+  return fail_input(error,
+                    "the model has no tensor '%s'; its tensors have Hugging Face names, such as %s",
+                    spec->tensor, suggestion.best ? suggestion.best : model->tensors[0].name);
+}
+
+static bool refuse_empty(const struct fault_spec *spec, const struct partition *partition,
+                         struct error *error) {
+  char rank[32] = "any rank";
+  if (spec->region == REGION_REDUNDANCY && !partition->mirrored)
+    return fail_input(error, "there is no redundancy to strike; set recovery.redundancy=mirror");
+  if (spec->rank >= 0)
+    text_format(rank, sizeof rank, "rank %" PRId64, spec->rank);
+  return fail_input(
+      error,
+      "nothing in %s on %s matches it; leave out rank, region, tensor or index to have it drawn",
+      spec->region >= 0 ? region_names[spec->region] : "any region", rank);
+}
+
+bool targets_build(struct targets *targets, const struct fault_spec *spec,
+                   const struct partition *partition, struct error *error) {
+  int ranks = grid_ranks(&partition->shards.grid);
+  *targets = (struct targets){.spec = spec, .cells = (size_t)ranks * REGION_COUNT};
+  if (spec->rank >= ranks)
+    return fail_input(error, "there is no rank %" PRId64 "; this job's go from 0 to %d", spec->rank,
+                      ranks - 1);
+  if (spec->tensor[0] && !find_tensor(targets, partition->model, error))
+    return false;
+  targets->ends = calloc(targets->cells, sizeof *targets->ends);
+  if (!targets->ends)
+    return fail_memory(error);
+  uint64_t total = 0;
+  for (size_t cell = 0; cell < targets->cells; cell++) {
+    uint64_t places = 0;
+    if (!count_places(targets, partition, (int)(cell / REGION_COUNT), cell % REGION_COUNT, &places,
+                      error))
+      return false;
+    targets->ends[cell] = total += places;
+  }
+  return total > 0 || refuse_empty(spec, partition, error);
+}
+
+void targets_free(struct targets *targets) {
+  free(targets->ends);
+  targets->ends = NULL;
+}
+
+int targets_draw_rank(const struct targets *targets, struct random *random,
+                      enum region_id *region) {
+  uint64_t place = random_below(random, targets->ends[targets->cells - 1]);
+  size_t low = 0;
+  for (size_t high = targets->cells - 1; low < high;) {
+    size_t middle = (low + high) / 2;
+    if (targets->ends[middle] <= place)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  *region = low % REGION_COUNT;
+  return (int)(low / REGION_COUNT);
+}
+
+uint64_t targets_draw_value(const struct targets *targets, const struct extents *extents,
+                            struct random *random) {
+  uint64_t place = random_below(random, allowed_among(targets, extents));
+  const struct extent *extent = extents->list;
+  for (; place >= allowed_in(targets, extent); extent++)
+    place -= allowed_in(targets, extent);
+  if (targets->spec->index >= 0)
+    place = (uint64_t)targets->spec->index - extent->first_index;
+  return extent->offset + place * sizeof(float);
+}

@@ -1,0 +1,32 @@
+/* The places that a fault specification allows, across the whole job. Every rank works out the same
+ * table and makes the same draws, so ranks agree on who is struck without a message. */
+#ifndef FAULT_INJECT_TARGETS_H
+#define FAULT_INJECT_TARGETS_H
+
+#include "base/random.h"
+#include "fault/inject/fault.h"
+#include "workload/extents.h"
+
+struct targets {
+  const struct fault_spec *spec;
+  const struct tensor *tensor; /* the one it names, if any */
+  uint64_t *ends;              /* by rank and then region: the running total of places */
+  size_t cells;
+};
+
+/* Fails, saying why, if the specification allows no place at all. Free it either way. */
+bool targets_build(struct targets *targets, const struct fault_spec *spec,
+                   const struct partition *partition, struct error *error);
+void targets_free(struct targets *targets);
+
+/* Whether it names values, rather than leaving a whole region open. */
+bool targets_are_values(const struct targets *targets);
+
+/* Draws a rank and region, each in proportion to the places that it has. */
+int targets_draw_rank(const struct targets *targets, struct random *random, enum region_id *region);
+
+/* Draws one allowed value of a region, and returns its offset. */
+uint64_t targets_draw_value(const struct targets *targets, const struct extents *extents,
+                            struct random *random);
+
+#endif

@@ -1,0 +1,54 @@
+/* The recovery ladder: what to do about damage that a code could not correct. All it knows is what
+ * loads have reported. Every rank sees every rank's list, so all reach the same decisions. */
+#ifndef FAULT_RECOVER_LADDER_H
+#define FAULT_RECOVER_LADDER_H
+
+#include "comm/server.h"
+#include "fault/recover/transfer.h"
+#include "workload/loader.h"
+
+enum rung { RUNG_CORRECT, RUNG_REFETCH, RUNG_REBUILD, RUNG_REPLAY, RUNG_COUNT };
+extern const char *const rung_names[RUNG_COUNT + 1];
+
+enum recovery_phase {
+  PHASE_DETECT,
+  PHASE_AGREE,
+  PHASE_FETCH,
+  PHASE_VERIFY,
+  PHASE_REPLAY,
+  PHASE_COUNT
+};
+extern const char *const phase_names[PHASE_COUNT + 1];
+
+struct ladder {
+  struct server *server;
+  struct loader *loader;
+  bool mirrored;
+  struct courier courier;
+  struct damage *all; /* by rank */
+  uint64_t step;      /* which these two count for */
+  int climbs, replays;
+};
+
+/* What came of one climb. All but `mine` and `phases_ns` are the same on every rank. */
+struct climb {
+  bool used[RUNG_COUNT];
+  bool replay; /* the forward and backward passes must run again */
+  struct damage mine;
+  uint64_t phases_ns[PHASE_COUNT];
+  const char *lost_because; /* NULL unless no rung was left */
+  int lost_rank;
+  struct span lost;
+};
+
+void ladder_carve(struct ladder *ladder, struct server *server, struct loader *loader,
+                  bool mirrored, struct arena *arena);
+
+/* The rung that meets uncorrectable damage in a region. */
+enum rung ladder_rung(enum region_id region);
+
+/* All ranks call it together, after a vote has found damage. It fails if communication or the
+ * token file does. */
+bool ladder_climb(struct ladder *ladder, struct climb *climb, struct error *error);
+
+#endif
