@@ -1,0 +1,80 @@
+cmake_minimum_required(VERSION 3.20)
+project(trainmem VERSION 0.1.0 LANGUAGES C)
+
+option(TRAINMEM_WERROR "Treat warnings as errors" OFF)
+option(TRAINMEM_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The installed program keeps using the MPI and libraries that it was built with.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+include(GNUInstallDirs)
+
+# The mpicc on PATH decides which MPI is used, and mpirun is taken from beside it.
+find_program(MPI_C_COMPILER mpicc NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH)
+get_filename_component(mpi_bin "${MPI_C_COMPILER}" DIRECTORY)
+find_program(MPIEXEC_EXECUTABLE mpirun HINTS "${mpi_bin}" NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
+  openblas libuv hwloc>=2.0 libisal libxxhash>=0.8 yaml-0.1 jansson>=2.14)
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TRAINMEM_VERSION="${PROJECT_VERSION}")
+# Digests rely on every floating-point operation being rounded as written, so nothing may be fused.
+# The other two flags only let loops with square roots and comparisons be vectorised.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2)
+if(TRAINMEM_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TRAINMEM_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -fno-omit-frame-pointer)
+  add_link_options(${sanitizers})
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS
+  base/*.c memory/*.c comm/*.c workload/*.c fault/*/*.c report/*.c cli/*.c)
+set(isa_sources ${sources})
+list(FILTER isa_sources INCLUDE REGEX "_isa\\.c$")
+list(FILTER sources EXCLUDE REGEX "(_isa|cli/main)\\.c$")
+
+file(GLOB_RECURSE configs CONFIGURE_DEPENDS configs/*.yaml configs/*.json)
+add_custom_command(OUTPUT shipped_files.c
+  COMMAND ${CMAKE_COMMAND} -DCONFIGS=${PROJECT_SOURCE_DIR}/configs -DOUTPUT=shipped_files.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/shipped.cmake
+  DEPENDS ${configs} cmake/shipped.cmake VERBATIM)
+
+add_library(trainmem_core STATIC ${sources} shipped_files.c)
+target_link_libraries(trainmem_core PUBLIC MPI::MPI_C PkgConfig::LIBS m)
+set_source_files_properties(cli/supervisor.c PROPERTIES
+  COMPILE_DEFINITIONS TRAINMEM_BUILD_MPIRUN="${MPIEXEC_EXECUTABLE}")
+
+# Each *_isa.c is compiled once for each instruction set; memory/isa.h picks one at run time.
+function(add_isa name)
+  add_library(isa_${name} OBJECT ${isa_sources})
+  target_compile_definitions(isa_${name} PRIVATE ISA_SUFFIX=${name})
+  target_compile_options(isa_${name} PRIVATE ${ARGN})
+  target_sources(trainmem_core PRIVATE $<TARGET_OBJECTS:isa_${name}>)
+endfunction()
+add_isa(scalar -fno-tree-vectorize)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_isa(avx2 -mavx2 -funroll-loops)
+  add_isa(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mgfni -funroll-loops)
+endif()
+
+add_executable(trainmem cli/main.c)
+target_link_libraries(trainmem PRIVATE trainmem_core)
+install(TARGETS trainmem)
+install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/trainmem)
+
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(CMOCKA_FOUND AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+  enable_testing()
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+endif()

@@ -1,0 +1,12 @@
+/* The bandwidth that a run could reach at best: its own mix of reads, updates and copies, done by
+ * plain kernels on all ranks at once. */
+#ifndef CLI_CEILING_H
+#define CLI_CEILING_H
+
+#include "cli/job.h"
+
+/* All ranks call it together, before their state is allocated: its buffer is no larger than that
+ * state, and is given back. `gbps` is this rank's share of its host's figure. */
+bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, struct error *error);
+
+#endif

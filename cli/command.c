@@ -1,0 +1,131 @@
+#include "cli/command.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+enum { MAX_RANKS = 1 << 20, EVERYWHERE = FLAG_JSON | FLAG_HELP };
+
+const struct flag_row flag_rows[] = {
+    {FLAG_RANKS, "--ranks", "N", "The number of ranks."},
+    {FLAG_OUT, "--out", "DIR", "The output folder. By default a new runs/TIMESTAMP."},
+    {FLAG_MPI_ARGS, "--mpi-args", "\"...\"", "More arguments for mpirun, quoted as for a shell."},
+    {FLAG_MARKDOWN, "--markdown", NULL, "Print the scenario keys as Markdown tables."},
+    {FLAG_JSON, "--json", NULL, "Print one JSON object, alone, on standard output."},
+    {FLAG_HELP, "--help", NULL, "Print this help."},
+    {FLAG_HELP, "-h", NULL, NULL},
+    {FLAG_SUPERVISED, "--supervised", NULL, NULL},
+    {0, NULL, NULL, NULL},
+};
+
+const struct command commands[] = {
+    {"run", "[SCENARIO] [key=value ...]",
+     "Train, inject faults, recover and measure. With --ranks it starts MPI itself; under mpirun "
+     "or srun it is a rank; otherwise it is one rank.",
+     true, EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED, command_run},
+    {"plan", "[SCENARIO] [key=value ...]",
+     "Work out a run's memory, traffic and idle time, without MPI or allocation.", true,
+     EVERYWHERE | FLAG_RANKS, command_plan},
+    {"status", "DIR", "Print a run's summary, and exit with its code.", false, EVERYWHERE,
+     command_status},
+    {"help", "[COMMAND | scenario]", "Explain a command, or list every scenario key.", false,
+     EVERYWHERE | FLAG_MARKDOWN, command_help},
+    {"version", "", "Print the versions of trainmem and of its MPI.", false, EVERYWHERE,
+     command_version},
+    {NULL, NULL, NULL, false, 0, NULL},
+};
+
+const struct command *command_find(const char *name, struct error *error) {
+  char names[128] = "";
+  for (const struct command *command = commands; command->name; command++) {
+    if (strcmp(command->name, name) == 0)
+      return command;
+    text_append(names, sizeof names, "%s%s", names[0] ? ", " : "", command->name);
+  }
+  error_set(error, CODE_BAD_INPUT, "'%.60s' is not a command of this version; these are: %s", name,
+            names);
+  return NULL;
+}
+
+static bool set_flag(struct arguments *arguments, const struct flag_row *row, const char *value,
+                     struct error *error) {
+  uint64_t ranks = 0;
+  arguments->flags |= row->flag;
+  if (row->value && (!value || (!value[0] && row->flag != FLAG_MPI_ARGS)))
+    return fail_input(error, "%s needs a value: %s %s", row->name, row->name, row->value);
+  if (!row->value && value)
+    return fail_input(error, "%s takes no value", row->name);
+  if (row->flag == FLAG_OUT)
+    arguments->out = value;
+  if (row->flag == FLAG_MPI_ARGS)
+    arguments->mpi_args = value;
+  if (row->flag != FLAG_RANKS || !value)
+    return true;
+  if (!parse_count(value, &ranks, error) || ranks < 1 || ranks > MAX_RANKS)
+    return fail_input(error, "--ranks: '%.60s' is not a whole number from 1 to %d", value,
+                      MAX_RANKS);
+  arguments->ranks = (int)ranks;
+  return true;
+}
+
+/* Takes "--name", "--name=value" or "--name value", and moves `at` past what it used. */
+static bool take_flag(struct arguments *arguments, int *at, struct error *error) {
+  const char *word = arguments->words[*at];
+  size_t length = strcspn(word, "=");
+  char known[128] = "";
+  for (const struct flag_row *row = flag_rows; row->name; row++) {
+    if (!(row->flag & arguments->command->flags))
+      continue;
+    if (row->help)
+      text_append(known, sizeof known, "%s%s", known[0] ? ", " : "", row->name);
+    if (strlen(row->name) != length || strncmp(row->name, word, length) != 0)
+      continue;
+    const char *value = word[length] ? word + length + 1 : NULL;
+    const char *next = *at + 1 < arguments->count ? arguments->words[*at + 1] : NULL;
+    if (row->value && !value && next &&
+        (row->flag == FLAG_MPI_ARGS || !text_starts_with(next, "--")))
+      value = arguments->words[++*at];
+    return set_flag(arguments, row, value, error);
+  }
+  return fail_input(error, "%.*s is not a flag of `%s` in this version; these are: %s%s",
+                    (int)length, word, arguments->command->name, known,
+                    arguments->command->takes_overrides ? ". Scenario keys are written key=value"
+                                                        : "");
+}
+
+static bool take_word(struct arguments *arguments, char *word, struct error *error) {
+  const struct command *command = arguments->command;
+  bool has_key = word[strcspn(word, "=/")] == '='; /* runs/a=1/s.yaml is a path */
+  if (command->takes_overrides && has_key)
+    arguments->overrides[arguments->override_count++] = word;
+  else if (arguments->subject || !command->usage[0])
+    return fail_input(error, "'%.60s' is one word too many; the form is: trainmem %s %s", word,
+                      command->name, command->usage);
+  else
+    arguments->subject = word;
+  return true;
+}
+
+bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error) {
+  *arguments = (struct arguments){.count = count, .words = words, .out = "", .mpi_args = ""};
+  /* Known before anything can go wrong, so that an error is reported in the form asked for. */
+  for (int at = 1; at < count; at++)
+    arguments->flags |= strcmp(words[at], "--json") == 0 ? FLAG_JSON : 0;
+  const char *name = count > 1 ? words[1] : "help";
+  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0)
+    name = "help";
+  arguments->command = command_find(strcmp(name, "--version") == 0 ? "version" : name, error);
+  arguments->overrides = calloc((size_t)count + 1, sizeof(char *));
+  bool ok = arguments->command && (arguments->overrides || fail_memory(error));
+  for (int at = 2; ok && at < count; at++)
+    ok = words[at][0] == '-' ? take_flag(arguments, &at, error)
+                             : take_word(arguments, words[at], error);
+  return ok;
+}
+
+void arguments_free(struct arguments *arguments) {
+  free(arguments->overrides);
+  arguments->overrides = NULL;
+}

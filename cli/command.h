@@ -1,0 +1,60 @@
+/* The command line: trainmem COMMAND [SCENARIO] [key=value ...] [flags]. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "base/json.h"
+
+enum flag {
+  FLAG_RANKS = 1 << 0,
+  FLAG_OUT = 1 << 1,
+  FLAG_MPI_ARGS = 1 << 2,
+  FLAG_MARKDOWN = 1 << 3,
+  FLAG_JSON = 1 << 4,
+  FLAG_HELP = 1 << 5,
+  FLAG_SUPERVISED = 1 << 6, /* what the supervisor adds for its ranks */
+};
+
+struct flag_row {
+  enum flag flag;
+  const char *name;
+  const char *value; /* what follows it, or NULL */
+  const char *help;  /* NULL hides it */
+};
+extern const struct flag_row flag_rows[]; /* ends with a NULL name */
+
+struct command;
+
+struct arguments {
+  int count;
+  char **words; /* as main() got them */
+  const struct command *command;
+  const char *subject; /* the scenario, folder or topic; or NULL */
+  char **overrides;
+  size_t override_count;
+  unsigned flags;
+  int ranks;                  /* 0 when not given */
+  const char *out, *mpi_args; /* "" when not given */
+};
+
+struct command {
+  const char *name;
+  const char *usage;
+  const char *help;
+  bool takes_overrides;
+  unsigned flags;
+  int (*run)(const struct arguments *arguments); /* returns the exit code */
+};
+extern const struct command commands[]; /* ends with a NULL name */
+
+/* Free the arguments either way. */
+bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error);
+void arguments_free(struct arguments *arguments);
+const struct command *command_find(const char *name, struct error *error);
+
+int command_run(const struct arguments *arguments);
+int command_plan(const struct arguments *arguments);
+int command_status(const struct arguments *arguments);
+int command_help(const struct arguments *arguments);
+int command_version(const struct arguments *arguments);
+
+#endif

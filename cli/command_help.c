@@ -1,0 +1,150 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "base/shipped.h"
+#include "base/text.h"
+#include "cli/console.h"
+#include "cli/scenario.h"
+#include "report/summary.h"
+
+static void show_pair(int indent, const char *label, const char *text) {
+  printf("  %-*s", indent - 2, label);
+  summary_fold(stdout, indent, text);
+}
+
+static void show_shipped(const char *label, const struct shipped *list) {
+  char names[512] = "";
+  shipped_append_names(names, sizeof names, list);
+  show_pair(13, label, names);
+}
+
+static void show_options(const struct option_table *table) {
+  for (const struct option *option = table->options; option < table->options + table->count;
+       option++) {
+    char values[256];
+    char text[512];
+    option_describe(option, values, sizeof values);
+    if (option->type == OPTION_FIXED)
+      text_format(text, sizeof text, "%s [only %s]", option->help, values);
+    else
+      text_format(text, sizeof text, "%s [%s%s%s]", option->help, values,
+                  option->fallback ? "; default " : "", option->fallback ? option->fallback : "");
+    show_pair(26, option->key, text);
+  }
+}
+
+static void show_keys(void) {
+  puts("Scenario keys, for a YAML or JSON file or as key=value:");
+  show_options(&scenario_options);
+  show_pair(26, "faults",
+            "A list of faults, such as 'faults=[{kind: bit, rate: 2/step}]'. faults.0.rate=1/step "
+            "reaches into it.");
+  puts("\nKeys of a fault; what it leaves out is drawn from the seed:");
+  show_options(&fault_options);
+  puts("\nShipped:");
+  show_shipped("scenarios", shipped_scenarios);
+  show_shipped("models", shipped_models);
+}
+
+static void show_table(const char *title, const struct option_table *table, bool fixed) {
+  printf("## %s\n\n%s\n", title,
+         fixed ? "| Key | Value | Meaning |\n|---|---|---|"
+               : "| Key | Default | Values | Meaning |\n|---|---|---|---|");
+  for (const struct option *option = table->options; option < table->options + table->count;
+       option++) {
+    char values[256];
+    option_describe(option, values, sizeof values);
+    if (fixed && option->type == OPTION_FIXED)
+      printf("| `%s` | %s | %s |\n", option->key, values, option->help);
+    else if (!fixed && (option->type != OPTION_FIXED || table == &fault_options))
+      printf("| `%s` | %s | %s | %s |\n", option->key,
+             option->fallback ? option->fallback : "unset", values, option->help);
+  }
+}
+
+static void show_markdown(void) {
+  show_table("Keys", &scenario_options, false);
+  putchar('\n');
+  show_table("Keys of a fault", &fault_options, false);
+  putchar('\n');
+  show_table("Keys with one value", &scenario_options, true);
+}
+
+static void show_command(const struct command *command) {
+  printf("Usage: trainmem %s %s [flags]\n\n", command->name, command->usage);
+  summary_fold(stdout, 0, command->help);
+  puts("\nFlags:");
+  for (const struct flag_row *row = flag_rows; row->name; row++) {
+    char label[32];
+    text_format(label, sizeof label, "%s %s", row->name, row->value ? row->value : "");
+    if (row->help && row->flag & command->flags)
+      show_pair(26, label, row->help);
+  }
+  if (command->takes_overrides) {
+    putchar('\n');
+    show_keys();
+  }
+}
+
+static void show_overview(void) {
+  puts("trainmem emulates what AI training does to memory, and what failing memory does to it.\n\n"
+       "Usage: trainmem COMMAND [SCENARIO] [key=value ...] [flags]\n\nCommands:");
+  for (const struct command *command = commands; command->name; command++)
+    show_pair(13, command->name, command->help);
+  puts("\nTry:\n  trainmem run demo --ranks 4\n  trainmem plan model=llama-3-8b pipeline.stages=4 "
+       "--ranks 32\n"
+       "  trainmem run --help");
+}
+
+static json_t *options_as_json(const struct option_table *table) {
+  json_t *object = json_object();
+  for (const struct option *option = table->options; option < table->options + table->count;
+       option++) {
+    char values[256];
+    option_describe(option, values, sizeof values);
+    json_object_set_new(object, option->key,
+                        json_pack("{so ss ss}", "default", json_text(option->fallback), "values",
+                                  values, "help", option->help));
+  }
+  return object;
+}
+
+static void show_json(void) {
+  json_t *all = json_pack("{s{} so so}", "commands", "keys", options_as_json(&scenario_options),
+                          "fault_keys", options_as_json(&fault_options));
+  for (const struct command *command = commands; command->name; command++)
+    json_put(json_at(all, "commands"), command->name, json_text(command->help));
+  console_json(all);
+  json_decref(all);
+}
+
+int command_help(const struct arguments *arguments) {
+  struct console console = console_for(arguments);
+  struct error error;
+  const char *topic = arguments->flags & FLAG_HELP ? arguments->command->name : arguments->subject;
+  bool keys = topic && strcmp(topic, "scenario") == 0;
+  const struct command *command = topic && !keys ? command_find(topic, &error) : NULL;
+  if (topic && !keys && !command)
+    return console_error(&console, &error);
+  if (console.json)
+    show_json();
+  else if (arguments->flags & FLAG_MARKDOWN)
+    show_markdown();
+  else if (command)
+    show_command(command);
+  else
+    (keys ? show_keys : show_overview)();
+  return CODE_OK;
+}
+
+int command_version(const struct arguments *arguments) {
+  char mpi[128];
+  comm_describe(mpi, sizeof mpi);
+  json_t *object = json_pack("{ss so}", "version", TRAINMEM_VERSION, "mpi", json_text(mpi));
+  if (arguments->flags & FLAG_JSON)
+    console_json(object);
+  else
+    printf("trainmem %s (%s)\n", TRAINMEM_VERSION, mpi);
+  json_decref(object);
+  return CODE_OK;
+}

@@ -1,0 +1,100 @@
+#include "cli/console.h"
+#include "cli/engine.h"
+#include "cli/fit.h"
+#include "report/summary.h"
+#include "workload/traffic.h"
+
+static void add_footprint(struct footprint *sum, const struct footprint *term) {
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    sum->regions[region] += term->regions[region];
+  sum->check_bytes += term->check_bytes;
+  sum->buffer_bytes += term->buffer_bytes;
+  sum->total_bytes += term->total_bytes;
+}
+
+static void put_item(json_t *items, const char *name, uint64_t bytes, uint64_t total_bytes) {
+  json_put(
+      items, name,
+      json_pack("{so so}", "bytes", json_count(bytes), "total_bytes", json_count(total_bytes)));
+}
+
+static void put_memory(json_t *plan, const struct job *job) {
+  struct footprint largest = {0};
+  struct footprint all = {0};
+  struct error advice = {0};
+  int largest_rank = 0;
+  for (int rank = 0; rank < job->site->ranks; rank++) {
+    struct footprint footprint = engine_footprint(job, rank);
+    add_footprint(&all, &footprint);
+    if (footprint.total_bytes > largest.total_bytes) {
+      largest = footprint;
+      largest_rank = rank;
+    }
+  }
+  json_t *items = json_object();
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    put_item(items, region_names[region], largest.regions[region], all.regions[region]);
+  put_item(items, "check_bits", largest.check_bytes, all.check_bytes);
+  put_item(items, "buffers", largest.buffer_bytes, all.buffer_bytes);
+  json_put(plan, "memory.planned_bytes", json_count(largest.total_bytes));
+  json_put(plan, "memory.largest_rank", json_integer(largest_rank));
+  json_put(plan, "memory.total_bytes", json_count(all.total_bytes));
+  json_put(plan, "memory.regions", items);
+  json_put(plan, "memory.available_bytes", json_count(job->site->hosts[0].facts.available_bytes));
+  json_put(plan, "memory.fits", json_boolean(fit_check(job, &advice)));
+  json_put(plan, "memory.advice", json_text(advice.message));
+}
+
+static void put_traffic(json_t *plan, const struct job *job) {
+  struct traffic traffic = {0};
+  traffic_add_job(&traffic, &job->partition);
+  struct traffic_mix mix = traffic_mix(&traffic);
+  struct traffic_sent sent = traffic_sent(&job->partition);
+  uint64_t useful = traffic_useful_bytes(&traffic);
+  uint64_t mirror = traffic.loaded[REGION_REDUNDANCY] + traffic.stored[REGION_REDUNDANCY];
+  json_t *regions = json_object();
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    json_put(regions, region_names[region],
+             json_pack("{so so}", "loaded", json_count(traffic.loaded[region]), "stored",
+                       json_count(traffic.stored[region])));
+  json_put(plan, "bytes.useful", json_count(useful));
+  json_put(plan, "bytes.protection",
+           json_count(mirror + code_check_bytes(job->code, useful + mirror)));
+  json_put(plan, "bytes.regions", regions);
+  json_put(plan, "bytes.mix.read", json_count(mix.read_bytes));
+  json_put(plan, "bytes.mix.update", json_count(mix.update_bytes));
+  json_put(plan, "bytes.mix.copy", json_count(mix.copy_bytes));
+  json_put(plan, "bytes.sent.weights", json_count(sent.weights));
+  json_put(plan, "bytes.sent.gradients", json_count(sent.gradients));
+  json_put(plan, "bytes.sent.pipeline", json_count(sent.pipeline));
+  json_put(plan, "bytes.sent.redundancy", json_count(sent.redundancy));
+}
+
+static void show_plan(const struct job *job, bool as_json) {
+  json_t *plan = job_describe(job);
+  put_memory(plan, job);
+  put_traffic(plan, job);
+  if (as_json)
+    console_json(plan);
+  else
+    summary_of_plan(stdout, plan);
+  json_decref(plan);
+}
+
+int command_plan(const struct arguments *arguments) {
+  struct console console = console_for(arguments);
+  struct scenario scenario;
+  struct site site = {0};
+  struct job job = {0};
+  struct error error;
+  bool ok = scenario_load(&scenario, arguments->subject, arguments->overrides,
+                          arguments->override_count, &error) &&
+            site_imagine(&site, arguments->ranks ? arguments->ranks : 1, &error) &&
+            job_prepare(&job, &scenario, &site, &error) && job_check_tokens(&job, &error);
+  if (ok)
+    show_plan(&job, console.json);
+  job_free(&job);
+  site_free(&site);
+  scenario_free(&scenario);
+  return ok ? CODE_OK : console_error(&console, &error);
+}

@@ -1,0 +1,85 @@
+/* `run` is a rank, or a supervisor that checks all it can before it starts any. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <wordexp.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "cli/fit.h"
+#include "cli/rank.h"
+#include "cli/supervisor.h"
+#include "report/folder.h"
+
+/* Whether nothing asks mpirun to use other hosts. */
+static bool stays_local(const wordexp_t *words) {
+  static const char *const flags[] = {
+      "H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf", NULL};
+  static const char *const variables[] = {"SLURM_JOB_ID",
+                                          "PBS_NODEFILE",
+                                          "LSB_JOBID",
+                                          "PE_HOSTFILE",
+                                          "OMPI_MCA_orte_default_hostfile",
+                                          "PRTE_MCA_prte_default_hostfile"};
+  for (size_t i = 0; i < COUNT_OF(variables); i++)
+    if (getenv(variables[i]))
+      return false;
+  for (size_t i = 0; i < words->we_wordc; i++) {
+    char name[32];
+    const char *word = words->we_wordv[i] + strspn(words->we_wordv[i], "-");
+    text_format(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    if (word != words->we_wordv[i] && text_find(flags, name) >= 0)
+      return false;
+  }
+  return true;
+}
+
+/* Each rank reads the scenario for itself, and a pipe can be read only once. */
+static bool check_rereadable(const char *scenario, struct error *error) {
+  struct stat status;
+  bool odd = scenario && stat(scenario, &status) == 0 &&
+             ((!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) ||
+              text_starts_with(scenario, "/dev/std") || text_starts_with(scenario, "/dev/fd/"));
+  return !odd ||
+         fail_input(error, "%s is not a file that every rank can read; save the scenario first",
+                    scenario);
+}
+
+/* Memory and instruction sets can be judged here only if the ranks will run here. Otherwise the
+ * ranks judge them, still before anything is written. */
+static bool check_job(const struct arguments *arguments, bool local, struct error *error) {
+  struct scenario scenario = {0};
+  struct site site = {0};
+  struct job job = {0};
+  bool ok = check_rereadable(arguments->subject, error) &&
+            scenario_load(&scenario, arguments->subject, arguments->overrides,
+                          arguments->override_count, error) &&
+            site_imagine(&site, arguments->ranks, error);
+  bool fitted = scenario.fit.bytes > 0 || scenario.fit.share > 0;
+  scenario.isa = local ? scenario.isa : -1;
+  if (ok && (local || !fitted))
+    ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&
+         (!local || fit_check(&job, error));
+  job_free(&job);
+  site_free(&site);
+  scenario_free(&scenario);
+  return ok && folder_check_free(arguments->out, error);
+}
+
+int command_run(const struct arguments *arguments) {
+  if (comm_launched() || !arguments->ranks || arguments->flags & FLAG_SUPERVISED)
+    return rank_main(arguments);
+  struct console console = console_for(arguments);
+  struct error error;
+  wordexp_t words;
+  if (wordexp(arguments->mpi_args, &words, WRDE_NOCMD) != 0)
+    return console_error(
+        &console, &(struct error){CODE_BAD_INPUT, "--mpi-args: cannot be split into words; close "
+                                                  "every quote, and quote any of |&;<>(){}`"});
+  bool local = stays_local(&words);
+  int code = check_job(arguments, local, &error)
+                 ? supervisor_run(arguments, words.we_wordv, words.we_wordc, local)
+                 : console_error(&console, &error);
+  wordfree(&words);
+  return code;
+}

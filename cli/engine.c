@@ -1,0 +1,51 @@
+#include "cli/engine.h"
+
+#include "base/numbers.h"
+
+void engine_carve(struct engine *engine, const struct job *job, int rank, struct comm *comm,
+                  struct arena *arena) {
+  const struct scenario *scenario = job->scenario;
+  const struct partition *partition = &job->partition;
+  const struct kernels *kernels = kernels_for(scenario->isa);
+  struct server *server = &engine->server;
+  struct memory_options memory = {
+      .element_bytes = sizeof(float), .code = job->code, .isa = scenario->isa};
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    memory.bytes[region] = partition_region_bytes(partition, rank, region);
+  memory_carve(&engine->memory, &memory, arena);
+  server_carve(
+      server,
+      &(struct server_options){&partition->shards, rank, comm, &engine->memory, &engine->watch},
+      arena);
+  pipeline_carve(&engine->pipeline, partition, job->backend, kernels, server, arena);
+  optimizer_carve(&engine->optimizer, server, kernels, arena);
+  struct loader_options loader = {.partition = partition,
+                                  .file = &job->tokens,
+                                  .order = scenario->order,
+                                  .seed = scenario->seed,
+                                  .last_step = scenario->steps,
+                                  .rank = rank,
+                                  .comm = comm,
+                                  .region = &engine->memory.regions[REGION_DATA]};
+  loader_carve(&engine->loader, &loader, arena);
+  mirror_carve(&engine->mirror, partition->mirrored, server, kernels, arena);
+  ladder_carve(&engine->ladder, server, &engine->loader, partition->mirrored, arena);
+  engine->pending =
+      arena_take(arena, divide_up(shards_most_rounds(&partition->shards), 64), sizeof(uint64_t));
+}
+
+struct footprint engine_footprint(const struct job *job, int rank) {
+  struct engine engine;
+  struct arena arena = {0};
+  struct footprint footprint = {0};
+  engine_carve(&engine, job, rank, NULL, &arena);
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    footprint.regions[region] = engine.memory.regions[region].bytes;
+    footprint.check_bytes += code_check_bytes(job->code, footprint.regions[region]);
+    footprint.state_bytes += footprint.regions[region];
+  }
+  footprint.state_bytes += footprint.check_bytes;
+  footprint.total_bytes = arena.used_bytes + job->model.tensor_count * sizeof(struct tensor);
+  footprint.buffer_bytes = footprint.total_bytes - footprint.state_bytes;
+  return footprint;
+}

@@ -1,0 +1,224 @@
+#include "cli/job.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include "base/text.h"
+#include "cli/fit.h"
+#include "fault/inject/targets.h"
+#include "workload/loader.h"
+
+enum { MAX_AIMED = 10000, MAX_PER_STEP = 1000000, MAX_PER_SECOND = 10000, MAX_SAMPLES = 1 << 24 };
+
+void job_warn(struct job *job, const char *format, ...) {
+  va_list args;
+  char text[1024];
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  json_array_append_new(job->warnings, json_text(text));
+}
+
+static bool check_layout(const struct scenario *scenario, int ranks, struct error *error) {
+  uint64_t stages = scenario->stages;
+  uint64_t fewer = (uint64_t)ranks / stages * stages;
+  if ((uint64_t)ranks % stages != 0)
+    return fail_key(scenario, "pipeline.stages", error,
+                    "%d rank%s cannot be divided among %" PRIu64
+                    " stages; use a multiple, such as --ranks %" PRIu64,
+                    ranks, ranks == 1 ? "" : "s", stages, fewer ? fewer : stages);
+  if (scenario->redundancy == REDUNDANCY_MIRROR && ranks < 2)
+    return fail_key(scenario, "recovery.redundancy", error,
+                    "a mirror lies on another rank; use --ranks 2 or more");
+  if (scenario->block_bytes % GRANULE_BYTES != 0)
+    return fail_key(scenario, "cache.block_size", error,
+                    "must be a multiple of %dB, such as 256KiB", GRANULE_BYTES);
+  if (scenario->batch.micro_size * scenario->batch.microbatches > MAX_SAMPLES)
+    return fail_key(scenario, "batch.microbatches", error,
+                    "times batch.micro_size must be at most %d", MAX_SAMPLES);
+  return true;
+}
+
+static bool choose_kernels(struct job *job, const struct shape *shape, struct error *error) {
+  struct scenario *scenario = job->scenario;
+  if (scenario->isa < 0)
+    scenario->isa = (int)isa_best();
+  if (!isa_available(scenario->isa))
+    return fail_key(scenario, "isa", error, "this processor has no %s; use auto or %s",
+                    isa_names[scenario->isa], isa_names[isa_best()]);
+  if (scenario->compute == COMPUTE_REAL && shape->real_lacks[0])
+    return fail_key(scenario, "compute", error,
+                    "real does not have %s, which this %s model needs; use compute=stream",
+                    shape->real_lacks, family_names[shape->family]);
+  if (scenario->compute == COMPUTE_AUTO && shape->real_lacks[0])
+    job_warn(job, "compute is stream, so there is no loss: real does not have %s",
+             shape->real_lacks);
+  if (scenario->compute == COMPUTE_AUTO)
+    scenario->compute = shape->real_lacks[0] ? COMPUTE_STREAM : COMPUTE_REAL;
+  job->backend = scenario->compute == COMPUTE_REAL ? &backend_real : &backend_stream;
+  job->code = codes[scenario->ecc];
+  return true;
+}
+
+/* Keeps every size that is worked out later within its type. */
+static bool check_scale(const struct job *job, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  const struct model *model = &job->model;
+  double tokens = (double)batch_tokens(&scenario->batch);
+  double floats =
+      (double)scenario->batch.seq_len + 4 * (double)model->shape.intermediate + 8 * GRANULE_BYTES;
+  for (uint64_t unit = 0; unit < model->unit_count; unit++)
+    floats += (double)(model_saved_floats(model, unit) + model->shape.hidden);
+  double replica_bytes =
+      16 * (double)scenario->batch.microbatches * (tokens * floats + (double)model->bytes);
+  if (tokens * (double)model->shape.hidden * sizeof(float) >
+      TRANSPORT_MAX_BYTES - sizeof(struct message))
+    return fail_key(scenario, "batch.micro_size", error,
+                    "a microbatch's activations exceed the 2 GiB of one message; "
+                    "lower it or batch.seq_len, and raise batch.microbatches");
+  return replica_bytes * job->site->ranks / (double)scenario->stages < 0x1p62 ||
+         fail_input(
+             error,
+             "a step of this job would move more than 2^62 bytes; use a smaller model or batch");
+}
+
+static bool lay_out(struct job *job, const struct shape *shape, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  int stages = (int)scenario->stages;
+  struct partition_options options = {
+      .grid = {stages, job->site->ranks / stages, site_most_ranks(job->site)},
+      .batch = scenario->batch,
+      .schedule = scenario->schedule,
+      .block_bytes = scenario->block_bytes,
+      .mirrored = scenario->redundancy == REDUNDANCY_MIRROR};
+  if (scenario->stages > shape->layers)
+    return fail_key(scenario, "pipeline.stages", error,
+                    "each stage needs a layer, and the model has %" PRIu64
+                    "; use no more stages than that",
+                    shape->layers);
+  return model_build(&job->model, shape, error) && check_scale(job, error) &&
+         partition_build(&job->partition, &job->model, &options, error);
+}
+
+bool job_try_shape(struct job *trial, const struct job *job, const struct shape *shape,
+                   struct error *error) {
+  *trial = (struct job){
+      .scenario = job->scenario, .site = job->site, .backend = job->backend, .code = job->code};
+  return lay_out(trial, shape, error);
+}
+
+void job_drop_shape(struct job *trial) {
+  partition_free(&trial->partition);
+  model_free(&trial->model);
+}
+
+static bool blamed(const struct job *job, const char *key, struct error *error) {
+  scenario_blame(job->scenario, key, error);
+  return false;
+}
+
+static bool choose_shape(struct job *job, struct shape *shape, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  bool fitted = scenario->fit.bytes > 0 || scenario->fit.share > 0;
+  if (!shape_load(shape, scenario->model.text, error))
+    return blamed(job, "model", error);
+  if (shape->positions && scenario->batch.seq_len > shape->positions)
+    return fail_key(scenario, "batch.seq_len", error,
+                    "the model has only %" PRIu64 " positions; use no more than that",
+                    shape->positions);
+  if (fitted && scenario->weights.text[0])
+    return fail_key(scenario, "fit", error,
+                    "changes the model's shape, so it cannot go with `weights`; remove one");
+  return choose_kernels(job, shape, error) &&
+         (!fitted ||
+          fit_shape(job, scenario->fit, shape, job->fit_note, sizeof job->fit_note, error) ||
+          blamed(job, "fit", error));
+}
+
+static bool open_tokens(struct job *job, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  const struct batch *batch = &scenario->batch;
+  if (!token_file_open(&job->tokens, scenario->data_path.text, job->model.shape.vocabulary, error))
+    return blamed(job, "data.path", error);
+  if (job->tokens.count <= batch->seq_len)
+    return fail_key(scenario, "data.path", error,
+                    "%s has %" PRIu64 " tokens, but one sample needs %" PRIu64
+                    "; use a longer file or a lower batch.seq_len",
+                    job->tokens.path.text, job->tokens.count, batch->seq_len + 1);
+  uint64_t samples = (job->tokens.count - 1) / batch->seq_len;
+  uint64_t per_step =
+      (uint64_t)job->partition.shards.grid.replicas * batch->microbatches * batch->micro_size;
+  if (scenario->order == ORDER_SEQUENTIAL && samples / per_step < scenario->steps)
+    job_warn(job, "the token file has %" PRIu64 " samples, so step %" PRIu64 " wraps to its start",
+             samples, samples / per_step + 1);
+  return true;
+}
+
+static bool open_weights(struct job *job, struct error *error) {
+  const char *path = job->scenario->weights.text;
+  if (path[0] && !weights_open(&job->weights, path, &job->model, error))
+    return blamed(job, "weights", error);
+  if (job->weights.unused)
+    job_warn(job, "the model has no place for %" PRIu64 " of the tensors in `weights`, such as %s",
+             job->weights.unused, job->weights.unused_example);
+  return true;
+}
+
+static bool check_fault(struct job *job, const struct fault_spec *spec, struct error *error) {
+  const struct rate *rate = &spec->rate;
+  if (spec->kind < 0)
+    return fail_input(error, "has no kind; add kind: bit or kind: double");
+  if (spec->step >= 0 && rate->given)
+    return fail_input(error,
+                      "has both step and rate; keep step to aim it, or rate for random arrivals");
+  if (spec->step >= 0 && spec->count > MAX_AIMED)
+    return fail_input(error, "at most %d faults can be aimed at one step; use a rate", MAX_AIMED);
+  double per_step = rate->given ? rate->count : (double)spec->count / (double)job->scenario->steps;
+  if (rate->period_ns ? rate->count / clock_seconds(rate->period_ns) > MAX_PER_SECOND
+                      : per_step > MAX_PER_STEP)
+    return fail_input(error,
+                      "faults would come faster than they can be recorded; keep to %d/step or %d/s",
+                      MAX_PER_STEP, MAX_PER_SECOND);
+  struct targets targets;
+  bool ok = targets_build(&targets, spec, &job->partition, error);
+  targets_free(&targets);
+  return ok;
+}
+
+static bool check_faults(struct job *job, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  size_t late = 0;
+  for (size_t i = 0; i < scenario->fault_count; i++) {
+    if (!check_fault(job, &scenario->faults[i], error)) {
+      scenario_blame_fault(scenario, i, error);
+      return false;
+    }
+    if (scenario->faults[i].step > (int64_t)scenario->steps && late++ == 0)
+      job_warn(job,
+               "faults.%zu is aimed at step %" PRId64
+               ", after the last, so it will not be injected",
+               i, scenario->faults[i].step);
+  }
+  return true;
+}
+
+bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
+                 struct error *error) {
+  struct shape shape;
+  *job = (struct job){.scenario = scenario, .site = site, .warnings = json_array()};
+  return check_layout(scenario, site->ranks, error) && choose_shape(job, &shape, error) &&
+         lay_out(job, &shape, error) && open_tokens(job, error) && open_weights(job, error) &&
+         check_faults(job, error);
+}
+
+bool job_check_tokens(const struct job *job, struct error *error) {
+  return token_file_check(&job->tokens, error) || blamed(job, "data.path", error);
+}
+
+void job_free(struct job *job) {
+  weights_close(&job->weights);
+  token_file_close(&job->tokens);
+  job_drop_shape(job);
+  json_decref(job->warnings);
+  job->warnings = NULL;
+}

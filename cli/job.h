@@ -1,0 +1,44 @@
+/* A scenario checked against its files and its ranks, and worked out as far as it can be without
+ * allocating any state. `plan`, the supervisor and every rank all start from one. */
+#ifndef CLI_JOB_H
+#define CLI_JOB_H
+
+#include "cli/scenario.h"
+#include "cli/site.h"
+#include "workload/compute.h"
+#include "workload/safetensors.h"
+#include "workload/token_file.h"
+
+struct job {
+  struct scenario *scenario; /* with `compute` and `isa` resolved */
+  const struct site *site;
+  const struct backend *backend;
+  const struct code *code;
+  struct model model;
+  struct partition partition; /* points into this struct, which must not move */
+  struct token_file tokens;
+  struct weights_file weights;
+  char fit_note[256];
+  json_t *warnings;
+};
+
+/* Free the job either way. */
+bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
+                 struct error *error);
+void job_free(struct job *job);
+
+/* The checks that are too slow for every rank to make. */
+bool job_check_tokens(const struct job *job, struct error *error);
+
+/* Sets `trial` up as `job` would be with another shape. Free it with job_drop_shape(). */
+bool job_try_shape(struct job *trial, const struct job *job, const struct shape *shape,
+                   struct error *error);
+void job_drop_shape(struct job *trial);
+
+void job_warn(struct job *job, const char *format, ...) PRINTF_LIKE(2);
+
+/* What `plan` and result.json have in common: scenario, model, data, pipeline, machine, warnings.
+ */
+json_t *job_describe(const struct job *job);
+
+#endif

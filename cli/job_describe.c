@@ -1,0 +1,92 @@
+/* A job as JSON. */
+#include <math.h>
+
+#include "cli/job.h"
+
+static json_t *describe_model(const struct job *job) {
+  const struct shape *shape = &job->model.shape;
+  json_t *model = json_object();
+  json_put(model, "type", json_text(family_names[shape->family]));
+  json_put(model, "parameters", json_count(job->model.parameters));
+  json_put(model, "layers", json_count(shape->layers));
+  json_put(model, "hidden", json_count(shape->hidden));
+  json_put(model, "intermediate", json_count(shape->intermediate));
+  json_put(model, "heads", json_count(shape->heads));
+  json_put(model, "kv_heads", json_count(shape->kv_heads));
+  json_put(model, "head_dim", json_count(shape->head_dim));
+  json_put(model, "vocabulary", json_count(shape->vocabulary));
+  json_put(model, "experts", json_count(shape->experts.count));
+  json_put(model, "tied", json_boolean(shape->tied));
+  json_put(model, "fit", json_text(job->fit_note));
+  return model;
+}
+
+static json_t *describe_pipeline(const struct partition *partition) {
+  const struct grid *grid = &partition->shards.grid;
+  struct timeline timeline;
+  struct error error;
+  json_t *in_flight = json_array();
+  json_t *layers = json_array();
+  for (int stage = 0; stage < grid->stages; stage++) {
+    struct range units = partition_units(partition, stage);
+    json_array_append_new(in_flight, json_count(partition->in_flight[stage]));
+    json_array_append_new(
+        layers, json_count(units.end - units.first - (stage == 0) - (stage == grid->stages - 1)));
+  }
+  double idle =
+      schedule_play(&partition->schedule, &timeline, &error) ? timeline.idle_fraction : NAN;
+  return json_pack("{si si so so so}", "stages", grid->stages, "replicas", grid->replicas, "layers",
+                   layers, "idle_fraction", json_figure(idle), "in_flight", in_flight);
+}
+
+static json_t *count_if_known(uint64_t count) {
+  return count ? json_count(count) : json_null();
+}
+
+/* Of the first host, but for the counts of hosts and cores. */
+static json_t *describe_machine(const struct job *job) {
+  const struct site *site = job->site;
+  const struct host_facts *first = &site->hosts[0].facts;
+  json_t *machine = json_object();
+  char mpi[128];
+  uint64_t cores = 0;
+  comm_describe(mpi, sizeof mpi);
+  for (int host = 0; host < site->host_count; host++)
+    cores += site->hosts[host].facts.cores;
+  json_put(machine, "hosts", json_integer(site->host_count));
+  json_put(machine, "ranks", json_integer(site->ranks));
+  json_put(machine, "cores", count_if_known(cores));
+  json_put(machine, "cpu", json_text(first->cpu));
+  json_put(machine, "cache_bytes", count_if_known(first->cache_bytes));
+  json_put(machine, "memory_bytes", count_if_known(first->total_bytes));
+  json_put(machine, "isa", json_text(isa_names[job->scenario->isa]));
+  json_put(machine, "blas_kernel",
+           json_text(job->backend == &backend_real ? real_blas_kernel() : NULL));
+  json_put(machine, "mpi", json_text(mpi));
+  return machine;
+}
+
+static const char *describe_population(const struct scenario *scenario) {
+  for (size_t i = 0; i < scenario->fault_count; i++)
+    if (scenario->faults[i].step < 0)
+      return "Faults without a step are uniform over the allocated bits that their entry allows, "
+             "live or not: "
+             "check bits and padding too, unless it gives tensor, index or bit. They are uniform "
+             "over the bytes "
+             "that a step moves, or over wall time for a rate per unit of time.";
+  return NULL;
+}
+
+json_t *job_describe(const struct job *job) {
+  json_t *object = json_object();
+  json_put(object, "warnings", json_deep_copy(job->warnings));
+  json_put(object, "scenario", scenario_echo(job->scenario));
+  json_put(object, "machine", describe_machine(job));
+  json_put(object, "model", describe_model(job));
+  json_put(object, "data.format", json_text(job->tokens.format));
+  json_put(object, "data.tokens",
+           job->tokens.fd >= 0 ? json_count(job->tokens.count) : json_null());
+  json_put(object, "pipeline", describe_pipeline(&job->partition));
+  json_put(object, "faults.population", json_text(describe_population(job->scenario)));
+  return object;
+}

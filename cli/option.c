@@ -1,0 +1,249 @@
+#include "cli/option.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/shipped.h"
+#include "base/text.h"
+#include "base/units.h"
+
+enum { NAME_BYTES = 128 };
+
+static bool has_auto(const struct option *option) {
+  return option->fallback && strcmp(option->fallback, "auto") == 0;
+}
+
+static struct shown spell_bound(const struct option *option, double bound) {
+  if (option->type == OPTION_SIZE)
+    return spell_size((uint64_t)bound);
+  return option->type == OPTION_TIME ? spell_time((uint64_t)bound) : spell_number(bound);
+}
+
+void option_describe(const struct option *option, char *out, size_t size) {
+  static const char *const kinds[] = {[OPTION_RATE] = "N/step, or N/s, m, h or d",
+                                      [OPTION_AMOUNT] = "a size or a percentage",
+                                      [OPTION_SWITCH] = "on, off",
+                                      [OPTION_NAME] = "a name",
+                                      [OPTION_PATH] = "a path",
+                                      [OPTION_MODEL] = "a name or a path"};
+  if (option->type == OPTION_CHOICE) {
+    text_format(out, size, "%s", has_auto(option) ? "auto, " : "");
+    text_append_list(out, size, option->choices);
+  } else if (option->type == OPTION_FIXED) {
+    text_format(out, size, "%s", option->fallback);
+  } else if (option->type > OPTION_TIME) {
+    text_format(out, size, "%s", kinds[option->type]);
+  } else if (option->most >= (double)INT64_MAX) {
+    text_format(out, size, "%s or more", spell_bound(option, option->least).text);
+  } else {
+    text_format(out, size, "%s to %s", spell_bound(option, option->least).text,
+                spell_bound(option, option->most).text);
+  }
+}
+
+static bool check_range(const struct option *option, double value, const char *text,
+                        struct error *error) {
+  char range[128];
+  option_describe(option, range, sizeof range);
+  return (value >= option->least && value <= option->most) ||
+         fail_input(error, "%.60s is out of range; use %s", text, range);
+}
+
+static bool set_choice(const struct option *option, int *field, const char *text,
+                       struct error *error) {
+  char choices[256];
+  *field = text_find(option->choices, text);
+  option_describe(option, choices, sizeof choices);
+  return *field >= 0 || (has_auto(option) && strcasecmp(text, "auto") == 0) ||
+         fail_input(error, "'%.60s' is not available; choose from %s", text, choices);
+}
+
+static bool check_fixed(const struct option *option, const char *text, struct error *error) {
+  uint64_t counts[2] = {0};
+  bool switches[2] = {false};
+  bool same = strcasecmp(text, option->fallback) == 0 ||
+              (parse_count(text, &counts[0], error) &&
+               parse_count(option->fallback, &counts[1], error) && counts[0] == counts[1]) ||
+              (parse_switch(text, &switches[0], error) &&
+               parse_switch(option->fallback, &switches[1], error) && switches[0] == switches[1]);
+  return same || fail_input(error, "'%.60s' is not available; this version has only %s", text,
+                            option->fallback);
+}
+
+static bool set_path(struct path *field, const char *text, const char *folder,
+                     struct error *error) {
+  const char *home = getenv("HOME"); /* shells leave the ~ of key=~/file alone */
+  *field = path_absolute(home && text_starts_with(text, "~/") ? path_join(home, text + 2).text
+                                                              : path_join(folder, text).text);
+  return (text[0] && strlen(text) + strlen(folder) + 1 < PATH_MAX && field->text[0]) ||
+         fail_input(error, "the path is empty or too long");
+}
+
+/* A model on disk wins over a preset of the same name. `folder` is NULL for the default. */
+static bool set_model(struct path *field, const char *text, const char *folder,
+                      struct error *error) {
+  if (folder && !set_path(field, text, folder, error))
+    return false;
+  bool on_disk =
+      folder && path_exists(path_is_folder(field->text) ? path_join(field->text, "config.json").text
+                                                        : field->text);
+  bool bare_word =
+      !strchr(text, '/') && !text_ends_with(text, ".json") && !path_exists(field->text);
+  if (!on_disk && (bare_word || shipped_find(shipped_models, text)))
+    *field = path_join("", text);
+  return true;
+}
+
+static bool set_text(const struct option *option, void *field, const char *text, const char *folder,
+                     struct error *error) {
+  uint64_t *whole = field;
+  switch (option->type) {
+  case OPTION_COUNT:
+    return parse_count(text, whole, error) && check_range(option, (double)*whole, text, error);
+  case OPTION_NUMBER:
+    return parse_number(text, field, error) && check_range(option, *(double *)field, text, error);
+  case OPTION_SIZE:
+    return parse_size(text, whole, error) && check_range(option, (double)*whole, text, error);
+  case OPTION_TIME:
+    return parse_time(text, whole, error) && check_range(option, (double)*whole, text, error);
+  case OPTION_RATE:
+    return parse_rate(text, field, error);
+  case OPTION_AMOUNT:
+    return parse_amount(text, field, error);
+  case OPTION_SWITCH:
+    return parse_switch(text, field, error);
+  case OPTION_CHOICE:
+    return set_choice(option, field, text, error);
+  case OPTION_NAME:
+    return text_format(field, NAME_BYTES, "%s", text) || fail_input(error, "the name is too long");
+  case OPTION_PATH:
+    return set_path(field, text, folder, error);
+  case OPTION_MODEL:
+    return set_model(field, text, folder, error);
+  default:
+    return check_fixed(option, text, error);
+  }
+}
+
+static void reset(const struct option *option, void *field) {
+  struct error ignored;
+  if (option->fallback)
+    set_text(option, field, option->fallback, NULL, &ignored);
+  else if (option->type == OPTION_COUNT)
+    *(int64_t *)field = -1;
+  else if (option->type == OPTION_CHOICE)
+    *(int *)field = -1;
+  else if (option->type == OPTION_RATE)
+    *(struct rate *)field = (struct rate){0};
+  else if (option->type == OPTION_AMOUNT)
+    *(struct amount *)field = (struct amount){0};
+  else
+    *(char *)field = '\0';
+}
+
+void options_reset(const struct option_table *table, void *target) {
+  for (size_t i = 0; i < table->count; i++)
+    reset(&table->options[i], (char *)target + table->options[i].offset);
+}
+
+bool option_set(const struct option *option, void *target, const struct node *value,
+                const char *folder, struct error *error) {
+  void *field = (char *)target + option->offset;
+  char accepted[256];
+  if (value->kind == NODE_SCALAR)
+    return set_text(option, field, value->text, folder, error);
+  reset(option, field);
+  option_describe(option, accepted, sizeof accepted);
+  return value->kind == NODE_NULL || fail_input(error, "takes one value (%s), not a %s", accepted,
+                                                value->kind == NODE_LIST ? "list" : "map");
+}
+
+static bool lies_under(const char *key, const char *section) {
+  return text_starts_with(key, section) && key[strlen(section)] == '.';
+}
+
+bool options_have_section(const struct option_table *table, const char *key) {
+  for (size_t i = 0; i < table->count; i++)
+    if (lies_under(table->options[i].key, key))
+      return true;
+  return false;
+}
+
+static void suggest_key(const struct option_table *table, const char *key, struct error *error) {
+  struct suggestion suggestion = {.word = key};
+  char sections[64][32]; /* the suggestion points into these */
+  for (size_t i = 0; i < table->count; i++) {
+    const char *candidate = table->options[i].key;
+    suggestion_offer(&suggestion, candidate);
+    if (i < 64 && strchr(candidate, '.')) {
+      text_format(sections[i], sizeof sections[i], "%.*s", (int)strcspn(candidate, "."), candidate);
+      suggestion_offer(&suggestion, sections[i]);
+    }
+  }
+  suggestion_offer(&suggestion, "faults");
+  if (suggestion.best)
+    error_set(error, CODE_BAD_INPUT, "unknown key; did you mean %s?", suggestion.best);
+  else
+    error_set(error, CODE_BAD_INPUT, "unknown key; `trainmem help scenario` lists them all");
+}
+
+const struct option *options_find(const struct option_table *table, const char *key,
+                                  struct error *error) {
+  for (size_t i = 0; i < table->count; i++)
+    if (strcmp(table->options[i].key, key) == 0)
+      return &table->options[i];
+  for (const char *const *reserved = table->reserved; *reserved; reserved++) {
+    if (strcmp(key, *reserved) == 0 || lies_under(key, *reserved)) {
+      error_set(error, CODE_BAD_INPUT, "not available in this version; remove it");
+      return NULL;
+    }
+  }
+  suggest_key(table, key, error);
+  return NULL;
+}
+
+static json_t *echo_amount(const struct amount *amount) {
+  if (amount->share > 0)
+    return json_sprintf("%.15g%%", 100 * amount->share);
+  return amount->bytes ? json_text(spell_size(amount->bytes).text) : json_null();
+}
+
+static json_t *echo(const struct option *option, const void *field) {
+  uint64_t count = 0;
+  struct error ignored;
+  switch (option->type) {
+  case OPTION_COUNT:
+    return *(const int64_t *)field < 0 ? json_null() : json_integer(*(const int64_t *)field);
+  case OPTION_NUMBER:
+    return json_figure(*(const double *)field);
+  case OPTION_SIZE:
+    return json_text(spell_size(*(const uint64_t *)field).text);
+  case OPTION_TIME:
+    return json_text(spell_time(*(const uint64_t *)field).text);
+  case OPTION_RATE:
+    return ((const struct rate *)field)->given
+               ? json_text(spell_rate(*(const struct rate *)field).text)
+               : json_null();
+  case OPTION_AMOUNT:
+    return echo_amount(field);
+  case OPTION_SWITCH:
+    return json_boolean(*(const bool *)field);
+  case OPTION_CHOICE:
+    return json_text(*(const int *)field < 0 ? option->fallback
+                                             : option->choices[*(const int *)field]);
+  case OPTION_FIXED:
+    return parse_count(option->fallback, &count, &ignored) ? json_count(count)
+                                                           : json_text(option->fallback);
+  default:
+    return json_text(field);
+  }
+}
+
+json_t *options_echo(const struct option_table *table, const void *target) {
+  json_t *object = json_object();
+  for (size_t i = 0; i < table->count; i++)
+    json_put(object, table->options[i].key,
+             echo(&table->options[i], (const char *)target + table->options[i].offset));
+  return object;
+}

@@ -1,0 +1,61 @@
+/* One row describes an option, and drives its parsing, its help and its echo in results. */
+#ifndef CLI_OPTION_H
+#define CLI_OPTION_H
+
+#include <stddef.h>
+
+#include "base/document.h"
+#include "base/json.h"
+
+/* With the type of the field, and its value when unset. */
+enum option_type {
+  OPTION_COUNT,  /* int64_t, -1 */
+  OPTION_NUMBER, /* double */
+  OPTION_SIZE,   /* uint64_t bytes */
+  OPTION_TIME,   /* uint64_t nanoseconds */
+  OPTION_RATE,   /* struct rate, zeroed */
+  OPTION_AMOUNT, /* struct amount, zeroed */
+  OPTION_SWITCH, /* bool */
+  OPTION_CHOICE, /* int, -1; a default of "auto" is -1 too */
+  OPTION_NAME,   /* char[128], "" */
+  OPTION_PATH,   /* struct path, ""; made absolute */
+  OPTION_MODEL,  /* struct path: a preset's name, or a path made absolute */
+  OPTION_FIXED,  /* no field: the default is the only value that this version has */
+};
+
+struct option {
+  const char *key;
+  enum option_type type;
+  size_t offset;
+  const char *fallback; /* as a user would write it; NULL for unset */
+  const char *help;
+  double least, most;
+  const char *const *choices;
+};
+
+struct option_table {
+  const struct option *options;
+  size_t count;
+  const char *const *reserved; /* keys that a later version will take */
+};
+
+void options_reset(const struct option_table *table, void *target);
+
+/* NULL if there is no such key, with an error that suggests one. */
+const struct option *options_find(const struct option_table *table, const char *key,
+                                  struct error *error);
+
+/* Whether `key` is a section, such as "batch", that has options under it. */
+bool options_have_section(const struct option_table *table, const char *key);
+
+/* A null value restores the default. Paths are relative to `folder`. */
+bool option_set(const struct option *option, void *target, const struct node *value,
+                const char *folder, struct error *error);
+
+/* Every option, nested by its dotted key. Reading it back gives the same values. */
+json_t *options_echo(const struct option_table *table, const void *target);
+
+/* What it accepts, in a few words. */
+void option_describe(const struct option *option, char *out, size_t size);
+
+#endif

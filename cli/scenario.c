@@ -1,0 +1,218 @@
+#include "cli/scenario.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/shipped.h"
+#include "base/text.h"
+
+enum { MAX_KEY_BYTES = 160, MAX_FAULT_SPECS = 10000 };
+
+/* Where values are coming from: the file, or an override. */
+struct source {
+  struct scenario *scenario;
+  const char *folder;
+  bool is_file;
+  struct error *error;
+};
+
+static void blame(const struct scenario *scenario, int line, const char *key, struct error *error) {
+  if (line > 0)
+    error_prefix(error, "%s:%d: %s: ", scenario->file.text, line, key);
+  else
+    error_prefix(error, "%s: ", key);
+}
+
+void scenario_blame(const struct scenario *scenario, const char *key, struct error *error) {
+  struct error ignored;
+  const struct option *option = options_find(&scenario_options, key, &ignored);
+  blame(scenario, option ? scenario->lines[option - scenario_options.options] : 0, key, error);
+}
+
+void scenario_blame_fault(const struct scenario *scenario, size_t fault, struct error *error) {
+  char key[32];
+  text_format(key, sizeof key, "faults.%zu", fault);
+  blame(scenario, scenario->faults[fault].line, key, error);
+}
+
+static bool apply(const struct source *source, struct entry entry);
+
+static int line_of(const struct source *source, struct entry entry) {
+  return source->is_file ? entry.line : 0;
+}
+
+static bool fail_at(const struct source *source, struct entry entry) {
+  blame(source->scenario, line_of(source, entry), entry.key, source->error);
+  return false;
+}
+
+/* Applies each entry of a map or list under its own dotted key. The root's key is "". */
+static bool apply_each(const struct source *source, struct entry parent) {
+  for (size_t i = 0; i < parent.value->count; i++) {
+    char key[MAX_KEY_BYTES];
+    struct entry child = parent.value->entries[i];
+    if (child.key)
+      text_format(key, sizeof key, "%s%s%s", parent.key, parent.key[0] ? "." : "",
+                  child.key[0] ? child.key : "''");
+    else
+      text_format(key, sizeof key, "%s.%zu", parent.key, i);
+    child.key = key;
+    if (!apply(source, child))
+      return false;
+  }
+  return true;
+}
+
+static bool apply_faults(const struct source *source, struct entry entry) {
+  source->scenario->fault_count = 0;
+  if (entry.value->kind == NODE_LIST || entry.value->kind == NODE_NULL)
+    return apply_each(source, entry);
+  error_set(source->error, CODE_BAD_INPUT, "must be a list, such as [{kind: bit, step: 3}]");
+  return fail_at(source, entry);
+}
+
+static bool append_fault(struct scenario *scenario, struct error *error) {
+  if (scenario->fault_count == MAX_FAULT_SPECS)
+    return fail_input(error, "the list holds at most %d entries; use count or rate",
+                      MAX_FAULT_SPECS);
+  struct fault_spec *faults =
+      realloc(scenario->faults, (scenario->fault_count + 1) * sizeof *faults);
+  if (!faults)
+    return fail_memory(error);
+  scenario->faults = faults;
+  faults[scenario->fault_count] = (struct fault_spec){0};
+  options_reset(&fault_options, &faults[scenario->fault_count++]);
+  return true;
+}
+
+/* "faults.N" or "faults.N.KEY". N may be one past the last, which adds a fault. */
+static bool apply_fault(const struct source *source, struct entry entry) {
+  struct scenario *scenario = source->scenario;
+  struct error *error = source->error;
+  const char *digits = entry.key + strlen("faults.");
+  const char *rest = digits + strspn(digits, "0123456789");
+  size_t index = strtoull(digits, NULL, 10);
+  if (rest == digits || (*rest && *rest != '.') || index > scenario->fault_count) {
+    error_set(error, CODE_BAD_INPUT,
+              "the list has %zu entries, numbered from 0; faults.%zu adds one",
+              scenario->fault_count, scenario->fault_count);
+    return fail_at(source, entry);
+  }
+  if (index == scenario->fault_count && !append_fault(scenario, error))
+    return fail_at(source, entry);
+  struct fault_spec *spec = &scenario->faults[index];
+  if (*rest) {
+    const struct option *option = options_find(&fault_options, rest + 1, error);
+    return (option && option_set(option, spec, entry.value, source->folder, error)) ||
+           fail_at(source, entry);
+  }
+  options_reset(&fault_options, spec);
+  spec->line = line_of(source, entry);
+  if (entry.value->kind == NODE_MAP)
+    return apply_each(source, entry);
+  error_set(error, CODE_BAD_INPUT, "must be a map, such as {kind: bit, step: 3}");
+  return fail_at(source, entry);
+}
+
+static bool apply_section(const struct source *source, struct entry entry) {
+  if (entry.value->kind == NODE_MAP || entry.value->kind == NODE_NULL)
+    return apply_each(source, entry);
+  char keys[400] = "";
+  for (size_t i = 0; i < scenario_options.count; i++) {
+    const char *key = scenario_options.options[i].key;
+    if (text_starts_with(key, entry.key))
+      text_append(keys, sizeof keys, "%s%s", keys[0] ? ", " : "", key);
+  }
+  error_set(source->error, CODE_BAD_INPUT, "is a section; set one of %s", keys);
+  return fail_at(source, entry);
+}
+
+static bool apply(const struct source *source, struct entry entry) {
+  if (strcmp(entry.key, "faults") == 0)
+    return apply_faults(source, entry);
+  if (text_starts_with(entry.key, "faults."))
+    return apply_fault(source, entry);
+  if (options_have_section(&scenario_options, entry.key))
+    return apply_section(source, entry);
+  const struct option *option = options_find(&scenario_options, entry.key, source->error);
+  if (!option)
+    return fail_at(source, entry);
+  int *line = &source->scenario->lines[option - scenario_options.options];
+  if (source->is_file && *line > 0) {
+    error_set(source->error, CODE_BAD_INPUT, "is given twice (also on line %d); keep one", *line);
+    return fail_at(source, entry);
+  }
+  *line = line_of(source, entry);
+  return option_set(option, source->scenario, entry.value, source->folder, source->error) ||
+         fail_at(source, entry);
+}
+
+static bool refuse_missing(const char *name, struct error *error) {
+  char names[256] = "";
+  shipped_append_names(names, sizeof names, shipped_scenarios);
+  if (shipped_find(shipped_models, name))
+    return fail_input(error, "%s is a model, not a scenario; write model=%s", name, name);
+  return fail_input(error, "there is no scenario file '%s'; the shipped ones are: %s", name, names);
+}
+
+static bool apply_file(struct scenario *scenario, const char *name, struct error *error) {
+  const struct shipped *shipped =
+      path_exists(name) && !path_is_folder(name) ? NULL : shipped_find(shipped_scenarios, name);
+  if (!shipped && !path_exists(name))
+    return refuse_missing(name, error);
+  struct document document;
+  struct path folder = shipped ? path_join("", "") : path_parent(name);
+  struct source source = {scenario, folder.text, true, error};
+  scenario->file = path_join("", name);
+  bool ok = shipped ? document_parse(&document, name, shipped->text, strlen(shipped->text), error)
+                    : document_read(&document, name, error);
+  if (ok && node_get(document.root, "model_type"))
+    ok = fail_input(error, "%s is a model, not a scenario; write model=%s", name, name);
+  if (ok && document.root->kind != NODE_MAP && document.root->kind != NODE_NULL)
+    ok = fail_input(error, "%s:%d: a scenario is a map of keys, such as 'steps: 20'", name,
+                    document.root->line);
+  ok = ok && apply_each(&source, (struct entry){"", 0, document.root});
+  document_free(&document);
+  return ok;
+}
+
+static bool apply_override(struct scenario *scenario, const char *text, struct error *error) {
+  char key[MAX_KEY_BYTES];
+  struct document document;
+  struct source source = {scenario, "", false, error};
+  const char *value = strchr(text, '=') + 1;
+  text_format(key, sizeof key, "%.*s", (int)(value - 1 - text), text);
+  /* An empty value is most likely a shell variable that was never set. */
+  if (!value[0])
+    return fail_input(error, "%s: no value follows '='; write %s=null for the default", key, key);
+  bool ok = (document_parse(&document, NULL, value, strlen(value), error) ||
+             fail_within(error, "%s: ", key)) &&
+            apply(&source, (struct entry){key, 0, document.root});
+  document_free(&document);
+  return ok;
+}
+
+bool scenario_load(struct scenario *scenario, const char *source, char *const *overrides,
+                   size_t override_count, struct error *error) {
+  *scenario = (struct scenario){0};
+  options_reset(&scenario_options, scenario);
+  bool ok = !source || apply_file(scenario, source, error);
+  for (size_t i = 0; ok && i < override_count; i++)
+    ok = apply_override(scenario, overrides[i], error);
+  return ok;
+}
+
+void scenario_free(struct scenario *scenario) {
+  free(scenario->faults);
+  scenario->faults = NULL;
+  scenario->fault_count = 0;
+}
+
+json_t *scenario_echo(const struct scenario *scenario) {
+  json_t *echo = options_echo(&scenario_options, scenario);
+  json_t *faults = json_array();
+  for (size_t i = 0; i < scenario->fault_count; i++)
+    json_array_append_new(faults, options_echo(&fault_options, &scenario->faults[i]));
+  json_put(echo, "faults", faults);
+  return echo;
+}

@@ -1,0 +1,56 @@
+/* Everything that a user can ask of a run: defaults, then a file, then key=value overrides. */
+#ifndef CLI_SCENARIO_H
+#define CLI_SCENARIO_H
+
+#include "cli/option.h"
+#include "fault/inject/fault.h"
+#include "workload/optimizer.h"
+#include "workload/partition.h"
+
+enum compute_choice { COMPUTE_AUTO = -1, COMPUTE_REAL, COMPUTE_STREAM };
+enum redundancy { REDUNDANCY_NONE, REDUNDANCY_MIRROR };
+enum { SCENARIO_MAX_OPTIONS = 64 };
+
+struct scenario {
+  struct path model;
+  struct path weights;
+  struct amount fit;
+  int compute;
+  int isa; /* -1 for the best that there is */
+  uint64_t seed;
+  uint64_t steps;
+  struct batch batch;
+  struct path data_path;
+  int order;
+  struct adamw optimizer;
+  uint64_t stages;
+  int schedule;
+  uint64_t block_bytes;
+  int ecc;
+  bool huge_pages, bind;
+  int redundancy;
+  uint64_t timeout_ns;
+  struct fault_spec *faults;
+  size_t fault_count;
+
+  struct path file;                /* "" without one */
+  int lines[SCENARIO_MAX_OPTIONS]; /* where in it each option was set, or 0 */
+};
+
+extern const struct option_table scenario_options, fault_options;
+
+/* `source` is a file, the name of a shipped scenario, or NULL. Free the scenario either way. */
+bool scenario_load(struct scenario *scenario, const char *source, char *const *overrides,
+                   size_t override_count, struct error *error);
+void scenario_free(struct scenario *scenario);
+
+json_t *scenario_echo(const struct scenario *scenario);
+
+/* Put "FILE:LINE: KEY: " in front of an error, or just "KEY: " if the file did not set it. */
+void scenario_blame(const struct scenario *scenario, const char *key, struct error *error);
+void scenario_blame_fault(const struct scenario *scenario, size_t fault, struct error *error);
+
+#define fail_key(scenario, key, error, ...)                                                        \
+  (error_set(error, CODE_BAD_INPUT, __VA_ARGS__), scenario_blame(scenario, key, error), false)
+
+#endif

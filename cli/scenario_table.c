@@ -1,0 +1,125 @@
+/* The option table. docs/scenario.md is made from it by `trainmem help scenario --markdown`. */
+#include "base/numbers.h"
+#include "cli/scenario.h"
+#include "memory/code.h"
+#include "workload/loader.h"
+
+static const char *const compute_names[] = {"real", "stream", NULL};
+static const char *const redundancy_names[] = {"none", "mirror", NULL};
+
+#define AT(field) offsetof(struct scenario, field)
+#define ANY ((double)INT64_MAX)
+#define FIXED(key, value, what)                                                                    \
+  { key, OPTION_FIXED, 0, value, .help = (what) }
+
+static const struct option options[] = {
+    {"model", OPTION_MODEL, AT(model), "tiny",
+     .help = "A preset, a Hugging Face config.json, or its folder."},
+    {"weights", OPTION_PATH, AT(weights), NULL,
+     .help = "Start from these weights, not from the seed: a .safetensors file, the index of a "
+             "sharded one, or their folder."},
+    {"fit", OPTION_AMOUNT, AT(fit), NULL,
+     .help = "Grow or shrink the model until a host's ranks need this much, or this share of its "
+             "available memory."},
+    {"compute", OPTION_CHOICE, AT(compute), "auto", .choices = compute_names,
+     .help = "real trains the model; stream moves the same bytes with almost no arithmetic. auto "
+             "is real where the model allows."},
+    {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names,
+     .help = "Instruction set of our kernels. avx512 also needs VBMI and GFNI. OpenBLAS chooses "
+             "its own."},
+    {"seed", OPTION_COUNT, AT(seed), "1", .most = ANY,
+     .help = "Decides the first weights, the order of samples and the faults."},
+    {"steps", OPTION_COUNT, AT(steps), "20", .least = 1, .most = 1e12,
+     .help = "Training steps, counted from 1."},
+    {"batch.seq_len", OPTION_COUNT, AT(batch.seq_len), "64", .least = 1, .most = 1 << 20,
+     .help = "Input tokens in a sample."},
+    {"batch.micro_size", OPTION_COUNT, AT(batch.micro_size), "1", .least = 1, .most = 1 << 16,
+     .help = "Samples in a microbatch."},
+    {"batch.microbatches", OPTION_COUNT, AT(batch.microbatches), "4", .least = 1, .most = 1 << 16,
+     .help = "Microbatches for each replica in a step."},
+    {"data.path", OPTION_PATH, AT(data_path), NULL,
+     .help = "A token file of llm.c, nanoGPT or Megatron. Unset, the built-in corpus."},
+    {"data.order", OPTION_CHOICE, AT(order), "random", .choices = order_names,
+     .help = "random starts each sample at a drawn token; sequential takes them in turn, and wraps "
+             "at the end."},
+    {"optimizer.lr", OPTION_NUMBER, AT(optimizer.lr), "1e-3", .most = 1,
+     .help = "AdamW's learning rate, which is constant."},
+    {"optimizer.beta1", OPTION_NUMBER, AT(optimizer.beta1), "0.9", .most = 0.999999,
+     .help = "Decay of the first moment."},
+    {"optimizer.beta2", OPTION_NUMBER, AT(optimizer.beta2), "0.999", .most = 0.999999,
+     .help = "Decay of the second moment."},
+    {"optimizer.eps", OPTION_NUMBER, AT(optimizer.eps), "1e-8", .least = 1e-30, .most = 1,
+     .help = "Added to the root of the second moment."},
+    {"optimizer.weight_decay", OPTION_NUMBER, AT(optimizer.weight_decay), "0.01", .most = 1,
+     .help = "Decoupled weight decay, on every tensor."},
+    {"pipeline.stages", OPTION_COUNT, AT(stages), "1", .least = 1, .most = 1 << 12,
+     .help = "Pipeline stages. Replicas are ranks divided by stages."},
+    {"pipeline.schedule", OPTION_CHOICE, AT(schedule), "1f1b", .choices = schedule_names,
+     .help = "gpipe runs all forward passes first; 1f1b alternates, and keeps fewer activations."},
+    {"cache.block_size", OPTION_SIZE, AT(block_bytes), "256KiB", .least = GRANULE_BYTES,
+     .most = 256 * MIB, .help = "The unit of ownership and of transfer; a multiple of 256B."},
+    {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
+     .help = "The code on every region. crc only detects; secded corrects one bit in 72 and "
+             "detects two."},
+    {"memory.huge_pages", OPTION_SWITCH, AT(huge_pages), "on",
+     .help = "Ask the kernel for transparent huge pages."},
+    {"memory.bind", OPTION_SWITCH, AT(bind), "on",
+     .help = "Divide the CPUs that ranks are allowed among them, when there are enough."},
+    {"recovery.redundancy", OPTION_CHOICE, AT(redundancy), "none", .choices = redundancy_names,
+     .help = "mirror keeps a copy of each rank's master weights and moments on another rank."},
+    {"recovery.timeout", OPTION_TIME, AT(timeout_ns), "60s", .least = 1e8, .most = 30 * 86400e9,
+     .help = "How long a rank or the token file may be silent before the run fails."},
+    FIXED("layout", "global", "One job across all hosts."),
+    FIXED("precision", "fp32", "The type of all state."),
+    FIXED("device", "cpu", "Where state lives."),
+    FIXED("pipeline.chunks", "1", "Runs of layers on each rank."),
+    FIXED("sharding.placement", "colocated", "A stage's workers own its shards."),
+    FIXED("sharding.servers", "0", "Ranks that only own shards."),
+    FIXED("sync.mode", "bsp", "Every rank finishes a step before any starts the next."),
+    FIXED("sync.staleness", "0", "Steps by which weights may lag."),
+    FIXED("link", "native", "Messages go at the speed of the real link."),
+    FIXED("cache.size", "all", "A worker holds all of its stage's weights."),
+    FIXED("cache.protocol", "push", "Owners send new weights without being asked."),
+    FIXED("cache.consistency", "release", "Updates become visible at the end of a step."),
+    FIXED("memory.scrub", "off", "Words are checked only when they are read."),
+    FIXED("recovery.spares", "0", "Ranks that wait to replace another."),
+    FIXED("recovery.on_loss", "stop", "What happens when no rung is left."),
+    FIXED("checkpoint.every", "off", "No checkpoints are written."),
+    FIXED("digest.every", "off", "The digest is taken only at the end."),
+    FIXED("trace", "off", "No trace is written."),
+};
+_Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
+
+static const char *const reserved[] = {
+    "duration",     "cache.eviction",  "cache.lease", "memory.retire",
+    "memory.place", "checkpoint.keep", NULL};
+
+const struct option_table scenario_options = {options, COUNT_OF(options), reserved};
+
+#define FAULT_AT(field) offsetof(struct fault_spec, field)
+
+static const struct option fault_rows[] = {
+    {"kind", OPTION_CHOICE, FAULT_AT(kind), NULL, .choices = fault_kind_names,
+     .help = "Required. bit flips one bit; double flips two of one codeword."},
+    {"step", OPTION_COUNT, FAULT_AT(step), NULL, .least = 1, .most = 1e12,
+     .help = "Aims the fault: it strikes a data word in this step, just before a load of it."},
+    {"rate", OPTION_RATE, FAULT_AT(rate), NULL,
+     .help = "Poisson arrivals, for the whole job. With neither step nor rate, faults come at "
+             "uniform times over the run."},
+    {"count", OPTION_COUNT, FAULT_AT(count), NULL, .most = 1e9,
+     .help = "How many; one if unset. With a rate, the most that will come."},
+    {"region", OPTION_CHOICE, FAULT_AT(region), NULL, .choices = region_names,
+     .help = "Strike only this region."},
+    {"rank", OPTION_COUNT, FAULT_AT(rank), NULL, .most = ANY, .help = "Strike only this rank."},
+    {"tensor", OPTION_NAME, FAULT_AT(tensor), NULL,
+     .help = "Strike only this tensor, by its Hugging Face name."},
+    {"index", OPTION_COUNT, FAULT_AT(index), NULL, .most = ANY,
+     .help = "Strike this value of the flattened tensor; in activations and data, of the region."},
+    {"bit", OPTION_COUNT, FAULT_AT(bit), NULL, .most = 31,
+     .help = "Flip this bit of the value: 0 to 22 are a float's mantissa, and 31 is its sign."},
+    FIXED("permanent", "false", "A write clears the fault."),
+};
+
+static const char *const fault_reserved[] = {"delay", NULL};
+
+const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows), fault_reserved};

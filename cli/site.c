@@ -1,0 +1,68 @@
+#include "cli/site.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+static bool allocate(struct site *site, int ranks, int hosts, struct error *error) {
+  *site = (struct site){.ranks = ranks,
+                        .hosts = calloc((size_t)hosts, sizeof *site->hosts),
+                        .host_of = calloc((size_t)ranks, sizeof *site->host_of)};
+  return (site->hosts && site->host_of) || fail_memory(error);
+}
+
+bool site_imagine(struct site *site, int ranks, struct error *error) {
+  if (!allocate(site, ranks, 1, error))
+    return false;
+  host_examine(&site->hosts[0].facts);
+  site->host_count = 1;
+  site->hosts[0].ranks = site->sharers = ranks;
+  return true;
+}
+
+static void add_rank(struct site *site, int rank, const struct host_facts *facts) {
+  int index = site->host_count - 1; /* ranks mostly come host by host */
+  while (index >= 0 && strcmp(site->hosts[index].facts.name, facts->name) != 0)
+    index--;
+  if (index < 0) {
+    index = site->host_count++;
+    site->hosts[index].facts = *facts;
+  }
+  struct site_host *host = &site->hosts[index];
+  host->facts.available_bytes = min_u64(host->facts.available_bytes, facts->available_bytes);
+  host->ranks++;
+  site->host_of[rank] = index;
+}
+
+bool site_discover(struct site *site, struct comm *comm, struct error *error) {
+  struct host_facts mine;
+  struct host_facts *all = calloc((size_t)comm->ranks, sizeof *all);
+  host_examine(&mine);
+  bool ok = allocate(site, comm->ranks, comm->ranks, error) && (all || fail_memory(error));
+  ok = comm_agree(comm, ok, error) && ok && comm_gather_all(comm, &mine, all, sizeof mine);
+  for (int rank = 0; ok && rank < comm->ranks; rank++) {
+    bool shares = strcmp(all[rank].name, mine.name) == 0 && all[rank].allowed_id == mine.allowed_id;
+    add_rank(site, rank, &all[rank]);
+    site->sharers += shares;
+    site->sharer_index += shares && rank < comm->rank;
+  }
+  free(all);
+  uint64_t crowded = mine.allowed_cpus > 0 && (uint64_t)site->sharers > mine.allowed_cpus;
+  comm_reduce(comm, &crowded, 1, REDUCE_MAX);
+  site->crowded = crowded;
+  return comm_agree(comm, ok, error);
+}
+
+void site_free(struct site *site) {
+  free(site->hosts);
+  free(site->host_of);
+  *site = (struct site){0};
+}
+
+int site_most_ranks(const struct site *site) {
+  int most = 0;
+  for (int host = 0; host < site->host_count; host++)
+    most = site->hosts[host].ranks > most ? site->hosts[host].ranks : most;
+  return most;
+}

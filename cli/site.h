@@ -1,0 +1,32 @@
+/* The hosts that a job's ranks are on. */
+#ifndef CLI_SITE_H
+#define CLI_SITE_H
+
+#include "comm/comm.h"
+#include "memory/host.h"
+
+struct site_host {
+  struct host_facts facts; /* with the least memory that any of its ranks found available */
+  int ranks;
+};
+
+struct site {
+  int ranks;
+  int host_count;
+  struct site_host *hosts;
+  int *host_of;     /* by rank */
+  int sharers;      /* ranks of this host that are allowed the same CPUs as this one */
+  int sharer_index; /* this one's place among them */
+  bool crowded;     /* somewhere, more ranks share some CPUs than there are of them */
+};
+
+/* All the ranks on this machine, as they would be. */
+bool site_imagine(struct site *site, int ranks, struct error *error);
+
+/* The ranks as they are. All call it together. */
+bool site_discover(struct site *site, struct comm *comm, struct error *error);
+
+void site_free(struct site *site);
+int site_most_ranks(const struct site *site); /* on any one host */
+
+#endif

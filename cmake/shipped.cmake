@@ -1,0 +1,18 @@
+# Writes OUTPUT, a C file that holds the scenarios and model presets under CONFIGS.
+# Run as: cmake -DCONFIGS=... -DOUTPUT=... -P shipped.cmake
+
+function(append_list variable pattern)
+  file(GLOB files "${CONFIGS}/${pattern}")
+  set(text "const struct shipped ${variable}[] = {\n")
+  foreach(file IN LISTS files)
+    get_filename_component(name "${file}" NAME_WLE)
+    file(READ "${file}" bytes HEX)
+    string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+    string(APPEND text "    {\"${name}\", \"${bytes}\"},\n")
+  endforeach()
+  file(APPEND "${OUTPUT}" "${text}    {NULL, NULL}};\n")
+endfunction()
+
+file(WRITE "${OUTPUT}" "#include \"base/shipped.h\"\n")
+append_list(shipped_scenarios "*.yaml")
+append_list(shipped_models "models/*.json")

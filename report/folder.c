@@ -1,0 +1,137 @@
+#include "report/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "fault/inject/journal.h"
+#include "report/result.h"
+
+static bool is_ours(const char *name) {
+  static const char *const names[] = {RESULT_FILE, STEPS_FILE,     EVENTS_FILE,
+                                      FAULTS_FILE, JOURNAL_FOLDER, NULL};
+  return text_find(names, name) >= 0 ||
+         (text_starts_with(name, "regions.") && text_ends_with(name, ".json"));
+}
+
+static bool refuse_used(const char *folder, const char *witness, struct error *error) {
+  return fail_input(error, "--out: %s already holds a run (%s is there); name another folder",
+                    folder, witness);
+}
+
+static bool check_can_make(const char *name, struct error *error) {
+  struct path nearest = path_absolute(name);
+  while (nearest.text[0] && !path_exists(nearest.text))
+    nearest = path_parent(nearest.text);
+  if (!path_is_folder(nearest.text))
+    return fail_input(error, "--out: %s is not a folder; name another",
+                      nearest.text[0] ? nearest.text : name);
+  return access(nearest.text, W_OK | X_OK) == 0 ||
+         fail_input(error, "--out: cannot write in %s: %s; name another folder", nearest.text,
+                    strerror(errno));
+}
+
+bool folder_check_free(const char *name, struct error *error) {
+  bool ok = check_can_make(name[0] ? name : "runs", error);
+  DIR *listing = opendir(name);
+  for (const struct dirent *entry = NULL; ok && listing && (entry = readdir(listing));)
+    ok = !is_ours(entry->d_name) || refuse_used(name, entry->d_name, error);
+  if (listing)
+    closedir(listing);
+  return ok;
+}
+
+static bool make_new_folder(struct path *folder, struct error *error) {
+  char stamp[32];
+  struct tm parts;
+  time_t now = time(NULL);
+  strftime(stamp, sizeof stamp, "runs/%Y%m%d-%H%M%S", localtime_r(&now, &parts));
+  if (!folder_make("runs", error))
+    return false;
+  text_format(folder->text, sizeof folder->text, "%s", stamp);
+  for (int twin = 2; mkdir(folder->text, 0777) != 0; twin++) {
+    if (errno != EEXIST)
+      return fail_system(error, "cannot make the folder %s: %s", folder->text, strerror(errno));
+    text_format(folder->text, sizeof folder->text, "%s-%d", stamp, twin);
+  }
+  return true;
+}
+
+bool folder_claim(struct path *folder, struct error *error) {
+  const char *name = folder->text;
+  if (!folder_check_free(name, error) ||
+      !(name[0] ? folder_make(name, error) : make_new_folder(folder, error)))
+    return false;
+  if (mkdir(path_join(name, JOURNAL_FOLDER).text, 0777) == 0)
+    return true;
+  return errno == EEXIST ? refuse_used(name, JOURNAL_FOLDER, error)
+                         : fail_system(error, "cannot write in %s: %s", name, strerror(errno));
+}
+
+bool folder_write_regions(const char *folder, int rank, const char *host,
+                          const struct memory *memory, struct error *error) {
+  char name[32];
+  json_t *regions = json_array();
+  for (const struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
+       region++)
+    if (region->bytes > 0)
+      json_array_append_new(regions, json_pack("{ss so so}", "name", region_names[region->id],
+                                               "address", json_count((uintptr_t)region->data),
+                                               "bytes", json_count(region->bytes)));
+  json_t *map =
+      json_pack("{si so so}", "pid", (int)getpid(), "host", json_text(host), "regions", regions);
+  text_format(name, sizeof name, "regions.%d.json", rank);
+  bool ok = json_publish(path_join(folder, name).text, map, error);
+  json_decref(map);
+  return ok;
+}
+
+bool folder_merge_faults(const char *folder, int ranks, struct fault_counts *counts,
+                         struct error *error) {
+  return journal_merge(path_join(folder, JOURNAL_FOLDER).text, ranks,
+                       path_join(folder, FAULTS_FILE).text, counts, error);
+}
+
+bool folder_read_result(const char *folder, json_t **result, struct error *error) {
+  struct path file = path_is_folder(folder) || !text_ends_with(folder, ".json")
+                         ? path_join(folder, RESULT_FILE)
+                         : path_join("", folder);
+  json_error_t problem;
+  *result = NULL;
+  if (!path_exists(file.text))
+    return fail_input(error, "%s holds no run: there is no %s", folder, file.text);
+  *result = json_load_file(file.text, 0, &problem);
+  if (!*result)
+    return fail_input(error, "%s:%d: %s", file.text, problem.line, problem.text);
+  if (json_count_at(*result, "schema") == RESULT_SCHEMA && json_text_at(*result, "status")[0])
+    return true;
+  json_decref(*result);
+  *result = NULL;
+  return fail_input(error, "%s is not a result of schema %d, which is what this version reads",
+                    file.text, RESULT_SCHEMA);
+}
+
+json_t *folder_abandon(const char *folder, const struct error *reason) {
+  struct path file = path_join(folder, RESULT_FILE);
+  struct error ignored;
+  struct fault_counts counts;
+  json_t *result = NULL;
+  if (!folder_read_result(folder, &result, &ignored))
+    return NULL;
+  /* The reason is saved first, since we may be killed during a long merge. */
+  if (result_is_running(result)) {
+    result_set_failure(result, reason);
+    json_publish(file.text, result, &ignored);
+  }
+  if (!path_exists(path_join(folder, FAULTS_FILE).text) &&
+      folder_merge_faults(folder, (int)json_array_size(json_at(result, "ranks")), &counts,
+                          &ignored)) {
+    result_set_faults(result, &counts);
+    json_publish(file.text, result, &ignored);
+  }
+  return result;
+}

@@ -1,0 +1,36 @@
+/* A run's output folder. Nothing that was there before the run is ever overwritten. */
+#ifndef REPORT_FOLDER_H
+#define REPORT_FOLDER_H
+
+#include "base/json.h"
+#include "fault/inject/fault.h"
+#include "memory/region.h"
+
+#define RESULT_FILE "result.json"
+#define STEPS_FILE "steps.jsonl"
+#define EVENTS_FILE "events.jsonl"
+#define FAULTS_FILE "faults.jsonl"
+#define JOURNAL_FOLDER "journal"
+
+/* Fails if `name` holds a run, or could not. Writes nothing. "" is always free. */
+bool folder_check_free(const char *name, struct error *error);
+
+/* Takes the folder for this run; of two that try at once, one fails. An empty `folder` is set to a
+ * new runs/TIMESTAMP. */
+bool folder_claim(struct path *folder, struct error *error);
+
+bool folder_write_regions(const char *folder, int rank, const char *host,
+                          const struct memory *memory, struct error *error);
+
+/* Writes faults.jsonl from the ranks' journals. */
+bool folder_merge_faults(const char *folder, int ranks, struct fault_counts *counts,
+                         struct error *error);
+
+bool folder_read_result(const char *folder, json_t **result, struct error *error);
+
+/* Closes the books on a run that ended without doing so itself: marks a `running` result as failed
+ * for the given reason, and settles the ledger. The caller gets the result even if it could not be
+ * saved, and NULL only if there is none. */
+json_t *folder_abandon(const char *folder, const struct error *reason);
+
+#endif

@@ -1,0 +1,21 @@
+/* Records as the lines of steps.jsonl and events.jsonl, and as the progress that a user watches. */
+#ifndef REPORT_LINES_H
+#define REPORT_LINES_H
+
+#include "report/records.h"
+
+json_t *line_for_step(const struct step_record *record);
+json_t *line_for_event(const struct event *event, int rank, const char *host);
+
+/* Seconds by phase, each divided by `count`. */
+json_t *phases_in_seconds(const uint64_t *phases_ns, uint64_t count);
+
+struct progress {
+  uint64_t step, steps;
+  double loss, gbps;
+  uint64_t faults;
+  double elapsed_s;
+};
+void progress_format(char *out, size_t size, const struct progress *progress);
+
+#endif

@@ -1,0 +1,20 @@
+/* result.json, made from a run's records. */
+#ifndef REPORT_RESULT_H
+#define REPORT_RESULT_H
+
+#include "report/records.h"
+
+enum { RESULT_SCHEMA = 1 };
+
+json_t *result_build(const struct run_record *run);
+
+/* Turns a result into that of a run which failed, keeping its figures. */
+void result_set_failure(json_t *result, const struct error *error);
+void result_set_faults(json_t *result, const struct fault_counts *counts);
+
+bool result_is_running(const json_t *result);
+
+/* A run that is still going, or was killed, gives CODE_SYSTEM: it has not succeeded. */
+enum exit_code result_exit_code(const json_t *result);
+
+#endif

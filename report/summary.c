@@ -1,0 +1,228 @@
+#include "report/summary.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "report/result.h"
+
+enum { LABEL_COLUMNS = 14, SCREEN_COLUMNS = 100, LINE_BYTES = 1400 };
+
+void summary_fold(FILE *out, int indent, const char *text) {
+  int column = indent;
+  while (*text) {
+    int spaces = (int)strspn(text, " ");
+    int length = spaces + (int)strcspn(text + spaces, " ");
+    if (column > indent && column + length > SCREEN_COLUMNS) {
+      column = fprintf(out, "\n%*s", indent, "") - 1;
+      text += spaces;
+      length -= spaces;
+    }
+    fprintf(out, "%.*s", length, text);
+    column += length;
+    text += length;
+  }
+  fputc('\n', out);
+}
+
+PRINTF_LIKE(3) static void row(FILE *out, const char *label, const char *format, ...) {
+  char text[LINE_BYTES];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  text_make_printable(text);
+  fprintf(out, "  %-*s", LABEL_COLUMNS - 2, label);
+  summary_fold(out, LABEL_COLUMNS, text);
+}
+
+static const char *plural(uint64_t count) {
+  return count == 1 ? "" : "s";
+}
+
+static struct shown size_at(const json_t *root, const char *path) {
+  return show_size(json_count_at(root, path));
+}
+
+static struct shown seconds_at(const json_t *root, const char *path) {
+  return show_seconds(json_figure_at(root, path));
+}
+
+static void show_job(FILE *out, const json_t *root) {
+  uint64_t stages = json_count_at(root, "pipeline.stages");
+  uint64_t replicas = json_count_at(root, "pipeline.replicas");
+  row(out, "model", "%s, %" PRIu64 " layers, hidden %" PRIu64 ", %s parameters",
+      json_text_at(root, "model.type"), json_count_at(root, "model.layers"),
+      json_count_at(root, "model.hidden"),
+      show_count(json_count_at(root, "model.parameters")).text);
+  if (json_text_at(root, "model.fit")[0])
+    row(out, "fit", "%s", json_text_at(root, "model.fit"));
+  row(out, "job",
+      "%" PRIu64 " stage%s x %" PRIu64 " replica%s, %s, compute %s, ecc %s, redundancy %s, %s",
+      stages, plural(stages), replicas, plural(replicas),
+      json_text_at(root, "scenario.pipeline.schedule"), json_text_at(root, "scenario.compute"),
+      json_text_at(root, "scenario.memory.ecc"), json_text_at(root, "scenario.recovery.redundancy"),
+      json_text_at(root, "scenario.isa"));
+}
+
+static void show_warnings(FILE *out, const json_t *root) {
+  size_t i = 0;
+  json_t *warning = NULL;
+  json_array_foreach(json_at(root, "warnings"), i, warning) {
+    row(out, "warning", "%s", json_is_string(warning) ? json_string_value(warning) : "");
+  }
+}
+
+static void show_verdict(FILE *out, const json_t *result) {
+  static const char *const meanings[] = {
+      [CODE_OK] = "state intact",
+      [CODE_CORRUPT] = "wrong data was used without being detected",
+      [CODE_SUSPECT] = "with errors that were not injected: suspect the hardware",
+      [CODE_STOPPED] = "on a signal"};
+  enum exit_code code = result_exit_code(result);
+  const char *meaning = code <= CODE_STOPPED ? meanings[code] : NULL;
+  if (result_is_running(result))
+    meaning = "or killed before it could say so";
+  fprintf(out, "%.20s: %" PRIu64 " of %" PRIu64 " steps in %s%s%s (exit %d)\n",
+          json_text_at(result, "status"), json_count_at(result, "steps_completed"),
+          json_count_at(result, "scenario.steps"), seconds_at(result, "wall_s").text,
+          meaning ? ", " : "", meaning ? meaning : "", code);
+}
+
+static void show_bandwidth(FILE *out, const json_t *result) {
+  double sustained = json_figure_at(result, "bandwidth.sustained_gbps");
+  double ceiling = json_figure_at(result, "bandwidth.ceiling_gbps");
+  const char *bound = json_text_at(result, "bandwidth.bound_by");
+  row(out, "bandwidth", "%.2f GB/s sustained, %.0f%% of the %.1f GB/s ceiling measured here",
+      sustained, 100 * sustained / ceiling, ceiling);
+  if (strcmp(bound, "compute") == 0)
+    row(out, "", "bound by compute, not memory: to load the memory system, use compute=stream");
+  else
+    row(out, "", "bound by %s", strcmp(bound, "idle") == 0 ? "waiting for other ranks" : bound);
+}
+
+static void show_time(FILE *out, const json_t *result) {
+  char shares[LINE_BYTES] = "";
+  double total = 0;
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    total += json_figure_at(json_at(result, "time"), activity_names[i]);
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    text_append(shares, sizeof shares, "%s%s %.0f%%", i ? ", " : "", activity_names[i],
+                100 * json_figure_at(json_at(result, "time"), activity_names[i]) / total);
+  row(out, "time", "%s", shares);
+  row(out, "step", "p50 %s, p99 %s, max %s; stalled on tokens for %s in all",
+      seconds_at(result, "step_seconds.p50").text, seconds_at(result, "step_seconds.p99").text,
+      seconds_at(result, "step_seconds.max").text, seconds_at(result, "data.stall_s").text);
+}
+
+static void show_slowest(FILE *out, const json_t *result) {
+  const json_t *ranks = json_at(result, "ranks");
+  const json_t *slowest = json_array_get(ranks, json_count_at(result, "slowest_rank"));
+  double total = 0;
+  for (size_t i = 0; i < json_array_size(ranks); i++)
+    total += json_figure_at(json_array_get(ranks, i), "busy_s");
+  row(out, "slowest", "rank %" PRIu64 " (stage %" PRIu64 ") on %s: busy for %s, %.2fx the mean",
+      json_count_at(slowest, "rank"), json_count_at(slowest, "stage"),
+      json_text_at(slowest, "host"), seconds_at(slowest, "busy_s").text,
+      json_figure_at(slowest, "busy_s") / total * (double)json_array_size(ranks));
+}
+
+static void show_faults(FILE *out, const json_t *result) {
+  char list[LINE_BYTES] = "";
+  for (int i = 0; i < OUTCOME_COUNT; i++) {
+    uint64_t count = json_count_at(json_at(result, "faults.outcomes"), outcome_names[i]);
+    if (count)
+      text_append(list, sizeof list, "%s%" PRIu64 " %s", list[0] ? ", " : ": ", count,
+                  outcome_names[i]);
+  }
+  if (json_count_at(result, "faults.open"))
+    text_append(list, sizeof list, "%s%" PRIu64 " open", list[0] ? ", " : ": ",
+                json_count_at(result, "faults.open"));
+  row(out, "faults", "%" PRIu64 " planned%s; %" PRIu64 " unexpected",
+      json_count_at(result, "faults.planned"), list, json_count_at(result, "faults.unexpected"));
+  size_t i = 0;
+  json_t *host = NULL;
+  json_array_foreach(json_at(result, "hosts"), i, host) {
+    if (json_text_at(host, "reason")[0])
+      row(out, json_text_at(host, "verdict"), "%s: %s", json_text_at(host, "name"),
+          json_text_at(host, "reason"));
+  }
+}
+
+static void show_recovery(FILE *out, const json_t *result) {
+  const char *label = "recovery";
+  const char *name = NULL;
+  json_t *rung = NULL;
+  json_object_foreach(json_at(result, "recovery"), name, rung) {
+    if (json_count_at(rung, "count") == 0)
+      continue;
+    row(out, label, "%s x%" PRIu64 ": p50 %s, p99 %s, max %s", name, json_count_at(rung, "count"),
+        seconds_at(rung, "p50_s").text, seconds_at(rung, "p99_s").text,
+        seconds_at(rung, "max_s").text);
+    label = "";
+  }
+}
+
+void summary_of_result(FILE *out, const json_t *result, const char *folder) {
+  bool stepped = json_count_at(result, "steps_completed") > 0;
+  show_verdict(out, result);
+  show_job(out, result);
+  if (isfinite(json_figure_at(result, "loss.first")))
+    row(out, "loss", "%.4f at the first step, %.4f at the last",
+        json_figure_at(result, "loss.first"), json_figure_at(result, "loss.last"));
+  if (stepped) {
+    show_bandwidth(out, result);
+    show_time(out, result);
+  }
+  if (stepped && json_array_size(json_at(result, "ranks")) > 1)
+    show_slowest(out, result);
+  row(out, "memory", "%s planned and %s at peak, on the largest rank",
+      size_at(result, "memory.planned_bytes").text, size_at(result, "memory.peak_rss_bytes").text);
+  show_faults(out, result);
+  show_recovery(out, result);
+  if (stepped)
+    row(out, "goodput", "%.1f%%", 100 * json_figure_at(result, "goodput"));
+  if (json_text_at(result, "digest")[0])
+    row(out, "digest", "%s", json_text_at(result, "digest"));
+  show_warnings(out, result);
+  row(out, "output", "%s", folder);
+}
+
+static void show_regions(FILE *out, const json_t *plan) {
+  const char *name = NULL;
+  json_t *region = NULL;
+  fprintf(out, "\n  %-12s %14s %12s %16s %16s\n", "region", "largest rank", "all ranks",
+          "loaded a step", "stored a step");
+  json_object_foreach(json_at(plan, "memory.regions"), name, region) {
+    fprintf(out, "  %-12s %14s %12s", name, size_at(region, "bytes").text,
+            size_at(region, "total_bytes").text);
+    const json_t *traffic = json_at(json_at(plan, "bytes.regions"), name);
+    if (traffic)
+      fprintf(out, " %16s %16s", size_at(traffic, "loaded").text, size_at(traffic, "stored").text);
+    fputc('\n', out);
+  }
+  fprintf(out, "  %-12s %14s %12s\n\n", "total", size_at(plan, "memory.planned_bytes").text,
+          size_at(plan, "memory.total_bytes").text);
+}
+
+void summary_of_plan(FILE *out, const json_t *plan) {
+  const json_t *in_flight = json_at(plan, "pipeline.in_flight");
+  show_job(out, plan);
+  show_regions(out, plan);
+  row(out, "traffic", "%s useful and %s for protection, each step, all ranks",
+      size_at(plan, "bytes.useful").text, size_at(plan, "bytes.protection").text);
+  row(out, "messages", "weights %s, gradients %s, pipeline %s, redundancy %s, each step",
+      size_at(plan, "bytes.sent.weights").text, size_at(plan, "bytes.sent.gradients").text,
+      size_at(plan, "bytes.sent.pipeline").text, size_at(plan, "bytes.sent.redundancy").text);
+  row(out, "pipeline",
+      "idle %.1f%% of the time if stages are equal; up to %lld microbatches in flight",
+      100 * json_figure_at(plan, "pipeline.idle_fraction"),
+      json_integer_value(json_array_get(in_flight, 0)));
+  if (json_is_true(json_at(plan, "memory.fits")))
+    row(out, "fits", "yes, in the %s available here", size_at(plan, "memory.available_bytes").text);
+  else
+    row(out, "fits", "no: %s", json_text_at(plan, "memory.advice"));
+  show_warnings(out, plan);
+}

@@ -1,0 +1,16 @@
+/* A result or a plan, as one screen of text. Both are made from the JSON alone, so `status` shows
+ * exactly what `run` showed. */
+#ifndef REPORT_SUMMARY_H
+#define REPORT_SUMMARY_H
+
+#include <stdio.h>
+
+#include "base/json.h"
+
+void summary_of_result(FILE *out, const json_t *result, const char *folder);
+void summary_of_plan(FILE *out, const json_t *plan);
+
+/* Writes `text` from column `indent`, where the caller has left off, folded to fit a terminal. */
+void summary_fold(FILE *out, int indent, const char *text);
+
+#endif
