@@ -1,0 +1,52 @@
+"""Runs trainmem and its peers for the experiments."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+TIMEOUT_S = 1800
+
+
+def output_of(command: Sequence[object]) -> str:
+    """The standard output of a command that must succeed."""
+    words = ["timeout", str(TIMEOUT_S), *map(str, command)]
+    done = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"{' '.join(words)} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--trainmem", type=Path, default=ROOT / "build" / "trainmem")
+    return parser
+
+
+@dataclass
+class Run:
+    result: dict[str, Any]
+    steps: list[dict[str, Any]]
+
+
+@dataclass
+class Trainmem:
+    program: Path
+
+    def ask(self, command: str, ranks: int, *words: object) -> dict[str, Any]:
+        program = self.program.resolve()
+        answer: dict[str, Any] = json.loads(
+            output_of([program, command, *words, "--ranks", ranks, "--json"])
+        )
+        return answer
+
+    def run(self, ranks: int, *words: object) -> Run:
+        with tempfile.TemporaryDirectory() as folder:
+            result = self.ask("run", ranks, *words, "--out", folder)
+            lines = (Path(folder) / "steps.jsonl").read_text().splitlines()
+        return Run(result, [json.loads(line) for line in lines])
