@@ -74,7 +74,7 @@ install(TARGETS trainmem)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/trainmem)
 
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
-if(CMOCKA_FOUND AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+if(CMOCKA_FOUND)
   enable_testing()
   add_subdirectory(tests EXCLUDE_FROM_ALL)
 endif()

@@ -73,9 +73,9 @@ int command_run(const struct arguments *arguments) {
   struct error error;
   wordexp_t words;
   if (wordexp(arguments->mpi_args, &words, WRDE_NOCMD) != 0)
-    return console_error(
-        &console, &(struct error){CODE_BAD_INPUT, "--mpi-args: cannot be split into words; close "
-                                                  "every quote, and quote any of |&;<>(){}`"});
+    return console_error(&console, &(struct error){CODE_BAD_INPUT,
+                                                   "--mpi-args: cannot be split into words; close "
+                                                   "every quote, and quote any of |&;<>(){}`"});
   bool local = stays_local(&words);
   int code = check_job(arguments, local, &error)
                  ? supervisor_run(arguments, words.we_wordv, words.we_wordc, local)

@@ -10,6 +10,9 @@
 
 #define CONSOLE_MARK "@trainmem "
 
+/* A signal this soon after the first is the same request: `timeout`, for one, sends each twice. */
+#define SIGNAL_ECHO_NS (500 * NS_PER_MS)
+
 struct console {
   bool json;
   bool relayed;

@@ -17,18 +17,22 @@
  */
 #define START_TIMEOUT_NS (60 * NS_PER_S)
 
-static volatile sig_atomic_t stop_requested;
+static _Atomic uint64_t stop_requested_ns;
 
 static void on_stop_signal(int number) {
-  (void)number;
-  stop_requested = 1;
+  uint64_t now = clock_now_ns();
+  if (!stop_requested_ns) {
+    stop_requested_ns = now;
+  } else if (number != SIGUSR1 && now - stop_requested_ns > SIGNAL_ECHO_NS) {
+    signal(number, SIG_DFL);
+    raise(number);
+  }
 }
 
-/* A second SIGINT or SIGTERM ends the process at once. */
+/* The first signal stops the run after the step. A later SIGINT or SIGTERM ends it at once. */
 static void catch_signals(void) {
   struct sigaction action = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
   sigaction(SIGUSR1, &action, NULL);
-  action.sa_flags |= SA_RESETHAND;
   sigaction(SIGINT, &action, NULL);
   sigaction(SIGTERM, &action, NULL);
   signal(SIGPIPE, SIG_IGN);
@@ -36,7 +40,7 @@ static void catch_signals(void) {
 }
 
 bool rank_stop_requested(void) {
-  return stop_requested;
+  return stop_requested_ns != 0;
 }
 
 bool rank_failed(const struct rank *rank) {

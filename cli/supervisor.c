@@ -37,6 +37,7 @@ struct supervisor {
   int64_t exit_status;
   int exit_signal;
   int stops;          /* requests so far */
+  uint64_t stop_ns;   /* of the last */
   struct path folder; /* known once the ranks have started */
   struct error error; /* what a rank said went wrong */
 };
@@ -81,9 +82,12 @@ static void on_kill_due(uv_timer_t *timer) {
  * that have not started have nothing to save. */
 static void on_stop_signal(uv_signal_t *handle, int number) {
   struct supervisor *supervisor = handle->loop->data;
-  if (supervisor->exited)
+  bool echo = supervisor->stops > 0 &&
+              (number == SIGUSR1 || clock_now_ns() - supervisor->stop_ns < SIGNAL_ECHO_NS);
+  if (supervisor->exited || echo)
     return;
-  bool gently = supervisor->folder.text[0] && (supervisor->stops == 0 || number == SIGUSR1);
+  supervisor->stop_ns = clock_now_ns();
+  bool gently = supervisor->folder.text[0] && supervisor->stops == 0;
   supervisor->stops++;
   console_note(&supervisor->console,
                gently ? "stopping after this step; a second Ctrl-C ends the run at once"

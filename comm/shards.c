@@ -85,6 +85,15 @@ struct block shards_find(const struct shard_map *map, int stage, uint64_t weight
   return block;
 }
 
+uint64_t shards_owned_before(const struct shard_map *map, int rank, uint64_t weights_offset) {
+  int stage = grid_place(&map->grid, rank).stage;
+  if (weights_offset >= shards_weights_bytes(map, stage))
+    return shards_owned_bytes(map, rank);
+  struct block block = shards_owned_block(map, rank, shards_find(map, stage, weights_offset).round);
+  uint64_t into = weights_offset - min_u64(weights_offset, block.weights_offset);
+  return block.owner == rank ? block.owned_offset + min_u64(into, block.bytes) : 0;
+}
+
 uint64_t shards_gradients_offset(const struct shard_map *map, int stage, uint64_t weights_offset,
                                  int user) {
   /* Gradients lie as weights do, except that a lone stage has the shared run twice. */

@@ -52,6 +52,9 @@ struct block shards_owned_block(const struct shard_map *map, int rank, uint64_t 
 /* The block that holds a byte of `stage`'s weights. */
 struct block shards_find(const struct shard_map *map, int stage, uint64_t weights_offset);
 
+/* How many bytes `rank` owns of its stage's weights before an offset. */
+uint64_t shards_owned_before(const struct shard_map *map, int rank, uint64_t weights_offset);
+
 /* The shared run's size if `stage` uses it, otherwise 0: where its own weights begin. */
 uint64_t shards_shared_bytes(const struct shard_map *map, int stage);
 

@@ -44,12 +44,12 @@ uint64_t code_check_bytes(const struct code *code, uint64_t data_bytes);
 
 /* How far ahead kernels ask for memory. A caller works through a region a piece at a time, so this
  * reaches into its next piece, and DRAM stays busy while it computes. */
-enum { PREFETCH_BYTES = 2048 };
+enum { PREFETCH_BYTES = 4096 };
 
 /* Asks for the granule PREFETCH_BYTES past `at`, which may lie past the end of the region. */
 static inline void code_prefetch(const uint8_t *at) {
   for (size_t line = 0; line < GRANULE_BYTES; line += 64)
-    __builtin_prefetch(at + PREFETCH_BYTES + line);
+    __builtin_prefetch(at + PREFETCH_BYTES + line, 0, 2); /* into L2 */
 }
 
 #endif

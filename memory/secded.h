@@ -1,26 +1,39 @@
-/* The parity matrix of the Hsiao (72,64) code, shared by its decoder and its kernels.
+/* The parity matrix of a Hsiao (72,64) code, shared by its decoder and its kernels.
  *
- * Data bit i of byte j has as its column the pattern for byte j rotated left by i. The patterns are
- * the seven rotation classes of weight 3 and one of weight 5, so the 64 columns are distinct, of
- * odd and least possible weight, and every check bit covers 26 data bits. */
+ * The eight check bits form two groups of four, and so do the bits of each data byte. The column of
+ * data bit i in bytes 1 to 7 is check bit i plus an even pattern in the other group. In byte 0 it
+ * is the other three bits of its own group. That uses all 56 columns of weight 3 and eight of
+ * weight 5, and every check bit covers 26 data bits, as Hsiao's construction asks.
+ *
+ * The patterns are linear in the byte's number, so a kernel can XOR bytes together first and needs
+ * only four table look-ups for a word. */
 #ifndef MEMORY_SECDED_H
 #define MEMORY_SECDED_H
 
 #include "memory/code.h"
 
-#define SECDED_PATTERNS(X) X(0x07), X(0x0b), X(0x0d), X(0x13), X(0x15), X(0x19), X(0x25), X(0x1f)
+#define SECDED_GROUP(bit) ((bit) / 2 % 2 ? 0xcc : 0x33)
+#define SECDED_PATTERN(byte) ((byte) % 2 * 0x0f ^ (byte) / 2 % 2 * 0x55 ^ (byte) / 4 * 0xa5)
 
-#define SECDED_COLUMN(pattern, bit) ((((pattern) << (bit)) | ((pattern) >> (8 - (bit)))) & 0xff)
+/* What a column has beside check bit `bit`. */
+#define SECDED_EXTRA(byte, bit)                                                                    \
+  ((byte) ? SECDED_PATTERN(byte) & ~SECDED_GROUP(bit) : SECDED_GROUP(bit))
+#define SECDED_COLUMN(byte, bit) (1 << (bit) ^ SECDED_EXTRA(byte, bit))
 
-/* The check bits that a nibble of `value`, starting at bit `at` of its byte, contributes. */
-#define SECDED_SUM(pattern, at, value)                                                             \
-  (((value)&1) * SECDED_COLUMN(pattern, at) ^                                                      \
-   ((value) >> 1 & 1) * SECDED_COLUMN(pattern, (at) + 1) ^                                         \
-   ((value) >> 2 & 1) * SECDED_COLUMN(pattern, (at) + 2) ^                                         \
-   ((value) >> 3) * SECDED_COLUMN(pattern, (at) + 3))
+/* A table of the XOR of TERM(byte, at + i) over the set bits i of each nibble. */
+#define SECDED_SUM(TERM, byte, at, nibble)                                                         \
+  ((nibble) % 2 * TERM(byte, at) ^ (nibble) / 2 % 2 * TERM(byte, (at) + 1) ^                       \
+   (nibble) / 4 % 2 * TERM(byte, (at) + 2) ^ (nibble) / 8 * TERM(byte, (at) + 3))
+#define SECDED_FOUR(TERM, byte, at, n)                                                             \
+  SECDED_SUM(TERM, byte, at, n), SECDED_SUM(TERM, byte, at, (n) + 1),                              \
+      SECDED_SUM(TERM, byte, at, (n) + 2), SECDED_SUM(TERM, byte, at, (n) + 3)
+#define SECDED_TABLE(TERM, byte, at)                                                               \
+  {                                                                                                \
+    SECDED_FOUR(TERM, byte, at, 0), SECDED_FOUR(TERM, byte, at, 4),                                \
+        SECDED_FOUR(TERM, byte, at, 8), SECDED_FOUR(TERM, byte, at, 12)                            \
+  }
 
-/* [byte of the word][low or high nibble][its value] */
-extern const uint8_t secded_nibbles[8][2][16];
+#define SECDED_EACH_BYTE(X) X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7)
 
 /* The check byte of one word: the reference that every kernel must match. */
 uint8_t secded_encode(const uint8_t *word);

@@ -25,9 +25,8 @@ typedef uint64_t checks __attribute__((vector_size(32)));
 /* Transposing eight words puts byte j of each into lane j, where one instruction applies that
  * byte's own matrix. The check bytes are then the XOR of the eight lanes. */
 INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
-  static const uint64_t matrices[8] = {SECDED_PATTERNS(MATRIX)};
-  static const uint64_t transpose[8] = {GATHER(0), GATHER(1), GATHER(2), GATHER(3),
-                                        GATHER(4), GATHER(5), GATHER(6), GATHER(7)};
+  static const uint64_t matrices[8] = {SECDED_EACH_BYTE(MATRIX)};
+  static const uint64_t transpose[8] = {SECDED_EACH_BYTE(GATHER)};
   __m512i v[4];
   for (size_t i = 0; i < 4; i++) {
     v[i] = _mm512_loadu_si512(from + 64 * i);
@@ -45,32 +44,49 @@ INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
 #elif defined(__AVX2__)
 #include <immintrin.h>
 
-INLINE __m256i look_up(const uint8_t *table, __m256i nibbles) {
+/* SECDED_EXTRA depends only on a bit's group, and bits i and i + 4 share one. So a byte's two
+ * nibbles can be XORed and looked up together. */
+INLINE __m256i extra(const uint8_t *table, __m256i bytes) {
   __m256i both_lanes = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
-  return _mm256_shuffle_epi8(both_lanes, nibbles & _mm256_set1_epi8(15));
+  return _mm256_shuffle_epi8(both_lanes,
+                             (bytes ^ _mm256_srli_epi16(bytes, 4)) & _mm256_set1_epi8(15));
 }
 
-/* Four perfect shuffles put byte j of all 32 words into register j, where two byte shuffles look
- * up its nibbles. The last two instructions put the words back in order. */
+/* Interleaving two registers splits their contents by the top bit of the position in a lane. */
+#define LOW _mm256_unpacklo_epi8
+#define HIGH _mm256_unpackhi_epi8
+
+/* Four rounds of interleaving would put byte j of all 32 words into a register of its own. We XOR
+ * on the way, since only five sums of bytes are needed. They are byte 0, all eight, and those whose
+ * number has the bit 1, 2 or 4 set. The last two instructions put the words back in order. */
 INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
+#define EXTRAS(byte) SECDED_TABLE(SECDED_EXTRA, byte, 0)
+  static const uint8_t extras[8][16] = {SECDED_EACH_BYTE(EXTRAS)};
+  __m256i zero[2];
+  __m256i fours[2];
+  __m256i twos[2];
+  __m256i all[2];
   __m256i v[8];
   for (size_t i = 0; i < 8; i++) {
     v[i] = _mm256_loadu_si256((const __m256i *)from + i);
     _mm256_storeu_si256((__m256i *)to + i, v[i]);
   }
-  for (int pass = 0; pass < 4; pass++) {
-    __m256i next[8];
-    for (size_t i = 0; i < 4; i++) {
-      next[2 * i] = _mm256_unpacklo_epi8(v[i], v[i + 4]);
-      next[2 * i + 1] = _mm256_unpackhi_epi8(v[i], v[i + 4]);
-    }
-    for (size_t i = 0; i < 8; i++)
-      v[i] = next[i];
+  for (size_t odd = 0; odd < 2; odd++) { /* a lane holds an even word and an odd one */
+    __m256i words[4];
+    for (size_t i = 0; i < 4; i++)
+      words[i] = odd ? HIGH(v[i], v[i + 4]) : LOW(v[i], v[i + 4]);
+    __m256i low[2] = {LOW(words[0], words[2]), LOW(words[1], words[3])};
+    __m256i high[2] = {HIGH(words[0], words[2]), HIGH(words[1], words[3])};
+    zero[odd] = LOW(low[0], low[1]);
+    fours[odd] = LOW(high[0], high[1]) ^ HIGH(high[0], high[1]);
+    twos[odd] = HIGH(low[0] ^ high[0], low[1] ^ high[1]);
+    all[odd] = LOW(low[0] ^ high[0], low[1] ^ high[1]) ^ twos[odd];
   }
-  __m256i sum = _mm256_setzero_si256();
-  for (size_t j = 0; j < 8; j++)
-    sum ^= look_up(secded_nibbles[j][0], v[j]) ^
-           look_up(secded_nibbles[j][1], _mm256_srli_epi16(v[j], 4));
+  __m256i ones = HIGH(all[0], all[1]);
+  __m256i sum = LOW(all[0], all[1]) ^ ones ^ extra(extras[1], ones) ^
+                extra(extras[2], LOW(twos[0], twos[1]) ^ HIGH(twos[0], twos[1])) ^
+                extra(extras[4], LOW(fours[0], fours[1]) ^ HIGH(fours[0], fours[1])) ^
+                extra(extras[0], LOW(zero[0], zero[1]));
   const __m128i order = _mm_setr_epi8(0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15);
   *out = (checks)_mm256_shuffle_epi8(_mm256_permute4x64_epi64(sum, 0xd8),
                                      _mm256_broadcastsi128_si256(order));

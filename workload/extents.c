@@ -101,6 +101,57 @@ bool extents_list(struct extents *extents, const struct partition *partition, in
   return !extents->out_of_memory || fail_memory(error);
 }
 
+struct range extent_select(const struct extent *extent, struct selection selection) {
+  uint64_t at = (uint64_t)selection.index - extent->first_index;
+  if (selection.tensor && extent->tensor != selection.tensor)
+    return (struct range){0, 0};
+  if (selection.index < 0)
+    return (struct range){0, extent->elements};
+  return at < extent->elements ? (struct range){at, at + 1} : (struct range){0, 0};
+}
+
+/* Activations or tokens, as if they were one extent. */
+static struct extent nameless_values(const struct partition *partition, int stage,
+                                     enum region_id region) {
+  const struct batch *batch = &partition->batch;
+  struct range units = partition_units(partition, stage);
+  uint64_t floats = 0;
+  for (uint64_t unit = units.first; unit < units.end; unit++)
+    floats += model_saved_floats(partition->model, unit);
+  return (struct extent){.elements =
+                             region == REGION_DATA
+                                 ? batch->microbatches * batch_sample_tokens(batch)
+                                 : partition->in_flight[stage] * batch_tokens(batch) * floats};
+}
+
+bool extents_count(const struct partition *partition, int rank, enum region_id region,
+                   struct selection selection, uint64_t *count, struct error *error) {
+  const struct shard_map *shards = &partition->shards;
+  bool mirror = region == REGION_REDUNDANCY;
+  int holder = mirror ? grid_ward(&shards->grid, rank) : rank;
+  int stage = grid_place(&shards->grid, holder).stage;
+  struct extents whole = {0};
+  *count = 0;
+  if (partition_region_bytes(partition, rank, region) == 0)
+    return true;
+  if (region == REGION_ACTIVATIONS || region == REGION_DATA)
+    append(&whole, nameless_values(partition, stage, region));
+  else
+    list_copies(&whole, partition, stage, region == REGION_GRADIENTS);
+  for (uint64_t i = 0; i < whole.count; i++) {
+    struct range values = extent_select(&whole.list[i], selection);
+    uint64_t first = whole.list[i].offset + values.first * sizeof(float);
+    uint64_t bytes = (values.end - values.first) * sizeof(float);
+    if (bytes > 0 && (mirror || region_is_owned(region)))
+      bytes = shards_owned_before(shards, holder, first + bytes) -
+              shards_owned_before(shards, holder, first);
+    *count += bytes / sizeof(float) * (mirror ? OWNED_REGIONS : 1);
+  }
+  bool ok = !whole.out_of_memory || fail_memory(error);
+  extents_free(&whole);
+  return ok;
+}
+
 void extents_free(struct extents *extents) {
   free(extents->list);
   *extents = (struct extents){0};

@@ -22,6 +22,20 @@ bool extents_list(struct extents *extents, const struct partition *partition, in
                   enum region_id region, struct error *error);
 void extents_free(struct extents *extents);
 
+/* A choice of values: those of one tensor, or the one at an index of any, or both. */
+struct selection {
+  const struct tensor *tensor; /* NULL for any */
+  int64_t index;               /* -1 for any */
+};
+
+/* The selected values of an extent, counted from its start. */
+struct range extent_select(const struct extent *extent, struct selection selection);
+
+/* Counts a region's selected values. Unlike a list, its cost does not grow with the number of
+ * blocks, so it serves for jobs far larger than this machine. */
+bool extents_count(const struct partition *partition, int rank, enum region_id region,
+                   struct selection selection, uint64_t *count, struct error *error);
+
 /* The extent that holds `offset`, or whose padding does. */
 const struct extent *extents_find(const struct extents *extents, uint64_t offset);
 

@@ -1,6 +1,6 @@
 /* The `stream` back end: a transformer's memory traffic without its arithmetic.
  *
- * Each piece that is read is folded into a 64-bit state, and each piece that is written is noise
+ * What is read is folded into a 64-bit state, and what is written is noise
  * keyed by that state. So every byte read reaches the gradients, and through them the digest. The
  * state passes between units only through the boundary buffer, wherever the pipeline is cut. Noise
  * is never near zero or large, so values stay finite and normal however long the run. */
@@ -8,38 +8,37 @@
 #include "base/random.h"
 #include "workload/compute.h"
 
+/* Part of the digest's definition, so it is not PIECE_BYTES, which is free to be tuned. */
+enum { CHUNK_BYTES = 4096 };
+_Static_assert((int)CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is worked on in the piece buffer");
+
 struct stream {
   struct compute *compute;
   uint64_t state;
 };
 
-static void absorb(struct stream *stream, const void *data, uint64_t bytes) {
-  stream->state = random_at(stream->state, stream->compute->kernels->fold(data, bytes));
-}
-
-static uint32_t next_key(struct stream *stream) {
-  stream->state = random_at(stream->state, 0);
-  return (uint32_t)stream->state;
-}
-
+/* A span's chunks do not depend on one another, so they could be taken in any order. */
 static void read_span(struct stream *stream, struct span span) {
   struct compute *compute = stream->compute;
-  for (uint64_t at = 0; at < span.bytes; at += PIECE_BYTES) {
-    uint64_t bytes = min_u64(PIECE_BYTES, span.bytes - at);
+  uint64_t sum = 0;
+  for (uint64_t at = 0; at < span.bytes; at += CHUNK_BYTES) {
+    uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - at);
     compute_load(compute, span.region, span.offset + at, bytes, compute->piece);
-    absorb(stream, compute->piece, bytes);
+    sum += random_at(at, compute->kernels->fold(compute->piece, bytes));
   }
+  stream->state = random_at(stream->state, sum);
 }
 
 static void write_span(struct stream *stream, struct span span, bool accumulate) {
   struct compute *compute = stream->compute;
   const struct kernels *kernels = compute->kernels;
-  for (uint64_t at = 0; at < span.bytes; at += PIECE_BYTES) {
-    uint64_t bytes = min_u64(PIECE_BYTES, span.bytes - at);
+  stream->state = random_at(stream->state, 0);
+  for (uint64_t at = 0; at < span.bytes; at += CHUNK_BYTES) {
+    uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - at);
+    uint32_t key = (uint32_t)random_at(stream->state, at);
     if (accumulate)
       compute_load(compute, span.region, span.offset + at, bytes, compute->piece);
-    (accumulate ? kernels->add_noise : kernels->noise)(compute->piece, next_key(stream),
-                                                       bytes / sizeof(float));
+    (accumulate ? kernels->add_noise : kernels->noise)(compute->piece, key, bytes / sizeof(float));
     compute_store(compute, span.region, span.offset + at, bytes, compute->piece);
   }
 }
@@ -74,9 +73,14 @@ static void write_gradients(struct stream *stream, const struct held *held) {
                true);
 }
 
+static void absorb(struct stream *stream, const void *data, uint64_t bytes) {
+  stream->state = random_at(stream->state, hash_bytes(data, bytes));
+}
+
 static void read_tokens(struct stream *stream) {
-  compute_load_tokens(stream->compute);
-  absorb(stream, stream->compute->tokens, partition_tokens(stream->compute->partition, 0).bytes);
+  struct compute *compute = stream->compute;
+  compute_load_tokens(compute);
+  absorb(stream, compute->tokens, partition_tokens(compute->partition, 0).bytes);
 }
 
 static uint64_t boundary_floats(const struct compute *compute) {
@@ -86,14 +90,13 @@ static uint64_t boundary_floats(const struct compute *compute) {
 static struct stream begin(struct compute *compute, uint64_t unit, bool has_input) {
   struct stream stream = {compute, random_key(0, PURPOSE_STREAM, unit)};
   if (has_input)
-    stream.state = random_at(
-        stream.state, hash_bytes(compute->boundary, boundary_floats(compute) * sizeof(float)));
+    absorb(&stream, compute->boundary, boundary_floats(compute) * sizeof(float));
   return stream;
 }
 
 static void finish(struct stream *stream) {
   struct compute *compute = stream->compute;
-  compute->kernels->noise(compute->boundary, next_key(stream), boundary_floats(compute));
+  compute->kernels->noise(compute->boundary, (uint32_t)stream->state, boundary_floats(compute));
 }
 
 static void forward(struct compute *compute, uint64_t unit) {

@@ -133,6 +133,17 @@ static uint64_t sight(const struct injector *injector, struct shot *shot, struct
   return first < end ? first + random_below(&shot->random, end - first) : UINT64_MAX;
 }
 
+/* The value at `offset`. If that is padding, one drawn from those before it in the same load. */
+static uint64_t value_near(const struct injector *injector, struct span load, uint64_t offset,
+                           struct random *random) {
+  const struct extent *extent = extents_find(&injector->extents[load.region], offset);
+  uint64_t first = max_u64(load.offset, extent->offset);
+  uint64_t end = extent->offset + extent->elements * sizeof(float);
+  if (offset >= end)
+    offset = first + random_below(random, end - first);
+  return offset - offset % sizeof(float);
+}
+
 static void fire_shots(struct injector *injector, struct span load) {
   for (size_t i = injector->first_armed; i < injector->end_armed; i++) {
     uint64_t offset = sight(injector, &injector->shots[i], load);
@@ -140,11 +151,8 @@ static void fire_shots(struct injector *injector, struct span load) {
       continue;
     struct shot shot = injector->shots[i];
     injector->shots[i] = injector->shots[injector->first_armed++];
-    /* Padding is moved to the last value before it, which is in the same granule. */
-    const struct extent *extent = extents_find(&injector->extents[load.region], offset);
-    uint64_t element = min_u64((offset - extent->offset) / sizeof(float), extent->elements - 1);
-    place_in_value(injector, &shot.fault, shot.spec, extent->offset + element * sizeof(float),
-                   &shot.random);
+    offset = value_near(injector, load, offset, &shot.random);
+    place_in_value(injector, &shot.fault, shot.spec, offset, &shot.random);
     strike(injector, &shot.fault);
   }
   injector->loaded_bytes[load.region] += load.bytes;

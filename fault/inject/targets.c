@@ -9,13 +9,13 @@ bool targets_are_values(const struct targets *targets) {
   return targets->tensor || targets->spec->index >= 0;
 }
 
+static struct selection selection_of(const struct targets *targets) {
+  return (struct selection){targets->tensor, targets->spec->index};
+}
+
 static uint64_t allowed_in(const struct targets *targets, const struct extent *extent) {
-  uint64_t index = (uint64_t)targets->spec->index;
-  if (targets->tensor && extent->tensor != targets->tensor)
-    return 0;
-  if (targets->spec->index < 0)
-    return extent->elements;
-  return index >= extent->first_index && index - extent->first_index < extent->elements;
+  struct range values = extent_select(extent, selection_of(targets));
+  return values.end - values.first;
 }
 
 static uint64_t allowed_among(const struct targets *targets, const struct extents *extents) {
@@ -28,18 +28,13 @@ static uint64_t allowed_among(const struct targets *targets, const struct extent
 static bool count_places(const struct targets *targets, const struct partition *partition, int rank,
                          enum region_id region, uint64_t *places, struct error *error) {
   const struct fault_spec *spec = targets->spec;
-  struct extents extents;
   *places = 0;
   if ((spec->rank >= 0 && spec->rank != rank) || (spec->region >= 0 && spec->region != (int)region))
     return true;
   /* Check bits are the same share of every region, so they do not change the proportions. */
   *places = partition_region_bytes(partition, rank, region);
-  if (!targets_are_values(targets))
-    return true;
-  bool ok = extents_list(&extents, partition, rank, region, error);
-  *places = allowed_among(targets, &extents);
-  extents_free(&extents);
-  return ok;
+  return !targets_are_values(targets) ||
+         extents_count(partition, rank, region, selection_of(targets), places, error);
 }
 
 static bool find_tensor(struct targets *targets, const struct model *model, struct error *error) {
@@ -120,7 +115,6 @@ uint64_t targets_draw_value(const struct targets *targets, const struct extents 
   const struct extent *extent = extents->list;
   for (; place >= allowed_in(targets, extent); extent++)
     place -= allowed_in(targets, extent);
-  if (targets->spec->index >= 0)
-    place = (uint64_t)targets->spec->index - extent->first_index;
-  return extent->offset + place * sizeof(float);
+  return extent->offset +
+         (extent_select(extent, selection_of(targets)).first + place) * sizeof(float);
 }

@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: finds or installs what the build needs, and builds.
+#
+#   TRAINMEM_DEPS=conda   take the libraries from conda-forge even where apt could be used
+#   TRAINMEM_BUILD=DIR    build there, not in build/
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${TRAINMEM_BUILD:-$root/build}
+prefix=$root/.deps
+modules=(openblas libuv hwloc libisal libxxhash yaml-0.1 jansson cmocka)
+
+have() {
+  command -v "$1" >/dev/null
+}
+
+die() {
+  echo "$*" >&2
+  exit 1
+}
+
+libraries_present() {
+  have cc && have cmake && have make && have mpicc && have pkg-config &&
+    pkg-config --exists "${modules[@]}"
+}
+
+can_use_apt() {
+  [[ $EUID == 0 && ${TRAINMEM_DEPS:-} != conda ]] && have apt-get
+}
+
+apt_install() {
+  echo "Installing: $*"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# A site's own MPI is tuned for its fabric, so ours is installed only where there is none.
+install_with_apt() {
+  local packages=(build-essential cmake pkg-config libopenblas-dev libuv1-dev libhwloc-dev
+    libisal-dev libxxhash-dev libyaml-dev libjansson-dev libcmocka-dev)
+  have mpicc || packages+=(libopenmpi-dev openmpi-bin)
+  apt_install "${packages[@]}"
+}
+
+install_with_conda() {
+  local packages=(cmake make pkg-config openblas libuv isa-l xxhash yaml jansson cmocka)
+  local tool
+  have cc || packages+=(c-compiler)
+  have mpicc || packages+=(openmpi)
+  # A site's MPI has already chosen an hwloc, and a process can hold only one.
+  if ! { have mpicc && have pkg-config && pkg-config --exists hwloc; }; then
+    packages+=(libhwloc)
+  fi
+  for tool in micromamba mamba conda ""; do
+    have "$tool" && break
+  done
+  [[ -n $tool ]] || die "Without root, the libraries come from conda-forge: put micromamba, mamba or
+conda on PATH, or have these installed: a C compiler, cmake, make, pkg-config, Open MPI, ${modules[*]}."
+  echo "Installing into $prefix: ${packages[*]}"
+  rm -rf "$prefix"
+  "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "${packages[@]}" >/dev/null
+  touch "$prefix/.complete"
+}
+
+use_prefix() {
+  local system_path=
+  have pkg-config && system_path=$(pkg-config --variable pc_path pkg-config)
+  export PATH=$PATH:$prefix/bin
+  export PKG_CONFIG_PATH=$prefix/lib/pkgconfig:$prefix/share/pkgconfig:${PKG_CONFIG_PATH:-}:$system_path
+  export OMPI_CC=${OMPI_CC:-cc} # conda-forge's mpicc would otherwise look for its own compiler
+}
+
+ensure_libraries() {
+  if [[ ! -e $prefix/.complete ]]; then
+    [[ ${TRAINMEM_DEPS:-} != conda ]] && libraries_present && return
+    if can_use_apt; then install_with_apt; else install_with_conda; fi
+  fi
+  [[ ! -e $prefix/.complete ]] || use_prefix
+  libraries_present || die "Still missing after installing: $(pkg-config --print-errors --exists "${modules[@]}" 2>&1)"
+}
+
+# build_targets "TARGET ..." [cmake options]
+build_targets() {
+  local targets log
+  read -ra targets <<<"$1"
+  shift
+  ensure_libraries
+  echo "Building in $build"
+  log=$(cmake -S "$root" -B "$build" "$@" 2>&1 &&
+    cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" 2>&1) || die "$log"
+}

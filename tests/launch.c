@@ -1,0 +1,146 @@
+#include "tests/launch.h"
+
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "fault/inject/fault.h"
+
+enum { DEADLINE_S = 120, TIMED_OUT = 124 };
+
+static int serial;
+
+static struct path numbered(const char *stem, int number) {
+  struct path path;
+  text_format(path.text, sizeof path.text, "%s.%d", stem, number);
+  return path;
+}
+
+struct process start(const char *format, ...) {
+  struct process process = {.serial = ++serial};
+  char line[sizeof process.command + 128];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(process.command, sizeof process.command, format, args);
+  va_end(args);
+  text_format(line, sizeof line, "exec timeout -k 10 %d %s </dev/null >out.%d 2>err.%d", DEADLINE_S,
+              process.command, serial, serial);
+  fflush(NULL);
+  process.pid = fork();
+  if (process.pid == 0) {
+    execl("/bin/sh", "sh", "-c", line, (char *)NULL);
+    _exit(127);
+  }
+  check(process.pid > 0, "cannot fork");
+  return process;
+}
+
+struct exit finish(struct process process) {
+  int status = 0;
+  waitpid(process.pid, &status, 0);
+  struct exit exit = {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                      json_string_value(keep(json_text(process.command))),
+                      read_text(numbered("out", process.serial).text, NULL),
+                      read_text(numbered("err", process.serial).text, NULL)};
+  check(exit.code != TIMED_OUT, "%s\nhung:\n%s", exit.command, exit.err);
+  return exit;
+}
+
+void assert_ledger_balances(const char *folder) {
+  json_t *result = read_json(path_join(folder, "result.json").text);
+  json_t *lines = read_json_lines(path_join(folder, "faults.jsonl").text);
+  json_t *ids = keep(json_object());
+  uint64_t counts[OUTCOME_COUNT] = {0};
+  for (size_t i = 0; i < json_array_size(lines); i++) {
+    const json_t *line = json_array_get(lines, i);
+    int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
+    check(outcome >= 0, "a fault in %s has no outcome", folder);
+    counts[outcome]++;
+    json_object_set_new(ids, json_text_at(line, "id"), json_true());
+  }
+  assert_int_equal(json_array_size(lines), json_count_at(result, "faults.planned"));
+  assert_int_equal(json_object_size(ids), json_array_size(lines));
+  for (int i = 0; i < OUTCOME_COUNT; i++)
+    assert_int_equal(counts[i],
+                     json_count_at(json_at(result, "faults.outcomes"), outcome_names[i]));
+}
+
+struct run run_job(int ranks, const char *format, ...) {
+  char arguments[3072];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(arguments, sizeof arguments, format, args);
+  va_end(args);
+  if (ranks > 1)
+    text_append(arguments, sizeof arguments, " --ranks %d", ranks);
+  struct run run = {.folder = numbered("run", serial + 1)};
+  run.exit = shell(TRAINMEM " run %s --json --out %s", arguments, run.folder.text);
+  run.result = keep(json_loads(run.exit.out, 0, NULL));
+  check(json_at(run.result, "schema"), "%s\ngave no result:\n%s%s", run.exit.command, run.exit.out,
+        run.exit.err);
+  assert_true(json_equal(run.result, read_json(path_join(run.folder.text, "result.json").text)));
+  assert_exit(run.exit, (int)count_of(&run, "exit_code"));
+  assert_ledger_balances(run.folder.text);
+  return run;
+}
+
+json_t *plan_job(int ranks, const char *arguments) {
+  struct exit exit = shell(TRAINMEM " plan %s --ranks %d --json", arguments, ranks);
+  assert_exit(exit, 0);
+  return keep(json_loads(exit.out, 0, NULL));
+}
+
+json_t *run_lines(const struct run *run, const char *file) {
+  return read_json_lines(path_join(run->folder.text, file).text);
+}
+
+const char *digest_of(const struct run *run) {
+  const char *digest = json_text_at(run->result, "digest");
+  check(strlen(digest) == 16, "%s\ngave no digest:\n%s", run->exit.command, run->exit.err);
+  return digest;
+}
+
+uint64_t count_of(const struct run *run, const char *path) {
+  check(json_is_integer(json_at(run->result, path)), "the result has no count at %s", path);
+  return json_count_at(run->result, path);
+}
+
+static void pause_or_give_up(uint64_t since_ns, const char *what) {
+  check(clock_now_ns() - since_ns < DEADLINE_S * NS_PER_S / 2, "waited in vain for %s", what);
+  usleep(2000);
+}
+
+pid_t await_rank(const char *folder, int rank) {
+  struct stat status;
+  struct path map;
+  for (uint64_t since_ns = clock_now_ns();
+       stat(path_join(folder, "steps.jsonl").text, &status) != 0 || status.st_size == 0;)
+    pause_or_give_up(since_ns, "the first step");
+  text_format(map.text, sizeof map.text, "%s/regions.%d.json", folder, rank);
+  pid_t pid = (pid_t)json_count_at(read_json(map.text), "pid");
+  check(pid > 1, "%s has no pid", map.text);
+  return pid;
+}
+
+static char state_of(pid_t pid) {
+  char line[512] = "";
+  text_format(line, sizeof line, "/proc/%d/stat", (int)pid);
+  FILE *file = fopen(line, "r");
+  const char *name_end = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+  if (file)
+    fclose(file);
+  return *(name_end ? name_end + 2 : "X");
+}
+
+void await_state(pid_t pid, const char *states) {
+  for (uint64_t since_ns = clock_now_ns(); !strchr(states, state_of(pid));)
+    pause_or_give_up(since_ns, "a process to change state");
+}
+
+int occurrences(const char *text, const char *words) {
+  int count = 0;
+  for (const char *at = strstr(text, words); at; at = strstr(at + 1, words))
+    count++;
+  return count;
+}

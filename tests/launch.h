@@ -1,0 +1,57 @@
+/* Starting the real program from a test. Everything runs under `timeout`. */
+#ifndef TESTS_LAUNCH_H
+#define TESTS_LAUNCH_H
+
+#include <sys/types.h>
+
+#include "tests/support.h"
+
+#define TRAINMEM "'" BUILD_DIR "/trainmem'"
+#define PLAIN_MPIRUN "'" MPIRUN "' --allow-run-as-root --oversubscribe"
+
+struct process {
+  pid_t pid; /* of `timeout`, which passes signals on */
+  int serial;
+  char command[4096];
+};
+
+struct exit {
+  int code;
+  const char *command, *out, *err;
+};
+
+/* The format gives a shell command. */
+struct process start(const char *format, ...) PRINTF_LIKE(1);
+struct exit finish(struct process process);
+#define shell(...) finish(start(__VA_ARGS__))
+
+#define assert_exit(exit, expected)                                                                \
+  check((exit).code == (expected), "%s\nexited with %d, not %d:\n%.400s\n%s", (exit).command,      \
+        (exit).code, expected, (exit).out, (exit).err)
+
+/* A finished `trainmem run`, in an output folder of its own. */
+struct run {
+  struct exit exit;
+  struct path folder;
+  json_t *result;
+};
+
+/* One rank runs without MPI. Checks what must hold of any run: the printed result is the saved one
+ * and gives the exit code, and the ledger balances. */
+struct run run_job(int ranks, const char *format, ...) PRINTF_LIKE(2);
+json_t *plan_job(int ranks, const char *arguments);
+
+json_t *run_lines(const struct run *run, const char *file);
+const char *digest_of(const struct run *run);
+uint64_t count_of(const struct run *run, const char *path);
+void assert_ledger_balances(const char *folder);
+
+/* Waits until a live run has finished a step, then returns the process id of one of its ranks. */
+pid_t await_rank(const char *folder, int rank);
+
+/* Waits until a process is in one of the given states of /proc/PID/stat; "X" is also for gone. */
+void await_state(pid_t pid, const char *states);
+
+int occurrences(const char *text, const char *words);
+
+#endif

@@ -1,0 +1,145 @@
+/* Seeded mutations of valid files, through every parser that we wrote. Each must be accepted, or
+ * refused as bad input with a message. Under the sanitizers this also finds memory errors. */
+#include "base/shipped.h"
+#include "cli/engine.h"
+#include "cli/fit.h"
+#include "tests/samples.h"
+#include "tests/support.h"
+
+enum { ROOM = 64 };
+
+static size_t mutate(char *data, size_t bytes, size_t reach, struct random *random) {
+  static const char *const words[] = {"0",
+                                      "1",
+                                      "3",
+                                      "-1",
+                                      "1e9",
+                                      "65536",
+                                      "4194304",
+                                      "99999999999999999999",
+                                      "null",
+                                      "[",
+                                      "{",
+                                      "}",
+                                      ",",
+                                      "\n",
+                                      ": ",
+                                      "&a ",
+                                      "*a",
+                                      "<<: ",
+                                      "\"",
+                                      "\\ud83d",
+                                      "%",
+                                      ".",
+                                      "\xff\xff\xff\x7f"};
+  for (uint64_t edits = 1 + random_below(random, 3); edits > 0 && bytes > 0; edits--) {
+    size_t at = random_below(random, min_u64(reach, bytes));
+    const char *word = words[random_below(random, COUNT_OF(words))];
+    uint64_t kind = random_below(random, 12);
+    if (kind < 2) {
+      data[at] = (char)(data[at] ^ 1 << random_below(random, 8));
+    } else if (kind == 2) {
+      bytes = at;
+    } else { /* mostly in place of a number, which keeps the rest of the file valid */
+      while (kind > 5 && at + 1 < bytes && !strchr("123456789", data[at]))
+        at++;
+      size_t cut = kind > 5 ? strspn(data + at, "0123456789") : kind - 3;
+      size_t length = strlen(word);
+      cut = min_u64(cut, bytes - at);
+      memmove(data + at + length, data + at + cut, bytes - at - cut);
+      memcpy(data + at, word, length * sizeof *word);
+      bytes += length - cut;
+    }
+    data[bytes] = '\0';
+  }
+  return bytes;
+}
+
+static bool prepare(const char *file, char **overrides, size_t count, struct error *error) {
+  static struct site site;
+  struct scenario scenario;
+  struct job job = {0};
+  if (!site.ranks)
+    assert_true(site_imagine(&site, 4, error));
+  bool ok = scenario_load(&scenario, file, overrides, count, error) &&
+            job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error);
+  if (ok)
+    assert_true(engine_footprint(&job, 3).total_bytes < UINT64_C(1) << 62);
+  for (uint64_t i = 0; ok && job.weights.model && i < job.model.tensor_count - 1; i++) {
+    const struct tensor *tensor = &job.model.tensors[i];
+    ok = weights_read(&job.weights, tensor, tensor_elements(tensor) - 1, 1, &(float){0}, error);
+  }
+  job_free(&job);
+  scenario_free(&scenario);
+  return ok;
+}
+
+/* Mutates the first `reach` bytes of `target`, which the scenario or the overrides lead to. */
+static void fuzz(const char *target, size_t reach, const char *file, char **overrides,
+                 size_t count) {
+  struct random random = test_random();
+  struct error error;
+  size_t bytes = 0;
+  const char *original = read_text(target, &bytes);
+  char *data = malloc(bytes + ROOM + 1);
+  int refused = 0;
+  check(data, "out of memory");
+  assert_ok(prepare(file, overrides, count, &error));
+  for (int round = 0; round < test_rounds(600); round++) {
+    memcpy(data, original, bytes + 1);
+    write_bytes(target, data, mutate(data, bytes, reach, &random));
+    error = (struct error){0};
+    if (prepare(file, overrides, count, &error))
+      continue;
+    check(error.code == CODE_BAD_INPUT && error.message[0], "round %d: %s", round, error.message);
+    refused++;
+  }
+  assert_true(refused > 0);
+  write_bytes(target, original, bytes);
+  free(data);
+}
+
+static void scenarios(void **state) {
+  write_text("s.yaml", shipped_find(shipped_scenarios, "demo")->text);
+  fuzz("s.yaml", SIZE_MAX, "s.yaml", NULL, 0);
+  write_text(
+      "s.yaml",
+      "fit: 40MB\nbatch: &b {seq_len: 8, micro_size: 2, microbatches: 3}\ncache.block_size: 1KiB\n"
+      "faults: [&f {kind: bit, step: 2, rank: 1}, {<<: *f, tensor: lm_head.weight, index: 5, "
+      "count: 2}]\n");
+  fuzz("s.yaml", SIZE_MAX, "s.yaml", NULL, 0);
+}
+
+static void model_configs(void **state) {
+  json_t *cases = read_json(FIXTURES "/counts.json");
+  struct error error;
+  for (size_t i = 0; i < json_array_size(cases); i++) {
+    const json_t *config = json_at(json_array_get(cases, i), "config");
+    assert_ok(json_publish("config.json", config, &error));
+    if (json_object_size(config) > 8)
+      fuzz("config.json", SIZE_MAX, NULL, (char *[]){"model=config.json", "batch.seq_len=4"}, 2);
+  }
+}
+
+static void token_files(void **state) {
+  write_llmc_sample("llmc.bin", 4);
+  fuzz("llmc.bin", 16, NULL, (char *[]){"data.path=llmc.bin"}, 1);
+  write_megatron_sample("text.bin", "text.idx", 2);
+  fuzz("text.idx", SIZE_MAX, NULL, (char *[]){"data.path=text.bin"}, 1);
+}
+
+static void weight_files(void **state) {
+  static const char *const names[] = {"model.safetensors.index.json",
+                                      "model-00001-of-00002.safetensors",
+                                      "model-00002-of-00002.safetensors"};
+  char *overrides[] = {"model=" FIXTURES "/qwen2", "weights=."};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    size_t bytes = 0;
+    const char *data = read_text(path_join(FIXTURES "/qwen2", names[i]).text, &bytes);
+    write_bytes(names[i], data, bytes);
+  }
+  fuzz(names[0], SIZE_MAX, NULL, overrides, 2);
+  fuzz(names[1], 2000, NULL, overrides, 2);
+}
+
+RUN_TESTS(TEST(scenarios), TEST(model_configs), TEST(token_files), TEST(weight_files))

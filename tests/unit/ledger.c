@@ -1,0 +1,152 @@
+/* The ledger's verdicts on words struck by hand, and the statistics of arrivals. */
+#include "fault/inject/ledger.h"
+
+#include "fault/inject/arrivals.h"
+#include "tests/support.h"
+
+struct bench {
+  struct arena arena;
+  struct memory memory;
+  struct region *region;
+  struct ledger ledger;
+  uint8_t buffer[GRANULE_BYTES];
+  int unexpected;
+};
+
+static void observe(void *context, struct region *region, enum moment moment, uint64_t offset,
+                    uint64_t bytes, const uint8_t *delivered) {
+  if (moment == AFTER_LOAD || moment == AFTER_STORE)
+    ledger_observe(context, region, moment, offset, bytes, delivered);
+}
+
+static void notice(void *context, const struct finding *finding) {
+  struct bench *bench = context;
+  bench->unexpected += !ledger_notice(&bench->ledger, finding);
+}
+
+static void set_up(struct bench *bench, const struct code *code) {
+  struct memory_options options = {.bytes[REGION_MASTER] = GRANULE_BYTES, .code = code};
+  struct error error;
+  *bench = (struct bench){.region = &bench->memory.regions[REGION_MASTER]};
+  memory_carve(&bench->memory, &options, &bench->arena);
+  remove(journal_path(".", 0).text);
+  assert_ok(arena_map(&bench->arena, false, &error) && ledger_open(&bench->ledger, ".", 0, &error));
+  memory_carve(&bench->memory, &options, &bench->arena);
+  region_store_zeros(bench->region, 0, GRANULE_BYTES);
+  bench->region->observer = observe;
+  bench->region->observer_context = &bench->ledger;
+  bench->memory.on_finding = notice;
+  bench->memory.finding_context = bench;
+}
+
+/* A script: a digit strikes that bit of the first word; L loads, S stores, K keeps the work so far,
+ * and D discards it. An x flips a bit behind the ledger's back. */
+static void play(struct bench *bench, const char *script) {
+  for (const char *at = script; *at; at++) {
+    struct fault fault = {.id = (uint64_t)(at - script),
+                          .region = REGION_MASTER,
+                          .bit_count = 1,
+                          .bits = {*at - '0'}};
+    if (*at == 'L')
+      region_load(bench->region, 0, GRANULE_BYTES, bench->buffer);
+    else if (*at == 'S')
+      region_store_zeros(bench->region, 0, GRANULE_BYTES);
+    else if (*at == 'K' || *at == 'D')
+      ledger_settle(&bench->ledger, *at == 'K');
+    else if (*at == 'x')
+      bench->region->data[100] ^= 1;
+    else {
+      ledger_plan(&bench->ledger, &fault, false);
+      assert_true(ledger_strike(&bench->ledger, &fault, bench->region));
+      bench->region->data[0] ^= (uint8_t)(1 << fault.bits[0]);
+    }
+  }
+}
+
+static void each_history_has_its_outcome(void **state) {
+  /* Bits 0, 1 and 4 have the syndrome of a check bit, so SEC-DED "corrects" them wrongly. */
+  static const struct {
+    const struct code *code;
+    const char *script;
+    enum outcome outcome;
+    int unexpected;
+  } cases[] = {{&code_secded, "1LK", OUTCOME_CORRECTED, 0},
+               {&code_secded, "1L2LK", OUTCOME_CORRECTED, 0},
+               {&code_secded, "1SLK", OUTCOME_OVERWRITTEN, 0},
+               {&code_secded, "1K", OUTCOME_LATENT, 0},
+               {&code_secded, "12LDSLK", OUTCOME_RECOVERED, 0},
+               {&code_secded, "12LD", OUTCOME_FATAL, 0},
+               {&code_secded, "014LK", OUTCOME_SILENT, 0},
+               {&code_secded, "1xLK", OUTCOME_CORRECTED, 1},
+               {&code_secded, "11LKS", OUTCOME_OVERWRITTEN, 0},
+               {&code_crc, "1LDSK", OUTCOME_RECOVERED, 0},
+               {&code_none, "1LK", OUTCOME_SILENT, 0},
+               {&code_none, "1LSK", OUTCOME_SILENT, 0},
+               {&code_none, "1LSDLK", OUTCOME_OVERWRITTEN, 0},
+               {&code_none, "1LDLK", OUTCOME_SILENT, 0}};
+  static struct bench bench;
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct fault_counts merged;
+    struct error error;
+    set_up(&bench, cases[i].code);
+    play(&bench, cases[i].script);
+    ledger_close(&bench.ledger);
+    arena_unmap(&bench.arena);
+    const struct fault_counts *counts = &bench.ledger.counts;
+    check(counts->planned > 0 && counts->outcomes[cases[i].outcome] == counts->planned,
+          "%s should be %s", cases[i].script, outcome_names[cases[i].outcome]);
+    assert_int_equal(bench.unexpected, cases[i].unexpected);
+    assert_ok(journal_merge(".", 1, "faults.jsonl", &merged, &error));
+    assert_memory_equal(&merged, counts, sizeof merged);
+  }
+}
+
+static void a_killed_ranks_journal_still_balances(void **state) {
+  struct fault_counts counts;
+  struct error error;
+  write_text("faults.1.jsonl", "{\"id\": \"a\", \"t_struck_s\": null, \"outcome\": null}\n"
+                               "{\"id\": \"b\", \"t_struck_s\": null, \"outcome\": null}\n"
+                               "{\"id\": \"b\", \"t_struck_s\": 1.5, \"outcome\": null}\n"
+                               "{\"id\": \"b\", \"t_struck_s\": 1.5, \"outco");
+  assert_ok(journal_merge(".", 2, "faults.jsonl", &counts, &error));
+  assert_int_equal(counts.planned, 2);
+  assert_int_equal(counts.outcomes[OUTCOME_NOT_INJECTED], 1);
+  assert_int_equal(counts.outcomes[OUTCOME_OVERWRITTEN], 1);
+}
+
+/* Counts arrivals in each of STEPS steps, and returns their mean and variance. */
+enum { STEPS = 20000 };
+static void arrival_moments(const struct fault_spec *spec, double *mean, double *variance) {
+  struct arrivals arrivals;
+  double squares = 0;
+  arrivals_start(&arrivals, spec, test_random().key, STEPS);
+  for (int step = 1; step <= STEPS; step++) {
+    int count = 0;
+    for (; arrivals.next <= step; arrivals_advance(&arrivals))
+      count++;
+    squares += count * count;
+  }
+  *mean = (double)arrivals.serial / STEPS;
+  *variance = squares / STEPS - *mean * *mean;
+}
+
+static void arrivals_are_poisson_or_exactly_counted(void **state) {
+  double mean = 0;
+  double variance = 0;
+  arrival_moments(&(struct fault_spec){.step = -1, .count = -1, .rate = {true, 2, 0}}, &mean,
+                  &variance);
+  assert_near(mean, 2, 0.05); /* five standard errors */
+  assert_near(variance, 2, 0.12);
+  arrival_moments(&(struct fault_spec){.step = -1, .count = (int64_t)3 * STEPS}, &mean, &variance);
+  assert_near(mean, 3, 0);
+  assert_near(variance, 3, 0.17);
+  arrival_moments(&(struct fault_spec){.step = -1, .count = 7, .rate = {true, 2, 0}}, &mean,
+                  &variance);
+  assert_near(mean * STEPS, 7, 1e-9);
+  arrival_moments(&(struct fault_spec){.step = -1, .count = -1, .rate = {true, 0, 0}}, &mean,
+                  &variance);
+  assert_near(mean, 0, 0);
+}
+
+RUN_TESTS(TEST(each_history_has_its_outcome), TEST(a_killed_ranks_journal_still_balances),
+          TEST(arrivals_are_poisson_or_exactly_counted))

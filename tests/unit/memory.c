@@ -1,0 +1,199 @@
+#include "memory/host.h"
+#include "memory/plain.h"
+#include "memory/region.h"
+#include "memory/secded.h"
+#include "tests/support.h"
+
+enum { BYTES = 3 * PIECE_BYTES, CODEWORD_BITS = 72 };
+
+static void fill(uint8_t *data, size_t bytes, struct random *random) {
+  for (size_t i = 0; i < bytes; i++)
+    data[i] = (uint8_t)random_below(random, 256);
+}
+
+/* tallies[n][state] counts what the decoder says of all errors of n bits. */
+static void try_patterns(const uint8_t *original, const uint8_t *word, int first, int flipped,
+                         uint64_t tallies[5][3]) {
+  for (int bit = first; flipped < 4 && bit < CODEWORD_BITS; bit++) {
+    uint8_t struck[9];
+    uint8_t decoded[9];
+    uint64_t syndrome = 0;
+    memcpy(struck, word, 9);
+    struck[bit / 8] ^= (uint8_t)(1 << bit % 8);
+    memcpy(decoded, struck, 9);
+    tallies[flipped + 1][code_secded.decode(decoded, decoded + 8, &syndrome)]++;
+    assert_int_equal(memcmp(decoded, original, 9) == 0, flipped == 0);
+    try_patterns(original, struck, bit + 1, flipped + 1, tallies);
+  }
+}
+
+static void secded_meets_its_closed_forms(void **state) {
+  struct random random = test_random();
+  uint64_t tallies[5][3] = {{0}};
+  uint8_t word[9];
+  fill(word, 8, &random);
+  word[8] = secded_encode(word);
+  try_patterns(word, word, 0, 0, tallies);
+  assert_int_equal(tallies[1][WORD_CORRECTED], 72);
+  assert_int_equal(tallies[2][WORD_UNCORRECTABLE], 2556);
+  assert_int_equal(tallies[3][WORD_CORRECTED] + tallies[3][WORD_UNCORRECTABLE], 59640);
+  assert_int_equal(tallies[3][WORD_CORRECTED], 4 * tallies[4][WORD_CLEAN]);
+  assert_int_equal(tallies[4][WORD_CLEAN], 8408);
+}
+
+static void secded_is_hsiaos_code(void **state) {
+  int by_weight[9] = {0};
+  int by_row[8] = {0};
+  for (int bit = 0; bit < 64; bit++) {
+    uint64_t word = UINT64_C(1) << bit;
+    uint8_t column = secded_encode((const uint8_t *)&word);
+    by_weight[__builtin_popcount(column)]++;
+    for (int row = 0; row < 8; row++)
+      by_row[row] += column >> row & 1;
+  }
+  assert_int_equal(by_weight[3], 56);
+  assert_int_equal(by_weight[5], 8);
+  for (int row = 0; row < 8; row++)
+    assert_int_equal(by_row[row], 26);
+}
+
+static void crc_is_castagnolis(void **state) {
+  struct random random = test_random();
+  uint8_t in[GRANULE_BYTES];
+  uint8_t data[GRANULE_BYTES];
+  uint32_t stored = 0;
+  uint32_t crc = UINT32_MAX;
+  fill(in, sizeof in, &random);
+  for (size_t bit = 0; bit < 8 * sizeof in; bit++)
+    crc = crc >> 1 ^ ((crc ^ in[bit / 8] >> bit % 8) & 1 ? 0x82f63b78 : 0);
+  code_crc.kernels[isa_best()]->store(data, (uint8_t *)&stored, in, sizeof in);
+  assert_int_equal(stored, ~crc);
+}
+
+static void check_kernels(const struct code *code, enum isa isa, const uint8_t *in) {
+  enum { SPAN = 2 * GRANULE_BYTES };
+  uint8_t stored[2 * SPAN] = {0};
+  uint8_t reference[2 * SPAN] = {0};
+  uint8_t out[SPAN];
+  const struct code_kernels *kernels = code->kernels[isa];
+  code->kernels[ISA_SCALAR]->store(reference, reference + SPAN, in, SPAN);
+  kernels->store(stored, stored + SPAN, in, SPAN);
+  assert_memory_equal(stored, reference, sizeof stored);
+  assert_true(kernels->load(out, stored, stored + SPAN, SPAN));
+  assert_memory_equal(out, in, SPAN);
+  for (size_t bit = 0; code->decode && bit < 8 * (SPAN + code_check_bytes(code, SPAN)); bit++) {
+    stored[bit / 8] ^= (uint8_t)(1 << bit % 8);
+    assert_false(kernels->load(out, stored, stored + SPAN, SPAN));
+    stored[bit / 8] = reference[bit / 8];
+  }
+}
+
+static void every_code_and_isa_matches_the_scalar_reference(void **state) {
+  struct random random = test_random();
+  uint8_t in[2 * GRANULE_BYTES];
+  for (enum isa isa = 0; isa < ISA_COUNT; isa++) {
+    print_message("%s: %s\n", isa_names[isa],
+                  isa_available(isa) ? "tested" : "SKIPPED, not on this processor");
+    for (int code = 0; isa_available(isa) && code_names[code]; code++) {
+      fill(in, sizeof in, &random);
+      check_kernels(codes[code], isa, in);
+    }
+  }
+}
+
+static void count_finding(void *context, const struct finding *finding) {
+  ((int *)context)[finding->state]++;
+}
+
+static void a_load_corrects_in_place_or_reports_damage(void **state) {
+  struct random random = test_random();
+  struct memory_options options = {
+      .bytes[REGION_MASTER] = BYTES, .code = &code_secded, .isa = isa_best()};
+  struct memory memory;
+  struct arena arena = {0};
+  struct error error;
+  int findings[3] = {0};
+  uint8_t in[BYTES];
+  uint8_t out[BYTES];
+  memory_carve(&memory, &options, &arena);
+  assert_ok(arena_map(&arena, false, &error));
+  memory_carve(&memory, &options, &arena);
+  memory.on_finding = count_finding;
+  memory.finding_context = findings;
+  struct region *region = &memory.regions[REGION_MASTER];
+  fill(in, BYTES, &random);
+  region_store(region, 0, BYTES, in);
+
+  region->data[5000] ^= 0x10;
+  region->check[3] ^= 0x01;
+  for (int twice = 0; twice < 2; twice++) {
+    assert_true(region_load(region, 0, BYTES, out));
+    assert_memory_equal(out, in, BYTES);
+    assert_int_equal(findings[WORD_CORRECTED], 2);
+  }
+  region->data[9000] ^= 0x11;
+  assert_false(region_load(region, 0, BYTES, out));
+  assert_int_equal(region->data[9000], in[9000] ^ 0x11);
+  assert_int_equal(memory.damage.count, 1);
+  assert_int_equal(memory.damage.spans[0].offset, 8960);
+  assert_int_equal(memory.damage.spans[0].bytes, GRANULE_BYTES);
+  assert_int_equal(memory_moved_bytes(&memory), 4 * BYTES);
+  arena_unmap(&arena);
+}
+
+static void a_full_damage_list_omits_nothing(void **state) {
+  struct random random = test_random();
+  struct damage damage = {0};
+  struct span added[500];
+  for (size_t i = 0; i < COUNT_OF(added); i++) {
+    added[i] = (struct span){i < 400 ? REGION_MASTER : random_below(&random, REGION_COUNT),
+                             GRANULE_BYTES * random_below(&random, 100000), GRANULE_BYTES};
+    damage_add(&damage, added[i]);
+  }
+  assert_true(damage.count <= DAMAGE_MAX_SPANS);
+  for (size_t i = 0; i < COUNT_OF(added); i++) {
+    bool covered = false;
+    for (const struct span *span = damage.spans; span < damage.spans + damage.count; span++)
+      covered |= span->region == added[i].region && added[i].offset - span->offset < span->bytes;
+    assert_true(covered);
+  }
+}
+
+static void plain_kernels_touch_every_byte(void **state) {
+  static const struct plain_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(plain_kernels)};
+  _Alignas(64) uint64_t words[256];
+  for (enum isa isa = 0; isa < ISA_COUNT && isa_available(isa); isa++) {
+    for (int bypass = 0; bypass < 2; bypass++) {
+      uint64_t sum = 0;
+      for (size_t i = 0; i < COUNT_OF(words); i++)
+        sum ^= (words[i] = random_at(isa, i)) + 1;
+      assert_int_equal(plain_pass(isa, PLAIN_UPDATE, bypass, words, sizeof words),
+                       2 * sizeof words);
+      assert_int_equal(by_isa[isa]->read(words, sizeof words), sum);
+      assert_int_equal(plain_pass(isa, PLAIN_COPY, bypass, words, sizeof words), sizeof words);
+      assert_memory_equal(words, words + 128, sizeof words / 2);
+    }
+  }
+}
+
+static void available_memory_respects_cgroups(void **state) {
+  write_text("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:    8000 kB\n");
+  assert_int_equal(host_available_bytes("."), 8000 * KIB);
+
+  write_text("proc/self/cgroup", "0::/job/step\n");
+  write_text("sys/fs/cgroup/job/step/memory.max", "max\n");
+  write_text("sys/fs/cgroup/job/memory.max", "5000000\n");
+  write_text("sys/fs/cgroup/job/memory.current", "2000000\n");
+  write_text("sys/fs/cgroup/job/memory.stat", "anon 1\ninactive_file 500000\n");
+  assert_int_equal(host_available_bytes("."), 3500000);
+
+  write_text("proc/self/cgroup", "5:cpu:/\n4:memory:/job\n");
+  write_text("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "3000000\n");
+  write_text("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "1000000\n");
+  assert_int_equal(host_available_bytes("."), 2000000);
+}
+
+RUN_TESTS(TEST(secded_meets_its_closed_forms), TEST(secded_is_hsiaos_code),
+          TEST(crc_is_castagnolis), TEST(every_code_and_isa_matches_the_scalar_reference),
+          TEST(a_load_corrects_in_place_or_reports_damage), TEST(a_full_damage_list_omits_nothing),
+          TEST(plain_kernels_touch_every_byte), TEST(available_memory_respects_cgroups))

@@ -1,0 +1,154 @@
+#include "tests/support.h"
+#include "workload/extents.h"
+#include "workload/traffic.h"
+
+static void check_schedule(enum schedule_kind kind, int stages, uint64_t microbatches) {
+  struct schedule schedule = {kind, stages, microbatches};
+  struct timeline timeline;
+  struct error error;
+  uint64_t fill = (uint64_t)stages - 1;
+  assert_ok(schedule_play(&schedule, &timeline, &error));
+  assert_int_equal(timeline.makespan, 3 * (microbatches + fill));
+  assert_near(timeline.idle_fraction, (double)fill / (double)(microbatches + fill), 1e-12);
+  for (int stage = 0; stage < stages; stage++) {
+    uint64_t next[OP_BACKWARD + 1] = {0};
+    for (uint64_t i = 0; i < schedule_length(&schedule); i++) {
+      struct operation operation = schedule_operation(&schedule, stage, i);
+      assert_int_equal(operation.microbatch, next[operation.kind]++);
+    }
+    assert_int_equal(next[OP_FORWARD], microbatches);
+    assert_int_equal(next[OP_BACKWARD], microbatches);
+  }
+}
+
+static void schedules_meet_their_closed_forms(void **state) {
+  for (int stages = 1; stages <= 9; stages++)
+    for (uint64_t microbatches = 1; microbatches <= 12; microbatches++)
+      for (enum schedule_kind kind = SCHEDULE_GPIPE; kind <= SCHEDULE_1F1B; kind++)
+        check_schedule(kind, stages, microbatches);
+  for (int stage = 0; stage < 4; stage++) {
+    assert_int_equal(schedule_in_flight(&(struct schedule){SCHEDULE_GPIPE, 4, 8}, stage), 8);
+    assert_int_equal(schedule_in_flight(&(struct schedule){SCHEDULE_1F1B, 4, 8}, stage), 4 - stage);
+  }
+}
+
+static void lay_out(const char *source, const struct partition_options *options,
+                    struct model *model, struct partition *partition) {
+  struct shape shape;
+  struct error error;
+  assert_ok(shape_load(&shape, source, &error) && model_build(model, &shape, &error) &&
+            partition_build(partition, model, options, &error));
+}
+
+static void check_count(const struct partition *partition, int rank, enum region_id region,
+                        const struct extents *extents, struct selection selection) {
+  struct error error;
+  uint64_t count = 0;
+  assert_ok(extents_count(partition, rank, region, selection, &count, &error));
+  for (uint64_t i = 0; i < extents->count; i++) {
+    struct range values = extent_select(&extents->list[i], selection);
+    count -= values.end - values.first;
+  }
+  assert_int_equal(count, 0);
+}
+
+/* Checks that a region's extents tile it, and adds them to a count for each value of the model. */
+static void tally_extents(const struct partition *partition, int rank, enum region_id region,
+                          uint8_t *counts) {
+  struct extents extents;
+  struct error error;
+  uint64_t end = 0;
+  assert_ok(extents_list(&extents, partition, rank, region, &error));
+  for (const struct extent *extent = extents.list;
+       extents.count && extent < extents.list + extents.count; extent++) {
+    assert_int_equal(extent->offset, end);
+    end += padded_bytes(extent->elements);
+    for (uint64_t i = 0; extent->tensor && i < extent->elements; i++)
+      counts[extent->tensor->start / sizeof(float) + extent->first_index + i]++;
+  }
+  assert_int_equal(end, partition_region_bytes(partition, rank, region));
+  for (int64_t index = -1; index < 3000; index = 3 * index + 3)
+    for (uint64_t i = 0; i <= partition->model->tensor_count; i += 7)
+      check_count(partition, rank, region, &extents,
+                  (struct selection){i ? &partition->model->tensors[i - 7] : NULL, index});
+  extents_free(&extents);
+}
+
+static void check_copies(const struct partition *partition, enum region_id region, int copies,
+                         int of_tied) {
+  const struct model *model = partition->model;
+  uint8_t *counts = calloc(model->bytes, 1);
+  check(counts, "out of memory");
+  for (int rank = 0; rank < grid_ranks(&partition->shards.grid); rank++)
+    tally_extents(partition, rank, region, counts);
+  for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+       tensor++)
+    for (uint64_t i = 0; !tensor->alias && i < tensor_elements(tensor); i++)
+      assert_int_equal(counts[tensor->start / sizeof(float) + i],
+                       model->shape.tied && tensor == model->tensors ? of_tied : copies);
+  free(counts);
+}
+
+static void every_value_has_one_owner_under_any_layout(void **state) {
+  static const char *const models[] = {FIXTURES "/gpt2", FIXTURES "/llama", FIXTURES "/llama-tied"};
+  struct random random = test_random();
+  for (int round = 0; round < test_rounds(60); round++) {
+    int stages = 1 + (int)random_below(&random, 3);
+    int replicas = 1 + (int)random_below(&random, 40);
+    struct partition_options options = {{stages, replicas, 1 + (int)random_below(&random, 8)},
+                                        {5, 2, 3},
+                                        SCHEDULE_1F1B,
+                                        256 * (1 + random_below(&random, 20)),
+                                        true};
+    struct model model;
+    struct partition partition;
+    lay_out(models[round % 3], &options, &model, &partition);
+    check_copies(&partition, REGION_MASTER, 1, 1);
+    check_copies(&partition, REGION_REDUNDANCY, 3, 3);
+    check_copies(&partition, REGION_WEIGHTS, replicas, stages > 1 ? 2 * replicas : replicas);
+    check_copies(&partition, REGION_GRADIENTS, replicas, 2 * replicas);
+    check_copies(&partition, REGION_ACTIVATIONS, 0, 0);
+    check_copies(&partition, REGION_DATA, 0, 0);
+    partition_free(&partition);
+    model_free(&model);
+  }
+}
+
+static void traffic_meets_its_closed_forms(void **state) {
+  const uint64_t replicas = 4;
+  const uint64_t microbatches = 3;
+  const uint64_t bytes = 4 * UINT64_C(33563136);
+  const uint64_t table = UINT64_C(4) * 8192 * 512;
+  const uint64_t rows = UINT64_C(4) * 128 * 512;
+  struct model model;
+  struct partition partition;
+  struct traffic traffic = {0};
+  lay_out("bench-33m",
+          &(struct partition_options){{2, 4, 8}, {128, 1, 3}, SCHEDULE_1F1B, 256 * KIB, false},
+          &model, &partition);
+  traffic_add_job(&traffic, &partition);
+  /* Weights are read twice for each microbatch, and the embedding only where it is looked up. */
+  assert_int_equal(traffic.loaded[REGION_WEIGHTS],
+                   replicas * microbatches * (2 * (bytes - table) + rows));
+  assert_int_equal(traffic.stored[REGION_WEIGHTS], replicas * bytes);
+  assert_int_equal(traffic.loaded[REGION_MOMENT1] + traffic.stored[REGION_MOMENT1], 2 * bytes);
+  /* Each rank sends 2(n-1)/n of its stage, as in an all-reduce. */
+  struct traffic_sent sent = traffic_sent(&partition);
+  assert_int_equal(sent.weights + sent.gradients, 2 * (replicas - 1) * bytes);
+  struct traffic_mix mix = traffic_mix(&traffic);
+  assert_int_equal(mix.read_bytes + mix.update_bytes + mix.copy_bytes,
+                   traffic_useful_bytes(&traffic));
+  partition_free(&partition);
+  model_free(&model);
+}
+
+static void a_keeper_is_on_another_host(void **state) {
+  struct grid grid = {3, 4, 4};
+  for (int rank = 0; rank < 12; rank++) {
+    assert_int_not_equal(grid_keeper(&grid, rank) / 4, rank / 4);
+    assert_int_equal(grid_ward(&grid, grid_keeper(&grid, rank)), rank);
+  }
+}
+
+RUN_TESTS(TEST(schedules_meet_their_closed_forms), TEST(every_value_has_one_owner_under_any_layout),
+          TEST(traffic_meets_its_closed_forms), TEST(a_keeper_is_on_another_host))
