@@ -87,9 +87,8 @@ def main() -> None:
     gigabytes = plan["bytes"]["useful"] / 1e9
     best = plan["machine"]["isa"]
     isas = [best, "avx2"] if best == "avx512" else [best]
-    print(
-        f"{plan['machine']['cpu']}, OpenBLAS kernel {plan['machine']['blas_kernel']}, {gigabytes:.2f} GB a step"
-    )
+    print(f"{plan['machine']['cpu']}, OpenBLAS kernel {plan['machine']['blas_kernel']}")
+    print(f"{gigabytes:.2f} GB of useful traffic a step")
 
     def variants(compute: str, steps: int, ecc: str) -> dict[str, Timer]:
         return {

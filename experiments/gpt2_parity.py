@@ -35,8 +35,9 @@ def main() -> None:
     with tempfile.NamedTemporaryFile(suffix=".bin") as file:
         file.write(array.array("H", tokens).tobytes())
         file.flush()
-        common = [f"model={model}", f"weights={model}", f"data.path={file.name}", "data.order=sequential",
-                  f"steps={STEPS}", f"batch.seq_len={SEQ_LEN}", f"optimizer.lr={LR}"]  # fmt: skip
+        data = [f"data.path={file.name}", "data.order=sequential", f"batch.seq_len={SEQ_LEN}"]
+        training = [f"model={model}", f"weights={model}", f"steps={STEPS}", f"optimizer.lr={LR}"]
+        common = [*data, *training]
         spread = [*common, "pipeline.stages=2", f"batch.microbatches={SAMPLES_PER_STEP // 2}"]
         runs = {
             "1 rank": trainmem.run(1, *common, f"batch.microbatches={SAMPLES_PER_STEP}"),
@@ -56,9 +57,8 @@ def main() -> None:
         print(f"{step + 1:4} {loss:10.6f}" + "".join(f"{value:11.6f}" for value in ours))
     clean, faulty = runs["4 ranks"].result, runs["4, faults"].result
     print(f"largest difference: {worst:.1e}")
-    print(
-        f"digest {clean['digest']} without faults, {faulty['digest']} with {faulty['faults']['planned']}"
-    )
+    print(f"digest without faults: {clean['digest']}")
+    print(f"digest with {faulty['faults']['planned']} faults: {faulty['digest']}")
     if worst > TOLERANCE or clean["digest"] != faulty["digest"]:
         raise SystemExit("FAILED")
 
