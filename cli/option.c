@@ -80,14 +80,13 @@ static bool set_path(struct path *field, const char *text, const char *folder,
          fail_input(error, "the path is empty or too long");
 }
 
-/* A model on disk wins over a preset of the same name. `folder` is NULL for the default. */
+/* A model on disk wins over a preset of the same name. */
 static bool set_model(struct path *field, const char *text, const char *folder,
                       struct error *error) {
-  if (folder && !set_path(field, text, folder, error))
+  if (!set_path(field, text, folder, error))
     return false;
-  bool on_disk =
-      folder && path_exists(path_is_folder(field->text) ? path_join(field->text, "config.json").text
-                                                        : field->text);
+  bool on_disk = path_exists(
+      path_is_folder(field->text) ? path_join(field->text, "config.json").text : field->text);
   bool bare_word =
       !strchr(text, '/') && !text_ends_with(text, ".json") && !path_exists(field->text);
   if (!on_disk && (bare_word || shipped_find(shipped_models, text)))
@@ -128,8 +127,10 @@ static bool set_text(const struct option *option, void *field, const char *text,
 
 static void reset(const struct option *option, void *field) {
   struct error ignored;
-  if (option->fallback)
-    set_text(option, field, option->fallback, NULL, &ignored);
+  if (option->type == OPTION_MODEL) /* the preset, whatever is on disk */
+    *(struct path *)field = path_join("", option->fallback);
+  else if (option->fallback)
+    set_text(option, field, option->fallback, "", &ignored);
   else if (option->type == OPTION_COUNT)
     *(int64_t *)field = -1;
   else if (option->type == OPTION_CHOICE)
