@@ -73,6 +73,9 @@ target_link_libraries(trainmem PRIVATE trainmem_core)
 install(TARGETS trainmem)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/trainmem)
 
+add_executable(code_speed EXCLUDE_FROM_ALL experiments/code_speed.c)
+target_link_libraries(code_speed PRIVATE trainmem_core)
+
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 if(CMOCKA_FOUND)
   enable_testing()

@@ -27,6 +27,16 @@ void *arena_take(struct arena *arena, uint64_t count, uint64_t size) {
   return start;
 }
 
+void arena_align(struct arena *arena, uint64_t bytes) {
+  arena->used_bytes = round_up(arena->used_bytes, bytes);
+}
+
+void arena_clear(struct arena *arena) {
+  ASAN_UNPOISON_MEMORY_REGION(arena->base, arena->used_bytes);
+  memset(arena->base, 0, arena->used_bytes);
+  arena->used_bytes = 0;
+}
+
 bool arena_map(struct arena *arena, bool huge_pages, struct error *error) {
   uint64_t bytes = arena->used_bytes + HUGE_PAGE_BYTES;
   void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -18,8 +18,14 @@ struct arena {
 /* Zeroed and aligned to a cache line. NULL while measuring. */
 void *arena_take(struct arena *arena, uint64_t count, uint64_t size);
 
+/* Makes the next take start on a multiple of `bytes`. */
+void arena_align(struct arena *arena, uint64_t bytes);
+
 /* Maps what has been measured, and rewinds for the second pass. */
 bool arena_map(struct arena *arena, bool huge_pages, struct error *error);
+
+/* Zeroes it and rewinds, for carving again. */
+void arena_clear(struct arena *arena);
 void arena_unmap(struct arena *arena);
 
 #endif

@@ -134,3 +134,20 @@ bool file_draft_publish(struct file_draft *draft, bool complete, struct error *e
     unlink(draft->temporary.text);
   return ok;
 }
+
+bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error) {
+  FILE *file = fopen(name, "re");
+  if (!file)
+    return fail_read(error, name);
+  char *line = NULL;
+  size_t capacity = 0;
+  bool ok = true;
+  for (uint64_t number = 1; ok && getline(&line, &capacity, file) > 0; number++) {
+    size_t mark = number == 1 && text_starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
+    ok = visit(context, line + mark, error) || fail_within(error, "%s:%" PRIu64 ": ", name, number);
+  }
+  ok = ok && (!ferror(file) || fail_read(error, name));
+  free(line);
+  fclose(file);
+  return ok;
+}

@@ -42,4 +42,9 @@ bool file_draft_publish(struct file_draft *draft, bool complete, struct error *e
 
 bool file_write(int fd, const char *name, const void *data, size_t bytes, struct error *error);
 
+/* Calls `visit` with each line of a file, line ending included, until it returns false. Its error
+ * then gets "NAME:LINE: " in front. */
+typedef bool line_visitor(void *context, char *line, struct error *error);
+bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error);
+
 #endif

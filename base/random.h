@@ -15,6 +15,8 @@ enum purpose {
   PURPOSE_STREAM = 5,
   PURPOSE_FAULTS = 6,
   PURPOSE_ARRIVALS = 7,
+  PURPOSE_PATTERNS = 8,
+  PURPOSE_TRIALS = 9,
 };
 
 uint64_t random_key(uint64_t seed, enum purpose purpose, uint64_t subject);

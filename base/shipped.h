@@ -13,6 +13,7 @@ struct shipped {
 /* Each ends with a NULL name. The build generates them. */
 extern const struct shipped shipped_scenarios[];
 extern const struct shipped shipped_models[];
+extern const struct shipped shipped_tables[];
 
 const struct shipped *shipped_find(const struct shipped *list, const char *name);
 

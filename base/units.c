@@ -140,6 +140,20 @@ bool parse_switch(const char *text, bool *out, struct error *error) {
   return found >= 0 || fail_input(error, "'%.60s' is neither on nor off", text);
 }
 
+bool parse_period(const char *text, struct period *out, struct error *error) {
+  long double steps = 0;
+  bool on = true;
+  const char *rest = scan_number(text, &steps);
+  *out = (struct period){0};
+  if (rest && (strcasecmp(rest, "steps") == 0 || strcasecmp(rest, "step") == 0) && steps >= 1e-6)
+    out->steps = (double)steps;
+  else if (!scan_scaled(text, time_units, &out->ns))
+    parse_switch(text, &on, error);
+  return out->steps > 0 || out->ns > 0 || (!on && parse_switch(text, &on, error)) ||
+         fail_input(error, "'%.60s' is not a period; write it like 10 steps, 0.5 steps, 24h or off",
+                    text);
+}
+
 static struct shown show_rounded(double value, const char *unit) {
   struct shown shown;
   int decimals = value < 9.995 ? 2 : value < 99.95 ? 1 : 0;

@@ -13,6 +13,12 @@ struct rate {
   uint64_t period_ns; /* 0 for "per step" */
 };
 
+/* A time, or a number of steps. Both are 0 for "off". */
+struct period {
+  double steps;
+  uint64_t ns;
+};
+
 /* A size, or a share of something that is known later. Both are 0 when unset. */
 struct amount {
   uint64_t bytes;
@@ -26,6 +32,9 @@ bool parse_time(const char *text, uint64_t *ns, struct error *error);     /* 200
 bool parse_rate(const char *text, struct rate *out, struct error *error); /* 2/step, 10/m */
 bool parse_amount(const char *text, struct amount *out, struct error *error); /* 4GiB, 70% */
 bool parse_switch(const char *text, bool *out, struct error *error);          /* on, false, yes */
+
+bool parse_period(const char *text, struct period *out,
+                  struct error *error); /* 1h, 10 steps, off */
 
 /* Returned by value, so that several can stand in one printf: show_size(n).text. */
 struct shown {

@@ -62,7 +62,7 @@ bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, str
   struct probe probe = {
       .site = job->site, .comm = comm, .laps = calloc((size_t)comm->ranks, sizeof *probe.laps)};
   probe.bytes =
-      round_up(min_u64(large, engine_footprint(job, comm->rank).state_bytes), PLAIN_UNIT_BYTES);
+      round_up(min_u64(large, engine_budget(job, comm->rank).state_bytes), PLAIN_UNIT_BYTES);
   arena_take(&probe.arena, probe.bytes, 1);
   bool ok = (probe.laps || fail_memory(error)) &&
             arena_map(&probe.arena, job->scenario->huge_pages, error);

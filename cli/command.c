@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,10 +9,19 @@
 
 enum { MAX_RANKS = 1 << 20, EVERYWHERE = FLAG_JSON | FLAG_HELP };
 
+#define MAX_TRIALS UINT64_C(1000000000000)
+
 const struct flag_row flag_rows[] = {
     {FLAG_RANKS, "--ranks", "N", "The number of ranks."},
     {FLAG_OUT, "--out", "DIR", "The output folder. By default a new runs/TIMESTAMP."},
     {FLAG_MPI_ARGS, "--mpi-args", "\"...\"", "More arguments for mpirun, quoted as for a shell."},
+    {FLAG_ERRORS, "--errors", "N",
+     "Wrong bits in each pattern, or symbols for a symbol code. By default 1."},
+    {FLAG_TRIALS, "--trials", "T",
+     "How many trials. A campaign has 100 by default; ecc without it tries every pattern."},
+    {FLAG_SEED, "--seed", "N", "Decides which patterns are sampled. By default 1."},
+    {FLAG_TOLERANCE, "--tolerance", "X",
+     "The change in loss that still counts as within tolerance. By default 1e-3."},
     {FLAG_MARKDOWN, "--markdown", NULL, "Print the scenario keys as Markdown tables."},
     {FLAG_JSON, "--json", NULL, "Print one JSON object, alone, on standard output."},
     {FLAG_HELP, "--help", NULL, "Print this help."},
@@ -28,6 +38,15 @@ const struct command commands[] = {
     {"plan", "[SCENARIO] [key=value ...]",
      "Work out a run's memory, traffic and idle time, without MPI or allocation.", true,
      EVERYWHERE | FLAG_RANKS, command_plan},
+    {"campaign", "[SCENARIO] [key=value ...]",
+     "Run many trials of one fault each, drawn from the scenario's, and count what comes of them. "
+     "Given the same --out again, it carries on.",
+     true,
+     EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED | FLAG_TRIALS |
+         FLAG_TOLERANCE,
+     command_campaign},
+    {"ecc", "CODE", "Put error patterns through the decoder that runs use, check bits included.",
+     false, EVERYWHERE | FLAG_ERRORS | FLAG_TRIALS | FLAG_SEED, command_ecc},
     {"status", "DIR", "Print a run's summary, and exit with its code.", false, EVERYWHERE,
      command_status},
     {"help", "[COMMAND | scenario]", "Explain a command, or list every scenario key.", false,
@@ -49,25 +68,49 @@ const struct command *command_find(const char *name, struct error *error) {
   return NULL;
 }
 
+static bool read_count(const char *text, uint64_t least, uint64_t most, uint64_t *out,
+                       struct error *error) {
+  return (parse_count(text, out, error) && *out >= least && *out <= most) ||
+         fail_input(error, "'%.60s' is not a whole number from %" PRIu64 " to %" PRIu64, text,
+                    least, most);
+}
+
+static bool set_value(struct arguments *arguments, enum flag flag, const char *value,
+                      struct error *error) {
+  uint64_t ranks = 0;
+  switch (flag) {
+  case FLAG_OUT:
+    arguments->out = value;
+    return true;
+  case FLAG_MPI_ARGS:
+    arguments->mpi_args = value;
+    return true;
+  case FLAG_TRIALS:
+    return read_count(value, 1, MAX_TRIALS, &arguments->trials, error);
+  case FLAG_ERRORS:
+    return read_count(value, 1, UINT16_MAX, &arguments->errors, error);
+  case FLAG_SEED:
+    return parse_count(value, &arguments->seed, error);
+  case FLAG_TOLERANCE:
+    return parse_number(value, &arguments->tolerance, error) &&
+           (arguments->tolerance >= 0 || fail_input(error, "must not be negative"));
+  default:
+    if (!read_count(value, 1, MAX_RANKS, &ranks, error))
+      return false;
+    arguments->ranks = (int)ranks;
+    return true;
+  }
+}
+
 static bool set_flag(struct arguments *arguments, const struct flag_row *row, const char *value,
                      struct error *error) {
-  uint64_t ranks = 0;
   arguments->flags |= row->flag;
   if (row->value && (!value || (!value[0] && row->flag != FLAG_MPI_ARGS)))
     return fail_input(error, "%s needs a value: %s %s", row->name, row->name, row->value);
   if (!row->value && value)
     return fail_input(error, "%s takes no value", row->name);
-  if (row->flag == FLAG_OUT)
-    arguments->out = value;
-  if (row->flag == FLAG_MPI_ARGS)
-    arguments->mpi_args = value;
-  if (row->flag != FLAG_RANKS || !value)
-    return true;
-  if (!parse_count(value, &ranks, error) || ranks < 1 || ranks > MAX_RANKS)
-    return fail_input(error, "--ranks: '%.60s' is not a whole number from 1 to %d", value,
-                      MAX_RANKS);
-  arguments->ranks = (int)ranks;
-  return true;
+  return !value || set_value(arguments, row->flag, value, error) ||
+         fail_within(error, "%s: ", row->name);
 }
 
 /* Takes "--name", "--name=value" or "--name value", and moves `at` past what it used. */
@@ -109,7 +152,13 @@ static bool take_word(struct arguments *arguments, char *word, struct error *err
 }
 
 bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error) {
-  *arguments = (struct arguments){.count = count, .words = words, .out = "", .mpi_args = ""};
+  *arguments = (struct arguments){.count = count,
+                                  .words = words,
+                                  .errors = 1,
+                                  .seed = 1,
+                                  .tolerance = 1e-3,
+                                  .out = "",
+                                  .mpi_args = ""};
   /* Known before anything can go wrong, so that an error is reported in the form asked for. */
   for (int at = 1; at < count; at++)
     arguments->flags |= strcmp(words[at], "--json") == 0 ? FLAG_JSON : 0;

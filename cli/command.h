@@ -11,6 +11,10 @@ enum flag {
   FLAG_MARKDOWN = 1 << 3,
   FLAG_JSON = 1 << 4,
   FLAG_HELP = 1 << 5,
+  FLAG_TRIALS = 1 << 7,
+  FLAG_ERRORS = 1 << 8,
+  FLAG_TOLERANCE = 1 << 9,
+  FLAG_SEED = 1 << 10,
   FLAG_SUPERVISED = 1 << 6, /* what the supervisor adds for its ranks */
 };
 
@@ -32,7 +36,10 @@ struct arguments {
   char **overrides;
   size_t override_count;
   unsigned flags;
-  int ranks;                  /* 0 when not given */
+  int ranks;       /* 0 when not given */
+  uint64_t trials; /* 0 when not given */
+  uint64_t errors, seed;
+  double tolerance;
   const char *out, *mpi_args; /* "" when not given */
 };
 
@@ -52,6 +59,8 @@ void arguments_free(struct arguments *arguments);
 const struct command *command_find(const char *name, struct error *error);
 
 int command_run(const struct arguments *arguments);
+int command_campaign(const struct arguments *arguments);
+int command_ecc(const struct arguments *arguments);
 int command_plan(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
 int command_help(const struct arguments *arguments);

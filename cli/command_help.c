@@ -44,6 +44,7 @@ static void show_keys(void) {
   puts("\nShipped:");
   show_shipped("scenarios", shipped_scenarios);
   show_shipped("models", shipped_models);
+  show_shipped("tables", shipped_tables);
 }
 
 static void show_table(const char *title, const struct option_table *table, bool fixed) {
@@ -56,7 +57,7 @@ static void show_table(const char *title, const struct option_table *table, bool
     option_describe(option, values, sizeof values);
     if (fixed && option->type == OPTION_FIXED)
       printf("| `%s` | %s | %s |\n", option->key, values, option->help);
-    else if (!fixed && (option->type != OPTION_FIXED || table == &fault_options))
+    else if (!fixed && option->type != OPTION_FIXED)
       printf("| `%s` | %s | %s | %s |\n", option->key,
              option->fallback ? option->fallback : "unset", values, option->help);
   }

@@ -4,11 +4,12 @@
 #include "report/summary.h"
 #include "workload/traffic.h"
 
-static void add_footprint(struct footprint *sum, const struct footprint *term) {
+static void add_budget(struct budget *sum, const struct budget *term) {
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     sum->regions[region] += term->regions[region];
   sum->check_bytes += term->check_bytes;
   sum->buffer_bytes += term->buffer_bytes;
+  sum->ledger_bytes += term->ledger_bytes;
   sum->total_bytes += term->total_bytes;
 }
 
@@ -19,15 +20,15 @@ static void put_item(json_t *items, const char *name, uint64_t bytes, uint64_t t
 }
 
 static void put_memory(json_t *plan, const struct job *job) {
-  struct footprint largest = {0};
-  struct footprint all = {0};
+  struct budget largest = {0};
+  struct budget all = {0};
   struct error advice = {0};
   int largest_rank = 0;
   for (int rank = 0; rank < job->site->ranks; rank++) {
-    struct footprint footprint = engine_footprint(job, rank);
-    add_footprint(&all, &footprint);
-    if (footprint.total_bytes > largest.total_bytes) {
-      largest = footprint;
+    struct budget budget = engine_budget(job, rank);
+    add_budget(&all, &budget);
+    if (budget.total_bytes > largest.total_bytes) {
+      largest = budget;
       largest_rank = rank;
     }
   }
@@ -36,6 +37,7 @@ static void put_memory(json_t *plan, const struct job *job) {
     put_item(items, region_names[region], largest.regions[region], all.regions[region]);
   put_item(items, "check_bits", largest.check_bytes, all.check_bytes);
   put_item(items, "buffers", largest.buffer_bytes, all.buffer_bytes);
+  put_item(items, "ledger", largest.ledger_bytes, all.ledger_bytes);
   json_put(plan, "memory.planned_bytes", json_count(largest.total_bytes));
   json_put(plan, "memory.largest_rank", json_integer(largest_rank));
   json_put(plan, "memory.total_bytes", json_count(all.total_bytes));

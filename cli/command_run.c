@@ -1,4 +1,4 @@
-/* `run` is a rank, or a supervisor that checks all it can before it starts any. */
+/* `run` or `campaign` is a rank, or a supervisor that checks all it can before it starts any. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,7 +9,6 @@
 #include "cli/fit.h"
 #include "cli/rank.h"
 #include "cli/supervisor.h"
-#include "report/folder.h"
 
 /* Whether nothing asks mpirun to use other hosts. */
 static bool stays_local(const wordexp_t *words) {
@@ -47,7 +46,8 @@ static bool check_rereadable(const char *scenario, struct error *error) {
 
 /* Memory and instruction sets can be judged here only if the ranks will run here. Otherwise the
  * ranks judge them, still before anything is written. */
-static bool check_job(const struct arguments *arguments, bool local, struct error *error) {
+static bool check_job(const struct arguments *arguments, const struct mission *mission, bool local,
+                      struct error *error) {
   struct scenario scenario = {0};
   struct site site = {0};
   struct job job = {0};
@@ -59,16 +59,16 @@ static bool check_job(const struct arguments *arguments, bool local, struct erro
   scenario.isa = local ? scenario.isa : -1;
   if (ok && (local || !fitted))
     ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&
-         (!local || fit_check(&job, error));
+         (!local || fit_check(&job, error)) && mission->check(arguments, &job, error);
   job_free(&job);
   site_free(&site);
   scenario_free(&scenario);
-  return ok && folder_check_free(arguments->out, error);
+  return ok;
 }
 
-int command_run(const struct arguments *arguments) {
+static int launch(const struct arguments *arguments, const struct mission *mission) {
   if (comm_launched() || !arguments->ranks || arguments->flags & FLAG_SUPERVISED)
-    return rank_main(arguments);
+    return rank_main(arguments, mission);
   struct console console = console_for(arguments);
   struct error error;
   wordexp_t words;
@@ -77,9 +77,17 @@ int command_run(const struct arguments *arguments) {
                                                    "--mpi-args: cannot be split into words; close "
                                                    "every quote, and quote any of |&;<>(){}`"});
   bool local = stays_local(&words);
-  int code = check_job(arguments, local, &error)
+  int code = check_job(arguments, mission, local, &error)
                  ? supervisor_run(arguments, words.we_wordv, words.we_wordc, local)
                  : console_error(&console, &error);
   wordfree(&words);
   return code;
+}
+
+int command_run(const struct arguments *arguments) {
+  return launch(arguments, &mission_training);
+}
+
+int command_campaign(const struct arguments *arguments) {
+  return launch(arguments, &mission_campaign);
 }

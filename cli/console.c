@@ -61,10 +61,11 @@ void console_progress(struct console *console, const struct progress *progress) 
   char text[160];
   progress_format(text, sizeof text, progress);
   if (console->relayed) {
-    relay(json_pack("{so so so so so so}", "step", json_count(progress->step), "steps",
+    relay(json_pack("{so so so so so so so sb}", "step", json_count(progress->step), "steps",
                     json_count(progress->steps), "loss", json_figure(progress->loss), "gbps",
                     json_figure(progress->gbps), "faults", json_count(progress->faults),
-                    "elapsed_s", json_figure(progress->elapsed_s)));
+                    "elapsed_s", json_figure(progress->elapsed_s), "left_s",
+                    json_figure(progress->left_s), "trials", progress->trials));
   } else if (console->terminal) {
     fprintf(stderr, "\r%s\033[K", text);
     console->line_open = true;
@@ -96,6 +97,8 @@ int console_result(struct console *console, const json_t *result, const char *fo
     fprintf(stderr, "trainmem: %s\n", json_text_at(result, "error"));
   if (console->json)
     console_json(result);
+  else if (result_is_campaign(result))
+    summary_of_campaign(stdout, result, folder);
   else
     summary_of_result(stdout, result, folder);
   fflush(stdout);
@@ -116,10 +119,11 @@ bool console_take_relayed(struct console *console, const char *line, struct path
     error_set(error, result_exit_code(message), "%s", json_text_at(message, "error"));
   if (json_at(message, "step"))
     console_progress(
-        console,
-        &(struct progress){json_count_at(message, "step"), json_count_at(message, "steps"),
-                           json_figure_at(message, "loss"), json_figure_at(message, "gbps"),
-                           json_count_at(message, "faults"), json_figure_at(message, "elapsed_s")});
+        console, &(struct progress){
+                     json_count_at(message, "step"), json_count_at(message, "steps"),
+                     json_figure_at(message, "loss"), json_figure_at(message, "gbps"),
+                     json_count_at(message, "faults"), json_figure_at(message, "elapsed_s"),
+                     json_figure_at(message, "left_s"), json_is_true(json_at(message, "trials"))});
   json_decref(message);
   return true;
 }

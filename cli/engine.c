@@ -1,6 +1,7 @@
 #include "cli/engine.h"
 
 #include "base/numbers.h"
+#include "fault/inject/ledger.h"
 
 void engine_carve(struct engine *engine, const struct job *job, int rank, struct comm *comm,
                   struct arena *arena) {
@@ -9,7 +10,10 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
   const struct kernels *kernels = kernels_for(scenario->isa);
   struct server *server = &engine->server;
   struct memory_options memory = {
-      .element_bytes = sizeof(float), .code = job->code, .isa = scenario->isa};
+      .element_bytes = sizeof(float),
+      .code = job->code,
+      .isa = scenario->isa,
+      .retirement = {.threshold = scenario->retire, .spares = scenario->spare_frames}};
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     memory.bytes[region] = partition_region_bytes(partition, rank, region);
   memory_carve(&engine->memory, &memory, arena);
@@ -28,24 +32,28 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
                                   .comm = comm,
                                   .region = &engine->memory.regions[REGION_DATA]};
   loader_carve(&engine->loader, &loader, arena);
-  mirror_carve(&engine->mirror, partition->mirrored, server, kernels, arena);
-  ladder_carve(&engine->ladder, server, &engine->loader, partition->mirrored, arena);
+  scrubber_start(&engine->scrubber, &engine->memory, scenario->scrub);
+  redundancy_carve(&engine->redundancy, &partition->stripes, server, kernels, arena);
+  ladder_carve(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
   engine->pending =
       arena_take(arena, divide_up(shards_most_rounds(&partition->shards), 64), sizeof(uint64_t));
 }
 
-struct footprint engine_footprint(const struct job *job, int rank) {
+struct budget engine_budget(const struct job *job, int rank) {
   struct engine engine;
   struct arena arena = {0};
-  struct footprint footprint = {0};
+  struct budget budget = {0};
   engine_carve(&engine, job, rank, NULL, &arena);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
-    footprint.regions[region] = engine.memory.regions[region].bytes;
-    footprint.check_bytes += code_check_bytes(job->code, footprint.regions[region]);
-    footprint.state_bytes += footprint.regions[region];
+    budget.regions[region] = engine.memory.regions[region].bytes;
+    budget.check_bytes += code_check_bytes(job->code, budget.regions[region]);
+    budget.state_bytes += budget.regions[region];
   }
-  footprint.state_bytes += footprint.check_bytes;
-  footprint.total_bytes = arena.used_bytes + job->model.tensor_count * sizeof(struct tensor);
-  footprint.buffer_bytes = footprint.total_bytes - footprint.state_bytes;
-  return footprint;
+  budget.state_bytes += budget.check_bytes;
+  budget.total_bytes = arena.used_bytes + job->model.tensor_count * sizeof(struct tensor);
+  budget.buffer_bytes = budget.total_bytes - budget.state_bytes;
+  budget.ledger_bytes =
+      (uint64_t)(job->ledger_reach * (double)engine.memory.frames) * LEDGER_PAGE_BYTES;
+  budget.total_bytes += budget.ledger_bytes;
+  return budget;
 }

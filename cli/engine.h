@@ -5,7 +5,8 @@
 
 #include "cli/job.h"
 #include "fault/recover/ladder.h"
-#include "fault/recover/mirror.h"
+#include "fault/recover/redundancy.h"
+#include "memory/scrubber.h"
 #include "workload/pipeline.h"
 
 struct engine {
@@ -15,7 +16,8 @@ struct engine {
   struct pipeline pipeline;
   struct optimizer optimizer;
   struct loader loader;
-  struct mirror mirror;
+  struct redundancy redundancy;
+  struct scrubber scrubber;
   struct ladder ladder;
   uint64_t *pending; /* a bit for each round */
 };
@@ -24,13 +26,14 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
                   struct arena *arena);
 
 /* What a rank will hold, found by carving an arena that only measures. */
-struct footprint {
+struct budget {
   uint64_t regions[REGION_COUNT];
   uint64_t check_bytes;
   uint64_t buffer_bytes; /* scratch, messages and tables: all that is not protected */
+  uint64_t ledger_bytes; /* at most, for the originals of pages that wide faults strike */
   uint64_t state_bytes;  /* regions and check bits */
   uint64_t total_bytes;
 };
-struct footprint engine_footprint(const struct job *job, int rank);
+struct budget engine_budget(const struct job *job, int rank);
 
 #endif

@@ -1,14 +1,16 @@
 #include "cli/job.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 #include "cli/fit.h"
-#include "fault/inject/targets.h"
+#include "fault/inject/footprint.h"
 #include "workload/loader.h"
 
-enum { MAX_AIMED = 10000, MAX_PER_STEP = 1000000, MAX_PER_SECOND = 10000, MAX_SAMPLES = 1 << 24 };
+enum { MAX_SAMPLES = 1 << 24, USUAL_STRIPE = 8 };
 
 void job_warn(struct job *job, const char *format, ...) {
   va_list args;
@@ -19,6 +21,11 @@ void job_warn(struct job *job, const char *format, ...) {
   json_array_append_new(job->warnings, json_text(text));
 }
 
+static int shares_of(const struct scenario *scenario) {
+  return scenario->parity_shares > 0 ? (int)scenario->parity_shares
+                                     : scenario->redundancy != REDUNDANCY_NONE;
+}
+
 static bool check_layout(const struct scenario *scenario, int ranks, struct error *error) {
   uint64_t stages = scenario->stages;
   uint64_t fewer = (uint64_t)ranks / stages * stages;
@@ -27,9 +34,15 @@ static bool check_layout(const struct scenario *scenario, int ranks, struct erro
                     "%d rank%s cannot be divided among %" PRIu64
                     " stages; use a multiple, such as --ranks %" PRIu64,
                     ranks, ranks == 1 ? "" : "s", stages, fewer ? fewer : stages);
-  if (scenario->redundancy == REDUNDANCY_MIRROR && ranks < 2)
+  if (scenario->redundancy != REDUNDANCY_PARITY &&
+      (scenario->parity_shares > 0 || scenario->parity_stripe > 0))
+    return fail_key(
+        scenario, scenario->parity_shares > 0 ? "recovery.parity_shares" : "recovery.parity_stripe",
+        error, "needs recovery.redundancy=parity");
+  if (ranks <= shares_of(scenario))
     return fail_key(scenario, "recovery.redundancy", error,
-                    "a mirror lies on another rank; use --ranks 2 or more");
+                    "redundancy lies on other ranks; use --ranks %d or more",
+                    shares_of(scenario) + 1);
   if (scenario->block_bytes % GRANULE_BYTES != 0)
     return fail_key(scenario, "cache.block_size", error,
                     "must be a multiple of %dB, such as 256KiB", GRANULE_BYTES);
@@ -39,8 +52,22 @@ static bool check_layout(const struct scenario *scenario, int ranks, struct erro
   return true;
 }
 
+static uint64_t given_or(int64_t given, uint64_t usual) {
+  return given > 0 ? (uint64_t)given : usual;
+}
+
+static struct dram_shape dram_of(const struct scenario *scenario) {
+  const struct dram_shape *preset = &dram_presets[scenario->dram_preset];
+  return (struct dram_shape){given_or(scenario->dram.chip_width, preset->chip_width),
+                             given_or(scenario->dram.ranks, preset->ranks),
+                             given_or(scenario->dram.banks, preset->banks),
+                             given_or(scenario->dram.rows, preset->rows),
+                             given_or(scenario->dram.columns, preset->columns)};
+}
+
 static bool choose_kernels(struct job *job, const struct shape *shape, struct error *error) {
   struct scenario *scenario = job->scenario;
+  struct dram_shape dram = dram_of(scenario);
   if (scenario->isa < 0)
     scenario->isa = (int)isa_best();
   if (!isa_available(scenario->isa))
@@ -57,6 +84,7 @@ static bool choose_kernels(struct job *job, const struct shape *shape, struct er
     scenario->compute = shape->real_lacks[0] ? COMPUTE_STREAM : COMPUTE_REAL;
   job->backend = scenario->compute == COMPUTE_REAL ? &backend_real : &backend_stream;
   job->code = codes[scenario->ecc];
+  job->dram = dram_under(&dram, job->code);
   return true;
 }
 
@@ -85,12 +113,16 @@ static bool check_scale(const struct job *job, struct error *error) {
 static bool lay_out(struct job *job, const struct shape *shape, struct error *error) {
   const struct scenario *scenario = job->scenario;
   int stages = (int)scenario->stages;
-  struct partition_options options = {
-      .grid = {stages, job->site->ranks / stages, site_most_ranks(job->site)},
-      .batch = scenario->batch,
-      .schedule = scenario->schedule,
-      .block_bytes = scenario->block_bytes,
-      .mirrored = scenario->redundancy == REDUNDANCY_MIRROR};
+  struct partition_options options = {.grid = {stages, job->site->ranks / stages},
+                                      .batch = scenario->batch,
+                                      .schedule = scenario->schedule,
+                                      .block_bytes = scenario->block_bytes,
+                                      .shares = shares_of(scenario),
+                                      .most_stripe_data =
+                                          scenario->redundancy == REDUNDANCY_PARITY
+                                              ? (int)given_or(scenario->parity_stripe, USUAL_STRIPE)
+                                              : 1,
+                                      .host_of = job->site->host_of};
   if (scenario->stages > shape->layers)
     return fail_key(scenario, "pipeline.stages", error,
                     "each stage needs a layer, and the model has %" PRIu64
@@ -102,8 +134,11 @@ static bool lay_out(struct job *job, const struct shape *shape, struct error *er
 
 bool job_try_shape(struct job *trial, const struct job *job, const struct shape *shape,
                    struct error *error) {
-  *trial = (struct job){
-      .scenario = job->scenario, .site = job->site, .backend = job->backend, .code = job->code};
+  *trial = (struct job){.scenario = job->scenario,
+                        .site = job->site,
+                        .backend = job->backend,
+                        .code = job->code,
+                        .ledger_reach = job->ledger_reach};
   return lay_out(trial, shape, error);
 }
 
@@ -115,6 +150,20 @@ void job_drop_shape(struct job *trial) {
 static bool blamed(const struct job *job, const char *key, struct error *error) {
   scenario_blame(job->scenario, key, error);
   return false;
+}
+
+/* The ledger keeps the original of each page that a transient fault changes. That is worked out
+ * before the sources are opened, since `fit` needs it, so a table or replay is taken to reach
+ * everything. */
+static double ledger_reach(const struct job *job) {
+  const struct scenario *scenario = job->scenario;
+  double reach = 0;
+  for (const struct fault_spec *spec = scenario->faults;
+       spec && spec < scenario->faults + scenario->fault_count; spec++)
+    reach += spec->table.text[0] || spec->replay.text[0] ? 1
+             : spec->kind >= 0 && !spec->permanent       ? footprint_reach(spec->kind, &job->dram)
+                                                         : 0;
+  return fmin(1, reach);
 }
 
 static bool choose_shape(struct job *job, struct shape *shape, struct error *error) {
@@ -129,8 +178,10 @@ static bool choose_shape(struct job *job, struct shape *shape, struct error *err
   if (fitted && scenario->weights.text[0])
     return fail_key(scenario, "fit", error,
                     "changes the model's shape, so it cannot go with `weights`; remove one");
-  return choose_kernels(job, shape, error) &&
-         (!fitted ||
+  if (!choose_kernels(job, shape, error))
+    return false;
+  job->ledger_reach = ledger_reach(job);
+  return (!fitted ||
           fit_shape(job, scenario->fit, shape, job->fit_note, sizeof job->fit_note, error) ||
           blamed(job, "fit", error));
 }
@@ -164,32 +215,15 @@ static bool open_weights(struct job *job, struct error *error) {
   return true;
 }
 
-static bool check_fault(struct job *job, const struct fault_spec *spec, struct error *error) {
-  const struct rate *rate = &spec->rate;
-  if (spec->kind < 0)
-    return fail_input(error, "has no kind; add kind: bit or kind: double");
-  if (spec->step >= 0 && rate->given)
-    return fail_input(error,
-                      "has both step and rate; keep step to aim it, or rate for random arrivals");
-  if (spec->step >= 0 && spec->count > MAX_AIMED)
-    return fail_input(error, "at most %d faults can be aimed at one step; use a rate", MAX_AIMED);
-  double per_step = rate->given ? rate->count : (double)spec->count / (double)job->scenario->steps;
-  if (rate->period_ns ? rate->count / clock_seconds(rate->period_ns) > MAX_PER_SECOND
-                      : per_step > MAX_PER_STEP)
-    return fail_input(error,
-                      "faults would come faster than they can be recorded; keep to %d/step or %d/s",
-                      MAX_PER_STEP, MAX_PER_SECOND);
-  struct targets targets;
-  bool ok = targets_build(&targets, spec, &job->partition, error);
-  targets_free(&targets);
-  return ok;
-}
-
 static bool check_faults(struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
   size_t late = 0;
+  job->sources = calloc(scenario->fault_count + 1, sizeof *job->sources);
+  if (!job->sources)
+    return fail_memory(error);
   for (size_t i = 0; i < scenario->fault_count; i++) {
-    if (!check_fault(job, &scenario->faults[i], error)) {
+    if (!source_open(&job->sources[job->source_count++], &scenario->faults[i], &job->partition,
+                     &job->dram, scenario->steps, error)) {
       scenario_blame_fault(scenario, i, error);
       return false;
     }
@@ -216,6 +250,10 @@ bool job_check_tokens(const struct job *job, struct error *error) {
 }
 
 void job_free(struct job *job) {
+  while (job->source_count > 0)
+    source_free(&job->sources[--job->source_count]);
+  free(job->sources);
+  job->sources = NULL;
   weights_close(&job->weights);
   token_file_close(&job->tokens);
   job_drop_shape(job);

@@ -5,6 +5,7 @@
 
 #include "cli/scenario.h"
 #include "cli/site.h"
+#include "fault/inject/source.h"
 #include "workload/compute.h"
 #include "workload/safetensors.h"
 #include "workload/token_file.h"
@@ -18,6 +19,10 @@ struct job {
   struct partition partition; /* points into this struct, which must not move */
   struct token_file tokens;
   struct weights_file weights;
+  struct dram dram;
+  struct source *sources; /* one for each of the scenario's faults */
+  size_t source_count;
+  double ledger_reach; /* the share of its pages that a rank's ledger may have to shadow */
   char fit_note[256];
   json_t *warnings;
 };

@@ -77,6 +77,26 @@ static const char *describe_population(const struct scenario *scenario) {
   return NULL;
 }
 
+static json_t *describe_dram(const struct dram *dram) {
+  const struct dram_shape *shape = &dram->shape;
+  return json_pack("{sb so so so so so so so}", "modelled", true, "chips", json_count(dram->chips),
+                   "chip_width", json_count(shape->chip_width), "ranks", json_count(shape->ranks),
+                   "banks", json_count(shape->banks), "rows", json_count(shape->rows), "columns",
+                   json_count(shape->columns), "row_bytes", json_count(dram->row_bytes));
+}
+
+static json_t *describe_sources(const struct job *job) {
+  json_t *list = json_array();
+  for (size_t i = 0; i < job->source_count; i++) {
+    json_t *source = source_describe(&job->sources[i]);
+    if (source) {
+      json_put(source, "entry", json_count(i));
+      json_array_append_new(list, source);
+    }
+  }
+  return list;
+}
+
 json_t *job_describe(const struct job *job) {
   json_t *object = json_object();
   json_put(object, "warnings", json_deep_copy(job->warnings));
@@ -88,5 +108,9 @@ json_t *job_describe(const struct job *job) {
            job->tokens.fd >= 0 ? json_count(job->tokens.count) : json_null());
   json_put(object, "pipeline", describe_pipeline(&job->partition));
   json_put(object, "faults.population", json_text(describe_population(job->scenario)));
+  json_put(object, "faults.sources", describe_sources(job));
+  json_put(object, "dram", describe_dram(&job->dram));
+  json_put(object, "redundancy.shares", json_integer(job->partition.stripes.shares));
+  json_put(object, "redundancy.stripe", json_integer(job->partition.stripes.data));
   return object;
 }

@@ -9,6 +9,7 @@
  * Workers keep their weights until the next pull, so the passes can be run again even when some
  * blocks have been updated. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -16,7 +17,7 @@
 
 enum task { TASK_PULL, TASK_PASSES, TASK_UPDATE, TASK_DIGEST };
 
-enum { VOTE_DAMAGED, VOTE_FAILED, VOTE_STOP, VOTE_PUBLISH, VOTE_COUNT };
+enum { VOTE_DAMAGED, VOTE_SPOILED, VOTE_FAILED, VOTE_STOP, VOTE_PUBLISH, VOTE_COUNT };
 
 /* A recovery lasts from a detection until the task that it interrupted ends, well or not. */
 struct recovery {
@@ -52,9 +53,23 @@ static uint64_t find_due(struct rank *rank, bool again,
   return rounds;
 }
 
+/* Catches up with the scrubber's pace, given how much of the step in hand is done. */
+static void scrub(struct rank *rank, double done) {
+  struct engine *engine = &rank->engine;
+  uint64_t due = scrubber_due(&engine->scrubber, (double)(rank->comm.step - 1) + done,
+                              clock_now_ns() - rank->ledger.origin_ns);
+  if (due > 0)
+    stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
+  for (uint64_t at = 0; at < due; at += MIB) {
+    scrubber_advance(&engine->scrubber, min_u64(MIB, due - at));
+    comm_poll(&rank->comm);
+  }
+}
+
 static void pull(struct rank *rank, bool again) {
   struct engine *engine = &rank->engine;
   uint64_t rounds = find_due(rank, again, server_pull_pending);
+  scrub(rank, 0);
   stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
   for (uint64_t round = 0; round < rounds && comm_ok(&rank->comm); round++)
     if (is_due(engine, round, again))
@@ -66,8 +81,11 @@ static void run_passes(struct rank *rank) {
   struct pipeline *pipeline = &rank->engine.pipeline;
   const struct schedule *schedule = &rank->job.partition.schedule;
   pipeline_begin(pipeline);
-  for (uint64_t i = 0; i < schedule_length(schedule); i++)
+  uint64_t length = schedule_length(schedule);
+  for (uint64_t i = 0; i < length; i++) {
     pipeline_operate(pipeline, schedule_operation(schedule, pipeline->compute.stage, i));
+    scrub(rank, (double)(i + 1) / (double)(length + 1));
+  }
   pipeline_end(pipeline);
 }
 
@@ -82,11 +100,11 @@ static void update(struct rank *rank, bool again) {
     struct contributions gradients = server_push(&engine->server, round, again);
     struct block block = shards_owned_block(engine->server.map, rank->comm.rank, round);
     struct span updated =
-        optimizer_update(&engine->optimizer, &block, gradients, mirror_delta(&engine->mirror));
-    mirror_exchange(&engine->mirror, round, updated);
+        optimizer_update(&engine->optimizer, &block, gradients, engine->redundancy.deltas);
+    redundancy_exchange(&engine->redundancy, round, updated);
   }
   server_flush(&engine->server);
-  mirror_flush(&engine->mirror);
+  redundancy_flush(&engine->redundancy);
 }
 
 static void perform(struct loop *loop, enum task task, bool again) {
@@ -109,10 +127,21 @@ static bool all_well(struct rank *rank) {
   return false;
 }
 
-static bool vote(struct loop *loop) {
+/* Whether the gradients cannot be used as they are. Damage elsewhere that no pass ran into, which
+ * the scrubber may find, does not spoil them. */
+static bool is_spoiled(const struct engine *engine, enum task task) {
+  const struct damage *damage = &engine->memory.damage;
+  bool spoiled = task == TASK_PASSES && engine->pipeline.compute.halted;
+  for (uint64_t i = 0; (task == TASK_PASSES || task == TASK_UPDATE) && i < damage->count; i++)
+    spoiled |= damage->spans[i].region == REGION_GRADIENTS;
+  return spoiled;
+}
+
+static bool vote(struct loop *loop, enum task task) {
   struct rank *rank = loop->rank;
   loop->voted_ns = clock_now_ns();
   loop->votes[VOTE_DAMAGED] = rank->engine.memory.damage.count > 0;
+  loop->votes[VOTE_SPOILED] = is_spoiled(&rank->engine, task);
   loop->votes[VOTE_FAILED] = rank_failed(rank);
   loop->votes[VOTE_STOP] = rank_stop_requested();
   loop->votes[VOTE_PUBLISH] = tally_publish_due(rank);
@@ -182,9 +211,10 @@ static bool recover(struct loop *loop, enum task interrupted, uint64_t counted_n
   stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
   rank->comm.attempt++;
   struct error error;
-  bool climbed = ladder_climb(&rank->engine.ladder, &recovery->climb, &error);
+  bool climbed =
+      ladder_climb(&rank->engine.ladder, loop->votes[VOTE_SPOILED], &recovery->climb, &error);
   memory_write_off(memory, mark);
-  monitor_forget(&rank->monitor);
+  ledger_settle(&rank->ledger, true); /* what the repairs read, they used */
   if (!climbed) {
     rank->failure = error;
     return all_well(rank);
@@ -210,11 +240,12 @@ static bool run_tasks(struct loop *loop, enum task task, enum task last) {
     struct stopwatch time_mark = stopwatch_mark(&engine->watch);
     struct traffic_mark traffic_mark = memory_mark(&engine->memory);
     perform(loop, task, kept[task]);
-    if (!vote(loop))
+    if (!vote(loop, task))
       return false;
     uint64_t counted_ns = clock_now_ns();
     bool damaged = loop->votes[VOTE_DAMAGED];
-    bool discarded = damaged && task == TASK_PASSES;
+    bool spoiled = loop->votes[VOTE_SPOILED];
+    bool discarded = spoiled && task == TASK_PASSES;
     ledger_settle(&rank->ledger, !discarded);
     if (discarded || kept[task])
       stopwatch_write_off(&engine->watch, &time_mark);
@@ -223,12 +254,11 @@ static bool run_tasks(struct loop *loop, enum task task, enum task last) {
     kept[task] |= !discarded;
     if (loop->recovery.open && (damaged || task == loop->recovery.interrupted))
       close_recovery(loop);
-    if (!damaged)
-      task++;
-    else if (!recover(loop, task, counted_ns))
+    if (damaged && !recover(loop, task, counted_ns))
       return false;
-    else if (loop->recovery.climb.replay)
-      task = TASK_PASSES;
+    if (damaged && !spoiled && task == TASK_PASSES) /* repaired, with nothing to do again */
+      close_recovery(loop);
+    task = spoiled ? TASK_PASSES : damaged && task != TASK_PASSES ? task : task + 1;
   }
   return true;
 }
@@ -268,6 +298,7 @@ static bool run_step(struct loop *loop, uint64_t step) {
   struct stopwatch end = stopwatch_mark(&engine->watch);
   memcpy(rank->record.time_ns, end.spent_ns, sizeof end.spent_ns);
   rank->run.wall_ns = end.since_ns - rank->ledger.origin_ns;
+  monitor_tick(&rank->monitor, &rank->edac, false);
   tally_step(rank,
              (struct tick){.duration_ns = end.since_ns - start.since_ns,
                            .useful_bytes = account_traffic(rank, traffic, mirror_mark),
@@ -284,7 +315,6 @@ static void take_digest(struct loop *loop) {
     rank->run.ending =
         rank->run.steps_completed == rank->scenario.steps ? ENDING_COMPLETED : ENDING_STOPPED;
   }
-  tally_step(rank, (struct tick){0}, false);
 }
 
 void loop_run(struct rank *rank) {
@@ -300,10 +330,20 @@ void loop_run(struct rank *rank) {
   }
   if (going)
     take_digest(&loop);
-  ledger_settle(&rank->ledger, false);
   injector_close(&rank->injector);
   ledger_close(&rank->ledger);
+  monitor_tick(&rank->monitor, &rank->edac, true);
   tally_step(rank, (struct tick){0}, false);
   if (rank->run.ending != ENDING_LOST && rank->run.ending != ENDING_FAILED)
     all_well(rank);
+}
+
+double loop_next_loss(struct rank *rank) {
+  struct loop loop = {.rank = rank};
+  rank->comm.step = rank->scenario.steps + 1;
+  rank->comm.attempt = 0;
+  loader_deliver(&rank->engine.loader, rank->comm.step, &rank->failure);
+  bool passed = run_tasks(&loop, TASK_PULL, TASK_PASSES);
+  tally_step(rank, (struct tick){.loss_sum = rank->engine.pipeline.compute.loss_sum}, false);
+  return passed && rank->comm.rank == 0 ? tally_loss(rank) : NAN;
 }

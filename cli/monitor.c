@@ -1,5 +1,10 @@
 #include "cli/monitor.h"
 
+#include "base/numbers.h"
+#include "base/text.h"
+
+#define TICK_NS (2 * NS_PER_S)
+
 void rung_record_add(struct rung_record *record, const uint64_t *phases_ns) {
   uint64_t total_ns = 0;
   for (int phase = 0; phase < PHASE_COUNT; phase++) {
@@ -9,49 +14,84 @@ void rung_record_add(struct rung_record *record, const uint64_t *phases_ns) {
   histogram_add(&record->total_ns, total_ns);
 }
 
-void monitor_add(struct monitor *monitor, struct event event) {
-  if (monitor->event_count == MONITOR_MAX_EVENTS) {
-    monitor->events[MONITOR_MAX_EVENTS - 1].suppressed++;
+/* Only events that come with each error are rationed. The others are rare, and have places kept. */
+static bool may_log(struct monitor *monitor, enum event_kind kind, uint64_t now) {
+  if (kind != EVENT_DETECTION && kind != EVENT_REPAIR && kind != EVENT_RETIREMENT)
+    return monitor->event_count < MONITOR_MAX_EVENTS - (kind == EVENT_HARDWARE ? 8 : 0);
+  uint64_t full_at_ns = max_u64(monitor->full_at_ns, now) + NS_PER_S;
+  bool allowed =
+      full_at_ns - now <= MONITOR_BURST * NS_PER_S && monitor->event_count < MONITOR_BURST;
+  monitor->full_at_ns = allowed ? full_at_ns : monitor->full_at_ns;
+  return allowed;
+}
+
+static void add_at(struct monitor *monitor, const struct event *event, uint64_t now) {
+  if (!may_log(monitor, event->kind, now)) {
+    monitor->summary.kind = EVENT_SUPPRESSED;
+    monitor->summary.suppressed[event->span.region]++;
     return;
   }
-  if (monitor->event_count == MONITOR_MAX_EVENTS - 1)
-    event = (struct event){.kind = EVENT_SUPPRESSED, .suppressed = 1};
-  event.t_ns = clock_now_ns() - monitor->ledger->origin_ns;
-  event.step = monitor->comm->step;
-  monitor->events[monitor->event_count++] = event;
+  struct event *kept = &monitor->events[monitor->event_count++];
+  const struct tensor *tensor =
+      event->span.bytes
+          ? extents_find(&monitor->extents[event->span.region], event->span.offset)->tensor
+          : NULL;
+  *kept = *event;
+  kept->t_ns = now - monitor->ledger->origin_ns;
+  kept->step = monitor->comm->step;
+  if (tensor)
+    text_format(kept->name, sizeof kept->name, "%s", tensor->name);
 }
 
-void monitor_forget(struct monitor *monitor) {
-  monitor->recent_count = 0;
+void monitor_add(struct monitor *monitor, struct event event) {
+  add_at(monitor, &event, clock_now_ns());
 }
 
-/* A damaged word may be loaded several times before it is repaired. It is one error. */
-static bool is_repeat(struct monitor *monitor, struct span word) {
-  for (size_t i = 0; i < monitor->recent_count; i++)
-    if (monitor->recent[i].region == word.region && monitor->recent[i].offset == word.offset)
-      return true;
-  if (monitor->recent_count < MONITOR_MAX_RECENT)
-    monitor->recent[monitor->recent_count++] = word;
-  return false;
-}
-
-void monitor_finding(void *context, const struct finding *finding) {
+static void on_finding(void *context, const struct finding *finding) {
   struct monitor *monitor = context;
   struct event event = {.kind = EVENT_DETECTION,
-                        .span = {finding->region, finding->offset, monitor->word_bytes},
+                        .span = finding->span,
                         .correctable = finding->state == WORD_CORRECTED,
                         .unexpected = !ledger_notice(monitor->ledger, finding),
+                        .bus_error = finding->bus_error,
                         .syndrome = finding->syndrome};
-  if (!event.correctable && is_repeat(monitor, event.span))
-    return;
-  monitor->unexpected += event.unexpected;
-  monitor_add(monitor, event);
+  monitor->record->unexpected += event.unexpected;
+  add_at(monitor, &event, finding->found_ns);
   if (event.correctable) {
-    struct event repair = {.kind = EVENT_REPAIR,
-                           .span = event.span,
-                           .rung = RUNG_CORRECT,
-                           .phases_ns[PHASE_DETECT] = finding->decode_ns};
-    monitor_add(monitor, repair);
-    rung_record_add(&monitor->corrections, repair.phases_ns);
+    event.kind = EVENT_REPAIR;
+    event.rung = RUNG_CORRECT;
+    event.phases_ns[PHASE_DETECT] = finding->decode_ns;
+    add_at(monitor, &event, finding->found_ns + finding->decode_ns);
+    rung_record_add(&monitor->corrections, event.phases_ns);
   }
+}
+
+static void on_retirement(void *context, struct span page, bool done) {
+  monitor_add(context,
+              (struct event){.kind = done ? EVENT_RETIREMENT : EVENT_NO_SPARES, .span = page});
+}
+
+struct memory_listener monitor_listener(struct monitor *monitor) {
+  return (struct memory_listener){on_finding, on_retirement, monitor};
+}
+
+static void on_edac_rise(void *context, const char *label, struct edac_counts rise) {
+  struct monitor *monitor = context;
+  struct event event = {.kind = EVENT_HARDWARE, .rise = rise};
+  text_format(event.name, sizeof event.name, "%s", label);
+  text_format(monitor->record->edac_label, sizeof monitor->record->edac_label, "%s", label);
+  monitor_add(monitor, event);
+}
+
+void monitor_tick(struct monitor *monitor, struct edac *edac, bool last) {
+  uint64_t now = clock_now_ns();
+  if (!last && now - monitor->ticked_ns < TICK_NS)
+    return;
+  monitor->ticked_ns = now;
+  edac_poll(edac, on_edac_rise, monitor);
+  monitor->record->edac_read = edac->count > 0;
+  monitor->record->edac = edac->risen;
+  if (monitor->summary.kind == EVENT_SUPPRESSED)
+    add_at(monitor, &monitor->summary, now);
+  monitor->summary = (struct event){0};
 }

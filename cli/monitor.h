@@ -1,34 +1,39 @@
-/* Collects what a rank's decoders and ladder report, until it is sent to rank 0 at the end of the
- * step. It also asks the ledger whether each finding was injected; the answer goes only into the
- * record, and changes nothing that is done about it. */
+/* Collects what a rank's decoders, ladder and host report, until it is sent to rank 0 at the end of
+ * the step. It also asks the ledger whether each finding was injected; the answer goes only into
+ * the record, and changes nothing that is done about it.
+ *
+ * A storm must not fill the disk. After a first burst a rank logs one event a second, and counts
+ * the rest into a summary every few seconds. The result's totals always count them all. */
 #ifndef CLI_MONITOR_H
 #define CLI_MONITOR_H
 
 #include "fault/inject/ledger.h"
 #include "report/records.h"
+#include "workload/extents.h"
 
-enum { MONITOR_MAX_EVENTS = 4096, MONITOR_MAX_RECENT = 256 };
+enum { MONITOR_BURST = 4000, MONITOR_MAX_EVENTS = MONITOR_BURST + 96 };
 
 struct monitor {
   struct ledger *ledger;
   const struct comm *comm;
-  uint32_t word_bytes;
-  uint64_t unexpected;
+  const struct extents *extents; /* by region */
+  struct rank_record *record;
   struct rung_record corrections;
-  struct span recent[MONITOR_MAX_RECENT]; /* uncorrectable words that await the ladder */
-  size_t recent_count;
-  struct event *events; /* past the limit, the last only counts the rest */
+  struct event *events;
   size_t event_count;
+  uint64_t full_at_ns; /* when the allowance of events will be whole again */
+  struct event summary;
+  uint64_t ticked_ns;
 };
 
-/* For memory.on_finding. */
-void monitor_finding(void *context, const struct finding *finding);
+struct memory_listener monitor_listener(struct monitor *monitor);
 
-/* Stamps the event with the time and step. */
+/* Stamps the event with the time, step and tensor. */
 void monitor_add(struct monitor *monitor, struct event event);
 
-/* After a climb, damage in the same word is news again. */
-void monitor_forget(struct monitor *monitor);
+/* Does what is due every few seconds: reads the machine's counters, and sums up what was not
+ * logged. */
+void monitor_tick(struct monitor *monitor, struct edac *edac, bool last);
 
 void rung_record_add(struct rung_record *record, const uint64_t *phases_ns);
 

@@ -21,12 +21,14 @@ static struct shown spell_bound(const struct option *option, double bound) {
 }
 
 void option_describe(const struct option *option, char *out, size_t size) {
-  static const char *const kinds[] = {[OPTION_RATE] = "N/step, or N/s, m, h or d",
+  static const char *const kinds[] = {[OPTION_LIMIT] = "a count, or off",
+                                      [OPTION_PERIOD] = "a time, N steps, or off",
+                                      [OPTION_RATE] = "N/step, or N/s, m, h or d",
                                       [OPTION_AMOUNT] = "a size or a percentage",
                                       [OPTION_SWITCH] = "on, off",
                                       [OPTION_NAME] = "a name",
                                       [OPTION_PATH] = "a path",
-                                      [OPTION_MODEL] = "a name or a path"};
+                                      [OPTION_PRESET] = "a name or a path"};
   if (option->type == OPTION_CHOICE) {
     text_format(out, size, "%s", has_auto(option) ? "auto, " : "");
     text_append_list(out, size, option->choices);
@@ -71,6 +73,15 @@ static bool check_fixed(const struct option *option, const char *text, struct er
                             option->fallback);
 }
 
+static bool set_limit(const struct option *option, uint64_t *field, const char *text,
+                      struct error *error) {
+  bool on = true;
+  *field = 0;
+  return (parse_switch(text, &on, error) && !on) ||
+         (parse_count(text, field, error) && *field >= 1 && (double)*field <= option->most) ||
+         fail_input(error, "'%.60s' is not off, or a count from 1 to %.0f", text, option->most);
+}
+
 static bool set_path(struct path *field, const char *text, const char *folder,
                      struct error *error) {
   const char *home = getenv("HOME"); /* shells leave the ~ of key=~/file alone */
@@ -80,15 +91,15 @@ static bool set_path(struct path *field, const char *text, const char *folder,
          fail_input(error, "the path is empty or too long");
 }
 
-/* A model on disk wins over a preset of the same name. */
-static bool set_model(struct path *field, const char *text, const char *folder,
-                      struct error *error) {
+/* A file or model folder wins over a preset of the same name. */
+static bool set_preset(struct path *field, const char *text, const char *folder,
+                       struct error *error) {
   if (!set_path(field, text, folder, error))
     return false;
   bool on_disk = path_exists(
       path_is_folder(field->text) ? path_join(field->text, "config.json").text : field->text);
-  bool bare_word =
-      !strchr(text, '/') && !text_ends_with(text, ".json") && !path_exists(field->text);
+  bool bare_word = !strchr(text, '/') && !text_ends_with(text, ".json") &&
+                   !text_ends_with(text, ".yaml") && !path_exists(field->text);
   if (!on_disk && (bare_word || shipped_find(shipped_models, text)))
     *field = path_join("", text);
   return true;
@@ -106,6 +117,10 @@ static bool set_text(const struct option *option, void *field, const char *text,
     return parse_size(text, whole, error) && check_range(option, (double)*whole, text, error);
   case OPTION_TIME:
     return parse_time(text, whole, error) && check_range(option, (double)*whole, text, error);
+  case OPTION_LIMIT:
+    return set_limit(option, whole, text, error);
+  case OPTION_PERIOD:
+    return parse_period(text, field, error);
   case OPTION_RATE:
     return parse_rate(text, field, error);
   case OPTION_AMOUNT:
@@ -118,8 +133,8 @@ static bool set_text(const struct option *option, void *field, const char *text,
     return text_format(field, NAME_BYTES, "%s", text) || fail_input(error, "the name is too long");
   case OPTION_PATH:
     return set_path(field, text, folder, error);
-  case OPTION_MODEL:
-    return set_model(field, text, folder, error);
+  case OPTION_PRESET:
+    return set_preset(field, text, folder, error);
   default:
     return check_fixed(option, text, error);
   }
@@ -127,7 +142,7 @@ static bool set_text(const struct option *option, void *field, const char *text,
 
 static void reset(const struct option *option, void *field) {
   struct error ignored;
-  if (option->type == OPTION_MODEL) /* the preset, whatever is on disk */
+  if (option->type == OPTION_PRESET && option->fallback) /* the preset, whatever is on disk */
     *(struct path *)field = path_join("", option->fallback);
   else if (option->fallback)
     set_text(option, field, option->fallback, "", &ignored);
@@ -135,6 +150,10 @@ static void reset(const struct option *option, void *field) {
     *(int64_t *)field = -1;
   else if (option->type == OPTION_CHOICE)
     *(int *)field = -1;
+  else if (option->type == OPTION_NUMBER)
+    *(double *)field = 0;
+  else if (option->type == OPTION_TIME)
+    *(uint64_t *)field = 0;
   else if (option->type == OPTION_RATE)
     *(struct rate *)field = (struct rate){0};
   else if (option->type == OPTION_AMOUNT)
@@ -210,6 +229,12 @@ static json_t *echo_amount(const struct amount *amount) {
   return amount->bytes ? json_text(spell_size(amount->bytes).text) : json_null();
 }
 
+static json_t *echo_period(const struct period *period) {
+  if (period->steps > 0)
+    return json_sprintf("%s steps", spell_number(period->steps).text);
+  return json_text(period->ns ? spell_time(period->ns).text : "off");
+}
+
 static json_t *echo(const struct option *option, const void *field) {
   uint64_t count = 0;
   struct error ignored;
@@ -217,11 +242,16 @@ static json_t *echo(const struct option *option, const void *field) {
   case OPTION_COUNT:
     return *(const int64_t *)field < 0 ? json_null() : json_integer(*(const int64_t *)field);
   case OPTION_NUMBER:
-    return json_figure(*(const double *)field);
+    return option->fallback || *(const double *)field > 0 ? json_figure(*(const double *)field)
+                                                          : json_null();
   case OPTION_SIZE:
     return json_text(spell_size(*(const uint64_t *)field).text);
   case OPTION_TIME:
-    return json_text(spell_time(*(const uint64_t *)field).text);
+    return json_text(*(const uint64_t *)field ? spell_time(*(const uint64_t *)field).text : NULL);
+  case OPTION_LIMIT:
+    return *(const uint64_t *)field ? json_count(*(const uint64_t *)field) : json_text("off");
+  case OPTION_PERIOD:
+    return echo_period(field);
   case OPTION_RATE:
     return ((const struct rate *)field)->given
                ? json_text(spell_rate(*(const struct rate *)field).text)

@@ -1,7 +1,7 @@
 #include "cli/rank.h"
 
 #include <inttypes.h>
-#include <math.h>
+
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,12 +10,9 @@
 #include "base/text.h"
 #include "cli/ceiling.h"
 #include "cli/fit.h"
+#include "memory/bus_error.h"
 #include "report/folder.h"
 #include "report/result.h"
-
-/* Start-up reads files and faults in pages, and is given at least this long whatever the scenario.
- */
-#define START_TIMEOUT_NS (60 * NS_PER_S)
 
 static _Atomic uint64_t stop_requested_ns;
 
@@ -49,6 +46,11 @@ bool rank_failed(const struct rank *rank) {
 
 static bool check_launch(const struct rank *rank, struct error *error) {
   const struct arguments *arguments = rank->arguments;
+  const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+  if (!comm_launched() && tasks && strtol(tasks, NULL, 10) > 1)
+    return fail_input(
+        error, "srun started %.20s tasks that MPI cannot join into one job; use srun --mpi=pmix",
+        tasks);
   if (arguments->ranks && arguments->ranks != rank->comm.ranks)
     return fail_input(error,
                       "--ranks is %d, but the launcher started %d that can reach each other; leave "
@@ -63,12 +65,24 @@ static bool check_launch(const struct rank *rank, struct error *error) {
 }
 
 /* Paths are left out, since hosts may mount one folder in different places. */
-static uint64_t fingerprint(const struct job *job) {
-  static const char *const local[] = {"scenario.model", "scenario.weights", "scenario.data.path",
-                                      "scenario.isa",   "machine",          "warnings"};
+uint64_t rank_fingerprint(const struct job *job) {
+  static const char *const local[] = {"scenario.model",
+                                      "scenario.weights",
+                                      "scenario.data.path",
+                                      "scenario.isa",
+                                      "scenario.memory.edac",
+                                      "faults.sources",
+                                      "machine",
+                                      "warnings"};
   json_t *description = job_describe(job);
   for (size_t i = 0; i < COUNT_OF(local); i++)
     json_put(description, local[i], json_null());
+  for (size_t i = 0; i < job->source_count; i++) {
+    json_t *fault = json_array_get(json_at(description, "scenario.faults"), i);
+    json_put(fault, "table", json_figure(job->sources[i].table.total));
+    json_put(fault, "replay", json_count(job->sources[i].script.count));
+    json_put(fault, "log", json_null());
+  }
   char *text = json_dumps(description, 0);
   uint64_t hash = text ? hash_bytes(text, strlen(text)) : 0;
   free(text);
@@ -80,7 +94,7 @@ static bool check_alike(struct rank *rank, struct error *error) {
   struct {
     uint64_t fingerprint;
     char kernel[32];
-  } mine = {fingerprint(&rank->job), ""}, first;
+  } mine = {rank_fingerprint(&rank->job), ""}, first;
   text_format(mine.kernel, sizeof mine.kernel, "%s",
               rank->job.backend == &backend_real ? real_blas_kernel() : "");
   first = mine;
@@ -112,7 +126,7 @@ static bool prepare(struct rank *rank, struct error *error) {
     return false;
   ok = check_alike(rank, error) &&
        (comm->rank > 0 || (job_check_tokens(&rank->job, error) && fit_check(&rank->job, error) &&
-                           folder_check_free(arguments->out, error)));
+                           rank->mission->check(arguments, &rank->job, error)));
   return comm_agree(comm, ok, error);
 }
 
@@ -121,7 +135,7 @@ static void warn_about_site(struct rank *rank) {
   const struct site *site = &rank->site;
   uint64_t state_bytes = 0;
   for (int other = 0; other < site->ranks; other++)
-    state_bytes += site->host_of[other] == 0 ? engine_footprint(job, other).state_bytes : 0;
+    state_bytes += site->host_of[other] == 0 ? engine_budget(job, other).state_bytes : 0;
   if (state_bytes < 4 * site->hosts[0].facts.cache_bytes)
     job_warn(job,
              "the state (%s) is under 4 times the cache (%s), so bandwidth is partly the cache's; "
@@ -146,80 +160,89 @@ static bool allocate(struct rank *rank, struct error *error) {
   if (!rank->ticks || !rank->timings || !rank->run.ranks || !rank->events)
     return fail_memory(error);
   *rank->events = (struct message){0};
-  engine_carve(&rank->engine, &rank->job, rank->comm.rank, &rank->comm, &rank->arena);
-  if (!arena_map(&rank->arena, rank->scenario.huge_pages, error))
-    return false;
-  engine_carve(&rank->engine, &rank->job, rank->comm.rank, &rank->comm, &rank->arena);
-  rank->ledger.origin_ns = clock_now_ns();
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    if (!extents_list(&rank->extents[region], &rank->job.partition, rank->comm.rank, region, error))
+      return false;
+  rank->state = (struct state){&rank->job.model, &rank->engine.memory, &rank->comm,
+                               &rank->extents[REGION_MASTER]};
   rank->monitor = (struct monitor){.ledger = &rank->ledger,
                                    .comm = &rank->comm,
-                                   .word_bytes = rank->job.code->word_bytes,
+                                   .extents = rank->extents,
+                                   .record = &rank->record,
                                    .events = (struct event *)rank->events->payload};
-  rank->engine.memory.on_finding = monitor_finding;
-  rank->engine.memory.finding_context = &rank->monitor;
-  return state_open(&rank->state, &rank->job.partition, &rank->engine.memory, &rank->comm, error);
+  engine_carve(&rank->engine, &rank->job, rank->comm.rank, &rank->comm, &rank->arena);
+  return arena_map(&rank->arena, rank->scenario.huge_pages, error);
+}
+
+bool rank_reset(struct rank *rank, struct error *error) {
+  struct comm *comm = &rank->comm;
+  struct engine *engine = &rank->engine;
+  bool ok = loader_stop(&engine->loader) || fail_system(error, "reads of the token file are stuck");
+  if (ok)
+    arena_clear(&rank->arena);
+  if (!comm_agree(comm, ok, error))
+    return false;
+  engine_carve(engine, &rank->job, comm->rank, comm, &rank->arena);
+  engine->memory.listener = monitor_listener(&rank->monitor);
+  bus_error_watch(&engine->memory);
+  rank->ledger.origin_ns = clock_now_ns();
+  comm->step = comm->attempt = 0;
+  ok = state_initialise(&rank->state, &rank->job.weights, rank->scenario.seed,
+                        rank->job.backend->has_loss, error) &&
+       loader_start(&engine->loader, error);
+  if (!comm_agree(comm, ok, error))
+    return false;
+  redundancy_fill(&engine->redundancy);
+  memset(comm->sent_messages, 0, sizeof comm->sent_messages);
+  memset(comm->sent_bytes, 0, sizeof comm->sent_bytes);
+  ok = engine->memory.damage.count == 0 ||
+       fail_system(
+           error,
+           "rank %d on %s found its memory damaged before the first step: suspect the hardware",
+           comm->rank, rank->record.host.name);
+  return comm_agree(comm, ok, error);
+}
+
+struct injector_options rank_faults(struct rank *rank) {
+  return (struct injector_options){.sources = rank->job.sources,
+                                   .source_count = rank->job.source_count,
+                                   .seed = rank->scenario.seed,
+                                   .steps = rank->scenario.steps,
+                                   .partition = &rank->job.partition,
+                                   .dram = &rank->job.dram,
+                                   .extents = rank->extents,
+                                   .comm = &rank->comm,
+                                   .memory = &rank->engine.memory,
+                                   .ledger = &rank->ledger};
 }
 
 static bool make_state(struct rank *rank, struct error *error) {
   const struct site *site = &rank->site;
   struct comm *comm = &rank->comm;
   struct rank_record *record = &rank->record;
-  struct footprint footprint = engine_footprint(&rank->job, comm->rank);
+  struct budget budget = engine_budget(&rank->job, comm->rank);
   *record = (struct rank_record){.host = site->hosts[site->host_of[comm->rank]].facts,
                                  .host_index = site->host_of[comm->rank],
                                  .place = grid_place(&rank->job.partition.shards.grid, comm->rank),
-                                 .planned_bytes = footprint.total_bytes,
-                                 .state_bytes = footprint.state_bytes};
+                                 .planned_bytes = budget.total_bytes,
+                                 .state_bytes = budget.state_bytes};
   record->bound =
       rank->scenario.bind && !site->crowded && host_bind(site->sharer_index, site->sharers);
-  if (!ceiling_measure(&rank->job, comm, &record->ceiling_gbps, error))
-    return false;
-  bool ok = allocate(rank, error) &&
-            state_initialise(&rank->state, &rank->job.weights, rank->scenario.seed,
-                             rank->job.backend->has_loss, error);
-  if (!comm_agree(comm, ok, error))
-    return false;
-  mirror_fill(&rank->engine.mirror);
-  memset(comm->sent_messages, 0, sizeof comm->sent_messages);
-  memset(comm->sent_bytes, 0, sizeof comm->sent_bytes);
+  bool first_on_host = true;
+  for (int other = 0; other < comm->rank; other++)
+    first_on_host &= site->host_of[other] != record->host_index;
+  bool ok = ceiling_measure(&rank->job, comm, &record->ceiling_gbps, error) &&
+            allocate(rank, error) &&
+            (!first_on_host || edac_open(&rank->edac, rank->scenario.edac.text, error));
+  ok = comm_agree(comm, ok, error) && rank_reset(rank, error);
   record->huge_page_bytes = host_huge_page_bytes();
-  ok = rank->engine.memory.damage.count == 0 ||
-       fail_system(
-           error,
-           "rank %d on %s found its memory damaged before the first step: suspect the hardware",
-           comm->rank, record->host.name);
-  return comm_agree(comm, ok, error);
-}
-
-static bool open_logs(struct rank *rank, struct error *error) {
-  const char *folder = rank->folder.text;
-  struct path journals = path_join(folder, JOURNAL_FOLDER);
-  struct injector_options injector = {.specs = rank->scenario.faults,
-                                      .spec_count = rank->scenario.fault_count,
-                                      .seed = rank->scenario.seed,
-                                      .steps = rank->scenario.steps,
-                                      .partition = &rank->job.partition,
-                                      .memory = &rank->engine.memory,
-                                      .ledger = &rank->ledger};
-  if (!path_is_folder(journals.text))
-    return fail_input(error,
-                      "--out: rank %d on %s cannot see %s; use a folder that all hosts share",
-                      rank->comm.rank, rank->record.host.name, folder);
-  if (rank->comm.rank == 0 &&
-      !(json_log_open(&rank->steps_log, path_join(folder, STEPS_FILE).text, error) &&
-        json_log_open(&rank->events_log, path_join(folder, EVENTS_FILE).text, error)))
-    return false;
-  return ledger_open(&rank->ledger, journals.text, rank->comm.rank, error) &&
-         injector_open(&rank->injector, &injector, error) &&
-         folder_write_regions(folder, rank->comm.rank, rank->record.host.name, &rank->engine.memory,
-                              error) &&
-         loader_start(&rank->engine.loader, error);
+  return ok;
 }
 
 static bool claim_folder(struct rank *rank, struct error *error) {
   struct comm *comm = &rank->comm;
   rank->folder = path_join("", rank->arguments->out);
-  rank->claimed = comm_agree(comm, comm->rank > 0 || folder_claim(&rank->folder, error), error) &&
+  rank->claimed = comm_agree(comm, comm->rank > 0 || rank->mission->claim(rank, error), error) &&
                   comm_broadcast(comm, &rank->folder, sizeof rank->folder, 0);
   if (rank->claimed && comm->rank == 0) {
     warn_about_site(rank);
@@ -229,29 +252,11 @@ static bool claim_folder(struct rank *rank, struct error *error) {
   return rank->claimed;
 }
 
-static void train(struct rank *rank) {
-  rank->run.rank_count = rank->comm.ranks;
-  rank->run.first_loss = rank->run.last_loss = NAN;
-  tally_publish(rank);
-  if (comm_agree(&rank->comm, open_logs(rank, &rank->run.error), &rank->run.error)) {
-    comm_set_timeout(&rank->comm, rank->scenario.timeout_ns);
-    loop_run(rank);
-  } else {
-    rank->run.ending = ENDING_FAILED;
-  }
-  comm_set_timeout(&rank->comm, max_u64(START_TIMEOUT_NS, rank->scenario.timeout_ns));
-  tally_collect(rank);
-}
-
 /* Rank 0's last job. A result that could not be saved is still shown. */
 static int conclude(struct rank *rank) {
   const char *folder = rank->folder.text;
-  struct fault_counts counts;
   struct error error;
-  json_t *result = result_build(&rank->run);
-  if (!folder_merge_faults(folder, rank->comm.ranks, &counts, &error) &&
-      rank->run.ending != ENDING_FAILED)
-    result_set_failure(result, &error);
+  json_t *result = rank->mission->finish(rank);
   bool saved = json_publish(path_join(folder, RESULT_FILE).text, result, &error);
   if (!saved && rank->run.ending != ENDING_FAILED)
     result_set_failure(result, &error);
@@ -280,7 +285,10 @@ static void release(struct rank *rank) {
   ledger_close(&rank->ledger);
   json_log_close(&rank->steps_log);
   json_log_close(&rank->events_log);
-  state_close(&rank->state);
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    extents_free(&rank->extents[region]);
+  edac_close(&rank->edac);
+  bus_error_watch(NULL);
   if (loader_stop(&rank->engine.loader))
     arena_unmap(&rank->arena);
   job_free(&rank->job);
@@ -314,7 +322,8 @@ static int run_rank(struct rank *rank) {
   if (!comm_open(&rank->comm, START_TIMEOUT_NS, &error))
     return console_error(&rank->console, &error);
   if (prepare(rank, &error) && make_state(rank, &error) && claim_folder(rank, &error))
-    train(rank);
+    rank->mission->work(rank);
+  comm_set_timeout(&rank->comm, max_u64(START_TIMEOUT_NS, rank->scenario.timeout_ns));
   comm_leave(&rank->comm);
   int code = CODE_OK;
   if (!comm_ok(&rank->comm))
@@ -324,12 +333,13 @@ static int run_rank(struct rank *rank) {
   return leave(&rank->comm, &rank->console, code);
 }
 
-int rank_main(const struct arguments *arguments) {
+int rank_main(const struct arguments *arguments, const struct mission *mission) {
   struct console console = console_for(arguments);
   struct rank *rank = calloc(1, sizeof *rank);
   if (!rank)
     return console_error(&console, &(struct error){CODE_SYSTEM, "out of memory"});
   rank->arguments = arguments;
+  rank->mission = mission;
   rank->console = console;
   catch_signals();
   int code = run_rank(rank);

@@ -115,14 +115,20 @@ static bool apply_fault(const struct source *source, struct entry entry) {
 }
 
 static bool apply_section(const struct source *source, struct entry entry) {
-  if (entry.value->kind == NODE_MAP || entry.value->kind == NODE_NULL)
+  if (entry.value->kind == NODE_MAP)
     return apply_each(source, entry);
+  bool reset = entry.value->kind == NODE_NULL;
   char keys[400] = "";
   for (size_t i = 0; i < scenario_options.count; i++) {
     const char *key = scenario_options.options[i].key;
-    if (text_starts_with(key, entry.key))
-      text_append(keys, sizeof keys, "%s%s", keys[0] ? ", " : "", key);
+    if (!text_starts_with(key, entry.key))
+      continue;
+    text_append(keys, sizeof keys, "%s%s", keys[0] ? ", " : "", key);
+    if (reset && !source->is_file) /* in a file it is an empty heading */
+      apply(source, (struct entry){key, 0, entry.value});
   }
+  if (reset)
+    return true;
   error_set(source->error, CODE_BAD_INPUT, "is a section; set one of %s", keys);
   return fail_at(source, entry);
 }

@@ -8,7 +8,7 @@
 #include "workload/partition.h"
 
 enum compute_choice { COMPUTE_AUTO = -1, COMPUTE_REAL, COMPUTE_STREAM };
-enum redundancy { REDUNDANCY_NONE, REDUNDANCY_MIRROR };
+enum redundancy_choice { REDUNDANCY_NONE, REDUNDANCY_MIRROR, REDUNDANCY_PARITY };
 enum { SCENARIO_MAX_OPTIONS = 64 };
 
 struct scenario {
@@ -28,7 +28,15 @@ struct scenario {
   uint64_t block_bytes;
   int ecc;
   bool huge_pages, bind;
+  struct period scrub;
+  uint64_t retire, spare_frames;
+  struct path edac;
+  int dram_preset;
+  struct {
+    int64_t chip_width, ranks, banks, rows, columns;
+  } dram; /* -1 for the preset's */
   int redundancy;
+  int64_t parity_shares, parity_stripe;
   uint64_t timeout_ns;
   struct fault_spec *faults;
   size_t fault_count;

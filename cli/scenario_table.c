@@ -1,11 +1,11 @@
 /* The option table. docs/scenario.md is made from it by `trainmem help scenario --markdown`. */
 #include "base/numbers.h"
 #include "cli/scenario.h"
-#include "memory/code.h"
+#include "memory/dram.h"
 #include "workload/loader.h"
 
 static const char *const compute_names[] = {"real", "stream", NULL};
-static const char *const redundancy_names[] = {"none", "mirror", NULL};
+static const char *const redundancy_names[] = {"none", "mirror", "parity", NULL};
 
 #define AT(field) offsetof(struct scenario, field)
 #define ANY ((double)INT64_MAX)
@@ -13,7 +13,7 @@ static const char *const redundancy_names[] = {"none", "mirror", NULL};
   { key, OPTION_FIXED, 0, value, .help = (what) }
 
 static const struct option options[] = {
-    {"model", OPTION_MODEL, AT(model), "tiny",
+    {"model", OPTION_PRESET, AT(model), "tiny",
      .help = "A preset, a Hugging Face config.json, or its folder."},
     {"weights", OPTION_PATH, AT(weights), NULL,
      .help = "Start from these weights, not from the seed: a .safetensors file, the index of a "
@@ -59,14 +59,41 @@ static const struct option options[] = {
     {"cache.block_size", OPTION_SIZE, AT(block_bytes), "256KiB", .least = GRANULE_BYTES,
      .most = 256 * MIB, .help = "The unit of ownership and of transfer; a multiple of 256B."},
     {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
-     .help = "The code on every region. crc only detects; secded corrects one bit in 72 and "
-             "detects two."},
+     .help = "The code on every region. crc only detects, secded corrects a bit, and the last "
+             "three correct a whole x4 chip."},
+    {"memory.scrub", OPTION_PERIOD, AT(scrub), "off",
+     .help = "The time that the patrol scrubber takes for one pass over all regions."},
+    {"memory.retire", OPTION_LIMIT, AT(retire), "50", .most = 1e9,
+     .help = "Corrected errors before a page is retired. Unless this is off, a second "
+             "uncorrectable error retires it too."},
+    {"memory.spare_frames", OPTION_COUNT, AT(spare_frames), "512", .most = 1e9,
+     .help = "How many 4 KiB pages each rank can retire."},
+    {"memory.edac", OPTION_PATH, AT(edac), "/sys/devices/system/edac/mc",
+     .help = "Where the machine's own error counters are."},
     {"memory.huge_pages", OPTION_SWITCH, AT(huge_pages), "on",
      .help = "Ask the kernel for transparent huge pages."},
     {"memory.bind", OPTION_SWITCH, AT(bind), "on",
      .help = "Divide the CPUs that ranks are allowed among them, when there are enough."},
+    {"dram.preset", OPTION_CHOICE, AT(dram_preset), "ddr4", .choices = dram_preset_names,
+     .help = "The modelled geometry under each rank's regions. The next five keys change it."},
+    {"dram.chip_width", OPTION_COUNT, AT(dram.chip_width), NULL, .least = 1, .most = 256,
+     .help = "Bits that a chip drives. The code's bus width over this is the number of chips."},
+    {"dram.ranks", OPTION_COUNT, AT(dram.ranks), NULL, .least = 1, .most = 64,
+     .help = "DRAM ranks in a module."},
+    {"dram.banks", OPTION_COUNT, AT(dram.banks), NULL, .least = 1, .most = 4096,
+     .help = "Banks in a chip."},
+    {"dram.rows", OPTION_COUNT, AT(dram.rows), NULL, .least = 1, .most = 1 << 24,
+     .help = "Rows in a bank."},
+    {"dram.columns", OPTION_COUNT, AT(dram.columns), NULL, .least = 32, .most = 1 << 20,
+     .help = "Columns in a row: beats on the bus."},
     {"recovery.redundancy", OPTION_CHOICE, AT(redundancy), "none", .choices = redundancy_names,
-     .help = "mirror keeps a copy of each rank's master weights and moments on another rank."},
+     .help = "Protects master weights and moments with a copy on another rank, or with parity "
+             "across several."},
+    {"recovery.parity_shares", OPTION_COUNT, AT(parity_shares), NULL, .least = 1,
+     .most = MAX_STRIPE_SHARES,
+     .help = "Shares for each parity stripe, and so the members that it can lose; 1 if unset."},
+    {"recovery.parity_stripe", OPTION_COUNT, AT(parity_stripe), NULL, .least = 1,
+     .most = MAX_STRIPE_DATA, .help = "The most ranks whose data one stripe covers; 8 if unset."},
     {"recovery.timeout", OPTION_TIME, AT(timeout_ns), "60s", .least = 1e8, .most = 30 * 86400e9,
      .help = "How long a rank or the token file may be silent before the run fails."},
     FIXED("layout", "global", "One job across all hosts."),
@@ -81,7 +108,7 @@ static const struct option options[] = {
     FIXED("cache.size", "all", "A worker holds all of its stage's weights."),
     FIXED("cache.protocol", "push", "Owners send new weights without being asked."),
     FIXED("cache.consistency", "release", "Updates become visible at the end of a step."),
-    FIXED("memory.scrub", "off", "Words are checked only when they are read."),
+
     FIXED("recovery.spares", "0", "Ranks that wait to replace another."),
     FIXED("recovery.on_loss", "stop", "What happens when no rung is left."),
     FIXED("checkpoint.every", "off", "No checkpoints are written."),
@@ -90,9 +117,8 @@ static const struct option options[] = {
 };
 _Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
 
-static const char *const reserved[] = {
-    "duration",     "cache.eviction",  "cache.lease", "memory.retire",
-    "memory.place", "checkpoint.keep", NULL};
+static const char *const reserved[] = {"duration",     "cache.eviction",  "cache.lease",
+                                       "memory.place", "checkpoint.keep", NULL};
 
 const struct option_table scenario_options = {options, COUNT_OF(options), reserved};
 
@@ -100,7 +126,9 @@ const struct option_table scenario_options = {options, COUNT_OF(options), reserv
 
 static const struct option fault_rows[] = {
     {"kind", OPTION_CHOICE, FAULT_AT(kind), NULL, .choices = fault_kind_names,
-     .help = "Required. bit flips one bit; double flips two of one codeword."},
+     .help = "What it strikes. An entry has one of kind, table, replay and log."},
+    {"permanent", OPTION_SWITCH, FAULT_AT(permanent), "off",
+     .help = "Its cells are stuck until their page is retired."},
     {"step", OPTION_COUNT, FAULT_AT(step), NULL, .least = 1, .most = 1e12,
      .help = "Aims the fault: it strikes a data word in this step, just before a load of it."},
     {"rate", OPTION_RATE, FAULT_AT(rate), NULL,
@@ -114,10 +142,25 @@ static const struct option fault_rows[] = {
     {"tensor", OPTION_NAME, FAULT_AT(tensor), NULL,
      .help = "Strike only this tensor, by its Hugging Face name."},
     {"index", OPTION_COUNT, FAULT_AT(index), NULL, .most = ANY,
-     .help = "Strike this value of the flattened tensor; in activations and data, of the region."},
+     .help = "Strike this value of the flattened tensor; in activations, data and parity, of the "
+             "region."},
     {"bit", OPTION_COUNT, FAULT_AT(bit), NULL, .most = 31,
      .help = "Flip this bit of the value: 0 to 22 are a float's mantissa, and 31 is its sign."},
-    FIXED("permanent", "false", "A write clears the fault."),
+    {"table", OPTION_PRESET, FAULT_AT(table), NULL,
+     .help = "Draw kinds and arrivals from a table of FIT rates: jaguar, or a file."},
+    {"acceleration", OPTION_NUMBER, FAULT_AT(acceleration), NULL, .least = 1e-9, .most = 1e18,
+     .help = "Multiplies the table's rates; 1 if unset."},
+    {"devices", OPTION_COUNT, FAULT_AT(devices), NULL, .least = 1, .most = 1e12,
+     .help = "The chips that the table's rates apply to. If unset, those of the modules that the "
+             "state occupies."},
+    {"step_time", OPTION_TIME, FAULT_AT(step_ns), NULL, .least = 1, .most = 36500 * 86400e9,
+     .help = "Count each step as this long for the table, which makes arrivals repeatable. If "
+             "unset, the wall clock counts."},
+    {"replay", OPTION_PATH, FAULT_AT(replay), NULL,
+     .help = "Strike again the faults of a run's faults.jsonl."},
+    {"log", OPTION_PATH, FAULT_AT(log), NULL,
+     .help =
+         "Strike the faults that a log's EDAC and Xid lines report, spread evenly over the run."},
 };
 
 static const char *const fault_reserved[] = {"delay", NULL};

@@ -59,10 +59,3 @@ void site_free(struct site *site) {
   free(site->host_of);
   *site = (struct site){0};
 }
-
-int site_most_ranks(const struct site *site) {
-  int most = 0;
-  for (int host = 0; host < site->host_count; host++)
-    most = site->hosts[host].ranks > most ? site->hosts[host].ranks : most;
-  return most;
-}

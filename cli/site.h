@@ -27,6 +27,5 @@ bool site_imagine(struct site *site, int ranks, struct error *error);
 bool site_discover(struct site *site, struct comm *comm, struct error *error);
 
 void site_free(struct site *site);
-int site_most_ranks(const struct site *site); /* on any one host */
 
 #endif

@@ -270,8 +270,14 @@ int supervisor_run(const struct arguments *arguments, char *const *words, size_t
   char ranks[16];
   size_t self_size = sizeof self;
   text_format(ranks, sizeof ranks, "%d", arguments->ranks);
+  /* Open MPI 5 otherwise complains of interfaces that ranks on one host would never use. */
+  if (local && !mentions(words, word_count, "btl_tcp_if") && !getenv("OMPI_MCA_btl_tcp_if_exclude"))
+    setenv("OMPI_MCA_btl_tcp_if_include", "lo", 0);
   char **command = build_command(arguments, self, ranks, words, word_count, local);
-  bool ok = (command || fail_memory(&error)) &&
+  bool ok = (!mentions(words, word_count, "-output-file") ||
+             fail_input(&error, "--mpi-args: the ranks report to trainmem on their standard "
+                                "output, so it cannot go to files; redirect trainmem's own")) &&
+            (command || fail_memory(&error)) &&
             (uv_exepath(self, &self_size) == 0 ||
              fail_system(&error, "cannot find this program's own path")) &&
             launch(&supervisor, command, &error);

@@ -6,8 +6,6 @@
 #include "report/folder.h"
 #include "report/result.h"
 
-#define PUBLISH_EVERY_NS (2 * NS_PER_S)
-
 static void keep_first_failure(struct rank *rank, const struct error *error) {
   if (!rank_failed(rank))
     rank->failure = *error;
@@ -25,29 +23,42 @@ static void log_events(struct rank *rank, int from, uint64_t count) {
         line_for_event(&events[i], from, rank->site.hosts[rank->site.host_of[from]].facts.name));
 }
 
-static void log_step(struct rank *rank) {
+double tally_loss(const struct rank *rank) {
   const struct partition *partition = &rank->job.partition;
+  uint64_t targets = batch_tokens(&partition->batch) * partition->batch.microbatches *
+                     (uint64_t)partition->shards.grid.replicas;
+  double sum = 0;
+  for (int other = 0; other < rank->comm.ranks; other++)
+    sum += rank->ticks[other].loss_sum;
+  return rank->job.backend->has_loss ? sum / (double)targets : NAN;
+}
+
+static void log_step(struct rank *rank) {
   struct run_record *run = &rank->run;
   struct step_record step = {.step = run->steps_completed, .t_ns = run->wall_ns};
   uint64_t faults = 0;
   for (const struct tick *tick = rank->ticks; tick < rank->ticks + rank->comm.ranks; tick++) {
     step.duration_ns = max_u64(step.duration_ns, tick->duration_ns);
     step.useful_bytes += tick->useful_bytes;
-    step.loss += tick->loss_sum;
+
     faults += tick->faults;
   }
-  uint64_t targets = batch_tokens(&partition->batch) * partition->batch.microbatches *
-                     (uint64_t)partition->shards.grid.replicas;
-  step.loss = rank->job.backend->has_loss ? step.loss / (double)targets : NAN;
+  step.loss = tally_loss(rank);
   run->first_loss = step.step == 1 ? step.loss : run->first_loss;
   run->last_loss = step.loss;
   rank->useful_bytes += step.useful_bytes;
   histogram_add(&run->step_ns, step.duration_ns);
   json_log_append(&rank->steps_log, line_for_step(&step));
+  double elapsed_s = clock_seconds(step.t_ns);
   console_progress(&rank->console,
-                   &(struct progress){step.step, rank->scenario.steps, step.loss,
-                                      (double)rank->useful_bytes / (double)step.t_ns, faults,
-                                      clock_seconds(step.t_ns)});
+                   &(struct progress){.step = step.step,
+                                      .steps = rank->scenario.steps,
+                                      .loss = step.loss,
+                                      .gbps = (double)rank->useful_bytes / (double)step.t_ns,
+                                      .faults = faults,
+                                      .elapsed_s = elapsed_s,
+                                      .left_s = elapsed_s / (double)step.step *
+                                                (double)(rank->scenario.steps - step.step)});
 }
 
 void tally_step(struct rank *rank, struct tick tick, bool finished) {
@@ -63,7 +74,7 @@ void tally_step(struct rank *rank, struct tick tick, bool finished) {
   for (int from = 0; comm->rank == 0 && comm_ok(comm) && from < comm->ranks; from++)
     log_events(rank, from, rank->ticks[from].events);
   rank->monitor.event_count = 0;
-  if (comm->rank == 0 && comm_ok(comm) && finished)
+  if (comm->rank == 0 && comm_ok(comm) && finished && rank->steps_log.opened)
     log_step(rank);
   keep_first_failure(rank, &rank->ledger.journal.error);
   keep_first_failure(rank, &rank->steps_log.error);
@@ -71,7 +82,7 @@ void tally_step(struct rank *rank, struct tick tick, bool finished) {
 }
 
 bool tally_publish_due(const struct rank *rank) {
-  return rank->comm.rank == 0 && clock_now_ns() - rank->published_ns > PUBLISH_EVERY_NS;
+  return rank->steps_log.opened && clock_now_ns() - rank->published_ns > PUBLISH_EVERY_NS;
 }
 
 static void merge_histograms(struct comm *comm, struct histogram *all,
@@ -91,7 +102,10 @@ void tally_collect(struct rank *rank) {
   record->stall_ns = rank->engine.loader.stall_ns;
   record->peak_rss_bytes = host_peak_rss_bytes();
   record->faults = rank->ledger.counts;
-  record->unexpected = rank->monitor.unexpected;
+  record->retirement = rank->engine.memory.retirement;
+  record->scrubbed_bytes = rank->engine.scrubber.scrubbed_bytes;
+  record->scrub_ns = rank->engine.scrubber.spent_ns;
+  record->scrub_passes = (double)record->scrubbed_bytes / (double)rank->engine.scrubber.total_bytes;
   record->acquired = rank->engine.server.acquired;
   record->hits = rank->engine.server.hits;
   memcpy(record->sent_messages, comm->sent_messages, sizeof record->sent_messages);

@@ -1,7 +1,7 @@
 #include "memory/code.h"
 
-#define CODE_NAME(name) #name,
-#define CODE_ADDRESS(name) &code_##name,
+#define CODE_NAME(name, text) text,
+#define CODE_ADDRESS(name, text) &code_##name,
 
 const char *const code_names[] = {CODE_LIST(CODE_NAME) NULL};
 const struct code *const codes[] = {CODE_LIST(CODE_ADDRESS)};

@@ -25,6 +25,8 @@ struct code_kernels {
 struct code {
   uint32_t word_bytes;
   uint32_t check_bytes;
+  uint32_t symbol_bits; /* the unit in which it sees errors */
+  uint32_t beats;       /* in which a codeword crosses the memory bus */
   const struct code_kernels *kernels[ISA_COUNT];
   /* The slow path: judges one codeword, and mends it in place if it can. NULL for a code whose
    * loads never fail. */
@@ -32,9 +34,11 @@ struct code {
 };
 
 /* To add a code, write its file and name it here. */
-#define CODE_LIST(X) X(none) X(crc) X(secded)
+#define CODE_LIST(X)                                                                               \
+  X(none, "none")                                                                                  \
+  X(crc, "crc") X(secded, "secded") X(chipkill, "chipkill") X(ddr5, "ddr5") X(ssc_dsd, "ssc-dsd")
 
-#define CODE_DECLARE(name) extern const struct code code_##name;
+#define CODE_DECLARE(name, text) extern const struct code code_##name;
 CODE_LIST(CODE_DECLARE)
 
 extern const char *const code_names[]; /* ends with NULL */

@@ -58,4 +58,9 @@ static enum word_state decode(uint8_t *word, uint8_t *check, uint64_t *syndrome)
 static const struct code_kernels scalar = {load_scalar, store_scalar};
 static const struct code_kernels vector = {load_vector, store_vector}; /* ISA-L picks the best */
 
-const struct code code_crc = {GRANULE_BYTES, sizeof(uint32_t), {&scalar, &vector, &vector}, decode};
+const struct code code_crc = {.word_bytes = GRANULE_BYTES,
+                              .check_bytes = sizeof(uint32_t),
+                              .symbol_bits = 1,
+                              .beats = 32,
+                              .kernels = {&scalar, &vector, &vector},
+                              .decode = decode};

@@ -25,4 +25,5 @@ static void store(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes
 static const struct code_kernels kernels = {load, store};
 
 /* The word is SEC-DED's, so that a `double` fault means the same with and without it. */
-const struct code code_none = {.word_bytes = 8, .kernels = {&kernels, &kernels, &kernels}};
+const struct code code_none = {
+    .word_bytes = 8, .symbol_bits = 1, .beats = 1, .kernels = {&kernels, &kernels, &kernels}};

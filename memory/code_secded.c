@@ -32,4 +32,9 @@ static enum word_state decode(uint8_t *word, uint8_t *check, uint64_t *syndrome)
   return WORD_UNCORRECTABLE;
 }
 
-const struct code code_secded = {8, 1, {ISA_EACH(secded_kernels)}, decode};
+const struct code code_secded = {.word_bytes = 8,
+                                 .check_bytes = 1,
+                                 .symbol_bits = 1,
+                                 .beats = 1,
+                                 .kernels = {ISA_EACH(secded_kernels)},
+                                 .decode = decode};

@@ -35,6 +35,7 @@ enum { DAMAGE_MAX_SPANS = 32 };
 struct damage {
   uint64_t count;
   struct span spans[DAMAGE_MAX_SPANS];
+  struct span stranded; /* a page that keeps failing and has no spare frame to go to, if any */
 };
 
 void damage_add(struct damage *damage, struct span span);

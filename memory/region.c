@@ -4,10 +4,11 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "memory/pages.h"
 
 void memory_carve(struct memory *memory, const struct memory_options *options,
                   struct arena *arena) {
-  *memory = (struct memory){0};
+  *memory = (struct memory){.retirement = options->retirement};
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &memory->regions[id];
     *region = (struct region){.id = id,
@@ -15,10 +16,17 @@ void memory_carve(struct memory *memory, const struct memory_options *options,
                               .element_bytes = options->element_bytes,
                               .code = options->code,
                               .kernels = options->code->kernels[options->isa],
+                              .first_frame = memory->frames,
                               .memory = memory};
-    region->data = arena_take(arena, region->bytes, 1);
+    memory->frames += divide_up(region->bytes, PAGE_BYTES);
+    arena_align(arena, PAGE_BYTES);
+    region->data = arena_take(arena, round_up(region->bytes, PAGE_BYTES), 1);
     region->check = arena_take(arena, code_check_bytes(region->code, region->bytes), 1);
   }
+  arena_align(arena, PAGE_BYTES);
+  memory->end = arena_take(arena, 0, 0);
+  for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
+    region->pages = arena_take(arena, divide_up(region->bytes, PAGE_BYTES), sizeof *region->pages);
 }
 
 uint64_t memory_moved_bytes(const struct memory *memory) {
@@ -46,24 +54,14 @@ static void observe(struct region *region, enum moment moment, uint64_t offset, 
     region->observer(region->observer_context, region, moment, offset, bytes, delivered);
 }
 
-static void report(struct memory *memory, const struct finding *finding) {
-  if (finding->state == WORD_UNCORRECTABLE) {
-    if (memory->damage.count == 0)
-      memory->damage_ns = finding->found_ns;
-    uint64_t granule = finding->offset / GRANULE_BYTES * GRANULE_BYTES;
-    damage_add(&memory->damage, (struct span){finding->region, granule, GRANULE_BYTES});
-  }
-  if (memory->on_finding)
-    memory->on_finding(memory->finding_context, finding);
-}
-
 /* Decodes the words of a granule that is already copied to `out`. */
 static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
                            uint64_t since_ns) {
   const struct code *code = region->code;
   bool intact = true;
   for (uint64_t at = 0; at < GRANULE_BYTES; at += code->word_bytes) {
-    struct finding finding = {.region = region->id, .offset = offset + at, .found_ns = since_ns};
+    struct finding finding = {.span = {region->id, offset + at, code->word_bytes},
+                              .found_ns = since_ns};
     uint8_t check[MAX_CHECK_BYTES];
     memcpy(check, check_at(region, offset + at), code->check_bytes);
     finding.state = code->decode(out + at, check, &finding.syndrome);
@@ -75,7 +73,7 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
     }
     intact &= finding.state == WORD_CORRECTED;
     finding.decode_ns = clock_now_ns() - since_ns;
-    report(region->memory, &finding);
+    pages_record(region, &finding);
     since_ns = clock_now_ns();
   }
   return intact;
@@ -91,7 +89,12 @@ static bool load_slowly(struct region *region, uint64_t offset, uint64_t bytes, 
   bool intact = true;
   uint64_t since_ns = clock_now_ns();
   for (uint64_t at = 0; at < bytes; at += GRANULE_BYTES) {
-    if (!copy_verified(region, offset + at, GRANULE_BYTES, out + at)) {
+    bool clean = copy_verified(region, offset + at, GRANULE_BYTES, out + at);
+    pages_record_vanished(region->memory);
+    if (region_is_lost(region, offset + at)) {
+      pages_relist(region, offset + at);
+      intact = false;
+    } else if (!clean) {
       intact &= decode_granule(region, offset + at, out + at, since_ns);
       since_ns = clock_now_ns();
     }
@@ -99,22 +102,45 @@ static bool load_slowly(struct region *region, uint64_t offset, uint64_t bytes, 
   return intact;
 }
 
+static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out) {
+  bool clean = copy_verified(region, offset, bytes, out) && region->memory->vanished_count == 0 &&
+               !(region->lost_pages && pages_any_lost(region, offset, bytes));
+  return clean || load_slowly(region, offset, bytes, out);
+}
+
 bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *out) {
   bool intact = true;
   observe(region, BEFORE_LOAD, offset, bytes, NULL);
-  for (uint64_t at = 0; at < bytes; at += PIECE_BYTES) {
-    uint64_t piece = min_u64(PIECE_BYTES, bytes - at);
-    if (!copy_verified(region, offset + at, piece, (uint8_t *)out + at))
-      intact &= load_slowly(region, offset + at, piece, (uint8_t *)out + at);
-  }
+  for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
+    intact &=
+        load_piece(region, offset + at, min_u64(PIECE_BYTES, bytes - at), (uint8_t *)out + at);
   region->moved_bytes += bytes;
   observe(region, AFTER_LOAD, offset, bytes, intact ? out : NULL);
+  if (region->due_pages)
+    pages_retire_due(region, offset, bytes);
   return intact;
+}
+
+void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
+  _Alignas(64) uint8_t unused[PIECE_BYTES];
+  for (uint64_t at = offset, end = offset + bytes; at < end; at += PIECE_BYTES) {
+    uint64_t piece = min_u64(PIECE_BYTES, end - at);
+    observe(region, BEFORE_CHECK, at, piece, NULL);
+    load_piece(region, at, piece, unused);
+    observe(region, AFTER_CHECK, at, piece, NULL);
+    if (region->due_pages)
+      pages_retire_due(region, at, piece);
+  }
 }
 
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in) {
   observe(region, BEFORE_STORE, offset, bytes, NULL);
   region->kernels->store(region->data + offset, check_at(region, offset), in, bytes);
+  if (region->lost_pages)
+    pages_clear_lost(region, offset, bytes);
+  /* A page that vanished under the store may have taken the store's first bytes with it. */
+  if (region->memory->vanished_count)
+    pages_record_vanished(region->memory);
   region->moved_bytes += bytes;
   observe(region, AFTER_STORE, offset, bytes, NULL);
 }
@@ -126,9 +152,8 @@ void region_store_zeros(struct region *region, uint64_t offset, uint64_t bytes) 
 }
 
 void region_reject(struct region *region, uint64_t offset) {
-  uint64_t word = offset / region->code->word_bytes * region->code->word_bytes;
-  report(region->memory, &(struct finding){.region = region->id,
-                                           .state = WORD_UNCORRECTABLE,
-                                           .offset = word,
-                                           .found_ns = clock_now_ns()});
+  uint64_t bytes = region->code->word_bytes;
+  pages_record(region, &(struct finding){.span = {region->id, offset - offset % bytes, bytes},
+                                         .state = WORD_UNCORRECTABLE,
+                                         .found_ns = clock_now_ns()});
 }

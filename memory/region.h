@@ -2,7 +2,9 @@
  * verify and stores that encode. A load copies out, so the bits that were checked are the bits
  * that get used. Offsets and sizes are whole granules.
  *
- * Nothing here knows where a fault was put, or keeps a second copy of anything. */
+ * A granule with an uncorrectable word is marked lost, as hardware poisons a line, and fails every
+ * load until it is stored again. Nothing here knows where a fault was put, or keeps a second copy.
+ */
 #ifndef MEMORY_REGION_H
 #define MEMORY_REGION_H
 
@@ -13,17 +15,20 @@
 /* Work is done in pieces of this size, so that a load, its use and the store all meet in L1. */
 enum { PIECE_BYTES = 4096, PIECE_FLOATS = PIECE_BYTES / sizeof(float) };
 
-/* A codeword that did not verify. */
+enum { PAGE_BYTES = 4096, MAX_VANISHED = 64 };
+
+/* A codeword that did not verify, or a span that the kernel took away. */
 struct finding {
-  enum region_id region;
+  struct span span;
   enum word_state state;
-  uint64_t offset;
+  bool bus_error;
   uint64_t syndrome;
   uint64_t found_ns;
   uint64_t decode_ns;
 };
 
-enum moment { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE };
+/* A check is a load whose data nobody uses: by the scrubber, or to prove a repair. */
+enum moment { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE, BEFORE_CHECK, AFTER_CHECK };
 
 struct region;
 
@@ -31,28 +36,66 @@ struct region;
 typedef void region_observer(void *context, struct region *region, enum moment moment,
                              uint64_t offset, uint64_t bytes, const uint8_t *delivered);
 
+/* All zero for a page that has never had an error. The counts start again in a new frame. */
+struct page {
+  uint32_t spare; /* 1 + the spare frame that it has moved to */
+  uint32_t corrected;
+  uint16_t lost;   /* a bit for each granule */
+  uint16_t mended; /* likewise: stored again since the last uncorrectable error was counted */
+  uint8_t uncorrectable;
+  bool due; /* for retirement */
+};
+
 struct region {
   enum region_id id;
-  uint8_t *data;
+  uint8_t *data; /* on a page boundary */
   uint8_t *check;
   uint64_t bytes;
   uint32_t element_bytes;
   const struct code *code;
   const struct code_kernels *kernels;
   uint64_t moved_bytes; /* data loaded plus data stored */
+  struct page *pages;
+  uint64_t first_frame;
+  uint64_t lost_pages, due_pages;
   region_observer *observer;
   void *observer_context;
   struct memory *memory;
 };
 
+/* A page moves to a spare frame after `threshold` corrected errors, or a second uncorrectable one.
+ */
+struct retirement {
+  uint64_t threshold; /* 0 turns retirement off */
+  uint64_t spares;
+  uint64_t retired;
+  uint64_t refused; /* for want of a spare */
+};
+
+struct memory_listener {
+  void (*on_finding)(void *context, const struct finding *finding);
+  void (*on_retirement)(void *context, struct span page, bool done);
+  void *context;
+};
+
+/* Addresses whose contents bus_error.c has replaced by zeros. */
+struct vanished {
+  uint8_t *start;
+  uint64_t bytes;
+};
+
 /* One rank's regions, and what their loads have found. */
 struct memory {
   struct region regions[REGION_COUNT];
+  uint8_t *end;          /* of the last region's check bits */
+  uint64_t frames;       /* of all the regions; the spares follow */
   struct damage damage;  /* uncorrectable and not yet taken for repair */
   uint64_t damage_ns;    /* when the first of it was found */
   uint64_t wasted_bytes; /* of memory_moved_bytes(), those that the kept step did not need */
-  void (*on_finding)(void *context, const struct finding *finding);
-  void *finding_context;
+  struct retirement retirement;
+  struct memory_listener listener;
+  struct vanished vanished[MAX_VANISHED];
+  _Atomic size_t vanished_count;
 };
 
 struct memory_options {
@@ -60,6 +103,7 @@ struct memory_options {
   uint32_t element_bytes;
   const struct code *code;
   enum isa isa;
+  struct retirement retirement;
 };
 
 /* Contents are undefined until stored. */
@@ -77,12 +121,21 @@ struct traffic_mark memory_mark(const struct memory *memory);
 void memory_write_off(struct memory *memory, struct traffic_mark mark);
 
 /* Corrects what it can, in the region too. If any word is beyond that, it adds the place to the
- * memory's damage, leaves the word as it is, and returns false: `out` must then not be used. */
+ * memory's damage and returns false: `out` must then not be used. */
 bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *out);
+
+/* The same without a reader. It is not counted as traffic. */
+void region_check(struct region *region, uint64_t offset, uint64_t bytes);
+
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in);
 void region_store_zeros(struct region *region, uint64_t offset, uint64_t bytes);
 
 /* Reports a value that passed the code but cannot be right, such as a token id out of range. */
 void region_reject(struct region *region, uint64_t offset);
+
+bool region_is_lost(const struct region *region, uint64_t offset);
+
+/* The address in modelled DRAM. Retiring a page changes this, and not its place in the region. */
+uint64_t region_physical(const struct region *region, uint64_t offset);
 
 #endif

@@ -13,7 +13,8 @@
 
 static bool is_ours(const char *name) {
   static const char *const names[] = {RESULT_FILE, STEPS_FILE,     EVENTS_FILE,
-                                      FAULTS_FILE, JOURNAL_FOLDER, NULL};
+                                      FAULTS_FILE, JOURNAL_FOLDER, TRIALS_FILE,
+                                      TRIALS_CSV,  OUTCOMES_CSV,   NULL};
   return text_find(names, name) >= 0 ||
          (text_starts_with(name, "regions.") && text_ends_with(name, ".json"));
 }
@@ -127,11 +128,20 @@ json_t *folder_abandon(const char *folder, const struct error *reason) {
     result_set_failure(result, reason);
     json_publish(file.text, result, &ignored);
   }
-  if (!path_exists(path_join(folder, FAULTS_FILE).text) &&
+  if (!result_is_campaign(result) && !path_exists(path_join(folder, FAULTS_FILE).text) &&
       folder_merge_faults(folder, (int)json_array_size(json_at(result, "ranks")), &counts,
                           &ignored)) {
     result_set_faults(result, &counts);
     json_publish(file.text, result, &ignored);
   }
   return result;
+}
+
+bool folder_holds_campaign(const char *folder) {
+  struct error ignored;
+  json_t *result = NULL;
+  bool holds =
+      folder[0] && folder_read_result(folder, &result, &ignored) && result_is_campaign(result);
+  json_decref(result);
+  return holds;
 }

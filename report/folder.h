@@ -11,6 +11,9 @@
 #define EVENTS_FILE "events.jsonl"
 #define FAULTS_FILE "faults.jsonl"
 #define JOURNAL_FOLDER "journal"
+#define TRIALS_FILE "trials.jsonl"
+#define TRIALS_CSV "trials.csv"
+#define OUTCOMES_CSV "outcomes.csv"
 
 /* Fails if `name` holds a run, or could not. Writes nothing. "" is always free. */
 bool folder_check_free(const char *name, struct error *error);
@@ -27,6 +30,8 @@ bool folder_merge_faults(const char *folder, int ranks, struct fault_counts *cou
                          struct error *error);
 
 bool folder_read_result(const char *folder, json_t **result, struct error *error);
+
+bool folder_holds_campaign(const char *folder);
 
 /* Closes the books on a run that ended without doing so itself: marks a `running` result as failed
  * for the given reason, and settles the ledger. The caller gets the result even if it could not be

@@ -24,8 +24,21 @@ json_t *phases_in_seconds(const uint64_t *phases_ns, uint64_t count) {
   return phases;
 }
 
+static void put_suppressed(json_t *line, const struct event *event) {
+  json_t *regions = json_object();
+  uint64_t count = 0;
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    count += event->suppressed[region];
+    if (event->suppressed[region])
+      json_put(regions, region_names[region], json_count(event->suppressed[region]));
+  }
+  json_put(line, "count", json_count(count));
+  json_put(line, "regions", regions);
+}
+
 json_t *line_for_event(const struct event *event, int rank, const char *host) {
-  static const char *const kinds[] = {"detection", "repair", "loss", "suppressed"};
+  static const char *const kinds[] = {"detection", "repair",   "loss",      "retirement",
+                                      "no_spares", "hardware", "suppressed"};
   json_t *line = json_object();
   json_put(line, "t_s", json_figure(clock_seconds(event->t_ns)));
   json_put(line, "event", json_text(kinds[event->kind]));
@@ -33,16 +46,25 @@ json_t *line_for_event(const struct event *event, int rank, const char *host) {
   json_put(line, "rank", json_integer(rank));
   json_put(line, "step", json_count(event->step));
   if (event->kind == EVENT_SUPPRESSED) {
-    json_put(line, "count", json_count(event->suppressed));
+    put_suppressed(line, event);
+    return line;
+  }
+  if (event->kind == EVENT_HARDWARE) {
+    json_put(line, "dimm", json_text(event->name));
+    json_put(line, "edac_ce", json_count(event->rise.corrected));
+    json_put(line, "edac_ue", json_count(event->rise.uncorrected));
     return line;
   }
   json_put(line, "region", json_text(region_names[event->span.region]));
+  json_put(line, "tensor", json_text(event->name));
   json_put(line, "offset", json_count(event->span.offset));
   json_put(line, "bytes", json_count(event->span.bytes));
   if (event->kind == EVENT_DETECTION) {
     json_put(line, "correctable", json_boolean(event->correctable));
     json_put(line, "unexpected", json_boolean(event->unexpected));
-    json_put(line, "syndrome", json_sprintf("%" PRIx64, event->syndrome));
+    json_put(line, "bus_error", json_boolean(event->bus_error));
+    json_put(line, "syndrome",
+             event->syndrome ? json_sprintf("%" PRIx64, event->syndrome) : json_null());
   } else if (event->kind == EVENT_REPAIR) {
     json_put(line, "rung", json_text(rung_names[event->rung]));
     json_put(line, "phases", phases_in_seconds(event->phases_ns, 1));
@@ -51,11 +73,12 @@ json_t *line_for_event(const struct event *event, int rank, const char *host) {
 }
 
 void progress_format(char *out, size_t size, const struct progress *progress) {
-  double left_s =
-      progress->elapsed_s / (double)progress->step * (double)(progress->steps - progress->step);
-  text_format(out, size, "step %" PRIu64 "/%" PRIu64, progress->step, progress->steps);
+
+  text_format(out, size, "%s %" PRIu64 "/%" PRIu64, progress->trials ? "trial" : "step",
+              progress->step, progress->steps);
   if (isfinite(progress->loss))
     text_append(out, size, "  loss %.4f", progress->loss);
-  text_append(out, size, "  %.1f GB/s  faults %" PRIu64 "  %s left", progress->gbps,
-              progress->faults, show_seconds(left_s).text);
+  if (!progress->trials)
+    text_append(out, size, "  %.1f GB/s  faults %" PRIu64, progress->gbps, progress->faults);
+  text_append(out, size, "  %s left", show_seconds(progress->left_s).text);
 }

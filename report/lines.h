@@ -14,7 +14,8 @@ struct progress {
   uint64_t step, steps;
   double loss, gbps;
   uint64_t faults;
-  double elapsed_s;
+  double elapsed_s, left_s;
+  bool trials; /* it counts a campaign's trials, not steps */
 };
 void progress_format(char *out, size_t size, const struct progress *progress);
 

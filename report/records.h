@@ -6,20 +6,31 @@
 #include "base/json.h"
 #include "fault/inject/fault.h"
 #include "fault/recover/ladder.h"
+#include "memory/edac.h"
 #include "memory/host.h"
 
-enum event_kind { EVENT_DETECTION, EVENT_REPAIR, EVENT_LOSS, EVENT_SUPPRESSED };
+enum event_kind {
+  EVENT_DETECTION,
+  EVENT_REPAIR,
+  EVENT_LOSS,
+  EVENT_RETIREMENT,
+  EVENT_NO_SPARES,
+  EVENT_HARDWARE,
+  EVENT_SUPPRESSED
+};
 
 struct event {
   enum event_kind kind;
   uint64_t t_ns;
   uint64_t step;
   struct span span;
-  bool correctable, unexpected; /* of a detection */
+  char name[80];                           /* of the tensor there, or of a DIMM */
+  bool correctable, unexpected, bus_error; /* of a detection */
   uint64_t syndrome;
   enum rung rung; /* of a repair */
   uint64_t phases_ns[PHASE_COUNT];
-  uint64_t suppressed;
+  struct edac_counts rise;
+  uint64_t suppressed[REGION_COUNT];
 };
 
 /* One step of the whole job. */
@@ -44,6 +55,12 @@ struct rank_record {
   double ceiling_gbps; /* its share of its host's */
   struct fault_counts faults;
   uint64_t unexpected;
+  struct retirement retirement;
+  uint64_t scrubbed_bytes, scrub_ns;
+  double scrub_passes;
+  bool edac_read; /* by one rank of each host that has counters */
+  struct edac_counts edac;
+  char edac_label[80]; /* of the last DIMM whose counts rose */
   uint64_t sent_messages[TAG_COUNT], sent_bytes[TAG_COUNT];
   uint64_t acquired, hits;
 };

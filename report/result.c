@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "report/lines.h"
 
 /* Sums over some of the ranks. Bytes are long doubles, which count exactly to 2^64 and carry on
@@ -17,6 +18,11 @@ struct totals {
   long double messages[TAG_COUNT], sent_bytes[TAG_COUNT];
   uint64_t state_bytes, unexpected, acquired, hits;
   struct fault_counts faults;
+  uint64_t retired, refused;
+  long double scrubbed_bytes;
+  double scrub_s, scrub_passes;
+  const struct rank_record
+      *edac; /* any rank that read counters; one whose counters rose if there is one */
   uint64_t planned_bytes, peak_rss_bytes, stall_ns; /* these three are maxima */
 };
 
@@ -38,6 +44,10 @@ static double busy_gbps(const struct rank_record *rank) {
   return rank->useful_bytes ? ratio((double)rank->useful_bytes / 1e9, busy_s(rank)) : NAN;
 }
 
+static bool edac_rose(const struct rank_record *rank) {
+  return rank && (rank->edac.corrected || rank->edac.uncorrected);
+}
+
 static void add_rank(struct totals *totals, const struct rank_record *rank) {
   totals->ranks++;
   for (int i = 0; i < ACTIVITY_COUNT; i++)
@@ -55,6 +65,13 @@ static void add_rank(struct totals *totals, const struct rank_record *rank) {
   totals->unexpected += rank->unexpected;
   totals->acquired += rank->acquired;
   totals->hits += rank->hits;
+  totals->retired += rank->retirement.retired;
+  totals->refused += rank->retirement.refused;
+  totals->scrubbed_bytes += rank->scrubbed_bytes;
+  totals->scrub_s += clock_seconds(rank->scrub_ns);
+  totals->scrub_passes += rank->scrub_passes;
+  totals->edac = rank->edac_read && !edac_rose(totals->edac) ? rank : totals->edac;
+  totals->faults.collisions += rank->faults.collisions;
   totals->faults.planned += rank->faults.planned;
   for (int i = 0; i < OUTCOME_COUNT; i++)
     totals->faults.outcomes[i] += rank->faults.outcomes[i];
@@ -82,21 +99,30 @@ void result_set_failure(json_t *result, const struct error *error) {
   put_status(result, "failed", error->code, error->message);
 }
 
-static void put_verdict(json_t *result, const struct run_record *run, const struct totals *totals) {
-  if (run->ending == ENDING_NONE) {
+json_t *result_begin(enum ending ending, const struct error *error) {
+  json_t *result = json_pack("{si ss}", "schema", RESULT_SCHEMA, "version", TRAINMEM_VERSION);
+  if (ending == ENDING_NONE) {
     put_status(result, "running", CODE_SYSTEM, NULL);
     json_put(result, "exit_code", json_null());
-  } else if (run->ending == ENDING_FAILED) {
-    result_set_failure(result, &run->error);
-  } else if (run->ending == ENDING_LOST) {
-    put_status(result, "unrecoverable", CODE_UNRECOVERABLE, run->error.message);
-  } else if (totals->faults.outcomes[OUTCOME_SILENT] > 0) {
-    put_status(result, "corrupt", CODE_CORRUPT, NULL);
-  } else if (run->ending == ENDING_STOPPED) {
+  } else if (ending == ENDING_FAILED) {
+    result_set_failure(result, error);
+  } else if (ending == ENDING_LOST) {
+    put_status(result, "unrecoverable", CODE_UNRECOVERABLE, error->message);
+  } else if (ending == ENDING_STOPPED) {
     put_status(result, "stopped", CODE_STOPPED, NULL);
   } else {
-    put_status(result, "completed", totals->unexpected ? CODE_SUSPECT : CODE_OK, NULL);
+    put_status(result, "completed", CODE_OK, NULL);
   }
+  return result;
+}
+
+/* A run that got to its end may still not be trusted. */
+static void put_verdict(json_t *result, const struct run_record *run, const struct totals *totals) {
+  bool ended_well = run->ending == ENDING_COMPLETED || run->ending == ENDING_STOPPED;
+  if (ended_well && totals->faults.outcomes[OUTCOME_SILENT] > 0)
+    put_status(result, "corrupt", CODE_CORRUPT, NULL);
+  else if (run->ending == ENDING_COMPLETED && (totals->unexpected || edac_rose(totals->edac)))
+    put_status(result, "completed", CODE_SUSPECT, NULL);
 }
 
 static json_t *percentiles(const struct histogram *histogram, const char *unit) {
@@ -156,13 +182,18 @@ void result_set_faults(json_t *result, const struct fault_counts *counts) {
   json_put(result, "faults.planned", json_count(counts->planned));
   json_put(result, "faults.outcomes", outcomes);
   json_put(result, "faults.open", json_count(open));
+  json_put(result, "faults.collisions", json_count(counts->collisions));
 }
 
 static void put_faults(json_t *result, const struct run_record *run, const struct totals *totals) {
   json_t *recovery = json_object();
   result_set_faults(result, &totals->faults);
   json_put(result, "faults.unexpected", json_count(totals->unexpected));
-  json_put(result, "faults.retired_bytes", json_count(0));
+  json_put(result, "faults.retired_bytes", json_count(totals->retired * PAGE_BYTES));
+  if (totals->refused)
+    json_array_append_new(json_at(result, "warnings"),
+                          json_text("spare frames ran out (memory.spare_frames), so pages that "
+                                    "keep failing stayed in use"));
   json_put(result, "faults.detection_latency", percentiles(&run->latency_ns, "_s"));
   for (int rung = 0; rung < RUNG_COUNT; rung++) {
     const struct rung_record *record = &run->rungs[rung];
@@ -173,6 +204,14 @@ static void put_faults(json_t *result, const struct run_record *run, const struc
     json_put(recovery, rung_names[rung], object);
   }
   json_put(result, "recovery", recovery);
+}
+
+static void put_scrub(json_t *result, const struct run_record *run, const struct totals *totals) {
+  double wall_s = clock_seconds(run->wall_ns);
+  json_put(result, "scrub.bytes", json_total(totals->scrubbed_bytes));
+  json_put(result, "scrub.passes", json_figure(totals->scrub_passes / totals->ranks));
+  json_put(result, "scrub.gbps", json_figure(ratio((double)totals->scrubbed_bytes / 1e9, wall_s)));
+  json_put(result, "scrub.time_share", json_figure(ratio(totals->scrub_s / totals->ranks, wall_s)));
 }
 
 static void put_messages(json_t *result, const struct totals *totals) {
@@ -198,14 +237,21 @@ static json_t *host_entry(const struct run_record *run, const struct rank_record
   json_put(host, "ceiling_gbps", json_figure(totals.ceiling_gbps));
   json_put(host, "covered_fraction",
            json_figure(ratio((double)totals.state_bytes, (double)first->host.total_bytes)));
-  json_put(host, "edac_ce", json_null());
-  json_put(host, "edac_ue", json_null());
+  const struct rank_record *edac = totals.edac;
+  char reason[256] = "";
+  if (totals.unexpected)
+    text_append(reason, sizeof reason, "errors that no injected fault explains: %" PRIu64,
+                totals.unexpected);
+  if (edac_rose(edac))
+    text_append(
+        reason, sizeof reason,
+        "%sEDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
+        reason[0] ? "; " : "", edac->edac.corrected, edac->edac.uncorrected, edac->edac_label);
+  json_put(host, "edac_ce", edac ? json_count(edac->edac.corrected) : json_null());
+  json_put(host, "edac_ue", edac ? json_count(edac->edac.uncorrected) : json_null());
   json_put(host, "unexpected", json_count(totals.unexpected));
-  json_put(host, "verdict", json_text(totals.unexpected ? "suspect" : "ok"));
-  json_put(host, "reason",
-           totals.unexpected
-               ? json_sprintf("errors that no injected fault explains: %" PRIu64, totals.unexpected)
-               : json_null());
+  json_put(host, "verdict", json_text(reason[0] ? "suspect" : "ok"));
+  json_put(host, "reason", json_text(reason));
   return host;
 }
 
@@ -248,7 +294,7 @@ static void put_ranks(json_t *result, const struct run_record *run) {
 
 json_t *result_build(const struct run_record *run) {
   struct totals totals = total_of(run, -1);
-  json_t *result = json_pack("{si ss}", "schema", RESULT_SCHEMA, "version", TRAINMEM_VERSION);
+  json_t *result = result_begin(run->ending, &run->error);
   put_verdict(result, run, &totals);
   json_put(result, "steps_completed", json_count(run->steps_completed));
   json_put(result, "digest", run->has_digest ? json_hex(run->digest) : json_null());
@@ -260,9 +306,14 @@ json_t *result_build(const struct run_record *run) {
   json_put(result, "memory.peak_rss_bytes",
            totals.peak_rss_bytes ? json_count(totals.peak_rss_bytes) : json_null());
   put_faults(result, run, &totals);
+  put_scrub(result, run, &totals);
   put_messages(result, &totals);
   put_ranks(result, run);
   return result;
+}
+
+bool result_is_campaign(const json_t *result) {
+  return json_at(result, "trials") != NULL;
 }
 
 bool result_is_running(const json_t *result) {

@@ -12,6 +12,10 @@ json_t *result_build(const struct run_record *run);
 void result_set_failure(json_t *result, const struct error *error);
 void result_set_faults(json_t *result, const struct fault_counts *counts);
 
+/* Starts a result or a campaign's with what they share: schema, version and status. */
+json_t *result_begin(enum ending ending, const struct error *error);
+
+bool result_is_campaign(const json_t *result);
 bool result_is_running(const json_t *result);
 
 /* A run that is still going, or was killed, gives CODE_SYSTEM: it has not succeeded. */

@@ -67,6 +67,23 @@ static void show_job(FILE *out, const json_t *root) {
       json_text_at(root, "scenario.isa"));
 }
 
+static void show_sources(FILE *out, const json_t *root) {
+  size_t i = 0;
+  json_t *source = NULL;
+  json_array_foreach(json_at(root, "faults.sources"), i, source) {
+    if (json_at(source, "devices"))
+      row(out, "table",
+          "%s; %.4g FIT on each of %" PRIu64 " modelled chips, accelerated %.3g times",
+          json_text_at(source, "source"), json_figure_at(source, "fit_per_device"),
+          json_count_at(source, "devices"), json_figure_at(source, "acceleration"));
+    else
+      row(out, "imported",
+          "%" PRIu64 " faults from %" PRIu64 " lines, of which %" PRIu64 " were skipped",
+          json_count_at(source, "faults"), json_count_at(source, "lines"),
+          json_count_at(source, "skipped_lines"));
+  }
+}
+
 static void show_warnings(FILE *out, const json_t *root) {
   size_t i = 0;
   json_t *warning = NULL;
@@ -142,13 +159,28 @@ static void show_faults(FILE *out, const json_t *result) {
                 json_count_at(result, "faults.open"));
   row(out, "faults", "%" PRIu64 " planned%s; %" PRIu64 " unexpected",
       json_count_at(result, "faults.planned"), list, json_count_at(result, "faults.unexpected"));
+  if (json_count_at(result, "faults.retired_bytes") || json_count_at(result, "faults.collisions"))
+    row(out, "", "%s of pages retired; %" PRIu64 " faults struck a word that was already wrong",
+        size_at(result, "faults.retired_bytes").text, json_count_at(result, "faults.collisions"));
+  if (json_count_at(result, "scrub.bytes"))
+    row(out, "scrub", "%.1f passes, reading %.2f GB/s and taking %.1f%% of the time",
+        json_figure_at(result, "scrub.passes"), json_figure_at(result, "scrub.gbps"),
+        100 * json_figure_at(result, "scrub.time_share"));
+}
+
+static void show_hosts(FILE *out, const json_t *result) {
   size_t i = 0;
+  size_t blind = 0;
   json_t *host = NULL;
   json_array_foreach(json_at(result, "hosts"), i, host) {
+    blind += json_is_null(json_at(host, "edac_ce"));
     if (json_text_at(host, "reason")[0])
       row(out, json_text_at(host, "verdict"), "%s: %s", json_text_at(host, "name"),
           json_text_at(host, "reason"));
   }
+  if (blind)
+    row(out, "hardware", "errors were not observable: no EDAC counters on %zu of %zu host%s", blind,
+        i, plural(i));
 }
 
 static void show_recovery(FILE *out, const json_t *result) {
@@ -162,6 +194,13 @@ static void show_recovery(FILE *out, const json_t *result) {
         seconds_at(rung, "p50_s").text, seconds_at(rung, "p99_s").text,
         seconds_at(rung, "max_s").text);
     label = "";
+    if (strcmp(name, "correct") == 0)
+      continue;
+    char phases[LINE_BYTES] = "";
+    for (int i = 0; i < PHASE_COUNT; i++)
+      text_append(phases, sizeof phases, "%s%s %s", i ? ", " : "", phase_names[i],
+                  show_seconds(json_figure_at(json_at(rung, "phases"), phase_names[i])).text);
+    row(out, label, "  %s", phases);
   }
 }
 
@@ -180,14 +219,48 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
     show_slowest(out, result);
   row(out, "memory", "%s planned and %s at peak, on the largest rank",
       size_at(result, "memory.planned_bytes").text, size_at(result, "memory.peak_rss_bytes").text);
+  show_sources(out, result);
   show_faults(out, result);
   show_recovery(out, result);
+  show_hosts(out, result);
   if (stepped)
     row(out, "goodput", "%.1f%%", 100 * json_figure_at(result, "goodput"));
   if (json_text_at(result, "digest")[0])
     row(out, "digest", "%s", json_text_at(result, "digest"));
   show_warnings(out, result);
   row(out, "output", "%s", folder);
+}
+
+static void show_shares(FILE *out, const char *label, const json_t *shares, double total) {
+  const char *name = NULL;
+  json_t *share = NULL;
+  json_object_foreach((json_t *)shares, name, share) {
+    if (json_count_at(share, "count") == 0)
+      continue;
+    row(out, label, "%-17s %7" PRIu64 " %6.1f%%  (%.1f%% to %.1f%%)", name,
+        json_count_at(share, "count"), 100 * json_figure_at(share, "count") / total,
+        100 * json_figure_at(share, "low"), 100 * json_figure_at(share, "high"));
+    label = "";
+  }
+}
+
+void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
+  double trials = json_figure_at(result, "trials");
+  fprintf(out, "%.20s: %.0f of %" PRIu64 " trials, with 95%% Wilson intervals\n",
+          json_text_at(result, "status"), trials, json_count_at(result, "trials_planned"));
+  show_job(out, result);
+  show_sources(out, result);
+  show_shares(out, "outcomes", json_at(result, "outcomes"), trials);
+  show_shares(out, "effects", json_at(result, "effects"), trials);
+  row(out, "words", "%" PRIu64 " corrected, %" PRIu64 " detected, %" PRIu64 " passed though wrong",
+      json_count_at(result, "words.corrected"), json_count_at(result, "words.detected"),
+      json_count_at(result, "words.silent"));
+  if (json_count_at(result, "unexplained"))
+    row(out, "suspect",
+        "%" PRIu64 " trials had errors or a digest that their fault does not explain",
+        json_count_at(result, "unexplained"));
+  show_warnings(out, result);
+  row(out, "output", "%s; outcomes.csv has them by kind, region, bit and chip", folder);
 }
 
 static void show_regions(FILE *out, const json_t *plan) {
@@ -224,5 +297,6 @@ void summary_of_plan(FILE *out, const json_t *plan) {
     row(out, "fits", "yes, in the %s available here", size_at(plan, "memory.available_bytes").text);
   else
     row(out, "fits", "no: %s", json_text_at(plan, "memory.advice"));
+  show_sources(out, plan);
   show_warnings(out, plan);
 }

@@ -1,5 +1,5 @@
-/* A result or a plan, as one screen of text. Both are made from the JSON alone, so `status` shows
- * exactly what `run` showed. */
+/* A result, a campaign or a plan, as one screen of text. All are made from the JSON alone, so
+ * `status` shows exactly what `run` showed. */
 #ifndef REPORT_SUMMARY_H
 #define REPORT_SUMMARY_H
 
@@ -8,6 +8,7 @@
 #include "base/json.h"
 
 void summary_of_result(FILE *out, const json_t *result, const char *folder);
+void summary_of_campaign(FILE *out, const json_t *result, const char *folder);
 void summary_of_plan(FILE *out, const json_t *plan);
 
 /* Writes `text` from column `indent`, where the caller has left off, folded to fit a terminal. */

@@ -44,11 +44,11 @@ install_with_apt() {
 install_with_conda() {
   local packages=(cmake make pkg-config openblas libuv isa-l xxhash yaml jansson cmocka)
   local tool
-  have cc || packages+=(c-compiler)
-  have mpicc || packages+=(openmpi)
+  have cc || packages+=(c-compiler binutils)
+  have mpicc || packages+=('openmpi>=5') # unpinned, the solver takes 4.1 to get a newer hwloc
   # A site's MPI has already chosen an hwloc, and a process can hold only one.
   if ! { have mpicc && have pkg-config && pkg-config --exists hwloc; }; then
-    packages+=(libhwloc)
+    packages+=(libhwloc libxml2-devel) # hwloc.pc requires libxml-2.0.pc
   fi
   for tool in micromamba mamba conda ""; do
     have "$tool" && break
@@ -58,7 +58,9 @@ conda on PATH, or have these installed: a C compiler, cmake, make, pkg-config, O
   echo "Installing into $prefix: ${packages[*]}"
   rm -rf "$prefix"
   "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "${packages[@]}" >/dev/null
-  touch "$prefix/.complete"
+  use_prefix
+  libraries_present && touch "$prefix/.complete"
+  rm -f "$build/CMakeCache.txt" # it would keep any libraries found before
 }
 
 use_prefix() {
@@ -70,11 +72,11 @@ use_prefix() {
 }
 
 ensure_libraries() {
-  if [[ ! -e $prefix/.complete ]]; then
-    [[ ${TRAINMEM_DEPS:-} != conda ]] && libraries_present && return
+  if [[ -e $prefix/.complete ]]; then
+    use_prefix
+  elif [[ ${TRAINMEM_DEPS:-} == conda ]] || ! libraries_present; then
     if can_use_apt; then install_with_apt; else install_with_conda; fi
   fi
-  [[ ! -e $prefix/.complete ]] || use_prefix
   libraries_present || die "Still missing after installing: $(pkg-config --print-errors --exists "${modules[@]}" 2>&1)"
 }
 

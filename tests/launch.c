@@ -95,6 +95,14 @@ json_t *run_lines(const struct run *run, const char *file) {
   return read_json_lines(path_join(run->folder.text, file).text);
 }
 
+const json_t *first_event(const struct run *run, const char *kind) {
+  json_t *events = run_lines(run, "events.jsonl");
+  for (size_t i = 0; i < json_array_size(events); i++)
+    if (strcmp(json_text_at(json_array_get(events, i), "event"), kind) == 0)
+      return json_array_get(events, i);
+  fail_at(__FILE__, __LINE__, "%s\nhas no %s event", run->exit.command, kind);
+}
+
 const char *digest_of(const struct run *run) {
   const char *digest = json_text_at(run->result, "digest");
   check(strlen(digest) == 16, "%s\ngave no digest:\n%s", run->exit.command, run->exit.err);

@@ -41,6 +41,9 @@ struct run {
 struct run run_job(int ranks, const char *format, ...) PRINTF_LIKE(2);
 json_t *plan_job(int ranks, const char *arguments);
 
+/* The first line of events.jsonl of this kind, which must be there. */
+const json_t *first_event(const struct run *run, const char *kind);
+
 json_t *run_lines(const struct run *run, const char *file);
 const char *digest_of(const struct run *run);
 uint64_t count_of(const struct run *run, const char *path);

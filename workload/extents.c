@@ -77,6 +77,13 @@ static void list_activations(struct extents *extents, const struct partition *pa
                       batch_tokens(&partition->batch) * model_saved_floats(partition->model, unit));
 }
 
+/* The rank whose shard the region is a plain copy of, or -1 if it holds parity. */
+static int mirrored_rank(const struct stripes *stripes, int rank) {
+  return stripes->data == 1 && stripes->shares == 1
+             ? stripes_rank(stripes, stripes_of_member(stripes, rank, 1), 0)
+             : -1;
+}
+
 bool extents_list(struct extents *extents, const struct partition *partition, int rank,
                   enum region_id region, struct error *error) {
   const struct grid *grid = &partition->shards.grid;
@@ -95,9 +102,11 @@ bool extents_list(struct extents *extents, const struct partition *partition, in
     for (uint64_t i = 0; i < partition->batch.microbatches; i++)
       append_nameless(extents, partition_tokens(partition, i).offset,
                       batch_sample_tokens(&partition->batch));
+  else if (mirrored_rank(&partition->stripes, rank) < 0)
+    append_nameless(extents, 0, bytes / sizeof(float));
   else
     for (uint64_t base = 0; base < bytes; base += bytes / OWNED_REGIONS)
-      list_owned(extents, partition, grid_ward(grid, rank), base);
+      list_owned(extents, partition, mirrored_rank(&partition->stripes, rank), base);
   return !extents->out_of_memory || fail_memory(error);
 }
 
@@ -127,8 +136,9 @@ static struct extent nameless_values(const struct partition *partition, int stag
 bool extents_count(const struct partition *partition, int rank, enum region_id region,
                    struct selection selection, uint64_t *count, struct error *error) {
   const struct shard_map *shards = &partition->shards;
-  bool mirror = region == REGION_REDUNDANCY;
-  int holder = mirror ? grid_ward(&shards->grid, rank) : rank;
+  int ward = region == REGION_REDUNDANCY ? mirrored_rank(&partition->stripes, rank) : -1;
+  bool mirror = ward >= 0;
+  int holder = mirror ? ward : rank;
   int stage = grid_place(&shards->grid, holder).stage;
   struct extents whole = {0};
   *count = 0;
@@ -136,6 +146,8 @@ bool extents_count(const struct partition *partition, int rank, enum region_id r
     return true;
   if (region == REGION_ACTIVATIONS || region == REGION_DATA)
     append(&whole, nameless_values(partition, stage, region));
+  else if (region == REGION_REDUNDANCY && !mirror)
+    append_nameless(&whole, 0, stripes_kept_bytes(&partition->stripes, rank) / sizeof(float));
   else
     list_copies(&whole, partition, stage, region == REGION_GRADIENTS);
   for (uint64_t i = 0; i < whole.count; i++) {

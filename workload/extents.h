@@ -8,7 +8,7 @@
 struct extent {
   uint64_t offset; /* on a granule */
   uint64_t elements;
-  const struct tensor *tensor; /* NULL in activations and data */
+  const struct tensor *tensor; /* NULL in activations, data and parity */
   uint64_t first_index; /* in the tensor, or among all the region's values if there is none */
 };
 

@@ -47,7 +47,7 @@ static const float *sum_gradients(struct optimizer *optimizer, struct contributi
 }
 
 static bool update_piece(struct optimizer *optimizer, uint64_t offset, uint64_t bytes,
-                         const float *gradients, uint8_t *delta) {
+                         const float *gradients, uint8_t *const *deltas, uint64_t delta_at) {
   struct memory *memory = optimizer->server->memory;
   struct region *regions = &memory->regions[REGION_MASTER];
   float **pieces = optimizer->pieces;
@@ -58,28 +58,27 @@ static bool update_piece(struct optimizer *optimizer, uint64_t offset, uint64_t 
     memory->wasted_bytes += OWNED_REGIONS * bytes;
     return false;
   }
-  for (uint64_t i = 0; delta && i < OWNED_REGIONS; i++)
-    memcpy(delta + i * bytes, pieces[i], bytes);
+  for (uint64_t i = 0; deltas[0] && i < OWNED_REGIONS; i++)
+    memcpy(deltas[i] + delta_at, pieces[i], bytes);
   optimizer->kernels->adamw(&optimizer->step, pieces[0], pieces[1], pieces[2], gradients,
                             bytes / sizeof(float));
   for (uint64_t i = 0; i < OWNED_REGIONS; i++) {
     region_store(&regions[i], offset, bytes, pieces[i]);
-    if (delta)
-      optimizer->kernels->xor_into(delta + i * bytes, pieces[i], bytes);
+    if (deltas[0])
+      optimizer->kernels->xor_into(deltas[i] + delta_at, pieces[i], bytes);
   }
   return true;
 }
 
 struct span optimizer_update(struct optimizer *optimizer, const struct block *block,
-                             struct contributions gradients, uint8_t *delta) {
+                             struct contributions gradients, uint8_t *const *deltas) {
   struct server *server = optimizer->server;
   uint64_t first = server_updated_bytes(server, block);
   uint64_t at = first;
   while (gradients.count > 0 && at < block->bytes) {
     uint64_t bytes = min_u64(PIECE_BYTES, block->bytes - at);
     if (!update_piece(optimizer, block->owned_offset + at, bytes,
-                      sum_gradients(optimizer, gradients, at, bytes),
-                      delta ? delta + OWNED_REGIONS * (at - first) : NULL))
+                      sum_gradients(optimizer, gradients, at, bytes), deltas, at - first))
       break;
     at += bytes;
   }

@@ -27,10 +27,9 @@ void optimizer_carve(struct optimizer *optimizer, struct server *server,
 /* Steps count from 1. */
 struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step);
 
-/* Returns the span of `master` that it updated; the moments' are the same. If `delta` is not NULL
- * it gets old XOR new: for each piece of the span in turn, that of master and then of each moment.
- */
+/* Returns the span of `master` that it updated; the moments' are the same. Unless `deltas` are
+ * NULL, each gets old XOR new for that span of its region. */
 struct span optimizer_update(struct optimizer *optimizer, const struct block *block,
-                             struct contributions gradients, uint8_t *delta);
+                             struct contributions gradients, uint8_t *const *deltas);
 
 #endif

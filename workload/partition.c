@@ -47,7 +47,7 @@ bool partition_build(struct partition *partition, const struct model *model,
                          .shards = {options->grid, options->block_bytes,
                                     model->shape.tied ? tensor_bytes(model->tensors) : 0,
                                     calloc((size_t)stages, sizeof(uint64_t))},
-                         .mirrored = options->mirrored,
+
                          .saved_starts = calloc(model->unit_count + 1, sizeof(uint64_t)),
                          .in_flight = calloc((size_t)stages, sizeof(uint64_t))};
   if (!partition->shards.stage_bytes || !partition->saved_starts || !partition->in_flight)
@@ -61,10 +61,12 @@ bool partition_build(struct partition *partition, const struct model *model,
     partition->saved_starts[unit + 1] =
         partition->saved_starts[unit] +
         padded_bytes(batch_tokens(&options->batch) * model_saved_floats(model, unit));
-  return true;
+  return stripes_build(&partition->stripes, &partition->shards, options->host_of,
+                       options->most_stripe_data, options->shares, error);
 }
 
 void partition_free(struct partition *partition) {
+  stripes_free(&partition->stripes);
   free(partition->shards.stage_bytes);
   free(partition->saved_starts);
   free(partition->in_flight);
@@ -96,9 +98,7 @@ uint64_t partition_region_bytes(const struct partition *partition, int rank,
                ? partition_tokens(partition, partition->batch.microbatches).offset
                : 0;
   case REGION_REDUNDANCY:
-    return partition->mirrored
-               ? OWNED_REGIONS * shards_owned_bytes(shards, grid_ward(&shards->grid, rank))
-               : 0;
+    return stripes_kept_bytes(&partition->stripes, rank);
   default:
     return shards_owned_bytes(shards, rank);
   }

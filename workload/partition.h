@@ -1,10 +1,10 @@
 /* A model laid over a grid of ranks: which units each stage has, how large each rank's regions are,
- * and where in them every tensor lies. It holds no state, and is the same on every rank. */
+ * and where in them every tensor lies. It must not move, holds no state, and is the same on every
+ * rank. */
 #ifndef WORKLOAD_PARTITION_H
 #define WORKLOAD_PARTITION_H
 
-#include "comm/shards.h"
-#include "memory/damage.h"
+#include "comm/stripes.h"
 #include "workload/model.h"
 #include "workload/schedule.h"
 
@@ -19,7 +19,8 @@ struct partition_options {
   struct batch batch;
   enum schedule_kind schedule;
   uint64_t block_bytes;
-  bool mirrored;
+  int shares, most_stripe_data; /* of the redundancy; 1 and 1 make a mirror */
+  const int *host_of;           /* by rank, or NULL for one host */
 };
 
 struct partition {
@@ -27,7 +28,7 @@ struct partition {
   struct batch batch;
   struct schedule schedule;
   struct shard_map shards;
-  bool mirrored;
+  struct stripes stripes;
   uint64_t *saved_starts; /* by unit: padded bytes that all earlier units save for a microbatch */
   uint64_t *in_flight;    /* by stage */
 };

@@ -7,16 +7,6 @@
 
 enum { GRANULE_FLOATS = GRANULE_BYTES / sizeof(float), FILL_FLOATS = 16 * PIECE_FLOATS };
 
-bool state_open(struct state *state, const struct partition *partition, struct memory *memory,
-                struct comm *comm, struct error *error) {
-  *state = (struct state){.model = partition->model, .memory = memory, .comm = comm};
-  return extents_list(&state->owned, partition, comm->rank, REGION_MASTER, error);
-}
-
-void state_close(struct state *state) {
-  extents_free(&state->owned);
-}
-
 static uint64_t tensor_id(const struct tensor *tensor) {
   return hash_bytes(tensor->name, strlen(tensor->name));
 }
@@ -45,8 +35,8 @@ bool state_initialise(struct state *state, const struct weights_file *file, uint
                       bool plain_norms, struct error *error) {
   float values[FILL_FLOATS];
   clear_regions(state);
-  for (uint64_t i = 0; i < state->owned.count; i++) {
-    const struct extent *extent = &state->owned.list[i];
+  for (uint64_t i = 0; i < state->owned->count; i++) {
+    const struct extent *extent = &state->owned->list[i];
     for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {
       uint64_t count = min_u64(FILL_FLOATS, extent->elements - at);
       if (!file->model)
@@ -79,8 +69,8 @@ static uint64_t digest_extent(struct region *region, const struct extent *extent
 uint64_t state_digest(struct state *state) {
   uint64_t sum = 0;
   for (int region = REGION_MASTER; region < REGION_MASTER + OWNED_REGIONS; region++) {
-    for (uint64_t i = 0; i < state->owned.count; i++) {
-      sum += digest_extent(&state->memory->regions[region], &state->owned.list[i]);
+    for (uint64_t i = 0; i < state->owned->count; i++) {
+      sum += digest_extent(&state->memory->regions[region], &state->owned->list[i]);
       comm_poll(state->comm);
     }
   }

@@ -11,12 +11,8 @@ struct state {
   const struct model *model;
   struct memory *memory;
   struct comm *comm;
-  struct extents owned;
+  const struct extents *owned; /* of master */
 };
-
-bool state_open(struct state *state, const struct partition *partition, struct memory *memory,
-                struct comm *comm, struct error *error);
-void state_close(struct state *state);
 
 /* Makes every region valid, with master from the file if one is open and otherwise from the seed.
  * `plain_norms` starts gains at 1 and biases at 0, as training does, rather than at random. */

@@ -74,8 +74,9 @@ static void add_exchange(struct traffic *traffic, const struct partition *partit
   traffic->stored[REGION_WEIGHTS] += partition_region_bytes(partition, rank, REGION_WEIGHTS);
   traffic->loaded[REGION_GRADIENTS] += partition_region_bytes(partition, rank, REGION_GRADIENTS);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
-    if (region_is_owned(region) || region == REGION_REDUNDANCY)
+    if (region_is_owned(region))
       rewrite(traffic, region, partition_region_bytes(partition, rank, region));
+  rewrite(traffic, REGION_REDUNDANCY, stripes_applied_bytes(&partition->stripes, rank));
 }
 
 void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank) {
@@ -121,5 +122,5 @@ struct traffic_sent traffic_sent(const struct partition *partition) {
       .weights = to_peers + (links ? replicas : 0) * shards->shared_bytes,
       .gradients = to_peers + (links ? replicas : replicas - 1) * shards->shared_bytes,
       .pipeline = 2 * links * replicas * partition->batch.microbatches * boundary,
-      .redundancy = partition->mirrored ? OWNED_REGIONS * partition->model->bytes : 0};
+      .redundancy = (uint64_t)partition->stripes.shares * OWNED_REGIONS * partition->model->bytes};
 }

@@ -15,19 +15,18 @@ static void draw_next(struct arrivals *arrivals) {
         (arrivals->steps - arrivals->next) * expm1(log(luck) / (double)arrivals->left);
 }
 
-void arrivals_start(struct arrivals *arrivals, const struct fault_spec *spec, uint64_t key,
+void arrivals_start(struct arrivals *arrivals, struct rate rate, int64_t count, uint64_t key,
                     uint64_t steps) {
   *arrivals = (struct arrivals){.random = {key, 0}, .steps = (double)steps, .left = 1};
-  if (spec->rate.given) {
-    arrivals->by_clock = spec->rate.period_ns > 0;
-    double period = arrivals->by_clock ? clock_seconds(spec->rate.period_ns) : 1;
-    arrivals->mean_gap = spec->rate.count > 0 ? period / spec->rate.count : INFINITY;
+  if (rate.given) {
+    arrivals->by_clock = rate.period_ns > 0;
+    double period = arrivals->by_clock ? clock_seconds(rate.period_ns) : 1;
+    arrivals->mean_gap = rate.count > 0 ? period / rate.count : INFINITY;
     arrivals->left = UINT64_MAX;
   }
-  if (spec->count >= 0)
-    arrivals->left = (uint64_t)spec->count;
-  if (spec->step >= 0)
-    arrivals->left = 0;
+  if (count >= 0)
+    arrivals->left = (uint64_t)count;
+
   draw_next(arrivals);
 }
 

@@ -17,7 +17,8 @@ struct arrivals {
   uint64_t serial; /* of the next */
 };
 
-void arrivals_start(struct arrivals *arrivals, const struct fault_spec *spec, uint64_t key,
+/* `count` is -1 for one fault, or with a rate for no limit. */
+void arrivals_start(struct arrivals *arrivals, struct rate rate, int64_t count, uint64_t key,
                     uint64_t steps);
 void arrivals_advance(struct arrivals *arrivals);
 

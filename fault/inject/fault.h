@@ -2,15 +2,29 @@
 #ifndef FAULT_INJECT_FAULT_H
 #define FAULT_INJECT_FAULT_H
 
+#include "base/files.h"
 #include "base/units.h"
 #include "memory/damage.h"
 
-enum fault_kind { FAULT_BIT, FAULT_DOUBLE };
-extern const char *const fault_kind_names[];
+enum fault_kind {
+  FAULT_BIT,
+  FAULT_DOUBLE,
+  FAULT_WORD,
+  FAULT_COLUMN,
+  FAULT_ROW,
+  FAULT_BANK,
+  FAULT_MULTI_BANK,
+  FAULT_MULTI_RANK,
+  FAULT_CHIP,
+  FAULT_POISON,
+  FAULT_KINDS,
+};
+extern const char *const fault_kind_names[FAULT_KINDS + 1];
 
-/* What is -1 or empty is left open, to be drawn from the seed. */
+/* It has one of `kind`, `table`, `replay` and `log`. What is -1, 0 or empty is unset. */
 struct fault_spec {
   int kind;
+  bool permanent;
   int region;
   int64_t rank;
   int64_t step; /* makes it aimed */
@@ -19,22 +33,42 @@ struct fault_spec {
   char tensor[128];
   int64_t index;
   int64_t bit;
+  struct path table;
+  double acceleration;
+  int64_t devices;
+  uint64_t step_ns;
+  struct path replay, log;
   int line; /* in the scenario file, or 0 */
 };
 
 enum { FAULT_MAX_BITS = 2 };
 
+/* A wide fault is described by one codeword that it strikes. The geometry and its id give the rest.
+ */
 struct fault {
   uint64_t id;
   enum fault_kind kind;
-  bool aimed;
+  bool permanent, aimed;
   uint64_t step;
+  double progress; /* the step's bytes that had been moved when it struck, over those planned */
+  int rank;
   enum region_id region;
   int bit_count;            /* 0 until its place is known */
   int bits[FAULT_MAX_BITS]; /* within the codeword: its data bits from 0, then its check bits */
   uint64_t offset;          /* of the codeword's data, in the region */
-  const char *tensor;       /* NULL outside tensors */
-  int64_t index; /* of the value that holds the first bit; -1 in check bits and padding */
+  uint64_t word_bytes;
+  int chip;        /* that holds the first bit */
+  char tensor[72]; /* "" outside tensors */
+  int64_t index;   /* of the value that holds the first bit; -1 in check bits and padding */
+};
+
+/* What has been seen to happen to a fault's words. Times are NaN until it happens. */
+struct history {
+  double struck_s, detected_s;
+  uint64_t corrected; /* the decoder put the original bits back */
+  uint64_t detected;  /* it found them beyond correction */
+  uint64_t silent;    /* it passed wrong bits as right, whether or not they were then used */
+  bool collided;      /* it struck a word that another fault had left wrong */
 };
 
 enum outcome {
@@ -49,9 +83,16 @@ enum outcome {
 };
 extern const char *const outcome_names[OUTCOME_COUNT + 1];
 
+struct fault_record {
+  struct fault fault;
+  struct history history;
+  enum outcome outcome; /* OUTCOME_COUNT while it is open */
+};
+
 struct fault_counts {
   uint64_t planned;
   uint64_t outcomes[OUTCOME_COUNT];
+  uint64_t collisions;
 };
 
 #endif

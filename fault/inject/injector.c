@@ -5,12 +5,18 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/text.h"
+#include "fault/inject/arrivals.h"
+#include "fault/inject/placement.h"
+#include "fault/inject/poison.h"
 
 enum { CLOCK_EVERY_BYTES = 64 * 1024 }; /* reading the clock at every span would slow the run */
 
-struct source {
-  struct targets targets;
+/* How far this run has got through a source. */
+struct feed {
+  const struct source *source;
   struct arrivals arrivals;
+  size_t next_scripted;
   uint64_t key;
 };
 
@@ -28,93 +34,159 @@ static struct region *region_of(const struct injector *injector, enum region_id 
   return &injector->options.memory->regions[id];
 }
 
-/* Starts fault number `serial` of a source. Returns whether it falls to this rank. */
-static bool draw_fault(const struct injector *injector, const struct source *source,
-                       uint64_t serial, struct fault *fault, struct random *random) {
-  *fault = (struct fault){.id = random_at(source->key, serial), .kind = source->targets.spec->kind};
-  *random = (struct random){fault->id, 0};
-  return targets_draw_rank(&source->targets, random, &fault->region) ==
-         injector->options.ledger->rank;
+static struct placement placement_in(const struct injector *injector, enum region_id id) {
+  return (struct placement){region_of(injector, id), &injector->options.extents[id],
+                            injector->options.dram};
 }
 
-/* Fixes the fault's bits, given the first. A second is drawn from the codeword's first `among`. */
-static void place(const struct injector *injector, struct fault *fault, uint64_t word_offset,
-                  uint64_t first_bit, uint64_t among, struct random *random) {
-  const struct region *region = region_of(injector, fault->region);
-  bool in_data = first_bit < 8ULL * region->code->word_bytes;
-  uint64_t byte = word_offset + (in_data ? first_bit / 8 : 0);
-  const struct extent *extent = extents_find(&injector->extents[fault->region], byte);
-  uint64_t element = (byte - extent->offset) / region->element_bytes;
-  bool in_values = element < extent->elements;
-  fault->offset = word_offset;
-  fault->bit_count = fault->kind == FAULT_DOUBLE ? 2 : 1;
-  fault->bits[0] = (int)first_bit;
-  fault->bits[1] = (int)((first_bit + 1 + random_below(random, among - 1)) % among);
-  fault->tensor = in_values && extent->tensor ? extent->tensor->name : NULL;
-  fault->index = in_values && in_data ? (int64_t)(extent->first_index + element) : -1;
+static bool is_ours(const struct injector *injector, const struct fault *fault) {
+  return fault->rank == injector->options.comm->rank;
 }
 
-static void place_in_value(const struct injector *injector, struct fault *fault,
-                           const struct fault_spec *spec, uint64_t offset, struct random *random) {
-  const struct region *region = region_of(injector, fault->region);
-  uint64_t word_bytes = region->code->word_bytes;
-  uint64_t bit =
-      spec->bit >= 0 ? (uint64_t)spec->bit : random_below(random, 8ULL * region->element_bytes);
-  place(injector, fault, offset - offset % word_bytes, 8 * (offset % word_bytes) + bit,
-        8 * word_bytes, random);
+/* Starts fault number `serial` of a source, as far as its rank and region. */
+static struct fault draw_fault(const struct feed *feed, uint64_t serial, struct random *random) {
+  const struct source *source = feed->source;
+  struct fault fault = {.id = random_at(feed->key, serial),
+                        .kind = source->spec->kind,
+                        .permanent = source->spec->permanent};
+  *random = (struct random){fault.id, 0};
+  fault.rank = targets_draw_rank(&source->targets, random, &fault.region);
+  if (source->table.total > 0)
+    fit_table_draw(&source->table, random, &fault);
+  return fault;
+}
+
+static void take_page(struct injector *injector, const struct fault *fault,
+                      struct ledger_entry *entry) {
+  struct ledger *ledger = injector->options.ledger;
+  struct region *region = region_of(injector, fault->region);
+  uint64_t page = fault->offset - fault->offset % PAGE_BYTES;
+  bool known = true;
+  for (uint64_t at = page; at < min_u64(region->bytes, page + PAGE_BYTES);
+       at += region->code->word_bytes)
+    known &= ledger_taint(ledger, entry, region, at);
+  if (known && !poison_page(region->data + page))
+    error_set(&ledger->journal.error, CODE_SYSTEM, "the kernel would not poison a page");
+}
+
+static void flip_cells(struct injector *injector, const struct footprint *footprint) {
+  struct ledger *ledger = injector->options.ledger;
+  const struct fault *fault = &footprint->fault;
+  if (fault->kind <= FAULT_WORD) {
+    footprint_apply(footprint, ledger, region_of(injector, fault->region), fault->offset,
+                    fault->word_bytes);
+    return;
+  }
+  for (enum region_id id = 0; id < REGION_COUNT; id++) {
+    struct region *region = region_of(injector, id);
+    for (uint64_t at = 0; at < region->bytes; at += MIB) {
+      footprint_apply(footprint, ledger, region, at, min_u64(MIB, region->bytes - at));
+      comm_poll(injector->options.comm);
+    }
+  }
+}
+
+static void keep_stuck(struct injector *injector, const struct footprint *footprint) {
+  struct footprint *stuck = realloc(injector->stuck, (injector->stuck_count + 1) * sizeof *stuck);
+  if (!stuck) {
+    error_set(&injector->options.ledger->journal.error, CODE_SYSTEM, "out of memory for faults");
+    return;
+  }
+  injector->stuck = stuck;
+  stuck[injector->stuck_count++] = *footprint;
 }
 
 static void strike(struct injector *injector, struct fault *fault) {
-  struct region *region = region_of(injector, fault->region);
-  const struct code *code = region->code;
   fault->step = injector->step;
-  if (!ledger_strike(injector->options.ledger, fault, region))
+  fault->progress = (double)injector->moved_bytes / (double)injector->planned_bytes;
+  struct ledger_entry *entry = ledger_strike(injector->options.ledger, fault);
+  if (!entry)
     return;
-  for (int i = 0; i < fault->bit_count; i++) {
-    uint64_t byte = (uint64_t)fault->bits[i] / 8;
-    uint8_t *cell =
-        byte < code->word_bytes
-            ? region->data + fault->offset + byte
-            : region->check + code_check_bytes(code, fault->offset) + byte - code->word_bytes;
-    *cell ^= (uint8_t)(1 << fault->bits[i] % 8);
+  struct footprint footprint =
+      footprint_of(fault, injector->options.dram, region_of(injector, fault->region), entry);
+  if (fault->permanent) {
+    keep_stuck(injector, &footprint);
+    return;
   }
+  if (fault->kind == FAULT_POISON)
+    take_page(injector, fault, entry);
+  else
+    flip_cells(injector, &footprint);
+  ledger_release(injector->options.ledger, entry);
 }
 
-static void arrive(struct injector *injector, const struct source *source) {
-  const struct fault_spec *spec = source->targets.spec;
-  struct fault fault;
+static void arrive(struct injector *injector, const struct feed *feed) {
   struct random random;
-  if (!draw_fault(injector, source, source->arrivals.serial, &fault, &random))
+  struct fault fault = draw_fault(feed, feed->arrivals.serial, &random);
+  if (!is_ours(injector, &fault))
     return;
-  if (targets_are_values(&source->targets) || spec->bit >= 0) {
-    uint64_t offset =
-        targets_draw_value(&source->targets, &injector->extents[fault.region], &random);
-    place_in_value(injector, &fault, spec, offset, &random);
-  } else {
-    const struct region *region = region_of(injector, fault.region);
-    uint64_t word_bytes = region->code->word_bytes;
-    uint64_t bits = 8 * (word_bytes + region->code->check_bytes);
-    uint64_t word = random_below(&random, region->bytes / word_bytes);
-    place(injector, &fault, word * word_bytes, random_below(&random, bits), bits, &random);
-  }
+  struct placement placement = placement_in(injector, fault.region);
+  place_anywhere(&placement, &fault, &feed->source->targets, &random);
   ledger_plan(injector->options.ledger, &fault, false);
   strike(injector, &fault);
 }
 
-/* Strikes all that have arrived by `progress` (0 to 1) through the step, and sets the next look. */
-static void take_arrivals(struct injector *injector, double progress) {
+/* Takes the next fault of a script. One from a log is placed by its address alone, so that repeats
+ * strike the same cell. */
+static void play_scripted(struct injector *injector, struct feed *feed, bool in_time) {
+  const struct source *source = feed->source;
+  struct fault fault = source->script.faults[feed->next_scripted++];
+  struct random random = {random_at(feed->key, fault.offset), 0};
+  bool logged = fault.bit_count == 0;
+  if (logged) {
+    fault.id = random_at(feed->key, feed->next_scripted);
+    fault.rank = targets_draw_rank(&source->targets, &random, &fault.region);
+  }
+  if (!is_ours(injector, &fault))
+    return;
+  struct placement placement = placement_in(injector, fault.region);
+  if (logged)
+    place_anywhere(&placement, &fault, &source->targets, &random);
+  ledger_plan(injector->options.ledger, &fault, false);
+  if (in_time && (logged || place_as_before(&placement, &fault))) {
+    strike(injector, &fault);
+    return;
+  }
+  fault.bit_count = 0;
+  ledger_miss(injector->options.ledger, &fault);
+}
+
+/* Plays the script up to now, and returns when in this step its next fault is due. */
+static uint64_t take_scripted(struct injector *injector, struct feed *feed, bool step_is_over) {
+  const struct script *script = &feed->source->script;
+  while (feed->next_scripted < script->count &&
+         script->faults[feed->next_scripted].step <= injector->step) {
+    uint64_t due_bytes = (uint64_t)fmin(0x1p62, round(script->faults[feed->next_scripted].progress *
+                                                      (double)injector->planned_bytes));
+    if (due_bytes > injector->moved_bytes && !step_is_over)
+      return due_bytes;
+    play_scripted(injector, feed, true);
+  }
+  return UINT64_MAX;
+}
+
+/* How soon a fault by the clock must be for this step to watch for it. Should the step outlast
+ * this, the fault comes at its end. */
+static double horizon_s(const struct injector *injector) {
+  return injector->longest_step_ns ? 4 * clock_seconds(injector->longest_step_ns) : 3600;
+}
+
+/* Strikes all that have arrived by now, and sets the next look. */
+static void take_arrivals(struct injector *injector, bool step_is_over) {
+  double progress =
+      step_is_over ? 1 : fmin(1, (double)injector->moved_bytes / (double)injector->planned_bytes);
   double step_start = (double)(injector->step - 1);
   double now_s = clock_seconds(clock_now_ns() - injector->options.ledger->origin_ns);
   injector->check_at_bytes = UINT64_MAX;
-  for (size_t i = 0; i < injector->options.spec_count; i++) {
-    struct arrivals *arrivals = &injector->sources[i].arrivals;
+  for (size_t i = 0; i < injector->options.source_count; i++) {
+    struct arrivals *arrivals = &injector->feeds[i].arrivals;
     for (; arrivals->next <= (arrivals->by_clock ? now_s : step_start + progress);
          arrivals_advance(arrivals))
-      arrive(injector, &injector->sources[i]);
-    uint64_t due_bytes = UINT64_MAX;
-    if (arrivals->by_clock && isfinite(arrivals->next))
+      arrive(injector, &injector->feeds[i]);
+    uint64_t due_bytes = take_scripted(injector, &injector->feeds[i], step_is_over);
+    if (arrivals->by_clock && arrivals->next <= now_s + horizon_s(injector))
       due_bytes = injector->moved_bytes + CLOCK_EVERY_BYTES;
-    else if (arrivals->next <= step_start + 1)
+    else if (!arrivals->by_clock && arrivals->next <= step_start + 1)
       due_bytes = (uint64_t)((arrivals->next - step_start) * (double)injector->planned_bytes);
     injector->check_at_bytes = min_u64(injector->check_at_bytes, due_bytes);
   }
@@ -136,7 +208,7 @@ static uint64_t sight(const struct injector *injector, struct shot *shot, struct
 /* The value at `offset`. If that is padding, one drawn from those before it in the same load. */
 static uint64_t value_near(const struct injector *injector, struct span load, uint64_t offset,
                            struct random *random) {
-  const struct extent *extent = extents_find(&injector->extents[load.region], offset);
+  const struct extent *extent = extents_find(&injector->options.extents[load.region], offset);
   uint64_t first = max_u64(load.offset, extent->offset);
   uint64_t end = extent->offset + extent->elements * sizeof(float);
   if (offset >= end)
@@ -152,7 +224,8 @@ static void fire_shots(struct injector *injector, struct span load) {
     struct shot shot = injector->shots[i];
     injector->shots[i] = injector->shots[injector->first_armed++];
     offset = value_near(injector, load, offset, &shot.random);
-    place_in_value(injector, &shot.fault, shot.spec, offset, &shot.random);
+    struct placement placement = placement_in(injector, load.region);
+    place_in_value(&placement, &shot.fault, offset, shot.spec->bit, &shot.random);
     strike(injector, &shot.fault);
   }
   injector->loaded_bytes[load.region] += load.bytes;
@@ -161,16 +234,20 @@ static void fire_shots(struct injector *injector, struct span load) {
 static void observe(void *context, struct region *region, enum moment moment, uint64_t offset,
                     uint64_t bytes, const uint8_t *delivered) {
   struct injector *injector = context;
-  if (moment == AFTER_LOAD || moment == AFTER_STORE) {
-    ledger_observe(injector->options.ledger, region, moment, offset, bytes, delivered);
-    injector->moved_bytes += bytes;
+  struct ledger *ledger = injector->options.ledger;
+  if (moment == AFTER_LOAD || moment == AFTER_STORE || moment == AFTER_CHECK) {
+    ledger_observe(ledger, region, moment, offset, bytes, delivered);
+    /* Only the training's own bytes count, so that faults come at the same points under any policy.
+     */
+    injector->moved_bytes += moment == AFTER_CHECK || region->id == REGION_REDUNDANCY ? 0 : bytes;
     return;
   }
-  if (injector->moved_bytes >= injector->check_at_bytes)
-    take_arrivals(injector,
-                  fmin(1, (double)injector->moved_bytes / (double)injector->planned_bytes));
+  if (moment != BEFORE_CHECK && injector->moved_bytes >= injector->check_at_bytes)
+    take_arrivals(injector, false);
   if (moment == BEFORE_LOAD)
     fire_shots(injector, (struct span){region->id, offset, bytes});
+  for (size_t i = 0; moment != BEFORE_STORE && i < injector->stuck_count; i++)
+    footprint_apply(&injector->stuck[i], ledger, region, offset, bytes);
 }
 
 /* Whether a step reads only some rows of this tensor, so that a drawn one might never be loaded. */
@@ -178,36 +255,39 @@ static bool is_looked_up(const struct injector *injector, enum region_id region,
                          const struct tensor *tensor) {
   const struct partition *partition = injector->options.partition;
   const struct grid *grid = &partition->shards.grid;
-  bool has_head = grid_place(grid, injector->options.ledger->rank).stage == grid->stages - 1;
+  bool has_head = grid_place(grid, injector->options.comm->rank).stage == grid->stages - 1;
   bool is_head = has_head && tensor == partition->model->tensors && partition->model->shape.tied;
   return region == REGION_WEIGHTS && tensor && tensor->form == FORM_TABLE && !is_head;
 }
 
 static void aim(const struct injector *injector, const struct targets *targets, struct shot *shot) {
   enum region_id region = shot->fault.region;
-  const struct extents *extents = &injector->extents[region];
+  const struct extents *extents = &injector->options.extents[region];
   if (!targets_are_values(targets)) {
     shot->after_bytes = random_below(&shot->random, injector->planned.loaded[region]);
     return;
   }
   uint64_t offset = targets_draw_value(targets, extents, &shot->random);
   const struct extent *extent = extents_find(extents, offset);
-  shot->fault.tensor = extent->tensor ? extent->tensor->name : NULL;
+  text_format(shot->fault.tensor, sizeof shot->fault.tensor, "%s",
+              extent->tensor ? extent->tensor->name : "");
   shot->watched = shot->spec->index < 0 && is_looked_up(injector, region, extent->tensor)
                       ? (struct span){region, extent->offset, extent->elements * sizeof(float)}
                       : (struct span){region, offset, sizeof(float)};
 }
 
-static bool add_shots(struct injector *injector, const struct source *source, struct error *error) {
-  const struct fault_spec *spec = source->targets.spec;
-  uint64_t count = spec->count < 0 ? 1 : (uint64_t)spec->count;
+static bool add_shots(struct injector *injector, const struct feed *feed, struct error *error) {
+  const struct source *source = feed->source;
+  const struct fault_spec *spec = source->spec;
+  uint64_t count = spec->count < 0 || injector->options.single ? 1 : (uint64_t)spec->count;
   struct shot *shots = realloc(injector->shots, (injector->shot_count + count + 1) * sizeof *shots);
   if (!shots)
     return fail_memory(error);
   injector->shots = shots;
   for (uint64_t serial = 0; serial < count; serial++) {
     struct shot shot = {.spec = spec};
-    if (!draw_fault(injector, source, serial, &shot.fault, &shot.random))
+    shot.fault = draw_fault(feed, serial, &shot.random);
+    if (!is_ours(injector, &shot.fault))
       continue;
     shot.fault.aimed = true;
     shot.fault.step = (uint64_t)spec->step;
@@ -225,28 +305,29 @@ static int by_step(const void *left, const void *right) {
                             : (a->id > b->id) - (a->id < b->id);
 }
 
+static bool open_feed(struct injector *injector, size_t index, struct error *error) {
+  const struct injector_options *options = &injector->options;
+  const struct source *source = &options->sources[index];
+  struct feed *feed = &injector->feeds[index];
+  bool aimed = source->spec->step >= 0;
+  int64_t count = aimed || source_is_scripted(source) ? 0
+                  : options->single                   ? 1
+                                                      : source->spec->count;
+  *feed = (struct feed){.source = source, .key = random_key(options->seed, PURPOSE_FAULTS, index)};
+  arrivals_start(&feed->arrivals, options->single ? (struct rate){0} : source->rate, count,
+                 random_key(options->seed, PURPOSE_ARRIVALS, index), options->steps);
+  return !aimed || add_shots(injector, feed, error);
+}
+
 bool injector_open(struct injector *injector, const struct injector_options *options,
                    struct error *error) {
-  int rank = options->ledger->rank;
-  *injector = (struct injector){.options = *options};
-  if (options->spec_count == 0)
-    return true;
-  injector->sources = calloc(options->spec_count, sizeof *injector->sources);
-  bool ok = injector->sources || fail_memory(error);
-  traffic_add_step(&injector->planned, options->partition, rank);
-  for (enum region_id id = 0; ok && id < REGION_COUNT; id++) {
-    injector->planned_bytes += injector->planned.loaded[id] + injector->planned.stored[id];
-    ok = extents_list(&injector->extents[id], options->partition, rank, id, error);
-  }
-  for (size_t i = 0; ok && i < options->spec_count; i++) {
-    const struct fault_spec *spec = &options->specs[i];
-    struct source *source = &injector->sources[i];
-    source->key = random_key(options->seed, PURPOSE_FAULTS, i);
-    arrivals_start(&source->arrivals, spec, random_key(options->seed, PURPOSE_ARRIVALS, i),
-                   options->steps);
-    ok = targets_build(&source->targets, spec, options->partition, error) &&
-         (spec->step < 0 || add_shots(injector, source, error));
-  }
+  *injector = (struct injector){
+      .options = *options, .feeds = calloc(options->source_count + 1, sizeof *injector->feeds)};
+  bool ok = injector->feeds || fail_memory(error);
+  traffic_add_step(&injector->planned, options->partition, options->comm->rank);
+  injector->planned_bytes = traffic_useful_bytes(&injector->planned);
+  for (size_t i = 0; ok && i < options->source_count; i++)
+    ok = open_feed(injector, i, error);
   if (injector->shots)
     qsort(injector->shots, injector->shot_count, sizeof *injector->shots, by_step);
   return ok;
@@ -261,16 +342,16 @@ static void attach(struct injector *injector, region_observer *observer) {
 
 void injector_begin_step(struct injector *injector, uint64_t step) {
   injector->step = step;
+  injector->began_ns = clock_now_ns();
   injector->moved_bytes = 0;
   for (enum region_id id = 0; id < REGION_COUNT; id++)
     injector->loaded_bytes[id] = 0;
   while (injector->end_armed < injector->shot_count &&
          injector->shots[injector->end_armed].fault.step == step)
     injector->end_armed++;
-  take_arrivals(injector, 0);
+  take_arrivals(injector, false);
   bool idle = injector->check_at_bytes == UINT64_MAX &&
-              injector->first_armed == injector->end_armed &&
-              injector->options.ledger->open_count == 0;
+              injector->first_armed == injector->end_armed && !injector->options.ledger->entries;
   attach(injector, idle ? NULL : observe);
 }
 
@@ -280,7 +361,9 @@ static void miss_until(struct injector *injector, size_t end) {
 }
 
 void injector_end_step(struct injector *injector) {
-  take_arrivals(injector, 1);
+  injector->longest_step_ns =
+      max_u64(injector->longest_step_ns, clock_now_ns() - injector->began_ns);
+  take_arrivals(injector, true);
   injector->check_at_bytes = UINT64_MAX;
   miss_until(injector, injector->end_armed);
 }
@@ -290,11 +373,11 @@ void injector_close(struct injector *injector) {
     return;
   miss_until(injector, injector->shot_count);
   attach(injector, NULL);
-  for (size_t i = 0; injector->sources && i < injector->options.spec_count; i++)
-    targets_free(&injector->sources[i].targets);
-  for (enum region_id id = 0; id < REGION_COUNT; id++)
-    extents_free(&injector->extents[id]);
-  free(injector->sources);
+  for (struct feed *feed = injector->feeds; feed && feed->source; feed++)
+    while (feed->next_scripted < feed->source->script.count)
+      play_scripted(injector, feed, false);
+  free(injector->feeds);
+  free(injector->stuck);
   free(injector->shots);
   *injector = (struct injector){0};
 }

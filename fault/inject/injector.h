@@ -1,37 +1,46 @@
-/* Flips bits in this rank's regions, through their observer hook, and tells only the ledger.
+/* Strikes this rank's regions, through their observer hook, and tells only the ledger.
  *
  * An aimed fault strikes a data word just before a load of it. Any other strikes a uniformly drawn
  * bit, check bits included, whether or not it is live. Progress through a step is measured in bytes
- * moved, so that the same seed gives the same strikes on any machine. */
+ * moved, so that the same seed gives the same strikes on any machine.
+ *
+ * A permanent fault's cells are forced to their values before every read, which no reader can tell
+ * from their returning after every write. It stays with its frames when a page is retired. */
 #ifndef FAULT_INJECT_INJECTOR_H
 #define FAULT_INJECT_INJECTOR_H
 
-#include "fault/inject/arrivals.h"
-#include "fault/inject/ledger.h"
-#include "fault/inject/targets.h"
+#include "comm/comm.h"
+#include "fault/inject/footprint.h"
+#include "fault/inject/source.h"
 #include "workload/traffic.h"
 
 struct injector_options {
-  const struct fault_spec *specs;
-  size_t spec_count;
+  const struct source *sources;
+  size_t source_count;
+  bool single; /* each source gives exactly one fault, whatever its rate or count */
   uint64_t seed;
   uint64_t steps;
   const struct partition *partition;
+  const struct dram *dram;
+  const struct extents *extents; /* by region */
+  struct comm *comm;
   struct memory *memory;
   struct ledger *ledger;
 };
 
 struct injector {
   struct injector_options options;
-  struct source *sources; /* one for each specification */
-  struct extents extents[REGION_COUNT];
+  struct feed *feeds;     /* one for each source */
   struct traffic planned; /* this rank's, in one step */
   uint64_t planned_bytes;
   struct shot *shots; /* this rank's aimed faults, by step */
   size_t shot_count;
   size_t first_armed, end_armed; /* those of the step in hand that have yet to strike */
+  struct footprint *stuck;       /* permanent faults */
+  size_t stuck_count;
   uint64_t step;
-  uint64_t moved_bytes; /* so far in the step */
+  uint64_t began_ns, longest_step_ns;
+  uint64_t moved_bytes; /* so far in the step, outside `redundancy` */
   uint64_t loaded_bytes[REGION_COUNT];
   uint64_t check_at_bytes; /* when next to look for arrivals */
 };
@@ -41,7 +50,7 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
 void injector_begin_step(struct injector *injector, uint64_t step);
 void injector_end_step(struct injector *injector);
 
-/* Tells the ledger of the aimed faults whose step never came. */
+/* Tells the ledger of the faults whose step never came. */
 void injector_close(struct injector *injector);
 
 #endif

@@ -5,183 +5,330 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 
 struct ledger_entry {
-  struct fault fault;
-  struct history history;
+  struct fault_record record;
   uint64_t struck_ns;
-  bool decoded; /* the decoder claimed to have corrected it, rightly or not */
-  bool doubted; /* see ledger.doubts */
-  bool gone;    /* corrected or overwritten: the word no longer holds it */
-  uint8_t original[];
+  uint64_t marks;
+  bool held;       /* by the injector, which may strike more words */
+  bool doubted;    /* see ledger.doubts */
+  bool used;       /* wrong bits were read by work that was kept */
+  bool unrepaired; /* a word was still wrong and detected at the end */
+  bool remains;    /* a word was still wrong at the end */
+  struct ledger_entry *previous, *next;
 };
 
-static const struct history unstruck = {.struck_s = NAN, .detected_s = NAN};
+/* The states of a struck word. It has none once it is right again. */
+enum { WRONG = 1, DECODED = 2, DETECTED = 4, PASSED = 8, READ = 16 };
+
+/* One fault's words in one page. They are indexed by offset over 8, the least size of a word. */
+enum { SLOT_BYTES = 8, SLOTS = PAGE_BYTES / SLOT_BYTES };
+struct mark {
+  struct ledger_entry *entry;
+  struct mark *next;
+  uint64_t wrong_words;
+  uint8_t states[SLOTS];
+};
+
+struct shadow {
+  struct shadow **place; /* in ledger.pages */
+  struct shadow *previous, *next;
+  struct mark *marks;
+  uint8_t original[PAGE_BYTES]; /* meaningful only for words that a mark has */
+};
+
+#define LIST_ADD(head, node)                                                                       \
+  do {                                                                                             \
+    (node)->previous = NULL;                                                                       \
+    (node)->next = (head);                                                                         \
+    if (head)                                                                                      \
+      (head)->previous = (node);                                                                   \
+    (head) = (node);                                                                               \
+  } while (0)
+#define LIST_DROP(head, node)                                                                      \
+  do {                                                                                             \
+    if ((head) == (node))                                                                          \
+      (head) = (node)->next;                                                                       \
+    else                                                                                           \
+      (node)->previous->next = (node)->next;                                                       \
+    if ((node)->next)                                                                              \
+      (node)->next->previous = (node)->previous;                                                   \
+  } while (0)
+
+static struct fault_record unstruck(const struct fault *fault, enum outcome outcome) {
+  return (struct fault_record){*fault, {.struck_s = NAN, .detected_s = NAN}, outcome};
+}
 
 bool ledger_open(struct ledger *ledger, const char *folder, int rank, struct error *error) {
-  *ledger = (struct ledger){.rank = rank};
+  *ledger = (struct ledger){0};
   return json_log_open(&ledger->journal, journal_path(folder, rank).text, error);
 }
 
-static void record(struct ledger *ledger, const struct fault *fault, const struct history *history,
-                   enum outcome outcome) {
-  journal_append(&ledger->journal, ledger->rank, fault, history, outcome);
-  if (outcome != OUTCOME_COUNT)
-    ledger->counts.outcomes[outcome]++;
+static void write_down(struct ledger *ledger, struct fault_record record) {
+  if (ledger->journal.opened)
+    json_log_append(&ledger->journal, journal_line(&record));
+  if (record.outcome != OUTCOME_COUNT) {
+    ledger->counts.outcomes[record.outcome]++;
+    ledger->last = record;
+  }
 }
 
 void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead) {
   ledger->counts.planned++;
   if (ahead)
-    record(ledger, fault, &unstruck, OUTCOME_COUNT);
+    write_down(ledger, unstruck(fault, OUTCOME_COUNT));
 }
 
 void ledger_miss(struct ledger *ledger, const struct fault *fault) {
-  record(ledger, fault, &unstruck, OUTCOME_NOT_INJECTED);
+  write_down(ledger, unstruck(fault, OUTCOME_NOT_INJECTED));
 }
 
-/* The position of the first entry at or after a place. */
-static size_t seek(const struct ledger *ledger, enum region_id region, uint64_t offset) {
-  size_t low = 0;
-  for (size_t high = ledger->open_count; low < high;) {
-    size_t middle = (low + high) / 2;
-    const struct fault *fault = &ledger->open[middle]->fault;
-    if (fault->region < region || (fault->region == region && fault->offset < offset))
-      low = middle + 1;
-    else
-      high = middle;
-  }
-  return low;
+static void *allocate(struct ledger *ledger, size_t count, size_t size) {
+  void *memory = calloc(count, size);
+  if (!memory)
+    error_set(&ledger->journal.error, CODE_SYSTEM, "out of memory for the ledger");
+  return memory;
 }
 
-static bool lies_before(const struct ledger *ledger, size_t at, enum region_id region,
-                        uint64_t end) {
-  return at < ledger->open_count && ledger->open[at]->fault.region == region &&
-         ledger->open[at]->fault.offset < end;
-}
-
-static bool make_room(struct ledger *ledger) {
-  if (ledger->open_count < ledger->capacity)
-    return true;
-  size_t capacity = 2 * ledger->capacity + 16;
-  struct ledger_entry **open = realloc(ledger->open, capacity * sizeof(struct ledger_entry *));
-  if (open) {
-    ledger->open = open;
-    ledger->capacity = capacity;
-  }
-  return open != NULL;
-}
-
-bool ledger_strike(struct ledger *ledger, const struct fault *fault, const struct region *region) {
-  size_t word_bytes = region->code->word_bytes;
-  struct ledger_entry *entry = make_room(ledger) ? malloc(sizeof *entry + word_bytes) : NULL;
+struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault) {
+  struct ledger_entry *entry = allocate(ledger, 1, sizeof *entry);
   if (!entry) {
     ledger_miss(ledger, fault);
-    return fail_memory(&ledger->journal.error);
+    return NULL;
   }
-  *entry = (struct ledger_entry){.fault = *fault, .history = unstruck, .struck_ns = clock_now_ns()};
-  entry->history.struck_s = clock_seconds(entry->struck_ns - ledger->origin_ns);
-  /* If the word has been struck already, what it holds now is not the original. */
-  const uint8_t *original = region->data + fault->offset;
-  size_t at = seek(ledger, fault->region, fault->offset);
-  for (; lies_before(ledger, at, fault->region, fault->offset + 1); at++)
-    original = ledger->open[at]->gone ? original : ledger->open[at]->original;
-  memcpy(entry->original, original, word_bytes);
-  memmove(ledger->open + at + 1, ledger->open + at,
-          (ledger->open_count++ - at) * sizeof(struct ledger_entry *));
-  ledger->open[at] = entry;
+  *entry = (struct ledger_entry){
+      .record = unstruck(fault, OUTCOME_COUNT), .struck_ns = clock_now_ns(), .held = true};
+  entry->record.history.struck_s = clock_seconds(entry->struck_ns - ledger->origin_ns);
+  LIST_ADD(ledger->entries, entry);
   ledger->struck++;
-  record(ledger, fault, &entry->history, OUTCOME_COUNT);
+  write_down(ledger, entry->record);
+  return entry;
+}
+
+static struct shadow *find_shadow(const struct ledger *ledger, enum region_id region,
+                                  uint64_t offset) {
+  return ledger->pages[region] ? ledger->pages[region][offset / PAGE_BYTES] : NULL;
+}
+
+static struct shadow *make_shadow(struct ledger *ledger, const struct region *region,
+                                  uint64_t offset) {
+  struct shadow ***pages = &ledger->pages[region->id];
+  struct shadow *shadow = find_shadow(ledger, region->id, offset);
+  if (!*pages)
+    *pages = allocate(ledger, divide_up(region->bytes, PAGE_BYTES), sizeof(struct shadow *));
+  if (shadow || !*pages || !(shadow = allocate(ledger, 1, sizeof *shadow)))
+    return shadow;
+  shadow->place = &(*pages)[offset / PAGE_BYTES];
+  *shadow->place = shadow;
+  LIST_ADD(ledger->shadows, shadow);
+  return shadow;
+}
+
+bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
+                  uint64_t offset) {
+  struct shadow *shadow = make_shadow(ledger, region, offset);
+  size_t slot = offset % PAGE_BYTES / SLOT_BYTES;
+  struct mark *mine = NULL;
+  bool already_wrong = false;
+  for (struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next) {
+    mine = mark->entry == entry ? mark : mine;
+    already_wrong |= mark->states[slot] != 0;
+  }
+  if (shadow && !mine && (mine = allocate(ledger, 1, sizeof *mine))) {
+    mine->entry = entry;
+    mine->next = shadow->marks;
+    shadow->marks = mine;
+    entry->marks++;
+  }
+  if (!mine || mine->states[slot])
+    return mine != NULL;
+  if (!already_wrong)
+    memcpy(shadow->original + offset % PAGE_BYTES, region->data + offset, region->code->word_bytes);
+  ledger->counts.collisions += already_wrong && !entry->record.history.collided;
+  entry->record.history.collided |= already_wrong;
+  mine->states[slot] = WRONG;
+  mine->wrong_words++;
   return true;
 }
 
 static enum outcome outcome_of(const struct ledger_entry *entry) {
-  if (entry->history.silent)
+  const struct history *history = &entry->record.history;
+  if (entry->used)
     return OUTCOME_SILENT;
-  if (entry->history.detected)
-    return entry->gone ? OUTCOME_RECOVERED : OUTCOME_FATAL;
-  if (entry->history.corrected)
+  if (history->detected)
+    return entry->unrepaired ? OUTCOME_FATAL : OUTCOME_RECOVERED;
+  if (history->corrected)
     return OUTCOME_CORRECTED;
-  return entry->gone ? OUTCOME_OVERWRITTEN : OUTCOME_LATENT;
+  return entry->remains || entry->record.fault.permanent ? OUTCOME_LATENT : OUTCOME_OVERWRITTEN;
 }
 
-/* Closes the entries from `first` to `end` that nothing more can happen to, or all of them. */
-static void close_entries(struct ledger *ledger, size_t first, size_t end, bool all) {
-  size_t kept = first;
-  for (size_t at = first; at < end; at++) {
-    struct ledger_entry *entry = ledger->open[at];
-    if (all || entry->history.silent || (entry->gone && !entry->doubted)) {
-      record(ledger, &entry->fault, &entry->history, outcome_of(entry));
-      free(entry);
-    } else {
-      ledger->open[kept++] = entry;
+static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
+  if (entry->held || entry->doubted || entry->marks > 0)
+    return;
+  entry->record.outcome = outcome_of(entry);
+  write_down(ledger, entry->record);
+  LIST_DROP(ledger->entries, entry);
+  free(entry);
+}
+
+void ledger_release(struct ledger *ledger, struct ledger_entry *entry) {
+  entry->held = false;
+  close_if_over(ledger, entry);
+}
+
+static void forget_word(struct mark *mark, size_t slot) {
+  mark->wrong_words -= mark->states[slot] != 0;
+  mark->states[slot] = 0;
+}
+
+/* Frees the marks that have no words left, and then the shadow if it has no marks. */
+static void tidy(struct ledger *ledger, struct shadow *shadow) {
+  for (struct mark **link = &shadow->marks; *link;) {
+    struct mark *mark = *link;
+    if (mark->wrong_words > 0) {
+      link = &mark->next;
+      continue;
     }
+    *link = mark->next;
+    mark->entry->marks--;
+    close_if_over(ledger, mark->entry);
+    free(mark);
   }
-  if (kept < end)
-    memmove(ledger->open + kept, ledger->open + end,
-            (ledger->open_count - end) * sizeof(struct ledger_entry *));
-  ledger->open_count -= end - kept;
+  if (!shadow->marks) {
+    *shadow->place = NULL;
+    LIST_DROP(ledger->shadows, shadow);
+    free(shadow);
+  }
 }
 
-static void after_load(struct ledger *ledger, struct ledger_entry *entry,
-                       const struct region *region, const uint8_t *delivered_word) {
+/* Whether a decoder would take the word as it now stands for clean. */
+static bool looks_clean(const struct region *region, uint64_t offset) {
+  const struct code *code = region->code;
+  uint8_t word[GRANULE_BYTES];
+  uint8_t check[MAX_CHECK_BYTES];
+  uint64_t syndrome = 0;
+  memcpy(word, region->data + offset, code->word_bytes);
+  memcpy(check, region->check + code_check_bytes(code, offset), code->check_bytes);
+  return !code->decode || code->decode(word, check, &syndrome) == WORD_CLEAN;
+}
+
+/* `delivered` is the word as a reader got it, or NULL if none did. */
+static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *original,
+                       const struct region *region, uint64_t offset, const uint8_t *delivered) {
+  size_t slot = offset % PAGE_BYTES / SLOT_BYTES;
   size_t bytes = region->code->word_bytes;
-  if (delivered_word && !entry->doubted && memcmp(delivered_word, entry->original, bytes) != 0) {
-    entry->doubted = true;
-    ledger->doubts++;
+  uint8_t *state = &mark->states[slot];
+  struct history *history = &mark->entry->record.history;
+  if (delivered && memcmp(delivered, original, bytes) != 0) {
+    *state |= READ;
+    ledger->doubts = mark->entry->doubted = true;
   }
-  if (entry->decoded && memcmp(region->data + entry->fault.offset, entry->original, bytes) == 0)
-    entry->history.corrected = entry->gone = true;
+  if (*state & DETECTED)
+    return;
+  if (memcmp(region->data + offset, original, bytes) == 0) {
+    history->corrected += (*state & DECODED) != 0;
+    if (*state & DECODED)
+      forget_word(mark, slot);
+  } else if (!(*state & PASSED) && looks_clean(region, offset)) {
+    *state |= PASSED;
+    history->silent++;
+  }
 }
 
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
-  size_t first = seek(ledger, region->id, offset);
-  size_t at = first;
-  for (; lies_before(ledger, at, region->id, offset + bytes); at++) {
-    struct ledger_entry *entry = ledger->open[at];
-    if (moment == AFTER_STORE)
-      entry->gone = true;
-    else if (!entry->gone)
-      after_load(ledger, entry, region,
-                 delivered ? delivered + (entry->fault.offset - offset) : NULL);
+  for (uint64_t start = offset, end = 0; ledger->shadows && start < offset + bytes; start = end) {
+    struct shadow *shadow = find_shadow(ledger, region->id, start);
+    end = min_u64(offset + bytes, round_up(start + 1, PAGE_BYTES));
+    for (struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next) {
+      for (uint64_t at = start; at < end; at += region->code->word_bytes) {
+        size_t slot = at % PAGE_BYTES / SLOT_BYTES;
+        if (moment == AFTER_STORE)
+          forget_word(mark, slot);
+        else if (mark->states[slot])
+          after_read(ledger, mark, shadow->original + at % PAGE_BYTES, region, at,
+                     delivered ? delivered + (at - offset) : NULL);
+      }
+    }
+    if (shadow)
+      tidy(ledger, shadow);
   }
-  close_entries(ledger, first, at, false);
+}
+
+static void note_finding(struct ledger *ledger, struct ledger_entry *entry, uint8_t *state,
+                         const struct finding *finding) {
+  struct history *history = &entry->record.history;
+  if (isnan(history->detected_s)) {
+    history->detected_s = clock_seconds(finding->found_ns - ledger->origin_ns);
+    histogram_add(&ledger->latency_ns, finding->found_ns - entry->struck_ns);
+  }
+  history->detected += finding->state == WORD_UNCORRECTABLE && !(*state & DETECTED);
+  *state |= finding->state == WORD_CORRECTED ? DECODED : DETECTED;
 }
 
 bool ledger_notice(struct ledger *ledger, const struct finding *finding) {
+  struct span span = finding->span;
   bool explained = false;
-  for (size_t at = seek(ledger, finding->region, finding->offset);
-       lies_before(ledger, at, finding->region, finding->offset + 1); at++) {
-    struct ledger_entry *entry = ledger->open[at];
-    if (entry->gone)
-      continue;
-    if (isnan(entry->history.detected_s)) {
-      entry->history.detected_s = clock_seconds(finding->found_ns - ledger->origin_ns);
-      histogram_add(&ledger->latency_ns, finding->found_ns - entry->struck_ns);
+  for (uint64_t at = span.offset; at < span.offset + span.bytes; at += SLOT_BYTES) {
+    const struct shadow *shadow = find_shadow(ledger, span.region, at);
+    for (struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next) {
+      uint8_t *state = &mark->states[at % PAGE_BYTES / SLOT_BYTES];
+      explained |= *state != 0;
+      if (*state)
+        note_finding(ledger, mark->entry, state, finding);
     }
-    entry->decoded |= finding->state == WORD_CORRECTED;
-    entry->history.detected |= finding->state == WORD_UNCORRECTABLE;
-    explained = true;
   }
   return explained;
 }
 
-void ledger_settle(struct ledger *ledger, bool kept) {
-  if (ledger->doubts == 0)
-    return;
-  for (size_t at = 0; at < ledger->open_count; at++) {
-    ledger->open[at]->history.silent = kept && ledger->open[at]->doubted;
-    ledger->open[at]->doubted = false;
+/* Wrong bits that were kept have become the state, and are watched no longer. */
+static void settle_words(struct shadow *shadow, bool kept) {
+  for (struct mark *mark = shadow->marks; mark; mark = mark->next) {
+    for (size_t slot = 0; mark->entry->doubted && slot < SLOTS; slot++) {
+      if (kept && (mark->states[slot] & (READ | DETECTED)) == READ)
+        forget_word(mark, slot);
+      mark->states[slot] &= (uint8_t)~READ;
+    }
   }
-  ledger->doubts = 0;
-  close_entries(ledger, 0, ledger->open_count, false);
+}
+
+void ledger_settle(struct ledger *ledger, bool kept) {
+  if (!ledger->doubts)
+    return;
+  ledger->doubts = false;
+  for (struct shadow *shadow = ledger->shadows, *next = NULL; shadow; shadow = next) {
+    next = shadow->next;
+    settle_words(shadow, kept);
+    tidy(ledger, shadow);
+  }
+  for (struct ledger_entry *entry = ledger->entries, *next = NULL; entry; entry = next) {
+    next = entry->next;
+    entry->used |= kept && entry->doubted;
+    entry->doubted = false;
+    close_if_over(ledger, entry);
+  }
 }
 
 void ledger_close(struct ledger *ledger) {
-  close_entries(ledger, 0, ledger->open_count, true);
-  free(ledger->open);
-  ledger->open = NULL;
-  ledger->capacity = 0;
+  ledger_settle(ledger, false);
+  for (struct shadow *shadow = ledger->shadows, *next = NULL; shadow; shadow = next) {
+    next = shadow->next;
+    for (struct mark *mark = shadow->marks; mark; mark = mark->next) {
+      for (size_t slot = 0; slot < SLOTS; slot++)
+        mark->entry->unrepaired |= (mark->states[slot] & DETECTED) != 0;
+      mark->entry->remains = true;
+      mark->wrong_words = 0;
+    }
+    tidy(ledger, shadow);
+  }
+  for (struct ledger_entry *entry = ledger->entries, *next = NULL; entry; entry = next) {
+    next = entry->next;
+    ledger_release(ledger, entry);
+  }
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    free(ledger->pages[region]);
+    ledger->pages[region] = NULL;
+  }
   json_log_close(&ledger->journal);
 }

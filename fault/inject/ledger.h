@@ -1,4 +1,4 @@
-/* Gives every fault exactly one outcome, by watching what becomes of the word that it struck.
+/* Gives every fault exactly one outcome, by watching what becomes of the words that it struck.
  *
  * It alone keeps a struck word's original bits, and it never acts on them: it writes to no region,
  * and nothing that detects or recovers can reach it. */
@@ -9,26 +9,36 @@
 #include "fault/inject/journal.h"
 #include "memory/region.h"
 
+/* What the ledger holds for each page that has a wrong word. */
+enum { LEDGER_PAGE_BYTES = PAGE_BYTES + 512 };
+
 struct ledger {
-  int rank;
   uint64_t origin_ns; /* when the run's clock reads 0 */
   struct json_log journal;
   struct fault_counts counts;
   uint64_t struck;
-  struct histogram latency_ns; /* from strike to detection */
-  struct ledger_entry **open;  /* by region, then offset */
-  size_t open_count, capacity;
-  size_t doubts; /* open entries whose wrong bits were read by work that may yet be thrown away */
+  struct histogram latency_ns; /* from strike to first detection */
+  struct fault_record last;    /* to have been closed */
+  struct shadow **pages[REGION_COUNT];
+  struct shadow *shadows;       /* all of them */
+  struct ledger_entry *entries; /* open faults */
+  bool doubts;                  /* wrong bits were read by work that may yet be thrown away */
 };
 
+/* A zeroed ledger works too, and keeps no journal. */
 bool ledger_open(struct ledger *ledger, const char *folder, int rank, struct error *error);
 
 /* Counts a fault. One that is planned ahead of its strike is journalled too. */
 void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead);
-
-/* Call it just before the bits are flipped. If it returns false they must not be. */
-bool ledger_strike(struct ledger *ledger, const struct fault *fault, const struct region *region);
 void ledger_miss(struct ledger *ledger, const struct fault *fault);
+
+/* A strike is ledger_strike(), then ledger_taint() just before each word is changed, then
+ * ledger_release() once no more will be. If one returns NULL or false, the word must be left alone.
+ */
+struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault);
+bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
+                  uint64_t offset);
+void ledger_release(struct ledger *ledger, struct ledger_entry *entry);
 
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered);

@@ -56,8 +56,9 @@ static bool find_tensor(struct targets *targets, const struct model *model, stru
 static bool refuse_empty(const struct fault_spec *spec, const struct partition *partition,
                          struct error *error) {
   char rank[32] = "any rank";
-  if (spec->region == REGION_REDUNDANCY && !partition->mirrored)
-    return fail_input(error, "there is no redundancy to strike; set recovery.redundancy=mirror");
+  if (spec->region == REGION_REDUNDANCY && partition->stripes.shares == 0)
+    return fail_input(
+        error, "there is no redundancy to strike; set recovery.redundancy to mirror or parity");
   if (spec->rank >= 0)
     text_format(rank, sizeof rank, "rank %" PRId64, spec->rank);
   return fail_input(

@@ -1,21 +1,23 @@
 #include "fault/recover/ladder.h"
 
+#include <string.h>
+
 #include "base/numbers.h"
-#include "fault/recover/mirror.h"
 
 enum {
   MAX_REPLAYS = 3, /* of one step */
   MAX_CLIMBS = 64, /* in one step, so that memory which never holds a repair ends the run */
-  MAX_PASSES = 3,  /* in one climb: a repair can find its own source damaged, and mend that first */
+  MAX_PASSES = 16, /* in one climb: a repair can find more damage, or a page that must be retired */
 };
 
 const char *const rung_names[] = {"correct", "refetch", "rebuild", "replay", NULL};
 const char *const phase_names[] = {"detect", "agree", "fetch", "verify", "replay", NULL};
 
 void ladder_carve(struct ladder *ladder, struct server *server, struct loader *loader,
-                  bool mirrored, struct arena *arena) {
-  *ladder = (struct ladder){.server = server, .loader = loader, .mirrored = mirrored};
-  courier_carve(&ladder->courier, server->comm, server->memory, arena);
+                  const struct stripes *stripes, struct arena *arena) {
+  *ladder = (struct ladder){.server = server, .loader = loader, .stripes = stripes};
+  courier_carve(&ladder->courier, stripes->shares ? stripes->data + stripes->shares - 1 : 1,
+                server->comm, server->memory, arena);
   ladder->all = arena_take(arena, (uint64_t)grid_ranks(&server->map->grid), sizeof *ladder->all);
 }
 
@@ -25,32 +27,61 @@ enum rung ladder_rung(enum region_id region) {
   return region == REGION_GRADIENTS || region == REGION_ACTIVATIONS ? RUNG_REPLAY : RUNG_REFETCH;
 }
 
-/* Damage here is found by the passes, or spoils what they made. */
-static bool needs_replay(enum region_id region) {
+/* Whether only the forward and backward passes depend on it. */
+static bool serves_passes(enum region_id region) {
   return !region_is_owned(region) && region != REGION_REDUNDANCY;
 }
 
-static void rebuild(struct ladder *ladder, int rank, struct span span) {
-  const struct shard_map *map = ladder->server->map;
-  struct span copy = {REGION_REDUNDANCY, mirror_offset(map, rank, span.region, span.offset),
-                      span.bytes};
-  if (ladder->mirrored)
-    transfer_run(&ladder->courier,
-                 &(struct transfer){grid_keeper(&map->grid, rank), rank, copy, span, 0});
-  else if (rank == ladder->server->comm->rank)
+/* What a member of a stripe holds from `start` on, for up to `bytes`. */
+static struct transfer_end member_end(const struct stripes *stripes, int stripe, int member,
+                                      enum region_id owned, uint64_t start, uint64_t bytes) {
+  struct span whole = stripes_span(stripes, stripe, member, owned);
+  struct transfer_end end = {.rank = stripes_rank(stripes, stripe, member),
+                             .span = {whole.region, whole.offset + start,
+                                      min_u64(bytes, whole.bytes - min_u64(whole.bytes, start))}};
+  for (int segment = 0; segment < stripes->data; segment++)
+    end.row[segment] = stripes_coefficient(stripes, member, segment);
+  return end;
+}
+
+/* Mends whatever part of `span` a rank holds as one member of a stripe, from the other members. */
+static void mend_member(struct ladder *ladder, int rank, int member, enum region_id owned,
+                        struct span span) {
+  const struct stripes *stripes = ladder->stripes;
+  int stripe = stripes_of_member(stripes, rank, member);
+  struct span whole = stripes_span(stripes, stripe, member, owned);
+  uint64_t first = max_u64(span.offset, whole.offset);
+  uint64_t end = min_u64(span.offset + span.bytes, whole.offset + whole.bytes);
+  if (whole.region != span.region || first >= end)
+    return;
+  struct transfer transfer = {.unknowns = stripes->data};
+  for (int other = 0; other < stripes->data + stripes->shares; other++)
+    *(other == member ? &transfer.target : &transfer.sources[transfer.source_count++]) =
+        member_end(stripes, stripe, other, owned, first - whole.offset, end - first);
+  transfer_run(&ladder->courier, &transfer);
+}
+
+/* A shard from its shares, or a share from the shards: it is the same sum. */
+static void mend_from_stripes(struct ladder *ladder, int rank, struct span span) {
+  const struct stripes *stripes = ladder->stripes;
+  for (int member = 0; member < stripes->data + stripes->shares; member++)
+    for (enum region_id owned = REGION_MASTER; region_is_owned(owned); owned++)
+      mend_member(ladder, rank, member, owned, span);
+  if (stripes->shares == 0 && rank == ladder->server->comm->rank)
     damage_add(&ladder->server->memory->damage, span);
 }
 
-static void refetch_mirror(struct ladder *ladder, int rank, struct span span) {
-  const struct shard_map *map = ladder->server->map;
-  int ward = grid_ward(&map->grid, rank);
-  uint64_t shard_bytes = shards_owned_bytes(map, ward);
-  for (uint64_t at = span.offset, end = at + span.bytes; at < end;) {
-    struct span source = {REGION_MASTER + at / shard_bytes, at % shard_bytes,
-                          min_u64(end - at, shard_bytes - at % shard_bytes)};
-    transfer_run(&ladder->courier,
-                 &(struct transfer){ward, rank, source, {span.region, at, source.bytes}, 0});
-    at += source.bytes;
+/* Gradients and activations will be written afresh. Until then, two test patterns show whether
+ * their memory holds what it is given, so that a bad page is retired before it spoils a replay. */
+static void test_memory(struct ladder *ladder, struct span span) {
+  struct region *region = &ladder->server->memory->regions[span.region];
+  uint8_t pattern[GRANULE_BYTES];
+  for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES) {
+    for (int round = 0; round < 2 && region_is_lost(region, at) == (round == 0); round++) {
+      region_store(region, at, GRANULE_BYTES, memset(pattern, round ? 0xa7 : 0x58, sizeof pattern));
+      courier_verify(&ladder->courier, (struct span){span.region, at, GRANULE_BYTES});
+    }
+    comm_poll(ladder->server->comm);
   }
 }
 
@@ -63,46 +94,72 @@ static void refetch_weights(struct ladder *ladder, int rank, struct span span) {
     uint64_t updated = block.owner == server->comm->rank ? server_updated_bytes(server, &block) : 0;
     struct span source = {REGION_MASTER, block.owned_offset + into,
                           min_u64(end - at, block.bytes - into)};
-    transfer_run(&ladder->courier, &(struct transfer){block.owner,
-                                                      rank,
-                                                      source,
-                                                      {span.region, at, source.bytes},
-                                                      updated - min_u64(updated, into)});
+    transfer_run(&ladder->courier,
+                 &(struct transfer){
+                     .unknowns = 1,
+                     .source_count = 1,
+                     .target = {rank, {span.region, at, source.bytes}, 0, {1}},
+                     .sources = {{block.owner, source, updated - min_u64(updated, into), {1}}}});
     at += source.bytes;
   }
 }
 
-/* Gradients and activations need nothing here: the replay writes them afresh. */
 static bool repair(struct ladder *ladder, int rank, struct span span, struct error *error) {
   const struct comm *comm = ladder->server->comm;
-  if (region_is_owned(span.region))
-    rebuild(ladder, rank, span);
-  else if (span.region == REGION_REDUNDANCY)
-    refetch_mirror(ladder, rank, span);
-  else if (span.region == REGION_WEIGHTS)
+  bool ok = true;
+  if (!serves_passes(span.region)) {
+    mend_from_stripes(ladder, rank, span);
+  } else if (span.region == REGION_WEIGHTS) {
     refetch_weights(ladder, rank, span);
-  else if (span.region == REGION_DATA && rank == comm->rank)
-    return loader_refetch(ladder->loader, comm->step, span, error);
-  return true;
+  } else if (rank == comm->rank && span.region == REGION_DATA) {
+    ok = loader_refetch(ladder->loader, comm->step, span, error);
+    courier_verify(&ladder->courier, span);
+  } else if (rank == comm->rank) {
+    test_memory(ladder, span);
+  }
+  return ok;
+}
+
+/* A second vote with damage in one step suggests a fault wider than a page. Finding the rest of it
+ * now saves an attempt for each page. */
+static void sweep(struct ladder *ladder, bool replay) {
+  for (enum region_id id = 0; id < REGION_COUNT; id++) {
+    struct region *region = &ladder->server->memory->regions[id];
+    for (uint64_t at = 0; (replay || !serves_passes(id)) && at < region->bytes; at += MIB) {
+      courier_verify(&ladder->courier, (struct span){id, at, min_u64(MIB, region->bytes - at)});
+      comm_poll(ladder->server->comm);
+    }
+  }
 }
 
 static const char *why_lost(const struct ladder *ladder, enum region_id region, int pass) {
-  if (region_is_owned(region) && !ladder->mirrored && pass > 0)
-    return "there is no second copy of it; set recovery.redundancy=mirror";
-  if (needs_replay(region) && ladder->replays >= MAX_REPLAYS)
+  if (region_is_owned(region) && ladder->stripes->shares == 0 && pass > 0)
+    return "there is no second copy of it; set recovery.redundancy to mirror or parity";
+  if (serves_passes(region) && ladder->replays > MAX_REPLAYS)
     return "the step has been replayed three times already";
   if (ladder->climbs > MAX_CLIMBS)
     return "damage keeps appearing faster than it can be repaired";
   if (pass < MAX_PASSES)
     return NULL;
-  return region == REGION_WEIGHTS ? "its owner no longer has an intact copy from this step"
-                                  : "the shard and its mirror are both damaged there";
+  if (region == REGION_WEIGHTS)
+    return "its owner no longer has an intact copy from this step, or its memory does not hold the "
+           "repair";
+  return serves_passes(region) ? "its memory does not hold what is written to it"
+                               : "the shard and its redundancy are both damaged there, or its "
+                                 "memory does not hold the repair";
 }
 
 /* Goes through everyone's damage. Returns whether there is any, and a rung for all of it. */
 static bool survey(const struct ladder *ladder, struct climb *climb, int pass) {
   bool any = false;
   for (int rank = 0; rank < ladder->server->comm->ranks; rank++) {
+    if (ladder->all[rank].stranded.bytes > 0) {
+      climb->lost = ladder->all[rank].stranded;
+      climb->lost_rank = rank;
+      climb->lost_because =
+          "its page must be retired, and no spare frame is left (memory.spare_frames)";
+      return false;
+    }
     for (uint64_t i = 0; i < ladder->all[rank].count; i++) {
       climb->lost = ladder->all[rank].spans[i];
       climb->lost_rank = rank;
@@ -122,7 +179,7 @@ static bool repair_all(struct ladder *ladder, struct climb *climb, struct error 
     for (uint64_t i = 0; i < ladder->all[rank].count; i++) {
       struct span span = ladder->all[rank].spans[i];
       climb->used[ladder_rung(span.region)] = true;
-      climb->replay |= needs_replay(span.region);
+
       if (rank == comm->rank)
         damage_add(&climb->mine, span);
       ok &= repair(ladder, rank, span, error);
@@ -131,13 +188,14 @@ static bool repair_all(struct ladder *ladder, struct climb *climb, struct error 
   return ok;
 }
 
-bool ladder_climb(struct ladder *ladder, struct climb *climb, struct error *error) {
+bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struct error *error) {
   struct comm *comm = ladder->server->comm;
   struct memory *memory = ladder->server->memory;
   if (ladder->step != comm->step)
     ladder->climbs = ladder->replays = 0;
   ladder->step = comm->step;
   ladder->climbs++;
+  ladder->replays += replay;
   *climb = (struct climb){0};
   bool ok = true;
   for (int pass = 0;; pass++) {
@@ -150,9 +208,11 @@ bool ladder_climb(struct ladder *ladder, struct climb *climb, struct error *erro
     memory->damage.count = 0;
     ladder->courier.verify_ns = 0;
     ok &= repair_all(ladder, climb, error);
+    if (pass == 0 && ladder->climbs > 1)
+      sweep(ladder, replay);
     climb->phases_ns[PHASE_VERIFY] += ladder->courier.verify_ns;
     climb->phases_ns[PHASE_FETCH] += clock_now_ns() - agreed_ns - ladder->courier.verify_ns;
   }
-  ladder->replays += climb->replay;
+
   return comm_agree(comm, ok, error);
 }

@@ -23,7 +23,7 @@ extern const char *const phase_names[PHASE_COUNT + 1];
 struct ladder {
   struct server *server;
   struct loader *loader;
-  bool mirrored;
+  const struct stripes *stripes;
   struct courier courier;
   struct damage *all; /* by rank */
   uint64_t step;      /* which these two count for */
@@ -33,7 +33,7 @@ struct ladder {
 /* What came of one climb. All but `mine` and `phases_ns` are the same on every rank. */
 struct climb {
   bool used[RUNG_COUNT];
-  bool replay; /* the forward and backward passes must run again */
+
   struct damage mine;
   uint64_t phases_ns[PHASE_COUNT];
   const char *lost_because; /* NULL unless no rung was left */
@@ -42,13 +42,13 @@ struct climb {
 };
 
 void ladder_carve(struct ladder *ladder, struct server *server, struct loader *loader,
-                  bool mirrored, struct arena *arena);
+                  const struct stripes *stripes, struct arena *arena);
 
 /* The rung that meets uncorrectable damage in a region. */
 enum rung ladder_rung(enum region_id region);
 
-/* All ranks call it together, after a vote has found damage. It fails if communication or the
- * token file does. */
-bool ladder_climb(struct ladder *ladder, struct climb *climb, struct error *error);
+/* All ranks call it together, after a vote has found damage. `replay` says that the passes will
+ * run again. It fails if communication or the token file does. */
+bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struct error *error);
 
 #endif

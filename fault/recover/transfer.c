@@ -1,5 +1,6 @@
 #include "fault/recover/transfer.h"
 
+#include <isa-l/erasure_code.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -7,24 +8,33 @@
 #include "base/random.h"
 
 /* A message holds a chunk of data, then a byte for each granule that says whether it is good. */
-enum { CHUNK_BYTES = 256 * 1024, CAPACITY = CHUNK_BYTES + CHUNK_BYTES / GRANULE_BYTES };
+enum { CHUNK_BYTES = 128 * 1024, CAPACITY = CHUNK_BYTES + CHUNK_BYTES / GRANULE_BYTES };
 
-void courier_carve(struct courier *courier, struct comm *comm, struct memory *memory,
-                   struct arena *arena) {
-  *courier =
-      (struct courier){.comm = comm, .memory = memory, .message = message_take(arena, CAPACITY)};
+/* How to make the target from some of the sources. */
+struct recipe {
+  uint32_t good; /* the sources that it was worked out for, a bit each */
+  bool possible;
+  int chosen[MAX_STRIPE_DATA];
+  uint8_t tables[32 * MAX_STRIPE_DATA];
+};
+
+void courier_carve(struct courier *courier, int most_sources, struct comm *comm,
+                   struct memory *memory, struct arena *arena) {
+  *courier = (struct courier){.comm = comm, .memory = memory};
+  for (int i = 0; i < most_sources; i++)
+    courier->messages[i] = message_take(arena, CAPACITY);
 }
 
-static void pack(struct courier *courier, const struct transfer *transfer, uint64_t start,
-                 uint64_t bytes) {
-  struct region *region = &courier->memory->regions[transfer->source.region];
-  struct message *message = courier->message;
+static void pack(struct courier *courier, const struct transfer_end *source, uint64_t start,
+                 uint64_t bytes, struct message *message) {
+  struct region *region = &courier->memory->regions[source->span.region];
   uint8_t *good = message->payload + bytes;
   for (uint64_t at = 0; at < bytes; at += GRANULE_BYTES, good++) {
-    *good = start + at >= transfer->stale_bytes &&
-            region_load(region, transfer->source.offset + start + at, GRANULE_BYTES,
-                        message->payload + at);
-    if (!*good)
+    bool padding = start + at >= source->span.bytes;
+    *good = padding || (start + at >= source->stale_bytes &&
+                        region_load(region, source->span.offset + start + at, GRANULE_BYTES,
+                                    message->payload + at));
+    if (padding || !*good)
       memset(message->payload + at, 0, GRANULE_BYTES);
   }
   message->intact = true;
@@ -32,36 +42,86 @@ static void pack(struct courier *courier, const struct transfer *transfer, uint6
   message->checksum = hash_bytes(message->payload, message->bytes);
 }
 
-static void unpack(struct courier *courier, const struct transfer *transfer, uint64_t start,
-                   uint64_t bytes) {
-  struct region *region = &courier->memory->regions[transfer->target.region];
-  struct message *message = courier->message;
-  uint64_t offset = transfer->target.offset + start;
+static void work_out(struct recipe *recipe, const struct transfer *transfer, uint32_t good) {
+  uint8_t rows[MAX_STRIPE_DATA * MAX_STRIPE_DATA];
+  uint8_t inverse[MAX_STRIPE_DATA * MAX_STRIPE_DATA];
+  uint8_t coefficients[MAX_STRIPE_DATA] = {0};
+  int unknowns = transfer->unknowns;
+  int count = 0;
+  *recipe = (struct recipe){.good = good};
+  for (int i = 0; i < transfer->source_count && count < unknowns; i++) {
+    if (good >> i & 1) {
+      memcpy(rows + count * unknowns, transfer->sources[i].row, (size_t)unknowns);
+      recipe->chosen[count++] = i;
+    }
+  }
+  recipe->possible = count == unknowns && gf_invert_matrix(rows, inverse, unknowns) == 0;
+  for (int i = 0; recipe->possible && i < unknowns * unknowns; i++)
+    coefficients[i % unknowns] ^= gf_mul(transfer->target.row[i / unknowns], inverse[i]);
+  ec_init_tables(unknowns, 1, coefficients, recipe->tables);
+}
+
+static void mend(struct courier *courier, const struct transfer *transfer, struct span span,
+                 uint32_t arrived) {
+  struct region *region = &courier->memory->regions[span.region];
+  struct recipe recipe = {0};
+  for (uint64_t at = 0; at < span.bytes; at += GRANULE_BYTES) {
+    uint32_t good = 0;
+    if (!region_is_lost(region, span.offset + at))
+      continue;
+    for (int i = 0; i < transfer->source_count; i++)
+      good |= (uint32_t)(arrived >> i & 1 &&
+                         courier->messages[i]->payload[span.bytes + at / GRANULE_BYTES])
+              << i;
+    if (good != recipe.good)
+      work_out(&recipe, transfer, good);
+    if (!recipe.possible)
+      continue;
+    _Alignas(64) uint8_t granule[GRANULE_BYTES];
+    uint8_t *inputs[MAX_STRIPE_DATA];
+    for (int i = 0; i < transfer->unknowns; i++)
+      inputs[i] = courier->messages[recipe.chosen[i]]->payload + at;
+    ec_encode_data(GRANULE_BYTES, transfer->unknowns, 1, recipe.tables, inputs,
+                   (uint8_t *[]){granule});
+    region_store(region, span.offset + at, GRANULE_BYTES, granule);
+  }
+}
+
+void courier_verify(struct courier *courier, struct span span) {
   uint64_t since_ns = clock_now_ns();
-  bool arrived = hash_bytes(message->payload, bytes + bytes / GRANULE_BYTES) == message->checksum;
+  region_check(&courier->memory->regions[span.region], span.offset, span.bytes);
   courier->verify_ns += clock_now_ns() - since_ns;
-  for (uint64_t at = 0; arrived && at < bytes; at += GRANULE_BYTES)
-    if (message->payload[bytes + at / GRANULE_BYTES])
-      region_store(region, offset + at, GRANULE_BYTES, message->payload + at);
-  /* Reading it all back proves the repair, and lists again whatever is still damaged. */
-  since_ns = clock_now_ns();
-  region_load(region, offset, bytes, message->payload);
+}
+
+static bool is_whole(struct courier *courier, const struct message *message) {
+  uint64_t since_ns = clock_now_ns();
+  bool whole = hash_bytes(message->payload, message->bytes) == message->checksum;
   courier->verify_ns += clock_now_ns() - since_ns;
+  return whole;
 }
 
 void transfer_run(struct courier *courier, const struct transfer *transfer) {
   struct comm *comm = courier->comm;
-  bool source = comm->rank == transfer->source_rank;
-  bool target = comm->rank == transfer->target_rank;
-  for (uint64_t start = 0; (source || target) && start < transfer->target.bytes;
-       start += CHUNK_BYTES) {
-    uint64_t bytes = min_u64(CHUNK_BYTES, transfer->target.bytes - start);
-    if (source)
-      pack(courier, transfer, start, bytes);
-    if (!target)
-      comm_send_now(comm, courier->message, transfer->target_rank, TAG_REPAIR);
-    else if (source ||
-             comm_receive_now(comm, courier->message, CAPACITY, transfer->source_rank, TAG_REPAIR))
-      unpack(courier, transfer, start, bytes);
+  const struct transfer_end *target = &transfer->target;
+  for (uint64_t start = 0; start < target->span.bytes; start += CHUNK_BYTES) {
+    struct span chunk = {target->span.region, target->span.offset + start,
+                         min_u64(CHUNK_BYTES, target->span.bytes - start)};
+    uint32_t arrived = 0;
+    for (int i = 0; i < transfer->source_count; i++) {
+      struct message *message = courier->messages[i];
+      int source = transfer->sources[i].rank;
+      if (source == comm->rank)
+        pack(courier, &transfer->sources[i], start, chunk.bytes, message);
+      if (source == comm->rank && target->rank != comm->rank)
+        comm_send_now(comm, message, target->rank, TAG_REPAIR);
+      if (target->rank == comm->rank &&
+          (source == comm->rank || comm_receive_now(comm, message, CAPACITY, source, TAG_REPAIR)))
+        arrived |= (uint32_t)is_whole(courier, message) << i;
+    }
+    if (target->rank == comm->rank) {
+      mend(courier, transfer, chunk, arrived);
+      courier_verify(courier, chunk);
+    }
+    comm_poll(comm);
   }
 }

@@ -53,7 +53,7 @@ static void the_output_folder_has_every_promised_field(void **state) {
   struct exit status = shell(TRAINMEM " status %s", run.folder.text);
   assert_exit(status, 0);
   assert_contains(status.out, digest_of(&run));
-  assert_true(occurrences(status.out, "\n") <= 24);
+  assert_true(occurrences(status.out, "\n") <= 28);
 
   struct error error;
   assert_ok(json_publish("again.json", json_at(run.result, "scenario"), &error));
@@ -134,6 +134,17 @@ static void requests_that_cannot_be_met_say_why(void **state) {
        "nothing in any region on rank 0"},
       {"plan 'faults=[{kind: bit, step: 1, rate: 1/step}]'", "both step and rate"},
       {"plan 'faults=[{step: 1}]'", "has no kind"},
+      {"plan recovery.parity_shares=2 --ranks 4", "needs recovery.redundancy=parity"},
+      {"plan recovery.redundancy=parity recovery.parity_shares=2 --ranks 2",
+       "use --ranks 3 or more"},
+      {"plan 'faults=[{kind: bit, acceleration: 5}]'", "only with a table"},
+      {"plan 'faults=[{kind: bit, table: jaguar}]'", "more than one origin"},
+      {"plan 'faults=[{table: jaguar, acceleration: 1e18}]'", "faster than they can be recorded"},
+      {"campaign", "needs some to draw from"},
+      {"campaign 'faults=[{kind: bit}, {kind: row, rate: 1/step}]'", "cannot be weighed"},
+      {"ecc ssc-dsd --errors 3", "sample them with --trials"},
+      {"ecc hamming", "name a code"},
+      {"run --ranks 2 --mpi-args '--output-filename o'", "cannot go to files"},
       {"run --ranks 0", "--ranks: '0'"},
       {"run --mpi-args=-v", "only when trainmem starts MPI"},
       {"run --out /dev/null/x", "is not a folder"},
@@ -141,6 +152,7 @@ static void requests_that_cannot_be_met_say_why(void **state) {
       {"sweep", "not a command of this version"}};
   for (size_t i = 0; i < COUNT_OF(cases); i++)
     check_refused(shell(TRAINMEM " %s", cases[i][0]), cases[i][1]);
+  check_refused(shell("env SLURM_STEP_NUM_TASKS=4 " TRAINMEM " run"), "srun --mpi=pmix");
   struct exit exit = shell(TRAINMEM " plan stpes=1 --json");
   assert_int_equal(json_count_at(keep(json_loads(exit.out, 0, NULL)), "exit_code"), 2);
   exit = shell("env TRAINMEM_MPIRUN=/nowhere " TRAINMEM " run --ranks 2");

@@ -62,6 +62,38 @@ static void a_bit_flipped_from_outside_is_repaired_and_reported(void **state) {
   }
 }
 
+static void a_rise_in_the_machines_counters_names_the_dimm(void **state) {
+  static const char *const files[] = {"ce_count",
+                                      "ue_count",
+                                      "dimm0/dimm_ce_count",
+                                      "dimm0/dimm_ue_count",
+                                      "dimm1/dimm_ce_count",
+                                      "dimm1/dimm_ue_count"};
+  for (size_t i = 0; i < COUNT_OF(files); i++)
+    write_text(path_join("edac/mc0", files[i]).text, "7\n");
+  write_text("edac/mc0/dimm1/dimm_label", "CPU0_DIMM_B1\n");
+  struct exit blind = shell(TRAINMEM " run steps=1 memory.edac=nowhere");
+  assert_contains(blind.out, "errors were not observable");
+  struct run quiet = run_job(2, "steps=1 memory.edac=edac");
+  assert_exit(quiet.exit, 0);
+  assert_true(
+      json_is_integer(json_at(json_array_get(json_at(quiet.result, "hosts"), 0), "edac_ce")));
+
+  struct process process = start(TRAINMEM " run steps=300 memory.edac=edac --ranks 2 --out live");
+  pid_t paused = await_rank("live", 0);
+  assert_int_equal(kill(paused, SIGSTOP), 0);
+  await_state(paused, "T");
+  write_text("edac/mc0/dimm1/dimm_ce_count", "10\n");
+  write_text("edac/mc0/ce_count", "10\n");
+  assert_int_equal(kill(paused, SIGCONT), 0);
+  struct exit exit = finish(process);
+  assert_exit(exit, 5);
+  assert_contains(exit.out, "CPU0_DIMM_B1");
+  assert_int_equal(json_count_at(json_array_get(json_at(live_result(), "hosts"), 0), "edac_ce"), 3);
+  assert_string_equal(json_text_at(json_array_get(read_json_lines("live/events.jsonl"), 0), "dimm"),
+                      "CPU0_DIMM_B1");
+}
+
 static void check_stopped(struct process process, pid_t target, int signal_number, int ranks) {
   assert_int_equal(kill(target, signal_number), 0);
   struct exit exit = finish(process);
@@ -159,6 +191,7 @@ static void a_log_that_cannot_grow_fails_the_run_with_a_message(void **state) {
 }
 
 RUN_TESTS(TEST(a_bit_flipped_from_outside_is_repaired_and_reported),
+          TEST(a_rise_in_the_machines_counters_names_the_dimm),
           TEST(a_signal_stops_the_run_in_good_order),
           TEST(a_killed_rank_fails_the_run_and_the_ledger_still_balances),
           TEST(a_frozen_rank_is_named_at_the_deadline),

@@ -22,6 +22,10 @@ static struct trial draw_trial(struct random *random) {
   static const char *const models[] = {FIXTURES "/gpt2", FIXTURES "/llama", FIXTURES "/llama-tied",
                                        "tiny"};
   static const char *const blocks[] = {"256B", "768B", "5KiB", "16KiB", "256KiB"};
+  static const char *const redundancies[] = {"mirror", "parity", "parity recovery.parity_shares=2"};
+  static const char *const codes[] = {"secded", "secded",
+                                      "ssc-dsd"}; /* those that detect any two bits */
+  static const char *const scrubs[] = {"off", "2 steps", "0.3 steps"};
   struct trial trial = {.replicas = between(random, 1, 3)};
   trial.stages = between(random, trial.replicas == 1 ? 2 : 1, trial.replicas == 3 ? 2 : 3);
   trial.crc = between(random, 0, 3) == 0;
@@ -37,9 +41,11 @@ static struct trial draw_trial(struct random *random) {
               between(random, 1, 5));
   if (between(random, 0, 1))
     text_append(trial.training, sizeof trial.training, " 'data.path=%s/tokens.bin'", FIXTURES);
+  int redundancy = between(random, 0, trial.replicas * trial.stages > 2 ? 2 : 1);
   text_append(trial.layout, sizeof trial.layout,
-              "recovery.redundancy=mirror pipeline.stages=%d memory.ecc=%s", trial.stages,
-              trial.crc ? "crc" : "secded");
+              "recovery.redundancy=%s pipeline.stages=%d memory.ecc=%s", redundancies[redundancy],
+              trial.stages, trial.crc ? "crc" : PICK(random, codes));
+  text_append(trial.layout, sizeof trial.layout, " 'memory.scrub=%s'", PICK(random, scrubs));
   text_append(trial.layout, sizeof trial.layout, " pipeline.schedule=%s",
               between(random, 0, 1) ? "gpipe" : "1f1b");
   text_append(trial.layout, sizeof trial.layout, " cache.block_size=%s", PICK(random, blocks));
@@ -84,17 +90,24 @@ static void recoverable_faults_leave_the_digest_alone(void **state) {
                   between(&random, 1, STEPS));
     struct run run = run_faulty(&trial, faults);
     check_exact(&trial, &run);
-    assert_true(count_of(&run, "faults.outcomes.recovered") >= STEPS);
+    /* A symbol code corrects the doubles that fall within one symbol. */
+    assert_true(count_of(&run, "faults.outcomes.recovered") >=
+                (strstr(trial.layout, "ssc-dsd") ? 1 : STEPS));
   }
 }
 
-/* Past what is promised: many uncorrectable faults in a step, which also strike during repairs. */
+/* Past what is promised: many uncorrectable faults in a step, some wide or permanent, which also
+ * strike during repairs. */
 static void a_storm_gives_the_right_digest_or_an_honest_stop(void **state) {
   struct random random = test_random();
   int survived = 0;
   for (int round = 0; round < test_rounds(16); round++) {
     struct trial trial = draw_trial(&random);
+    static const char *const extras[] = {
+        "kind: double, permanent: true", "kind: word", "kind: row",
+        "kind: row, permanent: true",    "kind: bank", "kind: column, permanent: true"};
     char faults[512] = "{kind: double, rate: 2/step}";
+    text_append(faults, sizeof faults, ", {%s, count: 2}", PICK(&random, extras));
     for (enum region_id region = 0; region < REGION_COUNT; region++)
       if (region_is_owned(region) || region == REGION_REDUNDANCY)
         text_append(faults, sizeof faults, ", {kind: double, region: %s, rate: %d/step}",
@@ -104,8 +117,8 @@ static void a_storm_gives_the_right_digest_or_an_honest_stop(void **state) {
     if (run.exit.code == 3)
       assert_true(count_of(&run, "faults.outcomes.fatal") > 0 &&
                   json_is_null(json_at(run.result, "digest")));
-    else if (run.exit.code == 4) /* two doubles in one word can fool SEC-DED */
-      assert_true(count_of(&run, "faults.outcomes.silent") >= 2);
+    else if (run.exit.code == 4) /* three wrong bits in a word can fool SEC-DED */
+      assert_true(count_of(&run, "faults.outcomes.silent") > 0 && strstr(trial.layout, "secded"));
     else
       check_exact(&trial, &run);
   }

@@ -5,14 +5,6 @@
 #define JOB "steps=3 batch.seq_len=16 cache.block_size=16KiB data.path=t.bin "
 #define MIRRORED JOB "pipeline.stages=2 recovery.redundancy=mirror "
 
-static const json_t *first_event(const struct run *run, const char *kind) {
-  json_t *events = run_lines(run, "events.jsonl");
-  for (size_t i = 0; i < json_array_size(events); i++)
-    if (strcmp(json_text_at(json_array_get(events, i), "event"), kind) == 0)
-      return json_array_get(events, i);
-  fail_at(__FILE__, __LINE__, "%s\nhas no %s event", run->exit.command, kind);
-}
-
 static void each_region_is_recovered_by_its_rung(void **state) {
   static const char *const rungs[][2] = {{"weights", "refetch"},  {"master", "rebuild"},
                                          {"moment1", "rebuild"},  {"moment2", "rebuild"},
@@ -58,6 +50,35 @@ static void damage_half_way_through_an_update_is_recovered(void **state) {
   assert_string_equal(digest_of(&run), digest_of(&clean));
   assert_int_equal(count_of(&run, "faults.outcomes.recovered"), 3);
   assert_int_equal(count_of(&run, "bytes.useful"), count_of(&clean, "bytes.useful"));
+}
+
+/* Damaged weights halt the stage, so its next load is the repair's, of master. A script strikes
+ * just that word just then. */
+static void a_second_fault_during_a_repair_is_recovered(void **state) {
+  write_raw_sample("t.bin");
+  struct run first = run_job(
+      2, MIRRORED
+      "compute=stream 'faults=[{kind: double, region: weights, tensor: lm_head.weight, step: 2}]'");
+  json_t *fault = json_array_get(run_lines(&first, "faults.jsonl"), 0);
+  struct json_log script;
+  struct error error;
+  assert_ok(json_log_open(&script, "script.jsonl", &error));
+  json_log_append(&script, json_deep_copy(fault));
+  json_put(fault, "id", json_text("2"));
+  json_put(fault, "region", json_text("master"));
+  json_put(fault, "progress", json_figure(json_figure_at(fault, "progress") + 1e-6));
+  json_log_append(&script, json_incref(fault));
+  json_log_close(&script);
+
+  struct run run = run_job(2, MIRRORED "compute=stream 'faults=[{replay: script.jsonl}]'");
+  json_t *faults = run_lines(&run, "faults.jsonl");
+  const json_t *in_master = json_array_get(faults, 0); /* it had to be repaired first */
+  assert_exit(run.exit, 0);
+  assert_string_equal(digest_of(&run), digest_of(&first));
+  assert_int_equal(count_of(&run, "faults.outcomes.recovered"), 2);
+  assert_string_equal(json_text_at(in_master, "region"), "master");
+  assert_true(json_figure_at(in_master, "t_struck_s") >
+              json_figure_at(json_array_get(faults, 1), "t_detected_s"));
 }
 
 static void without_a_code_a_flip_is_silent_and_changes_the_digest(void **state) {
@@ -183,6 +204,7 @@ static void a_rate_can_be_by_the_clock(void **state) {
 
 RUN_TESTS(TEST(each_region_is_recovered_by_its_rung),
           TEST(damage_half_way_through_an_update_is_recovered),
+          TEST(a_second_fault_during_a_repair_is_recovered),
           TEST(without_a_code_a_flip_is_silent_and_changes_the_digest),
           TEST(under_stream_the_lowest_bit_of_any_read_reaches_the_digest),
           TEST(an_unprotected_token_is_range_checked),

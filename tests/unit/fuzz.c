@@ -64,7 +64,7 @@ static bool prepare(const char *file, char **overrides, size_t count, struct err
   bool ok = scenario_load(&scenario, file, overrides, count, error) &&
             job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error);
   if (ok)
-    assert_true(engine_footprint(&job, 3).total_bytes < UINT64_C(1) << 62);
+    assert_true(engine_budget(&job, 3).total_bytes < UINT64_C(1) << 62);
   for (uint64_t i = 0; ok && job.weights.model && i < job.model.tensor_count - 1; i++) {
     const struct tensor *tensor = &job.model.tensors[i];
     ok = weights_read(&job.weights, tensor, tensor_elements(tensor) - 1, 1, &(float){0}, error);
@@ -128,6 +128,15 @@ static void token_files(void **state) {
   fuzz("text.idx", SIZE_MAX, NULL, (char *[]){"data.path=text.bin"}, 1);
 }
 
+static void fault_files(void **state) {
+  write_text("table.yaml", shipped_find(shipped_tables, "jaguar")->text);
+  fuzz("table.yaml", SIZE_MAX, NULL, (char *[]){"faults=[{table: table.yaml}]"}, 1);
+  write_text("kern.log", SAMPLE_LOG);
+  fuzz("kern.log", SIZE_MAX, NULL, (char *[]){"faults=[{log: kern.log}]"}, 1);
+  write_text("faults.jsonl", SAMPLE_FAULT "\n" SAMPLE_FAULT "\n");
+  fuzz("faults.jsonl", SIZE_MAX, NULL, (char *[]){"faults=[{replay: faults.jsonl}]"}, 1);
+}
+
 static void weight_files(void **state) {
   static const char *const names[] = {"model.safetensors.index.json",
                                       "model-00001-of-00002.safetensors",
@@ -142,4 +151,5 @@ static void weight_files(void **state) {
   fuzz(names[1], 2000, NULL, overrides, 2);
 }
 
-RUN_TESTS(TEST(scenarios), TEST(model_configs), TEST(token_files), TEST(weight_files))
+RUN_TESTS(TEST(scenarios), TEST(model_configs), TEST(token_files), TEST(fault_files),
+          TEST(weight_files))

@@ -35,8 +35,7 @@ static void set_up(struct bench *bench, const struct code *code) {
   region_store_zeros(bench->region, 0, GRANULE_BYTES);
   bench->region->observer = observe;
   bench->region->observer_context = &bench->ledger;
-  bench->memory.on_finding = notice;
-  bench->memory.finding_context = bench;
+  bench->memory.listener = (struct memory_listener){.on_finding = notice, .context = bench};
 }
 
 /* A script: a digit strikes that bit of the first word; L loads, S stores, K keeps the work so far,
@@ -57,8 +56,10 @@ static void play(struct bench *bench, const char *script) {
       bench->region->data[100] ^= 1;
     else {
       ledger_plan(&bench->ledger, &fault, false);
-      assert_true(ledger_strike(&bench->ledger, &fault, bench->region));
+      struct ledger_entry *entry = ledger_strike(&bench->ledger, &fault);
+      assert_true(ledger_taint(&bench->ledger, entry, bench->region, 0));
       bench->region->data[0] ^= (uint8_t)(1 << fault.bits[0]);
+      ledger_release(&bench->ledger, entry);
     }
   }
 }
@@ -96,6 +97,7 @@ static void each_history_has_its_outcome(void **state) {
     check(counts->planned > 0 && counts->outcomes[cases[i].outcome] == counts->planned,
           "%s should be %s", cases[i].script, outcome_names[cases[i].outcome]);
     assert_int_equal(bench.unexpected, cases[i].unexpected);
+    assert_int_equal(counts->collisions, strspn(cases[i].script, "0123456789") - 1);
     assert_ok(journal_merge(".", 1, "faults.jsonl", &merged, &error));
     assert_memory_equal(&merged, counts, sizeof merged);
   }
@@ -119,7 +121,7 @@ enum { STEPS = 20000 };
 static void arrival_moments(const struct fault_spec *spec, double *mean, double *variance) {
   struct arrivals arrivals;
   double squares = 0;
-  arrivals_start(&arrivals, spec, test_random().key, STEPS);
+  arrivals_start(&arrivals, spec->rate, spec->count, test_random().key, STEPS);
   for (int step = 1; step <= STEPS; step++) {
     int count = 0;
     for (; arrivals.next <= step; arrivals_advance(&arrivals))
@@ -133,18 +135,15 @@ static void arrival_moments(const struct fault_spec *spec, double *mean, double 
 static void arrivals_are_poisson_or_exactly_counted(void **state) {
   double mean = 0;
   double variance = 0;
-  arrival_moments(&(struct fault_spec){.step = -1, .count = -1, .rate = {true, 2, 0}}, &mean,
-                  &variance);
+  arrival_moments(&(struct fault_spec){.count = -1, .rate = {true, 2, 0}}, &mean, &variance);
   assert_near(mean, 2, 0.05); /* five standard errors */
   assert_near(variance, 2, 0.12);
-  arrival_moments(&(struct fault_spec){.step = -1, .count = (int64_t)3 * STEPS}, &mean, &variance);
+  arrival_moments(&(struct fault_spec){.count = (int64_t)3 * STEPS}, &mean, &variance);
   assert_near(mean, 3, 0);
   assert_near(variance, 3, 0.17);
-  arrival_moments(&(struct fault_spec){.step = -1, .count = 7, .rate = {true, 2, 0}}, &mean,
-                  &variance);
+  arrival_moments(&(struct fault_spec){.count = 7, .rate = {true, 2, 0}}, &mean, &variance);
   assert_near(mean * STEPS, 7, 1e-9);
-  arrival_moments(&(struct fault_spec){.step = -1, .count = -1, .rate = {true, 0, 0}}, &mean,
-                  &variance);
+  arrival_moments(&(struct fault_spec){.count = -1, .rate = {true, 0, 0}}, &mean, &variance);
   assert_near(mean, 0, 0);
 }
 

@@ -118,8 +118,7 @@ static void a_load_corrects_in_place_or_reports_damage(void **state) {
   memory_carve(&memory, &options, &arena);
   assert_ok(arena_map(&arena, false, &error));
   memory_carve(&memory, &options, &arena);
-  memory.on_finding = count_finding;
-  memory.finding_context = findings;
+  memory.listener = (struct memory_listener){.on_finding = count_finding, .context = findings};
   struct region *region = &memory.regions[REGION_MASTER];
   fill(in, BYTES, &random);
   region_store(region, 0, BYTES, in);
@@ -138,6 +137,13 @@ static void a_load_corrects_in_place_or_reports_damage(void **state) {
   assert_int_equal(memory.damage.spans[0].offset, 8960);
   assert_int_equal(memory.damage.spans[0].bytes, GRANULE_BYTES);
   assert_int_equal(memory_moved_bytes(&memory), 4 * BYTES);
+
+  /* It stays lost, even if the bits come right, until it is stored. */
+  region->data[9000] ^= 0x11;
+  assert_false(region_load(region, 0, BYTES, out));
+  assert_int_equal(findings[WORD_UNCORRECTABLE], 1);
+  region_store(region, 8960, GRANULE_BYTES, in + 8960);
+  assert_true(region_load(region, 0, BYTES, out));
   arena_unmap(&arena);
 }
 

@@ -95,16 +95,17 @@ static void every_value_has_one_owner_under_any_layout(void **state) {
   for (int round = 0; round < test_rounds(60); round++) {
     int stages = 1 + (int)random_below(&random, 3);
     int replicas = 1 + (int)random_below(&random, 40);
-    struct partition_options options = {{stages, replicas, 1 + (int)random_below(&random, 8)},
+    struct partition_options options = {{stages, replicas},
                                         {5, 2, 3},
                                         SCHEDULE_1F1B,
                                         256 * (1 + random_below(&random, 20)),
-                                        true};
+                                        .shares = stages * replicas > 1,
+                                        .most_stripe_data = 1};
     struct model model;
     struct partition partition;
     lay_out(models[round % 3], &options, &model, &partition);
     check_copies(&partition, REGION_MASTER, 1, 1);
-    check_copies(&partition, REGION_REDUNDANCY, 3, 3);
+    check_copies(&partition, REGION_REDUNDANCY, 3 * options.shares, 3 * options.shares);
     check_copies(&partition, REGION_WEIGHTS, replicas, stages > 1 ? 2 * replicas : replicas);
     check_copies(&partition, REGION_GRADIENTS, replicas, 2 * replicas);
     check_copies(&partition, REGION_ACTIVATIONS, 0, 0);
@@ -124,7 +125,7 @@ static void traffic_meets_its_closed_forms(void **state) {
   struct partition partition;
   struct traffic traffic = {0};
   lay_out("bench-33m",
-          &(struct partition_options){{2, 4, 8}, {128, 1, 3}, SCHEDULE_1F1B, 256 * KIB, false},
+          &(struct partition_options){{2, 4}, {128, 1, 3}, SCHEDULE_1F1B, 256 * KIB, .shares = 0},
           &model, &partition);
   traffic_add_job(&traffic, &partition);
   /* Weights are read twice for each microbatch, and the embedding only where it is looked up. */
@@ -142,13 +143,35 @@ static void traffic_meets_its_closed_forms(void **state) {
   model_free(&model);
 }
 
-static void a_keeper_is_on_another_host(void **state) {
-  struct grid grid = {3, 4, 4};
-  for (int rank = 0; rank < 12; rank++) {
-    assert_int_not_equal(grid_keeper(&grid, rank) / 4, rank / 4);
-    assert_int_equal(grid_ward(&grid, grid_keeper(&grid, rank)), rank);
+static void a_stripes_members_are_on_different_hosts(void **state) {
+  static const int layouts[][12] = {{0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3},
+                                    {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3}};
+  for (int i = 0; i < 4; i++) {
+    struct model model;
+    struct partition partition;
+    const struct stripes *stripes = &partition.stripes;
+    int shares = 1 + i / 2;
+    uint64_t kept = 0;
+    lay_out("bench-33m",
+            &(struct partition_options){
+                {1, 12}, {8, 1, 1}, SCHEDULE_1F1B, 256 * KIB, shares, 8, layouts[i % 2]},
+            &model, &partition);
+    assert_int_equal(stripes->data, 4 - shares);
+    for (int stripe = 0; stripe < 12; stripe++) {
+      int hosts = 0;
+      for (int member = 0; member < 4; member++) {
+        hosts |= 1 << layouts[i % 2][stripes_rank(stripes, stripe, member)];
+        assert_int_equal(stripes_of_member(stripes, stripes_rank(stripes, stripe, member), member),
+                         stripe);
+      }
+      assert_int_equal(hosts, 15);
+      kept += stripes_kept_bytes(stripes, stripe);
+    }
+    assert_near((double)kept / (3.0 * (double)model.bytes), (double)shares / stripes->data, 1e-4);
+    partition_free(&partition);
+    model_free(&model);
   }
 }
 
 RUN_TESTS(TEST(schedules_meet_their_closed_forms), TEST(every_value_has_one_owner_under_any_layout),
-          TEST(traffic_meets_its_closed_forms), TEST(a_keeper_is_on_another_host))
+          TEST(traffic_meets_its_closed_forms), TEST(a_stripes_members_are_on_different_hosts))

@@ -23,19 +23,19 @@ static bool accepts(char *override, struct error *error) {
 
 static void defaults_are_those_of_the_interface(void **state) {
   struct error error;
-  json_t *stated =
-      load_text("model: tiny\ncompute: auto\nlayout: global\nprecision: fp32\ndevice: cpu\nisa: "
-                "auto\nseed: 1\nsteps: 20\n"
-                "batch: {seq_len: 64, micro_size: 1, microbatches: 4}\ndata: {order: random}\n"
-                "optimizer: {lr: 1e-3, beta1: 0.9, beta2: 0.999, eps: 1e-8, weight_decay: 0.01}\n"
-                "pipeline: {stages: 1, schedule: 1f1b, chunks: 1}\nsharding: {placement: "
-                "colocated, servers: 0}\n"
-                "sync: {mode: bsp, staleness: 0}\nlink: native\n"
-                "cache: {size: all, block_size: 256KiB, protocol: push, consistency: release}\n"
-                "memory: {ecc: secded, scrub: off}\nrecovery: {redundancy: none, spares: 0, "
-                "timeout: 60s, on_loss: stop}\n"
-                "checkpoint: {every: off}\ndigest: {every: off}\ntrace: off\n",
-                &error);
+  json_t *stated = load_text(
+      "model: tiny\ncompute: auto\nlayout: global\nprecision: fp32\ndevice: cpu\nisa: "
+      "auto\nseed: 1\nsteps: 20\n"
+      "batch: {seq_len: 64, micro_size: 1, microbatches: 4}\ndata: {order: random}\n"
+      "optimizer: {lr: 1e-3, beta1: 0.9, beta2: 0.999, eps: 1e-8, weight_decay: 0.01}\n"
+      "pipeline: {stages: 1, schedule: 1f1b, chunks: 1}\nsharding: {placement: "
+      "colocated, servers: 0}\n"
+      "sync: {mode: bsp, staleness: 0}\nlink: native\n"
+      "cache: {size: all, block_size: 256KiB, protocol: push, consistency: release}\n"
+      "memory: {ecc: secded, scrub: off, retire: 50}\nrecovery: {redundancy: none, spares: 0, "
+      "timeout: 60s, on_loss: stop}\n"
+      "checkpoint: {every: off}\ndigest: {every: off}\ntrace: off\n",
+      &error);
   assert_ok(stated);
   assert_true(json_equal(stated, load(NULL, NULL, 0, &error)));
 }
@@ -61,8 +61,10 @@ static void untidy_files_read_like_clean_ones(void **state) {
 }
 
 static void overrides_reach_into_lists_and_paths_follow_their_source(void **state) {
-  char *overrides[] = {"faults.0.rate=5/m", "faults.1={kind: double, step: 2}",
-                       "batch={seq_len: 8}", "weights=w.safetensors", "steps=null"};
+  char *overrides[] = {"faults.0.rate=5/m",  "faults.1={kind: double, step: 2}",
+                       "batch={seq_len: 8}", "weights=w.safetensors",
+                       "steps=null",         "optimizer.lr=0.5",
+                       "optimizer=null",     "memory={scrub: 2.5 Steps, retire: off}"};
   struct error error;
   write_text("sub/s.yaml", "steps: 7\ndata: {path: t.bin}\nbatch: {micro_size: 3}\nfaults: [{kind: "
                            "bit, rate: 1/step}]\n");
@@ -75,6 +77,9 @@ static void overrides_reach_into_lists_and_paths_follow_their_source(void **stat
   assert_int_equal(json_count_at(echo, "batch.seq_len"), 8);
   assert_int_equal(json_count_at(echo, "batch.micro_size"), 3);
   assert_int_equal(json_count_at(echo, "steps"), 20);
+  assert_near(json_figure_at(echo, "optimizer.lr"), 1e-3, 0);
+  assert_string_equal(json_text_at(echo, "memory.scrub"), "2.5 steps");
+  assert_string_equal(json_text_at(echo, "memory.retire"), "off");
 
   assert_ok(json_publish("echo.json", echo, &error));
   assert_true(json_equal(load("echo.json", NULL, 0, &error), echo));
@@ -95,6 +100,9 @@ static void errors_name_the_file_line_key_and_remedy(void **state) {
   assert_refused(load_text("{\"model_type\": \"llama\"}", &error), "write model=s.yaml");
   assert_refused(load("nowhere.yaml", NULL, 0, &error), "the shipped ones are");
   assert_refused(accepts("steps=0", &error), "steps: 0 is out of range");
+  assert_refused(accepts("memory.scrub=10", &error), "is not a period");
+  assert_refused(accepts("memory.scrub=on", &error), "is not a period");
+  assert_refused(accepts("memory.retire=0", &error), "is not off, or a count");
   assert_refused(accepts("steps=", &error), "no value follows");
   assert_refused(accepts("steps=[1, 2]", &error), "takes one value");
   assert_refused(accepts("memory=crc", &error), "is a section; set one of memory.ecc");
@@ -108,9 +116,7 @@ static void what_is_not_built_is_refused_not_ignored(void **state) {
                                     "precision=bf16",
                                     "device=cuda",
                                     "layout=per-host",
-                                    "memory.ecc=chipkill",
-                                    "memory.scrub=10 steps",
-                                    "memory.retire=50",
+
                                     "memory.place.master=dram",
                                     "pipeline.schedule=zb-h1",
                                     "pipeline.chunks=2",
@@ -119,12 +125,12 @@ static void what_is_not_built_is_refused_not_ignored(void **state) {
                                     "link={latency: 1us}",
                                     "cache.size=1GiB",
                                     "cache.protocol=snoop",
-                                    "recovery.redundancy=parity",
+
                                     "recovery.spares=1",
                                     "checkpoint.every=auto",
                                     "trace=on",
                                     "faults=[{kind: kill}]",
-                                    "faults=[{kind: bit, permanent: true}]",
+
                                     "faults=[{kind: bit, delay: 1s}]"};
   struct error error;
   for (size_t i = 0; i < COUNT_OF(overrides); i++)

@@ -1,0 +1,116 @@
+#include "comm/stripes.h"
+
+#include <isa-l/erasure_code.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "memory/code.h"
+
+/* Orders ranks by their number within their host, and then by rank. Returns the number of hosts. */
+static int make_ring(struct stripes *stripes, const int *host_of, int ranks, int *counts,
+                     int *starts) {
+  int *within = stripes->positions;
+  int hosts = 0;
+  for (int rank = 0; rank < ranks; rank++) {
+    within[rank] = counts[host_of ? host_of[rank] : 0]++;
+    hosts += within[rank] == 0;
+    starts[within[rank] + 1]++;
+  }
+  for (int i = 0; i < ranks; i++)
+    starts[i + 1] += starts[i];
+  for (int rank = 0; rank < ranks; rank++) {
+    stripes->positions[rank] = starts[within[rank]]++;
+    stripes->ring[stripes->positions[rank]] = rank;
+  }
+  return hosts;
+}
+
+bool stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
+                   int most_data, int shares, struct error *error) {
+  size_t ranks = (size_t)grid_ranks(&map->grid);
+  *stripes = (struct stripes){.map = map, .shares = shares};
+  if (shares == 0)
+    return true;
+  int *scratch = calloc(2 * ranks + 1, sizeof *scratch);
+  stripes->ring = calloc(ranks, sizeof *stripes->ring);
+  stripes->positions = calloc(ranks, sizeof *stripes->positions);
+  bool ok = (scratch && stripes->ring && stripes->positions) || fail_memory(error);
+  if (ok) {
+    int hosts = make_ring(stripes, host_of, (int)ranks, scratch, scratch + ranks);
+    int room = (hosts > 1 ? hosts : (int)ranks) - shares;
+    stripes->data = room < 1 ? 1 : room < most_data ? room : most_data;
+  }
+  free(scratch);
+  return ok;
+}
+
+void stripes_free(struct stripes *stripes) {
+  free(stripes->ring);
+  free(stripes->positions);
+  *stripes = (struct stripes){0};
+}
+
+int stripes_of_member(const struct stripes *stripes, int rank, int member) {
+  int ranks = grid_ranks(&stripes->map->grid);
+  return (stripes->positions[rank] + ranks - member) % ranks;
+}
+
+int stripes_rank(const struct stripes *stripes, int stripe, int member) {
+  return stripes->ring[(stripe + member) % grid_ranks(&stripes->map->grid)];
+}
+
+static struct span segment_span(const struct stripes *stripes, int stripe, int segment,
+                                enum region_id owned) {
+  uint64_t granules =
+      shards_owned_bytes(stripes->map, stripes_rank(stripes, stripe, segment)) / GRANULE_BYTES;
+  uint64_t first = share_start(granules, (uint64_t)stripes->data, (uint64_t)segment);
+  uint64_t end = share_start(granules, (uint64_t)stripes->data, (uint64_t)segment + 1);
+  return (struct span){owned, first * GRANULE_BYTES, (end - first) * GRANULE_BYTES};
+}
+
+static uint64_t share_bytes(const struct stripes *stripes, int stripe) {
+  uint64_t longest = 0;
+  for (int segment = 0; segment < stripes->data; segment++)
+    longest = max_u64(longest, segment_span(stripes, stripe, segment, REGION_MASTER).bytes);
+  return longest;
+}
+
+/* What a rank keeps for its first `shares` shares. */
+static uint64_t kept_before(const struct stripes *stripes, int rank, int shares) {
+  uint64_t bytes = 0;
+  for (int share = 0; share < shares; share++)
+    bytes += OWNED_REGIONS *
+             share_bytes(stripes, stripes_of_member(stripes, rank, stripes->data + share));
+  return bytes;
+}
+
+struct span stripes_span(const struct stripes *stripes, int stripe, int member,
+                         enum region_id owned) {
+  if (member < stripes->data)
+    return segment_span(stripes, stripe, member, owned);
+  uint64_t bytes = share_bytes(stripes, stripe);
+  uint64_t start =
+      kept_before(stripes, stripes_rank(stripes, stripe, member), member - stripes->data);
+  return (struct span){REGION_REDUNDANCY, start + (uint64_t)(owned - REGION_MASTER) * bytes, bytes};
+}
+
+uint64_t stripes_kept_bytes(const struct stripes *stripes, int rank) {
+  return kept_before(stripes, rank, stripes->shares);
+}
+
+uint64_t stripes_applied_bytes(const struct stripes *stripes, int rank) {
+  uint64_t bytes = 0;
+  for (int member = stripes->data; member < stripes->data + stripes->shares; member++)
+    for (int segment = 0; segment < stripes->data; segment++)
+      bytes += OWNED_REGIONS * segment_span(stripes, stripes_of_member(stripes, rank, member),
+                                            segment, REGION_MASTER)
+                                   .bytes;
+  return bytes;
+}
+
+uint8_t stripes_coefficient(const struct stripes *stripes, int member, int segment) {
+  uint8_t value = member >= stripes->data || member == segment;
+  for (int i = 0; member > stripes->data && i < segment; i++)
+    value = gf_mul(value, 2);
+  return value;
+}

@@ -1,0 +1,20 @@
+/* Fault rates by kind, in FIT: failures in 10^9 hours of one chip. */
+#ifndef FAULT_INJECT_FIT_TABLE_H
+#define FAULT_INJECT_FIT_TABLE_H
+
+#include "base/random.h"
+#include "fault/inject/fault.h"
+
+struct fit_table {
+  char source[256];
+  double fit[FAULT_KINDS][2]; /* transient, then permanent */
+  double total;
+};
+
+/* `name` is a preset or a YAML or JSON file like configs/tables/jaguar.yaml. */
+bool fit_table_load(struct fit_table *table, const char *name, struct error *error);
+
+/* Sets the fault's kind and permanence, each pair in proportion to its rate. */
+void fit_table_draw(const struct fit_table *table, struct random *random, struct fault *fault);
+
+#endif

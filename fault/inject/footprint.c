@@ -1,0 +1,105 @@
+#include "fault/inject/footprint.h"
+
+#include "base/numbers.h"
+#include "base/random.h"
+
+static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t byte) {
+  const struct code *code = region->code;
+  return byte < code->word_bytes
+             ? region->data + offset + byte
+             : region->check + code_check_bytes(code, offset) + (byte - code->word_bytes);
+}
+
+struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
+                              const struct region *region, struct ledger_entry *entry) {
+  struct footprint footprint = {.fault = *fault,
+                                .dram = dram,
+                                .entry = entry,
+                                .end = UINT64_MAX,
+                                .address = region_physical(region, fault->offset)};
+  footprint.cell = dram_locate(dram, footprint.address);
+  if (fault->kind <= FAULT_WORD || fault->kind == FAULT_ROW) {
+    uint64_t bytes = fault->kind == FAULT_ROW ? dram->row_bytes : dram->word_bytes;
+    footprint.first = footprint.address - footprint.address % bytes;
+    footprint.end = footprint.first + bytes;
+  }
+  for (int i = 0; i < fault->bit_count; i++)
+    footprint.stuck[i] =
+        !(*byte_of(region, fault->offset, (uint64_t)fault->bits[i] / 8) >> fault->bits[i] % 8 & 1);
+  return footprint;
+}
+
+double footprint_reach(enum fault_kind kind, const struct dram *dram) {
+  double per_rank = 1 / (double)dram->shape.ranks;
+  double per_bank = per_rank / (double)dram->shape.banks;
+  double spread = (double)divide_up(PAGE_BYTES, dram->row_bytes); /* a page may hold several rows */
+  double reach = kind == FAULT_COLUMN || kind == FAULT_BANK       ? per_bank
+                 : kind == FAULT_MULTI_BANK || kind == FAULT_CHIP ? per_rank
+                                                                  : kind == FAULT_MULTI_RANK;
+  return reach * spread < 1 ? reach * spread : 1;
+}
+
+static bool reaches_bank(const struct footprint *footprint, struct dram_cell cell) {
+  const struct dram_cell *home = &footprint->cell;
+  enum fault_kind kind = footprint->fault.kind;
+  if (cell.module != home->module || (cell.rank != home->rank && kind != FAULT_MULTI_RANK))
+    return false;
+  if (kind == FAULT_MULTI_BANK && (cell.bank == (home->bank + 1) % footprint->dram->shape.banks ||
+                                   random_at(~footprint->fault.id, cell.bank) % 2))
+    return true;
+  return cell.bank == home->bank || kind == FAULT_CHIP || kind == FAULT_MULTI_RANK;
+}
+
+/* The bits of one byte of a codeword that lie from `first` up to `end`. */
+static uint8_t bits_between(uint64_t byte, uint64_t first, uint64_t end) {
+  uint64_t low = min_u64(8, first - min_u64(first, 8 * byte));
+  uint64_t high = min_u64(8, end - min_u64(end, 8 * byte));
+  return (uint8_t)((1U << high) - (1U << low));
+}
+
+static void strike_word(const struct footprint *footprint, struct ledger *ledger,
+                        struct region *region, uint64_t offset, uint64_t address) {
+  const struct fault *fault = &footprint->fault;
+  const struct dram *dram = footprint->dram;
+  bool whole_chip = fault->kind >= FAULT_WORD;
+  uint64_t first = whole_chip ? (uint64_t)fault->chip * dram->chip_bits : 0;
+  uint64_t end = whole_chip ? min_u64(dram->word_bits, first + dram->chip_bits) : dram->word_bits;
+  uint64_t key = random_at(fault->id, address);
+  for (uint64_t byte = first / 8; 8 * byte < end; byte++) {
+    uint8_t mask = whole_chip ? bits_between(byte, first, end) : 0;
+    uint8_t pattern = (uint8_t)random_at(key, byte);
+    for (int i = 0; address == footprint->address && i < fault->bit_count; i++) {
+      uint8_t bit = bits_between(byte, (uint64_t)fault->bits[i], (uint64_t)fault->bits[i] + 1);
+      mask |= bit;
+      pattern =
+          (uint8_t)(fault->permanent && !footprint->stuck[i] ? pattern & ~bit : pattern | bit);
+    }
+    uint8_t *cell = byte_of(region, offset, byte);
+    uint8_t flips = mask & (fault->permanent ? *cell ^ pattern : pattern);
+    if (flips && ledger_taint(ledger, footprint->entry, region, offset))
+      *cell ^= flips;
+  }
+}
+
+/* `bytes` lie in one page, so their physical addresses run on from `address`. */
+static void strike_page(const struct footprint *footprint, struct ledger *ledger,
+                        struct region *region, uint64_t offset, uint64_t address, uint64_t bytes) {
+  const struct dram *dram = footprint->dram;
+  uint64_t end = min_u64(address + bytes, footprint->end);
+  for (uint64_t at = max_u64(address, footprint->first), row_end = 0; at < end; at = row_end) {
+    struct dram_cell cell = dram_locate(dram, at);
+    row_end = min_u64(end, round_up(at + 1, dram->row_bytes));
+    for (bool reached = reaches_bank(footprint, cell); reached && at < row_end;
+         at += dram->word_bytes, cell.column++)
+      if (footprint->fault.kind != FAULT_COLUMN || cell.column == footprint->cell.column)
+        strike_word(footprint, ledger, region, offset + (at - address), at);
+  }
+}
+
+void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
+                     struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t start = offset, end = 0; start < offset + bytes; start = end) {
+    end = min_u64(offset + bytes, round_up(start + 1, PAGE_BYTES));
+    strike_page(footprint, ledger, region, start, region_physical(region, start), end - start);
+  }
+}

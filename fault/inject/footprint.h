@@ -1,0 +1,38 @@
+/* The cells that a fault strikes, as the DRAM geometry implies, and what it does to them.
+ *
+ *   bit, double   one or two bits of one codeword
+ *   word          one chip's bits of one codeword
+ *   column, row   that chip's bits of the same codeword in each row of its bank, or of its whole
+ * row bank          of its bank multi-bank    of its bank, the next, and each other with
+ * probability 1/2 chip          of every bank multi-rank    the same lanes in every rank of its
+ * module
+ *
+ * A transient fault flips each of its cells with probability 1/2. A permanent one sticks each at a
+ * random value. Either way the bits that the fault names are made wrong. */
+#ifndef FAULT_INJECT_FOOTPRINT_H
+#define FAULT_INJECT_FOOTPRINT_H
+
+#include "fault/inject/ledger.h"
+#include "memory/dram.h"
+
+struct footprint {
+  struct fault fault;
+  const struct dram *dram;
+  struct ledger_entry *entry;
+  uint64_t address; /* physical, of the fault's own codeword */
+  struct dram_cell cell;
+  uint64_t first, end;        /* physical addresses outside these are never struck */
+  bool stuck[FAULT_MAX_BITS]; /* the named bits' values, under a permanent fault */
+};
+
+struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
+                              const struct region *region, struct ledger_entry *entry);
+
+/* Strikes the part of it that lies under a span of a region. */
+void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
+                     struct region *region, uint64_t offset, uint64_t bytes);
+
+/* The share of a module's pages that a fault of this kind can touch. 0 for a few pages at most. */
+double footprint_reach(enum fault_kind kind, const struct dram *dram);
+
+#endif

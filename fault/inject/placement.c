@@ -1,0 +1,79 @@
+#include "fault/inject/placement.h"
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+/* `second` matters only for kinds with two named bits, and is brought into the range that suits the
+ * kind: a double's first `among` bits, or a word's chip. */
+static void place(const struct placement *placement, struct fault *fault, uint64_t word_offset,
+                  uint64_t first, uint64_t second, uint64_t among) {
+  const struct dram *dram = placement->dram;
+  bool in_data = first < 8 * dram->word_bytes;
+  uint64_t byte = word_offset + (in_data ? first / 8 : 0);
+  const struct extent *extent = extents_find(placement->extents, byte);
+  uint64_t element = (byte - extent->offset) / placement->region->element_bytes;
+  bool in_values = element < extent->elements;
+  uint64_t base = fault->kind == FAULT_WORD ? first - first % dram->chip_bits : 0;
+  among = fault->kind == FAULT_WORD ? min_u64(dram->chip_bits, dram->word_bits - base) : among;
+  second = base + second % among;
+  fault->offset = word_offset;
+  fault->word_bytes = dram->word_bytes;
+  fault->chip = (int)(first / dram->chip_bits);
+  fault->bit_count =
+      (fault->kind == FAULT_DOUBLE || fault->kind == FAULT_WORD) && among > 1 ? 2 : 1;
+  fault->bits[0] = (int)first;
+  fault->bits[1] = (int)(second != first ? second : base + (second - base + 1) % among);
+  fault->index = in_values && in_data ? (int64_t)(extent->first_index + element) : -1;
+  text_format(fault->tensor, sizeof fault->tensor, "%s",
+              in_values && extent->tensor ? extent->tensor->name : "");
+}
+
+static void place_and_draw(const struct placement *placement, struct fault *fault,
+                           uint64_t word_offset, uint64_t first, uint64_t among,
+                           struct random *random) {
+  uint64_t range = fault->kind == FAULT_WORD ? placement->dram->chip_bits : among;
+  place(placement, fault, word_offset, first, first + 1 + random_below(random, range - 1), among);
+}
+
+void place_in_value(const struct placement *placement, struct fault *fault, uint64_t offset,
+                    int64_t bit, struct random *random) {
+  uint64_t word_bytes = placement->dram->word_bytes;
+  uint64_t chosen =
+      bit >= 0 ? (uint64_t)bit : random_below(random, 8ULL * placement->region->element_bytes);
+  place_and_draw(placement, fault, offset - offset % word_bytes, 8 * (offset % word_bytes) + chosen,
+                 8 * word_bytes, random);
+}
+
+void place_anywhere(const struct placement *placement, struct fault *fault,
+                    const struct targets *targets, struct random *random) {
+  const struct dram *dram = placement->dram;
+  if (targets_are_values(targets) || targets->spec->bit >= 0) {
+    place_in_value(placement, fault, targets_draw_value(targets, placement->extents, random),
+                   targets->spec->bit, random);
+    return;
+  }
+  uint64_t word = random_below(random, placement->region->bytes / dram->word_bytes);
+  place_and_draw(placement, fault, word * dram->word_bytes, random_below(random, dram->word_bits),
+                 dram->word_bits, random);
+}
+
+bool place_as_before(const struct placement *placement, struct fault *fault) {
+  const struct dram *dram = placement->dram;
+  uint64_t data_bits = 8 * dram->word_bytes;
+  uint64_t bits[FAULT_MAX_BITS] = {0};
+  uint64_t offset = fault->offset;
+  for (int i = fault->bit_count; i-- > 0;) {
+    uint64_t bit = (uint64_t)fault->bits[i];
+    bool in_data = bit < 8 * fault->word_bytes;
+    if (!in_data && dram->word_bits == data_bits && i == 0)
+      return false;
+    offset = fault->offset + (in_data ? bit / 8 : 0);
+    bits[i] = in_data ? (8 * (fault->offset % dram->word_bytes) + bit) % data_bits
+                      : data_bits +
+                            (bit - 8 * fault->word_bytes) % max_u64(1, dram->word_bits - data_bits);
+  }
+  if (offset >= placement->region->bytes)
+    return false;
+  place(placement, fault, offset - offset % dram->word_bytes, bits[0], bits[1], dram->word_bits);
+  return true;
+}

@@ -1,0 +1,15 @@
+/* Survives SIGBUS in protected memory, which is how Linux reports a page that the hardware has
+ * lost.
+ *
+ * The handler maps fresh zeros over the page and leaves a note. The load or store that was
+ * interrupted then runs to its end, and finds the note before it returns. A SIGBUS anywhere else
+ * ends the process as usual. */
+#ifndef MEMORY_BUS_ERROR_H
+#define MEMORY_BUS_ERROR_H
+
+#include "memory/region.h"
+
+/* For one memory at a time, which must not move. NULL stops watching. */
+void bus_error_watch(struct memory *memory);
+
+#endif

@@ -1,0 +1,139 @@
+#include "memory/pages.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+enum { UNCORRECTABLE_LIMIT = 2 };
+
+static uint16_t granule_bit(uint64_t offset) {
+  return (uint16_t)(1U << offset % PAGE_BYTES / GRANULE_BYTES);
+}
+
+bool region_is_lost(const struct region *region, uint64_t offset) {
+  return region->lost_pages > 0 && region->pages[offset / PAGE_BYTES].lost & granule_bit(offset);
+}
+
+uint64_t region_physical(const struct region *region, uint64_t offset) {
+  uint64_t page = offset / PAGE_BYTES;
+  uint32_t spare = region->memory->retirement.retired ? region->pages[page].spare : 0;
+  return (spare ? region->memory->frames + spare - 1 : region->first_frame + page) * PAGE_BYTES +
+         offset % PAGE_BYTES;
+}
+
+bool pages_any_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at += GRANULE_BYTES)
+    if (region_is_lost(region, at))
+      return true;
+  return false;
+}
+
+void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at += GRANULE_BYTES) {
+    if (region_is_lost(region, at)) {
+      struct page *page = &region->pages[at / PAGE_BYTES];
+      page->lost &= (uint16_t)~granule_bit(at);
+      page->mended |= granule_bit(at);
+      region->lost_pages -= page->lost == 0;
+    }
+  }
+}
+
+static void mark_due(struct region *region, struct page *page) {
+  if (region->memory->retirement.threshold > 0 && !page->due) {
+    page->due = true;
+    region->due_pages++;
+  }
+}
+
+void pages_relist(struct region *region, uint64_t offset) {
+  struct memory *memory = region->memory;
+  if (memory->damage.count == 0)
+    memory->damage_ns = clock_now_ns();
+  damage_add(&memory->damage,
+             (struct span){region->id, offset - offset % GRANULE_BYTES, GRANULE_BYTES});
+}
+
+/* However many words of a page go together, they are one error. The next is one that comes after
+ * the repair of the page, or of its own granule. */
+static void lose(struct region *region, uint64_t offset) {
+  struct page *page = &region->pages[offset / PAGE_BYTES];
+  region->lost_pages += page->lost == 0;
+  if (page->lost == 0 || page->mended & granule_bit(offset)) {
+    page->mended = 0;
+    page->uncorrectable += page->uncorrectable < UNCORRECTABLE_LIMIT;
+    if (page->uncorrectable == UNCORRECTABLE_LIMIT)
+      mark_due(region, page);
+  }
+  page->lost |= granule_bit(offset);
+  pages_relist(region, offset);
+}
+
+void pages_record(struct region *region, const struct finding *finding) {
+  const struct memory *memory = region->memory;
+  struct span span = finding->span;
+  struct page *page = &region->pages[span.offset / PAGE_BYTES];
+  if (finding->state == WORD_UNCORRECTABLE) {
+    for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES)
+      lose(region, at);
+  } else if (page->corrected < memory->retirement.threshold &&
+             ++page->corrected == memory->retirement.threshold) {
+    mark_due(region, page);
+  }
+  if (memory->listener.on_finding)
+    memory->listener.on_finding(memory->listener.context, finding);
+}
+
+/* Loses the data behind whatever part of an array vanished. */
+static void lose_overlap(struct region *region, struct vanished gone, const uint8_t *array,
+                         uint64_t array_bytes) {
+  uint64_t first = max_u64((uintptr_t)gone.start, (uintptr_t)array) - (uintptr_t)array;
+  uint64_t end = min_u64((uintptr_t)gone.start + gone.bytes, (uintptr_t)array + array_bytes);
+  if (end <= (uintptr_t)array + first)
+    return;
+  uint64_t per_granule = array_bytes / (region->bytes / GRANULE_BYTES);
+  uint64_t offset = first / per_granule * GRANULE_BYTES;
+  uint64_t bytes = divide_up(end - (uintptr_t)array, per_granule) * GRANULE_BYTES - offset;
+  pages_record(region, &(struct finding){.span = {region->id, offset, bytes},
+                                         .state = WORD_UNCORRECTABLE,
+                                         .bus_error = true,
+                                         .found_ns = clock_now_ns()});
+}
+
+void pages_record_vanished(struct memory *memory) {
+  while (memory->vanished_count > 0) {
+    struct vanished gone = memory->vanished[memory->vanished_count - 1];
+    memory->vanished_count--;
+    for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
+         region++) {
+      lose_overlap(region, gone, region->data, region->bytes);
+      lose_overlap(region, gone, region->check, code_check_bytes(region->code, region->bytes));
+    }
+  }
+}
+
+static void retire(struct region *region, uint64_t offset) {
+  struct memory *memory = region->memory;
+  struct retirement *retirement = &memory->retirement;
+  struct page *page = &region->pages[offset / PAGE_BYTES];
+  struct span span = {region->id, offset, min_u64(PAGE_BYTES, region->bytes - offset)};
+  bool possible = retirement->retired < retirement->spares;
+  uint64_t due_pages = region->due_pages;
+  /* Its contents move through the code, like any other read of the old frame. */
+  region->due_pages = 0;
+  if (possible)
+    region_check(region, span.offset, span.bytes);
+  region->due_pages = due_pages - 1;
+  page->due = false;
+  if (possible)
+    *page = (struct page){.spare = (uint32_t)++retirement->retired, .lost = page->lost};
+  else if (page->uncorrectable == UNCORRECTABLE_LIMIT && page->lost)
+    memory->damage.stranded = span;
+  if ((possible || retirement->refused++ == 0) && memory->listener.on_retirement)
+    memory->listener.on_retirement(memory->listener.context, span, possible);
+}
+
+void pages_retire_due(struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t page = offset / PAGE_BYTES; page * PAGE_BYTES < offset + bytes; page++)
+    if (region->pages[page].due)
+      retire(region, page * PAGE_BYTES);
+}

@@ -1,0 +1,42 @@
+#include "memory/scrubber.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+void scrubber_start(struct scrubber *scrubber, struct memory *memory, struct period period) {
+  *scrubber = (struct scrubber){.memory = memory, .period = period};
+  for (enum region_id id = 0; id < REGION_COUNT; id++)
+    scrubber->total_bytes += memory->regions[id].bytes;
+}
+
+uint64_t scrubber_due(struct scrubber *scrubber, double steps, uint64_t elapsed_ns) {
+  const struct period *period = &scrubber->period;
+  double passes = period->steps > 0 ? steps / period->steps
+                  : period->ns      ? (double)elapsed_ns / (double)period->ns
+                                    : 0;
+  double total = (double)scrubber->total_bytes;
+  scrubber->caught_up_to = fmax(scrubber->caught_up_to, passes - 1);
+  uint64_t bytes =
+      (uint64_t)(fmax(0, passes - scrubber->caught_up_to) * total) / GRANULE_BYTES * GRANULE_BYTES;
+  scrubber->caught_up_to += (double)bytes / total;
+  return bytes;
+}
+
+void scrubber_advance(struct scrubber *scrubber, uint64_t bytes) {
+  uint64_t start_ns = clock_now_ns();
+  scrubber->scrubbed_bytes += bytes;
+  while (bytes > 0) {
+    struct region *region = &scrubber->memory->regions[scrubber->region];
+    uint64_t span = min_u64(bytes, region->bytes - scrubber->offset);
+    region_check(region, scrubber->offset, span);
+    bytes -= span;
+    scrubber->offset += span;
+    if (scrubber->offset == region->bytes) {
+      scrubber->region = (scrubber->region + 1) % REGION_COUNT;
+      scrubber->offset = 0;
+    }
+  }
+  scrubber->spent_ns += clock_now_ns() - start_ns;
+}

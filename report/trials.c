@@ -1,0 +1,248 @@
+#include "report/trials.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "fault/inject/journal.h"
+#include "report/folder.h"
+
+enum effect {
+  EFFECT_IDENTICAL,
+  EFFECT_WITHIN_TOLERANCE,
+  EFFECT_DEGRADED,
+  EFFECT_DIVERGED,
+  EFFECT_STOPPED
+};
+static const char *const effect_names[] = {"identical", "within_tolerance", "degraded",
+                                           "diverged",  "stopped",          NULL};
+static const char *const word_names[] = {"corrected", "detected", "silent", NULL};
+static const char *const groupings[] = {"kind", "region", "bit", "chip", NULL};
+
+struct interval wilson_interval(uint64_t count, uint64_t total) {
+  const double z = 1.959963984540054;
+  double n = (double)total;
+  double k = (double)count;
+  if (total == 0)
+    return (struct interval){0, 1};
+  double half = z * sqrt(k * (n - k) / n + z * z / 4);
+  return (struct interval){count == 0 ? 0 : (k + z * z / 2 - half) / (n + z * z),
+                           count == total ? 1 : (k + z * z / 2 + half) / (n + z * z)};
+}
+
+static enum effect effect_of(const struct trial *trial, const struct trial *reference,
+                             double tolerance) {
+  if (!trial->completed)
+    return EFFECT_STOPPED;
+  if (trial->digest == reference->digest)
+    return EFFECT_IDENTICAL;
+  if (fabs(trial->loss - reference->loss) <= tolerance)
+    return EFFECT_WITHIN_TOLERANCE;
+  return trial->loss <= 2 * reference->loss ? EFFECT_DEGRADED : EFFECT_DIVERGED;
+}
+
+json_t *trial_line(const struct trial *trial, const struct trial *reference, bool has_loss,
+                   double tolerance) {
+  const struct fault *fault = &trial->record.fault;
+  bool changed = trial->completed && trial->digest != reference->digest;
+  bool one_value = fault->bit_count > 0 && fault->kind <= FAULT_DOUBLE && fault->index >= 0;
+  json_t *line = json_pack("{so}", "trial", json_count(trial->number));
+  json_object_update_new(line, journal_line(&trial->record));
+  json_put(line, "bit", one_value ? json_integer(fault->bits[0] % 32) : json_null());
+  json_put(line, "digest", trial->completed ? json_hex(trial->digest) : json_null());
+  json_put(line, "loss", json_figure(trial->completed && !changed ? reference->loss : trial->loss));
+  json_put(line, "effect",
+           json_text(has_loss ? effect_names[effect_of(trial, reference, tolerance)] : NULL));
+  json_put(line, "unexplained",
+           json_boolean(trial->unexpected || (changed && trial->record.outcome != OUTCOME_SILENT)));
+  return line;
+}
+
+static json_t *child(json_t *parent, const char *key) {
+  if (!json_object_get(parent, key))
+    json_object_set_new(parent, key, json_object());
+  return json_object_get(parent, key);
+}
+
+static void increase(json_t *counts, const char *key, uint64_t by) {
+  json_object_set_new(counts, key,
+                      json_count((uint64_t)json_integer_value(json_object_get(counts, key)) + by));
+}
+
+static void count_line(json_t *counts, const json_t *line) {
+  increase(counts, "trials", 1);
+  increase(child(counts, "outcomes"), json_text_at(line, "outcome"), 1);
+  increase(child(counts, "effects"), json_text_at(line, "effect"), 1);
+  for (const char *const *name = word_names; *name; name++) {
+    char key[32];
+    text_format(key, sizeof key, "words_%s", *name);
+    increase(child(counts, "words"), *name, json_count_at(line, key));
+  }
+}
+
+void trials_add(struct trials *trials, const json_t *line) {
+  trials->all = trials->all ? trials->all : json_object();
+  trials->groups = trials->groups ? trials->groups : json_object();
+  trials->count++;
+  trials->unexplained += json_is_true(json_at(line, "unexplained"));
+  count_line(trials->all, line);
+  for (const char *const *grouping = groupings; *grouping; grouping++) {
+    const json_t *value = json_at(line, *grouping);
+    bool permanent = grouping == groupings && json_is_true(json_at(line, "permanent"));
+    char name[64];
+    if (json_is_integer(value))
+      text_format(name, sizeof name, "%lld", json_integer_value(value));
+    else
+      text_format(name, sizeof name, "%s%s",
+                  json_is_string(value) ? json_string_value(value) : "other",
+                  permanent ? " permanent" : "");
+    count_line(child(child(trials->groups, *grouping), name), line);
+  }
+}
+
+void trials_free(struct trials *trials) {
+  json_decref(trials->all);
+  json_decref(trials->groups);
+  *trials = (struct trials){0};
+}
+
+struct resumption {
+  struct trials *trials;
+  off_t whole_bytes;
+};
+
+static bool resume_line(void *context, char *text, struct error *error) {
+  struct resumption *resumption = context;
+  if (!text_ends_with(text, "\n"))
+    return true;
+  json_t *line = json_loads(text, 0, NULL);
+  bool next = json_count_at(line, "trial") == resumption->trials->count + 1 &&
+              text_find(outcome_names, json_text_at(line, "outcome")) >= 0;
+  if (next)
+    trials_add(resumption->trials, line);
+  json_decref(line);
+  resumption->whole_bytes += (off_t)strlen(text);
+  return next ||
+         fail_input(error,
+                    "this is not the next trial's line; delete it and all after it to carry on");
+}
+
+bool trials_resume(struct trials *trials, const struct json_log *log, struct error *error) {
+  struct resumption resumption = {trials, 0};
+  return file_each_line(log->name.text, resume_line, &resumption, error) &&
+         (ftruncate(log->fd, resumption.whole_bytes) == 0 ||
+          fail_system(error, "cannot write %s: %s", log->name.text, strerror(errno)));
+}
+
+static json_t *describe_shares(const json_t *counts, const char *section,
+                               const char *const *names) {
+  json_t *shares = json_object();
+  for (; *names; names++) {
+    uint64_t count = json_count_at(json_at(counts, section), *names);
+    struct interval interval = wilson_interval(count, json_count_at(counts, "trials"));
+    json_put(shares, *names,
+             json_pack("{so sf sf}", "count", json_count(count), "low", interval.low, "high",
+                       interval.high));
+  }
+  return shares;
+}
+
+static json_t *describe_counts(const json_t *counts, bool has_loss) {
+  json_t *object = json_object();
+  json_put(object, "trials", json_count(json_count_at(counts, "trials")));
+  json_put(object, "outcomes", describe_shares(counts, "outcomes", outcome_names));
+  json_put(object, "effects",
+           has_loss ? describe_shares(counts, "effects", effect_names) : json_null());
+  for (const char *const *name = word_names; *name; name++)
+    json_put(child(object, "words"), *name,
+             json_count(json_count_at(json_at(counts, "words"), *name)));
+  return object;
+}
+
+void trials_describe(const struct trials *trials, bool has_loss, json_t *result) {
+  json_object_update_new(result, describe_counts(trials->all, has_loss));
+  json_put(result, "unexplained", json_count(trials->unexplained));
+  for (const char *const *grouping = groupings; *grouping; grouping++) {
+    json_t *groups = child(child(result, "by"), *grouping);
+    const char *name = NULL;
+    json_t *counts = NULL;
+    json_object_foreach(json_at(trials->groups, *grouping), name, counts) {
+      json_object_set_new(groups, name, describe_counts(counts, has_loss));
+    }
+  }
+}
+
+/* No cell needs quoting: they are numbers, and names that we chose. */
+static bool write_group(const struct file_draft *draft, const char *grouping, const char *value,
+                        const json_t *group, struct error *error) {
+  static const char *const measures[] = {"outcome", "effect"};
+  char text[4096] = "";
+  for (size_t i = 0; i < COUNT_OF(measures); i++) {
+    const char *name = NULL;
+    json_t *share = NULL;
+    json_object_foreach(json_at(group, i ? "effects" : "outcomes"), name, share) {
+      text_append(text, sizeof text, "%s,%s,%s,%s,%" PRIu64 ",%" PRIu64 ",%.6g,%.6g\n", grouping,
+                  value, measures[i], name, json_count_at(share, "count"),
+                  json_count_at(group, "trials"), json_figure_at(share, "low"),
+                  json_figure_at(share, "high"));
+    }
+  }
+  return file_write(draft->fd, draft->name.text, text, strlen(text), error);
+}
+
+static bool write_outcomes(const struct file_draft *draft, const json_t *result,
+                           struct error *error) {
+  const char *header = "by,value,measure,name,count,trials,low,high\n";
+  bool ok = file_write(draft->fd, draft->name.text, header, strlen(header), error) &&
+            write_group(draft, "all", "all", result, error);
+  for (const char *const *grouping = groupings; *grouping; grouping++) {
+    const char *value = NULL;
+    json_t *group = NULL;
+    json_object_foreach(json_at(json_at(result, "by"), *grouping), value, group) {
+      ok = ok && write_group(draft, *grouping, value, group, error);
+    }
+  }
+  return ok;
+}
+
+/* Writes the header if `line` is NULL. */
+static bool write_trial(const struct file_draft *draft, const json_t *line, struct error *error) {
+  static const char *const columns[] = {
+      "trial",          "kind",         "permanent", "rank", "region",  "tensor",
+      "index",          "bit",          "chip",      "step", "outcome", "words_corrected",
+      "words_detected", "words_silent", "effect",    "loss", "digest"};
+  char text[1024] = "";
+  for (size_t i = 0; i < COUNT_OF(columns); i++) {
+    const json_t *value = json_at(line, columns[i]);
+    char cell[96] = "";
+    if (!line || json_is_string(value))
+      text_format(cell, sizeof cell, "%s", line ? json_string_value(value) : columns[i]);
+    else if (value && !json_is_null(value))
+      json_dumpb(value, cell, sizeof cell - 1, JSON_ENCODE_ANY | JSON_STYLE);
+    text_append(text, sizeof text, "%s%c", cell, i + 1 < COUNT_OF(columns) ? ',' : '\n');
+  }
+  return file_write(draft->fd, draft->name.text, text, strlen(text), error);
+}
+
+static bool copy_trial(void *context, char *text, struct error *error) {
+  json_t *line = json_loads(text, 0, NULL);
+  bool ok = !line || write_trial(context, line, error);
+  json_decref(line);
+  return ok;
+}
+
+bool trials_write_tables(const char *folder, const json_t *result, struct error *error) {
+  struct file_draft draft;
+  return file_draft_open(&draft, path_join(folder, OUTCOMES_CSV).text, error) &&
+         file_draft_publish(&draft, write_outcomes(&draft, result, error), error) &&
+         file_draft_open(&draft, path_join(folder, TRIALS_CSV).text, error) &&
+         file_draft_publish(
+             &draft,
+             write_trial(&draft, NULL, error) &&
+                 file_each_line(path_join(folder, TRIALS_FILE).text, copy_trial, &draft, error),
+             error);
+}
