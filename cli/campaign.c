@@ -259,4 +259,4 @@ static json_t *finish(struct rank *rank) {
   return result;
 }
 
-const struct mission mission_campaign = {check, claim, work, finish};
+const struct mission mission_campaign = {false, check, claim, work, finish};

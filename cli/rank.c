@@ -231,9 +231,10 @@ static bool make_state(struct rank *rank, struct error *error) {
   bool first_on_host = true;
   for (int other = 0; other < comm->rank; other++)
     first_on_host &= site->host_of[other] != record->host_index;
-  bool ok = ceiling_measure(&rank->job, comm, &record->ceiling_gbps, error) &&
-            allocate(rank, error) &&
-            (!first_on_host || edac_open(&rank->edac, rank->scenario.edac.text, error));
+  bool ok =
+      (!rank->mission->timed || ceiling_measure(&rank->job, comm, &record->ceiling_gbps, error)) &&
+      allocate(rank, error) &&
+      (!first_on_host || edac_open(&rank->edac, rank->scenario.edac.text, error));
   ok = comm_agree(comm, ok, error) && rank_reset(rank, error);
   record->huge_page_bytes = host_huge_page_bytes();
   return ok;
@@ -245,7 +246,8 @@ static bool claim_folder(struct rank *rank, struct error *error) {
   rank->claimed = comm_agree(comm, comm->rank > 0 || rank->mission->claim(rank, error), error) &&
                   comm_broadcast(comm, &rank->folder, sizeof rank->folder, 0);
   if (rank->claimed && comm->rank == 0) {
-    warn_about_site(rank);
+    if (rank->mission->timed)
+      warn_about_site(rank);
     rank->run.setting = job_describe(&rank->job);
     console_started(&rank->console, rank->folder.text);
   }

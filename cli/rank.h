@@ -18,6 +18,7 @@
 struct rank;
 
 struct mission {
+  bool timed; /* it reports speeds, so it needs the ceiling and the warnings about them */
   bool (*check)(const struct arguments *arguments, const struct job *job,
                 struct error *error);                    /* writes nothing */
   bool (*claim)(struct rank *rank, struct error *error); /* rank 0 takes the folder */

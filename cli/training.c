@@ -56,4 +56,4 @@ static json_t *finish(struct rank *rank) {
   return result;
 }
 
-const struct mission mission_training = {check, claim, work, finish};
+const struct mission mission_training = {true, check, claim, work, finish};

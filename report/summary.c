@@ -77,8 +77,7 @@ static void show_sources(FILE *out, const json_t *root) {
           json_text_at(source, "source"), json_figure_at(source, "fit_per_device"),
           json_count_at(source, "devices"), json_figure_at(source, "acceleration"));
     else
-      row(out, "imported",
-          "%" PRIu64 " faults from %" PRIu64 " lines, of which %" PRIu64 " were skipped",
+      row(out, "imported", "%" PRIu64 " faults from %" PRIu64 " lines; %" PRIu64 " skipped",
           json_count_at(source, "faults"), json_count_at(source, "lines"),
           json_count_at(source, "skipped_lines"));
   }
