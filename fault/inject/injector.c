@@ -351,7 +351,8 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
     injector->end_armed++;
   take_arrivals(injector, false);
   bool idle = injector->check_at_bytes == UINT64_MAX &&
-              injector->first_armed == injector->end_armed && !injector->options.ledger->entries;
+              injector->first_armed == injector->end_armed &&
+              LIST_EMPTY(&injector->options.ledger->entries);
   attach(injector, idle ? NULL : observe);
 }
 

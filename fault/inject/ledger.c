@@ -16,7 +16,7 @@ struct ledger_entry {
   bool used;       /* wrong bits were read by work that was kept */
   bool unrepaired; /* a word was still wrong and detected at the end */
   bool remains;    /* a word was still wrong at the end */
-  struct ledger_entry *previous, *next;
+  LIST_ENTRY(ledger_entry) link;
 };
 
 /* The states of a struck word. It has none once it is right again. */
@@ -33,28 +33,10 @@ struct mark {
 
 struct shadow {
   struct shadow **place; /* in ledger.pages */
-  struct shadow *previous, *next;
+  LIST_ENTRY(shadow) link;
   struct mark *marks;
   uint8_t original[PAGE_BYTES]; /* meaningful only for words that a mark has */
 };
-
-#define LIST_ADD(head, node)                                                                       \
-  do {                                                                                             \
-    (node)->previous = NULL;                                                                       \
-    (node)->next = (head);                                                                         \
-    if (head)                                                                                      \
-      (head)->previous = (node);                                                                   \
-    (head) = (node);                                                                               \
-  } while (0)
-#define LIST_DROP(head, node)                                                                      \
-  do {                                                                                             \
-    if ((head) == (node))                                                                          \
-      (head) = (node)->next;                                                                       \
-    else                                                                                           \
-      (node)->previous->next = (node)->next;                                                       \
-    if ((node)->next)                                                                              \
-      (node)->next->previous = (node)->previous;                                                   \
-  } while (0)
 
 static struct fault_record unstruck(const struct fault *fault, enum outcome outcome) {
   return (struct fault_record){*fault, {.struck_s = NAN, .detected_s = NAN}, outcome};
@@ -100,7 +82,7 @@ struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fa
   *entry = (struct ledger_entry){
       .record = unstruck(fault, OUTCOME_COUNT), .struck_ns = clock_now_ns(), .held = true};
   entry->record.history.struck_s = clock_seconds(entry->struck_ns - ledger->origin_ns);
-  LIST_ADD(ledger->entries, entry);
+  LIST_INSERT_HEAD(&ledger->entries, entry, link);
   ledger->struck++;
   write_down(ledger, entry->record);
   return entry;
@@ -121,7 +103,7 @@ static struct shadow *make_shadow(struct ledger *ledger, const struct region *re
     return shadow;
   shadow->place = &(*pages)[offset / PAGE_BYTES];
   *shadow->place = shadow;
-  LIST_ADD(ledger->shadows, shadow);
+  LIST_INSERT_HEAD(&ledger->shadows, shadow, link);
   return shadow;
 }
 
@@ -168,7 +150,7 @@ static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
     return;
   entry->record.outcome = outcome_of(entry);
   write_down(ledger, entry->record);
-  LIST_DROP(ledger->entries, entry);
+  LIST_REMOVE(entry, link);
   free(entry);
 }
 
@@ -197,7 +179,7 @@ static void tidy(struct ledger *ledger, struct shadow *shadow) {
   }
   if (!shadow->marks) {
     *shadow->place = NULL;
-    LIST_DROP(ledger->shadows, shadow);
+    LIST_REMOVE(shadow, link);
     free(shadow);
   }
 }
@@ -238,7 +220,8 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
 
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
-  for (uint64_t start = offset, end = 0; ledger->shadows && start < offset + bytes; start = end) {
+  for (uint64_t start = offset, end = 0; !LIST_EMPTY(&ledger->shadows) && start < offset + bytes;
+       start = end) {
     struct shadow *shadow = find_shadow(ledger, region->id, start);
     end = min_u64(offset + bytes, round_up(start + 1, PAGE_BYTES));
     for (struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next) {
@@ -297,13 +280,14 @@ void ledger_settle(struct ledger *ledger, bool kept) {
   if (!ledger->doubts)
     return;
   ledger->doubts = false;
-  for (struct shadow *shadow = ledger->shadows, *next = NULL; shadow; shadow = next) {
-    next = shadow->next;
+  for (struct shadow *shadow = LIST_FIRST(&ledger->shadows), *next = NULL; shadow; shadow = next) {
+    next = LIST_NEXT(shadow, link);
     settle_words(shadow, kept);
     tidy(ledger, shadow);
   }
-  for (struct ledger_entry *entry = ledger->entries, *next = NULL; entry; entry = next) {
-    next = entry->next;
+  for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries), *next = NULL; entry;
+       entry = next) {
+    next = LIST_NEXT(entry, link);
     entry->used |= kept && entry->doubted;
     entry->doubted = false;
     close_if_over(ledger, entry);
@@ -312,8 +296,8 @@ void ledger_settle(struct ledger *ledger, bool kept) {
 
 void ledger_close(struct ledger *ledger) {
   ledger_settle(ledger, false);
-  for (struct shadow *shadow = ledger->shadows, *next = NULL; shadow; shadow = next) {
-    next = shadow->next;
+  for (struct shadow *shadow = LIST_FIRST(&ledger->shadows), *next = NULL; shadow; shadow = next) {
+    next = LIST_NEXT(shadow, link);
     for (struct mark *mark = shadow->marks; mark; mark = mark->next) {
       for (size_t slot = 0; slot < SLOTS; slot++)
         mark->entry->unrepaired |= (mark->states[slot] & DETECTED) != 0;
@@ -322,8 +306,9 @@ void ledger_close(struct ledger *ledger) {
     }
     tidy(ledger, shadow);
   }
-  for (struct ledger_entry *entry = ledger->entries, *next = NULL; entry; entry = next) {
-    next = entry->next;
+  for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries), *next = NULL; entry;
+       entry = next) {
+    next = LIST_NEXT(entry, link);
     ledger_release(ledger, entry);
   }
   for (enum region_id region = 0; region < REGION_COUNT; region++) {

@@ -5,6 +5,8 @@
 #ifndef FAULT_INJECT_LEDGER_H
 #define FAULT_INJECT_LEDGER_H
 
+#include <sys/queue.h>
+
 #include "base/histogram.h"
 #include "fault/inject/journal.h"
 #include "memory/region.h"
@@ -20,9 +22,9 @@ struct ledger {
   struct histogram latency_ns; /* from strike to first detection */
   struct fault_record last;    /* to have been closed */
   struct shadow **pages[REGION_COUNT];
-  struct shadow *shadows;       /* all of them */
-  struct ledger_entry *entries; /* open faults */
-  bool doubts;                  /* wrong bits were read by work that may yet be thrown away */
+  LIST_HEAD(, shadow) shadows;       /* all of them */
+  LIST_HEAD(, ledger_entry) entries; /* open faults */
+  bool doubts;                       /* wrong bits were read by work that may yet be thrown away */
 };
 
 /* A zeroed ledger works too, and keeps no journal. */

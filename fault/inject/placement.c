@@ -15,6 +15,7 @@ static void place(const struct placement *placement, struct fault *fault, uint64
   bool in_values = element < extent->elements;
   uint64_t base = fault->kind == FAULT_WORD ? first - first % dram->chip_bits : 0;
   among = fault->kind == FAULT_WORD ? min_u64(dram->chip_bits, dram->word_bits - base) : among;
+  among = max_u64(among, 1);
   second = base + second % among;
   fault->offset = word_offset;
   fault->word_bytes = dram->word_bytes;
