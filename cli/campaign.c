@@ -49,6 +49,9 @@ static bool check_faults(const struct job *job, struct error *error) {
     if (source_is_scripted(&job->sources[i]))
       error_set(error, CODE_BAD_INPUT,
                 "a campaign draws its faults; use kind or table, or replay this with `run`");
+    else if (job->sources[i].spec->step > (int64_t)job->scenario->steps)
+      error_set(error, CODE_BAD_INPUT,
+                "is aimed after the last step, so its trials would have no fault; lower its step");
     else if (rate->given != first->given || !rate->period_ns != !first->period_ns)
       error_set(error, CODE_BAD_INPUT,
                 "cannot be weighed against faults.0; give all entries rates per step, rates per "
@@ -176,6 +179,7 @@ static json_t *build_result(struct rank *rank, enum ending ending) {
            json_figure(campaign->reference.completed ? campaign->reference.loss : NAN));
   if (campaign->earlier && json_text_at(campaign->earlier, "reference.digest")[0])
     json_put(result, "reference", json_incref(json_at(campaign->earlier, "reference")));
+  json_put(result, "hosts", result_hosts(&rank->run));
   json_put(result, "identity", identity(rank->arguments, &rank->job));
   json_object_update_new(result, job_describe(&rank->job));
   return result;
@@ -221,7 +225,7 @@ static bool keep_trial(struct rank *rank, const struct trial *trial, uint64_t fi
          (clock_now_ns() - rank->published_ns < PUBLISH_EVERY_NS || publish(rank, error));
 }
 
-static void work(struct rank *rank) {
+static void run_trials(struct rank *rank) {
   struct run_record *run = &rank->run;
   struct comm *comm = &rank->comm;
   bool root = comm->rank == 0;
@@ -248,6 +252,15 @@ static void work(struct rank *rank) {
     comm_reduce(comm, &stop, 1, REDUCE_MAX);
   }
   run->ending = !ok ? ENDING_FAILED : stop ? ENDING_STOPPED : ENDING_COMPLETED;
+}
+
+static void work(struct rank *rank) {
+  run_trials(rank);
+  /* Of a rank's record, only what it says of the host stands for the whole campaign. */
+  rank->record.unexpected = rank->record.useful_bytes = 0;
+  monitor_tick(&rank->monitor, &rank->edac, true);
+  tally_collect(rank);
+  rank->run.rank_count = rank->comm.ranks;
 }
 
 static json_t *finish(struct rank *rank) {

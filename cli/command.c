@@ -21,7 +21,7 @@ const struct flag_row flag_rows[] = {
      "How many trials. A campaign has 100 by default; ecc without it tries every pattern."},
     {FLAG_SEED, "--seed", "N", "Decides which patterns are sampled. By default 1."},
     {FLAG_TOLERANCE, "--tolerance", "X",
-     "The change in loss that still counts as within tolerance. By default 1e-3."},
+     "The rise in loss that still counts as within tolerance. By default 1e-3."},
     {FLAG_MARKDOWN, "--markdown", NULL, "Print the scenario keys as Markdown tables."},
     {FLAG_JSON, "--json", NULL, "Print one JSON object, alone, on standard output."},
     {FLAG_HELP, "--help", NULL, "Print this help."},

@@ -152,7 +152,8 @@ static bool blamed(const struct job *job, const char *key, struct error *error) 
   return false;
 }
 
-/* The ledger keeps the original of each page that a transient fault changes. That is worked out
+/* The ledger keeps the original of each page that a fault has left wrong, which a permanent one
+ * does not if the code corrects a whole chip. This is worked out
  * before the sources are opened, since `fit` needs it, so a table or replay is taken to reach
  * everything. */
 static double ledger_reach(const struct job *job) {
@@ -160,9 +161,11 @@ static double ledger_reach(const struct job *job) {
   double reach = 0;
   for (const struct fault_spec *spec = scenario->faults;
        spec && spec < scenario->faults + scenario->fault_count; spec++)
-    reach += spec->table.text[0] || spec->replay.text[0] ? 1
-             : spec->kind >= 0 && !spec->permanent       ? footprint_reach(spec->kind, &job->dram)
-                                                         : 0;
+    reach +=
+        spec->table.text[0] || spec->replay.text[0] ? 1
+        : spec->kind >= 0 && !(spec->permanent && job->dram.chip_bits <= job->code->symbol_bits)
+            ? footprint_reach(spec->kind, &job->dram)
+            : 0;
   return fmin(1, reach);
 }
 

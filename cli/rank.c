@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,8 +80,8 @@ uint64_t rank_fingerprint(const struct job *job) {
     json_put(description, local[i], json_null());
   for (size_t i = 0; i < job->source_count; i++) {
     json_t *fault = json_array_get(json_at(description, "scenario.faults"), i);
-    json_put(fault, "table", json_figure(job->sources[i].table.total));
-    json_put(fault, "replay", json_count(job->sources[i].script.count));
+    json_put(fault, "table", json_hex(source_hash(&job->sources[i])));
+    json_put(fault, "replay", json_null());
     json_put(fault, "log", json_null());
   }
   char *text = json_dumps(description, 0);
@@ -225,6 +226,7 @@ static bool make_state(struct rank *rank, struct error *error) {
                                  .host_index = site->host_of[comm->rank],
                                  .place = grid_place(&rank->job.partition.shards.grid, comm->rank),
                                  .planned_bytes = budget.total_bytes,
+                                 .ceiling_gbps = NAN,
                                  .state_bytes = budget.state_bytes};
   record->bound =
       rank->scenario.bind && !site->crowded && host_bind(site->sharer_index, site->sharers);

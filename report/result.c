@@ -276,19 +276,25 @@ static json_t *rank_entry(const struct rank_record *record, int rank) {
   return entry;
 }
 
-static void put_ranks(json_t *result, const struct run_record *run) {
+json_t *result_hosts(const struct run_record *run) {
   json_t *hosts = json_array();
+  for (int rank = 0; rank < run->rank_count; rank++)
+    if ((size_t)run->ranks[rank].host_index == json_array_size(hosts))
+      json_array_append_new(hosts, host_entry(run, &run->ranks[rank]));
+  return hosts;
+}
+
+static void put_ranks(json_t *result, const struct run_record *run) {
   json_t *ranks = json_array();
   int slowest = 0;
   for (int rank = 0; rank < run->rank_count; rank++) {
     const struct rank_record *record = &run->ranks[rank];
-    if ((size_t)record->host_index == json_array_size(hosts))
-      json_array_append_new(hosts, host_entry(run, record));
+
     json_array_append_new(ranks, rank_entry(record, rank));
     slowest = busy_s(record) > busy_s(&run->ranks[slowest]) ? rank : slowest;
   }
   json_put(result, "slowest_rank", run->steps_completed ? json_integer(slowest) : json_null());
-  json_put(result, "hosts", hosts);
+  json_put(result, "hosts", result_hosts(run));
   json_put(result, "ranks", ranks);
 }
 

@@ -15,6 +15,8 @@ void result_set_faults(json_t *result, const struct fault_counts *counts);
 /* Starts a result or a campaign's with what they share: schema, version and status. */
 json_t *result_begin(enum ending ending, const struct error *error);
 
+json_t *result_hosts(const struct run_record *run);
+
 bool result_is_campaign(const json_t *result);
 bool result_is_running(const json_t *result);
 

@@ -258,6 +258,7 @@ void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
     row(out, "suspect",
         "%" PRIu64 " trials had errors or a digest that their fault does not explain",
         json_count_at(result, "unexplained"));
+  show_hosts(out, result);
   show_warnings(out, result);
   row(out, "output", "%s; outcomes.csv has them by kind, region, bit and chip", folder);
 }

@@ -40,7 +40,7 @@ static enum effect effect_of(const struct trial *trial, const struct trial *refe
     return EFFECT_STOPPED;
   if (trial->digest == reference->digest)
     return EFFECT_IDENTICAL;
-  if (fabs(trial->loss - reference->loss) <= tolerance)
+  if (trial->loss <= reference->loss + tolerance)
     return EFFECT_WITHIN_TOLERANCE;
   return trial->loss <= 2 * reference->loss ? EFFECT_DEGRADED : EFFECT_DIVERGED;
 }

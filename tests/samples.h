@@ -13,7 +13,7 @@ enum { SAMPLE_TOKENS = 300 };
   "[ 10.5] EDAC MC0: 1 CE memory read error on DIMM_A1 (channel:0 slot:0 page:0x1f2e offset:0x80 " \
   "grain:32)\n"                                                                                    \
   "[ 11.0] usb 1-1: new device\n"                                                                  \
-  "May  4 10:00:01 n7 kernel: EDAC MC0: 1 CE memory read error on DIMM_A1 (page:0x1f2e "           \
+  "[Mon May  4 10:00:01 2026] EDAC MC0: 1 CE memory read error on DIMM_A1 (page:0x1f2e "           \
   "offset:0x80 grain:32)\r\n"                                                                      \
   "[ 12.0] EDAC MC1: 512 CE memory scrubbing error on DIMM_B2 (page:0x77 offset:0x0 grain:32)\n"   \
   "[ 13.0] EDAC MC1: 1 UE memory read error on DIMM_B2 (page:0x9a offset:0x40 grain:32)\n"         \

@@ -6,7 +6,7 @@
 /* Sums run in this many independent lanes on every instruction set. */
 enum { LANES = 16 };
 
-typedef uint64_t word __attribute__((may_alias));
+typedef uint64_t word __attribute__((may_alias, aligned(4)));
 
 static inline float float_of(uint32_t bits) {
   float value = 0;

@@ -11,10 +11,10 @@ static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t b
 }
 
 struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
-                              const struct region *region, struct ledger_entry *entry) {
+                              const struct region *region, struct ledger *ledger) {
   struct footprint footprint = {.fault = *fault,
                                 .dram = dram,
-                                .entry = entry,
+                                .entry = ledger_strike(ledger, fault),
                                 .end = UINT64_MAX,
                                 .address = region_physical(region, fault->offset)};
   footprint.cell = dram_locate(dram, footprint.address);
@@ -23,9 +23,13 @@ struct footprint footprint_of(const struct fault *fault, const struct dram *dram
     footprint.first = footprint.address - footprint.address % bytes;
     footprint.end = footprint.first + bytes;
   }
-  for (int i = 0; i < fault->bit_count; i++)
-    footprint.stuck[i] =
-        !(*byte_of(region, fault->offset, (uint64_t)fault->bits[i] / 8) >> fault->bits[i] % 8 & 1);
+  for (int i = 0; i < fault->bit_count; i++) {
+    uint64_t byte = (uint64_t)fault->bits[i] / 8;
+    uint8_t right =
+        *byte_of(region, fault->offset, byte) ^
+        (byte < dram->word_bytes ? ledger_wrong_bits(ledger, region, fault->offset + byte) : 0);
+    footprint.wrong[i] = !(right >> fault->bits[i] % 8 & 1);
+  }
   return footprint;
 }
 
@@ -66,17 +70,18 @@ static void strike_word(const struct footprint *footprint, struct ledger *ledger
   uint64_t end = whole_chip ? min_u64(dram->word_bits, first + dram->chip_bits) : dram->word_bits;
   uint64_t key = random_at(fault->id, address);
   for (uint64_t byte = first / 8; 8 * byte < end; byte++) {
-    uint8_t mask = whole_chip ? bits_between(byte, first, end) : 0;
+    uint8_t *cell = byte_of(region, offset, byte);
     uint8_t pattern = (uint8_t)random_at(key, byte);
+    uint8_t flips =
+        whole_chip ? bits_between(byte, first, end) & (fault->permanent ? *cell ^ pattern : pattern)
+                   : 0;
+    bool claimed = false; /* a bit that another fault has already made wrong is this one's too */
     for (int i = 0; address == footprint->address && i < fault->bit_count; i++) {
       uint8_t bit = bits_between(byte, (uint64_t)fault->bits[i], (uint64_t)fault->bits[i] + 1);
-      mask |= bit;
-      pattern =
-          (uint8_t)(fault->permanent && !footprint->stuck[i] ? pattern & ~bit : pattern | bit);
+      flips = (uint8_t)((flips & ~bit) | (bit & (footprint->wrong[i] ? ~*cell : *cell)));
+      claimed |= bit && !fault->permanent;
     }
-    uint8_t *cell = byte_of(region, offset, byte);
-    uint8_t flips = mask & (fault->permanent ? *cell ^ pattern : pattern);
-    if (flips && ledger_taint(ledger, footprint->entry, region, offset))
+    if ((flips || claimed) && ledger_taint(ledger, footprint->entry, region, offset))
       *cell ^= flips;
   }
 }

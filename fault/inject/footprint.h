@@ -22,11 +22,12 @@ struct footprint {
   uint64_t address; /* physical, of the fault's own codeword */
   struct dram_cell cell;
   uint64_t first, end;        /* physical addresses outside these are never struck */
-  bool stuck[FAULT_MAX_BITS]; /* the named bits' values, under a permanent fault */
+  bool wrong[FAULT_MAX_BITS]; /* the values that the named bits are given */
 };
 
+/* Opens the fault in the ledger. If that fails, `entry` is NULL and nothing may be struck. */
 struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
-                              const struct region *region, struct ledger_entry *entry);
+                              const struct region *region, struct ledger *ledger);
 
 /* Strikes the part of it that lies under a span of a region. */
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,

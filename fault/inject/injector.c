@@ -99,11 +99,11 @@ static void keep_stuck(struct injector *injector, const struct footprint *footpr
 static void strike(struct injector *injector, struct fault *fault) {
   fault->step = injector->step;
   fault->progress = (double)injector->moved_bytes / (double)injector->planned_bytes;
-  struct ledger_entry *entry = ledger_strike(injector->options.ledger, fault);
+  struct footprint footprint = footprint_of(
+      fault, injector->options.dram, region_of(injector, fault->region), injector->options.ledger);
+  struct ledger_entry *entry = footprint.entry;
   if (!entry)
     return;
-  struct footprint footprint =
-      footprint_of(fault, injector->options.dram, region_of(injector, fault->region), entry);
   if (fault->permanent) {
     keep_stuck(injector, &footprint);
     return;
@@ -141,7 +141,9 @@ static void play_scripted(struct injector *injector, struct feed *feed, bool in_
     return;
   struct placement placement = placement_in(injector, fault.region);
   if (logged)
-    place_anywhere(&placement, &fault, &source->targets, &random);
+    place_in_value(&placement, &fault,
+                   targets_draw_value(&source->targets, placement.extents, &random),
+                   source->spec->bit, &random);
   ledger_plan(injector->options.ledger, &fault, false);
   if (in_time && (logged || place_as_before(&placement, &fault))) {
     strike(injector, &fault);

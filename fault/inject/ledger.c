@@ -134,6 +134,16 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
   return true;
 }
 
+uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *region,
+                          uint64_t offset) {
+  const struct shadow *shadow = find_shadow(ledger, region->id, offset);
+  size_t slot = (offset - offset % region->code->word_bytes) % PAGE_BYTES / SLOT_BYTES;
+  for (const struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next)
+    if (mark->states[slot])
+      return shadow->original[offset % PAGE_BYTES] ^ region->data[offset];
+  return 0;
+}
+
 static enum outcome outcome_of(const struct ledger_entry *entry) {
   const struct history *history = &entry->record.history;
   if (entry->used)

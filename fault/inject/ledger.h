@@ -42,6 +42,11 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
                   uint64_t offset);
 void ledger_release(struct ledger *ledger, struct ledger_entry *entry);
 
+/* The bits of a data byte that open faults have left wrong, so that another does not put them
+ * right. */
+uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *region,
+                          uint64_t offset);
+
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered);
 

@@ -101,6 +101,17 @@ void source_free(struct source *source) {
   script_free(&source->script);
 }
 
+uint64_t source_hash(const struct source *source) {
+  uint64_t hash = hash_bytes(source->table.fit, sizeof source->table.fit);
+  for (size_t i = 0; i < source->script.count; i++) {
+    const struct fault *fault = &source->script.faults[i];
+    const uint64_t facts[] = {hash,        fault->id,    fault->kind, fault->permanent,
+                              fault->step, fault->offset};
+    hash = hash_bytes(facts, sizeof facts);
+  }
+  return hash;
+}
+
 json_t *source_describe(const struct source *source) {
   const struct script *script = &source->script;
   if (source_is_scripted(source))

@@ -26,6 +26,9 @@ void source_free(struct source *source);
 
 bool source_is_scripted(const struct source *source);
 
+/* Of what its files say, wherever they are. */
+uint64_t source_hash(const struct source *source);
+
 /* What a result must say of it, or NULL if the entry says it all. */
 json_t *source_describe(const struct source *source);
 

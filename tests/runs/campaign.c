@@ -55,6 +55,12 @@ static void effects_depend_on_the_bit(void **state) {
   assert_contains(read_text("bits/outcomes.csv", NULL),
                   "region,master,outcome,silent,45,45,0.921348,1\n");
   assert_contains(shell(TRAINMEM " status bits").out, "45 of 45 trials");
+  assert_string_equal(json_text_at(json_array_get(json_at(result, "hosts"), 0), "verdict"), "ok");
+  json_t *trials = read_json_lines("bits/trials.jsonl");
+  for (size_t i = 0; i < json_array_size(trials); i++)
+    if (json_figure_at(json_array_get(trials, i), "loss") <
+        json_figure_at(result, "reference.loss"))
+      assert_string_equal(json_text_at(json_array_get(trials, i), "effect"), "within_tolerance");
 }
 
 static void an_interrupted_campaign_carries_on_to_the_same_result(void **state) {
@@ -82,6 +88,11 @@ static void an_interrupted_campaign_carries_on_to_the_same_result(void **state) 
   exit = shell(TRAINMEM " campaign " SMALL "%s seed=2 --out broken", job);
   assert_exit(exit, 2);
   assert_contains(exit.err, "another scenario");
+  write_text("t.yaml", "bit: {transient: 10}\n");
+  campaign("'faults=[{table: t.yaml}]' --trials 2", "table");
+  write_text("t.yaml", "row: {permanent: 10}\n");
+  exit = shell(TRAINMEM " campaign " SMALL "'faults=[{table: t.yaml}]' --trials 4 --out table");
+  assert_exit(exit, 2);
   exit = shell(TRAINMEM " run --out broken");
   assert_exit(exit, 2);
 }

@@ -213,7 +213,21 @@ static void a_kernel_log_becomes_a_schedule(void **state) {
                          json_at(json_array_get(faults, 1), "bits")));
 }
 
-RUN_TESTS(TEST(symbol_codes_carry_on_through_a_dead_chip),
+static void repeats_of_an_address_do_not_cancel(void **state) {
+  write_text(
+      "kern.log",
+      "EDAC MC0: 1 CE on A (page:0x1 offset:0x0 )\nEDAC MC0: 1 CE on A (page:0x1 offset:0x0 )\n");
+  struct run run = run_job(1, JOB "steps=1 'faults=[{log: kern.log, region: moment1}]'");
+  assert_int_equal(count_of(&run, "faults.outcomes.corrected"), 2);
+  write_text(
+      "kern.log",
+      "EDAC MC0: 1 CE on A (page:0x1 offset:0x0 )\nEDAC MC0: 1 UE on A (page:0x1 offset:0x0 )\n");
+  run = run_job(1, JOB "steps=1 'faults=[{log: kern.log, region: moment1}]'");
+  assert_exit(run.exit, 3);
+}
+
+RUN_TESTS(TEST(repeats_of_an_address_do_not_cancel),
+          TEST(symbol_codes_carry_on_through_a_dead_chip),
           TEST(a_stuck_double_is_retired_in_every_region),
           TEST(without_spares_only_correctable_errors_carry_on),
           TEST(parity_rebuilds_whatever_one_rank_loses),

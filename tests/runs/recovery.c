@@ -137,10 +137,16 @@ static void a_double_in_master_without_redundancy_is_fatal(void **state) {
 }
 
 static void damage_to_both_copies_or_too_many_replays_is_an_honest_stop(void **state) {
-  struct run both = run_job(2, "steps=3 recovery.redundancy=mirror 'faults=[{kind: double, region: "
-                               "master, tensor: model.norm.weight, index: 0, step: 2},"
-                               "{kind: double, region: redundancy, tensor: model.norm.weight, "
-                               "index: 9, step: 2, count: 12, bit: 0}]'");
+  char script[512] = "";
+  for (int rank = 0; rank < 2; rank++)
+    text_append(
+        script, sizeof script,
+        "{\"id\": \"%d\", \"kind\": \"double\", \"rank\": %d, \"region\": \"%s\", \"offset\": 800, "
+        "\"bits\": [1, 2], \"word_bytes\": 8, \"step\": 2, \"progress\": 0}\n",
+        rank + 1, rank, rank ? "redundancy" : "master");
+  write_text("script.jsonl", script);
+  struct run both =
+      run_job(2, "steps=3 recovery.redundancy=mirror 'faults=[{replay: script.jsonl}]'");
   assert_exit(both.exit, 3);
   assert_contains(both.exit.err, "both damaged");
   for (int doubles = 3; doubles <= 4; doubles++) {
