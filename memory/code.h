@@ -20,6 +20,10 @@ struct code_kernels {
   bool (*load)(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes);
   /* Copies `in` to `data`, and writes its check bits. */
   void (*store)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
+  /* The same without first reading `data`, which is aligned, into the cache. May be NULL. */
+  void (*store_past_cache)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
+  /* A load that gives only the wrapping sum of the 64-bit words. May be NULL. */
+  bool (*load_sum)(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes);
 };
 
 struct code {

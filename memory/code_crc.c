@@ -55,8 +55,9 @@ static enum word_state decode(uint8_t *word, uint8_t *check, uint64_t *syndrome)
   return *syndrome ? WORD_UNCORRECTABLE : WORD_CLEAN;
 }
 
-static const struct code_kernels scalar = {load_scalar, store_scalar};
-static const struct code_kernels vector = {load_vector, store_vector}; /* ISA-L picks the best */
+static const struct code_kernels scalar = {.load = load_scalar, .store = store_scalar};
+static const struct code_kernels vector = {.load = load_vector,
+                                           .store = store_vector}; /* ISA-L picks the best */
 
 const struct code code_crc = {.word_bytes = GRANULE_BYTES,
                               .check_bytes = sizeof(uint32_t),

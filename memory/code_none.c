@@ -22,7 +22,7 @@ static void store(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes
   copy(data, in, data, bytes);
 }
 
-static const struct code_kernels kernels = {load, store};
+static const struct code_kernels kernels = {.load = load, .store = store};
 
 /* The word is SEC-DED's, so that a `double` fault means the same with and without it. */
 const struct code code_none = {

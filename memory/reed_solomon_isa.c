@@ -131,7 +131,7 @@ INLINE void store(const struct rs_tables *tables, int symbols, int checks, uint8
   static void store_##name(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {       \
     store(&rs_##name, symbols, checks, data, check, in, bytes);                                    \
   }                                                                                                \
-  const struct code_kernels ISA_NAME(name##_kernels) = {load_##name, store_##name}
+  const struct code_kernels ISA_NAME(name##_kernels) = {.load = load_##name, .store = store_##name}
 
 KERNELS(ddr5, 8, 2);
 KERNELS(chipkill, 16, 2);

@@ -6,6 +6,8 @@
 #include "base/numbers.h"
 #include "memory/pages.h"
 
+#define COLD_REGION_BYTES (16 * MIB)
+
 void memory_carve(struct memory *memory, const struct memory_options *options,
                   struct arena *arena) {
   *memory = (struct memory){.retirement = options->retirement};
@@ -114,11 +116,23 @@ bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *o
   for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
     intact &=
         load_piece(region, offset + at, min_u64(PIECE_BYTES, bytes - at), (uint8_t *)out + at);
+  region->last_load = offset;
   region->moved_bytes += bytes;
   observe(region, AFTER_LOAD, offset, bytes, intact ? out : NULL);
   if (region->due_pages)
     pages_retire_due(region, offset, bytes);
   return intact;
+}
+
+bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum) {
+  bool plain =
+      region->kernels->load_sum && !region->observer && !region->lost_pages && !region->due_pages;
+  bool done =
+      plain &&
+      region->kernels->load_sum(sum, region->data + offset, check_at(region, offset), bytes) &&
+      region->memory->vanished_count == 0;
+  region->moved_bytes += done ? bytes : 0;
+  return done;
 }
 
 void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
@@ -135,7 +149,13 @@ void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
 
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in) {
   observe(region, BEFORE_STORE, offset, bytes, NULL);
-  region->kernels->store(region->data + offset, check_at(region, offset), in, bytes);
+  /* Unless it was just loaded, a piece of a large region is not in the cache, and need not be read.
+   */
+  const struct code_kernels *kernels = region->kernels;
+  bool cold =
+      kernels->store_past_cache && region->bytes > COLD_REGION_BYTES && offset != region->last_load;
+  (cold ? kernels->store_past_cache : kernels->store)(region->data + offset,
+                                                      check_at(region, offset), in, bytes);
   if (region->lost_pages)
     pages_clear_lost(region, offset, bytes);
   /* A page that vanished under the store may have taken the store's first bytes with it. */

@@ -55,6 +55,7 @@ struct region {
   const struct code *code;
   const struct code_kernels *kernels;
   uint64_t moved_bytes; /* data loaded plus data stored */
+  uint64_t last_load;   /* its offset */
   struct page *pages;
   uint64_t first_frame;
   uint64_t lost_pages, due_pages;
@@ -124,7 +125,11 @@ void memory_write_off(struct memory *memory, struct traffic_mark mark);
  * memory's damage and returns false: `out` must then not be used. */
 bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *out);
 
-/* The same without a reader. It is not counted as traffic. */
+/* A short cut for a reader that wants only the sum of the 64-bit words. It verifies and counts as a
+ * load does. If anything is amiss or is watching, it does nothing and returns false: use a load. */
+bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum);
+
+/* A load without a reader. It is not counted as traffic. */
 void region_check(struct region *region, uint64_t offset, uint64_t bytes);
 
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in);

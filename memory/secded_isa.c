@@ -1,4 +1,4 @@
-/* SEC-DED's fast path. Each instruction set supplies copy_and_encode() for one granule; the loops
+/* SEC-DED's fast path. Each instruction set supplies pass_and_encode() for one granule; the loops
  * around it are shared. */
 #include <string.h>
 
@@ -6,6 +6,10 @@
 
 /* The 32 check bytes of a granule. */
 typedef uint64_t checks __attribute__((vector_size(32)));
+
+/* What is done with the granule on the way: it is copied to `to`, copied there past the cache, or
+ * added word by word into the four sums that `to` points at. */
+enum sink { COPY, COPY_PAST_CACHE, ADD };
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -24,16 +28,25 @@ typedef uint64_t checks __attribute__((vector_size(32)));
 
 /* Transposing eight words puts byte j of each into lane j, where one instruction applies that
  * byte's own matrix. The check bytes are then the XOR of the eight lanes. */
-INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
+INLINE void pass_and_encode(enum sink sink, uint8_t *to, const uint8_t *from, checks *out) {
   static const uint64_t matrices[8] = {SECDED_EACH_BYTE(MATRIX)};
   static const uint64_t transpose[8] = {SECDED_EACH_BYTE(GATHER)};
   __m512i v[4];
+  __m512i total = _mm512_setzero_si512();
   for (size_t i = 0; i < 4; i++) {
     v[i] = _mm512_loadu_si512(from + 64 * i);
-    _mm512_storeu_si512(to + 64 * i, v[i]);
+    if (sink == ADD)
+      total = _mm512_add_epi64(total, v[i]);
+    else if (sink == COPY_PAST_CACHE)
+      _mm512_stream_si512((__m512i *)to + i, v[i]);
+    else
+      _mm512_storeu_si512(to + 64 * i, v[i]);
     v[i] = _mm512_permutexvar_epi8(_mm512_loadu_si512(transpose), v[i]);
     v[i] = _mm512_gf2p8affine_epi64_epi8(v[i], _mm512_loadu_si512(matrices), 0);
   }
+  if (sink == ADD)
+    *(checks *)to +=
+        (checks)_mm512_castsi512_si256(total) + (checks)_mm512_extracti64x4_epi64(total, 1);
   __m512i low = _mm512_unpacklo_epi64(v[0], v[1]) ^ _mm512_unpackhi_epi64(v[0], v[1]);
   __m512i high = _mm512_unpacklo_epi64(v[2], v[3]) ^ _mm512_unpackhi_epi64(v[2], v[3]);
   __m512i sum = _mm512_permutex2var_epi64(low, _mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13), high) ^
@@ -59,7 +72,7 @@ INLINE __m256i extra(const uint8_t *table, __m256i bytes) {
 /* Four rounds of interleaving would put byte j of all 32 words into a register of its own. We XOR
  * on the way, since only five sums of bytes are needed. They are byte 0, all eight, and those whose
  * number has the bit 1, 2 or 4 set. The last two instructions put the words back in order. */
-INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
+INLINE void pass_and_encode(enum sink sink, uint8_t *to, const uint8_t *from, checks *out) {
 #define EXTRAS(byte) SECDED_TABLE(SECDED_EXTRA, byte, 0)
   static const uint8_t extras[8][16] = {SECDED_EACH_BYTE(EXTRAS)};
   __m256i zero[2];
@@ -69,7 +82,12 @@ INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
   __m256i v[8];
   for (size_t i = 0; i < 8; i++) {
     v[i] = _mm256_loadu_si256((const __m256i *)from + i);
-    _mm256_storeu_si256((__m256i *)to + i, v[i]);
+    if (sink == ADD)
+      *(checks *)to += (checks)v[i];
+    else if (sink == COPY_PAST_CACHE)
+      _mm256_stream_si256((__m256i *)to + i, v[i]);
+    else
+      _mm256_storeu_si256((__m256i *)to + i, v[i]);
   }
   for (size_t odd = 0; odd < 2; odd++) { /* a lane holds an even word and an odd one */
     __m256i words[4];
@@ -94,39 +112,63 @@ INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
 
 #else
 
-INLINE void copy_and_encode(uint8_t *to, const uint8_t *from, checks *out) {
+INLINE void pass_and_encode(enum sink sink, uint8_t *to, const uint8_t *from, checks *out) {
   /* Encoding a private copy means that the bits checked are the bits delivered. */
-  uint8_t granule[GRANULE_BYTES];
+  uint64_t granule[GRANULE_BYTES / 8];
   memcpy(granule, from, sizeof granule);
-  memcpy(to, granule, sizeof granule);
+  if (sink != ADD)
+    memcpy(to, granule, sizeof granule);
+  for (size_t word = 0; sink == ADD && word < sizeof *out; word++)
+    (*(checks *)to)[0] += granule[word];
   for (size_t word = 0; word < sizeof *out; word++)
-    ((uint8_t *)out)[word] = secded_encode(granule + 8 * word);
+    ((uint8_t *)out)[word] = secded_encode((const uint8_t *)&granule[word]);
 }
 
 #endif
 
-static bool load(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes) {
+INLINE bool verify(enum sink sink, uint8_t *out, const uint8_t *data, const uint8_t *check,
+                   size_t bytes) {
   checks wrong = {0};
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += sizeof(checks)) {
     checks computed;
     checks stored;
     code_prefetch(data + at);
     __builtin_prefetch(check + PREFETCH_BYTES / 8);
-    copy_and_encode(out + at, data + at, &computed);
+    pass_and_encode(sink, sink == ADD ? out : out + at, data + at, &computed);
     memcpy(&stored, check, sizeof stored);
     wrong |= computed ^ stored;
   }
   return (wrong[0] | wrong[1] | wrong[2] | wrong[3]) == 0;
 }
 
-static void store(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {
+static bool load(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes) {
+  return verify(COPY, out, data, check, bytes);
+}
+
+static bool load_sum(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes) {
+  checks sums = {0};
+  bool clean = verify(ADD, (uint8_t *)&sums, data, check, bytes);
+  *sum = sums[0] + sums[1] + sums[2] + sums[3];
+  return clean;
+}
+
+INLINE void encode(enum sink sink, uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += sizeof(checks)) {
     checks computed;
-    code_prefetch(data + at);
+    if (sink == COPY)
+      code_prefetch(data + at);
     __builtin_prefetch(check + PREFETCH_BYTES / 8);
-    copy_and_encode(data + at, in + at, &computed);
+    pass_and_encode(sink, data + at, in + at, &computed);
     memcpy(check, &computed, sizeof computed);
   }
 }
 
-const struct code_kernels ISA_NAME(secded_kernels) = {load, store};
+static void store(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {
+  encode(COPY, data, check, in, bytes);
+}
+
+static void store_past_cache(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {
+  encode(COPY_PAST_CACHE, data, check, in, bytes);
+}
+
+const struct code_kernels ISA_NAME(secded_kernels) = {load, store, store_past_cache, load_sum};

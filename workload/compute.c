@@ -28,6 +28,16 @@ void compute_load(struct compute *compute, enum region_id region, uint64_t offse
     compute->halted = !region_load(&compute->server->memory->regions[region], offset, bytes, out);
 }
 
+uint64_t compute_load_sum(struct compute *compute, enum region_id region, uint64_t offset,
+                          uint64_t bytes) {
+  uint64_t sum = 0;
+  if (compute->halted ||
+      region_try_sum(&compute->server->memory->regions[region], offset, bytes, &sum))
+    return sum;
+  compute_load(compute, region, offset, bytes, compute->piece);
+  return compute->kernels->fold(compute->piece, bytes);
+}
+
 void compute_store(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
                    const void *in) {
   if (!compute->halted)

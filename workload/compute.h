@@ -52,6 +52,10 @@ void compute_load(struct compute *compute, enum region_id region, uint64_t offse
 void compute_store(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
                    const void *in);
 
+/* Loads at most a piece, and returns the wrapping sum of its 64-bit words. */
+uint64_t compute_load_sum(struct compute *compute, enum region_id region, uint64_t offset,
+                          uint64_t bytes);
+
 /* Where this microbatch keeps what `unit` saves. */
 struct span compute_saved(const struct compute *compute, uint64_t unit);
 

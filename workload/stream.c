@@ -23,8 +23,7 @@ static void read_span(struct stream *stream, struct span span) {
   uint64_t sum = 0;
   for (uint64_t at = 0; at < span.bytes; at += CHUNK_BYTES) {
     uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - at);
-    compute_load(compute, span.region, span.offset + at, bytes, compute->piece);
-    sum += random_at(at, compute->kernels->fold(compute->piece, bytes));
+    sum += random_at(at, compute_load_sum(compute, span.region, span.offset + at, bytes));
   }
   stream->state = random_at(stream->state, sum);
 }

@@ -72,7 +72,9 @@ static void crc_is_castagnolis(void **state) {
 
 static void check_kernels(const struct code *code, enum isa isa, const uint8_t *in) {
   enum { SPAN = 2 * GRANULE_BYTES };
-  uint8_t stored[2 * SPAN] = {0};
+  _Alignas(64) uint8_t stored[2 * SPAN] = {0};
+  uint64_t words[SPAN / 8];
+  uint64_t sum = 0;
   uint8_t reference[2 * SPAN] = {0};
   uint8_t out[SPAN];
   const struct code_kernels *kernels = code->kernels[isa];
@@ -81,9 +83,21 @@ static void check_kernels(const struct code *code, enum isa isa, const uint8_t *
   assert_memory_equal(stored, reference, sizeof stored);
   assert_true(kernels->load(out, stored, stored + SPAN, SPAN));
   assert_memory_equal(out, in, SPAN);
+  if (kernels->store_past_cache) {
+    kernels->store_past_cache(memset(stored, 0, sizeof stored), stored + SPAN, in, SPAN);
+    assert_memory_equal(stored, reference, sizeof stored);
+  }
+  if (kernels->load_sum) {
+    assert_true(kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
+    memcpy(words, in, SPAN);
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+      sum -= words[i];
+    assert_int_equal(sum, 0);
+  }
   for (size_t bit = 0; code->decode && bit < 8 * (SPAN + code_check_bytes(code, SPAN)); bit++) {
     stored[bit / 8] ^= (uint8_t)(1 << bit % 8);
     assert_false(kernels->load(out, stored, stored + SPAN, SPAN));
+    assert_false(kernels->load_sum && kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
     stored[bit / 8] = reference[bit / 8];
   }
 }
