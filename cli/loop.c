@@ -3,8 +3,7 @@
  *
  *   pull     the rounds whose weights did not arrive
  *   passes   all of them, since gradients add up in order
- *   update   the rounds whose blocks are not yet at this step, after the passes if gradients are
- * lost
+ *   update   the rounds whose blocks are not yet at this step, and the passes if need be
  *
  * Workers keep their weights until the next pull, so the passes can be run again even when some
  * blocks have been updated. */

@@ -2,10 +2,11 @@
  *
  *   bit, double   one or two bits of one codeword
  *   word          one chip's bits of one codeword
- *   column, row   that chip's bits of the same codeword in each row of its bank, or of its whole
- * row bank          of its bank multi-bank    of its bank, the next, and each other with
- * probability 1/2 chip          of every bank multi-rank    the same lanes in every rank of its
- * module
+ *   column        that chip's bits of the same codeword in each row of its bank
+ *   row, bank     that chip's bits of its whole row, or bank
+ *   multi-bank    of its bank, the next, and each other with probability 1/2
+ *   chip          of every bank
+ *   multi-rank    the same lanes in every rank of its module
  *
  * A transient fault flips each of its cells with probability 1/2. A permanent one sticks each at a
  * random value. Either way the bits that the fault names are made wrong. */
