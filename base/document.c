@@ -7,6 +7,7 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "base/array.h"
 #include "base/files.h"
 #include "base/text.h"
 
@@ -56,12 +57,10 @@ static bool new_node(struct reader *reader, enum node_kind kind, const char *tex
 }
 
 static bool append(struct reader *reader, struct node *parent, struct entry entry) {
-  if ((parent->count & (parent->count - 1)) == 0) { /* full at each power of two */
-    void *grown = realloc(parent->entries, (2 * parent->count + 1) * sizeof entry);
-    if (!grown)
-      return fail_memory(reader->error);
-    parent->entries = grown;
-  }
+  struct entry *grown = array_grow(parent->entries, parent->count, sizeof entry);
+  if (!grown)
+    return fail_memory(reader->error);
+  parent->entries = grown;
   parent->entries[parent->count++] = entry;
   parent->expanded_bytes += entry.value->expanded_bytes + (entry.key ? strlen(entry.key) : 0);
   if (entry.value->height >= parent->height)

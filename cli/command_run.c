@@ -55,7 +55,7 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
             scenario_load(&scenario, arguments->subject, arguments->overrides,
                           arguments->override_count, error) &&
             site_imagine(&site, arguments->ranks, error);
-  bool fitted = scenario.fit.bytes > 0 || scenario.fit.share > 0;
+  bool fitted = scenario_has_fit(&scenario);
   scenario.isa = local ? scenario.isa : -1;
   if (ok && (local || !fitted))
     ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&

@@ -171,7 +171,7 @@ static double ledger_reach(const struct job *job) {
 
 static bool choose_shape(struct job *job, struct shape *shape, struct error *error) {
   const struct scenario *scenario = job->scenario;
-  bool fitted = scenario->fit.bytes > 0 || scenario->fit.share > 0;
+  bool fitted = scenario_has_fit(scenario);
   if (!shape_load(shape, scenario->model.text, error))
     return blamed(job, "model", error);
   if (shape->positions && scenario->batch.seq_len > shape->positions)

@@ -255,9 +255,14 @@ static bool run_tasks(struct loop *loop, enum task task, enum task last) {
       close_recovery(loop);
     if (damaged && !recover(loop, task, counted_ns))
       return false;
-    if (damaged && !spoiled && task == TASK_PASSES) /* repaired, with nothing to do again */
+    if (spoiled) {
+      task = TASK_PASSES;
+    } else if (!damaged) {
+      task++;
+    } else if (task == TASK_PASSES) { /* repaired, with nothing to do again */
       close_recovery(loop);
-    task = spoiled ? TASK_PASSES : damaged && task != TASK_PASSES ? task : task + 1;
+      task++;
+    }
   }
   return true;
 }

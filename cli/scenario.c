@@ -214,6 +214,10 @@ void scenario_free(struct scenario *scenario) {
   scenario->fault_count = 0;
 }
 
+bool scenario_has_fit(const struct scenario *scenario) {
+  return scenario->fit.bytes > 0 || scenario->fit.share > 0;
+}
+
 json_t *scenario_echo(const struct scenario *scenario) {
   json_t *echo = options_echo(&scenario_options, scenario);
   json_t *faults = json_array();

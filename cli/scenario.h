@@ -52,6 +52,7 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
                    size_t override_count, struct error *error);
 void scenario_free(struct scenario *scenario);
 
+bool scenario_has_fit(const struct scenario *scenario);
 json_t *scenario_echo(const struct scenario *scenario);
 
 /* Put "FILE:LINE: KEY: " in front of an error, or just "KEY: " if the file did not set it. */

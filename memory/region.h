@@ -14,6 +14,7 @@
 
 /* Work is done in pieces of this size, so that a load, its use and the store all meet in L1. */
 enum { PIECE_BYTES = 4096, PIECE_FLOATS = PIECE_BYTES / sizeof(float) };
+enum { GRANULE_FLOATS = GRANULE_BYTES / sizeof(float) };
 
 enum { PAGE_BYTES = 4096, MAX_VANISHED = 64 };
 

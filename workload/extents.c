@@ -2,16 +2,15 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/numbers.h"
 
 static void append(struct extents *extents, struct extent extent) {
-  if ((extents->count & (extents->count - 1)) == 0) { /* full at each power of two */
-    void *grown = realloc(extents->list, (2 * extents->count + 1) * sizeof extent);
-    extents->out_of_memory |= !grown;
-    if (!grown)
-      return;
-    extents->list = grown;
-  }
+  struct extent *grown = array_grow(extents->list, extents->count, sizeof extent);
+  extents->out_of_memory |= !grown;
+  if (!grown)
+    return;
+  extents->list = grown;
   extents->list[extents->count++] = extent;
 }
 

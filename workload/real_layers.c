@@ -8,7 +8,7 @@
 #include "base/numbers.h"
 #include "workload/real.h"
 
-enum { PANEL_BYTES = 512 * 1024, GRANULE_FLOATS = GRANULE_BYTES / sizeof(float) };
+enum { PANEL_BYTES = 512 * 1024 };
 
 /* A multiple of GRANULE_FLOATS, so that each panel starts on a granule whatever the row length. */
 static uint64_t panel_rows(const struct tensor *tensor) {

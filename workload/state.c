@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 
-enum { GRANULE_FLOATS = GRANULE_BYTES / sizeof(float), FILL_FLOATS = 16 * PIECE_FLOATS };
+enum { FILL_FLOATS = 16 * PIECE_FLOATS };
 
 static uint64_t tensor_id(const struct tensor *tensor) {
   return hash_bytes(tensor->name, strlen(tensor->name));

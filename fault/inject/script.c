@@ -3,17 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "memory/code.h"
 
 bool script_append(struct script *script, const struct fault *fault, struct error *error) {
-  if ((script->count & (script->count - 1)) == 0) { /* full at each power of two */
-    struct fault *grown = realloc(script->faults, (2 * script->count + 1) * sizeof *fault);
-    if (!grown)
-      return fail_memory(error);
-    script->faults = grown;
-  }
+  struct fault *grown = array_grow(script->faults, script->count, sizeof *fault);
+  if (!grown)
+    return fail_memory(error);
+  script->faults = grown;
   script->faults[script->count++] = *fault;
   return true;
 }
