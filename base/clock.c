@@ -19,6 +19,12 @@ double clock_seconds(uint64_t ns) {
   return (double)ns / (double)NS_PER_S;
 }
 
+double clock_unix_s(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / (double)NS_PER_S;
+}
+
 void clock_back_off(uint64_t waited_ns) {
   if (waited_ns > YIELD_NS)
     nanosleep(&(struct timespec){.tv_nsec = SLEEP_NS}, NULL);

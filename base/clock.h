@@ -10,6 +10,9 @@
 uint64_t clock_now_ns(void);
 double clock_seconds(uint64_t ns);
 
+/* The time of day, for intervals that begin in one process and end in another. */
+double clock_unix_s(void);
+
 /* One turn of a polling loop that has waited `waited_ns` so far: it returns at once at first, then
  * yields the core, then sleeps, so that a short wait is quick and a long one leaves the core free.
  */

@@ -14,6 +14,8 @@ enum { MAX_RANKS = 1 << 20, EVERYWHERE = FLAG_JSON | FLAG_HELP };
 const struct flag_row flag_rows[] = {
     {FLAG_RANKS, "--ranks", "N", "The number of ranks."},
     {FLAG_OUT, "--out", "DIR", "The output folder. By default a new runs/TIMESTAMP."},
+    {FLAG_RESUME, "--resume", NULL,
+     "Go on with the run in --out from its last checkpoint, or start it if there is none."},
     {FLAG_MPI_ARGS, "--mpi-args", "\"...\"", "More arguments for mpirun, quoted as for a shell."},
     {FLAG_ERRORS, "--errors", "N",
      "Wrong bits in each pattern, or symbols for a symbol code. By default 1."},
@@ -27,6 +29,7 @@ const struct flag_row flag_rows[] = {
     {FLAG_HELP, "--help", NULL, "Print this help."},
     {FLAG_HELP, "-h", NULL, NULL},
     {FLAG_SUPERVISED, "--supervised", NULL, NULL},
+    {FLAG_RELAUNCH, "--relaunch", "JSON", NULL},
     {0, NULL, NULL, NULL},
 };
 
@@ -34,7 +37,10 @@ const struct command commands[] = {
     {"run", "[SCENARIO] [key=value ...]",
      "Train, inject faults, recover and measure. With --ranks it starts MPI itself; under mpirun "
      "or srun it is a rank; otherwise it is one rank.",
-     true, EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED, command_run},
+     true,
+     EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_RESUME | FLAG_MPI_ARGS | FLAG_SUPERVISED |
+         FLAG_RELAUNCH,
+     command_run},
     {"plan", "[SCENARIO] [key=value ...]",
      "Work out a run's memory, traffic and idle time, without MPI or allocation.", true,
      EVERYWHERE | FLAG_RANKS, command_plan},
@@ -84,6 +90,9 @@ static bool set_value(struct arguments *arguments, enum flag flag, const char *v
     return true;
   case FLAG_MPI_ARGS:
     arguments->mpi_args = value;
+    return true;
+  case FLAG_RELAUNCH:
+    arguments->relaunch = value;
     return true;
   case FLAG_TRIALS:
     return read_count(value, 1, MAX_TRIALS, &arguments->trials, error);
@@ -158,7 +167,8 @@ bool arguments_parse(struct arguments *arguments, int count, char **words, struc
                                   .seed = 1,
                                   .tolerance = 1e-3,
                                   .out = "",
-                                  .mpi_args = ""};
+                                  .mpi_args = "",
+                                  .relaunch = ""};
   /* Known before anything can go wrong, so that an error is reported in the form asked for. */
   for (int at = 1; at < count; at++)
     arguments->flags |= strcmp(words[at], "--json") == 0 ? FLAG_JSON : 0;

@@ -15,7 +15,9 @@ enum flag {
   FLAG_ERRORS = 1 << 8,
   FLAG_TOLERANCE = 1 << 9,
   FLAG_SEED = 1 << 10,
+  FLAG_RESUME = 1 << 11,
   FLAG_SUPERVISED = 1 << 6, /* what the supervisor adds for its ranks */
+  FLAG_RELAUNCH = 1 << 12,  /* likewise, after the first launch */
 };
 
 struct flag_row {
@@ -41,6 +43,8 @@ struct arguments {
   uint64_t errors, seed;
   double tolerance;
   const char *out, *mpi_args; /* "" when not given */
+  /* From the supervisor, a JSON object: why, dead_hosts, detect_s and noticed_unix_s. */
+  const char *relaunch;
 };
 
 struct command {

@@ -78,7 +78,10 @@ static int launch(const struct arguments *arguments, const struct mission *missi
                                                    "every quote, and quote any of |&;<>(){}`"});
   bool local = stays_local(&words);
   int code = check_job(arguments, mission, local, &error)
-                 ? supervisor_run(arguments, words.we_wordv, words.we_wordc, local)
+                 ? supervisor_run(arguments, &(struct supervision){.words = words.we_wordv,
+                                                                   .word_count = words.we_wordc,
+                                                                   .local = local,
+                                                                   .blas_kernel = ""})
                  : console_error(&console, &error);
   wordfree(&words);
   return code;

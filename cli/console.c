@@ -31,7 +31,26 @@ static void clear_line(struct console *console) {
 
 void console_note(struct console *console, const char *text) {
   clear_line(console);
-  fprintf(stderr, "%s\n", text);
+  if (console->relayed)
+    relay(json_pack("{so}", "note", json_text(text)));
+  else
+    fprintf(stderr, "%s\n", text);
+}
+
+void console_alive(struct console *console, double next_within_s) {
+  if (console->relayed)
+    relay(json_pack("{sf}", "alive", next_within_s));
+}
+
+void console_training(struct console *console) {
+  if (console->relayed)
+    relay(json_pack("{sb}", "training", true));
+}
+
+void console_lost(struct console *console, const char *why, const char *host, double silent_s) {
+  if (console->relayed)
+    relay(json_pack("{so so sf}", "lost", json_text(why), "host", json_text(host), "silent_s",
+                    silent_s));
 }
 
 void console_json(const json_t *object) {
@@ -105,18 +124,27 @@ int console_result(struct console *console, const json_t *result, const char *fo
   return result_exit_code(result);
 }
 
-bool console_take_relayed(struct console *console, const char *line, struct path *folder,
-                          struct error *error) {
+bool console_take_relayed(struct console *console, const char *line, struct relayed *relayed) {
   const char *mark = strstr(line, CONSOLE_MARK); /* mpirun may have put a tag in front */
   json_t *message =
       mark ? json_loads(mark + strlen(CONSOLE_MARK), JSON_DISABLE_EOF_CHECK, NULL) : NULL;
   if (!message)
     return false;
   const json_t *bytes = json_at(message, "folder");
-  for (size_t i = 0; i < json_array_size(bytes) && i + 1 < sizeof folder->text; i++)
-    folder->text[i] = (char)json_integer_value(json_array_get(bytes, i));
+  for (size_t i = 0; i < json_array_size(bytes) && i + 1 < sizeof relayed->folder.text; i++)
+    relayed->folder.text[i] = (char)json_integer_value(json_array_get(bytes, i));
   if (json_at(message, "error"))
-    error_set(error, result_exit_code(message), "%s", json_text_at(message, "error"));
+    error_set(&relayed->error, result_exit_code(message), "%s", json_text_at(message, "error"));
+  if (json_at(message, "note"))
+    console_note(console, json_text_at(message, "note"));
+  if (json_at(message, "alive"))
+    relayed->next_within_s = json_figure_at(message, "alive");
+  relayed->training |= json_at(message, "training") != NULL;
+  if (json_at(message, "lost") && !relayed->lost.why[0]) { /* later ones are its echoes */
+    text_format(relayed->lost.why, sizeof relayed->lost.why, "%s", json_text_at(message, "lost"));
+    text_format(relayed->lost.host, sizeof relayed->lost.host, "%s", json_text_at(message, "host"));
+    relayed->lost.silent_s = json_figure_at(message, "silent_s");
+  }
   if (json_at(message, "step"))
     console_progress(
         console, &(struct progress){

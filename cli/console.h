@@ -32,9 +32,26 @@ void console_json(const json_t *object);
 int console_error(struct console *console, const struct error *error);
 int console_result(struct console *console, const json_t *result, const char *folder);
 
-/* Reads back a line that a relayed console wrote: `folder` or `error` gets what it holds, or it is
- * shown as progress. Returns false if it is no such line. */
-bool console_take_relayed(struct console *console, const char *line, struct path *folder,
-                          struct error *error);
+/* Ranks tell the supervisor these. Without one they do nothing. */
+void console_alive(struct console *console, double next_within_s);
+void console_training(struct console *console);
+void console_lost(struct console *console, const char *why, const char *host, double silent_s);
+
+/* What a supervisor has been told by one launch. */
+struct relayed {
+  struct path folder;   /* once its result.json is this launch's and its scenario.json is saved */
+  struct error error;   /* a refusal or failure that another launch would not mend */
+  double next_within_s; /* rank 0 promises another line by then; 0 until MPI is up */
+  bool training;        /* the state is in place, and steps have begun */
+  struct {
+    char why[512]; /* "" unless the ranks have lost one of their number, and cannot go on */
+    char host[72]; /* that rank's, if known */
+    double silent_s;
+  } lost;
+};
+
+/* Reads back a line that a relayed console wrote, and shows it if it is progress or a note. Returns
+ * false if it is no such line. */
+bool console_take_relayed(struct console *console, const char *line, struct relayed *relayed);
 
 #endif

@@ -36,10 +36,9 @@ struct supervisor {
   bool exited;
   int64_t exit_status;
   int exit_signal;
-  int stops;          /* requests so far */
-  uint64_t stop_ns;   /* of the last */
-  struct path folder; /* known once the ranks have started */
-  struct error error; /* what a rank said went wrong */
+  int stops;        /* requests so far */
+  uint64_t stop_ns; /* of the last */
+  struct relayed said;
 };
 
 int supervisor_exec(char **words) {
@@ -87,7 +86,7 @@ static void on_stop_signal(uv_signal_t *handle, int number) {
   if (supervisor->exited || echo)
     return;
   supervisor->stop_ns = clock_now_ns();
-  bool gently = supervisor->folder.text[0] && supervisor->stops == 0;
+  bool gently = supervisor->said.folder.text[0] && supervisor->stops == 0;
   supervisor->stops++;
   console_note(&supervisor->console,
                gently ? "stopping after this step; a second Ctrl-C ends the run at once"
@@ -106,7 +105,7 @@ static void take_lines(struct supervisor *supervisor, struct stream *stream, boo
       break;
     newline = newline ? newline : end;
     *newline = '\0';
-    if (!console_take_relayed(&supervisor->console, line, &supervisor->folder, &supervisor->error))
+    if (!console_take_relayed(&supervisor->console, line, &supervisor->said))
       console_note(&supervisor->console, line);
     line = newline < end ? newline + 1 : end;
   }
@@ -231,8 +230,8 @@ static bool launch(struct supervisor *supervisor, char **command, struct error *
 
 /* Why the job ended, for when the ranks did not say. */
 static void explain_exit(struct supervisor *supervisor) {
-  bool started = supervisor->folder.text[0];
-  struct error *error = &supervisor->error;
+  bool started = supervisor->said.folder.text[0];
+  struct error *error = &supervisor->said.error;
   if (error->code != CODE_OK)
     return;
   if (supervisor->stops > 0 && !started)
@@ -253,17 +252,19 @@ static void explain_exit(struct supervisor *supervisor) {
 }
 
 static int conclude(struct supervisor *supervisor) {
-  const char *folder = supervisor->folder.text;
+  const char *folder = supervisor->said.folder.text;
   explain_exit(supervisor);
-  json_t *result = folder[0] ? folder_abandon(folder, &supervisor->error) : NULL;
+  json_t *result = folder[0] ? folder_abandon(folder, &supervisor->said.error) : NULL;
   int code = result ? console_result(&supervisor->console, result, folder)
-                    : console_error(&supervisor->console, &supervisor->error);
+                    : console_error(&supervisor->console, &supervisor->said.error);
   json_decref(result);
   return code;
 }
 
-int supervisor_run(const struct arguments *arguments, char *const *words, size_t word_count,
-                   bool local) {
+int supervisor_run(const struct arguments *arguments, const struct supervision *options) {
+  char *const *words = options->words;
+  size_t word_count = options->word_count;
+  bool local = options->local;
   struct supervisor supervisor = {.console = console_for(arguments)};
   struct error error;
   char self[PATH_MAX];

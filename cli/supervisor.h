@@ -5,9 +5,19 @@
 
 #include "cli/command.h"
 
-/* `words` are those of --mpi-args. `local` says that all the ranks will be on this host. */
-int supervisor_run(const struct arguments *arguments, char *const *words, size_t word_count,
-                   bool local);
+struct supervision {
+  char *const *words; /* those of --mpi-args */
+  size_t word_count;
+  bool local;              /* all the ranks will be on this host */
+  bool relaunch;           /* there is something for another launch to go on from */
+  bool spares;             /* MPI must survive a dead rank */
+  bool per_host;           /* a dead host takes its share of the ranks with it */
+  uint64_t retries;        /* launches in a row that may end before they train */
+  uint64_t timeout_ns;     /* recovery.timeout */
+  const char *blas_kernel; /* that a resumed run must keep, or "" */
+};
+
+int supervisor_run(const struct arguments *arguments, const struct supervision *options);
 
 /* mpirun is started as `trainmem SUPERVISOR_EXEC_WORD mpirun ...`, which asks the kernel to end it
  * if the supervisor dies, and then becomes it. libuv has no hook between fork and exec for that. */

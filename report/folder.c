@@ -2,7 +2,9 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -71,6 +73,14 @@ bool folder_claim(struct path *folder, struct error *error) {
     return true;
   return errno == EEXIST ? refuse_used(name, JOURNAL_FOLDER, error)
                          : fail_system(error, "cannot write in %s: %s", name, strerror(errno));
+}
+
+/* Some shared file systems have no locks, which is no reason to refuse. */
+int folder_hold(const char *folder) {
+  int fd = open(path_join(folder, JOURNAL_FOLDER "/lock").text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (fd >= 0)
+    flock(fd, LOCK_SH);
+  return fd;
 }
 
 bool folder_write_regions(const char *folder, int rank, const char *host,

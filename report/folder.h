@@ -10,6 +10,7 @@
 #define STEPS_FILE "steps.jsonl"
 #define EVENTS_FILE "events.jsonl"
 #define FAULTS_FILE "faults.jsonl"
+#define SCENARIO_FILE "scenario.json"
 #define JOURNAL_FOLDER "journal"
 #define TRIALS_FILE "trials.jsonl"
 #define TRIALS_CSV "trials.csv"
@@ -21,6 +22,9 @@ bool folder_check_free(const char *name, struct error *error);
 /* Takes the folder for this run; of two that try at once, one fails. An empty `folder` is set to a
  * new runs/TIMESTAMP. */
 bool folder_claim(struct path *folder, struct error *error);
+
+/* Marks the run as live until the descriptor, which may be -1, is closed. Several may hold it. */
+int folder_hold(const char *folder);
 
 bool folder_write_regions(const char *folder, int rank, const char *host,
                           const struct memory *memory, struct error *error);

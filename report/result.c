@@ -96,7 +96,11 @@ static void put_status(json_t *result, const char *status, enum exit_code code, 
 }
 
 void result_set_failure(json_t *result, const struct error *error) {
-  put_status(result, "failed", error->code, error->message);
+  put_status(result,
+             error->code == CODE_UNRECOVERABLE ? "unrecoverable"
+             : error->code == CODE_STOPPED     ? "stopped"
+                                               : "failed",
+             error->code, error->message);
 }
 
 json_t *result_begin(enum ending ending, const struct error *error) {
