@@ -1,5 +1,6 @@
 #include "base/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -57,6 +58,33 @@ bool folder_make(const char *name, struct error *error) {
     *slash = '/';
   }
   return path_is_folder(name) || fail_input(error, "%s is not a folder", name);
+}
+
+bool folder_sync(const char *name, struct error *error) {
+  int fd = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  /* Some file systems cannot sync a folder, and have no need to. */
+  bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) || fail_write(error, name);
+  if (fd >= 0)
+    close(fd);
+  return ok;
+}
+
+bool folder_each_name(const char *folder, name_visitor *visit, void *context, struct error *error) {
+  struct dirent **entries = NULL;
+  int count = scandir(folder, &entries, NULL, versionsort);
+  bool ok = count >= 0 || errno == ENOENT || fail_read(error, folder);
+  for (int i = 0; i < count; i++) {
+    const char *name = entries[i]->d_name;
+    ok = ok && (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || visit(context, name, error));
+    free(entries[i]);
+  }
+  free(entries);
+  return ok;
+}
+
+uint64_t file_size(const char *name) {
+  struct stat status;
+  return stat(name, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
 bool file_read_all(const char *name, size_t limit, char **text, size_t *bytes,
@@ -118,15 +146,22 @@ bool file_write(int fd, const char *name, const void *data, size_t bytes, struct
 }
 
 bool file_draft_open(struct file_draft *draft, const char *name, struct error *error) {
-  draft->name = path_join("", name);
+  *draft = (struct file_draft){.name = path_join("", name)};
   text_format(draft->temporary.text, PATH_MAX, "%s.%d.part", name, (int)getpid());
   draft->fd = open(draft->temporary.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   return draft->fd >= 0 || fail_write(error, name);
 }
 
+struct path file_draft_target(const char *temporary) {
+  struct path name = path_join("", text_ends_with(temporary, ".part") ? temporary : "");
+  for (int suffixes = 0; suffixes < 2; suffixes++)
+    *(strrchr(name.text, '.') ? strrchr(name.text, '.') : name.text) = '\0';
+  return name;
+}
+
 bool file_draft_publish(struct file_draft *draft, bool complete, struct error *error) {
   const char *name = draft->name.text;
-  bool ok = complete && (fdatasync(draft->fd) == 0 || fail_write(error, name));
+  bool ok = complete && (draft->hasty || fdatasync(draft->fd) == 0 || fail_write(error, name));
   if (close(draft->fd) != 0 && ok)
     ok = fail_write(error, name);
   ok = ok && (rename(draft->temporary.text, name) == 0 || fail_write(error, name));
@@ -135,13 +170,14 @@ bool file_draft_publish(struct file_draft *draft, bool complete, struct error *e
   return ok;
 }
 
-bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error) {
+static bool each_line(const char *name, uint64_t offset, line_visitor *visit, void *context,
+                      struct error *error) {
   FILE *file = fopen(name, "re");
   if (!file)
     return fail_read(error, name);
   char *line = NULL;
   size_t capacity = 0;
-  bool ok = true;
+  bool ok = offset == 0 || fseeko(file, (off_t)offset, SEEK_SET) == 0 || fail_read(error, name);
   for (uint64_t number = 1; ok && getline(&line, &capacity, file) > 0; number++) {
     size_t mark = number == 1 && text_starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
     ok = visit(context, line + mark, error) || fail_within(error, "%s:%" PRIu64 ": ", name, number);
@@ -150,4 +186,13 @@ bool file_each_line(const char *name, line_visitor *visit, void *context, struct
   free(line);
   fclose(file);
   return ok;
+}
+
+bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error) {
+  return each_line(name, 0, visit, context, error);
+}
+
+bool file_each_line_from(const char *name, uint64_t offset, line_visitor *visit, void *context,
+                         struct error *error) {
+  return !path_exists(name) || each_line(name, offset, visit, context, error);
 }

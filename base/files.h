@@ -35,10 +35,23 @@ bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t b
  * contents or the new. file_draft_publish() always closes it. */
 struct file_draft {
   struct path name, temporary;
+  bool hasty; /* it need outlive only this process, not the machine, and is not synced */
   int fd;
 };
 bool file_draft_open(struct file_draft *draft, const char *name, struct error *error);
 bool file_draft_publish(struct file_draft *draft, bool complete, struct error *error);
+
+/* The name that a draft's temporary one was to become, or "" if it is no such name. */
+struct path file_draft_target(const char *temporary);
+
+/* Puts a folder's list of names on disk. */
+bool folder_sync(const char *name, struct error *error);
+
+/* Calls `visit` with each name in a folder, in natural order. A missing folder has none. */
+typedef bool name_visitor(void *context, const char *name, struct error *error);
+bool folder_each_name(const char *folder, name_visitor *visit, void *context, struct error *error);
+
+uint64_t file_size(const char *name); /* 0 if it is missing */
 
 bool file_write(int fd, const char *name, const void *data, size_t bytes, struct error *error);
 
@@ -46,5 +59,9 @@ bool file_write(int fd, const char *name, const void *data, size_t bytes, struct
  * then gets "NAME:LINE: " in front. */
 typedef bool line_visitor(void *context, char *line, struct error *error);
 bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error);
+
+/* The same from a byte on, for a log: a missing file has no lines. */
+bool file_each_line_from(const char *name, uint64_t offset, line_visitor *visit, void *context,
+                         struct error *error);
 
 #endif

@@ -26,6 +26,13 @@ void histogram_add(struct histogram *histogram, uint64_t value) {
   histogram->max = max_u64(histogram->max, value);
 }
 
+void histogram_merge(struct histogram *into, const struct histogram *other) {
+  into->count += other->count;
+  into->max = max_u64(into->max, other->max);
+  for (uint64_t bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++)
+    into->buckets[bucket] += other->buckets[bucket];
+}
+
 uint64_t histogram_percentile(const struct histogram *histogram, double share) {
   uint64_t wanted = max_u64(1, (uint64_t)ceil(share * (double)histogram->count));
   uint64_t seen = 0;

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
+#include "base/random.h"
 #include "base/text.h"
 
 json_t *json_count(uint64_t count) {
@@ -35,6 +37,18 @@ json_t *json_hex(uint64_t value) {
   return json_sprintf("%016" PRIx64, value);
 }
 
+json_t *json_total(long double total) {
+  return total <= (long double)INT64_MAX ? json_integer((json_int_t)total)
+                                         : json_figure((double)total);
+}
+
+uint64_t json_hash(const json_t *value) {
+  char *text = json_dumps(value, JSON_STYLE | JSON_COMPACT | JSON_ENCODE_ANY);
+  uint64_t hash = text ? hash_bytes(text, strlen(text)) : 0;
+  free(text);
+  return hash;
+}
+
 json_t *json_at(const json_t *root, const char *path) {
   for (const char *dot = strchr(path, '.'); dot; dot = strchr(path, '.')) {
     root = json_object_getn(root, path, (size_t)(dot - path));
@@ -55,6 +69,10 @@ uint64_t json_count_at(const json_t *root, const char *path) {
 const char *json_text_at(const json_t *root, const char *path) {
   const char *text = json_string_value(json_at(root, path));
   return text ? text : "";
+}
+
+uint64_t json_hex_at(const json_t *root, const char *path) {
+  return strtoull(json_text_at(root, path), NULL, 16);
 }
 
 void json_put(json_t *root, const char *path, json_t *value) {
@@ -87,16 +105,68 @@ bool json_publish(const char *name, const json_t *value, struct error *error) {
                             error);
 }
 
+bool json_write_sealed(const char *name, const json_t *value, int version, bool hasty,
+                       struct error *error) {
+  struct file_draft draft;
+  json_t *sealed = json_pack("{si}", "format_version", version);
+  json_object_update(sealed, (json_t *)value);
+  json_put(sealed, "checksum", json_hex(json_hash(sealed)));
+  bool ok = file_draft_open(&draft, name, error);
+  draft.hasty = hasty;
+  ok = ok && file_draft_publish(
+                 &draft, json_write_line(draft.fd, name, sealed, JSON_COMPACT, error), error);
+  json_decref(sealed);
+  return ok;
+}
+
+bool json_read_sealed(const char *name, int version, json_t **value, struct error *error) {
+  json_error_t problem;
+  *value = json_load_file(name, JSON_REJECT_DUPLICATES, &problem);
+  uint64_t checksum = json_hex_at(*value, "checksum");
+  json_object_del(*value, "checksum");
+  bool ok = (*value || fail_system(error, "%s cannot be read: %s", name, problem.text)) &&
+            (json_hash(*value) == checksum ||
+             fail_system(error, "%s does not match its checksum", name)) &&
+            (json_count_at(*value, "format_version") <= (uint64_t)version ||
+             fail_input(error,
+                        "%s has format version %" PRIu64
+                        ", and this trainmem reads up to %d; use a later one",
+                        name, json_count_at(*value, "format_version"), version));
+  json_object_del(*value, "format_version");
+  if (!ok) {
+    json_decref(*value);
+    *value = NULL;
+  }
+  return ok;
+}
+
+static uint64_t whole_lines_bytes(int fd) {
+  char tail[4096];
+  for (off_t end = lseek(fd, 0, SEEK_END); end > 0; end -= (off_t)sizeof tail) {
+    off_t bytes = (off_t)min_u64((uint64_t)end, sizeof tail);
+    if (pread(fd, tail, (size_t)bytes, end - bytes) != bytes)
+      return (uint64_t)end;
+    const char *newline = memrchr(tail, '\n', (size_t)bytes);
+    if (newline)
+      return (uint64_t)(end - bytes + (newline + 1 - tail));
+  }
+  return 0;
+}
+
 bool json_log_open(struct json_log *log, const char *name, struct error *error) {
   *log = (struct json_log){.name = path_join("", name)};
-  log->fd = open(name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  log->fd = open(name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   log->opened = log->fd >= 0;
-  return log->opened || fail_system(error, "cannot write %s: %s", name, strerror(errno));
+  log->bytes = log->opened ? whole_lines_bytes(log->fd) : 0;
+  return (log->opened &&
+          (log->bytes == file_size(name) || ftruncate(log->fd, (off_t)log->bytes) == 0)) ||
+         fail_system(error, "cannot write %s: %s", name, strerror(errno));
 }
 
 void json_log_append(struct json_log *log, json_t *line) {
-  if (log->opened && log->error.code == CODE_OK)
-    json_write_line(log->fd, log->name.text, line, 0, &log->error);
+  if (log->opened && log->error.code == CODE_OK &&
+      json_write_line(log->fd, log->name.text, line, 0, &log->error))
+    log->bytes = (uint64_t)lseek(log->fd, 0, SEEK_CUR);
   json_decref(line);
 }
 
@@ -104,4 +174,22 @@ void json_log_close(struct json_log *log) {
   if (log->opened && close(log->fd) != 0 && log->error.code == CODE_OK)
     error_set(&log->error, CODE_SYSTEM, "cannot write %s: %s", log->name.text, strerror(errno));
   log->opened = false;
+}
+
+struct reader {
+  json_visitor *visit;
+  void *context;
+};
+
+static bool read_line(void *context, char *text, struct error *error) {
+  const struct reader *reader = context;
+  json_t *line = text_ends_with(text, "\n") ? json_loads(text, 0, NULL) : NULL;
+  bool ok = !line || reader->visit(reader->context, line, error);
+  json_decref(line);
+  return ok;
+}
+
+bool json_log_read(const char *name, uint64_t offset, json_visitor *visit, void *context,
+                   struct error *error) {
+  return file_each_line_from(name, offset, read_line, &(struct reader){visit, context}, error);
 }

@@ -17,6 +17,7 @@ struct rate {
 struct period {
   double steps;
   uint64_t ns;
+  bool automatic; /* to be worked out; then the others are 0 */
 };
 
 /* A size, or a share of something that is known later. Both are 0 when unset. */

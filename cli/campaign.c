@@ -11,6 +11,7 @@
 #include "base/numbers.h"
 #include "cli/rank.h"
 #include "report/folder.h"
+#include "report/hosts.h"
 #include "report/result.h"
 #include "report/trials.h"
 
@@ -28,7 +29,7 @@ static uint64_t planned_trials(const struct rank *rank) {
 }
 
 static json_t *identity(const struct arguments *arguments, const struct job *job) {
-  return json_hex(random_at(rank_fingerprint(job),
+  return json_hex(random_at(setup_fingerprint(job),
                             hash_bytes(&arguments->tolerance, sizeof arguments->tolerance)));
 }
 
@@ -49,6 +50,10 @@ static bool check_faults(const struct job *job, struct error *error) {
     if (source_is_scripted(&job->sources[i]))
       error_set(error, CODE_BAD_INPUT,
                 "a campaign draws its faults; use kind or table, or replay this with `run`");
+    else if (fault_is_of_process(job->sources[i].spec->kind))
+      error_set(error, CODE_BAD_INPUT,
+                "a campaign is of memory faults; try this one with `run`, and "
+                "recovery.on_loss=restart for many");
     else if (job->sources[i].spec->step > (int64_t)job->scenario->steps)
       error_set(error, CODE_BAD_INPUT,
                 "is aimed after the last step, so its trials would have no fault; lower its step");
@@ -65,9 +70,29 @@ static bool check_faults(const struct job *job, struct error *error) {
                                         "'faults=[{kind: bit}]' or 'faults=[{table: jaguar}]'");
 }
 
-static bool check(const struct arguments *arguments, const struct job *job, struct error *error) {
+static bool check_keys(const struct scenario *scenario, struct error *error) {
+  const struct {
+    const char *key;
+    bool set;
+  } keys[] = {{"duration", scenario->duration_ns},
+              {"layout", scenario->layout != LAYOUT_GLOBAL},
+              {"recovery.spares", scenario->spares},
+              {"recovery.on_loss", scenario->on_loss != ON_LOSS_STOP},
+              {"checkpoint.every", scenario_has_checkpoints(scenario)},
+              {"digest.every", scenario->digest_every.steps > 0 || scenario->digest_every.ns}};
+  for (size_t i = 0; i < COUNT_OF(keys); i++)
+    if (keys[i].set)
+      return fail_key(scenario, keys[i].key, error,
+                      "is for `run`, and not for a campaign's short trials; add %s=null",
+                      keys[i].key);
+  return true;
+}
+
+static bool check(const struct arguments *arguments, struct job *job, const struct books *books,
+                  struct error *error) {
   json_t *earlier = NULL;
-  if (!check_faults(job, error))
+  (void)books;
+  if (!check_keys(job->scenario, error) || !check_faults(job, error))
     return false;
   if (arguments->flags & FLAG_TOLERANCE && !job->backend->has_loss)
     return fail_input(error, "--tolerance is of the loss, which only compute=real has; remove it");
@@ -106,7 +131,9 @@ static bool claim(struct rank *rank, struct error *error) {
     ok = fail_input(
         error, "--out: a campaign is running in %s; wait for it, or name another folder", folder);
   ok = ok && trials_resume(&campaign->trials, &campaign->log, error);
-  if (!ok)
+  if (ok)
+    console_started(&rank->console, folder);
+  else
     free_campaign(rank);
   return ok;
 }
@@ -124,12 +151,27 @@ static const struct source *draw_source(const struct job *job, struct random *ra
 
 /* Gives every rank the record of the one fault, from whichever rank it struck. */
 static void share_fault(struct rank *rank, struct trial *trial) {
-  uint64_t facts[] = {rank->ledger.counts.planned ? (uint64_t)rank->comm.rank : 0,
-                      rank->record.unexpected};
-  comm_reduce(&rank->comm, facts, COUNT_OF(facts), REDUCE_MAX);
+  uint64_t facts[] = {rank->ledger.counts.planned ? (uint64_t)rank->comm->rank : 0,
+                      rank->counters.unexpected};
+  comm_reduce(rank->comm, facts, COUNT_OF(facts), REDUCE_MAX);
   trial->record = rank->ledger.last;
   trial->unexpected = facts[1] > 0;
-  comm_broadcast(&rank->comm, &trial->record, sizeof trial->record, (int)facts[0]);
+  comm_broadcast(rank->comm, &trial->record, sizeof trial->record, (int)facts[0]);
+}
+
+static void train(struct rank *rank) {
+  struct run_record *run = &rank->run;
+  setup_clock(rank, 0);
+  while (rank_is_going(rank) && run->books.kept.steps < rank->scenario.steps && !rank->agreed.stop)
+    loop_step(rank);
+  if (run->ending == ENDING_NONE)
+    loop_digest(rank);
+  if (rank_is_going(rank))
+    run->ending = run->books.kept.steps == rank->scenario.steps ? ENDING_COMPLETED : ENDING_STOPPED;
+  injector_close(&rank->injector);
+  ledger_close(&rank->ledger);
+  monitor_tick(&rank->monitor, &rank->edac, true);
+  tally(rank, (struct tick){0});
 }
 
 /* Trial 0 has no fault. Returns false if the campaign cannot go on, and then run.ending says why.
@@ -138,21 +180,19 @@ static bool run_trial(struct rank *rank, uint64_t number, uint64_t reference_dig
                       struct trial *trial) {
   struct run_record *run = &rank->run;
   struct random random = {random_key(rank->scenario.seed, PURPOSE_TRIALS, number), 0};
-  struct injector_options faults = rank_faults(rank);
+  struct injector_options faults = setup_faults(rank);
   faults.single = true;
   faults.seed = random.key;
   faults.sources = draw_source(&rank->job, &random);
   faults.source_count = number > 0;
   rank->ledger = (struct ledger){0};
-  rank->record.unexpected = 0;
-  run->steps_completed = 0;
-  run->has_digest = false;
+  run->books.kept.steps = 0;
   run->ending = ENDING_FAILED;
-  if (!rank_reset(rank, &run->error) ||
-      !comm_agree(&rank->comm, injector_open(&rank->injector, &faults, &run->error), &run->error))
+  if (!setup_reset(rank, &run->error) ||
+      !comm_agree(rank->comm, injector_open(&rank->injector, &faults, &run->error), &run->error))
     return false;
   run->ending = ENDING_NONE;
-  loop_run(rank);
+  train(rank);
   bool completed = run->ending == ENDING_COMPLETED;
   if (!completed && (run->ending != ENDING_LOST || number == 0))
     return false;
@@ -162,7 +202,7 @@ static bool run_trial(struct rank *rank, uint64_t number, uint64_t reference_dig
   /* No step's loss has seen the last update, so a changed state is judged by one more. */
   if (completed && rank->job.backend->has_loss && (number == 0 || run->digest != reference_digest))
     trial->loss = loop_next_loss(rank);
-  return run->ending != ENDING_FAILED && comm_ok(&rank->comm);
+  return run->ending != ENDING_FAILED && comm_ok(rank->comm);
 }
 
 static json_t *build_result(struct rank *rank, enum ending ending) {
@@ -179,7 +219,7 @@ static json_t *build_result(struct rank *rank, enum ending ending) {
            json_figure(campaign->reference.completed ? campaign->reference.loss : NAN));
   if (campaign->earlier && json_text_at(campaign->earlier, "reference.digest")[0])
     json_put(result, "reference", json_incref(json_at(campaign->earlier, "reference")));
-  json_put(result, "hosts", result_hosts(&rank->run));
+  json_put(result, "hosts", hosts_describe(&rank->run));
   json_put(result, "identity", identity(rank->arguments, &rank->job));
   json_object_update_new(result, job_describe(&rank->job));
   return result;
@@ -227,7 +267,7 @@ static bool keep_trial(struct rank *rank, const struct trial *trial, uint64_t fi
 
 static void run_trials(struct rank *rank) {
   struct run_record *run = &rank->run;
-  struct comm *comm = &rank->comm;
+  struct comm *comm = rank->comm;
   bool root = comm->rank == 0;
   uint64_t first = root ? rank->campaign->trials.count + 1 : 0;
   struct trial reference;
@@ -256,11 +296,14 @@ static void run_trials(struct rank *rank) {
 
 static void work(struct rank *rank) {
   run_trials(rank);
-  /* Of a rank's record, only what it says of the host stands for the whole campaign. */
-  rank->record.unexpected = rank->record.useful_bytes = 0;
   monitor_tick(&rank->monitor, &rank->edac, true);
+  tally(rank, (struct tick){0});
   tally_collect(rank);
-  rank->run.rank_count = rank->comm.ranks;
+  /* Of a host's record, only its own counters stand for the whole campaign. */
+  for (size_t i = 0; i < rank->run.books.host_count; i++) {
+    rank->run.books.hosts[i].unexpected = 0;
+    rank->run.books.hosts[i].gbps = NAN;
+  }
 }
 
 static json_t *finish(struct rank *rank) {
@@ -272,4 +315,4 @@ static json_t *finish(struct rank *rank) {
   return result;
 }
 
-const struct mission mission_campaign = {false, check, claim, work, finish};
+const struct mission mission_campaign = {false, check, setup_reset, claim, work, finish};

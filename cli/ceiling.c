@@ -29,15 +29,15 @@ struct probe {
 static double run_trial(struct probe *probe, enum plain_kind kind, bool bypass) {
   comm_barrier(probe->comm);
   struct lap mine = {.start_ns = clock_now_ns()};
-  do {
+  while (probe->bytes > 0 && (mine.bytes == 0 || mine.end_ns - mine.start_ns < TRIAL_NS)) {
     mine.bytes += plain_pass(isa_best(), kind, bypass, probe->arena.base, probe->bytes);
     mine.end_ns = clock_now_ns();
-  } while (mine.end_ns - mine.start_ns < TRIAL_NS);
+  }
   comm_gather_all(probe->comm, &mine, probe->laps, sizeof mine);
-  struct lap host = {mine.start_ns, mine.end_ns, 0};
+  struct lap host = {.start_ns = UINT64_MAX};
   for (int rank = 0; rank < probe->site->ranks; rank++) {
     const struct lap *lap = &probe->laps[rank];
-    if (probe->site->host_of[rank] == probe->site->host_of[probe->comm->rank])
+    if (lap->bytes > 0 && probe->site->host_of[rank] == probe->site->host_of[probe->comm->rank])
       host = (struct lap){min_u64(host.start_ns, lap->start_ns), max_u64(host.end_ns, lap->end_ns),
                           host.bytes + lap->bytes};
   }
@@ -61,8 +61,10 @@ bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, str
       max_u64(LEAST_LARGE_BYTES, CACHES * host->facts.cache_bytes / (uint64_t)host->ranks);
   struct probe probe = {
       .site = job->site, .comm = comm, .laps = calloc((size_t)comm->ranks, sizeof *probe.laps)};
-  probe.bytes =
-      round_up(min_u64(large, engine_budget(job, comm->rank).state_bytes), PLAIN_UNIT_BYTES);
+  bool spare = comm->rank >= comm->ranks - (int)job->scenario->spares;
+  probe.bytes = spare ? 0
+                      : round_up(min_u64(large, engine_budget(job, comm->rank).state_bytes),
+                                 PLAIN_UNIT_BYTES);
   arena_take(&probe.arena, probe.bytes, 1);
   bool ok = (probe.laps || fail_memory(error)) &&
             arena_map(&probe.arena, job->scenario->huge_pages, error);
@@ -74,7 +76,7 @@ bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, str
     double ns = (double)mix.read_bytes / best_rate(&probe, PLAIN_READ);
     ns += (double)mix.update_bytes / best_rate(&probe, PLAIN_UPDATE);
     ns += (double)mix.copy_bytes / best_rate(&probe, PLAIN_COPY);
-    *gbps = (double)traffic_useful_bytes(&traffic) / ns / host->ranks;
+    *gbps = (double)traffic_useful_bytes(&traffic) / ns;
   }
   arena_unmap(&probe.arena);
   free(probe.laps);

@@ -6,7 +6,7 @@
 #include "cli/job.h"
 
 /* All ranks call it together, before their state is allocated: its buffer is no larger than that
- * state, and is given back. `gbps` is this rank's share of its host's figure. */
+ * state, and is given back. `gbps` is of this rank's whole host. Spares only look on. */
 bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, struct error *error);
 
 #endif

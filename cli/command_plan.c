@@ -10,6 +10,7 @@ static void add_budget(struct budget *sum, const struct budget *term) {
   sum->check_bytes += term->check_bytes;
   sum->buffer_bytes += term->buffer_bytes;
   sum->ledger_bytes += term->ledger_bytes;
+  sum->snapshot_bytes += term->snapshot_bytes;
   sum->total_bytes += term->total_bytes;
 }
 
@@ -37,6 +38,7 @@ static void put_memory(json_t *plan, const struct job *job) {
     put_item(items, region_names[region], largest.regions[region], all.regions[region]);
   put_item(items, "check_bits", largest.check_bytes, all.check_bytes);
   put_item(items, "buffers", largest.buffer_bytes, all.buffer_bytes);
+  put_item(items, "snapshot", largest.snapshot_bytes, all.snapshot_bytes);
   put_item(items, "ledger", largest.ledger_bytes, all.ledger_bytes);
   json_put(plan, "memory.planned_bytes", json_count(largest.total_bytes));
   json_put(plan, "memory.largest_rank", json_integer(largest_rank));

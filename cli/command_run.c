@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "cli/fit.h"
 #include "cli/rank.h"
+#include "cli/resume.h"
 #include "cli/supervisor.h"
+#include "report/folder.h"
 
 /* Whether nothing asks mpirun to use other hosts. */
 static bool stays_local(const wordexp_t *words) {
@@ -46,20 +48,31 @@ static bool check_rereadable(const char *scenario, struct error *error) {
 
 /* Memory and instruction sets can be judged here only if the ranks will run here. Otherwise the
  * ranks judge them, still before anything is written. */
-static bool check_job(const struct arguments *arguments, const struct mission *mission, bool local,
-                      struct error *error) {
+static bool check_job(const struct arguments *arguments, const struct mission *mission,
+                      struct books *books, struct supervision *options, struct error *error) {
   struct scenario scenario = {0};
   struct site site = {0};
   struct job job = {0};
+  bool local = options->local;
   bool ok = check_rereadable(arguments->subject, error) &&
             scenario_load(&scenario, arguments->subject, arguments->overrides,
                           arguments->override_count, error) &&
+            resume_read(arguments, books, error) && resume_adopt(&scenario, books, error) &&
             site_imagine(&site, arguments->ranks, error);
-  bool fitted = scenario_has_fit(&scenario);
   scenario.isa = local ? scenario.isa : -1;
-  if (ok && (local || !fitted))
+  if (ok && (local || (!scenario_has_fit(&scenario) && scenario.layout == LAYOUT_GLOBAL)))
     ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&
-         (!local || fit_check(&job, error)) && mission->check(arguments, &job, error);
+         (!local || fit_check(&job, error)) && mission->check(arguments, &job, books, error);
+  else if (ok && mission == &mission_training)
+    ok = (arguments->flags & FLAG_RESUME ? folder_check_idle : folder_check_free)(arguments->out,
+                                                                                  error);
+  options->relaunch = scenario_has_checkpoints(&scenario) || scenario.on_loss == ON_LOSS_RESTART ||
+                      books->checkpoints.on_shelf;
+  options->spares = scenario.spares > 0 && comm_can_survive(NULL);
+  options->per_host = scenario.layout == LAYOUT_PER_HOST;
+  options->retries = scenario.retries;
+  options->timeout_ns = scenario.timeout_ns;
+  options->blas_kernel = json_text_at(books->identity, "blas_kernel");
   job_free(&job);
   site_free(&site);
   scenario_free(&scenario);
@@ -76,13 +89,14 @@ static int launch(const struct arguments *arguments, const struct mission *missi
     return console_error(&console, &(struct error){CODE_BAD_INPUT,
                                                    "--mpi-args: cannot be split into words; close "
                                                    "every quote, and quote any of |&;<>(){}`"});
-  bool local = stays_local(&words);
-  int code = check_job(arguments, mission, local, &error)
-                 ? supervisor_run(arguments, &(struct supervision){.words = words.we_wordv,
-                                                                   .word_count = words.we_wordc,
-                                                                   .local = local,
-                                                                   .blas_kernel = ""})
+  struct supervision options = {
+      .words = words.we_wordv, .word_count = words.we_wordc, .local = stays_local(&words)};
+  struct books books;
+  books_start(&books);
+  int code = check_job(arguments, mission, &books, &options, &error)
+                 ? supervisor_run(arguments, &options)
                  : console_error(&console, &error);
+  books_free(&books);
   wordfree(&words);
   return code;
 }

@@ -37,6 +37,13 @@ void console_note(struct console *console, const char *text) {
     fprintf(stderr, "%s\n", text);
 }
 
+void console_warning(struct console *console, const char *text) {
+  char line[1500];
+  text_format(line, sizeof line, "trainmem: warning: %s", text);
+  text_make_printable(line);
+  console_note(console, line);
+}
+
 void console_alive(struct console *console, double next_within_s) {
   if (console->relayed)
     relay(json_pack("{sf}", "alive", next_within_s));
@@ -74,7 +81,7 @@ void console_progress(struct console *console, const struct progress *progress) 
   /* A log gets fewer lines as the run goes on, down to one a minute. */
   bool live = console->terminal || console->relayed;
   double interval_s = live ? 0.1 : fmin(60, fmax(1, progress->elapsed_s / 20));
-  if (progress->elapsed_s - console->shown_s < interval_s && progress->step < progress->steps)
+  if (progress->elapsed_s - console->shown_s < interval_s && progress->step != progress->steps)
     return;
   console->shown_s = progress->elapsed_s;
   char text[160];

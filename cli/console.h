@@ -26,6 +26,7 @@ struct console console_for(const struct arguments *arguments);
 void console_started(struct console *console, const char *folder);
 void console_progress(struct console *console, const struct progress *progress);
 void console_note(struct console *console, const char *text);
+void console_warning(struct console *console, const char *text);
 void console_json(const json_t *object);
 
 /* These return the exit code. */

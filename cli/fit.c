@@ -117,6 +117,19 @@ bool fit_shape(const struct job *job, struct amount amount, struct shape *shape,
   return true;
 }
 
+void fit_again(const struct fitting *fitting, struct shape *shape, char *note, size_t note_size) {
+  while (shape->hidden < fitting->hidden && shape_widen(shape))
+    continue;
+  while (shape->hidden > fitting->hidden && shape_narrow(shape))
+    continue;
+  shape->layers = min_u64(fitting->layers, SHAPE_MAX_LAYERS);
+  shape->intermediate = min_u64(fitting->intermediate, SHAPE_MAX_WIDTH);
+  shape->experts.intermediate = min_u64(fitting->expert_intermediate, SHAPE_MAX_WIDTH);
+  text_format(note, note_size,
+              "%" PRIu64 " layers, hidden %" PRIu64 ", as fitted when the run began", shape->layers,
+              shape->hidden);
+}
+
 bool fit_check(const struct job *job, struct error *error) {
   struct tightest tightest = find_tightest(job, (struct amount){.share = 1});
   const struct site_host *host = &job->site->hosts[tightest.host];

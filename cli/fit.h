@@ -13,4 +13,7 @@ bool fit_check(const struct job *job, struct error *error);
 bool fit_shape(const struct job *job, struct amount amount, struct shape *shape, char *note,
                size_t note_size, struct error *error);
 
+/* Gives a shape the dimensions that fit_shape() once chose for it. */
+void fit_again(const struct fitting *fitting, struct shape *shape, char *note, size_t note_size);
+
 #endif

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "cli/fit.h"
 #include "fault/inject/footprint.h"
@@ -26,14 +27,70 @@ static int shares_of(const struct scenario *scenario) {
                                      : scenario->redundancy != REDUNDANCY_NONE;
 }
 
+bool job_is_per_host(const struct job *job) {
+  return job->scenario->layout == LAYOUT_PER_HOST;
+}
+
+bool job_has_fault(const struct job *job, enum fault_kind kind) {
+  for (size_t i = 0; i < job->source_count; i++)
+    if (job->sources[i].kinds[kind][0] || job->sources[i].kinds[kind][1])
+      return true;
+  return false;
+}
+
+static bool check_per_host(const struct job *job, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  const struct site *site = job->site;
+  int each = site->hosts[0].ranks;
+  if (scenario->spares > 0 || scenario->on_loss == ON_LOSS_RESTART)
+    return fail_key(
+        scenario, scenario->spares ? "recovery.spares" : "recovery.on_loss", error,
+        "is for layout=global; under per-host, the other hosts go on without one that fails");
+  for (int rank = 0; rank < site->ranks; rank++)
+    if (site->host_of[rank] != rank / each || site->hosts[site->host_of[rank]].ranks != each)
+      return fail_key(scenario, "layout", error,
+                      "per-host needs as many ranks on each host, numbered host by host, but rank "
+                      "%d is on %s, which has %d; give mpirun --map-by ppr:%d:node",
+                      rank, site->hosts[site->host_of[rank]].facts.name,
+                      site->hosts[site->host_of[rank]].ranks, each);
+  return true;
+}
+
+static bool count_workers(struct job *job, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  job->workers =
+      job_is_per_host(job) ? job->site->hosts[0].ranks : job->site->ranks - (int)scenario->spares;
+  if (job_is_per_host(job))
+    return check_per_host(job, error);
+  if (job->workers < 1)
+    return fail_key(scenario, "recovery.spares", error,
+                    "spares count among the ranks, and leave none to train; use --ranks %" PRIu64
+                    " or more",
+                    scenario->spares + scenario->stages);
+  return !scenario->spares || scenario->redundancy != REDUNDANCY_NONE ||
+         scenario_has_checkpoints(scenario) ||
+         fail_key(scenario, "recovery.spares", error,
+                  "a spare needs a copy of the dead rank's state; set recovery.redundancy to "
+                  "mirror or parity");
+}
+
+static bool check_whole_steps(const struct scenario *scenario, const char *key,
+                              struct period period, struct error *error) {
+  return period.steps == floor(period.steps) && period.steps <= (double)SCENARIO_MAX_STEPS
+             ? true
+             : fail_key(scenario, key, error,
+                        "must be a whole number of steps, up to 1e12, such as \"10 steps\"");
+}
+
 static bool check_layout(const struct scenario *scenario, int ranks, struct error *error) {
   uint64_t stages = scenario->stages;
   uint64_t fewer = (uint64_t)ranks / stages * stages;
   if ((uint64_t)ranks % stages != 0)
     return fail_key(scenario, "pipeline.stages", error,
-                    "%d rank%s cannot be divided among %" PRIu64
+                    "%d rank%s%s cannot be divided among %" PRIu64
                     " stages; use a multiple, such as --ranks %" PRIu64,
-                    ranks, ranks == 1 ? "" : "s", stages, fewer ? fewer : stages);
+                    ranks, ranks == 1 ? "" : "s", scenario->spares ? ", besides spares," : "",
+                    stages, (fewer ? fewer : stages) + scenario->spares);
   if (scenario->redundancy != REDUNDANCY_PARITY &&
       (scenario->parity_shares > 0 || scenario->parity_stripe > 0))
     return fail_key(
@@ -42,14 +99,15 @@ static bool check_layout(const struct scenario *scenario, int ranks, struct erro
   if (ranks <= shares_of(scenario))
     return fail_key(scenario, "recovery.redundancy", error,
                     "redundancy lies on other ranks; use --ranks %d or more",
-                    shares_of(scenario) + 1);
+                    shares_of(scenario) + 1 + (int)scenario->spares);
   if (scenario->block_bytes % GRANULE_BYTES != 0)
     return fail_key(scenario, "cache.block_size", error,
                     "must be a multiple of %dB, such as 256KiB", GRANULE_BYTES);
   if (scenario->batch.micro_size * scenario->batch.microbatches > MAX_SAMPLES)
     return fail_key(scenario, "batch.microbatches", error,
                     "times batch.micro_size must be at most %d", MAX_SAMPLES);
-  return true;
+  return check_whole_steps(scenario, "checkpoint.every", scenario->checkpoint_every, error) &&
+         check_whole_steps(scenario, "digest.every", scenario->digest_every, error);
 }
 
 static uint64_t given_or(int64_t given, uint64_t usual) {
@@ -113,16 +171,19 @@ static bool check_scale(const struct job *job, struct error *error) {
 static bool lay_out(struct job *job, const struct shape *shape, struct error *error) {
   const struct scenario *scenario = job->scenario;
   int stages = (int)scenario->stages;
-  struct partition_options options = {.grid = {stages, job->site->ranks / stages},
-                                      .batch = scenario->batch,
-                                      .schedule = scenario->schedule,
-                                      .block_bytes = scenario->block_bytes,
-                                      .shares = shares_of(scenario),
-                                      .most_stripe_data =
-                                          scenario->redundancy == REDUNDANCY_PARITY
-                                              ? (int)given_or(scenario->parity_stripe, USUAL_STRIPE)
-                                              : 1,
-                                      .host_of = job->site->host_of};
+  struct partition_options options = {
+      .grid = {stages, job->workers / stages},
+      .batch = scenario->batch,
+      .schedule = scenario->schedule,
+      .block_bytes = scenario->block_bytes,
+      .shares = shares_of(scenario),
+      .most_stripe_data = scenario->redundancy == REDUNDANCY_PARITY
+                              ? (int)given_or(scenario->parity_stripe, USUAL_STRIPE)
+                              : 1,
+      .host_of = job_is_per_host(job) ? NULL : job->site->host_of,
+      .more_copies = job_is_per_host(job)
+                         ? (int)max_u64((uint64_t)job->site->host_count, scenario->known_hosts) - 1
+                         : 0};
   if (scenario->stages > shape->layers)
     return fail_key(scenario, "pipeline.stages", error,
                     "each stage needs a layer, and the model has %" PRIu64
@@ -136,6 +197,7 @@ bool job_try_shape(struct job *trial, const struct job *job, const struct shape 
                    struct error *error) {
   *trial = (struct job){.scenario = job->scenario,
                         .site = job->site,
+                        .workers = job->workers,
                         .backend = job->backend,
                         .code = job->code,
                         .ledger_reach = job->ledger_reach};
@@ -184,6 +246,10 @@ static bool choose_shape(struct job *job, struct shape *shape, struct error *err
   if (!choose_kernels(job, shape, error))
     return false;
   job->ledger_reach = ledger_reach(job);
+  if (fitted && scenario->fitting.layers) {
+    fit_again(&scenario->fitting, shape, job->fit_note, sizeof job->fit_note);
+    return true;
+  }
   return (!fitted ||
           fit_shape(job, scenario->fit, shape, job->fit_note, sizeof job->fit_note, error) ||
           blamed(job, "fit", error));
@@ -202,7 +268,8 @@ static bool open_tokens(struct job *job, struct error *error) {
   uint64_t samples = (job->tokens.count - 1) / batch->seq_len;
   uint64_t per_step =
       (uint64_t)job->partition.shards.grid.replicas * batch->microbatches * batch->micro_size;
-  if (scenario->order == ORDER_SEQUENTIAL && samples / per_step < scenario->steps)
+  if (scenario->order == ORDER_SEQUENTIAL && scenario->given_steps > 0 &&
+      samples / per_step < scenario->steps)
     job_warn(job, "the token file has %" PRIu64 " samples, so step %" PRIu64 " wraps to its start",
              samples, samples / per_step + 1);
   return true;
@@ -226,7 +293,7 @@ static bool check_faults(struct job *job, struct error *error) {
     return fail_memory(error);
   for (size_t i = 0; i < scenario->fault_count; i++) {
     if (!source_open(&job->sources[job->source_count++], &scenario->faults[i], &job->partition,
-                     &job->dram, scenario->steps, error)) {
+                     &job->dram, error)) {
       scenario_blame_fault(scenario, i, error);
       return false;
     }
@@ -239,13 +306,38 @@ static bool check_faults(struct job *job, struct error *error) {
   return true;
 }
 
+/* Whether the death of a host would take a shard together with more of its stripe than it can
+ * spare. */
+static bool stripes_meet_on_a_host(const struct job *job) {
+  const struct stripes *stripes = &job->partition.stripes;
+  int members = stripes->data + stripes->shares;
+  for (int stripe = 0; stripes->shares > 0 && stripe < job->workers; stripe++)
+    for (int member = 1; member < members; member++)
+      if (job->site->host_of[stripes_rank(stripes, stripe, 0)] ==
+          job->site->host_of[stripes_rank(stripes, stripe, member)])
+        return true;
+  return false;
+}
+
+static bool warn_of_risks(struct job *job) {
+  const struct scenario *scenario = job->scenario;
+  if (scenario->duration_ns >= LONG_RUN_NS && !scenario_has_checkpoints(scenario) &&
+      scenario->on_loss == ON_LOSS_STOP)
+    job_warn(job, LONG_RUN_WARNING);
+  if (job->site->host_count > 1 && !job_is_per_host(job) && stripes_meet_on_a_host(job))
+    job_warn(job, "some redundancy lies on the same host as what it protects; give each host as "
+                  "many ranks, and use more hosts than recovery.parity_shares");
+  return true;
+}
+
 bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
                  struct error *error) {
   struct shape shape;
   *job = (struct job){.scenario = scenario, .site = site, .warnings = json_array()};
-  return check_layout(scenario, site->ranks, error) && choose_shape(job, &shape, error) &&
-         lay_out(job, &shape, error) && open_tokens(job, error) && open_weights(job, error) &&
-         check_faults(job, error);
+  return count_workers(job, error) && check_layout(scenario, job->workers, error) &&
+         choose_shape(job, &shape, error) && lay_out(job, &shape, error) &&
+         open_tokens(job, error) && open_weights(job, error) && check_faults(job, error) &&
+         warn_of_risks(job);
 }
 
 bool job_check_tokens(const struct job *job, struct error *error) {

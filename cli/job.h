@@ -3,6 +3,7 @@
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
+#include "base/clock.h"
 #include "cli/scenario.h"
 #include "cli/site.h"
 #include "fault/inject/source.h"
@@ -13,6 +14,7 @@
 struct job {
   struct scenario *scenario; /* with `compute` and `isa` resolved */
   const struct site *site;
+  int workers; /* ranks in the grid: without spares, and under per-host those of one host */
   const struct backend *backend;
   const struct code *code;
   struct model model;
@@ -39,6 +41,15 @@ bool job_check_tokens(const struct job *job, struct error *error);
 bool job_try_shape(struct job *trial, const struct job *job, const struct shape *shape,
                    struct error *error);
 void job_drop_shape(struct job *trial);
+
+/* A run of this length is warned if it has no checkpoints. */
+#define LONG_RUN_NS (600 * NS_PER_S)
+#define LONG_RUN_WARNING                                                                           \
+  "this run is long and has no checkpoints, so one dead rank would end it; set checkpoint.every, " \
+  "to auto for one"
+
+bool job_is_per_host(const struct job *job);
+bool job_has_fault(const struct job *job, enum fault_kind kind);
 
 void job_warn(struct job *job, const char *format, ...) PRINTF_LIKE(2);
 

@@ -1,4 +1,4 @@
-/* The run loop. A step is three parts, and the ranks vote after each. A clean vote moves on. After
+/* A step is three parts, and the ranks vote after each. A clean vote moves on. After
  * any other they climb the ladder and do again only what the damage held up:
  *
  *   pull     the rounds whose weights did not arrive
@@ -14,9 +14,11 @@
 #include "base/numbers.h"
 #include "cli/rank.h"
 
-enum task { TASK_PULL, TASK_PASSES, TASK_UPDATE, TASK_DIGEST };
+enum task { TASK_PULL, TASK_PASSES, TASK_UPDATE, TASK_DIGEST, TASK_SNAPSHOT, TASK_COUNT };
 
-enum { VOTE_DAMAGED, VOTE_SPOILED, VOTE_FAILED, VOTE_STOP, VOTE_PUBLISH, VOTE_COUNT };
+enum { VOTE_DAMAGED, VOTE_SPOILED, VOTE_FAILED, VOTE_COUNT };
+
+#define DAY_NS (86400 * NS_PER_S)
 
 /* A recovery lasts from a detection until the task that it interrupted ends, well or not. */
 struct recovery {
@@ -47,7 +49,7 @@ static uint64_t find_due(struct rank *rank, bool again,
     memset(engine->pending, 0, divide_up(rounds, 64) * sizeof *engine->pending);
     for (uint64_t round = 0; round < rounds; round++)
       engine->pending[round / 64] |= (uint64_t)pending(&engine->server, round) << round % 64;
-    comm_reduce(&rank->comm, engine->pending, divide_up(rounds, 64), REDUCE_OR);
+    comm_reduce(rank->comm, engine->pending, divide_up(rounds, 64), REDUCE_OR);
   }
   return rounds;
 }
@@ -55,13 +57,13 @@ static uint64_t find_due(struct rank *rank, bool again,
 /* Catches up with the scrubber's pace, given how much of the step in hand is done. */
 static void scrub(struct rank *rank, double done) {
   struct engine *engine = &rank->engine;
-  uint64_t due = scrubber_due(&engine->scrubber, (double)(rank->comm.step - 1) + done,
-                              clock_now_ns() - rank->ledger.origin_ns);
+  uint64_t due =
+      scrubber_due(&engine->scrubber, (double)rank->counters.steps + done, rank_clock_ns(rank));
   if (due > 0)
     stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
   for (uint64_t at = 0; at < due; at += MIB) {
     scrubber_advance(&engine->scrubber, min_u64(MIB, due - at));
-    comm_poll(&rank->comm);
+    comm_poll(rank->comm);
   }
 }
 
@@ -70,7 +72,7 @@ static void pull(struct rank *rank, bool again) {
   uint64_t rounds = find_due(rank, again, server_pull_pending);
   scrub(rank, 0);
   stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
-  for (uint64_t round = 0; round < rounds && comm_ok(&rank->comm); round++)
+  for (uint64_t round = 0; round < rounds && comm_ok(rank->comm); round++)
     if (is_due(engine, round, again))
       server_pull(&engine->server, round, again);
   server_flush(&engine->server);
@@ -91,13 +93,13 @@ static void run_passes(struct rank *rank) {
 static void update(struct rank *rank, bool again) {
   struct engine *engine = &rank->engine;
   uint64_t rounds = find_due(rank, again, server_update_pending);
-  engine->optimizer.step = adamw_for_step(&rank->scenario.optimizer, rank->comm.step);
+  engine->optimizer.step = adamw_for_step(&rank->scenario.optimizer, rank->comm->step);
   stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
-  for (uint64_t round = 0; round < rounds && comm_ok(&rank->comm); round++) {
+  for (uint64_t round = 0; round < rounds && comm_ok(rank->comm); round++) {
     if (!is_due(engine, round, again))
       continue;
     struct contributions gradients = server_push(&engine->server, round, again);
-    struct block block = shards_owned_block(engine->server.map, rank->comm.rank, round);
+    struct block block = shards_owned_block(engine->server.map, rank->comm->rank, round);
     struct span updated =
         optimizer_update(&engine->optimizer, &block, gradients, engine->redundancy.deltas);
     redundancy_exchange(&engine->redundancy, round, updated);
@@ -113,17 +115,10 @@ static void perform(struct loop *loop, enum task task, bool again) {
     run_passes(loop->rank);
   else if (task == TASK_UPDATE)
     update(loop->rank, again);
-  else
+  else if (task == TASK_DIGEST)
     loop->digest = state_digest(&loop->rank->state);
-}
-
-/* Spreads any rank's failure to all, and ends the run with it. */
-static bool all_well(struct rank *rank) {
-  rank->run.error = rank->failure;
-  if (comm_agree(&rank->comm, !rank_failed(rank), &rank->run.error))
-    return true;
-  rank->run.ending = ENDING_FAILED;
-  return false;
+  else
+    checkpoint_snapshot(&loop->rank->checkpoint);
 }
 
 /* Whether the gradients cannot be used as they are. Damage elsewhere that no pass ran into, which
@@ -142,59 +137,46 @@ static bool vote(struct loop *loop, enum task task) {
   loop->votes[VOTE_DAMAGED] = rank->engine.memory.damage.count > 0;
   loop->votes[VOTE_SPOILED] = is_spoiled(&rank->engine, task);
   loop->votes[VOTE_FAILED] = rank_failed(rank);
-  loop->votes[VOTE_STOP] = rank_stop_requested();
-  loop->votes[VOTE_PUBLISH] = tally_publish_due(rank);
-  stopwatch_switch(&rank->engine.watch, ACTIVITY_IDLE);
-  bool counted = comm_reduce(&rank->comm, loop->votes, VOTE_COUNT, REDUCE_MAX);
-  return (counted && !loop->votes[VOTE_FAILED]) || all_well(rank);
-}
 
-static uint64_t total_ns(const struct timing *timing) {
-  uint64_t total = 0;
-  for (int phase = 0; phase < PHASE_COUNT; phase++)
-    total += timing->phases_ns[phase];
-  return total;
+  stopwatch_switch(&rank->engine.watch, task <= TASK_UPDATE ? ACTIVITY_IDLE : ACTIVITY_RECOVERY);
+  return comm_reduce(rank->comm, loop->votes, VOTE_COUNT, REDUCE_MAX) && !loop->votes[VOTE_FAILED];
 }
 
 /* Records a recovery with the times of the rank that it took longest on. */
 static void close_recovery(struct loop *loop) {
   struct rank *rank = loop->rank;
   struct climb *climb = &loop->recovery.climb;
-  const struct timing *slowest = rank->timings;
+
   loop->recovery.open = false;
   climb->phases_ns[PHASE_REPLAY] = clock_now_ns() - loop->recovery.resumed_ns;
-  comm_gather_all(&rank->comm, climb->phases_ns, rank->timings, sizeof *rank->timings);
-  for (int other = 0; other < rank->comm.ranks; other++)
-    slowest = total_ns(&rank->timings[other]) > total_ns(slowest) ? &rank->timings[other] : slowest;
-  for (int rung = 0; rung < RUNG_COUNT; rung++)
+  tally_slowest(rank, rank->comm, climb->phases_ns);
+  for (int rung = 0; rank->comm->rank == 0 && rung < RUNG_REPLACE; rung++)
     if (climb->used[rung])
-      rung_record_add(&rank->run.rungs[rung], slowest->phases_ns);
+      rung_record_add(&rank->monitor.rungs[rung], climb->phases_ns);
   for (uint64_t i = 0; i < climb->mine.count; i++) {
     struct event event = {.kind = EVENT_REPAIR,
                           .span = climb->mine.spans[i],
                           .rung = ladder_rung(climb->mine.spans[i].region)};
-    memcpy(event.phases_ns, slowest->phases_ns, sizeof event.phases_ns);
+    memcpy(event.phases_ns, climb->phases_ns, sizeof event.phases_ns);
     monitor_add(&rank->monitor, event);
   }
 }
 
 static void give_up(struct rank *rank, const struct climb *climb) {
-  const struct site *site = &rank->site;
+  int lost_rank = rank->world.rank - rank->comm->rank + climb->lost_rank;
   struct extents extents;
   struct error ignored;
   bool listed =
       extents_list(&extents, &rank->job.partition, climb->lost_rank, climb->lost.region, &ignored);
   const struct tensor *tensor = listed ? extents_find(&extents, climb->lost.offset)->tensor : NULL;
   extents_free(&extents);
-  rank->run.ending = ENDING_LOST;
-  error_set(&rank->run.error, CODE_UNRECOVERABLE,
+  error_set(&rank->loss, CODE_UNRECOVERABLE,
             "step %" PRIu64 ": rank %d on %s lost %s%s%s within the %" PRIu64
             " bytes at offset %" PRIu64 ": %s",
-            rank->comm.step, climb->lost_rank,
-            site->hosts[site->host_of[climb->lost_rank]].facts.name,
+            rank->ledger.step, lost_rank, rank->run.ranks[lost_rank].host.name,
             region_names[climb->lost.region], tensor ? " of " : "", tensor ? tensor->name : "",
             climb->lost.bytes, climb->lost.offset, climb->lost_because);
-  if (rank->comm.rank == climb->lost_rank)
+  if (rank->comm->rank == climb->lost_rank)
     monitor_add(&rank->monitor, (struct event){.kind = EVENT_LOSS, .span = climb->lost});
 }
 
@@ -208,15 +190,16 @@ static bool recover(struct loop *loop, enum task interrupted, uint64_t counted_n
   bool finder = memory->damage.count > 0;
   uint64_t detect_ns = finder ? loop->voted_ns - memory->damage_ns : 0;
   stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
-  rank->comm.attempt++;
+  rank->comm->attempt++;
   struct error error;
   bool climbed =
       ladder_climb(&rank->engine.ladder, loop->votes[VOTE_SPOILED], &recovery->climb, &error);
   memory_write_off(memory, mark);
   ledger_settle(&rank->ledger, true); /* what the repairs read, they used */
   if (!climbed) {
-    rank->failure = error;
-    return all_well(rank);
+    if (comm_ok(rank->comm))
+      rank_keep_failure(rank, &error);
+    return false;
   }
   if (recovery->climb.lost_because) {
     give_up(rank, &recovery->climb);
@@ -234,7 +217,8 @@ static bool recover(struct loop *loop, enum task interrupted, uint64_t counted_n
 static bool run_tasks(struct loop *loop, enum task task, enum task last) {
   struct rank *rank = loop->rank;
   struct engine *engine = &rank->engine;
-  bool kept[TASK_DIGEST + 1] = {false}; /* whether a try has left something that the step keeps */
+  bool kept[TASK_COUNT] = {
+      [TASK_UPDATE] = rank->midway}; /* whether a try has left something that the step keeps */
   while (task <= last) {
     struct stopwatch time_mark = stopwatch_mark(&engine->watch);
     struct traffic_mark traffic_mark = memory_mark(&engine->memory);
@@ -267,87 +251,108 @@ static bool run_tasks(struct loop *loop, enum task task, enum task last) {
   return true;
 }
 
-/* Splits the traffic since the marks three ways, and returns the useful part. */
-static uint64_t account_traffic(struct rank *rank, struct traffic_mark mark, uint64_t mirror_mark) {
+/* Splits the traffic since the marks three ways. Of a step that a death cut in two, only the plan
+ * can say how much was needed. */
+static void account_traffic(struct rank *rank, struct traffic_mark mark, uint64_t mirror_mark,
+                            bool finished) {
   const struct memory *memory = &rank->engine.memory;
+  struct counters *counters = &rank->counters;
   uint64_t moved = memory_moved_bytes(memory) - mark.moved_bytes;
-  uint64_t wasted = memory->wasted_bytes - mark.wasted_bytes;
   uint64_t mirror = memory->regions[REGION_REDUNDANCY].moved_bytes - mirror_mark;
-  rank->record.useful_bytes += moved - wasted;
-  rank->record.replay_bytes += wasted;
-  rank->record.protection_bytes += mirror + code_check_bytes(rank->job.code, moved + mirror);
-  return moved - wasted;
+  uint64_t useful = !finished      ? 0
+                    : rank->midway ? rank->injector.planned_bytes
+                                   : moved - (memory->wasted_bytes - mark.wasted_bytes);
+  counters->useful_bytes += useful;
+  counters->replay_bytes += moved - min_u64(moved, useful);
+  counters->protection_bytes += mirror + code_check_bytes(rank->job.code, moved + mirror);
 }
 
+/* Returns whether the step was finished. */
 static bool run_step(struct loop *loop, uint64_t step) {
   struct rank *rank = loop->rank;
   struct engine *engine = &rank->engine;
   struct stopwatch start = stopwatch_mark(&engine->watch);
   struct traffic_mark traffic = memory_mark(&engine->memory);
   uint64_t mirror_mark = engine->memory.regions[REGION_REDUNDANCY].moved_bytes;
-  rank->comm.step = step;
-  rank->comm.attempt = 0;
+  rank->comm->step = step - rank->run.books.trial_base;
+  rank->comm->attempt = 0;
+  stopwatch_switch(&engine->watch, rank->job.backend->activity);
   injector_begin_step(&rank->injector, step);
   stopwatch_switch(&engine->watch, ACTIVITY_DATA);
   if (!rank_failed(rank))
-    loader_deliver(&engine->loader, step, &rank->failure);
-  bool finished = run_tasks(loop, TASK_PULL, TASK_UPDATE);
-  if (finished) {
+    loader_deliver(&engine->loader, rank->comm->step, &rank->failure);
+  bool finished = run_tasks(loop, rank->midway ? TASK_PASSES : TASK_PULL, TASK_UPDATE);
+  if (finished)
     injector_end_step(&rank->injector);
-    rank->run.steps_completed = step;
-  } else {
+  else
     stopwatch_write_off(&engine->watch, &start);
-    memory_write_off(&engine->memory, traffic);
-  }
-  struct stopwatch end = stopwatch_mark(&engine->watch);
-  memcpy(rank->record.time_ns, end.spent_ns, sizeof end.spent_ns);
-  rank->run.wall_ns = end.since_ns - rank->ledger.origin_ns;
-  monitor_tick(&rank->monitor, &rank->edac, false);
-  tally_step(rank,
-             (struct tick){.duration_ns = end.since_ns - start.since_ns,
-                           .useful_bytes = account_traffic(rank, traffic, mirror_mark),
-                           .loss_sum = engine->pipeline.compute.loss_sum},
-             finished);
+  injector_pause(&rank->injector);
+  account_traffic(rank, traffic, mirror_mark, finished);
+  rank->counters.steps += finished;
+  rank->midway = false;
   return finished;
 }
 
-static void take_digest(struct loop *loop) {
+/* Runs a task that is no part of a step. Its time counts as recovery's. */
+static bool run_aside(struct loop *loop, enum task task) {
   struct rank *rank = loop->rank;
-  if (run_tasks(loop, TASK_DIGEST, TASK_DIGEST)) {
-    rank->run.digest = loop->digest;
-    rank->run.has_digest = comm_reduce(&rank->comm, &rank->run.digest, 1, REDUCE_SUM);
-    rank->run.ending =
-        rank->run.steps_completed == rank->scenario.steps ? ENDING_COMPLETED : ENDING_STOPPED;
-  }
+  stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
+  bool done = !rank_is_benched(rank) && run_tasks(loop, task, task);
+  stopwatch_switch(&rank->engine.watch, ACTIVITY_IDLE);
+  return done;
 }
 
-void loop_run(struct rank *rank) {
+static bool digest_is_due(const struct rank *rank, uint64_t step) {
+  const struct period *every = &rank->scenario.digest_every;
+  const struct books *books = &rank->run.books;
+  return every->steps > 0 ? step % (uint64_t)every->steps == 0
+                          : every->ns && books->wall_ns - books->digested_ns >= every->ns;
+}
+
+/* Errors that are days apart are no sign of a failing page. */
+static void forgive_daily(struct rank *rank) {
+  uint64_t days = rank->run.books.wall_ns / DAY_NS;
+  if (days != rank->forgiven_days)
+    memory_forgive(&rank->engine.memory);
+  rank->forgiven_days = days;
+}
+
+void loop_step(struct rank *rank) {
   struct loop loop = {.rank = rank};
-  comm_barrier(&rank->comm);
-  stopwatch_start(&rank->engine.watch);
-  rank->ledger.origin_ns = rank->engine.watch.since_ns;
-  bool going = true;
-  for (uint64_t step = 1; going && step <= rank->scenario.steps && !loop.votes[VOTE_STOP]; step++) {
-    going = run_step(&loop, step);
-    if (going && loop.votes[VOTE_PUBLISH])
-      tally_publish(rank);
-  }
-  if (going)
-    take_digest(&loop);
-  injector_close(&rank->injector);
-  ledger_close(&rank->ledger);
-  monitor_tick(&rank->monitor, &rank->edac, true);
-  tally_step(rank, (struct tick){0}, false);
-  if (rank->run.ending != ENDING_LOST && rank->run.ending != ENDING_FAILED)
-    all_well(rank);
+  struct engine *engine = &rank->engine;
+  uint64_t step = rank->run.books.kept.steps + 1;
+  uint64_t start_ns = clock_now_ns();
+  struct tick tick = {.finished = !rank_is_benched(rank) && run_step(&loop, step)};
+  tick.duration_ns = clock_now_ns() - start_ns;
+  tick.loss_sum = engine->pipeline.compute.loss_sum;
+  tick.has_digest = tick.finished && digest_is_due(rank, step) && run_aside(&loop, TASK_DIGEST);
+  tick.digest = loop.digest;
+  struct stopwatch end = stopwatch_mark(&engine->watch);
+  memcpy(rank->counters.time_ns, end.spent_ns, sizeof end.spent_ns);
+  tick.wall_ns = end.since_ns - rank->ledger.origin_ns;
+  monitor_tick(&rank->monitor, &rank->edac, false);
+  tally(rank, tick);
+  forgive_daily(rank);
+}
+
+void loop_digest(struct rank *rank) {
+  struct loop loop = {.rank = rank};
+  bool done = run_aside(&loop, TASK_DIGEST);
+  tally(rank, (struct tick){.has_digest = done, .digest = loop.digest});
+}
+
+void loop_snapshot(struct rank *rank) {
+  struct loop loop = {.rank = rank};
+  run_aside(&loop, TASK_SNAPSHOT);
+  tally(rank, (struct tick){0});
 }
 
 double loop_next_loss(struct rank *rank) {
   struct loop loop = {.rank = rank};
-  rank->comm.step = rank->scenario.steps + 1;
-  rank->comm.attempt = 0;
-  loader_deliver(&rank->engine.loader, rank->comm.step, &rank->failure);
+  rank->comm->step = rank->scenario.steps + 1;
+  rank->comm->attempt = 0;
+  loader_deliver(&rank->engine.loader, rank->comm->step, &rank->failure);
   bool passed = run_tasks(&loop, TASK_PULL, TASK_PASSES);
-  tally_step(rank, (struct tick){.loss_sum = rank->engine.pipeline.compute.loss_sum}, false);
-  return passed && rank->comm.rank == 0 ? tally_loss(rank) : NAN;
+  tally(rank, (struct tick){.loss_sum = rank->engine.pipeline.compute.loss_sum});
+  return passed && rank->comm->rank == 0 ? tally_loss(rank) : NAN;
 }

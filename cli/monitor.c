@@ -2,17 +2,9 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "fault/recover/retired.h"
 
 #define TICK_NS (2 * NS_PER_S)
-
-void rung_record_add(struct rung_record *record, const uint64_t *phases_ns) {
-  uint64_t total_ns = 0;
-  for (int phase = 0; phase < PHASE_COUNT; phase++) {
-    record->phases_ns[phase] += phases_ns[phase];
-    total_ns += phases_ns[phase];
-  }
-  histogram_add(&record->total_ns, total_ns);
-}
 
 /* Only events that come with each error are rationed. The others are rare, and have places kept. */
 static bool may_log(struct monitor *monitor, enum event_kind kind, uint64_t now) {
@@ -38,7 +30,7 @@ static void add_at(struct monitor *monitor, const struct event *event, uint64_t 
           : NULL;
   *kept = *event;
   kept->t_ns = now - monitor->ledger->origin_ns;
-  kept->step = monitor->comm->step;
+  kept->step = monitor->ledger->step;
   if (tensor)
     text_format(kept->name, sizeof kept->name, "%s", tensor->name);
 }
@@ -55,19 +47,24 @@ static void on_finding(void *context, const struct finding *finding) {
                         .unexpected = !ledger_notice(monitor->ledger, finding),
                         .bus_error = finding->bus_error,
                         .syndrome = finding->syndrome};
-  monitor->record->unexpected += event.unexpected;
+  monitor->counters->findings++;
+  monitor->counters->unexpected += event.unexpected;
   add_at(monitor, &event, finding->found_ns);
   if (event.correctable) {
     event.kind = EVENT_REPAIR;
     event.rung = RUNG_CORRECT;
     event.phases_ns[PHASE_DETECT] = finding->decode_ns;
     add_at(monitor, &event, finding->found_ns + finding->decode_ns);
-    rung_record_add(&monitor->corrections, event.phases_ns);
+    rung_record_add(&monitor->rungs[RUNG_CORRECT], event.phases_ns);
   }
 }
 
 static void on_retirement(void *context, struct span page, bool done) {
-  monitor_add(context,
+  struct monitor *monitor = context;
+  monitor->counters->retired += done;
+  if (done)
+    retired_add(&monitor->retired, monitor->trial, monitor->memory, page);
+  monitor_add(monitor,
               (struct event){.kind = done ? EVENT_RETIREMENT : EVENT_NO_SPARES, .span = page});
 }
 
@@ -80,6 +77,8 @@ static void on_edac_rise(void *context, const char *label, struct edac_counts ri
   struct event event = {.kind = EVENT_HARDWARE, .rise = rise};
   text_format(event.name, sizeof event.name, "%s", label);
   text_format(monitor->record->edac_label, sizeof monitor->record->edac_label, "%s", label);
+  monitor->counters->edac.corrected += rise.corrected;
+  monitor->counters->edac.uncorrected += rise.uncorrected;
   monitor_add(monitor, event);
 }
 
@@ -90,7 +89,7 @@ void monitor_tick(struct monitor *monitor, struct edac *edac, bool last) {
   monitor->ticked_ns = now;
   edac_poll(edac, on_edac_rise, monitor);
   monitor->record->edac_read = edac->count > 0;
-  monitor->record->edac = edac->risen;
+
   if (monitor->summary.kind == EVENT_SUPPRESSED)
     add_at(monitor, &monitor->summary, now);
   monitor->summary = (struct event){0};

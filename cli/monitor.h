@@ -8,17 +8,21 @@
 #define CLI_MONITOR_H
 
 #include "fault/inject/ledger.h"
-#include "report/records.h"
+#include "report/books.h"
 #include "workload/extents.h"
 
 enum { MONITOR_BURST = 4000, MONITOR_MAX_EVENTS = MONITOR_BURST + 96 };
 
 struct monitor {
   struct ledger *ledger;
-  const struct comm *comm;
+  const struct memory *memory;
   const struct extents *extents; /* by region */
   struct rank_record *record;
-  struct rung_record corrections;
+  struct counters *counters;
+  struct json_log retired;
+  uint64_t trial;
+  struct rung_record
+      rungs[RUNG_REPLACE]; /* not yet in the books. A team's are on its first rank. */
   struct event *events;
   size_t event_count;
   uint64_t full_at_ns; /* when the allowance of events will be whole again */
@@ -34,7 +38,5 @@ void monitor_add(struct monitor *monitor, struct event event);
 /* Does what is due every few seconds: reads the machine's counters, and sums up what was not
  * logged. */
 void monitor_tick(struct monitor *monitor, struct edac *edac, bool last);
-
-void rung_record_add(struct rung_record *record, const uint64_t *phases_ns);
 
 #endif

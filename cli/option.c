@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-enum { NAME_BYTES = 128 };
+enum { NAME_BYTES = 128, MAX_SECTIONS = 96 };
 
 static bool has_auto(const struct option *option) {
   return option->fallback && strcmp(option->fallback, "auto") == 0;
@@ -23,6 +23,7 @@ static struct shown spell_bound(const struct option *option, double bound) {
 void option_describe(const struct option *option, char *out, size_t size) {
   static const char *const kinds[] = {[OPTION_LIMIT] = "a count, or off",
                                       [OPTION_PERIOD] = "a time, N steps, or off",
+                                      [OPTION_PERIOD_OR_AUTO] = "a time, N steps, auto, or off",
                                       [OPTION_RATE] = "N/step, or N/s, m, h or d",
                                       [OPTION_AMOUNT] = "a size or a percentage",
                                       [OPTION_SWITCH] = "on, off",
@@ -121,6 +122,9 @@ static bool set_text(const struct option *option, void *field, const char *text,
     return set_limit(option, whole, text, error);
   case OPTION_PERIOD:
     return parse_period(text, field, error);
+  case OPTION_PERIOD_OR_AUTO:
+    *(struct period *)field = (struct period){.automatic = true};
+    return strcasecmp(text, "auto") == 0 || parse_period(text, field, error);
   case OPTION_RATE:
     return parse_rate(text, field, error);
   case OPTION_AMOUNT:
@@ -192,11 +196,11 @@ bool options_have_section(const struct option_table *table, const char *key) {
 
 static void suggest_key(const struct option_table *table, const char *key, struct error *error) {
   struct suggestion suggestion = {.word = key};
-  char sections[64][32]; /* the suggestion points into these */
+  char sections[MAX_SECTIONS][32]; /* the suggestion points into these */
   for (size_t i = 0; i < table->count; i++) {
     const char *candidate = table->options[i].key;
     suggestion_offer(&suggestion, candidate);
-    if (i < 64 && strchr(candidate, '.')) {
+    if (i < MAX_SECTIONS && strchr(candidate, '.')) {
       text_format(sections[i], sizeof sections[i], "%.*s", (int)strcspn(candidate, "."), candidate);
       suggestion_offer(&suggestion, sections[i]);
     }
@@ -232,7 +236,7 @@ static json_t *echo_amount(const struct amount *amount) {
 static json_t *echo_period(const struct period *period) {
   if (period->steps > 0)
     return json_sprintf("%s steps", spell_number(period->steps).text);
-  return json_text(period->ns ? spell_time(period->ns).text : "off");
+  return json_text(period->ns ? spell_time(period->ns).text : period->automatic ? "auto" : "off");
 }
 
 static json_t *echo(const struct option *option, const void *field) {
@@ -250,6 +254,7 @@ static json_t *echo(const struct option *option, const void *field) {
     return json_text(*(const uint64_t *)field ? spell_time(*(const uint64_t *)field).text : NULL);
   case OPTION_LIMIT:
     return *(const uint64_t *)field ? json_count(*(const uint64_t *)field) : json_text("off");
+  case OPTION_PERIOD_OR_AUTO:
   case OPTION_PERIOD:
     return echo_period(field);
   case OPTION_RATE:

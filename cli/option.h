@@ -9,20 +9,21 @@
 
 /* With the type of the field, and its value when unset. */
 enum option_type {
-  OPTION_COUNT,  /* int64_t, -1 */
-  OPTION_NUMBER, /* double, 0 */
-  OPTION_SIZE,   /* uint64_t bytes */
-  OPTION_TIME,   /* uint64_t nanoseconds, 0 */
-  OPTION_LIMIT,  /* uint64_t; "off" is 0 */
-  OPTION_PERIOD, /* struct period */
-  OPTION_RATE,   /* struct rate, zeroed */
-  OPTION_AMOUNT, /* struct amount, zeroed */
-  OPTION_SWITCH, /* bool */
-  OPTION_CHOICE, /* int, -1; a default of "auto" is -1 too */
-  OPTION_NAME,   /* char[128], "" */
-  OPTION_PATH,   /* struct path, ""; made absolute */
-  OPTION_PRESET, /* struct path: a preset's name, or a path made absolute */
-  OPTION_FIXED,  /* no field: the default is the only value that this version has */
+  OPTION_COUNT,          /* int64_t, -1 */
+  OPTION_NUMBER,         /* double, 0 */
+  OPTION_SIZE,           /* uint64_t bytes */
+  OPTION_TIME,           /* uint64_t nanoseconds, 0 */
+  OPTION_LIMIT,          /* uint64_t; "off" is 0 */
+  OPTION_PERIOD,         /* struct period */
+  OPTION_PERIOD_OR_AUTO, /* likewise */
+  OPTION_RATE,           /* struct rate, zeroed */
+  OPTION_AMOUNT,         /* struct amount, zeroed */
+  OPTION_SWITCH,         /* bool */
+  OPTION_CHOICE,         /* int, -1; a default of "auto" is -1 too */
+  OPTION_NAME,           /* char[128], "" */
+  OPTION_PATH,           /* struct path, ""; made absolute */
+  OPTION_PRESET,         /* struct path: a preset's name, or a path made absolute */
+  OPTION_FIXED,          /* no field: the default is the only value that this version has */
 };
 
 struct option {

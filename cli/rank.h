@@ -1,6 +1,6 @@
-/* One rank of a run, from start-up to exit. rank.c sets it up and takes it down, loop.c runs the
- * steps, and tally.c brings the records to rank 0. What it is for is a mission: one run
- * (training.c), or many short ones (campaign.c). */
+/* One rank of a run, from start-up to exit. rank.c takes it through its life, setup.c gives it its
+ * job and state, loop.c does a step, and tally.c shares the records. What it is for is a mission:
+ * one run (training.c), or many short ones (campaign.c). */
 #ifndef CLI_RANK_H
 #define CLI_RANK_H
 
@@ -8,6 +8,7 @@
 #include "cli/engine.h"
 #include "cli/monitor.h"
 #include "fault/inject/injector.h"
+#include "fault/recover/checkpoint.h"
 #include "workload/state.h"
 
 #define PUBLISH_EVERY_NS (2 * NS_PER_S)
@@ -15,29 +16,44 @@
 /* Start-up and the end read and write files, and get at least this long whatever the scenario. */
 #define START_TIMEOUT_NS (60 * NS_PER_S)
 
+#define NO_SUPERVISOR_WARNING                                                                      \
+  "there is no supervisor to relaunch the job if a rank dies; let `trainmem run --ranks N` start " \
+  "MPI, with --mpi-args for the hosts"
+
 struct rank;
 
 struct mission {
   bool timed; /* it reports speeds, so it needs the ceiling and the warnings about them */
-  bool (*check)(const struct arguments *arguments, const struct job *job,
-                struct error *error);                    /* writes nothing */
+  bool (*check)(const struct arguments *arguments, struct job *job, const struct books *books,
+                struct error *error);                   /* writes nothing */
+  bool (*fill)(struct rank *rank, struct error *error); /* all ranks put the first state in place */
   bool (*claim)(struct rank *rank, struct error *error); /* rank 0 takes the folder */
-  void (*work)(struct rank *rank);                       /* all ranks; sets run.ending */
-  json_t *(*finish)(struct rank *rank);                  /* rank 0 alone makes the result */
+  void (*work)(struct rank *rank);      /* all ranks, and a spare that is called; sets run.ending */
+  json_t *(*finish)(struct rank *rank); /* rank 0 alone makes the result */
 };
 extern const struct mission mission_training, mission_campaign;
+
+/* A rank's part in one recovery. */
+struct timing {
+  uint64_t phases_ns[PHASE_COUNT];
+};
 
 struct rank {
   const struct mission *mission;
   struct campaign *campaign; /* on rank 0 of one */
   const struct arguments *arguments;
   struct console console;
-  struct comm comm;
+  struct comm world, team;
+  struct comm *comm; /* the ranks that train together: the world, or under per-host the team */
   struct scenario scenario;
+  json_t *asked; /* the scenario before anything in it was resolved */
   struct site site;
   struct job job;
   struct path folder;
   bool claimed; /* the folder is ours, so whatever happens from now on belongs in its result */
+  bool settled; /* all have agreed on the ending, so rank 0 can write it whatever happens */
+  int hold;     /* on the folder, or -1 */
+
   struct arena arena;
   struct engine engine;
   struct state state;
@@ -46,29 +62,32 @@ struct rank {
   struct ledger ledger;
   struct injector injector;
   struct monitor monitor;
-  struct error failure; /* this rank's own, until a vote spreads it */
+  struct checkpoint checkpoint;
+  uint64_t stall_ns; /* of the checkpoint in hand */
+  struct error checkpoint_error;
+
+  bool hollow;    /* a spare that has a rank, and not yet its state */
+  bool unsettled; /* the state is being replaced, and is of no one step */
+  bool midway;    /* a death cut the update short, so the step goes on from its passes */
+  bool beyond_rescue;
+  bool books_changed;         /* since they were saved, by more than a step */
+  json_t *relaunch;           /* what the supervisor says of this launch, or NULL */
+  struct comeback arrival;    /* how this launch came by its state */
+  bool new_trial;             /* likewise */
+  struct error failure, loss; /* this rank's own and its team's, until a tally spreads them */
+
   struct rank_record record;
-  struct run_record run; /* complete on rank 0 only */
+  struct counters counters;
+  struct run_record run;
   struct message *events;
-  struct tick *ticks;     /* by rank */
-  struct timing *timings; /* by rank */
+  struct tick *ticks;      /* by rank */
+  struct tick agreed;      /* their flags, each set if any rank's was */
+  struct timing *timings;  /* by rank */
+  uint64_t tallies;        /* so far; 0 on a spare that has no books */
+  uint64_t mark_from_step; /* before it, faults of later steps may be in the journals */
+  int sound_host;          /* under per-host, one whose last digest was the commonest */
   struct json_log steps_log, events_log;
-  long double useful_bytes;
-  uint64_t published_ns;
-};
-
-/* What a rank tells rank 0 at the end of a step. */
-struct tick {
-  uint64_t duration_ns;
-  uint64_t useful_bytes;
-  uint64_t faults; /* struck so far */
-  uint64_t events;
-  double loss_sum;
-};
-
-/* A rank's part in one recovery. */
-struct timing {
-  uint64_t phases_ns[PHASE_COUNT];
+  uint64_t published_ns, saving_debt_ns, forgiven_days;
 };
 
 /* Both return the process's exit code. Under a launcher only rank 0 speaks, and only its code is
@@ -76,29 +95,66 @@ struct timing {
 int rank_main(const struct arguments *arguments, const struct mission *mission);
 int rank_refuse(const struct arguments *arguments, const struct error *error);
 
-/* Puts the state as it is before step 1. All ranks call it together. */
-bool rank_reset(struct rank *rank, struct error *error);
-
-/* The injector's options for all of the scenario's faults. */
-struct injector_options rank_faults(struct rank *rank);
-
-/* Equal for jobs that are the same but for where their files are. */
-uint64_t rank_fingerprint(const struct job *job);
-
 bool rank_stop_requested(void);
 bool rank_failed(const struct rank *rank);
+bool rank_is_going(const struct rank *rank); /* the ranks can talk, and the run has no ending */
+void rank_keep_failure(struct rank *rank, const struct error *error); /* if it is the first */
+uint64_t rank_clock_ns(const struct rank *rank);                      /* the run's */
 
-/* loop.c: trains until the last step, a stop or a loss, and sets run.ending. */
-void loop_run(struct rank *rank);
+/* Under per-host, whether this rank's host has lost its state and only looks on. */
+bool rank_is_benched(const struct rank *rank);
 
-/* After a completed run: on rank 0, the loss that one more step would have. */
+/* The number that the fault list knows a rank by. It stays with its host if others are left out. */
+int rank_number(const struct rank *rank, int world_rank);
+
+/* setup.c. All ranks call the first two together: checks, and then memory. */
+bool setup_job(struct rank *rank, struct error *error);
+bool setup_memory(struct rank *rank, struct error *error);
+
+/* Fits the process to the rank that it now has, with regions that are not yet valid. */
+bool setup_seat(struct rank *rank, struct error *error);
+
+/* Puts the state as it is before step 1, in sound memory, and starts the counters afresh. All ranks
+ * call it together. */
+bool setup_reset(struct rank *rank, struct error *error);
+
+/* Starts the stopwatch, with the run's clock at rank 0's `at_ns`. All ranks call it together. */
+void setup_clock(struct rank *rank, uint64_t at_ns);
+
+/* The injector's options for all of the scenario's faults. */
+struct injector_options setup_faults(struct rank *rank);
+
+/* Equal for jobs that are the same but for where their files are. */
+uint64_t setup_fingerprint(const struct job *job);
+
+/* loop.c. All ranks call these together. Each ends with a tally, which sets run.ending if the state
+ * was lost or a rank failed. */
+void loop_step(struct rank *rank); /* the one after those that are kept */
+void loop_digest(struct rank *rank);
+void loop_snapshot(struct rank *rank);
+
+/* On rank 0, the loss that one more step would have. */
 double loop_next_loss(struct rank *rank);
 
 /* tally.c. All ranks call these together. A failure to write is kept in `failure`. */
-void tally_step(struct rank *rank, struct tick tick, bool finished);
-double tally_loss(const struct rank *rank); /* on rank 0, of the last tally_step() */
-bool tally_publish_due(const struct rank *rank);
-void tally_collect(struct rank *rank);
-void tally_publish(struct rank *rank);
+void tally(struct rank *rank, struct tick tick);
+void tally_collect(struct rank *rank); /* what is too large for a tick */
+void tally_save(struct rank *rank);    /* the books */
+void tally_publish(struct rank *rank); /* the books and the result */
+
+/* Spreads any rank's failure, and ends the run with it. */
+bool tally_all_well(struct rank *rank);
+
+double tally_loss(const struct rank *rank); /* of the last tally */
+
+/* Replaces a recovery's times by those of the rank that it took longest on. */
+void tally_slowest(struct rank *rank, struct comm *comm, uint64_t *phases_ns);
+
+/* An event of the whole job, which rank 0 logs. It takes `details`. `about` is a rank, or -1 if not
+ * known. */
+void tally_event(struct rank *rank, const char *kind, int about, json_t *details);
+
+/* A warning that is shown now, and kept in the result. */
+void tally_note(struct rank *rank, const char *format, ...) PRINTF_LIKE(2);
 
 #endif

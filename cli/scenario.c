@@ -3,10 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/shipped.h"
 #include "base/text.h"
 
-enum { MAX_KEY_BYTES = 160, MAX_FAULT_SPECS = 10000 };
+enum { MAX_KEY_BYTES = 160, MAX_FAULT_SPECS = 10000, USUAL_STEPS = 20 };
 
 /* Where values are coming from: the file, or an override. */
 struct source {
@@ -198,6 +199,29 @@ static bool apply_override(struct scenario *scenario, const char *text, struct e
   return ok;
 }
 
+static bool overrides_key(char *const *overrides, size_t count, const char *key_and_sign) {
+  for (size_t i = 0; i < count; i++)
+    if (text_starts_with(overrides[i], key_and_sign))
+      return true;
+  return false;
+}
+
+/* A duration on the command line takes the place of a file's steps. */
+static void resolve_length(struct scenario *scenario, char *const *overrides, size_t count) {
+  if (scenario->duration_ns && overrides_key(overrides, count, "duration=") &&
+      !overrides_key(overrides, count, "steps="))
+    scenario->given_steps = -1;
+  if (scenario->given_steps < 0 && !scenario->duration_ns)
+    scenario->given_steps = USUAL_STEPS;
+  bool timed = scenario->given_steps < 0;
+  scenario->steps = timed ? SCENARIO_MAX_STEPS : (uint64_t)scenario->given_steps;
+  for (size_t i = 0; i < scenario->fault_count; i++) {
+    scenario->faults[i].subject = i;
+    scenario->faults[i].spread = (struct spread){
+        0, timed ? clock_seconds(scenario->duration_ns) : (double)scenario->steps, timed};
+  }
+}
+
 bool scenario_load(struct scenario *scenario, const char *source, char *const *overrides,
                    size_t override_count, struct error *error) {
   *scenario = (struct scenario){0};
@@ -205,6 +229,7 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
   bool ok = !source || apply_file(scenario, source, error);
   for (size_t i = 0; ok && i < override_count; i++)
     ok = apply_override(scenario, overrides[i], error);
+  resolve_length(scenario, overrides, override_count);
   return ok;
 }
 
@@ -216,6 +241,11 @@ void scenario_free(struct scenario *scenario) {
 
 bool scenario_has_fit(const struct scenario *scenario) {
   return scenario->fit.bytes > 0 || scenario->fit.share > 0;
+}
+
+bool scenario_has_checkpoints(const struct scenario *scenario) {
+  const struct period *every = &scenario->checkpoint_every;
+  return every->steps > 0 || every->ns > 0 || every->automatic;
 }
 
 json_t *scenario_echo(const struct scenario *scenario) {

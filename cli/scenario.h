@@ -9,7 +9,16 @@
 
 enum compute_choice { COMPUTE_AUTO = -1, COMPUTE_REAL, COMPUTE_STREAM };
 enum redundancy_choice { REDUNDANCY_NONE, REDUNDANCY_MIRROR, REDUNDANCY_PARITY };
-enum { SCENARIO_MAX_OPTIONS = 64 };
+enum layout_choice { LAYOUT_GLOBAL, LAYOUT_PER_HOST };
+enum on_loss_choice { ON_LOSS_STOP, ON_LOSS_RESTART };
+enum { SCENARIO_MAX_OPTIONS = 96 };
+
+#define SCENARIO_MAX_STEPS UINT64_C(1000000000000)
+
+/* The dimensions that `fit` chose. */
+struct fitting {
+  uint64_t hidden, layers, intermediate, expert_intermediate;
+};
 
 struct scenario {
   struct path model;
@@ -18,7 +27,10 @@ struct scenario {
   int compute;
   int isa; /* -1 for the best that there is */
   uint64_t seed;
-  uint64_t steps;
+  int64_t given_steps; /* -1 for a run that only its duration ends */
+  uint64_t duration_ns;
+  int layout;
+  double slow_below;
   struct batch batch;
   struct path data_path;
   int order;
@@ -37,9 +49,17 @@ struct scenario {
   } dram; /* -1 for the preset's */
   int redundancy;
   int64_t parity_shares, parity_stripe;
-  uint64_t timeout_ns;
+  uint64_t timeout_ns, spares, retries;
+  int on_loss;
+  struct period checkpoint_every, digest_every;
+  uint64_t checkpoint_keep;
   struct fault_spec *faults;
   size_t fault_count;
+
+  uint64_t steps; /* the last */
+  /* What a resumed run has settled before. Otherwise zeros. */
+  struct fitting fitting;
+  size_t known_hosts; /* dead ones too, which keep their ranks' numbers in the fault list */
 
   struct path file;                /* "" without one */
   int lines[SCENARIO_MAX_OPTIONS]; /* where in it each option was set, or 0 */
@@ -53,6 +73,7 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
 void scenario_free(struct scenario *scenario);
 
 bool scenario_has_fit(const struct scenario *scenario);
+bool scenario_has_checkpoints(const struct scenario *scenario);
 json_t *scenario_echo(const struct scenario *scenario);
 
 /* Put "FILE:LINE: KEY: " in front of an error, or just "KEY: " if the file did not set it. */

@@ -7,6 +7,9 @@
 static const char *const compute_names[] = {"real", "stream", NULL};
 static const char *const redundancy_names[] = {"none", "mirror", "parity", NULL};
 
+static const char *const layout_names[] = {"global", "per-host", NULL};
+static const char *const on_loss_names[] = {"stop", "restart", NULL};
+
 #define AT(field) offsetof(struct scenario, field)
 #define ANY ((double)INT64_MAX)
 #define FIXED(key, value, what)                                                                    \
@@ -29,8 +32,17 @@ static const struct option options[] = {
              "its own."},
     {"seed", OPTION_COUNT, AT(seed), "1", .most = ANY,
      .help = "Decides the first weights, the order of samples and the faults."},
-    {"steps", OPTION_COUNT, AT(steps), "20", .least = 1, .most = 1e12,
-     .help = "Training steps, counted from 1."},
+    {"steps", OPTION_COUNT, AT(given_steps), NULL, .least = 1, .most = SCENARIO_MAX_STEPS,
+     .help = "Training steps, counted from 1: 20 if this and duration are both unset."},
+    {"duration", OPTION_TIME, AT(duration_ns), NULL, .least = 1e6, .most = 3650 * 86400e9,
+     .help = "End after the step in which this much time has passed, over all launches; or at "
+             "steps, if that comes first."},
+    {"layout", OPTION_CHOICE, AT(layout), "global", .choices = layout_names,
+     .help = "global is one job across all hosts; per-host runs the same job on each, and compares "
+             "them."},
+    {"hosts.slow_below", OPTION_NUMBER, AT(slow_below), "0.8", .most = 1,
+     .help = "Under per-host, a host is slow if its bandwidth is under this share of the median "
+             "host's."},
     {"batch.seq_len", OPTION_COUNT, AT(batch.seq_len), "64", .least = 1, .most = 1 << 20,
      .help = "Input tokens in a sample."},
     {"batch.micro_size", OPTION_COUNT, AT(batch.micro_size), "1", .least = 1, .most = 1 << 16,
@@ -64,7 +76,7 @@ static const struct option options[] = {
     {"memory.scrub", OPTION_PERIOD, AT(scrub), "off",
      .help = "The time that the patrol scrubber takes for one pass over all regions."},
     {"memory.retire", OPTION_LIMIT, AT(retire), "50", .most = 1e9,
-     .help = "Corrected errors before a page is retired. Unless this is off, a second "
+     .help = "Corrected errors in a day before a page is retired. Unless this is off, a second "
              "uncorrectable error retires it too."},
     {"memory.spare_frames", OPTION_COUNT, AT(spare_frames), "512", .most = 1e9,
      .help = "How many 4 KiB pages each rank can retire."},
@@ -95,8 +107,21 @@ static const struct option options[] = {
     {"recovery.parity_stripe", OPTION_COUNT, AT(parity_stripe), NULL, .least = 1,
      .most = MAX_STRIPE_DATA, .help = "The most ranks whose data one stripe covers; 8 if unset."},
     {"recovery.timeout", OPTION_TIME, AT(timeout_ns), "60s", .least = 1e8, .most = 30 * 86400e9,
-     .help = "How long a rank or the token file may be silent before the run fails."},
-    FIXED("layout", "global", "One job across all hosts."),
+     .help = "How long a rank may be silent before it counts as lost, or the token file before the "
+             "run fails."},
+    {"recovery.spares", OPTION_COUNT, AT(spares), "0", .most = 1 << 16,
+     .help = "How many of the ranks wait to replace one that dies. Needs Open MPI 5 with ULFM."},
+    {"recovery.retries", OPTION_COUNT, AT(retries), "5", .most = 1e6,
+     .help = "Rollbacks and relaunches in a row, without getting a step further than before."},
+    {"recovery.on_loss", OPTION_CHOICE, AT(on_loss), "stop", .choices = on_loss_names,
+     .help = "When no rung is left: stop, or record the loss and spend the remaining steps on a "
+             "new trial."},
+    {"checkpoint.every", OPTION_PERIOD_OR_AUTO, AT(checkpoint_every), "off",
+     .help = "auto follows Daly's formula, for the measured stall and failure rate."},
+    {"checkpoint.keep", OPTION_COUNT, AT(checkpoint_keep), "2", .least = 1, .most = 1e6,
+     .help = "The newest checkpoints that are kept. One more is on disk while it is written."},
+    {"digest.every", OPTION_PERIOD, AT(digest_every), "off",
+     .help = "Also take the digest this often, into steps.jsonl."},
     FIXED("precision", "fp32", "The type of all state."),
     FIXED("device", "cpu", "Where state lives."),
     FIXED("pipeline.chunks", "1", "Runs of layers on each rank."),
@@ -109,16 +134,11 @@ static const struct option options[] = {
     FIXED("cache.protocol", "push", "Owners send new weights without being asked."),
     FIXED("cache.consistency", "release", "Updates become visible at the end of a step."),
 
-    FIXED("recovery.spares", "0", "Ranks that wait to replace another."),
-    FIXED("recovery.on_loss", "stop", "What happens when no rung is left."),
-    FIXED("checkpoint.every", "off", "No checkpoints are written."),
-    FIXED("digest.every", "off", "The digest is taken only at the end."),
     FIXED("trace", "off", "No trace is written."),
 };
 _Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
 
-static const char *const reserved[] = {"duration",     "cache.eviction",  "cache.lease",
-                                       "memory.place", "checkpoint.keep", NULL};
+static const char *const reserved[] = {"cache.eviction", "cache.lease", "memory.place", NULL};
 
 const struct option_table scenario_options = {options, COUNT_OF(options), reserved};
 
@@ -137,7 +157,8 @@ static const struct option fault_rows[] = {
     {"count", OPTION_COUNT, FAULT_AT(count), NULL, .most = 1e9,
      .help = "How many; one if unset. With a rate, the most that will come."},
     {"region", OPTION_CHOICE, FAULT_AT(region), NULL, .choices = region_names,
-     .help = "Strike only this region."},
+     .help = "Strike only this region. A kill, hang or slow waits for a load of it; by default, of "
+             "weights."},
     {"rank", OPTION_COUNT, FAULT_AT(rank), NULL, .most = ANY, .help = "Strike only this rank."},
     {"tensor", OPTION_NAME, FAULT_AT(tensor), NULL,
      .help = "Strike only this tensor, by its Hugging Face name."},
@@ -146,6 +167,8 @@ static const struct option fault_rows[] = {
              "region."},
     {"bit", OPTION_COUNT, FAULT_AT(bit), NULL, .most = 31,
      .help = "Flip this bit of the value: 0 to 22 are a float's mantissa, and 31 is its sign."},
+    {"delay", OPTION_TIME, FAULT_AT(delay_ns), NULL, .least = 1, .most = 86400e9,
+     .help = "How long a slow rank is held up: once, or if permanent in every step from then on."},
     {"table", OPTION_PRESET, FAULT_AT(table), NULL,
      .help = "Draw kinds and arrivals from a table of FIT rates: jaguar, or a file."},
     {"acceleration", OPTION_NUMBER, FAULT_AT(acceleration), NULL, .least = 1e-9, .most = 1e18,
@@ -163,6 +186,6 @@ static const struct option fault_rows[] = {
          "Strike the faults that a log's EDAC and Xid lines report, spread evenly over the run."},
 };
 
-static const char *const fault_reserved[] = {"delay", NULL};
+static const char *const fault_reserved[] = {NULL};
 
 const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows), fault_reserved};

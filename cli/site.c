@@ -35,14 +35,15 @@ static void add_rank(struct site *site, int rank, const struct host_facts *facts
   site->host_of[rank] = index;
 }
 
-bool site_discover(struct site *site, struct comm *comm, struct error *error) {
+bool site_discover(struct site *site, struct comm *comm, int spares, struct error *error) {
   struct host_facts mine;
   struct host_facts *all = calloc((size_t)comm->ranks, sizeof *all);
   host_examine(&mine);
   bool ok = allocate(site, comm->ranks, comm->ranks, error) && (all || fail_memory(error));
   ok = comm_agree(comm, ok, error) && ok && comm_gather_all(comm, &mine, all, sizeof mine);
   for (int rank = 0; ok && rank < comm->ranks; rank++) {
-    bool shares = strcmp(all[rank].name, mine.name) == 0 && all[rank].allowed_id == mine.allowed_id;
+    bool shares = rank < comm->ranks - spares && strcmp(all[rank].name, mine.name) == 0 &&
+                  all[rank].allowed_id == mine.allowed_id;
     add_rank(site, rank, &all[rank]);
     site->sharers += shares;
     site->sharer_index += shares && rank < comm->rank;

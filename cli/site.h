@@ -23,8 +23,9 @@ struct site {
 /* All the ranks on this machine, as they would be. */
 bool site_imagine(struct site *site, int ranks, struct error *error);
 
-/* The ranks as they are. All call it together. */
-bool site_discover(struct site *site, struct comm *comm, struct error *error);
+/* The ranks as they are. All call it together. The last few are spares, which sleep and need no
+ * core. */
+bool site_discover(struct site *site, struct comm *comm, int spares, struct error *error);
 
 void site_free(struct site *site);
 

@@ -1,59 +1,227 @@
-/* The mission of `run`: one run, with every step and fault written down. */
-#include <math.h>
+/* The mission of `run`: one run, with every step and fault written down, through whatever befalls
+ * it. */
+#include <inttypes.h>
+#include <string.h>
 
-#include "cli/rank.h"
+#include "base/text.h"
+#include "cli/rescue.h"
+#include "cli/resume.h"
+#include "cli/saving.h"
 #include "report/folder.h"
 #include "report/result.h"
 
-static bool check(const struct arguments *arguments, const struct job *job, struct error *error) {
-  (void)job;
-  return folder_check_free(arguments->out, error);
+/* A run is judged long only once its steps have had this much time to settle. */
+#define JUDGE_LENGTH_AFTER_NS (10 * NS_PER_S)
+
+static bool check(const struct arguments *arguments, struct job *job, const struct books *books,
+                  struct error *error) {
+  bool supervised = arguments->flags & FLAG_SUPERVISED || (arguments->ranks && !comm_launched());
+  if (job->scenario->spares && !comm_can_survive(NULL)) {
+    char mpi[128];
+    comm_describe(mpi, sizeof mpi);
+    return fail_key(
+        job->scenario, "recovery.spares", error,
+        "spares need Open MPI 5 with ULFM, and this trainmem was built with %s; rebuild it, or "
+        "drop them and set checkpoint.every, so that a dead rank is met by a relaunch",
+        mpi);
+  }
+  if (job_has_fault(job, FAULT_HANG) && job->site->ranks == 1 && !supervised)
+    return fail_input(error, "faults: nothing would notice a lone rank that hangs; use --ranks, "
+                             "which starts a supervisor");
+  if (!(arguments->flags & FLAG_RESUME))
+    return folder_check_free(arguments->out, error);
+  /* A supervisor has looked already, and holds the folder itself. */
+  return (arguments->flags & FLAG_SUPERVISED || folder_check_idle(arguments->out, error)) &&
+         resume_check(arguments->out, job, books, error);
 }
 
+/* These two matter at the start of a long run, and not at its end. */
+static void show_early_warnings(struct rank *rank) {
+  json_t *warning = NULL;
+  size_t i = 0;
+  json_array_foreach(rank->job.warnings, i, warning) {
+    const char *text = json_string_value(warning);
+    if (strcmp(text, LONG_RUN_WARNING) == 0 || strcmp(text, NO_SUPERVISOR_WARNING) == 0)
+      console_warning(&rank->console, text);
+  }
+}
+
+/* The books come first, so that a folder with a result always has them. */
 static bool claim(struct rank *rank, struct error *error) {
-  return folder_claim(&rank->folder, error);
+  const char *folder = rank->folder.text;
+  if (!(rank->arguments->flags & FLAG_RESUME && folder[0] ? folder_reclaim(folder, error)
+                                                          : folder_claim(&rank->folder, error)))
+    return false;
+  rank->hold = folder_hold(folder);
+  shelf_tidy(path_join(folder, CHECKPOINTS_FOLDER).text, UINT64_MAX);
+  json_t *result = result_build(&rank->run, NULL);
+  bool ok = folder_save_books(folder, &rank->run.books, false, error) &&
+            json_publish(path_join(folder, SCENARIO_FILE).text, rank->asked, error) &&
+            folder_publish(folder, result, error);
+  json_decref(result);
+  rank->published_ns = clock_now_ns();
+  if (ok)
+    console_started(&rank->console, folder);
+  if (ok && !rank->relaunch)
+    show_early_warnings(rank);
+  return ok;
 }
 
-static bool open_logs(struct rank *rank, struct error *error) {
-  const char *folder = rank->folder.text;
-  struct path journals = path_join(folder, JOURNAL_FOLDER);
-  struct injector_options faults = rank_faults(rank);
-  if (!path_is_folder(journals.text))
-    return fail_input(error,
-                      "--out: rank %d on %s cannot see %s; use a folder that all hosts share",
-                      rank->comm.rank, rank->record.host.name, folder);
-  if (rank->comm.rank == 0 &&
-      !(json_log_open(&rank->steps_log, path_join(folder, STEPS_FILE).text, error) &&
-        json_log_open(&rank->events_log, path_join(folder, EVENTS_FILE).text, error)))
-    return false;
-  return ledger_open(&rank->ledger, journals.text, rank->comm.rank, error) &&
-         injector_open(&rank->injector, &faults, error) &&
-         folder_write_regions(folder, rank->comm.rank, rank->record.host.name, &rank->engine.memory,
-                              error);
+static bool is_complete(const struct rank *rank) {
+  const struct books *books = &rank->run.books;
+  return books->kept.steps >= rank->scenario.steps ||
+         (rank->scenario.duration_ns && books->wall_ns >= rank->scenario.duration_ns);
+}
+
+static void warn_if_long(struct rank *rank) {
+  const struct scenario *scenario = &rank->scenario;
+  const struct books *books = &rank->run.books;
+  if (scenario->duration_ns || scenario_has_checkpoints(scenario) ||
+      scenario->on_loss == ON_LOSS_RESTART || books->wall_ns < JUDGE_LENGTH_AFTER_NS ||
+      (double)books->wall_ns / (double)books->furthest_step * (double)scenario->steps <
+          (double)LONG_RUN_NS)
+    return;
+  for (size_t i = 0; i < json_array_size(books->notes); i++)
+    if (strcmp(json_string_value(json_array_get(books->notes, i)), LONG_RUN_WARNING) == 0)
+      return;
+  tally_note(rank, LONG_RUN_WARNING);
+}
+
+static void take_step(struct rank *rank) {
+  loop_step(rank);
+  if (!rank_is_going(rank))
+    return;
+  rank->books_changed |= rank->agreed.events > 0;
+  rescue_close(rank, false);
+  bool outlives = rank->run.books.checkpoints.on_shelf || rank->scenario.on_loss == ON_LOSS_RESTART;
+  bool save = rank->books_changed && rank->agreed.may_save && outlives;
+  if (rank->agreed.publish) {
+    warn_if_long(rank);
+    tally_publish(rank);
+  } else if (save) {
+    tally_save(rank);
+  }
+  rank->books_changed &= !save && !rank->agreed.publish;
+  saving_poll(rank);
+}
+
+/* A run that has not begun has not lost the time that its first checkpoint takes. */
+static void take_first_checkpoint(struct rank *rank) {
+  saving_complete(rank, true);
+  if (rank_is_going(rank) && rank->run.books.wall_ns == 0 && rank->run.books.epoch == 0) {
+    setup_clock(rank, 0);
+    rank->run.books.checkpoints.taken_ns = rank->run.books.checkpoints.stall_total_ns = 0;
+    tally_save(rank);
+  }
+}
+
+static uint64_t count_benched(const struct books *books) {
+  uint64_t count = 0;
+  for (size_t i = 0; i < books->host_count; i++)
+    count += books->hosts[i].lost_step > 0;
+  return count;
+}
+
+/* The checkpoint comes first: whoever asked for a stop may not wait long. */
+static void wind_up(struct rank *rank) {
+  struct run_record *run = &rank->run;
+  bool complete = is_complete(rank);
+  if (!complete || scenario_has_checkpoints(&rank->scenario))
+    saving_complete(rank, !complete);
+  if (rank_is_going(rank))
+    loop_digest(rank);
+  if (!rank_is_going(rank))
+    return;
+  run->has_digest = true;
+  run->ending = complete ? ENDING_COMPLETED : ENDING_STOPPED;
+}
+
+static void move_on(struct rank *rank) {
+  if (rank->midway)
+    take_step(rank);
+  else if (is_complete(rank) || rank->agreed.stop)
+    wind_up(rank);
+  else if (scenario_has_checkpoints(&rank->scenario) && !rank->run.books.checkpoints.on_shelf)
+    take_first_checkpoint(rank);
+  else if (saving_is_due(rank))
+    saving_begin(rank);
+  else
+    take_step(rank);
+}
+
+static void after_restore(struct rank *rank) {
+  rank->books_changed = false;
+  rank->agreed = (struct tick){0};
+  if (rank_is_going(rank) && tally_all_well(rank)) {
+    tally_save(rank);
+    if (rank->world.rank == 0)
+      console_training(&rank->console);
+  }
+}
+
+/* Returns when the run has its ending, or the ranks can no longer talk. */
+static void run_course(struct rank *rank) {
+  for (;;) {
+    uint64_t now = clock_now_ns();
+    if (!comm_ok(&rank->world)) {
+      if (!comm_regroup(&rank->world))
+        return;
+      rescue_ranks(rank, now);
+      after_restore(rank);
+    } else if (rank->run.ending == ENDING_NONE) {
+      move_on(rank);
+    } else if (rank->run.ending == ENDING_LOST && !rank->beyond_rescue && rescue_state(rank)) {
+      after_restore(rank);
+    } else {
+      return;
+    }
+  }
+}
+
+static void close_books(struct rank *rank) {
+  struct run_record *run = &rank->run;
+  enum ending ending = run->ending;
+  uint64_t benched = count_benched(&run->books);
+  saving_await(rank);
+  rescue_close(rank, true);
+  monitor_tick(&rank->monitor, &rank->edac, true);
+  tally(rank, (struct tick){0});
+  tally_collect(rank);
+  injector_close(&rank->injector);
+  ledger_close(&rank->ledger);
+  tally_all_well(rank);
+  if (benched && ending == ENDING_COMPLETED) {
+    error_set(&run->error, CODE_UNRECOVERABLE,
+              "%" PRIu64 " of the hosts lost their state beyond repair, and the others finished",
+              benched);
+    run->ending = ENDING_LOST;
+  }
+  rank->settled = comm_ok(&rank->world);
 }
 
 static void work(struct rank *rank) {
-  rank->run.rank_count = rank->comm.ranks;
-  rank->run.first_loss = rank->run.last_loss = NAN;
-  monitor_tick(&rank->monitor, &rank->edac, true);
-  tally_publish(rank);
-  if (comm_agree(&rank->comm, open_logs(rank, &rank->run.error), &rank->run.error)) {
-    comm_set_timeout(&rank->comm, rank->scenario.timeout_ns);
-    loop_run(rank);
+  if (rank->hollow) {
+    rescue_ranks(rank, rank->world.failed_ns);
   } else {
-    rank->run.ending = ENDING_FAILED;
+    rescue_arrive(rank);
+    comm_set_timeout(&rank->world, rank->scenario.timeout_ns);
   }
-  tally_collect(rank);
+  after_restore(rank);
+  run_course(rank);
+  if (comm_ok(&rank->world))
+    close_books(rank);
 }
 
 static json_t *finish(struct rank *rank) {
   struct fault_counts counts;
   struct error error;
-  json_t *result = result_build(&rank->run);
-  if (!folder_merge_faults(rank->folder.text, rank->comm.ranks, &counts, &error) &&
+  bool merged = folder_merge_faults(rank->folder.text, &counts, &error);
+  json_t *result = result_build(&rank->run, merged ? &counts : NULL);
+  rank->run.books.origin_unix_s = 0;
+  if (!(merged && folder_save_books(rank->folder.text, &rank->run.books, false, &error)) &&
       rank->run.ending != ENDING_FAILED)
     result_set_failure(result, &error);
   return result;
 }
 
-const struct mission mission_training = {true, check, claim, work, finish};
+const struct mission mission_training = {true, check, rescue_fill, claim, work, finish};

@@ -1,16 +1,20 @@
 #include "comm/comm.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/units.h"
 
-enum { BEATS_PER_TIMEOUT = 16 };
+enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20 };
+#define PULSE_NS (100 * NS_PER_MS)
 
-const char *const tag_names[] = {"weights", "gradients", "forward",   "backward", "redundancy",
-                                 "repair",  "records",   "heartbeat", NULL};
+const char *const tag_names[] = {"weights", "gradients", "forward", "backward",  "redundancy",
+                                 "repair",  "records",   "receipt", "heartbeat", NULL};
 
 bool comm_launched(void) {
   return transport_mpi.launched();
@@ -20,16 +24,28 @@ void comm_describe(char *out, size_t size) {
   transport_mpi.describe(out, size);
 }
 
+struct comm *comm_whole(struct comm *comm) {
+  return comm->whole ? comm->whole : comm;
+}
+
 bool comm_ok(const struct comm *comm) {
-  return comm->error.code == CODE_OK;
+  return (comm->whole ? comm->whole : comm)->error.code == CODE_OK;
 }
 
 static bool check(struct comm *comm, bool ok) {
-  return ok || fail_system(&comm->error, "communication failed on rank %d: %s", comm->rank,
+  struct comm *whole = comm_whole(comm);
+  whole->failed_ns = ok ? whole->failed_ns : clock_now_ns();
+  return ok || fail_system(&whole->error, "communication failed on rank %d: %s", whole->rank,
                            comm->transport->last_error(comm->channel));
 }
 
+static void check_started(struct comm *comm, struct request *request, bool ok) {
+  request->era = comm->era;
+  check(comm, ok);
+}
+
 static bool is_done(struct comm *comm, struct request *request) {
+  request->active &= request->era == comm->era;
   return comm_ok(comm) &&
          (!request->active || check(comm, comm->transport->test(comm->channel, request))) &&
          !request->active;
@@ -41,16 +57,18 @@ static int previous_rank(const struct comm *comm) {
 
 static void listen_for_beat(struct comm *comm) {
   struct heartbeat *beat = &comm->heartbeat;
-  check(comm, comm->transport->receive(comm->channel, &beat->receiving, &beat->received, 1,
-                                       previous_rank(comm), TAG_HEARTBEAT));
+  check_started(comm, &beat->receiving,
+                comm->transport->receive(comm->channel, &beat->receiving, &beat->received, 1,
+                                         previous_rank(comm), TAG_HEARTBEAT));
 }
 
 static void send_beat(struct comm *comm, bool last) {
   struct heartbeat *beat = &comm->heartbeat;
   beat->sent = last;
   beat->sent_ns = clock_now_ns();
-  check(comm, comm->transport->send(comm->channel, &beat->sending, &beat->sent, 1,
-                                    (comm->rank + 1) % comm->ranks, TAG_HEARTBEAT));
+  check_started(comm, &beat->sending,
+                comm->transport->send(comm->channel, &beat->sending, &beat->sent, 1,
+                                      (comm->rank + 1) % comm->ranks, TAG_HEARTBEAT));
 }
 
 /* Returns false once the previous rank has sent its last beat. */
@@ -65,11 +83,8 @@ static bool hear_beats(struct comm *comm, uint64_t now) {
   return true;
 }
 
-void comm_poll(struct comm *comm) {
+static void keep_beat(struct comm *comm, uint64_t now) {
   struct heartbeat *beat = &comm->heartbeat;
-  uint64_t now = beat->running ? clock_now_ns() : 0;
-  if (!beat->running || now - beat->polled_ns < NS_PER_MS)
-    return;
   /* If we were away ourselves, the whole job may have been suspended: start counting afresh. */
   if (now - beat->polled_ns > comm->timeout_ns / 2)
     beat->heard_ns = now;
@@ -78,10 +93,21 @@ void comm_poll(struct comm *comm) {
   if (due && !beat->sent && is_done(comm, &beat->sending))
     send_beat(comm, false);
   if (hear_beats(comm, now) && comm_ok(comm) && now - beat->heard_ns > comm->timeout_ns) {
-    comm->silent_rank = previous_rank(comm);
-    error_set(&comm->error, CODE_SYSTEM, "rank %d has been silent for %s (recovery.timeout)",
-              comm->silent_rank, show_seconds(clock_seconds(comm->timeout_ns)).text);
+    comm->lost_rank = previous_rank(comm);
+    error_set(&comm->error, CODE_SYSTEM, "has been silent for %s (recovery.timeout)",
+              show_seconds(clock_seconds(comm->timeout_ns)).text);
   }
+}
+
+void comm_poll(struct comm *comm) {
+  comm = comm_whole(comm);
+  uint64_t now = comm->heartbeat.running || comm->on_pulse ? clock_now_ns() : 0;
+  if (comm->on_pulse && now - comm->pulse_ns > PULSE_NS) {
+    comm->pulse_ns = now;
+    comm->on_pulse(comm->pulse_context);
+  }
+  if (comm->heartbeat.running && now - comm->heartbeat.polled_ns >= NS_PER_MS)
+    keep_beat(comm, now);
 }
 
 bool comm_wait(struct comm *comm, struct request *request) {
@@ -95,23 +121,28 @@ bool comm_wait(struct comm *comm, struct request *request) {
   return comm_ok(comm);
 }
 
+static void start_beating(struct comm *comm) {
+  comm->heartbeat =
+      (struct heartbeat){.running = comm->ranks > 1 && comm->rank >= 0, .heard_ns = clock_now_ns()};
+  if (comm->heartbeat.running)
+    listen_for_beat(comm);
+}
+
 bool comm_open(struct comm *comm, uint64_t timeout_ns, struct error *error) {
-  *comm = (struct comm){.ranks = 1, .silent_rank = -1};
+  *comm = (struct comm){.ranks = 1, .lost_rank = -1, .speaks = true, .timeout_ns = timeout_ns};
   if (comm_launched()) {
     comm->channel = transport_mpi.open(&comm->rank, &comm->ranks);
     if (!comm->channel)
       return fail_system(error, "MPI did not start");
     comm->transport = &transport_mpi;
   }
-  comm_set_timeout(comm, timeout_ns);
-  comm->heartbeat.running = comm->ranks > 1;
-  if (comm->heartbeat.running)
-    listen_for_beat(comm);
+  start_beating(comm);
   return true;
 }
 
 void comm_set_timeout(struct comm *comm, uint64_t timeout_ns) {
   comm->timeout_ns = timeout_ns;
+  comm->pulse_ns = 0;
   comm->heartbeat.heard_ns = clock_now_ns();
 }
 
@@ -130,11 +161,68 @@ void comm_leave(struct comm *comm) {
 
 void comm_close(struct comm *comm, int code) {
   comm_leave(comm);
-  if (comm->transport && !comm_ok(comm))
+  if (comm->transport && !comm_ok(comm) && !comm->whole && !comm->disbanded)
     comm->transport->abort(comm->channel, code);
   else if (comm->transport)
     comm->transport->close(comm->channel);
   comm->transport = NULL;
+}
+
+bool comm_split(struct comm *whole, int ranks, struct comm *team) {
+  *team = (struct comm){.whole = whole, .rank = whole->rank % ranks, .ranks = ranks};
+  if (whole->transport && comm_ok(whole))
+    team->channel = whole->transport->split(whole->channel, ranks);
+  team->transport = team->channel ? whole->transport : NULL;
+  return comm_ok(whole) && (!whole->transport || check(whole, team->channel));
+}
+
+bool comm_can_survive(const struct comm *comm) {
+  return transport_mpi.can_survive(comm ? comm->channel : NULL);
+}
+
+bool comm_reserve(struct comm *comm, int spares) {
+  comm_leave(comm);
+  if (!comm_ok(comm) || !check(comm, comm->transport->reserve(comm->channel, comm->ranks - spares)))
+    return false;
+  comm->spares = spares;
+  comm->ranks -= spares;
+  comm->rank = comm->rank < comm->ranks ? comm->rank : -1;
+  start_beating(comm);
+  return true;
+}
+
+bool comm_regroup(struct comm *comm) {
+  if (!comm->transport || !comm->transport->met_death(comm->channel))
+    return false;
+  /* It blocks, and would for ever on a rank that is frozen. SIGALRM ends this process. */
+  alarm((unsigned)max_u64(REGROUP_LEAST_S, comm->timeout_ns / NS_PER_S + 1));
+  struct seat seat = comm->transport->regroup(comm->channel);
+  alarm(0);
+  comm->era++;
+  comm->heartbeat.running = false;
+  if (seat.spares < 0) {
+    comm->lost_rank = seat.vacated;
+    comm->disbanded = true;
+    comm->speaks = seat.first;
+    return fail_system(&comm->error, "died, and no spare was left (recovery.spares)");
+  }
+  comm->rank = seat.rank;
+  comm->spares = seat.spares;
+  comm->error.code = CODE_OK;
+  start_beating(comm);
+  return true;
+}
+
+bool comm_stand_by(struct comm *comm) {
+  while (comm->rank < 0) {
+    enum summons summons = comm->transport->stand_by(comm->channel);
+    comm->failed_ns = clock_now_ns();
+    if (summons == SUMMONS_NONE)
+      nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
+    else if (summons == SUMMONS_DISMISSED || !comm_regroup(comm))
+      return false;
+  }
+  return true;
 }
 
 struct message *message_take(struct arena *arena, uint64_t capacity) {
@@ -149,22 +237,24 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   comm->sent_messages[tag]++;
   comm->sent_bytes[tag] += bytes;
   if (comm_ok(comm))
-    check(comm, comm->transport->send(comm->channel, request, message, sizeof *message + bytes,
-                                      peer, tag));
+    check_started(
+        comm, request,
+        comm->transport->send(comm->channel, request, message, sizeof *message + bytes, peer, tag));
 }
 
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag) {
   if (comm_ok(comm))
-    check(comm, comm->transport->receive(comm->channel, request, message,
-                                         sizeof *message + capacity, peer, tag));
+    check_started(comm, request,
+                  comm->transport->receive(comm->channel, request, message,
+                                           sizeof *message + capacity, peer, tag));
 }
 
 bool comm_accept(struct comm *comm, struct request *request, const struct message *message) {
   if (!comm_wait(comm, request))
     return false;
   if (message->step != comm->step || message->attempt != comm->attempt)
-    return fail_system(&comm->error,
+    return fail_system(&comm_whole(comm)->error,
                        "rank %d is in step %" PRIu64 ", attempt %" PRIu64
                        ", but got a message of step %" PRIu64 ", attempt %" PRIu64,
                        comm->rank, comm->step, comm->attempt, message->step, message->attempt);
@@ -189,7 +279,8 @@ static bool gather(struct comm *comm, const void *mine, void *all, size_t bytes,
   if (comm->ranks == 1)
     memcpy(all, mine, bytes);
   else if (comm_ok(comm))
-    check(comm, comm->transport->gather(comm->channel, &request, mine, all, bytes, to_all));
+    check_started(comm, &request,
+                  comm->transport->gather(comm->channel, &request, mine, all, bytes, to_all));
   return comm_wait(comm, &request);
 }
 
@@ -204,14 +295,30 @@ bool comm_gather_all(struct comm *comm, const void *mine, void *all, size_t byte
 bool comm_broadcast(struct comm *comm, void *data, size_t bytes, int root) {
   struct request request = {0};
   if (comm->ranks > 1 && comm_ok(comm))
-    check(comm, comm->transport->broadcast(comm->channel, &request, data, bytes, root));
+    check_started(comm, &request,
+                  comm->transport->broadcast(comm->channel, &request, data, bytes, root));
   return comm_wait(comm, &request);
+}
+
+bool comm_broadcast_json(struct comm *comm, json_t **value, int root) {
+  char *text = comm->rank == root && *value ? json_dumps(*value, JSON_COMPACT) : NULL;
+  uint64_t bytes = text ? strlen(text) : 0;
+  if (comm_broadcast(comm, &bytes, sizeof bytes, root) && comm->rank != root)
+    text = malloc(bytes + 1);
+  if (comm_ok(comm) && !text && (comm->rank != root || *value))
+    error_set(&comm_whole(comm)->error, CODE_SYSTEM, "out of memory");
+  bool ok = bytes ? comm_broadcast(comm, text, bytes, root) : comm_ok(comm);
+  if (comm->rank != root)
+    *value = ok && bytes ? json_loadb(text, bytes, 0, NULL) : NULL;
+  free(text);
+  return ok;
 }
 
 bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction) {
   struct request request = {0};
   if (comm->ranks > 1 && comm_ok(comm))
-    check(comm, comm->transport->reduce(comm->channel, &request, values, count, reduction));
+    check_started(comm, &request,
+                  comm->transport->reduce(comm->channel, &request, values, count, reduction));
   return comm_wait(comm, &request);
 }
 
@@ -225,6 +332,6 @@ bool comm_agree(struct comm *comm, bool ok, struct error *error) {
   if (comm_reduce(comm, &from_end, 1, REDUCE_MAX) && from_end > 0)
     comm_broadcast(comm, error, sizeof *error, comm->ranks - (int)from_end);
   if (!comm_ok(comm))
-    *error = comm->error;
+    *error = comm_whole(comm)->error;
   return comm_ok(comm) && from_end == 0;
 }

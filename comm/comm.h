@@ -9,6 +9,7 @@
 #define COMM_COMM_H
 
 #include "base/arena.h"
+#include "base/json.h"
 #include "comm/transport.h"
 
 enum tag {
@@ -19,6 +20,7 @@ enum tag {
   TAG_REDUNDANCY,
   TAG_REPAIR,
   TAG_RECORDS,
+  TAG_RECEIPT,
   TAG_HEARTBEAT,
   TAG_COUNT,
 };
@@ -34,14 +36,23 @@ struct heartbeat {
 struct comm {
   const struct transport *transport; /* NULL for a rank that no launcher started */
   struct channel *channel;
-  int rank, ranks;
+  struct comm *whole; /* of a team: it keeps the heartbeat, the timeout and the error */
+  int rank, ranks;    /* a spare's rank is -1 */
+  int spares;
+  uint32_t era; /* regroupings so far */
   uint64_t timeout_ns;
   uint64_t step;    /* stamped on each message, and checked when it arrives */
   uint64_t attempt; /* likewise: how often the step has been interrupted */
   uint64_t sent_messages[TAG_COUNT];
   uint64_t sent_bytes[TAG_COUNT]; /* payload only */
   struct heartbeat heartbeat;
-  int silent_rank; /* whose deadline passed, or -1 */
+  void (*on_pulse)(void *context); /* called some ten times a second, for as long as we poll */
+  void *pulse_context;
+  uint64_t pulse_ns;
+  int lost_rank;  /* whose deadline passed, or who died with no spare left; otherwise -1 */
+  bool disbanded; /* every survivor knows that, so nobody need be aborted */
+  bool speaks;    /* of the ranks that know of a failure, this is one that should report it */
+  uint64_t failed_ns;
   struct error error;
 };
 
@@ -68,6 +79,22 @@ void comm_leave(struct comm *comm);
 void comm_close(struct comm *comm, int code);
 
 bool comm_ok(const struct comm *comm);
+struct comm *comm_whole(struct comm *comm); /* itself, unless it is a team */
+
+/* Makes a team of each run of `ranks` neighbours. Close it before the whole. */
+bool comm_split(struct comm *whole, int ranks, struct comm *team);
+
+/* Whether this build, or with `comm` this job, can outlive the death of a rank. */
+bool comm_can_survive(const struct comm *comm);
+
+/* Makes spares of the last ranks. They must call comm_stand_by(), which returns true once it has
+ * given them a dead process's rank, and false when the job is over. */
+bool comm_reserve(struct comm *comm, int spares);
+bool comm_stand_by(struct comm *comm);
+
+/* If the failure was a death and there are spares enough, fills the ranks and clears the failure.
+ * All that was in flight is lost. */
+bool comm_regroup(struct comm *comm);
 
 /* Cheap. Call it between pieces of any long work. */
 void comm_poll(struct comm *comm);
@@ -90,6 +117,8 @@ bool comm_receive_now(struct comm *comm, struct message *message, uint64_t capac
 bool comm_gather(struct comm *comm, const void *mine, void *at_rank_0, size_t bytes);
 bool comm_gather_all(struct comm *comm, const void *mine, void *all, size_t bytes);
 bool comm_broadcast(struct comm *comm, void *data, size_t bytes, int root);
+/* Every other rank gets a new reference to what `root` has, which may be NULL. */
+bool comm_broadcast_json(struct comm *comm, json_t **value, int root);
 bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
 bool comm_barrier(struct comm *comm);
 

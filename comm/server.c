@@ -1,5 +1,7 @@
 #include "comm/server.h"
 
+#include "base/numbers.h"
+
 static size_t replicas(const struct server *server) {
   return (size_t)server->map->grid.replicas;
 }
@@ -182,8 +184,8 @@ bool server_acquire(struct server *server, uint64_t weights_offset, uint64_t byt
     current &= !server_pull_pending(server, round);
   server->acquired++;
   server->hits += current;
-  return current || fail_system(&server->comm->error, "rank %d was about to use stale weights",
-                                server->comm->rank);
+  return current || fail_system(&comm_whole(server->comm)->error,
+                                "rank %d was about to use stale weights", server->comm->rank);
 }
 
 void server_release(struct server *server) {
@@ -193,4 +195,29 @@ void server_release(struct server *server) {
 uint64_t server_updated_bytes(const struct server *server, const struct block *block) {
   const struct version *version = &server->versions[block->round];
   return version->step == server->comm->step ? block->bytes : version->ahead_bytes;
+}
+
+void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, bool pulled) {
+  for (uint64_t round = 0; round < shards_most_rounds(server->map); round++) {
+    struct block block = owned_block(server, round);
+    uint64_t ahead = ahead_bytes - min_u64(ahead_bytes, block.owned_offset);
+    server->versions[round] = block.bytes > 0 && ahead >= block.bytes
+                                  ? (struct version){step + 1, 0}
+                                  : (struct version){step, block.bytes ? ahead : 0};
+    for (size_t replica = 0; replica < replicas(server); replica++)
+      server->pulled_for[round * replicas(server) + replica] = pulled ? step + 1 : 0;
+  }
+}
+
+bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes) {
+  *bytes = 0;
+  for (uint64_t round = 0; round < shards_most_rounds(server->map); round++) {
+    struct block block = owned_block(server, round);
+    const struct version *version = &server->versions[round];
+    uint64_t ahead = version->step == step ? block.bytes : version->ahead_bytes;
+    if (ahead > 0 && block.owned_offset != *bytes)
+      return false;
+    *bytes += ahead;
+  }
+  return true;
 }

@@ -74,4 +74,11 @@ void server_release(struct server *server);
 /* How many of an owned block's first bytes have moved on from the weights that this step uses. */
 uint64_t server_updated_bytes(const struct server *server, const struct block *block);
 
+/* Declares that the shard is at `step` but for its first `ahead_bytes`, and whether `weights`
+ * already serve the step after. */
+void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, bool pulled);
+
+/* How many of the shard's first bytes are at `step`. False if any later ones are too. */
+bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes);
+
 #endif

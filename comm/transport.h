@@ -1,5 +1,5 @@
-/* What a way of moving bytes between ranks must offer. Nothing in it blocks: each call starts
- * something, and test() says when it is done. Waiting, deadlines and failure belong to comm.c. */
+/* What a way of moving bytes between ranks must offer. Transfers do not block: each call starts
+ * one, and test() says when it is done. Waiting, deadlines and failure belong to comm.c. */
 #ifndef COMM_TRANSPORT_H
 #define COMM_TRANSPORT_H
 
@@ -14,9 +14,20 @@ enum { TRANSPORT_MAX_BYTES = INT32_MAX };
 struct request {
   _Alignas(8) unsigned char handle[8];
   bool active;
+  uint32_t era; /* comm.c's: requests from before a regrouping count as done */
 };
 
 enum reduction { REDUCE_SUM, REDUCE_MAX, REDUCE_OR };
+
+enum summons { SUMMONS_NONE, SUMMONS_NEEDED, SUMMONS_DISMISSED };
+
+/* A process's place after some have died. */
+struct seat {
+  int rank;   /* -1 for a spare */
+  int spares; /* that are left; negative if there were too few, and then nothing else has changed */
+  int vacated; /* the lowest rank whose process died, or -1 */
+  bool first;  /* among the survivors */
+};
 
 struct channel; /* the transport's own: its communicator, and the map from logical ranks to it */
 
@@ -40,6 +51,18 @@ struct transport {
   bool (*reduce)(struct channel *channel, struct request *request, uint64_t *values, size_t count,
                  enum reduction reduction);
   bool (*test)(struct channel *channel, struct request *request); /* clears `active` when done */
+
+  /* A channel for each run of `ranks` neighbours. Free it with close(), before its parent. */
+  struct channel *(*split)(struct channel *channel, int ranks);
+
+  /* Outliving a process. After reserve(), all but the first `ranks` processes are spares. A call
+   * that fails because one has died ends every request, on every rank, and then regroup() can
+   * follow. */
+  bool (*can_survive)(const struct channel *channel); /* NULL asks about the build */
+  bool (*reserve)(struct channel *channel, int ranks);
+  enum summons (*stand_by)(struct channel *channel);
+  bool (*met_death)(const struct channel *channel);
+  struct seat (*regroup)(struct channel *channel);
 };
 
 extern const struct transport transport_mpi;

@@ -1,15 +1,9 @@
 /* MPI, two-sided and from the main thread only: one-sided calls hang or lie when a rank dies. */
-#include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "comm/transport.h"
-
-struct channel {
-  MPI_Comm ranks; /* ours, not MPI_COMM_WORLD, and in logical order, so that it can be replaced */
-  char error[MPI_MAX_ERROR_STRING];
-};
+#include "comm/mpi_channel.h"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(((struct request *)0)->handle), "handle too small");
 
@@ -19,13 +13,17 @@ static MPI_Request *handle(struct request *request) {
 
 static bool succeeded(struct channel *channel, int status) {
   int length = 0;
-  if (status != MPI_SUCCESS)
+  if (status != MPI_SUCCESS) {
     MPI_Error_string(status, channel->error, &length);
+    ulfm_examine(channel, status);
+  }
   return status == MPI_SUCCESS;
 }
 
 static bool started(struct channel *channel, struct request *request, int status) {
   request->active = succeeded(channel, status);
+  if (request->active)
+    ulfm_track(channel, *handle(request));
   return request->active;
 }
 
@@ -54,14 +52,31 @@ static struct channel *open_channel(int *rank, int *ranks) {
   return channel;
 }
 
+static struct channel *split(struct channel *channel, int ranks) {
+  int rank = 0;
+  struct channel *part = calloc(1, sizeof *part);
+  MPI_Comm_rank(channel->ranks, &rank);
+  if (part &&
+      succeeded(channel, MPI_Comm_split(channel->ranks, rank / ranks, rank, &part->ranks))) {
+    part->is_part = true;
+    return part;
+  }
+  free(part);
+  return NULL;
+}
+
 static void close_channel(struct channel *channel) {
-  MPI_Comm_free(&channel->ranks);
-  MPI_Finalize();
+  ulfm_close(channel);
+  if (channel->ranks != MPI_COMM_NULL)
+    MPI_Comm_free(&channel->ranks);
+  if (!channel->is_part)
+    MPI_Finalize();
   free(channel);
 }
 
 static void abort_all(struct channel *channel, int code) {
-  MPI_Abort(channel->ranks, code);
+  (void)channel;
+  MPI_Abort(MPI_COMM_WORLD, code);
 }
 
 static const char *last_error(const struct channel *channel) {
@@ -107,9 +122,12 @@ static bool reduce(struct channel *channel, struct request *request, uint64_t *v
 
 static bool test(struct channel *channel, struct request *request) {
   int done = 0;
-  bool ok = succeeded(channel, MPI_Test(handle(request), &done, MPI_STATUS_IGNORE));
-  request->active = ok && !done;
-  return ok;
+  MPI_Request tested = *handle(request);
+  int status = MPI_Test(handle(request), &done, MPI_STATUS_IGNORE);
+  request->active = status == MPI_SUCCESS && !done;
+  if (!request->active)
+    ulfm_untrack(channel, tested);
+  return succeeded(channel, status);
 }
 
 const struct transport transport_mpi = {
@@ -125,4 +143,10 @@ const struct transport transport_mpi = {
     .broadcast = broadcast,
     .reduce = reduce,
     .test = test,
+    .split = split,
+    .can_survive = ulfm_available,
+    .reserve = ulfm_reserve,
+    .stand_by = ulfm_stand_by,
+    .met_death = ulfm_met_death,
+    .regroup = ulfm_regroup,
 };

@@ -137,3 +137,26 @@ void pages_retire_due(struct region *region, uint64_t offset, uint64_t bytes) {
     if (region->pages[page].due)
       retire(region, page * PAGE_BYTES);
 }
+
+void region_forget(struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at += GRANULE_BYTES) {
+    struct page *page = &region->pages[at / PAGE_BYTES];
+    region->lost_pages += page->lost == 0;
+    page->lost |= granule_bit(at);
+  }
+  if (bytes > 0)
+    damage_add(&region->memory->damage, (struct span){region->id, offset, bytes});
+}
+
+void memory_retire_again(struct memory *memory, uint64_t frame) {
+  memory->retirement.retired++;
+  for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
+    if (frame - region->first_frame < divide_up(region->bytes, PAGE_BYTES))
+      region->pages[frame - region->first_frame].spare = (uint32_t)memory->retirement.retired;
+}
+
+void memory_forgive(struct memory *memory) {
+  for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
+    for (uint64_t page = 0; page < divide_up(region->bytes, PAGE_BYTES); page++)
+      region->pages[page].corrected = region->pages[page].uncorrectable = 0;
+}

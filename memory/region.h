@@ -139,6 +139,15 @@ void region_store_zeros(struct region *region, uint64_t offset, uint64_t bytes);
 /* Reports a value that passed the code but cannot be right, such as a token id out of range. */
 void region_reject(struct region *region, uint64_t offset);
 
+/* Marks a span as lost, to be rebuilt. It is no error, and counts against no page. */
+void region_forget(struct region *region, uint64_t offset, uint64_t bytes);
+
+/* Moves a page to the next spare frame, as an earlier process did. `frame` is its first one. */
+void memory_retire_again(struct memory *memory, uint64_t frame);
+
+/* Clears every page's count of errors. */
+void memory_forgive(struct memory *memory);
+
 bool region_is_lost(const struct region *region, uint64_t offset);
 
 /* The address in modelled DRAM. Retiring a page changes this, and not its place in the region. */

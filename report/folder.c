@@ -11,18 +11,26 @@
 
 #include "base/text.h"
 #include "fault/inject/journal.h"
+#include "report/metrics.h"
 #include "report/result.h"
 
+#define LOCK_FILE JOURNAL_FOLDER "/lock"
+
+/* Ranks outlive a killed launcher by a moment. */
+enum { LOCK_TRIES = 30, LOCK_PAUSE_US = 100000 };
+
 static bool is_ours(const char *name) {
-  static const char *const names[] = {RESULT_FILE, STEPS_FILE,     EVENTS_FILE,
-                                      FAULTS_FILE, JOURNAL_FOLDER, TRIALS_FILE,
-                                      TRIALS_CSV,  OUTCOMES_CSV,   NULL};
+  static const char *const names[] = {
+      RESULT_FILE, STEPS_FILE,   EVENTS_FILE,  FAULTS_FILE,   JOURNAL_FOLDER,     TRIALS_FILE,
+      TRIALS_CSV,  OUTCOMES_CSV, METRICS_FILE, SCENARIO_FILE, CHECKPOINTS_FOLDER, NULL};
   return text_find(names, name) >= 0 ||
          (text_starts_with(name, "regions.") && text_ends_with(name, ".json"));
 }
 
 static bool refuse_used(const char *folder, const char *witness, struct error *error) {
-  return fail_input(error, "--out: %s already holds a run (%s is there); name another folder",
+  return fail_input(error,
+                    "--out: %s already holds a run (%s is there); name another folder, or add "
+                    "--resume to go on with a run",
                     folder, witness);
 }
 
@@ -77,10 +85,58 @@ bool folder_claim(struct path *folder, struct error *error) {
 
 /* Some shared file systems have no locks, which is no reason to refuse. */
 int folder_hold(const char *folder) {
-  int fd = open(path_join(folder, JOURNAL_FOLDER "/lock").text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  int fd = open(path_join(folder, LOCK_FILE).text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (fd >= 0)
     flock(fd, LOCK_SH);
   return fd;
+}
+
+bool folder_check_idle(const char *folder, struct error *error) {
+  int fd = open(path_join(folder, LOCK_FILE).text, O_RDWR | O_CLOEXEC);
+  int tries = 0;
+  while (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         ++tries < LOCK_TRIES)
+    usleep(LOCK_PAUSE_US);
+  if (fd >= 0)
+    close(fd);
+  return (tries < LOCK_TRIES ||
+          fail_input(
+              error,
+              "--resume: the run in %s is still going; stop it first, or name another folder",
+              folder)) &&
+         check_can_make(folder, error);
+}
+
+/* What a killed process was about to publish, the addresses in processes that are gone, and the
+ * merged ledger, which the journals will give again. */
+static bool remove_if_stale(void *folder, const char *name, struct error *error) {
+  struct path target = file_draft_target(name);
+  (void)error;
+  if (is_ours(target.text) || strcmp(name, FAULTS_FILE) == 0 ||
+      (is_ours(name) && text_starts_with(name, "regions.")))
+    unlink(path_join(folder, name).text);
+  return true;
+}
+
+bool folder_reclaim(const char *folder, struct error *error) {
+  return folder_make(path_join(folder, JOURNAL_FOLDER).text, error) &&
+         folder_each_name(folder, remove_if_stale, (char *)folder, error);
+}
+
+bool folder_save_books(const char *folder, const struct books *books, bool hasty,
+                       struct error *error) {
+  json_t *object = books_to_json(books);
+  bool ok =
+      json_write_sealed(path_join(folder, BOOKS_FILE).text, object, BOOKS_FORMAT, hasty, error);
+  json_decref(object);
+  return ok;
+}
+
+bool folder_publish(const char *folder, const json_t *result, struct error *error) {
+  return json_publish(path_join(folder, RESULT_FILE).text, result, error) &&
+         (result_is_campaign(result) ||
+          metrics_publish(path_join(folder, METRICS_FILE).text, result, path_absolute(folder).text,
+                          result_is_running(result), error));
 }
 
 bool folder_write_regions(const char *folder, int rank, const char *host,
@@ -101,10 +157,9 @@ bool folder_write_regions(const char *folder, int rank, const char *host,
   return ok;
 }
 
-bool folder_merge_faults(const char *folder, int ranks, struct fault_counts *counts,
-                         struct error *error) {
-  return journal_merge(path_join(folder, JOURNAL_FOLDER).text, ranks,
-                       path_join(folder, FAULTS_FILE).text, counts, error);
+bool folder_merge_faults(const char *folder, struct fault_counts *counts, struct error *error) {
+  return journal_merge(path_join(folder, JOURNAL_FOLDER).text, path_join(folder, FAULTS_FILE).text,
+                       counts, error);
 }
 
 bool folder_read_result(const char *folder, json_t **result, struct error *error) {
@@ -127,7 +182,6 @@ bool folder_read_result(const char *folder, json_t **result, struct error *error
 }
 
 json_t *folder_abandon(const char *folder, const struct error *reason) {
-  struct path file = path_join(folder, RESULT_FILE);
   struct error ignored;
   struct fault_counts counts;
   json_t *result = NULL;
@@ -136,13 +190,12 @@ json_t *folder_abandon(const char *folder, const struct error *reason) {
   /* The reason is saved first, since we may be killed during a long merge. */
   if (result_is_running(result)) {
     result_set_failure(result, reason);
-    json_publish(file.text, result, &ignored);
+    folder_publish(folder, result, &ignored);
   }
   if (!result_is_campaign(result) && !path_exists(path_join(folder, FAULTS_FILE).text) &&
-      folder_merge_faults(folder, (int)json_array_size(json_at(result, "ranks")), &counts,
-                          &ignored)) {
+      folder_merge_faults(folder, &counts, &ignored)) {
     result_set_faults(result, &counts);
-    json_publish(file.text, result, &ignored);
+    folder_publish(folder, result, &ignored);
   }
   return result;
 }

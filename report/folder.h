@@ -3,8 +3,9 @@
 #define REPORT_FOLDER_H
 
 #include "base/json.h"
-#include "fault/inject/fault.h"
+
 #include "memory/region.h"
+#include "report/books.h"
 
 #define RESULT_FILE "result.json"
 #define STEPS_FILE "steps.jsonl"
@@ -12,6 +13,9 @@
 #define FAULTS_FILE "faults.jsonl"
 #define SCENARIO_FILE "scenario.json"
 #define JOURNAL_FOLDER "journal"
+#define BOOKS_FILE JOURNAL_FOLDER "/books.json"
+#define METRICS_FILE "metrics.prom"
+#define CHECKPOINTS_FOLDER "checkpoints"
 #define TRIALS_FILE "trials.jsonl"
 #define TRIALS_CSV "trials.csv"
 #define OUTCOMES_CSV "outcomes.csv"
@@ -25,13 +29,23 @@ bool folder_claim(struct path *folder, struct error *error);
 
 /* Marks the run as live until the descriptor, which may be -1, is closed. Several may hold it. */
 int folder_hold(const char *folder);
+bool folder_check_idle(const char *folder, struct error *error);
+
+/* Takes a folder that is free, or that an earlier launch of this run had. */
+bool folder_reclaim(const char *folder, struct error *error);
+
+/* With `hasty` they outlive a process, but perhaps not the machine. */
+bool folder_save_books(const char *folder, const struct books *books, bool hasty,
+                       struct error *error);
+
+/* Writes result.json and, for a run, metrics.prom. */
+bool folder_publish(const char *folder, const json_t *result, struct error *error);
 
 bool folder_write_regions(const char *folder, int rank, const char *host,
                           const struct memory *memory, struct error *error);
 
 /* Writes faults.jsonl from the ranks' journals. */
-bool folder_merge_faults(const char *folder, int ranks, struct fault_counts *counts,
-                         struct error *error);
+bool folder_merge_faults(const char *folder, struct fault_counts *counts, struct error *error);
 
 bool folder_read_result(const char *folder, json_t **result, struct error *error);
 

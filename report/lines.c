@@ -11,9 +11,30 @@ json_t *line_for_step(const struct step_record *record) {
   json_put(line, "t_s", json_figure(clock_seconds(record->t_ns)));
   json_put(line, "seconds", json_figure(clock_seconds(record->duration_ns)));
   json_put(line, "useful_bytes", json_count(record->useful_bytes));
-  json_put(line, "launch", json_count(1));
+  json_put(line, "launch", json_count(record->launch));
+  json_put(line, "trial", json_count(record->trial));
   json_put(line, "loss", json_figure(record->loss));
+  if (record->has_digest)
+    json_put(line, "digest", json_hex(record->digest));
   return line;
+}
+
+struct step_record step_of_line(const json_t *line) {
+  return (struct step_record){.step = json_count_at(line, "step"),
+                              .t_ns = (uint64_t)fmax(0, json_figure_at(line, "t_s") * 1e9),
+                              .duration_ns =
+                                  (uint64_t)fmax(0, json_figure_at(line, "seconds") * 1e9),
+                              .useful_bytes = json_count_at(line, "useful_bytes"),
+                              .launch = json_count_at(line, "launch"),
+                              .trial = json_count_at(line, "trial"),
+                              .loss = json_figure_at(line, "loss")};
+}
+
+json_t *line_begin_event(const char *kind, uint64_t t_ns, uint64_t step, int rank,
+                         const char *host) {
+  return json_pack("{so ss so so so}", "t_s", json_figure(clock_seconds(t_ns)), "event", kind,
+                   "host", json_text(host), "rank", rank >= 0 ? json_integer(rank) : json_null(),
+                   "step", json_count(step));
 }
 
 json_t *phases_in_seconds(const uint64_t *phases_ns, uint64_t count) {
@@ -39,12 +60,7 @@ static void put_suppressed(json_t *line, const struct event *event) {
 json_t *line_for_event(const struct event *event, int rank, const char *host) {
   static const char *const kinds[] = {"detection", "repair",   "loss",      "retirement",
                                       "no_spares", "hardware", "suppressed"};
-  json_t *line = json_object();
-  json_put(line, "t_s", json_figure(clock_seconds(event->t_ns)));
-  json_put(line, "event", json_text(kinds[event->kind]));
-  json_put(line, "host", json_text(host));
-  json_put(line, "rank", json_integer(rank));
-  json_put(line, "step", json_count(event->step));
+  json_t *line = line_begin_event(kinds[event->kind], event->t_ns, event->step, rank, host);
   if (event->kind == EVENT_SUPPRESSED) {
     put_suppressed(line, event);
     return line;
@@ -74,8 +90,9 @@ json_t *line_for_event(const struct event *event, int rank, const char *host) {
 
 void progress_format(char *out, size_t size, const struct progress *progress) {
 
-  text_format(out, size, "%s %" PRIu64 "/%" PRIu64, progress->trials ? "trial" : "step",
-              progress->step, progress->steps);
+  text_format(out, size, "%s %" PRIu64, progress->trials ? "trial" : "step", progress->step);
+  if (progress->steps)
+    text_append(out, size, "/%" PRIu64, progress->steps);
   if (isfinite(progress->loss))
     text_append(out, size, "  loss %.4f", progress->loss);
   if (!progress->trials)

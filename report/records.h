@@ -2,9 +2,11 @@
 #ifndef REPORT_RECORDS_H
 #define REPORT_RECORDS_H
 
+#include <stddef.h>
+
 #include "base/histogram.h"
 #include "base/json.h"
-#include "fault/inject/fault.h"
+#include "fault/inject/journal.h"
 #include "fault/recover/ladder.h"
 #include "memory/edac.h"
 #include "memory/host.h"
@@ -39,54 +41,55 @@ struct step_record {
   uint64_t t_ns;        /* at its end */
   uint64_t duration_ns; /* on the slowest rank */
   uint64_t useful_bytes;
+  uint64_t launch, trial;
   double loss; /* NaN when there is none */
+  bool has_digest;
+  uint64_t digest;
 };
 
-/* One rank's totals, from step 1 on. */
-struct rank_record {
-  struct host_facts host;
-  int host_index; /* hosts are numbered in order of their first ranks */
-  struct place place;
-  bool bound;
+/* One process's running totals. Every member is made of uint64_t, so they can be summed alike. */
+struct counters {
+  uint64_t steps;
+  uint64_t useful_bytes, protection_bytes, replay_bytes;
   uint64_t time_ns[ACTIVITY_COUNT];
   uint64_t stall_ns;
-  uint64_t useful_bytes, protection_bytes, replay_bytes;
-  uint64_t planned_bytes, state_bytes, peak_rss_bytes, huge_page_bytes;
-  double ceiling_gbps; /* its share of its host's */
   struct fault_counts faults;
-  uint64_t unexpected;
-  struct retirement retirement;
-  uint64_t scrubbed_bytes, scrub_ns;
-  double scrub_passes;
-  bool edac_read; /* by one rank of each host that has counters */
+  uint64_t struck, findings, unexpected;
   struct edac_counts edac;
-  char edac_label[80]; /* of the last DIMM whose counts rose */
+  uint64_t retired, refused;
+  uint64_t scrubbed_bytes, scrub_ns;
   uint64_t sent_messages[TAG_COUNT], sent_bytes[TAG_COUNT];
   uint64_t acquired, hits;
 };
+enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
+#define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))
 
-struct rung_record {
-  struct histogram total_ns;
-  uint64_t phases_ns[PHASE_COUNT]; /* summed over its recoveries */
+/* What each rank tells all the others after a step, or after any other work that they do together.
+ */
+struct tick {
+  struct counters counters;
+  bool finished; /* a step */
+  bool lost, failed, stop, has_digest;
+  bool writing; /* a checkpoint */
+  bool publish,
+      may_save; /* rank 0 finds that the result is due, or that it has time for the books */
+  uint64_t wall_ns, duration_ns;
+  uint64_t events;
+  uint64_t digest; /* its term */
+  double loss_sum;
+  struct journal_mark mark;
+  uint64_t steps_bytes; /* of rank 0's log */
 };
 
-/* How the run ended, before the ledger has its say. */
-enum ending { ENDING_NONE, ENDING_COMPLETED, ENDING_STOPPED, ENDING_LOST, ENDING_FAILED };
-
-struct run_record {
-  json_t *setting; /* scenario, model, data, machine, pipeline and warnings: known at the start */
-  enum ending ending;
-  struct error error; /* when lost or failed */
-  uint64_t steps_completed;
-  bool has_digest;
-  uint64_t digest;
-  double first_loss, last_loss;
-  uint64_t wall_ns;
-  struct histogram step_ns;
-  struct histogram latency_ns;
-  struct rung_record rungs[RUNG_COUNT];
-  struct rank_record *ranks;
-  int rank_count;
+/* The rest of what is known of the process that holds a rank. */
+struct rank_record {
+  struct host_facts host;
+  int host_index; /* in the books */
+  struct place place;
+  bool bound;
+  uint64_t planned_bytes, state_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes;
+  bool edac_read;      /* by one rank of each host that has counters */
+  char edac_label[80]; /* of the last DIMM whose counts rose */
 };
 
 #endif

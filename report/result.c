@@ -5,88 +5,12 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
+#include "base/statistics.h"
+#include "report/hosts.h"
 #include "report/lines.h"
-
-/* Sums over some of the ranks. Bytes are long doubles, which count exactly to 2^64 and carry on
- * past it, as a large cluster does in a few days. */
-struct totals {
-  int ranks;
-  double time_s[ACTIVITY_COUNT];
-  double busy_gbps, ceiling_gbps;
-  long double useful_bytes, protection_bytes, replay_bytes;
-  long double messages[TAG_COUNT], sent_bytes[TAG_COUNT];
-  uint64_t state_bytes, unexpected, acquired, hits;
-  struct fault_counts faults;
-  uint64_t retired, refused;
-  long double scrubbed_bytes;
-  double scrub_s, scrub_passes;
-  const struct rank_record
-      *edac; /* any rank that read counters; one whose counters rose if there is one */
-  uint64_t planned_bytes, peak_rss_bytes, stall_ns; /* these three are maxima */
-};
 
 static double ratio(double part, double whole) {
   return whole > 0 ? part / whole : NAN;
-}
-
-static json_t *json_total(long double total) {
-  return total <= (long double)INT64_MAX ? json_count((uint64_t)total) : json_figure((double)total);
-}
-
-/* Time spent on its own work, not on waiting for others. */
-static double busy_s(const struct rank_record *rank) {
-  return clock_seconds(rank->time_ns[ACTIVITY_COMPUTE] + rank->time_ns[ACTIVITY_MEMORY] +
-                       rank->time_ns[ACTIVITY_DATA]);
-}
-
-static double busy_gbps(const struct rank_record *rank) {
-  return rank->useful_bytes ? ratio((double)rank->useful_bytes / 1e9, busy_s(rank)) : NAN;
-}
-
-static bool edac_rose(const struct rank_record *rank) {
-  return rank && (rank->edac.corrected || rank->edac.uncorrected);
-}
-
-static void add_rank(struct totals *totals, const struct rank_record *rank) {
-  totals->ranks++;
-  for (int i = 0; i < ACTIVITY_COUNT; i++)
-    totals->time_s[i] += clock_seconds(rank->time_ns[i]);
-  totals->busy_gbps += busy_gbps(rank);
-  totals->ceiling_gbps += rank->ceiling_gbps;
-  totals->useful_bytes += rank->useful_bytes;
-  totals->protection_bytes += rank->protection_bytes;
-  totals->replay_bytes += rank->replay_bytes;
-  for (int tag = 0; tag < TAG_COUNT; tag++) {
-    totals->messages[tag] += rank->sent_messages[tag];
-    totals->sent_bytes[tag] += rank->sent_bytes[tag];
-  }
-  totals->state_bytes += rank->state_bytes;
-  totals->unexpected += rank->unexpected;
-  totals->acquired += rank->acquired;
-  totals->hits += rank->hits;
-  totals->retired += rank->retirement.retired;
-  totals->refused += rank->retirement.refused;
-  totals->scrubbed_bytes += rank->scrubbed_bytes;
-  totals->scrub_s += clock_seconds(rank->scrub_ns);
-  totals->scrub_passes += rank->scrub_passes;
-  totals->edac = rank->edac_read && !edac_rose(totals->edac) ? rank : totals->edac;
-  totals->faults.collisions += rank->faults.collisions;
-  totals->faults.planned += rank->faults.planned;
-  for (int i = 0; i < OUTCOME_COUNT; i++)
-    totals->faults.outcomes[i] += rank->faults.outcomes[i];
-  totals->planned_bytes = max_u64(totals->planned_bytes, rank->planned_bytes);
-  totals->peak_rss_bytes = max_u64(totals->peak_rss_bytes, rank->peak_rss_bytes);
-  totals->stall_ns = max_u64(totals->stall_ns, rank->stall_ns);
-}
-
-/* `host` is -1 for the whole job. */
-static struct totals total_of(const struct run_record *run, int host) {
-  struct totals totals = {0};
-  for (int rank = 0; rank < run->rank_count; rank++)
-    if (host < 0 || run->ranks[rank].host_index == host)
-      add_rank(&totals, &run->ranks[rank]);
-  return totals;
 }
 
 static void put_status(json_t *result, const char *status, enum exit_code code, const char *error) {
@@ -121,11 +45,12 @@ json_t *result_begin(enum ending ending, const struct error *error) {
 }
 
 /* A run that got to its end may still not be trusted. */
-static void put_verdict(json_t *result, const struct run_record *run, const struct totals *totals) {
+static void put_verdict(json_t *result, const struct run_record *run,
+                        const struct fault_counts *faults) {
   bool ended_well = run->ending == ENDING_COMPLETED || run->ending == ENDING_STOPPED;
-  if (ended_well && totals->faults.outcomes[OUTCOME_SILENT] > 0)
+  if (ended_well && faults->outcomes[OUTCOME_SILENT] > 0)
     put_status(result, "corrupt", CODE_CORRUPT, NULL);
-  else if (run->ending == ENDING_COMPLETED && (totals->unexpected || edac_rose(totals->edac)))
+  else if (run->ending == ENDING_COMPLETED && hosts_any_suspect(run))
     put_status(result, "completed", CODE_SUSPECT, NULL);
 }
 
@@ -145,35 +70,69 @@ static json_t *percentiles(const struct histogram *histogram, const char *unit) 
   return object;
 }
 
-static json_t *times(const double *time_s, int ranks) {
+static json_t *times(const double *time_s) {
   json_t *object = json_object();
   for (int i = 0; i < ACTIVITY_COUNT; i++)
-    json_put(object, activity_names[i], json_figure(time_s[i] / ranks));
+    json_put(object, activity_names[i], json_figure(time_s[i]));
   return object;
 }
 
-static void put_speed(json_t *result, const struct run_record *run, const struct totals *totals) {
-  double wall_s = clock_seconds(run->wall_ns);
+static double series_gbps(const struct series *series, const int *points, int count) {
+  double bytes = 0;
+  double seconds = 0;
+  for (int i = 0; i < count; i++) {
+    bytes += series->bytes[points[i]];
+    seconds += series->seconds[points[i]];
+  }
+  return ratio(bytes / 1e9, seconds);
+}
+
+static void put_series(json_t *result, const struct series *series) {
+  json_t *list = json_array();
+  int points[SERIES_POINTS];
+  int count = 0;
+  for (int i = 0; i < SERIES_POINTS; i++) {
+    if (series->seconds[i] <= 0)
+      continue;
+    points[count++] = i;
+    json_array_append_new(list, json_pack("{so so}", "t_s",
+                                          json_figure(i * clock_seconds(series->width_ns)), "gbps",
+                                          json_figure(series_gbps(series, &i, 1))));
+  }
+  int quarter = count >= 8 ? count / 4 : 0;
+  json_put(result, "bandwidth.drift",
+           json_figure(series_gbps(series, points + count - quarter, quarter) /
+                           series_gbps(series, points, quarter) -
+                       1));
+  json_put(result, "bandwidth.series_interval_s", json_figure(clock_seconds(series->width_ns)));
+  json_put(result, "bandwidth.series", list);
+}
+
+static void put_speed(json_t *result, const struct books *books) {
+  const struct kept *kept = &books->kept;
+  double wall_s = clock_seconds(books->wall_ns);
   double all_s = 0;
+  double ceiling_gbps = 0;
   int largest = 0;
   for (int i = 0; i < ACTIVITY_COUNT; i++) {
-    all_s += totals->time_s[i];
-    largest = totals->time_s[i] > totals->time_s[largest] ? i : largest;
+    all_s += kept->time_s[i];
+    largest = kept->time_s[i] > kept->time_s[largest] ? i : largest;
   }
+  for (size_t i = 0; i < books->host_count; i++)
+    ceiling_gbps += books->hosts[i].ranks ? books->hosts[i].ceiling_gbps : 0;
   json_put(result, "wall_s", json_figure(wall_s));
-  json_put(result, "step_seconds", percentiles(&run->step_ns, ""));
-  json_put(result, "bytes.useful", json_total(totals->useful_bytes));
-  json_put(result, "bytes.protection", json_total(totals->protection_bytes));
-  json_put(result, "bytes.replay", json_total(totals->replay_bytes));
-  json_put(
-      result, "bandwidth.sustained_gbps",
-      json_figure(run->steps_completed ? ratio((double)totals->useful_bytes / 1e9, wall_s) : NAN));
-  json_put(result, "bandwidth.ceiling_gbps", json_figure(totals->ceiling_gbps));
-  json_put(result, "bandwidth.bound_by",
-           json_text(run->steps_completed ? activity_names[largest] : NULL));
-  json_put(result, "time", times(totals->time_s, totals->ranks));
-  json_put(result, "goodput", json_figure(ratio(all_s - totals->time_s[ACTIVITY_RECOVERY], all_s)));
-  json_put(result, "data.stall_s", json_figure(clock_seconds(totals->stall_ns)));
+  json_put(result, "step_seconds", percentiles(&kept->step_ns, ""));
+  json_put(result, "bytes.useful", json_total(kept->useful_bytes));
+  json_put(result, "bytes.protection", json_total(books->sums[COUNTER(protection_bytes)]));
+  json_put(result, "bytes.replay", json_total(books->sums[COUNTER(replay_bytes)]));
+  json_put(result, "bandwidth.sustained_gbps",
+           json_figure(kept->steps ? ratio((double)kept->useful_bytes / 1e9, wall_s) : NAN));
+  json_put(result, "bandwidth.ceiling_gbps", json_figure(ceiling_gbps > 0 ? ceiling_gbps : NAN));
+  json_put(result, "bandwidth.bound_by", json_text(kept->steps ? activity_names[largest] : NULL));
+  put_series(result, &books->series);
+  json_put(result, "time", times(kept->time_s));
+  json_put(result, "goodput", json_figure(ratio(all_s - kept->time_s[ACTIVITY_RECOVERY], all_s)));
+  json_put(result, "data.stall_s", json_figure(books->stall_s));
 }
 
 void result_set_faults(json_t *result, const struct fault_counts *counts) {
@@ -181,7 +140,7 @@ void result_set_faults(json_t *result, const struct fault_counts *counts) {
   uint64_t open = counts->planned;
   for (int i = 0; i < OUTCOME_COUNT; i++) {
     json_put(outcomes, outcome_names[i], json_count(counts->outcomes[i]));
-    open -= counts->outcomes[i];
+    open -= min_u64(open, counts->outcomes[i]);
   }
   json_put(result, "faults.planned", json_count(counts->planned));
   json_put(result, "faults.outcomes", outcomes);
@@ -189,18 +148,25 @@ void result_set_faults(json_t *result, const struct fault_counts *counts) {
   json_put(result, "faults.collisions", json_count(counts->collisions));
 }
 
-static void put_faults(json_t *result, const struct run_record *run, const struct totals *totals) {
+static struct fault_counts counted_faults(const struct books *books) {
+  struct fault_counts counts = {.planned = (uint64_t)books->sums[COUNTER(faults.planned)],
+                                .collisions = (uint64_t)books->sums[COUNTER(faults.collisions)]};
+  for (size_t i = 0; i < OUTCOME_COUNT; i++)
+    counts.outcomes[i] = (uint64_t)books->sums[COUNTER(faults.outcomes) + i];
+  return counts;
+}
+
+static void put_faults(json_t *result, const struct books *books) {
   json_t *recovery = json_object();
-  result_set_faults(result, &totals->faults);
-  json_put(result, "faults.unexpected", json_count(totals->unexpected));
-  json_put(result, "faults.retired_bytes", json_count(totals->retired * PAGE_BYTES));
-  if (totals->refused)
+  json_put(result, "faults.unexpected", json_total(books->sums[COUNTER(unexpected)]));
+  json_put(result, "faults.retired_bytes", json_total(books->sums[COUNTER(retired)] * PAGE_BYTES));
+  if (books->sums[COUNTER(refused)] > 0)
     json_array_append_new(json_at(result, "warnings"),
                           json_text("spare frames ran out (memory.spare_frames), so pages that "
                                     "keep failing stayed in use"));
-  json_put(result, "faults.detection_latency", percentiles(&run->latency_ns, "_s"));
+  json_put(result, "faults.detection_latency", percentiles(&books->latency_ns, "_s"));
   for (int rung = 0; rung < RUNG_COUNT; rung++) {
-    const struct rung_record *record = &run->rungs[rung];
+    const struct rung_record *record = &books->rungs[rung];
     uint64_t count = record->total_ns.count;
     json_t *object = json_pack("{so}", "count", json_count(count));
     json_object_update_new(object, percentiles(&record->total_ns, "_s"));
@@ -210,114 +176,153 @@ static void put_faults(json_t *result, const struct run_record *run, const struc
   json_put(result, "recovery", recovery);
 }
 
-static void put_scrub(json_t *result, const struct run_record *run, const struct totals *totals) {
-  double wall_s = clock_seconds(run->wall_ns);
-  json_put(result, "scrub.bytes", json_total(totals->scrubbed_bytes));
-  json_put(result, "scrub.passes", json_figure(totals->scrub_passes / totals->ranks));
-  json_put(result, "scrub.gbps", json_figure(ratio((double)totals->scrubbed_bytes / 1e9, wall_s)));
-  json_put(result, "scrub.time_share", json_figure(ratio(totals->scrub_s / totals->ranks, wall_s)));
+static void put_checkpoints(json_t *result, const struct books *books) {
+  const struct checkpoint_record *record = &books->checkpoints;
+  json_put(result, "checkpoint.count", json_count(record->published));
+  json_put(result, "checkpoint.newest_step",
+           record->on_shelf ? json_count(record->newest_step) : json_null());
+  json_put(result, "checkpoint.bytes", record->published ? json_count(record->bytes) : json_null());
+  json_put(result, "checkpoint.stall", percentiles(&record->stall_ns, "_s"));
+  json_put(result, "checkpoint.stall.total_s", json_figure(clock_seconds(record->stall_total_ns)));
+  json_put(result, "checkpoint.write", percentiles(&record->write_ns, "_s"));
+  json_put(result, "checkpoint.failed", json_count(record->failed));
+  json_put(result, "checkpoint.damaged", json_count(record->damaged));
+  json_put(result, "checkpoint.loads", json_count(record->loads));
+  json_put(result, "checkpoint.page_cache_loads", json_count(record->cached_loads));
+  json_put(result, "checkpoint.daly.mtbf_s",
+           json_figure(record->stall_ns.count ? books_mtbf_s(books) : NAN));
+  json_put(result, "checkpoint.daly.interval_s", json_figure(books_daly_s(books)));
 }
 
-static void put_messages(json_t *result, const struct totals *totals) {
+/* The last trial is cut short by the end of the run, and its time counts too. */
+static json_t *mean_to_failure(double exposure, uint64_t losses) {
+  struct interval expected = poisson_interval(losses);
+  return json_pack("{so so so}", "mean", json_figure(ratio(exposure, (double)losses)), "low",
+                   json_figure(ratio(exposure, expected.high)), "high",
+                   json_figure(ratio(exposure, expected.low)));
+}
+
+static void put_losses(json_t *result, const struct books *books) {
+  double training_s = 0;
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    training_s += i == ACTIVITY_RECOVERY ? 0 : books->kept.time_s[i];
+  json_put(result, "mttf.losses", json_count(books->losses));
+  json_put(result, "mttf.last_trial_steps", json_count(books->kept.steps - books->trial_base));
+  json_put(result, "mttf.seconds", mean_to_failure(training_s, books->losses));
+  json_put(result, "mttf.steps", mean_to_failure((double)books->kept.steps, books->losses));
+}
+
+static void put_scrub(json_t *result, const struct books *books) {
+  double wall_s = clock_seconds(books->wall_ns);
+  long double bytes = books->sums[COUNTER(scrubbed_bytes)];
+  json_put(result, "scrub.bytes", json_total(bytes));
+  json_put(result, "scrub.passes", json_figure(books->scrub_passes));
+  json_put(result, "scrub.gbps", json_figure(ratio((double)bytes / 1e9, wall_s)));
+  json_put(result, "scrub.time_share", json_figure(ratio(books->scrub_s, wall_s)));
+}
+
+static void put_messages(json_t *result, const long double *sums) {
   json_t *messages = json_object();
   json_t *bytes = json_object();
-  for (int tag = 0; tag < TAG_RECORDS; tag++) {
-    json_put(messages, tag_names[tag], json_total(totals->messages[tag]));
-    json_put(bytes, tag_names[tag], json_total(totals->sent_bytes[tag]));
+  for (size_t tag = 0; tag < TAG_RECORDS; tag++) {
+    json_put(messages, tag_names[tag], json_total(sums[COUNTER(sent_messages) + tag]));
+    json_put(bytes, tag_names[tag], json_total(sums[COUNTER(sent_bytes) + tag]));
   }
   json_put(result, "sync.max_staleness", json_count(0)); /* a stale acquire ends the run */
   json_put(result, "cache.hit_rate",
-           json_figure(ratio((double)totals->hits, (double)totals->acquired)));
+           json_figure(ratio((double)sums[COUNTER(hits)], (double)sums[COUNTER(acquired)])));
   json_put(result, "cache.messages", messages);
   json_put(result, "cache.message_bytes", bytes);
 }
 
-static json_t *host_entry(const struct run_record *run, const struct rank_record *first) {
-  struct totals totals = total_of(run, first->host_index);
-  json_t *host = json_object();
-  json_put(host, "name", json_text(first->host.name));
-  json_put(host, "ranks", json_integer(totals.ranks));
-  json_put(host, "gbps", json_figure(totals.busy_gbps));
-  json_put(host, "ceiling_gbps", json_figure(totals.ceiling_gbps));
-  json_put(host, "covered_fraction",
-           json_figure(ratio((double)totals.state_bytes, (double)first->host.total_bytes)));
-  const struct rank_record *edac = totals.edac;
-  char reason[256] = "";
-  if (totals.unexpected)
-    text_append(reason, sizeof reason, "errors that no injected fault explains: %" PRIu64,
-                totals.unexpected);
-  if (edac_rose(edac))
-    text_append(
-        reason, sizeof reason,
-        "%sEDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
-        reason[0] ? "; " : "", edac->edac.corrected, edac->edac.uncorrected, edac->edac_label);
-  json_put(host, "edac_ce", edac ? json_count(edac->edac.corrected) : json_null());
-  json_put(host, "edac_ue", edac ? json_count(edac->edac.uncorrected) : json_null());
-  json_put(host, "unexpected", json_count(totals.unexpected));
-  json_put(host, "verdict", json_text(reason[0] ? "suspect" : "ok"));
-  json_put(host, "reason", json_text(reason));
-  return host;
-}
-
-static json_t *rank_entry(const struct rank_record *record, int rank) {
-  struct totals totals = {0};
+static json_t *rank_entry(const struct rank_record *record, const struct counters *counters,
+                          int rank) {
   json_t *entry = json_object();
-  add_rank(&totals, record);
+  double time_s[ACTIVITY_COUNT];
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    time_s[i] = clock_seconds(counters->time_ns[i]);
   json_put(entry, "rank", json_integer(rank));
   json_put(entry, "host", json_text(record->host.name));
   json_put(entry, "stage", json_integer(record->place.stage));
   json_put(entry, "replica", json_integer(record->place.replica));
   json_put(entry, "bound", json_boolean(record->bound));
-  json_put(entry, "busy_s", json_figure(busy_s(record)));
-  json_put(entry, "gbps", json_figure(busy_gbps(record)));
-  json_put(entry, "time", times(totals.time_s, 1));
-  json_put(entry, "useful_bytes", json_count(record->useful_bytes));
+  json_put(entry, "steps", json_count(counters->steps));
+  json_put(entry, "busy_s", json_figure(counters_busy_s(counters)));
+  json_put(entry, "gbps", json_figure(counters_gbps(counters)));
+  json_put(entry, "time", times(time_s));
+  json_put(entry, "useful_bytes", json_count(counters->useful_bytes));
   json_put(entry, "planned_bytes", json_count(record->planned_bytes));
   json_put(entry, "peak_rss_bytes",
            record->peak_rss_bytes ? json_count(record->peak_rss_bytes) : json_null());
   json_put(entry, "huge_page_bytes", json_count(record->huge_page_bytes));
-  json_put(entry, "unexpected", json_count(record->unexpected));
+  json_put(entry, "unexpected", json_count(counters->unexpected));
   return entry;
-}
-
-json_t *result_hosts(const struct run_record *run) {
-  json_t *hosts = json_array();
-  for (int rank = 0; rank < run->rank_count; rank++)
-    if ((size_t)run->ranks[rank].host_index == json_array_size(hosts))
-      json_array_append_new(hosts, host_entry(run, &run->ranks[rank]));
-  return hosts;
 }
 
 static void put_ranks(json_t *result, const struct run_record *run) {
   json_t *ranks = json_array();
-  int slowest = 0;
+  int slowest = -1;
+  double slowest_s = 0;
+  uint64_t planned_bytes = 0;
+  uint64_t peak_rss_bytes = 0;
   for (int rank = 0; rank < run->rank_count; rank++) {
-    const struct rank_record *record = &run->ranks[rank];
-
-    json_array_append_new(ranks, rank_entry(record, rank));
-    slowest = busy_s(record) > busy_s(&run->ranks[slowest]) ? rank : slowest;
+    const struct counters *counters = &run->counters[rank];
+    double step_s = ratio(counters_busy_s(counters), (double)counters->steps);
+    json_array_append_new(ranks, rank_entry(&run->ranks[rank], counters, rank));
+    slowest = step_s > slowest_s ? rank : slowest;
+    slowest_s = fmax(slowest_s, step_s);
+    planned_bytes = max_u64(planned_bytes, run->ranks[rank].planned_bytes);
+    peak_rss_bytes = max_u64(peak_rss_bytes, run->ranks[rank].peak_rss_bytes);
   }
-  json_put(result, "slowest_rank", run->steps_completed ? json_integer(slowest) : json_null());
-  json_put(result, "hosts", result_hosts(run));
+  json_put(result, "memory.planned_bytes", json_count(planned_bytes));
+  json_put(result, "memory.peak_rss_bytes",
+           peak_rss_bytes ? json_count(peak_rss_bytes) : json_null());
+  json_put(result, "slowest_rank", slowest >= 0 ? json_integer(slowest) : json_null());
   json_put(result, "ranks", ranks);
 }
 
-json_t *result_build(const struct run_record *run) {
-  struct totals totals = total_of(run, -1);
+static json_t *stragglers(const struct books *books) {
+  json_t *list = json_array();
+  for (const struct straggler *one = books->stragglers; one < books->stragglers + MAX_STRAGGLERS;
+       one++) {
+    size_t place = 0;
+    while (json_figure_at(json_array_get(list, place), "lost_s") > one->lost_s)
+      place++;
+    if (one->steps > 0)
+      json_array_insert_new(
+          list, place,
+          json_pack("{si so so so so}", "rank", one->rank, "host",
+                    json_text(books->hosts[one->host_index].name), "steps", json_count(one->steps),
+                    "last_step", json_count(one->last_step), "lost_s", json_figure(one->lost_s)));
+  }
+  return list;
+}
+
+json_t *result_build(const struct run_record *run, const struct fault_counts *faults) {
+  const struct books *books = &run->books;
+  struct fault_counts counts = faults ? *faults : counted_faults(books);
   json_t *result = result_begin(run->ending, &run->error);
-  put_verdict(result, run, &totals);
-  json_put(result, "steps_completed", json_count(run->steps_completed));
+  put_verdict(result, run, &counts);
+  json_put(result, "steps_completed", json_count(books->kept.steps));
+  json_put(result, "launches", json_count(books->launch));
+  json_put(result, "spares_left", json_integer(run->spares_left));
   json_put(result, "digest", run->has_digest ? json_hex(run->digest) : json_null());
-  json_put(result, "loss.first", json_figure(run->first_loss));
-  json_put(result, "loss.last", json_figure(run->last_loss));
+  json_put(result, "loss.first", json_figure(books->kept.first_loss));
+  json_put(result, "loss.last", json_figure(books->kept.last_loss));
   json_object_update_new(result, json_deep_copy(run->setting));
-  put_speed(result, run, &totals);
-  json_put(result, "memory.planned_bytes", json_count(totals.planned_bytes));
-  json_put(result, "memory.peak_rss_bytes",
-           totals.peak_rss_bytes ? json_count(totals.peak_rss_bytes) : json_null());
-  put_faults(result, run, &totals);
-  put_scrub(result, run, &totals);
-  put_messages(result, &totals);
+  json_array_extend(json_at(result, "warnings"), books->notes);
+  put_speed(result, books);
+  result_set_faults(result, &counts);
+  put_faults(result, books);
+  put_checkpoints(result, books);
+  if (strcmp(json_text_at(result, "scenario.recovery.on_loss"), "restart") == 0)
+    put_losses(result, books);
+  else
+    json_put(result, "mttf", json_null());
+  put_scrub(result, books);
+  put_messages(result, books->sums);
+  json_put(result, "stragglers", stragglers(books));
+  json_put(result, "hosts", hosts_describe(run));
   put_ranks(result, run);
   return result;
 }

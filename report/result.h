@@ -2,11 +2,12 @@
 #ifndef REPORT_RESULT_H
 #define REPORT_RESULT_H
 
-#include "report/records.h"
+#include "report/books.h"
 
 enum { RESULT_SCHEMA = 1 };
 
-json_t *result_build(const struct run_record *run);
+/* `faults` are the merged ledger's, or NULL for the ranks' own counts so far. */
+json_t *result_build(const struct run_record *run, const struct fault_counts *faults);
 
 /* Turns a result into that of a run which failed, keeping its figures. */
 void result_set_failure(json_t *result, const struct error *error);
@@ -14,8 +15,6 @@ void result_set_faults(json_t *result, const struct fault_counts *counts);
 
 /* Starts a result or a campaign's with what they share: schema, version and status. */
 json_t *result_begin(enum ending ending, const struct error *error);
-
-json_t *result_hosts(const struct run_record *run);
 
 bool result_is_campaign(const json_t *result);
 bool result_is_running(const json_t *result);

@@ -96,14 +96,16 @@ static void show_verdict(FILE *out, const json_t *result) {
       [CODE_OK] = "state intact",
       [CODE_CORRUPT] = "wrong data was used without being detected",
       [CODE_SUSPECT] = "with errors that were not injected: suspect the hardware",
-      [CODE_STOPPED] = "on a signal"};
+      [CODE_STOPPED] = "on a signal; --resume continues"};
   enum exit_code code = result_exit_code(result);
   const char *meaning = code <= CODE_STOPPED ? meanings[code] : NULL;
   if (result_is_running(result))
     meaning = "or killed before it could say so";
-  fprintf(out, "%.20s: %" PRIu64 " of %" PRIu64 " steps in %s%s%s (exit %d)\n",
-          json_text_at(result, "status"), json_count_at(result, "steps_completed"),
-          json_count_at(result, "scenario.steps"), seconds_at(result, "wall_s").text,
+  char planned[32] = "";
+  if (json_count_at(result, "scenario.steps"))
+    text_format(planned, sizeof planned, " of %" PRIu64, json_count_at(result, "scenario.steps"));
+  fprintf(out, "%.20s: %" PRIu64 "%s steps in %s%s%s (exit %d)\n", json_text_at(result, "status"),
+          json_count_at(result, "steps_completed"), planned, seconds_at(result, "wall_s").text,
           meaning ? ", " : "", meaning ? meaning : "", code);
 }
 
@@ -117,6 +119,9 @@ static void show_bandwidth(FILE *out, const json_t *result) {
     row(out, "", "bound by compute, not memory: to load the memory system, use compute=stream");
   else
     row(out, "", "bound by %s", strcmp(bound, "idle") == 0 ? "waiting for other ranks" : bound);
+  if (json_figure_at(result, "wall_s") >= 60 && isfinite(json_figure_at(result, "bandwidth.drift")))
+    row(out, "", "drifted by %+.1f%% from the first quarter of the run to the last",
+        100 * json_figure_at(result, "bandwidth.drift"));
 }
 
 static void show_time(FILE *out, const json_t *result) {
@@ -133,16 +138,60 @@ static void show_time(FILE *out, const json_t *result) {
       seconds_at(result, "step_seconds.max").text, seconds_at(result, "data.stall_s").text);
 }
 
+static double busy_per_step_s(const json_t *rank) {
+  return json_figure_at(rank, "busy_s") / fmax(1, json_figure_at(rank, "steps"));
+}
+
 static void show_slowest(FILE *out, const json_t *result) {
   const json_t *ranks = json_at(result, "ranks");
   const json_t *slowest = json_array_get(ranks, json_count_at(result, "slowest_rank"));
+  const json_t *stragglers = json_at(result, "stragglers");
+  const json_t *worst = json_array_get(stragglers, 0);
   double total = 0;
   for (size_t i = 0; i < json_array_size(ranks); i++)
-    total += json_figure_at(json_array_get(ranks, i), "busy_s");
-  row(out, "slowest", "rank %" PRIu64 " (stage %" PRIu64 ") on %s: busy for %s, %.2fx the mean",
-      json_count_at(slowest, "rank"), json_count_at(slowest, "stage"),
-      json_text_at(slowest, "host"), seconds_at(slowest, "busy_s").text,
-      json_figure_at(slowest, "busy_s") / total * (double)json_array_size(ranks));
+    total += busy_per_step_s(json_array_get(ranks, i));
+  if (total > 0 && json_array_size(ranks) > 1)
+    row(out, "slowest",
+        "rank %" PRIu64 " (stage %" PRIu64 ") on %s: busy for %s a step, %.2fx the mean",
+        json_count_at(slowest, "rank"), json_count_at(slowest, "stage"),
+        json_text_at(slowest, "host"), show_seconds(busy_per_step_s(slowest)).text,
+        busy_per_step_s(slowest) / total * (double)json_array_size(ranks));
+  if (worst)
+    row(out, "straggler", "rank %" PRIu64 " on %s was %s behind over %" PRIu64 " step%s%s",
+        json_count_at(worst, "rank"), json_text_at(worst, "host"), seconds_at(worst, "lost_s").text,
+        json_count_at(worst, "steps"), plural(json_count_at(worst, "steps")),
+        json_array_size(stragglers) > 1 ? "; result.json lists others" : "");
+}
+
+static void show_checkpoints(FILE *out, const json_t *result) {
+  const json_t *record = json_at(result, "checkpoint");
+  if (json_is_integer(json_at(record, "newest_step")) && json_count_at(record, "count"))
+    row(out, "checkpoints",
+        "%" PRIu64 " of %s, the newest at step %" PRIu64 "; p50 stall %s, write %s",
+        json_count_at(record, "count"), size_at(record, "bytes").text,
+        json_count_at(record, "newest_step"), seconds_at(record, "stall.p50_s").text,
+        seconds_at(record, "write.p50_s").text);
+  if (strcmp(json_text_at(result, "scenario.checkpoint.every"), "auto") == 0 &&
+      isfinite(json_figure_at(record, "daly.interval_s")))
+    row(out, "", "now every %s, by Daly's formula for %s between failures",
+        seconds_at(record, "daly.interval_s").text, seconds_at(record, "daly.mtbf_s").text);
+  if (json_count_at(record, "page_cache_loads"))
+    row(out, "", "the page cache, not the disk, may have served %" PRIu64 " of %" PRIu64 " load%s",
+        json_count_at(record, "page_cache_loads"), json_count_at(record, "loads"),
+        plural(json_count_at(record, "loads")));
+}
+
+static void show_losses(FILE *out, const json_t *mttf) {
+  if (json_count_at(mttf, "losses"))
+    row(out, "mttf",
+        "%s (95%%: %s to %s), or %.4g steps (%.4g to %.4g), from %" PRIu64 " lost trial%s",
+        seconds_at(mttf, "seconds.mean").text, seconds_at(mttf, "seconds.low").text,
+        seconds_at(mttf, "seconds.high").text, json_figure_at(mttf, "steps.mean"),
+        json_figure_at(mttf, "steps.low"), json_figure_at(mttf, "steps.high"),
+        json_count_at(mttf, "losses"), plural(json_count_at(mttf, "losses")));
+  else if (isfinite(json_figure_at(mttf, "seconds.low")))
+    row(out, "mttf", "no trial was lost: over %s, or %.4g steps, by the 95%% interval",
+        seconds_at(mttf, "seconds.low").text, json_figure_at(mttf, "steps.low"));
 }
 
 static void show_faults(FILE *out, const json_t *result) {
@@ -170,13 +219,18 @@ static void show_faults(FILE *out, const json_t *result) {
 static void show_hosts(FILE *out, const json_t *result) {
   size_t i = 0;
   size_t blind = 0;
+  size_t sound = 0;
   json_t *host = NULL;
   json_array_foreach(json_at(result, "hosts"), i, host) {
     blind += json_is_null(json_at(host, "edac_ce"));
+    sound += !json_text_at(host, "reason")[0];
     if (json_text_at(host, "reason")[0])
       row(out, json_text_at(host, "verdict"), "%s: %s", json_text_at(host, "name"),
           json_text_at(host, "reason"));
   }
+  if (strcmp(json_text_at(result, "scenario.layout"), "per-host") == 0)
+    row(out, "hosts", "%zu of %zu ok%s", sound, i,
+        i < 3 ? "; it takes three to tell which of them computes wrongly" : "");
   if (blind)
     row(out, "hardware", "errors were not observable: no EDAC counters on %zu of %zu host%s", blind,
         i, plural(i));
@@ -214,13 +268,15 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
     show_bandwidth(out, result);
     show_time(out, result);
   }
-  if (stepped && json_array_size(json_at(result, "ranks")) > 1)
+  if (stepped)
     show_slowest(out, result);
   row(out, "memory", "%s planned and %s at peak, on the largest rank",
       size_at(result, "memory.planned_bytes").text, size_at(result, "memory.peak_rss_bytes").text);
   show_sources(out, result);
   show_faults(out, result);
   show_recovery(out, result);
+  show_checkpoints(out, result);
+  show_losses(out, json_at(result, "mttf"));
   show_hosts(out, result);
   if (stepped)
     row(out, "goodput", "%.1f%%", 100 * json_figure_at(result, "goodput"));

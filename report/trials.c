@@ -23,17 +23,6 @@ static const char *const effect_names[] = {"identical", "within_tolerance", "deg
 static const char *const word_names[] = {"corrected", "detected", "silent", NULL};
 static const char *const groupings[] = {"kind", "region", "bit", "chip", NULL};
 
-struct interval wilson_interval(uint64_t count, uint64_t total) {
-  const double z = 1.959963984540054;
-  double n = (double)total;
-  double k = (double)count;
-  if (total == 0)
-    return (struct interval){0, 1};
-  double half = z * sqrt(k * (n - k) / n + z * z / 4);
-  return (struct interval){count == 0 ? 0 : (k + z * z / 2 - half) / (n + z * z),
-                           count == total ? 1 : (k + z * z / 2 + half) / (n + z * z)};
-}
-
 static enum effect effect_of(const struct trial *trial, const struct trial *reference,
                              double tolerance) {
   if (!trial->completed)
@@ -110,32 +99,21 @@ void trials_free(struct trials *trials) {
   *trials = (struct trials){0};
 }
 
-struct resumption {
-  struct trials *trials;
-  off_t whole_bytes;
-};
-
 static bool resume_line(void *context, char *text, struct error *error) {
-  struct resumption *resumption = context;
-  if (!text_ends_with(text, "\n"))
-    return true;
+  struct trials *trials = context;
   json_t *line = json_loads(text, 0, NULL);
-  bool next = json_count_at(line, "trial") == resumption->trials->count + 1 &&
+  bool next = json_count_at(line, "trial") == trials->count + 1 &&
               text_find(outcome_names, json_text_at(line, "outcome")) >= 0;
   if (next)
-    trials_add(resumption->trials, line);
+    trials_add(trials, line);
   json_decref(line);
-  resumption->whole_bytes += (off_t)strlen(text);
   return next ||
          fail_input(error,
                     "this is not the next trial's line; delete it and all after it to carry on");
 }
 
 bool trials_resume(struct trials *trials, const struct json_log *log, struct error *error) {
-  struct resumption resumption = {trials, 0};
-  return file_each_line(log->name.text, resume_line, &resumption, error) &&
-         (ftruncate(log->fd, resumption.whole_bytes) == 0 ||
-          fail_system(error, "cannot write %s: %s", log->name.text, strerror(errno)));
+  return file_each_line(log->name.text, resume_line, trials, error);
 }
 
 static json_t *describe_shares(const json_t *counts, const char *section,

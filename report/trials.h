@@ -4,6 +4,7 @@
 #define REPORT_TRIALS_H
 
 #include "base/json.h"
+#include "base/statistics.h"
 #include "fault/inject/fault.h"
 
 struct trial {
@@ -29,16 +30,10 @@ struct trials {
 void trials_add(struct trials *trials, const json_t *line);
 void trials_free(struct trials *trials);
 
-/* Counts the lines that a log already has, and cuts off a last one that a kill left unfinished. */
+/* Counts the lines that a log already has. */
 bool trials_resume(struct trials *trials, const struct json_log *log, struct error *error);
 
 void trials_describe(const struct trials *trials, bool has_loss, json_t *result);
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error);
-
-/* Wilson's 95% interval for the share of `count` in `total`. */
-struct interval {
-  double low, high;
-};
-struct interval wilson_interval(uint64_t count, uint64_t total);
 
 #endif

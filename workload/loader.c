@@ -64,13 +64,13 @@ static void prefetch(struct loader *loader, uint64_t step) {
   loader->prefetched_step = step;
 }
 
-bool loader_start(struct loader *loader, struct error *error) {
+bool loader_start(struct loader *loader, uint64_t first_step, struct error *error) {
   int status = uv_loop_init(&loader->loop);
   if (status != 0)
     return fail_system(error, "cannot start reading tokens: %s", uv_strerror(status));
   loader->loop.data = loader;
   loader->started = true;
-  prefetch(loader, 1);
+  prefetch(loader, first_step);
   return true;
 }
 
@@ -84,7 +84,7 @@ static bool await_reads(struct loader *loader, struct error *error) {
       return true;
     progress_ns = loader->reads_pending < pending ? clock_now_ns() : progress_ns;
     uint64_t waited_ns = clock_now_ns() - progress_ns;
-    if (waited_ns > comm->timeout_ns)
+    if (waited_ns > comm_whole(comm)->timeout_ns)
       return fail_system(error, "%s gave no data for %s (recovery.timeout)",
                          loader->options.file->path.text,
                          show_seconds(clock_seconds(waited_ns)).text);

@@ -38,7 +38,7 @@ struct loader {
 };
 
 void loader_carve(struct loader *loader, const struct loader_options *options, struct arena *arena);
-bool loader_start(struct loader *loader, struct error *error);
+bool loader_start(struct loader *loader, uint64_t first_step, struct error *error);
 
 /* False if reads are stuck, in which case the arena must stay mapped. */
 bool loader_stop(struct loader *loader);

@@ -42,6 +42,7 @@ bool partition_build(struct partition *partition, const struct model *model,
   int stages = options->grid.stages;
   *partition =
       (struct partition){.model = model,
+                         .more_copies = options->more_copies,
                          .batch = options->batch,
                          .schedule = {options->schedule, stages, options->batch.microbatches},
                          .shards = {options->grid, options->block_bytes,
@@ -140,4 +141,8 @@ struct window table_window(const struct tensor *table, uint64_t row) {
   uint64_t offset =
       min_u64(row * row_bytes / GRANULE_BYTES * GRANULE_BYTES, tensor_bytes(table) - bytes);
   return (struct window){offset, bytes, (row * row_bytes - offset) / sizeof(float)};
+}
+
+int partition_all_ranks(const struct partition *partition) {
+  return grid_ranks(&partition->shards.grid) * (1 + partition->more_copies);
 }

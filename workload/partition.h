@@ -21,6 +21,7 @@ struct partition_options {
   uint64_t block_bytes;
   int shares, most_stripe_data; /* of the redundancy; 1 and 1 make a mirror */
   const int *host_of;           /* by rank, or NULL for one host */
+  int more_copies;
 };
 
 struct partition {
@@ -29,6 +30,7 @@ struct partition {
   struct schedule schedule;
   struct shard_map shards;
   struct stripes stripes;
+  int more_copies;        /* of the whole grid, which run beside it on the ranks that follow */
   uint64_t *saved_starts; /* by unit: padded bytes that all earlier units save for a microbatch */
   uint64_t *in_flight;    /* by stage */
 };
@@ -42,6 +44,7 @@ bool partition_build(struct partition *partition, const struct model *model,
                      const struct partition_options *options, struct error *error);
 void partition_free(struct partition *partition);
 
+int partition_all_ranks(const struct partition *partition); /* of every copy */
 struct range partition_units(const struct partition *partition, int stage);
 struct range partition_tensors(const struct partition *partition, int stage);
 uint64_t partition_region_bytes(const struct partition *partition, int rank, enum region_id region);

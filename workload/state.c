@@ -21,10 +21,11 @@ static void draw(const struct state *state, const struct tensor *tensor, uint64_
                   (float)state->model->shape.init_deviation, out);
 }
 
-static void clear_regions(struct state *state) {
+void state_clear(struct state *state, bool moments) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &state->memory->regions[id];
-    for (uint64_t at = 0; id != REGION_MASTER && at < region->bytes; at += MIB) {
+    bool spared = id == REGION_MASTER || (region_is_owned(id) && !moments);
+    for (uint64_t at = 0; !spared && at < region->bytes; at += MIB) {
       region_store_zeros(region, at, min_u64(MIB, region->bytes - at));
       comm_poll(state->comm);
     }
@@ -34,7 +35,7 @@ static void clear_regions(struct state *state) {
 bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
                       bool plain_norms, struct error *error) {
   float values[FILL_FLOATS];
-  clear_regions(state);
+  state_clear(state, true);
   for (uint64_t i = 0; i < state->owned->count; i++) {
     const struct extent *extent = &state->owned->list[i];
     for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {

@@ -14,6 +14,9 @@ struct state {
   const struct extents *owned; /* of master */
 };
 
+/* Stores zeros in the regions that are not owned state, and with `moments` in those two as well. */
+void state_clear(struct state *state, bool moments);
+
 /* Makes every region valid, with master from the file if one is open and otherwise from the seed.
  * `plain_norms` starts gains at 1 and biases at 0, as training does, rather than at random. */
 bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,

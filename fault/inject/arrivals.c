@@ -11,13 +11,16 @@ static void draw_next(struct arrivals *arrivals) {
   else if (arrivals->mean_gap > 0)
     arrivals->next -= arrivals->mean_gap * log(luck);
   else /* the least of `left` uniform draws over what remains of the run */
-    arrivals->next -=
-        (arrivals->steps - arrivals->next) * expm1(log(luck) / (double)arrivals->left);
+    arrivals->next -= (arrivals->last - arrivals->next) * expm1(log(luck) / (double)arrivals->left);
 }
 
 void arrivals_start(struct arrivals *arrivals, struct rate rate, int64_t count, uint64_t key,
-                    uint64_t steps) {
-  *arrivals = (struct arrivals){.random = {key, 0}, .steps = (double)steps, .left = 1};
+                    struct spread spread) {
+  *arrivals = (struct arrivals){.random = {key, 0},
+                                .next = rate.given ? 0 : spread.first,
+                                .last = spread.last,
+                                .by_clock = spread.by_clock,
+                                .left = 1};
   if (rate.given) {
     arrivals->by_clock = rate.period_ns > 0;
     double period = arrivals->by_clock ? clock_seconds(rate.period_ns) : 1;

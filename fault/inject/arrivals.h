@@ -9,7 +9,7 @@
 struct arrivals {
   struct random random;
   double mean_gap; /* 0 without a rate */
-  double steps;
+  double last;     /* of the spread */
   uint64_t left;
   bool by_clock; /* `next` is in seconds; otherwise in steps, so that 2.5 is half way through step 3
                   */
@@ -19,7 +19,7 @@ struct arrivals {
 
 /* `count` is -1 for one fault, or with a rate for no limit. */
 void arrivals_start(struct arrivals *arrivals, struct rate rate, int64_t count, uint64_t key,
-                    uint64_t steps);
+                    struct spread spread);
 void arrivals_advance(struct arrivals *arrivals);
 
 #endif

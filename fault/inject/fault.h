@@ -17,9 +17,20 @@ enum fault_kind {
   FAULT_MULTI_RANK,
   FAULT_CHIP,
   FAULT_POISON,
+  FAULT_KILL, /* this and the rest strike the process, not its memory */
+  FAULT_HANG,
+  FAULT_SLOW,
   FAULT_KINDS,
 };
 extern const char *const fault_kind_names[FAULT_KINDS + 1];
+
+bool fault_is_of_process(int kind);
+
+/* What faults without a step or a rate are spread over: steps, or seconds of the run's clock. */
+struct spread {
+  double first, last;
+  bool by_clock;
+};
 
 /* It has one of `kind`, `table`, `replay` and `log`. What is -1, 0 or empty is unset. */
 struct fault_spec {
@@ -38,7 +49,11 @@ struct fault_spec {
   int64_t devices;
   uint64_t step_ns;
   struct path replay, log;
+  uint64_t delay_ns;
   int line; /* in the scenario file, or 0 */
+  /* These two are fixed when the entry is first run, so that a resumed run repeats no fault. */
+  uint64_t subject; /* of its random numbers */
+  struct spread spread;
 };
 
 enum { FAULT_MAX_BITS = 2 };
@@ -57,9 +72,12 @@ struct fault {
   int bits[FAULT_MAX_BITS]; /* within the codeword: its data bits from 0, then its check bits */
   uint64_t offset;          /* of the codeword's data, in the region */
   uint64_t word_bytes;
-  int chip;        /* that holds the first bit */
-  char tensor[72]; /* "" outside tensors */
-  int64_t index;   /* of the value that holds the first bit; -1 in check bits and padding */
+  int chip;         /* that holds the first bit */
+  char tensor[72];  /* "" outside tensors */
+  int64_t index;    /* of the value that holds the first bit; -1 in check bits and padding */
+  uint64_t address; /* of the codeword in modelled DRAM, once it has struck */
+  bool wrong[FAULT_MAX_BITS]; /* the values that the named bits are given */
+  uint64_t delay_ns;
 };
 
 /* What has been seen to happen to a fault's words. Times are NaN until it happens. */
@@ -86,7 +104,9 @@ extern const char *const outcome_names[OUTCOME_COUNT + 1];
 struct fault_record {
   struct fault fault;
   struct history history;
-  enum outcome outcome; /* OUTCOME_COUNT while it is open */
+  enum outcome outcome;
+  uint64_t
+      used_step; /* the first to be given its wrong bits, or 0. It is silent if that is kept. */
 };
 
 struct fault_counts {

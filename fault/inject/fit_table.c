@@ -28,14 +28,15 @@ static bool read_row(struct fit_table *table, const char *name, const struct ent
                      struct error *error) {
   int kind = text_find(fault_kind_names, row->key);
   char kinds[160] = "";
-  text_append_list(kinds, sizeof kinds, fault_kind_names);
+  for (int known = 0; !fault_is_of_process(known); known++)
+    text_append(kinds, sizeof kinds, "%s%s", known ? ", " : "", fault_kind_names[known]);
   if (strcmp(row->key, "source") == 0 && row->value->kind == NODE_SCALAR) {
     text_format(table->source, sizeof table->source, "%s", row->value->text);
     return true;
   }
-  if (kind < 0)
-    return fail_input(error, "%s:%d: '%.60s' is not `source: TEXT` or a kind of fault: %s", name,
-                      row->line, row->key, kinds);
+  if (kind < 0 || fault_is_of_process(kind))
+    return fail_input(error, "%s:%d: '%.60s' is not `source: TEXT` or a kind of memory fault: %s",
+                      name, row->line, row->key, kinds);
   if (row->value->kind != NODE_MAP)
     return fail_input(error, "%s:%d: write it like `%s: {transient: 1.4, permanent: 5.6}`", name,
                       row->line, row->key);

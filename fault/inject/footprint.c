@@ -10,25 +10,29 @@ static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t b
              : region->check + code_check_bytes(code, offset) + (byte - code->word_bytes);
 }
 
-struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
-                              const struct region *region, struct ledger *ledger) {
-  struct footprint footprint = {.fault = *fault,
-                                .dram = dram,
-                                .entry = ledger_strike(ledger, fault),
-                                .end = UINT64_MAX,
-                                .address = region_physical(region, fault->offset)};
-  footprint.cell = dram_locate(dram, footprint.address);
-  if (fault->kind <= FAULT_WORD || fault->kind == FAULT_ROW) {
-    uint64_t bytes = fault->kind == FAULT_ROW ? dram->row_bytes : dram->word_bytes;
-    footprint.first = footprint.address - footprint.address % bytes;
-    footprint.end = footprint.first + bytes;
-  }
+void footprint_settle(struct fault *fault, const struct dram *dram, const struct region *region,
+                      const struct ledger *ledger) {
+  fault->address = region_physical(region, fault->offset);
   for (int i = 0; i < fault->bit_count; i++) {
     uint64_t byte = (uint64_t)fault->bits[i] / 8;
     uint8_t right =
         *byte_of(region, fault->offset, byte) ^
         (byte < dram->word_bytes ? ledger_wrong_bits(ledger, region, fault->offset + byte) : 0);
-    footprint.wrong[i] = !(right >> fault->bits[i] % 8 & 1);
+    fault->wrong[i] = !(right >> fault->bits[i] % 8 & 1);
+  }
+}
+
+struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
+                              struct ledger_entry *entry) {
+  struct footprint footprint = {.fault = *fault,
+                                .dram = dram,
+                                .entry = entry,
+                                .cell = dram_locate(dram, fault->address),
+                                .end = UINT64_MAX};
+  if (fault->kind <= FAULT_WORD || fault->kind == FAULT_ROW) {
+    uint64_t bytes = fault->kind == FAULT_ROW ? dram->row_bytes : dram->word_bytes;
+    footprint.first = fault->address - fault->address % bytes;
+    footprint.end = footprint.first + bytes;
   }
   return footprint;
 }
@@ -76,9 +80,9 @@ static void strike_word(const struct footprint *footprint, struct ledger *ledger
         whole_chip ? bits_between(byte, first, end) & (fault->permanent ? *cell ^ pattern : pattern)
                    : 0;
     bool claimed = false; /* a bit that another fault has already made wrong is this one's too */
-    for (int i = 0; address == footprint->address && i < fault->bit_count; i++) {
+    for (int i = 0; address == fault->address && i < fault->bit_count; i++) {
       uint8_t bit = bits_between(byte, (uint64_t)fault->bits[i], (uint64_t)fault->bits[i] + 1);
-      flips = (uint8_t)((flips & ~bit) | (bit & (footprint->wrong[i] ? ~*cell : *cell)));
+      flips = (uint8_t)((flips & ~bit) | (bit & (fault->wrong[i] ? ~*cell : *cell)));
       claimed |= bit && !fault->permanent;
     }
     if ((flips || claimed) && ledger_taint(ledger, footprint->entry, region, offset))

@@ -20,15 +20,17 @@ struct footprint {
   struct fault fault;
   const struct dram *dram;
   struct ledger_entry *entry;
-  uint64_t address; /* physical, of the fault's own codeword */
+
   struct dram_cell cell;
-  uint64_t first, end;        /* physical addresses outside these are never struck */
-  bool wrong[FAULT_MAX_BITS]; /* the values that the named bits are given */
+  uint64_t first, end; /* physical addresses outside these are never struck */
 };
 
-/* Opens the fault in the ledger. If that fails, `entry` is NULL and nothing may be struck. */
+/* Gives a placed fault its address, and the values that make its bits wrong as they now stand. */
+void footprint_settle(struct fault *fault, const struct dram *dram, const struct region *region,
+                      const struct ledger *ledger);
+
 struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
-                              const struct region *region, struct ledger *ledger);
+                              struct ledger_entry *entry);
 
 /* Strikes the part of it that lies under a span of a region. */
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,

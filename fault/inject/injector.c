@@ -1,14 +1,17 @@
 #include "fault/inject/injector.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/inject/arrivals.h"
 #include "fault/inject/placement.h"
 #include "fault/inject/poison.h"
+#include "fault/inject/process.h"
 
 enum { CLOCK_EVERY_BYTES = 64 * 1024 }; /* reading the clock at every span would slow the run */
 
@@ -39,8 +42,13 @@ static struct placement placement_in(const struct injector *injector, enum regio
                             injector->options.dram};
 }
 
+/* And has not been dealt with by an earlier process. */
 static bool is_ours(const struct injector *injector, const struct fault *fault) {
-  return fault->rank == injector->options.comm->rank;
+  char id[24];
+  return fault->rank == injector->options.rank &&
+         !(json_object_size(injector->options.arrived.ids) > 0 &&
+           text_format(id, sizeof id, "%016" PRIx64, fault->id) &&
+           json_object_get(injector->options.arrived.ids, id));
 }
 
 /* Starts fault number `serial` of a source, as far as its rank and region. */
@@ -48,7 +56,8 @@ static struct fault draw_fault(const struct feed *feed, uint64_t serial, struct 
   const struct source *source = feed->source;
   struct fault fault = {.id = random_at(feed->key, serial),
                         .kind = source->spec->kind,
-                        .permanent = source->spec->permanent};
+                        .permanent = source->spec->permanent,
+                        .delay_ns = source->spec->delay_ns};
   *random = (struct random){fault.id, 0};
   fault.rank = targets_draw_rank(&source->targets, random, &fault.region);
   if (source->table.total > 0)
@@ -87,7 +96,7 @@ static void flip_cells(struct injector *injector, const struct footprint *footpr
 }
 
 static void keep_stuck(struct injector *injector, const struct footprint *footprint) {
-  struct footprint *stuck = realloc(injector->stuck, (injector->stuck_count + 1) * sizeof *stuck);
+  struct footprint *stuck = array_grow(injector->stuck, injector->stuck_count, sizeof *stuck);
   if (!stuck) {
     error_set(&injector->options.ledger->journal.error, CODE_SYSTEM, "out of memory for faults");
     return;
@@ -97,22 +106,26 @@ static void keep_stuck(struct injector *injector, const struct footprint *footpr
 }
 
 static void strike(struct injector *injector, struct fault *fault) {
+  const struct injector_options *options = &injector->options;
   fault->step = injector->step;
   fault->progress = (double)injector->moved_bytes / (double)injector->planned_bytes;
-  struct footprint footprint = footprint_of(
-      fault, injector->options.dram, region_of(injector, fault->region), injector->options.ledger);
-  struct ledger_entry *entry = footprint.entry;
+  footprint_settle(fault, options->dram, region_of(injector, fault->region), options->ledger);
+  struct ledger_entry *entry = ledger_strike(options->ledger, fault);
+  struct footprint footprint = footprint_of(fault, options->dram, entry);
   if (!entry)
     return;
+  /* Unless it is in the journal, a kill would come again in every launch. */
+  if (fault_is_of_process(fault->kind) && options->ledger->journal.error.code == CODE_OK)
+    process_strike(fault, options->comm);
   if (fault->permanent) {
     keep_stuck(injector, &footprint);
     return;
   }
   if (fault->kind == FAULT_POISON)
     take_page(injector, fault, entry);
-  else
+  else if (!fault_is_of_process(fault->kind))
     flip_cells(injector, &footprint);
-  ledger_release(injector->options.ledger, entry);
+  ledger_release(options->ledger, entry);
 }
 
 static void arrive(struct injector *injector, const struct feed *feed) {
@@ -121,7 +134,8 @@ static void arrive(struct injector *injector, const struct feed *feed) {
   if (!is_ours(injector, &fault))
     return;
   struct placement placement = placement_in(injector, fault.region);
-  place_anywhere(&placement, &fault, &feed->source->targets, &random);
+  if (!fault_is_of_process(fault.kind))
+    place_anywhere(&placement, &fault, &feed->source->targets, &random);
   ledger_plan(injector->options.ledger, &fault, false);
   strike(injector, &fault);
 }
@@ -132,7 +146,7 @@ static void play_scripted(struct injector *injector, struct feed *feed, bool in_
   const struct source *source = feed->source;
   struct fault fault = source->script.faults[feed->next_scripted++];
   struct random random = {random_at(feed->key, fault.offset), 0};
-  bool logged = fault.bit_count == 0;
+  bool logged = source->spec->log.text[0];
   if (logged) {
     fault.id = random_at(feed->key, feed->next_scripted);
     fault.rank = targets_draw_rank(&source->targets, &random, &fault.region);
@@ -145,12 +159,13 @@ static void play_scripted(struct injector *injector, struct feed *feed, bool in_
                    targets_draw_value(&source->targets, placement.extents, &random),
                    source->spec->bit, &random);
   ledger_plan(injector->options.ledger, &fault, false);
-  if (in_time && (logged || place_as_before(&placement, &fault))) {
+  if (in_time &&
+      (logged || fault_is_of_process(fault.kind) || place_as_before(&placement, &fault))) {
     strike(injector, &fault);
     return;
   }
   fault.bit_count = 0;
-  ledger_miss(injector->options.ledger, &fault);
+  ledger_miss(injector->options.ledger, &fault, in_time);
 }
 
 /* Plays the script up to now, and returns when in this step its next fault is due. */
@@ -178,7 +193,9 @@ static void take_arrivals(struct injector *injector, bool step_is_over) {
   double progress =
       step_is_over ? 1 : fmin(1, (double)injector->moved_bytes / (double)injector->planned_bytes);
   double step_start = (double)(injector->step - 1);
-  double now_s = clock_seconds(clock_now_ns() - injector->options.ledger->origin_ns);
+  uint64_t now_ns = clock_now_ns() - injector->options.ledger->origin_ns;
+  double now_s = clock_seconds(now_ns);
+  injector->ended_clock_ns = step_is_over ? now_ns : injector->ended_clock_ns;
   injector->check_at_bytes = UINT64_MAX;
   for (size_t i = 0; i < injector->options.source_count; i++) {
     struct arrivals *arrivals = &injector->feeds[i].arrivals;
@@ -227,7 +244,8 @@ static void fire_shots(struct injector *injector, struct span load) {
     injector->shots[i] = injector->shots[injector->first_armed++];
     offset = value_near(injector, load, offset, &shot.random);
     struct placement placement = placement_in(injector, load.region);
-    place_in_value(&placement, &shot.fault, offset, shot.spec->bit, &shot.random);
+    if (!fault_is_of_process(shot.fault.kind))
+      place_in_value(&placement, &shot.fault, offset, shot.spec->bit, &shot.random);
     strike(injector, &shot.fault);
   }
   injector->loaded_bytes[load.region] += load.bytes;
@@ -249,7 +267,8 @@ static void observe(void *context, struct region *region, enum moment moment, ui
   if (moment == BEFORE_LOAD)
     fire_shots(injector, (struct span){region->id, offset, bytes});
   for (size_t i = 0; moment != BEFORE_STORE && i < injector->stuck_count; i++)
-    footprint_apply(&injector->stuck[i], ledger, region, offset, bytes);
+    if (injector->stuck[i].fault.kind != FAULT_SLOW)
+      footprint_apply(&injector->stuck[i], ledger, region, offset, bytes);
 }
 
 /* Whether a step reads only some rows of this tensor, so that a drawn one might never be loaded. */
@@ -286,7 +305,8 @@ static bool add_shots(struct injector *injector, const struct feed *feed, struct
   if (!shots)
     return fail_memory(error);
   injector->shots = shots;
-  for (uint64_t serial = 0; serial < count; serial++) {
+  for (uint64_t serial = 0; serial < count && (uint64_t)spec->step > injector->options.arrived.step;
+       serial++) {
     struct shot shot = {.spec = spec};
     shot.fault = draw_fault(feed, serial, &shot.random);
     if (!is_ours(injector, &shot.fault))
@@ -315,9 +335,19 @@ static bool open_feed(struct injector *injector, size_t index, struct error *err
   int64_t count = aimed || source_is_scripted(source) ? 0
                   : options->single                   ? 1
                                                       : source->spec->count;
-  *feed = (struct feed){.source = source, .key = random_key(options->seed, PURPOSE_FAULTS, index)};
-  arrivals_start(&feed->arrivals, options->single ? (struct rate){0} : source->rate, count,
-                 random_key(options->seed, PURPOSE_ARRIVALS, index), options->steps);
+  /* A campaign's one source is drawn anew for each trial, by the trial's own seed. */
+  uint64_t subject = options->single ? 0 : source->spec->subject;
+  struct arrivals *arrivals = &feed->arrivals;
+  *feed =
+      (struct feed){.source = source, .key = random_key(options->seed, PURPOSE_FAULTS, subject)};
+  arrivals_start(arrivals, options->single ? (struct rate){0} : source->rate, count,
+                 random_key(options->seed, PURPOSE_ARRIVALS, subject), source->spec->spread);
+  while (arrivals->next <= (arrivals->by_clock ? clock_seconds(options->arrived.clock_ns)
+                                               : (double)options->arrived.step))
+    arrivals_advance(arrivals);
+  while (feed->next_scripted < source->script.count &&
+         source->script.faults[feed->next_scripted].step <= options->arrived.step)
+    feed->next_scripted++;
   return !aimed || add_shots(injector, feed, error);
 }
 
@@ -326,6 +356,7 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
   *injector = (struct injector){
       .options = *options, .feeds = calloc(options->source_count + 1, sizeof *injector->feeds)};
   bool ok = injector->feeds || fail_memory(error);
+  json_incref(options->arrived.ids);
   traffic_add_step(&injector->planned, options->partition, options->comm->rank);
   injector->planned_bytes = traffic_useful_bytes(&injector->planned);
   for (size_t i = 0; ok && i < options->source_count; i++)
@@ -333,6 +364,19 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
   if (injector->shots)
     qsort(injector->shots, injector->shot_count, sizeof *injector->shots, by_step);
   return ok;
+}
+
+static bool revive(void *context, const struct fault_record *record, struct error *error) {
+  struct injector *injector = context;
+  struct footprint footprint = footprint_of(&record->fault, injector->options.dram,
+                                            ledger_revive(injector->options.ledger, record));
+  if (footprint.entry)
+    keep_stuck(injector, &footprint);
+  return footprint.entry || fail_memory(error);
+}
+
+bool injector_revive(struct injector *injector, const char *folder, struct error *error) {
+  return journal_each_lasting(folder, injector->options.rank, revive, injector, error);
 }
 
 static void attach(struct injector *injector, region_observer *observer) {
@@ -343,7 +387,8 @@ static void attach(struct injector *injector, region_observer *observer) {
 }
 
 void injector_begin_step(struct injector *injector, uint64_t step) {
-  injector->step = step;
+  injector->options.ledger->step = injector->step = step;
+  injector_pause(injector);
   injector->began_ns = clock_now_ns();
   injector->moved_bytes = 0;
   for (enum region_id id = 0; id < REGION_COUNT; id++)
@@ -351,6 +396,9 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
   while (injector->end_armed < injector->shot_count &&
          injector->shots[injector->end_armed].fault.step == step)
     injector->end_armed++;
+  for (size_t i = 0; i < injector->stuck_count; i++)
+    if (injector->stuck[i].fault.kind == FAULT_SLOW)
+      process_strike(&injector->stuck[i].fault, injector->options.comm);
   take_arrivals(injector, false);
   bool idle = injector->check_at_bytes == UINT64_MAX &&
               injector->first_armed == injector->end_armed &&
@@ -358,27 +406,37 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
   attach(injector, idle ? NULL : observe);
 }
 
-static void miss_until(struct injector *injector, size_t end) {
+static void miss_until(struct injector *injector, size_t end, bool for_good) {
   for (; injector->first_armed < end; injector->first_armed++)
-    ledger_miss(injector->options.ledger, &injector->shots[injector->first_armed].fault);
+    ledger_miss(injector->options.ledger, &injector->shots[injector->first_armed].fault, for_good);
 }
 
 void injector_end_step(struct injector *injector) {
   injector->longest_step_ns =
       max_u64(injector->longest_step_ns, clock_now_ns() - injector->began_ns);
   take_arrivals(injector, true);
+  miss_until(injector, injector->end_armed, true);
+  injector_pause(injector);
+}
+
+void injector_pause(struct injector *injector) {
   injector->check_at_bytes = UINT64_MAX;
-  miss_until(injector, injector->end_armed);
+  injector->end_armed = injector->first_armed;
+}
+
+void injector_heal(struct injector *injector) {
+  injector->stuck_count = 0;
 }
 
 void injector_close(struct injector *injector) {
   if (!injector->options.memory)
     return;
-  miss_until(injector, injector->shot_count);
+  miss_until(injector, injector->shot_count, false);
   attach(injector, NULL);
   for (struct feed *feed = injector->feeds; feed && feed->source; feed++)
     while (feed->next_scripted < feed->source->script.count)
       play_scripted(injector, feed, false);
+  json_decref(injector->options.arrived.ids);
   free(injector->feeds);
   free(injector->stuck);
   free(injector->shots);

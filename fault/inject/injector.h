@@ -14,18 +14,26 @@
 #include "fault/inject/source.h"
 #include "workload/traffic.h"
 
+/* The faults that arrived before this process began: all up to a step and a time, and some more. */
+struct arrived {
+  uint64_t step, clock_ns;
+  json_t *ids;
+};
+
 struct injector_options {
   const struct source *sources;
   size_t source_count;
   bool single; /* each source gives exactly one fault, whatever its rate or count */
   uint64_t seed;
-  uint64_t steps;
+  int rank; /* among all copies of the grid */
+
   const struct partition *partition;
   const struct dram *dram;
   const struct extents *extents; /* by region */
   struct comm *comm;
   struct memory *memory;
   struct ledger *ledger;
+  struct arrived arrived;
 };
 
 struct injector {
@@ -39,6 +47,7 @@ struct injector {
   struct footprint *stuck;       /* permanent faults */
   size_t stuck_count;
   uint64_t step;
+  uint64_t ended_clock_ns; /* all that were due by then have arrived */
   uint64_t began_ns, longest_step_ns;
   uint64_t moved_bytes; /* so far in the step, outside `redundancy` */
   uint64_t loaded_bytes[REGION_COUNT];
@@ -47,8 +56,18 @@ struct injector {
 
 bool injector_open(struct injector *injector, const struct injector_options *options,
                    struct error *error);
+
+/* Puts back the permanent faults that a journal has for this rank. */
+bool injector_revive(struct injector *injector, const char *folder, struct error *error);
+
+/* Steps are the run's, and may repeat. No new fault strikes between an end, or a pause, and the
+ * next beginning. */
 void injector_begin_step(struct injector *injector, uint64_t step);
 void injector_end_step(struct injector *injector);
+void injector_pause(struct injector *injector);
+
+/* For a new trial, on sound memory. */
+void injector_heal(struct injector *injector);
 
 /* Tells the ledger of the faults whose step never came. */
 void injector_close(struct injector *injector);

@@ -11,11 +11,12 @@ struct ledger_entry {
   struct fault_record record;
   uint64_t struck_ns;
   uint64_t marks;
-  bool held;       /* by the injector, which may strike more words */
-  bool doubted;    /* see ledger.doubts */
-  bool used;       /* wrong bits were read by work that was kept */
-  bool unrepaired; /* a word was still wrong and detected at the end */
-  bool remains;    /* a word was still wrong at the end */
+  bool held;                   /* by the injector, which may strike more words */
+  bool doubted;                /* see ledger.doubts */
+  bool used;                   /* wrong bits were read by work that was kept */
+  bool unrepaired;             /* a word was still wrong and detected at the end */
+  bool remains;                /* a word was still wrong at the end */
+  struct fault_record written; /* its last line */
   LIST_ENTRY(ledger_entry) link;
 };
 
@@ -39,31 +40,69 @@ struct shadow {
 };
 
 static struct fault_record unstruck(const struct fault *fault, enum outcome outcome) {
-  return (struct fault_record){*fault, {.struck_s = NAN, .detected_s = NAN}, outcome};
+  return (struct fault_record){*fault, {.struck_s = NAN, .detected_s = NAN}, outcome, 0};
 }
 
-bool ledger_open(struct ledger *ledger, const char *folder, int rank, struct error *error) {
-  *ledger = (struct ledger){0};
-  return json_log_open(&ledger->journal, journal_path(folder, rank).text, error);
+bool ledger_open(struct ledger *ledger, const char *folder, uint64_t launch, int rank,
+                 struct error *error) {
+  ledger->lasting.name = journal_lasting_path(folder, rank);
+  return json_log_open(&ledger->journal, journal_path(folder, launch, rank).text, error);
 }
 
-static void write_down(struct ledger *ledger, struct fault_record record) {
-  if (ledger->journal.opened)
-    json_log_append(&ledger->journal, journal_line(&record));
-  if (record.outcome != OUTCOME_COUNT) {
-    ledger->counts.outcomes[record.outcome]++;
-    ledger->last = record;
-  }
+static void write_down(struct ledger *ledger, const struct fault_record *record, bool open) {
+  bool lasting = record->fault.permanent && isfinite(record->history.struck_s);
+  if (!ledger->journal.opened)
+    return;
+  if (lasting && !ledger->lasting.opened)
+    json_log_open(&ledger->lasting, path_join("", ledger->lasting.name.text).text,
+                  &ledger->journal.error);
+  json_log_append(lasting ? &ledger->lasting : &ledger->journal,
+                  journal_entry(record, ledger->epoch, open || lasting));
+  if (ledger->lasting.error.code != CODE_OK)
+    ledger->journal.error = ledger->lasting.error;
+}
+
+static void count_outcome(struct ledger *ledger, const struct fault_record *record) {
+  ledger->last = *record;
+  ledger->last.outcome = record->used_step ? OUTCOME_SILENT : record->outcome;
+  ledger->counts.outcomes[ledger->last.outcome]++;
+}
+
+/* Leaving silence aside. */
+static enum outcome outcome_of(const struct ledger_entry *entry) {
+  const struct fault *fault = &entry->record.fault;
+  const struct history *history = &entry->record.history;
+  if (fault->kind == FAULT_KILL || fault->kind == FAULT_HANG)
+    return OUTCOME_FATAL;
+  if (history->detected)
+    return entry->unrepaired ? OUTCOME_FATAL : OUTCOME_RECOVERED;
+  if (history->corrected)
+    return OUTCOME_CORRECTED;
+  return entry->remains || fault->permanent ? OUTCOME_LATENT : OUTCOME_OVERWRITTEN;
+}
+
+/* This process may die at any moment, so what must outlive it is written as soon as it is known. */
+static void write_if_changed(struct ledger *ledger, struct ledger_entry *entry) {
+  struct fault_record *record = &entry->record;
+  record->outcome = outcome_of(entry);
+  if (record->used_step == entry->written.used_step &&
+      (!record->fault.permanent || record->outcome == entry->written.outcome))
+    return;
+  entry->written = *record;
+  write_down(ledger, record, true);
 }
 
 void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead) {
   ledger->counts.planned++;
+  struct fault_record record = unstruck(fault, OUTCOME_NOT_INJECTED);
   if (ahead)
-    write_down(ledger, unstruck(fault, OUTCOME_COUNT));
+    write_down(ledger, &record, true);
 }
 
-void ledger_miss(struct ledger *ledger, const struct fault *fault) {
-  write_down(ledger, unstruck(fault, OUTCOME_NOT_INJECTED));
+void ledger_miss(struct ledger *ledger, const struct fault *fault, bool for_good) {
+  struct fault_record record = unstruck(fault, OUTCOME_NOT_INJECTED);
+  write_down(ledger, &record, !for_good);
+  count_outcome(ledger, &record);
 }
 
 static void *allocate(struct ledger *ledger, size_t count, size_t size) {
@@ -73,19 +112,36 @@ static void *allocate(struct ledger *ledger, size_t count, size_t size) {
   return memory;
 }
 
-struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault) {
+static struct ledger_entry *open_entry(struct ledger *ledger, const struct fault_record *record) {
   struct ledger_entry *entry = allocate(ledger, 1, sizeof *entry);
-  if (!entry) {
-    ledger_miss(ledger, fault);
+  if (!entry)
     return NULL;
-  }
-  *entry = (struct ledger_entry){
-      .record = unstruck(fault, OUTCOME_COUNT), .struck_ns = clock_now_ns(), .held = true};
-  entry->record.history.struck_s = clock_seconds(entry->struck_ns - ledger->origin_ns);
+  *entry = (struct ledger_entry){.record = *record,
+                                 .struck_ns =
+                                     ledger->origin_ns + (uint64_t)(record->history.struck_s * 1e9),
+                                 .held = true,
+                                 .used = record->used_step > 0};
+  entry->record.outcome = outcome_of(entry);
+  entry->written = entry->record;
   LIST_INSERT_HEAD(&ledger->entries, entry, link);
-  ledger->struck++;
-  write_down(ledger, entry->record);
   return entry;
+}
+
+struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault) {
+  struct fault_record record = unstruck(fault, OUTCOME_NOT_INJECTED);
+  record.history.struck_s = clock_seconds(clock_now_ns() - ledger->origin_ns);
+  struct ledger_entry *entry = open_entry(ledger, &record);
+  ledger->struck += entry != NULL;
+  if (entry)
+    write_down(ledger, &entry->record, true);
+  else
+    ledger_miss(ledger, fault, true);
+  return entry;
+}
+
+struct ledger_entry *ledger_revive(struct ledger *ledger, const struct fault_record *record) {
+  ledger->counts.planned++;
+  return open_entry(ledger, record);
 }
 
 static struct shadow *find_shadow(const struct ledger *ledger, enum region_id region,
@@ -144,22 +200,12 @@ uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *regi
   return 0;
 }
 
-static enum outcome outcome_of(const struct ledger_entry *entry) {
-  const struct history *history = &entry->record.history;
-  if (entry->used)
-    return OUTCOME_SILENT;
-  if (history->detected)
-    return entry->unrepaired ? OUTCOME_FATAL : OUTCOME_RECOVERED;
-  if (history->corrected)
-    return OUTCOME_CORRECTED;
-  return entry->remains || entry->record.fault.permanent ? OUTCOME_LATENT : OUTCOME_OVERWRITTEN;
-}
-
 static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
   if (entry->held || entry->doubted || entry->marks > 0)
     return;
   entry->record.outcome = outcome_of(entry);
-  write_down(ledger, entry->record);
+  write_down(ledger, &entry->record, entry->remains); /* a resumed run would overwrite those */
+  count_outcome(ledger, &entry->record);
   LIST_REMOVE(entry, link);
   free(entry);
 }
@@ -215,6 +261,8 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
   if (delivered && memcmp(delivered, original, bytes) != 0) {
     *state |= READ;
     ledger->doubts = mark->entry->doubted = true;
+    if (!mark->entry->record.used_step)
+      mark->entry->record.used_step = max_u64(1, ledger->step);
   }
   if (*state & DETECTED)
     return;
@@ -243,6 +291,7 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum mom
           after_read(ledger, mark, shadow->original + at % PAGE_BYTES, region, at,
                      delivered ? delivered + (at - offset) : NULL);
       }
+      write_if_changed(ledger, mark->entry);
     }
     if (shadow)
       tidy(ledger, shadow);
@@ -300,11 +349,22 @@ void ledger_settle(struct ledger *ledger, bool kept) {
     next = LIST_NEXT(entry, link);
     entry->used |= kept && entry->doubted;
     entry->doubted = false;
+    entry->record.used_step = entry->used ? entry->record.used_step : 0;
+    write_if_changed(ledger, entry);
     close_if_over(ledger, entry);
   }
 }
 
-void ledger_close(struct ledger *ledger) {
+void ledger_undo(struct ledger *ledger, uint64_t step) {
+  ledger_settle(ledger, false);
+  for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries); entry;
+       entry = LIST_NEXT(entry, link)) {
+    entry->used &= entry->record.used_step <= step;
+    entry->record.used_step = entry->used ? entry->record.used_step : 0;
+  }
+}
+
+void ledger_conclude(struct ledger *ledger) {
   ledger_settle(ledger, false);
   for (struct shadow *shadow = LIST_FIRST(&ledger->shadows), *next = NULL; shadow; shadow = next) {
     next = LIST_NEXT(shadow, link);
@@ -321,9 +381,14 @@ void ledger_close(struct ledger *ledger) {
     next = LIST_NEXT(entry, link);
     ledger_release(ledger, entry);
   }
+}
+
+void ledger_close(struct ledger *ledger) {
+  ledger_conclude(ledger);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     free(ledger->pages[region]);
     ledger->pages[region] = NULL;
   }
+  json_log_close(&ledger->lasting);
   json_log_close(&ledger->journal);
 }

@@ -16,7 +16,9 @@ enum { LEDGER_PAGE_BYTES = PAGE_BYTES + 512 };
 
 struct ledger {
   uint64_t origin_ns; /* when the run's clock reads 0 */
-  struct json_log journal;
+  struct json_log journal, lasting;
+  uint64_t epoch;
+  uint64_t step; /* of the run, in hand or last finished */
   struct fault_counts counts;
   uint64_t struck;
   struct histogram latency_ns; /* from strike to first detection */
@@ -28,11 +30,14 @@ struct ledger {
 };
 
 /* A zeroed ledger works too, and keeps no journal. */
-bool ledger_open(struct ledger *ledger, const char *folder, int rank, struct error *error);
+bool ledger_open(struct ledger *ledger, const char *folder, uint64_t launch, int rank,
+                 struct error *error);
 
 /* Counts a fault. One that is planned ahead of its strike is journalled too. */
 void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead);
-void ledger_miss(struct ledger *ledger, const struct fault *fault);
+
+/* Unless `for_good`, a resumed run may yet strike it. */
+void ledger_miss(struct ledger *ledger, const struct fault *fault, bool for_good);
 
 /* A strike is ledger_strike(), then ledger_taint() just before each word is changed, then
  * ledger_release() once no more will be. If one returns NULL or false, the word must be left alone.
@@ -41,6 +46,10 @@ struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fa
 bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
                   uint64_t offset);
 void ledger_release(struct ledger *ledger, struct ledger_entry *entry);
+
+/* Takes up a permanent fault that an earlier process struck. It is then as after ledger_strike().
+ */
+struct ledger_entry *ledger_revive(struct ledger *ledger, const struct fault_record *record);
 
 /* The bits of a data byte that open faults have left wrong, so that another does not put them
  * right. */
@@ -56,7 +65,11 @@ bool ledger_notice(struct ledger *ledger, const struct finding *finding);
 /* Says whether the work since the last call was kept. Wrong bits that it read are silent if so. */
 void ledger_settle(struct ledger *ledger, bool kept);
 
+/* Says that the steps after `step` are undone. */
+void ledger_undo(struct ledger *ledger, uint64_t step);
+
 /* Gives the faults that are still open their outcomes. A failure to write is in journal.error. */
+void ledger_conclude(struct ledger *ledger);
 void ledger_close(struct ledger *ledger);
 
 #endif

@@ -11,6 +11,25 @@ bool source_is_scripted(const struct source *source) {
   return source->spec->replay.text[0] || source->spec->log.text[0];
 }
 
+static bool check_process_keys(const struct fault_spec *spec, struct error *error) {
+  if ((spec->kind == FAULT_SLOW) != (spec->delay_ns > 0))
+    return fail_input(error, spec->delay_ns ? "delay goes only with kind: slow; remove it"
+                                            : "slow needs a delay, such as delay: 200ms");
+  if (!fault_is_of_process(spec->kind))
+    return true;
+  const char *kind = fault_kind_names[spec->kind];
+  if (spec->tensor[0] || spec->index >= 0 || spec->bit >= 0)
+    return fail_input(error, "%s strikes a process, so it has no tensor, index or bit; remove them",
+                      kind);
+  if (spec->region >= 0 && spec->step < 0)
+    return fail_input(
+        error,
+        "for %s, region says which load in its step it waits for; add a step, or remove region",
+        kind);
+  return !spec->permanent || spec->kind == FAULT_SLOW ||
+         fail_input(error, "%s ends its process once, and cannot be permanent", kind);
+}
+
 static bool check_keys(const struct fault_spec *spec, struct error *error) {
   bool table = spec->table.text[0];
   bool scripted = spec->replay.text[0] || spec->log.text[0];
@@ -51,10 +70,12 @@ static bool open_table(struct source *source, const struct partition *partition,
   const uint64_t hour_ns = 3600 * NS_PER_S;
   if (!fit_table_load(&source->table, spec->table.text, error))
     return false;
-  for (int rank = 0; rank < grid_ranks(&partition->shards.grid); rank++) {
+  for (int rank = 0; rank < partition_all_ranks(partition); rank++) {
     uint64_t bytes = 0;
     for (enum region_id region = 0; region < REGION_COUNT; region++)
-      bytes += round_up(partition_region_bytes(partition, rank, region), PAGE_BYTES);
+      bytes += round_up(
+          partition_region_bytes(partition, rank % grid_ranks(&partition->shards.grid), region),
+          PAGE_BYTES);
     source->devices += spec->rank < 0 || spec->rank == rank ? dram_devices(dram, bytes) : 0;
   }
   source->devices = spec->devices >= 0 ? (uint64_t)spec->devices : source->devices;
@@ -68,31 +89,38 @@ static bool open_table(struct source *source, const struct partition *partition,
   return true;
 }
 
-static bool check_rate(const struct source *source, uint64_t steps, struct error *error) {
-  const struct rate *rate = &source->rate;
-  double per_step = rate->given ? rate->count : (double)source->spec->count / (double)steps;
-  return (rate->period_ns ? rate->count / clock_seconds(rate->period_ns) <= MAX_PER_SECOND
-                          : per_step <= MAX_PER_STEP) ||
+static bool check_rate(const struct source *source, struct error *error) {
+  const struct fault_spec *spec = source->spec;
+  struct rate spread = {true, (double)spec->count / (spec->spread.last - spec->spread.first),
+                        spec->spread.by_clock ? NS_PER_S : 0};
+  const struct rate *rate = source->rate.given ? &source->rate : &spread;
+  return spec->step >= 0 ||
+         (rate->period_ns ? rate->count / clock_seconds(rate->period_ns) <= MAX_PER_SECOND
+                          : rate->count <= MAX_PER_STEP) ||
          fail_input(error,
                     "faults would come faster than they can be recorded; keep to %d/step or %d/s",
                     MAX_PER_STEP, MAX_PER_SECOND);
 }
 
 bool source_open(struct source *source, const struct fault_spec *spec,
-                 const struct partition *partition, const struct dram *dram, uint64_t steps,
-                 struct error *error) {
+                 const struct partition *partition, const struct dram *dram, struct error *error) {
   *source = (struct source){.spec = spec, .rate = spec->rate};
   bool ok =
-      check_keys(spec, error) && targets_build(&source->targets, spec, partition, error) &&
+      check_keys(spec, error) && check_process_keys(spec, error) &&
+      (!spec->log.text[0] || !spec->spread.by_clock ||
+       fail_input(error,
+                  "a log is spread over the steps of a run; give `steps` as well as `duration`")) &&
+      targets_build(&source->targets, spec, partition, error) &&
       (!spec->table.text[0] || open_table(source, partition, dram, error)) &&
       (!spec->replay.text[0] || script_from_journal(&source->script, spec->replay.text,
-                                                    grid_ranks(&partition->shards.grid), error)) &&
-      (!spec->log.text[0] || script_from_log(&source->script, spec->log.text, steps, error));
+                                                    partition_all_ranks(partition), error)) &&
+      (!spec->log.text[0] ||
+       script_from_log(&source->script, spec->log.text, (uint64_t)spec->spread.last, error));
   if (spec->kind >= 0)
     source->kinds[spec->kind][spec->permanent] = true;
   for (size_t i = 0; i < source->script.count; i++)
     source->kinds[source->script.faults[i].kind][source->script.faults[i].permanent] = true;
-  return ok && check_rate(source, steps, error) &&
+  return ok && check_rate(source, error) &&
          (!source->kinds[FAULT_POISON][0] || poison_possible(error));
 }
 

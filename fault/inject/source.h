@@ -20,8 +20,7 @@ struct source {
 
 /* Free it either way. */
 bool source_open(struct source *source, const struct fault_spec *spec,
-                 const struct partition *partition, const struct dram *dram, uint64_t steps,
-                 struct error *error);
+                 const struct partition *partition, const struct dram *dram, struct error *error);
 void source_free(struct source *source);
 
 bool source_is_scripted(const struct source *source);

@@ -29,10 +29,15 @@ static bool count_places(const struct targets *targets, const struct partition *
                          enum region_id region, uint64_t *places, struct error *error) {
   const struct fault_spec *spec = targets->spec;
   *places = 0;
-  if ((spec->rank >= 0 && spec->rank != rank) || (spec->region >= 0 && spec->region != (int)region))
+  /* A fault of the process goes to any rank alike. Its region says only which loads it waits for.
+   */
+  int wanted = spec->region < 0 && fault_is_of_process(spec->kind) ? REGION_WEIGHTS : spec->region;
+  if ((spec->rank >= 0 && spec->rank != rank) || (wanted >= 0 && wanted != (int)region))
     return true;
+  rank %= grid_ranks(&partition->shards.grid);
   /* Check bits are the same share of every region, so they do not change the proportions. */
   *places = partition_region_bytes(partition, rank, region);
+  *places = fault_is_of_process(spec->kind) ? *places > 0 : *places;
   return !targets_are_values(targets) ||
          extents_count(partition, rank, region, selection_of(targets), places, error);
 }
@@ -69,7 +74,7 @@ static bool refuse_empty(const struct fault_spec *spec, const struct partition *
 
 bool targets_build(struct targets *targets, const struct fault_spec *spec,
                    const struct partition *partition, struct error *error) {
-  int ranks = grid_ranks(&partition->shards.grid);
+  int ranks = partition_all_ranks(partition);
   *targets = (struct targets){.spec = spec, .cells = (size_t)ranks * REGION_COUNT};
   if (spec->rank >= ranks)
     return fail_input(error, "there is no rank %" PRId64 "; this job's go from 0 to %d", spec->rank,

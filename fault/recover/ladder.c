@@ -10,7 +10,8 @@ enum {
   MAX_PASSES = 16, /* in one climb: a repair can find more damage, or a page that must be retired */
 };
 
-const char *const rung_names[] = {"correct", "refetch", "rebuild", "replay", NULL};
+const char *const rung_names[] = {"correct", "refetch",  "rebuild",  "replay",
+                                  "replace", "rollback", "relaunch", NULL};
 const char *const phase_names[] = {"detect", "agree", "fetch", "verify", "replay", NULL};
 
 void ladder_carve(struct ladder *ladder, struct server *server, struct loader *loader,

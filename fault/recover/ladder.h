@@ -7,7 +7,16 @@
 #include "fault/recover/transfer.h"
 #include "workload/loader.h"
 
-enum rung { RUNG_CORRECT, RUNG_REFETCH, RUNG_REBUILD, RUNG_REPLAY, RUNG_COUNT };
+enum rung {
+  RUNG_CORRECT,
+  RUNG_REFETCH,
+  RUNG_REBUILD,
+  RUNG_REPLAY,
+  RUNG_REPLACE,
+  RUNG_ROLLBACK,
+  RUNG_RELAUNCH,
+  RUNG_COUNT
+};
 extern const char *const rung_names[RUNG_COUNT + 1];
 
 enum recovery_phase {

@@ -6,13 +6,20 @@
 #include "base/numbers.h"
 
 void redundancy_carve(struct redundancy *redundancy, const struct stripes *stripes,
-                      struct server *server, const struct kernels *kernels, struct arena *arena) {
-  *redundancy = (struct redundancy){.stripes = stripes, .server = server, .kernels = kernels};
+                      struct server *server, const struct kernels *kernels, bool receipts,
+                      struct arena *arena) {
+  *redundancy = (struct redundancy){
+      .stripes = stripes, .server = server, .kernels = kernels, .receipts = receipts};
   if (stripes->shares == 0)
     return;
   uint64_t block_bytes = shards_largest_block(server->map);
-  for (int i = 0; i < OWNED_REGIONS; i++)
-    redundancy->deltas[i] = arena_take(arena, block_bytes, 1);
+  for (int i = 0; i < OWNED_REGIONS; i++) {
+    redundancy->held[0].buffers[i] = redundancy->deltas[i] = arena_take(arena, block_bytes, 1);
+    redundancy->held[1].buffers[i] = arena_take(arena, receipts ? block_bytes : 0, 1);
+  }
+  for (int i = 0; receipts && i < stripes->data * stripes->shares; i++)
+    redundancy->receipt_boxes[i / stripes->shares][i % stripes->shares].message =
+        message_take(arena, 0);
   redundancy->outgoing =
       arena_take(arena, OWNED_REGIONS * block_bytes + MAX_STRIPE_DATA * sizeof(struct message), 1);
   redundancy->incoming = message_take(arena, OWNED_REGIONS * block_bytes);
@@ -22,9 +29,12 @@ void redundancy_carve(struct redundancy *redundancy, const struct stripes *strip
 void redundancy_flush(struct redundancy *redundancy) {
   struct server *server = redundancy->server;
   enum activity before = stopwatch_switch(server->watch, ACTIVITY_COMM);
-  for (int segment = 0; segment < redundancy->stripes->data; segment++)
-    for (int share = 0; share < redundancy->stripes->shares; share++)
+  for (int segment = 0; segment < redundancy->stripes->data; segment++) {
+    for (int share = 0; share < redundancy->stripes->shares; share++) {
       comm_wait(server->comm, &redundancy->requests[segment][share]);
+      comm_wait(server->comm, &redundancy->receipt_boxes[segment][share].request);
+    }
+  }
   stopwatch_switch(server->watch, before);
 }
 
@@ -45,27 +55,49 @@ static struct span due_part(const struct redundancy *redundancy, int stripe, int
                  (struct span){REGION_MASTER, block.owned_offset, block.bytes});
 }
 
+/* Packs the deltas that fall in `wanted`, a part of `segment`. */
+static void pack(struct message *message, const struct held_deltas *deltas, struct span segment,
+                 struct span wanted) {
+  struct span part = overlap(wanted, deltas->updated);
+  *message = (struct message){.intact = part.bytes > 0,
+                              .bytes = OWNED_REGIONS * part.bytes,
+                              .offset = part.offset - segment.offset};
+  for (uint64_t i = 0; part.bytes > 0 && i < OWNED_REGIONS; i++)
+    memcpy(message->payload + i * part.bytes,
+           deltas->buffers[i] + (part.offset - deltas->updated.offset), part.bytes);
+}
+
+/* Takes what the optimizer has just written, and gives it the older buffers for the next block. */
+static struct held_deltas hold(struct redundancy *redundancy, struct span updated) {
+  struct held_deltas latest = {.updated = updated, .step = redundancy->server->comm->step};
+  memcpy(latest.buffers, redundancy->deltas, sizeof latest.buffers);
+  if (redundancy->receipts && updated.bytes > 0) {
+    redundancy->held[0] = redundancy->held[1];
+    redundancy->held[1] = latest;
+    memcpy(redundancy->deltas, redundancy->held[0].buffers, sizeof latest.buffers);
+  }
+  return latest;
+}
+
 static void send_deltas(struct redundancy *redundancy, uint64_t round, struct span updated) {
   const struct stripes *stripes = redundancy->stripes;
   struct comm *comm = redundancy->server->comm;
   struct message *message = (struct message *)redundancy->outgoing;
+  struct held_deltas latest = hold(redundancy, updated);
   redundancy_flush(redundancy);
   for (int segment = 0; segment < stripes->data; segment++) {
     int stripe = stripes_of_member(stripes, comm->rank, segment);
     struct span due = due_part(redundancy, stripe, segment, round);
-    struct span part = overlap(due, updated);
     if (due.bytes == 0)
       continue;
-    *message = (struct message){
-        .intact = part.bytes > 0,
-        .bytes = OWNED_REGIONS * part.bytes,
-        .offset = part.offset - stripes_span(stripes, stripe, segment, REGION_MASTER).offset};
-    for (uint64_t i = 0; part.bytes > 0 && i < OWNED_REGIONS; i++)
-      memcpy(message->payload + i * part.bytes,
-             redundancy->deltas[i] + (part.offset - updated.offset), part.bytes);
-    for (int share = 0; share < stripes->shares; share++)
-      comm_send(comm, &redundancy->requests[segment][share], message,
-                stripes_rank(stripes, stripe, stripes->data + share), TAG_REDUNDANCY);
+    pack(message, &latest, stripes_span(stripes, stripe, segment, REGION_MASTER), due);
+    for (int share = 0; share < stripes->shares; share++) {
+      struct mailbox *box = &redundancy->receipt_boxes[segment][share];
+      int keeper = stripes_rank(stripes, stripe, stripes->data + share);
+      comm_send(comm, &redundancy->requests[segment][share], message, keeper, TAG_REDUNDANCY);
+      if (redundancy->receipts)
+        comm_receive(comm, &box->request, box->message, 0, keeper, TAG_RECEIPT);
+    }
     message = (struct message *)(message->payload + message->bytes);
   }
 }
@@ -89,16 +121,21 @@ static void apply(struct redundancy *redundancy, uint64_t offset, uint64_t bytes
       apply(redundancy, offset + at, GRANULE_BYTES, delta + at, table);
 }
 
-static void receive_delta(struct redundancy *redundancy, uint64_t round, int segment, int member) {
+static void note_intake(struct intake *intake, uint64_t step, uint64_t offset, uint64_t bytes) {
+  if (intake->step != step)
+    *intake = (struct intake){.step = step};
+  intake->ragged |= bytes > 0 && offset != intake->bytes;
+  intake->bytes += bytes;
+}
+
+static void take_delta(struct redundancy *redundancy, int segment, int share, uint64_t capacity) {
   const struct stripes *stripes = redundancy->stripes;
   struct server *server = redundancy->server;
   struct message *message = redundancy->incoming;
+  int member = stripes->data + share;
   int stripe = stripes_of_member(stripes, server->comm->rank, member);
-  uint64_t capacity = OWNED_REGIONS * due_part(redundancy, stripe, segment, round).bytes;
-  if (capacity == 0)
-    return;
   enum activity before = stopwatch_switch(server->watch, ACTIVITY_COMM);
-  bool intact = comm_receive_now(server->comm, message, capacity,
+  bool intact = comm_receive_now(server->comm, message, OWNED_REGIONS * capacity,
                                  stripes_rank(stripes, stripe, segment), TAG_REDUNDANCY);
   stopwatch_switch(server->watch, before);
   uint8_t coefficient = stripes_coefficient(stripes, member, segment);
@@ -112,6 +149,18 @@ static void receive_delta(struct redundancy *redundancy, uint64_t round, int seg
       apply(redundancy, start + at, min_u64(PIECE_BYTES, bytes - at),
             message->payload + i * bytes + at, coefficient == 1 ? NULL : table);
   }
+  note_intake(&redundancy->intakes[segment][share], server->comm->step, message->offset, bytes);
+}
+
+static void receive_delta(struct redundancy *redundancy, uint64_t round, int segment, int share) {
+  const struct stripes *stripes = redundancy->stripes;
+  struct comm *comm = redundancy->server->comm;
+  int stripe = stripes_of_member(stripes, comm->rank, stripes->data + share);
+  uint64_t bytes = due_part(redundancy, stripe, segment, round).bytes;
+  if (bytes > 0)
+    take_delta(redundancy, segment, share, bytes);
+  if (bytes > 0 && redundancy->receipts)
+    comm_send_now(comm, &(struct message){0}, stripes_rank(stripes, stripe, segment), TAG_RECEIPT);
 }
 
 void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated) {
@@ -120,7 +169,7 @@ void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct s
     send_deltas(redundancy, round, updated);
   for (int segment = 0; segment < stripes->data; segment++) /* the order in which they are sent */
     for (int share = 0; share < stripes->shares; share++)
-      receive_delta(redundancy, round, segment, stripes->data + share);
+      receive_delta(redundancy, round, segment, share);
 }
 
 /* The region starts as zeros, so a block's contents are its first delta. */
@@ -137,4 +186,24 @@ void redundancy_fill(struct redundancy *redundancy) {
                         (struct span){REGION_MASTER, block.owned_offset, intact ? block.bytes : 0});
   }
   redundancy_flush(redundancy);
+  memset(redundancy->intakes, 0, sizeof redundancy->intakes);
+  redundancy->held[0].step = redundancy->held[1].step = 0;
+}
+
+void redundancy_resend(struct redundancy *redundancy, int stripe, int segment, int share,
+                       uint64_t taken) {
+  const struct stripes *stripes = redundancy->stripes;
+  struct comm *comm = redundancy->server->comm;
+  struct span whole = stripes_span(stripes, stripe, segment, REGION_MASTER);
+  struct span lacking = {REGION_MASTER, whole.offset + taken, whole.bytes - taken};
+  int keeper = stripes_rank(stripes, stripe, stripes->data + share);
+  for (size_t i = 0; i < COUNT_OF(redundancy->held); i++) {
+    if (comm->rank == keeper) {
+      take_delta(redundancy, segment, share, shards_largest_block(stripes->map));
+    } else {
+      pack(redundancy->incoming, &redundancy->held[i], whole,
+           redundancy->held[i].step == comm->step ? lacking : (struct span){0});
+      comm_send_now(comm, redundancy->incoming, keeper, TAG_REDUNDANCY);
+    }
+  }
 }

@@ -29,7 +29,10 @@ static void pack(struct courier *courier, const struct transfer_end *source, uin
                  uint64_t bytes, struct message *message) {
   struct region *region = &courier->memory->regions[source->span.region];
   uint8_t *good = message->payload + bytes;
-  for (uint64_t at = 0; at < bytes; at += GRANULE_BYTES, good++) {
+  bool whole = start >= source->stale_bytes && start + bytes <= source->span.bytes &&
+               region_load(region, source->span.offset + start, bytes, message->payload);
+  memset(good, true, bytes / GRANULE_BYTES);
+  for (uint64_t at = 0; !whole && at < bytes; at += GRANULE_BYTES, good++) {
     bool padding = start + at >= source->span.bytes;
     *good = padding || (start + at >= source->stale_bytes &&
                         region_load(region, source->span.offset + start + at, GRANULE_BYTES,
@@ -61,29 +64,37 @@ static void work_out(struct recipe *recipe, const struct transfer *transfer, uin
   ec_init_tables(unknowns, 1, coefficients, recipe->tables);
 }
 
+/* The sources that are sound at a granule, a bit each. None if the target has no need of them. */
+static uint32_t good_at(const struct courier *courier, const struct transfer *transfer,
+                        struct span span, uint32_t arrived, uint64_t at) {
+  uint32_t good = 0;
+  for (int i = 0; i < transfer->source_count; i++)
+    good |= (uint32_t)(arrived >> i & 1 &&
+                       courier->messages[i]->payload[span.bytes + at / GRANULE_BYTES])
+            << i;
+  return region_is_lost(&courier->memory->regions[span.region], span.offset + at) ? good : 0;
+}
+
 static void mend(struct courier *courier, const struct transfer *transfer, struct span span,
                  uint32_t arrived) {
-  struct region *region = &courier->memory->regions[span.region];
   struct recipe recipe = {0};
-  for (uint64_t at = 0; at < span.bytes; at += GRANULE_BYTES) {
-    uint32_t good = 0;
-    if (!region_is_lost(region, span.offset + at))
-      continue;
-    for (int i = 0; i < transfer->source_count; i++)
-      good |= (uint32_t)(arrived >> i & 1 &&
-                         courier->messages[i]->payload[span.bytes + at / GRANULE_BYTES])
-              << i;
+  for (uint64_t at = 0, end = 0; at < span.bytes; at = end) {
+    uint32_t good = good_at(courier, transfer, span, arrived, at);
+    uint64_t limit = min_u64(span.bytes, at + PIECE_BYTES);
+    for (end = at + GRANULE_BYTES;
+         end < limit && good_at(courier, transfer, span, arrived, end) == good;)
+      end += GRANULE_BYTES;
     if (good != recipe.good)
       work_out(&recipe, transfer, good);
     if (!recipe.possible)
       continue;
-    _Alignas(64) uint8_t granule[GRANULE_BYTES];
+    _Alignas(64) uint8_t piece[PIECE_BYTES];
     uint8_t *inputs[MAX_STRIPE_DATA];
     for (int i = 0; i < transfer->unknowns; i++)
       inputs[i] = courier->messages[recipe.chosen[i]]->payload + at;
-    ec_encode_data(GRANULE_BYTES, transfer->unknowns, 1, recipe.tables, inputs,
-                   (uint8_t *[]){granule});
-    region_store(region, span.offset + at, GRANULE_BYTES, granule);
+    ec_encode_data((int)(end - at), transfer->unknowns, 1, recipe.tables, inputs,
+                   (uint8_t *[]){piece});
+    region_store(&courier->memory->regions[span.region], span.offset + at, end - at, piece);
   }
 }
 
@@ -103,7 +114,7 @@ static bool is_whole(struct courier *courier, const struct message *message) {
 void transfer_run(struct courier *courier, const struct transfer *transfer) {
   struct comm *comm = courier->comm;
   const struct transfer_end *target = &transfer->target;
-  for (uint64_t start = 0; start < target->span.bytes; start += CHUNK_BYTES) {
+  for (uint64_t start = 0; start < target->span.bytes && comm_ok(comm); start += CHUNK_BYTES) {
     struct span chunk = {target->span.region, target->span.offset + start,
                          min_u64(CHUNK_BYTES, target->span.bytes - start)};
     uint32_t arrived = 0;

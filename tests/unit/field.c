@@ -54,7 +54,9 @@ static struct footprint strike(struct bench *bench, enum fault_kind kind, bool p
                         .bit_count = 1,
                         .bits = {8 * 6 + 1},
                         .chip = 6};
-  struct footprint footprint = footprint_of(&fault, &bench->dram, bench->region, &bench->ledger);
+  footprint_settle(&fault, &bench->dram, bench->region, &bench->ledger);
+  struct footprint footprint =
+      footprint_of(&fault, &bench->dram, ledger_strike(&bench->ledger, &fault));
   footprint_apply(&footprint, &bench->ledger, bench->region, 0, BYTES);
   return footprint;
 }

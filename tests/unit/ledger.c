@@ -29,8 +29,9 @@ static void set_up(struct bench *bench, const struct code *code) {
   struct error error;
   *bench = (struct bench){.region = &bench->memory.regions[REGION_MASTER]};
   memory_carve(&bench->memory, &options, &bench->arena);
-  remove(journal_path(".", 0).text);
-  assert_ok(arena_map(&bench->arena, false, &error) && ledger_open(&bench->ledger, ".", 0, &error));
+  remove(journal_path(".", 1, 0).text);
+  assert_ok(arena_map(&bench->arena, false, &error) &&
+            ledger_open(&bench->ledger, ".", 1, 0, &error));
   memory_carve(&bench->memory, &options, &bench->arena);
   region_store_zeros(bench->region, 0, GRANULE_BYTES);
   bench->region->observer = observe;
@@ -98,22 +99,49 @@ static void each_history_has_its_outcome(void **state) {
           "%s should be %s", cases[i].script, outcome_names[cases[i].outcome]);
     assert_int_equal(bench.unexpected, cases[i].unexpected);
     assert_int_equal(counts->collisions, strspn(cases[i].script, "0123456789") - 1);
-    assert_ok(journal_merge(".", 1, "faults.jsonl", &merged, &error));
+    assert_ok(journal_merge(".", "merged", &merged, &error));
     assert_memory_equal(&merged, counts, sizeof merged);
   }
 }
 
-static void a_killed_ranks_journal_still_balances(void **state) {
-  struct fault_counts counts;
-  struct error error;
-  write_text("faults.1.jsonl", "{\"id\": \"a\", \"t_struck_s\": null, \"outcome\": null}\n"
-                               "{\"id\": \"b\", \"t_struck_s\": null, \"outcome\": null}\n"
-                               "{\"id\": \"b\", \"t_struck_s\": 1.5, \"outcome\": null}\n"
-                               "{\"id\": \"b\", \"t_struck_s\": 1.5, \"outco");
-  assert_ok(journal_merge(".", 2, "faults.jsonl", &counts, &error));
-  assert_int_equal(counts.planned, 2);
-  assert_int_equal(counts.outcomes[OUTCOME_NOT_INJECTED], 1);
-  assert_int_equal(counts.outcomes[OUTCOME_OVERWRITTEN], 1);
+/* A process plays a script in step 5 and dies, part way through a line. The state is then restored
+ * to a step, or not at all. */
+static void what_a_death_leaves_open_is_settled_by_the_restore(void **state) {
+  static const struct {
+    const struct code *code;
+    const char *script;
+    int restored; /* -1 for never */
+    enum outcome outcome;
+  } cases[] = {
+      {&code_secded, "1", -1, OUTCOME_OVERWRITTEN}, {&code_secded, "1LK", 0, OUTCOME_CORRECTED},
+      {&code_none, "1LK", -1, OUTCOME_SILENT},      {&code_none, "1LK", 5, OUTCOME_SILENT},
+      {&code_none, "1LK", 4, OUTCOME_OVERWRITTEN},  {&code_none, "1L", 5, OUTCOME_SILENT},
+      {&code_none, "1LD", 5, OUTCOME_OVERWRITTEN}};
+  static struct bench bench;
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct fault_counts counts;
+    struct error error;
+    remove("restores.jsonl");
+    set_up(&bench, cases[i].code);
+    bench.ledger.step = 5;
+    ledger_plan(&bench.ledger, &(struct fault){.id = 99}, true);
+    play(&bench, cases[i].script);
+    assert_ok(file_write(bench.ledger.journal.fd, "journal", "{\"id\": \"0", 9, &error));
+    json_log_close(&bench.ledger.journal);
+    ledger_close(&bench.ledger);
+    arena_unmap(&bench.arena);
+    /* A later restore to a later step does not bring back what an earlier one undid. */
+    for (int epoch = 1; cases[i].restored >= 0 && epoch <= 2; epoch++)
+      assert_ok(journal_add_restore(
+          ".",
+          (struct restore){.epoch = (uint64_t)epoch,
+                           .step = (uint64_t)(cases[i].restored + 10 * (epoch - 1))},
+          &error));
+    assert_ok(journal_merge(".", "merged", &counts, &error));
+    check(counts.planned == 2 && counts.outcomes[OUTCOME_NOT_INJECTED] == 1 &&
+              counts.outcomes[cases[i].outcome] == 1,
+          "case %zu should be %s", i, outcome_names[cases[i].outcome]);
+  }
 }
 
 /* Counts arrivals in each of STEPS steps, and returns their mean and variance. */
@@ -121,7 +149,8 @@ enum { STEPS = 20000 };
 static void arrival_moments(const struct fault_spec *spec, double *mean, double *variance) {
   struct arrivals arrivals;
   double squares = 0;
-  arrivals_start(&arrivals, spec->rate, spec->count, test_random().key, STEPS);
+  arrivals_start(&arrivals, spec->rate, spec->count, test_random().key,
+                 (struct spread){0, STEPS, false});
   for (int step = 1; step <= STEPS; step++) {
     int count = 0;
     for (; arrivals.next <= step; arrivals_advance(&arrivals))
@@ -147,5 +176,6 @@ static void arrivals_are_poisson_or_exactly_counted(void **state) {
   assert_near(mean, 0, 0);
 }
 
-RUN_TESTS(TEST(each_history_has_its_outcome), TEST(a_killed_ranks_journal_still_balances),
+RUN_TESTS(TEST(each_history_has_its_outcome),
+          TEST(what_a_death_leaves_open_is_settled_by_the_restore),
           TEST(arrivals_are_poisson_or_exactly_counted))

@@ -154,7 +154,7 @@ static void a_stripes_members_are_on_different_hosts(void **state) {
     uint64_t kept = 0;
     lay_out("bench-33m",
             &(struct partition_options){
-                {1, 12}, {8, 1, 1}, SCHEDULE_1F1B, 256 * KIB, shares, 8, layouts[i % 2]},
+                {1, 12}, {8, 1, 1}, SCHEDULE_1F1B, 256 * KIB, shares, 8, layouts[i % 2], 0},
             &model, &partition);
     assert_int_equal(stripes->data, 4 - shares);
     for (int stripe = 0; stripe < 12; stripe++) {

@@ -1,0 +1,274 @@
+#include "cli/saving.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "report/folder.h"
+
+/* A page that keeps failing is retired at its second error, so the third load finds it sound. */
+enum { MAX_LOADS = 3 };
+
+static struct path shelf_of(const struct rank *rank) {
+  return path_join(rank->folder.text, CHECKPOINTS_FOLDER);
+}
+
+bool saving_open(struct rank *rank, struct error *error) {
+  struct engine *engine = &rank->engine;
+  return checkpoint_open(
+      &rank->checkpoint,
+      &(struct checkpoint_options){shelf_of(rank), rank->scenario.checkpoint_keep, &rank->world,
+                                   &rank->state, engine->window, engine->window_bytes},
+      error);
+}
+
+/* One that is due by the clock waits for the last to be written. One that is due by steps stalls.
+ */
+bool saving_is_due(const struct rank *rank) {
+  const struct period *every = &rank->scenario.checkpoint_every;
+  const struct books *books = &rank->run.books;
+  const struct checkpoint_record *record = &books->checkpoints;
+  if (!scenario_has_checkpoints(&rank->scenario) || rank->midway ||
+      books->kept.steps == record->taken_step)
+    return false;
+  if (every->steps > 0)
+    return books->kept.steps / (uint64_t)every->steps > record->taken_step / (uint64_t)every->steps;
+  double since_s = clock_seconds(books->wall_ns - min_u64(books->wall_ns, record->taken_ns));
+  return rank->checkpoint.stage == CHECKPOINT_IDLE &&
+         !(since_s < (every->automatic ? books_daly_s(books) : clock_seconds(every->ns)));
+}
+
+static void report_failure(struct rank *rank, const struct error *error) {
+  struct checkpoint_record *record = &rank->run.books.checkpoints;
+  char fallback[64] = "there is no earlier one";
+  if (!comm_ok(&rank->world))
+    return;
+  if (record->on_shelf)
+    text_format(fallback, sizeof fallback, "the one of step %" PRIu64 " still stands",
+                record->newest_step);
+  error_set(&rank->checkpoint_error, CODE_SYSTEM,
+            "the checkpoint of step %" PRIu64 " was not written, and %s: %s", record->taken_step,
+            fallback, error->message);
+  record->failed++;
+  tally_event(rank, "checkpoint_failed", 0,
+              json_pack("{so so}", "step", json_count(record->taken_step), "error",
+                        json_text(error->message)));
+  if ((record->failed & (record->failed - 1)) == 0)
+    tally_note(rank, "%s", rank->checkpoint_error.message);
+}
+
+static void report_published(struct rank *rank) {
+  struct checkpoint_record *record = &rank->run.books.checkpoints;
+  const struct checkpoint *checkpoint = &rank->checkpoint;
+  uint64_t write_ns = checkpoint->thread_ns;
+  if (!comm_reduce(&rank->world, &write_ns, 1, REDUCE_MAX))
+    return;
+  record->published++;
+  record->on_shelf = true;
+  record->newest_step = checkpoint->step;
+  record->bytes = checkpoint->total_bytes;
+  histogram_add(&record->write_ns, write_ns);
+  uint64_t t_ns = rank->run.books.wall_ns ? rank_clock_ns(rank) : 0; /* step 1 starts the clock */
+  tally_event(rank, "checkpoint", 0,
+              json_pack("{so so so so so}", "t_s", json_figure(clock_seconds(t_ns)), "step",
+                        json_count(checkpoint->step), "bytes", json_count(record->bytes), "stall_s",
+                        json_figure(clock_seconds(rank->stall_ns)), "write_s",
+                        json_figure(clock_seconds(write_ns))));
+  tally_save(rank);
+}
+
+static void advance(struct rank *rank) {
+  struct error error;
+  if (!checkpoint_advance(&rank->checkpoint, &error))
+    report_failure(rank, &error);
+  else if (rank->checkpoint.stage == CHECKPOINT_IDLE)
+    report_published(rank);
+}
+
+void saving_poll(struct rank *rank) {
+  if (rank->checkpoint.stage != CHECKPOINT_IDLE && !rank->agreed.writing)
+    advance(rank);
+}
+
+void saving_await(struct rank *rank) {
+  enum activity before = stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
+  while (rank->checkpoint.stage != CHECKPOINT_IDLE && comm_ok(&rank->world))
+    advance(rank);
+  stopwatch_switch(&rank->engine.watch, before);
+}
+
+/* Under per-host, the hosts are compared and one that agrees with most writes for all. */
+static bool snapshot(struct rank *rank, struct error *error) {
+  struct books *books = &rank->run.books;
+  if (rank->run.per_host)
+    loop_digest(rank);
+  if (!rank_is_going(rank))
+    return true;
+  bool writes = !rank->run.per_host || rank->record.host_index == rank->sound_host;
+  json_t *sections =
+      rank->world.rank == 0 ? json_pack("{so}", "books", books_to_json(books)) : NULL;
+  books->checkpoints.taken_step = books->kept.steps;
+  stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
+  if (!checkpoint_begin(&rank->checkpoint, books->kept.steps, books->epoch,
+                        writes ? rank->comm->rank : -1, sections, error))
+    return false;
+  loop_snapshot(rank);
+  if (rank_is_going(rank))
+    checkpoint_write(&rank->checkpoint);
+  else
+    books->checkpoints.taken_step = books->checkpoints.newest_step;
+  return true;
+}
+
+void saving_begin(struct rank *rank) {
+  struct checkpoint_record *record = &rank->run.books.checkpoints;
+  struct error error;
+  uint64_t start_ns = clock_now_ns();
+  saving_await(rank);
+  bool ok = snapshot(rank, &error);
+  stopwatch_switch(&rank->engine.watch, ACTIVITY_IDLE);
+  rank->stall_ns = clock_now_ns() - start_ns;
+  comm_reduce(&rank->world, &rank->stall_ns, 1, REDUCE_MAX);
+  record->taken_ns = rank->run.books.wall_ns + rank->stall_ns;
+  if (!ok) {
+    report_failure(rank, &error);
+  } else if (rank_is_going(rank)) {
+    histogram_add(&record->stall_ns, rank->stall_ns);
+    record->stall_total_ns += rank->stall_ns;
+  }
+}
+
+void saving_complete(struct rank *rank, bool vital) {
+  const struct books *books = &rank->run.books;
+  const struct checkpoint_record *record = &books->checkpoints;
+  saving_await(rank);
+  if (rank_is_going(rank) && !(record->on_shelf && record->newest_step == books->kept.steps))
+    saving_begin(rank);
+  saving_await(rank);
+  if (vital && rank_is_going(rank) &&
+      !(record->on_shelf && record->newest_step == books->kept.steps)) {
+    rank->run.error = rank->checkpoint_error;
+    rank->run.ending = ENDING_FAILED;
+  }
+}
+
+/* On rank 0. */
+static bool read_manifest(const struct rank *rank, uint64_t step, json_t **manifest,
+                          struct error *error) {
+  const struct books *books = &rank->run.books;
+  if (!shelf_read_manifest(shelf_of(rank).text, step, manifest, error))
+    return false;
+  const json_t *theirs = json_at(*manifest, "sections.books");
+  return (json_hex_at(theirs, "identity.id") == json_hex_at(books->identity, "id") &&
+          json_count_at(theirs, "losses") == books->losses) ||
+         fail_system(error, "%s is of another run or trial",
+                     shelf_path(shelf_of(rank).text, step).text);
+}
+
+static bool owned_state_is_sound(struct rank *rank) {
+  const struct damage *damage = &rank->engine.memory.damage;
+  uint64_t damaged = 0;
+  for (uint64_t i = 0; i < damage->count; i++)
+    damaged |= region_is_owned(damage->spans[i].region);
+  comm_reduce(&rank->world, &damaged, 1, REDUCE_MAX);
+  return !damaged;
+}
+
+/* Memory that has failed may not hold what is loaded, so it is read back. */
+static void read_back(struct rank *rank, struct shard_load *load) {
+  uint64_t since_ns = clock_now_ns();
+  for (enum region_id id = REGION_MASTER; region_is_owned(id); id++) {
+    struct region *region = &rank->engine.memory.regions[id];
+    for (uint64_t at = 0; at < region->bytes; at += MIB) {
+      region_check(region, at, min_u64(MIB, region->bytes - at));
+      comm_poll(&rank->world);
+    }
+  }
+  load->verify_ns += clock_now_ns() - since_ns;
+}
+
+/* Fails with CODE_SYSTEM if the checkpoint is at fault, and otherwise with CODE_UNRECOVERABLE. */
+static bool load_state(struct rank *rank, const json_t *manifest, struct shard_load *load,
+                       struct error *error) {
+  struct engine *engine = &rank->engine;
+  rank->comm->step = json_count_at(manifest, "step") - rank->run.books.trial_base;
+  rank->comm->attempt = engine->ladder.step = 0;
+  for (int loads = 0; loads < MAX_LOADS; loads++) {
+    engine->memory.damage = (struct damage){0};
+    bool ok = shelf_load(shelf_of(rank).text, manifest, (size_t)rank->comm->rank, &rank->state,
+                         load, error);
+    error->code = CODE_SYSTEM;
+    if (!comm_agree(&rank->world, ok, error))
+      return false;
+    state_clear(&rank->state, false);
+    read_back(rank, load);
+    server_restate(&engine->server, rank->comm->step, 0, false);
+    redundancy_fill(&engine->redundancy);
+    if (owned_state_is_sound(rank))
+      return comm_agree(&rank->world, true, error);
+  }
+  error_set(error, CODE_UNRECOVERABLE,
+            "memory does not hold the checkpoint that is loaded into it");
+  return false;
+}
+
+static bool load_step(struct rank *rank, uint64_t step, struct shard_load *load,
+                      struct error *error) {
+  struct comm *world = &rank->world;
+  json_t *manifest = NULL;
+  bool ok =
+      comm_agree(world, world->rank > 0 || read_manifest(rank, step, &manifest, error), error) &&
+      comm_broadcast_json(world, &manifest, 0) && load_state(rank, manifest, load, error);
+  if (ok) {
+    struct kept kept;
+    kept_from_json(&kept, json_at(manifest, "sections.books"));
+    books_take_back(&rank->run.books, &kept);
+  }
+  json_decref(manifest);
+  return ok;
+}
+
+static uint64_t newest_before(struct rank *rank, uint64_t step) {
+  step = rank->world.rank == 0 ? shelf_newest_before(shelf_of(rank).text, step) : 0;
+  return comm_broadcast(&rank->world, &step, sizeof step, 0) ? step : NO_CHECKPOINT;
+}
+
+bool saving_load(struct rank *rank, struct comeback *comeback, struct error *error) {
+  struct books *books = &rank->run.books;
+  struct checkpoint_record *record = &books->checkpoints;
+  struct shard_load load = {0};
+  struct error first = {CODE_OK, "there is none"};
+  uint64_t start_ns = clock_now_ns();
+  uint64_t damaged = 0;
+  uint64_t step = newest_before(rank, NO_CHECKPOINT);
+  for (; step != NO_CHECKPOINT && !load_step(rank, step, &load, error);
+       step = newest_before(rank, step)) {
+    if (!comm_ok(&rank->world) || error->code != CODE_SYSTEM)
+      return false;
+    first = damaged++ ? first : *error;
+  }
+  if (step == NO_CHECKPOINT) {
+    error_set(error, CODE_UNRECOVERABLE, "no checkpoint in %s can be loaded: %s",
+              shelf_of(rank).text, first.message);
+    return false;
+  }
+  if (damaged)
+    tally_note(rank,
+               "fell back to the checkpoint of step %" PRIu64 ", past %" PRIu64 " damaged: %s",
+               step, damaged, first.message);
+  if (rank->world.rank == 0)
+    shelf_set_aside_after(shelf_of(rank).text, step);
+  uint64_t cached = load.cached;
+  comm_reduce(&rank->world, &cached, 1, REDUCE_MAX);
+  record->damaged += damaged;
+  record->loads++;
+  record->cached_loads += cached;
+  record->on_shelf = true;
+  record->taken_step = record->newest_step = step;
+  comeback->loaded = true;
+  comeback->cached = cached;
+  comeback->phases_ns[PHASE_VERIFY] += load.verify_ns;
+  comeback->phases_ns[PHASE_FETCH] += clock_now_ns() - start_ns - load.verify_ns;
+  return true;
+}

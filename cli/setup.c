@@ -1,0 +1,327 @@
+#include "cli/rank.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "cli/ceiling.h"
+#include "cli/fit.h"
+#include "cli/resume.h"
+#include "memory/bus_error.h"
+
+/* Under mpirun, Slurm's figure is of mpirun's daemons, and not of the ranks. */
+static long launched_tasks(void) {
+  static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    const char *value = getenv(names[i]);
+    if (value)
+      return strtol(value, NULL, 10);
+  }
+  return 0;
+}
+
+static bool check_launch(const struct rank *rank, struct error *error) {
+  const struct arguments *arguments = rank->arguments;
+  if (launched_tasks() > 0 && launched_tasks() != rank->world.ranks)
+    return fail_input(
+        error,
+        "the launcher started %ld tasks, but MPI has joined %d of them into this job; use srun "
+        "--mpi=pmix, or the mpirun of the MPI that trainmem was built with",
+        launched_tasks(), rank->world.ranks);
+  if (arguments->ranks && arguments->ranks != rank->world.ranks)
+    return fail_input(error,
+                      "--ranks is %d, but the launcher started %d that can reach each other; leave "
+                      "--ranks out under mpirun, "
+                      "and use the mpirun of the MPI that trainmem was built with",
+                      arguments->ranks, rank->world.ranks);
+  if (arguments->flags & FLAG_MPI_ARGS && !(arguments->flags & FLAG_SUPERVISED))
+    return fail_input(
+        error,
+        "--mpi-args applies only when trainmem starts MPI itself: give --ranks, and no launcher");
+  return true;
+}
+
+/* Paths are left out, since hosts may mount one folder in different places. */
+uint64_t setup_fingerprint(const struct job *job) {
+  static const char *const local[] = {"scenario.model",
+                                      "scenario.weights",
+                                      "scenario.data.path",
+                                      "scenario.isa",
+                                      "scenario.memory.edac",
+                                      "faults.sources",
+                                      "machine",
+                                      "warnings"};
+  json_t *description = job_describe(job);
+  for (size_t i = 0; i < COUNT_OF(local); i++)
+    json_put(description, local[i], json_null());
+  for (size_t i = 0; i < job->source_count; i++) {
+    json_t *fault = json_array_get(json_at(description, "scenario.faults"), i);
+    json_put(fault, "table", json_hex(source_hash(&job->sources[i])));
+    json_put(fault, "replay", json_null());
+    json_put(fault, "log", json_null());
+  }
+  uint64_t hash = json_hash(description);
+  json_decref(description);
+  return hash;
+}
+
+static bool check_alike(struct rank *rank, struct error *error) {
+  struct {
+    uint64_t fingerprint;
+    char kernel[32];
+  } mine = {setup_fingerprint(&rank->job), ""}, first;
+  text_format(mine.kernel, sizeof mine.kernel, "%s",
+              rank->job.backend == &backend_real ? real_blas_kernel() : "");
+  first = mine;
+  comm_broadcast(&rank->world, &first, sizeof first, 0);
+  if (first.fingerprint != mine.fingerprint)
+    return fail_input(error,
+                      "rank %d has another scenario, model or token file than rank 0; give every "
+                      "host the same files",
+                      rank->world.rank);
+  const char *earlier = json_text_at(rank->run.books.identity, "blas_kernel");
+  if (earlier[0] && mine.kernel[0] && strcmp(earlier, mine.kernel) != 0)
+    return fail_input(error,
+                      "--resume: the run used OpenBLAS's %s kernel, and rank %d has %s, which "
+                      "rounds differently; export OPENBLAS_CORETYPE=%s to all ranks",
+                      earlier, rank->world.rank, mine.kernel, earlier);
+  return strcmp(first.kernel, mine.kernel) == 0 ||
+         fail_input(error,
+                    "OpenBLAS runs its %s kernel on rank 0 and its %s kernel on rank %d, and they "
+                    "round differently; "
+                    "export OPENBLAS_CORETYPE to all ranks with one that all can run",
+                    first.kernel, mine.kernel, rank->world.rank);
+}
+
+static void warn_about_site(struct rank *rank) {
+  struct job *job = &rank->job;
+  const struct site *site = &rank->site;
+  uint64_t state_bytes = 0;
+  for (int other = 0; other < site->ranks; other++)
+    state_bytes += site->host_of[other] == 0 ? engine_budget(job, other).state_bytes : 0;
+  if (state_bytes < 4 * site->hosts[0].facts.cache_bytes)
+    job_warn(job,
+             "the state (%s) is under 4 times the cache (%s), so bandwidth is partly the cache's; "
+             "for DRAM's, use fit=4GiB or a larger model",
+             show_size(state_bytes).text, show_size(site->hosts[0].facts.cache_bytes).text);
+  bool kills = job_has_fault(job, FAULT_KILL) || job_has_fault(job, FAULT_HANG);
+  if (!rank->console.relayed && (rank->world.ranks > 1 || kills))
+    job_warn(job, NO_SUPERVISOR_WARNING);
+  if (site->crowded)
+    job_warn(job,
+             "there are more ranks than cores, so times and bandwidth include waiting for one");
+  if (job->backend == &backend_real && isa_available(ISA_AVX2) &&
+      strcmp(real_blas_kernel(), "Prescott") == 0)
+    job_warn(job, "OpenBLAS does not know this processor and runs its slowest kernel; try "
+                  "OPENBLAS_CORETYPE=Haswell");
+}
+
+/* Rank 0 reads the books, and all keep them. */
+static bool open_books(struct rank *rank, struct error *error) {
+  struct comm *world = &rank->world;
+  struct books *books = &rank->run.books;
+  if (!comm_agree(world, world->rank > 0 || resume_read(rank->arguments, books, error), error))
+    return false;
+  json_t *shared = books->identity ? books_to_json(books) : NULL;
+  bool ok =
+      comm_broadcast_json(world, &shared, 0) && (!shared || books_from_json(books, shared, error));
+  json_decref(shared);
+  for (int host = 0; ok && host < rank->site.host_count; host++) {
+    int index = books_host(books, rank->site.hosts[host].facts.name);
+    ok = index >= 0 || fail_memory(error);
+    if (ok)
+      books->hosts[index].dead = false;
+  }
+  return comm_agree(world, ok, error);
+}
+
+static bool check_spares(const struct rank *rank, struct error *error) {
+  return !rank->scenario.spares || comm_can_survive(&rank->world) ||
+         fail_key(&rank->scenario, "recovery.spares", error,
+                  "ULFM is not turned on, so a dead rank would end the job; give mpirun --with-ft "
+                  "ulfm, or let `trainmem run --ranks` start it");
+}
+
+bool setup_job(struct rank *rank, struct error *error) {
+  const struct arguments *arguments = rank->arguments;
+  struct scenario *scenario = &rank->scenario;
+  struct comm *world = &rank->world;
+  bool ok =
+      check_launch(rank, error) && scenario_load(scenario, arguments->subject, arguments->overrides,
+                                                 arguments->override_count, error);
+  if (!comm_agree(world, ok, error) ||
+      !site_discover(&rank->site, world, (int)scenario->spares, error) || !open_books(rank, error))
+    return false;
+  comm_set_timeout(world, max_u64(START_TIMEOUT_NS, scenario->timeout_ns));
+  rank->asked = scenario_echo(scenario);
+  ok = resume_adopt(scenario, &rank->run.books, error) &&
+       job_prepare(&rank->job, scenario, &rank->site, error);
+  if (!comm_agree(world, ok, error))
+    return false;
+  ok = check_alike(rank, error) &&
+       (world->rank > 0 || (job_check_tokens(&rank->job, error) && fit_check(&rank->job, error) &&
+                            rank->mission->check(arguments, &rank->job, &rank->run.books, error) &&
+                            check_spares(rank, error)));
+  if (!comm_agree(world, ok, error))
+    return false;
+  if (rank->mission->timed)
+    warn_about_site(rank);
+  rank->run.setting = job_describe(&rank->job);
+  return true;
+}
+
+/* A relaunch on the same hosts keeps the figures that it has, and so is not slowed by measuring. */
+static bool measure_ceilings(struct rank *rank, struct error *error) {
+  const struct site *site = &rank->site;
+  struct books *books = &rank->run.books;
+  bool known = rank->arguments->flags & FLAG_RELAUNCH;
+  for (int host = 0; host < site->host_count; host++) {
+    const struct host_record *record =
+        &books->hosts[books_host(books, site->hosts[host].facts.name)];
+    known &= record->ceiling_gbps > 0 &&
+             (record->ranks == site->hosts[host].ranks || rank->scenario.spares);
+  }
+  if (known || !rank->mission->timed)
+    return true;
+  double mine = NAN;
+  double *all = calloc((size_t)site->ranks, sizeof *all);
+  bool ok = comm_agree(&rank->world, all || fail_memory(error), error) && all &&
+            ceiling_measure(&rank->job, &rank->world, &mine, error) &&
+            comm_gather_all(&rank->world, &mine, all, sizeof mine);
+  for (int other = 0; ok && other < site->ranks; other++)
+    if (all[other] > 0)
+      books->hosts[books_host(books, site->hosts[site->host_of[other]].facts.name)].ceiling_gbps =
+          all[other];
+  free(all);
+  return ok;
+}
+
+static bool allocate(struct rank *rank, struct error *error) {
+  struct run_record *run = &rank->run;
+  size_t ranks = (size_t)rank->world.ranks - rank->scenario.spares;
+  uint64_t arena_bytes = engine_budget(&rank->job, rank->world.rank).arena_bytes;
+  run->rank_count = (int)ranks;
+  run->per_host = job_is_per_host(&rank->job);
+  run->slow_below = rank->scenario.slow_below;
+  run->ranks = calloc(ranks, sizeof *run->ranks);
+  run->counters = calloc(ranks, sizeof *run->counters);
+  rank->ticks = calloc(ranks, sizeof *rank->ticks);
+  rank->timings = calloc(ranks, sizeof *rank->timings);
+  rank->events = aligned_alloc(_Alignof(struct message),
+                               sizeof *rank->events + MONITOR_MAX_EVENTS * sizeof(struct event));
+  if (!rank->ticks || !rank->timings || !run->ranks || !run->counters || !rank->events)
+    return fail_memory(error);
+  *rank->events = (struct message){0};
+  rank->arena.used_bytes = arena_bytes;
+  if (!arena_map(&rank->arena, rank->scenario.huge_pages, error))
+    return false;
+  /* A spare takes its pages now, so that it has them when it is needed. */
+  for (uint64_t at = 0; rank->world.rank >= run->rank_count && at < arena_bytes; at += MIB) {
+    memset(rank->arena.base + at, 0, min_u64(MIB, arena_bytes - at));
+    comm_poll(&rank->world);
+  }
+  return true;
+}
+
+static void carve(struct rank *rank) {
+  arena_clear(&rank->arena);
+  engine_carve(&rank->engine, &rank->job, rank->comm->rank, rank->comm, &rank->arena);
+  rank->engine.memory.listener = monitor_listener(&rank->monitor);
+  bus_error_watch(&rank->engine.memory);
+}
+
+bool setup_seat(struct rank *rank, struct error *error) {
+  struct budget budget = engine_budget(&rank->job, rank->comm->rank);
+  struct rank_record *record = &rank->record;
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    if (!extents_list(&rank->extents[region], &rank->job.partition, rank->comm->rank, region,
+                      error))
+      return false;
+  rank->state = (struct state){&rank->job.model, &rank->engine.memory, rank->comm,
+                               &rank->extents[REGION_MASTER]};
+  rank->monitor = (struct monitor){.ledger = &rank->ledger,
+                                   .memory = &rank->engine.memory,
+                                   .extents = rank->extents,
+                                   .record = record,
+                                   .counters = &rank->counters,
+                                   .events = (struct event *)rank->events->payload};
+  carve(rank);
+  record->host_index = books_host(&rank->run.books, record->host.name);
+  record->place = grid_place(&rank->job.partition.shards.grid, rank->comm->rank);
+  record->planned_bytes = budget.total_bytes;
+  record->state_bytes = budget.state_bytes;
+  record->scrub_pass_bytes = rank->engine.scrubber.total_bytes;
+  return true;
+}
+
+bool setup_memory(struct rank *rank, struct error *error) {
+  const struct site *site = &rank->site;
+  struct comm *world = &rank->world;
+  int spares = (int)rank->scenario.spares;
+  bool spare = world->rank >= world->ranks - spares;
+  bool first_on_host = !spare;
+  for (int other = 0; other < world->rank; other++)
+    first_on_host &= site->host_of[other] != site->host_of[world->rank];
+  rank->record.host = site->hosts[site->host_of[world->rank]].facts;
+  rank->record.bound = !spare && rank->scenario.bind && !site->crowded &&
+                       host_bind(site->sharer_index, site->sharers);
+  rank->hollow = spare;
+  rank->comm = job_is_per_host(&rank->job) ? &rank->team : world;
+  if (!measure_ceilings(rank, error) ||
+      (rank->comm != world && !comm_split(world, rank->job.workers, rank->comm)))
+    return false;
+  bool ok = allocate(rank, error) && (spare || setup_seat(rank, error)) &&
+            (!first_on_host || edac_open(&rank->edac, rank->scenario.edac.text, error));
+  return comm_agree(world, ok, error) && (!spares || comm_reserve(world, spares));
+}
+
+bool setup_reset(struct rank *rank, struct error *error) {
+  struct comm *comm = rank->comm;
+  struct engine *engine = &rank->engine;
+  bool ok = loader_stop(&engine->loader) || fail_system(error, "reads of the token file are stuck");
+  if (!comm_agree(&rank->world, ok, error))
+    return false;
+  carve(rank);
+  comm->step = comm->attempt = 0;
+  ok = state_initialise(&rank->state, &rank->job.weights, rank->scenario.seed,
+                        rank->job.backend->has_loss, error) &&
+       loader_start(&engine->loader, 1, error);
+  if (!comm_agree(&rank->world, ok, error))
+    return false;
+  redundancy_fill(&engine->redundancy);
+  memset(comm->sent_messages, 0, sizeof comm->sent_messages);
+  memset(comm->sent_bytes, 0, sizeof comm->sent_bytes);
+  memset(rank->run.counters, 0, (size_t)rank->run.rank_count * sizeof *rank->run.counters);
+  rank->counters = (struct counters){0};
+  rank->ledger.counts = (struct fault_counts){0};
+  rank->ledger.struck = 0;
+  ok = engine->memory.damage.count == 0 ||
+       fail_system(
+           error,
+           "rank %d on %s found its memory damaged before the first step: suspect the hardware",
+           rank->world.rank, rank->record.host.name);
+  return comm_agree(&rank->world, ok, error);
+}
+
+void setup_clock(struct rank *rank, uint64_t at_ns) {
+  at_ns = rank->world.rank == 0 ? at_ns : 0;
+  comm_reduce(&rank->world, &at_ns, 1, REDUCE_MAX);
+  stopwatch_start(&rank->engine.watch);
+  rank->ledger.origin_ns = rank->engine.watch.since_ns - at_ns;
+  rank->run.books.origin_unix_s = clock_unix_s() - clock_seconds(at_ns);
+}
+
+struct injector_options setup_faults(struct rank *rank) {
+  return (struct injector_options){.sources = rank->job.sources,
+                                   .source_count = rank->job.source_count,
+                                   .seed = rank->scenario.seed,
+                                   .rank = rank_number(rank, rank->world.rank),
+                                   .partition = &rank->job.partition,
+                                   .dram = &rank->job.dram,
+                                   .extents = rank->extents,
+                                   .comm = rank->comm,
+                                   .memory = &rank->engine.memory,
+                                   .ledger = &rank->ledger};
+}

@@ -1,0 +1,25 @@
+# Node burn-in: every host fills its memory with the same job, and gets a verdict.
+#
+#   trainmem run burn-in --ranks 48 --mpi-args "--hostfile hosts --map-by ppr:16:node"
+#
+# Give each host as many ranks, one for each core or two. With three hosts or more, the one whose
+# digest differs from the majority's is named: it computes wrongly, which no memory code can see.
+layout: per-host
+duration: 1h
+
+# Bound by memory, and with the same digest on every instruction set, so that hosts may differ.
+compute: stream
+model: llama-3-8b
+fit: 85%
+batch: {seq_len: 64, microbatches: 2}
+
+# Between comparisons, SEC-DED shows where an error that passed the hardware's own code struck.
+memory: {ecc: secded}
+digest: {every: 1m}
+
+# A host under this share of the median bandwidth is slow.
+hosts: {slow_below: 0.8}
+
+# There are no checkpoints, whose snapshot would take a third of the memory under test. A host that
+# loses its state sits out, and a host that dies ends the run. To go on without that one too, add
+# checkpoint.every=10m.

@@ -1,0 +1,165 @@
+#include "fault/recover/shelf.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define MANIFEST_FILE "manifest.json"
+#define PREFIX "step-"
+
+static struct path named(const char *shelf, uint64_t step, const char *suffix) {
+  char name[96];
+  text_format(name, sizeof name, PREFIX "%09" PRIu64 "%s", step, suffix);
+  return path_join(shelf, name);
+}
+
+struct path shelf_path(const char *shelf, uint64_t step) {
+  return named(shelf, step, "");
+}
+
+/* The epoch keeps out a rank that is left over from a launch which was given up. */
+struct path shelf_draft(const char *shelf, uint64_t step, uint64_t epoch) {
+  char suffix[32];
+  text_format(suffix, sizeof suffix, ".%" PRIu64 ".part", epoch);
+  return named(shelf, step, suffix);
+}
+
+struct path shelf_shard(const char *checkpoint, size_t shard) {
+  char name[48];
+  text_format(name, sizeof name, "shard-%05zu.safetensors", shard);
+  return path_join(checkpoint, name);
+}
+
+struct search {
+  uint64_t before, newest;
+};
+
+static bool consider(void *context, const char *name, struct error *error) {
+  struct search *search = context;
+  uint64_t step = text_starts_with(name, PREFIX) ? strtoull(name + strlen(PREFIX), NULL, 10) : 0;
+  (void)error;
+  if (strcmp(name, shelf_path("", step).text) == 0 && step < search->before &&
+      (search->newest == NO_CHECKPOINT || step > search->newest))
+    search->newest = step;
+  return true;
+}
+
+uint64_t shelf_newest_before(const char *shelf, uint64_t step) {
+  struct search search = {step, NO_CHECKPOINT};
+  struct error ignored;
+  folder_each_name(shelf, consider, &search, &ignored);
+  return search.newest;
+}
+
+json_t *shelf_manifest(uint64_t step, const struct shard_summary *shards, size_t count,
+                       json_t *sections) {
+  json_t *list = json_array();
+  for (const struct shard_summary *shard = shards; shard < shards + count; shard++)
+    json_array_append_new(
+        list,
+        json_pack("{ss so so so so so so}", "file", shelf_shard("", (size_t)(shard - shards)).text,
+                  "header_bytes", json_count(shard->header_bytes), "values_bytes",
+                  json_count(shard->values_bytes), "tables_bytes", json_count(shard->tables_bytes),
+                  "checksum", json_hex(shard->checksum), "first_tensor",
+                  json_count(shard->first_tensor), "end_tensor", json_count(shard->end_tensor)));
+  return json_pack("{so so sO}", "step", json_count(step), "shards", list, "sections", sections);
+}
+
+static struct shard_summary summary_of(const json_t *entry) {
+  return (struct shard_summary){
+      json_count_at(entry, "header_bytes"), json_count_at(entry, "values_bytes"),
+      json_count_at(entry, "tables_bytes"), json_hex_at(entry, "checksum"),
+      json_count_at(entry, "first_tensor"), json_count_at(entry, "end_tensor")};
+}
+
+bool shelf_read_manifest(const char *shelf, uint64_t step, json_t **manifest, struct error *error) {
+  struct path file = path_join(shelf_path(shelf, step).text, MANIFEST_FILE);
+  if (!json_read_sealed(file.text, CHECKPOINT_FORMAT, manifest, error))
+    return false;
+  if (json_count_at(*manifest, "step") == step)
+    return true;
+  json_decref(*manifest);
+  *manifest = NULL;
+  return fail_system(error, "%s is of another step", file.text);
+}
+
+/* One that is there already is the same: a death hid from us that it had been published. */
+bool shelf_publish(const char *shelf, const char *draft, const json_t *manifest,
+                   struct error *error) {
+  struct path target = shelf_path(shelf, json_count_at(manifest, "step"));
+  return json_write_sealed(path_join(draft, MANIFEST_FILE).text, manifest, CHECKPOINT_FORMAT, false,
+                           error) &&
+         folder_sync(draft, error) &&
+         (rename(draft, target.text) == 0 || errno == ENOTEMPTY || errno == EEXIST ||
+          fail_system(error, "cannot write %s: %s", target.text, strerror(errno))) &&
+         folder_sync(shelf, error);
+}
+
+static bool remove_file(void *folder, const char *name, struct error *error) {
+  (void)error;
+  unlink(path_join(folder, name).text);
+  return true;
+}
+
+void shelf_remove_draft(const char *draft) {
+  struct error ignored;
+  folder_each_name(draft, remove_file, (char *)draft, &ignored);
+  rmdir(draft);
+}
+
+static bool remove_if_draft(void *shelf, const char *name, struct error *error) {
+  (void)error;
+  if (text_starts_with(name, PREFIX) && text_ends_with(name, ".part"))
+    shelf_remove_draft(path_join(shelf, name).text);
+  return true;
+}
+
+/* An old one becomes a draft first, so that half of it is never taken for a checkpoint. */
+void shelf_tidy(const char *shelf, uint64_t keep) {
+  struct error ignored;
+  uint64_t seen = 0;
+  for (uint64_t step = NO_CHECKPOINT; (step = shelf_newest_before(shelf, step)) != NO_CHECKPOINT;)
+    if (++seen > keep)
+      rename(shelf_path(shelf, step).text, named(shelf, step, ".old.part").text);
+  folder_each_name(shelf, remove_if_draft, (char *)shelf, &ignored);
+}
+
+void shelf_set_aside_after(const char *shelf, uint64_t step) {
+  for (uint64_t later = NO_CHECKPOINT;
+       (later = shelf_newest_before(shelf, later)) != NO_CHECKPOINT && later > step;) {
+    struct path aside = named(shelf, later, ".damaged");
+    shelf_remove_draft(aside.text);
+    rename(shelf_path(shelf, later).text, aside.text);
+  }
+}
+
+static bool overlaps(const struct shard_summary *summary, const struct state *state) {
+  const struct extents *owned = state->owned;
+  return (uint64_t)(owned->list[0].tensor - state->model->tensors) < summary->end_tensor &&
+         (uint64_t)(owned->list[owned->count - 1].tensor - state->model->tensors) >=
+             summary->first_tensor;
+}
+
+bool shelf_load(const char *shelf, const json_t *manifest, size_t likely, struct state *state,
+                struct shard_load *load, struct error *error) {
+  struct path folder = shelf_path(shelf, json_count_at(manifest, "step"));
+  const json_t *shards = json_at(manifest, "shards");
+  uint64_t wanted = 0;
+  for (uint64_t i = 0; i < state->owned->count; i++)
+    wanted += OWNED_REGIONS * state->owned->list[i].elements;
+  load->values = 0;
+  for (size_t i = 0; i < json_array_size(shards) && load->values < wanted; i++) {
+    size_t shard = (likely + i) % json_array_size(shards);
+    struct shard_summary summary = summary_of(json_array_get(shards, shard));
+    if (overlaps(&summary, state) &&
+        !shard_read(shelf_shard(folder.text, shard).text, &summary, state, load, error))
+      return false;
+  }
+  return load->values == wanted ||
+         fail_system(error, "%s does not hold all of the model", folder.text);
+}

@@ -1,0 +1,39 @@
+/* The folder of a run's checkpoints. Each is a folder of shard files and a manifest, written under
+ * a draft name and published by renaming it, so whatever has a checkpoint's name was once whole and
+ * on disk. None is removed until a newer one is. */
+#ifndef FAULT_RECOVER_SHELF_H
+#define FAULT_RECOVER_SHELF_H
+
+#include "fault/recover/shard_file.h"
+
+enum { CHECKPOINT_FORMAT = 1 };
+
+#define NO_CHECKPOINT UINT64_MAX
+
+struct path shelf_path(const char *shelf, uint64_t step);
+struct path shelf_draft(const char *shelf, uint64_t step, uint64_t epoch);
+struct path shelf_shard(const char *checkpoint, size_t shard);
+
+/* The step of the newest checkpoint before `step`, or NO_CHECKPOINT, which as `step` is after all.
+ */
+uint64_t shelf_newest_before(const char *shelf, uint64_t step);
+
+/* `sections` is an object that belongs to the caller's layer. */
+json_t *shelf_manifest(uint64_t step, const struct shard_summary *shards, size_t count,
+                       json_t *sections);
+bool shelf_read_manifest(const char *shelf, uint64_t step, json_t **manifest, struct error *error);
+bool shelf_publish(const char *shelf, const char *draft, const json_t *manifest,
+                   struct error *error);
+
+/* Removes all drafts, and all but the newest `keep` checkpoints. */
+void shelf_tidy(const char *shelf, uint64_t keep);
+void shelf_remove_draft(const char *draft);
+
+/* Renames the checkpoints after `step`, which could not be loaded, so that they no longer count. */
+void shelf_set_aside_after(const char *shelf, uint64_t step);
+
+/* Stores this rank's shard from a checkpoint. `likely` is the file to try first. */
+bool shelf_load(const char *shelf, const json_t *manifest, size_t likely, struct state *state,
+                struct shard_load *load, struct error *error);
+
+#endif

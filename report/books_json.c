@@ -1,0 +1,296 @@
+/* The books as JSON. One list of names serves both ways. A name that is missing reads as zero, so a
+ * later version may add some without a new format. */
+#include "report/books.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+struct binder {
+  json_t *object;
+  bool reading;
+};
+
+static struct binder within(struct binder outer, const char *key) {
+  if (!outer.reading)
+    json_put(outer.object, key, json_object());
+  return (struct binder){json_at(outer.object, key), outer.reading};
+}
+
+static struct binder item(struct binder outer, const char *key, size_t index) {
+  if (!outer.reading && index == 0)
+    json_put(outer.object, key, json_array());
+  if (!outer.reading)
+    json_array_append_new(json_at(outer.object, key), json_object());
+  return (struct binder){json_array_get(json_at(outer.object, key), index), outer.reading};
+}
+
+static void bind_count(struct binder binder, const char *key, uint64_t *value) {
+  if (binder.reading)
+    *value = json_count_at(binder.object, key);
+  else if (*value)
+    json_put(binder.object, key, json_count(*value));
+}
+
+static void bind_flag(struct binder binder, const char *key, bool *value) {
+  uint64_t count = *value;
+  bind_count(binder, key, &count);
+  *value = count;
+}
+
+/* Reads as less than `limit`, since it may be an index. */
+static void bind_int(struct binder binder, const char *key, int *value, uint64_t limit) {
+  uint64_t count = (uint64_t)*value;
+  bind_count(binder, key, &count);
+  *value = count < limit ? (int)count : 0;
+}
+
+static void bind_figure(struct binder binder, const char *key, double *value) {
+  if (binder.reading)
+    *value = json_at(binder.object, key) ? json_figure_at(binder.object, key) : 0;
+  else if (*value != 0)
+    json_put(binder.object, key, json_figure(*value));
+}
+
+static void bind_total(struct binder binder, const char *key, long double *value) {
+  const json_t *found = json_at(binder.object, key);
+  if (binder.reading)
+    *value =
+        json_is_integer(found) ? (long double)json_integer_value(found) : json_real_value(found);
+  else if (*value != 0)
+    json_put(binder.object, key, json_total(*value));
+}
+
+static void bind_text(struct binder binder, const char *key, char *text, size_t size) {
+  if (binder.reading)
+    text_format(text, size, "%s", json_text_at(binder.object, key));
+  else
+    json_put(binder.object, key, json_text(text));
+}
+
+static void bind_json(struct binder binder, const char *key, json_t **value) {
+  if (binder.reading && json_at(binder.object, key)) {
+    json_decref(*value);
+    *value = json_deep_copy(json_at(binder.object, key));
+  } else if (!binder.reading && *value) {
+    json_put(binder.object, key, json_deep_copy(*value));
+  }
+}
+
+/* Buckets that are not empty, as a number and then a count. */
+static void bind_histogram(struct binder outer, const char *key, struct histogram *histogram) {
+  struct binder binder = within(outer, key);
+  bind_count(binder, "count", &histogram->count);
+  bind_count(binder, "max", &histogram->max);
+  if (!binder.reading)
+    json_put(binder.object, "buckets", json_array());
+  json_t *list = json_at(binder.object, "buckets");
+  for (size_t i = 0; binder.reading && i < json_array_size(list); i += 2)
+    histogram->buckets[(uint64_t)json_integer_value(json_array_get(list, i)) % HISTOGRAM_BUCKETS] =
+        (uint64_t)json_integer_value(json_array_get(list, i + 1));
+  for (uint64_t i = 0; !binder.reading && histogram->count && i < HISTOGRAM_BUCKETS; i++) {
+    if (histogram->buckets[i]) {
+      json_array_append_new(list, json_count(i));
+      json_array_append_new(list, json_count(histogram->buckets[i]));
+    }
+  }
+}
+
+static void bind_phases(struct binder outer, uint64_t *phases_ns) {
+  struct binder binder = within(outer, "phases_ns");
+  for (int phase = 0; phase < PHASE_COUNT; phase++)
+    bind_count(binder, phase_names[phase], &phases_ns[phase]);
+}
+
+static void bind_kept(struct binder binder, struct kept *kept) {
+  struct binder times = within(binder, "time_s");
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    bind_figure(times, activity_names[i], &kept->time_s[i]);
+  bind_count(binder, "steps", &kept->steps);
+  bind_total(binder, "useful_bytes", &kept->useful_bytes);
+  bind_figure(binder, "first_loss", &kept->first_loss);
+  bind_figure(binder, "last_loss", &kept->last_loss);
+  bind_histogram(binder, "step_ns", &kept->step_ns);
+}
+
+static void bind_step(struct binder binder, struct step_record *step) {
+  bind_count(binder, "step", &step->step);
+  bind_count(binder, "t_ns", &step->t_ns);
+  bind_count(binder, "duration_ns", &step->duration_ns);
+  bind_count(binder, "useful_bytes", &step->useful_bytes);
+  bind_count(binder, "launch", &step->launch);
+  bind_count(binder, "trial", &step->trial);
+  bind_figure(binder, "loss", &step->loss);
+  bind_flag(binder, "has_digest", &step->has_digest);
+  bind_count(binder, "digest", &step->digest);
+}
+
+static void bind_sums(struct binder binder, long double *sums) {
+  static const struct {
+    const char *key;
+    size_t first;
+    const char *const *names; /* of an array's members */
+  } rows[] = {{"protection_bytes", COUNTER(protection_bytes), NULL},
+              {"replay_bytes", COUNTER(replay_bytes), NULL},
+              {"planned", COUNTER(faults.planned), NULL},
+              {"outcomes", COUNTER(faults.outcomes), outcome_names},
+              {"collisions", COUNTER(faults.collisions), NULL},
+              {"struck", COUNTER(struck), NULL},
+              {"unexpected", COUNTER(unexpected), NULL},
+              {"retired", COUNTER(retired), NULL},
+              {"refused", COUNTER(refused), NULL},
+              {"scrubbed_bytes", COUNTER(scrubbed_bytes), NULL},
+              {"sent_messages", COUNTER(sent_messages), tag_names},
+              {"sent_bytes", COUNTER(sent_bytes), tag_names},
+              {"acquired", COUNTER(acquired), NULL},
+              {"hits", COUNTER(hits), NULL}};
+  for (size_t row = 0; row < COUNT_OF(rows); row++) {
+    struct binder inner = rows[row].names ? within(binder, rows[row].key) : binder;
+    const char *const *names =
+        rows[row].names ? rows[row].names : (const char *[]){rows[row].key, NULL};
+    for (size_t i = 0; names[i]; i++)
+      bind_total(inner, names[i], &sums[rows[row].first + i]);
+  }
+}
+
+static void bind_recovery(struct binder binder, struct books *books) {
+  struct binder open = within(binder, "comeback");
+  struct comeback *comeback = &books->comeback;
+  char rung[16] = "";
+  for (int i = 0; i < RUNG_COUNT; i++) {
+    struct binder inner = within(binder, rung_names[i]);
+    bind_histogram(inner, "total_ns", &books->rungs[i].total_ns);
+    bind_phases(inner, books->rungs[i].phases_ns);
+  }
+  text_format(rung, sizeof rung, "%s", comeback->open ? rung_names[comeback->rung] : "");
+  bind_text(open, "rung", rung, sizeof rung);
+  comeback->open = text_find(rung_names, rung) >= 0;
+  comeback->rung = comeback->open ? text_find(rung_names, rung) : 0;
+  bind_phases(open, comeback->phases_ns);
+  bind_count(open, "from_step", &comeback->from_step);
+  bind_count(open, "until_step", &comeback->until_step);
+  bind_count(open, "resumed_ns", &comeback->resumed_ns);
+  bind_flag(open, "loaded", &comeback->loaded);
+  bind_flag(open, "cached", &comeback->cached);
+  bind_histogram(binder, "latency_ns", &books->latency_ns);
+}
+
+static void bind_checkpoints(struct binder binder, struct checkpoint_record *record) {
+  bind_count(binder, "published", &record->published);
+  bind_count(binder, "failed", &record->failed);
+  bind_count(binder, "damaged", &record->damaged);
+  bind_count(binder, "loads", &record->loads);
+  bind_count(binder, "cached_loads", &record->cached_loads);
+  bind_count(binder, "bytes", &record->bytes);
+  bind_histogram(binder, "stall_ns", &record->stall_ns);
+  bind_histogram(binder, "write_ns", &record->write_ns);
+  bind_count(binder, "stall_total_ns", &record->stall_total_ns);
+  bind_count(binder, "taken_step", &record->taken_step);
+  bind_count(binder, "taken_ns", &record->taken_ns);
+  bind_flag(binder, "on_shelf", &record->on_shelf);
+  bind_count(binder, "newest_step", &record->newest_step);
+}
+
+static void bind_host(struct binder binder, struct host_record *host) {
+  bind_text(binder, "name", host->name, sizeof host->name);
+  bind_int(binder, "ranks", &host->ranks, INT32_MAX);
+  bind_count(binder, "total_bytes", &host->total_bytes);
+  bind_count(binder, "state_bytes", &host->state_bytes);
+  bind_figure(binder, "gbps", &host->gbps);
+  bind_figure(binder, "ceiling_gbps", &host->ceiling_gbps);
+  bind_count(binder, "unexpected", &host->unexpected);
+  bind_flag(binder, "edac_read", &host->edac_read);
+  bind_count(binder, "edac_ce", &host->edac.corrected);
+  bind_count(binder, "edac_ue", &host->edac.uncorrected);
+  bind_text(binder, "edac_label", host->edac_label, sizeof host->edac_label);
+  bind_flag(binder, "dead", &host->dead);
+  bind_count(binder, "lost_step", &host->lost_step);
+  bind_flag(binder, "has_digest", &host->has_digest);
+  bind_count(binder, "digest", &host->digest);
+  bind_flag(binder, "diverged", &host->diverged);
+  bind_flag(binder, "outvoted", &host->outvoted);
+  bind_count(binder, "diverged_step", &host->diverged_step);
+}
+
+static void bind_straggler(struct binder binder, struct straggler *straggler, size_t hosts) {
+  bind_int(binder, "rank", &straggler->rank, INT32_MAX);
+  bind_int(binder, "host", &straggler->host_index, hosts);
+  bind_count(binder, "steps", &straggler->steps);
+  bind_count(binder, "last_step", &straggler->last_step);
+  bind_figure(binder, "lost_s", &straggler->lost_s);
+  straggler->steps = hosts ? straggler->steps : 0;
+}
+
+static void bind_lists(struct binder binder, struct books *books) {
+  for (size_t i = 0; i < books->host_count; i++)
+    bind_host(item(binder, "hosts", i), &books->hosts[i]);
+  for (size_t i = 0; i < MAX_STRAGGLERS; i++)
+    bind_straggler(item(binder, "stragglers", i), &books->stragglers[i], books->host_count);
+  for (size_t i = 0; i < books->mark_count; i++) {
+    struct binder mark = item(binder, "marks", i);
+    bind_count(mark, "bytes", &books->marks[i].bytes);
+    bind_count(mark, "clock_ns", &books->marks[i].clock_ns);
+  }
+  bind_count(binder, "series_width_ns", &books->series.width_ns);
+  for (size_t i = 0; i < SERIES_POINTS; i++) {
+    struct binder point = item(binder, "series", i);
+    bind_figure(point, "bytes", &books->series.bytes[i]);
+    bind_figure(point, "seconds", &books->series.seconds[i]);
+  }
+}
+
+static void bind_books(struct binder binder, struct books *books) {
+  bind_json(binder, "identity", &books->identity);
+  bind_json(binder, "notes", &books->notes);
+  bind_count(binder, "launch", &books->launch);
+  bind_count(binder, "epoch", &books->epoch);
+  bind_count(binder, "wall_ns", &books->wall_ns);
+  bind_figure(binder, "origin_unix_s", &books->origin_unix_s);
+  bind_kept(within(binder, "kept"), &books->kept);
+  bind_step(within(binder, "last"), &books->last);
+  bind_count(binder, "steps_bytes", &books->steps_bytes);
+  bind_count(binder, "digested_ns", &books->digested_ns);
+  bind_count(binder, "furthest_step", &books->furthest_step);
+  bind_count(binder, "retries", &books->retries);
+  bind_count(binder, "losses", &books->losses);
+  bind_count(binder, "trial_base", &books->trial_base);
+  bind_flag(binder, "realign", &books->realign);
+  bind_sums(within(binder, "sums"), books->sums);
+  bind_figure(binder, "scrub_s", &books->scrub_s);
+  bind_figure(binder, "scrub_passes", &books->scrub_passes);
+  bind_figure(binder, "stall_s", &books->stall_s);
+  bind_recovery(within(binder, "recovery"), books);
+  bind_checkpoints(within(binder, "checkpoints"), &books->checkpoints);
+  bind_count(binder, "marked_step", &books->marked_step);
+  bind_count(binder, "marked_launch", &books->marked_launch);
+  bind_lists(binder, books);
+}
+
+json_t *books_to_json(const struct books *books) {
+  struct binder binder = {json_object(), false};
+  bind_books(binder, (struct books *)books);
+  return binder.object;
+}
+
+bool books_from_json(struct books *books, const json_t *object, struct error *error) {
+  size_t hosts = json_array_size(json_at(object, "hosts"));
+  size_t marks = json_array_size(json_at(object, "marks"));
+  books_free(books);
+  books_start(books);
+  books->hosts = calloc(2 * hosts + 1, sizeof *books->hosts); /* as array_grow() would leave it */
+  books->marks = calloc(marks + 1, sizeof *books->marks);
+  if (!books->hosts || !books->marks)
+    return fail_memory(error);
+  books->host_count = hosts;
+  books->mark_count = marks;
+  bind_books((struct binder){(json_t *)object, true}, books);
+  books->series.width_ns = max_u64(1, books->series.width_ns);
+  return true;
+}
+
+void kept_from_json(struct kept *kept, const json_t *books) {
+  *kept = (struct kept){0};
+  bind_kept((struct binder){json_at(books, "kept"), true}, kept);
+}

@@ -1,0 +1,167 @@
+#include "report/hosts.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+
+void hosts_refresh(struct run_record *run) {
+  for (size_t index = 0; index < run->books.host_count; index++) {
+    struct host_record *host = &run->books.hosts[index];
+    double gbps = 0;
+    uint64_t state_bytes = 0;
+    host->ranks = 0;
+    for (int rank = 0; rank < run->rank_count; rank++) {
+      const struct rank_record *record = &run->ranks[rank];
+      if ((size_t)record->host_index != index)
+        continue;
+      host->ranks++;
+      host->total_bytes = record->host.total_bytes;
+      host->edac_read |= record->edac_read;
+      if (record->edac_label[0])
+        text_format(host->edac_label, sizeof host->edac_label, "%s", record->edac_label);
+      state_bytes += record->state_bytes;
+      gbps += counters_gbps(&run->counters[rank]);
+    }
+    host->state_bytes = host->ranks ? state_bytes : host->state_bytes;
+    host->gbps = gbps > 0 ? gbps : host->gbps;
+  }
+}
+
+static size_t count_voters(const struct books *books, bool all, const struct host_record *like) {
+  size_t count = 0;
+  for (const struct host_record *host = books->hosts; host < books->hosts + books->host_count;
+       host++)
+    count +=
+        host->has_digest && (all || !host->diverged) && (!like || host->digest == like->digest);
+  return count;
+}
+
+int hosts_compare(struct books *books, uint64_t step) {
+  bool all = count_voters(books, false, NULL) == 0;
+  size_t voters = count_voters(books, all, NULL);
+  size_t most = 0;
+  const struct host_record *best = books->hosts;
+  for (const struct host_record *host = books->hosts;
+       host < books->hosts + books->host_count && 2 * most <= voters; host++) {
+    size_t votes =
+        host->has_digest && (all || !host->diverged) ? count_voters(books, all, host) : 0;
+    best = votes > most ? host : best;
+    most = votes > most ? votes : most;
+  }
+  bool majority = 2 * most > voters;
+  for (struct host_record *host = books->hosts; host < books->hosts + books->host_count; host++) {
+    if (host->has_digest && !host->diverged && (!majority || host->digest != best->digest)) {
+      host->diverged = true;
+      host->outvoted = majority;
+      host->diverged_step = step;
+    }
+  }
+  return (int)(best - books->hosts);
+}
+
+static bool edac_rose(const struct host_record *host) {
+  return host->edac.corrected || host->edac.uncorrected;
+}
+
+static bool is_suspect(const struct host_record *host) {
+  return host->unexpected || edac_rose(host) || host->diverged;
+}
+
+bool hosts_any_suspect(const struct run_record *run) {
+  for (size_t i = 0; i < run->books.host_count; i++)
+    if (is_suspect(&run->books.hosts[i]) || (run->per_host && run->books.hosts[i].dead))
+      return true;
+  return false;
+}
+
+static int descending(const void *left, const void *right) {
+  double a = *(const double *)left;
+  double b = *(const double *)right;
+  return (a < b) - (a > b);
+}
+
+/* Of an even number, the faster of the middle two: of two hosts, it is the slower that is odd. */
+static double median_gbps(const struct books *books) {
+  double *all = calloc(books->host_count + 1, sizeof *all);
+  size_t count = 0;
+  for (size_t i = 0; all && i < books->host_count; i++)
+    if (books->hosts[i].gbps > 0)
+      all[count++] = books->hosts[i].gbps;
+  if (count)
+    qsort(all, count, sizeof *all, descending);
+  double median = count ? all[(count - 1) / 2] : NAN;
+  free(all);
+  return median;
+}
+
+struct verdict {
+  const char *word;
+  char reason[640];
+};
+
+/* The first finding names the verdict. */
+PRINTF_LIKE(3)
+static void find(struct verdict *verdict, const char *word, const char *format, ...) {
+  char text[256];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  verdict->word = verdict->reason[0] ? verdict->word : word;
+  text_append(verdict->reason, sizeof verdict->reason, "%s%s", verdict->reason[0] ? "; " : "",
+              text);
+}
+
+static struct verdict judge(const struct run_record *run, const struct host_record *host,
+                            double median) {
+  struct verdict verdict = {"ok", ""};
+  if (host->dead)
+    find(&verdict, "dead", "it stopped answering, and was left out");
+  if (host->lost_step)
+    find(&verdict, "failed", "it lost its state beyond repair in step %" PRIu64, host->lost_step);
+  if (host->diverged)
+    find(&verdict, "suspect", "by step %" PRIu64 " its digest differed from %s",
+         host->diverged_step,
+         host->outvoted ? "the majority's, so it computes wrongly"
+                        : "another host's, and no majority says which is wrong");
+  if (host->unexpected)
+    find(&verdict, "suspect", "errors that no injected fault explains: %" PRIu64, host->unexpected);
+  if (edac_rose(host))
+    find(&verdict, "suspect",
+         "EDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
+         host->edac.corrected, host->edac.uncorrected, host->edac_label);
+  if (run->per_host && host->gbps < run->slow_below * median)
+    find(&verdict, "slow", "%.3g GB/s is %.0f%% of the median host's", host->gbps,
+         100 * host->gbps / median);
+  return verdict;
+}
+
+json_t *hosts_describe(const struct run_record *run) {
+  const struct books *books = &run->books;
+  double median = median_gbps(books);
+  json_t *list = json_array();
+  for (const struct host_record *host = books->hosts; host < books->hosts + books->host_count;
+       host++) {
+    struct verdict verdict = judge(run, host, median);
+    json_t *entry = json_object();
+    json_put(entry, "name", json_text(host->name));
+    json_put(entry, "ranks", json_integer(host->ranks));
+    json_put(entry, "gbps", json_figure(host->gbps));
+    json_put(entry, "ceiling_gbps", json_figure(host->ceiling_gbps));
+    json_put(entry, "covered_fraction",
+             json_figure(host->total_bytes ? (double)host->state_bytes / (double)host->total_bytes
+                                           : NAN));
+    json_put(entry, "edac_ce", host->edac_read ? json_count(host->edac.corrected) : json_null());
+    json_put(entry, "edac_ue", host->edac_read ? json_count(host->edac.uncorrected) : json_null());
+    json_put(entry, "unexpected", json_count(host->unexpected));
+    json_put(entry, "digest",
+             host->has_digest && run->per_host ? json_hex(host->digest) : json_null());
+    json_put(entry, "verdict", json_text(verdict.word));
+    json_put(entry, "reason", json_text(verdict.reason));
+    json_array_append_new(list, entry);
+  }
+  return list;
+}
