@@ -52,7 +52,7 @@ add_custom_command(OUTPUT shipped_files.c
 
 add_library(trainmem_core STATIC ${sources} shipped_files.c)
 target_link_libraries(trainmem_core PUBLIC MPI::MPI_C PkgConfig::LIBS m)
-set_source_files_properties(cli/supervisor.c PROPERTIES
+set_source_files_properties(cli/mpirun.c PROPERTIES
   COMPILE_DEFINITIONS TRAINMEM_BUILD_MPIRUN="${MPIEXEC_EXECUTABLE}")
 
 # Each *_isa.c is compiled once for each instruction set; memory/isa.h picks one at run time.

@@ -1,44 +1,43 @@
 #include "cli/supervisor.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
-#include <uv.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cli/console.h"
+#include "cli/launch.h"
+#include "cli/mpirun.h"
+#include "cli/roll_call.h"
 #include "report/folder.h"
 #include "report/result.h"
 
-enum { EXEC_FAILED = 127, LINE_BYTES = 32768, DRAIN_MS = 2000, KILL_AFTER_MS = 10000 };
+#define START_WITHIN_NS (60 * NS_PER_S)
+#define LIVE_HOSTS_FILE JOURNAL_FOLDER "/hosts"
 
-static const int stop_signals[] = {SIGINT, SIGTERM, SIGUSR1};
-
-/* One of mpirun's output streams, taken a line at a time. */
-struct stream {
-  uv_pipe_t pipe;
-  char text[LINE_BYTES];
-  size_t length;
-};
+enum { EXEC_FAILED = 127 };
 
 struct supervisor {
+  const struct arguments *arguments;
+  const struct supervision *options;
   struct console console;
-  uv_loop_t loop;
-  uv_process_t process;
-  uv_signal_t signals[COUNT_OF(stop_signals)];
-  uv_timer_t timer;
-  struct stream streams[2];
-  int open_streams;
-  bool exited;
-  int64_t exit_status;
-  int exit_signal;
-  int stops;        /* requests so far */
-  uint64_t stop_ns; /* of the last */
-  struct relayed said;
+  struct vigil vigil;
+  struct path self;
+  struct words given; /* --mpi-args, rewritten once hosts have died */
+  struct offer offer; /* read when a host is first in doubt */
+  int ranks;
+
+  struct launch launch; /* the latest */
+  struct path folder;   /* "" until a launch has one */
+  int hold;
+  bool got_going;         /* any launch did */
+  uint64_t failed_starts; /* launches in a row that did not train */
+  struct loss loss;       /* the one that is being recovered from, if it has a `why` */
 };
 
 int supervisor_exec(char **words) {
@@ -48,240 +47,283 @@ int supervisor_exec(char **words) {
   return EXEC_FAILED;
 }
 
-static void close_handle(uv_handle_t *handle, void *unused) {
-  (void)unused;
-  if (!uv_is_closing(handle))
-    uv_close(handle, NULL);
-}
-
-static void on_drained(uv_timer_t *timer) {
-  uv_walk(timer->loop, close_handle, NULL);
-}
-
-/* A process that mpirun left behind may hold its pipes open, so the wait for them is bounded. */
-static void finish_when_drained(struct supervisor *supervisor) {
-  if (supervisor->exited)
-    uv_timer_start(&supervisor->timer, on_drained, supervisor->open_streams ? DRAIN_MS : 0, 0);
-}
-
-static void on_process_exit(uv_process_t *process, int64_t status, int signal_number) {
-  struct supervisor *supervisor = process->loop->data;
-  supervisor->exited = true;
-  supervisor->exit_status = status;
-  supervisor->exit_signal = signal_number;
-  finish_when_drained(supervisor);
-}
-
-static void on_kill_due(uv_timer_t *timer) {
-  struct supervisor *supervisor = timer->loop->data;
-  uv_process_kill(&supervisor->process, SIGKILL);
-}
-
-/* mpirun forwards SIGUSR1 and kills nothing, while SIGTERM leaves ranks a second at most. Ranks
- * that have not started have nothing to save. */
-static void on_stop_signal(uv_signal_t *handle, int number) {
-  struct supervisor *supervisor = handle->loop->data;
-  bool echo = supervisor->stops > 0 &&
-              (number == SIGUSR1 || clock_now_ns() - supervisor->stop_ns < SIGNAL_ECHO_NS);
-  if (supervisor->exited || echo)
-    return;
-  supervisor->stop_ns = clock_now_ns();
-  bool gently = supervisor->said.folder.text[0] && supervisor->stops == 0;
-  supervisor->stops++;
-  console_note(&supervisor->console,
-               gently ? "stopping after this step; a second Ctrl-C ends the run at once"
-                      : "ending the run");
-  uv_process_kill(&supervisor->process, gently ? SIGUSR1 : SIGTERM);
-  if (!gently)
-    uv_timer_start(&supervisor->timer, on_kill_due, KILL_AFTER_MS, 0);
-}
-
-static void take_lines(struct supervisor *supervisor, struct stream *stream, bool at_end) {
-  char *line = stream->text;
-  char *end = stream->text + stream->length;
-  while (line < end) {
-    char *newline = memchr(line, '\n', (size_t)(end - line));
-    if (!newline && !at_end && (line > stream->text || stream->length < LINE_BYTES - 1))
-      break;
-    newline = newline ? newline : end;
-    *newline = '\0';
-    if (!console_take_relayed(&supervisor->console, line, &supervisor->said))
-      console_note(&supervisor->console, line);
-    line = newline < end ? newline + 1 : end;
-  }
-  stream->length = (size_t)(end - line);
-  memmove(stream->text, line, stream->length);
-}
-
-static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
-  struct stream *stream = handle->data;
-  (void)suggested;
-  *buffer = (uv_buf_t){stream->text + stream->length, LINE_BYTES - 1 - stream->length};
-}
-
-static void on_read(uv_stream_t *handle, ssize_t bytes, const uv_buf_t *buffer) {
-  struct supervisor *supervisor = handle->loop->data;
-  struct stream *stream = handle->data;
-  (void)buffer;
-  stream->length += bytes > 0 ? (size_t)bytes : 0;
-  take_lines(supervisor, stream, bytes < 0);
-  if (bytes < 0) {
-    uv_read_stop(handle);
-    supervisor->open_streams--;
-    finish_when_drained(supervisor);
-  }
-}
-
-/* The mpirun of the MPI that we were built with, if it is still there. */
-static char *find_mpirun(void) {
-  char *chosen = getenv("TRAINMEM_MPIRUN");
-  if (chosen && chosen[0])
-    return chosen;
-  return access(TRAINMEM_BUILD_MPIRUN, X_OK) == 0 ? TRAINMEM_BUILD_MPIRUN : "mpirun";
-}
-
-static bool mentions(char *const *words, size_t count, const char *text) {
-  for (size_t i = 0; i < count; i++)
-    if (strstr(words[i], text))
-      return true;
-  return false;
-}
-
-static char **build_command(const struct arguments *arguments, char *self, char *ranks,
-                            char *const *words, size_t word_count, bool local) {
-  char **command = calloc((size_t)arguments->count + word_count + 16, sizeof *command);
-  size_t count = 0;
-  if (!command)
-    return NULL;
-  command[count++] = self;
-  command[count++] = SUPERVISOR_EXEC_WORD;
-  command[count++] = find_mpirun();
-  command[count++] = "-n";
-  command[count++] = ranks;
-  command[count++] = "-x";
-  command[count++] = "OPENBLAS_NUM_THREADS=1";
-  if (geteuid() == 0 && !mentions(words, word_count, "allow-run-as-root"))
-    command[count++] = "--allow-run-as-root";
-  if (local && !mentions(words, word_count, "oversubscribe") &&
-      !mentions(words, word_count, "map-by"))
-    command[count++] = "--oversubscribe";
-  if (!mentions(words, word_count, "bind-to") && !mentions(words, word_count, "map-by")) {
-    command[count++] = "--bind-to"; /* the ranks bind themselves, as memory.bind says */
-    command[count++] = "none";
-  }
-  for (size_t i = 0; i < word_count; i++)
-    command[count++] = words[i];
-  command[count++] = self;
-  /* The ranks get our own arguments, but for --mpi-args, whose value mpirun might take for its own.
-   */
+/* All but --mpi-args, whose value mpirun might take for its own. */
+static void add_own_arguments(struct words *command, const struct arguments *arguments) {
   for (int i = 1; i < arguments->count; i++) {
     if (text_starts_with(arguments->words[i], "--mpi-args"))
       i += !strchr(arguments->words[i], '=');
     else
-      command[count++] = arguments->words[i];
+      words_add(command, arguments->words[i]);
   }
-  command[count] = "--supervised";
-  return command;
 }
 
-static bool spawn(struct supervisor *supervisor, char **command, struct error *error) {
-  uv_stdio_container_t stdio[3] = {{.flags = UV_IGNORE}};
-  for (int i = 0; i < 2; i++) {
-    uv_pipe_t *pipe = &supervisor->streams[i].pipe;
-    uv_pipe_init(&supervisor->loop, pipe, 0);
-    pipe->data = &supervisor->streams[i];
-    stdio[1 + i] =
-        (uv_stdio_container_t){UV_CREATE_PIPE | UV_WRITABLE_PIPE, {.stream = (uv_stream_t *)pipe}};
-  }
-  /* Detached, so that Ctrl-C reaches us alone. */
-  uv_process_options_t options = {.exit_cb = on_process_exit,
-                                  .file = command[0],
-                                  .args = command,
-                                  .flags = UV_PROCESS_DETACHED,
-                                  .stdio_count = 3,
-                                  .stdio = stdio};
-  int status = uv_spawn(&supervisor->loop, &supervisor->process, &options);
-  if (status != 0)
-    return fail_system(error, "cannot start mpirun: %s", uv_strerror(status));
-  for (int i = 0; i < 2; i++)
-    supervisor->open_streams +=
-        uv_read_start((uv_stream_t *)&supervisor->streams[i].pipe, on_allocate, on_read) == 0;
-  return true;
+/* The saved scenario, since the user's file may have changed in the days since. Its path must not
+ * look like a flag or a key. */
+static void add_saved_arguments(struct words *command, const char *folder) {
+  words_add(command, "run");
+  words_add(command, path_join(".", path_join(folder, SCENARIO_FILE).text).text);
+  words_add_format(command, "--out=%s", folder);
 }
 
-static bool launch(struct supervisor *supervisor, char **command, struct error *error) {
-  int status = uv_loop_init(&supervisor->loop);
-  if (status != 0)
-    return fail_system(error, "cannot start mpirun: %s", uv_strerror(status));
-  supervisor->loop.data = supervisor;
-  uv_timer_init(&supervisor->loop, &supervisor->timer);
-  signal(SIGPIPE, SIG_IGN); /* a closed log must not end the run */
-  for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
-    uv_signal_init(&supervisor->loop, &supervisor->signals[i]);
-    uv_signal_start(&supervisor->signals[i], on_stop_signal, stop_signals[i]);
-  }
-  bool ok = spawn(supervisor, command, error);
-  if (!ok)
-    uv_walk(&supervisor->loop, close_handle, NULL);
-  uv_run(&supervisor->loop, UV_RUN_DEFAULT);
-  uv_loop_close(&supervisor->loop);
+static void add_relaunch_arguments(struct words *command, const struct supervisor *supervisor) {
+  const struct loss *loss = &supervisor->loss;
+  json_t *dead = json_array();
+  for (size_t i = 0; i < supervisor->offer.count; i++)
+    if (supervisor->offer.hosts[i].dead)
+      json_array_append_new(dead, json_text(supervisor->offer.hosts[i].name));
+  json_t *account =
+      json_pack("{so so so so}", "why", json_text(loss->why), "dead_hosts", dead, "detect_s",
+                json_figure(loss->detect_s), "noticed_unix_s", json_figure(loss->noticed_unix_s));
+  char *text = json_dumps(account, JSON_COMPACT);
+  words_add(command, "--ranks");
+  words_add_format(command, "%d", supervisor->ranks);
+  words_add(command, "--resume");
+  words_add(command, "--relaunch");
+  words_add(command, text);
+  free(text);
+  json_decref(account);
+}
+
+static void build_command(struct words *command, const struct supervisor *supervisor) {
+  const char *self = supervisor->self.text;
+  mpirun_command(command, self, supervisor->options, supervisor->ranks, &supervisor->given);
+  words_add(command, self);
+  if (supervisor->folder.text[0])
+    add_saved_arguments(command, supervisor->folder.text);
+  else
+    add_own_arguments(command, supervisor->arguments);
+  if (supervisor->loss.why[0])
+    add_relaunch_arguments(command, supervisor);
+  words_add(command, "--supervised");
+}
+
+static bool launch_once(struct supervisor *supervisor, struct error *error) {
+  struct launch *launch = &supervisor->launch;
+  struct words command = {0};
+  *launch =
+      (struct launch){.vigil = &supervisor->vigil,
+                      .console = &supervisor->console,
+                      .start_within_ns = max_u64(START_WITHIN_NS, supervisor->options->timeout_ns),
+                      .hold = &supervisor->hold};
+  build_command(&command, supervisor);
+  bool ok = launch_run(launch, &command, error);
+  words_free(&command);
+  if (launch->said.folder.text[0])
+    supervisor->folder = launch->said.folder;
+  supervisor->got_going |= launch_got_going(launch);
+  supervisor->failed_starts = launch->said.training ? 0 : supervisor->failed_starts + 1;
+  if (launch->said.training || !supervisor->loss.why[0])
+    supervisor->loss = launch->loss;
   return ok;
 }
 
-/* Why the job ended, for when the ranks did not say. */
-static void explain_exit(struct supervisor *supervisor) {
-  bool started = supervisor->said.folder.text[0];
-  struct error *error = &supervisor->said.error;
-  if (error->code != CODE_OK)
-    return;
-  if (supervisor->stops > 0 && !started)
-    error_set(error, CODE_STOPPED,
-              "stopped on a signal before the first step; nothing was written");
-  else if (supervisor->stops > 1)
-    error_set(error, CODE_SYSTEM,
-              "a second signal ended the run before it could stop in good order");
-  else if (supervisor->exit_status == EXEC_FAILED && !started)
-    error_set(error, CODE_SYSTEM,
-              "cannot run mpirun; install Open MPI, or set TRAINMEM_MPIRUN to its path");
-  else
-    error_set(error, CODE_SYSTEM, "mpirun ended with %s %d before the run %s",
-              supervisor->exit_signal ? "signal" : "status",
-              supervisor->exit_signal ? supervisor->exit_signal : (int)supervisor->exit_status,
-              started ? "was over: a rank was killed or crashed"
-                      : "began; its own message is above");
+static json_t *read_result(const struct supervisor *supervisor) {
+  struct error ignored;
+  json_t *result = NULL;
+  if (supervisor->folder.text[0])
+    folder_read_result(supervisor->folder.text, &result, &ignored);
+  return result;
 }
 
-static int conclude(struct supervisor *supervisor) {
-  const char *folder = supervisor->said.folder.text;
-  explain_exit(supervisor);
-  json_t *result = folder[0] ? folder_abandon(folder, &supervisor->said.error) : NULL;
+/* To end a job mpirun sends SIGCONT and SIGTERM, which a frozen rank takes for a request to stop.
+ */
+static bool ranks_concluded(const struct supervisor *supervisor) {
+  const struct launch *launch = &supervisor->launch;
+  json_t *result = launch->said.folder.text[0] ? read_result(supervisor) : NULL;
+  bool unasked = launch->cut_short && supervisor->vigil.stops == 0 &&
+                 strcmp(json_text_at(result, "status"), "stopped") == 0;
+  bool concluded = result && !result_is_running(result) && !unasked;
+  json_decref(result);
+  return concluded;
+}
+
+/* A campaign has no checkpoints: it carries on by itself when it is given the same folder. */
+static bool can_resume(const struct supervisor *supervisor) {
+  return supervisor->arguments->command->flags & FLAG_RESUME;
+}
+
+static bool fail_stopped(const struct supervisor *supervisor, struct error *error) {
+  if (!supervisor->folder.text[0])
+    error_set(error, CODE_STOPPED,
+              "stopped on a signal before the first step; nothing was written");
+  else if (supervisor->vigil.stops > 1)
+    error_set(error, CODE_SYSTEM,
+              "a second signal ended the run before it could stop in good order");
+  else
+    error_set(error, CODE_STOPPED,
+              "stopped on a signal, but the ranks could not save their last steps; %s",
+              can_resume(supervisor) ? "--resume goes on from the last checkpoint, if there is one"
+                                     : "given the same --out again, it carries on");
+  return false;
+}
+
+/* Under ULFM, mpirun exits with 0 whatever became of the ranks. */
+static bool check_started(const struct supervisor *supervisor, struct error *error) {
+  const struct launch *launch = &supervisor->launch;
+  const struct supervision *options = supervisor->options;
+  int status = launch->child.status;
+  if (supervisor->got_going)
+    return true;
+  if (launch->cut_short)
+    return options->relaunch || fail_system(error, "%s", launch->loss.why);
+  if (status == EXEC_FAILED)
+    return fail_system(error,
+                       "cannot run mpirun; install Open MPI, or set TRAINMEM_MPIRUN to its path");
+  return launch_saw_death(launch) || (options->spares && status == 0) ||
+         fail_system(error,
+                     "mpirun ended with status %d before the run began; its own message is above",
+                     status);
+}
+
+static bool check_may_relaunch(const struct supervisor *supervisor, struct error *error) {
+  const struct supervision *options = supervisor->options;
+  const char *why = supervisor->launch.loss.why;
+  if (!can_resume(supervisor))
+    return fail_system(error, "%s; given the same --out again, the campaign carries on", why);
+  if (options->relaunch && supervisor->failed_starts <= options->retries)
+    return true;
+  if (options->relaunch)
+    error_set(error, CODE_UNRECOVERABLE,
+              "%s, and more than recovery.retries=%" PRIu64
+              " launches in a row have ended before they trained; mend the cause, and go on with "
+              "--resume",
+              why, options->retries);
+  else
+    error_set(error, CODE_UNRECOVERABLE,
+              "%s, and there is no checkpoint to go on from; set checkpoint.every to survive this",
+              why);
+  return false;
+}
+
+/* Zero if it cannot be told, and then the ranks will say what is wrong with their layout. */
+static int ranks_per_host(const struct supervisor *supervisor) {
+  json_t *result = read_result(supervisor);
+  uint64_t ranks =
+      result ? json_count_at(result, "machine.ranks") : (uint64_t)supervisor->arguments->ranks;
+  uint64_t hosts = result ? json_count_at(result, "machine.hosts") : supervisor->offer.count;
+  json_decref(result);
+  return hosts > 0 && ranks % hosts == 0 ? (int)(ranks / hosts) : 0;
+}
+
+static void tell_of_dead_hosts(struct supervisor *supervisor, const struct seating *seating) {
+  const struct offer *offer = &supervisor->offer;
+  size_t live = offer_count_live(offer);
+  char names[512] = "";
+  char text[sizeof names + 128];
+  for (size_t i = 0; i < offer->count; i++)
+    if (offer->hosts[i].dead)
+      text_append(names, sizeof names, "%s%s", names[0] ? ", " : "", offer->hosts[i].name);
+  text_format(text, sizeof text, "no answer from %s: going on with %d ranks on the %zu %s left%s",
+              names, seating->ranks, live, live == 1 ? "host" : "hosts",
+              seating->oversubscribed ? ", oversubscribed" : "");
+  console_note(&supervisor->console, text);
+}
+
+static bool leave_out_dead_hosts(struct supervisor *supervisor, struct error *error) {
+  struct offer *offer = &supervisor->offer;
+  if (offer->count == 0) {
+    offer_free(offer);
+    if (!offer_read(offer, &supervisor->given, error)) {
+      offer_free(offer);
+      return false;
+    }
+  }
+  size_t live = offer_count_live(offer);
+  if (live > 1 &&
+      !roll_call(offer, &supervisor->vigil, supervisor->self.text, supervisor->options, error))
+    return false;
+  if (offer_count_live(offer) == live)
+    return true;
+  const char *folder = supervisor->folder.text;
+  struct seating seating = {.ranks = supervisor->ranks};
+  seating.per_host = supervisor->options->per_host ? ranks_per_host(supervisor) : 0;
+  words_free(&supervisor->given);
+  /* If the disk is full, a list will do. */
+  if (!folder[0] || !offer_rewrite(offer, &seating, path_join(folder, LIVE_HOSTS_FILE).text,
+                                   &supervisor->given, error)) {
+    words_free(&supervisor->given);
+    supervisor->given.failed = !offer_rewrite(offer, &seating, "", &supervisor->given, error);
+  }
+  supervisor->ranks = seating.ranks;
+  tell_of_dead_hosts(supervisor, &seating);
+  return true;
+}
+
+/* A rank that mpirun saw die had a live host to report it, unless a spare replaced it long ago. */
+static void prepare_relaunch(struct supervisor *supervisor) {
+  const struct launch *launch = &supervisor->launch;
+  struct error problem;
+  char text[sizeof launch->loss.why + 32];
+  text_format(text, sizeof text, "relaunching: %s", launch->loss.why);
+  console_note(&supervisor->console, text);
+  bool one_rank = launch->notices.evidence == EVIDENCE_RANK && !supervisor->options->spares;
+  if (!one_rank && !leave_out_dead_hosts(supervisor, &problem)) {
+    error_prefix(&problem, "any dead hosts cannot be left out: ");
+    console_note(&supervisor->console, problem.message);
+  }
+}
+
+/* Returns true once the ranks have written a final result. */
+static bool supervise(struct supervisor *supervisor, struct error *error) {
+  while (!vigil_stop_requested(&supervisor->vigil)) {
+    if (!launch_once(supervisor, error))
+      return false;
+    if (ranks_concluded(supervisor))
+      return true;
+    if (supervisor->launch.said.error.code != CODE_OK) {
+      *error = supervisor->launch.said.error;
+      return false;
+    }
+    if (vigil_stop_requested(&supervisor->vigil))
+      break;
+    if (!check_started(supervisor, error) || !check_may_relaunch(supervisor, error))
+      return false;
+    prepare_relaunch(supervisor);
+  }
+  return fail_stopped(supervisor, error);
+}
+
+/* Even a result that the ranks concluded may lack its ledger, which folder_abandon() settles. */
+static int conclude(struct supervisor *supervisor, bool concluded, const struct error *reason) {
+  const char *folder = supervisor->folder.text;
+  json_t *result = folder[0] ? folder_abandon(folder, reason) : NULL;
+  if (result && !concluded && !json_text_at(result, "error")[0])
+    console_note(&supervisor->console, reason->message);
   int code = result ? console_result(&supervisor->console, result, folder)
-                    : console_error(&supervisor->console, &supervisor->said.error);
+                    : console_error(&supervisor->console, reason);
   json_decref(result);
   return code;
 }
 
+static bool prepare(struct supervisor *supervisor, struct error *error) {
+  const struct supervision *options = supervisor->options;
+  size_t self_size = sizeof supervisor->self.text;
+  for (size_t i = 0; i < options->word_count; i++)
+    words_add(&supervisor->given, options->words[i]);
+  if (words_mention(&supervisor->given, "-output-file"))
+    return fail_input(error, "--mpi-args: the ranks report to trainmem on their standard output, "
+                             "so it cannot go to files; redirect trainmem's own");
+  if (uv_exepath(supervisor->self.text, &self_size) != 0)
+    return fail_system(error, "cannot find this program's own path");
+  mpirun_set_defaults(options, &supervisor->given);
+  return vigil_open(&supervisor->vigil, error);
+}
+
 int supervisor_run(const struct arguments *arguments, const struct supervision *options) {
-  char *const *words = options->words;
-  size_t word_count = options->word_count;
-  bool local = options->local;
-  struct supervisor supervisor = {.console = console_for(arguments)};
-  struct error error;
-  char self[PATH_MAX];
-  char ranks[16];
-  size_t self_size = sizeof self;
-  text_format(ranks, sizeof ranks, "%d", arguments->ranks);
-  /* Open MPI 5 otherwise complains of interfaces that ranks on one host would never use. */
-  if (local && !mentions(words, word_count, "btl_tcp_if") && !getenv("OMPI_MCA_btl_tcp_if_exclude"))
-    setenv("OMPI_MCA_btl_tcp_if_include", "lo", 0);
-  char **command = build_command(arguments, self, ranks, words, word_count, local);
-  bool ok = (!mentions(words, word_count, "-output-file") ||
-             fail_input(&error, "--mpi-args: the ranks report to trainmem on their standard "
-                                "output, so it cannot go to files; redirect trainmem's own")) &&
-            (command || fail_memory(&error)) &&
-            (uv_exepath(self, &self_size) == 0 ||
-             fail_system(&error, "cannot find this program's own path")) &&
-            launch(&supervisor, command, &error);
-  free(command);
-  return ok ? conclude(&supervisor) : console_error(&supervisor.console, &error);
+  struct supervisor supervisor = {.arguments = arguments,
+                                  .options = options,
+                                  .console = console_for(arguments),
+                                  .ranks = arguments->ranks,
+                                  .hold = -1};
+  struct error error = {CODE_SYSTEM, "the run's result can no longer be read"};
+  bool prepared = prepare(&supervisor, &error);
+  bool concluded = prepared && supervise(&supervisor, &error);
+  int code = conclude(&supervisor, concluded, &error);
+  if (prepared)
+    vigil_close(&supervisor.vigil);
+  if (supervisor.hold >= 0)
+    close(supervisor.hold);
+  offer_free(&supervisor.offer);
+  words_free(&supervisor.given);
+  return code;
 }

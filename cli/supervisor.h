@@ -1,5 +1,6 @@
-/* Starts mpirun, shows its progress, passes on a request to stop, and takes the exit code from
- * result.json, since mpirun's own cannot be trusted. */
+/* Launches the MPI job, and launches it again, without any dead hosts, for as long as it loses
+ * ranks and can go on. The exit code comes from result.json, since mpirun's own cannot be trusted.
+ */
 #ifndef CLI_SUPERVISOR_H
 #define CLI_SUPERVISOR_H
 

@@ -1,0 +1,44 @@
+/* One child process, whose output is taken a line at a time. It leads a session of its own, so that
+ * Ctrl-C reaches the supervisor alone, and so that all it leaves behind can be found and ended. */
+#ifndef CLI_CHILD_H
+#define CLI_CHILD_H
+
+#include "cli/vigil.h"
+#include "cli/words.h"
+
+enum { CHILD_LINE_BYTES = 32768 };
+
+struct child_stream {
+  uv_pipe_t pipe;
+  struct child *child;
+  char text[CHILD_LINE_BYTES];
+  size_t length;
+};
+
+typedef void child_listener(void *context, const char *line, bool on_stderr);
+
+struct child {
+  struct vigil *vigil;
+  child_listener *listener;
+  void *context;
+  uv_process_t process;
+  struct child_stream streams[2];
+  int open_streams, open_handles;
+  bool ending, exited, closing;
+  uint64_t ending_ns, exited_ns; /* on the vigil's clock */
+  int status, signal;            /* once it has exited */
+};
+
+/* After this succeeds, the child must stay where it is until child_tend() returns false. */
+bool child_start(struct child *child, struct vigil *vigil, const struct words *command,
+                 child_listener *listener, void *context, struct error *error);
+
+void child_signal(struct child *child, int number);
+
+/* SIGTERM now, and SIGKILL a few seconds later. */
+void child_end(struct child *child);
+
+/* Call it after each turn of the vigil. Returns false once nothing is left of the child. */
+bool child_tend(struct child *child);
+
+#endif

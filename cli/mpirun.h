@@ -1,0 +1,16 @@
+/* mpirun's command line: the user's words, and the defaults that they leave open. */
+#ifndef CLI_MPIRUN_H
+#define CLI_MPIRUN_H
+
+#include "cli/supervisor.h"
+#include "cli/words.h"
+
+/* Adds all that comes before the program's name. `self` is this program, and `given` stands for the
+ * words of --mpi-args. */
+void mpirun_command(struct words *command, const char *self, const struct supervision *options,
+                    int ranks, const struct words *given);
+
+/* Puts default MCA parameters in the environment, where every mpirun and its ranks find them. */
+void mpirun_set_defaults(const struct supervision *options, const struct words *given);
+
+#endif

@@ -1,0 +1,102 @@
+#include "cli/notices.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+enum { SHORTEST_RULE = 40 };
+
+/* As Open MPI 4.1 and 5 word them. One that is not here is only shown. */
+static const struct known {
+  const char *phrase;
+  enum evidence evidence;
+  bool needs_job; /* it may also mean that the job could not start */
+  const char *before_host;
+} knowns[] = {
+    {"exited on signal", EVIDENCE_RANK, false, " on node "},
+    {"lost communication with a remote daemon", EVIDENCE_HOST, true, " on node "},
+    {"A daemon failed to report back", EVIDENCE_HOST, true, "Remote host: "},
+    {"peer process has unexpectedly disconnected", EVIDENCE_PEER, false, "Peer host: "},
+    {"calling \"abort\"", EVIDENCE_ABORT, true, NULL},
+    {"MPI_ABORT was invoked", EVIDENCE_ABORT, true, NULL},
+    {"Primary job terminated normally", EVIDENCE_NONE, false, NULL},
+};
+
+struct word {
+  char text[72];
+};
+
+/* The word after the last `label`. */
+static struct word word_after(const char *text, const char *label) {
+  struct word word = {""};
+  for (const char *at = strstr(text, label); at; at = strstr(at, label)) {
+    at += strlen(label);
+    text_format(word.text, sizeof word.text, "%.*s", (int)strcspn(at, " "), at);
+  }
+  return word;
+}
+
+static void record(struct notices *notices, const struct known *known, const char *text) {
+  if (known->evidence <= notices->evidence)
+    return;
+  notices->evidence = known->evidence;
+  if (!known->before_host)
+    return;
+  struct word host = word_after(text, known->before_host);
+  if (known->evidence == EVIDENCE_RANK)
+    text_format(notices->why, sizeof notices->why, "rank %s on %s was killed by signal %s",
+                word_after(text, "process rank ").text, host.text,
+                word_after(text, "on signal ").text);
+  else if (known->evidence == EVIDENCE_PEER)
+    text_format(notices->why, sizeof notices->why, "a rank on %s was killed or cut off", host.text);
+  else
+    text_format(notices->why, sizeof notices->why, "mpirun lost touch with %s", host.text);
+}
+
+/* Versions break their lines in different places. */
+static void unfold(char *out, const char *text) {
+  for (bool spaced = true; *text; text++) {
+    bool space = strchr(" \t\r\n", *text) != NULL;
+    if (!space || !spaced)
+      *out++ = space ? ' ' : *text;
+    spaced = space;
+  }
+  *out = '\0';
+}
+
+static bool recognise(struct notices *notices) {
+  char text[sizeof notices->held];
+  unfold(text, notices->held);
+  for (const struct known *known = knowns; known < knowns + COUNT_OF(knowns); known++)
+    if (strstr(text, known->phrase) && (notices->job_up || !known->needs_job)) {
+      record(notices, known, text);
+      return true;
+    }
+  return false;
+}
+
+void notices_flush(struct notices *notices) {
+  if (notices->held[0])
+    console_note(notices->console, notices->held);
+  notices->held[0] = '\0';
+}
+
+void notices_take(struct notices *notices, const char *line) {
+  size_t length = strlen(line);
+  bool rule = length >= SHORTEST_RULE && strspn(line, "-") == length;
+  if (strlen(notices->held) + length + 2 > sizeof notices->held) {
+    notices_flush(notices);
+    console_note(notices->console, line);
+  } else if (notices->held[0]) {
+    text_append(notices->held, sizeof notices->held, "\n%s", line);
+    if (rule && (notices->ending || recognise(notices)))
+      notices->held[0] = '\0';
+    if (rule)
+      notices_flush(notices);
+  } else if (rule) {
+    text_format(notices->held, sizeof notices->held, "%s", line);
+  } else if (line[0] && !(notices->ending && strstr(line, "hit ctrl-c again"))) {
+    console_note(notices->console, line);
+  }
+}
