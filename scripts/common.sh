@@ -2,10 +2,13 @@
 # Sourced by the other scripts: finds or installs what the build needs, and builds.
 #
 #   TRAINMEM_DEPS=conda   take the libraries from conda-forge even where apt could be used
+#   TRAINMEM_MPI=conda    use conda-forge's Open MPI 5, not the one on PATH; builds in build-openmpi5/
 #   TRAINMEM_BUILD=DIR    build there, not in build/
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-build=${TRAINMEM_BUILD:-$root/build}
+build=$root/build
+[[ ${TRAINMEM_MPI:-} != conda ]] || build=$root/build-openmpi5
+build=${TRAINMEM_BUILD:-$build}
 prefix=$root/.deps
 modules=(openblas libuv hwloc libisal libxxhash yaml-0.1 jansson cmocka)
 
@@ -41,23 +44,28 @@ install_with_apt() {
   apt_install "${packages[@]}"
 }
 
+# conda_create FOLDER PACKAGE...
+conda_create() {
+  local tool
+  for tool in micromamba mamba conda ""; do
+    have "$tool" && break
+  done
+  [[ -n $tool ]] || return 1
+  echo "Installing into $1: ${*:2}"
+  rm -rf "$1"
+  "$tool" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
+}
+
 install_with_conda() {
   local packages=(cmake make pkg-config openblas libuv isa-l xxhash yaml jansson cmocka)
-  local tool
   have cc || packages+=(c-compiler binutils)
   have mpicc || packages+=('openmpi>=5') # unpinned, the solver takes 4.1 to get a newer hwloc
   # A site's MPI has already chosen an hwloc, and a process can hold only one.
   if ! { have mpicc && have pkg-config && pkg-config --exists hwloc; }; then
     packages+=(libhwloc libxml2-devel) # hwloc.pc requires libxml-2.0.pc
   fi
-  for tool in micromamba mamba conda ""; do
-    have "$tool" && break
-  done
-  [[ -n $tool ]] || die "Without root, the libraries come from conda-forge: put micromamba, mamba or
-conda on PATH, or have these installed: a C compiler, cmake, make, pkg-config, Open MPI, ${modules[*]}."
-  echo "Installing into $prefix: ${packages[*]}"
-  rm -rf "$prefix"
-  "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "${packages[@]}" >/dev/null
+  conda_create "$prefix" "${packages[@]}" || die "Without root, the libraries come from conda-forge: put micromamba,
+mamba or conda on PATH, or have these installed: a C compiler, cmake, make, pkg-config, Open MPI, ${modules[*]}."
   use_prefix
   libraries_present && touch "$prefix/.complete"
   rm -f "$build/CMakeCache.txt" # it would keep any libraries found before
@@ -71,7 +79,21 @@ use_prefix() {
   export OMPI_CC=${OMPI_CC:-cc} # conda-forge's mpicc would otherwise look for its own compiler
 }
 
+# Distributions still ship Open MPI 4.1, which cannot replace a dead rank.
+use_conda_mpi() {
+  local mpi
+  mpi=$(realpath -m "$build/openmpi")
+  if [[ ! -e $mpi/.complete ]]; then
+    conda_create "$mpi" 'openmpi=5' ||
+      die "Cannot install Open MPI 5 from conda-forge, which needs micromamba, mamba or conda on PATH."
+    touch "$mpi/.complete"
+    rm -f "$build/CMakeCache.txt" # it would keep any MPI found before
+  fi
+  export PATH=$mpi/bin:$PATH OMPI_CC=${OMPI_CC:-cc}
+}
+
 ensure_libraries() {
+  [[ ${TRAINMEM_MPI:-} != conda ]] || use_conda_mpi
   if [[ -e $prefix/.complete ]]; then
     use_prefix
   elif [[ ${TRAINMEM_DEPS:-} == conda ]] || ! libraries_present; then
