@@ -20,6 +20,8 @@ foreach(kind unit runs)
     set_tests_properties(${kind}/${name} PROPERTIES TIMEOUT 600 LABELS ${kind} SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()
+# It compares hosts' speeds, which another test's load would skew.
+set_tests_properties(runs/cluster PROPERTIES RUN_SERIAL ON)
 
 add_test(NAME includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes.sh ${PROJECT_SOURCE_DIR})
 set_tests_properties(includes PROPERTIES TIMEOUT 60 LABELS unit)

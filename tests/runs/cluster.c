@@ -1,0 +1,141 @@
+/* Three hosts that talk over TCP: network namespaces that tests/hosts.sh makes for this test. */
+#include <unistd.h>
+
+#include "tests/launch.h"
+
+#define HOSTS_SCRIPT SOURCE_DIR "/tests/hosts.sh"
+#define HOSTS "'" HOSTS_SCRIPT "'"
+
+#define JOB "compute=stream steps=40 "
+#define GUARDED "'checkpoint.every=5 steps' recovery.timeout=2s "
+/* So that the run is still going when the test strikes, however fast the machine. */
+#define PACED "'faults=[{kind: slow, rank: 0, step: 1, permanent: true, delay: 30ms}]' "
+#define BURN_IN "layout=per-host hosts.slow_below=0.5 "
+#define ONE_EACH "--ranks 3 --mpi-args '--host node1,node2,node3'"
+#define TWO_EACH "--ranks 6 --mpi-args '--hostfile hosts'"
+
+static void tell_hosts(const char *order) {
+  struct exit exit = shell(HOSTS " %s", order);
+  assert_exit(exit, 0);
+}
+
+static struct process start_on_hosts(const char *arguments) {
+  tell_hosts("reset");
+  write_text("hosts", "node1 slots=2\nnode2 slots=2\nnode3 slots=2\n");
+  return start(HOSTS " on node1 " TRAINMEM " run %s --out live", arguments);
+}
+
+static struct run finish_on_hosts(struct process process, int code) {
+  struct run run = {.exit = finish(process), .folder = {"live"}};
+  assert_exit(run.exit, code);
+  run.result = read_json("live/result.json");
+  assert_ledger_balances("live");
+  return run;
+}
+
+static void await_steps(int steps) {
+  await_rank("live", 0);
+  for (int waited_ms = 0; occurrences(read_text("live/steps.jsonl", NULL), "\n") < steps;) {
+    check((waited_ms += 10) < 30000, "waited in vain for step %d", steps);
+    usleep(10000);
+  }
+}
+
+/* Every other host must have a clean bill. */
+static const json_t *only_host_judged(const struct run *run, const char *verdict) {
+  const json_t *hosts = json_at(run->result, "hosts");
+  const json_t *found = NULL;
+  assert_int_equal(json_array_size(hosts), 3);
+  for (size_t i = 0; i < json_array_size(hosts); i++) {
+    const json_t *host = json_array_get(hosts, i);
+    const char *given = json_text_at(host, "verdict");
+    if (!found && strcmp(given, verdict) == 0)
+      found = host;
+    else
+      check(strcmp(given, "ok") == 0, "%s is %s:\n%s", json_text_at(host, "name"), given,
+            run->exit.out);
+  }
+  check(found, "no host is %s:\n%s", verdict, run->exit.out);
+  return found;
+}
+
+static void three_hosts_give_the_digest_of_one(void **state) {
+  struct run alone = run_job(6, JOB);
+  struct run spread =
+      finish_on_hosts(start_on_hosts(JOB GUARDED "recovery.redundancy=mirror " TWO_EACH), 0);
+  assert_int_equal(count_of(&alone, "machine.hosts"), 1);
+  assert_int_equal(count_of(&spread, "machine.hosts"), 3);
+  assert_string_equal(digest_of(&spread), digest_of(&alone));
+}
+
+static void check_outlives(const char *blow, int ranks, const char *offer) {
+  char arguments[512];
+  struct run alone = run_job(ranks, JOB);
+  text_format(arguments, sizeof arguments, JOB GUARDED PACED "recovery.redundancy=mirror %s",
+              offer);
+  struct process process = start_on_hosts(arguments);
+  await_steps(12);
+  tell_hosts(blow);
+  struct run run = finish_on_hosts(process, 0);
+  assert_contains(run.exit.err, "no answer from node2:");
+  assert_string_equal(digest_of(&run), digest_of(&alone));
+  assert_int_equal(count_of(&run, "machine.hosts"), 2);
+  assert_int_equal(count_of(&run, "machine.ranks"), ranks);
+  assert_true(count_of(&run, "recovery.relaunch.count") >= 1);
+  assert_int_equal(occurrences(read_text("live/steps.jsonl", NULL), "\"step\": 1,"), 1);
+}
+
+static void a_run_outlives_a_host_that_is_killed(void **state) {
+  check_outlives("kill node2", 6, TWO_EACH);
+  assert_string_equal(read_text("live/journal/hosts", NULL), "node1 slots=3\nnode3 slots=3\n");
+}
+
+static void a_run_outlives_a_link_that_goes_down(void **state) {
+  check_outlives("cut node2", 3, ONE_EACH);
+}
+
+static void burn_in_names_the_host_whose_state_was_corrupted(void **state) {
+  struct run run = finish_on_hosts(
+      start_on_hosts("compute=stream steps=6 layout=per-host hosts.slow_below=0.01 memory.ecc=none "
+                     "'faults=[{kind: bit, region: master, rank: 3, step: 3}]' " TWO_EACH),
+      4);
+  const json_t *host = only_host_judged(&run, "suspect");
+  assert_string_equal(json_text_at(host, "name"), "node2");
+  assert_contains(json_text_at(host, "reason"), "digest");
+}
+
+static void burn_in_names_the_host_that_is_slow(void **state) {
+  struct run run = finish_on_hosts(
+      start_on_hosts(JOB BURN_IN "'faults=[{kind: slow, rank: 2, step: 1, permanent: true, "
+                                 "delay: 100ms}]' " ONE_EACH),
+      0);
+  assert_string_equal(json_text_at(only_host_judged(&run, "slow"), "name"), "node3");
+}
+
+static void burn_in_goes_on_without_a_dead_host(void **state) {
+  struct run alone = run_job(2, JOB);
+  struct process process = start_on_hosts(JOB GUARDED PACED BURN_IN TWO_EACH);
+  await_steps(12);
+  tell_hosts("kill node2");
+  struct run run = finish_on_hosts(process, 0);
+  assert_contains(run.exit.err, "no answer from node2: going on with 4 ranks");
+  assert_int_equal(count_of(&run, "machine.ranks"), 4);
+  assert_int_equal(count_of(&run, "steps_completed"), 40);
+  assert_string_equal(digest_of(&run), digest_of(&alone));
+}
+
+int main(int count, char **words) {
+  if (!getenv("TRAINMEM_TEST_HOSTS")) {
+    execl(HOSTS_SCRIPT, HOSTS_SCRIPT, "with", words[0], count > 1 ? words[1] : NULL, (char *)NULL);
+    perror(HOSTS_SCRIPT);
+    return 1;
+  }
+  const struct CMUnitTest tests[] = {TEST(three_hosts_give_the_digest_of_one),
+                                     TEST(a_run_outlives_a_host_that_is_killed),
+                                     TEST(a_run_outlives_a_link_that_goes_down),
+                                     TEST(burn_in_names_the_host_whose_state_was_corrupted),
+                                     TEST(burn_in_names_the_host_that_is_slow),
+                                     TEST(burn_in_goes_on_without_a_dead_host)};
+  cmocka_set_test_filter(count > 1 ? words[1] : NULL);
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
