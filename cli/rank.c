@@ -117,8 +117,7 @@ static int abandon(struct rank *rank) {
   if (!world->speaks)
     return CODE_OK;
   if (rank->console.relayed) {
-    console_lost(&rank->console, reason.message, host,
-                 lost >= 0 && !world->disbanded ? clock_seconds(world->timeout_ns) : 0);
+    console_lost(&rank->console, reason.message, host, clock_seconds(world->silent_ns));
     return reason.code;
   }
   if (rank->claimed && rank->mission == &mission_training) {

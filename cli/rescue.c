@@ -131,6 +131,10 @@ bool rescue_fill(struct rank *rank, struct error *error) {
       clock_now_ns() - start_ns - rank->arrival.phases_ns[PHASE_VERIFY];
   books->launch++;
   books_forget_open_faults(books);
+  if (books->identity && json_count_at(books->identity, "replicas") !=
+                             (uint64_t)rank->job.partition.shards.grid.replicas)
+    tally_note(rank, "the replicas changed on resuming, so gradients add up in another order, and "
+                     "the digest is not that of an unbroken run");
   resume_record(&rank->job, books);
   json_t *identity = rank->world.rank == 0 ? books->identity : NULL;
   if (ok && comm_broadcast_json(&rank->world, &identity, 0) && rank->world.rank > 0)

@@ -10,48 +10,14 @@
 #include "base/text.h"
 #include "fault/recover/shelf.h"
 #include "report/folder.h"
-#include "report/lines.h"
+
 #include "report/result.h"
 
 enum { SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
 
-static bool enter_step(void *context, json_t *line, struct error *error) {
-  struct books *books = context;
-  struct step_record step = step_of_line(line);
-  (void)error;
-  if (step.step == books->kept.steps + 1)
-    books_add_step(books, &step);
-  books->furthest_step = max_u64(books->furthest_step, step.step);
-  books->launch = max_u64(books->launch, step.launch);
-  return true;
-}
-
-/* The folder's own copy is the latest, but is not synced each time. Every checkpoint has one. */
-static bool find_books(const char *folder, json_t **books, struct error *error) {
-  struct path shelf = path_join(folder, CHECKPOINTS_FOLDER);
-  struct error later;
-  if (json_read_sealed(path_join(folder, BOOKS_FILE).text, BOOKS_FORMAT, books, error) ||
-      error->code == CODE_BAD_INPUT)
-    return *books != NULL;
-  for (uint64_t step = NO_CHECKPOINT;
-       !*books && (step = shelf_newest_before(shelf.text, step)) != NO_CHECKPOINT;) {
-    json_t *manifest = NULL;
-    if (!shelf_read_manifest(shelf.text, step, &manifest, &later) && later.code == CODE_BAD_INPUT)
-      return fail_input(error, "%s", later.message);
-    *books = json_incref(json_at(manifest, "sections.books"));
-    json_decref(manifest);
-  }
-  if (*books || (!path_exists(path_join(folder, RESULT_FILE).text) &&
-                 !path_exists(path_join(folder, STEPS_FILE).text) &&
-                 shelf_newest_before(shelf.text, NO_CHECKPOINT) == NO_CHECKPOINT))
-    return true;
-  error->code = CODE_BAD_INPUT;
-  return fail_within(error, "--resume: no checkpoint in %s can be read, and ", folder);
-}
-
 bool resume_read(const struct arguments *arguments, struct books *books, struct error *error) {
   const char *folder = arguments->out;
-  json_t *saved = NULL;
+
   if (!(arguments->flags & FLAG_RESUME))
     return true;
   if (!folder[0])
@@ -61,12 +27,7 @@ bool resume_read(const struct arguments *arguments, struct books *books, struct 
     return fail_input(
         error, "--resume: %s holds a campaign; give it to `trainmem campaign --out` to go on",
         folder);
-  bool ok = find_books(folder, &saved, error) &&
-            (!saved || (books_from_json(books, saved, error) &&
-                        json_log_read(path_join(folder, STEPS_FILE).text, books->steps_bytes,
-                                      enter_step, books, error)));
-  json_decref(saved);
-  return ok;
+  return folder_read_books(folder, books, error) || fail_within(error, "--resume: ");
 }
 
 /* Of the keys that it sets, and not of where its files are. */
@@ -284,9 +245,7 @@ void resume_record(const struct job *job, struct books *books) {
         json_pack("{so so s[]}", "id",
                   json_hex(random_at((uint64_t)(clock_unix_s() * 1e6), (uint64_t)getpid())),
                   "binding", binding(job, description), "faults");
-  else if (json_count_at(books->identity, "replicas") != (uint64_t)replicas)
-    books_note(books, "the replicas changed on resuming, so gradients add up in another order, and "
-                      "the digest is not that of an unbroken run");
+
   json_t *identity = books->identity;
   if (may_stick(job))
     bind_geometry(json_at(identity, "binding"), description);

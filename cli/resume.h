@@ -7,8 +7,7 @@
 #include "cli/job.h"
 #include "report/books.h"
 
-/* Reads the books of the run in --out, and enters the steps that were logged after they were saved.
- * Without --resume, or with no run there, they stay empty and have no identity. */
+/* With --resume, reads the books of the run in --out. */
 bool resume_read(const struct arguments *arguments, struct books *books, struct error *error);
 
 /* Gives a scenario the model that was fitted, and its faults the draws that they had. */

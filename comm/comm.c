@@ -11,7 +11,7 @@
 #include "base/units.h"
 
 enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20 };
-#define PULSE_NS (100 * NS_PER_MS)
+#define PULSE_NS (25 * NS_PER_MS)
 
 const char *const tag_names[] = {"weights", "gradients", "forward", "backward",  "redundancy",
                                  "repair",  "records",   "receipt", "heartbeat", NULL};
@@ -94,6 +94,7 @@ static void keep_beat(struct comm *comm, uint64_t now) {
     send_beat(comm, false);
   if (hear_beats(comm, now) && comm_ok(comm) && now - beat->heard_ns > comm->timeout_ns) {
     comm->lost_rank = previous_rank(comm);
+    comm->silent_ns = now - beat->heard_ns;
     error_set(&comm->error, CODE_SYSTEM, "has been silent for %s (recovery.timeout)",
               show_seconds(clock_seconds(comm->timeout_ns)).text);
   }

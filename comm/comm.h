@@ -46,13 +46,14 @@ struct comm {
   uint64_t sent_messages[TAG_COUNT];
   uint64_t sent_bytes[TAG_COUNT]; /* payload only */
   struct heartbeat heartbeat;
-  void (*on_pulse)(void *context); /* called some ten times a second, for as long as we poll */
+  void (*on_pulse)(void *context); /* called some forty times a second, for as long as we poll */
   void *pulse_context;
   uint64_t pulse_ns;
   int lost_rank;  /* whose deadline passed, or who died with no spare left; otherwise -1 */
   bool disbanded; /* every survivor knows that, so nobody need be aborted */
   bool speaks;    /* of the ranks that know of a failure, this is one that should report it */
   uint64_t failed_ns;
+  uint64_t silent_ns; /* how long it had not been heard from, if that is how it was lost */
   struct error error;
 };
 

@@ -3,14 +3,18 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "fault/inject/journal.h"
+#include "fault/recover/shelf.h"
+#include "report/lines.h"
 #include "report/metrics.h"
 #include "report/result.h"
 
@@ -181,6 +185,63 @@ bool folder_read_result(const char *folder, json_t **result, struct error *error
                     file.text, RESULT_SCHEMA);
 }
 
+static bool enter_step(void *context, json_t *line, struct error *error) {
+  struct books *books = context;
+  struct step_record step = step_of_line(line);
+  (void)error;
+  if (step.step == books->kept.steps + 1)
+    books_add_step(books, &step);
+  books->furthest_step = max_u64(books->furthest_step, step.step);
+  books->launch = max_u64(books->launch, step.launch);
+  return true;
+}
+
+/* The folder's own copy is the latest, but is not synced each time. Every checkpoint has one. */
+static bool find_books(const char *folder, json_t **books, struct error *error) {
+  struct path shelf = path_join(folder, CHECKPOINTS_FOLDER);
+  struct error later;
+  if (json_read_sealed(path_join(folder, BOOKS_FILE).text, BOOKS_FORMAT, books, error) ||
+      error->code == CODE_BAD_INPUT)
+    return *books != NULL;
+  for (uint64_t step = NO_CHECKPOINT;
+       !*books && (step = shelf_newest_before(shelf.text, step)) != NO_CHECKPOINT;) {
+    json_t *manifest = NULL;
+    if (!shelf_read_manifest(shelf.text, step, &manifest, &later) && later.code == CODE_BAD_INPUT)
+      return fail_input(error, "%s", later.message);
+    *books = json_incref(json_at(manifest, "sections.books"));
+    json_decref(manifest);
+  }
+  if (*books || (!path_exists(path_join(folder, RESULT_FILE).text) &&
+                 !path_exists(path_join(folder, STEPS_FILE).text) &&
+                 shelf_newest_before(shelf.text, NO_CHECKPOINT) == NO_CHECKPOINT))
+    return true;
+  error->code = CODE_BAD_INPUT;
+  return fail_within(error, "no checkpoint in %s can be read, and ", folder);
+}
+
+bool folder_read_books(const char *folder, struct books *books, struct error *error) {
+  json_t *saved = NULL;
+  bool ok = find_books(folder, &saved, error) &&
+            (!saved || (books_from_json(books, saved, error) &&
+                        json_log_read(path_join(folder, STEPS_FILE).text, books->steps_bytes,
+                                      enter_step, books, error)));
+  json_decref(saved);
+  return ok;
+}
+
+/* The last result to be published may be some seconds behind the books and the log. */
+static void bring_up_to_date(const char *folder, json_t *result) {
+  struct books *books = malloc(sizeof *books);
+  struct error ignored;
+  if (!books)
+    return;
+  books_start(books);
+  if (folder_read_books(folder, books, &ignored) && books->identity)
+    result_set_books(result, books);
+  books_free(books);
+  free(books);
+}
+
 json_t *folder_abandon(const char *folder, const struct error *reason) {
   struct error ignored;
   struct fault_counts counts;
@@ -189,6 +250,8 @@ json_t *folder_abandon(const char *folder, const struct error *reason) {
     return NULL;
   /* The reason is saved first, since we may be killed during a long merge. */
   if (result_is_running(result)) {
+    if (!result_is_campaign(result))
+      bring_up_to_date(folder, result);
     result_set_failure(result, reason);
     folder_publish(folder, result, &ignored);
   }

@@ -38,6 +38,10 @@ bool folder_reclaim(const char *folder, struct error *error);
 bool folder_save_books(const char *folder, const struct books *books, bool hasty,
                        struct error *error);
 
+/* Reads them, and enters the steps that were logged after they were saved. Where there is no run
+ * they stay as they are, with no identity. */
+bool folder_read_books(const char *folder, struct books *books, struct error *error);
+
 /* Writes result.json and, for a run, metrics.prom. */
 bool folder_publish(const char *folder, const json_t *result, struct error *error);
 

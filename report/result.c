@@ -160,10 +160,7 @@ static void put_faults(json_t *result, const struct books *books) {
   json_t *recovery = json_object();
   json_put(result, "faults.unexpected", json_total(books->sums[COUNTER(unexpected)]));
   json_put(result, "faults.retired_bytes", json_total(books->sums[COUNTER(retired)] * PAGE_BYTES));
-  if (books->sums[COUNTER(refused)] > 0)
-    json_array_append_new(json_at(result, "warnings"),
-                          json_text("spare frames ran out (memory.spare_frames), so pages that "
-                                    "keep failing stayed in use"));
+
   json_put(result, "faults.detection_latency", percentiles(&books->latency_ns, "_s"));
   for (int rung = 0; rung < RUNG_COUNT; rung++) {
     const struct rung_record *record = &books->rungs[rung];
@@ -298,21 +295,12 @@ static json_t *stragglers(const struct books *books) {
   return list;
 }
 
-json_t *result_build(const struct run_record *run, const struct fault_counts *faults) {
-  const struct books *books = &run->books;
-  struct fault_counts counts = faults ? *faults : counted_faults(books);
-  json_t *result = result_begin(run->ending, &run->error);
-  put_verdict(result, run, &counts);
+void result_set_books(json_t *result, const struct books *books) {
   json_put(result, "steps_completed", json_count(books->kept.steps));
   json_put(result, "launches", json_count(books->launch));
-  json_put(result, "spares_left", json_integer(run->spares_left));
-  json_put(result, "digest", run->has_digest ? json_hex(run->digest) : json_null());
   json_put(result, "loss.first", json_figure(books->kept.first_loss));
   json_put(result, "loss.last", json_figure(books->kept.last_loss));
-  json_object_update_new(result, json_deep_copy(run->setting));
-  json_array_extend(json_at(result, "warnings"), books->notes);
   put_speed(result, books);
-  result_set_faults(result, &counts);
   put_faults(result, books);
   put_checkpoints(result, books);
   if (strcmp(json_text_at(result, "scenario.recovery.on_loss"), "restart") == 0)
@@ -322,6 +310,23 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   put_scrub(result, books);
   put_messages(result, books->sums);
   json_put(result, "stragglers", stragglers(books));
+}
+
+json_t *result_build(const struct run_record *run, const struct fault_counts *faults) {
+  const struct books *books = &run->books;
+  struct fault_counts counts = faults ? *faults : counted_faults(books);
+  json_t *result = result_begin(run->ending, &run->error);
+  put_verdict(result, run, &counts);
+  json_put(result, "digest", run->has_digest ? json_hex(run->digest) : json_null());
+  json_object_update_new(result, json_deep_copy(run->setting));
+  json_array_extend(json_at(result, "warnings"), books->notes);
+  if (books->sums[COUNTER(refused)] > 0)
+    json_array_append_new(json_at(result, "warnings"),
+                          json_text("spare frames ran out (memory.spare_frames), so pages that "
+                                    "keep failing stayed in use"));
+  result_set_faults(result, &counts);
+  result_set_books(result, books);
+  json_put(result, "spares_left", json_integer(run->spares_left));
   json_put(result, "hosts", hosts_describe(run));
   put_ranks(result, run);
   return result;

@@ -11,6 +11,7 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
 
 /* Turns a result into that of a run which failed, keeping its figures. */
 void result_set_failure(json_t *result, const struct error *error);
+void result_set_books(json_t *result, const struct books *books);
 void result_set_faults(json_t *result, const struct fault_counts *counts);
 
 /* Starts a result or a campaign's with what they share: schema, version and status. */

@@ -1,5 +1,6 @@
 #include "tests/launch.h"
 
+#include <signal.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -66,16 +67,15 @@ void assert_ledger_balances(const char *folder) {
                      json_count_at(json_at(result, "faults.outcomes"), outcome_names[i]));
 }
 
-struct run run_job(int ranks, const char *format, ...) {
-  char arguments[3072];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(arguments, sizeof arguments, format, args);
-  va_end(args);
+static struct process start_job(struct path folder, int ranks, const char *arguments) {
+  char flag[32] = "";
   if (ranks > 1)
-    text_append(arguments, sizeof arguments, " --ranks %d", ranks);
-  struct run run = {.folder = numbered("run", serial + 1)};
-  run.exit = shell(TRAINMEM " run %s --json --out %s", arguments, run.folder.text);
+    text_format(flag, sizeof flag, " --ranks %d", ranks);
+  return start(TRAINMEM " run %s%s --json --out %s", arguments, flag, folder.text);
+}
+
+static struct run finish_job(struct path folder, struct process process) {
+  struct run run = {finish(process), folder, NULL};
   run.result = keep(json_loads(run.exit.out, 0, NULL));
   check(json_at(run.result, "schema"), "%s\ngave no result:\n%s%s", run.exit.command, run.exit.out,
         run.exit.err);
@@ -83,6 +83,48 @@ struct run run_job(int ranks, const char *format, ...) {
   assert_exit(run.exit, (int)count_of(&run, "exit_code"));
   assert_ledger_balances(run.folder.text);
   return run;
+}
+
+struct run run_job(int ranks, const char *format, ...) {
+  char arguments[3072];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(arguments, sizeof arguments, format, args);
+  va_end(args);
+  struct path folder = numbered("run", serial + 1);
+  return finish_job(folder, start_job(folder, ranks, arguments));
+}
+
+struct run resume_job(const struct run *earlier, int ranks, const char *format, ...) {
+  char arguments[3072];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(arguments, sizeof arguments, format, args);
+  va_end(args);
+  text_append(arguments, sizeof arguments, " --resume");
+  return finish_job(earlier->folder, start_job(earlier->folder, ranks, arguments));
+}
+
+void assert_recovered(const struct run *run, const struct run *clean) {
+  json_t *lines = run_lines(run, "steps.jsonl");
+  json_t *clean_lines = run_lines(clean, "steps.jsonl");
+  uint64_t reached = 0;
+  assert_exit(run->exit, 0);
+  check(strcmp(digest_of(run), digest_of(clean)) == 0, "%s\nhas the wrong digest:\n%s",
+        run->exit.command, run->exit.err);
+  for (size_t i = 0; i < json_array_size(lines); i++) {
+    const json_t *line = json_array_get(lines, i);
+    uint64_t step = json_count_at(line, "step");
+    check(step <= reached + 1, "%s\nhas no line for step %d", run->exit.command, (int)reached + 1);
+    check(json_equal(json_at(line, "loss"), json_at(json_array_get(clean_lines, step - 1), "loss")),
+          "%s\nhas the wrong loss in step %d", run->exit.command, (int)step);
+    reached = step;
+  }
+  assert_int_equal(reached, count_of(clean, "steps_completed"));
+  assert_int_equal(count_of(run, "steps_completed"), reached);
+  if (count_of(run, "pipeline.stages") == count_of(clean, "pipeline.stages"))
+    assert_int_equal(count_of(run, "bytes.useful"), count_of(clean, "bytes.useful"));
+  assert_int_equal(count_of(run, "faults.unexpected"), 0);
 }
 
 json_t *plan_job(int ranks, const char *arguments) {
@@ -144,6 +186,44 @@ static char state_of(pid_t pid) {
 void await_state(pid_t pid, const char *states) {
   for (uint64_t since_ns = clock_now_ns(); !strchr(states, state_of(pid));)
     pause_or_give_up(since_ns, "a process to change state");
+}
+
+/* The children of a process's main thread. Returns how many. */
+static size_t children_of(pid_t pid, pid_t *children, size_t most) {
+  char text[4096] = "";
+  size_t count = 0;
+  text_format(text, sizeof text, "/proc/%d/task/%d/children", (int)pid, (int)pid);
+  FILE *file = fopen(text, "r");
+  char *at = file ? fgets(text, sizeof text, file) : NULL;
+  while (at && count < most && (children[count] = (pid_t)strtol(at, &at, 10)) > 0)
+    count++;
+  if (file)
+    fclose(file);
+  return count;
+}
+
+/* Under `timeout` is the supervisor, under that mpirun, and under that the ranks, from their first
+ * instant. */
+static bool kill_a_rank(struct process process, struct random *random) {
+  pid_t found[64] = {process.pid};
+  size_t count = 1;
+  for (int depth = 0; depth < 3 && count > 0; depth++)
+    count = children_of(found[0], found, COUNT_OF(found));
+  pid_t victim = count ? found[random_below(random, count)] : 0;
+  return victim > 0 && !strchr("XZ", state_of(victim)) && kill(victim, SIGKILL) == 0;
+}
+
+struct run run_with_kills(int ranks, const char *arguments, int most_gap_ms, struct random *random,
+                          int *kills) {
+  struct path folder = numbered("run", serial + 1);
+  struct process process = start_job(folder, ranks, arguments);
+  int wanted = *kills;
+  await_rank(folder.text, 0);
+  for (*kills = 0; *kills < wanted && state_of(process.pid) != 'Z';) {
+    usleep((useconds_t)random_below(random, 1000 * (uint64_t)most_gap_ms));
+    *kills += kill_a_rank(process, random);
+  }
+  return finish_job(folder, process);
 }
 
 int occurrences(const char *text, const char *words) {

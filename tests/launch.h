@@ -55,6 +55,19 @@ pid_t await_rank(const char *folder, int rank);
 /* Waits until a process is in one of the given states of /proc/PID/stat; "X" is also for gone. */
 void await_state(pid_t pid, const char *states);
 
+/* Runs a job under a supervisor, and meanwhile kills ranks from outside, each drawn at random and
+ * at a random time up to `most_gap_ms` after the last. `kills` says how many to try, and gets how
+ * many there were. */
+struct run run_with_kills(int ranks, const char *arguments, int most_gap_ms, struct random *random,
+                          int *kills);
+
+/* The same command again, with --resume, on the folder of an earlier run. */
+struct run resume_job(const struct run *earlier, int ranks, const char *format, ...) PRINTF_LIKE(3);
+
+/* What must hold of a run that recovered, however often: the digest of the run without faults, a
+ * line for each step, and no byte counted twice. */
+void assert_recovered(const struct run *run, const struct run *clean);
+
 int occurrences(const char *text, const char *words);
 
 #endif

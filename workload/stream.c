@@ -4,6 +4,8 @@
  * keyed by that state. So every byte read reaches the gradients, and through them the digest. The
  * state passes between units only through the boundary buffer, wherever the pipeline is cut. Noise
  * is never near zero or large, so values stay finite and normal however long the run. */
+#include <string.h>
+
 #include "base/numbers.h"
 #include "base/random.h"
 #include "workload/compute.h"
@@ -28,7 +30,9 @@ static void read_span(struct stream *stream, struct span span) {
   stream->state = random_at(stream->state, sum);
 }
 
-static void write_span(struct stream *stream, struct span span, bool accumulate) {
+/* From `padding_at` on it writes zeros. Noise there would become state that no checkpoint holds. */
+static void write_span(struct stream *stream, struct span span, bool accumulate,
+                       uint64_t padding_at) {
   struct compute *compute = stream->compute;
   const struct kernels *kernels = compute->kernels;
   stream->state = random_at(stream->state, 0);
@@ -38,6 +42,9 @@ static void write_span(struct stream *stream, struct span span, bool accumulate)
     if (accumulate)
       compute_load(compute, span.region, span.offset + at, bytes, compute->piece);
     (accumulate ? kernels->add_noise : kernels->noise)(compute->piece, key, bytes / sizeof(float));
+    if (padding_at < span.offset + at + bytes)
+      memset((uint8_t *)compute->piece + (padding_at - span.offset - at), 0,
+             span.offset + at + bytes - padding_at);
     compute_store(compute, span.region, span.offset + at, bytes, compute->piece);
   }
 }
@@ -62,14 +69,15 @@ static void read_weights(struct stream *stream, const struct held *held) {
 static void write_gradients(struct stream *stream, const struct held *held) {
   const struct compute *compute = stream->compute;
   bool table = held->tensor->form == FORM_TABLE;
+  uint64_t padding_at = held->gradients_offset + tensor_elements(held->tensor) * sizeof(float);
   /* A table is cleared to noise, not zero: moments that only ever decayed would turn subnormal. */
   if (!table || compute->microbatch == 0)
     write_span(stream,
                (struct span){REGION_GRADIENTS, held->gradients_offset, tensor_bytes(held->tensor)},
-               compute->microbatch > 0);
+               compute->microbatch > 0, padding_at);
   for (uint64_t i = 0; table && i < batch_tokens(&compute->partition->batch); i++)
     write_span(stream, row_span(compute, held->tensor, REGION_GRADIENTS, held->gradients_offset, i),
-               true);
+               true, padding_at);
 }
 
 static void absorb(struct stream *stream, const void *data, uint64_t bytes) {
@@ -108,7 +116,7 @@ static void forward(struct compute *compute, uint64_t unit) {
     read_weights(&stream, &held);
     compute_release(compute);
   }
-  write_span(&stream, compute_saved(compute, unit), false);
+  write_span(&stream, compute_saved(compute, unit), false, UINT64_MAX);
   finish(&stream);
 }
 

@@ -97,7 +97,7 @@ static void bad_input_gets_one_message_and_writes_nothing(void **state) {
       {"pipeline.stages=3", "2 ranks cannot be divided among 3 stages"},
       {"model=llama-3.1-405b", "use fit=90%"},
       {"--out used", "already holds a run"},
-      {"--resume", "--resume is not a flag"}};
+      {"--resume", "--resume needs --out"}};
   write_text("s.yaml", "steps: 2\npipline: {stages: 2}\n");
   write_raw_sample("t.bin");
   write_llmc_sample("cut.bin", 2);

@@ -122,13 +122,15 @@ static void a_signal_stops_the_run_in_good_order(void **state) {
   check_stopped(process, await_rank("live", 1), SIGUSR1, 2);
 }
 
-static void a_killed_rank_fails_the_run_and_the_ledger_still_balances(void **state) {
+static void without_checkpoints_a_killed_rank_ends_the_run_and_the_ledger_balances(void **state) {
   struct process process = start(TRAINMEM " run " FAULTY ENDLESS " --ranks 3");
   assert_int_equal(kill(await_rank("live", 0), SIGKILL), 0);
   struct exit exit = finish(process);
-  assert_exit(exit, 1);
-  assert_string_equal(json_text_at(live_result(), "status"), "failed");
+  assert_exit(exit, 3);
+  assert_string_equal(json_text_at(live_result(), "status"), "unrecoverable");
   assert_contains(json_text_at(live_result(), "error"), "killed");
+  assert_int_equal(json_array_size(read_json_lines("live/steps.jsonl")),
+                   json_count_at(live_result(), "steps_completed"));
   assert_int_equal(json_count_at(live_result(), "faults.outcomes.not_injected"), 1);
   assert_ledger_balances("live");
 }
@@ -141,7 +143,7 @@ static void a_frozen_rank_is_named_at_the_deadline(void **state) {
     pid_t frozen = await_rank("live", supervised);
     assert_int_equal(kill(frozen, SIGSTOP), 0);
     struct exit exit = finish(process);
-    assert_exit(exit, 1);
+    assert_exit(exit, 3);
     assert_contains(json_text_at(live_result(), "error"),
                     supervised ? "rank 1 has been silent" : "rank 0 has been silent");
     await_state(frozen, "XZ");
@@ -193,7 +195,7 @@ static void a_log_that_cannot_grow_fails_the_run_with_a_message(void **state) {
 RUN_TESTS(TEST(a_bit_flipped_from_outside_is_repaired_and_reported),
           TEST(a_rise_in_the_machines_counters_names_the_dimm),
           TEST(a_signal_stops_the_run_in_good_order),
-          TEST(a_killed_rank_fails_the_run_and_the_ledger_still_balances),
+          TEST(without_checkpoints_a_killed_rank_ends_the_run_and_the_ledger_balances),
           TEST(a_frozen_rank_is_named_at_the_deadline),
           TEST(killing_the_supervisor_leaves_no_ranks),
           TEST(a_token_file_that_goes_bad_keeps_the_results_so_far),

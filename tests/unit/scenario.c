@@ -126,12 +126,7 @@ static void what_is_not_built_is_refused_not_ignored(void **state) {
                                     "cache.size=1GiB",
                                     "cache.protocol=snoop",
 
-                                    "recovery.spares=1",
-                                    "checkpoint.every=auto",
-                                    "trace=on",
-                                    "faults=[{kind: kill}]",
-
-                                    "faults=[{kind: bit, delay: 1s}]"};
+                                    "trace=on"};
   struct error error;
   for (size_t i = 0; i < COUNT_OF(overrides); i++)
     assert_refused(accepts(overrides[i], &error),
