@@ -18,7 +18,7 @@ struct channel {
 /* These four do nothing without spares. */
 void ulfm_track(struct channel *channel, MPI_Request request);
 void ulfm_untrack(struct channel *channel, MPI_Request request);
-void ulfm_examine(struct channel *channel, int failed_status);
+void ulfm_examine(struct channel *channel); /* after any failure */
 void ulfm_close(struct channel *channel);
 
 bool ulfm_available(const struct channel *channel);

@@ -10,9 +10,9 @@
 #endif
 
 /* Without ULFM no reserve is ever made, so nothing below calls these. */
-#ifndef MPIX_ERR_PROC_FAILED
-#define MPIX_ERR_PROC_FAILED MPI_ERR_LASTCODE
-#define MPIX_ERR_REVOKED MPI_ERR_UNKNOWN
+#ifndef OMPI_HAVE_MPIX_COMM_GET_FAILED
+#define MPIX_Comm_is_revoked(comm, flag) ((void)(flag))
+#define MPIX_Comm_get_failed(comm, group) ((void)(group))
 #define MPIX_Comm_revoke(comm) ((void)(comm))
 #define MPIX_Comm_shrink(comm, survivors) (*(survivors) = (comm), MPI_ERR_UNKNOWN)
 #define MPIX_Comm_agree(comm, flag) ((void)(comm), (void)(flag), MPI_ERR_UNKNOWN)
@@ -34,7 +34,7 @@ struct reserve {
 };
 
 bool ulfm_available(const struct channel *channel) {
-#ifdef MPIX_FT
+#ifdef OMPI_HAVE_MPIX_COMM_GET_FAILED
   int *enabled = NULL;
   int found = 0;
   return !channel || (MPI_Comm_get_attr(MPI_COMM_WORLD, MPIX_FT, &enabled, &found) == MPI_SUCCESS &&
@@ -87,11 +87,19 @@ static bool quench(struct channel *channel) {
   return reserve->active_count == 0 && !reserve->untracked;
 }
 
-void ulfm_examine(struct channel *channel, int failed_status) {
-  int class = 0;
-  MPI_Error_class(failed_status, &class);
-  if (channel->reserve && (class == MPIX_ERR_PROC_FAILED || class == MPIX_ERR_REVOKED))
-    channel->reserve->met_death = quench(channel);
+/* A collective that meets a death may fail with any code, so the communicator is asked. */
+void ulfm_examine(struct channel *channel) {
+  MPI_Group dead = MPI_GROUP_EMPTY;
+  int revoked = 0;
+  int deaths = 0;
+  if (!channel->reserve)
+    return;
+  MPIX_Comm_is_revoked(channel->ranks, &revoked);
+  MPIX_Comm_get_failed(channel->ranks, &dead);
+  MPI_Group_size(dead, &deaths);
+  if (deaths > 0)
+    MPI_Group_free(&dead);
+  channel->reserve->met_death = (revoked || deaths > 0) && quench(channel);
 }
 
 bool ulfm_met_death(const struct channel *channel) {

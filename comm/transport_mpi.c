@@ -15,7 +15,7 @@ static bool succeeded(struct channel *channel, int status) {
   int length = 0;
   if (status != MPI_SUCCESS) {
     MPI_Error_string(status, channel->error, &length);
-    ulfm_examine(channel, status);
+    ulfm_examine(channel);
   }
   return status == MPI_SUCCESS;
 }
