@@ -7,7 +7,6 @@ a ratio taken within one run means anything on a shared machine.
 """
 
 import json
-import re
 import statistics
 import sys
 from collections.abc import Callable
@@ -46,16 +45,10 @@ def torch_step(steps: int) -> float:
 
 def likwid_step(mix: dict[str, int], state_bytes: int) -> float:
     """The time that likwid-bench needs for a step's reads, updates and copies."""
-    seconds = 0.0
-    for kind, kernel in LIKWID_KERNELS.items():
-        output = output_of(
-            ["likwid-bench", "-t", kernel, "-w", f"N:{state_bytes // 10**6}MB:{RANKS}"]
-        )
-        speed = re.search(r"MByte/s:\s+([0-9.]+)", output)
-        if not speed:
-            raise SystemExit(f"likwid-bench printed no speed:\n{output}")
-        seconds += mix[kind] / (float(speed[1]) * 1e6)
-    return seconds
+    return sum(
+        mix[kind] / likwid_speed(kernel, state_bytes, RANKS)
+        for kind, kernel in LIKWID_KERNELS.items()
+    )
 
 
 def compare(

@@ -53,7 +53,7 @@ def step_instructions(trainmem: Trainmem, folder: Path, *words: str) -> int:
     tool = [
         "valgrind",
         "--tool=callgrind",
-        "--toggle-collect=loop_run",
+        "--toggle-collect=loop_step",
         f"--callgrind-out-file={counts}",
     ]
     job = ["run", *BENCH, "compute=stream", "steps=1", "--out", tempfile.mkdtemp(dir=folder)]

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -20,6 +21,16 @@ def output_of(command: Sequence[object]) -> str:
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(words)} exited with {done.returncode}:\n{done.stderr}")
     return done.stdout
+
+
+def likwid_speed(kernel: str, working_bytes: int, threads: int) -> float:
+    """In bytes read plus written a second."""
+    group = f"N:{working_bytes // 10**6}MB:{threads}"
+    output = output_of(["likwid-bench", "-t", kernel, "-w", group])
+    speed = re.search(r"MByte/s:\s+([0-9.]+)", output)
+    if not speed:
+        raise SystemExit(f"likwid-bench printed no speed:\n{output}")
+    return float(speed[1]) * 1e6
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
