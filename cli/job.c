@@ -42,9 +42,9 @@ static bool check_per_host(const struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
   const struct site *site = job->site;
   int each = site->hosts[0].ranks;
-  if (scenario->spares > 0 || scenario->on_loss == ON_LOSS_RESTART)
+  if (scenario->spares > 0)
     return fail_key(
-        scenario, scenario->spares ? "recovery.spares" : "recovery.on_loss", error,
+        scenario, "recovery.spares", error,
         "is for layout=global; under per-host, the other hosts go on without one that fails");
   for (int rank = 0; rank < site->ranks; rank++)
     if (site->host_of[rank] != rank / each || site->hosts[site->host_of[rank]].ranks != each)

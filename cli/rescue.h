@@ -1,23 +1,22 @@
-/* The rungs that put a whole state back: `replace`, `rollback` and the ranks' half of `relaunch`;
- * and a new trial, when none is left. All ranks call these together. */
+/* What is left when the ladder cannot mend the state: a rollback, or else a new trial, or under
+ * per-host going on without the host. All ranks call these together. */
 #ifndef CLI_RESCUE_H
 #define CLI_RESCUE_H
 
 #include "cli/rank.h"
 
-/* A launch's first state: from the seed, or from where the folder's run had got. Writes nothing. */
-bool rescue_fill(struct rank *rank, struct error *error);
-
-/* Once the folder is ours: opens this process's logs and faults, and starts the clock. */
-void rescue_arrive(struct rank *rank);
-
-/* After a loss. Returns false, and leaves the ending, if the run cannot go on. */
+/* After a loss. Both return false, and leave the ending, if the run cannot go on. `comeback` has
+ * the time spent so far. */
 bool rescue_state(struct rank *rank);
+bool rescue_climb(struct rank *rank, struct comeback comeback, double detected_s);
 
-/* After the ranks have regrouped. `noticed_ns` is when this one had given up its work. */
-void rescue_ranks(struct rank *rank, uint64_t noticed_ns);
+bool rescue_may_restart(const struct rank *rank);
+bool rescue_begin_trial(struct rank *rank, struct error *error);
 
-/* Records the open recovery if the steps that it lost are done again, or with `now` in any case. */
+/* The state is back, and what remains of the recovery is to do the lost steps again. */
+void rescue_open(struct rank *rank, struct comeback comeback);
+
+/* Records the open recovery if those steps are done, or with `now` in any case. */
 void rescue_close(struct rank *rank, bool now);
 
 #endif

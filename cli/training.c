@@ -4,9 +4,11 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cli/arrival.h"
 #include "cli/rescue.h"
 #include "cli/resume.h"
 #include "cli/saving.h"
+#include "cli/takeover.h"
 #include "report/folder.h"
 #include "report/result.h"
 
@@ -166,7 +168,7 @@ static void run_course(struct rank *rank) {
     if (!comm_ok(&rank->world)) {
       if (!comm_regroup(&rank->world))
         return;
-      rescue_ranks(rank, now);
+      takeover_run(rank, now);
       after_restore(rank);
     } else if (rank->run.ending == ENDING_NONE) {
       move_on(rank);
@@ -201,9 +203,9 @@ static void close_books(struct rank *rank) {
 
 static void work(struct rank *rank) {
   if (rank->hollow) {
-    rescue_ranks(rank, rank->world.failed_ns);
+    takeover_run(rank, rank->world.failed_ns);
   } else {
-    rescue_arrive(rank);
+    arrival_begin(rank);
     comm_set_timeout(&rank->world, rank->scenario.timeout_ns);
   }
   after_restore(rank);
@@ -224,4 +226,4 @@ static json_t *finish(struct rank *rank) {
   return result;
 }
 
-const struct mission mission_training = {true, check, rescue_fill, claim, work, finish};
+const struct mission mission_training = {true, check, arrival_fill, claim, work, finish};

@@ -9,7 +9,7 @@ duration: 1h
 
 # Bound by memory, and with the same digest on every instruction set, so that hosts may differ.
 compute: stream
-model: llama-3-8b
+model: bench-33m
 fit: 85%
 batch: {seq_len: 64, microbatches: 2}
 
@@ -21,5 +21,5 @@ digest: {every: 1m}
 hosts: {slow_below: 0.8}
 
 # There are no checkpoints, whose snapshot would take a third of the memory under test. A host that
-# loses its state sits out, and a host that dies ends the run. To go on without that one too, add
-# checkpoint.every=10m.
+# loses its state sits out. If a rank or a host dies, the hosts that answer begin the training anew.
+recovery: {on_loss: restart}

@@ -201,7 +201,7 @@ uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *regi
 }
 
 static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
-  if (entry->held || entry->doubted || entry->marks > 0)
+  if (entry->held || entry->doubted || ledger->restoring || entry->marks > 0)
     return;
   entry->record.outcome = outcome_of(entry);
   write_down(ledger, &entry->record, entry->remains); /* a resumed run would overwrite those */
@@ -355,16 +355,26 @@ void ledger_settle(struct ledger *ledger, bool kept) {
   }
 }
 
-void ledger_undo(struct ledger *ledger, uint64_t step) {
+void ledger_begin_restore(struct ledger *ledger) {
   ledger_settle(ledger, false);
-  for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries); entry;
-       entry = LIST_NEXT(entry, link)) {
+  ledger->restoring = true;
+}
+
+void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
+  ledger_settle(ledger, false);
+  ledger->restoring = false;
+  for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries), *next = NULL; entry;
+       entry = next) {
+    next = LIST_NEXT(entry, link);
     entry->used &= entry->record.used_step <= step;
     entry->record.used_step = entry->used ? entry->record.used_step : 0;
+    entry->unrepaired |= !succeeded && !entry->record.fault.permanent;
+    close_if_over(ledger, entry);
   }
 }
 
 void ledger_conclude(struct ledger *ledger) {
+  ledger->restoring = false;
   ledger_settle(ledger, false);
   for (struct shadow *shadow = LIST_FIRST(&ledger->shadows), *next = NULL; shadow; shadow = next) {
     next = LIST_NEXT(shadow, link);

@@ -18,6 +18,7 @@ struct ledger {
   uint64_t origin_ns; /* when the run's clock reads 0 */
   struct json_log journal, lasting;
   uint64_t epoch;
+  bool restoring;
   uint64_t step; /* of the run, in hand or last finished */
   struct fault_counts counts;
   uint64_t struck;
@@ -65,8 +66,10 @@ bool ledger_notice(struct ledger *ledger, const struct finding *finding);
 /* Says whether the work since the last call was kept. Wrong bits that it read are silent if so. */
 void ledger_settle(struct ledger *ledger, bool kept);
 
-/* Says that the steps after `step` are undone. */
-void ledger_undo(struct ledger *ledger, uint64_t step);
+/* A restore overwrites wrong words, but has recovered from them only if it succeeds. Either way,
+ * its end says that the steps after `step` are undone. */
+void ledger_begin_restore(struct ledger *ledger);
+void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded);
 
 /* Gives the faults that are still open their outcomes. A failure to write is in journal.error. */
 void ledger_conclude(struct ledger *ledger);

@@ -203,6 +203,20 @@ static void a_damaged_checkpoint_falls_back_to_the_one_before(void **state) {
   assert_exit(shell(TRAINMEM " status %s", sound.folder.text), 0);
 }
 
+static void a_rollback_that_fails_has_recovered_nothing(void **state) {
+  struct process process =
+      start(TRAINMEM " run checkpoint.every=1h --out live 'faults=[{kind: slow, step: 2, delay: "
+                     "2s}, {kind: double, region: master, step: 3}]'");
+  await_rank("live", 0);
+  assert_exit(shell("dd of=live/checkpoints/step-000000000/shard-00000.safetensors bs=1000 "
+                    "seek=2300 count=1 conv=notrunc if=/bin/sh"),
+              0);
+  struct exit exit = finish(process);
+  assert_exit(exit, 3);
+  assert_contains(exit.err, "does not match its checksum");
+  assert_int_equal(json_count_at(read_json("live/result.json"), "faults.outcomes.fatal"), 1);
+}
+
 static void a_checkpoint_of_a_later_format_is_left_alone(void **state) {
   struct run run = run_job(1, SMALL "steps=4 " EVERY_4);
   struct path manifest = path_join(run.folder.text, "checkpoints/step-000000004/manifest.json");
@@ -299,6 +313,7 @@ RUN_TESTS(TEST(lost_state_is_rolled_back),
           TEST(a_stopped_run_resumes_and_a_live_one_does_not),
           TEST(a_scenario_that_contradicts_the_run_is_refused),
           TEST(a_damaged_checkpoint_falls_back_to_the_one_before),
+          TEST(a_rollback_that_fails_has_recovered_nothing),
           TEST(a_checkpoint_of_a_later_format_is_left_alone),
           TEST(a_run_stored_in_format_1_resumes),
           TEST(a_lone_ranks_shard_serves_as_starting_weights),

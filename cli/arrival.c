@@ -1,0 +1,133 @@
+#include "cli/arrival.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/numbers.h"
+#include "cli/files.h"
+#include "cli/rescue.h"
+#include "cli/resume.h"
+#include "cli/saving.h"
+#include "report/folder.h"
+
+static uint64_t to_ns(double seconds) {
+  return (uint64_t)(fmin(fmax(seconds, 0), 1e9) * 1e9);
+}
+
+static bool fill_afresh(struct rank *rank, struct error *error) {
+  struct books *books = &rank->run.books;
+  if (books->kept.steps > 0)
+    tally_note(rank,
+               "there was no checkpoint to go on from after step %" PRIu64
+               ", so the run started afresh",
+               books->kept.steps);
+  books->trial_base = books->checkpoints.taken_step = 0;
+  books_take_back(books, &(struct kept){.first_loss = NAN, .last_loss = NAN});
+  return setup_reset(rank, error);
+}
+
+static bool fill_again(struct rank *rank, bool relaunched, struct error *error) {
+  struct books *books = &rank->run.books;
+  bool restarts = rank->scenario.on_loss == ON_LOSS_RESTART;
+  uint64_t newest =
+      shelf_newest_before(path_join(rank->folder.text, CHECKPOINTS_FOLDER).text, NO_CHECKPOINT);
+  comm_broadcast(&rank->world, &newest, sizeof newest, 0);
+  bool shelved = newest != NO_CHECKPOINT || books->checkpoints.on_shelf;
+  books->retries = relaunched ? books->retries + 1 : 0;
+  if (books->retries > rank->scenario.retries && !rescue_may_restart(rank)) {
+    error_set(error, CODE_UNRECOVERABLE,
+              "%s, and %" PRIu64 " retries (recovery.retries) have not got past step %" PRIu64
+              "; --resume tries again",
+              json_text_at(rank->relaunch, "why"), rank->scenario.retries, books->furthest_step);
+    return false;
+  }
+  if (shelved && books->retries <= rank->scenario.retries) {
+    if (saving_load(rank, &rank->arrival, error))
+      return comm_agree(&rank->world,
+                        loader_start(&rank->engine.loader, rank->comm->step + 1, error), error);
+    error->code = error->code == CODE_UNRECOVERABLE && !relaunched ? CODE_BAD_INPUT : error->code;
+    if (!restarts || error->code != CODE_UNRECOVERABLE)
+      return false;
+  }
+  /* With checkpoints on and none yet, the trial had not begun. */
+  rank->new_trial = restarts && (shelved || !scenario_has_checkpoints(&rank->scenario) ||
+                                 books->kept.steps > books->trial_base);
+  return rank->new_trial ? rescue_begin_trial(rank, error)
+         : restarts      ? setup_reset(rank, error)
+                         : fill_afresh(rank, error);
+}
+
+bool arrival_fill(struct rank *rank, struct error *error) {
+  struct books *books = &rank->run.books;
+  uint64_t start_ns = clock_now_ns();
+  json_t *host = NULL;
+  size_t i = 0;
+  rank->relaunch = json_loads(rank->arguments->relaunch, 0, NULL);
+  json_array_foreach(json_at(rank->relaunch, "dead_hosts"), i, host) {
+    int index = json_is_string(host) ? books_host(books, json_string_value(host)) : -1;
+    if (index >= 0)
+      books->hosts[index].dead = true;
+  }
+  bool ok =
+      books->identity ? fill_again(rank, rank->relaunch != NULL, error) : setup_reset(rank, error);
+  rank->arrival.phases_ns[PHASE_FETCH] =
+      clock_now_ns() - start_ns - rank->arrival.phases_ns[PHASE_VERIFY];
+  books->launch++;
+  books_forget_open_faults(books);
+  if (books->identity && json_count_at(books->identity, "replicas") !=
+                             (uint64_t)rank->job.partition.shards.grid.replicas)
+    tally_note(rank, "the replicas changed on resuming, so gradients add up in another order, and "
+                     "the digest is not that of an unbroken run");
+  resume_record(&rank->job, books);
+  json_t *identity = rank->world.rank == 0 ? books->identity : NULL;
+  if (ok && comm_broadcast_json(&rank->world, &identity, 0) && rank->world.rank > 0)
+    json_object_update_new(books->identity, identity);
+  return ok;
+}
+
+/* The clock runs on through a relaunch, but not while a run waits for --resume. The last launch's
+ * origin says for how long, as far as what the supervisor saw bears it out. */
+static uint64_t clock_on_arrival_ns(const struct rank *rank, uint64_t outage_ns) {
+  const struct books *books = &rank->run.books;
+  uint64_t most_ns =
+      books->wall_ns + outage_ns + 2 * books->kept.step_ns.max + rank->scenario.timeout_ns;
+  if (!rank->relaunch || books->origin_unix_s == 0)
+    return books->wall_ns;
+  return max_u64(books->wall_ns, min_u64(most_ns, to_ns(clock_unix_s() - books->origin_unix_s)));
+}
+
+void arrival_begin(struct rank *rank) {
+  struct books *books = &rank->run.books;
+  uint64_t *phases_ns = rank->arrival.phases_ns;
+  uint64_t since_notice_ns =
+      to_ns(clock_unix_s() - json_figure_at(rank->relaunch, "noticed_unix_s"));
+  comm_broadcast(&rank->world, &since_notice_ns, sizeof since_notice_ns, 0);
+  phases_ns[PHASE_DETECT] = to_ns(json_figure_at(rank->relaunch, "detect_s"));
+  phases_ns[PHASE_AGREE] =
+      since_notice_ns - min_u64(since_notice_ns, phases_ns[PHASE_FETCH] + phases_ns[PHASE_VERIFY]);
+  setup_clock(rank, clock_on_arrival_ns(rank, since_notice_ns + phases_ns[PHASE_DETECT]));
+  files_open_logs(rank);
+  double detected_s =
+      rank->relaunch ? fmax(0, clock_seconds(rank_clock_ns(rank)) - clock_seconds(since_notice_ns))
+                     : NAN;
+  struct restore restore = {
+      .step = books->kept.steps, .new_trial = rank->new_trial, .detected_s = detected_s};
+  rank->ledger.step = books->kept.steps;
+  files_begin_epoch(rank, books->launch > 1 ? &restore : NULL);
+  if (rank->relaunch)
+    tally_event(rank, "detection", -1,
+                json_pack("{so so sO}", "t_s", json_figure(detected_s), "step",
+                          json_count(books->furthest_step + 1), "lost",
+                          json_at(rank->relaunch, "why")));
+  else if (books->launch > 1)
+    tally_event(rank, "resume", 0,
+                json_pack("{so}", "page_cache",
+                          rank->arrival.loaded ? json_boolean(rank->arrival.cached) : json_null()));
+  rank->arrival.rung = RUNG_RELAUNCH;
+  if (rank->new_trial)
+    tally_event(rank, "restart", 0,
+                json_pack("{so so}", "trial", json_count(books->losses + 1), "error",
+                          json_text(json_text_at(rank->relaunch, "why"))));
+  else if (rank->relaunch)
+    rescue_open(rank, rank->arrival);
+}

@@ -1,0 +1,189 @@
+#include "cli/takeover.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "cli/files.h"
+#include "cli/rescue.h"
+#include "fault/recover/replace.h"
+
+/* What a survivor hands over besides the books. */
+struct handover {
+  struct path folder;
+  uint64_t tallies, clock_ns, mark_from_step;
+};
+
+/* A death can leave ranks a tally apart, so all take the books of one that is furthest on. */
+static bool share_books(struct rank *rank) {
+  struct comm *world = &rank->world;
+  struct run_record *run = &rank->run;
+  size_t ranks = (size_t)world->ranks;
+  struct error error;
+  uint64_t best = rank->tallies ? rank->tallies * ranks + (size_t)world->rank : 0;
+  if (!comm_reduce(world, &best, 1, REDUCE_MAX))
+    return false;
+  if (best == 0)
+    return fail_system(&world->error, "every rank died at once, and only spares are left");
+  int source = (int)(best % ranks);
+  struct handover handover = {rank->folder, rank->tallies, rank_clock_ns(rank),
+                              rank->mark_from_step};
+  json_t *books = world->rank == source ? books_to_json(&run->books) : NULL;
+  bool ok = comm_broadcast(world, &handover, sizeof handover, source);
+  uint64_t origin_ns = clock_now_ns() - handover.clock_ns;
+  bool had_books = rank->tallies > 0;
+  rank->tallies = world->rank == source ? rank->tallies : 0; /* until all of it has come */
+  ok = ok && comm_broadcast(world, run->ranks, ranks * sizeof *run->ranks, source) &&
+       comm_broadcast(world, run->counters, ranks * sizeof *run->counters, source) &&
+       comm_broadcast_json(world, &books, source);
+  if (ok && world->rank != source && !books_from_json(&run->books, books, &error))
+    ok = fail_memory(&world->error);
+  json_decref(books);
+  if (!ok)
+    return false;
+  rank->folder = handover.folder;
+  rank->claimed = true;
+  rank->tallies = handover.tallies;
+  rank->mark_from_step = handover.mark_from_step;
+  rank->ledger.origin_ns = had_books ? rank->ledger.origin_ns : origin_ns;
+  return true;
+}
+
+/* Whatever a survivor did after the last tally was for nothing, or will be counted again. */
+static void write_off_untallied(struct rank *rank) {
+  const struct counters *entered = &rank->run.counters[rank->world.rank];
+  struct counters *counters = &rank->counters;
+  struct stopwatch *watch = &rank->engine.watch;
+  struct stopwatch now = stopwatch_mark(watch);
+  counters->replay_bytes += counters->useful_bytes - entered->useful_bytes;
+  counters->useful_bytes = entered->useful_bytes;
+  counters->steps = entered->steps;
+  for (int i = 0; i < ACTIVITY_COUNT; i++) {
+    uint64_t untallied_ns = now.spent_ns[i] - entered->time_ns[i];
+    watch->spent_ns[i] -= untallied_ns;
+    watch->spent_ns[ACTIVITY_RECOVERY] += untallied_ns;
+  }
+  memcpy(counters->time_ns, watch->spent_ns, sizeof counters->time_ns);
+}
+
+/* Gives a spare all but the state. */
+static void take_seat(struct rank *rank) {
+  const struct rank_record *dead = &rank->run.ranks[rank->world.rank];
+  struct error error;
+  bool ok = setup_seat(rank, &error) &&
+            loader_start(&rank->engine.loader,
+                         rank->run.books.kept.steps + 1 - rank->run.books.trial_base, &error) &&
+            (!dead->edac_read || dead->host_index != rank->record.host_index ||
+             edac_open(&rank->edac, rank->scenario.edac.text, &error));
+  stopwatch_start(&rank->engine.watch);
+  if (!ok) {
+    rank->world.error = error;
+    return;
+  }
+  state_clear(&rank->state, false);
+  files_open_logs(rank);
+  if (rank->world.rank == 0)
+    console_started(&rank->console, rank->folder.text);
+}
+
+/* Logs who died, and starts their counts afresh. Returns whether any survivor's state is of no use.
+ */
+static bool take_roll(struct rank *rank, bool is_new, double detected_s) {
+  struct run_record *run = &rank->run;
+  struct roll {
+    bool is_new, hollow, unsettled;
+  } mine = {is_new, rank->hollow, rank->unsettled};
+  struct roll *all = calloc((size_t)run->rank_count, sizeof *all);
+  bool unsettled = false;
+  if (!all)
+    return fail_memory(&rank->world.error);
+  bool ok = comm_gather_all(&rank->world, &mine, all, sizeof mine);
+  for (int other = 0; ok && other < run->rank_count; other++) {
+    unsettled |= all[other].unsettled;
+    if (all[other].hollow)
+      run->counters[other] = (struct counters){0};
+    if (!all[other].is_new)
+      continue;
+    error_set(&run->error, CODE_UNRECOVERABLE, "step %" PRIu64 ": rank %d on %s died",
+              run->books.kept.steps + 1, other, run->ranks[other].host.name);
+    tally_event(rank, "detection", other,
+                json_pack("{so so ss}", "t_s", json_figure(detected_s), "step",
+                          json_count(run->books.kept.steps + 1), "lost", "its process died"));
+  }
+  free(all);
+  return unsettled;
+}
+
+static void fall_back(struct rank *rank, const char *why, struct comeback comeback,
+                      double detected_s) {
+  struct run_record *run = &rank->run;
+  text_append(run->error.message, sizeof run->error.message,
+              ", and a spare cannot take over from redundancy: %s", why);
+  run->ending = ENDING_LOST;
+  if (!rescue_climb(rank, comeback, detected_s))
+    rank->beyond_rescue = true;
+}
+
+/* Returns false if the ranks cannot go on, and then the run has its ending or another has died. */
+static bool rebuild(struct rank *rank, struct replacement *replacement) {
+  struct engine *engine = &rank->engine;
+  struct error error;
+  rank->world.step = rank->run.books.kept.steps + 1 - rank->run.books.trial_base;
+  rank->world.attempt = 0;
+  if (replace_ranks(&engine->ladder, &engine->redundancy, rank->hollow, replacement, &error))
+    return true;
+  if (comm_ok(&rank->world))
+    rank_keep_failure(rank, &error);
+  tally_all_well(rank);
+  return false;
+}
+
+void takeover_run(struct rank *rank, uint64_t noticed_ns) {
+  struct comm *world = &rank->world;
+  struct books *books = &rank->run.books;
+  struct engine *engine = &rank->engine;
+  struct comeback comeback = {.rung = RUNG_REPLACE,
+                              .phases_ns[PHASE_DETECT] =
+                                  noticed_ns - min_u64(noticed_ns, world->failed_ns)};
+  uint64_t failed_ns = world->failed_ns;
+  struct replacement replacement = {.impossible = "the state was being restored"};
+  bool is_new = !rank->state.model;
+  comm_set_timeout(world, rank->scenario.timeout_ns);
+  checkpoint_drop(&rank->checkpoint);
+  rank->run.ending = ENDING_NONE;
+  rank->run.has_digest = false;
+  error_set(&rank->run.error, CODE_UNRECOVERABLE, "a rank died");
+  if (!share_books(rank))
+    return;
+  uint64_t agreed_ns = clock_now_ns();
+  double detected_s = clock_seconds(failed_ns - rank->ledger.origin_ns);
+  books->checkpoints.taken_step =
+      books->checkpoints.on_shelf ? books->checkpoints.newest_step : books->trial_base;
+  if (is_new)
+    take_seat(rank);
+  else if (!rank->hollow)
+    write_off_untallied(rank);
+  stopwatch_switch(&engine->watch, ACTIVITY_RECOVERY);
+  bool unsettled = take_roll(rank, is_new, detected_s);
+  tally_collect(rank);
+
+  comeback.phases_ns[PHASE_AGREE] = agreed_ns - noticed_ns;
+  comeback.phases_ns[PHASE_FETCH] = clock_now_ns() - agreed_ns;
+  if (!comm_ok(world) || (!unsettled && !rebuild(rank, &replacement)))
+    return;
+  for (int phase = 0; phase < PHASE_COUNT; phase++)
+    comeback.phases_ns[phase] += replacement.phases_ns[phase];
+  ledger_settle(&rank->ledger, !replacement.impossible);
+  if (replacement.impossible) {
+    fall_back(rank, replacement.impossible, comeback, detected_s);
+  } else {
+    rank->hollow = false;
+    rank->midway = replacement.updating;
+    files_begin_epoch(rank,
+                      &(struct restore){.step = books->kept.steps + 1, .detected_s = detected_s});
+    rescue_open(rank, comeback);
+  }
+  stopwatch_switch(&engine->watch, ACTIVITY_IDLE);
+}
