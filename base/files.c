@@ -135,6 +135,13 @@ bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t b
   return true;
 }
 
+bool file_blame(struct error *error) {
+  error->code = errno == ENOENT || errno == ENOTDIR || errno == EIO || errno == EBADMSG
+                    ? CODE_CORRUPT
+                    : CODE_SYSTEM;
+  return false;
+}
+
 bool file_write(int fd, const char *name, const void *data, size_t bytes, struct error *error) {
   for (size_t done = 0; done < bytes;) {
     ssize_t put = write(fd, (const char *)data + done, bytes - done);

@@ -31,6 +31,10 @@ bool file_open(const char *name, int *fd, uint64_t *bytes, struct error *error);
 bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t bytes,
                   struct error *error);
 
+/* Just after one of those two has failed on a file of our own: makes the error CODE_CORRUPT if the
+ * file is gone or the medium has lost it, and otherwise CODE_SYSTEM. Returns false. */
+bool file_blame(struct error *error);
+
 /* A file that takes the place of `name` only once it is whole and on disk: readers see the old
  * contents or the new. file_draft_publish() always closes it. */
 struct file_draft {

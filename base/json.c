@@ -121,12 +121,24 @@ bool json_write_sealed(const char *name, const json_t *value, int version, bool 
 
 bool json_read_sealed(const char *name, int version, json_t **value, struct error *error) {
   json_error_t problem;
-  *value = json_load_file(name, JSON_REJECT_DUPLICATES, &problem);
+  int fd = -1;
+  uint64_t bytes = 0;
+  *value = NULL;
+  if (!file_open(name, &fd, &bytes, error))
+    return file_blame(error);
+  char *text = malloc(bytes + 1);
+  bool read = (text || fail_memory(error)) &&
+              (file_read_at(fd, name, 0, text, bytes, error) || file_blame(error));
+  *value = read ? json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem) : NULL;
+  free(text);
+  close(fd);
+  if (!read)
+    return false;
   uint64_t checksum = json_hex_at(*value, "checksum");
   json_object_del(*value, "checksum");
-  bool ok = (*value || fail_system(error, "%s cannot be read: %s", name, problem.text)) &&
+  bool ok = (*value || fail_damaged(error, "%s cannot be read: %s", name, problem.text)) &&
             (json_hash(*value) == checksum ||
-             fail_system(error, "%s does not match its checksum", name)) &&
+             fail_damaged(error, "%s does not match its checksum", name)) &&
             (json_count_at(*value, "format_version") <= (uint64_t)version ||
              fail_input(error,
                         "%s has format version %" PRIu64

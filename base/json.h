@@ -32,8 +32,8 @@ void json_put(json_t *root, const char *path, json_t *value);
 bool json_publish(const char *name, const json_t *value, struct error *error);
 
 /* A sealed object carries a checksum of the rest of itself, and a format version. Reading fails
- * with CODE_BAD_INPUT if it is whole but of a later version, and with CODE_SYSTEM if it is damaged.
- * Writing with `hasty` does not sync. */
+ * with CODE_BAD_INPUT if it is whole but of a later version, with CODE_CORRUPT if it is missing or
+ * damaged, and with CODE_SYSTEM if it may be neither. Writing with `hasty` does not sync. */
 
 bool json_write_sealed(const char *name, const json_t *value, int version, bool hasty,
                        struct error *error);

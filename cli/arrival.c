@@ -41,7 +41,8 @@ static bool fill_again(struct rank *rank, bool relaunched, struct error *error) 
               json_text_at(rank->relaunch, "why"), rank->scenario.retries, books->furthest_step);
     return false;
   }
-  if (shelved && books->retries <= rank->scenario.retries) {
+  bool usable = rescue_may_roll_back(rank) || newest == books->kept.steps;
+  if (shelved && usable && books->retries <= rank->scenario.retries) {
     if (saving_load(rank, &rank->arrival, error))
       return comm_agree(&rank->world,
                         loader_start(&rank->engine.loader, rank->comm->step + 1, error), error);
@@ -55,6 +56,20 @@ static bool fill_again(struct rank *rank, bool relaunched, struct error *error) 
   return rank->new_trial ? rescue_begin_trial(rank, error)
          : restarts      ? setup_reset(rank, error)
                          : fill_afresh(rank, error);
+}
+
+/* Keys that are left out on resuming go back to their defaults, which is easy to overlook. */
+static void note_changes(struct rank *rank) {
+  const json_t *identity = rank->run.books.identity;
+  char changes[1024] = "";
+  if (rank->world.rank == 0)
+    resume_list_changes(rank->folder.text, rank->asked, changes, sizeof changes);
+  if (comm_broadcast(&rank->world, changes, sizeof changes, 0) && changes[0])
+    tally_note(rank, "the scenario changed on resuming after step %" PRIu64 ": %s",
+               rank->run.books.kept.steps, changes);
+  if (json_count_at(identity, "replicas") != (uint64_t)rank->job.partition.shards.grid.replicas)
+    tally_note(rank, "the replicas changed on resuming, so gradients add up in another order, and "
+                     "the digest is not that of an unbroken run");
 }
 
 bool arrival_fill(struct rank *rank, struct error *error) {
@@ -73,11 +88,10 @@ bool arrival_fill(struct rank *rank, struct error *error) {
   rank->arrival.phases_ns[PHASE_FETCH] =
       clock_now_ns() - start_ns - rank->arrival.phases_ns[PHASE_VERIFY];
   books->launch++;
+  books->completed = false;
   books_forget_open_faults(books);
-  if (books->identity && json_count_at(books->identity, "replicas") !=
-                             (uint64_t)rank->job.partition.shards.grid.replicas)
-    tally_note(rank, "the replicas changed on resuming, so gradients add up in another order, and "
-                     "the digest is not that of an unbroken run");
+  if (ok && books->identity)
+    note_changes(rank);
   resume_record(&rank->job, books);
   json_t *identity = rank->world.rank == 0 ? books->identity : NULL;
   if (ok && comm_broadcast_json(&rank->world, &identity, 0) && rank->world.rank > 0)

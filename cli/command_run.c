@@ -64,8 +64,8 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
     ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&
          (!local || fit_check(&job, error)) && mission->check(arguments, &job, books, error);
   else if (ok && mission == &mission_training)
-    ok = (arguments->flags & FLAG_RESUME ? folder_check_idle : folder_check_free)(arguments->out,
-                                                                                  error);
+    ok = arguments->flags & FLAG_RESUME ? folder_check_idle(arguments->out, books->identity, error)
+                                        : folder_check_free(arguments->out, error);
   options->relaunch = scenario_has_checkpoints(&scenario) || scenario.on_loss == ON_LOSS_RESTART ||
                       books->checkpoints.on_shelf;
   options->spares = scenario.spares > 0 && comm_can_survive(NULL);

@@ -93,5 +93,7 @@ void files_begin_epoch(struct rank *rank, struct restore *restore) {
     if (!rank->injector.options.memory && !open_injector(rank, recalled, &error))
       rank_keep_failure(rank, &error);
   }
+  if (restore)
+    injector_skip_to_now(&rank->injector);
   json_decref(recalled);
 }

@@ -61,7 +61,7 @@ uint64_t rank_clock_ns(const struct rank *rank) {
 }
 
 bool rank_is_benched(const struct rank *rank) {
-  return rank->run.books.hosts[rank->record.host_index].lost_step > 0;
+  return rank->run.books.hosts[rank->record.host_index].benched;
 }
 
 int rank_number(const struct rank *rank, int world_rank) {

@@ -25,7 +25,8 @@ void rescue_close(struct rank *rank, bool now) {
                         json_count(comeback->from_step), "page_cache",
                         comeback->loaded ? json_boolean(comeback->cached) : json_null(), "phases",
                         phases_in_seconds(comeback->phases_ns, 1)));
-  rank->books_changed = true;
+  if (!now) /* or a relaunch would find it open, and record it again */
+    tally_save(rank);
 }
 
 void rescue_open(struct rank *rank, struct comeback comeback) {
@@ -43,6 +44,10 @@ void rescue_open(struct rank *rank, struct comeback comeback) {
   books->realign = true;
 }
 
+bool rescue_may_roll_back(const struct rank *rank) {
+  return scenario_has_checkpoints(&rank->scenario) || rank->scenario.on_loss == ON_LOSS_STOP;
+}
+
 bool rescue_may_restart(const struct rank *rank) {
   return rank->scenario.on_loss == ON_LOSS_RESTART &&
          rank->run.books.retries <= rank->scenario.retries + MAX_FUTILE_TRIALS;
@@ -54,6 +59,7 @@ bool rescue_begin_trial(struct rank *rank, struct error *error) {
   books->losses++;
   books->trial_base = books->checkpoints.taken_step = books->kept.steps;
   books->checkpoints.on_shelf = false;
+  books->kept.wrong_step = books->kept.wrong_step <= books->kept.steps ? books->kept.wrong_step : 0;
   books->realign = true;
   rank->monitor.trial = books->losses;
   if (rank->world.rank == 0)
@@ -115,9 +121,10 @@ static bool bench_hosts(struct rank *rank) {
   bool any_left = false;
   for (int other = 0; other < run->rank_count; other++) {
     struct host_record *host = &run->books.hosts[run->ranks[other].host_index];
-    if (rank->ticks[other].lost)
+    host->benched |= rank->ticks[other].lost;
+    if (host->benched && !host->lost_step)
       host->lost_step = max_u64(1, run->books.kept.steps + !rank->agreed.finished);
-    any_left |= host->lost_step == 0;
+    any_left |= !host->benched;
   }
   if (any_left) {
     tally_note(rank, "%s", run->error.message);
@@ -129,10 +136,11 @@ static bool bench_hosts(struct rank *rank) {
 bool rescue_climb(struct rank *rank, struct comeback comeback, double detected_s) {
   struct run_record *run = &rank->run;
   struct books *books = &run->books;
+  bool shelved = books->checkpoints.on_shelf && rescue_may_roll_back(rank);
   bool allowed = ++books->retries <= rank->scenario.retries;
-  if (books->checkpoints.on_shelf && allowed && roll_back(rank, comeback, detected_s))
+  if (shelved && allowed && roll_back(rank, comeback, detected_s))
     return true;
-  if (books->checkpoints.on_shelf && !allowed)
+  if (shelved && !allowed)
     text_append(run->error.message, sizeof run->error.message,
                 "; and %" PRIu64 " retries (recovery.retries) have not got past it",
                 rank->scenario.retries);

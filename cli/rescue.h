@@ -10,6 +10,9 @@
 bool rescue_state(struct rank *rank);
 bool rescue_climb(struct rank *rank, struct comeback comeback, double detected_s);
 
+/* Without checkpoints, a stop still leaves one. Trials do not roll back to it, or an experiment
+ * that was stopped and resumed would be another experiment. */
+bool rescue_may_roll_back(const struct rank *rank);
 bool rescue_may_restart(const struct rank *rank);
 bool rescue_begin_trial(struct rank *rank, struct error *error);
 

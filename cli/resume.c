@@ -169,6 +169,34 @@ static bool may_stick(const struct job *job) {
   return false;
 }
 
+static void append_if_changed(char *out, size_t size, const char *key, const json_t *before,
+                              const json_t *now, const char *verb) {
+  char values[2][64] = {"", ""};
+  json_dumpb(before, values[0], sizeof values[0] - 1, JSON_STYLE | JSON_ENCODE_ANY);
+  json_dumpb(now, values[1], sizeof values[1] - 1, JSON_STYLE | JSON_ENCODE_ANY);
+  if (json_hash(before) != json_hash(now))
+    text_append(out, size, "%s%s was %s and %s %s", out[0] ? "; " : "", key, values[0], verb,
+                values[1]);
+}
+
+void resume_list_changes(const char *folder, const json_t *asked, char *out, size_t size) {
+  json_t *saved = json_load_file(path_join(folder, SCENARIO_FILE).text, 0, NULL);
+  out[0] = '\0';
+  for (size_t i = 0; i < scenario_options.count; i++) {
+    const struct option *option = &scenario_options.options[i];
+    bool length = strcmp(option->key, "steps") == 0 || strcmp(option->key, "duration") == 0;
+    if (json_at(saved, option->key) && !length && option->type != OPTION_PATH &&
+        option->type != OPTION_PRESET)
+      append_if_changed(out, size, option->key, json_at(saved, option->key),
+                        json_at(asked, option->key), "is now");
+  }
+  if (saved && json_hash(json_at(saved, "faults")) != json_hash(json_at(asked, "faults")))
+    text_append(out, size, "%sthe fault list is another, of %zu entries where it had %zu",
+                out[0] ? "; " : "", json_array_size(json_at(asked, "faults")),
+                json_array_size(json_at(saved, "faults")));
+  json_decref(saved);
+}
+
 static bool check_binding(const char *folder, const struct job *job, const struct books *books,
                           struct error *error) {
   json_t *description = job_describe(job);
@@ -178,13 +206,9 @@ static bool check_binding(const char *folder, const struct job *job, const struc
   json_t *before = NULL;
   bind_geometry(now, description);
   json_object_foreach(json_at(books->identity, "binding"), key, before) {
-    char values[2][64] = {"", ""};
-    json_dumpb(before, values[0], sizeof values[0] - 1, JSON_STYLE | JSON_ENCODE_ANY);
-    json_dumpb(json_object_get(now, key), values[1], sizeof values[1] - 1,
-               JSON_STYLE | JSON_ENCODE_ANY);
-    if (strcmp(values[0], values[1]) != 0 && !(differences[0] && text_starts_with(key, "a hash")))
-      text_append(differences, sizeof differences, "%s%s was %s and would be %s",
-                  differences[0] ? "; " : "", key, values[0], values[1]);
+    if (!differences[0] || !text_starts_with(key, "a hash")) /* which would only say it again */
+      append_if_changed(differences, sizeof differences, key, before, json_object_get(now, key),
+                        "would be");
   }
   json_decref(now);
   json_decref(description);
@@ -196,12 +220,12 @@ static bool check_binding(const char *folder, const struct job *job, const struc
                     json_count_at(books->identity, "replicas"));
 }
 
-static bool was_completed(const char *folder) {
+/* The books are closed just before the result is, so a kill may have come between the two. */
+static bool was_completed(const char *folder, const struct books *books) {
   struct error ignored;
   json_t *result = NULL;
-  bool completed = folder_read_result(folder, &result, &ignored) &&
-                   (strcmp(json_text_at(result, "status"), "completed") == 0 ||
-                    strcmp(json_text_at(result, "status"), "corrupt") == 0);
+  bool completed = books->completed && folder_read_result(folder, &result, &ignored) &&
+                   json_text_at(result, "digest")[0];
   json_decref(result);
   return completed;
 }
@@ -211,7 +235,7 @@ bool resume_is_done(const char *folder, const struct scenario *scenario,
   return books->identity &&
          (books->kept.steps >= scenario->steps ||
           (scenario->duration_ns && books->wall_ns >= scenario->duration_ns)) &&
-         was_completed(folder);
+         was_completed(folder, books);
 }
 
 bool resume_check(const char *folder, struct job *job, const struct books *books,
@@ -221,15 +245,19 @@ bool resume_check(const char *folder, struct job *job, const struct books *books
     return true;
   if (!check_binding(folder, job, books, error))
     return false;
-  uint64_t reached = newest != NO_CHECKPOINT ? newest
-                     : was_completed(folder) ? books->kept.steps
-                                             : 0;
+  bool completed = was_completed(folder, books);
+  uint64_t reached = completed ? books->kept.steps : newest != NO_CHECKPOINT ? newest : 0;
   if (reached > job->scenario->steps)
     return fail_key(job->scenario, "steps", error,
                     "the run in %s is at step %" PRIu64 " already; ask for at least that many",
                     folder, reached);
-  return newest != NO_CHECKPOINT || !was_completed(folder) ||
-         resume_is_done(folder, job->scenario, books) ||
+  if (newest == NO_CHECKPOINT && !completed && job->scenario->on_loss == ON_LOSS_STOP &&
+      job->scenario->duration_ns && books->wall_ns >= job->scenario->duration_ns)
+    return fail_key(
+        job->scenario, "duration", error,
+        "the run in %s has used it up, and has no checkpoint; ask for more, or name another folder",
+        folder);
+  return newest != NO_CHECKPOINT || !completed || resume_is_done(folder, job->scenario, books) ||
          fail_input(error,
                     "--resume: the run in %s was completed with no checkpoint to go on from; name "
                     "another folder, and set checkpoint.every",

@@ -20,6 +20,9 @@ bool resume_check(const char *folder, struct job *job, const struct books *books
 /* Whether the run has been completed, and the job asks for no more. */
 bool resume_is_done(const char *folder, const struct scenario *scenario, const struct books *books);
 
+/* Lists the keys, but for the run's length, that `asked` has otherwise than the saved scenario. */
+void resume_list_changes(const char *folder, const json_t *asked, char *out, size_t size);
+
 /* Makes the books' identity that of this job. */
 void resume_record(const struct job *job, struct books *books);
 

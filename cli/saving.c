@@ -106,16 +106,19 @@ static bool snapshot(struct rank *rank, struct error *error) {
   if (!rank_is_going(rank))
     return true;
   bool writes = !rank->run.per_host || rank->record.host_index == rank->sound_host;
-  json_t *sections =
-      rank->world.rank == 0 ? json_pack("{so}", "books", books_to_json(books)) : NULL;
+  const struct json_log *logs[] = {&rank->ledger.journal, &rank->ledger.lasting,
+                                   &rank->monitor.retired, &rank->steps_log, &rank->events_log};
   books->checkpoints.taken_step = books->kept.steps;
   stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
   if (!checkpoint_begin(&rank->checkpoint, books->kept.steps, books->epoch,
-                        writes ? rank->comm->rank : -1, sections, error))
+                        writes ? rank->comm->rank : -1, error))
     return false;
   loop_snapshot(rank);
   if (rank_is_going(rank))
-    checkpoint_write(&rank->checkpoint);
+    checkpoint_write(&rank->checkpoint,
+                     rank->world.rank == 0 ? json_pack("{so}", "books", books_to_json(books))
+                                           : NULL,
+                     logs, COUNT_OF(logs));
   else
     books->checkpoints.taken_step = books->checkpoints.newest_step;
   return true;
@@ -162,8 +165,8 @@ static bool read_manifest(const struct rank *rank, uint64_t step, json_t **manif
   const json_t *theirs = json_at(*manifest, "sections.books");
   return (json_hex_at(theirs, "identity.id") == json_hex_at(books->identity, "id") &&
           json_count_at(theirs, "losses") == books->losses) ||
-         fail_system(error, "%s is of another run or trial",
-                     shelf_path(shelf_of(rank).text, step).text);
+         fail_damaged(error, "%s is of another run or trial",
+                      shelf_path(shelf_of(rank).text, step).text);
 }
 
 static bool owned_state_is_sound(struct rank *rank) {
@@ -188,7 +191,6 @@ static void read_back(struct rank *rank, struct shard_load *load) {
   load->verify_ns += clock_now_ns() - since_ns;
 }
 
-/* Fails with CODE_SYSTEM if the checkpoint is at fault, and otherwise with CODE_UNRECOVERABLE. */
 static bool load_state(struct rank *rank, const json_t *manifest, struct shard_load *load,
                        struct error *error) {
   struct engine *engine = &rank->engine;
@@ -198,7 +200,6 @@ static bool load_state(struct rank *rank, const json_t *manifest, struct shard_l
     engine->memory.damage = (struct damage){0};
     bool ok = shelf_load(shelf_of(rank).text, manifest, (size_t)rank->comm->rank, &rank->state,
                          load, error);
-    error->code = CODE_SYSTEM;
     if (!comm_agree(&rank->world, ok, error))
       return false;
     state_clear(&rank->state, false);
@@ -241,10 +242,11 @@ bool saving_load(struct rank *rank, struct comeback *comeback, struct error *err
   struct error first = {CODE_OK, "there is none"};
   uint64_t start_ns = clock_now_ns();
   uint64_t damaged = 0;
+  checkpoint_await(&rank->checkpoint); /* one that was dropped may yet be published */
   uint64_t step = newest_before(rank, NO_CHECKPOINT);
   for (; step != NO_CHECKPOINT && !load_step(rank, step, &load, error);
        step = newest_before(rank, step)) {
-    if (!comm_ok(&rank->world) || error->code != CODE_SYSTEM)
+    if (!comm_ok(&rank->world) || error->code != CODE_CORRUPT)
       return false;
     first = damaged++ ? first : *error;
   }
@@ -257,7 +259,7 @@ bool saving_load(struct rank *rank, struct comeback *comeback, struct error *err
     tally_note(rank,
                "fell back to the checkpoint of step %" PRIu64 ", past %" PRIu64 " damaged: %s",
                step, damaged, first.message);
-  if (rank->world.rank == 0)
+  if (damaged && rank->world.rank == 0)
     shelf_set_aside_after(shelf_of(rank).text, step);
   uint64_t cached = load.cached;
   comm_reduce(&rank->world, &cached, 1, REDUCE_MAX);

@@ -122,6 +122,7 @@ static void fall_back(struct rank *rank, const char *why, struct comeback comeba
   text_append(run->error.message, sizeof run->error.message,
               ", and a spare cannot take over from redundancy: %s", why);
   run->ending = ENDING_LOST;
+  tally_event(rank, "loss", 0, json_pack("{so}", "error", json_text(run->error.message)));
   if (!rescue_climb(rank, comeback, detected_s))
     rank->beyond_rescue = true;
 }

@@ -177,6 +177,7 @@ static void fill_in(struct rank *rank, struct tick *tick) {
   rank_keep_failure(rank, &rank->ledger.journal.error);
   rank_keep_failure(rank, &rank->monitor.retired.error);
   tick->counters = *counters;
+  tick->wrong_step = rank->ledger.used_step;
   tick->lost = rank->loss.code != CODE_OK;
   tick->failed = rank_failed(rank);
   tick->stop = rank_stop_requested();

@@ -33,7 +33,8 @@ static bool check(const struct arguments *arguments, struct job *job, const stru
   if (!(arguments->flags & FLAG_RESUME))
     return folder_check_free(arguments->out, error);
   /* A supervisor has looked already, and holds the folder itself. */
-  return (arguments->flags & FLAG_SUPERVISED || folder_check_idle(arguments->out, error)) &&
+  return (arguments->flags & FLAG_SUPERVISED ||
+          folder_check_idle(arguments->out, books->identity, error)) &&
          resume_check(arguments->out, job, books, error);
 }
 
@@ -117,7 +118,7 @@ static void take_first_checkpoint(struct rank *rank) {
   }
 }
 
-static uint64_t count_benched(const struct books *books) {
+static uint64_t count_failed_hosts(const struct books *books) {
   uint64_t count = 0;
   for (size_t i = 0; i < books->host_count; i++)
     count += books->hosts[i].lost_step > 0;
@@ -182,8 +183,7 @@ static void run_course(struct rank *rank) {
 
 static void close_books(struct rank *rank) {
   struct run_record *run = &rank->run;
-  enum ending ending = run->ending;
-  uint64_t benched = count_benched(&run->books);
+  uint64_t failed = count_failed_hosts(&run->books);
   saving_await(rank);
   rescue_close(rank, true);
   monitor_tick(&rank->monitor, &rank->edac, true);
@@ -192,10 +192,12 @@ static void close_books(struct rank *rank) {
   injector_close(&rank->injector);
   ledger_close(&rank->ledger);
   tally_all_well(rank);
-  if (benched && ending == ENDING_COMPLETED) {
+  run->books.completed = run->ending == ENDING_COMPLETED;
+  if (failed && run->books.completed) {
     error_set(&run->error, CODE_UNRECOVERABLE,
-              "%" PRIu64 " of the hosts lost their state beyond repair, and the others finished",
-              benched);
+              "%" PRIu64
+              " of the hosts lost their state beyond repair on the way; the verdicts say which",
+              failed);
     run->ending = ENDING_LOST;
   }
   rank->settled = comm_ok(&rank->world);

@@ -158,6 +158,8 @@ uint64_t books_enter(struct run_record *run, const struct tick *ticks, bool step
     books->scrub_passes +=
         (double)risen.scrubbed_bytes / (double)run->ranks[rank].scrub_pass_bytes / run->rank_count;
     useful_bytes += risen.useful_bytes;
+    books->kept.wrong_step =
+        books->kept.wrong_step ? books->kept.wrong_step : ticks[rank].wrong_step;
     stall_ns = max_u64(stall_ns, risen.stall_ns);
   }
   books->stall_s += clock_seconds(stall_ns);

@@ -16,6 +16,7 @@ struct kept {
   long double useful_bytes;
   double time_s[ACTIVITY_COUNT]; /* the mean over ranks */
   double first_loss, last_loss;
+  uint64_t wrong_step; /* the first that used wrong data, or 0: a checkpoint must say so itself */
   struct histogram step_ns;
 };
 
@@ -56,6 +57,7 @@ struct host_record {
   char edac_label[80];
   bool dead;
   uint64_t lost_step; /* in which its own copy of the job was lost, or 0 */
+  bool benched;       /* it sits out the rest of this launch */
   bool has_digest;
   uint64_t digest;
   bool diverged, outvoted; /* from another host, and from most of them */
@@ -89,6 +91,7 @@ struct books {
   uint64_t retries;    /* restores since that was reached */
   uint64_t losses;     /* trials that ended */
   uint64_t trial_base; /* steps before this one */
+  bool completed;      /* the last launch got to the end, whatever its verdict */
   bool realign;        /* time has passed that no stopwatch saw */
   long double sums[COUNTER_COUNT];
   double scrub_s, scrub_passes, stall_s;

@@ -109,6 +109,7 @@ static void bind_kept(struct binder binder, struct kept *kept) {
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     bind_figure(times, activity_names[i], &kept->time_s[i]);
   bind_count(binder, "steps", &kept->steps);
+  bind_count(binder, "wrong_step", &kept->wrong_step);
   bind_total(binder, "useful_bytes", &kept->useful_bytes);
   bind_figure(binder, "first_loss", &kept->first_loss);
   bind_figure(binder, "last_loss", &kept->last_loss);
@@ -256,6 +257,7 @@ static void bind_books(struct binder binder, struct books *books) {
   bind_count(binder, "retries", &books->retries);
   bind_count(binder, "losses", &books->losses);
   bind_count(binder, "trial_base", &books->trial_base);
+  bind_flag(binder, "completed", &books->completed);
   bind_flag(binder, "realign", &books->realign);
   bind_sums(within(binder, "sums"), books->sums);
   bind_figure(binder, "scrub_s", &books->scrub_s);

@@ -95,7 +95,9 @@ int folder_hold(const char *folder) {
   return fd;
 }
 
-bool folder_check_idle(const char *folder, struct error *error) {
+bool folder_check_idle(const char *folder, bool has_run, struct error *error) {
+  if (!has_run && !path_is_folder(path_join(folder, JOURNAL_FOLDER).text))
+    return folder_check_free(folder, error);
   int fd = open(path_join(folder, LOCK_FILE).text, O_RDWR | O_CLOEXEC);
   int tries = 0;
   while (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
@@ -201,13 +203,15 @@ static bool find_books(const char *folder, json_t **books, struct error *error) 
   struct path shelf = path_join(folder, CHECKPOINTS_FOLDER);
   struct error later;
   if (json_read_sealed(path_join(folder, BOOKS_FILE).text, BOOKS_FORMAT, books, error) ||
-      error->code == CODE_BAD_INPUT)
+      error->code != CODE_CORRUPT)
     return *books != NULL;
   for (uint64_t step = NO_CHECKPOINT;
        !*books && (step = shelf_newest_before(shelf.text, step)) != NO_CHECKPOINT;) {
     json_t *manifest = NULL;
-    if (!shelf_read_manifest(shelf.text, step, &manifest, &later) && later.code == CODE_BAD_INPUT)
-      return fail_input(error, "%s", later.message);
+    if (!shelf_read_manifest(shelf.text, step, &manifest, &later) && later.code != CODE_CORRUPT) {
+      *error = later;
+      return false;
+    }
     *books = json_incref(json_at(manifest, "sections.books"));
     json_decref(manifest);
   }

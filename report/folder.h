@@ -29,7 +29,9 @@ bool folder_claim(struct path *folder, struct error *error);
 
 /* Marks the run as live until the descriptor, which may be -1, is closed. Several may hold it. */
 int folder_hold(const char *folder);
-bool folder_check_idle(const char *folder, struct error *error);
+
+/* For --resume: fails if the folder's run is still going, or if it has none and is not free. */
+bool folder_check_idle(const char *folder, bool has_run, struct error *error);
 
 /* Takes a folder that is free, or that an earlier launch of this run had. */
 bool folder_reclaim(const char *folder, struct error *error);

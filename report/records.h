@@ -75,7 +75,8 @@ struct tick {
       may_save; /* rank 0 finds that the result is due, or that it has time for the books */
   uint64_t wall_ns, duration_ns;
   uint64_t events;
-  uint64_t digest; /* its term */
+  uint64_t digest;     /* its term */
+  uint64_t wrong_step; /* see struct kept */
   double loss_sum;
   struct journal_mark mark;
   uint64_t steps_bytes; /* of rank 0's log */

@@ -48,7 +48,7 @@ json_t *result_begin(enum ending ending, const struct error *error) {
 static void put_verdict(json_t *result, const struct run_record *run,
                         const struct fault_counts *faults) {
   bool ended_well = run->ending == ENDING_COMPLETED || run->ending == ENDING_STOPPED;
-  if (ended_well && faults->outcomes[OUTCOME_SILENT] > 0)
+  if (ended_well && (faults->outcomes[OUTCOME_SILENT] > 0 || run->books.kept.wrong_step > 0))
     put_status(result, "corrupt", CODE_CORRUPT, NULL);
   else if (run->ending == ENDING_COMPLETED && hosts_any_suspect(run))
     put_status(result, "completed", CODE_SUSPECT, NULL);
@@ -128,9 +128,11 @@ static void put_speed(json_t *result, const struct books *books) {
   json_put(result, "bandwidth.sustained_gbps",
            json_figure(kept->steps ? ratio((double)kept->useful_bytes / 1e9, wall_s) : NAN));
   json_put(result, "bandwidth.ceiling_gbps", json_figure(ceiling_gbps > 0 ? ceiling_gbps : NAN));
-  json_put(result, "bandwidth.bound_by", json_text(kept->steps ? activity_names[largest] : NULL));
+  json_put(result, "bandwidth.bound_by",
+           json_text(all_s > 0 && kept->steps ? activity_names[largest] : NULL));
   put_series(result, &books->series);
-  json_put(result, "time", times(kept->time_s));
+  /* A run that died before it saved its books has only its log of steps. */
+  json_put(result, "time", all_s > 0 || !kept->steps ? times(kept->time_s) : json_null());
   json_put(result, "goodput", json_figure(ratio(all_s - kept->time_s[ACTIVITY_RECOVERY], all_s)));
   json_put(result, "data.stall_s", json_figure(books->stall_s));
 }
@@ -312,6 +314,19 @@ void result_set_books(json_t *result, const struct books *books) {
   json_put(result, "stragglers", stragglers(books));
 }
 
+/* The books count a fault once it has an outcome, so the journals must have at least as many. */
+static void check_journals(json_t *result, const struct books *books, uint64_t journalled) {
+  struct fault_counts counted = counted_faults(books);
+  uint64_t closed = 0;
+  for (int i = 0; i < OUTCOME_COUNT; i++)
+    closed += counted.outcomes[i];
+  if (journalled < closed)
+    json_array_append_new(json_at(result, "warnings"),
+                          json_sprintf("the ledger lacks at least %" PRIu64
+                                       " faults, since files in journal/ were damaged or removed",
+                                       closed - journalled));
+}
+
 json_t *result_build(const struct run_record *run, const struct fault_counts *faults) {
   const struct books *books = &run->books;
   struct fault_counts counts = faults ? *faults : counted_faults(books);
@@ -324,6 +339,8 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
     json_array_append_new(json_at(result, "warnings"),
                           json_text("spare frames ran out (memory.spare_frames), so pages that "
                                     "keep failing stayed in use"));
+  if (faults)
+    check_journals(result, books, faults->planned);
   result_set_faults(result, &counts);
   result_set_books(result, books);
   json_put(result, "spares_left", json_integer(run->spares_left));

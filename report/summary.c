@@ -117,7 +117,7 @@ static void show_bandwidth(FILE *out, const json_t *result) {
       sustained, 100 * sustained / ceiling, ceiling);
   if (strcmp(bound, "compute") == 0)
     row(out, "", "bound by compute, not memory: to load the memory system, use compute=stream");
-  else
+  else if (bound[0])
     row(out, "", "bound by %s", strcmp(bound, "idle") == 0 ? "waiting for other ranks" : bound);
   if (json_figure_at(result, "wall_s") >= 60 && isfinite(json_figure_at(result, "bandwidth.drift")))
     row(out, "", "drifted by %+.1f%% from the first quarter of the run to the last",
@@ -132,7 +132,8 @@ static void show_time(FILE *out, const json_t *result) {
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     text_append(shares, sizeof shares, "%s%s %.0f%%", i ? ", " : "", activity_names[i],
                 100 * json_figure_at(json_at(result, "time"), activity_names[i]) / total);
-  row(out, "time", "%s", shares);
+  if (total > 0)
+    row(out, "time", "%s", shares);
   row(out, "step", "p50 %s, p99 %s, max %s; stalled on tokens for %s in all",
       seconds_at(result, "step_seconds.p50").text, seconds_at(result, "step_seconds.p99").text,
       seconds_at(result, "step_seconds.max").text, seconds_at(result, "data.stall_s").text);
@@ -278,7 +279,7 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
   show_checkpoints(out, result);
   show_losses(out, json_at(result, "mttf"));
   show_hosts(out, result);
-  if (stepped)
+  if (stepped && isfinite(json_figure_at(result, "goodput")))
     row(out, "goodput", "%.1f%%", 100 * json_figure_at(result, "goodput"));
   if (json_text_at(result, "digest")[0])
     row(out, "digest", "%s", json_text_at(result, "digest"));

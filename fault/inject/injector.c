@@ -424,6 +424,14 @@ void injector_pause(struct injector *injector) {
   injector->end_armed = injector->first_armed;
 }
 
+void injector_skip_to_now(struct injector *injector) {
+  for (struct feed *feed = injector->feeds; feed && feed->source; feed++) {
+    double now_s = clock_seconds(clock_now_ns() - injector->options.ledger->origin_ns);
+    while (feed->source->rate.period_ns && feed->arrivals.next <= now_s)
+      arrivals_advance(&feed->arrivals);
+  }
+}
+
 void injector_heal(struct injector *injector) {
   injector->stuck_count = 0;
 }

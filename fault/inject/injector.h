@@ -66,6 +66,10 @@ void injector_begin_step(struct injector *injector, uint64_t step);
 void injector_end_step(struct injector *injector);
 void injector_pause(struct injector *injector);
 
+/* After an outage. A rate by the clock would strike all that it owes at once, though there was no
+ * state to strike. */
+void injector_skip_to_now(struct injector *injector);
+
 /* For a new trial, on sound memory. */
 void injector_heal(struct injector *injector);
 

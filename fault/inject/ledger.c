@@ -348,6 +348,8 @@ void ledger_settle(struct ledger *ledger, bool kept) {
        entry = next) {
     next = LIST_NEXT(entry, link);
     entry->used |= kept && entry->doubted;
+    if (kept && entry->doubted && !ledger->used_step)
+      ledger->used_step = max_u64(1, ledger->step);
     entry->doubted = false;
     entry->record.used_step = entry->used ? entry->record.used_step : 0;
     write_if_changed(ledger, entry);
@@ -362,6 +364,7 @@ void ledger_begin_restore(struct ledger *ledger) {
 
 void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
   ledger_settle(ledger, false);
+  ledger->used_step = ledger->used_step <= step ? ledger->used_step : 0;
   ledger->restoring = false;
   for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries), *next = NULL; entry;
        entry = next) {

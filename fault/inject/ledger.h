@@ -19,7 +19,8 @@ struct ledger {
   struct json_log journal, lasting;
   uint64_t epoch;
   bool restoring;
-  uint64_t step; /* of the run, in hand or last finished */
+  uint64_t used_step; /* the first kept step that was given wrong bits, or 0 */
+  uint64_t step;      /* of the run, in hand or last finished */
   struct fault_counts counts;
   uint64_t struck;
   struct histogram latency_ns; /* from strike to first detection */

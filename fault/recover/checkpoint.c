@@ -81,6 +81,8 @@ static bool finish_file(struct checkpoint *checkpoint, int fd, const char *name)
   bool ok = file_write(fd, name, image->tables, image->summary.tables_bytes, &checkpoint->error) &&
             (fdatasync(fd) == 0 || fail_write(&checkpoint->error, name));
   posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+  for (size_t i = 0; i < checkpoint->log_count; i++)
+    fdatasync(checkpoint->logs[i]);
   return ok;
 }
 
@@ -143,16 +145,12 @@ static bool agree(struct checkpoint *checkpoint, struct error *error) {
 }
 
 bool checkpoint_begin(struct checkpoint *checkpoint, uint64_t step, uint64_t epoch, int shard,
-                      json_t *sections, struct error *error) {
+                      struct error *error) {
   const struct shard_summary *summary = &checkpoint->image.summary;
   struct comm *comm = checkpoint->options.comm;
   checkpoint_await(checkpoint);
-  if (checkpoint->busy) {
-    json_decref(sections);
+  if (checkpoint->busy)
     return agree(checkpoint, error);
-  }
-  json_decref(checkpoint->document);
-  checkpoint->document = sections;
   checkpoint->step = step;
   checkpoint->thread_ns = 0;
   checkpoint->shard = shard;
@@ -180,7 +178,14 @@ void checkpoint_snapshot(struct checkpoint *checkpoint) {
   }
 }
 
-void checkpoint_write(struct checkpoint *checkpoint) {
+void checkpoint_write(struct checkpoint *checkpoint, json_t *sections,
+                      const struct json_log *const *logs, size_t log_count) {
+  json_decref(checkpoint->document);
+  checkpoint->document = sections;
+  checkpoint->log_count = 0;
+  for (size_t i = 0; i < min_u64(log_count, CHECKPOINT_MAX_LOGS); i++)
+    if (logs[i]->opened)
+      checkpoint->logs[checkpoint->log_count++] = logs[i]->fd;
   checkpoint->stage = CHECKPOINT_WRITING;
   if (checkpoint->shard >= 0 && checkpoint->error.code == CODE_OK)
     start_thread(checkpoint, write_window);

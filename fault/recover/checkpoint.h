@@ -11,6 +11,8 @@
 
 #include "fault/recover/shelf.h"
 
+enum { CHECKPOINT_MAX_LOGS = 8 };
+
 enum checkpoint_stage { CHECKPOINT_IDLE, CHECKPOINT_WRITING, CHECKPOINT_PUBLISHING };
 
 struct checkpoint_options {
@@ -36,6 +38,8 @@ struct checkpoint {
   uint64_t filled_bytes; /* of the window */
   uint64_t total_bytes;  /* of all the files */
   uint64_t thread_ns;    /* that this rank's thread has spent on it */
+  int logs[CHECKPOINT_MAX_LOGS];
+  size_t log_count;
   struct error error;
 };
 
@@ -49,15 +53,17 @@ bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_opti
 bool checkpoint_close(struct checkpoint *checkpoint);
 
 /* All ranks together, when it is idle. The ranks with a `shard` must hold the model once between
- * them. It takes `sections`, which matter on rank 0. */
+ * them.  */
 bool checkpoint_begin(struct checkpoint *checkpoint, uint64_t step, uint64_t epoch, int shard,
-                      json_t *sections, struct error *error);
+                      struct error *error);
 
 /* If it finds damage, take it again after the repair. */
 void checkpoint_snapshot(struct checkpoint *checkpoint);
 
-/* After a vote has found no damage. */
-void checkpoint_write(struct checkpoint *checkpoint);
+/* After a vote has found no damage. It takes `sections`, which matter on rank 0. The logs are
+ * synced too, so that no crash leaves them behind the checkpoint; they must stay open meanwhile. */
+void checkpoint_write(struct checkpoint *checkpoint, json_t *sections,
+                      const struct json_log *const *logs, size_t log_count);
 
 bool checkpoint_is_busy(struct checkpoint *checkpoint);
 

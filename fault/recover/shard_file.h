@@ -53,7 +53,8 @@ struct shard_load {
   bool cached; /* the page cache may have served some of it */
 };
 
-/* Stores whatever this rank owns of a file's values, and adds to `load`. */
+/* Stores whatever this rank owns of a file's values, and adds to `load`. It fails with CODE_CORRUPT
+ * if the file is at fault. */
 bool shard_read(const char *name, const struct shard_summary *summary, struct state *state,
                 struct shard_load *load, struct error *error);
 

@@ -44,7 +44,12 @@ static bool may_be_cached(int fd, uint64_t bytes) {
 }
 
 static bool refuse(const struct reader *reader) {
-  return fail_system(reader->error, "%s has a damaged header or table", reader->name);
+  return fail_damaged(reader->error, "%s has a damaged header or table", reader->name);
+}
+
+static bool read_at(const struct reader *reader, uint64_t offset, void *out, uint64_t bytes) {
+  return file_read_at(reader->fd, reader->name, offset, out, bytes, reader->error) ||
+         file_blame(reader->error);
 }
 
 static bool read_tables(struct reader *reader, uint64_t file_bytes) {
@@ -52,19 +57,17 @@ static bool read_tables(struct reader *reader, uint64_t file_bytes) {
   uint64_t tables_at = summary->header_bytes + summary->values_bytes;
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
   if (file_bytes != tables_at + summary->tables_bytes)
-    return fail_system(reader->error, "%s is %s: it has %" PRIu64 " bytes of %" PRIu64,
-                       reader->name,
-                       file_bytes < tables_at + summary->tables_bytes ? "truncated" : "too long",
-                       file_bytes, tables_at + summary->tables_bytes);
+    return fail_damaged(reader->error, "%s is %s: it has %" PRIu64 " bytes of %" PRIu64,
+                        reader->name,
+                        file_bytes < tables_at + summary->tables_bytes ? "truncated" : "too long",
+                        file_bytes, tables_at + summary->tables_bytes);
   reader->load->cached |= may_be_cached(reader->fd, file_bytes);
   char *header = malloc(summary->header_bytes + 1);
   reader->tables = malloc(summary->tables_bytes + 1);
   reader->chunk = malloc(SHARD_CHUNK_BYTES);
-  bool ok =
-      ((header && reader->tables && reader->chunk) || fail_memory(reader->error)) &&
-      file_read_at(reader->fd, reader->name, 0, header, summary->header_bytes, reader->error) &&
-      file_read_at(reader->fd, reader->name, tables_at, reader->tables, summary->tables_bytes,
-                   reader->error);
+  bool ok = ((header && reader->tables && reader->chunk) || fail_memory(reader->error)) &&
+            read_at(reader, 0, header, summary->header_bytes) &&
+            read_at(reader, tables_at, reader->tables, summary->tables_bytes);
   if (ok && shard_checksum(summary, header, reader->tables) == summary->checksum &&
       summary->header_bytes > sizeof(uint64_t) &&
       summary->tables_bytes / sizeof(int64_t) >= chunks) {
@@ -80,7 +83,7 @@ static bool fetch_chunk(struct reader *reader, uint64_t number) {
   uint64_t start = reader->summary->header_bytes + number * SHARD_CHUNK_BYTES;
   uint64_t bytes =
       min_u64(SHARD_CHUNK_BYTES, reader->summary->values_bytes - number * SHARD_CHUNK_BYTES);
-  if (!file_read_at(reader->fd, reader->name, start, reader->chunk, bytes, reader->error))
+  if (!read_at(reader, start, reader->chunk, bytes))
     return false;
   uint64_t since_ns = clock_now_ns();
   bool sound = crc32_gzip_refl(0, reader->chunk, bytes) == reader->checksums[number];
@@ -89,9 +92,9 @@ static bool fetch_chunk(struct reader *reader, uint64_t number) {
   reader->chunk_number = number;
   comm_poll(reader->state->comm);
   return sound ||
-         fail_system(reader->error,
-                     "%s does not match its checksum in the %" PRIu64 " bytes from %" PRIu64,
-                     reader->name, bytes, start);
+         fail_damaged(reader->error,
+                      "%s does not match its checksum in the %" PRIu64 " bytes from %" PRIu64,
+                      reader->name, bytes, start);
 }
 
 static bool read_values(struct reader *reader, uint64_t at, uint64_t bytes, uint8_t *out) {
@@ -172,7 +175,7 @@ bool shard_read(const char *name, const struct shard_summary *summary, struct st
   const struct extents *owned = state->owned;
   uint64_t bytes = 0;
   if (!file_open(name, &reader.fd, &bytes, error))
-    return false;
+    return file_blame(error);
   bool ok = read_tables(&reader, bytes);
   for (int region = 0; region < OWNED_REGIONS; region++) {
     for (uint64_t first = 0, end = 0; ok && first < owned->count; first = end) {

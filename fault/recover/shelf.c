@@ -85,7 +85,7 @@ bool shelf_read_manifest(const char *shelf, uint64_t step, json_t **manifest, st
     return true;
   json_decref(*manifest);
   *manifest = NULL;
-  return fail_system(error, "%s is of another step", file.text);
+  return fail_damaged(error, "%s is of another step", file.text);
 }
 
 /* One that is there already is the same: a death hid from us that it had been published. */
@@ -112,30 +112,37 @@ void shelf_remove_draft(const char *draft) {
   rmdir(draft);
 }
 
-static bool remove_if_draft(void *shelf, const char *name, struct error *error) {
+struct sweep {
+  const char *shelf, *suffix;
+};
+
+static bool remove_if_suffixed(void *context, const char *name, struct error *error) {
+  const struct sweep *sweep = context;
   (void)error;
-  if (text_starts_with(name, PREFIX) && text_ends_with(name, ".part"))
-    shelf_remove_draft(path_join(shelf, name).text);
+  if (text_starts_with(name, PREFIX) && text_ends_with(name, sweep->suffix))
+    shelf_remove_draft(path_join(sweep->shelf, name).text);
   return true;
+}
+
+static void remove_all(const char *shelf, const char *suffix) {
+  struct error ignored;
+  folder_each_name(shelf, remove_if_suffixed, &(struct sweep){shelf, suffix}, &ignored);
 }
 
 /* An old one becomes a draft first, so that half of it is never taken for a checkpoint. */
 void shelf_tidy(const char *shelf, uint64_t keep) {
-  struct error ignored;
   uint64_t seen = 0;
   for (uint64_t step = NO_CHECKPOINT; (step = shelf_newest_before(shelf, step)) != NO_CHECKPOINT;)
     if (++seen > keep)
       rename(shelf_path(shelf, step).text, named(shelf, step, ".old.part").text);
-  folder_each_name(shelf, remove_if_draft, (char *)shelf, &ignored);
+  remove_all(shelf, ".part");
 }
 
 void shelf_set_aside_after(const char *shelf, uint64_t step) {
+  remove_all(shelf, ".damaged");
   for (uint64_t later = NO_CHECKPOINT;
-       (later = shelf_newest_before(shelf, later)) != NO_CHECKPOINT && later > step;) {
-    struct path aside = named(shelf, later, ".damaged");
-    shelf_remove_draft(aside.text);
-    rename(shelf_path(shelf, later).text, aside.text);
-  }
+       (later = shelf_newest_before(shelf, later)) != NO_CHECKPOINT && later > step;)
+    rename(shelf_path(shelf, later).text, named(shelf, later, ".damaged").text);
 }
 
 static bool overlaps(const struct shard_summary *summary, const struct state *state) {
@@ -161,5 +168,5 @@ bool shelf_load(const char *shelf, const json_t *manifest, size_t likely, struct
       return false;
   }
   return load->values == wanted ||
-         fail_system(error, "%s does not hold all of the model", folder.text);
+         fail_damaged(error, "%s does not hold all of the model", folder.text);
 }

@@ -29,7 +29,8 @@ bool shelf_publish(const char *shelf, const char *draft, const json_t *manifest,
 void shelf_tidy(const char *shelf, uint64_t keep);
 void shelf_remove_draft(const char *draft);
 
-/* Renames the checkpoints after `step`, which could not be loaded, so that they no longer count. */
+/* Renames the checkpoints after `step`, which could not be loaded, so that they no longer count.
+ * They take the place of any that were set aside before. */
 void shelf_set_aside_after(const char *shelf, uint64_t step);
 
 /* Stores this rank's shard from a checkpoint. `likely` is the file to try first. */

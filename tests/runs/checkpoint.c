@@ -75,6 +75,17 @@ static void wrong_data_counts_only_in_a_step_that_is_kept(void **state) {
   }
 }
 
+static void a_checkpoint_of_wrong_state_says_so_without_the_journals(void **state) {
+  const char *job =
+      SMALL "memory.ecc=none " EVERY_4 "'faults=[{kind: bit, region: master, step: 3}]'";
+  struct run run = run_job(1, "%s steps=4", job);
+  assert_exit(run.exit, 4);
+  assert_exit(shell("rm -r %s/journal", run.folder.text), 0);
+  run = resume_job(&run, 1, "%s steps=8", job);
+  assert_exit(run.exit, 4);
+  assert_contains(run.exit.out, "the ledger lacks at least 1 faults");
+}
+
 static json_t *struck_faults(const struct run *run) {
   json_t *lines = run_lines(run, "faults.jsonl");
   json_t *steps = keep(json_object());
@@ -154,10 +165,19 @@ static void a_scenario_that_contradicts_the_run_is_refused(void **state) {
   struct run split = resume_job(&run, 2, SMALL "steps=6 batch.microbatches=2");
   assert_exit(split.exit, 0);
   assert_contains(split.exit.err, "replicas changed");
+  assert_contains(split.exit.err, "checkpoint.every was \"4 steps\" and is now \"off\"");
+  assert_contains(shell(TRAINMEM " run " SMALL
+                                 "steps=5 batch.microbatches=2 --ranks 2 --resume --out %s",
+                        run.folder.text)
+                      .err,
+                  "at step 6 already");
   struct run bare = run_job(1, SMALL "steps=2");
   assert_contains(shell(TRAINMEM " run " SMALL "--resume --out %s", bare.folder.text).err,
                   "no checkpoint to go on from");
   assert_exit(shell(TRAINMEM " run " SMALL "--resume --out new"), 0);
+  write_text("mine/faults.jsonl", "my own\n");
+  assert_exit(shell(TRAINMEM " run " SMALL "--resume --out mine"), 2);
+  assert_string_equal(read_text("mine/faults.jsonl", NULL), "my own\n");
 }
 
 static void spoil(const char *name, struct random *random) {
@@ -228,6 +248,17 @@ static void a_checkpoint_of_a_later_format_is_left_alone(void **state) {
   assert_exit(exit, 2);
   assert_contains(exit.err, "has format version 2");
   assert_true(path_exists(manifest.text));
+}
+
+/* A link to itself stands for any error that says nothing of the file's contents. */
+static void a_checkpoint_that_cannot_be_opened_is_not_called_damaged(void **state) {
+  struct run run = run_job(1, SMALL "steps=8 " EVERY_4);
+  struct path shard =
+      path_join(run.folder.text, "checkpoints/step-000000008/shard-00000.safetensors");
+  assert_true(unlink(shard.text) == 0 && symlink("shard-00000.safetensors", shard.text) == 0);
+  assert_exit(shell(TRAINMEM " run " SMALL "--resume --out %s", run.folder.text), 1);
+  assert_string_equal(shell("ls %s/checkpoints", run.folder.text).out,
+                      "step-000000004\nstep-000000008\n");
 }
 
 /* The fixture is a folder that was stored in format 1. It must never be made anew. */
@@ -309,12 +340,14 @@ RUN_TESTS(TEST(lost_state_is_rolled_back),
           TEST(stuck_cells_outlast_a_rollback_until_their_pages_are_retired),
           TEST(retries_are_bounded_and_reset_by_progress),
           TEST(wrong_data_counts_only_in_a_step_that_is_kept),
+          TEST(a_checkpoint_of_wrong_state_says_so_without_the_journals),
           TEST(any_layout_resumes_from_any_other),
           TEST(a_stopped_run_resumes_and_a_live_one_does_not),
           TEST(a_scenario_that_contradicts_the_run_is_refused),
           TEST(a_damaged_checkpoint_falls_back_to_the_one_before),
           TEST(a_rollback_that_fails_has_recovered_nothing),
           TEST(a_checkpoint_of_a_later_format_is_left_alone),
+          TEST(a_checkpoint_that_cannot_be_opened_is_not_called_damaged),
           TEST(a_run_stored_in_format_1_resumes),
           TEST(a_lone_ranks_shard_serves_as_starting_weights),
           TEST(a_failed_write_is_a_warning_and_costs_no_checkpoint),

@@ -1,4 +1,6 @@
 /* What a long or large run needs: a duration, figures along the way, trials, and flat memory. */
+#include <signal.h>
+
 #include "base/statistics.h"
 #include "tests/launch.h"
 
@@ -79,6 +81,30 @@ static void restarts_measure_the_mean_time_to_failure(void **state) {
   assert_string_equal(digest_of(&run), digest_of(&last));
 }
 
+static void a_stop_does_not_change_an_experiment(void **state) {
+  const char *job = SMALL "steps=100 recovery.on_loss=restart 'faults=[{kind: double, region: "
+                          "master, rate: 0.2/step}, {kind: slow, rate: 1/step, delay: 10ms}]'";
+  struct run whole = run_job(1, "%s", job);
+  struct process process = start(TRAINMEM " run %s --out live", job);
+  assert_int_equal(kill(await_rank("live", 0), SIGUSR1), 0);
+  assert_exit(finish(process), 6);
+  struct run resumed = resume_job(&(struct run){.folder = {"live"}}, 1, "%s", job);
+  assert_int_equal(count_of(&resumed, "mttf.losses"), count_of(&whole, "mttf.losses"));
+  assert_string_equal(digest_of(&resumed), digest_of(&whole));
+}
+
+static void a_host_that_failed_trains_again_on_resuming_and_keeps_its_verdict(void **state) {
+  const char *job = SMALL "layout=per-host 'faults=[{kind: double, region: master, step: 8}]'";
+  struct run run = run_job(1, "%s", job);
+  assert_exit(run.exit, 3);
+  run = resume_job(&run, 1, "%s", job);
+  assert_exit(run.exit, 3);
+  assert_int_equal(count_of(&run, "steps_completed"), 20);
+  assert_string_equal(json_text_at(json_array_get(json_at(run.result, "hosts"), 0), "verdict"),
+                      "failed");
+  assert_true(json_equal(resume_job(&run, 1, "%s", job).result, run.result));
+}
+
 static void ten_times_the_steps_take_no_more_memory(void **state) {
 #ifdef __SANITIZE_ADDRESS__ /* which holds on to what is freed */
   skip();
@@ -111,5 +137,7 @@ RUN_TESTS(TEST(duration_adds_up_across_launches),
           TEST(digests_along_the_way_are_those_of_shorter_runs),
           TEST(a_slow_rank_is_a_straggler_and_not_lost), TEST(metrics_give_the_results_figures),
           TEST(restarts_measure_the_mean_time_to_failure),
+          TEST(a_stop_does_not_change_an_experiment),
+          TEST(a_host_that_failed_trains_again_on_resuming_and_keeps_its_verdict),
           TEST(ten_times_the_steps_take_no_more_memory),
           TEST(sixty_four_ranks_recover_on_one_machine))

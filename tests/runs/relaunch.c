@@ -31,6 +31,16 @@ static void a_killed_or_hung_rank_is_met_by_a_relaunch(void **state) {
   assert_true(json_figure_at(run.result, "recovery.relaunch.max_s") < accounted_s);
 }
 
+static void faults_by_the_clock_do_not_pile_up_in_an_outage(void **state) {
+  struct run run =
+      run_job(2, "steps=12 recovery.timeout=1s " EVERY_3
+                 "'faults=[{kind: hang, rank: 1, step: 5}, {kind: bit, rate: 200/s}]'");
+  double training_s = json_figure_at(run.result, "wall_s") - 0.9;
+  assert_exit(run.exit, 0);
+  assert_true((double)count_of(&run, "faults.planned") <
+              200 * training_s + 5 * sqrt(200 * training_s));
+}
+
 static void retries_without_progress_end_the_run(void **state) {
   const char *job =
       "steps=6 recovery.retries=1 " EVERY_3 "'faults=[{kind: kill, rank: 1, step: 5, count: 2}]'";
@@ -113,6 +123,7 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
 }
 
 RUN_TESTS(TEST(a_killed_or_hung_rank_is_met_by_a_relaunch),
+          TEST(faults_by_the_clock_do_not_pile_up_in_an_outage),
           TEST(retries_without_progress_end_the_run),
           TEST(stuck_cells_and_retired_pages_outlive_their_process),
           TEST(without_a_supervisor_a_run_warns_and_resumes),
