@@ -32,10 +32,9 @@ static bool is_ours(const char *name) {
 }
 
 static bool refuse_used(const char *folder, const char *witness, struct error *error) {
-  return fail_input(error,
-                    "--out: %s already holds a run (%s is there); name another folder, or add "
-                    "--resume to go on with a run",
-                    folder, witness);
+  return fail_input(
+      error, "--out: %s already holds a run (%s is there); name another folder%s", folder, witness,
+      path_exists(path_join(folder, BOOKS_FILE).text) ? ", or add --resume to go on with it" : "");
 }
 
 static bool check_can_make(const char *name, struct error *error) {

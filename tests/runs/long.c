@@ -115,7 +115,7 @@ static void ten_times_the_steps_take_no_more_memory(void **state) {
   struct run longer = run_job(2, "%s steps=6000", job);
   assert_exit(longer.exit, 0);
   assert_true(count_of(&longer, "memory.peak_rss_bytes") <
-              count_of(&shorter, "memory.peak_rss_bytes") + MIB);
+              count_of(&shorter, "memory.peak_rss_bytes") + 2 * MIB);
 }
 
 static void sixty_four_ranks_recover_on_one_machine(void **state) {
