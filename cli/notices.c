@@ -82,6 +82,13 @@ void notices_flush(struct notices *notices) {
   notices->held[0] = '\0';
 }
 
+/* Loose lines that say only that there were more such notices, or how to hurry mpirun. */
+static bool is_aside(const struct notices *notices, const char *line) {
+  return (notices->ending || notices->evidence != EVIDENCE_NONE) &&
+         (strstr(line, " sent help message ") || strstr(line, "_base_help_aggregate") ||
+          strstr(line, "hit ctrl-c again"));
+}
+
 void notices_take(struct notices *notices, const char *line) {
   size_t length = strlen(line);
   bool rule = length >= SHORTEST_RULE && strspn(line, "-") == length;
@@ -96,7 +103,7 @@ void notices_take(struct notices *notices, const char *line) {
       notices_flush(notices);
   } else if (rule) {
     text_format(notices->held, sizeof notices->held, "%s", line);
-  } else if (line[0] && !(notices->ending && strstr(line, "hit ctrl-c again"))) {
+  } else if (line[0] && !is_aside(notices, line)) {
     console_note(notices->console, line);
   }
 }

@@ -42,8 +42,8 @@ supervisor=$!
 
 # SIGTERM means scancel, or preemption, after which Slurm requeues the job by itself.
 warned=false
-trap 'warned=true; kill -USR1 "$supervisor" || true' USR1
-trap 'kill -USR1 "$supervisor" || true' TERM
+trap 'warned=true; kill -USR1 "$supervisor" 2>/dev/null || true' USR1
+trap 'kill -USR1 "$supervisor" 2>/dev/null || true' TERM
 
 # A signal ends a wait early.
 while kill -0 "$supervisor" 2>/dev/null; do wait "$supervisor" || true; done

@@ -71,6 +71,7 @@ start_slurm() {
   hostname localhost
   ip link set lo up
   ip address add 127.0.0.2/8 dev lo # with only 127.0.0.1, getaddrinfo denies that IPv4 is there
+  export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo
   export SLURM_CONF=$work/slurm.conf
   configure >"$SLURM_CONF"
   mkdir state spool
@@ -80,11 +81,11 @@ start_slurm() {
   await munged test -S munge.socket
   slurmctld -D &>slurmctld.log &
   slurmd -D &>slurmd.log &
-  await "the node" job_or_node_is node localhost State=IDLE
+  await "the node" slurm_shows node localhost State=IDLE
 }
 
-# job_or_node_is job|node NAME PATTERN
-job_or_node_is() {
+# slurm_shows job|node NAME PATTERN
+slurm_shows() {
   [[ $(scontrol --oneliner show "$1" "$2") =~ $3 ]]
 }
 
@@ -109,14 +110,14 @@ job_survives_its_time_limit_and_preemption() {
   id=$(sbatch --parsable --nodes=1 --ntasks-per-node=2 --time=3 --signal=B:USR1@170 \
     "$root/configs/slurm.sbatch" "${job[@]}" "$slowly" 'checkpoint.every=20 steps')
   out=runs/slurm-$id
-  await "the job to requeue itself" job_or_node_is job "$id" Restarts=1
+  await "the job to requeue itself" slurm_shows job "$id" 'Restarts=1|JobState=(COMPLETED|FAILED)'
   [[ $(field status "$out") == stopped ]] || die "the warning did not stop the run in good order"
   await "the second start" is_training "$out"
   timeout 120 srun --quiet --partition=urgent -n 2 true
-  await "the job to end" job_or_node_is job "$id" 'JobState=(COMPLETED|FAILED|TIMEOUT)'
+  await "the job to end" slurm_shows job "$id" 'JobState=(COMPLETED|FAILED|TIMEOUT)'
   grep -v '^step ' "slurm-$id.out"
   grep "preempted JobId=$id" slurmctld.log || die "the job was not preempted"
-  job_or_node_is job "$id" 'JobState=COMPLETED.*ExitCode=0:0' || die "the job failed"
+  slurm_shows job "$id" 'JobState=COMPLETED.*ExitCode=0:0' || die "the job failed"
 
   timeout 120 "$TRAINMEM" run "${job[@]}" --ranks 2 --out undisturbed &>undisturbed.log
   [[ -n $(field digest undisturbed) && $(field digest "$out") == "$(field digest undisturbed)" ]] ||

@@ -41,6 +41,7 @@ inside() {
     for i in "${!hosts[@]}"; do echo "$subnet.$((i + 1)) ${hosts[i]}"; done
   } >"$state/names"
   mount --bind "$state/names" /etc/hosts
+  ip link set lo up
   ip link add switch type bridge
   ip link set switch up
   reset

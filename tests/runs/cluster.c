@@ -10,7 +10,7 @@
 #define GUARDED "'checkpoint.every=5 steps' recovery.timeout=2s "
 /* So that the run is still going when the test strikes, however fast the machine. */
 #define PACED "'faults=[{kind: slow, rank: 0, step: 1, permanent: true, delay: 30ms}]' "
-#define BURN_IN "layout=per-host hosts.slow_below=0.5 "
+#define BURN_IN "layout=per-host hosts.slow_below=0.001 " /* noise must not make a host slow */
 #define ONE_EACH "--ranks 3 --mpi-args '--host node1,node2,node3'"
 #define TWO_EACH "--ranks 6 --mpi-args '--hostfile hosts'"
 
@@ -96,8 +96,8 @@ static void a_run_outlives_a_link_that_goes_down(void **state) {
 
 static void burn_in_names_the_host_whose_state_was_corrupted(void **state) {
   struct run run = finish_on_hosts(
-      start_on_hosts("compute=stream steps=6 layout=per-host hosts.slow_below=0.01 memory.ecc=none "
-                     "'faults=[{kind: bit, region: master, rank: 3, step: 3}]' " TWO_EACH),
+      start_on_hosts(BURN_IN "compute=stream steps=6 memory.ecc=none "
+                             "'faults=[{kind: bit, region: master, rank: 3, step: 3}]' " TWO_EACH),
       4);
   const json_t *host = only_host_judged(&run, "suspect");
   assert_string_equal(json_text_at(host, "name"), "node2");
@@ -105,10 +105,11 @@ static void burn_in_names_the_host_whose_state_was_corrupted(void **state) {
 }
 
 static void burn_in_names_the_host_that_is_slow(void **state) {
-  struct run run = finish_on_hosts(
-      start_on_hosts(JOB BURN_IN "'faults=[{kind: slow, rank: 2, step: 1, permanent: true, "
-                                 "delay: 100ms}]' " ONE_EACH),
-      0);
+  struct run run =
+      finish_on_hosts(start_on_hosts(JOB "layout=per-host hosts.slow_below=0.5 "
+                                         "'faults=[{kind: slow, rank: 2, step: 1, permanent: true, "
+                                         "delay: 100ms}]' " ONE_EACH),
+                      0);
   assert_string_equal(json_text_at(only_host_judged(&run, "slow"), "name"), "node3");
 }
 
@@ -117,7 +118,8 @@ static void burn_in_goes_on_without_a_dead_host(void **state) {
   struct process process = start_on_hosts(JOB GUARDED PACED BURN_IN TWO_EACH);
   await_steps(12);
   tell_hosts("kill node2");
-  struct run run = finish_on_hosts(process, 0);
+  struct run run = finish_on_hosts(process, 5);
+  assert_string_equal(json_text_at(only_host_judged(&run, "dead"), "name"), "node2");
   assert_contains(run.exit.err, "no answer from node2: going on with 4 ranks");
   assert_int_equal(count_of(&run, "machine.ranks"), 4);
   assert_int_equal(count_of(&run, "steps_completed"), 40);
