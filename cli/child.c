@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/text.h"
 
 /* mpirun waits for ever for a host that it cannot reach, so SIGTERM may not be enough. */
@@ -35,7 +36,7 @@ static void take_lines(struct child_stream *stream, bool at_end) {
       break;
     newline = newline ? newline : end;
     *newline = '\0';
-    child->listener(child->context, line, stream == &child->streams[1]);
+    child->listener(child->context, line);
     line = newline < end ? newline + 1 : end;
   }
   stream->length = (size_t)(end - line);
@@ -135,19 +136,37 @@ static bool is_running(pid_t pid) {
   return name_end && name_end[1] && name_end[2] != 'Z';
 }
 
+typedef bool member_test(pid_t pid, const char *program);
+
 /* mpirun gives each rank and each ssh a process group of its own, but they stay in its session,
- * whose number cannot be used again while any of them lives. Returns whether there were any. */
-static bool kill_session(pid_t session) {
-  bool found = false;
+ * whose number cannot be used again while any of them lives. */
+static int count_members(const struct child *child, member_test *test, const char *program) {
+  int count = 0;
   DIR *listing = opendir("/proc");
   for (const struct dirent *entry = NULL; listing && (entry = readdir(listing));) {
     pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-    if (pid > 0 && getsid(pid) == session && kill(pid, SIGKILL) == 0)
-      found |= is_running(pid);
+    count += pid > 0 && getsid(pid) == child->process.pid && test(pid, program);
   }
   if (listing)
     closedir(listing);
-  return found;
+  return count;
+}
+
+static bool outlives_kill(pid_t pid, const char *unused) {
+  (void)unused;
+  return kill(pid, SIGKILL) == 0 && is_running(pid);
+}
+
+static bool runs_program(pid_t pid, const char *program) {
+  char link[64];
+  struct path target = {""};
+  text_format(link, sizeof link, "/proc/%d/exe", (int)pid);
+  return readlink(link, target.text, sizeof target.text - 1) > 0 &&
+         strcmp(target.text, program) == 0;
+}
+
+int child_count_running(const struct child *child, const char *program) {
+  return count_members(child, runs_program, program);
 }
 
 bool child_tend(struct child *child) {
@@ -156,7 +175,7 @@ bool child_tend(struct child *child) {
     child_signal(child, SIGKILL);
   if (child->exited && !child->closing) {
     uint64_t waited_ns = now_ns - child->exited_ns;
-    bool lingering = kill_session(child->process.pid) && waited_ns < LINGER_NS;
+    bool lingering = count_members(child, outlives_kill, NULL) > 0 && waited_ns < LINGER_NS;
     if (!lingering && (child->open_streams == 0 || waited_ns > DRAIN_NS))
       close_handles(child);
   }

@@ -15,7 +15,7 @@ struct child_stream {
   size_t length;
 };
 
-typedef void child_listener(void *context, const char *line, bool on_stderr);
+typedef void child_listener(void *context, const char *line);
 
 struct child {
   struct vigil *vigil;
@@ -34,6 +34,9 @@ bool child_start(struct child *child, struct vigil *vigil, const struct words *c
                  child_listener *listener, void *context, struct error *error);
 
 void child_signal(struct child *child, int number);
+
+/* How many processes of its session run the program at this path. */
+int child_count_running(const struct child *child, const char *program);
 
 /* SIGTERM now, and SIGKILL a few seconds later. */
 void child_end(struct child *child);

@@ -11,6 +11,8 @@ enum { STATUS_KILLED = 128 + SIGKILL };
 
 /* mpirun writes a notice all at once, so a rule that nothing closes was something else. */
 #define NOTICE_WITHIN_NS NS_PER_S
+/* It starts one rank after another far faster than this. */
+#define NEXT_RANK_WITHIN_NS (3 * NS_PER_S)
 
 bool launch_got_going(const struct launch *launch) {
   return launch->said.folder.text[0] || launch->said.next_within_s > 0 || launch->said.lost.why[0];
@@ -58,18 +60,16 @@ static void take_relayed(struct launch *launch) {
   }
 }
 
-static void on_line(void *context, const char *line, bool on_stderr) {
+static void on_line(void *context, const char *line) {
   struct launch *launch = context;
   struct error before = launch->said.error;
   if (console_take_relayed(launch->console, line, &launch->said)) {
     if (launch->cut_short) /* what fails in a job that is being ended is no refusal */
       launch->said.error = before;
     take_relayed(launch);
-  } else if (on_stderr) {
+  } else {
     launch->notice_awake_ns = launch->vigil->awake_ns;
     notices_take(&launch->notices, line);
-  } else {
-    console_note(launch->console, line);
   }
 }
 
@@ -99,6 +99,22 @@ static void watch_for_silence(struct launch *launch) {
               launch_got_going(launch) ? "rank 0 has been silent for %.3g s"
                                        : "the ranks did not start within %.3g s",
               allowed_s);
+  cut_short(launch, silent_s(launch));
+}
+
+/* Under ULFM nothing reports a rank that dies in MPI_Init, and the others wait for it for ever. */
+static void watch_for_early_death(struct launch *launch) {
+  if (!launch->ranks_to_count || launch_got_going(launch) || launch->child.ending)
+    return;
+  uint64_t now_ns = launch->vigil->awake_ns;
+  int count = child_count_running(&launch->child, launch->self);
+  if (count != launch->ranks_counted)
+    launch->counted_awake_ns = now_ns;
+  launch->ranks_counted = count;
+  if (count == 0 || count >= launch->ranks_to_count ||
+      now_ns - launch->counted_awake_ns <= NEXT_RANK_WITHIN_NS)
+    return;
+  text_format(launch->loss.why, sizeof launch->loss.why, "a rank died while MPI was starting");
   cut_short(launch, silent_s(launch));
 }
 
@@ -132,6 +148,7 @@ bool launch_run(struct launch *launch, const struct words *command, struct error
     } else {
       pass_on_stop(launch);
       watch_for_silence(launch);
+      watch_for_early_death(launch);
     }
   } while (child_tend(&launch->child));
   notices_flush(&launch->notices);

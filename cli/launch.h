@@ -19,6 +19,8 @@ struct launch {
   struct console *console;
   uint64_t start_within_ns; /* until the ranks make promises of their own */
   int *hold;                /* gets folder_hold(), if it is still -1 when the folder is known */
+  const char *self;         /* this program */
+  int ranks_to_count;       /* at start-up, if they are all here and mpirun would not miss one */
 
   struct relayed said;
   struct loss loss;
@@ -26,6 +28,8 @@ struct launch {
   struct child child; /* with its exit status */
   struct notices notices;
   uint64_t heard_ns, heard_awake_ns, notice_awake_ns;
+  int ranks_counted;
+  uint64_t counted_awake_ns; /* when that last changed */
   int stops_passed;
 };
 

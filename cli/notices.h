@@ -17,7 +17,7 @@ struct notices {
   char why[256]; /* "" unless the evidence names a rank or host */
 };
 
-/* Takes a line of mpirun's standard error. */
+/* Takes a line from either of mpirun's streams: version 5 uses both for notices. */
 void notices_take(struct notices *notices, const char *line);
 
 /* Passes on a notice that was never closed. */

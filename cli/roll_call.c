@@ -35,9 +35,9 @@ struct caller {
   struct call calls[AT_ONCE];
 };
 
-static void on_line(void *context, const char *line, bool on_stderr) {
+static void on_line(void *context, const char *line) {
   struct call *call = context;
-  if (!on_stderr && strstr(line, ANSWER))
+  if (strstr(line, ANSWER) && !strstr(line, "echo " ANSWER)) /* not a quoted command line */
     *call->reply = REPLY_ANSWERED;
 }
 

@@ -99,12 +99,15 @@ static void build_command(struct words *command, const struct supervisor *superv
 
 static bool launch_once(struct supervisor *supervisor, struct error *error) {
   struct launch *launch = &supervisor->launch;
+  const struct supervision *options = supervisor->options;
   struct words command = {0};
   *launch =
       (struct launch){.vigil = &supervisor->vigil,
                       .console = &supervisor->console,
-                      .start_within_ns = max_u64(START_WITHIN_NS, supervisor->options->timeout_ns),
-                      .hold = &supervisor->hold};
+                      .start_within_ns = max_u64(START_WITHIN_NS, options->timeout_ns),
+                      .hold = &supervisor->hold,
+                      .self = supervisor->self.text,
+                      .ranks_to_count = options->local && options->spares ? supervisor->ranks : 0};
   build_command(&command, supervisor);
   bool ok = launch_run(launch, &command, error);
   words_free(&command);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "comm/comm.h"
 #include "tests/launch.h"
 
 #define CHECKPOINTS "'checkpoint.every=5 steps' recovery.retries=2 "
@@ -154,6 +155,15 @@ static void silence_is_a_hang_unless_the_supervisor_was_suspended(void **state) 
   assert_int_equal(launches(), 1);
 }
 
+static void a_rank_that_dies_unreported_while_mpi_starts_is_missed(void **state) {
+  if (!comm_can_survive(NULL))
+    skip();
+  struct exit exit = finish(play("1) " TRAINMEM " run steps=1e9 --out lone &>/dev/null;; 2) finish",
+                                 CHECKPOINTS "recovery.spares=1 recovery.redundancy=mirror"));
+  assert_exit(exit, 0);
+  assert_contains(json_text_at(account_in("words.2"), "why"), "died while MPI was starting");
+}
+
 static void nothing_is_relaunched_after_a_stop(void **state) {
   static const char *const cases[] = {
       "1) train; killed 1;; 2) trap 'killed 2' USR1; train; sleep 0.2; idle",
@@ -194,5 +204,6 @@ RUN_TESTS(TEST(a_kill_before_or_after_the_folder_is_known_is_relaunched), TEST(r
           TEST(only_launches_that_do_not_train_use_up_the_retries),
           TEST(a_lost_rank_ends_even_a_deaf_mpirun_and_all_that_it_started),
           TEST(silence_is_a_hang_unless_the_supervisor_was_suspended),
+          TEST(a_rank_that_dies_unreported_while_mpi_starts_is_missed),
           TEST(nothing_is_relaunched_after_a_stop),
           TEST(hosts_are_called_unless_one_rank_plainly_died))
