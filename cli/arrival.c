@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
+#include <strings.h>
 
 #include "base/numbers.h"
 #include "cli/files.h"
@@ -72,17 +74,33 @@ static void note_changes(struct rank *rank) {
                      "the digest is not that of an unbroken run");
 }
 
-bool arrival_fill(struct rank *rank, struct error *error) {
-  struct books *books = &rank->run.books;
-  uint64_t start_ns = clock_now_ns();
-  json_t *host = NULL;
+/* A hostfile and mpirun may give a host's name with its domain or without. */
+static bool is_named(const struct host_record *host, const char *name) {
+  size_t length = strcspn(host->name, ".");
+  return name && strcspn(name, ".") == length && strncasecmp(host->name, name, length) == 0;
+}
+
+/* A dead host that the ranks know by another name, such as an address, is listed under both. */
+static void mark_hosts(struct books *books, const json_t *relaunch) {
+  json_t *name = NULL;
   size_t i = 0;
-  rank->relaunch = json_loads(rank->arguments->relaunch, 0, NULL);
-  json_array_foreach(json_at(rank->relaunch, "dead_hosts"), i, host) {
-    int index = json_is_string(host) ? books_host(books, json_string_value(host)) : -1;
+  for (size_t host = 0; host < books->host_count; host++)
+    books->hosts[host].lost_ranks += is_named(&books->hosts[host], json_text_at(relaunch, "host"));
+  json_array_foreach(json_at(relaunch, "dead_hosts"), i, name) {
+    int index = (int)books->host_count - 1;
+    while (index >= 0 && !is_named(&books->hosts[index], json_string_value(name)))
+      index--;
+    index = index < 0 && json_is_string(name) ? books_host(books, json_string_value(name)) : index;
     if (index >= 0)
       books->hosts[index].dead = true;
   }
+}
+
+bool arrival_fill(struct rank *rank, struct error *error) {
+  struct books *books = &rank->run.books;
+  uint64_t start_ns = clock_now_ns();
+  rank->relaunch = json_loads(rank->arguments->relaunch, 0, NULL);
+  mark_hosts(books, rank->relaunch);
   bool ok =
       books->identity ? fill_again(rank, rank->relaunch != NULL, error) : setup_reset(rank, error);
   rank->arrival.phases_ns[PHASE_FETCH] =
@@ -130,7 +148,8 @@ void arrival_begin(struct rank *rank) {
   files_begin_epoch(rank, books->launch > 1 ? &restore : NULL);
   if (rank->relaunch)
     tally_event(rank, "detection", -1,
-                json_pack("{so so sO}", "t_s", json_figure(detected_s), "step",
+                json_pack("{so so so sO}", "host", json_text(json_text_at(rank->relaunch, "host")),
+                          "t_s", json_figure(detected_s), "step",
                           json_count(books->furthest_step + 1), "lost",
                           json_at(rank->relaunch, "why")));
   else if (books->launch > 1)

@@ -43,7 +43,7 @@ struct arguments {
   uint64_t errors, seed;
   double tolerance;
   const char *out, *mpi_args; /* "" when not given */
-  /* From the supervisor, a JSON object: why, dead_hosts, detect_s and noticed_unix_s. */
+  /* From the supervisor, a JSON object: why, host, dead_hosts, detect_s and noticed_unix_s. */
   const char *relaunch;
 };
 

@@ -122,6 +122,8 @@ static void watch_for_early_death(struct launch *launch) {
 static void explain(struct launch *launch) {
   struct loss *loss = &launch->loss;
   const struct child *child = &launch->child;
+  text_format(loss->host, sizeof loss->host, "%s",
+              launch->said.lost.host[0] ? launch->said.lost.host : launch->notices.host);
   if (launch->notices.why[0] && !launch->said.lost.why[0])
     text_format(loss->why, sizeof loss->why, "%s", launch->notices.why);
   else if (!loss->why[0] && child->signal)

@@ -9,6 +9,7 @@
 /* How a launch came to an end. It means a failure only if the ranks left no result. */
 struct loss {
   char why[512];
+  char host[72];   /* "" if not known */
   double detect_s; /* from the last sign of life */
   double noticed_unix_s;
 };

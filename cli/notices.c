@@ -44,6 +44,8 @@ static void record(struct notices *notices, const struct known *known, const cha
   if (!known->before_host)
     return;
   struct word host = word_after(text, known->before_host);
+  if (known->evidence >= EVIDENCE_RANK)
+    text_format(notices->host, sizeof notices->host, "%s", host.text);
   if (known->evidence == EVIDENCE_RANK)
     text_format(notices->why, sizeof notices->why, "rank %s on %s was killed by signal %s",
                 word_after(text, "process rank ").text, host.text,
@@ -82,8 +84,11 @@ void notices_flush(struct notices *notices) {
   notices->held[0] = '\0';
 }
 
-/* Loose lines that say only that there were more such notices, or how to hurry mpirun. */
+/* Loose lines that say only that there were more such notices, how to hurry mpirun, or that a
+ * collective was cut short, which the ranks report better. */
 static bool is_aside(const struct notices *notices, const char *line) {
+  if (text_starts_with(line, "NBC_Progress: an error") || text_starts_with(line, "Error in NBC_"))
+    return true;
   return (notices->ending || notices->evidence != EVIDENCE_NONE) &&
          (strstr(line, " sent help message ") || strstr(line, "_base_help_aggregate") ||
           strstr(line, "hit ctrl-c again"));

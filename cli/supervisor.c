@@ -72,8 +72,9 @@ static void add_relaunch_arguments(struct words *command, const struct superviso
     if (supervisor->offer.hosts[i].dead)
       json_array_append_new(dead, json_text(supervisor->offer.hosts[i].name));
   json_t *account =
-      json_pack("{so so so so}", "why", json_text(loss->why), "dead_hosts", dead, "detect_s",
-                json_figure(loss->detect_s), "noticed_unix_s", json_figure(loss->noticed_unix_s));
+      json_pack("{so so so so so}", "why", json_text(loss->why), "host", json_text(loss->host),
+                "dead_hosts", dead, "detect_s", json_figure(loss->detect_s), "noticed_unix_s",
+                json_figure(loss->noticed_unix_s));
   char *text = json_dumps(account, JSON_COMPACT);
   words_add(command, "--ranks");
   words_add_format(command, "%d", supervisor->ranks);

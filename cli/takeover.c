@@ -106,6 +106,7 @@ static bool take_roll(struct rank *rank, bool is_new, double detected_s) {
       run->counters[other] = (struct counters){0};
     if (!all[other].is_new)
       continue;
+    run->books.hosts[run->ranks[other].host_index].lost_ranks++;
     error_set(&run->error, CODE_UNRECOVERABLE, "step %" PRIu64 ": rank %d on %s died",
               run->books.kept.steps + 1, other, run->ranks[other].host.name);
     tally_event(rank, "detection", other,

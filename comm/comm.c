@@ -219,7 +219,7 @@ bool comm_stand_by(struct comm *comm) {
     enum summons summons = comm->transport->stand_by(comm->channel);
     comm->failed_ns = clock_now_ns();
     if (summons == SUMMONS_NONE)
-      nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
+      nanosleep(&(struct timespec){.tv_nsec = 2 * NS_PER_MS}, NULL);
     else if (summons == SUMMONS_DISMISSED || !comm_regroup(comm))
       return false;
   }

@@ -55,6 +55,7 @@ struct host_record {
   bool edac_read;
   struct edac_counts edac;
   char edac_label[80];
+  uint64_t lost_ranks; /* that died or hung */
   bool dead;
   uint64_t lost_step; /* in which its own copy of the job was lost, or 0 */
   bool benched;       /* it sits out the rest of this launch */

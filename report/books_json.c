@@ -206,6 +206,7 @@ static void bind_host(struct binder binder, struct host_record *host) {
   bind_count(binder, "edac_ce", &host->edac.corrected);
   bind_count(binder, "edac_ue", &host->edac.uncorrected);
   bind_text(binder, "edac_label", host->edac_label, sizeof host->edac_label);
+  bind_count(binder, "lost_ranks", &host->lost_ranks);
   bind_flag(binder, "dead", &host->dead);
   bind_count(binder, "lost_step", &host->lost_step);
   bind_flag(binder, "has_digest", &host->has_digest);

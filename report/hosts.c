@@ -133,6 +133,8 @@ static struct verdict judge(const struct run_record *run, const struct host_reco
     find(&verdict, "suspect",
          "EDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
          host->edac.corrected, host->edac.uncorrected, host->edac_label);
+  if (run->per_host && host->lost_ranks && !host->dead)
+    find(&verdict, "unstable", "ranks that died or hung: %" PRIu64, host->lost_ranks);
   if (run->per_host && host->gbps < run->slow_below * median)
     find(&verdict, "slow", "%.3g GB/s is %.0f%% of the median host's", host->gbps,
          100 * host->gbps / median);
@@ -157,6 +159,7 @@ json_t *hosts_describe(const struct run_record *run) {
     json_put(entry, "edac_ce", host->edac_read ? json_count(host->edac.corrected) : json_null());
     json_put(entry, "edac_ue", host->edac_read ? json_count(host->edac.uncorrected) : json_null());
     json_put(entry, "unexpected", json_count(host->unexpected));
+    json_put(entry, "lost_ranks", json_count(host->lost_ranks));
     json_put(entry, "digest",
              host->has_digest && run->per_host ? json_hex(host->digest) : json_null());
     json_put(entry, "verdict", json_text(verdict.word));

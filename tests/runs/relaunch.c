@@ -14,6 +14,7 @@ static void a_killed_or_hung_rank_is_met_by_a_relaunch(void **state) {
   assert_recovered(&run, &clean);
   assert_contains(run.exit.err, "rank 1 has been silent");
   assert_int_equal(count_of(&run, "launches"), 4);
+  assert_int_equal(json_count_at(json_array_get(json_at(run.result, "hosts"), 0), "lost_ranks"), 3);
   assert_int_equal(count_of(&run, "recovery.relaunch.count"), 3);
   assert_int_equal(count_of(&run, "recovery.refetch.count"), 1);
   assert_int_equal(count_of(&run, "faults.planned"), 44);
