@@ -99,7 +99,7 @@ static void warn_about_site(struct rank *rank) {
   struct job *job = &rank->job;
   const struct site *site = &rank->site;
   uint64_t state_bytes = 0;
-  for (int other = 0; other < site->ranks; other++)
+  for (int other = 0; other < site->ranks - (int)rank->scenario.spares; other++)
     state_bytes += site->host_of[other] == 0 ? engine_budget(job, other).state_bytes : 0;
   if (state_bytes < 4 * site->hosts[0].facts.cache_bytes)
     job_warn(job,

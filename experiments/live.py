@@ -22,7 +22,14 @@ def children_of(pid: int) -> list[int]:
 
 
 class LiveRun:
-    def __init__(self, trainmem: Trainmem, ranks: int, job: Sequence[str], scratch: Path, timeout_s: float = 300) -> None:
+    def __init__(
+        self,
+        trainmem: Trainmem,
+        ranks: int,
+        job: Sequence[str],
+        scratch: Path,
+        timeout_s: float = 300,
+    ) -> None:
         self.folder = scratch / "run"
         self.log_path = scratch / "log"
         command = ["timeout", timeout_s, trainmem.program.resolve(), "run", *job]

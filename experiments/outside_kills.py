@@ -30,7 +30,9 @@ JOB = [
 ]
 
 
-def one_run(run: LiveRun, draw: random.Random, step_s: float, twice: bool, seen: Counter[str]) -> None:
+def one_run(
+    run: LiveRun, draw: random.Random, step_s: float, twice: bool, seen: Counter[str]
+) -> None:
     run.await_step(draw.randrange(1, STEPS - 8))
     time.sleep(draw.uniform(0, 2 * step_s))
     rank = draw.randrange(WORKERS)
@@ -61,7 +63,10 @@ def main() -> None:
     rungs: Counter[str] = Counter()
     right = 0
     for number in range(options.runs):
-        with tempfile.TemporaryDirectory() as name, LiveRun(trainmem, ranks, job, Path(name)) as run:
+        with (
+            tempfile.TemporaryDirectory() as name,
+            LiveRun(trainmem, ranks, job, Path(name)) as run,
+        ):
             one_run(run, draw, clean["step_seconds"]["p50"], number % 2 == 1, kills)
             code, result = run.finish()
             if code == 0 and result["digest"] == clean["digest"]:

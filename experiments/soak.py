@@ -8,6 +8,7 @@ The fault-free run that gives the digest comes afterwards. It needs no Python pa
 
 import contextlib
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -19,6 +20,7 @@ from typing import Any
 from experiments.harness import Trainmem, parser_for
 from experiments.live import LiveRun
 
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 WORKERS = 2
 FAULTS = 110_000
 KILLS = 22
@@ -31,6 +33,7 @@ class Sample:
     role: str
     t_s: float
     rss_bytes: int
+    shared_bytes: int  # of that: libraries, and MPI's shared memory
     descriptors: int
 
 
@@ -51,26 +54,30 @@ def watch(run: LiveRun) -> list[Sample]:
         roles = {f"rank {rank}": run.pid_of(rank) for rank in range(WORKERS)}
         for role, pid in [*roles.items(), *(("supervisor", pid) for pid in run.supervisors())]:
             with contextlib.suppress(OSError):
-                pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+                pages, shared = map(int, Path(f"/proc/{pid}/statm").read_text().split()[1:3])
                 descriptors = len(list(Path(f"/proc/{pid}/fd").iterdir()))
                 if pages and now - born.setdefault(pid, now) > SETTLE_S:
-                    samples.append(Sample(role, now, pages * 4096, descriptors))
+                    samples.append(
+                        Sample(role, now, pages * PAGE_BYTES, shared * PAGE_BYTES, descriptors)
+                    )
         time.sleep(1)
     return samples
 
 
 def check_flat(samples: list[Sample]) -> list[str]:
     """A file may be open for a moment, so descriptors are compared by their medians."""
-    missed = []
+    missed = [] if any(sample.role == "rank 0" for sample in samples) else ["too short to watch"]
     for role in sorted({sample.role for sample in samples}):
         own = [sample for sample in samples if sample.role == role]
         first, last = own[: len(own) // 10], own[-len(own) // 10 :]
         rss = [statistics.median(sample.rss_bytes for sample in part) for part in (first, last)]
         held = [statistics.median_low(s.descriptors for s in part) for part in (first, last)]
+        shared = [statistics.median(s.shared_bytes for s in part) for part in (first, last)]
         growth = rss[1] / rss[0] - 1
         print(
             f"{role}, first tenth to last: RSS {rss[0] / 1e6:.1f} to {rss[1] / 1e6:.1f} MB"
-            f" ({growth:+.2%}), descriptors {held[0]} to {held[1]}"
+            f" ({growth:+.2%}, of which shared {(shared[1] - shared[0]) / rss[0]:+.2%}),"
+            f" descriptors {held[0]} to {held[1]}"
         )
         missed += [f"{role}'s RSS"] * (abs(growth) > 0.02)
         missed += [f"{role}'s descriptors"] * (held[1] > held[0])
@@ -115,7 +122,9 @@ def main() -> None:
         missed = ["the exit code"] * (code != 0)
         missed += check_flat(samples) + check_ledger(run.folder, result)
         steps = f"steps={result['steps_completed']}"
-        clean = trainmem.ask("run", WORKERS, *TRAINING, steps, "memory.ecc=none", "--out", Path(name) / "clean")
+        clean = trainmem.ask(
+            "run", WORKERS, *TRAINING, steps, "memory.ecc=none", "--out", Path(name) / "clean"
+        )
     print(f"digest {result['digest']}, and without faults {clean['digest']}")
     missed += ["the digest"] * (result["digest"] != clean["digest"])
     if missed:
