@@ -29,7 +29,7 @@ bool saving_is_due(const struct rank *rank) {
   const struct period *every = &rank->scenario.checkpoint_every;
   const struct books *books = &rank->run.books;
   const struct checkpoint_record *record = &books->checkpoints;
-  if (!scenario_has_checkpoints(&rank->scenario) || rank->midway ||
+  if (!scenario_has_checkpoints(&rank->scenario)  ||
       books->kept.steps == record->taken_step)
     return false;
   if (every->steps > 0)

@@ -140,13 +140,12 @@ static void wind_up(struct rank *rank) {
 }
 
 static void move_on(struct rank *rank) {
-  if (rank->midway)
-    take_step(rank);
-  else if (is_complete(rank) || rank->agreed.stop)
+  bool between_steps = !rank->midway;
+  if (between_steps && (is_complete(rank) || rank->agreed.stop))
     wind_up(rank);
-  else if (scenario_has_checkpoints(&rank->scenario) && !rank->run.books.checkpoints.on_shelf)
+  else if (between_steps && scenario_has_checkpoints(&rank->scenario) && !rank->run.books.checkpoints.on_shelf)
     take_first_checkpoint(rank);
-  else if (saving_is_due(rank))
+  else if (between_steps && saving_is_due(rank))
     saving_begin(rank);
   else
     take_step(rank);

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from experiments.harness import ROOT, Trainmem, output_of, parser_for
+from experiments.harness import ROOT, Trainmem, likwid_speed, output_of, parser_for
 
 RANKS, MICROBATCHES, SEQ_LEN, WARM_STEPS = 2, 4, 128, 2
 JOB = ["model=bench-33m", f"batch.microbatches={MICROBATCHES}", f"batch.seq_len={SEQ_LEN}"]

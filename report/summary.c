@@ -95,7 +95,7 @@ static void show_verdict(FILE *out, const json_t *result) {
   static const char *const meanings[] = {
       [CODE_OK] = "state intact",
       [CODE_CORRUPT] = "wrong data was used without being detected",
-      [CODE_SUSPECT] = "with errors that were not injected: suspect the hardware",
+      [CODE_SUSPECT] = "but not all hosts are sound: suspect the hardware",
       [CODE_STOPPED] = "on a signal; --resume continues"};
   enum exit_code code = result_exit_code(result);
   const char *meaning = code <= CODE_STOPPED ? meanings[code] : NULL;
