@@ -31,13 +31,14 @@ out=${TRAINMEM_OUT:-runs/slurm-$SLURM_JOB_ID}
 # answering.
 hostfile=$(mktemp)
 trap 'rm -f "$hostfile"' EXIT
-scontrol show hostnames "$SLURM_JOB_NODELIST" | sed "s/\$/ slots=$SLURM_NTASKS_PER_NODE/" >"$hostfile"
+scontrol show hostnames "$SLURM_JOB_NODELIST" |
+  sed "s/\$/ slots=$SLURM_NTASKS_PER_NODE/" >"$hostfile"
 
 # No srun: trainmem starts mpirun itself, so that it can start it again when a rank dies. It runs in
 # the background because the shell handles signals only between commands. --resume starts afresh if
 # the folder is empty.
-"$trainmem" run "$@" --ranks $((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE)) --out "$out" --resume \
-  --mpi-args "--hostfile '$hostfile'" >/dev/null &
+"$trainmem" run "$@" --ranks $((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE)) --out "$out" \
+  --resume --mpi-args "--hostfile '$hostfile'" >/dev/null &
 supervisor=$!
 
 # SIGTERM means scancel, or preemption, after which Slurm requeues the job by itself.
