@@ -98,23 +98,25 @@ bool json_write_line(int fd, const char *name, const json_t *value, size_t flags
   return ok;
 }
 
-bool json_publish(const char *name, const json_t *value, struct error *error) {
+static bool publish(const char *name, const json_t *value, size_t flags, bool hasty,
+                    struct error *error) {
   struct file_draft draft;
-  return file_draft_open(&draft, name, error) &&
-         file_draft_publish(&draft, json_write_line(draft.fd, name, value, JSON_INDENT(2), error),
-                            error);
+  if (!file_draft_open(&draft, name, error))
+    return false;
+  draft.hasty = hasty;
+  return file_draft_publish(&draft, json_write_line(draft.fd, name, value, flags, error), error);
+}
+
+bool json_publish(const char *name, const json_t *value, bool hasty, struct error *error) {
+  return publish(name, value, JSON_INDENT(2), hasty, error);
 }
 
 bool json_write_sealed(const char *name, const json_t *value, int version, bool hasty,
                        struct error *error) {
-  struct file_draft draft;
   json_t *sealed = json_pack("{si}", "format_version", version);
   json_object_update(sealed, (json_t *)value);
   json_put(sealed, "checksum", json_hex(json_hash(sealed)));
-  bool ok = file_draft_open(&draft, name, error);
-  draft.hasty = hasty;
-  ok = ok && file_draft_publish(
-                 &draft, json_write_line(draft.fd, name, sealed, JSON_COMPACT, error), error);
+  bool ok = publish(name, sealed, JSON_COMPACT, hasty, error);
   json_decref(sealed);
   return ok;
 }

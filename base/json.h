@@ -28,12 +28,12 @@ uint64_t json_hex_at(const json_t *root, const char *path);
 /* Sets "a.b.c", making the objects on the way. Takes the reference to `value`. */
 void json_put(json_t *root, const char *path, json_t *value);
 
-/* Replaces a file atomically. */
-bool json_publish(const char *name, const json_t *value, struct error *error);
+/* Replaces a file atomically. With `hasty` it is not synced. */
+bool json_publish(const char *name, const json_t *value, bool hasty, struct error *error);
 
 /* A sealed object carries a checksum of the rest of itself, and a format version. Reading fails
  * with CODE_BAD_INPUT if it is whole but of a later version, with CODE_CORRUPT if it is missing or
- * damaged, and with CODE_SYSTEM if it may be neither. Writing with `hasty` does not sync. */
+ * damaged, and with CODE_SYSTEM if it may be neither.  */
 
 bool json_write_sealed(const char *name, const json_t *value, int version, bool hasty,
                        struct error *error);

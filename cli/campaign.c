@@ -227,7 +227,7 @@ static json_t *build_result(struct rank *rank, enum ending ending) {
 
 static bool publish(struct rank *rank, struct error *error) {
   json_t *result = build_result(rank, ENDING_NONE);
-  bool ok = json_publish(path_join(rank->folder.text, RESULT_FILE).text, result, error);
+  bool ok = folder_publish(rank->folder.text, result, error);
   json_decref(result);
   rank->published_ns = clock_now_ns();
   return ok;

@@ -120,7 +120,7 @@ static int abandon(struct rank *rank) {
     console_lost(&rank->console, reason.message, host, clock_seconds(world->silent_ns));
     return reason.code;
   }
-  if (rank->claimed && rank->mission == &mission_training) {
+  if (rank->claimed && rank->mission == &mission_training && (lost >= 0 || world->failed_ns)) {
     reason.code = CODE_UNRECOVERABLE;
     text_append(reason.message, sizeof reason.message,
                 "; there is no supervisor to relaunch the job%s",
@@ -143,7 +143,8 @@ static int repeat_result(struct rank *rank) {
   return code;
 }
 
-static void release(struct rank *rank) {
+/* Returns false if a thread is stuck in a read or write. */
+static bool release(struct rank *rank) {
   injector_close(&rank->injector);
   ledger_close(&rank->ledger);
   json_log_close(&rank->monitor.retired);
@@ -154,7 +155,8 @@ static void release(struct rank *rank) {
   edac_close(&rank->edac);
   bus_error_watch(NULL);
   bool unused = loader_stop(&rank->engine.loader);
-  if (checkpoint_close(&rank->checkpoint) && unused)
+  unused &= checkpoint_close(&rank->checkpoint);
+  if (unused)
     arena_unmap(&rank->arena);
   if (rank->hold >= 0)
     close(rank->hold);
@@ -170,6 +172,7 @@ static void release(struct rank *rank) {
   free(rank->events);
   free(rank->ticks);
   free(rank->timings);
+  return unused;
 }
 
 /* Under the supervisor the code travels in a message or in the result, and mpirun stays quiet. */
@@ -238,7 +241,8 @@ int rank_main(const struct arguments *arguments, const struct mission *mission) 
   books_start(&rank->run.books);
   catch_signals();
   int code = run_rank(rank);
-  release(rank);
+  if (!release(rank)) /* libuv would wait for it at exit */
+    _exit(code);
   free(rank);
   return code;
 }

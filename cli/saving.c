@@ -10,6 +10,9 @@
 /* A page that keeps failing is retired at its second error, so the third load finds it sound. */
 enum { MAX_LOADS = 3 };
 
+/* A disk that all ranks write to at once may be slow to answer any one. */
+enum { DISK_TIMEOUTS = 10 };
+
 static struct path shelf_of(const struct rank *rank) {
   return path_join(rank->folder.text, CHECKPOINTS_FOLDER);
 }
@@ -18,7 +21,8 @@ bool saving_open(struct rank *rank, struct error *error) {
   struct engine *engine = &rank->engine;
   return checkpoint_open(
       &rank->checkpoint,
-      &(struct checkpoint_options){shelf_of(rank), rank->scenario.checkpoint_keep, &rank->world,
+      &(struct checkpoint_options){shelf_of(rank), rank->scenario.checkpoint_keep,
+                                   DISK_TIMEOUTS * rank->scenario.timeout_ns, &rank->world,
                                    &rank->state, engine->window, engine->window_bytes},
       error);
 }
@@ -29,8 +33,7 @@ bool saving_is_due(const struct rank *rank) {
   const struct period *every = &rank->scenario.checkpoint_every;
   const struct books *books = &rank->run.books;
   const struct checkpoint_record *record = &books->checkpoints;
-  if (!scenario_has_checkpoints(&rank->scenario)  ||
-      books->kept.steps == record->taken_step)
+  if (!scenario_has_checkpoints(&rank->scenario) || books->kept.steps == record->taken_step)
     return false;
   if (every->steps > 0)
     return books->kept.steps / (uint64_t)every->steps > record->taken_step / (uint64_t)every->steps;

@@ -57,11 +57,12 @@ static void write_off_untallied(struct rank *rank) {
   struct counters *counters = &rank->counters;
   struct stopwatch *watch = &rank->engine.watch;
   struct stopwatch now = stopwatch_mark(watch);
-  counters->replay_bytes += counters->useful_bytes - entered->useful_bytes;
+  counters->replay_bytes +=
+      counters->useful_bytes - min_u64(counters->useful_bytes, entered->useful_bytes);
   counters->useful_bytes = entered->useful_bytes;
   counters->steps = entered->steps;
   for (int i = 0; i < ACTIVITY_COUNT; i++) {
-    uint64_t untallied_ns = now.spent_ns[i] - entered->time_ns[i];
+    uint64_t untallied_ns = now.spent_ns[i] - min_u64(now.spent_ns[i], entered->time_ns[i]);
     watch->spent_ns[i] -= untallied_ns;
     watch->spent_ns[ACTIVITY_RECOVERY] += untallied_ns;
   }

@@ -59,7 +59,7 @@ static bool claim(struct rank *rank, struct error *error) {
   shelf_tidy(path_join(folder, CHECKPOINTS_FOLDER).text, UINT64_MAX);
   json_t *result = result_build(&rank->run, NULL);
   bool ok = folder_save_books(folder, &rank->run.books, false, error) &&
-            json_publish(path_join(folder, SCENARIO_FILE).text, rank->asked, error) &&
+            json_publish(path_join(folder, SCENARIO_FILE).text, rank->asked, false, error) &&
             folder_publish(folder, result, error);
   json_decref(result);
   rank->published_ns = clock_now_ns();
@@ -143,7 +143,8 @@ static void move_on(struct rank *rank) {
   bool between_steps = !rank->midway;
   if (between_steps && (is_complete(rank) || rank->agreed.stop))
     wind_up(rank);
-  else if (between_steps && scenario_has_checkpoints(&rank->scenario) && !rank->run.books.checkpoints.on_shelf)
+  else if (between_steps && scenario_has_checkpoints(&rank->scenario) &&
+           !rank->run.books.checkpoints.on_shelf)
     take_first_checkpoint(rank);
   else if (between_steps && saving_is_due(rank))
     saving_begin(rank);

@@ -137,11 +137,14 @@ bool folder_save_books(const char *folder, const struct books *books, bool hasty
   return ok;
 }
 
+/* Training waits for this, and a sync could wait for a checkpoint that is on its way to the disk.
+ */
 bool folder_publish(const char *folder, const json_t *result, struct error *error) {
-  return json_publish(path_join(folder, RESULT_FILE).text, result, error) &&
+  bool hasty = result_is_running(result);
+  return json_publish(path_join(folder, RESULT_FILE).text, result, hasty, error) &&
          (result_is_campaign(result) ||
           metrics_publish(path_join(folder, METRICS_FILE).text, result, path_absolute(folder).text,
-                          result_is_running(result), error));
+                          hasty, error));
 }
 
 bool folder_write_regions(const char *folder, int rank, const char *host,
@@ -157,7 +160,7 @@ bool folder_write_regions(const char *folder, int rank, const char *host,
   json_t *map =
       json_pack("{si so so}", "pid", (int)getpid(), "host", json_text(host), "regions", regions);
   text_format(name, sizeof name, "regions.%d.json", rank);
-  bool ok = json_publish(path_join(folder, name).text, map, error);
+  bool ok = json_publish(path_join(folder, name).text, map, true, error);
   json_decref(map);
   return ok;
 }

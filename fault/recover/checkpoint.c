@@ -13,6 +13,10 @@
 
 #define SMALL_WINDOW_BYTES (2 * MIB)
 
+/* Synced at a time, which bounds the page cache that is dirtied, and shows that the disk is alive.
+ */
+#define SLICE_BYTES (64 * MIB)
+
 /* What a checkpoint must leave free, so that the run's logs can still grow. */
 #define SPARED_BYTES (MIB)
 
@@ -35,6 +39,13 @@ bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_opti
 bool checkpoint_is_busy(struct checkpoint *checkpoint) {
   if (checkpoint->busy)
     uv_run(&checkpoint->loop, UV_RUN_NOWAIT);
+  uint64_t progress_ns = checkpoint->progress_ns;
+  if (checkpoint->busy && comm_ok(checkpoint->options.comm) &&
+      clock_now_ns() - progress_ns > checkpoint->options.patience_ns)
+    error_set(&checkpoint->options.comm->error, CODE_SYSTEM,
+              "the disk of %s has taken nothing from rank %d for %s", checkpoint->draft.text,
+              checkpoint->options.comm->rank,
+              show_seconds(clock_seconds(checkpoint->options.patience_ns)).text);
   return checkpoint->busy;
 }
 
@@ -66,6 +77,7 @@ static void on_done(uv_work_t *work, int status) {
 
 /* Until it is done, the thread alone touches the window, the image, the document and the error. */
 static void start_thread(struct checkpoint *checkpoint, uv_work_cb work) {
+  checkpoint->progress_ns = clock_now_ns();
   checkpoint->busy = uv_queue_work(&checkpoint->loop, &checkpoint->work, work, on_done) == 0;
 }
 
@@ -73,17 +85,33 @@ static bool fail_write(struct error *error, const char *name) {
   return fail_system(error, "cannot write %s: %s", name, strerror(errno));
 }
 
-/* Once synced, its pages are dropped from the cache, where they would only crowd the host and make
- * a load look faster than the disk. */
+/* Once synced, pages are dropped from the cache, where they would only crowd the host and make a
+ * load look faster than the disk. */
+static bool sync_file(struct checkpoint *checkpoint, int fd, const char *name) {
+  bool ok = fdatasync(fd) == 0 || fail_write(&checkpoint->error, name);
+  posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+  checkpoint->progress_ns = clock_now_ns();
+  return ok;
+}
+
+static bool write_values(struct checkpoint *checkpoint, int fd, const char *name) {
+  uint64_t before = checkpoint->image.packed_bytes - checkpoint->filled_bytes;
+  bool ok = true;
+  for (uint64_t at = 0, bytes = 0; ok && at < checkpoint->filled_bytes; at += bytes) {
+    bytes = min_u64(checkpoint->filled_bytes - at, SLICE_BYTES - (before + at) % SLICE_BYTES);
+    ok = file_write(fd, name, checkpoint->options.window + at, bytes, &checkpoint->error) &&
+         ((before + at + bytes) % SLICE_BYTES != 0 || sync_file(checkpoint, fd, name));
+  }
+  return ok;
+}
+
 static bool finish_file(struct checkpoint *checkpoint, int fd, const char *name) {
   struct shard_image *image = &checkpoint->image;
   image->summary.checksum = shard_checksum(&image->summary, image->header, image->tables);
-  bool ok = file_write(fd, name, image->tables, image->summary.tables_bytes, &checkpoint->error) &&
-            (fdatasync(fd) == 0 || fail_write(&checkpoint->error, name));
-  posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
   for (size_t i = 0; i < checkpoint->log_count; i++)
     fdatasync(checkpoint->logs[i]);
-  return ok;
+  return file_write(fd, name, image->tables, image->summary.tables_bytes, &checkpoint->error) &&
+         sync_file(checkpoint, fd, name);
 }
 
 static void write_window(uv_work_t *work) {
@@ -98,8 +126,7 @@ static void write_window(uv_work_t *work) {
   bool ok =
       (fd >= 0 || fail_write(error, file.text)) &&
       (!first || file_write(fd, file.text, image->header, image->summary.header_bytes, error)) &&
-      file_write(fd, file.text, checkpoint->options.window, checkpoint->filled_bytes, error) &&
-      (!last || finish_file(checkpoint, fd, file.text));
+      write_values(checkpoint, fd, file.text) && (!last || finish_file(checkpoint, fd, file.text));
   if (fd >= 0 && close(fd) != 0 && ok)
     ok = fail_write(error, file.text);
   if (!ok) /* at once, since the logs may need the room */

@@ -18,7 +18,8 @@ enum checkpoint_stage { CHECKPOINT_IDLE, CHECKPOINT_WRITING, CHECKPOINT_PUBLISHI
 struct checkpoint_options {
   struct path shelf;
   uint64_t keep;
-  struct comm *comm; /* all ranks */
+  uint64_t patience_ns; /* with a disk that takes nothing; after that, communication is ended */
+  struct comm *comm;    /* all ranks */
   struct state *state;
   uint8_t *window;
   uint64_t window_bytes;
@@ -40,6 +41,7 @@ struct checkpoint {
   uint64_t thread_ns;    /* that this rank's thread has spent on it */
   int logs[CHECKPOINT_MAX_LOGS];
   size_t log_count;
+  _Atomic uint64_t progress_ns; /* when the thread last got something onto the disk */
   struct error error;
 };
 

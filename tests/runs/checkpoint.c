@@ -302,6 +302,19 @@ static void a_failed_write_is_a_warning_and_costs_no_checkpoint(void **state) {
   assert_contains(exit.err, "the checkpoint of step 0 was not written");
 }
 
+/* A pipe that nobody reads stands in the shard's place. */
+static void a_disk_that_takes_nothing_ends_the_run(void **state) {
+  struct process process = start(TRAINMEM " run recovery.timeout=300ms " EVERY_4
+                                          "'faults=[{kind: slow, step: 2, delay: 2s}]' --out live");
+  await_rank("live", 0);
+  assert_exit(shell("sh -c 'mkdir $0 && mkfifo $0/shard-00000.safetensors' "
+                    "live/checkpoints/step-000000004.0.part"),
+              0);
+  struct exit exit = finish(process);
+  assert_exit(exit, 1);
+  assert_contains(exit.err, "has taken nothing from rank 0 for 3.00 s");
+}
+
 /* A real disk with room for one checkpoint, mounted where only this test sees it. */
 static void a_full_disk_is_named_and_costs_no_checkpoint(void **state) {
   assert_exit(shell("mkdir disk"), 0);
@@ -351,4 +364,5 @@ RUN_TESTS(TEST(lost_state_is_rolled_back),
           TEST(a_run_stored_in_format_1_resumes),
           TEST(a_lone_ranks_shard_serves_as_starting_weights),
           TEST(a_failed_write_is_a_warning_and_costs_no_checkpoint),
+          TEST(a_disk_that_takes_nothing_ends_the_run),
           TEST(a_full_disk_is_named_and_costs_no_checkpoint), TEST(auto_follows_dalys_formula))

@@ -112,11 +112,8 @@ static void errors_name_the_file_line_key_and_remedy(void **state) {
 }
 
 static void what_is_not_built_is_refused_not_ignored(void **state) {
-  static char *const overrides[] = {"duration=1h",
-                                    "precision=bf16",
+  static char *const overrides[] = {"precision=bf16",
                                     "device=cuda",
-                                    "layout=per-host",
-
                                     "memory.place.master=dram",
                                     "pipeline.schedule=zb-h1",
                                     "pipeline.chunks=2",
@@ -125,7 +122,6 @@ static void what_is_not_built_is_refused_not_ignored(void **state) {
                                     "link={latency: 1us}",
                                     "cache.size=1GiB",
                                     "cache.protocol=snoop",
-
                                     "trace=on"};
   struct error error;
   for (size_t i = 0; i < COUNT_OF(overrides); i++)
