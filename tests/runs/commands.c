@@ -56,7 +56,7 @@ static void the_output_folder_has_every_promised_field(void **state) {
   assert_true(occurrences(status.out, "\n") <= 28);
 
   struct error error;
-  assert_ok(json_publish("again.json", json_at(run.result, "scenario"), &error));
+  assert_ok(json_publish("again.json", json_at(run.result, "scenario"), true, &error));
   struct run again = run_job(4, "again.json");
   assert_string_equal(digest_of(&again), digest_of(&run));
   assert_true(

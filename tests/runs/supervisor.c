@@ -38,7 +38,7 @@ static struct process play(const char *parts, const char *arguments) {
   assert_exit(real, 0);
   json_t *running = read_json("real/result.json");
   json_put(running, "status", json_string("running"));
-  assert_ok(json_publish("running.json", running, &error));
+  assert_ok(json_publish("running.json", running, true, &error));
   text_format(script, sizeof script, "%scase $n in\n%s\nesac\n", prelude, parts);
   write_text("mpirun", script);
   assert_int_equal(chmod("mpirun", 0700), 0);

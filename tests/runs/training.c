@@ -86,7 +86,7 @@ static void every_architecture_streams_as_planned(void **state) {
     const char *job = "model=config.json compute=stream steps=2 batch.seq_len=5";
     if (json_count_at(entry, "parameters") > 1000000)
       continue;
-    assert_ok(json_publish("config.json", json_at(entry, "config"), &error));
+    assert_ok(json_publish("config.json", json_at(entry, "config"), true, &error));
     struct run run = run_job(1, "%s", job);
     assert_exit(run.exit, 0);
     assert_int_equal(count_of(&run, "bytes.useful"),

@@ -115,7 +115,7 @@ static void model_configs(void **state) {
   struct error error;
   for (size_t i = 0; i < json_array_size(cases); i++) {
     const json_t *config = json_at(json_array_get(cases, i), "config");
-    assert_ok(json_publish("config.json", config, &error));
+    assert_ok(json_publish("config.json", config, true, &error));
     if (json_object_size(config) > 8)
       fuzz("config.json", SIZE_MAX, NULL, (char *[]){"model=config.json", "batch.seq_len=4"}, 2);
   }

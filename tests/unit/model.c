@@ -36,7 +36,7 @@ static void configs_have_the_counts_that_transformers_gives(void **state) {
   for (size_t i = 0; i < json_array_size(cases); i++) {
     const json_t *entry = json_array_get(cases, i);
     uint64_t count = 0;
-    assert_ok(json_publish("config.json", json_at(entry, "config"), &error));
+    assert_ok(json_publish("config.json", json_at(entry, "config"), true, &error));
     assert_ok(count_parameters(".", &count, &error));
     check(count == json_count_at(entry, "parameters"), "%zu for %s", (size_t)count,
           read_text("config.json", NULL));

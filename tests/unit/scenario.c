@@ -81,7 +81,7 @@ static void overrides_reach_into_lists_and_paths_follow_their_source(void **stat
   assert_string_equal(json_text_at(echo, "memory.scrub"), "2.5 steps");
   assert_string_equal(json_text_at(echo, "memory.retire"), "off");
 
-  assert_ok(json_publish("echo.json", echo, &error));
+  assert_ok(json_publish("echo.json", echo, true, &error));
   assert_true(json_equal(load("echo.json", NULL, 0, &error), echo));
 }
 
