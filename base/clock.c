@@ -1,5 +1,6 @@
 #include "base/clock.h"
 
+#include <math.h>
 #include <sched.h>
 #include <stddef.h>
 #include <time.h>
@@ -17,6 +18,10 @@ uint64_t clock_now_ns(void) {
 
 double clock_seconds(uint64_t ns) {
   return (double)ns / (double)NS_PER_S;
+}
+
+uint64_t clock_ns_of(double seconds) {
+  return (uint64_t)llround(fmin(fmax(seconds, 0), 1e9) * 1e9);
 }
 
 double clock_unix_s(void) {

@@ -9,6 +9,7 @@
 
 uint64_t clock_now_ns(void);
 double clock_seconds(uint64_t ns);
+uint64_t clock_ns_of(double seconds); /* 0 for what is negative or no number */
 
 /* The time of day, for intervals that begin in one process and end in another. */
 double clock_unix_s(void);

@@ -12,10 +12,6 @@
 #include "cli/saving.h"
 #include "report/folder.h"
 
-static uint64_t to_ns(double seconds) {
-  return (uint64_t)(fmin(fmax(seconds, 0), 1e9) * 1e9);
-}
-
 static bool fill_afresh(struct rank *rank, struct error *error) {
   struct books *books = &rank->run.books;
   if (books->kept.steps > 0)
@@ -125,16 +121,17 @@ static uint64_t clock_on_arrival_ns(const struct rank *rank, uint64_t outage_ns)
       books->wall_ns + outage_ns + 2 * books->kept.step_ns.max + rank->scenario.timeout_ns;
   if (!rank->relaunch || books->origin_unix_s == 0)
     return books->wall_ns;
-  return max_u64(books->wall_ns, min_u64(most_ns, to_ns(clock_unix_s() - books->origin_unix_s)));
+  return max_u64(books->wall_ns,
+                 min_u64(most_ns, clock_ns_of(clock_unix_s() - books->origin_unix_s)));
 }
 
 void arrival_begin(struct rank *rank) {
   struct books *books = &rank->run.books;
   uint64_t *phases_ns = rank->arrival.phases_ns;
   uint64_t since_notice_ns =
-      to_ns(clock_unix_s() - json_figure_at(rank->relaunch, "noticed_unix_s"));
+      clock_ns_of(clock_unix_s() - json_figure_at(rank->relaunch, "noticed_unix_s"));
   comm_broadcast(&rank->world, &since_notice_ns, sizeof since_notice_ns, 0);
-  phases_ns[PHASE_DETECT] = to_ns(json_figure_at(rank->relaunch, "detect_s"));
+  phases_ns[PHASE_DETECT] = clock_ns_of(json_figure_at(rank->relaunch, "detect_s"));
   phases_ns[PHASE_AGREE] =
       since_notice_ns - min_u64(since_notice_ns, phases_ns[PHASE_FETCH] + phases_ns[PHASE_VERIFY]);
   setup_clock(rank, clock_on_arrival_ns(rank, since_notice_ns + phases_ns[PHASE_DETECT]));

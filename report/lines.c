@@ -21,9 +21,8 @@ json_t *line_for_step(const struct step_record *record) {
 
 struct step_record step_of_line(const json_t *line) {
   return (struct step_record){.step = json_count_at(line, "step"),
-                              .t_ns = (uint64_t)fmax(0, json_figure_at(line, "t_s") * 1e9),
-                              .duration_ns =
-                                  (uint64_t)fmax(0, json_figure_at(line, "seconds") * 1e9),
+                              .t_ns = clock_ns_of(json_figure_at(line, "t_s")),
+                              .duration_ns = clock_ns_of(json_figure_at(line, "seconds")),
                               .useful_bytes = json_count_at(line, "useful_bytes"),
                               .launch = json_count_at(line, "launch"),
                               .trial = json_count_at(line, "trial"),

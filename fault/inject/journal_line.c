@@ -83,7 +83,7 @@ const char *journal_read_fault(const json_t *line, struct fault *fault) {
                           .word_bytes = json_count_at(line, "word_bytes"),
                           .address = json_count_at(line, "journal.address"),
                           .wrong = {wrong & 1, wrong & 2},
-                          .delay_ns = delay_valid ? (uint64_t)llround(delay_s * 1e9) : 0,
+                          .delay_ns = clock_ns_of(delay_s),
                           .bit_count = process ? 0 : (int)json_array_size(bits)};
   bool bits_valid =
       fault->bit_count >= (kind == FAULT_DOUBLE ? 2 : 1) && fault->bit_count <= FAULT_MAX_BITS;

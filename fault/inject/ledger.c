@@ -116,11 +116,11 @@ static struct ledger_entry *open_entry(struct ledger *ledger, const struct fault
   struct ledger_entry *entry = allocate(ledger, 1, sizeof *entry);
   if (!entry)
     return NULL;
-  *entry = (struct ledger_entry){.record = *record,
-                                 .struck_ns =
-                                     ledger->origin_ns + (uint64_t)(record->history.struck_s * 1e9),
-                                 .held = true,
-                                 .used = record->used_step > 0};
+  *entry =
+      (struct ledger_entry){.record = *record,
+                            .struck_ns = ledger->origin_ns + clock_ns_of(record->history.struck_s),
+                            .held = true,
+                            .used = record->used_step > 0};
   entry->record.outcome = outcome_of(entry);
   entry->written = entry->record;
   LIST_INSERT_HEAD(&ledger->entries, entry, link);

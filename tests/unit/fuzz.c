@@ -3,6 +3,9 @@
 #include "base/shipped.h"
 #include "cli/engine.h"
 #include "cli/fit.h"
+#include "cli/offer.h"
+#include "report/folder.h"
+#include "report/result.h"
 #include "tests/samples.h"
 #include "tests/support.h"
 
@@ -74,9 +77,12 @@ static bool prepare(const char *file, char **overrides, size_t count, struct err
   return ok;
 }
 
-/* Mutates the first `reach` bytes of `target`, which the scenario or the overrides lead to. */
-static void fuzz(const char *target, size_t reach, const char *file, char **overrides,
-                 size_t count) {
+typedef bool reader(void *context, struct error *error);
+
+/* Mutates the first `reach` bytes of `target`. A refusal must have the given code, unless that is
+ * CODE_OK. */
+static void fuzz_with(const char *target, size_t reach, reader *read, void *context,
+                      enum exit_code code) {
   struct random random = test_random();
   struct error error;
   size_t bytes = 0;
@@ -84,19 +90,38 @@ static void fuzz(const char *target, size_t reach, const char *file, char **over
   char *data = malloc(bytes + ROOM + 1);
   int refused = 0;
   check(data, "out of memory");
-  assert_ok(prepare(file, overrides, count, &error));
+  assert_ok(read(context, &error));
   for (int round = 0; round < test_rounds(600); round++) {
     memcpy(data, original, bytes + 1);
     write_bytes(target, data, mutate(data, bytes, reach, &random));
     error = (struct error){0};
-    if (prepare(file, overrides, count, &error))
+    if (read(context, &error))
       continue;
-    check(error.code == CODE_BAD_INPUT && error.message[0], "round %d: %s", round, error.message);
+    check((code == CODE_OK || error.code == code) && error.message[0], "round %d: %s", round,
+          error.message);
     refused++;
   }
-  assert_true(refused > 0);
+  assert_true(refused > 0 || code == CODE_OK);
   write_bytes(target, original, bytes);
   free(data);
+}
+
+struct request_for_job {
+  const char *file;
+  char **overrides;
+  size_t count;
+};
+
+static bool read_job(void *context, struct error *error) {
+  const struct request_for_job *job = context;
+  return prepare(job->file, job->overrides, job->count, error);
+}
+
+/* `target` is a file that the scenario or the overrides lead to. */
+static void fuzz(const char *target, size_t reach, const char *file, char **overrides,
+                 size_t count) {
+  fuzz_with(target, reach, read_job, &(struct request_for_job){file, overrides, count},
+            CODE_BAD_INPUT);
 }
 
 static void scenarios(void **state) {
@@ -151,5 +176,63 @@ static void weight_files(void **state) {
   fuzz(names[1], 2000, NULL, overrides, 2);
 }
 
-RUN_TESTS(TEST(scenarios), TEST(model_configs), TEST(token_files), TEST(fault_files),
-          TEST(weight_files))
+static bool read_hosts(void *context, struct error *error) {
+  struct offer offer = {0};
+  struct words rewritten = {0};
+  bool ok = offer_read(&offer, context, error);
+  if (ok && offer.count > 1) {
+    offer.hosts[0].dead = true;
+    ok = offer_rewrite(&offer, &(struct seating){.ranks = 6}, "", &rewritten, error);
+  }
+  words_free(&rewritten);
+  offer_free(&offer);
+  return ok;
+}
+
+static void hostfiles(void **state) {
+  write_text("hosts", "a slots=2 max_slots=3\n# rack 2\nb slots=2\nc\nc\n");
+  fuzz_with("hosts", SIZE_MAX, read_hosts,
+            &(struct words){(char *[]){"--hostfile", "hosts", NULL}, 2, false}, CODE_BAD_INPUT);
+}
+
+static bool check_lasting(void *context, const struct fault_record *record, struct error *error) {
+  assert_true(record->fault.kind < FAULT_KINDS && record->fault.region < REGION_COUNT);
+  return true;
+}
+
+static bool read_run(void *context, struct error *error) {
+  static struct books books;
+  json_t *result = json_object();
+  json_t *recalled = NULL;
+  books_start(&books);
+  bool ok = folder_read_books(".", &books, error) &&
+            journal_each_lasting(JOURNAL_FOLDER, 0, check_lasting, NULL, error) &&
+            journal_each_lasting(JOURNAL_FOLDER, 1, check_lasting, NULL, error) &&
+            journal_recall(JOURNAL_FOLDER, 0, NULL, 0, &recalled, error) &&
+            folder_merge_faults(".", &(struct fault_counts){0}, error);
+  result_set_books(result, &books);
+  json_decref(result);
+  json_decref(recalled);
+  books_free(&books);
+  return ok;
+}
+
+/* A checksum guards the books and checkpoints, but logs have none. */
+static void logs_of_a_run(void **state) {
+  static const char *const names[] = {STEPS_FILE, JOURNAL_FOLDER "/faults.1.0.jsonl",
+                                      JOURNAL_FOLDER "/faults.lasting.1.jsonl"};
+  static struct books books;
+  struct error error;
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    write_text(names[i], read_text(path_join(FIXTURES "/format-1", names[i]).text, NULL));
+  books_start(&books);
+  assert_ok(folder_save_books(".", &books, true, &error) &&
+            journal_add_restore(JOURNAL_FOLDER, (struct restore){1, 2, false, 0.5}, &error));
+  books_free(&books);
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    fuzz_with(names[i], SIZE_MAX, read_run, NULL, CODE_OK);
+  fuzz_with(JOURNAL_FOLDER "/restores.jsonl", SIZE_MAX, read_run, NULL, CODE_OK);
+}
+
+RUN_TESTS(TEST(hostfiles), TEST(logs_of_a_run), TEST(scenarios), TEST(model_configs),
+          TEST(token_files), TEST(fault_files), TEST(weight_files))
