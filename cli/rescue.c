@@ -89,6 +89,13 @@ static bool roll_back(struct rank *rank, struct comeback comeback, double detect
   return true;
 }
 
+/* The state is given up, and its faults with it. */
+static void give_up_faults(struct rank *rank) {
+  ledger_end_restore(&rank->ledger, rank->run.books.kept.steps, false);
+  ledger_conclude(&rank->ledger);
+  injector_heal(&rank->injector);
+}
+
 static bool restart(struct rank *rank, double detected_s) {
   struct run_record *run = &rank->run;
   struct error error;
@@ -97,16 +104,12 @@ static bool restart(struct rank *rank, double detected_s) {
   tally_event(rank, "restart", 0,
               json_pack("{so so}", "trial", json_count(run->books.losses + 2), "error",
                         json_text(run->error.message)));
-  ledger_end_restore(&rank->ledger, run->books.kept.steps, false);
-  ledger_conclude(&rank->ledger);
-  injector_heal(&rank->injector);
+  give_up_faults(rank);
   run->ending = ENDING_NONE;
   tally(rank, (struct tick){0});
   checkpoint_await(&rank->checkpoint);
-
   if (!rescue_begin_trial(rank, &error) && comm_ok(&rank->world))
     rank_keep_failure(rank, &error);
-
   stopwatch_start(&rank->engine.watch);
   rank->hollow = rank->unsettled = rank->midway = false;
   files_begin_epoch(rank, &(struct restore){.step = run->books.kept.steps,
@@ -126,6 +129,8 @@ static bool bench_hosts(struct rank *rank) {
       host->lost_step = max_u64(1, run->books.kept.steps + !rank->agreed.finished);
     any_left |= !host->benched;
   }
+  if (any_left && rank->ticks[rank->world.rank].lost)
+    give_up_faults(rank);
   if (any_left) {
     tally_note(rank, "%s", run->error.message);
     run->ending = ENDING_NONE;

@@ -204,7 +204,7 @@ static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
   if (entry->held || entry->doubted || ledger->restoring || entry->marks > 0)
     return;
   entry->record.outcome = outcome_of(entry);
-  write_down(ledger, &entry->record, entry->remains); /* a resumed run would overwrite those */
+  write_down(ledger, &entry->record, ledger->closing && entry->remains);
   count_outcome(ledger, &entry->record);
   LIST_REMOVE(entry, link);
   free(entry);
@@ -397,6 +397,7 @@ void ledger_conclude(struct ledger *ledger) {
 }
 
 void ledger_close(struct ledger *ledger) {
+  ledger->closing = true;
   ledger_conclude(ledger);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     free(ledger->pages[region]);

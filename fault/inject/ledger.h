@@ -18,7 +18,7 @@ struct ledger {
   uint64_t origin_ns; /* when the run's clock reads 0 */
   struct json_log journal, lasting;
   uint64_t epoch;
-  bool restoring;
+  bool restoring, closing;
   uint64_t used_step; /* the first kept step that was given wrong bits, or 0 */
   uint64_t step;      /* of the run, in hand or last finished */
   struct fault_counts counts;
@@ -72,7 +72,8 @@ void ledger_settle(struct ledger *ledger, bool kept);
 void ledger_begin_restore(struct ledger *ledger);
 void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded);
 
-/* Gives the faults that are still open their outcomes. A failure to write is in journal.error. */
+/* Both give the faults that are still open their outcomes: for good, or until the run is resumed. A
+ * failure to write is in journal.error. */
 void ledger_conclude(struct ledger *ledger);
 void ledger_close(struct ledger *ledger);
 

@@ -126,6 +126,22 @@ static void burn_in_goes_on_without_a_dead_host(void **state) {
   assert_string_equal(digest_of(&run), digest_of(&alone));
 }
 
+/* The shipped scenario has no checkpoints. The host that loses its state is rank 0's. */
+static void burn_in_goes_on_past_a_lost_state_and_a_dead_rank(void **state) {
+  static const char *const verdicts[] = {"failed", "ok", "unstable"};
+  struct run run = finish_on_hosts(
+      start_on_hosts("burn-in " BURN_IN
+                     "fit=null model=tiny steps=12 'faults=[{kind: double, region: master, rank: "
+                     "0, step: 3}, {kind: kill, rank: 2, step: 8}]' " ONE_EACH),
+      3);
+  const json_t *hosts = json_at(run.result, "hosts");
+  for (size_t i = 0; i < COUNT_OF(verdicts); i++)
+    assert_string_equal(json_text_at(json_array_get(hosts, i), "verdict"), verdicts[i]);
+  assert_int_equal(count_of(&run, "steps_completed"), 12);
+  assert_int_equal(count_of(&run, "faults.outcomes.fatal"), 2);
+  assert_string_equal(json_text_at(json_array_get(hosts, 1), "digest"), digest_of(&run));
+}
+
 int main(int count, char **words) {
   if (!getenv("TRAINMEM_TEST_HOSTS")) {
     execl(HOSTS_SCRIPT, HOSTS_SCRIPT, "with", words[0], count > 1 ? words[1] : NULL, (char *)NULL);
@@ -137,7 +153,8 @@ int main(int count, char **words) {
                                      TEST(a_run_outlives_a_link_that_goes_down),
                                      TEST(burn_in_names_the_host_whose_state_was_corrupted),
                                      TEST(burn_in_names_the_host_that_is_slow),
-                                     TEST(burn_in_goes_on_without_a_dead_host)};
+                                     TEST(burn_in_goes_on_without_a_dead_host),
+                                     TEST(burn_in_goes_on_past_a_lost_state_and_a_dead_rank)};
   cmocka_set_test_filter(count > 1 ? words[1] : NULL);
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -91,6 +91,15 @@ static void without_a_supervisor_a_run_warns_and_resumes(void **state) {
   assert_contains(exit.err, "started 4 tasks");
 }
 
+/* Rank 1 works in another folder, where the same relative path leads nowhere. */
+static void a_folder_that_is_not_shared_is_refused(void **state) {
+  write_text("apart/rank.sh", "[ $OMPI_COMM_WORLD_RANK = 0 ] || cd apart\nexec \"$@\"\n");
+  assert_exit(shell("mkdir -p apart/out/journal"), 0);
+  struct exit exit = shell(PLAIN_MPIRUN " -n 2 sh apart/rank.sh " TRAINMEM " run --out out");
+  assert_exit(exit, 2);
+  assert_contains(exit.err, "use a folder that all hosts share");
+}
+
 static void under_restart_a_death_begins_a_new_trial(void **state) {
   struct run run = run_job(2, "steps=10 recovery.on_loss=restart 'faults=[{kind: kill, rank: 1, "
                               "step: 4}, {kind: double, region: master, step: 7}]'");
@@ -128,5 +137,6 @@ RUN_TESTS(TEST(a_killed_or_hung_rank_is_met_by_a_relaunch),
           TEST(retries_without_progress_end_the_run),
           TEST(stuck_cells_and_retired_pages_outlive_their_process),
           TEST(without_a_supervisor_a_run_warns_and_resumes),
+          TEST(a_folder_that_is_not_shared_is_refused),
           TEST(under_restart_a_death_begins_a_new_trial),
           TEST(kills_from_outside_leave_the_digest_as_it_was))

@@ -63,6 +63,16 @@ static void what_redundancy_cannot_give_comes_from_a_checkpoint(void **state) {
   assert_int_equal(count_of(&run, "faults.outcomes.fatal"), 1);
 }
 
+static void a_run_resumes_with_spares_that_it_did_not_have(void **state) {
+  need_ulfm();
+  struct run clean = run_job(2, "steps=6");
+  struct run part = run_job(2, "steps=3 checkpoint.every=1h");
+  struct run rest =
+      resume_job(&part, 3, "steps=6 " MIRROR "recovery.spares=1 'faults=[{kind: kill, step: 4}]'");
+  assert_recovered(&rest, &clean);
+  assert_int_equal(count_of(&rest, "recovery.replace.count"), 1);
+}
+
 static void a_hung_rank_needs_a_relaunch_even_with_spares(void **state) {
   need_ulfm();
   struct run clean = run_job(2, "steps=6");
@@ -95,5 +105,6 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
 
 RUN_TESTS(TEST(spares_without_ulfm_are_refused), TEST(a_spare_takes_over_at_any_point_of_a_step),
           TEST(what_redundancy_cannot_give_comes_from_a_checkpoint),
+          TEST(a_run_resumes_with_spares_that_it_did_not_have),
           TEST(a_hung_rank_needs_a_relaunch_even_with_spares),
           TEST(kills_from_outside_leave_the_digest_as_it_was))
