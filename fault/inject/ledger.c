@@ -45,17 +45,15 @@ static struct fault_record unstruck(const struct fault *fault, enum outcome outc
 
 bool ledger_open(struct ledger *ledger, const char *folder, uint64_t launch, int rank,
                  struct error *error) {
-  ledger->lasting.name = journal_lasting_path(folder, rank);
-  return json_log_open(&ledger->journal, journal_path(folder, launch, rank).text, error);
+  return json_log_open(&ledger->lasting, journal_lasting_path(folder, rank).text, error) &&
+         json_log_open(&ledger->journal, journal_path(folder, launch, rank).text, error);
 }
 
 static void write_down(struct ledger *ledger, const struct fault_record *record, bool open) {
   bool lasting = record->fault.permanent && isfinite(record->history.struck_s);
   if (!ledger->journal.opened)
     return;
-  if (lasting && !ledger->lasting.opened)
-    json_log_open(&ledger->lasting, path_join("", ledger->lasting.name.text).text,
-                  &ledger->journal.error);
+
   json_log_append(lasting ? &ledger->lasting : &ledger->journal,
                   journal_entry(record, ledger->epoch, open || lasting));
   if (ledger->lasting.error.code != CODE_OK)
