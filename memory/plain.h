@@ -20,6 +20,10 @@ enum plain_kind {
 enum { PLAIN_UNIT_BYTES = 512 };
 uint64_t plain_pass(enum isa isa, enum plain_kind kind, bool bypass, void *buffer, size_t bytes);
 
+/* memcpy() for a destination that will not be read soon, and so need not be fetched first. Another
+ * thread may read it only after a sequentially consistent fence. */
+void plain_copy_past_cache(void *to, const void *from, size_t bytes);
+
 struct plain_kernels {
   uint64_t (*read)(const void *buffer, size_t bytes); /* returns the XOR of all words */
   void (*update)(void *buffer, size_t bytes);         /* adds 1 to each word */

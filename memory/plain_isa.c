@@ -34,8 +34,8 @@ static void copy_all(void *to, const void *from, size_t bytes, bool bypass) {
   if (bypass) {
     for (size_t i = 0; i < bytes / sizeof(__m256i); i += UNROLL)
       for (size_t j = 0; j < UNROLL; j++)
-        _mm256_stream_si256((__m256i *)to + i + j, ((const __m256i *)from)[i + j]);
-    _mm_sfence();
+        _mm256_stream_si256((__m256i *)to + i + j,
+                            _mm256_loadu_si256((const __m256i *)from + i + j));
     return;
   }
 #endif

@@ -22,7 +22,7 @@
 
 uint64_t checkpoint_window_bytes(uint64_t owned_bytes, bool whole) {
   return min_u64(OWNED_REGIONS * owned_bytes, whole ? UINT64_MAX : SMALL_WINDOW_BYTES) +
-         2 * SHARD_PIECE_BYTES;
+         SHARD_PIECE_BYTES;
 }
 
 bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_options *options,

@@ -10,7 +10,7 @@
 
 enum {
   SHARD_CHUNK_BYTES = 256 * 1024, /* of values, for each checksum */
-  SHARD_PIECE_BYTES = 32 * 1024,  /* moved at once, so that it is checksummed while in the cache */
+  SHARD_PIECE_BYTES = 32 * 1024,  /* moved between polls */
 };
 
 /* The file is a header, values and tables. This is what the manifest keeps of it. */
@@ -43,7 +43,7 @@ bool shard_image_open(struct shard_image *image, struct state *state, struct err
 void shard_image_close(struct shard_image *image);
 void shard_image_rewind(struct shard_image *image);
 
-/* Loads the next values into `window`, which must have room for two pieces, and returns their size.
+/* Loads the next values into `window`, which must have room for a piece, and returns their size.
  * They are right only if the loads found no damage. */
 uint64_t shard_image_pack(struct shard_image *image, uint8_t *window, uint64_t capacity);
 

@@ -2,14 +2,16 @@
 #include "fault/recover/shard_file.h"
 
 #include <isa-l/crc.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "memory/plain.h"
 
-enum { HEADER_ALIGNMENT = 64 };
+enum { HEADER_ALIGNMENT = 64, SLICE_BYTES = 2048 };
 
 const char *const shard_prefixes[] = {"", "moment1/", "moment2/"};
 
@@ -139,23 +141,34 @@ static void add_to_checksums(struct shard_image *image, const uint8_t *values, u
   }
 }
 
-/* A load brings a tensor's padding with it, which the next one writes over. */
+/* In slices so short that the processor overlaps their loads, checksums and stores. */
+static void pack_piece(struct shard_image *image, uint64_t offset, uint64_t bytes, uint8_t *out) {
+  struct region *region = &image->state->memory->regions[REGION_MASTER + image->region];
+  _Alignas(64) uint8_t slice[SLICE_BYTES];
+  for (uint64_t at = 0; at < bytes; at += SLICE_BYTES) {
+    uint64_t part = min_u64(SLICE_BYTES, bytes - at);
+    region_load(region, offset + at, round_up(part, GRANULE_BYTES), slice);
+    add_to_checksums(image, slice, part);
+    plain_copy_past_cache(out + at, slice, part);
+  }
+}
+
 uint64_t shard_image_pack(struct shard_image *image, uint8_t *window, uint64_t capacity) {
   const struct extents *owned = image->state->owned;
+
   uint64_t bytes = 0;
   while (image->packed_bytes < image->summary.values_bytes &&
          bytes + SHARD_PIECE_BYTES <= capacity) {
     const struct extent *extent = &owned->list[image->extent];
     uint64_t count = min_u64(SHARD_PIECE_BYTES / sizeof(float), extent->elements - image->element);
-    region_load(&image->state->memory->regions[REGION_MASTER + image->region],
-                extent->offset + image->element * sizeof(float), padded_bytes(count),
-                window + bytes);
-    add_to_checksums(image, window + bytes, count * sizeof(float));
+    pack_piece(image, extent->offset + image->element * sizeof(float), count * sizeof(float),
+               window + bytes);
     bytes += count * sizeof(float);
     image->element = (image->element + count) % extent->elements;
     image->extent = (image->extent + (image->element == 0)) % owned->count;
     image->region += image->element == 0 && image->extent == 0;
     comm_poll(image->state->comm);
   }
+  atomic_thread_fence(memory_order_seq_cst);
   return bytes;
 }
