@@ -71,8 +71,7 @@ static void set_local_defaults(const struct supervision *options, const struct w
   /* and spends over a second looking for fabrics. */
   if (!is_set(given, "mtl"))
     set_default(given, "pml", "ob1");
-  if (options->spares)
-    set_default(given, "btl", "self,sm,tcp");
+  set_default(given, "btl", options->spares ? "self,sm,tcp" : "^ofi,uct,openib");
 }
 
 void mpirun_set_defaults(const struct supervision *options, const struct words *given) {

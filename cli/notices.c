@@ -44,8 +44,8 @@ static void record(struct notices *notices, const struct known *known, const cha
   if (!known->before_host)
     return;
   struct word host = word_after(text, known->before_host);
-  if (known->evidence >= EVIDENCE_RANK)
-    text_format(notices->host, sizeof notices->host, "%s", host.text);
+
+  text_format(notices->host, sizeof notices->host, "%s", host.text);
   if (known->evidence == EVIDENCE_RANK)
     text_format(notices->why, sizeof notices->why, "rank %s on %s was killed by signal %s",
                 word_after(text, "process rank ").text, host.text,

@@ -1,6 +1,7 @@
 /* Three hosts that talk over TCP: network namespaces that tests/hosts.sh makes for this test. */
 #include <unistd.h>
 
+#include "comm/comm.h"
 #include "tests/launch.h"
 
 #define HOSTS_SCRIPT SOURCE_DIR "/tests/hosts.sh"
@@ -128,15 +129,18 @@ static void burn_in_goes_on_without_a_dead_host(void **state) {
 
 /* The shipped scenario has no checkpoints. The host that loses its state is rank 0's. */
 static void burn_in_goes_on_past_a_lost_state_and_a_dead_rank(void **state) {
-  static const char *const verdicts[] = {"failed", "ok", "unstable"};
+
   struct run run = finish_on_hosts(
       start_on_hosts("burn-in " BURN_IN
                      "fit=null model=tiny steps=12 'faults=[{kind: double, region: master, rank: "
                      "0, step: 3}, {kind: kill, rank: 2, step: 8}]' " ONE_EACH),
       3);
   const json_t *hosts = json_at(run.result, "hosts");
-  for (size_t i = 0; i < COUNT_OF(verdicts); i++)
-    assert_string_equal(json_text_at(json_array_get(hosts, i), "verdict"), verdicts[i]);
+  assert_string_equal(json_text_at(json_array_get(hosts, 0), "verdict"), "failed");
+  /* Open MPI 5 tells only which connection closed first, if that. */
+  bool named = strstr(run.exit.err, "on node3 was killed");
+  assert_true(named || comm_can_survive(NULL));
+  assert_string_equal(json_text_at(json_array_get(hosts, 2), "verdict"), named ? "unstable" : "ok");
   assert_int_equal(count_of(&run, "steps_completed"), 12);
   assert_int_equal(count_of(&run, "faults.outcomes.fatal"), 2);
   assert_string_equal(json_text_at(json_array_get(hosts, 1), "digest"), digest_of(&run));
