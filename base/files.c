@@ -14,7 +14,6 @@
 #include "base/units.h"
 
 #define fail_read(error, name) fail_input(error, "cannot read %s: %s", name, strerror(errno))
-#define fail_write(error, name) fail_system(error, "cannot write %s: %s", name, strerror(errno))
 
 struct path path_join(const char *folder, const char *name) {
   struct path path;

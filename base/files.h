@@ -3,11 +3,16 @@
 #ifndef BASE_FILES_H
 #define BASE_FILES_H
 
+#include <errno.h>
 #include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/error.h"
+
+/* Just after a system call has failed. */
+#define fail_write(error, name) fail_system(error, "cannot write %s: %s", name, strerror(errno))
 
 struct path {
   char text[PATH_MAX];

@@ -174,7 +174,7 @@ bool json_log_open(struct json_log *log, const char *name, struct error *error) 
   log->bytes = log->opened ? whole_lines_bytes(log->fd) : 0;
   return (log->opened &&
           (log->bytes == file_size(name) || ftruncate(log->fd, (off_t)log->bytes) == 0)) ||
-         fail_system(error, "cannot write %s: %s", name, strerror(errno));
+         fail_write(error, name);
 }
 
 void json_log_append(struct json_log *log, json_t *line) {

@@ -47,7 +47,6 @@ static void on_finding(void *context, const struct finding *finding) {
                         .unexpected = !ledger_notice(monitor->ledger, finding),
                         .bus_error = finding->bus_error,
                         .syndrome = finding->syndrome};
-  monitor->counters->findings++;
   monitor->counters->unexpected += event.unexpected;
   add_at(monitor, &event, finding->found_ns);
   if (event.correctable) {

@@ -54,7 +54,7 @@ struct counters {
   uint64_t time_ns[ACTIVITY_COUNT];
   uint64_t stall_ns;
   struct fault_counts faults;
-  uint64_t struck, findings, unexpected;
+  uint64_t struck, unexpected;
   struct edac_counts edac;
   uint64_t retired, refused;
   uint64_t scrubbed_bytes, scrub_ns;

@@ -81,10 +81,6 @@ static void start_thread(struct checkpoint *checkpoint, uv_work_cb work) {
   checkpoint->busy = uv_queue_work(&checkpoint->loop, &checkpoint->work, work, on_done) == 0;
 }
 
-static bool fail_write(struct error *error, const char *name) {
-  return fail_system(error, "cannot write %s: %s", name, strerror(errno));
-}
-
 /* Once synced, pages are dropped from the cache, where they would only crowd the host and make a
  * load look faster than the disk. */
 static bool sync_file(struct checkpoint *checkpoint, int fd, const char *name) {

@@ -96,7 +96,7 @@ bool shelf_publish(const char *shelf, const char *draft, const json_t *manifest,
                            error) &&
          folder_sync(draft, error) &&
          (rename(draft, target.text) == 0 || errno == ENOTEMPTY || errno == EEXIST ||
-          fail_system(error, "cannot write %s: %s", target.text, strerror(errno))) &&
+          fail_write(error, target.text)) &&
          folder_sync(shelf, error);
 }
 
