@@ -50,9 +50,6 @@ struct rank {
   struct site site;
   struct job job;
   struct path folder;
-  bool claimed; /* the folder is ours, so whatever happens from now on belongs in its result */
-  bool settled; /* all have agreed on the ending, so rank 0 can write it whatever happens */
-  int hold;     /* on the folder, or -1 */
 
   struct arena arena;
   struct engine engine;
@@ -70,11 +67,16 @@ struct rank {
   bool unsettled; /* the state is being replaced, and is of no one step */
   bool midway;    /* a death cut the update short, so the step goes on from its passes */
   bool beyond_rescue;
-  bool books_changed;         /* since they were saved, by more than a step */
-  json_t *relaunch;           /* what the supervisor says of this launch, or NULL */
-  struct comeback arrival;    /* how this launch came by its state */
-  bool new_trial;             /* likewise */
+  bool books_changed; /* since they were saved, by more than a step */
+  bool new_trial;     /* this launch began one */
+  bool claimed; /* the folder is ours, so whatever happens from now on belongs in its result */
+  bool settled; /* all have agreed on the ending, so rank 0 can write it whatever happens */
+
+  json_t *relaunch;        /* what the supervisor says of this launch, or NULL */
+  struct comeback arrival; /* how this launch came by its state */
+
   struct error failure, loss; /* this rank's own and its team's, until a tally spreads them */
+  int hold;                   /* on the folder, or -1 */
 
   struct rank_record record;
   struct counters counters;
