@@ -139,7 +139,11 @@ static bool apply(const struct source *source, struct entry entry) {
     return apply_faults(source, entry);
   if (text_starts_with(entry.key, "faults."))
     return apply_fault(source, entry);
-  if (options_have_section(&scenario_options, entry.key))
+  if (text_starts_with(entry.key, "link."))
+  return option_set_link_part(&source->scenario->link, entry.key + strlen("link."), entry.value, source->error) || fail_at(source, entry);
+if (strcmp(entry.key, "link") == 0 && entry.value->kind == NODE_MAP)
+  return apply_each(source, entry);
+if (options_have_section(&scenario_options, entry.key))
     return apply_section(source, entry);
   const struct option *option = options_find(&scenario_options, entry.key, source->error);
   if (!option)
@@ -149,7 +153,8 @@ static bool apply(const struct source *source, struct entry entry) {
     error_set(source->error, CODE_BAD_INPUT, "is given twice (also on line %d); keep one", *line);
     return fail_at(source, entry);
   }
-  *line = line_of(source, entry);
+  source->scenario->given[option - scenario_options.options] = entry.value->kind != NODE_NULL;
+*line = line_of(source, entry);
   return option_set(option, source->scenario, entry.value, source->folder, source->error) ||
          fail_at(source, entry);
 }
@@ -237,6 +242,12 @@ void scenario_free(struct scenario *scenario) {
   free(scenario->faults);
   scenario->faults = NULL;
   scenario->fault_count = 0;
+}
+
+bool scenario_gives(const struct scenario *scenario, const char *key) {
+  struct error ignored;
+  const struct option *option = options_find(&scenario_options, key, &ignored);
+  return option && scenario->given[option - scenario_options.options];
 }
 
 bool scenario_has_fit(const struct scenario *scenario) {

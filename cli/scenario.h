@@ -38,6 +38,11 @@ struct scenario {
   uint64_t stages;
   int schedule;
   uint64_t block_bytes;
+uint64_t cache_bytes; /* 0 for all */
+int protocol, consistency;
+uint64_t lease;
+int64_t group; /* -1 for a host */
+struct link link;
   int ecc;
   bool huge_pages, bind;
   struct period scrub;
@@ -63,6 +68,7 @@ struct scenario {
 
   struct path file;                /* "" without one */
   int lines[SCENARIO_MAX_OPTIONS]; /* where in it each option was set, or 0 */
+bool given[SCENARIO_MAX_OPTIONS];
 };
 
 extern const struct option_table scenario_options, fault_options;
@@ -72,6 +78,7 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
                    size_t override_count, struct error *error);
 void scenario_free(struct scenario *scenario);
 
+bool scenario_gives(const struct scenario *scenario, const char *key); /* or leaves it to its default */
 bool scenario_has_fit(const struct scenario *scenario);
 bool scenario_has_checkpoints(const struct scenario *scenario);
 json_t *scenario_echo(const struct scenario *scenario);

@@ -1,6 +1,7 @@
 /* The option table. docs/scenario.md is made from it by `trainmem help scenario --markdown`. */
 #include "base/numbers.h"
 #include "cli/scenario.h"
+#include "comm/coherence.h"
 #include "memory/dram.h"
 #include "workload/loader.h"
 
@@ -70,7 +71,17 @@ static const struct option options[] = {
      .help = "gpipe runs all forward passes first; 1f1b alternates, and keeps fewer activations."},
     {"cache.block_size", OPTION_SIZE, AT(block_bytes), "256KiB", .least = GRANULE_BYTES,
      .most = 256 * MIB, .help = "The unit of ownership and of transfer; a multiple of 256B."},
-    {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
+    {"cache.protocol", OPTION_CHOICE, AT(protocol), "push", .choices = protocol_names,
+ .help = "How copies of a block are kept right."},
+{"cache.consistency", OPTION_CHOICE, AT(consistency), "release", .choices = consistency_names,
+ .help = "The order in which a rank's writes may be seen. push and lease-weak have only release."},
+{"cache.lease", OPTION_COUNT, AT(lease), "1", .least = 1, .most = 1e6,
+ .help = "The steps that a copy lasts, under lease-strong and lease-weak."},
+{"cache.group", OPTION_COUNT, AT(group), NULL, .least = 1, .most = 1 << 20,
+ .help = "Under hierarchical, how many neighbouring ranks snoop together. Unset, those of a host."},
+{"link", OPTION_LINK, AT(link), "native",
+ .help = "A modelled link, imposed on messages: {latency: 5us, bandwidth: 12.5GB/s}, or a preset."},
+{"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
      .help = "The code on every region. crc only detects, secded corrects a bit, and the last "
              "three correct a whole x4 chip."},
     {"memory.scrub", OPTION_PERIOD, AT(scrub), "off",
@@ -129,16 +140,16 @@ static const struct option options[] = {
     FIXED("sharding.servers", "0", "Ranks that only own shards."),
     FIXED("sync.mode", "bsp", "Every rank finishes a step before any starts the next."),
     FIXED("sync.staleness", "0", "Steps by which weights may lag."),
-    FIXED("link", "native", "Messages go at the speed of the real link."),
+    
     FIXED("cache.size", "all", "A worker holds all of its stage's weights."),
-    FIXED("cache.protocol", "push", "Owners send new weights without being asked."),
-    FIXED("cache.consistency", "release", "Updates become visible at the end of a step."),
+    
+    
 
     FIXED("trace", "off", "No trace is written."),
 };
 _Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
 
-static const char *const reserved[] = {"cache.eviction", "cache.lease", "memory.place", NULL};
+static const char *const reserved[] = {"cache.eviction", "memory.place", NULL};
 
 const struct option_table scenario_options = {options, COUNT_OF(options), reserved};
 

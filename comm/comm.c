@@ -10,11 +10,11 @@
 #include "base/numbers.h"
 #include "base/units.h"
 
-enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20 };
+enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20, SPIN_OUT_NS = 10000 };
 #define PULSE_NS (25 * NS_PER_MS)
 
 const char *const tag_names[] = {"weights", "gradients", "forward", "backward",  "redundancy",
-                                 "repair",  "records",   "receipt", "heartbeat", NULL};
+                                 "repair",  "records",   "receipt", "heartbeat", "post", NULL};
 
 bool comm_launched(void) {
   return transport_mpi.launched();
@@ -44,8 +44,27 @@ static void check_started(struct comm *comm, struct request *request, bool ok) {
   check(comm, ok);
 }
 
-static bool is_done(struct comm *comm, struct request *request) {
+static void start_send(struct comm *comm, struct request *request) {
+  check_started(comm, request, comm->transport->send(comm->channel, request, request->held.data,
+     request->held.bytes, request->held.peer, request->held.tag));
+}
+
+/* After a failure the list is not read, since its requests may have been on the stack. */
+static void let_go(struct comm *comm) {
+  while (comm_ok(comm) && comm->first_held && comm->first_held->held.due_ns <= clock_now_ns()) {
+    struct request *request = comm->first_held;
+    comm->first_held = request->held.next;
+    request->held.due_ns = 0;
+    start_send(comm, request);
+  }
+}
+
+bool comm_test(struct comm *comm, struct request *request) {
   request->active &= request->era == comm->era;
+  if (request->active && request->held.due_ns) {
+    let_go(comm);
+    return false;
+  }
   return comm_ok(comm) &&
          (!request->active || check(comm, comm->transport->test(comm->channel, request))) &&
          !request->active;
@@ -74,7 +93,7 @@ static void send_beat(struct comm *comm, bool last) {
 /* Returns false once the previous rank has sent its last beat. */
 static bool hear_beats(struct comm *comm, uint64_t now) {
   struct heartbeat *beat = &comm->heartbeat;
-  while (is_done(comm, &beat->receiving)) {
+  while (comm_test(comm, &beat->receiving)) {
     if (beat->received)
       return false;
     beat->heard_ns = now;
@@ -90,7 +109,7 @@ static void keep_beat(struct comm *comm, uint64_t now) {
     beat->heard_ns = now;
   beat->polled_ns = now;
   bool due = now - beat->sent_ns > comm->timeout_ns / BEATS_PER_TIMEOUT;
-  if (due && !beat->sent && is_done(comm, &beat->sending))
+  if (due && !beat->sent && comm_test(comm, &beat->sending))
     send_beat(comm, false);
   if (hear_beats(comm, now) && comm_ok(comm) && now - beat->heard_ns > comm->timeout_ns) {
     comm->lost_rank = previous_rank(comm);
@@ -100,8 +119,9 @@ static void keep_beat(struct comm *comm, uint64_t now) {
   }
 }
 
-void comm_poll(struct comm *comm) {
+void comm_beat(struct comm *comm) {
   comm = comm_whole(comm);
+  let_go(comm->team ? comm->team : comm);
   uint64_t now = comm->heartbeat.running || comm->on_pulse ? clock_now_ns() : 0;
   if (comm->on_pulse && now - comm->pulse_ns > PULSE_NS) {
     comm->pulse_ns = now;
@@ -111,14 +131,28 @@ void comm_poll(struct comm *comm) {
     keep_beat(comm, now);
 }
 
+static bool serve(struct comm *comm) {
+  const struct comm *whole = comm_whole(comm);
+  comm_beat(comm);
+  return whole->on_poll && comm_ok(comm) && whole->on_poll(whole->poll_context);
+}
+
+void comm_poll(struct comm *comm) {
+  serve(comm);
+}
+
+/* A sleep would overshoot a modelled latency of microseconds, so there is none just before one ends. */
+void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns) {
+  worked |= serve(comm);
+  uint64_t now = clock_now_ns();
+  bool soon = comm_ok(comm) && comm->first_held && comm->first_held->held.due_ns < now + NS_PER_MS / 4;
+  *since_ns = worked || !*since_ns ? now : *since_ns;
+  clock_back_off(min_u64(now - *since_ns, soon ? NS_PER_MS : UINT64_MAX));
+}
+
 bool comm_wait(struct comm *comm, struct request *request) {
-  uint64_t start_ns = 0;
-  while (!is_done(comm, request) && comm_ok(comm)) {
-    uint64_t now = clock_now_ns();
-    start_ns = start_ns ? start_ns : now;
-    comm_poll(comm);
-    clock_back_off(now - start_ns);
-  }
+  for (uint64_t since_ns = 0; !comm_test(comm, request) && comm_ok(comm);)
+    comm_idle(comm, false, &since_ns);
   return comm_ok(comm);
 }
 
@@ -173,7 +207,8 @@ bool comm_split(struct comm *whole, int ranks, struct comm *team) {
   *team = (struct comm){.whole = whole, .rank = whole->rank % ranks, .ranks = ranks};
   if (whole->transport && comm_ok(whole))
     team->channel = whole->transport->split(whole->channel, ranks);
-  team->transport = team->channel ? whole->transport : NULL;
+  whole->team = team;
+team->transport = team->channel ? whole->transport : NULL;
   return comm_ok(whole) && (!whole->transport || check(whole, team->channel));
 }
 
@@ -200,6 +235,7 @@ bool comm_regroup(struct comm *comm) {
   struct seat seat = comm->transport->regroup(comm->channel);
   alarm(0);
   comm->era++;
+comm->first_held = NULL;
   comm->heartbeat.running = false;
   if (seat.spares < 0) {
     comm->lost_rank = seat.vacated;
@@ -230,6 +266,33 @@ struct message *message_take(struct arena *arena, uint64_t capacity) {
   return arena_take(arena, 1, sizeof(struct message) + capacity);
 }
 
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes, int peer, enum tag tag) {
+  *request = (struct request){.era = comm->era, .held = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
+  if (!comm_ok(comm))
+    return;
+  if (link_is_native(&comm->link) || tag == TAG_RECORDS) {
+    start_send(comm, request);
+    return;
+  }
+  request->active = true;
+  request->held.due_ns = link_due_ns(&comm->link, &comm->link_free_ns, clock_now_ns(), bytes);
+  *(comm->first_held ? &comm->last_held->held.next : &comm->first_held) = request;
+  comm->last_held = request;
+  /* The next poll may be further off than a short delay is long. */
+  while (comm->first_held && comm_ok(comm) && request->held.due_ns < clock_now_ns() + SPIN_OUT_NS)
+    let_go(comm);
+}
+
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity, int peer, enum tag tag) {
+  request->held.due_ns = 0;
+  if (comm_ok(comm))
+    check_started(comm, request, comm->transport->receive(comm->channel, request, data, capacity, peer, tag));
+}
+
+bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes) {
+  return comm->ranks > 1 && comm_ok(comm) && check(comm, comm->transport->probe(comm->channel, tag, peer, bytes)) && *peer >= 0;
+}
+
 void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
                enum tag tag) {
   uint64_t bytes = message->intact ? message->bytes : 0;
@@ -237,18 +300,11 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   message->attempt = comm->attempt;
   comm->sent_messages[tag]++;
   comm->sent_bytes[tag] += bytes;
-  if (comm_ok(comm))
-    check_started(
-        comm, request,
-        comm->transport->send(comm->channel, request, message, sizeof *message + bytes, peer, tag));
+comm_send_bytes(comm, request, message, sizeof *message + bytes, peer, tag);
 }
 
-void comm_receive(struct comm *comm, struct request *request, struct message *message,
-                  uint64_t capacity, int peer, enum tag tag) {
-  if (comm_ok(comm))
-    check_started(comm, request,
-                  comm->transport->receive(comm->channel, request, message,
-                                           sizeof *message + capacity, peer, tag));
+void comm_receive(struct comm *comm, struct request *request, struct message *message, uint64_t capacity, int peer, enum tag tag) {
+  comm_receive_bytes(comm, request, message, sizeof *message + capacity, peer, tag);
 }
 
 bool comm_accept(struct comm *comm, struct request *request, const struct message *message) {
@@ -315,11 +371,14 @@ bool comm_broadcast_json(struct comm *comm, json_t **value, int root) {
   return ok;
 }
 
+void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count, enum reduction reduction) {
+  if (comm->ranks > 1 && comm_ok(comm))
+    check_started(comm, request, comm->transport->reduce(comm->channel, request, values, count, reduction));
+}
+
 bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction) {
   struct request request = {0};
-  if (comm->ranks > 1 && comm_ok(comm))
-    check_started(comm, &request,
-                  comm->transport->reduce(comm->channel, &request, values, count, reduction));
+  comm_start_reduce(comm, &request, values, count, reduction);
   return comm_wait(comm, &request);
 }
 

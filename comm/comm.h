@@ -10,6 +10,7 @@
 
 #include "base/arena.h"
 #include "base/json.h"
+#include "comm/link.h"
 #include "comm/transport.h"
 
 enum tag {
@@ -22,6 +23,7 @@ enum tag {
   TAG_RECORDS,
   TAG_RECEIPT,
   TAG_HEARTBEAT,
+TAG_POST,
   TAG_COUNT,
 };
 extern const char *const tag_names[TAG_COUNT + 1];
@@ -37,6 +39,7 @@ struct comm {
   const struct transport *transport; /* NULL for a rank that no launcher started */
   struct channel *channel;
   struct comm *whole; /* of a team: it keeps the heartbeat, the timeout and the error */
+struct comm *team; /* of a whole that was split */
   int rank, ranks;    /* a spare's rank is -1 */
   int spares;
   uint32_t era; /* regroupings so far */
@@ -49,6 +52,13 @@ struct comm {
   void (*on_pulse)(void *context); /* called some forty times a second, for as long as we poll */
   void *pulse_context;
   uint64_t pulse_ns;
+bool (*on_poll)(void *context); /* does work for other ranks, and returns whether there was any */
+void *poll_context;
+
+struct link link; /* imposed on sends, but not on heartbeats or collectives */
+uint64_t link_free_ns;
+struct request *first_held, *last_held;
+
   int lost_rank;  /* whose deadline passed, or who died with no spare left; otherwise -1 */
   bool disbanded; /* every survivor knows that, so nobody need be aborted */
   bool speaks;    /* of the ranks that know of a failure, this is one that should report it */
@@ -99,7 +109,19 @@ bool comm_regroup(struct comm *comm);
 
 /* Cheap. Call it between pieces of any long work. */
 void comm_poll(struct comm *comm);
+
+/* A poll that does no work for other ranks, for a caller that is inside a load or store. */
+void comm_beat(struct comm *comm);
+
+/* One turn of a wait that began, or last saw any work done, at `since_ns`. */
+void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns);
+bool comm_test(struct comm *comm, struct request *request);
 bool comm_wait(struct comm *comm, struct request *request);
+
+/* Bare bytes, which are neither stamped nor counted. */
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes, int peer, enum tag tag);
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity, int peer, enum tag tag);
+bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes);
 
 struct message *message_take(struct arena *arena, uint64_t capacity);
 void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
@@ -120,6 +142,7 @@ bool comm_gather_all(struct comm *comm, const void *mine, void *all, size_t byte
 bool comm_broadcast(struct comm *comm, void *data, size_t bytes, int root);
 /* Every other rank gets a new reference to what `root` has, which may be NULL. */
 bool comm_broadcast_json(struct comm *comm, json_t **value, int root);
+void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count, enum reduction reduction);
 bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
 bool comm_barrier(struct comm *comm);
 

@@ -15,6 +15,14 @@ struct request {
   _Alignas(8) unsigned char handle[8];
   bool active;
   uint32_t era; /* comm.c's: requests from before a regrouping count as done */
+
+  /* comm.c's too: a send that the modelled link has yet to let go. */
+  struct {
+    struct request *next;
+    const void *data;
+    uint64_t bytes, due_ns;
+    int peer, tag;
+  } held;
 };
 
 enum reduction { REDUCE_SUM, REDUCE_MAX, REDUCE_OR };
@@ -43,7 +51,10 @@ struct transport {
                int peer, int tag);
   bool (*receive)(struct channel *channel, struct request *request, void *data, size_t capacity,
                   int peer, int tag);
-  /* `bytes` from each rank, to rank 0 or to all. */
+  /* Gives the sender and size of a message that no receive has asked for; or `peer` is -1. */
+bool (*probe)(struct channel *channel, int tag, int *peer, uint64_t *bytes);
+
+/* `bytes` from each rank, to rank 0 or to all. */
   bool (*gather)(struct channel *channel, struct request *request, const void *mine, void *all,
                  size_t bytes, bool to_all);
   bool (*broadcast)(struct channel *channel, struct request *request, void *data, size_t bytes,

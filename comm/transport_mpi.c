@@ -96,6 +96,18 @@ static bool receive_bytes(struct channel *channel, struct request *request, void
       MPI_Irecv(data, (int)capacity, MPI_BYTE, peer, tag, channel->ranks, handle(request)));
 }
 
+static bool probe(struct channel *channel, int tag, int *peer, uint64_t *bytes) {
+  MPI_Status status;
+  int found = 0;
+  int count = 0;
+  bool ok = succeeded(channel, MPI_Iprobe(MPI_ANY_SOURCE, tag, channel->ranks, &found, &status));
+  if (ok && found)
+    MPI_Get_count(&status, MPI_BYTE, &count);
+  *peer = ok && found ? status.MPI_SOURCE : -1;
+  *bytes = (uint64_t)count;
+  return ok;
+}
+
 static bool gather(struct channel *channel, struct request *request, const void *mine, void *all,
                    size_t bytes, bool to_all) {
   int count = (int)bytes;
@@ -139,7 +151,8 @@ const struct transport transport_mpi = {
     .last_error = last_error,
     .send = send_bytes,
     .receive = receive_bytes,
-    .gather = gather,
+    .probe = probe,
+.gather = gather,
     .broadcast = broadcast,
     .reduce = reduce,
     .test = test,

@@ -90,7 +90,7 @@ static void flip_cells(struct injector *injector, const struct footprint *footpr
     struct region *region = region_of(injector, id);
     for (uint64_t at = 0; at < region->bytes; at += MIB) {
       footprint_apply(footprint, ledger, region, at, min_u64(MIB, region->bytes - at));
-      comm_poll(injector->options.comm);
+      comm_beat(injector->options.comm);
     }
   }
 }

@@ -20,7 +20,7 @@ void process_strike(const struct fault *fault, struct comm *comm) {
     raise(SIGKILL);
   for (uint64_t start_ns = clock_now_ns();
        clock_now_ns() - start_ns < fault->delay_ns && comm_ok(comm);) {
-    comm_poll(comm);
+    comm_beat(comm);
     clock_back_off(clock_now_ns() - start_ns);
   }
 }
