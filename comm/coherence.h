@@ -27,7 +27,37 @@ extern const char *const consistency_names[CONSISTENCY_COUNT + 1];
 /* Why a protocol cannot give a consistency model, or NULL if it can. */
 const char *coherence_objection(enum protocol_kind protocol, enum consistency consistency);
 
-enum note_type { NOTE_READ, NOTE_DATA, NOTE_TYPES };
+/* docs/coherence.md says who sends each, and when. */
+enum note_type {
+  NOTE_READ,
+  NOTE_DATA,
+  NOTE_WRITE,
+  NOTE_WRITTEN,
+  NOTE_UPDATE,
+  NOTE_PATCH,
+  NOTE_WAIT,
+  NOTE_OWN,
+  NOTE_GRANT,
+  NOTE_INVALIDATE,
+  NOTE_ACK,
+  NOTE_RECALL,
+  NOTE_WRITEBACK,
+  NOTE_TRANSFER,
+  NOTE_EVICT,
+  NOTE_EVICTED,
+  NOTE_SNOOP,
+  NOTE_HELD,
+  NOTE_SUPPLY,
+  NOTE_GROUP_READ,
+  NOTE_GROUP_DATA,
+  NOTE_GROUP_OWN,
+  NOTE_GROUP_GRANT,
+  NOTE_GROUP_INVALIDATE,
+  NOTE_GROUP_RECALL,
+  NOTE_GROUP_ACK,
+  NOTE_GROUP_WRITEBACK,
+  NOTE_TYPES,
+};
 extern const char *const note_names[NOTE_TYPES + 1];
 
 /* A write to part of a line. Only the port knows what it means. */
@@ -39,7 +69,11 @@ struct patch {
 struct note {
   enum note_type type;
   int from, to;
+  int requester; /* for whom it is sent, where that is a third node */
+  bool laden;    /* the line comes with it */
+  bool dirty;    /* and is newer than the home's */
   uint64_t line;
+  uint64_t clock; /* a reader's, or when a lease ends */
   struct patch patch;
 };
 
@@ -92,12 +126,54 @@ struct coherence_counts {
   uint64_t transfers;        /* of a Modified line from one cache to another */
 };
 
+/* Reads, writes and evictions that a node may have under way. It may have as many publishes out. */
+enum { COHERENCE_MAX_OPEN = 16 };
+
+/* Something that a cache has begun. */
+struct errand {
+  enum note_type type; /* of the note that began it */
+  uint64_t line;
+  struct patch patch;
+  uint64_t wait_until; /* on the clock */
+  bool has_deferred;
+  struct note deferred; /* a claim on a line that has yet to arrive */
+};
+
+/* Requests, in order of arrival for each line. */
+struct queue {
+  struct turn *turns, *spare;
+  struct bucket *buckets;
+  uint64_t capacity, used;
+};
+
+/* Only the first three members are for its user. A protocol carves what it needs of the rest. */
 struct coherence {
   struct coherence_options options;
   struct coherence_counts counts;
   uint64_t clock;
+  const struct protocol *protocol;
+
+  /* The cache's side. */
+  uint8_t *copies; /* an `enum copy` for each cache index */
+  struct lease *leases;
+  struct errand errands[COHERENCE_MAX_OPEN];
+  int errand_count;
+  uint64_t visible_at;
+
+  /* The home's side. */
+  uint8_t *entries; /* of the directory, one for each home index */
+  uint64_t entry_bytes;
+  struct queue requests;
+  struct note *held; /* until leases end */
+  uint64_t held_count;
+  uint64_t publishing;
+
+  /* A group's agent. The caches of group g are members[starts[g]] up to members[starts[g + 1]]. */
+  int groups, *starts, *members;
+  struct queue from_members, from_homes;
 };
 
+/* `group_of` must be filled in by now. If it is NULL, each node is a group. */
 void coherence_carve(struct coherence *node, const struct coherence_options *options,
                      struct arena *arena);
 
@@ -109,10 +185,9 @@ uint64_t coherence_directory_bytes(const struct coherence *node);
 
 void coherence_deliver(struct coherence *node, const struct note *note);
 
-enum { COHERENCE_MAX_OPEN = 16 }; /* reads, writes and evictions that a node may have under way */
-
 /* The three that begin something return false if it cannot begin now: deliver notes, and try again.
- * A line is busy from then until it is done, which may be at once. */
+ * A line is busy from then until it is done, which may be at once. Reading a readable line fills it
+ * at once. Evicting a line that has no room does nothing, and succeeds. */
 bool coherence_read(struct coherence *node, uint64_t line);
 bool coherence_write(struct coherence *node, uint64_t line, struct patch patch);
 bool coherence_evict(struct coherence *node, uint64_t line);

@@ -7,9 +7,17 @@
 
 enum { STORES_DEPTH = 8 };
 
+struct store {
+  uint64_t line;
+  struct patch patch;
+  bool begun;
+};
+
 struct stores {
   struct coherence *node;
   enum consistency model;
+  struct store buffer[STORES_DEPTH]; /* oldest first */
+  int count;
 };
 
 void stores_start(struct stores *stores, struct coherence *node, enum consistency model);
