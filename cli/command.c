@@ -20,7 +20,8 @@ const struct flag_row flag_rows[] = {
     {FLAG_ERRORS, "--errors", "N",
      "Wrong bits in each pattern, or symbols for a symbol code. By default 1."},
     {FLAG_TRIALS, "--trials", "T",
-     "How many trials. A campaign has 100 by default; ecc without it tries every pattern."},
+     "How many trials. A campaign has 100 by default, and each litmus test 1000; ecc without it "
+     "tries every pattern."},
     {FLAG_SEED, "--seed", "N", "Decides which patterns are sampled. By default 1."},
     {FLAG_TOLERANCE, "--tolerance", "X",
      "The rise in loss that still counts as within tolerance. By default 1e-3."},
@@ -53,6 +54,10 @@ const struct command commands[] = {
      command_campaign},
     {"ecc", "CODE", "Put error patterns through the decoder that runs use, check bits included.",
      false, EVERYWHERE | FLAG_ERRORS | FLAG_TRIALS | FLAG_SEED, command_ecc},
+    {"litmus", "[SCENARIO] [key=value ...]",
+     "Run ordering tests, without fences, on the scenario's consistency model and protocol (by "
+     "default directory). It starts four ranks itself; under mpirun or srun it is a rank.",
+     true, EVERYWHERE | FLAG_TRIALS | FLAG_SUPERVISED, command_litmus},
     {"status", "DIR", "Print a run's summary, and exit with its code.", false, EVERYWHERE,
      command_status},
     {"help", "[COMMAND | scenario]", "Explain a command, or list every scenario key.", false,

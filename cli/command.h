@@ -56,6 +56,7 @@ struct command {
   int (*run)(const struct arguments *arguments); /* returns the exit code */
 };
 extern const struct command commands[]; /* ends with a NULL name */
+extern const char *const litmus_keys[]; /* the scenario keys that `litmus` takes; ends with NULL */
 
 /* Free the arguments either way. */
 bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error);
@@ -65,6 +66,7 @@ const struct command *command_find(const char *name, struct error *error);
 int command_run(const struct arguments *arguments);
 int command_campaign(const struct arguments *arguments);
 int command_ecc(const struct arguments *arguments);
+int command_litmus(const struct arguments *arguments);
 int command_plan(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
 int command_help(const struct arguments *arguments);

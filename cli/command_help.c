@@ -18,11 +18,14 @@ static void show_shipped(const char *label, const struct shipped *list) {
   show_pair(13, label, names);
 }
 
-static void show_options(const struct option_table *table) {
+/* `only` is a list of keys, or NULL for all. */
+static void show_options(const struct option_table *table, const char *const *only) {
   for (const struct option *option = table->options; option < table->options + table->count;
        option++) {
     char values[256];
     char text[512];
+    if (only && text_find(only, option->key) < 0)
+      continue;
     option_describe(option, values, sizeof values);
     if (option->type == OPTION_FIXED)
       text_format(text, sizeof text, "%s [only %s]", option->help, values);
@@ -35,12 +38,12 @@ static void show_options(const struct option_table *table) {
 
 static void show_keys(void) {
   puts("Scenario keys, for a YAML or JSON file or as key=value:");
-  show_options(&scenario_options);
+  show_options(&scenario_options, NULL);
   show_pair(26, "faults",
             "A list of faults, such as 'faults=[{kind: bit, rate: 2/step}]'. faults.0.rate=1/step "
             "reaches into it.");
   puts("\nKeys of a fault; what it leaves out is drawn from the seed:");
-  show_options(&fault_options);
+  show_options(&fault_options, NULL);
   puts("\nShipped:");
   show_shipped("scenarios", shipped_scenarios);
   show_shipped("models", shipped_models);
@@ -81,7 +84,10 @@ static void show_command(const struct command *command) {
     if (row->help && row->flag & command->flags)
       show_pair(26, label, row->help);
   }
-  if (command->takes_overrides) {
+  if (command->run == command_litmus) {
+    puts("\nThe scenario keys that it takes. Here cache.protocol is directory unless it is set:");
+    show_options(&scenario_options, litmus_keys);
+  } else if (command->takes_overrides) {
     putchar('\n');
     show_keys();
   }

@@ -1,5 +1,5 @@
-/* Requests that wait their turn at a home or an agent. Those for one line keep their order, and the
- * cost of a call does not grow with the number of lines or of nodes. */
+/* Requests that wait their turn at a home or an agent. Those for one line keep their order. They
+ * are hashed by line, so a line with no request takes no memory. */
 #ifndef COMM_PROTOCOL_QUEUE_H
 #define COMM_PROTOCOL_QUEUE_H
 

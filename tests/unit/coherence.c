@@ -119,6 +119,24 @@ static void the_directory_costs_what_the_textbook_says(void **state) {
   rig_close(rig);
 }
 
+static void a_lone_write_and_its_eviction_cost_their_closed_forms(void **state) {
+  static const struct {
+    enum protocol_kind protocol;
+    uint64_t write, eviction;
+  } rows[] = {{PROTOCOL_NONE, 2, 0},
+              {PROTOCOL_SNOOP, 2 * W, 2},
+              {PROTOCOL_LEASE_STRONG, 2, 0},
+              {PROTOCOL_LEASE_WEAK, 2, 0}};
+  struct random random = test_random();
+  for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    struct rig *rig = open_system(rows[i].protocol, 0, &random);
+    assert_int_equal(write_cost(rig, 0).notes, rows[i].write);
+    assert_true(coherence_evict(at(rig, 0), 0));
+    assert_int_equal(cost(rig).notes, rows[i].eviction);
+    rig_close(rig);
+  }
+}
+
 static void a_group_keeps_its_sharing_to_itself(void **state) {
   struct random random = test_random();
   struct rig *rig = open_system(PROTOCOL_HIERARCHICAL, 0, &random);
@@ -201,6 +219,7 @@ static void each_model_begins_the_stores_that_it_may(void **state) {
 
 RUN_TESTS(TEST(a_dense_step_costs_its_closed_form),
           TEST(the_directory_costs_what_the_textbook_says),
+          TEST(a_lone_write_and_its_eviction_cost_their_closed_forms),
           TEST(a_group_keeps_its_sharing_to_itself), TEST(a_pushed_write_reaches_each_sharer),
           TEST(a_strong_write_waits_for_the_clock), TEST(a_clean_line_makes_room_at_once),
           TEST(each_model_begins_the_stores_that_it_may))

@@ -374,7 +374,7 @@ static const char *search(enum protocol_kind protocol, deliverer *deliver, int t
 static void every_protocol_keeps_its_promises(void **state) {
   struct random random = test_random();
   for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
-    const char *objection = search(protocol, NULL, test_rounds(500), &random);
+    const char *objection = search(protocol, NULL, test_rounds(1000), &random);
     check(!objection, "%s: %s", protocol_names[protocol], objection);
   }
 }
