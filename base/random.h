@@ -17,6 +17,8 @@ enum purpose {
   PURPOSE_ARRIVALS = 7,
   PURPOSE_PATTERNS = 8,
   PURPOSE_TRIALS = 9,
+  PURPOSE_ROUTING = 10,
+  PURPOSE_ADDENDS = 11,
 };
 
 uint64_t random_key(uint64_t seed, enum purpose purpose, uint64_t subject);

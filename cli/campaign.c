@@ -76,6 +76,7 @@ static bool check_keys(const struct scenario *scenario, struct error *error) {
     bool set;
   } keys[] = {{"duration", scenario->duration_ns},
               {"layout", scenario->layout != LAYOUT_GLOBAL},
+              {"sync.mode", scenario->sync != SYNC_BSP},
               {"recovery.spares", scenario->spares},
               {"recovery.on_loss", scenario->on_loss != ON_LOSS_STOP},
               {"checkpoint.every", scenario_has_checkpoints(scenario)},

@@ -1,7 +1,10 @@
+#include <math.h>
+
 #include "cli/console.h"
 #include "cli/engine.h"
 #include "cli/fit.h"
 #include "report/summary.h"
+#include "workload/reuse.h"
 #include "workload/traffic.h"
 
 static void add_budget(struct budget *sum, const struct budget *term) {
@@ -11,6 +14,7 @@ static void add_budget(struct budget *sum, const struct budget *term) {
   sum->buffer_bytes += term->buffer_bytes;
   sum->ledger_bytes += term->ledger_bytes;
   sum->snapshot_bytes += term->snapshot_bytes;
+  sum->directory_bytes += term->directory_bytes;
   sum->total_bytes += term->total_bytes;
 }
 
@@ -44,6 +48,7 @@ static void put_memory(json_t *plan, const struct job *job) {
   json_put(plan, "memory.largest_rank", json_integer(largest_rank));
   json_put(plan, "memory.total_bytes", json_count(all.total_bytes));
   json_put(plan, "memory.regions", items);
+  json_put(plan, "cache.directory_bytes", json_count(all.directory_bytes));
   json_put(plan, "memory.available_bytes", json_count(job->site->hosts[0].facts.available_bytes));
   json_put(plan, "memory.fits", json_boolean(fit_check(job, &advice)));
   json_put(plan, "memory.advice", json_text(advice.message));
@@ -68,21 +73,49 @@ static void put_traffic(json_t *plan, const struct job *job) {
   json_put(plan, "bytes.mix.read", json_count(mix.read_bytes));
   json_put(plan, "bytes.mix.update", json_count(mix.update_bytes));
   json_put(plan, "bytes.mix.copy", json_count(mix.copy_bytes));
-  json_put(plan, "bytes.sent.weights", json_count(sent.weights));
+  json_put(plan, "bytes.sent.weights",
+           job->partition.cached ? json_null() : json_count(sent.weights));
+  json_put(plan, "bytes.sent.sums", json_count(sent.sums));
   json_put(plan, "bytes.sent.gradients", json_count(sent.gradients));
   json_put(plan, "bytes.sent.pipeline", json_count(sent.pipeline));
   json_put(plan, "bytes.sent.redundancy", json_count(sent.redundancy));
 }
 
-static void show_plan(const struct job *job, bool as_json) {
+static json_t *whole_bytes(double bytes) {
+  return isfinite(bytes) ? json_count((uint64_t)bytes) : json_null();
+}
+
+/* On the first worker, or for what it has not, on the first server. */
+static bool put_reuse(json_t *plan, const struct partition *partition, struct error *error) {
+  const struct grid *grid = &partition->shards.grid;
+  int ranks[] = {0, grid->servers ? grid_workers(grid) : 0};
+  struct reuse reuse[2][REGION_COUNT];
+  if (!reuse_measure(partition, ranks[0], reuse[0], error) ||
+      !reuse_measure(partition, ranks[1], reuse[1], error))
+    return false;
+  json_t *regions = json_object();
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    int which = partition_region_bytes(partition, 0, region) == 0;
+    json_put(regions, region_names[region],
+             json_pack("{si so so}", "rank", ranks[which], "mean_bytes",
+                       whole_bytes(reuse[which][region].mean_bytes), "max_bytes",
+                       whole_bytes(reuse[which][region].most_bytes)));
+  }
+  json_put(plan, "reuse_distance", regions);
+  return true;
+}
+
+static bool show_plan(const struct job *job, bool as_json, struct error *error) {
   json_t *plan = job_describe(job);
   put_memory(plan, job);
   put_traffic(plan, job);
-  if (as_json)
+  bool ok = put_reuse(plan, &job->partition, error);
+  if (ok && as_json)
     console_json(plan);
-  else
+  else if (ok)
     summary_of_plan(stdout, plan);
   json_decref(plan);
+  return ok;
 }
 
 int command_plan(const struct arguments *arguments) {
@@ -94,9 +127,8 @@ int command_plan(const struct arguments *arguments) {
   bool ok = scenario_load(&scenario, arguments->subject, arguments->overrides,
                           arguments->override_count, &error) &&
             site_imagine(&site, arguments->ranks ? arguments->ranks : 1, &error) &&
-            job_prepare(&job, &scenario, &site, &error) && job_check_tokens(&job, &error);
-  if (ok)
-    show_plan(&job, console.json);
+            job_prepare(&job, &scenario, &site, &error) && job_check_tokens(&job, &error) &&
+            show_plan(&job, console.json, &error);
   job_free(&job);
   site_free(&site);
   scenario_free(&scenario);

@@ -3,6 +3,35 @@
 #include "base/numbers.h"
 #include "fault/inject/ledger.h"
 #include "fault/recover/checkpoint.h"
+#include "workload/foresight.h"
+
+static void carve_cache(struct engine *engine, const struct job *job, const struct station *at,
+                        struct arena *arena) {
+  const struct scenario *scenario = job->scenario;
+  bool table = model_is_embedding(&job->model);
+  struct cache_options options = {.protocol = scenario->protocol,
+                                  .consistency = scenario->consistency,
+                                  .lease = scenario->lease,
+                                  .group_of = job->group_of,
+                                  .slots = partition_cache_slots(&job->partition, at->place.stage),
+                                  .edit = table ? embedding_add : NULL};
+  if (scenario->eviction == EVICTION_SCHEDULE)
+    options.foresight = table ? (struct foresight){embedding_next_use, &engine->embedding}
+                              : (struct foresight){foresight_next_use, &engine->pipeline.compute};
+  cache_carve(&engine->cache, at, &options, arena);
+}
+
+/* The parts that take what the passes make to its owners. */
+static void carve_exchange(struct engine *engine, const struct job *job, struct arena *arena) {
+  const struct scenario *scenario = job->scenario;
+  if (model_is_embedding(&job->model))
+    embedding_carve(&engine->embedding, &engine->pipeline.compute, scenario->seed, arena);
+  else if (scenario->sync == SYNC_BSP)
+    reducer_carve(&engine->reducer, &engine->server.at, engine->optimizer.kernels->add, arena);
+  else
+    pushes_carve(&engine->pushes, &engine->cache, &engine->optimizer,
+                 scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
+}
 
 void engine_carve(struct engine *engine, const struct job *job, int rank, struct comm *comm,
                   struct arena *arena) {
@@ -11,19 +40,31 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
   const struct kernels *kernels = kernels_for(scenario->isa);
   struct server *server = &engine->server;
   struct memory_options memory = {
-      .element_bytes = sizeof(float),
+      .bf16 = partition->shards.bf16,
       .code = job->code,
       .isa = scenario->isa,
       .retirement = {.threshold = scenario->retire, .spares = scenario->spare_frames}};
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     memory.bytes[region] = partition_region_bytes(partition, rank, region);
+  struct station at = {
+      &partition->shards, rank,          grid_place(&partition->shards.grid, rank), comm,
+      &engine->memory,    &engine->watch};
+  struct pipeline_options pipeline = {partition,
+                                      job->backend,
+                                      kernels,
+                                      scenario->seed,
+                                      scenario->zipf,
+                                      scenario->sync == SYNC_BSP ? &engine->reducer.ready_from
+                                                                 : &engine->pushes.ready_from};
+  *engine = (struct engine){.watch = engine->watch};
   memory_carve(&engine->memory, &memory, arena);
-  server_carve(
-      server,
-      &(struct server_options){&partition->shards, rank, comm, &engine->memory, &engine->watch},
-      arena);
-  pipeline_carve(&engine->pipeline, partition, job->backend, kernels, server, arena);
-  optimizer_carve(&engine->optimizer, server, kernels, arena);
+  if (partition->cached)
+    carve_cache(engine, job, &at, arena);
+  server_carve(server, &at, partition->cached ? &engine->cache : NULL, arena);
+  pipeline_carve(&engine->pipeline, &pipeline, server, arena);
+  optimizer_carve(&engine->optimizer, &scenario->optimizer, server, kernels,
+                  engine->redundancy.deltas, arena);
+  carve_exchange(engine, job, arena);
   struct loader_options loader = {.partition = partition,
                                   .file = &job->tokens,
                                   .order = scenario->order,
@@ -38,14 +79,33 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
                    arena);
   ladder_carve(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
   engine->pending =
-      arena_take(arena, divide_up(shards_most_rounds(&partition->shards), 64), sizeof(uint64_t));
-  engine->window_bytes =
-      checkpoint_window_bytes(memory.bytes[REGION_MASTER], scenario_has_checkpoints(scenario));
+      arena_take(arena, divide_up(shards_rounds(&partition->shards), 64), sizeof(uint64_t));
+  engine->window_bytes = checkpoint_window_bytes(
+      (uint64_t)partition->shards.owned_regions *
+          (memory.bytes[REGION_MASTER] - shards_saved_from(&partition->shards, rank)),
+      scenario_has_checkpoints(scenario));
   engine->window = arena_take(arena, engine->window_bytes, 1);
 }
 
-static struct budget worker_budget(const struct job *job, int rank) {
-  struct engine engine;
+void engine_restate(struct engine *engine, uint64_t step) {
+  if (engine->server.cache)
+    cache_reset(&engine->cache, step);
+  if (engine->pushes.cache)
+    pushes_reset(&engine->pushes, step);
+  engine->embedding.step = 0;
+}
+
+bool engine_serve(void *context) {
+  struct engine *engine = context;
+  bool worked = reducer_advance(&engine->reducer);
+  if (engine->cache.serving && !engine->cache.post.closed)
+    worked |=
+        (engine->pushes.cache && pushes_advance(&engine->pushes)) | cache_serve(&engine->cache);
+  return worked;
+}
+
+static struct budget member_budget(const struct job *job, int rank) {
+  struct engine engine = {0};
   struct arena arena = {0};
   struct budget budget = {0};
   engine_carve(&engine, job, rank, NULL, &arena);
@@ -58,6 +118,10 @@ static struct budget worker_budget(const struct job *job, int rank) {
   budget.arena_bytes = arena.used_bytes;
   budget.snapshot_bytes = engine.window_bytes;
   budget.total_bytes = arena.used_bytes + job->model.tensor_count * sizeof(struct tensor);
+  if (job->partition.cached) {
+    budget.total_bytes += cache_envelope_bytes(&engine.cache);
+    budget.directory_bytes = coherence_directory_bytes(&engine.cache.node);
+  }
   budget.buffer_bytes = budget.total_bytes - budget.state_bytes - budget.snapshot_bytes;
   budget.ledger_bytes =
       (uint64_t)(job->ledger_reach * (double)engine.memory.frames) * LEDGER_PAGE_BYTES;
@@ -67,10 +131,10 @@ static struct budget worker_budget(const struct job *job, int rank) {
 
 struct budget engine_budget(const struct job *job, int rank) {
   struct budget largest = {0};
-  if (rank < job->workers || job_is_per_host(job))
-    return worker_budget(job, rank % job->workers);
-  for (int worker = 0; worker < job->workers; worker++) {
-    struct budget budget = worker_budget(job, worker);
+  if (rank < job->members || job_is_per_host(job))
+    return member_budget(job, rank % job->members);
+  for (int member = 0; member < job->members; member++) {
+    struct budget budget = member_budget(job, member);
     largest = budget.arena_bytes > largest.arena_bytes ? budget : largest;
   }
   return largest;

@@ -4,15 +4,22 @@
 #define CLI_ENGINE_H
 
 #include "cli/job.h"
+#include "comm/reducer.h"
 #include "fault/recover/ladder.h"
 #include "fault/recover/redundancy.h"
 #include "memory/scrubber.h"
+#include "workload/embedding.h"
 #include "workload/pipeline.h"
+#include "workload/pushes.h"
 
 struct engine {
   struct stopwatch watch;
   struct memory memory;
   struct server server;
+  struct cache cache; /* this and the next three, if the job has a use for them */
+  struct reducer reducer;
+  struct pushes pushes;
+  struct embedding embedding;
   struct pipeline pipeline;
   struct optimizer optimizer;
   struct loader loader;
@@ -27,6 +34,12 @@ struct engine {
 void engine_carve(struct engine *engine, const struct job *job, int rank, struct comm *comm,
                   struct arena *arena);
 
+/* Forgets every copy and letter, as all ranks must at once. The state is at `step`. */
+void engine_restate(struct engine *engine, uint64_t step);
+
+/* For comm's `on_poll`. */
+bool engine_serve(void *engine);
+
 /* What a rank will hold, found by carving an arena that only measures. */
 struct budget {
   uint64_t regions[REGION_COUNT];
@@ -34,6 +47,7 @@ struct budget {
   uint64_t buffer_bytes; /* scratch, messages and tables: all that is not protected */
   uint64_t ledger_bytes; /* at most, for the originals of pages that wide faults strike */
   uint64_t snapshot_bytes;
+  uint64_t directory_bytes; /* of the buffers */
   uint64_t arena_bytes;
   uint64_t state_bytes; /* regions and check bits */
   uint64_t total_bytes;

@@ -74,7 +74,7 @@ static void stretch(struct search *search, struct shape *shape, uint64_t *dimens
 
 /* Finds a width at which about the model's own depth fits, or failing that any depth. */
 static bool choose_width(struct search *search, struct shape *shape) {
-  uint64_t stages = search->job->scenario->stages;
+  uint64_t stages = search->job->scenario->stages * search->job->scenario->chunks;
   shape->layers = max_u64(shape->layers, stages);
   if (fits(search, shape)) {
     for (struct shape wider = *shape; shape_widen(&wider) && fits(search, &wider);)
@@ -141,7 +141,8 @@ bool fit_check(const struct job *job, struct error *error) {
   struct shape shape = job->model.shape;
   char shrink[160] = "lower the batch or the number of ranks";
   char note[256];
-  if (fit_shape(job, search.amount, &shape, note, sizeof note, error) && fits(&search, &shape))
+  if (!model_is_embedding(&job->model) &&
+      fit_shape(job, search.amount, &shape, note, sizeof note, error) && fits(&search, &shape))
     text_format(shrink, sizeof shrink, "%suse fit=90%%, which gives %s parameters",
                 job->scenario->weights.text[0] ? "drop `weights` and " : "",
                 show_count(search.parameters).text);

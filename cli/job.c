@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/fit.h"
+#include "cli/job_sharing.h"
 #include "fault/inject/footprint.h"
 #include "workload/loader.h"
 
@@ -56,13 +57,25 @@ static bool check_per_host(const struct job *job, struct error *error) {
   return true;
 }
 
-static bool count_workers(struct job *job, struct error *error) {
+static bool check_servers(const struct scenario *scenario, int members, struct error *error) {
+  if ((scenario->placement == PLACEMENT_DEDICATED) != (scenario->servers > 0))
+    return fail_key(scenario, "sharding.servers", error, "%s",
+                    scenario->servers ? "needs sharding.placement=dedicated"
+                                      : "dedicated needs at least one; they count among the ranks");
+  return scenario->servers < (uint64_t)members ||
+         fail_key(scenario, "sharding.servers", error,
+                  "servers count among the ranks, and leave none to train; use --ranks %" PRIu64
+                  " or more",
+                  scenario->servers + scenario->spares + scenario->stages);
+}
+
+static bool count_members(struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
-  job->workers =
+  job->members =
       job_is_per_host(job) ? job->site->hosts[0].ranks : job->site->ranks - (int)scenario->spares;
   if (job_is_per_host(job))
     return check_per_host(job, error);
-  if (job->workers < 1)
+  if (job->members < 1)
     return fail_key(scenario, "recovery.spares", error,
                     "spares count among the ranks, and leave none to train; use --ranks %" PRIu64
                     " or more",
@@ -84,13 +97,17 @@ static bool check_whole_steps(const struct scenario *scenario, const char *key,
 
 static bool check_layout(const struct scenario *scenario, int ranks, struct error *error) {
   uint64_t stages = scenario->stages;
-  uint64_t fewer = (uint64_t)ranks / stages * stages;
-  if ((uint64_t)ranks % stages != 0)
+  uint64_t workers = (uint64_t)ranks - scenario->servers;
+  if (workers % stages != 0)
     return fail_key(scenario, "pipeline.stages", error,
-                    "%d rank%s%s cannot be divided among %" PRIu64
+                    "%" PRIu64 " rank%s%s cannot be divided among %" PRIu64
                     " stages; use a multiple, such as --ranks %" PRIu64,
-                    ranks, ranks == 1 ? "" : "s", scenario->spares ? ", besides spares," : "",
-                    stages, (fewer ? fewer : stages) + scenario->spares);
+                    workers, workers == 1 ? "" : "s",
+                    scenario->servers  ? ", besides servers and spares,"
+                    : scenario->spares ? ", besides spares,"
+                                       : "",
+                    stages,
+                    max_u64(1, workers / stages) * stages + scenario->servers + scenario->spares);
   if (scenario->redundancy != REDUNDANCY_PARITY &&
       (scenario->parity_shares > 0 || scenario->parity_stripe > 0))
     return fail_key(
@@ -135,7 +152,8 @@ static bool choose_kernels(struct job *job, const struct shape *shape, struct er
     return fail_key(scenario, "compute", error,
                     "real does not have %s, which this %s model needs; use compute=stream",
                     shape->real_lacks, family_names[shape->family]);
-  if (scenario->compute == COMPUTE_AUTO && shape->real_lacks[0])
+  if (scenario->compute == COMPUTE_AUTO && shape->real_lacks[0] &&
+      shape->family != FAMILY_EMBEDDING)
     job_warn(job, "compute is stream, so there is no loss: real does not have %s",
              shape->real_lacks);
   if (scenario->compute == COMPUTE_AUTO)
@@ -172,7 +190,10 @@ static bool lay_out(struct job *job, const struct shape *shape, struct error *er
   const struct scenario *scenario = job->scenario;
   int stages = (int)scenario->stages;
   struct partition_options options = {
-      .grid = {stages, job->workers / stages},
+      .grid = {stages, (job->members - (int)scenario->servers) / stages, (int)scenario->servers,
+               scenario->placement == PLACEMENT_REPLICATED},
+      .chunks = scenario->chunks,
+      .delivery = sharing_delivery(scenario, shape),
       .batch = scenario->batch,
       .schedule = scenario->schedule,
       .block_bytes = scenario->block_bytes,
@@ -184,11 +205,17 @@ static bool lay_out(struct job *job, const struct shape *shape, struct error *er
       .more_copies = job_is_per_host(job)
                          ? (int)max_u64((uint64_t)job->site->host_count, scenario->known_hosts) - 1
                          : 0};
-  if (scenario->stages > shape->layers)
+  uint64_t layers = max_u64(1, shape->layers);
+  if (scenario->stages > layers)
     return fail_key(scenario, "pipeline.stages", error,
                     "each stage needs a layer, and the model has %" PRIu64
                     "; use no more stages than that",
-                    shape->layers);
+                    layers);
+  if (scenario->stages * scenario->chunks > layers)
+    return fail_key(scenario, "pipeline.chunks", error,
+                    "each chunk needs a layer, and the model has %" PRIu64
+                    " for each stage; use no more chunks than that",
+                    layers / scenario->stages);
   return model_build(&job->model, shape, error) && check_scale(job, error) &&
          partition_build(&job->partition, &job->model, &options, error);
 }
@@ -197,10 +224,11 @@ bool job_try_shape(struct job *trial, const struct job *job, const struct shape 
                    struct error *error) {
   *trial = (struct job){.scenario = job->scenario,
                         .site = job->site,
-                        .workers = job->workers,
+                        .members = job->members,
                         .backend = job->backend,
                         .code = job->code,
-                        .ledger_reach = job->ledger_reach};
+                        .ledger_reach = job->ledger_reach,
+                        .group_of = job->group_of};
   return lay_out(trial, shape, error);
 }
 
@@ -236,6 +264,9 @@ static bool choose_shape(struct job *job, struct shape *shape, struct error *err
   bool fitted = scenario_has_fit(scenario);
   if (!shape_load(shape, scenario->model.text, error))
     return blamed(job, "model", error);
+  shape->bf16 = scenario->precision == PRECISION_BF16;
+  if (!sharing_check(job, shape, error))
+    return false;
   if (shape->positions && scenario->batch.seq_len > shape->positions)
     return fail_key(scenario, "batch.seq_len", error,
                     "the model has only %" PRIu64 " positions; use no more than that",
@@ -260,6 +291,8 @@ static bool open_tokens(struct job *job, struct error *error) {
   const struct batch *batch = &scenario->batch;
   if (!token_file_open(&job->tokens, scenario->data_path.text, job->model.shape.vocabulary, error))
     return blamed(job, "data.path", error);
+  if (model_is_embedding(&job->model))
+    zipf_start(&job->tokens.rows, job->model.shape.vocabulary, scenario->zipf);
   if (job->tokens.count <= batch->seq_len)
     return fail_key(scenario, "data.path", error,
                     "%s has %" PRIu64 " tokens, but one sample needs %" PRIu64
@@ -311,8 +344,8 @@ static bool check_faults(struct job *job, struct error *error) {
 static bool stripes_meet_on_a_host(const struct job *job) {
   const struct stripes *stripes = &job->partition.stripes;
   int members = stripes->data + stripes->shares;
-  for (int stripe = 0; stripes->shares > 0 && stripe < job->workers; stripe++)
-    for (int member = 1; member < members; member++)
+  for (int stripe = 0; stripes->shares > 0 && stripe < job->members; stripe++)
+    for (int member = 1; member < members && stripes_share_bytes(stripes, stripe) > 0; member++)
       if (job->site->host_of[stripes_rank(stripes, stripe, 0)] ==
           job->site->host_of[stripes_rank(stripes, stripe, member)])
         return true;
@@ -334,10 +367,10 @@ bool job_prepare(struct job *job, struct scenario *scenario, const struct site *
                  struct error *error) {
   struct shape shape;
   *job = (struct job){.scenario = scenario, .site = site, .warnings = json_array()};
-  return count_workers(job, error) && check_layout(scenario, job->workers, error) &&
-         choose_shape(job, &shape, error) && lay_out(job, &shape, error) &&
-         open_tokens(job, error) && open_weights(job, error) && check_faults(job, error) &&
-         warn_of_risks(job);
+  return count_members(job, error) && check_servers(scenario, job->members, error) &&
+         check_layout(scenario, job->members, error) && choose_shape(job, &shape, error) &&
+         lay_out(job, &shape, error) && sharing_finish(job, error) && open_tokens(job, error) &&
+         open_weights(job, error) && check_faults(job, error) && warn_of_risks(job);
 }
 
 bool job_check_tokens(const struct job *job, struct error *error) {
@@ -347,6 +380,8 @@ bool job_check_tokens(const struct job *job, struct error *error) {
 void job_free(struct job *job) {
   while (job->source_count > 0)
     source_free(&job->sources[--job->source_count]);
+  free(job->group_of);
+  job->group_of = NULL;
   free(job->sources);
   job->sources = NULL;
   weights_close(&job->weights);

@@ -14,11 +14,12 @@
 struct job {
   struct scenario *scenario; /* with `compute` and `isa` resolved */
   const struct site *site;
-  int workers; /* ranks in the grid: without spares, and under per-host those of one host */
+  int members; /* ranks in the grid: without spares, and under per-host those of one host */
   const struct backend *backend;
   const struct code *code;
   struct model model;
   struct partition partition; /* points into this struct, which must not move */
+  int *group_of;              /* by member, for coherence */
   struct token_file tokens;
   struct weights_file weights;
   struct dram dram;

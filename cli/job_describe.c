@@ -1,6 +1,7 @@
 /* A job as JSON. */
 #include <math.h>
 
+#include "base/numbers.h"
 #include "cli/job.h"
 
 static json_t *describe_model(const struct job *job) {
@@ -28,15 +29,46 @@ static json_t *describe_pipeline(const struct partition *partition) {
   json_t *in_flight = json_array();
   json_t *layers = json_array();
   for (int stage = 0; stage < grid->stages; stage++) {
-    struct range units = partition_units(partition, stage);
-    json_array_append_new(in_flight, json_count(partition->in_flight[stage]));
-    json_array_append_new(
-        layers, json_count(units.end - units.first - (stage == 0) - (stage == grid->stages - 1)));
+    uint64_t count = 0;
+    for (uint64_t unit = 1; unit < partition->model->unit_count - 1; unit++)
+      count += partition->unit_legs[unit] % grid->stages == stage;
+    json_array_append_new(in_flight,
+                          json_count(schedule_in_flight(&partition->schedule, stage, EVERY_CHUNK)));
+    json_array_append_new(layers, json_count(count));
   }
-  double idle =
-      schedule_play(&partition->schedule, &timeline, &error) ? timeline.idle_fraction : NAN;
-  return json_pack("{si si so so so}", "stages", grid->stages, "replicas", grid->replicas, "layers",
-                   layers, "idle_fraction", json_figure(idle), "in_flight", in_flight);
+  bool played = schedule_play(&partition->schedule, &timeline, &error);
+  return json_pack(
+      "{si si so so so so}", "stages", grid->stages, "replicas", grid->replicas, "layers", layers,
+      "idle_fraction", json_figure(played ? timeline.idle_fraction : NAN), "makespan",
+      json_figure(played ? (double)timeline.makespan / (double)partition->schedule.chunks : NAN),
+      "in_flight", in_flight);
+}
+
+/* Imbalance is how far the largest shard is above the mean. */
+static json_t *describe_sharding(const struct shard_map *shards) {
+  const struct grid *grid = &shards->grid;
+  int first = grid->servers ? grid_workers(grid) : 0;
+  uint64_t least = UINT64_MAX;
+  uint64_t most = 0;
+  double total = 0;
+  for (int rank = first; rank < grid_ranks(grid); rank++) {
+    uint64_t bytes = shards_owned_bytes(shards, rank);
+    least = min_u64(least, bytes);
+    most = max_u64(most, bytes);
+    total += (double)bytes;
+  }
+  int owners = grid_ranks(grid) - first;
+  return json_pack("{si so so so}", "owners", owners, "least_bytes", json_count(least),
+                   "most_bytes", json_count(most), "imbalance",
+                   json_figure((double)most * owners / total - 1));
+}
+
+static json_t *describe_link(const struct link *link) {
+  if (link_is_native(link))
+    return json_null();
+  return json_pack("{sb so so}", "modelled", true, "latency_s",
+                   json_figure(clock_seconds(link->latency_ns)), "gbps",
+                   json_figure(link->bytes_per_s ? (double)link->bytes_per_s / 1e9 : NAN));
 }
 
 static json_t *count_if_known(uint64_t count) {
@@ -107,6 +139,8 @@ json_t *job_describe(const struct job *job) {
   json_put(object, "data.tokens",
            job->tokens.fd >= 0 ? json_count(job->tokens.count) : json_null());
   json_put(object, "pipeline", describe_pipeline(&job->partition));
+  json_put(object, "sharding", describe_sharding(&job->partition.shards));
+  json_put(object, "link", describe_link(&job->scenario->link));
   json_put(object, "faults.population", json_text(describe_population(job->scenario)));
   json_put(object, "faults.sources", describe_sources(job));
   json_put(object, "dram", describe_dram(&job->dram));

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/shipped.h"
 #include "base/clock.h"
+#include "base/shipped.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -29,17 +29,18 @@ void option_describe(const struct option *option, char *out, size_t size) {
                                       [OPTION_AMOUNT] = "a size or a percentage",
                                       [OPTION_SWITCH] = "on, off",
                                       [OPTION_NAME] = "a name",
-                                      [OPTION_PATH] = "a path", [OPTION_SIZE_OR_ALL] = "a size, or all",
+                                      [OPTION_PATH] = "a path",
+                                      [OPTION_SIZE_OR_ALL] = "a size, or all",
                                       [OPTION_PRESET] = "a name or a path"};
   if (option->type == OPTION_CHOICE) {
     text_format(out, size, "%s", has_auto(option) ? "auto, " : "");
     text_append_list(out, size, option->choices);
   } else if (option->type == OPTION_LINK) {
-  out[0] = '\0';
-  for (const struct link *preset = link_presets; preset->preset; preset++)
-    text_append(out, size, "%s, ", preset->preset);
-  text_append(out, size, "or {latency, bandwidth}");
-} else if (option->type == OPTION_FIXED) {
+    out[0] = '\0';
+    for (const struct link *preset = link_presets; preset->preset; preset++)
+      text_append(out, size, "%s, ", preset->preset);
+    text_append(out, size, "or {latency, bandwidth}");
+  } else if (option->type == OPTION_FIXED) {
     text_format(out, size, "%s", option->fallback);
   } else if (option->type > OPTION_TIME) {
     text_format(out, size, "%s", kinds[option->type]);
@@ -112,7 +113,8 @@ static bool set_preset(struct path *field, const char *text, const char *folder,
   return true;
 }
 
-static bool set_link(const struct option *option, struct link *link, const char *text, struct error *error) {
+static bool set_link(const struct option *option, struct link *link, const char *text,
+                     struct error *error) {
   char choices[256];
   for (const struct link *preset = link_presets; preset->preset; preset++) {
     if (strcasecmp(text, preset->preset) == 0) {
@@ -129,21 +131,26 @@ static bool parse_bandwidth(const char *text, uint64_t *bytes_per_s, struct erro
   if (text_ends_with(text, "/s"))
     text_format(size, sizeof size, "%.*s", (int)strlen(text) - 2, text);
   return (!strchr(size, 'b') && parse_size(size, bytes_per_s, error) && *bytes_per_s >= 1000) ||
-     fail_input(error, "'%.60s' is not a bandwidth in bytes, of 1kB/s or more; write it as 12.5GB/s", text);
+         fail_input(error,
+                    "'%.60s' is not a bandwidth in bytes, of 1kB/s or more; write it as 12.5GB/s",
+                    text);
 }
 
-bool option_set_link_part(struct link *link, const char *part, const struct node *value, struct error *error) {
+bool option_set_link_part(struct link *link, const char *part, const struct node *value,
+                          struct error *error) {
   bool latency = strcmp(part, "latency") == 0;
   if (!latency && strcmp(part, "bandwidth") != 0)
     return fail_input(error, "unknown key; a link has latency and bandwidth");
   link->preset = NULL;
   *(latency ? &link->latency_ns : &link->bytes_per_s) = 0;
   if (value->kind != NODE_SCALAR)
-    return value->kind == NODE_NULL || fail_input(error, "takes one value, such as %s", latency ? "5us" : "12.5GB/s");
+    return value->kind == NODE_NULL ||
+           fail_input(error, "takes one value, such as %s", latency ? "5us" : "12.5GB/s");
   if (!latency)
     return parse_bandwidth(value->text, &link->bytes_per_s, error);
   return parse_time(value->text, &link->latency_ns, error) &&
-    (link->latency_ns <= 60 * NS_PER_S || fail_input(error, "%.60s is out of range; use 60s at most", value->text));
+         (link->latency_ns <= 60 * NS_PER_S ||
+          fail_input(error, "%.60s is out of range; use 60s at most", value->text));
 }
 
 static bool set_text(const struct option *option, void *field, const char *text, const char *folder,
@@ -159,12 +166,12 @@ static bool set_text(const struct option *option, void *field, const char *text,
   case OPTION_TIME:
     return parse_time(text, whole, error) && check_range(option, (double)*whole, text, error);
   case OPTION_SIZE_OR_ALL:
- *whole = 0;
- return strcasecmp(text, "all") == 0 || (parse_size(text, whole, error) && *whole > 0) ||
-   fail_input(error, "'%.60s' is not all, or a size above 0 such as 64MiB", text);
-case OPTION_LINK:
- return set_link(option, field, text, error);
-case OPTION_LIMIT:
+    *whole = 0;
+    return strcasecmp(text, "all") == 0 || (parse_size(text, whole, error) && *whole > 0) ||
+           fail_input(error, "'%.60s' is not all, or a size above 0 such as 64MiB", text);
+  case OPTION_LINK:
+    return set_link(option, field, text, error);
+  case OPTION_LIMIT:
     return set_limit(option, whole, text, error);
   case OPTION_PERIOD:
     return parse_period(text, field, error);
@@ -288,8 +295,10 @@ static json_t *echo_period(const struct period *period) {
 static json_t *echo_link(const struct link *link) {
   if (link->preset || link_is_native(link))
     return json_text(link->preset ? link->preset : link_presets[0].preset);
-  return json_pack("{so so}", "latency", json_text(link->latency_ns ? spell_time(link->latency_ns).text : NULL),
-    "bandwidth", link->bytes_per_s ? json_sprintf("%s/s", spell_size(link->bytes_per_s).text) : json_null());
+  return json_pack(
+      "{so so}", "latency", json_text(link->latency_ns ? spell_time(link->latency_ns).text : NULL),
+      "bandwidth",
+      link->bytes_per_s ? json_sprintf("%s/s", spell_size(link->bytes_per_s).text) : json_null());
 }
 
 static json_t *echo(const struct option *option, const void *field) {
@@ -306,10 +315,10 @@ static json_t *echo(const struct option *option, const void *field) {
   case OPTION_TIME:
     return json_text(*(const uint64_t *)field ? spell_time(*(const uint64_t *)field).text : NULL);
   case OPTION_SIZE_OR_ALL:
- return json_text(*(const uint64_t *)field ? spell_size(*(const uint64_t *)field).text : "all");
-case OPTION_LINK:
- return echo_link(field);
-case OPTION_LIMIT:
+    return json_text(*(const uint64_t *)field ? spell_size(*(const uint64_t *)field).text : "all");
+  case OPTION_LINK:
+    return echo_link(field);
+  case OPTION_LIMIT:
     return *(const uint64_t *)field ? json_count(*(const uint64_t *)field) : json_text("off");
   case OPTION_PERIOD_OR_AUTO:
   case OPTION_PERIOD:

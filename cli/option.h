@@ -24,9 +24,9 @@ enum option_type {
   OPTION_NAME,           /* char[128], "" */
   OPTION_PATH,           /* struct path, ""; made absolute */
   OPTION_PRESET,         /* struct path: a preset's name, or a path made absolute */
-  OPTION_SIZE_OR_ALL, /* uint64_t bytes; "all" is 0 */
-OPTION_LINK, /* struct link: a preset, or a map of latency and bandwidth */
-OPTION_FIXED,          /* no field: the default is the only value that this version has */
+  OPTION_SIZE_OR_ALL,    /* uint64_t bytes; "all" is 0 */
+  OPTION_LINK,           /* struct link: a preset, or a map of latency and bandwidth */
+  OPTION_FIXED,          /* no field: the default is the only value that this version has */
 };
 
 struct option {
@@ -59,7 +59,8 @@ bool option_set(const struct option *option, void *target, const struct node *va
                 const char *folder, struct error *error);
 
 /* Sets `latency` or `bandwidth`, and leaves the other. */
-bool option_set_link_part(struct link *link, const char *part, const struct node *value, struct error *error);
+bool option_set_link_part(struct link *link, const char *part, const struct node *value,
+                          struct error *error);
 
 /* Every option, nested by its dotted key. Reading it back gives the same values. */
 json_t *options_echo(const struct option_table *table, const void *target);

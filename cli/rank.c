@@ -65,9 +65,9 @@ bool rank_is_benched(const struct rank *rank) {
 }
 
 int rank_number(const struct rank *rank, int world_rank) {
-  int workers = rank->job.workers;
+  int members = rank->job.members;
   return rank->run.per_host
-             ? rank->run.ranks[world_rank].host_index * workers + world_rank % workers
+             ? rank->run.ranks[world_rank].host_index * members + world_rank % members
              : world_rank;
 }
 
@@ -154,6 +154,7 @@ static bool release(struct rank *rank) {
     extents_free(&rank->extents[region]);
   edac_close(&rank->edac);
   bus_error_watch(NULL);
+  engine_restate(&rank->engine, 0);
   bool unused = loader_stop(&rank->engine.loader);
   unused &= checkpoint_close(&rank->checkpoint);
   if (unused)
@@ -171,6 +172,7 @@ static bool release(struct rank *rank) {
   free(rank->run.ranks);
   free(rank->events);
   free(rank->ticks);
+  free(rank->drift);
   free(rank->timings);
   return unused;
 }

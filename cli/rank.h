@@ -1,6 +1,6 @@
 /* One rank of a run, from start-up to exit. rank.c takes it through its life, setup.c gives it its
- * job and state, loop.c does a step, and tally.c shares the records. What it is for is a mission:
- * one run (training.c), or many short ones (campaign.c). */
+ * job and state, loop.c or drift.c does a step, and tally.c shares the records. What it is for is a
+ * mission: one run (training.c), or many short ones (campaign.c). */
 #ifndef CLI_RANK_H
 #define CLI_RANK_H
 
@@ -80,6 +80,8 @@ struct rank {
 
   struct rank_record record;
   struct counters counters;
+  uint64_t max_staleness;
+  struct drift *drift; /* under ssp and asp */
   struct run_record run;
   struct message *events;
   struct tick *ticks;      /* by rank */
@@ -134,6 +136,12 @@ uint64_t setup_fingerprint(const struct job *job);
 void loop_step(struct rank *rank); /* the one after those that are kept */
 void loop_digest(struct rank *rank);
 void loop_snapshot(struct rank *rank);
+
+/* The parts of a step that drift.c shares. Only the last tallies. */
+bool loop_meet(struct rank *rank); /* returns whether the run can go on */
+struct tick_step loop_describe_step(struct rank *rank);
+void loop_digest_if_due(struct rank *rank, struct tick *tick, uint64_t wall_ns);
+void loop_tally_step(struct rank *rank, struct tick tick);
 
 /* On rank 0, the loss that one more step would have. */
 double loop_next_loss(struct rank *rank);

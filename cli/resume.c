@@ -123,7 +123,10 @@ static void copy_keys(json_t *into, const json_t *from, const char *const *keys)
 
 /* What decides the training, each under the name that a user knows it by. */
 static json_t *binding(const struct job *job, const json_t *description) {
-  static const char *const asked[] = {"seed",
+  static const char *const asked[] = {"precision",
+                                      "sync.mode",
+                                      "sparse.zipf",
+                                      "seed",
                                       "compute",
                                       "layout",
                                       "fit",
@@ -204,12 +207,17 @@ static bool check_binding(const char *folder, const struct job *job, const struc
   char differences[640] = "";
   const char *key = NULL;
   json_t *before = NULL;
+  /* What a run had before these keys could be set. */
+  json_t *bound =
+      json_pack("{ss ss sf}", "precision", "fp32", "sync.mode", "bsp", "sparse.zipf", 1.0);
+  json_object_update(bound, json_at(books->identity, "binding"));
   bind_geometry(now, description);
-  json_object_foreach(json_at(books->identity, "binding"), key, before) {
+  json_object_foreach(bound, key, before) {
     if (!differences[0] || !text_starts_with(key, "a hash")) /* which would only say it again */
       append_if_changed(differences, sizeof differences, key, before, json_object_get(now, key),
                         "would be");
   }
+  json_decref(bound);
   json_decref(now);
   json_decref(description);
   return !differences[0] ||

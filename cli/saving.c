@@ -1,4 +1,5 @@
 #include "cli/saving.h"
+#include "cli/drift.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -27,6 +28,15 @@ bool saving_open(struct rank *rank, struct error *error) {
       error);
 }
 
+uint64_t saving_due_ns(const struct rank *rank) {
+  const struct period *every = &rank->scenario.checkpoint_every;
+  const struct books *books = &rank->run.books;
+  if (rank->checkpoint.stage != CHECKPOINT_IDLE || (!every->automatic && !every->ns))
+    return UINT64_MAX;
+  return books->checkpoints.taken_ns +
+         (every->automatic ? clock_ns_of(books_daly_s(books)) : every->ns);
+}
+
 /* One that is due by the clock waits for the last to be written. One that is due by steps stalls.
  */
 bool saving_is_due(const struct rank *rank) {
@@ -37,9 +47,7 @@ bool saving_is_due(const struct rank *rank) {
     return false;
   if (every->steps > 0)
     return books->kept.steps / (uint64_t)every->steps > record->taken_step / (uint64_t)every->steps;
-  double since_s = clock_seconds(books->wall_ns - min_u64(books->wall_ns, record->taken_ns));
-  return rank->checkpoint.stage == CHECKPOINT_IDLE &&
-         !(since_s < (every->automatic ? books_daly_s(books) : clock_seconds(every->ns)));
+  return books->wall_ns >= saving_due_ns(rank);
 }
 
 static void report_failure(struct rank *rank, const struct error *error) {
@@ -114,7 +122,8 @@ static bool snapshot(struct rank *rank, struct error *error) {
   books->checkpoints.taken_step = books->kept.steps;
   stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
   if (!checkpoint_begin(&rank->checkpoint, books->kept.steps, books->epoch,
-                        writes ? rank->comm->rank : -1, error))
+                        writes ? shards_saver(&rank->job.partition.shards, rank->comm->rank) : -1,
+                        error))
     return false;
   loop_snapshot(rank);
   if (rank_is_going(rank))
@@ -199,10 +208,15 @@ static bool load_state(struct rank *rank, const json_t *manifest, struct shard_l
   struct engine *engine = &rank->engine;
   rank->comm->step = json_count_at(manifest, "step") - rank->run.books.trial_base;
   rank->comm->attempt = engine->ladder.step = 0;
+  engine_restate(engine, rank->comm->step);
+  drift_forget(rank);
   for (int loads = 0; loads < MAX_LOADS; loads++) {
     engine->memory.damage = (struct damage){0};
-    bool ok = shelf_load(shelf_of(rank).text, manifest, (size_t)rank->comm->rank, &rank->state,
-                         load, error);
+    if (rank->job.partition.shards.bf16) /* a checkpoint covers only one granule of padding */
+      state_clear(&rank->state, true);
+    bool ok = shelf_load(shelf_of(rank).text, manifest,
+                         (size_t)shards_saver(&rank->job.partition.shards, rank->comm->rank),
+                         &rank->state, load, error);
     if (!comm_agree(&rank->world, ok, error))
       return false;
     state_clear(&rank->state, false);

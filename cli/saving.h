@@ -6,6 +6,7 @@
 
 bool saving_open(struct rank *rank, struct error *error); /* this one alone is each rank's own */
 
+uint64_t saving_due_ns(const struct rank *rank); /* on the run's clock, if one will be due by it */
 bool saving_is_due(const struct rank *rank);
 
 /* Takes a snapshot, which is written in the background. A checkpoint that cannot be written is a

@@ -140,10 +140,12 @@ static bool apply(const struct source *source, struct entry entry) {
   if (text_starts_with(entry.key, "faults."))
     return apply_fault(source, entry);
   if (text_starts_with(entry.key, "link."))
-  return option_set_link_part(&source->scenario->link, entry.key + strlen("link."), entry.value, source->error) || fail_at(source, entry);
-if (strcmp(entry.key, "link") == 0 && entry.value->kind == NODE_MAP)
-  return apply_each(source, entry);
-if (options_have_section(&scenario_options, entry.key))
+    return option_set_link_part(&source->scenario->link, entry.key + strlen("link."), entry.value,
+                                source->error) ||
+           fail_at(source, entry);
+  if (strcmp(entry.key, "link") == 0 && entry.value->kind == NODE_MAP)
+    return apply_each(source, entry);
+  if (options_have_section(&scenario_options, entry.key))
     return apply_section(source, entry);
   const struct option *option = options_find(&scenario_options, entry.key, source->error);
   if (!option)
@@ -154,7 +156,7 @@ if (options_have_section(&scenario_options, entry.key))
     return fail_at(source, entry);
   }
   source->scenario->given[option - scenario_options.options] = entry.value->kind != NODE_NULL;
-*line = line_of(source, entry);
+  *line = line_of(source, entry);
   return option_set(option, source->scenario, entry.value, source->folder, source->error) ||
          fail_at(source, entry);
 }

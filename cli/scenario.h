@@ -9,6 +9,10 @@
 
 enum compute_choice { COMPUTE_AUTO = -1, COMPUTE_REAL, COMPUTE_STREAM };
 enum redundancy_choice { REDUNDANCY_NONE, REDUNDANCY_MIRROR, REDUNDANCY_PARITY };
+enum precision_choice { PRECISION_FP32, PRECISION_BF16 };
+enum placement_choice { PLACEMENT_COLOCATED, PLACEMENT_DEDICATED, PLACEMENT_REPLICATED };
+enum sync_choice { SYNC_BSP, SYNC_SSP, SYNC_ASP };
+enum eviction_choice { EVICTION_SCHEDULE, EVICTION_LRU };
 enum layout_choice { LAYOUT_GLOBAL, LAYOUT_PER_HOST };
 enum on_loss_choice { ON_LOSS_STOP, ON_LOSS_RESTART };
 enum { SCENARIO_MAX_OPTIONS = 96 };
@@ -36,13 +40,16 @@ struct scenario {
   int order;
   struct adamw optimizer;
   uint64_t stages;
-  int schedule;
+  uint64_t chunks;
+  int schedule, precision, placement, sync;
+  uint64_t servers, staleness;
+  double zipf;
   uint64_t block_bytes;
-uint64_t cache_bytes; /* 0 for all */
-int protocol, consistency;
-uint64_t lease;
-int64_t group; /* -1 for a host */
-struct link link;
+  uint64_t cache_bytes; /* 0 for all */
+  int eviction, protocol, consistency;
+  uint64_t lease;
+  int64_t group; /* -1 for a host */
+  struct link link;
   int ecc;
   bool huge_pages, bind;
   struct period scrub;
@@ -68,7 +75,7 @@ struct link link;
 
   struct path file;                /* "" without one */
   int lines[SCENARIO_MAX_OPTIONS]; /* where in it each option was set, or 0 */
-bool given[SCENARIO_MAX_OPTIONS];
+  bool given[SCENARIO_MAX_OPTIONS];
 };
 
 extern const struct option_table scenario_options, fault_options;
@@ -78,7 +85,8 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
                    size_t override_count, struct error *error);
 void scenario_free(struct scenario *scenario);
 
-bool scenario_gives(const struct scenario *scenario, const char *key); /* or leaves it to its default */
+bool scenario_gives(const struct scenario *scenario,
+                    const char *key); /* or leaves it to its default */
 bool scenario_has_fit(const struct scenario *scenario);
 bool scenario_has_checkpoints(const struct scenario *scenario);
 json_t *scenario_echo(const struct scenario *scenario);

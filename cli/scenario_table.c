@@ -8,6 +8,10 @@
 static const char *const compute_names[] = {"real", "stream", NULL};
 static const char *const redundancy_names[] = {"none", "mirror", "parity", NULL};
 
+static const char *const precision_names[] = {"fp32", "bf16", NULL};
+static const char *const placement_names[] = {"colocated", "dedicated", "replicated", NULL};
+static const char *const sync_names[] = {"bsp", "ssp", "asp", NULL};
+static const char *const eviction_names[] = {"schedule", "lru", NULL};
 static const char *const layout_names[] = {"global", "per-host", NULL};
 static const char *const on_loss_names[] = {"stop", "restart", NULL};
 
@@ -28,6 +32,9 @@ static const struct option options[] = {
     {"compute", OPTION_CHOICE, AT(compute), "auto", .choices = compute_names,
      .help = "real trains the model; stream moves the same bytes with almost no arithmetic. auto "
              "is real where the model allows."},
+    {"precision", OPTION_CHOICE, AT(precision), "fp32", .choices = precision_names,
+     .help = "Of workers' weights, and of all that is sent for training. Master, moments, gradient "
+             "sums and activations stay fp32."},
     {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names,
      .help = "Instruction set of our kernels. avx512 also needs VBMI and GFNI. OpenBLAS chooses "
              "its own."},
@@ -55,6 +62,9 @@ static const struct option options[] = {
     {"data.order", OPTION_CHOICE, AT(order), "random", .choices = order_names,
      .help = "random starts each sample at a drawn token; sequential takes them in turn, and wraps "
              "at the end."},
+    {"sparse.zipf", OPTION_NUMBER, AT(zipf), "1", .most = 4,
+     .help = "The skew of an embedding table's built-in look-ups, and of routing to experts. 0 is "
+             "uniform."},
     {"optimizer.lr", OPTION_NUMBER, AT(optimizer.lr), "1e-3", .most = 1,
      .help = "AdamW's learning rate, which is constant."},
     {"optimizer.beta1", OPTION_NUMBER, AT(optimizer.beta1), "0.9", .most = 0.999999,
@@ -66,22 +76,43 @@ static const struct option options[] = {
     {"optimizer.weight_decay", OPTION_NUMBER, AT(optimizer.weight_decay), "0.01", .most = 1,
      .help = "Decoupled weight decay, on every tensor."},
     {"pipeline.stages", OPTION_COUNT, AT(stages), "1", .least = 1, .most = 1 << 12,
-     .help = "Pipeline stages. Replicas are ranks divided by stages."},
+     .help = "Pipeline stages. Replicas are ranks, less servers and spares, divided by stages."},
     {"pipeline.schedule", OPTION_CHOICE, AT(schedule), "1f1b", .choices = schedule_names,
-     .help = "gpipe runs all forward passes first; 1f1b alternates, and keeps fewer activations."},
+     .help = "gpipe runs all forward passes first; 1f1b alternates, and keeps fewer activations; "
+             "interleaved and zb-h1 idle less."},
+    {"pipeline.chunks", OPTION_COUNT, AT(chunks), "1", .least = 1, .most = 256,
+     .help = "Runs of layers on each stage, under interleaved."},
+    {"sharding.placement", OPTION_CHOICE, AT(placement), "colocated", .choices = placement_names,
+     .help = "Who owns master weights and moments: a stage's workers between them, servers, or "
+             "every worker all of its stage."},
+    {"sharding.servers", OPTION_COUNT, AT(servers), "0", .most = 1 << 16,
+     .help = "Under dedicated, how many of the ranks only own shards. They follow the workers."},
+    {"sync.mode", OPTION_CHOICE, AT(sync), "bsp", .choices = sync_names,
+     .help = "bsp sums all gradients for one update a step. Under ssp and asp each worker's is an "
+             "update, and workers drift apart."},
+    {"sync.staleness", OPTION_COUNT, AT(staleness), "0", .most = 4000,
+     .help = "Under ssp, the steps by which the weights that a worker reads may lag."},
+    {"cache.size", OPTION_SIZE_OR_ALL, AT(cache_bytes), "all",
+     .help = "The most of its stage's weights that a worker holds."},
+    {"cache.eviction", OPTION_CHOICE, AT(eviction), "schedule", .choices = eviction_names,
+     .help =
+         "schedule evicts the block that is needed last; lru the one that was used longest ago."},
     {"cache.block_size", OPTION_SIZE, AT(block_bytes), "256KiB", .least = GRANULE_BYTES,
      .most = 256 * MIB, .help = "The unit of ownership and of transfer; a multiple of 256B."},
     {"cache.protocol", OPTION_CHOICE, AT(protocol), "push", .choices = protocol_names,
- .help = "How copies of a block are kept right."},
-{"cache.consistency", OPTION_CHOICE, AT(consistency), "release", .choices = consistency_names,
- .help = "The order in which a rank's writes may be seen. push and lease-weak have only release."},
-{"cache.lease", OPTION_COUNT, AT(lease), "1", .least = 1, .most = 1e6,
- .help = "The steps that a copy lasts, under lease-strong and lease-weak."},
-{"cache.group", OPTION_COUNT, AT(group), NULL, .least = 1, .most = 1 << 20,
- .help = "Under hierarchical, how many neighbouring ranks snoop together. Unset, those of a host."},
-{"link", OPTION_LINK, AT(link), "native",
- .help = "A modelled link, imposed on messages: {latency: 5us, bandwidth: 12.5GB/s}, or a preset."},
-{"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
+     .help = "How copies of a block are kept right."},
+    {"cache.consistency", OPTION_CHOICE, AT(consistency), "release", .choices = consistency_names,
+     .help =
+         "The order in which a rank's writes may be seen. push and lease-weak have only release."},
+    {"cache.lease", OPTION_COUNT, AT(lease), "1", .least = 1, .most = 1000,
+     .help = "The steps that a copy lasts, under lease-strong and lease-weak."},
+    {"cache.group", OPTION_COUNT, AT(group), NULL, .least = 1, .most = 1 << 20,
+     .help =
+         "Under hierarchical, how many neighbouring ranks snoop together. Unset, those of a host."},
+    {"link", OPTION_LINK, AT(link), "native",
+     .help =
+         "A modelled link, imposed on messages: {latency: 5us, bandwidth: 12.5GB/s}, or a preset."},
+    {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
      .help = "The code on every region. crc only detects, secded corrects a bit, and the last "
              "three correct a whole x4 chip."},
     {"memory.scrub", OPTION_PERIOD, AT(scrub), "off",
@@ -133,23 +164,14 @@ static const struct option options[] = {
      .help = "The newest checkpoints that are kept. One more is on disk while it is written."},
     {"digest.every", OPTION_PERIOD, AT(digest_every), "off",
      .help = "Also take the digest this often, into steps.jsonl."},
-    FIXED("precision", "fp32", "The type of all state."),
+
     FIXED("device", "cpu", "Where state lives."),
-    FIXED("pipeline.chunks", "1", "Runs of layers on each rank."),
-    FIXED("sharding.placement", "colocated", "A stage's workers own its shards."),
-    FIXED("sharding.servers", "0", "Ranks that only own shards."),
-    FIXED("sync.mode", "bsp", "Every rank finishes a step before any starts the next."),
-    FIXED("sync.staleness", "0", "Steps by which weights may lag."),
-    
-    FIXED("cache.size", "all", "A worker holds all of its stage's weights."),
-    
-    
 
     FIXED("trace", "off", "No trace is written."),
 };
 _Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
 
-static const char *const reserved[] = {"cache.eviction", "memory.place", NULL};
+static const char *const reserved[] = {"memory.place", NULL};
 
 const struct option_table scenario_options = {options, COUNT_OF(options), reserved};
 
@@ -169,7 +191,7 @@ static const struct option fault_rows[] = {
      .help = "How many; one if unset. With a rate, the most that will come."},
     {"region", OPTION_CHOICE, FAULT_AT(region), NULL, .choices = region_names,
      .help = "Strike only this region. A kill, hang or slow waits for a load of it; by default, of "
-             "weights."},
+             "weights, or on a server of master."},
     {"rank", OPTION_COUNT, FAULT_AT(rank), NULL, .most = ANY, .help = "Strike only this rank."},
     {"tensor", OPTION_NAME, FAULT_AT(tensor), NULL,
      .help = "Strike only this tensor, by its Hugging Face name."},
@@ -177,7 +199,8 @@ static const struct option fault_rows[] = {
      .help = "Strike this value of the flattened tensor; in activations, data and parity, of the "
              "region."},
     {"bit", OPTION_COUNT, FAULT_AT(bit), NULL, .most = 31,
-     .help = "Flip this bit of the value: 0 to 22 are a float's mantissa, and 31 is its sign."},
+     .help = "Flip this bit of the value: 0 to 22 are a float's mantissa, and 31 is its sign. A "
+             "bf16 weight has only 16."},
     {"delay", OPTION_TIME, FAULT_AT(delay_ns), NULL, .least = 1, .most = 86400e9,
      .help = "How long a slow rank is held up: once, or if permanent in every step from then on."},
     {"table", OPTION_PRESET, FAULT_AT(table), NULL,

@@ -1,4 +1,4 @@
-#include "cli/rank.h"
+#include "cli/drift.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -211,7 +211,8 @@ static bool allocate(struct rank *rank, struct error *error) {
   rank->timings = calloc(ranks, sizeof *rank->timings);
   rank->events = aligned_alloc(_Alignof(struct message),
                                sizeof *rank->events + MONITOR_MAX_EVENTS * sizeof(struct event));
-  if (!rank->ticks || !rank->timings || !run->ranks || !run->counters || !rank->events)
+  if (!rank->ticks || !rank->timings || !run->ranks || !run->counters || !rank->events ||
+      !drift_open(rank))
     return fail_memory(error);
   *rank->events = (struct message){0};
   rank->arena.used_bytes = arena_bytes;
@@ -226,8 +227,13 @@ static bool allocate(struct rank *rank, struct error *error) {
 }
 
 static void carve(struct rank *rank) {
+  engine_restate(&rank->engine, 0);
   arena_clear(&rank->arena);
   engine_carve(&rank->engine, &rank->job, rank->comm->rank, rank->comm, &rank->arena);
+  engine_restate(&rank->engine, 0);
+  rank->comm->link = rank->scenario.link;
+  rank->world.on_poll = engine_serve;
+  rank->world.poll_context = &rank->engine;
   rank->engine.memory.listener = monitor_listener(&rank->monitor);
   bus_error_watch(&rank->engine.memory);
 }
@@ -239,8 +245,14 @@ bool setup_seat(struct rank *rank, struct error *error) {
     if (!extents_list(&rank->extents[region], &rank->job.partition, rank->comm->rank, region,
                       error))
       return false;
-  rank->state = (struct state){&rank->job.model, &rank->engine.memory, rank->comm,
-                               &rank->extents[REGION_MASTER]};
+  const struct shard_map *shards = &rank->job.partition.shards;
+  const struct extents *owned = &rank->extents[REGION_MASTER];
+  rank->state = (struct state){&rank->job.model,
+                               &rank->engine.memory,
+                               rank->comm,
+                               owned,
+                               extents_from(owned, shards_saved_from(shards, rank->comm->rank)),
+                               shards->owned_regions};
   rank->monitor = (struct monitor){.ledger = &rank->ledger,
                                    .memory = &rank->engine.memory,
                                    .extents = rank->extents,
@@ -251,6 +263,7 @@ bool setup_seat(struct rank *rank, struct error *error) {
   record->host_index = books_host(&rank->run.books, record->host.name);
   record->place = grid_place(&rank->job.partition.shards.grid, rank->comm->rank);
   record->planned_bytes = budget.total_bytes;
+  record->directory_bytes = budget.directory_bytes;
   record->state_bytes = budget.state_bytes;
   record->scrub_pass_bytes = rank->engine.scrubber.total_bytes;
   return true;
@@ -270,7 +283,7 @@ bool setup_memory(struct rank *rank, struct error *error) {
   rank->hollow = spare;
   rank->comm = job_is_per_host(&rank->job) ? &rank->team : world;
   if (!measure_ceilings(rank, error) ||
-      (rank->comm != world && !comm_split(world, rank->job.workers, rank->comm)))
+      (rank->comm != world && !comm_split(world, rank->job.members, rank->comm)))
     return false;
   bool ok = allocate(rank, error) && (spare || setup_seat(rank, error)) &&
             (!first_on_host || edac_open(&rank->edac, rank->scenario.edac.text, error));
@@ -285,6 +298,7 @@ bool setup_reset(struct rank *rank, struct error *error) {
     return false;
   carve(rank);
   comm->step = comm->attempt = 0;
+  drift_forget(rank);
   ok = state_initialise(&rank->state, &rank->job.weights, rank->scenario.seed,
                         rank->job.backend->has_loss, error) &&
        loader_start(&engine->loader, 1, error);

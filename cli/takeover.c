@@ -135,12 +135,21 @@ static bool rebuild(struct rank *rank, struct replacement *replacement) {
   struct error error;
   rank->world.step = rank->run.books.kept.steps + 1 - rank->run.books.trial_base;
   rank->world.attempt = 0;
+  engine_restate(engine, rank->world.step - 1);
   if (replace_ranks(&engine->ladder, &engine->redundancy, rank->hollow, replacement, &error))
     return true;
   if (comm_ok(&rank->world))
     rank_keep_failure(rank, &error);
   tally_all_well(rank);
   return false;
+}
+
+static const char *why_irreplaceable(const struct rank *rank) {
+  if (model_is_embedding(&rank->job.model))
+    return "its writes to the table died with it";
+  return rank->job.partition.delivery.asynchronous
+             ? "it is not known which of its pushes were applied"
+             : NULL;
 }
 
 void takeover_run(struct rank *rank, uint64_t noticed_ns) {
@@ -151,10 +160,11 @@ void takeover_run(struct rank *rank, uint64_t noticed_ns) {
                               .phases_ns[PHASE_DETECT] =
                                   noticed_ns - min_u64(noticed_ns, world->failed_ns)};
   uint64_t failed_ns = world->failed_ns;
-  struct replacement replacement = {.impossible = "the state was being restored"};
+  struct replacement replacement = {.impossible = why_irreplaceable(rank)};
   bool is_new = !rank->state.model;
   comm_set_timeout(world, rank->scenario.timeout_ns);
   checkpoint_drop(&rank->checkpoint);
+  engine->cache.serving = false;
   rank->run.ending = ENDING_NONE;
   rank->run.has_digest = false;
   error_set(&rank->run.error, CODE_UNRECOVERABLE, "a rank died");
@@ -174,8 +184,9 @@ void takeover_run(struct rank *rank, uint64_t noticed_ns) {
 
   comeback.phases_ns[PHASE_AGREE] = agreed_ns - noticed_ns;
   comeback.phases_ns[PHASE_FETCH] = clock_now_ns() - agreed_ns;
-  if (!comm_ok(world) || (!unsettled && !rebuild(rank, &replacement)))
+  if (!comm_ok(world) || (!unsettled && !replacement.impossible && !rebuild(rank, &replacement)))
     return;
+  replacement.impossible = unsettled ? "the state was being restored" : replacement.impossible;
   for (int phase = 0; phase < PHASE_COUNT; phase++)
     comeback.phases_ns[phase] += replacement.phases_ns[phase];
   ledger_settle(&rank->ledger, !replacement.impossible);

@@ -65,8 +65,8 @@ double tally_loss(const struct rank *rank) {
   while (rank->agreed.finished && !first->finished)
     first++;
   double sum = 0;
-  for (int other = 0; other < rank->job.workers; other++)
-    sum += first[other].loss_sum;
+  for (int other = 0; other < rank->job.members; other++)
+    sum += first[other].step.loss_sum;
   return rank->job.backend->has_loss ? sum / (double)targets : NAN;
 }
 
@@ -75,10 +75,10 @@ static void sum_digests(struct rank *rank) {
   struct books *books = &run->books;
   for (size_t i = 0; i < books->host_count; i++)
     books->hosts[i].has_digest = false;
-  for (int first = 0; first < run->rank_count; first += rank->job.workers) {
+  for (int first = 0; first < run->rank_count; first += rank->job.members) {
     struct host_record *host = &books->hosts[run->ranks[first].host_index];
     run->digest = 0;
-    for (int other = first; other < first + rank->job.workers; other++)
+    for (int other = first; other < first + rank->job.members; other++)
       run->digest += rank->ticks[other].digest;
     host->has_digest = run->per_host && rank->ticks[first].has_digest;
     host->digest = run->digest;
@@ -98,7 +98,7 @@ static void mark_journals(struct rank *rank) {
     books->mark_count = books->marks ? count : 0;
   }
   for (int other = 0; books->marks && other < rank->run.rank_count; other++)
-    books->marks[rank_number(rank, other)] = rank->ticks[other].mark;
+    books->marks[rank_number(rank, other)] = rank->ticks[other].step.mark;
   books->marked_step = books->kept.steps;
   books->marked_launch = books->launch;
 }
@@ -170,8 +170,13 @@ static void fill_in(struct rank *rank, struct tick *tick) {
   counters->refused = engine->memory.retirement.refused;
   counters->scrubbed_bytes = engine->scrubber.scrubbed_bytes;
   counters->scrub_ns = engine->scrubber.spent_ns;
-  counters->acquired = engine->server.acquired;
-  counters->hits = engine->server.hits;
+  counters->acquired = engine->server.acquired + engine->cache.reads;
+  counters->hits = engine->server.hits + engine->cache.hits;
+  counters->cache_bytes = engine->memory.cache_bytes;
+  counters->cache = engine->cache.counts;
+  counters->coherence = engine->cache.node.counts;
+  counters->pushes_sent = engine->pushes.sent;
+  counters->pushes_applied = engine->pushes.applied;
   memcpy(counters->sent_messages, rank->comm->sent_messages, sizeof counters->sent_messages);
   memcpy(counters->sent_bytes, rank->comm->sent_bytes, sizeof counters->sent_bytes);
   rank_keep_failure(rank, &rank->ledger.journal.error);
@@ -185,7 +190,7 @@ static void fill_in(struct rank *rank, struct tick *tick) {
   tick->publish = rank->steps_log.opened && now - rank->published_ns > PUBLISH_EVERY_NS;
   tick->may_save = rank->steps_log.opened && rank->saving_debt_ns <= now + SAVING_BURST_NS;
   tick->events = rank->monitor.event_count;
-  tick->mark = (struct journal_mark){rank->ledger.journal.bytes, rank->injector.ended_clock_ns};
+  tick->max_staleness = rank->max_staleness;
   tick->steps_bytes = rank->steps_log.bytes;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/arrival.h"
+#include "cli/drift.h"
 #include "cli/rescue.h"
 #include "cli/resume.h"
 #include "cli/saving.h"
@@ -140,7 +141,7 @@ static void wind_up(struct rank *rank) {
 }
 
 static void move_on(struct rank *rank) {
-  bool between_steps = !rank->midway;
+  bool between_steps = !rank->midway && drift_is_level(rank);
   if (between_steps && (is_complete(rank) || rank->agreed.stop))
     wind_up(rank);
   else if (between_steps && scenario_has_checkpoints(&rank->scenario) &&

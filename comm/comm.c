@@ -13,8 +13,9 @@
 enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20, SPIN_OUT_NS = 10000 };
 #define PULSE_NS (25 * NS_PER_MS)
 
-const char *const tag_names[] = {"weights", "gradients", "forward", "backward",  "redundancy",
-                                 "repair",  "records",   "receipt", "heartbeat", "post", NULL};
+const char *const tag_names[] = {"weights",    "gradients", "forward", "backward",
+                                 "redundancy", "repair",    "sums",    "records",
+                                 "receipt",    "heartbeat", "post",    NULL};
 
 bool comm_launched(void) {
   return transport_mpi.launched();
@@ -45,8 +46,9 @@ static void check_started(struct comm *comm, struct request *request, bool ok) {
 }
 
 static void start_send(struct comm *comm, struct request *request) {
-  check_started(comm, request, comm->transport->send(comm->channel, request, request->held.data,
-     request->held.bytes, request->held.peer, request->held.tag));
+  check_started(comm, request,
+                comm->transport->send(comm->channel, request, request->held.data,
+                                      request->held.bytes, request->held.peer, request->held.tag));
 }
 
 /* After a failure the list is not read, since its requests may have been on the stack. */
@@ -141,11 +143,13 @@ void comm_poll(struct comm *comm) {
   serve(comm);
 }
 
-/* A sleep would overshoot a modelled latency of microseconds, so there is none just before one ends. */
+/* A sleep would overshoot a modelled latency of microseconds, so there is none just before one
+ * ends. */
 void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns) {
   worked |= serve(comm);
   uint64_t now = clock_now_ns();
-  bool soon = comm_ok(comm) && comm->first_held && comm->first_held->held.due_ns < now + NS_PER_MS / 4;
+  bool soon =
+      comm_ok(comm) && comm->first_held && comm->first_held->held.due_ns < now + NS_PER_MS / 4;
   *since_ns = worked || !*since_ns ? now : *since_ns;
   clock_back_off(min_u64(now - *since_ns, soon ? NS_PER_MS : UINT64_MAX));
 }
@@ -208,7 +212,7 @@ bool comm_split(struct comm *whole, int ranks, struct comm *team) {
   if (whole->transport && comm_ok(whole))
     team->channel = whole->transport->split(whole->channel, ranks);
   whole->team = team;
-team->transport = team->channel ? whole->transport : NULL;
+  team->transport = team->channel ? whole->transport : NULL;
   return comm_ok(whole) && (!whole->transport || check(whole, team->channel));
 }
 
@@ -235,7 +239,7 @@ bool comm_regroup(struct comm *comm) {
   struct seat seat = comm->transport->regroup(comm->channel);
   alarm(0);
   comm->era++;
-comm->first_held = NULL;
+  comm->first_held = NULL;
   comm->heartbeat.running = false;
   if (seat.spares < 0) {
     comm->lost_rank = seat.vacated;
@@ -266,8 +270,10 @@ struct message *message_take(struct arena *arena, uint64_t capacity) {
   return arena_take(arena, 1, sizeof(struct message) + capacity);
 }
 
-void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes, int peer, enum tag tag) {
-  *request = (struct request){.era = comm->era, .held = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
+                     int peer, enum tag tag) {
+  *request = (struct request){
+      .era = comm->era, .held = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
   if (!comm_ok(comm))
     return;
   if (link_is_native(&comm->link) || tag == TAG_RECORDS) {
@@ -283,14 +289,22 @@ void comm_send_bytes(struct comm *comm, struct request *request, const void *dat
     let_go(comm);
 }
 
-void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity, int peer, enum tag tag) {
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
+                        int peer, enum tag tag) {
   request->held.due_ns = 0;
   if (comm_ok(comm))
-    check_started(comm, request, comm->transport->receive(comm->channel, request, data, capacity, peer, tag));
+    check_started(comm, request,
+                  comm->transport->receive(comm->channel, request, data, capacity, peer, tag));
+}
+
+void comm_count(struct comm *comm, enum tag tag, uint64_t bytes) {
+  comm->sent_messages[tag]++;
+  comm->sent_bytes[tag] += bytes;
 }
 
 bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes) {
-  return comm->ranks > 1 && comm_ok(comm) && check(comm, comm->transport->probe(comm->channel, tag, peer, bytes)) && *peer >= 0;
+  return comm->ranks > 1 && comm_ok(comm) &&
+         check(comm, comm->transport->probe(comm->channel, tag, peer, bytes)) && *peer >= 0;
 }
 
 void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
@@ -298,12 +312,12 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   uint64_t bytes = message->intact ? message->bytes : 0;
   message->step = comm->step;
   message->attempt = comm->attempt;
-  comm->sent_messages[tag]++;
-  comm->sent_bytes[tag] += bytes;
-comm_send_bytes(comm, request, message, sizeof *message + bytes, peer, tag);
+  comm_count(comm, tag, bytes);
+  comm_send_bytes(comm, request, message, sizeof *message + bytes, peer, tag);
 }
 
-void comm_receive(struct comm *comm, struct request *request, struct message *message, uint64_t capacity, int peer, enum tag tag) {
+void comm_receive(struct comm *comm, struct request *request, struct message *message,
+                  uint64_t capacity, int peer, enum tag tag) {
   comm_receive_bytes(comm, request, message, sizeof *message + capacity, peer, tag);
 }
 
@@ -371,9 +385,11 @@ bool comm_broadcast_json(struct comm *comm, json_t **value, int root) {
   return ok;
 }
 
-void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count, enum reduction reduction) {
+void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count,
+                       enum reduction reduction) {
   if (comm->ranks > 1 && comm_ok(comm))
-    check_started(comm, request, comm->transport->reduce(comm->channel, request, values, count, reduction));
+    check_started(comm, request,
+                  comm->transport->reduce(comm->channel, request, values, count, reduction));
 }
 
 bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction) {

@@ -20,10 +20,11 @@ enum tag {
   TAG_BACKWARD,
   TAG_REDUNDANCY,
   TAG_REPAIR,
+  TAG_SUMS,
   TAG_RECORDS,
   TAG_RECEIPT,
   TAG_HEARTBEAT,
-TAG_POST,
+  TAG_POST,
   TAG_COUNT,
 };
 extern const char *const tag_names[TAG_COUNT + 1];
@@ -39,7 +40,7 @@ struct comm {
   const struct transport *transport; /* NULL for a rank that no launcher started */
   struct channel *channel;
   struct comm *whole; /* of a team: it keeps the heartbeat, the timeout and the error */
-struct comm *team; /* of a whole that was split */
+  struct comm *team;  /* of a whole that was split */
   int rank, ranks;    /* a spare's rank is -1 */
   int spares;
   uint32_t era; /* regroupings so far */
@@ -52,12 +53,12 @@ struct comm *team; /* of a whole that was split */
   void (*on_pulse)(void *context); /* called some forty times a second, for as long as we poll */
   void *pulse_context;
   uint64_t pulse_ns;
-bool (*on_poll)(void *context); /* does work for other ranks, and returns whether there was any */
-void *poll_context;
+  bool (*on_poll)(void *context); /* does work for other ranks, and returns whether there was any */
+  void *poll_context;
 
-struct link link; /* imposed on sends, but not on heartbeats or collectives */
-uint64_t link_free_ns;
-struct request *first_held, *last_held;
+  struct link link; /* imposed on sends, but not on heartbeats or collectives */
+  uint64_t link_free_ns;
+  struct request *first_held, *last_held;
 
   int lost_rank;  /* whose deadline passed, or who died with no spare left; otherwise -1 */
   bool disbanded; /* every survivor knows that, so nobody need be aborted */
@@ -119,8 +120,11 @@ bool comm_test(struct comm *comm, struct request *request);
 bool comm_wait(struct comm *comm, struct request *request);
 
 /* Bare bytes, which are neither stamped nor counted. */
-void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes, int peer, enum tag tag);
-void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity, int peer, enum tag tag);
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
+                     int peer, enum tag tag);
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
+                        int peer, enum tag tag);
+void comm_count(struct comm *comm, enum tag tag, uint64_t bytes); /* one that went as a letter */
 bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes);
 
 struct message *message_take(struct arena *arena, uint64_t capacity);
@@ -142,7 +146,8 @@ bool comm_gather_all(struct comm *comm, const void *mine, void *all, size_t byte
 bool comm_broadcast(struct comm *comm, void *data, size_t bytes, int root);
 /* Every other rank gets a new reference to what `root` has, which may be NULL. */
 bool comm_broadcast_json(struct comm *comm, json_t **value, int root);
-void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count, enum reduction reduction);
+void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count,
+                       enum reduction reduction);
 bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
 bool comm_barrier(struct comm *comm);
 

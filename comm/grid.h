@@ -1,21 +1,29 @@
-/* Which rank does what. Ranks here are logical: a transport maps them onto processes. The replicas
- * of a stage are neighbours, since they exchange the most. */
+/* Which rank does what. Ranks here are logical: a transport maps them onto processes. Workers come
+ * first, with the replicas of a stage as neighbours since they exchange the most; then servers. */
 #ifndef COMM_GRID_H
 #define COMM_GRID_H
 
-enum role { ROLE_WORKER }; /* computes a stage, and owns a shard of it */
+#include <stdbool.h>
+
+/* A worker computes a stage, and where there are no servers it owns some or all of it too. */
+enum role { ROLE_WORKER, ROLE_SERVER };
 
 struct grid {
   int stages;
   int replicas;
+  int servers;
+  bool replicated; /* every worker owns all of its stage */
 };
 
+/* A server has no stage, and its `replica` is its number among the servers. */
+enum { NO_STAGE = -1 };
 struct place {
   enum role role;
   int stage;
   int replica;
 };
 
+int grid_workers(const struct grid *grid);
 int grid_ranks(const struct grid *grid);
 int grid_rank(const struct grid *grid, int stage, int replica);
 struct place grid_place(const struct grid *grid, int rank);

@@ -84,6 +84,10 @@ void post_send(struct post *post, struct letter *letter, int peer) {
   STAILQ_INSERT_TAIL(&post->flying, envelope, link);
 }
 
+void post_discard(struct post *post, struct letter *letter) {
+  put_back(post, (struct envelope *)letter - 1);
+}
+
 bool post_is_crowded(const struct post *post) {
   return post->heavy >= POST_CROWD;
 }

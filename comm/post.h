@@ -11,7 +11,15 @@
 #include "comm/coherence.h"
 #include "comm/comm.h"
 
-enum letter_kind { LETTER_NOTE, LETTER_PUSH, LETTER_DELTA, LETTER_CLOCK, LETTER_CALL, LETTER_KINDS };
+enum letter_kind {
+  LETTER_NOTE,  /* of a coherence protocol */
+  LETTER_WRITE, /* that an owner has put by */
+  LETTER_PUSH,  /* a gradient, in asynchronous training */
+  LETTER_DELTA, /* for a keeper of redundancy */
+  LETTER_CLOCK, /* how far an owner has got */
+  LETTER_CALL,  /* for all ranks to meet */
+  LETTER_KINDS
+};
 
 struct letter {
   enum letter_kind kind;
@@ -43,7 +51,8 @@ struct post {
   bool closed; /* for now: nothing is taken */
 };
 
-/* The post must not move. Its owner calls post_serve() from comm's `on_poll`, or in its own waits. */
+/* The post must not move. Its owner calls post_serve() from comm's `on_poll`, or in its own waits.
+ */
 void post_open(struct post *post, struct comm *comm, uint64_t capacity);
 
 /* Drops every letter. None may be in flight, unless communication has failed. */
@@ -52,6 +61,7 @@ void post_close(struct post *post);
 /* A zeroed letter with room for `bytes`. NULL without memory, which ends communication. */
 struct letter *post_draft(struct post *post, enum letter_kind kind, uint64_t bytes);
 void post_send(struct post *post, struct letter *letter, int peer);
+void post_discard(struct post *post, struct letter *letter);
 bool post_is_crowded(const struct post *post);
 
 /* Reads what has come, and returns whether anything had. It does nothing if called by a reader. */

@@ -1,10 +1,12 @@
-/* The parameter server, with owners colocated on workers. It moves opaque, versioned blocks:
- * weights from each owner to all who use them, and gradients back. All ranks go through the rounds
- * in the same order, and start every transfer of a round before they wait for any, so none can
- * deadlock.
+/* A rank's part in the parameter server: the versions of the blocks that it owns, and the way in
+ * which it comes by weights.
  *
- * A block that fails to verify is not sent. An empty message takes its place, and the round stays
- * pending until it is done again. */
+ * Where workers hold all of their stage and owners push it to them between steps, no protocol need
+ * keep track of copies. All ranks go through the rounds in the same order, and start every transfer
+ * of a round before they wait for any, so none can deadlock. A block that fails to verify is not
+ * sent: an empty message takes its place, and the round stays pending until it is done again.
+ *
+ * In every other case weights come through comm/cache.h. */
 #ifndef COMM_SERVER_H
 #define COMM_SERVER_H
 
@@ -25,54 +27,46 @@ struct mailbox {
   struct request request;
 };
 
-struct server {
+/* What every part of the server works with. */
+struct station {
   const struct shard_map *map;
+  int rank;
+  struct place place;
   struct comm *comm;
   struct memory *memory;
   struct stopwatch *watch;
-  struct place place;
-  struct version *versions; /* of the block that this rank owns in each round */
-  uint64_t *pulled_for;     /* by round and owning replica: the step that our copy serves */
-  struct mailbox *inbox;    /* by user and replica */
-  struct mailbox *outbox;   /* likewise */
-  const void **gradients;   /* what server_push() returns */
+};
+
+struct server {
+  struct station at;
+  struct cache *cache;             /* NULL unless weights come through one */
+  struct version *versions;        /* of the block that this rank owns in each round */
+  struct version *moment_versions; /* likewise, where moments are updated ahead of master */
+  uint64_t updating_step;          /* the last whose update this rank has begun */
+  uint64_t *pulled_for;            /* by block: the step that our copy serves */
+  struct mailbox *inbox;           /* by holder */
+  struct message *offered;
+  struct request *offers; /* by contributor */
   uint64_t acquired, hits;
 };
 
-struct server_options {
-  const struct shard_map *map;
-  int rank;
-  struct comm *comm;
-  struct memory *memory;
-  struct stopwatch *watch;
-};
-
-void server_carve(struct server *server, const struct server_options *options, struct arena *arena);
+void server_carve(struct server *server, const struct station *at, struct cache *cache,
+                  struct arena *arena);
 
 /* Brings this round's blocks of `weights` up to date for the step in hand. `again` says that
  * the round has been tried before in this step. */
 void server_pull(struct server *server, uint64_t round, bool again);
 bool server_pull_pending(const struct server *server, uint64_t round);
 
-/* Sends this round's gradients to their owners. For the block that this rank owns it returns every
- * contribution, ordered by user and then replica, or none if any is missing. */
-struct contributions {
-  const void *const *parts;
-  int count;
-};
-struct contributions server_push(struct server *server, uint64_t round, bool again);
-bool server_update_pending(const struct server *server, uint64_t round);
-
 /* Waits until everything sent has been taken. */
 void server_flush(struct server *server);
 
-/* Compute brackets each use of a tensor's weights with these. Acquiring fails if a block is not
- * the version that the step needs. Releasing polls for messages. */
+/* Fails if a block of the span is not the version that the step needs. */
 bool server_acquire(struct server *server, uint64_t weights_offset, uint64_t bytes);
-void server_release(struct server *server);
 
-/* How many of an owned block's first bytes have moved on from the weights that this step uses. */
-uint64_t server_updated_bytes(const struct server *server, const struct block *block);
+/* How many of an owned block's first bytes have reached this step, by one list of versions. */
+uint64_t server_updated_bytes(const struct server *server, const struct version *versions,
+                              const struct block *block);
 
 /* Declares that the shard is at `step` but for its first `ahead_bytes`, and whether `weights`
  * already serve the step after. */
@@ -80,5 +74,8 @@ void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, 
 
 /* How many of the shard's first bytes are at `step`. False if any later ones are too. */
 bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes);
+
+/* `count` mailboxes, each with a message. */
+struct mailbox *mailboxes_take(struct arena *arena, uint64_t count, uint64_t capacity);
 
 #endif

@@ -3,95 +3,199 @@
 #include "base/numbers.h"
 #include "memory/code.h"
 
+/* A run goes by its stage's number. */
+enum { SHARED_RUN = -1 };
+
+uint64_t shards_narrow(const struct shard_map *map, uint64_t bytes) {
+  return bytes >> map->bf16;
+}
+
+uint64_t shards_widen(const struct shard_map *map, uint64_t bytes) {
+  return bytes << map->bf16;
+}
+
+int shards_holders(const struct shard_map *map) {
+  return map->grid.servers ? map->grid.servers : map->grid.replicated ? 1 : map->grid.replicas;
+}
+
 static uint64_t round_bytes(const struct shard_map *map) {
-  return map->block_bytes * (uint64_t)map->grid.replicas;
+  return map->block_bytes * (uint64_t)shards_holders(map);
 }
 
-static uint64_t run_rounds(const struct shard_map *map, uint64_t run_bytes) {
-  return divide_up(run_bytes, round_bytes(map));
+static uint64_t run_bytes(const struct shard_map *map, int run) {
+  return run == SHARED_RUN ? map->shared_bytes : map->stage_bytes[run];
 }
 
-/* Where a replica's part begins when `bytes` are dealt evenly. */
-static uint64_t part_start(const struct shard_map *map, uint64_t bytes, int replica) {
-  return GRANULE_BYTES *
-         share_start(bytes / GRANULE_BYTES, (uint64_t)map->grid.replicas, (uint64_t)replica);
+static uint64_t rounds_of(const struct shard_map *map, uint64_t bytes) {
+  return divide_up(bytes, round_bytes(map));
 }
 
-static uint64_t part_bytes(const struct shard_map *map, uint64_t bytes, int replica) {
-  return part_start(map, bytes, replica + 1) - part_start(map, bytes, replica);
+static uint64_t rounds_before(const struct shard_map *map, int run) {
+  uint64_t rounds = 0;
+  for (int earlier = SHARED_RUN; earlier < run; earlier++)
+    rounds += rounds_of(map, run_bytes(map, earlier));
+  return rounds;
+}
+
+static uint64_t first_round(const struct shard_map *map, int stage) {
+  return map->grid.servers ? rounds_before(map, stage)
+                           : rounds_of(map, shards_shared_bytes(map, stage));
+}
+
+/* Where a holder's part begins when `bytes` are dealt evenly. */
+static uint64_t part_start(const struct shard_map *map, uint64_t bytes, int holder) {
+  uint64_t grain = shards_widen(map, GRANULE_BYTES);
+  return grain * share_start(bytes / grain, (uint64_t)shards_holders(map), (uint64_t)holder);
+}
+
+static uint64_t part_bytes(const struct shard_map *map, uint64_t bytes, int holder) {
+  return part_start(map, bytes, holder + 1) - part_start(map, bytes, holder);
+}
+
+/* A rank's number among a run's holders, or -1. */
+static int holder_of(const struct shard_map *map, int rank, int run) {
+  struct place place = grid_place(&map->grid, rank);
+  if (map->grid.servers)
+    return place.role == ROLE_SERVER ? place.replica : -1;
+  if (map->grid.replicated)
+    return run == place.stage || (run == SHARED_RUN && shards_shared_bytes(map, place.stage)) ? 0
+                                                                                              : -1;
+  return place.stage == (run == SHARED_RUN ? 0 : run) ? place.replica : -1;
+}
+
+static uint64_t owned_of_run(const struct shard_map *map, int rank, int run) {
+  int holder = holder_of(map, rank, run);
+  return holder < 0 ? 0 : part_bytes(map, run_bytes(map, run), holder);
+}
+
+static uint64_t owned_before_run(const struct shard_map *map, int rank, int run) {
+  uint64_t bytes = run == SHARED_RUN ? 0 : owned_of_run(map, rank, SHARED_RUN);
+  for (int earlier = 0; map->grid.servers && earlier < run; earlier++)
+    bytes += owned_of_run(map, rank, earlier);
+  return bytes;
+}
+
+/* `asker` matters only when replicated, and is then the owner. */
+static struct block cut(const struct shard_map *map, int run, uint64_t run_round, int holder,
+                        int asker) {
+  const struct grid *grid = &map->grid;
+  bool shared = run == SHARED_RUN;
+  uint64_t holders = (uint64_t)shards_holders(map);
+  uint64_t start = min_u64(run_bytes(map, run), run_round * round_bytes(map));
+  uint64_t dealt = min_u64(round_bytes(map), run_bytes(map, run) - start);
+  uint64_t base = shared ? 0 : shards_shared_bytes(map, run);
+  int owner = grid->servers      ? grid_workers(grid) + holder
+              : grid->replicated ? asker
+                                 : grid_rank(grid, shared ? 0 : run, holder);
+  return (struct block){
+      .bytes = part_bytes(map, dealt, holder),
+      .round = (shared ? 0 : first_round(map, run)) + run_round,
+      .line = (rounds_before(map, run) + run_round) * holders + (uint64_t)holder,
+      .index = (rounds_of(map, base) + run_round) * holders + (uint64_t)holder,
+      .owner = owner,
+      .shared = shared,
+      .users = shared ? (struct users){2, {0, grid->stages - 1}} : (struct users){1, {run}},
+      .weights_offset = base + start + part_start(map, dealt, holder),
+      .owned_offset = owned_before_run(map, owner, run) + run_round * map->block_bytes};
 }
 
 uint64_t shards_shared_bytes(const struct shard_map *map, int stage) {
   return stage == 0 || stage == map->grid.stages - 1 ? map->shared_bytes : 0;
 }
 
-uint64_t shards_rounds(const struct shard_map *map, int stage) {
-  return run_rounds(map, shards_shared_bytes(map, stage)) +
-         run_rounds(map, map->stage_bytes[stage]);
-}
-
-uint64_t shards_most_rounds(const struct shard_map *map) {
+uint64_t shards_rounds(const struct shard_map *map) {
   uint64_t most = 0;
-  for (int stage = 0; stage < map->grid.stages; stage++)
-    most = max_u64(most, shards_rounds(map, stage));
+  for (int stage = map->grid.servers ? map->grid.stages - 1 : 0; stage < map->grid.stages; stage++)
+    most = max_u64(most, first_round(map, stage) + rounds_of(map, map->stage_bytes[stage]));
   return most;
 }
 
 uint64_t shards_largest_block(const struct shard_map *map) {
-  uint64_t longest_run = map->shared_bytes;
-  for (int stage = 0; stage < map->grid.stages; stage++)
-    longest_run = max_u64(longest_run, map->stage_bytes[stage]);
+  uint64_t longest_run = 0;
+  for (int run = SHARED_RUN; run < map->grid.stages; run++)
+    longest_run = max_u64(longest_run, run_bytes(map, run));
   return min_u64(map->block_bytes, part_bytes(map, longest_run, 0));
 }
 
-struct block shards_block(const struct shard_map *map, int stage, uint64_t round, int replica) {
-  uint64_t shared_bytes = shards_shared_bytes(map, stage);
-  uint64_t shared_rounds = run_rounds(map, shared_bytes);
-  struct block block = {.round = round, .shared = round < shared_rounds};
-  block.owner = grid_rank(&map->grid, block.shared ? 0 : stage, replica);
-  block.users =
-      block.shared ? (struct users){2, {0, map->grid.stages - 1}} : (struct users){1, {stage}};
-  uint64_t run_bytes = block.shared ? shared_bytes : map->stage_bytes[stage];
-  uint64_t run_round = block.shared ? round : round - shared_rounds;
-  uint64_t start = min_u64(run_bytes, run_round * round_bytes(map));
-  uint64_t dealt = min_u64(round_bytes(map), run_bytes - start);
-  block.bytes = part_bytes(map, dealt, replica);
-  block.weights_offset = start + part_start(map, dealt, replica);
-  block.owned_offset = run_round * map->block_bytes;
-  if (!block.shared) {
-    block.weights_offset += shared_bytes;
-    block.owned_offset += shards_owned_shared_bytes(map, block.owner);
-  }
-  return block;
+uint64_t shards_stage_blocks(const struct shard_map *map, int stage) {
+  if (stage == NO_STAGE)
+    return 0;
+  return (rounds_of(map, shards_shared_bytes(map, stage)) +
+          rounds_of(map, map->stage_bytes[stage])) *
+         (uint64_t)shards_holders(map);
+}
+
+struct block shards_block(const struct shard_map *map, int rank, uint64_t round, int holder) {
+  int stage = grid_place(&map->grid, rank).stage;
+  if (stage != NO_STAGE && round < rounds_of(map, shards_shared_bytes(map, stage)))
+    return cut(map, SHARED_RUN, round, holder, rank);
+  if (stage != NO_STAGE && round >= first_round(map, stage))
+    return cut(map, stage, round - first_round(map, stage), holder, rank);
+  return (struct block){.round = round};
+}
+
+struct block shards_line(const struct shard_map *map, uint64_t line) {
+  uint64_t round = line / (uint64_t)shards_holders(map);
+  int run = SHARED_RUN;
+  for (; run < map->grid.stages - 1 && round >= rounds_of(map, run_bytes(map, run)); run++)
+    round -= rounds_of(map, run_bytes(map, run));
+  return cut(map, run, round, (int)(line % (uint64_t)shards_holders(map)), -1);
 }
 
 struct block shards_owned_block(const struct shard_map *map, int rank, uint64_t round) {
   struct place place = grid_place(&map->grid, rank);
-  struct block block = shards_block(map, place.stage, round, place.replica);
-  if (block.owner != rank)
-    block.bytes = 0;
+  struct block block =
+      place.role == ROLE_SERVER
+          ? shards_line(map, round * (uint64_t)map->grid.servers + (uint64_t)place.replica)
+          : shards_block(map, rank, round, place.replica % shards_holders(map));
+  block.bytes = block.owner == rank ? block.bytes : 0;
   return block;
 }
 
-struct block shards_find(const struct shard_map *map, int stage, uint64_t weights_offset) {
-  uint64_t shared_bytes = shards_shared_bytes(map, stage);
-  uint64_t round =
-      weights_offset < shared_bytes
-          ? weights_offset / round_bytes(map)
-          : run_rounds(map, shared_bytes) + (weights_offset - shared_bytes) / round_bytes(map);
-  struct block block = shards_block(map, stage, round, 0);
-  for (int replica = 1; weights_offset >= block.weights_offset + block.bytes; replica++)
-    block = shards_block(map, stage, round, replica);
-  return block;
-}
-
-uint64_t shards_owned_before(const struct shard_map *map, int rank, uint64_t weights_offset) {
+struct block shards_find(const struct shard_map *map, int rank, uint64_t weights_offset) {
   int stage = grid_place(&map->grid, rank).stage;
-  if (weights_offset >= shards_weights_bytes(map, stage))
-    return shards_owned_bytes(map, rank);
-  struct block block = shards_owned_block(map, rank, shards_find(map, stage, weights_offset).round);
-  uint64_t into = weights_offset - min_u64(weights_offset, block.weights_offset);
-  return block.owner == rank ? block.owned_offset + min_u64(into, block.bytes) : 0;
+  uint64_t shared_bytes = shards_shared_bytes(map, stage);
+  int run = weights_offset < shared_bytes ? SHARED_RUN : stage;
+  uint64_t at = weights_offset - (run == SHARED_RUN ? 0 : shared_bytes);
+  uint64_t start = at - at % round_bytes(map);
+  uint64_t dealt = min_u64(round_bytes(map), run_bytes(map, run) - start);
+  int holder = (int)((at - start) / part_bytes(map, dealt, 0));
+  while (part_start(map, dealt, holder + 1) <= at - start)
+    holder++;
+  return cut(map, run, at / round_bytes(map), holder, rank);
+}
+
+bool shards_uses(const struct block *block, int stage) {
+  return block->bytes > 0 &&
+         (block->users.stages[0] == stage || block->users.stages[block->users.count - 1] == stage);
+}
+
+int shards_contributors(const struct shard_map *map, const struct block *block) {
+  return block->bytes > 0 ? block->users.count * map->grid.replicas : 0;
+}
+
+int shards_contributor(const struct shard_map *map, const struct block *block, int slot) {
+  return grid_rank(&map->grid, block->users.stages[slot / map->grid.replicas],
+                   slot % map->grid.replicas);
+}
+
+/* A holder's bytes among the first `at` of a run. */
+static uint64_t dealt_before(const struct shard_map *map, int run, int holder, uint64_t at) {
+  uint64_t start = at - at % round_bytes(map);
+  uint64_t dealt = min_u64(round_bytes(map), run_bytes(map, run) - start);
+  uint64_t into = at - min_u64(at, start + part_start(map, dealt, holder));
+  return at / round_bytes(map) * map->block_bytes + min_u64(into, part_bytes(map, dealt, holder));
+}
+
+uint64_t shards_owned_within(const struct shard_map *map, int rank, int stage,
+                             uint64_t weights_offset, uint64_t bytes) {
+  uint64_t shared_bytes = shards_shared_bytes(map, stage);
+  int run = weights_offset < shared_bytes ? SHARED_RUN : stage;
+  uint64_t at = weights_offset - (run == SHARED_RUN ? 0 : shared_bytes);
+  int holder = holder_of(map, rank, run);
+  return holder < 0
+             ? 0
+             : dealt_before(map, run, holder, at + bytes) - dealt_before(map, run, holder, at);
 }
 
 uint64_t shards_gradients_offset(const struct shard_map *map, int stage, uint64_t weights_offset,
@@ -101,8 +205,14 @@ uint64_t shards_gradients_offset(const struct shard_map *map, int stage, uint64_
   return weights_offset + (map->grid.stages == 1 && past_first ? map->shared_bytes : 0);
 }
 
+uint64_t shards_sum_offset(const struct shard_map *map, int rank, const struct block *block) {
+  int stage = grid_place(&map->grid, rank).stage;
+  return stage == NO_STAGE ? block->owned_offset
+                           : shards_gradients_offset(map, stage, block->weights_offset, 0);
+}
+
 uint64_t shards_weights_bytes(const struct shard_map *map, int stage) {
-  return shards_shared_bytes(map, stage) + map->stage_bytes[stage];
+  return stage == NO_STAGE ? 0 : shards_shared_bytes(map, stage) + map->stage_bytes[stage];
 }
 
 uint64_t shards_gradients_bytes(const struct shard_map *map, int stage) {
@@ -110,12 +220,30 @@ uint64_t shards_gradients_bytes(const struct shard_map *map, int stage) {
 }
 
 uint64_t shards_owned_shared_bytes(const struct shard_map *map, int rank) {
-  struct place place = grid_place(&map->grid, rank);
-  return place.stage == 0 ? part_bytes(map, map->shared_bytes, place.replica) : 0;
+  return owned_of_run(map, rank, SHARED_RUN);
 }
 
 uint64_t shards_owned_bytes(const struct shard_map *map, int rank) {
+  int stage = grid_place(&map->grid, rank).stage;
+  int last = stage == NO_STAGE ? map->grid.stages - 1 : stage;
+  return owned_before_run(map, rank, last) + owned_of_run(map, rank, last);
+}
+
+uint64_t shards_saved_from(const struct shard_map *map, int rank) {
   struct place place = grid_place(&map->grid, rank);
-  return shards_owned_shared_bytes(map, rank) +
-         part_bytes(map, map->stage_bytes[place.stage], place.replica);
+  if (map->grid.replicated && place.replica > 0)
+    return shards_owned_bytes(map, rank);
+  return map->grid.replicated && place.stage > 0 ? shards_owned_shared_bytes(map, rank) : 0;
+}
+
+int shards_saver(const struct shard_map *map, int rank) {
+  struct place place = grid_place(&map->grid, rank);
+  if (shards_owned_bytes(map, rank) == 0)
+    return -1;
+  if (map->grid.replicated)
+    return place.replica == 0 ? place.stage : -1;
+  int before = 0;
+  for (int other = 0; other < rank; other++)
+    before += shards_owned_bytes(map, other) > 0;
+  return before;
 }

@@ -6,20 +6,23 @@
 #include "base/numbers.h"
 #include "memory/code.h"
 
-/* Orders ranks by their number within their host, and then by rank. Returns the number of hosts. */
-static int make_ring(struct stripes *stripes, const int *host_of, int ranks, int *counts,
+/* Orders the ranks from `first` on by their number within their host, and then by rank. Returns the
+ * number of hosts. */
+static int make_ring(struct stripes *stripes, const int *host_of, int first, int ranks, int *counts,
                      int *starts) {
   int *within = stripes->positions;
   int hosts = 0;
-  for (int rank = 0; rank < ranks; rank++) {
+  for (int rank = 0; rank < first; rank++)
+    stripes->ring[rank] = stripes->positions[rank] = rank;
+  for (int rank = first; rank < ranks; rank++) {
     within[rank] = counts[host_of ? host_of[rank] : 0]++;
     hosts += within[rank] == 0;
     starts[within[rank] + 1]++;
   }
   for (int i = 0; i < ranks; i++)
     starts[i + 1] += starts[i];
-  for (int rank = 0; rank < ranks; rank++) {
-    stripes->positions[rank] = starts[within[rank]]++;
+  for (int rank = first; rank < ranks; rank++) {
+    stripes->positions[rank] = first + starts[within[rank]]++;
     stripes->ring[stripes->positions[rank]] = rank;
   }
   return hosts;
@@ -36,8 +39,12 @@ bool stripes_build(struct stripes *stripes, const struct shard_map *map, const i
   stripes->positions = calloc(ranks, sizeof *stripes->positions);
   bool ok = (scratch && stripes->ring && stripes->positions) || fail_memory(error);
   if (ok) {
-    int hosts = make_ring(stripes, host_of, (int)ranks, scratch, scratch + ranks);
-    int room = (hosts > 1 ? hosts : (int)ranks) - shares;
+    stripes->split = map->grid.servers > shares ? grid_workers(&map->grid) : 0;
+    int hosts = make_ring(stripes, host_of, stripes->split, (int)ranks, scratch, scratch + ranks);
+    /* Too few servers for a ring leave it mostly empty, and wider stripes would save nothing. */
+    int room = map->grid.servers && !stripes->split
+                   ? 1
+                   : (hosts > 1 ? hosts : (int)ranks - stripes->split) - shares;
     stripes->data = room < 1 ? 1 : room < most_data ? room : most_data;
   }
   free(scratch);
@@ -50,13 +57,19 @@ void stripes_free(struct stripes *stripes) {
   *stripes = (struct stripes){0};
 }
 
+/* The position `steps` further round the same ring. */
+static int go_round(const struct stripes *stripes, int position, int steps) {
+  int first = position < stripes->split ? 0 : stripes->split;
+  int size = position < stripes->split ? stripes->split : grid_ranks(&stripes->map->grid) - first;
+  return first + ((position - first + steps) % size + size) % size;
+}
+
 int stripes_of_member(const struct stripes *stripes, int rank, int member) {
-  int ranks = grid_ranks(&stripes->map->grid);
-  return (stripes->positions[rank] + ranks - member) % ranks;
+  return go_round(stripes, stripes->positions[rank], -member);
 }
 
 int stripes_rank(const struct stripes *stripes, int stripe, int member) {
-  return stripes->ring[(stripe + member) % grid_ranks(&stripes->map->grid)];
+  return stripes->ring[go_round(stripes, stripe, member)];
 }
 
 static struct span segment_span(const struct stripes *stripes, int stripe, int segment,
@@ -68,7 +81,7 @@ static struct span segment_span(const struct stripes *stripes, int stripe, int s
   return (struct span){owned, first * GRANULE_BYTES, (end - first) * GRANULE_BYTES};
 }
 
-static uint64_t share_bytes(const struct stripes *stripes, int stripe) {
+uint64_t stripes_share_bytes(const struct stripes *stripes, int stripe) {
   uint64_t longest = 0;
   for (int segment = 0; segment < stripes->data; segment++)
     longest = max_u64(longest, segment_span(stripes, stripe, segment, REGION_MASTER).bytes);
@@ -79,8 +92,8 @@ static uint64_t share_bytes(const struct stripes *stripes, int stripe) {
 static uint64_t kept_before(const struct stripes *stripes, int rank, int shares) {
   uint64_t bytes = 0;
   for (int share = 0; share < shares; share++)
-    bytes += OWNED_REGIONS *
-             share_bytes(stripes, stripes_of_member(stripes, rank, stripes->data + share));
+    bytes += (uint64_t)stripes->map->owned_regions *
+             stripes_share_bytes(stripes, stripes_of_member(stripes, rank, stripes->data + share));
   return bytes;
 }
 
@@ -88,7 +101,7 @@ struct span stripes_span(const struct stripes *stripes, int stripe, int member,
                          enum region_id owned) {
   if (member < stripes->data)
     return segment_span(stripes, stripe, member, owned);
-  uint64_t bytes = share_bytes(stripes, stripe);
+  uint64_t bytes = stripes_share_bytes(stripes, stripe);
   uint64_t start =
       kept_before(stripes, stripes_rank(stripes, stripe, member), member - stripes->data);
   return (struct span){REGION_REDUNDANCY, start + (uint64_t)(owned - REGION_MASTER) * bytes, bytes};
@@ -102,9 +115,10 @@ uint64_t stripes_applied_bytes(const struct stripes *stripes, int rank) {
   uint64_t bytes = 0;
   for (int member = stripes->data; member < stripes->data + stripes->shares; member++)
     for (int segment = 0; segment < stripes->data; segment++)
-      bytes += OWNED_REGIONS * segment_span(stripes, stripes_of_member(stripes, rank, member),
-                                            segment, REGION_MASTER)
-                                   .bytes;
+      bytes +=
+          (uint64_t)stripes->map->owned_regions *
+          segment_span(stripes, stripes_of_member(stripes, rank, member), segment, REGION_MASTER)
+              .bytes;
   return bytes;
 }
 

@@ -3,7 +3,9 @@
  * Ranks stand in a ring, with neighbours on different hosts where there are any. Each rank's shard
  * is cut into `data` segments. Stripe j is segment 0 of the rank at position j, segment 1 of the
  * next, and so on, followed by its `shares` parity shares on the ranks after those. So every rank
- * holds each kind of share once. A mirror is a stripe of one segment and one share. */
+ * holds each kind of share once. A mirror is a stripe of one segment and one share.
+ *
+ * Where there are enough servers they have a ring of their own, and the workers' holds nothing. */
 #ifndef COMM_STRIPES_H
 #define COMM_STRIPES_H
 
@@ -20,6 +22,7 @@ enum {
 struct stripes {
   const struct shard_map *map;
   int data, shares; /* 0 without redundancy */
+  int split;        /* the first position of the second ring, or 0 */
   int *ring;        /* the rank at each position */
   int *positions;   /* the reverse */
 };
@@ -38,6 +41,9 @@ int stripes_rank(const struct stripes *stripes, int stripe, int member);
  * count as padded with zeros. */
 struct span stripes_span(const struct stripes *stripes, int stripe, int member,
                          enum region_id owned);
+
+/* Of one owned region. It is 0 for a stripe that protects nothing. */
+uint64_t stripes_share_bytes(const struct stripes *stripes, int stripe);
 
 /* The size of a rank's `redundancy` region, and the bytes that a step's updates apply to it. */
 uint64_t stripes_kept_bytes(const struct stripes *stripes, int rank);

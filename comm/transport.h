@@ -52,9 +52,9 @@ struct transport {
   bool (*receive)(struct channel *channel, struct request *request, void *data, size_t capacity,
                   int peer, int tag);
   /* Gives the sender and size of a message that no receive has asked for; or `peer` is -1. */
-bool (*probe)(struct channel *channel, int tag, int *peer, uint64_t *bytes);
+  bool (*probe)(struct channel *channel, int tag, int *peer, uint64_t *bytes);
 
-/* `bytes` from each rank, to rank 0 or to all. */
+  /* `bytes` from each rank, to rank 0 or to all. */
   bool (*gather)(struct channel *channel, struct request *request, const void *mine, void *all,
                  size_t bytes, bool to_all);
   bool (*broadcast)(struct channel *channel, struct request *request, void *data, size_t bytes,

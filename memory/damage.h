@@ -36,6 +36,7 @@ struct damage {
   uint64_t count;
   struct span spans[DAMAGE_MAX_SPANS];
   struct span stranded; /* a page that keeps failing and has no spare frame to go to, if any */
+  struct span orphaned; /* a Modified block of a cache, which had no other copy, if any */
 };
 
 void damage_add(struct damage *damage, struct span span);

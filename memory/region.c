@@ -13,13 +13,14 @@ void memory_carve(struct memory *memory, const struct memory_options *options,
   *memory = (struct memory){.retirement = options->retirement};
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &memory->regions[id];
-    *region = (struct region){.id = id,
-                              .bytes = options->bytes[id],
-                              .element_bytes = options->element_bytes,
-                              .code = options->code,
-                              .kernels = options->code->kernels[options->isa],
-                              .first_frame = memory->frames,
-                              .memory = memory};
+    *region = (struct region){
+        .id = id,
+        .bytes = options->bytes[id],
+        .element_bytes = id == REGION_WEIGHTS && options->bf16 ? sizeof(uint16_t) : sizeof(float),
+        .code = options->code,
+        .kernels = options->code->kernels[options->isa],
+        .first_frame = memory->frames,
+        .memory = memory};
     memory->frames += divide_up(region->bytes, PAGE_BYTES);
     arena_align(arena, PAGE_BYTES);
     region->data = arena_take(arena, round_up(region->bytes, PAGE_BYTES), 1);
@@ -35,7 +36,7 @@ uint64_t memory_moved_bytes(const struct memory *memory) {
   uint64_t bytes = 0;
   for (enum region_id id = 0; id < REGION_COUNT; id++)
     bytes += id == REGION_REDUNDANCY ? 0 : memory->regions[id].moved_bytes;
-  return bytes;
+  return bytes - memory->cache_bytes;
 }
 
 struct traffic_mark memory_mark(const struct memory *memory) {

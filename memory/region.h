@@ -94,6 +94,7 @@ struct memory {
   struct damage damage;  /* uncorrectable and not yet taken for repair */
   uint64_t damage_ns;    /* when the first of it was found */
   uint64_t wasted_bytes; /* of memory_moved_bytes(), those that the kept step did not need */
+  uint64_t cache_bytes;  /* moved to fill, update and write back a cache's copies */
   struct retirement retirement;
   struct memory_listener listener;
   struct vanished vanished[MAX_VANISHED];
@@ -102,7 +103,7 @@ struct memory {
 
 struct memory_options {
   uint64_t bytes[REGION_COUNT];
-  uint32_t element_bytes;
+  bool bf16; /* the weights */
   const struct code *code;
   enum isa isa;
   struct retirement retirement;
@@ -111,7 +112,7 @@ struct memory_options {
 /* Contents are undefined until stored. */
 void memory_carve(struct memory *memory, const struct memory_options *options, struct arena *arena);
 
-/* Data moved in every region but `redundancy`, whose traffic counts as protection. */
+/* Data moved but for `cache_bytes`, and for `redundancy`, whose traffic counts as protection. */
 uint64_t memory_moved_bytes(const struct memory *memory);
 
 /* memory_write_off() counts all traffic since the mark as wasted. */

@@ -140,12 +140,27 @@ static void realign(struct books *books) {
   time_s[ACTIVITY_RECOVERY] = fmax(0, time_s[ACTIVITY_RECOVERY]);
 }
 
+/* As in the theory, a worker is idle from its last operation until every worker's has ended. */
+static void enter_pipeline(struct run_record *run, const struct tick *ticks) {
+  uint64_t longest_ns = 0;
+  for (int rank = 0; rank < run->rank_count; rank++)
+    longest_ns = max_u64(longest_ns, ticks[rank].step.passes_ns);
+  for (const struct tick *tick = ticks; tick < ticks + run->rank_count; tick++) {
+    if (tick->finished && tick->step.passes_ns > 0) {
+      run->books.pipeline_busy_s += clock_seconds(tick->step.busy_ns);
+      run->books.pipeline_s += clock_seconds(longest_ns);
+    }
+  }
+}
+
 uint64_t books_enter(struct run_record *run, const struct tick *ticks, bool stepped) {
   struct books *books = &run->books;
   uint64_t useful_bytes = 0;
   uint64_t stall_ns = 0;
-  if (stepped)
+  if (stepped) {
     find_stragglers(run, ticks);
+    enter_pipeline(run, ticks);
+  }
   for (int rank = 0; rank < run->rank_count; rank++) {
     struct counters risen = enter_rank(run, rank, &ticks[rank].counters);
     struct host_record *host = &books->hosts[run->ranks[rank].host_index];
@@ -155,15 +170,16 @@ uint64_t books_enter(struct run_record *run, const struct tick *ticks, bool step
     for (int i = 0; i < ACTIVITY_COUNT; i++)
       books->kept.time_s[i] += clock_seconds(risen.time_ns[i]) / run->rank_count;
     books->scrub_s += clock_seconds(risen.scrub_ns) / run->rank_count;
-    books->scrub_passes +=
-        (double)risen.scrubbed_bytes / (double)run->ranks[rank].scrub_pass_bytes / run->rank_count;
+    books->scrub_passes += (double)risen.scrubbed_bytes /
+                           (double)max_u64(1, run->ranks[rank].scrub_pass_bytes) / run->rank_count;
     useful_bytes += risen.useful_bytes;
+    books->max_staleness = max_u64(books->max_staleness, ticks[rank].max_staleness);
     books->kept.wrong_step =
         books->kept.wrong_step ? books->kept.wrong_step : ticks[rank].wrong_step;
     stall_ns = max_u64(stall_ns, risen.stall_ns);
   }
   books->stall_s += clock_seconds(stall_ns);
-  books->wall_ns = max_u64(books->wall_ns, ticks[0].wall_ns);
+  books->wall_ns = max_u64(books->wall_ns, ticks[0].step.wall_ns);
   if (books->realign)
     realign(books);
   books->realign &= !stepped;

@@ -96,6 +96,8 @@ struct books {
   bool realign;        /* time has passed that no stopwatch saw */
   long double sums[COUNTER_COUNT];
   double scrub_s, scrub_passes, stall_s;
+  double pipeline_busy_s, pipeline_s; /* summed over workers */
+  uint64_t max_staleness;
   struct histogram latency_ns;
   struct rung_record rungs[RUNG_COUNT];
   struct comeback comeback;

@@ -146,7 +146,20 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"sent_messages", COUNTER(sent_messages), tag_names},
               {"sent_bytes", COUNTER(sent_bytes), tag_names},
               {"acquired", COUNTER(acquired), NULL},
-              {"hits", COUNTER(hits), NULL}};
+              {"hits", COUNTER(hits), NULL},
+              {"cache_bytes", COUNTER(cache_bytes), NULL},
+              {"notes", COUNTER(coherence.notes), note_names},
+              {"note_bytes", COUNTER(cache.note_bytes), note_names},
+              {"cache_stall_ns", COUNTER(cache.stall_ns), NULL},
+              {"evictions", COUNTER(cache.evictions), NULL},
+              {"lease_waits", COUNTER(cache.lease_waits), NULL},
+              {"bus_transactions", COUNTER(coherence.bus_transactions), NULL},
+              {"between_groups", COUNTER(coherence.between_groups), NULL},
+              {"transfers", COUNTER(coherence.transfers), NULL},
+              {"pushes_sent", COUNTER(pushes_sent), NULL},
+              {"pushes_applied", COUNTER(pushes_applied), NULL}};
+  for (size_t i = 0; i < STALENESS_BUCKETS; i++)
+    bind_total(item(binder, "staleness", i), "steps", &sums[COUNTER(staleness) + i]);
   for (size_t row = 0; row < COUNT_OF(rows); row++) {
     struct binder inner = rows[row].names ? within(binder, rows[row].key) : binder;
     const char *const *names =
@@ -264,6 +277,9 @@ static void bind_books(struct binder binder, struct books *books) {
   bind_figure(binder, "scrub_s", &books->scrub_s);
   bind_figure(binder, "scrub_passes", &books->scrub_passes);
   bind_figure(binder, "stall_s", &books->stall_s);
+  bind_figure(binder, "pipeline_busy_s", &books->pipeline_busy_s);
+  bind_figure(binder, "pipeline_s", &books->pipeline_s);
+  bind_count(binder, "max_staleness", &books->max_staleness);
   bind_recovery(within(binder, "recovery"), books);
   bind_checkpoints(within(binder, "checkpoints"), &books->checkpoints);
   bind_count(binder, "marked_step", &books->marked_step);

@@ -47,6 +47,9 @@ struct step_record {
   uint64_t digest;
 };
 
+/* The last is of that staleness and all above it. */
+enum { STALENESS_BUCKETS = 33 };
+
 /* One process's running totals. Every member is made of uint64_t, so they can be summed alike. */
 struct counters {
   uint64_t steps;
@@ -60,9 +63,22 @@ struct counters {
   uint64_t scrubbed_bytes, scrub_ns;
   uint64_t sent_messages[TAG_COUNT], sent_bytes[TAG_COUNT];
   uint64_t acquired, hits;
+  uint64_t cache_bytes;
+  struct cache_counts cache;
+  struct coherence_counts coherence;
+  uint64_t pushes_sent, pushes_applied;
+  uint64_t staleness[STALENESS_BUCKETS]; /* workers' steps, by their stalest read */
 };
 enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
 #define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))
+
+/* How things stood on a rank when it ended a step. */
+struct tick_step {
+  uint64_t wall_ns;
+  uint64_t busy_ns, passes_ns; /* in the schedule's operations, and until the last of them ended */
+  double loss_sum;
+  struct journal_mark mark;
+};
 
 /* What each rank tells all the others after a step, or after any other work that they do together.
  */
@@ -73,12 +89,11 @@ struct tick {
   bool writing; /* a checkpoint */
   bool publish,
       may_save; /* rank 0 finds that the result is due, or that it has time for the books */
-  uint64_t wall_ns, duration_ns;
+  struct tick_step step;
+  uint64_t duration_ns, max_staleness;
   uint64_t events;
-  uint64_t digest;     /* its term */
-  uint64_t wrong_step; /* see struct kept */
-  double loss_sum;
-  struct journal_mark mark;
+  uint64_t digest;      /* its term */
+  uint64_t wrong_step;  /* see struct kept */
   uint64_t steps_bytes; /* of rank 0's log */
 };
 
@@ -88,6 +103,7 @@ struct rank_record {
   int host_index; /* in the books */
   struct place place;
   bool bound;
+  uint64_t directory_bytes;
   uint64_t planned_bytes, state_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes;
   bool edac_read;      /* by one rank of each host that has counters */
   char edac_label[80]; /* of the last DIMM whose counts rose */

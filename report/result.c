@@ -8,6 +8,7 @@
 #include "base/statistics.h"
 #include "report/hosts.h"
 #include "report/lines.h"
+#include "report/sharing.h"
 
 static double ratio(double part, double whole) {
   return whole > 0 ? part / whole : NAN;
@@ -220,20 +221,6 @@ static void put_scrub(json_t *result, const struct books *books) {
   json_put(result, "scrub.time_share", json_figure(ratio(books->scrub_s, wall_s)));
 }
 
-static void put_messages(json_t *result, const long double *sums) {
-  json_t *messages = json_object();
-  json_t *bytes = json_object();
-  for (size_t tag = 0; tag < TAG_RECORDS; tag++) {
-    json_put(messages, tag_names[tag], json_total(sums[COUNTER(sent_messages) + tag]));
-    json_put(bytes, tag_names[tag], json_total(sums[COUNTER(sent_bytes) + tag]));
-  }
-  json_put(result, "sync.max_staleness", json_count(0)); /* a stale acquire ends the run */
-  json_put(result, "cache.hit_rate",
-           json_figure(ratio((double)sums[COUNTER(hits)], (double)sums[COUNTER(acquired)])));
-  json_put(result, "cache.messages", messages);
-  json_put(result, "cache.message_bytes", bytes);
-}
-
 static json_t *rank_entry(const struct rank_record *record, const struct counters *counters,
                           int rank) {
   json_t *entry = json_object();
@@ -242,8 +229,10 @@ static json_t *rank_entry(const struct rank_record *record, const struct counter
     time_s[i] = clock_seconds(counters->time_ns[i]);
   json_put(entry, "rank", json_integer(rank));
   json_put(entry, "host", json_text(record->host.name));
-  json_put(entry, "stage", json_integer(record->place.stage));
-  json_put(entry, "replica", json_integer(record->place.replica));
+  bool works = record->place.role == ROLE_WORKER;
+  json_put(entry, "role", json_text(works ? "worker" : "server"));
+  json_put(entry, "stage", works ? json_integer(record->place.stage) : json_null());
+  json_put(entry, "replica", works ? json_integer(record->place.replica) : json_null());
   json_put(entry, "bound", json_boolean(record->bound));
   json_put(entry, "steps", json_count(counters->steps));
   json_put(entry, "busy_s", json_figure(counters_busy_s(counters)));
@@ -264,18 +253,21 @@ static void put_ranks(json_t *result, const struct run_record *run) {
   double slowest_s = 0;
   uint64_t planned_bytes = 0;
   uint64_t peak_rss_bytes = 0;
+  uint64_t directory_bytes = 0;
   for (int rank = 0; rank < run->rank_count; rank++) {
     const struct counters *counters = &run->counters[rank];
     double step_s = ratio(counters_busy_s(counters), (double)counters->steps);
     json_array_append_new(ranks, rank_entry(&run->ranks[rank], counters, rank));
     slowest = step_s > slowest_s ? rank : slowest;
     slowest_s = fmax(slowest_s, step_s);
+    directory_bytes += run->ranks[rank].directory_bytes;
     planned_bytes = max_u64(planned_bytes, run->ranks[rank].planned_bytes);
     peak_rss_bytes = max_u64(peak_rss_bytes, run->ranks[rank].peak_rss_bytes);
   }
   json_put(result, "memory.planned_bytes", json_count(planned_bytes));
   json_put(result, "memory.peak_rss_bytes",
            peak_rss_bytes ? json_count(peak_rss_bytes) : json_null());
+  json_put(result, "cache.directory_bytes", json_count(directory_bytes));
   json_put(result, "slowest_rank", slowest >= 0 ? json_integer(slowest) : json_null());
   json_put(result, "ranks", ranks);
 }
@@ -310,7 +302,7 @@ void result_set_books(json_t *result, const struct books *books) {
   else
     json_put(result, "mttf", json_null());
   put_scrub(result, books);
-  put_messages(result, books->sums);
+  sharing_put(result, books);
   json_put(result, "stragglers", stragglers(books));
 }
 

@@ -50,13 +50,19 @@ static struct shown seconds_at(const json_t *root, const char *path) {
   return show_seconds(json_figure_at(root, path));
 }
 
+static struct shown show_bandwidth_limit(double gbps) {
+  struct shown shown;
+  text_format(shown.text, sizeof shown.text, "%.4g GB/s from each rank", gbps);
+  return shown;
+}
+
 static void show_job(FILE *out, const json_t *root) {
   uint64_t stages = json_count_at(root, "pipeline.stages");
   uint64_t replicas = json_count_at(root, "pipeline.replicas");
-  row(out, "model", "%s, %" PRIu64 " layers, hidden %" PRIu64 ", %s parameters",
+  row(out, "model", "%s, %" PRIu64 " layers, hidden %" PRIu64 ", %s parameters%s",
       json_text_at(root, "model.type"), json_count_at(root, "model.layers"),
-      json_count_at(root, "model.hidden"),
-      show_count(json_count_at(root, "model.parameters")).text);
+      json_count_at(root, "model.hidden"), show_count(json_count_at(root, "model.parameters")).text,
+      strcmp(json_text_at(root, "scenario.precision"), "bf16") == 0 ? ", in bf16" : "");
   if (json_text_at(root, "model.fit")[0])
     row(out, "fit", "%s", json_text_at(root, "model.fit"));
   row(out, "job",
@@ -65,6 +71,21 @@ static void show_job(FILE *out, const json_t *root) {
       json_text_at(root, "scenario.pipeline.schedule"), json_text_at(root, "scenario.compute"),
       json_text_at(root, "scenario.memory.ecc"), json_text_at(root, "scenario.recovery.redundancy"),
       json_text_at(root, "scenario.isa"));
+  const char *placement = json_text_at(root, "scenario.sharding.placement");
+  if (strcmp(placement, "dedicated") == 0)
+    row(out, "servers",
+        "%" PRIu64 ", with %s to %s of master each; the largest is %.2g%% above the mean",
+        json_count_at(root, "sharding.owners"), size_at(root, "sharding.least_bytes").text,
+        size_at(root, "sharding.most_bytes").text,
+        100 * json_figure_at(root, "sharding.imbalance"));
+  if (strcmp(placement, "replicated") == 0)
+    row(out, "placement",
+        "replicated: gradients are all-reduced, and every worker updates all of its stage");
+  if (json_is_object(json_at(root, "link")))
+    row(out, "link", "modelled: %s latency, %s", seconds_at(root, "link.latency_s").text,
+        json_is_number(json_at(root, "link.gbps"))
+            ? show_bandwidth_limit(json_figure_at(root, "link.gbps")).text
+            : "no limit on bandwidth");
 }
 
 static void show_sources(FILE *out, const json_t *root) {
@@ -139,6 +160,30 @@ static void show_time(FILE *out, const json_t *result) {
       seconds_at(result, "step_seconds.max").text, seconds_at(result, "data.stall_s").text);
 }
 
+static void show_sharing(FILE *out, const json_t *result) {
+  const json_t *cache = json_at(result, "cache");
+  const char *mode = json_text_at(result, "scenario.sync.mode");
+  if (json_count_at(result, "pipeline.stages") > 1 &&
+      json_is_number(json_at(result, "pipeline.measured_idle_fraction")))
+    row(out, "pipeline",
+        "idle for %.1f%% of the passes; %.1f%% in theory, with equal stages and free messages",
+        100 * json_figure_at(result, "pipeline.measured_idle_fraction"),
+        100 * json_figure_at(result, "pipeline.idle_fraction"));
+  if (json_count_at(result, "bytes.cache"))
+    row(out, "cache",
+        "%s, %s: %.1f%% of reads hit; %s messages in %s transactions; %s moved; workers stalled "
+        "for %s in all",
+        json_text_at(result, "scenario.cache.protocol"),
+        json_text_at(result, "scenario.cache.consistency"), 100 * json_figure_at(cache, "hit_rate"),
+        show_count(json_count_at(cache, "protocol_messages")).text,
+        show_count(json_count_at(cache, "bus_transactions")).text,
+        size_at(result, "bytes.cache").text, seconds_at(cache, "stall_s").text);
+  if (json_count_at(result, "sync.pushes_sent"))
+    row(out, "sync", "%s: reads were up to %" PRIu64 " step%s stale; the digest depends on timing",
+        mode, json_count_at(result, "sync.max_staleness"),
+        plural(json_count_at(result, "sync.max_staleness")));
+}
+
 static double busy_per_step_s(const json_t *rank) {
   return json_figure_at(rank, "busy_s") / fmax(1, json_figure_at(rank, "steps"));
 }
@@ -151,11 +196,13 @@ static void show_slowest(FILE *out, const json_t *result) {
   double total = 0;
   for (size_t i = 0; i < json_array_size(ranks); i++)
     total += busy_per_step_s(json_array_get(ranks, i));
+  char place[32] = "a server";
+  if (json_is_integer(json_at(slowest, "stage")))
+    text_format(place, sizeof place, "stage %" PRIu64, json_count_at(slowest, "stage"));
   if (total > 0 && json_array_size(ranks) > 1)
-    row(out, "slowest",
-        "rank %" PRIu64 " (stage %" PRIu64 ") on %s: busy for %s a step, %.2fx the mean",
-        json_count_at(slowest, "rank"), json_count_at(slowest, "stage"),
-        json_text_at(slowest, "host"), show_seconds(busy_per_step_s(slowest)).text,
+    row(out, "slowest", "rank %" PRIu64 " (%s) on %s: busy for %s a step, %.2fx the mean",
+        json_count_at(slowest, "rank"), place, json_text_at(slowest, "host"),
+        show_seconds(busy_per_step_s(slowest)).text,
         busy_per_step_s(slowest) / total * (double)json_array_size(ranks));
   if (worst)
     row(out, "straggler", "rank %" PRIu64 " on %s was %s behind over %" PRIu64 " step%s%s",
@@ -268,6 +315,7 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
   if (stepped) {
     show_bandwidth(out, result);
     show_time(out, result);
+    show_sharing(out, result);
   }
   if (stepped)
     show_slowest(out, result);
@@ -323,14 +371,17 @@ void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
 static void show_regions(FILE *out, const json_t *plan) {
   const char *name = NULL;
   json_t *region = NULL;
-  fprintf(out, "\n  %-12s %14s %12s %16s %16s\n", "region", "largest rank", "all ranks",
-          "loaded a step", "stored a step");
+  fprintf(out, "\n  %-12s %14s %12s %16s %16s %16s\n", "region", "largest rank", "all ranks",
+          "loaded a step", "stored a step", "reuse distance");
   json_object_foreach(json_at(plan, "memory.regions"), name, region) {
     fprintf(out, "  %-12s %14s %12s", name, size_at(region, "bytes").text,
             size_at(region, "total_bytes").text);
     const json_t *traffic = json_at(json_at(plan, "bytes.regions"), name);
     if (traffic)
       fprintf(out, " %16s %16s", size_at(traffic, "loaded").text, size_at(traffic, "stored").text);
+    const json_t *reuse = json_at(json_at(plan, "reuse_distance"), name);
+    if (json_is_integer(json_at(reuse, "mean_bytes")))
+      fprintf(out, " %16s", size_at(reuse, "mean_bytes").text);
     fputc('\n', out);
   }
   fprintf(out, "  %-12s %14s %12s\n\n", "total", size_at(plan, "memory.planned_bytes").text,
@@ -344,10 +395,14 @@ void summary_of_plan(FILE *out, const json_t *plan) {
   row(out, "traffic", "%s useful and %s for protection, each step, all ranks",
       size_at(plan, "bytes.useful").text, size_at(plan, "bytes.protection").text);
   row(out, "messages", "weights %s, gradients %s, pipeline %s, redundancy %s, each step",
-      size_at(plan, "bytes.sent.weights").text, size_at(plan, "bytes.sent.gradients").text,
+      json_is_null(json_at(plan, "bytes.sent.weights")) ? "as the cache asks"
+                                                        : size_at(plan, "bytes.sent.weights").text,
+      show_size(json_count_at(plan, "bytes.sent.gradients") +
+                json_count_at(plan, "bytes.sent.sums"))
+          .text,
       size_at(plan, "bytes.sent.pipeline").text, size_at(plan, "bytes.sent.redundancy").text);
   row(out, "pipeline",
-      "idle %.1f%% of the time if stages are equal; up to %lld microbatches in flight",
+      "idle %.1f%% of the time if stages are equal; up to %lld forward passes in flight",
       100 * json_figure_at(plan, "pipeline.idle_fraction"),
       json_integer_value(json_array_get(in_flight, 0)));
   if (json_is_true(json_at(plan, "memory.fits")))

@@ -5,16 +5,28 @@
 #ifndef WORKLOAD_COMPUTE_H
 #define WORKLOAD_COMPUTE_H
 
-#include "comm/server.h"
+#include "comm/cache.h"
 #include "workload/kernels.h"
 #include "workload/partition.h"
+#include "workload/routing.h"
+
+/* A tensor whose weights may be loaded, until it is released. Offsets are of floats. */
+struct held {
+  const struct tensor *tensor;
+  uint64_t weights_offset;
+};
 
 struct compute {
   const struct partition *partition;
   const struct kernels *kernels;
   struct server *server;
   int stage;
+  struct operation operation;
+  uint64_t operation_index;
   uint64_t microbatch;
+  struct held held;    /* the last to be acquired in this operation, if any */
+  uint64_t read_bytes; /* how far into it the last load went */
+  struct routing routing;
   bool halted;
   float *boundary; /* (tokens, hidden): a unit's input and then its output, or their gradients */
   double loss_sum; /* over the targets of this attempt at the step */
@@ -29,7 +41,8 @@ struct backend {
   enum activity activity;                                             /* what its time counts as */
   void *(*carve)(const struct compute *compute, struct arena *arena); /* may be NULL */
   void (*forward)(struct compute *compute, uint64_t unit);
-  void (*backward)(struct compute *compute, uint64_t unit);
+  void (*backward)(struct compute *compute, uint64_t unit); /* both jobs, or the input gradient */
+  void (*weight_gradient)(struct compute *compute, uint64_t unit);
 };
 
 extern const struct backend backend_real, backend_stream;
@@ -39,12 +52,7 @@ const char *real_blas_kernel(void);
 
 void compute_carve(struct compute *compute, const struct backend *backend, struct arena *arena);
 
-/* A tensor whose weights are present and current, until it is released. */
-struct held {
-  const struct tensor *tensor;
-  uint64_t weights_offset, gradients_offset;
-};
-struct held compute_acquire(struct compute *compute, const struct tensor *tensor);
+void compute_acquire(struct compute *compute, const struct tensor *tensor);
 void compute_release(struct compute *compute);
 
 void compute_load(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
@@ -52,12 +60,23 @@ void compute_load(struct compute *compute, enum region_id region, uint64_t offse
 void compute_store(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
                    const void *in);
 
-/* Loads at most a piece, and returns the wrapping sum of its 64-bit words. */
+/* Of the tensor that is held, as floats. */
+void compute_load_weights(struct compute *compute, uint64_t into, uint64_t bytes, float *out);
+
+/* Both load at most a piece, and return the wrapping sum of its 64-bit words as they are stored. */
 uint64_t compute_load_sum(struct compute *compute, enum region_id region, uint64_t offset,
                           uint64_t bytes);
+uint64_t compute_sum_weights(struct compute *compute, uint64_t into, uint64_t bytes);
+
+/* Whether the weight gradient is left for later. */
+bool compute_defers(const struct compute *compute);
+
+/* This microbatch's number among those of all steps and replicas. */
+uint64_t compute_sample(const struct compute *compute);
 
 /* Where this microbatch keeps what `unit` saves. */
 struct span compute_saved(const struct compute *compute, uint64_t unit);
+struct span compute_deferred(const struct compute *compute, uint64_t unit);
 
 /* Loads this microbatch's samples, (micro_size, seq_len + 1). A token out of range counts as
  * damage. */

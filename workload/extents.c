@@ -25,43 +25,53 @@ static void append_nameless(struct extents *extents, uint64_t offset, uint64_t e
            (struct extent){offset, elements, NULL, last ? last->first_index + last->elements : 0});
 }
 
+/* Offsets are of floats, whatever the precision. */
 static void list_copies(struct extents *extents, const struct partition *partition, int stage,
                         bool gradients) {
   const struct model *model = partition->model;
   const struct shard_map *shards = &partition->shards;
-  struct range tensors = partition_tensors(partition, stage);
   if (shards_shared_bytes(shards, stage))
     append_whole(extents, 0, model->tensors);
   if (gradients && model->shape.tied && shards->grid.stages == 1)
     append_whole(extents, shards_gradients_offset(shards, stage, 0, 1), model->tensors);
-  for (uint64_t i = max_u64(tensors.first, model->shape.tied); i < tensors.end; i++) {
-    const struct tensor *tensor = &model->tensors[i];
-    if (!tensor->alias)
-      append_whole(extents,
-                   gradients ? partition_gradients_offset(partition, stage, tensor)
-                             : partition_weights_offset(partition, stage, tensor),
-                   tensor);
+  for (int leg = stage; leg < schedule_legs(&partition->schedule); leg += shards->grid.stages) {
+    struct range tensors = partition_tensors(partition, leg);
+    for (const struct tensor *tensor = model->tensors + max_u64(tensors.first, model->shape.tied);
+         tensor < model->tensors + tensors.end; tensor++)
+      if (!tensor->alias)
+        append_whole(
+            extents,
+            (gradients ? partition_gradients_offset : partition_weights_offset)(partition, tensor),
+            tensor);
   }
 }
 
-/* Cuts the stage's weights along the blocks that `rank` owns, and lists them from `base` on. */
+static void list_weights(struct extents *extents, const struct partition *partition, int stage) {
+  list_copies(extents, partition, stage, false);
+  for (uint64_t i = 0; i < extents->count; i++)
+    extents->list[i].offset = shards_narrow(&partition->shards, extents->list[i].offset);
+}
+
+/* Cuts the stages' weights along the blocks that `rank` owns, and lists them from `base` on. */
 static void list_owned(struct extents *extents, const struct partition *partition, int rank,
                        uint64_t base) {
-  int stage = grid_place(&partition->shards.grid, rank).stage;
   struct extents weights = {0};
-  list_copies(&weights, partition, stage, false);
-  extents->out_of_memory |= weights.out_of_memory;
-  uint64_t rounds =
-      weights.count && !weights.out_of_memory ? shards_rounds(&partition->shards, stage) : 0;
-  for (uint64_t round = 0; round < rounds; round++) {
+  int listed = NO_STAGE;
+  for (uint64_t round = 0, rounds = shards_rounds(&partition->shards); round < rounds; round++) {
     struct block block = shards_owned_block(&partition->shards, rank, round);
-    for (uint64_t done = 0; done < block.bytes;) {
+    if (block.bytes > 0 && block.users.stages[0] != listed) {
+      extents_free(&weights);
+      listed = block.users.stages[0];
+      list_copies(&weights, partition, listed, false);
+      extents->out_of_memory |= weights.out_of_memory;
+    }
+    for (uint64_t done = 0; done < block.bytes && weights.count > 0 && !extents->out_of_memory;) {
       const struct extent *whole = extents_find(&weights, block.weights_offset + done);
       uint64_t first = (block.weights_offset + done - whole->offset) / sizeof(float);
       uint64_t elements = min_u64(whole->elements - first, (block.bytes - done) / sizeof(float));
       append(extents,
              (struct extent){base + block.owned_offset + done, elements, whole->tensor, first});
-      done += padded_bytes(elements);
+      done += tensor_padded(whole->tensor, elements);
     }
   }
   extents_free(&weights);
@@ -69,11 +79,14 @@ static void list_owned(struct extents *extents, const struct partition *partitio
 
 static void list_activations(struct extents *extents, const struct partition *partition,
                              int stage) {
-  struct range units = partition_units(partition, stage);
-  for (uint64_t slot = 0; slot < partition->in_flight[stage]; slot++)
-    for (uint64_t unit = units.first; unit < units.end; unit++)
-      append_nameless(extents, partition_saved(partition, stage, unit, slot).offset,
-                      batch_tokens(&partition->batch) * model_saved_floats(partition->model, unit));
+  for (int number = stage; number < schedule_legs(&partition->schedule);
+       number += partition->schedule.stages) {
+    const struct leg *leg = &partition->legs[number];
+    for (uint64_t slot = 0; slot < leg->in_flight; slot++)
+      for (uint64_t unit = leg->units.first; unit < leg->units.end; unit++)
+        append_nameless(extents, partition_saved(partition, unit, slot).offset,
+                        partition_slot_floats(partition, unit));
+  }
 }
 
 /* The rank whose shard the region is a plain copy of, or -1 if it holds parity. */
@@ -83,28 +96,63 @@ static int mirrored_rank(const struct stripes *stripes, int rank) {
              : -1;
 }
 
+/* What a region is a list of. */
+enum content {
+  CONTENT_COPIES,
+  CONTENT_SHARD,
+  CONTENT_MIRROR,
+  CONTENT_ACTIVATIONS,
+  CONTENT_TOKENS,
+  CONTENT_NAMELESS
+};
+
+static enum content content_of(const struct partition *partition, int rank, enum region_id region) {
+  int stage = grid_place(&partition->shards.grid, rank).stage;
+  switch (region) {
+  case REGION_WEIGHTS:
+    return partition_cache_slots(partition, stage) ? CONTENT_NAMELESS : CONTENT_COPIES;
+  case REGION_GRADIENTS:
+    return stage == NO_STAGE ? CONTENT_SHARD : CONTENT_COPIES;
+  case REGION_ACTIVATIONS:
+    return CONTENT_ACTIVATIONS;
+  case REGION_DATA:
+    return CONTENT_TOKENS;
+  case REGION_REDUNDANCY:
+    return mirrored_rank(&partition->stripes, rank) < 0 ? CONTENT_NAMELESS : CONTENT_MIRROR;
+  default:
+    return CONTENT_SHARD;
+  }
+}
+
+static uint32_t element_bytes(const struct partition *partition, enum region_id region) {
+  return region == REGION_WEIGHTS ? (uint32_t)shards_narrow(&partition->shards, sizeof(float))
+                                  : sizeof(float);
+}
+
 bool extents_list(struct extents *extents, const struct partition *partition, int rank,
                   enum region_id region, struct error *error) {
-  const struct grid *grid = &partition->shards.grid;
-  int stage = grid_place(grid, rank).stage;
+  int stage = grid_place(&partition->shards.grid, rank).stage;
   uint64_t bytes = partition_region_bytes(partition, rank, region);
-  *extents = (struct extents){0};
+  enum content content = content_of(partition, rank, region);
+  *extents = (struct extents){.element_bytes = element_bytes(partition, region)};
   if (bytes == 0)
     return true;
-  if (region == REGION_WEIGHTS || region == REGION_GRADIENTS)
-    list_copies(extents, partition, stage, region == REGION_GRADIENTS);
-  else if (region_is_owned(region))
+  if (content == CONTENT_COPIES && region == REGION_WEIGHTS)
+    list_weights(extents, partition, stage);
+  else if (content == CONTENT_COPIES)
+    list_copies(extents, partition, stage, true);
+  else if (content == CONTENT_SHARD)
     list_owned(extents, partition, rank, 0);
-  else if (region == REGION_ACTIVATIONS)
+  else if (content == CONTENT_ACTIVATIONS)
     list_activations(extents, partition, stage);
-  else if (region == REGION_DATA)
+  else if (content == CONTENT_TOKENS)
     for (uint64_t i = 0; i < partition->batch.microbatches; i++)
       append_nameless(extents, partition_tokens(partition, i).offset,
                       batch_sample_tokens(&partition->batch));
-  else if (mirrored_rank(&partition->stripes, rank) < 0)
-    append_nameless(extents, 0, bytes / sizeof(float));
+  else if (content == CONTENT_NAMELESS)
+    append_nameless(extents, 0, bytes / extents->element_bytes);
   else
-    for (uint64_t base = 0; base < bytes; base += bytes / OWNED_REGIONS)
+    for (uint64_t base = 0; base < bytes; base += bytes / (uint64_t)partition->shards.owned_regions)
       list_owned(extents, partition, mirrored_rank(&partition->stripes, rank), base);
   return !extents->out_of_memory || fail_memory(error);
 }
@@ -118,45 +166,58 @@ struct range extent_select(const struct extent *extent, struct selection selecti
   return at < extent->elements ? (struct range){at, at + 1} : (struct range){0, 0};
 }
 
-/* Activations or tokens, as if they were one extent. */
-static struct extent nameless_values(const struct partition *partition, int stage,
-                                     enum region_id region) {
+static uint64_t count_nameless(const struct partition *partition, int rank, enum region_id region) {
   const struct batch *batch = &partition->batch;
-  struct range units = partition_units(partition, stage);
+  int stage = grid_place(&partition->shards.grid, rank).stage;
   uint64_t floats = 0;
-  for (uint64_t unit = units.first; unit < units.end; unit++)
-    floats += model_saved_floats(partition->model, unit);
-  return (struct extent){.elements =
-                             region == REGION_DATA
-                                 ? batch->microbatches * batch_sample_tokens(batch)
-                                 : partition->in_flight[stage] * batch_tokens(batch) * floats};
+  if (region == REGION_DATA)
+    return batch->microbatches * batch_sample_tokens(batch);
+  if (region != REGION_ACTIVATIONS)
+    return partition_region_bytes(partition, rank, region) / element_bytes(partition, region);
+  for (uint64_t unit = 0; unit < partition->model->unit_count; unit++)
+    if (partition->unit_legs[unit] % partition->schedule.stages == stage)
+      floats += partition->legs[partition->unit_legs[unit]].in_flight *
+                partition_slot_floats(partition, unit);
+  return floats;
+}
+
+static uint64_t count_owned(const struct partition *partition, int rank,
+                            struct selection selection) {
+  const struct model *model = partition->model;
+  uint64_t bytes = 0;
+  for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+       tensor++) {
+    struct range values =
+        extent_select(&(struct extent){0, tensor_elements(tensor), tensor, 0}, selection);
+    if (!tensor->alias && values.end > values.first)
+      bytes += shards_owned_within(
+          &partition->shards, rank, partition->unit_legs[tensor->unit] % partition->schedule.stages,
+          partition_weights_offset(partition, tensor) + values.first * sizeof(float),
+          (values.end - values.first) * sizeof(float));
+  }
+  return bytes / sizeof(float);
 }
 
 bool extents_count(const struct partition *partition, int rank, enum region_id region,
                    struct selection selection, uint64_t *count, struct error *error) {
-  const struct shard_map *shards = &partition->shards;
-  int ward = region == REGION_REDUNDANCY ? mirrored_rank(&partition->stripes, rank) : -1;
-  bool mirror = ward >= 0;
-  int holder = mirror ? ward : rank;
-  int stage = grid_place(&shards->grid, holder).stage;
+  enum content content = content_of(partition, rank, region);
   struct extents whole = {0};
   *count = 0;
   if (partition_region_bytes(partition, rank, region) == 0)
     return true;
-  if (region == REGION_ACTIVATIONS || region == REGION_DATA)
-    append(&whole, nameless_values(partition, stage, region));
-  else if (region == REGION_REDUNDANCY && !mirror)
-    append_nameless(&whole, 0, stripes_kept_bytes(&partition->stripes, rank) / sizeof(float));
+  if (content == CONTENT_SHARD)
+    *count = count_owned(partition, rank, selection);
+  else if (content == CONTENT_MIRROR)
+    *count = (uint64_t)partition->shards.owned_regions *
+             count_owned(partition, mirrored_rank(&partition->stripes, rank), selection);
+  else if (content == CONTENT_COPIES)
+    list_copies(&whole, partition, grid_place(&partition->shards.grid, rank).stage,
+                region == REGION_GRADIENTS);
   else
-    list_copies(&whole, partition, stage, region == REGION_GRADIENTS);
+    append_nameless(&whole, 0, count_nameless(partition, rank, region));
   for (uint64_t i = 0; i < whole.count; i++) {
     struct range values = extent_select(&whole.list[i], selection);
-    uint64_t first = whole.list[i].offset + values.first * sizeof(float);
-    uint64_t bytes = (values.end - values.first) * sizeof(float);
-    if (bytes > 0 && (mirror || region_is_owned(region)))
-      bytes = shards_owned_before(shards, holder, first + bytes) -
-              shards_owned_before(shards, holder, first);
-    *count += bytes / sizeof(float) * (mirror ? OWNED_REGIONS : 1);
+    *count += values.end - values.first;
   }
   bool ok = !whole.out_of_memory || fail_memory(error);
   extents_free(&whole);
@@ -178,4 +239,11 @@ const struct extent *extents_find(const struct extents *extents, uint64_t offset
       high = middle;
   }
   return &extents->list[low];
+}
+
+struct extents extents_from(const struct extents *extents, uint64_t offset) {
+  struct extents view = *extents;
+  for (; view.count > 0 && view.list->offset < offset; view.count--)
+    view.list++;
+  return view;
 }

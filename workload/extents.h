@@ -8,13 +8,14 @@
 struct extent {
   uint64_t offset; /* on a granule */
   uint64_t elements;
-  const struct tensor *tensor; /* NULL in activations, data and parity */
+  const struct tensor *tensor; /* NULL in activations, data, parity and a bounded cache */
   uint64_t first_index; /* in the tensor, or among all the region's values if there is none */
 };
 
 struct extents {
   struct extent *list;
   uint64_t count;
+  uint32_t element_bytes;
   bool out_of_memory;
 };
 
@@ -38,5 +39,8 @@ bool extents_count(const struct partition *partition, int rank, enum region_id r
 
 /* The extent that holds `offset`, or whose padding does. */
 const struct extent *extents_find(const struct extents *extents, uint64_t offset);
+
+/* The extents from an offset on, as a view that is not to be freed. */
+struct extents extents_from(const struct extents *extents, uint64_t offset);
 
 #endif

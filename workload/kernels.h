@@ -20,6 +20,11 @@ struct kernels {
   void (*adamw)(const struct adamw_step *step, float *weights, float *moment1, float *moment2,
                 const float *gradients, size_t count);
 
+  void (*adamw_moments)(const struct adamw_step *step, float *moment1, float *moment2,
+                        const float *gradients, size_t count);
+  void (*adamw_weights)(const struct adamw_step *step, float *weights, const float *moment1,
+                        const float *moment2, size_t count);
+
   /* For `stream`. Noise has a random sign and a magnitude from 2^-7 to 2^-6. */
   uint64_t (*fold)(const void *data, size_t bytes); /* the wrapping sum of 64-bit words */
   void (*noise)(float *out, uint32_t key, size_t count);

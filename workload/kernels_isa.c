@@ -24,16 +24,39 @@ static void xor_into(void *restrict target, const void *restrict source, size_t 
     ((word *)target)[i] ^= ((const word *)source)[i];
 }
 
+static inline void move_moments(const struct adamw_step *k, float *moment1, float *moment2,
+                                float gradient) {
+  *moment1 += k->one_minus_beta1 * (gradient - *moment1);
+  *moment2 = k->beta2 * *moment2 + k->one_minus_beta2 * gradient * gradient;
+}
+
+static inline float moved_weight(const struct adamw_step *k, float weight, float moment1,
+                                 float moment2) {
+  return weight * k->decay - k->rate * moment1 / (sqrtf(moment2) * k->root_correction2 + k->eps);
+}
+
 static void adamw(const struct adamw_step *step, float *restrict weights, float *restrict moment1,
                   float *restrict moment2, const float *restrict gradients, size_t count) {
   const struct adamw_step k = *step;
   for (size_t i = 0; i < count; i++) {
-    float gradient = gradients[i];
-    moment1[i] += k.one_minus_beta1 * (gradient - moment1[i]);
-    moment2[i] = k.beta2 * moment2[i] + k.one_minus_beta2 * gradient * gradient;
-    float denominator = sqrtf(moment2[i]) * k.root_correction2 + k.eps;
-    weights[i] = weights[i] * k.decay - k.rate * moment1[i] / denominator;
+    move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
+    weights[i] = moved_weight(&k, weights[i], moment1[i], moment2[i]);
   }
+}
+
+static void adamw_moments(const struct adamw_step *step, float *restrict moment1,
+                          float *restrict moment2, const float *restrict gradients, size_t count) {
+  const struct adamw_step k = *step;
+  for (size_t i = 0; i < count; i++)
+    move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
+}
+
+static void adamw_weights(const struct adamw_step *step, float *restrict weights,
+                          const float *restrict moment1, const float *restrict moment2,
+                          size_t count) {
+  const struct adamw_step k = *step;
+  for (size_t i = 0; i < count; i++)
+    weights[i] = moved_weight(&k, weights[i], moment1[i], moment2[i]);
 }
 
 static uint64_t fold(const void *data, size_t bytes) {
@@ -161,6 +184,8 @@ const struct kernels ISA_NAME(kernels) = {
     .add = add,
     .xor_into = xor_into,
     .adamw = adamw,
+    .adamw_moments = adamw_moments,
+    .adamw_weights = adamw_weights,
     .fold = fold,
     .noise = noise,
     .add_noise = add_noise,

@@ -15,6 +15,7 @@ struct builder {
   struct model *model;
   const struct shape *shape;
   char prefix[48];
+  uint32_t unit, expert;
   bool transposed;
   bool too_large;
 };
@@ -27,8 +28,12 @@ uint64_t tensor_elements(const struct tensor *tensor) {
   return tensor->rows * tensor->columns;
 }
 
-uint64_t tensor_bytes(const struct tensor *tensor) {
-  return padded_bytes(tensor_elements(tensor));
+uint64_t tensor_padded(const struct tensor *tensor, uint64_t floats) {
+  return round_up(floats * sizeof(float), tensor->grain);
+}
+
+bool model_is_embedding(const struct model *model) {
+  return model->shape.family == FAMILY_EMBEDDING;
 }
 
 /* Counts a tensor, and writes it down once there is an array to write it in. */
@@ -44,7 +49,11 @@ static void add(struct builder *builder, const char *name, enum part part, enum 
                           .part = part,
                           .form = form,
                           .alias = part == PART_HEAD && builder->shape->tied,
+                          .unit = builder->unit,
+                          .expert = builder->expert,
+                          .grain = GRANULE_BYTES << builder->shape->bf16,
                           .start = model->bytes};
+  tensor.bytes = tensor_padded(&tensor, rows * columns);
   if (model->tensors) {
     text_format(tensor.name, sizeof tensor.name, "%s%s.%s", builder->prefix, name,
                 form == FORM_BIAS || form == FORM_SHIFT ? "bias" : "weight");
@@ -52,7 +61,7 @@ static void add(struct builder *builder, const char *name, enum part part, enum 
   }
   model->tensor_count++;
   model->parameters += tensor.alias ? 0 : tensor_elements(&tensor);
-  model->bytes += tensor.alias ? 0 : tensor_bytes(&tensor);
+  model->bytes += tensor.alias ? 0 : tensor.bytes;
 }
 
 static void add_linear(struct builder *builder, const char *name, enum part part, uint64_t inputs,
@@ -150,8 +159,10 @@ static void add_experts(struct builder *builder) {
   add_linear(builder, name, PART_OTHER, builder->shape->hidden, experts->count, false);
   for (uint64_t expert = 0; expert < experts->count && !builder->too_large; expert++) {
     text_format(name, sizeof name, "%s.experts.%" PRIu64, module, expert);
+    builder->expert = (uint32_t)expert + 1;
     add_gated_mlp(builder, name, experts->intermediate);
   }
+  builder->expert = 0;
   if (experts->shared)
     add_gated_mlp(builder, "mlp.shared_experts", experts->shared * experts->intermediate);
 }
@@ -187,11 +198,17 @@ static void add_all(struct builder *builder) {
                               : shape->family == FAMILY_GPT2 ? &gpt2
                                                              : &neox;
   model->tensor_count = model->parameters = model->bytes = 0;
+  builder->unit = 0;
   add(builder, names->tokens, PART_TOKENS, FORM_TABLE, shape->vocabulary, shape->hidden);
+  if (model_is_embedding(model)) {
+    model->unit_starts[1] = model->unit_starts[2] = model->tensor_count;
+    return;
+  }
   if (shape->positions)
     add(builder, "transformer.wpe", PART_POSITIONS, FORM_TABLE, shape->positions, shape->hidden);
   for (uint64_t layer = 0; layer < shape->layers; layer++) {
     model->unit_starts[1 + layer] = model->tensor_count;
+    builder->unit++;
     text_format(builder->prefix, sizeof builder->prefix, "%s.%" PRIu64 ".", names->layers, layer);
     if (shape_is_gated(shape))
       add_llama_layer(builder, layer);
@@ -200,6 +217,7 @@ static void add_all(struct builder *builder) {
   }
   builder->prefix[0] = '\0';
   model->unit_starts[1 + shape->layers] = model->tensor_count;
+  builder->unit++;
   add_norm(builder, names->norm, PART_NORM1, shape->hidden);
   add_linear(builder, names->head, PART_HEAD, shape->hidden, shape->vocabulary, false);
   model->unit_starts[model->unit_count] = model->tensor_count;
@@ -255,7 +273,7 @@ const struct tensor *model_part(const struct model *model, uint64_t unit, enum p
 uint64_t model_saved_floats(const struct model *model, uint64_t unit) {
   const struct shape *shape = &model->shape;
   const struct experts *experts = &shape->experts;
-  if (unit == 0)
+  if (unit == 0 || model_is_embedding(model))
     return 0;
   if (unit == model->unit_count - 1)
     return shape->hidden + shape->vocabulary;
@@ -266,4 +284,19 @@ uint64_t model_saved_floats(const struct model *model, uint64_t unit) {
   if (shape_has_experts(shape, unit - 1))
     mlp = experts->count + 2 * (experts->per_token + experts->shared) * experts->intermediate;
   return 2 * shape->hidden + attention + mlp;
+}
+
+/* Each matrix needs its input and its output's gradient. Against what was saved, that is two more
+ * gradients of the stream and the MLP's activations. The embedding needs its output's gradient. */
+uint64_t model_deferred_floats(const struct model *model, uint64_t unit) {
+  const struct shape *shape = &model->shape;
+  const struct experts *experts = &shape->experts;
+  if (unit == 0)
+    return shape->hidden;
+  if (unit == model->unit_count - 1)
+    return model_saved_floats(model, unit);
+  return model_saved_floats(model, unit) + 2 * shape->hidden +
+         (shape_has_experts(shape, unit - 1)
+              ? (experts->per_token + experts->shared) * experts->intermediate
+              : shape->intermediate);
 }

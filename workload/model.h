@@ -37,8 +37,12 @@ struct tensor {
   uint64_t rows, columns; /* a vector is one row */
   enum part part;
   enum form form;
-  bool alias;     /* a tied head: it is tensor 0 again, and has no storage of its own */
-  uint64_t start; /* padded bytes of all storage before it */
+  bool alias; /* a tied head: it is tensor 0 again, and has no storage of its own */
+  uint32_t unit;
+  uint32_t expert; /* from 1, if it belongs to one that tokens are routed to */
+  uint32_t grain;  /* what it is padded to: as floats, whole granules of weights */
+  uint64_t bytes;  /* as floats, padded */
+  uint64_t start;  /* padded bytes of all storage before it */
 };
 
 struct model {
@@ -54,10 +58,12 @@ struct model {
 bool model_build(struct model *model, const struct shape *shape, struct error *error);
 void model_free(struct model *model);
 
+bool model_is_embedding(const struct model *model);
+
 /* Floats padded to whole granules, in bytes. */
 uint64_t padded_bytes(uint64_t floats);
 uint64_t tensor_elements(const struct tensor *tensor);
-uint64_t tensor_bytes(const struct tensor *tensor); /* padded */
+uint64_t tensor_padded(const struct tensor *tensor, uint64_t floats); /* some of it, in bytes */
 
 /* The name without "model." or "transformer.", which checkpoints of the bare model leave off. */
 const char *tensor_short_name(const struct tensor *tensor);
@@ -69,5 +75,9 @@ const struct tensor *model_part(const struct model *model, uint64_t unit, enum p
 
 /* The floats for each token that a unit's forward pass keeps for its backward pass. */
 uint64_t model_saved_floats(const struct model *model, uint64_t unit);
+
+/* The floats for each token that a unit's input gradient leaves for its weight gradient, when the
+ * two are apart. They take the place of what was saved, and are never fewer. */
+uint64_t model_deferred_floats(const struct model *model, uint64_t unit);
 
 #endif

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "memory/bf16.h"
 
-void optimizer_carve(struct optimizer *optimizer, struct server *server,
-                     const struct kernels *kernels, struct arena *arena) {
-  *optimizer = (struct optimizer){.server = server, .kernels = kernels};
+void optimizer_carve(struct optimizer *optimizer, const struct adamw *adamw, struct server *server,
+                     const struct kernels *kernels, uint8_t *const *deltas, struct arena *arena) {
+  *optimizer =
+      (struct optimizer){.adamw = *adamw, .server = server, .kernels = kernels, .deltas = deltas};
   for (int i = 0; i < OWNED_REGIONS; i++)
     optimizer->pieces[i] = arena_take(arena, PIECE_BYTES, 1);
   optimizer->gradients = arena_take(arena, PIECE_BYTES, 1);
@@ -33,57 +35,110 @@ struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step) {
                              .eps = (float)adamw->eps};
 }
 
-static const float *sum_gradients(struct optimizer *optimizer, struct contributions gradients,
-                                  uint64_t at, uint64_t bytes) {
-  const float *first = (const float *)gradients.parts[0] + at / sizeof(float);
-  if (gradients.count == 1)
-    return first;
-  memcpy(optimizer->gradients, first, bytes);
-  for (int i = 1; i < gradients.count; i++)
-    optimizer->kernels->add(optimizer->gradients,
-                            (const float *)gradients.parts[i] + at / sizeof(float),
-                            bytes / sizeof(float));
-  return optimizer->gradients;
+struct parts update_parts(enum update_kind kind) {
+  return kind == UPDATE_MOMENTS ? (struct parts){1, 2}
+                                : (struct parts){0, kind == UPDATE_MASTER ? 1 : OWNED_REGIONS};
 }
 
-static bool update_piece(struct optimizer *optimizer, uint64_t offset, uint64_t bytes,
-                         const float *gradients, uint8_t *const *deltas, uint64_t delta_at) {
-  struct memory *memory = optimizer->server->memory;
-  struct region *regions = &memory->regions[REGION_MASTER];
+/* One block's update. */
+struct update {
+  enum update_kind kind;
+  struct adamw_step step;
+  const struct block *block;
+  uint64_t first;
+  const uint8_t *wire; /* the gradient, or NULL if it is in the region at `sum_offset` */
+  uint64_t sum_offset;
+};
+
+/* Returns the gradient, or NULL if anything did not verify. */
+static const float *load_inputs(struct optimizer *optimizer, const struct update *update,
+                                uint64_t at, uint64_t bytes) {
+  const struct station *station = &optimizer->server->at;
+  struct region *regions = station->memory->regions;
+  bool intact =
+      update->wire || update->kind == UPDATE_MASTER ||
+      region_load(&regions[REGION_GRADIENTS], update->sum_offset + at, bytes, optimizer->gradients);
+  for (int i = update->kind == UPDATE_MOMENTS; i < OWNED_REGIONS; i++)
+    intact &= region_load(&regions[REGION_MASTER + i], update->block->owned_offset + at, bytes,
+                          optimizer->pieces[i]);
+  if (intact && update->wire && !station->map->bf16)
+    return (const float *)(update->wire + at);
+  if (update->wire && intact)
+    bf16_widen(optimizer->gradients, update->wire + at / 2, bytes / sizeof(float));
+  return intact ? optimizer->gradients : NULL;
+}
+
+static bool update_piece(struct optimizer *optimizer, const struct update *update, uint64_t at,
+                         uint64_t bytes) {
+  const struct kernels *kernels = optimizer->kernels;
+  struct memory *memory = optimizer->server->at.memory;
+  struct parts parts = update_parts(update->kind);
+  uint8_t *const *deltas = optimizer->deltas;
   float **pieces = optimizer->pieces;
-  bool intact = true;
-  for (int i = 0; i < OWNED_REGIONS; i++)
-    intact &= region_load(&regions[i], offset, bytes, pieces[i]);
-  if (!intact) {
-    memory->wasted_bytes += OWNED_REGIONS * bytes;
+  const float *gradients = load_inputs(optimizer, update, at, bytes);
+  if (!gradients) {
+    memory->wasted_bytes +=
+        (OWNED_REGIONS + (update->kind == UPDATE_WHOLE && !update->wire)) * bytes;
     return false;
   }
-  for (uint64_t i = 0; deltas[0] && i < OWNED_REGIONS; i++)
-    memcpy(deltas[i] + delta_at, pieces[i], bytes);
-  optimizer->kernels->adamw(&optimizer->step, pieces[0], pieces[1], pieces[2], gradients,
-                            bytes / sizeof(float));
-  for (uint64_t i = 0; i < OWNED_REGIONS; i++) {
-    region_store(&regions[i], offset, bytes, pieces[i]);
+  for (int i = parts.first; deltas[0] && i < parts.first + parts.count; i++)
+    memcpy(deltas[i] + at - update->first, pieces[i], bytes);
+  if (update->kind == UPDATE_WHOLE)
+    kernels->adamw(&update->step, pieces[0], pieces[1], pieces[2], gradients,
+                   bytes / sizeof(float));
+  else if (update->kind == UPDATE_MOMENTS)
+    kernels->adamw_moments(&update->step, pieces[1], pieces[2], gradients, bytes / sizeof(float));
+  else
+    kernels->adamw_weights(&update->step, pieces[0], pieces[1], pieces[2], bytes / sizeof(float));
+  for (int i = parts.first; i < parts.first + parts.count; i++) {
+    region_store(&memory->regions[REGION_MASTER + i], update->block->owned_offset + at, bytes,
+                 pieces[i]);
     if (deltas[0])
-      optimizer->kernels->xor_into(deltas[i] + delta_at, pieces[i], bytes);
+      kernels->xor_into(deltas[i] + at - update->first, pieces[i], bytes);
   }
   return true;
 }
 
+static struct span run_update(struct optimizer *optimizer, const struct update *update) {
+  const struct block *block = update->block;
+  uint64_t at = update->first;
+  while (at < block->bytes &&
+         update_piece(optimizer, update, at, min_u64(PIECE_BYTES, block->bytes - at)))
+    at = min_u64(block->bytes, at + PIECE_BYTES);
+  return (struct span){REGION_MASTER, block->owned_offset + update->first, at - update->first};
+}
+
+static struct version *versions_of(const struct optimizer *optimizer, enum update_kind kind) {
+  return kind == UPDATE_MOMENTS ? optimizer->server->moment_versions : optimizer->server->versions;
+}
+
+bool optimizer_is_pending(const struct optimizer *optimizer, uint64_t round,
+                          enum update_kind kind) {
+  const struct station *at = &optimizer->server->at;
+  return shards_owned_block(at->map, at->rank, round).bytes > 0 &&
+         versions_of(optimizer, kind)[round].step != at->comm->step;
+}
+
 struct span optimizer_update(struct optimizer *optimizer, const struct block *block,
-                             struct contributions gradients, uint8_t *const *deltas) {
-  struct server *server = optimizer->server;
-  uint64_t first = server_updated_bytes(server, block);
-  uint64_t at = first;
-  while (gradients.count > 0 && at < block->bytes) {
-    uint64_t bytes = min_u64(PIECE_BYTES, block->bytes - at);
-    if (!update_piece(optimizer, block->owned_offset + at, bytes,
-                      sum_gradients(optimizer, gradients, at, bytes), deltas, at - first))
-      break;
-    at += bytes;
-  }
-  uint64_t step = server->comm->step;
-  server->versions[block->round] =
-      at == block->bytes ? (struct version){step, 0} : (struct version){step - 1, at};
-  return (struct span){REGION_MASTER, block->owned_offset + first, at - first};
+                             enum update_kind kind) {
+  const struct station *at = &optimizer->server->at;
+  struct version *versions = versions_of(optimizer, kind);
+  uint64_t step = at->comm->step;
+  if (block->bytes == 0)
+    return (struct span){REGION_MASTER, 0, 0};
+  struct update update = {kind,  adamw_for_step(&optimizer->adamw, step),
+                          block, server_updated_bytes(optimizer->server, versions, block),
+                          NULL,  shards_sum_offset(at->map, at->rank, block)};
+  struct span span = run_update(optimizer, &update);
+  uint64_t reached = update.first + span.bytes;
+  versions[block->round] =
+      reached == block->bytes ? (struct version){step, 0} : (struct version){step - 1, reached};
+  return span;
+}
+
+struct span optimizer_apply(struct optimizer *optimizer, const struct block *block, uint64_t first,
+                            uint64_t count, const uint8_t *gradient) {
+  return run_update(optimizer,
+                    &(struct update){UPDATE_WHOLE, adamw_for_step(&optimizer->adamw, count), block,
+                                     first, gradient, 0});
 }

@@ -1,35 +1,47 @@
 /* AdamW as PyTorch defines it, applied in place to an owned block.
  *
- * A piece is updated in scratch, and stored only if its weights and both moments verified. At the
- * first that does not, the block stops, and its version records how far it got. A later call goes
- * on from there, so no value is ever updated twice. */
+ * A piece is updated in scratch, and stored only if all its inputs verified. At the first that does
+ * not, the block stops. A later call goes on from there, so no value is ever updated twice.
+ *
+ * A replay needs the step's weights, and a cache may have to ask their owner for them again. So
+ * there the moments are updated first, which uses the gradients up, and master only after a vote.
+ * The bits are the same. */
 #ifndef WORKLOAD_OPTIMIZER_H
 #define WORKLOAD_OPTIMIZER_H
 
-#include "comm/server.h"
+#include "comm/home.h"
 #include "workload/kernels.h"
 
 struct adamw {
   double lr, beta1, beta2, eps, weight_decay;
 };
 
+enum update_kind { UPDATE_WHOLE, UPDATE_MOMENTS, UPDATE_MASTER };
+struct parts update_parts(enum update_kind kind); /* that it changes */
+
 struct optimizer {
-  struct adamw_step step;
+  struct adamw adamw;
   const struct kernels *kernels;
   struct server *server;
+  uint8_t *const *deltas; /* by owned region; unless NULL, each gets old XOR new */
   float *pieces[OWNED_REGIONS];
   float *gradients;
 };
 
-void optimizer_carve(struct optimizer *optimizer, struct server *server,
-                     const struct kernels *kernels, struct arena *arena);
+void optimizer_carve(struct optimizer *optimizer, const struct adamw *adamw, struct server *server,
+                     const struct kernels *kernels, uint8_t *const *deltas, struct arena *arena);
 
 /* Steps count from 1. */
 struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step);
 
-/* Returns the span of `master` that it updated; the moments' are the same. Unless `deltas` are
- * NULL, each gets old XOR new for that span of its region. */
+/* The step in hand's update, from the sum in `gradients`. Both return the span of `master` that
+ * they got through; the moments' are the same. */
 struct span optimizer_update(struct optimizer *optimizer, const struct block *block,
-                             struct contributions gradients, uint8_t *const *deltas);
+                             enum update_kind kind);
+bool optimizer_is_pending(const struct optimizer *optimizer, uint64_t round, enum update_kind kind);
+
+/* A block's update number `count`, from `first` on, by a gradient as it came over the wire. */
+struct span optimizer_apply(struct optimizer *optimizer, const struct block *block, uint64_t first,
+                            uint64_t count, const uint8_t *gradient);
 
 #endif

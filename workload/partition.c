@@ -13,55 +13,91 @@ uint64_t batch_sample_tokens(const struct batch *batch) {
   return batch->micro_size * (batch->seq_len + 1);
 }
 
-/* Layers that do not divide go to the earlier stages, since the last one also has the head. */
-struct range partition_units(const struct partition *partition, int stage) {
-  uint64_t layers = partition->model->shape.layers;
-  uint64_t stages = (uint64_t)partition->shards.grid.stages;
-  uint64_t next = (uint64_t)stage + 1;
-  return (struct range){stage == 0 ? 0 : 1 + share_start(layers, stages, next - 1),
-                        1 + share_start(layers, stages, next) + (next == stages)};
-}
-
-struct range partition_tensors(const struct partition *partition, int stage) {
-  struct range units = partition_units(partition, stage);
+struct range partition_tensors(const struct partition *partition, int leg) {
+  struct range units = partition->legs[leg].units;
   const uint64_t *starts = partition->model->unit_starts;
   return (struct range){starts[units.first], starts[units.end]};
 }
 
-/* Where a stage's own run of bytes starts and ends within the model's. */
-static struct range own_bytes(const struct partition *partition, int stage) {
+/* Where a leg's own bytes start and end within the model's. */
+static struct range own_bytes(const struct partition *partition, int leg) {
   const struct model *model = partition->model;
-  struct range tensors = partition_tensors(partition, stage);
+  struct range tensors = partition_tensors(partition, leg);
   return (struct range){
-      stage == 0 ? partition->shards.shared_bytes : model->tensors[tensors.first].start,
+      leg == 0 ? partition->shards.shared_bytes : model->tensors[tensors.first].start,
       tensors.end == model->tensor_count ? model->bytes : model->tensors[tensors.end].start};
+}
+
+uint64_t partition_note_bytes(const struct partition *partition, uint64_t unit) {
+  const uint64_t *starts = partition->model->unit_starts;
+  return padded_bytes(2 * (starts[unit + 1] - starts[unit]));
+}
+
+uint64_t partition_slot_floats(const struct partition *partition, uint64_t unit) {
+  uint64_t tokens = batch_tokens(&partition->batch);
+  if (partition->schedule.kind != SCHEDULE_ZB_H1)
+    return tokens * model_saved_floats(partition->model, unit);
+  return (padded_bytes(tokens * model_deferred_floats(partition->model, unit)) +
+          partition_note_bytes(partition, unit)) /
+         sizeof(float);
+}
+
+static uint64_t slots_end(const struct partition *partition, const struct leg *leg) {
+  return leg->slots_start + leg->in_flight * (partition->slot_starts[leg->units.end] -
+                                              partition->slot_starts[leg->units.first]);
+}
+
+/* Layers that do not divide go to the earlier legs, since the last one also has the head. */
+static void add_leg(struct partition *partition, int number) {
+  const struct schedule *schedule = &partition->schedule;
+  uint64_t layers = partition->model->shape.layers;
+  uint64_t legs = (uint64_t)schedule_legs(schedule);
+  uint64_t next = (uint64_t)number + 1;
+  int stage = number % schedule->stages;
+  struct leg *leg = &partition->legs[number];
+  *leg = (struct leg){
+      .units = {number == 0 ? 0 : 1 + share_start(layers, legs, next - 1),
+                1 + share_start(layers, legs, next) + (next == legs)},
+      .weights_start = shards_weights_bytes(&partition->shards, stage),
+      .slots_start = number == stage ? 0 : slots_end(partition, leg - schedule->stages),
+      .in_flight = schedule_in_flight(schedule, stage, (uint64_t)(number / schedule->stages))};
+  struct range bytes = own_bytes(partition, number);
+  partition->shards.stage_bytes[stage] += bytes.end - bytes.first;
+  for (uint64_t unit = leg->units.first; unit < leg->units.end; unit++)
+    partition->unit_legs[unit] = number;
 }
 
 bool partition_build(struct partition *partition, const struct model *model,
                      const struct partition_options *options, struct error *error) {
   int stages = options->grid.stages;
+  struct schedule schedule = {options->schedule, stages, options->batch.microbatches,
+                              max_u64(1, options->chunks)};
   *partition =
       (struct partition){.model = model,
                          .more_copies = options->more_copies,
                          .batch = options->batch,
-                         .schedule = {options->schedule, stages, options->batch.microbatches},
-                         .shards = {options->grid, options->block_bytes,
-                                    model->shape.tied ? tensor_bytes(model->tensors) : 0,
-                                    calloc((size_t)stages, sizeof(uint64_t))},
-
-                         .saved_starts = calloc(model->unit_count + 1, sizeof(uint64_t)),
-                         .in_flight = calloc((size_t)stages, sizeof(uint64_t))};
-  if (!partition->shards.stage_bytes || !partition->saved_starts || !partition->in_flight)
+                         .schedule = schedule,
+                         .delivery = options->delivery,
+                         .cached = options->delivery.by_protocol,
+                         .shards = {.grid = options->grid,
+                                    .block_bytes = options->block_bytes << model->shape.bf16,
+                                    .shared_bytes = model->shape.tied ? model->tensors->bytes : 0,
+                                    .stage_bytes = calloc((size_t)stages, sizeof(uint64_t)),
+                                    .bf16 = model->shape.bf16,
+                                    .owned_regions = model_is_embedding(model) ? 1 : OWNED_REGIONS},
+                         .legs = calloc((size_t)schedule_legs(&schedule), sizeof(struct leg)),
+                         .unit_legs = calloc(model->unit_count, sizeof(int)),
+                         .slot_starts = calloc(model->unit_count + 1, sizeof(uint64_t))};
+  if (!partition->shards.stage_bytes || !partition->legs || !partition->unit_legs ||
+      !partition->slot_starts)
     return fail_memory(error);
-  for (int stage = 0; stage < stages; stage++) {
-    struct range bytes = own_bytes(partition, stage);
-    partition->shards.stage_bytes[stage] = bytes.end - bytes.first;
-    partition->in_flight[stage] = schedule_in_flight(&partition->schedule, stage);
-  }
   for (uint64_t unit = 0; unit < model->unit_count; unit++)
-    partition->saved_starts[unit + 1] =
-        partition->saved_starts[unit] +
-        padded_bytes(batch_tokens(&options->batch) * model_saved_floats(model, unit));
+    partition->slot_starts[unit + 1] =
+        partition->slot_starts[unit] + padded_bytes(partition_slot_floats(partition, unit));
+  for (int leg = 0; leg < schedule_legs(&schedule); leg++)
+    add_leg(partition, leg);
+  for (int stage = 0; stage < stages && !partition->cached; stage++)
+    partition->cached = partition_cache_slots(partition, stage) > 0;
   return stripes_build(&partition->stripes, &partition->shards, options->host_of,
                        options->most_stripe_data, options->shares, error);
 }
@@ -69,8 +105,9 @@ bool partition_build(struct partition *partition, const struct model *model,
 void partition_free(struct partition *partition) {
   stripes_free(&partition->stripes);
   free(partition->shards.stage_bytes);
-  free(partition->saved_starts);
-  free(partition->in_flight);
+  free(partition->legs);
+  free(partition->unit_legs);
+  free(partition->slot_starts);
   *partition = (struct partition){0};
 }
 
@@ -78,22 +115,43 @@ bool partition_reads_tokens(const struct partition *partition, int stage) {
   return stage == 0 || stage == partition->shards.grid.stages - 1;
 }
 
-static uint64_t slot_bytes(const struct partition *partition, int stage) {
-  struct range units = partition_units(partition, stage);
-  return partition->saved_starts[units.end] - partition->saved_starts[units.first];
+uint64_t partition_cache_slots(const struct partition *partition, int stage) {
+  const struct shard_map *shards = &partition->shards;
+  const struct delivery *delivery = &partition->delivery;
+  uint64_t most = delivery->most_slots ? delivery->most_slots : UINT32_MAX;
+  uint64_t bytes = shards_widen(shards, min_u64(delivery->cache_bytes, INT64_MAX));
+  if (stage == NO_STAGE)
+    return 0;
+  if (bytes == 0 || bytes >= shards_weights_bytes(shards, stage))
+    return min_u64(delivery->most_slots, shards_stage_blocks(shards, stage));
+  return max_u64(1, min_u64(most, bytes / shards_largest_block(shards)));
+}
+
+static uint64_t gradients_bytes(const struct partition *partition, int rank, int stage) {
+  if (model_is_embedding(partition->model) ||
+      (stage == NO_STAGE && partition->delivery.asynchronous))
+    return 0;
+  return stage == NO_STAGE ? shards_owned_bytes(&partition->shards, rank)
+                           : shards_gradients_bytes(&partition->shards, stage);
 }
 
 uint64_t partition_region_bytes(const struct partition *partition, int rank,
                                 enum region_id region) {
   const struct shard_map *shards = &partition->shards;
+  const struct schedule *schedule = &partition->schedule;
   int stage = grid_place(&shards->grid, rank).stage;
+  uint64_t slots = partition_cache_slots(partition, stage);
   switch (region) {
   case REGION_WEIGHTS:
-    return shards_weights_bytes(shards, stage);
+    return shards_narrow(shards, slots ? slots * shards_largest_block(shards)
+                                       : shards_weights_bytes(shards, stage));
   case REGION_GRADIENTS:
-    return shards_gradients_bytes(shards, stage);
+    return gradients_bytes(partition, rank, stage);
   case REGION_ACTIVATIONS:
-    return partition->in_flight[stage] * slot_bytes(partition, stage);
+    return stage == NO_STAGE
+               ? 0
+               : slots_end(partition,
+                           &partition->legs[schedule_leg(schedule, stage, schedule->chunks - 1)]);
   case REGION_DATA:
     return partition_reads_tokens(partition, stage)
                ? partition_tokens(partition, partition->batch.microbatches).offset
@@ -101,32 +159,41 @@ uint64_t partition_region_bytes(const struct partition *partition, int rank,
   case REGION_REDUNDANCY:
     return stripes_kept_bytes(&partition->stripes, rank);
   default:
-    return shards_owned_bytes(shards, rank);
+    return (int)region - REGION_MASTER < shards->owned_regions ? shards_owned_bytes(shards, rank)
+                                                               : 0;
   }
 }
 
-uint64_t partition_weights_offset(const struct partition *partition, int stage,
-                                  const struct tensor *tensor) {
+uint64_t partition_weights_offset(const struct partition *partition, const struct tensor *tensor) {
   const struct model *model = partition->model;
+  int leg = partition->unit_legs[tensor->unit];
   if (model->shape.tied && (tensor->alias || tensor == model->tensors))
     return 0;
-  return shards_shared_bytes(&partition->shards, stage) + tensor->start -
-         own_bytes(partition, stage).first;
+  return partition->legs[leg].weights_start + tensor->start - own_bytes(partition, leg).first;
 }
 
-uint64_t partition_gradients_offset(const struct partition *partition, int stage,
+uint64_t partition_gradients_offset(const struct partition *partition,
                                     const struct tensor *tensor) {
-  return shards_gradients_offset(&partition->shards, stage,
-                                 partition_weights_offset(partition, stage, tensor), tensor->alias);
+  return shards_gradients_offset(&partition->shards,
+                                 partition->unit_legs[tensor->unit] % partition->schedule.stages,
+                                 partition_weights_offset(partition, tensor), tensor->alias);
 }
 
-struct span partition_saved(const struct partition *partition, int stage, uint64_t unit,
-                            uint64_t microbatch) {
-  const uint64_t *starts = partition->saved_starts;
-  uint64_t slot = microbatch % partition->in_flight[stage] * slot_bytes(partition, stage);
+struct span partition_deferred(const struct partition *partition, uint64_t unit,
+                               uint64_t microbatch) {
+  const struct leg *leg = &partition->legs[partition->unit_legs[unit]];
+  const uint64_t *starts = partition->slot_starts;
+  uint64_t slot = microbatch % leg->in_flight * (starts[leg->units.end] - starts[leg->units.first]);
   return (struct span){REGION_ACTIVATIONS,
-                       slot + starts[unit] - starts[partition_units(partition, stage).first],
+                       leg->slots_start + slot + starts[unit] - starts[leg->units.first],
                        starts[unit + 1] - starts[unit]};
+}
+
+struct span partition_saved(const struct partition *partition, uint64_t unit, uint64_t microbatch) {
+  struct span span = partition_deferred(partition, unit, microbatch);
+  span.bytes =
+      padded_bytes(batch_tokens(&partition->batch) * model_saved_floats(partition->model, unit));
+  return span;
 }
 
 struct span partition_tokens(const struct partition *partition, uint64_t microbatch) {
@@ -136,10 +203,9 @@ struct span partition_tokens(const struct partition *partition, uint64_t microba
 
 struct window table_window(const struct tensor *table, uint64_t row) {
   uint64_t row_bytes = table->columns * sizeof(float);
-  uint64_t slack = row_bytes % GRANULE_BYTES ? GRANULE_BYTES : 0;
-  uint64_t bytes = min_u64(tensor_bytes(table), padded_bytes(table->columns) + slack);
-  uint64_t offset =
-      min_u64(row * row_bytes / GRANULE_BYTES * GRANULE_BYTES, tensor_bytes(table) - bytes);
+  uint64_t slack = row_bytes % table->grain ? table->grain : 0;
+  uint64_t bytes = min_u64(table->bytes, tensor_padded(table, table->columns) + slack);
+  uint64_t offset = min_u64(row * row_bytes / table->grain * table->grain, table->bytes - bytes);
   return (struct window){offset, bytes, (row * row_bytes - offset) / sizeof(float)};
 }
 

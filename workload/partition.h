@@ -14,14 +14,35 @@ struct batch {
   uint64_t microbatches; /* for each replica */
 };
 
+/* Half-open. */
+struct range {
+  uint64_t first, end;
+};
+
+/* How weights reach workers, and gradients their owners. Zeroed, both go between steps, whole. */
+struct delivery {
+  bool by_protocol;     /* weights need one, however large the cache */
+  bool asynchronous;    /* each gradient is an update */
+  uint64_t cache_bytes; /* 0 for no limit */
+  uint64_t most_slots;  /* likewise */
+};
+
 struct partition_options {
-  struct grid grid; /* with no more stages than the model has layers */
+  struct grid grid; /* with no more legs than the model has layers */
   struct batch batch;
   enum schedule_kind schedule;
   uint64_t block_bytes;
   int shares, most_stripe_data; /* of the redundancy; 1 and 1 make a mirror */
   const int *host_of;           /* by rank, or NULL for one host */
   int more_copies;
+  uint64_t chunks; /* 0 counts as 1 */
+  struct delivery delivery;
+};
+
+struct leg {
+  struct range units;
+  uint64_t weights_start;          /* in its stage's */
+  uint64_t slots_start, in_flight; /* in its stage's activations, a slot for each microbatch */
 };
 
 struct partition {
@@ -30,14 +51,12 @@ struct partition {
   struct schedule schedule;
   struct shard_map shards;
   struct stripes stripes;
-  int more_copies;        /* of the whole grid, which run beside it on the ranks that follow */
-  uint64_t *saved_starts; /* by unit: padded bytes that all earlier units save for a microbatch */
-  uint64_t *in_flight;    /* by stage */
-};
-
-/* Half-open. */
-struct range {
-  uint64_t first, end;
+  int more_copies; /* of the whole grid, which run beside it on the ranks that follow */
+  struct delivery delivery;
+  bool cached; /* weights come through comm/cache.h */
+  struct leg *legs;
+  int *unit_legs;
+  uint64_t *slot_starts; /* by unit: the bytes that all earlier units have for a microbatch */
 };
 
 bool partition_build(struct partition *partition, const struct model *model,
@@ -45,18 +64,23 @@ bool partition_build(struct partition *partition, const struct model *model,
 void partition_free(struct partition *partition);
 
 int partition_all_ranks(const struct partition *partition); /* of every copy */
-struct range partition_units(const struct partition *partition, int stage);
-struct range partition_tensors(const struct partition *partition, int stage);
+struct range partition_tensors(const struct partition *partition, int leg);
+
+/* How many blocks a stage's cache holds: 0 if it has room for them all. */
+uint64_t partition_cache_slots(const struct partition *partition, int stage);
 uint64_t partition_region_bytes(const struct partition *partition, int rank, enum region_id region);
 
-uint64_t partition_weights_offset(const struct partition *partition, int stage,
-                                  const struct tensor *tensor);
-uint64_t partition_gradients_offset(const struct partition *partition, int stage,
-                                    const struct tensor *tensor);
+uint64_t partition_weights_offset(const struct partition *partition, const struct tensor *tensor);
+uint64_t partition_gradients_offset(const struct partition *partition, const struct tensor *tensor);
 
-/* What a unit saves for a microbatch, and that microbatch's tokens. */
-struct span partition_saved(const struct partition *partition, int stage, uint64_t unit,
-                            uint64_t microbatch);
+/* What a unit saves for a microbatch; what, under ZB-H1, its input gradient then leaves in the same
+ * place, which ends in a note of 8 bytes for each tensor; and that microbatch's tokens. */
+struct span partition_saved(const struct partition *partition, uint64_t unit, uint64_t microbatch);
+struct span partition_deferred(const struct partition *partition, uint64_t unit,
+                               uint64_t microbatch);
+uint64_t partition_note_bytes(const struct partition *partition, uint64_t unit);
+uint64_t partition_slot_floats(const struct partition *partition,
+                               uint64_t unit); /* without padding */
 struct span partition_tokens(const struct partition *partition, uint64_t microbatch);
 
 /* Whether a stage needs tokens: the first takes inputs from them, the last targets. */

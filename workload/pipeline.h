@@ -7,22 +7,38 @@
 
 #include "workload/compute.h"
 
+/* Sends that may be under way at once, taken in turn. */
+struct outlet {
+  struct mailbox *boxes;
+  uint64_t sent;
+};
+
 struct pipeline {
   struct compute compute;
   const struct backend *backend;
+  uint64_t *ready_from; /* told, as the last microbatch goes back, which accumulators are final */
   struct message *incoming;
-  struct mailbox forward, backward;
+  struct outlet forward, backward;
+  uint64_t depth;
+  uint64_t began_ns;
+  uint64_t busy_ns, span_ns; /* of this attempt: in its operations, and until the last ended */
 };
 
-void pipeline_carve(struct pipeline *pipeline, const struct partition *partition,
-                    const struct backend *backend, const struct kernels *kernels,
+struct pipeline_options {
+  const struct partition *partition;
+  const struct backend *backend;
+  const struct kernels *kernels;
+  uint64_t seed;
+  double zipf;
+  uint64_t *ready_from;
+};
+
+void pipeline_carve(struct pipeline *pipeline, const struct pipeline_options *options,
                     struct server *server, struct arena *arena);
 
 /* An attempt at a step is one begin, each operation of the schedule, and one end. */
 void pipeline_begin(struct pipeline *pipeline);
-void pipeline_operate(struct pipeline *pipeline, struct operation operation);
+void pipeline_operate(struct pipeline *pipeline, uint64_t index);
 void pipeline_end(struct pipeline *pipeline);
-
-uint64_t pipeline_boundary_bytes(const struct partition *partition);
 
 #endif

@@ -26,19 +26,25 @@ static uint64_t qkv_width(const struct shape *shape) {
 static void *carve(const struct compute *compute, struct arena *arena) {
   const struct partition *partition = compute->partition;
   const struct shape *shape = &partition->model->shape;
-  struct range units = partition_units(partition, compute->stage);
-  struct range tensors = partition_tensors(partition, compute->stage);
+  const struct model *model = partition->model;
   uint64_t length = partition->batch.seq_len;
   uint64_t saved_bytes = 0;
   uint64_t panel_bytes = 0;
-  for (uint64_t unit = units.first; unit < units.end; unit++)
-    saved_bytes = max_u64(saved_bytes, compute_saved(compute, unit).bytes);
-  for (uint64_t i = tensors.first; i < tensors.end; i++)
-    panel_bytes = max_u64(panel_bytes, real_panel_bytes(&partition->model->tensors[i]));
+  uint64_t deferred_bytes = 0;
+  for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+       tensor++) {
+    if (partition->unit_legs[tensor->unit] % partition->schedule.stages != compute->stage)
+      continue;
+    saved_bytes = max_u64(saved_bytes, compute_saved(compute, tensor->unit).bytes);
+    deferred_bytes = max_u64(deferred_bytes, compute_deferred(compute, tensor->unit).bytes);
+    panel_bytes = max_u64(panel_bytes, real_panel_bytes(tensor));
+  }
 
   struct real real = {.shape = shape, .tokens = batch_tokens(&partition->batch)};
   uint64_t column_bytes = real.tokens * sizeof(float);
   real.saved = arena_take(arena, saved_bytes, 1);
+  real.deferred =
+      arena_take(arena, partition->schedule.kind == SCHEDULE_ZB_H1 ? deferred_bytes : 0, 1);
   real.normed = arena_take(arena, shape->hidden, column_bytes);
   real.normed_gradient = arena_take(arena, shape->hidden, column_bytes);
   real.wide = arena_take(arena, max_u64(shape->intermediate, qkv_width(shape)), column_bytes);
@@ -48,8 +54,8 @@ static void *carve(const struct compute *compute, struct arena *arena) {
   real.rotations =
       shape->positions ? NULL : arena_take(arena, length * shape->head_dim, sizeof(float));
   real.panel = arena_take(arena, panel_bytes, 1);
-  real.gain = arena_take(arena, padded_bytes(shape->hidden), 1);
-  real.shift = arena_take(arena, padded_bytes(shape->hidden), 1);
+  real.gain = arena_take(arena, tensor_padded(model->tensors, shape->hidden), 1);
+  real.shift = arena_take(arena, tensor_padded(model->tensors, shape->hidden), 1);
   struct real *kept = arena_take(arena, 1, sizeof real);
   if (!kept)
     return NULL;
@@ -124,10 +130,49 @@ static void layer_forward(struct real *real) {
   linear_forward(real, PART_DOWN, activate(real, &layer), residual, true);
 }
 
+/* Where a matrix's input and its output's gradient wait, when its weight gradient is deferred.
+ * Matrices with one input share it. model_deferred_floats() is the sum. */
+struct operands {
+  struct rows in, out_gradient;
+};
+
+static struct operands deferred_operands(const struct real *real, enum part part) {
+  const struct shape *shape = real->shape;
+  struct rows normed = hidden_rows(real, real->deferred);
+  if (part == PART_HEAD)
+    return (struct operands){normed, next_rows(real, normed, shape->vocabulary)};
+  struct rows qkv = next_rows(real, normed, qkv_width(shape));
+  if (part <= PART_V)
+    return (struct operands){normed, projection_rows(real, qkv, part)};
+  struct rows attended = next_rows(real, qkv, query_width(shape));
+  struct rows middle = next_rows(real, attended, shape->hidden);
+  if (part == PART_OUT)
+    return (struct operands){attended, middle};
+  normed = next_rows(real, middle, shape->hidden);
+  struct rows gate = next_rows(real, normed, shape_is_gated(shape) ? shape->intermediate : 0);
+  struct rows up = next_rows(real, gate, shape->intermediate);
+  if (part != PART_DOWN)
+    return (struct operands){normed, part == PART_GATE ? gate : up};
+  struct rows activated = next_rows(real, up, shape->intermediate);
+  return (struct operands){activated, next_rows(real, activated, shape->hidden)};
+}
+
+/* The gradients of q, k and v lie side by side, and go together with the first. */
+static void defer_operands(struct real *real, enum part part, struct rows in,
+                           struct rows out_gradient) {
+  struct operands kept = deferred_operands(real, part);
+  if (part == PART_K || part == PART_V)
+    return;
+  memcpy(kept.in.data, in.data, real->tokens * in.stride * sizeof(float));
+  memcpy(kept.out_gradient.data, out_gradient.data,
+         real->tokens * out_gradient.stride * sizeof(float));
+}
+
 /* The weight gradient comes first, so `in_gradient` may take the place of `in`. */
 static void linear_backward(struct real *real, enum part part, struct rows in,
                             struct rows out_gradient, struct rows in_gradient, bool add) {
-  linear_weight_gradient(real, part, in, out_gradient);
+  (compute_defers(real->compute) ? defer_operands : linear_weight_gradient)(real, part, in,
+                                                                            out_gradient);
   linear_input_gradient(real, part, out_gradient, in_gradient, add);
 }
 
@@ -190,7 +235,7 @@ static void head_forward(struct real *real) {
     row[target] -= 1;
     for (uint64_t i = 0; i < logits.stride; i++)
       row[i] *= share;
-    comm_poll(compute->server->comm);
+    comm_poll(compute->server->at.comm);
   }
 }
 
@@ -202,11 +247,18 @@ static void head_backward(struct real *real) {
   norm_backward(real, PART_NORM1, real->saved, real->compute->boundary);
 }
 
-static void each_table(struct real *real, void (*visit)(struct real *, const struct tensor *)) {
+static void embedding_forward(struct real *real) {
   const struct model *model = real->compute->partition->model;
+  memset(real->compute->boundary, 0, boundary_bytes(real));
   compute_load_tokens(real->compute);
   for (uint64_t i = 0; i < model->unit_starts[1]; i++)
-    visit(real, &model->tensors[i]);
+    table_forward(real, &model->tensors[i]);
+}
+
+static void embedding_backward(struct real *real, const float *out_gradient) {
+  const struct model *model = real->compute->partition->model;
+  for (uint64_t i = 0; i < model->unit_starts[1]; i++)
+    table_backward(real, &model->tensors[i], out_gradient);
 }
 
 static struct real *enter(struct compute *compute, uint64_t unit) {
@@ -220,24 +272,50 @@ static void forward(struct compute *compute, uint64_t unit) {
   struct real *real = enter(compute, unit);
   struct span saved = compute_saved(compute, unit);
   if (unit == 0) {
-    memset(compute->boundary, 0, boundary_bytes(real));
-    each_table(real, table_forward);
+    embedding_forward(real);
     return;
   }
   (unit <= real->shape->layers ? layer_forward : head_forward)(real);
   real_store(real, saved.region, saved.offset, saved.bytes, real->saved);
 }
 
+/* The gradients of norms are too small to be worth deferring. */
 static void backward(struct compute *compute, uint64_t unit) {
   struct real *real = enter(compute, unit);
   struct span saved = compute_saved(compute, unit);
-  if (unit == 0) {
-    each_table(real, table_backward);
+  struct span deferred = compute_deferred(compute, unit);
+  if (unit == 0)
+    compute_load_tokens(compute);
+  else
+    real_load(real, saved.region, saved.offset, saved.bytes, real->saved);
+  if (compute->halted)
     return;
-  }
-  real_load(real, saved.region, saved.offset, saved.bytes, real->saved);
-  if (!compute->halted)
+  if (unit > 0)
     (unit <= real->shape->layers ? layer_backward : head_backward)(real);
+  else if (compute_defers(compute))
+    memcpy(real->deferred, compute->boundary, boundary_bytes(real));
+  else
+    embedding_backward(real, compute->boundary);
+  if (compute_defers(compute))
+    real_store(real, deferred.region, deferred.offset, deferred.bytes, real->deferred);
 }
 
-const struct backend backend_real = {"real", true, ACTIVITY_COMPUTE, carve, forward, backward};
+static void weight_gradient(struct compute *compute, uint64_t unit) {
+  const struct model *model = compute->partition->model;
+  struct real *real = enter(compute, unit);
+  struct span deferred = compute_deferred(compute, unit);
+  real_load(real, deferred.region, deferred.offset, deferred.bytes, real->deferred);
+  if (unit == 0) {
+    compute_load_tokens(compute);
+    embedding_backward(real, real->deferred);
+  }
+  for (uint64_t i = model->unit_starts[unit + 1]; i-- > model->unit_starts[unit];) {
+    if (model->tensors[i].form != FORM_MATRIX)
+      continue;
+    struct operands operands = deferred_operands(real, model->tensors[i].part);
+    linear_weight_gradient(real, model->tensors[i].part, operands.in, operands.out_gradient);
+  }
+}
+
+const struct backend backend_real = {"real",  true,     ACTIVITY_COMPUTE, carve,
+                                     forward, backward, weight_gradient};

@@ -17,6 +17,7 @@ struct real {
   uint64_t unit;
   uint64_t tokens;
   float *saved;             /* what the unit in hand keeps for its backward pass */
+  float *deferred;          /* under ZB-H1, what its input gradient keeps for its weight gradient */
   float *normed;            /* (T, H) */
   float *normed_gradient;   /* (T, H) */
   float *wide;              /* (T, widest): the MLP's activations, or gradients within a layer */
@@ -49,9 +50,9 @@ void linear_weight_gradient(struct real *real, enum part part, struct rows in,
 void norm_forward(struct real *real, enum part part, const float *in);
 void norm_backward(struct real *real, enum part part, const float *in, float *in_gradient);
 
-/* Adds the looked-up rows to the boundary, or the boundary's rows to the table's gradient. */
+/* Adds the looked-up rows to the boundary, or the output's rows to the table's gradient. */
 void table_forward(struct real *real, const struct tensor *table);
-void table_backward(struct real *real, const struct tensor *table);
+void table_backward(struct real *real, const struct tensor *table, const float *out_gradient);
 
 /* real_attention.c: causal attention over `qkv`, (T, (heads + 2 kv_heads) * D). */
 

@@ -101,7 +101,7 @@ static void weigh(struct real *real, struct head head) {
     real->compute->kernels->softmax(row + first, t + 1 - first);
     memset(row + t + 1, 0, (length - t - 1) * sizeof *row);
   }
-  comm_poll(real->compute->server->comm);
+  comm_poll(real->compute->server->at.comm);
 }
 
 void attention_forward(struct real *real, struct rows qkv, struct rows attended) {

@@ -10,19 +10,21 @@
 
 enum { PANEL_BYTES = 512 * 1024 };
 
-/* A multiple of GRANULE_FLOATS, so that each panel starts on a granule whatever the row length. */
+/* A multiple of the floats in a grain, so that each panel starts on a granule whatever the row
+ * length. */
 static uint64_t panel_rows(const struct tensor *tensor) {
   uint64_t fitting = PANEL_BYTES / (tensor->columns * sizeof(float));
-  return min_u64(tensor->rows, max_u64(1, fitting / GRANULE_FLOATS) * GRANULE_FLOATS);
+  uint64_t unit = tensor->grain / sizeof(float);
+  return min_u64(tensor->rows, max_u64(1, fitting / unit) * unit);
 }
 
 uint64_t real_panel_bytes(const struct tensor *tensor) {
   return tensor->form == FORM_TABLE ? table_window(tensor, 0).bytes
-                                    : padded_bytes(panel_rows(tensor) * tensor->columns);
+                                    : tensor_padded(tensor, panel_rows(tensor) * tensor->columns);
 }
 
 static enum activity switch_to(struct real *real, enum activity activity) {
-  return stopwatch_switch(real->compute->server->watch, activity);
+  return stopwatch_switch(real->compute->server->at.watch, activity);
 }
 
 void real_load(struct real *real, enum region_id region, uint64_t offset, uint64_t bytes,
@@ -39,10 +41,19 @@ void real_store(struct real *real, enum region_id region, uint64_t offset, uint6
   switch_to(real, before);
 }
 
-/* Adds the panel's first `floats` to the accumulator at `offset`. */
-static void accumulate(struct real *real, uint64_t offset, uint64_t floats) {
+static void load_weights(struct real *real, uint64_t into, uint64_t bytes, float *out) {
+  enum activity before = switch_to(real, ACTIVITY_MEMORY);
+  compute_load_weights(real->compute, into, bytes, out);
+  switch_to(real, before);
+}
+
+/* Adds the panel's first `floats` to a tensor's accumulator, from a row on. */
+static void accumulate(struct real *real, const struct tensor *tensor, uint64_t row,
+                       uint64_t floats) {
   struct compute *compute = real->compute;
-  uint64_t total = padded_bytes(floats);
+  uint64_t offset = partition_gradients_offset(compute->partition, tensor) +
+                    row * tensor->columns * sizeof(float);
+  uint64_t total = tensor_padded(tensor, floats);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   memset(real->panel + floats, 0, total - floats * sizeof(float));
   for (uint64_t at = 0; at < total; at += PIECE_BYTES) {
@@ -63,15 +74,13 @@ static const struct tensor *find(const struct real *real, enum part part, enum f
 }
 
 static void load_vector(struct real *real, const struct tensor *tensor, float *out) {
-  struct held held = compute_acquire(real->compute, tensor);
-  real_load(real, REGION_WEIGHTS, held.weights_offset, tensor_bytes(tensor), out);
+  compute_acquire(real->compute, tensor);
+  load_weights(real, 0, tensor->bytes, out);
   compute_release(real->compute);
 }
 
 static void accumulate_vector(struct real *real, const struct tensor *tensor) {
-  const struct compute *compute = real->compute;
-  accumulate(real, partition_gradients_offset(compute->partition, compute->stage, tensor),
-             tensor->columns);
+  accumulate(real, tensor, 0, tensor->columns);
 }
 
 static void accumulate_column_sums(struct real *real, const struct tensor *tensor,
@@ -89,14 +98,14 @@ static bool stored_transposed(const struct real *real, enum part part) {
 /* out = in x matrix, or in x its transpose. */
 static void multiply(struct real *real, enum part part, bool transpose, struct rows in,
                      struct rows out, bool add) {
-  struct held held = compute_acquire(real->compute, find(real, part, FORM_MATRIX));
-  const struct tensor *matrix = held.tensor;
+  const struct tensor *matrix = find(real, part, FORM_MATRIX);
+  compute_acquire(real->compute, matrix);
   int tokens = (int)real->tokens;
   int columns = (int)matrix->columns;
   for (uint64_t row = 0; row < matrix->rows && !real->compute->halted; row += panel_rows(matrix)) {
     uint64_t rows = min_u64(panel_rows(matrix), matrix->rows - row);
-    real_load(real, REGION_WEIGHTS, held.weights_offset + row * matrix->columns * sizeof(float),
-              padded_bytes(rows * matrix->columns), real->panel);
+    load_weights(real, row * matrix->columns * sizeof(float),
+                 tensor_padded(matrix, rows * matrix->columns), real->panel);
     if (transpose)
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, (int)rows, columns, 1, in.data,
                   (int)in.stride, real->panel, columns, add ? 1 : 0, out.data + row,
@@ -105,7 +114,7 @@ static void multiply(struct real *real, enum part part, bool transpose, struct r
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, tokens, columns, (int)rows, 1,
                   in.data + row, (int)in.stride, real->panel, columns, add || row > 0 ? 1 : 0,
                   out.data, (int)out.stride);
-    comm_poll(real->compute->server->comm);
+    comm_poll(real->compute->server->at.comm);
   }
   compute_release(real->compute);
 }
@@ -130,7 +139,7 @@ void linear_weight_gradient(struct real *real, enum part part, struct rows in,
   const struct compute *compute = real->compute;
   const struct tensor *matrix = find(real, part, FORM_MATRIX);
   const struct tensor *bias = find(real, part, FORM_BIAS);
-  uint64_t start = partition_gradients_offset(compute->partition, compute->stage, matrix);
+
   struct rows left = stored_transposed(real, part) ? in : out_gradient;
   struct rows right = stored_transposed(real, part) ? out_gradient : in;
   int columns = (int)matrix->columns;
@@ -139,8 +148,8 @@ void linear_weight_gradient(struct real *real, enum part part, struct rows in,
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)rows, columns, (int)real->tokens, 1,
                 left.data + row, (int)left.stride, right.data, (int)right.stride, 0, real->panel,
                 columns);
-    accumulate(real, start + row * matrix->columns * sizeof(float), rows * matrix->columns);
-    comm_poll(compute->server->comm);
+    accumulate(real, matrix, row, rows * matrix->columns);
+    comm_poll(compute->server->at.comm);
   }
   if (bias)
     accumulate_column_sums(real, bias, out_gradient);
@@ -204,12 +213,11 @@ void norm_backward(struct real *real, enum part part, const float *in, float *in
 
 void table_forward(struct real *real, const struct tensor *table) {
   struct compute *compute = real->compute;
-  struct held held = compute_acquire(compute, table);
+  compute_acquire(compute, table);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   for (uint64_t t = 0; t < real->tokens; t++) {
     struct window window = table_window(table, compute_row(compute, table, t));
-    compute_load(compute, REGION_WEIGHTS, held.weights_offset + window.offset, window.bytes,
-                 real->panel);
+    compute_load_weights(compute, window.offset, window.bytes, real->panel);
     compute->kernels->add(compute->boundary + t * table->columns, real->panel + window.row_at,
                           table->columns);
   }
@@ -217,19 +225,18 @@ void table_forward(struct real *real, const struct tensor *table) {
   compute_release(compute);
 }
 
-void table_backward(struct real *real, const struct tensor *table) {
+void table_backward(struct real *real, const struct tensor *table, const float *out_gradient) {
   struct compute *compute = real->compute;
-  uint64_t start = partition_gradients_offset(compute->partition, compute->stage, table);
+  uint64_t start = partition_gradients_offset(compute->partition, table);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   if (compute->microbatch == 0 && !compute->halted)
-    region_store_zeros(&compute->server->memory->regions[REGION_GRADIENTS], start,
-                       tensor_bytes(table));
+    region_store_zeros(&compute->server->at.memory->regions[REGION_GRADIENTS], start, table->bytes);
   for (uint64_t t = 0; t < real->tokens; t++) {
     uint64_t row = compute_row(compute, table, t);
     struct window window = table_window(table, row);
     compute_load(compute, REGION_GRADIENTS, start + window.offset, window.bytes, real->panel);
     if ((int64_t)row != real->shape->pad_token)
-      compute->kernels->add(real->panel + window.row_at, compute->boundary + t * table->columns,
+      compute->kernels->add(real->panel + window.row_at, out_gradient + t * table->columns,
                             table->columns);
     compute_store(compute, REGION_GRADIENTS, start + window.offset, window.bytes, real->panel);
   }

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 
-enum schedule_kind { SCHEDULE_GPIPE, SCHEDULE_1F1B };
+enum schedule_kind { SCHEDULE_GPIPE, SCHEDULE_1F1B, SCHEDULE_INTERLEAVED, SCHEDULE_ZB_H1 };
 extern const char *const schedule_names[];
 
-/* A backward pass is two jobs, which a schedule could place apart. */
+/* A backward pass is two jobs, which ZB-H1 places apart. */
 enum operation_kind {
   OP_FORWARD = 1,
   OP_INPUT_GRADIENT = 2,
@@ -21,23 +21,29 @@ enum operation_kind {
 struct operation {
   enum operation_kind kind;
   uint64_t microbatch;
-  uint64_t chunk; /* which of the rank's runs of layers; these schedules give it one */
+  uint64_t chunk; /* which of the rank's runs of layers */
 };
 
 struct schedule {
   enum schedule_kind kind;
   int stages;
   uint64_t microbatches;
+  uint64_t chunks; /* 1 unless interleaved */
 };
+
+/* A leg is a chunk of a stage. A microbatch goes through every stage's first, then their second. */
+int schedule_legs(const struct schedule *schedule);
+int schedule_leg(const struct schedule *schedule, int stage, uint64_t chunk);
 
 uint64_t schedule_length(const struct schedule *schedule);
 struct operation schedule_operation(const struct schedule *schedule, int stage, uint64_t index);
 
-/* The most microbatches whose forward pass is done and whose backward pass is not. */
-uint64_t schedule_in_flight(const struct schedule *schedule, int stage);
+/* The most forward passes of a chunk that are done while their weight gradients are not. */
+#define EVERY_CHUNK UINT64_MAX
+uint64_t schedule_in_flight(const struct schedule *schedule, int stage, uint64_t chunk);
 
-/* Plays the schedule with each of the three jobs costing 1 and communication nothing. Fails if it
- * deadlocks. */
+/* Plays the schedule with each of the three jobs costing 1 for a chunk, and communication nothing.
+ * Fails if it deadlocks. */
 struct timeline {
   uint64_t makespan;
   double idle_fraction;

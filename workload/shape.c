@@ -4,9 +4,9 @@
 
 #include "base/numbers.h"
 
-const char *const family_names[] = {"gpt2",    "gpt_neox", "llama",       "mistral",
-                                    "mixtral", "qwen2",    "qwen3",       "qwen3_moe",
-                                    "gemma",   "phi3",     "deepseek_v3", NULL};
+const char *const family_names[] = {"gpt2",        "gpt_neox",  "llama",     "mistral", "mixtral",
+                                    "qwen2",       "qwen3",     "qwen3_moe", "gemma",   "phi3",
+                                    "deepseek_v3", "embedding", NULL};
 
 bool shape_is_gated(const struct shape *shape) {
   return shape->family != FAMILY_GPT2 && shape->family != FAMILY_GPT_NEOX;

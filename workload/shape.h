@@ -19,6 +19,7 @@ enum family {
   FAMILY_GEMMA,
   FAMILY_PHI3,
   FAMILY_DEEPSEEK_V3,
+  FAMILY_EMBEDDING, /* no transformer: one table, of `vocabulary` rows and `hidden` columns */
   FAMILY_COUNT,
 };
 extern const char *const family_names[FAMILY_COUNT + 1];
@@ -58,6 +59,7 @@ struct shape {
   uint64_t window;    /* how far back attention sees, or 0 for all the way */
   int64_t pad_token;  /* whose embedding gets no gradient, or -1 */
   bool tied, qkv_bias, out_bias, mlp_bias;
+  bool bf16; /* the precision that it is trained in, which no config decides */
   double norm_eps, init_deviation;
   struct rope rope;
   struct experts experts;

@@ -31,6 +31,7 @@ static const struct defaults {
                      "Phi-3's fused qkv_proj and gate_up_proj"},
     [FAMILY_DEEPSEEK_V3] = {61, 7168, 18432, 128, 0, 0, 129280, 1e-6, false,
                             "latent attention and mixture of experts"},
+    [FAMILY_EMBEDDING] = {0, 64, 0, 0, 0, 0, 65536, 0, false, "an embedding table on its own"},
 };
 
 /* Keeps the first error, so that a run of reads needs one check at its end. */
@@ -292,6 +293,12 @@ bool shape_parse(struct shape *shape, const char *name, const struct node *confi
   enum family family = shape->family;
   const struct defaults *usual = &defaults[family];
   real_lacks(&reader, true, usual->real_lacks, "");
+  if (family == FAMILY_EMBEDDING) {
+    shape->hidden = width(&reader, "hidden_size", usual->hidden);
+    shape->vocabulary = count_within(&reader, "vocab_size", usual->vocabulary, 1, INT32_MAX);
+    shape->init_deviation = 1;
+    return !reader.failed;
+  }
   read_dimensions(&reader);
   shape->tied =
       flag(&reader, "tie_word_embeddings", flag(&outer, "tie_word_embeddings", usual->tied));

@@ -21,10 +21,10 @@ static void draw(const struct state *state, const struct tensor *tensor, uint64_
                   (float)state->model->shape.init_deviation, out);
 }
 
-void state_clear(struct state *state, bool moments) {
+void state_clear(struct state *state, bool owned) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &state->memory->regions[id];
-    bool spared = id == REGION_MASTER || (region_is_owned(id) && !moments);
+    bool spared = region_is_owned(id) && !owned;
     for (uint64_t at = 0; !spared && at < region->bytes; at += MIB) {
       region_store_zeros(region, at, min_u64(MIB, region->bytes - at));
       comm_poll(state->comm);
@@ -69,9 +69,9 @@ static uint64_t digest_extent(struct region *region, const struct extent *extent
 
 uint64_t state_digest(struct state *state) {
   uint64_t sum = 0;
-  for (int region = REGION_MASTER; region < REGION_MASTER + OWNED_REGIONS; region++) {
-    for (uint64_t i = 0; i < state->owned->count; i++) {
-      sum += digest_extent(&state->memory->regions[region], &state->owned->list[i]);
+  for (int region = REGION_MASTER; region < REGION_MASTER + state->regions; region++) {
+    for (uint64_t i = 0; i < state->saved.count; i++) {
+      sum += digest_extent(&state->memory->regions[region], &state->saved.list[i]);
       comm_poll(state->comm);
     }
   }

@@ -12,10 +12,12 @@ struct state {
   struct memory *memory;
   struct comm *comm;
   const struct extents *owned; /* of master */
+  struct extents saved;        /* those of them that go into digests and checkpoints */
+  int regions;                 /* master, and the moments if there are any */
 };
 
-/* Stores zeros in the regions that are not owned state, and with `moments` in those two as well. */
-void state_clear(struct state *state, bool moments);
+/* Stores zeros in the regions that are not owned state, and with `owned` in those as well. */
+void state_clear(struct state *state, bool owned);
 
 /* Makes every region valid, with master from the file if one is open and otherwise from the seed.
  * `plain_norms` starts gains at 1 and biases at 0, as training does, rather than at random. */

@@ -14,20 +14,46 @@
 enum { CHUNK_BYTES = 4096 };
 _Static_assert((int)CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is worked on in the piece buffer");
 
+/* Long spans poll this often, so that gradients and blocks keep moving. */
+enum { POLL_BYTES = 32 * CHUNK_BYTES };
+
 struct stream {
   struct compute *compute;
   uint64_t state;
 };
 
-/* A span's chunks do not depend on one another, so they could be taken in any order. */
-static void read_span(struct stream *stream, struct span span) {
-  struct compute *compute = stream->compute;
+/* For ZB-H1: the state that each tensor of a unit has its weight gradient from. */
+static void *carve(const struct compute *compute, struct arena *arena) {
+  const struct partition *partition = compute->partition;
+  uint64_t bytes = 0;
+  for (uint64_t unit = 0;
+       partition->schedule.kind == SCHEDULE_ZB_H1 && unit < partition->model->unit_count; unit++)
+    bytes = max_u64(bytes, partition_note_bytes(partition, unit));
+  return arena_take(arena, bytes, 1);
+}
+
+static void poll_at(const struct compute *compute, uint64_t at) {
+  if (at > 0 && at % POLL_BYTES == 0)
+    comm_poll(compute->server->at.comm);
+}
+
+/* A span's chunks do not depend on one another, so they could be taken in any order. A span of
+ * weights is of floats, and within the tensor that is held. */
+static uint64_t sum_span(struct compute *compute, struct span span) {
+  bool weights = span.region == REGION_WEIGHTS;
+  uint64_t chunk = weights ? shards_widen(&compute->partition->shards, CHUNK_BYTES) : CHUNK_BYTES;
   uint64_t sum = 0;
-  for (uint64_t at = 0; at < span.bytes; at += CHUNK_BYTES) {
-    uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - at);
-    sum += random_at(at, compute_load_sum(compute, span.region, span.offset + at, bytes));
+  for (uint64_t at = 0; at < span.bytes; at += chunk) {
+    uint64_t bytes = min_u64(chunk, span.bytes - at);
+    sum += random_at(at, weights ? compute_sum_weights(compute, span.offset + at, bytes)
+                                 : compute_load_sum(compute, span.region, span.offset + at, bytes));
+    poll_at(compute, at);
   }
-  stream->state = random_at(stream->state, sum);
+  return sum;
+}
+
+static void read_span(struct stream *stream, struct span span) {
+  stream->state = random_at(stream->state, sum_span(stream->compute, span));
 }
 
 /* From `padding_at` on it writes zeros. Noise there would become state that no checkpoint holds. */
@@ -46,6 +72,7 @@ static void write_span(struct stream *stream, struct span span, bool accumulate,
       memset((uint8_t *)compute->piece + (padding_at - span.offset - at), 0,
              span.offset + at + bytes - padding_at);
     compute_store(compute, span.region, span.offset + at, bytes, compute->piece);
+    poll_at(compute, at);
   }
 }
 
@@ -55,29 +82,44 @@ static struct span row_span(const struct compute *compute, const struct tensor *
   return (struct span){region, start + window.offset, window.bytes};
 }
 
-static void read_weights(struct stream *stream, const struct held *held) {
-  const struct compute *compute = stream->compute;
-  if (held->tensor->form != FORM_TABLE) {
-    read_span(stream,
-              (struct span){REGION_WEIGHTS, held->weights_offset, tensor_bytes(held->tensor)});
-    return;
-  }
-  for (uint64_t i = 0; i < batch_tokens(&compute->partition->batch); i++)
-    read_span(stream, row_span(compute, held->tensor, REGION_WEIGHTS, held->weights_offset, i));
+static void read_weights(struct stream *stream, const struct tensor *tensor) {
+  struct compute *compute = stream->compute;
+  compute_acquire(compute, tensor);
+  if (tensor->form != FORM_TABLE)
+    read_span(stream, (struct span){REGION_WEIGHTS, 0, tensor->bytes});
+  for (uint64_t i = 0; tensor->form == FORM_TABLE && i < batch_tokens(&compute->partition->batch);
+       i++)
+    read_span(stream, row_span(compute, tensor, REGION_WEIGHTS, 0, i));
+  compute_release(compute);
 }
 
-static void write_gradients(struct stream *stream, const struct held *held) {
+/* What has no gradient of its own, a table's other rows or an expert without tokens, is cleared to
+ * noise and not to zero: moments that only ever decayed would turn subnormal. */
+static bool writes_whole(const struct compute *compute, const struct tensor *tensor) {
+  return compute->microbatch == 0 ||
+         (tensor->form != FORM_TABLE && routing_uses(&compute->routing, tensor));
+}
+
+static uint64_t rows_written(const struct compute *compute, const struct tensor *tensor) {
+  return tensor->form == FORM_TABLE ? batch_tokens(&compute->partition->batch) : 0;
+}
+
+static void write_gradients(struct stream *stream, const struct tensor *tensor) {
   const struct compute *compute = stream->compute;
-  bool table = held->tensor->form == FORM_TABLE;
-  uint64_t padding_at = held->gradients_offset + tensor_elements(held->tensor) * sizeof(float);
-  /* A table is cleared to noise, not zero: moments that only ever decayed would turn subnormal. */
-  if (!table || compute->microbatch == 0)
-    write_span(stream,
-               (struct span){REGION_GRADIENTS, held->gradients_offset, tensor_bytes(held->tensor)},
+  uint64_t start = partition_gradients_offset(compute->partition, tensor);
+  uint64_t padding_at = start + tensor_elements(tensor) * sizeof(float);
+  if (writes_whole(compute, tensor))
+    write_span(stream, (struct span){REGION_GRADIENTS, start, tensor->bytes},
                compute->microbatch > 0, padding_at);
-  for (uint64_t i = 0; table && i < batch_tokens(&compute->partition->batch); i++)
-    write_span(stream, row_span(compute, held->tensor, REGION_GRADIENTS, held->gradients_offset, i),
-               true, padding_at);
+  for (uint64_t i = 0; i < rows_written(compute, tensor); i++)
+    write_span(stream, row_span(compute, tensor, REGION_GRADIENTS, start, i), true, padding_at);
+}
+
+/* Leaves the state as write_gradients() would. */
+static void skip_gradients(struct stream *stream, const struct tensor *tensor) {
+  for (uint64_t i = 0;
+       i < writes_whole(stream->compute, tensor) + rows_written(stream->compute, tensor); i++)
+    stream->state = random_at(stream->state, 0);
 }
 
 static void absorb(struct stream *stream, const void *data, uint64_t bytes) {
@@ -96,6 +138,7 @@ static uint64_t boundary_floats(const struct compute *compute) {
 
 static struct stream begin(struct compute *compute, uint64_t unit, bool has_input) {
   struct stream stream = {compute, random_key(0, PURPOSE_STREAM, unit)};
+  routing_choose(&compute->routing, unit, compute_sample(compute));
   if (has_input)
     absorb(&stream, compute->boundary, boundary_floats(compute) * sizeof(float));
   return stream;
@@ -111,29 +154,71 @@ static void forward(struct compute *compute, uint64_t unit) {
   struct stream stream = begin(compute, unit, unit > 0);
   if (unit == 0 || unit == model->unit_count - 1)
     read_tokens(&stream);
-  for (uint64_t i = model->unit_starts[unit]; i < model->unit_starts[unit + 1]; i++) {
-    struct held held = compute_acquire(compute, &model->tensors[i]);
-    read_weights(&stream, &held);
-    compute_release(compute);
-  }
+  for (uint64_t i = model->unit_starts[unit]; i < model->unit_starts[unit + 1]; i++)
+    if (routing_uses(&compute->routing, &model->tensors[i]))
+      read_weights(&stream, &model->tensors[i]);
   write_span(&stream, compute_saved(compute, unit), false, UINT64_MAX);
   finish(&stream);
+}
+
+/* What is deferred is noise and then the note. The note's states are less the noise's sum, so they
+ * come out as they were only if every byte of it does. */
+static void defer(struct stream *stream, uint64_t unit) {
+  struct compute *compute = stream->compute;
+  struct span span = compute_deferred(compute, unit);
+  uint64_t note_bytes = partition_note_bytes(compute->partition, unit);
+  uint64_t *states = compute->scratch;
+  uint64_t sum = 0;
+  for (uint64_t at = 0; at < span.bytes - note_bytes; at += CHUNK_BYTES) {
+    uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - note_bytes - at);
+    compute->kernels->noise(compute->piece, (uint32_t)random_at(stream->state, at),
+                            bytes / sizeof(float));
+    sum += random_at(at, compute->kernels->fold(compute->piece, bytes));
+    compute_store(compute, span.region, span.offset + at, bytes, compute->piece);
+    poll_at(compute, at);
+  }
+  for (uint64_t i = 0; i < note_bytes / sizeof *states; i++)
+    states[i] -= sum;
+  compute_store(compute, span.region, span.offset + span.bytes - note_bytes, note_bytes, states);
 }
 
 static void backward(struct compute *compute, uint64_t unit) {
   const struct model *model = compute->partition->model;
   struct stream stream = begin(compute, unit, unit < model->unit_count - 1);
+  uint64_t *states = compute->scratch;
   if (unit == 0)
     read_tokens(&stream);
   read_span(&stream, compute_saved(compute, unit));
   for (uint64_t i = model->unit_starts[unit + 1]; i-- > model->unit_starts[unit];) {
-    struct held held = compute_acquire(compute, &model->tensors[i]);
-    if (held.tensor->form != FORM_TABLE && held.tensor->form != FORM_BIAS)
-      read_weights(&stream, &held);
-    write_gradients(&stream, &held);
-    compute_release(compute);
+    const struct tensor *tensor = &model->tensors[i];
+    if (tensor->form != FORM_TABLE && tensor->form != FORM_BIAS &&
+        routing_uses(&compute->routing, tensor))
+      read_weights(&stream, tensor);
+    if (compute_defers(compute))
+      states[i - model->unit_starts[unit]] = stream.state;
+    (compute_defers(compute) ? skip_gradients : write_gradients)(&stream, tensor);
   }
+  if (compute_defers(compute))
+    defer(&stream, unit);
   finish(&stream);
 }
 
-const struct backend backend_stream = {"stream", false, ACTIVITY_MEMORY, NULL, forward, backward};
+static void weight_gradient(struct compute *compute, uint64_t unit) {
+  const struct model *model = compute->partition->model;
+  struct stream stream = begin(compute, unit, false);
+  struct span span = compute_deferred(compute, unit);
+  uint64_t note_bytes = partition_note_bytes(compute->partition, unit);
+  uint64_t *states = compute->scratch;
+  if (unit == 0)
+    compute_load_tokens(compute);
+  span.bytes -= note_bytes;
+  uint64_t sum = sum_span(compute, span);
+  compute_load(compute, span.region, span.offset + span.bytes, note_bytes, states);
+  for (uint64_t i = model->unit_starts[unit + 1]; i-- > model->unit_starts[unit];) {
+    stream.state = states[i - model->unit_starts[unit]] + sum;
+    write_gradients(&stream, &model->tensors[i]);
+  }
+}
+
+const struct backend backend_stream = {"stream", false,    ACTIVITY_MEMORY, carve,
+                                       forward,  backward, weight_gradient};

@@ -153,6 +153,12 @@ static uint32_t built_in_token(uint64_t key, uint64_t position, uint64_t vocabul
   return (uint32_t)(random_at(key + 2, symbol) % vocabulary);
 }
 
+/* A prime scatters the popular rows over the table, as hashed ids are. */
+static uint32_t built_in_row(uint64_t key, uint64_t position, const struct zipf *rows) {
+  struct random random = {random_at(key, position), 0};
+  return (uint32_t)(zipf_draw(rows, &random) * UINT64_C(2654435761) % rows->count);
+}
+
 bool token_file_read(const struct token_file *file, uint64_t first, uint64_t count, uint32_t *out,
                      struct error *error) {
   if (file->fd >= 0)
@@ -161,7 +167,8 @@ bool token_file_read(const struct token_file *file, uint64_t first, uint64_t cou
            token_file_decode(file, first, count, out, error);
   uint64_t key = random_key(0, PURPOSE_CORPUS, 0);
   for (uint64_t i = 0; i < count; i++)
-    out[i] = built_in_token(key, first + i, file->vocabulary);
+    out[i] = file->rows.count ? built_in_row(key, first + i, &file->rows)
+                              : built_in_token(key, first + i, file->vocabulary);
   return true;
 }
 

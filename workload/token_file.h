@@ -2,11 +2,12 @@
  * described by the .idx beside it) and nanoGPT's (raw little-endian uint16).
  *
  * With no path it is the built-in corpus, which acts as an endless file: a few dozen fixed phrases
- * in random order, so that a model has something to learn. */
+ * in random order, so that a model has something to learn; or for a table, rows by Zipf's law. */
 #ifndef WORKLOAD_TOKEN_FILE_H
 #define WORKLOAD_TOKEN_FILE_H
 
 #include "base/files.h"
+#include "workload/zipf.h"
 
 struct token_file {
   struct path path;   /* of the tokens; "" for the built-in corpus */
@@ -16,6 +17,7 @@ struct token_file {
   uint64_t token_bytes;
   uint64_t count;
   uint64_t vocabulary;
+  struct zipf rows; /* if it has been started, the built-in corpus follows it */
 };
 
 /* For Megatron's, `path` may be the .bin, the .idx or their common prefix. */

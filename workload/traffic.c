@@ -1,6 +1,7 @@
 #include "workload/traffic.h"
 
 #include "base/numbers.h"
+#include "comm/reducer.h"
 
 static void rewrite(struct traffic *traffic, enum region_id region, uint64_t bytes) {
   traffic->loaded[region] += bytes;
@@ -9,37 +10,42 @@ static void rewrite(struct traffic *traffic, enum region_id region, uint64_t byt
 }
 
 static void add_tensor(struct traffic *traffic, const struct partition *partition,
-                       const struct tensor *tensor, struct operation operation) {
+                       const struct tensor *tensor, struct operation operation, uint64_t experts) {
   bool table = tensor->form == FORM_TABLE;
-  uint64_t whole = tensor_bytes(tensor);
-  uint64_t used = table ? batch_tokens(&partition->batch) * table_window(tensor, 0).bytes : whole;
-  if (operation.kind & OP_FORWARD)
-    traffic->loaded[REGION_WEIGHTS] += used;
-  if (operation.kind & OP_INPUT_GRADIENT && !table && tensor->form != FORM_BIAS)
-    traffic->loaded[REGION_WEIGHTS] += used;
+  uint64_t used = table ? batch_tokens(&partition->batch) * table_window(tensor, 0).bytes
+                  : tensor->expert <= experts ? tensor->bytes
+                                              : 0;
+  if (operation.kind & OP_FORWARD ||
+      (operation.kind & OP_INPUT_GRADIENT && !table && tensor->form != FORM_BIAS))
+    traffic->loaded[REGION_WEIGHTS] += shards_narrow(&partition->shards, used);
+  if (model_is_embedding(partition->model) && operation.kind & OP_WEIGHT_GRADIENT)
+    rewrite(traffic, REGION_WEIGHTS, used);
+  if (model_is_embedding(partition->model) || !(operation.kind & OP_WEIGHT_GRADIENT))
+    return;
   /* The first microbatch writes the accumulator and the others add to it. A table's is cleared. */
-  if (operation.kind & OP_WEIGHT_GRADIENT && operation.microbatch == 0)
-    traffic->stored[REGION_GRADIENTS] += whole;
-  if (operation.kind & OP_WEIGHT_GRADIENT && (operation.microbatch > 0 || table))
+  if (operation.microbatch == 0)
+    traffic->stored[REGION_GRADIENTS] += tensor->bytes;
+  if (operation.microbatch > 0 || table)
     rewrite(traffic, REGION_GRADIENTS, used);
 }
 
-static void add_operation(struct traffic *traffic, const struct partition *partition, int stage,
-                          struct operation operation) {
-  struct range tensors = partition_tensors(partition, stage);
-  struct range units = partition_units(partition, stage);
-  uint64_t saved = partition->saved_starts[units.end] - partition->saved_starts[units.first];
-  uint64_t tokens = partition_tokens(partition, 0).bytes;
-  for (uint64_t i = tensors.first; i < tensors.end; i++)
-    add_tensor(traffic, partition, &partition->model->tensors[i], operation);
-  if (operation.kind & OP_FORWARD)
-    traffic->stored[REGION_ACTIVATIONS] += saved;
-  if (operation.kind & OP_INPUT_GRADIENT)
-    traffic->loaded[REGION_ACTIVATIONS] += saved;
-  if (units.first == 0 && operation.kind & (OP_FORWARD | OP_WEIGHT_GRADIENT))
-    traffic->loaded[REGION_DATA] += tokens;
-  if (units.end == partition->model->unit_count && operation.kind & OP_FORWARD)
-    traffic->loaded[REGION_DATA] += tokens;
+static void add_unit(struct traffic *traffic, const struct partition *partition, uint64_t unit,
+                     struct operation operation, uint64_t experts) {
+  const struct model *model = partition->model;
+  enum operation_kind kind = operation.kind;
+  for (uint64_t i = model->unit_starts[unit]; i < model->unit_starts[unit + 1]; i++)
+    add_tensor(traffic, partition, &model->tensors[i], operation, experts);
+  traffic->stored[REGION_ACTIVATIONS] +=
+      kind == OP_FORWARD          ? partition_saved(partition, unit, 0).bytes
+      : kind == OP_INPUT_GRADIENT ? partition_deferred(partition, unit, 0).bytes
+                                  : 0;
+  traffic->loaded[REGION_ACTIVATIONS] +=
+      kind & OP_INPUT_GRADIENT     ? partition_saved(partition, unit, 0).bytes
+      : kind == OP_WEIGHT_GRADIENT ? partition_deferred(partition, unit, 0).bytes
+                                   : 0;
+  if ((unit == 0 && !model_is_embedding(model)) ||
+      (unit == model->unit_count - 1 && kind == OP_FORWARD))
+    traffic->loaded[REGION_DATA] += partition_tokens(partition, 0).bytes;
 }
 
 static void add_times(struct traffic *sum, const struct traffic *term, uint64_t times) {
@@ -50,46 +56,85 @@ static void add_times(struct traffic *sum, const struct traffic *term, uint64_t 
   sum->rewritten += times * term->rewritten;
 }
 
-/* An operation's bytes depend only on its kind and on whether its microbatch is the first. */
+/* A unit has each kind of operation once for each microbatch, and only the first differs. */
 static void add_schedule(struct traffic *traffic, const struct partition *partition, int stage,
-                         uint64_t replicas) {
-  uint64_t counts[OP_BACKWARD + 1][2] = {{0}};
-  for (uint64_t i = 0; i < schedule_length(&partition->schedule); i++) {
-    struct operation operation = schedule_operation(&partition->schedule, stage, i);
-    counts[operation.kind][operation.microbatch > 0]++;
-  }
-  for (enum operation_kind kind = OP_FORWARD; kind <= OP_BACKWARD; kind++) {
-    for (uint64_t later = 0; later < 2 && counts[kind][later]; later++) {
-      struct traffic one = {0};
-      add_operation(&one, partition, stage, (struct operation){kind, later, 0});
-      add_times(traffic, &one, replicas * counts[kind][later]);
-    }
+                         uint64_t replicas, uint64_t experts) {
+  bool apart = partition->schedule.kind == SCHEDULE_ZB_H1;
+  const enum operation_kind kinds[] = {OP_FORWARD, apart ? OP_INPUT_GRADIENT : OP_BACKWARD,
+                                       OP_WEIGHT_GRADIENT};
+  for (uint64_t later = 0; later < 2; later++) {
+    struct traffic one = {0};
+    for (uint64_t unit = 0; unit < partition->model->unit_count; unit++)
+      for (int i = 0;
+           partition->unit_legs[unit] % partition->schedule.stages == stage && i < 2 + apart; i++)
+        add_unit(&one, partition, unit, (struct operation){kinds[i], later, 0}, experts);
+    add_times(traffic, &one, replicas * (later ? partition->batch.microbatches - 1 : 1));
   }
 }
 
-/* Reading tokens, the pull, the push and the update. */
-static void add_exchange(struct traffic *traffic, const struct partition *partition, int rank) {
-  traffic->stored[REGION_DATA] += partition_region_bytes(partition, rank, REGION_DATA);
-  traffic->loaded[REGION_MASTER] += partition_region_bytes(partition, rank, REGION_MASTER);
-  traffic->stored[REGION_WEIGHTS] += partition_region_bytes(partition, rank, REGION_WEIGHTS);
-  traffic->loaded[REGION_GRADIENTS] += partition_region_bytes(partition, rank, REGION_GRADIENTS);
-  for (enum region_id region = 0; region < REGION_COUNT; region++)
-    if (region_is_owned(region))
-      rewrite(traffic, region, partition_region_bytes(partition, rank, region));
+/* Of some bytes, of which `shared` are of the shared run: those that the reducer has work with. */
+static uint64_t reduced(const struct shard_map *shards, uint64_t bytes, uint64_t shared) {
+  return reducer_skips(shards, false) ? shared : bytes;
+}
+
+static void add_synchronous_update(struct traffic *traffic, const struct partition *partition,
+                                   int rank) {
+  const struct shard_map *shards = &partition->shards;
+  int stage = grid_place(&shards->grid, rank).stage;
+  uint64_t owned = shards_owned_bytes(shards, rank);
+  if (stage != NO_STAGE)
+    traffic->loaded[REGION_GRADIENTS] +=
+        reduced(shards, shards_gradients_bytes(shards, stage),
+                shards_gradients_bytes(shards, stage) - shards->stage_bytes[stage]);
+  traffic->stored[REGION_GRADIENTS] +=
+      reduced(shards, owned, shards_owned_shared_bytes(shards, rank));
+  traffic->loaded[REGION_GRADIENTS] += owned;
+  for (enum region_id region = REGION_MASTER; region_is_owned(region); region++) {
+    rewrite(traffic, region, owned);
+    traffic->loaded[region] += partition->cached == (region != REGION_MASTER)
+                                   ? owned
+                                   : 0; /* the second half, or the pull */
+  }
+  traffic->stored[REGION_WEIGHTS] +=
+      partition->cached ? 0 : partition_region_bytes(partition, rank, REGION_WEIGHTS);
   rewrite(traffic, REGION_REDUNDANCY, stripes_applied_bytes(&partition->stripes, rank));
 }
 
+/* Redundancy is left out, since a keeper's part of the shared run's second push has no short form.
+ */
+static void add_asynchronous_updates(struct traffic *traffic, const struct partition *partition,
+                                     int rank) {
+  const struct shard_map *shards = &partition->shards;
+  uint64_t updated = (uint64_t)shards->grid.replicas *
+                     (shards_owned_bytes(shards, rank) + shards_owned_shared_bytes(shards, rank));
+  traffic->loaded[REGION_GRADIENTS] += partition_region_bytes(partition, rank, REGION_GRADIENTS);
+  for (enum region_id region = REGION_MASTER; region_is_owned(region); region++)
+    rewrite(traffic, region, updated);
+}
+
+/* All but the passes. */
+static void add_exchange(struct traffic *traffic, const struct partition *partition, int rank) {
+  traffic->stored[REGION_DATA] += partition_region_bytes(partition, rank, REGION_DATA);
+  if (!model_is_embedding(partition->model))
+    (partition->delivery.asynchronous ? add_asynchronous_updates
+                                      : add_synchronous_update)(traffic, partition, rank);
+}
+
 void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank) {
-  add_schedule(traffic, partition, grid_place(&partition->shards.grid, rank).stage, 1);
+  add_schedule(traffic, partition, grid_place(&partition->shards.grid, rank).stage, 1,
+               partition->model->shape.experts.per_token);
   add_exchange(traffic, partition, rank);
 }
 
 void traffic_add_job(struct traffic *traffic, const struct partition *partition) {
   const struct grid *grid = &partition->shards.grid;
+  uint64_t experts = batch_tokens(&partition->batch) * partition->model->shape.experts.per_token;
   for (int stage = 0; stage < grid->stages; stage++)
-    add_schedule(traffic, partition, stage, (uint64_t)grid->replicas);
+    add_schedule(traffic, partition, stage, (uint64_t)grid->replicas, experts);
   for (int rank = 0; rank < grid_ranks(grid); rank++)
     add_exchange(traffic, partition, rank);
+  if (partition->delivery.asynchronous)
+    rewrite(traffic, REGION_REDUNDANCY, traffic_sent(partition).redundancy);
 }
 
 static uint64_t useful_sum(const uint64_t *by_region) {
@@ -112,15 +157,28 @@ struct traffic_mix traffic_mix(const struct traffic *traffic) {
 
 struct traffic_sent traffic_sent(const struct partition *partition) {
   const struct shard_map *shards = &partition->shards;
-  uint64_t replicas = (uint64_t)shards->grid.replicas;
-  uint64_t links = (uint64_t)shards->grid.stages - 1;
-  uint64_t to_peers = (replicas - 1) * partition->model->bytes;
+  const struct grid *grid = &shards->grid;
+  uint64_t bytes = partition->model->bytes;
+  uint64_t replicas = (uint64_t)grid->replicas;
+  uint64_t remote = replicas - (grid->servers == 0); /* of a stage's workers, from an owner */
+  uint64_t links = grid->stages > 1 ? (uint64_t)schedule_legs(&partition->schedule) - 1 : 0;
   uint64_t boundary =
       batch_tokens(&partition->batch) * partition->model->shape.hidden * sizeof(float);
+  if (model_is_embedding(partition->model))
+    return (struct traffic_sent){0};
+
   /* The shared run's second user is on other ranks, unless there is only one stage. */
+  uint64_t out =
+      shards_narrow(shards, remote * bytes + (links ? replicas : 0) * shards->shared_bytes);
+  uint64_t updated = partition->delivery.asynchronous ? replicas * (bytes + shards->shared_bytes)
+                     : grid->replicated ? replicas * (bytes + (links ? shards->shared_bytes : 0))
+                                        : bytes;
   return (struct traffic_sent){
-      .weights = to_peers + (links ? replicas : 0) * shards->shared_bytes,
-      .gradients = to_peers + (links ? replicas : replicas - 1) * shards->shared_bytes,
-      .pipeline = 2 * links * replicas * partition->batch.microbatches * boundary,
-      .redundancy = (uint64_t)partition->stripes.shares * OWNED_REGIONS * partition->model->bytes};
+      .weights = grid->replicated || partition->cached ? 0 : out,
+      .gradients = shards_narrow(shards, remote * bytes +
+                                             (links ? replicas : remote) * shards->shared_bytes),
+      .sums = grid->replicated ? out : 0,
+      .pipeline =
+          shards_narrow(shards, 2 * links * replicas * partition->batch.microbatches * boundary),
+      .redundancy = (uint64_t)partition->stripes.shares * OWNED_REGIONS * updated};
 }

@@ -1,5 +1,6 @@
 /* The table of bytes that each part of a step loads and stores. It is worked out from the partition
- * alone, and a run's counters must come to the same figures. */
+ * alone, and for a dense model a run's counters must come to the same figures. It leaves out what
+ * a cache moves for itself, which depends on the protocol and the tokens. */
 #ifndef WORKLOAD_TRAFFIC_H
 #define WORKLOAD_TRAFFIC_H
 
@@ -17,18 +18,18 @@ struct traffic_mix {
   uint64_t read_bytes, update_bytes, copy_bytes;
 };
 
-/* Adds one step of one rank. */
+/* Adds one step of one rank, with as few experts as a microbatch can use. */
 void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank);
 
-/* Adds one step of every rank. */
+/* Adds one step of every rank, with as many. */
 void traffic_add_job(struct traffic *traffic, const struct partition *partition);
 
 uint64_t traffic_useful_bytes(const struct traffic *traffic);
 struct traffic_mix traffic_mix(const struct traffic *traffic);
 
-/* Payload sent in one step by all ranks together. */
+/* Payload sent in one step by all ranks together, leaving out the notes of a cache. */
 struct traffic_sent {
-  uint64_t weights, gradients, pipeline, redundancy;
+  uint64_t weights, gradients, sums, pipeline, redundancy;
 };
 struct traffic_sent traffic_sent(const struct partition *partition);
 

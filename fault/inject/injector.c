@@ -227,12 +227,13 @@ static uint64_t sight(const struct injector *injector, struct shot *shot, struct
 /* The value at `offset`. If that is padding, one drawn from those before it in the same load. */
 static uint64_t value_near(const struct injector *injector, struct span load, uint64_t offset,
                            struct random *random) {
-  const struct extent *extent = extents_find(&injector->options.extents[load.region], offset);
+  const struct extents *extents = &injector->options.extents[load.region];
+  const struct extent *extent = extents_find(extents, offset);
   uint64_t first = max_u64(load.offset, extent->offset);
-  uint64_t end = extent->offset + extent->elements * sizeof(float);
+  uint64_t end = extent->offset + extent->elements * extents->element_bytes;
   if (offset >= end)
-    offset = first + random_below(random, end - first);
-  return offset - offset % sizeof(float);
+    offset = first < end ? first + random_below(random, end - first) : end - 1;
+  return offset - offset % extents->element_bytes;
 }
 
 static void fire_shots(struct injector *injector, struct span load) {
@@ -281,20 +282,30 @@ static bool is_looked_up(const struct injector *injector, enum region_id region,
   return region == REGION_WEIGHTS && tensor && tensor->form == FORM_TABLE && !is_head;
 }
 
+/* What a step is sure to load of a region. An owner that takes pushes as they come does so in no
+ * step of its own, and may get through only some of them in this one. */
+static uint64_t surely_loaded(const struct injector *injector, enum region_id region) {
+  const struct partition *partition = injector->options.partition;
+  bool pushed = partition->delivery.asynchronous && region_is_owned(region);
+  return injector->planned.loaded[region] /
+         (pushed ? 2 * (uint64_t)partition->shards.grid.replicas : 1);
+}
+
 static void aim(const struct injector *injector, const struct targets *targets, struct shot *shot) {
   enum region_id region = shot->fault.region;
   const struct extents *extents = &injector->options.extents[region];
   if (!targets_are_values(targets)) {
-    shot->after_bytes = random_below(&shot->random, injector->planned.loaded[region]);
+    shot->after_bytes = random_below(&shot->random, surely_loaded(injector, region));
     return;
   }
   uint64_t offset = targets_draw_value(targets, extents, &shot->random);
   const struct extent *extent = extents_find(extents, offset);
   text_format(shot->fault.tensor, sizeof shot->fault.tensor, "%s",
               extent->tensor ? extent->tensor->name : "");
-  shot->watched = shot->spec->index < 0 && is_looked_up(injector, region, extent->tensor)
-                      ? (struct span){region, extent->offset, extent->elements * sizeof(float)}
-                      : (struct span){region, offset, sizeof(float)};
+  shot->watched =
+      shot->spec->index < 0 && is_looked_up(injector, region, extent->tensor)
+          ? (struct span){region, extent->offset, extent->elements * extents->element_bytes}
+          : (struct span){region, offset, extents->element_bytes};
 }
 
 static bool add_shots(struct injector *injector, const struct feed *feed, struct error *error) {
@@ -358,7 +369,7 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
   bool ok = injector->feeds || fail_memory(error);
   json_incref(options->arrived.ids);
   traffic_add_step(&injector->planned, options->partition, options->comm->rank);
-  injector->planned_bytes = traffic_useful_bytes(&injector->planned);
+  injector->planned_bytes = max_u64(1, traffic_useful_bytes(&injector->planned));
   for (size_t i = 0; ok && i < options->source_count; i++)
     ok = open_feed(injector, i, error);
   if (injector->shots)
@@ -416,6 +427,9 @@ void injector_end_step(struct injector *injector) {
       max_u64(injector->longest_step_ns, clock_now_ns() - injector->began_ns);
   take_arrivals(injector, true);
   miss_until(injector, injector->end_armed, true);
+  /* No plan can say what a cache will move, so the last step stands for the next. */
+  if (injector->options.partition->cached)
+    injector->planned_bytes = max_u64(1, injector->moved_bytes);
   injector_pause(injector);
 }
 

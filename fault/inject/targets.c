@@ -5,6 +5,8 @@
 
 #include "base/text.h"
 
+enum { BF16_BITS = 16 };
+
 bool targets_are_values(const struct targets *targets) {
   return targets->tensor || targets->spec->index >= 0;
 }
@@ -31,10 +33,16 @@ static bool count_places(const struct targets *targets, const struct partition *
   *places = 0;
   /* A fault of the process goes to any rank alike. Its region says only which loads it waits for.
    */
-  int wanted = spec->region < 0 && fault_is_of_process(spec->kind) ? REGION_WEIGHTS : spec->region;
+  const struct grid *grid = &partition->shards.grid;
+  bool serves = grid_place(grid, rank % grid_ranks(grid)).role == ROLE_SERVER;
+  int wanted = spec->region >= 0 || !fault_is_of_process(spec->kind) ? spec->region
+               : serves                                              ? REGION_MASTER
+                                                                     : REGION_WEIGHTS;
   if ((spec->rank >= 0 && spec->rank != rank) || (wanted >= 0 && wanted != (int)region))
     return true;
-  rank %= grid_ranks(&partition->shards.grid);
+  if (region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)
+    return true;
+  rank %= grid_ranks(grid);
   /* Check bits are the same share of every region, so they do not change the proportions. */
   *places = partition_region_bytes(partition, rank, region);
   *places = fault_is_of_process(spec->kind) ? *places > 0 : *places;
@@ -64,6 +72,11 @@ static bool refuse_empty(const struct fault_spec *spec, const struct partition *
   if (spec->region == REGION_REDUNDANCY && partition->stripes.shares == 0)
     return fail_input(
         error, "there is no redundancy to strike; set recovery.redundancy to mirror or parity");
+  if (spec->region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)
+    return fail_input(error, "under bf16 a weight has bits 0 to 15: 7 to 14 are its exponent");
+  if (spec->region == REGION_WEIGHTS && spec->tensor[0] && partition_cache_slots(partition, 0))
+    return fail_input(
+        error, "a tensor has no fixed place in a bounded cache; leave it out, or strike master");
   if (spec->rank >= 0)
     text_format(rank, sizeof rank, "rank %" PRId64, spec->rank);
   return fail_input(
@@ -122,5 +135,5 @@ uint64_t targets_draw_value(const struct targets *targets, const struct extents 
   for (; place >= allowed_in(targets, extent); extent++)
     place -= allowed_in(targets, extent);
   return extent->offset +
-         (extent_select(extent, selection_of(targets)).first + place) * sizeof(float);
+         (extent_select(extent, selection_of(targets)).first + place) * extents->element_bytes;
 }

@@ -20,9 +20,8 @@
 /* What a checkpoint must leave free, so that the run's logs can still grow. */
 #define SPARED_BYTES (MIB)
 
-uint64_t checkpoint_window_bytes(uint64_t owned_bytes, bool whole) {
-  return min_u64(OWNED_REGIONS * owned_bytes, whole ? UINT64_MAX : SMALL_WINDOW_BYTES) +
-         SHARD_PIECE_BYTES;
+uint64_t checkpoint_window_bytes(uint64_t saved_bytes, bool whole) {
+  return min_u64(saved_bytes, whole ? UINT64_MAX : SMALL_WINDOW_BYTES) + SHARD_PIECE_BYTES;
 }
 
 bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_options *options,

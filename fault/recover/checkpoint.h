@@ -46,7 +46,7 @@ struct checkpoint {
 };
 
 /* The window for a shard of this size: for all of it, or else a small one. */
-uint64_t checkpoint_window_bytes(uint64_t owned_bytes, bool whole);
+uint64_t checkpoint_window_bytes(uint64_t saved_bytes, bool whole);
 
 bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_options *options,
                      struct error *error);

@@ -18,8 +18,8 @@ void ladder_carve(struct ladder *ladder, struct server *server, struct loader *l
                   const struct stripes *stripes, struct arena *arena) {
   *ladder = (struct ladder){.server = server, .loader = loader, .stripes = stripes};
   courier_carve(&ladder->courier, stripes->shares ? stripes->data + stripes->shares - 1 : 1,
-                server->comm, server->memory, arena);
-  ladder->all = arena_take(arena, (uint64_t)grid_ranks(&server->map->grid), sizeof *ladder->all);
+                server->at.comm, server->at.memory, arena);
+  ladder->all = arena_take(arena, (uint64_t)grid_ranks(&server->at.map->grid), sizeof *ladder->all);
 }
 
 enum rung ladder_rung(enum region_id region) {
@@ -66,51 +66,54 @@ static void mend_member(struct ladder *ladder, int rank, int member, enum region
 static void mend_from_stripes(struct ladder *ladder, int rank, struct span span) {
   const struct stripes *stripes = ladder->stripes;
   for (int member = 0; member < stripes->data + stripes->shares; member++)
-    for (enum region_id owned = REGION_MASTER; region_is_owned(owned); owned++)
-      mend_member(ladder, rank, member, owned, span);
-  if (stripes->shares == 0 && rank == ladder->server->comm->rank)
-    damage_add(&ladder->server->memory->damage, span);
+    for (int owned = 0; owned < stripes->map->owned_regions; owned++)
+      mend_member(ladder, rank, member, REGION_MASTER + owned, span);
+  if (stripes->shares == 0 && rank == ladder->server->at.comm->rank)
+    damage_add(&ladder->server->at.memory->damage, span);
 }
 
-/* Gradients and activations will be written afresh. Until then, two test patterns show whether
- * their memory holds what it is given, so that a bad page is retired before it spoils a replay. */
+/* Gradients, activations and cached blocks will be written afresh. Until then, two test patterns
+ * show whether their memory holds what it is given, so that a bad page is retired before it spoils
+ * a replay. */
 static void test_memory(struct ladder *ladder, struct span span) {
-  struct region *region = &ladder->server->memory->regions[span.region];
+  struct region *region = &ladder->server->at.memory->regions[span.region];
   uint8_t pattern[GRANULE_BYTES];
   for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES) {
     for (int round = 0; round < 2 && region_is_lost(region, at) == (round == 0); round++) {
       region_store(region, at, GRANULE_BYTES, memset(pattern, round ? 0xa7 : 0x58, sizeof pattern));
       courier_verify(&ladder->courier, (struct span){span.region, at, GRANULE_BYTES});
     }
-    comm_poll(ladder->server->comm);
+    comm_poll(ladder->server->at.comm);
   }
 }
 
 static void refetch_weights(struct ladder *ladder, int rank, struct span span) {
   const struct server *server = ladder->server;
-  int stage = grid_place(&server->map->grid, rank).stage;
+  const struct shard_map *map = server->at.map;
   for (uint64_t at = span.offset, end = at + span.bytes; at < end;) {
-    struct block block = shards_find(server->map, stage, at);
-    uint64_t into = at - block.weights_offset;
-    uint64_t updated = block.owner == server->comm->rank ? server_updated_bytes(server, &block) : 0;
+    struct block block = shards_find(map, rank, shards_widen(map, at));
+    uint64_t into = shards_widen(map, at) - block.weights_offset;
+    uint64_t updated =
+        block.owner == server->at.rank ? server_updated_bytes(server, server->versions, &block) : 0;
     struct span source = {REGION_MASTER, block.owned_offset + into,
-                          min_u64(end - at, block.bytes - into)};
-    transfer_run(&ladder->courier,
-                 &(struct transfer){
-                     .unknowns = 1,
-                     .source_count = 1,
-                     .target = {rank, {span.region, at, source.bytes}, 0, {1}},
-                     .sources = {{block.owner, source, updated - min_u64(updated, into), {1}}}});
+                          min_u64(end - at, shards_narrow(map, block.bytes - into))};
+    uint64_t stale_bytes = shards_narrow(map, updated - min_u64(updated, into));
+    transfer_run(
+        &ladder->courier,
+        &(struct transfer){.unknowns = 1,
+                           .source_count = 1,
+                           .target = {rank, {span.region, at, source.bytes}, .row = {1}},
+                           .sources = {{block.owner, source, stale_bytes, {1}, map->bf16}}});
     at += source.bytes;
   }
 }
 
 static bool repair(struct ladder *ladder, int rank, struct span span, struct error *error) {
-  const struct comm *comm = ladder->server->comm;
+  const struct comm *comm = ladder->server->at.comm;
   bool ok = true;
   if (!serves_passes(span.region)) {
     mend_from_stripes(ladder, rank, span);
-  } else if (span.region == REGION_WEIGHTS) {
+  } else if (span.region == REGION_WEIGHTS && !ladder->server->cache) {
     refetch_weights(ladder, rank, span);
   } else if (rank == comm->rank && span.region == REGION_DATA) {
     ok = loader_refetch(ladder->loader, comm->step, span, error);
@@ -125,10 +128,10 @@ static bool repair(struct ladder *ladder, int rank, struct span span, struct err
  * now saves an attempt for each page. */
 static void sweep(struct ladder *ladder, bool replay) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
-    struct region *region = &ladder->server->memory->regions[id];
+    struct region *region = &ladder->server->at.memory->regions[id];
     for (uint64_t at = 0; (replay || !serves_passes(id)) && at < region->bytes; at += MIB) {
       courier_verify(&ladder->courier, (struct span){id, at, min_u64(MIB, region->bytes - at)});
-      comm_poll(ladder->server->comm);
+      comm_poll(ladder->server->at.comm);
     }
   }
 }
@@ -153,7 +156,13 @@ static const char *why_lost(const struct ladder *ladder, enum region_id region, 
 /* Goes through everyone's damage. Returns whether there is any, and a rung for all of it. */
 static bool survey(const struct ladder *ladder, struct climb *climb, int pass) {
   bool any = false;
-  for (int rank = 0; rank < ladder->server->comm->ranks; rank++) {
+  for (int rank = 0; rank < ladder->server->at.comm->ranks; rank++) {
+    if (ladder->all[rank].orphaned.bytes > 0) {
+      climb->lost = ladder->all[rank].orphaned;
+      climb->lost_rank = rank;
+      climb->lost_because = "it was a Modified block, whose writes were in no other place";
+      return false;
+    }
     if (ladder->all[rank].stranded.bytes > 0) {
       climb->lost = ladder->all[rank].stranded;
       climb->lost_rank = rank;
@@ -174,7 +183,7 @@ static bool survey(const struct ladder *ladder, struct climb *climb, int pass) {
 }
 
 static bool repair_all(struct ladder *ladder, struct climb *climb, struct error *error) {
-  const struct comm *comm = ladder->server->comm;
+  const struct comm *comm = ladder->server->at.comm;
   bool ok = true;
   for (int rank = 0; rank < comm->ranks; rank++) {
     for (uint64_t i = 0; i < ladder->all[rank].count; i++) {
@@ -190,8 +199,8 @@ static bool repair_all(struct ladder *ladder, struct climb *climb, struct error 
 }
 
 bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struct error *error) {
-  struct comm *comm = ladder->server->comm;
-  struct memory *memory = ladder->server->memory;
+  struct comm *comm = ladder->server->at.comm;
+  struct memory *memory = ladder->server->at.memory;
   if (ladder->step != comm->step)
     ladder->climbs = ladder->replays = 0;
   ladder->step = comm->step;
@@ -201,6 +210,8 @@ bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struc
   bool ok = true;
   for (int pass = 0;; pass++) {
     uint64_t start_ns = clock_now_ns();
+    if (ladder->server->cache)
+      cache_assess(ladder->server->cache);
     bool gathered = comm_gather_all(comm, &memory->damage, ladder->all, sizeof memory->damage);
     uint64_t agreed_ns = clock_now_ns();
     climb->phases_ns[PHASE_AGREE] += agreed_ns - start_ns;

@@ -3,7 +3,7 @@
 #ifndef FAULT_RECOVER_LADDER_H
 #define FAULT_RECOVER_LADDER_H
 
-#include "comm/server.h"
+#include "comm/cache.h"
 #include "fault/recover/transfer.h"
 #include "workload/loader.h"
 

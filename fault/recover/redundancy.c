@@ -5,14 +5,24 @@
 
 #include "base/numbers.h"
 
+static void post_deltas(void *context, struct span updated, struct parts parts);
+static void read_delta(void *context, const struct letter *letter);
+
 void redundancy_carve(struct redundancy *redundancy, const struct stripes *stripes,
                       struct server *server, const struct kernels *kernels, bool receipts,
                       struct arena *arena) {
-  *redundancy = (struct redundancy){
-      .stripes = stripes, .server = server, .kernels = kernels, .receipts = receipts};
+  *redundancy = (struct redundancy){.stripes = stripes,
+                                    .server = server,
+                                    .kernels = kernels,
+                                    .parts = {0, OWNED_REGIONS},
+                                    .receipts = receipts};
+  if (server->cache) {
+    server->cache->home.keeper = (struct keeper){redundancy->deltas, post_deltas, redundancy};
+    server->cache->post.readers[LETTER_DELTA] = (struct post_reader){read_delta, redundancy};
+  }
   if (stripes->shares == 0)
     return;
-  uint64_t block_bytes = shards_largest_block(server->map);
+  uint64_t block_bytes = shards_largest_block(server->at.map);
   for (int i = 0; i < OWNED_REGIONS; i++) {
     redundancy->held[0].buffers[i] = redundancy->deltas[i] = arena_take(arena, block_bytes, 1);
     redundancy->held[1].buffers[i] = arena_take(arena, receipts ? block_bytes : 0, 1);
@@ -28,14 +38,14 @@ void redundancy_carve(struct redundancy *redundancy, const struct stripes *strip
 
 void redundancy_flush(struct redundancy *redundancy) {
   struct server *server = redundancy->server;
-  enum activity before = stopwatch_switch(server->watch, ACTIVITY_COMM);
+  enum activity before = stopwatch_switch(server->at.watch, ACTIVITY_COMM);
   for (int segment = 0; segment < redundancy->stripes->data; segment++) {
     for (int share = 0; share < redundancy->stripes->shares; share++) {
-      comm_wait(server->comm, &redundancy->requests[segment][share]);
-      comm_wait(server->comm, &redundancy->receipt_boxes[segment][share].request);
+      comm_wait(server->at.comm, &redundancy->requests[segment][share]);
+      comm_wait(server->at.comm, &redundancy->receipt_boxes[segment][share].request);
     }
   }
-  stopwatch_switch(server->watch, before);
+  stopwatch_switch(server->at.watch, before);
 }
 
 static struct span overlap(struct span a, struct span b) {
@@ -56,20 +66,20 @@ static struct span due_part(const struct redundancy *redundancy, int stripe, int
 }
 
 /* Packs the deltas that fall in `wanted`, a part of `segment`. */
-static void pack(struct message *message, const struct held_deltas *deltas, struct span segment,
-                 struct span wanted) {
+static void pack(struct message *message, struct parts parts, const struct held_deltas *deltas,
+                 struct span segment, struct span wanted) {
   struct span part = overlap(wanted, deltas->updated);
   *message = (struct message){.intact = part.bytes > 0,
-                              .bytes = OWNED_REGIONS * part.bytes,
+                              .bytes = (uint64_t)parts.count * part.bytes,
                               .offset = part.offset - segment.offset};
-  for (uint64_t i = 0; part.bytes > 0 && i < OWNED_REGIONS; i++)
-    memcpy(message->payload + i * part.bytes,
-           deltas->buffers[i] + (part.offset - deltas->updated.offset), part.bytes);
+  for (int i = 0; part.bytes > 0 && i < parts.count; i++)
+    memcpy(message->payload + (uint64_t)i * part.bytes,
+           deltas->buffers[parts.first + i] + (part.offset - deltas->updated.offset), part.bytes);
 }
 
 /* Takes what the optimizer has just written, and gives it the older buffers for the next block. */
 static struct held_deltas hold(struct redundancy *redundancy, struct span updated) {
-  struct held_deltas latest = {.updated = updated, .step = redundancy->server->comm->step};
+  struct held_deltas latest = {.updated = updated, .step = redundancy->server->at.comm->step};
   memcpy(latest.buffers, redundancy->deltas, sizeof latest.buffers);
   if (redundancy->receipts && updated.bytes > 0) {
     redundancy->held[0] = redundancy->held[1];
@@ -81,7 +91,7 @@ static struct held_deltas hold(struct redundancy *redundancy, struct span update
 
 static void send_deltas(struct redundancy *redundancy, uint64_t round, struct span updated) {
   const struct stripes *stripes = redundancy->stripes;
-  struct comm *comm = redundancy->server->comm;
+  struct comm *comm = redundancy->server->at.comm;
   struct message *message = (struct message *)redundancy->outgoing;
   struct held_deltas latest = hold(redundancy, updated);
   redundancy_flush(redundancy);
@@ -90,7 +100,8 @@ static void send_deltas(struct redundancy *redundancy, uint64_t round, struct sp
     struct span due = due_part(redundancy, stripe, segment, round);
     if (due.bytes == 0)
       continue;
-    pack(message, &latest, stripes_span(stripes, stripe, segment, REGION_MASTER), due);
+    pack(message, redundancy->parts, &latest, stripes_span(stripes, stripe, segment, REGION_MASTER),
+         due);
     for (int share = 0; share < stripes->shares; share++) {
       struct mailbox *box = &redundancy->receipt_boxes[segment][share];
       int keeper = stripes_rank(stripes, stripe, stripes->data + share);
@@ -105,7 +116,7 @@ static void send_deltas(struct redundancy *redundancy, uint64_t round, struct sp
 /* `table` is ISA-L's for the coefficient, or NULL when that is 1. */
 static void apply(struct redundancy *redundancy, uint64_t offset, uint64_t bytes, uint8_t *delta,
                   uint8_t *table) {
-  struct region *region = &redundancy->server->memory->regions[REGION_REDUNDANCY];
+  struct region *region = &redundancy->server->at.memory->regions[REGION_REDUNDANCY];
   if (region_load(region, offset, bytes, redundancy->piece)) {
     if (table)
       ec_encode_data_update((int)bytes, 1, 1, 0, table, delta, &redundancy->piece);
@@ -121,6 +132,56 @@ static void apply(struct redundancy *redundancy, uint64_t offset, uint64_t bytes
       apply(redundancy, offset + at, GRANULE_BYTES, delta + at, table);
 }
 
+/* Into the share that this rank keeps of a segment, for one owned region. */
+static void apply_delta(struct redundancy *redundancy, int segment, int share, struct span span,
+                        const uint8_t *delta) {
+  const struct stripes *stripes = redundancy->stripes;
+  int member = stripes->data + share;
+  int stripe = stripes_of_member(stripes, redundancy->server->at.rank, member);
+  uint64_t start = stripes_span(stripes, stripe, member, span.region).offset + span.offset;
+  uint8_t coefficient = stripes_coefficient(stripes, member, segment);
+  uint8_t table[32];
+  ec_init_tables(1, 1, &coefficient, table);
+  for (uint64_t at = 0; at < span.bytes; at += PIECE_BYTES)
+    apply(redundancy, start + at, min_u64(PIECE_BYTES, span.bytes - at), (uint8_t *)delta + at,
+          coefficient == 1 ? NULL : table);
+}
+
+/* A letter's subject is its segment, share and owned region. */
+static void post_deltas(void *context, struct span updated, struct parts parts) {
+  struct redundancy *redundancy = context;
+  const struct stripes *stripes = redundancy->stripes;
+  struct cache *cache = redundancy->server->cache;
+  for (int i = 0; i < stripes->data * stripes->shares * parts.count; i++) {
+    int segment = i / parts.count / stripes->shares;
+    int share = i / parts.count % stripes->shares;
+    int owned = parts.first + i % parts.count;
+    int stripe = stripes_of_member(stripes, cache->at.rank, segment);
+    struct span whole = stripes_span(stripes, stripe, segment, REGION_MASTER);
+    struct span part = overlap(whole, updated);
+    struct letter *letter = part.bytes ? post_draft(&cache->post, LETTER_DELTA, part.bytes) : NULL;
+    if (!letter)
+      continue;
+    letter->subject =
+        (uint64_t)(segment * MAX_STRIPE_SHARES + share) * OWNED_REGIONS + (uint64_t)owned;
+    letter->offset = part.offset - whole.offset;
+    memcpy(letter->payload, redundancy->deltas[owned] + (part.offset - updated.offset), part.bytes);
+    comm_count(cache->at.comm, TAG_REDUNDANCY, part.bytes);
+    post_send(&cache->post, letter, stripes_rank(stripes, stripe, stripes->data + share));
+  }
+}
+
+static void read_delta(void *context, const struct letter *letter) {
+  struct redundancy *redundancy = context;
+  int kept = (int)(letter->subject / OWNED_REGIONS);
+  enum activity before = stopwatch_switch(redundancy->server->at.watch, ACTIVITY_MEMORY);
+  apply_delta(
+      redundancy, kept / MAX_STRIPE_SHARES, kept % MAX_STRIPE_SHARES,
+      (struct span){REGION_MASTER + letter->subject % OWNED_REGIONS, letter->offset, letter->bytes},
+      letter->payload);
+  stopwatch_switch(redundancy->server->at.watch, before);
+}
+
 static void note_intake(struct intake *intake, uint64_t step, uint64_t offset, uint64_t bytes) {
   if (intake->step != step)
     *intake = (struct intake){.step = step};
@@ -133,28 +194,24 @@ static void take_delta(struct redundancy *redundancy, int segment, int share, ui
   struct server *server = redundancy->server;
   struct message *message = redundancy->incoming;
   int member = stripes->data + share;
-  int stripe = stripes_of_member(stripes, server->comm->rank, member);
-  enum activity before = stopwatch_switch(server->watch, ACTIVITY_COMM);
-  bool intact = comm_receive_now(server->comm, message, OWNED_REGIONS * capacity,
+  int stripe = stripes_of_member(stripes, server->at.comm->rank, member);
+  enum activity before = stopwatch_switch(server->at.watch, ACTIVITY_COMM);
+  bool intact = comm_receive_now(server->at.comm, message, OWNED_REGIONS * capacity,
                                  stripes_rank(stripes, stripe, segment), TAG_REDUNDANCY);
-  stopwatch_switch(server->watch, before);
-  uint8_t coefficient = stripes_coefficient(stripes, member, segment);
-  uint8_t table[32];
-  ec_init_tables(1, 1, &coefficient, table);
-  uint64_t bytes = intact ? message->bytes / OWNED_REGIONS : 0;
-  for (uint64_t i = 0; i < OWNED_REGIONS; i++) {
-    uint64_t start =
-        stripes_span(stripes, stripe, member, REGION_MASTER + i).offset + message->offset;
-    for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
-      apply(redundancy, start + at, min_u64(PIECE_BYTES, bytes - at),
-            message->payload + i * bytes + at, coefficient == 1 ? NULL : table);
-  }
-  note_intake(&redundancy->intakes[segment][share], server->comm->step, message->offset, bytes);
+  stopwatch_switch(server->at.watch, before);
+
+  struct parts parts = redundancy->parts;
+  uint64_t bytes = intact ? message->bytes / (uint64_t)parts.count : 0;
+  for (int i = 0; i < parts.count; i++)
+    apply_delta(redundancy, segment, share,
+                (struct span){REGION_MASTER + parts.first + i, message->offset, bytes},
+                message->payload + (uint64_t)i * bytes);
+  note_intake(&redundancy->intakes[segment][share], server->at.comm->step, message->offset, bytes);
 }
 
 static void receive_delta(struct redundancy *redundancy, uint64_t round, int segment, int share) {
   const struct stripes *stripes = redundancy->stripes;
-  struct comm *comm = redundancy->server->comm;
+  struct comm *comm = redundancy->server->at.comm;
   int stripe = stripes_of_member(stripes, comm->rank, stripes->data + share);
   uint64_t bytes = due_part(redundancy, stripe, segment, round).bytes;
   if (bytes > 0)
@@ -163,8 +220,10 @@ static void receive_delta(struct redundancy *redundancy, uint64_t round, int seg
     comm_send_now(comm, &(struct message){0}, stripes_rank(stripes, stripe, segment), TAG_RECEIPT);
 }
 
-void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated) {
+void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated,
+                         struct parts parts) {
   const struct stripes *stripes = redundancy->stripes;
+  redundancy->parts = parts;
   if (stripes->shares > 0)
     send_deltas(redundancy, round, updated);
   for (int segment = 0; segment < stripes->data; segment++) /* the order in which they are sent */
@@ -175,15 +234,16 @@ void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct s
 /* The region starts as zeros, so a block's contents are its first delta. */
 void redundancy_fill(struct redundancy *redundancy) {
   struct server *server = redundancy->server;
-  uint64_t rounds = redundancy->stripes->shares ? shards_most_rounds(server->map) : 0;
+  uint64_t rounds = redundancy->stripes->shares ? shards_rounds(server->at.map) : 0;
   for (uint64_t round = 0; round < rounds; round++) {
-    struct block block = shards_owned_block(server->map, server->comm->rank, round);
+    struct block block = shards_owned_block(server->at.map, server->at.comm->rank, round);
     bool intact = block.bytes > 0;
-    for (int i = 0; intact && i < OWNED_REGIONS; i++)
-      intact = region_load(&server->memory->regions[REGION_MASTER + i], block.owned_offset,
+    for (int i = 0; intact && i < server->at.map->owned_regions; i++)
+      intact = region_load(&server->at.memory->regions[REGION_MASTER + i], block.owned_offset,
                            block.bytes, redundancy->deltas[i]);
     redundancy_exchange(redundancy, round,
-                        (struct span){REGION_MASTER, block.owned_offset, intact ? block.bytes : 0});
+                        (struct span){REGION_MASTER, block.owned_offset, intact ? block.bytes : 0},
+                        (struct parts){0, server->at.map->owned_regions});
   }
   redundancy_flush(redundancy);
   memset(redundancy->intakes, 0, sizeof redundancy->intakes);
@@ -193,7 +253,7 @@ void redundancy_fill(struct redundancy *redundancy) {
 void redundancy_resend(struct redundancy *redundancy, int stripe, int segment, int share,
                        uint64_t taken) {
   const struct stripes *stripes = redundancy->stripes;
-  struct comm *comm = redundancy->server->comm;
+  struct comm *comm = redundancy->server->at.comm;
   struct span whole = stripes_span(stripes, stripe, segment, REGION_MASTER);
   struct span lacking = {REGION_MASTER, whole.offset + taken, whole.bytes - taken};
   int keeper = stripes_rank(stripes, stripe, stripes->data + share);
@@ -201,7 +261,7 @@ void redundancy_resend(struct redundancy *redundancy, int stripe, int segment, i
     if (comm->rank == keeper) {
       take_delta(redundancy, segment, share, shards_largest_block(stripes->map));
     } else {
-      pack(redundancy->incoming, &redundancy->held[i], whole,
+      pack(redundancy->incoming, redundancy->parts, &redundancy->held[i], whole,
            redundancy->held[i].step == comm->step ? lacking : (struct span){0});
       comm_send_now(comm, redundancy->incoming, keeper, TAG_REDUNDANCY);
     }

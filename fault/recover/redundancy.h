@@ -4,12 +4,15 @@
  * the same round. So at every vote the shares match the shards byte for byte, even if an update
  * stopped half way through a block.
  *
+ * Where master changes at any moment, through a cache, deltas go as letters, and the shares match
+ * whenever the post is settled.
+ *
  * A death can come between two votes. So where there are spares, keepers send receipts, and an
  * owner holds its deltas until it has them: its last two are all that a keeper can lack. */
 #ifndef FAULT_RECOVER_REDUNDANCY_H
 #define FAULT_RECOVER_REDUNDANCY_H
 
-#include "comm/server.h"
+#include "comm/cache.h"
 #include "comm/stripes.h"
 #include "workload/kernels.h"
 
@@ -34,6 +37,7 @@ struct redundancy {
   struct request requests[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
   struct message *incoming;
   uint8_t *piece;
+  struct parts parts; /* of the exchange in hand */
   bool receipts;
   struct mailbox receipt_boxes[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
   struct held_deltas held[2]; /* the older first; `deltas` are its buffers */
@@ -45,7 +49,8 @@ void redundancy_carve(struct redundancy *redundancy, const struct stripes *strip
                       struct arena *arena);
 
 /* Sends the deltas for `updated`, and applies the others' for this round. */
-void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated);
+void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated,
+                         struct parts parts);
 
 /* Computes the shares from the shards. All ranks call it together, with the region zeroed. If a
  * shard turns out damaged, they are incomplete. */

@@ -6,7 +6,7 @@
 
 /* How far a rank had got with the step's update, in bytes. */
 struct standing {
-  bool hollow, ragged;
+  bool hollow, ragged, updating;
   uint64_t updated;
   uint64_t taken[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
 };
@@ -20,7 +20,8 @@ struct survey {
 };
 
 static void take_survey(struct survey *survey, bool hollow) {
-  struct standing mine = {.hollow = hollow};
+  struct standing mine = {.hollow = hollow,
+                          .updating = survey->server->updating_step == survey->comm->step};
   uint64_t step = survey->comm->step;
   mine.ragged = !hollow && !server_progress(survey->server, step, &mine.updated);
   for (int segment = 0; !hollow && segment < survey->stripes->data; segment++) {
@@ -52,7 +53,9 @@ static const char *check_stripes(const struct survey *survey) {
     int hollow = 0;
     for (int member = 0; member < stripes->data + stripes->shares; member++)
       hollow += member_of(survey, stripe, member)->hollow;
-    if (hollow > stripes->shares)
+    if (survey->server->cache && survey->all[stripe].updating)
+      return "it died in the update, and a cache does not keep the weights from before";
+    if (hollow > stripes->shares && stripes_share_bytes(stripes, stripe) > 0)
       return "ranks that held its redundancy died with it";
     if (survey->all[stripe].ragged)
       return "the update that it died in had also met damage";
@@ -96,7 +99,7 @@ static void infer_progress(const struct survey *survey, int rank) {
 /* Gives up the part of each share of ours that does not match the shards as they are now taken. */
 static void align_shares(const struct survey *survey) {
   const struct stripes *stripes = survey->stripes;
-  struct region *region = &survey->server->memory->regions[REGION_REDUNDANCY];
+  struct region *region = &survey->server->at.memory->regions[REGION_REDUNDANCY];
   const struct standing *me = &survey->all[survey->comm->rank];
   for (int i = 0; i < stripes->data * stripes->shares; i++) {
     int segment = i / stripes->shares;
@@ -120,9 +123,11 @@ static void forget_region(struct memory *memory, enum region_id id) {
 
 /* Returns false if the stage has no other replica left. */
 static bool copy_weights(const struct survey *survey, struct courier *courier, int rank) {
-  const struct shard_map *map = survey->server->map;
+  const struct shard_map *map = survey->server->at.map;
   int stage = grid_place(&map->grid, rank).stage;
-  struct span all = {REGION_WEIGHTS, 0, shards_weights_bytes(map, stage)};
+  struct span all = {REGION_WEIGHTS, 0, shards_narrow(map, shards_weights_bytes(map, stage))};
+  if (stage == NO_STAGE)
+    return true;
   for (int replica = 0; replica < map->grid.replicas; replica++) {
     int source = grid_rank(&map->grid, stage, replica);
     if (survey->all[source].hollow)
@@ -134,8 +139,8 @@ static bool copy_weights(const struct survey *survey, struct courier *courier, i
     }
     transfer_run(courier, &(struct transfer){.unknowns = 1,
                                              .source_count = 1,
-                                             .target = {rank, all, 0, {1}},
-                                             .sources = {{source, all, 0, {1}}}});
+                                             .target = {rank, all, .row = {1}},
+                                             .sources = {{source, all, .row = {1}}}});
     return true;
   }
   return false;
@@ -158,7 +163,7 @@ static void reconcile(struct survey *survey, struct courier *courier, bool hollo
   align_shares(survey);
   for (enum region_id id = 0; hollow && id < REGION_COUNT; id++)
     if (region_is_owned(id) || id == REGION_REDUNDANCY)
-      forget_region(survey->server->memory, id);
+      forget_region(survey->server->at.memory, id);
   server_restate(survey->server, comm->step - 1, survey->all[comm->rank].updated,
                  replacement->updating);
   for (int rank = 0; replacement->updating && rank < comm->ranks; rank++)
@@ -169,7 +174,7 @@ static void reconcile(struct survey *survey, struct courier *courier, bool hollo
 
 bool replace_ranks(struct ladder *ladder, struct redundancy *redundancy, bool hollow,
                    struct replacement *replacement, struct error *error) {
-  struct comm *comm = ladder->server->comm;
+  struct comm *comm = ladder->server->at.comm;
   struct survey survey = {redundancy, ladder->stripes, ladder->server, comm,
                           calloc((size_t)comm->ranks, sizeof *survey.all)};
   uint64_t start_ns = clock_now_ns();

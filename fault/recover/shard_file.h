@@ -29,6 +29,9 @@ uint64_t shard_checksum(const struct shard_summary *summary, const void *header,
 /* The end of the run of extents, from `first` on, that are of one tensor. */
 uint64_t shard_tensor_end(const struct extents *extents, uint64_t first);
 
+/* The least range of the model's tensors that has them all. */
+struct range shard_tensors(const struct model *model, const struct extents *extents);
+
 struct shard_image {
   struct state *state;
   struct shard_summary summary;

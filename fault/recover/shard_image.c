@@ -28,6 +28,15 @@ uint64_t shard_tensor_end(const struct extents *extents, uint64_t first) {
   return end;
 }
 
+struct range shard_tensors(const struct model *model, const struct extents *extents) {
+  struct range range = {extents->count ? UINT64_MAX : 0, 0};
+  for (uint64_t i = 0; i < extents->count; i++) {
+    uint64_t tensor = (uint64_t)(extents->list[i].tensor - model->tensors);
+    range = (struct range){min_u64(range.first, tensor), max_u64(range.end, tensor + 1)};
+  }
+  return range;
+}
+
 struct layout {
   json_t *table;
   uint64_t bytes;
@@ -50,14 +59,15 @@ static uint64_t elements_among(const struct extents *extents, uint64_t first, ui
   return elements;
 }
 
-static void lay_out_values(struct layout *layout, const struct extents *owned, const char *prefix) {
+static void lay_out_values(struct layout *layout, const struct extents *owned, const char *prefix,
+                           const char *type) {
   for (uint64_t first = 0, end = 0; first < owned->count; first = end) {
     const struct tensor *tensor = owned->list[first].tensor;
     end = shard_tensor_end(owned, first);
     uint64_t elements = elements_among(owned, first, end);
     bool shaped = elements == tensor_elements(tensor) &&
                   (tensor->form == FORM_TABLE || tensor->form == FORM_MATRIX);
-    add_entry(layout, prefix, tensor->name, "F32",
+    add_entry(layout, prefix, tensor->name, type,
               shaped ? json_pack("[oo]", json_count(tensor->rows), json_count(tensor->columns))
                      : json_pack("[o]", json_count(elements)),
               elements * sizeof(float));
@@ -94,26 +104,26 @@ static bool write_header(struct shard_image *image, const json_t *table, struct 
 }
 
 bool shard_image_open(struct shard_image *image, struct state *state, struct error *error) {
-  const struct extents *owned = state->owned;
+  const struct extents *owned = &state->saved;
   struct shard_summary *summary = &image->summary;
   *image = (struct shard_image){.state = state};
-  summary->values_bytes = OWNED_REGIONS * elements_among(owned, 0, owned->count) * sizeof(float);
+  summary->values_bytes =
+      (uint64_t)state->regions * elements_among(owned, 0, owned->count) * sizeof(float);
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
   image->tables = calloc(2 * owned->count + chunks + 1, sizeof *image->tables);
   if (!image->tables)
     return fail_memory(error);
   struct layout layout = {json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
-  for (int i = 0; i < OWNED_REGIONS; i++)
-    lay_out_values(&layout, owned, shard_prefixes[i]);
+  for (int i = 0; i < state->regions; i++)
+    lay_out_values(&layout, owned, shard_prefixes[i],
+                   model_is_embedding(state->model) ? "I32" : "F32");
   image->checksums = lay_out_runs(&layout, owned, image->tables);
   add_entry(&layout, "", "checksums", "I64", json_pack("[o]", json_count(chunks)),
             chunks * sizeof *image->checksums);
   summary->tables_bytes = layout.bytes - summary->values_bytes;
-  if (owned->count > 0) {
-    summary->first_tensor = (uint64_t)(owned->list[0].tensor - state->model->tensors);
-    summary->end_tensor =
-        (uint64_t)(owned->list[owned->count - 1].tensor - state->model->tensors) + 1;
-  }
+  struct range tensors = shard_tensors(state->model, owned);
+  summary->first_tensor = tensors.first;
+  summary->end_tensor = tensors.end;
   bool ok = write_header(image, layout.table, error);
   json_decref(layout.table);
   return ok;
@@ -154,7 +164,7 @@ static void pack_piece(struct shard_image *image, uint64_t offset, uint64_t byte
 }
 
 uint64_t shard_image_pack(struct shard_image *image, uint8_t *window, uint64_t capacity) {
-  const struct extents *owned = image->state->owned;
+  const struct extents *owned = &image->state->saved;
 
   uint64_t bytes = 0;
   while (image->packed_bytes < image->summary.values_bytes &&

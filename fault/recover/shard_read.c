@@ -177,7 +177,7 @@ bool shard_read(const char *name, const struct shard_summary *summary, struct st
   if (!file_open(name, &reader.fd, &bytes, error))
     return file_blame(error);
   bool ok = read_tables(&reader, bytes);
-  for (int region = 0; region < OWNED_REGIONS; region++) {
+  for (int region = 0; region < state->regions; region++) {
     for (uint64_t first = 0, end = 0; ok && first < owned->count; first = end) {
       end = shard_tensor_end(owned, first);
       ok = store_tensor(&reader, region, &owned->list[first], &owned->list[end]);

@@ -145,25 +145,19 @@ void shelf_set_aside_after(const char *shelf, uint64_t step) {
     rename(shelf_path(shelf, later).text, named(shelf, later, ".damaged").text);
 }
 
-static bool overlaps(const struct shard_summary *summary, const struct state *state) {
-  const struct extents *owned = state->owned;
-  return (uint64_t)(owned->list[0].tensor - state->model->tensors) < summary->end_tensor &&
-         (uint64_t)(owned->list[owned->count - 1].tensor - state->model->tensors) >=
-             summary->first_tensor;
-}
-
 bool shelf_load(const char *shelf, const json_t *manifest, size_t likely, struct state *state,
                 struct shard_load *load, struct error *error) {
   struct path folder = shelf_path(shelf, json_count_at(manifest, "step"));
   const json_t *shards = json_at(manifest, "shards");
+  struct range tensors = shard_tensors(state->model, state->owned);
   uint64_t wanted = 0;
   for (uint64_t i = 0; i < state->owned->count; i++)
-    wanted += OWNED_REGIONS * state->owned->list[i].elements;
+    wanted += (uint64_t)state->regions * state->owned->list[i].elements;
   load->values = 0;
   for (size_t i = 0; i < json_array_size(shards) && load->values < wanted; i++) {
     size_t shard = (likely + i) % json_array_size(shards);
     struct shard_summary summary = summary_of(json_array_get(shards, shard));
-    if (overlaps(&summary, state) &&
+    if (tensors.first < summary.end_tensor && tensors.end > summary.first_tensor &&
         !shard_read(shelf_shard(folder.text, shard).text, &summary, state, load, error))
       return false;
   }

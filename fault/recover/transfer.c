@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "memory/bf16.h"
 
 /* A message holds a chunk of data, then a byte for each granule that says whether it is good. */
 enum { CHUNK_BYTES = 128 * 1024, CAPACITY = CHUNK_BYTES + CHUNK_BYTES / GRANULE_BYTES };
@@ -25,18 +26,24 @@ void courier_carve(struct courier *courier, int most_sources, struct comm *comm,
     courier->messages[i] = message_take(arena, CAPACITY);
 }
 
+static bool load_source(struct courier *courier, const struct transfer_end *source, uint64_t start,
+                        uint64_t bytes, uint8_t *out) {
+  return start >= source->stale_bytes &&
+         bf16_load(&courier->memory->regions[source->span.region],
+                   source->span.offset + (start << source->narrowed), bytes << source->narrowed,
+                   source->narrowed, out);
+}
+
 static void pack(struct courier *courier, const struct transfer_end *source, uint64_t start,
                  uint64_t bytes, struct message *message) {
-  struct region *region = &courier->memory->regions[source->span.region];
   uint8_t *good = message->payload + bytes;
-  bool whole = start >= source->stale_bytes && start + bytes <= source->span.bytes &&
-               region_load(region, source->span.offset + start, bytes, message->payload);
+  bool whole = start + bytes <= source->span.bytes &&
+               load_source(courier, source, start, bytes, message->payload);
   memset(good, true, bytes / GRANULE_BYTES);
   for (uint64_t at = 0; !whole && at < bytes; at += GRANULE_BYTES, good++) {
     bool padding = start + at >= source->span.bytes;
-    *good = padding || (start + at >= source->stale_bytes &&
-                        region_load(region, source->span.offset + start + at, GRANULE_BYTES,
-                                    message->payload + at));
+    *good =
+        padding || load_source(courier, source, start + at, GRANULE_BYTES, message->payload + at);
     if (padding || !*good)
       memset(message->payload + at, 0, GRANULE_BYTES);
   }

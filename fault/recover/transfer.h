@@ -15,6 +15,7 @@ struct transfer_end {
   struct span span;     /* a source's may be shorter than the target's, and then ends in zeros */
   uint64_t stale_bytes; /* its first bytes that are of the wrong step; known only on its rank */
   uint8_t row[MAX_STRIPE_DATA];
+  bool narrowed; /* a source of floats for a target of bf16; its sizes are the target's */
 };
 
 struct transfer {

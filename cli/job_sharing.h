@@ -1,0 +1,13 @@
+/* The keys that say how ranks share the model: which of them go together, and what they come to. */
+#ifndef CLI_JOB_SHARING_H
+#define CLI_JOB_SHARING_H
+
+#include "cli/job.h"
+
+/* Before the model is laid out, and after. */
+bool sharing_check(struct job *job, const struct shape *shape, struct error *error);
+bool sharing_finish(struct job *job, struct error *error);
+
+struct delivery sharing_delivery(const struct scenario *scenario, const struct shape *shape);
+
+#endif
