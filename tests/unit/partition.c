@@ -2,41 +2,76 @@
 #include "workload/extents.h"
 #include "workload/traffic.h"
 
-static void check_schedule(enum schedule_kind kind, int stages, uint64_t microbatches) {
-  struct schedule schedule = {kind, stages, microbatches};
+/* `bubble` is in units of a chunk's forward pass, for each stage after the first. */
+static void check_schedule(struct schedule schedule, uint64_t bubble) {
   struct timeline timeline;
   struct error error;
-  uint64_t fill = (uint64_t)stages - 1;
+  uint64_t work = 3 * schedule.microbatches * schedule.chunks;
+  uint64_t idle = bubble * ((uint64_t)schedule.stages - 1);
   assert_ok(schedule_play(&schedule, &timeline, &error));
-  assert_int_equal(timeline.makespan, 3 * (microbatches + fill));
-  assert_near(timeline.idle_fraction, (double)fill / (double)(microbatches + fill), 1e-12);
-  for (int stage = 0; stage < stages; stage++) {
-    uint64_t next[OP_BACKWARD + 1] = {0};
+  if (bubble > 0) {
+    assert_int_equal(timeline.makespan, work + idle);
+    assert_near(timeline.idle_fraction, (double)idle / (double)(work + idle), 1e-12);
+  }
+  for (int stage = 0; stage < schedule.stages; stage++) {
+    uint64_t next[4][3] = {{0}}; /* by chunk and job */
     for (uint64_t i = 0; i < schedule_length(&schedule); i++) {
       struct operation operation = schedule_operation(&schedule, stage, i);
-      assert_int_equal(operation.microbatch, next[operation.kind]++);
+      for (int job = 0; job < 3; job++) {
+        if (operation.kind >> job & 1) {
+          assert_int_equal(operation.microbatch, next[operation.chunk][job]++);
+          assert_true(job == 0 || next[operation.chunk][job - 1] > operation.microbatch);
+        }
+      }
     }
-    assert_int_equal(next[OP_FORWARD], microbatches);
-    assert_int_equal(next[OP_BACKWARD], microbatches);
+    for (uint64_t i = 0; i < 3 * schedule.chunks; i++)
+      assert_int_equal(next[i / 3][i % 3], schedule.microbatches);
   }
 }
 
+/* Two of the forms need at least as many microbatches as stages. With fewer, they must still end.
+ */
 static void schedules_meet_their_closed_forms(void **state) {
-  for (int stages = 1; stages <= 9; stages++)
-    for (uint64_t microbatches = 1; microbatches <= 12; microbatches++)
-      for (enum schedule_kind kind = SCHEDULE_GPIPE; kind <= SCHEDULE_1F1B; kind++)
-        check_schedule(kind, stages, microbatches);
-  for (int stage = 0; stage < 4; stage++) {
-    assert_int_equal(schedule_in_flight(&(struct schedule){SCHEDULE_GPIPE, 4, 8}, stage), 8);
-    assert_int_equal(schedule_in_flight(&(struct schedule){SCHEDULE_1F1B, 4, 8}, stage), 4 - stage);
+  for (int stages = 1; stages <= 9; stages++) {
+    for (uint64_t count = 1; count <= 20; count++) {
+      bool full = count >= (uint64_t)stages;
+      check_schedule((struct schedule){SCHEDULE_GPIPE, stages, count, 1}, 3);
+      check_schedule((struct schedule){SCHEDULE_1F1B, stages, count, 1}, 3);
+      check_schedule((struct schedule){SCHEDULE_ZB_H1, stages, count, 1}, full);
+      for (uint64_t chunks = 1; chunks <= 4; chunks++)
+        check_schedule((struct schedule){SCHEDULE_INTERLEAVED, stages, count, chunks},
+                       full ? 3 : 0);
+    }
   }
 }
 
-static void lay_out(const char *source, const struct partition_options *options,
+static void schedules_equal_their_table(void **state) {
+  static const struct {
+    struct schedule schedule;
+    double makespan;
+    uint64_t in_flight[4];
+  } rows[] = {{{SCHEDULE_GPIPE, 4, 8, 1}, 33, {8, 8, 8, 8}},
+              {{SCHEDULE_1F1B, 4, 8, 1}, 33, {4, 3, 2, 1}},
+              {{SCHEDULE_INTERLEAVED, 4, 8, 2}, 28.5, {11, 9, 7, 5}},
+              {{SCHEDULE_ZB_H1, 4, 8, 1}, 27, {4, 4, 4, 4}}};
+  for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    struct timeline timeline;
+    struct error error;
+    assert_ok(schedule_play(&rows[i].schedule, &timeline, &error));
+    assert_near(timeline.makespan, rows[i].makespan * (double)rows[i].schedule.chunks, 0);
+    for (int stage = 0; stage < 4; stage++)
+      assert_int_equal(schedule_in_flight(&rows[i].schedule, stage, EVERY_CHUNK),
+                       rows[i].in_flight[stage]);
+  }
+}
+
+static void lay_out(const char *source, bool bf16, const struct partition_options *options,
                     struct model *model, struct partition *partition) {
   struct shape shape;
   struct error error;
-  assert_ok(shape_load(&shape, source, &error) && model_build(model, &shape, &error) &&
+  assert_ok(shape_load(&shape, source, &error));
+  shape.bf16 = bf16;
+  assert_ok(model_build(model, &shape, &error) &&
             partition_build(partition, model, options, &error));
 }
 
@@ -62,7 +97,9 @@ static void tally_extents(const struct partition *partition, int rank, enum regi
   for (const struct extent *extent = extents.list;
        extents.count && extent < extents.list + extents.count; extent++) {
     assert_int_equal(extent->offset, end);
-    end += padded_bytes(extent->elements);
+    end += extent->tensor ? tensor_padded(extent->tensor, extent->elements) / sizeof(float) *
+                                extents.element_bytes
+                          : padded_bytes(extent->elements);
     for (uint64_t i = 0; extent->tensor && i < extent->elements; i++)
       counts[extent->tensor->start / sizeof(float) + extent->first_index + i]++;
   }
@@ -95,19 +132,28 @@ static void every_value_has_one_owner_under_any_layout(void **state) {
   for (int round = 0; round < test_rounds(60); round++) {
     int stages = 1 + (int)random_below(&random, 3);
     int replicas = 1 + (int)random_below(&random, 40);
-    struct partition_options options = {{stages, replicas},
-                                        {5, 2, 3},
-                                        SCHEDULE_1F1B,
-                                        256 * (1 + random_below(&random, 20)),
+    int placement = (int)random_below(&random, 3);
+    int servers = placement == 1 ? 1 + (int)random_below(&random, 9) : 0;
+    struct partition_options options = {.grid = {stages, replicas, servers, placement == 2},
+                                        .batch = {5, 2, 3},
+                                        .schedule =
+                                            round % 2 ? SCHEDULE_ZB_H1 : SCHEDULE_INTERLEAVED,
+                                        .chunks = round % 2 ? 1 : 3 / (uint64_t)stages,
+                                        .block_bytes = 256 * (1 + random_below(&random, 20)),
                                         .shares = stages * replicas > 1,
                                         .most_stripe_data = 1};
     struct model model;
     struct partition partition;
-    lay_out(models[round % 3], &options, &model, &partition);
-    check_copies(&partition, REGION_MASTER, 1, 1);
-    check_copies(&partition, REGION_REDUNDANCY, 3 * options.shares, 3 * options.shares);
-    check_copies(&partition, REGION_WEIGHTS, replicas, stages > 1 ? 2 * replicas : replicas);
-    check_copies(&partition, REGION_GRADIENTS, replicas, 2 * replicas);
+    lay_out(models[round % 3], random_below(&random, 2), &options, &model, &partition);
+    int of_tied = stages > 1 ? 2 * replicas : replicas;
+    int owners = placement == 2 ? replicas : 1;
+    int tied_owners = placement == 2 ? of_tied : 1;
+    check_copies(&partition, REGION_MASTER, owners, tied_owners);
+    check_copies(&partition, REGION_REDUNDANCY, 3 * options.shares * owners,
+                 3 * options.shares * tied_owners);
+    check_copies(&partition, REGION_WEIGHTS, replicas, of_tied);
+    check_copies(&partition, REGION_GRADIENTS, replicas + (servers > 0),
+                 2 * replicas + (servers > 0));
     check_copies(&partition, REGION_ACTIVATIONS, 0, 0);
     check_copies(&partition, REGION_DATA, 0, 0);
     partition_free(&partition);
@@ -124,8 +170,9 @@ static void traffic_meets_its_closed_forms(void **state) {
   struct model model;
   struct partition partition;
   struct traffic traffic = {0};
-  lay_out("bench-33m",
-          &(struct partition_options){{2, 4}, {128, 1, 3}, SCHEDULE_1F1B, 256 * KIB, .shares = 0},
+  lay_out("bench-33m", false,
+          &(struct partition_options){
+              {2, 4, 0, false}, {128, 1, 3}, SCHEDULE_1F1B, 256 * KIB, .shares = 0},
           &model, &partition);
   traffic_add_job(&traffic, &partition);
   /* Weights are read twice for each microbatch, and the embedding only where it is looked up. */
@@ -152,9 +199,14 @@ static void a_stripes_members_are_on_different_hosts(void **state) {
     const struct stripes *stripes = &partition.stripes;
     int shares = 1 + i / 2;
     uint64_t kept = 0;
-    lay_out("bench-33m",
-            &(struct partition_options){
-                {1, 12}, {8, 1, 1}, SCHEDULE_1F1B, 256 * KIB, shares, 8, layouts[i % 2], 0},
+    lay_out("bench-33m", false,
+            &(struct partition_options){{1, 12, 0, false},
+                                        {8, 1, 1},
+                                        SCHEDULE_1F1B,
+                                        256 * KIB,
+                                        shares,
+                                        8,
+                                        .host_of = layouts[i % 2]},
             &model, &partition);
     assert_int_equal(stripes->data, 4 - shares);
     for (int stripe = 0; stripe < 12; stripe++) {
@@ -173,5 +225,6 @@ static void a_stripes_members_are_on_different_hosts(void **state) {
   }
 }
 
-RUN_TESTS(TEST(schedules_meet_their_closed_forms), TEST(every_value_has_one_owner_under_any_layout),
-          TEST(traffic_meets_its_closed_forms), TEST(a_stripes_members_are_on_different_hosts))
+RUN_TESTS(TEST(schedules_meet_their_closed_forms), TEST(schedules_equal_their_table),
+          TEST(every_value_has_one_owner_under_any_layout), TEST(traffic_meets_its_closed_forms),
+          TEST(a_stripes_members_are_on_different_hosts))

@@ -112,21 +112,10 @@ static void errors_name_the_file_line_key_and_remedy(void **state) {
 }
 
 static void what_is_not_built_is_refused_not_ignored(void **state) {
-  static char *const overrides[] = {"precision=bf16",
-                                    "device=cuda",
-                                    "memory.place.master=dram",
-                                    "pipeline.schedule=zb-h1",
-                                    "pipeline.chunks=2",
-                                    "sharding.placement=dedicated",
-                                    "sync.mode=ssp",
-                                    "link={latency: 1us}",
-                                    "cache.size=1GiB",
-                                    "cache.protocol=snoop",
-                                    "trace=on"};
+  static char *const overrides[] = {"device=cuda", "memory.place.master=dram", "trace=on"};
   struct error error;
   for (size_t i = 0; i < COUNT_OF(overrides); i++)
-    assert_refused(accepts(overrides[i], &error),
-                   strstr(overrides[i], "link") ? "takes one value" : "not available");
+    assert_refused(accepts(overrides[i], &error), "not available");
 }
 
 static void shipped_scenarios_load(void **state) {
