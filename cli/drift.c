@@ -246,16 +246,17 @@ static bool meet(struct rank *rank) {
   struct drift *drift = rank->drift;
   rank->comm->step = drift->done + 1;
   rank->comm->attempt = 0;
-  if (!comm_reduce(rank->comm, &rank->comm->step, 1, REDUCE_SUM) || !loop_meet(rank))
+  drift->furthest = drift->begun;
+  if (!comm_reduce(rank->comm, &drift->furthest, 1, REDUCE_MAX) ||
+      !comm_reduce(rank->comm, &rank->comm->step, 1, REDUCE_SUM) || !loop_meet(rank))
     return false;
   follow_workers(rank);
   injector_pause(&rank->injector);
-  uint64_t facts[] = {~drift->done, drift->begun, wants_level(rank)};
+  uint64_t facts[] = {~drift->done, wants_level(rank)};
   if (!comm_reduce(rank->comm, facts, COUNT_OF(facts), REDUCE_MAX))
     return false;
   drift->least = ~facts[0];
-  drift->furthest = facts[1];
-  drift->levelling |= facts[2] != 0;
+  drift->levelling |= facts[1] != 0;
   if (drift->least == drift->furthest && drift->done == drift->least &&
       drift->least > tallied(rank))
     extend_lap(rank);
@@ -270,6 +271,9 @@ void drift_step(struct rank *rank) {
     plan_stretch(rank);
     run_stretch(rank);
     if (!meet(rank)) {
+      /* The journals have faults of the steps that are lost, and a server's of the one after. */
+      rank->mark_from_step =
+          max_u64(rank->mark_from_step, rank->run.books.trial_base + drift->furthest + 1);
       task_account(rank, drift->marks, false);
       tally(rank, (struct tick){0});
       return;

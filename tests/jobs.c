@@ -1,5 +1,6 @@
 #include "tests/jobs.h"
 
+#include "comm/coherence.h"
 #include "memory/isa.h"
 
 int between(struct random *random, int least, int most) {
@@ -40,4 +41,84 @@ struct trial draw_trial(struct random *random) {
   text_append(trial.layout, sizeof trial.layout, " isa=%s",
               isa_names[between(random, 0, (int)isa_best())]);
   return trial;
+}
+
+int trial_ranks(const struct trial *trial) {
+  return trial->replicas * trial->stages + trial->servers;
+}
+
+#define ADD(text, ...) text_append(text, sizeof(text), __VA_ARGS__)
+
+static void draw_servers(struct random *random, struct trial *trial) {
+  trial->servers = between(random, 0, 1) * between(random, 1, 3);
+  if (trial->servers)
+    ADD(trial->layout, " sharding.placement=dedicated sharding.servers=%d", trial->servers);
+  if (between(random, 0, 5) == 0)
+    ADD(trial->layout, " 'link={latency: %dus, bandwidth: 5GB/s}'", between(random, 1, 30));
+}
+
+void draw_sharing(struct random *random, struct trial *trial, bool may_replicate) {
+  int schedule = between(random, 0, 2);
+  int layers = strstr(trial->training, "tiny") ? 4 : 3;
+  if (between(random, 0, 2) == 0)
+    ADD(trial->training, " precision=bf16");
+  if (schedule == 1)
+    ADD(trial->layout, " pipeline.schedule=zb-h1");
+  if (schedule == 2)
+    ADD(trial->layout, " pipeline.schedule=interleaved pipeline.chunks=%d", layers / trial->stages);
+  draw_servers(random, trial);
+  /* Under bf16 an all-reduce rounds its sums, which the other placements do not. */
+  if (may_replicate && !trial->servers && !strstr(trial->training, "bf16") && between(random, 0, 1))
+    ADD(trial->layout, " sharding.placement=replicated");
+}
+
+void draw_cache(struct random *random, struct trial *trial, bool asynchronous) {
+  static const int blocks[] = {1024, 2816, 16384};
+  enum protocol_kind protocol = between(random, 0, PROTOCOL_COUNT - 1);
+  enum consistency consistency = between(random, 0, CONSISTENCY_COUNT - 1);
+  int block = PICK(random, blocks);
+  protocol += asynchronous && protocol == PROTOCOL_LEASE_STRONG;
+  trial->cached = true;
+  ADD(trial->layout, " cache.protocol=%s cache.block_size=%d cache.consistency=%s",
+      protocol_names[protocol], block,
+      consistency_names[coherence_objection(protocol, consistency) ? CONSISTENCY_RELEASE
+                                                                   : consistency]);
+  if (protocol == PROTOCOL_PUSH || between(random, 0, 1))
+    ADD(trial->layout, " cache.size=%d", block * between(random, 1, 8));
+  if (strstr(trial->layout, "cache.size") && between(random, 0, 1))
+    ADD(trial->layout, " cache.eviction=lru");
+  if (protocol == PROTOCOL_HIERARCHICAL)
+    ADD(trial->layout, " cache.group=%d", between(random, 1, 3));
+  if (protocol >= PROTOCOL_LEASE_STRONG)
+    ADD(trial->layout, " cache.lease=%d", between(random, 1, 3));
+}
+
+struct trial draw_table_trial(struct random *random) {
+  static const int widths[] = {5, 64, 100, 700};
+  char config[128];
+  struct trial trial = {.replicas = between(random, 2, 4), .stages = 1};
+  text_format(config, sizeof config,
+              "{\"model_type\": \"embedding\", \"vocab_size\": 300, \"hidden_size\": %d}",
+              PICK(random, widths));
+  write_text("table.json", config);
+  ADD(trial.training, "steps=%d model=table.json batch.seq_len=12 seed=%d", STEPS,
+      between(random, 1, 1000000));
+  ADD(trial.training, " sparse.zipf=%d.%d", between(random, 0, 1), 3);
+  ADD(trial.layout, "recovery.redundancy=%s", between(random, 0, 1) ? "mirror" : "parity");
+  draw_servers(random, &trial);
+  draw_cache(random, &trial, false);
+  return trial;
+}
+
+void draw_recoverable_faults(struct random *random, const struct trial *trial,
+                             const char *const *regions, size_t region_count, char *out,
+                             size_t size) {
+  out[0] = '\0';
+  for (int step = 1; step <= STEPS; step++)
+    text_append(out, size, "{kind: %s, step: %d, region: %s},",
+                trial->crc && step % 2 ? "bit" : "double", step,
+                regions[random_below(random, region_count)]);
+  if (!trial->crc)
+    text_append(out, size, "{kind: bit, rate: 3/step}, {kind: bit, step: %d}",
+                between(random, 1, STEPS));
 }

@@ -429,7 +429,8 @@ void injector_end_step(struct injector *injector) {
   miss_until(injector, injector->end_armed, true);
   /* No plan can say what a cache will move, so the last step stands for the next. */
   if (injector->options.partition->cached)
-    injector->planned_bytes = max_u64(1, injector->moved_bytes);
+    injector->planned_bytes =
+        max_u64(max_u64(1, traffic_useful_bytes(&injector->planned)), injector->moved_bytes);
   injector_pause(injector);
 }
 

@@ -136,6 +136,16 @@ static void sweep(struct ladder *ladder, bool replay) {
   }
 }
 
+/* What the scrubber found and the passes then overwrote is no reason to give up. */
+static void drop_overwritten(struct memory *memory) {
+  struct damage *damage = &memory->damage;
+  uint64_t kept = 0;
+  for (uint64_t i = 0; i < damage->count; i++)
+    if (memory->regions[damage->spans[i].region].lost_pages > 0)
+      damage->spans[kept++] = damage->spans[i];
+  damage->count = kept;
+}
+
 static const char *why_lost(const struct ladder *ladder, enum region_id region, int pass) {
   if (region_is_owned(region) && ladder->stripes->shares == 0 && pass > 0)
     return "there is no second copy of it; set recovery.redundancy to mirror or parity";
@@ -207,6 +217,8 @@ bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struc
   ladder->climbs++;
   ladder->replays += replay;
   *climb = (struct climb){0};
+  if (ladder->replays > MAX_REPLAYS)
+    drop_overwritten(memory);
   bool ok = true;
   for (int pass = 0;; pass++) {
     uint64_t start_ns = clock_now_ns();

@@ -3,39 +3,40 @@
 #include "tests/jobs.h"
 
 static struct run run_faulty(const struct trial *trial, const char *faults) {
-  return run_job(trial->replicas * trial->stages, "%s %s 'faults=[%s]'", trial->training,
-                 trial->layout, faults);
+  return run_job(trial_ranks(trial), "%s %s 'faults=[%s]'", trial->training, trial->layout, faults);
 }
 
 static void check_exact(const struct trial *trial, const struct run *run) {
-  char job[1024];
+  char job[2048];
   struct run clean = run_job(trial->replicas, "%s memory.ecc=none", trial->training);
   text_format(job, sizeof job, "%s %s", trial->training, trial->layout);
   assert_exit(run->exit, 0);
   check(strcmp(digest_of(run), digest_of(&clean)) == 0, "%s\nhas not the digest of\n%s",
         run->exit.command, clean.exit.command);
-  assert_int_equal(
-      count_of(run, "bytes.useful"),
-      STEPS * json_count_at(plan_job(trial->replicas * trial->stages, job), "bytes.useful"));
+  assert_int_equal(count_of(run, "bytes.useful"),
+                   STEPS * json_count_at(plan_job(trial_ranks(trial), job), "bytes.useful"));
   assert_int_equal(count_of(run, "faults.outcomes.fatal") + count_of(run, "faults.outcomes.silent"),
                    0);
   assert_int_equal(
       count_of(run, "faults.outcomes.not_injected") + count_of(run, "faults.unexpected"), 0);
 }
 
-/* One uncorrectable fault in each step, and under SEC-DED single bits at any time. */
+/* A third of them are plain, a third have any placement, and a third a cache as well. */
+static struct trial draw_any_trial(struct random *random, int round) {
+  struct trial trial = draw_trial(random);
+  if (round % 3 > 0)
+    draw_sharing(random, &trial, round % 3 == 1);
+  if (round % 3 > 1)
+    draw_cache(random, &trial, false);
+  return trial;
+}
+
 static void recoverable_faults_leave_the_digest_alone(void **state) {
   struct random random = test_random();
-  for (int round = 0; round < test_rounds(24); round++) {
-    struct trial trial = draw_trial(&random);
-    char faults[1024] = "";
-    for (int step = 1; step <= STEPS; step++)
-      text_append(faults, sizeof faults, "{kind: %s, step: %d, region: %s},",
-                  trial.crc && step % 2 ? "bit" : "double", step,
-                  region_names[random_below(&random, REGION_COUNT)]);
-    if (!trial.crc)
-      text_append(faults, sizeof faults, "{kind: bit, rate: 3/step}, {kind: bit, step: %d}",
-                  between(&random, 1, STEPS));
+  for (int round = 0; round < test_rounds(30); round++) {
+    struct trial trial = draw_any_trial(&random, round);
+    char faults[1024];
+    draw_recoverable_faults(&random, &trial, region_names, REGION_COUNT, faults, sizeof faults);
     struct run run = run_faulty(&trial, faults);
     check_exact(&trial, &run);
     /* A symbol code corrects the doubles that fall within one symbol. */
@@ -50,7 +51,7 @@ static void a_storm_gives_the_right_digest_or_an_honest_stop(void **state) {
   struct random random = test_random();
   int survived = 0;
   for (int round = 0; round < test_rounds(16); round++) {
-    struct trial trial = draw_trial(&random);
+    struct trial trial = draw_any_trial(&random, round);
     static const char *const extras[] = {
         "kind: double, permanent: true", "kind: word", "kind: row",
         "kind: row, permanent: true",    "kind: bank", "kind: column, permanent: true"};
@@ -63,8 +64,9 @@ static void a_storm_gives_the_right_digest_or_an_honest_stop(void **state) {
     struct run run = run_faulty(&trial, faults);
     survived += run.exit.code == 0;
     if (run.exit.code == 3)
-      assert_true(count_of(&run, "faults.outcomes.fatal") > 0 &&
-                  json_is_null(json_at(run.result, "digest")));
+      check(count_of(&run, "faults.outcomes.fatal") > 0 &&
+                json_is_null(json_at(run.result, "digest")),
+            "%s\nstopped with no fatal fault: %s", run.exit.command, run.exit.err);
     else if (run.exit.code == 4) /* three wrong bits in a word can fool SEC-DED */
       assert_true(count_of(&run, "faults.outcomes.silent") > 0 && strstr(trial.layout, "secded"));
     else

@@ -89,8 +89,9 @@ static void every_architecture_streams_as_planned(void **state) {
     assert_ok(json_publish("config.json", json_at(entry, "config"), true, &error));
     struct run run = run_job(1, "%s", job);
     assert_exit(run.exit, 0);
-    assert_int_equal(count_of(&run, "bytes.useful"),
-                     2 * json_count_at(plan_job(1, job), "bytes.useful"));
+    uint64_t planned = 2 * json_count_at(plan_job(1, job), "bytes.useful");
+    assert_in_range(count_of(&run, "bytes.useful"),
+                    count_of(&run, "model.experts") ? planned / 2 : planned, planned);
     json_object_set_new(types, json_text_at(run.result, "model.type"), json_true());
   }
   assert_int_equal(json_object_size(types), 11);

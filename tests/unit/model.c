@@ -18,7 +18,7 @@ static void presets_have_their_published_counts(void **state) {
       " \"llama-2-7b\": 6738415616, \"llama-3-8b\": 8030261248, \"llama-3-70b\": 70553706496,"
       " \"llama-3.1-405b\": 405853388800, \"mistral-7b\": 7241732096, \"mixtral-8x7b\": "
       "46702792704,"
-      " \"qwen2.5-0.5b\": 494032768, \"deepseek-v3\": 671026404352}",
+      " \"embedding\": 4194304, \"qwen2.5-0.5b\": 494032768, \"deepseek-v3\": 671026404352}",
       0, NULL));
   struct error error;
   uint64_t count = 0;
