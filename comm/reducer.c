@@ -27,17 +27,18 @@ bool reducer_skips(const struct shard_map *map, bool shared) {
   return map->grid.replicas == 1 && map->grid.servers == 0 && !map->bf16 && !shared;
 }
 
+static struct region *gradients(const struct reducer *reducer) {
+  return &reducer->at.memory->regions[REGION_GRADIENTS];
+}
+
 void reducer_begin(struct reducer *reducer) {
   uint64_t rounds = shards_rounds(&reducer->dealt);
   reducer->ready_from = reducer->at.place.role == ROLE_WORKER ? UINT64_MAX : 0;
-  reducer->withheld = false;
+  reducer->withheld = reducer->finishing = false;
+  reducer->in_order = gradients(reducer)->observer != NULL;
   reducer->offering = (struct lane){reducer->outboxes ? rounds : 0, false};
   reducer->summing = (struct lane){reducer->inboxes ? rounds : 0, false};
   reducer->gathering = (struct lane){reducer->at.map->grid.replicated ? rounds : 0, false};
-}
-
-static struct region *gradients(const struct reducer *reducer) {
-  return &reducer->at.memory->regions[REGION_GRADIENTS];
 }
 
 static bool all_done(const struct reducer *reducer, struct mailbox *boxes, int count) {
@@ -217,15 +218,29 @@ static bool has_rounds(const struct reducer *reducer) {
   return reducer->offering.left + reducer->summing.left + reducer->gathering.left > 0;
 }
 
+/* The lane that is furthest behind, so that the order of loads and stores is always the same. */
+static bool advance_in_order(struct reducer *reducer) {
+  if (reducer->offering.left >= max_u64(reducer->summing.left, reducer->gathering.left))
+    return advance(reducer, &reducer->offering, offer_round);
+  if (reducer->summing.left >= reducer->gathering.left)
+    return advance(reducer, &reducer->summing, sum_round);
+  return advance(reducer, &reducer->gathering, gather_round);
+}
+
+static bool advance_each(struct reducer *reducer) {
+  bool any = advance(reducer, &reducer->offering, offer_round);
+  any |= advance(reducer, &reducer->summing, sum_round);
+  return advance(reducer, &reducer->gathering, gather_round) || any;
+}
+
 bool reducer_advance(struct reducer *reducer) {
-  if (!has_rounds(reducer) || reducer->ready_from == UINT64_MAX)
+  if (!has_rounds(reducer) || reducer->ready_from == UINT64_MAX ||
+      (reducer->in_order && !reducer->finishing))
     return false;
   enum activity before = stopwatch_switch(reducer->at.watch, ACTIVITY_COMM);
   bool any = false;
   for (bool more = true; more; any |= more) {
-    more = advance(reducer, &reducer->offering, offer_round);
-    more |= advance(reducer, &reducer->summing, sum_round);
-    more |= advance(reducer, &reducer->gathering, gather_round);
+    more = (reducer->in_order ? advance_in_order : advance_each)(reducer);
     comm_beat(reducer->at.comm);
   }
   stopwatch_switch(reducer->at.watch, before);
@@ -236,6 +251,7 @@ void reducer_finish(struct reducer *reducer, bool withheld) {
   struct comm *comm = reducer->at.comm;
   reducer->ready_from = 0;
   reducer->withheld = withheld;
+  reducer->finishing = true;
   stopwatch_switch(reducer->at.watch, ACTIVITY_IDLE);
   for (uint64_t since_ns = 0;
        comm_ok(comm) &&

@@ -5,7 +5,11 @@
  * contributions in a fixed order, and leaves the sum in its `gradients`. When replicated, blocks
  * are dealt to the replicas for summing only, and each sum goes back to all: an all-reduce.
  *
- * What fails to verify is not sent, and an empty message takes its place. */
+ * What fails to verify is not sent, and an empty message takes its place.
+ *
+ * Overlap leaves the order of a rank's loads and stores to timing. So in a step in which its
+ * regions have an observer, which may need that order to repeat, the rank sums only after its
+ * passes. */
 #ifndef COMM_REDUCER_H
 #define COMM_REDUCER_H
 
@@ -23,6 +27,7 @@ struct reducer {
   void (*add)(float *sum, const float *term, size_t count);
   uint64_t ready_from; /* the offset in weights from which accumulators are final */
   bool withheld;       /* the passes were halted, so no more will be */
+  bool in_order, finishing;
   struct lane offering, summing, gathering;
   struct mailbox *outbox; /* by user and holder */
   struct mailbox *inbox;  /* by contributor */

@@ -146,6 +146,16 @@ static void drop_overwritten(struct memory *memory) {
   damage->count = kept;
 }
 
+/* With a cache, damage to master halts the passes too. That is no sign that they will fail again.
+ */
+static bool passes_are_damaged(const struct ladder *ladder) {
+  for (int rank = 0; rank < ladder->server->at.comm->ranks; rank++)
+    for (uint64_t i = 0; i < ladder->all[rank].count; i++)
+      if (serves_passes(ladder->all[rank].spans[i].region))
+        return true;
+  return false;
+}
+
 static const char *why_lost(const struct ladder *ladder, enum region_id region, int pass) {
   if (region_is_owned(region) && ladder->stripes->shares == 0 && pass > 0)
     return "there is no second copy of it; set recovery.redundancy to mirror or parity";
@@ -215,9 +225,9 @@ bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struc
     ladder->climbs = ladder->replays = 0;
   ladder->step = comm->step;
   ladder->climbs++;
-  ladder->replays += replay;
+
   *climb = (struct climb){0};
-  if (ladder->replays > MAX_REPLAYS)
+  if (ladder->replays >= MAX_REPLAYS)
     drop_overwritten(memory);
   bool ok = true;
   for (int pass = 0;; pass++) {
@@ -227,6 +237,7 @@ bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struc
     bool gathered = comm_gather_all(comm, &memory->damage, ladder->all, sizeof memory->damage);
     uint64_t agreed_ns = clock_now_ns();
     climb->phases_ns[PHASE_AGREE] += agreed_ns - start_ns;
+    ladder->replays += gathered && pass == 0 && replay && passes_are_damaged(ladder);
     if (!gathered || !survey(ladder, climb, pass))
       break;
     memory->damage.count = 0;

@@ -269,9 +269,14 @@ static void a_run_stored_in_format_1_resumes(void **state) {
   assert_exit(shell("cp -r '" FIXTURES "/format-1' old"), 0);
   struct run run = resume_job(&(struct run){.folder = {"old"}}, 2, "%s", job);
   struct run whole = run_job(2, "%s", job);
-  assert_recovered(&run, &whole);
+  assert_exit(run.exit, 0);
+  assert_string_equal(digest_of(&run), digest_of(&whole));
+  assert_int_equal(json_array_size(run_lines(&run, "steps.jsonl")), 6);
   assert_true(json_equal(struck_faults(&run), struck_faults(&whole)));
   assert_int_equal(count_of(&run, "checkpoint.count"), 2);
+  assert_contains(
+      shell(TRAINMEM " run %s steps=7 precision=bf16 --ranks 2 --out old --resume", job).err,
+      "precision was \"fp32\"");
 }
 
 static void a_lone_ranks_shard_serves_as_starting_weights(void **state) {

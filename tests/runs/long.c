@@ -67,15 +67,15 @@ static void metrics_give_the_results_figures(void **state) {
 
 /* Any double in master is fatal here, so trials end at the faults' own rate. */
 static void restarts_measure_the_mean_time_to_failure(void **state) {
-  struct run run = run_job(1, SMALL "steps=2000 recovery.on_loss=restart memory.retire=off "
+  struct run run = run_job(1, SMALL "steps=1990 recovery.on_loss=restart memory.retire=off "
                                     "'faults=[{kind: double, region: moment1, rate: 0.05/step}]'");
   const json_t *mttf = json_at(run.result, "mttf");
   uint64_t losses = json_count_at(mttf, "losses");
   assert_exit(run.exit, 0);
   assert_near(losses, 100, 40);
   assert_in_range(count_of(&run, "faults.outcomes.fatal"), losses, losses + 15);
-  assert_near(json_figure_at(mttf, "steps.mean"), 2000.0 / (double)losses, 1e-9);
-  assert_near(json_figure_at(mttf, "steps.low"), 2000 / poisson_interval(losses).high, 1e-9);
+  assert_near(json_figure_at(mttf, "steps.mean"), 1990.0 / (double)losses, 1e-9);
+  assert_near(json_figure_at(mttf, "steps.low"), 1990 / poisson_interval(losses).high, 1e-9);
   assert_true(json_figure_at(mttf, "seconds.high") > json_figure_at(mttf, "seconds.mean"));
   struct run last = run_job(1, SMALL "steps=%d", (int)json_count_at(mttf, "last_trial_steps"));
   assert_string_equal(digest_of(&run), digest_of(&last));
