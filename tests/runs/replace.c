@@ -46,6 +46,41 @@ static void a_spare_takes_over_at_any_point_of_a_step(void **state) {
   }
 }
 
+/* Whichever rung it takes: a death in an update may need the checkpoint. */
+static void a_spare_takes_over_under_any_sharing(void **state) {
+  static const char *const moments[] = {"weights", "master", "gradients", "moment1"};
+  struct random random = test_random();
+  uint64_t replaced = 0;
+  need_ulfm();
+  for (int round = test_rounds(8); round > 0; round--) {
+    struct trial trial = round % 4 == 3 ? draw_table_trial(&random) : draw_trial(&random);
+    if (!trial.cached)
+      draw_sharing(&random, &trial, round % 2);
+    if (round % 2 == 0)
+      draw_cache(&random, &trial, false);
+    struct run clean = run_job(trial_ranks(&trial), "%s %s", trial.training, trial.layout);
+    struct run run =
+        run_job(trial_ranks(&trial) + 2,
+                "%s %s recovery.spares=2 checkpoint.every=1h 'faults=[{kind: kill, step: 2, "
+                "region: %s}, {kind: kill, rank: 0, step: 5}]'",
+                trial.training, trial.layout, round % 4 == 3 ? "data" : PICK(&random, moments));
+    assert_exit(run.exit, 0);
+    check(strcmp(digest_of(&run), digest_of(&clean)) == 0, "%s\nhas the wrong digest",
+          run.exit.command);
+    assert_int_equal(count_of(&run, "spares_left"), 0);
+    replaced += count_of(&run, "recovery.replace.count");
+  }
+  assert_true(replaced > 0);
+
+  struct run clean = run_job(2, "pipeline.stages=2");
+  struct run run =
+      run_job(3, "pipeline.stages=2 sync.mode=asp recovery.spares=1 'checkpoint.every=4 steps' "
+                 "'faults=[{kind: kill, rank: 0, step: 7}]'");
+  assert_exit(run.exit, 0);
+  assert_int_equal(count_of(&run, "recovery.rollback.count"), 1);
+  assert_string_equal(digest_of(&run), digest_of(&clean));
+}
+
 static void what_redundancy_cannot_give_comes_from_a_checkpoint(void **state) {
   const char *job = "steps=8 pipeline.stages=2 " MIRROR
                     "recovery.spares=1 'faults=[{kind: kill, rank: 1, step: 4, region: "
@@ -104,6 +139,7 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
 }
 
 RUN_TESTS(TEST(spares_without_ulfm_are_refused), TEST(a_spare_takes_over_at_any_point_of_a_step),
+          TEST(a_spare_takes_over_under_any_sharing),
           TEST(what_redundancy_cannot_give_comes_from_a_checkpoint),
           TEST(a_run_resumes_with_spares_that_it_did_not_have),
           TEST(a_hung_rank_needs_a_relaunch_even_with_spares),

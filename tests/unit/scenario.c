@@ -31,7 +31,8 @@ static void defaults_are_those_of_the_interface(void **state) {
       "pipeline: {stages: 1, schedule: 1f1b, chunks: 1}\nsharding: {placement: "
       "colocated, servers: 0}\n"
       "sync: {mode: bsp, staleness: 0}\nlink: native\n"
-      "cache: {size: all, block_size: 256KiB, protocol: push, consistency: release}\n"
+      "cache: {size: all, eviction: schedule, lease: 1, block_size: 256KiB, protocol: push, "
+      "consistency: release}\n"
       "memory: {ecc: secded, scrub: off, retire: 50}\nrecovery: {redundancy: none, spares: 0, "
       "timeout: 60s, on_loss: stop}\n"
       "checkpoint: {every: off}\ndigest: {every: off}\ntrace: off\n",
@@ -64,7 +65,8 @@ static void overrides_reach_into_lists_and_paths_follow_their_source(void **stat
   char *overrides[] = {"faults.0.rate=5/m",  "faults.1={kind: double, step: 2}",
                        "batch={seq_len: 8}", "weights=w.safetensors",
                        "steps=null",         "optimizer.lr=0.5",
-                       "optimizer=null",     "memory={scrub: 2.5 Steps, retire: off}"};
+                       "optimizer=null",     "memory={scrub: 2.5 Steps, retire: off}",
+                       "link=rdma",          "link.bandwidth=1.5 GB/s"};
   struct error error;
   write_text("sub/s.yaml", "steps: 7\ndata: {path: t.bin}\nbatch: {micro_size: 3}\nfaults: [{kind: "
                            "bit, rate: 1/step}]\n");
@@ -80,6 +82,8 @@ static void overrides_reach_into_lists_and_paths_follow_their_source(void **stat
   assert_near(json_figure_at(echo, "optimizer.lr"), 1e-3, 0);
   assert_string_equal(json_text_at(echo, "memory.scrub"), "2.5 steps");
   assert_string_equal(json_text_at(echo, "memory.retire"), "off");
+  assert_string_equal(json_text_at(echo, "link.latency"), "4500ns");
+  assert_string_equal(json_text_at(echo, "link.bandwidth"), "1500MB/s");
 
   assert_ok(json_publish("echo.json", echo, true, &error));
   assert_true(json_equal(load("echo.json", NULL, 0, &error), echo));
