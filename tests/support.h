@@ -25,8 +25,10 @@ int scratch_enter(void **state);
 int scratch_leave(void **state);
 #define TEST(function) cmocka_unit_test_setup_teardown(function, scratch_enter, scratch_leave)
 #define RUN_TESTS(...)                                                                             \
-  int main(void) {                                                                                 \
+  int main(int count, char **words) {                                                              \
     const struct CMUnitTest tests[] = {__VA_ARGS__};                                               \
+    if (count > 1)                                                                                 \
+      cmocka_set_test_filter(words[1]);                                                            \
     return cmocka_run_group_tests(tests, NULL, NULL);                                              \
   }
 

@@ -282,13 +282,16 @@ static bool is_looked_up(const struct injector *injector, enum region_id region,
   return region == REGION_WEIGHTS && tensor && tensor->form == FORM_TABLE && !is_head;
 }
 
-/* What a step is sure to load of a region. An owner that takes pushes as they come does so in no
- * step of its own, and may get through only some of them in this one. */
+/* What a step is sure to load of a region. Half of an embedding table's loads are for adds, which
+ * may be made elsewhere. An owner that takes pushes as they come does so in no step of its own, and
+ * may get through only some of them in this one. */
 static uint64_t surely_loaded(const struct injector *injector, enum region_id region) {
   const struct partition *partition = injector->options.partition;
+  uint64_t planned = injector->planned.loaded[region];
+  if (model_is_embedding(partition->model) && region == REGION_WEIGHTS)
+    return planned / 2;
   bool pushed = partition->delivery.asynchronous && region_is_owned(region);
-  return injector->planned.loaded[region] /
-         (pushed ? 2 * (uint64_t)partition->shards.grid.replicas : 1);
+  return planned / (pushed ? 2 * (uint64_t)partition->shards.grid.replicas : 1);
 }
 
 static void aim(const struct injector *injector, const struct targets *targets, struct shot *shot) {

@@ -67,7 +67,9 @@ static void a_spare_takes_over_under_any_sharing(void **state) {
     assert_exit(run.exit, 0);
     check(strcmp(digest_of(&run), digest_of(&clean)) == 0, "%s\nhas the wrong digest",
           run.exit.command);
-    assert_int_equal(count_of(&run, "spares_left"), 0);
+    check(count_of(&run, "faults.outcomes.recovered") == 2, "%s\nhad not two deaths",
+          run.exit.command);
+    assert_int_equal(count_of(&run, "launches"), 1);
     replaced += count_of(&run, "recovery.replace.count");
   }
   assert_true(replaced > 0);
