@@ -10,7 +10,13 @@
 enum { MOST_LAPS = 4096 };
 
 /* A meeting costs up to a step of the slowest worker, so results wait for this many. */
-enum { LEAST_STRETCH = 32 };
+enum { LEAST_STRETCH = 8 };
+
+/* Whoever stops a run waits for the slowest worker to catch up. So under asp a worker leads by no
+ * more than the slowest has made in the last window or two, or by the least lead if that is more.
+ */
+enum { LEAST_LEAD = 32 };
+#define PACE_WINDOW_NS (2 * NS_PER_S)
 
 struct lap {
   struct tick_step step;
@@ -24,6 +30,7 @@ struct drift {
   uint64_t least, furthest; /* done by all and begun by any, as of the last meeting */
   uint64_t first, limit;    /* `done` when the stretch began, and when it must end */
   uint64_t started_ns, level_by_ns, tallied_ns; /* on the run's clock */
+  uint64_t paced_ns, paces[2]; /* the slowest worker's step when this window and the last began */
   struct traffic_marks marks;
   bool running, attending, called, levelling;
   struct lap laps[MOST_LAPS];
@@ -52,6 +59,7 @@ void drift_forget(struct rank *rank) {
     lap->useful_bytes = 0;
   }
   drift->done = drift->begun = drift->least = drift->furthest = rank->comm->step;
+  drift->paces[0] = drift->paces[1] = rank->comm->step;
   drift->running = drift->called = drift->levelling = false;
 }
 
@@ -155,13 +163,27 @@ static bool replica_agrees(struct rank *rank, bool mine) {
   return pass_on(rank, pass_on(rank, mine, 1), -1);
 }
 
+static bool is_too_far_ahead(struct rank *rank) {
+  struct drift *drift = rank->drift;
+  uint64_t slowest = pushes_slowest(&rank->engine.pushes);
+  uint64_t now = clock_now_ns();
+  if (now - drift->paced_ns > PACE_WINDOW_NS) {
+    drift->paced_ns = now;
+    drift->paces[1] = drift->paces[0];
+    drift->paces[0] = slowest;
+  }
+  return rank->scenario.sync == SYNC_ASP &&
+         drift->done > slowest + max_u64(LEAST_LEAD, slowest - drift->paces[1]);
+}
+
 static bool may_begin(struct rank *rank) {
   struct drift *drift = rank->drift;
   rank->comm->step = drift->done + 1;
   rank->comm->attempt = 0;
   stopwatch_switch(&rank->engine.watch, ACTIVITY_IDLE);
-  for (uint64_t since_ns = 0; !drift->called && comm_ok(rank->comm) &&
-                              !pushes_allow(&rank->engine.pushes, drift->done + 1);)
+  for (uint64_t since_ns = 0;
+       !drift->called && comm_ok(rank->comm) &&
+       (!pushes_allow(&rank->engine.pushes, drift->done + 1) || is_too_far_ahead(rank));)
     comm_idle(rank->comm, false, &since_ns);
   return replica_agrees(rank, !drift->called);
 }
@@ -207,6 +229,9 @@ static void plan_stretch(struct rank *rank) {
   uint64_t last = min_u64(min_u64(scenario->steps, step + MOST_LAPS),
                           min_u64(next_multiple(step, scenario->checkpoint_every),
                                   next_multiple(step, scenario->digest_every)));
+  /* Retries are forgiven once a new step is tallied, which must not wait for the next death. */
+  if (books->retries > 0)
+    last = min_u64(last, max_u64(step, books->furthest_step) + 1);
   drift->started_ns = rank_clock_ns(rank);
   if (drift_is_level(rank)) {
     drift->marks = task_mark_traffic(rank);
@@ -214,7 +239,7 @@ static void plan_stretch(struct rank *rank) {
   }
   drift->first = drift->done;
   drift->limit =
-      drift->levelling ? max_u64(drift->furthest, tallied(rank) + 1) : last - books->trial_base;
+      max_u64(drift->furthest, drift->levelling ? tallied(rank) + 1 : last - books->trial_base);
   drift->level_by_ns = min_u64(
       min_u64(scenario->duration_ns ? scenario->duration_ns : UINT64_MAX, saving_due_ns(rank)),
       scenario->digest_every.ns ? books->digested_ns + scenario->digest_every.ns : UINT64_MAX);
@@ -240,45 +265,38 @@ static void run_stretch(struct rank *rank) {
   drift->running = drift->called = false;
 }
 
+static bool compare_progress(struct rank *rank) {
+  struct drift *drift = rank->drift;
+  uint64_t facts[] = {~drift->done, drift->begun, wants_level(rank)};
+  if (!comm_reduce(rank->comm, facts, COUNT_OF(facts), REDUCE_MAX))
+    return false;
+  drift->least = ~facts[0];
+  drift->furthest = facts[1];
+  drift->levelling |= facts[2] != 0;
+  return true;
+}
+
 /* Repairs need one stamp on all ranks' messages, and the ladder a new one for each step of
- * progress. */
+ * progress. After them a server may apply pushes that it had put by. */
 static bool meet(struct rank *rank) {
   struct drift *drift = rank->drift;
   rank->comm->step = drift->done + 1;
   rank->comm->attempt = 0;
-  drift->furthest = drift->begun;
-  if (!comm_reduce(rank->comm, &drift->furthest, 1, REDUCE_MAX) ||
-      !comm_reduce(rank->comm, &rank->comm->step, 1, REDUCE_SUM) || !loop_meet(rank))
+  if (!compare_progress(rank) || !comm_reduce(rank->comm, &rank->comm->step, 1, REDUCE_SUM) ||
+      !loop_meet(rank))
     return false;
   follow_workers(rank);
   injector_pause(&rank->injector);
-  uint64_t facts[] = {~drift->done, wants_level(rank)};
-  if (!comm_reduce(rank->comm, facts, COUNT_OF(facts), REDUCE_MAX))
-    return false;
-  drift->least = ~facts[0];
-  drift->levelling |= facts[1] != 0;
-  if (drift->least == drift->furthest && drift->done == drift->least &&
+  if (compare_progress(rank) && drift->least == drift->furthest && drift->done == drift->least &&
       drift->least > tallied(rank))
     extend_lap(rank);
-  return true;
+  return comm_ok(rank->comm);
 }
 
 /* Workers' steps overlap, so a step lasts from when the last of them ended the one before. */
-void drift_step(struct rank *rank) {
+static struct tick take_lap(struct rank *rank) {
   struct drift *drift = rank->drift;
   uint64_t step = tallied(rank) + 1;
-  while (drift->least < step) {
-    plan_stretch(rank);
-    run_stretch(rank);
-    if (!meet(rank)) {
-      /* The journals have faults of the steps that are lost, and a server's of the one after. */
-      rank->mark_from_step =
-          max_u64(rank->mark_from_step, rank->run.books.trial_base + drift->furthest + 1);
-      task_account(rank, drift->marks, false);
-      tally(rank, (struct tick){0});
-      return;
-    }
-  }
   struct lap *lap = &drift->laps[step % MOST_LAPS];
   struct tick tick = {.finished = true, .step = lap->step};
   comm_reduce(rank->comm, &tick.step.wall_ns, 1, REDUCE_MAX);
@@ -289,7 +307,37 @@ void drift_step(struct rank *rank) {
   rank->counters.steps++;
   memcpy(rank->counters.time_ns, lap->time_ns, sizeof lap->time_ns);
   lap->useful_bytes = 0;
-  if (step == drift->furthest)
+  return tick;
+}
+
+/* The steps that all had finished go on the books before the loss does. The journals have faults of
+ * later ones, and a server's of one later still. */
+static void tally_loss_of_state(struct rank *rank) {
+  struct drift *drift = rank->drift;
+  struct error loss = rank->loss;
+  rank->loss.code = CODE_OK;
+  while (loss.code != CODE_OK && rank_is_going(rank) && tallied(rank) < drift->least)
+    loop_tally_step(rank, take_lap(rank));
+  rank->loss = loss;
+  rank->mark_from_step =
+      max_u64(rank->mark_from_step, rank->run.books.trial_base + drift->furthest + 1);
+  task_account(rank, drift->marks, false);
+  drift->marks = task_mark_traffic(rank);
+  tally(rank, (struct tick){0});
+}
+
+void drift_step(struct rank *rank) {
+  struct drift *drift = rank->drift;
+  while (drift->least <= tallied(rank)) {
+    plan_stretch(rank);
+    run_stretch(rank);
+    if (!meet(rank)) {
+      tally_loss_of_state(rank);
+      return;
+    }
+  }
+  struct tick tick = take_lap(rank);
+  if (tallied(rank) + 1 == drift->furthest)
     loop_digest_if_due(rank, &tick, tick.step.wall_ns);
   loop_tally_step(rank, tick);
 }

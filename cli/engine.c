@@ -120,6 +120,12 @@ static struct budget member_budget(const struct job *job, int rank) {
   budget.total_bytes = arena.used_bytes + job->model.tensor_count * sizeof(struct tensor);
   if (job->partition.cached) {
     budget.total_bytes += cache_envelope_bytes(&engine.cache);
+    /* The deltas of the pushes that an owner may have given credit for. */
+    if (job->partition.delivery.asynchronous && engine.cache.home.rounds)
+      budget.total_bytes +=
+          engine.cache.post.capacity * OWNED_REGIONS * (uint64_t)job->partition.stripes.shares *
+          divide_up(PUSH_CREDIT * (uint64_t)grid_workers(&job->partition.shards.grid),
+                    job->scenario->servers ? job->scenario->servers : (uint64_t)job->members);
     budget.directory_bytes = coherence_directory_bytes(&engine.cache.node);
   }
   budget.buffer_bytes = budget.total_bytes - budget.state_bytes - budget.snapshot_bytes;

@@ -33,7 +33,7 @@ static json_t *describe_pipeline(const struct partition *partition) {
     for (uint64_t unit = 1; unit < partition->model->unit_count - 1; unit++)
       count += partition->unit_legs[unit] % grid->stages == stage;
     json_array_append_new(in_flight,
-                          json_count(schedule_in_flight(&partition->schedule, stage, EVERY_CHUNK)));
+                          json_count(schedule_in_flight(&partition->schedule, stage).all));
     json_array_append_new(layers, json_count(count));
   }
   bool played = schedule_play(&partition->schedule, &timeline, &error);

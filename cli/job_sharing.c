@@ -32,7 +32,11 @@ static bool check_placement(const struct scenario *scenario, struct error *error
        "needs pipeline.schedule=interleaved"}};
   const char *objection = coherence_objection(scenario->protocol, scenario->consistency);
   return refuse_any(scenario, clashes, COUNT_OF(clashes), error) &&
-         (!objection || fail_key(scenario, "cache.consistency", error, "%s", objection));
+         (!objection || fail_key(scenario, "cache.consistency", error,
+                                 "cache.protocol=%s cannot give %s, since %s; use release, or a "
+                                 "protocol such as directory",
+                                 protocol_names[scenario->protocol],
+                                 consistency_names[scenario->consistency], objection));
 }
 
 static bool check_sync(const struct scenario *scenario, struct error *error) {
@@ -79,7 +83,16 @@ static void warn_of_idle_keys(struct job *job, const struct shape *shape) {
   bool leased =
       scenario->protocol == PROTOCOL_LEASE_STRONG || scenario->protocol == PROTOCOL_LEASE_WEAK;
   bool table = shape->family == FAMILY_EMBEDDING;
+  struct scenario usual;
+  options_reset(&scenario_options, &usual);
+  const struct adamw *given = &scenario->optimizer;
+  bool tuned = given->lr != usual.optimizer.lr || given->beta1 != usual.optimizer.beta1 ||
+               given->beta2 != usual.optimizer.beta2 || given->eps != usual.optimizer.eps ||
+               given->weight_decay != usual.optimizer.weight_decay;
   const struct clash idle[] = {
+      {tuned && table, "optimizer", "an embedding table has none"},
+      {!link_is_native(&scenario->link) && job->members == 1, "link",
+       "a lone rank sends no messages"},
       {scenario->lease != 1 && !leased, "cache.lease",
        "only lease-strong and lease-weak have leases"},
       {scenario->eviction != EVICTION_SCHEDULE && !scenario->cache_bytes, "cache.eviction",

@@ -67,8 +67,12 @@ static void on_retirement(void *context, struct span page, bool done) {
               (struct event){.kind = done ? EVENT_RETIREMENT : EVENT_NO_SPARES, .span = page});
 }
 
+static void on_orphan(void *context, struct span span) {
+  ledger_doom(((struct monitor *)context)->ledger, span);
+}
+
 struct memory_listener monitor_listener(struct monitor *monitor) {
-  return (struct memory_listener){on_finding, on_retirement, monitor};
+  return (struct memory_listener){on_finding, on_retirement, on_orphan, monitor};
 }
 
 static void on_edac_rise(void *context, const char *label, struct edac_counts rise) {

@@ -80,7 +80,7 @@ static const struct option options[] = {
     {"pipeline.schedule", OPTION_CHOICE, AT(schedule), "1f1b", .choices = schedule_names,
      .help = "gpipe runs all forward passes first; 1f1b alternates, and keeps fewer activations; "
              "interleaved and zb-h1 idle less."},
-    {"pipeline.chunks", OPTION_COUNT, AT(chunks), "1", .least = 1, .most = 256,
+    {"pipeline.chunks", OPTION_COUNT, AT(chunks), "1", .least = 1, .most = SCHEDULE_MAX_CHUNKS,
      .help = "Runs of layers on each stage, under interleaved."},
     {"sharding.placement", OPTION_CHOICE, AT(placement), "colocated", .choices = placement_names,
      .help = "Who owns master weights and moments: a stage's workers between them, servers, or "
@@ -110,8 +110,8 @@ static const struct option options[] = {
      .help =
          "Under hierarchical, how many neighbouring ranks snoop together. Unset, those of a host."},
     {"link", OPTION_LINK, AT(link), "native",
-     .help =
-         "A modelled link, imposed on messages: {latency: 5us, bandwidth: 12.5GB/s}, or a preset."},
+     .help = "A modelled link, imposed on messages but not on votes: {latency: 5us, bandwidth: "
+             "12.5GB/s}, or a preset."},
     {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
      .help = "The code on every region. crc only detects, secded corrects a bit, and the last "
              "three correct a whole x4 chip."},

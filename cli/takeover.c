@@ -61,6 +61,8 @@ static void write_off_untallied(struct rank *rank) {
       counters->useful_bytes - min_u64(counters->useful_bytes, entered->useful_bytes);
   counters->useful_bytes = entered->useful_bytes;
   counters->steps = entered->steps;
+  rank->engine.pushes.sent = entered->pushes_sent;
+  rank->engine.pushes.applied = entered->pushes_applied;
   for (int i = 0; i < ACTIVITY_COUNT; i++) {
     uint64_t untallied_ns = now.spent_ns[i] - min_u64(now.spent_ns[i], entered->time_ns[i]);
     watch->spent_ns[i] -= untallied_ns;

@@ -170,10 +170,11 @@ static void fill_in(struct rank *rank, struct tick *tick) {
   counters->refused = engine->memory.retirement.refused;
   counters->scrubbed_bytes = engine->scrubber.scrubbed_bytes;
   counters->scrub_ns = engine->scrubber.spent_ns;
-  counters->acquired = engine->server.acquired + engine->cache.reads;
-  counters->hits = engine->server.hits + engine->cache.hits;
+  counters->acquired = engine->server.reads + engine->cache.reads;
+  counters->hits = engine->server.reads + engine->cache.hits;
   counters->cache_bytes = engine->memory.cache_bytes;
   counters->cache = engine->cache.counts;
+  counters->cache.stall_ns += engine->server.stall_ns;
   counters->coherence = engine->cache.node.counts;
   counters->pushes_sent = engine->pushes.sent;
   counters->pushes_applied = engine->pushes.applied;

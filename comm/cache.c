@@ -23,9 +23,13 @@ static struct span span_of(const struct cache *cache, const struct slot *slot) {
 }
 
 static void spoil(struct cache *cache, struct slot *slot) {
+  struct memory *memory = cache->at.memory;
+  if (slot->modified && !slot->spoiled) {
+    memory->damage.orphaned = span_of(cache, slot);
+    if (memory->listener.on_orphan)
+      memory->listener.on_orphan(memory->listener.context, memory->damage.orphaned);
+  }
   slot->spoiled = true;
-  if (slot->modified && cache->at.memory->damage.orphaned.bytes == 0)
-    cache->at.memory->damage.orphaned = span_of(cache, slot);
 }
 
 bool cache_load_copy(struct cache *cache, struct slot *slot, uint64_t into, uint64_t bytes,

@@ -21,7 +21,10 @@ void cache_converge(struct cache *cache, bool (*work)(void *context), void *cont
   for (;;) {
     cache->serving = true;
     uint64_t waiting = !work(context);
+    uint64_t start_ns = clock_now_ns();
     cache_settle(cache);
+    if (waiting && cache->at.place.role == ROLE_WORKER)
+      cache->counts.stall_ns += clock_now_ns() - start_ns;
     if (!is_leased(cache) || !comm_reduce(cache->at.comm, &waiting, 1, REDUCE_MAX) || !waiting)
       return;
     coherence_tick(&cache->node, cache->node.clock + 1);

@@ -42,7 +42,7 @@ void post_close(struct post *post) {
       free(take_first(lists[i]));
   free(post->arriving);
   post->arriving = NULL;
-  post->sent = post->taken = post->heavy = 0;
+  post->sent = post->taken = post->heavy = post->heavy_deltas = 0;
 }
 
 static struct envelope *take_envelope(struct post *post, bool large) {
@@ -75,6 +75,7 @@ void post_send(struct post *post, struct letter *letter, int peer) {
   struct envelope *envelope = (struct envelope *)letter - 1;
   post->sent++;
   post->heavy += envelope->large;
+  post->heavy_deltas += letter->kind == LETTER_DELTA && peer != post->comm->rank;
   if (peer == post->comm->rank) {
     STAILQ_INSERT_TAIL(&post->local, envelope, link);
     return;
@@ -98,6 +99,7 @@ static bool reclaim(struct post *post) {
   for (struct envelope *envelope; (envelope = take_first(&post->flying));) {
     if (comm_test(post->comm, &envelope->request)) {
       post->heavy -= envelope->large;
+      post->heavy_deltas -= letter_in(envelope)->kind == LETTER_DELTA;
       put_back(post, envelope);
     } else {
       STAILQ_INSERT_TAIL(&left, envelope, link);

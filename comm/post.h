@@ -12,12 +12,13 @@
 #include "comm/comm.h"
 
 enum letter_kind {
-  LETTER_NOTE,  /* of a coherence protocol */
-  LETTER_WRITE, /* that an owner has put by */
-  LETTER_PUSH,  /* a gradient, in asynchronous training */
-  LETTER_DELTA, /* for a keeper of redundancy */
-  LETTER_CLOCK, /* how far an owner has got */
-  LETTER_CALL,  /* for all ranks to meet */
+  LETTER_NOTE,   /* of a coherence protocol */
+  LETTER_WRITE,  /* that an owner has put by */
+  LETTER_PUSH,   /* a gradient, in asynchronous training */
+  LETTER_DELTA,  /* for a keeper of redundancy */
+  LETTER_CLOCK,  /* how far an owner has got */
+  LETTER_CREDIT, /* it has room for more pushes */
+  LETTER_CALL,   /* for all ranks to meet */
   LETTER_KINDS
 };
 
@@ -48,7 +49,8 @@ struct post {
   struct envelopes spare[2], flying, local; /* spares without room for a payload, and with */
   struct envelope *arriving;
   uint64_t sent, taken, heavy;
-  bool closed; /* for now: nothing is taken */
+  uint64_t heavy_deltas; /* of those with a payload in flight */
+  bool closed;           /* for now: nothing is taken */
 };
 
 /* The post must not move. Its owner calls post_serve() from comm's `on_poll`, or in its own waits.

@@ -43,8 +43,10 @@ static struct block owned_block(const struct server *server, uint64_t round) {
 
 static bool accept_from(struct server *server, struct mailbox *box) {
   enum activity before = stopwatch_switch(server->at.watch, ACTIVITY_COMM);
+  uint64_t start_ns = server->at.watch->since_ns;
   bool intact = comm_accept(server->at.comm, &box->request, box->message);
   stopwatch_switch(server->at.watch, before);
+  server->stall_ns += server->at.watch->since_ns - start_ns;
   return intact;
 }
 
@@ -124,13 +126,13 @@ bool server_pull_pending(const struct server *server, uint64_t round) {
 bool server_acquire(struct server *server, uint64_t weights_offset, uint64_t bytes) {
   const struct station *at = &server->at;
   uint64_t last = shards_find(at->map, at->rank, weights_offset + bytes - 1).index;
+  uint64_t first = shards_find(at->map, at->rank, weights_offset).index;
   bool current = true;
   /* Within a run, only the last round has empty blocks, and they come after the others. */
-  for (uint64_t index = shards_find(at->map, at->rank, weights_offset).index; index <= last;
-       index++)
+  for (uint64_t index = first; index <= last; index++)
     current &= server->pulled_for[index] == at->comm->step;
-  server->acquired++;
-  server->hits += current;
+  server->reads += last + 1 - first - (first + 1 == server->reading);
+  server->reading = 1 + last;
   return current || fail_system(&comm_whole(at->comm)->error,
                                 "rank %d was about to use stale weights", at->rank);
 }

@@ -46,8 +46,9 @@ struct server {
   uint64_t *pulled_for;            /* by block: the step that our copy serves */
   struct mailbox *inbox;           /* by holder */
   struct message *offered;
-  struct request *offers; /* by contributor */
-  uint64_t acquired, hits;
+  struct request *offers;   /* by contributor */
+  uint64_t reading;         /* 1 + the block that this operation last acquired, or 0 */
+  uint64_t reads, stall_ns; /* as a cache counts them */
 };
 
 void server_carve(struct server *server, const struct station *at, struct cache *cache,

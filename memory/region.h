@@ -77,6 +77,7 @@ struct retirement {
 struct memory_listener {
   void (*on_finding)(void *context, const struct finding *finding);
   void (*on_retirement)(void *context, struct span page, bool done);
+  void (*on_orphan)(void *context, struct span span); /* see struct damage */
   void *context;
 };
 

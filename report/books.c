@@ -157,6 +157,9 @@ uint64_t books_enter(struct run_record *run, const struct tick *ticks, bool step
   struct books *books = &run->books;
   uint64_t useful_bytes = 0;
   uint64_t stall_ns = 0;
+  int workers = 0;
+  for (int rank = 0; rank < run->rank_count; rank++)
+    workers += run->ranks[rank].place.role == ROLE_WORKER;
   if (stepped) {
     find_stragglers(run, ticks);
     enter_pipeline(run, ticks);
@@ -167,8 +170,10 @@ uint64_t books_enter(struct run_record *run, const struct tick *ticks, bool step
     host->unexpected += risen.unexpected;
     host->edac.corrected += risen.edac.corrected;
     host->edac.uncorrected += risen.edac.uncorrected;
-    for (int i = 0; i < ACTIVITY_COUNT; i++)
-      books->kept.time_s[i] += clock_seconds(risen.time_ns[i]) / run->rank_count;
+    for (int i = 0; i < ACTIVITY_COUNT && run->ranks[rank].place.role == ROLE_WORKER; i++)
+      books->kept.time_s[i] += clock_seconds(risen.time_ns[i]) / workers;
+    books->kept.pushes_sent += risen.pushes_sent;
+    books->kept.pushes_applied += risen.pushes_applied;
     books->scrub_s += clock_seconds(risen.scrub_ns) / run->rank_count;
     books->scrub_passes += (double)risen.scrubbed_bytes /
                            (double)max_u64(1, run->ranks[rank].scrub_pass_bytes) / run->rank_count;

@@ -14,7 +14,8 @@ enum { BOOKS_FORMAT = 1, SERIES_POINTS = 128, MAX_STRAGGLERS = 16, MAX_NOTES = 1
 struct kept {
   uint64_t steps;
   long double useful_bytes;
-  double time_s[ACTIVITY_COUNT]; /* the mean over ranks */
+  double time_s[ACTIVITY_COUNT]; /* the mean over workers */
+  uint64_t pushes_sent, pushes_applied;
   double first_loss, last_loss;
   uint64_t wrong_step; /* the first that used wrong data, or 0: a checkpoint must say so itself */
   struct histogram step_ns;

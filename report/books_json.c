@@ -110,6 +110,8 @@ static void bind_kept(struct binder binder, struct kept *kept) {
     bind_figure(times, activity_names[i], &kept->time_s[i]);
   bind_count(binder, "steps", &kept->steps);
   bind_count(binder, "wrong_step", &kept->wrong_step);
+  bind_count(binder, "pushes_sent", &kept->pushes_sent);
+  bind_count(binder, "pushes_applied", &kept->pushes_applied);
   bind_total(binder, "useful_bytes", &kept->useful_bytes);
   bind_figure(binder, "first_loss", &kept->first_loss);
   bind_figure(binder, "last_loss", &kept->last_loss);
@@ -155,9 +157,7 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"lease_waits", COUNTER(cache.lease_waits), NULL},
               {"bus_transactions", COUNTER(coherence.bus_transactions), NULL},
               {"between_groups", COUNTER(coherence.between_groups), NULL},
-              {"transfers", COUNTER(coherence.transfers), NULL},
-              {"pushes_sent", COUNTER(pushes_sent), NULL},
-              {"pushes_applied", COUNTER(pushes_applied), NULL}};
+              {"transfers", COUNTER(coherence.transfers), NULL}};
   for (size_t i = 0; i < STALENESS_BUCKETS; i++)
     bind_total(item(binder, "staleness", i), "steps", &sums[COUNTER(staleness) + i]);
   for (size_t row = 0; row < COUNT_OF(rows); row++) {

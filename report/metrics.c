@@ -46,7 +46,7 @@ static const struct metric metrics[] = {
     {"cache_hit_ratio", "Reads of a block that needed no message.", "cache.hit_rate", .scale = 1},
     {"cache_stall_seconds_total", "Summed over workers.", "cache.stall_s", .scale = 1},
     {"messages_total", "Between ranks, for training.", "cache.messages", 1, "type", NULL},
-    {"activity_seconds", "The mean over ranks.", "time", 1, "activity", NULL},
+    {"activity_seconds", "The mean over workers.", "time", 1, "activity", NULL},
     {"faults", "Injected faults that have an outcome.", "faults.outcomes", 1, "outcome", NULL},
     {"recoveries_total", "Uses of each rung.", "recovery", 1, "rung", "count"},
     {"recovery_median_seconds", "Of each rung.", "recovery", 1, "rung", "p50_s"},

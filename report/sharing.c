@@ -45,8 +45,8 @@ static void put_sync(json_t *result, const struct books *books) {
     json_array_append_new(histogram, json_total(books->sums[COUNTER(staleness) + i]));
   json_put(result, "sync.max_staleness", json_count(books->max_staleness));
   json_put(result, "sync.staleness_histogram", histogram);
-  json_put(result, "sync.pushes_sent", json_total(books->sums[COUNTER(pushes_sent)]));
-  json_put(result, "sync.pushes_applied", json_total(books->sums[COUNTER(pushes_applied)]));
+  json_put(result, "sync.pushes_sent", json_count(books->kept.pushes_sent));
+  json_put(result, "sync.pushes_applied", json_count(books->kept.pushes_applied));
 }
 
 void sharing_put(json_t *result, const struct books *books) {

@@ -59,18 +59,25 @@ static struct shown show_bandwidth_limit(double gbps) {
 static void show_job(FILE *out, const json_t *root) {
   uint64_t stages = json_count_at(root, "pipeline.stages");
   uint64_t replicas = json_count_at(root, "pipeline.replicas");
-  row(out, "model", "%s, %" PRIu64 " layers, hidden %" PRIu64 ", %s parameters%s",
-      json_text_at(root, "model.type"), json_count_at(root, "model.layers"),
-      json_count_at(root, "model.hidden"), show_count(json_count_at(root, "model.parameters")).text,
-      strcmp(json_text_at(root, "scenario.precision"), "bf16") == 0 ? ", in bf16" : "");
+  bool table = strcmp(json_text_at(root, "model.type"), "embedding") == 0;
+  if (table)
+    row(out, "model", "an embedding table of %" PRIu64 " rows by %" PRIu64,
+        json_count_at(root, "model.vocabulary"), json_count_at(root, "model.hidden"));
+  else
+    row(out, "model", "%s, %" PRIu64 " layers, hidden %" PRIu64 ", %s parameters%s",
+        json_text_at(root, "model.type"), json_count_at(root, "model.layers"),
+        json_count_at(root, "model.hidden"),
+        show_count(json_count_at(root, "model.parameters")).text,
+        strcmp(json_text_at(root, "scenario.precision"), "bf16") == 0 ? ", in bf16" : "");
   if (json_text_at(root, "model.fit")[0])
     row(out, "fit", "%s", json_text_at(root, "model.fit"));
   row(out, "job",
       "%" PRIu64 " stage%s x %" PRIu64 " replica%s, %s, compute %s, ecc %s, redundancy %s, %s",
       stages, plural(stages), replicas, plural(replicas),
-      json_text_at(root, "scenario.pipeline.schedule"), json_text_at(root, "scenario.compute"),
-      json_text_at(root, "scenario.memory.ecc"), json_text_at(root, "scenario.recovery.redundancy"),
-      json_text_at(root, "scenario.isa"));
+      table ? json_text_at(root, "scenario.cache.protocol")
+            : json_text_at(root, "scenario.pipeline.schedule"),
+      json_text_at(root, "scenario.compute"), json_text_at(root, "scenario.memory.ecc"),
+      json_text_at(root, "scenario.recovery.redundancy"), json_text_at(root, "scenario.isa"));
   const char *placement = json_text_at(root, "scenario.sharding.placement");
   if (strcmp(placement, "dedicated") == 0)
     row(out, "servers",
@@ -171,7 +178,8 @@ static void show_sharing(FILE *out, const json_t *result) {
         100 * json_figure_at(result, "pipeline.idle_fraction"));
   if (json_count_at(result, "bytes.cache"))
     row(out, "cache",
-        "%s, %s: %.1f%% of reads hit; %s messages in %s transactions; %s moved; workers stalled "
+        "%s, %s: %.1f%% of reads hit; %s messages in %s transactions; %s of memory traffic; "
+        "workers stalled "
         "for %s in all",
         json_text_at(result, "scenario.cache.protocol"),
         json_text_at(result, "scenario.cache.consistency"), 100 * json_figure_at(cache, "hit_rate"),
@@ -401,10 +409,11 @@ void summary_of_plan(FILE *out, const json_t *plan) {
                 json_count_at(plan, "bytes.sent.sums"))
           .text,
       size_at(plan, "bytes.sent.pipeline").text, size_at(plan, "bytes.sent.redundancy").text);
-  row(out, "pipeline",
-      "idle %.1f%% of the time if stages are equal; up to %lld forward passes in flight",
-      100 * json_figure_at(plan, "pipeline.idle_fraction"),
-      json_integer_value(json_array_get(in_flight, 0)));
+  if (json_count_at(plan, "model.layers"))
+    row(out, "pipeline",
+        "idle %.1f%% of the time if stages are equal; up to %lld forward passes in flight",
+        100 * json_figure_at(plan, "pipeline.idle_fraction"),
+        json_integer_value(json_array_get(in_flight, 0)));
   if (json_is_true(json_at(plan, "memory.fits")))
     row(out, "fits", "yes, in the %s available here", size_at(plan, "memory.available_bytes").text);
   else

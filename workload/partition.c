@@ -48,19 +48,19 @@ static uint64_t slots_end(const struct partition *partition, const struct leg *l
 }
 
 /* Layers that do not divide go to the earlier legs, since the last one also has the head. */
-static void add_leg(struct partition *partition, int number) {
+static void add_leg(struct partition *partition, int number, uint64_t in_flight) {
   const struct schedule *schedule = &partition->schedule;
   uint64_t layers = partition->model->shape.layers;
   uint64_t legs = (uint64_t)schedule_legs(schedule);
   uint64_t next = (uint64_t)number + 1;
   int stage = number % schedule->stages;
   struct leg *leg = &partition->legs[number];
-  *leg = (struct leg){
-      .units = {number == 0 ? 0 : 1 + share_start(layers, legs, next - 1),
-                1 + share_start(layers, legs, next) + (next == legs)},
-      .weights_start = shards_weights_bytes(&partition->shards, stage),
-      .slots_start = number == stage ? 0 : slots_end(partition, leg - schedule->stages),
-      .in_flight = schedule_in_flight(schedule, stage, (uint64_t)(number / schedule->stages))};
+  *leg = (struct leg){.units = {number == 0 ? 0 : 1 + share_start(layers, legs, next - 1),
+                                1 + share_start(layers, legs, next) + (next == legs)},
+                      .weights_start = shards_weights_bytes(&partition->shards, stage),
+                      .slots_start =
+                          number == stage ? 0 : slots_end(partition, leg - schedule->stages),
+                      .in_flight = in_flight};
   struct range bytes = own_bytes(partition, number);
   partition->shards.stage_bytes[stage] += bytes.end - bytes.first;
   for (uint64_t unit = leg->units.first; unit < leg->units.end; unit++)
@@ -94,8 +94,12 @@ bool partition_build(struct partition *partition, const struct model *model,
   for (uint64_t unit = 0; unit < model->unit_count; unit++)
     partition->slot_starts[unit + 1] =
         partition->slot_starts[unit] + padded_bytes(partition_slot_floats(partition, unit));
-  for (int leg = 0; leg < schedule_legs(&schedule); leg++)
-    add_leg(partition, leg);
+  for (int stage = 0; stage < stages; stage++) {
+    struct in_flight in_flight = schedule_in_flight(&schedule, stage);
+    partition->most_in_flight = max_u64(partition->most_in_flight, in_flight.all);
+    for (uint64_t chunk = 0; chunk < schedule.chunks; chunk++)
+      add_leg(partition, schedule_leg(&schedule, stage, chunk), in_flight.by_chunk[chunk]);
+  }
   for (int stage = 0; stage < stages && !partition->cached; stage++)
     partition->cached = partition_cache_slots(partition, stage) > 0;
   return stripes_build(&partition->stripes, &partition->shards, options->host_of,

@@ -53,7 +53,8 @@ struct partition {
   struct stripes stripes;
   int more_copies; /* of the whole grid, which run beside it on the ranks that follow */
   struct delivery delivery;
-  bool cached; /* weights come through comm/cache.h */
+  bool cached;             /* weights come through comm/cache.h */
+  uint64_t most_in_flight; /* on any stage */
   struct leg *legs;
   int *unit_legs;
   uint64_t *slot_starts; /* by unit: the bytes that all earlier units have for a microbatch */

@@ -21,15 +21,14 @@ void pipeline_carve(struct pipeline *pipeline, const struct pipeline_options *op
   const struct schedule *schedule = &partition->schedule;
   int stage = server->at.place.stage;
   bool sends = schedule->stages > 1 && stage != NO_STAGE;
-  *pipeline = (struct pipeline){.compute = {.partition = partition,
-                                            .kernels = options->kernels,
-                                            .server = server,
-                                            .stage = stage},
-                                .backend = options->backend,
-                                .ready_from = options->ready_from,
-                                .depth = sends && schedule->chunks > 1
-                                             ? schedule_in_flight(schedule, 0, EVERY_CHUNK)
-                                             : sends};
+  *pipeline =
+      (struct pipeline){.compute = {.partition = partition,
+                                    .kernels = options->kernels,
+                                    .server = server,
+                                    .stage = stage},
+                        .backend = options->backend,
+                        .ready_from = options->ready_from,
+                        .depth = sends && schedule->chunks > 1 ? partition->most_in_flight : sends};
   routing_carve(&pipeline->compute.routing, &partition->model->shape,
                 batch_tokens(&partition->batch), options->seed, options->zipf, arena);
   compute_carve(&pipeline->compute, options->backend, arena);
@@ -124,6 +123,7 @@ void pipeline_operate(struct pipeline *pipeline, uint64_t index) {
   compute->operation_index = index;
   compute->microbatch = operation.microbatch;
   compute->held.tensor = NULL;
+  compute->server->reading = 0;
   if (source >= 0)
     take_input(pipeline, source, tag);
   stopwatch_switch(watch, pipeline->backend->activity);

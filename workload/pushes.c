@@ -14,6 +14,30 @@ static void hear_news(void *context, const struct letter *letter) {
   pushes->news[letter->from] = (struct owner_news){letter->clock, letter->offset};
 }
 
+static bool needs_credit(const struct pushes *pushes) {
+  return pushes->cache->home.keeper.deltas[0] != NULL;
+}
+
+static void hear_credit(void *context, const struct letter *letter) {
+  ((struct pushes *)context)->uncredited -= letter->offset;
+}
+
+static void give_credit(struct pushes *pushes) {
+  struct post *post = &pushes->cache->post;
+  if (!pushes->owes_credit || post->heavy_deltas >= POST_CROWD)
+    return;
+  pushes->owes_credit = false;
+  for (int worker = 0; worker < grid_workers(&pushes->cache->at.map->grid); worker++) {
+    struct letter *letter =
+        pushes->pushers[worker].owed_credit ? post_draft(post, LETTER_CREDIT, 0) : NULL;
+    if (!letter)
+      continue;
+    letter->offset = pushes->pushers[worker].owed_credit;
+    pushes->pushers[worker].owed_credit = 0;
+    post_send(post, letter, worker);
+  }
+}
+
 static uint64_t steps_of(const struct pusher *pusher) {
   return pusher->each_step ? pusher->applied / pusher->each_step : UINT64_MAX;
 }
@@ -67,6 +91,10 @@ static void apply(void *context, const struct letter *letter) {
               at->rank, letter->clock, letter->from, *last);
     return;
   }
+  if (needs_credit(pushes) && !letter->note.patch.value) {
+    pushes->pushers[letter->from].owed_credit++;
+    pushes->owes_credit = true;
+  }
   uint64_t number =
       letter->note.patch.value ? letter->note.patch.value : ++pushes->updates[block.round];
   enum activity before = stopwatch_switch(at->watch, ACTIVITY_MEMORY);
@@ -97,6 +125,7 @@ void pushes_carve(struct pushes *pushes, struct cache *cache, struct optimizer *
   pushes->updates = arena_take(arena, cache->home.rounds, sizeof(uint64_t));
   pushes->pushers = arena_take(arena, (uint64_t)grid_workers(grid), sizeof *pushes->pushers);
   cache->post.readers[LETTER_PUSH] = (struct post_reader){apply, pushes};
+  cache->post.readers[LETTER_CREDIT] = (struct post_reader){hear_credit, pushes};
   cache->post.readers[LETTER_CLOCK] = (struct post_reader){hear_news, pushes};
 }
 
@@ -111,7 +140,7 @@ static void reset_owner(struct pushes *pushes, uint64_t step) {
     for (int slot = 0; slot < shards_contributors(at->map, &block); slot++) {
       struct pusher *pusher = &pushes->pushers[shards_contributor(at->map, &block, slot)];
       pushes->last_steps[round * most_contributors(at) + (uint64_t)slot] = step;
-      *pusher = (struct pusher){pusher->each_step + 1, pusher->applied + step};
+      *pusher = (struct pusher){pusher->each_step + 1, pusher->applied + step, 0};
     }
   }
 }
@@ -119,7 +148,7 @@ static void reset_owner(struct pushes *pushes, uint64_t step) {
 void pushes_reset(struct pushes *pushes, uint64_t step) {
   const struct station *at = &pushes->cache->at;
   pushes->step = step;
-  pushes->unsent = 0;
+  pushes->unsent = pushes->uncredited = 0;
   pushes->user = 0;
   for (int rank = 0; rank < grid_ranks(&at->map->grid); rank++)
     pushes->news[rank] = (struct owner_news){UINT64_MAX, UINT64_MAX};
@@ -133,6 +162,13 @@ void pushes_reset(struct pushes *pushes, uint64_t step) {
 
 static uint64_t least_clock(const struct pushes *pushes, uint64_t step) {
   return step - 1 - min_u64(step - 1, pushes->staleness);
+}
+
+uint64_t pushes_slowest(const struct pushes *pushes) {
+  uint64_t slowest = UINT64_MAX;
+  for (int rank = 0; rank < grid_ranks(&pushes->cache->at.map->grid); rank++)
+    slowest = min_u64(slowest, pushes->news[rank].everyone);
+  return slowest;
 }
 
 bool pushes_allow(const struct pushes *pushes, uint64_t step) {
@@ -174,6 +210,7 @@ static bool send_push(struct pushes *pushes, const struct block *block) {
     return false;
   }
   pushes->sent++;
+  pushes->uncredited += needs_credit(pushes);
   pushes->moved_bytes += block->bytes;
   if (block->owner != at->rank)
     comm_count(at->comm, TAG_GRADIENTS, letter->bytes);
@@ -184,7 +221,9 @@ static bool send_push(struct pushes *pushes, const struct block *block) {
 bool pushes_advance(struct pushes *pushes) {
   const struct station *at = &pushes->cache->at;
   uint64_t sent = pushes->sent;
-  while (pushes->unsent > pushes->ready_from && !post_is_crowded(&pushes->cache->post)) {
+  give_credit(pushes);
+  while (pushes->unsent > pushes->ready_from && pushes->uncredited < PUSH_CREDIT &&
+         !post_is_crowded(&pushes->cache->post)) {
     struct block block = shards_find(at->map, at->rank, pushes->unsent - 1);
     if (block.weights_offset < pushes->ready_from)
       break;

@@ -4,7 +4,10 @@
  * A worker begins step c when its own earlier pushes have all been applied, and everyone's through
  * step c - staleness - 1. Each copy of a block says which steps it has in full, so one that is
  * older than that is fetched again, whatever the protocol. An owner keeps the last step that it has
- * had from each worker for each block, and a push out of turn ends the run. */
+ * had from each worker for each block, and a push out of turn ends the run.
+ *
+ * With redundancy each push makes deltas, which could pile up at its owner. So a worker has only so
+ * many pushes out, and an owner gives credit for more once its deltas have left. */
 #ifndef WORKLOAD_PUSHES_H
 #define WORKLOAD_PUSHES_H
 
@@ -12,6 +15,8 @@
 #include "workload/optimizer.h"
 
 #define ANY_STALENESS UINT64_MAX
+
+enum { PUSH_CREDIT = 8 };
 
 struct pushes {
   struct cache *cache;
@@ -25,6 +30,7 @@ struct pushes {
   uint64_t ready_from; /* the offset in weights from which accumulators are final */
   uint64_t unsent;     /* and that before which they have yet to go */
   int user;            /* the next of the block that ends there */
+  uint64_t uncredited;
   struct owner_news {
     uint64_t everyone,
         ours; /* steps applied in full; UINT64_MAX from an owner that we do not use */
@@ -34,8 +40,9 @@ struct pushes {
   uint64_t *last_steps; /* by round and contributor */
   uint64_t *updates;    /* by round: begun so far */
   struct pusher {
-    uint64_t each_step, applied;
-  } * pushers;    /* by worker */
+    uint64_t each_step, applied, owed_credit;
+  } * pushers; /* by worker */
+  bool owes_credit;
   uint64_t floor; /* the last step that has been applied for all of them */
 };
 
@@ -43,6 +50,8 @@ void pushes_carve(struct pushes *pushes, struct cache *cache, struct optimizer *
                   uint64_t staleness, struct arena *arena);
 void pushes_reset(struct pushes *pushes, uint64_t step); /* which every worker has finished */
 
+uint64_t
+pushes_slowest(const struct pushes *pushes); /* the last step that all are known to have finished */
 bool pushes_allow(const struct pushes *pushes, uint64_t step);
 
 /* An attempt at comm's step. A later one sends only what the earlier did not. */

@@ -93,16 +93,19 @@ struct operation schedule_operation(const struct schedule *schedule, int stage, 
                   index / (2 * chunks) * chunks + index % chunks);
 }
 
-uint64_t schedule_in_flight(const struct schedule *schedule, int stage, uint64_t chunk) {
-  uint64_t now = 0;
-  uint64_t most = 0;
+struct in_flight schedule_in_flight(const struct schedule *schedule, int stage) {
+  struct in_flight now = {0};
+  struct in_flight most = {0};
   for (uint64_t i = 0; i < schedule_length(schedule); i++) {
     struct operation operation = schedule_operation(schedule, stage, i);
-    if (chunk != EVERY_CHUNK && operation.chunk != chunk)
-      continue;
-    now += operation.kind == OP_FORWARD;
-    now -= (operation.kind & OP_WEIGHT_GRADIENT) != 0;
-    most = max_u64(most, now);
+    uint64_t change = operation.kind == OP_FORWARD          ? 1
+                      : operation.kind & OP_WEIGHT_GRADIENT ? UINT64_MAX
+                                                            : 0;
+    now.all += change;
+    now.by_chunk[operation.chunk] += change;
+    most.all = max_u64(most.all, now.all);
+    most.by_chunk[operation.chunk] =
+        max_u64(most.by_chunk[operation.chunk], now.by_chunk[operation.chunk]);
   }
   return most;
 }

@@ -38,9 +38,12 @@ int schedule_leg(const struct schedule *schedule, int stage, uint64_t chunk);
 uint64_t schedule_length(const struct schedule *schedule);
 struct operation schedule_operation(const struct schedule *schedule, int stage, uint64_t index);
 
-/* The most forward passes of a chunk that are done while their weight gradients are not. */
-#define EVERY_CHUNK UINT64_MAX
-uint64_t schedule_in_flight(const struct schedule *schedule, int stage, uint64_t chunk);
+/* The most forward passes that are done while their weight gradients are not. */
+enum { SCHEDULE_MAX_CHUNKS = 256 };
+struct in_flight {
+  uint64_t all, by_chunk[SCHEDULE_MAX_CHUNKS];
+};
+struct in_flight schedule_in_flight(const struct schedule *schedule, int stage);
 
 /* Plays the schedule with each of the three jobs costing 1 for a chunk, and communication nothing.
  * Fails if it deadlocks. */

@@ -299,6 +299,8 @@ static void aim(const struct injector *injector, const struct targets *targets, 
   const struct extents *extents = &injector->options.extents[region];
   if (!targets_are_values(targets)) {
     shot->after_bytes = random_below(&shot->random, surely_loaded(injector, region));
+    if (surely_loaded(injector, region) == 0)
+      shot->watched = (struct span){region, 0, region_of(injector, region)->bytes};
     return;
   }
   uint64_t offset = targets_draw_value(targets, extents, &shot->random);
@@ -425,7 +427,20 @@ static void miss_until(struct injector *injector, size_t end, bool for_good) {
     ledger_miss(injector->options.ledger, &injector->shots[injector->first_armed].fault, for_good);
 }
 
+/* A fault of the process that asked for no region needs no load, and a server may have made none.
+ */
+static void fire_unsighted(struct injector *injector) {
+  for (size_t i = injector->first_armed; i < injector->end_armed; i++) {
+    struct shot shot = injector->shots[i];
+    if (fault_is_of_process(shot.fault.kind) && shot.spec->region < 0) {
+      injector->shots[i] = injector->shots[injector->first_armed++];
+      strike(injector, &shot.fault);
+    }
+  }
+}
+
 void injector_end_step(struct injector *injector) {
+  fire_unsighted(injector);
   injector->longest_step_ns =
       max_u64(injector->longest_step_ns, clock_now_ns() - injector->began_ns);
   take_arrivals(injector, true);

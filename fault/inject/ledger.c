@@ -15,6 +15,7 @@ struct ledger_entry {
   bool doubted;                /* see ledger.doubts */
   bool used;                   /* wrong bits were read by work that was kept */
   bool unrepaired;             /* a word was still wrong and detected at the end */
+  bool doomed;                 /* see ledger_doom() */
   bool remains;                /* a word was still wrong at the end */
   struct fault_record written; /* its last line */
   LIST_ENTRY(ledger_entry) link;
@@ -199,7 +200,7 @@ uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *regi
 }
 
 static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
-  if (entry->held || entry->doubted || ledger->restoring || entry->marks > 0)
+  if (entry->held || entry->doubted || entry->doomed || ledger->restoring || entry->marks > 0)
     return;
   entry->record.outcome = outcome_of(entry);
   write_down(ledger, &entry->record, ledger->closing && entry->remains);
@@ -322,6 +323,14 @@ bool ledger_notice(struct ledger *ledger, const struct finding *finding) {
   return explained;
 }
 
+void ledger_doom(struct ledger *ledger, struct span span) {
+  for (uint64_t at = span.offset; at < span.offset + span.bytes; at += SLOT_BYTES) {
+    const struct shadow *shadow = find_shadow(ledger, span.region, at);
+    for (struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next)
+      mark->entry->doomed |= (mark->states[at % PAGE_BYTES / SLOT_BYTES] & DETECTED) != 0;
+  }
+}
+
 /* Wrong bits that were kept have become the state, and are watched no longer. */
 static void settle_words(struct shadow *shadow, bool kept) {
   for (struct mark *mark = shadow->marks; mark; mark = mark->next) {
@@ -369,7 +378,8 @@ void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
     next = LIST_NEXT(entry, link);
     entry->used &= entry->record.used_step <= step;
     entry->record.used_step = entry->used ? entry->record.used_step : 0;
-    entry->unrepaired |= !succeeded && !entry->record.fault.permanent;
+    entry->unrepaired |= !succeeded && (entry->doomed || !entry->record.fault.permanent);
+    entry->doomed = false;
     close_if_over(ledger, entry);
   }
 }
@@ -390,6 +400,8 @@ void ledger_conclude(struct ledger *ledger) {
   for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries), *next = NULL; entry;
        entry = next) {
     next = LIST_NEXT(entry, link);
+    entry->unrepaired |= entry->doomed;
+    entry->doomed = false;
     ledger_release(ledger, entry);
   }
 }

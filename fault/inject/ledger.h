@@ -64,6 +64,10 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum mom
 /* Returns whether an open fault explains the finding. */
 bool ledger_notice(struct ledger *ledger, const struct finding *finding);
 
+/* What was detected in a span has cost data that only a restore can bring back, so overwriting its
+ * words is no recovery. */
+void ledger_doom(struct ledger *ledger, struct span span);
+
 /* Says whether the work since the last call was kept. Wrong bits that it read are silent if so. */
 void ledger_settle(struct ledger *ledger, bool kept);
 

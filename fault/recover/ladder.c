@@ -158,7 +158,10 @@ static bool passes_are_damaged(const struct ladder *ladder) {
 
 static const char *why_lost(const struct ladder *ladder, enum region_id region, int pass) {
   if (region_is_owned(region) && ladder->stripes->shares == 0 && pass > 0)
-    return "there is no second copy of it; set recovery.redundancy to mirror or parity";
+    return ladder->stripes->map->grid.replicated
+               ? "other replicas are not used to rebuild it; set recovery.redundancy to mirror or "
+                 "parity"
+               : "there is no second copy of it; set recovery.redundancy to mirror or parity";
   if (serves_passes(region) && ladder->replays > MAX_REPLAYS)
     return "the step has been replayed three times already";
   if (ladder->climbs > MAX_CLIMBS)

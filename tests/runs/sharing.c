@@ -138,6 +138,9 @@ static void a_bounded_cache_lowers_a_workers_memory(void **state) {
       json_figure_at(json_array_get(json_at(whole.result, "ranks"), 0), "peak_rss_bytes") -
       json_figure_at(json_array_get(json_at(bounded.result, "ranks"), 0), "peak_rss_bytes");
   assert_string_equal(digest_of(&bounded), digest_of(&whole));
+  assert_near(json_figure_at(whole.result, "time.memory"),
+              json_figure_at(json_array_get(json_at(whole.result, "ranks"), 0), "time.memory"),
+              1e-6);
   assert_near(saved, (4 * json_figure_at(whole.result, "model.parameters") - 8.0 * MIB) * 9 / 8,
               16.0 * MIB);
 }

@@ -71,6 +71,28 @@ static void a_clean_block_is_refetched_and_a_modified_one_is_lost(void **state) 
   assert_int_equal(count_of(&run, "recovery.rollback.count"), 1);
 }
 
+/* With one slot, another block has overwritten the lost one by the time of the vote. */
+static void a_loss_is_fatal_though_its_words_are_overwritten(void **state) {
+  int losses = 0;
+  for (int seed = 1; seed <= 6; seed++) {
+    struct run run = run_job(1,
+                             "embedding steps=2 batch.seq_len=16 cache.size=4KiB seed=%d "
+                             "'faults=[{kind: double, region: weights, step: 2}]'",
+                             seed);
+    assert_int_equal(count_of(&run, "faults.outcomes.fatal"), run.exit.code == 3);
+    losses += run.exit.code == 3;
+  }
+  assert_true(losses > 0);
+}
+
+static void a_server_that_loads_nothing_is_struck_too(void **state) {
+  write_text("table.json", "{\"model_type\": \"embedding\", \"vocab_size\": 1}");
+  struct run run =
+      run_job(2, "model=table.json steps=4 cache.protocol=directory sharding.placement=dedicated "
+                 "sharding.servers=1 'faults=[{kind: slow, rank: 1, step: 3, delay: 1ms}]'");
+  assert_int_equal(count_of(&run, "faults.outcomes.overwritten"), 1);
+}
+
 static void only_the_routed_experts_are_read(void **state) {
   const char *job =
       "model=moe.json steps=3 batch.seq_len=4 batch.microbatches=2 cache.block_size=4KiB";
@@ -93,4 +115,5 @@ static void only_the_routed_experts_are_read(void **state) {
 RUN_TESTS(TEST(a_table_has_one_digest_with_recoverable_faults_too),
           TEST(workers_take_modified_blocks_from_each_other),
           TEST(a_clean_block_is_refetched_and_a_modified_one_is_lost),
-          TEST(only_the_routed_experts_are_read))
+          TEST(a_loss_is_fatal_though_its_words_are_overwritten),
+          TEST(a_server_that_loads_nothing_is_struck_too), TEST(only_the_routed_experts_are_read))

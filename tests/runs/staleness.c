@@ -104,9 +104,34 @@ static void a_loss_or_a_death_goes_back_to_a_checkpoint(void **state) {
   assert_int_equal(count_of(&run, "recovery.rollback.count"), 1);
   assert_int_equal(count_of(&run, "recovery.relaunch.count"), 1);
   assert_string_equal(digest_of(&run), digest_of(&clean));
-  assert_exit(
-      run_job(3, "%s sync.mode=asp 'faults=[{kind: double, region: master, step: 5}]'", job).exit,
-      3);
+  assert_int_equal(count_of(&run, "sync.pushes_sent"), 12 * 4);
+  assert_int_equal(count_of(&run, "sync.pushes_applied"), 12 * 4);
+  run = run_job(3, "%s sync.mode=asp 'faults=[{kind: double, region: master, step: 5}]'", job);
+  assert_exit(run.exit, 3);
+  assert_in_range(count_of(&run, "steps_completed"), 4, 5);
+}
+
+/* All of these strike before a meeting is due, and each try gets further than the last. */
+static void progress_between_meetings_forgives_retries(void **state) {
+  for (int kills = 0; kills < 2; kills++) {
+    const char *kind = kills ? "kill" : "double, region: moment1";
+    struct run run =
+        run_job(2,
+                "compute=stream steps=12 sync.mode=ssp checkpoint.every=1h recovery.retries=1 "
+                "'faults=[{kind: %s, step: 3}, {kind: %s, step: 6}, {kind: %s, step: 9}]'",
+                kind, kind, kind);
+    assert_exit(run.exit, 0);
+    assert_int_equal(count_of(&run, "faults.outcomes.recovered"), 3);
+  }
+  struct run run = run_job(2, "compute=stream steps=12 sync.mode=ssp recovery.on_loss=restart "
+                              "'faults=[{kind: double, region: moment1, step: 9}]'");
+  assert_in_range(count_of(&run, "mttf.last_trial_steps"), 3, 4);
+}
+
+static void under_asp_the_slowest_worker_can_soon_catch_up(void **state) {
+  struct run run = run_job(5, THREE_WORKERS "duration=300ms sync.mode=asp 'faults=[{kind: slow, "
+                                            "rank: 0, step: 1, permanent: true, delay: 30ms}]'");
+  assert_in_range(count_of(&run, "steps_completed"), 1, 10 + 1 + 32 + 1);
 }
 
 static void workers_are_levelled_for_a_signal_and_for_the_clock(void **state) {
@@ -134,4 +159,6 @@ static void workers_are_levelled_for_a_signal_and_for_the_clock(void **state) {
 RUN_TESTS(TEST(staleness_reaches_its_bound_and_never_passes_it),
           TEST(one_replica_has_the_digest_of_bsp), TEST(recovery_applies_every_push_once),
           TEST(a_loss_or_a_death_goes_back_to_a_checkpoint),
+          TEST(progress_between_meetings_forgives_retries),
+          TEST(under_asp_the_slowest_worker_can_soon_catch_up),
           TEST(workers_are_levelled_for_a_signal_and_for_the_clock))

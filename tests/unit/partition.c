@@ -15,6 +15,7 @@ static void check_schedule(struct schedule schedule, uint64_t bubble) {
   }
   for (int stage = 0; stage < schedule.stages; stage++) {
     uint64_t next[4][3] = {{0}}; /* by chunk and job */
+    uint64_t most[4] = {0};
     for (uint64_t i = 0; i < schedule_length(&schedule); i++) {
       struct operation operation = schedule_operation(&schedule, stage, i);
       for (int job = 0; job < 3; job++) {
@@ -23,7 +24,11 @@ static void check_schedule(struct schedule schedule, uint64_t bubble) {
           assert_true(job == 0 || next[operation.chunk][job - 1] > operation.microbatch);
         }
       }
+      most[operation.chunk] =
+          max_u64(most[operation.chunk], next[operation.chunk][0] - next[operation.chunk][2]);
     }
+    for (uint64_t chunk = 0; chunk < schedule.chunks; chunk++)
+      assert_int_equal(schedule_in_flight(&schedule, stage).by_chunk[chunk], most[chunk]);
     for (uint64_t i = 0; i < 3 * schedule.chunks; i++)
       assert_int_equal(next[i / 3][i % 3], schedule.microbatches);
   }
@@ -60,8 +65,7 @@ static void schedules_equal_their_table(void **state) {
     assert_ok(schedule_play(&rows[i].schedule, &timeline, &error));
     assert_near(timeline.makespan, rows[i].makespan * (double)rows[i].schedule.chunks, 0);
     for (int stage = 0; stage < 4; stage++)
-      assert_int_equal(schedule_in_flight(&rows[i].schedule, stage, EVERY_CHUNK),
-                       rows[i].in_flight[stage]);
+      assert_int_equal(schedule_in_flight(&rows[i].schedule, stage).all, rows[i].in_flight[stage]);
   }
 }
 
