@@ -43,7 +43,9 @@ def figure(path: str, scale: float = 1) -> Callable[[Result], float]:
 
 
 def stragglers() -> Table:
-    turns = (f"{{kind: slow, rank: {step % 3}, step: {step}, delay: 50ms}}" for step in range(1, 61))
+    turns = (
+        f"{{kind: slow, rank: {step % 3}, step: {step}, delay: 50ms}}" for step in range(1, 61)
+    )
     modes = {"bsp": [], "asp": ["sync.mode=asp"]}
     for bound in (0, 1, 3):
         modes[f"ssp {bound}"] = ["sync.mode=ssp", f"sync.staleness={bound}"]
