@@ -27,6 +27,7 @@ static struct operation nth_pass(const struct schedule *schedule, enum operation
   uint64_t size = schedule->microbatches / groups(schedule);
   uint64_t in_longer = schedule->microbatches % groups(schedule) * (size + 1) * schedule->chunks;
   size += n < in_longer;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a group has a microbatch, and a stage a chunk
   uint64_t within = (n < in_longer ? n : n - in_longer) % (size * schedule->chunks);
   uint64_t turn = within / size;
   return (struct operation){kind, (n - within) / schedule->chunks + within % size,

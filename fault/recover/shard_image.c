@@ -114,7 +114,7 @@ bool shard_image_open(struct shard_image *image, struct state *state, struct err
   if (!image->tables)
     return fail_memory(error);
   struct layout layout = {json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
-  for (int i = 0; i < state->regions; i++)
+  for (int i = 0; i < state->regions && i < OWNED_REGIONS; i++)
     lay_out_values(&layout, owned, shard_prefixes[i],
                    model_is_embedding(state->model) ? "I32" : "F32");
   image->checksums = lay_out_runs(&layout, owned, image->tables);
