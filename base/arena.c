@@ -16,7 +16,7 @@ enum { GUARD_BYTES = 64 }; /* lets ASan see a buffer overrun its neighbour */
 enum { GUARD_BYTES = 0 };
 #endif
 
-enum { LINE_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20 };
+enum { LINE_BYTES = 64 };
 
 void *arena_take(struct arena *arena, uint64_t count, uint64_t size) {
   uint8_t *start = arena->base ? arena->base + arena->used_bytes : NULL;
@@ -33,7 +33,8 @@ void arena_align(struct arena *arena, uint64_t bytes) {
 
 void arena_clear(struct arena *arena) {
   ASAN_UNPOISON_MEMORY_REGION(arena->base, arena->used_bytes);
-  memset(arena->base, 0, arena->used_bytes);
+  if (!arena->read_only)
+    memset(arena->base, 0, arena->used_bytes);
   arena->used_bytes = 0;
 }
 
@@ -45,7 +46,24 @@ bool arena_map(struct arena *arena, bool huge_pages, struct error *error) {
   /* Advice only: a kernel without huge pages refuses it, and the result says what we got. */
   madvise(mapping, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   uint64_t skip = round_up((uintptr_t)mapping, HUGE_PAGE_BYTES) - (uintptr_t)mapping;
-  *arena = (struct arena){(uint8_t *)mapping + skip, 0, mapping, bytes};
+  *arena = (struct arena){(uint8_t *)mapping + skip, 0, mapping, bytes, false};
+  return true;
+}
+
+/* A DAX device maps only whole huge pages. */
+uint64_t arena_file_bytes(uint64_t used_bytes) {
+  return round_up(used_bytes, HUGE_PAGE_BYTES);
+}
+
+bool arena_map_file(struct arena *arena, int fd, uint64_t offset, bool writable, bool huge_pages,
+                    struct error *error) {
+  uint64_t bytes = arena_file_bytes(arena->used_bytes);
+  void *mapping =
+      mmap(NULL, bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, (off_t)offset);
+  if (mapping == MAP_FAILED)
+    return fail_system(error, "cannot map %s: %s", show_size(bytes).text, strerror(errno));
+  madvise(mapping, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  *arena = (struct arena){mapping, 0, mapping, bytes, !writable};
   return true;
 }
 

@@ -3,6 +3,7 @@
 #include "cli/console.h"
 #include "cli/engine.h"
 #include "cli/fit.h"
+#include "cli/job_tiers.h"
 #include "report/summary.h"
 #include "workload/reuse.h"
 #include "workload/traffic.h"
@@ -50,7 +51,8 @@ static void put_memory(json_t *plan, const struct job *job) {
   json_put(plan, "memory.regions", items);
   json_put(plan, "cache.directory_bytes", json_count(all.directory_bytes));
   json_put(plan, "memory.available_bytes", json_count(job->site->hosts[0].facts.available_bytes));
-  json_put(plan, "memory.fits", json_boolean(fit_check(job, &advice)));
+  json_put(plan, "memory.fits",
+           json_boolean(tiers_check(job, 0, &advice) && fit_check(job, &advice)));
   json_put(plan, "memory.advice", json_text(advice.message));
 }
 
@@ -81,6 +83,18 @@ static void put_traffic(json_t *plan, const struct job *job) {
   json_put(plan, "bytes.sent.redundancy", json_count(sent.redundancy));
 }
 
+static void put_offload(json_t *plan, const struct partition *partition) {
+  struct traffic_offload offload = traffic_offload(partition);
+  bool applies = !partition->delivery.asynchronous && !model_is_embedding(partition->model);
+  json_put(plan, "offload",
+           !applies ? json_null()
+                    : json_pack("{s{so so} s{so so}}", "reduce", "host_bytes",
+                                json_count(offload.host_reduce), "type1_bytes",
+                                json_count(offload.device_reduce), "update", "type3_bytes",
+                                json_count(offload.host_update), "type2_bytes",
+                                json_count(offload.device_update)));
+}
+
 static json_t *whole_bytes(double bytes) {
   return isfinite(bytes) ? json_count((uint64_t)bytes) : json_null();
 }
@@ -109,6 +123,7 @@ static bool show_plan(const struct job *job, bool as_json, struct error *error) 
   json_t *plan = job_describe(job);
   put_memory(plan, job);
   put_traffic(plan, job);
+  put_offload(plan, &job->partition);
   bool ok = put_reuse(plan, &job->partition, error);
   if (ok && as_json)
     console_json(plan);

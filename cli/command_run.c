@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/fit.h"
+#include "cli/job_tiers.h"
 #include "cli/rank.h"
 #include "cli/resume.h"
 #include "cli/supervisor.h"
@@ -62,7 +63,8 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
   scenario.isa = local ? scenario.isa : -1;
   if (ok && (local || (!scenario_has_fit(&scenario) && scenario.layout == LAYOUT_GLOBAL)))
     ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&
-         (!local || fit_check(&job, error)) && mission->check(arguments, &job, books, error);
+         (!local || (tiers_check(&job, 0, error) && fit_check(&job, error))) &&
+         mission->check(arguments, &job, books, error);
   else if (ok && mission == &mission_training)
     ok = arguments->flags & FLAG_RESUME ? folder_check_idle(arguments->out, books->identity, error)
                                         : folder_check_free(arguments->out, error);

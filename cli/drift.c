@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/gauges.h"
 #include "cli/saving.h"
 
 /* The furthest that a worker can be ahead of the tally, and so of any other. */
@@ -79,12 +80,15 @@ static void extend_lap(struct rank *rank) {
 
 static void end_lap(struct rank *rank) {
   injector_end_step(&rank->injector);
+  gauges_end_step(rank);
   rank->drift->done++;
   extend_lap(rank);
 }
 
 static void begin_lap(struct rank *rank) {
-  injector_begin_step(&rank->injector, rank->run.books.trial_base + rank->drift->done + 1);
+  uint64_t step = rank->run.books.trial_base + rank->drift->done + 1;
+  injector_begin_step(&rank->injector, step);
+  gauges_begin_step(rank, step);
 }
 
 /* A server's step ends when it has applied every worker's. */

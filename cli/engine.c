@@ -1,6 +1,9 @@
 #include "cli/engine.h"
 
+#include <string.h>
+
 #include "base/numbers.h"
+#include "cli/job_tiers.h"
 #include "fault/inject/ledger.h"
 #include "fault/recover/checkpoint.h"
 #include "workload/foresight.h"
@@ -33,19 +36,44 @@ static void carve_exchange(struct engine *engine, const struct job *job, struct 
                  scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
 }
 
+static void beat(void *comm) {
+  comm_beat(comm);
+}
+
+static void carve_memory(struct memory *memory, const struct job *job, int rank, struct comm *comm,
+                         struct arenas *arenas) {
+  const struct scenario *scenario = job->scenario;
+  struct memory_options options = {
+      .bf16 = job->partition.shards.bf16,
+      .code = job->code,
+      .isa = scenario->isa,
+      .retirement = {.threshold = scenario->retire, .spares = scenario->spare_frames},
+      .bus = {scenario->row_model == ROW_MODEL_OFF ? NULL : &job->dram, scenario->refresh_every,
+              scenario->window.skip,
+              scenario->window.rank == (uint64_t)rank ? scenario->window.bursts : 0}};
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    enum tenure tenure = tiers_tenure(job, rank, region);
+    enum tier_kind kind = scenario->tiers[region].kind;
+    options.bytes[region] = partition_region_bytes(&job->partition, rank, region);
+    options.regions[region] = (struct region_options){
+        kind != TIER_DRAM || tenure != TENURE_OWN ? &arenas->apart[region] : NULL, tenure,
+        arenas->weights, kind == TIER_MODELLED, job->tier_uses[region].first};
+    options.pacers[region] = (struct pacer){.model = tiers_share(job, region),
+                                            .block_bytes = scenario->block_bytes,
+                                            .beat = beat,
+                                            .context = comm};
+  }
+  memory_carve(memory, &options, &arenas->common);
+}
+
 void engine_carve(struct engine *engine, const struct job *job, int rank, struct comm *comm,
-                  struct arena *arena) {
+                  struct arenas *arenas) {
+  struct arena *arena = &arenas->common;
   const struct scenario *scenario = job->scenario;
   const struct partition *partition = &job->partition;
   const struct kernels *kernels = kernels_for(scenario->isa);
   struct server *server = &engine->server;
-  struct memory_options memory = {
-      .bf16 = partition->shards.bf16,
-      .code = job->code,
-      .isa = scenario->isa,
-      .retirement = {.threshold = scenario->retire, .spares = scenario->spare_frames}};
-  for (enum region_id region = 0; region < REGION_COUNT; region++)
-    memory.bytes[region] = partition_region_bytes(partition, rank, region);
+
   struct station at = {
       &partition->shards, rank,          grid_place(&partition->shards.grid, rank), comm,
       &engine->memory,    &engine->watch};
@@ -57,7 +85,7 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
                                       scenario->sync == SYNC_BSP ? &engine->reducer.ready_from
                                                                  : &engine->pushes.ready_from};
   *engine = (struct engine){.watch = engine->watch};
-  memory_carve(&engine->memory, &memory, arena);
+  carve_memory(&engine->memory, job, rank, comm, arenas);
   if (partition->cached)
     carve_cache(engine, job, &at, arena);
   server_carve(server, &at, partition->cached ? &engine->cache : NULL, arena);
@@ -80,10 +108,10 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
   ladder_carve(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
   engine->pending =
       arena_take(arena, divide_up(shards_rounds(&partition->shards), 64), sizeof(uint64_t));
-  engine->window_bytes = checkpoint_window_bytes(
-      (uint64_t)partition->shards.owned_regions *
-          (memory.bytes[REGION_MASTER] - shards_saved_from(&partition->shards, rank)),
-      scenario_has_checkpoints(scenario));
+  engine->window_bytes = checkpoint_window_bytes((uint64_t)partition->shards.owned_regions *
+                                                     (engine->memory.regions[REGION_MASTER].bytes -
+                                                      shards_saved_from(&partition->shards, rank)),
+                                                 scenario_has_checkpoints(scenario));
   engine->window = arena_take(arena, engine->window_bytes, 1);
 }
 
@@ -106,18 +134,26 @@ bool engine_serve(void *context) {
 
 static struct budget member_budget(const struct job *job, int rank) {
   struct engine engine = {0};
-  struct arena arena = {0};
-  struct budget budget = {0};
-  engine_carve(&engine, job, rank, NULL, &arena);
+  struct arenas arenas = {0};
+  engine_carve(&engine, job, rank, NULL, &arenas);
+  const struct region *weights = &engine.memory.regions[REGION_WEIGHTS];
+  struct budget budget = {.common_bytes = arenas.common.used_bytes,
+                          .borrows = weights->tenure == TENURE_BORROWED};
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    budget.apart_bytes[region] = arenas.apart[region].used_bytes;
+    if (engine.memory.regions[region].tenure == TENURE_BORROWED)
+      continue;
+    budget.total_bytes += budget.apart_bytes[region];
+    budget.device_bytes +=
+        tier_is_device(&job->scenario->tiers[region]) ? budget.apart_bytes[region] : 0;
     budget.regions[region] = engine.memory.regions[region].bytes;
     budget.check_bytes += code_check_bytes(job->code, budget.regions[region]);
     budget.state_bytes += budget.regions[region];
   }
   budget.state_bytes += budget.check_bytes;
-  budget.arena_bytes = arena.used_bytes;
+
   budget.snapshot_bytes = engine.window_bytes;
-  budget.total_bytes = arena.used_bytes + job->model.tensor_count * sizeof(struct tensor);
+  budget.total_bytes += budget.common_bytes + job->model.tensor_count * sizeof(struct tensor);
   if (job->partition.cached) {
     budget.total_bytes += cache_envelope_bytes(&engine.cache);
     /* The deltas of the pushes that an owner may have given credit for. */
@@ -131,17 +167,41 @@ static struct budget member_budget(const struct job *job, int rank) {
   budget.buffer_bytes = budget.total_bytes - budget.state_bytes - budget.snapshot_bytes;
   budget.ledger_bytes =
       (uint64_t)(job->ledger_reach * (double)engine.memory.frames) * LEDGER_PAGE_BYTES;
+  if (weights->tenure == TENURE_LENT)
+    budget.ledger_bytes +=
+        (uint64_t)(job->ledger_reach * (double)divide_up(weights->bytes, PAGE_BYTES)) *
+        BOARD_PAGE_BYTES;
   budget.total_bytes += budget.ledger_bytes;
   return budget;
 }
 
-struct budget engine_budget(const struct job *job, int rank) {
+static uint64_t mapped_bytes(const struct budget *budget) {
+  uint64_t bytes = budget->common_bytes;
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    bytes += budget->apart_bytes[region];
+  return bytes;
+}
+
+/* Each of a spare's arenas must do for any member. */
+static struct budget spare_budget(const struct job *job) {
   struct budget largest = {0};
-  if (rank < job->members || job_is_per_host(job))
-    return member_budget(job, rank % job->members);
+  struct budget most = {0};
   for (int member = 0; member < job->members; member++) {
     struct budget budget = member_budget(job, member);
-    largest = budget.arena_bytes > largest.arena_bytes ? budget : largest;
+    largest = mapped_bytes(&budget) > mapped_bytes(&largest) ? budget : largest;
+    most.common_bytes = max_u64(most.common_bytes, budget.common_bytes);
+    for (enum region_id region = 0; region < REGION_COUNT; region++)
+      most.apart_bytes[region] = max_u64(most.apart_bytes[region], budget.apart_bytes[region]);
   }
+  uint64_t more_bytes = mapped_bytes(&most) - mapped_bytes(&largest);
+  largest.buffer_bytes += more_bytes;
+  largest.total_bytes += more_bytes;
+  largest.common_bytes = most.common_bytes;
+  memcpy(largest.apart_bytes, most.apart_bytes, sizeof most.apart_bytes);
   return largest;
+}
+
+struct budget engine_budget(const struct job *job, int rank) {
+  return rank < job->members || job_is_per_host(job) ? member_budget(job, rank % job->members)
+                                                     : spare_budget(job);
 }

@@ -1,4 +1,4 @@
-/* Everything that one rank trains with, carved from one arena. Its parts point at one another, so
+/* Everything that one rank trains with, carved from its arenas. Its parts point at one another, so
  * it must not move. */
 #ifndef CLI_ENGINE_H
 #define CLI_ENGINE_H
@@ -29,10 +29,18 @@ struct engine {
   uint64_t *pending; /* a bit for each round */
   uint8_t *window;   /* for snapshots */
   uint64_t window_bytes;
+  bool has_stepped;
+};
+
+/* A region that lies on a tier, or that others map too, has an arena apart. */
+struct arenas {
+  struct arena common;
+  struct arena apart[REGION_COUNT];
+  struct backing weights; /* if they are lent */
 };
 
 void engine_carve(struct engine *engine, const struct job *job, int rank, struct comm *comm,
-                  struct arena *arena);
+                  struct arenas *arenas);
 
 /* Forgets every copy and letter, as all ranks must at once. The state is at `step`. */
 void engine_restate(struct engine *engine, uint64_t step);
@@ -40,15 +48,18 @@ void engine_restate(struct engine *engine, uint64_t step);
 /* For comm's `on_poll`. */
 bool engine_serve(void *engine);
 
-/* What a rank will hold, found by carving an arena that only measures. */
+/* What a rank will hold, found by carving arenas that only measure. Weights that it borrows count
+ * only in `apart_bytes`. */
 struct budget {
   uint64_t regions[REGION_COUNT];
   uint64_t check_bytes;
   uint64_t buffer_bytes; /* scratch, messages and tables: all that is not protected */
   uint64_t ledger_bytes; /* at most, for the originals of pages that wide faults strike */
   uint64_t snapshot_bytes;
-  uint64_t directory_bytes; /* of the buffers */
-  uint64_t arena_bytes;
+  uint64_t directory_bytes;                         /* of the buffers */
+  uint64_t common_bytes, apart_bytes[REGION_COUNT]; /* of the arenas */
+  uint64_t device_bytes;                            /* of the total, in DAX devices */
+  bool borrows;
   uint64_t state_bytes; /* regions and check bits */
   uint64_t total_bytes;
 };

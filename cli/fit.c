@@ -30,8 +30,11 @@ static struct tightest find_tightest(const struct job *job, struct amount amount
   struct tightest tightest = {0};
   for (int host = 0; host < site->host_count; host++) {
     struct tightest here = {host, 0, limit_of(&site->hosts[host], amount)};
-    for (int rank = 0; rank < site->ranks; rank++)
-      here.need_bytes += site->host_of[rank] == host ? engine_budget(job, rank).total_bytes : 0;
+    for (int rank = 0; rank < site->ranks; rank++) {
+      struct budget budget =
+          site->host_of[rank] == host ? engine_budget(job, rank) : (struct budget){0};
+      here.need_bytes += budget.total_bytes - budget.device_bytes;
+    }
     if (host == 0 || (double)here.need_bytes - (double)here.limit_bytes >
                          (double)tightest.need_bytes - (double)tightest.limit_bytes)
       tightest = here;

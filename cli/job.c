@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/fit.h"
 #include "cli/job_sharing.h"
+#include "cli/job_tiers.h"
 #include "fault/inject/footprint.h"
 #include "workload/loader.h"
 
@@ -228,6 +229,7 @@ bool job_try_shape(struct job *trial, const struct job *job, const struct shape 
                         .backend = job->backend,
                         .code = job->code,
                         .ledger_reach = job->ledger_reach,
+                        .dram = job->dram,
                         .group_of = job->group_of};
   return lay_out(trial, shape, error);
 }
@@ -369,8 +371,9 @@ bool job_prepare(struct job *job, struct scenario *scenario, const struct site *
   *job = (struct job){.scenario = scenario, .site = site, .warnings = json_array()};
   return count_members(job, error) && check_servers(scenario, job->members, error) &&
          check_layout(scenario, job->members, error) && choose_shape(job, &shape, error) &&
-         lay_out(job, &shape, error) && sharing_finish(job, error) && open_tokens(job, error) &&
-         open_weights(job, error) && check_faults(job, error) && warn_of_risks(job);
+         lay_out(job, &shape, error) && sharing_finish(job, error) && tiers_settle(job, error) &&
+         open_tokens(job, error) && open_weights(job, error) && check_faults(job, error) &&
+         warn_of_risks(job);
 }
 
 bool job_check_tokens(const struct job *job, struct error *error) {

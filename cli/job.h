@@ -23,6 +23,10 @@ struct job {
   struct token_file tokens;
   struct weights_file weights;
   struct dram dram;
+  struct tier_use {
+    enum region_id first; /* of the regions that lie on the same tier */
+    uint64_t ranks;       /* that have anything on it */
+  } tier_uses[REGION_COUNT];
   struct source *sources; /* one for each of the scenario's faults */
   size_t source_count;
   double ledger_reach; /* the share of its pages that a rank's ledger may have to shadow */

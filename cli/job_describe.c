@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "cli/job.h"
+#include "cli/job_tiers.h"
 
 static json_t *describe_model(const struct job *job) {
   const struct shape *shape = &job->model.shape;
@@ -141,6 +142,7 @@ json_t *job_describe(const struct job *job) {
   json_put(object, "pipeline", describe_pipeline(&job->partition));
   json_put(object, "sharding", describe_sharding(&job->partition.shards));
   json_put(object, "link", describe_link(&job->scenario->link));
+  json_put(object, "tiers", tiers_describe(job));
   json_put(object, "faults.population", json_text(describe_population(job->scenario)));
   json_put(object, "faults.sources", describe_sources(job));
   json_put(object, "dram", describe_dram(&job->dram));

@@ -77,6 +77,19 @@ static bool check_embedding(const struct scenario *scenario, struct error *error
   return refuse_any(scenario, clashes, COUNT_OF(clashes), error);
 }
 
+static bool check_lending(const struct scenario *scenario, const struct shape *shape,
+                          struct error *error) {
+  const struct clash clashes[] = {
+      {sharing_delivery(scenario, shape).by_protocol || scenario->cache_bytes,
+       "memory.share_weights",
+       "is for weights that are pushed whole between steps, and so not for cache.size, another "
+       "cache.protocol, ssp, asp or an embedding table"},
+      {scenario->spares, "memory.share_weights",
+       "a spare cannot take over a copy that others map; drop recovery.spares, and set "
+       "checkpoint.every so that a dead rank is met by a relaunch"}};
+  return !scenario->share_weights || refuse_any(scenario, clashes, COUNT_OF(clashes), error);
+}
+
 /* These are harmless, so that one scenario can be run under each protocol in turn. */
 static void warn_of_idle_keys(struct job *job, const struct shape *shape) {
   const struct scenario *scenario = job->scenario;
@@ -111,6 +124,7 @@ static void warn_of_idle_keys(struct job *job, const struct shape *shape) {
 bool sharing_check(struct job *job, const struct shape *shape, struct error *error) {
   warn_of_idle_keys(job, shape);
   return check_placement(job->scenario, error) && check_sync(job->scenario, error) &&
+         check_lending(job->scenario, shape, error) &&
          (shape->family != FAMILY_EMBEDDING || check_embedding(job->scenario, error));
 }
 
@@ -120,6 +134,7 @@ struct delivery sharing_delivery(const struct scenario *scenario, const struct s
   return (struct delivery){.by_protocol = scenario->protocol != PROTOCOL_PUSH || drifts ||
                                           shape->family == FAMILY_EMBEDDING,
                            .asynchronous = drifts,
+                           .lent = scenario->share_weights,
                            .cache_bytes = scenario->cache_bytes,
                            .most_slots =
                                scenario->protocol == PROTOCOL_NONE ? 2 * CACHE_PREFETCH + 1 : 0};

@@ -10,6 +10,7 @@
 
 #include "base/numbers.h"
 #include "cli/drift.h"
+#include "cli/gauges.h"
 
 enum { VOTE_DAMAGED, VOTE_SPOILED, VOTE_FAILED, VOTE_COUNT };
 
@@ -172,6 +173,7 @@ static bool run_step(struct loop *loop, uint64_t step) {
   rank->comm->attempt = 0;
   stopwatch_switch(&engine->watch, rank->job.backend->activity);
   injector_begin_step(&rank->injector, step);
+  gauges_begin_step(rank, step);
   stopwatch_switch(&engine->watch, ACTIVITY_DATA);
   if (!rank_failed(rank))
     loader_deliver(&engine->loader, rank->comm->step, &rank->failure);
@@ -183,6 +185,7 @@ static bool run_step(struct loop *loop, uint64_t step) {
     stopwatch_write_off(&engine->watch, &start);
   }
   injector_pause(&rank->injector);
+  gauges_end_step(rank);
   rank->counters.useful_bytes += task_account(rank, marks, finished);
   rank->counters.steps += finished;
   rank->midway = false;
@@ -228,6 +231,7 @@ struct tick_step loop_describe_step(struct rank *rank) {
 
 void loop_tally_step(struct rank *rank, struct tick tick) {
   monitor_tick(&rank->monitor, &rank->edac, false);
+  gauges_write_window(rank, false);
   tally(rank, tick);
   forgive_daily(rank);
 }

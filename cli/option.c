@@ -8,8 +8,9 @@
 #include "base/shipped.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/option_models.h"
 
-enum { NAME_BYTES = 128, MAX_SECTIONS = 96 };
+enum { NAME_BYTES = 128, MAX_SECTIONS = 128 };
 
 static bool has_auto(const struct option *option) {
   return option->fallback && strcmp(option->fallback, "auto") == 0;
@@ -35,11 +36,8 @@ void option_describe(const struct option *option, char *out, size_t size) {
   if (option->type == OPTION_CHOICE) {
     text_format(out, size, "%s", has_auto(option) ? "auto, " : "");
     text_append_list(out, size, option->choices);
-  } else if (option->type == OPTION_LINK) {
-    out[0] = '\0';
-    for (const struct link *preset = link_presets; preset->preset; preset++)
-      text_append(out, size, "%s, ", preset->preset);
-    text_append(out, size, "or {latency, bandwidth}");
+  } else if (option_has_parts(option)) {
+    models_describe(option->type, out, size);
   } else if (option->type == OPTION_FIXED) {
     text_format(out, size, "%s", option->fallback);
   } else if (option->type > OPTION_TIME) {
@@ -113,44 +111,22 @@ static bool set_preset(struct path *field, const char *text, const char *folder,
   return true;
 }
 
-static bool set_link(const struct option *option, struct link *link, const char *text,
-                     struct error *error) {
-  char choices[256];
-  for (const struct link *preset = link_presets; preset->preset; preset++) {
-    if (strcasecmp(text, preset->preset) == 0) {
-      *link = *preset;
-      return true;
-    }
-  }
-  option_describe(option, choices, sizeof choices);
-  return fail_input(error, "'%.60s' is not available; choose from %s", text, choices);
+static bool set_tier(struct tier *tier, const char *text, const char *folder, struct error *error) {
+  if (!tier_parse(tier, text, error))
+    return false;
+  struct path file = tier->file;
+  return tier->kind != TIER_FILE || set_path(&tier->file, file.text, folder, error);
 }
 
-static bool parse_bandwidth(const char *text, uint64_t *bytes_per_s, struct error *error) {
-  char size[64] = "";
-  if (text_ends_with(text, "/s"))
-    text_format(size, sizeof size, "%.*s", (int)strlen(text) - 2, text);
-  return (!strchr(size, 'b') && parse_size(size, bytes_per_s, error) && *bytes_per_s >= 1000) ||
-         fail_input(error,
-                    "'%.60s' is not a bandwidth in bytes, of 1kB/s or more; write it as 12.5GB/s",
-                    text);
+bool option_has_parts(const struct option *option) {
+  return option->type == OPTION_LINK || option->type == OPTION_TIER;
 }
 
-bool option_set_link_part(struct link *link, const char *part, const struct node *value,
-                          struct error *error) {
-  bool latency = strcmp(part, "latency") == 0;
-  if (!latency && strcmp(part, "bandwidth") != 0)
-    return fail_input(error, "unknown key; a link has latency and bandwidth");
-  link->preset = NULL;
-  *(latency ? &link->latency_ns : &link->bytes_per_s) = 0;
-  if (value->kind != NODE_SCALAR)
-    return value->kind == NODE_NULL ||
-           fail_input(error, "takes one value, such as %s", latency ? "5us" : "12.5GB/s");
-  if (!latency)
-    return parse_bandwidth(value->text, &link->bytes_per_s, error);
-  return parse_time(value->text, &link->latency_ns, error) &&
-         (link->latency_ns <= 60 * NS_PER_S ||
-          fail_input(error, "%.60s is out of range; use 60s at most", value->text));
+bool option_set_part(const struct option *option, void *target, const char *part,
+                     const struct node *value, struct error *error) {
+  void *field = (char *)target + option->offset;
+  return option->type == OPTION_LINK ? models_set_link_part(field, part, value, error)
+                                     : models_set_tier_part(field, part, value, error);
 }
 
 static bool set_text(const struct option *option, void *field, const char *text, const char *folder,
@@ -170,7 +146,9 @@ static bool set_text(const struct option *option, void *field, const char *text,
     return strcasecmp(text, "all") == 0 || (parse_size(text, whole, error) && *whole > 0) ||
            fail_input(error, "'%.60s' is not all, or a size above 0 such as 64MiB", text);
   case OPTION_LINK:
-    return set_link(option, field, text, error);
+    return models_set_link(field, text, error);
+  case OPTION_TIER:
+    return set_tier(field, text, folder, error);
   case OPTION_LIMIT:
     return set_limit(option, whole, text, error);
   case OPTION_PERIOD:
@@ -247,6 +225,14 @@ bool options_have_section(const struct option_table *table, const char *key) {
   return false;
 }
 
+const struct option *options_find_whole(const struct option_table *table, const char *key) {
+  for (const struct option *option = table->options; option < table->options + table->count;
+       option++)
+    if (option_has_parts(option) && lies_under(key, option->key))
+      return option;
+  return NULL;
+}
+
 static void suggest_key(const struct option_table *table, const char *key, struct error *error) {
   struct suggestion suggestion = {.word = key};
   char sections[MAX_SECTIONS][32]; /* the suggestion points into these */
@@ -270,12 +256,7 @@ const struct option *options_find(const struct option_table *table, const char *
   for (size_t i = 0; i < table->count; i++)
     if (strcmp(table->options[i].key, key) == 0)
       return &table->options[i];
-  for (const char *const *reserved = table->reserved; *reserved; reserved++) {
-    if (strcmp(key, *reserved) == 0 || lies_under(key, *reserved)) {
-      error_set(error, CODE_BAD_INPUT, "not available in this version; remove it");
-      return NULL;
-    }
-  }
+
   suggest_key(table, key, error);
   return NULL;
 }
@@ -290,15 +271,6 @@ static json_t *echo_period(const struct period *period) {
   if (period->steps > 0)
     return json_sprintf("%s steps", spell_number(period->steps).text);
   return json_text(period->ns ? spell_time(period->ns).text : period->automatic ? "auto" : "off");
-}
-
-static json_t *echo_link(const struct link *link) {
-  if (link->preset || link_is_native(link))
-    return json_text(link->preset ? link->preset : link_presets[0].preset);
-  return json_pack(
-      "{so so}", "latency", json_text(link->latency_ns ? spell_time(link->latency_ns).text : NULL),
-      "bandwidth",
-      link->bytes_per_s ? json_sprintf("%s/s", spell_size(link->bytes_per_s).text) : json_null());
 }
 
 static json_t *echo(const struct option *option, const void *field) {
@@ -317,7 +289,9 @@ static json_t *echo(const struct option *option, const void *field) {
   case OPTION_SIZE_OR_ALL:
     return json_text(*(const uint64_t *)field ? spell_size(*(const uint64_t *)field).text : "all");
   case OPTION_LINK:
-    return echo_link(field);
+    return models_echo_link(field);
+  case OPTION_TIER:
+    return models_echo_tier(field);
   case OPTION_LIMIT:
     return *(const uint64_t *)field ? json_count(*(const uint64_t *)field) : json_text("off");
   case OPTION_PERIOD_OR_AUTO:

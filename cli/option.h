@@ -7,6 +7,7 @@
 #include "base/document.h"
 #include "base/json.h"
 #include "comm/link.h"
+#include "memory/tier.h"
 
 /* With the type of the field, and its value when unset. */
 enum option_type {
@@ -26,6 +27,7 @@ enum option_type {
   OPTION_PRESET,         /* struct path: a preset's name, or a path made absolute */
   OPTION_SIZE_OR_ALL,    /* uint64_t bytes; "all" is 0 */
   OPTION_LINK,           /* struct link: a preset, or a map of latency and bandwidth */
+  OPTION_TIER,           /* struct tier: a name, or a map that describes a model */
   OPTION_FIXED,          /* no field: the default is the only value that this version has */
 };
 
@@ -42,7 +44,6 @@ struct option {
 struct option_table {
   const struct option *options;
   size_t count;
-  const char *const *reserved; /* keys that a later version will take */
 };
 
 void options_reset(const struct option_table *table, void *target);
@@ -58,9 +59,14 @@ bool options_have_section(const struct option_table *table, const char *key);
 bool option_set(const struct option *option, void *target, const struct node *value,
                 const char *folder, struct error *error);
 
-/* Sets `latency` or `bandwidth`, and leaves the other. */
-bool option_set_link_part(struct link *link, const char *part, const struct node *value,
-                          struct error *error);
+/* A link or tier may be given as a map, or a part at a time: link.latency. This finds the option
+ * that `key` is a part of, or gives NULL. */
+const struct option *options_find_whole(const struct option_table *table, const char *key);
+bool option_has_parts(const struct option *option);
+
+/* Sets one part, and leaves the others. */
+bool option_set_part(const struct option *option, void *target, const char *part,
+                     const struct node *value, struct error *error);
 
 /* Every option, nested by its dotted key. Reading it back gives the same values. */
 json_t *options_echo(const struct option_table *table, const void *target);

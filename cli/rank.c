@@ -80,6 +80,7 @@ static void on_pulse(void *context) {
 static bool claim_folder(struct rank *rank, struct error *error) {
   struct comm *world = &rank->world;
   rank->record.huge_page_bytes = host_huge_page_bytes();
+  rank->record.resident_bytes = host_resident_share_bytes();
   tally_collect(rank);
   rank->claimed = comm_agree(world, world->rank > 0 || rank->mission->claim(rank, error), error) &&
                   comm_broadcast(world, &rank->folder, sizeof rank->folder, 0);
@@ -157,8 +158,8 @@ static bool release(struct rank *rank) {
   engine_restate(&rank->engine, 0);
   bool unused = loader_stop(&rank->engine.loader);
   unused &= checkpoint_close(&rank->checkpoint);
-  if (unused)
-    arena_unmap(&rank->arena);
+  estate_release(&rank->estate, unused);
+  misses_close(&rank->misses);
   if (rank->hold >= 0)
     close(rank->hold);
   books_free(&rank->run.books);

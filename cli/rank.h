@@ -5,7 +5,7 @@
 #define CLI_RANK_H
 
 #include "cli/console.h"
-#include "cli/engine.h"
+#include "cli/estate.h"
 #include "cli/monitor.h"
 #include "fault/inject/injector.h"
 #include "fault/recover/checkpoint.h"
@@ -51,11 +51,13 @@ struct rank {
   struct job job;
   struct path folder;
 
-  struct arena arena;
+  struct estate estate;
   struct engine engine;
   struct state state;
   struct extents extents[REGION_COUNT];
   struct edac edac; /* opened by the first rank of each host */
+  struct misses misses;
+  enum step_part part; /* that they are being counted for */
   struct ledger ledger;
   struct injector injector;
   struct monitor monitor;

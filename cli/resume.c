@@ -285,6 +285,11 @@ void resume_record(const struct job *job, struct books *books) {
   json_t *identity = books->identity;
   if (may_stick(job))
     bind_geometry(json_at(identity, "binding"), description);
+  /* What was measured on other tiers says nothing of these. */
+  json_t *tiers = json_hex(json_hash(json_at(description, "tiers")));
+  if (!json_equal(json_at(identity, "tiers"), tiers))
+    memset(books->sums + COUNTER(tiers), 0, COUNTER_WORDS(tiers) * sizeof *books->sums);
+  json_put(identity, "tiers", tiers);
   json_put(identity, "replicas", json_integer(replicas));
   json_put(identity, "blas_kernel", json_incref(json_at(description, "machine.blas_kernel")));
   if (scenario_has_fit(job->scenario))

@@ -30,6 +30,13 @@ void scenario_blame(const struct scenario *scenario, const char *key, struct err
   blame(scenario, option ? scenario->lines[option - scenario_options.options] : 0, key, error);
 }
 
+void scenario_blame_place(const struct scenario *scenario, enum region_id region,
+                          struct error *error) {
+  char key[32];
+  text_format(key, sizeof key, "memory.place.%s", region_names[region]);
+  scenario_blame(scenario, key, error);
+}
+
 void scenario_blame_fault(const struct scenario *scenario, size_t fault, struct error *error) {
   char key[32];
   text_format(key, sizeof key, "faults.%zu", fault);
@@ -134,17 +141,38 @@ static bool apply_section(const struct source *source, struct entry entry) {
   return fail_at(source, entry);
 }
 
+static bool apply_part(const struct source *source, const struct option *whole,
+                       struct entry entry) {
+  source->scenario->given[whole - scenario_options.options] = true;
+  return option_set_part(whole, source->scenario, entry.key + strlen(whole->key) + 1, entry.value,
+                         source->error) ||
+         fail_at(source, entry);
+}
+
+/* A map changes a link, and takes the place of a tier. A preset goes first, wherever it stands. */
+static bool apply_parts(const struct source *source, const struct option *whole,
+                        struct entry entry) {
+  if (whole->type == OPTION_TIER)
+    option_set(whole, source->scenario, &(struct node){.kind = NODE_NULL}, "", source->error);
+  for (int presets = 1; presets >= 0; presets--) {
+    for (size_t i = 0; i < entry.value->count; i++) {
+      struct node one = {.kind = NODE_MAP, .entries = &entry.value->entries[i], .count = 1};
+      if ((strcmp(one.entries->key, "preset") == 0) == presets &&
+          !apply_each(source, (struct entry){entry.key, entry.line, &one}))
+        return false;
+    }
+  }
+  return true;
+}
+
 static bool apply(const struct source *source, struct entry entry) {
   if (strcmp(entry.key, "faults") == 0)
     return apply_faults(source, entry);
   if (text_starts_with(entry.key, "faults."))
     return apply_fault(source, entry);
-  if (text_starts_with(entry.key, "link."))
-    return option_set_link_part(&source->scenario->link, entry.key + strlen("link."), entry.value,
-                                source->error) ||
-           fail_at(source, entry);
-  if (strcmp(entry.key, "link") == 0 && entry.value->kind == NODE_MAP)
-    return apply_each(source, entry);
+  const struct option *whole = options_find_whole(&scenario_options, entry.key);
+  if (whole)
+    return apply_part(source, whole, entry);
   if (options_have_section(&scenario_options, entry.key))
     return apply_section(source, entry);
   const struct option *option = options_find(&scenario_options, entry.key, source->error);
@@ -157,6 +185,8 @@ static bool apply(const struct source *source, struct entry entry) {
   }
   source->scenario->given[option - scenario_options.options] = entry.value->kind != NODE_NULL;
   *line = line_of(source, entry);
+  if (option_has_parts(option) && entry.value->kind == NODE_MAP)
+    return apply_parts(source, option, entry);
   return option_set(option, source->scenario, entry.value, source->folder, source->error) ||
          fail_at(source, entry);
 }

@@ -14,8 +14,9 @@ enum placement_choice { PLACEMENT_COLOCATED, PLACEMENT_DEDICATED, PLACEMENT_REPL
 enum sync_choice { SYNC_BSP, SYNC_SSP, SYNC_ASP };
 enum eviction_choice { EVICTION_SCHEDULE, EVICTION_LRU };
 enum layout_choice { LAYOUT_GLOBAL, LAYOUT_PER_HOST };
+enum row_model_choice { ROW_MODEL_FIRST, ROW_MODEL_ALL, ROW_MODEL_OFF };
 enum on_loss_choice { ON_LOSS_STOP, ON_LOSS_RESTART };
-enum { SCENARIO_MAX_OPTIONS = 96 };
+enum { SCENARIO_MAX_OPTIONS = 128 };
 
 #define SCENARIO_MAX_STEPS UINT64_C(1000000000000)
 
@@ -51,7 +52,8 @@ struct scenario {
   int64_t group; /* -1 for a host */
   struct link link;
   int ecc;
-  bool huge_pages, bind;
+  bool huge_pages, bind, share_weights;
+  struct tier tiers[REGION_COUNT];
   struct period scrub;
   uint64_t retire, spare_frames;
   struct path edac;
@@ -59,6 +61,11 @@ struct scenario {
   struct {
     int64_t chip_width, ranks, banks, rows, columns;
   } dram; /* -1 for the preset's */
+  int row_model;
+  uint64_t refresh_every;
+  struct {
+    uint64_t bursts, step, skip, rank;
+  } window; /* of addresses, for other simulators */
   int redundancy;
   int64_t parity_shares, parity_stripe;
   uint64_t timeout_ns, spares, retries;
@@ -93,6 +100,8 @@ json_t *scenario_echo(const struct scenario *scenario);
 
 /* Put "FILE:LINE: KEY: " in front of an error, or just "KEY: " if the file did not set it. */
 void scenario_blame(const struct scenario *scenario, const char *key, struct error *error);
+void scenario_blame_place(const struct scenario *scenario, enum region_id region,
+                          struct error *error);
 void scenario_blame_fault(const struct scenario *scenario, size_t fault, struct error *error);
 
 #define fail_key(scenario, key, error, ...)                                                        \

@@ -13,12 +13,16 @@ static const char *const placement_names[] = {"colocated", "dedicated", "replica
 static const char *const sync_names[] = {"bsp", "ssp", "asp", NULL};
 static const char *const eviction_names[] = {"schedule", "lru", NULL};
 static const char *const layout_names[] = {"global", "per-host", NULL};
+static const char *const row_model_names[] = {"first", "all", "off", NULL};
 static const char *const on_loss_names[] = {"stop", "restart", NULL};
 
 #define AT(field) offsetof(struct scenario, field)
 #define ANY ((double)INT64_MAX)
 #define FIXED(key, value, what)                                                                    \
   { key, OPTION_FIXED, 0, value, .help = (what) }
+
+#define PLACE(name, region, what)                                                                  \
+  { "memory.place." name, OPTION_TIER, AT(tiers[region]), "dram", .help = "The tier of " what "." }
 
 static const struct option options[] = {
     {"model", OPTION_PRESET, AT(model), "tiny",
@@ -128,6 +132,16 @@ static const struct option options[] = {
      .help = "Ask the kernel for transparent huge pages."},
     {"memory.bind", OPTION_SWITCH, AT(bind), "on",
      .help = "Divide the CPUs that ranks are allowed among them, when there are enough."},
+    PLACE("weights", REGION_WEIGHTS, "a worker's copy of the weights"),
+    PLACE("master", REGION_MASTER, "the master weights"),
+    PLACE("moment1", REGION_MOMENT1, "AdamW's first moment"),
+    PLACE("moment2", REGION_MOMENT2, "its second moment"),
+    PLACE("gradients", REGION_GRADIENTS, "the gradients"),
+    PLACE("activations", REGION_ACTIVATIONS, "what forward passes save"),
+    PLACE("data", REGION_DATA, "a step's tokens"),
+    PLACE("redundancy", REGION_REDUNDANCY, "mirrors and parity"),
+    {"memory.share_weights", OPTION_SWITCH, AT(share_weights), "off",
+     .help = "A host's replicas of a stage map one copy of the weights."},
     {"dram.preset", OPTION_CHOICE, AT(dram_preset), "ddr4", .choices = dram_preset_names,
      .help = "The modelled geometry under each rank's regions. The next five keys change it."},
     {"dram.chip_width", OPTION_COUNT, AT(dram.chip_width), NULL, .least = 1, .most = 256,
@@ -140,6 +154,19 @@ static const struct option options[] = {
      .help = "Rows in a bank."},
     {"dram.columns", OPTION_COUNT, AT(dram.columns), NULL, .least = 32, .most = 1 << 20,
      .help = "Columns in a row: beats on the bus."},
+    {"dram.row_model", OPTION_CHOICE, AT(row_model), "first", .choices = row_model_names,
+     .help =
+         "The steps whose accesses go through the row-buffer model: each launch's first, or all."},
+    {"dram.refresh", OPTION_LIMIT, AT(refresh_every), "3120", .most = 1e12,
+     .help = "In that model, the 64-byte bursts between refreshes, which close every row."},
+    {"dram.trace.bursts", OPTION_LIMIT, AT(window.bursts), "off", .most = 1e8,
+     .help = "Write this many of one rank's addresses, for DRAMsim3 and Ramulator 2."},
+    {"dram.trace.step", OPTION_COUNT, AT(window.step), "1", .least = 1, .most = 1e12,
+     .help = "The step with which they begin."},
+    {"dram.trace.skip", OPTION_COUNT, AT(window.skip), "0", .most = 1e15,
+     .help = "The bursts to pass over first."},
+    {"dram.trace.rank", OPTION_COUNT, AT(window.rank), "0", .most = 1 << 20,
+     .help = "Whose they are."},
     {"recovery.redundancy", OPTION_CHOICE, AT(redundancy), "none", .choices = redundancy_names,
      .help = "Protects master weights and moments with a copy on another rank, or with parity "
              "across several."},
@@ -171,9 +198,7 @@ static const struct option options[] = {
 };
 _Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
 
-static const char *const reserved[] = {"memory.place", NULL};
-
-const struct option_table scenario_options = {options, COUNT_OF(options), reserved};
+const struct option_table scenario_options = {options, COUNT_OF(options)};
 
 #define FAULT_AT(field) offsetof(struct fault_spec, field)
 
@@ -220,6 +245,4 @@ static const struct option fault_rows[] = {
          "Strike the faults that a log's EDAC and Xid lines report, spread evenly over the run."},
 };
 
-static const char *const fault_reserved[] = {NULL};
-
-const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows), fault_reserved};
+const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows)};

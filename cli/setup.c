@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "cli/ceiling.h"
 #include "cli/fit.h"
+#include "cli/gauges.h"
+#include "cli/job_tiers.h"
 #include "cli/resume.h"
 #include "memory/bus_error.h"
 
@@ -51,11 +53,16 @@ uint64_t setup_fingerprint(const struct job *job) {
                                       "scenario.isa",
                                       "scenario.memory.edac",
                                       "faults.sources",
+                                      "tiers",
                                       "machine",
                                       "warnings"};
   json_t *description = job_describe(job);
   for (size_t i = 0; i < COUNT_OF(local); i++)
     json_put(description, local[i], json_null());
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    if (job->scenario->tiers[region].kind == TIER_FILE)
+      json_put(json_at(description, "scenario.memory.place"), region_names[region],
+               json_text(tier_kind_names[TIER_FILE]));
   for (size_t i = 0; i < job->source_count; i++) {
     json_t *fault = json_array_get(json_at(description, "scenario.faults"), i);
     json_put(fault, "table", json_hex(source_hash(&job->sources[i])));
@@ -161,6 +168,8 @@ bool setup_job(struct rank *rank, struct error *error) {
   if (!comm_agree(world, ok, error))
     return false;
   ok = check_alike(rank, error) &&
+       (!site_is_first_on_host(&rank->site, world->rank) ||
+        tiers_check(&rank->job, rank->site.host_of[world->rank], error)) &&
        (world->rank > 0 || (job_check_tokens(&rank->job, error) && fit_check(&rank->job, error) &&
                             rank->mission->check(arguments, &rank->job, &rank->run.books, error) &&
                             check_spares(rank, error)));
@@ -201,7 +210,7 @@ static bool measure_ceilings(struct rank *rank, struct error *error) {
 static bool allocate(struct rank *rank, struct error *error) {
   struct run_record *run = &rank->run;
   size_t ranks = (size_t)rank->world.ranks - rank->scenario.spares;
-  uint64_t arena_bytes = engine_budget(&rank->job, rank->world.rank).arena_bytes;
+
   run->rank_count = (int)ranks;
   run->per_host = job_is_per_host(&rank->job);
   run->slow_below = rank->scenario.slow_below;
@@ -215,21 +224,14 @@ static bool allocate(struct rank *rank, struct error *error) {
       !drift_open(rank))
     return fail_memory(error);
   *rank->events = (struct message){0};
-  rank->arena.used_bytes = arena_bytes;
-  if (!arena_map(&rank->arena, rank->scenario.huge_pages, error))
-    return false;
-  /* A spare takes its pages now, so that it has them when it is needed. */
-  for (uint64_t at = 0; rank->world.rank >= run->rank_count && at < arena_bytes; at += MIB) {
-    memset(rank->arena.base + at, 0, min_u64(MIB, arena_bytes - at));
-    comm_poll(&rank->world);
-  }
+
   return true;
 }
 
 static void carve(struct rank *rank) {
   engine_restate(&rank->engine, 0);
-  arena_clear(&rank->arena);
-  engine_carve(&rank->engine, &rank->job, rank->comm->rank, rank->comm, &rank->arena);
+  estate_clear(&rank->estate);
+  engine_carve(&rank->engine, &rank->job, rank->comm->rank, rank->comm, &rank->estate.arenas);
   engine_restate(&rank->engine, 0);
   rank->comm->link = rank->scenario.link;
   rank->world.on_poll = engine_serve;
@@ -260,6 +262,7 @@ bool setup_seat(struct rank *rank, struct error *error) {
                                    .counters = &rank->counters,
                                    .events = (struct event *)rank->events->payload};
   carve(rank);
+  gauges_open(rank);
   record->host_index = books_host(&rank->run.books, record->host.name);
   record->place = grid_place(&rank->job.partition.shards.grid, rank->comm->rank);
   record->planned_bytes = budget.total_bytes;
@@ -274,9 +277,7 @@ bool setup_memory(struct rank *rank, struct error *error) {
   struct comm *world = &rank->world;
   int spares = (int)rank->scenario.spares;
   bool spare = world->rank >= world->ranks - spares;
-  bool first_on_host = !spare;
-  for (int other = 0; other < world->rank; other++)
-    first_on_host &= site->host_of[other] != site->host_of[world->rank];
+  bool first_on_host = !spare && site_is_first_on_host(site, world->rank);
   rank->record.host = site->hosts[site->host_of[world->rank]].facts;
   rank->record.bound = !spare && rank->scenario.bind && !site->crowded &&
                        host_bind(site->sharer_index, site->sharers);
@@ -285,7 +286,10 @@ bool setup_memory(struct rank *rank, struct error *error) {
   if (!measure_ceilings(rank, error) ||
       (rank->comm != world && !comm_split(world, rank->job.members, rank->comm)))
     return false;
-  bool ok = allocate(rank, error) && (spare || setup_seat(rank, error)) &&
+  if (!comm_agree(world, allocate(rank, error), error) ||
+      !estate_map(&rank->estate, &rank->job, world, error))
+    return false;
+  bool ok = (spare || setup_seat(rank, error)) &&
             (!first_on_host || edac_open(&rank->edac, rank->scenario.edac.text, error));
   return comm_agree(world, ok, error) && (!spares || comm_reserve(world, spares));
 }
@@ -297,6 +301,7 @@ bool setup_reset(struct rank *rank, struct error *error) {
   if (!comm_agree(&rank->world, ok, error))
     return false;
   carve(rank);
+  memory_set_paced(&engine->memory, false); /* filling is no part of the run */
   comm->step = comm->attempt = 0;
   drift_forget(rank);
   ok = state_initialise(&rank->state, &rank->job.weights, rank->scenario.seed,
@@ -305,6 +310,7 @@ bool setup_reset(struct rank *rank, struct error *error) {
   if (!comm_agree(&rank->world, ok, error))
     return false;
   redundancy_fill(&engine->redundancy);
+  memory_set_paced(&engine->memory, true);
   memset(comm->sent_messages, 0, sizeof comm->sent_messages);
   memset(comm->sent_bytes, 0, sizeof comm->sent_bytes);
   memset(rank->run.counters, 0, (size_t)rank->run.rank_count * sizeof *rank->run.counters);
@@ -323,6 +329,7 @@ void setup_clock(struct rank *rank, uint64_t at_ns) {
   at_ns = rank->world.rank == 0 ? at_ns : 0;
   comm_reduce(&rank->world, &at_ns, 1, REDUCE_MAX);
   stopwatch_start(&rank->engine.watch);
+  misses_take(&rank->misses, NULL);
   rank->ledger.origin_ns = rank->engine.watch.since_ns - at_ns;
   rank->run.books.origin_unix_s = clock_unix_s() - clock_seconds(at_ns);
 }
@@ -337,5 +344,6 @@ struct injector_options setup_faults(struct rank *rank) {
                                    .extents = rank->extents,
                                    .comm = rank->comm,
                                    .memory = &rank->engine.memory,
-                                   .ledger = &rank->ledger};
+                                   .ledger = &rank->ledger,
+                                   .board = rank->estate.board.head ? &rank->estate.board : NULL};
 }

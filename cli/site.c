@@ -55,6 +55,13 @@ bool site_discover(struct site *site, struct comm *comm, int spares, struct erro
   return comm_agree(comm, ok, error);
 }
 
+bool site_is_first_on_host(const struct site *site, int rank) {
+  for (int other = 0; other < rank; other++)
+    if (site->host_of[other] == site->host_of[rank])
+      return false;
+  return true;
+}
+
 void site_free(struct site *site) {
   free(site->hosts);
   free(site->host_of);

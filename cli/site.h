@@ -27,6 +27,7 @@ bool site_imagine(struct site *site, int ranks, struct error *error);
  * core. */
 bool site_discover(struct site *site, struct comm *comm, int spares, struct error *error);
 
+bool site_is_first_on_host(const struct site *site, int rank);
 void site_free(struct site *site);
 
 #endif

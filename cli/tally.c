@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/gauges.h"
 #include "cli/rank.h"
 #include "report/folder.h"
 #include "report/hosts.h"
@@ -182,6 +183,7 @@ static void fill_in(struct rank *rank, struct tick *tick) {
   memcpy(counters->sent_bytes, rank->comm->sent_bytes, sizeof counters->sent_bytes);
   rank_keep_failure(rank, &rank->ledger.journal.error);
   rank_keep_failure(rank, &rank->monitor.retired.error);
+  gauges_read(rank);
   tick->counters = *counters;
   tick->wrong_step = rank->ledger.used_step;
   tick->lost = rank->loss.code != CODE_OK;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/gauges.h"
 
 bool task_applies(const struct rank *rank, enum task task) {
   bool cached = rank->job.partition.cached;
@@ -54,6 +55,7 @@ void task_scrub(struct rank *rank, double steps_ahead) {
 
 static void pull(struct rank *rank, bool again) {
   struct engine *engine = &rank->engine;
+  gauges_enter(rank, STEP_PULL);
   uint64_t rounds = find_due(rank, TASK_PULL, again);
   task_scrub(rank, 0);
   stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
@@ -71,9 +73,13 @@ void task_run_schedule(struct rank *rank, uint64_t steps_ahead) {
     cache_begin(rank->engine.server.cache);
   pipeline_begin(pipeline);
   for (uint64_t i = 0; i < length; i++) {
+    struct operation operation =
+        schedule_operation(&rank->job.partition.schedule, pipeline->compute.stage, i);
+    gauges_enter(rank, operation.kind == OP_FORWARD ? STEP_FORWARD : STEP_BACKWARD);
     pipeline_operate(pipeline, i);
     task_scrub(rank, (double)steps_ahead + (double)(i + 1) / (double)(length + 1));
   }
+  gauges_enter(rank, STEP_OTHER);
   pipeline_end(pipeline);
 }
 
@@ -81,12 +87,14 @@ static void run_passes(struct rank *rank) {
   struct engine *engine = &rank->engine;
   struct cache *cache = engine->server.cache;
   if (model_is_embedding(&rank->job.model)) {
+    gauges_enter(rank, STEP_UPDATE);
     embedding_run(&engine->embedding);
     task_scrub(rank, 1);
     return;
   }
   reducer_begin(&engine->reducer);
   task_run_schedule(rank, 0);
+  gauges_enter(rank, STEP_PUSH);
   reducer_finish(&engine->reducer, engine->pipeline.compute.halted);
   if (engine->server.at.place.role == ROLE_SERVER)
     task_scrub(rank, 1);
@@ -100,6 +108,7 @@ static void run_passes(struct rank *rank) {
 static void update(struct rank *rank, enum task task, bool again) {
   struct engine *engine = &rank->engine;
   enum update_kind kind = kind_of(engine, task);
+  gauges_enter(rank, STEP_UPDATE);
   uint64_t rounds = find_due(rank, task, again);
   engine->server.updating_step = rank->comm->step;
   stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
@@ -132,6 +141,7 @@ uint64_t task_perform(struct rank *rank, enum task task, bool again) {
     checkpoint_snapshot(&rank->checkpoint);
   else if (task == TASK_MEET)
     cache_settle(cache);
+  gauges_enter(rank, STEP_OTHER);
   return task == TASK_DIGEST ? state_digest(&rank->state) : 0;
 }
 

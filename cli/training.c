@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/arrival.h"
 #include "cli/drift.h"
+#include "cli/gauges.h"
 #include "cli/rescue.h"
 #include "cli/resume.h"
 #include "cli/saving.h"
@@ -188,6 +189,7 @@ static void close_books(struct rank *rank) {
   saving_await(rank);
   rescue_close(rank, true);
   monitor_tick(&rank->monitor, &rank->edac, true);
+  gauges_write_window(rank, true);
   tally(rank, (struct tick){0});
   tally_collect(rank);
   injector_close(&rank->injector);

@@ -10,10 +10,8 @@
 struct link {
   uint64_t latency_ns;
   uint64_t bytes_per_s; /* 0 for no limit */
-  const char *preset;   /* NULL unless it is one, unchanged */
+  const char *preset;   /* NULL unless it is one of memory/tier.h, unchanged */
 };
-
-extern const struct link link_presets[]; /* ends with a NULL name */
 
 bool link_is_native(const struct link *link);
 

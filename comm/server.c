@@ -28,7 +28,8 @@ void server_carve(struct server *server, const struct station *at, struct cache 
       arena_take(arena, cache ? shards_rounds(map) : 0, sizeof(struct version));
   server->pulled_for =
       arena_take(arena, pulls ? shards_stage_blocks(map, at->place.stage) : 0, sizeof(uint64_t));
-  server->inbox = mailboxes_take(arena, pulls ? (uint64_t)shards_holders(map) : 0, capacity);
+  server->inbox = mailboxes_take(
+      arena, pulls && !shards_borrows(map, at->rank) ? (uint64_t)shards_holders(map) : 0, capacity);
   server->offered = message_take(arena, capacity);
   server->offers = arena_take(arena, (uint64_t)most_offers(server), sizeof *server->offers);
 }
@@ -80,7 +81,7 @@ static void offer_weights(struct server *server, const struct block *block, bool
   at->memory->wasted_bytes += again ? block->bytes : 0;
   for (int slot = 0; slot < readers; slot++) {
     int rank = shards_contributor(at->map, block, slot);
-    if (rank != at->rank)
+    if (rank != at->rank && !shards_borrows(at->map, rank))
       comm_send(at->comm, &server->offers[slot], message, rank, TAG_WEIGHTS);
   }
   if (message->intact && at->place.role == ROLE_WORKER)
@@ -88,11 +89,24 @@ static void offer_weights(struct server *server, const struct block *block, bool
 }
 
 static bool is_remote(const struct server *server, const struct block *block) {
-  return block->bytes > 0 && block->owner != server->at.rank;
+  return block->bytes > 0 && block->owner != server->at.rank &&
+         !shards_borrows(server->at.map, server->at.rank);
+}
+
+/* The vote that ends the pull is clean only if the lender has them all. */
+static void leave_to_lender(struct server *server, uint64_t round) {
+  for (int holder = 0; holder < shards_holders(server->at.map); holder++) {
+    struct block block = block_of(server, round, holder);
+    if (block.bytes > 0)
+      server->pulled_for[block.index] = server->at.comm->step;
+  }
 }
 
 void server_pull(struct server *server, uint64_t round, bool again) {
   const struct station *at = &server->at;
+  bool borrows = shards_borrows(at->map, at->rank);
+  if (borrows)
+    leave_to_lender(server, round);
   for (int holder = 0; holder < shards_holders(at->map); holder++) {
     struct block block = block_of(server, round, holder);
     if (is_remote(server, &block))
@@ -100,7 +114,7 @@ void server_pull(struct server *server, uint64_t round, bool again) {
                    shards_narrow(at->map, block.bytes), block.owner, TAG_WEIGHTS);
   }
   struct block owned = owned_block(server, round);
-  if (owned.bytes > 0)
+  if (owned.bytes > 0 && !(borrows && at->map->grid.replicated))
     offer_weights(server, &owned, again);
   for (int holder = 0; holder < shards_holders(at->map); holder++) {
     struct block block = block_of(server, round, holder);

@@ -14,6 +14,14 @@ uint64_t shards_widen(const struct shard_map *map, uint64_t bytes) {
   return bytes << map->bf16;
 }
 
+int shards_lender(const struct shard_map *map, int rank) {
+  return map->lenders ? map->lenders[rank] : rank;
+}
+
+bool shards_borrows(const struct shard_map *map, int rank) {
+  return shards_lender(map, rank) != rank;
+}
+
 int shards_holders(const struct shard_map *map) {
   return map->grid.servers ? map->grid.servers : map->grid.replicated ? 1 : map->grid.replicas;
 }

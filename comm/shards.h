@@ -26,6 +26,7 @@ struct shard_map {
   uint64_t *stage_bytes; /* without the shared run */
   bool bf16;
   int owned_regions; /* master, and the moments if there are any */
+  int *lenders;      /* by rank, whose copy of the weights it reads; NULL if each has its own */
 };
 
 /* The stages that use a run of bytes. A stage's own has one; the shared run has two. */
@@ -49,6 +50,9 @@ struct block {
 
 uint64_t shards_narrow(const struct shard_map *map, uint64_t bytes);
 uint64_t shards_widen(const struct shard_map *map, uint64_t bytes);
+
+int shards_lender(const struct shard_map *map, int rank); /* itself, unless it borrows */
+bool shards_borrows(const struct shard_map *map, int rank);
 
 int shards_holders(const struct shard_map *map);
 uint64_t shards_rounds(const struct shard_map *map);

@@ -2,8 +2,8 @@
  * lost.
  *
  * The handler maps fresh zeros over the page and leaves a note. The load or store that was
- * interrupted then runs to its end, and finds the note before it returns. A SIGBUS anywhere else
- * ends the process as usual. */
+ * interrupted then runs to its end, and finds the note before it returns. A SIGBUS anywhere else,
+ * or in a borrowed region, ends the process as usual. */
 #ifndef MEMORY_BUS_ERROR_H
 #define MEMORY_BUS_ERROR_H
 

@@ -87,6 +87,23 @@ uint64_t host_available_bytes(const char *root) {
   return available;
 }
 
+uint64_t host_node_available_bytes(const char *root, unsigned node) {
+  static const char *const kinds[] = {"MemFree", "Active(file)", "Inactive(file)"};
+  char name[64];
+  uint64_t bytes = 0;
+  text_format(name, sizeof name, "sys/devices/system/node/node%u/meminfo", node);
+  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    char label[64];
+    text_format(label, sizeof label, "Node %u %s:", node, kinds[i]);
+    bytes += read_kib(root, name, label);
+  }
+  return path_exists(path_join(root, name).text) ? bytes : UINT64_MAX;
+}
+
+uint64_t host_resident_share_bytes(void) {
+  return read_kib("/", "proc/self/smaps_rollup", "Pss:");
+}
+
 uint64_t host_peak_rss_bytes(void) {
   return read_kib("/", "proc/self/status", "VmHWM:");
 }

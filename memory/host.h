@@ -22,11 +22,16 @@ void host_examine(struct host_facts *facts);
  * in each enclosing cgroup, version 1 or 2. `root` is "/" outside tests. */
 uint64_t host_available_bytes(const char *root);
 
+/* The same for one NUMA node: what is free on it, and files that it caches. UINT64_MAX if unknown.
+ */
+uint64_t host_node_available_bytes(const char *root, unsigned node);
+
 /* Binds this process to its share of the CPUs that it is allowed, as number `index` of `sharers`
  * processes that are allowed the same. Memory then comes from the nearest node on first touch. */
 bool host_bind(int index, int sharers);
 
 uint64_t host_peak_rss_bytes(void);
 uint64_t host_huge_page_bytes(void);
+uint64_t host_resident_share_bytes(void); /* a page that N processes map counts as an Nth */
 
 #endif

@@ -72,7 +72,10 @@ void pages_record(struct region *region, const struct finding *finding) {
   const struct memory *memory = region->memory;
   struct span span = finding->span;
   struct page *page = &region->pages[span.offset / PAGE_BYTES];
-  if (finding->state == WORD_UNCORRECTABLE) {
+  if (region->tenure == TENURE_BORROWED) {
+    if (finding->state == WORD_UNCORRECTABLE)
+      pages_relist(region, span.offset);
+  } else if (finding->state == WORD_UNCORRECTABLE) {
     for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES)
       lose(region, at);
   } else if (page->corrected < memory->retirement.threshold &&

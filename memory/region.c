@@ -1,5 +1,6 @@
 #include "memory/region.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,28 +9,47 @@
 
 #define COLD_REGION_BYTES (16 * MIB)
 
+static void carve_bits(struct region *region, struct arena *arena) {
+  arena_align(arena, PAGE_BYTES);
+  region->data = arena_take(arena, round_up(region->bytes, PAGE_BYTES), 1);
+  region->check = arena_take(arena, code_check_bytes(region->code, region->bytes), 1);
+  arena_align(arena, PAGE_BYTES);
+  region->end = arena->base ? arena->base + arena->used_bytes : NULL;
+}
+
 void memory_carve(struct memory *memory, const struct memory_options *options,
                   struct arena *arena) {
   *memory = (struct memory){.retirement = options->retirement};
+  memcpy(memory->pacers, options->pacers, sizeof memory->pacers);
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
+    const struct region_options *own = &options->regions[id];
     struct region *region = &memory->regions[id];
     *region = (struct region){
         .id = id,
+        .tenure = own->tenure,
+        .backing = own->backing,
         .bytes = options->bytes[id],
         .element_bytes = id == REGION_WEIGHTS && options->bf16 ? sizeof(uint16_t) : sizeof(float),
         .code = options->code,
         .kernels = options->code->kernels[options->isa],
         .first_frame = memory->frames,
+        .lane = {own->paced ? &memory->pacers[own->pacer] : NULL, options->bytes[id]},
         .memory = memory};
     memory->frames += divide_up(region->bytes, PAGE_BYTES);
-    arena_align(arena, PAGE_BYTES);
-    region->data = arena_take(arena, round_up(region->bytes, PAGE_BYTES), 1);
-    region->check = arena_take(arena, code_check_bytes(region->code, region->bytes), 1);
+    carve_bits(region, own->arena && region->bytes > 0 ? own->arena : arena);
   }
-  arena_align(arena, PAGE_BYTES);
-  memory->end = arena_take(arena, 0, 0);
   for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
     region->pages = arena_take(arena, divide_up(region->bytes, PAGE_BYTES), sizeof *region->pages);
+  bus_carve(&memory->bus, &options->bus, memory->frames * PAGE_BYTES, arena);
+}
+
+void memory_set_paced(struct memory *memory, bool paced) {
+  memory->unpaced = !paced;
+}
+
+void memory_flush(struct memory *memory) {
+  for (enum region_id id = 0; id < REGION_COUNT; id++)
+    pacer_flush(&memory->regions[id].lane);
 }
 
 uint64_t memory_moved_bytes(const struct memory *memory) {
@@ -57,6 +77,22 @@ static void observe(struct region *region, enum moment moment, uint64_t offset, 
     region->observer(region->observer_context, region, moment, offset, bytes, delivered);
 }
 
+static uint64_t begin_access(const struct region *region) {
+  return region->lane.pacer ? clock_now_ns() : 0;
+}
+
+static void end_access(struct region *region, uint64_t offset, uint64_t bytes, bool store,
+                       uint64_t start_ns) {
+  struct bus *bus = &region->memory->bus;
+  if (region->lane.pacer && !region->memory->unpaced)
+    pacer_charge(&region->lane, offset, bytes, store, start_ns);
+  for (uint64_t at = offset, end = 0; (bus->modelling || bus->recording) && at < offset + bytes;
+       at = end) {
+    end = min_u64(offset + bytes, round_up(at + 1, PAGE_BYTES));
+    bus_carry(bus, region->id, region_physical(region, at), end - at, store);
+  }
+}
+
 /* Decodes the words of a granule that is already copied to `out`. */
 static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
                            uint64_t since_ns) {
@@ -70,7 +106,7 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
     finding.state = code->decode(out + at, check, &finding.syndrome);
     if (finding.state == WORD_CLEAN)
       continue;
-    if (finding.state == WORD_CORRECTED) {
+    if (finding.state == WORD_CORRECTED && region->tenure != TENURE_BORROWED) {
       memcpy(region->data + offset + at, out + at, code->word_bytes);
       memcpy(check_at(region, offset + at), check, code->check_bytes);
     }
@@ -114,9 +150,11 @@ static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, u
 bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *out) {
   bool intact = true;
   observe(region, BEFORE_LOAD, offset, bytes, NULL);
+  uint64_t start_ns = begin_access(region);
   for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
     intact &=
         load_piece(region, offset + at, min_u64(PIECE_BYTES, bytes - at), (uint8_t *)out + at);
+  end_access(region, offset, bytes, false, start_ns);
   region->last_load = offset;
   region->moved_bytes += bytes;
   observe(region, AFTER_LOAD, offset, bytes, intact ? out : NULL);
@@ -128,20 +166,27 @@ bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *o
 bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum) {
   bool plain =
       region->kernels->load_sum && !region->observer && !region->lost_pages && !region->due_pages;
+  uint64_t start_ns = begin_access(region);
   bool done =
       plain &&
       region->kernels->load_sum(sum, region->data + offset, check_at(region, offset), bytes) &&
       region->memory->vanished_count == 0;
+  if (done)
+    end_access(region, offset, bytes, false, start_ns);
   region->moved_bytes += done ? bytes : 0;
   return done;
 }
 
 void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
   _Alignas(64) uint8_t unused[PIECE_BYTES];
+  if (region->tenure == TENURE_BORROWED)
+    return;
   for (uint64_t at = offset, end = offset + bytes; at < end; at += PIECE_BYTES) {
     uint64_t piece = min_u64(PIECE_BYTES, end - at);
     observe(region, BEFORE_CHECK, at, piece, NULL);
+    uint64_t start_ns = begin_access(region);
     load_piece(region, at, piece, unused);
+    end_access(region, at, piece, false, start_ns);
     observe(region, AFTER_CHECK, at, piece, NULL);
     if (region->due_pages)
       pages_retire_due(region, at, piece);
@@ -155,8 +200,12 @@ void region_store(struct region *region, uint64_t offset, uint64_t bytes, const 
   const struct code_kernels *kernels = region->kernels;
   bool cold =
       kernels->store_past_cache && region->bytes > COLD_REGION_BYTES && offset != region->last_load;
+  uint64_t start_ns = begin_access(region);
   (cold ? kernels->store_past_cache : kernels->store)(region->data + offset,
                                                       check_at(region, offset), in, bytes);
+  if (region->tenure == TENURE_LENT) /* or a store past the cache could outlast the next vote */
+    atomic_thread_fence(memory_order_seq_cst);
+  end_access(region, offset, bytes, true, start_ns);
   if (region->lost_pages)
     pages_clear_lost(region, offset, bytes);
   /* A page that vanished under the store may have taken the store's first bytes with it. */

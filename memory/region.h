@@ -9,8 +9,10 @@
 #define MEMORY_REGION_H
 
 #include "base/arena.h"
+#include "memory/bus.h"
 #include "memory/code.h"
 #include "memory/damage.h"
+#include "memory/pacer.h"
 
 /* Work is done in pieces of this size, so that a load, its use and the store all meet in L1. */
 enum { PIECE_BYTES = 4096, PIECE_FLOATS = PIECE_BYTES / sizeof(float) };
@@ -47,10 +49,23 @@ struct page {
   bool due; /* for retirement */
 };
 
+/* Several processes may map one copy of a region. Only its lender stores to it, corrects it and
+ * retires its pages. A borrower corrects just what it has loaded, and lists what it cannot. */
+enum tenure { TENURE_OWN, TENURE_LENT, TENURE_BORROWED };
+
+/* Where in a file a lent region begins. */
+struct backing {
+  int fd;
+  uint64_t offset;
+};
+
 struct region {
   enum region_id id;
+  enum tenure tenure;
+  struct backing backing;
   uint8_t *data; /* on a page boundary */
   uint8_t *check;
+  uint8_t *end; /* of the page in which those end */
   uint64_t bytes;
   uint32_t element_bytes;
   const struct code *code;
@@ -60,6 +75,7 @@ struct region {
   struct page *pages;
   uint64_t first_frame;
   uint64_t lost_pages, due_pages;
+  struct pacer_lane lane;
   region_observer *observer;
   void *observer_context;
   struct memory *memory;
@@ -90,7 +106,9 @@ struct vanished {
 /* One rank's regions, and what their loads have found. */
 struct memory {
   struct region regions[REGION_COUNT];
-  uint8_t *end;          /* of the last region's check bits */
+  struct pacer pacers[REGION_COUNT]; /* each under the first region of its tier */
+  bool unpaced;
+  struct bus bus;
   uint64_t frames;       /* of all the regions; the spares follow */
   struct damage damage;  /* uncorrectable and not yet taken for repair */
   uint64_t damage_ns;    /* when the first of it was found */
@@ -102,16 +120,34 @@ struct memory {
   _Atomic size_t vanished_count;
 };
 
+/* Zeroed, a region lies in the common arena, at the machine's own pace. */
+struct region_options {
+  struct arena *arena;
+  enum tenure tenure;
+  struct backing backing;
+  bool paced;
+  enum region_id pacer;
+};
+
 struct memory_options {
   uint64_t bytes[REGION_COUNT];
   bool bf16; /* the weights */
   const struct code *code;
   enum isa isa;
   struct retirement retirement;
+  struct region_options regions[REGION_COUNT];
+  struct pacer pacers[REGION_COUNT];
+  struct bus_options bus;
 };
 
 /* Contents are undefined until stored. */
 void memory_carve(struct memory *memory, const struct memory_options *options, struct arena *arena);
+
+/* While they are not paced, modelled tiers neither take time nor count. */
+void memory_set_paced(struct memory *memory, bool paced);
+
+/* Has modelled tiers write back the blocks that they have at hand. */
+void memory_flush(struct memory *memory);
 
 /* Data moved but for `cache_bytes`, and for `redundancy`, whose traffic counts as protection. */
 uint64_t memory_moved_bytes(const struct memory *memory);
@@ -132,7 +168,7 @@ bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *o
  * load does. If anything is amiss or is watching, it does nothing and returns false: use a load. */
 bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum);
 
-/* A load without a reader. It is not counted as traffic. */
+/* A load without a reader. It is not counted as traffic, and is left to the lender. */
 void region_check(struct region *region, uint64_t offset, uint64_t bytes);
 
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in);

@@ -5,10 +5,14 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
+static uint64_t bytes_to_scrub(const struct region *region) {
+  return region->tenure == TENURE_BORROWED ? 0 : region->bytes;
+}
+
 void scrubber_start(struct scrubber *scrubber, struct memory *memory, struct period period) {
   *scrubber = (struct scrubber){.memory = memory, .period = period};
   for (enum region_id id = 0; id < REGION_COUNT; id++)
-    scrubber->total_bytes += memory->regions[id].bytes;
+    scrubber->total_bytes += bytes_to_scrub(&memory->regions[id]);
 }
 
 uint64_t scrubber_due(struct scrubber *scrubber, double steps, uint64_t elapsed_ns) {
@@ -29,11 +33,11 @@ void scrubber_advance(struct scrubber *scrubber, uint64_t bytes) {
   scrubber->scrubbed_bytes += bytes;
   while (bytes > 0) {
     struct region *region = &scrubber->memory->regions[scrubber->region];
-    uint64_t span = min_u64(bytes, region->bytes - scrubber->offset);
+    uint64_t span = min_u64(bytes, bytes_to_scrub(region) - scrubber->offset);
     region_check(region, scrubber->offset, span);
     bytes -= span;
     scrubber->offset += span;
-    if (scrubber->offset == region->bytes) {
+    if (scrubber->offset == bytes_to_scrub(region)) {
       scrubber->region = (scrubber->region + 1) % REGION_COUNT;
       scrubber->offset = 0;
     }

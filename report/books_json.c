@@ -130,6 +130,25 @@ static void bind_step(struct binder binder, struct step_record *step) {
   bind_count(binder, "digest", &step->digest);
 }
 
+static void bind_table(struct binder outer, const char *key, const char *const *rows,
+                       const char *const *columns, long double *sums) {
+  struct binder binder = within(outer, key);
+  for (; *rows; rows++) {
+    struct binder row = within(binder, *rows);
+    for (const char *const *column = columns; *column; column++)
+      bind_total(row, *column, sums++);
+  }
+}
+
+static void bind_gauges(struct binder binder, long double *sums) {
+  static const char *const pacer_names[] = {"bytes",   "transfers", "latency_ns",
+                                            "wire_ns", "busy_ns",   NULL};
+  _Static_assert(COUNT_OF(pacer_names) == COUNTER_WORDS(tiers[0]) + 1, "name each member");
+  bind_table(binder, "tiers", region_names, pacer_names, sums + COUNTER(tiers));
+  bind_table(binder, "rows", region_names, row_outcome_names, sums + COUNTER(rows));
+  bind_table(binder, "misses", step_part_names, miss_event_names, sums + COUNTER(misses));
+}
+
 static void bind_sums(struct binder binder, long double *sums) {
   static const struct {
     const char *key;
@@ -157,7 +176,11 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"lease_waits", COUNTER(cache.lease_waits), NULL},
               {"bus_transactions", COUNTER(coherence.bus_transactions), NULL},
               {"between_groups", COUNTER(coherence.between_groups), NULL},
-              {"transfers", COUNTER(coherence.transfers), NULL}};
+              {"transfers", COUNTER(coherence.transfers), NULL},
+              {"traced_bursts", COUNTER(traced_bursts), NULL},
+              {"counting", COUNTER(counting), miss_event_names},
+              {"blind", COUNTER(blind), miss_event_names}};
+  bind_gauges(binder, sums);
   for (size_t i = 0; i < STALENESS_BUCKETS; i++)
     bind_total(item(binder, "staleness", i), "steps", &sums[COUNTER(staleness) + i]);
   for (size_t row = 0; row < COUNT_OF(rows); row++) {

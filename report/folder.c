@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "fault/inject/journal.h"
 #include "fault/recover/shelf.h"
+#include "report/addresses.h"
 #include "report/lines.h"
 #include "report/metrics.h"
 #include "report/result.h"
@@ -28,6 +29,8 @@ static bool is_ours(const char *name) {
       RESULT_FILE, STEPS_FILE,   EVENTS_FILE,  FAULTS_FILE,   JOURNAL_FOLDER,     TRIALS_FILE,
       TRIALS_CSV,  OUTCOMES_CSV, METRICS_FILE, SCENARIO_FILE, CHECKPOINTS_FOLDER, NULL};
   return text_find(names, name) >= 0 ||
+         (text_starts_with(name, ADDRESSES_PREFIX) &&
+          (text_ends_with(name, ".dramsim3") || text_ends_with(name, ".ramulator2"))) ||
          (text_starts_with(name, "regions.") && text_ends_with(name, ".json"));
 }
 

@@ -10,6 +10,7 @@
 #include "fault/recover/ladder.h"
 #include "memory/edac.h"
 #include "memory/host.h"
+#include "memory/misses.h"
 
 enum event_kind {
   EVENT_DETECTION,
@@ -50,6 +51,18 @@ struct step_record {
 /* The last is of that staleness and all above it. */
 enum { STALENESS_BUCKETS = 33 };
 
+/* What miss counters are kept by. The last is votes, waits, recovery and work between steps. */
+enum step_part {
+  STEP_PULL,
+  STEP_FORWARD,
+  STEP_BACKWARD,
+  STEP_PUSH,
+  STEP_UPDATE,
+  STEP_OTHER,
+  STEP_PARTS
+};
+extern const char *const step_part_names[STEP_PARTS + 1];
+
 /* One process's running totals. Every member is made of uint64_t, so they can be summed alike. */
 struct counters {
   uint64_t steps;
@@ -68,9 +81,16 @@ struct counters {
   struct coherence_counts coherence;
   uint64_t pushes_sent, pushes_applied;
   uint64_t staleness[STALENESS_BUCKETS]; /* workers' steps, by their stalest read */
+  struct pacer_counts tiers[REGION_COUNT];
+  uint64_t rows[REGION_COUNT][ROW_OUTCOMES];
+  uint64_t traced_bursts;
+  uint64_t misses[STEP_PARTS][MISS_EVENTS];
+  uint64_t counting[MISS_EVENTS],
+      blind[MISS_EVENTS]; /* 1 if it has ever had the counter, or lacked it */
 };
 enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
 #define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))
+#define COUNTER_WORDS(member) (sizeof((struct counters *)NULL)->member / (sizeof(uint64_t)))
 
 /* How things stood on a rank when it ended a step. */
 struct tick_step {
@@ -104,7 +124,8 @@ struct rank_record {
   struct place place;
   bool bound;
   uint64_t directory_bytes;
-  uint64_t planned_bytes, state_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes;
+  uint64_t planned_bytes, state_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes,
+      resident_bytes;
   bool edac_read;      /* by one rank of each host that has counters */
   char edac_label[80]; /* of the last DIMM whose counts rose */
 };

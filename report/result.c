@@ -8,6 +8,7 @@
 #include "base/statistics.h"
 #include "report/hosts.h"
 #include "report/lines.h"
+#include "report/memory_system.h"
 #include "report/sharing.h"
 
 static double ratio(double part, double whole) {
@@ -254,6 +255,7 @@ static void put_ranks(json_t *result, const struct run_record *run) {
   uint64_t planned_bytes = 0;
   uint64_t peak_rss_bytes = 0;
   uint64_t directory_bytes = 0;
+  uint64_t resident_bytes = 0;
   for (int rank = 0; rank < run->rank_count; rank++) {
     const struct counters *counters = &run->counters[rank];
     double step_s = ratio(counters_busy_s(counters), (double)counters->steps);
@@ -261,12 +263,15 @@ static void put_ranks(json_t *result, const struct run_record *run) {
     slowest = step_s > slowest_s ? rank : slowest;
     slowest_s = fmax(slowest_s, step_s);
     directory_bytes += run->ranks[rank].directory_bytes;
+    resident_bytes += run->ranks[rank].resident_bytes;
     planned_bytes = max_u64(planned_bytes, run->ranks[rank].planned_bytes);
     peak_rss_bytes = max_u64(peak_rss_bytes, run->ranks[rank].peak_rss_bytes);
   }
   json_put(result, "memory.planned_bytes", json_count(planned_bytes));
   json_put(result, "memory.peak_rss_bytes",
            peak_rss_bytes ? json_count(peak_rss_bytes) : json_null());
+  json_put(result, "memory.resident_bytes",
+           resident_bytes ? json_count(resident_bytes) : json_null());
   json_put(result, "cache.directory_bytes", json_count(directory_bytes));
   json_put(result, "slowest_rank", slowest >= 0 ? json_integer(slowest) : json_null());
   json_put(result, "ranks", ranks);
@@ -303,6 +308,7 @@ void result_set_books(json_t *result, const struct books *books) {
     json_put(result, "mttf", json_null());
   put_scrub(result, books);
   sharing_put(result, books);
+  memory_system_put(result, books);
   json_put(result, "stragglers", stragglers(books));
 }
 
@@ -335,6 +341,7 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
     check_journals(result, books, faults->planned);
   result_set_faults(result, &counts);
   result_set_books(result, books);
+  memory_system_warn(result);
   json_put(result, "spares_left", json_integer(run->spares_left));
   json_put(result, "hosts", hosts_describe(run));
   put_ranks(result, run);

@@ -95,6 +95,57 @@ static void show_job(FILE *out, const json_t *root) {
             : "no limit on bandwidth");
 }
 
+static void show_tier(FILE *out, const json_t *tier) {
+  const json_t *regions = json_at(tier, "regions");
+  char text[LINE_BYTES] = "";
+  for (size_t i = 0; i < json_array_size(regions); i++)
+    text_append(text, sizeof text, "%s%s", i ? ", " : "",
+                json_is_string(json_array_get(regions, i))
+                    ? json_string_value(json_array_get(regions, i))
+                    : "");
+  text_append(text, sizeof text, " on %.300s: %s held, %s moved a step",
+              strcmp(json_text_at(tier, "name"), "modelled") == 0 ? "a tier"
+                                                                  : json_text_at(tier, "name"),
+              size_at(tier, "bytes").text, size_at(tier, "step_bytes").text);
+  if (json_is_true(json_at(tier, "modelled")))
+    text_append(text, sizeof text, "; modelled as %s a transfer and %s%s",
+                seconds_at(tier, "latency_s").text,
+                json_is_number(json_at(tier, "rank_gbps"))
+                    ? show_bandwidth_limit(json_figure_at(tier, "rank_gbps")).text
+                    : "no limit on bandwidth",
+                json_is_true(json_at(tier, "pooled")) ? ", its share of the pool" : "");
+  if (json_is_number(json_at(tier, "measured.rank_gbps")))
+    text_append(
+        text, sizeof text, "; delivered %.3g GB/s, and took %s of each rank's time",
+        json_figure_at(tier, "measured.rank_gbps"),
+        show_seconds(json_figure_at(tier, "measured.busy_s") / json_figure_at(tier, "ranks")).text);
+  row(out, "tier", "%s", text);
+}
+
+static void show_tiers(FILE *out, const json_t *root) {
+  for (size_t i = 0; i < json_array_size(json_at(root, "tiers")); i++)
+    show_tier(out, json_array_get(json_at(root, "tiers"), i));
+}
+
+static double misses_a_step(const json_t *result, const char *event) {
+  double total = 0;
+  for (int part = 0; part < STEP_OTHER; part++)
+    total += json_figure_at(json_at(json_at(result, "counters"), step_part_names[part]), event);
+  return total / json_figure_at(result, "steps_completed");
+}
+
+static void show_gauges(FILE *out, const json_t *result) {
+  const json_t *rows = json_at(result, "dram.row_buffer");
+  if (isfinite(misses_a_step(result, "cache_misses") + misses_a_step(result, "tlb_misses")))
+    row(out, "misses", "%s in the cache and %s in the TLB, each step",
+        show_count((uint64_t)misses_a_step(result, "cache_misses")).text,
+        show_count((uint64_t)misses_a_step(result, "tlb_misses")).text);
+  if (json_is_object(rows))
+    row(out, "dram rows", "modelled: %.1f%% hit, %.1f%% empty, %.1f%% conflict",
+        100 * json_figure_at(rows, "hit"), 100 * json_figure_at(rows, "empty"),
+        100 * json_figure_at(rows, "conflict"));
+}
+
 static void show_sources(FILE *out, const json_t *root) {
   size_t i = 0;
   json_t *source = NULL;
@@ -324,11 +375,16 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
     show_bandwidth(out, result);
     show_time(out, result);
     show_sharing(out, result);
+    show_gauges(out, result);
   }
   if (stepped)
     show_slowest(out, result);
   row(out, "memory", "%s planned and %s at peak, on the largest rank",
       size_at(result, "memory.planned_bytes").text, size_at(result, "memory.peak_rss_bytes").text);
+  if (json_is_true(json_at(result, "scenario.memory.share_weights")))
+    row(out, "", "%s resident on all ranks together, with weights shared",
+        size_at(result, "memory.resident_bytes").text);
+  show_tiers(out, result);
   show_sources(out, result);
   show_faults(out, result);
   show_recovery(out, result);
@@ -414,6 +470,15 @@ void summary_of_plan(FILE *out, const json_t *plan) {
         "idle %.1f%% of the time if stages are equal; up to %lld forward passes in flight",
         100 * json_figure_at(plan, "pipeline.idle_fraction"),
         json_integer_value(json_array_get(in_flight, 0)));
+  show_tiers(out, plan);
+  if (json_is_object(json_at(plan, "offload")))
+    row(out, "offload",
+        "each step, summing gradients moves %s over hosts' links, or %s with a CXL Type 1 device; "
+        "updating state in a Type 3 device moves %s, or %s in a Type 2",
+        size_at(plan, "offload.reduce.host_bytes").text,
+        size_at(plan, "offload.reduce.type1_bytes").text,
+        size_at(plan, "offload.update.type3_bytes").text,
+        size_at(plan, "offload.update.type2_bytes").text);
   if (json_is_true(json_at(plan, "memory.fits")))
     row(out, "fits", "yes, in the %s available here", size_at(plan, "memory.available_bytes").text);
   else

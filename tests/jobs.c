@@ -1,7 +1,9 @@
 #include "tests/jobs.h"
 
 #include "comm/coherence.h"
+#include "memory/damage.h"
 #include "memory/isa.h"
+#include "memory/numa.h"
 
 int between(struct random *random, int least, int most) {
   return least + (int)random_below(random, (uint64_t)most - (uint64_t)least + 1);
@@ -91,6 +93,26 @@ void draw_cache(struct random *random, struct trial *trial, bool asynchronous) {
     ADD(trial->layout, " cache.group=%d", between(random, 1, 3));
   if (protocol >= PROTOCOL_LEASE_STRONG)
     ADD(trial->layout, " cache.lease=%d", between(random, 1, 3));
+}
+
+/* Containers often forbid it. */
+bool can_bind_to_node_0(void) {
+  struct tier tier = {.kind = TIER_NUMA, .node_count = 1, .nodes = {{0, 1}}};
+  struct arena arena = {.used_bytes = 1};
+  struct error error;
+  bool can = numa_check(0, 1, &error) && arena_map(&arena, false, &error) &&
+             numa_place(&arena, 1, &tier, false, &error);
+  arena_unmap(&arena);
+  return can;
+}
+
+void draw_tiers(struct random *random, struct trial *trial) {
+  const char *const tiers[] = {
+      can_bind_to_node_0() ? "numa:0" : "dram", "file:tier.bin", "file:.", "cxl", "cxl-pool", "ntb",
+      "{latency: 20ns, coherent: off}"};
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    if (between(random, 0, 1))
+      ADD(trial->layout, " 'memory.place.%s=%s'", region_names[region], PICK(random, tiers));
 }
 
 struct trial draw_table_trial(struct random *random) {

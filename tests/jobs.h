@@ -10,7 +10,7 @@ struct trial {
   int replicas, stages, servers;
   bool crc, cached;
   char training[512]; /* the keys that the digest depends on */
-  char layout[768];   /* those that it must not */
+  char layout[1280];  /* those that it must not */
 };
 
 #define PICK(random, array) (array)[random_below(random, COUNT_OF(array))]
@@ -24,6 +24,11 @@ int trial_ranks(const struct trial *trial);
  * the three placements. The second leaves `replicated` out, for jobs that cannot have it. */
 void draw_sharing(struct random *random, struct trial *trial, bool may_replicate);
 void draw_cache(struct random *random, struct trial *trial, bool asynchronous);
+
+bool can_bind_to_node_0(void);
+
+/* Puts some regions on tiers of any kind. */
+void draw_tiers(struct random *random, struct trial *trial);
 
 /* A small `embedding` job, whose rows and blocks need not line up. It writes table.json. */
 struct trial draw_table_trial(struct random *random);

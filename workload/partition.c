@@ -67,6 +67,20 @@ static void add_leg(struct partition *partition, int number, uint64_t in_flight)
     partition->unit_legs[unit] = number;
 }
 
+/* Of a stage's workers on a host, the first lends to the others. */
+static bool find_lenders(struct shard_map *shards, const int *host_of, struct error *error) {
+  int *lenders = shards->lenders = calloc((size_t)grid_ranks(&shards->grid), sizeof *lenders);
+  for (int rank = 0; lenders && rank < grid_ranks(&shards->grid); rank++) {
+    struct place place = grid_place(&shards->grid, rank);
+    int first = place.role == ROLE_WORKER ? rank - place.replica : rank;
+    int other = rank - 1;
+    while (other >= first && host_of && host_of[other] != host_of[rank])
+      other--;
+    lenders[rank] = other >= first ? lenders[other] : rank;
+  }
+  return lenders || fail_memory(error);
+}
+
 bool partition_build(struct partition *partition, const struct model *model,
                      const struct partition_options *options, struct error *error) {
   int stages = options->grid.stages;
@@ -102,13 +116,15 @@ bool partition_build(struct partition *partition, const struct model *model,
   }
   for (int stage = 0; stage < stages && !partition->cached; stage++)
     partition->cached = partition_cache_slots(partition, stage) > 0;
-  return stripes_build(&partition->stripes, &partition->shards, options->host_of,
+  return (!options->delivery.lent || find_lenders(&partition->shards, options->host_of, error)) &&
+         stripes_build(&partition->stripes, &partition->shards, options->host_of,
                        options->most_stripe_data, options->shares, error);
 }
 
 void partition_free(struct partition *partition) {
   stripes_free(&partition->stripes);
   free(partition->shards.stage_bytes);
+  free(partition->shards.lenders);
   free(partition->legs);
   free(partition->unit_legs);
   free(partition->slot_starts);

@@ -21,8 +21,9 @@ struct range {
 
 /* How weights reach workers, and gradients their owners. Zeroed, both go between steps, whole. */
 struct delivery {
-  bool by_protocol;     /* weights need one, however large the cache */
-  bool asynchronous;    /* each gradient is an update */
+  bool by_protocol;  /* weights need one, however large the cache */
+  bool asynchronous; /* each gradient is an update */
+  bool lent;         /* a host's replicas of a stage map one copy; it cannot go with the others */
   uint64_t cache_bytes; /* 0 for no limit */
   uint64_t most_slots;  /* likewise */
 };

@@ -24,7 +24,7 @@ static void draw(const struct state *state, const struct tensor *tensor, uint64_
 void state_clear(struct state *state, bool owned) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &state->memory->regions[id];
-    bool spared = region_is_owned(id) && !owned;
+    bool spared = (region_is_owned(id) && !owned) || region->tenure == TENURE_BORROWED;
     for (uint64_t at = 0; !spared && at < region->bytes; at += MIB) {
       region_store_zeros(region, at, min_u64(MIB, region->bytes - at));
       comm_poll(state->comm);

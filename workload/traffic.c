@@ -77,26 +77,33 @@ static uint64_t reduced(const struct shard_map *shards, uint64_t bytes, uint64_t
   return reducer_skips(shards, false) ? shared : bytes;
 }
 
+/* The gradients that a rank gives the reducer, and the sums that it is left with. */
+static uint64_t contributed(const struct shard_map *shards, int rank) {
+  int stage = grid_place(&shards->grid, rank).stage;
+  uint64_t bytes = stage == NO_STAGE ? 0 : shards_gradients_bytes(shards, stage);
+  return stage == NO_STAGE ? 0 : reduced(shards, bytes, bytes - shards->stage_bytes[stage]);
+}
+
+static uint64_t summed(const struct shard_map *shards, int rank) {
+  return reduced(shards, shards_owned_bytes(shards, rank), shards_owned_shared_bytes(shards, rank));
+}
+
 static void add_synchronous_update(struct traffic *traffic, const struct partition *partition,
                                    int rank) {
   const struct shard_map *shards = &partition->shards;
-  int stage = grid_place(&shards->grid, rank).stage;
   uint64_t owned = shards_owned_bytes(shards, rank);
-  if (stage != NO_STAGE)
-    traffic->loaded[REGION_GRADIENTS] +=
-        reduced(shards, shards_gradients_bytes(shards, stage),
-                shards_gradients_bytes(shards, stage) - shards->stage_bytes[stage]);
-  traffic->stored[REGION_GRADIENTS] +=
-      reduced(shards, owned, shards_owned_shared_bytes(shards, rank));
-  traffic->loaded[REGION_GRADIENTS] += owned;
+  bool borrows = shards_borrows(shards, rank);
+  traffic->loaded[REGION_GRADIENTS] += contributed(shards, rank) + owned;
+  traffic->stored[REGION_GRADIENTS] += summed(shards, rank);
   for (enum region_id region = REGION_MASTER; region_is_owned(region); region++) {
     rewrite(traffic, region, owned);
-    traffic->loaded[region] += partition->cached == (region != REGION_MASTER)
-                                   ? owned
-                                   : 0; /* the second half, or the pull */
+    bool again = region == REGION_MASTER
+                     ? !partition->cached && !(borrows && shards->grid.replicated)
+                     : partition->cached;
+    traffic->loaded[region] += again ? owned : 0; /* for the pull, or the second half */
   }
   traffic->stored[REGION_WEIGHTS] +=
-      partition->cached ? 0 : partition_region_bytes(partition, rank, REGION_WEIGHTS);
+      partition->cached || borrows ? 0 : partition_region_bytes(partition, rank, REGION_WEIGHTS);
   rewrite(traffic, REGION_REDUNDANCY, stripes_applied_bytes(&partition->stripes, rank));
 }
 
@@ -155,6 +162,16 @@ struct traffic_mix traffic_mix(const struct traffic *traffic) {
   return (struct traffic_mix){rest - copy, update, copy};
 }
 
+/* What borrowers would have been sent: all that they use and do not own. */
+static uint64_t spared_by_lending(const struct shard_map *shards) {
+  uint64_t bytes = 0;
+  for (int rank = 0; shards->lenders && rank < grid_workers(&shards->grid); rank++)
+    if (shards_borrows(shards, rank))
+      bytes += shards_weights_bytes(shards, grid_place(&shards->grid, rank).stage) -
+               shards_owned_bytes(shards, rank);
+  return shards_narrow(shards, bytes);
+}
+
 struct traffic_sent traffic_sent(const struct partition *partition) {
   const struct shard_map *shards = &partition->shards;
   const struct grid *grid = &shards->grid;
@@ -174,11 +191,27 @@ struct traffic_sent traffic_sent(const struct partition *partition) {
                      : grid->replicated ? replicas * (bytes + (links ? shards->shared_bytes : 0))
                                         : bytes;
   return (struct traffic_sent){
-      .weights = grid->replicated || partition->cached ? 0 : out,
+      .weights = grid->replicated || partition->cached ? 0 : out - spared_by_lending(shards),
       .gradients = shards_narrow(shards, remote * bytes +
                                              (links ? replicas : remote) * shards->shared_bytes),
       .sums = grid->replicated ? out : 0,
       .pipeline =
           shards_narrow(shards, 2 * links * replicas * partition->batch.microbatches * boundary),
       .redundancy = (uint64_t)partition->stripes.shares * OWNED_REGIONS * updated};
+}
+
+struct traffic_offload traffic_offload(const struct partition *partition) {
+  const struct shard_map *shards = &partition->shards;
+  struct traffic_sent sent = traffic_sent(partition);
+  struct traffic_offload offload = {.host_reduce = 2 * (sent.gradients + sent.sums)};
+  struct traffic step = {0};
+  for (int rank = 0; rank < grid_ranks(&shards->grid); rank++) {
+    uint64_t owned = shards_owned_bytes(shards, rank);
+    offload.device_reduce += contributed(shards, rank) + summed(shards, rank);
+    offload.device_update += owned + shards_narrow(shards, owned);
+    add_exchange(&step, partition, rank);
+  }
+  for (enum region_id region = REGION_MASTER; region_is_owned(region); region++)
+    offload.host_update += step.loaded[region] + step.stored[region];
+  return offload;
 }

@@ -33,4 +33,12 @@ struct traffic_sent {
 };
 struct traffic_sent traffic_sent(const struct partition *partition);
 
+/* Bytes that would cross the links between hosts and their devices in one synchronous step of a
+ * transformer, all ranks together. docs/tiers.md derives them. */
+struct traffic_offload {
+  uint64_t host_reduce, device_reduce; /* to sum gradients, without and with CXL Type 1 */
+  uint64_t host_update, device_update; /* with master and moments in a Type 3 device, or a Type 2 */
+};
+struct traffic_offload traffic_offload(const struct partition *partition);
+
 #endif

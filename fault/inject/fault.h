@@ -86,6 +86,7 @@ struct history {
   uint64_t corrected; /* the decoder put the original bits back */
   uint64_t detected;  /* it found them beyond correction */
   uint64_t silent;    /* it passed wrong bits as right, whether or not they were then used */
+  uint64_t borrowers; /* other ranks that met them, in weights that they map too */
   bool collided;      /* it struck a word that another fault had left wrong */
 };
 

@@ -107,6 +107,8 @@ static void strike_page(const struct footprint *footprint, struct ledger *ledger
 
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
                      struct region *region, uint64_t offset, uint64_t bytes) {
+  if (region->tenure == TENURE_BORROWED) /* it lies in its lender's DRAM */
+    return;
   for (uint64_t start = offset, end = 0; start < offset + bytes; start = end) {
     end = min_u64(offset + bytes, round_up(start + 1, PAGE_BYTES));
     strike_page(footprint, ledger, region, start, region_physical(region, start), end - start);

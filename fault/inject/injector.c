@@ -252,12 +252,21 @@ static void fire_shots(struct injector *injector, struct span load) {
   injector->loaded_bytes[load.region] += load.bytes;
 }
 
+static void hold_stuck(struct injector *injector, struct region *region, uint64_t offset,
+                       uint64_t bytes) {
+  for (size_t i = 0; i < injector->stuck_count; i++)
+    if (injector->stuck[i].fault.kind != FAULT_SLOW)
+      footprint_apply(&injector->stuck[i], injector->options.ledger, region, offset, bytes);
+}
+
 static void observe(void *context, struct region *region, enum moment moment, uint64_t offset,
                     uint64_t bytes, const uint8_t *delivered) {
   struct injector *injector = context;
   struct ledger *ledger = injector->options.ledger;
   if (moment == AFTER_LOAD || moment == AFTER_STORE || moment == AFTER_CHECK) {
     ledger_observe(ledger, region, moment, offset, bytes, delivered);
+    if (moment == AFTER_STORE && region->tenure == TENURE_LENT) /* a borrower may read it first */
+      hold_stuck(injector, region, offset, bytes);
     /* Only the training's own bytes count, so that faults come at the same points under any policy.
      */
     injector->moved_bytes += moment == AFTER_CHECK || region->id == REGION_REDUNDANCY ? 0 : bytes;
@@ -267,9 +276,8 @@ static void observe(void *context, struct region *region, enum moment moment, ui
     take_arrivals(injector, false);
   if (moment == BEFORE_LOAD)
     fire_shots(injector, (struct span){region->id, offset, bytes});
-  for (size_t i = 0; moment != BEFORE_STORE && i < injector->stuck_count; i++)
-    if (injector->stuck[i].fault.kind != FAULT_SLOW)
-      footprint_apply(&injector->stuck[i], ledger, region, offset, bytes);
+  if (moment != BEFORE_STORE)
+    hold_stuck(injector, region, offset, bytes);
 }
 
 /* Whether a step reads only some rows of this tensor, so that a drawn one might never be loaded. */
@@ -367,12 +375,20 @@ static bool open_feed(struct injector *injector, size_t index, struct error *err
   return !aimed || add_shots(injector, feed, error);
 }
 
+static void arm_board(const struct injector *injector) {
+  if (region_of(injector, REGION_WEIGHTS)->tenure == TENURE_LENT)
+    board_arm(injector->options.board,
+              injector->options.source_count > 0 || injector->stuck_count > 0);
+}
+
 bool injector_open(struct injector *injector, const struct injector_options *options,
                    struct error *error) {
   *injector = (struct injector){
       .options = *options, .feeds = calloc(options->source_count + 1, sizeof *injector->feeds)};
   bool ok = injector->feeds || fail_memory(error);
   json_incref(options->arrived.ids);
+  options->ledger->board = options->board;
+  arm_board(injector);
   traffic_add_step(&injector->planned, options->partition, options->comm->rank);
   injector->planned_bytes = max_u64(1, traffic_useful_bytes(&injector->planned));
   for (size_t i = 0; ok && i < options->source_count; i++)
@@ -388,6 +404,7 @@ static bool revive(void *context, const struct fault_record *record, struct erro
                                             ledger_revive(injector->options.ledger, record));
   if (footprint.entry)
     keep_stuck(injector, &footprint);
+  arm_board(injector);
   return footprint.entry || fail_memory(error);
 }
 
@@ -420,6 +437,9 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
               injector->first_armed == injector->end_armed &&
               LIST_EMPTY(&injector->options.ledger->entries);
   attach(injector, idle ? NULL : observe);
+  struct region *weights = region_of(injector, REGION_WEIGHTS);
+  if (weights->tenure == TENURE_BORROWED && board_is_armed(injector->options.board))
+    weights->observer = observe;
 }
 
 static void miss_until(struct injector *injector, size_t end, bool for_good) {

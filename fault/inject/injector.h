@@ -33,6 +33,7 @@ struct injector_options {
   struct comm *comm;
   struct memory *memory;
   struct ledger *ledger;
+  struct board *board; /* NULL unless the weights are lent or borrowed */
   struct arrived arrived;
 };
 

@@ -155,7 +155,8 @@ static bool read_record(const json_t *line, struct fault_record *record) {
   record->history = (struct history){
       json_figure_at(line, "t_struck_s"),     json_figure_at(line, "t_detected_s"),
       json_count_at(line, "words_corrected"), json_count_at(line, "words_detected"),
-      json_count_at(line, "words_silent"),    json_is_true(json_at(line, "collided"))};
+      json_count_at(line, "words_silent"),    json_count_at(line, "borrowers_reached"),
+      json_is_true(json_at(line, "collided"))};
   return valid;
 }
 

@@ -40,6 +40,7 @@ json_t *journal_line(const struct fault_record *record) {
   json_put(line, "words_corrected", json_count(history->corrected));
   json_put(line, "words_detected", json_count(history->detected));
   json_put(line, "words_silent", json_count(history->silent));
+  json_put(line, "borrowers_reached", json_count(history->borrowers));
   json_put(line, "collided", json_boolean(history->collided));
   return line;
 }

@@ -11,6 +11,7 @@ struct ledger_entry {
   struct fault_record record;
   uint64_t struck_ns;
   uint64_t marks;
+  uint16_t ticket;             /* while borrowers can meet its words */
   bool held;                   /* by the injector, which may strike more words */
   bool doubted;                /* see ledger.doubts */
   bool used;                   /* wrong bits were read by work that was kept */
@@ -184,6 +185,11 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
     memcpy(shadow->original + offset % PAGE_BYTES, region->data + offset, region->code->word_bytes);
   ledger->counts.collisions += already_wrong && !entry->record.history.collided;
   entry->record.history.collided |= already_wrong;
+  if (region->tenure == TENURE_LENT) {
+    entry->ticket = entry->ticket ? entry->ticket : board_issue(ledger->board);
+    board_post(ledger->board, entry->ticket, offset, shadow->original + offset % PAGE_BYTES,
+               region->code->word_bytes);
+  }
   mine->states[slot] = WRONG;
   mine->wrong_words++;
   return true;
@@ -200,7 +206,8 @@ uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *regi
 }
 
 static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
-  if (entry->held || entry->doubted || entry->doomed || ledger->restoring || entry->marks > 0)
+  if (entry->held || entry->doubted || entry->doomed || ledger->restoring || entry->marks > 0 ||
+      entry->ticket)
     return;
   entry->record.outcome = outcome_of(entry);
   write_down(ledger, &entry->record, ledger->closing && entry->remains);
@@ -212,6 +219,38 @@ static void close_if_over(struct ledger *ledger, struct ledger_entry *entry) {
 void ledger_release(struct ledger *ledger, struct ledger_entry *entry) {
   entry->held = false;
   close_if_over(ledger, entry);
+}
+
+static void note_detection(struct ledger *ledger, struct ledger_entry *entry, uint64_t found_ns) {
+  struct history *history = &entry->record.history;
+  if (isnan(history->detected_s))
+    histogram_add(&ledger->latency_ns, found_ns - entry->struck_ns);
+  history->detected_s = fmin(history->detected_s, clock_seconds(found_ns - ledger->origin_ns));
+}
+
+/* Enters what borrowers have seen of our faults. */
+static void hear_borrowers(struct ledger *ledger) {
+  for (struct ledger_entry *entry = LIST_FIRST(&ledger->entries), *next = NULL; entry;
+       entry = next) {
+    struct fault_record *record = &entry->record;
+    next = LIST_NEXT(entry, link);
+    if (!entry->ticket)
+      continue;
+    struct sightings seen = board_collect(ledger->board, entry->ticket);
+    record->history.corrected += seen.corrected;
+    record->history.detected += seen.detected;
+    record->history.borrowers = max_u64(record->history.borrowers, (uint64_t)seen.borrowers);
+    if (seen.first_ns)
+      note_detection(ledger, entry, seen.first_ns);
+    if (seen.used_step && !entry->used) {
+      record->used_step = seen.used_step;
+      record->history.silent += record->history.silent == 0;
+      entry->used = true;
+    }
+    entry->ticket = seen.over ? 0 : entry->ticket;
+    write_if_changed(ledger, entry);
+    close_if_over(ledger, entry);
+  }
 }
 
 static void forget_word(struct mark *mark, size_t slot) {
@@ -277,6 +316,11 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
 
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
+  if (region->tenure == TENURE_BORROWED && delivered)
+    ledger->misled |= board_witness(ledger->board, offset, bytes, delivered);
+  if (region->tenure == TENURE_LENT && moment == AFTER_STORE &&
+      board_withdraw(ledger->board, offset, bytes))
+    hear_borrowers(ledger);
   for (uint64_t start = offset, end = 0; !LIST_EMPTY(&ledger->shadows) && start < offset + bytes;
        start = end) {
     struct shadow *shadow = find_shadow(ledger, region->id, start);
@@ -300,17 +344,15 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum mom
 static void note_finding(struct ledger *ledger, struct ledger_entry *entry, uint8_t *state,
                          const struct finding *finding) {
   struct history *history = &entry->record.history;
-  if (isnan(history->detected_s)) {
-    history->detected_s = clock_seconds(finding->found_ns - ledger->origin_ns);
-    histogram_add(&ledger->latency_ns, finding->found_ns - entry->struck_ns);
-  }
+  note_detection(ledger, entry, finding->found_ns);
   history->detected += finding->state == WORD_UNCORRECTABLE && !(*state & DETECTED);
   *state |= finding->state == WORD_CORRECTED ? DECODED : DETECTED;
 }
 
 bool ledger_notice(struct ledger *ledger, const struct finding *finding) {
   struct span span = finding->span;
-  bool explained = false;
+  bool explained = span.region == REGION_WEIGHTS && ledger->board && ledger->board->mask &&
+                   board_notice(ledger->board, finding);
   for (uint64_t at = span.offset; at < span.offset + span.bytes; at += SLOT_BYTES) {
     const struct shadow *shadow = find_shadow(ledger, span.region, at);
     for (struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next) {
@@ -342,7 +384,18 @@ static void settle_words(struct shadow *shadow, bool kept) {
   }
 }
 
+static void note_use(struct ledger *ledger) {
+  ledger->used_step = ledger->used_step ? ledger->used_step : max_u64(1, ledger->step);
+}
+
 void ledger_settle(struct ledger *ledger, bool kept) {
+  if (ledger->misled)
+    board_settle(ledger->board, kept, max_u64(1, ledger->step));
+  if (ledger->misled && kept)
+    note_use(ledger);
+  ledger->misled = false;
+  if (ledger->board)
+    hear_borrowers(ledger);
   if (!ledger->doubts)
     return;
   ledger->doubts = false;
@@ -355,8 +408,8 @@ void ledger_settle(struct ledger *ledger, bool kept) {
        entry = next) {
     next = LIST_NEXT(entry, link);
     entry->used |= kept && entry->doubted;
-    if (kept && entry->doubted && !ledger->used_step)
-      ledger->used_step = max_u64(1, ledger->step);
+    if (kept && entry->doubted)
+      note_use(ledger);
     entry->doubted = false;
     entry->record.used_step = entry->used ? entry->record.used_step : 0;
     write_if_changed(ledger, entry);
@@ -386,6 +439,8 @@ void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
 
 void ledger_conclude(struct ledger *ledger) {
   ledger->restoring = false;
+  if (ledger->board && !ledger->board->mask)
+    board_withdraw(ledger->board, 0, ledger->board->region_bytes);
   ledger_settle(ledger, false);
   for (struct shadow *shadow = LIST_FIRST(&ledger->shadows), *next = NULL; shadow; shadow = next) {
     next = LIST_NEXT(shadow, link);

@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 
 #include "base/histogram.h"
+#include "fault/inject/board.h"
 #include "fault/inject/journal.h"
 #include "memory/region.h"
 
@@ -29,6 +30,9 @@ struct ledger {
   LIST_HEAD(, shadow) shadows;       /* all of them */
   LIST_HEAD(, ledger_entry) entries; /* open faults */
   bool doubts;                       /* wrong bits were read by work that may yet be thrown away */
+  struct board *board;               /* NULL unless its weights are lent or borrowed */
+
+  bool misled; /* as `doubts`, by a lender's faults */
 };
 
 /* A zeroed ledger works too, and keeps no journal. */

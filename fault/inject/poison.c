@@ -51,8 +51,11 @@ bool poison_page(void *page) {
   struct uffdio_register registration = {.range = range, .mode = UFFDIO_REGISTER_MODE_MISSING};
   struct uffdio_poison poison = {.range = range};
   int fd = open_poisoner();
-  bool dropped = fd >= 0 && ioctl(fd, UFFDIO_REGISTER, &registration) == 0 &&
-                 madvise(page, PAGE_BYTES, MADV_DONTNEED) == 0;
+  /* Only anonymous memory can be poisoned wherever it is, and a region may lie in a file. */
+  bool dropped = fd >= 0 &&
+                 mmap(page, PAGE_BYTES, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED &&
+                 ioctl(fd, UFFDIO_REGISTER, &registration) == 0;
   /* The poison outlives the descriptor. If there is none, keeping it open still brings the SIGBUS.
    */
   if (fd >= 0 && (!dropped || ioctl(fd, UFFDIO_POISON, &poison) == 0 || errno == EEXIST))

@@ -8,7 +8,7 @@
 /* Fails, saying why, if this kernel cannot. */
 bool poison_possible(struct error *error);
 
-/* The page's contents are gone if it returns true, and untouched otherwise. */
+/* The page's contents are gone if it returns true, and may be otherwise. */
 bool poison_page(void *page);
 
 #endif

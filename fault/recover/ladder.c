@@ -113,6 +113,10 @@ static bool repair(struct ladder *ladder, int rank, struct span span, struct err
   bool ok = true;
   if (!serves_passes(span.region)) {
     mend_from_stripes(ladder, rank, span);
+  } else if (span.region == REGION_WEIGHTS && shards_borrows(ladder->server->at.map, rank)) {
+    /* The lender will find the same, and have it refetched, unless it has just done so. */
+    if (comm->rank == shards_lender(ladder->server->at.map, rank))
+      courier_verify(&ladder->courier, span);
   } else if (span.region == REGION_WEIGHTS && !ladder->server->cache) {
     refetch_weights(ladder, rank, span);
   } else if (rank == comm->rank && span.region == REGION_DATA) {
@@ -140,9 +144,11 @@ static void sweep(struct ladder *ladder, bool replay) {
 static void drop_overwritten(struct memory *memory) {
   struct damage *damage = &memory->damage;
   uint64_t kept = 0;
-  for (uint64_t i = 0; i < damage->count; i++)
-    if (memory->regions[damage->spans[i].region].lost_pages > 0)
+  for (uint64_t i = 0; i < damage->count; i++) {
+    const struct region *region = &memory->regions[damage->spans[i].region];
+    if (region->lost_pages > 0 || region->tenure == TENURE_BORROWED)
       damage->spans[kept++] = damage->spans[i];
+  }
   damage->count = kept;
 }
 

@@ -21,13 +21,18 @@ static void check_exact(const struct trial *trial, const struct run *run) {
       count_of(run, "faults.outcomes.not_injected") + count_of(run, "faults.unexpected"), 0);
 }
 
-/* A third of them are plain, a third have any placement, and a third a cache as well. */
+/* A third of them are plain, a third have any placement, and a third a cache as well. Half have
+ * tiers, and half of those with no cache share their weights. */
 static struct trial draw_any_trial(struct random *random, int round) {
   struct trial trial = draw_trial(random);
   if (round % 3 > 0)
     draw_sharing(random, &trial, round % 3 == 1);
   if (round % 3 > 1)
     draw_cache(random, &trial, false);
+  if (round % 2)
+    draw_tiers(random, &trial);
+  if (!trial.cached && between(random, 0, 1))
+    text_append(trial.layout, sizeof trial.layout, " memory.share_weights=on");
   return trial;
 }
 

@@ -58,6 +58,8 @@ static void a_spare_takes_over_under_any_sharing(void **state) {
       draw_sharing(&random, &trial, round % 2);
     if (round % 2 == 0)
       draw_cache(&random, &trial, false);
+    if (round % 3 == 1)
+      draw_tiers(&random, &trial);
     struct run clean = run_job(trial_ranks(&trial), "%s %s", trial.training, trial.layout);
     struct run run =
         run_job(trial_ranks(&trial) + 2,

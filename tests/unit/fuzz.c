@@ -133,6 +133,11 @@ static void scenarios(void **state) {
       "faults: [&f {kind: bit, step: 2, rank: 1}, {<<: *f, tensor: lm_head.weight, index: 5, "
       "count: 2}]\n");
   fuzz("s.yaml", SIZE_MAX, "s.yaml", NULL, 0);
+  write_text("s.yaml",
+             "link: {latency: 1us}\nmemory:\n  share_weights: on\n  place:\n    master: "
+             "numa:0*3+2\n    weights: file:w.bin\n"
+             "    moment1: {preset: cxl-pool, bandwidth: 2GB/s, capacity: 1GiB, coherent: off}\n");
+  fuzz("s.yaml", SIZE_MAX, "s.yaml", NULL, 0);
 }
 
 static void model_configs(void **state) {

@@ -1,0 +1,197 @@
+/* Tiers: how they are written, what a modelled one charges, and the care taken of a user's file. */
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/scenario.h"
+#include "memory/host.h"
+#include "memory/misses.h"
+#include "memory/pacer.h"
+#include "memory/tier_file.h"
+#include "tests/support.h"
+
+static json_t *place(const char *text, char *override, struct error *error) {
+  struct scenario scenario;
+  write_text("sub/s.yaml", text);
+  json_t *echo = scenario_load(&scenario, "sub/s.yaml", &override, override != NULL, error)
+                     ? keep(scenario_echo(&scenario))
+                     : NULL;
+  scenario_free(&scenario);
+  return echo;
+}
+
+static void every_form_of_tier_reads_back_from_its_echo(void **state) {
+  struct error error;
+  json_t *echo = place(
+      "memory:\n  place:\n    weights: NUMA:0*3 + 2\n    master: file:m.bin\n    moment1: CXL\n"
+      "    moment2: {capacity: 1GiB, bandwidth: 5GB/s, preset: cxl-pool}\n    gradients: rdma\n"
+      "    data: {latency: 1us, coherent: no}\n",
+      "memory.place.gradients.latency=9us", &error);
+  assert_ok(echo);
+  const json_t *tiers = json_at(echo, "memory.place");
+  assert_string_equal(json_text_at(tiers, "weights"), "numa:0*3+2");
+  assert_string_equal(json_text_at(tiers, "master") + strlen("file:"),
+                      path_absolute("sub/m.bin").text);
+  assert_string_equal(json_text_at(tiers, "moment1"), "cxl");
+  assert_string_equal(json_text_at(tiers, "moment2.latency"), "549ns");
+  assert_string_equal(json_text_at(tiers, "moment2.bandwidth"), "5GB/s");
+  assert_true(json_is_true(json_at(tiers, "moment2.pooled")) &&
+              json_is_false(json_at(tiers, "data.coherent")));
+  assert_string_equal(json_text_at(tiers, "gradients.latency"), "9us");
+  assert_string_equal(json_text_at(tiers, "gradients.bandwidth"), "11GB/s");
+  assert_string_equal(json_text_at(tiers, "activations"), "dram");
+  assert_ok(json_publish("echo.json", echo, true, &error));
+  assert_true(json_equal(place(read_text("echo.json", NULL), NULL, &error), echo));
+}
+
+static void a_tier_that_is_miswritten_is_refused(void **state) {
+  static char *const cases[][2] = {{"memory.place.master=hbm", "is not a tier"},
+                                   {"memory.place.master=numa:x", "such as numa:2"},
+                                   {"memory.place.master=numa:-1", "such as numa:2"},
+                                   {"memory.place.master=numa:0+0", "different ones"},
+                                   {"memory.place.master=numa:0*0", "weights from 1"},
+                                   {"memory.place.master=numa:4294967296", "such as numa:2"},
+                                   {"memory.place.master='file:'", "empty"},
+                                   {"memory.place.master=[cxl]", "takes one value"},
+                                   {"memory.place.master={speed: 1}", "unknown key"},
+                                   {"memory.place.master={preset: dram}", "choose from cxl"},
+                                   {"memory.place.master={bandwidth: 100Gb/s}", "in bytes"},
+                                   {"memory.place.master={capacity: 0}", "above 0"},
+                                   {"memory.place.weights.latency=1us", "is a real tier"},
+                                   {"memory.place.moment3=cxl", "did you mean"},
+                                   {"memory.place=cxl", "is a section"}};
+  struct error error;
+  for (size_t i = 0; i < COUNT_OF(cases); i++)
+    assert_refused(place("memory: {place: {weights: 'numa:0'}}", cases[i][0], &error), cases[i][1]);
+}
+
+struct access {
+  uint64_t offset, bytes;
+  bool store;
+};
+
+static void assert_charged(bool copies, const struct access *accesses, size_t count, uint64_t bytes,
+                           uint64_t transfers) {
+  struct pacer pacer = {.model = {.latency_ns = 2000, .bytes_per_s = 1000000000, .copies = copies},
+                        .block_bytes = 1024};
+  struct pacer_lane lane = {.pacer = &pacer, .region_bytes = 2560};
+  uint64_t start_ns = clock_now_ns();
+  for (size_t i = 0; i < count; i++)
+    pacer_charge(&lane, accesses[i].offset, accesses[i].bytes, accesses[i].store, clock_now_ns());
+  pacer_flush(&lane);
+  assert_int_equal(lane.counts.bytes, bytes);
+  assert_int_equal(lane.counts.transfers, transfers);
+  /* A floor, which no load on the machine can break. */
+  assert_in_range(lane.counts.busy_ns, bytes + 2000 * transfers - 1, clock_now_ns() - start_ns);
+}
+
+#define ACCESSES(...)                                                                              \
+  (const struct access[]){__VA_ARGS__}, COUNT_OF(((const struct access[]){__VA_ARGS__}))
+
+static void a_coherent_tier_moves_what_is_touched_and_the_others_whole_blocks(void **state) {
+  assert_charged(false, ACCESSES({256, 256, false}), 256, 1);
+  assert_charged(true, ACCESSES({256, 256, false}), 1024, 1);
+  assert_charged(false, ACCESSES({0, 512, false}, {512, 2048, false}), 2560, 3);
+  assert_charged(true, ACCESSES({0, 512, false}, {512, 2048, false}), 2560, 3);
+  /* An update in place. */
+  assert_charged(false,
+                 ACCESSES({0, 512, false}, {0, 512, true}, {512, 512, false}, {512, 512, true}),
+                 2048, 2);
+  assert_charged(true,
+                 ACCESSES({0, 512, false}, {0, 512, true}, {512, 512, false}, {512, 512, true}),
+                 2048, 2);
+  /* Only a block that is not all overwritten must be fetched. */
+  assert_charged(true, ACCESSES({0, 512, true}, {512, 512, true}), 1024, 1);
+  assert_charged(true, ACCESSES({0, 512, true}), 2048, 2);
+  assert_charged(true, ACCESSES({0, 256, false}, {1024, 256, false}, {256, 256, false}), 3072, 3);
+}
+
+static void scribble(const struct tier_file *file) {
+  assert_int_equal(pwrite(file->fd, "state", 5, TIER_FILE_HEADER_BYTES + 100), 5);
+}
+
+static void a_tier_file_is_put_back_as_it_was(void **state) {
+  struct tier_file first;
+  struct tier_file second;
+  struct error error;
+  size_t bytes = 0;
+  assert_ok(tier_file_check("new", "h", 2 * MIB, &error) && !path_exists("new"));
+  assert_ok(tier_file_claim(&first, "new", "h", 2 * MIB, &error) &&
+            tier_file_join(&second, "new", "h", &error));
+  tier_file_leave(&first);
+  assert_true(path_exists("new"));
+  tier_file_leave(&second);
+  assert_false(path_exists("new"));
+
+  write_bytes("zeros", (char[5000]){0}, 5000);
+  assert_ok(tier_file_claim(&first, "zeros", "h", 2 * MIB, &error));
+  scribble(&first);
+  close(first.fd); /* as a kill would */
+  assert_ok(tier_file_claim(&first, "zeros", "h", 4 * MIB, &error));
+  tier_file_leave(&first);
+  assert_memory_equal(read_text("zeros", &bytes), (char[5000]){0}, 5000);
+  assert_int_equal(bytes, 5000);
+
+  assert_ok(tier_file_claim(&first, ".", "h", 2 * MIB, &error) && path_exists("trainmem-h.tier"));
+  assert_refused(tier_file_check(".", "h", 2 * MIB, &error), "in use");
+  assert_ok(tier_file_check(".", "other", 2 * MIB, &error));
+  tier_file_leave(&first);
+}
+
+static void a_file_with_any_data_is_never_taken(void **state) {
+  struct tier_file file;
+  struct error error;
+  write_text("sparse", "");
+  FILE *sparse = fopen("sparse", "r+");
+  check(sparse && fseek(sparse, 100 * MIB + 1, SEEK_SET) == 0 && fputc(1, sparse) == 1 &&
+            fclose(sparse) == 0,
+        "cannot write");
+  assert_refused(tier_file_check("sparse", "h", 2 * MIB, &error), "already holds data");
+  assert_refused(tier_file_claim(&file, "sparse", "h", 2 * MIB, &error), "already holds data");
+  tier_file_leave(&file);
+  assert_int_equal(file_size("sparse"), 100 * MIB + 2);
+  assert_int_equal(mkfifo("pipe", 0600), 0);
+  assert_refused(tier_file_check("pipe", "h", 2 * MIB, &error),
+                 "not a file, a folder or a DAX device");
+  assert_refused(tier_file_check("no/folder", "h", 2 * MIB, &error), "cannot make a file");
+  assert_refused(tier_file_check("vast", "h", UINT64_C(1) << 60, &error), "free");
+}
+
+static void a_node_has_room_for_what_is_free_or_cached(void **state) {
+  write_text("sys/devices/system/node/node2/meminfo",
+             "Node 2 MemTotal:       900 kB\nNode 2 MemFree:        100 kB\n"
+             "Node 2 Active(anon):   400 kB\nNode 2 Active(file):    20 kB\nNode 2 Inactive(file): "
+             "  3 kB\n");
+  assert_int_equal(host_node_available_bytes(".", 2), 123 * KIB);
+}
+
+/* The kernel's own counter stands for the processor's, which few test machines have. */
+static void counters_give_what_happened_between_two_readings(void **state) {
+  struct misses misses;
+  struct arena arena = {.used_bytes = 1000 * (uint64_t)sysconf(_SC_PAGESIZE)};
+  struct error error;
+  uint64_t bytes = arena.used_bytes;
+  uint64_t counts[2][MISS_EVENTS] = {{0}};
+  assert_ok(arena_map(&arena, false, &error));
+  misses_open(&misses);
+  for (int pass = 0; pass < 2; pass++) {
+    misses_take(&misses, NULL);
+    memset(arena.base, pass, bytes);
+    misses_take(&misses, counts[pass]);
+  }
+  bool counted = misses.counters[MISS_PAGE_FAULTS].counting;
+  misses_close(&misses);
+  arena_unmap(&arena);
+  if (!counted)
+    skip();
+  assert_in_range(counts[0][MISS_PAGE_FAULTS], 1000, 1300); /* a sanitizer has pages of its own */
+  assert_in_range(counts[1][MISS_PAGE_FAULTS], 0, 100);
+}
+
+RUN_TESTS(TEST(every_form_of_tier_reads_back_from_its_echo),
+          TEST(a_tier_that_is_miswritten_is_refused),
+          TEST(a_coherent_tier_moves_what_is_touched_and_the_others_whole_blocks),
+          TEST(a_tier_file_is_put_back_as_it_was), TEST(a_file_with_any_data_is_never_taken),
+          TEST(a_node_has_room_for_what_is_free_or_cached),
+          TEST(counters_give_what_happened_between_two_readings))
