@@ -371,8 +371,8 @@ bool job_prepare(struct job *job, struct scenario *scenario, const struct site *
   *job = (struct job){.scenario = scenario, .site = site, .warnings = json_array()};
   return count_members(job, error) && check_servers(scenario, job->members, error) &&
          check_layout(scenario, job->members, error) && choose_shape(job, &shape, error) &&
-         lay_out(job, &shape, error) && sharing_finish(job, error) && tiers_settle(job, error) &&
-         open_tokens(job, error) && open_weights(job, error) && check_faults(job, error) &&
+         lay_out(job, &shape, error) && sharing_finish(job, error) && open_tokens(job, error) &&
+         open_weights(job, error) && check_faults(job, error) && tiers_settle(job, error) &&
          warn_of_risks(job);
 }
 

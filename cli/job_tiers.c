@@ -105,6 +105,24 @@ static bool check_window(const struct job *job, struct error *error) {
                   scenario->steps);
 }
 
+static bool check_poison(const struct job *job, struct error *error) {
+  for (size_t i = 0; i < job->source_count; i++) {
+    const struct source *source = &job->sources[i];
+    for (int region = 0; source->kinds[FAULT_POISON][0] && region < REGION_COUNT; region++) {
+      if (tier_is_device(tier_of(job, region)) &&
+          (source->spec->region < 0 || source->spec->region == region)) {
+        error_set(error, CODE_BAD_INPUT,
+                  "poison takes away 4 KiB, and %s lies in a DAX device, whose pages are larger; "
+                  "name another region",
+                  region_names[region]);
+        scenario_blame_fault(job->scenario, i, error);
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 bool tiers_settle(struct job *job, struct error *error) {
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     for (job->tier_uses[region].first = 0;
@@ -114,7 +132,7 @@ bool tiers_settle(struct job *job, struct error *error) {
     for (int member = 0; tier_of(job, region)->kind != TIER_DRAM && member < job->members; member++)
       job->tier_uses[region].ranks += bytes_on(job, member, region, true) > 0 ? copies(job) : 0;
   warn_of_idle_keys(job);
-  return check_window(job, error);
+  return check_window(job, error) && check_poison(job, error);
 }
 
 struct tier_model tiers_share(const struct job *job, enum region_id region) {

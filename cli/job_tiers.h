@@ -5,7 +5,7 @@
 
 #include "cli/job.h"
 
-/* Once the model is laid out. */
+/* Once the model is laid out, and the faults are known. */
 bool tiers_settle(struct job *job, struct error *error);
 
 /* Whether a member of the grid maps weights that others do too, and how. */

@@ -100,7 +100,8 @@ void memory_system_warn(json_t *result) {
     if (delivered < LEAST_SHARE_DELIVERED * asked)
       json_array_append_new(
           json_at(result, "warnings"),
-          json_sprintf("the modelled tier under %s is faster than this machine: a rank got %.3g of "
+          json_sprintf("the modelled tier under %s is faster than this machine is under this load: "
+                       "a rank got %.3g of "
                        "its %.4g GB/s, so the times are this machine's and not the tier's",
                        json_string_value(json_array_get(json_at(tier, "regions"), 0)), delivered,
                        asked));
