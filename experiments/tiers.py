@@ -28,7 +28,7 @@ def tier_of(run: Run) -> dict[str, Any]:
 
 
 def judge(name: str, runs: list[Run]) -> str:
-    """The asked and the delivered bandwidth. Each run must be near the first, or say that it is not."""
+    """The asked and the delivered bandwidth. A run must be near the first, or warn."""
     if not tier_of(runs[0]).get("modelled"):
         return " | | "
     asked = tier_of(runs[0])["rank_gbps"]
@@ -41,7 +41,7 @@ def judge(name: str, runs: list[Run]) -> str:
 
 
 def by_the_clock(lap: dict[str, Run]) -> float:
-    """Halving a bandwidth adds the time that the bytes take at it, whatever the tier says of itself."""
+    """Halving a bandwidth adds the time that the bytes take at it, whatever the tier reports."""
     added_s = step_seconds(lap[SLOWER]) - step_seconds(lap[SLOW])
     tier = tier_of(lap[SLOW])
     return float(tier["step_bytes"] / RANKS / added_s / 1e9 / tier["rank_gbps"])
