@@ -1,84 +1,60 @@
 #include "cli/ceiling.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "cli/engine.h"
-#include "memory/plain.h"
+#include "cli/laps.h"
 #include "workload/traffic.h"
 
 enum { TRIALS = 3, CACHES = 8 };
 #define TRIAL_NS (4 * NS_PER_MS)
 #define LEAST_LARGE_BYTES (256 * MIB)
 
-struct probe {
-  const struct site *site;
-  struct comm *comm;
-  struct arena arena;
-  uint64_t bytes;
-  struct lap {
-    uint64_t start_ns, end_ns, bytes;
-  } * laps; /* by rank */
-};
-
-/* One timed trial, in bytes a nanosecond for this rank's whole host. Its ranks share a clock, so
- * the time is from the earliest start to the latest finish, which is right even if they take turns.
- */
-static double run_trial(struct probe *probe, enum plain_kind kind, bool bypass) {
-  comm_barrier(probe->comm);
-  struct lap mine = {.start_ns = clock_now_ns()};
-  while (probe->bytes > 0 && (mine.bytes == 0 || mine.end_ns - mine.start_ns < TRIAL_NS)) {
-    mine.bytes += plain_pass(isa_best(), kind, bypass, probe->arena.base, probe->bytes);
-    mine.end_ns = clock_now_ns();
-  }
-  comm_gather_all(probe->comm, &mine, probe->laps, sizeof mine);
-  struct lap host = {.start_ns = UINT64_MAX};
-  for (int rank = 0; rank < probe->site->ranks; rank++) {
-    const struct lap *lap = &probe->laps[rank];
-    if (lap->bytes > 0 && probe->site->host_of[rank] == probe->site->host_of[probe->comm->rank])
-      host = (struct lap){min_u64(host.start_ns, lap->start_ns), max_u64(host.end_ns, lap->end_ns),
-                          host.bytes + lap->bytes};
-  }
-  return (double)host.bytes / (double)(host.end_ns - host.start_ns);
-}
-
-static double best_rate(struct probe *probe, enum plain_kind kind) {
+/* In bytes a nanosecond, for this rank's whole host. */
+static double best_rate(struct laps *laps, enum plain_kind kind, void *buffer, uint64_t bytes) {
+  struct plain_flow flow = plain_flow_over(isa_best(), kind, false, buffer, bytes);
   double best = 0;
   for (int trial = 0; trial < TRIALS; trial++) {
-    best = fmax(best, run_trial(probe, kind, false));
-    if (kind == PLAIN_COPY)
-      best = fmax(best, run_trial(probe, kind, true));
+    for (int bypass = 0; bypass <= (kind == PLAIN_COPY); bypass++) {
+      flow.bypass = bypass;
+      laps_run(laps, bytes > 0 ? &flow : NULL, TRIAL_NS);
+      best = fmax(best, lap_gbps(laps->hosts[laps->site->host_of[laps->comm->rank]]));
+    }
   }
   return best;
 }
 
-bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, struct error *error) {
+static uint64_t buffer_bytes(const struct job *job, const struct comm *comm) {
   const struct site_host *host = &job->site->hosts[job->site->host_of[comm->rank]];
   /* Past a few times the cache, a larger buffer only takes longer. */
   uint64_t large =
       max_u64(LEAST_LARGE_BYTES, CACHES * host->facts.cache_bytes / (uint64_t)host->ranks);
-  struct probe probe = {
-      .site = job->site, .comm = comm, .laps = calloc((size_t)comm->ranks, sizeof *probe.laps)};
   bool spare = comm->rank >= comm->ranks - (int)job->scenario->spares;
-  probe.bytes = spare ? 0
-                      : round_up(min_u64(large, engine_budget(job, comm->rank).state_bytes),
-                                 PLAIN_UNIT_BYTES);
-  arena_take(&probe.arena, probe.bytes, 1);
-  bool ok = (probe.laps || fail_memory(error)) &&
-            arena_map(&probe.arena, job->scenario->huge_pages, error);
+  return spare ? 0
+               : round_up(min_u64(large, engine_budget(job, comm->rank).state_bytes),
+                          2 * PLAIN_UNIT_BYTES);
+}
+
+bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, struct error *error) {
+  struct laps laps;
+  struct arena arena = {0};
+  uint64_t bytes = buffer_bytes(job, comm);
+  arena_take(&arena, bytes, 1);
+  bool ok = laps_open(&laps, job->site, comm, error) &&
+            arena_map(&arena, job->scenario->huge_pages, error);
   if (comm_agree(comm, ok, error) && ok) {
     struct traffic traffic = {0};
     traffic_add_job(&traffic, &job->partition);
     struct traffic_mix mix = traffic_mix(&traffic);
-    memset(probe.arena.base, 1, probe.bytes);
-    double ns = (double)mix.read_bytes / best_rate(&probe, PLAIN_READ);
-    ns += (double)mix.update_bytes / best_rate(&probe, PLAIN_UPDATE);
-    ns += (double)mix.copy_bytes / best_rate(&probe, PLAIN_COPY);
+    memset(arena.base, 1, bytes);
+    double ns = (double)mix.read_bytes / best_rate(&laps, PLAIN_READ, arena.base, bytes);
+    ns += (double)mix.update_bytes / best_rate(&laps, PLAIN_UPDATE, arena.base, bytes);
+    ns += (double)mix.copy_bytes / best_rate(&laps, PLAIN_COPY, arena.base, bytes);
     *gbps = (double)traffic_useful_bytes(&traffic) / ns;
   }
-  arena_unmap(&probe.arena);
-  free(probe.laps);
+  arena_unmap(&arena);
+  laps_close(&laps);
   return comm_agree(comm, ok, error);
 }

@@ -1,48 +1,87 @@
 #include "memory/plain.h"
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
 #include <immintrin.h>
-typedef uint64_t lanes __attribute__((vector_size(32), may_alias));
+enum { VECTOR_BYTES = 64, CAN_BYPASS = true };
+#define STORE_PAST_CACHE(to, value) _mm512_stream_si512((void *)(to), (__m512i)(value))
+#elif defined(__AVX2__)
+#include <immintrin.h>
+enum { VECTOR_BYTES = 32, CAN_BYPASS = true };
+#define STORE_PAST_CACHE(to, value) _mm256_stream_si256((void *)(to), (__m256i)(value))
 #else
-typedef uint64_t lanes __attribute__((vector_size(16), may_alias));
+enum { VECTOR_BYTES = 16, CAN_BYPASS = false };
+#define STORE_PAST_CACHE(to, value) (*(to) = (value))
 #endif
 
-enum { UNROLL = 8 };
+typedef uint64_t words __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
+typedef float floats __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
+
+enum { PER_UNIT = PLAIN_UNIT_BYTES / VECTOR_BYTES, PARITIES = 4 };
 
 static uint64_t read_all(const void *buffer, size_t bytes) {
-  const lanes *from = buffer;
-  lanes sums[UNROLL] = {{0}};
-  for (size_t i = 0; i < bytes / sizeof(lanes); i += UNROLL)
-    for (size_t j = 0; j < UNROLL; j++)
-      sums[j] ^= from[i + j];
-  uint64_t sum = 0;
-  for (size_t j = 0; j < UNROLL; j++)
-    for (size_t lane = 0; lane < sizeof(lanes) / sizeof sum; lane++)
-      sum ^= sums[j][lane];
-  return sum;
+  words parities[PARITIES] = {{0}};
+  for (const words *at = buffer, *end = at + bytes / VECTOR_BYTES; at < end; at += PER_UNIT)
+    for (size_t i = 0; i < PER_UNIT; i++)
+      parities[i % PARITIES] ^= at[i];
+  words all = parities[0] ^ parities[1] ^ parities[2] ^ parities[3];
+  uint64_t parity = 0;
+  for (size_t lane = 0; lane < VECTOR_BYTES / sizeof parity; lane++)
+    parity ^= all[lane];
+  return parity;
 }
 
-static void update_all(void *buffer, size_t bytes) {
-  lanes *at = buffer;
-  for (size_t i = 0; i < bytes / sizeof(lanes); i += UNROLL)
-    for (size_t j = 0; j < UNROLL; j++)
-      at[i + j] += 1;
+/* Each float of a unit has a sum of its own, and those are folded in half until one is left. So the
+ * order of additions does not depend on the width of a vector. */
+static double sum_all(const void *buffer, size_t bytes) {
+  enum { LANES = VECTOR_BYTES / sizeof(float), PER_LINE = 64 / VECTOR_BYTES };
+  floats sums[PER_UNIT] = {{0}};
+  for (const floats *at = buffer, *end = at + bytes / VECTOR_BYTES; at < end; at += PER_UNIT)
+    for (size_t i = 0; i < PER_UNIT; i++)
+      sums[i] += at[i];
+  for (size_t half = PER_UNIT / 2; half >= PER_LINE; half /= 2)
+    for (size_t i = 0; i < half; i++)
+      sums[i] += sums[i + half];
+  double line[PER_LINE * LANES];
+  for (size_t i = 0; i < PER_LINE * LANES; i++)
+    line[i] = sums[i / LANES][i % LANES];
+  for (size_t half = PER_LINE * LANES / 2; half > 0; half /= 2)
+    for (size_t i = 0; i < half; i++)
+      line[i] += line[i + half];
+  return line[0];
 }
 
 static void copy_all(void *to, const void *from, size_t bytes, bool bypass) {
-#ifdef __AVX2__
-  if (bypass) {
-    for (size_t i = 0; i < bytes / sizeof(__m256i); i += UNROLL)
-      for (size_t j = 0; j < UNROLL; j++)
-        _mm256_stream_si256((__m256i *)to + i + j,
-                            _mm256_loadu_si256((const __m256i *)from + i + j));
-    return;
-  }
-#endif
-  (void)bypass;
-  for (size_t i = 0; i < bytes / sizeof(lanes); i += UNROLL)
-    for (size_t j = 0; j < UNROLL; j++)
-      ((lanes *)to)[i + j] = ((const lanes *)from)[i + j];
+  words *out = to;
+  const words *in = from;
+  if (CAN_BYPASS && bypass)
+    for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
+      for (size_t i = 0; i < PER_UNIT; i++)
+        STORE_PAST_CACHE(out + at + i, in[at + i]);
+  else
+    for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
+      for (size_t i = 0; i < PER_UNIT; i++)
+        out[at + i] = in[at + i];
 }
 
-const struct plain_kernels ISA_NAME(plain_kernels) = {read_all, update_all, copy_all};
+static void triad_all(void *to, const void *b, const void *c, size_t bytes, bool bypass) {
+  floats *out = to;
+  const floats *added = b;
+  const floats *scaled = c;
+  if (CAN_BYPASS && bypass)
+    for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
+      for (size_t i = 0; i < PER_UNIT; i++)
+        STORE_PAST_CACHE(out + at + i, added[at + i] + (float)PLAIN_SCALE * scaled[at + i]);
+  else
+    for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
+      for (size_t i = 0; i < PER_UNIT; i++)
+        out[at + i] = added[at + i] + (float)PLAIN_SCALE * scaled[at + i];
+}
+
+static void update_all(void *buffer, size_t bytes) {
+  for (words *at = buffer, *end = at + bytes / VECTOR_BYTES; at < end; at += PER_UNIT)
+    for (size_t i = 0; i < PER_UNIT; i++)
+      at[i] += 1;
+}
+
+const struct plain_kernels ISA_NAME(plain_kernels) = {read_all,  sum_all,    copy_all,
+                                                      triad_all, update_all, CAN_BYPASS};
