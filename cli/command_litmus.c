@@ -4,15 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/text.h"
-#include "cli/litmus_launch.h"
+#include "cli/inquiry.h"
 #include "cli/litmus_ranks.h"
 #include "cli/scenario.h"
 #include "cli/site.h"
 #include "report/result.h"
 
-enum { USUAL_RUNS = 1000, MOST_RANKS = 64, TIMEOUT_S = 30 };
+enum { USUAL_RUNS = 1000, MOST_RANKS = 64 };
 
 const char *const litmus_keys[] = {
     "cache.protocol", "cache.consistency", "cache.lease", "cache.group", "link", "seed", NULL};
@@ -111,12 +110,9 @@ static bool judge(const json_t *result, struct error *error) {
                       json_text_at(result, "protocol"), json_text_at(result, "consistency"), names);
 }
 
-static int show(const struct console *console, json_t *result) {
+static int show(const struct arguments *arguments, struct console *console, json_t *result) {
   struct error error = {CODE_OK, ""};
-  if (console->relayed) {
-    litmus_relay(result);
-    return CODE_OK;
-  }
+  (void)arguments;
   if (!judge(result, &error)) {
     result_set_failure(result, &error);
     fprintf(stderr, "trainmem: %s\n", error.message);
@@ -153,42 +149,15 @@ static uint64_t runs_asked(const struct arguments *arguments) {
   return arguments->trials ? arguments->trials : USUAL_RUNS;
 }
 
-static void on_pulse(void *context) {
-  console_alive(context, TIMEOUT_S);
-}
-
-/* The ranks can no longer talk, so whichever notices must say why. */
-static int abandon(struct console *console, const struct comm *comm) {
-  struct error reason = comm->error;
-  if (comm->lost_rank >= 0)
-    error_set(&reason, CODE_SYSTEM, "rank %d has been silent for %d s", comm->lost_rank, TIMEOUT_S);
-  return console_error(console, &reason);
-}
-
-static int be_rank(const struct arguments *arguments, struct console *console) {
+static bool work(const struct arguments *arguments, struct console *console, struct comm *comm,
+                 json_t **result, struct error *error) {
   struct scenario scenario;
-  struct comm comm;
-  struct error error;
-  json_t *result = NULL;
-  if (!comm_open(&comm, TIMEOUT_S * NS_PER_S, &error))
-    return console_error(console, &error);
-  comm.on_pulse = comm.rank == 0 ? on_pulse : NULL;
-  comm.pulse_context = console;
-  bool ok = comm_agree(&comm, load(arguments, &scenario, &error), &error);
-  if (ok && comm.rank == 0 && !console->relayed)
+  bool ok = comm_agree(comm, load(arguments, &scenario, error), error);
+  if (ok && comm->rank == 0 && !console->relayed)
     warn_of_idle_keys(console, &scenario);
-  ok = ok && run_tests(&comm, &scenario, runs_asked(arguments), &result, &error);
-  comm_leave(&comm);
-  int code = CODE_OK;
-  if (!comm_ok(&comm))
-    code = abandon(console, &comm);
-  else if (comm.rank == 0)
-    code = ok ? show(console, result) : console_error(console, &error);
-  json_decref(result);
+  ok = ok && run_tests(comm, &scenario, runs_asked(arguments), result, error);
   scenario_free(&scenario);
-  fflush(stdout);
-  comm_close(&comm, code);
-  return console->relayed ? CODE_OK : code;
+  return ok;
 }
 
 /* The ranks are given values, and not the file, which may be a pipe. */
@@ -204,7 +173,8 @@ static bool start_ranks(struct console *console, const struct scenario *scenario
   }
   words_add_format(&settings, "--trials=%" PRIu64, runs);
   warn_of_idle_keys(console, scenario);
-  bool ok = settings.failed ? fail_memory(error) : litmus_launch(console, &settings, result, error);
+  const struct inquiry inquiry = {"litmus", "the tests", LITMUS_THREADS, NULL, &settings};
+  bool ok = settings.failed ? fail_memory(error) : inquiry_launch(console, &inquiry, result, error);
   words_free(&settings);
   json_decref(values);
   return ok;
@@ -213,13 +183,13 @@ static bool start_ranks(struct console *console, const struct scenario *scenario
 int command_litmus(const struct arguments *arguments) {
   struct console console = console_for(arguments);
   if (comm_launched() || console.relayed)
-    return be_rank(arguments, &console);
+    return inquiry_serve(arguments, &(struct inquiry_rank){work, show});
   struct scenario scenario;
   struct error error;
   json_t *result = NULL;
   bool ok = load(arguments, &scenario, &error) &&
             start_ranks(&console, &scenario, runs_asked(arguments), &result, &error);
-  int code = ok ? show(&console, result) : console_error(&console, &error);
+  int code = ok ? show(arguments, &console, result) : console_error(&console, &error);
   json_decref(result);
   scenario_free(&scenario);
   return code;

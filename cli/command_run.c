@@ -1,40 +1,14 @@
 /* `run` or `campaign` is a rank, or a supervisor that checks all it can before it starts any. */
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <wordexp.h>
 
-#include "base/numbers.h"
 #include "base/text.h"
 #include "cli/fit.h"
 #include "cli/job_tiers.h"
+#include "cli/mpirun.h"
 #include "cli/rank.h"
 #include "cli/resume.h"
 #include "cli/supervisor.h"
 #include "report/folder.h"
-
-/* Whether nothing asks mpirun to use other hosts. */
-static bool stays_local(const wordexp_t *words) {
-  static const char *const flags[] = {
-      "H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf", NULL};
-  static const char *const variables[] = {"SLURM_JOB_ID",
-                                          "PBS_NODEFILE",
-                                          "LSB_JOBID",
-                                          "PE_HOSTFILE",
-                                          "OMPI_MCA_orte_default_hostfile",
-                                          "PRTE_MCA_prte_default_hostfile"};
-  for (size_t i = 0; i < COUNT_OF(variables); i++)
-    if (getenv(variables[i]))
-      return false;
-  for (size_t i = 0; i < words->we_wordc; i++) {
-    char name[32];
-    const char *word = words->we_wordv[i] + strspn(words->we_wordv[i], "-");
-    text_format(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    if (word != words->we_wordv[i] && text_find(flags, name) >= 0)
-      return false;
-  }
-  return true;
-}
 
 /* Each rank reads the scenario for itself, and a pipe can be read only once. */
 static bool check_rereadable(const char *scenario, struct error *error) {
@@ -86,20 +60,18 @@ static int launch(const struct arguments *arguments, const struct mission *missi
     return rank_main(arguments, mission);
   struct console console = console_for(arguments);
   struct error error;
-  wordexp_t words;
-  if (wordexp(arguments->mpi_args, &words, WRDE_NOCMD) != 0)
-    return console_error(&console, &(struct error){CODE_BAD_INPUT,
-                                                   "--mpi-args: cannot be split into words; close "
-                                                   "every quote, and quote any of |&;<>(){}`"});
+  struct words words = {0};
+  if (!mpirun_split(arguments->mpi_args, &words, &error))
+    return console_error(&console, &error);
   struct supervision options = {
-      .words = words.we_wordv, .word_count = words.we_wordc, .local = stays_local(&words)};
+      .words = words.items, .word_count = words.count, .local = mpirun_stays_local(&words)};
   struct books books;
   books_start(&books);
   int code = check_job(arguments, mission, &books, &options, &error)
                  ? supervisor_run(arguments, &options)
                  : console_error(&console, &error);
   books_free(&books);
-  wordfree(&words);
+  words_free(&words);
   return code;
 }
 

@@ -3,8 +3,49 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <wordexp.h>
 
+#include "base/numbers.h"
 #include "base/text.h"
+
+bool mpirun_split(const char *mpi_args, struct words *given, struct error *error) {
+  wordexp_t words;
+  if (wordexp(mpi_args, &words, WRDE_NOCMD) != 0)
+    return fail_input(error, "--mpi-args: cannot be split into words; close every quote, and quote "
+                             "any of |&;<>(){}`");
+  for (size_t i = 0; i < words.we_wordc; i++)
+    words_add(given, words.we_wordv[i]);
+  wordfree(&words);
+  bool ok = (!given->failed || fail_memory(error)) &&
+            (!words_mention(given, "-output-file") ||
+             fail_input(error, "--mpi-args: the ranks report to trainmem on their standard output, "
+                               "so it cannot go to files; redirect trainmem's own"));
+  if (!ok)
+    words_free(given);
+  return ok;
+}
+
+bool mpirun_stays_local(const struct words *words) {
+  static const char *const flags[] = {
+      "H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf", NULL};
+  static const char *const variables[] = {"SLURM_JOB_ID",
+                                          "PBS_NODEFILE",
+                                          "LSB_JOBID",
+                                          "PE_HOSTFILE",
+                                          "OMPI_MCA_orte_default_hostfile",
+                                          "PRTE_MCA_prte_default_hostfile"};
+  for (size_t i = 0; i < COUNT_OF(variables); i++)
+    if (getenv(variables[i]))
+      return false;
+  for (size_t i = 0; i < words->count; i++) {
+    char name[32];
+    const char *word = words->items[i] + strspn(words->items[i], "-");
+    text_format(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    if (word != words->items[i] && text_find(flags, name) >= 0)
+      return false;
+  }
+  return true;
+}
 
 /* The mpirun of the MPI that we were built with, if it is still there. */
 static const char *find_mpirun(void) {
@@ -85,4 +126,35 @@ void mpirun_set_defaults(const struct supervision *options, const struct words *
     set_default(given, "coll", "^han");
     set_default(given, "btl_tcp_flags", "send,inplace");
   }
+}
+
+/* Under mpirun, Slurm's figure is of mpirun's daemons, and not of the ranks. */
+static long launched_tasks(void) {
+  static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    const char *value = getenv(names[i]);
+    if (value)
+      return strtol(value, NULL, 10);
+  }
+  return 0;
+}
+
+bool mpirun_check_launch(const struct arguments *arguments, int ranks, struct error *error) {
+  if (launched_tasks() > 0 && launched_tasks() != ranks)
+    return fail_input(
+        error,
+        "the launcher started %ld tasks, but MPI has joined %d of them into this job; use srun "
+        "--mpi=pmix, or the mpirun of the MPI that trainmem was built with",
+        launched_tasks(), ranks);
+  if (arguments->ranks && arguments->ranks != ranks)
+    return fail_input(error,
+                      "--ranks is %d, but the launcher started %d that can reach each other; leave "
+                      "--ranks out under mpirun, "
+                      "and use the mpirun of the MPI that trainmem was built with",
+                      arguments->ranks, ranks);
+  if (arguments->flags & FLAG_MPI_ARGS && !(arguments->flags & FLAG_SUPERVISED))
+    return fail_input(
+        error,
+        "--mpi-args applies only when trainmem starts MPI itself: give --ranks, and no launcher");
+  return true;
 }

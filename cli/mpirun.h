@@ -5,6 +5,12 @@
 #include "cli/supervisor.h"
 #include "cli/words.h"
 
+/* Splits --mpi-args as a shell would, into `given`, which the caller frees if this succeeds. */
+bool mpirun_split(const char *mpi_args, struct words *given, struct error *error);
+
+/* Whether nothing asks mpirun to use other hosts. */
+bool mpirun_stays_local(const struct words *words);
+
 /* Adds all that comes before the program's name. `self` is this program, and `given` stands for the
  * words of --mpi-args. */
 void mpirun_command(struct words *command, const char *self, const struct supervision *options,
@@ -12,5 +18,8 @@ void mpirun_command(struct words *command, const char *self, const struct superv
 
 /* Puts default MCA parameters in the environment, where every mpirun and its ranks find them. */
 void mpirun_set_defaults(const struct supervision *options, const struct words *given);
+
+/* For a rank: refuses a job of `ranks` that is not the one that its launcher or flags describe. */
+bool mpirun_check_launch(const struct arguments *arguments, int ranks, struct error *error);
 
 #endif
