@@ -143,6 +143,14 @@ void comm_poll(struct comm *comm) {
   serve(comm);
 }
 
+static void poll_on_beat(void *comm) {
+  serve(comm);
+}
+
+struct pulse comm_pulse(struct comm *comm) {
+  return (struct pulse){poll_on_beat, comm};
+}
+
 /* A sleep would overshoot a modelled latency of microseconds, so there is none just before one
  * ends. */
 void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns) {
@@ -401,6 +409,15 @@ bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reducti
 bool comm_barrier(struct comm *comm) {
   uint64_t nothing = 0;
   return comm_reduce(comm, &nothing, 1, REDUCE_MAX);
+}
+
+void comm_start_float_sum(struct comm *comm, struct request *request, const float *mine,
+                          float *sums, size_t count) {
+  if (comm->ranks == 1)
+    memcpy(sums, mine, count * sizeof *sums);
+  else if (comm_ok(comm))
+    check_started(comm, request,
+                  comm->transport->sum_floats(comm->channel, request, mine, sums, count));
 }
 
 bool comm_agree(struct comm *comm, bool ok, struct error *error) {

@@ -10,6 +10,7 @@
 
 #include "base/arena.h"
 #include "base/json.h"
+#include "base/pulse.h"
 #include "comm/link.h"
 #include "comm/transport.h"
 
@@ -111,6 +112,9 @@ bool comm_regroup(struct comm *comm);
 /* Cheap. Call it between pieces of any long work. */
 void comm_poll(struct comm *comm);
 
+/* The same, for long work in the folders that cannot see this one. */
+struct pulse comm_pulse(struct comm *comm);
+
 /* A poll that does no work for other ranks, for a caller that is inside a load or store. */
 void comm_beat(struct comm *comm);
 
@@ -150,6 +154,10 @@ void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *val
                        enum reduction reduction);
 bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
 bool comm_barrier(struct comm *comm);
+
+/* The transport's own all-reduce. Its order of addition is unknown, so it is not for training. */
+void comm_start_float_sum(struct comm *comm, struct request *request, const float *mine,
+                          float *sums, size_t count);
 
 /* True when every rank passed true. Otherwise all get the error of the lowest rank that did not. */
 bool comm_agree(struct comm *comm, bool ok, struct error *error);

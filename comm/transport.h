@@ -61,6 +61,8 @@ struct transport {
                     int root);
   bool (*reduce)(struct channel *channel, struct request *request, uint64_t *values, size_t count,
                  enum reduction reduction);
+  bool (*sum_floats)(struct channel *channel, struct request *request, const float *mine,
+                     float *sums, size_t count);
   bool (*test)(struct channel *channel, struct request *request); /* clears `active` when done */
 
   /* A channel for each run of `ranks` neighbours. Free it with close(), before its parent. */

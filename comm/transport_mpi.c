@@ -132,6 +132,13 @@ static bool reduce(struct channel *channel, struct request *request, uint64_t *v
                                 handle(request)));
 }
 
+static bool sum_floats(struct channel *channel, struct request *request, const float *mine,
+                       float *sums, size_t count) {
+  return started(
+      channel, request,
+      MPI_Iallreduce(mine, sums, (int)count, MPI_FLOAT, MPI_SUM, channel->ranks, handle(request)));
+}
+
 static bool test(struct channel *channel, struct request *request) {
   int done = 0;
   MPI_Request tested = *handle(request);
@@ -155,6 +162,7 @@ const struct transport transport_mpi = {
     .gather = gather,
     .broadcast = broadcast,
     .reduce = reduce,
+    .sum_floats = sum_floats,
     .test = test,
     .split = split,
     .can_survive = ulfm_available,
