@@ -13,7 +13,8 @@ enum { MAX_RANKS = 1 << 20, EVERYWHERE = FLAG_JSON | FLAG_HELP };
 
 const struct flag_row flag_rows[] = {
     {FLAG_RANKS, "--ranks", "N", "The number of ranks."},
-    {FLAG_OUT, "--out", "DIR", "The output folder. By default a new runs/TIMESTAMP."},
+    {FLAG_OUT, "--out", "DIR",
+     "The output folder. By default a new runs/TIMESTAMP; probe saves nothing without it."},
     {FLAG_RESUME, "--resume", NULL,
      "Go on with the run in --out from its last checkpoint, or start it if there is none."},
     {FLAG_MPI_ARGS, "--mpi-args", "\"...\"", "More arguments for mpirun, quoted as for a shell."},
@@ -58,6 +59,11 @@ const struct command commands[] = {
      "Run ordering tests, without fences, on the scenario's consistency model and protocol (by "
      "default directory). It starts four ranks itself; under mpirun or srun it is a rank.",
      true, EVERYWHERE | FLAG_TRIALS | FLAG_SUPERVISED, command_litmus},
+    {"probe", "WHAT [key=value ...]",
+     "Measure this machine: bandwidth, latency, loaded (latency under load) or comm. With --ranks "
+     "it starts MPI itself; under mpirun or srun it is a rank; otherwise it is one process, but "
+     "loaded and comm start a rank for each core.",
+     true, EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED, command_probe},
     {"status", "DIR", "Print a run's summary, and exit with its code.", false, EVERYWHERE,
      command_status},
     {"help", "[COMMAND | scenario]", "Explain a command, or list every scenario key.", false,
@@ -148,8 +154,7 @@ static bool take_flag(struct arguments *arguments, int *at, struct error *error)
   }
   return fail_input(error, "%.*s is not a flag of `%s` in this version; these are: %s%s",
                     (int)length, word, arguments->command->name, known,
-                    arguments->command->takes_overrides ? ". Scenario keys are written key=value"
-                                                        : "");
+                    arguments->command->takes_overrides ? ". Keys are written key=value" : "");
 }
 
 static bool take_word(struct arguments *arguments, char *word, struct error *error) {

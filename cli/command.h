@@ -68,6 +68,7 @@ int command_campaign(const struct arguments *arguments);
 int command_ecc(const struct arguments *arguments);
 int command_litmus(const struct arguments *arguments);
 int command_plan(const struct arguments *arguments);
+int command_probe(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
 int command_help(const struct arguments *arguments);
 int command_version(const struct arguments *arguments);

@@ -4,6 +4,7 @@
 #include "base/shipped.h"
 #include "base/text.h"
 #include "cli/console.h"
+#include "cli/probe.h"
 #include "cli/scenario.h"
 #include "report/summary.h"
 
@@ -74,6 +75,14 @@ static void show_markdown(void) {
   show_table("Keys with one value", &scenario_options, true);
 }
 
+static void show_probes(void) {
+  for (int id = 0; id < PROBE_COUNT; id++) {
+    printf("\n%-11s", probe_names[id]);
+    summary_fold(stdout, 11, probe_kinds[id]->help);
+    show_options(&probe_options[id], NULL);
+  }
+}
+
 static void show_command(const struct command *command) {
   printf("Usage: trainmem %s %s [flags]\n\n", command->name, command->usage);
   summary_fold(stdout, 0, command->help);
@@ -87,6 +96,8 @@ static void show_command(const struct command *command) {
   if (command->run == command_litmus) {
     puts("\nThe scenario keys that it takes. Here cache.protocol is directory unless it is set:");
     show_options(&scenario_options, litmus_keys);
+  } else if (command->run == command_probe) {
+    show_probes();
   } else if (command->takes_overrides) {
     putchar('\n');
     show_keys();
@@ -121,6 +132,9 @@ static void show_json(void) {
                           "fault_keys", options_as_json(&fault_options));
   for (const struct command *command = commands; command->name; command++)
     json_put(json_at(all, "commands"), command->name, json_text(command->help));
+  json_put(all, "probe_keys", json_object());
+  for (int id = 0; id < PROBE_COUNT; id++)
+    json_put(json_at(all, "probe_keys"), probe_names[id], options_as_json(&probe_options[id]));
   console_json(all);
   json_decref(all);
 }
