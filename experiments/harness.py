@@ -23,14 +23,24 @@ def output_of(command: Sequence[object]) -> str:
     return done.stdout
 
 
+def likwid_figures(
+    kernel: str, working_bytes: int, threads: int, passes: int | None = None
+) -> dict[str, float]:
+    """The figures that likwid-bench prints, by label. Left to itself it runs for a second."""
+    unit, name = (10**6, "MB") if working_bytes >= 10**8 else (10**3, "kB")
+    group = f"N:{working_bytes // unit}{name}:{threads}"
+    length = ["-i", passes] if passes else []
+    output = output_of(["likwid-bench", "-t", kernel, "-w", group, *length])
+    pairs = re.findall(r"^([^:\n]+):\s+([0-9][0-9.e+-]*)(?: sec)?$", output, re.MULTILINE)
+    figures = {label: float(value) for label, value in pairs}
+    if "MByte/s" not in figures:
+        raise SystemExit(f"likwid-bench printed no speed:\n{output}")
+    return figures
+
+
 def likwid_speed(kernel: str, working_bytes: int, threads: int) -> float:
     """In bytes read plus written a second."""
-    group = f"N:{working_bytes // 10**6}MB:{threads}"
-    output = output_of(["likwid-bench", "-t", kernel, "-w", group])
-    speed = re.search(r"MByte/s:\s+([0-9.]+)", output)
-    if not speed:
-        raise SystemExit(f"likwid-bench printed no speed:\n{output}")
-    return float(speed[1]) * 1e6
+    return likwid_figures(kernel, working_bytes, threads)["MByte/s"] * 1e6
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
