@@ -8,11 +8,6 @@
 #include "report/probes.h"
 #include "workload/kernels.h"
 
-struct bench {
-  struct probe *probe;
-  struct exchange exchange;
-};
-
 /* Of one round, or of half a round trip. NaN if it cannot be done. */
 struct timing {
   double median_ns, best_ns;
@@ -41,10 +36,10 @@ static double time_trial(struct exchange *exchange, uint64_t least_ns, uint64_t 
   }
 }
 
-static bool time_pattern(struct bench *bench, enum exchange_pattern pattern, uint64_t bytes,
-                         struct timing *timing, struct error *error) {
-  const struct probe_settings *settings = &bench->probe->settings;
-  struct exchange *exchange = &bench->exchange;
+static bool time_pattern(struct probe *probe, struct exchange *exchange,
+                         enum exchange_pattern pattern, uint64_t bytes, struct timing *timing,
+                         struct error *error) {
+  const struct probe_settings *settings = &probe->settings;
   double trials[PROBE_MOST_TRIALS];
   uint64_t rounds = 1;
   *timing = (struct timing){NAN, NAN};
@@ -58,7 +53,7 @@ static bool time_pattern(struct bench *bench, enum exchange_pattern pattern, uin
         time_trial(exchange, settings->trial_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
   timing->median_ns = probe_median(trials, settings->trials);
   timing->best_ns = trials[0];
-  return probe_vouch(bench->probe, exchange_verify(exchange, error), error);
+  return probe_vouch(probe, exchange_verify(exchange, error), error);
 }
 
 static json_t *describe_timing(const struct exchange *exchange, enum exchange_pattern pattern,
@@ -72,8 +67,7 @@ static json_t *describe_timing(const struct exchange *exchange, enum exchange_pa
                    json_figure(gbps * factor));
 }
 
-static bool sweep(struct bench *bench, struct error *error) {
-  struct probe *probe = bench->probe;
+static bool sweep(struct probe *probe, struct exchange *exchange, struct error *error) {
   json_t *points = json_array();
   json_put(probe->result, "points", points);
   for (int i = 0; i < probe->size_count; i++) {
@@ -81,10 +75,10 @@ static bool sweep(struct bench *bench, struct error *error) {
     json_array_append_new(points, point);
     for (int pattern = 0; pattern < EXCHANGE_PATTERNS; pattern++) {
       struct timing timing;
-      if (!time_pattern(bench, pattern, probe->sizes[i], &timing, error))
+      if (!time_pattern(probe, exchange, pattern, probe->sizes[i], &timing, error))
         return false;
       json_put(point, exchange_pattern_names[pattern],
-               describe_timing(&bench->exchange, pattern, probe->sizes[i], timing));
+               describe_timing(exchange, pattern, probe->sizes[i], timing));
     }
   }
   return true;
@@ -98,8 +92,7 @@ static int last_rank_of(const struct site *site, int host) {
 }
 
 /* Each host in turn, by its last rank's round trips with rank 0. The sweep had the last host's. */
-static bool compare_hosts(struct bench *bench, struct error *error) {
-  struct probe *probe = bench->probe;
+static bool compare_hosts(struct probe *probe, struct exchange *exchange, struct error *error) {
   const struct site *site = &probe->site;
   const json_t *points = json_at(probe->result, "points");
   const json_t *largest = json_array_get(points, json_array_size(points) - 1);
@@ -107,10 +100,11 @@ static bool compare_hosts(struct bench *bench, struct error *error) {
   struct timing large = {1e3 * json_figure_at(largest, "p2p.time_us"), NAN};
   for (int host = 0; host < site->host_count - 1; host++) {
     struct timing timings[2] = {{NAN, NAN}, {NAN, NAN}};
-    bench->exchange.peer = last_rank_of(site, host);
-    if (bench->exchange.peer > 0 &&
-        !(time_pattern(bench, EXCHANGE_P2P, probe->sizes[0], &timings[0], error) &&
-          time_pattern(bench, EXCHANGE_P2P, probe_largest_bytes(probe), &timings[1], error)))
+    exchange->peer = last_rank_of(site, host);
+    if (exchange->peer > 0 &&
+        !(time_pattern(probe, exchange, EXCHANGE_P2P, probe->sizes[0], &timings[0], error) &&
+          time_pattern(probe, exchange, EXCHANGE_P2P, probe_largest_bytes(probe), &timings[1],
+                       error)))
       return false;
     small = host == site->host_of[probe->comm->rank] ? timings[0] : small;
     large = host == site->host_of[probe->comm->rank] ? timings[1] : large;
@@ -127,18 +121,17 @@ static struct exchange_layout layout_of(const struct probe *probe, int rank) {
 static bool measure(struct probe *probe, struct error *error) {
   struct comm *comm = probe->comm;
   struct arena arena = {0};
-  struct bench bench = {probe,
-                        {.comm = comm,
-                         .add = kernels_for(probe->isa)->add,
-                         .spins = !probe->site.crowded,
-                         .peer = last_rank_of(&probe->site, probe->site.host_count - 1)}};
+  struct exchange exchange = {.comm = comm,
+                              .add = kernels_for(probe->isa)->add,
+                              .spins = !probe->site.crowded,
+                              .peer = last_rank_of(&probe->site, probe->site.host_count - 1)};
   comm->link = probe->settings.link;
-  json_put(probe->result, "peer", json_integer(bench.exchange.peer));
+  json_put(probe->result, "peer", json_integer(exchange.peer));
   json_put(probe->result, "modelled", json_boolean(!link_is_native(&comm->link)));
-  exchange_carve(&bench.exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
+  exchange_carve(&exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
   bool ok = probe_map(probe, &arena, probe->settings.huge_pages, error);
-  exchange_carve(&bench.exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
-  ok = ok && sweep(&bench, error) && compare_hosts(&bench, error);
+  exchange_carve(&exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
+  ok = ok && sweep(probe, &exchange, error) && compare_hosts(probe, &exchange, error);
   if (comm_ok(comm)) /* otherwise MPI may still be using it, until the job is ended */
     arena_unmap(&arena);
   return ok;

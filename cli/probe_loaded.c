@@ -55,7 +55,8 @@ static double run_trial(struct bench *bench, struct level *level) {
   struct lap lap = {0};
   uint64_t nothing = 0;
   double ns = NAN;
-  comm_barrier(probe->comm);
+  if (!comm_barrier(probe->comm))
+    return ns;
   if (bench->chases) {
     chase_time(&bench->chase, 0, NS_PER_MS, comm_pulse(probe->comm)); /* while the load begins */
     ns = chase_time(&bench->chase, 0, probe->settings.trial_ns, comm_pulse(probe->comm));

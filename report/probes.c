@@ -51,15 +51,13 @@ static struct shown show_binary(uint64_t bytes) {
 
 static void show_cell(FILE *out, double value) {
   double size = fabs(value);
+  int decimals = size >= 1000 ? 0 : size >= 10 ? 1 : size >= 0.1 || size == 0 ? 2 : 3;
   if (isnan(value))
     fprintf(out, " %*s", CELL_COLUMNS - 1, "-");
+  else if (value > 0 && value < 0.001)
+    fprintf(out, " %*.1e", CELL_COLUMNS - 1, value);
   else
-    fprintf(out, " %*.*f", CELL_COLUMNS - 1,
-            size >= 1000  ? 0
-            : size >= 10  ? 1
-            : size >= 0.1 ? 2
-                          : 3,
-            value);
+    fprintf(out, " %*.*f", CELL_COLUMNS - 1, decimals, value);
 }
 
 static void show_heading(FILE *out, const struct table *table) {
