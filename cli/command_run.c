@@ -32,8 +32,10 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
   bool ok = check_rereadable(arguments->subject, error) &&
             scenario_load(&scenario, arguments->subject, arguments->overrides,
                           arguments->override_count, error) &&
-            resume_read(arguments, books, error) && resume_adopt(&scenario, books, error) &&
-            site_imagine(&site, arguments->ranks, error);
+            resume_read(arguments, books, error) && resume_adopt(&scenario, books, error);
+  if (ok && local)
+    tiers_sweep(&scenario);
+  ok = ok && site_imagine(&site, arguments->ranks, error);
   scenario.isa = local ? scenario.isa : -1;
   if (ok && (local || (!scenario_has_fit(&scenario) && scenario.layout == LAYOUT_GLOBAL)))
     ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&

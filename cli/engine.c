@@ -36,10 +36,6 @@ static void carve_exchange(struct engine *engine, const struct job *job, struct 
                  scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
 }
 
-static void beat(void *comm) {
-  comm_beat(comm);
-}
-
 static void carve_memory(struct memory *memory, const struct job *job, int rank, struct comm *comm,
                          struct arenas *arenas) {
   const struct scenario *scenario = job->scenario;
@@ -60,8 +56,7 @@ static void carve_memory(struct memory *memory, const struct job *job, int rank,
         arenas->weights, kind == TIER_MODELLED, job->tier_uses[region].first};
     options.pacers[region] = (struct pacer){.model = tiers_share(job, region),
                                             .block_bytes = scenario->block_bytes,
-                                            .beat = beat,
-                                            .context = comm};
+                                            .pulse = comm_beating(comm)};
   }
   memory_carve(memory, &options, &arenas->common);
 }

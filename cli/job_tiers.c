@@ -28,6 +28,16 @@ static uint64_t copies(const struct job *job) {
   return job_is_per_host(job) ? (uint64_t)job->site->host_count : 1;
 }
 
+void tiers_sweep(const struct scenario *scenario) {
+  struct host_facts facts = {0};
+  for (const struct tier *tier = scenario->tiers; tier < scenario->tiers + REGION_COUNT; tier++) {
+    if (tier->kind == TIER_FILE && !facts.name[0])
+      host_examine(&facts);
+    if (tier->kind == TIER_FILE)
+      tier_file_sweep(tier->file.text, facts.name);
+  }
+}
+
 enum tenure tiers_tenure(const struct job *job, int member, enum region_id region) {
   const struct shard_map *shards = &job->partition.shards;
   if (region != REGION_WEIGHTS || !shards->lenders)
@@ -90,6 +100,23 @@ static void warn_of_idle_keys(struct job *job) {
     job_warn(job, "dram.refresh changes nothing: dram.row_model is off");
 }
 
+static void warn_of_surprises(struct job *job) {
+  const char *pool = NULL;
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    if (!leads(job, region) || !tier_of(job, region)->model.pooled)
+      continue;
+    if (pool)
+      job_warn(job,
+               "%s and %s are in two pools, each with its whole bandwidth and capacity; for one "
+               "pool, write their tiers alike",
+               pool, region_names[region]);
+    pool = region_names[region];
+  }
+  if (any_rank_borrows(job) && job_has_fault(job, FAULT_POISON))
+    job_warn(job, "poison in shared weights takes the page from their lender alone; one that the "
+                  "hardware lost would end the other ranks");
+}
+
 static bool check_window(const struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
   if (!scenario->window.bursts &&
@@ -132,6 +159,7 @@ bool tiers_settle(struct job *job, struct error *error) {
     for (int member = 0; tier_of(job, region)->kind != TIER_DRAM && member < job->members; member++)
       job->tier_uses[region].ranks += bytes_on(job, member, region, true) > 0 ? copies(job) : 0;
   warn_of_idle_keys(job);
+  warn_of_surprises(job);
   return check_window(job, error) && check_poison(job, error);
 }
 
@@ -218,7 +246,10 @@ static void describe_model(json_t *tier, const struct job *job, enum region_id r
   const struct tier_preset *preset = tier_of(job, region)->preset;
   struct tier_model share = tiers_share(job, region);
   json_put(tier, "preset", json_text(preset ? preset->name : NULL));
-  json_put(tier, "source", json_text(preset ? preset->source : NULL));
+  const struct tier_model *model = &tier_of(job, region)->model;
+  bool sourced = preset && model->latency_ns == preset->model.latency_ns &&
+                 model->bytes_per_s == preset->model.bytes_per_s;
+  json_put(tier, "source", json_text(sourced ? preset->source : NULL));
   json_put(tier, "latency_s", json_figure(clock_seconds(share.latency_ns)));
   json_put(tier, "rank_gbps",
            json_figure(share.bytes_per_s ? (double)share.bytes_per_s / 1e9 : NAN));
@@ -240,11 +271,12 @@ static json_t *describe_tier(const struct job *job, enum region_id first) {
       step_bytes += copies(job) * (traffic.loaded[region] + traffic.stored[region]);
     }
   }
-  json_t *object = json_pack(
-      "{so ss sb so so so so}", "name", json_text(tier_name(tier).text), "kind",
-      tier_kind_names[tier->kind], "modelled", tier->kind == TIER_MODELLED, "regions", regions,
-      "ranks", json_count(job->tier_uses[first].ranks), "bytes",
-      json_count(holding_of(job, first).total_bytes), "step_bytes", json_count(step_bytes));
+  json_t *object =
+      json_pack("{so ss sb so so so so}", "name", json_text(tier_name(tier).text), "kind",
+                tier_kind_names[tier->kind], "modelled", tier->kind == TIER_MODELLED, "regions",
+                regions, "ranks", json_count(job->tier_uses[first].ranks), "bytes",
+                json_count(holding_of(job, first).total_bytes), "step_bytes",
+                job->partition.cached ? json_null() : json_count(step_bytes));
   if (tier->kind == TIER_MODELLED)
     describe_model(object, job, first);
   return object;

@@ -5,6 +5,9 @@
 
 #include "cli/job.h"
 
+/* Before this host's free memory is looked at. */
+void tiers_sweep(const struct scenario *scenario);
+
 /* Once the model is laid out, and the faults are known. */
 bool tiers_settle(struct job *job, struct error *error);
 

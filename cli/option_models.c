@@ -101,6 +101,10 @@ bool models_set_tier_part(struct tier *tier, const char *part, const struct node
                       "%.100s is a real tier, and has the figures that it has; set a preset or a "
                       "map in its place",
                       tier_name(tier).text);
+  if (tier->kind == TIER_MODELLED && strcmp(part, "preset") == 0)
+    return fail_input(
+        error,
+        "would undo what is already set of this tier; give it first, or in one map with the rest");
   tier->kind = TIER_MODELLED;
   if (strcmp(part, "preset") == 0)
     return set_preset(tier, value, error);

@@ -8,9 +8,9 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "cli/probe_tier.h"
 #include "report/result.h"
 
-#define HUGE_PAGE_BYTES (2 * MIB)
 #define UNKNOWN_CACHE_BYTES (32 * MIB)
 #define LEAST_HUGE_SHARE 0.9
 
@@ -68,7 +68,7 @@ bool probe_map(struct probe *probe, struct arena *arena, bool huge_pages, struct
   arena_align(arena, HUGE_PAGE_BYTES); /* or the last part could not be a huge page */
   uint64_t bytes = arena->used_bytes;
   uint64_t before = host_huge_page_bytes();
-  bool ok = arena_map(arena, huge_pages, error);
+  bool ok = probe_tier_map(probe, arena, huge_pages, error);
   for (uint64_t at = 0; ok && at < bytes; at += HUGE_PAGE_BYTES) {
     memset(arena->base + at, 0, HUGE_PAGE_BYTES);
     comm_poll(probe->comm);
@@ -235,6 +235,7 @@ bool probe_run(struct probe *probe, struct error *error) {
 }
 
 void probe_free(struct probe *probe) {
+  tier_file_leave(&probe->tier_file);
   site_free(&probe->site);
   json_decref(probe->result);
   probe->result = NULL;

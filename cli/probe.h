@@ -9,6 +9,7 @@
 #include "memory/caches.h"
 #include "memory/chase.h"
 #include "memory/isa.h"
+#include "memory/tier_file.h"
 
 enum { PROBE_MOST_SIZES = 1024 };
 
@@ -21,6 +22,7 @@ struct probe {
   enum isa isa;         /* the same on every rank */
   uint64_t sizes[PROBE_MOST_SIZES];
   int size_count;
+  struct tier_file tier_file;
   json_t *result; /* it counts only on rank 0 */
 };
 

@@ -5,25 +5,44 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/probe.h"
+#include "memory/misses.h"
 #include "report/probes.h"
 
 enum pages { PAGES_SMALL, PAGES_HUGE, PAGE_KINDS };
 
 /* NaN for what was not measured. */
-struct point {
-  double ns[PAGE_KINDS][CHASE_ORDERS];
+struct figures {
+  double ns;
+  double cache_misses, tlb_misses; /* for each load */
 };
 
+struct point {
+  struct figures of[PAGE_KINDS][CHASE_ORDERS];
+};
+
+static double for_each_load(const struct misses *misses, const uint64_t *counts,
+                            enum miss_event event, uint64_t loads) {
+  return misses->counters[event].counting ? (double)counts[event] / (double)loads : NAN;
+}
+
 static bool time_order(struct probe *probe, enum chase_order order, void *buffer, uint64_t bytes,
-                       double *ns, struct error *error) {
+                       struct figures *figures, struct error *error) {
   const struct probe_settings *settings = &probe->settings;
   double trials[PROBE_MOST_TRIALS];
   if (order == CHASE_STRIDED && settings->stride_bytes >= bytes)
     return true;
   struct chase chase = probe_start_chase(probe, order, buffer, bytes);
+  struct misses misses;
+  uint64_t counts[MISS_EVENTS] = {0};
+  uint64_t loads = chase.loads;
+  misses_open(&misses);
   for (uint64_t trial = 0; trial < settings->trials; trial++)
     trials[trial] = chase_time(&chase, 0, settings->trial_ns, comm_pulse(probe->comm));
-  *ns = probe_median(trials, settings->trials);
+  misses_take(&misses, counts);
+  *figures = (struct figures){probe_median(trials, settings->trials),
+                              for_each_load(&misses, counts, MISS_CACHE, chase.loads - loads),
+                              for_each_load(&misses, counts, MISS_TLB, chase.loads - loads)};
+  misses_close(&misses);
   return chase_verify(&chase, error);
 }
 
@@ -39,32 +58,36 @@ static bool sweep(struct probe *probe, enum pages pages, struct point *points,
   bool ok = true;
   for (int i = 0; measures && i < probe->size_count; i++)
     for (int order = 0; ok && comm_ok(probe->comm) && order < CHASE_ORDERS; order++)
-      ok = time_order(probe, order, buffer, probe->sizes[i], &points[i].ns[pages][order], error);
+      ok = time_order(probe, order, buffer, probe->sizes[i], &points[i].of[pages][order], error);
   arena_unmap(&arena);
   return mapped && probe_vouch(probe, ok, error);
 }
 
-static json_t *describe_orders(const double *ns) {
+static json_t *describe_orders(const struct figures *figures) {
   json_t *object = json_object();
   for (int order = 0; order < CHASE_ORDERS; order++) {
     char key[32];
     text_format(key, sizeof key, "%s_ns", chase_order_names[order]);
-    json_put(object, key, json_figure(ns[order]));
+    json_put(object, key, json_figure(figures[order].ns));
+    text_format(key, sizeof key, "%s_misses", chase_order_names[order]);
+    json_put(object, key,
+             json_pack("{so so}", "cache", json_figure(figures[order].cache_misses), "tlb",
+                       json_figure(figures[order].tlb_misses)));
   }
   return object;
 }
 
 static json_t *describe_point(const struct probe *probe, const struct point *point,
                               uint64_t bytes) {
-  const double *small = point->ns[PAGES_SMALL];
-  const double *huge = point->ns[PAGES_HUGE];
+  const struct figures *small = point->of[PAGES_SMALL];
+  const struct figures *huge = point->of[PAGES_HUGE];
   bool has_huge = probe_has_huge_pages(probe);
   json_t *object = json_pack("{so so}", "bytes", json_count(bytes), "fits_in",
                              json_text(caches_holder(&probe->caches, bytes, 1)));
   json_object_update_new(object, describe_orders(has_huge ? huge : small));
   json_put(object, "small_pages", describe_orders(small));
   json_put(object, "huge_pages", has_huge ? describe_orders(huge) : json_null());
-  json_put(object, "tlb_ns", json_figure(small[CHASE_RANDOM] - huge[CHASE_RANDOM]));
+  json_put(object, "tlb_ns", json_figure(small[CHASE_RANDOM].ns - huge[CHASE_RANDOM].ns));
   return object;
 }
 
@@ -87,7 +110,8 @@ static bool measure(struct probe *probe, struct error *error) {
   struct point *points = calloc((size_t)probe->size_count, sizeof *points);
   for (int i = 0; points && i < probe->size_count; i++)
     for (int order = 0; order < CHASE_ORDERS; order++)
-      points[i].ns[PAGES_SMALL][order] = points[i].ns[PAGES_HUGE][order] = NAN;
+      points[i].of[PAGES_SMALL][order] = points[i].of[PAGES_HUGE][order] =
+          (struct figures){NAN, NAN, NAN};
   bool ok = comm_agree(probe->comm, points || fail_memory(error), error) && points &&
             sweep(probe, PAGES_SMALL, points, error) &&
             (!probe->settings.huge_pages || sweep(probe, PAGES_HUGE, points, error)) &&

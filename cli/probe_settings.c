@@ -64,7 +64,7 @@ static bool apply(struct probe_settings *settings, const char *key, const struct
     return has_parts ? fail_input(error, "%s: is a section; set a key under it", key)
                      : refuse_key(settings->id, key, error);
   settings->given[option - table->options] = value->kind != NODE_NULL;
-  return (of_link ? option_set_link_part(&settings->link, key + strlen("link."), value, error)
+  return (of_link ? option_set_part(option, settings, key + strlen("link."), value, error)
                   : option_set(option, settings, value, "", error)) ||
          fail_within(error, "%s: ", key);
 }
@@ -93,6 +93,9 @@ static bool check_together(const struct probe_settings *settings, struct error *
       (!channels && probe_settings_give(settings, "channel_bits")))
     return fail_input(error, "the theoretical bandwidth needs both channels and speed, such as "
                              "channels=8 speed=3200");
+  if (settings->tier.kind == TIER_MODELLED)
+    return fail_input(error, "memory.place: a probe of a model would only give its figures back; "
+                             "use numa:N or file:PATH, or `run` for what a model delivers");
   return settings->stride_bytes % CHASE_LINE_BYTES == 0 ||
          fail_input(error, "stride: must be a multiple of %dB", CHASE_LINE_BYTES);
 }

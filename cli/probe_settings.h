@@ -9,7 +9,7 @@ enum probe_id { PROBE_BANDWIDTH, PROBE_LATENCY, PROBE_LOADED, PROBE_COMM, PROBE_
 extern const char *const probe_names[PROBE_COUNT + 1];
 extern const struct option_table probe_options[PROBE_COUNT];
 
-enum { PROBE_MOST_TRIALS = 1000, PROBE_MOST_KEYS = 16 };
+enum { PROBE_MOST_TRIALS = 1000, PROBE_MOST_KEYS = 24 };
 
 /* A field whose key the probe lacks is 0. */
 struct probe_settings {
@@ -25,6 +25,7 @@ struct probe_settings {
   uint64_t channel_bits;
   uint64_t stride_bytes, seed, levels, servers;
   struct link link;
+  struct tier tier;
   bool huge_pages, bind;
   bool given[PROBE_MOST_KEYS];
 };

@@ -29,6 +29,10 @@ const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", NUL
   {"memory.bind", OPTION_SWITCH, AT(bind), "on",                                                   \
    .help = "Keep each rank on a CPU of its own, when there are enough."}
 
+#define TIER                                                                                       \
+  {"memory.place", OPTION_TIER, AT(tier), "dram",                                                  \
+   .help = "The real tier that the buffers lie on."}
+
 #define ISA(what) {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names, .help = (what)}
 #define SEED {"seed", OPTION_COUNT, AT(seed), "1", .most = ANY, .help = "Decides the random order."}
 /* clang-format on */
@@ -47,6 +51,7 @@ static const struct option bandwidth[] = {
     {"channel_bits", OPTION_COUNT, AT(channel_bits), "64", .least = 8, .most = 4096,
      .help = "Data bits in a channel: 32 if channels counts the halves of DDR5's."},
     ISA("Instruction set of the kernels."),
+    TIER,
     PLACING(ASK_FOR_HUGE),
 };
 
@@ -56,6 +61,7 @@ static const struct option latency[] = {
     {"stride", OPTION_SIZE, AT(stride_bytes), "4KiB", .least = 128, .most = GIB,
      .help = "The step of the strided chase; a multiple of 64B."},
     SEED,
+    TIER,
     PLACING("Measure with transparent huge pages as well as without."),
 };
 
@@ -68,6 +74,7 @@ static const struct option loaded[] = {
     {"levels", OPTION_COUNT, AT(levels), "10", .least = 1, .most = 100,
      .help = "Equal steps from no load to the most."},
     ISA("Instruction set of the load."),
+    TIER,
     SEED,
     PLACING(ASK_FOR_HUGE),
 };
@@ -84,13 +91,11 @@ static const struct option comm[] = {
     PLACING(ASK_FOR_HUGE),
 };
 
-static const char *const reserved[] = {NULL};
-
 const struct option_table probe_options[] = {
-    [PROBE_BANDWIDTH] = {bandwidth, COUNT_OF(bandwidth), reserved},
-    [PROBE_LATENCY] = {latency, COUNT_OF(latency), reserved},
-    [PROBE_LOADED] = {loaded, COUNT_OF(loaded), reserved},
-    [PROBE_COMM] = {comm, COUNT_OF(comm), reserved},
+    [PROBE_BANDWIDTH] = {bandwidth, COUNT_OF(bandwidth)},
+    [PROBE_LATENCY] = {latency, COUNT_OF(latency)},
+    [PROBE_LOADED] = {loaded, COUNT_OF(loaded)},
+    [PROBE_COMM] = {comm, COUNT_OF(comm)},
 };
 _Static_assert(COUNT_OF(bandwidth) <= PROBE_MOST_KEYS && COUNT_OF(latency) <= PROBE_MOST_KEYS &&
                    COUNT_OF(loaded) <= PROBE_MOST_KEYS && COUNT_OF(comm) <= PROBE_MOST_KEYS,

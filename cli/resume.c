@@ -158,7 +158,8 @@ static json_t *binding(const struct job *job, const json_t *description) {
 
 /* Stuck cells are bits of one code's words, at places in one geometry. */
 static void bind_geometry(json_t *keys, const json_t *description) {
-  copy_keys(keys, json_at(description, "scenario"), (const char *[]){"memory.ecc", NULL});
+  copy_keys(keys, json_at(description, "scenario"),
+            (const char *[]){"memory.ecc", "memory.share_weights", NULL});
   copy_keys(keys, description,
             (const char *[]){"dram.chip_width", "dram.ranks", "dram.banks", "dram.rows",
                              "dram.columns", NULL});
@@ -272,6 +273,15 @@ bool resume_check(const char *folder, struct job *job, const struct books *books
                     folder);
 }
 
+/* What was counted under another model says nothing of this one. */
+static void forget_if_changed(struct books *books, const char *key, const json_t *model,
+                              size_t first, size_t count) {
+  json_t *hash = json_hex(json_hash(model));
+  if (!json_equal(json_at(books->identity, key), hash))
+    memset(books->sums + first, 0, count * sizeof *books->sums);
+  json_put(books->identity, key, hash);
+}
+
 void resume_record(const struct job *job, struct books *books) {
   const struct shape *shape = &job->model.shape;
   int replicas = job->partition.shards.grid.replicas;
@@ -285,11 +295,12 @@ void resume_record(const struct job *job, struct books *books) {
   json_t *identity = books->identity;
   if (may_stick(job))
     bind_geometry(json_at(identity, "binding"), description);
-  /* What was measured on other tiers says nothing of these. */
-  json_t *tiers = json_hex(json_hash(json_at(description, "tiers")));
-  if (!json_equal(json_at(identity, "tiers"), tiers))
-    memset(books->sums + COUNTER(tiers), 0, COUNTER_WORDS(tiers) * sizeof *books->sums);
-  json_put(identity, "tiers", tiers);
+  forget_if_changed(books, "tiers", json_at(description, "tiers"), COUNTER(tiers),
+                    COUNTER_WORDS(tiers));
+  json_t *geometry = json_pack("[OO]", json_at(description, "dram"),
+                               json_at(description, "scenario.dram.refresh"));
+  forget_if_changed(books, "rows", geometry, COUNTER(rows), COUNTER_WORDS(rows));
+  json_decref(geometry);
   json_put(identity, "replicas", json_integer(replicas));
   json_put(identity, "blas_kernel", json_incref(json_at(description, "machine.blas_kernel")));
   if (scenario_has_fit(job->scenario))

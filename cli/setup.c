@@ -158,6 +158,8 @@ bool setup_job(struct rank *rank, struct error *error) {
   bool ok =
       check_launch(rank, error) && scenario_load(scenario, arguments->subject, arguments->overrides,
                                                  arguments->override_count, error);
+  if (ok)
+    tiers_sweep(scenario);
   if (!comm_agree(world, ok, error) ||
       !site_discover(&rank->site, world, (int)scenario->spares, error) || !open_books(rank, error))
     return false;

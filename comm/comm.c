@@ -133,6 +133,14 @@ void comm_beat(struct comm *comm) {
     keep_beat(comm, now);
 }
 
+static void beat_once(void *comm) {
+  comm_beat(comm);
+}
+
+struct pulse comm_beating(struct comm *comm) {
+  return (struct pulse){beat_once, comm};
+}
+
 static bool serve(struct comm *comm) {
   const struct comm *whole = comm_whole(comm);
   comm_beat(comm);

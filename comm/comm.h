@@ -117,6 +117,7 @@ struct pulse comm_pulse(struct comm *comm);
 
 /* A poll that does no work for other ranks, for a caller that is inside a load or store. */
 void comm_beat(struct comm *comm);
+struct pulse comm_beating(struct comm *comm);
 
 /* One turn of a wait that began, or last saw any work done, at `since_ns`. */
 void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns);

@@ -12,30 +12,40 @@ struct bill {
   uint64_t bytes, transfers;
 };
 
+/* Returns the time at which it stopped. */
+static uint64_t wait_until(struct pacer *pacer, uint64_t now_ns, uint64_t due_ns) {
+  for (uint64_t since_ns = now_ns; now_ns < due_ns; now_ns = clock_now_ns()) {
+    if (now_ns - pacer->beaten_ns > NS_PER_MS) {
+      pulse_beat(pacer->pulse);
+      pacer->beaten_ns = now_ns;
+    }
+    clock_back_off(now_ns - since_ns);
+  }
+  return now_ns;
+}
+
+/* Sees that `cost_ns` have passed since `start_ns`, less what `credit_ns` has from earlier
+ * overruns. */
+static uint64_t spend(struct pacer *pacer, double *credit_ns, double cost_ns, uint64_t start_ns,
+                      uint64_t now_ns) {
+  now_ns = wait_until(pacer, now_ns, start_ns + (uint64_t)fmax(0, cost_ns - *credit_ns));
+  *credit_ns = fmin(MOST_CREDIT_NS, *credit_ns + (double)(now_ns - start_ns) - cost_ns);
+  return now_ns;
+}
+
 static void pay(struct pacer_lane *lane, struct bill bill, uint64_t start_ns) {
   struct pacer *pacer = lane->pacer;
   uint64_t latency_ns = bill.transfers * pacer->model.latency_ns;
   double wire_ns = pacer->model.bytes_per_s
                        ? (double)bill.bytes * NS_PER_S / (double)pacer->model.bytes_per_s
                        : 0;
-  uint64_t done_ns = clock_now_ns();
-  uint64_t due_ns =
-      max_u64(done_ns, start_ns + (uint64_t)fmax(0, pacer->owed_ns + wire_ns)) + latency_ns;
-  uint64_t now_ns = done_ns;
-  for (; now_ns < due_ns; now_ns = clock_now_ns()) {
-    if (pacer->beat && now_ns - pacer->beaten_ns > NS_PER_MS) {
-      pacer->beat(pacer->context);
-      pacer->beaten_ns = now_ns;
-    }
-    clock_back_off(now_ns - done_ns);
-  }
-  pacer->owed_ns =
-      fmax(-MOST_CREDIT_NS, pacer->owed_ns + wire_ns - (double)(now_ns - start_ns - latency_ns));
+  uint64_t moved_ns = spend(pacer, &pacer->wire_credit_ns, wire_ns, start_ns, clock_now_ns());
+  uint64_t end_ns = spend(pacer, &pacer->latency_credit_ns, (double)latency_ns, moved_ns, moved_ns);
   lane->counts.bytes += bill.bytes;
   lane->counts.transfers += bill.transfers;
-  lane->counts.latency_ns += latency_ns;
-  lane->counts.wire_ns += (uint64_t)(wire_ns + 0.5);
-  lane->counts.busy_ns += now_ns - start_ns;
+  lane->counts.modelled_ns += latency_ns + (uint64_t)llround(wire_ns);
+  lane->counts.moving_ns += moved_ns - start_ns;
+  lane->counts.busy_ns += end_ns - start_ns;
 }
 
 static void add_copy(struct bill *bill, const struct held_block *block) {
@@ -84,7 +94,11 @@ void pacer_charge(struct pacer_lane *lane, uint64_t offset, uint64_t bytes, bool
     bill.transfers += at != lane->next[store] || at % block_bytes == 0;
     lane->next[store] = end;
   }
-  pay(lane, bill, start_ns);
+  /* A block at hand may be used over and over, which is no business of the link's. */
+  lane->held.used_bytes += bytes;
+  if (bill.bytes > 0 || lane->held.used_bytes <=
+                            lane->held.bytes * (uint64_t)(lane->held.fetched + lane->held.changed))
+    pay(lane, bill, start_ns);
 }
 
 void pacer_flush(struct pacer_lane *lane) {

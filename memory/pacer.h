@@ -10,22 +10,22 @@
 #ifndef MEMORY_PACER_H
 #define MEMORY_PACER_H
 
+#include "base/pulse.h"
 #include "memory/tier.h"
 
 /* Running totals, all uint64_t. */
 struct pacer_counts {
-  uint64_t bytes, transfers;    /* over the link */
-  uint64_t latency_ns, wire_ns; /* as modelled */
-  uint64_t busy_ns;             /* as measured */
+  uint64_t bytes, transfers; /* over the link */
+  uint64_t modelled_ns;
+  uint64_t busy_ns, moving_ns; /* as measured; the second leaves out the waits for latency */
 };
 
 /* What the regions on one tier share. */
 struct pacer {
   struct tier_model model; /* with this rank's share of the bandwidth */
   uint64_t block_bytes;
-  void (*beat)(void *context); /* called now and then in long waits */
-  void *context;
-  double owed_ns; /* below 0, the tier is behind its pace and may catch up */
+  struct pulse pulse;
+  double wire_credit_ns, latency_credit_ns; /* time that it overran by, and may catch up */
   uint64_t beaten_ns;
 };
 
@@ -38,6 +38,7 @@ struct pacer_lane {
   struct held_block {
     uint64_t start, bytes;
     uint64_t overwritten; /* its first bytes */
+    uint64_t used_bytes;
     bool fetched, changed;
   } held;
 };

@@ -47,7 +47,8 @@ struct path tier_name(const struct tier *tier);
 bool tier_equal(const struct tier *a, const struct tier *b);
 bool tier_is_preset(const struct tier *tier);
 
-/* Whether it is a DAX device, whose memory Linux does not count as the host's. */
+/* Whether it is a DAX device, whose memory Linux does not count as the host's. It goes by the name,
+ * so that all hosts and `plan` agree. */
 bool tier_is_device(const struct tier *tier);
 
 /* About how many of `bytes` lie on a NUMA node. */

@@ -130,8 +130,8 @@ static bool examine(const struct tier_file *file, uint64_t bytes, struct header 
   for (int tries = 0; !lock(file, F_WRLCK); usleep(LOCK_PAUSE_US))
     if (++tries == LOCK_TRIES)
       return fail_input(error,
-                        "%s is in use by another run or host; name another file, or a folder, in "
-                        "which each host makes its own",
+                        "%s is in use by another run or host; name another path, or if hosts share "
+                        "it, a folder for a file each",
                         file->name.text);
   if (file->is_device && bytes > file->size_bytes)
     return fail_input(error, "%s would need %s, and has %s; put less in it", file->name.text,
@@ -199,8 +199,12 @@ static void blank_device(const struct tier_file *file, uint64_t bytes) {
 
 /* If this fails, the file is still marked as scratch. */
 static bool put_back(const struct tier_file *file, const struct header *header) {
-  if (header->was_missing)
-    return unlink(file->name.text) == 0;
+  struct stat ours;
+  struct stat named;
+  if (header->was_missing) /* and another may have taken its name since */
+    return fstat(file->fd, &ours) == 0 && lstat(file->name.text, &named) == 0 &&
+           ours.st_dev == named.st_dev && ours.st_ino == named.st_ino &&
+           unlink(file->name.text) == 0;
   if (file->is_device)
     blank_device(file, min_u64(header->used_bytes, file->size_bytes));
   return file->is_device ||
@@ -212,4 +216,12 @@ void tier_file_leave(struct tier_file *file) {
   if (file->opened && lock(file, F_UNLCK) && lock(file, F_WRLCK) && read_header(file, &header))
     put_back(file, &header);
   close_file(file);
+}
+
+void tier_file_sweep(const char *path, const char *host) {
+  struct tier_file file;
+  struct error ignored;
+  if (open_file(&file, name_of(path, host), 0, &ignored) && !file.is_device)
+    tier_file_leave(&file);
+  close_file(&file);
 }

@@ -29,4 +29,8 @@ bool tier_file_join(struct tier_file *file, const char *path, const char *host,
                     struct error *error);
 void tier_file_leave(struct tier_file *file);
 
+/* Puts back a file that a killed run left, which may be taking up memory. Any other stays as it is.
+ */
+void tier_file_sweep(const char *path, const char *host);
+
 #endif

@@ -167,6 +167,8 @@ uint64_t books_enter(struct run_record *run, const struct tick *ticks, bool step
   for (int rank = 0; rank < run->rank_count; rank++) {
     struct counters risen = enter_rank(run, rank, &ticks[rank].counters);
     struct host_record *host = &books->hosts[run->ranks[rank].host_index];
+    if (risen.traced_bursts) /* its files take the place of any before */
+      books->sums[COUNTER(traced_bursts)] = risen.traced_bursts;
     host->unexpected += risen.unexpected;
     host->edac.corrected += risen.edac.corrected;
     host->edac.uncorrected += risen.edac.uncorrected;

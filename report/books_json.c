@@ -141,8 +141,8 @@ static void bind_table(struct binder outer, const char *key, const char *const *
 }
 
 static void bind_gauges(struct binder binder, long double *sums) {
-  static const char *const pacer_names[] = {"bytes",   "transfers", "latency_ns",
-                                            "wire_ns", "busy_ns",   NULL};
+  static const char *const pacer_names[] = {"bytes",   "transfers", "modelled_ns",
+                                            "busy_ns", "moving_ns", NULL};
   _Static_assert(COUNT_OF(pacer_names) == COUNTER_WORDS(tiers[0]) + 1, "name each member");
   bind_table(binder, "tiers", region_names, pacer_names, sums + COUNTER(tiers));
   bind_table(binder, "rows", region_names, row_outcome_names, sums + COUNTER(rows));

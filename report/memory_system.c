@@ -26,14 +26,15 @@ static long double sum_on_tier(const json_t *tier, const long double *sums, size
 static json_t *measured_on(const json_t *tier, const long double *sums) {
   long double bytes = sum_on_tier(tier, sums, COUNTER(tiers[0].bytes));
   double busy_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].busy_ns));
-  double latency_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].latency_ns));
-  double wire_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].wire_ns));
-  return json_pack("{so so so so so so}", "bytes", json_total(bytes), "transfers",
-                   json_total(sum_on_tier(tier, sums, COUNTER(tiers[0].transfers))), "busy_s",
-                   json_figure(busy_ns / NS_PER_S), "modelled_s",
-                   json_figure((latency_ns + wire_ns) / NS_PER_S), "rank_gbps",
-                   json_figure((double)bytes / (busy_ns - latency_ns)), "with_latency_gbps",
-                   json_figure((double)bytes / busy_ns));
+  double moving_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].moving_ns));
+  double modelled_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].modelled_ns));
+  return json_pack(
+      "{so so so so so so}", "bytes", json_total(bytes), "transfers",
+      json_total(sum_on_tier(tier, sums, COUNTER(tiers[0].transfers))), "busy_s",
+      json_figure(busy_ns / NS_PER_S), "modelled_s", json_figure(modelled_ns / NS_PER_S),
+      "rank_gbps",
+      json_figure(json_is_number(json_at(tier, "rank_gbps")) ? (double)bytes / moving_ns : NAN),
+      "with_latency_gbps", json_figure((double)bytes / busy_ns));
 }
 
 static json_t *row_rates(const long double *counts) {

@@ -103,10 +103,12 @@ static void show_tier(FILE *out, const json_t *tier) {
                 json_is_string(json_array_get(regions, i))
                     ? json_string_value(json_array_get(regions, i))
                     : "");
-  text_append(text, sizeof text, " on %.300s: %s held, %s moved a step",
+  text_append(text, sizeof text, " on %.300s: %s held",
               strcmp(json_text_at(tier, "name"), "modelled") == 0 ? "a tier"
                                                                   : json_text_at(tier, "name"),
-              size_at(tier, "bytes").text, size_at(tier, "step_bytes").text);
+              size_at(tier, "bytes").text);
+  if (json_is_integer(json_at(tier, "step_bytes")))
+    text_append(text, sizeof text, ", %s moved a step", size_at(tier, "step_bytes").text);
   if (json_is_true(json_at(tier, "modelled")))
     text_append(text, sizeof text, "; modelled as %s a transfer and %s%s",
                 seconds_at(tier, "latency_s").text,
@@ -114,11 +116,14 @@ static void show_tier(FILE *out, const json_t *tier) {
                     ? show_bandwidth_limit(json_figure_at(tier, "rank_gbps")).text
                     : "no limit on bandwidth",
                 json_is_true(json_at(tier, "pooled")) ? ", its share of the pool" : "");
-  if (json_is_number(json_at(tier, "measured.rank_gbps")))
+  if (json_is_number(json_at(tier, "measured.with_latency_gbps")))
     text_append(
-        text, sizeof text, "; delivered %.3g GB/s, and took %s of each rank's time",
-        json_figure_at(tier, "measured.rank_gbps"),
-        show_seconds(json_figure_at(tier, "measured.busy_s") / json_figure_at(tier, "ranks")).text);
+        text, sizeof text, "; took %s of each rank's time, at %.3g GB/s",
+        show_seconds(json_figure_at(tier, "measured.busy_s") / json_figure_at(tier, "ranks")).text,
+        json_figure_at(tier, "measured.with_latency_gbps"));
+  if (json_is_number(json_at(tier, "measured.rank_gbps")))
+    text_append(text, sizeof text, ", or %.3g without the latency",
+                json_figure_at(tier, "measured.rank_gbps"));
   row(out, "tier", "%s", text);
 }
 

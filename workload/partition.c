@@ -232,3 +232,8 @@ struct window table_window(const struct tensor *table, uint64_t row) {
 int partition_all_ranks(const struct partition *partition) {
   return grid_ranks(&partition->shards.grid) * (1 + partition->more_copies);
 }
+
+int partition_lender(const struct partition *partition, int rank) {
+  int member = rank % grid_ranks(&partition->shards.grid);
+  return rank - member + shards_lender(&partition->shards, member);
+}

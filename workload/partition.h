@@ -65,7 +65,8 @@ bool partition_build(struct partition *partition, const struct model *model,
                      const struct partition_options *options, struct error *error);
 void partition_free(struct partition *partition);
 
-int partition_all_ranks(const struct partition *partition); /* of every copy */
+int partition_all_ranks(const struct partition *partition);        /* of every copy */
+int partition_lender(const struct partition *partition, int rank); /* among those */
 struct range partition_tensors(const struct partition *partition, int leg);
 
 /* How many blocks a stage's cache holds: 0 if it has room for them all. */

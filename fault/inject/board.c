@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 
@@ -94,7 +95,7 @@ bool board_withdraw(struct board *board, uint64_t offset, uint64_t bytes) {
        board->head->posts && (at = next_post(board, at, offset + bytes)) < offset + bytes;) {
     board->tickets[atomic_exchange(slot_at(board, at), 0)].posts--;
     board->head->posts--;
-    if (--board->posts[at / PAGE_BYTES] == 0)
+    if (--board->posts[at / PAGE_BYTES] == 0 && sysconf(_SC_PAGESIZE) <= BOARD_PAGE_BYTES)
       madvise(&board->pages[at / PAGE_BYTES], sizeof *board->pages, MADV_REMOVE);
   }
   return board->head->posts < before;

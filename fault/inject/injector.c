@@ -150,6 +150,8 @@ static void play_scripted(struct injector *injector, struct feed *feed, bool in_
   if (logged) {
     fault.id = random_at(feed->key, feed->next_scripted);
     fault.rank = targets_draw_rank(&source->targets, &random, &fault.region);
+  } else if (fault.region == REGION_WEIGHTS && !fault_is_of_process(fault.kind)) {
+    fault.rank = partition_lender(injector->options.partition, fault.rank);
   }
   if (!is_ours(injector, &fault))
     return;

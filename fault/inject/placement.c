@@ -73,7 +73,7 @@ bool place_as_before(const struct placement *placement, struct fault *fault) {
                       : data_bits +
                             (bit - 8 * fault->word_bytes) % max_u64(1, dram->word_bits - data_bits);
   }
-  if (offset >= placement->region->bytes || placement->region->tenure == TENURE_BORROWED)
+  if (offset >= placement->region->bytes)
     return false;
   place(placement, fault, offset - offset % dram->word_bytes, bits[0], bits[1], dram->word_bits);
   return true;

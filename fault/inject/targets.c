@@ -27,12 +27,6 @@ static uint64_t allowed_among(const struct targets *targets, const struct extent
   return count;
 }
 
-/* Among all copies of the grid. */
-static int lender_of(const struct partition *partition, int rank) {
-  int member = rank % grid_ranks(&partition->shards.grid);
-  return rank - member + shards_lender(&partition->shards, member);
-}
-
 static bool count_places(const struct targets *targets, const struct partition *partition, int rank,
                          enum region_id region, uint64_t *places, struct error *error) {
   const struct fault_spec *spec = targets->spec;
@@ -47,9 +41,9 @@ static bool count_places(const struct targets *targets, const struct partition *
   /* A fault that names a borrower's weights strikes them where they are. */
   bool in_weights = region == REGION_WEIGHTS && !fault_is_of_process(spec->kind);
   int64_t named = in_weights && spec->region == REGION_WEIGHTS && spec->rank >= 0
-                      ? lender_of(partition, (int)spec->rank)
+                      ? partition_lender(partition, (int)spec->rank)
                       : spec->rank;
-  if ((named >= 0 && named != rank) || (in_weights && lender_of(partition, rank) != rank) ||
+  if ((named >= 0 && named != rank) || (in_weights && partition_lender(partition, rank) != rank) ||
       (wanted >= 0 && wanted != (int)region))
     return true;
   if (region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)

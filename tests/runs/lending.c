@@ -45,6 +45,10 @@ static void a_fault_reaches_every_rank_that_maps_it(void **state) {
   assert_int_equal(json_count_at(only_fault(&shared), "rank"), 0);
   assert_string_equal(json_text_at(only_fault(&shared), "outcome"), "corrected");
 
+  struct run replayed = run_job(
+      3, JOB SHARED "memory.retire=off 'faults=[{replay: %s/faults.jsonl}]'", alone.folder.text);
+  assert_string_equal(json_text_at(only_fault(&replayed), "outcome"), "corrected");
+
   /* With no code the lender does not mend it for the others. */
   struct run bare = run_job(3, JOB SHARED "memory.ecc=none" STUCK("double"));
   assert_exit(bare.exit, 4);

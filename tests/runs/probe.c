@@ -5,7 +5,7 @@
 #include "cli/probe_settings.h"
 #include "comm/exchange.h"
 #include "memory/plain.h"
-#include "tests/launch.h"
+#include "tests/jobs.h"
 
 #define PROBE TRAINMEM " probe "
 #define BRIEFLY " time=100us trials=2 "
@@ -36,6 +36,23 @@ static bool warns_of(const json_t *result, const char *words) {
   for (size_t i = 0; i < json_array_size(json_at(result, "warnings")); i++)
     found |= strstr(json_string_value(row_of(result, "warnings", i)), words) != NULL;
   return found;
+}
+
+static void real_tiers_can_be_probed(void **state) {
+  result_of(shell(PROBE "bandwidth --ranks 2 size=3MiB memory.place=file:t.bin" BRIEFLY "--json"));
+  json_t *result = result_of(shell(PROBE "latency size=64KiB memory.place=%s" BRIEFLY "--json",
+                                   can_bind_to_node_0() ? "numa:0" : "file:t.bin"));
+  assert_non_null(json_at(row_of(result, "points", 0), "random_misses.tlb"));
+  assert_false(path_exists("t.bin"));
+  write_text("t.bin", "a thesis");
+  static const char *const refused[][2] = {{"file:t.bin", "already holds data"},
+                                           {"numa:999", "no NUMA node 999"},
+                                           {"cxl", "of a model"}};
+  for (size_t i = 0; i < COUNT_OF(refused); i++) {
+    struct exit exit = shell(PROBE "latency size=64KiB memory.place=%s", refused[i][0]);
+    assert_exit(exit, 2);
+    assert_contains(exit.err, refused[i][1]);
+  }
 }
 
 static void bandwidth_is_given_by_size_and_by_ranks(void **state) {
@@ -220,9 +237,9 @@ static void help_and_the_manual_have_every_key(void **state) {
   }
 }
 
-RUN_TESTS(TEST(bandwidth_is_given_by_size_and_by_ranks), TEST(what_was_not_measured_is_null),
-          TEST(latency_says_whether_it_had_huge_pages), TEST(loaded_starts_its_own_ranks),
-          TEST(comm_follows_the_formulas_of_nccl_tests), TEST(comm_takes_a_link_and_servers),
-          TEST(a_long_result_comes_through_tagged_output), TEST(every_probe_has_a_table),
-          TEST(what_it_cannot_honour_is_refused), TEST(ranks_that_give_no_result_give_no_figures),
-          TEST(help_and_the_manual_have_every_key))
+RUN_TESTS(TEST(real_tiers_can_be_probed), TEST(bandwidth_is_given_by_size_and_by_ranks),
+          TEST(what_was_not_measured_is_null), TEST(latency_says_whether_it_had_huge_pages),
+          TEST(loaded_starts_its_own_ranks), TEST(comm_follows_the_formulas_of_nccl_tests),
+          TEST(comm_takes_a_link_and_servers), TEST(a_long_result_comes_through_tagged_output),
+          TEST(every_probe_has_a_table), TEST(what_it_cannot_honour_is_refused),
+          TEST(ranks_that_give_no_result_give_no_figures), TEST(help_and_the_manual_have_every_key))

@@ -106,6 +106,25 @@ static void a_modelled_tier_counts_its_traffic_and_takes_its_time(void **state) 
   assert_true(json_figure_at(tier_of(fast.result, 0), "measured.rank_gbps") < 1e4);
 }
 
+static void a_second_pool_and_a_changed_preset_are_not_passed_off_as_the_first(void **state) {
+  json_t *plan = plan_job(2, "cxl memory.place.master.latency=1us");
+  assert_contains(json_string_value(json_array_get(json_at(plan, "warnings"), 0)), "two pools");
+  assert_true(json_is_null(json_at(tier_of(plan, 0), "source")));
+  assert_contains(json_text_at(tier_of(plan, 1), "source"), "PolarCXLMem");
+  assert_true(json_is_null(
+      json_at(tier_of(plan_job(2, "embedding memory.place.master=cxl"), 0), "step_bytes")));
+}
+
+static void a_resumed_run_does_not_blend_two_models(void **state) {
+  const char *job = "compute=stream 'checkpoint.every=2 steps'";
+  struct run first = run_job(1, "%s steps=2 dram.trace.bursts=1000", job);
+  struct run then =
+      resume_job(&first, 1, "%s steps=4 dram.banks=1 dram.trace.bursts=500 dram.trace.step=3", job);
+  assert_int_equal(count_of(&then, "dram.traced_bursts"), 500);
+  assert_int_equal(count_of(&then, "dram.row_buffer.bursts"),
+                   count_of(&first, "dram.row_buffer.bursts"));
+}
+
 static void rdma_copies_whole_blocks_for_scattered_rows(void **state) {
   uint64_t bytes[2];
   write_text("table.json",
@@ -207,6 +226,8 @@ static void a_counter_is_a_count_where_the_machine_has_it_and_null_elsewhere(voi
 RUN_TESTS(TEST(faults_are_repaired_on_every_tier),
           TEST(real_tiers_are_really_used_and_outlive_a_relaunch),
           TEST(a_modelled_tier_counts_its_traffic_and_takes_its_time),
+          TEST(a_second_pool_and_a_changed_preset_are_not_passed_off_as_the_first),
+          TEST(a_resumed_run_does_not_blend_two_models),
           TEST(rdma_copies_whole_blocks_for_scattered_rows),
           TEST(a_tier_that_cannot_serve_is_refused_before_anything_is_written),
           TEST(offload_follows_its_closed_forms),

@@ -60,10 +60,13 @@ static void a_tier_that_is_miswritten_is_refused(void **state) {
                                    {"memory.place.master={capacity: 0}", "above 0"},
                                    {"memory.place.weights.latency=1us", "is a real tier"},
                                    {"memory.place.moment3=cxl", "did you mean"},
-                                   {"memory.place=cxl", "is a section"}};
+                                   {"memory.place=cxl", "is a section"},
+                                   {"memory.place.data.preset=cxl", "would undo"}};
   struct error error;
   for (size_t i = 0; i < COUNT_OF(cases); i++)
-    assert_refused(place("memory: {place: {weights: 'numa:0'}}", cases[i][0], &error), cases[i][1]);
+    assert_refused(
+        place("memory: {place: {weights: 'numa:0', data: {latency: 1us}}}", cases[i][0], &error),
+        cases[i][1]);
 }
 
 struct access {
@@ -124,6 +127,13 @@ static void a_tier_file_is_put_back_as_it_was(void **state) {
   tier_file_leave(&second);
   assert_false(path_exists("new"));
 
+  assert_ok(tier_file_claim(&first, "new", "h", 2 * MIB, &error));
+  write_text("newer", "a thesis");
+  assert_int_equal(rename("newer", "new"), 0);
+  tier_file_leave(&first);
+  tier_file_sweep("new", "h");
+  assert_string_equal(read_text("new", NULL), "a thesis");
+
   write_bytes("zeros", (char[5000]){0}, 5000);
   assert_ok(tier_file_claim(&first, "zeros", "h", 2 * MIB, &error));
   scribble(&first);
@@ -136,7 +146,11 @@ static void a_tier_file_is_put_back_as_it_was(void **state) {
   assert_ok(tier_file_claim(&first, ".", "h", 2 * MIB, &error) && path_exists("trainmem-h.tier"));
   assert_refused(tier_file_check(".", "h", 2 * MIB, &error), "in use");
   assert_ok(tier_file_check(".", "other", 2 * MIB, &error));
-  tier_file_leave(&first);
+  tier_file_sweep(".", "h");
+  assert_true(path_exists("trainmem-h.tier"));
+  close(first.fd);
+  tier_file_sweep(".", "h");
+  assert_false(path_exists("trainmem-h.tier"));
 }
 
 static void a_file_with_any_data_is_never_taken(void **state) {
