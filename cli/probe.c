@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "report/result.h"
 
-#define HUGE_PAGE_BYTES (2 * MIB)
 #define UNKNOWN_CACHE_BYTES (32 * MIB)
 #define LEAST_HUGE_SHARE 0.9
 

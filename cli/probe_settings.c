@@ -27,7 +27,8 @@ static bool choose(struct probe_settings *settings, const char *name, struct err
 
 static bool knows(const struct option_table *table, const char *key) {
   struct error ignored;
-  return options_find(table, key, &ignored) || options_have_section(table, key);
+  return options_find(table, key, &ignored) || options_have_section(table, key) ||
+         options_find_whole(table, key);
 }
 
 static bool refuse_key(enum probe_id id, const char *key, struct error *error) {
@@ -35,8 +36,7 @@ static bool refuse_key(enum probe_id id, const char *key, struct error *error) {
   char keys[256] = "";
   for (size_t i = 0; i < table->count; i++)
     text_append(keys, sizeof keys, "%s%s", i ? ", " : "", table->options[i].key);
-  bool known = knows(&scenario_options, key) || text_starts_with(key, "link.") ||
-               text_starts_with(key, "faults");
+  bool known = knows(&scenario_options, key) || text_starts_with(key, "faults");
   for (int other = 0; other < PROBE_COUNT; other++)
     known |= knows(&probe_options[other], key);
   return fail_input(error, "%s: %s `probe %s`, which takes only %s", key,
@@ -46,10 +46,9 @@ static bool refuse_key(enum probe_id id, const char *key, struct error *error) {
 static bool apply(struct probe_settings *settings, const char *key, const struct node *value,
                   struct error *error) {
   const struct option_table *table = &probe_options[settings->id];
-  bool of_link = text_starts_with(key, "link.");
-  const struct option *option = options_find(table, of_link ? "link" : key, error);
-  bool has_parts =
-      option ? option->type == OPTION_LINK && !of_link : options_have_section(table, key);
+  const struct option *whole = options_find_whole(table, key);
+  const struct option *option = whole ? whole : options_find(table, key, error);
+  bool has_parts = option ? !whole && option_has_parts(option) : options_have_section(table, key);
   if (has_parts && value->kind == NODE_MAP) {
     for (const struct entry *entry = value->entries; entry < value->entries + value->count;
          entry++) {
@@ -64,8 +63,8 @@ static bool apply(struct probe_settings *settings, const char *key, const struct
     return has_parts ? fail_input(error, "%s: is a section; set a key under it", key)
                      : refuse_key(settings->id, key, error);
   settings->given[option - table->options] = value->kind != NODE_NULL;
-  return (of_link ? option_set_link_part(&settings->link, key + strlen("link."), value, error)
-                  : option_set(option, settings, value, "", error)) ||
+  return (whole ? option_set_part(whole, settings, key + strlen(whole->key) + 1, value, error)
+                : option_set(option, settings, value, "", error)) ||
          fail_within(error, "%s: ", key);
 }
 

@@ -84,13 +84,11 @@ static const struct option comm[] = {
     PLACING(ASK_FOR_HUGE),
 };
 
-static const char *const reserved[] = {NULL};
-
 const struct option_table probe_options[] = {
-    [PROBE_BANDWIDTH] = {bandwidth, COUNT_OF(bandwidth), reserved},
-    [PROBE_LATENCY] = {latency, COUNT_OF(latency), reserved},
-    [PROBE_LOADED] = {loaded, COUNT_OF(loaded), reserved},
-    [PROBE_COMM] = {comm, COUNT_OF(comm), reserved},
+    [PROBE_BANDWIDTH] = {bandwidth, COUNT_OF(bandwidth)},
+    [PROBE_LATENCY] = {latency, COUNT_OF(latency)},
+    [PROBE_LOADED] = {loaded, COUNT_OF(loaded)},
+    [PROBE_COMM] = {comm, COUNT_OF(comm)},
 };
 _Static_assert(COUNT_OF(bandwidth) <= PROBE_MOST_KEYS && COUNT_OF(latency) <= PROBE_MOST_KEYS &&
                    COUNT_OF(loaded) <= PROBE_MOST_KEYS && COUNT_OF(comm) <= PROBE_MOST_KEYS,
