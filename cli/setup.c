@@ -10,40 +10,9 @@
 #include "cli/fit.h"
 #include "cli/gauges.h"
 #include "cli/job_tiers.h"
+#include "cli/mpirun.h"
 #include "cli/resume.h"
 #include "memory/bus_error.h"
-
-/* Under mpirun, Slurm's figure is of mpirun's daemons, and not of the ranks. */
-static long launched_tasks(void) {
-  static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"};
-  for (size_t i = 0; i < COUNT_OF(names); i++) {
-    const char *value = getenv(names[i]);
-    if (value)
-      return strtol(value, NULL, 10);
-  }
-  return 0;
-}
-
-static bool check_launch(const struct rank *rank, struct error *error) {
-  const struct arguments *arguments = rank->arguments;
-  if (launched_tasks() > 0 && launched_tasks() != rank->world.ranks)
-    return fail_input(
-        error,
-        "the launcher started %ld tasks, but MPI has joined %d of them into this job; use srun "
-        "--mpi=pmix, or the mpirun of the MPI that trainmem was built with",
-        launched_tasks(), rank->world.ranks);
-  if (arguments->ranks && arguments->ranks != rank->world.ranks)
-    return fail_input(error,
-                      "--ranks is %d, but the launcher started %d that can reach each other; leave "
-                      "--ranks out under mpirun, "
-                      "and use the mpirun of the MPI that trainmem was built with",
-                      arguments->ranks, rank->world.ranks);
-  if (arguments->flags & FLAG_MPI_ARGS && !(arguments->flags & FLAG_SUPERVISED))
-    return fail_input(
-        error,
-        "--mpi-args applies only when trainmem starts MPI itself: give --ranks, and no launcher");
-  return true;
-}
 
 /* Paths are left out, since hosts may mount one folder in different places. */
 uint64_t setup_fingerprint(const struct job *job) {
@@ -155,9 +124,9 @@ bool setup_job(struct rank *rank, struct error *error) {
   const struct arguments *arguments = rank->arguments;
   struct scenario *scenario = &rank->scenario;
   struct comm *world = &rank->world;
-  bool ok =
-      check_launch(rank, error) && scenario_load(scenario, arguments->subject, arguments->overrides,
-                                                 arguments->override_count, error);
+  bool ok = mpirun_check_launch(arguments, world->ranks, error) &&
+            scenario_load(scenario, arguments->subject, arguments->overrides,
+                          arguments->override_count, error);
   if (ok)
     tiers_sweep(scenario);
   if (!comm_agree(world, ok, error) ||

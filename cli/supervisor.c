@@ -304,9 +304,7 @@ static bool prepare(struct supervisor *supervisor, struct error *error) {
   size_t self_size = sizeof supervisor->self.text;
   for (size_t i = 0; i < options->word_count; i++)
     words_add(&supervisor->given, options->words[i]);
-  if (words_mention(&supervisor->given, "-output-file"))
-    return fail_input(error, "--mpi-args: the ranks report to trainmem on their standard output, "
-                             "so it cannot go to files; redirect trainmem's own");
+
   if (uv_exepath(supervisor->self.text, &self_size) != 0)
     return fail_system(error, "cannot find this program's own path");
   mpirun_set_defaults(options, &supervisor->given);

@@ -40,7 +40,7 @@ static bool refuse_used(const char *folder, const char *witness, struct error *e
       path_exists(path_join(folder, BOOKS_FILE).text) ? ", or add --resume to go on with it" : "");
 }
 
-static bool check_can_make(const char *name, struct error *error) {
+bool folder_check_can_make(const char *name, struct error *error) {
   struct path nearest = path_absolute(name);
   while (nearest.text[0] && !path_exists(nearest.text))
     nearest = path_parent(nearest.text);
@@ -53,7 +53,7 @@ static bool check_can_make(const char *name, struct error *error) {
 }
 
 bool folder_check_free(const char *name, struct error *error) {
-  bool ok = check_can_make(name[0] ? name : "runs", error);
+  bool ok = folder_check_can_make(name[0] ? name : "runs", error);
   DIR *listing = opendir(name);
   for (const struct dirent *entry = NULL; ok && listing && (entry = readdir(listing));)
     ok = !is_ours(entry->d_name) || refuse_used(name, entry->d_name, error);
@@ -112,7 +112,7 @@ bool folder_check_idle(const char *folder, bool has_run, struct error *error) {
               error,
               "--resume: the run in %s is still going; stop it first, or name another folder",
               folder)) &&
-         check_can_make(folder, error);
+         folder_check_can_make(folder, error);
 }
 
 /* What a killed process was about to publish, the addresses in processes that are gone, and the

@@ -20,6 +20,8 @@
 #define TRIALS_CSV "trials.csv"
 #define OUTCOMES_CSV "outcomes.csv"
 
+bool folder_check_can_make(const char *name, struct error *error);
+
 /* Fails if `name` holds a run, or could not. Writes nothing. "" is always free. */
 bool folder_check_free(const char *name, struct error *error);
 

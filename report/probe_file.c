@@ -4,21 +4,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FILE_NAME "probe.json"
+#include "report/folder.h"
 
-static bool check_can_make(const char *folder, struct error *error) {
-  struct path nearest = path_absolute(folder);
-  while (nearest.text[0] && !path_exists(nearest.text))
-    nearest = path_parent(nearest.text);
-  return (path_is_folder(nearest.text) && access(nearest.text, W_OK | X_OK) == 0) ||
-         fail_input(error, "--out: %s is not a folder that can be written in; name another",
-                    nearest.text[0] ? nearest.text : folder);
-}
+#define FILE_NAME "probe.json"
 
 bool probe_file_check(const char *folder, struct error *error) {
   struct path name = path_join(folder, FILE_NAME);
   struct stat status;
-  return check_can_make(folder, error) &&
+  return folder_check_can_make(folder, error) &&
          (lstat(name.text, &status) != 0 ||
           fail_input(error, "--out: %s is already there; name another folder", name.text));
 }

@@ -14,6 +14,11 @@ static json_t *live_result(void) {
   return read_json("live/result.json");
 }
 
+/* A rank that was paused may be logged as a straggler first. */
+static const json_t *first_live_event(const char *kind) {
+  return first_event(&(struct run){.exit.command = "the live run", .folder = {"live"}}, kind);
+}
+
 /* Flips bits in two words far apart in master. One alone might be in the very piece that the paused
  * rank has loaded and is about to overwrite, where no code could see it. */
 static void flip_master(pid_t pid, const char *map, uint8_t mask) {
@@ -56,7 +61,7 @@ static void a_bit_flipped_from_outside_is_repaired_and_reported(void **state) {
         json_count_at(result, bits == 1 ? "recovery.correct.count" : "recovery.rebuild.count") > 0);
     assert_string_equal(json_text_at(json_array_get(json_at(result, "hosts"), 0), "verdict"),
                         "suspect");
-    const json_t *event = json_array_get(read_json_lines("live/events.jsonl"), 0);
+    const json_t *event = first_live_event("detection");
     assert_true(json_is_true(json_at(event, "unexpected")) && json_count_at(event, "rank") == 1);
     assert_int_equal(rename("live", bits == 1 ? "first" : "second"), 0);
   }
@@ -90,8 +95,7 @@ static void a_rise_in_the_machines_counters_names_the_dimm(void **state) {
   assert_exit(exit, 5);
   assert_contains(exit.out, "CPU0_DIMM_B1");
   assert_int_equal(json_count_at(json_array_get(json_at(live_result(), "hosts"), 0), "edac_ce"), 3);
-  assert_string_equal(json_text_at(json_array_get(read_json_lines("live/events.jsonl"), 0), "dimm"),
-                      "CPU0_DIMM_B1");
+  assert_string_equal(json_text_at(first_live_event("hardware"), "dimm"), "CPU0_DIMM_B1");
 }
 
 static void check_stopped(struct process process, pid_t target, int signal_number, int ranks) {
