@@ -90,7 +90,8 @@ struct counters {
 };
 enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
 #define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))
-#define COUNTER_WORDS(member) (sizeof((struct counters *)NULL)->member / (sizeof(uint64_t)))
+enum { COUNTER_BYTES = sizeof(uint64_t) };
+#define COUNTER_WORDS(member) (sizeof((struct counters *)NULL)->member / COUNTER_BYTES)
 
 /* How things stood on a rank when it ended a step. */
 struct tick_step {

@@ -42,7 +42,7 @@ struct sightings {
   int borrowers;      /* that have met it so far; no more than 64 are told apart */
   bool over;
 };
-struct sightings board_collect(struct board *board, uint16_t ticket);
+struct sightings board_collect(struct board *board, uint16_t number);
 
 /* For a borrower. The first returns whether a post explains the finding, and the second whether the
  * load gave wrong bits. Those count as used if the work is then settled as kept. */
