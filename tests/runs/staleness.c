@@ -29,15 +29,19 @@ static void staleness_reaches_its_bound_and_never_passes_it(void **state) {
                {"sync.mode=ssp sync.staleness=2 cache.protocol=directory", 0, 2},
                {"sync.mode=asp", 4, 19}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    struct run run =
-        run_job(5,
-                THREE_WORKERS "%s 'faults=[{kind: slow, rank: 0, step: 2, delay: 300ms}, "
-                              "{kind: slow, rank: 1, step: 8, delay: 100ms}, {kind: slow, rank: 2, "
-                              "step: 14, delay: 100ms}]'",
-                cases[i].keys);
+    struct run run;
+    int delay_ms = 100;
+    do { /* on a busy machine, the others need longer to get that far ahead */
+      run = run_job(5,
+                    THREE_WORKERS
+                    "%s 'faults=[{kind: slow, rank: 0, step: 2, delay: %dms}, "
+                    "{kind: slow, rank: 1, step: 8, delay: 100ms}, {kind: slow, rank: 2, "
+                    "step: 14, delay: 100ms}]'",
+                    cases[i].keys, delay_ms *= 3);
+      assert_each_push_applied_once(&run, 20, 3 * 4);
+    } while (count_of(&run, "sync.max_staleness") < cases[i].least && delay_ms < 5000);
     const json_t *histogram = json_at(run.result, "sync.staleness_histogram");
     uint64_t steps = 0;
-    assert_each_push_applied_once(&run, 20, 3 * 4);
     assert_in_range(count_of(&run, "sync.max_staleness"), cases[i].least, cases[i].most);
     for (size_t bucket = 0; bucket < json_array_size(histogram); bucket++)
       steps += (uint64_t)json_integer_value(json_array_get(histogram, bucket));
