@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(trainmem VERSION 0.1.0 LANGUAGES C)
 
 option(TRAINMEM_WERROR "Treat warnings as errors" OFF)
+option(TRAINMEM_CUDA "Build for GPUs too, if the CUDA toolkit and NCCL are found" ON)
 option(TRAINMEM_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -26,23 +27,24 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 TRAINMEM_VERSION="${PROJECT_VERSION}")
 # Digests rely on every floating-point operation being rounded as written, so nothing may be fused.
 # The other two flags only let loops with square roots and comparisons be vectorised.
-add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2)
+set(c_flags -ffp-contract=off -fno-math-errno -fno-trapping-math
+  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2)
 if(TRAINMEM_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND c_flags -Werror)
 endif()
 if(TRAINMEM_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-  add_compile_options(${sanitizers} -fno-omit-frame-pointer)
+  list(APPEND c_flags ${sanitizers} -fno-omit-frame-pointer)
   add_link_options(${sanitizers})
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 include_directories(${PROJECT_SOURCE_DIR})
 
 file(GLOB sources CONFIGURE_DEPENDS
   base/*.c memory/*.c comm/*.c workload/*.c fault/*/*.c report/*.c cli/*.c)
 set(isa_sources ${sources})
 list(FILTER isa_sources INCLUDE REGEX "_isa\\.c$")
-list(FILTER sources EXCLUDE REGEX "(_isa|cli/main)\\.c$")
+list(FILTER sources EXCLUDE REGEX "(_isa|_cuda|cli/main)\\.c$")
 
 file(GLOB_RECURSE configs CONFIGURE_DEPENDS configs/*.yaml configs/*.json)
 add_custom_command(OUTPUT shipped_files.c
@@ -51,7 +53,7 @@ add_custom_command(OUTPUT shipped_files.c
   DEPENDS ${configs} cmake/shipped.cmake VERBATIM)
 
 add_library(trainmem_core STATIC ${sources} shipped_files.c)
-target_link_libraries(trainmem_core PUBLIC MPI::MPI_C PkgConfig::LIBS m)
+target_link_libraries(trainmem_core PUBLIC MPI::MPI_C PkgConfig::LIBS m ${CMAKE_DL_LIBS})
 set_source_files_properties(cli/mpirun.c PROPERTIES
   COMPILE_DEFINITIONS TRAINMEM_BUILD_MPIRUN="${MPIEXEC_EXECUTABLE}")
 
@@ -68,8 +70,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_isa(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mgfni -funroll-loops)
 endif()
 
+include(cmake/cuda.cmake)
+
 add_executable(trainmem cli/main.c)
 target_link_libraries(trainmem PRIVATE trainmem_core)
+link_cuda(trainmem)
 install(TARGETS trainmem)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/trainmem)
 

@@ -21,7 +21,7 @@ enum { LINE_BYTES = 64 };
 void *arena_take(struct arena *arena, uint64_t count, uint64_t size) {
   uint8_t *start = arena->base ? arena->base + arena->used_bytes : NULL;
   uint64_t bytes = round_up(count * size, LINE_BYTES);
-  if (start)
+  if (start && !arena->out_of_reach)
     ASAN_POISON_MEMORY_REGION(start + bytes, GUARD_BYTES);
   arena->used_bytes += bytes + GUARD_BYTES;
   return start;
@@ -32,9 +32,10 @@ void arena_align(struct arena *arena, uint64_t bytes) {
 }
 
 void arena_clear(struct arena *arena) {
-  ASAN_UNPOISON_MEMORY_REGION(arena->base, arena->used_bytes);
-  if (!arena->read_only)
+  if (!arena->out_of_reach) {
+    ASAN_UNPOISON_MEMORY_REGION(arena->base, arena->used_bytes);
     memset(arena->base, 0, arena->used_bytes);
+  }
   arena->used_bytes = 0;
 }
 

@@ -15,7 +15,7 @@ struct arena {
   uint64_t used_bytes;
   void *mapping;
   uint64_t mapped_bytes;
-  bool read_only;
+  bool out_of_reach; /* it is read-only, or on a device, and so is never cleared */
 };
 
 /* Zeroed and aligned to a cache line. NULL while measuring. */

@@ -6,7 +6,9 @@
 #include "cli/job.h"
 
 /* All ranks call it together, before their state is allocated: its buffer is no larger than that
- * state, and is given back. `gbps` is of this rank's whole host. Spares only look on. */
-bool ceiling_measure(const struct job *job, struct comm *comm, double *gbps, struct error *error);
+ * state, and is given back. `gbps` is of this rank's whole host. Spares only look on. `gpu` is NULL
+ * unless the state will be there. */
+bool ceiling_measure(const struct job *job, struct gpu *gpu, struct comm *comm, double *gbps,
+                     struct error *error);
 
 #endif

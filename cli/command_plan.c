@@ -46,11 +46,15 @@ static void put_memory(json_t *plan, const struct job *job) {
   put_item(items, "snapshot", largest.snapshot_bytes, all.snapshot_bytes);
   put_item(items, "ledger", largest.ledger_bytes, all.ledger_bytes);
   json_put(plan, "memory.planned_bytes", json_count(largest.total_bytes));
+  json_put(plan, "memory.gpu_bytes",
+           largest.gpu_bytes ? json_count(largest.gpu_bytes + largest.wire_bytes) : json_null());
   json_put(plan, "memory.largest_rank", json_integer(largest_rank));
   json_put(plan, "memory.total_bytes", json_count(all.total_bytes));
   json_put(plan, "memory.regions", items);
   json_put(plan, "cache.directory_bytes", json_count(all.directory_bytes));
-  json_put(plan, "memory.available_bytes", json_count(job->site->hosts[0].facts.available_bytes));
+  json_put(plan, "memory.available_bytes",
+           json_count(largest.gpu_bytes ? job->site->hosts[0].gpu_bytes
+                                        : job->site->hosts[0].facts.available_bytes));
   json_put(plan, "memory.fits",
            json_boolean(tiers_check(job, 0, &advice) && fit_check(job, &advice)));
   json_put(plan, "memory.advice", json_text(advice.message));
@@ -141,9 +145,11 @@ int command_plan(const struct arguments *arguments) {
   struct error error;
   bool ok = scenario_load(&scenario, arguments->subject, arguments->overrides,
                           arguments->override_count, &error) &&
-            site_imagine(&site, arguments->ranks ? arguments->ranks : 1, &error) &&
-            job_prepare(&job, &scenario, &site, &error) && job_check_tokens(&job, &error) &&
-            show_plan(&job, console.json, &error);
+            site_imagine(&site, arguments->ranks ? arguments->ranks : 1, &error);
+  if (ok && scenario.device == DEVICE_CUDA)
+    site_imagine_gpus(&site);
+  ok = ok && job_prepare(&job, &scenario, &site, &error) && job_check_tokens(&job, &error) &&
+       show_plan(&job, console.json, &error);
   job_free(&job);
   site_free(&site);
   scenario_free(&scenario);

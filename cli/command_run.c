@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "cli/fit.h"
+#include "cli/job_gpu.h"
 #include "cli/job_tiers.h"
 #include "cli/mpirun.h"
 #include "cli/rank.h"
@@ -36,6 +37,9 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
   if (ok && local)
     tiers_sweep(&scenario);
   ok = ok && site_imagine(&site, arguments->ranks, error);
+  ok = ok && job_gpu_check(&scenario, error);
+  if (ok && local && scenario.device == DEVICE_CUDA && !site_imagine_gpus(&site))
+    ok = fail_key(&scenario, "device", error, "%s", site.no_gpu.message);
   scenario.isa = local ? scenario.isa : -1;
   if (ok && (local || (!scenario_has_fit(&scenario) && scenario.layout == LAYOUT_GLOBAL)))
     ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&

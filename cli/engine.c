@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/job_gpu.h"
 #include "cli/job_tiers.h"
 #include "fault/inject/ledger.h"
 #include "fault/recover/checkpoint.h"
@@ -44,6 +45,7 @@ static void carve_memory(struct memory *memory, const struct job *job, int rank,
       .code = job->code,
       .isa = scenario->isa,
       .retirement = {.threshold = scenario->retire, .spares = scenario->spare_frames},
+      .gpu = arenas->gpu,
       .bus = {scenario->row_model == ROW_MODEL_OFF ? NULL : &job->dram, scenario->refresh_every,
               scenario->window.skip,
               scenario->window.rank == (uint64_t)rank ? scenario->window.bursts : 0}};
@@ -51,9 +53,10 @@ static void carve_memory(struct memory *memory, const struct job *job, int rank,
     enum tenure tenure = tiers_tenure(job, rank, region);
     enum tier_kind kind = scenario->tiers[region].kind;
     options.bytes[region] = partition_region_bytes(&job->partition, rank, region);
+    struct arena *apart = kind != TIER_DRAM || tenure != TENURE_OWN ? &arenas->apart[region] : NULL;
     options.regions[region] = (struct region_options){
-        kind != TIER_DRAM || tenure != TENURE_OWN ? &arenas->apart[region] : NULL, tenure,
-        arenas->weights, kind == TIER_MODELLED, job->tier_uses[region].first};
+        job_is_on_gpu(job) ? &arenas->on_gpu : apart, tenure, arenas->weights,
+        kind == TIER_MODELLED, job->tier_uses[region].first};
     options.pacers[region] = (struct pacer){.model = tiers_share(job, region),
                                             .block_bytes = scenario->block_bytes,
                                             .pulse = comm_beating(comm)};
@@ -69,9 +72,14 @@ void engine_carve(struct engine *engine, const struct job *job, int rank, struct
   const struct kernels *kernels = kernels_for(scenario->isa);
   struct server *server = &engine->server;
 
-  struct station at = {
-      &partition->shards, rank,          grid_place(&partition->shards.grid, rank), comm,
-      &engine->memory,    &engine->watch};
+  struct station at = {&partition->shards,
+                       rank,
+                       grid_place(&partition->shards.grid, rank),
+                       comm,
+                       &engine->memory,
+                       &engine->watch,
+                       arenas->gpu,
+                       job_is_on_gpu(job) ? &arenas->wire : NULL};
   struct pipeline_options pipeline = {partition,
                                       job->backend,
                                       kernels,
@@ -133,7 +141,13 @@ static struct budget member_budget(const struct job *job, int rank) {
   engine_carve(&engine, job, rank, NULL, &arenas);
   const struct region *weights = &engine.memory.regions[REGION_WEIGHTS];
   struct budget budget = {.common_bytes = arenas.common.used_bytes,
-                          .borrows = weights->tenure == TENURE_BORROWED};
+                          .borrows = weights->tenure == TENURE_BORROWED,
+                          .gpu_bytes = arenas.on_gpu.used_bytes,
+                          .wire_bytes = arenas.wire.used_bytes};
+  budget.total_bytes = budget.device_bytes = budget.gpu_bytes + budget.wire_bytes;
+  if (job_is_on_gpu(job)) /* what is pinned */
+    budget.total_bytes +=
+        sizeof(struct gpu_desk) + (job->site->gpus_shared ? budget.wire_bytes : 0);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     budget.apart_bytes[region] = arenas.apart[region].used_bytes;
     if (engine.memory.regions[region].tenure == TENURE_BORROWED)
@@ -171,7 +185,7 @@ static struct budget member_budget(const struct job *job, int rank) {
 }
 
 static uint64_t mapped_bytes(const struct budget *budget) {
-  uint64_t bytes = budget->common_bytes;
+  uint64_t bytes = budget->common_bytes + budget->gpu_bytes + budget->wire_bytes;
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     bytes += budget->apart_bytes[region];
   return bytes;
@@ -185,6 +199,8 @@ static struct budget spare_budget(const struct job *job) {
     struct budget budget = member_budget(job, member);
     largest = mapped_bytes(&budget) > mapped_bytes(&largest) ? budget : largest;
     most.common_bytes = max_u64(most.common_bytes, budget.common_bytes);
+    most.gpu_bytes = max_u64(most.gpu_bytes, budget.gpu_bytes);
+    most.wire_bytes = max_u64(most.wire_bytes, budget.wire_bytes);
     for (enum region_id region = 0; region < REGION_COUNT; region++)
       most.apart_bytes[region] = max_u64(most.apart_bytes[region], budget.apart_bytes[region]);
   }
@@ -192,6 +208,9 @@ static struct budget spare_budget(const struct job *job) {
   largest.buffer_bytes += more_bytes;
   largest.total_bytes += more_bytes;
   largest.common_bytes = most.common_bytes;
+  largest.device_bytes += most.gpu_bytes + most.wire_bytes - largest.gpu_bytes - largest.wire_bytes;
+  largest.gpu_bytes = most.gpu_bytes;
+  largest.wire_bytes = most.wire_bytes;
   memcpy(largest.apart_bytes, most.apart_bytes, sizeof most.apart_bytes);
   return largest;
 }

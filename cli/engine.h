@@ -37,6 +37,10 @@ struct arenas {
   struct arena common;
   struct arena apart[REGION_COUNT];
   struct backing weights; /* if they are lent */
+
+  /* Under cuda: the regions, and the buffers that go with them. */
+  struct arena on_gpu, wire;
+  struct gpu *gpu;
 };
 
 void engine_carve(struct engine *engine, const struct job *job, int rank, struct comm *comm,
@@ -58,7 +62,8 @@ struct budget {
   uint64_t snapshot_bytes;
   uint64_t directory_bytes;                         /* of the buffers */
   uint64_t common_bytes, apart_bytes[REGION_COUNT]; /* of the arenas */
-  uint64_t device_bytes;                            /* of the total, in DAX devices */
+  uint64_t gpu_bytes, wire_bytes;
+  uint64_t device_bytes; /* of the total, on a GPU or in DAX devices */
   bool borrows;
   uint64_t state_bytes; /* regions and check bits */
   uint64_t total_bytes;

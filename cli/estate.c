@@ -10,7 +10,9 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cli/job_gpu.h"
 #include "cli/job_tiers.h"
+#include "comm/wire.h"
 #include "memory/numa.h"
 
 /* How a borrower finds a file of its lender's, which need have no name. */
@@ -124,12 +126,20 @@ static void touch(struct arena *arena, uint64_t bytes, struct comm *world) {
   }
 }
 
+static bool map_gpu(struct mapping *mapping, struct error *error) {
+  struct arenas *arenas = &mapping->estate->arenas;
+  arenas->on_gpu.used_bytes = mapping->budget.gpu_bytes;
+  arenas->wire.used_bytes = mapping->budget.wire_bytes;
+  return gpu_map(&arenas->on_gpu, false, error) && gpu_map(&arenas->wire, false, error);
+}
+
 static bool map_own(struct mapping *mapping, struct error *error) {
   struct arenas *arenas = &mapping->estate->arenas;
   const struct budget *budget = &mapping->budget;
   bool spare = mapping->member < 0;
   arenas->common.used_bytes = budget->common_bytes;
-  if (!arena_map(&arenas->common, mapping->job->scenario->huge_pages, error))
+  if (!arena_map(&arenas->common, mapping->job->scenario->huge_pages, error) ||
+      (arenas->gpu && !map_gpu(mapping, error)))
     return false;
   touch(&arenas->common, spare ? budget->common_bytes : 0, mapping->world);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
@@ -200,7 +210,28 @@ bool estate_map(struct estate *estate, const struct job *job, struct comm *world
          (!job->scenario->share_weights || share_weights(&mapping, error));
 }
 
+bool estate_open_gpu(struct estate *estate, const struct job *job, struct comm *world,
+                     struct error *error) {
+  struct gpu_options options = {job->site->gpu, job->code, comm_beating(world), &world->timeout_ns,
+                                &world->error};
+  estate->arenas.gpu = job_is_on_gpu(job) ? &estate->gpu : NULL;
+  return !estate->arenas.gpu || comm_agree(world, gpu_open(&estate->gpu, &options, error), error);
+}
+
+bool estate_connect(struct estate *estate, const struct job *job, struct comm *comm) {
+  if (!estate->arenas.gpu)
+    return true;
+  bool *peers = calloc((size_t)job->members, sizeof *peers);
+  if (peers)
+    job_gpu_peers(job, comm->rank, peers);
+  bool ok = (peers || fail_memory(&comm_whole(comm)->error)) &&
+            wire_connect(comm, &(struct wire_options){&estate->gpu, &estate->arenas.wire, peers});
+  free(peers);
+  return ok;
+}
+
 void estate_clear(struct estate *estate) {
+  estate->arenas.on_gpu.used_bytes = estate->arenas.wire.used_bytes = 0;
   arena_clear(&estate->arenas.common);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (estate->arenas.apart[region].base)
@@ -210,6 +241,9 @@ void estate_clear(struct estate *estate) {
 void estate_release(struct estate *estate, bool all) {
   if (all)
     arena_unmap(&estate->arenas.common);
+  gpu_unmap(&estate->arenas.on_gpu, false);
+  gpu_unmap(&estate->arenas.wire, false);
+  gpu_close(&estate->gpu);
   arena_unmap(&estate->board_arena);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     arena_unmap(&estate->arenas.apart[region]);

@@ -8,6 +8,7 @@
 
 struct estate {
   struct arenas arenas;
+  struct gpu gpu;
   struct tier_file files[REGION_COUNT]; /* each under the first region of its tier */
   struct arena board_arena;
   struct board board;
@@ -15,9 +16,14 @@ struct estate {
   int memory_file_count;
 };
 
-/* All processes together, spares too. */
+/* The first and second by all processes together, spares too, and the third by those with ranks.
+ * The first and third do nothing unless the job is on GPUs. */
+bool estate_open_gpu(struct estate *estate, const struct job *job, struct comm *world,
+                     struct error *error);
 bool estate_map(struct estate *estate, const struct job *job, struct comm *world,
                 struct error *error);
+
+bool estate_connect(struct estate *estate, const struct job *job, struct comm *comm);
 
 /* Zeroes the arenas, for carving again. */
 void estate_clear(struct estate *estate);

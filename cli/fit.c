@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/engine.h"
+#include "cli/job_gpu.h"
 
 /* What a rank needs beside its plan: the program, MPI, and OpenBLAS's buffers. */
 #define RUNTIME_BYTES (48 * MIB)
@@ -16,6 +17,7 @@ enum { WIDTH_STEP = 8 };
 struct tightest {
   int host;
   uint64_t need_bytes, limit_bytes;
+  bool of_gpus;
 };
 
 static uint64_t limit_of(const struct site_host *host, struct amount amount) {
@@ -25,20 +27,35 @@ static uint64_t limit_of(const struct site_host *host, struct amount amount) {
                       : min_u64(usable, (uint64_t)(amount.share * (double)available));
 }
 
-static struct tightest find_tightest(const struct job *job, struct amount amount) {
+static struct tightest tighter(struct tightest a, struct tightest b) {
+  return (double)b.need_bytes - (double)b.limit_bytes > (double)a.need_bytes - (double)a.limit_bytes
+             ? b
+             : a;
+}
+
+/* Under cuda the amount is of the GPUs' memory, and the host's need only suffice. */
+static struct tightest tightest_on(const struct job *job, int host, struct amount amount) {
   const struct site *site = job->site;
-  struct tightest tightest = {0};
-  for (int host = 0; host < site->host_count; host++) {
-    struct tightest here = {host, 0, limit_of(&site->hosts[host], amount)};
-    for (int rank = 0; rank < site->ranks; rank++) {
-      struct budget budget =
-          site->host_of[rank] == host ? engine_budget(job, rank) : (struct budget){0};
-      here.need_bytes += budget.total_bytes - budget.device_bytes;
-    }
-    if (host == 0 || (double)here.need_bytes - (double)here.limit_bytes >
-                         (double)tightest.need_bytes - (double)tightest.limit_bytes)
-      tightest = here;
+  const struct site_host *it = &site->hosts[host];
+  bool on_gpu = job_is_on_gpu(job);
+  struct tightest own = {host, 0, limit_of(it, on_gpu ? (struct amount){.share = 1} : amount),
+                         false};
+  struct tightest gpus = {
+      host, 0, amount.bytes ? amount.bytes : (uint64_t)(amount.share * (double)it->gpu_bytes),
+      true};
+  for (int rank = 0; rank < site->ranks; rank++) {
+    struct budget budget =
+        site->host_of[rank] == host ? engine_budget(job, rank) : (struct budget){0};
+    own.need_bytes += budget.total_bytes - budget.device_bytes;
+    gpus.need_bytes = max_u64(gpus.need_bytes, (uint64_t)it->ranks * budget.device_bytes);
   }
+  return on_gpu && own.need_bytes <= own.limit_bytes ? gpus : own;
+}
+
+static struct tightest find_tightest(const struct job *job, struct amount amount) {
+  struct tightest tightest = tightest_on(job, 0, amount);
+  for (int host = 1; host < job->site->host_count; host++)
+    tightest = tighter(tightest, tightest_on(job, host, amount));
   return tightest;
 }
 
@@ -99,6 +116,9 @@ bool fit_shape(const struct job *job, struct amount amount, struct shape *shape,
                size_t note_size, struct error *error) {
   struct search search = {.job = job, .amount = amount};
   const struct shape before = *shape;
+  if (amount.share > 0 && job->site->no_gpu.code != CODE_OK)
+    return fail_input(error, "a share is of the GPUs' memory, and %s; give a size",
+                      job->site->no_gpu.message);
   if (!choose_width(&search, shape))
     return fail_input(error,
                       "even the smallest model of this kind needs more%s%s; allow more, or use "
@@ -134,12 +154,23 @@ void fit_again(const struct fitting *fitting, struct shape *shape, char *note, s
 }
 
 bool fit_check(const struct job *job, struct error *error) {
+  if (job->site->no_gpu.code != CODE_OK) {
+    *error = job->site->no_gpu;
+    scenario_blame(job->scenario, "device", error);
+    return false;
+  }
   struct tightest tightest = find_tightest(job, (struct amount){.share = 1});
   const struct site_host *host = &job->site->hosts[tightest.host];
   if (tightest.need_bytes <= tightest.limit_bytes || host->facts.total_bytes == 0)
     return true;
-  uint64_t need_bytes = tightest.need_bytes + (uint64_t)host->ranks * RUNTIME_BYTES;
-  uint64_t available = max_u64(1, host->facts.available_bytes);
+  uint64_t need_bytes =
+      tightest.need_bytes + (tightest.of_gpus ? 0 : (uint64_t)host->ranks * RUNTIME_BYTES);
+  if (tightest.of_gpus && host->gpu_bytes == 0)
+    return fail_input(error,
+                      "the ranks on %s leave no room on their GPUs, where each needs 1.5GiB for "
+                      "CUDA and NCCL; use fewer ranks",
+                      host->facts.name);
+  uint64_t available = max_u64(1, tightest.of_gpus ? host->gpu_bytes : host->facts.available_bytes);
   struct search search = {.job = job, .amount = {.share = 0.9}};
   struct shape shape = job->model.shape;
   char shrink[160] = "lower the batch or the number of ranks";
@@ -149,10 +180,11 @@ bool fit_check(const struct job *job, struct error *error) {
     text_format(shrink, sizeof shrink, "%suse fit=90%%, which gives %s parameters",
                 job->scenario->weights.text[0] ? "drop `weights` and " : "",
                 show_count(search.parameters).text);
-  return fail_input(
-      error,
-      "%d rank%s on %s would need %s, and it has %s available; %s, or spread the job over at least "
-      "%" PRIu64 " times the hosts, with more pipeline.stages or replicas",
-      host->ranks, host->ranks == 1 ? "" : "s", host->facts.name, show_size(need_bytes).text,
-      show_size(available).text, shrink, divide_up(need_bytes, available));
+  return fail_input(error,
+                    "%d rank%s on %s would need %s%s, and it has %s available; %s, or spread the "
+                    "job over at least "
+                    "%" PRIu64 " times the hosts, with more pipeline.stages or replicas",
+                    host->ranks, host->ranks == 1 ? "" : "s", host->facts.name,
+                    show_size(need_bytes).text, tightest.of_gpus ? " of GPU memory" : "",
+                    show_size(available).text, shrink, divide_up(need_bytes, available));
 }

@@ -48,6 +48,7 @@ void gauges_write_window(struct rank *rank, bool last) {
 void gauges_read(struct rank *rank) {
   const struct memory *memory = &rank->engine.memory;
   struct counters *counters = &rank->counters;
+  counters->gpu = rank->estate.gpu.counts;
   memcpy(counters->rows, memory->bus.outcomes, sizeof counters->rows);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     counters->tiers[region] = memory->regions[region].lane.counts;

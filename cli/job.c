@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/fit.h"
+#include "cli/job_gpu.h"
 #include "cli/job_sharing.h"
 #include "cli/job_tiers.h"
 #include "fault/inject/footprint.h"
@@ -149,6 +150,8 @@ static bool choose_kernels(struct job *job, const struct shape *shape, struct er
   if (!isa_available(scenario->isa))
     return fail_key(scenario, "isa", error, "this processor has no %s; use auto or %s",
                     isa_names[scenario->isa], isa_names[isa_best()]);
+  if (scenario->compute == COMPUTE_AUTO && job_is_on_gpu(job))
+    scenario->compute = COMPUTE_STREAM;
   if (scenario->compute == COMPUTE_REAL && shape->real_lacks[0])
     return fail_key(scenario, "compute", error,
                     "real does not have %s, which this %s model needs; use compute=stream",
@@ -369,11 +372,12 @@ bool job_prepare(struct job *job, struct scenario *scenario, const struct site *
                  struct error *error) {
   struct shape shape;
   *job = (struct job){.scenario = scenario, .site = site, .warnings = json_array()};
-  return count_members(job, error) && check_servers(scenario, job->members, error) &&
+  return job_gpu_check(scenario, error) && count_members(job, error) &&
+         check_servers(scenario, job->members, error) &&
          check_layout(scenario, job->members, error) && choose_shape(job, &shape, error) &&
          lay_out(job, &shape, error) && sharing_finish(job, error) && open_tokens(job, error) &&
          open_weights(job, error) && check_faults(job, error) && tiers_settle(job, error) &&
-         warn_of_risks(job);
+         job_gpu_finish(job, error) && warn_of_risks(job);
 }
 
 bool job_check_tokens(const struct job *job, struct error *error) {

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "cli/job.h"
+#include "cli/job_gpu.h"
 #include "cli/job_tiers.h"
 
 static json_t *describe_model(const struct job *job) {
@@ -95,6 +96,7 @@ static json_t *describe_machine(const struct job *job) {
   json_put(machine, "isa", json_text(isa_names[job->scenario->isa]));
   json_put(machine, "blas_kernel",
            json_text(job->backend == &backend_real ? real_blas_kernel() : NULL));
+  json_put(machine, "gpu", json_text(site->gpu.name));
   json_put(machine, "mpi", json_text(mpi));
   return machine;
 }
@@ -142,6 +144,7 @@ json_t *job_describe(const struct job *job) {
   json_put(object, "pipeline", describe_pipeline(&job->partition));
   json_put(object, "sharding", describe_sharding(&job->partition.shards));
   json_put(object, "link", describe_link(&job->scenario->link));
+  json_put(object, "gpu", job_is_on_gpu(job) ? json_object() : json_null());
   json_put(object, "tiers", tiers_describe(job));
   json_put(object, "faults.population", json_text(describe_population(job->scenario)));
   json_put(object, "faults.sources", describe_sources(job));

@@ -38,7 +38,7 @@ struct probe_kind {
   bool (*measure)(struct probe *probe, struct error *error);     /* all ranks together */
   void (*show)(FILE *out, const json_t *result);
 };
-extern const struct probe_kind probe_bandwidth, probe_latency, probe_loaded, probe_comm;
+extern const struct probe_kind probe_bandwidth, probe_latency, probe_loaded, probe_comm, probe_gpu;
 extern const struct probe_kind *const probe_kinds[PROBE_COUNT];
 
 /* Given settings, site and `cache_bytes`, chooses the sizes, or refuses. */

@@ -11,7 +11,8 @@
 const struct probe_kind *const probe_kinds[] = {[PROBE_BANDWIDTH] = &probe_bandwidth,
                                                 [PROBE_LATENCY] = &probe_latency,
                                                 [PROBE_LOADED] = &probe_loaded,
-                                                [PROBE_COMM] = &probe_comm};
+                                                [PROBE_COMM] = &probe_comm,
+                                                [PROBE_GPU] = &probe_gpu};
 
 uint64_t probe_largest_bytes(const struct probe *probe) {
   return probe->sizes[probe->size_count - 1];

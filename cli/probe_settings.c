@@ -16,8 +16,7 @@ static bool choose(struct probe_settings *settings, const char *name, struct err
   char names[64] = "";
   int id = name ? text_find(probe_names, name) : -1;
   text_append_list(names, sizeof names, probe_names);
-  if (name && strcasecmp(name, "gpu") == 0)
-    return fail_input(error, "this version cannot probe a GPU; it has these probes: %s", names);
+
   if (id < 0)
     return fail_input(error, "name a probe: trainmem probe WHAT, which is one of %s", names);
   *settings = (struct probe_settings){.id = id};

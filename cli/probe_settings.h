@@ -5,7 +5,7 @@
 #include "base/units.h"
 #include "cli/option.h"
 
-enum probe_id { PROBE_BANDWIDTH, PROBE_LATENCY, PROBE_LOADED, PROBE_COMM, PROBE_COUNT };
+enum probe_id { PROBE_BANDWIDTH, PROBE_LATENCY, PROBE_LOADED, PROBE_COMM, PROBE_GPU, PROBE_COUNT };
 extern const char *const probe_names[PROBE_COUNT + 1];
 extern const struct option_table probe_options[PROBE_COUNT];
 

@@ -4,7 +4,7 @@
 #include "comm/exchange.h"
 #include "memory/plain.h"
 
-const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", NULL};
+const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", "gpu", NULL};
 
 #define AT(field) offsetof(struct probe_settings, field)
 #define ANY ((double)INT64_MAX)
@@ -91,11 +91,18 @@ static const struct option comm[] = {
     PLACING(ASK_FOR_HUGE),
 };
 
+static const struct option gpu[] = {
+    {"size", OPTION_AMOUNT, AT(size), NULL,
+     .help = "The working set on each GPU. If unset, 1GiB, which is the most."},
+    TIMING("20ms"),
+};
+
 const struct option_table probe_options[] = {
     [PROBE_BANDWIDTH] = {bandwidth, COUNT_OF(bandwidth)},
     [PROBE_LATENCY] = {latency, COUNT_OF(latency)},
     [PROBE_LOADED] = {loaded, COUNT_OF(loaded)},
     [PROBE_COMM] = {comm, COUNT_OF(comm)},
+    [PROBE_GPU] = {gpu, COUNT_OF(gpu)},
 };
 _Static_assert(COUNT_OF(bandwidth) <= PROBE_MOST_KEYS && COUNT_OF(latency) <= PROBE_MOST_KEYS &&
                    COUNT_OF(loaded) <= PROBE_MOST_KEYS && COUNT_OF(comm) <= PROBE_MOST_KEYS,

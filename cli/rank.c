@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/resume.h"
+#include "comm/wire.h"
 #include "memory/bus_error.h"
 #include "report/folder.h"
 #include "report/result.h"
@@ -158,7 +159,8 @@ static bool release(struct rank *rank) {
   engine_restate(&rank->engine, 0);
   bool unused = loader_stop(&rank->engine.loader);
   unused &= checkpoint_close(&rank->checkpoint);
-  estate_release(&rank->estate, unused);
+  if (!rank->comm->wire_transport) /* or freeing might wait for a transfer that will never end */
+    estate_release(&rank->estate, unused);
   misses_close(&rank->misses);
   if (rank->hold >= 0)
     close(rank->hold);
@@ -225,8 +227,10 @@ static int run_rank(struct rank *rank) {
                            : console_error(&rank->console, &error);
   if (world->rank == 0)
     console_alive(&rank->console, LEAVING_S);
-  if (comm_ok(world))
+  if (comm_ok(world)) {
+    wire_disconnect(rank->comm);
     comm_close(&rank->team, code);
+  }
   return leave(world, &rank->console, code);
 }
 

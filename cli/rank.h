@@ -117,6 +117,9 @@ int rank_number(const struct rank *rank, int world_rank);
 bool setup_job(struct rank *rank, struct error *error);
 bool setup_memory(struct rank *rank, struct error *error);
 
+/* Joins the ranks' GPUs, if they have any. All call it together, and again after a regrouping. */
+bool setup_connect(struct rank *rank);
+
 /* Fits the process to the rank that it now has, with regions that are not yet valid. */
 bool setup_seat(struct rank *rank, struct error *error);
 

@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "base/shipped.h"
 #include "base/text.h"
+#include "comm/coherence.h"
 
 enum { MAX_KEY_BYTES = 160, MAX_FAULT_SPECS = 10000, USUAL_STEPS = 20 };
 
@@ -259,6 +261,19 @@ static void resolve_length(struct scenario *scenario, char *const *overrides, si
   }
 }
 
+/* A GPU gets through a small block in less time than a launch takes, and through a step in less
+ * than the row model needs. */
+static void resolve_device(struct scenario *scenario) {
+  bool cached =
+      scenario->cache_bytes || scenario->protocol != PROTOCOL_PUSH || scenario->sync != SYNC_BSP;
+  if (scenario->device != DEVICE_CUDA)
+    return;
+  if (!scenario_gives(scenario, "cache.block_size") && !cached)
+    scenario->block_bytes = 32 * MIB;
+  if (!scenario_gives(scenario, "dram.row_model"))
+    scenario->row_model = ROW_MODEL_OFF;
+}
+
 bool scenario_load(struct scenario *scenario, const char *source, char *const *overrides,
                    size_t override_count, struct error *error) {
   *scenario = (struct scenario){0};
@@ -267,6 +282,7 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
   for (size_t i = 0; ok && i < override_count; i++)
     ok = apply_override(scenario, overrides[i], error);
   resolve_length(scenario, overrides, override_count);
+  resolve_device(scenario);
   return ok;
 }
 

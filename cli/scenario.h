@@ -13,6 +13,7 @@ enum precision_choice { PRECISION_FP32, PRECISION_BF16 };
 enum placement_choice { PLACEMENT_COLOCATED, PLACEMENT_DEDICATED, PLACEMENT_REPLICATED };
 enum sync_choice { SYNC_BSP, SYNC_SSP, SYNC_ASP };
 enum eviction_choice { EVICTION_SCHEDULE, EVICTION_LRU };
+enum device_choice { DEVICE_CPU, DEVICE_CUDA };
 enum layout_choice { LAYOUT_GLOBAL, LAYOUT_PER_HOST };
 enum row_model_choice { ROW_MODEL_FIRST, ROW_MODEL_ALL, ROW_MODEL_OFF };
 enum on_loss_choice { ON_LOSS_STOP, ON_LOSS_RESTART };
@@ -29,7 +30,7 @@ struct scenario {
   struct path model;
   struct path weights;
   struct amount fit;
-  int compute;
+  int compute, device;
   int isa; /* -1 for the best that there is */
   uint64_t seed;
   int64_t given_steps; /* -1 for a run that only its duration ends */

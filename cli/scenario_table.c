@@ -6,6 +6,7 @@
 #include "workload/loader.h"
 
 static const char *const compute_names[] = {"real", "stream", NULL};
+static const char *const device_names[] = {"cpu", "cuda", NULL};
 static const char *const redundancy_names[] = {"none", "mirror", "parity", NULL};
 
 static const char *const precision_names[] = {"fp32", "bf16", NULL};
@@ -39,6 +40,8 @@ static const struct option options[] = {
     {"precision", OPTION_CHOICE, AT(precision), "fp32", .choices = precision_names,
      .help = "Of workers' weights, and of all that is sent for training. Master, moments, gradient "
              "sums and activations stay fp32."},
+    {"device", OPTION_CHOICE, AT(device), "cpu", .choices = device_names,
+     .help = "Where state lives and is worked on: cuda gives each rank a GPU."},
     {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names,
      .help = "Instruction set of our kernels. avx512 also needs VBMI and GFNI. OpenBLAS chooses "
              "its own."},
@@ -102,7 +105,9 @@ static const struct option options[] = {
      .help =
          "schedule evicts the block that is needed last; lru the one that was used longest ago."},
     {"cache.block_size", OPTION_SIZE, AT(block_bytes), "256KiB", .least = GRANULE_BYTES,
-     .most = 256 * MIB, .help = "The unit of ownership and of transfer; a multiple of 256B."},
+     .most = 256 * MIB,
+     .help = "The unit of ownership and of transfer; a multiple of 256B. Under cuda the default is "
+             "32MiB, unless there is a cache."},
     {"cache.protocol", OPTION_CHOICE, AT(protocol), "push", .choices = protocol_names,
      .help = "How copies of a block are kept right."},
     {"cache.consistency", OPTION_CHOICE, AT(consistency), "release", .choices = consistency_names,
@@ -155,8 +160,8 @@ static const struct option options[] = {
     {"dram.columns", OPTION_COUNT, AT(dram.columns), NULL, .least = 32, .most = 1 << 20,
      .help = "Columns in a row: beats on the bus."},
     {"dram.row_model", OPTION_CHOICE, AT(row_model), "first", .choices = row_model_names,
-     .help =
-         "The steps whose accesses go through the row-buffer model: each launch's first, or all."},
+     .help = "The steps whose accesses go through the row-buffer model: each launch's first, or "
+             "all. Under cuda the default is off."},
     {"dram.refresh", OPTION_LIMIT, AT(refresh_every), "3120", .most = 1e12,
      .help = "In that model, the 64-byte bursts between refreshes, which close every row."},
     {"dram.trace.bursts", OPTION_LIMIT, AT(window.bursts), "off", .most = 1e8,
@@ -191,8 +196,6 @@ static const struct option options[] = {
      .help = "The newest checkpoints that are kept. One more is on disk while it is written."},
     {"digest.every", OPTION_PERIOD, AT(digest_every), "off",
      .help = "Also take the digest this often, into steps.jsonl."},
-
-    FIXED("device", "cpu", "Where state lives."),
 
     FIXED("trace", "off", "No trace is written."),
 };

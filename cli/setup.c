@@ -9,9 +9,11 @@
 #include "cli/ceiling.h"
 #include "cli/fit.h"
 #include "cli/gauges.h"
+#include "cli/job_gpu.h"
 #include "cli/job_tiers.h"
 #include "cli/mpirun.h"
 #include "cli/resume.h"
+#include "comm/wire.h"
 #include "memory/bus_error.h"
 
 /* Paths are left out, since hosts may mount one folder in different places. */
@@ -77,7 +79,12 @@ static void warn_about_site(struct rank *rank) {
   uint64_t state_bytes = 0;
   for (int other = 0; other < site->ranks - (int)rank->scenario.spares; other++)
     state_bytes += site->host_of[other] == 0 ? engine_budget(job, other).state_bytes : 0;
-  if (state_bytes < 4 * site->hosts[0].facts.cache_bytes)
+  if (job_is_on_gpu(job) && state_bytes < (uint64_t)site->hosts[0].ranks * GIB)
+    job_warn(job,
+             "the state (%s) is under 1 GiB a rank, so the bandwidth is that of launching kernels; "
+             "for the GPU's, use fit=50%% or a larger model",
+             show_size(state_bytes).text);
+  else if (state_bytes < 4 * site->hosts[0].facts.cache_bytes)
     job_warn(job,
              "the state (%s) is under 4 times the cache (%s), so bandwidth is partly the cache's; "
              "for DRAM's, use fit=4GiB or a larger model",
@@ -120,6 +127,14 @@ static bool check_spares(const struct rank *rank, struct error *error) {
                   "ulfm, or let `trainmem run --ranks` start it");
 }
 
+static bool find_gpus(struct rank *rank, struct error *error) {
+  if (rank->scenario.device != DEVICE_CUDA ||
+      site_find_gpus(&rank->site, &rank->world, (int)rank->scenario.spares, error))
+    return true;
+  scenario_blame(&rank->scenario, "device", error);
+  return false;
+}
+
 bool setup_job(struct rank *rank, struct error *error) {
   const struct arguments *arguments = rank->arguments;
   struct scenario *scenario = &rank->scenario;
@@ -127,10 +142,12 @@ bool setup_job(struct rank *rank, struct error *error) {
   bool ok = mpirun_check_launch(arguments, world->ranks, error) &&
             scenario_load(scenario, arguments->subject, arguments->overrides,
                           arguments->override_count, error);
+  ok = ok && job_gpu_check(scenario, error);
   if (ok)
     tiers_sweep(scenario);
   if (!comm_agree(world, ok, error) ||
-      !site_discover(&rank->site, world, (int)scenario->spares, error) || !open_books(rank, error))
+      !site_discover(&rank->site, world, (int)scenario->spares, error) || !find_gpus(rank, error) ||
+      !open_books(rank, error))
     return false;
   comm_set_timeout(world, max_u64(START_TIMEOUT_NS, scenario->timeout_ns));
   rank->asked = scenario_echo(scenario);
@@ -168,7 +185,7 @@ static bool measure_ceilings(struct rank *rank, struct error *error) {
   double mine = NAN;
   double *all = calloc((size_t)site->ranks, sizeof *all);
   bool ok = comm_agree(&rank->world, all || fail_memory(error), error) && all &&
-            ceiling_measure(&rank->job, &rank->world, &mine, error) &&
+            ceiling_measure(&rank->job, rank->estate.arenas.gpu, &rank->world, &mine, error) &&
             comm_gather_all(&rank->world, &mine, all, sizeof mine);
   for (int other = 0; ok && other < site->ranks; other++)
     if (all[other] > 0)
@@ -234,13 +251,22 @@ bool setup_seat(struct rank *rank, struct error *error) {
                                    .events = (struct event *)rank->events->payload};
   carve(rank);
   gauges_open(rank);
+  rank->estate.gpu.counts = (struct gpu_counts){0};
   record->host_index = books_host(&rank->run.books, record->host.name);
   record->place = grid_place(&rank->job.partition.shards.grid, rank->comm->rank);
   record->planned_bytes = budget.total_bytes;
   record->directory_bytes = budget.directory_bytes;
-  record->state_bytes = budget.state_bytes;
+  record->state_bytes =
+      job_is_on_gpu(&rank->job) ? 0 : budget.state_bytes; /* in the host's memory */
   record->scrub_pass_bytes = rank->engine.scrubber.total_bytes;
   return true;
+}
+
+bool setup_connect(struct rank *rank) {
+  bool ok = estate_connect(&rank->estate, &rank->job, rank->comm);
+  if (job_is_on_gpu(&rank->job))
+    json_put(rank->run.setting, "gpu.transport", json_text(wire_name(rank->comm)));
+  return ok;
 }
 
 bool setup_memory(struct rank *rank, struct error *error) {
@@ -254,7 +280,7 @@ bool setup_memory(struct rank *rank, struct error *error) {
                        host_bind(site->sharer_index, site->sharers);
   rank->hollow = spare;
   rank->comm = job_is_per_host(&rank->job) ? &rank->team : world;
-  if (!measure_ceilings(rank, error) ||
+  if (!estate_open_gpu(&rank->estate, &rank->job, world, error) || !measure_ceilings(rank, error) ||
       (rank->comm != world && !comm_split(world, rank->job.members, rank->comm)))
     return false;
   if (!comm_agree(world, allocate(rank, error), error) ||
@@ -262,7 +288,8 @@ bool setup_memory(struct rank *rank, struct error *error) {
     return false;
   bool ok = (spare || setup_seat(rank, error)) &&
             (!first_on_host || edac_open(&rank->edac, rank->scenario.edac.text, error));
-  return comm_agree(world, ok, error) && (!spares || comm_reserve(world, spares));
+  return comm_agree(world, ok, error) && (!spares || comm_reserve(world, spares)) &&
+         (spare || setup_connect(rank));
 }
 
 bool setup_reset(struct rank *rank, struct error *error) {
@@ -286,6 +313,7 @@ bool setup_reset(struct rank *rank, struct error *error) {
   memset(comm->sent_bytes, 0, sizeof comm->sent_bytes);
   memset(rank->run.counters, 0, (size_t)rank->run.rank_count * sizeof *rank->run.counters);
   rank->counters = (struct counters){0};
+  rank->estate.gpu.counts = (struct gpu_counts){0};
   rank->ledger.counts = (struct fault_counts){0};
   rank->ledger.struck = 0;
   ok = engine->memory.damage.count == 0 ||

@@ -55,11 +55,58 @@ bool site_discover(struct site *site, struct comm *comm, int spares, struct erro
   return comm_agree(comm, ok, error);
 }
 
-bool site_is_first_on_host(const struct site *site, int rank) {
+static int place_on_host(const struct site *site, int rank) {
+  int place = 0;
   for (int other = 0; other < rank; other++)
-    if (site->host_of[other] == site->host_of[rank])
-      return false;
+    place += site->host_of[other] == site->host_of[rank];
+  return place;
+}
+
+/* Less what CUDA and NCCL take for themselves. */
+static uint64_t room_for_each(const struct gpu_facts *gpu, uint64_t sharers) {
+  uint64_t part = gpu->bytes / sharers;
+  return part - min_u64(part, 3 * GIB / 2);
+}
+
+static void share_out_gpus(struct site *site, const struct gpu_facts *all, int spares) {
+  for (int host = 0; host < site->host_count; host++)
+    site->hosts[host].gpu_bytes = UINT64_MAX;
+  for (int rank = 0; rank < site->ranks; rank++) {
+    struct site_host *host = &site->hosts[site->host_of[rank]];
+    uint64_t sharers = 1;
+    for (int other = 0; other < site->ranks; other++) {
+      bool shares = other != rank && memcmp(all[rank].uuid, all[other].uuid, sizeof all->uuid) == 0;
+      sharers += shares;
+      site->gpus_shared |= shares && rank < other && other < site->ranks - spares;
+    }
+    host->gpu_bytes =
+        min_u64(host->gpu_bytes, (uint64_t)host->ranks * room_for_each(&all[rank], sharers));
+  }
+}
+
+bool site_find_gpus(struct site *site, struct comm *comm, int spares, struct error *error) {
+  struct gpu_facts *all = calloc((size_t)site->ranks, sizeof *all);
+  bool ok = (all || fail_memory(error)) &&
+            (gpu_find(place_on_host(site, comm->rank), &site->gpu, error) ||
+             fail_within(error, "on %s, ", site->hosts[site->host_of[comm->rank]].facts.name));
+  ok = comm_agree(comm, ok, error) && ok && comm_gather_all(comm, &site->gpu, all, sizeof *all);
+  if (ok)
+    share_out_gpus(site, all, spares);
+  free(all);
+  return ok;
+}
+
+bool site_imagine_gpus(struct site *site) {
+  if (!gpu_find(0, &site->gpu, &site->no_gpu))
+    return false;
+  site->hosts[0].gpu_bytes =
+      (uint64_t)site->ranks *
+      room_for_each(&site->gpu, divide_up((uint64_t)site->ranks, (uint64_t)site->gpu.visible));
   return true;
+}
+
+bool site_is_first_on_host(const struct site *site, int rank) {
+  return place_on_host(site, rank) == 0;
 }
 
 void site_free(struct site *site) {

@@ -8,6 +8,7 @@
 struct site_host {
   struct host_facts facts; /* with the least memory that any of its ranks found available */
   int ranks;
+  uint64_t gpu_bytes; /* that its ranks can have between them, if they take equal parts */
 };
 
 struct site {
@@ -17,7 +18,14 @@ struct site {
   int *host_of;     /* by rank */
   int sharers;      /* ranks of this host that are allowed the same CPUs as this one */
   int sharer_index; /* this one's place among them */
-  bool crowded;     /* somewhere, more ranks share some CPUs than there are of them */
+
+  /* Once they have been looked for. */
+  struct gpu_facts gpu; /* this rank's */
+
+  bool gpus_shared;    /* by ranks that train */
+  struct error no_gpu; /* why an imagined site has none */
+
+  bool crowded; /* somewhere, more ranks share some CPUs than there are of them */
 };
 
 /* All the ranks on this machine, as they would be. */
@@ -26,6 +34,10 @@ bool site_imagine(struct site *site, int ranks, struct error *error);
 /* The ranks as they are. All call it together. The last few are spares, which sleep and need no
  * core. */
 bool site_discover(struct site *site, struct comm *comm, int spares, struct error *error);
+
+/* A host's ranks take its GPUs in turn. All call it together. */
+bool site_find_gpus(struct site *site, struct comm *comm, int spares, struct error *error);
+bool site_imagine_gpus(struct site *site);
 
 bool site_is_first_on_host(const struct site *site, int rank);
 void site_free(struct site *site);

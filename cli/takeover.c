@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/files.h"
 #include "cli/rescue.h"
+#include "comm/wire.h"
 #include "fault/recover/replace.h"
 
 /* What a survivor hands over besides the books. */
@@ -165,12 +166,13 @@ void takeover_run(struct rank *rank, uint64_t noticed_ns) {
   struct replacement replacement = {.impossible = why_irreplaceable(rank)};
   bool is_new = !rank->state.model;
   comm_set_timeout(world, rank->scenario.timeout_ns);
+  wire_disconnect(world);
   checkpoint_drop(&rank->checkpoint);
   engine->cache.serving = false;
   rank->run.ending = ENDING_NONE;
   rank->run.has_digest = false;
   error_set(&rank->run.error, CODE_UNRECOVERABLE, "a rank died");
-  if (!share_books(rank))
+  if (!share_books(rank) || !setup_connect(rank))
     return;
   uint64_t agreed_ns = clock_now_ns();
   double detected_s = clock_seconds(failed_ns - rank->ledger.origin_ns);

@@ -13,9 +13,9 @@
 enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20, SPIN_OUT_NS = 10000 };
 #define PULSE_NS (25 * NS_PER_MS)
 
-const char *const tag_names[] = {"weights",    "gradients", "forward", "backward",
-                                 "redundancy", "repair",    "sums",    "records",
-                                 "receipt",    "heartbeat", "post",    NULL};
+const char *const tag_names[] = {"weights", "gradients", "forward", "backward", "redundancy",
+                                 "repair",  "sums",      "records", "receipt",  "heartbeat",
+                                 "post",    "meetings",  NULL};
 
 bool comm_launched(void) {
   return transport_mpi.launched();
@@ -33,21 +33,36 @@ bool comm_ok(const struct comm *comm) {
   return (comm->whole ? comm->whole : comm)->error.code == CODE_OK;
 }
 
-static bool check(struct comm *comm, bool ok) {
+struct route {
+  const struct transport *transport;
+  struct channel *channel;
+};
+
+static struct route route_of(const struct comm *comm, bool wired) {
+  return wired ? (struct route){comm->wire_transport, comm->wire_channel}
+               : (struct route){comm->transport, comm->channel};
+}
+
+static bool check_route(struct comm *comm, struct route route, bool ok) {
   struct comm *whole = comm_whole(comm);
   whole->failed_ns = ok ? whole->failed_ns : clock_now_ns();
   return ok || fail_system(&whole->error, "communication failed on rank %d: %s", whole->rank,
-                           comm->transport->last_error(comm->channel));
+                           route.transport->last_error(route.channel));
+}
+
+static bool check(struct comm *comm, bool ok) {
+  return check_route(comm, route_of(comm, false), ok);
 }
 
 static void check_started(struct comm *comm, struct request *request, bool ok) {
   request->era = comm->era;
-  check(comm, ok);
+  check_route(comm, route_of(comm, request->wired), ok);
 }
 
 static void start_send(struct comm *comm, struct request *request) {
+  struct route route = route_of(comm, request->wired);
   check_started(comm, request,
-                comm->transport->send(comm->channel, request, request->held.data,
+                route.transport->send(route.channel, request, request->held.data,
                                       request->held.bytes, request->held.peer, request->held.tag));
 }
 
@@ -67,8 +82,10 @@ bool comm_test(struct comm *comm, struct request *request) {
     let_go(comm);
     return false;
   }
+  struct route route = route_of(comm, request->wired);
   return comm_ok(comm) &&
-         (!request->active || check(comm, comm->transport->test(comm->channel, request))) &&
+         (!request->active ||
+          check_route(comm, route, route.transport->test(route.channel, request))) &&
          !request->active;
 }
 
@@ -121,9 +138,16 @@ static void keep_beat(struct comm *comm, uint64_t now) {
   }
 }
 
+static void advance_wire(struct comm *comm) {
+  struct route route = route_of(comm, true);
+  if (route.transport && route.transport->advance && comm_ok(comm))
+    check_route(comm, route, route.transport->advance(route.channel));
+}
+
 void comm_beat(struct comm *comm) {
   comm = comm_whole(comm);
   let_go(comm->team ? comm->team : comm);
+  advance_wire(comm->team ? comm->team : comm);
   uint64_t now = comm->heartbeat.running || comm->on_pulse ? clock_now_ns() : 0;
   if (comm->on_pulse && now - comm->pulse_ns > PULSE_NS) {
     comm->pulse_ns = now;
@@ -286,13 +310,27 @@ struct message *message_take(struct arena *arena, uint64_t capacity) {
   return arena_take(arena, 1, sizeof(struct message) + capacity);
 }
 
-void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
-                     int peer, enum tag tag) {
-  *request = (struct request){
-      .era = comm->era, .held = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
+struct message *message_take_on(struct arena *arena, struct arena *wire, uint64_t capacity) {
+  struct message *message = message_take(arena, wire ? 0 : capacity);
+  uint8_t *on_gpu = wire ? (uint8_t *)message_take(wire, capacity) : NULL;
+  if (message)
+    message->wire = on_gpu;
+  return message;
+}
+
+uint8_t *message_payload(struct message *message) {
+  return message->wire ? message->wire + sizeof *message : message->payload;
+}
+
+static void send_from(struct comm *comm, struct request *request, const void *data, bool wired,
+                      uint64_t bytes, int peer, enum tag tag) {
+  *request =
+      (struct request){.wired = wired,
+                       .era = comm->era,
+                       .held = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
   if (!comm_ok(comm))
     return;
-  if (link_is_native(&comm->link) || tag == TAG_RECORDS) {
+  if (link_is_native(&comm->link) || tag == TAG_RECORDS || tag == TAG_MEETINGS) {
     start_send(comm, request);
     return;
   }
@@ -305,12 +343,24 @@ void comm_send_bytes(struct comm *comm, struct request *request, const void *dat
     let_go(comm);
 }
 
-void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
-                        int peer, enum tag tag) {
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
+                     int peer, enum tag tag) {
+  send_from(comm, request, data, false, bytes, peer, tag);
+}
+
+static void receive_into(struct comm *comm, struct request *request, void *data, bool wired,
+                         uint64_t capacity, int peer, enum tag tag) {
+  struct route route = route_of(comm, wired);
   request->held.due_ns = 0;
+  request->wired = wired;
   if (comm_ok(comm))
     check_started(comm, request,
-                  comm->transport->receive(comm->channel, request, data, capacity, peer, tag));
+                  route.transport->receive(route.channel, request, data, capacity, peer, tag));
+}
+
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
+                        int peer, enum tag tag) {
+  receive_into(comm, request, data, false, capacity, peer, tag);
 }
 
 void comm_count(struct comm *comm, enum tag tag, uint64_t bytes) {
@@ -329,16 +379,22 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   message->step = comm->step;
   message->attempt = comm->attempt;
   comm_count(comm, tag, bytes);
-  comm_send_bytes(comm, request, message, sizeof *message + bytes, peer, tag);
+  if (message->wire)
+    gpu_copy(comm->gpu, message->wire, message, offsetof(struct message, wire));
+  send_from(comm, request, message->wire ? message->wire : (uint8_t *)message, message->wire,
+            sizeof *message + bytes, peer, tag);
 }
 
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag) {
-  comm_receive_bytes(comm, request, message, sizeof *message + capacity, peer, tag);
+  receive_into(comm, request, message->wire ? message->wire : (uint8_t *)message, message->wire,
+               sizeof *message + capacity, peer, tag);
 }
 
-bool comm_accept(struct comm *comm, struct request *request, const struct message *message) {
-  if (!comm_wait(comm, request))
+bool comm_accept(struct comm *comm, struct request *request, struct message *message) {
+  if (comm_wait(comm, request) && message->wire)
+    gpu_copy(comm->gpu, message, message->wire, offsetof(struct message, wire));
+  if (!comm_ok(comm))
     return false;
   if (message->step != comm->step || message->attempt != comm->attempt)
     return fail_system(&comm_whole(comm)->error,

@@ -13,6 +13,7 @@
 #include "base/pulse.h"
 #include "comm/link.h"
 #include "comm/transport.h"
+#include "memory/gpu.h"
 
 enum tag {
   TAG_WEIGHTS,
@@ -26,6 +27,7 @@ enum tag {
   TAG_RECEIPT,
   TAG_HEARTBEAT,
   TAG_POST,
+  TAG_MEETINGS,
   TAG_COUNT,
 };
 extern const char *const tag_names[TAG_COUNT + 1];
@@ -57,6 +59,11 @@ struct comm {
   bool (*on_poll)(void *context); /* does work for other ranks, and returns whether there was any */
   void *poll_context;
 
+  /* For messages on a GPU: see comm/wire.h. */
+  struct gpu *gpu;
+  const struct transport *wire_transport;
+  struct channel *wire_channel;
+
   struct link link; /* imposed on sends, but not on heartbeats or collectives */
   uint64_t link_free_ns;
   struct request *first_held, *last_held;
@@ -77,6 +84,8 @@ struct message {
   uint64_t offset;
   uint64_t bytes;
   uint64_t checksum;
+  uint64_t ragged; /* a delta leaves out some of the bytes that it spans */
+  uint8_t *wire;   /* NULL, or where on the GPU the whole of it is sent from, payload and all */
   _Alignas(64) uint8_t payload[];
 };
 
@@ -133,13 +142,17 @@ void comm_count(struct comm *comm, enum tag tag, uint64_t bytes); /* one that we
 bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes);
 
 struct message *message_take(struct arena *arena, uint64_t capacity);
+
+/* The same, but that with an arena on a GPU its payload is there. */
+struct message *message_take_on(struct arena *arena, struct arena *wire, uint64_t capacity);
+uint8_t *message_payload(struct message *message);
 void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
                enum tag tag);
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag);
 
 /* Waits for a receive. Returns whether the message holds verified data of this step and attempt. */
-bool comm_accept(struct comm *comm, struct request *request, const struct message *message);
+bool comm_accept(struct comm *comm, struct request *request, struct message *message);
 
 /* A send or receive and its wait in one. */
 bool comm_send_now(struct comm *comm, struct message *message, int peer, enum tag tag);

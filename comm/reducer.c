@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "memory/bf16.h"
+#include "memory/fused.h"
 
 void reducer_carve(struct reducer *reducer, const struct station *at,
                    void (*add)(float *sum, const float *term, size_t count), struct arena *arena) {
@@ -14,10 +15,10 @@ void reducer_carve(struct reducer *reducer, const struct station *at,
   int users = dealt->shared_bytes ? MAX_USERS : 1;
   reducer->outboxes = at->place.role == ROLE_WORKER ? users * shards_holders(dealt) : 0;
   reducer->inboxes = shards_owned_bytes(dealt, at->rank) ? users * dealt->grid.replicas : 0;
-  reducer->outbox = mailboxes_take(arena, (uint64_t)reducer->outboxes, capacity);
-  reducer->inbox = mailboxes_take(arena, (uint64_t)reducer->inboxes, capacity);
+  reducer->outbox = mailboxes_take(at, arena, (uint64_t)reducer->outboxes, capacity);
+  reducer->inbox = mailboxes_take(at, arena, (uint64_t)reducer->inboxes, capacity);
   reducer->sums = mailboxes_take(
-      arena, at->map->grid.replicated ? (uint64_t)dealt->grid.replicas + 1 : 0, capacity);
+      at, arena, at->map->grid.replicated ? (uint64_t)dealt->grid.replicas + 1 : 0, capacity);
   reducer->spreading = arena_take(arena, (uint64_t)reducer->inboxes, sizeof(struct request));
   reducer->total = arena_take(arena, PIECE_BYTES, 1);
   reducer->term = arena_take(arena, PIECE_BYTES, 1);
@@ -59,9 +60,9 @@ static void load_contribution(struct reducer *reducer, const struct block *block
   message->bytes = shards_narrow(at->map, block->bytes);
   message->intact =
       !reducer->withheld &&
-      bf16_load(gradients(reducer),
-                shards_gradients_offset(at->map, at->place.stage, block->weights_offset, user),
-                block->bytes, at->map->bf16, message->payload);
+      station_load(at, REGION_GRADIENTS,
+                   shards_gradients_offset(at->map, at->place.stage, block->weights_offset, user),
+                   block->bytes, at->map->bf16, message_payload(message));
   stopwatch_switch(at->watch, ACTIVITY_COMM);
 }
 
@@ -93,6 +94,25 @@ static const float *floats_of(const struct reducer *reducer, const struct messag
     return (const float *)(message->payload + at);
   bf16_widen(reducer->term, message->payload + at / 2, bytes / sizeof(float));
   return reducer->term;
+}
+
+/* The terms' messages were carved one after another, and so lie equally far apart. */
+static void add_up_on_gpu(struct reducer *reducer, const struct block *block,
+                          const struct mailbox *terms, int count, struct message *spread) {
+  bool bf16 = reducer->dealt.bf16;
+  struct fused work = {
+      .op = {.kind = GPU_REDUCE,
+             .bytes = block->bytes,
+             .narrow_in = bf16,
+             .narrow_out = bf16 && spread,
+             .terms = (uint32_t)count,
+             .term_stride =
+                 count > 1 ? (uint64_t)(terms[1].message->wire - terms[0].message->wire) : 0},
+      .operands = {
+          {gradients(reducer), shards_sum_offset(&reducer->dealt, reducer->at.rank, block)},
+          {.buffer = message_payload(terms->message)},
+          {.buffer = spread ? message_payload(spread) : NULL}}};
+  fused_run(reducer->at.gpu, &work);
 }
 
 /* When replicated, every copy of the sum must be the one that went over the wire. */
@@ -162,7 +182,9 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
   struct message *spread =
       at->map->grid.replicated ? reducer->sums[at->map->grid.replicas].message : NULL;
   stopwatch_switch(at->watch, ACTIVITY_MEMORY);
-  if (complete)
+  if (complete && at->gpu)
+    add_up_on_gpu(reducer, &block, reducer->inbox, count, spread);
+  else if (complete)
     add_up(reducer, &block, spread);
   stopwatch_switch(at->watch, ACTIVITY_COMM);
   if (spread) {
@@ -173,12 +195,15 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
 }
 
 static void keep_sum(struct reducer *reducer, const struct block *block,
-                     const struct message *message) {
+                     const struct mailbox *box) {
   uint64_t offset = shards_sum_offset(&reducer->dealt, reducer->at.rank, block);
   stopwatch_switch(reducer->at.watch, ACTIVITY_MEMORY);
-  for (uint64_t at = 0; at < block->bytes; at += PIECE_BYTES) {
+  if (reducer->at.gpu)
+    add_up_on_gpu(reducer, block, box, 1, NULL);
+  for (uint64_t at = 0; !reducer->at.gpu && at < block->bytes; at += PIECE_BYTES) {
     uint64_t bytes = min_u64(PIECE_BYTES, block->bytes - at);
-    region_store(gradients(reducer), offset + at, bytes, floats_of(reducer, message, at, bytes));
+    region_store(gradients(reducer), offset + at, bytes,
+                 floats_of(reducer, box->message, at, bytes));
   }
   stopwatch_switch(reducer->at.watch, ACTIVITY_COMM);
 }
@@ -201,7 +226,7 @@ static bool gather_round(struct reducer *reducer, uint64_t round) {
     struct block block = shards_block(&reducer->dealt, at->rank, round, holder);
     struct mailbox *box = &reducer->sums[holder];
     if (is_remote(reducer, &block) && comm_accept(at->comm, &box->request, box->message))
-      keep_sum(reducer, &block, box->message);
+      keep_sum(reducer, &block, box);
   }
   return true;
 }

@@ -2,15 +2,37 @@
 
 #include "base/numbers.h"
 #include "memory/bf16.h"
+#include "memory/fused.h"
 
-struct mailbox *mailboxes_take(struct arena *arena, uint64_t count, uint64_t capacity) {
+struct mailbox *mailboxes_take(const struct station *at, struct arena *arena, uint64_t count,
+                               uint64_t capacity) {
   struct mailbox *boxes = arena_take(arena, count, sizeof *boxes);
   for (uint64_t i = 0; i < count; i++) {
-    struct message *message = message_take(arena, capacity);
+    struct message *message = message_take_on(arena, at->wire, capacity);
     if (boxes)
       boxes[i].message = message;
   }
   return boxes;
+}
+
+bool station_load(const struct station *at, enum region_id region, uint64_t offset, uint64_t bytes,
+                  bool narrow, void *out) {
+  struct region *from = &at->memory->regions[region];
+  return at->gpu ? fused_run(at->gpu,
+                             &(struct fused){
+                                 .op = {.kind = GPU_COPY, .bytes = bytes, .narrow_out = narrow},
+                                 .operands = {{.buffer = out}, {from, offset}}})
+                 : bf16_load(from, offset, bytes, narrow, out);
+}
+
+void station_store(const struct station *at, enum region_id region, uint64_t offset, uint64_t bytes,
+                   void *in) {
+  struct region *to = &at->memory->regions[region];
+  if (at->gpu)
+    fused_run(at->gpu, &(struct fused){.op = {.kind = GPU_COPY, .bytes = bytes},
+                                       .operands = {{to, offset}, {.buffer = in}}});
+  else
+    region_store(to, offset, bytes, in);
 }
 
 static int most_offers(const struct server *server) {
@@ -29,9 +51,14 @@ void server_carve(struct server *server, const struct station *at, struct cache 
   server->pulled_for =
       arena_take(arena, pulls ? shards_stage_blocks(map, at->place.stage) : 0, sizeof(uint64_t));
   server->inbox = mailboxes_take(
-      arena, pulls && !shards_borrows(map, at->rank) ? (uint64_t)shards_holders(map) : 0, capacity);
-  server->offered = message_take(arena, capacity);
+      at, arena, pulls && !shards_borrows(map, at->rank) ? (uint64_t)shards_holders(map) : 0,
+      capacity);
+  server->offered = message_take_on(arena, at->wire, capacity);
   server->offers = arena_take(arena, (uint64_t)most_offers(server), sizeof *server->offers);
+}
+
+struct arena *server_wire(const struct server *server) {
+  return server->cache ? NULL : server->at.wire;
 }
 
 static struct block block_of(const struct server *server, uint64_t round, int holder) {
@@ -59,12 +86,12 @@ void server_flush(struct server *server) {
 }
 
 static void keep_weights(struct server *server, const struct block *block,
-                         const struct message *message) {
+                         struct message *message) {
   const struct station *at = &server->at;
   if (server->pulled_for[block->index] == at->comm->step)
     return;
-  region_store(&at->memory->regions[REGION_WEIGHTS], shards_narrow(at->map, block->weights_offset),
-               message->bytes, message->payload);
+  station_store(at, REGION_WEIGHTS, shards_narrow(at->map, block->weights_offset), message->bytes,
+                message_payload(message));
   server->pulled_for[block->index] = at->comm->step;
 }
 
@@ -76,8 +103,8 @@ static void offer_weights(struct server *server, const struct block *block, bool
   int readers = at->map->grid.replicated ? 0 : (one_stage ? 1 : MAX_USERS) * at->map->grid.replicas;
   server_flush(server);
   message->bytes = shards_narrow(at->map, block->bytes);
-  message->intact = bf16_load(&at->memory->regions[REGION_MASTER], block->owned_offset,
-                              block->bytes, at->map->bf16, message->payload);
+  message->intact = station_load(at, REGION_MASTER, block->owned_offset, block->bytes,
+                                 at->map->bf16, message_payload(message));
   at->memory->wasted_bytes += again ? block->bytes : 0;
   for (int slot = 0; slot < readers; slot++) {
     int rank = shards_contributor(at->map, block, slot);
@@ -179,7 +206,7 @@ bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes
     struct block block = owned_block(server, round);
     const struct version *version = &server->versions[round];
     uint64_t ahead = version->step == step ? block.bytes : block.bytes ? version->ahead_bytes : 0;
-    if (ahead > 0 && block.owned_offset != *bytes)
+    if (ahead > 0 && (block.owned_offset != *bytes || version->ahead_bytes == block.bytes))
       return false;
     *bytes += ahead;
   }

@@ -16,7 +16,8 @@
 #include "memory/region.h"
 
 /* An owned block is at `step`, except that its first `ahead_bytes` are at the step after: an update
- * that meets damage stops there. */
+ * that meets damage stops there. On a GPU it goes round the damage, and then `ahead_bytes` is the
+ * whole block, though not all of it is ahead. */
 struct version {
   uint64_t step;
   uint64_t ahead_bytes;
@@ -35,6 +36,9 @@ struct station {
   struct comm *comm;
   struct memory *memory;
   struct stopwatch *watch;
+  struct gpu *gpu;
+  struct arena
+      *wire; /* NULL unless the regions are on a GPU; then buffers for them are carved from it */
 };
 
 struct server {
@@ -53,6 +57,10 @@ struct server {
 
 void server_carve(struct server *server, const struct station *at, struct cache *cache,
                   struct arena *arena);
+
+/* The arena for deltas, if updates run on the GPU. With a cache they do not, since its letters are
+ * on the host. */
+struct arena *server_wire(const struct server *server);
 
 /* Brings this round's blocks of `weights` up to date for the step in hand. `again` says that
  * the round has been tried before in this step. */
@@ -77,6 +85,13 @@ void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, 
 bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes);
 
 /* `count` mailboxes, each with a message. */
-struct mailbox *mailboxes_take(struct arena *arena, uint64_t count, uint64_t capacity);
+struct mailbox *mailboxes_take(const struct station *at, struct arena *arena, uint64_t count,
+                               uint64_t capacity);
+
+/* bf16_load() and region_store(), with a buffer that is on the GPU if the region is. */
+bool station_load(const struct station *at, enum region_id region, uint64_t offset, uint64_t bytes,
+                  bool narrow, void *out);
+void station_store(const struct station *at, enum region_id region, uint64_t offset, uint64_t bytes,
+                   void *in);
 
 #endif

@@ -14,7 +14,12 @@ enum { TRANSPORT_MAX_BYTES = INT32_MAX };
 struct request {
   _Alignas(8) unsigned char handle[8];
   bool active;
+  bool wired;   /* its bytes are on a GPU */
   uint32_t era; /* comm.c's: requests from before a regrouping count as done */
+
+  /* comm/staging.c's: where on the GPU a receive is to end up. */
+  void *landing;
+  uint64_t landing_bytes;
 
   /* comm.c's too: a send that the modelled link has yet to let go. */
   struct {
@@ -51,6 +56,8 @@ struct transport {
                int peer, int tag);
   bool (*receive)(struct channel *channel, struct request *request, void *data, size_t capacity,
                   int peer, int tag);
+  /* Work that is for no one request. May be NULL. */
+  bool (*advance)(struct channel *channel);
   /* Gives the sender and size of a message that no receive has asked for; or `peer` is -1. */
   bool (*probe)(struct channel *channel, int tag, int *peer, uint64_t *bytes);
 

@@ -1,19 +1,14 @@
 #include "memory/bf16.h"
 
 #include "base/numbers.h"
+#include "memory/elements.h"
 
 typedef uint32_t float_bits __attribute__((may_alias));
 typedef uint16_t half_bits __attribute__((may_alias));
 
-/* Rounding could carry a NaN over into an infinity or a zero. */
-static inline uint32_t rounded(uint32_t bits) {
-  bool not_a_number = (bits & 0x7fffffffU) > 0x7f800000U;
-  return (not_a_number ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1)) & 0xffff0000U;
-}
-
 void bf16_narrow(void *restrict out, const float *restrict in, uint64_t count) {
   for (uint64_t i = 0; i < count; i++)
-    ((half_bits *)out)[i] = (uint16_t)(rounded(((const float_bits *)in)[i]) >> 16);
+    ((half_bits *)out)[i] = (uint16_t)(bits_rounded(((const float_bits *)in)[i]) >> 16);
 }
 
 void bf16_widen(float *restrict out, const void *restrict in, uint64_t count) {
@@ -23,7 +18,7 @@ void bf16_widen(float *restrict out, const void *restrict in, uint64_t count) {
 
 void bf16_round(float *values, uint64_t count) {
   for (uint64_t i = 0; i < count; i++)
-    ((float_bits *)values)[i] = rounded(((float_bits *)values)[i]);
+    ((float_bits *)values)[i] = bits_rounded(((float_bits *)values)[i]);
 }
 
 bool bf16_load(struct region *region, uint64_t offset, uint64_t bytes, bool narrow, void *out) {

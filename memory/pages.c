@@ -20,6 +20,15 @@ uint64_t region_physical(const struct region *region, uint64_t offset) {
          offset % PAGE_BYTES;
 }
 
+void pages_put_on_bus(const struct region *region, uint64_t offset, uint64_t bytes, bool store) {
+  struct bus *bus = &region->memory->bus;
+  for (uint64_t at = offset, end = 0; (bus->modelling || bus->recording) && at < offset + bytes;
+       at = end) {
+    end = min_u64(offset + bytes, round_up(at + 1, PAGE_BYTES));
+    bus_carry(bus, region->id, region_physical(region, at), end - at, store);
+  }
+}
+
 bool pages_any_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
   for (uint64_t at = offset; at < offset + bytes; at += GRANULE_BYTES)
     if (region_is_lost(region, at))

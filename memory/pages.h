@@ -1,4 +1,4 @@
-/* For region.c alone: what each page has been through, and what follows from that. */
+/* For region.c and fused.c alone: what each page has been through, and what follows from that. */
 #ifndef MEMORY_PAGES_H
 #define MEMORY_PAGES_H
 
@@ -13,6 +13,7 @@ void pages_relist(struct region *region, uint64_t offset);
 void pages_record_vanished(struct memory *memory);
 bool pages_any_lost(const struct region *region, uint64_t offset, uint64_t bytes);
 void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes);
+void pages_put_on_bus(const struct region *region, uint64_t offset, uint64_t bytes, bool store);
 void pages_retire_due(struct region *region, uint64_t offset, uint64_t bytes);
 
 #endif

@@ -5,9 +5,13 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "memory/fused.h"
 #include "memory/pages.h"
+#include "memory/view.h"
 
 #define COLD_REGION_BYTES (16 * MIB)
+
+const uint8_t AS_STORED[1];
 
 static void carve_bits(struct region *region, struct arena *arena) {
   arena_align(arena, PAGE_BYTES);
@@ -28,6 +32,7 @@ void memory_carve(struct memory *memory, const struct memory_options *options,
         .id = id,
         .tenure = own->tenure,
         .backing = own->backing,
+        .gpu = options->gpu,
         .bytes = options->bytes[id],
         .element_bytes = id == REGION_WEIGHTS && options->bf16 ? sizeof(uint16_t) : sizeof(float),
         .code = options->code,
@@ -36,6 +41,8 @@ void memory_carve(struct memory *memory, const struct memory_options *options,
         .lane = {own->paced ? &memory->pacers[own->pacer] : NULL, options->bytes[id]},
         .memory = memory};
     memory->frames += divide_up(region->bytes, PAGE_BYTES);
+    if (region->gpu)
+      memset(&region->gpu->desk->views[id], 0, offsetof(struct gpu_view, data));
     carve_bits(region, own->arena && region->bytes > 0 ? own->arena : arena);
   }
   for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
@@ -67,10 +74,6 @@ void memory_write_off(struct memory *memory, struct traffic_mark mark) {
   memory->wasted_bytes = mark.wasted_bytes + memory_moved_bytes(memory) - mark.moved_bytes;
 }
 
-static uint8_t *check_at(const struct region *region, uint64_t offset) {
-  return region->check + code_check_bytes(region->code, offset);
-}
-
 static void observe(struct region *region, enum moment moment, uint64_t offset, uint64_t bytes,
                     const uint8_t *delivered) {
   if (region->observer)
@@ -83,14 +86,10 @@ static uint64_t begin_access(const struct region *region) {
 
 static void end_access(struct region *region, uint64_t offset, uint64_t bytes, bool store,
                        uint64_t start_ns) {
-  struct bus *bus = &region->memory->bus;
   if (region->lane.pacer && !region->memory->unpaced)
     pacer_charge(&region->lane, offset, bytes, store, start_ns);
-  for (uint64_t at = offset, end = 0; (bus->modelling || bus->recording) && at < offset + bytes;
-       at = end) {
-    end = min_u64(offset + bytes, round_up(at + 1, PAGE_BYTES));
-    bus_carry(bus, region->id, region_physical(region, at), end - at, store);
-  }
+  if (region->memory->bus.modelling || region->memory->bus.recording)
+    pages_put_on_bus(region, offset, bytes, store);
 }
 
 /* Decodes the words of a granule that is already copied to `out`. */
@@ -102,13 +101,14 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
     struct finding finding = {.span = {region->id, offset + at, code->word_bytes},
                               .found_ns = since_ns};
     uint8_t check[MAX_CHECK_BYTES];
-    memcpy(check, check_at(region, offset + at), code->check_bytes);
+    memcpy(check, view_of(region, offset + at, code->word_bytes, TO_READ).check, code->check_bytes);
     finding.state = code->decode(out + at, check, &finding.syndrome);
     if (finding.state == WORD_CLEAN)
       continue;
     if (finding.state == WORD_CORRECTED && region->tenure != TENURE_BORROWED) {
-      memcpy(region->data + offset + at, out + at, code->word_bytes);
-      memcpy(check_at(region, offset + at), check, code->check_bytes);
+      struct bits bits = view_of(region, offset + at, code->word_bytes, TO_ALTER);
+      memcpy(bits.data, out + at, code->word_bytes);
+      memcpy(bits.check, check, code->check_bytes);
     }
     intact &= finding.state == WORD_CORRECTED;
     finding.decode_ns = clock_now_ns() - since_ns;
@@ -120,7 +120,14 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
 
 static bool copy_verified(const struct region *region, uint64_t offset, uint64_t bytes,
                           uint8_t *out) {
-  return region->kernels->load(out, region->data + offset, check_at(region, offset), bytes);
+  struct bits bits = view_of(region, offset, bytes, TO_READ);
+  return region->kernels->load(out, bits.data, bits.check, bytes);
+}
+
+bool region_is_clean(const struct region *region, uint64_t offset) {
+  _Alignas(64) uint8_t unused[GRANULE_BYTES];
+  return !region_is_lost(region, offset) &&
+         copy_verified(region, offset - offset % GRANULE_BYTES, GRANULE_BYTES, unused);
 }
 
 /* Loads a piece again, a granule at a time, to find what made it fail. */
@@ -144,6 +151,8 @@ static bool load_slowly(struct region *region, uint64_t offset, uint64_t bytes, 
 static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out) {
   bool clean = copy_verified(region, offset, bytes, out) && region->memory->vanished_count == 0 &&
                !(region->lost_pages && pages_any_lost(region, offset, bytes));
+  if (region->gpu && !gpu_ok(region->gpu)) /* what came from it says nothing of its memory */
+    return false;
   return clean || load_slowly(region, offset, bytes, out);
 }
 
@@ -164,13 +173,12 @@ bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *o
 }
 
 bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum) {
-  bool plain =
-      region->kernels->load_sum && !region->observer && !region->lost_pages && !region->due_pages;
+  struct bits bits = view_in_place(region, offset);
+  bool plain = region->kernels->load_sum && !region->gpu && !region->observer &&
+               !region->lost_pages && !region->due_pages;
   uint64_t start_ns = begin_access(region);
-  bool done =
-      plain &&
-      region->kernels->load_sum(sum, region->data + offset, check_at(region, offset), bytes) &&
-      region->memory->vanished_count == 0;
+  bool done = plain && region->kernels->load_sum(sum, bits.data, bits.check, bytes) &&
+              region->memory->vanished_count == 0;
   if (done)
     end_access(region, offset, bytes, false, start_ns);
   region->moved_bytes += done ? bytes : 0;
@@ -181,6 +189,12 @@ void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
   _Alignas(64) uint8_t unused[PIECE_BYTES];
   if (region->tenure == TENURE_BORROWED)
     return;
+  if (region->gpu && bytes > PIECE_BYTES) {
+    fused_check(region, offset, bytes);
+    return;
+  }
+  if (region->gpu) /* it is the device's memory that is in question */
+    view_close(region);
   for (uint64_t at = offset, end = offset + bytes; at < end; at += PIECE_BYTES) {
     uint64_t piece = min_u64(PIECE_BYTES, end - at);
     observe(region, BEFORE_CHECK, at, piece, NULL);
@@ -193,16 +207,23 @@ void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
   }
 }
 
-void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in) {
-  observe(region, BEFORE_STORE, offset, bytes, NULL);
+static void encode(struct region *region, uint64_t offset, uint64_t bytes, const uint8_t *in) {
   /* Unless it was just loaded, a piece of a large region is not in the cache, and need not be read.
    */
   const struct code_kernels *kernels = region->kernels;
-  bool cold =
-      kernels->store_past_cache && region->bytes > COLD_REGION_BYTES && offset != region->last_load;
+  bool cold = kernels->store_past_cache && region->bytes > COLD_REGION_BYTES &&
+              offset != region->last_load && !region->gpu;
+  for (uint64_t at = 0, part = 0; at < bytes; at += part) {
+    part = region->gpu ? min_u64(PIECE_BYTES, bytes - at) : bytes;
+    struct bits bits = view_of(region, offset + at, part, TO_OVERWRITE);
+    (cold ? kernels->store_past_cache : kernels->store)(bits.data, bits.check, in + at, part);
+  }
+}
+
+void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in) {
+  observe(region, BEFORE_STORE, offset, bytes, NULL);
   uint64_t start_ns = begin_access(region);
-  (cold ? kernels->store_past_cache : kernels->store)(region->data + offset,
-                                                      check_at(region, offset), in, bytes);
+  encode(region, offset, bytes, in);
   if (region->tenure == TENURE_LENT) /* or a store past the cache could outlast the next vote */
     atomic_thread_fence(memory_order_seq_cst);
   end_access(region, offset, bytes, true, start_ns);
@@ -217,6 +238,11 @@ void region_store(struct region *region, uint64_t offset, uint64_t bytes, const 
 
 void region_store_zeros(struct region *region, uint64_t offset, uint64_t bytes) {
   static _Alignas(64) const uint8_t zeros[PIECE_BYTES];
+  if (region->gpu) {
+    fused_run(region->gpu, &(struct fused){.op = {.kind = GPU_NOISE, .bytes = bytes},
+                                           .operands = {{region, offset}}});
+    return;
+  }
   for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
     region_store(region, offset + at, min_u64(PIECE_BYTES, bytes - at), zeros);
 }

@@ -12,6 +12,7 @@
 #include "memory/bus.h"
 #include "memory/code.h"
 #include "memory/damage.h"
+#include "memory/gpu.h"
 #include "memory/pacer.h"
 
 /* Work is done in pieces of this size, so that a load, its use and the store all meet in L1. */
@@ -35,7 +36,10 @@ enum moment { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE, BEFORE_CHECK, 
 
 struct region;
 
-/* `delivered` is what the reader was given, after a load that succeeded; otherwise NULL. */
+/* `delivered` is what the reader was given, after a load that succeeded; otherwise NULL. A GPU's
+ * kernel keeps nothing that it loads, so AFTER_LOAD comes just before it runs, with AS_STORED: it
+ * will be given each granule that verifies as it stands, and the rest will be loaded again. */
+extern const uint8_t AS_STORED[];
 typedef void region_observer(void *context, struct region *region, enum moment moment,
                              uint64_t offset, uint64_t bytes, const uint8_t *delivered);
 
@@ -63,7 +67,8 @@ struct region {
   enum region_id id;
   enum tenure tenure;
   struct backing backing;
-  uint8_t *data; /* on a page boundary */
+  struct gpu *gpu; /* NULL unless it lies there; then memory/view.h reaches its bits */
+  uint8_t *data;   /* on a page boundary */
   uint8_t *check;
   uint8_t *end; /* of the page in which those end */
   uint64_t bytes;
@@ -138,6 +143,7 @@ struct memory_options {
   struct region_options regions[REGION_COUNT];
   struct pacer pacers[REGION_COUNT];
   struct bus_options bus;
+  struct gpu *gpu;
 };
 
 /* Contents are undefined until stored. */
@@ -173,6 +179,9 @@ void region_check(struct region *region, uint64_t offset, uint64_t bytes);
 
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in);
 void region_store_zeros(struct region *region, uint64_t offset, uint64_t bytes);
+
+/* Whether a granule would load without a finding. It changes and counts nothing. */
+bool region_is_clean(const struct region *region, uint64_t offset);
 
 /* Reports a value that passed the code but cannot be right, such as a token id out of range. */
 void region_reject(struct region *region, uint64_t offset);

@@ -150,6 +150,8 @@ static void bind_gauges(struct binder binder, long double *sums) {
 }
 
 static void bind_sums(struct binder binder, long double *sums) {
+  static const char *const gpu_names[] = {"launches", "kernel_ns", "kernel_bytes", "host_bytes",
+                                          NULL};
   static const struct {
     const char *key;
     size_t first;
@@ -177,6 +179,7 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"bus_transactions", COUNTER(coherence.bus_transactions), NULL},
               {"between_groups", COUNTER(coherence.between_groups), NULL},
               {"transfers", COUNTER(coherence.transfers), NULL},
+              {"gpu", COUNTER(gpu), gpu_names},
               {"traced_bursts", COUNTER(traced_bursts), NULL},
               {"counting", COUNTER(counting), miss_event_names},
               {"blind", COUNTER(blind), miss_event_names}};

@@ -160,8 +160,8 @@ bool folder_write_regions(const char *folder, int rank, const char *host,
       json_array_append_new(regions, json_pack("{ss so so}", "name", region_names[region->id],
                                                "address", json_count((uintptr_t)region->data),
                                                "bytes", json_count(region->bytes)));
-  json_t *map =
-      json_pack("{si so so}", "pid", (int)getpid(), "host", json_text(host), "regions", regions);
+  json_t *map = json_pack("{si so ss so}", "pid", (int)getpid(), "host", json_text(host), "device",
+                          memory->regions->gpu ? "cuda" : "cpu", "regions", regions);
   text_format(name, sizeof name, "regions.%d.json", rank);
   bool ok = json_publish(path_join(folder, name).text, map, true, error);
   json_decref(map);

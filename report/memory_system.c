@@ -79,6 +79,15 @@ static json_t *miss_counters(const long double *sums) {
   return parts;
 }
 
+static void put_gpu(json_t *gpu, const long double *sums) {
+  double kernel_ns = (double)sums[COUNTER(gpu.kernel_ns)];
+  json_put(gpu, "launches", json_total(sums[COUNTER(gpu.launches)]));
+  json_put(gpu, "kernel_s", json_figure(kernel_ns / NS_PER_S));
+  json_put(gpu, "kernel_bytes", json_total(sums[COUNTER(gpu.kernel_bytes)]));
+  json_put(gpu, "kernel_gbps", json_figure((double)sums[COUNTER(gpu.kernel_bytes)] / kernel_ns));
+  json_put(gpu, "host_bytes", json_total(sums[COUNTER(gpu.host_bytes)]));
+}
+
 void memory_system_put(json_t *result, const struct books *books) {
   size_t i = 0;
   json_t *tier = NULL;
@@ -87,6 +96,8 @@ void memory_system_put(json_t *result, const struct books *books) {
              json_is_true(json_at(tier, "modelled")) ? measured_on(tier, books->sums)
                                                      : json_null());
   }
+  if (json_is_object(json_at(result, "gpu")))
+    put_gpu(json_at(result, "gpu"), books->sums);
   json_put(result, "dram.row_buffer", row_buffers(books->sums));
   json_put(result, "dram.traced_bursts", json_total(books->sums[COUNTER(traced_bursts)]));
   json_put(result, "counters", miss_counters(books->sums));

@@ -1,4 +1,5 @@
-/* The result's figures on the memory system: modelled tiers, row buffers and miss counters. */
+/* The result's figures on the memory system: modelled tiers, row buffers, miss counters and GPUs.
+ */
 #ifndef REPORT_MEMORY_SYSTEM_H
 #define REPORT_MEMORY_SYSTEM_H
 

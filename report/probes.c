@@ -5,9 +5,11 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "comm/exchange.h"
+#include "memory/gpu_rates.h"
 #include "memory/plain.h"
 #include "report/summary.h"
 
@@ -142,9 +144,16 @@ static void show_machine(FILE *out, const json_t *result) {
     show_line(out, "pages", "%.0f%% huge, where those were asked for", 100 * huge_share);
 }
 
+static void show_warnings(FILE *out, const json_t *result) {
+  const json_t *warnings = json_at(result, "warnings");
+  if (json_array_size(warnings) > 0)
+    fputc('\n', out);
+  for (size_t i = 0; i < json_array_size(warnings); i++)
+    show_line(out, "warning", "%s", json_string_value(json_array_get(warnings, i)));
+}
+
 /* `table` has the columns of a host's figures. */
 static void show_ending(FILE *out, struct table *table, const json_t *result) {
-  const json_t *warnings = json_at(result, "warnings");
   if (json_count_at(result, "machine.hosts") > 1) {
     table->corner = "Host";
     table->label = label_host;
@@ -152,10 +161,7 @@ static void show_ending(FILE *out, struct table *table, const json_t *result) {
     fputc('\n', out);
     show_line(out, "slowest", "%s", json_text_at(result, "slowest_host"));
   }
-  if (json_array_size(warnings) > 0)
-    fputc('\n', out);
-  for (size_t i = 0; i < json_array_size(warnings); i++)
-    show_line(out, "warning", "%s", json_string_value(json_array_get(warnings, i)));
+  show_warnings(out, result);
 }
 
 static void show_kernel(FILE *out, const json_t *result, const char *name, const char *path) {
@@ -261,4 +267,88 @@ void probes_show_comm(FILE *out, const json_t *result) {
   show_patterns(out, result, EXCHANGE_P2P, EXCHANGE_PULL);
   show_patterns(out, result, EXCHANGE_ALLREDUCE, EXCHANGE_MPI_ALLREDUCE);
   show_ending(out, &hosts, result);
+}
+
+static void label_cluster(char *out, size_t size, const json_t *row) {
+  text_format(out, size, "%6" PRIu64 " %9" PRIu64, json_count_at(row, "blocks"),
+              json_count_at(row, "multiprocessors"));
+}
+
+static void label_gpu(char *out, size_t size, const json_t *row) {
+  text_format(out, size, "%s:%" PRIu64, json_text_at(row, "gpu.host"),
+              json_count_at(row, "gpu.index"));
+}
+
+static void show_clusters(FILE *out, const json_t *cluster) {
+  static const char *const ways[][2] = {{"coalesced 32", "coalesced_32"},
+                                        {"coalesced 128", "coalesced_128"},
+                                        {"strided 32", "strided_32"},
+                                        {"strided 128", "strided_128"}};
+  struct table table = {.corner = "Blocks  SMs used", .label = label_cluster};
+  const json_t *rows = json_at(cluster, "latency_cycles");
+  fputc('\n', out);
+  show_line(out, "clusters",
+            "Cycles for a load from shared memory, by each block (down) from each block (across). "
+            "Then GB/s, as every block reads the next one's.");
+  fputc('\n', out);
+  for (size_t reader = 0; reader < json_array_size(rows); reader++) {
+    for (size_t holder = 0; holder < json_array_size(rows); holder++)
+      fprintf(out, "%5.0f",
+              json_number_value(json_array_get(json_array_get(rows, reader), holder)));
+    fputc('\n', out);
+  }
+  for (size_t i = 0; i < COUNT_OF(ways); i++) {
+    add_column(&table, ways[i][0], "an SM", "%s.sm_gbps", ways[i][1]);
+    add_column(&table, NULL, "GPU", "%s.gpu_gbps", ways[i][1]);
+  }
+  show_table(out, &table, json_at(cluster, "points"));
+}
+
+static void show_gpu_rates(FILE *out, const json_t *result) {
+  fprintf(out, "\n%-*s%*s%*s\n", LABEL_COLUMNS, "", CELL_COLUMNS, "GB/s", CELL_COLUMNS, "of peak");
+  for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
+    char key[40];
+    text_format(key, sizeof key, "%s_gbps", gpu_rate_names[rate]);
+    fprintf(out, "%-*s", LABEL_COLUMNS, gpu_rate_names[rate]);
+    show_cell(out, json_figure_at(result, key));
+    if (rate < RATE_PINNED_TO_GPU)
+      show_cell(out, json_figure_at(result, key) / json_figure_at(result, "theoretical_gbps"));
+    fputc('\n', out);
+  }
+}
+
+static void show_gpu_health(FILE *out, const json_t *result) {
+  if (json_is_integer(json_at(result, "ecc.corrected")))
+    show_line(out, "ECC", "%.0f errors corrected and %.0f not, since the driver was loaded",
+              json_figure_at(result, "ecc.corrected"), json_figure_at(result, "ecc.uncorrected"));
+  else
+    show_line(out, "ECC", "%s", json_is_false(json_at(result, "ecc.on")) ? "off" : "not known");
+  if (json_is_integer(json_at(result, "remapped_rows.corrected")))
+    show_line(out, "rows", "%.0f remapped for corrected errors and %.0f for the others",
+              json_figure_at(result, "remapped_rows.corrected"),
+              json_figure_at(result, "remapped_rows.uncorrected"));
+}
+
+void probes_show_gpu(FILE *out, const json_t *result) {
+  struct table table = {.corner = "GPU", .label = label_gpu};
+  size_t count = json_array_size(json_at(result, "gpus"));
+  char name[96];
+  label_gpu(name, sizeof name, result);
+  show_line(out, "probe", "gpu, on %s%s: %s, over %s", name,
+            count > 1 ? ", which reads the slowest" : "", json_text_at(result, "gpu.name"),
+            show_binary(json_count_at(result, "bytes")).text);
+  show_gpu_health(out, result);
+  show_line(out, "figures",
+            "Data read plus written, without check bits; a transfer counts once. The peak is "
+            "theoretical.");
+  show_gpu_rates(out, result);
+  if (json_is_object(json_at(result, "cluster")))
+    show_clusters(out, json_at(result, "cluster"));
+  add_column(&table, "  GB/s", "read", "read_gbps");
+  add_column(&table, NULL, "copy", "copy_gbps");
+  add_column(&table, NULL, "to GPU", "pinned_to_gpu_gbps");
+  add_column(&table, NULL, "from", "pinned_from_gpu_gbps");
+  if (count > 1)
+    show_table(out, &table, json_at(result, "gpus"));
+  show_warnings(out, result);
 }

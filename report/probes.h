@@ -10,5 +10,6 @@ void probes_show_bandwidth(FILE *out, const json_t *result);
 void probes_show_latency(FILE *out, const json_t *result);
 void probes_show_loaded(FILE *out, const json_t *result);
 void probes_show_comm(FILE *out, const json_t *result);
+void probes_show_gpu(FILE *out, const json_t *result);
 
 #endif

@@ -84,6 +84,7 @@ struct counters {
   struct pacer_counts tiers[REGION_COUNT];
   uint64_t rows[REGION_COUNT][ROW_OUTCOMES];
   uint64_t traced_bursts;
+  struct gpu_counts gpu;
   uint64_t misses[STEP_PARTS][MISS_EVENTS];
   uint64_t counting[MISS_EVENTS],
       blind[MISS_EVENTS]; /* 1 if it has ever had the counter, or lacked it */

@@ -141,6 +141,12 @@ static double misses_a_step(const json_t *result, const char *event) {
 
 static void show_gauges(FILE *out, const json_t *result) {
   const json_t *rows = json_at(result, "dram.row_buffer");
+  if (json_is_number(json_at(result, "gpu.kernel_gbps")))
+    row(out, "gpu", "%s: %s kernels at %.0f GB/s while they ran%s%s",
+        json_text_at(result, "machine.gpu"), show_count(json_count_at(result, "gpu.launches")).text,
+        json_figure_at(result, "gpu.kernel_gbps"),
+        json_text_at(result, "gpu.transport")[0] ? "; messages by " : "",
+        json_text_at(result, "gpu.transport"));
   if (isfinite(misses_a_step(result, "cache_misses") + misses_a_step(result, "tlb_misses")))
     row(out, "misses", "%s in the cache and %s in the TLB, each step",
         show_count((uint64_t)misses_a_step(result, "cache_misses")).text,

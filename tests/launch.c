@@ -11,6 +11,11 @@
 enum { DEADLINE_S = 120, TIMED_OUT = 124 };
 
 static int serial;
+static const char *used_program = TRAINMEM;
+
+void launch_use(const char *program) {
+  used_program = program;
+}
 
 static struct path numbered(const char *stem, int number) {
   struct path path;
@@ -71,7 +76,7 @@ static struct process start_job(struct path folder, int ranks, const char *argum
   char flag[32] = "";
   if (ranks > 1)
     text_format(flag, sizeof flag, " --ranks %d", ranks);
-  return start(TRAINMEM " run %s%s --json --out %s", arguments, flag, folder.text);
+  return start("%s run %s%s --json --out %s", used_program, arguments, flag, folder.text);
 }
 
 static struct run finish_job(struct path folder, struct process process) {
@@ -123,12 +128,13 @@ void assert_recovered(const struct run *run, const struct run *clean) {
   assert_int_equal(reached, count_of(clean, "steps_completed"));
   assert_int_equal(count_of(run, "steps_completed"), reached);
   if (count_of(run, "pipeline.stages") == count_of(clean, "pipeline.stages"))
-    assert_int_equal(count_of(run, "bytes.useful"), count_of(clean, "bytes.useful"));
+    check(count_of(run, "bytes.useful") == count_of(clean, "bytes.useful"),
+          "%s\nhas the wrong useful bytes", run->exit.command);
   assert_int_equal(count_of(run, "faults.unexpected"), 0);
 }
 
 json_t *plan_job(int ranks, const char *arguments) {
-  struct exit exit = shell(TRAINMEM " plan %s --ranks %d --json", arguments, ranks);
+  struct exit exit = shell("%s plan %s --ranks %d --json", used_program, arguments, ranks);
   assert_exit(exit, 0);
   return keep(json_loads(exit.out, 0, NULL));
 }

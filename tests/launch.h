@@ -9,6 +9,12 @@
 #define TRAINMEM "'" BUILD_DIR "/trainmem'"
 #define PLAIN_MPIRUN "'" MPIRUN "' --allow-run-as-root --oversubscribe"
 
+/* Of `compute=stream steps=3`, on any machine. */
+#define STREAM_DIGEST "0d8e370b38e89eca"
+
+/* Another build for the jobs and plans below to use, quoted for a shell. */
+void launch_use(const char *program);
+
 struct process {
   pid_t pid; /* of `timeout`, which passes signals on */
   int serial;

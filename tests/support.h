@@ -24,12 +24,13 @@
 int scratch_enter(void **state);
 int scratch_leave(void **state);
 #define TEST(function) cmocka_unit_test_setup_teardown(function, scratch_enter, scratch_leave)
-#define RUN_TESTS(...)                                                                             \
+#define RUN_TESTS(...) RUN_TESTS_AFTER(NULL, __VA_ARGS__)
+#define RUN_TESTS_AFTER(setup, ...)                                                                \
   int main(int count, char **words) {                                                              \
     const struct CMUnitTest tests[] = {__VA_ARGS__};                                               \
     if (count > 1)                                                                                 \
       cmocka_set_test_filter(words[1]);                                                            \
-    return cmocka_run_group_tests(tests, NULL, NULL);                                              \
+    return cmocka_run_group_tests(tests, setup, NULL);                                             \
   }
 
 /* Unlike cmocka's own, this tells the analyser that a failed check does not return. */

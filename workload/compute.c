@@ -10,8 +10,10 @@ void compute_carve(struct compute *compute, const struct backend *backend, struc
   const struct partition *partition = compute->partition;
   uint64_t hidden = partition->model->shape.hidden;
   bool computes = compute->stage != NO_STAGE && !model_is_embedding(partition->model);
+  struct arena *wire = compute->server->at.wire;
   compute->boundary =
-      arena_take(arena, computes ? padded_bytes(batch_tokens(&partition->batch) * hidden) : 0, 1);
+      arena_take(wire ? wire : arena,
+                 computes ? padded_bytes(batch_tokens(&partition->batch) * hidden) : 0, 1);
   compute->piece = arena_take(arena, PIECE_BYTES, 1);
   compute->tokens = arena_take(arena, partition_tokens(partition, 0).bytes, 1);
   compute->scratch = computes && backend->carve ? backend->carve(compute, arena) : NULL;

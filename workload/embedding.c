@@ -63,13 +63,25 @@ static enum access add_to_row(struct embedding *embedding, struct cache *cache, 
   return ACCESS_DONE;
 }
 
+/* A repair makes it read them again, but they are useful only once. */
+static void load_tokens(struct embedding *embedding) {
+  struct compute *compute = embedding->compute;
+  struct memory *memory = compute->server->at.memory;
+  struct traffic_mark mark = memory_mark(memory);
+  compute_load_tokens(compute);
+  if (compute->halted || compute->microbatch < embedding->loaded)
+    memory_write_off(memory, mark);
+  else
+    embedding->loaded++;
+  embedding->has_tokens = true;
+}
+
 static enum access take_turn(struct embedding *embedding, struct cache *cache) {
   struct compute *compute = embedding->compute;
   uint64_t count = look_ups(embedding);
   compute->microbatch = embedding->done / (2 * count);
   if (!embedding->has_tokens) {
-    compute_load_tokens(compute);
-    embedding->has_tokens = true;
+    load_tokens(embedding);
     slots_reconsider(&cache->slots);
   }
   enum access access = compute->halted ? ACCESS_HALTED
@@ -98,7 +110,7 @@ void embedding_run(struct embedding *embedding) {
   struct compute *compute = embedding->compute;
   struct cache *cache = compute->server->cache;
   if (embedding->step != cache->at.comm->step)
-    embedding->done = embedding->added_bytes = 0;
+    embedding->done = embedding->added_bytes = embedding->loaded = 0;
   embedding->step = cache->at.comm->step;
   embedding->has_tokens = compute->halted = false;
   cache_begin(cache);

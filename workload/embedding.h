@@ -15,6 +15,7 @@ struct embedding {
   uint64_t step;
   uint64_t done;        /* reads and adds, in this step */
   uint64_t added_bytes; /* of a row that lies in several blocks */
+  uint64_t loaded;      /* microbatches whose tokens have been read, in this step */
   bool has_tokens;
 };
 

@@ -7,12 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "memory/elements.h"
 #include "memory/isa.h"
-
-/* One step's AdamW, with the bias corrections folded in. */
-struct adamw_step {
-  float decay, one_minus_beta1, beta2, one_minus_beta2, rate, root_correction2, eps;
-};
 
 struct kernels {
   void (*add)(float *sum, const float *term, size_t count);
@@ -25,7 +21,7 @@ struct kernels {
   void (*adamw_weights)(const struct adamw_step *step, float *weights, const float *moment1,
                         const float *moment2, size_t count);
 
-  /* For `stream`. Noise has a random sign and a magnitude from 2^-7 to 2^-6. */
+  /* For `stream`.  */
   uint64_t (*fold)(const void *data, size_t bytes); /* the wrapping sum of 64-bit words */
   void (*noise)(float *out, uint32_t key, size_t count);
   void (*add_noise)(float *sum, uint32_t key, size_t count);

@@ -8,12 +8,6 @@ enum { LANES = 16 };
 
 typedef uint64_t word __attribute__((may_alias, aligned(4)));
 
-static inline float float_of(uint32_t bits) {
-  float value = 0;
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
-
 static void add(float *restrict sum, const float *restrict term, size_t count) {
   for (size_t i = 0; i < count; i++)
     sum[i] += term[i];
@@ -22,17 +16,6 @@ static void add(float *restrict sum, const float *restrict term, size_t count) {
 static void xor_into(void *restrict target, const void *restrict source, size_t bytes) {
   for (size_t i = 0; i < bytes / sizeof(word); i++)
     ((word *)target)[i] ^= ((const word *)source)[i];
-}
-
-static inline void move_moments(const struct adamw_step *k, float *moment1, float *moment2,
-                                float gradient) {
-  *moment1 += k->one_minus_beta1 * (gradient - *moment1);
-  *moment2 = k->beta2 * *moment2 + k->one_minus_beta2 * gradient * gradient;
-}
-
-static inline float moved_weight(const struct adamw_step *k, float weight, float moment1,
-                                 float moment2) {
-  return weight * k->decay - k->rate * moment1 / (sqrtf(moment2) * k->root_correction2 + k->eps);
 }
 
 static void adamw(const struct adamw_step *step, float *restrict weights, float *restrict moment1,
@@ -66,19 +49,13 @@ static uint64_t fold(const void *data, size_t bytes) {
   return sum;
 }
 
-#define GOLDEN_STRIDE 0x9e3779b1U
-
-static inline float noise_of(uint32_t bits) {
-  return float_of((bits & 0x807fffffU) | 0x3c000000U);
-}
-
 static void noise(float *out, uint32_t key, size_t count) {
-  for (size_t i = 0; i < count; i++, key += GOLDEN_STRIDE)
+  for (size_t i = 0; i < count; i++, key += NOISE_STRIDE)
     out[i] = noise_of(key);
 }
 
 static void add_noise(float *sum, uint32_t key, size_t count) {
-  for (size_t i = 0; i < count; i++, key += GOLDEN_STRIDE)
+  for (size_t i = 0; i < count; i++, key += NOISE_STRIDE)
     sum[i] += noise_of(key);
 }
 

@@ -5,6 +5,11 @@
 
 #include "base/numbers.h"
 #include "memory/bf16.h"
+#include "memory/fused.h"
+
+static uint64_t chunks_in_block(const struct optimizer *optimizer) {
+  return divide_up(shards_largest_block(optimizer->server->at.map), GPU_CHUNK_BYTES);
+}
 
 void optimizer_carve(struct optimizer *optimizer, const struct adamw *adamw, struct server *server,
                      const struct kernels *kernels, uint8_t *const *deltas, struct arena *arena) {
@@ -13,6 +18,10 @@ void optimizer_carve(struct optimizer *optimizer, const struct adamw *adamw, str
   for (int i = 0; i < OWNED_REGIONS; i++)
     optimizer->pieces[i] = arena_take(arena, PIECE_BYTES, 1);
   optimizer->gradients = arena_take(arena, PIECE_BYTES, 1);
+  uint64_t rounds = server_wire(server) ? shards_rounds(server->at.map) : 0;
+  optimizer->firsts = arena_take(arena, rounds, sizeof *optimizer->firsts);
+  optimizer->pending =
+      arena_take(arena, rounds * chunks_in_block(optimizer), sizeof *optimizer->pending);
 }
 
 /* By squaring, because pow() rounds differently from one C library to the next. */
@@ -119,6 +128,31 @@ bool optimizer_is_pending(const struct optimizer *optimizer, uint64_t round,
          versions_of(optimizer, kind)[round].step != at->comm->step;
 }
 
+static struct span update_on_gpu(struct optimizer *optimizer, const struct update *update,
+                                 struct version *version) {
+  const struct station *at = &optimizer->server->at;
+  const struct block *block = update->block;
+  uint64_t *first = &optimizer->firsts[block->round];
+  bool resumes = update->first == block->bytes;
+  if (version->step == at->comm->step)
+    return (struct span){REGION_MASTER, block->owned_offset + block->bytes, 0};
+  *first = resumes ? *first : update->first;
+  struct fused work = {
+      .op = {.kind = GPU_UPDATE, .bytes = block->bytes - *first, .adamw = update->step},
+      .pending = optimizer->pending + block->round * chunks_in_block(optimizer),
+      .resumes = resumes};
+  work.operands[OWNED_REGIONS] =
+      (struct operand){&at->memory->regions[REGION_GRADIENTS], update->sum_offset + *first, NULL};
+  for (int i = 0; i < OWNED_REGIONS; i++) {
+    work.operands[i] = (struct operand){&at->memory->regions[REGION_MASTER + i],
+                                        block->owned_offset + *first, NULL};
+    work.operands[OWNED_REGIONS + 1 + i].buffer = optimizer->deltas[i];
+  }
+  *version = fused_run(at->gpu, &work) ? (struct version){at->comm->step, 0}
+                                       : (struct version){at->comm->step - 1, block->bytes};
+  return (struct span){REGION_MASTER, block->owned_offset + *first, work.op.bytes};
+}
+
 struct span optimizer_update(struct optimizer *optimizer, const struct block *block,
                              enum update_kind kind) {
   const struct station *at = &optimizer->server->at;
@@ -129,6 +163,8 @@ struct span optimizer_update(struct optimizer *optimizer, const struct block *bl
   struct update update = {kind,  adamw_for_step(&optimizer->adamw, step),
                           block, server_updated_bytes(optimizer->server, versions, block),
                           NULL,  shards_sum_offset(at->map, at->rank, block)};
+  if (server_wire(optimizer->server))
+    return update_on_gpu(optimizer, &update, &versions[block->round]);
   struct span span = run_update(optimizer, &update);
   uint64_t reached = update.first + span.bytes;
   versions[block->round] =

@@ -1,7 +1,8 @@
 /* AdamW as PyTorch defines it, applied in place to an owned block.
  *
  * A piece is updated in scratch, and stored only if all its inputs verified. At the first that does
- * not, the block stops. A later call goes on from there, so no value is ever updated twice.
+ * not, the block stops. A later call goes on from there, so no value is ever updated twice. A GPU's
+ * kernel cannot stop, so it leaves out the damaged granules, and a later call does just those.
  *
  * A replay needs the step's weights, and a cache may have to ask their owner for them again. So
  * there the moments are updated first, which uses the gradients up, and master only after a vote.
@@ -26,6 +27,10 @@ struct optimizer {
   uint8_t *const *deltas; /* by owned region; unless NULL, each gets old XOR new */
   float *pieces[OWNED_REGIONS];
   float *gradients;
+
+  /* On a GPU, by round: where the update in hand began, and the granules that it has yet to do. */
+  uint64_t *firsts;
+  uint16_t *pending;
 };
 
 void optimizer_carve(struct optimizer *optimizer, const struct adamw *adamw, struct server *server,

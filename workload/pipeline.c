@@ -2,11 +2,7 @@
 
 #include <string.h>
 
-#include "memory/bf16.h"
-
-static uint64_t boundary_floats(const struct partition *partition) {
-  return batch_tokens(&partition->batch) * partition->model->shape.hidden;
-}
+#include "workload/boundary.h"
 
 static uint64_t wire_bytes(const struct partition *partition) {
   return shards_narrow(&partition->shards, boundary_floats(partition) * sizeof(float));
@@ -21,6 +17,7 @@ void pipeline_carve(struct pipeline *pipeline, const struct pipeline_options *op
   const struct schedule *schedule = &partition->schedule;
   int stage = server->at.place.stage;
   bool sends = schedule->stages > 1 && stage != NO_STAGE;
+  uint64_t room_bytes = shards_narrow(&partition->shards, padded_bytes(boundary_floats(partition)));
   *pipeline =
       (struct pipeline){.compute = {.partition = partition,
                                     .kernels = options->kernels,
@@ -32,12 +29,12 @@ void pipeline_carve(struct pipeline *pipeline, const struct pipeline_options *op
   routing_carve(&pipeline->compute.routing, &partition->model->shape,
                 batch_tokens(&partition->batch), options->seed, options->zipf, arena);
   compute_carve(&pipeline->compute, options->backend, arena);
-  pipeline->incoming = message_take(arena, sends ? wire_bytes(partition) : 0);
-  pipeline->forward.boxes = mailboxes_take(
-      arena, pipeline->depth,
-      stage < schedule->stages - 1 || schedule->chunks > 1 ? wire_bytes(partition) : 0);
-  pipeline->backward.boxes = mailboxes_take(
-      arena, pipeline->depth, stage > 0 || schedule->chunks > 1 ? wire_bytes(partition) : 0);
+  pipeline->incoming = message_take_on(arena, server->at.wire, sends ? room_bytes : 0);
+  pipeline->forward.boxes =
+      mailboxes_take(&server->at, arena, pipeline->depth,
+                     stage < schedule->stages - 1 || schedule->chunks > 1 ? room_bytes : 0);
+  pipeline->backward.boxes = mailboxes_take(&server->at, arena, pipeline->depth,
+                                            stage > 0 || schedule->chunks > 1 ? room_bytes : 0);
 }
 
 void pipeline_begin(struct pipeline *pipeline) {
@@ -62,10 +59,8 @@ static void take_input(struct pipeline *pipeline, int peer, enum tag tag) {
   stopwatch_switch(at->watch, ACTIVITY_IDLE);
   compute->halted |= !comm_receive_now(at->comm, pipeline->incoming, bytes, peer, tag);
   stopwatch_switch(at->watch, ACTIVITY_COMM);
-  if (!compute->halted && at->map->bf16)
-    bf16_widen(compute->boundary, pipeline->incoming->payload, boundary_floats(compute->partition));
-  else if (!compute->halted)
-    memcpy(compute->boundary, pipeline->incoming->payload, bytes);
+  if (!compute->halted)
+    boundary_take(compute, pipeline->incoming);
 }
 
 static void give_output(struct pipeline *pipeline, struct outlet *outlet, int peer, enum tag tag) {
@@ -77,10 +72,8 @@ static void give_output(struct pipeline *pipeline, struct outlet *outlet, int pe
   stopwatch_switch(at->watch, ACTIVITY_COMM);
   box->message->intact = !compute->halted;
   box->message->bytes = wire_bytes(compute->partition);
-  if (!compute->halted && at->map->bf16)
-    bf16_narrow(box->message->payload, compute->boundary, boundary_floats(compute->partition));
-  else if (!compute->halted)
-    memcpy(box->message->payload, compute->boundary, box->message->bytes);
+  if (!compute->halted)
+    boundary_give(compute, box->message);
   comm_send(at->comm, &box->request, box->message, peer, tag);
 }
 
@@ -94,7 +87,7 @@ static void run_unit(struct pipeline *pipeline, uint64_t unit) {
    : kind == OP_WEIGHT_GRADIENT ? backend->weight_gradient
                                 : backend->backward)(compute, unit);
   if (partition->shards.bf16 && kind != OP_WEIGHT_GRADIENT)
-    bf16_round(compute->boundary, boundary_floats(partition));
+    boundary_round(compute);
   compute->halted |= !comm_ok(compute->server->at.comm) ||
                      (compute->server->cache && compute->server->cache->halted);
   if (!compute->halted && kind & OP_WEIGHT_GRADIENT &&

@@ -8,11 +8,15 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
+#include "workload/boundary.h"
 #include "workload/compute.h"
+#include "workload/stream_gpu.h"
 
 /* Part of the digest's definition, so it is not PIECE_BYTES, which is free to be tuned. */
 enum { CHUNK_BYTES = 4096 };
 _Static_assert((int)CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is worked on in the piece buffer");
+
+_Static_assert((int)CHUNK_BYTES == (int)GPU_CHUNK_BYTES, "the GPU must give the same digest");
 
 /* Long spans poll this often, so that gradients and blocks keep moving. */
 enum { POLL_BYTES = 32 * CHUNK_BYTES };
@@ -22,14 +26,33 @@ struct stream {
   uint64_t state;
 };
 
-/* For ZB-H1: the state that each tensor of a unit has its weight gradient from. */
+struct scratch {
+  uint64_t *states; /* for ZB-H1: that which each tensor of a unit has its weight gradient from */
+  struct stream_rows rows;
+};
+
+static struct scratch *scratch_of(const struct compute *compute) {
+  return compute->scratch;
+}
+
+/* A cache hands out its weights through the host. */
+static bool is_on_gpu(const struct compute *compute, enum region_id region) {
+  return compute->server->at.gpu && !(region == REGION_WEIGHTS && compute->server->cache);
+}
+
 static void *carve(const struct compute *compute, struct arena *arena) {
   const struct partition *partition = compute->partition;
   uint64_t bytes = 0;
   for (uint64_t unit = 0;
        partition->schedule.kind == SCHEDULE_ZB_H1 && unit < partition->model->unit_count; unit++)
     bytes = max_u64(bytes, partition_note_bytes(partition, unit));
-  return arena_take(arena, bytes, 1);
+  struct scratch carved = {.states = arena_take(arena, bytes, 1)};
+  struct scratch *scratch = arena_take(arena, 1, sizeof *scratch);
+  if (compute->server->at.wire)
+    stream_rows_carve(&carved.rows, partition, arena);
+  if (scratch)
+    *scratch = carved;
+  return scratch;
 }
 
 static void poll_at(const struct compute *compute, uint64_t at) {
@@ -40,6 +63,8 @@ static void poll_at(const struct compute *compute, uint64_t at) {
 /* A span's chunks do not depend on one another, so they could be taken in any order. A span of
  * weights is of floats, and within the tensor that is held. */
 static uint64_t sum_span(struct compute *compute, struct span span) {
+  if (is_on_gpu(compute, span.region))
+    return stream_gpu_sum(compute, span);
   bool weights = span.region == REGION_WEIGHTS;
   uint64_t chunk = weights ? shards_widen(&compute->partition->shards, CHUNK_BYTES) : CHUNK_BYTES;
   uint64_t sum = 0;
@@ -62,6 +87,13 @@ static void write_span(struct stream *stream, struct span span, bool accumulate,
   struct compute *compute = stream->compute;
   const struct kernels *kernels = compute->kernels;
   stream->state = random_at(stream->state, 0);
+  if (is_on_gpu(compute, span.region)) {
+    stream_gpu_write(compute, span,
+                     (struct gpu_op){.span.state = stream->state,
+                                     .accumulates = accumulate,
+                                     .padding_at = (int64_t)min_u64(INT64_MAX, padding_at)});
+    return;
+  }
   for (uint64_t at = 0; at < span.bytes; at += CHUNK_BYTES) {
     uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - at);
     uint32_t key = (uint32_t)random_at(stream->state, at);
@@ -87,9 +119,12 @@ static void read_weights(struct stream *stream, const struct tensor *tensor) {
   compute_acquire(compute, tensor);
   if (tensor->form != FORM_TABLE)
     read_span(stream, (struct span){REGION_WEIGHTS, 0, tensor->bytes});
-  for (uint64_t i = 0; tensor->form == FORM_TABLE && i < batch_tokens(&compute->partition->batch);
-       i++)
-    read_span(stream, row_span(compute, tensor, REGION_WEIGHTS, 0, i));
+  else if (is_on_gpu(compute, REGION_WEIGHTS))
+    stream->state =
+        stream_gpu_read_rows(compute, &scratch_of(compute)->rows, tensor, stream->state);
+  else
+    for (uint64_t i = 0; i < batch_tokens(&compute->partition->batch); i++)
+      read_span(stream, row_span(compute, tensor, REGION_WEIGHTS, 0, i));
   compute_release(compute);
 }
 
@@ -105,14 +140,18 @@ static uint64_t rows_written(const struct compute *compute, const struct tensor 
 }
 
 static void write_gradients(struct stream *stream, const struct tensor *tensor) {
-  const struct compute *compute = stream->compute;
+  struct compute *compute = stream->compute;
   uint64_t start = partition_gradients_offset(compute->partition, tensor);
   uint64_t padding_at = start + tensor_elements(tensor) * sizeof(float);
   if (writes_whole(compute, tensor))
     write_span(stream, (struct span){REGION_GRADIENTS, start, tensor->bytes},
                compute->microbatch > 0, padding_at);
-  for (uint64_t i = 0; i < rows_written(compute, tensor); i++)
-    write_span(stream, row_span(compute, tensor, REGION_GRADIENTS, start, i), true, padding_at);
+  if (rows_written(compute, tensor) > 0 && is_on_gpu(compute, REGION_GRADIENTS))
+    stream->state = stream_gpu_write_rows(compute, &scratch_of(compute)->rows, tensor, padding_at,
+                                          stream->state);
+  else
+    for (uint64_t i = 0; i < rows_written(compute, tensor); i++)
+      write_span(stream, row_span(compute, tensor, REGION_GRADIENTS, start, i), true, padding_at);
 }
 
 /* Leaves the state as write_gradients() would. */
@@ -122,31 +161,23 @@ static void skip_gradients(struct stream *stream, const struct tensor *tensor) {
     stream->state = random_at(stream->state, 0);
 }
 
-static void absorb(struct stream *stream, const void *data, uint64_t bytes) {
-  stream->state = random_at(stream->state, hash_bytes(data, bytes));
-}
-
 static void read_tokens(struct stream *stream) {
   struct compute *compute = stream->compute;
   compute_load_tokens(compute);
-  absorb(stream, compute->tokens, partition_tokens(compute->partition, 0).bytes);
-}
-
-static uint64_t boundary_floats(const struct compute *compute) {
-  return batch_tokens(&compute->partition->batch) * compute->partition->model->shape.hidden;
+  stream->state = random_at(
+      stream->state, hash_bytes(compute->tokens, partition_tokens(compute->partition, 0).bytes));
 }
 
 static struct stream begin(struct compute *compute, uint64_t unit, bool has_input) {
   struct stream stream = {compute, random_key(0, PURPOSE_STREAM, unit)};
   routing_choose(&compute->routing, unit, compute_sample(compute));
   if (has_input)
-    absorb(&stream, compute->boundary, boundary_floats(compute) * sizeof(float));
+    stream.state = random_at(stream.state, boundary_hash(compute));
   return stream;
 }
 
 static void finish(struct stream *stream) {
-  struct compute *compute = stream->compute;
-  compute->kernels->noise(compute->boundary, (uint32_t)stream->state, boundary_floats(compute));
+  boundary_fill(stream->compute, (uint32_t)stream->state);
 }
 
 static void forward(struct compute *compute, uint64_t unit) {
@@ -167,9 +198,15 @@ static void defer(struct stream *stream, uint64_t unit) {
   struct compute *compute = stream->compute;
   struct span span = compute_deferred(compute, unit);
   uint64_t note_bytes = partition_note_bytes(compute->partition, unit);
-  uint64_t *states = compute->scratch;
-  uint64_t sum = 0;
-  for (uint64_t at = 0; at < span.bytes - note_bytes; at += CHUNK_BYTES) {
+  uint64_t *states = scratch_of(compute)->states;
+  bool on_gpu = is_on_gpu(compute, span.region);
+  uint64_t sum =
+      !on_gpu ? 0
+              : stream_gpu_write(
+                    compute, (struct span){span.region, span.offset, span.bytes - note_bytes},
+                    (struct gpu_op){
+                        .span.state = stream->state, .sums = true, .padding_at = INT64_MAX});
+  for (uint64_t at = 0; !on_gpu && at < span.bytes - note_bytes; at += CHUNK_BYTES) {
     uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - note_bytes - at);
     compute->kernels->noise(compute->piece, (uint32_t)random_at(stream->state, at),
                             bytes / sizeof(float));
@@ -185,7 +222,7 @@ static void defer(struct stream *stream, uint64_t unit) {
 static void backward(struct compute *compute, uint64_t unit) {
   const struct model *model = compute->partition->model;
   struct stream stream = begin(compute, unit, unit < model->unit_count - 1);
-  uint64_t *states = compute->scratch;
+  uint64_t *states = scratch_of(compute)->states;
   if (unit == 0)
     read_tokens(&stream);
   read_span(&stream, compute_saved(compute, unit));
@@ -208,7 +245,7 @@ static void weight_gradient(struct compute *compute, uint64_t unit) {
   struct stream stream = begin(compute, unit, false);
   struct span span = compute_deferred(compute, unit);
   uint64_t note_bytes = partition_note_bytes(compute->partition, unit);
-  uint64_t *states = compute->scratch;
+  uint64_t *states = scratch_of(compute)->states;
   if (unit == 0)
     compute_load_tokens(compute);
   span.bytes -= note_bytes;

@@ -2,12 +2,13 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
+#include "memory/view.h"
 
-static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t byte) {
-  const struct code *code = region->code;
-  return byte < code->word_bytes
-             ? region->data + offset + byte
-             : region->check + code_check_bytes(code, offset) + (byte - code->word_bytes);
+static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t byte,
+                        enum intent intent) {
+  uint64_t word_bytes = region->code->word_bytes;
+  struct bits bits = view_of(region, offset, word_bytes, intent);
+  return byte < word_bytes ? bits.data + byte : bits.check + (byte - word_bytes);
 }
 
 void footprint_settle(struct fault *fault, const struct dram *dram, const struct region *region,
@@ -16,7 +17,7 @@ void footprint_settle(struct fault *fault, const struct dram *dram, const struct
   for (int i = 0; i < fault->bit_count; i++) {
     uint64_t byte = (uint64_t)fault->bits[i] / 8;
     uint8_t right =
-        *byte_of(region, fault->offset, byte) ^
+        *byte_of(region, fault->offset, byte, TO_READ) ^
         (byte < dram->word_bytes ? ledger_wrong_bits(ledger, region, fault->offset + byte) : 0);
     fault->wrong[i] = !(right >> fault->bits[i] % 8 & 1);
   }
@@ -74,7 +75,7 @@ static void strike_word(const struct footprint *footprint, struct ledger *ledger
   uint64_t end = whole_chip ? min_u64(dram->word_bits, first + dram->chip_bits) : dram->word_bits;
   uint64_t key = random_at(fault->id, address);
   for (uint64_t byte = first / 8; 8 * byte < end; byte++) {
-    uint8_t *cell = byte_of(region, offset, byte);
+    uint8_t *cell = byte_of(region, offset, byte, TO_ALTER);
     uint8_t pattern = (uint8_t)random_at(key, byte);
     uint8_t flips =
         whole_chip ? bits_between(byte, first, end) & (fault->permanent ? *cell ^ pattern : pattern)

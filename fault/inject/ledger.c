@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "memory/view.h"
 
 struct ledger_entry {
   struct fault_record record;
@@ -149,6 +150,10 @@ static struct shadow *find_shadow(const struct ledger *ledger, enum region_id re
   return ledger->pages[region] ? ledger->pages[region][offset / PAGE_BYTES] : NULL;
 }
 
+static struct bits word_at(const struct region *region, uint64_t offset) {
+  return view_of(region, offset, region->code->word_bytes, TO_READ);
+}
+
 static struct shadow *make_shadow(struct ledger *ledger, const struct region *region,
                                   uint64_t offset) {
   struct shadow ***pages = &ledger->pages[region->id];
@@ -182,7 +187,8 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
   if (!mine || mine->states[slot])
     return mine != NULL;
   if (!already_wrong)
-    memcpy(shadow->original + offset % PAGE_BYTES, region->data + offset, region->code->word_bytes);
+    memcpy(shadow->original + offset % PAGE_BYTES, word_at(region, offset).data,
+           region->code->word_bytes);
   ledger->counts.collisions += already_wrong && !entry->record.history.collided;
   entry->record.history.collided |= already_wrong;
   if (region->tenure == TENURE_LENT) {
@@ -198,10 +204,11 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
 uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *region,
                           uint64_t offset) {
   const struct shadow *shadow = find_shadow(ledger, region->id, offset);
-  size_t slot = (offset - offset % region->code->word_bytes) % PAGE_BYTES / SLOT_BYTES;
+  uint64_t into = offset % region->code->word_bytes;
+  size_t slot = (offset - into) % PAGE_BYTES / SLOT_BYTES;
   for (const struct mark *mark = shadow ? shadow->marks : NULL; mark; mark = mark->next)
     if (mark->states[slot])
-      return shadow->original[offset % PAGE_BYTES] ^ region->data[offset];
+      return shadow->original[offset % PAGE_BYTES] ^ word_at(region, offset - into).data[into];
   return 0;
 }
 
@@ -284,8 +291,8 @@ static bool looks_clean(const struct region *region, uint64_t offset) {
   uint8_t word[GRANULE_BYTES];
   uint8_t check[MAX_CHECK_BYTES];
   uint64_t syndrome = 0;
-  memcpy(word, region->data + offset, code->word_bytes);
-  memcpy(check, region->check + code_check_bytes(code, offset), code->check_bytes);
+  memcpy(word, word_at(region, offset).data, code->word_bytes);
+  memcpy(check, word_at(region, offset).check, code->check_bytes);
   return !code->decode || code->decode(word, check, &syndrome) == WORD_CLEAN;
 }
 
@@ -304,7 +311,7 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
   }
   if (*state & DETECTED)
     return;
-  if (memcmp(region->data + offset, original, bytes) == 0) {
+  if (memcmp(word_at(region, offset).data, original, bytes) == 0) {
     history->corrected += (*state & DECODED) != 0;
     if (*state & DECODED)
       forget_word(mark, slot);
@@ -312,6 +319,14 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
     *state |= PASSED;
     history->silent++;
   }
+}
+
+/* `delivered` is of a load that began at `start`. */
+static const uint8_t *word_given(const struct region *region, uint64_t offset,
+                                 const uint8_t *delivered, uint64_t start) {
+  if (delivered == AS_STORED)
+    return region_is_clean(region, offset) ? word_at(region, offset).data : NULL;
+  return delivered ? delivered + (offset - start) : NULL;
 }
 
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
@@ -332,7 +347,7 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum mom
           forget_word(mark, slot);
         else if (mark->states[slot])
           after_read(ledger, mark, shadow->original + at % PAGE_BYTES, region, at,
-                     delivered ? delivered + (at - offset) : NULL);
+                     word_given(region, at, delivered, offset));
       }
       write_if_changed(ledger, mark->entry);
     }

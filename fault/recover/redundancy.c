@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "memory/fused.h"
 
 static void post_deltas(void *context, struct span updated, struct parts parts);
 static void read_delta(void *context, const struct letter *letter);
@@ -23,16 +24,24 @@ void redundancy_carve(struct redundancy *redundancy, const struct stripes *strip
   if (stripes->shares == 0)
     return;
   uint64_t block_bytes = shards_largest_block(server->at.map);
+  struct arena *wire = server_wire(server);
   for (int i = 0; i < OWNED_REGIONS; i++) {
-    redundancy->held[0].buffers[i] = redundancy->deltas[i] = arena_take(arena, block_bytes, 1);
-    redundancy->held[1].buffers[i] = arena_take(arena, receipts ? block_bytes : 0, 1);
+    redundancy->held[0].buffers[i] = redundancy->deltas[i] =
+        arena_take(wire ? wire : arena, block_bytes, 1);
+    redundancy->held[1].buffers[i] = arena_take(wire ? wire : arena, receipts ? block_bytes : 0, 1);
   }
   for (int i = 0; receipts && i < stripes->data * stripes->shares; i++)
     redundancy->receipt_boxes[i / stripes->shares][i % stripes->shares].message =
         message_take(arena, 0);
-  redundancy->outgoing =
-      arena_take(arena, OWNED_REGIONS * block_bytes + MAX_STRIPE_DATA * sizeof(struct message), 1);
-  redundancy->incoming = message_take(arena, OWNED_REGIONS * block_bytes);
+  redundancy->outgoing = message_take(arena, MAX_STRIPE_DATA * sizeof(struct message) +
+                                                 (wire ? 0 : OWNED_REGIONS * block_bytes));
+  uint8_t *on_gpu =
+      wire ? arena_take(wire,
+                        MAX_STRIPE_DATA * sizeof(struct message) + OWNED_REGIONS * block_bytes, 1)
+           : NULL;
+  if (redundancy->outgoing)
+    redundancy->outgoing->wire = on_gpu;
+  redundancy->incoming = message_take_on(arena, wire, OWNED_REGIONS * block_bytes);
   redundancy->piece = arena_take(arena, PIECE_BYTES, 1);
 }
 
@@ -66,20 +75,40 @@ static struct span due_part(const struct redundancy *redundancy, int stripe, int
 }
 
 /* Packs the deltas that fall in `wanted`, a part of `segment`. */
-static void pack(struct message *message, struct parts parts, const struct held_deltas *deltas,
-                 struct span segment, struct span wanted) {
+static void pack(const struct redundancy *redundancy, struct message *message,
+                 const struct held_deltas *deltas, struct span segment, struct span wanted) {
+  struct parts parts = redundancy->parts;
   struct span part = overlap(wanted, deltas->updated);
   *message = (struct message){.intact = part.bytes > 0,
                               .bytes = (uint64_t)parts.count * part.bytes,
-                              .offset = part.offset - segment.offset};
-  for (int i = 0; part.bytes > 0 && i < parts.count; i++)
-    memcpy(message->payload + (uint64_t)i * part.bytes,
-           deltas->buffers[parts.first + i] + (part.offset - deltas->updated.offset), part.bytes);
+                              .offset = part.offset - segment.offset,
+                              .ragged = deltas->ragged,
+                              .wire = message->wire};
+  for (int i = 0; part.bytes > 0 && i < parts.count; i++) {
+    uint8_t *to = message_payload(message) + (uint64_t)i * part.bytes;
+    const uint8_t *from = deltas->buffers[parts.first + i] + (part.offset - deltas->updated.offset);
+    if (message->wire)
+      gpu_copy(redundancy->server->at.gpu, to, from, part.bytes);
+    else
+      memcpy(to, from, part.bytes);
+  }
+}
+
+/* The room after one that has been packed. */
+static struct message *message_after(struct message *message) {
+  struct message *next =
+      message->wire ? message + 1 : (struct message *)(message->payload + message->bytes);
+  next->wire = message->wire ? message_payload(message) + message->bytes : NULL;
+  return next;
 }
 
 /* Takes what the optimizer has just written, and gives it the older buffers for the next block. */
-static struct held_deltas hold(struct redundancy *redundancy, struct span updated) {
-  struct held_deltas latest = {.updated = updated, .step = redundancy->server->at.comm->step};
+static struct held_deltas hold(struct redundancy *redundancy, uint64_t round, struct span updated) {
+  const struct server *server = redundancy->server;
+  struct held_deltas latest = {.updated = updated,
+                               .step = server->at.comm->step,
+                               .ragged =
+                                   server_wire(server) && server->versions[round].ahead_bytes > 0};
   memcpy(latest.buffers, redundancy->deltas, sizeof latest.buffers);
   if (redundancy->receipts && updated.bytes > 0) {
     redundancy->held[0] = redundancy->held[1];
@@ -92,16 +121,15 @@ static struct held_deltas hold(struct redundancy *redundancy, struct span update
 static void send_deltas(struct redundancy *redundancy, uint64_t round, struct span updated) {
   const struct stripes *stripes = redundancy->stripes;
   struct comm *comm = redundancy->server->at.comm;
-  struct message *message = (struct message *)redundancy->outgoing;
-  struct held_deltas latest = hold(redundancy, updated);
+  struct message *message = redundancy->outgoing;
+  struct held_deltas latest = hold(redundancy, round, updated);
   redundancy_flush(redundancy);
   for (int segment = 0; segment < stripes->data; segment++) {
     int stripe = stripes_of_member(stripes, comm->rank, segment);
     struct span due = due_part(redundancy, stripe, segment, round);
     if (due.bytes == 0)
       continue;
-    pack(message, redundancy->parts, &latest, stripes_span(stripes, stripe, segment, REGION_MASTER),
-         due);
+    pack(redundancy, message, &latest, stripes_span(stripes, stripe, segment, REGION_MASTER), due);
     for (int share = 0; share < stripes->shares; share++) {
       struct mailbox *box = &redundancy->receipt_boxes[segment][share];
       int keeper = stripes_rank(stripes, stripe, stripes->data + share);
@@ -109,7 +137,7 @@ static void send_deltas(struct redundancy *redundancy, uint64_t round, struct sp
       if (redundancy->receipts)
         comm_receive(comm, &box->request, box->message, 0, keeper, TAG_RECEIPT);
     }
-    message = (struct message *)(message->payload + message->bytes);
+    message = message_after(message);
   }
 }
 
@@ -141,6 +169,15 @@ static void apply_delta(struct redundancy *redundancy, int segment, int share, s
   uint64_t start = stripes_span(stripes, stripe, member, span.region).offset + span.offset;
   uint8_t coefficient = stripes_coefficient(stripes, member, segment);
   uint8_t table[32];
+  const struct station *station = &redundancy->server->at;
+  if (server_wire(redundancy->server)) {
+    fused_run(
+        station->gpu,
+        &(struct fused){.op = {.kind = GPU_APPLY, .bytes = span.bytes, .coefficient = coefficient},
+                        .operands = {{&station->memory->regions[REGION_REDUNDANCY], start},
+                                     {.buffer = (uint8_t *)delta}}});
+    return;
+  }
   ec_init_tables(1, 1, &coefficient, table);
   for (uint64_t at = 0; at < span.bytes; at += PIECE_BYTES)
     apply(redundancy, start + at, min_u64(PIECE_BYTES, span.bytes - at), (uint8_t *)delta + at,
@@ -182,10 +219,11 @@ static void read_delta(void *context, const struct letter *letter) {
   stopwatch_switch(redundancy->server->at.watch, before);
 }
 
-static void note_intake(struct intake *intake, uint64_t step, uint64_t offset, uint64_t bytes) {
+static void note_intake(struct intake *intake, uint64_t step, const struct message *message,
+                        uint64_t bytes) {
   if (intake->step != step)
     *intake = (struct intake){.step = step};
-  intake->ragged |= bytes > 0 && offset != intake->bytes;
+  intake->ragged |= bytes > 0 && (message->offset != intake->bytes || message->ragged);
   intake->bytes += bytes;
 }
 
@@ -205,8 +243,8 @@ static void take_delta(struct redundancy *redundancy, int segment, int share, ui
   for (int i = 0; i < parts.count; i++)
     apply_delta(redundancy, segment, share,
                 (struct span){REGION_MASTER + parts.first + i, message->offset, bytes},
-                message->payload + (uint64_t)i * bytes);
-  note_intake(&redundancy->intakes[segment][share], server->at.comm->step, message->offset, bytes);
+                message_payload(message) + (uint64_t)i * bytes);
+  note_intake(&redundancy->intakes[segment][share], server->at.comm->step, message, bytes);
 }
 
 static void receive_delta(struct redundancy *redundancy, uint64_t round, int segment, int share) {
@@ -239,8 +277,11 @@ void redundancy_fill(struct redundancy *redundancy) {
     struct block block = shards_owned_block(server->at.map, server->at.comm->rank, round);
     bool intact = block.bytes > 0;
     for (int i = 0; intact && i < server->at.map->owned_regions; i++)
-      intact = region_load(&server->at.memory->regions[REGION_MASTER + i], block.owned_offset,
-                           block.bytes, redundancy->deltas[i]);
+      intact = server_wire(server)
+                   ? station_load(&server->at, REGION_MASTER + i, block.owned_offset, block.bytes,
+                                  false, redundancy->deltas[i])
+                   : region_load(&server->at.memory->regions[REGION_MASTER + i], block.owned_offset,
+                                 block.bytes, redundancy->deltas[i]);
     redundancy_exchange(redundancy, round,
                         (struct span){REGION_MASTER, block.owned_offset, intact ? block.bytes : 0},
                         (struct parts){0, server->at.map->owned_regions});
@@ -261,7 +302,7 @@ void redundancy_resend(struct redundancy *redundancy, int stripe, int segment, i
     if (comm->rank == keeper) {
       take_delta(redundancy, segment, share, shards_largest_block(stripes->map));
     } else {
-      pack(redundancy->incoming, redundancy->parts, &redundancy->held[i], whole,
+      pack(redundancy, redundancy->incoming, &redundancy->held[i], whole,
            redundancy->held[i].step == comm->step ? lacking : (struct span){0});
       comm_send_now(comm, redundancy->incoming, keeper, TAG_REDUNDANCY);
     }

@@ -26,6 +26,7 @@ struct held_deltas {
   uint8_t *buffers[OWNED_REGIONS];
   struct span updated;
   uint64_t step;
+  bool ragged;
 };
 
 struct redundancy {
@@ -33,7 +34,7 @@ struct redundancy {
   struct server *server;
   const struct kernels *kernels;
   uint8_t *deltas[OWNED_REGIONS]; /* for the optimizer to fill; NULL without redundancy */
-  uint8_t *outgoing;              /* a message for each segment that a block touches */
+  struct message *outgoing;       /* one for each segment that a block touches, end to end */
   struct request requests[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
   struct message *incoming;
   uint8_t *piece;

@@ -181,7 +181,7 @@ static void every_probe_has_a_table(void **state) {
 static void what_it_cannot_honour_is_refused(void **state) {
   static const char *const cases[][2] = {
       {"", "name a probe"},
-      {"gpu", "cannot probe a GPU"},
+      {"gpu size=1%", "give it in bytes"},
       {"bandwidth stride=1KiB", "stride: has no effect on `probe bandwidth`"},
       {"bandwidth link.latency=1us", "link.latency: has no effect"},
       {"latency isa=scalar", "isa: has no effect"},

@@ -37,7 +37,7 @@ static void the_stream_digest_is_the_same_everywhere(void **state) {
   for (enum isa isa = 0; isa < ISA_COUNT && isa_available(isa); isa++) {
     struct run run = run_job(1, "compute=stream steps=3 isa=%s", isa_names[isa]);
     assert_string_equal(json_text_at(run.result, "machine.isa"), isa_names[isa]);
-    assert_string_equal(digest_of(&run), "0d8e370b38e89eca");
+    assert_string_equal(digest_of(&run), STREAM_DIGEST);
     assert_true(json_is_null(json_at(json_array_get(run_lines(&run, "steps.jsonl"), 0), "loss")));
   }
 }

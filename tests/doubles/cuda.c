@@ -1,0 +1,255 @@
+/* Work is only queued, and is done when its stream is asked about for the second time. A kernel
+ * runs as its bodies do on the host. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "memory/gpu_kernels.h"
+#include "memory/gpu_trials.h"
+#include "tests/doubles/doubles.h"
+
+enum { MOST_ALLOCATIONS = 32, MOST_QUEUED = 16, FAULTY_LAUNCH = 40 };
+
+struct CUevent_st {
+  uint64_t ns;
+};
+
+struct CUstream_st {
+  bool (*is_done)(void *context);
+  void *context;
+  bool asked;
+  int count;
+  struct queued {
+    enum { COPY, ZERO, LAUNCH, TRIAL, RECORD } kind;
+    void *to;
+    const void *from;
+    uint64_t bytes;
+    struct gpu_op op;
+    struct gpu_trial trial;
+  } queue[MOST_QUEUED];
+};
+
+static struct {
+  struct allocation {
+    uint8_t *start;
+    uint64_t bytes;
+    bool pinned;
+  } allocations[MOST_ALLOCATIONS];
+  uint64_t launches;
+  cudaError_t sticky;
+  bool frozen;
+} device;
+
+void double_misused(const char *how) {
+  fprintf(stderr, "the test double was misused: %s\n", how);
+  abort();
+}
+
+bool double_is_due(const char *fault) {
+  const char *asked = getenv("TRAINMEM_DOUBLE_FAULT");
+  int fd = asked && strcmp(asked, fault) == 0 ? open(fault, O_CREAT | O_EXCL | O_WRONLY, 0600) : -1;
+  return fd >= 0 && close(fd) == 0;
+}
+
+void double_reach(bool can) {
+  for (const struct allocation *one = device.allocations;
+       one < device.allocations + MOST_ALLOCATIONS; one++)
+    if (one->start && !one->pinned)
+      mprotect(one->start, one->bytes, can ? PROT_READ | PROT_WRITE : PROT_NONE);
+}
+
+static struct allocation *holder_of(const void *data, uint64_t bytes) {
+  for (struct allocation *one = device.allocations; one < device.allocations + MOST_ALLOCATIONS;
+       one++)
+    if ((uintptr_t)data >= (uintptr_t)one->start &&
+        (uintptr_t)data + bytes <= (uintptr_t)one->start + one->bytes)
+      return one;
+  return NULL;
+}
+
+bool double_is_on_device(const void *data, uint64_t bytes) {
+  return holder_of(data, bytes) && !holder_of(data, bytes)->pinned;
+}
+
+void double_take_stream(cudaStream_t stream, bool (*is_done)(void *context), void *context) {
+  stream->is_done = is_done;
+  stream->context = context;
+}
+
+const char *cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorECCUncorrectable ? "uncorrectable ECC error encountered"
+                                            : "out of memory";
+}
+
+cudaError_t cudaGetLastError(void) {
+  return device.sticky;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+  const char *asked = getenv("TRAINMEM_DOUBLE_GPUS");
+  *count = asked ? (int)strtol(asked, NULL, 10) : 64;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop,
+                                    int number) { // NOLINT(readability-inconsistent-*)
+  *prop = (struct cudaDeviceProp){.name = "a test double",
+                                  .totalGlobalMem = 8 * GIB,
+                                  .major = 9,
+                                  .multiProcessorCount = 1,
+                                  .uuid = {{(char)(number + 1)}}};
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr,
+                                   int number) { // NOLINT(readability-inconsistent-*)
+  *value = attr == cudaDevAttrMemoryClockRate ? 2619000 : 5120; /* an H100's */
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int number) { // NOLINT(readability-inconsistent-*)
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
+  return (*pStream = calloc(1, sizeof **pStream)) ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  free(stream);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t *event) {
+  return (*event = calloc(1, sizeof **event)) ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  free(event);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->ns || !end->ns)
+    double_misused("an event was timed before it had happened");
+  *ms = (float)(end->ns - start->ns) / NS_PER_MS;
+  return cudaSuccess;
+}
+
+/* As on a GPU, it is not zeroed. */
+static cudaError_t allocate(void **memory, uint64_t bytes, bool pinned) {
+  struct allocation *free_one = holder_of(NULL, 0);
+  *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (!free_one || *memory == MAP_FAILED)
+    return cudaErrorMemoryAllocation;
+  *free_one = (struct allocation){memset(*memory, 0xa5, bytes), bytes, pinned};
+  double_reach(false);
+  return cudaSuccess;
+}
+
+static cudaError_t release(void *memory, bool pinned) {
+  struct allocation *one = holder_of(memory, 1);
+  if (!one || one->start != memory || one->pinned != pinned)
+    double_misused("what was freed is not an allocation of that kind");
+  munmap(one->start, one->bytes);
+  *one = (struct allocation){0};
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void **devPtr, size_t size) {
+  return allocate(devPtr, size, false);
+}
+
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
+  return allocate(pHost, size, true);
+}
+
+cudaError_t cudaFree(void *devPtr) {
+  return release(devPtr, false);
+}
+
+cudaError_t cudaFreeHost(void *ptr) {
+  return release(ptr, true);
+}
+
+static cudaError_t enqueue(cudaStream_t stream, struct queued work) {
+  if (stream->count == MOST_QUEUED)
+    double_misused("work piles up that nobody waits for");
+  stream->queue[stream->count++] = work;
+  return device.sticky;
+}
+
+cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  if (!double_is_on_device(dst, count) && !double_is_on_device(src, count))
+    double_misused("a copy has neither end within device memory");
+  return enqueue(stream, (struct queued){.kind = COPY, .to = dst, .from = src, .bytes = count});
+}
+
+cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
+  return enqueue(stream, (struct queued){.kind = ZERO, .to = devPtr, .bytes = count});
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  event->ns = 0;
+  return enqueue(stream, (struct queued){.kind = RECORD, .to = event});
+}
+
+int gpu_kernels_load(void) {
+  return cudaSuccess;
+}
+
+void gpu_kernels_launch(const struct gpu_op *op, int multiprocessors, void *stream) {
+  if (op->bytes == 0 || op->bytes % (GPU_GRANULE_LANES * GPU_LANE_BYTES) != 0)
+    double_misused("a kernel was not given whole granules");
+  for (int i = 0; i < GPU_ARRAYS; i++) {
+    const uint8_t *data = op->arrays[i].data;
+    uint64_t bytes = op->kind == GPU_HASH && i == 1 ? op->bytes / 16
+                                                    : op->bytes >> gpu_is_narrow(op->kind, op, i);
+    if (data && (!holder_of(data, bytes) || (uintptr_t)data % GPU_LANE_BYTES != 0))
+      double_misused("a kernel was given an array that the device cannot reach");
+  }
+  enqueue(stream, (struct queued){.kind = LAUNCH, .op = *op});
+  if (++device.launches == FAULTY_LAUNCH) {
+    device.sticky = double_is_due("ecc") ? cudaErrorECCUncorrectable : cudaSuccess;
+    device.frozen = double_is_due("freeze");
+  }
+}
+
+int gpu_trials_launch(const struct gpu_trial *trial, int multiprocessors, void *stream) {
+  if (!double_is_on_device(trial->to, sizeof(float)) ||
+      (trial->from && !double_is_on_device(trial->from, trial->bytes)))
+    double_misused("a trial was given an array that the device cannot reach");
+  return (int)enqueue(stream, (struct queued){.kind = TRIAL, .trial = *trial});
+}
+
+static void perform(const struct queued *work) {
+  if (work->kind == COPY)
+    memcpy(work->to, work->from, work->bytes);
+  else if (work->kind == ZERO)
+    memset(work->to, 0, work->bytes);
+  else if (work->kind == LAUNCH)
+    gpu_kernels_run_on_host(&work->op);
+  else if (work->kind == TRIAL)
+    double_try(&work->trial);
+  else
+    ((cudaEvent_t)work->to)->ns = clock_now_ns();
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  if (device.sticky)
+    return device.sticky;
+  stream->asked = !stream->asked;
+  if (device.frozen || (stream->is_done ? !stream->is_done(stream->context) : stream->asked))
+    return cudaErrorNotReady;
+  double_reach(true);
+  for (int i = 0; i < stream->count; i++)
+    perform(&stream->queue[i]);
+  double_reach(false);
+  stream->count = 0;
+  return cudaSuccess;
+}

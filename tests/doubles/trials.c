@@ -1,0 +1,38 @@
+#include "tests/doubles/doubles.h"
+
+enum { MULTIPROCESSORS = 5, LOCAL_CYCLES = 30 };
+
+int gpu_trials_clusters(uint32_t cluster_blocks) {
+  return (int)(MULTIPROCESSORS / cluster_blocks);
+}
+
+/* A load takes one cycle more for each block that its holder is on from its reader. */
+static void chase(uint32_t blocks, struct chase_timing *timings) {
+  for (uint32_t i = 0; i < blocks * blocks; i++) {
+    timings[i] = (struct chase_timing){
+        (uint64_t)CHAIN_LOADS * (LOCAL_CYCLES + (i + blocks - i / blocks) % blocks), 0};
+    for (int load = 0; load < CHAIN_LOADS; load++)
+      timings[i].last_link = (timings[i].last_link + CHAIN_STRIDE) % CHAIN_LINKS;
+  }
+}
+
+static void read_ring(const struct gpu_trial *trial, uint32_t *total) {
+  uint32_t onward = !double_is_due("ring");
+  for (uint32_t block = 0; block < trial->clusters * trial->cluster_blocks; block++)
+    for (uint32_t i = 0; i < RING_THREADS * trial->access_bytes / sizeof *total; i++)
+      *total += RING_TURNS * ring_weight(block % trial->cluster_blocks) *
+                ring_word((block + onward) % trial->cluster_blocks, i);
+}
+
+void double_try(const struct gpu_trial *trial) {
+  if (trial->kind == TRIAL_CHASE) {
+    chase(trial->cluster_blocks, trial->to);
+  } else if (trial->kind == TRIAL_RING) {
+    read_ring(trial, trial->to);
+  } else {
+    float *total = trial->to;
+    *total = trial->kind == TRIAL_SUM ? *total : 0;
+    for (uint64_t i = double_is_due("sum"); i < trial->bytes / sizeof *total; i++)
+      *total += ((const float *)trial->from)[i];
+  }
+}

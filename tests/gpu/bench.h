@@ -1,0 +1,27 @@
+/* The tests in this folder are built twice: as gpu/NAME for a real GPU, and as double/NAME against
+ * tests/doubles. */
+#ifndef TESTS_GPU_BENCH_H
+#define TESTS_GPU_BENCH_H
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "memory/gpu.h"
+#include "tests/support.h"
+
+enum { SKIPPED = 77 }; /* to ctest */
+
+/* As the setup of a group. */
+static int skip_all_without_a_gpu(void **state) {
+  struct gpu_facts facts;
+  struct error error;
+  if (!gpu_find(0, &facts, &error)) {
+    printf("skipped: %s\n", error.message);
+    exit(SKIPPED);
+  }
+  return 0;
+}
+
+#define RUN_GPU_TESTS(...) RUN_TESTS_AFTER(skip_all_without_a_gpu, __VA_ARGS__)
+
+#endif

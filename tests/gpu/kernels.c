@@ -1,0 +1,321 @@
+/* Each kernel, under each code, against the processor's scalar ones: data and check bits alike. */
+#include <isa-l/erasure_code.h>
+
+#include "base/clock.h"
+#include "memory/bf16.h"
+#include "memory/fused.h"
+#include "memory/view.h"
+#include "tests/gpu/bench.h"
+#include "workload/optimizer.h"
+
+/* The last chunk is short, and ends in half a warp's row. */
+enum {
+  BYTES = 5 * GPU_CHUNK_BYTES + 3 * GRANULE_BYTES,
+  FLOATS = BYTES / sizeof(float),
+  BUFFERS = 4,
+  CPU = 0,
+  GPU = 1
+};
+
+struct bench {
+  struct error failure;
+  struct gpu gpu;
+  struct memory memories[2];
+  struct arena host, device;
+  uint8_t *buffers[BUFFERS];
+  struct random random;
+  _Alignas(64) float values[BUFFERS][FLOATS];
+};
+
+static void carve(struct bench *bench, const struct code *code, bool mapped) {
+  struct memory_options options = {.code = code, .isa = ISA_SCALAR};
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    options.bytes[region] = BYTES;
+  memory_carve(&bench->memories[CPU], &options, &bench->host);
+  options.gpu = mapped ? &bench->gpu : NULL;
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    options.regions[region].arena = &bench->device;
+  memory_carve(&bench->memories[GPU], &options, &bench->host);
+  for (int i = 0; i < BUFFERS; i++)
+    bench->buffers[i] = arena_take(&bench->device, BYTES, 1);
+}
+
+static struct region *region_on(struct bench *bench, int side, int index) {
+  return &bench->memories[side].regions[REGION_MASTER + index];
+}
+
+/* Region i, buffer i and values[i] all begin alike. Some are subnormal, which neither may flush. */
+static void refill(struct bench *bench) {
+  for (int i = 0; i < BUFFERS; i++) {
+    random_floats(random_below(&bench->random, UINT64_MAX), 0, FLOATS, 0.02F, bench->values[i]);
+    for (size_t at = 0; at < FLOATS; at++)
+      bench->values[i][at] =
+          (i == 2 ? fabsf(bench->values[i][at]) : bench->values[i][at]) * (at % 50 ? 1 : 1e-38F);
+    region_store(region_on(bench, CPU, i), 0, BYTES, bench->values[i]);
+    region_store(region_on(bench, GPU, i), 0, BYTES, bench->values[i]);
+    gpu_copy(&bench->gpu, bench->buffers[i], bench->values[i], BYTES);
+  }
+}
+
+static void with_each_code(void (*test)(struct bench *bench)) {
+  static const uint64_t patience_ns = 30 * NS_PER_S;
+  static struct bench bench;
+  struct random random = test_random();
+  struct error error;
+  for (int code = 0; code_names[code]; code++) {
+    bench = (struct bench){.random = random};
+    struct gpu_options options = {
+        .code = codes[code], .patience_ns = &patience_ns, .failure = &bench.failure};
+    assert_ok(gpu_find(0, &options.facts, &error) && gpu_open(&bench.gpu, &options, &error));
+    carve(&bench, codes[code], false);
+    assert_ok(arena_map(&bench.host, false, &error) && gpu_map(&bench.device, false, &error));
+    carve(&bench, codes[code], true);
+    refill(&bench);
+    test(&bench);
+    check(gpu_ok(&bench.gpu), "%s", bench.failure.message);
+    arena_unmap(&bench.host);
+    gpu_unmap(&bench.device, false);
+    gpu_close(&bench.gpu);
+  }
+}
+
+static void assert_region_is(struct bench *bench, int index, const void *values) {
+  struct region *reference = region_on(bench, CPU, index);
+  region_store(reference, 0, BYTES, values);
+  view_close(region_on(bench, GPU, index));
+  struct bits bits = view_of(region_on(bench, GPU, index), 0, BYTES, TO_READ);
+  assert_memory_equal(bits.data, reference->data, BYTES);
+  assert_memory_equal(bits.check, reference->check, code_check_bytes(reference->code, BYTES));
+}
+
+static void assert_buffer_is(struct bench *bench, int index, const void *values, uint64_t bytes) {
+  uint8_t found[BYTES];
+  gpu_copy(&bench->gpu, found, bench->buffers[index], bytes);
+  assert_memory_equal(found, values, bytes);
+}
+
+static struct operand in_region(struct bench *bench, int index) {
+  return (struct operand){region_on(bench, GPU, index), 0, NULL};
+}
+
+static struct operand in_buffer(struct bench *bench, int index) {
+  return (struct operand){NULL, 0, bench->buffers[index]};
+}
+
+static uint64_t sum_of(const void *values, uint64_t bytes) {
+  uint64_t sum = 0;
+  for (uint64_t at = 0; at < bytes; at += GPU_CHUNK_BYTES)
+    sum += random_at(
+        at, kernels_for(ISA_SCALAR)
+                ->fold((const uint8_t *)values + at, min_u64(GPU_CHUNK_BYTES, bytes - at)));
+  return sum;
+}
+
+static void check_sums(struct bench *bench) {
+  const struct gpu_span spans[] = {{512, 0}, {0, 0}, {512, 0}, {BYTES - 4608, 0}};
+  uint64_t sums[COUNT_OF(spans)];
+  assert_true(fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_SUM, .bytes = BYTES},
+                                                     .operands = {in_region(bench, 0)},
+                                                     .sums = sums}));
+  assert_int_equal(sums[0], sum_of(bench->values[0], BYTES));
+  assert_true(fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_SUM, .bytes = 4608},
+                                                     .operands = {in_region(bench, 0)},
+                                                     .spans = spans,
+                                                     .span_count = COUNT_OF(spans),
+                                                     .sums = sums}));
+  for (size_t i = 0; i < COUNT_OF(spans); i++)
+    assert_int_equal(sums[i], sum_of((uint8_t *)bench->values[0] + spans[i].offset, 4608));
+}
+
+static void check_noise(struct bench *bench) {
+  const struct kernels *scalar = kernels_for(ISA_SCALAR);
+  float *values = bench->values[0];
+  for (int accumulates = 1; accumulates >= 0; accumulates--) {
+    uint64_t state = random_below(&bench->random, UINT64_MAX);
+    uint64_t sum = 0;
+    assert_true(fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_NOISE,
+                                                              .bytes = BYTES,
+                                                              .span.state = state,
+                                                              .accumulates = accumulates,
+                                                              .sums = !accumulates,
+                                                              .padding_at = BYTES - 20},
+                                                       .operands = {in_region(bench, 0)},
+                                                       .sums = &sum}));
+    for (uint64_t at = 0; at < BYTES; at += GPU_CHUNK_BYTES)
+      (accumulates ? scalar->add_noise : scalar->noise)(values + at / 4,
+                                                        (uint32_t)random_at(state, at),
+                                                        min_u64(GPU_CHUNK_BYTES, BYTES - at) / 4);
+    memset(values + FLOATS - 5, 0, 20);
+    assert_region_is(bench, 0, values);
+    assert_int_equal(sum, accumulates ? 0 : sum_of(values, BYTES));
+  }
+  fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_NOISE,
+                                                .bytes = BYTES,
+                                                .span.state = 7,
+                                                .unbroken = true,
+                                                .rounds = true,
+                                                .padding_at = BYTES},
+                                         .operands = {in_buffer(bench, 0)}});
+  scalar->noise(values, 7, FLOATS);
+  bf16_round(values, FLOATS);
+  assert_buffer_is(bench, 0, values, BYTES);
+}
+
+static void check_copies(struct bench *bench) {
+  uint16_t narrow[FLOATS];
+  assert_true(fused_run(
+      &bench->gpu, &(struct fused){.op = {.kind = GPU_COPY, .bytes = BYTES, .narrow_out = true},
+                                   .operands = {in_buffer(bench, 1), in_region(bench, 0)}}));
+  bf16_narrow(narrow, bench->values[0], FLOATS);
+  assert_buffer_is(bench, 1, narrow, sizeof narrow);
+  fused_run(&bench->gpu,
+            &(struct fused){.op = {.kind = GPU_COPY, .bytes = BYTES, .narrow_in = true},
+                            .operands = {in_region(bench, 1), in_buffer(bench, 1)}});
+  bf16_widen(bench->values[1], narrow, FLOATS);
+  assert_region_is(bench, 1, bench->values[1]);
+}
+
+static void check_reduce(struct bench *bench) {
+  fused_run(
+      &bench->gpu,
+      &(struct fused){.op = {.kind = GPU_REDUCE,
+                             .bytes = BYTES,
+                             .terms = 3,
+                             .term_stride = (uint64_t)(bench->buffers[1] - bench->buffers[0])},
+                      .operands = {in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 3)}});
+  for (int term = 1; term < 3; term++)
+    kernels_for(ISA_SCALAR)->add(bench->values[0], bench->values[term], FLOATS);
+  assert_region_is(bench, 3, bench->values[0]);
+  assert_buffer_is(bench, 3, bench->values[0], BYTES);
+}
+
+static void check_apply(struct bench *bench) {
+  uint8_t coefficient = (uint8_t)(1 + random_below(&bench->random, 255));
+  assert_true(fused_run(
+      &bench->gpu,
+      &(struct fused){.op = {.kind = GPU_APPLY, .bytes = BYTES, .coefficient = coefficient},
+                      .operands = {in_region(bench, 0), in_buffer(bench, 1)}}));
+  for (size_t i = 0; i < BYTES; i++)
+    ((uint8_t *)bench->values[0])[i] ^= gf_mul(coefficient, ((uint8_t *)bench->values[1])[i]);
+  assert_region_is(bench, 0, bench->values[0]);
+}
+
+static struct fused update_of(struct bench *bench) {
+  return (struct fused){
+      .op = {.kind = GPU_UPDATE,
+             .bytes = BYTES,
+             .adamw = adamw_for_step(&(struct adamw){1e-3, 0.9, 0.999, 1e-8, 0.01}, 3)},
+      .operands = {in_region(bench, 0), in_region(bench, 1), in_region(bench, 2),
+                   in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 1),
+                   in_buffer(bench, 2)}};
+}
+
+static void update_values(struct bench *bench) {
+  struct fused work = update_of(bench);
+  kernels_for(ISA_SCALAR)
+      ->adamw(&work.op.adamw, bench->values[0], bench->values[1], bench->values[2],
+              bench->values[3], FLOATS);
+}
+
+static void check_update(struct bench *bench) {
+  struct fused work = update_of(bench);
+  float deltas[OWNED_REGIONS][FLOATS];
+  assert_true(fused_run(&bench->gpu, &work));
+  memcpy(deltas, bench->values, sizeof deltas);
+  update_values(bench);
+  for (int i = 0; i < OWNED_REGIONS; i++) {
+    kernels_for(ISA_SCALAR)->xor_into(deltas[i], bench->values[i], BYTES);
+    assert_region_is(bench, i, bench->values[i]);
+    assert_buffer_is(bench, i, deltas[i], BYTES);
+  }
+}
+
+static void (*const checks[])(struct bench *bench) = {check_sums,   check_noise, check_copies,
+                                                      check_reduce, check_apply, check_update};
+
+static void check_all(struct bench *bench) {
+  for (size_t i = 0; i < COUNT_OF(checks); i++) {
+    refill(bench);
+    checks[i](bench);
+  }
+}
+
+static void kernels_match_the_scalar_ones_bit_for_bit(void **state) {
+  with_each_code(check_all);
+}
+
+/* In the data or the check bits. */
+static void flip_any_bit(struct bench *bench, int index, uint64_t granule) {
+  struct region *region = region_on(bench, GPU, index);
+  struct bits bits = view_of(region, granule * GRANULE_BYTES, GRANULE_BYTES, TO_ALTER);
+  uint64_t bit = random_below(&bench->random,
+                              8 * (GRANULE_BYTES + code_check_bytes(region->code, GRANULE_BYTES)));
+  *(bit / 8 < GRANULE_BYTES ? &bits.data[bit / 8] : &bits.check[bit / 8 - GRANULE_BYTES]) ^=
+      1 << bit % 8;
+}
+
+static void count_finding(void *count, const struct finding *finding) {
+  ++*(int *)count;
+}
+
+static void check_all_with_a_wrong_bit(struct bench *bench) {
+  const struct code *code = region_on(bench, GPU, 0)->code;
+  static int findings;
+  bench->memories[GPU].listener =
+      (struct memory_listener){.on_finding = count_finding, .context = &findings};
+  for (int round = 0; code != &code_none && code != &code_crc && round < test_rounds(10); round++) {
+    for (size_t i = 0; i < COUNT_OF(checks); i++) {
+      findings = 0;
+      refill(bench);
+      flip_any_bit(bench, 0, random_below(&bench->random, BYTES / GRANULE_BYTES));
+      checks[i](bench);
+      assert_int_equal(findings, checks[i] != check_reduce); /* which loads no region */
+    }
+  }
+}
+
+static void a_wrong_bit_anywhere_is_corrected_on_the_way(void **state) {
+  with_each_code(check_all_with_a_wrong_bit);
+}
+
+static void check_update_round_damage(struct bench *bench) {
+  const uint64_t damaged[] = {17, BYTES / GRANULE_BYTES - 1};
+  uint16_t pending[BYTES / GPU_CHUNK_BYTES + 1];
+  struct fused work = update_of(bench);
+  work.pending = pending;
+  region_forget(region_on(bench, GPU, 1), damaged[0] * GRANULE_BYTES, GRANULE_BYTES);
+  if (region_on(bench, GPU, 1)->code == &code_crc)
+    flip_any_bit(bench, 1, damaged[1]);
+  else
+    region_forget(region_on(bench, GPU, 1), damaged[1] * GRANULE_BYTES, GRANULE_BYTES);
+  assert_false(fused_run(&bench->gpu, &work));
+  assert_memory_equal(pending, ((uint16_t[]){0, 2, 0, 0, 0, 4}), sizeof pending);
+  assert_int_equal(bench->memories[GPU].damage.count, 2);
+  for (size_t i = 0; i < COUNT_OF(damaged); i++)
+    region_store(region_on(bench, GPU, 1), damaged[i] * GRANULE_BYTES, GRANULE_BYTES,
+                 bench->values[1] + damaged[i] * GRANULE_FLOATS);
+  work.resumes = true;
+  assert_true(fused_run(&bench->gpu, &work));
+  update_values(bench);
+  for (int i = 0; i < OWNED_REGIONS; i++)
+    assert_region_is(bench, i, bench->values[i]);
+}
+
+static void an_update_goes_round_damage_and_later_does_just_that(void **state) {
+  with_each_code(check_update_round_damage);
+}
+
+static void check_hashes(struct bench *bench) {
+  static const uint64_t sizes[] = {4, 240, 244, 1024, 2044, 2048, 2052, 3072, 8196, BYTES};
+  for (size_t i = 0; i < COUNT_OF(sizes); i++)
+    assert_int_equal(gpu_hash(&bench->gpu, bench->buffers[0], sizes[i]),
+                     hash_bytes(bench->values[0], sizes[i]));
+}
+
+static void the_hash_is_xxh3(void **state) {
+  with_each_code(check_hashes);
+}
+
+RUN_GPU_TESTS(TEST(kernels_match_the_scalar_ones_bit_for_bit),
+              TEST(a_wrong_bit_anywhere_is_corrected_on_the_way),
+              TEST(an_update_goes_round_damage_and_later_does_just_that), TEST(the_hash_is_xxh3))

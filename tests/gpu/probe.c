@@ -1,0 +1,76 @@
+#include <stdlib.h>
+
+#include "memory/gpu_rates.h"
+#include "tests/gpu/bench.h"
+#include "tests/launch.h"
+
+#define PROBE PROGRAM " probe gpu size=1MiB time=100us trials=2 "
+
+static json_t *result_of(struct exit exit) {
+  assert_exit(exit, 0);
+  return keep(json_loads(exit.out, 0, NULL));
+}
+
+static void every_figure_is_measured(void **state) {
+  json_t *result = result_of(shell(PROBE "--json"));
+  const json_t *points = json_at(result, "cluster.points");
+  const json_t *cycles = json_at(result, "cluster.latency_cycles");
+  for (const char *const *name = gpu_rate_names; *name; name++) {
+    char key[40];
+    text_format(key, sizeof key, "%s_gbps", *name);
+    check(json_figure_at(result, key) > 0, "%s is missing", key);
+  }
+  assert_int_equal(json_array_size(points) > 0,
+                   json_count_at(result, "gpu.capability") >= CLUSTER_CAPABILITY);
+  for (size_t i = 0; i < json_array_size(points); i++) {
+    const json_t *point = json_array_get(points, i);
+    assert_int_equal(json_count_at(point, "blocks"), i + 2);
+    assert_near(json_figure_at(point, "strided_32.gpu_gbps") /
+                    json_figure_at(point, "strided_32.sm_gbps"),
+                json_figure_at(point, "multiprocessors"), 1e-6);
+  }
+  for (size_t reader = 0; reader < json_array_size(cycles); reader++) {
+    const json_t *row = json_array_get(cycles, reader);
+    assert_true(json_number_value(json_array_get(row, reader)) <
+                json_number_value(json_array_get(row, (reader + 1) % json_array_size(row))));
+  }
+  assert_contains(shell(PROBE).out, "secded_update");
+}
+
+static void each_rank_reports_its_own_gpus_health(void **state) {
+  if (!ON_DOUBLES)
+    skip();
+  json_t *result =
+      result_of(shell("env LD_LIBRARY_PATH='" BUILD_DIR "/tests/nvml' " PROBE "--ranks 2 --json"));
+  const json_t *first = json_array_get(json_at(result, "gpus"), 0);
+  assert_true(
+      json_equal(json_at(first, "ecc"),
+                 keep(json_pack("{sb si si si si}", "on", true, "corrected", 7, "uncorrected", 1,
+                                "lifetime_corrected", 107, "lifetime_uncorrected", 101))));
+  assert_true(json_equal(json_at(first, "remapped_rows"),
+                         keep(json_pack("{si si sb sb}", "corrected", 3, "uncorrected", 2,
+                                        "pending", true, "failed", false))));
+  assert_true(json_is_null(json_at(json_array_get(json_at(result, "gpus"), 1), "ecc.corrected")));
+  assert_near(json_figure_at(result, "theoretical_gbps"), 3352, 1);
+  assert_contains(
+      json_string_value(json_array_get(json_at(result, "warnings"),
+                                       json_array_size(json_at(result, "warnings")) - 1)),
+      "GPU 0 of");
+}
+
+static void a_wrong_result_gives_no_figures(void **state) {
+  static const char *const faults[][2] = {{"sum", "sum on its GPU gave a wrong result"},
+                                          {"ring", "shared memory on its GPU gave"},
+                                          {"ecc", "uncorrectable ECC error"}};
+  if (!ON_DOUBLES)
+    skip();
+  for (size_t i = 0; i < COUNT_OF(faults); i++) {
+    struct exit exit = shell("env TRAINMEM_DOUBLE_FAULT=%s " PROBE "trials=9", faults[i][0]);
+    assert_exit(exit, 1);
+    assert_contains(exit.err, faults[i][1]);
+    assert_string_equal(exit.out, "");
+  }
+}
+
+RUN_GPU_TESTS(TEST(every_figure_is_measured), TEST(each_rank_reports_its_own_gpus_health),
+              TEST(a_wrong_result_gives_no_figures))
