@@ -13,6 +13,7 @@ enum exit_code {
   CODE_CORRUPT = 4,
   CODE_SUSPECT = 5,
   CODE_STOPPED = 6,
+  CODE_SLOWER = 7,
 };
 
 struct error {

@@ -7,12 +7,15 @@
 #include "base/text.h"
 #include "base/units.h"
 
-enum { MAX_RANKS = 1 << 20, EVERYWHERE = FLAG_JSON | FLAG_HELP };
+enum { MAX_RANKS = 1 << 20, MAX_REPEATS = 1000, EVERYWHERE = FLAG_JSON | FLAG_HELP };
 
 #define MAX_TRIALS UINT64_C(1000000000000)
 
 const struct flag_row flag_rows[] = {
     {FLAG_RANKS, "--ranks", "N", "The number of ranks."},
+    {FLAG_RANK_LIST, "--ranks", "N,M",
+     "The numbers of ranks to try. By default one rank, without MPI."},
+    {FLAG_REPEAT, "--repeat", "N", "Runs of each combination. By default 1."},
     {FLAG_OUT, "--out", "DIR",
      "The output folder. By default a new runs/TIMESTAMP; probe saves nothing without it."},
     {FLAG_RESUME, "--resume", NULL,
@@ -26,6 +29,16 @@ const struct flag_row flag_rows[] = {
     {FLAG_SEED, "--seed", "N", "Decides which patterns are sampled. By default 1."},
     {FLAG_TOLERANCE, "--tolerance", "X",
      "The rise in loss that still counts as within tolerance. By default 1e-3."},
+    {FLAG_EXPORT, "--export", "DIR", "Also write each figure there, as SVG and as CSV."},
+    {FLAG_MARGIN, "--margin", "X", "The least slowdown that counts, as a share. By default 0.05."},
+    {FLAG_FROM, "--from", "DIR", "Take the costs that the run in this folder measured."},
+    {FLAG_GPUS, "--gpus", "N", "The size of the cluster, which sets its rate of failures."},
+    {FLAG_MTBF, "--mtbf", "T", "The whole job's mean time between failures."},
+    {FLAG_CHECKPOINT_COST, "--checkpoint-cost", "T", "How long a checkpoint stalls training."},
+    {FLAG_RESTART_COST, "--restart-cost", "T",
+     "From a failure until training goes on from a checkpoint."},
+    {FLAG_MAN, "--man", NULL, "Print the man page."},
+    {FLAG_BASH, "--bash", NULL, "Print the completion script for bash."},
     {FLAG_MARKDOWN, "--markdown", NULL, "Print the scenario keys as Markdown tables."},
     {FLAG_JSON, "--json", NULL, "Print one JSON object, alone, on standard output."},
     {FLAG_HELP, "--help", NULL, "Print this help."},
@@ -60,21 +73,39 @@ const struct command commands[] = {
      "default directory). It starts four ranks itself; under mpirun or srun it is a rank.",
      true, EVERYWHERE | FLAG_TRIALS | FLAG_SUPERVISED, command_litmus},
     {"probe", "WHAT [key=value ...]",
-     "Measure this machine: bandwidth, latency, loaded (latency under load) or comm. With --ranks "
+     "Measure this machine: bandwidth, latency, loaded (latency under load), comm or gpu. With "
+     "--ranks "
      "it starts MPI itself; under mpirun or srun it is a rank; otherwise it is one process, but "
      "loaded and comm start a rank for each core.",
      true, EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED, command_probe},
+    {"sweep", "[SCENARIO] [key=a,b,c ...]",
+     "Run each combination of the values, and put the results in one table. Given the same --out "
+     "again, it carries on.",
+     true, EVERYWHERE | FLAG_RANK_LIST | FLAG_OUT | FLAG_MPI_ARGS | FLAG_REPEAT, command_sweep},
+    {"compare", "A B",
+     "Show what differs between two runs. The exit code is 7 if B is slower than A beyond noise.",
+     false, EVERYWHERE | FLAG_MARGIN, command_compare},
+    {"forecast", "[FILE] [key=value ...]",
+     "Simulate a large cluster's failures, for its goodput by recovery policy and its best "
+     "checkpoint interval.",
+     true,
+     EVERYWHERE | FLAG_FROM | FLAG_GPUS | FLAG_MTBF | FLAG_CHECKPOINT_COST | FLAG_RESTART_COST,
+     command_forecast},
+    {"report", "DIR",
+     "Write DIR/report.html, one page of figures for a run, campaign, sweep or probe. A run may be "
+     "live or killed.",
+     false, EVERYWHERE | FLAG_EXPORT, command_report},
     {"status", "DIR", "Print a run's summary, and exit with its code.", false, EVERYWHERE,
      command_status},
     {"help", "[COMMAND | scenario]", "Explain a command, or list every scenario key.", false,
-     EVERYWHERE | FLAG_MARKDOWN, command_help},
+     EVERYWHERE | FLAG_MARKDOWN | FLAG_MAN | FLAG_BASH, command_help},
     {"version", "", "Print the versions of trainmem and of its MPI.", false, EVERYWHERE,
      command_version},
     {NULL, NULL, NULL, false, 0, NULL},
 };
 
 const struct command *command_find(const char *name, struct error *error) {
-  char names[128] = "";
+  char names[192] = "";
   for (const struct command *command = commands; command->name; command++) {
     if (strcmp(command->name, name) == 0)
       return command;
@@ -105,6 +136,29 @@ static bool set_value(struct arguments *arguments, enum flag flag, const char *v
   case FLAG_RELAUNCH:
     arguments->relaunch = value;
     return true;
+  case FLAG_RANK_LIST:
+    arguments->rank_list = value;
+    return true;
+  case FLAG_EXPORT:
+    arguments->export_to = value;
+    return true;
+  case FLAG_FROM:
+    arguments->from = value;
+    return true;
+  case FLAG_REPEAT:
+    return read_count(value, 1, MAX_REPEATS, &arguments->repeat, error);
+  case FLAG_GPUS:
+    return read_count(value, 1, MAX_RANKS, &arguments->gpus, error);
+  case FLAG_MTBF:
+    return parse_time(value, &arguments->mtbf_ns, error);
+  case FLAG_CHECKPOINT_COST:
+    return parse_time(value, &arguments->checkpoint_ns, error);
+  case FLAG_RESTART_COST:
+    return parse_time(value, &arguments->restart_ns, error);
+  case FLAG_MARGIN:
+    return parse_number(value, &arguments->margin, error) &&
+           ((arguments->margin >= 0 && arguments->margin < 1) ||
+            fail_input(error, "must be a share from 0 to below 1, such as 0.05"));
   case FLAG_TRIALS:
     return read_count(value, 1, MAX_TRIALS, &arguments->trials, error);
   case FLAG_ERRORS:
@@ -137,7 +191,7 @@ static bool set_flag(struct arguments *arguments, const struct flag_row *row, co
 static bool take_flag(struct arguments *arguments, int *at, struct error *error) {
   const char *word = arguments->words[*at];
   size_t length = strcspn(word, "=");
-  char known[128] = "";
+  char known[192] = "";
   for (const struct flag_row *row = flag_rows; row->name; row++) {
     if (!(row->flag & arguments->command->flags))
       continue;
@@ -162,6 +216,8 @@ static bool take_word(struct arguments *arguments, char *word, struct error *err
   bool has_key = word[strcspn(word, "=/")] == '='; /* runs/a=1/s.yaml is a path */
   if (command->takes_overrides && has_key)
     arguments->overrides[arguments->override_count++] = word;
+  else if (arguments->subject && !arguments->other && command->run == command_compare)
+    arguments->other = word;
   else if (arguments->subject || !command->usage[0])
     return fail_input(error, "'%.60s' is one word too many; the form is: trainmem %s %s", word,
                       command->name, command->usage);
@@ -176,6 +232,10 @@ bool arguments_parse(struct arguments *arguments, int count, char **words, struc
                                   .errors = 1,
                                   .seed = 1,
                                   .tolerance = 1e-3,
+                                  .margin = 0.05,
+                                  .rank_list = "",
+                                  .export_to = "",
+                                  .from = "",
                                   .out = "",
                                   .mpi_args = "",
                                   .relaunch = ""};

@@ -2,7 +2,7 @@
 #ifndef CLI_COMMAND_H
 #define CLI_COMMAND_H
 
-#include "base/json.h"
+#include "cli/option.h"
 
 enum flag {
   FLAG_RANKS = 1 << 0,
@@ -16,6 +16,17 @@ enum flag {
   FLAG_TOLERANCE = 1 << 9,
   FLAG_SEED = 1 << 10,
   FLAG_RESUME = 1 << 11,
+  FLAG_RANK_LIST = 1 << 13,
+  FLAG_REPEAT = 1 << 14,
+  FLAG_EXPORT = 1 << 15,
+  FLAG_MARGIN = 1 << 16,
+  FLAG_MTBF = 1 << 17,
+  FLAG_CHECKPOINT_COST = 1 << 18,
+  FLAG_RESTART_COST = 1 << 19,
+  FLAG_FROM = 1 << 20,
+  FLAG_GPUS = 1 << 21,
+  FLAG_MAN = 1 << 22,
+  FLAG_BASH = 1 << 23,
   FLAG_SUPERVISED = 1 << 6, /* what the supervisor adds for its ranks */
   FLAG_RELAUNCH = 1 << 12,  /* likewise, after the first launch */
 };
@@ -35,14 +46,17 @@ struct arguments {
   char **words; /* as main() got them */
   const struct command *command;
   const char *subject; /* the scenario, folder or topic; or NULL */
+  const char *other;   /* the second folder of `compare`, or NULL */
   char **overrides;
   size_t override_count;
   unsigned flags;
   int ranks;       /* 0 when not given */
   uint64_t trials; /* 0 when not given */
   uint64_t errors, seed;
-  double tolerance;
-  const char *out, *mpi_args; /* "" when not given */
+  uint64_t repeat, gpus;                       /* 0 when not given */
+  uint64_t mtbf_ns, checkpoint_ns, restart_ns; /* likewise; `flags` tells that from a given 0 */
+  double tolerance, margin;
+  const char *out, *mpi_args, *rank_list, *export_to, *from; /* "" when not given */
   /* From the supervisor, a JSON object: why, host, dead_hosts, detect_s and noticed_unix_s. */
   const char *relaunch;
 };
@@ -56,6 +70,7 @@ struct command {
   int (*run)(const struct arguments *arguments); /* returns the exit code */
 };
 extern const struct command commands[]; /* ends with a NULL name */
+extern const struct option_table forecast_options;
 extern const char *const litmus_keys[]; /* the scenario keys that `litmus` takes; ends with NULL */
 
 /* Free the arguments either way. */
@@ -69,6 +84,10 @@ int command_ecc(const struct arguments *arguments);
 int command_litmus(const struct arguments *arguments);
 int command_plan(const struct arguments *arguments);
 int command_probe(const struct arguments *arguments);
+int command_sweep(const struct arguments *arguments);
+int command_compare(const struct arguments *arguments);
+int command_forecast(const struct arguments *arguments);
+int command_report(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
 int command_help(const struct arguments *arguments);
 int command_version(const struct arguments *arguments);

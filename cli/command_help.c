@@ -4,6 +4,7 @@
 #include "base/shipped.h"
 #include "base/text.h"
 #include "cli/console.h"
+#include "cli/manual.h"
 #include "cli/probe.h"
 #include "cli/scenario.h"
 #include "report/summary.h"
@@ -28,11 +29,8 @@ static void show_options(const struct option_table *table, const char *const *on
     if (only && text_find(only, option->key) < 0)
       continue;
     option_describe(option, values, sizeof values);
-    if (option->type == OPTION_FIXED)
-      text_format(text, sizeof text, "%s [only %s]", option->help, values);
-    else
-      text_format(text, sizeof text, "%s [%s%s%s]", option->help, values,
-                  option->fallback ? "; default " : "", option->fallback ? option->fallback : "");
+    text_format(text, sizeof text, "%s [%s%s%s]", option->help, values,
+                option->fallback ? "; default " : "", option->fallback ? option->fallback : "");
     show_pair(26, option->key, text);
   }
 }
@@ -51,28 +49,21 @@ static void show_keys(void) {
   show_shipped("tables", shipped_tables);
 }
 
-static void show_table(const char *title, const struct option_table *table, bool fixed) {
-  printf("## %s\n\n%s\n", title,
-         fixed ? "| Key | Value | Meaning |\n|---|---|---|"
-               : "| Key | Default | Values | Meaning |\n|---|---|---|---|");
+static void show_table(const char *title, const struct option_table *table) {
+  printf("## %s\n\n| Key | Default | Values | Meaning |\n|---|---|---|---|\n", title);
   for (const struct option *option = table->options; option < table->options + table->count;
        option++) {
     char values[256];
     option_describe(option, values, sizeof values);
-    if (fixed && option->type == OPTION_FIXED)
-      printf("| `%s` | %s | %s |\n", option->key, values, option->help);
-    else if (!fixed && option->type != OPTION_FIXED)
-      printf("| `%s` | %s | %s | %s |\n", option->key,
-             option->fallback ? option->fallback : "unset", values, option->help);
+    printf("| `%s` | %s | %s | %s |\n", option->key, option->fallback ? option->fallback : "unset",
+           values, option->help);
   }
 }
 
 static void show_markdown(void) {
-  show_table("Keys", &scenario_options, false);
+  show_table("Keys", &scenario_options);
   putchar('\n');
-  show_table("Keys of a fault", &fault_options, false);
-  putchar('\n');
-  show_table("Keys with one value", &scenario_options, true);
+  show_table("Keys of a fault", &fault_options);
 }
 
 static void show_probes(void) {
@@ -98,6 +89,9 @@ static void show_command(const struct command *command) {
     show_options(&scenario_options, litmus_keys);
   } else if (command->run == command_probe) {
     show_probes();
+  } else if (command->run == command_forecast) {
+    puts("\nKeys, for a YAML or JSON file or as key=value:");
+    show_options(&forecast_options, NULL);
   } else if (command->takes_overrides) {
     putchar('\n');
     show_keys();
@@ -132,6 +126,7 @@ static void show_json(void) {
                           "fault_keys", options_as_json(&fault_options));
   for (const struct command *command = commands; command->name; command++)
     json_put(json_at(all, "commands"), command->name, json_text(command->help));
+  json_put(all, "forecast_keys", options_as_json(&forecast_options));
   json_put(all, "probe_keys", json_object());
   for (int id = 0; id < PROBE_COUNT; id++)
     json_put(json_at(all, "probe_keys"), probe_names[id], options_as_json(&probe_options[id]));
@@ -151,6 +146,10 @@ int command_help(const struct arguments *arguments) {
     show_json();
   else if (arguments->flags & FLAG_MARKDOWN)
     show_markdown();
+  else if (arguments->flags & FLAG_MAN)
+    manual_write_page(stdout);
+  else if (arguments->flags & FLAG_BASH)
+    manual_write_completion(stdout);
   else if (command)
     show_command(command);
   else

@@ -20,6 +20,7 @@ void gauges_enter(struct rank *rank, enum step_part part) {
 void gauges_begin_step(struct rank *rank, uint64_t step) {
   const struct scenario *scenario = &rank->scenario;
   struct bus *bus = &rank->engine.memory.bus;
+  tracer_begin_step(rank, step);
   bus->modelling = scenario->row_model == ROW_MODEL_ALL ||
                    (scenario->row_model == ROW_MODEL_FIRST && !rank->engine.has_stepped);
   bus->recording |= step == scenario->window.step && bus->recorded < bus->capacity;
@@ -29,6 +30,7 @@ void gauges_end_step(struct rank *rank) {
   memory_flush(&rank->engine.memory);
   rank->engine.memory.bus.modelling = false;
   rank->engine.has_stepped = true;
+  tracer_end_step(rank);
 }
 
 void gauges_write_window(struct rank *rank, bool last) {

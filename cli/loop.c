@@ -41,7 +41,9 @@ static bool vote(struct loop *loop, enum task task) {
 
   stopwatch_switch(&rank->engine.watch,
                    task <= TASK_PUBLISH || task == TASK_MEET ? ACTIVITY_IDLE : ACTIVITY_RECOVERY);
-  return comm_reduce(rank->comm, loop->votes, VOTE_COUNT, REDUCE_MAX) && !loop->votes[VOTE_FAILED];
+  bool counted = comm_reduce(rank->comm, loop->votes, VOTE_COUNT, REDUCE_MAX);
+  tracer_span(rank, "vote", loop->voted_ns);
+  return counted && !loop->votes[VOTE_FAILED];
 }
 
 /* Records a recovery with the times of the rank that it took longest on. */
@@ -96,6 +98,7 @@ static bool recover(struct loop *loop, enum task interrupted, uint64_t counted_n
   struct error error;
   bool climbed =
       ladder_climb(&rank->engine.ladder, loop->votes[VOTE_SPOILED], &recovery->climb, &error);
+  tracer_span(rank, "repair", counted_ns);
   memory_write_off(memory, mark);
   ledger_settle(&rank->ledger, true); /* what the repairs read, they used */
   if (!climbed) {

@@ -29,6 +29,7 @@ void option_describe(const struct option *option, char *out, size_t size) {
                                       [OPTION_RATE] = "N/step, or N/s, m, h or d",
                                       [OPTION_AMOUNT] = "a size or a percentage",
                                       [OPTION_SWITCH] = "on, off",
+                                      [OPTION_ON_OFF] = "on, off",
                                       [OPTION_NAME] = "a name",
                                       [OPTION_PATH] = "a path",
                                       [OPTION_SIZE_OR_ALL] = "a size, or all",
@@ -38,8 +39,6 @@ void option_describe(const struct option *option, char *out, size_t size) {
     text_append_list(out, size, option->choices);
   } else if (option_has_parts(option)) {
     models_describe(option->type, out, size);
-  } else if (option->type == OPTION_FIXED) {
-    text_format(out, size, "%s", option->fallback);
   } else if (option->type > OPTION_TIME) {
     text_format(out, size, "%s", kinds[option->type]);
   } else if (option->most >= (double)INT64_MAX) {
@@ -65,18 +64,6 @@ static bool set_choice(const struct option *option, int *field, const char *text
   option_describe(option, choices, sizeof choices);
   return *field >= 0 || (has_auto(option) && strcasecmp(text, "auto") == 0) ||
          fail_input(error, "'%.60s' is not available; choose from %s", text, choices);
-}
-
-static bool check_fixed(const struct option *option, const char *text, struct error *error) {
-  uint64_t counts[2] = {0};
-  bool switches[2] = {false};
-  bool same = strcasecmp(text, option->fallback) == 0 ||
-              (parse_count(text, &counts[0], error) &&
-               parse_count(option->fallback, &counts[1], error) && counts[0] == counts[1]) ||
-              (parse_switch(text, &switches[0], error) &&
-               parse_switch(option->fallback, &switches[1], error) && switches[0] == switches[1]);
-  return same || fail_input(error, "'%.60s' is not available; this version has only %s", text,
-                            option->fallback);
 }
 
 static bool set_limit(const struct option *option, uint64_t *field, const char *text,
@@ -160,8 +147,6 @@ static bool set_text(const struct option *option, void *field, const char *text,
     return parse_rate(text, field, error);
   case OPTION_AMOUNT:
     return parse_amount(text, field, error);
-  case OPTION_SWITCH:
-    return parse_switch(text, field, error);
   case OPTION_CHOICE:
     return set_choice(option, field, text, error);
   case OPTION_NAME:
@@ -171,7 +156,7 @@ static bool set_text(const struct option *option, void *field, const char *text,
   case OPTION_PRESET:
     return set_preset(field, text, folder, error);
   default:
-    return check_fixed(option, text, error);
+    return parse_switch(text, field, error);
   }
 }
 
@@ -274,8 +259,6 @@ static json_t *echo_period(const struct period *period) {
 }
 
 static json_t *echo(const struct option *option, const void *field) {
-  uint64_t count = 0;
-  struct error ignored;
   switch (option->type) {
   case OPTION_COUNT:
     return *(const int64_t *)field < 0 ? json_null() : json_integer(*(const int64_t *)field);
@@ -308,9 +291,8 @@ static json_t *echo(const struct option *option, const void *field) {
   case OPTION_CHOICE:
     return json_text(*(const int *)field < 0 ? option->fallback
                                              : option->choices[*(const int *)field]);
-  case OPTION_FIXED:
-    return parse_count(option->fallback, &count, &ignored) ? json_count(count)
-                                                           : json_text(option->fallback);
+  case OPTION_ON_OFF:
+    return json_text(*(const bool *)field ? "on" : "off");
   default:
     return json_text(field);
   }

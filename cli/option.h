@@ -28,7 +28,7 @@ enum option_type {
   OPTION_SIZE_OR_ALL,    /* uint64_t bytes; "all" is 0 */
   OPTION_LINK,           /* struct link: a preset, or a map of latency and bandwidth */
   OPTION_TIER,           /* struct tier: a name, or a map that describes a model */
-  OPTION_FIXED,          /* no field: the default is the only value that this version has */
+  OPTION_ON_OFF,         /* a switch that is echoed as a word */
 };
 
 struct option {

@@ -152,6 +152,7 @@ static bool release(struct rank *rank) {
   json_log_close(&rank->monitor.retired);
   json_log_close(&rank->steps_log);
   json_log_close(&rank->events_log);
+  trace_close(&rank->tracer.log);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     extents_free(&rank->extents[region]);
   edac_close(&rank->edac);

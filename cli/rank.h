@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/estate.h"
 #include "cli/monitor.h"
+#include "cli/tracer.h"
 #include "fault/inject/injector.h"
 #include "fault/recover/checkpoint.h"
 #include "workload/state.h"
@@ -61,6 +62,7 @@ struct rank {
   struct ledger ledger;
   struct injector injector;
   struct monitor monitor;
+  struct tracer tracer;
   struct checkpoint checkpoint;
   uint64_t stall_ns; /* of the checkpoint in hand */
   struct error checkpoint_error;

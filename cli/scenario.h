@@ -73,6 +73,8 @@ struct scenario {
   int on_loss;
   struct period checkpoint_every, digest_every;
   uint64_t checkpoint_keep;
+  bool trace;
+  uint64_t trace_step, trace_bytes;
   struct fault_spec *faults;
   size_t fault_count;
 

@@ -19,8 +19,6 @@ static const char *const on_loss_names[] = {"stop", "restart", NULL};
 
 #define AT(field) offsetof(struct scenario, field)
 #define ANY ((double)INT64_MAX)
-#define FIXED(key, value, what)                                                                    \
-  { key, OPTION_FIXED, 0, value, .help = (what) }
 
 #define PLACE(name, region, what)                                                                  \
   { "memory.place." name, OPTION_TIER, AT(tiers[region]), "dram", .help = "The tier of " what "." }
@@ -197,7 +195,11 @@ static const struct option options[] = {
     {"digest.every", OPTION_PERIOD, AT(digest_every), "off",
      .help = "Also take the digest this often, into steps.jsonl."},
 
-    FIXED("trace", "off", "No trace is written."),
+    {"trace", OPTION_ON_OFF, AT(trace), "off", .help = "Write trace.json, for Perfetto."},
+    {"tracing.step", OPTION_COUNT, AT(trace_step), "1", .least = 1, .most = 1e12,
+     .help = "The step with which the trace begins."},
+    {"tracing.size", OPTION_SIZE, AT(trace_bytes), "32MiB", .least = 64 * KIB, .most = 4.0 * GIB,
+     .help = "The most that trace.json may take. The trace ends there."},
 };
 _Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
 

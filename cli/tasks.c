@@ -76,7 +76,9 @@ void task_run_schedule(struct rank *rank, uint64_t steps_ahead) {
     struct operation operation =
         schedule_operation(&rank->job.partition.schedule, pipeline->compute.stage, i);
     gauges_enter(rank, operation.kind == OP_FORWARD ? STEP_FORWARD : STEP_BACKWARD);
+    uint64_t busy_ns = pipeline->busy_ns;
     pipeline_operate(pipeline, i);
+    tracer_operation(rank, pipeline->busy_ns - busy_ns);
     task_scrub(rank, (double)steps_ahead + (double)(i + 1) / (double)(length + 1));
   }
   gauges_enter(rank, STEP_OTHER);
@@ -95,7 +97,9 @@ static void run_passes(struct rank *rank) {
   reducer_begin(&engine->reducer);
   task_run_schedule(rank, 0);
   gauges_enter(rank, STEP_PUSH);
+  uint64_t start_ns = clock_now_ns();
   reducer_finish(&engine->reducer, engine->pipeline.compute.halted);
+  tracer_span(rank, "push", start_ns);
   if (engine->server.at.place.role == ROLE_SERVER)
     task_scrub(rank, 1);
   if (cache)
@@ -126,7 +130,10 @@ static void update(struct rank *rank, enum task task, bool again) {
 }
 
 uint64_t task_perform(struct rank *rank, enum task task, bool again) {
+  static const char *const names[TASK_COUNT] = {"pull",    "passes", "moments",  "update",
+                                                "publish", "digest", "snapshot", "meet"};
   struct cache *cache = rank->engine.server.cache;
+  uint64_t start_ns = clock_now_ns();
   if (cache && (task == TASK_DIGEST || task == TASK_SNAPSHOT))
     cache_write_back(cache);
   if (task == TASK_PULL)
@@ -142,7 +149,9 @@ uint64_t task_perform(struct rank *rank, enum task task, bool again) {
   else if (task == TASK_MEET)
     cache_settle(cache);
   gauges_enter(rank, STEP_OTHER);
-  return task == TASK_DIGEST ? state_digest(&rank->state) : 0;
+  uint64_t digest = task == TASK_DIGEST ? state_digest(&rank->state) : 0;
+  tracer_span(rank, names[task], start_ns);
+  return digest;
 }
 
 /* Damage elsewhere that no pass ran into, which the scrubber may find, spoils nothing. */

@@ -103,6 +103,7 @@ static void take_step(struct rank *rank) {
   if (rank->agreed.publish) {
     warn_if_long(rank);
     tally_publish(rank);
+    tracer_align(rank);
   } else if (save) {
     tally_save(rank);
   }
@@ -115,6 +116,7 @@ static void take_first_checkpoint(struct rank *rank) {
   saving_complete(rank, true);
   if (rank_is_going(rank) && rank->run.books.wall_ns == 0 && rank->run.books.epoch == 0) {
     setup_clock(rank, 0);
+    tracer_align(rank);
     rank->run.books.checkpoints.taken_ns = rank->run.books.checkpoints.stall_total_ns = 0;
     tally_save(rank);
   }
@@ -158,6 +160,7 @@ static void after_restore(struct rank *rank) {
   rank->books_changed = false;
   rank->agreed = (struct tick){0};
   if (rank_is_going(rank) && tally_all_well(rank)) {
+    tracer_align(rank);
     tally_save(rank);
     if (rank->world.rank == 0)
       console_training(&rank->console);
@@ -190,6 +193,7 @@ static void close_books(struct rank *rank) {
   rescue_close(rank, true);
   monitor_tick(&rank->monitor, &rank->edac, true);
   gauges_write_window(rank, true);
+  tracer_flush(rank);
   tally(rank, (struct tick){0});
   tally_collect(rank);
   injector_close(&rank->injector);
@@ -225,7 +229,8 @@ static json_t *finish(struct rank *rank) {
   bool merged = folder_merge_faults(rank->folder.text, &counts, &error);
   json_t *result = result_build(&rank->run, merged ? &counts : NULL);
   rank->run.books.origin_unix_s = 0;
-  if (!(merged && folder_save_books(rank->folder.text, &rank->run.books, false, &error)) &&
+  if (!(merged && folder_save_books(rank->folder.text, &rank->run.books, false, &error) &&
+        trace_merge(rank->folder.text, result, &error)) &&
       rank->run.ending != ENDING_FAILED)
     result_set_failure(result, &error);
   return result;

@@ -18,6 +18,7 @@
 #include "report/lines.h"
 #include "report/metrics.h"
 #include "report/result.h"
+#include "report/trace.h"
 
 #define LOCK_FILE JOURNAL_FOLDER "/lock"
 
@@ -26,8 +27,9 @@ enum { LOCK_TRIES = 30, LOCK_PAUSE_US = 100000 };
 
 static bool is_ours(const char *name) {
   static const char *const names[] = {
-      RESULT_FILE, STEPS_FILE,   EVENTS_FILE,  FAULTS_FILE,   JOURNAL_FOLDER,     TRIALS_FILE,
-      TRIALS_CSV,  OUTCOMES_CSV, METRICS_FILE, SCENARIO_FILE, CHECKPOINTS_FOLDER, NULL};
+      RESULT_FILE,        STEPS_FILE, EVENTS_FILE,  FAULTS_FILE,  JOURNAL_FOLDER,
+      TRIALS_FILE,        TRIALS_CSV, OUTCOMES_CSV, METRICS_FILE, SCENARIO_FILE,
+      CHECKPOINTS_FOLDER, TRACE_FILE, NULL};
   return text_find(names, name) >= 0 ||
          (text_starts_with(name, ADDRESSES_PREFIX) &&
           (text_ends_with(name, ".dramsim3") || text_ends_with(name, ".ramulator2"))) ||
@@ -268,6 +270,7 @@ json_t *folder_abandon(const char *folder, const struct error *reason) {
       folder_merge_faults(folder, &counts, &ignored)) {
     result_set_faults(result, &counts);
     folder_publish(folder, result, &ignored);
+    trace_merge(folder, result, &ignored);
   }
   return result;
 }

@@ -116,7 +116,7 @@ static void errors_name_the_file_line_key_and_remedy(void **state) {
 }
 
 static void what_is_not_built_is_refused_not_ignored(void **state) {
-  static char *const overrides[] = {"device=rocm", "trace=on"};
+  static char *const overrides[] = {"device=rocm", "isa=sve"};
   struct error error;
   for (size_t i = 0; i < COUNT_OF(overrides); i++)
     assert_refused(accepts(overrides[i], &error), "not available");
