@@ -17,7 +17,7 @@ bundle_pack() (
   cd "$work/all" || exit
   mkdir ../kept
   wanted=(bin/{mpicc,mpirun,ompi_info,opal_wrapper,prte,prted,prterun,make,pkg-config,pkg-config.bin}
-    lib/lib{mpi,openblas,uv,isal,xxhash,yaml,jansson,cmocka,hwloc}.so lib/pmix/*.so)
+    lib/lib{mpi,openblas,uv,isal,xxhash,yaml,yaml-0,jansson,cmocka,hwloc}.so* lib/pmix/*.so)
   mapfile -t needed < <(libraries_under_here "${wanted[@]}")
   for file in "${wanted[@]}" "${needed[@]}"; do
     cp -Pn --parents "$file" "$(realpath --relative-to=. "$file")" ../kept 2>/dev/null || true
