@@ -112,3 +112,17 @@ build_targets() {
   log=$(cmake -S "$root" -B "$build" "$@" 2>&1 &&
     cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" 2>&1) || die "$log"
 }
+
+# Python is only for the lint and the experiments.
+ensure_python() {
+  local packages=(ruff==0.17.8 mypy==2.5.0 matplotlib==3.11.2)
+  venv=$root/build/venv
+  [[ -e $venv/.complete && $(<"$venv/.complete") == "${packages[*]}" ]] && return
+  if ! python3 -c 'import ensurepip' 2>/dev/null; then
+    can_use_apt || die "Install Python 3, with its venv module, first."
+    apt_install python3 python3-venv
+  fi
+  python3 -m venv "$venv"
+  "$venv/bin/pip" install -q --disable-pip-version-check --no-compile "${packages[@]}"
+  echo "${packages[*]}" >"$venv/.complete"
+}

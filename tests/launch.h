@@ -7,7 +7,8 @@
 #include "tests/support.h"
 
 #define TRAINMEM "'" BUILD_DIR "/trainmem'"
-#define PLAIN_MPIRUN "'" MPIRUN "' --allow-run-as-root --oversubscribe"
+#define PLAIN_MPIRUN                                                                               \
+  "'" MPIRUN "' --allow-run-as-root --oversubscribe --mca odls_base_sigkill_timeout 0"
 
 /* Of `compute=stream steps=3`, on any machine. */
 #define STREAM_DIGEST "0d8e370b38e89eca"

@@ -149,7 +149,7 @@ static void requests_that_cannot_be_met_say_why(void **state) {
       {"run --mpi-args=-v", "only when trainmem starts MPI"},
       {"run --out /dev/null/x", "is not a folder"},
       {"status nowhere", "holds no run"},
-      {"sweep", "not a command of this version"}};
+      {"train", "not a command of this version"}};
   for (size_t i = 0; i < COUNT_OF(cases); i++)
     check_refused(shell(TRAINMEM " %s", cases[i][0]), cases[i][1]);
   check_refused(shell("env SLURM_STEP_NUM_TASKS=4 " TRAINMEM " run"), "srun --mpi=pmix");

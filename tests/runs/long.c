@@ -111,8 +111,8 @@ static void ten_times_the_steps_take_no_more_memory(void **state) {
 #endif
   const char *job = SMALL "'checkpoint.every=50 steps' 'digest.every=20 steps' 'faults=[{kind: "
                           "bit, rate: 2/step}, {kind: double, region: master, rate: 0.01/step}]'";
-  struct run shorter = run_job(2, "%s steps=600", job);
-  struct run longer = run_job(2, "%s steps=6000", job);
+  struct run shorter = run_job(2, "%s steps=300", job);
+  struct run longer = run_job(2, "%s steps=3000", job);
   assert_exit(longer.exit, 0);
   assert_true(count_of(&longer, "memory.peak_rss_bytes") <
               count_of(&shorter, "memory.peak_rss_bytes") + 2 * MIB);

@@ -8,6 +8,10 @@
 #include "tests/samples.h"
 
 #define ENDLESS "steps=1e9 --out live"
+/* It lasts two seconds or more, however fast the machine. */
+#define BRIEF                                                                                      \
+  "steps=40 batch.seq_len=8 'faults=[{kind: slow, rank: 0, step: 1, permanent: true, delay: "      \
+  "50ms}]'"
 #define FAULTY "'faults=[{kind: bit, rate: 3/step}, {kind: bit, step: 1e9}]' "
 
 static json_t *live_result(void) {
@@ -44,7 +48,7 @@ static void flip_master(pid_t pid, const char *map, uint8_t mask) {
 }
 
 static void a_bit_flipped_from_outside_is_repaired_and_reported(void **state) {
-  const char *job = "steps=300 recovery.redundancy=mirror pipeline.stages=2";
+  const char *job = BRIEF " recovery.redundancy=mirror pipeline.stages=2";
   struct run clean = run_job(2, "%s", job);
   for (int bits = 1; bits <= 2; bits++) {
     struct process process = start(TRAINMEM " run %s --ranks 2 --out live", job);
@@ -56,7 +60,7 @@ static void a_bit_flipped_from_outside_is_repaired_and_reported(void **state) {
     assert_string_equal(json_text_at(result, "status"), "completed");
     assert_string_equal(json_text_at(result, "digest"), digest_of(&clean));
     assert_in_range(json_count_at(result, "faults.unexpected"), 1, 2);
-    assert_int_equal(json_count_at(result, "faults.planned"), 0);
+    assert_int_equal(json_count_at(result, "faults.planned"), 1);
     assert_true(
         json_count_at(result, bits == 1 ? "recovery.correct.count" : "recovery.rebuild.count") > 0);
     assert_string_equal(json_text_at(json_array_get(json_at(result, "hosts"), 0), "verdict"),
@@ -84,7 +88,7 @@ static void a_rise_in_the_machines_counters_names_the_dimm(void **state) {
   assert_true(
       json_is_integer(json_at(json_array_get(json_at(quiet.result, "hosts"), 0), "edac_ce")));
 
-  struct process process = start(TRAINMEM " run steps=300 memory.edac=edac --ranks 2 --out live");
+  struct process process = start(TRAINMEM " run " BRIEF " memory.edac=edac --ranks 2 --out live");
   pid_t paused = await_rank("live", 0);
   assert_int_equal(kill(paused, SIGSTOP), 0);
   await_state(paused, "T");

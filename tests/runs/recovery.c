@@ -176,8 +176,8 @@ static void an_aimed_fault_strikes_the_named_bit(void **state) {
 }
 
 static void unaimed_faults_are_uniform_over_allocated_bits(void **state) {
-  const char *job =
-      "steps=200 compute=stream recovery.redundancy=mirror 'faults=[{kind: bit, rate: 20/step}]'";
+  const char *job = "steps=40 batch.seq_len=8 compute=stream recovery.redundancy=mirror "
+                    "'faults=[{kind: bit, rate: 100/step}]'";
   struct run run = run_job(2, "%s", job);
   json_t *faults = run_lines(&run, "faults.jsonl");
   json_t *regions = json_at(plan_job(2, job), "memory.regions");
