@@ -138,15 +138,6 @@ struct chase probe_start_chase(struct probe *probe, enum chase_order order, void
   return chase;
 }
 
-static int compare_figures(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-double probe_median(double *values, uint64_t count) {
-  qsort(values, count, sizeof *values, compare_figures);
-  return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
 static bool check_alike(struct probe *probe, struct error *error) {
   json_t *echo = probe_settings_echo(&probe->settings);
   uint64_t mine = json_hash(echo);

@@ -80,6 +80,4 @@ bool probe_compare_hosts(struct probe *probe, double slowness, json_t *summary, 
 struct chase probe_start_chase(struct probe *probe, enum chase_order order, void *buffer,
                                uint64_t bytes);
 
-double probe_median(double *values, uint64_t count); /* sorts them */
-
 #endif

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "base/numbers.h"
 #include "cli/probe.h"
 #include "comm/exchange.h"
@@ -51,7 +52,7 @@ static bool time_pattern(struct probe *probe, struct exchange *exchange,
   for (uint64_t trial = 0; trial < settings->trials; trial++)
     trials[trial] =
         time_trial(exchange, settings->trial_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
-  timing->median_ns = probe_median(trials, settings->trials);
+  timing->median_ns = median_sort(trials, settings->trials);
   timing->best_ns = trials[0];
   return probe_vouch(probe, exchange_verify(exchange, error), error);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/median.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/probe.h"
@@ -33,7 +34,7 @@ static double median_gbps(struct survey *survey, const struct gpu_trial *ring,
     }
     trials[trial] = (double)(passes * pass_bytes) / (double)ns;
   }
-  return probe_median(trials + 1, settings->trials);
+  return median_sort(trials + 1, settings->trials);
 }
 
 /* All ranks together. */

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/median.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/probe.h"
@@ -39,7 +40,7 @@ static bool time_order(struct probe *probe, enum chase_order order, void *buffer
   for (uint64_t trial = 0; trial < settings->trials; trial++)
     trials[trial] = chase_time(&chase, 0, settings->trial_ns, comm_pulse(probe->comm));
   misses_take(&misses, counts);
-  *figures = (struct figures){probe_median(trials, settings->trials),
+  *figures = (struct figures){median_sort(trials, settings->trials),
                               for_each_load(&misses, counts, MISS_CACHE, chase.loads - loads),
                               for_each_load(&misses, counts, MISS_TLB, chase.loads - loads)};
   misses_close(&misses);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "base/numbers.h"
 #include "cli/laps.h"
 #include "cli/probe.h"
@@ -93,7 +94,7 @@ static bool verify(struct bench *bench, struct error *error) {
 static json_t *describe_level(struct level *level, uint64_t trials) {
   return json_pack("{so so so}", "offered_gbps", json_figure(level->offered_gbps), "load_gbps",
                    json_figure(level->load.bytes ? lap_gbps(level->load) : 0), "latency_ns",
-                   json_figure(probe_median(level->trials_ns, trials)));
+                   json_figure(median_sort(level->trials_ns, trials)));
 }
 
 static bool conclude(struct bench *bench, struct error *error) {

@@ -1,4 +1,5 @@
 /* The probes' kernels, chains, verifiers and formulas. */
+#include "base/median.h"
 #include "cli/laps.h"
 #include "cli/probe.h"
 #include "cli/probe_bandwidth.h"
@@ -224,8 +225,8 @@ static void formulas_give_the_published_values(void **state) {
   assert_near(exchange_bus_factor(EXCHANGE_MPI_ALLREDUCE, 8, 0), 2 * 7.0 / 8, 0);
   assert_near(exchange_bus_factor(EXCHANGE_PUSH, 8, 2), 3, 0);
   assert_near(exchange_bus_factor(EXCHANGE_PULL, 8, 6), 1, 0);
-  assert_near(probe_median((double[]){9, 1, 2}, 3), 2, 0);
-  assert_near(probe_median((double[]){9, 1, 2, 4}, 4), 3, 0);
+  assert_near(median_sort((double[]){9, 1, 2}, 3), 2, 0);
+  assert_near(median_sort((double[]){9, 1, 2, 4}, 4), 3, 0);
 }
 
 static void saturation_needs_a_curve_that_levels_off(void **state) {
