@@ -1,15 +1,16 @@
 #include "cli/console.h"
 #include "report/folder.h"
+#include "report/sweep_rows.h"
 
 int command_status(const struct arguments *arguments) {
   struct console console = console_for(arguments);
-  struct error error;
+  const char *folder = arguments->subject;
+  struct error error = {CODE_BAD_INPUT, "name a run's output folder: trainmem status DIR"};
   json_t *result = NULL;
-  bool ok = (arguments->subject ||
-             fail_input(&error, "name a run's output folder: trainmem status DIR")) &&
-            folder_read_result(arguments->subject, &result, &error);
-  int code =
-      ok ? console_result(&console, result, arguments->subject) : console_error(&console, &error);
+  bool of_sweep = folder && path_exists(path_join(folder, SWEEP_FILE).text) &&
+                  !path_exists(path_join(folder, RESULT_FILE).text);
+  bool ok = folder && (of_sweep ? sweep_read : folder_read_result)(folder, &result, &error);
+  int code = ok ? console_result(&console, result, folder) : console_error(&console, &error);
   json_decref(result);
   return code;
 }

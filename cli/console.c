@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "report/result.h"
 #include "report/summary.h"
+#include "report/sweep_summary.h"
 
 struct console console_for(const struct arguments *arguments) {
   return (struct console){.json = arguments->flags & FLAG_JSON,
@@ -123,6 +124,8 @@ int console_result(struct console *console, const json_t *result, const char *fo
     fprintf(stderr, "trainmem: %s\n", json_text_at(result, "error"));
   if (console->json)
     console_json(result);
+  else if (strcmp(json_text_at(result, "kind"), "sweep") == 0)
+    sweep_summary(stdout, result, folder);
   else if (result_is_campaign(result))
     summary_of_campaign(stdout, result, folder);
   else

@@ -5,10 +5,13 @@
 #include "cli/console.h"
 #include "cli/rank.h"
 #include "cli/supervisor.h"
+#include "cli/sweep_child.h"
 
 int main(int count, char **words) {
   if (count > 2 && strcmp(words[1], SUPERVISOR_EXEC_WORD) == 0)
     return supervisor_exec(words + 2);
+  if (!sweep_child_enter(&count, &words))
+    return CODE_STOPPED;
   struct arguments arguments;
   struct error error;
   int code = 0;

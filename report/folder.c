@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -23,7 +24,7 @@
 #define LOCK_FILE JOURNAL_FOLDER "/lock"
 
 /* Ranks outlive a killed launcher by a moment. */
-enum { LOCK_TRIES = 30, LOCK_PAUSE_US = 100000 };
+enum { LOCK_TRIES = 30, LOCK_PAUSE_US = 100000, OPEN_FOLDERS = 8 };
 
 static bool is_ours(const char *name) {
   static const char *const names[] = {
@@ -56,6 +57,8 @@ bool folder_check_can_make(const char *name, struct error *error) {
 
 bool folder_check_free(const char *name, struct error *error) {
   bool ok = folder_check_can_make(name[0] ? name : "runs", error);
+  if (ok && name[0] && path_exists(path_join(name, SWEEP_FILE).text))
+    return fail_input(error, "--out: %s already holds a sweep; name another folder", name);
   DIR *listing = opendir(name);
   for (const struct dirent *entry = NULL; ok && listing && (entry = readdir(listing));)
     ok = !is_ours(entry->d_name) || refuse_used(name, entry->d_name, error);
@@ -64,7 +67,7 @@ bool folder_check_free(const char *name, struct error *error) {
   return ok;
 }
 
-static bool make_new_folder(struct path *folder, struct error *error) {
+bool folder_make_new(struct path *folder, struct error *error) {
   char stamp[32];
   struct tm parts;
   time_t now = time(NULL);
@@ -83,7 +86,7 @@ static bool make_new_folder(struct path *folder, struct error *error) {
 bool folder_claim(struct path *folder, struct error *error) {
   const char *name = folder->text;
   if (!folder_check_free(name, error) ||
-      !(name[0] ? folder_make(name, error) : make_new_folder(folder, error)))
+      !(name[0] ? folder_make(name, error) : folder_make_new(folder, error)))
     return false;
   if (mkdir(path_join(name, JOURNAL_FOLDER).text, 0777) == 0)
     return true;
@@ -131,6 +134,29 @@ static bool remove_if_stale(void *folder, const char *name, struct error *error)
 bool folder_reclaim(const char *folder, struct error *error) {
   return folder_make(path_join(folder, JOURNAL_FOLDER).text, error) &&
          folder_each_name(folder, remove_if_stale, (char *)folder, error);
+}
+
+static int remove_entry(const char *name, const struct stat *status, int kind, struct FTW *walk) {
+  (void)status;
+  (void)kind;
+  (void)walk;
+  return remove(name);
+}
+
+static bool remove_if_ours(void *folder, const char *name, struct error *error) {
+  struct path path = path_join(folder, name);
+  return (!is_ours(name) && !is_ours(file_draft_target(name).text)) ||
+         nftw(path.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
+         fail_system(error, "cannot remove %s: %s", path.text, strerror(errno));
+}
+
+bool folder_discard(const char *folder, struct error *error) {
+  struct stat status;
+  if (lstat(folder, &status) != 0 || !S_ISDIR(status.st_mode))
+    return true;
+  bool ok = folder_each_name(folder, remove_if_ours, (char *)folder, error);
+  rmdir(folder);
+  return ok;
 }
 
 bool folder_save_books(const char *folder, const struct books *books, bool hasty,

@@ -19,11 +19,15 @@
 #define TRIALS_FILE "trials.jsonl"
 #define TRIALS_CSV "trials.csv"
 #define OUTCOMES_CSV "outcomes.csv"
+#define SWEEP_FILE "sweep.json"
 
 bool folder_check_can_make(const char *name, struct error *error);
 
 /* Fails if `name` holds a run, or could not. Writes nothing. "" is always free. */
 bool folder_check_free(const char *name, struct error *error);
+
+/* Makes a new runs/TIMESTAMP. */
+bool folder_make_new(struct path *folder, struct error *error);
 
 /* Takes the folder for this run; of two that try at once, one fails. An empty `folder` is set to a
  * new runs/TIMESTAMP. */
@@ -37,6 +41,9 @@ bool folder_check_idle(const char *folder, bool has_run, struct error *error);
 
 /* Takes a folder that is free, or that an earlier launch of this run had. */
 bool folder_reclaim(const char *folder, struct error *error);
+
+/* Removes what a run has written, and then the folder, unless something else is in it. */
+bool folder_discard(const char *folder, struct error *error);
 
 /* With `hasty` they outlive a process, but perhaps not the machine. */
 bool folder_save_books(const char *folder, const struct books *books, bool hasty,
