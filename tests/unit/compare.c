@@ -38,7 +38,7 @@ static struct step_log make_log(struct logged_step *steps, struct noise noise, d
 
 static double alarm_rate(struct noise noise, double slowdown, struct random *random) {
   struct logged_step steps[LONGEST];
-  int rounds = 200;
+  int rounds = (int)max_u64(200, (uint64_t)test_rounds(200));
   int alarms = 0;
   for (int round = 0; round < rounds; round++) {
     struct step_log log = make_log(steps, noise, 1, random);
@@ -58,19 +58,26 @@ static void critical_values_are_mann_and_whitneys(void **state) {
     assert_int_equal(slowdown_critical_pairs(table[i][0], table[i][1]), table[i][2]);
 }
 
-/* A slowdown of just the margin should be flagged in 2.5% of pairs. The bounds allow for chance,
- * under any seed. */
+/* A slowdown of just the margin should be flagged in 2.5% of pairs, unless step times drift over
+ * much of the run, as in the last two. The bounds allow for chance, under any seed. */
 static void false_alarms_are_rare_and_slowdowns_are_found(void **state) {
-  static const struct noise noises[] = {
-      {20, 0.05, 0, 0}, {200, 0.1, 0, 0.002}, {200, 0.05, 0.8, 0}, {LONGEST, 0.05, 0.95, 0}};
+  static const struct {
+    struct noise noise;
+    double most_equal, most_at_margin, least_slower;
+  } cases[] = {
+      {{20, 0.05, 0, 0}, 0.02, 0.08, 0.95},    {{200, 0.1, 0, 0.002}, 0.02, 0.08, 0.95},
+      {{200, 0.05, 0.8, 0}, 0.02, 0.08, 0.95}, {{LONGEST, 0.05, 0.95, 0}, 0.02, 0.08, 0.95},
+      {{200, 0.1, 0.97, 0}, 0.08, 0.2, 0.4},   {{20, 0.1, 0.9, 0}, 0.23, 0.38, 0.45}};
   struct random random = test_random();
-  for (const struct noise *noise = noises; noise < noises + COUNT_OF(noises); noise++) {
-    double equal = alarm_rate(*noise, 0, &random);
-    double at_margin = alarm_rate(*noise, MARGIN, &random);
-    double slower = alarm_rate(*noise, 0.2, &random);
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct noise noise = cases[i].noise;
+    double equal = alarm_rate(noise, 0, &random);
+    double at_margin = alarm_rate(noise, MARGIN, &random);
+    double slower = alarm_rate(noise, 0.2, &random);
     print_message("%zu steps, correlation %g: flagged %g of equal, %g at the margin, %g at 20%%\n",
-                  noise->steps, noise->correlation, equal, at_margin, slower);
-    assert_true(equal <= 0.02 && at_margin <= 0.1 && slower >= 0.93);
+                  noise.steps, noise.correlation, equal, at_margin, slower);
+    assert_true(equal <= cases[i].most_equal && at_margin <= cases[i].most_at_margin);
+    assert_true(slower >= cases[i].least_slower);
   }
 }
 

@@ -97,7 +97,7 @@ static void random_text_is_split_faithfully_or_refused(void **state) {
   int accepted = 0;
   for (int round = test_rounds(5000); round > 0; round--) {
     char text[16] = "";
-    char joined[32];
+    char joined[32] = "";
     char again[32];
     struct error error;
     for (uint64_t i = random_below(&random, sizeof text); i > 0; i--)
