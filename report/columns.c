@@ -7,7 +7,7 @@
 #include "report/summary.h"
 
 /* One long cell may jut out, rather than push every line off the screen. */
-enum { CELL_BYTES = 400, WIDEST_COLUMN = 48, LABEL_COLUMNS = 14, REMARK_BYTES = 1400 };
+enum { CELL_BYTES = 400, WIDEST_COLUMN = 48 };
 
 void columns_begin_line(struct columns *columns) {
   columns->lines = columns->lines ? columns->lines : json_array();
@@ -73,12 +73,8 @@ void columns_show(struct columns *columns, FILE *out, size_t first_right) {
 }
 
 void columns_remark(FILE *out, const char *label, const char *format, ...) {
-  char text[REMARK_BYTES];
   va_list args;
   va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
+  summary_row(out, label, format, args);
   va_end(args);
-  text_make_printable(text);
-  fprintf(out, "  %-*s", LABEL_COLUMNS - 2, label);
-  summary_fold(out, LABEL_COLUMNS, text);
 }

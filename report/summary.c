@@ -27,15 +27,19 @@ void summary_fold(FILE *out, int indent, const char *text) {
   fputc('\n', out);
 }
 
-PRINTF_LIKE(3) static void row(FILE *out, const char *label, const char *format, ...) {
+void summary_row(FILE *out, const char *label, const char *format, va_list args) {
   char text[LINE_BYTES];
-  va_list args;
-  va_start(args, format);
   vsnprintf(text, sizeof text, format, args);
-  va_end(args);
   text_make_printable(text);
   fprintf(out, "  %-*s", LABEL_COLUMNS - 2, label);
   summary_fold(out, LABEL_COLUMNS, text);
+}
+
+PRINTF_LIKE(3) static void row(FILE *out, const char *label, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  summary_row(out, label, format, args);
+  va_end(args);
 }
 
 static const char *plural(uint64_t count) {

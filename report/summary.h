@@ -3,6 +3,7 @@
 #ifndef REPORT_SUMMARY_H
 #define REPORT_SUMMARY_H
 
+#include <stdarg.h>
 #include <stdio.h>
 
 #include "base/json.h"
@@ -13,5 +14,9 @@ void summary_of_plan(FILE *out, const json_t *plan);
 
 /* Writes `text` from column `indent`, where the caller has left off, folded to fit a terminal. */
 void summary_fold(FILE *out, int indent, const char *text);
+
+/* A labelled paragraph, made printable and folded. */
+void summary_row(FILE *out, const char *label, const char *format, va_list args)
+    __attribute__((format(printf, 3, 0)));
 
 #endif
