@@ -71,9 +71,9 @@ struct scenario {
   int64_t parity_shares, parity_stripe;
   uint64_t timeout_ns, spares, retries;
   int on_loss;
+  bool trace;
   struct period checkpoint_every, digest_every;
   uint64_t checkpoint_keep;
-  bool trace;
   uint64_t trace_step, trace_bytes;
   struct fault_spec *faults;
   size_t fault_count;

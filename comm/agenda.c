@@ -115,8 +115,8 @@ void agenda_hear(struct agenda *agenda, int peer, const struct word *word) {
 
 static struct parcel *counterpart_of(const struct agenda *agenda, const struct parcel *ours) {
   struct parcel *theirs = ours->matched ? NULL : TAILQ_FIRST(&agenda->theirs);
-  while (theirs && (theirs->move.peer != ours->move.peer || theirs->tag != ours->tag ||
-                    theirs->move.sends == ours->move.sends))
+  while (theirs && (theirs->matched || theirs->move.peer != ours->move.peer ||
+                    theirs->tag != ours->tag || theirs->move.sends == ours->move.sends))
     theirs = TAILQ_NEXT(theirs, link);
   return theirs;
 }
@@ -137,8 +137,7 @@ static void propose(struct agenda *agenda, struct parcel *first) {
     word.moves[word.count].serial = theirs->serial;
     word.moves[word.count++].bytes = ours->move.bytes = sent;
     meeting->parcels[meeting->count++] = ours;
-    TAILQ_REMOVE(&agenda->theirs, theirs, link);
-    free(theirs);
+    theirs->matched = true;
   }
   if (!agenda->problem)
     agenda->say(agenda->context, first->move.peer, &word);
@@ -150,6 +149,14 @@ void agenda_propose(struct agenda *agenda) {
        ours = TAILQ_NEXT(ours, link))
     if (counterpart_of(agenda, ours) && !meeting_with(agenda, ours->move.peer))
       propose(agenda, ours);
+  for (struct parcel *theirs = agenda->changed ? TAILQ_FIRST(&agenda->theirs) : NULL, *next = NULL;
+       theirs; theirs = next) {
+    next = TAILQ_NEXT(theirs, link);
+    if (theirs->matched) {
+      TAILQ_REMOVE(&agenda->theirs, theirs, link);
+      free(theirs);
+    }
+  }
   agenda->changed = false;
 }
 

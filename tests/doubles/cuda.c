@@ -42,7 +42,7 @@ static struct {
   uint64_t launches;
   cudaError_t sticky;
   bool frozen;
-} device;
+} card;
 
 void double_misused(const char *how) {
   fprintf(stderr, "the test double was misused: %s\n", how);
@@ -56,15 +56,14 @@ bool double_is_due(const char *fault) {
 }
 
 void double_reach(bool can) {
-  for (const struct allocation *one = device.allocations;
-       one < device.allocations + MOST_ALLOCATIONS; one++)
+  for (const struct allocation *one = card.allocations; one < card.allocations + MOST_ALLOCATIONS;
+       one++)
     if (one->start && !one->pinned)
       mprotect(one->start, one->bytes, can ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 static struct allocation *holder_of(const void *data, uint64_t bytes) {
-  for (struct allocation *one = device.allocations; one < device.allocations + MOST_ALLOCATIONS;
-       one++)
+  for (struct allocation *one = card.allocations; one < card.allocations + MOST_ALLOCATIONS; one++)
     if ((uintptr_t)data >= (uintptr_t)one->start &&
         (uintptr_t)data + bytes <= (uintptr_t)one->start + one->bytes)
       return one;
@@ -86,7 +85,7 @@ const char *cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaGetLastError(void) {
-  return device.sticky;
+  return card.sticky;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
@@ -95,23 +94,21 @@ cudaError_t cudaGetDeviceCount(int *count) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop,
-                                    int number) { // NOLINT(readability-inconsistent-*)
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
   *prop = (struct cudaDeviceProp){.name = "a test double",
                                   .totalGlobalMem = 8 * GIB,
                                   .major = 9,
                                   .multiProcessorCount = 1,
-                                  .uuid = {{(char)(number + 1)}}};
+                                  .uuid = {{(char)(device + 1)}}};
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr,
-                                   int number) { // NOLINT(readability-inconsistent-*)
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device) {
   *value = attr == cudaDevAttrMemoryClockRate ? 2619000 : 5120; /* an H100's */
   return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int number) { // NOLINT(readability-inconsistent-*)
+cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
@@ -180,7 +177,7 @@ static cudaError_t enqueue(cudaStream_t stream, struct queued work) {
   if (stream->count == MOST_QUEUED)
     double_misused("work piles up that nobody waits for");
   stream->queue[stream->count++] = work;
-  return device.sticky;
+  return card.sticky;
 }
 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
@@ -214,9 +211,9 @@ void gpu_kernels_launch(const struct gpu_op *op, int multiprocessors, void *stre
       double_misused("a kernel was given an array that the device cannot reach");
   }
   enqueue(stream, (struct queued){.kind = LAUNCH, .op = *op});
-  if (++device.launches == FAULTY_LAUNCH) {
-    device.sticky = double_is_due("ecc") ? cudaErrorECCUncorrectable : cudaSuccess;
-    device.frozen = double_is_due("freeze");
+  if (++card.launches == FAULTY_LAUNCH) {
+    card.sticky = double_is_due("ecc") ? cudaErrorECCUncorrectable : cudaSuccess;
+    card.frozen = double_is_due("freeze");
   }
 }
 
@@ -241,10 +238,10 @@ static void perform(const struct queued *work) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  if (device.sticky)
-    return device.sticky;
+  if (card.sticky)
+    return card.sticky;
   stream->asked = !stream->asked;
-  if (device.frozen || (stream->is_done ? !stream->is_done(stream->context) : stream->asked))
+  if (card.frozen || (stream->is_done ? !stream->is_done(stream->context) : stream->asked))
     return cudaErrorNotReady;
   double_reach(true);
   for (int i = 0; i < stream->count; i++)

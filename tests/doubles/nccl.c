@@ -160,9 +160,6 @@ static bool is_done(void *context) {
   return comm->state == IDLE;
 }
 
-/* nccl.h declares these two without their parameters. */
-ncclResult_t ncclGroupStart(void), ncclGroupEnd(void);
-
 ncclResult_t ncclGroupStart(void) {
   group.open = true;
   group.comm = NULL;
