@@ -30,12 +30,11 @@ struct scenario {
   struct path model;
   struct path weights;
   struct amount fit;
-  int compute, device;
+  int compute, device, layout;
   int isa; /* -1 for the best that there is */
   uint64_t seed;
   int64_t given_steps; /* -1 for a run that only its duration ends */
   uint64_t duration_ns;
-  int layout;
   double slow_below;
   struct batch batch;
   struct path data_path;
@@ -58,11 +57,10 @@ struct scenario {
   struct period scrub;
   uint64_t retire, spare_frames;
   struct path edac;
-  int dram_preset;
+  int dram_preset, row_model;
   struct {
     int64_t chip_width, ranks, banks, rows, columns;
   } dram; /* -1 for the preset's */
-  int row_model;
   uint64_t refresh_every;
   struct {
     uint64_t bursts, step, skip, rank;
