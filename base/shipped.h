@@ -14,6 +14,7 @@ struct shipped {
 extern const struct shipped shipped_scenarios[];
 extern const struct shipped shipped_models[];
 extern const struct shipped shipped_tables[];
+extern const struct shipped shipped_mixes[];
 
 const struct shipped *shipped_find(const struct shipped *list, const char *name);
 

@@ -1,8 +1,20 @@
-#include "cli/command.h"
-
-const struct option_table forecast_options = {NULL, 0};
+#include "cli/console.h"
+#include "cli/forecast.h"
+#include "report/forecast.h"
 
 int command_forecast(const struct arguments *arguments) {
-  (void)arguments;
-  return CODE_SYSTEM;
+  struct console console = console_for(arguments);
+  struct forecast_settings settings;
+  struct forecast forecast;
+  struct error error;
+  if (!forecast_settings_load(&settings, arguments, &error) ||
+      !forecast_make(&forecast, &settings, &error))
+    return console_error(&console, &error);
+  json_t *object = forecast_describe(&forecast, &settings);
+  if (console.json)
+    console_json(object);
+  else
+    forecast_show(stdout, object);
+  json_decref(object);
+  return CODE_OK;
 }

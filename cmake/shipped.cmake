@@ -1,4 +1,4 @@
-# Writes OUTPUT, a C file that holds the scenarios, models and fault tables under CONFIGS.
+# Writes OUTPUT, a C file that holds the scenarios, models, fault tables and mixes under CONFIGS.
 # Run as: cmake -DCONFIGS=... -DOUTPUT=... -P shipped.cmake
 
 function(append_list variable pattern)
@@ -17,3 +17,4 @@ file(WRITE "${OUTPUT}" "#include \"base/shipped.h\"\n")
 append_list(shipped_scenarios "*.yaml")
 append_list(shipped_models "models/*.json")
 append_list(shipped_tables "tables/*.yaml")
+append_list(shipped_mixes "mixes/*.yaml")
