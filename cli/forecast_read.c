@@ -1,6 +1,4 @@
 /* A forecast's file, keys and flags. */
-#include <stdlib.h>
-
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -102,6 +100,10 @@ static bool read_word(struct layer *layer, const char *word) {
   return ok;
 }
 
+static struct shown spell_flag_time(uint64_t ns) {
+  return ns ? spell_time(ns) : (struct shown){"0s"};
+}
+
 /* A flag is another way to write its key, and has the same bounds. */
 static bool read_flags(struct layer *layer, const struct arguments *arguments) {
   struct {
@@ -112,10 +114,10 @@ static bool read_flags(struct layer *layer, const struct arguments *arguments) {
   } flags[] = {
       {FLAG_FROM, KEY_FROM, "--from", {""}},
       {FLAG_GPUS, KEY_GPUS, "--gpus", spell_number((double)arguments->gpus)},
-      {FLAG_MTBF, KEY_MTBF, "--mtbf", spell_time(arguments->mtbf_ns)},
+      {FLAG_MTBF, KEY_MTBF, "--mtbf", spell_flag_time(arguments->mtbf_ns)},
       {FLAG_CHECKPOINT_COST, KEY_CHECKPOINT, "--checkpoint-cost",
-       spell_time(arguments->checkpoint_ns)},
-      {FLAG_RESTART_COST, KEY_RESTART, "--restart-cost", spell_time(arguments->restart_ns)},
+       spell_flag_time(arguments->checkpoint_ns)},
+      {FLAG_RESTART_COST, KEY_RESTART, "--restart-cost", spell_flag_time(arguments->restart_ns)},
   };
   for (size_t i = 0; i < COUNT_OF(flags); i++) {
     const char *key = forecast_options.options[flags[i].key].key;

@@ -3,6 +3,7 @@
 #include "base/shipped.h"
 #include "cli/engine.h"
 #include "cli/fit.h"
+#include "cli/forecast.h"
 #include "cli/offer.h"
 #include "report/folder.h"
 #include "report/result.h"
@@ -239,5 +240,30 @@ static void logs_of_a_run(void **state) {
   fuzz_with(JOURNAL_FOLDER "/restores.jsonl", SIZE_MAX, read_run, NULL, CODE_OK);
 }
 
-RUN_TESTS(TEST(hostfiles), TEST(logs_of_a_run), TEST(scenarios), TEST(model_configs),
-          TEST(token_files), TEST(fault_files), TEST(weight_files))
+/* Simulating takes far longer than reading, so only some of what is accepted is simulated. */
+static bool read_forecast(void *context, struct error *error) {
+  static struct forecast_settings settings;
+  static struct forecast forecast;
+  int *accepted = context;
+  if (!forecast_settings_load(&settings, &(struct arguments){.subject = "job.yaml"}, error))
+    return false;
+  if (++*accepted % 8 > 0)
+    return true;
+  settings.samples = SIMULATION_LEAST_FAILURES;
+  assert_true(forecast_make(&forecast, &settings, error));
+  for (int i = 0; i < POLICY_COUNT; i++)
+    assert_near(forecast.policies[i].best.simulated.goodput, 0.5, 0.5);
+  return true;
+}
+
+static void forecast_files(void **state) {
+  write_text("mix.yaml", shipped_find(shipped_mixes, "llama-3")->text);
+  write_text("job.yaml", "mix: mix.yaml\ngpus: 4096\nspares: 8\ninterval: 20m\n"
+                         "cost: {step: 4s, checkpoint: 9s, write: 2m, rollback: 1m, replace: 30s}\n"
+                         "redundancy:\n  stripe: 8\n  shares: 2\n");
+  fuzz_with("mix.yaml", SIZE_MAX, read_forecast, &(int){0}, CODE_BAD_INPUT);
+  fuzz_with("job.yaml", SIZE_MAX, read_forecast, &(int){0}, CODE_BAD_INPUT);
+}
+
+RUN_TESTS(TEST(forecast_files), TEST(hostfiles), TEST(logs_of_a_run), TEST(scenarios),
+          TEST(model_configs), TEST(token_files), TEST(fault_files), TEST(weight_files))
