@@ -221,7 +221,7 @@ struct shown spell_size(uint64_t bytes) {
 }
 
 struct shown spell_time(uint64_t ns) {
-  return spell_scaled(ns, time_units);
+  return ns ? spell_scaled(ns, time_units) : (struct shown){"0s"};
 }
 
 struct shown spell_rate(struct rate rate) {

@@ -66,7 +66,7 @@ static bool apply(struct layer *layer, struct entry entry) {
 static bool apply_root(struct layer *layer, const struct node *root) {
   if (node_get(root, "failures"))
     return fail_input(layer->error, "%s is a failure mix; write mix=%s", layer->file, layer->file);
-  if (root->kind != NODE_MAP && root->kind != NODE_NULL)
+  if (root->kind != NODE_MAP)
     return fail_input(layer->error,
                       "%s:%d: a forecast's file is a map of keys, such as 'gpus: 512'", layer->file,
                       root->line);
@@ -100,10 +100,6 @@ static bool read_word(struct layer *layer, const char *word) {
   return ok;
 }
 
-static struct shown spell_flag_time(uint64_t ns) {
-  return ns ? spell_time(ns) : (struct shown){"0s"};
-}
-
 /* A flag is another way to write its key, and has the same bounds. */
 static bool read_flags(struct layer *layer, const struct arguments *arguments) {
   struct {
@@ -114,10 +110,10 @@ static bool read_flags(struct layer *layer, const struct arguments *arguments) {
   } flags[] = {
       {FLAG_FROM, KEY_FROM, "--from", {""}},
       {FLAG_GPUS, KEY_GPUS, "--gpus", spell_number((double)arguments->gpus)},
-      {FLAG_MTBF, KEY_MTBF, "--mtbf", spell_flag_time(arguments->mtbf_ns)},
+      {FLAG_MTBF, KEY_MTBF, "--mtbf", spell_time(arguments->mtbf_ns)},
       {FLAG_CHECKPOINT_COST, KEY_CHECKPOINT, "--checkpoint-cost",
-       spell_flag_time(arguments->checkpoint_ns)},
-      {FLAG_RESTART_COST, KEY_RESTART, "--restart-cost", spell_flag_time(arguments->restart_ns)},
+       spell_time(arguments->checkpoint_ns)},
+      {FLAG_RESTART_COST, KEY_RESTART, "--restart-cost", spell_time(arguments->restart_ns)},
   };
   for (size_t i = 0; i < COUNT_OF(flags); i++) {
     const char *key = forecast_options.options[flags[i].key].key;

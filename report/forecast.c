@@ -22,18 +22,25 @@ static struct shown time_at(const json_t *root, const char *path) {
   return show_seconds(json_figure_at(root, path));
 }
 
+static void show_formula(FILE *out, const char *name, double interval_s, const json_t *point) {
+  fprintf(out, "  %-14s %9s  goodput %s", name, show_seconds(interval_s).text,
+          percent_at(point, "goodput").text);
+  if (json_figure_at(point, "interval_s") > 1.01 * interval_s)
+    fprintf(out, " at %s, the next that steps and writes allow", time_at(point, "interval_s").text);
+  fputc('\n', out);
+}
+
 static void show_opening(FILE *out, const json_t *forecast) {
+  uint64_t gpus = json_count_at(forecast, "gpus");
   fprintf(out, "%s\n\nThe job fails every %s", json_text_at(forecast, "label"),
           time_at(forecast, "mtbf_s").text);
-  if (json_count_at(forecast, "gpus"))
-    fprintf(out, " on %s GPUs", show_count(json_count_at(forecast, "gpus")).text);
+  if (gpus)
+    fprintf(out, " on %s GPU%s", show_count(gpus).text, gpus == 1 ? "" : "s");
   fputs(". With plain checkpoint and relaunch:\n", out);
-  fprintf(out, "  best interval  %9s  goodput %s\n", time_at(forecast, "best_interval_s").text,
-          percent_at(forecast, "goodput").text);
-  fprintf(out, "  Young's        %9s  goodput %s\n", time_at(forecast, "young_s").text,
-          percent_at(forecast, "at_young.goodput").text);
-  fprintf(out, "  Daly's         %9s  goodput %s\n", time_at(forecast, "daly_s").text,
-          percent_at(forecast, "at_daly.goodput").text);
+  show_formula(out, "best interval", json_figure_at(forecast, "best_interval_s"),
+               json_at(forecast, "policies.relaunch.best"));
+  show_formula(out, "Young's", json_figure_at(forecast, "young_s"), json_at(forecast, "at_young"));
+  show_formula(out, "Daly's", json_figure_at(forecast, "daly_s"), json_at(forecast, "at_daly"));
 }
 
 static void show_prospect(FILE *out, const char *name, const json_t *prospect) {

@@ -198,6 +198,7 @@ static void bad_or_useless_input_is_refused(void **state) {
       {"shares.yaml", "write mix=shares.yaml"},
       {"job.yaml", "job.yaml:3: cost.write: 'soon' is not a time"},
       {".", "write --from ."},
+      {"/dev/null", "is a map of keys"},
       {"--from nowhere", "holds no run"},
       {"--from .", "took no checkpoint"},
       {"--from . cost.step=1s cost.checkpoint=1s", "every cost"},
