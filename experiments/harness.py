@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -12,13 +13,19 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT_S = 1800
+PHASES = ["detect", "agree", "fetch", "verify", "replay"]
+PROTOCOLS = ["push", "none", "snoop", "directory", "hierarchical", "lease-strong", "lease-weak"]
 
 
-def output_of(command: Sequence[object]) -> str:
-    """The standard output of a command that must succeed."""
+def servers(count: int) -> list[str]:
+    return ["sharding.placement=dedicated", f"sharding.servers={count}"]
+
+
+def output_of(command: Sequence[object], exit_codes: Sequence[int] = (0,)) -> str:
+    """The standard output of a command that must end with one of these codes."""
     words = ["timeout", str(TIMEOUT_S), *map(str, command)]
     done = subprocess.run(words, capture_output=True, text=True, cwd=ROOT, check=False)
-    if done.returncode != 0:
+    if done.returncode not in exit_codes:
         raise SystemExit(f"{' '.join(words)} exited with {done.returncode}:\n{done.stderr}")
     return done.stdout
 
@@ -54,20 +61,41 @@ class Run:
     result: dict[str, Any]
     steps: list[dict[str, Any]]
 
+    def step_seconds(self) -> float:
+        """The median step, without the first, which warms up."""
+        return float(statistics.median(step["seconds"] for step in self.steps[1:]))
+
 
 @dataclass
 class Trainmem:
-    program: Path
+    """With `ranks` None, a command gets no --ranks: it is one process, and starts no MPI."""
 
-    def ask(self, command: str, ranks: int, *words: object) -> dict[str, Any]:
-        program = self.program.resolve()
+    program: Path
+    exit_codes: Sequence[int] = (0,)
+
+    def ask(self, command: str, ranks: int | None, *words: object) -> dict[str, Any]:
+        flags = ["--json"] if ranks is None else ["--ranks", ranks, "--json"]
         answer: dict[str, Any] = json.loads(
-            output_of([program, command, *words, "--ranks", ranks, "--json"])
+            output_of([self.program.resolve(), command, *words, *flags], self.exit_codes)
         )
         return answer
 
-    def run(self, ranks: int, *words: object) -> Run:
+    def run(self, ranks: int | None, *words: object) -> Run:
+        return Run(*self._ask_with_log("run", "steps.jsonl", ranks, *words))
+
+    def trials(self, count: int, *words: object) -> list[dict[str, Any]]:
+        """Those of a campaign on one rank, all of which must be explained by their faults."""
+        result, trials = self._ask_with_log(
+            "campaign", "trials.jsonl", None, *words, "--trials", count
+        )
+        if result["unexplained"] or len(trials) != count:
+            raise SystemExit(f"a campaign has unexplained or missing trials: {words}")
+        return trials
+
+    def _ask_with_log(
+        self, command: str, log: str, ranks: int | None, *words: object
+    ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         with tempfile.TemporaryDirectory() as folder:
-            result = self.ask("run", ranks, *words, "--out", folder)
-            lines = (Path(folder) / "steps.jsonl").read_text().splitlines()
-        return Run(result, [json.loads(line) for line in lines])
+            result = self.ask(command, ranks, *words, "--out", folder)
+            lines = (Path(folder) / log).read_text().splitlines()
+        return result, [json.loads(line) for line in lines]

@@ -8,7 +8,7 @@ It needs a build with Open MPI 5, for `replace`, and likwid. It needs no Python 
 import statistics
 from typing import Any
 
-from experiments.harness import Trainmem, likwid_speed, parser_for
+from experiments.harness import PHASES, Trainmem, likwid_speed, parser_for
 
 WORKERS = 2
 JOB = ["model=bench-33m", "batch.seq_len=128", "steps=19", "checkpoint.every=10 steps"]
@@ -18,7 +18,6 @@ SMALL_FAULTS = ", ".join(
     f"{{kind: double, region: {region}, step: {step}}}"
     for step, region in ((3, "weights"), (5, "master"), (7, "activations"))
 )
-PHASES = ["detect", "agree", "fetch", "verify", "replay"]
 
 # Each: its spares, its keys, and the rungs that it measures. A relaunch is not made to pay for a
 # mirror that it would not use.

@@ -11,15 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from experiments.harness import Trainmem, parser_for
+from experiments.harness import PROTOCOLS, Trainmem, parser_for, servers
 
 Result = dict[str, Any]
-PROTOCOLS = ["push", "none", "snoop", "directory", "hierarchical", "lease-strong", "lease-weak"]
 LARGE = ["model=bench-33m", "compute=stream", "batch.seq_len=128", "steps=8"]
-
-
-def servers(count: int) -> list[str]:
-    return ["sharding.placement=dedicated", f"sharding.servers={count}"]
 
 
 @dataclass

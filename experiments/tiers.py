@@ -18,10 +18,6 @@ SLOW, SLOWER = "{bandwidth: 500MB/s}", "{bandwidth: 250MB/s}"
 TOLERANCE = 0.1
 
 
-def step_seconds(run: Run) -> float:
-    return float(statistics.median(step["seconds"] for step in run.steps[1:]))
-
-
 def tier_of(run: Run) -> dict[str, Any]:
     tiers: list[dict[str, Any]] = run.result["tiers"]
     return tiers[0] if tiers else {}
@@ -42,7 +38,7 @@ def judge(name: str, runs: list[Run]) -> str:
 
 def by_the_clock(lap: dict[str, Run]) -> float:
     """Halving a bandwidth adds the time that the bytes take at it, whatever the tier reports."""
-    added_s = step_seconds(lap[SLOWER]) - step_seconds(lap[SLOW])
+    added_s = lap[SLOWER].step_seconds() - lap[SLOW].step_seconds()
     tier = tier_of(lap[SLOW])
     return float(tier["step_bytes"] / RANKS / added_s / 1e9 / tier["rank_gbps"])
 
@@ -67,9 +63,9 @@ def main() -> None:
     print("| tier | seconds a step | speed | asked GB/s | delivered | warned |")
     for tier in tiers:
         runs = [lap[tier] for lap in laps]
-        speeds = [step_seconds(lap["dram"]) / step_seconds(lap[tier]) for lap in laps]
+        speeds = [lap["dram"].step_seconds() / lap[tier].step_seconds() for lap in laps]
         print(
-            f"| {tier} | {statistics.median(map(step_seconds, runs)):.3f} "
+            f"| {tier} | {statistics.median(map(Run.step_seconds, runs)):.3f} "
             f"| {statistics.median(speeds):.2f} ({min(speeds):.2f} to {max(speeds):.2f}) "
             f"| {judge(tier, runs)} |"
         )
