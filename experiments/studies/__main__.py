@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -89,13 +90,24 @@ def present(name: str, path: Path) -> None:
 
 def main() -> None:
     options = parse()
-    for name in STUDIES if options.name == "all" else [options.name]:
-        start, path = time.monotonic(), options.out / f"{name}.csv"
+    names = list(STUDIES) if options.name == "all" else [options.name]
+
+    def recorded(name: str) -> Path:
+        path: Path = options.out / f"{name}.csv"
         if not options.redraw:
             options.out.mkdir(parents=True, exist_ok=True)
             measure(STUDIES[name], options).save(path)
-        present(name, path)
-        print(f"{path.with_suffix('.svg')}, in {time.monotonic() - start:.1f} s", file=sys.stderr)
+        return path
+
+    start = time.monotonic()
+    # Quick times mean nothing, so there one study may be measured while another is drawn.
+    with ThreadPoolExecutor(2) as pool:
+        paths = pool.map(recorded, names) if options.quick else map(recorded, names)
+        for name, path in zip(names, paths, strict=True):
+            present(name, path)
+            print(
+                f"{path.with_suffix('.svg')} at {time.monotonic() - start:.0f} s", file=sys.stderr
+            )
 
 
 if __name__ == "__main__":
