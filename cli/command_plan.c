@@ -1,59 +1,24 @@
 #include <math.h>
 
 #include "cli/console.h"
-#include "cli/engine.h"
 #include "cli/fit.h"
+#include "cli/job_memory.h"
 #include "cli/job_tiers.h"
 #include "report/summary.h"
 #include "workload/reuse.h"
 #include "workload/traffic.h"
 
-static void add_budget(struct budget *sum, const struct budget *term) {
-  for (enum region_id region = 0; region < REGION_COUNT; region++)
-    sum->regions[region] += term->regions[region];
-  sum->check_bytes += term->check_bytes;
-  sum->buffer_bytes += term->buffer_bytes;
-  sum->ledger_bytes += term->ledger_bytes;
-  sum->snapshot_bytes += term->snapshot_bytes;
-  sum->directory_bytes += term->directory_bytes;
-  sum->total_bytes += term->total_bytes;
-}
-
-static void put_item(json_t *items, const char *name, uint64_t bytes, uint64_t total_bytes) {
-  json_put(
-      items, name,
-      json_pack("{so so}", "bytes", json_count(bytes), "total_bytes", json_count(total_bytes)));
-}
-
 static void put_memory(json_t *plan, const struct job *job) {
-  struct budget largest = {0};
-  struct budget all = {0};
   struct error advice = {0};
-  int largest_rank = 0;
-  for (int rank = 0; rank < job->site->ranks; rank++) {
-    struct budget budget = engine_budget(job, rank);
-    add_budget(&all, &budget);
-    if (budget.total_bytes > largest.total_bytes) {
-      largest = budget;
-      largest_rank = rank;
-    }
-  }
-  json_t *items = json_object();
-  for (enum region_id region = 0; region < REGION_COUNT; region++)
-    put_item(items, region_names[region], largest.regions[region], all.regions[region]);
-  put_item(items, "check_bits", largest.check_bytes, all.check_bytes);
-  put_item(items, "buffers", largest.buffer_bytes, all.buffer_bytes);
-  put_item(items, "snapshot", largest.snapshot_bytes, all.snapshot_bytes);
-  put_item(items, "ledger", largest.ledger_bytes, all.ledger_bytes);
-  json_put(plan, "memory.planned_bytes", json_count(largest.total_bytes));
+  struct job_memory memory = job_memory(job);
+  const struct budget *largest = &memory.largest;
+  json_put(plan, "memory.planned_bytes", json_count(largest->total_bytes));
   json_put(plan, "memory.gpu_bytes",
-           largest.gpu_bytes ? json_count(largest.gpu_bytes + largest.wire_bytes) : json_null());
-  json_put(plan, "memory.largest_rank", json_integer(largest_rank));
-  json_put(plan, "memory.total_bytes", json_count(all.total_bytes));
-  json_put(plan, "memory.regions", items);
-  json_put(plan, "cache.directory_bytes", json_count(all.directory_bytes));
+           largest->gpu_bytes ? json_count(largest->gpu_bytes + largest->wire_bytes) : json_null());
+  job_memory_put(plan, &memory);
+  json_put(plan, "cache.directory_bytes", json_count(memory.all.directory_bytes));
   json_put(plan, "memory.available_bytes",
-           json_count(largest.gpu_bytes ? job->site->hosts[0].gpu_bytes
+           json_count(largest->gpu_bytes ? job->site->hosts[0].gpu_bytes
                                         : job->site->hosts[0].facts.available_bytes));
   json_put(plan, "memory.fits",
            json_boolean(tiers_check(job, 0, &advice) && fit_check(job, &advice)));

@@ -10,6 +10,7 @@
 #include "cli/fit.h"
 #include "cli/gauges.h"
 #include "cli/job_gpu.h"
+#include "cli/job_memory.h"
 #include "cli/job_tiers.h"
 #include "cli/mpirun.h"
 #include "cli/resume.h"
@@ -166,6 +167,8 @@ bool setup_job(struct rank *rank, struct error *error) {
   if (rank->mission->timed)
     warn_about_site(rank);
   rank->run.setting = job_describe(&rank->job);
+  struct job_memory memory = job_memory(&rank->job);
+  job_memory_put(rank->run.setting, &memory);
   return true;
 }
 

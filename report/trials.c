@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/inject/journal.h"
+#include "report/csv.h"
 #include "report/folder.h"
 
 enum effect {
@@ -154,73 +155,70 @@ void trials_describe(const struct trials *trials, bool has_loss, json_t *result)
   }
 }
 
-/* No cell needs quoting: they are numbers, and names that we chose. */
-static bool write_group(const struct file_draft *draft, const char *grouping, const char *value,
-                        const json_t *group, struct error *error) {
+/* Values come from the trials' lines, which a resumed campaign reads back from its folder. */
+static void put_group(FILE *out, const char *grouping, const char *value, const json_t *group) {
   static const char *const measures[] = {"outcome", "effect"};
-  char text[4096] = "";
   for (size_t i = 0; i < COUNT_OF(measures); i++) {
     const char *name = NULL;
     json_t *share = NULL;
     json_object_foreach(json_at(group, i ? "effects" : "outcomes"), name, share) {
-      text_append(text, sizeof text, "%s,%s,%s,%s,%" PRIu64 ",%" PRIu64 ",%.6g,%.6g\n", grouping,
-                  value, measures[i], name, json_count_at(share, "count"),
-                  json_count_at(group, "trials"), json_figure_at(share, "low"),
-                  json_figure_at(share, "high"));
+      fprintf(out, "%s,", grouping);
+      csv_put_text(out, value);
+      fprintf(out, ",%s,%s,%" PRIu64 ",%" PRIu64 ",%.6g,%.6g\n", measures[i], name,
+              json_count_at(share, "count"), json_count_at(group, "trials"),
+              json_figure_at(share, "low"), json_figure_at(share, "high"));
     }
   }
-  return file_write(draft->fd, draft->name.text, text, strlen(text), error);
 }
 
-static bool write_outcomes(const struct file_draft *draft, const json_t *result,
-                           struct error *error) {
-  const char *header = "by,value,measure,name,count,trials,low,high\n";
-  bool ok = file_write(draft->fd, draft->name.text, header, strlen(header), error) &&
-            write_group(draft, "all", "all", result, error);
+static void put_outcomes(FILE *out, const json_t *result) {
+  fputs("by,value,measure,name,count,trials,low,high\n", out);
+  put_group(out, "all", "all", result);
   for (const char *const *grouping = groupings; *grouping; grouping++) {
     const char *value = NULL;
     json_t *group = NULL;
     json_object_foreach(json_at(json_at(result, "by"), *grouping), value, group) {
-      ok = ok && write_group(draft, *grouping, value, group, error);
+      put_group(out, *grouping, value, group);
     }
   }
-  return ok;
 }
 
 /* Writes the header if `line` is NULL. */
-static bool write_trial(const struct file_draft *draft, const json_t *line, struct error *error) {
+static bool put_trial(void *out, json_t *line, struct error *error) {
   static const char *const columns[] = {
       "trial",          "kind",         "permanent", "rank", "region",  "tensor",
       "index",          "bit",          "chip",      "step", "outcome", "words_corrected",
       "words_detected", "words_silent", "effect",    "loss", "digest"};
-  char text[1024] = "";
+  (void)error;
   for (size_t i = 0; i < COUNT_OF(columns); i++) {
     const json_t *value = json_at(line, columns[i]);
     char cell[96] = "";
-    if (!line || json_is_string(value))
-      text_format(cell, sizeof cell, "%s", line ? json_string_value(value) : columns[i]);
-    else if (value && !json_is_null(value))
+    if (value && !json_is_null(value) && !json_is_string(value))
       json_dumpb(value, cell, sizeof cell - 1, JSON_ENCODE_ANY | JSON_STYLE);
-    text_append(text, sizeof text, "%s%c", cell, i + 1 < COUNT_OF(columns) ? ',' : '\n');
+    csv_put_text(out, !line ? columns[i] : json_is_string(value) ? json_string_value(value) : cell);
+    fputc(i + 1 < COUNT_OF(columns) ? ',' : '\n', out);
   }
-  return file_write(draft->fd, draft->name.text, text, strlen(text), error);
+  return true;
 }
 
-static bool copy_trial(void *context, char *text, struct error *error) {
-  json_t *line = json_loads(text, 0, NULL);
-  bool ok = !line || write_trial(context, line, error);
-  json_decref(line);
-  return ok;
+/* That of the trials if `result` is NULL. */
+static bool write_table(const char *folder, const json_t *result, struct error *error) {
+  struct file_draft draft;
+  if (!file_draft_open(&draft, path_join(folder, result ? OUTCOMES_CSV : TRIALS_CSV).text, error))
+    return false;
+  FILE *out = fdopen(dup(draft.fd), "w");
+  bool ok = out || fail_write(error, draft.name.text);
+  if (ok && result)
+    put_outcomes(out, result);
+  else if (ok)
+    ok = put_trial(out, NULL, error) &&
+         json_log_read(path_join(folder, TRIALS_FILE).text, 0, put_trial, out, error);
+  ok = ok && ((fflush(out) == 0 && !ferror(out)) || fail_write(error, draft.name.text));
+  if (out)
+    fclose(out);
+  return file_draft_publish(&draft, ok, error);
 }
 
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error) {
-  struct file_draft draft;
-  return file_draft_open(&draft, path_join(folder, OUTCOMES_CSV).text, error) &&
-         file_draft_publish(&draft, write_outcomes(&draft, result, error), error) &&
-         file_draft_open(&draft, path_join(folder, TRIALS_CSV).text, error) &&
-         file_draft_publish(
-             &draft,
-             write_trial(&draft, NULL, error) &&
-                 file_each_line(path_join(folder, TRIALS_FILE).text, copy_trial, &draft, error),
-             error);
+  return write_table(folder, result, error) && write_table(folder, NULL, error);
 }

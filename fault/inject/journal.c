@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "fault/inject/journal_faults.h"
 
 #define RESTORES_FILE "restores.jsonl"
 
@@ -183,8 +184,8 @@ bool journal_each_lasting(const char *folder, int rank, record_visitor *visit, v
 
 struct merge {
   const char *folder;
-  struct file_draft draft;
-  struct fault_counts *counts;
+  json_visitor *visit;
+  void *context;
   struct restores restores;
   json_t *open; /* by id: only the faults that are open at the line in hand */
 };
@@ -206,14 +207,9 @@ static int final_outcome(const struct merge *merge, json_t *line) {
 
 static bool emit(struct merge *merge, json_t *line, struct error *error) {
   int outcome = final_outcome(merge, line);
-  if (outcome < 0)
-    return fail_system(error, "a journal in %s has a fault with no outcome", merge->folder);
-  merge->counts->planned++;
-  merge->counts->collisions += json_is_true(json_at(line, "collided"));
-  merge->counts->outcomes[outcome]++;
-  json_put(line, "outcome", json_text(outcome_names[outcome]));
+  json_put(line, "outcome", json_text(outcome < 0 ? NULL : outcome_names[outcome]));
   json_object_del(line, "journal");
-  return json_write_line(merge->draft.fd, merge->draft.name.text, line, 0, error);
+  return merge->visit(merge->context, line, error);
 }
 
 static bool merge_line(void *context, json_t *line, struct error *error) {
@@ -230,13 +226,9 @@ static bool merge_file(void *context, const char *name, struct error *error) {
          json_log_read(path_join(merge->folder, name).text, 0, merge_line, merge, error);
 }
 
-bool journal_merge(const char *folder, const char *out, struct fault_counts *counts,
-                   struct error *error) {
-  struct merge merge = {.folder = folder, .counts = counts};
-  *counts = (struct fault_counts){0};
-  if (!file_draft_open(&merge.draft, out, error))
-    return false;
-  merge.open = json_object();
+bool journal_each_fault(const char *folder, json_visitor *visit, void *context,
+                        struct error *error) {
+  struct merge merge = {.folder = folder, .visit = visit, .context = context, .open = json_object()};
   bool ok = read_restores(&merge.restores, folder, error) &&
             folder_each_name(folder, merge_file, &merge, error);
   const char *id = NULL;
@@ -246,5 +238,31 @@ bool journal_merge(const char *folder, const char *out, struct fault_counts *cou
   }
   json_decref(merge.open);
   free(merge.restores.list);
-  return file_draft_publish(&merge.draft, ok, error);
+  return ok;
+}
+
+struct ledger_file {
+  const char *folder;
+  struct fault_counts *counts;
+  struct file_draft draft;
+};
+
+static bool write_fault(void *context, json_t *line, struct error *error) {
+  struct ledger_file *file = context;
+  int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
+  if (outcome < 0)
+    return fail_system(error, "a journal in %s has a fault with no outcome", file->folder);
+  file->counts->planned++;
+  file->counts->collisions += json_is_true(json_at(line, "collided"));
+  file->counts->outcomes[outcome]++;
+  return json_write_line(file->draft.fd, file->draft.name.text, line, 0, error);
+}
+
+bool journal_merge(const char *folder, const char *out, struct fault_counts *counts,
+                   struct error *error) {
+  struct ledger_file file = {.folder = folder, .counts = counts};
+  *counts = (struct fault_counts){0};
+  return file_draft_open(&file.draft, out, error) &&
+         file_draft_publish(&file.draft, journal_each_fault(folder, write_fault, &file, error),
+                            error);
 }
