@@ -19,7 +19,7 @@ static void put_memory(json_t *plan, const struct job *job) {
   json_put(plan, "cache.directory_bytes", json_count(memory.all.directory_bytes));
   json_put(plan, "memory.available_bytes",
            json_count(largest->gpu_bytes ? job->site->hosts[0].gpu_bytes
-                                        : job->site->hosts[0].facts.available_bytes));
+                                         : job->site->hosts[0].facts.available_bytes));
   json_put(plan, "memory.fits",
            json_boolean(tiers_check(job, 0, &advice) && fit_check(job, &advice)));
   json_put(plan, "memory.advice", json_text(advice.message));

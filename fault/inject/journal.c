@@ -228,7 +228,8 @@ static bool merge_file(void *context, const char *name, struct error *error) {
 
 bool journal_each_fault(const char *folder, json_visitor *visit, void *context,
                         struct error *error) {
-  struct merge merge = {.folder = folder, .visit = visit, .context = context, .open = json_object()};
+  struct merge merge = {
+      .folder = folder, .visit = visit, .context = context, .open = json_object()};
   bool ok = read_restores(&merge.restores, folder, error) &&
             folder_each_name(folder, merge_file, &merge, error);
   const char *id = NULL;
