@@ -94,7 +94,8 @@ static void fit_linear(struct scale *scale, const struct axis *axis, int steps) 
   step = axis->quantity == QUANTITY_COUNT ? fmax(1, step) : step;
   double stride = step * unit.size;
   scale->low = axis->tight ? low : floor(low / stride + SLACK) * stride;
-  scale->high = axis->tight ? high : ceil(high / stride - SLACK) * stride;
+  scale->high =
+      axis->tight ? high : fmax(scale->low + stride, ceil(high / stride - SLACK) * stride);
   largest = fmax(fabs(scale->low), fabs(scale->high)) / unit.size;
   double first = ceil(scale->low / stride - SLACK);
   for (int i = 0; i < SCALE_TICKS && first + i <= scale->high / stride + SLACK; i++)
@@ -118,7 +119,8 @@ static struct shown log_label(double value, enum quantity quantity) {
     text_append(shown.text, sizeof shown.text, " s");
     return shown;
   }
-  return show_quantity(value, quantity == QUANTITY_GBPS ? QUANTITY_NUMBER : quantity);
+  bool plain = quantity == QUANTITY_GBPS || quantity == QUANTITY_COUNT;
+  return show_quantity(value, plain ? QUANTITY_NUMBER : quantity);
 }
 
 static void fit_log(struct scale *scale, const struct axis *axis, int steps) {

@@ -55,7 +55,7 @@ struct chart_series {
   enum basis basis;
   double gap;     /* a line breaks where `from` is further than this from the last x */
   bool guides;    /* a lane's marks, if they are few, reach down through the plot */
-  bool off_scale; /* the axes do not stretch for it */
+  bool off_scale; /* a level that the axis does not stretch to */
   struct chart_point *points;
   size_t count;
 };

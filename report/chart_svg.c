@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "report/canvas.h"
 #include "report/markup.h"
 
@@ -59,9 +60,13 @@ static double put_legend(FILE *out, const struct chart *chart, double width) {
   struct legend legend = {out, width, CANVAS_MARGIN, 12};
   double room = width - KEY_WIDTH - 2 * CANVAS_MARGIN;
   for (size_t i = 0; i < chart->series_count; i++) {
-    const char *entry = entry_of(&chart->series[i]);
+    char entry[2 * CHART_LABEL_BYTES];
     if (!is_new_entry(chart, i))
       continue;
+    text_format(entry, sizeof entry, "%s", entry_of(&chart->series[i]));
+    if (chart->series[i].off_scale)
+      text_append(entry, sizeof entry, " (%s, off the scale)",
+                  show_quantity(chart->series[i].points[0].y, chart->y.quantity).text);
     double x = reserve(&legend, KEY_WIDTH + fmin(room, canvas_text_width(entry)));
     put_key(out, x, legend.y, &chart->series[i]);
     canvas_text(out, x + KEY_WIDTH, legend.y, ANCHOR_START, room, "", entry);

@@ -16,7 +16,7 @@ struct measure {
 static enum ink ink_of_effect(const char *name) {
   static const char *const names[] = {"identical", "within_tolerance", "degraded",
                                       "diverged",  "stopped",          NULL};
-  static const enum ink inks[] = {INK_GREY, INK_BLUE, INK_SKY, INK_ORANGE, INK_BLACK, INK_RED};
+  static const enum ink inks[] = {INK_GREY, INK_BLUE, INK_SKY, INK_ORANGE, INK_RED, INK_PURPLE};
   return inks[1 + text_find(names, name)];
 }
 

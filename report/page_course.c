@@ -47,12 +47,8 @@ static void add_ceiling(struct chart *chart, const struct thinning *useful, doub
   for (size_t i = 0; i < useful->count; i++)
     fastest = fmax(fastest, useful->cells[i].high);
   add_level(chart, "ceiling", gbps, INK_BLACK);
-  if (!(gbps > FAR_CEILING * fastest))
-    return;
-  struct chart_series *level = &chart->series[chart->series_count - 1];
-  level->off_scale = true;
-  text_append(level->name, sizeof level->name, " (%s, off the scale)",
-              show_quantity(gbps, QUANTITY_GBPS).text);
+  if (gbps > FAR_CEILING * fastest)
+    chart->series[chart->series_count - 1].off_scale = true;
 }
 
 static void explain_thinning(struct chart *chart, const struct thinning *thinning) {

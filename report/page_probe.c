@@ -283,6 +283,8 @@ bool page_of_probe(struct web_page *page, const json_t *result, struct error *er
              members);
   page_facts(page, "The GPU's own error counts", json_at(result, "ecc"));
   page_facts(page, "Its remapped rows", json_at(result, "remapped_rows"));
+  page_facts(page, "Clusters, and cycles for a load by each block from each",
+             json_at(result, "cluster"));
   page_put_setting(page, result);
   return true;
 }

@@ -39,8 +39,8 @@ static void put_job(struct web_page *page, const json_t *result) {
   if (!json_at(result, "scenario"))
     return;
   page_text(page,
-            "Model %s, of %s parameters. Ranks: %s, in stages × replicas of %s × %s. Compute %s, "
-            "code %s, redundancy %s.",
+            "Model %s; parameters %s; ranks %s; stages %s; replicas %s; compute %s; code %s; "
+            "redundancy %s.",
             json_text_at(result, "scenario.model"),
             show_quantity(json_figure_at(result, "model.parameters"), QUANTITY_COUNT).text,
             show_quantity(json_figure_at(result, "machine.ranks"), QUANTITY_COUNT).text,

@@ -27,7 +27,7 @@ void chart_add_bar(struct chart *chart, const char *label, double value, enum in
 }
 
 enum ink ink_of_outcome(const char *name) {
-  static const enum ink inks[OUTCOME_COUNT] = {INK_BLUE, INK_GREEN,  INK_RED,   INK_BLACK,
+  static const enum ink inks[OUTCOME_COUNT] = {INK_BLUE, INK_GREEN,  INK_PURPLE, INK_RED,
                                                INK_SKY,  INK_ORANGE, INK_YELLOW};
   int outcome = text_find(outcome_names, name);
   return outcome < 0 ? INK_GREY : inks[outcome];

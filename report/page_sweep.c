@@ -6,7 +6,7 @@
 #include "report/pages.h"
 
 /* A chart has a series for each combination of the other axes, and more go into further panels. */
-enum { PANEL_SERIES = 6, MOST_PANELS = 4, MOST_AXES = 12 };
+enum { PANEL_SERIES = 6, MOST_PANELS = 4, MOST_AXES = 12, LOG_RATIO = 50, UNFOLDED_ROWS = 10 };
 
 static const struct sweep_figure {
   const char *name, *path, *title;
@@ -103,11 +103,40 @@ static bool is_completed(const json_t *row) {
   return strcmp(json_text_at(row, "status"), "completed") == 0;
 }
 
-/* Says at a row's end what became of the runs there that did not complete. */
-static void note_status(struct chart_row *place, const json_t *row) {
-  const char *status = json_text_at(row, "status");
-  if (!is_completed(row) && !strstr(place->note, status))
-    text_append(place->note, sizeof place->note, "%s%s", place->note[0] ? ", " : "", status);
+/* The rows behind a panel, by its series and then by the axis's values. */
+struct panel {
+  const json_t *series[PANEL_SERIES];
+  size_t count;
+};
+
+/* Says at a row's end what did not complete there, and returns how many of the series did not. */
+static size_t note_statuses(struct chart_row *place, const struct panel *panel, const char *value) {
+  const char *status = NULL;
+  size_t count = 0;
+  for (size_t i = 0; i < panel->count; i++) {
+    const json_t *row = json_object_get(panel->series[i], value);
+    const char *own = json_text_at(row, "status");
+    if (row && !is_completed(row)) {
+      status = !status || strcmp(status, own) == 0 ? own : "incomplete";
+      count++;
+    }
+  }
+  if (place && count > 0 && count < panel->count)
+    text_format(place->note, sizeof place->note, "%zu ", count);
+  if (place && count > 0)
+    text_append(place->note, sizeof place->note, "%s", status);
+  return count;
+}
+
+static void end_panel(struct chart *chart, const struct sweep_view *view,
+                      const struct panel *panel) {
+  size_t incomplete = 0;
+  for (size_t i = 0; i < json_array_size(view->values); i++)
+    incomplete += note_statuses(i < chart->row_count ? &chart->rows[i] : NULL, panel,
+                                text_of(json_array_get(view->values, i)));
+  if (incomplete)
+    text_append(chart->caption, sizeof chart->caption,
+                " Rows here that did not complete, for which see the tables: %zu.", incomplete);
 }
 
 static void add_series(struct chart *chart, const struct sweep_view *view, const char *figure,
@@ -127,8 +156,6 @@ static void add_series(struct chart *chart, const struct sweep_view *view, const
                      json_figure_at(spread, "max"));
     point.extra = json_figure_at(spread, "count");
     chart_add(chart, series, point);
-    if (i < chart->row_count)
-      note_status(&chart->rows[i], row);
   }
 }
 
@@ -148,10 +175,6 @@ static void begin_panel(struct chart *chart, const struct sweep_view *view,
     text_append(chart->name, sizeof chart->name, "-%zu", panel + 1);
     text_append(chart->title, sizeof chart->title, ", part %zu", panel + 1);
   }
-  if (json_object_size(view->series) > (size_t)MOST_PANELS * PANEL_SERIES)
-    text_append(chart->caption, sizeof chart->caption,
-                " Only the first %d of the other axes' %zu combinations are drawn.",
-                MOST_PANELS * PANEL_SERIES, json_object_size(view->series));
   size_t count = json_array_size(view->values);
   for (size_t i = 0; i < count && (!view->numeric || count <= SCALE_TICKS); i++) {
     const char *value = text_of(json_array_get(view->values, i));
@@ -161,24 +184,51 @@ static void begin_panel(struct chart *chart, const struct sweep_view *view,
   }
 }
 
+static bool has_figure(json_t *rows, const struct sweep_figure *figure) {
+  const char *value = NULL;
+  json_t *row = NULL;
+  json_object_foreach(rows, value, row) {
+    if (json_is_number(json_at(row, figure->path)))
+      return true;
+  }
+  return false;
+}
+
 static void put_panels(struct web_page *page, const struct sweep_view *view,
-                       const struct sweep_figure *figure) {
+                       const struct sweep_figure *figure, bool log) {
   void *at = json_object_iter(view->series);
-  for (size_t panel = 0; at && panel < MOST_PANELS; panel++) {
+  for (size_t number = 0; at && number < MOST_PANELS; number++) {
     struct chart chart;
-    begin_panel(&chart, view, figure, panel);
-    for (; at && chart.series_count < PANEL_SERIES; at = json_object_iter_next(view->series, at))
-      add_series(&chart, view, figure->name, json_object_iter_key(at), json_object_iter_value(at));
+    struct panel panel = {0};
+    begin_panel(&chart, view, figure, number);
+    chart.y.log = log;
+    for (; at && panel.count < PANEL_SERIES; at = json_object_iter_next(view->series, at)) {
+      json_t *rows = json_object_iter_value(at);
+      if (!has_figure(rows, figure))
+        continue;
+      panel.series[panel.count++] = rows;
+      add_series(&chart, view, figure->name, json_object_iter_key(at), rows);
+    }
+    end_panel(&chart, view, &panel);
+    if (at && number + 1 == MOST_PANELS)
+      text_append(chart.caption, sizeof chart.caption,
+                  " Further combinations of the other axes are not drawn.");
     page_chart(page, &chart);
   }
 }
 
 /* One that is 0 or unavailable in every row is left to the table. */
-static bool is_worth_drawing(const json_t *rows, const struct sweep_figure *figure) {
-  for (size_t i = 0; i < json_array_size(rows); i++)
-    if (fabs(json_figure_at(json_array_get(rows, i), figure->path)) > 0)
-      return true;
-  return false;
+static void put_figure(struct web_page *page, const json_t *rows, const struct sweep_view *view,
+                       const struct sweep_figure *figure) {
+  double least = INFINITY;
+  double most = 0;
+  for (size_t i = 0; i < json_array_size(rows); i++) {
+    const json_t *spread = json_at(json_at(json_array_get(rows, i), "figures"), figure->name);
+    least = fmin(least, json_figure_at(spread, "min"));
+    most = fmax(most, json_figure_at(spread, "max"));
+  }
+  if (most > 0)
+    put_panels(page, view, figure, least > 0 && most > LOG_RATIO * least);
 }
 
 static double merit_of(const struct sweep_view *view) {
@@ -197,8 +247,8 @@ static void put_figures(struct web_page *page, const json_t *sweep) {
   }
   for (const struct sweep_figure *figure = figures; figure < figures + COUNT_OF(figures); figure++)
     for (size_t i = 0; i < count; i++)
-      if ((i == best || figure->by_every_axis) && is_worth_drawing(json_at(sweep, "rows"), figure))
-        put_panels(page, &views[i], figure);
+      if (i == best || figure->by_every_axis)
+        put_figure(page, json_at(sweep, "rows"), &views[i], figure);
   for (size_t i = 0; i < count; i++)
     json_decref(views[i].series);
   json_decref(lone);
@@ -246,7 +296,7 @@ static void put_verdict(struct web_page *page, const json_t *sweep, size_t troub
     json_object_set_new(counts, status,
                         json_integer(json_integer_value(json_object_get(counts, status)) + 1));
   }
-  text_format(text, sizeof text, "Rows: %zu", json_array_size(rows));
+  text_format(text, sizeof text, "Rows: %zu in all", json_array_size(rows));
   json_object_foreach(counts, status, count) {
     text_append(text, sizeof text, ", %lld %s", json_integer_value(count), status);
   }
@@ -255,6 +305,35 @@ static void put_verdict(struct web_page *page, const json_t *sweep, size_t troub
   json_decref(counts);
   page_verdict(page, is_completed(sweep) && !troubled ? TONE_GOOD : TONE_DOUBTFUL,
                json_text_at(sweep, "status"), text);
+}
+
+/* Each that a row's first run gave, once, with the first row that had it. */
+static void put_warnings(struct web_page *page, const json_t *rows) {
+  static const struct page_column columns[] = {{"First in", "label", QUANTITY_TEXT},
+                                               {"Rows", "rows", QUANTITY_COUNT},
+                                               {"Warning", "text", QUANTITY_TEXT},
+                                               {0}};
+  json_t *list = json_array();
+  json_t *seen = json_object();
+  for (size_t i = 0; i < json_array_size(rows); i++) {
+    const json_t *row = json_array_get(rows, i);
+    const json_t *warnings = json_at(json_array_get(json_at(row, "runs"), 0), "warnings");
+    size_t count = json_array_size(warnings);
+    for (size_t j = 0; j < count + json_is_true(json_at(row, "digests_differ")); j++) {
+      const char *text =
+          j < count ? text_of(json_array_get(warnings, j)) : "digests differ between repeats";
+      json_t *entry = json_object_get(seen, text);
+      if (!entry) {
+        entry = json_pack("{sO? ss}", "label", json_at(row, "label"), "text", text);
+        json_object_set(seen, text, entry);
+        json_array_append_new(list, entry);
+      }
+      json_put(entry, "rows", json_count(json_count_at(entry, "rows") + 1));
+    }
+  }
+  page_table(page, "Warnings", json_array_size(list) <= UNFOLDED_ROWS, columns, list);
+  json_decref(seen);
+  json_decref(list);
 }
 
 void page_of_sweep(struct web_page *page, const json_t *sweep) {
@@ -267,7 +346,9 @@ void page_of_sweep(struct web_page *page, const json_t *sweep) {
   json_t *all = labelled_rows(sweep, false);
   put_verdict(page, sweep, json_array_size(troubled));
   page_put_troubles(page, sweep);
-  page_table(page, "Rows that were refused, or did not end well", true, columns, troubled);
+  page_table(page, "Rows that were refused, or did not end well",
+             json_array_size(troubled) <= UNFOLDED_ROWS, columns, troubled);
+  put_warnings(page, all);
   page_heading(page, "Figures by axis");
   put_figures(page, sweep);
   page_heading(page, "Rows");
