@@ -1,6 +1,8 @@
 /* A chart of labelled rows: bars, dots or spans. */
 #include <math.h>
+#include <string.h>
 
+#include "base/text.h"
 #include "report/canvas.h"
 
 enum { DODGE = 9, TITLE_HEIGHT = 16 };
@@ -31,6 +33,26 @@ static struct extent find_extent(const struct chart *chart, bool stacked) {
   return extent;
 }
 
+/* Hosts' names often differ only before their domain, which goes first when they are too long. */
+static size_t shared_domain_bytes(const struct chart *chart) {
+  const char *domain = strchr(chart->rows[0].label, '.');
+  if (!domain || chart->row_count < 2)
+    return 0;
+  for (size_t i = 1; i < chart->row_count; i++)
+    if (!text_ends_with(chart->rows[i].label, domain))
+      return 0;
+  return strlen(domain);
+}
+
+static void put_label(const struct canvas *canvas, double y, const char *label,
+                      size_t spare_bytes) {
+  char text[CHART_LABEL_BYTES + 4];
+  double room = canvas->left - 7 - CANVAS_MARGIN;
+  bool cut = spare_bytes > 0 && canvas_text_width(label) > room + 1;
+  text_format(text, sizeof text, "%.*s…", (int)(strlen(label) - spare_bytes), label);
+  canvas_text(canvas->out, canvas->left - 7, y, ANCHOR_END, room, "", cut ? text : label);
+}
+
 static void lay_out(struct rows *rows, const struct chart *chart) {
   struct canvas *canvas = rows->canvas;
   double labels = 0;
@@ -43,7 +65,8 @@ static void lay_out(struct rows *rows, const struct chart *chart) {
     rows->bars += chart->series[i].stroke == STROKE_BAR;
     rows->dots += chart->series[i].stroke == STROKE_DOT;
   }
-  rows->height = fmax(chart->row_count > 12 ? 18 : 27, DODGE * (rows->dots + 1));
+  rows->height =
+      fmax(chart->row_count > 12 ? 18 : 27, DODGE * (rows->dots > 1 ? rows->dots + 2 : 0));
   canvas->top += chart->row_title[0] ? TITLE_HEIGHT : 0;
   canvas->inset = rows->dots ? 6 : 0;
   canvas->left = fmin(labels, 0.36 * canvas->width) + CANVAS_MARGIN + 7;
@@ -67,8 +90,7 @@ static void put_labels(const struct rows *rows, const struct chart *chart) {
     double line = rows->dots > 1 ? y - rows->height / 2 : y;
     if (rows->dots)
       canvas_line(canvas->out, canvas->left, line, canvas->right, line, CANVAS_GRID);
-    canvas_text(canvas->out, canvas->left - 7, y, ANCHOR_END, canvas->left - 7 - CANVAS_MARGIN, "",
-                row->label);
+    put_label(canvas, y, row->label, shared_domain_bytes(chart));
     canvas_text(canvas->out, canvas->width - CANVAS_MARGIN, y, ANCHOR_END,
                 canvas->width - CANVAS_MARGIN - 10 - canvas->right, CANVAS_FAINT, row->note);
   }

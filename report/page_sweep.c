@@ -6,7 +6,14 @@
 #include "report/pages.h"
 
 /* A chart has a series for each combination of the other axes, and more go into further panels. */
-enum { PANEL_SERIES = 6, MOST_PANELS = 4, MOST_AXES = 12, LOG_RATIO = 50, UNFOLDED_ROWS = 10 };
+enum {
+  PANEL_SERIES = 6,
+  MOST_PANELS = 4,
+  MOST_AXES = 12,
+  LOG_RATIO = 50,
+  UNFOLDED_ROWS = 10,
+  UNFOLDED_WARNINGS = 3
+};
 
 static const struct sweep_figure {
   const char *name, *path, *title;
@@ -331,7 +338,7 @@ static void put_warnings(struct web_page *page, const json_t *rows) {
       json_put(entry, "rows", json_count(json_count_at(entry, "rows") + 1));
     }
   }
-  page_table(page, "Warnings", json_array_size(list) <= UNFOLDED_ROWS, columns, list);
+  page_table(page, "Warnings", json_array_size(list) <= UNFOLDED_WARNINGS, columns, list);
   json_decref(seen);
   json_decref(list);
 }

@@ -152,9 +152,17 @@ static void a_long_label_loses_its_middle(void **state) {
   assert_contains(svg, "é-last</text>");
 }
 
+static void long_host_names_lose_the_domain_that_they_share(void **state) {
+  struct chart chart = {.in_rows = true, .y = {.title = "y"}};
+  chart_add_row(&chart, "gpu-node-0339.cluster.example.org", "");
+  chart_add_row(&chart, "gpu-node-0340.cluster.example.org", "");
+  assert_contains(drawn(&chart), ">gpu-node-0340…</text>");
+}
+
 RUN_TESTS(TEST(a_short_series_is_kept_whole_and_in_order),
           TEST(thinning_keeps_every_dip_and_peak_and_the_area),
           TEST(ticks_are_round_and_in_a_fitting_unit), TEST(any_range_is_covered_by_distinct_ticks),
           TEST(text_stays_text_in_markup_and_csv),
           TEST(text_stays_text_in_metrics_and_a_campaigns_tables),
-          TEST(a_line_breaks_at_what_is_unavailable), TEST(a_long_label_loses_its_middle))
+          TEST(a_line_breaks_at_what_is_unavailable), TEST(a_long_label_loses_its_middle),
+          TEST(long_host_names_lose_the_domain_that_they_share))
