@@ -37,13 +37,19 @@ static void take_ticks_from_rows(struct scale *scale, const struct chart *chart)
   }
 }
 
+static double widest_label(const struct scale *scale) {
+  double width = 0;
+  for (int i = 0; i < scale->count; i++)
+    width = fmax(width, canvas_text_width(scale->ticks[i].label.text));
+  return width;
+}
+
 static void lay_out(struct canvas *canvas, const struct chart *chart) {
   struct extent x = EXTENT_EMPTY;
   struct extent y = EXTENT_EMPTY;
   find_extents(chart, &x, &y);
   canvas->up = scale_fit(&chart->y, y.low, y.high, 6);
-  for (int i = 0; i < canvas->up.count; i++)
-    canvas->left = fmax(canvas->left, 32 + canvas_text_width(canvas->up.ticks[i].label.text));
+  canvas->left = 32 + widest_label(&canvas->up);
   for (size_t i = 0; i < chart->series_count; i++) {
     const struct chart_series *series = &chart->series[i];
     if (is_lane(series)) {
@@ -67,7 +73,8 @@ static void put_up(const struct canvas *canvas) {
                 canvas->up.ticks[i].label.text);
   }
   canvas_line(canvas->out, canvas->left, canvas->top, canvas->left, canvas->bottom, CANVAS_AXIS);
-  canvas_text(canvas->out, -(canvas->top + canvas->bottom) / 2, 11, ANCHOR_MIDDLE, PLOT_HEIGHT + 40,
+  canvas_text(canvas->out, -(canvas->top + canvas->bottom) / 2,
+              canvas->left - widest_label(&canvas->up) - 21, ANCHOR_MIDDLE, PLOT_HEIGHT + 40,
               "transform=\"rotate(-90)\"", canvas->up.title);
 }
 

@@ -7,7 +7,7 @@
 #include "report/pages.h"
 
 /* A ceiling this many times the fastest step would flatten the line. */
-enum { FAR_CEILING = 12, MOST_STAGES = 32, MOST_SPANS = 4096 };
+enum { FAR_CEILING = 6, MOST_STAGES = 32, MOST_SPANS = 4096 };
 
 static void add_lane(struct chart *chart, const struct thinning *marks, const char *name,
                      const char *legend, enum ink ink, bool guides) {
