@@ -190,8 +190,10 @@ static void garble(json_t *value, struct random *random, uint64_t odds) {
 }
 
 /* Its values are changed, and now and then its bytes or its length. */
-static void copy_damaged(const char *from, const char *to, struct random *random) {
-  json_t *lines = read_json_lines(path_join(SAMPLES, from).text);
+static void copy_damaged(json_t *samples, const char *from, const char *to, struct random *random) {
+  if (!json_object_get(samples, from))
+    json_object_set(samples, from, read_json_lines(path_join(SAMPLES, from).text));
+  json_t *lines = json_deep_copy(json_object_get(samples, from));
   FILE *out = fopen(to, "we");
   check(out, "cannot write %s", to);
   for (size_t i = 0; i < json_array_size(lines); i++) {
@@ -199,12 +201,25 @@ static void copy_damaged(const char *from, const char *to, struct random *random
     json_dumpf(json_array_get(lines, i), out, 0);
     fputc('\n', out);
   }
+  json_decref(lines);
   long at = (long)random_below(random, (uint64_t)ftell(out));
   if (random_below(random, 8) == 0 && fseek(out, at, SEEK_SET) == 0)
     fputc((int)random_below(random, 256), out);
   fclose(out);
   if (random_below(random, 12) == 0)
     assert_int_equal(truncate(to, at), 0);
+}
+
+/* Not by read_page(), whose large buffer is slow under a sanitizer. */
+static bool page_has_figure(void) {
+  struct error error;
+  char *page = NULL;
+  size_t bytes = 0;
+  assert_ok(file_read_all("report.html", MIB, &page, &bytes, &error));
+  assert_well_formed(page);
+  bool has = strstr(page, "<svg") != NULL;
+  free(page);
+  return has;
 }
 
 static void damaged_files_give_a_page_or_a_clear_error(void **state) {
@@ -220,15 +235,16 @@ static void damaged_files_give_a_page_or_a_clear_error(void **state) {
   struct error error;
   int rounds = 30 + test_rounds(90);
   int pages = 0;
+  json_t *samples = keep(json_object());
   assert_ok(folder_make("journal", &error));
   for (int round = 0; round < rounds; round++) {
     const char *const *files = mains[(size_t)round % COUNT_OF(mains)];
     json_t *written = NULL;
-    copy_damaged(files[0], files[1], &random);
+    copy_damaged(samples, files[0], files[1], &random);
     for (size_t i = 0; text_starts_with(files[0], "run") && i < COUNT_OF(logs); i++)
-      copy_damaged(logs[i][0], logs[i][1], &random);
+      copy_damaged(samples, logs[i][0], logs[i][1], &random);
     if (report_write(".", "", &written, &error))
-      pages += strstr(read_page("."), "<svg") != NULL;
+      pages += page_has_figure();
     else
       check(error.code == CODE_BAD_INPUT && strstr(error.message, files[1]), "%s", error.message);
     json_decref(written);
