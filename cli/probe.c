@@ -168,7 +168,7 @@ static bool bind_all(struct probe *probe) {
   host_examine(&facts);
   int cpus = (int)facts.allowed_cpus;
   uint64_t unbound = !probe->settings.bind || site->crowded || cpus == 0 ||
-                     !host_bind(site->sharer_index * cpus / site->sharers, cpus);
+                     !host_bind(site->sharer_index[probe->comm->rank] * cpus / site->sharers, cpus);
   comm_reduce(probe->comm, &unbound, 1, REDUCE_MAX);
   return !unbound;
 }

@@ -279,8 +279,7 @@ bool setup_memory(struct rank *rank, struct error *error) {
   bool spare = world->rank >= world->ranks - spares;
   bool first_on_host = !spare && site_is_first_on_host(site, world->rank);
   rank->record.host = site->hosts[site->host_of[world->rank]].facts;
-  rank->record.bound = !spare && rank->scenario.bind && !site->crowded &&
-                       host_bind(site->sharer_index, site->sharers);
+  rank->record.bound = !spare && rank->scenario.bind && site_bind(site, world->rank);
   rank->hollow = spare;
   rank->comm = job_is_per_host(&rank->job) ? &rank->team : world;
   if (!estate_open_gpu(&rank->estate, &rank->job, world, error) || !measure_ceilings(rank, error) ||

@@ -8,8 +8,9 @@
 static bool allocate(struct site *site, int ranks, int hosts, struct error *error) {
   *site = (struct site){.ranks = ranks,
                         .hosts = calloc((size_t)hosts, sizeof *site->hosts),
-                        .host_of = calloc((size_t)ranks, sizeof *site->host_of)};
-  return (site->hosts && site->host_of) || fail_memory(error);
+                        .host_of = calloc((size_t)ranks, sizeof *site->host_of),
+                        .sharer_index = calloc((size_t)ranks, sizeof *site->sharer_index)};
+  return (site->hosts && site->host_of && site->sharer_index) || fail_memory(error);
 }
 
 bool site_imagine(struct site *site, int ranks, struct error *error) {
@@ -45,8 +46,7 @@ bool site_discover(struct site *site, struct comm *comm, int spares, struct erro
     bool shares = rank < comm->ranks - spares && strcmp(all[rank].name, mine.name) == 0 &&
                   all[rank].allowed_id == mine.allowed_id;
     add_rank(site, rank, &all[rank]);
-    site->sharers += shares;
-    site->sharer_index += shares && rank < comm->rank;
+    site->sharer_index[rank] = shares ? site->sharers++ : -1;
   }
   free(all);
   uint64_t crowded = mine.allowed_cpus > 0 && (uint64_t)site->sharers > mine.allowed_cpus;
@@ -105,6 +105,11 @@ bool site_imagine_gpus(struct site *site) {
   return true;
 }
 
+bool site_bind(const struct site *site, int rank) {
+  return !site->crowded && site->sharer_index[rank] >= 0 &&
+         host_bind(site->sharer_index[rank], site->sharers);
+}
+
 bool site_is_first_on_host(const struct site *site, int rank) {
   return place_on_host(site, rank) == 0;
 }
@@ -112,5 +117,6 @@ bool site_is_first_on_host(const struct site *site, int rank) {
 void site_free(struct site *site) {
   free(site->hosts);
   free(site->host_of);
+  free(site->sharer_index);
   *site = (struct site){0};
 }

@@ -15,9 +15,9 @@ struct site {
   int ranks;
   int host_count;
   struct site_host *hosts;
-  int *host_of;     /* by rank */
-  int sharers;      /* ranks of this host that are allowed the same CPUs as this one */
-  int sharer_index; /* this one's place among them */
+  int *host_of;      /* by rank */
+  int sharers;       /* ranks of this host that are allowed the same CPUs as this one */
+  int *sharer_index; /* by rank: its place among them, or -1 */
 
   /* Once they have been looked for. */
   struct gpu_facts gpu; /* this rank's */
@@ -38,6 +38,10 @@ bool site_discover(struct site *site, struct comm *comm, int spares, struct erro
 /* A host's ranks take its GPUs in turn. All call it together. */
 bool site_find_gpus(struct site *site, struct comm *comm, int spares, struct error *error);
 bool site_imagine_gpus(struct site *site);
+
+/* Keeps this process to a rank's share of its CPUs: its own, or for a spare that of the dead rank.
+ * False if the rank had none of them. */
+bool site_bind(const struct site *site, int rank);
 
 bool site_is_first_on_host(const struct site *site, int rank);
 void site_free(struct site *site);

@@ -98,7 +98,9 @@ static void take_step(struct rank *rank) {
     return;
   rank->books_changed |= rank->agreed.events > 0;
   rescue_close(rank, false);
-  bool outlives = rank->run.books.checkpoints.on_shelf || rank->scenario.on_loss == ON_LOSS_RESTART;
+  /* Whether the run would go on after a death, which takes a rank's own records with it. */
+  bool outlives = rank->run.books.checkpoints.on_shelf || rank->world.spares > 0 ||
+                  rank->scenario.on_loss == ON_LOSS_RESTART;
   bool save = rank->books_changed && rank->agreed.may_save && outlives;
   if (rank->agreed.publish) {
     warn_if_long(rank);

@@ -46,6 +46,29 @@ static void a_spare_takes_over_at_any_point_of_a_step(void **state) {
   }
 }
 
+static void the_repairs_of_a_dead_rank_stay_on_the_books(void **state) {
+  need_ulfm();
+  struct run run =
+      run_job(3, "steps=5 " MIRROR
+                 "recovery.spares=1 'faults=[{kind: bit, region: moment1, rank: 0, step: 1}, "
+                 "{kind: double, region: master, step: 2}, {kind: kill, rank: 0, step: 4}]'");
+  assert_exit(run.exit, 0);
+  assert_int_equal(count_of(&run, "recovery.correct.count"), 1);
+  assert_int_equal(count_of(&run, "recovery.rebuild.count"), 1);
+  assert_int_equal(count_of(&run, "recovery.replace.count"), 1);
+}
+
+static void a_spare_takes_the_cpus_of_the_dead_rank(void **state) {
+  need_ulfm();
+  struct run run =
+      run_job(3, "steps=3 " MIRROR "recovery.spares=1 'faults=[{kind: kill, rank: 1, step: 2}]'");
+  json_t *ranks = json_at(run.result, "ranks");
+  assert_int_equal(json_array_size(ranks), 2);
+  if (!json_is_true(json_at(json_array_get(ranks, 0), "bound")))
+    skip();
+  assert_true(json_is_true(json_at(json_array_get(ranks, 1), "bound")));
+}
+
 /* Whichever rung it takes: a death in an update may need the checkpoint. */
 static void a_spare_takes_over_under_any_sharing(void **state) {
   static const char *const moments[] = {"weights", "master", "gradients", "moment1"};
@@ -143,7 +166,8 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
 }
 
 RUN_TESTS(TEST(spares_without_ulfm_are_refused), TEST(a_spare_takes_over_at_any_point_of_a_step),
-          TEST(a_spare_takes_over_under_any_sharing),
+          TEST(the_repairs_of_a_dead_rank_stay_on_the_books),
+          TEST(a_spare_takes_the_cpus_of_the_dead_rank), TEST(a_spare_takes_over_under_any_sharing),
           TEST(what_redundancy_cannot_give_comes_from_a_checkpoint),
           TEST(a_run_resumes_with_spares_that_it_did_not_have),
           TEST(a_hung_rank_needs_a_relaunch_even_with_spares),
