@@ -296,14 +296,16 @@ static bool looks_clean(const struct region *region, uint64_t offset) {
   return !code->decode || code->decode(word, check, &syndrome) == WORD_CLEAN;
 }
 
-/* `delivered` is the word as a reader got it, or NULL if none did. */
+/* `delivered` is the word as a reader got it, AS_STORED, or NULL if none did. */
 static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *original,
                        const struct region *region, uint64_t offset, const uint8_t *delivered) {
   size_t slot = offset % PAGE_BYTES / SLOT_BYTES;
   size_t bytes = region->code->word_bytes;
   uint8_t *state = &mark->states[slot];
   struct history *history = &mark->entry->record.history;
-  if (delivered && memcmp(delivered, original, bytes) != 0) {
+  bool unchanged = memcmp(word_at(region, offset).data, original, bytes) == 0;
+  if (delivered == AS_STORED ? !unchanged && region_is_clean(region, offset)
+                             : delivered && memcmp(delivered, original, bytes) != 0) {
     *state |= READ;
     ledger->doubts = mark->entry->doubted = true;
     if (!mark->entry->record.used_step)
@@ -311,7 +313,7 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
   }
   if (*state & DETECTED)
     return;
-  if (memcmp(word_at(region, offset).data, original, bytes) == 0) {
+  if (unchanged) {
     history->corrected += (*state & DECODED) != 0;
     if (*state & DECODED)
       forget_word(mark, slot);
@@ -319,14 +321,6 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
     *state |= PASSED;
     history->silent++;
   }
-}
-
-/* `delivered` is of a load that began at `start`. */
-static const uint8_t *word_given(const struct region *region, uint64_t offset,
-                                 const uint8_t *delivered, uint64_t start) {
-  if (delivered == AS_STORED)
-    return region_is_clean(region, offset) ? word_at(region, offset).data : NULL;
-  return delivered ? delivered + (offset - start) : NULL;
 }
 
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
@@ -347,7 +341,7 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum mom
           forget_word(mark, slot);
         else if (mark->states[slot])
           after_read(ledger, mark, shadow->original + at % PAGE_BYTES, region, at,
-                     word_given(region, at, delivered, offset));
+                     delivered && delivered != AS_STORED ? delivered + (at - offset) : delivered);
       }
       write_if_changed(ledger, mark->entry);
     }
