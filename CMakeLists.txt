@@ -60,14 +60,17 @@ set_source_files_properties(cli/mpirun.c PROPERTIES
 # Each *_isa.c is compiled once for each instruction set; memory/isa.h picks one at run time.
 function(add_isa name)
   add_library(isa_${name} OBJECT ${isa_sources})
-  target_compile_definitions(isa_${name} PRIVATE ISA_SUFFIX=${name})
+  target_compile_definitions(isa_${name} PRIVATE ISA_SUFFIX=${name} ISA_IS_${name})
   target_compile_options(isa_${name} PRIVATE ${ARGN})
   target_sources(trainmem_core PRIVATE $<TARGET_OBJECTS:isa_${name}>)
 endfunction()
 add_isa(scalar -fno-tree-vectorize)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_isa(avx2 -mavx2 -funroll-loops)
-  add_isa(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mgfni -funroll-loops)
+  add_isa(avx2 -mavx2 -mpclmul -funroll-loops)
+  add_isa(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mgfni -mvpclmulqdq
+          -funroll-loops)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_isa(neon -march=armv8-a+crc -funroll-loops)
 endif()
 
 include(cmake/cuda.cmake)

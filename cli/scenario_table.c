@@ -41,7 +41,8 @@ static const struct option options[] = {
     {"device", OPTION_CHOICE, AT(device), "cpu", .choices = device_names,
      .help = "Where state lives and is worked on: cuda gives each rank a GPU."},
     {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names,
-     .help = "Instruction set of our kernels. avx512 also needs VBMI and GFNI. OpenBLAS chooses "
+     .help = "Instruction set of our kernels. avx512 also needs VBMI, GFNI and VPCLMULQDQ, and "
+             "neon needs CRC32. OpenBLAS chooses "
              "its own."},
     {"seed", OPTION_COUNT, AT(seed), "1", .most = ANY,
      .help = "Decides the first weights, the order of samples and the faults."},

@@ -5,7 +5,9 @@
 #   gpu_code      what nvcc compiles, unless TRAINMEM_CUDA is off
 #
 # A program without them takes the *_absent.c files from trainmem_core.
-find_package(CUDAToolkit 12.0 QUIET)
+if(NOT CMAKE_CROSSCOMPILING)
+  find_package(CUDAToolkit 12.0 QUIET)
+endif()
 if(CUDAToolkit_FOUND)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_HOME PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2

@@ -1,6 +1,7 @@
 #include "comm/comm.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -9,8 +10,10 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "memory/plain.h"
 
 enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20, SPIN_OUT_NS = 10000 };
+enum { LARGE_PART_BYTES = 32 * 1024 }; /* MPI copies smaller messages on the sender's side */
 #define PULSE_NS (25 * NS_PER_MS)
 
 const char *const tag_names[] = {"weights", "gradients", "forward", "backward", "redundancy",
@@ -320,6 +323,20 @@ struct message *message_take_on(struct arena *arena, struct arena *wire, uint64_
 
 uint8_t *message_payload(struct message *message) {
   return message->wire ? message->wire + sizeof *message : message->payload;
+}
+
+void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes) {
+  if (bytes < LARGE_PART_BYTES) {
+    memcpy(message->payload + at, from, bytes);
+    return;
+  }
+  plain_copy_past_cache(message->payload + at, from, bytes);
+  atomic_thread_fence(memory_order_seq_cst);
+}
+
+void message_copy(struct message *to, const struct message *from) {
+  *to = *from;
+  message_write(to, 0, from->payload, from->intact ? from->bytes : 0);
 }
 
 static void send_from(struct comm *comm, struct request *request, const void *data, bool wired,

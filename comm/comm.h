@@ -89,6 +89,12 @@ struct message {
   _Alignas(64) uint8_t payload[];
 };
 
+/* Writes part of a payload that another rank will read. A large part is written past the
+ * cache: a neighbour on the host still holds the buffer's lines from the last message, and taking
+ * them back is several times slower than DRAM. */
+void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes);
+void message_copy(struct message *to, const struct message *from); /* likewise, all of it */
+
 bool comm_launched(void);
 void comm_describe(char *out, size_t size);
 bool comm_open(struct comm *comm, uint64_t timeout_ns, struct error *error);

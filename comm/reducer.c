@@ -19,6 +19,7 @@ void reducer_carve(struct reducer *reducer, const struct station *at,
   reducer->inbox = mailboxes_take(at, arena, (uint64_t)reducer->inboxes, capacity);
   reducer->sums = mailboxes_take(
       at, arena, at->map->grid.replicated ? (uint64_t)dealt->grid.replicas + 1 : 0, capacity);
+  reducer->loaded = message_take(arena, at->wire || !reducer->outboxes ? 0 : capacity);
   reducer->spreading = arena_take(arena, (uint64_t)reducer->inboxes, sizeof(struct request));
   reducer->total = arena_take(arena, PIECE_BYTES, 1);
   reducer->term = arena_take(arena, PIECE_BYTES, 1);
@@ -81,7 +82,9 @@ static bool offer_round(struct reducer *reducer, uint64_t round) {
     struct mailbox *box = &reducer->outbox[i];
     if (!is_remote(reducer, &block) || block.users.stages[i / holders] != at->place.stage)
       continue;
-    load_contribution(reducer, &block, i / holders, box->message);
+    load_contribution(reducer, &block, i / holders, at->wire ? box->message : reducer->loaded);
+    if (!at->wire)
+      message_copy(box->message, reducer->loaded);
     comm_send(at->comm, &box->request, box->message, block.owner, TAG_GRADIENTS);
   }
   return true;
@@ -153,6 +156,24 @@ static bool has_spread(const struct reducer *reducer) {
   return true;
 }
 
+/* Two terms have one sum in either order, so another rank's can be added straight to our own.
+ * Returns false if it has done nothing. */
+static bool add_to_own(struct reducer *reducer, const struct block *block) {
+  const struct station *at = &reducer->at;
+  struct mailbox *box = &reducer->inbox[shards_contributor(at->map, block, 0) == at->rank];
+  if (at->place.role != ROLE_WORKER || shards_contributors(at->map, block) != 2 || block->shared ||
+      at->map->bf16 || at->map->grid.replicated || reducer->withheld ||
+      !region_allows_work_in_place(gradients(reducer)))
+    return false;
+  if (!comm_accept(at->comm, &box->request, box->message))
+    return true;
+  stopwatch_switch(at->watch, ACTIVITY_MEMORY);
+  region_add(gradients(reducer), shards_sum_offset(&reducer->dealt, at->rank, block), block->bytes,
+             (const float *)box->message->payload);
+  stopwatch_switch(at->watch, ACTIVITY_COMM);
+  return true;
+}
+
 static bool sum_round(struct reducer *reducer, uint64_t round) {
   const struct station *at = &reducer->at;
   struct block block = shards_owned_block(&reducer->dealt, at->rank, round);
@@ -169,6 +190,8 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
   reducer->summing.begun = true;
   if (!all_done(reducer, reducer->inbox, count) || !has_spread(reducer))
     return false;
+  if (add_to_own(reducer, &block))
+    return true;
 
   bool complete = true;
   for (int slot = 0; slot < count; slot++) {

@@ -32,6 +32,7 @@ struct reducer {
   struct mailbox *outbox; /* by user and holder */
   struct mailbox *inbox;  /* by contributor */
   struct mailbox *sums;   /* by holder; our own is the one that we send */
+  struct message *loaded; /* on its way to the outbox, unless that is on a GPU */
   struct request *spreading;
   int outboxes, inboxes;
   float *total, *term;

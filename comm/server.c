@@ -54,6 +54,7 @@ void server_carve(struct server *server, const struct station *at, struct cache 
       at, arena, pulls && !shards_borrows(map, at->rank) ? (uint64_t)shards_holders(map) : 0,
       capacity);
   server->offered = message_take_on(arena, at->wire, capacity);
+  server->loaded = at->wire ? server->offered : message_take(arena, capacity);
   server->offers = arena_take(arena, (uint64_t)most_offers(server), sizeof *server->offers);
 }
 
@@ -95,22 +96,35 @@ static void keep_weights(struct server *server, const struct block *block,
   server->pulled_for[block->index] = at->comm->step;
 }
 
+static void send_weights(struct server *server, const struct block *block) {
+  const struct station *at = &server->at;
+  bool one_stage = block->users.stages[0] == block->users.stages[block->users.count - 1];
+  int readers = at->map->grid.replicated ? 0 : (one_stage ? 1 : MAX_USERS) * at->map->grid.replicas;
+  bool written = server->offered == server->loaded;
+  for (int slot = 0; slot < readers; slot++) {
+    int rank = shards_contributor(at->map, block, slot);
+    if (rank == at->rank || shards_borrows(at->map, rank))
+      continue;
+    if (!written) {
+      server_flush(server);
+      message_copy(server->offered, server->loaded);
+    }
+    written = true;
+    comm_send(at->comm, &server->offers[slot], server->offered, rank, TAG_WEIGHTS);
+  }
+}
+
 /* A round that is done again after a repair reloads its source, which the step needed only once. */
 static void offer_weights(struct server *server, const struct block *block, bool again) {
   const struct station *at = &server->at;
-  struct message *message = server->offered;
-  bool one_stage = block->users.stages[0] == block->users.stages[block->users.count - 1];
-  int readers = at->map->grid.replicated ? 0 : (one_stage ? 1 : MAX_USERS) * at->map->grid.replicas;
-  server_flush(server);
+  struct message *message = server->loaded;
+  if (message == server->offered)
+    server_flush(server);
   message->bytes = shards_narrow(at->map, block->bytes);
   message->intact = station_load(at, REGION_MASTER, block->owned_offset, block->bytes,
                                  at->map->bf16, message_payload(message));
   at->memory->wasted_bytes += again ? block->bytes : 0;
-  for (int slot = 0; slot < readers; slot++) {
-    int rank = shards_contributor(at->map, block, slot);
-    if (rank != at->rank && !shards_borrows(at->map, rank))
-      comm_send(at->comm, &server->offers[slot], message, rank, TAG_WEIGHTS);
-  }
+  send_weights(server, block);
   if (message->intact && at->place.role == ROLE_WORKER)
     keep_weights(server, block, message);
 }

@@ -43,16 +43,16 @@ struct station {
 
 struct server {
   struct station at;
-  struct cache *cache;             /* NULL unless weights come through one */
-  struct version *versions;        /* of the block that this rank owns in each round */
-  struct version *moment_versions; /* likewise, where moments are updated ahead of master */
-  uint64_t updating_step;          /* the last whose update this rank has begun */
-  uint64_t *pulled_for;            /* by block: the step that our copy serves */
-  struct mailbox *inbox;           /* by holder */
-  struct message *offered;
-  struct request *offers;   /* by contributor */
-  uint64_t reading;         /* 1 + the block that this operation last acquired, or 0 */
-  uint64_t reads, stall_ns; /* as a cache counts them */
+  struct cache *cache;              /* NULL unless weights come through one */
+  struct version *versions;         /* of the block that this rank owns in each round */
+  struct version *moment_versions;  /* likewise, where moments are updated ahead of master */
+  uint64_t updating_step;           /* the last whose update this rank has begun */
+  uint64_t *pulled_for;             /* by block: the step that our copy serves */
+  struct mailbox *inbox;            /* by holder */
+  struct message *loaded, *offered; /* the same message on a GPU */
+  struct request *offers;           /* by contributor */
+  uint64_t reading;                 /* 1 + the block that this operation last acquired, or 0 */
+  uint64_t reads, stall_ns;         /* as a cache counts them */
 };
 
 void server_carve(struct server *server, const struct station *at, struct cache *cache,

@@ -1,81 +1,76 @@
-/* Prints how fast one core verifies and encodes under each code, beside a plain read, on a region
- * far larger than the cache. Each round times the plain read and then every code, and the figures
- * are medians over rounds. */
+/* Prints how fast one core reads, loads and stores under each code, on a region far larger than the
+ * cache, as a line of JSON for each. A read only verifies and sums, and a load also copies out.
+ *
+ * Slices of plain reading and of each kind of work take turns, so that both meet the same load from
+ * the host. A figure is the median over turns of their ratio, with check bytes counted. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "base/numbers.h"
 #include "memory/plain.h"
 #include "memory/region.h"
 
-enum { ROUNDS = 9, MAX_CODES = 8, VERIFY = 0, ENCODE = 1 };
-#define BYTES (256 * MIB)
+enum work { READ, LOAD, STORE, WORKS };
+enum { SLICES = 64, TURNS = 32 };
+#define SLICE_BYTES (16 * MIB)
 
-static int ascending(const void *left, const void *right) {
-  return (*(const double *)left > *(const double *)right) -
-         (*(const double *)left < *(const double *)right);
-}
-
-static double median(double *values) {
-  qsort(values, ROUNDS, sizeof *values, ascending);
-  return values[ROUNDS / 2];
-}
-
-static double gbps_since(uint64_t start_ns) {
-  return (double)BYTES / (double)(clock_now_ns() - start_ns);
-}
-
-static double time_pass(struct region *region, int direction) {
+static double seconds_of(struct region *region, enum work work, uint64_t start) {
   static _Alignas(64) uint8_t piece[PIECE_BYTES] = {1};
+  uint64_t sum = 0;
   uint64_t start_ns = clock_now_ns();
-  for (uint64_t at = 0; at < BYTES; at += PIECE_BYTES) {
-    if (direction == ENCODE)
+  for (uint64_t at = start; at < start + SLICE_BYTES; at += PIECE_BYTES) {
+    if (work == STORE)
       region_store(region, at, PIECE_BYTES, piece);
-    else if (!region_load(region, at, PIECE_BYTES, piece))
+    else if (work == READ ? !region_try_sum(region, at, PIECE_BYTES, &sum)
+                          : !region_load(region, at, PIECE_BYTES, piece))
       abort();
   }
-  return gbps_since(start_ns);
+  return clock_seconds(clock_now_ns() - start_ns);
 }
 
-static void measure(enum isa isa, struct arena *arena) {
-  double plain[ROUNDS];
-  double speeds[MAX_CODES][2][ROUNDS];
-  for (int round = 0; round < ROUNDS; round++) {
+static void measure(enum isa isa, int code, const struct arena *arena) {
+  struct memory memory;
+  struct arena rewound = {.base = arena->base};
+  struct memory_options options = {
+      .bytes[REGION_MASTER] = SLICES * SLICE_BYTES, .code = codes[code], .isa = isa};
+  struct region *region = &memory.regions[REGION_MASTER];
+  double moved = 1 + (double)code_check_bytes(codes[code], SLICE_BYTES) / SLICE_BYTES;
+  double plain_gbps[TURNS];
+  double ratios[WORKS][TURNS];
+  uint64_t slice = 0;
+  memory_carve(&memory, &options, &rewound);
+  for (uint64_t page = 0; page < region->bytes / PAGE_BYTES; page++)
+    region->pages[page] = (struct page){0};
+  for (uint64_t at = 0; at < region->bytes; at += SLICE_BYTES)
+    seconds_of(region, STORE, at);
+  for (int turn = 0; turn < TURNS; turn++) {
     uint64_t start_ns = clock_now_ns();
-    plain_pass(isa, PLAIN_READ, false, arena->base, BYTES);
-    plain[round] = gbps_since(start_ns);
-    for (int code = 0; code_names[code]; code++) {
-      struct memory memory;
-      struct arena rewound = {.base = arena->base};
-      memory_carve(
-          &memory,
-          &(struct memory_options){.bytes[REGION_MASTER] = BYTES, .code = codes[code], .isa = isa},
-          &rewound);
-      speeds[code][ENCODE][round] = time_pass(&memory.regions[REGION_MASTER], ENCODE);
-      speeds[code][VERIFY][round] = time_pass(&memory.regions[REGION_MASTER], VERIFY);
-    }
+    plain_pass(isa, PLAIN_READ, false, region->data + slice++ % SLICES * SLICE_BYTES, SLICE_BYTES);
+    double plain_s = clock_seconds(clock_now_ns() - start_ns);
+    plain_gbps[turn] = SLICE_BYTES / plain_s / 1e9;
+    for (enum work work = 0; work < WORKS; work++)
+      ratios[work][turn] =
+          moved * plain_s / seconds_of(region, work, slice++ % SLICES * SLICE_BYTES);
   }
-  double read = median(plain);
-  printf("%s: plain read %.1f GB/s\n", isa_names[isa], read);
-  for (int code = 0; code_names[code]; code++) {
-    double verify = median(speeds[code][VERIFY]);
-    double encode = median(speeds[code][ENCODE]);
-    printf("  %-9s verify %5.1f GB/s (%.2f)  encode %5.1f GB/s (%.2f)\n", code_names[code], verify,
-           verify / read, encode, encode / read);
-  }
+  printf("{\"isa\": \"%s\", \"code\": \"%s\", \"plain_gbps\": %.3f, \"read\": %.3f, "
+         "\"load\": %.3f, \"store\": %.3f}\n",
+         isa_names[isa], code_names[code], median_sort(plain_gbps, TURNS),
+         median_sort(ratios[READ], TURNS), median_sort(ratios[LOAD], TURNS),
+         median_sort(ratios[STORE], TURNS));
 }
 
 int main(void) {
-  struct arena arena = {.used_bytes = 2 * BYTES};
+  struct arena arena = {.used_bytes = SLICES * SLICE_BYTES * 3 / 2};
   struct error error;
   if (!arena_map(&arena, true, &error)) {
     fprintf(stderr, "%s\n", error.message);
     return error.code;
   }
-  plain_pass(isa_best(), PLAIN_UPDATE, false, arena.base, BYTES);
-  for (enum isa isa = isa_best() == ISA_SCALAR ? ISA_SCALAR : ISA_AVX2; isa <= isa_best(); isa++)
-    measure(isa, &arena);
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa))
+    for (int code = 0; (isa > ISA_SCALAR || isa == isa_best()) && code_names[code]; code++)
+      measure(isa, code, &arena);
   arena_unmap(&arena);
   return 0;
 }

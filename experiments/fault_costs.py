@@ -76,9 +76,6 @@ def idle_injector(trainmem: Trainmem, folder: Path) -> list[str]:
 
 def main() -> None:
     trainmem = Trainmem(parser_for(__doc__).parse_args().trainmem)
-    build = trainmem.program.resolve().parent
-    output_of(["cmake", "--build", build, "--target", "code_speed"])
-    print(output_of([build / "code_speed"]), end="")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         missed = [

@@ -21,6 +21,11 @@ def servers(count: int) -> list[str]:
     return ["sharding.placement=dedicated", f"sharding.servers={count}"]
 
 
+def has_spares(machine: dict[str, Any]) -> bool:
+    version = re.search(r"Open MPI v(\d+)", machine["mpi"])
+    return version is not None and int(version[1]) >= 5
+
+
 def output_of(command: Sequence[object], exit_codes: Sequence[int] = (0,)) -> str:
     """The standard output of a command that must end with one of these codes."""
     words = ["timeout", str(TIMEOUT_S), *map(str, command)]

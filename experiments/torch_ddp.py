@@ -1,12 +1,14 @@
 """One rank of the benchmark's peer: PyTorch DDP over gloo, with fused AdamW and no protection.
 
-benchmark.py starts it through torch.distributed.run. Rank 0 prints each step's seconds as JSON.
+benchmark.py starts it through torch.distributed.run. Rank 0 prints JSON: each step's seconds, and the
+peak resident memory of the largest rank.
 """
 
 import argparse
 import contextlib
 import json
 import os
+import resource
 import time
 from pathlib import Path
 
@@ -46,8 +48,10 @@ def main() -> None:
         optimizer.step()
         torch.distributed.barrier()
         seconds.append(time.perf_counter() - start)
+    peak = torch.tensor(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    torch.distributed.all_reduce(peak, torch.distributed.ReduceOp.MAX)
     if torch.distributed.get_rank() == 0:
-        print(json.dumps({"torch": torch.__version__, "seconds": seconds}))
+        print(json.dumps({"seconds": seconds, "peak_rss_bytes": peak.item()}))
     torch.distributed.destroy_process_group()
 
 

@@ -14,16 +14,32 @@ enum { GRANULE_BYTES = 256, MAX_CHECK_BYTES = 8 };
 
 enum word_state { WORD_CLEAN, WORD_CORRECTED, WORD_UNCORRECTABLE };
 
-/* The fast path, which makes one pass over memory for the copy and the code together. */
+/* Those of a span. */
+struct bits {
+  uint8_t *data, *check;
+};
+
+enum { UPDATE_ARRAYS = 4 };
+struct adamw_step;
+
+/* The fast path, which makes one pass over memory for the copy and the code together.
+ * memory/code_loops.h writes it. */
 struct code_kernels {
   /* Copies `data` to `out`, and returns whether what it copied matches `check`. */
   bool (*load)(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes);
   /* Copies `in` to `data`, and writes its check bits. */
   void (*store)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
-  /* The same without first reading `data`, which is aligned, into the cache. May be NULL. */
+  /* The same without first reading `data`, which is aligned, into the cache. */
   void (*store_past_cache)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
-  /* A load that gives only the wrapping sum of the 64-bit words. May be NULL. */
+  /* A load that gives only the wrapping sum of the 64-bit words. */
   bool (*load_sum)(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes);
+
+  /* These work in place, up to the first granule that does not verify, and return how many bytes
+   * they did. An update is AdamW's, and its arrays are master, both moments and the gradients. It
+   * also stops, before it stores, if reading them has made `alarm` other than 0. */
+  size_t (*add)(struct bits sums, const float *terms, size_t bytes);
+  size_t (*update)(const struct adamw_step *step, const struct bits *arrays, size_t bytes,
+                   const volatile size_t *alarm);
 };
 
 struct code {
@@ -49,15 +65,5 @@ extern const char *const code_names[]; /* ends with NULL */
 extern const struct code *const codes[];
 
 uint64_t code_check_bytes(const struct code *code, uint64_t data_bytes);
-
-/* How far ahead kernels ask for memory. A caller works through a region a piece at a time, so this
- * reaches into its next piece, and DRAM stays busy while it computes. */
-enum { PREFETCH_BYTES = 4096 };
-
-/* Asks for the granule PREFETCH_BYTES past `at`, which may lie past the end of the region. */
-static inline void code_prefetch(const uint8_t *at) {
-  for (size_t line = 0; line < GRANULE_BYTES; line += 64)
-    __builtin_prefetch(at + PREFETCH_BYTES + line, 0, 2); /* into L2 */
-}
 
 #endif

@@ -2,66 +2,40 @@
 #include <isa-l/crc.h>
 #include <string.h>
 
-#include "memory/code.h"
+#include "base/numbers.h"
+#include "memory/crc.h"
 
-typedef unsigned crc_function(unsigned char *data, int bytes, unsigned initial);
+#define POLYNOMIAL 0x82f63b78U /* reflected, as all here are: the lowest bit is x^31 */
 
-static uint32_t checksum(crc_function *crc, const uint8_t *word) {
-  return ~crc((unsigned char *)word, GRANULE_BYTES, UINT32_MAX);
+struct crc_tables crc_tables;
+
+uint32_t crc_encode(const uint8_t *granule) {
+  return ~crc32_iscsi_base((unsigned char *)granule, GRANULE_BYTES, UINT32_MAX);
 }
 
-static uint32_t syndrome_of(crc_function *crc, const uint8_t *word, const uint8_t *check) {
-  uint32_t stored = 0;
-  memcpy(&stored, check, sizeof stored);
-  return stored ^ checksum(crc, word);
-}
-
-static bool load_with(crc_function *crc, uint8_t *out, const uint8_t *data, const uint8_t *check,
-                      size_t bytes) {
-  uint32_t wrong = 0;
-  code_none.kernels[ISA_SCALAR]->load(out, data, NULL, bytes);
-  for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += sizeof wrong)
-    wrong |= syndrome_of(crc, out + at, check);
-  return wrong == 0;
-}
-
-static void store_with(crc_function *crc, uint8_t *data, uint8_t *check, const uint8_t *in,
-                       size_t bytes) {
-  code_none.kernels[ISA_SCALAR]->store(data, NULL, in, bytes);
-  for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += sizeof(uint32_t)) {
-    uint32_t sum = checksum(crc, in + at);
-    memcpy(check, &sum, sizeof sum);
+/* A word with n after it counts x^(64 n) times, and a reflected product is x^33 too high. */
+__attribute__((constructor)) static void make_tables(void) {
+  static const uint8_t zeros[GRANULE_BYTES];
+  uint32_t factor = 1U << 31;
+  for (int power = 0; power > -33; power--)
+    factor = factor >> 31 ? (factor ^ POLYNOMIAL) << 1 | 1 : factor << 1;
+  for (size_t word = COUNT_OF(crc_tables.factors); word-- > 0;) {
+    crc_tables.factors[word] = factor;
+    factor = crc32_iscsi_base((unsigned char *)zeros, 8, factor);
   }
-}
-
-static bool load_scalar(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes) {
-  return load_with(crc32_iscsi_base, out, data, check, bytes);
-}
-
-static void store_scalar(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {
-  store_with(crc32_iscsi_base, data, check, in, bytes);
-}
-
-static bool load_vector(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes) {
-  return load_with(crc32_iscsi, out, data, check, bytes);
-}
-
-static void store_vector(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {
-  store_with(crc32_iscsi, data, check, in, bytes);
+  crc_tables.of_zeros = crc_encode(zeros);
 }
 
 static enum word_state decode(uint8_t *word, uint8_t *check, uint64_t *syndrome) {
-  *syndrome = syndrome_of(crc32_iscsi_base, word, check);
+  uint32_t stored = 0;
+  memcpy(&stored, check, sizeof stored);
+  *syndrome = stored ^ crc_encode(word);
   return *syndrome ? WORD_UNCORRECTABLE : WORD_CLEAN;
 }
-
-static const struct code_kernels scalar = {.load = load_scalar, .store = store_scalar};
-static const struct code_kernels vector = {.load = load_vector,
-                                           .store = store_vector}; /* ISA-L picks the best */
 
 const struct code code_crc = {.word_bytes = GRANULE_BYTES,
                               .check_bytes = sizeof(uint32_t),
                               .symbol_bits = 1,
                               .beats = 32,
-                              .kernels = {&scalar, &vector, &vector},
+                              .kernels = {ISA_EACH(crc_kernels)},
                               .decode = decode};

@@ -22,11 +22,39 @@ static struct gf_factor factor_of(uint8_t constant) {
     factor.nibbles[0][nibble] = gf_mul(constant, (uint8_t)nibble);
     factor.nibbles[1][nibble] = gf_mul(constant, (uint8_t)(nibble << 4));
   }
+  return factor;
+}
+
+/* GF2P8AFFINEQB takes an 8x8 bit matrix whose byte 7 - r lists the inputs of output bit r. */
+static uint64_t matrix_of(uint8_t constant) {
+  uint64_t matrix = 0;
   for (int in = 0; in < 8; in++)
     for (int out = 0; out < 8; out++)
-      factor.matrix |= (uint64_t)(gf_times(&factor, (uint8_t)(1 << in)) >> out & 1)
-                       << (8 * (7 - out) + in);
-  return factor;
+      matrix |= (uint64_t)(gf_mul(constant, (uint8_t)(1 << in)) >> out & 1) << (8 * (7 - out) + in);
+  return matrix;
+}
+
+static void make_wide_tables(struct rs_tables *tables, int symbols, int checks) {
+  struct rs_wide *wide = &tables->wide;
+  int words = GRANULE_BYTES / symbols;
+  int half = words / 2;
+  for (int at = 0; at < 64; at++) {
+    int word = at % words;
+    for (int i = 0; i < 2; i++) {
+      wide->halves[i][at] = (uint8_t)(at % half * symbols + i * symbols / 2 + at / half);
+      wide->quarters[i][at / 4] =
+          (uint32_t)(word / half * 64 + i * 32 + at / words * half + word % half) / 4;
+    }
+    wide->by_word[at] = (uint8_t)(at % checks * (64 / checks) + at / checks);
+  }
+  for (int at = 0; at < GRANULE_BYTES; at += 8) {
+    uint8_t unit[1 << RS_MAX_LEVELS] = {0};
+    uint8_t check[RS_MAX_CHECKS];
+    unit[at / words] = 1;
+    rs_encode(tables, symbols, checks, unit, check);
+    for (int i = 0; i < checks; i++)
+      wide->matrices[i][at / 8] = matrix_of(check[i]);
+  }
 }
 
 static void make_tables(struct rs_tables *tables, int symbols, int checks) {
@@ -41,6 +69,7 @@ static void make_tables(struct rs_tables *tables, int symbols, int checks) {
   gf_invert_matrix(locators, inverse, checks);
   for (int i = 0; i < checks * checks; i++)
     tables->solve[i / checks][i % checks] = factor_of(inverse[i]);
+  make_wide_tables(tables, symbols, checks);
 }
 
 __attribute__((constructor)) static void make_all_tables(void) {

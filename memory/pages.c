@@ -9,6 +9,10 @@ static uint16_t granule_bit(uint64_t offset) {
   return (uint16_t)(1U << offset % PAGE_BYTES / GRANULE_BYTES);
 }
 
+static uint64_t next_page(uint64_t at) {
+  return round_up(at + 1, PAGE_BYTES);
+}
+
 bool region_is_lost(const struct region *region, uint64_t offset) {
   return region->lost_pages > 0 && region->pages[offset / PAGE_BYTES].lost & granule_bit(offset);
 }
@@ -24,26 +28,38 @@ void pages_put_on_bus(const struct region *region, uint64_t offset, uint64_t byt
   struct bus *bus = &region->memory->bus;
   for (uint64_t at = offset, end = 0; (bus->modelling || bus->recording) && at < offset + bytes;
        at = end) {
-    end = min_u64(offset + bytes, round_up(at + 1, PAGE_BYTES));
+    end = min_u64(offset + bytes, next_page(at));
     bus_carry(bus, region->id, region_physical(region, at), end - at, store);
   }
 }
 
+/* The granules of the page at `at` that lie from there to `end`. */
+static uint16_t granule_bits(uint64_t at, uint64_t end) {
+  uint64_t count = min_u64(end - at, PAGE_BYTES - at % PAGE_BYTES) / GRANULE_BYTES;
+  return (uint16_t)(((1U << count) - 1) * granule_bit(at));
+}
+
 bool pages_any_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
-  for (uint64_t at = offset; at < offset + bytes; at += GRANULE_BYTES)
-    if (region_is_lost(region, at))
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
+    if (region->pages[at / PAGE_BYTES].lost & granule_bits(at, offset + bytes))
       return true;
   return false;
 }
 
+bool region_is_all_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
+    if (~region->pages[at / PAGE_BYTES].lost & granule_bits(at, offset + bytes))
+      return false;
+  return true;
+}
+
 void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes) {
-  for (uint64_t at = offset; at < offset + bytes; at += GRANULE_BYTES) {
-    if (region_is_lost(region, at)) {
-      struct page *page = &region->pages[at / PAGE_BYTES];
-      page->lost &= (uint16_t)~granule_bit(at);
-      page->mended |= granule_bit(at);
-      region->lost_pages -= page->lost == 0;
-    }
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at)) {
+    struct page *page = &region->pages[at / PAGE_BYTES];
+    uint16_t stored = page->lost & granule_bits(at, offset + bytes);
+    page->lost &= (uint16_t)~stored;
+    page->mended |= stored;
+    region->lost_pages -= stored && page->lost == 0;
   }
 }
 
@@ -151,10 +167,10 @@ void pages_retire_due(struct region *region, uint64_t offset, uint64_t bytes) {
 }
 
 void region_forget(struct region *region, uint64_t offset, uint64_t bytes) {
-  for (uint64_t at = offset; at < offset + bytes; at += GRANULE_BYTES) {
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at)) {
     struct page *page = &region->pages[at / PAGE_BYTES];
     region->lost_pages += page->lost == 0;
-    page->lost |= granule_bit(at);
+    page->lost |= granule_bits(at, offset + bytes);
   }
   if (bytes > 0)
     damage_add(&region->memory->damage, (struct span){region->id, offset, bytes});

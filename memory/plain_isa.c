@@ -1,20 +1,5 @@
 #include "memory/plain.h"
-
-#if defined(__AVX512F__)
-#include <immintrin.h>
-enum { VECTOR_BYTES = 64, CAN_BYPASS = true };
-#define STORE_PAST_CACHE(to, value) _mm512_stream_si512((void *)(to), (__m512i)(value))
-#elif defined(__AVX2__)
-#include <immintrin.h>
-enum { VECTOR_BYTES = 32, CAN_BYPASS = true };
-#define STORE_PAST_CACHE(to, value) _mm256_stream_si256((void *)(to), (__m256i)(value))
-#else
-enum { VECTOR_BYTES = 16, CAN_BYPASS = false };
-#define STORE_PAST_CACHE(to, value) (*(to) = (value))
-#endif
-
-typedef uint64_t words __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
-typedef float floats __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
+#include "memory/vector.h"
 
 enum { PER_UNIT = PLAIN_UNIT_BYTES / VECTOR_BYTES, PARITIES = 4 };
 

@@ -10,13 +10,23 @@
 
 enum { RS_MAX_CHECKS = 4, RS_MAX_LEVELS = 5 };
 
-/* Multiplication by a constant, in the form that each instruction set wants. */
+/* Multiplication by a constant. */
 struct gf_factor {
   uint8_t nibbles[2][16];
-  uint64_t matrix; /* for GF2P8AFFINEQB */
+};
+
+/* For AVX-512. Two rounds of permutations sort a granule by symbol and then by word, so that each
+ * eight bytes take one bit matrix of GF2P8AFFINEQB. The products are folded into one register, with
+ * a section for each check symbol, and a last permutation sorts that by word. */
+struct rs_wide {
+  _Alignas(64) uint8_t halves[2][64]; /* from half of the words, half of their symbols */
+  uint32_t quarters[2][16];           /* from two of those, half of the symbols again */
+  uint64_t matrices[RS_MAX_CHECKS][GRANULE_BYTES / 8];
+  uint8_t by_word[64];
 };
 
 struct rs_tables {
+  struct rs_wide wide;
   struct gf_factor steps[RS_MAX_CHECKS][RS_MAX_LEVELS]; /* [p][level]: a^(p * 2^level) */
   struct gf_factor solve[RS_MAX_CHECKS]
                         [RS_MAX_CHECKS]; /* from the data's sums to the check symbols */

@@ -148,9 +148,14 @@ static bool load_slowly(struct region *region, uint64_t offset, uint64_t bytes, 
   return intact;
 }
 
+/* Asked after the span has been read. */
+static bool is_all_there(const struct region *region, uint64_t offset, uint64_t bytes) {
+  return region->memory->vanished_count == 0 &&
+         !(region->lost_pages && pages_any_lost(region, offset, bytes));
+}
+
 static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out) {
-  bool clean = copy_verified(region, offset, bytes, out) && region->memory->vanished_count == 0 &&
-               !(region->lost_pages && pages_any_lost(region, offset, bytes));
+  bool clean = copy_verified(region, offset, bytes, out) && is_all_there(region, offset, bytes);
   if (region->gpu && !gpu_ok(region->gpu)) /* what came from it says nothing of its memory */
     return false;
   return clean || load_slowly(region, offset, bytes, out);
@@ -172,12 +177,15 @@ bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *o
   return intact;
 }
 
+static bool allows_short_cuts(const struct region *region) {
+  return !region->gpu && !region->observer && !region->lost_pages && !region->due_pages;
+}
+
 bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum) {
   struct bits bits = view_in_place(region, offset);
-  bool plain = region->kernels->load_sum && !region->gpu && !region->observer &&
-               !region->lost_pages && !region->due_pages;
   uint64_t start_ns = begin_access(region);
-  bool done = plain && region->kernels->load_sum(sum, bits.data, bits.check, bytes) &&
+  bool done = allows_short_cuts(region) &&
+              region->kernels->load_sum(sum, bits.data, bits.check, bytes) &&
               region->memory->vanished_count == 0;
   if (done)
     end_access(region, offset, bytes, false, start_ns);
@@ -185,8 +193,65 @@ bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint
   return done;
 }
 
-void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
+bool region_allows_work_in_place(const struct region *region) {
+  return allows_short_cuts(region) && !region->lane.pacer && region->tenure == TENURE_OWN &&
+         !region->memory->bus.modelling && !region->memory->bus.recording &&
+         region->memory->vanished_count == 0;
+}
+
+bool region_add(struct region *region, uint64_t offset, uint64_t bytes, const float *terms) {
+  _Alignas(64) float piece[PIECE_FLOATS];
+  uint64_t at = 0;
+  if (region_allows_work_in_place(region)) {
+    at = region->kernels->add(view_in_place(region, offset), terms, bytes);
+    region->moved_bytes += 2 * at;
+    if (region->memory
+            ->vanished_count) /* it may have added to the zeros that took a page's place */
+      pages_record_vanished(region->memory);
+    if (region->lost_pages && pages_any_lost(region, offset, at))
+      return false;
+  }
+  for (; at < bytes; at += PIECE_BYTES) {
+    uint64_t part = min_u64(PIECE_BYTES, bytes - at);
+    if (!region_load(region, offset + at, part, piece))
+      return false;
+    for (uint64_t i = 0; i < part / sizeof(float); i++)
+      piece[i] += terms[at / sizeof(float) + i];
+    region_store(region, offset + at, part, piece);
+  }
+  return true;
+}
+
+uint64_t memory_try_update(struct memory *memory, const struct adamw_step *step, struct span owned,
+                           uint64_t gradients_offset) {
+  struct region *regions[UPDATE_ARRAYS] = {
+      &memory->regions[REGION_MASTER], &memory->regions[REGION_MOMENT1],
+      &memory->regions[REGION_MOMENT2], &memory->regions[REGION_GRADIENTS]};
+  struct bits arrays[UPDATE_ARRAYS];
+  for (int i = 0; i < UPDATE_ARRAYS; i++) {
+    if (!region_allows_work_in_place(regions[i]))
+      return 0;
+    arrays[i] = view_in_place(regions[i],
+                              region_is_owned(regions[i]->id) ? owned.offset : gradients_offset);
+  }
+  uint64_t done = regions[0]->kernels->update(step, arrays, owned.bytes,
+                                              (const volatile size_t *)&memory->vanished_count);
+  pages_record_vanished(memory);
+  for (int i = 0; i < UPDATE_ARRAYS; i++)
+    regions[i]->moved_bytes += region_is_owned(regions[i]->id) ? 2 * done : done;
+  return done;
+}
+
+static void check_piece(struct region *region, uint64_t offset, uint64_t bytes) {
   _Alignas(64) uint8_t unused[PIECE_BYTES];
+  uint64_t sum = 0;
+  struct bits bits = view_in_place(region, offset);
+  if (region->gpu || !region->kernels->load_sum(&sum, bits.data, bits.check, bytes) ||
+      !is_all_there(region, offset, bytes))
+    load_piece(region, offset, bytes, unused);
+}
+
+void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
   if (region->tenure == TENURE_BORROWED)
     return;
   if (region->gpu && bytes > PIECE_BYTES) {
@@ -199,7 +264,7 @@ void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
     uint64_t piece = min_u64(PIECE_BYTES, end - at);
     observe(region, BEFORE_CHECK, at, piece, NULL);
     uint64_t start_ns = begin_access(region);
-    load_piece(region, at, piece, unused);
+    check_piece(region, at, piece);
     end_access(region, at, piece, false, start_ns);
     observe(region, AFTER_CHECK, at, piece, NULL);
     if (region->due_pages)
@@ -211,8 +276,7 @@ static void encode(struct region *region, uint64_t offset, uint64_t bytes, const
   /* Unless it was just loaded, a piece of a large region is not in the cache, and need not be read.
    */
   const struct code_kernels *kernels = region->kernels;
-  bool cold = kernels->store_past_cache && region->bytes > COLD_REGION_BYTES &&
-              offset != region->last_load && !region->gpu;
+  bool cold = region->bytes > COLD_REGION_BYTES && offset != region->last_load && !region->gpu;
   for (uint64_t at = 0, part = 0; at < bytes; at += part) {
     part = region->gpu ? min_u64(PIECE_BYTES, bytes - at) : bytes;
     struct bits bits = view_of(region, offset + at, part, TO_OVERWRITE);

@@ -174,6 +174,17 @@ bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *o
  * load does. If anything is amiss or is watching, it does nothing and returns false: use a load. */
 bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum);
 
+/* Whether nothing needs to see its loads and stores apart, so that one kernel may do both. */
+bool region_allows_work_in_place(const struct region *region);
+
+/* A load, the addition of floats, and a store. It stops at a piece that fails to load. */
+bool region_add(struct region *region, uint64_t offset, uint64_t bytes, const float *terms);
+
+/* A short cut for AdamW on the same span of all three owned regions. It returns how many of the
+ * first bytes it did, and leaves the rest to loads and stores. */
+uint64_t memory_try_update(struct memory *memory, const struct adamw_step *step, struct span owned,
+                           uint64_t gradients_offset);
+
 /* A load without a reader. It is not counted as traffic, and is left to the lender. */
 void region_check(struct region *region, uint64_t offset, uint64_t bytes);
 
@@ -196,6 +207,7 @@ void memory_retire_again(struct memory *memory, uint64_t frame);
 void memory_forgive(struct memory *memory);
 
 bool region_is_lost(const struct region *region, uint64_t offset);
+bool region_is_all_lost(const struct region *region, uint64_t offset, uint64_t bytes);
 
 /* The address in modelled DRAM. Retiring a page changes this, and not its place in the region. */
 uint64_t region_physical(const struct region *region, uint64_t offset);

@@ -10,12 +10,8 @@
 
 enum intent { TO_READ, TO_ALTER, TO_OVERWRITE };
 
-/* Those of a span, which stay where they are until the region's next view of another. */
-struct bits {
-  uint8_t *data, *check;
-};
-
-/* The span is whole codewords, or whole granules to overwrite, and at most GPU_VIEW_BYTES / 2. */
+/* The span is whole codewords, or whole granules to overwrite, and at most GPU_VIEW_BYTES / 2. Its
+ * bits stay where they are until the region's next view of another. */
 struct bits view_on_gpu(const struct region *region, uint64_t offset, uint64_t bytes,
                         enum intent intent);
 

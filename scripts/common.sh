@@ -113,6 +113,11 @@ build_targets() {
     cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" 2>&1) || die "$log"
 }
 
+# The targets of the tests that these arguments to ctest pick. That of runs/long is runs_long.
+test_programs() {
+  ctest --test-dir "$build" -N "$@" 2>/dev/null | sed -nE 's|^ *Test +#[0-9]+: (.*)/|\1_|p' | xargs
+}
+
 # Python is only for the lint and the experiments.
 ensure_python() {
   local packages=(ruff==0.17.8 mypy==2.5.0 matplotlib==3.11.2)

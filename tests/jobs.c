@@ -40,8 +40,9 @@ struct trial draw_trial(struct random *random) {
   text_append(trial.layout, sizeof trial.layout, " pipeline.schedule=%s",
               between(random, 0, 1) ? "gpipe" : "1f1b");
   text_append(trial.layout, sizeof trial.layout, " cache.block_size=%s", PICK(random, blocks));
+  enum isa isa = between(random, 0, (int)isa_best());
   text_append(trial.layout, sizeof trial.layout, " isa=%s",
-              isa_names[between(random, 0, (int)isa_best())]);
+              isa_names[isa_available(isa) ? isa : isa_best()]);
   return trial;
 }
 

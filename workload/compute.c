@@ -113,6 +113,13 @@ void compute_store(struct compute *compute, enum region_id region, uint64_t offs
     region_store(&compute->server->at.memory->regions[region], offset, bytes, in);
 }
 
+void compute_accumulate(struct compute *compute, uint64_t offset, uint64_t bytes,
+                        const float *terms) {
+  if (!compute->halted)
+    compute->halted =
+        !region_add(&compute->server->at.memory->regions[REGION_GRADIENTS], offset, bytes, terms);
+}
+
 struct span compute_saved(const struct compute *compute, uint64_t unit) {
   return partition_saved(compute->partition, unit, compute->microbatch);
 }

@@ -60,6 +60,10 @@ void compute_load(struct compute *compute, enum region_id region, uint64_t offse
 void compute_store(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
                    const void *in);
 
+/* Adds to the floats in `gradients`. */
+void compute_accumulate(struct compute *compute, uint64_t offset, uint64_t bytes,
+                        const float *terms);
+
 /* Of the tensor that is held, as floats. */
 void compute_load_weights(struct compute *compute, uint64_t into, uint64_t bytes, float *out);
 

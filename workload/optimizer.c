@@ -111,6 +111,11 @@ static bool update_piece(struct optimizer *optimizer, const struct update *updat
 static struct span run_update(struct optimizer *optimizer, const struct update *update) {
   const struct block *block = update->block;
   uint64_t at = update->first;
+  if (update->kind == UPDATE_WHOLE && !update->wire && !optimizer->deltas[0])
+    at +=
+        memory_try_update(optimizer->server->at.memory, &update->step,
+                          (struct span){REGION_MASTER, block->owned_offset + at, block->bytes - at},
+                          update->sum_offset + at);
   while (at < block->bytes &&
          update_piece(optimizer, update, at, min_u64(PIECE_BYTES, block->bytes - at)))
     at = min_u64(block->bytes, at + PIECE_BYTES);

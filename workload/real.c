@@ -37,7 +37,7 @@ static void *carve(const struct compute *compute, struct arena *arena) {
       continue;
     saved_bytes = max_u64(saved_bytes, compute_saved(compute, tensor->unit).bytes);
     deferred_bytes = max_u64(deferred_bytes, compute_deferred(compute, tensor->unit).bytes);
-    panel_bytes = max_u64(panel_bytes, real_panel_bytes(tensor));
+    panel_bytes = max_u64(panel_bytes, real_panel_bytes(tensor, batch_tokens(&partition->batch)));
   }
 
   struct real real = {.shape = shape, .tokens = batch_tokens(&partition->batch)};

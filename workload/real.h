@@ -30,7 +30,7 @@ struct real {
 
 /* real_layers.c: the layers with weights. Each finds its tensors by `part` in the unit in hand. */
 
-uint64_t real_panel_bytes(const struct tensor *tensor);
+uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens);
 
 /* These count their time as memory. */
 void real_load(struct real *real, enum region_id region, uint64_t offset, uint64_t bytes,

@@ -1,6 +1,6 @@
 /* Matrices go through OpenBLAS a panel of rows at a time. A panel is verified into the cache and
  * multiplied from there, so protection costs no second trip to DRAM. Its size depends only on the
- * tensor, because the same product cut differently gives other bits. */
+ * tensor and the batch, because the same product cut differently gives other bits. */
 #include <cblas.h>
 #include <math.h>
 #include <string.h>
@@ -8,19 +8,24 @@
 #include "base/numbers.h"
 #include "workload/real.h"
 
-enum { PANEL_BYTES = 512 * 1024 };
+enum { LEAST_PANEL_BYTES = 32 * 1024, MOST_PANEL_BYTES = 2 * 1024 * 1024, ROWS_PER_TOKEN = 2 };
 
-/* A multiple of the floats in a grain, so that each panel starts on a granule whatever the row
- * length. */
-static uint64_t panel_rows(const struct tensor *tensor) {
-  uint64_t fitting = PANEL_BYTES / (tensor->columns * sizeof(float));
-  uint64_t unit = tensor->grain / sizeof(float);
-  return min_u64(tensor->rows, max_u64(1, fitting / unit) * unit);
+/* A small panel stays in a nearer cache. But OpenBLAS packs the tokens again for each, so the more
+ * there are, the more rows it takes to pay for that. Each panel starts on a grain. */
+static uint64_t panel_rows(const struct tensor *tensor, uint64_t tokens) {
+  uint64_t row_bytes = tensor->columns * sizeof(float);
+  uint64_t unit = 32;
+  while (unit * row_bytes % tensor->grain)
+    unit *= 2;
+  uint64_t wanted = min_u64(MOST_PANEL_BYTES / row_bytes,
+                            max_u64(LEAST_PANEL_BYTES / row_bytes, ROWS_PER_TOKEN * tokens));
+  return min_u64(tensor->rows, max_u64(1, wanted / unit) * unit);
 }
 
-uint64_t real_panel_bytes(const struct tensor *tensor) {
-  return tensor->form == FORM_TABLE ? table_window(tensor, 0).bytes
-                                    : tensor_padded(tensor, panel_rows(tensor) * tensor->columns);
+uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens) {
+  return tensor->form == FORM_TABLE
+             ? table_window(tensor, 0).bytes
+             : tensor_padded(tensor, panel_rows(tensor, tokens) * tensor->columns);
 }
 
 static enum activity switch_to(struct real *real, enum activity activity) {
@@ -56,16 +61,11 @@ static void accumulate(struct real *real, const struct tensor *tensor, uint64_t 
   uint64_t total = tensor_padded(tensor, floats);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   memset(real->panel + floats, 0, total - floats * sizeof(float));
-  for (uint64_t at = 0; at < total; at += PIECE_BYTES) {
-    uint64_t bytes = min_u64(PIECE_BYTES, total - at);
-    const float *sum = real->panel + at / sizeof(float);
-    if (compute->microbatch > 0) {
-      compute_load(compute, REGION_GRADIENTS, offset + at, bytes, compute->piece);
-      compute->kernels->add(compute->piece, sum, bytes / sizeof(float));
-      sum = compute->piece;
-    }
-    compute_store(compute, REGION_GRADIENTS, offset + at, bytes, sum);
-  }
+  if (compute->microbatch > 0)
+    compute_accumulate(compute, offset, total, real->panel);
+  for (uint64_t at = 0; compute->microbatch == 0 && at < total; at += PIECE_BYTES)
+    compute_store(compute, REGION_GRADIENTS, offset + at, min_u64(PIECE_BYTES, total - at),
+                  real->panel + at / sizeof(float));
   switch_to(real, before);
 }
 
@@ -102,8 +102,9 @@ static void multiply(struct real *real, enum part part, bool transpose, struct r
   compute_acquire(real->compute, matrix);
   int tokens = (int)real->tokens;
   int columns = (int)matrix->columns;
-  for (uint64_t row = 0; row < matrix->rows && !real->compute->halted; row += panel_rows(matrix)) {
-    uint64_t rows = min_u64(panel_rows(matrix), matrix->rows - row);
+  uint64_t most_rows = panel_rows(matrix, real->tokens);
+  for (uint64_t row = 0; row < matrix->rows && !real->compute->halted; row += most_rows) {
+    uint64_t rows = min_u64(most_rows, matrix->rows - row);
     load_weights(real, row * matrix->columns * sizeof(float),
                  tensor_padded(matrix, rows * matrix->columns), real->panel);
     if (transpose)
@@ -143,8 +144,9 @@ void linear_weight_gradient(struct real *real, enum part part, struct rows in,
   struct rows left = stored_transposed(real, part) ? in : out_gradient;
   struct rows right = stored_transposed(real, part) ? out_gradient : in;
   int columns = (int)matrix->columns;
-  for (uint64_t row = 0; row < matrix->rows && !compute->halted; row += panel_rows(matrix)) {
-    uint64_t rows = min_u64(panel_rows(matrix), matrix->rows - row);
+  uint64_t most_rows = panel_rows(matrix, real->tokens);
+  for (uint64_t row = 0; row < matrix->rows && !compute->halted; row += most_rows) {
+    uint64_t rows = min_u64(most_rows, matrix->rows - row);
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)rows, columns, (int)real->tokens, 1,
                 left.data + row, (int)left.stride, right.data, (int)right.stride, 0, real->panel,
                 columns);

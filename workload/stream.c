@@ -81,11 +81,28 @@ static void read_span(struct stream *stream, struct span span) {
   stream->state = random_at(stream->state, sum_span(stream->compute, span));
 }
 
+static void write_chunk(struct compute *compute, struct span chunk, uint32_t key, bool accumulate,
+                        uint64_t padding_at) {
+  const struct kernels *kernels = compute->kernels;
+  uint64_t end = chunk.offset + chunk.bytes;
+  if (accumulate && padding_at >= end) {
+    kernels->noise(compute->piece, key, chunk.bytes / sizeof(float));
+    compute_accumulate(compute, chunk.offset, chunk.bytes, compute->piece);
+    return;
+  }
+  if (accumulate)
+    compute_load(compute, chunk.region, chunk.offset, chunk.bytes, compute->piece);
+  (accumulate ? kernels->add_noise : kernels->noise)(compute->piece, key,
+                                                     chunk.bytes / sizeof(float));
+  if (padding_at < end)
+    memset((uint8_t *)compute->piece + (padding_at - chunk.offset), 0, end - padding_at);
+  compute_store(compute, chunk.region, chunk.offset, chunk.bytes, compute->piece);
+}
+
 /* From `padding_at` on it writes zeros. Noise there would become state that no checkpoint holds. */
 static void write_span(struct stream *stream, struct span span, bool accumulate,
                        uint64_t padding_at) {
   struct compute *compute = stream->compute;
-  const struct kernels *kernels = compute->kernels;
   stream->state = random_at(stream->state, 0);
   if (is_on_gpu(compute, span.region)) {
     stream_gpu_write(compute, span,
@@ -95,15 +112,9 @@ static void write_span(struct stream *stream, struct span span, bool accumulate,
     return;
   }
   for (uint64_t at = 0; at < span.bytes; at += CHUNK_BYTES) {
-    uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - at);
-    uint32_t key = (uint32_t)random_at(stream->state, at);
-    if (accumulate)
-      compute_load(compute, span.region, span.offset + at, bytes, compute->piece);
-    (accumulate ? kernels->add_noise : kernels->noise)(compute->piece, key, bytes / sizeof(float));
-    if (padding_at < span.offset + at + bytes)
-      memset((uint8_t *)compute->piece + (padding_at - span.offset - at), 0,
-             span.offset + at + bytes - padding_at);
-    compute_store(compute, span.region, span.offset + at, bytes, compute->piece);
+    write_chunk(compute,
+                (struct span){span.region, span.offset + at, min_u64(CHUNK_BYTES, span.bytes - at)},
+                (uint32_t)random_at(stream->state, at), accumulate, padding_at);
     poll_at(compute, at);
   }
 }

@@ -1,14 +1,13 @@
 """How long does each rung take, as state grows?"""
 
 import math
-import re
 import statistics
 from collections.abc import Iterator
 from itertools import product
 
 from matplotlib.figure import Figure
 
-from experiments.harness import PHASES, Run
+from experiments.harness import PHASES, Run, has_spares
 from experiments.studies import figures
 from experiments.studies.data import Data, Estimate, Row, spread, table
 from experiments.studies.lab import STREAM, Lab, require, require_one_digest
@@ -24,11 +23,6 @@ FAULTS = {
     "rollback": "{kind: double, region: master, step: 5}",
     "relaunch": "{kind: kill, rank: 1, step: 5}",
 }
-
-
-def has_spares(machine: Row) -> bool:
-    version = re.search(r"Open MPI v(\d+)", machine["mpi"])
-    return version is not None and int(version[1]) >= 5
 
 
 def climb(lab: Lab, model: str, rungs: list[str]) -> Run:

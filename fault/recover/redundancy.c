@@ -85,12 +85,12 @@ static void pack(const struct redundancy *redundancy, struct message *message,
                               .ragged = deltas->ragged,
                               .wire = message->wire};
   for (int i = 0; part.bytes > 0 && i < parts.count; i++) {
-    uint8_t *to = message_payload(message) + (uint64_t)i * part.bytes;
+    uint64_t at = (uint64_t)i * part.bytes;
     const uint8_t *from = deltas->buffers[parts.first + i] + (part.offset - deltas->updated.offset);
     if (message->wire)
-      gpu_copy(redundancy->server->at.gpu, to, from, part.bytes);
+      gpu_copy(redundancy->server->at.gpu, message_payload(message) + at, from, part.bytes);
     else
-      memcpy(to, from, part.bytes);
+      message_write(message, at, from, part.bytes);
   }
 }
 

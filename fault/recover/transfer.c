@@ -1,11 +1,11 @@
 #include "fault/recover/transfer.h"
 
+#include <isa-l/crc64.h>
 #include <isa-l/erasure_code.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "base/random.h"
 #include "memory/bf16.h"
 
 /* A message holds a chunk of data, then a byte for each granule that says whether it is good. */
@@ -14,7 +14,7 @@ enum { CHUNK_BYTES = 128 * 1024, CAPACITY = CHUNK_BYTES + CHUNK_BYTES / GRANULE_
 /* How to make the target from some of the sources. */
 struct recipe {
   uint32_t good; /* the sources that it was worked out for, a bit each */
-  bool possible;
+  bool possible, copies;
   int chosen[MAX_STRIPE_DATA];
   uint8_t tables[32 * MAX_STRIPE_DATA];
 };
@@ -24,6 +24,11 @@ void courier_carve(struct courier *courier, int most_sources, struct comm *comm,
   *courier = (struct courier){.comm = comm, .memory = memory};
   for (int i = 0; i < most_sources; i++)
     courier->messages[i] = message_take(arena, CAPACITY);
+  courier->outgoing = message_take(arena, CAPACITY);
+}
+
+static uint64_t checksum_of(const struct message *message) {
+  return crc64_ecma_refl(0, message->payload, message->bytes);
 }
 
 static bool load_source(struct courier *courier, const struct transfer_end *source, uint64_t start,
@@ -49,7 +54,7 @@ static void pack(struct courier *courier, const struct transfer_end *source, uin
   }
   message->intact = true;
   message->bytes = bytes + bytes / GRANULE_BYTES;
-  message->checksum = hash_bytes(message->payload, message->bytes);
+  message->checksum = checksum_of(message);
 }
 
 static void work_out(struct recipe *recipe, const struct transfer *transfer, uint32_t good) {
@@ -68,6 +73,7 @@ static void work_out(struct recipe *recipe, const struct transfer *transfer, uin
   recipe->possible = count == unknowns && gf_invert_matrix(rows, inverse, unknowns) == 0;
   for (int i = 0; recipe->possible && i < unknowns * unknowns; i++)
     coefficients[i % unknowns] ^= gf_mul(transfer->target.row[i / unknowns], inverse[i]);
+  recipe->copies = unknowns == 1 && coefficients[0] == 1;
   ec_init_tables(unknowns, 1, coefficients, recipe->tables);
 }
 
@@ -82,26 +88,44 @@ static uint32_t good_at(const struct courier *courier, const struct transfer *tr
   return region_is_lost(&courier->memory->regions[span.region], span.offset + at) ? good : 0;
 }
 
+/* Whether good_at() is `arrived` all through the span, as it is when a whole shard is rebuilt. */
+static bool is_uniform(const struct courier *courier, const struct transfer *transfer,
+                       struct span span, uint32_t arrived) {
+  for (int i = 0; i < transfer->source_count; i++)
+    if (arrived >> i & 1 &&
+        memchr(courier->messages[i]->payload + span.bytes, false, span.bytes / GRANULE_BYTES))
+      return false;
+  return region_is_all_lost(&courier->memory->regions[span.region], span.offset, span.bytes);
+}
+
+/* From `at` to `end` in the span. */
+static void follow(struct courier *courier, const struct transfer *transfer, struct recipe *recipe,
+                   struct span span, uint64_t at, uint64_t end) {
+  _Alignas(64) uint8_t piece[PIECE_BYTES];
+  uint8_t *inputs[MAX_STRIPE_DATA] = {0};
+  for (int i = 0; i < transfer->unknowns; i++)
+    inputs[i] = courier->messages[recipe->chosen[i]]->payload + at;
+  if (!recipe->copies)
+    ec_encode_data((int)(end - at), transfer->unknowns, 1, recipe->tables, inputs,
+                   (uint8_t *[]){piece});
+  region_store(&courier->memory->regions[span.region], span.offset + at, end - at,
+               recipe->copies ? inputs[0] : piece);
+}
+
 static void mend(struct courier *courier, const struct transfer *transfer, struct span span,
                  uint32_t arrived) {
   struct recipe recipe = {0};
+  bool uniform = is_uniform(courier, transfer, span, arrived);
   for (uint64_t at = 0, end = 0; at < span.bytes; at = end) {
     uint32_t good = good_at(courier, transfer, span, arrived, at);
     uint64_t limit = min_u64(span.bytes, at + PIECE_BYTES);
-    for (end = at + GRANULE_BYTES;
+    for (end = uniform ? limit : at + GRANULE_BYTES;
          end < limit && good_at(courier, transfer, span, arrived, end) == good;)
       end += GRANULE_BYTES;
     if (good != recipe.good)
       work_out(&recipe, transfer, good);
-    if (!recipe.possible)
-      continue;
-    _Alignas(64) uint8_t piece[PIECE_BYTES];
-    uint8_t *inputs[MAX_STRIPE_DATA];
-    for (int i = 0; i < transfer->unknowns; i++)
-      inputs[i] = courier->messages[recipe.chosen[i]]->payload + at;
-    ec_encode_data((int)(end - at), transfer->unknowns, 1, recipe.tables, inputs,
-                   (uint8_t *[]){piece});
-    region_store(&courier->memory->regions[span.region], span.offset + at, end - at, piece);
+    if (recipe.possible)
+      follow(courier, transfer, &recipe, span, at, end);
   }
 }
 
@@ -113,9 +137,17 @@ void courier_verify(struct courier *courier, struct span span) {
 
 static bool is_whole(struct courier *courier, const struct message *message) {
   uint64_t since_ns = clock_now_ns();
-  bool whole = hash_bytes(message->payload, message->bytes) == message->checksum;
+  bool whole = checksum_of(message) == message->checksum;
   courier->verify_ns += clock_now_ns() - since_ns;
   return whole;
+}
+
+/* It travels while the next is packed. */
+static void send_chunk(struct courier *courier, const struct message *message, int target) {
+  if (!comm_wait(courier->comm, &courier->sending))
+    return;
+  message_copy(courier->outgoing, message);
+  comm_send(courier->comm, &courier->sending, courier->outgoing, target, TAG_REPAIR);
 }
 
 void transfer_run(struct courier *courier, const struct transfer *transfer) {
@@ -131,7 +163,7 @@ void transfer_run(struct courier *courier, const struct transfer *transfer) {
       if (source == comm->rank)
         pack(courier, &transfer->sources[i], start, chunk.bytes, message);
       if (source == comm->rank && target->rank != comm->rank)
-        comm_send_now(comm, message, target->rank, TAG_REPAIR);
+        send_chunk(courier, message, target->rank);
       if (target->rank == comm->rank &&
           (source == comm->rank || comm_receive_now(comm, message, CAPACITY, source, TAG_REPAIR)))
         arrived |= (uint32_t)is_whole(courier, message) << i;
@@ -142,4 +174,5 @@ void transfer_run(struct courier *courier, const struct transfer *transfer) {
     }
     comm_poll(comm);
   }
+  comm_wait(comm, &courier->sending);
 }

@@ -29,6 +29,8 @@ struct courier {
   struct comm *comm;
   struct memory *memory;
   struct message *messages[MAX_STRIPE_MEMBERS];
+  struct message *outgoing;
+  struct request sending;
   uint64_t verify_ns; /* running total */
 };
 

@@ -34,7 +34,7 @@ static void the_built_in_data_is_learnable(void **state) {
 
 /* Users compare digests across machines and releases, so this one may never change. */
 static void the_stream_digest_is_the_same_everywhere(void **state) {
-  for (enum isa isa = 0; isa < ISA_COUNT && isa_available(isa); isa++) {
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
     struct run run = run_job(1, "compute=stream steps=3 isa=%s", isa_names[isa]);
     assert_string_equal(json_text_at(run.result, "machine.isa"), isa_names[isa]);
     assert_string_equal(digest_of(&run), STREAM_DIGEST);

@@ -25,7 +25,7 @@ static void every_isa_gives_the_same_bits(void **state) {
   static float reference[ARRAYS][COUNT];
   static float arrays[ARRAYS][COUNT];
   exercise(kernels_for(ISA_SCALAR), reference);
-  for (enum isa isa = ISA_AVX2; isa < ISA_COUNT && isa_available(isa); isa++) {
+  for (enum isa isa = isa_after(ISA_SCALAR); isa < ISA_COUNT; isa = isa_after(isa)) {
     exercise(kernels_for(isa), arrays);
     assert_memory_equal(arrays, reference, sizeof arrays);
   }

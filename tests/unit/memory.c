@@ -3,6 +3,7 @@
 #include "memory/region.h"
 #include "memory/secded.h"
 #include "tests/support.h"
+#include "workload/kernels.h"
 
 enum { BYTES = 3 * PIECE_BYTES, CODEWORD_BITS = 72 };
 
@@ -83,22 +84,78 @@ static void check_kernels(const struct code *code, enum isa isa, const uint8_t *
   assert_memory_equal(stored, reference, sizeof stored);
   assert_true(kernels->load(out, stored, stored + SPAN, SPAN));
   assert_memory_equal(out, in, SPAN);
-  if (kernels->store_past_cache) {
-    kernels->store_past_cache(memset(stored, 0, sizeof stored), stored + SPAN, in, SPAN);
-    assert_memory_equal(stored, reference, sizeof stored);
-  }
-  if (kernels->load_sum) {
-    assert_true(kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
-    memcpy(words, in, SPAN);
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-      sum -= words[i];
-    assert_int_equal(sum, 0);
-  }
+  kernels->store_past_cache(memset(stored, 0, sizeof stored), stored + SPAN, in, SPAN);
+  assert_memory_equal(stored, reference, sizeof stored);
+  assert_true(kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
+  memcpy(words, in, SPAN);
+  for (size_t i = 0; i < COUNT_OF(words); i++)
+    sum -= words[i];
+  assert_int_equal(sum, 0);
   for (size_t bit = 0; code->decode && bit < 8 * (SPAN + code_check_bytes(code, SPAN)); bit++) {
     stored[bit / 8] ^= (uint8_t)(1 << bit % 8);
     assert_false(kernels->load(out, stored, stored + SPAN, SPAN));
-    assert_false(kernels->load_sum && kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
+    assert_false(kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
     stored[bit / 8] = reference[bit / 8];
+  }
+}
+
+enum { SPAN_GRANULES = 3, SPAN_FLOATS = SPAN_GRANULES * GRANULE_FLOATS };
+
+struct array {
+  float values[SPAN_FLOATS];
+  uint8_t check[SPAN_GRANULES * GRANULE_BYTES / 4];
+};
+
+static void encode_array(const struct code *code, struct array *array, const float *values) {
+  *array = (struct array){0};
+  code->kernels[ISA_SCALAR]->store((uint8_t *)array->values, array->check, (const uint8_t *)values,
+                                   sizeof array->values);
+}
+
+/* With a bit flipped in the last granule of array `struck`, if any, which must stay as it is. */
+static void check_work_in_place(const struct code *code, enum isa isa, bool updates, int struck,
+                                struct random *random) {
+  const struct adamw_step step = {0.99F, 0.1F, 0.999F, 0.001F, 0.01F, 2, 1e-8F};
+  size_t sound = struck < 0 ? SPAN_FLOATS : SPAN_FLOATS - GRANULE_FLOATS;
+  size_t alarm = 0;
+  float values[UPDATE_ARRAYS][SPAN_FLOATS];
+  struct array arrays[UPDATE_ARRAYS];
+  struct array expected[UPDATE_ARRAYS];
+  struct bits bits[UPDATE_ARRAYS];
+  for (int i = 0; i < UPDATE_ARRAYS; i++) {
+    for (size_t at = 0; at < SPAN_FLOATS; at++)
+      values[i][at] = (float)random_below(random, 1 << 20) / (1 << 19);
+    encode_array(code, &arrays[i], values[i]);
+    bits[i] = (struct bits){(uint8_t *)arrays[i].values, arrays[i].check};
+  }
+  if (updates)
+    kernels_for(ISA_SCALAR)->adamw(&step, values[0], values[1], values[2], values[3], sound);
+  else
+    kernels_for(ISA_SCALAR)->add(values[0], values[3], sound);
+  for (int i = 0; i < UPDATE_ARRAYS; i++) {
+    encode_array(code, &expected[i], values[i]);
+    ((uint8_t *)arrays[i].values)[sizeof values[i] - 5] ^= i == struck;
+    ((uint8_t *)expected[i].values)[sizeof values[i] - 5] ^= i == struck;
+  }
+  const struct code_kernels *kernels = code->kernels[isa];
+  assert_int_equal(updates ? kernels->update(&step, bits, sizeof *values, &alarm)
+                           : kernels->add(bits[0], values[3], sizeof *values),
+                   sound * sizeof(float));
+  alarm = 1;
+  assert_int_equal(kernels->update(&step, bits, sizeof *values, &alarm), 0);
+  assert_memory_equal(arrays, expected, sizeof arrays);
+}
+
+static void work_in_place_matches_the_reference_and_stops_at_damage(void **state) {
+  struct random random = test_random();
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
+    for (int code = 0; code_names[code]; code++) {
+      for (int struck = -1; struck < (codes[code]->decode ? UPDATE_ARRAYS : 0); struck++) {
+        check_work_in_place(codes[code], isa, true, struck, &random);
+        if (struck <= 0)
+          check_work_in_place(codes[code], isa, false, struck, &random);
+      }
+    }
   }
 }
 
@@ -182,7 +239,7 @@ static void a_full_damage_list_omits_nothing(void **state) {
 static void plain_kernels_touch_every_byte(void **state) {
   static const struct plain_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(plain_kernels)};
   _Alignas(64) uint64_t words[256];
-  for (enum isa isa = 0; isa < ISA_COUNT && isa_available(isa); isa++) {
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
     for (int bypass = 0; bypass < 2; bypass++) {
       uint64_t sum = 0;
       for (size_t i = 0; i < COUNT_OF(words); i++)
@@ -215,5 +272,6 @@ static void available_memory_respects_cgroups(void **state) {
 
 RUN_TESTS(TEST(secded_meets_its_closed_forms), TEST(secded_is_hsiaos_code),
           TEST(crc_is_castagnolis), TEST(every_code_and_isa_matches_the_scalar_reference),
+          TEST(work_in_place_matches_the_reference_and_stops_at_damage),
           TEST(a_load_corrects_in_place_or_reports_damage), TEST(a_full_damage_list_omits_nothing),
           TEST(plain_kernels_touch_every_byte), TEST(available_memory_respects_cgroups))

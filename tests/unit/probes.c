@@ -24,7 +24,7 @@ static struct plain_flow pass_over(enum isa isa, enum plain_kind kind, bool bypa
 static void kernels_agree_across_instruction_sets(void **state) {
   for (int kind = 0; kind < PLAIN_KINDS; kind++) {
     struct plain_flow scalar = pass_over(ISA_SCALAR, kind, false, reference);
-    for (enum isa isa = 0; isa < ISA_COUNT && isa_available(isa); isa++) {
+    for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
       for (int bypass = 0; bypass < 2; bypass++) {
         struct plain_flow flow = pass_over(isa, kind, bypass, buffer);
         assert_memory_equal(buffer, reference, BYTES);
@@ -51,7 +51,7 @@ static void bytes_are_counted_once_for_each_read_and_write(void **state) {
 static void sound_kernels_verify_wherever_they_are_left_off(void **state) {
   struct random random = test_random();
   struct error error;
-  for (enum isa isa = 0; isa < ISA_COUNT && isa_available(isa); isa++) {
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
     for (int variant = 0; variant < 2 * PLAIN_KINDS; variant++) {
       uint64_t bytes = KIB + random_below(&random, BYTES - KIB);
       struct plain_flow flow = plain_flow_over(isa, variant / 2, variant % 2, buffer, bytes);
