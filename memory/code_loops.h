@@ -14,21 +14,23 @@ enum { GRANULE_VECTORS = GRANULE_BYTES / VECTOR_BYTES, MAX_GRANULE_CHECKS = 64 }
 
 struct encoder {
   void (*encode)(const words *granule, uint8_t *check);
-  size_t check_bytes; /* of a granule: 0, 4, 32 or 64 */
+  size_t check_bytes; /* of a granule: 4, or a multiple of 32 up to MAX_GRANULE_CHECKS */
+  bool slow;          /* it takes about as long as DRAM does */
 };
 
-/* How far ahead each kind of loop asks for memory, as was found fastest. A sum asks into L1. The
- * others keep buffers there, and ask into L2. A store mostly follows a load of the same piece, and
- * reaches into the next, so that DRAM stays busy meanwhile. */
-enum ahead { NOT_AHEAD = 0, AHEAD_OF_LOAD = 1536, AHEAD_OF_SUM = 3072, AHEAD_OF_STORE = 4096 };
+/* How far ahead the loops ask for memory, as was found fastest in whole runs. Reading is best
+ * served from near by. A caller that computes between pieces needs the whole of its next one, so
+ * that DRAM stays busy meanwhile. Asking into L1 helps only a loop that has no buffer and is slow
+ * enough not to catch up, and costs the others up to a quarter of a step. */
+enum ahead { NOT_AHEAD = 0, NEAR = 1536, INTO_L1 = 3072, NEXT_PIECE = 4096 };
 enum { CHECKS_AHEAD_BYTES = 512 };
 
 /* It may reach past the end of the region. */
 INLINE void ask_ahead(struct encoder encoder, const uint8_t *data, const uint8_t *check,
                       enum ahead ahead) {
-  for (size_t line = 0; ahead == AHEAD_OF_SUM && line < GRANULE_BYTES; line += 64)
+  for (size_t line = 0; ahead == INTO_L1 && line < GRANULE_BYTES; line += 64)
     __builtin_prefetch(data + ahead + line, 0, 3);
-  for (size_t line = 0; ahead != AHEAD_OF_SUM && ahead && line < GRANULE_BYTES; line += 64)
+  for (size_t line = 0; ahead != INTO_L1 && ahead && line < GRANULE_BYTES; line += 64)
     __builtin_prefetch(data + ahead + line, 0, 2);
   if (encoder.check_bytes)
     __builtin_prefetch(check + CHECKS_AHEAD_BYTES);
@@ -79,7 +81,7 @@ INLINE bool loop_load(struct encoder encoder, bool sums, void *out, const uint8_
   words total = {0};
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += encoder.check_bytes) {
     words granule[GRANULE_VECTORS];
-    ask_ahead(encoder, data + at, check, sums ? AHEAD_OF_SUM : AHEAD_OF_LOAD);
+    ask_ahead(encoder, data + at, check, sums && encoder.slow ? INTO_L1 : NEAR);
     take_granule(granule, data + at);
     for (size_t i = 0; i < GRANULE_VECTORS; i++) {
       if (sums)
@@ -101,7 +103,7 @@ INLINE void loop_store(struct encoder encoder, bool past_cache, uint8_t *data, u
                        const uint8_t *in, size_t bytes) {
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += encoder.check_bytes) {
     words granule[GRANULE_VECTORS];
-    ask_ahead(encoder, data + at, check, past_cache && CAN_BYPASS ? NOT_AHEAD : AHEAD_OF_STORE);
+    ask_ahead(encoder, data + at, check, past_cache && CAN_BYPASS ? NOT_AHEAD : NEXT_PIECE);
     take_granule(granule, in + at);
     for (size_t i = 0; past_cache && i < GRANULE_VECTORS; i++)
       STORE_PAST_CACHE((words *)(data + at) + i, granule[i]);
@@ -112,10 +114,11 @@ INLINE void loop_store(struct encoder encoder, bool past_cache, uint8_t *data, u
 }
 
 /* Returns whether the granule verified. */
-INLINE bool take_verified(struct encoder encoder, words *granule, struct bits bits, size_t at) {
+INLINE bool take_verified(struct encoder encoder, words *granule, struct bits bits, size_t at,
+                          enum ahead ahead) {
   const uint8_t *check = bits.check + at / GRANULE_BYTES * encoder.check_bytes;
   struct mismatch mismatch = {0};
-  ask_ahead(encoder, bits.data + at, check, AHEAD_OF_LOAD);
+  ask_ahead(encoder, bits.data + at, check, ahead);
   take_granule(granule, bits.data + at);
   compare(encoder, granule, check, &mismatch);
   return all_matched(&mismatch);
@@ -137,10 +140,10 @@ INLINE size_t loop_update(struct encoder encoder, const struct adamw_step *step,
       words granule[GRANULE_VECTORS];
       float values[GRANULE_BYTES / sizeof(float)];
     } w, m, v, g;
-    if (!take_verified(encoder, w.granule, weights, at) ||
-        !take_verified(encoder, m.granule, moment1, at) ||
-        !take_verified(encoder, v.granule, moment2, at) ||
-        !take_verified(encoder, g.granule, gradients, at) || *alarm)
+    if (!take_verified(encoder, w.granule, weights, at, NEAR) ||
+        !take_verified(encoder, m.granule, moment1, at, NEAR) ||
+        !take_verified(encoder, v.granule, moment2, at, NEAR) ||
+        !take_verified(encoder, g.granule, gradients, at, NEAR) || *alarm)
       return at;
     for (size_t i = 0; i < GRANULE_BYTES / sizeof(float); i++) {
       move_moments(&k, &m.values[i], &v.values[i], g.values[i]);
@@ -156,7 +159,7 @@ INLINE size_t loop_update(struct encoder encoder, const struct adamw_step *step,
 INLINE size_t loop_add(struct encoder encoder, struct bits sums, const float *terms, size_t bytes) {
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES) {
     words granule[GRANULE_VECTORS];
-    if (!take_verified(encoder, granule, sums, at))
+    if (!take_verified(encoder, granule, sums, at, NEXT_PIECE))
       return at;
     for (size_t i = 0; i < GRANULE_VECTORS; i++)
       granule[i] = (words)((floats)granule[i] + ((const floats *)terms)[at / VECTOR_BYTES + i]);
@@ -167,8 +170,11 @@ INLINE size_t loop_add(struct encoder encoder, struct bits sums, const float *te
 
 /* Defines the table NAME_kernels for this instruction set. */
 #define CODE_KERNEL __attribute__((flatten)) static
-#define CODE_KERNELS(name, encode, granule_checks)                                                 \
-  static const struct encoder name##_encoder = {encode, granule_checks};                           \
+#define CODE_KERNELS(name, encode, granule_checks, slow)                                           \
+  _Static_assert((granule_checks) == 4 ||                                                          \
+                     ((granule_checks) % 32 == 0 && (granule_checks) <= MAX_GRANULE_CHECKS),       \
+                 "compare() would leave check bytes out");                                         \
+  static const struct encoder name##_encoder = {encode, granule_checks, slow};                     \
   CODE_KERNEL bool name##_load(uint8_t *out, const uint8_t *data, const uint8_t *check,            \
                                size_t bytes) {                                                     \
     return loop_load(name##_encoder, false, out, data, check, bytes);                              \

@@ -64,4 +64,4 @@ static inline void encode(const words *granule, uint8_t *check) {
   memcpy(check, &crc, sizeof crc);
 }
 
-CODE_KERNELS(crc, encode, sizeof(uint32_t));
+CODE_KERNELS(crc, encode, sizeof(uint32_t), false);

@@ -6,4 +6,4 @@ static inline void encode(const words *granule, uint8_t *check) {
   (void)check;
 }
 
-CODE_KERNELS(none, encode, 0);
+CODE_KERNELS(none, encode, 0, false);

@@ -119,7 +119,7 @@ INLINE void encode(const struct rs_tables *tables, int symbols, int checks, cons
   static inline void encode_##name(const words *granule, uint8_t *check) {                         \
     encode(&rs_##name, symbols, checks, granule, check);                                           \
   }                                                                                                \
-  CODE_KERNELS(name, encode_##name, GRANULE_BYTES / (symbols) * (checks))
+  CODE_KERNELS(name, encode_##name, GRANULE_BYTES / (symbols) * (checks), true)
 
 KERNELS(ddr5, 8, 2);
 KERNELS(chipkill, 16, 2);

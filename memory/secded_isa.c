@@ -86,4 +86,4 @@ static inline void encode(const words *granule, uint8_t *check) {
 
 #endif
 
-CODE_KERNELS(secded, encode, GRANULE_BYTES / 8);
+CODE_KERNELS(secded, encode, GRANULE_BYTES / 8, false);

@@ -58,4 +58,5 @@ if(TARGET gpu_calls)
   target_link_libraries(trainmem_on_doubles PRIVATE trainmem_core gpu_calls doubles)
   add_gpu_tests(double trainmem_on_doubles 1 gpu_calls doubles)
   add_dependencies(double_probe nvidia-ml)
+  set_tests_properties(double/runs PROPERTIES COST 1) # the longest, so it starts first
 endif()

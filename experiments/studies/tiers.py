@@ -49,9 +49,8 @@ def compare(lab: Lab, tiers: dict[str, str]) -> Iterator[Row]:
 def measure(lab: Lab) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         file = {"file in RAM": f"file:{folder}"}
-        yield from compare(
-            lab, lab.pick({"numa:0": "numa:0"} | file | MODELLED, file | {"rdma": "rdma"})
-        )
+        controls = {"numa:0": "numa:0"} | file | {"no delay": "{latency: 0ns}"}
+        yield from compare(lab, lab.pick(controls | MODELLED, file | {"rdma": "rdma"}))
 
 
 def cases_of(data: Data) -> dict[str, dict[str, Data]]:
