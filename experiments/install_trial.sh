@@ -20,7 +20,7 @@ as_user() {
 # build COMMAND: runs it in a fresh clone that has been built, and is gone afterwards.
 build() {
   as_user "PATH=$work/mpi/bin:\$PATH; export OMPI_CC=cc; git clone -q file://$work/origin.git source; cd source
-    { cmake -S . -B build -DTRAINMEM_CUDA=OFF && cmake --build build -j $(nproc) && $1; } >../log 2>&1 ||
+    (cmake -S . -B build -DTRAINMEM_CUDA=OFF && cmake --build build -j $(nproc) && $1) >../log 2>&1 ||
       { cat ../log; exit 1; }
     cd ..; rm -rf source"
 }
