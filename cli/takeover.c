@@ -76,7 +76,9 @@ static void write_off_untallied(struct rank *rank) {
 static void take_seat(struct rank *rank) {
   const struct rank_record *dead = &rank->run.ranks[rank->world.rank];
   struct error error;
-  rank->record.bound = rank->scenario.bind && site_bind(&rank->site, rank->world.rank);
+  /* With several nodes, the dead rank's CPUs may be far from the memory that we already have. */
+  rank->record.bound = rank->scenario.bind && rank->record.host.numa_nodes == 1 &&
+                       site_bind(&rank->site, rank->world.rank);
   bool ok = setup_seat(rank, &error) &&
             loader_start(&rank->engine.loader,
                          rank->run.books.kept.steps + 1 - rank->run.books.trial_base, &error) &&

@@ -126,7 +126,8 @@ def codes(trainmem: Trainmem, rounds: int) -> Iterator[Line]:
         pairs = [(row["read"] * row["plain_gbps"], row["plain_gbps"]) for row in rows]
         target = 0.85 if isa == laps[0][-1]["isa"] else None
         if code != "none":
-            yield Line(f"verified read, `{code}`, `{isa}`", "our plain read", "GB/s", pairs, target)
+            name = f"verified read with check bytes, `{code}`, `{isa}`"
+            yield Line(name, "our plain read", "GB/s", pairs, target)
 
 
 def rebuild(trainmem: Trainmem, rounds: int) -> Iterator[Line]:

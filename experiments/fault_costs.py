@@ -1,4 +1,4 @@
-"""Measures what the fault machinery costs: a rebuild, each code, a campaign, an idle injector.
+"""Measures what the fault machinery costs: a rebuild, a campaign, an idle injector.
 
     python -m experiments.fault_costs
 

@@ -36,11 +36,12 @@ INLINE void ask_ahead(struct encoder encoder, const uint8_t *data, const uint8_t
     __builtin_prefetch(check + CHECKS_AHEAD_BYTES);
 }
 
-/* The empty statement keeps the compiler from reading memory twice to save a register. */
+/* The empty statement keeps the compiler from reading memory twice to save a register, or after an
+ * alarm has been looked at. */
 INLINE void take_granule(words *granule, const uint8_t *from) {
   for (size_t i = 0; i < GRANULE_VECTORS; i++) {
     words taken = ((const words *)from)[i];
-    __asm__("" : "+" VECTOR_CONSTRAINT(taken));
+    __asm__ volatile("" : "+" VECTOR_CONSTRAINT(taken));
     granule[i] = taken;
   }
 }

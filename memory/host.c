@@ -146,6 +146,7 @@ void host_examine(struct host_facts *facts) {
   text_format(facts->cpu, sizeof facts->cpu, "%s", cpu ? cpu : "");
   facts->cores =
       hwloc_get_nbobjs_by_depth(topology, hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE));
+  facts->numa_nodes = (uint64_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE);
   facts->cache_bytes = last_level_cache_bytes(topology);
   for (int cpu_id = -1; (cpu_id = hwloc_bitmap_next(allowed, cpu_id)) >= 0;) {
     facts->allowed_cpus++;

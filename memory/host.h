@@ -9,6 +9,7 @@ struct host_facts {
   char name[72];
   char cpu[72];
   uint64_t cores;
+  uint64_t numa_nodes;
   uint64_t cache_bytes; /* all the last-level caches */
   uint64_t total_bytes;
   uint64_t available_bytes;

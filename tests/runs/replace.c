@@ -1,6 +1,7 @@
 /* Spares that take a dead rank's place. All but the first test need Open MPI 5, and are skipped
  * without it. */
 #include "comm/comm.h"
+#include "memory/host.h"
 #include "tests/jobs.h"
 
 #define MIRROR "recovery.redundancy=mirror "
@@ -64,7 +65,9 @@ static void a_spare_takes_the_cpus_of_the_dead_rank(void **state) {
       run_job(3, "steps=3 " MIRROR "recovery.spares=1 'faults=[{kind: kill, rank: 1, step: 2}]'");
   json_t *ranks = json_at(run.result, "ranks");
   assert_int_equal(json_array_size(ranks), 2);
-  if (!json_is_true(json_at(json_array_get(ranks, 0), "bound")))
+  struct host_facts host;
+  host_examine(&host);
+  if (host.numa_nodes > 1 || !json_is_true(json_at(json_array_get(ranks, 0), "bound")))
     skip();
   assert_true(json_is_true(json_at(json_array_get(ranks, 1), "bound")));
 }

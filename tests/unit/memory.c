@@ -1,3 +1,7 @@
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "memory/host.h"
 #include "memory/plain.h"
 #include "memory/region.h"
@@ -159,6 +163,42 @@ static void work_in_place_matches_the_reference_and_stops_at_damage(void **state
   }
 }
 
+static volatile size_t bus_errors;
+
+static void replace_page(int number, siginfo_t *info, void *context) {
+  uint8_t *page = (uint8_t *)info->si_addr - (uintptr_t)info->si_addr % PAGE_BYTES;
+  bus_errors +=
+      mmap(page, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page;
+}
+
+/* With no code, nothing else would reject the zeros. The page past a file's end gives a SIGBUS. */
+static void an_update_stops_if_any_part_of_a_granule_vanishes(void **state) {
+  const struct adamw_step step = {1, 0.1F, 0.9F, 0.1F, 0.1F, 1, 1e-8F};
+  struct sigaction before;
+  if (sysconf(_SC_PAGESIZE) != PAGE_BYTES)
+    skip();
+  int fd = memfd_create("short", 0);
+  assert_int_equal(ftruncate(fd, PAGE_BYTES), 0);
+  sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = replace_page, .sa_flags = SA_SIGINFO},
+            &before);
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
+    for (size_t sound = 0; sound < GRANULE_BYTES; sound += 64) {
+      uint8_t owned[3][GRANULE_BYTES] = {{0}};
+      uint8_t *pages = mmap(NULL, 2 * PAGE_BYTES, PROT_READ, MAP_SHARED, fd, 0);
+      struct bits bits[] = {{owned[0], owned[0]},
+                            {owned[1], owned[1]},
+                            {owned[2], owned[2]},
+                            {pages + PAGE_BYTES - sound, pages}};
+      bus_errors = 0;
+      assert_int_equal(code_none.kernels[isa]->update(&step, bits, GRANULE_BYTES, &bus_errors), 0);
+      assert_int_equal(bus_errors, 1);
+      munmap(pages, 2 * PAGE_BYTES);
+    }
+  }
+  sigaction(SIGBUS, &before, NULL);
+  close(fd);
+}
+
 static void every_code_and_isa_matches_the_scalar_reference(void **state) {
   struct random random = test_random();
   uint8_t in[2 * GRANULE_BYTES];
@@ -273,5 +313,6 @@ static void available_memory_respects_cgroups(void **state) {
 RUN_TESTS(TEST(secded_meets_its_closed_forms), TEST(secded_is_hsiaos_code),
           TEST(crc_is_castagnolis), TEST(every_code_and_isa_matches_the_scalar_reference),
           TEST(work_in_place_matches_the_reference_and_stops_at_damage),
+          TEST(an_update_stops_if_any_part_of_a_granule_vanishes),
           TEST(a_load_corrects_in_place_or_reports_damage), TEST(a_full_damage_list_omits_nothing),
           TEST(plain_kernels_touch_every_byte), TEST(available_memory_respects_cgroups))
