@@ -1,4 +1,4 @@
-# A short job in which every rung is climbed. Run it on an even number of ranks:
+# A short job that climbs the first four rungs of recovery. Run it on an even number of ranks:
 #   trainmem run demo --ranks 4
 # With faults=[] it ends with the same digest.
 model: tiny
