@@ -107,10 +107,13 @@ static void show_tier(FILE *out, const json_t *tier) {
                 json_is_string(json_array_get(regions, i))
                     ? json_string_value(json_array_get(regions, i))
                     : "");
-  text_append(text, sizeof text, " on %.300s: %s held",
-              strcmp(json_text_at(tier, "name"), "modelled") == 0 ? "a tier"
-                                                                  : json_text_at(tier, "name"),
-              size_at(tier, "bytes").text);
+  if (strcmp(json_text_at(tier, "name"), "modelled") != 0)
+    text_append(text, sizeof text, " on %.300s", json_text_at(tier, "name"));
+  else if (json_is_string(json_at(tier, "preset")))
+    text_append(text, sizeof text, " on a tier based on %.40s", json_text_at(tier, "preset"));
+  else
+    text_append(text, sizeof text, " on a tier");
+  text_append(text, sizeof text, ": %s held", size_at(tier, "bytes").text);
   if (json_is_integer(json_at(tier, "step_bytes")))
     text_append(text, sizeof text, ", %s moved a step", size_at(tier, "step_bytes").text);
   if (json_is_true(json_at(tier, "modelled")))
@@ -196,10 +199,12 @@ static void show_verdict(FILE *out, const json_t *result) {
   if (result_is_running(result))
     meaning = "or killed before it could say so";
   char planned[32] = "";
-  if (json_count_at(result, "scenario.steps"))
-    text_format(planned, sizeof planned, " of %" PRIu64, json_count_at(result, "scenario.steps"));
-  fprintf(out, "%.20s: %" PRIu64 "%s steps in %s%s%s (exit %d)\n", json_text_at(result, "status"),
-          json_count_at(result, "steps_completed"), planned, seconds_at(result, "wall_s").text,
+  uint64_t steps = json_count_at(result, "scenario.steps");
+  uint64_t done = json_count_at(result, "steps_completed");
+  if (steps)
+    text_format(planned, sizeof planned, " of %" PRIu64, steps);
+  fprintf(out, "%.20s: %" PRIu64 "%s step%s in %s%s%s (exit %d)\n", json_text_at(result, "status"),
+          done, planned, plural(steps ? steps : done), seconds_at(result, "wall_s").text,
           meaning ? ", " : "", meaning ? meaning : "", code);
 }
 

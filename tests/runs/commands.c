@@ -173,6 +173,13 @@ static void plan_reports_without_allocating(void **state) {
   plan_job(2, "model=llama-3.1-405b cache.block_size=256B 'faults=[{kind: bit, index: 5}]'");
 }
 
+static void summaries_name_a_tier_by_its_preset_and_count_one_step(void **state) {
+  assert_contains(shell(TRAINMEM " plan cxl").out, "on a tier based on cxl-pool:");
+  assert_contains(shell(TRAINMEM " plan 'memory.place.master={latency: 1us}'").out, "on a tier:");
+  assert_contains(shell(TRAINMEM " run steps=1").out, "completed: 1 of 1 step in ");
+  assert_contains(shell(TRAINMEM " run steps=2").out, "completed: 2 of 2 steps in ");
+}
+
 static void fit_comes_close_from_either_side(void **state) {
   static const char *const models[] = {"tiny", "gpt2", "llama-3-70b", "deepseek-v3"};
   for (size_t i = 0; i < COUNT_OF(models); i++) {
@@ -214,6 +221,7 @@ RUN_TESTS(TEST(the_output_folder_has_every_promised_field),
           TEST(plain_mpirun_gives_the_same_run_and_status_gives_its_code),
           TEST(bad_input_gets_one_message_and_writes_nothing),
           TEST(requests_that_cannot_be_met_say_why), TEST(plan_reports_without_allocating),
+          TEST(summaries_name_a_tier_by_its_preset_and_count_one_step),
           TEST(fit_comes_close_from_either_side),
           TEST(the_installed_program_finds_its_presets_anywhere),
           TEST(the_reference_page_is_the_option_table))
