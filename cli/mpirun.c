@@ -70,6 +70,37 @@ static void add_exports(struct words *command, const struct supervision *options
   }
 }
 
+static bool is_set(const struct words *given, const char *parameter) {
+  char variable[64];
+  text_format(variable, sizeof variable, "OMPI_MCA_%s", parameter);
+  for (size_t i = 1; i < given->count; i++)
+    if (text_ends_with(given->items[i - 1], "mca") && strcmp(given->items[i], parameter) == 0)
+      return true;
+  return getenv(variable) != NULL;
+}
+
+static const char *temporary_folder(void) {
+  static const char *const variables[] = {"OMPI_MCA_orte_tmpdir_base", "TMPDIR", "TEMP", "TMP"};
+  for (size_t i = 0; i < COUNT_OF(variables); i++) {
+    const char *folder = getenv(variables[i]);
+    if (folder && folder[0])
+      return folder;
+  }
+  return "/tmp";
+}
+
+/* Open MPI 4.1 has one top folder for all of a user's jobs on a host, and a job that ends removes
+ * it from under one that is starting. It makes and removes this one itself. */
+static void add_own_folder(struct words *command, const struct words *given) {
+  static unsigned serial;
+  if (words_mention(given, "tmpdir") || is_set(given, "orte_top_session_dir") ||
+      access(temporary_folder(), W_OK) != 0)
+    return;
+  add_pair(command, "--mca", "orte_top_session_dir");
+  words_add_format(command, "%s/ompi.trainmem.%d.%d.%u", temporary_folder(), (int)geteuid(),
+                   (int)getpid(), serial++);
+}
+
 void mpirun_command(struct words *command, const char *self, const struct supervision *options,
                     int ranks, const struct words *given) {
   bool mapped = words_mention(given, "map-by");
@@ -85,16 +116,9 @@ void mpirun_command(struct words *command, const char *self, const struct superv
     add_pair(command, "--bind-to", "none"); /* the ranks bind themselves, as memory.bind says */
   if (options->spares && !words_mention(given, "with-ft"))
     add_pair(command, "--with-ft", "ulfm");
+  if (options->local || ranks == 1) /* several hosts might find it on a shared file system */
+    add_own_folder(command, given);
   words_add_all(command, given);
-}
-
-static bool is_set(const struct words *given, const char *parameter) {
-  char variable[64];
-  text_format(variable, sizeof variable, "OMPI_MCA_%s", parameter);
-  for (size_t i = 1; i < given->count; i++)
-    if (text_ends_with(given->items[i - 1], "mca") && strcmp(given->items[i], parameter) == 0)
-      return true;
-  return getenv(variable) != NULL;
 }
 
 static void set_default(const struct words *given, const char *parameter, const char *value) {

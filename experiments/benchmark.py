@@ -73,7 +73,14 @@ def our_cost(trainmem: Trainmem, steps: int, *words: str) -> Cost:
 
 
 def torch_cost(steps: int, microbatches: int, tokens: int) -> Cost:
-    launch = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node", RANKS]
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--master-addr",
+        "127.0.0.1",
+        "--nproc-per-node",
+        RANKS,
+    ]
     peer = ["-m", "experiments.torch_ddp", MODEL, WARM_STEPS + steps, microbatches, tokens]
     answer = json.loads(output_of([sys.executable, *launch, *peer]).splitlines()[-1])
     return Cost(statistics.median(answer["seconds"][WARM_STEPS:]), answer["peak_rss_bytes"] / 1e6)

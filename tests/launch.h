@@ -7,8 +7,11 @@
 #include "tests/support.h"
 
 #define TRAINMEM "'" BUILD_DIR "/trainmem'"
+/* With a temporary folder of its own, since Open MPI 4.1's jobs trip over each other in a shared
+ * one. */
 #define PLAIN_MPIRUN                                                                               \
-  "'" MPIRUN "' --allow-run-as-root --oversubscribe --mca odls_base_sigkill_timeout 0"
+  "env TMPDIR=\"$PWD\" '" MPIRUN                                                                   \
+  "' --allow-run-as-root --oversubscribe --mca odls_base_sigkill_timeout 0"
 
 /* Of `compute=stream steps=3`, on any machine. */
 #define STREAM_DIGEST "0d8e370b38e89eca"

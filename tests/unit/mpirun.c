@@ -52,4 +52,19 @@ static void the_users_settings_stand(void **state) {
   assert_string_equal(setting("btl"), "self,sm,tcp");
 }
 
-RUN_TESTS(TEST(spares_get_ulfm_and_only_local_ones_are_kept_to_tcp), TEST(the_users_settings_stand))
+static void no_two_launches_on_a_host_share_a_temporary_folder(void **state) {
+  struct supervision options = {.local = true, .blas_kernel = ""};
+  char *words[] = {"--mca", "orte_tmpdir_base", "elsewhere"};
+  clearenv();
+  setenv("TMPDIR", ".", 1);
+  const char *first = command_for(&options, &(struct words){0});
+  assert_contains(first, " --mca orte_top_session_dir ./ompi.trainmem.");
+  assert_string_not_equal(first, command_for(&options, &(struct words){0}));
+  assert_null(strstr(command_for(&options, &(struct words){words, COUNT_OF(words), false}), "top"));
+  options.local = false;
+  assert_null(strstr(command_for(&options, &(struct words){0}), "top"));
+  clearenv();
+}
+
+RUN_TESTS(TEST(no_two_launches_on_a_host_share_a_temporary_folder),
+          TEST(spares_get_ulfm_and_only_local_ones_are_kept_to_tcp), TEST(the_users_settings_stand))
