@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "memory/gpu_tables.h"
 
@@ -51,8 +52,12 @@ static bool await_queue(struct gpu *gpu) {
   for (uint64_t start_ns = clock_now_ns();
        succeeded(gpu, gpu_driver->poll(gpu->queue, &done)) && !done;) {
     uint64_t waited_ns = clock_now_ns() - start_ns;
-    if (waited_ns > *gpu->options.patience_ns)
-      return succeeded(gpu, "it has not finished its work within recovery.timeout");
+    if (waited_ns > *gpu->options.patience_ns) {
+      char problem[96];
+      text_format(problem, sizeof problem, "it has not finished its work in %s",
+                  show_seconds((double)*gpu->options.patience_ns / NS_PER_S).text);
+      return succeeded(gpu, problem);
+    }
     pulse_beat(gpu->options.pulse);
     clock_back_off(waited_ns < BRISK_NS ? min_u64(waited_ns, NS_PER_MS) : waited_ns);
   }

@@ -12,7 +12,9 @@
 #include "memory/gpu_trials.h"
 #include "tests/doubles/doubles.h"
 
-enum { MOST_ALLOCATIONS = 32, MOST_QUEUED = 16, FAULTY_LAUNCH = 40 };
+enum { MOST_ALLOCATIONS = 32, MOST_QUEUED = 16 };
+/* A freeze comes after start-up, which is allowed a minute whatever recovery.timeout is. */
+enum { FAILING_LAUNCH = 40, FREEZING_LAUNCH = 900 };
 
 struct CUevent_st {
   uint64_t ns;
@@ -211,10 +213,10 @@ void gpu_kernels_launch(const struct gpu_op *op, int multiprocessors, void *stre
       double_misused("a kernel was given an array that the device cannot reach");
   }
   enqueue(stream, (struct queued){.kind = LAUNCH, .op = *op});
-  if (++card.launches == FAULTY_LAUNCH) {
+  if (++card.launches == FAILING_LAUNCH)
     card.sticky = double_is_due("ecc") ? cudaErrorECCUncorrectable : cudaSuccess;
+  if (card.launches == FREEZING_LAUNCH)
     card.frozen = double_is_due("freeze");
-  }
 }
 
 int gpu_trials_launch(const struct gpu_trial *trial, int multiprocessors, void *stream) {

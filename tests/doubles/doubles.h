@@ -2,8 +2,8 @@
  * what they stand for, and end the process with a message if they are misused.
  *
  *   TRAINMEM_DOUBLE_GPUS=N     how many GPUs there are; 64 if unset
- *   TRAINMEM_DOUBLE_FAULT=F    once in the current folder, at a process's 40th launch or 10th
- * group: `ecc` or `freeze` for a kernel, `error` or `stall` for NCCL */
+ *   TRAINMEM_DOUBLE_FAULT=F    once in the current folder, at a fixed launch or group: `ecc` or
+ *                              `freeze` for a kernel, `error` or `stall` for NCCL */
 #ifndef TESTS_DOUBLES_H
 #define TESTS_DOUBLES_H
 

@@ -146,7 +146,7 @@ static void a_spare_joins_a_new_communicator(void **state) {
 
 static void a_failure_of_cuda_or_nccl_is_named_and_met_by_a_relaunch(void **state) {
   static const char *const faults[][2] = {{"ecc", "uncorrectable ECC error"},
-                                          {"freeze", "has not finished its work"},
+                                          {"freeze", "has not finished its work in 1.5"},
                                           {"error", "NCCL: remote process"},
                                           {"stall", "NCCL: a transfer with rank"}};
   if (!ON_DOUBLES)
