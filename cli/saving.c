@@ -213,13 +213,13 @@ static bool load_state(struct rank *rank, const json_t *manifest, struct shard_l
   for (int loads = 0; loads < MAX_LOADS; loads++) {
     engine->memory.damage = (struct damage){0};
     if (rank->job.partition.shards.bf16) /* a checkpoint covers only one granule of padding */
-      state_clear(&rank->state, true);
+      state_clear(&rank->state, CLEAR_ALL);
     bool ok = shelf_load(shelf_of(rank).text, manifest,
                          (size_t)shards_saver(&rank->job.partition.shards, rank->comm->rank),
                          &rank->state, load, error);
     if (!comm_agree(&rank->world, ok, error))
       return false;
-    state_clear(&rank->state, false);
+    state_clear(&rank->state, CLEAR_BUT_OWNED);
     read_back(rank, load);
     server_restate(&engine->server, rank->comm->step, 0, false);
     redundancy_fill(&engine->redundancy);

@@ -89,7 +89,7 @@ static void take_seat(struct rank *rank) {
     rank->world.error = error;
     return;
   }
-  state_clear(&rank->state, false);
+  state_clear(&rank->state, CLEAR_BUT_OWNED_AND_REDUNDANCY);
   files_open_logs(rank);
   if (rank->world.rank == 0)
     console_started(&rank->console, rank->folder.text);

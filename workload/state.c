@@ -21,10 +21,12 @@ static void draw(const struct state *state, const struct tensor *tensor, uint64_
                   (float)state->model->shape.init_deviation, out);
 }
 
-void state_clear(struct state *state, bool owned) {
+void state_clear(struct state *state, enum clearing clearing) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &state->memory->regions[id];
-    bool spared = (region_is_owned(id) && !owned) || region->tenure == TENURE_BORROWED;
+    bool spared = region->tenure == TENURE_BORROWED ||
+                  (region_is_owned(id) && clearing != CLEAR_ALL) ||
+                  (id == REGION_REDUNDANCY && clearing == CLEAR_BUT_OWNED_AND_REDUNDANCY);
     for (uint64_t at = 0; !spared && at < region->bytes; at += MIB) {
       region_store_zeros(region, at, min_u64(MIB, region->bytes - at));
       comm_poll(state->comm);
@@ -35,7 +37,7 @@ void state_clear(struct state *state, bool owned) {
 bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
                       bool plain_norms, struct error *error) {
   float values[FILL_FLOATS];
-  state_clear(state, true);
+  state_clear(state, CLEAR_ALL);
   for (uint64_t i = 0; i < state->owned->count; i++) {
     const struct extent *extent = &state->owned->list[i];
     for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {

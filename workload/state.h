@@ -16,8 +16,10 @@ struct state {
   int regions;                 /* master, and the moments if there are any */
 };
 
-/* Stores zeros in the regions that are not owned state, and with `owned` in those as well. */
-void state_clear(struct state *state, bool owned);
+enum clearing { CLEAR_ALL, CLEAR_BUT_OWNED, CLEAR_BUT_OWNED_AND_REDUNDANCY };
+
+/* Stores zeros in the regions. The caller must fill those that are left out. */
+void state_clear(struct state *state, enum clearing clearing);
 
 /* Makes every region valid, with master from the file if one is open and otherwise from the seed.
  * `plain_norms` starts gains at 1 and biases at 0, as training does, rather than at random. */
