@@ -41,6 +41,8 @@ static bool fill_again(struct rank *rank, bool relaunched, struct error *error) 
   }
   bool usable = rescue_may_roll_back(rank) || newest == books->kept.steps;
   if (shelved && usable && books->retries <= rank->scenario.retries) {
+    /* A load leaves the snapshot's pages alone, and the next stall must not pay for them. */
+    estate_touch(rank->engine.window, rank->engine.window_bytes, &rank->world);
     if (saving_load(rank, &rank->arrival, error))
       return comm_agree(&rank->world,
                         loader_start(&rank->engine.loader, rank->comm->step + 1, error), error);

@@ -118,10 +118,9 @@ static bool lend_board(struct mapping *mapping, struct error *error) {
   return true;
 }
 
-/* A spare takes its pages now, so that it has them when it is needed. */
-static void touch(struct arena *arena, uint64_t bytes, struct comm *world) {
+void estate_touch(uint8_t *start, uint64_t bytes, struct comm *world) {
   for (uint64_t at = 0; at < bytes; at += MIB) {
-    memset(arena->base + at, 0, min_u64(MIB, bytes - at));
+    memset(start + at, 0, min_u64(MIB, bytes - at));
     comm_poll(world);
   }
 }
@@ -141,13 +140,15 @@ static bool map_own(struct mapping *mapping, struct error *error) {
   if (!arena_map(&arenas->common, mapping->job->scenario->huge_pages, error) ||
       (arenas->gpu && !map_gpu(mapping, error)))
     return false;
-  touch(&arenas->common, spare ? budget->common_bytes : 0, mapping->world);
+  /* A spare takes its pages now, so that it has them when it is needed. */
+  estate_touch(arenas->common.base, spare ? budget->common_bytes : 0, mapping->world);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     if (budget->apart_bytes[region] == 0 || (region == REGION_WEIGHTS && budget->borrows))
       continue;
     if (!map_region(mapping, region, error))
       return blamed(mapping, region, error);
-    touch(&arenas->apart[region], spare ? budget->apart_bytes[region] : 0, mapping->world);
+    estate_touch(arenas->apart[region].base, spare ? budget->apart_bytes[region] : 0,
+                 mapping->world);
   }
   return mapping->tenure != TENURE_LENT || lend_board(mapping, error);
 }

@@ -25,6 +25,9 @@ bool estate_map(struct estate *estate, const struct job *job, struct comm *world
 
 bool estate_connect(struct estate *estate, const struct job *job, struct comm *comm);
 
+/* Zeroes some of an arena, with heartbeats going, so that the kernel provides its pages now. */
+void estate_touch(uint8_t *start, uint64_t bytes, struct comm *world);
+
 /* Zeroes the arenas, for carving again. */
 void estate_clear(struct estate *estate);
 

@@ -60,6 +60,20 @@ static void retries_are_bounded_and_reset_by_progress(void **state) {
   assert_recovered(&resumed, &clean);
 }
 
+/* Or the first stall after a load would include the page faults. This launch takes no snapshot. */
+static void a_launch_that_loads_has_its_snapshot_memory_from_the_start(void **state) {
+  const char *job = "fit=200MiB compute=stream batch.seq_len=4 recovery.retries=0 " EVERY_4;
+  struct run first = run_job(1, "%s steps=1", job);
+  struct run resumed =
+      resume_job(&first, 1, "%s steps=3 'faults=[{kind: double, region: master, step: 2}]'", job);
+  uint64_t snapshot_bytes = json_count_at(plan_job(1, job), "memory.regions.snapshot.bytes");
+  assert_exit(resumed.exit, 3);
+  assert_int_equal(count_of(&resumed, "checkpoint.count"), count_of(&first, "checkpoint.count"));
+  assert_true(snapshot_bytes > 32 * MIB);
+  assert_true(count_of(&resumed, "memory.peak_rss_bytes") + snapshot_bytes / 2 >
+              count_of(&first, "memory.peak_rss_bytes"));
+}
+
 /* Without a code the bit is never noticed, but the lost page is. */
 static void wrong_data_counts_only_in_a_step_that_is_kept(void **state) {
   struct run clean = run_job(2, "steps=8");
@@ -357,6 +371,7 @@ static void auto_follows_dalys_formula(void **state) {
 RUN_TESTS(TEST(lost_state_is_rolled_back),
           TEST(stuck_cells_outlast_a_rollback_until_their_pages_are_retired),
           TEST(retries_are_bounded_and_reset_by_progress),
+          TEST(a_launch_that_loads_has_its_snapshot_memory_from_the_start),
           TEST(wrong_data_counts_only_in_a_step_that_is_kept),
           TEST(a_checkpoint_of_wrong_state_says_so_without_the_journals),
           TEST(any_layout_resumes_from_any_other),
