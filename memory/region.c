@@ -177,6 +177,12 @@ bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *o
   return intact;
 }
 
+void region_prefetch(const struct region *region, uint64_t offset, uint64_t bytes) {
+  uint64_t end = region->gpu ? 0 : min_u64(offset + bytes, region->bytes);
+  for (uint64_t at = offset; at < end; at += 64)
+    __builtin_prefetch(region->data + at, 0, 2);
+}
+
 static bool allows_short_cuts(const struct region *region) {
   return !region->gpu && !region->observer && !region->lost_pages && !region->due_pages;
 }

@@ -188,6 +188,9 @@ uint64_t memory_try_update(struct memory *memory, const struct adamw_step *step,
 /* A load without a reader. It is not counted as traffic, and is left to the lender. */
 void region_check(struct region *region, uint64_t offset, uint64_t bytes);
 
+/* A hint that these bytes will be loaded soon. It is no access, and may reach past the end. */
+void region_prefetch(const struct region *region, uint64_t offset, uint64_t bytes);
+
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in);
 void region_store_zeros(struct region *region, uint64_t offset, uint64_t bytes);
 

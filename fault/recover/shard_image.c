@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "memory/plain.h"
 
-enum { HEADER_ALIGNMENT = 64, SLICE_BYTES = 2048 };
+enum { HEADER_ALIGNMENT = 64, SLICE_BYTES = 2048, AHEAD_BYTES = 4 * SLICE_BYTES };
 
 const char *const shard_prefixes[] = {"", "moment1/", "moment2/"};
 
@@ -151,12 +151,14 @@ static void add_to_checksums(struct shard_image *image, const uint8_t *values, u
   }
 }
 
-/* In slices so short that the processor overlaps their loads, checksums and stores. */
+/* In slices so short that the processor overlaps their loads, checksums and stores. A load's own
+ * prefetch does not reach past its slice's stores, during which DRAM would stand idle. */
 static void pack_piece(struct shard_image *image, uint64_t offset, uint64_t bytes, uint8_t *out) {
   struct region *region = &image->state->memory->regions[REGION_MASTER + image->region];
   _Alignas(64) uint8_t slice[SLICE_BYTES];
   for (uint64_t at = 0; at < bytes; at += SLICE_BYTES) {
     uint64_t part = min_u64(SLICE_BYTES, bytes - at);
+    region_prefetch(region, offset + at + AHEAD_BYTES, part);
     region_load(region, offset + at, round_up(part, GRANULE_BYTES), slice);
     add_to_checksums(image, slice, part);
     plain_copy_past_cache(out + at, slice, part);
