@@ -40,7 +40,8 @@ void arena_clear(struct arena *arena) {
 }
 
 bool arena_map(struct arena *arena, bool huge_pages, struct error *error) {
-  uint64_t bytes = arena->used_bytes + HUGE_PAGE_BYTES;
+  /* Rounded up, or the address would decide whether the last part can be a huge page. */
+  uint64_t bytes = round_up(arena->used_bytes, HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES;
   void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED)
     return fail_system(error, "cannot allocate %s: %s", show_size(bytes).text, strerror(errno));

@@ -65,7 +65,7 @@ static void record_huge_pages(struct probe *probe, uint64_t bytes, uint64_t huge
 }
 
 bool probe_map(struct probe *probe, struct arena *arena, bool huge_pages, struct error *error) {
-  arena_align(arena, HUGE_PAGE_BYTES); /* or the last part could not be a huge page */
+  arena_align(arena, HUGE_PAGE_BYTES); /* all of which is touched and counted */
   uint64_t bytes = arena->used_bytes;
   uint64_t before = host_huge_page_bytes();
   bool ok = probe_tier_map(probe, arena, huge_pages, error);

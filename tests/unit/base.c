@@ -1,3 +1,4 @@
+#include "base/arena.h"
 #include "base/clock.h"
 #include "base/document.h"
 #include "base/histogram.h"
@@ -150,7 +151,24 @@ static void refuses_documents_past_the_limits(void **state) {
   document_free(&document);
 }
 
+/* Or whether its end gets a huge page, and with that its RSS, would differ from launch to launch.
+ */
+static void an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped(void **state) {
+  struct arena arenas[8] = {{0}};
+  struct error error;
+  for (size_t i = 0; i < COUNT_OF(arenas); i++) {
+    arena_take(&arenas[i], i * HUGE_PAGE_BYTES + 1, 1);
+    assert_ok(arena_map(&arenas[i], true, &error));
+    uint64_t skipped_bytes = (uint64_t)(arenas[i].base - (uint8_t *)arenas[i].mapping);
+    assert_int_equal((uintptr_t)arenas[i].base % HUGE_PAGE_BYTES, 0);
+    assert_true(arenas[i].mapped_bytes - skipped_bytes >= (i + 1) * HUGE_PAGE_BYTES);
+  }
+  for (size_t i = 0; i < COUNT_OF(arenas); i++)
+    arena_unmap(&arenas[i]);
+}
+
 RUN_TESTS(TEST(reads_sizes_as_people_type_them), TEST(reads_times_counts_and_rates),
           TEST(percentiles_are_within_one_percent), TEST(random_floats_depend_only_on_their_index),
           TEST(a_write_off_moves_time_to_recovery), TEST(messages_are_safe_to_print),
-          TEST(reads_aliases_merges_and_pythons_json), TEST(refuses_documents_past_the_limits))
+          TEST(reads_aliases_merges_and_pythons_json), TEST(refuses_documents_past_the_limits),
+          TEST(an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped))
