@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/arena.h"
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -22,6 +23,7 @@ struct reader {
   json_t *table;
   int64_t *tables;
   const int64_t *checksums;
+  struct arena arena;
   uint8_t *chunk;
   uint64_t chunk_number; /* that it holds */
 };
@@ -52,6 +54,16 @@ static bool read_at(const struct reader *reader, uint64_t offset, void *out, uin
          file_blame(reader->error);
 }
 
+/* Not from malloc: once glibc has freed a block this large it trims its heap later, and a rank that
+ * has loaded would hold more memory than one that has not. */
+static bool map_chunk(struct reader *reader) {
+  arena_take(&reader->arena, SHARD_CHUNK_BYTES, 1);
+  if (!arena_map(&reader->arena, false, reader->error))
+    return false;
+  reader->chunk = arena_take(&reader->arena, SHARD_CHUNK_BYTES, 1);
+  return true;
+}
+
 static bool read_tables(struct reader *reader, uint64_t file_bytes) {
   const struct shard_summary *summary = reader->summary;
   uint64_t tables_at = summary->header_bytes + summary->values_bytes;
@@ -64,8 +76,7 @@ static bool read_tables(struct reader *reader, uint64_t file_bytes) {
   reader->load->cached |= may_be_cached(reader->fd, file_bytes);
   char *header = malloc(summary->header_bytes + 1);
   reader->tables = malloc(summary->tables_bytes + 1);
-  reader->chunk = malloc(SHARD_CHUNK_BYTES);
-  bool ok = ((header && reader->tables && reader->chunk) || fail_memory(reader->error)) &&
+  bool ok = ((header && reader->tables) || fail_memory(reader->error)) &&
             read_at(reader, 0, header, summary->header_bytes) &&
             read_at(reader, tables_at, reader->tables, summary->tables_bytes);
   if (ok && shard_checksum(summary, header, reader->tables) == summary->checksum &&
@@ -176,7 +187,7 @@ bool shard_read(const char *name, const struct shard_summary *summary, struct st
   uint64_t bytes = 0;
   if (!file_open(name, &reader.fd, &bytes, error))
     return file_blame(error);
-  bool ok = read_tables(&reader, bytes);
+  bool ok = read_tables(&reader, bytes) && map_chunk(&reader);
   for (int region = 0; region < state->regions; region++) {
     for (uint64_t first = 0, end = 0; ok && first < owned->count; first = end) {
       end = shard_tensor_end(owned, first);
@@ -186,6 +197,6 @@ bool shard_read(const char *name, const struct shard_summary *summary, struct st
   close(reader.fd);
   json_decref(reader.table);
   free(reader.tables);
-  free(reader.chunk);
+  arena_unmap(&reader.arena);
   return ok;
 }
