@@ -8,13 +8,19 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/fit.h"
+#include "cli/job_faults.h"
 #include "cli/job_gpu.h"
+#include "cli/job_inputs.h"
 #include "cli/job_sharing.h"
 #include "cli/job_tiers.h"
 #include "fault/inject/footprint.h"
-#include "workload/loader.h"
 
 enum { MAX_SAMPLES = 1 << 24, USUAL_STRIPE = 8 };
+
+bool job_blame(const struct job *job, const char *key, struct error *error) {
+  scenario_blame(job->scenario, key, error);
+  return false;
+}
 
 void job_warn(struct job *job, const char *format, ...) {
   va_list args;
@@ -242,11 +248,6 @@ void job_drop_shape(struct job *trial) {
   model_free(&trial->model);
 }
 
-static bool blamed(const struct job *job, const char *key, struct error *error) {
-  scenario_blame(job->scenario, key, error);
-  return false;
-}
-
 /* The ledger keeps the original of each page that a fault has left wrong, which a permanent one
  * does not if the code corrects a whole chip. This is worked out
  * before the sources are opened, since `fit` needs it, so a table or replay is taken to reach
@@ -268,7 +269,7 @@ static bool choose_shape(struct job *job, struct shape *shape, struct error *err
   const struct scenario *scenario = job->scenario;
   bool fitted = scenario_has_fit(scenario);
   if (!shape_load(shape, scenario->model.text, error))
-    return blamed(job, "model", error);
+    return job_blame(job, "model", error);
   shape->bf16 = scenario->precision == PRECISION_BF16;
   if (!sharing_check(job, shape, error))
     return false;
@@ -288,60 +289,7 @@ static bool choose_shape(struct job *job, struct shape *shape, struct error *err
   }
   return (!fitted ||
           fit_shape(job, scenario->fit, shape, job->fit_note, sizeof job->fit_note, error) ||
-          blamed(job, "fit", error));
-}
-
-static bool open_tokens(struct job *job, struct error *error) {
-  const struct scenario *scenario = job->scenario;
-  const struct batch *batch = &scenario->batch;
-  if (!token_file_open(&job->tokens, scenario->data_path.text, job->model.shape.vocabulary, error))
-    return blamed(job, "data.path", error);
-  if (model_is_embedding(&job->model))
-    zipf_start(&job->tokens.rows, job->model.shape.vocabulary, scenario->zipf);
-  if (job->tokens.count <= batch->seq_len)
-    return fail_key(scenario, "data.path", error,
-                    "%s has %" PRIu64 " tokens, but one sample needs %" PRIu64
-                    "; use a longer file or a lower batch.seq_len",
-                    job->tokens.path.text, job->tokens.count, batch->seq_len + 1);
-  uint64_t samples = (job->tokens.count - 1) / batch->seq_len;
-  uint64_t per_step =
-      (uint64_t)job->partition.shards.grid.replicas * batch->microbatches * batch->micro_size;
-  if (scenario->order == ORDER_SEQUENTIAL && scenario->given_steps > 0 &&
-      samples / per_step < scenario->steps)
-    job_warn(job, "the token file has %" PRIu64 " samples, so step %" PRIu64 " wraps to its start",
-             samples, samples / per_step + 1);
-  return true;
-}
-
-static bool open_weights(struct job *job, struct error *error) {
-  const char *path = job->scenario->weights.text;
-  if (path[0] && !weights_open(&job->weights, path, &job->model, error))
-    return blamed(job, "weights", error);
-  if (job->weights.unused)
-    job_warn(job, "the model has no place for %" PRIu64 " of the tensors in `weights`, such as %s",
-             job->weights.unused, job->weights.unused_example);
-  return true;
-}
-
-static bool check_faults(struct job *job, struct error *error) {
-  const struct scenario *scenario = job->scenario;
-  size_t late = 0;
-  job->sources = calloc(scenario->fault_count + 1, sizeof *job->sources);
-  if (!job->sources)
-    return fail_memory(error);
-  for (size_t i = 0; i < scenario->fault_count; i++) {
-    if (!source_open(&job->sources[job->source_count++], &scenario->faults[i], &job->partition,
-                     &job->dram, error)) {
-      scenario_blame_fault(scenario, i, error);
-      return false;
-    }
-    if (scenario->faults[i].step > (int64_t)scenario->steps && late++ == 0)
-      job_warn(job,
-               "faults.%zu is aimed at step %" PRId64
-               ", after the last, so it will not be injected",
-               i, scenario->faults[i].step);
-  }
-  return true;
+          job_blame(job, "fit", error));
 }
 
 /* Whether the death of a host would take a shard together with more of its stripe than it can
@@ -375,13 +323,9 @@ bool job_prepare(struct job *job, struct scenario *scenario, const struct site *
   return job_gpu_check(scenario, error) && count_members(job, error) &&
          check_servers(scenario, job->members, error) &&
          check_layout(scenario, job->members, error) && choose_shape(job, &shape, error) &&
-         lay_out(job, &shape, error) && sharing_finish(job, error) && open_tokens(job, error) &&
-         open_weights(job, error) && check_faults(job, error) && tiers_settle(job, error) &&
+         lay_out(job, &shape, error) && sharing_finish(job, error) && job_open_tokens(job, error) &&
+         job_open_weights(job, error) && job_open_faults(job, error) && tiers_settle(job, error) &&
          job_gpu_finish(job, error) && warn_of_risks(job);
-}
-
-bool job_check_tokens(const struct job *job, struct error *error) {
-  return token_file_check(&job->tokens, error) || blamed(job, "data.path", error);
 }
 
 void job_free(struct job *job) {

@@ -58,6 +58,9 @@ bool job_has_fault(const struct job *job, enum fault_kind kind);
 
 void job_warn(struct job *job, const char *format, ...) PRINTF_LIKE(2);
 
+/* Puts the key, and where the scenario set it, in front of the error. Returns false. */
+bool job_blame(const struct job *job, const char *key, struct error *error);
+
 /* What `plan` and result.json have in common: scenario, model, data, pipeline, machine, warnings.
  */
 json_t *job_describe(const struct job *job);

@@ -38,6 +38,7 @@ struct scenario {
   double slow_below;
   struct batch batch;
   struct path data_path;
+  int data_dtype; /* an enum token_dtype, or -1 if the file is to say */
   int order;
   struct adamw optimizer;
   uint64_t stages;

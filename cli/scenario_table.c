@@ -64,7 +64,10 @@ static const struct option options[] = {
     {"batch.microbatches", OPTION_COUNT, AT(batch.microbatches), "4", .least = 1, .most = 1 << 16,
      .help = "Microbatches for each replica in a step."},
     {"data.path", OPTION_PATH, AT(data_path), NULL,
-     .help = "A token file of llm.c, nanoGPT or Megatron. Unset, the built-in corpus."},
+     .help = "A token file of llm.c, nanoGPT or Megatron, a .npy file, or a folder of shards. "
+             "Unset, the built-in corpus."},
+    {"data.dtype", OPTION_CHOICE, AT(data_dtype), NULL, .choices = token_dtype_names,
+     .help = "The type of the ids in a token file that has no header."},
     {"data.order", OPTION_CHOICE, AT(order), "random", .choices = order_names,
      .help = "random starts each sample at a drawn token; sequential takes them in turn, and wraps "
              "at the end."},

@@ -8,6 +8,8 @@
 #include "base/random.h"
 #include "base/text.h"
 
+const char *const token_dtype_names[] = {"uint16", "uint32", "int32", "int64", NULL};
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "all these formats are little-endian");
 
 enum { LLMC_HEADER_BYTES = 1024, LLMC_GPT2_MAGIC = 20240520, LLMC_LLAMA_MAGIC = 20240801 };

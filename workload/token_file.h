@@ -9,6 +9,9 @@
 #include "base/files.h"
 #include "workload/zipf.h"
 
+enum token_dtype { TOKEN_UINT16, TOKEN_UINT32, TOKEN_INT32, TOKEN_INT64 };
+extern const char *const token_dtype_names[];
+
 struct token_file {
   struct path path;   /* of the tokens; "" for the built-in corpus */
   const char *format; /* NULL until opened */
