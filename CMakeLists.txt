@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(trainmem VERSION 0.1.0 LANGUAGES C)
+project(trainmem VERSION 0.2.0 LANGUAGES C)
 
 option(TRAINMEM_WERROR "Treat warnings as errors" OFF)
 option(TRAINMEM_CUDA "Build for GPUs too, if the CUDA toolkit and NCCL are found" ON)

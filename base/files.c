@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,6 +40,13 @@ struct path path_parent(const char *name) {
   return path;
 }
 
+struct path path_nearest_existing(const char *name) {
+  struct path nearest = path_absolute(name);
+  while (nearest.text[0] && !path_exists(nearest.text))
+    nearest = path_parent(nearest.text);
+  return nearest;
+}
+
 bool path_exists(const char *name) {
   return access(name, F_OK) == 0;
 }
@@ -57,6 +65,19 @@ bool folder_make(const char *name, struct error *error) {
     *slash = '/';
   }
   return path_is_folder(name) || fail_input(error, "%s is not a folder", name);
+}
+
+static int remove_entry(const char *name, const struct stat *status, int kind, struct FTW *walk) {
+  (void)status;
+  (void)kind;
+  (void)walk;
+  return remove(name);
+}
+
+bool folder_remove_tree(const char *name, struct error *error) {
+  enum { OPEN_FOLDERS = 8 };
+  return nftw(name, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
+         fail_system(error, "cannot remove %s: %s", name, strerror(errno));
 }
 
 bool folder_sync(const char *name, struct error *error) {

@@ -24,9 +24,15 @@ struct path path_join(const char *folder, const char *name);
 struct path path_absolute(const char *name);
 struct path path_parent(const char *name);
 
+/* The path itself if it exists, or else the nearest folder above it that does. */
+struct path path_nearest_existing(const char *name);
+
 bool path_exists(const char *name);
 bool path_is_folder(const char *name);
 bool folder_make(const char *name, struct error *error); /* with its parents */
+
+/* Removes a file, or a folder with all that is in it. It follows no link and enters no mount. */
+bool folder_remove_tree(const char *name, struct error *error);
 
 /* Reads a file or pipe of at most `limit` bytes. The caller frees the NUL-terminated `*text`. */
 bool file_read_all(const char *name, size_t limit, char **text, size_t *bytes, struct error *error);

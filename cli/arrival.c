@@ -2,15 +2,15 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
-#include <strings.h>
 
 #include "base/numbers.h"
 #include "cli/files.h"
 #include "cli/rescue.h"
 #include "cli/resume.h"
+#include "cli/run_identity.h"
 #include "cli/saving.h"
 #include "report/folder.h"
+#include "report/hosts.h"
 
 static bool fill_afresh(struct rank *rank, struct error *error) {
   struct books *books = &rank->run.books;
@@ -39,7 +39,9 @@ static bool fill_again(struct rank *rank, bool relaunched, struct error *error) 
               json_text_at(rank->relaunch, "why"), rank->scenario.retries, books->furthest_step);
     return false;
   }
-  bool usable = rescue_may_roll_back(rank) || newest == books->kept.steps;
+  /* A death ends a trial, unless checkpoints were asked for. The others serve only --resume. */
+  bool resumes = books->checkpoints.by_default ? !relaunched : newest == books->kept.steps;
+  bool usable = rescue_may_roll_back(rank) || resumes;
   if (shelved && usable && books->retries <= rank->scenario.retries) {
     /* A load leaves the snapshot's pages alone, and the next stall must not pay for them. */
     estate_touch(rank->engine.window, rank->engine.window_bytes, &rank->world);
@@ -53,6 +55,7 @@ static bool fill_again(struct rank *rank, bool relaunched, struct error *error) 
   /* With checkpoints on and none yet, the trial had not begun. */
   rank->new_trial = restarts && (shelved || !scenario_has_checkpoints(&rank->scenario) ||
                                  books->kept.steps > books->trial_base);
+  books->stopped_trials += rank->new_trial && books->stopped;
   return rank->new_trial ? rescue_begin_trial(rank, error)
          : restarts      ? setup_reset(rank, error)
                          : fill_afresh(rank, error);
@@ -60,55 +63,35 @@ static bool fill_again(struct rank *rank, bool relaunched, struct error *error) 
 
 /* Keys that are left out on resuming go back to their defaults, which is easy to overlook. */
 static void note_changes(struct rank *rank) {
-  const json_t *identity = rank->run.books.identity;
-  char changes[1024] = "";
+  const struct books *books = &rank->run.books;
+  struct resume_changes changes = {"", ""};
   if (rank->world.rank == 0)
-    resume_list_changes(rank->folder.text, rank->asked, changes, sizeof changes);
-  if (comm_broadcast(&rank->world, changes, sizeof changes, 0) && changes[0])
+    resume_find_changes(&changes, rank->folder.text, rank->asked, &rank->job, books);
+  comm_broadcast(&rank->world, &changes, sizeof changes, 0);
+  if (changes.keys[0])
     tally_note(rank, "the scenario changed on resuming after step %" PRIu64 ": %s",
-               rank->run.books.kept.steps, changes);
-  if (json_count_at(identity, "replicas") != (uint64_t)rank->job.partition.shards.grid.replicas)
-    tally_note(rank, "the replicas changed on resuming, so gradients add up in another order, and "
-                     "the digest is not that of an unbroken run");
-}
-
-/* A hostfile and mpirun may give a host's name with its domain or without. */
-static bool is_named(const struct host_record *host, const char *name) {
-  size_t length = strcspn(host->name, ".");
-  return name && strcspn(name, ".") == length && strncasecmp(host->name, name, length) == 0;
-}
-
-/* A dead host that the ranks know by another name, such as an address, is listed under both. */
-static void mark_hosts(struct books *books, const json_t *relaunch) {
-  json_t *name = NULL;
-  size_t i = 0;
-  for (size_t host = 0; host < books->host_count; host++)
-    books->hosts[host].lost_ranks += is_named(&books->hosts[host], json_text_at(relaunch, "host"));
-  json_array_foreach(json_at(relaunch, "dead_hosts"), i, name) {
-    int index = (int)books->host_count - 1;
-    while (index >= 0 && !is_named(&books->hosts[index], json_string_value(name)))
-      index--;
-    index = index < 0 && json_is_string(name) ? books_host(books, json_string_value(name)) : index;
-    if (index >= 0)
-      books->hosts[index].dead = true;
-  }
+               books->kept.steps, changes.keys);
+  if (changes.digest[0])
+    tally_note(rank, "%s, and the digest is not that of an unbroken run", changes.digest);
 }
 
 bool arrival_fill(struct rank *rank, struct error *error) {
   struct books *books = &rank->run.books;
   uint64_t start_ns = clock_now_ns();
   rank->relaunch = json_loads(rank->arguments->relaunch, 0, NULL);
-  mark_hosts(books, rank->relaunch);
+  hosts_record_loss(&rank->run, rank->relaunch);
+  if (!books->identity)
+    books->started_unix_s = clock_unix_s();
   bool ok =
       books->identity ? fill_again(rank, rank->relaunch != NULL, error) : setup_reset(rank, error);
   rank->arrival.phases_ns[PHASE_FETCH] =
       clock_now_ns() - start_ns - rank->arrival.phases_ns[PHASE_VERIFY];
   books->launch++;
-  books->completed = false;
+  books->completed = books->stopped = false;
   books_forget_open_faults(books);
   if (ok && books->identity)
     note_changes(rank);
-  resume_record(&rank->job, books);
+  run_identity_record(&rank->job, books);
   json_t *identity = rank->world.rank == 0 ? books->identity : NULL;
   if (ok && comm_broadcast_json(&rank->world, &identity, 0) && rank->world.rank > 0)
     json_object_update_new(books->identity, identity);

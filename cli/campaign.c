@@ -3,15 +3,15 @@
  *
  * A trial's fault depends only on the seed and the trial's number, and its line is written before
  * the next begins. So a campaign that was stopped or killed carries on to the same result. */
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/file.h>
 
 #include "base/numbers.h"
+#include "cli/campaign_identity.h"
 #include "cli/rank.h"
 #include "report/folder.h"
 #include "report/hosts.h"
+#include "report/liveness.h"
 #include "report/result.h"
 #include "report/trials.h"
 
@@ -22,15 +22,11 @@ struct campaign {
   struct json_log log;
   struct trials trials;
   struct trial reference;
+  double started_unix_s; /* of this launch */
 };
 
 static uint64_t planned_trials(const struct rank *rank) {
   return rank->arguments->trials ? rank->arguments->trials : USUAL_TRIALS;
-}
-
-static json_t *identity(const struct arguments *arguments, const struct job *job) {
-  return json_hex(random_at(setup_fingerprint(job),
-                            hash_bytes(&arguments->tolerance, sizeof arguments->tolerance)));
 }
 
 /* Entries are drawn in proportion to their rates, or to their counts if none has one. */
@@ -91,6 +87,10 @@ static bool check_keys(const struct scenario *scenario, struct error *error) {
   return true;
 }
 
+static bool check_folder(const struct arguments *arguments, struct error *error) {
+  return folder_holds_campaign(arguments->out) || folder_check_free(arguments->out, error);
+}
+
 static bool check(const struct arguments *arguments, struct job *job, const struct books *books,
                   struct error *error) {
   json_t *earlier = NULL;
@@ -101,14 +101,8 @@ static bool check(const struct arguments *arguments, struct job *job, const stru
     return fail_input(error, "--tolerance is of the loss, which only compute=real has; remove it");
   if (!folder_holds_campaign(arguments->out))
     return folder_check_free(arguments->out, error);
-  json_t *mine = identity(arguments, job);
   bool ok = folder_read_result(arguments->out, &earlier, error) &&
-            (json_equal(mine, json_at(earlier, "identity")) ||
-             fail_input(error,
-                        "--out: %s holds a campaign with another scenario, tolerance or number of "
-                        "ranks; repeat those of its result.json, or name another folder",
-                        arguments->out));
-  json_decref(mine);
+            campaign_identity_check(earlier, job, arguments, error);
   json_decref(earlier);
   return ok;
 }
@@ -126,14 +120,11 @@ static bool claim(struct rank *rank, struct error *error) {
   const char *folder = rank->folder.text;
   if (!campaign)
     return fail_memory(error);
-  bool ok = (folder_holds_campaign(folder) ? folder_read_result(folder, &campaign->earlier, error)
-                                           : folder_claim(&rank->folder, error)) &&
-            json_log_open(&campaign->log, path_join(folder, TRIALS_FILE).text, error);
-  /* Some shared file systems have no locks, which is no reason to refuse. */
-  if (ok && flock(campaign->log.fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    ok = fail_input(
-        error, "--out: a campaign is running in %s; wait for it, or name another folder", folder);
-  ok = ok && trials_resume(&campaign->trials, &campaign->log, error);
+  bool resumed = folder_holds_campaign(folder);
+  bool ok = (!resumed || folder_read_result(folder, &campaign->earlier, error)) &&
+            json_log_open(&campaign->log, path_join(folder, TRIALS_FILE).text, error) &&
+            trials_resume(&campaign->trials, &campaign->log, error);
+  campaign->started_unix_s = clock_unix_s();
   if (ok)
     console_started(&rank->console, folder);
   else
@@ -223,7 +214,11 @@ static json_t *build_result(struct rank *rank, enum ending ending) {
   if (campaign->earlier && json_text_at(campaign->earlier, "reference.digest")[0])
     json_put(result, "reference", json_incref(json_at(campaign->earlier, "reference")));
   json_put(result, "hosts", hosts_describe(&rank->run));
-  json_put(result, "identity", identity(rank->arguments, &rank->job));
+  json_put(result, "identity", campaign_identity(&rank->job));
+  json_t *first_start = json_at(campaign->earlier, "started_at");
+  json_put(result, "started_at",
+           first_start ? json_incref(first_start)
+                       : liveness_time(campaign->earlier ? 0 : campaign->started_unix_s));
   json_object_update_new(result, job_describe(&rank->job));
   return result;
 }
@@ -318,4 +313,5 @@ static json_t *finish(struct rank *rank) {
   return result;
 }
 
-const struct mission mission_campaign = {false, check, setup_reset, claim, work, finish};
+const struct mission mission_campaign = {false, check_folder, check, setup_reset,
+                                         claim, work,         finish};

@@ -2,14 +2,17 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "cli/checkpoint_policy.h"
 #include "cli/fit.h"
 #include "cli/job_gpu.h"
 #include "cli/job_tiers.h"
 #include "cli/mpirun.h"
 #include "cli/rank.h"
 #include "cli/resume.h"
+#include "cli/run_identity.h"
 #include "cli/supervisor.h"
 #include "report/folder.h"
+#include "report/folder_lock.h"
 
 /* Each rank reads the scenario for itself, and a pipe can be read only once. */
 static bool check_rereadable(const char *scenario, struct error *error) {
@@ -31,13 +34,13 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
   struct job job = {0};
   bool local = options->local;
   bool ok = check_rereadable(arguments->subject, error) &&
-            scenario_load(&scenario, arguments->subject, arguments->overrides,
-                          arguments->override_count, error) &&
-            resume_read(arguments, books, error) && resume_adopt(&scenario, books, error);
+            resume_load_scenario(&scenario, arguments, error) &&
+            resume_read(arguments, books, error) && run_identity_adopt(&scenario, books, error);
+  scenario.is_campaign = mission == &mission_campaign;
   if (ok && local)
     tiers_sweep(&scenario);
   ok = ok && site_imagine(&site, arguments->ranks, error);
-  ok = ok && job_gpu_check(&scenario, error);
+  ok = ok && job_gpu_check(&scenario, error) && (!local || job_check_edac(&scenario, error));
   if (ok && local && scenario.device == DEVICE_CUDA && !site_imagine_gpus(&site))
     ok = fail_key(&scenario, "device", error, "%s", site.no_gpu.message);
   scenario.isa = local ? scenario.isa : -1;
@@ -46,10 +49,9 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
          (!local || (tiers_check(&job, 0, error) && fit_check(&job, error))) &&
          mission->check(arguments, &job, books, error);
   else if (ok && mission == &mission_training)
-    ok = arguments->flags & FLAG_RESUME ? folder_check_idle(arguments->out, books->identity, error)
-                                        : folder_check_free(arguments->out, error);
-  options->relaunch = scenario_has_checkpoints(&scenario) || scenario.on_loss == ON_LOSS_RESTART ||
-                      books->checkpoints.on_shelf;
+    ok = resume_check_folder(arguments, books, error);
+  options->relaunch =
+      checkpoint_policy_is_on(&scenario, books) || scenario.on_loss == ON_LOSS_RESTART;
   options->spares = scenario.spares > 0 && comm_can_survive(NULL);
   options->per_host = scenario.layout == LAYOUT_PER_HOST;
   options->retries = scenario.retries;
@@ -59,6 +61,31 @@ static bool check_job(const struct arguments *arguments, const struct mission *m
   site_free(&site);
   scenario_free(&scenario);
   return ok;
+}
+
+/* The folder is locked before anything in it is read, or two starts could both find it free. */
+static int supervise(const struct arguments *given, const struct mission *mission,
+                     struct supervision *options, struct console *console) {
+  struct arguments arguments = *given;
+  struct path folder = path_join("", given->out);
+  struct folder_lock lock;
+  struct error error;
+  if (!mission->check_folder(given, &error) ||
+      !folder_lock_take(&lock, &folder, RUN_LOCK_FILE, &error))
+    return console_error(console, &error);
+  arguments.out = folder.text;
+
+  struct mpi_scratch scratch;
+  struct books books;
+  bool used = false;
+  mpi_scratch_open(&scratch, folder.text);
+  books_start(&books);
+  int code = check_job(&arguments, mission, &books, options, &error)
+                 ? supervisor_run(&arguments, options, &scratch, &used)
+                 : console_error(console, &error);
+  books_free(&books);
+  folder_lock_release(&lock, used);
+  return code;
 }
 
 static int launch(const struct arguments *arguments, const struct mission *mission) {
@@ -71,18 +98,37 @@ static int launch(const struct arguments *arguments, const struct mission *missi
     return console_error(&console, &error);
   struct supervision options = {
       .words = words.items, .word_count = words.count, .local = mpirun_stays_local(&words)};
-  struct books books;
-  books_start(&books);
-  int code = check_job(arguments, mission, &books, &options, &error)
-                 ? supervisor_run(arguments, &options)
-                 : console_error(&console, &error);
-  books_free(&books);
+  int code = supervise(arguments, mission, &options, &console);
   words_free(&words);
   return code;
 }
 
-int command_run(const struct arguments *arguments) {
-  return launch(arguments, &mission_training);
+/* A run that goes on from its saved scenario has the ranks that it had, unless it is given others.
+ * Which hosts they were on is mpirun's business, so a run on several must be told again. */
+static bool take_saved_ranks(struct arguments *arguments, struct error *error) {
+  json_t *result = NULL;
+  struct error ignored;
+  folder_read_result(arguments->out, &result, &ignored);
+  int ranks = (int)json_count_at(result, "machine.ranks");
+  int hosts = (int)json_count_at(result, "machine.hosts");
+  json_decref(result);
+  if (hosts > 1 && !arguments->mpi_args[0])
+    return fail_input(error,
+                      "--resume: the run in %s had %d ranks on %d hosts; give --ranks, and "
+                      "--mpi-args for the hosts",
+                      arguments->out, ranks, hosts);
+  arguments->ranks = ranks > 1 ? ranks : 0;
+  return true;
+}
+
+int command_run(const struct arguments *given) {
+  struct arguments arguments = *given;
+  struct console console = console_for(given);
+  struct error error;
+  bool has_ranks = given->ranks || comm_launched();
+  if (!has_ranks && resume_uses_saved_scenario(given) && !take_saved_ranks(&arguments, &error))
+    return console_error(&console, &error);
+  return launch(&arguments, &mission_training);
 }
 
 int command_campaign(const struct arguments *arguments) {

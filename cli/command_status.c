@@ -1,5 +1,6 @@
 #include "cli/console.h"
 #include "report/folder.h"
+#include "report/liveness.h"
 #include "report/sweep_rows.h"
 
 int command_status(const struct arguments *arguments) {
@@ -9,7 +10,9 @@ int command_status(const struct arguments *arguments) {
   json_t *result = NULL;
   bool of_sweep = folder && path_exists(path_join(folder, SWEEP_FILE).text) &&
                   !path_exists(path_join(folder, RESULT_FILE).text);
-  bool ok = folder && (of_sweep ? sweep_read : folder_read_result)(folder, &result, &error);
+  bool ok = folder && (of_sweep ? sweep_read : folder_read_status)(folder, &result, &error);
+  if (ok && of_sweep)
+    liveness_check(&result, path_join(folder, SWEEP_FILE).text);
   int code = ok ? console_result(&console, result, folder) : console_error(&console, &error);
   json_decref(result);
   return code;

@@ -101,6 +101,13 @@ static bool do_runs(struct sweeper *sweeper, struct error *error) {
               sweeper->folder.path.text, sweeper->total - sweeper->done, sweeper->total);
   text_make_printable(text);
   console_note(&sweeper->console, text);
+  const char *version = json_text_at(sweeper->folder.sweep, "identity.version");
+  if (strcmp(version, TRAINMEM_VERSION) != 0 && sweeper->done < sweeper->total) {
+    text_format(text, sizeof text,
+                "version %.20s began this sweep, so its runs may differ in speed from the new ones",
+                version);
+    console_warning(&sweeper->console, text);
+  }
   for (uint64_t round = 0; round < repeat; round++)
     for (size_t row = 0; row < sweeper->plan.rows; row++)
       if (json_array_size(json_at(row_of(sweeper, row), "runs")) == round &&

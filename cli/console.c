@@ -61,6 +61,11 @@ void console_lost(struct console *console, const char *why, const char *host, do
                     silent_s));
 }
 
+void console_defect(struct console *console, const char *message) {
+  if (console->relayed)
+    relay(json_pack("{so}", "defect", json_text(message)));
+}
+
 void console_json(const json_t *object) {
   json_dumpf(object, stdout, JSON_STYLE | JSON_INDENT(2));
   fputc('\n', stdout);
@@ -145,6 +150,8 @@ bool console_take_relayed(struct console *console, const char *line, struct rela
     relayed->folder.text[i] = (char)json_integer_value(json_array_get(bytes, i));
   if (json_at(message, "error"))
     error_set(&relayed->error, result_exit_code(message), "%s", json_text_at(message, "error"));
+  if (json_at(message, "defect") && relayed->defect.code == CODE_OK)
+    error_set(&relayed->defect, CODE_SYSTEM, "%s", json_text_at(message, "defect"));
   if (json_at(message, "note"))
     console_note(console, json_text_at(message, "note"));
   if (json_at(message, "alive"))

@@ -37,11 +37,13 @@ int console_result(struct console *console, const json_t *result, const char *fo
 void console_alive(struct console *console, double next_within_s);
 void console_training(struct console *console);
 void console_lost(struct console *console, const char *why, const char *host, double silent_s);
+void console_defect(struct console *console, const char *message);
 
 /* What a supervisor has been told by one launch. */
 struct relayed {
   struct path folder;   /* once its result.json is this launch's and its scenario.json is saved */
   struct error error;   /* a refusal or failure that another launch would not mend */
+  struct error defect;  /* a broken invariant, which ends the run whatever else happened */
   double next_within_s; /* rank 0 promises another line by then; 0 until MPI is up */
   bool training;        /* the state is in place, and steps have begun */
   struct {

@@ -20,7 +20,6 @@ static bool open_shared_logs(struct rank *rank, struct error *error) {
     return false;
   if (rank->hollow && books->last.step > 0 && rank->steps_log.bytes == books->steps_bytes)
     json_log_append(&rank->steps_log, line_for_step(&books->last));
-  rank->hold = rank->hold < 0 ? folder_hold(folder) : rank->hold;
   return true;
 }
 
@@ -32,6 +31,9 @@ static bool open_logs(struct rank *rank, struct error *error) {
     return fail_input(error,
                       "--out: rank %d on %s cannot see %s; use a folder that all hosts share",
                       rank->world.rank, rank->record.host.name, folder);
+  /* With spares, the run outlives the rank 0 that took the first lock. */
+  if (rank->ranks_lock < 0 && rank->scenario.spares)
+    rank->ranks_lock = folder_lock_join(folder);
   rank->monitor.trial = books->losses;
   return (rank->world.rank > 0 || open_shared_logs(rank, error)) &&
          ledger_open(&rank->ledger, journals_of(rank).text, books->launch, number, error) &&

@@ -4,7 +4,9 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/hostname.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/fit.h"
@@ -185,11 +187,14 @@ static bool check_scale(const struct job *job, struct error *error) {
     floats += (double)(model_saved_floats(model, unit) + model->shape.hidden);
   double replica_bytes =
       16 * (double)scenario->batch.microbatches * (tokens * floats + (double)model->bytes);
-  if (tokens * (double)model->shape.hidden * sizeof(float) >
-      TRANSPORT_MAX_BYTES - sizeof(struct message))
-    return fail_key(scenario, "batch.micro_size", error,
-                    "a microbatch's activations exceed the 2 GiB of one message; "
-                    "lower it or batch.seq_len, and raise batch.microbatches");
+  if (tokens > INT32_MAX) /* BLAS counts a product's rows in an int */
+    return fail_key(scenario, "batch.micro_size", error, "times batch.seq_len must be under 2^31");
+  double sent_bytes = tokens * (double)model->shape.hidden * (model->shape.bf16 ? 2 : 4);
+  if (scenario->stages > 1 && sent_bytes > TRANSPORT_MAX_BYTES - sizeof(struct message))
+    return fail_key(
+        scenario, "batch.micro_size", error,
+        "the activations that a stage sends to the next exceed the 2 GiB of one message; "
+        "lower it or batch.seq_len, and raise batch.microbatches");
   return replica_bytes * job->site->ranks / (double)scenario->stages < 0x1p62 ||
          fail_input(
              error,
@@ -306,14 +311,21 @@ static bool stripes_meet_on_a_host(const struct job *job) {
 }
 
 static bool warn_of_risks(struct job *job) {
-  const struct scenario *scenario = job->scenario;
-  if (scenario->duration_ns >= LONG_RUN_NS && !scenario_has_checkpoints(scenario) &&
-      scenario->on_loss == ON_LOSS_STOP)
-    job_warn(job, LONG_RUN_WARNING);
   if (job->site->host_count > 1 && !job_is_per_host(job) && stripes_meet_on_a_host(job))
     job_warn(job, "some redundancy lies on the same host as what it protects; give each host as "
                   "many ranks, and use more hosts than recovery.parity_shares");
   return true;
+}
+
+/* Many machines have no EDAC driver, so the usual folder may be missing. Any other was typed, and a
+ * slip in it would leave the machine's errors uncounted. */
+bool job_check_edac(const struct scenario *scenario, struct error *error) {
+  const char *folder = scenario->edac.text;
+  bool usual =
+      strcmp(folder, SCENARIO_USUAL_EDAC) == 0 || strcmp(folder, SCENARIO_USUAL_EDAC "/") == 0;
+  return usual || path_is_folder(folder) ||
+         fail_key(scenario, "memory.edac", error, "there is no folder %s on %s", folder,
+                  hostname_get().text);
 }
 
 bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,

@@ -32,12 +32,16 @@ struct job {
   double ledger_reach; /* the share of its pages that a rank's ledger may have to shadow */
   char fit_note[256];
   json_t *warnings;
+  size_t early_warnings; /* the first of them, which are shown before the run starts */
 };
 
 /* Free the job either way. */
 bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
                  struct error *error);
 void job_free(struct job *job);
+
+/* For each host that will run ranks. */
+bool job_check_edac(const struct scenario *scenario, struct error *error);
 
 /* The checks that are too slow for every rank to make. */
 bool job_check_tokens(const struct job *job, struct error *error);
@@ -46,12 +50,6 @@ bool job_check_tokens(const struct job *job, struct error *error);
 bool job_try_shape(struct job *trial, const struct job *job, const struct shape *shape,
                    struct error *error);
 void job_drop_shape(struct job *trial);
-
-/* A run of this length is warned if it has no checkpoints. */
-#define LONG_RUN_NS (600 * NS_PER_S)
-#define LONG_RUN_WARNING                                                                           \
-  "this run is long and has no checkpoints, so one dead rank would end it; set checkpoint.every, " \
-  "to auto for one"
 
 bool job_is_per_host(const struct job *job);
 bool job_has_fault(const struct job *job, enum fault_kind kind);

@@ -5,7 +5,6 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "report/folder.h"
 
 enum { STATUS_KILLED = 128 + SIGKILL };
 
@@ -52,8 +51,8 @@ static void take_relayed(struct launch *launch) {
   launch->heard_ns = clock_now_ns();
   launch->heard_awake_ns = launch->vigil->awake_ns;
   launch->notices.job_up = launch_got_going(launch);
-  if (said->folder.text[0] && *launch->hold < 0)
-    *launch->hold = folder_hold(said->folder.text);
+  if (said->defect.code != CODE_OK && !launch->cut_short)
+    cut_short(launch, 0);
   if (said->lost.why[0] && !launch->cut_short) {
     text_format(launch->loss.why, sizeof launch->loss.why, "%s", said->lost.why);
     cut_short(launch, fmax(0, said->lost.silent_s));

@@ -19,7 +19,6 @@ struct launch {
   struct vigil *vigil;
   struct console *console;
   uint64_t start_within_ns; /* until the ranks make promises of their own */
-  int *hold;                /* gets folder_hold(), if it is still -1 when the folder is known */
   const char *self;         /* this program */
   int ranks_to_count;       /* at start-up, if they are all here and mpirun would not miss one */
 

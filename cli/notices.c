@@ -45,7 +45,9 @@ static void record(struct notices *notices, const struct known *known, const cha
     return;
   struct word host = word_after(text, known->before_host);
 
-  text_format(notices->host, sizeof notices->host, "%s", host.text);
+  /* A connection may have closed only because its rank gave up on the one that really died. */
+  text_format(notices->host, sizeof notices->host, "%s",
+              known->evidence == EVIDENCE_PEER ? "" : host.text);
   if (known->evidence == EVIDENCE_RANK)
     text_format(notices->why, sizeof notices->why, "rank %s on %s was killed by signal %s",
                 word_after(text, "process rank ").text, host.text,

@@ -15,7 +15,7 @@ struct notices {
   char held[8192];
   enum evidence evidence;
   char why[256]; /* "" unless the evidence names a rank or host */
-  char host[72]; /* likewise */
+  char host[72]; /* "" unless it is certain which host was at fault */
 };
 
 /* Takes a line from either of mpirun's streams: version 5 uses both for notices. */

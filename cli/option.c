@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/option_models.h"
+#include "cli/option_path.h"
 
 enum { NAME_BYTES = 128, MAX_SECTIONS = 128 };
 
@@ -75,19 +76,10 @@ static bool set_limit(const struct option *option, uint64_t *field, const char *
          fail_input(error, "'%.60s' is not off, or a count from 1 to %.0f", text, option->most);
 }
 
-static bool set_path(struct path *field, const char *text, const char *folder,
-                     struct error *error) {
-  const char *home = getenv("HOME"); /* shells leave the ~ of key=~/file alone */
-  *field = path_absolute(home && text_starts_with(text, "~/") ? path_join(home, text + 2).text
-                                                              : path_join(folder, text).text);
-  return (text[0] && strlen(text) + strlen(folder) + 1 < PATH_MAX && field->text[0]) ||
-         fail_input(error, "the path is empty or too long");
-}
-
 /* A file or model folder wins over a preset of the same name. */
 static bool set_preset(struct path *field, const char *text, const char *folder,
                        struct error *error) {
-  if (!set_path(field, text, folder, error))
+  if (!option_path_set(field, text, folder, error))
     return false;
   bool on_disk = path_exists(
       path_is_folder(field->text) ? path_join(field->text, "config.json").text : field->text);
@@ -102,7 +94,7 @@ static bool set_tier(struct tier *tier, const char *text, const char *folder, st
   if (!tier_parse(tier, text, error))
     return false;
   struct path file = tier->file;
-  return tier->kind != TIER_FILE || set_path(&tier->file, file.text, folder, error);
+  return tier->kind != TIER_FILE || option_path_set(&tier->file, file.text, folder, error);
 }
 
 bool option_has_parts(const struct option *option) {
@@ -152,7 +144,7 @@ static bool set_text(const struct option *option, void *field, const char *text,
   case OPTION_NAME:
     return text_format(field, NAME_BYTES, "%s", text) || fail_input(error, "the name is too long");
   case OPTION_PATH:
-    return set_path(field, text, folder, error);
+    return option_path_set(field, text, folder, error);
   case OPTION_PRESET:
     return set_preset(field, text, folder, error);
   default:
@@ -174,6 +166,8 @@ static void reset(const struct option *option, void *field) {
     *(double *)field = 0;
   else if (option->type == OPTION_TIME)
     *(uint64_t *)field = 0;
+  else if (option->type == OPTION_PERIOD_OR_AUTO)
+    *(struct period *)field = (struct period){0};
   else if (option->type == OPTION_RATE)
     *(struct rate *)field = (struct rate){0};
   else if (option->type == OPTION_AMOUNT)
@@ -275,6 +269,9 @@ static json_t *echo(const struct option *option, const void *field) {
     return models_echo_link(field);
   case OPTION_TIER:
     return models_echo_tier(field);
+  case OPTION_PATH:
+  case OPTION_PRESET:
+    return option_path_echo("", field);
   case OPTION_LIMIT:
     return *(const uint64_t *)field ? json_count(*(const uint64_t *)field) : json_text("off");
   case OPTION_PERIOD_OR_AUTO:

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/option_path.h"
 
 #define NATIVE "native"
 
@@ -136,6 +137,8 @@ json_t *models_echo_link(const struct link *link) {
 
 json_t *models_echo_tier(const struct tier *tier) {
   const struct tier_model *model = &tier->model;
+  if (tier->kind == TIER_FILE)
+    return option_path_echo("file:", tier->file.text);
   if (tier->kind != TIER_MODELLED || tier_is_preset(tier))
     return json_text(tier_name(tier).text);
   json_t *echo = echo_speeds(model->latency_ns, model->bytes_per_s);

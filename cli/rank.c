@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cli/mpi_scratch.h"
 #include "cli/resume.h"
 #include "comm/wire.h"
 #include "memory/bus_error.h"
@@ -17,6 +18,9 @@
 #define GRACE_S 3.0
 #define CONCLUDING_S 86400.0
 #define LEAVING_S 15.0
+
+/* How long a rank that has reported a defect waits for the supervisor to end the job. */
+#define DEFECT_WAIT_MS 5000
 
 static _Atomic uint64_t stop_requested_ns;
 
@@ -78,12 +82,30 @@ static void on_pulse(void *context) {
     console_alive(&rank->console, 1.5 * clock_seconds(rank->world.timeout_ns) + GRACE_S);
 }
 
+bool rank_own_folder(struct rank *rank, struct error *error) {
+  struct mpi_scratch scratch;
+  if (rank->arguments->flags & FLAG_SUPERVISED || rank->lock.held)
+    return true;
+  if (!folder_lock_take(&rank->lock, &rank->folder, RUN_LOCK_FILE, error))
+    return false;
+  mpi_scratch_open(&scratch, rank->folder.text);
+  return true;
+}
+
+/* Without --out, the folder is made only now that the job is known to be sound. */
+static bool write_first_files(struct rank *rank, struct error *error) {
+  if (!rank_own_folder(rank, error))
+    return false;
+  rank->ranks_lock = folder_lock_join(rank->folder.text);
+  return rank->mission->claim(rank, error);
+}
+
 static bool claim_folder(struct rank *rank, struct error *error) {
   struct comm *world = &rank->world;
   rank->record.huge_page_bytes = host_huge_page_bytes();
   rank->record.resident_bytes = host_resident_share_bytes();
   tally_collect(rank);
-  rank->claimed = comm_agree(world, world->rank > 0 || rank->mission->claim(rank, error), error) &&
+  rank->claimed = comm_agree(world, world->rank > 0 || write_first_files(rank, error), error) &&
                   comm_broadcast(world, &rank->folder, sizeof rank->folder, 0);
   return rank->claimed;
 }
@@ -95,13 +117,27 @@ static int conclude(struct rank *rank) {
   console_alive(&rank->console, CONCLUDING_S);
   json_t *result = rank->mission->finish(rank);
   bool saved = folder_publish(folder, result, &error);
-  if (!saved && rank->run.ending != ENDING_FAILED)
-    result_set_failure(result, &error);
+  const struct error *failure = rank->run.ending == ENDING_FAILED ? &rank->run.error : &error;
+  if (!saved)
+    folder_publish_failure(folder, result, failure);
   int code = console_result(&rank->console, result, folder);
   if (!saved && rank->console.relayed)
-    console_error(&rank->console, rank->run.ending == ENDING_FAILED ? &rank->run.error : &error);
+    console_error(&rank->console, failure);
   json_decref(result);
   return code;
+}
+
+/* Aborting at once could cut off the report, and the supervisor would take this for a dead rank. */
+static int report_defect(struct rank *rank) {
+  const struct error *reason = &rank->world.error;
+  if (rank->console.relayed) {
+    console_defect(&rank->console, reason->message);
+    uv_sleep(DEFECT_WAIT_MS);
+    return reason->code;
+  }
+  if (rank->claimed)
+    json_decref(folder_abandon(rank->folder.text, reason));
+  return console_error(&rank->console, reason);
 }
 
 /* The ranks can no longer talk, so whichever notices must say why the run ended. */
@@ -163,8 +199,9 @@ static bool release(struct rank *rank) {
   if (!rank->comm->wire_transport) /* or freeing might wait for a transfer that will never end */
     estate_release(&rank->estate, unused);
   misses_close(&rank->misses);
-  if (rank->hold >= 0)
-    close(rank->hold);
+  if (rank->ranks_lock >= 0)
+    close(rank->ranks_lock);
+  folder_lock_release(&rank->lock, rank->claimed);
   books_free(&rank->run.books);
   json_decref(rank->asked);
   json_decref(rank->relaunch);
@@ -220,7 +257,9 @@ static int run_rank(struct rank *rank) {
   comm_leave(world);
   world->on_pulse = NULL;
   int code = CODE_OK;
-  if (!comm_ok(world) && !rank->settled)
+  if (world->defect)
+    code = report_defect(rank);
+  else if (!comm_ok(world) && !rank->settled)
     code = abandon(rank);
   else if (world->rank == 0)
     code = done            ? repeat_result(rank)
@@ -244,11 +283,13 @@ int rank_main(const struct arguments *arguments, const struct mission *mission) 
   rank->mission = mission;
   rank->console = console;
   rank->comm = &rank->world;
-  rank->hold = -1;
+  rank->ranks_lock = -1;
   rank->folder = path_join("", arguments->out);
   books_start(&rank->run.books);
   catch_signals();
+  mpi_scratch_rank_begin();
   int code = run_rank(rank);
+  mpi_scratch_rank_end();
   if (!release(rank)) /* libuv would wait for it at exit */
     _exit(code);
   free(rank);

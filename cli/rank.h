@@ -10,6 +10,7 @@
 #include "cli/tracer.h"
 #include "fault/inject/injector.h"
 #include "fault/recover/checkpoint.h"
+#include "report/folder_lock.h"
 #include "workload/state.h"
 
 #define PUBLISH_EVERY_NS (2 * NS_PER_S)
@@ -17,18 +18,16 @@
 /* Start-up and the end read and write files, and get at least this long whatever the scenario. */
 #define START_TIMEOUT_NS (60 * NS_PER_S)
 
-#define NO_SUPERVISOR_WARNING                                                                      \
-  "there is no supervisor to relaunch the job if a rank dies; let `trainmem run --ranks N` start " \
-  "MPI, with --mpi-args for the hosts"
-
 struct rank;
 
 struct mission {
   bool timed; /* it reports speeds, so it needs the ceiling and the warnings about them */
+  /* Refuses an output folder that holds something else. It needs no lock, and writes nothing. */
+  bool (*check_folder)(const struct arguments *arguments, struct error *error);
   bool (*check)(const struct arguments *arguments, struct job *job, const struct books *books,
                 struct error *error);                   /* writes nothing */
   bool (*fill)(struct rank *rank, struct error *error); /* all ranks put the first state in place */
-  bool (*claim)(struct rank *rank, struct error *error); /* rank 0 takes the folder */
+  bool (*claim)(struct rank *rank, struct error *error); /* rank 0 writes the first files */
   void (*work)(struct rank *rank);      /* all ranks, and a spare that is called; sets run.ending */
   json_t *(*finish)(struct rank *rank); /* rank 0 alone makes the result */
 };
@@ -80,7 +79,8 @@ struct rank {
   struct comeback arrival; /* how this launch came by its state */
 
   struct error failure, loss; /* this rank's own and its team's, until a tally spreads them */
-  int hold;                   /* on the folder, or -1 */
+  struct folder_lock lock;    /* held by rank 0, unless a supervisor owns the folder */
+  int ranks_lock;             /* from folder_lock_join(), or -1 */
 
   struct rank_record record;
   struct counters counters;
@@ -114,6 +114,9 @@ bool rank_is_benched(const struct rank *rank);
 
 /* The number that the fault list knows a rank by. It stays with its host if others are left out. */
 int rank_number(const struct rank *rank, int world_rank);
+
+/* Makes this process the owner of the output folder, unless its supervisor is. */
+bool rank_own_folder(struct rank *rank, struct error *error);
 
 /* setup.c. All ranks call the first two together: checks, and then memory. */
 bool setup_job(struct rank *rank, struct error *error);

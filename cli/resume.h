@@ -1,5 +1,5 @@
-/* What a run in a folder has settled, and whether a scenario may go on with it. Nothing here
- * writes, or speaks to other ranks. */
+/* Whether a command may go on with the run in a folder, and what it changes. Nothing here writes,
+ * or speaks to other ranks. */
 #ifndef CLI_RESUME_H
 #define CLI_RESUME_H
 
@@ -7,11 +7,20 @@
 #include "cli/job.h"
 #include "report/books.h"
 
+/* Whether the command resumes a run without describing it: it names no scenario, and sets no key
+ * that decides what is trained. Its keys then change the scenario that the run saved. */
+bool resume_uses_saved_scenario(const struct arguments *arguments);
+
+/* Loads the saved scenario or the command's own, as that decides. Free the scenario either way. */
+bool resume_load_scenario(struct scenario *scenario, const struct arguments *arguments,
+                          struct error *error);
+
 /* With --resume, reads the books of the run in --out. */
 bool resume_read(const struct arguments *arguments, struct books *books, struct error *error);
 
-/* Gives a scenario the model that was fitted, and its faults the draws that they had. */
-bool resume_adopt(struct scenario *scenario, const struct books *books, struct error *error);
+/* Refuses an output folder that has no run to resume, and yet is not free. */
+bool resume_check_folder(const struct arguments *arguments, const struct books *books,
+                         struct error *error);
 
 /* Refuses a job that contradicts the run, and says how. */
 bool resume_check(const char *folder, struct job *job, const struct books *books,
@@ -20,10 +29,12 @@ bool resume_check(const char *folder, struct job *job, const struct books *books
 /* Whether the run has been completed, and the job asks for no more. */
 bool resume_is_done(const char *folder, const struct scenario *scenario, const struct books *books);
 
-/* Lists the keys, but for the run's length, that `asked` has otherwise than the saved scenario. */
-void resume_list_changes(const char *folder, const json_t *asked, char *out, size_t size);
+struct resume_changes {
+  char keys[1024]; /* those, but for the run's length, that differ from the saved scenario; or "" */
+  char digest[160]; /* why the digest will not be that of an unbroken run; or "" */
+};
 
-/* Makes the books' identity that of this job. */
-void resume_record(const struct job *job, struct books *books);
+void resume_find_changes(struct resume_changes *changes, const char *folder, const json_t *asked,
+                         const struct job *job, const struct books *books);
 
 #endif

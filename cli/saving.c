@@ -1,11 +1,12 @@
 #include "cli/saving.h"
-#include "cli/drift.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cli/checkpoint_policy.h"
+#include "cli/drift.h"
 #include "report/folder.h"
 
 /* A page that keeps failing is retired at its second error, so the third load finds it sound. */
@@ -29,25 +30,17 @@ bool saving_open(struct rank *rank, struct error *error) {
 }
 
 uint64_t saving_due_ns(const struct rank *rank) {
-  const struct period *every = &rank->scenario.checkpoint_every;
-  const struct books *books = &rank->run.books;
-  if (rank->checkpoint.stage != CHECKPOINT_IDLE || (!every->automatic && !every->ns))
+  if (rank->checkpoint.stage != CHECKPOINT_IDLE)
     return UINT64_MAX;
-  return books->checkpoints.taken_ns +
-         (every->automatic ? clock_ns_of(books_daly_s(books)) : every->ns);
+  return checkpoint_policy_due_ns(&rank->scenario, &rank->run.books);
 }
 
 /* One that is due by the clock waits for the last to be written. One that is due by steps stalls.
  */
 bool saving_is_due(const struct rank *rank) {
-  const struct period *every = &rank->scenario.checkpoint_every;
-  const struct books *books = &rank->run.books;
-  const struct checkpoint_record *record = &books->checkpoints;
-  if (!scenario_has_checkpoints(&rank->scenario) || books->kept.steps == record->taken_step)
-    return false;
-  if (every->steps > 0)
-    return books->kept.steps / (uint64_t)every->steps > record->taken_step / (uint64_t)every->steps;
-  return books->wall_ns >= saving_due_ns(rank);
+  bool by_steps = rank->scenario.checkpoint_every.steps > 0;
+  return (by_steps || rank->checkpoint.stage == CHECKPOINT_IDLE) &&
+         checkpoint_policy_is_due(&rank->scenario, &rank->run.books);
 }
 
 static void report_failure(struct rank *rank, const struct error *error) {
@@ -82,8 +75,9 @@ static void report_published(struct rank *rank) {
   histogram_add(&record->write_ns, write_ns);
   uint64_t t_ns = rank->run.books.wall_ns ? rank_clock_ns(rank) : 0; /* step 1 starts the clock */
   tally_event(rank, "checkpoint", 0,
-              json_pack("{so so so so so}", "t_s", json_figure(clock_seconds(t_ns)), "step",
-                        json_count(checkpoint->step), "bytes", json_count(record->bytes), "stall_s",
+              json_pack("{so so sb so so so}", "t_s", json_figure(clock_seconds(t_ns)), "step",
+                        json_count(checkpoint->step), "finite", checkpoint->finite, "bytes",
+                        json_count(record->bytes), "stall_s",
                         json_figure(clock_seconds(rank->stall_ns)), "write_s",
                         json_figure(clock_seconds(write_ns))));
   tally_save(rank);
@@ -109,6 +103,17 @@ void saving_await(struct rank *rank) {
   stopwatch_switch(&rank->engine.watch, before);
 }
 
+static void note_if_nonfinite(struct rank *rank) {
+  struct books *books = &rank->run.books;
+  bool nonfinite = !checkpoint_agree_finite(&rank->checkpoint);
+  if (nonfinite && !books->checkpoints.state_nonfinite)
+    tally_note(rank,
+               "the state of step %" PRIu64 " holds NaN or infinity; the last checkpoint that does "
+                                            "not, if there is one, is kept beyond checkpoint.keep",
+               books->kept.steps);
+  books->checkpoints.state_nonfinite = nonfinite;
+}
+
 /* Under per-host, the hosts are compared and one that agrees with most writes for all. */
 static bool snapshot(struct rank *rank, struct error *error) {
   struct books *books = &rank->run.books;
@@ -120,19 +125,21 @@ static bool snapshot(struct rank *rank, struct error *error) {
   const struct json_log *logs[] = {&rank->ledger.journal, &rank->ledger.lasting,
                                    &rank->monitor.retired, &rank->steps_log, &rank->events_log};
   books->checkpoints.taken_step = books->kept.steps;
+  books->checkpoints.by_default = checkpoint_policy_is_on_by_default(&rank->scenario, books);
   stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
   if (!checkpoint_begin(&rank->checkpoint, books->kept.steps, books->epoch,
                         writes ? shards_saver(&rank->job.partition.shards, rank->comm->rank) : -1,
                         error))
     return false;
   loop_snapshot(rank);
-  if (rank_is_going(rank))
-    checkpoint_write(&rank->checkpoint,
-                     rank->world.rank == 0 ? json_pack("{so}", "books", books_to_json(books))
-                                           : NULL,
-                     logs, COUNT_OF(logs));
-  else
+  if (!rank_is_going(rank)) {
     books->checkpoints.taken_step = books->checkpoints.newest_step;
+    return true;
+  }
+  note_if_nonfinite(rank);
+  json_t *sections =
+      rank->world.rank == 0 ? json_pack("{so}", "books", books_to_json(books)) : NULL;
+  checkpoint_write(&rank->checkpoint, sections, logs, COUNT_OF(logs));
   return true;
 }
 

@@ -217,6 +217,12 @@ static bool apply_file(struct scenario *scenario, const char *name, struct error
   if (ok && document.root->kind != NODE_MAP && document.root->kind != NODE_NULL)
     ok = fail_input(error, "%s:%d: a scenario is a map of keys, such as 'steps: 20'", name,
                     document.root->line);
+  /* An empty file is most likely one that was cut short, or never saved. */
+  if (ok && document.root->count == 0)
+    ok = fail_input(
+        error,
+        "%s is empty; give it a key such as 'steps: 20', or leave it out to run the defaults",
+        name);
   ok = ok && apply_each(&source, (struct entry){"", 0, document.root});
   document_free(&document);
   return ok;
@@ -283,7 +289,25 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
     ok = apply_override(scenario, overrides[i], error);
   resolve_length(scenario, overrides, override_count);
   resolve_device(scenario);
+  scenario->checkpoints_unset = !scenario_gives(scenario, "checkpoint.every");
   return ok;
+}
+
+json_t *scenario_bring_up_to_date(const json_t *stored, struct error *error) {
+  struct scenario scenario = {0};
+  struct source source = {&scenario, "", false, error};
+  struct document document = {0};
+  char *text = json_is_object(stored) ? json_dumps(stored, JSON_STYLE) : NULL;
+  options_reset(&scenario_options, &scenario);
+  bool ok = (text || fail_input(error, "it is missing")) &&
+            document_parse(&document, NULL, text, strlen(text), error) &&
+            apply_each(&source, (struct entry){"", 0, document.root});
+  scenario.checkpoints_unset = !scenario_gives(&scenario, "checkpoint.every");
+  json_t *echo = ok ? scenario_echo(&scenario) : NULL;
+  scenario_free(&scenario);
+  document_free(&document);
+  free(text);
+  return echo;
 }
 
 void scenario_free(struct scenario *scenario) {
@@ -309,6 +333,8 @@ bool scenario_has_checkpoints(const struct scenario *scenario) {
 
 json_t *scenario_echo(const struct scenario *scenario) {
   json_t *echo = options_echo(&scenario_options, scenario);
+  if (scenario->checkpoints_unset)
+    json_put(echo, "checkpoint.every", json_null());
   json_t *faults = json_array();
   for (size_t i = 0; i < scenario->fault_count; i++)
     json_array_append_new(faults, options_echo(&fault_options, &scenario->faults[i]));

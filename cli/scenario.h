@@ -19,6 +19,7 @@ enum row_model_choice { ROW_MODEL_FIRST, ROW_MODEL_ALL, ROW_MODEL_OFF };
 enum on_loss_choice { ON_LOSS_STOP, ON_LOSS_RESTART };
 enum { SCENARIO_MAX_OPTIONS = 128 };
 
+#define SCENARIO_USUAL_EDAC "/sys/devices/system/edac/mc"
 #define SCENARIO_MAX_STEPS UINT64_C(1000000000000)
 
 /* The dimensions that `fit` chose. */
@@ -77,7 +78,9 @@ struct scenario {
   struct fault_spec *faults;
   size_t fault_count;
 
-  uint64_t steps; /* the last */
+  uint64_t steps;         /* the last */
+  bool checkpoints_unset; /* checkpoint.every is not even off, so the length of the run decides */
+  bool is_campaign;       /* so its faults are drawn one for each trial, whatever their rates */
   /* What a resumed run has settled before. Otherwise zeros. */
   struct fitting fitting;
   size_t known_hosts; /* dead ones too, which keep their ranks' numbers in the fault list */
@@ -97,8 +100,12 @@ void scenario_free(struct scenario *scenario);
 bool scenario_gives(const struct scenario *scenario,
                     const char *key); /* or leaves it to its default */
 bool scenario_has_fit(const struct scenario *scenario);
-bool scenario_has_checkpoints(const struct scenario *scenario);
+bool scenario_has_checkpoints(const struct scenario *scenario); /* that it asks for itself */
 json_t *scenario_echo(const struct scenario *scenario);
+
+/* Reads an echo that this or an earlier version stored, and echoes it again. Keys that it lacks get
+ * their defaults, and values today's spelling, so that it can be compared. NULL on failure. */
+json_t *scenario_bring_up_to_date(const json_t *stored, struct error *error);
 
 /* Put "FILE:LINE: KEY: " in front of an error, or just "KEY: " if the file did not set it. */
 void scenario_blame(const struct scenario *scenario, const char *key, struct error *error);

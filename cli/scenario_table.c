@@ -133,7 +133,7 @@ static const struct option options[] = {
              "uncorrectable error retires it too."},
     {"memory.spare_frames", OPTION_COUNT, AT(spare_frames), "512", .most = 1e9,
      .help = "How many 4 KiB pages each rank can retire."},
-    {"memory.edac", OPTION_PATH, AT(edac), "/sys/devices/system/edac/mc",
+    {"memory.edac", OPTION_PATH, AT(edac), SCENARIO_USUAL_EDAC,
      .help = "Where the machine's own error counters are."},
     {"memory.huge_pages", OPTION_SWITCH, AT(huge_pages), "on",
      .help = "Ask the kernel for transparent huge pages."},
@@ -192,8 +192,9 @@ static const struct option options[] = {
     {"recovery.on_loss", OPTION_CHOICE, AT(on_loss), "stop", .choices = on_loss_names,
      .help = "When no rung is left: stop, or record the loss and spend the remaining steps on a "
              "new trial."},
-    {"checkpoint.every", OPTION_PERIOD_OR_AUTO, AT(checkpoint_every), "off",
-     .help = "auto follows Daly's formula, for the measured stall and failure rate."},
+    {"checkpoint.every", OPTION_PERIOD_OR_AUTO, AT(checkpoint_every), NULL,
+     .help = "auto follows Daly's formula, for the measured stall and failure rate. Unset, a run "
+             "of ten minutes or more takes them as under auto, and a shorter one takes none."},
     {"checkpoint.keep", OPTION_COUNT, AT(checkpoint_keep), "2", .least = 1, .most = 1e6,
      .help = "The newest checkpoints that are kept. One more is on disk while it is written."},
     {"digest.every", OPTION_PERIOD, AT(digest_every), "off",

@@ -14,6 +14,7 @@
 #include "cli/job_tiers.h"
 #include "cli/mpirun.h"
 #include "cli/resume.h"
+#include "cli/run_identity.h"
 #include "comm/wire.h"
 #include "memory/bus_error.h"
 
@@ -77,6 +78,11 @@ static bool check_alike(struct rank *rank, struct error *error) {
 static void warn_about_site(struct rank *rank) {
   struct job *job = &rank->job;
   const struct site *site = &rank->site;
+  bool kills = job_has_fault(job, FAULT_KILL) || job_has_fault(job, FAULT_HANG);
+  if (!rank->console.relayed && (rank->world.ranks > 1 || kills))
+    job_warn(job, "there is no supervisor to relaunch the job if a rank dies; let `trainmem run "
+                  "--ranks N` start MPI, with --mpi-args for the hosts");
+  job->early_warnings = json_array_size(job->warnings); /* the rest only qualify the figures */
   uint64_t state_bytes = 0;
   for (int other = 0; other < site->ranks - (int)rank->scenario.spares; other++)
     state_bytes += site->host_of[other] == 0 ? engine_budget(job, other).state_bytes : 0;
@@ -90,9 +96,6 @@ static void warn_about_site(struct rank *rank) {
              "the state (%s) is under 4 times the cache (%s), so bandwidth is partly the cache's; "
              "for DRAM's, use fit=4GiB or a larger model",
              show_size(state_bytes).text, show_size(site->hosts[0].facts.cache_bytes).text);
-  bool kills = job_has_fault(job, FAULT_KILL) || job_has_fault(job, FAULT_HANG);
-  if (!rank->console.relayed && (rank->world.ranks > 1 || kills))
-    job_warn(job, NO_SUPERVISOR_WARNING);
   if (site->crowded)
     job_warn(job,
              "there are more ranks than cores, so times and bandwidth include waiting for one");
@@ -115,8 +118,10 @@ static bool open_books(struct rank *rank, struct error *error) {
   for (int host = 0; ok && host < rank->site.host_count; host++) {
     int index = books_host(books, rank->site.hosts[host].facts.name);
     ok = index >= 0 || fail_memory(error);
-    if (ok)
+    if (ok && books->hosts[index].dead) { /* it is back, but that does not make it sound */
       books->hosts[index].dead = false;
+      books->hosts[index].lost_ranks = max_u64(1, books->hosts[index].lost_ranks);
+    }
   }
   return comm_agree(world, ok, error);
 }
@@ -140,10 +145,15 @@ bool setup_job(struct rank *rank, struct error *error) {
   const struct arguments *arguments = rank->arguments;
   struct scenario *scenario = &rank->scenario;
   struct comm *world = &rank->world;
-  bool ok = mpirun_check_launch(arguments, world->ranks, error) &&
-            scenario_load(scenario, arguments->subject, arguments->overrides,
-                          arguments->override_count, error);
-  ok = ok && job_gpu_check(scenario, error);
+  bool ok = mpirun_check_launch(arguments, world->ranks, error);
+  if (ok && world->rank == 0)
+    ok = rank->mission->check_folder(arguments, error) &&
+         (!arguments->out[0] || rank_own_folder(rank, error));
+  if (!comm_agree(world, ok, error))
+    return false;
+  ok = resume_load_scenario(scenario, arguments, error) && job_gpu_check(scenario, error) &&
+       job_check_edac(scenario, error);
+  scenario->is_campaign = rank->mission == &mission_campaign;
   if (ok)
     tiers_sweep(scenario);
   if (!comm_agree(world, ok, error) ||
@@ -152,7 +162,7 @@ bool setup_job(struct rank *rank, struct error *error) {
     return false;
   comm_set_timeout(world, max_u64(START_TIMEOUT_NS, scenario->timeout_ns));
   rank->asked = scenario_echo(scenario);
-  ok = resume_adopt(scenario, &rank->run.books, error) &&
+  ok = run_identity_adopt(scenario, &rank->run.books, error) &&
        job_prepare(&rank->job, scenario, &rank->site, error);
   if (!comm_agree(world, ok, error))
     return false;

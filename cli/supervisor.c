@@ -14,6 +14,7 @@
 #include "cli/launch.h"
 #include "cli/mpirun.h"
 #include "cli/roll_call.h"
+#include "fault/recover/shelf.h"
 #include "report/folder.h"
 #include "report/result.h"
 
@@ -25,6 +26,7 @@ enum { EXEC_FAILED = 127 };
 struct supervisor {
   const struct arguments *arguments;
   const struct supervision *options;
+  const struct mpi_scratch *scratch;
   struct console console;
   struct vigil vigil;
   struct path self;
@@ -33,8 +35,8 @@ struct supervisor {
   int ranks;
 
   struct launch launch; /* the latest */
-  struct path folder;   /* "" until a launch has one */
-  int hold;
+  struct path folder;   /* "" until a launch has written there */
+  unsigned launches;
   bool got_going;         /* any launch did */
   uint64_t failed_starts; /* launches in a row that did not train */
   struct loss loss;       /* the one that is being recovered from, if it has a `why` */
@@ -47,7 +49,8 @@ int supervisor_exec(char **words) {
   return EXEC_FAILED;
 }
 
-/* All but --mpi-args, whose value mpirun might take for its own. */
+/* All but --mpi-args, whose value mpirun might take for its own. The folder comes last, since the
+ * user may have named none. */
 static void add_own_arguments(struct words *command, const struct arguments *arguments) {
   for (int i = 1; i < arguments->count; i++) {
     if (text_starts_with(arguments->words[i], "--mpi-args"))
@@ -55,6 +58,7 @@ static void add_own_arguments(struct words *command, const struct arguments *arg
     else
       words_add(command, arguments->words[i]);
   }
+  words_add_format(command, "--out=%s", arguments->out);
 }
 
 /* The saved scenario, since the user's file may have changed in the days since. Its path must not
@@ -106,11 +110,12 @@ static bool launch_once(struct supervisor *supervisor, struct error *error) {
       (struct launch){.vigil = &supervisor->vigil,
                       .console = &supervisor->console,
                       .start_within_ns = max_u64(START_WITHIN_NS, options->timeout_ns),
-                      .hold = &supervisor->hold,
                       .self = supervisor->self.text,
                       .ranks_to_count = options->local && options->spares ? supervisor->ranks : 0};
+  mpi_scratch_prepare(supervisor->scratch, ++supervisor->launches);
   build_command(&command, supervisor);
   bool ok = launch_run(launch, &command, error);
+  mpi_scratch_clear(supervisor->scratch);
   words_free(&command);
   if (launch->said.folder.text[0])
     supervisor->folder = launch->said.folder;
@@ -179,14 +184,21 @@ static bool check_started(const struct supervisor *supervisor, struct error *err
                      status);
 }
 
+/* A run that proves long begins to take checkpoints by itself, so the folder has the last word. */
+static bool has_checkpoint(const struct supervisor *supervisor) {
+  struct path checkpoints = path_join(supervisor->arguments->out, CHECKPOINTS_FOLDER);
+  return shelf_newest_before(checkpoints.text, NO_CHECKPOINT) != NO_CHECKPOINT;
+}
+
 static bool check_may_relaunch(const struct supervisor *supervisor, struct error *error) {
   const struct supervision *options = supervisor->options;
   const char *why = supervisor->launch.loss.why;
   if (!can_resume(supervisor))
     return fail_system(error, "%s; given the same --out again, the campaign carries on", why);
-  if (options->relaunch && supervisor->failed_starts <= options->retries)
+  bool can_go_on = options->relaunch || has_checkpoint(supervisor);
+  if (can_go_on && supervisor->failed_starts <= options->retries)
     return true;
-  if (options->relaunch)
+  if (can_go_on)
     error_set(error, CODE_UNRECOVERABLE,
               "%s, and more than recovery.retries=%" PRIu64
               " launches in a row have ended before they trained; mend the cause, and go on with "
@@ -272,6 +284,10 @@ static bool supervise(struct supervisor *supervisor, struct error *error) {
   while (!vigil_stop_requested(&supervisor->vigil)) {
     if (!launch_once(supervisor, error))
       return false;
+    if (supervisor->launch.said.defect.code != CODE_OK) {
+      *error = supervisor->launch.said.defect;
+      return false;
+    }
     if (ranks_concluded(supervisor))
       return true;
     if (supervisor->launch.said.error.code != CODE_OK) {
@@ -311,20 +327,20 @@ static bool prepare(struct supervisor *supervisor, struct error *error) {
   return vigil_open(&supervisor->vigil, error);
 }
 
-int supervisor_run(const struct arguments *arguments, const struct supervision *options) {
+int supervisor_run(const struct arguments *arguments, const struct supervision *options,
+                   const struct mpi_scratch *scratch, bool *used) {
   struct supervisor supervisor = {.arguments = arguments,
                                   .options = options,
                                   .console = console_for(arguments),
-                                  .ranks = arguments->ranks,
-                                  .hold = -1};
+                                  .scratch = scratch,
+                                  .ranks = arguments->ranks};
   struct error error = {CODE_SYSTEM, "the run's result can no longer be read"};
   bool prepared = prepare(&supervisor, &error);
   bool concluded = prepared && supervise(&supervisor, &error);
   int code = conclude(&supervisor, concluded, &error);
   if (prepared)
     vigil_close(&supervisor.vigil);
-  if (supervisor.hold >= 0)
-    close(supervisor.hold);
+  *used = supervisor.folder.text[0];
   offer_free(&supervisor.offer);
   words_free(&supervisor.given);
   return code;

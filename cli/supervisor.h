@@ -5,6 +5,7 @@
 #define CLI_SUPERVISOR_H
 
 #include "cli/command.h"
+#include "cli/mpi_scratch.h"
 
 struct supervision {
   char *const *words; /* those of --mpi-args */
@@ -18,7 +19,10 @@ struct supervision {
   const char *blas_kernel; /* that a resumed run must keep, or "" */
 };
 
-int supervisor_run(const struct arguments *arguments, const struct supervision *options);
+/* The caller owns the output folder, which --out names, and has opened `scratch` for it. Returns
+ * the exit code, and sets `used` if the ranks got as far as to write there. */
+int supervisor_run(const struct arguments *arguments, const struct supervision *options,
+                   const struct mpi_scratch *scratch, bool *used);
 
 /* mpirun is started as `trainmem SUPERVISOR_EXEC_WORD mpirun ...`, which asks the kernel to end it
  * if the supervisor dies, and then becomes it. libuv has no hook between fork and exec for that. */

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/child.h"
 #include "report/folder.h"
+#include "report/folder_lock.h"
 #include "report/result.h"
 
 /* A run is started as `trainmem TIE_WORD PID run ...`. */
@@ -100,9 +101,8 @@ json_t *sweep_child_run(struct sweep_child *run, const struct words *arguments,
   if (!started)
     return NULL;
   struct error reason = explain(run, &child);
-  struct error ignored;
   if (child.signal) /* ranks outlive a killed supervisor by a moment */
-    folder_check_idle(run->folder, true, &ignored);
+    folder_lock_await_ranks(run->folder);
   json_t *result = folder_abandon(run->folder, &reason);
   if (!result) {
     result = json_object();

@@ -1,20 +1,18 @@
 #include "cli/sweep_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "report/differences.h"
+#include "cli/sweep_identity.h"
 #include "report/folder.h"
+#include "report/liveness.h"
 #include "report/sweep_csv.h"
 #include "report/sweep_rows.h"
 
-#define LOCK_FILE "sweep.lock"
-
-enum { MOST_DIFFERENCES = 4, NAME_BYTES = 80 };
+enum { NAME_BYTES = 80 };
 
 static const char *const table_names[] = {SWEEP_FILE, SWEEP_CSV, RUNS_CSV, NULL};
 
@@ -28,84 +26,21 @@ static json_t *row_at(const json_t *sweep, size_t row) {
   return json_array_get(json_at(sweep, "rows"), row);
 }
 
-/* With each key's values in one text, as they were typed. */
-static json_t *as_typed(const json_t *identity) {
-  json_t *typed = json_object();
-  const char *key = NULL;
-  json_t *values = NULL;
-  json_object_foreach(json_at(identity, "keys"), key, values) {
-    json_t *text = NULL;
-    for (size_t i = 0; i < json_array_size(values); i++) {
-      const char *value = json_string_value(json_array_get(values, i));
-      json_t *longer = json_sprintf("%s%s%s", text ? json_string_value(text) : "", i ? "," : "",
-                                    value ? value : "");
-      json_decref(text);
-      text = longer;
-    }
-    json_object_set_new(typed, strcmp(key, "ranks") == 0 ? "--ranks" : key, text);
-  }
-  json_object_set(typed, "--mpi-args", json_at(identity, "mpi_args"));
-  json_object_set(typed, "the version", json_at(identity, "version"));
-  json_object_set(typed, "scenario", json_at(identity, "scenario"));
-  return typed;
-}
-
-static void list_differences(char *out, size_t size, const json_t *before, const json_t *now) {
-  json_t *typed[] = {as_typed(before), as_typed(now)};
-  json_t *list = differences_between(typed[0], typed[1]);
-  for (size_t i = 0; i < json_array_size(list) && i < MOST_DIFFERENCES; i++) {
-    const json_t *one = json_array_get(list, i);
-    text_append(out, size, "%s%s was %s and would be %s", i ? "; " : "", json_text_at(one, "key"),
-                differences_spell(json_at(one, "a")).text,
-                differences_spell(json_at(one, "b")).text);
-  }
-  if (json_array_size(list) > MOST_DIFFERENCES)
-    text_append(out, size, "; and %zu more", json_array_size(list) - MOST_DIFFERENCES);
-  json_decref(list);
-  json_decref(typed[0]);
-  json_decref(typed[1]);
-}
-
-static bool check_same(const char *name, const json_t *saved, const struct sweep_plan *plan,
-                       struct error *error) {
-  char differences[760] = "";
-  const json_t *identity = json_at(saved, "identity");
-  if (differences_none(identity, plan->identity))
-    return json_array_size(json_at(saved, "rows")) == plan->rows ||
-           fail_input(error, "--out: %s has lost or gained rows; name another folder",
-                      path_join(name, SWEEP_FILE).text);
-  list_differences(differences, sizeof differences, identity, plan->identity);
-  return fail_input(error, "--out: %s holds another sweep: %s. Name another folder", name,
-                    differences[0] ? differences
-                                   : "its keys were in another order, or its paths led elsewhere");
-}
-
 /* `*saved` stays NULL if there is no sweep yet. */
-static bool inspect(const char *name, const struct sweep_plan *plan, json_t **saved,
+static bool inspect(const char *name, struct sweep_plan *plan, json_t **saved,
                     struct error *error) {
   json_decref(*saved);
   *saved = NULL;
   if (name[0] && has_name(name, SWEEP_FILE))
     return (sweep_read(name, saved, error) || fail_within(error, "--out: ")) &&
-           check_same(name, *saved, plan, error) && folder_check_can_make(name, error);
+           sweep_identity_check(name, *saved, plan, error) && folder_check_can_make(name, error);
   for (const char *const *table = table_names; name[0] && *table; table++)
     if (has_name(name, *table))
       return fail_input(error, "--out: %s has a %s that is not this sweep's; name another folder",
                         name, *table);
   if (name[0] && has_name(name, JOURNAL_FOLDER))
     return fail_input(error, "--out: %s already holds a run; name another folder", name);
-  return folder_check_free(name, error);
-}
-
-/* Some shared file systems have no locks, which is no reason to refuse. */
-static bool lock(struct sweep_folder *folder, struct error *error) {
-  struct path file = path_join(folder->path.text, LOCK_FILE);
-  folder->lock = open(file.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-  if (folder->lock < 0)
-    return fail_write(error, file.text);
-  return flock(folder->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-         fail_input(error, "--out: a sweep is running in %s; wait for it, or name another folder",
-                    folder->path.text);
+  return folder_check_no_run(name, error);
 }
 
 static bool remove_if_draft(void *folder, const char *name, struct error *error) {
@@ -131,34 +66,36 @@ static bool take_over(json_t *sweep, const json_t *saved, const struct sweep_pla
   }
   json_put(sweep, "repeat", json_count(repeat));
   json_object_set(sweep, "in_hand", json_at(saved, "in_hand"));
+  json_put(sweep, "started_at", liveness_time(saved ? 0 : clock_unix_s()));
+  json_object_set(sweep, "started_at", json_at(saved, "started_at"));
+  json_object_set(sweep, "identity", json_at(saved, "identity"));
   return sweep_plan_check_size(plan, repeat, error);
 }
 
 /* The first look is so that a refusal writes nothing, and the second, under the lock, counts. */
-bool sweep_folder_open(struct sweep_folder *folder, const struct sweep_plan *plan,
-                       struct error *error) {
-  *folder =
-      (struct sweep_folder){path_join("", plan->arguments->out), -1, sweep_plan_describe(plan)};
+bool sweep_folder_open(struct sweep_folder *folder, struct sweep_plan *plan, struct error *error) {
+  *folder = (struct sweep_folder){.path = path_join("", plan->arguments->out),
+                                  .sweep = sweep_plan_describe(plan)};
   char *name = folder->path.text;
   json_t *saved = NULL;
   bool ok = (name[0] || !plan->arguments->out[0] || fail_input(error, "--out: is too long")) &&
             inspect(name, plan, &saved, error) &&
-            (name[0] ? folder_make(name, error) : folder_make_new(&folder->path, error)) &&
-            lock(folder, error) && inspect(name, plan, &saved, error) &&
-            take_over(folder->sweep, saved, plan, error) &&
+            folder_lock_take(&folder->lock, &folder->path, SWEEP_LOCK_FILE, error) &&
+            inspect(name, plan, &saved, error) && take_over(folder->sweep, saved, plan, error) &&
             folder_each_name(name, remove_if_draft, name, error);
+  folder->opened = ok;
   json_decref(saved);
   return ok;
 }
 
 void sweep_folder_close(struct sweep_folder *folder) {
-  if (folder->lock >= 0)
-    close(folder->lock);
+  folder_lock_release(&folder->lock, folder->opened);
   json_decref(folder->sweep);
-  *folder = (struct sweep_folder){.lock = -1};
+  *folder = (struct sweep_folder){0};
 }
 
 bool sweep_folder_publish(const struct sweep_folder *folder, struct error *error) {
+  liveness_stamp(folder->sweep);
   return json_publish(path_join(folder->path.text, SWEEP_FILE).text, folder->sweep, false, error) &&
          sweep_csv_publish(folder->path.text, folder->sweep, error);
 }
@@ -218,7 +155,7 @@ bool sweep_folder_settle_run(struct sweep_folder *folder, struct error *error) {
   json_t *result = NULL;
   bool ok = true;
   if (names_next_run(folder->sweep) && path_is_folder(run.text)) {
-    if (!folder_check_idle(run.text, true, &ignored))
+    if (!folder_lock_await_ranks(run.text))
       return fail_input(error, "--out: the run in %s is still going; wait for it, or stop it",
                         run.text);
     bool finished = folder_read_result(run.text, &result, &ignored) && had_finished(result);

@@ -4,17 +4,18 @@
 #define CLI_SWEEP_FOLDER_H
 
 #include "cli/sweep_plan.h"
+#include "report/folder_lock.h"
 
 struct sweep_folder {
   struct path path;
-  int lock;
+  struct folder_lock lock;
+  bool opened;
   json_t *sweep; /* sweep.json, with the runs of earlier commands */
 };
 
 /* Takes the plan's --out, or a new folder. One that holds anything but this same sweep, or that is
  * in use, is refused with nothing written. Close it either way. */
-bool sweep_folder_open(struct sweep_folder *folder, const struct sweep_plan *plan,
-                       struct error *error);
+bool sweep_folder_open(struct sweep_folder *folder, struct sweep_plan *plan, struct error *error);
 void sweep_folder_close(struct sweep_folder *folder);
 
 bool sweep_folder_publish(const struct sweep_folder *folder, struct error *error);

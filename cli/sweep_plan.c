@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/mpirun.h"
@@ -103,6 +102,8 @@ bool sweep_plan_check_size(const struct sweep_plan *plan, uint64_t repeat, struc
 }
 
 static void add_overrides(const struct sweep_plan *plan, size_t row, struct words *words) {
+  if (plan->checkpoints_off) /* first, so that a key of the sweep's own wins */
+    words_add(words, "checkpoint.every=off");
   for (size_t i = 0; i < override_count(plan); i++)
     words_add_format(words, "%s=%s", plan->keys[i].name, value_in(plan, row, i));
 }
@@ -118,21 +119,25 @@ static json_t *resolve(const struct sweep_plan *plan, const struct words *overri
   return echo;
 }
 
+json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct error *error) {
+  struct words overrides = {0};
+  add_overrides(plan, row, &overrides);
+  json_t *echo = !overrides.failed || fail_memory(error) ? resolve(plan, &overrides, error) : NULL;
+  words_free(&overrides);
+  return echo;
+}
+
 /* A value that is refused costs only its rows. An unknown key costs them all, and is then the
- * likelier cause. The hash is of what each row resolves to, paths included. */
-static bool try_rows(const struct sweep_plan *plan, uint64_t *hash, struct error *error) {
+ * likelier cause. */
+static bool try_rows(const struct sweep_plan *plan, struct error *error) {
   bool any = false;
   for (size_t row = 0; row < plan->rows; row++) {
-    struct words overrides = {0};
-    struct error refusal = {CODE_SYSTEM, "out of memory"};
-    add_overrides(plan, row, &overrides);
-    json_t *echo = overrides.failed ? NULL : resolve(plan, &overrides, &refusal);
+    struct error refusal;
+    json_t *echo = sweep_plan_resolve_row(plan, row, &refusal);
     any |= echo != NULL;
     if (!echo && (row == 0 || strstr(refusal.message, "unknown key")))
       *error = refusal;
-    *hash = random_at(*hash, echo ? json_hash(echo) : 0);
     json_decref(echo);
-    words_free(&overrides);
   }
   return any;
 }
@@ -154,17 +159,15 @@ static bool check_is_file(const char *name, struct error *error) {
 }
 
 static bool identify(struct sweep_plan *plan, struct error *error) {
-  uint64_t hash = 0;
   json_t *scenario = resolve(plan, &(struct words){0}, error);
   json_t *keys = json_object();
   plan->identity = json_pack("{ss so so so}", "version", TRAINMEM_VERSION, "keys", keys, "mpi_args",
                              json_text(plan->arguments->mpi_args), "scenario",
                              scenario ? scenario : json_null());
-  if (!scenario || !try_rows(plan, &hash, error))
+  if (!scenario || !try_rows(plan, error))
     return false;
   for (size_t i = 0; i < plan->key_count; i++)
     json_object_set_new(keys, plan->keys[i].name, values_of(&plan->keys[i]));
-  json_put(plan->identity, "rows_hash", json_hex(hash));
   return true;
 }
 

@@ -16,7 +16,8 @@ struct sweep_plan {
   struct sweep_key *keys; /* the scenario's, then "ranks" if --ranks is given */
   size_t key_count;
   size_t rows;
-  json_t *identity; /* what another command must share with this one to carry it on */
+  json_t *identity;     /* what another command must share with this one to carry it on */
+  bool checkpoints_off; /* the command leaves them unset, but the runs so far had them off */
 };
 
 /* Splits at the commas that are outside brackets, braces and quotes. Free `values` either way. */
@@ -28,6 +29,9 @@ bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,
 void sweep_plan_free(struct sweep_plan *plan);
 
 bool sweep_plan_check_size(const struct sweep_plan *plan, uint64_t repeat, struct error *error);
+
+/* The scenario of a row, with every key. NULL if it is refused. */
+json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct error *error);
 
 /* Each run reads the scenario for itself, so it must stay as it was. */
 bool sweep_plan_check_unchanged(const struct sweep_plan *plan, struct error *error);

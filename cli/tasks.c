@@ -105,8 +105,7 @@ static void run_passes(struct rank *rank) {
   if (cache)
     cache_settle(cache);
   if (cache && cache->oldest_read < rank->comm->step - 1)
-    error_set(&comm_whole(rank->comm)->error, CODE_SYSTEM, "rank %d has used stale weights",
-              rank->world.rank);
+    (void)comm_fail_defect(rank->comm, "rank %d has used stale weights", rank->world.rank);
 }
 
 static void update(struct rank *rank, enum task task, bool again) {

@@ -1,10 +1,10 @@
 /* The mission of `run`: one run, with every step and fault written down, through whatever befalls
  * it. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "cli/arrival.h"
+#include "cli/checkpoint_policy.h"
 #include "cli/drift.h"
 #include "cli/gauges.h"
 #include "cli/rescue.h"
@@ -14,8 +14,16 @@
 #include "report/folder.h"
 #include "report/result.h"
 
-/* A run is judged long only once its steps have had this much time to settle. */
-#define JUDGE_LENGTH_AFTER_NS (10 * NS_PER_S)
+static bool check_folder(const struct arguments *arguments, struct error *error) {
+  if (!(arguments->flags & FLAG_RESUME))
+    return folder_check_free(arguments->out, error);
+  if (!arguments->out[0])
+    return fail_input(error, "--resume needs --out, to name the run's folder");
+  return !folder_holds_campaign(arguments->out) ||
+         fail_input(error,
+                    "--resume: %s holds a campaign; give it to `trainmem campaign --out` to go on",
+                    arguments->out);
+}
 
 static bool check(const struct arguments *arguments, struct job *job, const struct books *books,
                   struct error *error) {
@@ -32,32 +40,21 @@ static bool check(const struct arguments *arguments, struct job *job, const stru
   if (job_has_fault(job, FAULT_HANG) && job->site->ranks == 1 && !supervised)
     return fail_input(error, "faults: nothing would notice a lone rank that hangs; use --ranks, "
                              "which starts a supervisor");
-  if (!(arguments->flags & FLAG_RESUME))
-    return folder_check_free(arguments->out, error);
-  /* A supervisor has looked already, and holds the folder itself. */
-  return (arguments->flags & FLAG_SUPERVISED ||
-          folder_check_idle(arguments->out, books->identity, error)) &&
+  return resume_check_folder(arguments, books, error) &&
          resume_check(arguments->out, job, books, error);
 }
 
-/* These two matter at the start of a long run, and not at its end. */
+/* Nobody should learn only at the end of a long run that it was not the run that they meant. */
 static void show_early_warnings(struct rank *rank) {
-  json_t *warning = NULL;
-  size_t i = 0;
-  json_array_foreach(rank->job.warnings, i, warning) {
-    const char *text = json_string_value(warning);
-    if (strcmp(text, LONG_RUN_WARNING) == 0 || strcmp(text, NO_SUPERVISOR_WARNING) == 0)
-      console_warning(&rank->console, text);
-  }
+  for (size_t i = 0; i < rank->job.early_warnings; i++)
+    console_warning(&rank->console, json_string_value(json_array_get(rank->job.warnings, i)));
 }
 
 /* The books come first, so that a folder with a result always has them. */
 static bool claim(struct rank *rank, struct error *error) {
   const char *folder = rank->folder.text;
-  if (!(rank->arguments->flags & FLAG_RESUME && folder[0] ? folder_reclaim(folder, error)
-                                                          : folder_claim(&rank->folder, error)))
+  if (!folder_remove_stale(folder, error))
     return false;
-  rank->hold = folder_hold(folder);
   shelf_tidy(path_join(folder, CHECKPOINTS_FOLDER).text, UINT64_MAX);
   json_t *result = result_build(&rank->run, NULL);
   bool ok = folder_save_books(folder, &rank->run.books, false, error) &&
@@ -78,20 +75,6 @@ static bool is_complete(const struct rank *rank) {
          (rank->scenario.duration_ns && books->wall_ns >= rank->scenario.duration_ns);
 }
 
-static void warn_if_long(struct rank *rank) {
-  const struct scenario *scenario = &rank->scenario;
-  const struct books *books = &rank->run.books;
-  if (scenario->duration_ns || scenario_has_checkpoints(scenario) ||
-      scenario->on_loss == ON_LOSS_RESTART || books->wall_ns < JUDGE_LENGTH_AFTER_NS ||
-      (double)books->wall_ns / (double)books->furthest_step * (double)scenario->steps <
-          (double)LONG_RUN_NS)
-    return;
-  for (size_t i = 0; i < json_array_size(books->notes); i++)
-    if (strcmp(json_string_value(json_array_get(books->notes, i)), LONG_RUN_WARNING) == 0)
-      return;
-  tally_note(rank, LONG_RUN_WARNING);
-}
-
 static void take_step(struct rank *rank) {
   loop_step(rank);
   if (!rank_is_going(rank))
@@ -103,7 +86,6 @@ static void take_step(struct rank *rank) {
                   rank->scenario.on_loss == ON_LOSS_RESTART;
   bool save = rank->books_changed && rank->agreed.may_save && outlives;
   if (rank->agreed.publish) {
-    warn_if_long(rank);
     tally_publish(rank);
     tracer_align(rank);
   } else if (save) {
@@ -113,9 +95,10 @@ static void take_step(struct rank *rank) {
   saving_poll(rank);
 }
 
-/* A run that has not begun has not lost the time that its first checkpoint takes. */
+/* A run that has not begun has not lost the time that its first checkpoint takes. Only a run that
+ * asked for checkpoints fails for want of one. */
 static void take_first_checkpoint(struct rank *rank) {
-  saving_complete(rank, true);
+  saving_complete(rank, scenario_has_checkpoints(&rank->scenario));
   if (rank_is_going(rank) && rank->run.books.wall_ns == 0 && rank->run.books.epoch == 0) {
     setup_clock(rank, 0);
     tracer_align(rank);
@@ -135,7 +118,9 @@ static uint64_t count_failed_hosts(const struct books *books) {
 static void wind_up(struct rank *rank) {
   struct run_record *run = &rank->run;
   bool complete = is_complete(rank);
-  if (!complete || scenario_has_checkpoints(&rank->scenario))
+  bool saves = complete ? checkpoint_policy_is_on(&rank->scenario, &run->books)
+                        : checkpoint_policy_saves_on_stop(&rank->scenario);
+  if (saves)
     saving_complete(rank, !complete);
   if (rank_is_going(rank))
     loop_digest(rank);
@@ -149,8 +134,7 @@ static void move_on(struct rank *rank) {
   bool between_steps = !rank->midway && drift_is_level(rank);
   if (between_steps && (is_complete(rank) || rank->agreed.stop))
     wind_up(rank);
-  else if (between_steps && scenario_has_checkpoints(&rank->scenario) &&
-           !rank->run.books.checkpoints.on_shelf)
+  else if (between_steps && checkpoint_policy_needs_first(&rank->scenario, &rank->run.books))
     take_first_checkpoint(rank);
   else if (between_steps && saving_is_due(rank))
     saving_begin(rank);
@@ -202,6 +186,7 @@ static void close_books(struct rank *rank) {
   ledger_close(&rank->ledger);
   tally_all_well(rank);
   run->books.completed = run->ending == ENDING_COMPLETED;
+  run->books.stopped = run->ending == ENDING_STOPPED;
   if (failed && run->books.completed) {
     error_set(&run->error, CODE_UNRECOVERABLE,
               "%" PRIu64
@@ -238,4 +223,5 @@ static json_t *finish(struct rank *rank) {
   return result;
 }
 
-const struct mission mission_training = {true, check, arrival_fill, claim, work, finish};
+const struct mission mission_training = {true,  check_folder, check, arrival_fill,
+                                         claim, work,         finish};

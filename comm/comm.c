@@ -1,6 +1,7 @@
 #include "comm/comm.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,23 @@ bool comm_ok(const struct comm *comm) {
   return (comm->whole ? comm->whole : comm)->error.code == CODE_OK;
 }
 
+void comm_set_defect(struct comm *comm, const char *file, int line, const char *format, ...) {
+  struct comm *whole = comm_whole(comm);
+  const char *slash = strrchr(file, '/');
+  char text[512];
+  va_list args;
+  if (!comm_ok(whole))
+    return;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  whole->defect = true;
+  error_set(&whole->error, CODE_SYSTEM,
+            "internal error at %s:%d: %s. This is a defect in trainmem; please report it, with the "
+            "command",
+            slash ? slash + 1 : file, line, text);
+}
+
 struct route {
   const struct transport *transport;
   struct channel *channel;
@@ -48,6 +66,8 @@ static struct route route_of(const struct comm *comm, bool wired) {
 
 static bool check_route(struct comm *comm, struct route route, bool ok) {
   struct comm *whole = comm_whole(comm);
+  if (whole->defect)
+    return false;
   whole->failed_ns = ok ? whole->failed_ns : clock_now_ns();
   return ok || fail_system(&whole->error, "communication failed on rank %d: %s", whole->rank,
                            route.transport->last_error(route.channel));
@@ -275,7 +295,7 @@ bool comm_reserve(struct comm *comm, int spares) {
 }
 
 bool comm_regroup(struct comm *comm) {
-  if (!comm->transport || !comm->transport->met_death(comm->channel))
+  if (comm->defect || !comm->transport || !comm->transport->met_death(comm->channel))
     return false;
   /* It blocks, and would for ever on a rank that is frozen. SIGALRM ends this process. */
   alarm((unsigned)max_u64(REGROUP_LEAST_S, comm->timeout_ns / NS_PER_S + 1));
@@ -414,10 +434,10 @@ bool comm_accept(struct comm *comm, struct request *request, struct message *mes
   if (!comm_ok(comm))
     return false;
   if (message->step != comm->step || message->attempt != comm->attempt)
-    return fail_system(&comm_whole(comm)->error,
-                       "rank %d is in step %" PRIu64 ", attempt %" PRIu64
-                       ", but got a message of step %" PRIu64 ", attempt %" PRIu64,
-                       comm->rank, comm->step, comm->attempt, message->step, message->attempt);
+    return comm_fail_defect(comm,
+                            "rank %d is in step %" PRIu64 ", attempt %" PRIu64
+                            ", but got a message of step %" PRIu64 ", attempt %" PRIu64,
+                            comm->rank, comm->step, comm->attempt, message->step, message->attempt);
   return message->intact;
 }
 

@@ -71,6 +71,7 @@ struct comm {
   int lost_rank;  /* whose deadline passed, or who died with no spare left; otherwise -1 */
   bool disbanded; /* every survivor knows that, so nobody need be aborted */
   bool speaks;    /* of the ranks that know of a failure, this is one that should report it */
+  bool defect;    /* the failure is a broken invariant of ours, which no retry may paper over */
   uint64_t failed_ns;
   uint64_t silent_ns; /* how long it had not been heard from, if that is how it was lost */
   struct error error;
@@ -107,6 +108,13 @@ void comm_leave(struct comm *comm);
 void comm_close(struct comm *comm, int code);
 
 bool comm_ok(const struct comm *comm);
+
+/* Ends communication because an invariant is broken, and yields false. The run then stops with exit
+ * code 1. After an earlier failure it does nothing, since any state may then be inconsistent. */
+#define comm_fail_defect(comm, ...) (comm_set_defect(comm, __FILE__, __LINE__, __VA_ARGS__), false)
+void comm_set_defect(struct comm *comm, const char *file, int line, const char *format, ...)
+    PRINTF_LIKE(4);
+
 struct comm *comm_whole(struct comm *comm); /* itself, unless it is a team */
 
 /* Makes a team of each run of `ranks` neighbours. Close it before the whole. */

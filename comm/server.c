@@ -188,8 +188,7 @@ bool server_acquire(struct server *server, uint64_t weights_offset, uint64_t byt
     current &= server->pulled_for[index] == at->comm->step;
   server->reads += last + 1 - first - (first + 1 == server->reading);
   server->reading = 1 + last;
-  return current || fail_system(&comm_whole(at->comm)->error,
-                                "rank %d was about to use stale weights", at->rank);
+  return current || comm_fail_defect(at->comm, "rank %d was about to use stale weights", at->rank);
 }
 
 uint64_t server_updated_bytes(const struct server *server, const struct version *versions,

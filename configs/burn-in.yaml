@@ -21,5 +21,7 @@ digest: {every: 1m}
 hosts: {slow_below: 0.8}
 
 # There are no checkpoints, whose snapshot would take a third of the memory under test. A host that
-# loses its state sits out. If a rank or a host dies, the hosts that answer begin the training anew.
+# loses its state sits out. If a rank or a host dies, the hosts that answer begin the training anew,
+# as they do on --resume. The verdicts and the clock carry on.
+checkpoint: {every: off}
 recovery: {on_loss: restart}

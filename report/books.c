@@ -13,7 +13,9 @@
 #define STRAGGLER_RATIO 1.5
 #define STRAGGLER_LEAST_S 0.05
 
-#define LEAST_MTBF_S 60.0
+/* A run that has met no failure has no evidence that they are frequent. */
+#define ASSUMED_MTBF_S 86400.0
+#define ASSUMED_LEAST_INTERVAL_S 60.0
 
 void books_start(struct books *books) {
   memset(books, 0, sizeof *books);
@@ -234,18 +236,23 @@ void books_forget_open_faults(struct books *books) {
     books->sums[COUNTER(faults.planned)] += books->sums[COUNTER(faults.outcomes) + i];
 }
 
-double books_mtbf_s(const struct books *books) {
+static uint64_t count_restores(const struct books *books) {
   const struct comeback *comeback = &books->comeback;
-  uint64_t failures = books->rungs[RUNG_ROLLBACK].total_ns.count +
-                      books->rungs[RUNG_RELAUNCH].total_ns.count +
-                      (comeback->open && comeback->rung != RUNG_REPLACE);
+  return books->rungs[RUNG_ROLLBACK].total_ns.count + books->rungs[RUNG_RELAUNCH].total_ns.count +
+         (comeback->open && comeback->rung != RUNG_REPLACE);
+}
+
+double books_mtbf_s(const struct books *books) {
+  uint64_t failures = count_restores(books);
   double wall_s = clock_seconds(books->wall_ns);
-  return failures ? wall_s / (double)failures : fmax(wall_s, LEAST_MTBF_S);
+  return failures ? wall_s / (double)failures : fmax(wall_s, ASSUMED_MTBF_S);
 }
 
 double books_daly_s(const struct books *books) {
   const struct histogram *stalls = &books->checkpoints.stall_ns;
-  return stalls->count ? daly_interval_s(clock_seconds(histogram_percentile(stalls, 0.5)),
-                                         books_mtbf_s(books))
-                       : NAN;
+  if (!stalls->count)
+    return NAN;
+  double stall_s = clock_seconds(histogram_percentile(stalls, 0.5));
+  double interval_s = daly_interval_s(stall_s, books_mtbf_s(books));
+  return count_restores(books) ? interval_s : fmax(interval_s, ASSUMED_LEAST_INTERVAL_S);
 }

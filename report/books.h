@@ -45,6 +45,8 @@ struct checkpoint_record {
   uint64_t taken_step, taken_ns; /* of the last to be begun or loaded */
   bool on_shelf;                 /* this trial has one, of `newest_step` */
   uint64_t newest_step;
+  bool by_default;      /* none were asked for, but the run has proved long */
+  bool state_nonfinite; /* the last one that was taken holds a NaN or an infinity */
 };
 
 struct host_record {
@@ -84,17 +86,22 @@ struct books {
   json_t *notes;    /* warnings that arose on the way */
   uint64_t launch, epoch;
   uint64_t wall_ns;
-  double origin_unix_s; /* when the run's clock would have read 0 in this launch */
+  double started_unix_s; /* of the first launch; 0 if that is not known */
+  double origin_unix_s; /* when the run's clock would have read 0; 0 once a launch has ended in good
+                           order */
   struct kept kept;
   struct step_record last;
   uint64_t steps_bytes; /* of steps.jsonl, up to a point before or at the last line */
   uint64_t digested_ns; /* when digest.every last fell due */
   uint64_t furthest_step;
-  uint64_t retries;    /* restores since that was reached */
-  uint64_t losses;     /* trials that ended */
-  uint64_t trial_base; /* steps before this one */
-  bool completed;      /* the last launch got to the end, whatever its verdict */
-  bool realign;        /* time has passed that no stopwatch saw */
+  uint64_t retries;             /* restores since that was reached */
+  uint64_t losses;              /* trials that ended */
+  uint64_t stopped_trials;      /* those of them that a signal ended, and not a loss */
+  uint64_t unattributed_losses; /* under per-host, deaths that could not be laid on one host */
+  uint64_t trial_base;          /* steps before this one */
+  bool completed;               /* the last launch got to the end, whatever its verdict */
+  bool stopped;                 /* the last launch ended on a signal, in good order */
+  bool realign;                 /* time has passed that no stopwatch saw */
   long double sums[COUNTER_COUNT];
   double scrub_s, scrub_passes, stall_s;
   double pipeline_busy_s, pipeline_s; /* summed over workers */
@@ -155,7 +162,8 @@ void books_take_back(struct books *books, const struct kept *kept);
 void books_forget_open_faults(struct books *books);
 
 /* The mean time between failures that needed a checkpoint, and Daly's interval for it. Until there
- * is one, the time so far stands in for it. */
+ * is one, the time so far stands in for it, but at least a day; and the interval is at least a
+ * minute. */
 double books_mtbf_s(const struct books *books);
 double books_daly_s(const struct books *books);
 

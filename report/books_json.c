@@ -231,6 +231,8 @@ static void bind_checkpoints(struct binder binder, struct checkpoint_record *rec
   bind_count(binder, "taken_ns", &record->taken_ns);
   bind_flag(binder, "on_shelf", &record->on_shelf);
   bind_count(binder, "newest_step", &record->newest_step);
+  bind_flag(binder, "by_default", &record->by_default);
+  bind_flag(binder, "state_nonfinite", &record->state_nonfinite);
 }
 
 static void bind_host(struct binder binder, struct host_record *host) {
@@ -288,6 +290,7 @@ static void bind_books(struct binder binder, struct books *books) {
   bind_count(binder, "launch", &books->launch);
   bind_count(binder, "epoch", &books->epoch);
   bind_count(binder, "wall_ns", &books->wall_ns);
+  bind_figure(binder, "started_unix_s", &books->started_unix_s);
   bind_figure(binder, "origin_unix_s", &books->origin_unix_s);
   bind_kept(within(binder, "kept"), &books->kept);
   bind_step(within(binder, "last"), &books->last);
@@ -296,8 +299,11 @@ static void bind_books(struct binder binder, struct books *books) {
   bind_count(binder, "furthest_step", &books->furthest_step);
   bind_count(binder, "retries", &books->retries);
   bind_count(binder, "losses", &books->losses);
+  bind_count(binder, "stopped_trials", &books->stopped_trials);
+  bind_count(binder, "unattributed_losses", &books->unattributed_losses);
   bind_count(binder, "trial_base", &books->trial_base);
   bind_flag(binder, "completed", &books->completed);
+  bind_flag(binder, "stopped", &books->stopped);
   bind_flag(binder, "realign", &books->realign);
   bind_sums(within(binder, "sums"), books->sums);
   bind_figure(binder, "scrub_s", &books->scrub_s);

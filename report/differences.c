@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-enum { KEY_BYTES = 200 };
+enum { KEY_BYTES = 200, MOST_DESCRIBED = 4 };
 
 static json_t *or_null(const json_t *value) {
   return value ? (json_t *)value : json_null();
@@ -103,4 +103,30 @@ struct spelling differences_spell(const json_t *value) {
     memcpy(out.text + sizeof out.text - sizeof "...", "...", sizeof "...");
   text_make_printable(out.text);
   return out;
+}
+
+bool differences_describe(char *out, size_t size, const json_t *before, const json_t *now) {
+  json_t *list = differences_between(before, now);
+  size_t count = json_array_size(list);
+  out[0] = '\0';
+  for (size_t i = 0; i < count && i < MOST_DESCRIBED; i++) {
+    const json_t *one = json_array_get(list, i);
+    text_append(out, size, "%s%s was %s and would be %s", i ? "; " : "", json_text_at(one, "key"),
+                differences_spell(json_at(one, "a")).text,
+                differences_spell(json_at(one, "b")).text);
+  }
+  if (count > MOST_DESCRIBED)
+    text_append(out, size, "; and %zu more", count - MOST_DESCRIBED);
+  json_decref(list);
+  return count > 0;
+}
+
+void differences_append(char *out, size_t size, const char *key, const json_t *before,
+                        const json_t *now, const char *verb) {
+  char values[2][64] = {"", ""};
+  json_dumpb(or_null(before), values[0], sizeof values[0] - 1, JSON_STYLE | JSON_ENCODE_ANY);
+  json_dumpb(or_null(now), values[1], sizeof values[1] - 1, JSON_STYLE | JSON_ENCODE_ANY);
+  if (!differences_none(before, now))
+    text_append(out, size, "%s%s was %s and %s %s", out[0] ? "; " : "", key, values[0], verb,
+                values[1]);
 }

@@ -1,12 +1,9 @@
 #include "report/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,15 +13,12 @@
 #include "fault/inject/journal.h"
 #include "fault/recover/shelf.h"
 #include "report/addresses.h"
+#include "report/folder_lock.h"
 #include "report/lines.h"
+#include "report/liveness.h"
 #include "report/metrics.h"
 #include "report/result.h"
 #include "report/trace.h"
-
-#define LOCK_FILE JOURNAL_FOLDER "/lock"
-
-/* Ranks outlive a killed launcher by a moment. */
-enum { LOCK_TRIES = 30, LOCK_PAUSE_US = 100000, OPEN_FOLDERS = 8 };
 
 static bool is_ours(const char *name) {
   static const char *const names[] = {
@@ -44,9 +38,7 @@ static bool refuse_used(const char *folder, const char *witness, struct error *e
 }
 
 bool folder_check_can_make(const char *name, struct error *error) {
-  struct path nearest = path_absolute(name);
-  while (nearest.text[0] && !path_exists(nearest.text))
-    nearest = path_parent(nearest.text);
+  struct path nearest = path_nearest_existing(name);
   if (!path_is_folder(nearest.text))
     return fail_input(error, "--out: %s is not a folder; name another",
                       nearest.text[0] ? nearest.text : name);
@@ -55,24 +47,44 @@ bool folder_check_can_make(const char *name, struct error *error) {
                     strerror(errno));
 }
 
+static bool is_lock(void *unused, const char *name, struct error *error) {
+  (void)unused;
+  (void)error;
+  return text_starts_with(name, OWNER_LOCK_NAME) || strcmp(name, RANKS_LOCK_NAME) == 0;
+}
+
+/* The owner's lock is in the journal, which therefore exists before the run does. */
+static bool shows_a_run(const char *folder, const char *name) {
+  struct error ignored;
+  if (strcmp(name, JOURNAL_FOLDER) == 0)
+    return !folder_each_name(path_join(folder, name).text, is_lock, NULL, &ignored);
+  return is_ours(name);
+}
+
+static bool refuse_if_used(void *folder, const char *name, struct error *error) {
+  return !shows_a_run(folder, name) || refuse_used(folder, name, error);
+}
+
+bool folder_check_no_run(const char *name, struct error *error) {
+  if (!folder_check_can_make(name[0] ? name : RUNS_FOLDER, error))
+    return false;
+  return !name[0] || folder_each_name(name, refuse_if_used, (char *)name, error);
+}
+
 bool folder_check_free(const char *name, struct error *error) {
-  bool ok = folder_check_can_make(name[0] ? name : "runs", error);
-  if (ok && name[0] && path_exists(path_join(name, SWEEP_FILE).text))
+  bool has_sweep = name[0] && (path_exists(path_join(name, SWEEP_FILE).text) ||
+                               path_exists(path_join(name, SWEEP_LOCK_FILE).text));
+  if (has_sweep)
     return fail_input(error, "--out: %s already holds a sweep; name another folder", name);
-  DIR *listing = opendir(name);
-  for (const struct dirent *entry = NULL; ok && listing && (entry = readdir(listing));)
-    ok = !is_ours(entry->d_name) || refuse_used(name, entry->d_name, error);
-  if (listing)
-    closedir(listing);
-  return ok;
+  return folder_check_no_run(name, error);
 }
 
 bool folder_make_new(struct path *folder, struct error *error) {
   char stamp[32];
   struct tm parts;
   time_t now = time(NULL);
-  strftime(stamp, sizeof stamp, "runs/%Y%m%d-%H%M%S", localtime_r(&now, &parts));
-  if (!folder_make("runs", error))
+  strftime(stamp, sizeof stamp, RUNS_FOLDER "/%Y%m%d-%H%M%S", localtime_r(&now, &parts));
+  if (!folder_make(RUNS_FOLDER, error))
     return false;
   text_format(folder->text, sizeof folder->text, "%s", stamp);
   for (int twin = 2; mkdir(folder->text, 0777) != 0; twin++) {
@@ -81,43 +93,6 @@ bool folder_make_new(struct path *folder, struct error *error) {
     text_format(folder->text, sizeof folder->text, "%s-%d", stamp, twin);
   }
   return true;
-}
-
-bool folder_claim(struct path *folder, struct error *error) {
-  const char *name = folder->text;
-  if (!folder_check_free(name, error) ||
-      !(name[0] ? folder_make(name, error) : folder_make_new(folder, error)))
-    return false;
-  if (mkdir(path_join(name, JOURNAL_FOLDER).text, 0777) == 0)
-    return true;
-  return errno == EEXIST ? refuse_used(name, JOURNAL_FOLDER, error)
-                         : fail_system(error, "cannot write in %s: %s", name, strerror(errno));
-}
-
-/* Some shared file systems have no locks, which is no reason to refuse. */
-int folder_hold(const char *folder) {
-  int fd = open(path_join(folder, LOCK_FILE).text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (fd >= 0)
-    flock(fd, LOCK_SH);
-  return fd;
-}
-
-bool folder_check_idle(const char *folder, bool has_run, struct error *error) {
-  if (!has_run && !path_is_folder(path_join(folder, JOURNAL_FOLDER).text))
-    return folder_check_free(folder, error);
-  int fd = open(path_join(folder, LOCK_FILE).text, O_RDWR | O_CLOEXEC);
-  int tries = 0;
-  while (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
-         ++tries < LOCK_TRIES)
-    usleep(LOCK_PAUSE_US);
-  if (fd >= 0)
-    close(fd);
-  return (tries < LOCK_TRIES ||
-          fail_input(
-              error,
-              "--resume: the run in %s is still going; stop it first, or name another folder",
-              folder)) &&
-         folder_check_can_make(folder, error);
 }
 
 /* What a killed process was about to publish, the addresses in processes that are gone, and the
@@ -131,23 +106,13 @@ static bool remove_if_stale(void *folder, const char *name, struct error *error)
   return true;
 }
 
-bool folder_reclaim(const char *folder, struct error *error) {
-  return folder_make(path_join(folder, JOURNAL_FOLDER).text, error) &&
-         folder_each_name(folder, remove_if_stale, (char *)folder, error);
-}
-
-static int remove_entry(const char *name, const struct stat *status, int kind, struct FTW *walk) {
-  (void)status;
-  (void)kind;
-  (void)walk;
-  return remove(name);
+bool folder_remove_stale(const char *folder, struct error *error) {
+  return folder_each_name(folder, remove_if_stale, (char *)folder, error);
 }
 
 static bool remove_if_ours(void *folder, const char *name, struct error *error) {
-  struct path path = path_join(folder, name);
-  return (!is_ours(name) && !is_ours(file_draft_target(name).text)) ||
-         nftw(path.text, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
-         fail_system(error, "cannot remove %s: %s", path.text, strerror(errno));
+  bool ours = is_ours(name) || is_ours(file_draft_target(name).text);
+  return !ours || folder_remove_tree(path_join(folder, name).text, error);
 }
 
 bool folder_discard(const char *folder, struct error *error) {
@@ -168,14 +133,38 @@ bool folder_save_books(const char *folder, const struct books *books, bool hasty
   return ok;
 }
 
+/* A full disk has no room for a second result.json, so the last one is written over the first.
+ * Without its indentation it fits in the same blocks. */
+static void overwrite_result(const char *folder, const json_t *result) {
+  struct path file = path_join(folder, RESULT_FILE);
+  struct error ignored;
+  uint64_t bytes = json_dumpb(result, NULL, 0, JSON_STYLE | JSON_COMPACT) + 1;
+  unlink(path_join(folder, METRICS_FILE).text); /* which would go on saying `running` */
+  int fd = bytes <= file_size(file.text) ? open(file.text, O_WRONLY | O_CLOEXEC) : -1;
+  if (fd < 0)
+    return;
+  if (json_write_line(fd, file.text, result, JSON_COMPACT, &ignored) &&
+      ftruncate(fd, (off_t)bytes) == 0)
+    fdatasync(fd);
+  close(fd);
+}
+
 /* Training waits for this, and a sync could wait for a checkpoint that is on its way to the disk.
  */
-bool folder_publish(const char *folder, const json_t *result, struct error *error) {
+bool folder_publish(const char *folder, json_t *result, struct error *error) {
   bool hasty = result_is_running(result);
+  liveness_stamp(result);
   return json_publish(path_join(folder, RESULT_FILE).text, result, hasty, error) &&
          (result_is_campaign(result) ||
           metrics_publish(path_join(folder, METRICS_FILE).text, result, path_absolute(folder).text,
                           hasty, error));
+}
+
+void folder_publish_failure(const char *folder, json_t *result, const struct error *reason) {
+  struct error ignored;
+  result_set_failure(result, reason);
+  if (!folder_publish(folder, result, &ignored))
+    overwrite_result(folder, result);
 }
 
 bool folder_write_regions(const char *folder, int rank, const char *host,
@@ -201,10 +190,13 @@ bool folder_merge_faults(const char *folder, struct fault_counts *counts, struct
                        counts, error);
 }
 
+static struct path result_file(const char *folder) {
+  bool names_file = !path_is_folder(folder) && text_ends_with(folder, ".json");
+  return names_file ? path_join("", folder) : path_join(folder, RESULT_FILE);
+}
+
 bool folder_read_result(const char *folder, json_t **result, struct error *error) {
-  struct path file = path_is_folder(folder) || !text_ends_with(folder, ".json")
-                         ? path_join(folder, RESULT_FILE)
-                         : path_join("", folder);
+  struct path file = result_file(folder);
   json_error_t problem;
   *result = NULL;
   if (!path_exists(file.text))
@@ -218,6 +210,13 @@ bool folder_read_result(const char *folder, json_t **result, struct error *error
   *result = NULL;
   return fail_input(error, "%s is not a result of schema %d, which is what this version reads",
                     file.text, RESULT_SCHEMA);
+}
+
+bool folder_read_status(const char *folder, json_t **result, struct error *error) {
+  if (!folder_read_result(folder, result, error))
+    return false;
+  liveness_check(result, result_file(folder).text);
+  return true;
 }
 
 static bool enter_step(void *context, json_t *line, struct error *error) {
@@ -289,8 +288,7 @@ json_t *folder_abandon(const char *folder, const struct error *reason) {
   if (result_is_running(result)) {
     if (!result_is_campaign(result))
       bring_up_to_date(folder, result);
-    result_set_failure(result, reason);
-    folder_publish(folder, result, &ignored);
+    folder_publish_failure(folder, result, reason);
   }
   if (!result_is_campaign(result) && !path_exists(path_join(folder, FAULTS_FILE).text) &&
       folder_merge_faults(folder, &counts, &ignored)) {

@@ -7,6 +7,7 @@
 #include "memory/region.h"
 #include "report/books.h"
 
+#define RUNS_FOLDER "runs" /* where output folders are made when --out names none */
 #define RESULT_FILE "result.json"
 #define STEPS_FILE "steps.jsonl"
 #define EVENTS_FILE "events.jsonl"
@@ -23,24 +24,17 @@
 
 bool folder_check_can_make(const char *name, struct error *error);
 
-/* Fails if `name` holds a run, or could not. Writes nothing. "" is always free. */
+/* Fails if `name` holds a run or a campaign, or could not. Writes nothing. "" is always free. */
+bool folder_check_no_run(const char *name, struct error *error);
+
+/* The same, but a sweep is refused too. */
 bool folder_check_free(const char *name, struct error *error);
 
 /* Makes a new runs/TIMESTAMP. */
 bool folder_make_new(struct path *folder, struct error *error);
 
-/* Takes the folder for this run; of two that try at once, one fails. An empty `folder` is set to a
- * new runs/TIMESTAMP. */
-bool folder_claim(struct path *folder, struct error *error);
-
-/* Marks the run as live until the descriptor, which may be -1, is closed. Several may hold it. */
-int folder_hold(const char *folder);
-
-/* For --resume: fails if the folder's run is still going, or if it has none and is not free. */
-bool folder_check_idle(const char *folder, bool has_run, struct error *error);
-
-/* Takes a folder that is free, or that an earlier launch of this run had. */
-bool folder_reclaim(const char *folder, struct error *error);
+/* Removes the files of an earlier launch that a new one must not leave in place. */
+bool folder_remove_stale(const char *folder, struct error *error);
 
 /* Removes what a run has written, and then the folder, unless something else is in it. */
 bool folder_discard(const char *folder, struct error *error);
@@ -53,8 +47,11 @@ bool folder_save_books(const char *folder, const struct books *books, bool hasty
  * they stay as they are, with no identity. */
 bool folder_read_books(const char *folder, struct books *books, struct error *error);
 
-/* Writes result.json and, for a run, metrics.prom. */
-bool folder_publish(const char *folder, const json_t *result, struct error *error);
+/* Stamps the result with the time, and writes result.json and, for a run, metrics.prom. */
+bool folder_publish(const char *folder, json_t *result, struct error *error);
+
+/* Marks the result as failed, and saves it if there is any way to, even on a full disk. */
+void folder_publish_failure(const char *folder, json_t *result, const struct error *reason);
 
 bool folder_write_regions(const char *folder, int rank, const char *host,
                           const struct memory *memory, struct error *error);
@@ -63,6 +60,9 @@ bool folder_write_regions(const char *folder, int rank, const char *host,
 bool folder_merge_faults(const char *folder, struct fault_counts *counts, struct error *error);
 
 bool folder_read_result(const char *folder, json_t **result, struct error *error);
+
+/* The same for showing to a user: a run that was killed is no longer `running`. */
+bool folder_read_status(const char *folder, json_t **result, struct error *error);
 
 bool folder_holds_campaign(const char *folder);
 

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 #include "base/text.h"
 
@@ -28,6 +30,52 @@ void hosts_refresh(struct run_record *run) {
     host->state_bytes = host->ranks ? state_bytes : host->state_bytes;
     host->gbps = gbps > 0 ? gbps : host->gbps;
   }
+}
+
+/* A hostfile and mpirun may give a host's name with its domain or without. Returns -1 for none. */
+static int find_host(const struct books *books, const char *name) {
+  size_t length = strcspn(name, ".");
+  int found = -1;
+  for (size_t i = 0; i < books->host_count; i++) {
+    const char *known = books->hosts[i].name;
+    if (strcasecmp(known, name) == 0)
+      return (int)i;
+    if (strcspn(known, ".") == length && strncasecmp(known, name, length) == 0)
+      found = (int)i;
+  }
+  return found;
+}
+
+/* Returns whether any was not known to be dead. One that the ranks know by another name, such as
+ * an address, is listed under both. */
+static bool mark_dead_hosts(struct books *books, const json_t *names) {
+  bool any_new = false;
+  for (size_t i = 0; i < json_array_size(names); i++) {
+    const char *name = json_string_value(json_array_get(names, i));
+    int index = name ? find_host(books, name) : -1;
+    if (name && index < 0)
+      index = books_host(books, name);
+    if (index >= 0) {
+      any_new |= !books->hosts[index].dead;
+      books->hosts[index].dead = true;
+    }
+  }
+  return any_new;
+}
+
+void hosts_record_loss(struct run_record *run, const json_t *relaunch) {
+  struct books *books = &run->books;
+  bool last_launch_died = relaunch || books->origin_unix_s != 0;
+  if (!last_launch_died)
+    return;
+  bool host_died = mark_dead_hosts(books, json_at(relaunch, "dead_hosts"));
+  int culprit = find_host(books, json_text_at(relaunch, "host"));
+  if (culprit < 0 && run->per_host && books->host_count == 1)
+    culprit = 0;
+  if (culprit >= 0)
+    books->hosts[culprit].lost_ranks++;
+  else if (run->per_host && !host_died)
+    books->unattributed_losses++;
 }
 
 static size_t count_voters(const struct books *books, bool all, const struct host_record *like) {
@@ -64,17 +112,6 @@ int hosts_compare(struct books *books, uint64_t step) {
 
 static bool edac_rose(const struct host_record *host) {
   return host->edac.corrected || host->edac.uncorrected;
-}
-
-static bool is_suspect(const struct host_record *host) {
-  return host->unexpected || edac_rose(host) || host->diverged;
-}
-
-bool hosts_any_suspect(const struct run_record *run) {
-  for (size_t i = 0; i < run->books.host_count; i++)
-    if (is_suspect(&run->books.hosts[i]) || (run->per_host && run->books.hosts[i].dead))
-      return true;
-  return false;
 }
 
 static int descending(const void *left, const void *right) {
@@ -139,6 +176,18 @@ static struct verdict judge(const struct run_record *run, const struct host_reco
     find(&verdict, "slow", "%.3g GB/s is %.0f%% of the median host's", host->gbps,
          100 * host->gbps / median);
   return verdict;
+}
+
+bool hosts_are_sound(const struct run_record *run) {
+  const struct books *books = &run->books;
+  double median = median_gbps(books);
+  for (const struct host_record *host = books->hosts; host < books->hosts + books->host_count;
+       host++) {
+    bool suspect = host->unexpected || edac_rose(host) || host->diverged;
+    if (run->per_host ? judge(run, host, median).reason[0] : suspect)
+      return false;
+  }
+  return books->unattributed_losses == 0;
 }
 
 json_t *hosts_describe(const struct run_record *run) {

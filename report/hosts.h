@@ -12,8 +12,13 @@ void hosts_refresh(struct run_record *run);
  * has the commonest, among those that have not been wrong before. */
 int hosts_compare(struct books *books, uint64_t step);
 
-/* Whether any host's hardware is in doubt. */
-bool hosts_any_suspect(const struct run_record *run);
+/* At the start of a launch: if the one before it died, charges that to a host, or under per-host
+ * counts it as unattributed. `relaunch` is the supervisor's account, or NULL on a start by hand. */
+void hosts_record_loss(struct run_record *run, const json_t *relaunch);
+
+/* False if any host's hardware is in doubt. Under per-host, that is so for any verdict but `ok`,
+ * and for a death that could not be laid on one host. */
+bool hosts_are_sound(const struct run_record *run);
 
 json_t *hosts_describe(const struct run_record *run);
 

@@ -25,7 +25,7 @@ static bool load(const char *folder, const char *name, json_t **value, struct er
   if (!file_open(file.text, &fd, &bytes, error))
     return false;
   close(fd);
-  return folder_read_result(file.text, value, error);
+  return folder_read_status(file.text, value, error);
 }
 
 static bool read_contents(struct contents *contents, const char *folder, struct error *error) {
@@ -70,7 +70,8 @@ static void put_trace(json_t *written, const char *folder, const json_t *result)
   struct error error;
   if (strcmp(json_text_at(result, "scenario.trace"), "on") != 0)
     return;
-  if ((path_exists(name.text) && !result_is_running(result)) || trace_merge(folder, result, &error))
+  bool ended = path_exists(path_join(folder, FAULTS_FILE).text); /* the ledger is merged last */
+  if ((ended && path_exists(name.text)) || trace_merge(folder, result, &error))
     json_put(written, "trace", json_text(name.text));
   else
     json_array_append_new(json_at(written, "warnings"), json_text(error.message));

@@ -52,7 +52,7 @@ static void put_verdict(json_t *result, const struct run_record *run,
   bool ended_well = run->ending == ENDING_COMPLETED || run->ending == ENDING_STOPPED;
   if (ended_well && (faults->outcomes[OUTCOME_SILENT] > 0 || run->books.kept.wrong_step > 0))
     put_status(result, "corrupt", CODE_CORRUPT, NULL);
-  else if (run->ending == ENDING_COMPLETED && hosts_any_suspect(run))
+  else if (run->ending == ENDING_COMPLETED && !hosts_are_sound(run))
     put_status(result, "completed", CODE_SUSPECT, NULL);
 }
 

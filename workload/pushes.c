@@ -86,9 +86,9 @@ static void apply(void *context, const struct letter *letter) {
   uint64_t *last = &last_steps[letter->subject % MAX_USERS * (uint64_t)at->map->grid.replicas +
                                (uint64_t)grid_place(&at->map->grid, letter->from).replica];
   if (letter->clock != *last + 1) {
-    error_set(&comm_whole(at->comm)->error, CODE_SYSTEM,
-              "rank %d had a push of step %" PRIu64 " from rank %d, after one of step %" PRIu64,
-              at->rank, letter->clock, letter->from, *last);
+    (void)comm_fail_defect(
+        at->comm, "rank %d had a push of step %" PRIu64 " from rank %d, after one of step %" PRIu64,
+        at->rank, letter->clock, letter->from, *last);
     return;
   }
   if (needs_credit(pushes) && !letter->note.patch.value) {

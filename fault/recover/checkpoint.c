@@ -200,6 +200,13 @@ void checkpoint_snapshot(struct checkpoint *checkpoint) {
   }
 }
 
+bool checkpoint_agree_finite(struct checkpoint *checkpoint) {
+  uint64_t nonfinite = checkpoint->shard >= 0 && checkpoint->image.nonfinite;
+  comm_reduce(checkpoint->options.comm, &nonfinite, 1, REDUCE_MAX);
+  checkpoint->finite = !nonfinite;
+  return checkpoint->finite;
+}
+
 void checkpoint_write(struct checkpoint *checkpoint, json_t *sections,
                       const struct json_log *const *logs, size_t log_count) {
   json_decref(checkpoint->document);
@@ -227,7 +234,8 @@ static void start_publishing(struct checkpoint *checkpoint) {
       if (all[rank].header_bytes > 0)
         all[count++] = all[rank];
     json_t *sections = checkpoint->document;
-    checkpoint->document = shelf_manifest(checkpoint->step, all, count, sections);
+    checkpoint->document =
+        shelf_manifest(checkpoint->step, checkpoint->finite, all, count, sections);
     json_decref(sections);
     start_thread(checkpoint, publish);
   }

@@ -56,7 +56,7 @@ uint64_t shelf_newest_before(const char *shelf, uint64_t step) {
   return search.newest;
 }
 
-json_t *shelf_manifest(uint64_t step, const struct shard_summary *shards, size_t count,
+json_t *shelf_manifest(uint64_t step, bool finite, const struct shard_summary *shards, size_t count,
                        json_t *sections) {
   json_t *list = json_array();
   for (const struct shard_summary *shard = shards; shard < shards + count; shard++)
@@ -67,7 +67,8 @@ json_t *shelf_manifest(uint64_t step, const struct shard_summary *shards, size_t
                   json_count(shard->values_bytes), "tables_bytes", json_count(shard->tables_bytes),
                   "checksum", json_hex(shard->checksum), "first_tensor",
                   json_count(shard->first_tensor), "end_tensor", json_count(shard->end_tensor)));
-  return json_pack("{so so sO}", "step", json_count(step), "shards", list, "sections", sections);
+  return json_pack("{so sb so sO}", "step", json_count(step), "finite", finite, "shards", list,
+                   "sections", sections);
 }
 
 static struct shard_summary summary_of(const json_t *entry) {
@@ -129,11 +130,26 @@ static void remove_all(const char *shelf, const char *suffix) {
   folder_each_name(shelf, remove_if_suffixed, &(struct sweep){shelf, suffix}, &ignored);
 }
 
+/* A manifest that does not say is from before the check, and gets the benefit of the doubt. */
+static uint64_t newest_finite(const char *shelf) {
+  for (uint64_t step = NO_CHECKPOINT; (step = shelf_newest_before(shelf, step)) != NO_CHECKPOINT;) {
+    json_t *manifest = NULL;
+    struct error ignored;
+    bool finite = shelf_read_manifest(shelf, step, &manifest, &ignored) &&
+                  !json_is_false(json_at(manifest, "finite"));
+    json_decref(manifest);
+    if (finite)
+      return step;
+  }
+  return NO_CHECKPOINT;
+}
+
 /* An old one becomes a draft first, so that half of it is never taken for a checkpoint. */
 void shelf_tidy(const char *shelf, uint64_t keep) {
+  uint64_t spared = keep > 0 && keep < UINT64_MAX ? newest_finite(shelf) : NO_CHECKPOINT;
   uint64_t seen = 0;
   for (uint64_t step = NO_CHECKPOINT; (step = shelf_newest_before(shelf, step)) != NO_CHECKPOINT;)
-    if (++seen > keep)
+    if (++seen > keep && step != spared)
       rename(shelf_path(shelf, step).text, named(shelf, step, ".old.part").text);
   remove_all(shelf, ".part");
 }

@@ -19,13 +19,14 @@ struct path shelf_shard(const char *checkpoint, size_t shard);
 uint64_t shelf_newest_before(const char *shelf, uint64_t step);
 
 /* `sections` is an object that belongs to the caller's layer. */
-json_t *shelf_manifest(uint64_t step, const struct shard_summary *shards, size_t count,
+json_t *shelf_manifest(uint64_t step, bool finite, const struct shard_summary *shards, size_t count,
                        json_t *sections);
 bool shelf_read_manifest(const char *shelf, uint64_t step, json_t **manifest, struct error *error);
 bool shelf_publish(const char *shelf, const char *draft, const json_t *manifest,
                    struct error *error);
 
-/* Removes all drafts, and all but the newest `keep` checkpoints. */
+/* Removes all drafts, and all but the newest `keep` checkpoints. Unless `keep` is 0, the newest
+ * whose values are all finite stays too, however old it is. */
 void shelf_tidy(const char *shelf, uint64_t keep);
 void shelf_remove_draft(const char *draft);
 

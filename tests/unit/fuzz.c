@@ -230,7 +230,7 @@ static void logs_of_a_run(void **state) {
   static struct books books;
   struct error error;
   for (size_t i = 0; i < COUNT_OF(names); i++)
-    write_text(names[i], read_text(path_join(FIXTURES "/format-1", names[i]).text, NULL));
+    write_text(names[i], read_text(path_join(FIXTURES "/format-1/run", names[i]).text, NULL));
   books_start(&books);
   assert_ok(folder_save_books(".", &books, true, &error) &&
             journal_add_restore(JOURNAL_FOLDER, (struct restore){1, 2, false, 0.5}, &error));

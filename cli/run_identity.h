@@ -1,0 +1,26 @@
+/* What a run has settled for good, kept as `identity` in its books: the fields that decide its
+ * training, the draws of its fault entries, and the size that `fit` chose. Nothing here writes, or
+ * speaks to other ranks. */
+#ifndef CLI_RUN_IDENTITY_H
+#define CLI_RUN_IDENTITY_H
+
+#include "cli/job.h"
+#include "report/books.h"
+
+/* Migrates an identity that an earlier version stored, and refuses one of a later version. */
+bool run_identity_upgrade(json_t *identity, struct error *error);
+
+/* Whether `key` is a scenario key, or a section with one, that decides what is trained. */
+bool run_identity_decides(const char *key);
+
+/* Gives a scenario the model that was fitted, and its faults the draws that they had. */
+bool run_identity_adopt(struct scenario *scenario, const struct books *books, struct error *error);
+
+/* Refuses a job that would train otherwise than the run in `folder`, and says how. */
+bool run_identity_check(const char *folder, const struct job *job, const struct books *books,
+                        struct error *error);
+
+/* Makes the books' identity that of this job. */
+void run_identity_record(const struct job *job, struct books *books);
+
+#endif
