@@ -75,6 +75,6 @@ void columns_show(struct columns *columns, FILE *out, size_t first_right) {
 void columns_remark(FILE *out, const char *label, const char *format, ...) {
   va_list args;
   va_start(args, format);
-  summary_row(out, label, format, args);
+  summary_vrow(out, label, format, args);
   va_end(args);
 }

@@ -140,11 +140,14 @@ static bool take_fault(void *context, json_t *line, struct error *error) {
   struct history_log *log = context;
   int kind = text_find(fault_kind_names, json_text_at(line, "kind"));
   int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
+  int fault_class = text_find(fault_class_names, json_text_at(line, "class"));
   (void)error;
   if (kind < 0 || kind >= HISTORY_FAULT_KINDS || outcome < 0)
     return true;
   log->fault_count++;
   log->outcomes[outcome]++;
+  if (fault_class >= 0)
+    log->classes[fault_class]++;
   mark(&log->faults[kind], json_figure_at(line, "t_struck_s"));
   if (outcome == OUTCOME_SILENT)
     mark(&log->incidents[INCIDENT_SILENT], json_figure_at(line, "t_struck_s"));

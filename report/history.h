@@ -34,7 +34,7 @@ struct history_log {
   struct thinning faults[HISTORY_FAULT_KINDS], repairs[RUNG_COUNT], incidents[INCIDENT_COUNT];
   double suppressed_events;
   bool from_journal; /* there is no faults.jsonl yet */
-  uint64_t fault_count, outcomes[OUTCOME_COUNT];
+  uint64_t fault_count, outcomes[OUTCOME_COUNT], classes[CLASS_COUNT];
 };
 
 /* `log` must start as zeroes. Fails only if a file cannot be read at all. */

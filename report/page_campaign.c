@@ -1,4 +1,4 @@
-/* A campaign's page: shares of outcomes and effects, in all and by what was struck. */
+/* A campaign's page: shares of classes, outcomes and effects, in all and by what was struck. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -6,10 +6,12 @@
 #include "base/text.h"
 #include "report/pages.h"
 #include "report/result.h"
+#include "report/verdict.h"
 
 /* What a trial is judged by. */
 struct measure {
   const char *key, *title, *column;
+  const char *total, *axis; /* the key of the count that the shares are of, and that in words */
   enum ink (*ink)(const char *name);
 };
 
@@ -31,7 +33,7 @@ static struct chart_point share_point(double row, const json_t *share, double tr
 static void put_totals(struct web_page *page, const json_t *result, const struct measure *measure) {
   struct chart chart = {.basis = BASIS_COUNTED,
                         .in_rows = true,
-                        .y = {"Share of trials", .quantity = QUANTITY_SHARE},
+                        .y = {measure->axis, .quantity = QUANTITY_SHARE},
                         .columns = {NULL, measure->column, "share", "low", "high", "count"}};
   const char *name = NULL;
   json_t *share = NULL;
@@ -43,7 +45,7 @@ static void put_totals(struct web_page *page, const json_t *result, const struct
     struct shown count = show_quantity(json_figure_at(share, "count"), QUANTITY_COUNT);
     chart_add(&chart, series,
               share_point(chart_add_row(&chart, name, count.text), share,
-                          json_figure_at(result, "trials")));
+                          json_figure_at(result, measure->total)));
   }
   page_chart(page, &chart);
 }
@@ -70,19 +72,20 @@ static json_t *ordered_groups(json_t *groups) {
   return ordered;
 }
 
-static void add_group(struct chart *chart, const json_t *group, const char *key) {
-  double trials = json_figure_at(group, "trials");
+static void add_group(struct chart *chart, const json_t *group, const struct measure *measure) {
+  const json_t *shares = json_at(group, measure->key);
+  double trials = json_figure_at(group, measure->total);
   double row =
       chart_add_row(chart, json_text_at(group, "name"), show_quantity(trials, QUANTITY_COUNT).text);
   for (struct chart_series *one = chart->series; one < chart->series + chart->series_count; one++)
-    chart_add(chart, one, share_point(row, json_at(json_at(group, key), one->name), trials));
+    chart_add(chart, one, share_point(row, json_at(shares, one->name), trials));
 }
 
 static void put_grouped(struct web_page *page, const json_t *result, const struct measure *measure,
                         const char *grouping) {
   struct chart chart = {.basis = BASIS_COUNTED,
                         .in_rows = true,
-                        .y = {"Share of trials", .quantity = QUANTITY_SHARE},
+                        .y = {measure->axis, .quantity = QUANTITY_SHARE},
                         .columns = {NULL, grouping, "share", "low", "high", "count"}};
   json_t *groups = ordered_groups(json_at(json_at(result, "by"), grouping));
   const char *name = NULL;
@@ -97,25 +100,27 @@ static void put_grouped(struct web_page *page, const json_t *result, const struc
     chart_add_series(&chart, name, STROKE_BAR, measure->ink(name));
   }
   for (size_t i = 0; json_array_size(groups) > 1 && i < json_array_size(groups); i++)
-    add_group(&chart, json_array_get(groups, i), measure->key);
+    add_group(&chart, json_array_get(groups, i), measure);
   json_decref(groups);
   page_chart(page, &chart);
 }
 
-static void put_share_tile(struct web_page *page, const json_t *result, const char *label,
-                           const char *path) {
-  const json_t *share = json_at(result, path);
+static void put_class_tile(struct web_page *page, const json_t *result,
+                           enum fault_class fault_class) {
+  const json_t *share = json_at(json_at(result, "classes"), fault_class_names[fault_class]);
   char remark[128];
   text_format(remark, sizeof remark, "95%% interval %s to %s",
               show_quantity(json_figure_at(share, "low"), QUANTITY_SHARE).text,
               show_quantity(json_figure_at(share, "high"), QUANTITY_SHARE).text);
-  page_figure_tile(page, label, json_figure_at(share, "count") / json_figure_at(result, "trials"),
+  page_figure_tile(page, class_titles[fault_class],
+                   json_figure_at(share, "count") / json_figure_at(result, "injected"),
                    QUANTITY_SHARE, BASIS_COUNTED, remark);
 }
 
 static void put_verdict(struct web_page *page, const json_t *result) {
   bool completed = strcmp(json_text_at(result, "status"), "completed") == 0;
   uint64_t unexplained = json_count_at(result, "unexplained");
+  bool sound = !unexplained && !verdict_on_hosts(result).text[0];
   char text[256];
   text_format(text, sizeof text, "%s of %s trials, each with one fault, under the code %.32s.%s",
               show_count(json_count_at(result, "trials")).text,
@@ -125,7 +130,7 @@ static void put_verdict(struct web_page *page, const json_t *result) {
                                         : "");
   page_verdict(page,
                json_text_at(result, "error")[0] ? TONE_BAD
-               : completed && !unexplained      ? TONE_GOOD
+               : completed && sound             ? TONE_GOOD
                                                 : TONE_DOUBTFUL,
                json_text_at(result, "status"), text);
   text_format(text, sizeof text,
@@ -134,10 +139,8 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   if (unexplained)
     page_notice(page, TONE_DOUBTFUL, "Suspect", text);
   page_put_troubles(page, result);
-  put_share_tile(page, result, "Corrected", "outcomes.corrected");
-  put_share_tile(page, result, "Recovered", "outcomes.recovered");
-  put_share_tile(page, result, "Fatal", "outcomes.fatal");
-  put_share_tile(page, result, "Silent", "outcomes.silent");
+  for (enum fault_class fault_class = 0; fault_class < CLASS_COUNT; fault_class++)
+    put_class_tile(page, result, fault_class);
   page_figure_tile(page, "Wrong words passed", json_figure_at(result, "words.silent"),
                    QUANTITY_COUNT, BASIS_COUNTED, "used or not");
   if (json_text_at(result, "reference.digest")[0])
@@ -146,8 +149,10 @@ static void put_verdict(struct web_page *page, const json_t *result) {
 }
 
 void page_of_campaign(struct web_page *page, const json_t *result) {
-  static const struct measure measures[] = {{"outcomes", "Outcomes", "outcome", ink_of_outcome},
-                                            {"effects", "Effects", "effect", ink_of_effect}};
+  static const struct measure measures[] = {
+      {"classes", "Classes", "class", "injected", "Share of injected faults", ink_of_class},
+      {"outcomes", "Outcomes", "outcome", "trials", "Share of trials", ink_of_outcome},
+      {"effects", "Effects", "effect", "trials", "Share of trials", ink_of_effect}};
   static const char *const groupings[] = {"kind", "region", "bit", "chip"};
   put_verdict(page, result);
   page_heading(page, "What the faults did");

@@ -62,6 +62,8 @@ static void put_activities(struct web_page *page, const json_t *ranked) {
                  "longest, in compute, memory and data.");
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     chart_add_series(&chart, activity_names[order[i]], STROKE_BAR, (enum ink)order[i]);
+  if (json_at(json_array_get(ranked, 0), "time.overhead"))
+    chart_add_series(&chart, "overhead", STROKE_BAR, INK_GREY);
   for (size_t i = 0; i < count; i++)
     if (i + 1 < SHOWN_RANKS || i + 1 == count)
       add_rank(&chart, json_array_get(ranked, i),

@@ -2,6 +2,47 @@
 #include "base/text.h"
 #include "report/pages.h"
 
+static const char *source_of_counts(const struct history_log *log) {
+  return history_has_outcomes(log) ? "From the journals, as they would stand if the run ended now."
+                                   : "From the ledger, which watches every struck word.";
+}
+
+/* A result from an earlier version has no classes. */
+static bool has_classes(const json_t *result, const struct history_log *log) {
+  return history_has_outcomes(log) ||
+         (json_count_at(result, "faults.planned") > 0 && json_at(result, "faults.classes"));
+}
+
+static double count_in_class(const json_t *result, const struct history_log *log, int fault_class) {
+  if (history_has_outcomes(log))
+    return (double)log->classes[fault_class];
+  return json_figure_at(json_at(result, "faults.classes"), fault_class_names[fault_class]);
+}
+
+void page_put_class_tiles(struct web_page *page, const json_t *result,
+                          const struct history_log *log) {
+  if (!has_classes(result, log))
+    return;
+  for (int i = 0; i < CLASS_COUNT; i++)
+    page_figure_tile(page, class_titles[i], count_in_class(result, log, i), QUANTITY_COUNT,
+                     BASIS_COUNTED, "");
+}
+
+static void put_classes(struct web_page *page, const json_t *result,
+                        const struct history_log *log) {
+  if (!has_classes(result, log))
+    return;
+  struct chart chart = {.basis = BASIS_COUNTED,
+                        .in_rows = true,
+                        .y = {"Faults", .quantity = QUANTITY_COUNT},
+                        .columns = {NULL, "class", "faults"}};
+  chart_describe(&chart, "fault-classes", "Fault classes", source_of_counts(log));
+  for (int i = 0; i < CLASS_COUNT; i++)
+    chart_add_bar(&chart, fault_class_names[i], count_in_class(result, log, i),
+                  ink_of_class(fault_class_names[i]));
+  page_chart(page, &chart);
+}
+
 static void put_outcomes(struct web_page *page, const json_t *result,
                          const struct history_log *log) {
   struct chart chart = {.basis = BASIS_COUNTED,
@@ -9,9 +50,7 @@ static void put_outcomes(struct web_page *page, const json_t *result,
                         .y = {"Faults", .quantity = QUANTITY_COUNT},
                         .columns = {NULL, "outcome", "faults"}};
   bool provisional = history_has_outcomes(log);
-  chart_describe(&chart, "fault-outcomes", "Fault outcomes",
-                 provisional ? "From the journals, as they would stand if the run ended now."
-                             : "From the ledger, which watches every struck word.");
+  chart_describe(&chart, "fault-outcomes", "Fault outcomes", source_of_counts(log));
   if (!provisional && json_count_at(result, "faults.planned") == 0) {
     page_text(page, "No faults were injected.");
     return;
@@ -98,9 +137,10 @@ void page_put_recovery(struct web_page *page, const json_t *result, const struct
     json_array_append_new(used, rung);
   }
   page_heading(page, "Faults and recovery");
+  put_classes(page, result, log);
+  put_outcomes(page, result, log);
   put_times(page, used);
   put_phases(page, used);
-  put_outcomes(page, result, log);
   page_table(page, "Recovery times (measured)", true, columns, used);
   json_decref(used);
 }

@@ -8,6 +8,7 @@
 #include "report/pages.h"
 #include "report/result.h"
 #include "report/trace.h"
+#include "report/verdict.h"
 
 static void put_verdict(struct web_page *page, const json_t *result) {
   static const char *const meanings[] = {
@@ -16,23 +17,31 @@ static void put_verdict(struct web_page *page, const json_t *result) {
       [CODE_BAD_INPUT] = "bad input, or a request that the machine could not serve",
       [CODE_UNRECOVERABLE] = "damage was detected or a rank was lost, and no rung was left",
       [CODE_CORRUPT] = "the ledger shows that wrong data was used",
-      [CODE_SUSPECT] = "not all hosts are sound, so suspect the hardware",
+      [CODE_SUSPECT] = "suspect the hardware",
       [CODE_STOPPED] = "a signal stopped it, and --resume continues"};
   unsigned code = result_exit_code(result);
-  char meaning[200];
+  struct complaint complaint = verdict_on_hosts(result);
+  char meaning[200 + sizeof complaint.text];
   if (result_is_running(result)) {
     page_verdict(page, TONE_DOUBTFUL, "running",
                  "No exit code yet: the run is live, or was killed before it could say so. The "
                  "totals may be a few seconds behind the logs.");
     return;
   }
-  text_format(meaning, sizeof meaning, "Exit code %u: %s.", code,
+  text_format(meaning, sizeof meaning, "Exit code %u: %s", code,
               code <= CODE_STOPPED ? meanings[code] : "unknown to this version");
-  page_verdict(page,
-               code == CODE_OK                                ? TONE_GOOD
-               : code == CODE_SUSPECT || code == CODE_STOPPED ? TONE_DOUBTFUL
-                                                              : TONE_BAD,
-               json_text_at(result, "status"), meaning);
+  if (complaint.text[0]) {
+    const char *link = code == CODE_SUSPECT ? ", since" : code == CODE_OK ? ", but" : ". Also,";
+    text_append(meaning, sizeof meaning, "%s %s", link, complaint.text);
+  }
+  text_append(meaning, sizeof meaning, ".");
+
+  enum tone tone = TONE_BAD;
+  if (code == CODE_OK && !complaint.text[0])
+    tone = TONE_GOOD;
+  else if (code == CODE_OK || code == CODE_SUSPECT || code == CODE_STOPPED)
+    tone = TONE_DOUBTFUL;
+  page_verdict(page, tone, json_text_at(result, "status"), meaning);
 }
 
 static void put_job(struct web_page *page, const json_t *result) {
@@ -99,6 +108,7 @@ static void put_headlines(struct web_page *page, const json_t *result,
                    history_has_outcomes(log) ? (double)log->fault_count
                                              : json_figure_at(result, "faults.planned"),
                    QUANTITY_COUNT, BASIS_COUNTED, remark);
+  page_put_class_tiles(page, result, log);
   put_pair(page, "Peak memory of a rank", result, "memory.peak_rss_bytes", QUANTITY_BYTES,
            "planned", "memory.planned_bytes");
   if (json_count_at(result, "checkpoint.count"))
@@ -125,6 +135,8 @@ static void put_time(struct web_page *page, const json_t *result) {
   for (int i = 0; bound[0] && i < ACTIVITY_COUNT; i++)
     chart_add_bar(&chart, activity_names[i],
                   json_figure_at(json_at(result, "time"), activity_names[i]), (enum ink)i);
+  if (bound[0] && json_at(result, "time.overhead"))
+    chart_add_bar(&chart, "overhead", json_figure_at(result, "time.overhead"), INK_GREY);
   page_chart(page, &chart);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "report/pages.h"
+#include "report/verdict.h"
 
 enum { MOST_WARNINGS = 20, MOST_BAD_HOSTS = 8 };
 
@@ -24,6 +25,15 @@ void chart_add_bar(struct chart *chart, const char *label, double value, enum in
   }
   double row = chart_add_row(chart, label, show_quantity(value, chart->y.quantity).text);
   chart_add(chart, series, chart_point(row, value));
+}
+
+const char *const class_titles[] = {"Masked", "Corrected (CE)", "Detected, uncorrectable (DUE)",
+                                    "Silent corruption (SDC)"};
+
+enum ink ink_of_class(const char *name) {
+  static const enum ink inks[CLASS_COUNT] = {INK_SKY, INK_BLUE, INK_PURPLE, INK_RED};
+  int fault_class = text_find(fault_class_names, name);
+  return fault_class < 0 ? INK_GREY : inks[fault_class];
 }
 
 enum ink ink_of_outcome(const char *name) {
@@ -82,9 +92,12 @@ static void put_bad_hosts(struct web_page *page, const json_t *hosts) {
 
 void page_put_troubles(struct web_page *page, const json_t *result) {
   const json_t *warnings = json_at(result, "warnings");
+  struct complaint unattributed = verdict_on_unattributed(result);
   if (json_text_at(result, "error")[0])
     page_notice(page, TONE_BAD, "Error", json_text_at(result, "error"));
   put_bad_hosts(page, json_at(result, "hosts"));
+  if (unattributed.text[0])
+    page_notice(page, TONE_DOUBTFUL, "No host is cleared", unattributed.text);
   for (size_t i = 0; i < json_array_size(warnings) && i < MOST_WARNINGS; i++)
     if (json_is_string(json_array_get(warnings, i)))
       page_notice(page, TONE_DOUBTFUL, "Warning", json_string_value(json_array_get(warnings, i)));

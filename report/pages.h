@@ -19,6 +19,8 @@ void page_put_bandwidth(struct web_page *page, const json_t *result, const struc
 void page_put_loss(struct web_page *page, const struct history_log *log);
 void page_put_timeline(struct web_page *page, const json_t *result, const json_t *timeline);
 void page_put_recovery(struct web_page *page, const json_t *result, const struct history_log *log);
+void page_put_class_tiles(struct web_page *page, const json_t *result,
+                          const struct history_log *log);
 void page_put_ranks(struct web_page *page, const json_t *result);
 
 /* Parts that several kinds share. */
@@ -32,6 +34,8 @@ void page_figure_tile(struct web_page *page, const char *label, double value,
 /* A row with one bar, or with a note that its value is unavailable. */
 void chart_add_bar(struct chart *chart, const char *label, double value, enum ink ink);
 
+extern const char *const class_titles[CLASS_COUNT];
+enum ink ink_of_class(const char *name);
 enum ink ink_of_outcome(const char *name);
 
 /* A new array of the items in order of `key`, the greatest first; those without one come last. */

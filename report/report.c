@@ -6,6 +6,7 @@
 #include "report/pages.h"
 #include "report/result.h"
 #include "report/trace.h"
+#include "report/trials.h"
 
 #define SWEEP_NAME "sweep.json"
 #define PROBE_NAME "probe.json"
@@ -106,10 +107,11 @@ bool report_write(const char *folder, const char *export_to, json_t **written,
                   struct error *error) {
   struct contents contents = {0};
   struct web_page page = {0};
-  bool ok = read_contents(&contents, folder, error) &&
-            page_begin(&page, kind_of(&contents), folder, error) &&
-            compose(&page, &contents, folder, error) &&
-            page_publish(&page, folder, export_to, error);
+  bool ok = read_contents(&contents, folder, error);
+  if (ok)
+    trials_add_missing_classes(folder, contents.result);
+  ok = ok && page_begin(&page, kind_of(&contents), folder, error) &&
+       compose(&page, &contents, folder, error) && page_publish(&page, folder, export_to, error);
   *written = ok ? describe(&page, &contents, folder, export_to) : NULL;
   if (ok && holds_run(&contents))
     put_trace(*written, folder, contents.result);

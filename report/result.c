@@ -72,11 +72,28 @@ static json_t *percentiles(const struct histogram *histogram, const char *unit) 
   return object;
 }
 
-static json_t *times(const double *time_s) {
+/* A rank's stopwatch reads idle whenever it is between pieces of work, which is also when it writes
+ * its logs and totals. A rank that is alone waits for nobody, so all of that time is overhead. */
+static json_t *times(const double *time_s, bool alone) {
   json_t *object = json_object();
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     json_put(object, activity_names[i], json_figure(time_s[i]));
+  if (alone) {
+    json_put(object, "idle", json_figure(0));
+    json_put(object, "overhead", json_figure(time_s[ACTIVITY_IDLE]));
+  }
   return object;
+}
+
+static const char *largest_member(json_t *figures) {
+  const char *largest = NULL;
+  const char *name = NULL;
+  json_t *figure = NULL;
+  json_object_foreach(figures, name, figure) {
+    if (!largest || json_number_value(figure) > json_figure_at(figures, largest))
+      largest = name;
+  }
+  return largest;
 }
 
 static double series_gbps(const struct series *series, const int *points, int count) {
@@ -115,11 +132,11 @@ static void put_speed(json_t *result, const struct books *books) {
   double wall_s = clock_seconds(books->wall_ns);
   double all_s = 0;
   double ceiling_gbps = 0;
-  int largest = 0;
-  for (int i = 0; i < ACTIVITY_COUNT; i++) {
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
     all_s += kept->time_s[i];
-    largest = kept->time_s[i] > kept->time_s[largest] ? i : largest;
-  }
+  /* A run that died before it saved its books has only its log of steps. */
+  bool timed = all_s > 0 || !kept->steps;
+  json_t *time = timed ? times(kept->time_s, result_has_one_rank(result)) : json_null();
   for (size_t i = 0; i < books->host_count; i++)
     ceiling_gbps += books->hosts[i].ranks ? books->hosts[i].ceiling_gbps : 0;
   json_put(result, "wall_s", json_figure(wall_s));
@@ -130,13 +147,24 @@ static void put_speed(json_t *result, const struct books *books) {
   json_put(result, "bandwidth.sustained_gbps",
            json_figure(kept->steps ? ratio((double)kept->useful_bytes / 1e9, wall_s) : NAN));
   json_put(result, "bandwidth.ceiling_gbps", json_figure(ceiling_gbps > 0 ? ceiling_gbps : NAN));
-  json_put(result, "bandwidth.bound_by",
-           json_text(all_s > 0 && kept->steps ? activity_names[largest] : NULL));
+  json_put(result, "bandwidth.bound_by", json_text(kept->steps ? largest_member(time) : NULL));
   put_series(result, &books->series);
-  /* A run that died before it saved its books has only its log of steps. */
-  json_put(result, "time", all_s > 0 || !kept->steps ? times(kept->time_s) : json_null());
+  json_put(result, "time", time);
   json_put(result, "goodput", json_figure(ratio(all_s - kept->time_s[ACTIVITY_RECOVERY], all_s)));
   json_put(result, "data.stall_s", json_figure(books->stall_s));
+}
+
+static json_t *classes(const struct fault_counts *counts) {
+  uint64_t totals[CLASS_COUNT + 1] = {0}; /* the last is for CLASS_NONE */
+  for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+    totals[fault_class_of(outcome, false)] += counts->outcomes[outcome];
+  totals[CLASS_SDC] -= counts->silent_due;
+  totals[CLASS_DUE] += counts->silent_due;
+
+  json_t *object = json_object();
+  for (int i = 0; i < CLASS_COUNT; i++)
+    json_put(object, fault_class_names[i], json_count(totals[i]));
+  return object;
 }
 
 void result_set_faults(json_t *result, const struct fault_counts *counts) {
@@ -147,6 +175,7 @@ void result_set_faults(json_t *result, const struct fault_counts *counts) {
     open -= min_u64(open, counts->outcomes[i]);
   }
   json_put(result, "faults.planned", json_count(counts->planned));
+  json_put(result, "faults.classes", classes(counts));
   json_put(result, "faults.outcomes", outcomes);
   json_put(result, "faults.open", json_count(open));
   json_put(result, "faults.collisions", json_count(counts->collisions));
@@ -154,10 +183,22 @@ void result_set_faults(json_t *result, const struct fault_counts *counts) {
 
 static struct fault_counts counted_faults(const struct books *books) {
   struct fault_counts counts = {.planned = (uint64_t)books->sums[COUNTER(faults.planned)],
+                                .silent_due = (uint64_t)books->sums[COUNTER(faults.silent_due)],
                                 .collisions = (uint64_t)books->sums[COUNTER(faults.collisions)]};
   for (size_t i = 0; i < OUTCOME_COUNT; i++)
     counts.outcomes[i] = (uint64_t)books->sums[COUNTER(faults.outcomes) + i];
   return counts;
+}
+
+/* The ranks count a silent fault once, when it closes. A later restore may undo it or go on from
+ * it, and the saved books do not say which silent faults stopped a trial. So after any restore only
+ * the merged journals can divide them between DUE and SDC. */
+static void withhold_unknown_classes(json_t *result, const struct books *books) {
+  bool restored = books->epoch > 0 || books->launch > 1;
+  if (restored && json_count_at(result, "faults.outcomes.silent") > 0) {
+    json_put(result, "faults.classes.due", json_null());
+    json_put(result, "faults.classes.sdc", json_null());
+  }
 }
 
 static void put_faults(json_t *result, const struct books *books) {
@@ -207,10 +248,14 @@ static void put_losses(json_t *result, const struct books *books) {
   double training_s = 0;
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     training_s += i == ACTIVITY_RECOVERY ? 0 : books->kept.time_s[i];
-  json_put(result, "mttf.losses", json_count(books->losses));
+  /* Under per-host, a host that loses its state sits out, and no new trial begins. */
+  uint64_t losses = books->losses;
+  for (size_t i = 0; i < books->host_count; i++)
+    losses += books->hosts[i].lost_step > 0;
+  json_put(result, "mttf.losses", json_count(losses));
   json_put(result, "mttf.last_trial_steps", json_count(books->kept.steps - books->trial_base));
-  json_put(result, "mttf.seconds", mean_to_failure(training_s, books->losses));
-  json_put(result, "mttf.steps", mean_to_failure((double)books->kept.steps, books->losses));
+  json_put(result, "mttf.seconds", mean_to_failure(training_s, losses));
+  json_put(result, "mttf.steps", mean_to_failure((double)books->kept.steps, losses));
 }
 
 static void put_scrub(json_t *result, const struct books *books) {
@@ -223,7 +268,7 @@ static void put_scrub(json_t *result, const struct books *books) {
 }
 
 static json_t *rank_entry(const struct rank_record *record, const struct counters *counters,
-                          int rank) {
+                          int rank, bool alone) {
   json_t *entry = json_object();
   double time_s[ACTIVITY_COUNT];
   for (int i = 0; i < ACTIVITY_COUNT; i++)
@@ -238,7 +283,7 @@ static json_t *rank_entry(const struct rank_record *record, const struct counter
   json_put(entry, "steps", json_count(counters->steps));
   json_put(entry, "busy_s", json_figure(counters_busy_s(counters)));
   json_put(entry, "gbps", json_figure(counters_gbps(counters)));
-  json_put(entry, "time", times(time_s));
+  json_put(entry, "time", times(time_s, alone));
   json_put(entry, "useful_bytes", json_count(counters->useful_bytes));
   json_put(entry, "planned_bytes", json_count(record->planned_bytes));
   json_put(entry, "peak_rss_bytes",
@@ -259,7 +304,8 @@ static void put_ranks(json_t *result, const struct run_record *run) {
   for (int rank = 0; rank < run->rank_count; rank++) {
     const struct counters *counters = &run->counters[rank];
     double step_s = ratio(counters_busy_s(counters), (double)counters->steps);
-    json_array_append_new(ranks, rank_entry(&run->ranks[rank], counters, rank));
+    json_array_append_new(ranks,
+                          rank_entry(&run->ranks[rank], counters, rank, run->rank_count == 1));
     slowest = step_s > slowest_s ? rank : slowest;
     slowest_s = fmax(slowest_s, step_s);
     directory_bytes += run->ranks[rank].directory_bytes;
@@ -340,6 +386,8 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   if (faults)
     check_journals(result, books, faults->planned);
   result_set_faults(result, &counts);
+  if (!faults)
+    withhold_unknown_classes(result, books);
   result_set_books(result, books);
   memory_system_warn(result);
   json_put(result, "spares_left", json_integer(run->spares_left));
@@ -350,6 +398,10 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
 
 bool result_is_campaign(const json_t *result) {
   return json_at(result, "trials") != NULL;
+}
+
+bool result_has_one_rank(const json_t *result) {
+  return json_count_at(result, "machine.ranks") == 1;
 }
 
 bool result_is_running(const json_t *result) {

@@ -16,7 +16,8 @@ void summary_of_plan(FILE *out, const json_t *plan);
 void summary_fold(FILE *out, int indent, const char *text);
 
 /* A labelled paragraph, made printable and folded. */
-void summary_row(FILE *out, const char *label, const char *format, va_list args)
+void summary_row(FILE *out, const char *label, const char *format, ...) PRINTF_LIKE(3);
+void summary_vrow(FILE *out, const char *label, const char *format, va_list args)
     __attribute__((format(printf, 3, 0)));
 
 #endif

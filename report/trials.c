@@ -11,6 +11,7 @@
 #include "fault/inject/journal.h"
 #include "report/csv.h"
 #include "report/folder.h"
+#include "report/result.h"
 
 enum effect {
   EFFECT_IDENTICAL,
@@ -24,15 +25,30 @@ static const char *const effect_names[] = {"identical", "within_tolerance", "deg
 static const char *const word_names[] = {"corrected", "detected", "silent", NULL};
 static const char *const groupings[] = {"kind", "region", "bit", "chip", NULL};
 
+const struct trial_measure trial_measures[] = {{"classes", "class", "injected", fault_class_names},
+                                               {"outcomes", "outcome", "trials", outcome_names},
+                                               {"effects", "effect", "trials", effect_names},
+                                               {0}};
+
 static enum effect effect_of(const struct trial *trial, const struct trial *reference,
                              double tolerance) {
   if (!trial->completed)
     return EFFECT_STOPPED;
   if (trial->digest == reference->digest)
     return EFFECT_IDENTICAL;
+  if (trial->nonfinite) /* an infinite second moment freezes its weight, and the loss hides that */
+    return EFFECT_DIVERGED;
   if (trial->loss <= reference->loss + tolerance)
     return EFFECT_WITHIN_TOLERANCE;
   return trial->loss <= 2 * reference->loss ? EFFECT_DEGRADED : EFFECT_DIVERGED;
+}
+
+/* A trial has one fault, so if the trial stopped, which leaves it no digest, that fault stopped it.
+ * The class is always worked out from the rest of the line, since earlier versions stored none. */
+static const char *class_name_of(const json_t *line) {
+  int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
+  bool stopped = !json_is_string(json_at(line, "digest"));
+  return fault_class_names[fault_class_of(outcome, stopped)];
 }
 
 json_t *trial_line(const struct trial *trial, const struct trial *reference, bool has_loss,
@@ -49,6 +65,7 @@ json_t *trial_line(const struct trial *trial, const struct trial *reference, boo
            json_text(has_loss ? effect_names[effect_of(trial, reference, tolerance)] : NULL));
   json_put(line, "unexplained",
            json_boolean(trial->unexpected || (changed && trial->record.outcome != OUTCOME_SILENT)));
+  json_put(line, "class", json_text(class_name_of(line)));
   return line;
 }
 
@@ -64,7 +81,12 @@ static void increase(json_t *counts, const char *key, uint64_t by) {
 }
 
 static void count_line(json_t *counts, const json_t *line) {
+  const char *class_name = class_name_of(line);
   increase(counts, "trials", 1);
+  if (class_name) {
+    increase(counts, "injected", 1);
+    increase(child(counts, "classes"), class_name, 1);
+  }
   increase(child(counts, "outcomes"), json_text_at(line, "outcome"), 1);
   increase(child(counts, "effects"), json_text_at(line, "effect"), 1);
   for (const char *const *name = word_names; *name; name++) {
@@ -117,12 +139,11 @@ bool trials_resume(struct trials *trials, const struct json_log *log, struct err
   return file_each_line(log->name.text, resume_line, trials, error);
 }
 
-static json_t *describe_shares(const json_t *counts, const char *section,
-                               const char *const *names) {
+static json_t *describe_shares(const json_t *counts, const struct trial_measure *measure) {
   json_t *shares = json_object();
-  for (; *names; names++) {
-    uint64_t count = json_count_at(json_at(counts, section), *names);
-    struct interval interval = wilson_interval(count, json_count_at(counts, "trials"));
+  for (const char *const *names = measure->names; *names; names++) {
+    uint64_t count = json_count_at(json_at(counts, measure->key), *names);
+    struct interval interval = wilson_interval(count, json_count_at(counts, measure->total));
     json_put(shares, *names,
              json_pack("{so sf sf}", "count", json_count(count), "low", interval.low, "high",
                        interval.high));
@@ -133,9 +154,11 @@ static json_t *describe_shares(const json_t *counts, const char *section,
 static json_t *describe_counts(const json_t *counts, bool has_loss) {
   json_t *object = json_object();
   json_put(object, "trials", json_count(json_count_at(counts, "trials")));
-  json_put(object, "outcomes", describe_shares(counts, "outcomes", outcome_names));
-  json_put(object, "effects",
-           has_loss ? describe_shares(counts, "effects", effect_names) : json_null());
+  json_put(object, "injected", json_count(json_count_at(counts, "injected")));
+  for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
+    json_put(object, measure->key, describe_shares(counts, measure));
+  if (!has_loss)
+    json_put(object, "effects", json_null());
   for (const char *const *name = word_names; *name; name++)
     json_put(child(object, "words"), *name,
              json_count(json_count_at(json_at(counts, "words"), *name)));
@@ -155,17 +178,28 @@ void trials_describe(const struct trials *trials, bool has_loss, json_t *result)
   }
 }
 
+void trials_add_missing_classes(const char *folder, json_t *result) {
+  if (!result_is_campaign(result) || json_at(result, "classes"))
+    return;
+  struct trials trials = {0};
+  struct error ignored;
+  bool has_loss = json_is_object(json_at(result, "effects"));
+  bool read = file_each_line(path_join(folder, TRIALS_FILE).text, resume_line, &trials, &ignored);
+  if (read && trials.count >= json_count_at(result, "trials"))
+    trials_describe(&trials, has_loss, result);
+  trials_free(&trials);
+}
+
 /* Values come from the trials' lines, which a resumed campaign reads back from its folder. */
 static void put_group(FILE *out, const char *grouping, const char *value, const json_t *group) {
-  static const char *const measures[] = {"outcome", "effect"};
-  for (size_t i = 0; i < COUNT_OF(measures); i++) {
+  for (const struct trial_measure *measure = trial_measures; measure->key; measure++) {
     const char *name = NULL;
     json_t *share = NULL;
-    json_object_foreach(json_at(group, i ? "effects" : "outcomes"), name, share) {
+    json_object_foreach(json_at(group, measure->key), name, share) {
       fprintf(out, "%s,", grouping);
       csv_put_text(out, value);
-      fprintf(out, ",%s,%s,%" PRIu64 ",%" PRIu64 ",%.6g,%.6g\n", measures[i], name,
-              json_count_at(share, "count"), json_count_at(group, "trials"),
+      fprintf(out, ",%s,%s,%" PRIu64 ",%" PRIu64 ",%.6g,%.6g\n", measure->field, name,
+              json_count_at(share, "count"), json_count_at(group, measure->total),
               json_figure_at(share, "low"), json_figure_at(share, "high"));
     }
   }
@@ -188,8 +222,10 @@ static bool put_trial(void *out, json_t *line, struct error *error) {
   static const char *const columns[] = {
       "trial",          "kind",         "permanent", "rank", "region",  "tensor",
       "index",          "bit",          "chip",      "step", "outcome", "words_corrected",
-      "words_detected", "words_silent", "effect",    "loss", "digest"};
+      "words_detected", "words_silent", "effect",    "loss", "digest",  "class"};
   (void)error;
+  if (line)
+    json_put(line, "class", json_text(class_name_of(line)));
   for (size_t i = 0; i < COUNT_OF(columns); i++) {
     const json_t *value = json_at(line, columns[i]);
     char cell[96] = "";

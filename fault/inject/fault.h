@@ -102,6 +102,22 @@ enum outcome {
 };
 extern const char *const outcome_names[OUTCOME_COUNT + 1];
 
+/* The classes that reliability studies use: masked, corrected error, detected uncorrectable error
+ * and silent data corruption. */
+enum fault_class {
+  CLASS_MASKED,
+  CLASS_CE,
+  CLASS_DUE,
+  CLASS_SDC,
+  CLASS_COUNT,
+  CLASS_NONE = CLASS_COUNT, /* of a fault that was not injected; its name is NULL */
+};
+extern const char *const fault_class_names[CLASS_COUNT + 1];
+
+/* `stopped` says that this fault, and not another, ended its run or trial. It matters only for a
+ * silent one, whose wrong data then did not go unnoticed. */
+enum fault_class fault_class_of(enum outcome outcome, bool stopped);
+
 struct fault_record {
   struct fault fault;
   struct history history;
@@ -113,6 +129,7 @@ struct fault_record {
 struct fault_counts {
   uint64_t planned;
   uint64_t outcomes[OUTCOME_COUNT];
+  uint64_t silent_due; /* those of the silent faults whose class is DUE and not SDC */
   uint64_t collisions;
 };
 

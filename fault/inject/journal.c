@@ -205,9 +205,19 @@ static int final_outcome(const struct merge *merge, json_t *line) {
   return outcome == OUTCOME_FATAL ? OUTCOME_RECOVERED : outcome;
 }
 
+/* Whether the fault was detected and ended its run or trial. If the same trial was restored and
+ * went on, it did not, and whatever wrong data the restore kept is still in use. */
+static bool stopped_trial(const struct merge *merge, const json_t *line) {
+  const struct restore *next = restore_after(&merge->restores, line);
+  bool fatal = text_find(outcome_names, json_text_at(line, "outcome")) == OUTCOME_FATAL;
+  return fatal && (!next || next->new_trial);
+}
+
 static bool emit(struct merge *merge, json_t *line, struct error *error) {
   int outcome = final_outcome(merge, line);
+  enum fault_class fault_class = fault_class_of(outcome, stopped_trial(merge, line));
   json_put(line, "outcome", json_text(outcome < 0 ? NULL : outcome_names[outcome]));
+  json_put(line, "class", json_text(fault_class_names[fault_class]));
   json_object_del(line, "journal");
   return merge->visit(merge->context, line, error);
 }
@@ -256,6 +266,9 @@ static bool write_fault(void *context, json_t *line, struct error *error) {
   file->counts->planned++;
   file->counts->collisions += json_is_true(json_at(line, "collided"));
   file->counts->outcomes[outcome]++;
+  int fault_class = text_find(fault_class_names, json_text_at(line, "class"));
+  if (outcome == OUTCOME_SILENT && fault_class == CLASS_DUE)
+    file->counts->silent_due++;
   return json_write_line(file->draft.fd, file->draft.name.text, line, 0, error);
 }
 

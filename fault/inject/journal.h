@@ -14,7 +14,8 @@
 struct path journal_path(const char *folder, uint64_t launch, int rank);
 struct path journal_lasting_path(const char *folder, int rank);
 
-/* As faults.jsonl has it, and as a journal does. In the second, `outcome` leaves silence aside. */
+/* As faults.jsonl has it, and as a journal does. In the second, `outcome` leaves silence aside.
+ * Neither has the `class`, which depends on how the run went on. */
 json_t *journal_line(const struct fault_record *record);
 json_t *journal_entry(const struct fault_record *record, uint64_t epoch, bool open);
 

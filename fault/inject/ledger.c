@@ -67,6 +67,8 @@ static void count_outcome(struct ledger *ledger, const struct fault_record *reco
   ledger->last = *record;
   ledger->last.outcome = record->used_step ? OUTCOME_SILENT : record->outcome;
   ledger->counts.outcomes[ledger->last.outcome]++;
+  if (record->used_step && record->outcome == OUTCOME_FATAL)
+    ledger->counts.silent_due++;
 }
 
 /* Leaving silence aside. */

@@ -144,6 +144,51 @@ static void what_a_death_leaves_open_is_settled_by_the_restore(void **state) {
   }
 }
 
+static const char *first_class(void) {
+  struct fault_counts counts;
+  struct error error;
+  assert_ok(journal_merge(".", "merged", &counts, &error));
+  const char *name = json_text_at(json_array_get(read_json_lines("merged"), 0), "class");
+  assert_int_equal(counts.silent_due, counts.outcomes[OUTCOME_SILENT] && strcmp(name, "due") == 0);
+  return name;
+}
+
+/* A fault's wrong data is used in step 5. The journal has what else became of it. */
+static void a_silent_fault_is_due_only_if_it_stopped_its_trial(void **state) {
+  enum { NEVER = -1 };
+  static const struct {
+    enum outcome besides;
+    int restored_step;
+    bool new_trial;
+    const char *expected;
+  } cases[] = {{OUTCOME_OVERWRITTEN, NEVER, false, "sdc"},
+               {OUTCOME_RECOVERED, NEVER, false, "sdc"},
+               {OUTCOME_FATAL, NEVER, false, "due"},
+               {OUTCOME_FATAL, 6, true, "due"},
+               {OUTCOME_FATAL, 5, false, "sdc"}, /* the checkpoint holds the wrong data */
+               {OUTCOME_FATAL, 4, false, "due"},
+               {OUTCOME_OVERWRITTEN, 6, true, "sdc"}, /* another fault ended the trial */
+               {OUTCOME_OVERWRITTEN, 4, false, "masked"}};
+  for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+    size_t row = i / 2;
+    bool open = i % 2;
+    struct fault_record record = {.outcome = cases[row].besides, .used_step = 5};
+    struct restore restore = {
+        .epoch = 1, .step = (uint64_t)cases[row].restored_step, .new_trial = cases[row].new_trial};
+    struct json_log journal;
+    struct error error;
+    remove("restores.jsonl");
+    remove(journal_path(".", 1, 0).text);
+    assert_ok(json_log_open(&journal, journal_path(".", 1, 0).text, &error));
+    json_log_append(&journal, journal_entry(&record, 0, open));
+    json_log_close(&journal);
+    if (cases[row].restored_step != NEVER)
+      assert_ok(journal_add_restore(".", restore, &error));
+    const char *found = first_class();
+    check(strcmp(found, cases[row].expected) == 0, "case %zu is %s", row, found);
+  }
+}
+
 /* Counts arrivals in each of STEPS steps, and returns their mean and variance. */
 enum { STEPS = 20000 };
 static void arrival_moments(const struct fault_spec *spec, double *mean, double *variance) {
@@ -178,4 +223,5 @@ static void arrivals_are_poisson_or_exactly_counted(void **state) {
 
 RUN_TESTS(TEST(each_history_has_its_outcome),
           TEST(what_a_death_leaves_open_is_settled_by_the_restore),
+          TEST(a_silent_fault_is_due_only_if_it_stopped_its_trial),
           TEST(arrivals_are_poisson_or_exactly_counted))
