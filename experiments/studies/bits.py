@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from experiments.studies import figures
 from experiments.studies.data import Data, Estimate, Row, percent, table
-from experiments.studies.lab import Lab, require
+from experiments.studies.lab import CLASSES, Lab, require
 
 REGIONS = ["weights", "master", "moment1", "moment2", "gradients", "activations", "data"]
 EFFECTS = ["identical", "within_tolerance", "degraded", "diverged", "stopped"]
@@ -47,10 +47,12 @@ def measure(lab: Lab) -> Iterator[Row]:
         for bit in sorted({trial["bit"] for trial in trials}):
             struck = [trial for trial in trials if trial["bit"] == bit]
             effects = Counter(trial["effect"] for trial in struck)
-            used = sum(trial["outcome"] == "silent" for trial in struck)
-            require(effects["degraded"] + effects["diverged"] <= used, "only used bits do harm")
+            classes = Counter(trial["class"] for trial in struck)
+            harmed = effects["degraded"] + effects["diverged"]
+            require(harmed <= classes["sdc"], "only an SDC harms a run that goes on")
             row = {"part": "flips", "region": region, "bit": bit, "trials": len(struck)}
-            rows.append(row | {"used": used} | {effect: effects[effect] for effect in EFFECTS})
+            row |= {name: classes[name] for name in CLASSES}
+            rows.append(row | {effect: effects[effect] for effect in EFFECTS})
     require(rows.where(region="master", bit=30).total(*HARM), "bit 30 of master does harm")
     yield from rows
 
@@ -93,16 +95,23 @@ def draw(data: Data) -> Figure:
 
 
 def tables(data: Data) -> Iterator[str]:
+    regions = data.part("flips").groups("region")
     yield table(
-        ["Harm, % of flips", *FIELDS, "Used, %", "Diverged", "Trials"],
+        ["Class, % of flips", *CLASSES],
+        (
+            [region, *(percent(rows.total(name), rows.total(*CLASSES)) for name in CLASSES)]
+            for region, rows in regions.items()
+        ),
+    )
+    yield table(
+        ["Harm, % of flips", *FIELDS, "Diverged", "Trials"],
         (
             [
                 region,
                 *(harm(rows, bits) or "" for bits in FIELDS.values()),
-                percent(rows.total("used"), rows.total("trials")),
                 int(rows.total("diverged")),
                 int(rows.total("trials")),
             ]
-            for region, rows in data.part("flips").groups("region").items()
+            for region, rows in regions.items()
         ),
     )

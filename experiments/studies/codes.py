@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 
 from experiments.studies import figures
 from experiments.studies.data import Data, Estimate, Row, percent, table
-from experiments.studies.lab import STREAM, Lab, require, require_one_digest
+from experiments.studies.lab import CLASSES, STREAM, Lab, require, require_one_digest
 
 CODES = ["none", "crc", "secded", "chipkill", "ddr5", "ssc-dsd"]
 OUTCOMES = ["corrected", "recovered", "fatal", "silent", "overwritten", "latent", "not_injected"]
-SHOWN = ["corrected", "fatal", "recovered", "silent"]
 CORRUPT = 4  # the exit code of a run that used wrong data
 
 # Rates are far above the field's, so that faults meet in a word within a short run.
@@ -63,7 +62,15 @@ def field_faults(lab: Lab, job: list[str], codes: list[str]) -> Iterator[Row]:
         seen = Counter(trial["outcome"] for trial in trials)
         require(seen["silent" if code == "none" else "corrected"] or code == "crc", f"{code} acts")
         require(code not in CODES[3:] or not seen["silent"], f"{code} survives any one chip")
-        yield {"part": "field", "code": code, "trials": count} | {o: seen[o] for o in OUTCOMES}
+        classes = Counter(trial["class"] for trial in trials)
+        require(not seen["not_injected"], "every trial has a class")
+        yield {
+            "part": "field",
+            "code": code,
+            "trials": count,
+            **{name: classes[name] for name in CLASSES},
+            **{name: seen[name] for name in OUTCOMES},
+        }
 
 
 def storms(lab: Lab, job: list[str]) -> Iterator[Row]:
@@ -85,6 +92,7 @@ def storms(lab: Lab, job: list[str]) -> Iterator[Row]:
             "steps": result["steps_completed"],
             "faults": faults["planned"],
             "collisions": faults["collisions"],
+            **faults["classes"],
             "silent": faults["outcomes"]["silent"],
             "retired_bytes": faults["retired_bytes"],
             "losses": mttf["losses"],
@@ -122,7 +130,7 @@ def draw(data: Data) -> Figure:
     figures.label(cost, "Cost in software", "step time, over that with no code")
 
     rows = data.part("field")
-    figures.dots(field, {o: {r["code"]: percent(r[o], r["trials"]) for r in rows} for o in SHOWN})
+    figures.dots(field, {c: {r["code"]: percent(r[c], r["trials"]) for r in rows} for c in CLASSES})
     figures.label(field, "One field fault", "% of trials")
 
     upkeeps = data.part("storm").groups("upkeep")
@@ -142,12 +150,12 @@ def draw(data: Data) -> Figure:
 def tables(data: Data) -> Iterator[str]:
     field = {row["code"]: row for row in data.part("field")}
     yield table(
-        ["Code", "Step time over `none`", *(f"{outcome}, %" for outcome in SHOWN)],
+        ["Code", "Step time over `none`", *(f"{name}, %" for name in CLASSES)],
         (
             [code, time]
             + [
-                percent(field[code][o], field[code]["trials"]) if code in field else ""
-                for o in SHOWN
+                percent(field[code][name], field[code]["trials"]) if code in field else ""
+                for name in CLASSES
             ]
             for code, time in step_times(data).items()
         ),

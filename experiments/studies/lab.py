@@ -17,6 +17,9 @@ Answer = TypeVar("Answer")
 # The row model would take time in the first step, and no study reads it.
 STREAM = ["compute=stream", "dram.row_model=off"]
 
+# Masked, corrected, detected and uncorrectable, and silent data corruption.
+CLASSES = ["masked", "ce", "due", "sdc"]
+
 
 def require(holds: object, claim: str) -> None:
     if not holds:
