@@ -153,19 +153,22 @@ static void share_fault(struct rank *rank, struct trial *trial) {
   comm_broadcast(rank->comm, &trial->record, sizeof trial->record, (int)facts[0]);
 }
 
-static void train(struct rank *rank) {
+/* Returns whether the state at the end held a NaN or an infinity. */
+static bool train(struct rank *rank) {
   struct run_record *run = &rank->run;
   setup_clock(rank, 0);
   while (rank_is_going(rank) && run->books.kept.steps < rank->scenario.steps && !rank->agreed.stop)
     loop_step(rank);
   if (run->ending == ENDING_NONE)
     loop_digest(rank);
+  bool nonfinite = rank->agreed.nonfinite;
   if (rank_is_going(rank))
     run->ending = run->books.kept.steps == rank->scenario.steps ? ENDING_COMPLETED : ENDING_STOPPED;
   injector_close(&rank->injector);
   ledger_close(&rank->ledger);
   monitor_tick(&rank->monitor, &rank->edac, true);
   tally(rank, (struct tick){0});
+  return nonfinite;
 }
 
 /* Trial 0 has no fault. Returns false if the campaign cannot go on, and then run.ending says why.
@@ -186,12 +189,15 @@ static bool run_trial(struct rank *rank, uint64_t number, uint64_t reference_dig
       !comm_agree(rank->comm, injector_open(&rank->injector, &faults, &run->error), &run->error))
     return false;
   run->ending = ENDING_NONE;
-  train(rank);
+  bool nonfinite = train(rank);
   bool completed = run->ending == ENDING_COMPLETED;
   if (!completed && (run->ending != ENDING_LOST || number == 0))
     return false;
-  *trial =
-      (struct trial){.number = number, .completed = completed, .digest = run->digest, .loss = NAN};
+  *trial = (struct trial){.number = number,
+                          .completed = completed,
+                          .nonfinite = nonfinite,
+                          .digest = run->digest,
+                          .loss = NAN};
   share_fault(rank, trial);
   /* No step's loss has seen the last update, so a changed state is judged by one more. */
   if (completed && rank->job.backend->has_loss && (number == 0 || run->digest != reference_digest))

@@ -2,6 +2,7 @@
 #include "report/folder.h"
 #include "report/liveness.h"
 #include "report/sweep_rows.h"
+#include "report/trials.h"
 
 int command_status(const struct arguments *arguments) {
   struct console console = console_for(arguments);
@@ -13,6 +14,8 @@ int command_status(const struct arguments *arguments) {
   bool ok = folder && (of_sweep ? sweep_read : folder_read_status)(folder, &result, &error);
   if (ok && of_sweep)
     liveness_check(&result, path_join(folder, SWEEP_FILE).text);
+  if (ok)
+    trials_add_missing_classes(folder, result);
   int code = ok ? console_result(&console, result, folder) : console_error(&console, &error);
   json_decref(result);
   return code;

@@ -255,7 +255,8 @@ bool setup_seat(struct rank *rank, struct error *error) {
                                rank->comm,
                                owned,
                                extents_from(owned, shards_saved_from(shards, rank->comm->rank)),
-                               shards->owned_regions};
+                               shards->owned_regions,
+                               false};
   rank->monitor = (struct monitor){.ledger = &rank->ledger,
                                    .memory = &rank->engine.memory,
                                    .extents = rank->extents,

@@ -186,6 +186,7 @@ static void fill_in(struct rank *rank, struct tick *tick) {
   gauges_read(rank);
   tick->counters = *counters;
   tick->wrong_step = rank->ledger.used_step;
+  tick->nonfinite = tick->has_digest && rank->state.nonfinite;
   tick->lost = rank->loss.code != CODE_OK;
   tick->failed = rank_failed(rank);
   tick->stop = rank_stop_requested();
@@ -205,6 +206,7 @@ static struct tick any_of(const struct tick *ticks, int count) {
     any.failed |= tick->failed;
     any.stop |= tick->stop;
     any.has_digest |= tick->has_digest;
+    any.nonfinite |= tick->nonfinite;
     any.writing |= tick->writing;
     any.publish |= tick->publish;
     any.may_save |= tick->may_save;

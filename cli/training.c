@@ -95,13 +95,21 @@ static void take_step(struct rank *rank) {
   saving_poll(rank);
 }
 
-/* A run that has not begun has not lost the time that its first checkpoint takes. Only a run that
- * asked for checkpoints fails for want of one. */
+/* Starts the clock again if no step has begun, so that the time spent on getting ready is not taken
+ * for the run's. Collective: every rank must call it. */
+static bool restart_clock_before_first_step(struct rank *rank) {
+  const struct books *books = &rank->run.books;
+  if (!rank_is_going(rank) || books->wall_ns > 0 || books->epoch > 0)
+    return false;
+  setup_clock(rank, 0);
+  tracer_align(rank);
+  return true;
+}
+
+/* Only a run that asked for checkpoints fails for want of the first. */
 static void take_first_checkpoint(struct rank *rank) {
   saving_complete(rank, scenario_has_checkpoints(&rank->scenario));
-  if (rank_is_going(rank) && rank->run.books.wall_ns == 0 && rank->run.books.epoch == 0) {
-    setup_clock(rank, 0);
-    tracer_align(rank);
+  if (restart_clock_before_first_step(rank)) {
     rank->run.books.checkpoints.taken_ns = rank->run.books.checkpoints.stall_total_ns = 0;
     tally_save(rank);
   }
@@ -126,6 +134,10 @@ static void wind_up(struct rank *rank) {
     loop_digest(rank);
   if (!rank_is_going(rank))
     return;
+  if (rank->agreed.nonfinite)
+    tally_note(rank,
+               "the state after step %" PRIu64 " holds NaN or infinity: the training has diverged",
+               run->books.kept.steps);
   run->has_digest = true;
   run->ending = complete ? ENDING_COMPLETED : ENDING_STOPPED;
 }
@@ -205,6 +217,7 @@ static void work(struct rank *rank) {
     comm_set_timeout(&rank->world, rank->scenario.timeout_ns);
   }
   after_restore(rank);
+  restart_clock_before_first_step(rank);
   run_course(rank);
   if (comm_ok(&rank->world))
     close_books(rank);

@@ -19,6 +19,7 @@
 #include "report/metrics.h"
 #include "report/result.h"
 #include "report/trace.h"
+#include "report/verdict.h"
 
 static bool is_ours(const char *name) {
   static const char *const names[] = {
@@ -216,6 +217,10 @@ bool folder_read_status(const char *folder, json_t **result, struct error *error
   if (!folder_read_result(folder, result, error))
     return false;
   liveness_check(result, result_file(folder).text);
+  /* Version 0.1 gave 0 for a burn-in with a slow or unstable host. */
+  if (result_exit_code(*result) == CODE_OK && verdict_is_per_host(*result) &&
+      verdict_on_hosts(*result).text[0])
+    json_put(*result, "exit_code", json_integer(CODE_SUSPECT));
   return true;
 }
 

@@ -48,6 +48,8 @@ static const struct metric metrics[] = {
     {"messages_total", "Between ranks, for training.", "cache.messages", 1, "type", NULL},
     {"activity_seconds", "The mean over workers.", "time", 1, "activity", NULL},
     {"faults", "Injected faults that have an outcome.", "faults.outcomes", 1, "outcome", NULL},
+    {"faults_by_class", "The same faults as masked, ce, due or sdc.", "faults.classes", 1, "class",
+     NULL},
     {"recoveries_total", "Uses of each rung.", "recovery", 1, "rung", "count"},
     {"recovery_median_seconds", "Of each rung.", "recovery", 1, "rung", "p50_s"},
     {"host_bytes_per_second", "Useful bytes over busy time.", "hosts", 1e9, "host", "gbps"},

@@ -23,9 +23,9 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   struct complaint complaint = verdict_on_hosts(result);
   char meaning[200 + sizeof complaint.text];
   if (result_is_running(result)) {
-    page_verdict(page, TONE_DOUBTFUL, "running",
-                 "No exit code yet: the run is live, or was killed before it could say so. The "
-                 "totals may be a few seconds behind the logs.");
+    page_verdict(
+        page, TONE_DOUBTFUL, "running",
+        "No exit code yet: the run is live. The totals may be a few seconds behind the logs.");
     return;
   }
   text_format(meaning, sizeof meaning, "Exit code %u: %s", code,

@@ -108,7 +108,8 @@ struct tick {
   struct counters counters;
   bool finished; /* a step */
   bool lost, failed, stop, has_digest;
-  bool writing; /* a checkpoint */
+  bool nonfinite; /* its digest met a NaN or an infinity */
+  bool writing;   /* a checkpoint */
   bool publish,
       may_save; /* rank 0 finds that the result is due, or that it has time for the books */
   struct tick_step step;

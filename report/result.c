@@ -8,6 +8,7 @@
 #include "base/statistics.h"
 #include "report/hosts.h"
 #include "report/lines.h"
+#include "report/liveness.h"
 #include "report/memory_system.h"
 #include "report/sharing.h"
 
@@ -249,7 +250,7 @@ static void put_losses(json_t *result, const struct books *books) {
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     training_s += i == ACTIVITY_RECOVERY ? 0 : books->kept.time_s[i];
   /* Under per-host, a host that loses its state sits out, and no new trial begins. */
-  uint64_t losses = books->losses;
+  uint64_t losses = books->losses - books->stopped_trials;
   for (size_t i = 0; i < books->host_count; i++)
     losses += books->hosts[i].lost_step > 0;
   json_put(result, "mttf.losses", json_count(losses));
@@ -342,6 +343,8 @@ static json_t *stragglers(const struct books *books) {
 
 void result_set_books(json_t *result, const struct books *books) {
   json_put(result, "steps_completed", json_count(books->kept.steps));
+  json_put(result, "started_at", liveness_time(books->started_unix_s));
+  json_put(result, "unattributed_losses", json_count(books->unattributed_losses));
   json_put(result, "launches", json_count(books->launch));
   json_put(result, "loss.first", json_figure(books->kept.first_loss));
   json_put(result, "loss.last", json_figure(books->kept.last_loss));

@@ -49,6 +49,15 @@ static struct shown show_bandwidth_limit(double gbps) {
   return shown;
 }
 
+void summary_show_dates(FILE *out, const json_t *result) {
+  const char *started = json_text_at(result, "started_at");
+  const char *updated = json_text_at(result, "updated_at");
+  const char *host = json_text_at(result, "updated_on");
+  if (updated[0])
+    summary_row(out, "dates", "%s%.20s%slast alive %.20s%s%.70s", started[0] ? "started " : "",
+                started, started[0] ? ", " : "", updated, host[0] ? " on " : "", host);
+}
+
 void summary_show_job(FILE *out, const json_t *root) {
   uint64_t stages = json_count_at(root, "pipeline.stages");
   uint64_t replicas = json_count_at(root, "pipeline.replicas");

@@ -40,6 +40,7 @@ static void show_shares(FILE *out, const json_t *result, const struct trial_meas
 void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
   show_verdict(out, result);
   summary_show_job(out, result);
+  summary_show_dates(out, result);
   summary_show_sources(out, result);
   for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
     show_shares(out, result, measure);

@@ -8,6 +8,7 @@
 enum { LINE_BYTES = 1400 };
 
 /* Each writes its rows, if `root` has anything for them. */
+void summary_show_dates(FILE *out, const json_t *result);
 void summary_show_job(FILE *out, const json_t *root);
 void summary_show_tiers(FILE *out, const json_t *root);
 void summary_show_sources(FILE *out, const json_t *root);

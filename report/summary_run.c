@@ -10,7 +10,7 @@
 
 static const char *meaning_of_ending(const json_t *result) {
   if (result_is_running(result))
-    return ", or killed before it could say so";
+    return " so far";
   switch (result_exit_code(result)) {
   case CODE_OK:
     return ", state intact";
@@ -272,6 +272,7 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
   bool stepped = json_count_at(result, "steps_completed") > 0;
   show_verdict(out, result);
   summary_show_job(out, result);
+  summary_show_dates(out, result);
   if (isfinite(json_figure_at(result, "loss.first")))
     summary_row(out, "loss", "%.4f at the first step, %.4f at the last",
                 json_figure_at(result, "loss.first"), json_figure_at(result, "loss.last"));

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/floats.h"
 #include "base/numbers.h"
 #include "base/random.h"
 
@@ -55,13 +56,15 @@ bool state_initialise(struct state *state, const struct weights_file *file, uint
   return true;
 }
 
-static uint64_t digest_extent(struct region *region, const struct extent *extent) {
+static uint64_t digest_extent(struct state *state, struct region *region,
+                              const struct extent *extent) {
   float values[PIECE_FLOATS];
   uint64_t key = random_key(region->id, PURPOSE_DIGEST, tensor_id(extent->tensor));
   uint64_t sum = 0;
   for (uint64_t at = 0; at < extent->elements; at += PIECE_FLOATS) {
     uint64_t count = min_u64(PIECE_FLOATS, extent->elements - at);
     region_load(region, extent->offset + at * sizeof(float), padded_bytes(count), values);
+    state->nonfinite |= !model_is_embedding(state->model) && !floats_are_finite(values, count);
     for (uint64_t i = 0; i < count; i += GRANULE_FLOATS)
       sum += random_at(random_at(key, extent->first_index + at + i),
                        hash_bytes(values + i, min_u64(GRANULE_FLOATS, count - i) * sizeof(float)));
@@ -71,9 +74,10 @@ static uint64_t digest_extent(struct region *region, const struct extent *extent
 
 uint64_t state_digest(struct state *state) {
   uint64_t sum = 0;
+  state->nonfinite = false;
   for (int region = REGION_MASTER; region < REGION_MASTER + state->regions; region++) {
     for (uint64_t i = 0; i < state->saved.count; i++) {
-      sum += digest_extent(&state->memory->regions[region], &state->saved.list[i]);
+      sum += digest_extent(state, &state->memory->regions[region], &state->saved.list[i]);
       comm_poll(state->comm);
     }
   }

@@ -14,6 +14,7 @@ struct state {
   const struct extents *owned; /* of master */
   struct extents saved;        /* those of them that go into digests and checkpoints */
   int regions;                 /* master, and the moments if there are any */
+  bool nonfinite;              /* the last digest met a NaN or an infinity */
 };
 
 enum clearing { CLEAR_ALL, CLEAR_BUT_OWNED, CLEAR_BUT_OWNED_AND_REDUNDANCY };
