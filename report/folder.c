@@ -213,17 +213,6 @@ bool folder_read_result(const char *folder, json_t **result, struct error *error
                     file.text, RESULT_SCHEMA);
 }
 
-bool folder_read_status(const char *folder, json_t **result, struct error *error) {
-  if (!folder_read_result(folder, result, error))
-    return false;
-  liveness_check(result, result_file(folder).text);
-  /* Version 0.1 gave 0 for a burn-in with a slow or unstable host. */
-  if (result_exit_code(*result) == CODE_OK && verdict_is_per_host(*result) &&
-      verdict_on_hosts(*result).text[0])
-    json_put(*result, "exit_code", json_integer(CODE_SUSPECT));
-  return true;
-}
-
 static bool enter_step(void *context, json_t *line, struct error *error) {
   struct books *books = context;
   struct step_record step = step_of_line(line);
@@ -281,6 +270,20 @@ static void bring_up_to_date(const char *folder, json_t *result) {
     result_set_books(result, books);
   books_free(books);
   free(books);
+}
+
+bool folder_read_status(const char *folder, json_t **result, struct error *error) {
+  if (!folder_read_result(folder, result, error))
+    return false;
+  struct path file = result_file(folder);
+  bool was_killed = liveness_check(result, file.text);
+  if (was_killed && json_at(*result, "steps_completed"))
+    bring_up_to_date(path_parent(file.text).text, *result);
+  /* Version 0.1 gave 0 for a burn-in with a slow or unstable host. */
+  if (result_exit_code(*result) == CODE_OK && verdict_is_per_host(*result) &&
+      verdict_on_hosts(*result).text[0])
+    json_put(*result, "exit_code", json_integer(CODE_SUSPECT));
+  return true;
 }
 
 json_t *folder_abandon(const char *folder, const struct error *reason) {

@@ -108,10 +108,9 @@ static struct timespec modified_at(const char *name) {
 }
 
 static bool refuse_busy(const struct folder_lock *lock, const char *folder, struct error *error) {
-  error_set(error, CODE_BAD_INPUT,
-            "--out: another trainmem is still going in %s; wait for it, stop it, or name another "
-            "folder",
-            folder);
+  bool of_sweep = text_ends_with(lock->file.text, SWEEP_LOCK_FILE);
+  error_set(error, CODE_BAD_INPUT, "--out: %s in %s; wait for it, stop it, or name another folder",
+            of_sweep ? "a sweep is running" : "a run or campaign is still going", folder);
   if (lock->by_link)
     text_append(error->message, sizeof error->message,
                 ". This file system has no locks, so if that one was killed, remove %s",

@@ -76,16 +76,18 @@ static void mark_dead(json_t *result, const char *file) {
     json_put(result, "status", json_text("stopped"));
 }
 
-void liveness_check(json_t **result, const char *file) {
+bool liveness_check(json_t **result, const char *file) {
   const char *lock_file = is_sweep(*result) ? SWEEP_LOCK_FILE : RUN_LOCK_FILE;
   if (!result_is_running(*result) || folder_lock_is_held(path_parent(file).text, lock_file))
-    return;
+    return false;
   /* The owner may have ended in good order since the result was read. */
   json_t *latest = json_load_file(file, 0, NULL);
   if (latest) {
     json_decref(*result);
     *result = latest;
   }
-  if (result_is_running(*result) && !may_be_alive_elsewhere(*result, file))
-    mark_dead(*result, file);
+  if (!result_is_running(*result) || may_be_alive_elsewhere(*result, file))
+    return false;
+  mark_dead(*result, file);
+  return true;
 }

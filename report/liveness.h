@@ -14,7 +14,8 @@ json_t *liveness_time(double unix_s);
 void liveness_stamp(json_t *result);
 
 /* Makes a `running` result whose owner is gone say so, with when and where it was last alive. It
- * changes only the copy in memory. `file` is where the result was read from. */
-void liveness_check(json_t **result, const char *file);
+ * changes only the copy in memory. `file` is where the result was read from. Returns whether it
+ * did. */
+bool liveness_check(json_t **result, const char *file);
 
 #endif

@@ -221,6 +221,7 @@ static void put_faults(json_t *result, const struct books *books) {
 
 static void put_checkpoints(json_t *result, const struct books *books) {
   const struct checkpoint_record *record = &books->checkpoints;
+  json_put(result, "checkpoint.by_default", json_boolean(record->by_default));
   json_put(result, "checkpoint.count", json_count(record->published));
   json_put(result, "checkpoint.newest_step",
            record->on_shelf ? json_count(record->newest_step) : json_null());

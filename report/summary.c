@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "report/result.h"
 #include "report/summary_parts.h"
 #include "report/verdict.h"
 
@@ -53,7 +54,8 @@ void summary_show_dates(FILE *out, const json_t *result) {
   const char *started = json_text_at(result, "started_at");
   const char *updated = json_text_at(result, "updated_at");
   const char *host = json_text_at(result, "updated_on");
-  if (updated[0])
+  bool unfinished = result_is_running(result) || json_text_at(result, "error")[0];
+  if (unfinished && updated[0])
     summary_row(out, "dates", "%s%.20s%slast alive %.20s%s%.70s", started[0] ? "started " : "",
                 started, started[0] ? ", " : "", updated, host[0] ? " on " : "", host);
 }

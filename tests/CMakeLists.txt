@@ -20,6 +20,10 @@ foreach(kind unit runs)
     set_tests_properties(${kind}/${name} PROPERTIES TIMEOUT 600 LABELS ${kind} SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()
+# Preloaded into ranks, it damages one message on its way through MPI.
+add_library(garbler MODULE doubles/garbler.c)
+target_link_libraries(garbler PRIVATE MPI::MPI_C PkgConfig::LIBS)
+add_dependencies(runs_verdicts garbler)
 # It compares hosts' speeds, which another test's load would skew.
 set_tests_properties(runs/cluster PROPERTIES RUN_SERIAL ON)
 

@@ -110,6 +110,16 @@ struct run resume_job(const struct run *earlier, int ranks, const char *format, 
   return finish_job(earlier->folder, start_job(earlier->folder, ranks, arguments));
 }
 
+json_t *struck_faults(const struct run *run) {
+  json_t *lines = run_lines(run, "faults.jsonl");
+  json_t *steps = keep(json_object());
+  for (size_t i = 0; i < json_array_size(lines); i++)
+    if (json_is_number(json_at(json_array_get(lines, i), "t_struck_s")))
+      json_object_set(steps, json_text_at(json_array_get(lines, i), "id"),
+                      json_at(json_array_get(lines, i), "step"));
+  return steps;
+}
+
 void assert_recovered(const struct run *run, const struct run *clean) {
   json_t *lines = run_lines(run, "steps.jsonl");
   json_t *clean_lines = run_lines(clean, "steps.jsonl");
@@ -177,6 +187,13 @@ pid_t await_rank(const char *folder, int rank) {
   pid_t pid = (pid_t)json_count_at(read_json(map.text), "pid");
   check(pid > 1, "%s has no pid", map.text);
   return pid;
+}
+
+void await_event(const char *folder, const char *words) {
+  struct path events = path_join(folder, "events.jsonl");
+  uint64_t since_ns = clock_now_ns();
+  while (!path_exists(events.text) || !strstr(read_text(events.text, NULL), words))
+    pause_or_give_up(since_ns, words);
 }
 
 static char state_of(pid_t pid) {

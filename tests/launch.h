@@ -62,6 +62,9 @@ void assert_ledger_balances(const char *folder);
 /* Waits until a live run has finished a step, then returns the process id of one of its ranks. */
 pid_t await_rank(const char *folder, int rank);
 
+/* Waits until a live run's events.jsonl has these words. */
+void await_event(const char *folder, const char *words);
+
 /* Waits until a process is in one of the given states of /proc/PID/stat; "X" is also for gone. */
 void await_state(pid_t pid, const char *states);
 
@@ -73,6 +76,9 @@ struct run run_with_kills(int ranks, const char *arguments, int most_gap_ms, str
 
 /* The same command again, with --resume, on the folder of an earlier run. */
 struct run resume_job(const struct run *earlier, int ranks, const char *format, ...) PRINTF_LIKE(3);
+
+/* The step in which each fault struck, by its id. */
+json_t *struck_faults(const struct run *run);
 
 /* What must hold of a run that recovered, however often: the digest of the run without faults, a
  * line for each step, and no byte counted twice. */

@@ -100,16 +100,6 @@ static void a_checkpoint_of_wrong_state_says_so_without_the_journals(void **stat
   assert_contains(run.exit.out, "the ledger lacks at least 1 faults");
 }
 
-static json_t *struck_faults(const struct run *run) {
-  json_t *lines = run_lines(run, "faults.jsonl");
-  json_t *steps = keep(json_object());
-  for (size_t i = 0; i < json_array_size(lines); i++)
-    if (json_is_number(json_at(json_array_get(lines, i), "t_struck_s")))
-      json_object_set(steps, json_text_at(json_array_get(lines, i), "id"),
-                      json_at(json_array_get(lines, i), "step"));
-  return steps;
-}
-
 static void any_layout_resumes_from_any_other(void **state) {
   const char *faults = "'faults=[{kind: double, region: master, rate: 0.5/step}, {kind: double, "
                        "region: moment1, step: 2}, {kind: double, region: moment1, step: 5}]' "
@@ -138,7 +128,8 @@ static void any_layout_resumes_from_any_other(void **state) {
 /* With no checkpoints asked for, the state goes to disk through a window smaller than itself. */
 static void a_stopped_run_resumes_and_a_live_one_does_not(void **state) {
   struct process process =
-      start(TRAINMEM " run compute=stream duration=1h fit=40MB --ranks 2 --out live");
+      start(TRAINMEM
+            " run compute=stream duration=1h checkpoint.every=off fit=40MB --ranks 2 --out live");
   await_rank("live", 0);
   struct exit early = shell(TRAINMEM " run live/scenario.json --resume --ranks 2 --out live");
   assert_exit(early, 2);
@@ -146,7 +137,6 @@ static void a_stopped_run_resumes_and_a_live_one_does_not(void **state) {
   assert_int_equal(kill(process.pid, SIGTERM), 0);
   struct exit exit = finish(process);
   assert_exit(exit, 6);
-  assert_contains(exit.err, "has no checkpoints");
   struct run stopped = {.folder = {"live"}, .result = read_json("live/result.json")};
   int steps = (int)count_of(&stopped, "steps_completed") + 3;
   struct run resumed = resume_job(&stopped, 2, "live/scenario.json steps=%d", steps);
@@ -179,7 +169,7 @@ static void a_scenario_that_contradicts_the_run_is_refused(void **state) {
   struct run split = resume_job(&run, 2, SMALL "steps=6 batch.microbatches=2");
   assert_exit(split.exit, 0);
   assert_contains(split.exit.err, "replicas changed");
-  assert_contains(split.exit.err, "checkpoint.every was \"4 steps\" and is now \"off\"");
+  assert_contains(split.exit.err, "checkpoint.every was \"4 steps\" and is now null");
   assert_contains(shell(TRAINMEM " run " SMALL
                                  "steps=5 batch.microbatches=2 --ranks 2 --resume --out %s",
                         run.folder.text)
@@ -275,24 +265,6 @@ static void a_checkpoint_that_cannot_be_opened_is_not_called_damaged(void **stat
                       "step-000000004\nstep-000000008\n");
 }
 
-/* The fixture is a folder that was stored in format 1. It must never be made anew. */
-static void a_run_stored_in_format_1_resumes(void **state) {
-  const char *job = "'model=" FIXTURES
-                    "/gpt2-untied' compute=stream batch.seq_len=8 steps=6 'faults=[{kind: bit, "
-                    "rate: 1/step}, {kind: bit, region: master, step: 2, permanent: true}]'";
-  assert_exit(shell("cp -r '" FIXTURES "/format-1' old"), 0);
-  struct run run = resume_job(&(struct run){.folder = {"old"}}, 2, "%s", job);
-  struct run whole = run_job(2, "%s", job);
-  assert_exit(run.exit, 0);
-  assert_string_equal(digest_of(&run), digest_of(&whole));
-  assert_int_equal(json_array_size(run_lines(&run, "steps.jsonl")), 6);
-  assert_true(json_equal(struck_faults(&run), struck_faults(&whole)));
-  assert_int_equal(count_of(&run, "checkpoint.count"), 2);
-  assert_contains(
-      shell(TRAINMEM " run %s steps=7 precision=bf16 --ranks 2 --out old --resume", job).err,
-      "precision was \"fp32\"");
-}
-
 static void a_lone_ranks_shard_serves_as_starting_weights(void **state) {
   struct run clean = run_job(1, SMALL "steps=1");
   struct run saved = run_job(1, SMALL "steps=1 " EVERY_4);
@@ -381,7 +353,6 @@ RUN_TESTS(TEST(lost_state_is_rolled_back),
           TEST(a_rollback_that_fails_has_recovered_nothing),
           TEST(a_checkpoint_of_a_later_format_is_left_alone),
           TEST(a_checkpoint_that_cannot_be_opened_is_not_called_damaged),
-          TEST(a_run_stored_in_format_1_resumes),
           TEST(a_lone_ranks_shard_serves_as_starting_weights),
           TEST(a_failed_write_is_a_warning_and_costs_no_checkpoint),
           TEST(a_disk_that_takes_nothing_ends_the_run),

@@ -110,7 +110,7 @@ static void burn_in_names_the_host_that_is_slow(void **state) {
       finish_on_hosts(start_on_hosts(JOB "layout=per-host hosts.slow_below=0.5 "
                                          "'faults=[{kind: slow, rank: 2, step: 1, permanent: true, "
                                          "delay: 100ms}]' " ONE_EACH),
-                      0);
+                      5);
   assert_string_equal(json_text_at(only_host_judged(&run, "slow"), "name"), "node3");
 }
 
@@ -127,6 +127,39 @@ static void burn_in_goes_on_without_a_dead_host(void **state) {
   assert_string_equal(digest_of(&run), digest_of(&alone));
 }
 
+/* Across hosts, Open MPI 5 seldom says which rank died. The death must then be no host's. */
+static void assert_death_is_charged(const struct run *run, size_t host) {
+  const json_t *record = json_array_get(json_at(run->result, "hosts"), host);
+  bool named = strcmp(json_text_at(record, "verdict"), "unstable") == 0;
+  assert_true(named || comm_can_survive(NULL));
+  assert_int_equal(count_of(run, "unattributed_losses"), !named);
+}
+
+static void burn_in_fails_when_a_rank_is_killed(void **state) {
+  struct run run =
+      finish_on_hosts(start_on_hosts("burn-in " BURN_IN "fit=null model=tiny steps=8 "
+                                     "'faults=[{kind: kill, rank: 1, step: 4}]' " ONE_EACH),
+                      5);
+  assert_death_is_charged(&run, 1);
+  assert_null(strstr(run.exit.out, "3 of 3 ok"));
+  assert_null(strstr(run.exit.out, "no trial was lost"));
+}
+
+/* All hosts lose power, so nothing says whose fault it was. */
+static void burn_in_fails_after_a_reboot_and_a_resume(void **state) {
+  const char *job = "burn-in " BURN_IN "fit=null model=tiny steps=30 " PACED ONE_EACH " --resume";
+  struct process process = start_on_hosts(job);
+  await_steps(3);
+  tell_hosts("kill node1");
+  finish(process);
+  struct run run = finish_on_hosts(start_on_hosts(job), 5);
+  assert_int_equal(count_of(&run, "unattributed_losses"), 1);
+  assert_contains(run.exit.out, "could not be attributed to one host");
+  struct exit alone = shell(TRAINMEM " run --resume --out live");
+  assert_exit(alone, 2);
+  assert_contains(alone.err, "3 ranks on 3 hosts");
+}
+
 /* The shipped scenario has no checkpoints. The host that loses its state is rank 0's. */
 static void burn_in_goes_on_past_a_lost_state_and_a_dead_rank(void **state) {
 
@@ -137,10 +170,7 @@ static void burn_in_goes_on_past_a_lost_state_and_a_dead_rank(void **state) {
       3);
   const json_t *hosts = json_at(run.result, "hosts");
   assert_string_equal(json_text_at(json_array_get(hosts, 0), "verdict"), "failed");
-  /* Open MPI 5 tells only which connection closed first, if that. */
-  bool named = strstr(run.exit.err, "on node3 was killed");
-  assert_true(named || comm_can_survive(NULL));
-  assert_string_equal(json_text_at(json_array_get(hosts, 2), "verdict"), named ? "unstable" : "ok");
+  assert_death_is_charged(&run, 2);
   assert_int_equal(count_of(&run, "steps_completed"), 12);
   assert_int_equal(count_of(&run, "faults.outcomes.fatal"), 2);
   assert_string_equal(json_text_at(json_array_get(hosts, 1), "digest"), digest_of(&run));
@@ -158,6 +188,8 @@ int main(int count, char **words) {
                                      TEST(burn_in_names_the_host_whose_state_was_corrupted),
                                      TEST(burn_in_names_the_host_that_is_slow),
                                      TEST(burn_in_goes_on_without_a_dead_host),
+                                     TEST(burn_in_fails_when_a_rank_is_killed),
+                                     TEST(burn_in_fails_after_a_reboot_and_a_resume),
                                      TEST(burn_in_goes_on_past_a_lost_state_and_a_dead_rank)};
   cmocka_set_test_filter(count > 1 ? words[1] : NULL);
   return cmocka_run_group_tests(tests, NULL, NULL);

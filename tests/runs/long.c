@@ -22,11 +22,6 @@ static void duration_adds_up_across_launches(void **state) {
   assert_true(json_figure_at(run.result, "wall_s") >= 1.6);
   assert_int_equal(json_array_size(lines), count_of(&run, "steps_completed"));
   assert_int_equal(count_of(&run, "faults.planned"), 9);
-  assert_contains(
-      json_string_value(json_array_get(json_at(plan_job(1, "duration=72h"), "warnings"), 0)),
-      "has no checkpoints");
-  assert_int_equal(
-      json_array_size(json_at(plan_job(1, "duration=72h checkpoint.every=auto"), "warnings")), 0);
 }
 
 static void digests_along_the_way_are_those_of_shorter_runs(void **state) {

@@ -81,7 +81,13 @@ static void a_rise_in_the_machines_counters_names_the_dimm(void **state) {
   for (size_t i = 0; i < COUNT_OF(files); i++)
     write_text(path_join("edac/mc0", files[i]).text, "7\n");
   write_text("edac/mc0/dimm1/dimm_label", "CPU0_DIMM_B1\n");
-  struct exit blind = shell(TRAINMEM " run steps=1 memory.edac=nowhere");
+  struct exit mistyped = shell(TRAINMEM " run steps=1 memory.edac=nowhere --out never");
+  assert_exit(mistyped, 2);
+  assert_contains(mistyped.err, "memory.edac: there is no folder");
+  assert_false(path_exists("never"));
+  assert_exit(shell(TRAINMEM " run steps=1 memory.edac=/sys/devices/system/edac/mc"), 0);
+  write_text("bare/README", "no controller is here\n");
+  struct exit blind = shell(TRAINMEM " run steps=1 memory.edac=bare");
   assert_contains(blind.out, "errors were not observable");
   struct run quiet = run_job(2, "steps=1 memory.edac=edac");
   assert_exit(quiet.exit, 0);

@@ -67,7 +67,8 @@ static void a_live_run_is_left_alone_and_a_killed_one_is_read_from_its_journals(
   finish(process);
   assert_string_equal(json_text_at(report("<live>"), "trace"), "<live>/trace.json");
   assert_contains(read_page("<live>"), "trainmem run: &lt;live&gt;");
-  assert_contains(read_page("<live>"), "<h1>running</h1>");
+  assert_contains(read_page("<live>"), "<h1>failed</h1>");
+  assert_contains(read_page("<live>"), "was last alive at 2");
   assert_false(path_exists("<live>/faults.jsonl"));
   assert_true(json_array_size(json_at(read_json("<live>/trace.json"), "traceEvents")) > 0);
   assert_figure("fault-outcomes.csv", "fault-outcomes,corrected,", 0, 1);

@@ -74,8 +74,45 @@ static void hosts_are_judged_by_the_majority(void **state) {
       check(json_text_at(json_array_get(hosts, at), "verdict")[0] == cases[i].verdicts[at],
             "case %zu, host %zu", i, at);
     assert_int_equal(sound, cases[i].sound);
-    assert_int_equal(hosts_any_suspect(&run), strchr(cases[i].verdicts, 's') != NULL);
+    assert_int_equal(hosts_are_sound(&run), strchr(cases[i].verdicts, 's') == NULL);
     books_free(&run.books);
+  }
+}
+
+static struct run_record *three_hosts(void) {
+  static struct run_record run;
+  run = (struct run_record){.per_host = true, .slow_below = 0.8};
+  books_start(&run.books);
+  for (int i = 0; i < 3; i++) {
+    int index = books_host(&run.books, (char[]){'n', (char)('1' + i), '\0'});
+    run.books.hosts[index].gbps = 10;
+  }
+  return &run;
+}
+
+static void every_death_counts_against_a_burn_in(void **state) {
+  static const struct {
+    const char *relaunch;
+    bool unclosed; /* the last launch left its books open */
+    const char *verdicts;
+    uint64_t unattributed;
+  } cases[] = {{"null", false, "ooo", 0},
+               {"null", true, "ooo", 1},
+               {"{\"host\": \"N2.example.org\"}", true, "ouo", 0},
+               {"{\"host\": null}", true, "ooo", 1},
+               {"{\"host\": \"10.0.0.2\"}", true, "ooo", 1},
+               {"{\"dead_hosts\": [\"n3\"]}", true, "ood", 0}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct run_record *run = three_hosts();
+    run->books.origin_unix_s = cases[i].unclosed ? 1e9 : 0;
+    hosts_record_loss(run, keep(json_loads(cases[i].relaunch, 0, NULL)));
+    json_t *hosts = keep(hosts_describe(run));
+    for (size_t at = 0; at < 3; at++)
+      check(json_text_at(json_array_get(hosts, at), "verdict")[0] == cases[i].verdicts[at],
+            "case %zu, host %zu", i, at);
+    assert_int_equal(run->books.unattributed_losses, cases[i].unattributed);
+    assert_int_equal(hosts_are_sound(run), !cases[i].unclosed);
+    books_free(&run->books);
   }
 }
 
@@ -91,5 +128,5 @@ static void a_log_loses_only_the_line_that_was_cut_short(void **state) {
 }
 
 RUN_TESTS(TEST(published_figures), TEST(the_series_shows_drift_and_survives_saving),
-          TEST(hosts_are_judged_by_the_majority),
+          TEST(hosts_are_judged_by_the_majority), TEST(every_death_counts_against_a_burn_in),
           TEST(a_log_loses_only_the_line_that_was_cut_short))

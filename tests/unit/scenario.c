@@ -35,7 +35,7 @@ static void defaults_are_those_of_the_interface(void **state) {
       "consistency: release}\n"
       "memory: {ecc: secded, scrub: off, retire: 50}\nrecovery: {redundancy: none, spares: 0, "
       "timeout: 60s, on_loss: stop}\n"
-      "checkpoint: {every: off}\ndigest: {every: off}\ntrace: off\n",
+      "digest: {every: off}\ntrace: off\n",
       &error);
   assert_ok(stated);
   assert_true(json_equal(stated, load(NULL, NULL, 0, &error)));
@@ -129,7 +129,56 @@ static void shipped_scenarios_load(void **state) {
     assert_ok(load(shipped->name, NULL, 0, &error));
 }
 
-RUN_TESTS(TEST(defaults_are_those_of_the_interface), TEST(untidy_files_read_like_clean_ones),
+static void an_empty_file_is_refused(void **state) {
+  static const char *const empty[] = {"", "\n\n", "# steps: 5\n", "---\n", "{}", "\xef\xbb\xbf"};
+  struct error error;
+  for (size_t i = 0; i < COUNT_OF(empty); i++)
+    assert_refused(load_text(empty[i], &error), "is empty");
+}
+
+/* A path is any bytes, and a saved scenario must give each of them back. */
+static void any_path_survives_saving(void **state) {
+  static const char *const pieces[] = {"caf\xe9",
+                                       "caf\xc3\xa9",
+                                       "%41",
+                                       " ",
+                                       "\n",
+                                       "\x7f",
+                                       "\xc2\x85",
+                                       "\xc2\xa0",
+                                       "\xe2\x80\xa8 ",
+                                       "\xe2\x80\x9c",
+                                       "\xef\xbf\xbf",
+                                       "\xf0\x9f\x99\x82",
+                                       "\"",
+                                       "\\",
+                                       "#",
+                                       "\x1a",
+                                       "\t",
+                                       "x/"};
+  struct random random = test_random();
+  struct error error;
+  for (int round = test_rounds(300); round > 0; round--) {
+    struct scenario saved;
+    struct scenario read;
+    assert_ok(scenario_load(&saved, NULL, (char *[]){"memory.place.master=file:/x"}, 1, &error));
+    text_format(saved.data_path.text, PATH_MAX, "/");
+    for (int i = 0; i < 3; i++)
+      text_append(saved.data_path.text, PATH_MAX, "%s",
+                  pieces[random_below(&random, COUNT_OF(pieces))]);
+    saved.model = saved.tiers[REGION_MASTER].file = saved.data_path;
+    assert_ok(json_publish("saved.json", keep(scenario_echo(&saved)), true, &error));
+    assert_ok(scenario_load(&read, "saved.json", NULL, 0, &error));
+    assert_string_equal(read.data_path.text, saved.data_path.text);
+    assert_string_equal(read.model.text, saved.data_path.text);
+    assert_string_equal(read.tiers[REGION_MASTER].file.text, saved.data_path.text);
+  }
+  assert_refused(accepts("data.path=file:///a%2", &error), "two hex digits");
+  assert_refused(accepts("data.path=file:///a%00b", &error), "two hex digits");
+}
+
+RUN_TESTS(TEST(an_empty_file_is_refused), TEST(any_path_survives_saving),
+          TEST(defaults_are_those_of_the_interface), TEST(untidy_files_read_like_clean_ones),
           TEST(overrides_reach_into_lists_and_paths_follow_their_source),
           TEST(errors_name_the_file_line_key_and_remedy),
           TEST(what_is_not_built_is_refused_not_ignored), TEST(shipped_scenarios_load))

@@ -27,7 +27,7 @@ static bool open_sweep(struct opened *opened, char **words, struct error *error)
   int count = 0;
   while (words[count])
     count++;
-  *opened = (struct opened){.folder.lock = -1};
+  *opened = (struct opened){0};
   bool ok = arguments_parse(&opened->arguments, count, words, error) &&
             sweep_plan_make(&opened->plan, &opened->arguments, error) &&
             sweep_folder_open(&opened->folder, &opened->plan, error) &&
