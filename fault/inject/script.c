@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "base/json.h"
+#include "base/text_lines.h"
 #include "fault/inject/journal.h"
 
 bool script_append(struct script *script, const struct fault *fault, struct error *error) {
@@ -26,15 +27,15 @@ struct replay {
   int ranks;
 };
 
-static bool take_line(void *context, char *text, struct error *error) {
+static bool take_line(void *context, char *text, uint64_t number, struct error *error) {
   struct replay *replay = context;
   struct fault fault;
   json_t *line = json_loads(text, 0, NULL);
-  bool skipped = !text[strspn(text, " \t\r\n")] || json_is_null(json_at(line, "t_struck_s"));
+  bool skipped = !text[strspn(text, " \t")] || json_is_null(json_at(line, "t_struck_s"));
   bool is_object = json_is_object(line);
   const char *wrong = journal_read_fault(line, &fault);
   json_decref(line);
-  replay->script->lines++;
+  replay->script->lines = number;
   replay->script->skipped_lines += skipped;
   if (skipped)
     return true;
@@ -62,7 +63,7 @@ static int by_time(const void *left, const void *right) {
 bool script_from_journal(struct script *script, const char *name, int ranks, struct error *error) {
   struct path file = path_is_folder(name) ? path_join(name, "faults.jsonl") : path_join("", name);
   *script = (struct script){0};
-  bool ok = file_each_line(file.text, take_line, &(struct replay){script, ranks}, error);
+  bool ok = text_lines_read(file.text, take_line, &(struct replay){script, ranks}, error);
   if (script->faults)
     qsort(script->faults, script->count, sizeof *script->faults, by_time);
   return ok;

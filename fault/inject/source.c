@@ -143,8 +143,9 @@ uint64_t source_hash(const struct source *source) {
 json_t *source_describe(const struct source *source) {
   const struct script *script = &source->script;
   if (source_is_scripted(source))
-    return json_pack("{so so so}", "lines", json_count(script->lines), "skipped_lines",
-                     json_count(script->skipped_lines), "faults", json_count(script->count));
+    return json_pack("{so so so so}", "lines", json_count(script->lines), "skipped_lines",
+                     json_count(script->skipped_lines), "unused_lines",
+                     json_count(script->unused_lines), "faults", json_count(script->count));
   if (!source->spec->table.text[0])
     return NULL;
   return json_pack("{so so so so so}", "source", json_text(source->table.source), "fit_per_device",

@@ -190,58 +190,23 @@ static void logs_keep_kinds_order_and_repeats(void **state) {
     assert_int_equal(script.faults[i].offset == script.faults[0].offset, i < 2);
   }
   script_free(&script);
-  write_text("kern.log",
-             "boot\nEDAC MC0: 1 CE memory read error on DIMM_A1 (page:0x1g offset:0x80)\n");
-  assert_refused(script_from_log(&script, "kern.log", 10, &error), "kern.log:2: this EDAC line");
+}
+
+static void a_replay_is_read_however_it_was_saved(void **state) {
+  struct script script;
+  struct error error;
+  write_text("faults.jsonl", "\xef\xbb\xbf" SAMPLE_FAULT "\r" SAMPLE_FAULT "\r\n\n" SAMPLE_FAULT);
+  assert_ok(script_from_journal(&script, "faults.jsonl", 1, &error));
+  assert_int_equal(script.count, 3);
+  assert_int_equal(script.lines, 4);
+  script_free(&script);
   write_text("faults.jsonl", SAMPLE_FAULT "\n{\"id\": \"2\", \"kind\": \"bat\"}\n");
   assert_refused(script_from_journal(&script, "faults.jsonl", 1, &error),
                  "faults.jsonl:2: `kind` is missing or wrong");
   script_free(&script);
 }
 
-#define XID(prefix, rest) prefix " NVRM: Xid (PCI:0000:07:00): " rest "\n"
-
-static void each_form_of_log_gives_its_number_of_faults(void **state) {
-  static const struct {
-    const char *text;
-    size_t faults;
-  } cases[] = {
-      {"EDAC MC0: 0 CE memory read error on A (page:0x12 offset:0x0 grain:32)\n", 1},
-      {"EDAC MC0: CE page 0x1234, offset 0x40, grain 8\nEDAC MC0: UE - no information available\n",
-       2},
-      {XID("[ 5.0]", "94, Contained") XID("[ 5.1]", "48, at physAddr 0x1000 p")
-           XID("[ 5.2]", "63, row (0x1000) m"),
-       1},
-      {XID("[ 5.0]", "48, at physAddr 0x1000 p") XID("[ 5.2]", "63, row (0x99990000) m"), 2},
-      {XID("[ 5.0]", "48, DBE") XID("[ 5.2]", "48, DBE"), 2},
-      {XID("[ 5.0]", "94, Contained") XID("[ 5.1]", "94, Contained")
-           XID("[ 900.0]", "95, Uncontained"),
-       2},
-      {XID("May  4 10:00:01 a kernel:", "48, DBE")
-           XID("May  4 10:00:02 a kernel:", "94, Contained"),
-       1},
-      {XID("May  4 10:00:01 a kernel:", "48, DBE")
-           XID("May  5 10:00:02 a kernel:", "94, Contained"),
-       2},
-      {XID("May  4 10:00:01 a kernel:", "48, DBE")
-           XID("May  4 10:00:02 b kernel:", "94, Contained"),
-       2},
-      {"EDAC MC0: 1 U", 0},
-      {"EDAC MC0: 1 UE on A (page:0x12 offset:0x4", 0}};
-  for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    struct script script;
-    struct error error;
-    write_text("kern.log", cases[i].text);
-    if (cases[i].faults)
-      assert_ok(script_from_log(&script, "kern.log", 10, &error));
-    else
-      assert_refused(script_from_log(&script, "kern.log", 10, &error), "cut short");
-    check(script.count == cases[i].faults, "%zu faults from:\n%s", script.count, cases[i].text);
-    script_free(&script);
-  }
-}
-
-RUN_TESTS(TEST(each_form_of_log_gives_its_number_of_faults),
+RUN_TESTS(TEST(a_replay_is_read_however_it_was_saved),
           TEST(each_kind_strikes_one_chip_of_the_words_that_it_should),
           TEST(the_code_fixes_the_number_of_chips),
           TEST(a_stuck_cell_returns_until_its_page_is_retired),

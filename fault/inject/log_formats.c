@@ -1,0 +1,285 @@
+#include "fault/inject/log_formats.h"
+
+#include <regex.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/random.h"
+#include "base/text.h"
+
+/* What a pattern's parenthesised group holds. */
+enum group {
+  NOTHING,
+  COUNT, /* of times that the controller met the error */
+  SEVERITY,
+  MCI_STATUS, /* a machine-check bank's status register */
+  GPU,
+  ADDRESS,
+  DECIMAL_ADDRESS,
+  PAGE,
+  OFFSET, /* in the page */
+};
+
+enum { MAX_GROUPS = 4, BYTES_BEFORE_KEY = 256, MAX_MESSAGE_BYTES = 2048 };
+
+/* A POSIX extended regex, in which a space stands for any number of spaces. That includes none,
+ * because a line that was wrapped at a space has lost it. */
+struct pattern {
+  const char *regex;
+  enum group groups[MAX_GROUPS];
+};
+
+struct format {
+  const char *key; /* plain text that the line must have, which spares most lines every regex */
+  enum line_role role;
+  enum reporter reporter;
+  struct pattern message; /* with no regex, the key is enough */
+  struct pattern address;
+  bool needs_address;
+  struct log_facts facts; /* that hold for every such line */
+};
+
+/* clang-format off */
+#define HEX "([[:xdigit:]]{1,16})"
+#define HEX16 "([[:xdigit:]]{16})"
+#define END_OF_HEX "[^[:xdigit:]]" /* without it, a line that was cut could give half an address */
+#define EDAC "EDAC MC[0-9]+: ([0-9]*) (CE|UE) "
+#define RAS_COUNT "([0-9]+) (Corrected|Uncorrected|Deferred|Fatal) error"
+#define RAS_STATUS {", status= (0x)?" HEX16, {NOTHING, MCI_STATUS}}
+#define RAS_ADDRESS {"addr= (0x)?" HEX ",", {NOTHING, ADDRESS}}
+#define XID_HEAD(numbers) "(NVRM: Xid \\([^) ]*)[^)]*\\): (" numbers "),"
+#define XID(numbers) {XID_HEAD(numbers), {GPU}}
+#define XID_ADDRESS {"physAddr:? 0x" HEX END_OF_HEX, {ADDRESS}}
+#define XID_ROW {"0x([[:xdigit:]]{16}|[[:xdigit:]]{1,15}\\))", {ADDRESS}}
+#define MEMORY {.in_memory = true}
+#define AMD_MEMORY {.in_memory = true, .address_is_local = true}
+#define UNCORRECTED {.in_memory = true, .severity = SEVERITY_UNCORRECTED}
+#define WEAK_CELL {.in_memory = true, .severity = SEVERITY_CORRECTED, .permanent = true}
+
+/* The first row that fits a line is the one that counts. */
+static const struct format table[] = {
+    /* EDAC. Old kernels give no count, and some of their drivers no address. */
+    {"EDAC", LINE_REPORT, BY_EDAC, {EDAC, {COUNT, SEVERITY}},
+     {"page:? 0x" HEX ",? offset:? 0x" HEX END_OF_HEX, {PAGE, OFFSET}},
+     .needs_address = true, .facts = MEMORY},
+    {"EDAC", LINE_REPORT, BY_EDAC, {EDAC "(row [0-9]|.*no information)", {COUNT, SEVERITY}},
+     .facts = MEMORY},
+    {"EDAC", LINE_REMARK,
+     .message = {"EDAC [a-z0-9_]+ MC[0-9]+: (HANDLING|CPU [0-9]|TSC|ADDR|MISC|PROCESSOR)"}},
+    {"EDAC", LINE_UNUSED, .message = {"EDAC MC[0-9]*(:? $|: [0-9])|EDAC.*[^[:alnum:]](CE|UE)[ :]"}},
+
+    /* NVIDIA's driver. With no uncorrectable error beside it, a remapped row or a retired page is
+     * the result of repeated single-bit errors. */
+    {"Ch", LINE_REPORT, BY_XID_CHANNEL, {XID_HEAD("48|94|95") ".*Ch [[:xdigit:]]{8}", {GPU}},
+     .facts = UNCORRECTED},
+    {"48,", LINE_REPORT, BY_XID_ERROR, XID("48"), XID_ADDRESS, .facts = UNCORRECTED},
+    {"63,", LINE_REPORT, BY_XID_REMAP, XID("63"), XID_ROW, .facts = WEAK_CELL},
+    {"64,", LINE_REPORT, BY_XID_RETIRE_FAILED, XID("64"), XID_ROW, .facts = WEAK_CELL},
+    {"79,", LINE_UNUSED, BY_XID_LOST_GPU, .message = XID("79")},
+    {"92,", LINE_REPORT, BY_XID_STORM, XID("92"), .facts = WEAK_CELL},
+    {"140,", LINE_REPORT, BY_XID_UNHANDLED, XID("140"), .facts = UNCORRECTED},
+    {"171,", LINE_REPORT, BY_XID_DRAM, XID("171"), XID_ADDRESS, .facts = UNCORRECTED},
+    {"Xid", LINE_REPORT, BY_XID_CONTAINMENT, XID("94|95"), .facts = UNCORRECTED},
+    {"Xid", LINE_REMARK, .message = XID("45|154|172")},
+    {"NVRM: Xid", .role = LINE_UNUSED},
+    {"fallen off the bus", .role = LINE_REMARK},
+
+    /* AMD's GPU driver. Its memory controller is the umc block. */
+    {"total", LINE_OTHER, .message = {"hardware errors detected in total"}},
+    {"umc", LINE_REPORT, BY_AMDGPU,
+     {"amdgpu ([[:xdigit:]:.]+):.*[^0-9]([1-9][0-9]*) (new)? (correctable|uncorrectable|deferred) "
+      "hardware errors detected in umc", {GPU, COUNT, NOTHING, SEVERITY}}, .facts = MEMORY},
+
+    /* rasdaemon's log and `ras-mc-ctl --errors`. Both give EDAC's events and machine checks. */
+    {"(mc:", LINE_REPORT, BY_RASDAEMON, {RAS_COUNT "s?:", {COUNT, SEVERITY}},
+     {"address: 0x" HEX END_OF_HEX, {ADDRESS}}, .facts = MEMORY},
+    {"error(s):", LINE_REPORT, BY_RAS_MC_CTL, {RAS_COUNT "\\(s\\):", {COUNT, SEVERITY}},
+     {"addr ([0-9]{1,19}),", {DECIMAL_ADDRESS}}, .facts = MEMORY},
+    {"Unified", LINE_REPORT, BY_RASDAEMON_MCE, RAS_STATUS, RAS_ADDRESS, .facts = AMD_MEMORY},
+    {"status=", LINE_REPORT, BY_RASDAEMON_MCE, RAS_STATUS, .address = RAS_ADDRESS},
+
+    /* Firmware's reports through APEI and GHES. Each section of one is an error. */
+    {"type:", LINE_REPORT, BY_APEI,
+     .message = {"Error [0-9]+, type: (corrected|recoverable|fatal)", {SEVERITY}}},
+    {"severity:", LINE_REPORT, BY_APEI,
+     .message = {"section: [0-9]+, severity: [0-9], (corrected|recoverable|fatal)", {SEVERITY}}},
+    {"section_type:", LINE_DETAIL, BY_APEI, {"section_type: memory error", {NOTHING}},
+     .facts = MEMORY},
+    {"physical_address:", LINE_DETAIL, BY_APEI,
+     .message = {"physical_address: 0x" HEX16, {ADDRESS}}},
+
+    /* Machine checks, as the kernel prints them raw, and as it decodes them on AMD. */
+    {"Check", LINE_REPORT, BY_MCE,
+     .message = {"Machine Check[A-Za-z ]*: [[:xdigit:]]+ Bank [0-9]+: " HEX16, {MCI_STATUS}}},
+    {"Check:", LINE_UNUSED, .message = {"Machine Check:"}},
+    {"ADDR", LINE_DETAIL, BY_MCE,
+     .message = {"(Error]:|^) TSC [[:xdigit:]]+ ADDR " HEX, {NOTHING, ADDRESS}}},
+    {"user-access", LINE_REPORT, BY_MCE_HANDLER,
+     {"Uncorrected hardware memory error in user-access at " HEX, {ADDRESS}}, .facts = UNCORRECTED},
+    {"_STATUS[", LINE_REPORT, BY_AMD_DECODER,
+     .message = {"MC[0-9]+_STATUS\\[[^]]*]: 0x" HEX16, {MCI_STATUS}}},
+    {"Error]:", LINE_DETAIL, BY_AMD_DECODER,
+     .message = {"(Error Addr|Error Address|MC4_ADDR): 0x" HEX16, {NOTHING, ADDRESS}}},
+    {"Error]:", LINE_DETAIL, BY_AMD_DECODER,
+     {"Unified Memory Controller|DRAM ECC error", {NOTHING}}, .facts = AMD_MEMORY},
+
+    /* mcelog. */
+    {"BANK", LINE_REPORT, BY_MCELOG, .message = {"CPU [0-9]+ BANK [0-9]+"}},
+    {"ADDR",  LINE_DETAIL, BY_MCELOG, .message = {"ADDR ([[:xdigit:]]{4,16})", {ADDRESS}}},
+    {"MCGSTATUS", LINE_DETAIL, BY_MCELOG, .message = {"STATUS " HEX16 " MCGSTATUS", {MCI_STATUS}}},
+    {"Hardware event. This is not", .role = LINE_REMARK},
+
+    /* Whatever else looks like a hardware error. */
+    {"[Hardware Error]", .role = LINE_REMARK},
+    {"Memory failure: 0x", .role = LINE_REMARK},
+    {"uncorrectable hardware error detected", .role = LINE_REMARK},
+    {"orrect", LINE_UNUSED,
+     .message = {"orrect(ed|able) (ECC|[Mm]emory|hardware) error|" RAS_COUNT "(s|\\(s\\))?:"}},
+    {"ECC error", .role = LINE_UNUSED},
+
+    {"Linux version ", .role = LINE_BOOT},
+};
+/* clang-format on */
+
+struct log_formats {
+  struct compiled {
+    regex_t regex;
+    bool ready;
+  } messages[COUNT_OF(table)], addresses[COUNT_OF(table)];
+};
+
+static bool compile(struct compiled *compiled, const char *regex) {
+  char loose[512] = "";
+  if (!regex)
+    return true;
+  for (const char *at = regex; *at; at++)
+    text_append(loose, sizeof loose, *at == ' ' ? "%c*" : "%c", *at);
+  compiled->ready = regcomp(&compiled->regex, loose, REG_EXTENDED) == 0;
+  return compiled->ready;
+}
+
+struct log_formats *log_formats_open(struct error *error) {
+  struct log_formats *formats = calloc(1, sizeof *formats);
+  bool ok = formats;
+  for (size_t row = 0; ok && row < COUNT_OF(table); row++)
+    ok = compile(&formats->messages[row], table[row].message.regex) &&
+         compile(&formats->addresses[row], table[row].address.regex);
+  if (ok)
+    return formats;
+  error_set(error, CODE_SYSTEM, "cannot compile the patterns for error logs");
+  log_formats_close(formats);
+  return NULL;
+}
+
+void log_formats_close(struct log_formats *formats) {
+  for (size_t row = 0; formats && row < COUNT_OF(table); row++) {
+    if (formats->messages[row].ready)
+      regfree(&formats->messages[row].regex);
+    if (formats->addresses[row].ready)
+      regfree(&formats->addresses[row].regex);
+  }
+  free(formats);
+}
+
+/* The fields of IA32_MCi_STATUS, as in the kernel's arch/x86/include/asm/mce.h. */
+static void read_mci_status(uint64_t status, enum reporter reporter, struct log_facts *facts) {
+  bool uncorrected = status >> 61 & 1;
+  if (reporter == BY_AMD_DECODER || facts->address_is_local) {
+    bool deferred = status >> 44 & 1;
+    facts->severity = uncorrected || deferred ? SEVERITY_UNCORRECTED : SEVERITY_CORRECTED;
+    return;
+  }
+  /* A memory controller's error code is 000F 0000 1MMM CCCC, or 000F 0010 1MMM CCCC where the
+   * memory serves as a cache. */
+  uint64_t corrected_count = status >> 38 & 0x7fff;
+  facts->in_memory = (status & 0xed80) == 0x0080;
+  facts->severity = uncorrected ? SEVERITY_UNCORRECTED : SEVERITY_CORRECTED;
+  facts->permanent = !uncorrected && corrected_count > 1;
+}
+
+static void read_group(enum group group, const char *text, struct log_message *message) {
+  static const char *const corrected[] = {"CE", "corrected", "correctable", NULL};
+  struct log_facts *facts = &message->facts;
+  switch (group) {
+  case NOTHING:
+    break;
+  case COUNT:
+    facts->permanent = strtoull(text, NULL, 10) > 1;
+    break;
+  case SEVERITY:
+    facts->severity = text_find(corrected, text) >= 0 ? SEVERITY_CORRECTED : SEVERITY_UNCORRECTED;
+    break;
+  case MCI_STATUS:
+    read_mci_status(strtoull(text, NULL, 16), message->reporter, facts);
+    break;
+  case GPU:
+    facts->gpu = hash_bytes(text, strlen(text));
+    break;
+  case ADDRESS:
+  case OFFSET:
+    facts->address += strtoull(text, NULL, 16);
+    break;
+  case DECIMAL_ADDRESS:
+    facts->address = strtoull(text, NULL, 10);
+    break;
+  case PAGE:
+    facts->address = strtoull(text, NULL, 16) * 4096;
+    break;
+  }
+}
+
+static bool read_pattern(const struct pattern *pattern, const regex_t *regex, char *text,
+                         struct log_message *message) {
+  regmatch_t found[1 + MAX_GROUPS];
+  if (regexec(regex, text, COUNT_OF(found), found, 0) != 0)
+    return false;
+  for (int i = 0; i < MAX_GROUPS; i++) {
+    regmatch_t span = found[1 + i];
+    if (span.rm_so < 0)
+      continue;
+    char after = text[span.rm_eo];
+    text[span.rm_eo] = '\0';
+    read_group(pattern->groups[i], text + span.rm_so, message);
+    text[span.rm_eo] = after;
+    if (pattern->groups[i] == ADDRESS && after == '\0')
+      message->may_be_cut = true;
+  }
+  return true;
+}
+
+static bool read_row(const struct log_formats *formats, size_t row, const char *line,
+                     struct log_message *message) {
+  const struct format *format = &table[row];
+  const char *key = strstr(line, format->key);
+  if (!key)
+    return false;
+  /* A regex can take quadratic time, so it sees only the part of a huge line that has the key. */
+  char text[MAX_MESSAGE_BYTES];
+  const char *start = key - min_u64((size_t)(key - line), BYTES_BEFORE_KEY);
+  size_t length = strnlen(start, sizeof text - 1);
+  memcpy(text, start, length);
+  text[length] = '\0';
+
+  bool is_usable = format->role == LINE_REPORT || format->role == LINE_DETAIL;
+  *message = (struct log_message){.role = format->role,
+                                  .reporter = format->reporter,
+                                  .facts = format->facts,
+                                  .may_be_cut = !is_usable};
+  if (format->message.regex &&
+      !read_pattern(&format->message, &formats->messages[row].regex, text, message))
+    return false;
+  if (!format->address.regex ||
+      read_pattern(&format->address, &formats->addresses[row].regex, text, message))
+    return true;
+  message->may_be_cut = true;
+  return !format->needs_address;
+}
+
+struct log_message log_formats_match(const struct log_formats *formats, const char *line) {
+  struct log_message message;
+  for (size_t row = 0; row < COUNT_OF(table); row++)
+    if (read_row(formats, row, line, &message))
+      return message;
+  return (struct log_message){.role = LINE_OTHER, .may_be_cut = true};
+}

@@ -1,0 +1,103 @@
+#include "fault/inject/log_journal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+static const struct field_name {
+  const char *name;
+  enum journal_field field;
+  bool in_microseconds;
+} field_names[] = {
+    {"__REALTIME_TIMESTAMP=", JOURNAL_TIME, true},
+    {"\"__REALTIME_TIMESTAMP\"", JOURNAL_TIME, true},
+    {"_HOSTNAME=", JOURNAL_HOST, false},
+    {"\"_HOSTNAME\"", JOURNAL_HOST, false},
+    {"MESSAGE=", JOURNAL_MESSAGE, false},
+    {"\"MESSAGE\"", JOURNAL_MESSAGE, false},
+    {"\"time\"", JOURNAL_TIME, false},
+    {"\"msg\"", JOURNAL_MESSAGE, false},
+};
+
+bool log_journal_flush(struct log_journal *journal, struct error *error) {
+  char line[sizeof journal->values + 16];
+  bool has_message = journal->values[JOURNAL_MESSAGE][0];
+  text_format(line, sizeof line, "%s %s kernel: %s", journal->values[JOURNAL_TIME],
+              journal->values[JOURNAL_HOST], journal->values[JOURNAL_MESSAGE]);
+  for (int field = 0; field < JOURNAL_FIELDS; field++)
+    journal->values[field][0] = '\0';
+  return !has_message || journal->visit(journal->context, line, journal->message_line, error);
+}
+
+/* Fields come in any order, so a field that is already set starts the next entry. */
+static bool set_field(struct log_journal *journal, enum journal_field field, const char *value,
+                      size_t length, struct error *error) {
+  if (journal->values[field][0] && !log_journal_flush(journal, error))
+    return false;
+  text_format(journal->values[field], JOURNAL_VALUE_BYTES, "%.*s",
+              (int)min_u64(length, JOURNAL_VALUE_BYTES), value);
+  return true;
+}
+
+/* Escapes are left as they are, since no pattern depends on a character that JSON escapes. */
+static const char *json_value(const char *after_name, size_t *length) {
+  const char *value = after_name + strspn(after_name, " :");
+  if (*value != '"') {
+    *length = strcspn(value, ",}");
+    return value;
+  }
+  const char *end = ++value;
+  while (*end && *end != '"')
+    end += end[0] == '\\' && end[1] ? 2 : 1;
+  *length = (size_t)(end - value);
+  return value;
+}
+
+/* The field's value in this line, or NULL. */
+static const char *find_value(const char *text, bool is_json, const char *name, size_t *length) {
+  if (name[0] == '"') {
+    const char *found = is_json ? strstr(text, name) : NULL;
+    return found ? json_value(found + strlen(name), length) : NULL;
+  }
+  if (text[0] != name[0] || !text_starts_with(text, name))
+    return NULL;
+  *length = strlen(text + strlen(name));
+  return text + strlen(name);
+}
+
+bool log_journal_take(struct log_journal *journal, char *line, uint64_t number,
+                      struct error *error) {
+  /* The json-seq mode starts an entry with a record separator, and json-sse with "data: ". */
+  const char *text = line + strspn(line, " \t\x1e");
+  bool is_json = text[0] == '"' || text[0] == '{' || text_starts_with(text, "data: {");
+  bool has_field = false;
+  for (size_t i = 0; i < COUNT_OF(field_names); i++) {
+    const struct field_name *known = &field_names[i];
+    char seconds[32];
+    size_t length = 0;
+    const char *value = find_value(text, is_json, known->name, &length);
+    if (!value)
+      continue;
+    if (known->in_microseconds) {
+      text_format(seconds, sizeof seconds, "%.6f", strtod(value, NULL) / 1e6);
+      value = seconds;
+      length = strlen(seconds);
+    }
+    if (!set_field(journal, known->field, value, length, error))
+      return false;
+    if (known->field == JOURNAL_MESSAGE)
+      journal->message_line = number;
+    has_field = true;
+  }
+  if (has_field)
+    return true;
+  /* The verbose mode heads an entry with its date and its cursor. */
+  const char *cursor = strstr(text, " [s=");
+  if (cursor && strstr(cursor, ";i="))
+    return set_field(journal, JOURNAL_TIME, text, (size_t)(cursor - text), error);
+  if (text[0] == '}' && !log_journal_flush(journal, error))
+    return false;
+  return journal->visit(journal->context, line, number, error);
+}
