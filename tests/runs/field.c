@@ -207,6 +207,8 @@ static void a_kernel_log_becomes_a_schedule(void **state) {
   assert_int_equal(count_of(&run, "faults.outcomes.recovered"), 2);
   assert_int_equal(
       json_count_at(json_array_get(json_at(run.result, "faults.sources"), 0), "skipped_lines"), 3);
+  assert_int_equal(
+      json_count_at(json_array_get(json_at(run.result, "faults.sources"), 0), "unused_lines"), 1);
   assert_true(json_equal(json_at(json_array_get(faults, 0), "offset"),
                          json_at(json_array_get(faults, 1), "offset")));
   assert_true(json_equal(json_at(json_array_get(faults, 0), "bits"),
@@ -226,7 +228,55 @@ static void repeats_of_an_address_do_not_cancel(void **state) {
   assert_exit(run.exit, 3);
 }
 
-RUN_TESTS(TEST(repeats_of_an_address_do_not_cancel),
+static const char *warning_with(const json_t *root, const char *words) {
+  size_t i = 0;
+  const json_t *warning = NULL;
+  json_array_foreach(json_at(root, "warnings"), i, warning) {
+    if (strstr(json_string_value(warning), words))
+      return json_string_value(warning);
+  }
+  return "";
+}
+
+static void unused_lines_of_a_log_are_named(void **state) {
+  write_text("kern.log", SAMPLE_LOG "[ 99.0] NVRM: Xid (PCI:0000:07:00): 79, GPU has fallen off\n");
+  const json_t *plan = plan_job(1, JOB "'faults=[{log: kern.log}]'");
+  assert_contains(warning_with(plan, "not used"), "line 10, line 11. Line 11 is Xid 79");
+}
+
+static void a_scenario_that_would_get_no_faults_says_so(void **state) {
+  static const char *const cases[][2] = {
+      {"steps=4 'faults=[{table: t.yaml, devices: 20}]'", "2e-06 are expected in an hour"},
+      {"steps=4 'faults=[{table: t.yaml}]'", "set `acceleration`"},
+      {"steps=4 'faults=[{table: t.yaml, acceleration: 1000}]'", "raise `acceleration`"},
+      {"steps=4 'faults=[{table: t.yaml, devices: 20, step_time: 10h}]'", "8e-05 are expected"},
+      {"duration=2h 'faults=[{table: t.yaml, devices: 20}]'", "4e-06 are expected"},
+      {"steps=4 'faults=[{kind: bit, rate: 0.001/step}]'", "0.004 are expected"},
+      {"duration=1s 'faults=[{kind: bit, rate: 1e-6/step}]'", "1e-06 are expected in a step"},
+      {"duration=36s 'faults=[{kind: kill, rate: 1/h}]'", "0.01 are expected"},
+      {"steps=4 'faults=[{kind: bit, rate: 0/s}]'", "0 are expected"},
+      {"steps=4 'faults=[{kind: bit, count: 0}]'", "`count` is 0"},
+      {"steps=4 'faults=[{replay: empty.jsonl}]'", "none struck"},
+      {"steps=1 'faults=[{replay: hits.jsonl}]' recovery.redundancy=mirror", "in step 2"},
+      {"steps=4 'faults=[{kind: bit}]'", NULL},
+      {"steps=4 'faults=[{kind: bit, rate: 0.5/step}]'", NULL},
+      {"steps=1e6 'faults=[{kind: bit, rate: 1/h}]'", NULL},
+      {"duration=10h 'faults=[{kind: bit, rate: 1/h}]'", NULL},
+      {"steps=4 'faults=[{table: t.yaml, acceleration: 1e6, step_time: 1h}]'", NULL}};
+  write_text("t.yaml", "bit: {transient: 100}\n");
+  write_text("empty.jsonl", "");
+  write_two_hits();
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    const char *warning = warning_with(plan_job(2, cases[i][0]), "no faults");
+    if (cases[i][1])
+      assert_contains(warning, cases[i][1]);
+    else
+      assert_string_equal(warning, "");
+  }
+}
+
+RUN_TESTS(TEST(unused_lines_of_a_log_are_named), TEST(a_scenario_that_would_get_no_faults_says_so),
+          TEST(repeats_of_an_address_do_not_cancel),
           TEST(symbol_codes_carry_on_through_a_dead_chip),
           TEST(a_stuck_double_is_retired_in_every_region),
           TEST(without_spares_only_correctable_errors_carry_on),
