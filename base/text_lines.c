@@ -47,7 +47,7 @@ static bool check_is_text(const char *name, const char *start, struct error *err
 static bool extend_line(struct reader *reader, const char *text, size_t bytes,
                         struct error *error) {
   size_t needed = reader->length + bytes + 1;
-  if (needed > reader->capacity) {
+  if (!reader->line || needed > reader->capacity) {
     char *grown = realloc(reader->line, 2 * needed);
     if (!grown)
       return fail_memory(error);

@@ -1,6 +1,7 @@
 #include "fault/inject/fit_table.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/document.h"
 #include "base/shipped.h"
@@ -30,8 +31,10 @@ static bool read_row(struct fit_table *table, const char *name, const struct ent
   char kinds[160] = "";
   for (int known = 0; !fault_is_of_process(known); known++)
     text_append(kinds, sizeof kinds, "%s%s", known ? ", " : "", fault_kind_names[known]);
-  if (strcmp(row->key, "source") == 0 && row->value->kind == NODE_SCALAR) {
-    text_format(table->source, sizeof table->source, "%s", row->value->text);
+  bool is_text = row->value->kind == NODE_SCALAR || row->value->kind == NODE_NULL;
+  if (strcasecmp(row->key, "source") == 0 && is_text) {
+    if (row->value->kind == NODE_SCALAR)
+      text_format(table->source, sizeof table->source, "%s", row->value->text);
     return true;
   }
   if (kind < 0 || fault_is_of_process(kind))

@@ -126,7 +126,7 @@ static const struct format table[] = {
 
     /* mcelog. */
     {"BANK", LINE_REPORT, BY_MCELOG, .message = {"CPU [0-9]+ BANK [0-9]+"}},
-    {"ADDR",  LINE_DETAIL, BY_MCELOG, .message = {"ADDR ([[:xdigit:]]{4,16})", {ADDRESS}}},
+    {"ADDR", LINE_DETAIL, BY_MCELOG, .message = {"ADDR ([[:xdigit:]]{4,16})", {ADDRESS}}},
     {"MCGSTATUS", LINE_DETAIL, BY_MCELOG, .message = {"STATUS " HEX16 " MCGSTATUS", {MCI_STATUS}}},
     {"Hardware event. This is not", .role = LINE_REMARK},
 

@@ -1,5 +1,6 @@
 #include "fault/inject/script.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,10 +28,22 @@ struct replay {
   int ranks;
 };
 
+/* A table library such as pandas writes 2 as 2.0 in any column that also has a null. */
+static void restore_integers(json_t *line) {
+  const char *key = NULL;
+  json_t *value = NULL;
+  json_object_foreach(line, key, value) {
+    double number = json_real_value(value);
+    if (json_is_real(value) && number == floor(number) && fabs(number) < 0x1p53)
+      json_object_set_new(line, key, json_integer((json_int_t)number));
+  }
+}
+
 static bool take_line(void *context, char *text, uint64_t number, struct error *error) {
   struct replay *replay = context;
   struct fault fault;
   json_t *line = json_loads(text, 0, NULL);
+  restore_integers(line);
   bool skipped = !text[strspn(text, " \t")] || json_is_null(json_at(line, "t_struck_s"));
   bool is_object = json_is_object(line);
   const char *wrong = journal_read_fault(line, &fault);

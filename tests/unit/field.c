@@ -172,6 +172,9 @@ static void malformed_tables_name_their_line(void **state) {
     write_text("t.yaml", cases[i][0]);
     assert_refused(fit_table_load(&table, "t.yaml", &error), cases[i][1]);
   }
+  write_text("t.yaml", "source:\nbit: {transient: 2}\n");
+  assert_ok(fit_table_load(&table, "t.yaml", &error));
+  assert_string_equal(table.source, "t.yaml");
 }
 
 static void logs_keep_kinds_order_and_repeats(void **state) {
@@ -199,6 +202,12 @@ static void a_replay_is_read_however_it_was_saved(void **state) {
   assert_ok(script_from_journal(&script, "faults.jsonl", 1, &error));
   assert_int_equal(script.count, 3);
   assert_int_equal(script.lines, 4);
+  script_free(&script);
+  write_text(
+      "faults.jsonl",
+      "{\"id\": \"1\", \"kind\": \"kill\", \"rank\": 0.0, \"step\": 2.0, \"progress\": 0.0}");
+  assert_ok(script_from_journal(&script, "faults.jsonl", 1, &error));
+  assert_int_equal(script.faults[0].step, 2);
   script_free(&script);
   write_text("faults.jsonl", SAMPLE_FAULT "\n{\"id\": \"2\", \"kind\": \"bat\"}\n");
   assert_refused(script_from_journal(&script, "faults.jsonl", 1, &error),
