@@ -143,7 +143,8 @@ bool job_open_faults(struct job *job, struct error *error) {
       return false;
     }
     warn_of_log(job, i);
-    warn_if_no_faults_come(job, i);
+    if (!scenario->is_campaign)
+      warn_if_no_faults_come(job, i);
   }
   warn_of_late_aim(job);
   return true;

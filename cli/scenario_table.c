@@ -251,8 +251,7 @@ static const struct option fault_rows[] = {
     {"replay", OPTION_PATH, FAULT_AT(replay), NULL,
      .help = "Strike again the faults of a run's faults.jsonl."},
     {"log", OPTION_PATH, FAULT_AT(log), NULL,
-     .help =
-         "Strike the faults that a log's EDAC and Xid lines report, spread evenly over the run."},
+     .help = "Strike the memory errors of a kernel or RAS log, spread evenly over the run."},
 };
 
 const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows)};
