@@ -37,8 +37,8 @@ bool text_ends_with(const char *text, const char *suffix) {
   return length >= tail && strcmp(text + length - tail, suffix) == 0;
 }
 
-/* The length of the printable UTF-8 character at `at`, or 0. */
-static size_t printable_length(const unsigned char *at) {
+size_t text_printable_length(const char *text) {
+  const unsigned char *at = (const unsigned char *)text;
   if (at[0] < 0x80)
     return at[0] >= ' ' && at[0] != 0x7f;
   size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
@@ -56,7 +56,7 @@ static size_t printable_length(const unsigned char *at) {
 
 void text_make_printable(char *text) {
   while (*text) {
-    size_t length = printable_length((const unsigned char *)text);
+    size_t length = text_printable_length(text);
     if (length == 0)
       *text++ = '?';
     text += length;

@@ -14,6 +14,9 @@ bool text_append(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3)
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 
+/* The bytes in the printable UTF-8 character that `text` starts with, or 0 if there is none. */
+size_t text_printable_length(const char *text);
+
 /* Replaces control characters and malformed UTF-8 by '?', so that text quoted from a user's file
  * is safe on a terminal and valid in JSON. */
 void text_make_printable(char *text);

@@ -1,9 +1,12 @@
-/* Opens the token file and the first weights that a job names, and checks them against its model.
- */
+/* Opens the model config, the token file and the first weights that a job names, and checks them
+ * against each other. */
 #ifndef CLI_JOB_INPUTS_H
 #define CLI_JOB_INPUTS_H
 
 #include "cli/job.h"
+
+/* As `transformers` does, this unties a head that `weights` stores with values of its own. */
+bool job_load_shape(struct job *job, struct shape *shape, struct error *error);
 
 bool job_open_tokens(struct job *job, struct error *error);
 bool job_open_weights(struct job *job, struct error *error);

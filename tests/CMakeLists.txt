@@ -1,6 +1,6 @@
 # `cmake --build build --target tests` builds these, and ctest runs them.
 add_custom_target(tests)
-add_library(test_support STATIC support.c launch.c jobs.c samples.c rig.c)
+add_library(test_support STATIC support.c launch.c jobs.c samples.c token_samples.c rig.c)
 target_link_libraries(test_support PUBLIC trainmem_core PkgConfig::CMOCKA)
 target_compile_definitions(test_support PUBLIC
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"

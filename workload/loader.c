@@ -43,24 +43,32 @@ static uint32_t *staged(const struct loader *loader, uint64_t sample) {
   return (uint32_t *)microbatch + sample % size * sample_tokens(loader);
 }
 
-static void on_read(uv_fs_t *read) {
-  struct loader *loader = read->loop->data;
+/* Runs on one of libuv's threads. */
+static void read_sample(uv_work_t *work) {
+  struct sample_read *read = work->data;
+  const struct loader *loader = work->loop->data;
+  struct error ignored;
+  read->arrived = token_file_read(loader->options.file, read->first, sample_tokens(loader),
+                                  read->tokens, &ignored);
+}
+
+static void on_read(uv_work_t *work, int status) {
+  struct loader *loader = work->loop->data;
+  (void)status; /* It tells only of a cancelled read, and none is cancelled. */
   loader->reads_pending--;
 }
 
 static void prefetch(struct loader *loader, uint64_t step) {
-  const struct token_file *file = loader->options.file;
-  if (file->fd < 0 || step > loader->options.last_step)
+  if (loader->options.file->fd < 0 || step > loader->options.last_step)
     return;
   for (uint64_t sample = 0; sample < loader->samples; sample++) {
-    uv_buf_t buffer = {(char *)staged(loader, sample), sample_tokens(loader) * file->token_bytes};
-    uint64_t offset = file->header_bytes + start_of(loader, step, sample) * file->token_bytes;
-    uv_fs_t *read = &loader->reads[sample];
-    uv_fs_req_cleanup(read);
-    loader->reads_pending +=
-        uv_fs_read(&loader->loop, read, file->fd, &buffer, 1, (int64_t)offset, on_read) == 0;
+    struct sample_read *read = &loader->reads[sample];
+    *read = (struct sample_read){.work.data = read,
+                                 .first = start_of(loader, step, sample),
+                                 .tokens = staged(loader, sample)};
+    if (uv_queue_work(&loader->loop, &read->work, read_sample, on_read) == 0)
+      loader->reads_pending++;
   }
-  uv_run(&loader->loop, UV_RUN_NOWAIT); /* libuv's io_uring back end submits only when it runs */
   loader->prefetched_step = step;
 }
 
@@ -98,7 +106,11 @@ bool loader_stop(struct loader *loader) {
   if (!loader->started)
     return true;
   loader->started = false;
-  return await_reads(loader, &ignored) && uv_loop_close(&loader->loop) == 0;
+  if (!await_reads(loader, &ignored)) {
+    token_file_abandon(loader->options.file);
+    return false;
+  }
+  return uv_loop_close(&loader->loop) == 0;
 }
 
 bool loader_deliver(struct loader *loader, uint64_t step, struct error *error) {
@@ -109,11 +121,10 @@ bool loader_deliver(struct loader *loader, uint64_t step, struct error *error) {
     return false;
   loader->stall_ns += loader->prefetched_step == step ? clock_now_ns() - start_ns : 0;
   for (uint64_t sample = 0; sample < loader->samples; sample++) {
-    /* A read that failed or fell short is done again in the open, which says what is wrong. */
-    bool arrived = loader->prefetched_step == step &&
-                   loader->reads[sample].result == (ssize_t)(count * file->token_bytes);
-    if (!(arrived ? token_file_decode : token_file_read)(file, start_of(loader, step, sample),
-                                                         count, staged(loader, sample), error))
+    /* A read that failed is done again on this thread, which can report what is wrong. */
+    bool arrived = loader->prefetched_step == step && loader->reads[sample].arrived;
+    if (!arrived && !token_file_read(file, start_of(loader, step, sample), count,
+                                     staged(loader, sample), error))
       return false;
   }
   region_store(loader->options.region, 0, loader->options.region->bytes, loader->staging);

@@ -24,12 +24,19 @@ struct loader_options {
   struct region *region;
 };
 
+struct sample_read {
+  uv_work_t work;
+  uint64_t first;
+  uint32_t *tokens;
+  bool arrived;
+};
+
 struct loader {
   struct loader_options options;
   uint64_t samples;    /* a step's, for this replica; 0 on a stage that needs no tokens */
   uint8_t *staging;    /* laid out as the region is */
   uint32_t *refetched; /* one microbatch */
-  uv_fs_t *reads;
+  struct sample_read *reads;
   uv_loop_t loop;
   bool started;
   uint64_t prefetched_step;

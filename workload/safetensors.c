@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/json.h"
@@ -11,6 +12,7 @@
 #include "base/text.h"
 
 enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
+enum { COMPARED_FLOATS = 1 << 13 };
 
 static const char *const type_names[] = {"F32", "F16", "BF16", NULL};
 
@@ -118,6 +120,69 @@ static void count_unused(struct weights_file *file, json_t *table) {
   }
 }
 
+static float widen(uint16_t half, enum stored_type type) {
+  uint32_t bits = (uint32_t)half << 16;
+  float value = 0;
+  if (type == STORED_F16) /* Moved into a float's fields, it is 2^112 too small, subnormals too. */
+    bits = (bits & 0x80000000U) | (bits & 0x7fff0000U) >> 3;
+  memcpy(&value, &bits, sizeof value);
+  if (type == STORED_F16)
+    value = (half & 0x7c00) == 0x7c00 ? NAN : value * 0x1p112F;
+  return value;
+}
+
+static bool read_stored(const struct weights_file *file, const struct stored_tensor *stored,
+                        uint64_t first, uint64_t count, float *out, struct error *error) {
+  const struct weights_shard *shard = &file->shards[stored->shard];
+  uint64_t size = type_bytes(stored->type);
+  if (!file_read_at(shard->fd, shard->path.text, stored->offset + first * size, out, count * size,
+                    error))
+    return false;
+  /* Going backwards lets each 16-bit value widen in place. */
+  for (uint64_t i = count; stored->type != STORED_F32 && i-- > 0;) {
+    uint16_t half = 0;
+    memcpy(&half, (const uint8_t *)out + 2 * i, sizeof half);
+    out[i] = widen(half, stored->type);
+  }
+  return true;
+}
+
+static bool compare_stored(const struct weights_file *file, const struct stored_tensor *one,
+                           const struct stored_tensor *other, uint64_t elements, bool *differ,
+                           struct error *error) {
+  float ones[COMPARED_FLOATS];
+  float others[COMPARED_FLOATS];
+  *differ = false;
+  for (uint64_t first = 0; first < elements && !*differ; first += COMPARED_FLOATS) {
+    uint64_t count = min_u64(COMPARED_FLOATS, elements - first);
+    if (!read_stored(file, one, first, count, ones, error) ||
+        !read_stored(file, other, first, count, others, error))
+      return false;
+    for (uint64_t i = 0; i < count; i++)
+      *differ |= ones[i] != others[i];
+  }
+  return true;
+}
+
+/* Records where tensor `index` lies in the newest shard. If an earlier shard has it too, the
+ * result would depend on the order of loading unless the two are equal. */
+static bool adopt_entry(struct weights_file *file, const struct contents *contents,
+                        const json_t *entry, uint64_t index, struct error *error) {
+  const struct tensor *tensor = &file->model->tensors[index];
+  struct stored_tensor earlier = file->stored[index];
+  struct stored_tensor *stored = &file->stored[index];
+  stored->shard = file->shard_count - 1;
+  if (!place_tensor(contents, entry, tensor, stored, error))
+    return false;
+  bool differ = false;
+  if (earlier.found &&
+      !compare_stored(file, &earlier, stored, tensor_elements(tensor), &differ, error))
+    return false;
+  return !differ ||
+         fail_input(error, "%s and %s hold different values of %s; they are not from one save",
+                    file->shards[earlier.shard].path.text, contents->name, tensor->name);
+}
+
 static bool place_tensors(struct weights_file *file, const struct contents *contents,
                           struct error *error) {
   const char *name = NULL;
@@ -131,10 +196,8 @@ static bool place_tensors(struct weights_file *file, const struct contents *cont
   bool ok = true;
   for (uint64_t i = 0; ok && i < file->model->tensor_count; i++) {
     entry = take_entry(contents->table, &file->model->tensors[i]);
-    if (entry) {
-      file->stored[i].shard = file->shard_count - 1;
-      ok = place_tensor(contents, entry, &file->model->tensors[i], &file->stored[i], error);
-    }
+    if (entry)
+      ok = adopt_entry(file, contents, entry, i, error);
     json_decref(entry);
   }
   count_unused(file, contents->table);
@@ -182,6 +245,55 @@ static bool add_indexed_shards(struct weights_file *file, const char *path, stru
   return ok;
 }
 
+/* The file that a folder's config.json names as its weights, or "" if it names none. */
+static struct path configured_weights(const char *folder) {
+  struct document config;
+  struct error ignored;
+  struct path source = {""};
+  if (document_read(&config, path_join(folder, "config.json").text, &ignored)) {
+    const struct node *name = node_get(config.root, "transformers_weights");
+    if (name && name->text[0])
+      source = path_join(folder, name->text);
+  }
+  document_free(&config);
+  return source;
+}
+
+/* Chooses as `transformers` does. A save in one file leaves an earlier save's index behind, so the
+ * single file comes before the index. */
+static bool choose_in_folder(const char *folder, struct path *source, struct error *error) {
+  if (path_exists(path_join(folder, "adapter_config.json").text))
+    return fail_input(error,
+                      "%s has an adapter_config.json, and adapters are not applied; merge it into "
+                      "the weights, or name the base model's safetensors file",
+                      folder);
+  *source = configured_weights(folder);
+  if (source->text[0])
+    return true;
+  *source = path_join(folder, "model.safetensors");
+  /* A link that leads nowhere still shows which save is meant. */
+  if (lstat(source->text, &(struct stat){0}) == 0)
+    return true;
+  *source = path_join(folder, "model.safetensors.index.json");
+  return path_exists(source->text) ||
+         fail_input(error,
+                    "%s has no model.safetensors or model.safetensors.index.json; only "
+                    "safetensors are read",
+                    folder);
+}
+
+static bool check_complete(const struct weights_file *file, const char *source,
+                           struct error *error) {
+  for (uint64_t i = 0; i < file->model->tensor_count; i++) {
+    const struct tensor *tensor = &file->model->tensors[i];
+    if (!file->stored[i].found && !tensor->alias)
+      return fail_input(
+          error, "%s has no tensor %s; set `model` to the config.json of these weights%s", source,
+          tensor->name, tensor->part == PART_HEAD ? ", and check its tie_word_embeddings" : "");
+  }
+  return true;
+}
+
 bool weights_open(struct weights_file *file, const char *path, const struct model *model,
                   struct error *error) {
   *file = (struct weights_file){.model = model,
@@ -189,22 +301,26 @@ bool weights_open(struct weights_file *file, const char *path, const struct mode
   if (!file->stored)
     return fail_memory(error);
   struct path source = path_join("", path);
-  if (path_is_folder(path)) {
-    struct path index = path_join(path, "model.safetensors.index.json");
-    source = path_exists(index.text) ? index : path_join(path, "model.safetensors");
-  }
+  if (path_is_folder(path) && !choose_in_folder(path, &source, error))
+    return false;
   if (!(text_ends_with(source.text, ".json") ? add_indexed_shards(file, source.text, error)
                                              : add_shard(file, source, error)))
     return false;
   /* A tied pair is stored once, and the safetensors library may have kept either name. */
   if (model->shape.tied && !file->stored[0].found)
     file->stored[0] = file->stored[model->tensor_count - 1];
-  for (uint64_t i = 0; i < model->tensor_count; i++)
-    if (!file->stored[i].found && !model->tensors[i].alias)
-      return fail_input(error,
-                        "%s has no tensor %s; set `model` to the config.json of these weights",
-                        source.text, model->tensors[i].name);
-  return true;
+  return check_complete(file, source.text, error);
+}
+
+bool weights_head_differs(const struct weights_file *file, bool *differs, struct error *error) {
+  const struct model *model = file->model;
+  const struct stored_tensor *embedding = &file->stored[0];
+  const struct stored_tensor *head = &file->stored[model->tensor_count - 1];
+  bool stored_twice =
+      head->found && (head->shard != embedding->shard || head->offset != embedding->offset);
+  *differs = false;
+  return !stored_twice ||
+         compare_stored(file, embedding, head, tensor_elements(model->tensors), differs, error);
 }
 
 void weights_close(struct weights_file *file) {
@@ -216,32 +332,14 @@ void weights_close(struct weights_file *file) {
   *file = (struct weights_file){0};
 }
 
-static float widen(uint16_t half, enum stored_type type) {
-  uint32_t bits = (uint32_t)half << 16;
-  float value = 0;
-  if (type == STORED_F16) /* Moved into a float's fields, it is 2^112 too small, subnormals too. */
-    bits = (bits & 0x80000000U) | (bits & 0x7fff0000U) >> 3;
-  memcpy(&value, &bits, sizeof value);
-  if (type == STORED_F16)
-    value = (half & 0x7c00) == 0x7c00 ? NAN : value * 0x1p112F;
-  return value;
-}
-
 bool weights_read(const struct weights_file *file, const struct tensor *tensor, uint64_t first,
                   uint64_t count, float *out, struct error *error) {
   const struct stored_tensor *stored = &file->stored[tensor - file->model->tensors];
-  const struct weights_shard *shard = &file->shards[stored->shard];
-  uint64_t size = type_bytes(stored->type);
-  if (!file_read_at(shard->fd, shard->path.text, stored->offset + first * size, out, count * size,
-                    error))
+  if (!read_stored(file, stored, first, count, out, error))
     return false;
-  for (uint64_t i = count; i-- > 0;) {
-    uint16_t half = 0;
-    memcpy(&half, (const uint8_t *)out + 2 * i, sizeof half);
-    out[i] = stored->type == STORED_F32 ? out[i] : widen(half, stored->type);
+  for (uint64_t i = 0; i < count; i++)
     if (!isfinite(out[i]))
       return fail_input(error, "%s: element %" PRIu64 " of %s is not a finite number",
-                        shard->path.text, first + i, tensor->name);
-  }
+                        file->shards[stored->shard].path.text, first + i, tensor->name);
   return true;
 }

@@ -35,6 +35,9 @@ bool weights_open(struct weights_file *file, const char *path, const struct mode
                   struct error *error);
 void weights_close(struct weights_file *file);
 
+/* For a tied model: whether the file also stores a head, with other values than the embedding. */
+bool weights_head_differs(const struct weights_file *file, bool *differs, struct error *error);
+
 /* Fails on a value that is not finite. */
 bool weights_read(const struct weights_file *file, const struct tensor *tensor, uint64_t first,
                   uint64_t count, float *out, struct error *error);

@@ -64,7 +64,8 @@ struct shape {
   struct rope rope;
   struct experts experts;
   struct latent latent;
-  char real_lacks[96]; /* a feature that `real` compute does not have, or "" */
+  char real_lacks[96];   /* a feature that `real` compute does not have, or "" */
+  char dropout_keys[48]; /* those that ask for dropout, which is never applied; or "" */
 };
 
 /* `source` is a preset's name, a config.json, or its folder. */

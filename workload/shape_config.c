@@ -7,6 +7,7 @@
 #include "base/shipped.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "workload/config_reader.h"
 #include "workload/shape.h"
 
 /* The defaults of each type's configuration class in `transformers`. 0 means "derived". */
@@ -34,95 +35,7 @@ static const struct defaults {
     [FAMILY_EMBEDDING] = {0, 64, 0, 0, 0, 0, 65536, 0, false, "an embedding table on its own"},
 };
 
-/* Keeps the first error, so that a run of reads needs one check at its end. */
-struct reader {
-  const char *name;
-  const struct node *config;
-  struct shape *shape;
-  struct error *error;
-  bool failed;
-};
-
-/* The value of the first of `keys` ("a|b|c") that is present and not null. */
-static const struct node *find(const struct node *map, const char *keys, struct shown *key) {
-  for (const char *at = keys; *at; at += *at == '|') {
-    int length = (int)strcspn(at, "|");
-    text_format(key->text, sizeof key->text, "%.*s", length, at);
-    const struct node *node = node_get(map, key->text);
-    if (node && node->kind != NODE_NULL)
-      return node;
-    at += length;
-  }
-  return NULL;
-}
-
-static void complain(struct reader *reader, const struct node *node, const char *key,
-                     const char *problem) {
-  if (!reader->failed)
-    error_set(reader->error, CODE_BAD_INPUT, "%s:%d: %s: %s", reader->name,
-              (node ? node : reader->config)->line, key, problem);
-  reader->failed = true;
-}
-
-static void require(struct reader *reader, bool holds, const char *keys, const char *problem) {
-  struct shown key;
-  const struct node *node = find(reader->config, keys, &key);
-  if (!holds)
-    complain(reader, node, key.text, problem);
-}
-
-static double number_in(struct reader *reader, const struct node *map, const char *keys,
-                        double fallback) {
-  struct shown key;
-  struct error problem;
-  const struct node *node = find(map, keys, &key);
-  double value = fallback;
-  if (node && !(parse_number(node->text, &value, &problem) &&
-                (value > 0 || fail_input(&problem, "must be above 0"))))
-    complain(reader, node, key.text, problem.message);
-  return value;
-}
-
-static uint64_t count_within(struct reader *reader, const char *keys, uint64_t fallback,
-                             uint64_t least, uint64_t most) {
-  struct shown key;
-  struct error problem;
-  const struct node *node = find(reader->config, keys, &key);
-  uint64_t value = fallback;
-  if (!node || (parse_count(node->text, &value, &problem) &&
-                ((value >= least && value <= most) ||
-                 fail_input(&problem, "must be from %" PRIu64 " to %" PRIu64, least, most))))
-    return value;
-  complain(reader, node, key.text, problem.message);
-  return max_u64(fallback, 1);
-}
-
-static uint64_t width(struct reader *reader, const char *keys, uint64_t fallback) {
-  return count_within(reader, keys, fallback, 1, SHAPE_MAX_WIDTH);
-}
-
-/* For keys where null means something else than absence does. */
-static uint64_t nullable(struct reader *reader, const char *key, uint64_t if_absent) {
-  return count_within(reader, key, node_get(reader->config, key) ? 0 : if_absent, 0, UINT32_MAX);
-}
-
-static bool flag(struct reader *reader, const char *keys, bool fallback) {
-  struct shown key;
-  struct error problem;
-  const struct node *node = find(reader->config, keys, &key);
-  bool value = fallback;
-  if (node && !parse_switch(node->text, &value, &problem))
-    complain(reader, node, key.text, "must be true or false");
-  return value;
-}
-
-static const char *word_in(const struct node *map, const char *keys, const char *fallback) {
-  struct shown key;
-  const struct node *node = find(map, keys, &key);
-  return node ? node->text : fallback;
-}
-
-static void real_lacks(struct reader *reader, bool lacking, const char *feature,
+static void real_lacks(struct config_reader *reader, bool lacking, const char *feature,
                        const char *value) {
   char *out = reader->shape->real_lacks;
   if (lacking && !out[0])
@@ -130,97 +43,156 @@ static void real_lacks(struct reader *reader, bool lacking, const char *feature,
                 value);
 }
 
-static void read_dimensions(struct reader *reader) {
+static void read_dimensions(struct config_reader *reader) {
   struct shape *shape = reader->shape;
   const struct defaults *usual = &defaults[shape->family];
   bool gpt2 = shape->family == FAMILY_GPT2;
   const char *hidden_key = gpt2 ? "hidden_size|n_embd" : "hidden_size";
   const char *heads_key = gpt2 ? "num_attention_heads|n_head" : "num_attention_heads";
-  shape->layers = count_within(reader, gpt2 ? "num_hidden_layers|n_layer" : "num_hidden_layers",
+  shape->layers = config_count(reader, gpt2 ? "num_hidden_layers|n_layer" : "num_hidden_layers",
                                usual->layers, 1, SHAPE_MAX_LAYERS);
-  shape->hidden = width(reader, hidden_key, usual->hidden);
-  shape->heads = width(reader, heads_key, usual->heads);
-  shape->vocabulary = width(reader, "vocab_size", usual->vocabulary);
-  shape->intermediate = gpt2 ? width(reader, "n_inner", 4 * shape->hidden)
-                             : width(reader, "intermediate_size", usual->intermediate);
+  shape->hidden = config_width(reader, hidden_key, usual->hidden);
+  shape->heads = config_width(reader, heads_key, usual->heads);
+  shape->vocabulary = config_width(reader, "vocab_size", usual->vocabulary);
+  shape->intermediate = gpt2 ? config_width(reader, "n_inner", 4 * shape->hidden)
+                             : config_width(reader, "intermediate_size", usual->intermediate);
   shape->kv_heads = shape->heads;
   shape->head_dim = shape->hidden / shape->heads;
   if (shape_is_gated(shape)) {
-    uint64_t kv_heads = nullable(reader, "num_key_value_heads", usual->kv_heads);
+    uint64_t kv_heads = config_nullable(reader, "num_key_value_heads", usual->kv_heads);
     shape->kv_heads = kv_heads ? kv_heads : shape->heads;
     shape->head_dim =
-        width(reader, "head_dim", usual->head_dim ? usual->head_dim : shape->head_dim);
+        config_width(reader, "head_dim", usual->head_dim ? usual->head_dim : shape->head_dim);
   } else {
-    require(reader, shape->hidden % shape->heads == 0, heads_key, "must divide the hidden size");
+    config_require(reader, shape->hidden % shape->heads == 0, heads_key,
+                   "must divide the hidden size");
   }
-  require(reader, shape->head_dim > 0, heads_key, "is larger than the hidden size");
-  require(reader, shape->heads % shape->kv_heads == 0, "num_key_value_heads",
-          "must divide num_attention_heads");
+  config_require(reader, shape->head_dim > 0, heads_key, "is larger than the hidden size");
+  config_require(reader, shape->heads % shape->kv_heads == 0, "num_key_value_heads",
+                 "must divide num_attention_heads");
 }
 
-static void read_gpt2(struct reader *reader) {
+static void read_gpt2(struct config_reader *reader) {
   static const char *const tanh_gelus[] = {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", NULL};
   struct shape *shape = reader->shape;
-  const char *activation = word_in(reader->config, "activation_function", "gelu_new");
-  shape->positions = width(reader, "max_position_embeddings|n_positions", 1024);
+  const char *activation = config_word(reader->config, "activation_function", "gelu_new");
+  shape->positions = config_width(reader, "max_position_embeddings|n_positions", 1024);
   shape->qkv_bias = shape->out_bias = shape->mlp_bias = true;
-  require(reader, !flag(reader, "add_cross_attention", false), "add_cross_attention",
-          "cross-attention is not supported; set it to false");
+  config_require(reader, !config_flag(reader, "add_cross_attention", false), "add_cross_attention",
+                 "cross-attention is not supported; set it to false");
   real_lacks(reader, text_find(tanh_gelus, activation) < 0, "activation_function", activation);
-  real_lacks(reader, !flag(reader, "scale_attn_weights", true), "scale_attn_weights", "false");
-  real_lacks(reader, flag(reader, "scale_attn_by_inverse_layer_idx", false),
+  real_lacks(reader, !config_flag(reader, "scale_attn_weights", true), "scale_attn_weights",
+             "false");
+  real_lacks(reader, config_flag(reader, "scale_attn_by_inverse_layer_idx", false),
              "scale_attn_by_inverse_layer_idx", "");
 }
 
-static void read_rope(struct reader *reader) {
-  struct shown key;
+/* The length that Llama 3's scaling extends. One at the top level wins over that in `details`. */
+static double original_context(struct config_reader *reader, const struct node *details) {
+  static const char key[] = "original_max_position_embeddings";
+  enum family family = reader->shape->family;
+  double usual = family == FAMILY_MISTRAL ? 131072 : family == FAMILY_QWEN2 ? 32768 : 2048;
+  double context = config_number(reader, reader->config, "max_position_embeddings", usual);
+  double inner = config_number(reader, details, key, context);
+  return config_number(reader, reader->config, key, inner);
+}
+
+static void read_rope(struct config_reader *reader) {
   struct rope *rope = &reader->shape->rope;
-  const struct node *details = find(reader->config, "rope_scaling|rope_parameters", &key);
-  const char *type = word_in(details, "rope_type|type", "default");
+  bool old_key = config_is_set(node_get(reader->config, "rope_scaling"));
+  const char *key = old_key ? "rope_scaling" : "rope_parameters";
+  const struct node *details = node_get(reader->config, key);
+  bool flat = !config_is_set(details) || details->kind == NODE_MAP;
+  for (size_t i = 0; details && i < details->count; i++)
+    flat &= details->entries[i].value->kind != NODE_MAP;
+  real_lacks(reader, !flat, key, "in any form but one flat map");
+  const char *type = config_word(details, "rope_type|type", "default");
   bool llama3 = strcmp(type, "llama3") == 0;
-  rope->base = number_in(reader, details, "rope_theta",
-                         number_in(reader, reader->config, "rope_theta", 1e4));
+  rope->base = config_number(reader, details, "rope_theta",
+                             config_number(reader, reader->config, "rope_theta", 1e4));
   rope->factor = 1;
-  if (llama3 || strcmp(type, "linear") == 0)
-    rope->factor = number_in(reader, details, "factor", 1);
-  else
-    real_lacks(reader, strcmp(type, "default") != 0, "RoPE scaling of type", type);
-  if (llama3) {
-    rope->low_factor = number_in(reader, details, "low_freq_factor", 1);
-    rope->high_factor = number_in(reader, details, "high_freq_factor", 4);
-    rope->original_context = number_in(reader, details, "original_max_position_embeddings", 8192);
-    require(reader, rope->high_factor > rope->low_factor, key.text,
-            "high_freq_factor must be above low_freq_factor");
+  if (llama3 || strcmp(type, "linear") == 0) {
+    rope->factor = config_number(reader, details, "factor", 1);
+    real_lacks(reader, !config_is_set(node_get(details, "factor")), key, "with no factor");
+  } else if (strcmp(type, "default") != 0) {
+    char feature[32];
+    text_format(feature, sizeof feature, "%s of type", key);
+    real_lacks(reader, true, feature, type);
   }
-  double part = number_in(reader, details, "partial_rotary_factor",
-                          number_in(reader, reader->config, "partial_rotary_factor", 1));
+  if (llama3) {
+    rope->low_factor = config_number(reader, details, "low_freq_factor", 1);
+    rope->high_factor = config_number(reader, details, "high_freq_factor", 4);
+    rope->original_context = original_context(reader, details);
+    config_require(reader, rope->high_factor > rope->low_factor, key,
+                   "high_freq_factor must be above low_freq_factor");
+  }
+  double part = config_number(reader, details, "partial_rotary_factor",
+                              config_number(reader, reader->config, "partial_rotary_factor", 1));
   real_lacks(reader, part != 1, "partial_rotary_factor", "");
   real_lacks(reader, reader->shape->head_dim % 2 != 0, "RoPE over an odd head_dim", "");
 }
 
-static void read_llama_like(struct reader *reader) {
+/* `real` has one window for all layers. Only Mistral and Qwen2 among its families read layer_types,
+ * and Mistral does so only at the top level of a config. */
+static void read_window(struct config_reader *reader, bool nested) {
+  struct shape *shape = reader->shape;
+  if (shape->family != FAMILY_MISTRAL && shape->family != FAMILY_QWEN2)
+    return;
+  if (shape->family == FAMILY_MISTRAL)
+    shape->window = config_nullable(reader, "sliding_window", 4096);
+  else
+    real_lacks(reader, config_flag(reader, "use_sliding_window", false), "use_sliding_window", "");
+  const struct node *types = node_get(reader->config, "layer_types");
+  if (!config_is_set(types))
+    return;
+  uint64_t full = 0;
+  uint64_t sliding = 0;
+  for (size_t i = 0; i < min_u64(types->count, shape->layers); i++) {
+    const char *type = types->entries[i].value->text;
+    full += strcmp(type, "full_attention") == 0;
+    sliding += strcmp(type, "sliding_attention") == 0;
+  }
+  if (full == shape->layers && !nested)
+    shape->window = 0;
+  uint64_t as_computed = shape->window ? sliding : full;
+  real_lacks(reader, as_computed != shape->layers, "layer_types",
+             "other than one kind for all layers");
+}
+
+/* A negative id counts from the end of the vocabulary, as in PyTorch's Embedding. */
+static void read_pad_token(struct config_reader *reader) {
+  const struct node *node = node_get(reader->config, "pad_token_id");
+  if (!node || node->kind == NODE_NULL)
+    return;
+  struct shape *shape = reader->shape;
+  bool negative = node->text[0] == '-';
+  uint64_t magnitude = 0;
+  struct error ignored;
+  if (!parse_count(node->text + negative, &magnitude, &ignored) ||
+      (negative && magnitude > shape->vocabulary))
+    real_lacks(reader, true, "a pad_token_id", "that is not one row of the embedding");
+  else
+    shape->pad_token = (int64_t)(negative ? shape->vocabulary - magnitude : magnitude);
+}
+
+static void read_llama_like(struct config_reader *reader) {
   struct shape *shape = reader->shape;
   enum family family = shape->family;
-  const char *activation = word_in(reader->config, "hidden_act", "silu");
+  const char *activation = config_word(reader->config, "hidden_act", "silu");
   bool no_bias_key = family == FAMILY_MISTRAL || family == FAMILY_MIXTRAL ||
                      family == FAMILY_QWEN2 || family == FAMILY_PHI3;
-  shape->out_bias = !no_bias_key && flag(reader, "attention_bias", family == FAMILY_GPT_NEOX);
+  shape->out_bias =
+      !no_bias_key && config_flag(reader, "attention_bias", family == FAMILY_GPT_NEOX);
   shape->qkv_bias = shape->out_bias || family == FAMILY_QWEN2;
-  shape->mlp_bias =
-      family == FAMILY_GPT_NEOX || (family == FAMILY_LLAMA && flag(reader, "mlp_bias", false));
-  if (family == FAMILY_MISTRAL)
-    shape->window = nullable(reader, "sliding_window", 4096);
-  uint64_t pad = 0;
-  struct error ignored;
-  if (parse_count(word_in(reader->config, "pad_token_id", ""), &pad, &ignored))
-    shape->pad_token = (int64_t)pad;
+  shape->mlp_bias = family == FAMILY_GPT_NEOX ||
+                    (family == FAMILY_LLAMA && config_flag(reader, "mlp_bias", false));
+  read_pad_token(reader);
   real_lacks(reader, strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0,
              "hidden_act", activation);
-  real_lacks(reader, flag(reader, "use_sliding_window", false), "use_sliding_window", "");
   read_rope(reader);
 }
 
-static void read_dense_layers(struct reader *reader) {
+static void read_dense_layers(struct config_reader *reader) {
   const struct node *list = node_get(reader->config, "mlp_only_layers");
   for (size_t i = 0; list && i < list->count; i++) {
     uint64_t layer = 0;
@@ -228,43 +200,47 @@ static void read_dense_layers(struct reader *reader) {
     if (parse_count(list->entries[i].value->text, &layer, &ignored) && layer < SHAPE_MAX_LISTED)
       reader->shape->experts.dense[layer] = true;
     else
-      complain(reader, list, "mlp_only_layers", "must list layer numbers below 1024");
+      config_complain(reader, list, "mlp_only_layers", "must list layer numbers below 1024");
   }
 }
 
-static void read_experts(struct reader *reader) {
+static void read_experts(struct config_reader *reader) {
   struct experts *experts = &reader->shape->experts;
   enum family family = reader->shape->family;
   bool mixtral = family == FAMILY_MIXTRAL;
   bool qwen = family == FAMILY_QWEN3_MOE;
-  experts->count = count_within(reader, "n_routed_experts|num_local_experts|num_experts",
+  const char *count_keys = mixtral ? "num_experts|num_local_experts"
+                           : qwen  ? "num_local_experts|num_experts"
+                                   : "num_local_experts|n_routed_experts";
+  experts->count = config_count(reader, count_keys,
                                 mixtral ? 8
                                 : qwen  ? 128
                                         : 256,
                                 qwen ? 0 : 1, 1 << 16);
   experts->per_token =
-      min_u64(experts->count, width(reader, "num_experts_per_tok", mixtral ? 2 : 8));
-  experts->intermediate = mixtral ? reader->shape->intermediate
-                                  : width(reader, "moe_intermediate_size", qwen ? 768 : 2048);
-  experts->every = qwen ? width(reader, "decoder_sparse_step", 1) : 1;
+      min_u64(experts->count, config_width(reader, "num_experts_per_tok", mixtral ? 2 : 8));
+  experts->intermediate = mixtral
+                              ? reader->shape->intermediate
+                              : config_width(reader, "moe_intermediate_size", qwen ? 768 : 2048);
+  experts->every = qwen ? config_width(reader, "decoder_sparse_step", 1) : 1;
   if (qwen)
     read_dense_layers(reader);
   if (family == FAMILY_DEEPSEEK_V3) {
-    experts->shared = count_within(reader, "n_shared_experts", 1, 0, 64);
-    experts->first_layer = count_within(reader, "first_k_dense_replace", 3, 0, SHAPE_MAX_LAYERS);
+    experts->shared = config_count(reader, "n_shared_experts", 1, 0, 64);
+    experts->first_layer = config_count(reader, "first_k_dense_replace", 3, 0, SHAPE_MAX_LAYERS);
   }
 }
 
-static void read_latent(struct reader *reader) {
+static void read_latent(struct config_reader *reader) {
   struct latent *latent = &reader->shape->latent;
-  latent->q_rank = nullable(reader, "q_lora_rank", 1536);
-  latent->kv_rank = width(reader, "kv_lora_rank", 512);
-  latent->rope_dim = width(reader, "qk_rope_head_dim", 64);
-  latent->value_dim = width(reader, "v_head_dim", 128);
-  reader->shape->head_dim = width(reader, "qk_nope_head_dim", 128) + latent->rope_dim;
+  latent->q_rank = config_nullable(reader, "q_lora_rank", 1536);
+  latent->kv_rank = config_width(reader, "kv_lora_rank", 512);
+  latent->rope_dim = config_width(reader, "qk_rope_head_dim", 64);
+  latent->value_dim = config_width(reader, "v_head_dim", 128);
+  reader->shape->head_dim = config_width(reader, "qk_nope_head_dim", 128) + latent->rope_dim;
 }
 
-static bool read_family(struct reader *reader) {
+static bool read_family(struct config_reader *reader) {
   const struct node *type = node_get(reader->config, "model_type");
   int family = type ? text_find(family_names, type->text) : -1;
   char known[160] = "";
@@ -281,11 +257,51 @@ static bool read_family(struct reader *reader) {
   return true;
 }
 
+/* A wrapper such as LLaVA has its own tie_word_embeddings, and is tied if either level says so. */
+static bool read_tied(struct config_reader *reader, struct config_reader *outer) {
+  static const char key[] = "tie_word_embeddings";
+  bool usual = defaults[reader->shape->family].tied;
+  bool outer_tied = config_flag(outer, key, usual);
+  bool inner_tied = config_flag(reader, key, outer_tied);
+  return inner_tied || config_flag(outer, key, false);
+}
+
+/* Each family reads only its own key, and ignores those of the others. */
+static const char *norm_eps_key(enum family family) {
+  if (family == FAMILY_GPT2)
+    return "layer_norm_epsilon";
+  return family == FAMILY_GPT_NEOX ? "layer_norm_eps" : "rms_norm_eps";
+}
+
+static void read_dropout(struct config_reader *reader) {
+  static const char *const gpt2_keys[] = {"attn_pdrop", "embd_pdrop", "resid_pdrop", NULL};
+  static const char *const llama_keys[] = {"attention_dropout", NULL};
+  struct shape *shape = reader->shape;
+  const char *const *keys = shape->family == FAMILY_GPT2 ? gpt2_keys : llama_keys;
+  for (; *keys; keys++) {
+    double rate = 0;
+    struct error ignored;
+    if (parse_number(config_word(reader->config, *keys, "0"), &rate, &ignored) && rate > 0)
+      text_append(shape->dropout_keys, sizeof shape->dropout_keys, "%s%s",
+                  shape->dropout_keys[0] ? ", " : "", *keys);
+  }
+}
+
+/* Keys that `transformers` acts on whatever the family, at either level of a nested config. */
+static void read_general_keys(struct config_reader *reader) {
+  const struct node *config = reader->config;
+  config_require(reader, !config_is_set(node_get(config, "per_layer_config")), "per_layer_config",
+                 "layers with settings of their own are not supported");
+  real_lacks(reader, !config_flag(reader, "is_causal", true), "is_causal", "false");
+  real_lacks(reader, config_is_set(node_get(config, "quantization_config")), "quantization_config",
+             "");
+}
+
 bool shape_parse(struct shape *shape, const char *name, const struct node *config,
                  struct error *error) {
   const struct node *text = node_get(config, "text_config");
-  struct reader outer = {name, config, shape, error, false};
-  struct reader reader = outer;
+  struct config_reader outer = {name, config, shape, error, false};
+  struct config_reader reader = outer;
   reader.config = text && text->kind == NODE_MAP ? text : config;
   *shape = (struct shape){.pad_token = -1};
   if (!read_family(&reader))
@@ -294,18 +310,20 @@ bool shape_parse(struct shape *shape, const char *name, const struct node *confi
   const struct defaults *usual = &defaults[family];
   real_lacks(&reader, true, usual->real_lacks, "");
   if (family == FAMILY_EMBEDDING) {
-    shape->hidden = width(&reader, "hidden_size", usual->hidden);
-    shape->vocabulary = count_within(&reader, "vocab_size", usual->vocabulary, 1, INT32_MAX);
+    shape->hidden = config_width(&reader, "hidden_size", usual->hidden);
+    shape->vocabulary = config_count(&reader, "vocab_size", usual->vocabulary, 1, INT32_MAX);
     shape->init_deviation = 1;
     return !reader.failed;
   }
   read_dimensions(&reader);
-  shape->tied =
-      flag(&reader, "tie_word_embeddings", flag(&outer, "tie_word_embeddings", usual->tied));
-  shape->norm_eps = number_in(&reader, reader.config,
-                              "rms_norm_eps|layer_norm_epsilon|layer_norm_eps", usual->norm_eps);
-  shape->init_deviation = number_in(&reader, reader.config, "initializer_range", 0.02);
-  require(&reader, shape->init_deviation <= 100, "initializer_range", "must be at most 100");
+  read_general_keys(&reader);
+  read_general_keys(&outer);
+  read_window(&reader, reader.config != config);
+  read_dropout(&reader);
+  shape->tied = read_tied(&reader, &outer);
+  shape->norm_eps = config_number(&reader, reader.config, norm_eps_key(family), usual->norm_eps);
+  shape->init_deviation = config_number(&reader, reader.config, "initializer_range", 0.02);
+  config_require(&reader, shape->init_deviation <= 100, "initializer_range", "must be at most 100");
   if (family == FAMILY_GPT2)
     read_gpt2(&reader);
   else
@@ -314,8 +332,8 @@ bool shape_parse(struct shape *shape, const char *name, const struct node *confi
     read_experts(&reader);
   if (family == FAMILY_DEEPSEEK_V3)
     read_latent(&reader);
-  require(&reader, shape->heads * shape->head_dim <= SHAPE_MAX_WIDTH, "num_attention_heads",
-          "times head_dim must be at most 4194304");
+  config_require(&reader, shape->heads * shape->head_dim <= SHAPE_MAX_WIDTH, "num_attention_heads",
+                 "times head_dim must be at most 4194304");
   return !reader.failed && !outer.failed;
 }
 

@@ -1,152 +1,100 @@
 #include "workload/token_file.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/numbers.h"
 #include "base/random.h"
-#include "base/text.h"
 
-const char *const token_dtype_names[] = {"uint16", "uint32", "int32", "int64", NULL};
-
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "all these formats are little-endian");
-
-enum { LLMC_HEADER_BYTES = 1024, LLMC_GPT2_MAGIC = 20240520, LLMC_LLAMA_MAGIC = 20240801 };
-enum { MEGATRON_INT32 = 4, MEGATRON_UINT16 = 8 };
-enum { CHECKED_TOKENS = 1 << 24, CHECK_CHUNK = 1 << 14 };
+enum { CHECKED_TOKENS = 1 << 24, CHECK_CHUNK = 1 << 14, READ_CHUNK_BYTES = 1 << 15 };
 enum { PHRASES = 32, PHRASE_TOKENS = 16, SYMBOLS = 96 };
 
-struct __attribute__((packed)) megatron_header {
-  char magic[9];
-  uint64_t version;
-  uint8_t type;
-  uint64_t sequences;
-  uint64_t documents;
+struct token_shard {
+  char *path;
+  struct token_layout layout;
+  uint64_t first; /* the position of its first token in the whole sequence */
 };
 
-static bool expect_size(const struct token_file *file, uint64_t bytes, const char *witness,
+struct token_shards {
+  struct token_shard *list;
+  size_t count;
+  bool abandoned;
+};
+
+/* Only the first shard stays open, since a folder may have more shards than a process may have
+ * descriptors. */
+static bool read_layout(struct token_file *file, const char *path, struct token_layout *layout,
                         struct error *error) {
-  uint64_t expected = file->header_bytes + file->count * file->token_bytes;
-  return bytes == expected ||
-         fail_input(error,
-                    "%s is %s: it has %" PRIu64 " bytes, but %s describes %" PRIu64
-                    "; copy or tokenise it again",
-                    file->path.text, bytes < expected ? "truncated" : "too long", bytes, witness,
-                    expected);
+  struct token_source source = {.path = path, .dtype = file->dtype, .vocabulary = file->vocabulary};
+  if (!file_open(path, &source.fd, &source.bytes, error))
+    return false;
+  bool ok = token_format_read(&source, layout, error);
+  if (file->fd < 0)
+    file->fd = source.fd;
+  else
+    close(source.fd);
+  return ok;
 }
 
-static bool read_llmc(struct token_file *file, const int32_t *header, uint64_t bytes,
-                      struct error *error) {
-  bool wide = header[0] == LLMC_LLAMA_MAGIC;
-  if (bytes < LLMC_HEADER_BYTES)
-    return fail_input(error, "%s is truncated inside its llm.c header", file->path.text);
-  if (header[1] != (wide ? 7 : 1))
-    return fail_input(error, "%s is an llm.c token file of version %d; the known one is %d",
-                      file->path.text, header[1], wide ? 7 : 1);
-  file->format = "llm.c";
-  file->header_bytes = LLMC_HEADER_BYTES;
-  file->token_bytes = wide ? 4 : 2;
-  file->count = (uint32_t)header[2];
-  return expect_size(file, bytes, "its header", error);
-}
-
-static bool read_index(struct token_file *file, int fd, const char *name, uint64_t bytes,
-                       struct error *error) {
-  struct megatron_header header;
-  if (!file_read_at(fd, name, 0, &header, sizeof header, error))
+static bool add_shard(void *context, const char *path, struct error *error) {
+  struct token_file *file = context;
+  struct token_shards *shards = file->shards;
+  struct token_shard shard = {.first = file->count};
+  if (!read_layout(file, path, &shard.layout, error))
     return false;
-  if (memcmp(header.magic, "MMIDIDX\0\0", sizeof header.magic) != 0 || header.version != 1)
-    return fail_input(
-        error, "%s is not a Megatron index of version 1; move it away to read %s as raw uint16",
-        name, file->path.text);
-  if (header.type != MEGATRON_INT32 && header.type != MEGATRON_UINT16)
-    return fail_input(error, "%s gives token type %d; only 4 (int32) and 8 (uint16) are read", name,
-                      header.type);
-  /* Then come an int32 length and an int64 offset for each sequence, and an int64 a document. */
-  uint64_t sequences = header.sequences;
-  if (sequences > bytes / 12 || header.documents > bytes / 8 ||
-      sizeof header + 12 * sequences + 8 * header.documents > bytes)
-    return fail_input(error, "%s is truncated: it is too short for its %" PRIu64 " sequences", name,
-                      sequences);
-  file->format = "megatron";
-  file->token_bytes = header.type == MEGATRON_INT32 ? 4 : 2;
-  uint32_t last_length = 0;
-  uint64_t last_offset = 0;
-  if (sequences > 0 &&
-      !(file_read_at(fd, name, sizeof header + 4 * (sequences - 1), &last_length, 4, error) &&
-        file_read_at(fd, name, sizeof header + 12 * sequences - 8, &last_offset, 8, error)))
-    return false;
-  file->count = min_u64(last_offset, INT64_MAX) / file->token_bytes + last_length;
+  if (shards->count > 0 && strcmp(shard.layout.format, file->format) != 0)
+    return fail_input(error,
+                      "the shards of a folder must have one format, but %s is %s and %s is %s",
+                      shards->list[0].path, file->format, path, shard.layout.format);
+  struct token_shard *grown = array_grow(shards->list, shards->count, sizeof shard);
+  if (!grown)
+    return fail_memory(error);
+  shards->list = grown;
+  shard.path = strdup(path);
+  if (!shard.path)
+    return fail_memory(error);
+  shards->list[shards->count++] = shard;
+  file->format = shard.layout.format;
+  file->count += shard.layout.count;
+  file->looks_wider |= shard.layout.looks_wider;
   return true;
 }
 
-static bool read_megatron(struct token_file *file, const char *index, uint64_t bytes,
-                          struct error *error) {
-  int fd = -1;
-  uint64_t index_bytes = 0;
-  if (!file_open(index, &fd, &index_bytes, error))
-    return false;
-  bool ok = read_index(file, fd, index, index_bytes, error);
-  close(fd);
-  return ok && expect_size(file, bytes, index, error);
-}
-
-/* Any bytes are valid uint16 tokens, so the usual mistakes must be caught by their signatures. */
-static bool read_raw(struct token_file *file, const void *start, uint64_t bytes,
-                     struct error *error) {
-  static const char *const signatures[] = {"\x93NUMPY", "PK\x03\x04", "version http",
-                                           "\x1f\x8b\x08"};
-  static const char *const kinds[] = {"a NumPy .npy file", "a zip archive", "a Git LFS pointer",
-                                      "gzip-compressed"};
-  for (size_t i = 0; i < COUNT_OF(signatures); i++)
-    if (memcmp(start, signatures[i], strlen(signatures[i])) == 0)
-      return fail_input(error, "%s is %s, not a token file; write the ids as raw uint16",
-                        file->path.text, kinds[i]);
-  file->token_bytes = 2;
-  file->count = bytes / 2;
-  return bytes % 2 == 0 ||
-         fail_input(error, "%s is truncated: raw uint16 tokens cannot fill %" PRIu64 " bytes",
-                    file->path.text, bytes);
-}
-
-static struct path with_ending(const char *path, const char *ending) {
-  struct path result;
-  bool has_one = text_ends_with(path, ".bin") || text_ends_with(path, ".idx");
-  text_format(result.text, sizeof result.text, "%.*s%s", (int)strlen(path) - (has_one ? 4 : 0),
-              path, ending);
-  return result;
-}
-
-bool token_file_open(struct token_file *file, const char *path, uint64_t vocabulary,
-                     struct error *error) {
-  *file = (struct token_file){.format = "built-in",
-                              .fd = -1,
-                              .token_bytes = 4,
-                              .count = UINT64_C(1) << 48,
-                              .vocabulary = vocabulary};
-  if (!path[0])
+bool token_file_open(struct token_file *file, const char *path, enum token_dtype dtype,
+                     uint64_t vocabulary, struct error *error) {
+  *file = (struct token_file){.fd = -1, .dtype = dtype, .vocabulary = vocabulary};
+  if (!path[0]) {
+    file->format = "built-in";
+    file->count = UINT64_C(1) << 48;
     return true;
-  struct path index = with_ending(path, ".idx");
-  bool indexed = path_exists(index.text) && (text_ends_with(path, ".bin") ||
-                                             text_ends_with(path, ".idx") || !path_exists(path));
-  file->path = indexed ? with_ending(path, ".bin") : path_join("", path);
-  file->format = "raw";
-  uint64_t bytes = 0;
-  int32_t start[4] = {0};
-  if (!file_open(file->path.text, &file->fd, &bytes, error) ||
-      !file_read_at(file->fd, file->path.text, 0, start, min_u64(bytes, sizeof start), error))
-    return false;
-  if (start[0] == LLMC_GPT2_MAGIC || start[0] == LLMC_LLAMA_MAGIC)
-    return read_llmc(file, start, bytes, error);
-  return indexed ? read_megatron(file, index.text, bytes, error)
-                 : read_raw(file, start, bytes, error);
+  }
+  file->path = token_format_data_path(path);
+  file->shards = calloc(1, sizeof *file->shards);
+  if (!file->shards)
+    return fail_memory(error);
+  if (path_is_folder(file->path.text))
+    return token_folder_each_shard(file->path.text, add_shard, file, &file->left_out, error);
+  return add_shard(file, file->path.text, error);
+}
+
+void token_file_abandon(const struct token_file *file) {
+  file->shards->abandoned = true;
 }
 
 void token_file_close(struct token_file *file) {
-  if (file->format && file->fd >= 0)
+  struct token_shards *shards = file->shards;
+  if (!shards || shards->abandoned)
+    return;
+  if (file->fd >= 0)
     close(file->fd);
-  file->format = NULL;
+  for (size_t i = 0; i < shards->count; i++)
+    free(shards->list[i].path);
+  free(shards->list);
+  free(shards);
+  file->shards = NULL;
 }
 
 static uint32_t built_in_token(uint64_t key, uint64_t position, uint64_t vocabulary) {
@@ -161,33 +109,99 @@ static uint32_t built_in_row(uint64_t key, uint64_t position, const struct zipf 
   return (uint32_t)(zipf_draw(rows, &random) * UINT64_C(2654435761) % rows->count);
 }
 
-bool token_file_read(const struct token_file *file, uint64_t first, uint64_t count, uint32_t *out,
-                     struct error *error) {
-  if (file->fd >= 0)
-    return file_read_at(file->fd, file->path.text, file->header_bytes + first * file->token_bytes,
-                        out, count * file->token_bytes, error) &&
-           token_file_decode(file, first, count, out, error);
+static void read_built_in(const struct token_file *file, uint64_t first, uint64_t count,
+                          uint32_t *out) {
   uint64_t key = random_key(0, PURPOSE_CORPUS, 0);
   for (uint64_t i = 0; i < count; i++)
     out[i] = file->rows.count ? built_in_row(key, first + i, &file->rows)
                               : built_in_token(key, first + i, file->vocabulary);
+}
+
+/* A negative id comes back sign-extended, and so larger than any vocabulary. */
+static uint64_t decode_id(const uint8_t *stored, struct id_type type) {
+  uint8_t top_byte = stored[type.big_endian ? 0 : type.bytes - 1];
+  uint64_t id = type.is_signed && top_byte >= 0x80 ? UINT64_MAX : 0;
+  for (uint64_t i = 0; i < type.bytes; i++)
+    id = id << 8 | stored[type.big_endian ? i : type.bytes - 1 - i];
+  return id;
+}
+
+static bool refuse_id(const struct token_file *file, const struct token_shard *shard,
+                      uint64_t position, uint64_t id, struct error *error) {
+  bool negative = shard->layout.type.is_signed && id > INT64_MAX;
+  bool raw = strcmp(shard->layout.format, "raw") == 0;
+  return fail_input(error,
+                    "%s: token %s%" PRIu64 " at position %" PRIu64
+                    " is outside the model's vocabulary of %" PRIu64
+                    "; use the model that the text was tokenised for%s",
+                    shard->path, negative ? "-" : "", negative ? -id : id, position,
+                    file->vocabulary, raw ? ", and check data.dtype" : "");
+}
+
+/* `first` counts from the start of the shard. */
+static bool read_ids(const struct token_file *file, const struct token_shard *shard, int fd,
+                     uint64_t first, uint64_t count, uint32_t *out, struct error *error) {
+  uint8_t stored[READ_CHUNK_BYTES];
+  struct id_type type = shard->layout.type;
+  for (uint64_t done = 0; done < count;) {
+    uint64_t chunk = min_u64(count - done, sizeof stored / type.bytes);
+    uint64_t offset = shard->layout.header_bytes + (first + done) * type.bytes;
+    if (!file_read_at(fd, shard->path, offset, stored, chunk * type.bytes, error))
+      return false;
+    for (uint64_t i = 0; i < chunk; i++) {
+      uint64_t id = decode_id(stored + i * type.bytes, type);
+      if (id >= file->vocabulary)
+        return refuse_id(file, shard, first + done + i, id, error);
+      out[done + i] = (uint32_t)id;
+    }
+    done += chunk;
+  }
   return true;
 }
 
-bool token_file_decode(const struct token_file *file, uint64_t first, uint64_t count,
-                       uint32_t *tokens, struct error *error) {
-  for (uint64_t i = count; file->token_bytes == 2 && i-- > 0;) {
-    uint16_t narrow = 0;
-    memcpy(&narrow, (const uint8_t *)tokens + 2 * i, sizeof narrow);
-    tokens[i] = narrow;
+static bool read_shard(const struct token_file *file, const struct token_shard *shard,
+                       uint64_t first, uint64_t count, uint32_t *out, struct error *error) {
+  if (shard == file->shards->list)
+    return read_ids(file, shard, file->fd, first, count, out, error);
+  int fd = -1;
+  uint64_t bytes = 0;
+  if (!file_open(shard->path, &fd, &bytes, error))
+    return false;
+  bool ok = read_ids(file, shard, fd, first, count, out, error);
+  close(fd);
+  return ok;
+}
+
+/* The last shard that starts at or before `position`, which passes over empty ones. */
+static const struct token_shard *shard_at(const struct token_shards *shards, uint64_t position) {
+  size_t low = 0;
+  size_t high = shards->count;
+  while (high - low > 1) {
+    size_t middle = low + (high - low) / 2;
+    if (shards->list[middle].first <= position)
+      low = middle;
+    else
+      high = middle;
   }
-  for (uint64_t i = 0; i < count; i++)
-    if (tokens[i] >= file->vocabulary)
-      return fail_input(error,
-                        "%s: token %" PRId32 " at position %" PRIu64
-                        " is outside the model's vocabulary of %" PRIu64
-                        "; use the model that the text was tokenised for",
-                        file->path.text, (int32_t)tokens[i], first + i, file->vocabulary);
+  return &shards->list[low];
+}
+
+bool token_file_read(const struct token_file *file, uint64_t first, uint64_t count, uint32_t *out,
+                     struct error *error) {
+  if (file->fd < 0) {
+    read_built_in(file, first, count, out);
+    return true;
+  }
+  if (first + count > file->count)
+    return fail_input(error, "%s ends before token %" PRIu64, file->path.text, first + count);
+  for (uint64_t done = 0; done < count;) {
+    const struct token_shard *shard = shard_at(file->shards, first + done);
+    uint64_t start = first + done - shard->first;
+    uint64_t taken = min_u64(count - done, shard->layout.count - start);
+    if (!read_shard(file, shard, start, taken, out + done, error))
+      return false;
+    done += taken;
+  }
   return true;
 }
 

@@ -9,33 +9,24 @@
 #include "report/result.h"
 #include "tests/samples.h"
 #include "tests/support.h"
+#include "tests/token_samples.h"
 
 enum { ROOM = 64 };
 
 static size_t mutate(char *data, size_t bytes, size_t reach, struct random *random) {
-  static const char *const words[] = {"0",
-                                      "1",
-                                      "3",
-                                      "-1",
-                                      "1e9",
-                                      "65536",
-                                      "4194304",
-                                      "99999999999999999999",
-                                      "null",
-                                      "[",
-                                      "{",
-                                      "}",
-                                      ",",
-                                      "\n",
-                                      ": ",
-                                      "&a ",
-                                      "*a",
-                                      "<<: ",
-                                      "\"",
-                                      "\\ud83d",
-                                      "%",
-                                      ".",
-                                      "\xff\xff\xff\x7f"};
+  static const char *const words[] = {"0",        "1",
+                                      "3",        "-1",
+                                      "1e9",      "65536",
+                                      "4194304",  "99999999999999999999",
+                                      "null",     "[",
+                                      "{",        "}",
+                                      ",",        "\n",
+                                      ": ",       "&a ",
+                                      "*a",       "<<: ",
+                                      "\"",       "\\ud83d",
+                                      " // ",     " #\xe9",
+                                      "\xc2\xa0", "%",
+                                      ".",        "\xff\xff\xff\x7f"};
   for (uint64_t edits = 1 + random_below(random, 3); edits > 0 && bytes > 0; edits--) {
     size_t at = random_below(random, min_u64(reach, bytes));
     const char *word = words[random_below(random, COUNT_OF(words))];
@@ -157,6 +148,15 @@ static void token_files(void **state) {
   fuzz("llmc.bin", 16, NULL, (char *[]){"data.path=llmc.bin"}, 1);
   write_megatron_sample("text.bin", "text.idx", 2);
   fuzz("text.idx", SIZE_MAX, NULL, (char *[]){"data.path=text.bin"}, 1);
+  uint32_t ids[SAMPLE_TOKENS];
+  for (size_t i = 0; i < SAMPLE_TOKENS; i++)
+    ids[i] = sample_token(i);
+  write_npy("ids.npy", 2, "<i4", "(3, 100)", ids, SAMPLE_TOKENS);
+  fuzz("ids.npy", 80, NULL, (char *[]){"data.path=ids.npy"}, 1);
+  write_litgpt("packed.bin", 4, ids, SAMPLE_TOKENS);
+  fuzz("packed.bin", 24, NULL, (char *[]){"data.path=packed.bin"}, 1);
+  write_raw_sample("raw.bin");
+  fuzz("raw.bin", SIZE_MAX, NULL, (char *[]){"data.path=raw.bin"}, 1);
 }
 
 static void fault_files(void **state) {

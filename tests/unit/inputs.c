@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "cli/job_inputs.h"
 #include "tests/samples.h"
 #include "tests/support.h"
 #include "workload/loader.h"
@@ -10,7 +11,7 @@ static void check_sample(const char *path, const char *format) {
   struct token_file file;
   struct error error;
   uint32_t tokens[SAMPLE_TOKENS];
-  assert_ok(token_file_open(&file, path, 256, &error));
+  assert_ok(token_file_open(&file, path, TOKEN_DTYPE_UNSET, 256, &error));
   assert_string_equal(file.format, format);
   assert_int_equal(file.count, SAMPLE_TOKENS);
   assert_ok(token_file_read(&file, 3, SAMPLE_TOKENS - 3, tokens, &error));
@@ -34,7 +35,8 @@ static void reads_every_token_format(void **state) {
 
 static bool checks_out(const char *path, uint64_t vocabulary, struct error *error) {
   struct token_file file;
-  bool ok = token_file_open(&file, path, vocabulary, error) && token_file_check(&file, error);
+  bool ok = token_file_open(&file, path, TOKEN_DTYPE_UNSET, vocabulary, error) &&
+            token_file_check(&file, error);
   token_file_close(&file);
   return ok;
 }
@@ -58,7 +60,7 @@ static void refuses_damaged_token_files(void **state) {
   }
   write_text("array.bin", "\x93NUMPY and so on");
   assert_refused(checks_out("array.bin", 1 << 16, &error), "NumPy");
-  assert_refused(checks_out(".", 256, &error), "not a regular file");
+  assert_refused(checks_out("/dev/null", 256, &error), "not a regular file");
   assert_refused(checks_out("missing.bin", 256, &error), "No such file");
 }
 
@@ -71,7 +73,7 @@ static void reaches_tokens_past_2_to_the_32(void **state) {
   struct token_file file;
   struct error error;
   uint32_t token = 0;
-  assert_ok(token_file_open(&file, "huge.bin", 256, &error) &&
+  assert_ok(token_file_open(&file, "huge.bin", TOKEN_DTYPE_UNSET, 256, &error) &&
             token_file_read(&file, count - 1, 1, &token, &error));
   assert_int_equal(token, last);
 
@@ -160,7 +162,75 @@ static void refuses_weights_that_do_not_fit(void **state) {
                  "not a safetensors file");
 }
 
-RUN_TESTS(TEST(reads_every_token_format), TEST(refuses_damaged_token_files),
-          TEST(reaches_tokens_past_2_to_the_32),
+static void chooses_a_folders_weights_as_transformers_does(void **state) {
+  const char *config = FIXTURES "/gpt2-untied";
+  const char *source = FIXTURES "/gpt2-untied/model.safetensors";
+  float values[4];
+  struct error error;
+  assert_refused(read_first(config, ".", values, &error), "has no model.safetensors or");
+
+  rewrite(source, "", "BF16", (uint16_t[]){0x4000}, 2);
+  assert_int_equal(rename("model.safetensors", "old.safetensors"), 0);
+  write_text("model.safetensors.index.json", "{\"weight_map\": {\"a\": \"old.safetensors\"}}");
+  assert_ok(read_first(config, ".", values, &error));
+  assert_near(values[0], 2, 0);
+
+  rewrite(source, "", "BF16", (uint16_t[]){0x4080}, 2);
+  assert_ok(read_first(config, ".", values, &error));
+  assert_near(values[0], 4, 0);
+
+  write_text("config.json", "{\"transformers_weights\": \"old.safetensors\"}");
+  assert_ok(read_first(config, ".", values, &error));
+  assert_near(values[0], 2, 0);
+
+  write_text("both.json",
+             "{\"weight_map\": {\"a\": \"old.safetensors\", \"b\": \"model.safetensors\"}}");
+  assert_refused(read_first(config, "both.json", values, &error),
+                 "different values of transformer.wte.weight");
+  write_text("adapter_config.json", "{}");
+  assert_refused(read_first(config, ".", values, &error), "adapter_config.json");
+}
+
+/* Whether the Llama fixture, declared tied, is still tied with the weights in this folder. */
+static bool stays_tied(void) {
+  struct scenario scenario = {.model = {"config.json"}, .weights = {"."}};
+  struct job job = {.scenario = &scenario, .warnings = keep(json_array())};
+  struct shape shape;
+  struct error error;
+  json_t *config = read_json(FIXTURES "/llama/config.json");
+  json_object_set_new(config, "tie_word_embeddings", json_true());
+  assert_ok(json_publish("config.json", config, true, &error));
+  assert_ok(job_load_shape(&job, &shape, &error));
+  assert_int_equal(json_array_size(job.warnings), !shape.tied);
+  return shape.tied;
+}
+
+static void unties_a_head_that_differs_from_the_embedding(void **state) {
+  size_t bytes = 0;
+  char *file = read_text(FIXTURES "/llama/model.safetensors", &bytes);
+  write_bytes("model.safetensors", file, bytes);
+  assert_false(stays_tied());
+
+  uint64_t length = 0;
+  memcpy(&length, file, 8);
+  json_t *table = keep(json_loadb(file + 8, length, 0, NULL));
+  json_t *head = json_at(json_object_get(table, "lm_head.weight"), "data_offsets");
+  json_t *embedding = json_at(json_object_get(table, "model.embed_tokens.weight"), "data_offsets");
+  char *data = file + 8 + length;
+  json_int_t head_start = json_integer_value(json_array_get(head, 0));
+  json_int_t head_end = json_integer_value(json_array_get(head, 1));
+  memcpy(data + head_start, data + json_integer_value(json_array_get(embedding, 0)),
+         (size_t)(head_end - head_start));
+  write_bytes("model.safetensors", file, bytes);
+  assert_true(stays_tied());
+
+  data[head_end - 2] ^= 1;
+  write_bytes("model.safetensors", file, bytes);
+  assert_false(stays_tied());
+}
+
+RUN_TESTS(TEST(chooses_a_folders_weights_as_transformers_does),
+          TEST(unties_a_head_that_differs_from_the_embedding), TEST(reads_every_token_format),
+          TEST(refuses_damaged_token_files), TEST(reaches_tokens_past_2_to_the_32),
           TEST(reads_half_precision_exactly_under_either_prefix),
           TEST(refuses_weights_that_do_not_fit))
