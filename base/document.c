@@ -8,7 +8,9 @@
 #include <yaml.h>
 
 #include "base/array.h"
+#include "base/document_tidy.h"
 #include "base/files.h"
+#include "base/numbers.h"
 #include "base/text.h"
 
 struct reader {
@@ -30,6 +32,9 @@ static bool advance(struct reader *reader) {
   reader->line = 1 + (int)(ok ? reader->event.start_mark.line : parser->problem_mark.line);
   if (ok)
     return true;
+  if (parser->error == YAML_READER_ERROR && parser->problem_value == 0)
+    return fail_input(reader->error, "a NUL at byte %zu: the file is damaged, or is not UTF-8 text",
+                      parser->problem_offset);
   if (parser->error == YAML_READER_ERROR)
     return fail_input(reader->error, "not UTF-8 text (%s at byte %zu)", parser->problem,
                       parser->problem_offset);
@@ -109,6 +114,42 @@ static bool merge(struct reader *reader, struct node *map, json_t *keys, const s
   return true;
 }
 
+/* YAML takes almost anything for an unquoted key. In a config.json, where unknown keys are ignored,
+ * a key with one of these in it would silently lose its value. */
+static bool check_unquoted_key(struct reader *reader, const char *key) {
+  static const struct {
+    const char *text, *name;
+  } strays[] = {{"\xc2\xa0", "a no-break space"},
+                {"\xe2\x80\x8b", "a zero-width space"},
+                {"\xe3\x80\x80", "an ideographic space"},
+                {"\xef\xbb\xbf", "a byte order mark"},
+                {"\xe2\x80\x9c", "a curly quote"},
+                {"\xe2\x80\x9d", "a curly quote"},
+                {"\xe2\x80\x98", "a curly quote"},
+                {"\xe2\x80\x99", "a curly quote"},
+                {"/*", "a /* comment"},
+                {"\"", "a stray quote, or text before its opening quote"}};
+  for (size_t i = 0; i < COUNT_OF(strays); i++)
+    if (strstr(key, strays[i].text))
+      return fail_input(reader->error, "the key '%.60s' has %s; type it again in plain ASCII", key,
+                        strays[i].name);
+  return true;
+}
+
+/* Between braces, YAML reads `"size": 32,000` as a size of 32 and a key 000 with no value. */
+static bool check_has_value(struct reader *reader, struct entry entry) {
+  bool omitted = reader->event.type == YAML_SCALAR_EVENT && reader->event.data.scalar.length == 0 &&
+                 entry.value->kind == NODE_NULL;
+  bool is_name = !isdigit((unsigned char)entry.key[0]) && !strpbrk(entry.key, " =:");
+  if (!omitted || is_name)
+    return true;
+  reader->line = entry.line;
+  return fail_input(reader->error,
+                    "'%.60s' is not a key with a value; write `key: value`, and numbers with no "
+                    "commas",
+                    entry.key);
+}
+
 static bool read_entries(struct reader *reader, int depth, struct node *map, json_t *keys) {
   const struct node *merged = NULL;
   while (advance(reader)) {
@@ -120,6 +161,10 @@ static bool read_entries(struct reader *reader, int depth, struct node *map, jso
       return false;
     if (key->kind == NODE_LIST || key->kind == NODE_MAP)
       return fail_input(reader->error, "a key must be a name");
+    bool unquoted = reader->event.type == YAML_SCALAR_EVENT &&
+                    reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    if (unquoted && !check_unquoted_key(reader, key->text))
+      return false;
     const json_t *earlier = json_object_get(keys, key->text);
     if (earlier)
       return fail_input(reader->error, "'%.60s' is given twice (also on line %d); keep one",
@@ -129,6 +174,8 @@ static bool read_entries(struct reader *reader, int depth, struct node *map, jso
     if (!advance(reader) || !read_node(reader, depth, &value))
       return false;
     entry.value = value;
+    if (!check_has_value(reader, entry))
+      return false;
     if (strcmp(key->text, "<<") == 0)
       merged = value;
     else if (!append(reader, map, entry))
@@ -207,18 +254,41 @@ static bool read_stream(struct reader *reader) {
   return false;
 }
 
-/* JSON escapes a character beyond 16 bits as a surrogate pair, which YAML does not allow. Nothing
- * that we read lies in such characters, so each half becomes the replacement character. */
-static void replace_surrogates(char *text, size_t bytes) {
-  for (size_t i = 0; i + 6 <= bytes; i++) {
-    if (text[i] != '\\')
+/* The code of the \uXXXX escape that `text` starts with, or 0. */
+static unsigned long escaped_code(const char *text) {
+  char digits[5] = "";
+  if (!text_starts_with(text, "\\u"))
+    return 0;
+  memcpy(digits, text + 2, strnlen(text + 2, 4));
+  return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtoul(digits, NULL, 16) : 0;
+}
+
+/* JSON escapes a character beyond 16 bits as a surrogate pair, which YAML does not allow. This
+ * rewrites each pair as one \U escape, and a lone half as the replacement character. It returns
+ * the new length. */
+static size_t join_surrogates(char *text, size_t bytes) {
+  enum { ESCAPE = 6 };
+  size_t length = 0;
+  for (size_t at = 0; at < bytes;) {
+    unsigned long high = escaped_code(text + at);
+    if (high < 0xd800 || high > 0xdfff) {
+      size_t plain = text_starts_with(text + at, "\\\\") ? 2 : 1;
+      memmove(text + length, text + at, plain);
+      length += plain;
+      at += plain;
       continue;
-    i++;
-    if (text[i] == 'u' && tolower((unsigned char)text[i + 1]) == 'd' && text[i + 2] >= '8' &&
-        strspn(text + i + 1, "0123456789abcdefABCDEF") >= 4)
-      for (size_t digit = 1; digit <= 4; digit++)
-        text[i + digit] = digit < 4 ? 'F' : 'D';
+    }
+    unsigned long low = escaped_code(text + at + ESCAPE);
+    bool paired = high < 0xdc00 && low >= 0xdc00 && low <= 0xdfff;
+    char escape[16] = "\\uFFFD";
+    if (paired)
+      text_format(escape, sizeof escape, "\\U%08lX",
+                  0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00));
+    for (const char *letter = escape; *letter; letter++)
+      text[length++] = *letter;
+    at += paired ? 2 * ESCAPE : ESCAPE;
   }
+  return length;
 }
 
 bool document_parse(struct document *document, const char *name, const char *text, size_t bytes,
@@ -231,7 +301,8 @@ bool document_parse(struct document *document, const char *name, const char *tex
     return fail_memory(error);
   }
   copy[bytes] = '\0';
-  replace_surrogates(memcpy(copy, text, bytes), bytes);
+  memcpy(copy, text, bytes);
+  bytes = join_surrogates(copy, bytes);
   yaml_parser_set_input_string(&reader.parser, (const unsigned char *)copy, bytes);
   reader.anchors = json_object();
   bool ok = read_stream(&reader);
@@ -246,8 +317,10 @@ bool document_read(struct document *document, const char *file, struct error *er
   char *text = NULL;
   size_t bytes = 0;
   *document = (struct document){0};
-  bool ok = file_read_all(file, DOCUMENT_MAX_BYTES, &text, &bytes, error) &&
-            document_parse(document, file, text, bytes, error);
+  if (!file_read_all(file, DOCUMENT_MAX_BYTES, &text, &bytes, error))
+    return false;
+  bytes = document_tidy(text, bytes);
+  bool ok = document_parse(document, file, text, bytes, error);
   free(text);
   return ok;
 }

@@ -29,6 +29,7 @@ static const struct unit time_units[] = {{"d", 86400 * NS_PER_S},
                                          {"ms", NS_PER_MS},
                                          {"us", 1000},
                                          {"\xc2\xb5s", 1000},
+                                         {"\xce\xbcs", 1000}, /* a Greek mu for the micro sign */
                                          {"ns", 1},
                                          {NULL, 0}};
 

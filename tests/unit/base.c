@@ -121,6 +121,63 @@ static void reads_aliases_merges_and_pythons_json(void **state) {
   assert_refused(parses("a: &x [*x]\n", &error), "no finished anchor");
 }
 
+#define SAVED(text)                                                                                \
+  { text, sizeof(text) - 1 }
+#define NBSP "\xc2\xa0"
+
+static void reads_a_file_however_it_was_saved(void **state) {
+  static const struct {
+    const char *text;
+    size_t bytes;
+  } files[] = {
+      SAVED("\xef\xbb\xbfp:\r\n  q: 1\r\n"),
+      SAVED("p:\r  q: 1\r"),
+      SAVED("\xff\xfep\0:\0\r\0\n\0 \0q\0:\0 \0\x31\0"),
+      SAVED("p:\n  q: 1\n\x1a"),
+      SAVED("p:\n  q: 1\n\0"),
+      SAVED("p:\n\t\n\t# tabs\n  q: 1\t\n"),
+      SAVED("p:\n" NBSP NBSP "q:" NBSP "1" NBSP "\n"),
+      SAVED("# 5 \xb5s\np: # it's d\xe9j\xe0 vu\n  q: '1' # \xe9\n"),
+      SAVED("// top\n{\"p\": {\"url\": \"a // b\", // why\n" NBSP "\"q\":" NBSP "1,}} // end")};
+  for (size_t i = 0; i < COUNT_OF(files); i++) {
+    struct document document;
+    struct error error;
+    write_bytes("saved", files[i].text, files[i].bytes);
+    assert_ok(document_read(&document, "saved", &error));
+    const struct node *value = node_get(node_get(document.root, "p"), "q");
+    check(value && strcmp(value->text, "1") == 0, "file %zu was misread", i);
+    document_free(&document);
+  }
+}
+
+static void keeps_the_text_of_values(void **state) {
+  struct document document;
+  struct error error;
+  write_text("saved",
+             "{\"p\": \"x:" NBSP "y \\\" // #\", \"q\": \"\\ud83d\\ude00\\\\ud83d\", r: //host/s}");
+  assert_ok(document_read(&document, "saved", &error));
+  assert_string_equal(node_get(document.root, "p")->text, "x:" NBSP "y \" // #");
+  assert_string_equal(node_get(document.root, "q")->text, "\xf0\x9f\x98\x80\\ud83d");
+  assert_string_equal(node_get(document.root, "r")->text, "//host/s");
+  document_free(&document);
+}
+
+static void refuses_what_would_lose_a_value(void **state) {
+  struct error error;
+  assert_refused(parses("{\xe2\x80\x9cp\xe2\x80\x9d: 1}", &error), "curly quote");
+  assert_refused(parses("{\xe2\x80\x8b\"p\": 1}", &error), "zero-width space");
+  assert_refused(parses("{/* size */ \"p\": 1}", &error), "/* comment");
+  assert_refused(parses("{\"p\": 32,000\n}", &error), "f:1: '000' is not a key with a value");
+  assert_refused(parses("{p = 1}", &error), "is not a key with a value");
+  struct document document;
+  write_bytes("saved", "p: 1\n\0\0\0\0", 9);
+  assert_refused(document_read(&document, "saved", &error), "a NUL at byte 5");
+  document_free(&document);
+  write_text("saved", "p: 'a #\xe9'\n");
+  assert_refused(document_read(&document, "saved", &error), "not UTF-8");
+  document_free(&document);
+}
+
 static void refuses_documents_past_the_limits(void **state) {
   static char text[DOCUMENT_MAX_BYTES + 1];
   struct document document;
@@ -170,5 +227,7 @@ static void an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped(void **stat
 RUN_TESTS(TEST(reads_sizes_as_people_type_them), TEST(reads_times_counts_and_rates),
           TEST(percentiles_are_within_one_percent), TEST(random_floats_depend_only_on_their_index),
           TEST(a_write_off_moves_time_to_recovery), TEST(messages_are_safe_to_print),
-          TEST(reads_aliases_merges_and_pythons_json), TEST(refuses_documents_past_the_limits),
+          TEST(reads_aliases_merges_and_pythons_json), TEST(reads_a_file_however_it_was_saved),
+          TEST(keeps_the_text_of_values), TEST(refuses_what_would_lose_a_value),
+          TEST(refuses_documents_past_the_limits),
           TEST(an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped))
