@@ -273,8 +273,8 @@ static double ledger_reach(const struct job *job) {
 static bool choose_shape(struct job *job, struct shape *shape, struct error *error) {
   const struct scenario *scenario = job->scenario;
   bool fitted = scenario_has_fit(scenario);
-  if (!shape_load(shape, scenario->model.text, error))
-    return job_blame(job, "model", error);
+  if (!job_load_shape(job, shape, error))
+    return false;
   shape->bf16 = scenario->precision == PRECISION_BF16;
   if (!sharing_check(job, shape, error))
     return false;
