@@ -36,13 +36,27 @@ static uint64_t read_kib(const char *folder, const char *name, const char *label
 }
 
 struct cgroup_files {
-  const char *mount, *limit, *usage, *reclaimable[2];
+  const char *mount, *usage, *reclaimable[2];
+  const char *limits[2]; /* files; the second may be NULL */
+  const char *inherited; /* a line of memory.stat with the least limit above, or NULL */
 };
 
-static uint64_t cgroup_room(const char *folder, const struct cgroup_files *files) {
+/* A file that is absent, or that says "max", sets no limit. */
+static uint64_t cgroup_limit(const char *folder, const struct cgroup_files *files) {
+  uint64_t least = UINT64_MAX;
   uint64_t limit = 0;
+  for (size_t i = 0; i < COUNT_OF(files->limits); i++)
+    if (files->limits[i] && read_figure(folder, files->limits[i], "", &limit))
+      least = min_u64(least, limit);
+  if (files->inherited && read_figure(folder, "memory.stat", files->inherited, &limit))
+    least = min_u64(least, limit);
+  return least;
+}
+
+static uint64_t cgroup_room(const char *folder, const struct cgroup_files *files) {
+  uint64_t limit = cgroup_limit(folder, files);
   uint64_t usage = 0;
-  if (!read_figure(folder, files->limit, "", &limit)) /* absent, or "max" */
+  if (limit == UINT64_MAX)
     return UINT64_MAX;
   read_figure(folder, files->usage, "", &usage);
   for (size_t i = 0; i < COUNT_OF(files->reclaimable); i++) {
@@ -65,23 +79,45 @@ static uint64_t least_room(const char *root, char *group, const struct cgroup_fi
   return room;
 }
 
+/* Whether a list such as "cpu,memory" has the memory controller. Takes the list apart. */
+static bool has_memory_controller(char *controllers) {
+  for (const char *name = NULL; (name = strsep(&controllers, ","));)
+    if (strcmp(name, "memory") == 0)
+      return true;
+  return false;
+}
+
+/* A line of /proc/self/cgroup is "ID:CONTROLLERS:GROUP", with no controllers under version 2. */
+static uint64_t room_for_line(const char *root, char *line) {
+  /* A container may not see the groups above its own, but memory.stat tells of their limit. The
+   * soft limit is left out, since a group may pass it freely while the host has memory to spare. */
+  static const struct cgroup_files version1 = {
+      .mount = "sys/fs/cgroup/memory",
+      .usage = "memory.usage_in_bytes",
+      .reclaimable = {"total_inactive_file ", "total_active_file "},
+      .limits = {"memory.limit_in_bytes"},
+      .inherited = "hierarchical_memory_limit "};
+  /* Above memory.high the kernel does not kill a group, but it swaps and throttles it. */
+  static const struct cgroup_files version2 = {.mount = "sys/fs/cgroup",
+                                               .usage = "memory.current",
+                                               .reclaimable = {"inactive_file ", "active_file "},
+                                               .limits = {"memory.max", "memory.high"}};
+  char *group = line;
+  strsep(&group, ":");
+  char *controllers = strsep(&group, ":");
+  if (!group)
+    return UINT64_MAX;
+  if (!controllers[0])
+    return least_room(root, group, &version2);
+  return has_memory_controller(controllers) ? least_room(root, group, &version1) : UINT64_MAX;
+}
+
 uint64_t host_available_bytes(const char *root) {
-  static const struct cgroup_files version1 = {"sys/fs/cgroup/memory",
-                                               "memory.limit_in_bytes",
-                                               "memory.usage_in_bytes",
-                                               {"total_inactive_file ", "total_active_file "}};
-  static const struct cgroup_files version2 = {
-      "sys/fs/cgroup", "memory.max", "memory.current", {"inactive_file ", "active_file "}};
   uint64_t available = read_kib(root, "proc/meminfo", "MemAvailable:");
   FILE *groups = fopen(path_join(root, "proc/self/cgroup").text, "re");
   char line[PATH_MAX];
-  while (groups && fgets(line, sizeof line, groups)) {
-    char *memory = strstr(line, ":memory:");
-    if (memory)
-      available = min_u64(available, least_room(root, memory + strlen(":memory:"), &version1));
-    else if (text_starts_with(line, "0::"))
-      available = min_u64(available, least_room(root, line + strlen("0::"), &version2));
-  }
+  while (groups && fgets(line, sizeof line, groups))
+    available = min_u64(available, room_for_line(root, line));
   if (groups)
     fclose(groups);
   return available;

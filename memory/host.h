@@ -20,7 +20,8 @@ struct host_facts {
 void host_examine(struct host_facts *facts);
 
 /* Memory that can be had without swapping: the least of the kernel's estimate and the room left
- * in each enclosing cgroup, version 1 or 2. `root` is "/" outside tests. */
+ * in each enclosing cgroup, version 1 or 2, below its limit and its memory.high. `root` is "/"
+ * outside tests. */
 uint64_t host_available_bytes(const char *root);
 
 /* The same for one NUMA node: what is free on it, and files that it caches. UINT64_MAX if unknown.
