@@ -5,59 +5,10 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cli/engine.h"
-#include "cli/job_gpu.h"
-
-/* What a rank needs beside its plan: the program, MPI, and OpenBLAS's buffers. */
-#define RUNTIME_BYTES (48 * MIB)
+#include "cli/fit_advice.h"
+#include "cli/fit_room.h"
 
 enum { WIDTH_STEP = 8 };
-
-/* The host that is furthest over its limit, or nearest to it. */
-struct tightest {
-  int host;
-  uint64_t need_bytes, limit_bytes;
-  bool of_gpus;
-};
-
-static uint64_t limit_of(const struct site_host *host, struct amount amount) {
-  uint64_t available = host->facts.available_bytes;
-  uint64_t usable = available - min_u64(available, (uint64_t)host->ranks * RUNTIME_BYTES);
-  return amount.bytes ? amount.bytes
-                      : min_u64(usable, (uint64_t)(amount.share * (double)available));
-}
-
-static struct tightest tighter(struct tightest a, struct tightest b) {
-  return (double)b.need_bytes - (double)b.limit_bytes > (double)a.need_bytes - (double)a.limit_bytes
-             ? b
-             : a;
-}
-
-/* Under cuda the amount is of the GPUs' memory, and the host's need only suffice. */
-static struct tightest tightest_on(const struct job *job, int host, struct amount amount) {
-  const struct site *site = job->site;
-  const struct site_host *it = &site->hosts[host];
-  bool on_gpu = job_is_on_gpu(job);
-  struct tightest own = {host, 0, limit_of(it, on_gpu ? (struct amount){.share = 1} : amount),
-                         false};
-  struct tightest gpus = {
-      host, 0, amount.bytes ? amount.bytes : (uint64_t)(amount.share * (double)it->gpu_bytes),
-      true};
-  for (int rank = 0; rank < site->ranks; rank++) {
-    struct budget budget =
-        site->host_of[rank] == host ? engine_budget(job, rank) : (struct budget){0};
-    own.need_bytes += budget.total_bytes - budget.device_bytes;
-    gpus.need_bytes = max_u64(gpus.need_bytes, (uint64_t)it->ranks * budget.device_bytes);
-  }
-  return on_gpu && own.need_bytes <= own.limit_bytes ? gpus : own;
-}
-
-static struct tightest find_tightest(const struct job *job, struct amount amount) {
-  struct tightest tightest = tightest_on(job, 0, amount);
-  for (int host = 1; host < job->site->host_count; host++)
-    tightest = tighter(tightest, tightest_on(job, host, amount));
-  return tightest;
-}
 
 struct search {
   const struct job *job;
@@ -153,6 +104,21 @@ void fit_again(const struct fitting *fitting, struct shape *shape, char *note, s
               shape->hidden);
 }
 
+static void append_smaller_model(char *out, size_t size, const struct job *job) {
+  struct search search = {.job = job, .amount = {.share = 0.9}};
+  struct shape shape = job->model.shape;
+  struct error ignored;
+  char note[256];
+  char remedy[160];
+  if (model_is_embedding(&job->model) ||
+      !fit_shape(job, search.amount, &shape, note, sizeof note, &ignored) || !fits(&search, &shape))
+    return;
+  text_format(remedy, sizeof remedy, "%suse fit=90%%, which gives %s parameters",
+              job->scenario->weights.text[0] ? "drop `weights` and " : "",
+              show_count(search.parameters).text);
+  fit_append_remedy(out, size, remedy);
+}
+
 bool fit_check(const struct job *job, struct error *error) {
   if (job->site->no_gpu.code != CODE_OK) {
     *error = job->site->no_gpu;
@@ -170,21 +136,19 @@ bool fit_check(const struct job *job, struct error *error) {
                       "the ranks on %s leave no room on their GPUs, where each needs 1.5GiB for "
                       "CUDA and NCCL; use fewer ranks",
                       host->facts.name);
-  uint64_t available = max_u64(1, tightest.of_gpus ? host->gpu_bytes : host->facts.available_bytes);
-  struct search search = {.job = job, .amount = {.share = 0.9}};
-  struct shape shape = job->model.shape;
-  char shrink[160] = "lower the batch or the number of ranks";
-  char note[256];
-  if (!model_is_embedding(&job->model) &&
-      fit_shape(job, search.amount, &shape, note, sizeof note, error) && fits(&search, &shape))
-    text_format(shrink, sizeof shrink, "%suse fit=90%%, which gives %s parameters",
-                job->scenario->weights.text[0] ? "drop `weights` and " : "",
-                show_count(search.parameters).text);
-  return fail_input(error,
-                    "%d rank%s on %s would need %s%s, and it has %s available; %s, or spread the "
-                    "job over at least "
-                    "%" PRIu64 " times the hosts, with more pipeline.stages or replicas",
+  uint64_t available = tightest.of_gpus ? host->gpu_bytes : host->facts.available_bytes;
+  char uses[192] = "";
+  char remedies[512] = "";
+  fit_append_largest_uses(uses, sizeof uses, job, &tightest);
+  /* `fit` would fill whatever room another batch or other hosts made. */
+  if (!scenario_has_fit(job->scenario))
+    fit_append_remedies(remedies, sizeof remedies, job);
+  append_smaller_model(remedies, sizeof remedies, job);
+  if (!remedies[0])
+    fit_append_remedy(remedies, sizeof remedies,
+                      "use a smaller model and batch, or hosts with more memory");
+  return fail_input(error, "%d rank%s on %s would need %s%s, and it has %s available%s; %s",
                     host->ranks, host->ranks == 1 ? "" : "s", host->facts.name,
                     show_size(need_bytes).text, tightest.of_gpus ? " of GPU memory" : "",
-                    show_size(available).text, shrink, divide_up(need_bytes, available));
+                    show_size(available).text, uses, remedies);
 }

@@ -22,6 +22,23 @@ bool site_imagine(struct site *site, int ranks, struct error *error) {
   return true;
 }
 
+bool site_imagine_hosts(struct site *site, const struct site_host *like, int ranks,
+                        int ranks_per_host, struct error *error) {
+  int hosts = (ranks + ranks_per_host - 1) / ranks_per_host;
+  if (!allocate(site, ranks, hosts, error))
+    return false;
+  site->host_count = hosts;
+  site->sharers = ranks_per_host;
+  for (int rank = 0; rank < ranks; rank++) {
+    site->host_of[rank] = rank / ranks_per_host;
+    struct site_host *host = &site->hosts[site->host_of[rank]];
+    host->facts = like->facts;
+    host->ranks++;
+    host->gpu_bytes += like->gpu_bytes / (uint64_t)like->ranks;
+  }
+  return true;
+}
+
 static void add_rank(struct site *site, int rank, const struct host_facts *facts) {
   int index = site->host_count - 1; /* ranks mostly come host by host */
   while (index >= 0 && strcmp(site->hosts[index].facts.name, facts->name) != 0)

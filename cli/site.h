@@ -31,6 +31,11 @@ struct site {
 /* All the ranks on this machine, as they would be. */
 bool site_imagine(struct site *site, int ranks, struct error *error);
 
+/* Ranks that fill one host after another. Each host has the memory of `like`, and as much GPU
+ * memory for each rank. Free the site either way. */
+bool site_imagine_hosts(struct site *site, const struct site_host *like, int ranks,
+                        int ranks_per_host, struct error *error);
+
 /* The ranks as they are. All call it together. The last few are spares, which sleep and need no
  * core. */
 bool site_discover(struct site *site, struct comm *comm, int spares, struct error *error);

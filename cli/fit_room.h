@@ -1,0 +1,23 @@
+/* What a job's ranks need on each host, beside what the host has. */
+#ifndef CLI_FIT_ROOM_H
+#define CLI_FIT_ROOM_H
+
+#include "base/numbers.h"
+#include "cli/job.h"
+
+/* What a rank needs beside its plan: the program, MPI, and OpenBLAS's buffers. */
+#define RUNTIME_BYTES (48 * MIB)
+
+/* The host that is furthest over its limit, or nearest to it. */
+struct tightest {
+  int host;
+  uint64_t need_bytes, limit_bytes;
+  bool of_gpus;
+};
+
+struct tightest find_tightest(const struct job *job, struct amount amount);
+
+/* Whether every host has the memory for its ranks. */
+bool fit_has_room(const struct job *job);
+
+#endif
