@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "comm/launcher.h"
 
 bool mpirun_split(const char *mpi_args, struct words *given, struct error *error) {
   wordexp_t words;
@@ -25,28 +26,6 @@ bool mpirun_split(const char *mpi_args, struct words *given, struct error *error
   return ok;
 }
 
-bool mpirun_stays_local(const struct words *words) {
-  static const char *const flags[] = {
-      "H", "host", "hostfile", "machinefile", "default-hostfile", "rankfile", "rf", NULL};
-  static const char *const variables[] = {"SLURM_JOB_ID",
-                                          "PBS_NODEFILE",
-                                          "LSB_JOBID",
-                                          "PE_HOSTFILE",
-                                          "OMPI_MCA_orte_default_hostfile",
-                                          "PRTE_MCA_prte_default_hostfile"};
-  for (size_t i = 0; i < COUNT_OF(variables); i++)
-    if (getenv(variables[i]))
-      return false;
-  for (size_t i = 0; i < words->count; i++) {
-    char name[32];
-    const char *word = words->items[i] + strspn(words->items[i], "-");
-    text_format(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    if (word != words->items[i] && text_find(flags, name) >= 0)
-      return false;
-  }
-  return true;
-}
-
 /* The mpirun of the MPI that we were built with, if it is still there. */
 static const char *find_mpirun(void) {
   const char *chosen = getenv("TRAINMEM_MPIRUN");
@@ -60,14 +39,59 @@ static void add_pair(struct words *command, const char *option, const char *valu
   words_add(command, value);
 }
 
-static void add_exports(struct words *command, const struct supervision *options,
-                        const struct words *given) {
-  add_pair(command, "-x", "OPENBLAS_NUM_THREADS=1");
-  if (options->blas_kernel[0] && !getenv("OPENBLAS_CORETYPE") &&
-      !words_mention(given, "OPENBLAS_CORETYPE")) {
-    words_add(command, "-x");
-    words_add_format(command, "OPENBLAS_CORETYPE=%s", options->blas_kernel);
+void mpirun_read_settings(struct mpi_settings *settings, const struct words *given) {
+  const char *const mpiruns[] = {find_mpirun(), TRAINMEM_BUILD_MPIRUN, NULL};
+  mpi_settings_read(settings, given, mpiruns);
+}
+
+static void add_option_to_export(struct words *command) {
+  words_add(command, "-x");
+}
+
+/* The shell takes the next word for a variable, and then becomes the command after that. */
+static void add_shell_to_export(struct words *command) {
+  add_pair(command, "/bin/sh", "-c");
+  add_pair(command, "export \"$1\" && shift && exec \"$@\"", "sh");
+}
+
+/* OpenBLAS reads its variables as it is loaded, so a rank cannot set them for itself. */
+static void add_exports(struct words *command, void (*add_exporter)(struct words *),
+                        const struct supervision *options, const struct words *given) {
+  const char *users_kernel = getenv("OPENBLAS_CORETYPE");
+  const char *kernel = users_kernel ? users_kernel : options->blas_kernel;
+  add_exporter(command);
+  words_add(command, "OPENBLAS_NUM_THREADS=1");
+  if (kernel[0] && !words_mention(given, "OPENBLAS_CORETYPE")) {
+    add_exporter(command);
+    words_add_format(command, "OPENBLAS_CORETYPE=%s", kernel);
   }
+}
+
+/* Open MPI 4.1 refuses -x once mca_base_env_list is set. The shell is not used otherwise, because
+ * mpirun then cannot tell a host that lacks the program from a rank that failed. */
+static void add_given_and_exports(struct words *command, const struct supervision *options,
+                                  const struct mpi_settings *settings, const struct words *given) {
+  static const char *const env_list[] = {"mcabaseenvlist", NULL};
+  if (mpi_settings_have_parameter(settings, env_list)) {
+    words_add_all(command, given);
+    add_exports(command, add_shell_to_export, options, given);
+  } else {
+    add_exports(command, add_option_to_export, options, given);
+    words_add_all(command, given);
+  }
+}
+
+static void allow_root(struct words *command, const struct words *given) {
+  if (geteuid() == 0 && !words_mention(given, "allow-run-as-root"))
+    words_add(command, "--allow-run-as-root");
+}
+
+/* Open MPI 5 makes --oversubscribe part of --map-by, and may refuse the two together. */
+static bool user_decides_oversubscription(const struct mpi_settings *settings) {
+  static const char *const options[] = {"mapby", "oversubscribe", NULL};
+  static const char *const parameters[] = {"nooversubscribe", NULL};
+  return mpi_settings_have_option(settings, options) ||
+         mpi_settings_have_parameter(settings, parameters);
 }
 
 static bool is_set(const struct words *given, const char *parameter) {
@@ -103,22 +127,30 @@ static void add_own_folder(struct words *command, const struct words *given) {
 
 void mpirun_command(struct words *command, const char *self, const struct supervision *options,
                     int ranks, const struct words *given) {
-  bool mapped = words_mention(given, "map-by");
+  struct mpi_settings settings;
+  mpirun_read_settings(&settings, given);
   add_pair(command, self, SUPERVISOR_EXEC_WORD);
   add_pair(command, find_mpirun(), "-n");
   words_add_format(command, "%d", ranks);
-  add_exports(command, options, given);
-  if (geteuid() == 0 && !words_mention(given, "allow-run-as-root"))
-    words_add(command, "--allow-run-as-root");
-  if (options->local && !mapped && !words_mention(given, "oversubscribe"))
+  allow_root(command, given);
+  if (options->local && !user_decides_oversubscription(&settings))
     words_add(command, "--oversubscribe");
-  if (!mapped && !words_mention(given, "bind-to"))
-    add_pair(command, "--bind-to", "none"); /* the ranks bind themselves, as memory.bind says */
   if (options->spares && !words_mention(given, "with-ft"))
     add_pair(command, "--with-ft", "ulfm");
   if (options->local || ranks == 1) /* several hosts might find it on a shared file system */
     add_own_folder(command, given);
+  add_given_and_exports(command, options, &settings, given);
+  command->failed |= settings.incomplete;
+  mpi_settings_free(&settings);
+}
+
+/* Without -n, mpirun maps a rank to every slot that it could use. */
+void mpirun_dry_run_command(struct words *command, const struct words *given) {
+  add_pair(command, find_mpirun(), "--do-not-launch");
+  add_pair(command, "--display-map", "--display-allocation");
+  allow_root(command, given);
   words_add_all(command, given);
+  words_add(command, "true");
 }
 
 static void set_default(const struct words *given, const char *parameter, const char *value) {
@@ -129,9 +161,11 @@ static void set_default(const struct words *given, const char *parameter, const 
 }
 
 /* These would keep ranks on several hosts from a faster fabric. */
-static void set_local_defaults(const struct supervision *options, const struct words *given) {
+static void set_local_defaults(const struct supervision *options,
+                               const struct mpi_settings *settings, const struct words *given) {
+  static const char *const excluded_interfaces[] = {"btltcpifexclude", NULL};
   /* Open MPI 5 otherwise complains of interfaces that ranks on one host would never use, */
-  if (!is_set(given, "btl_tcp_if_exclude"))
+  if (!mpi_settings_have_parameter(settings, excluded_interfaces))
     set_default(given, "btl_tcp_if_include", "lo");
   /* and spends over a second looking for fabrics. */
   if (!is_set(given, "mtl"))
@@ -139,37 +173,54 @@ static void set_local_defaults(const struct supervision *options, const struct w
   set_default(given, "btl", options->spares ? "self,sm,tcp" : "^ofi,uct,openib");
 }
 
+/* A mapping brings Open MPI's own binding with it, which some mappings require. */
+static bool user_decides_binding(const struct mpi_settings *settings) {
+  static const char *const options[] = {"mapby", "bindto", "cpusper", "rankfile", "rf", NULL};
+  static const char *const parameters[] = {"bindingpolicy", "bindto", "cpusper", "rankfile", NULL};
+  static const char *const binding_mappings[] = {"pe=", "rankfile", NULL};
+  for (size_t i = 0; i < settings->count; i++) {
+    const struct mpi_setting *setting = &settings->items[i];
+    if (strstr(setting->name, "map") && mpi_settings_text_has(setting->value, binding_mappings))
+      return true;
+  }
+  return mpi_settings_have_option(settings, options) ||
+         mpi_settings_have_parameter(settings, parameters);
+}
+
+/* The ranks bind themselves, as memory.bind says. Unlike --bind-to none, these parameters of Open
+ * MPI 4.1 and 5 give way to an option that implies a binding, such as --cpu-set. */
+static void leave_ranks_unbound(void) {
+  setenv("OMPI_MCA_hwloc_base_binding_policy", "none", 0);
+  setenv("PRTE_MCA_hwloc_default_binding_policy", "none", 0);
+}
+
 void mpirun_set_defaults(const struct supervision *options, const struct words *given) {
+  struct mpi_settings settings;
+  mpirun_read_settings(&settings, given);
+  launcher_clear_pmi_variables();
+  if (!user_decides_binding(&settings))
+    leave_ranks_unbound();
   /* Open MPI 4.1 otherwise sleeps between the signals that end a job, for up to 4 s in all. */
   set_default(given, "odls_base_sigkill_timeout", "0");
   if (options->local)
-    set_local_defaults(options, given);
+    set_local_defaults(options, &settings, given);
   /* Without these, after a rank's death, MPI_Finalize may hang and survivors may crash. */
   if (options->spares) {
     set_default(given, "async_mpi_finalize", "1");
     set_default(given, "coll", "^han");
     set_default(given, "btl_tcp_flags", "send,inplace");
   }
-}
-
-/* Under mpirun, Slurm's figure is of mpirun's daemons, and not of the ranks. */
-static long launched_tasks(void) {
-  static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"};
-  for (size_t i = 0; i < COUNT_OF(names); i++) {
-    const char *value = getenv(names[i]);
-    if (value)
-      return strtol(value, NULL, 10);
-  }
-  return 0;
+  mpi_settings_free(&settings);
 }
 
 bool mpirun_check_launch(const struct arguments *arguments, int ranks, struct error *error) {
-  if (launched_tasks() > 0 && launched_tasks() != ranks)
+  long tasks = launcher_task_count();
+  if (tasks > 0 && tasks != ranks)
     return fail_input(
         error,
         "the launcher started %ld tasks, but MPI has joined %d of them into this job; use srun "
         "--mpi=pmix, or the mpirun of the MPI that trainmem was built with",
-        launched_tasks(), ranks);
+        tasks, ranks);
   if (arguments->ranks && arguments->ranks != ranks)
     return fail_input(error,
                       "--ranks is %d, but the launcher started %d that can reach each other; leave "

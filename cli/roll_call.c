@@ -43,9 +43,12 @@ static void on_line(void *context, const char *line) {
 
 static bool start_call(struct caller *caller, struct call *call, size_t host, struct error *error) {
   struct words command = {0};
-  mpirun_command(&command, caller->self, &caller->options, 1, &caller->offer->others);
-  words_add(&command, "--host");
-  words_add(&command, caller->offer->hosts[host].name);
+  struct words given = {0};
+  words_add_all(&given, &caller->offer->others);
+  words_add(&given, "--host");
+  words_add(&given, caller->offer->hosts[host].name);
+  mpirun_command(&command, caller->self, &caller->options, 1, &given);
+  words_free(&given);
   words_add(&command, "echo");
   words_add(&command, ANSWER);
   bool ok = child_start(&call->child, caller->vigil, &command, on_line, call, error);

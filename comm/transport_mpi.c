@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "comm/launcher.h"
 #include "comm/mpi_channel.h"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(((struct request *)0)->handle), "handle too small");
@@ -25,10 +26,6 @@ static bool started(struct channel *channel, struct request *request, int status
   if (request->active)
     ulfm_track(channel, *handle(request));
   return request->active;
-}
-
-static bool launched(void) {
-  return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
 static void describe(char *out, size_t size) {
@@ -150,7 +147,7 @@ static bool test(struct channel *channel, struct request *request) {
 }
 
 const struct transport transport_mpi = {
-    .launched = launched,
+    .launched = launcher_started_rank,
     .describe = describe,
     .open = open_channel,
     .close = close_channel,

@@ -45,6 +45,7 @@ static void a_list_loses_its_dead_host_and_keeps_its_ranks(void **state) {
       {"--host a:2,b:2,c:2 -x N --map-by node", "-x N --map-by node --host a:2,c:2", 4, false},
       {"-H a,b,a -host c", "--host a:2,c:1", 3, false},
       {"--host=a:2,b:2,c:2 --bind-to=core", "--oversubscribe --host a:3,c:3", 6, true},
+      {"-H a:2,b:2,c:2 --mapby node --bindto core", "--oversubscribe --host a:3,c:3", 6, true},
       {"-H a:4,b:2,c:1 --oversubscribe", "--oversubscribe --host a:5,c:2", 7, true},
       {"-H a:*,b:*,c:1", "--oversubscribe --host a:4,c:1", 5, false},
       {"-H a:8,b:8,c:8 --map-by ppr:2:node", "--oversubscribe --host a:3,c:3", 6, false},
