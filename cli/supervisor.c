@@ -178,6 +178,8 @@ static bool check_started(const struct supervisor *supervisor, struct error *err
   if (status == EXEC_FAILED)
     return fail_system(error,
                        "cannot run mpirun; install Open MPI, or set TRAINMEM_MPIRUN to its path");
+  if (launch->child.signal == SIGSEGV || launch->child.signal == SIGABRT)
+    return fail_system(error, "mpirun crashed before the run began; check --mpi-args");
   return launch_saw_death(launch) || (options->spares && status == 0) ||
          fail_system(error,
                      "mpirun ended with status %d before the run began; its own message is above",
@@ -260,6 +262,7 @@ static bool leave_out_dead_hosts(struct supervisor *supervisor, struct error *er
     words_free(&supervisor->given);
     supervisor->given.failed = !offer_rewrite(offer, &seating, "", &supervisor->given, error);
   }
+  mpirun_set_defaults(supervisor->options, &supervisor->given); /* any binding may be gone */
   supervisor->ranks = seating.ranks;
   tell_of_dead_hosts(supervisor, &seating);
   return true;

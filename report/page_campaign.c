@@ -126,8 +126,7 @@ static void put_verdict(struct web_page *page, const json_t *result) {
               show_count(json_count_at(result, "trials")).text,
               show_count(json_count_at(result, "trials_planned")).text,
               json_text_at(result, "scenario.memory.ecc"),
-              result_is_running(result) ? " It is live, or was killed before it could say so."
-                                        : "");
+              result_is_running(result) ? " It is live." : "");
   page_verdict(page,
                json_text_at(result, "error")[0] ? TONE_BAD
                : completed && sound             ? TONE_GOOD

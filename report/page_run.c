@@ -59,7 +59,7 @@ static void put_job(struct web_page *page, const json_t *result) {
             json_text_at(result, "scenario.recovery.redundancy"));
 }
 
-/* The log of a live or killed run is ahead of its result. */
+/* The log of a live run is ahead of its result. */
 static void put_progress(struct web_page *page, const json_t *result,
                          const struct history_log *log) {
   bool logged = result_is_running(result) && log->kept_steps > 0;
