@@ -1,3 +1,4 @@
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -137,7 +138,10 @@ static void gelu_backward(float *restrict up, const float *restrict out_gradient
   for (size_t i = 0; i < count; i++) {
     float x = up[i];
     float s = sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
-    up[i] = out_gradient[i] * (s + x * s * (1 - s) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x));
+    float slope = s + x * s * (1 - s) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x);
+    /* PyTorch differentiates the cube before it scales it, so it overflows sooner. */
+    bool overflows = 3 * (x * x) > FLT_MAX;
+    up[i] = out_gradient[i] * (overflows ? NAN : slope);
   }
 }
 

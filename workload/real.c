@@ -1,7 +1,8 @@
 /* The `real` back end: the forward and backward passes of GPT-2 and of Llama-shaped models. */
 #include "workload/real.h"
 
-#include <cblas.h>
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -10,10 +11,6 @@
 struct layer {
   struct rows input, qkv, attended, middle, gate, up;
 };
-
-const char *real_blas_kernel(void) {
-  return openblas_get_corename();
-}
 
 static uint64_t query_width(const struct shape *shape) {
   return shape->heads * shape->head_dim;
@@ -59,9 +56,9 @@ static void *carve(const struct compute *compute, struct arena *arena) {
   struct real *kept = arena_take(arena, 1, sizeof real);
   if (!kept)
     return NULL;
-  openblas_set_num_threads(1); /* more would change the bits */
   if (real.rotations)
     rope_prepare(shape, length, real.rotations);
+  real.blas = real_blas_open();
   *kept = real;
   return kept;
 }
@@ -237,6 +234,9 @@ static void head_forward(struct real *real) {
       row[i] *= share;
     comm_poll(compute->server->at.comm);
   }
+  /* The sum is a double only for precision. PyTorch's is a float, and would have overflowed. */
+  if (compute->loss_sum > FLT_MAX)
+    compute->loss_sum = INFINITY;
 }
 
 static void head_backward(struct real *real) {
@@ -265,6 +265,7 @@ static struct real *enter(struct compute *compute, uint64_t unit) {
   struct real *real = compute->scratch;
   real->compute = compute;
   real->unit = unit;
+  real_blas_use_one_thread(&real->blas);
   return real;
 }
 

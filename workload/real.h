@@ -11,9 +11,23 @@ struct rows {
   uint64_t stride;
 };
 
+/* real_blas.c: OpenBLAS cuts a product differently for each number of threads, which changes its
+ * bits, so a rank uses one thread whichever build of OpenBLAS is loaded. */
+
+struct real_blas {
+  void (*omp_set_num_threads)(int count); /* NULL unless an OpenMP runtime is loaded */
+};
+
+/* Holds OpenBLAS's own pool to one thread, for the whole process. */
+struct real_blas real_blas_open(void);
+
+/* Each thread must call this before it multiplies. */
+void real_blas_use_one_thread(const struct real_blas *blas);
+
 struct real {
   struct compute *compute;
   const struct shape *shape;
+  struct real_blas blas;
   uint64_t unit;
   uint64_t tokens;
   float *saved;             /* what the unit in hand keeps for its backward pass */

@@ -164,14 +164,20 @@ static float mean_of(const float *values, uint64_t count) {
   return sum / (float)count;
 }
 
-/* Scales a row to unit mean square, after centring it for a LayerNorm. Returns the factor. */
+/* Scales a row to unit mean square, after centring it for a LayerNorm. Returns the factor.
+ *
+ * If the squares overflow, the factor is 0 and the row is wiped without a trace. PyTorch's RMSNorm
+ * does just that, but the running variance in its LayerNorm turns into NaN. */
 static float standardise(const struct real *real, const float *restrict in, float *restrict out) {
   uint64_t width = real->shape->hidden;
-  float mean = shape_is_gated(real->shape) ? 0 : mean_of(in, width);
+  bool is_layer_norm = !shape_is_gated(real->shape);
+  float mean = is_layer_norm ? mean_of(in, width) : 0;
   for (uint64_t i = 0; i < width; i++)
     out[i] = in[i] - mean;
   float square = real->compute->kernels->dot(out, out, width) / (float)width;
   float factor = 1 / sqrtf(square + (float)real->shape->norm_eps);
+  if (is_layer_norm && isinf(square))
+    factor = NAN;
   for (uint64_t i = 0; i < width; i++)
     out[i] *= factor;
   return factor;
@@ -191,6 +197,19 @@ void norm_forward(struct real *real, enum part part, const float *in) {
   }
 }
 
+/* Whether PyTorch's gradient of a norm overflows on this row. It works from the input, where ours
+ * works from the standardised row, which is never large. It sums the input's products with the
+ * gradient, and it doubles the input to differentiate the square. */
+static bool gradient_overflows(const struct real *real, const float *in, const float *gradient,
+                               float factor) {
+  uint64_t width = real->shape->hidden;
+  bool overflows = !isfinite(real->compute->kernels->dot(gradient, in, width));
+  bool squares_overflowed = factor == 0;
+  for (uint64_t i = 0; squares_overflowed && i < width; i++)
+    overflows |= isinf(2 * in[i]) != 0;
+  return overflows;
+}
+
 void norm_backward(struct real *real, enum part part, const float *in, float *in_gradient) {
   const struct tensor *shift = find(real, part, FORM_SHIFT);
   uint64_t width = real->shape->hidden;
@@ -207,6 +226,8 @@ void norm_backward(struct real *real, enum part part, const float *in, float *in
     }
     float mean = shift ? mean_of(gradient, width) : 0;
     float along = real->compute->kernels->dot(gradient, unit, width) / (float)width;
+    if (gradient_overflows(real, in + t * width, gradient, factor))
+      along = NAN;
     for (uint64_t i = 0; i < width; i++)
       in_gradient[t * width + i] += factor * (gradient[i] - mean - unit[i] * along);
   }

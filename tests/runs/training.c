@@ -26,6 +26,82 @@ static void losses_match_pytorch_on_one_rank_and_on_four(void **state) {
   check_losses("llama", 3, "pipeline.stages=3 pipeline.schedule=gpipe");
 }
 
+/* Copies a fixture's weights to the file "model.safetensors", with one tensor's first value
+ * changed. The fixture must hold floats. */
+static void write_weights_with(const char *fixture, const char *tensor, float value) {
+  struct path folder = path_join(FIXTURES, fixture);
+  size_t bytes = 0;
+  char *file = read_text(path_join(folder.text, "model.safetensors").text, &bytes);
+  uint64_t header_bytes = 0;
+  memcpy(&header_bytes, file, sizeof header_bytes);
+  char *header = file + sizeof header_bytes;
+  const json_t *entry = json_object_get(keep(json_loadb(header, header_bytes, 0, NULL)), tensor);
+  check(entry, "%s has no tensor %s", fixture, tensor);
+  json_int_t offset = json_integer_value(json_array_get(json_at(entry, "data_offsets"), 0));
+  memcpy(header + header_bytes + offset, &value, sizeof value);
+  write_bytes("model.safetensors", file, bytes);
+}
+
+/* `finite_steps` is how many of the first two losses are finite in PyTorch 2.16 on a processor. */
+static void an_overflow_ends_the_finite_losses_where_pytorch_does(void **state) {
+  static const struct {
+    const char *fixture, *tensor;
+    float value;
+    size_t finite_steps;
+  } cases[] = {
+      {"gpt2", "transformer.wpe.weight", 1e15F, 2},
+      {"gpt2", "transformer.wpe.weight", 1e30F, 0},         /* in LayerNorm */
+      {"gpt2", "transformer.h.0.mlp.c_fc.bias", -2e19F, 1}, /* in GELU's gradient */
+      {"gpt2", "transformer.ln_f.bias", 2e37F, 0},          /* in the sum of the losses */
+      {"llama", "model.embed_tokens.weight", 1e30F, 2},     /* RMSNorm wipes the row */
+      {"llama", "model.embed_tokens.weight", 3e38F, 1},     /* in RMSNorm's gradient */
+  };
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    write_weights_with(cases[i].fixture, cases[i].tensor, cases[i].value);
+    struct run run =
+        run_job(1, "'" FIXTURES "/%s/scenario.json' weights=. steps=2", cases[i].fixture);
+    json_t *steps = run_lines(&run, "steps.jsonl");
+    size_t finite_steps = 0;
+    assert_true(json_array_size(steps) >= cases[i].finite_steps);
+    for (size_t step = 0; step < json_array_size(steps); step++)
+      finite_steps += json_is_number(json_at(json_array_get(steps, step), "loss"));
+    check(finite_steps == cases[i].finite_steps, "%g in %s gives %zu finite losses",
+          (double)cases[i].value, cases[i].tensor, finite_steps);
+  }
+}
+
+/* scripts/test fetches a version of this build that disregards openblas_set_num_threads(). */
+#define OPENMP_OPENBLAS BUILD_DIR "/openblas-openmp/lib/libopenblas.so.0"
+#define WITH_OPENMP                                                                                \
+  "env ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0 LD_PRELOAD='" OPENMP_OPENBLAS "' "
+
+static const char *digest_printed(struct exit exit) {
+  assert_exit(exit, 0);
+  const char *digest = json_text_at(keep(json_loads(exit.out, 0, NULL)), "digest");
+  check(digest[0], "%s\ngave no digest", exit.command);
+  return digest;
+}
+
+static void openmp_threads_do_not_change_the_digest(void **state) {
+  static const char *const launches[] = {TRAINMEM " run", TRAINMEM " run --ranks 1",
+                                         PLAIN_MPIRUN " --bind-to none -n 1 " TRAINMEM " run"};
+  const char *job = "compute=real steps=1 batch.microbatches=1 --json";
+  if (!path_exists(OPENMP_OPENBLAS)) {
+    print_message("there is no " OPENMP_OPENBLAS ", which scripts/test takes from conda-forge\n");
+    skip();
+  }
+  struct exit loaded = shell(WITH_OPENMP "LD_TRACE_LOADED_OBJECTS=1 " TRAINMEM);
+  assert_contains(loaded.out, OPENMP_OPENBLAS);
+  assert_int_equal(occurrences(loaded.out, "libopenblas"), 1);
+
+  const char *on_one_thread =
+      digest_printed(shell(WITH_OPENMP "OMP_NUM_THREADS=1 " TRAINMEM " run %s", job));
+  for (size_t i = 0; i < COUNT_OF(launches); i++)
+    assert_string_equal(
+        digest_printed(shell(WITH_OPENMP "OMP_NUM_THREADS=4 %s %s", launches[i], job)),
+        on_one_thread);
+}
+
 static void the_built_in_data_is_learnable(void **state) {
   struct run run = run_job(1, "steps=60");
   assert_near(json_figure_at(run.result, "loss.first"), log(256), 0.1);
@@ -137,7 +213,9 @@ static void peak_memory_is_near_the_plan(void **state) {
   }
 }
 
-RUN_TESTS(TEST(losses_match_pytorch_on_one_rank_and_on_four), TEST(the_built_in_data_is_learnable),
+RUN_TESTS(TEST(losses_match_pytorch_on_one_rank_and_on_four),
+          TEST(an_overflow_ends_the_finite_losses_where_pytorch_does),
+          TEST(openmp_threads_do_not_change_the_digest), TEST(the_built_in_data_is_learnable),
           TEST(the_stream_digest_is_the_same_everywhere),
           TEST(every_training_key_changes_the_digest), TEST(token_formats_train_alike),
           TEST(every_architecture_streams_as_planned), TEST(counted_bytes_equal_planned_bytes),

@@ -1,3 +1,6 @@
+#include <float.h>
+
+#include "memory/bf16.h"
 #include "tests/support.h"
 #include "workload/optimizer.h"
 
@@ -50,6 +53,56 @@ static void activations_match_the_c_library(void **state) {
     assert_near(out[i], exp((double)in[i]) / total, 1e-5 * out[i]);
 }
 
+/* Which results are finite is as in PyTorch 2.16, with the `gelu_new` of transformers. */
+static void every_isa_carries_what_is_not_finite(void **state) {
+  static const struct {
+    float value;
+    bool activation_finite, gelu_slope_finite, silu_slope_finite, softmax_finite;
+  } cases[] = {{1e15F, true, true, true, true},        {-1e15F, true, true, true, true},
+               {1.1e19F, true, false, true, true},     {-1.1e19F, true, false, true, true},
+               {3e38F, true, false, true, true},       {INFINITY, false, false, false, false},
+               {-INFINITY, false, false, false, true}, {NAN, false, false, false, false},
+               {-NAN, false, false, false, false}};
+  enum { PLACE = 37 };
+  float ones[COUNT];
+  float in[COUNT];
+  float up[COUNT];
+  float out[COUNT];
+  for (size_t i = 0; i < COUNT; i++)
+    ones[i] = 1;
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
+    const struct kernels *kernels = kernels_for(isa);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+      memcpy(in, ones, sizeof in);
+      in[PLACE] = cases[i].value;
+      kernels->gelu(out, in, COUNT);
+      assert_int_equal(isfinite(out[PLACE]) != 0, cases[i].activation_finite);
+      kernels->swiglu(out, in, ones, COUNT);
+      assert_int_equal(isfinite(out[PLACE]) != 0, cases[i].activation_finite);
+
+      memcpy(out, in, sizeof out);
+      kernels->gelu_backward(out, ones, COUNT);
+      assert_int_equal(isfinite(out[PLACE]) != 0, cases[i].gelu_slope_finite);
+
+      memcpy(out, in, sizeof out);
+      memcpy(up, ones, sizeof up);
+      kernels->swiglu_backward(out, up, ones, COUNT);
+      assert_int_equal(isfinite(out[PLACE]) != 0, cases[i].silu_slope_finite);
+
+      memcpy(out, in, sizeof out);
+      assert_int_equal(isfinite(kernels->softmax(out, COUNT)) != 0, cases[i].softmax_finite);
+      assert_int_equal(isfinite(out[0]) != 0, cases[i].softmax_finite);
+    }
+  }
+}
+
+static void rounding_to_bf16_keeps_nan_and_overflows_to_infinity(void **state) {
+  float values[] = {float_of(0x7f800001U), float_of(0xffffffffU), FLT_MAX, -INFINITY};
+  bf16_round(values, COUNT_OF(values));
+  assert_true(isnan(values[0]) && isnan(values[1]));
+  assert_true(values[2] == INFINITY && values[3] == -INFINITY);
+}
+
 /* What lets `stream` run for days: a NaN would hide every later fault, and subnormals are slow. */
 static void stream_values_stay_normal(void **state) {
   const struct kernels *kernels = kernels_for(isa_best());
@@ -66,4 +119,6 @@ static void stream_values_stay_normal(void **state) {
 }
 
 RUN_TESTS(TEST(every_isa_gives_the_same_bits), TEST(activations_match_the_c_library),
+          TEST(every_isa_carries_what_is_not_finite),
+          TEST(rounding_to_bf16_keeps_nan_and_overflows_to_infinity),
           TEST(stream_values_stay_normal))
