@@ -48,8 +48,9 @@ void gauges_write_window(struct rank *rank, bool last) {
 }
 
 void gauges_read(struct rank *rank) {
-  const struct memory *memory = &rank->engine.memory;
+  struct memory *memory = &rank->engine.memory;
   struct counters *counters = &rank->counters;
+  memory_flush(memory); /* or a tier's latest bytes would be counted without their time */
   counters->gpu = rank->estate.gpu.counts;
   memcpy(counters->rows, memory->bus.outcomes, sizeof counters->rows);
   for (enum region_id region = 0; region < REGION_COUNT; region++)

@@ -1,5 +1,6 @@
 # What if the optimizer's state were in a CXL pool, and each host had one copy of the weights?
-# Compare it with the same job in DRAM: add memory.place=null memory.share_weights=off.
+# For what the pool costs, compare it with the same job in DRAM: add memory.place=null.
+# For what sharing the weights changes, add memory.share_weights=off.
 model: bench-33m
 compute: stream
 steps: 10

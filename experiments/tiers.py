@@ -15,6 +15,7 @@ from experiments.harness import Run, Trainmem, parser_for
 RANKS = 2
 JOB = ["model=bench-33m", "compute=stream", "batch.seq_len=128", "steps=6"]
 SLOW, SLOWER = "{bandwidth: 500MB/s}", "{bandwidth: 250MB/s}"
+NO_DELAY = "{latency: 0ns}"  # the control, whose speed is that of the model's own bookkeeping
 TOLERANCE = 0.1
 
 
@@ -25,7 +26,7 @@ def tier_of(run: Run) -> dict[str, Any]:
 
 def judge(name: str, runs: list[Run]) -> str:
     """The asked and the delivered bandwidth. A run must be near the first, or warn."""
-    if not tier_of(runs[0]).get("modelled"):
+    if not tier_of(runs[0]).get("rank_gbps"):
         return " | | "
     asked = tier_of(runs[0])["rank_gbps"]
     delivered = [tier_of(run)["measured"]["rank_gbps"] for run in runs]
@@ -49,7 +50,7 @@ def main() -> None:
     options = parser.parse_args()
     trainmem = Trainmem(options.trainmem)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        tiers = ["dram", "numa:0", f"file:{folder}", "cxl", "cxl-pool", "rdma", "ntb"]
+        tiers = ["dram", "numa:0", f"file:{folder}", NO_DELAY, "cxl", "cxl-pool", "rdma", "ntb"]
         tiers += ["{bandwidth: 5GB/s}", SLOW, SLOWER]
         laps = [
             {

@@ -80,16 +80,20 @@ static void observe(struct region *region, enum moment moment, uint64_t offset, 
     region->observer(region->observer_context, region, moment, offset, bytes, delivered);
 }
 
-static uint64_t begin_access(const struct region *region) {
-  return region->lane.pacer ? clock_now_ns() : 0;
+static bool is_paced(const struct region *region) {
+  return region->lane.pacer && !region->memory->unpaced;
 }
 
-static void end_access(struct region *region, uint64_t offset, uint64_t bytes, bool store,
-                       uint64_t start_ns) {
-  if (region->lane.pacer && !region->memory->unpaced)
-    pacer_charge(&region->lane, offset, bytes, store, start_ns);
+static uint64_t begin_access(struct region *region, struct paced_access access) {
+  return is_paced(region) ? pacer_begin(&region->lane, access) : 0;
+}
+
+/* The bus never sees an update, since nothing works in place while the bus is watched. */
+static void end_access(struct region *region, struct paced_access access, uint64_t start_ns) {
+  if (is_paced(region))
+    pacer_end(&region->lane, access, start_ns);
   if (region->memory->bus.modelling || region->memory->bus.recording)
-    pages_put_on_bus(region, offset, bytes, store);
+    pages_put_on_bus(region, access.offset, access.bytes, access.kind == PACED_STORE);
 }
 
 /* Decodes the words of a granule that is already copied to `out`. */
@@ -164,11 +168,12 @@ static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, u
 bool region_load(struct region *region, uint64_t offset, uint64_t bytes, void *out) {
   bool intact = true;
   observe(region, BEFORE_LOAD, offset, bytes, NULL);
-  uint64_t start_ns = begin_access(region);
+  struct paced_access load = {PACED_LOAD, offset, bytes};
+  uint64_t start_ns = begin_access(region, load);
   for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
     intact &=
         load_piece(region, offset + at, min_u64(PIECE_BYTES, bytes - at), (uint8_t *)out + at);
-  end_access(region, offset, bytes, false, start_ns);
+  end_access(region, load, start_ns);
   region->last_load = offset;
   region->moved_bytes += bytes;
   observe(region, AFTER_LOAD, offset, bytes, intact ? out : NULL);
@@ -188,19 +193,21 @@ static bool allows_short_cuts(const struct region *region) {
 }
 
 bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum) {
+  if (!allows_short_cuts(region))
+    return false;
   struct bits bits = view_in_place(region, offset);
-  uint64_t start_ns = begin_access(region);
-  bool done = allows_short_cuts(region) &&
-              region->kernels->load_sum(sum, bits.data, bits.check, bytes) &&
+  struct paced_access load = {PACED_LOAD, offset, bytes};
+  uint64_t start_ns = begin_access(region, load);
+  bool done = region->kernels->load_sum(sum, bits.data, bits.check, bytes) &&
               region->memory->vanished_count == 0;
   if (done)
-    end_access(region, offset, bytes, false, start_ns);
+    end_access(region, load, start_ns);
   region->moved_bytes += done ? bytes : 0;
   return done;
 }
 
 bool region_allows_work_in_place(const struct region *region) {
-  return allows_short_cuts(region) && !region->lane.pacer && region->tenure == TENURE_OWN &&
+  return allows_short_cuts(region) && region->tenure == TENURE_OWN &&
          !region->memory->bus.modelling && !region->memory->bus.recording &&
          region->memory->vanished_count == 0;
 }
@@ -209,7 +216,9 @@ bool region_add(struct region *region, uint64_t offset, uint64_t bytes, const fl
   _Alignas(64) float piece[PIECE_FLOATS];
   uint64_t at = 0;
   if (region_allows_work_in_place(region)) {
+    uint64_t start_ns = begin_access(region, (struct paced_access){PACED_UPDATE, offset, bytes});
     at = region->kernels->add(view_in_place(region, offset), terms, bytes);
+    end_access(region, (struct paced_access){PACED_UPDATE, offset, at}, start_ns);
     region->moved_bytes += 2 * at;
     if (region->memory
             ->vanished_count) /* it may have added to the zeros that took a page's place */
@@ -228,20 +237,43 @@ bool region_add(struct region *region, uint64_t offset, uint64_t bytes, const fl
   return true;
 }
 
+/* One kernel made all of an update's accesses, so each region is charged the share of its time that
+ * it has of the traffic: a load and a store of each owned array, and a load of gradients. */
+static void pace_update(struct region *const *regions, struct span done, uint64_t gradients_offset,
+                        uint64_t took_ns) {
+  double pass_ns = (double)took_ns / (2 * UPDATE_ARRAYS - 1);
+  struct paced_access update = {PACED_UPDATE, done.offset, done.bytes};
+  struct paced_access load = {PACED_LOAD, gradients_offset, done.bytes};
+  for (int i = 0; i < UPDATE_ARRAYS; i++) {
+    if (!is_paced(regions[i]))
+      continue;
+    if (region_is_owned(regions[i]->id))
+      pacer_charge(&regions[i]->lane, update, 2 * pass_ns);
+    else
+      pacer_charge(&regions[i]->lane, load, pass_ns);
+  }
+}
+
 uint64_t memory_try_update(struct memory *memory, const struct adamw_step *step, struct span owned,
                            uint64_t gradients_offset) {
   struct region *regions[UPDATE_ARRAYS] = {
       &memory->regions[REGION_MASTER], &memory->regions[REGION_MOMENT1],
       &memory->regions[REGION_MOMENT2], &memory->regions[REGION_GRADIENTS]};
   struct bits arrays[UPDATE_ARRAYS];
+  bool paced = false;
   for (int i = 0; i < UPDATE_ARRAYS; i++) {
     if (!region_allows_work_in_place(regions[i]))
       return 0;
+    paced |= is_paced(regions[i]);
     arrays[i] = view_in_place(regions[i],
                               region_is_owned(regions[i]->id) ? owned.offset : gradients_offset);
   }
+  uint64_t start_ns = paced ? clock_now_ns() : 0;
   uint64_t done = regions[0]->kernels->update(step, arrays, owned.bytes,
                                               (const volatile size_t *)&memory->vanished_count);
+  if (paced)
+    pace_update(regions, (struct span){owned.region, owned.offset, done}, gradients_offset,
+                clock_now_ns() - start_ns);
   pages_record_vanished(memory);
   for (int i = 0; i < UPDATE_ARRAYS; i++)
     regions[i]->moved_bytes += region_is_owned(regions[i]->id) ? 2 * done : done;
@@ -269,9 +301,10 @@ void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
   for (uint64_t at = offset, end = offset + bytes; at < end; at += PIECE_BYTES) {
     uint64_t piece = min_u64(PIECE_BYTES, end - at);
     observe(region, BEFORE_CHECK, at, piece, NULL);
-    uint64_t start_ns = begin_access(region);
+    struct paced_access load = {PACED_LOAD, at, piece};
+    uint64_t start_ns = begin_access(region, load);
     check_piece(region, at, piece);
-    end_access(region, at, piece, false, start_ns);
+    end_access(region, load, start_ns);
     observe(region, AFTER_CHECK, at, piece, NULL);
     if (region->due_pages)
       pages_retire_due(region, at, piece);
@@ -292,11 +325,12 @@ static void encode(struct region *region, uint64_t offset, uint64_t bytes, const
 
 void region_store(struct region *region, uint64_t offset, uint64_t bytes, const void *in) {
   observe(region, BEFORE_STORE, offset, bytes, NULL);
-  uint64_t start_ns = begin_access(region);
+  struct paced_access store = {PACED_STORE, offset, bytes};
+  uint64_t start_ns = begin_access(region, store);
   encode(region, offset, bytes, in);
   if (region->tenure == TENURE_LENT) /* or a store past the cache could outlast the next vote */
     atomic_thread_fence(memory_order_seq_cst);
-  end_access(region, offset, bytes, true, start_ns);
+  end_access(region, store, start_ns);
   if (region->lost_pages)
     pages_clear_lost(region, offset, bytes);
   /* A page that vanished under the store may have taken the store's first bytes with it. */

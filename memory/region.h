@@ -152,7 +152,8 @@ void memory_carve(struct memory *memory, const struct memory_options *options, s
 /* While they are not paced, modelled tiers neither take time nor count. */
 void memory_set_paced(struct memory *memory, bool paced);
 
-/* Has modelled tiers write back the blocks that they have at hand. */
+/* Has modelled tiers write back the blocks that they have at hand, and make the waits that they
+ * have put off. */
 void memory_flush(struct memory *memory);
 
 /* Data moved but for `cache_bytes`, and for `redundancy`, whose traffic counts as protection. */

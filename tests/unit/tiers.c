@@ -5,9 +5,10 @@
 
 #include "base/clock.h"
 #include "cli/scenario.h"
+#include "memory/elements.h"
 #include "memory/host.h"
 #include "memory/misses.h"
-#include "memory/pacer.h"
+#include "memory/region.h"
 #include "memory/tier_file.h"
 #include "tests/support.h"
 
@@ -69,45 +70,103 @@ static void a_tier_that_is_miswritten_is_refused(void **state) {
         cases[i][1]);
 }
 
-struct access {
-  uint64_t offset, bytes;
-  bool store;
-};
+static void make_access(struct pacer_lane *lane, struct paced_access access) {
+  uint64_t start_ns = pacer_begin(lane, access);
+  pacer_end(lane, access, start_ns);
+}
 
-static void assert_charged(bool copies, const struct access *accesses, size_t count, uint64_t bytes,
-                           uint64_t transfers) {
+static void assert_charged(bool copies, const struct paced_access *accesses, size_t count,
+                           uint64_t bytes, uint64_t transfers) {
   struct pacer pacer = {.model = {.latency_ns = 2000, .bytes_per_s = 1000000000, .copies = copies},
                         .block_bytes = 1024};
   struct pacer_lane lane = {.pacer = &pacer, .region_bytes = 2560};
   uint64_t start_ns = clock_now_ns();
   for (size_t i = 0; i < count; i++)
-    pacer_charge(&lane, accesses[i].offset, accesses[i].bytes, accesses[i].store, clock_now_ns());
+    make_access(&lane, accesses[i]);
   pacer_flush(&lane);
   assert_int_equal(lane.counts.bytes, bytes);
   assert_int_equal(lane.counts.transfers, transfers);
+  assert_int_equal(lane.counts.modelled_ns, bytes + 2000 * transfers);
   /* A floor, which no load on the machine can break. */
-  assert_in_range(lane.counts.busy_ns, bytes + 2000 * transfers - 1, clock_now_ns() - start_ns);
+  assert_in_range(lane.counts.busy_ns, bytes + 2000 * transfers - count, clock_now_ns() - start_ns);
 }
 
 #define ACCESSES(...)                                                                              \
-  (const struct access[]){__VA_ARGS__}, COUNT_OF(((const struct access[]){__VA_ARGS__}))
+  (const struct paced_access[]){__VA_ARGS__}, COUNT_OF(((const struct paced_access[]){__VA_ARGS__}))
 
 static void a_coherent_tier_moves_what_is_touched_and_the_others_whole_blocks(void **state) {
-  assert_charged(false, ACCESSES({256, 256, false}), 256, 1);
-  assert_charged(true, ACCESSES({256, 256, false}), 1024, 1);
-  assert_charged(false, ACCESSES({0, 512, false}, {512, 2048, false}), 2560, 3);
-  assert_charged(true, ACCESSES({0, 512, false}, {512, 2048, false}), 2560, 3);
-  /* An update in place. */
-  assert_charged(false,
-                 ACCESSES({0, 512, false}, {0, 512, true}, {512, 512, false}, {512, 512, true}),
-                 2048, 2);
-  assert_charged(true,
-                 ACCESSES({0, 512, false}, {0, 512, true}, {512, 512, false}, {512, 512, true}),
-                 2048, 2);
+  assert_charged(false, ACCESSES({PACED_LOAD, 256, 256}), 256, 1);
+  assert_charged(true, ACCESSES({PACED_LOAD, 256, 256}), 1024, 1);
+  for (int copies = 0; copies < 2; copies++) {
+    assert_charged(copies, ACCESSES({PACED_LOAD, 0, 512}, {PACED_LOAD, 512, 2048}), 2560, 3);
+    /* An update costs the same whether or not one kernel makes it. */
+    assert_charged(copies,
+                   ACCESSES({PACED_LOAD, 0, 512}, {PACED_STORE, 0, 512}, {PACED_LOAD, 512, 512},
+                            {PACED_STORE, 512, 512}),
+                   2048, 2);
+    assert_charged(copies, ACCESSES({PACED_UPDATE, 0, 1024}), 2048, 2);
+    assert_charged(copies, ACCESSES({PACED_UPDATE, 0, 2560}), 5120, 6);
+  }
   /* Only a block that is not all overwritten must be fetched. */
-  assert_charged(true, ACCESSES({0, 512, true}, {512, 512, true}), 1024, 1);
-  assert_charged(true, ACCESSES({0, 512, true}), 2048, 2);
-  assert_charged(true, ACCESSES({0, 256, false}, {1024, 256, false}, {256, 256, false}), 3072, 3);
+  assert_charged(true, ACCESSES({PACED_STORE, 0, 512}, {PACED_STORE, 512, 512}), 1024, 1);
+  assert_charged(true, ACCESSES({PACED_STORE, 0, 512}), 2048, 2);
+  assert_charged(true,
+                 ACCESSES({PACED_LOAD, 0, 256}, {PACED_LOAD, 1024, 256}, {PACED_LOAD, 256, 256}),
+                 3072, 3);
+}
+
+static void few_small_accesses_are_timed_and_all_are_paid_for(void **state) {
+  enum { PIECES = 2560, BLOCK_PIECES = 64 };
+  struct pacer pacer = {.model = tier_find_preset("cxl")->model,
+                        .block_bytes = BLOCK_PIECES * PIECE_BYTES};
+  struct pacer_lane lane = {.pacer = &pacer, .region_bytes = PIECES * PIECE_BYTES};
+  int timed = 0;
+  uint64_t first_ns = clock_now_ns();
+  for (uint64_t i = 0; i < PIECES; i++) {
+    struct paced_access load = {PACED_LOAD, i * PIECE_BYTES, PIECE_BYTES};
+    uint64_t start_ns = pacer_begin(&lane, load);
+    timed += start_ns > 0;
+    pacer_end(&lane, load, start_ns);
+  }
+  pacer_flush(&lane);
+  uint64_t elapsed_ns = clock_now_ns() - first_ns;
+  uint64_t modelled_ns = lane.region_bytes / 20 + PIECES / BLOCK_PIECES * 300;
+  assert_in_range(timed, 1, PIECES / 100);
+  assert_near(lane.counts.modelled_ns, modelled_ns, 100);
+  assert_true(elapsed_ns + 100 >= modelled_ns);
+}
+
+/* Falling back to separate loads and stores would slow a step, and pass for the tier's cost. */
+static void a_modelled_tier_keeps_the_kernels_that_work_in_place(void **state) {
+  static const enum region_id used[] = {REGION_MASTER, REGION_MOMENT1, REGION_MOMENT2,
+                                        REGION_GRADIENTS};
+  static const float terms[PIECE_FLOATS];
+  struct memory_options options = {.code = &code_secded, .isa = isa_best()};
+  struct memory memory;
+  struct arena arena = {0};
+  struct error error;
+  options.pacers[REGION_MASTER].block_bytes = PIECE_BYTES;
+  for (size_t i = 0; i < COUNT_OF(used); i++) {
+    options.bytes[used[i]] = PIECE_BYTES;
+    options.regions[used[i]] = (struct region_options){.paced = true, .pacer = REGION_MASTER};
+  }
+  memory_carve(&memory, &options, &arena);
+  assert_ok(arena_map(&arena, false, &error));
+  memory_carve(&memory, &options, &arena);
+  memory_set_paced(&memory, false);
+  for (size_t i = 0; i < COUNT_OF(used); i++)
+    region_store_zeros(&memory.regions[used[i]], 0, PIECE_BYTES);
+  memory_set_paced(&memory, true);
+
+  struct region *gradients = &memory.regions[REGION_GRADIENTS];
+  struct span all = {REGION_MASTER, 0, PIECE_BYTES};
+  assert_true(region_allows_work_in_place(gradients));
+  assert_true(region_add(gradients, 0, PIECE_BYTES, terms));
+  assert_int_equal(memory_try_update(&memory, &(struct adamw_step){.eps = 1}, all, 0), PIECE_BYTES);
+  for (enum region_id id = REGION_MASTER; region_is_owned(id); id++)
+    assert_int_equal(memory.regions[id].lane.counts.bytes, 2 * PIECE_BYTES);
+  assert_int_equal(gradients->lane.counts.bytes, 3 * PIECE_BYTES);
+  arena_unmap(&arena);
 }
 
 static void scribble(const struct tier_file *file) {
@@ -206,6 +265,8 @@ static void counters_give_what_happened_between_two_readings(void **state) {
 RUN_TESTS(TEST(every_form_of_tier_reads_back_from_its_echo),
           TEST(a_tier_that_is_miswritten_is_refused),
           TEST(a_coherent_tier_moves_what_is_touched_and_the_others_whole_blocks),
+          TEST(few_small_accesses_are_timed_and_all_are_paid_for),
+          TEST(a_modelled_tier_keeps_the_kernels_that_work_in_place),
           TEST(a_tier_file_is_put_back_as_it_was), TEST(a_file_with_any_data_is_never_taken),
           TEST(a_node_has_room_for_what_is_free_or_cached),
           TEST(counters_give_what_happened_between_two_readings))
