@@ -121,7 +121,8 @@ static void put_speed(json_t *comparison, const struct compared *a, const struct
   json_put(comparison, "speed.at_least", json_figure(slowdown.at_least));
   json_put(comparison, "speed.margin", json_figure(margin));
   json_put(comparison, "speed.method",
-           json_text("the median ratio of batch means, with Mann and Whitney's 95% interval"));
+           json_text("the median ratio of batch means, with Mann and Whitney's 95% interval, "
+                     "widened for drift and for noise from run to run"));
   json_put(comparison, "speed.a", describe_pace(paces[0]));
   json_put(comparison, "speed.b", describe_pace(paces[1]));
 }

@@ -58,10 +58,11 @@ static void show_speed(FILE *out, const json_t *speed) {
                  show_seconds(json_figure_at(speed, "a.step_s")).text,
                  show_seconds(json_figure_at(speed, "b.step_s")).text);
   if (says(speed, "slower") && json_figure_at(speed, "low") <= json_figure_at(speed, "margin"))
-    columns_remark(out, "",
-                   "that interval does not decide it, but B is slow for whole batches: even at the "
-                   "best step of each, its time is %+.1f%% on A's worst batch",
-                   100 * json_figure_at(speed, "at_least"));
+    columns_remark(
+        out, "",
+        "that interval does not decide it, but B is slow for whole batches: even at the "
+        "best step of each, and allowing for noise, its time is %+.1f%% on A's worst batch",
+        100 * json_figure_at(speed, "at_least"));
   if (strcmp(json_text_at(speed, "per"), "byte") == 0)
     columns_remark(out, "", "it is by the byte because a step moves %s in A and %s in B",
                    bytes_at(speed, "a.step_bytes").text, bytes_at(speed, "b.step_bytes").text);
@@ -74,12 +75,12 @@ static void show_speed(FILE *out, const json_t *speed) {
   bool a_wanders = json_is_true(json_at(speed, "a.wanders"));
   bool b_wanders = json_is_true(json_at(speed, "b.wanders"));
   if (a_wanders || b_wanders)
-    columns_remark(out, "",
-                   "step times in %s drift over much of the run, so the interval may be too "
-                   "narrow; run for longer",
-                   !b_wanders  ? "A"
-                   : a_wanders ? "both"
-                               : "B");
+    columns_remark(
+        out, "",
+        "step times in %s drift over much of the run, which widens the interval; run for longer",
+        !b_wanders  ? "A"
+        : a_wanders ? "both"
+                    : "B");
 }
 
 static void tell_where_they_part(char *out, size_t size, const json_t *digests) {

@@ -86,6 +86,16 @@ static void choose_batches(struct pace *pace, const struct step_log *log) {
   pace->wanders = memories < fmin(2 * PACE_LEAST_BATCHES, (double)count / 2);
 }
 
+static struct run_noise noise_of_log(const struct step_log *log, size_t warm_steps) {
+  struct stretch slices[RUN_NOISE_MOST_SLICES];
+  double step_s[RUN_NOISE_MOST_SLICES];
+  size_t count = min_u64(warm_steps, RUN_NOISE_MOST_SLICES);
+  cut(log, warm_steps, count, slices);
+  for (size_t i = 0; i < count; i++)
+    step_s[i] = slices[i].mean[PER_STEP];
+  return run_noise_of(step_s, count);
+}
+
 struct pace pace_of(const struct step_log *log) {
   struct pace pace = {.step_s = NAN};
   double means[PACE_MOST_BATCHES];
@@ -103,6 +113,7 @@ struct pace pace_of(const struct step_log *log) {
   for (size_t i = 0; i < pace.batches; i++)
     means[i] = pace.batch[i].mean[PER_STEP];
   pace.step_s = median_sort(means, pace.batches);
+  pace.noise = noise_of_log(log, pace.steps);
   return pace;
 }
 
@@ -139,10 +150,16 @@ static double least_ratio(const struct pace *a, const struct pace *b, enum pace_
     worst = fmax(worst, a->batch[i].mean[unit]);
   for (size_t i = 0; i < b->batches; i++)
     best += b->batch[i].best[unit];
-  return best / (double)b->batches / worst;
+
+  /* A change of speed within B is what this bound is there to find, so it must not pass for B's
+   * noise. A's noise then stands for both. */
+  const struct run_noise *b_noise =
+      run_noise_is_unlike(&a->noise, &b->noise) ? &a->noise : &b->noise;
+  return best / (double)b->batches / worst / exp(run_noise_allowance(&a->noise, b_noise));
 }
 
-/* Hodges and Lehmann's estimate, and the interval that goes with it. */
+/* Hodges and Lehmann's estimate. The interval that goes with it holds only the noise from batch to
+ * batch, so the noise from run to run is added to each side, as independent errors add. */
 struct slowdown slowdown_between(const struct pace *a, const struct pace *b, double margin) {
   bool unlike = has_bytes(a) && has_bytes(b) && fabs(b->step_bytes / a->step_bytes - 1) > PRECISION;
   enum pace_unit unit = unlike ? PER_BYTE : PER_STEP;
@@ -155,9 +172,13 @@ struct slowdown slowdown_between(const struct pace *a, const struct pace *b, dou
   if (count == 0)
     return slowdown;
   size_t spare = slowdown_critical_pairs(a->batches, b->batches);
-  slowdown.share = median_sort(ratios, count) - 1;
-  slowdown.low = ratios[spare] - 1;
-  slowdown.high = ratios[count - 1 - spare] - 1;
+  double ratio = median_sort(ratios, count);
+  double allowance = run_noise_allowance(&a->noise, &b->noise);
+  double below = hypot(log(ratio / ratios[spare]), allowance);
+  double above = hypot(log(ratios[count - 1 - spare] / ratio), allowance);
+  slowdown.share = ratio - 1;
+  slowdown.low = ratio / exp(below) - 1;
+  slowdown.high = ratio * exp(above) - 1;
   slowdown.at_least = least_ratio(a, b, unit) - 1;
   slowdown.verdict = fmax(slowdown.low, slowdown.at_least) > margin + PRECISION ? SPEED_SLOWER
                      : slowdown.high > margin + PRECISION                       ? SPEED_UNSURE

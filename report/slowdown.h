@@ -2,10 +2,12 @@
  *
  * Neighbouring steps are slow together, so each run is cut into a few batches that are long enough
  * to be nearly independent. A batch's mean counts stalls that keep coming back, and ranking the
- * batches discounts one that came once. No random number is drawn. */
+ * batches discounts one that came once. The interval is then widened for noise that outlasts the
+ * batches: see report/run_noise.h. No random number is drawn. */
 #ifndef REPORT_SLOWDOWN_H
 #define REPORT_SLOWDOWN_H
 
+#include "report/run_noise.h"
 #include "report/step_log.h"
 
 enum { PACE_LEAST_BATCHES = 5, PACE_MOST_BATCHES = 16, PACE_LEAST_STEPS = 12 };
@@ -24,6 +26,7 @@ struct pace {
   struct stretch batch[PACE_MOST_BATCHES];
   double step_s; /* the median batch's, or NaN */
   bool wanders;  /* even the longest batches are not independent */
+  struct run_noise noise;
 };
 
 struct pace pace_of(const struct step_log *log);
@@ -35,9 +38,9 @@ struct slowdown {
   enum pace_unit unit;     /* a byte, if the jobs' steps move different amounts */
   double share, low, high; /* B's time over A's, less 1, and its 95% interval; or NaN */
 
-  /* The same if each batch of B had gone at its best step, and all of A at its worst batch. No
-   * stall can raise it, but a node that turns slow part of the way through does, where ranks see
-   * noise. */
+  /* The same if each batch of B had gone at its best step, and all of A at its worst batch, less
+   * the noise from run to run. No stall can raise it, but a node that turns slow part of the way
+   * through does, though the interval takes that for noise. */
   double at_least;
 };
 

@@ -11,11 +11,11 @@ static json_t *compare(const char *a, const char *b, int code) {
   return keep(json_loads(exit.out, 0, NULL));
 }
 
-/* The delay is at least twice the slowest step of the run without it, however busy the machine is.
- */
+/* The delay is five times the slowest step of the run without it, or more, so that it stands clear
+ * of the noise however busy the machine is. */
 static void a_slow_rank_is_flagged_and_a_fast_one_is_not(void **state) {
   struct run usual = run_job(1, SMALL "steps=12 batch.microbatches=1");
-  double delay_s = fmax(0.05, 2 * json_figure_at(usual.result, "step_seconds.max"));
+  double delay_s = fmax(0.1, 5 * json_figure_at(usual.result, "step_seconds.max"));
   struct run slow = run_job(1,
                             SMALL "steps=12 batch.microbatches=1 'faults=[{kind: slow, step: 1, "
                                   "permanent: true, delay: %.0fms}]'",

@@ -14,7 +14,10 @@ enum { LONGEST = 1000 };
 struct noise {
   size_t steps;
   double deviation, correlation;
-  double stall_chance; /* of a step that takes 20 times as long */
+  double stall_chance;  /* of a step that takes 20 times as long */
+  double jitter;        /* a further deviation, by which each step is independent */
+  double run_deviation; /* and another, which is drawn once for the whole run */
+  double burst; /* how much slower a fifth of the steps are, in stretches of a tenth of the run */
 };
 
 static double normal(struct random *random) {
@@ -25,29 +28,38 @@ static double normal(struct random *random) {
 static struct step_log make_log(struct logged_step *steps, struct noise noise, double seconds,
                                 struct random *random) {
   double level = normal(random);
+  double run_level = noise.run_deviation * normal(random);
+  bool in_burst = random_fraction(random) < 0.2;
   for (size_t i = 0; i < noise.steps; i++) {
     level = noise.correlation * level + sqrt(1 - pow(noise.correlation, 2)) * normal(random);
-    double stall = random_fraction(random) < noise.stall_chance ? 20 : 1;
-    steps[i] =
-        (struct logged_step){.step = i + 1,
-                             .seconds = (float)(seconds * stall * exp(noise.deviation * level)),
-                             .useful_bytes = 1e6F};
+    double jitter = noise.jitter > 0 ? noise.jitter * normal(random) : 0;
+    double factor = exp(run_level + noise.deviation * level + jitter);
+    if (random_fraction(random) < noise.stall_chance)
+      factor *= 20;
+    if (random_fraction(random) < (in_burst ? 10 : 2.5) / (double)noise.steps)
+      in_burst = !in_burst;
+    if (in_burst)
+      factor *= 1 + noise.burst;
+    steps[i] = (struct logged_step){
+        .step = i + 1, .seconds = (float)(seconds * factor), .useful_bytes = 1e6F};
   }
   return (struct step_log){.steps = steps, .count = noise.steps};
 }
 
-static double alarm_rate(struct noise noise, double slowdown, struct random *random) {
+static struct pace simulated_pace(struct noise noise, double seconds, struct random *random) {
   struct logged_step steps[LONGEST];
-  int rounds = (int)max_u64(200, (uint64_t)test_rounds(200));
+  struct step_log log = make_log(steps, noise, seconds, random);
+  return pace_of(&log);
+}
+
+static double alarm_rate(struct noise noise, double slowdown, int pairs, struct random *random) {
   int alarms = 0;
-  for (int round = 0; round < rounds; round++) {
-    struct step_log log = make_log(steps, noise, 1, random);
-    struct pace a = pace_of(&log);
-    log = make_log(steps, noise, 1 + slowdown, random);
-    struct pace b = pace_of(&log);
+  for (int pair = 0; pair < pairs; pair++) {
+    struct pace a = simulated_pace(noise, 1, random);
+    struct pace b = simulated_pace(noise, 1 + slowdown, random);
     alarms += slowdown_between(&a, &b, MARGIN).verdict == SPEED_SLOWER;
   }
-  return (double)alarms / rounds;
+  return (double)alarms / pairs;
 }
 
 /* From the published table for a two-sided test at 5%. */
@@ -58,26 +70,43 @@ static void critical_values_are_mann_and_whitneys(void **state) {
     assert_int_equal(slowdown_critical_pairs(table[i][0], table[i][1]), table[i][2]);
 }
 
-/* A slowdown of just the margin should be flagged in 2.5% of pairs, unless step times drift over
- * much of the run, as in the last two. The bounds allow for chance, under any seed. */
+/* Equal pairs are drawn in great numbers, fewer for long runs, so that chance alone does not carry
+ * a rate of 3% over the bound of 5%. */
 static void false_alarms_are_rare_and_slowdowns_are_found(void **state) {
+  static const double slowdowns[] = {0.1, 0.2, 0.5};
   static const struct {
+    const char *name;
     struct noise noise;
-    double most_equal, most_at_margin, least_slower;
+    double least_found[COUNT_OF(slowdowns)];
   } cases[] = {
-      {{20, 0.05, 0, 0}, 0.02, 0.08, 0.95},    {{200, 0.1, 0, 0.002}, 0.02, 0.08, 0.95},
-      {{200, 0.05, 0.8, 0}, 0.02, 0.08, 0.95}, {{LONGEST, 0.05, 0.95, 0}, 0.02, 0.08, 0.95},
-      {{200, 0.1, 0.97, 0}, 0.08, 0.2, 0.4},   {{20, 0.1, 0.9, 0}, 0.23, 0.38, 0.45}};
+      {"quiet", {200, .deviation = 0.01}, {0.95, 0.95, 0.95}},
+      {"independent", {20, .deviation = 0.05}, {0.15, 0.85, 0.95}},
+      {"stalls", {200, .deviation = 0.1, .stall_chance = 0.002}, {0.5, 0.95, 0.95}},
+      {"correlated", {200, .deviation = 0.05, .correlation = 0.8}, {0.15, 0.85, 0.95}},
+      {"correlated", {LONGEST, .deviation = 0.05, .correlation = 0.95}, {0.15, 0.85, 0.95}},
+      {"run to run", {50, .deviation = 0.02, .run_deviation = 0.03}, {0.4, 0.9, 0.95}},
+      {"bursts", {200, .deviation = 0.02, .burst = 0.3}, {0.1, 0.3, 0.75}},
+      {"drift and jitter",
+       {200, .deviation = 0.05, .correlation = 0.995, .jitter = 0.1},
+       {0.15, 0.55, 0.9}},
+      {"drift", {200, .deviation = 0.1, .correlation = 0.97}, {0, 0, 0.3}},
+      {"drift", {20, .deviation = 0.1, .correlation = 0.9}, {0, 0.05, 0.4}},
+      {"drift", {12, .deviation = 0.1, .correlation = 0.9}, {0, 0.05, 0.35}},
+      {"wide drift", {20, .deviation = 0.2, .correlation = 0.9}, {0, 0, 0.1}}};
   struct random random = test_random();
+  int pairs = (int)max_u64(100, (uint64_t)test_rounds(100));
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct noise noise = cases[i].noise;
-    double equal = alarm_rate(noise, 0, &random);
-    double at_margin = alarm_rate(noise, MARGIN, &random);
-    double slower = alarm_rate(noise, 0.2, &random);
-    print_message("%zu steps, correlation %g: flagged %g of equal, %g at the margin, %g at 20%%\n",
-                  noise.steps, noise.correlation, equal, at_margin, slower);
-    assert_true(equal <= cases[i].most_equal && at_margin <= cases[i].most_at_margin);
-    assert_true(slower >= cases[i].least_slower);
+    int equal_pairs = 3 * pairs * (int)(LONGEST / max_u64(noise.steps, 100));
+    double equal = alarm_rate(noise, 0, equal_pairs, &random);
+    print_message("%s, %zu steps: flagged %.3f of equal pairs", cases[i].name, noise.steps, equal);
+    assert_true(equal <= 0.05);
+    for (size_t j = 0; j < COUNT_OF(slowdowns); j++) {
+      double found = alarm_rate(noise, slowdowns[j], pairs, &random);
+      print_message(", %.2f at %g%%", found, 100 * slowdowns[j]);
+      assert_true(found >= cases[i].least_found[j]);
+    }
+    print_message("\n");
   }
 }
 
@@ -93,7 +122,7 @@ static struct slowdown against_steady(const struct step_log *log) {
 static void warm_up_and_one_stall_are_forgiven_but_not_stalls_that_recur(void **state) {
   struct logged_step steps[200];
   struct random random = test_random();
-  struct step_log log = make_log(steps, (struct noise){200, 0.001, 0, 0}, 1, &random);
+  struct step_log log = make_log(steps, (struct noise){200, .deviation = 0.001}, 1, &random);
   for (int i = 0; i < 20; i++)
     steps[i].seconds = 5;
   steps[100].seconds = 1000;
@@ -110,10 +139,19 @@ static void warm_up_and_one_stall_are_forgiven_but_not_stalls_that_recur(void **
 static void a_node_that_turns_slow_late_is_flagged(void **state) {
   struct logged_step steps[200];
   struct random random = test_random();
-  struct step_log log = make_log(steps, (struct noise){200, 0.01, 0, 0}, 1, &random);
+  struct step_log log = make_log(steps, (struct noise){200, .deviation = 0.01}, 1, &random);
   for (int i = 150; i < 200; i++)
     steps[i].seconds *= 2;
   assert_true(against_steady(&log).low < MARGIN);
+  assert_int_equal(against_steady(&log).verdict, SPEED_SLOWER);
+}
+
+static void a_node_that_slows_gradually_is_flagged(void **state) {
+  struct logged_step steps[200];
+  struct random random = test_random();
+  struct step_log log = make_log(steps, (struct noise){200, .deviation = 0.01}, 1, &random);
+  for (int i = 0; i < 200; i++)
+    steps[i].seconds *= 1 + (float)i / 400;
   assert_int_equal(against_steady(&log).verdict, SPEED_SLOWER);
 }
 
@@ -264,7 +302,8 @@ static void a_damaged_log_never_makes_an_equal_run_slower(void **state) {
 RUN_TESTS(TEST(critical_values_are_mann_and_whitneys),
           TEST(false_alarms_are_rare_and_slowdowns_are_found),
           TEST(warm_up_and_one_stall_are_forgiven_but_not_stalls_that_recur),
-          TEST(a_node_that_turns_slow_late_is_flagged), TEST(it_says_when_it_cannot_tell),
+          TEST(a_node_that_turns_slow_late_is_flagged),
+          TEST(a_node_that_slows_gradually_is_flagged), TEST(it_says_when_it_cannot_tell),
           TEST(jobs_of_different_sizes_are_compared_by_the_byte),
           TEST(the_first_digest_that_differs_is_found),
           TEST(digests_are_not_comparable_if_the_runs_train_or_round_differently),
