@@ -96,7 +96,10 @@ static void warn_of_idle_keys(struct job *job) {
                region_names[region]);
   if (scenario->share_weights && !any_rank_borrows(job))
     job_warn(job, "memory.share_weights changes nothing: no host has two replicas of a stage");
-  if (scenario->row_model == ROW_MODEL_OFF && scenario_gives(scenario, "dram.refresh"))
+  /* A saved scenario spells out every key, so only a value other than the default counts. */
+  struct scenario usual;
+  options_reset(&scenario_options, &usual);
+  if (scenario->row_model == ROW_MODEL_OFF && scenario->refresh_every != usual.refresh_every)
     job_warn(job, "dram.refresh changes nothing: dram.row_model is off");
 }
 

@@ -2,7 +2,7 @@
 install(TARGETS trainmem)
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/trainmem)
 install(DIRECTORY docs TYPE DOC)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 
 if(NOT CMAKE_CROSSCOMPILING)

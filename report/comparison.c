@@ -15,7 +15,7 @@ bool compared_read(struct compared *run, const char *folder, struct error *error
     return fail_input(error, "%s is a file; name a run's output folder", folder);
   if (path_exists(path_join(folder, SWEEP_FILE).text))
     return fail_input(error, "%s holds a sweep; name one of the runs' folders in it", folder);
-  return folder_read_result(folder, &run->result, error) &&
+  return folder_read_status(folder, &run->result, error) &&
          (!result_is_campaign(run->result) ||
           fail_input(error, "%s holds a campaign, and `compare` takes runs", folder)) &&
          step_log_read(&run->log, path_join(folder, STEPS_FILE).text, error);
