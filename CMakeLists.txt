@@ -54,6 +54,11 @@ add_custom_command(OUTPUT shipped_files.c
 
 add_library(trainmem_core STATIC ${sources} shipped_files.c)
 target_link_libraries(trainmem_core PUBLIC MPI::MPI_C PkgConfig::LIBS m ${CMAKE_DL_LIBS})
+# glibc has iconv, but conda-forge's iconv.h hides glibc's and needs its own library.
+find_library(ICONV_LIBRARY iconv HINTS "${mpi_bin}/../lib" ${LIBS_LIBRARY_DIRS} NO_SYSTEM_ENVIRONMENT_PATH)
+if(ICONV_LIBRARY)
+  target_link_libraries(trainmem_core PUBLIC ${ICONV_LIBRARY})
+endif()
 set_source_files_properties(cli/mpirun.c PROPERTIES
   COMPILE_DEFINITIONS TRAINMEM_BUILD_MPIRUN="${MPIEXEC_EXECUTABLE}")
 
