@@ -8,7 +8,7 @@
 #define SIGN UINT32_C(0x80000000)
 
 /* Adding one to an exponent of all ones carries into the sign. With no branch, the loop is
- * vectorised, which matters in a checkpoint's stall. */
+ * vectorised. */
 bool floats_are_finite(const void *values, size_t count) {
   uint32_t carries = 0;
   for (size_t i = 0; i < count; i++) {

@@ -72,11 +72,17 @@ static void report_published(struct rank *rank) {
   record->on_shelf = true;
   record->newest_step = checkpoint->step;
   record->bytes = checkpoint->total_bytes;
+  if (checkpoint->nonfinite && !record->state_nonfinite)
+    tally_note(rank,
+               "the state of step %" PRIu64 " holds NaN or infinity; the last checkpoint that does "
+                                            "not, if there is one, is kept beyond checkpoint.keep",
+               checkpoint->step);
+  record->state_nonfinite = checkpoint->nonfinite;
   histogram_add(&record->write_ns, write_ns);
   uint64_t t_ns = rank->run.books.wall_ns ? rank_clock_ns(rank) : 0; /* step 1 starts the clock */
   tally_event(rank, "checkpoint", 0,
               json_pack("{so so sb so so so}", "t_s", json_figure(clock_seconds(t_ns)), "step",
-                        json_count(checkpoint->step), "finite", checkpoint->finite, "bytes",
+                        json_count(checkpoint->step), "finite", !checkpoint->nonfinite, "bytes",
                         json_count(record->bytes), "stall_s",
                         json_figure(clock_seconds(rank->stall_ns)), "write_s",
                         json_figure(clock_seconds(write_ns))));
@@ -103,17 +109,6 @@ void saving_await(struct rank *rank) {
   stopwatch_switch(&rank->engine.watch, before);
 }
 
-static void note_if_nonfinite(struct rank *rank) {
-  struct books *books = &rank->run.books;
-  bool nonfinite = !checkpoint_agree_finite(&rank->checkpoint);
-  if (nonfinite && !books->checkpoints.state_nonfinite)
-    tally_note(rank,
-               "the state of step %" PRIu64 " holds NaN or infinity; the last checkpoint that does "
-                                            "not, if there is one, is kept beyond checkpoint.keep",
-               books->kept.steps);
-  books->checkpoints.state_nonfinite = nonfinite;
-}
-
 /* Under per-host, the hosts are compared and one that agrees with most writes for all. */
 static bool snapshot(struct rank *rank, struct error *error) {
   struct books *books = &rank->run.books;
@@ -136,7 +131,6 @@ static bool snapshot(struct rank *rank, struct error *error) {
     books->checkpoints.taken_step = books->checkpoints.newest_step;
     return true;
   }
-  note_if_nonfinite(rank);
   json_t *sections =
       rank->world.rank == 0 ? json_pack("{so}", "books", books_to_json(books)) : NULL;
   checkpoint_write(&rank->checkpoint, sections, logs, COUNT_OF(logs));

@@ -46,7 +46,7 @@ struct checkpoint_record {
   bool on_shelf;                 /* this trial has one, of `newest_step` */
   uint64_t newest_step;
   bool by_default;      /* none were asked for, but the run has proved long */
-  bool state_nonfinite; /* the last one that was taken holds a NaN or an infinity */
+  bool state_nonfinite; /* the newest holds a NaN or an infinity */
 };
 
 struct host_record {

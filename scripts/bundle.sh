@@ -13,11 +13,11 @@ bundle_pack() (
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT
   conda_create "$work/all" 'openmpi=5' openblas libuv isa-l xxhash yaml jansson cmocka libhwloc make \
-    pkg-config || die "Packing needs micromamba, mamba or conda on PATH, and conda-forge."
+    libiconv pkg-config || die "Packing needs micromamba, mamba or conda on PATH, and conda-forge."
   cd "$work/all" || exit
   mkdir ../kept
   wanted=(bin/{mpicc,mpirun,ompi_info,opal_wrapper,prte,prted,prterun,make,pkg-config,pkg-config.bin}
-    lib/lib{mpi,openblas,uv,isal,xxhash,yaml,yaml-0,jansson,cmocka,hwloc}.so* lib/pmix/*.so)
+    lib/lib{mpi,openblas,uv,isal,xxhash,yaml,yaml-0,jansson,cmocka,hwloc,iconv}.so* lib/pmix/*.so)
   mapfile -t needed < <(libraries_under_here "${wanted[@]}")
   for file in "${wanted[@]}" "${needed[@]}"; do
     cp -Pn --parents "$file" "$(realpath --relative-to=. "$file")" ../kept 2>/dev/null || true

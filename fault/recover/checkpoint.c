@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/floats.h"
 #include "base/numbers.h"
 #include "base/units.h"
 
@@ -117,6 +118,11 @@ static void write_window(uv_work_t *work) {
   struct path file = shelf_shard(checkpoint->draft.text, (size_t)checkpoint->shard);
   bool first = image->packed_bytes == checkpoint->filled_bytes;
   bool last = image->packed_bytes == image->summary.values_bytes;
+  /* This is checked here, and not in the snapshot, where it would lengthen the stall. */
+  bool holds_floats = !model_is_embedding(image->state->model);
+  if (holds_floats &&
+      !floats_are_finite(checkpoint->options.window, checkpoint->filled_bytes / sizeof(float)))
+    checkpoint->nonfinite = true;
   int fd = open(file.text, O_WRONLY | O_CLOEXEC | (first ? O_CREAT | O_TRUNC : O_APPEND), 0666);
   bool ok =
       (fd >= 0 || fail_write(error, file.text)) &&
@@ -188,6 +194,7 @@ bool checkpoint_begin(struct checkpoint *checkpoint, uint64_t step, uint64_t epo
 void checkpoint_snapshot(struct checkpoint *checkpoint) {
   struct shard_image *image = &checkpoint->image;
   shard_image_rewind(image);
+  checkpoint->nonfinite = false;
   while (checkpoint->shard >= 0 && comm_ok(checkpoint->options.comm) &&
          checkpoint->error.code == CODE_OK) {
     checkpoint->filled_bytes =
@@ -198,13 +205,6 @@ void checkpoint_snapshot(struct checkpoint *checkpoint) {
     start_thread(checkpoint, write_window);
     checkpoint_await(checkpoint);
   }
-}
-
-bool checkpoint_agree_finite(struct checkpoint *checkpoint) {
-  uint64_t nonfinite = checkpoint->shard >= 0 && checkpoint->image.nonfinite;
-  comm_reduce(checkpoint->options.comm, &nonfinite, 1, REDUCE_MAX);
-  checkpoint->finite = !nonfinite;
-  return checkpoint->finite;
 }
 
 void checkpoint_write(struct checkpoint *checkpoint, json_t *sections,
@@ -226,6 +226,9 @@ static void start_publishing(struct checkpoint *checkpoint) {
       checkpoint->shard >= 0 ? checkpoint->image.summary : (struct shard_summary){0};
   struct shard_summary *all = calloc((size_t)comm->ranks, sizeof *all);
   size_t count = 0;
+  uint64_t any_nonfinite = checkpoint->shard >= 0 && checkpoint->nonfinite;
+  comm_reduce(comm, &any_nonfinite, 1, REDUCE_MAX);
+  checkpoint->nonfinite = any_nonfinite;
   checkpoint->stage = CHECKPOINT_PUBLISHING;
   if (!all)
     error_set(&comm->error, CODE_SYSTEM, "out of memory");
@@ -235,7 +238,7 @@ static void start_publishing(struct checkpoint *checkpoint) {
         all[count++] = all[rank];
     json_t *sections = checkpoint->document;
     checkpoint->document =
-        shelf_manifest(checkpoint->step, checkpoint->finite, all, count, sections);
+        shelf_manifest(checkpoint->step, !checkpoint->nonfinite, all, count, sections);
     json_decref(sections);
     start_thread(checkpoint, publish);
   }

@@ -33,7 +33,7 @@ struct checkpoint {
   bool opened, busy;
   enum checkpoint_stage stage;
   uint64_t step;
-  bool finite; /* no shard holds a NaN or an infinity */
+  bool nonfinite; /* this shard holds a NaN or an infinity; once it is published, any shard does */
   struct path draft;
   int shard;             /* the file that this rank writes, or -1 */
   json_t *document;      /* on rank 0: the sections, and then the manifest */
@@ -62,9 +62,6 @@ bool checkpoint_begin(struct checkpoint *checkpoint, uint64_t step, uint64_t epo
 
 /* If it finds damage, take it again after the repair. */
 void checkpoint_snapshot(struct checkpoint *checkpoint);
-
-/* All ranks together, after the snapshot. Returns whether every value in it is finite. */
-bool checkpoint_agree_finite(struct checkpoint *checkpoint);
 
 /* After a vote has found no damage. It takes `sections`, which matter on rank 0. The logs are
  * synced too, so that no crash leaves them behind the checkpoint; they must stay open meanwhile. */

@@ -40,7 +40,6 @@ struct shard_image {
   int64_t *checksums;
   uint64_t packed_bytes;
   uint64_t region, extent, element; /* the next to pack */
-  bool nonfinite;                   /* a NaN or an infinity has been packed */
 };
 
 bool shard_image_open(struct shard_image *image, struct state *state, struct error *error);

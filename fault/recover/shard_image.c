@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/floats.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -138,7 +137,6 @@ void shard_image_close(struct shard_image *image) {
 
 void shard_image_rewind(struct shard_image *image) {
   image->packed_bytes = image->region = image->extent = image->element = 0;
-  image->nonfinite = false;
 }
 
 static void add_to_checksums(struct shard_image *image, const uint8_t *values, uint64_t bytes) {
@@ -157,14 +155,12 @@ static void add_to_checksums(struct shard_image *image, const uint8_t *values, u
  * prefetch does not reach past its slice's stores, during which DRAM would stand idle. */
 static void pack_piece(struct shard_image *image, uint64_t offset, uint64_t bytes, uint8_t *out) {
   struct region *region = &image->state->memory->regions[REGION_MASTER + image->region];
-  bool holds_floats = !model_is_embedding(image->state->model);
   _Alignas(64) uint8_t slice[SLICE_BYTES];
   for (uint64_t at = 0; at < bytes; at += SLICE_BYTES) {
     uint64_t part = min_u64(SLICE_BYTES, bytes - at);
     region_prefetch(region, offset + at + AHEAD_BYTES, part);
     region_load(region, offset + at, round_up(part, GRANULE_BYTES), slice);
     add_to_checksums(image, slice, part);
-    image->nonfinite |= holds_floats && !floats_are_finite(slice, part / sizeof(float));
     plain_copy_past_cache(out + at, slice, part);
   }
 }
