@@ -125,6 +125,29 @@ static void add_own_folder(struct words *command, const struct words *given) {
                    (int)getpid(), serial++);
 }
 
+/* A mapping brings Open MPI's own binding with it, which some mappings require. */
+static bool user_decides_binding(const struct mpi_settings *settings) {
+  static const char *const options[] = {"mapby", "bindto", "cpusper", "rankfile", "rf", NULL};
+  static const char *const parameters[] = {"bindingpolicy", "bindto", "cpusper", "rankfile", NULL};
+  static const char *const binding_mappings[] = {"pe=", "rankfile", NULL};
+  for (size_t i = 0; i < settings->count; i++) {
+    const struct mpi_setting *setting = &settings->items[i];
+    if (strstr(setting->name, "map") && mpi_settings_text_has(setting->value, binding_mappings))
+      return true;
+  }
+  return mpi_settings_have_option(settings, options) ||
+         mpi_settings_have_parameter(settings, parameters);
+}
+
+/* With --oversubscribe, Open MPI 5 puts all the ranks on the first host unless --bind-to none is
+ * given as an option. The parameter that means the same is not enough. */
+static bool needs_option_to_unbind(const struct mpi_settings *settings) {
+  static const char *const oversubscribing[] = {"oversubscribe", NULL};
+  static const char *const clashing[] = {"cpuset", "cpulist", NULL};
+  return mpi_settings_have_option(settings, oversubscribing) && !user_decides_binding(settings) &&
+         !mpi_settings_have_option(settings, clashing);
+}
+
 void mpirun_command(struct words *command, const char *self, const struct supervision *options,
                     int ranks, const struct words *given) {
   struct mpi_settings settings;
@@ -135,6 +158,8 @@ void mpirun_command(struct words *command, const char *self, const struct superv
   allow_root(command, given);
   if (options->local && !user_decides_oversubscription(&settings))
     words_add(command, "--oversubscribe");
+  if (!options->local && needs_option_to_unbind(&settings))
+    add_pair(command, "--bind-to", "none");
   if (options->spares && !words_mention(given, "with-ft"))
     add_pair(command, "--with-ft", "ulfm");
   if (options->local || ranks == 1) /* several hosts might find it on a shared file system */
@@ -171,20 +196,6 @@ static void set_local_defaults(const struct supervision *options,
   if (!is_set(given, "mtl"))
     set_default(given, "pml", "ob1");
   set_default(given, "btl", options->spares ? "self,sm,tcp" : "^ofi,uct,openib");
-}
-
-/* A mapping brings Open MPI's own binding with it, which some mappings require. */
-static bool user_decides_binding(const struct mpi_settings *settings) {
-  static const char *const options[] = {"mapby", "bindto", "cpusper", "rankfile", "rf", NULL};
-  static const char *const parameters[] = {"bindingpolicy", "bindto", "cpusper", "rankfile", NULL};
-  static const char *const binding_mappings[] = {"pe=", "rankfile", NULL};
-  for (size_t i = 0; i < settings->count; i++) {
-    const struct mpi_setting *setting = &settings->items[i];
-    if (strstr(setting->name, "map") && mpi_settings_text_has(setting->value, binding_mappings))
-      return true;
-  }
-  return mpi_settings_have_option(settings, options) ||
-         mpi_settings_have_parameter(settings, parameters);
 }
 
 /* The ranks bind themselves, as memory.bind says. Unlike --bind-to none, these parameters of Open

@@ -55,6 +55,14 @@ static void the_users_settings_stand(void **state) {
   assert_string_equal(setting("btl"), "self,sm,tcp");
 }
 
+static void oversubscribed_hosts_are_unbound_by_an_option(void **state) {
+  struct supervision options = {.blas_kernel = ""};
+  char *words[] = {"--oversubscribe", "--hostfile", "hosts", "--cpu-set", "0"};
+  clearenv();
+  assert_contains(command_for(&options, &(struct words){words, 3, false}), " --bind-to none ");
+  assert_null(strstr(command_for(&options, &(struct words){words, 5, false}), "--bind-to"));
+}
+
 static void no_two_launches_on_a_host_share_a_temporary_folder(void **state) {
   struct supervision options = {.local = true, .blas_kernel = ""};
   char *words[] = {"--mca", "orte_tmpdir_base", "elsewhere"};
