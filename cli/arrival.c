@@ -79,6 +79,7 @@ bool arrival_fill(struct rank *rank, struct error *error) {
   struct books *books = &rank->run.books;
   uint64_t start_ns = clock_now_ns();
   rank->relaunch = json_loads(rank->arguments->relaunch, 0, NULL);
+  hosts_begin_launch(&rank->run);
   hosts_record_loss(&rank->run, rank->relaunch);
   if (!books->identity)
     books->started_unix_s = clock_unix_s();

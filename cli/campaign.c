@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "cli/campaign_identity.h"
 #include "cli/rank.h"
 #include "report/folder.h"
@@ -14,6 +15,7 @@
 #include "report/liveness.h"
 #include "report/result.h"
 #include "report/trials.h"
+#include "report/trials_rescore.h"
 
 enum { USUAL_TRIALS = 100 };
 
@@ -269,6 +271,64 @@ static bool keep_trial(struct rank *rank, const struct trial *trial, uint64_t fi
          (clock_now_ns() - rank->published_ns < PUBLISH_EVERY_NS || publish(rank, error));
 }
 
+/* Collective. */
+static bool any_rank_is_to_stop(struct rank *rank) {
+  uint64_t stop = rank_stop_requested();
+  comm_reduce(rank->comm, &stop, 1, REDUCE_MAX);
+  return stop;
+}
+
+/* Collective. Returns the numbers of the stored trials that must be run again, or NULL on failure.
+ */
+static json_t *share_outdated_trials(struct rank *rank) {
+  struct error *error = &rank->run.error;
+  bool root = rank->comm->rank == 0;
+  json_t *numbers = root ? json_array() : NULL;
+  bool listed = !root || trials_list_outdated(&rank->campaign->log, numbers, error);
+  if (!comm_agree(rank->comm, listed, error)) {
+    json_decref(numbers);
+    return NULL;
+  }
+  comm_broadcast_json(rank->comm, &numbers, 0);
+  if (root && json_array_size(numbers) > 0) {
+    char text[128];
+    text_format(text, sizeof text,
+                "running %zu trials again, whose effects version 0.1 judged by the loss alone",
+                json_array_size(numbers));
+    console_note(&rank->console, text);
+  }
+  return numbers;
+}
+
+/* Collective. Returns false if the campaign cannot go on, and then run.ending says why. */
+static bool rescore_stored_trials(struct rank *rank, const struct trial *reference) {
+  struct run_record *run = &rank->run;
+  struct campaign *campaign = rank->campaign; /* NULL but on rank 0 */
+  json_t *numbers = share_outdated_trials(rank);
+  json_t *lines = json_array();
+  bool going = numbers != NULL;
+  run->ending = ENDING_FAILED;
+  for (size_t i = 0; going && i < json_array_size(numbers); i++) {
+    struct trial trial;
+    uint64_t number = (uint64_t)json_integer_value(json_array_get(numbers, i));
+    going = run_trial(rank, number, reference->digest, &trial);
+    if (going && campaign)
+      json_array_append_new(lines, trial_line(&trial, reference, true, rank->arguments->tolerance));
+    if (going && any_rank_is_to_stop(rank)) {
+      run->ending = ENDING_STOPPED;
+      going = false;
+    }
+  }
+  bool saved =
+      !campaign || trials_replace_lines(&campaign->trials, &campaign->log, lines, &run->error);
+  json_decref(lines);
+  json_decref(numbers);
+  if (comm_agree(rank->comm, saved, &run->error))
+    return going;
+  run->ending = ENDING_FAILED;
+  return false;
+}
+
 static void run_trials(struct rank *rank) {
   struct run_record *run = &rank->run;
   struct comm *comm = rank->comm;
@@ -285,15 +345,16 @@ static void run_trials(struct rank *rank) {
                         !root || (keep_reference(rank, &reference, &run->error) &&
                                   publish(rank, &run->error)),
                         &run->error);
+  if (ok && !rescore_stored_trials(rank, &reference))
+    return;
   uint64_t start_ns = clock_now_ns();
-  uint64_t stop = 0;
+  bool stop = false;
   for (uint64_t number = first; ok && !stop && number <= planned_trials(rank); number++) {
     if (!run_trial(rank, number, reference.digest, &trial))
       return;
     ok = comm_agree(comm, !root || keep_trial(rank, &trial, first, start_ns, &run->error),
                     &run->error);
-    stop = rank_stop_requested() && number < planned_trials(rank);
-    comm_reduce(comm, &stop, 1, REDUCE_MAX);
+    stop = any_rank_is_to_stop(rank) && number < planned_trials(rank);
   }
   run->ending = !ok ? ENDING_FAILED : stop ? ENDING_STOPPED : ENDING_COMPLETED;
 }

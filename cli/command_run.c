@@ -111,13 +111,14 @@ static bool take_saved_ranks(struct arguments *arguments, struct error *error) {
   folder_read_result(arguments->out, &result, &ignored);
   int ranks = (int)json_count_at(result, "machine.ranks");
   int hosts = (int)json_count_at(result, "machine.hosts");
+  bool supervised = json_is_true(json_at(result, "supervised"));
   json_decref(result);
   if (hosts > 1 && !arguments->mpi_args[0])
     return fail_input(error,
                       "--resume: the run in %s had %d ranks on %d hosts; give --ranks, and "
                       "--mpi-args for the hosts",
                       arguments->out, ranks, hosts);
-  arguments->ranks = ranks > 1 ? ranks : 0;
+  arguments->ranks = ranks > 1 || supervised ? ranks : 0;
   return true;
 }
 

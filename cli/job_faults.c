@@ -69,6 +69,18 @@ static bool is_rare(const struct job *job, const struct rate *rate, char *why, s
   return is_rare_by_clock(job, rate->count / clock_seconds(rate->period_ns), why, size);
 }
 
+/* A count is spread over the steps, and a duration may end the run long before most of them. */
+static double most_of_count(const struct job *job, const struct source *source) {
+  const struct scenario *scenario = job->scenario;
+  const struct fault_spec *spec = source->spec;
+  bool spread_over_steps =
+      spec->kind >= 0 && spec->step < 0 && !source->rate.given && is_ended_by_steps(scenario);
+  if (!spread_over_steps || scenario->duration_ns == 0)
+    return INFINITY;
+  double most_steps = clock_seconds(scenario->duration_ns) / FASTEST_STEP_S;
+  return (spec->count < 0 ? 1 : (double)spec->count) * most_steps / (double)scenario->steps;
+}
+
 static const char *remedy_for(const struct source *source) {
   if (!source->spec->table.text[0])
     return "raise `rate`, or give a `count` in its place";
@@ -97,6 +109,11 @@ static void warn_if_no_faults_come(struct job *job, size_t entry) {
              "faults.%zu will give no faults: 0 are expected, since the first that it replays "
              "is in step %" PRIu64 ", after the last; raise `steps`",
              entry, script->faults[0].step);
+  else if (most_of_count(job, source) < FEW_FAULTS)
+    job_warn(job,
+             "faults.%zu will almost surely give no faults: at most %.2g are expected, since they "
+             "are spread over `steps`, and `duration` ends the run long before; set steps=null",
+             entry, most_of_count(job, source));
   else if (source->rate.given && is_rare(job, &source->rate, why, sizeof why))
     job_warn(job, "faults.%zu will almost surely give no faults: %s; %s", entry, why,
              remedy_for(source));

@@ -128,11 +128,14 @@ static void add_own_folder(struct words *command, const struct words *given) {
 /* A mapping brings Open MPI's own binding with it, which some mappings require. */
 static bool user_decides_binding(const struct mpi_settings *settings) {
   static const char *const options[] = {"mapby", "bindto", "cpusper", "rankfile", "rf", NULL};
-  static const char *const parameters[] = {"bindingpolicy", "bindto", "cpusper", "rankfile", NULL};
+  static const char *const parameters[] = {"bindto", "cpusper", "rankfile", NULL};
   static const char *const binding_mappings[] = {"pe=", "rankfile", NULL};
   for (size_t i = 0; i < settings->count; i++) {
     const struct mpi_setting *setting = &settings->items[i];
     if (strstr(setting->name, "map") && mpi_settings_text_has(setting->value, binding_mappings))
+      return true;
+    /* A policy of none is what we would set, and on a relaunch have set already. */
+    if (strstr(setting->name, "bindingpolicy") && strcmp(setting->value, "none") != 0)
       return true;
   }
   return mpi_settings_have_option(settings, options) ||

@@ -173,7 +173,7 @@ static int abandon(struct rank *rank) {
 static int repeat_result(struct rank *rank) {
   struct error error;
   json_t *result = NULL;
-  if (!folder_read_status(rank->folder.text, &result, &error))
+  if (!folder_read_result(rank->folder.text, &result, &error))
     return console_error(&rank->console, &error);
   console_started(&rank->console, rank->folder.text);
   int code = console_result(&rank->console, result, rank->folder.text);

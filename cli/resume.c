@@ -36,7 +36,7 @@ bool resume_read(const struct arguments *arguments, struct books *books, struct 
   if (!(arguments->flags & FLAG_RESUME))
     return true;
   bool ok = folder_read_books(folder, books, error) &&
-            (!books->identity || run_identity_upgrade(books->identity, error));
+            (!books->identity || run_identity_upgrade(books, error));
   return ok || fail_within(error, "--resume: ");
 }
 
@@ -53,12 +53,15 @@ static json_t *read_saved_scenario(const char *folder) {
   return saved;
 }
 
-static void list_keys(char *out, size_t size, const json_t *saved, const json_t *asked) {
+static void list_keys(char *out, size_t size, const json_t *saved, const json_t *asked,
+                      const struct scenario *scenario) {
+  /* A length that was typed is no surprise, unlike one that fell back to the default. */
+  bool gives_length = scenario_gives(scenario, "steps") || scenario_gives(scenario, "duration");
   for (size_t i = 0; i < scenario_options.count; i++) {
     const struct option *option = &scenario_options.options[i];
     bool is_length = strcmp(option->key, "steps") == 0 || strcmp(option->key, "duration") == 0;
     bool is_path = option->type == OPTION_PATH || option->type == OPTION_PRESET;
-    if (!is_length && !is_path)
+    if (!(is_length && gives_length) && !is_path)
       differences_append(out, size, option->key, json_at(saved, option->key),
                          json_at(asked, option->key), "is now");
   }
@@ -89,7 +92,7 @@ void resume_find_changes(struct resume_changes *changes, const char *folder, con
   json_t *saved = read_saved_scenario(folder);
   *changes = (struct resume_changes){"", ""};
   if (saved)
-    list_keys(changes->keys, sizeof changes->keys, saved, asked);
+    list_keys(changes->keys, sizeof changes->keys, saved, asked, job->scenario);
   text_format(changes->digest, sizeof changes->digest, "%s",
               why_digest_changes(saved, asked, job, books));
   json_decref(saved);

@@ -30,7 +30,7 @@ bool resume_check(const char *folder, struct job *job, const struct books *books
 bool resume_is_done(const char *folder, const struct scenario *scenario, const struct books *books);
 
 struct resume_changes {
-  char keys[1024]; /* those, but for the run's length, that differ from the saved scenario; or "" */
+  char keys[1024];  /* those that differ from the saved scenario; or "" */
   char digest[160]; /* why the digest will not be that of an unbroken run; or "" */
 };
 

@@ -51,12 +51,26 @@ static void migrate_from_version_1(json_t *binding) {
   }
 }
 
-bool run_identity_upgrade(json_t *identity, struct error *error) {
+/* Version 1 did not count a burn-in's deaths that no host was charged with, but each ended a trial.
+ */
+static void count_unattributed_losses(struct books *books) {
+  bool per_host = strcmp(json_text_at(books->identity, "binding.layout"), "per-host") == 0;
+  bool any_charged = false;
+  for (size_t i = 0; i < books->host_count; i++)
+    any_charged |= books->hosts[i].lost_ranks || books->hosts[i].dead;
+  if (per_host && !any_charged)
+    books->unattributed_losses = books->losses;
+}
+
+bool run_identity_upgrade(struct books *books, struct error *error) {
+  json_t *identity = books->identity;
   uint64_t version = json_count_at(identity, "version");
   if (version > IDENTITY_VERSION)
     return fail_input(error, "a later trainmem has stored this run; use that one");
-  if (version == 0)
+  if (version == 0) {
     migrate_from_version_1(json_at(identity, "binding"));
+    count_unattributed_losses(books);
+  }
   json_put(identity, "version", json_integer(IDENTITY_VERSION));
   return true;
 }
@@ -67,8 +81,6 @@ static bool is_or_holds(const char *typed, const char *key) {
 }
 
 bool run_identity_decides(const char *key) {
-  if (strcmp(key, "model") == 0)
-    return true;
   for (const char *const *fixed = fixed_keys; *fixed; fixed++)
     if (is_or_holds(key, *fixed))
       return true;

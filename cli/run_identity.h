@@ -8,7 +8,7 @@
 #include "report/books.h"
 
 /* Migrates an identity that an earlier version stored, and refuses one of a later version. */
-bool run_identity_upgrade(json_t *identity, struct error *error);
+bool run_identity_upgrade(struct books *books, struct error *error);
 
 /* Whether `key` is a scenario key, or a section with one, that decides what is trained. */
 bool run_identity_decides(const char *key);

@@ -75,7 +75,7 @@ static void report_published(struct rank *rank) {
   if (checkpoint->nonfinite && !record->state_nonfinite)
     tally_note(rank,
                "the state of step %" PRIu64 " holds NaN or infinity; the last checkpoint that does "
-                                            "not, if there is one, is kept beyond checkpoint.keep",
+               "not, if there is one, is kept beyond checkpoint.keep",
                checkpoint->step);
   record->state_nonfinite = checkpoint->nonfinite;
   histogram_add(&record->write_ns, write_ns);

@@ -105,6 +105,36 @@ static void warn_about_site(struct rank *rank) {
                   "OPENBLAS_CORETYPE=Haswell");
 }
 
+static bool site_has_host(const struct site *site, const char *name) {
+  for (int host = 0; host < site->host_count; host++)
+    if (strcmp(site->hosts[host].facts.name, name) == 0)
+      return true;
+  return false;
+}
+
+/* An `ok` must mean that the host went through the whole burn-in. So on --resume no host may join,
+ * and one that is missing counts as dead. In a relaunch the supervisor has seen to both. */
+static bool check_same_hosts(struct rank *rank, struct error *error) {
+  struct books *books = &rank->run.books;
+  const struct site *site = &rank->site;
+  bool by_hand = books->identity && !(rank->arguments->flags & FLAG_RELAUNCH);
+  if (!by_hand || rank->scenario.layout != LAYOUT_PER_HOST || books->completed)
+    return true;
+  size_t known = books->host_count;
+  for (size_t i = 0; i < known; i++)
+    books->hosts[i].dead |= !site_has_host(site, books->hosts[i].name);
+  for (int host = 0; host < site->host_count; host++) {
+    const char *name = site->hosts[host].facts.name;
+    if (books_host(books, name) >= (int)known)
+      return fail_input(
+          error,
+          "--resume: %s was not among the hosts of this burn-in, such as %s; give --ranks and "
+          "--mpi-args for those, or name another folder",
+          name, books->hosts[0].name);
+  }
+  return true;
+}
+
 /* Rank 0 reads the books, and all keep them. */
 static bool open_books(struct rank *rank, struct error *error) {
   struct comm *world = &rank->world;
@@ -115,6 +145,7 @@ static bool open_books(struct rank *rank, struct error *error) {
   bool ok =
       comm_broadcast_json(world, &shared, 0) && (!shared || books_from_json(books, shared, error));
   json_decref(shared);
+  ok = ok && check_same_hosts(rank, error);
   for (int host = 0; ok && host < rank->site.host_count; host++) {
     int index = books_host(books, rank->site.hosts[host].facts.name);
     ok = index >= 0 || fail_memory(error);
@@ -177,6 +208,7 @@ bool setup_job(struct rank *rank, struct error *error) {
   if (rank->mission->timed)
     warn_about_site(rank);
   rank->run.setting = job_describe(&rank->job);
+  json_put(rank->run.setting, "supervised", json_boolean(rank->console.relayed));
   struct job_memory memory = job_memory(&rank->job);
   job_memory_put(rank->run.setting, &memory);
   return true;

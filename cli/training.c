@@ -50,6 +50,12 @@ static void show_early_warnings(struct rank *rank) {
     console_warning(&rank->console, json_string_value(json_array_get(rank->job.warnings, i)));
 }
 
+static bool is_resume_of_nothing(const struct rank *rank) {
+  const struct arguments *arguments = rank->arguments;
+  return arguments->flags & FLAG_RESUME && !rank->scenario.file.text[0] &&
+         arguments->override_count == 0;
+}
+
 /* The books come first, so that a folder with a result always has them. */
 static bool claim(struct rank *rank, struct error *error) {
   const char *folder = rank->folder.text;
@@ -64,6 +70,9 @@ static bool claim(struct rank *rank, struct error *error) {
   rank->published_ns = clock_now_ns();
   if (ok)
     console_started(&rank->console, folder);
+  if (ok && is_resume_of_nothing(rank))
+    console_warning(&rank->console, "--out held no run to resume, and no scenario was given, so "
+                                    "this is a new run of the defaults");
   if (ok && !rank->relaunch)
     show_early_warnings(rank);
   return ok;
@@ -134,7 +143,8 @@ static void wind_up(struct rank *rank) {
     loop_digest(rank);
   if (!rank_is_going(rank))
     return;
-  if (rank->agreed.nonfinite)
+  run->nonfinite = rank->agreed.nonfinite;
+  if (run->nonfinite)
     tally_note(rank,
                "the state after step %" PRIu64 " holds NaN or infinity: the training has diverged",
                run->books.kept.steps);

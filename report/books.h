@@ -54,6 +54,7 @@ struct host_record {
   int ranks; /* now */
   uint64_t total_bytes, state_bytes;
   double gbps, ceiling_gbps;
+  double earlier_gbps; /* under per-host, over the launches before this one; not saved */
   uint64_t unexpected;
   bool edac_read;
   struct edac_counts edac;
@@ -127,11 +128,12 @@ struct run_record {
   struct books books;
   json_t *setting; /* scenario, model, data, machine, pipeline and warnings: known at the start */
   enum ending ending;
-  struct error error; /* when lost or failed */
-  bool has_digest;
+  struct error error;         /* when lost or failed */
+  bool has_digest, nonfinite; /* of the final state */
   uint64_t digest;
   bool per_host;
-  double slow_below; /* the share of the median bandwidth under which a host is slow */
+  double slow_below;      /* the share of the median bandwidth under which a host is slow */
+  uint64_t earlier_steps; /* of the launches before this one */
   int spares_left;
   int rank_count;
   struct rank_record *ranks;

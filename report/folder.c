@@ -135,19 +135,18 @@ bool folder_save_books(const char *folder, const struct books *books, bool hasty
 }
 
 /* A full disk has no room for a second result.json, so the last one is written over the first.
- * Without its indentation it fits in the same blocks. */
-static void overwrite_result(const char *folder, const json_t *result) {
+ * Without its indentation it is likely to fit in the same blocks. */
+static bool overwrite_result(const char *folder, const json_t *result) {
   struct path file = path_join(folder, RESULT_FILE);
   struct error ignored;
   uint64_t bytes = json_dumpb(result, NULL, 0, JSON_STYLE | JSON_COMPACT) + 1;
-  unlink(path_join(folder, METRICS_FILE).text); /* which would go on saying `running` */
   int fd = bytes <= file_size(file.text) ? open(file.text, O_WRONLY | O_CLOEXEC) : -1;
   if (fd < 0)
-    return;
-  if (json_write_line(fd, file.text, result, JSON_COMPACT, &ignored) &&
-      ftruncate(fd, (off_t)bytes) == 0)
-    fdatasync(fd);
+    return false;
+  bool ok = json_write_line(fd, file.text, result, JSON_COMPACT, &ignored) &&
+            ftruncate(fd, (off_t)bytes) == 0 && fdatasync(fd) == 0;
   close(fd);
+  return ok;
 }
 
 /* Training waits for this, and a sync could wait for a checkpoint that is on its way to the disk.
@@ -164,8 +163,16 @@ bool folder_publish(const char *folder, json_t *result, struct error *error) {
 void folder_publish_failure(const char *folder, json_t *result, const struct error *reason) {
   struct error ignored;
   result_set_failure(result, reason);
-  if (!folder_publish(folder, result, &ignored))
-    overwrite_result(folder, result);
+  if (folder_publish(folder, result, &ignored))
+    return;
+  unlink(path_join(folder, METRICS_FILE).text); /* which would go on saying `running` */
+  json_t *saved = NULL;
+  if (overwrite_result(folder, result) || !folder_read_result(folder, &saved, &ignored))
+    return;
+  /* The result has outgrown the file, so only the status of the one that is there changes. */
+  result_set_failure(saved, reason);
+  overwrite_result(folder, saved);
+  json_decref(saved);
 }
 
 bool folder_write_regions(const char *folder, int rank, const char *host,
@@ -196,6 +203,13 @@ static struct path result_file(const char *folder) {
   return names_file ? path_join("", folder) : path_join(folder, RESULT_FILE);
 }
 
+/* Version 0.1 gave 0 for a burn-in with a slow or unstable host. */
+static void correct_exit_code(json_t *result) {
+  if (result_exit_code(result) == CODE_OK && verdict_is_per_host(result) &&
+      verdict_on_hosts(result).text[0])
+    json_put(result, "exit_code", json_integer(CODE_SUSPECT));
+}
+
 bool folder_read_result(const char *folder, json_t **result, struct error *error) {
   struct path file = result_file(folder);
   json_error_t problem;
@@ -205,8 +219,10 @@ bool folder_read_result(const char *folder, json_t **result, struct error *error
   *result = json_load_file(file.text, 0, &problem);
   if (!*result)
     return fail_input(error, "%s:%d: %s", file.text, problem.line, problem.text);
-  if (json_count_at(*result, "schema") == RESULT_SCHEMA && json_text_at(*result, "status")[0])
+  if (json_count_at(*result, "schema") == RESULT_SCHEMA && json_text_at(*result, "status")[0]) {
+    correct_exit_code(*result);
     return true;
+  }
   json_decref(*result);
   *result = NULL;
   return fail_input(error, "%s is not a result of schema %d, which is what this version reads",
@@ -279,10 +295,6 @@ bool folder_read_status(const char *folder, json_t **result, struct error *error
   bool was_killed = liveness_check(result, file.text);
   if (was_killed && json_at(*result, "steps_completed"))
     bring_up_to_date(path_parent(file.text).text, *result);
-  /* Version 0.1 gave 0 for a burn-in with a slow or unstable host. */
-  if (result_exit_code(*result) == CODE_OK && verdict_is_per_host(*result) &&
-      verdict_on_hosts(*result).text[0])
-    json_put(*result, "exit_code", json_integer(CODE_SUSPECT));
   return true;
 }
 

@@ -61,8 +61,7 @@ bool folder_merge_faults(const char *folder, struct fault_counts *counts, struct
 
 bool folder_read_result(const char *folder, json_t **result, struct error *error);
 
-/* The same for showing to a user: a run that was killed is no longer `running`, and the exit code
- * follows today's rules. */
+/* The same for showing to a user: a run that was killed is no longer `running`. */
 bool folder_read_status(const char *folder, json_t **result, struct error *error);
 
 bool folder_holds_campaign(const char *folder);

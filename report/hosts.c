@@ -9,11 +9,28 @@
 
 #include "base/text.h"
 
+void hosts_begin_launch(struct run_record *run) {
+  run->earlier_steps = run->per_host ? run->books.kept.steps : 0;
+  for (size_t i = 0; i < run->books.host_count; i++)
+    run->books.hosts[i].earlier_gbps = run->books.hosts[i].gbps;
+}
+
+/* Every step moves the same bytes, so this is all the bytes over all the time. A host that was slow
+ * before a stop must not be cleared by what it does after it. */
+static double gbps_over_launches(const struct run_record *run, const struct host_record *host,
+                                 double gbps, uint64_t steps) {
+  if (run->earlier_steps == 0 || !(host->earlier_gbps > 0))
+    return gbps;
+  double time = (double)run->earlier_steps / host->earlier_gbps + (double)steps / gbps;
+  return (double)(run->earlier_steps + steps) / time;
+}
+
 void hosts_refresh(struct run_record *run) {
   for (size_t index = 0; index < run->books.host_count; index++) {
     struct host_record *host = &run->books.hosts[index];
     double gbps = 0;
     uint64_t state_bytes = 0;
+    uint64_t steps = 0;
     host->ranks = 0;
     for (int rank = 0; rank < run->rank_count; rank++) {
       const struct rank_record *record = &run->ranks[rank];
@@ -25,10 +42,11 @@ void hosts_refresh(struct run_record *run) {
       if (record->edac_label[0])
         text_format(host->edac_label, sizeof host->edac_label, "%s", record->edac_label);
       state_bytes += record->state_bytes;
+      steps = run->counters[rank].steps;
       gbps += counters_gbps(&run->counters[rank]);
     }
     host->state_bytes = host->ranks ? state_bytes : host->state_bytes;
-    host->gbps = gbps > 0 ? gbps : host->gbps;
+    host->gbps = gbps > 0 ? gbps_over_launches(run, host, gbps, steps) : host->gbps;
   }
 }
 
@@ -156,7 +174,7 @@ static struct verdict judge(const struct run_record *run, const struct host_reco
                             double median) {
   struct verdict verdict = {"ok", ""};
   if (host->dead)
-    find(&verdict, "dead", "it stopped answering, and was left out");
+    find(&verdict, "dead", "it stopped answering or was not given on resuming, and was left out");
   if (host->lost_step)
     find(&verdict, "failed", "it lost its state beyond repair in step %" PRIu64, host->lost_step);
   if (host->diverged)

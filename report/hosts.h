@@ -5,6 +5,9 @@
 
 #include "report/books.h"
 
+/* Sets aside what earlier launches measured, since the ranks' counters start again from zero. */
+void hosts_begin_launch(struct run_record *run);
+
 /* Brings the hosts' records up to date with the ranks'. */
 void hosts_refresh(struct run_record *run);
 

@@ -34,10 +34,12 @@ static void put_verdict(struct web_page *page, const json_t *result) {
     const char *link = code == CODE_SUSPECT ? ", since" : code == CODE_OK ? ", but" : ". Also,";
     text_append(meaning, sizeof meaning, "%s %s", link, complaint.text);
   }
-  text_append(meaning, sizeof meaning, ".");
+  bool diverged = json_is_false(json_at(result, "finite"));
+  text_append(meaning, sizeof meaning, ".%s",
+              diverged ? " The training diverged to NaN or infinity." : "");
 
   enum tone tone = TONE_BAD;
-  if (code == CODE_OK && !complaint.text[0])
+  if (code == CODE_OK && !complaint.text[0] && !diverged)
     tone = TONE_GOOD;
   else if (code == CODE_OK || code == CODE_SUSPECT || code == CODE_STOPPED)
     tone = TONE_DOUBTFUL;

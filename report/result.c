@@ -381,12 +381,18 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   json_t *result = result_begin(run->ending, &run->error);
   put_verdict(result, run, &counts);
   json_put(result, "digest", run->has_digest ? json_hex(run->digest) : json_null());
+  json_put(result, "finite", run->has_digest ? json_boolean(!run->nonfinite) : json_null());
   json_object_update_new(result, json_deep_copy(run->setting));
   json_array_extend(json_at(result, "warnings"), books->notes);
   if (books->sums[COUNTER(refused)] > 0)
     json_array_append_new(json_at(result, "warnings"),
                           json_text("spare frames ran out (memory.spare_frames), so pages that "
                                     "keep failing stayed in use"));
+  bool asked_for_faults = json_array_size(json_at(result, "scenario.faults")) > 0;
+  if (faults && faults->planned == 0 && asked_for_faults && run->ending == ENDING_COMPLETED)
+    json_array_append_new(
+        json_at(result, "warnings"),
+        json_text("the scenario asks for faults, but none came before the run ended"));
   if (faults)
     check_journals(result, books, faults->planned);
   result_set_faults(result, &counts);

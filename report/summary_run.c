@@ -13,6 +13,8 @@ static const char *meaning_of_ending(const json_t *result) {
     return " so far";
   switch (result_exit_code(result)) {
   case CODE_OK:
+    if (json_is_false(json_at(result, "finite")))
+      return ", with no damage, but the training diverged to NaN or infinity";
     return ", state intact";
   case CODE_CORRUPT:
     if (json_count_at(result, "faults.outcomes.silent") > 0 &&

@@ -170,7 +170,9 @@ static void show_troubles(FILE *out, const json_t *rows) {
     const json_t *warned = json_at(json_array_get(json_at(row, "runs"), 0), "warnings");
     remark(errors, json_text_at(row, "error"), number);
     if (json_count_at(row, "exit_code") == CODE_SUSPECT)
-      remark(doubts, "a run completed, but with errors that were not injected", number);
+      remark(doubts,
+             "a run completed, but left a host in doubt; `trainmem status` on its folder says why",
+             number);
     if (json_is_true(json_at(row, "digests_differ")))
       remark(doubts,
              "digests differ between repeats. Expect that only under ssp or asp, or where the "

@@ -1,4 +1,5 @@
 /* Three hosts that talk over TCP: network namespaces that tests/hosts.sh makes for this test. */
+#include <signal.h>
 #include <unistd.h>
 
 #include "comm/comm.h"
@@ -160,6 +161,23 @@ static void burn_in_fails_after_a_reboot_and_a_resume(void **state) {
   assert_contains(alone.err, "3 ranks on 3 hosts");
 }
 
+/* The delay lasts only as long as the first launch, which has most of the steps. */
+static void burn_in_clears_no_host_by_being_resumed(void **state) {
+  struct process process = start_on_hosts(
+      "burn-in fit=null model=tiny hosts.slow_below=0.5 steps=1000 "
+      "'faults=[{kind: slow, rank: 1, step: 1, permanent: true, delay: 200ms}]' " ONE_EACH);
+  await_steps(3);
+  assert_int_equal(kill(await_rank("live", 0), SIGUSR1), 0);
+  struct run stopped = finish_on_hosts(process, 6);
+  char job[256];
+  text_format(job, sizeof job,
+              "--resume 'faults=[]' steps=%d --ranks 2 --mpi-args '--host node1,node2'",
+              (int)count_of(&stopped, "steps_completed") + 2);
+  const json_t *hosts = json_at(finish_on_hosts(start_on_hosts(job), 5).result, "hosts");
+  assert_string_equal(json_text_at(json_array_get(hosts, 1), "verdict"), "slow");
+  assert_string_equal(json_text_at(json_array_get(hosts, 2), "verdict"), "dead");
+}
+
 /* The shipped scenario has no checkpoints. The host that loses its state is rank 0's. */
 static void burn_in_goes_on_past_a_lost_state_and_a_dead_rank(void **state) {
 
@@ -188,6 +206,7 @@ int main(int count, char **words) {
                                      TEST(burn_in_names_the_host_whose_state_was_corrupted),
                                      TEST(burn_in_names_the_host_that_is_slow),
                                      TEST(burn_in_goes_on_without_a_dead_host),
+                                     TEST(burn_in_clears_no_host_by_being_resumed),
                                      TEST(burn_in_fails_when_a_rank_is_killed),
                                      TEST(burn_in_fails_after_a_reboot_and_a_resume),
                                      TEST(burn_in_goes_on_past_a_lost_state_and_a_dead_rank)};

@@ -74,6 +74,17 @@ static void a_change_of_digest_on_resuming_is_announced(void **state) {
   assert_contains(rest.exit.err, "the digest is not that of an unbroken run");
 }
 
+static void a_run_that_diverges_or_gets_no_fault_says_so(void **state) {
+  struct exit diverged =
+      shell(TRAINMEM
+            " run steps=60 batch.seq_len=8 optimizer.lr=1 optimizer.eps=1e-30 optimizer.beta2=0");
+  assert_contains(diverged.out, "but the training diverged");
+  struct exit cut_short =
+      shell(TRAINMEM " run " JOB "steps=1e9 duration=10ms 'faults=[{kind: bit, count: 5}]'");
+  assert_contains(cut_short.err, "will almost surely give no faults");
+  assert_contains(cut_short.out, "asks for faults, but none came");
+}
+
 static void one_stage_takes_a_context_that_no_message_could_hold(void **state) {
   plan_job(1, "model=llama-3-8b batch.seq_len=131072");
   struct exit sent =
@@ -82,7 +93,8 @@ static void one_stage_takes_a_context_that_no_message_could_hold(void **state) {
   assert_contains(sent.err, "2 GiB of one message");
 }
 
-RUN_TESTS(TEST(a_long_run_outlives_a_dead_rank_without_being_asked),
+RUN_TESTS(TEST(a_run_that_diverges_or_gets_no_fault_says_so),
+          TEST(a_long_run_outlives_a_dead_rank_without_being_asked),
           TEST(short_runs_and_those_that_say_off_take_no_checkpoint),
           TEST(state_that_is_not_finite_spares_the_last_finite_checkpoint),
           TEST(a_trial_that_leaves_infinity_in_a_moment_has_diverged),

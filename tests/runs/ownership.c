@@ -89,6 +89,10 @@ static void a_run_that_fills_its_disk_says_so_in_its_result(void **state) {
   json_t *result = read_json("result.json");
   assert_string_equal(json_text_at(result, "status"), "failed");
   assert_contains(json_text_at(result, "error"), "No space left");
+  assert_exit(shell("unshare -m sh full.sh " TRAINMEM " campaign " JOB
+                    "steps=1 'faults=[{kind: bit}]' --trials 100000"),
+              1);
+  assert_string_equal(json_text_at(read_json("result.json"), "status"), "failed");
 }
 
 static pid_t parent_of(pid_t pid) {

@@ -44,6 +44,31 @@ static void a_campaign_of_format_1_extends_as_an_unbroken_one(void **state) {
   assert_string_equal(read_text("old/outcomes.csv", NULL), read_text("new/outcomes.csv", NULL));
 }
 
+/* Version 0.1 scored none of these trials as diverged. */
+static void trials_that_format_1_judged_by_their_loss_are_run_again(void **state) {
+  const char *campaign = TRAINMEM
+      " campaign steps=2 batch.seq_len=4 memory.ecc=none --trials 6 "
+      "'faults=[{kind: bit, region: gradients, tensor: model.norm.weight, bit: 30, step: 2}]'";
+  copy_and_open("campaign-real");
+  /* Under `real`, the fault-free digest is that of the OpenBLAS kernel that the fixture had. */
+  json_t *result = read_json("old/result.json");
+  struct error error;
+  json_put(result, "reference", json_object());
+  assert_ok(json_publish("old/result.json", result, true, &error));
+  struct exit exit = shell("%s --out old", campaign);
+  assert_exit(exit, 0);
+  assert_contains(exit.err, "running 4 trials again");
+  assert_int_equal(json_count_at(read_json("old/result.json"), "effects.diverged.count"), 6);
+  assert_null(strstr(shell("%s --out old", campaign).err, "trials again"));
+}
+
+/* Version 0.1 gave this one exit code 0, though a rank was killed. */
+static void an_unstable_burn_in_of_format_1_does_not_pass(void **state) {
+  assert_exit(shell("cp -r '" FIXTURES "/format-1/burn-in' old"), 0);
+  assert_exit(shell(TRAINMEM " status old"), 5);
+  assert_exit(shell(TRAINMEM " run --resume --out old"), 5);
+}
+
 static void a_sweep_of_format_1_takes_more_repeats(void **state) {
   copy_and_open("sweep");
   assert_refusal(shell(SWEEP "seed=2 --out old"), "seed was unset and would be 2");
@@ -58,6 +83,8 @@ static void a_sweep_of_format_1_takes_more_repeats(void **state) {
                       "off");
 }
 
-RUN_TESTS(TEST(a_run_of_format_1_resumes_to_the_unbroken_digest),
+RUN_TESTS(TEST(trials_that_format_1_judged_by_their_loss_are_run_again),
+          TEST(an_unstable_burn_in_of_format_1_does_not_pass),
+          TEST(a_run_of_format_1_resumes_to_the_unbroken_digest),
           TEST(a_campaign_of_format_1_extends_as_an_unbroken_one),
           TEST(a_sweep_of_format_1_takes_more_repeats))

@@ -50,6 +50,18 @@ static void a_stopped_burn_in_writes_no_state_and_loses_no_trial(void **state) {
   assert_int_equal(count_of(&run, "mttf.losses"), 0);
 }
 
+static void a_burn_in_is_not_resumed_on_another_host(void **state) {
+  if (shell("unshare -u hostname elsewhere").code != 0)
+    skip();
+  struct process process = start(TRAINMEM " run " BURN_IN "--out live");
+  assert_int_equal(kill(await_rank("live", 0), SIGINT), 0);
+  assert_exit(finish(process), 6);
+  struct exit exit = shell("unshare -u sh -c 'hostname elsewhere && \"$@\"' sh " TRAINMEM
+                           " run --resume --out live");
+  assert_exit(exit, 2);
+  assert_contains(exit.err, "elsewhere was not among the hosts");
+}
+
 static void check_defect_stops(const char *arguments, const char *folder) {
   remove("garbled");
   struct exit exit =
@@ -69,7 +81,8 @@ static void a_broken_invariant_stops_the_run(void **state) {
     check_defect_stops("--ranks 3 recovery.spares=1", "with-spares");
 }
 
-RUN_TESTS(TEST(a_burn_in_with_a_killed_or_hung_rank_fails),
+RUN_TESTS(TEST(a_burn_in_is_not_resumed_on_another_host),
+          TEST(a_burn_in_with_a_killed_or_hung_rank_fails),
           TEST(a_burn_in_that_was_killed_fails_when_it_is_resumed),
           TEST(a_stopped_burn_in_writes_no_state_and_loses_no_trial),
           TEST(a_broken_invariant_stops_the_run))

@@ -230,69 +230,59 @@ static void encodings_and_damage_change_nothing(void **state) {
 }
 
 static void each_format_gives_its_faults(void **state) {
-  static const struct example examples
-      [] = {{"EDAC MC0: 0 CE read error on A (page:0x12 offset:0x0 grain:32)\n"
-             "EDAC MC0: 9 UE read error on A (page:0x13 offset:0x0 grain:32)\n"
-             "EDAC MC0: CE page 0x12, offset 0x0, grain 8\n"
-             "EDAC MC0: UE - no information available\n"
-             "EDAC MC0: CE row 1, channel 0, label \"\": (Branch=0)\n"
-             "EDAC MC0: Giving out device to module skx_edac\n",
-             "b0 d!1 b0 d3 b4", 0},
-            {APEI("corrected", "memory", "11112220") APEI("fatal", "PCIe", "11113330")
-                 APEI("recoverable", "memory", "11112220"),
-             "b0 d0", 1},
-            {MCE("8c00004000010090", "4440") MCE("8c00004000010135", "5550")
-                 MCE("bd000000000c00c2", "4440") MCE("cc00080000010091", "6660"),
-             "b0 d0 b!2", 1},
-            {MCELOG("8c00004000010090", "4440") MCELOG("bd000000000c00c2", "4440")
-                 MCELOG("b200000000070005", "5550"),
-             "b0 d0", 1},
-            {AMD("9c2040000000011b", "Unified Memory Controller")
-                 AMD("9c20400000010135", "Load Store Unit")
-                     AMD("9c2030000000011b", "Unified Memory Controller"),
-             "b0 d0", 1},
-            {RASDAEMON("3 Corrected errors", "4440") RASDAEMON("1 Fatal error", "4440"), "b!0 d0",
-             0},
-            {"7 2027-03-01 10:00:00 +0100 1 Corrected error(s): read at A location: 0:1:0:-1, addr "
-             "17472, grain 5\n"
-             "MCE events:\n"
-             "1 2027-03-01 10:00:00 +0100 error: MEMORY CONTROLLER RD_CHANNEL0_ERR, mcg "
-             "mcgstatus=0, "
-             "status=0x8c00004000010090, addr=0x00004440, misc=0x86\n"
-             "2 2027-03-01 11:00:00 +0100 error: Deferred error, bank Unified Memory Controller "
-             "(bank=17), "
-             "mcg mcgstatus=0, status=0x9c2030000000011b, addr=0x77c0, misc=0x1\n",
-             "b0 d1", 0},
-            {AMDGPU("socket: 1, die: 0, 12 new correctable hardware errors detected in umc") AMDGPU(
-                 "socket: 1, die: 0, 12 correctable hardware errors detected in total in umc")
-                 AMDGPU("1 uncorrectable hardware errors detected in umc")
-                     AMDGPU("1 uncorrectable hardware errors detected in gfx"),
-             "b!0 d1", 1},
-            {"[ 1.0] " REMAP("0000000000005000") "\n[ 100.0] " XID(
-                 "92, High single-bit ECC error "
-                 "rate") "\n[ 200.0] " XID("140, "
-                                           "An "
-                                           "uncorr"
-                                           "ectabl"
-                                           "e ECC "
-                                           "error "
-                                           "detect"
-                                           "ed") "\n[ 300.0] " XID("79, GPU has fallen off the "
-                                                                   "bus.") "\n[ 300.1] NVRM: Xid "
-                                                                           "(PCI:0000:b2:00): 79, "
-                                                                           "GPU "
-                                                                           "has fallen off the bus."
-                                                                           "\n[ 300.2] " XID(
-                                                                               "154, GPU recovery "
-                                                                               "action "
-                                                                               "changed") "\n[ "
-                                                                                          "400.0]"
-                                                                                          " " XID("31, Ch 00000010, MMU Fault"),
+  static const struct example
+      examples[] =
+          {{"EDAC MC0: 0 CE read error on A (page:0x12 offset:0x0 grain:32)\n"
+            "EDAC MC0: 9 UE read error on A (page:0x13 offset:0x0 grain:32)\n"
+            "EDAC MC0: CE page 0x12, offset 0x0, grain 8\n"
+            "EDAC MC0: UE - no information available\n"
+            "EDAC MC0: CE row 1, channel 0, label \"\": (Branch=0)\n"
+            "EDAC MC0: Giving out device to module skx_edac\n",
+            "b0 d!1 b0 d3 b4", 0},
+           {APEI("corrected", "memory", "11112220") APEI("fatal", "PCIe", "11113330")
+                APEI("recoverable", "memory", "11112220"),
+            "b0 d0", 1},
+           {MCE("8c00004000010090", "4440") MCE("8c00004000010135", "5550")
+                MCE("bd000000000c00c2", "4440") MCE("cc00080000010091", "6660"),
+            "b0 d0 b!2", 1},
+           {MCELOG("8c00004000010090", "4440") MCELOG("bd000000000c00c2", "4440")
+                MCELOG("b200000000070005", "5550"),
+            "b0 d0", 1},
+           {AMD("9c2040000000011b", "Unified Memory Controller")
+                AMD("9c20400000010135", "Load Store Unit")
+                    AMD("9c2030000000011b", "Unified Memory Controller"),
+            "b0 d0", 1},
+           {RASDAEMON("3 Corrected errors", "4440") RASDAEMON("1 Fatal error", "4440"), "b!0 d0",
+            0},
+           {"7 2027-03-01 10:00:00 +0100 1 Corrected error(s): read at A location: 0:1:0:-1, addr "
+            "17472, grain 5\n"
+            "MCE events:\n"
+            "1 2027-03-01 10:00:00 +0100 error: MEMORY CONTROLLER RD_CHANNEL0_ERR, mcg "
+            "mcgstatus=0, "
+            "status=0x8c00004000010090, addr=0x00004440, misc=0x86\n"
+            "2 2027-03-01 11:00:00 +0100 error: Deferred error, bank Unified Memory Controller "
+            "(bank=17), "
+            "mcg mcgstatus=0, status=0x9c2030000000011b, addr=0x77c0, misc=0x1\n",
+            "b0 d1", 0},
+           {AMDGPU("socket: 1, die: 0, 12 new correctable hardware errors detected in umc")
+                AMDGPU("socket: 1, die: 0, 12 correctable hardware errors detected in total in umc")
+                    AMDGPU("1 uncorrectable hardware errors detected in umc")
+                        AMDGPU("1 uncorrectable hardware errors detected in gfx"),
+            "b!0 d1", 1},
+           /* clang-format off */
+            {"[ 1.0] " REMAP("0000000000005000")
+             "\n[ 100.0] " XID("92, High single-bit ECC error rate")
+             "\n[ 200.0] " XID("140, An uncorrectable ECC error detected")
+             "\n[ 300.0] " XID("79, GPU has fallen off the bus.")
+             "\n[ 300.1] NVRM: Xid (PCI:0000:b2:00): 79, GPU has fallen off the bus."
+             "\n[ 300.2] " XID("154, GPU recovery action changed")
+             "\n[ 400.0] " XID("31, Ch 00000010, MMU Fault"),
              "b!0 b!1 d2", 3},
-            {"[ 1.0] " CE("1") "\n[ 500.0] mce: " HW "Machine check events logged\n"
-                               "[ 600.0] EDAC MC0: 1 CE read error on A (page:0x1g offset:0x80)\n"
-                               "[ 700.0] EDAC MC0: 1 UE read error on A (page:0x12 offset:0x4",
-             "b0", 3}};
+           /* clang-format on */
+           {"[ 1.0] " CE("1") "\n[ 500.0] mce: " HW "Machine check events logged\n"
+                              "[ 600.0] EDAC MC0: 1 CE read error on A (page:0x1g offset:0x80)\n"
+                              "[ 700.0] EDAC MC0: 1 UE read error on A (page:0x12 offset:0x4",
+            "b0", 3}};
   check_examples(examples, COUNT_OF(examples));
 }
 

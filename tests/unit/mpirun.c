@@ -251,7 +251,8 @@ static void parameter_files_of_any_bytes_are_survived(void **state) {
   }
 }
 
-RUN_TESTS(TEST(harmless_settings_are_local_without_asking),
+RUN_TESTS(TEST(oversubscribed_hosts_are_unbound_by_an_option),
+          TEST(harmless_settings_are_local_without_asking),
           TEST(what_could_name_hosts_is_not_local_without_an_answer),
           TEST(in_doubt_mpiruns_map_and_allocation_decide),
           TEST(binding_and_oversubscription_give_way_in_any_spelling),
