@@ -122,14 +122,14 @@ static bool take_saved_ranks(struct arguments *arguments, struct error *error) {
   return true;
 }
 
-int command_run(const struct arguments *given) {
-  struct arguments arguments = *given;
-  struct console console = console_for(given);
+int command_run(const struct arguments *arguments) {
+  struct arguments completed = *arguments;
+  struct console console = console_for(arguments);
   struct error error;
-  bool has_ranks = given->ranks || comm_launched();
-  if (!has_ranks && resume_uses_saved_scenario(given) && !take_saved_ranks(&arguments, &error))
+  bool has_ranks = arguments->ranks || comm_launched();
+  if (!has_ranks && resume_uses_saved_scenario(arguments) && !take_saved_ranks(&completed, &error))
     return console_error(&console, &error);
-  return launch(&arguments, &mission_training);
+  return launch(&completed, &mission_training);
 }
 
 int command_campaign(const struct arguments *arguments) {
