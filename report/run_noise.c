@@ -56,7 +56,7 @@ static double neighbour_correlation(const double *values, size_t count, double d
 }
 
 struct run_noise run_noise_of(const double *step_s, size_t slices) {
-  double levels[RUN_NOISE_MOST_SLICES];
+  double levels[RUN_NOISE_MOST_SLICES] = {0};
   for (size_t i = 0; i < slices; i++)
     levels[i] = log(step_s[i]);
   struct run_noise noise = {.slices = slices, .deviation = deviation_of(levels, slices)};
