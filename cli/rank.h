@@ -95,7 +95,7 @@ struct rank {
   uint64_t mark_from_step; /* before it, faults of later steps may be in the journals */
   int sound_host;          /* under per-host, one whose last digest was the commonest */
   struct json_log steps_log, events_log;
-  uint64_t published_ns, saving_debt_ns, forgiven_days;
+  uint64_t published_ns, saves, saving_debt_ns, forgiven_days;
 };
 
 /* Both return the process's exit code. Under a launcher only rank 0 speaks, and only its code is

@@ -12,8 +12,9 @@
 #include "report/result.h"
 
 /* Between publications the books are saved after any step with errors in it, for a first burst and
- * then for at most this share of the time. */
-enum { SAVING_SHARE = 200, STRAGGLES_LOGGED = 16 };
+ * then for at most this share of the time. The first few saves are free, or a single slow one would
+ * use up the burst, and the next death would cost a recovery its record. */
+enum { SAVING_SHARE = 200, FREE_SAVES = 16, STRAGGLES_LOGGED = 16 };
 #define SAVING_BURST_NS (10 * NS_PER_S)
 
 void tally_event(struct rank *rank, const char *kind, int about, json_t *details) {
@@ -324,6 +325,8 @@ void tally_save(struct rank *rank) {
   uint64_t start_ns = clock_now_ns();
   if (!folder_save_books(rank->folder.text, &rank->run.books, true, &error))
     rank_keep_failure(rank, &error);
+  if (++rank->saves <= FREE_SAVES)
+    return;
   rank->saving_debt_ns =
       max_u64(rank->saving_debt_ns, start_ns) + SAVING_SHARE * (clock_now_ns() - start_ns);
 }
