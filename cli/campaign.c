@@ -155,22 +155,19 @@ static void share_fault(struct rank *rank, struct trial *trial) {
   comm_broadcast(rank->comm, &trial->record, sizeof trial->record, (int)facts[0]);
 }
 
-/* Returns whether the state at the end held a NaN or an infinity. */
-static bool train(struct rank *rank) {
+static void train(struct rank *rank) {
   struct run_record *run = &rank->run;
   setup_clock(rank, 0);
   while (rank_is_going(rank) && run->books.kept.steps < rank->scenario.steps && !rank->agreed.stop)
     loop_step(rank);
   if (run->ending == ENDING_NONE)
     loop_digest(rank);
-  bool nonfinite = rank->agreed.nonfinite;
   if (rank_is_going(rank))
     run->ending = run->books.kept.steps == rank->scenario.steps ? ENDING_COMPLETED : ENDING_STOPPED;
   injector_close(&rank->injector);
   ledger_close(&rank->ledger);
   monitor_tick(&rank->monitor, &rank->edac, true);
   tally(rank, (struct tick){0});
-  return nonfinite;
 }
 
 /* Trial 0 has no fault. Returns false if the campaign cannot go on, and then run.ending says why.
@@ -191,13 +188,13 @@ static bool run_trial(struct rank *rank, uint64_t number, uint64_t reference_dig
       !comm_agree(rank->comm, injector_open(&rank->injector, &faults, &run->error), &run->error))
     return false;
   run->ending = ENDING_NONE;
-  bool nonfinite = train(rank);
+  train(rank);
   bool completed = run->ending == ENDING_COMPLETED;
   if (!completed && (run->ending != ENDING_LOST || number == 0))
     return false;
   *trial = (struct trial){.number = number,
                           .completed = completed,
-                          .nonfinite = nonfinite,
+                          .nonfinite = completed && run->nonfinite,
                           .digest = run->digest,
                           .loss = NAN};
   share_fault(rank, trial);
@@ -223,10 +220,7 @@ static json_t *build_result(struct rank *rank, enum ending ending) {
     json_put(result, "reference", json_incref(json_at(campaign->earlier, "reference")));
   json_put(result, "hosts", hosts_describe(&rank->run));
   json_put(result, "identity", campaign_identity(&rank->job));
-  json_t *first_start = json_at(campaign->earlier, "started_at");
-  json_put(result, "started_at",
-           first_start ? json_incref(first_start)
-                       : liveness_time(campaign->earlier ? 0 : campaign->started_unix_s));
+  json_put(result, "started_at", liveness_first_start(campaign->earlier, campaign->started_unix_s));
   json_object_update_new(result, job_describe(&rank->job));
   return result;
 }

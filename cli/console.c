@@ -129,7 +129,7 @@ int console_result(struct console *console, const json_t *result, const char *fo
     fprintf(stderr, "trainmem: %s\n", json_text_at(result, "error"));
   if (console->json)
     console_json(result);
-  else if (strcmp(json_text_at(result, "kind"), "sweep") == 0)
+  else if (result_is_sweep(result))
     sweep_summary(stdout, result, folder);
   else if (result_is_campaign(result))
     summary_of_campaign(stdout, result, folder);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/engine.h"
 #include "cli/job_gpu.h"
+#include "cli/job_sharing.h"
 
 /* Larger jobs take too long to lay out, and shorter sequences are of no use to advise. */
 enum { MOST_HOSTS = 256, MOST_RANKS = 1024, SHORTEST_SEQUENCE = 16 };
@@ -98,14 +99,10 @@ static bool fits_on_site(const struct job *job, const struct layout *layout,
   changed.scenario = &scenario;
   changed.site = site;
   changed.members += site->ranks - job->site->ranks;
-  changed.group_of = calloc((size_t)changed.members, sizeof *changed.group_of);
-  if (!changed.group_of)
-    return false;
-  for (int rank = 0; rank < changed.members; rank++)
-    changed.group_of[rank] =
-        scenario.group > 0 ? (int)(rank / scenario.group) : site->host_of[rank];
-  struct job trial;
   struct error ignored;
+  if (!sharing_assign_groups(&changed, &ignored))
+    return false;
+  struct job trial;
   bool fits = job_try_shape(&trial, &changed, &job->model.shape, &ignored) && fit_has_room(&trial);
   job_drop_shape(&trial);
   free(changed.group_of);

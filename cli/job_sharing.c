@@ -140,6 +140,16 @@ struct delivery sharing_delivery(const struct scenario *scenario, const struct s
                                scenario->protocol == PROTOCOL_NONE ? 2 * CACHE_PREFETCH + 1 : 0};
 }
 
+bool sharing_assign_groups(struct job *job, struct error *error) {
+  int64_t group_size = job->scenario->group;
+  job->group_of = calloc((size_t)job->members, sizeof *job->group_of);
+  if (!job->group_of)
+    return fail_memory(error);
+  for (int rank = 0; rank < job->members; rank++)
+    job->group_of[rank] = group_size > 0 ? (int)(rank / group_size) : job->site->host_of[rank];
+  return true;
+}
+
 bool sharing_finish(struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
   const struct shard_map *shards = &job->partition.shards;
@@ -148,11 +158,5 @@ bool sharing_finish(struct job *job, struct error *error) {
     return fail_key(scenario, "cache.size", error,
                     "has no room for one block of %s; raise it, or lower cache.block_size",
                     spell_size(block_bytes).text);
-  job->group_of = calloc((size_t)job->members, sizeof *job->group_of);
-  if (!job->group_of)
-    return fail_memory(error);
-  for (int rank = 0; rank < job->members; rank++)
-    job->group_of[rank] =
-        scenario->group > 0 ? rank / (int)scenario->group : job->site->host_of[rank];
-  return true;
+  return sharing_assign_groups(job, error);
 }

@@ -8,6 +8,9 @@
 bool sharing_check(struct job *job, const struct shape *shape, struct error *error);
 bool sharing_finish(struct job *job, struct error *error);
 
+/* Allocates and fills `group_of`, as sharing_finish() does. */
+bool sharing_assign_groups(struct job *job, struct error *error);
+
 struct delivery sharing_delivery(const struct scenario *scenario, const struct shape *shape);
 
 #endif

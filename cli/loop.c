@@ -264,6 +264,7 @@ void loop_digest(struct rank *rank) {
   struct loop loop = {.rank = rank};
   bool done = run_aside(&loop, TASK_DIGEST);
   tally(rank, (struct tick){.has_digest = done, .digest = loop.digest});
+  rank->run.nonfinite = rank->agreed.nonfinite;
 }
 
 void loop_snapshot(struct rank *rank) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/hostname.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/child.h"
@@ -91,12 +92,11 @@ static bool anything_could_name_hosts(const struct mpi_settings *settings) {
 
 /* Open MPI drops the domain from a host's name, unless it is told to keep it. */
 static bool is_this_host(const char *name) {
-  char own[256] = "";
-  gethostname(own, sizeof own - 1);
-  if (strcasecmp(name, own) == 0)
+  struct hostname own = hostname_get();
+  if (strcasecmp(name, own.text) == 0)
     return true;
-  own[strcspn(own, ".")] = '\0';
-  return strcasecmp(name, own) == 0 || strcmp(name, "localhost") == 0;
+  own.text[strcspn(own.text, ".")] = '\0';
+  return strcasecmp(name, own.text) == 0 || strcmp(name, "localhost") == 0;
 }
 
 struct answer {

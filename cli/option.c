@@ -193,13 +193,13 @@ bool option_set(const struct option *option, void *target, const struct node *va
                                                 value->kind == NODE_LIST ? "list" : "map");
 }
 
-static bool lies_under(const char *key, const char *section) {
+bool option_lies_under(const char *key, const char *section) {
   return text_starts_with(key, section) && key[strlen(section)] == '.';
 }
 
 bool options_have_section(const struct option_table *table, const char *key) {
   for (size_t i = 0; i < table->count; i++)
-    if (lies_under(table->options[i].key, key))
+    if (option_lies_under(table->options[i].key, key))
       return true;
   return false;
 }
@@ -207,7 +207,7 @@ bool options_have_section(const struct option_table *table, const char *key) {
 const struct option *options_find_whole(const struct option_table *table, const char *key) {
   for (const struct option *option = table->options; option < table->options + table->count;
        option++)
-    if (option_has_parts(option) && lies_under(key, option->key))
+    if (option_has_parts(option) && option_lies_under(key, option->key))
       return option;
   return NULL;
 }

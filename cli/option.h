@@ -52,6 +52,9 @@ void options_reset(const struct option_table *table, void *target);
 const struct option *options_find(const struct option_table *table, const char *key,
                                   struct error *error);
 
+/* Whether `key`, such as "batch.seq_len", is in `section`, such as "batch". */
+bool option_lies_under(const char *key, const char *section);
+
 /* Whether `key` is a section, such as "batch", that has options under it. */
 bool options_have_section(const struct option_table *table, const char *key);
 

@@ -138,9 +138,6 @@ void setup_clock(struct rank *rank, uint64_t at_ns);
 /* The injector's options for all of the scenario's faults. */
 struct injector_options setup_faults(struct rank *rank);
 
-/* Equal for jobs that are the same but for where their files are. */
-uint64_t setup_fingerprint(const struct job *job);
-
 /* loop.c. All ranks call these together. Each ends with a tally, which sets run.ending if the state
  * was lost or a rank failed. */
 void loop_step(struct rank *rank); /* the one after those that are kept */

@@ -45,14 +45,6 @@ bool resume_check_folder(const struct arguments *arguments, const struct books *
   return books->identity || folder_check_free(arguments->out, error);
 }
 
-static json_t *read_saved_scenario(const char *folder) {
-  struct error ignored;
-  json_t *stored = json_load_file(path_join(folder, SCENARIO_FILE).text, 0, NULL);
-  json_t *saved = scenario_bring_up_to_date(stored, &ignored);
-  json_decref(stored);
-  return saved;
-}
-
 static void list_keys(char *out, size_t size, const json_t *saved, const json_t *asked,
                       const struct scenario *scenario) {
   /* A length that was typed is no surprise, unlike one that fell back to the default. */
@@ -89,7 +81,7 @@ static const char *why_digest_changes(const json_t *saved, const json_t *asked,
 
 void resume_find_changes(struct resume_changes *changes, const char *folder, const json_t *asked,
                          const struct job *job, const struct books *books) {
-  json_t *saved = read_saved_scenario(folder);
+  json_t *saved = scenario_read_saved(path_join(folder, SCENARIO_FILE).text);
   *changes = (struct resume_changes){"", ""};
   if (saved)
     list_keys(changes->keys, sizeof changes->keys, saved, asked, job->scenario);

@@ -75,14 +75,9 @@ bool run_identity_upgrade(struct books *books, struct error *error) {
   return true;
 }
 
-static bool is_or_holds(const char *typed, const char *key) {
-  size_t length = strlen(typed);
-  return strncmp(key, typed, length) == 0 && (key[length] == '\0' || key[length] == '.');
-}
-
 bool run_identity_decides(const char *key) {
   for (const char *const *fixed = fixed_keys; *fixed; fixed++)
-    if (is_or_holds(key, *fixed))
+    if (strcmp(*fixed, key) == 0 || option_lies_under(*fixed, key))
       return true;
   return false;
 }

@@ -310,6 +310,14 @@ json_t *scenario_bring_up_to_date(const json_t *stored, struct error *error) {
   return echo;
 }
 
+json_t *scenario_read_saved(const char *file) {
+  struct error ignored;
+  json_t *stored = json_load_file(file, 0, NULL);
+  json_t *echo = scenario_bring_up_to_date(stored, &ignored);
+  json_decref(stored);
+  return echo;
+}
+
 void scenario_free(struct scenario *scenario) {
   free(scenario->faults);
   scenario->faults = NULL;

@@ -107,6 +107,9 @@ json_t *scenario_echo(const struct scenario *scenario);
  * their defaults, and values today's spelling, so that it can be compared. NULL on failure. */
 json_t *scenario_bring_up_to_date(const json_t *stored, struct error *error);
 
+/* The same for the echo in a run's scenario.json. */
+json_t *scenario_read_saved(const char *file);
+
 /* Put "FILE:LINE: KEY: " in front of an error, or just "KEY: " if the file did not set it. */
 void scenario_blame(const struct scenario *scenario, const char *key, struct error *error);
 void scenario_blame_place(const struct scenario *scenario, enum region_id region,

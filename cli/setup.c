@@ -19,7 +19,7 @@
 #include "memory/bus_error.h"
 
 /* Paths are left out, since hosts may mount one folder in different places. */
-uint64_t setup_fingerprint(const struct job *job) {
+static uint64_t fingerprint_of(const struct job *job) {
   static const char *const local[] = {"scenario.model",
                                       "scenario.weights",
                                       "scenario.data.path",
@@ -51,7 +51,7 @@ static bool check_alike(struct rank *rank, struct error *error) {
   struct {
     uint64_t fingerprint;
     char kernel[32];
-  } mine = {setup_fingerprint(&rank->job), ""}, first;
+  } mine = {fingerprint_of(&rank->job), ""}, first;
   text_format(mine.kernel, sizeof mine.kernel, "%s",
               rank->job.backend == &backend_real ? real_blas_kernel() : "");
   first = mine;

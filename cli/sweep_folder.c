@@ -66,8 +66,7 @@ static bool take_over(json_t *sweep, const json_t *saved, const struct sweep_pla
   }
   json_put(sweep, "repeat", json_count(repeat));
   json_object_set(sweep, "in_hand", json_at(saved, "in_hand"));
-  json_put(sweep, "started_at", liveness_time(saved ? 0 : clock_unix_s()));
-  json_object_set(sweep, "started_at", json_at(saved, "started_at"));
+  json_put(sweep, "started_at", liveness_first_start(saved, clock_unix_s()));
   json_object_set(sweep, "identity", json_at(saved, "identity"));
   return sweep_plan_check_size(plan, repeat, error);
 }

@@ -65,17 +65,15 @@ static bool check_row(const char *folder, const json_t *stored_row, const struct
                       size_t row, struct error *error) {
   const char *run = json_text_at(json_array_get(json_at(stored_row, "runs"), 0), "folder");
   struct path file = path_join(path_join(folder, run).text, SCENARIO_FILE);
-  json_t *saved = run[0] ? json_load_file(file.text, 0, NULL) : NULL;
-  if (!saved)
+  json_t *before = run[0] ? scenario_read_saved(file.text) : NULL;
+  if (!before)
     return true;
   struct error ignored;
-  json_t *before = scenario_bring_up_to_date(saved, &ignored);
   json_t *now = sweep_plan_resolve_row(plan, row, &ignored);
   char differences[DIFFERENCES_BYTES];
-  bool differ = before && now && differences_describe(differences, sizeof differences, before, now);
+  bool differ = now && differences_describe(differences, sizeof differences, before, now);
   json_decref(now);
   json_decref(before);
-  json_decref(saved);
   return !differ || refuse(folder, differences, error);
 }
 

@@ -143,7 +143,6 @@ static void wind_up(struct rank *rank) {
     loop_digest(rank);
   if (!rank_is_going(rank))
     return;
-  run->nonfinite = rank->agreed.nonfinite;
   if (run->nonfinite)
     tally_note(rank,
                "the state after step %" PRIu64 " holds NaN or infinity: the training has diverged",

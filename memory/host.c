@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/hostname.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -172,7 +173,7 @@ static uint64_t last_level_cache_bytes(hwloc_topology_t topology) {
 void host_examine(struct host_facts *facts) {
   *facts = (struct host_facts){.total_bytes = read_kib("/", "proc/meminfo", "MemTotal:"),
                                .available_bytes = host_available_bytes("/")};
-  gethostname(facts->name, sizeof facts->name - 1);
+  text_format(facts->name, sizeof facts->name, "%s", hostname_get().text);
   hwloc_topology_t topology = NULL;
   hwloc_bitmap_t allowed = NULL;
   if (!topology_open(&topology, &allowed))

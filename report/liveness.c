@@ -26,6 +26,13 @@ json_t *liveness_time(double unix_s) {
   return json_text(text);
 }
 
+json_t *liveness_first_start(const json_t *earlier, double start_unix_s) {
+  if (!earlier)
+    return liveness_time(start_unix_s);
+  json_t *started_at = json_at(earlier, "started_at");
+  return started_at ? json_incref(started_at) : json_null();
+}
+
 void liveness_stamp(json_t *result) {
   json_put(result, "updated_at", liveness_time(clock_unix_s()));
   json_put(result, "updated_on", json_text(hostname_get().text));
@@ -56,13 +63,9 @@ static bool may_be_alive_elsewhere(const json_t *result, const char *file) {
   return quiet_s < QUIET_S + QUIET_STEPS * longest_step_s;
 }
 
-static bool is_sweep(const json_t *result) {
-  return strcmp(json_text_at(result, "kind"), "sweep") == 0;
-}
-
 static void mark_dead(json_t *result, const char *file) {
   const char *host = updated_on(result);
-  bool is_run = !is_sweep(result) && !result_is_campaign(result);
+  bool is_run = !result_is_sweep(result) && !result_is_campaign(result);
   json_t *when = liveness_time(updated_unix_s(result, file));
   struct error reason;
   error_set(&reason, CODE_SYSTEM,
@@ -72,12 +75,12 @@ static void mark_dead(json_t *result, const char *file) {
             is_run ? "--resume goes on with it" : "the same command carries it on");
   result_set_failure(result, &reason);
   json_put(result, "updated_at", when);
-  if (is_sweep(result))
+  if (result_is_sweep(result))
     json_put(result, "status", json_text("stopped"));
 }
 
 bool liveness_check(json_t **result, const char *file) {
-  const char *lock_file = is_sweep(*result) ? SWEEP_LOCK_FILE : RUN_LOCK_FILE;
+  const char *lock_file = result_is_sweep(*result) ? SWEEP_LOCK_FILE : RUN_LOCK_FILE;
   if (!result_is_running(*result) || folder_lock_is_held(path_parent(file).text, lock_file))
     return false;
   /* The owner may have ended in good order since the result was read. */

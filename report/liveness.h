@@ -10,6 +10,10 @@
 /* A time of day as RFC 3339 in UTC, such as 2026-03-01T12:00:05Z. Null for 0. */
 json_t *liveness_time(double unix_s);
 
+/* The `started_at` of a campaign or sweep: that of the `earlier` result which it carries on, or
+ * `start_unix_s` if there is none. Null if an earlier result does not say. */
+json_t *liveness_first_start(const json_t *earlier, double start_unix_s);
+
 /* Sets `updated_at` and `updated_on` to this moment and this host. */
 void liveness_stamp(json_t *result);
 

@@ -410,6 +410,10 @@ bool result_is_campaign(const json_t *result) {
   return json_at(result, "trials") != NULL;
 }
 
+bool result_is_sweep(const json_t *result) {
+  return strcmp(json_text_at(result, "kind"), "sweep") == 0;
+}
+
 bool result_has_one_rank(const json_t *result) {
   return json_count_at(result, "machine.ranks") == 1;
 }

@@ -18,6 +18,7 @@ void result_set_faults(json_t *result, const struct fault_counts *counts);
 json_t *result_begin(enum ending ending, const struct error *error);
 
 bool result_is_campaign(const json_t *result);
+bool result_is_sweep(const json_t *result);
 bool result_has_one_rank(const json_t *result);
 bool result_is_running(const json_t *result);
 

@@ -7,6 +7,7 @@
 #include "base/median.h"
 #include "base/text.h"
 #include "report/folder.h"
+#include "report/result.h"
 
 const struct sweep_figure sweep_figures[] = {
     {"step_s", "step_seconds.p50"},
@@ -131,8 +132,8 @@ size_t sweep_count_runs(const json_t *sweep) {
 
 static bool is_whole(const json_t *sweep) {
   const json_t *rows = json_at(sweep, "rows");
-  bool whole = json_count_at(sweep, "schema") == SWEEP_SCHEMA &&
-               strcmp(json_text_at(sweep, "kind"), "sweep") == 0 && json_array_size(rows) > 0;
+  bool whole = json_count_at(sweep, "schema") == SWEEP_SCHEMA && result_is_sweep(sweep) &&
+               json_array_size(rows) > 0;
   for (size_t i = 0; whole && i < json_array_size(rows); i++) {
     const json_t *runs = json_at(json_array_get(rows, i), "runs");
     whole = json_is_array(runs);

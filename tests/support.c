@@ -1,6 +1,5 @@
 #include "tests/support.h"
 
-#include <ftw.h>
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -15,15 +14,11 @@ int scratch_enter(void **state) {
   return mkdtemp(scratch.text) && chdir(scratch.text) == 0 ? 0 : -1;
 }
 
-static int remove_entry(const char *name, const struct stat *status, int type, struct FTW *walk) {
-  (void)status, (void)type, (void)walk;
-  return remove(name);
-}
-
 int scratch_leave(void **state) {
+  struct error error;
   (void)state;
   json_decref(kept);
-  return chdir("/") == 0 ? nftw(scratch.text, remove_entry, 16, FTW_DEPTH | FTW_PHYS) : -1;
+  return chdir("/") == 0 && folder_remove_tree(scratch.text, &error) ? 0 : -1;
 }
 
 void fail_at(const char *file, int line, const char *format, ...) {

@@ -261,11 +261,10 @@ static bool read_row(const struct log_formats *formats, size_t row, const char *
   memcpy(text, start, length);
   text[length] = '\0';
 
-  bool is_usable = format->role == LINE_REPORT || format->role == LINE_DETAIL;
   *message = (struct log_message){.role = format->role,
                                   .reporter = format->reporter,
                                   .facts = format->facts,
-                                  .may_be_cut = !is_usable};
+                                  .may_be_cut = !line_is_usable(format->role)};
   if (format->message.regex &&
       !read_pattern(&format->message, &formats->messages[row].regex, text, message))
     return false;

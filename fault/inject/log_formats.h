@@ -39,6 +39,10 @@ enum line_role {
   LINE_BOOT,
 };
 
+static inline bool line_is_usable(enum line_role role) {
+  return role == LINE_REPORT || role == LINE_DETAIL;
+}
+
 enum severity { SEVERITY_UNKNOWN, SEVERITY_CORRECTED, SEVERITY_UNCORRECTED };
 
 /* What a message says of an error. What it does not say is 0. */

@@ -181,10 +181,6 @@ static bool file_held_entry(struct reader *reader, struct error *error) {
 
 /* Lines */
 
-static bool is_usable(const struct log_message *message) {
-  return message->role == LINE_REPORT || message->role == LINE_DETAIL;
-}
-
 /* Adds a line that has no stamp to the held one, if it can be the rest of it. `alone` is what the
  * line says by itself. */
 static bool unwrap(struct reader *reader, const char *line, const struct log_message *alone) {
@@ -195,7 +191,7 @@ static bool unwrap(struct reader *reader, const char *line, const struct log_mes
   bool held_has_stamp = held->prefix.stamp.kind != STAMP_NONE;
   bool held_is_prefix =
       held_has_stamp && (held->message.role == LINE_OTHER || held->message.role == LINE_REMARK);
-  if (is_usable(alone) && !held_is_prefix)
+  if (line_is_usable(alone->role) && !held_is_prefix)
     return false;
 
   /* pdsh labels both parts of a line that was wrapped before it came. */
@@ -204,7 +200,8 @@ static bool unwrap(struct reader *reader, const char *line, const struct log_mes
   size_t held_length = strlen(held->text);
   text_append(held->text, sizeof held->text, "%s", rest);
   struct log_message joined = log_formats_match(reader->formats, held->text);
-  bool says_more = is_usable(&joined) && (!is_usable(&held->message) || !joined.may_be_cut);
+  bool says_more =
+      line_is_usable(joined.role) && (!line_is_usable(held->message.role) || !joined.may_be_cut);
   /* In a log without times no line has a stamp, so the lack of one is no sign of wrapping. */
   if (!held_has_stamp && alone->role != LINE_OTHER && !says_more) {
     held->text[held_length] = '\0';
