@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "cli/job.h"
 
-/* What a campaign's result must keep for that, beyond the description of its job. */
+/* What a campaign's result must store for the comparison, beside the description of its job. */
 json_t *campaign_identity(const struct job *job);
 
 /* Refuses a job that would give other trials than those of `stored`, and says how they differ. */

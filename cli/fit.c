@@ -22,7 +22,7 @@ static bool fits(struct search *search, const struct shape *shape) {
   struct error ignored;
   bool possible = job_try_shape(&trial, search->job, shape, &ignored);
   if (possible) {
-    search->last = find_tightest(&trial, search->amount);
+    search->last = fit_find_tightest(&trial, search->amount);
     search->parameters = trial.model.parameters;
   }
   job_drop_shape(&trial);
@@ -125,7 +125,7 @@ bool fit_check(const struct job *job, struct error *error) {
     scenario_blame(job->scenario, "device", error);
     return false;
   }
-  struct tightest tightest = find_tightest(job, (struct amount){.share = 1});
+  struct tightest tightest = fit_find_tightest(job, (struct amount){.share = 1});
   const struct site_host *host = &job->site->hosts[tightest.host];
   if (tightest.need_bytes <= tightest.limit_bytes || host->facts.total_bytes == 0)
     return true;

@@ -227,7 +227,7 @@ static bool shrink_and_spread(const struct job *job, struct layout *layout,
 
 void fit_append_remedies(char *out, size_t size, const struct job *job) {
   const struct layout own = {.batch = job->scenario->batch, .stages = job->scenario->stages};
-  int tightest = find_tightest(job, (struct amount){.share = 1}).host;
+  int tightest = fit_find_tightest(job, (struct amount){.share = 1}).host;
   const struct site_host *like = &job->site->hosts[tightest];
   struct layout layout = own;
   bool batch_will_do = shrink(job, &layout);

@@ -35,7 +35,7 @@ static struct tightest tightest_on(const struct job *job, int host, struct amoun
   return on_gpu && own.need_bytes <= own.limit_bytes ? gpus : own;
 }
 
-struct tightest find_tightest(const struct job *job, struct amount amount) {
+struct tightest fit_find_tightest(const struct job *job, struct amount amount) {
   struct tightest tightest = tightest_on(job, 0, amount);
   for (int host = 1; host < job->site->host_count; host++)
     tightest = tighter(tightest, tightest_on(job, host, amount));

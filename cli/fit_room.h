@@ -15,7 +15,8 @@ struct tightest {
   bool of_gpus;
 };
 
-struct tightest find_tightest(const struct job *job, struct amount amount);
+/* `amount` is what the job may use on each host: so many bytes, or a share of what is available. */
+struct tightest fit_find_tightest(const struct job *job, struct amount amount);
 
 /* Whether every host has the memory for its ranks. */
 bool fit_has_room(const struct job *job);

@@ -1,4 +1,5 @@
-/* Opens a source for each entry of a job's fault list, and warns of entries that will give none. */
+/* Prepares each entry of a job's fault list, reading any FIT table, error log or replay that it
+ * names, and warns of entries that are unlikely to inject a fault. */
 #ifndef CLI_JOB_FAULTS_H
 #define CLI_JOB_FAULTS_H
 

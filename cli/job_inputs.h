@@ -1,4 +1,4 @@
-/* Opens the model config, the token file and the first weights that a job names, and checks them
+/* Opens the model config, the token file and the initial weights that a job names, and checks them
  * against each other. */
 #ifndef CLI_JOB_INPUTS_H
 #define CLI_JOB_INPUTS_H

@@ -22,8 +22,9 @@ void mpi_scratch_prepare(const struct mpi_scratch *scratch, unsigned launch);
 /* Removes the folders, once nothing is left of the launch. */
 void mpi_scratch_clear(const struct mpi_scratch *scratch);
 
-/* A rank may be on another host than its supervisor. Before MPI starts, it makes the launch's
- * folder in /dev/shm and removes those of earlier launches. After MPI has ended, it removes it. */
+/* A rank may be on another host than its supervisor. So before MPI starts, the rank makes the
+ * launch's folder in /dev/shm and removes those of earlier launches. It removes its own once MPI
+ * has ended. */
 void mpi_scratch_rank_begin(void);
 void mpi_scratch_rank_end(void);
 

@@ -11,7 +11,8 @@
  * that decides what is trained. Its keys then change the scenario that the run saved. */
 bool resume_uses_saved_scenario(const struct arguments *arguments);
 
-/* Loads the saved scenario or the command's own, as that decides. Free the scenario either way. */
+/* Loads the saved scenario if resume_uses_saved_scenario(), and otherwise the command's own. Free
+ * the scenario even if this fails. */
 bool resume_load_scenario(struct scenario *scenario, const struct arguments *arguments,
                           struct error *error);
 

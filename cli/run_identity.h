@@ -1,6 +1,6 @@
-/* What a run has settled for good, kept as `identity` in its books: the fields that decide its
- * training, the draws of its fault entries, and the size that `fit` chose. Nothing here writes, or
- * speaks to other ranks. */
+/* What must stay the same when a run is resumed: the fields that decide its training, the random
+ * streams of its fault entries, and the size that `fit` chose. It is stored as `identity` in the
+ * run's books (report/books.h). Nothing here writes a file or sends a message. */
 #ifndef CLI_RUN_IDENTITY_H
 #define CLI_RUN_IDENTITY_H
 
@@ -13,7 +13,7 @@ bool run_identity_upgrade(struct books *books, struct error *error);
 /* Whether `key` is a scenario key, or a section with one, that decides what is trained. */
 bool run_identity_decides(const char *key);
 
-/* Gives a scenario the model that was fitted, and its faults the draws that they had. */
+/* Gives a scenario the model that was fitted, and its faults the streams that they had. */
 bool run_identity_adopt(struct scenario *scenario, const struct books *books, struct error *error);
 
 /* Refuses a job that would train otherwise than the run in `folder`, and says how. */

@@ -5,8 +5,8 @@
 
 #include "cli/sweep_plan.h"
 
-/* Refuses a plan that differs from the sweep that is `stored` in `folder`, and says how. It sets
- * the plan's `checkpoints_off`. */
+/* Refuses a plan that differs from the sweep that is `stored` in `folder`, and says how. It also
+ * sets the plan's `checkpoints_off` if the stored sweep's runs had checkpoints off by default. */
 bool sweep_identity_check(const char *folder, const json_t *stored, struct sweep_plan *plan,
                           struct error *error);
 

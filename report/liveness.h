@@ -18,8 +18,8 @@ json_t *liveness_first_start(const json_t *earlier, double start_unix_s);
 void liveness_stamp(json_t *result);
 
 /* Makes a `running` result whose owner is gone say so, with when and where it was last alive. It
- * changes only the copy in memory. `file` is where the result was read from. Returns whether it
- * did. */
+ * changes only the copy in memory. `file` is where the result was read from. Returns whether the
+ * owner was gone. */
 bool liveness_check(json_t **result, const char *file);
 
 #endif

@@ -16,6 +16,8 @@ struct config_reader {
   bool failed;
 };
 
+/* Records "FILE:LINE: KEY: PROBLEM" as the error, unless there is one already. config_require()
+ * does so only if `holds` is false. */
 void config_complain(struct config_reader *reader, const struct node *node, const char *key,
                      const char *problem);
 void config_require(struct config_reader *reader, bool holds, const char *keys,

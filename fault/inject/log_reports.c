@@ -10,8 +10,8 @@
 #include "base/array.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "fault/inject/log_journal.h"
 #include "fault/inject/log_prefix.h"
+#include "fault/inject/log_structured.h"
 
 enum {
   NEAR_S = 60,
@@ -253,21 +253,21 @@ static bool take_line(void *context, char *line, uint64_t number, struct error *
 }
 
 static bool take_raw_line(void *context, char *line, uint64_t number, struct error *error) {
-  struct log_journal *journal = context;
-  struct reader *reader = journal->context;
+  struct log_structured *structured = context;
+  struct reader *reader = structured->context;
   reader->reports->lines = number;
   log_strip_colours(line);
-  return log_journal_take(journal, line, number, error);
+  return log_structured_take(structured, line, number, error);
 }
 
 bool log_reports_read(struct log_reports *reports, const char *name, struct error *error) {
   *reports = (struct log_reports){0};
   struct reader reader = {.reports = reports, .formats = log_formats_open(error)};
-  struct log_journal journal = {.visit = take_line, .context = &reader};
+  struct log_structured structured = {.visit = take_line, .context = &reader};
   if (!reader.formats)
     return false;
-  bool ok = text_lines_read(name, take_raw_line, &journal, error) &&
-            log_journal_flush(&journal, error) && file_held_entry(&reader, error);
+  bool ok = text_lines_read(name, take_raw_line, &structured, error) &&
+            log_structured_flush(&structured, error) && file_held_entry(&reader, error);
   tdestroy(reader.hosts, free);
   log_formats_close(reader.formats);
   return ok;

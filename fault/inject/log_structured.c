@@ -1,4 +1,4 @@
-#include "fault/inject/log_journal.h"
+#include "fault/inject/log_structured.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,36 +8,36 @@
 
 static const struct field_name {
   const char *name;
-  enum journal_field field;
+  enum entry_field field;
   bool in_microseconds;
 } field_names[] = {
-    {"__REALTIME_TIMESTAMP=", JOURNAL_TIME, true},
-    {"\"__REALTIME_TIMESTAMP\"", JOURNAL_TIME, true},
-    {"_HOSTNAME=", JOURNAL_HOST, false},
-    {"\"_HOSTNAME\"", JOURNAL_HOST, false},
-    {"MESSAGE=", JOURNAL_MESSAGE, false},
-    {"\"MESSAGE\"", JOURNAL_MESSAGE, false},
-    {"\"time\"", JOURNAL_TIME, false},
-    {"\"msg\"", JOURNAL_MESSAGE, false},
+    {"__REALTIME_TIMESTAMP=", ENTRY_TIME, true},
+    {"\"__REALTIME_TIMESTAMP\"", ENTRY_TIME, true},
+    {"_HOSTNAME=", ENTRY_HOST, false},
+    {"\"_HOSTNAME\"", ENTRY_HOST, false},
+    {"MESSAGE=", ENTRY_MESSAGE, false},
+    {"\"MESSAGE\"", ENTRY_MESSAGE, false},
+    {"\"time\"", ENTRY_TIME, false},
+    {"\"msg\"", ENTRY_MESSAGE, false},
 };
 
-bool log_journal_flush(struct log_journal *journal, struct error *error) {
-  char line[sizeof journal->values + 16];
-  bool has_message = journal->values[JOURNAL_MESSAGE][0];
-  text_format(line, sizeof line, "%s %s kernel: %s", journal->values[JOURNAL_TIME],
-              journal->values[JOURNAL_HOST], journal->values[JOURNAL_MESSAGE]);
-  for (int field = 0; field < JOURNAL_FIELDS; field++)
-    journal->values[field][0] = '\0';
-  return !has_message || journal->visit(journal->context, line, journal->message_line, error);
+bool log_structured_flush(struct log_structured *log, struct error *error) {
+  char line[sizeof log->values + 16];
+  bool has_message = log->values[ENTRY_MESSAGE][0];
+  text_format(line, sizeof line, "%s %s kernel: %s", log->values[ENTRY_TIME],
+              log->values[ENTRY_HOST], log->values[ENTRY_MESSAGE]);
+  for (int field = 0; field < ENTRY_FIELDS; field++)
+    log->values[field][0] = '\0';
+  return !has_message || log->visit(log->context, line, log->message_line, error);
 }
 
 /* Fields come in any order, so a field that is already set starts the next entry. */
-static bool set_field(struct log_journal *journal, enum journal_field field, const char *value,
+static bool set_field(struct log_structured *log, enum entry_field field, const char *value,
                       size_t length, struct error *error) {
-  if (journal->values[field][0] && !log_journal_flush(journal, error))
+  if (log->values[field][0] && !log_structured_flush(log, error))
     return false;
-  text_format(journal->values[field], JOURNAL_VALUE_BYTES, "%.*s",
-              (int)min_u64(length, JOURNAL_VALUE_BYTES), value);
+  text_format(log->values[field], ENTRY_VALUE_BYTES, "%.*s",
+              (int)min_u64(length, ENTRY_VALUE_BYTES), value);
   return true;
 }
 
@@ -67,8 +67,8 @@ static const char *find_value(const char *text, bool is_json, const char *name, 
   return text + strlen(name);
 }
 
-bool log_journal_take(struct log_journal *journal, char *line, uint64_t number,
-                      struct error *error) {
+bool log_structured_take(struct log_structured *log, char *line, uint64_t number,
+                         struct error *error) {
   /* The json-seq mode starts an entry with a record separator, and json-sse with "data: ". */
   const char *text = line + strspn(line, " \t\x1e");
   bool is_json = text[0] == '"' || text[0] == '{' || text_starts_with(text, "data: {");
@@ -85,10 +85,10 @@ bool log_journal_take(struct log_journal *journal, char *line, uint64_t number,
       value = seconds;
       length = strlen(seconds);
     }
-    if (!set_field(journal, known->field, value, length, error))
+    if (!set_field(log, known->field, value, length, error))
       return false;
-    if (known->field == JOURNAL_MESSAGE)
-      journal->message_line = number;
+    if (known->field == ENTRY_MESSAGE)
+      log->message_line = number;
     has_field = true;
   }
   if (has_field)
@@ -96,8 +96,8 @@ bool log_journal_take(struct log_journal *journal, char *line, uint64_t number,
   /* The verbose mode heads an entry with its date and its cursor. */
   const char *cursor = strstr(text, " [s=");
   if (cursor && strstr(cursor, ";i="))
-    return set_field(journal, JOURNAL_TIME, text, (size_t)(cursor - text), error);
-  if (text[0] == '}' && !log_journal_flush(journal, error))
+    return set_field(log, ENTRY_TIME, text, (size_t)(cursor - text), error);
+  if (text[0] == '}' && !log_structured_flush(log, error))
     return false;
-  return journal->visit(journal->context, line, number, error);
+  return log->visit(log->context, line, number, error);
 }
