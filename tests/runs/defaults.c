@@ -74,6 +74,16 @@ static void a_change_of_digest_on_resuming_is_announced(void **state) {
   assert_contains(rest.exit.err, "the digest is not that of an unbroken run");
 }
 
+/* A saved scenario spells out every key, which must not pass for the user having set it. */
+static void only_a_changed_dram_refresh_is_said_to_change_nothing(void **state) {
+  const char *warning = "dram.refresh changes nothing";
+  assert_exit(shell(TRAINMEM " run " JOB "steps=1 dram.row_model=off --out no-rows"), 0);
+  struct exit saved = shell(TRAINMEM " plan no-rows/scenario.json");
+  assert_exit(saved, 0);
+  assert_null(strstr(saved.out, warning));
+  assert_contains(shell(TRAINMEM " plan no-rows/scenario.json dram.refresh=100").out, warning);
+}
+
 static void a_run_that_diverges_or_gets_no_fault_says_so(void **state) {
   struct exit diverged =
       shell(TRAINMEM
@@ -100,4 +110,5 @@ RUN_TESTS(TEST(a_run_that_diverges_or_gets_no_fault_says_so),
           TEST(a_trial_that_leaves_infinity_in_a_moment_has_diverged),
           TEST(resume_alone_goes_on_with_the_saved_scenario_and_ranks),
           TEST(a_change_of_digest_on_resuming_is_announced),
+          TEST(only_a_changed_dram_refresh_is_said_to_change_nothing),
           TEST(one_stage_takes_a_context_that_no_message_could_hold))
