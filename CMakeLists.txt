@@ -40,55 +40,43 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 include_directories(${PROJECT_SOURCE_DIR})
 
-file(GLOB sources CONFIGURE_DEPENDS
-  base/*.c memory/*.c comm/*.c workload/*.c fault/*/*.c report/*.c cli/*.c)
-set(isa_sources ${sources})
-list(FILTER isa_sources INCLUDE REGEX "_isa\\.c$")
-list(FILTER sources EXCLUDE REGEX "(_isa|_cuda|cli/main)\\.c$")
+include(cmake/layers.cmake)
+
+# Each folder is one library, and may use only those before it.
+add_layer(base PkgConfig::LIBS m ${CMAKE_DL_LIBS})
+add_layer(memory trainmem_base)
+add_layer(comm trainmem_memory MPI::MPI_C)
+add_layer(workload trainmem_comm)
+add_layer(fault trainmem_workload)
+add_layer(report trainmem_fault)
+add_layer(run trainmem_report)
+add_layer(tools trainmem_run)
+add_layer(cli trainmem_tools)
 
 file(GLOB_RECURSE configs CONFIGURE_DEPENDS configs/*.yaml configs/*.json)
-add_custom_command(OUTPUT shipped_files.c
-  COMMAND ${CMAKE_COMMAND} -DCONFIGS=${PROJECT_SOURCE_DIR}/configs -DOUTPUT=shipped_files.c
-          -P ${PROJECT_SOURCE_DIR}/cmake/shipped.cmake
-  DEPENDS ${configs} cmake/shipped.cmake VERBATIM)
+add_custom_command(OUTPUT builtin_texts.c
+  COMMAND ${CMAKE_COMMAND} -DCONFIGS=${PROJECT_SOURCE_DIR}/configs -DOUTPUT=builtin_texts.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/builtin_files.cmake
+  DEPENDS ${configs} cmake/builtin_files.cmake VERBATIM)
+target_sources(trainmem_base PRIVATE builtin_texts.c)
 
-add_library(trainmem_core STATIC ${sources} shipped_files.c)
-target_link_libraries(trainmem_core PUBLIC MPI::MPI_C PkgConfig::LIBS m ${CMAKE_DL_LIBS})
 # glibc has iconv, but conda-forge's iconv.h hides glibc's and needs its own library.
 find_library(ICONV_LIBRARY iconv HINTS "${mpi_bin}/../lib" ${LIBS_LIBRARY_DIRS} NO_SYSTEM_ENVIRONMENT_PATH)
 if(ICONV_LIBRARY)
-  target_link_libraries(trainmem_core PUBLIC ${ICONV_LIBRARY})
+  target_link_libraries(trainmem_base PUBLIC ${ICONV_LIBRARY})
 endif()
-set_source_files_properties(cli/mpirun.c PROPERTIES
+set_source_files_properties(run/launch/mpirun.c PROPERTIES
   COMPILE_DEFINITIONS TRAINMEM_BUILD_MPIRUN="${MPIEXEC_EXECUTABLE}")
-
-# Each *_isa.c is compiled once for each instruction set; memory/isa.h picks one at run time.
-function(add_isa name)
-  add_library(isa_${name} OBJECT ${isa_sources})
-  target_compile_definitions(isa_${name} PRIVATE ISA_SUFFIX=${name} ISA_IS_${name})
-  target_compile_options(isa_${name} PRIVATE ${ARGN})
-  target_sources(trainmem_core PRIVATE $<TARGET_OBJECTS:isa_${name}>)
-endfunction()
-if(NOT TRAINMEM_SANITIZE) # unrolled loops take minutes to instrument
-  set(unroll -funroll-loops)
-endif()
-add_isa(scalar -fno-tree-vectorize)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_isa(avx2 -mavx2 -mpclmul ${unroll})
-  add_isa(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mgfni -mvpclmulqdq ${unroll})
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_isa(neon -march=armv8-a+crc ${unroll})
-endif()
 
 include(cmake/cuda.cmake)
 
 add_executable(trainmem cli/main.c)
-target_link_libraries(trainmem PRIVATE trainmem_core)
+target_link_libraries(trainmem PRIVATE trainmem_cli)
 link_cuda(trainmem)
 include(cmake/package.cmake)
 
 add_executable(code_speed EXCLUDE_FROM_ALL experiments/code_speed.c)
-target_link_libraries(code_speed PRIVATE trainmem_core)
+target_link_libraries(code_speed PRIVATE trainmem_workload)
 
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 if(CMOCKA_FOUND)

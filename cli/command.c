@@ -193,7 +193,7 @@ static bool take_flag(struct arguments *arguments, int *at, struct error *error)
   size_t length = strcspn(word, "=");
   char known[192] = "";
   for (const struct flag_row *row = flag_rows; row->name; row++) {
-    if (!(row->flag & arguments->command->flags))
+    if (!(row->flag & arguments->accepted_flags))
       continue;
     if (row->help)
       text_append(known, sizeof known, "%s%s", known[0] ? ", " : "", row->name);
@@ -207,12 +207,14 @@ static bool take_flag(struct arguments *arguments, int *at, struct error *error)
     return set_flag(arguments, row, value, error);
   }
   return fail_input(error, "%.*s is not a flag of `%s` in this version; these are: %s%s",
-                    (int)length, word, arguments->command->name, known,
-                    arguments->command->takes_overrides ? ". Keys are written key=value" : "");
+                    (int)length, word, arguments->command, known,
+                    command_find(arguments->command, error)->takes_overrides
+                        ? ". Keys are written key=value"
+                        : "");
 }
 
 static bool take_word(struct arguments *arguments, char *word, struct error *error) {
-  const struct command *command = arguments->command;
+  const struct command *command = command_find(arguments->command, error);
   bool has_key = word[strcspn(word, "=/")] == '='; /* runs/a=1/s.yaml is a path */
   if (command->takes_overrides && has_key)
     arguments->overrides[arguments->override_count++] = word;
@@ -245,9 +247,12 @@ bool arguments_parse(struct arguments *arguments, int count, char **words, struc
   const char *name = count > 1 ? words[1] : "help";
   if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0)
     name = "help";
-  arguments->command = command_find(strcmp(name, "--version") == 0 ? "version" : name, error);
+  const struct command *command =
+      command_find(strcmp(name, "--version") == 0 ? "version" : name, error);
   arguments->overrides = calloc((size_t)count + 1, sizeof(char *));
-  bool ok = arguments->command && (arguments->overrides || fail_memory(error));
+  arguments->command = command ? command->name : NULL;
+  arguments->accepted_flags = command ? command->flags : 0;
+  bool ok = command && (arguments->overrides || fail_memory(error));
   for (int at = 2; ok && at < count; at++)
     ok = words[at][0] == '-' ? take_flag(arguments, &at, error)
                              : take_word(arguments, words[at], error);

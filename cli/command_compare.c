@@ -1,7 +1,8 @@
 #include "base/text.h"
-#include "cli/console.h"
-#include "report/comparison.h"
-#include "report/result.h"
+#include "cli/command.h"
+#include "report/export/result.h"
+#include "report/text/console.h"
+#include "tools/compare/comparison.h"
 
 /* The exit code is of speed alone, so a script's user should hear of this. */
 static void warn_if_unsound(struct console *console, const struct compared *run) {
@@ -30,7 +31,7 @@ static int compare(struct console *console, const struct compared *a, const stru
 }
 
 int command_compare(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   struct error error = {CODE_BAD_INPUT, "name two runs' output folders: trainmem compare A B"};
   struct compared a = {0};
   struct compared b = {0};

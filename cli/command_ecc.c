@@ -3,9 +3,10 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cli/console.h"
-#include "memory/patterns.h"
-#include "report/trials.h"
+#include "cli/command.h"
+#include "memory/ecc/error_patterns.h"
+#include "report/export/trials.h"
+#include "report/text/console.h"
 
 #define MOST_EXHAUSTIVE 1e8
 
@@ -65,7 +66,7 @@ static void show(const struct arguments *arguments, int index,
 }
 
 int command_ecc(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   struct error error;
   int index = arguments->subject ? text_find(code_names, arguments->subject) : -1;
   if (!check(arguments, index, &error))

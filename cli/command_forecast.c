@@ -1,9 +1,10 @@
-#include "cli/console.h"
-#include "cli/forecast.h"
-#include "report/forecast.h"
+#include "cli/command.h"
+#include "report/text/console.h"
+#include "report/text/summary_forecast.h"
+#include "tools/forecast/forecast.h"
 
 int command_forecast(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   struct forecast_settings settings;
   struct forecast forecast;
   struct error error;

@@ -1,22 +1,24 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/shipped.h"
+#include "base/builtin_files.h"
 #include "base/text.h"
-#include "cli/console.h"
+#include "cli/command.h"
 #include "cli/manual.h"
-#include "cli/probe.h"
-#include "cli/scenario.h"
-#include "report/summary.h"
+#include "report/text/console.h"
+#include "report/text/summary.h"
+#include "run/scenario/scenario.h"
+#include "tools/forecast/forecast_settings.h"
+#include "tools/probe/probe.h"
 
 static void show_pair(int indent, const char *label, const char *text) {
   printf("  %-*s", indent - 2, label);
   summary_fold(stdout, indent, text);
 }
 
-static void show_shipped(const char *label, const struct shipped *list) {
+static void show_shipped(const char *label, const struct builtin_file *list) {
   char names[512] = "";
-  shipped_append_names(names, sizeof names, list);
+  builtin_append_names(names, sizeof names, list);
   show_pair(13, label, names);
 }
 
@@ -44,9 +46,9 @@ static void show_keys(void) {
   puts("\nKeys of a fault; what it leaves out is drawn from the seed:");
   show_options(&fault_options, NULL);
   puts("\nShipped:");
-  show_shipped("scenarios", shipped_scenarios);
-  show_shipped("models", shipped_models);
-  show_shipped("tables", shipped_tables);
+  show_shipped("scenarios", builtin_scenarios);
+  show_shipped("models", builtin_models);
+  show_shipped("tables", builtin_tables);
 }
 
 static void show_table(const char *title, const struct option_table *table) {
@@ -135,9 +137,9 @@ static void show_json(void) {
 }
 
 int command_help(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   struct error error;
-  const char *topic = arguments->flags & FLAG_HELP ? arguments->command->name : arguments->subject;
+  const char *topic = arguments->flags & FLAG_HELP ? arguments->command : arguments->subject;
   bool keys = topic && strcmp(topic, "scenario") == 0;
   const struct command *command = topic && !keys ? command_find(topic, &error) : NULL;
   if (topic && !keys && !command)

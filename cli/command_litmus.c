@@ -5,11 +5,12 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "cli/inquiry.h"
-#include "cli/litmus_ranks.h"
-#include "cli/scenario.h"
-#include "cli/site.h"
-#include "report/result.h"
+#include "cli/command.h"
+#include "report/export/result.h"
+#include "run/job/site.h"
+#include "run/launch/tool_launch.h"
+#include "run/scenario/scenario.h"
+#include "tools/litmus/litmus_ranks.h"
 
 enum { USUAL_RUNS = 1000, MOST_RANKS = 64 };
 
@@ -163,27 +164,27 @@ static bool work(const struct arguments *arguments, struct console *console, str
 /* The ranks are given values, and not the file, which may be a pipe. */
 static bool start_ranks(struct console *console, const struct scenario *scenario, uint64_t runs,
                         json_t **result, struct error *error) {
-  struct words settings = {0};
+  struct argv settings = {0};
   json_t *values = echo_keys(scenario);
   for (const char *const *key = litmus_keys; *key; key++) {
     char *text = json_dumps(json_at(values, *key), JSON_ENCODE_ANY);
     settings.failed |= !text;
-    words_add_format(&settings, "%s=%s", *key, text ? text : "");
+    argv_add_format(&settings, "%s=%s", *key, text ? text : "");
     free(text);
   }
-  words_add_format(&settings, "--trials=%" PRIu64, runs);
+  argv_add_format(&settings, "--trials=%" PRIu64, runs);
   warn_of_idle_keys(console, scenario);
-  const struct inquiry inquiry = {"litmus", "the tests", LITMUS_THREADS, NULL, &settings};
-  bool ok = settings.failed ? fail_memory(error) : inquiry_launch(console, &inquiry, result, error);
-  words_free(&settings);
+  const struct tool tool = {"litmus", "the tests", LITMUS_THREADS, NULL, &settings};
+  bool ok = settings.failed ? fail_memory(error) : tool_launch(console, &tool, result, error);
+  argv_free(&settings);
   json_decref(values);
   return ok;
 }
 
 int command_litmus(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   if (comm_launched() || console.relayed)
-    return inquiry_serve(arguments, &(struct inquiry_rank){work, show});
+    return tool_serve(arguments, &(struct tool_rank){work, show});
   struct scenario scenario;
   struct error error;
   json_t *result = NULL;

@@ -1,12 +1,13 @@
 #include <math.h>
 
-#include "cli/console.h"
-#include "cli/fit.h"
-#include "cli/job_memory.h"
-#include "cli/job_tiers.h"
-#include "report/summary.h"
-#include "workload/reuse.h"
-#include "workload/traffic.h"
+#include "cli/command.h"
+#include "report/text/console.h"
+#include "report/text/summary.h"
+#include "run/job/fit.h"
+#include "run/job/job_memory.h"
+#include "run/job/job_tiers.h"
+#include "workload/analysis/reuse_distance.h"
+#include "workload/analysis/traffic.h"
 
 static void put_memory(json_t *plan, const struct job *job) {
   struct error advice = {0};
@@ -70,8 +71,8 @@ static json_t *whole_bytes(double bytes) {
 
 /* On the first worker, or for what it has not, on the first server. */
 static bool put_reuse(json_t *plan, const struct partition *partition, struct error *error) {
-  const struct grid *grid = &partition->shards.grid;
-  int ranks[] = {0, grid->servers ? grid_workers(grid) : 0};
+  const struct mesh *mesh = &partition->shards.mesh;
+  int ranks[] = {0, mesh->servers ? mesh_workers(mesh) : 0};
   struct reuse reuse[2][REGION_COUNT];
   if (!reuse_measure(partition, ranks[0], reuse[0], error) ||
       !reuse_measure(partition, ranks[1], reuse[1], error))
@@ -103,7 +104,7 @@ static bool show_plan(const struct job *job, bool as_json, struct error *error) 
 }
 
 int command_plan(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   struct scenario scenario;
   struct site site = {0};
   struct job job = {0};

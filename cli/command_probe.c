@@ -2,11 +2,12 @@
  * starts the ranks. */
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cli/inquiry.h"
-#include "cli/mpirun.h"
-#include "cli/probe.h"
-#include "report/probe_file.h"
-#include "report/result.h"
+#include "cli/command.h"
+#include "report/export/probe_file.h"
+#include "report/export/result.h"
+#include "run/launch/mpirun.h"
+#include "run/launch/tool_launch.h"
+#include "tools/probe/probe.h"
 
 static bool load(const struct arguments *arguments, struct probe *probe, struct error *error) {
   return probe_settings_load(&probe->settings, arguments->subject, arguments->overrides,
@@ -63,37 +64,37 @@ static bool check_here(struct probe *probe, int ranks, struct error *error) {
 
 static bool start_ranks(const struct arguments *arguments, struct console *console,
                         struct probe *probe, json_t **result, struct error *error) {
-  struct words mpi_args = {0};
-  struct words settings = {0};
-  const struct inquiry inquiry = {"probe", "the probe",
-                                  arguments->ranks ? arguments->ranks : usual_ranks(probe),
-                                  arguments->ranks ? &mpi_args : NULL, &settings};
+  struct argv mpi_args = {0};
+  struct argv settings = {0};
+  const struct tool tool = {"probe", "the probe",
+                            arguments->ranks ? arguments->ranks : usual_ranks(probe),
+                            arguments->ranks ? &mpi_args : NULL, &settings};
   if (!arguments->ranks && arguments->flags & FLAG_MPI_ARGS)
     return fail_input(error, "--mpi-args needs --ranks, to say how many ranks there are to place");
-  words_add(&settings, arguments->subject);
+  argv_add(&settings, arguments->subject);
   for (size_t i = 0; i < arguments->override_count; i++)
-    words_add(&settings, arguments->overrides[i]);
+    argv_add(&settings, arguments->overrides[i]);
   bool ok = mpirun_split(arguments->mpi_args, &mpi_args, error) && check_out(arguments, error) &&
             ((arguments->ranks && !mpirun_stays_local(&mpi_args)) ||
-             check_here(probe, inquiry.ranks, error)) &&
-            inquiry_launch(console, &inquiry, result, error);
-  words_free(&settings);
-  words_free(&mpi_args);
+             check_here(probe, tool.ranks, error)) &&
+            tool_launch(console, &tool, result, error);
+  argv_free(&settings);
+  argv_free(&mpi_args);
   return ok;
 }
 
 int command_probe(const struct arguments *arguments) {
-  static const struct inquiry_rank as_rank = {work, show};
-  struct console console = console_for(arguments);
+  static const struct tool_rank as_rank = {work, show};
+  struct console console = arguments_console(arguments);
   struct probe probe = {0};
   struct error error;
   json_t *result = NULL;
   if (comm_launched() || console.relayed)
-    return inquiry_serve(arguments, &as_rank);
+    return tool_serve(arguments, &as_rank);
   if (!load(arguments, &probe, &error))
     return console_error(&console, &error);
   if (!arguments->ranks && probe_kinds[probe.settings.id]->least_ranks == 1)
-    return inquiry_serve(arguments, &as_rank);
+    return tool_serve(arguments, &as_rank);
   int code = start_ranks(arguments, &console, &probe, &result, &error)
                  ? show(arguments, &console, result)
                  : console_error(&console, &error);

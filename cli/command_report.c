@@ -1,6 +1,7 @@
 #include "base/text.h"
-#include "cli/console.h"
-#include "report/report.h"
+#include "cli/command.h"
+#include "report/html/report.h"
+#include "report/text/console.h"
 
 static void show_path(const char *label, const char *name) {
   struct path path = path_join("", name);
@@ -20,7 +21,7 @@ static void show_written(const json_t *written, const char *export_to) {
 }
 
 int command_report(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   struct error error;
   json_t *written = NULL;
   bool ok =

@@ -1,11 +1,12 @@
-#include "cli/console.h"
-#include "report/folder.h"
-#include "report/liveness.h"
-#include "report/sweep_rows.h"
-#include "report/trials.h"
+#include "cli/command.h"
+#include "report/export/liveness.h"
+#include "report/export/run_folder.h"
+#include "report/export/sweep_rows.h"
+#include "report/export/trials.h"
+#include "report/text/console.h"
 
 int command_status(const struct arguments *arguments) {
-  struct console console = console_for(arguments);
+  struct console console = arguments_console(arguments);
   const char *folder = arguments->subject;
   struct error error = {CODE_BAD_INPUT, "name a run's output folder: trainmem status DIR"};
   json_t *result = NULL;

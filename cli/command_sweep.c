@@ -4,14 +4,15 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/rank.h"
-#include "cli/sweep_child.h"
-#include "cli/sweep_folder.h"
-#include "report/sweep_rows.h"
+#include "cli/command.h"
+#include "report/export/sweep_rows.h"
+#include "run/rank/rank.h"
+#include "tools/sweep/sweep_child.h"
+#include "tools/sweep/sweep_folder.h"
 
 struct sweeper {
   struct console console;
-  struct vigil vigil;
+  struct event_loop event_loop;
   struct path self;
   struct sweep_plan plan;
   struct sweep_folder folder;
@@ -56,8 +57,8 @@ static bool fail_stopped(struct error *error) {
 static json_t *start_and_await(struct sweeper *sweeper, size_t row, const char *label,
                                struct error *error) {
   struct path run_folder;
-  struct words arguments = {0};
-  struct sweep_child child = {.vigil = &sweeper->vigil,
+  struct argv arguments = {0};
+  struct sweep_child child = {.event_loop = &sweeper->event_loop,
                               .console = &sweeper->console,
                               .self = sweeper->self.text,
                               .label = label,
@@ -67,7 +68,7 @@ static json_t *start_and_await(struct sweeper *sweeper, size_t row, const char *
     return NULL;
   sweep_plan_add_arguments(&sweeper->plan, row, &arguments);
   json_t *result = sweep_child_run(&child, &arguments, error);
-  words_free(&arguments);
+  argv_free(&arguments);
   return result;
 }
 
@@ -75,13 +76,13 @@ static json_t *start_and_await(struct sweeper *sweeper, size_t row, const char *
 static bool do_run(struct sweeper *sweeper, size_t row, struct error *error) {
   char label[48];
   text_format(label, sizeof label, "[%zu/%zu]", sweeper->done + 1, sweeper->total);
-  if (vigil_stop_requested(&sweeper->vigil))
+  if (event_loop_stop_requested(&sweeper->event_loop))
     return fail_stopped(error);
   json_t *result = start_and_await(sweeper, row, label, error);
   if (!result)
     return false;
-  bool stopped =
-      vigil_stop_requested(&sweeper->vigil) || json_count_at(result, "exit_code") == CODE_STOPPED;
+  bool stopped = event_loop_stop_requested(&sweeper->event_loop) ||
+                 json_count_at(result, "exit_code") == CODE_STOPPED;
   if (!stopped) {
     sweep_folder_enter_run(&sweeper->folder, result);
     sweeper->done++;
@@ -137,18 +138,18 @@ static int open_and_sweep(struct sweeper *sweeper) {
   if (uv_exepath(sweeper->self.text, &self_size) != 0)
     return console_error(&sweeper->console,
                          &(struct error){CODE_SYSTEM, "cannot find this program's own path"});
-  if (!vigil_open(&sweeper->vigil, &error))
+  if (!event_loop_open(&sweeper->event_loop, &error))
     return console_error(&sweeper->console, &error);
   bool opened = sweep_folder_open(&sweeper->folder, &sweeper->plan, &error) &&
                 sweep_folder_settle_run(&sweeper->folder, &error);
   int code = opened ? sweep_and_show(sweeper) : console_error(&sweeper->console, &error);
   sweep_folder_close(&sweeper->folder);
-  vigil_close(&sweeper->vigil);
+  event_loop_close(&sweeper->event_loop);
   return code;
 }
 
 int command_sweep(const struct arguments *arguments) {
-  struct sweeper sweeper = {.console = console_for(arguments)};
+  struct sweeper sweeper = {.console = arguments_console(arguments)};
   struct error error = {CODE_BAD_INPUT, "`sweep` starts MPI itself, for each run; start it "
                                         "without mpirun or srun, and give --ranks"};
   if (comm_launched())

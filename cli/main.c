@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "cli/command.h"
-#include "cli/console.h"
-#include "cli/rank.h"
-#include "cli/supervisor.h"
-#include "cli/sweep_child.h"
+#include "report/text/console.h"
+#include "run/launch/supervisor.h"
+#include "run/rank/rank.h"
+#include "tools/sweep/sweep_child.h"
 
 int main(int count, char **words) {
   if (count > 2 && strcmp(words[1], SUPERVISOR_EXEC_WORD) == 0)
@@ -20,7 +20,7 @@ int main(int count, char **words) {
   else if (arguments.flags & FLAG_HELP)
     code = command_help(&arguments);
   else
-    code = arguments.command->run(&arguments);
+    code = command_find(arguments.command, &error)->run(&arguments);
   arguments_free(&arguments);
   if ((fflush(stdout) != 0 || ferror(stdout)) && code == CODE_OK) {
     perror("trainmem: cannot write to standard output");

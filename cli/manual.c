@@ -1,10 +1,11 @@
 #include "cli/manual.h"
 
-#include "base/shipped.h"
+#include "base/builtin_files.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/probe.h"
-#include "cli/scenario.h"
+#include "run/scenario/scenario.h"
+#include "tools/forecast/forecast_settings.h"
+#include "tools/probe/probe.h"
 
 /* As one line of roff, which no text can turn into a request. */
 static void put_line(FILE *out, const char *font, const char *text) {
@@ -90,7 +91,7 @@ void manual_write_page(FILE *out) {
         "It may also be one that is shipped:\n",
         out);
   char names[512] = "";
-  shipped_append_names(names, sizeof names, shipped_scenarios);
+  builtin_append_names(names, sizeof names, builtin_scenarios);
   put_line(out, "", names);
   put_commands(out);
   fputs(".SH \"SCENARIO KEYS\"\n", out);
@@ -114,7 +115,7 @@ void manual_write_page(FILE *out) {
   fputs(".SH \"SEE ALSO\"\n.BR mpirun (1),\nand the manual in share/doc/trainmem.\n", out);
 }
 
-static void put_shipped(FILE *out, const char *before, const struct shipped *list) {
+static void put_shipped(FILE *out, const char *before, const struct builtin_file *list) {
   for (; list->name; list++)
     fprintf(out, " %s%s", before, list->name);
 }
@@ -131,7 +132,7 @@ static void put_keys(FILE *out, const struct option_table *table, const char *co
     for (const char *const *name = is_switch ? switches : option->choices; name && *name; name++)
       fprintf(out, " %s=%s", option->key, *name);
     if (strcmp(option->key, "model") == 0)
-      put_shipped(out, "model=", shipped_models);
+      put_shipped(out, "model=", builtin_models);
   }
 }
 
@@ -159,7 +160,7 @@ static void put_words(FILE *out, const struct command *command) {
   } else if (command->run == command_forecast) {
     put_keys(out, &forecast_options, NULL);
   } else if (command->takes_overrides) {
-    put_shipped(out, "", shipped_scenarios);
+    put_shipped(out, "", builtin_scenarios);
     put_keys(out, &scenario_options, command->run == command_litmus ? litmus_keys : NULL);
   }
   fputs("' ;;\n", out);

@@ -4,7 +4,7 @@
 #                 to doubles
 #   gpu_code      what nvcc compiles, unless TRAINMEM_CUDA is off
 #
-# A program without them takes the *_absent.c files from trainmem_core.
+# A program without them takes the *_absent.c files from trainmem_memory and trainmem_comm.
 if(NOT CMAKE_CROSSCOMPILING)
   find_package(CUDAToolkit 12.0 QUIET)
 endif()
@@ -15,7 +15,7 @@ if(CUDAToolkit_FOUND)
 endif()
 
 if(CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
-  add_library(gpu_calls OBJECT EXCLUDE_FROM_ALL memory/gpu_driver_cuda.c comm/nccl_driver_cuda.c)
+  add_library(gpu_calls OBJECT EXCLUDE_FROM_ALL memory/device/gpu_driver_cuda.c comm/transport/nccl_driver_cuda.c)
   target_include_directories(gpu_calls SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 endif()
 
@@ -28,7 +28,7 @@ if(TARGET gpu_calls AND TRAINMEM_CUDA)
   endif()
   set(CMAKE_CUDA_STANDARD 17)
   enable_language(CUDA)
-  file(GLOB kernel_sources CONFIGURE_DEPENDS memory/*.cu)
+  file(GLOB kernel_sources CONFIGURE_DEPENDS memory/device/*.cu)
   add_library(gpu_code OBJECT ${kernel_sources})
   # As on the processor, no product may be fused with a sum.
   target_compile_options(gpu_code PRIVATE --fmad=false --threads=2 -Xptxas=--warn-on-spills

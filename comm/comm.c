@@ -11,11 +11,11 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/units.h"
-#include "memory/plain.h"
+#include "memory/host/bandwidth_kernels.h"
 
 enum { BEATS_PER_TIMEOUT = 16, REGROUP_LEAST_S = 20, SPIN_OUT_NS = 10000 };
 enum { LARGE_PART_BYTES = 32 * 1024 }; /* MPI copies smaller messages on the sender's side */
-#define PULSE_NS (25 * NS_PER_MS)
+#define KEEPALIVE_NS (25 * NS_PER_MS)
 
 const char *const tag_names[] = {"weights", "gradients", "forward", "backward", "redundancy",
                                  "repair",  "sums",      "records", "receipt",  "heartbeat",
@@ -171,10 +171,10 @@ void comm_beat(struct comm *comm) {
   comm = comm_whole(comm);
   let_go(comm->team ? comm->team : comm);
   advance_wire(comm->team ? comm->team : comm);
-  uint64_t now = comm->heartbeat.running || comm->on_pulse ? clock_now_ns() : 0;
-  if (comm->on_pulse && now - comm->pulse_ns > PULSE_NS) {
-    comm->pulse_ns = now;
-    comm->on_pulse(comm->pulse_context);
+  uint64_t now = comm->heartbeat.running || comm->on_keepalive ? clock_now_ns() : 0;
+  if (comm->on_keepalive && now - comm->keepalive_ns > KEEPALIVE_NS) {
+    comm->keepalive_ns = now;
+    comm->on_keepalive(comm->keepalive_context);
   }
   if (comm->heartbeat.running && now - comm->heartbeat.polled_ns >= NS_PER_MS)
     keep_beat(comm, now);
@@ -184,8 +184,8 @@ static void beat_once(void *comm) {
   comm_beat(comm);
 }
 
-struct pulse comm_beating(struct comm *comm) {
-  return (struct pulse){beat_once, comm};
+struct keepalive comm_beating(struct comm *comm) {
+  return (struct keepalive){beat_once, comm};
 }
 
 static bool serve(struct comm *comm) {
@@ -202,8 +202,8 @@ static void poll_on_beat(void *comm) {
   serve(comm);
 }
 
-struct pulse comm_pulse(struct comm *comm) {
-  return (struct pulse){poll_on_beat, comm};
+struct keepalive comm_keepalive(struct comm *comm) {
+  return (struct keepalive){poll_on_beat, comm};
 }
 
 /* A sleep would overshoot a modelled latency of microseconds, so there is none just before one
@@ -230,13 +230,18 @@ static void start_beating(struct comm *comm) {
     listen_for_beat(comm);
 }
 
-bool comm_open(struct comm *comm, uint64_t timeout_ns, struct error *error) {
+const struct transport *comm_launcher_transport(void) {
+  return comm_launched() ? &transport_mpi : NULL;
+}
+
+bool comm_open(struct comm *comm, const struct transport *transport, uint64_t timeout_ns,
+               struct error *error) {
   *comm = (struct comm){.ranks = 1, .lost_rank = -1, .speaks = true, .timeout_ns = timeout_ns};
-  if (comm_launched()) {
-    comm->channel = transport_mpi.open(&comm->rank, &comm->ranks);
+  if (transport) {
+    comm->channel = transport->open(&comm->rank, &comm->ranks);
     if (!comm->channel)
       return fail_system(error, "MPI did not start");
-    comm->transport = &transport_mpi;
+    comm->transport = transport;
   }
   start_beating(comm);
   return true;
@@ -244,7 +249,7 @@ bool comm_open(struct comm *comm, uint64_t timeout_ns, struct error *error) {
 
 void comm_set_timeout(struct comm *comm, uint64_t timeout_ns) {
   comm->timeout_ns = timeout_ns;
-  comm->pulse_ns = 0;
+  comm->keepalive_ns = 0;
   comm->heartbeat.heard_ns = clock_now_ns();
 }
 
@@ -280,7 +285,9 @@ bool comm_split(struct comm *whole, int ranks, struct comm *team) {
 }
 
 bool comm_can_survive(const struct comm *comm) {
-  return transport_mpi.can_survive(comm ? comm->channel : NULL);
+  if (!comm)
+    return transport_mpi.can_survive(NULL);
+  return comm->transport && comm->transport->can_survive(comm->channel);
 }
 
 bool comm_reserve(struct comm *comm, int spares) {
@@ -468,7 +475,7 @@ bool comm_gather(struct comm *comm, const void *mine, void *at_rank_0, size_t by
   return gather(comm, mine, at_rank_0, bytes, false);
 }
 
-bool comm_gather_all(struct comm *comm, const void *mine, void *all, size_t bytes) {
+bool comm_allgather(struct comm *comm, const void *mine, void *all, size_t bytes) {
   return gather(comm, mine, all, bytes, true);
 }
 
@@ -494,22 +501,22 @@ bool comm_broadcast_json(struct comm *comm, json_t **value, int root) {
   return ok;
 }
 
-void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count,
-                       enum reduction reduction) {
+void comm_start_allreduce(struct comm *comm, struct request *request, uint64_t *values,
+                          size_t count, enum reduction reduction) {
   if (comm->ranks > 1 && comm_ok(comm))
     check_started(comm, request,
                   comm->transport->reduce(comm->channel, request, values, count, reduction));
 }
 
-bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction) {
+bool comm_allreduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction) {
   struct request request = {0};
-  comm_start_reduce(comm, &request, values, count, reduction);
+  comm_start_allreduce(comm, &request, values, count, reduction);
   return comm_wait(comm, &request);
 }
 
 bool comm_barrier(struct comm *comm) {
   uint64_t nothing = 0;
-  return comm_reduce(comm, &nothing, 1, REDUCE_MAX);
+  return comm_allreduce(comm, &nothing, 1, REDUCE_MAX);
 }
 
 void comm_start_float_sum(struct comm *comm, struct request *request, const float *mine,
@@ -523,7 +530,7 @@ void comm_start_float_sum(struct comm *comm, struct request *request, const floa
 
 bool comm_agree(struct comm *comm, bool ok, struct error *error) {
   uint64_t from_end = ok ? 0 : (uint64_t)(comm->ranks - comm->rank);
-  if (comm_reduce(comm, &from_end, 1, REDUCE_MAX) && from_end > 0)
+  if (comm_allreduce(comm, &from_end, 1, REDUCE_MAX) && from_end > 0)
     comm_broadcast(comm, error, sizeof *error, comm->ranks - (int)from_end);
   if (!comm_ok(comm))
     *error = comm_whole(comm)->error;

@@ -10,10 +10,10 @@
 
 #include "base/arena.h"
 #include "base/json.h"
-#include "base/pulse.h"
-#include "comm/link.h"
-#include "comm/transport.h"
-#include "memory/gpu.h"
+#include "base/keepalive.h"
+#include "comm/link_model.h"
+#include "comm/transport/transport.h"
+#include "memory/device/gpu.h"
 
 enum tag {
   TAG_WEIGHTS,
@@ -53,13 +53,14 @@ struct comm {
   uint64_t sent_messages[TAG_COUNT];
   uint64_t sent_bytes[TAG_COUNT]; /* payload only */
   struct heartbeat heartbeat;
-  void (*on_pulse)(void *context); /* called some forty times a second, for as long as we poll */
-  void *pulse_context;
-  uint64_t pulse_ns;
+  void (*on_keepalive)(
+      void *context); /* called some forty times a second, for as long as we poll */
+  void *keepalive_context;
+  uint64_t keepalive_ns;
   bool (*on_poll)(void *context); /* does work for other ranks, and returns whether there was any */
   void *poll_context;
 
-  /* For messages on a GPU: see comm/wire.h. */
+  /* For messages on a GPU: see comm/transport/gpu_transport.h. */
   struct gpu *gpu;
   const struct transport *wire_transport;
   struct channel *wire_channel;
@@ -98,7 +99,11 @@ void message_copy(struct message *to, const struct message *from); /* likewise, 
 
 bool comm_launched(void);
 void comm_describe(char *out, size_t size);
-bool comm_open(struct comm *comm, uint64_t timeout_ns, struct error *error);
+
+/* MPI if a launcher started this process, and otherwise NULL, which opens a lone rank. */
+const struct transport *comm_launcher_transport(void);
+bool comm_open(struct comm *comm, const struct transport *transport, uint64_t timeout_ns,
+               struct error *error);
 void comm_set_timeout(struct comm *comm, uint64_t timeout_ns);
 
 /* Ends the heartbeats. After it a rank may take its time, but may only close. */
@@ -136,11 +141,11 @@ bool comm_regroup(struct comm *comm);
 void comm_poll(struct comm *comm);
 
 /* The same, for long work in the folders that cannot see this one. */
-struct pulse comm_pulse(struct comm *comm);
+struct keepalive comm_keepalive(struct comm *comm);
 
 /* A poll that does no work for other ranks, for a caller that is inside a load or store. */
 void comm_beat(struct comm *comm);
-struct pulse comm_beating(struct comm *comm);
+struct keepalive comm_beating(struct comm *comm);
 
 /* One turn of a wait that began, or last saw any work done, at `since_ns`. */
 void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns);
@@ -174,13 +179,13 @@ bool comm_receive_now(struct comm *comm, struct message *message, uint64_t capac
                       enum tag tag);
 
 bool comm_gather(struct comm *comm, const void *mine, void *at_rank_0, size_t bytes);
-bool comm_gather_all(struct comm *comm, const void *mine, void *all, size_t bytes);
+bool comm_allgather(struct comm *comm, const void *mine, void *all, size_t bytes);
 bool comm_broadcast(struct comm *comm, void *data, size_t bytes, int root);
 /* Every other rank gets a new reference to what `root` has, which may be NULL. */
 bool comm_broadcast_json(struct comm *comm, json_t **value, int root);
-void comm_start_reduce(struct comm *comm, struct request *request, uint64_t *values, size_t count,
-                       enum reduction reduction);
-bool comm_reduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
+void comm_start_allreduce(struct comm *comm, struct request *request, uint64_t *values,
+                          size_t count, enum reduction reduction);
+bool comm_allreduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
 bool comm_barrier(struct comm *comm);
 
 /* The transport's own all-reduce. Its order of addition is unknown, so it is not for training. */

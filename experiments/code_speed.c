@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/median.h"
 #include "base/numbers.h"
-#include "memory/plain.h"
+#include "memory/host/bandwidth_kernels.h"
 #include "memory/region.h"
 
 enum work { READ, LOAD, STORE, WORKS };
@@ -40,7 +40,7 @@ static void measure(enum isa isa, int code, const struct arena *arena) {
   double plain_gbps[TURNS];
   double ratios[WORKS][TURNS];
   uint64_t slice = 0;
-  memory_carve(&memory, &options, &rewound);
+  memory_allocate(&memory, &options, &rewound);
   for (uint64_t page = 0; page < region->bytes / PAGE_BYTES; page++)
     region->pages[page] = (struct page){0};
   for (uint64_t at = 0; at < region->bytes; at += SLICE_BYTES)

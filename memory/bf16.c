@@ -1,7 +1,7 @@
 #include "memory/bf16.h"
 
 #include "base/numbers.h"
-#include "memory/elements.h"
+#include "memory/element_math.h"
 
 typedef uint32_t float_bits __attribute__((may_alias));
 typedef uint16_t half_bits __attribute__((may_alias));

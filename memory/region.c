@@ -5,15 +5,15 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "memory/fused.h"
-#include "memory/pages.h"
-#include "memory/view.h"
+#include "memory/device/fused_ops.h"
+#include "memory/device/host_view.h"
+#include "memory/page_state.h"
 
 #define COLD_REGION_BYTES (16 * MIB)
 
 const uint8_t AS_STORED[1];
 
-static void carve_bits(struct region *region, struct arena *arena) {
+static void allocate_bits(struct region *region, struct arena *arena) {
   arena_align(arena, PAGE_BYTES);
   region->data = arena_take(arena, round_up(region->bytes, PAGE_BYTES), 1);
   region->check = arena_take(arena, code_check_bytes(region->code, region->bytes), 1);
@@ -21,16 +21,16 @@ static void carve_bits(struct region *region, struct arena *arena) {
   region->end = arena->base ? arena->base + arena->used_bytes : NULL;
 }
 
-void memory_carve(struct memory *memory, const struct memory_options *options,
-                  struct arena *arena) {
+void memory_allocate(struct memory *memory, const struct memory_options *options,
+                     struct arena *arena) {
   *memory = (struct memory){.retirement = options->retirement};
-  memcpy(memory->pacers, options->pacers, sizeof memory->pacers);
+  memcpy(memory->throttles, options->throttles, sizeof memory->throttles);
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     const struct region_options *own = &options->regions[id];
     struct region *region = &memory->regions[id];
     *region = (struct region){
         .id = id,
-        .tenure = own->tenure,
+        .sharing = own->sharing,
         .backing = own->backing,
         .gpu = options->gpu,
         .bytes = options->bytes[id],
@@ -38,16 +38,16 @@ void memory_carve(struct memory *memory, const struct memory_options *options,
         .code = options->code,
         .kernels = options->code->kernels[options->isa],
         .first_frame = memory->frames,
-        .lane = {own->paced ? &memory->pacers[own->pacer] : NULL, options->bytes[id]},
+        .lane = {own->paced ? &memory->throttles[own->throttle] : NULL, options->bytes[id]},
         .memory = memory};
     memory->frames += divide_up(region->bytes, PAGE_BYTES);
     if (region->gpu)
       memset(&region->gpu->desk->views[id], 0, offsetof(struct gpu_view, data));
-    carve_bits(region, own->arena && region->bytes > 0 ? own->arena : arena);
+    allocate_bits(region, own->arena && region->bytes > 0 ? own->arena : arena);
   }
   for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
     region->pages = arena_take(arena, divide_up(region->bytes, PAGE_BYTES), sizeof *region->pages);
-  bus_carve(&memory->bus, &options->bus, memory->frames * PAGE_BYTES, arena);
+  bus_allocate(&memory->bus, &options->bus, memory->frames * PAGE_BYTES, arena);
 }
 
 void memory_set_paced(struct memory *memory, bool paced) {
@@ -56,7 +56,7 @@ void memory_set_paced(struct memory *memory, bool paced) {
 
 void memory_flush(struct memory *memory) {
   for (enum region_id id = 0; id < REGION_COUNT; id++)
-    pacer_flush(&memory->regions[id].lane);
+    throttle_flush(&memory->regions[id].lane);
 }
 
 uint64_t memory_moved_bytes(const struct memory *memory) {
@@ -81,17 +81,17 @@ static void observe(struct region *region, enum moment moment, uint64_t offset, 
 }
 
 static bool is_paced(const struct region *region) {
-  return region->lane.pacer && !region->memory->unpaced;
+  return region->lane.throttle && !region->memory->unpaced;
 }
 
 static uint64_t begin_access(struct region *region, struct paced_access access) {
-  return is_paced(region) ? pacer_begin(&region->lane, access) : 0;
+  return is_paced(region) ? throttle_begin(&region->lane, access) : 0;
 }
 
 /* The bus never sees an update, since nothing works in place while the bus is watched. */
 static void end_access(struct region *region, struct paced_access access, uint64_t start_ns) {
   if (is_paced(region))
-    pacer_end(&region->lane, access, start_ns);
+    throttle_end(&region->lane, access, start_ns);
   if (region->memory->bus.modelling || region->memory->bus.recording)
     pages_put_on_bus(region, access.offset, access.bytes, access.kind == PACED_STORE);
 }
@@ -109,7 +109,7 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
     finding.state = code->decode(out + at, check, &finding.syndrome);
     if (finding.state == WORD_CLEAN)
       continue;
-    if (finding.state == WORD_CORRECTED && region->tenure != TENURE_BORROWED) {
+    if (finding.state == WORD_CORRECTED && region->sharing != SHARING_READER) {
       struct bits bits = view_of(region, offset + at, code->word_bytes, TO_ALTER);
       memcpy(bits.data, out + at, code->word_bytes);
       memcpy(bits.check, check, code->check_bytes);
@@ -207,7 +207,7 @@ bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint
 }
 
 bool region_allows_work_in_place(const struct region *region) {
-  return allows_short_cuts(region) && region->tenure == TENURE_OWN &&
+  return allows_short_cuts(region) && region->sharing == SHARING_PRIVATE &&
          !region->memory->bus.modelling && !region->memory->bus.recording &&
          region->memory->vanished_count == 0;
 }
@@ -248,9 +248,9 @@ static void pace_update(struct region *const *regions, struct span done, uint64_
     if (!is_paced(regions[i]))
       continue;
     if (region_is_owned(regions[i]->id))
-      pacer_charge(&regions[i]->lane, update, 2 * pass_ns);
+      throttle_charge(&regions[i]->lane, update, 2 * pass_ns);
     else
-      pacer_charge(&regions[i]->lane, load, pass_ns);
+      throttle_charge(&regions[i]->lane, load, pass_ns);
   }
 }
 
@@ -290,7 +290,7 @@ static void check_piece(struct region *region, uint64_t offset, uint64_t bytes) 
 }
 
 void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
-  if (region->tenure == TENURE_BORROWED)
+  if (region->sharing == SHARING_READER)
     return;
   if (region->gpu && bytes > PIECE_BYTES) {
     fused_check(region, offset, bytes);
@@ -328,7 +328,7 @@ void region_store(struct region *region, uint64_t offset, uint64_t bytes, const 
   struct paced_access store = {PACED_STORE, offset, bytes};
   uint64_t start_ns = begin_access(region, store);
   encode(region, offset, bytes, in);
-  if (region->tenure == TENURE_LENT) /* or a store past the cache could outlast the next vote */
+  if (region->sharing == SHARING_WRITER) /* or a store past the cache could outlast the next vote */
     atomic_thread_fence(memory_order_seq_cst);
   end_access(region, store, start_ns);
   if (region->lost_pages)

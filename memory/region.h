@@ -9,11 +9,11 @@
 #define MEMORY_REGION_H
 
 #include "base/arena.h"
-#include "memory/bus.h"
-#include "memory/code.h"
 #include "memory/damage.h"
-#include "memory/gpu.h"
-#include "memory/pacer.h"
+#include "memory/device/gpu.h"
+#include "memory/dram/bus_monitor.h"
+#include "memory/ecc/code.h"
+#include "memory/tier/throttle.h"
 
 /* Work is done in pieces of this size, so that a load, its use and the store all meet in L1. */
 enum { PIECE_BYTES = 4096, PIECE_FLOATS = PIECE_BYTES / sizeof(float) };
@@ -55,7 +55,7 @@ struct page {
 
 /* Several processes may map one copy of a region. Only its lender stores to it, corrects it and
  * retires its pages. A borrower corrects just what it has loaded, and lists what it cannot. */
-enum tenure { TENURE_OWN, TENURE_LENT, TENURE_BORROWED };
+enum region_sharing { SHARING_PRIVATE, SHARING_WRITER, SHARING_READER };
 
 /* Where in a file a lent region begins. */
 struct backing {
@@ -65,9 +65,9 @@ struct backing {
 
 struct region {
   enum region_id id;
-  enum tenure tenure;
+  enum region_sharing sharing;
   struct backing backing;
-  struct gpu *gpu; /* NULL unless it lies there; then memory/view.h reaches its bits */
+  struct gpu *gpu; /* NULL unless it lies there; then memory/device/host_view.h reaches its bits */
   uint8_t *data;   /* on a page boundary */
   uint8_t *check;
   uint8_t *end; /* of the page in which those end */
@@ -80,7 +80,7 @@ struct region {
   struct page *pages;
   uint64_t first_frame;
   uint64_t lost_pages, due_pages;
-  struct pacer_lane lane;
+  struct throttle_lane lane;
   region_observer *observer;
   void *observer_context;
   struct memory *memory;
@@ -111,7 +111,7 @@ struct vanished {
 /* One rank's regions, and what their loads have found. */
 struct memory {
   struct region regions[REGION_COUNT];
-  struct pacer pacers[REGION_COUNT]; /* each under the first region of its tier */
+  struct throttle throttles[REGION_COUNT]; /* each under the first region of its tier */
   bool unpaced;
   struct bus bus;
   uint64_t frames;       /* of all the regions; the spares follow */
@@ -128,10 +128,10 @@ struct memory {
 /* Zeroed, a region lies in the common arena, at the machine's own pace. */
 struct region_options {
   struct arena *arena;
-  enum tenure tenure;
+  enum region_sharing sharing;
   struct backing backing;
   bool paced;
-  enum region_id pacer;
+  enum region_id throttle;
 };
 
 struct memory_options {
@@ -141,13 +141,14 @@ struct memory_options {
   enum isa isa;
   struct retirement retirement;
   struct region_options regions[REGION_COUNT];
-  struct pacer pacers[REGION_COUNT];
+  struct throttle throttles[REGION_COUNT];
   struct bus_options bus;
   struct gpu *gpu;
 };
 
 /* Contents are undefined until stored. */
-void memory_carve(struct memory *memory, const struct memory_options *options, struct arena *arena);
+void memory_allocate(struct memory *memory, const struct memory_options *options,
+                     struct arena *arena);
 
 /* While they are not paced, modelled tiers neither take time nor count. */
 void memory_set_paced(struct memory *memory, bool paced);

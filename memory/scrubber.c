@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 
 static uint64_t bytes_to_scrub(const struct region *region) {
-  return region->tenure == TENURE_BORROWED ? 0 : region->bytes;
+  return region->sharing == SHARING_READER ? 0 : region->bytes;
 }
 
 void scrubber_start(struct scrubber *scrubber, struct memory *memory, struct period period) {

@@ -113,7 +113,7 @@ build_targets() {
     cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" 2>&1) || die "$log"
 }
 
-# The targets of the tests that these arguments to ctest pick. That of runs/long is runs_long.
+# The targets of the tests that these arguments to ctest pick. That of run/long_e2e is run_long_e2e.
 test_programs() {
   ctest --test-dir "$build" -N "$@" 2>/dev/null | sed -nE 's|^ *Test +#[0-9]+: (.*)/|\1_|p' | xargs
 }

@@ -1,34 +1,41 @@
 # `cmake --build build --target tests` builds these, and ctest runs them.
 add_custom_target(tests)
-add_library(test_support STATIC support.c launch.c jobs.c samples.c token_samples.c rig.c)
-target_link_libraries(test_support PUBLIC trainmem_core PkgConfig::CMOCKA)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC trainmem_cli PkgConfig::CMOCKA)
 target_compile_definitions(test_support PUBLIC
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}"
   MPIRUN="${MPIEXEC_EXECUTABLE}" CMAKE="${CMAKE_COMMAND}")
 target_compile_options(test_support PUBLIC -Wno-unused-parameter) # cmocka gives every test one
 add_dependencies(tests trainmem)
 
-# unit/ tests call the library; runs/ tests start the program, with real ranks.
-foreach(kind unit runs)
-  file(GLOB files CONFIGURE_DEPENDS ${kind}/*.c)
+# The folders mirror the product's. A test named *_e2e starts the program, with real ranks. The
+# others call the libraries.
+foreach(folder base memory comm workload fault report run tools cli)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.c)
   foreach(file IN LISTS files)
     get_filename_component(name ${file} NAME_WE)
-    add_executable(${kind}_${name} ${file})
-    target_link_libraries(${kind}_${name} PRIVATE test_support)
-    add_dependencies(tests ${kind}_${name})
-    add_test(NAME ${kind}/${name} COMMAND ${kind}_${name})
-    set_tests_properties(${kind}/${name} PROPERTIES TIMEOUT 600 LABELS ${kind} SKIP_RETURN_CODE 77)
+    set(label unit)
+    if(name MATCHES "_e2e$")
+      set(label e2e)
+    endif()
+    add_executable(${folder}_${name} ${file})
+    target_link_libraries(${folder}_${name} PRIVATE test_support)
+    add_dependencies(tests ${folder}_${name})
+    add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
+    set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 LABELS ${label} SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()
 # Preloaded into ranks, it damages one message on its way through MPI.
 add_library(garbler MODULE doubles/garbler.c)
 target_link_libraries(garbler PRIVATE MPI::MPI_C PkgConfig::LIBS)
-add_dependencies(runs_verdicts garbler)
+add_dependencies(run_verdicts_e2e garbler)
 # It compares hosts' speeds, which another test's load would skew.
-set_tests_properties(runs/cluster PROPERTIES RUN_SERIAL ON)
+set_tests_properties(run/cluster_e2e PROPERTIES RUN_SERIAL ON)
 
-add_test(NAME includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes.sh ${PROJECT_SOURCE_DIR})
-set_tests_properties(includes PROPERTIES TIMEOUT 60 LABELS unit)
+add_test(NAME layering
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+set_tests_properties(layering PROPERTIES TIMEOUT 60 LABELS unit ENVIRONMENT NM=${CMAKE_NM})
 
 # Each of gpu/ runs on a real GPU, or is skipped; and again on the doubles, if CUDA's headers are here.
 function(add_gpu_tests kind program on_doubles)
@@ -59,7 +66,7 @@ if(TARGET gpu_calls)
   set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY nvml)
   target_compile_options(nvidia-ml PRIVATE -Wno-unused-parameter)
   add_executable(trainmem_on_doubles ${PROJECT_SOURCE_DIR}/cli/main.c)
-  target_link_libraries(trainmem_on_doubles PRIVATE trainmem_core gpu_calls doubles)
+  target_link_libraries(trainmem_on_doubles PRIVATE trainmem_cli gpu_calls doubles)
   add_gpu_tests(double trainmem_on_doubles 1 gpu_calls doubles)
   add_dependencies(double_probe nvidia-ml)
   set_tests_properties(double/runs PROPERTIES COST 1) # the longest, so it starts first

@@ -81,7 +81,7 @@ struct fault {
 };
 
 /* What has been seen to happen to a fault's words. Times are NaN until it happens. */
-struct history {
+struct log_series {
   double struck_s, detected_s;
   uint64_t corrected; /* the decoder put the original bits back */
   uint64_t detected;  /* it found them beyond correction */
@@ -120,7 +120,7 @@ enum fault_class fault_class_of(enum outcome outcome, bool stopped);
 
 struct fault_record {
   struct fault fault;
-  struct history history;
+  struct log_series history;
   enum outcome outcome;
   uint64_t
       used_step; /* the first to be given its wrong bits, or 0. It is silent if that is kept. */

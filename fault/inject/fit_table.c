@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/document.h"
-#include "base/shipped.h"
+#include "base/builtin_files.h"
 #include "base/text.h"
+#include "base/yaml_document.h"
 
 static bool read_rate(struct fit_table *table, int kind, const struct entry *entry,
                       struct error *error) {
@@ -50,7 +50,7 @@ static bool read_row(struct fit_table *table, const char *name, const struct ent
 }
 
 bool fit_table_load(struct fit_table *table, const char *name, struct error *error) {
-  const struct shipped *preset = shipped_find(shipped_tables, name);
+  const struct builtin_file *preset = builtin_find(builtin_tables, name);
   struct document document;
   *table = (struct fit_table){0};
   text_format(table->source, sizeof table->source, "%s", name);

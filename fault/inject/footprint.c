@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
-#include "memory/view.h"
+#include "memory/device/host_view.h"
 
 static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t byte,
                         enum intent intent) {
@@ -108,7 +108,7 @@ static void strike_page(const struct footprint *footprint, struct ledger *ledger
 
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
                      struct region *region, uint64_t offset, uint64_t bytes) {
-  if (region->tenure == TENURE_BORROWED) /* it lies in its lender's DRAM */
+  if (region->sharing == SHARING_READER) /* it lies in its lender's DRAM */
     return;
   for (uint64_t start = offset, end = 0; start < offset + bytes; start = end) {
     end = min_u64(offset + bytes, round_up(start + 1, PAGE_BYTES));

@@ -14,7 +14,7 @@
 #define FAULT_INJECT_FOOTPRINT_H
 
 #include "fault/inject/ledger.h"
-#include "memory/dram.h"
+#include "memory/dram/geometry.h"
 
 struct footprint {
   struct fault fault;

@@ -11,7 +11,7 @@
 #include "fault/inject/arrivals.h"
 #include "fault/inject/placement.h"
 #include "fault/inject/poison.h"
-#include "fault/inject/process.h"
+#include "fault/inject/process_faults.h"
 
 enum { CLOCK_EVERY_BYTES = 64 * 1024 }; /* reading the clock at every span would slow the run */
 
@@ -267,7 +267,8 @@ static void observe(void *context, struct region *region, enum moment moment, ui
   struct ledger *ledger = injector->options.ledger;
   if (moment == AFTER_LOAD || moment == AFTER_STORE || moment == AFTER_CHECK) {
     ledger_observe(ledger, region, moment, offset, bytes, delivered);
-    if (moment == AFTER_STORE && region->tenure == TENURE_LENT) /* a borrower may read it first */
+    if (moment == AFTER_STORE &&
+        region->sharing == SHARING_WRITER) /* a borrower may read it first */
       hold_stuck(injector, region, offset, bytes);
     /* Only the training's own bytes count, so that faults come at the same points under any policy.
      */
@@ -286,8 +287,8 @@ static void observe(void *context, struct region *region, enum moment moment, ui
 static bool is_looked_up(const struct injector *injector, enum region_id region,
                          const struct tensor *tensor) {
   const struct partition *partition = injector->options.partition;
-  const struct grid *grid = &partition->shards.grid;
-  bool has_head = grid_place(grid, injector->options.comm->rank).stage == grid->stages - 1;
+  const struct mesh *mesh = &partition->shards.mesh;
+  bool has_head = mesh_place(mesh, injector->options.comm->rank).stage == mesh->stages - 1;
   bool is_head = has_head && tensor == partition->model->tensors && partition->model->shape.tied;
   return region == REGION_WEIGHTS && tensor && tensor->form == FORM_TABLE && !is_head;
 }
@@ -301,7 +302,7 @@ static uint64_t surely_loaded(const struct injector *injector, enum region_id re
   if (model_is_embedding(partition->model) && region == REGION_WEIGHTS)
     return planned / 2;
   bool pushed = partition->delivery.asynchronous && region_is_owned(region);
-  return planned / (pushed ? 2 * (uint64_t)partition->shards.grid.replicas : 1);
+  return planned / (pushed ? 2 * (uint64_t)partition->shards.mesh.replicas : 1);
 }
 
 static void aim(const struct injector *injector, const struct targets *targets, struct shot *shot) {
@@ -378,7 +379,7 @@ static bool open_feed(struct injector *injector, size_t index, struct error *err
 }
 
 static void arm_board(const struct injector *injector) {
-  if (region_of(injector, REGION_WEIGHTS)->tenure == TENURE_LENT)
+  if (region_of(injector, REGION_WEIGHTS)->sharing == SHARING_WRITER)
     board_arm(injector->options.board,
               injector->options.source_count > 0 || injector->stuck_count > 0);
 }
@@ -440,7 +441,7 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
               LIST_EMPTY(&injector->options.ledger->entries);
   attach(injector, idle ? NULL : observe);
   struct region *weights = region_of(injector, REGION_WEIGHTS);
-  if (weights->tenure == TENURE_BORROWED && board_is_armed(injector->options.board))
+  if (weights->sharing == SHARING_READER && board_is_armed(injector->options.board))
     weights->observer = observe;
 }
 

@@ -12,7 +12,7 @@
 #include "comm/comm.h"
 #include "fault/inject/footprint.h"
 #include "fault/inject/source.h"
-#include "workload/traffic.h"
+#include "workload/analysis/traffic.h"
 
 /* The faults that arrived before this process began: all up to a step and a time, and some more. */
 struct arrived {

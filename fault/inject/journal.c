@@ -153,7 +153,7 @@ static bool read_record(const json_t *line, struct fault_record *record) {
   record->fault.index = json_is_integer(index) ? json_integer_value(index) : -1;
   text_format(record->fault.tensor, sizeof record->fault.tensor, "%s",
               json_text_at(line, "tensor"));
-  record->history = (struct history){
+  record->history = (struct log_series){
       json_figure_at(line, "t_struck_s"),     json_figure_at(line, "t_detected_s"),
       json_count_at(line, "words_corrected"), json_count_at(line, "words_detected"),
       json_count_at(line, "words_silent"),    json_count_at(line, "borrowers_reached"),

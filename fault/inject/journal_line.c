@@ -6,11 +6,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "memory/code.h"
+#include "memory/ecc/code.h"
 
 json_t *journal_line(const struct fault_record *record) {
   const struct fault *fault = &record->fault;
-  const struct history *history = &record->history;
+  const struct log_series *history = &record->history;
   json_t *line = json_object();
   json_t *bits = json_array();
   bool placed = fault->bit_count > 0;

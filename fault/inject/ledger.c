@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "memory/view.h"
+#include "memory/device/host_view.h"
 
 struct ledger_entry {
   struct fault_record record;
@@ -74,7 +74,7 @@ static void count_outcome(struct ledger *ledger, const struct fault_record *reco
 /* Leaving silence aside. */
 static enum outcome outcome_of(const struct ledger_entry *entry) {
   const struct fault *fault = &entry->record.fault;
-  const struct history *history = &entry->record.history;
+  const struct log_series *history = &entry->record.history;
   if (fault->kind == FAULT_KILL || fault->kind == FAULT_HANG)
     return OUTCOME_FATAL;
   if (history->detected)
@@ -193,7 +193,7 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
            region->code->word_bytes);
   ledger->counts.collisions += already_wrong && !entry->record.history.collided;
   entry->record.history.collided |= already_wrong;
-  if (region->tenure == TENURE_LENT) {
+  if (region->sharing == SHARING_WRITER) {
     entry->ticket = entry->ticket ? entry->ticket : board_issue(ledger->board);
     board_post(ledger->board, entry->ticket, offset, shadow->original + offset % PAGE_BYTES,
                region->code->word_bytes);
@@ -231,7 +231,7 @@ void ledger_release(struct ledger *ledger, struct ledger_entry *entry) {
 }
 
 static void note_detection(struct ledger *ledger, struct ledger_entry *entry, uint64_t found_ns) {
-  struct history *history = &entry->record.history;
+  struct log_series *history = &entry->record.history;
   if (isnan(history->detected_s))
     histogram_add(&ledger->latency_ns, found_ns - entry->struck_ns);
   history->detected_s = fmin(history->detected_s, clock_seconds(found_ns - ledger->origin_ns));
@@ -304,7 +304,7 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
   size_t slot = offset % PAGE_BYTES / SLOT_BYTES;
   size_t bytes = region->code->word_bytes;
   uint8_t *state = &mark->states[slot];
-  struct history *history = &mark->entry->record.history;
+  struct log_series *history = &mark->entry->record.history;
   bool unchanged = memcmp(word_at(region, offset).data, original, bytes) == 0;
   if (delivered == AS_STORED ? !unchanged && region_is_clean(region, offset)
                              : delivered && memcmp(delivered, original, bytes) != 0) {
@@ -327,9 +327,9 @@ static void after_read(struct ledger *ledger, struct mark *mark, const uint8_t *
 
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
-  if (region->tenure == TENURE_BORROWED && delivered)
+  if (region->sharing == SHARING_READER && delivered)
     ledger->misled |= board_witness(ledger->board, offset, bytes, delivered);
-  if (region->tenure == TENURE_LENT && moment == AFTER_STORE &&
+  if (region->sharing == SHARING_WRITER && moment == AFTER_STORE &&
       board_withdraw(ledger->board, offset, bytes))
     hear_borrowers(ledger);
   for (uint64_t start = offset, end = 0; !LIST_EMPTY(&ledger->shadows) && start < offset + bytes;
@@ -354,7 +354,7 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum mom
 
 static void note_finding(struct ledger *ledger, struct ledger_entry *entry, uint8_t *state,
                          const struct finding *finding) {
-  struct history *history = &entry->record.history;
+  struct log_series *history = &entry->record.history;
   note_detection(ledger, entry, finding->found_ns);
   history->detected += finding->state == WORD_UNCORRECTABLE && !(*state & DETECTED);
   *state |= finding->state == WORD_CORRECTED ? DECODED : DETECTED;

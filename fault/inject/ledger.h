@@ -8,8 +8,8 @@
 #include <sys/queue.h>
 
 #include "base/histogram.h"
-#include "fault/inject/board.h"
 #include "fault/inject/journal.h"
+#include "fault/inject/shared_ledger.h"
 #include "memory/region.h"
 
 /* What the ledger holds for each page that has a wrong word. */

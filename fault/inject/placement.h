@@ -3,7 +3,7 @@
 #define FAULT_INJECT_PLACEMENT_H
 
 #include "fault/inject/targets.h"
-#include "memory/dram.h"
+#include "memory/dram/geometry.h"
 #include "memory/region.h"
 
 struct placement {

@@ -74,7 +74,7 @@ static bool open_table(struct source *source, const struct partition *partition,
     uint64_t bytes = 0;
     for (enum region_id region = 0; region < REGION_COUNT; region++)
       bytes += round_up(
-          partition_region_bytes(partition, rank % grid_ranks(&partition->shards.grid), region),
+          partition_region_bytes(partition, rank % mesh_ranks(&partition->shards.mesh), region),
           PAGE_BYTES);
     source->devices += spec->rank < 0 || spec->rank == rank ? dram_devices(dram, bytes) : 0;
   }

@@ -6,7 +6,7 @@
 #include "fault/inject/fit_table.h"
 #include "fault/inject/script.h"
 #include "fault/inject/targets.h"
-#include "memory/dram.h"
+#include "memory/dram/geometry.h"
 
 struct source {
   const struct fault_spec *spec;

@@ -33,8 +33,8 @@ static bool count_places(const struct targets *targets, const struct partition *
   *places = 0;
   /* A fault of the process goes to any rank alike. Its region says only which loads it waits for.
    */
-  const struct grid *grid = &partition->shards.grid;
-  bool serves = grid_place(grid, rank % grid_ranks(grid)).role == ROLE_SERVER;
+  const struct mesh *mesh = &partition->shards.mesh;
+  bool serves = mesh_place(mesh, rank % mesh_ranks(mesh)).role == ROLE_SERVER;
   int wanted = spec->region >= 0 || !fault_is_of_process(spec->kind) ? spec->region
                : serves                                              ? REGION_MASTER
                                                                      : REGION_WEIGHTS;
@@ -48,7 +48,7 @@ static bool count_places(const struct targets *targets, const struct partition *
     return true;
   if (region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)
     return true;
-  rank %= grid_ranks(grid);
+  rank %= mesh_ranks(mesh);
   /* Check bits are the same share of every region, so they do not change the proportions. */
   *places = partition_region_bytes(partition, rank, region);
   *places = fault_is_of_process(spec->kind) ? *places > 0 : *places;

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "fault/inject/fault.h"
-#include "workload/extents.h"
+#include "workload/parallel/tensor_extents.h"
 
 struct targets {
   const struct fault_spec *spec;

@@ -14,12 +14,12 @@ const char *const rung_names[] = {"correct", "refetch",  "rebuild",  "replay",
                                   "replace", "rollback", "relaunch", NULL};
 const char *const phase_names[] = {"detect", "agree", "fetch", "verify", "replay", NULL};
 
-void ladder_carve(struct ladder *ladder, struct server *server, struct loader *loader,
-                  const struct stripes *stripes, struct arena *arena) {
+void ladder_allocate(struct ladder *ladder, struct server *server, struct loader *loader,
+                     const struct stripes *stripes, struct arena *arena) {
   *ladder = (struct ladder){.server = server, .loader = loader, .stripes = stripes};
-  courier_carve(&ladder->courier, stripes->shares ? stripes->data + stripes->shares - 1 : 1,
-                server->at.comm, server->at.memory, arena);
-  ladder->all = arena_take(arena, (uint64_t)grid_ranks(&server->at.map->grid), sizeof *ladder->all);
+  courier_allocate(&ladder->courier, stripes->shares ? stripes->data + stripes->shares - 1 : 1,
+                   server->at.comm, server->at.memory, arena);
+  ladder->all = arena_take(arena, (uint64_t)mesh_ranks(&server->at.map->mesh), sizeof *ladder->all);
 }
 
 enum rung ladder_rung(enum region_id region) {
@@ -59,7 +59,7 @@ static void mend_member(struct ladder *ladder, int rank, int member, enum region
   for (int other = 0; other < stripes->data + stripes->shares; other++)
     *(other == member ? &transfer.target : &transfer.sources[transfer.source_count++]) =
         member_end(stripes, stripe, other, owned, first - whole.offset, end - first);
-  transfer_run(&ladder->courier, &transfer);
+  reconstruct_run(&ladder->courier, &transfer);
 }
 
 /* A shard from its shares, or a share from the shards: it is the same sum. */
@@ -98,7 +98,7 @@ static void refetch_weights(struct ladder *ladder, int rank, struct span span) {
     struct span source = {REGION_MASTER, block.owned_offset + into,
                           min_u64(end - at, shards_narrow(map, block.bytes - into))};
     uint64_t stale_bytes = shards_narrow(map, updated - min_u64(updated, into));
-    transfer_run(
+    reconstruct_run(
         &ladder->courier,
         &(struct transfer){.unknowns = 1,
                            .source_count = 1,
@@ -146,7 +146,7 @@ static void drop_overwritten(struct memory *memory) {
   uint64_t kept = 0;
   for (uint64_t i = 0; i < damage->count; i++) {
     const struct region *region = &memory->regions[damage->spans[i].region];
-    if (region->lost_pages > 0 || region->tenure == TENURE_BORROWED)
+    if (region->lost_pages > 0 || region->sharing == SHARING_READER)
       damage->spans[kept++] = damage->spans[i];
   }
   damage->count = kept;
@@ -164,7 +164,7 @@ static bool passes_are_damaged(const struct ladder *ladder) {
 
 static const char *why_lost(const struct ladder *ladder, enum region_id region, int pass) {
   if (region_is_owned(region) && ladder->stripes->shares == 0 && pass > 0)
-    return ladder->stripes->map->grid.replicated
+    return ladder->stripes->map->mesh.replicated
                ? "other replicas are not used to rebuild it; set recovery.redundancy to mirror or "
                  "parity"
                : "there is no second copy of it; set recovery.redundancy to mirror or parity";
@@ -243,7 +243,7 @@ bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struc
     uint64_t start_ns = clock_now_ns();
     if (ladder->server->cache)
       cache_assess(ladder->server->cache);
-    bool gathered = comm_gather_all(comm, &memory->damage, ladder->all, sizeof memory->damage);
+    bool gathered = comm_allgather(comm, &memory->damage, ladder->all, sizeof memory->damage);
     uint64_t agreed_ns = clock_now_ns();
     climb->phases_ns[PHASE_AGREE] += agreed_ns - start_ns;
     ladder->replays += gathered && pass == 0 && replay && passes_are_damaged(ladder);

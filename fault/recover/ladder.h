@@ -3,9 +3,9 @@
 #ifndef FAULT_RECOVER_LADDER_H
 #define FAULT_RECOVER_LADDER_H
 
-#include "comm/cache.h"
-#include "fault/recover/transfer.h"
-#include "workload/loader.h"
+#include "comm/ps/cache.h"
+#include "fault/recover/reconstruct.h"
+#include "workload/data/loader.h"
 
 enum rung {
   RUNG_CORRECT,
@@ -50,8 +50,8 @@ struct climb {
   struct span lost;
 };
 
-void ladder_carve(struct ladder *ladder, struct server *server, struct loader *loader,
-                  const struct stripes *stripes, struct arena *arena);
+void ladder_allocate(struct ladder *ladder, struct server *server, struct loader *loader,
+                     const struct stripes *stripes, struct arena *arena);
 
 /* The rung that meets uncorrectable damage in a region. */
 enum rung ladder_rung(enum region_id region);

@@ -4,14 +4,14 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "memory/fused.h"
+#include "memory/device/fused_ops.h"
 
 static void post_deltas(void *context, struct span updated, struct parts parts);
 static void read_delta(void *context, const struct letter *letter);
 
-void redundancy_carve(struct redundancy *redundancy, const struct stripes *stripes,
-                      struct server *server, const struct kernels *kernels, bool receipts,
-                      struct arena *arena) {
+void redundancy_allocate(struct redundancy *redundancy, const struct stripes *stripes,
+                         struct server *server, const struct kernels *kernels, bool receipts,
+                         struct arena *arena) {
   *redundancy = (struct redundancy){.stripes = stripes,
                                     .server = server,
                                     .kernels = kernels,

@@ -1,4 +1,4 @@
-/* Keeps the mirror or parity shares of comm/stripes.h up to date.
+/* Keeps the mirror or parity shares of comm/ps/redundancy_layout.h up to date.
  *
  * An owner sends old XOR new for exactly the bytes that it updated, and each keeper applies that in
  * the same round. So at every vote the shares match the shards byte for byte, even if an update
@@ -12,9 +12,9 @@
 #ifndef FAULT_RECOVER_REDUNDANCY_H
 #define FAULT_RECOVER_REDUNDANCY_H
 
-#include "comm/cache.h"
-#include "comm/stripes.h"
-#include "workload/kernels.h"
+#include "comm/ps/cache.h"
+#include "comm/ps/redundancy_layout.h"
+#include "workload/compute/kernels.h"
 
 /* How much of a segment's update in `step` a share has taken in. */
 struct intake {
@@ -45,9 +45,9 @@ struct redundancy {
   struct intake intakes[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
 };
 
-void redundancy_carve(struct redundancy *redundancy, const struct stripes *stripes,
-                      struct server *server, const struct kernels *kernels, bool receipts,
-                      struct arena *arena);
+void redundancy_allocate(struct redundancy *redundancy, const struct stripes *stripes,
+                         struct server *server, const struct kernels *kernels, bool receipts,
+                         struct arena *arena);
 
 /* Sends the deltas for `updated`, and applies the others' for this round. */
 void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated,

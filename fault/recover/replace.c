@@ -31,7 +31,7 @@ static void take_survey(struct survey *survey, bool hollow) {
       mine.ragged |= intake->step == step && intake->ragged;
     }
   }
-  comm_gather_all(survey->comm, &mine, survey->all, sizeof mine);
+  comm_allgather(survey->comm, &mine, survey->all, sizeof mine);
 }
 
 static struct standing *member_of(const struct survey *survey, int stripe, int member) {
@@ -124,12 +124,12 @@ static void forget_region(struct memory *memory, enum region_id id) {
 /* Returns false if the stage has no other replica left. */
 static bool copy_weights(const struct survey *survey, struct courier *courier, int rank) {
   const struct shard_map *map = survey->server->at.map;
-  int stage = grid_place(&map->grid, rank).stage;
+  int stage = mesh_place(&map->mesh, rank).stage;
   struct span all = {REGION_WEIGHTS, 0, shards_narrow(map, shards_weights_bytes(map, stage))};
   if (stage == NO_STAGE)
     return true;
-  for (int replica = 0; replica < map->grid.replicas; replica++) {
-    int source = grid_rank(&map->grid, stage, replica);
+  for (int replica = 0; replica < map->mesh.replicas; replica++) {
+    int source = mesh_rank(&map->mesh, stage, replica);
     if (survey->all[source].hollow)
       continue;
     if (rank == survey->comm->rank) {
@@ -137,10 +137,10 @@ static bool copy_weights(const struct survey *survey, struct courier *courier, i
       forget_region(courier->memory, REGION_WEIGHTS);
       courier->memory->damage = before; /* the transfer lists whatever it could not mend */
     }
-    transfer_run(courier, &(struct transfer){.unknowns = 1,
-                                             .source_count = 1,
-                                             .target = {rank, all, .row = {1}},
-                                             .sources = {{source, all, .row = {1}}}});
+    reconstruct_run(courier, &(struct transfer){.unknowns = 1,
+                                                .source_count = 1,
+                                                .target = {rank, all, .row = {1}},
+                                                .sources = {{source, all, .row = {1}}}});
     return true;
   }
   return false;

@@ -8,8 +8,8 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "memory/gpu_kernels.h"
-#include "memory/gpu_trials.h"
+#include "memory/device/gpu_kernels.h"
+#include "memory/device/gpu_probe_kernels.h"
 #include "tests/doubles/doubles.h"
 
 enum { MOST_ALLOCATIONS = 32, MOST_QUEUED = 16 };

@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "memory/gpu_trials.h"
+#include "memory/device/gpu_probe_kernels.h"
 
 _Noreturn void double_misused(const char *how);
 bool double_is_due(const char *fault);

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "memory/gpu.h"
-#include "tests/support.h"
+#include "memory/device/gpu.h"
+#include "tests/support/support.h"
 
 enum { SKIPPED = 77 }; /* to ctest */
 

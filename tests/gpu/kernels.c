@@ -3,10 +3,10 @@
 
 #include "base/clock.h"
 #include "memory/bf16.h"
-#include "memory/fused.h"
-#include "memory/view.h"
+#include "memory/device/fused_ops.h"
+#include "memory/device/host_view.h"
 #include "tests/gpu/bench.h"
-#include "workload/optimizer.h"
+#include "workload/optimizer/optimizer.h"
 
 /* The last chunk is short, and ends in half a warp's row. */
 enum {
@@ -27,15 +27,15 @@ struct bench {
   _Alignas(64) float values[BUFFERS][FLOATS];
 };
 
-static void carve(struct bench *bench, const struct code *code, bool mapped) {
+static void allocate(struct bench *bench, const struct code *code, bool mapped) {
   struct memory_options options = {.code = code, .isa = ISA_SCALAR};
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     options.bytes[region] = BYTES;
-  memory_carve(&bench->memories[CPU], &options, &bench->host);
+  memory_allocate(&bench->memories[CPU], &options, &bench->host);
   options.gpu = mapped ? &bench->gpu : NULL;
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     options.regions[region].arena = &bench->device;
-  memory_carve(&bench->memories[GPU], &options, &bench->host);
+  memory_allocate(&bench->memories[GPU], &options, &bench->host);
   for (int i = 0; i < BUFFERS; i++)
     bench->buffers[i] = arena_take(&bench->device, BYTES, 1);
 }
@@ -67,9 +67,9 @@ static void with_each_code(void (*test)(struct bench *bench)) {
     struct gpu_options options = {
         .code = codes[code], .patience_ns = &patience_ns, .failure = &bench.failure};
     assert_ok(gpu_find(0, &options.facts, &error) && gpu_open(&bench.gpu, &options, &error));
-    carve(&bench, codes[code], false);
+    allocate(&bench, codes[code], false);
     assert_ok(arena_map(&bench.host, false, &error) && gpu_map(&bench.device, false, &error));
-    carve(&bench, codes[code], true);
+    allocate(&bench, codes[code], true);
     refill(&bench);
     test(&bench);
     check(gpu_ok(&bench.gpu), "%s", bench.failure.message);

@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
-#include "memory/gpu_rates.h"
+#include "memory/device/gpu_bandwidth.h"
 #include "tests/gpu/bench.h"
-#include "tests/launch.h"
+#include "tests/support/launch.h"
 
 #define PROBE PROGRAM " probe gpu size=1MiB time=100us trials=2 "
 

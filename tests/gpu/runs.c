@@ -2,7 +2,7 @@
  * pinned memory, and otherwise by NCCL. */
 #include "comm/comm.h"
 #include "tests/gpu/bench.h"
-#include "tests/jobs.h"
+#include "tests/support/jobs.h"
 
 #define CUDA " device=cuda "
 #define SMALL                                                                                      \

@@ -1,0 +1,37 @@
+/* Consistency models, as a store buffer in front of a coherent cache. */
+#ifndef COMM_COHERENCE_STORE_BUFFER_H
+#define COMM_COHERENCE_STORE_BUFFER_H
+
+#include "base/random.h"
+#include "comm/coherence/coherence.h"
+
+enum { STORE_BUFFER_DEPTH = 8 };
+
+struct store {
+  uint64_t line;
+  struct patch patch;
+  bool begun;
+};
+
+struct store_buffer {
+  struct coherence *node;
+  enum consistency model;
+  struct store buffer[STORE_BUFFER_DEPTH]; /* oldest first */
+  int count;
+};
+
+void store_buffer_start(struct store_buffer *stores, struct coherence *node,
+                        enum consistency model);
+
+/* False if the store must wait: the buffer is full, or the model allows no more. */
+bool store_buffer_add(struct store_buffer *stores, uint64_t line, struct patch patch);
+
+/* Retires the stores that are done, and begins those that the model allows. With `jitter` it holds
+ * some back at random, which makes the rarer orders common. */
+void store_buffer_drain(struct store_buffer *stores, struct random *jitter);
+
+/* Whether the model lets a load of a line go to the cache now. */
+bool store_buffer_allow_load(const struct store_buffer *stores, uint64_t line);
+bool store_buffer_are_empty(const struct store_buffer *stores);
+
+#endif

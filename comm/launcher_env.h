@@ -1,0 +1,18 @@
+/* What the launcher that started this process, mpirun or srun, says of it in the environment. */
+#ifndef COMM_LAUNCHER_ENV_H
+#define COMM_LAUNCHER_ENV_H
+
+#include <stdbool.h>
+
+/* Whether this process is a rank of an MPI job. What is started from the shell that `srun --pty`
+ * gives, or as srun's only task, is not: it has no other task to join. */
+bool launcher_started_rank(void);
+
+/* How many tasks the launcher started together, this one among them, or 0 if none says. */
+long launcher_task_count(void);
+
+/* Removes the variables that lead to srun's PMI or PMIx server. An mpirun that inherited them would
+ * take them for settings of its own server, and fail. */
+void launcher_clear_pmi_variables(void);
+
+#endif

@@ -1,0 +1,31 @@
+/* Which rank does what. Ranks here are logical: a transport maps them onto processes. Workers come
+ * first, with the replicas of a stage as neighbours since they exchange the most; then servers. */
+#ifndef COMM_MESH_H
+#define COMM_MESH_H
+
+#include <stdbool.h>
+
+/* A worker computes a stage, and where there are no servers it owns some or all of it too. */
+enum role { ROLE_WORKER, ROLE_SERVER };
+
+struct mesh {
+  int stages;
+  int replicas;
+  int servers;
+  bool replicated; /* every worker owns all of its stage */
+};
+
+/* A server has no stage, and its `replica` is its number among the servers. */
+enum { NO_STAGE = -1 };
+struct place {
+  enum role role;
+  int stage;
+  int replica;
+};
+
+int mesh_workers(const struct mesh *mesh);
+int mesh_ranks(const struct mesh *mesh);
+int mesh_rank(const struct mesh *mesh, int stage, int replica);
+struct place mesh_place(const struct mesh *mesh, int rank);
+
+#endif

@@ -1,4 +1,0 @@
-/* The linker takes this only for a program that has no nccl_driver_cuda.c. */
-#include "comm/nccl_driver.h"
-
-const struct nccl_driver *const nccl_driver = NULL;

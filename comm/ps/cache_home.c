@@ -1,0 +1,145 @@
+#include "comm/ps/cache_home.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/numbers.h"
+
+struct patch edit_to_patch(struct edit edit) {
+  return (struct patch){(uint64_t)edit.offset << 32 | edit.bytes, edit.value};
+}
+
+static void xor_bytes(uint8_t *restrict target, const uint8_t *restrict source, uint64_t bytes) {
+  for (uint64_t i = 0; i < bytes; i++)
+    target[i] ^= source[i];
+}
+
+struct span edit_region(struct region *region, uint64_t offset, struct patch patch, editor *edit,
+                        uint8_t *scratch, uint8_t *delta) {
+  uint64_t first = patch.offset >> 32;
+  uint64_t bytes = patch.offset & UINT32_MAX;
+  uint64_t lead = first % GRANULE_BYTES;
+  struct span span = {region->id, offset + first - lead, round_up(lead + bytes, GRANULE_BYTES)};
+  if (!region_load(region, span.offset, span.bytes, scratch)) {
+    region->memory->wasted_bytes += span.bytes;
+    return (struct span){region->id, span.offset, 0};
+  }
+  if (delta)
+    memcpy(delta, scratch, span.bytes);
+  edit(scratch + lead, bytes, patch.value);
+  if (delta)
+    xor_bytes(delta, scratch, span.bytes);
+  region_store(region, span.offset, span.bytes, scratch);
+  return span;
+}
+
+static void read_again(void *context, const struct letter *letter) {
+  struct home *home = context;
+  struct block block = shards_line(home->at.map, letter->subject);
+  if (letter->bytes > 0)
+    home_write(home, &block, letter->payload);
+  else
+    home_patch(home, &block, letter->note.patch);
+}
+
+void home_allocate(struct home *home, const struct station *at, struct post *post, editor *edit,
+                   uint8_t *scratch, struct arena *arena) {
+  *home =
+      (struct home){.at = *at,
+                    .post = post,
+                    .edit = edit,
+                    .scratch = scratch,
+                    .rounds = shards_owned_bytes(at->map, at->rank) ? shards_rounds(at->map) : 0};
+  home->clocks = arena_take(arena, home->rounds, sizeof *home->clocks);
+  home->queue = arena_take(arena, home->rounds, sizeof *home->queue);
+  home->queued = arena_take(arena, home->rounds, sizeof *home->queued);
+  post->readers[LETTER_WRITE] = (struct post_reader){read_again, home};
+}
+
+/* What is put by goes back to the post, which drops it. */
+void home_reset(struct home *home, uint64_t step) {
+  home_catch_up(home);
+  home->queue_count = 0;
+  for (uint64_t round = 0; round < home->rounds; round++) {
+    home->clocks[round] = step;
+    home->queued[round] = false;
+  }
+}
+
+struct letter *home_put_by(struct home *home, const struct letter *letter, const uint8_t *payload) {
+  struct letter **backlog = array_grow(home->backlog, home->backlog_count, sizeof(struct letter *));
+  home->backlog = backlog ? backlog : home->backlog;
+  struct letter *copy = backlog ? post_draft(home->post, letter->kind, letter->bytes) : NULL;
+  if (!copy) {
+    error_set(&comm_whole(home->at.comm)->error, CODE_SYSTEM, "out of memory");
+    return NULL;
+  }
+  *copy = *letter;
+  if (letter->bytes > 0)
+    memcpy(copy->payload, payload, letter->bytes);
+  return backlog[home->backlog_count++] = copy;
+}
+
+void home_catch_up(struct home *home) {
+  for (size_t i = 0; i < home->backlog_count; i++)
+    post_send(home->post, home->backlog[i], home->at.rank);
+  free(home->backlog);
+  home->backlog = NULL;
+  home->backlog_count = 0;
+}
+
+void home_write(struct home *home, const struct block *block, const uint8_t *data) {
+  struct memory *memory = home->at.memory;
+  struct region *master = &memory->regions[REGION_MASTER];
+  uint8_t *delta = home->keeper.deltas[0];
+  memory->cache_bytes += delta ? block->bytes : 0;
+  if (delta && !region_load(master, block->owned_offset, block->bytes, delta)) {
+    home_put_by(
+        home, &(struct letter){.kind = LETTER_WRITE, .subject = block->line, .bytes = block->bytes},
+        data);
+    return;
+  }
+  region_store(master, block->owned_offset, block->bytes, data);
+  memory->cache_bytes += block->bytes;
+  if (delta) {
+    xor_bytes(delta, data, block->bytes);
+    home->keeper.changed(home->keeper.context,
+                         (struct span){REGION_MASTER, block->owned_offset, block->bytes},
+                         (struct parts){0, 1});
+  }
+}
+
+void home_patch(struct home *home, const struct block *block, struct patch patch) {
+  uint8_t *delta = home->keeper.deltas[0];
+  struct span span = edit_region(&home->at.memory->regions[REGION_MASTER], block->owned_offset,
+                                 patch, home->edit, home->scratch, delta);
+  if (span.bytes == 0)
+    home_put_by(home,
+                &(struct letter){.kind = LETTER_WRITE, .subject = block->line, .note.patch = patch},
+                NULL);
+  else if (delta)
+    home->keeper.changed(home->keeper.context, span, (struct parts){0, 1});
+}
+
+void home_mark_changed(struct home *home, const struct block *block, uint64_t clock) {
+  home->clocks[block->round] = clock;
+  if (!home->queued[block->round])
+    home->queue[(home->queue_first + home->queue_count++) % home->rounds] = block->round;
+  home->queued[block->round] = true;
+}
+
+bool home_publish(struct home *home, struct coherence *node, bool in_order) {
+  uint64_t before = home->queue_count;
+  while (home->queue_count > 0 && !post_is_crowded(home->post) &&
+         !(in_order && coherence_publishing(node) > 0)) {
+    uint64_t round = home->queue[home->queue_first];
+    if (!coherence_publish(node, shards_owned_block(home->at.map, home->at.rank, round).line))
+      break;
+    home->queued[round] = false;
+    home->queue_first = (home->queue_first + 1) % home->rounds;
+    home->queue_count--;
+    comm_beat(home->at.comm);
+  }
+  return home->queue_count < before;
+}

@@ -1,0 +1,56 @@
+/* Where redundancy lies. Like the shards, it is all arithmetic.
+ *
+ * Ranks stand in a ring, with neighbours on different hosts where there are any. Each rank's shard
+ * is cut into `data` segments. Stripe j is segment 0 of the rank at position j, segment 1 of the
+ * next, and so on, followed by its `shares` parity shares on the ranks after those. So every rank
+ * holds each kind of share once. A mirror is a stripe of one segment and one share.
+ *
+ * Where there are enough servers they have a ring of their own, and the workers' holds nothing. */
+#ifndef COMM_PS_REDUNDANCY_LAYOUT_H
+#define COMM_PS_REDUNDANCY_LAYOUT_H
+
+#include "base/error.h"
+#include "comm/ps/shards.h"
+#include "memory/damage.h"
+
+enum {
+  MAX_STRIPE_DATA = 16,
+  MAX_STRIPE_SHARES = 2,
+  MAX_STRIPE_MEMBERS = MAX_STRIPE_DATA + MAX_STRIPE_SHARES
+};
+
+struct stripes {
+  const struct shard_map *map;
+  int data, shares; /* 0 without redundancy */
+  int split;        /* the first position of the second ring, or 0 */
+  int *ring;        /* the rank at each position */
+  int *positions;   /* the reverse */
+};
+
+/* `host_of` is by rank, or NULL for one host. `most_data` is lowered to keep a stripe's members on
+ * different hosts, or failing that on different ranks. */
+bool stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
+                   int most_data, int shares, struct error *error);
+void stripes_free(struct stripes *stripes);
+
+/* Members are numbered with the segments first. */
+int stripes_of_member(const struct stripes *stripes, int rank, int member);
+int stripes_rank(const struct stripes *stripes, int stripe, int member);
+
+/* What a member holds for one of the owned regions. Segments shorter than their stripe's shares
+ * count as padded with zeros. */
+struct span stripes_span(const struct stripes *stripes, int stripe, int member,
+                         enum region_id owned);
+
+/* Of one owned region. It is 0 for a stripe that protects nothing. */
+uint64_t stripes_share_bytes(const struct stripes *stripes, int stripe);
+
+/* The size of a rank's `redundancy` region, and the bytes that a step's updates apply to it. */
+uint64_t stripes_kept_bytes(const struct stripes *stripes, int rank);
+uint64_t stripes_applied_bytes(const struct stripes *stripes, int rank);
+
+/* What a segment is multiplied by, in GF(256), to make a member: 1 for the first share and
+ * 2^segment for the second, as in RAID 6. */
+uint8_t stripes_coefficient(const struct stripes *stripes, int member, int segment);
+
+#endif

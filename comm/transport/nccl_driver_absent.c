@@ -1,0 +1,4 @@
+/* The linker takes this only for a program that has no nccl_driver_cuda.c. */
+#include "comm/transport/nccl_driver.h"
+
+const struct nccl_driver *const nccl_driver = NULL;

@@ -1,0 +1,186 @@
+/* Laying a shard file out, and packing values for it. */
+#include "fault/checkpoint/shard_file.h"
+
+#include <isa-l/crc.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "memory/host/bandwidth_kernels.h"
+
+enum { HEADER_ALIGNMENT = 64, SLICE_BYTES = 2048, AHEAD_BYTES = 4 * SLICE_BYTES };
+
+const char *const shard_prefixes[] = {"", "moment1/", "moment2/"};
+
+uint64_t shard_checksum(const struct shard_summary *summary, const void *header,
+                        const void *tables) {
+  return random_at(hash_bytes(header, summary->header_bytes),
+                   hash_bytes(tables, summary->tables_bytes));
+}
+
+uint64_t shard_tensor_end(const struct extents *extents, uint64_t first) {
+  uint64_t end = first;
+  while (end < extents->count && extents->list[end].tensor == extents->list[first].tensor)
+    end++;
+  return end;
+}
+
+struct range shard_tensors(const struct model *model, const struct extents *extents) {
+  struct range range = {extents->count ? UINT64_MAX : 0, 0};
+  for (uint64_t i = 0; i < extents->count; i++) {
+    uint64_t tensor = (uint64_t)(extents->list[i].tensor - model->tensors);
+    range = (struct range){min_u64(range.first, tensor), max_u64(range.end, tensor + 1)};
+  }
+  return range;
+}
+
+struct layout {
+  json_t *table;
+  uint64_t bytes;
+};
+
+static void add_entry(struct layout *layout, const char *prefix, const char *name, const char *type,
+                      json_t *shape, uint64_t bytes) {
+  char key[128];
+  text_format(key, sizeof key, "%s%s", prefix, name);
+  json_object_set_new(layout->table, key,
+                      json_pack("{ss so s[oo]}", "dtype", type, "shape", shape, "data_offsets",
+                                json_count(layout->bytes), json_count(layout->bytes + bytes)));
+  layout->bytes += bytes;
+}
+
+static uint64_t elements_among(const struct extents *extents, uint64_t first, uint64_t end) {
+  uint64_t elements = 0;
+  for (uint64_t i = first; i < end; i++)
+    elements += extents->list[i].elements;
+  return elements;
+}
+
+static void lay_out_values(struct layout *layout, const struct extents *owned, const char *prefix,
+                           const char *type) {
+  for (uint64_t first = 0, end = 0; first < owned->count; first = end) {
+    const struct tensor *tensor = owned->list[first].tensor;
+    end = shard_tensor_end(owned, first);
+    uint64_t elements = elements_among(owned, first, end);
+    bool shaped = elements == tensor_elements(tensor) &&
+                  (tensor->form == FORM_TABLE || tensor->form == FORM_MATRIX);
+    add_entry(layout, prefix, tensor->name, type,
+              shaped ? json_pack("[oo]", json_count(tensor->rows), json_count(tensor->columns))
+                     : json_pack("[o]", json_count(elements)),
+              elements * sizeof(float));
+  }
+}
+
+/* Returns the end of what it wrote to `runs`. */
+static int64_t *lay_out_runs(struct layout *layout, const struct extents *owned, int64_t *runs) {
+  for (uint64_t first = 0, end = 0; first < owned->count; first = end) {
+    const struct tensor *tensor = owned->list[first].tensor;
+    end = shard_tensor_end(owned, first);
+    if (elements_among(owned, first, end) == tensor_elements(tensor))
+      continue;
+    for (uint64_t i = first; i < end; i++) {
+      *runs++ = (int64_t)owned->list[i].first_index;
+      *runs++ = (int64_t)owned->list[i].elements;
+    }
+    add_entry(layout, "runs/", tensor->name, "I64", json_pack("[oi]", json_count(end - first), 2),
+              (end - first) * 2 * sizeof *runs);
+  }
+  return runs;
+}
+
+static bool write_header(struct shard_image *image, const json_t *table, struct error *error) {
+  uint64_t length = json_dumpb(table, NULL, 0, JSON_COMPACT);
+  image->summary.header_bytes = round_up(sizeof length + length, HEADER_ALIGNMENT);
+  image->header = malloc(image->summary.header_bytes);
+  if (!image->header || length == 0)
+    return fail_memory(error);
+  length = image->summary.header_bytes - sizeof length;
+  memcpy(image->header, &length, sizeof length);
+  json_dumpb(table, memset(image->header + sizeof length, ' ', length), length, JSON_COMPACT);
+  return true;
+}
+
+bool shard_image_open(struct shard_image *image, struct state *state, struct error *error) {
+  const struct extents *owned = &state->saved;
+  struct shard_summary *summary = &image->summary;
+  *image = (struct shard_image){.state = state};
+  summary->values_bytes =
+      (uint64_t)state->regions * elements_among(owned, 0, owned->count) * sizeof(float);
+  uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
+  image->tables = calloc(2 * owned->count + chunks + 1, sizeof *image->tables);
+  if (!image->tables)
+    return fail_memory(error);
+  struct layout layout = {json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
+  for (int i = 0; i < state->regions && i < OWNED_REGIONS; i++)
+    lay_out_values(&layout, owned, shard_prefixes[i],
+                   model_is_embedding(state->model) ? "I32" : "F32");
+  image->checksums = lay_out_runs(&layout, owned, image->tables);
+  add_entry(&layout, "", "checksums", "I64", json_pack("[o]", json_count(chunks)),
+            chunks * sizeof *image->checksums);
+  summary->tables_bytes = layout.bytes - summary->values_bytes;
+  struct range tensors = shard_tensors(state->model, owned);
+  summary->first_tensor = tensors.first;
+  summary->end_tensor = tensors.end;
+  bool ok = write_header(image, layout.table, error);
+  json_decref(layout.table);
+  return ok;
+}
+
+void shard_image_close(struct shard_image *image) {
+  free(image->header);
+  free(image->tables);
+  *image = (struct shard_image){0};
+}
+
+void shard_image_rewind(struct shard_image *image) {
+  image->packed_bytes = image->region = image->extent = image->element = 0;
+}
+
+static void add_to_checksums(struct shard_image *image, const uint8_t *values, uint64_t bytes) {
+  while (bytes > 0) {
+    uint64_t into = image->packed_bytes % SHARD_CHUNK_BYTES;
+    uint64_t part = min_u64(bytes, SHARD_CHUNK_BYTES - into);
+    int64_t *checksum = &image->checksums[image->packed_bytes / SHARD_CHUNK_BYTES];
+    *checksum = crc32_gzip_refl(into ? (uint32_t)*checksum : 0, values, part);
+    image->packed_bytes += part;
+    values += part;
+    bytes -= part;
+  }
+}
+
+/* In slices so short that the processor overlaps their loads, checksums and stores. A load's own
+ * prefetch does not reach past its slice's stores, during which DRAM would stand idle. */
+static void pack_piece(struct shard_image *image, uint64_t offset, uint64_t bytes, uint8_t *out) {
+  struct region *region = &image->state->memory->regions[REGION_MASTER + image->region];
+  _Alignas(64) uint8_t slice[SLICE_BYTES];
+  for (uint64_t at = 0; at < bytes; at += SLICE_BYTES) {
+    uint64_t part = min_u64(SLICE_BYTES, bytes - at);
+    region_prefetch(region, offset + at + AHEAD_BYTES, part);
+    region_load(region, offset + at, round_up(part, GRANULE_BYTES), slice);
+    add_to_checksums(image, slice, part);
+    plain_copy_past_cache(out + at, slice, part);
+  }
+}
+
+uint64_t shard_image_pack(struct shard_image *image, uint8_t *window, uint64_t capacity) {
+  const struct extents *owned = &image->state->saved;
+
+  uint64_t bytes = 0;
+  while (image->packed_bytes < image->summary.values_bytes &&
+         bytes + SHARD_PIECE_BYTES <= capacity) {
+    const struct extent *extent = &owned->list[image->extent];
+    uint64_t count = min_u64(SHARD_PIECE_BYTES / sizeof(float), extent->elements - image->element);
+    pack_piece(image, extent->offset + image->element * sizeof(float), count * sizeof(float),
+               window + bytes);
+    bytes += count * sizeof(float);
+    image->element = (image->element + count) % extent->elements;
+    image->extent = (image->extent + (image->element == 0)) % owned->count;
+    image->region += image->element == 0 && image->extent == 0;
+    comm_poll(image->state->comm);
+  }
+  atomic_thread_fence(memory_order_seq_cst);
+  return bytes;
+}

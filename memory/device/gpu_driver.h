@@ -1,0 +1,43 @@
+/* All that we ask of CUDA's runtime. Each call that can fail gives NULL, or else CUDA's message.
+ * Work is queued on one stream, in order, and none of them waits for it. */
+#ifndef MEMORY_DEVICE_GPU_DRIVER_H
+#define MEMORY_DEVICE_GPU_DRIVER_H
+
+#include "memory/device/gpu_op.h"
+#include "memory/device/gpu_probe_kernels.h"
+
+struct gpu_facts {
+  char name[72];
+  uint8_t uuid[16];
+  uint64_t bytes, cache_bytes;
+  double peak_gbps; /* from its memory's clock and width */
+  int capability;   /* 90 for 9.0 */
+  int multiprocessors;
+  int index, visible; /* among those that this process can see, and how many they are */
+};
+
+struct gpu_queue;
+
+struct gpu_driver {
+  const char *(*count)(int *count);
+  const char *(*examine)(int index, struct gpu_facts *facts);
+  const char *(*open)(const struct gpu_facts *facts, struct gpu_queue **queue);
+  void (*close)(struct gpu_queue *queue);
+
+  /* Pinned memory is the host's, and kernels can reach it at the same address. */
+  const char *(*allocate)(uint64_t bytes, bool pinned, void **memory);
+  void (*release)(void *memory, bool pinned);
+
+  const char *(*copy)(struct gpu_queue *queue, void *to, const void *from, uint64_t bytes);
+  const char *(*zero)(struct gpu_queue *queue, void *memory, uint64_t bytes);
+  const char *(*launch)(struct gpu_queue *queue, const struct gpu_op *op);
+  const char *(*start_trial)(struct gpu_queue *queue, const struct gpu_trial *trial);
+  int (*clusters)(uint32_t cluster_blocks); /* see gpu_trials_clusters() */
+  const char *(*poll)(struct gpu_queue *queue, bool *done);
+  const char *(*time_launch)(struct gpu_queue *queue,
+                             uint64_t *ns); /* or trial: the last, by events */
+};
+
+extern const struct gpu_driver *const gpu_driver; /* NULL in a build without CUDA */
+
+#endif

@@ -1,0 +1,122 @@
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "memory/device/gpu_driver.h"
+#include "memory/device/gpu_kernels.h"
+
+struct gpu_queue {
+  cudaStream_t stream;
+  cudaEvent_t start, end;
+  int multiprocessors;
+};
+
+static const char *problem_of(cudaError_t status) {
+  return status == cudaSuccess ? NULL : cudaGetErrorString(status);
+}
+
+/* With no driver at all, the runtime says that it is too old. */
+static const char *count_devices(int *count) {
+  cudaError_t status = cudaGetDeviceCount(count);
+  return status == cudaErrorInsufficientDriver
+             ? "NVIDIA's driver is missing, or too old for the CUDA that trainmem was built with"
+             : problem_of(status);
+}
+
+static const char *examine(int index, struct gpu_facts *facts) {
+  struct cudaDeviceProp properties;
+  int khz = 0;
+  int bits = 0;
+  cudaError_t status = cudaGetDeviceProperties(&properties, index);
+  status = status ? status : cudaDeviceGetAttribute(&khz, cudaDevAttrMemoryClockRate, index);
+  status = status ? status : cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, index);
+  if (status != cudaSuccess)
+    return problem_of(status);
+  *facts = (struct gpu_facts){.bytes = properties.totalGlobalMem,
+                              .cache_bytes = (uint64_t)properties.l2CacheSize,
+                              .peak_gbps = 2.0 * khz * bits / 8e6, /* two transfers a clock */
+                              .capability = 10 * properties.major + properties.minor,
+                              .multiprocessors = properties.multiProcessorCount};
+  text_format(facts->name, sizeof facts->name, "%s", properties.name);
+  memcpy(facts->uuid, properties.uuid.bytes, sizeof facts->uuid);
+  return NULL;
+}
+
+static const char *open_queue(const struct gpu_facts *facts, struct gpu_queue **opened) {
+  struct gpu_queue *queue = *opened = calloc(1, sizeof *queue);
+  if (!queue)
+    return "out of memory";
+  queue->multiprocessors = facts->multiprocessors;
+  cudaError_t status = cudaSetDevice(facts->index);
+  status = status ? status : (cudaError_t)gpu_kernels_load();
+  status = status ? status : cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking);
+  status = status ? status : cudaEventCreate(&queue->start);
+  return problem_of(status ? status : cudaEventCreate(&queue->end));
+}
+
+static void close_queue(struct gpu_queue *queue) {
+  if (queue->start)
+    cudaEventDestroy(queue->start);
+  if (queue->end)
+    cudaEventDestroy(queue->end);
+  if (queue->stream)
+    cudaStreamDestroy(queue->stream);
+  free(queue);
+}
+
+static const char *allocate(uint64_t bytes, bool pinned, void **memory) {
+  return problem_of(pinned ? cudaHostAlloc(memory, bytes, cudaHostAllocMapped)
+                           : cudaMalloc(memory, bytes));
+}
+
+static void release(void *memory, bool pinned) {
+  (pinned ? cudaFreeHost : cudaFree)(memory);
+}
+
+static const char *copy(struct gpu_queue *queue, void *to, const void *from, uint64_t bytes) {
+  return problem_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue->stream));
+}
+
+static const char *zero(struct gpu_queue *queue, void *memory, uint64_t bytes) {
+  return problem_of(cudaMemsetAsync(memory, 0, bytes, queue->stream));
+}
+
+/* A launch reports only through the last error, so any older one is cleared first. */
+static const char *launch(struct gpu_queue *queue, const struct gpu_op *op) {
+  cudaError_t status = cudaEventRecord(queue->start, queue->stream);
+  if (status != cudaSuccess)
+    return problem_of(status);
+  cudaGetLastError();
+  gpu_kernels_launch(op, queue->multiprocessors, queue->stream);
+  status = cudaGetLastError();
+  return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
+}
+
+static const char *start_trial(struct gpu_queue *queue, const struct gpu_trial *trial) {
+  cudaError_t status = cudaEventRecord(queue->start, queue->stream);
+  if (status != cudaSuccess)
+    return problem_of(status);
+  cudaGetLastError();
+  status =
+      trial->kind == TRIAL_MEMCPY
+          ? cudaMemcpyAsync(trial->to, trial->from, trial->bytes, cudaMemcpyDefault, queue->stream)
+          : (cudaError_t)gpu_trials_launch(trial, queue->multiprocessors, queue->stream);
+  return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
+}
+
+static const char *poll_queue(struct gpu_queue *queue, bool *done) {
+  cudaError_t status = cudaStreamQuery(queue->stream);
+  *done = status == cudaSuccess;
+  return status == cudaErrorNotReady ? NULL : problem_of(status);
+}
+
+static const char *time_launch(struct gpu_queue *queue, uint64_t *ns) {
+  float ms = 0;
+  cudaError_t status = cudaEventElapsedTime(&ms, queue->start, queue->end);
+  *ns = (uint64_t)(1e6 * (double)ms);
+  return problem_of(status);
+}
+
+const struct gpu_driver *const gpu_driver = &(const struct gpu_driver){
+    count_devices, examine, open_queue,  close_queue,         allocate,   release,    copy,
+    zero,          launch,  start_trial, gpu_trials_clusters, poll_queue, time_launch};

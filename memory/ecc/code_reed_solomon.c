@@ -1,0 +1,142 @@
+/* The symbol codes. A symbol is what one x4 chip sends in two beats, so each survives a whole chip.
+ *
+ *   ddr5      RS(10,8), across a DDR5 sub-channel's ten chips
+ *   chipkill  RS(18,16)
+ *   ssc-dsd   RS(36,32), which could correct two symbols but corrects one so as to detect three */
+#include <isa-l/erasure_code.h>
+
+#include "memory/ecc/reed_solomon.h"
+
+struct rs_tables rs_ddr5, rs_chipkill, rs_ssc_dsd;
+
+static uint8_t gf_power(int exponent) {
+  uint8_t value = 1;
+  while (exponent-- > 0)
+    value = gf_mul(value, 2);
+  return value;
+}
+
+static struct gf_factor factor_of(uint8_t constant) {
+  struct gf_factor factor = {0};
+  for (int nibble = 0; nibble < 16; nibble++) {
+    factor.nibbles[0][nibble] = gf_mul(constant, (uint8_t)nibble);
+    factor.nibbles[1][nibble] = gf_mul(constant, (uint8_t)(nibble << 4));
+  }
+  return factor;
+}
+
+/* GF2P8AFFINEQB takes an 8x8 bit matrix whose byte 7 - r lists the inputs of output bit r. */
+static uint64_t matrix_of(uint8_t constant) {
+  uint64_t matrix = 0;
+  for (int in = 0; in < 8; in++)
+    for (int out = 0; out < 8; out++)
+      matrix |= (uint64_t)(gf_mul(constant, (uint8_t)(1 << in)) >> out & 1) << (8 * (7 - out) + in);
+  return matrix;
+}
+
+static void make_wide_tables(struct rs_tables *tables, int symbols, int checks) {
+  struct rs_wide *wide = &tables->wide;
+  int words = GRANULE_BYTES / symbols;
+  int half = words / 2;
+  for (int at = 0; at < 64; at++) {
+    int word = at % words;
+    for (int i = 0; i < 2; i++) {
+      wide->halves[i][at] = (uint8_t)(at % half * symbols + i * symbols / 2 + at / half);
+      wide->quarters[i][at / 4] =
+          (uint32_t)(word / half * 64 + i * 32 + at / words * half + word % half) / 4;
+    }
+    wide->by_word[at] = (uint8_t)(at % checks * (64 / checks) + at / checks);
+  }
+  for (int at = 0; at < GRANULE_BYTES; at += 8) {
+    uint8_t unit[1 << RS_MAX_LEVELS] = {0};
+    uint8_t check[RS_MAX_CHECKS];
+    unit[at / words] = 1;
+    rs_encode(tables, symbols, checks, unit, check);
+    for (int i = 0; i < checks; i++)
+      wide->matrices[i][at / 8] = matrix_of(check[i]);
+  }
+}
+
+static void make_tables(struct rs_tables *tables, int symbols, int checks) {
+  uint8_t locators[RS_MAX_CHECKS * RS_MAX_CHECKS];
+  uint8_t inverse[RS_MAX_CHECKS * RS_MAX_CHECKS];
+  for (int power = 0; power < checks; power++) {
+    for (int level = 0; level < RS_MAX_LEVELS; level++)
+      tables->steps[power][level] = factor_of(gf_power(power << level));
+    for (int i = 0; i < checks; i++)
+      locators[power * checks + i] = gf_power(power * (symbols + i));
+  }
+  gf_invert_matrix(locators, inverse, checks);
+  for (int i = 0; i < checks * checks; i++)
+    tables->solve[i / checks][i % checks] = factor_of(inverse[i]);
+  make_wide_tables(tables, symbols, checks);
+}
+
+__attribute__((constructor)) static void make_all_tables(void) {
+  make_tables(&rs_ddr5, 8, 2);
+  make_tables(&rs_chipkill, 16, 2);
+  make_tables(&rs_ssc_dsd, 32, 4);
+}
+
+/* Adds `count` symbols, highest locator first, to Horner's sum for each power. */
+static inline void add_symbols(const struct rs_tables *tables, int checks, const uint8_t *symbols,
+                               int count, uint8_t *sums) {
+  checks =
+      checks < RS_MAX_CHECKS ? checks : RS_MAX_CHECKS; /* for the compiler, which cannot tell */
+  for (int j = count; j-- > 0;)
+    for (int power = 0; power < checks; power++)
+      sums[power] =
+          (power ? gf_times(&tables->steps[power][0], sums[power]) : sums[0]) ^ symbols[j];
+}
+
+void rs_encode(const struct rs_tables *tables, int symbols, int checks, const uint8_t *word,
+               uint8_t *check) {
+  uint8_t sums[RS_MAX_CHECKS] = {0};
+  add_symbols(tables, checks, word, symbols, sums);
+  for (int i = 0; i < checks; i++) {
+    check[i] = 0;
+    for (int power = 0; power < checks; power++)
+      check[i] ^= gf_times(&tables->solve[i][power], sums[power]);
+  }
+}
+
+/* One wrong symbol makes the sums a geometric series: its error, times powers of its locator. */
+static inline enum word_state decode(const struct rs_tables *tables, int symbols, int checks,
+                                     uint8_t *word, uint8_t *check, uint64_t *syndrome) {
+  uint8_t sums[RS_MAX_CHECKS] = {0};
+  add_symbols(tables, checks, check, checks, sums);
+  add_symbols(tables, checks, word, symbols, sums);
+  *syndrome = 0;
+  for (int power = 0; power < checks; power++)
+    *syndrome |= (uint64_t)sums[power] << 8 * power;
+  if (*syndrome == 0)
+    return WORD_CLEAN;
+  uint8_t locator = gf_mul(sums[1], gf_inv(sums[0]));
+  for (int power = 1; power < checks; power++)
+    if (sums[power] != gf_mul(sums[power - 1], locator))
+      return WORD_UNCORRECTABLE;
+  uint8_t candidate = 1;
+  for (int at = 0; at < symbols + checks;
+       at++, candidate = gf_times(&tables->steps[1][0], candidate)) {
+    if (candidate == locator) {
+      *(at < symbols ? &word[at] : &check[at - symbols]) ^= sums[0];
+      return WORD_CORRECTED;
+    }
+  }
+  return WORD_UNCORRECTABLE;
+}
+
+#define SYMBOL_CODE(name, symbols, checks)                                                         \
+  static enum word_state decode_##name(uint8_t *word, uint8_t *check, uint64_t *syndrome) {        \
+    return decode(&rs_##name, symbols, checks, word, check, syndrome);                             \
+  }                                                                                                \
+  const struct code code_##name = {.word_bytes = (symbols),                                        \
+                                   .check_bytes = (checks),                                        \
+                                   .symbol_bits = 8,                                               \
+                                   .beats = 2,                                                     \
+                                   .kernels = {ISA_EACH(name##_kernels)},                          \
+                                   .decode = decode_##name}
+
+SYMBOL_CODE(ddr5, 8, 2);
+SYMBOL_CODE(chipkill, 16, 2);
+SYMBOL_CODE(ssc_dsd, 32, 4);

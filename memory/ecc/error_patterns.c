@@ -1,0 +1,109 @@
+#include "memory/ecc/error_patterns.h"
+
+#include <string.h>
+
+#include "base/random.h"
+
+enum { MAX_CODEWORD_BYTES = GRANULE_BYTES + MAX_CHECK_BYTES };
+
+/* Codewords here are data followed by check bytes. */
+struct trial {
+  const struct code *code;
+  uint8_t original[MAX_CODEWORD_BYTES];
+  uint8_t struck[MAX_CODEWORD_BYTES];
+  struct pattern_counts counts;
+};
+
+uint64_t code_symbols(const struct code *code) {
+  return 8ULL * (code->word_bytes + code->check_bytes) / code->symbol_bits;
+}
+
+static unsigned wrong_values(const struct code *code) {
+  return (1U << code->symbol_bits) - 1;
+}
+
+double patterns_possible(const struct code *code, uint64_t errors) {
+  double count = 1;
+  for (uint64_t i = 0; i < errors; i++)
+    count = count * (double)(code_symbols(code) - i) * wrong_values(code) / (double)(i + 1);
+  return count;
+}
+
+/* Encodes random data with the kernel that runs use. */
+static void start(struct trial *trial, const struct code *code, struct random *random) {
+  uint8_t in[GRANULE_BYTES];
+  uint8_t data[GRANULE_BYTES];
+  uint8_t check[GRANULE_BYTES];
+  *trial = (struct trial){.code = code};
+  for (size_t i = 0; i < sizeof in; i++)
+    in[i] = (uint8_t)random_below(random, 256);
+  code->kernels[isa_best()]->store(data, check, in, sizeof in);
+  memcpy(trial->original, data, code->word_bytes);
+  memcpy(trial->original + code->word_bytes, check, code->check_bytes);
+  memcpy(trial->struck, trial->original, sizeof trial->struck);
+}
+
+static void flip(struct trial *trial, uint64_t symbol, unsigned value) {
+  uint64_t bit = symbol * trial->code->symbol_bits;
+  trial->struck[bit / 8] ^= (uint8_t)(value << bit % 8);
+}
+
+static void judge(struct trial *trial) {
+  const struct code *code = trial->code;
+  size_t bytes = code->word_bytes + code->check_bytes;
+  uint8_t word[MAX_CODEWORD_BYTES];
+  uint64_t syndrome = 0;
+  memcpy(word, trial->struck, bytes);
+  enum word_state state =
+      code->decode ? code->decode(word, word + code->word_bytes, &syndrome) : WORD_CLEAN;
+  struct pattern_counts *counts = &trial->counts;
+  counts->patterns++;
+  if (state == WORD_CORRECTED)
+    *(memcmp(word, trial->original, bytes) == 0 ? &counts->corrected : &counts->miscorrected) += 1;
+  else
+    *(state == WORD_CLEAN ? &counts->undetected : &counts->detected) += 1;
+}
+
+static void try_from(struct trial *trial, uint64_t first, uint64_t left) {
+  if (left == 0) {
+    judge(trial);
+    return;
+  }
+  for (uint64_t symbol = first; symbol + left <= code_symbols(trial->code); symbol++) {
+    for (unsigned value = 1; value <= wrong_values(trial->code); value++) {
+      flip(trial, symbol, value);
+      try_from(trial, symbol + 1, left - 1);
+      flip(trial, symbol, value);
+    }
+  }
+}
+
+struct pattern_counts patterns_try_all(const struct code *code, uint64_t errors) {
+  struct trial trial;
+  start(&trial, code, &(struct random){random_key(0, PURPOSE_PATTERNS, errors), 0});
+  try_from(&trial, 0, errors);
+  return trial.counts;
+}
+
+struct pattern_counts patterns_sample(const struct code *code, uint64_t errors, uint64_t trials,
+                                      uint64_t seed) {
+  struct random random = {random_key(seed, PURPOSE_PATTERNS, errors), 0};
+  struct trial trial;
+  uint16_t order[8 * MAX_CODEWORD_BYTES] = {0};
+  uint64_t symbols = code_symbols(code);
+  start(&trial, code, &random);
+  for (uint64_t i = 0; i < symbols; i++)
+    order[i] = (uint16_t)i;
+  while (trial.counts.patterns < trials) {
+    for (uint64_t i = 0; i < errors; i++) { /* the start of a Fisher-Yates shuffle */
+      uint64_t pick = i + random_below(&random, symbols - i);
+      uint16_t symbol = order[pick];
+      order[pick] = order[i];
+      order[i] = symbol;
+      flip(&trial, symbol, 1 + (unsigned)random_below(&random, wrong_values(code)));
+    }
+    judge(&trial);
+    memcpy(trial.struck, trial.original, code->word_bytes + code->check_bytes);
+  }
+  return trial.counts;
+}

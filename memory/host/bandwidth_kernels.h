@@ -1,0 +1,73 @@
+/* Unprotected kernels that do next to nothing but move memory. What they reach is a run's ceiling,
+ * and the figures of `probe bandwidth`. They count each byte read and each byte written, and not
+ * the line that a cache fetches before it takes a write. */
+#ifndef MEMORY_HOST_BANDWIDTH_KERNELS_H
+#define MEMORY_HOST_BANDWIDTH_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "memory/isa.h"
+
+enum plain_kind {
+  PLAIN_READ,   /* reads each byte */
+  PLAIN_SUM,    /* adds up floats */
+  PLAIN_COPY,   /* reads one half and writes the other */
+  PLAIN_TRIAD,  /* reads two thirds, b and c, and writes b + PLAIN_SCALE * c to the last */
+  PLAIN_UPDATE, /* reads each byte and writes it back changed */
+  PLAIN_KINDS,
+};
+extern const char *const plain_kind_names[PLAIN_KINDS + 1];
+
+enum { PLAIN_UNIT_BYTES = 256, PLAIN_SCALE = 3 };
+
+/* Sizes are multiples of PLAIN_UNIT_BYTES, and what is written is aligned to 64. `bypass` writes
+ * past the cache, which is faster only when the buffer does not fit in it. */
+struct plain_kernels {
+  uint64_t (*read)(const void *buffer, size_t bytes); /* returns the XOR of all words */
+  double (*sum)(const void *buffer, size_t bytes);
+  void (*copy)(void *to, const void *from, size_t bytes, bool bypass);
+  void (*triad)(void *to, const void *b, const void *c, size_t bytes, bool bypass);
+  void (*update)(void *buffer, size_t bytes); /* adds 1 to each word */
+  bool can_bypass;
+};
+ISA_DECLARE(struct plain_kernels, plain_kernels);
+
+/* Whether `bypass` makes any difference. */
+bool plain_can_bypass(enum isa isa, enum plain_kind kind);
+
+/* What the kernels that write nothing make of one pass. */
+struct plain_outcome {
+  uint64_t parity;
+  double sum;
+};
+
+/* One kernel going over a buffer again and again, which can be left off anywhere. */
+struct plain_flow {
+  const struct plain_kernels *kernels;
+  enum plain_kind kind;
+  bool bypass;
+  uint8_t *buffer;
+  uint64_t array_bytes; /* the buffer is one, two or three arrays, and the last is written */
+  uint64_t at;          /* in each of them */
+  uint64_t passes;      /* that are complete */
+  struct plain_outcome so_far, expected;
+  uint64_t wrong_passes; /* those that did not come to what was expected */
+};
+
+/* `buffer` is aligned to 64, and has room for a unit in each array. What is over is left alone. */
+struct plain_flow plain_flow_over(enum isa isa, enum plain_kind kind, bool bypass, void *buffer,
+                                  uint64_t bytes);
+
+/* These count bytes read plus bytes written. Advancing moves what is asked for, rounded up to whole
+ * units, and returns how much that was. */
+uint64_t plain_pass_bytes(const struct plain_flow *flow);
+uint64_t plain_advance(struct plain_flow *flow, uint64_t bytes);
+uint64_t plain_left_in_pass(const struct plain_flow *flow); /* 0 between passes */
+uint64_t plain_pass(enum isa isa, enum plain_kind kind, bool bypass, void *buffer, size_t bytes);
+
+/* memcpy() for a destination that will not be read soon, and so need not be fetched first. Another
+ * thread may read it only after a sequentially consistent fence. */
+void plain_copy_past_cache(void *to, const void *from, size_t bytes);
+
+#endif

@@ -1,0 +1,36 @@
+/* The machine's own error counters, as Linux's EDAC drivers publish them. Hardware corrects errors
+ * before any load of ours sees them, so this is the only sign of a DIMM that is going bad. */
+#ifndef MEMORY_HOST_EDAC_H
+#define MEMORY_HOST_EDAC_H
+
+#include "base/files.h"
+
+struct edac_counts {
+  uint64_t corrected, uncorrected;
+};
+
+/* A memory controller, or one of its DIMMs. */
+struct edac_source {
+  char folder[64]; /* under the root */
+  char label[80];
+  bool is_controller;
+  struct edac_counts seen;
+};
+
+struct edac {
+  struct path root;
+  struct edac_source *sources; /* each controller's DIMMs, and then the controller */
+  size_t count;                /* 0 where the machine has no counters */
+  struct edac_counts risen;    /* since opening */
+};
+
+typedef void edac_listener(void *context, const char *label, struct edac_counts rise);
+
+/* `root` holds the folders mc0, mc1 and so on. */
+bool edac_open(struct edac *edac, const char *root, struct error *error);
+
+/* Reports each DIMM whose counts rose, and each controller for what its DIMMs do not explain. */
+void edac_poll(struct edac *edac, edac_listener *listener, void *context);
+void edac_close(struct edac *edac);
+
+#endif

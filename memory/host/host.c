@@ -1,0 +1,212 @@
+#include "memory/host/host.h"
+
+#include <hwloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/hostname.h"
+#include "base/numbers.h"
+#include "base/random.h"
+#include "base/text.h"
+
+/* The number after `label` at the start of a line of folder/name. */
+static bool read_figure(const char *folder, const char *name, const char *label, uint64_t *out) {
+  FILE *file = fopen(path_join(folder, name).text, "re");
+  char line[256];
+  bool found = false;
+  while (file && !found && fgets(line, sizeof line, file)) {
+    if (text_starts_with(line, label)) {
+      char *end = NULL;
+      uint64_t figure = strtoull(line + strlen(label), &end, 10);
+      found = end != line + strlen(label);
+      *out = found ? figure : *out;
+    }
+  }
+  if (file)
+    fclose(file);
+  return found;
+}
+
+static uint64_t read_kib(const char *folder, const char *name, const char *label) {
+  uint64_t kib = 0;
+  read_figure(folder, name, label, &kib);
+  return kib * KIB;
+}
+
+struct cgroup_files {
+  const char *mount, *usage, *reclaimable[2];
+  const char *limits[2]; /* files; the second may be NULL */
+  const char *inherited; /* a line of memory.stat with the least limit above, or NULL */
+};
+
+/* A file that is absent, or that says "max", sets no limit. */
+static uint64_t cgroup_limit(const char *folder, const struct cgroup_files *files) {
+  uint64_t least = UINT64_MAX;
+  uint64_t limit = 0;
+  for (size_t i = 0; i < COUNT_OF(files->limits); i++)
+    if (files->limits[i] && read_figure(folder, files->limits[i], "", &limit))
+      least = min_u64(least, limit);
+  if (files->inherited && read_figure(folder, "memory.stat", files->inherited, &limit))
+    least = min_u64(least, limit);
+  return least;
+}
+
+static uint64_t cgroup_room(const char *folder, const struct cgroup_files *files) {
+  uint64_t limit = cgroup_limit(folder, files);
+  uint64_t usage = 0;
+  if (limit == UINT64_MAX)
+    return UINT64_MAX;
+  read_figure(folder, files->usage, "", &usage);
+  for (size_t i = 0; i < COUNT_OF(files->reclaimable); i++) {
+    uint64_t cached = 0;
+    read_figure(folder, "memory.stat", files->reclaimable[i], &cached);
+    usage -= min_u64(usage, cached);
+  }
+  return limit - min_u64(limit, usage);
+}
+
+/* The least room in `group` and all the groups above it. Shortens `group` on the way. */
+static uint64_t least_room(const char *root, char *group, const struct cgroup_files *files) {
+  uint64_t room = UINT64_MAX;
+  for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+    struct path folder = path_join(root, files->mount);
+    *end = '\0';
+    text_append(folder.text, sizeof folder.text, "%s", group);
+    room = min_u64(room, cgroup_room(folder.text, files));
+  }
+  return room;
+}
+
+/* Whether a list such as "cpu,memory" has the memory controller. Takes the list apart. */
+static bool has_memory_controller(char *controllers) {
+  for (const char *name = NULL; (name = strsep(&controllers, ","));)
+    if (strcmp(name, "memory") == 0)
+      return true;
+  return false;
+}
+
+/* A line of /proc/self/cgroup is "ID:CONTROLLERS:GROUP", with no controllers under version 2. */
+static uint64_t room_for_line(const char *root, char *line) {
+  /* A container may not see the groups above its own, but memory.stat tells of their limit. The
+   * soft limit is left out, since a group may pass it freely while the host has memory to spare. */
+  static const struct cgroup_files version1 = {
+      .mount = "sys/fs/cgroup/memory",
+      .usage = "memory.usage_in_bytes",
+      .reclaimable = {"total_inactive_file ", "total_active_file "},
+      .limits = {"memory.limit_in_bytes"},
+      .inherited = "hierarchical_memory_limit "};
+  /* Above memory.high the kernel does not kill a group, but it swaps and throttles it. */
+  static const struct cgroup_files version2 = {.mount = "sys/fs/cgroup",
+                                               .usage = "memory.current",
+                                               .reclaimable = {"inactive_file ", "active_file "},
+                                               .limits = {"memory.max", "memory.high"}};
+  char *group = line;
+  strsep(&group, ":");
+  char *controllers = strsep(&group, ":");
+  if (!group)
+    return UINT64_MAX;
+  if (!controllers[0])
+    return least_room(root, group, &version2);
+  return has_memory_controller(controllers) ? least_room(root, group, &version1) : UINT64_MAX;
+}
+
+uint64_t host_available_bytes(const char *root) {
+  uint64_t available = read_kib(root, "proc/meminfo", "MemAvailable:");
+  FILE *groups = fopen(path_join(root, "proc/self/cgroup").text, "re");
+  char line[PATH_MAX];
+  while (groups && fgets(line, sizeof line, groups))
+    available = min_u64(available, room_for_line(root, line));
+  if (groups)
+    fclose(groups);
+  return available;
+}
+
+uint64_t host_node_available_bytes(const char *root, unsigned node) {
+  static const char *const kinds[] = {"MemFree", "Active(file)", "Inactive(file)"};
+  char name[64];
+  uint64_t bytes = 0;
+  text_format(name, sizeof name, "sys/devices/system/node/node%u/meminfo", node);
+  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    char label[64];
+    text_format(label, sizeof label, "Node %u %s:", node, kinds[i]);
+    bytes += read_kib(root, name, label);
+  }
+  return path_exists(path_join(root, name).text) ? bytes : UINT64_MAX;
+}
+
+uint64_t host_resident_share_bytes(void) {
+  return read_kib("/", "proc/self/smaps_rollup", "Pss:");
+}
+
+uint64_t host_peak_rss_bytes(void) {
+  return read_kib("/", "proc/self/status", "VmHWM:");
+}
+
+uint64_t host_huge_page_bytes(void) {
+  return read_kib("/", "proc/self/smaps_rollup", "AnonHugePages:");
+}
+
+/* Loads the topology, and the set of CPUs that this process is allowed. */
+static bool topology_open(hwloc_topology_t *topology, hwloc_bitmap_t *allowed) {
+  if (hwloc_topology_init(topology) != 0)
+    return false;
+  *allowed = hwloc_bitmap_alloc();
+  if (*allowed && hwloc_topology_load(*topology) == 0 &&
+      hwloc_get_cpubind(*topology, *allowed, HWLOC_CPUBIND_THREAD) == 0)
+    return true;
+  hwloc_bitmap_free(*allowed);
+  hwloc_topology_destroy(*topology);
+  return false;
+}
+
+static uint64_t last_level_cache_bytes(hwloc_topology_t topology) {
+  uint64_t bytes = 0;
+  for (hwloc_obj_type_t type = HWLOC_OBJ_L5CACHE; !bytes && type >= HWLOC_OBJ_L1CACHE; type--)
+    for (hwloc_obj_t cache = NULL; (cache = hwloc_get_next_obj_by_type(topology, type, cache));)
+      bytes += cache->attr->cache.size;
+  return bytes;
+}
+
+void host_examine(struct host_facts *facts) {
+  *facts = (struct host_facts){.total_bytes = read_kib("/", "proc/meminfo", "MemTotal:"),
+                               .available_bytes = host_available_bytes("/")};
+  text_format(facts->name, sizeof facts->name, "%s", hostname_get().text);
+  hwloc_topology_t topology = NULL;
+  hwloc_bitmap_t allowed = NULL;
+  if (!topology_open(&topology, &allowed))
+    return;
+  hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+  const char *cpu = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+  text_format(facts->cpu, sizeof facts->cpu, "%s", cpu ? cpu : "");
+  facts->cores =
+      hwloc_get_nbobjs_by_depth(topology, hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE));
+  facts->numa_nodes = (uint64_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE);
+  facts->cache_bytes = last_level_cache_bytes(topology);
+  for (int cpu_id = -1; (cpu_id = hwloc_bitmap_next(allowed, cpu_id)) >= 0;) {
+    facts->allowed_cpus++;
+    facts->allowed_id = random_at(facts->allowed_id, (uint64_t)cpu_id);
+  }
+  hwloc_bitmap_free(allowed);
+  hwloc_topology_destroy(topology);
+}
+
+bool host_bind(int index, int sharers) {
+  hwloc_topology_t topology = NULL;
+  hwloc_bitmap_t allowed = NULL;
+  if (!topology_open(&topology, &allowed))
+    return false;
+  hwloc_bitmap_t *shares = calloc((size_t)sharers, sizeof(hwloc_bitmap_t));
+  bool ok = shares && hwloc_topology_restrict(topology, allowed, 0) == 0;
+  hwloc_obj_t root = hwloc_get_root_obj(topology);
+  ok = ok && hwloc_distrib(topology, &root, 1, shares, (unsigned)sharers, INT_MAX, 0) == 0 &&
+       hwloc_set_cpubind(topology, shares[index], HWLOC_CPUBIND_PROCESS) == 0;
+  for (int i = 0; shares && i < sharers; i++)
+    hwloc_bitmap_free(shares[i]);
+  free(shares);
+  hwloc_bitmap_free(allowed);
+  hwloc_topology_destroy(topology);
+  return ok;
+}

@@ -1,0 +1,39 @@
+/* What this machine has, and this process's place on it. A figure that cannot be had is 0. */
+#ifndef MEMORY_HOST_HOST_H
+#define MEMORY_HOST_HOST_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct host_facts {
+  char name[72];
+  char cpu[72];
+  uint64_t cores;
+  uint64_t numa_nodes;
+  uint64_t cache_bytes; /* all the last-level caches */
+  uint64_t total_bytes;
+  uint64_t available_bytes;
+  uint64_t allowed_cpus; /* those that this process may run on */
+  uint64_t allowed_id;   /* equal for processes that are allowed the same ones */
+};
+
+void host_examine(struct host_facts *facts);
+
+/* Memory that can be had without swapping: the least of the kernel's estimate and the room left
+ * in each enclosing cgroup, version 1 or 2, below its limit and its memory.high. `root` is "/"
+ * outside tests. */
+uint64_t host_available_bytes(const char *root);
+
+/* The same for one NUMA node: what is free on it, and files that it caches. UINT64_MAX if unknown.
+ */
+uint64_t host_node_available_bytes(const char *root, unsigned node);
+
+/* Binds this process to its share of the CPUs that it is allowed, as number `index` of `sharers`
+ * processes that are allowed the same. Memory then comes from the nearest node on first touch. */
+bool host_bind(int index, int sharers);
+
+uint64_t host_peak_rss_bytes(void);
+uint64_t host_huge_page_bytes(void);
+uint64_t host_resident_share_bytes(void); /* a page that N processes map counts as an Nth */
+
+#endif

@@ -1,0 +1,190 @@
+#include "memory/page_state.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+enum { UNCORRECTABLE_LIMIT = 2 };
+
+static uint16_t granule_bit(uint64_t offset) {
+  return (uint16_t)(1U << offset % PAGE_BYTES / GRANULE_BYTES);
+}
+
+static uint64_t next_page(uint64_t at) {
+  return round_up(at + 1, PAGE_BYTES);
+}
+
+bool region_is_lost(const struct region *region, uint64_t offset) {
+  return region->lost_pages > 0 && region->pages[offset / PAGE_BYTES].lost & granule_bit(offset);
+}
+
+uint64_t region_physical(const struct region *region, uint64_t offset) {
+  uint64_t page = offset / PAGE_BYTES;
+  uint32_t spare = region->memory->retirement.retired ? region->pages[page].spare : 0;
+  return (spare ? region->memory->frames + spare - 1 : region->first_frame + page) * PAGE_BYTES +
+         offset % PAGE_BYTES;
+}
+
+void pages_put_on_bus(const struct region *region, uint64_t offset, uint64_t bytes, bool store) {
+  struct bus *bus = &region->memory->bus;
+  for (uint64_t at = offset, end = 0; (bus->modelling || bus->recording) && at < offset + bytes;
+       at = end) {
+    end = min_u64(offset + bytes, next_page(at));
+    bus_carry(bus, region->id, region_physical(region, at), end - at, store);
+  }
+}
+
+/* The granules of the page at `at` that lie from there to `end`. */
+static uint16_t granule_bits(uint64_t at, uint64_t end) {
+  uint64_t count = min_u64(end - at, PAGE_BYTES - at % PAGE_BYTES) / GRANULE_BYTES;
+  return (uint16_t)(((1U << count) - 1) * granule_bit(at));
+}
+
+bool pages_any_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
+    if (region->pages[at / PAGE_BYTES].lost & granule_bits(at, offset + bytes))
+      return true;
+  return false;
+}
+
+bool region_is_all_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
+    if (~region->pages[at / PAGE_BYTES].lost & granule_bits(at, offset + bytes))
+      return false;
+  return true;
+}
+
+void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at)) {
+    struct page *page = &region->pages[at / PAGE_BYTES];
+    uint16_t stored = page->lost & granule_bits(at, offset + bytes);
+    page->lost &= (uint16_t)~stored;
+    page->mended |= stored;
+    region->lost_pages -= stored && page->lost == 0;
+  }
+}
+
+static void mark_due(struct region *region, struct page *page) {
+  if (region->memory->retirement.threshold > 0 && !page->due) {
+    page->due = true;
+    region->due_pages++;
+  }
+}
+
+void pages_relist(struct region *region, uint64_t offset) {
+  struct memory *memory = region->memory;
+  if (memory->damage.count == 0)
+    memory->damage_ns = clock_now_ns();
+  damage_add(&memory->damage,
+             (struct span){region->id, offset - offset % GRANULE_BYTES, GRANULE_BYTES});
+}
+
+/* However many words of a page go together, they are one error. The next is one that comes after
+ * the repair of the page, or of its own granule. */
+static void lose(struct region *region, uint64_t offset) {
+  struct page *page = &region->pages[offset / PAGE_BYTES];
+  region->lost_pages += page->lost == 0;
+  if (page->lost == 0 || page->mended & granule_bit(offset)) {
+    page->mended = 0;
+    page->uncorrectable += page->uncorrectable < UNCORRECTABLE_LIMIT;
+    if (page->uncorrectable == UNCORRECTABLE_LIMIT)
+      mark_due(region, page);
+  }
+  page->lost |= granule_bit(offset);
+  pages_relist(region, offset);
+}
+
+void pages_record(struct region *region, const struct finding *finding) {
+  const struct memory *memory = region->memory;
+  struct span span = finding->span;
+  struct page *page = &region->pages[span.offset / PAGE_BYTES];
+  if (region->sharing == SHARING_READER) {
+    if (finding->state == WORD_UNCORRECTABLE)
+      pages_relist(region, span.offset);
+  } else if (finding->state == WORD_UNCORRECTABLE) {
+    for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES)
+      lose(region, at);
+  } else if (page->corrected < memory->retirement.threshold &&
+             ++page->corrected == memory->retirement.threshold) {
+    mark_due(region, page);
+  }
+  if (memory->listener.on_finding)
+    memory->listener.on_finding(memory->listener.context, finding);
+}
+
+/* Loses the data behind whatever part of an array vanished. */
+static void lose_overlap(struct region *region, struct vanished gone, const uint8_t *array,
+                         uint64_t array_bytes) {
+  uint64_t first = max_u64((uintptr_t)gone.start, (uintptr_t)array) - (uintptr_t)array;
+  uint64_t end = min_u64((uintptr_t)gone.start + gone.bytes, (uintptr_t)array + array_bytes);
+  if (end <= (uintptr_t)array + first)
+    return;
+  uint64_t per_granule = array_bytes / (region->bytes / GRANULE_BYTES);
+  uint64_t offset = first / per_granule * GRANULE_BYTES;
+  uint64_t bytes = divide_up(end - (uintptr_t)array, per_granule) * GRANULE_BYTES - offset;
+  pages_record(region, &(struct finding){.span = {region->id, offset, bytes},
+                                         .state = WORD_UNCORRECTABLE,
+                                         .bus_error = true,
+                                         .found_ns = clock_now_ns()});
+}
+
+void pages_record_vanished(struct memory *memory) {
+  while (memory->vanished_count > 0) {
+    struct vanished gone = memory->vanished[memory->vanished_count - 1];
+    memory->vanished_count--;
+    for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
+         region++) {
+      lose_overlap(region, gone, region->data, region->bytes);
+      lose_overlap(region, gone, region->check, code_check_bytes(region->code, region->bytes));
+    }
+  }
+}
+
+static void retire(struct region *region, uint64_t offset) {
+  struct memory *memory = region->memory;
+  struct retirement *retirement = &memory->retirement;
+  struct page *page = &region->pages[offset / PAGE_BYTES];
+  struct span span = {region->id, offset, min_u64(PAGE_BYTES, region->bytes - offset)};
+  bool possible = retirement->retired < retirement->spares;
+  uint64_t due_pages = region->due_pages;
+  /* Its contents move through the code, like any other read of the old frame. */
+  region->due_pages = 0;
+  if (possible)
+    region_check(region, span.offset, span.bytes);
+  region->due_pages = due_pages - 1;
+  page->due = false;
+  if (possible)
+    *page = (struct page){.spare = (uint32_t)++retirement->retired, .lost = page->lost};
+  else if (page->uncorrectable == UNCORRECTABLE_LIMIT && page->lost)
+    memory->damage.stranded = span;
+  if ((possible || retirement->refused++ == 0) && memory->listener.on_retirement)
+    memory->listener.on_retirement(memory->listener.context, span, possible);
+}
+
+void pages_retire_due(struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t page = offset / PAGE_BYTES; page * PAGE_BYTES < offset + bytes; page++)
+    if (region->pages[page].due)
+      retire(region, page * PAGE_BYTES);
+}
+
+void region_forget(struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at)) {
+    struct page *page = &region->pages[at / PAGE_BYTES];
+    region->lost_pages += page->lost == 0;
+    page->lost |= granule_bits(at, offset + bytes);
+  }
+  if (bytes > 0)
+    damage_add(&region->memory->damage, (struct span){region->id, offset, bytes});
+}
+
+void memory_retire_again(struct memory *memory, uint64_t frame) {
+  memory->retirement.retired++;
+  for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
+    if (frame - region->first_frame < divide_up(region->bytes, PAGE_BYTES))
+      region->pages[frame - region->first_frame].spare = (uint32_t)memory->retirement.retired;
+}
+
+void memory_forgive(struct memory *memory) {
+  for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
+    for (uint64_t page = 0; page < divide_up(region->bytes, PAGE_BYTES); page++)
+      region->pages[page].corrected = region->pages[page].uncorrectable = 0;
+}

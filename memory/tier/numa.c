@@ -1,0 +1,119 @@
+#include "memory/tier/numa.h"
+
+#include <errno.h>
+#include <hwloc.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "memory/host/host.h"
+
+enum { MOST_SAMPLES = 256 }; /* of a node's pages, whose place is looked up */
+
+struct nodes {
+  hwloc_topology_t topology;
+  hwloc_nodeset_t set;
+};
+
+/* Close them either way. */
+static bool nodes_open(struct nodes *nodes, struct error *error) {
+  *nodes = (struct nodes){.set = hwloc_bitmap_alloc()};
+  return (nodes->set && hwloc_topology_init(&nodes->topology) == 0 &&
+          hwloc_topology_load(nodes->topology) == 0) ||
+         fail_system(error, "cannot read this machine's topology: %s", strerror(errno));
+}
+
+static void nodes_close(struct nodes *nodes) {
+  hwloc_bitmap_free(nodes->set);
+  if (nodes->topology)
+    hwloc_topology_destroy(nodes->topology);
+}
+
+static bool refuse_missing(hwloc_topology_t topology, unsigned node, struct error *error) {
+  char list[512] = "";
+  for (hwloc_obj_t other = NULL;
+       (other = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_NUMANODE, other));)
+    text_append(list, sizeof list, "%snuma:%u (%s)", list[0] ? ", " : "", other->os_index,
+                show_size(other->attr->numanode.local_memory).text);
+  return fail_input(error,
+                    "there is no NUMA node %u that this process may use, only %s; choose from "
+                    "those, or model the tier with a preset such as cxl",
+                    node, list);
+}
+
+bool numa_check(unsigned node, uint64_t bytes, struct error *error) {
+  struct nodes nodes;
+  bool ok =
+      nodes_open(&nodes, error) && (hwloc_get_numanode_obj_by_os_index(nodes.topology, node) ||
+                                    refuse_missing(nodes.topology, node, error));
+  nodes_close(&nodes);
+  uint64_t room = host_node_available_bytes("/", node);
+  return ok && (bytes <= room || fail_input(error,
+                                            "NUMA node %u would need %s, and has %s available; put "
+                                            "less on it, or interleave it with another",
+                                            node, show_size(bytes).text, show_size(room).text));
+}
+
+static bool bind_to_set(const struct nodes *nodes, const struct arena *arena, struct error *error) {
+  return hwloc_set_area_membind(nodes->topology, arena->mapping, arena->mapped_bytes, nodes->set,
+                                HWLOC_MEMBIND_BIND,
+                                HWLOC_MEMBIND_BYNODESET | HWLOC_MEMBIND_STRICT) == 0 ||
+         fail_input(error,
+                    "this system will not bind memory to a node: %s; in a container, allow mbind",
+                    strerror(errno));
+}
+
+static bool check_page(const struct nodes *nodes, const uint8_t *page, unsigned node,
+                       struct error *error) {
+  return (hwloc_get_area_memlocation(nodes->topology, page, 1, nodes->set,
+                                     HWLOC_MEMBIND_BYNODESET) == 0 &&
+          hwloc_bitmap_isset(nodes->set, node)) ||
+         fail_system(
+             error, "the kernel does not show a page on NUMA node %u, to which it was bound", node);
+}
+
+/* A node's part is `run` bytes of each `period`, from `first` on. */
+struct comb {
+  uint64_t first, run, period;
+};
+
+/* A policy for each run would soon use up the mappings that a process may have. So all of it is
+ * bound to each node in turn, while that node's runs are touched. */
+static bool fill_node(const struct nodes *nodes, const struct arena *arena, uint64_t bytes,
+                      unsigned node, struct comb comb, struct error *error) {
+  uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
+  uint64_t sample_every = divide_up(divide_up(bytes, comb.period), MOST_SAMPLES);
+  bool ok = (hwloc_bitmap_only(nodes->set, node) == 0 || fail_memory(error)) &&
+            bind_to_set(nodes, arena, error);
+  for (uint64_t start = comb.first, runs = 0; ok && start < bytes; start += comb.period, runs++) {
+    for (uint64_t at = start; at < min_u64(bytes, start + comb.run); at += page_bytes)
+      ((volatile uint8_t *)arena->base)[at] = 0;
+    ok = runs % sample_every != 0 || check_page(nodes, arena->base + start, node, error);
+  }
+  return ok;
+}
+
+bool numa_place(const struct arena *arena, uint64_t bytes, const struct tier *tier, bool huge_pages,
+                struct error *error) {
+  uint64_t page_bytes = huge_pages ? HUGE_PAGE_BYTES : (uint64_t)sysconf(_SC_PAGESIZE);
+  struct comb comb = {0};
+  struct nodes nodes;
+  bool ok = nodes_open(&nodes, error);
+  for (int i = 0; i < tier->node_count; i++)
+    comb.period += tier->nodes[i].weight * page_bytes;
+  for (int i = 0; ok && i < tier->node_count; i++) {
+    comb.first += comb.run;
+    comb.run = tier->nodes[i].weight * page_bytes;
+    ok = fill_node(&nodes, arena, bytes, tier->nodes[i].number, comb, error);
+  }
+  /* Pages stay where they are, and being bound keeps the kernel from balancing them away. */
+  if (ok)
+    hwloc_bitmap_zero(nodes.set);
+  for (int i = 0; ok && i < tier->node_count; i++)
+    hwloc_bitmap_set(nodes.set, tier->nodes[i].number);
+  ok = ok && bind_to_set(&nodes, arena, error);
+  nodes_close(&nodes);
+  return ok;
+}

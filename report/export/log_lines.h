@@ -1,0 +1,27 @@
+/* Records as the lines of steps.jsonl and events.jsonl, and as the progress that a user watches. */
+#ifndef REPORT_EXPORT_LOG_LINES_H
+#define REPORT_EXPORT_LOG_LINES_H
+
+#include "report/records/records.h"
+
+json_t *line_for_step(const struct step_record *record);
+struct step_record step_of_line(const json_t *line);
+
+/* The keys that every event has. `rank` may be -1 and `host` NULL, for none in particular. */
+json_t *line_begin_event(const char *kind, uint64_t t_ns, uint64_t step, int rank,
+                         const char *host);
+json_t *line_for_event(const struct event *event, int rank, const char *host);
+
+/* Seconds by phase, each divided by `count`. */
+json_t *phases_in_seconds(const uint64_t *phases_ns, uint64_t count);
+
+struct progress {
+  uint64_t step, steps; /* 0 steps for no limit */
+  double loss, gbps;
+  uint64_t faults;
+  double elapsed_s, left_s;
+  bool trials; /* it counts a campaign's trials, not steps */
+};
+void progress_format(char *out, size_t size, const struct progress *progress);
+
+#endif

@@ -1,0 +1,437 @@
+#include "report/export/result.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/statistics.h"
+#include "report/export/liveness.h"
+#include "report/export/log_lines.h"
+#include "report/export/result_memory.h"
+#include "report/export/result_sharing.h"
+#include "report/records/host_verdicts.h"
+
+static double ratio(double part, double whole) {
+  return whole > 0 ? part / whole : NAN;
+}
+
+static void put_status(json_t *result, const char *status, enum exit_code code, const char *error) {
+  json_put(result, "status", json_text(status));
+  json_put(result, "exit_code", json_integer(code));
+  json_put(result, "error", json_text(error));
+}
+
+void result_set_failure(json_t *result, const struct error *error) {
+  put_status(result,
+             error->code == CODE_UNRECOVERABLE ? "unrecoverable"
+             : error->code == CODE_STOPPED     ? "stopped"
+                                               : "failed",
+             error->code, error->message);
+}
+
+json_t *result_begin(enum ending ending, const struct error *error) {
+  json_t *result = json_pack("{si ss}", "schema", RESULT_SCHEMA, "version", TRAINMEM_VERSION);
+  if (ending == ENDING_NONE) {
+    put_status(result, "running", CODE_SYSTEM, NULL);
+    json_put(result, "exit_code", json_null());
+  } else if (ending == ENDING_FAILED) {
+    result_set_failure(result, error);
+  } else if (ending == ENDING_LOST) {
+    put_status(result, "unrecoverable", CODE_UNRECOVERABLE, error->message);
+  } else if (ending == ENDING_STOPPED) {
+    put_status(result, "stopped", CODE_STOPPED, NULL);
+  } else {
+    put_status(result, "completed", CODE_OK, NULL);
+  }
+  return result;
+}
+
+/* A run that got to its end may still not be trusted. */
+static void put_verdict(json_t *result, const struct run_record *run,
+                        const struct fault_counts *faults) {
+  bool ended_well = run->ending == ENDING_COMPLETED || run->ending == ENDING_STOPPED;
+  if (ended_well &&
+      (faults->outcomes[OUTCOME_SILENT] > 0 || run->history.stats.kept.wrong_step > 0))
+    put_status(result, "corrupt", CODE_CORRUPT, NULL);
+  else if (run->ending == ENDING_COMPLETED && !hosts_are_sound(run))
+    put_status(result, "completed", CODE_SUSPECT, NULL);
+}
+
+static json_t *percentiles(const struct histogram *histogram, const char *unit) {
+  static const struct {
+    const char *name;
+    double share;
+  } points[] = {{"p50", 0.5}, {"p99", 0.99}, {"max", 1}};
+  json_t *object = json_object();
+  for (size_t i = 0; i < COUNT_OF(points); i++) {
+    json_t *key = json_sprintf("%s%s", points[i].name, unit);
+    double seconds =
+        histogram->count ? clock_seconds(histogram_percentile(histogram, points[i].share)) : NAN;
+    json_object_set_new(object, json_string_value(key), json_figure(seconds));
+    json_decref(key);
+  }
+  return object;
+}
+
+/* A rank's stopwatch reads idle whenever it is between pieces of work, which is also when it writes
+ * its logs and totals. A rank that is alone waits for nobody, so all of that time is overhead. */
+static json_t *times(const double *time_s, bool alone) {
+  json_t *object = json_object();
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    json_put(object, activity_names[i], json_figure(time_s[i]));
+  if (alone) {
+    json_put(object, "idle", json_figure(0));
+    json_put(object, "overhead", json_figure(time_s[ACTIVITY_IDLE]));
+  }
+  return object;
+}
+
+static const char *largest_member(json_t *figures) {
+  const char *largest = NULL;
+  const char *name = NULL;
+  json_t *figure = NULL;
+  json_object_foreach(figures, name, figure) {
+    if (!largest || json_number_value(figure) > json_figure_at(figures, largest))
+      largest = name;
+  }
+  return largest;
+}
+
+static double series_gbps(const struct series *series, const int *points, int count) {
+  double bytes = 0;
+  double seconds = 0;
+  for (int i = 0; i < count; i++) {
+    bytes += series->bytes[points[i]];
+    seconds += series->seconds[points[i]];
+  }
+  return ratio(bytes / 1e9, seconds);
+}
+
+static void put_series(json_t *result, const struct series *series) {
+  json_t *list = json_array();
+  int points[SERIES_POINTS];
+  int count = 0;
+  for (int i = 0; i < SERIES_POINTS; i++) {
+    if (series->seconds[i] <= 0)
+      continue;
+    points[count++] = i;
+    json_array_append_new(list, json_pack("{so so}", "t_s",
+                                          json_figure(i * clock_seconds(series->width_ns)), "gbps",
+                                          json_figure(series_gbps(series, &i, 1))));
+  }
+  int quarter = count >= 8 ? count / 4 : 0;
+  json_put(result, "bandwidth.drift",
+           json_figure(series_gbps(series, points + count - quarter, quarter) /
+                           series_gbps(series, points, quarter) -
+                       1));
+  json_put(result, "bandwidth.series_interval_s", json_figure(clock_seconds(series->width_ns)));
+  json_put(result, "bandwidth.series", list);
+}
+
+static void put_speed(json_t *result, const struct run_history *history) {
+  const struct kept_steps *kept = &history->stats.kept;
+  double wall_s = clock_seconds(history->state.wall_ns);
+  double all_s = 0;
+  double ceiling_gbps = 0;
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    all_s += kept->time_s[i];
+  /* A run that died before it saved its books has only its log of steps. */
+  bool timed = all_s > 0 || !history->state.steps;
+  json_t *time = timed ? times(kept->time_s, result_has_one_rank(result)) : json_null();
+  for (size_t i = 0; i < history->host_count; i++)
+    ceiling_gbps += history->hosts[i].ranks ? history->hosts[i].ceiling_gbps : 0;
+  json_put(result, "wall_s", json_figure(wall_s));
+  json_put(result, "step_seconds", percentiles(&kept->step_ns, ""));
+  json_put(result, "bytes.useful", json_total(kept->useful_bytes));
+  json_put(result, "bytes.protection", json_total(history->stats.sums[COUNTER(protection_bytes)]));
+  json_put(result, "bytes.replay", json_total(history->stats.sums[COUNTER(replay_bytes)]));
+  json_put(
+      result, "bandwidth.sustained_gbps",
+      json_figure(history->state.steps ? ratio((double)kept->useful_bytes / 1e9, wall_s) : NAN));
+  json_put(result, "bandwidth.ceiling_gbps", json_figure(ceiling_gbps > 0 ? ceiling_gbps : NAN));
+  json_put(result, "bandwidth.bound_by",
+           json_text(history->state.steps ? largest_member(time) : NULL));
+  put_series(result, &history->stats.series);
+  json_put(result, "time", time);
+  json_put(result, "goodput", json_figure(ratio(all_s - kept->time_s[ACTIVITY_RECOVERY], all_s)));
+  json_put(result, "data.stall_s", json_figure(history->stats.stall_s));
+}
+
+static json_t *classes(const struct fault_counts *counts) {
+  uint64_t totals[CLASS_COUNT + 1] = {0}; /* the last is for CLASS_NONE */
+  for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+    totals[fault_class_of(outcome, false)] += counts->outcomes[outcome];
+  totals[CLASS_SDC] -= counts->silent_due;
+  totals[CLASS_DUE] += counts->silent_due;
+
+  json_t *object = json_object();
+  for (int i = 0; i < CLASS_COUNT; i++)
+    json_put(object, fault_class_names[i], json_count(totals[i]));
+  return object;
+}
+
+void result_set_faults(json_t *result, const struct fault_counts *counts) {
+  json_t *outcomes = json_object();
+  uint64_t open = counts->planned;
+  for (int i = 0; i < OUTCOME_COUNT; i++) {
+    json_put(outcomes, outcome_names[i], json_count(counts->outcomes[i]));
+    open -= min_u64(open, counts->outcomes[i]);
+  }
+  json_put(result, "faults.planned", json_count(counts->planned));
+  json_put(result, "faults.classes", classes(counts));
+  json_put(result, "faults.outcomes", outcomes);
+  json_put(result, "faults.open", json_count(open));
+  json_put(result, "faults.collisions", json_count(counts->collisions));
+}
+
+static struct fault_counts counted_faults(const struct run_history *history) {
+  struct fault_counts counts = {
+      .planned = (uint64_t)history->stats.sums[COUNTER(faults.planned)],
+      .silent_due = (uint64_t)history->stats.sums[COUNTER(faults.silent_due)],
+      .collisions = (uint64_t)history->stats.sums[COUNTER(faults.collisions)]};
+  for (size_t i = 0; i < OUTCOME_COUNT; i++)
+    counts.outcomes[i] = (uint64_t)history->stats.sums[COUNTER(faults.outcomes) + i];
+  return counts;
+}
+
+/* The ranks count a silent fault once, when it closes. A later restore may undo it or go on from
+ * it, and the saved books do not say which silent faults stopped a trial. So after any restore only
+ * the merged journals can divide them between DUE and SDC. */
+static void withhold_unknown_classes(json_t *result, const struct run_history *history) {
+  bool restored = history->state.epoch > 0 || history->state.launch > 1;
+  if (restored && json_count_at(result, "faults.outcomes.silent") > 0) {
+    json_put(result, "faults.classes.due", json_null());
+    json_put(result, "faults.classes.sdc", json_null());
+  }
+}
+
+static void put_faults(json_t *result, const struct run_history *history) {
+  json_t *recovery = json_object();
+  json_put(result, "faults.unexpected", json_total(history->stats.sums[COUNTER(unexpected)]));
+  json_put(result, "faults.retired_bytes",
+           json_total(history->stats.sums[COUNTER(retired)] * PAGE_BYTES));
+
+  json_put(result, "faults.detection_latency", percentiles(&history->stats.latency_ns, "_s"));
+  for (int rung = 0; rung < RUNG_COUNT; rung++) {
+    const struct rung_record *record = &history->stats.rungs[rung];
+    uint64_t count = record->total_ns.count;
+    json_t *object = json_pack("{so}", "count", json_count(count));
+    json_object_update_new(object, percentiles(&record->total_ns, "_s"));
+    json_put(object, "phases", count ? phases_in_seconds(record->phases_ns, count) : json_null());
+    json_put(recovery, rung_names[rung], object);
+  }
+  json_put(result, "recovery", recovery);
+}
+
+static void put_checkpoints(json_t *result, const struct run_history *history) {
+  const struct checkpoint_stats *record = &history->stats.checkpoints;
+  json_put(result, "checkpoint.by_default", json_boolean(history->state.checkpoints.by_default));
+  json_put(result, "checkpoint.count", json_count(record->published));
+  json_put(result, "checkpoint.newest_step",
+           history->state.checkpoints.have_one ? json_count(history->state.checkpoints.newest_step)
+                                               : json_null());
+  json_put(result, "checkpoint.bytes", record->published ? json_count(record->bytes) : json_null());
+  json_put(result, "checkpoint.stall", percentiles(&record->stall_ns, "_s"));
+  json_put(result, "checkpoint.stall.total_s", json_figure(clock_seconds(record->stall_total_ns)));
+  json_put(result, "checkpoint.write", percentiles(&record->write_ns, "_s"));
+  json_put(result, "checkpoint.failed", json_count(record->failed));
+  json_put(result, "checkpoint.damaged", json_count(record->damaged));
+  json_put(result, "checkpoint.loads", json_count(record->loads));
+  json_put(result, "checkpoint.page_cache_loads", json_count(record->cached_loads));
+  json_put(result, "checkpoint.daly.mtbf_s",
+           json_figure(record->stall_ns.count ? run_state_mtbf_s(&history->state) : NAN));
+  json_put(result, "checkpoint.daly.interval_s",
+           json_figure(run_state_daly_interval_s(&history->state)));
+}
+
+/* The last trial is cut short by the end of the run, and its time counts too. */
+static json_t *mean_to_failure(double exposure, uint64_t losses) {
+  struct interval expected = poisson_interval(losses);
+  return json_pack("{so so so}", "mean", json_figure(ratio(exposure, (double)losses)), "low",
+                   json_figure(ratio(exposure, expected.high)), "high",
+                   json_figure(ratio(exposure, expected.low)));
+}
+
+static void put_losses(json_t *result, const struct run_history *history) {
+  double training_s = 0;
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    training_s += i == ACTIVITY_RECOVERY ? 0 : history->stats.kept.time_s[i];
+  /* Under per-host, a host that loses its state sits out, and no new trial begins. */
+  uint64_t losses = history->state.losses - history->stats.stopped_trials;
+  for (size_t i = 0; i < history->host_count; i++)
+    losses += history->hosts[i].lost_step > 0;
+  json_put(result, "mttf.losses", json_count(losses));
+  json_put(result, "mttf.last_trial_steps",
+           json_count(history->state.steps - history->state.trial_base));
+  json_put(result, "mttf.seconds", mean_to_failure(training_s, losses));
+  json_put(result, "mttf.steps", mean_to_failure((double)history->state.steps, losses));
+}
+
+static void put_scrub(json_t *result, const struct run_history *history) {
+  double wall_s = clock_seconds(history->state.wall_ns);
+  long double bytes = history->stats.sums[COUNTER(scrubbed_bytes)];
+  json_put(result, "scrub.bytes", json_total(bytes));
+  json_put(result, "scrub.passes", json_figure(history->stats.scrub_passes));
+  json_put(result, "scrub.gbps", json_figure(ratio((double)bytes / 1e9, wall_s)));
+  json_put(result, "scrub.time_share", json_figure(ratio(history->stats.scrub_s, wall_s)));
+}
+
+static json_t *rank_entry(const struct rank_record *record, const struct counters *counters,
+                          int rank, bool alone) {
+  json_t *entry = json_object();
+  double time_s[ACTIVITY_COUNT];
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    time_s[i] = clock_seconds(counters->time_ns[i]);
+  json_put(entry, "rank", json_integer(rank));
+  json_put(entry, "host", json_text(record->host.name));
+  bool works = record->place.role == ROLE_WORKER;
+  json_put(entry, "role", json_text(works ? "worker" : "server"));
+  json_put(entry, "stage", works ? json_integer(record->place.stage) : json_null());
+  json_put(entry, "replica", works ? json_integer(record->place.replica) : json_null());
+  json_put(entry, "bound", json_boolean(record->bound));
+  json_put(entry, "steps", json_count(counters->steps));
+  json_put(entry, "busy_s", json_figure(counters_busy_s(counters)));
+  json_put(entry, "gbps", json_figure(counters_gbps(counters)));
+  json_put(entry, "time", times(time_s, alone));
+  json_put(entry, "useful_bytes", json_count(counters->useful_bytes));
+  json_put(entry, "planned_bytes", json_count(record->planned_bytes));
+  json_put(entry, "peak_rss_bytes",
+           record->peak_rss_bytes ? json_count(record->peak_rss_bytes) : json_null());
+  json_put(entry, "huge_page_bytes", json_count(record->huge_page_bytes));
+  json_put(entry, "unexpected", json_count(counters->unexpected));
+  return entry;
+}
+
+static void put_ranks(json_t *result, const struct run_record *run) {
+  json_t *ranks = json_array();
+  int slowest = -1;
+  double slowest_s = 0;
+  uint64_t planned_bytes = 0;
+  uint64_t peak_rss_bytes = 0;
+  uint64_t directory_bytes = 0;
+  uint64_t resident_bytes = 0;
+  for (int rank = 0; rank < run->rank_count; rank++) {
+    const struct counters *counters = &run->counters[rank];
+    double step_s = ratio(counters_busy_s(counters), (double)counters->steps);
+    json_array_append_new(ranks,
+                          rank_entry(&run->ranks[rank], counters, rank, run->rank_count == 1));
+    slowest = step_s > slowest_s ? rank : slowest;
+    slowest_s = fmax(slowest_s, step_s);
+    directory_bytes += run->ranks[rank].directory_bytes;
+    resident_bytes += run->ranks[rank].resident_bytes;
+    planned_bytes = max_u64(planned_bytes, run->ranks[rank].planned_bytes);
+    peak_rss_bytes = max_u64(peak_rss_bytes, run->ranks[rank].peak_rss_bytes);
+  }
+  json_put(result, "memory.planned_bytes", json_count(planned_bytes));
+  json_put(result, "memory.peak_rss_bytes",
+           peak_rss_bytes ? json_count(peak_rss_bytes) : json_null());
+  json_put(result, "memory.resident_bytes",
+           resident_bytes ? json_count(resident_bytes) : json_null());
+  json_put(result, "cache.directory_bytes", json_count(directory_bytes));
+  json_put(result, "slowest_rank", slowest >= 0 ? json_integer(slowest) : json_null());
+  json_put(result, "ranks", ranks);
+}
+
+static json_t *stragglers(const struct run_history *history) {
+  json_t *list = json_array();
+  for (const struct straggler *one = history->stats.stragglers;
+       one < history->stats.stragglers + MAX_STRAGGLERS; one++) {
+    size_t place = 0;
+    while (json_figure_at(json_array_get(list, place), "lost_s") > one->lost_s)
+      place++;
+    if (one->steps > 0)
+      json_array_insert_new(list, place,
+                            json_pack("{si so so so so}", "rank", one->rank, "host",
+                                      json_text(history->hosts[one->host_index].name), "steps",
+                                      json_count(one->steps), "last_step",
+                                      json_count(one->last_step), "lost_s",
+                                      json_figure(one->lost_s)));
+  }
+  return list;
+}
+
+void result_set_history(json_t *result, const struct run_history *history) {
+  json_put(result, "steps_completed", json_count(history->state.steps));
+  json_put(result, "started_at", liveness_time(history->stats.started_unix_s));
+  json_put(result, "unattributed_losses", json_count(history->stats.unattributed_losses));
+  json_put(result, "launches", json_count(history->state.launch));
+  json_put(result, "loss.first", json_figure(history->stats.kept.first_loss));
+  json_put(result, "loss.last", json_figure(history->stats.kept.last_loss));
+  put_speed(result, history);
+  put_faults(result, history);
+  put_checkpoints(result, history);
+  if (strcmp(json_text_at(result, "scenario.recovery.on_loss"), "restart") == 0)
+    put_losses(result, history);
+  else
+    json_put(result, "mttf", json_null());
+  put_scrub(result, history);
+  sharing_put(result, history);
+  memory_system_put(result, history);
+  json_put(result, "stragglers", stragglers(history));
+}
+
+/* The books count a fault once it has an outcome, so the journals must have at least as many. */
+static void check_journals(json_t *result, const struct run_history *history, uint64_t journalled) {
+  struct fault_counts counted = counted_faults(history);
+  uint64_t closed = 0;
+  for (int i = 0; i < OUTCOME_COUNT; i++)
+    closed += counted.outcomes[i];
+  if (journalled < closed)
+    json_array_append_new(json_at(result, "warnings"),
+                          json_sprintf("the ledger lacks at least %" PRIu64
+                                       " faults, since files in journal/ were damaged or removed",
+                                       closed - journalled));
+}
+
+json_t *result_build(const struct run_record *run, const struct fault_counts *faults) {
+  const struct run_history *history = &run->history;
+  struct fault_counts counts = faults ? *faults : counted_faults(history);
+  json_t *result = result_begin(run->ending, &run->error);
+  put_verdict(result, run, &counts);
+  json_put(result, "digest", run->has_digest ? json_hex(run->digest) : json_null());
+  json_put(result, "finite", run->has_digest ? json_boolean(!run->nonfinite) : json_null());
+  json_object_update_new(result, json_deep_copy(run->setting));
+  json_array_extend(json_at(result, "warnings"), history->stats.notes);
+  if (history->stats.sums[COUNTER(refused)] > 0)
+    json_array_append_new(json_at(result, "warnings"),
+                          json_text("spare frames ran out (memory.spare_frames), so pages that "
+                                    "keep failing stayed in use"));
+  bool asked_for_faults = json_array_size(json_at(result, "scenario.faults")) > 0;
+  if (faults && faults->planned == 0 && asked_for_faults && run->ending == ENDING_COMPLETED)
+    json_array_append_new(
+        json_at(result, "warnings"),
+        json_text("the scenario asks for faults, but none came before the run ended"));
+  if (faults)
+    check_journals(result, history, faults->planned);
+  result_set_faults(result, &counts);
+  if (!faults)
+    withhold_unknown_classes(result, history);
+  result_set_history(result, history);
+  memory_system_warn(result);
+  json_put(result, "spares_left", json_integer(run->spares_left));
+  json_put(result, "hosts", hosts_describe(run));
+  put_ranks(result, run);
+  return result;
+}
+
+bool result_is_campaign(const json_t *result) {
+  return json_at(result, "trials") != NULL;
+}
+
+bool result_is_sweep(const json_t *result) {
+  return strcmp(json_text_at(result, "kind"), "sweep") == 0;
+}
+
+bool result_has_one_rank(const json_t *result) {
+  return json_count_at(result, "machine.ranks") == 1;
+}
+
+bool result_is_running(const json_t *result) {
+  return strcmp(json_text_at(result, "status"), "running") == 0;
+}
+
+enum exit_code result_exit_code(const json_t *result) {
+  const json_t *code = json_at(result, "exit_code");
+  return json_is_integer(code) ? (enum exit_code)json_integer_value(code) : CODE_SYSTEM;
+}

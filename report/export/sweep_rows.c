@@ -1,0 +1,158 @@
+#include "report/export/sweep_rows.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/median.h"
+#include "base/text.h"
+#include "report/export/result.h"
+#include "report/export/run_folder.h"
+
+const struct sweep_figure sweep_figures[] = {
+    {"step_s", "step_seconds.p50"},
+    {"sustained_gbps", "bandwidth.sustained_gbps"},
+    {"ceiling_gbps", "bandwidth.ceiling_gbps"},
+    {"goodput", "goodput"},
+    {"wall_s", "wall_s"},
+    {"peak_rss_bytes", "memory.peak_rss_bytes"},
+    {"idle_fraction", "pipeline.measured_idle_fraction"},
+    {"hit_rate", "cache.hit_rate"},
+    {"protocol_messages", "cache.protocol_messages"},
+    {"message_bytes", "cache.message_bytes"},
+    {"recovery_s", "time.recovery"},
+    {"loss", "loss.last"},
+    {NULL, NULL},
+};
+
+static json_t *copy_of(const json_t *root, const char *key) {
+  json_t *value = json_at(root, key);
+  return value ? json_incref(value) : json_null();
+}
+
+static json_t *figure_of(const json_t *result, const char *source) {
+  json_t *parts = json_at(result, source);
+  if (!json_is_object(parts))
+    return copy_of(result, source);
+  const char *name = NULL;
+  json_t *part = NULL;
+  long double total = 0;
+  json_object_foreach(parts, name, part) {
+    total += json_number_value(part);
+  }
+  return json_total(total);
+}
+
+json_t *sweep_run_of(const json_t *result, const char *folder) {
+  static const char *const kept[] = {"status",          "exit_code", "error", "digest",
+                                     "steps_completed", "warnings",  NULL};
+  json_t *run = json_pack("{so}", "folder", json_text(folder));
+  json_t *figures = json_object();
+  for (const char *const *key = kept; *key; key++)
+    json_put(run, *key, copy_of(result, *key));
+  if (!folder && json_count_at(result, "exit_code") == CODE_BAD_INPUT)
+    json_put(run, "status", json_text("refused"));
+  for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
+    json_put(figures, figure->name, figure_of(result, figure->source));
+  json_put(run, "figures", figures);
+  return run;
+}
+
+static int badness(const json_t *run) {
+  static const char *const order[] = {"completed", "corrupt", "unrecoverable",
+                                      "failed",    "refused", NULL};
+  return 2 * text_find(order, json_text_at(run, "status")) + (json_count_at(run, "exit_code") != 0);
+}
+
+static void put_worst(json_t *row, const json_t *runs) {
+  const json_t *worst = json_array_get(runs, 0);
+  for (size_t i = 1; i < json_array_size(runs); i++)
+    if (badness(json_array_get(runs, i)) > badness(worst))
+      worst = json_array_get(runs, i);
+  json_put(row, "status", worst ? copy_of(worst, "status") : json_text("pending"));
+  json_put(row, "exit_code", copy_of(worst, "exit_code"));
+  json_put(row, "error", copy_of(worst, "error"));
+}
+
+static void put_digest(json_t *row, const json_t *runs) {
+  json_t *first = NULL;
+  bool differ = false;
+  for (size_t i = 0; i < json_array_size(runs); i++) {
+    json_t *digest = json_at(json_array_get(runs, i), "digest");
+    if (!json_is_string(digest))
+      continue;
+    first = first ? first : digest;
+    differ |= !json_equal(first, digest);
+  }
+  json_put(row, "digest", first && !differ ? json_incref(first) : json_null());
+  json_put(row, "digests_differ", json_boolean(differ));
+}
+
+/* The figures of a run that broke off are of a different amount of work. */
+static bool got_to_its_end(const json_t *run) {
+  return text_find((const char *[]){"completed", "corrupt", NULL}, json_text_at(run, "status")) >=
+         0;
+}
+
+static json_t *spread_of(const json_t *runs, const char *name) {
+  double *values = calloc(json_array_size(runs) + 1, sizeof *values);
+  size_t count = 0;
+  for (size_t i = 0; values && i < json_array_size(runs); i++) {
+    const json_t *run = json_array_get(runs, i);
+    values[count] = json_figure_at(json_at(run, "figures"), name);
+    count += got_to_its_end(run) && isfinite(values[count]);
+  }
+  json_t *spread = json_null();
+  if (count > 0) {
+    double median = median_sort(values, count);
+    spread = json_pack("{so sf sf so}", "median", json_figure(median), "min", values[0], "max",
+                       values[count - 1], "count", json_count(count));
+  }
+  free(values);
+  return spread;
+}
+
+void sweep_row_sum_up(json_t *row) {
+  const json_t *runs = json_at(row, "runs");
+  json_t *figures = json_object();
+  put_worst(row, runs);
+  put_digest(row, runs);
+  for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
+    json_put(figures, figure->name, spread_of(runs, figure->name));
+  json_put(row, "figures", figures);
+}
+
+size_t sweep_count_runs(const json_t *sweep) {
+  const json_t *rows = json_at(sweep, "rows");
+  size_t count = 0;
+  for (size_t i = 0; i < json_array_size(rows); i++)
+    count += json_array_size(json_at(json_array_get(rows, i), "runs"));
+  return count;
+}
+
+static bool is_whole(const json_t *sweep) {
+  const json_t *rows = json_at(sweep, "rows");
+  bool whole = json_count_at(sweep, "schema") == SWEEP_SCHEMA && result_is_sweep(sweep) &&
+               json_array_size(rows) > 0;
+  for (size_t i = 0; whole && i < json_array_size(rows); i++) {
+    const json_t *runs = json_at(json_array_get(rows, i), "runs");
+    whole = json_is_array(runs);
+    for (size_t j = 0; whole && j < json_array_size(runs); j++)
+      whole = json_text_at(json_array_get(runs, j), "status")[0];
+  }
+  return whole;
+}
+
+bool sweep_read(const char *folder, json_t **sweep, struct error *error) {
+  struct path file = path_join(folder, SWEEP_FILE);
+  json_error_t problem;
+  *sweep = json_load_file(file.text, 0, &problem);
+  if (!*sweep)
+    return fail_input(error, "%s:%d: %s", file.text, problem.line, problem.text);
+  if (is_whole(*sweep))
+    return true;
+  json_decref(*sweep);
+  *sweep = NULL;
+  return fail_input(error, "%s is not a sweep of schema %d, which is what this version reads",
+                    file.text, SWEEP_SCHEMA);
+}

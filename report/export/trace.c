@@ -1,0 +1,249 @@
+#include "report/export/trace.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "report/export/run_folder.h"
+
+#define LOG_PREFIX "trace."
+
+/* The marks get an eighth of a trace. */
+enum { LONGEST_LINE = 256, MARKS_PART = 8, TIMELINE_STEP = 3, TIMELINE_STAGES = 128 };
+
+static struct path log_of(const char *folder, int rank) {
+  char name[64];
+  text_format(name, sizeof name, JOURNAL_FOLDER "/" LOG_PREFIX "%d.jsonl", rank);
+  return path_join(folder, name);
+}
+
+uint64_t trace_share(uint64_t bytes, int ranks) {
+  return (bytes - bytes / MARKS_PART) / (uint64_t)ranks;
+}
+
+void trace_flush(struct trace_log *log) {
+  struct json_log *file = &log->log;
+  if (log->held && file->error.code == CODE_OK)
+    file_write(file->fd, file->name.text, log->buffer, log->held, &file->error);
+  file->bytes += log->held;
+  log->held = 0;
+}
+
+static void add_line(struct trace_log *log, const char *format, ...) PRINTF_LIKE(2);
+static void add_line(struct trace_log *log, const char *format, ...) {
+  va_list args;
+  if (log->held + LONGEST_LINE > sizeof log->buffer)
+    trace_flush(log);
+  va_start(args, format);
+  log->held += (size_t)vsnprintf(log->buffer + log->held, LONGEST_LINE, format, args);
+  va_end(args);
+}
+
+/* The last line that fits says that the trace ends there. */
+static bool has_room(struct trace_log *log, int64_t at_ns) {
+  uint64_t left = log->most_bytes - min_u64(log->most_bytes, log->log.bytes + log->held);
+  if (!log->full && left < 2 * LONGEST_LINE && left >= LONGEST_LINE)
+    add_line(log,
+             "{\"name\":\"tracing.size is "
+             "reached\",\"ph\":\"i\",\"s\":\"t\",\"ts\":%.3f,\"pid\":%d,\"tid\":0}\n",
+             (double)at_ns / 1e3, log->rank);
+  log->full |= left < 2 * LONGEST_LINE;
+  return !log->full;
+}
+
+bool trace_open(struct trace_log *log, const char *folder, int rank, const char *label,
+                uint64_t most_bytes, struct error *error) {
+  *log = (struct trace_log){.most_bytes = most_bytes, .rank = rank};
+  if (!json_log_open(&log->log, log_of(folder, rank).text, error))
+    return false;
+  log->full = log->log.bytes + 4 * LONGEST_LINE > most_bytes;
+  if (!log->full)
+    json_log_append(&log->log, json_pack("{ss ss si s{so}}", "name", "process_name", "ph", "M",
+                                         "pid", rank, "args", "name", json_text(label)));
+  return true;
+}
+
+void trace_add(struct trace_log *log, const struct trace_span *span) {
+  char more[64] = "";
+  if (!has_room(log, span->end_ns))
+    return;
+  if (span->of_microbatch)
+    text_format(more, sizeof more, ",\"microbatch\":%" PRIu64 ",\"chunk\":%" PRIu64,
+                span->microbatch, span->chunk);
+  add_line(
+      log,
+      "{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"ts\":%.3f,\"dur\":%.3f,\"pid\":%d,\"tid\":0,"
+      "\"args\":{\"step\":%" PRIu64 "%s}}\n",
+      span->name, span->category, (double)span->start_ns / 1e3,
+      (double)(span->end_ns - span->start_ns) / 1e3, log->rank, span->step, more);
+}
+
+void trace_add_clock(struct trace_log *log, int64_t at_ns, uint64_t doubt_ns) {
+  if (has_room(log, at_ns))
+    add_line(
+        log,
+        "{\"name\":\"clock aligned\",\"ph\":\"i\",\"s\":\"t\",\"ts\":%.3f,\"pid\":%d,\"tid\":0,"
+        "\"args\":{\"within_us\":%.3f}}\n",
+        (double)at_ns / 1e3, log->rank, (double)doubt_ns / 1e3);
+}
+
+void trace_close(struct trace_log *log) {
+  trace_flush(log);
+  json_log_close(&log->log);
+}
+
+struct merge {
+  const char *folder;
+  FILE *out;
+  uint64_t room; /* in bytes, less the ending */
+  double first_us, last_us;
+  bool begun;
+};
+
+static void emit(struct merge *merge, const json_t *event) {
+  char text[2048];
+  size_t bytes = json_dumpb(event, text, sizeof text, JSON_COMPACT | JSON_STYLE);
+  if (bytes == 0 || bytes > sizeof text || bytes + 2 > merge->room)
+    return;
+  fprintf(merge->out, "%s\n%.*s", merge->begun ? "," : "", (int)bytes, text);
+  merge->room -= bytes + 2;
+  merge->begun = true;
+}
+
+static bool copy_event(void *context, json_t *line, struct error *error) {
+  struct merge *merge = context;
+  (void)error;
+  if (json_at(line, "dur")) {
+    merge->first_us = fmin(merge->first_us, json_figure_at(line, "ts"));
+    merge->last_us = fmax(merge->last_us, json_figure_at(line, "ts") + json_figure_at(line, "dur"));
+  }
+  emit(merge, line);
+  return true;
+}
+
+static bool copy_log(void *context, const char *name, struct error *error) {
+  struct merge *merge = context;
+  return !text_starts_with(name, LOG_PREFIX) ||
+         json_log_read(path_join(path_join(merge->folder, JOURNAL_FOLDER).text, name).text, 0,
+                       copy_event, merge, error);
+}
+
+/* A line of events.jsonl or faults.jsonl, on a track of its own under its rank. */
+static bool mark(void *context, json_t *line, struct error *error) {
+  struct merge *merge = context;
+  bool fault = json_at(line, "t_struck_s");
+  double at_us = 1e6 * json_figure_at(line, fault ? "t_struck_s" : "t_s");
+  char name[64];
+  (void)error;
+  if (!(at_us >= merge->first_us && at_us <= merge->last_us))
+    return true;
+  text_format(name, sizeof name, "%s%s%s", fault ? "fault" : json_text_at(line, "event"),
+              fault || json_at(line, "rung") ? ": " : "",
+              json_text_at(line, fault ? "kind" : "rung"));
+  json_t *event = json_pack("{so ss ss ss sf si si sO}", "name", json_text(name), "cat",
+                            fault ? "fault" : "event", "ph", "i", "s", "t", "ts", at_us, "pid",
+                            (int)json_count_at(line, "rank"), "tid", 1, "args", line);
+  emit(merge, event);
+  json_decref(event);
+  return true;
+}
+
+bool trace_merge(const char *folder, const json_t *result, struct error *error) {
+  static const char opening[] = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[",
+                    ending[] = "\n]}\n";
+  struct merge merge = {.folder = folder, .first_us = INFINITY, .last_us = -INFINITY};
+  struct file_draft draft;
+  if (strcmp(json_text_at(result, "scenario.trace"), "on") != 0)
+    return true;
+  if (!parse_size(json_text_at(result, "scenario.tracing.size"), &merge.room, error) ||
+      !file_draft_open(&draft, path_join(folder, TRACE_FILE).text, error))
+    return false;
+  merge.room -= min_u64(merge.room, sizeof opening + sizeof ending);
+  merge.out = fdopen(dup(draft.fd), "w");
+  bool ok = (merge.out && fputs(opening, merge.out) >= 0) || fail_write(error, draft.name.text);
+  ok = ok && folder_each_name(path_join(folder, JOURNAL_FOLDER).text, copy_log, &merge, error) &&
+       json_log_read(path_join(folder, EVENTS_FILE).text, 0, mark, &merge, error) &&
+       json_log_read(path_join(folder, FAULTS_FILE).text, 0, mark, &merge, error);
+  ok = ok && ((fputs(ending, merge.out) >= 0 && fflush(merge.out) == 0 && !ferror(merge.out)) ||
+              fail_write(error, draft.name.text));
+  if (merge.out)
+    fclose(merge.out);
+  return file_draft_publish(&draft, ok, error);
+}
+
+/* A step's own event follows those of its operations. */
+struct sample {
+  json_t *operations, *of_step; /* those since the last step, and those of the one that is kept */
+  uint64_t step, wanted;        /* with 0 wanted, the third that there is */
+  double start_us, end_us;
+  int seen;
+};
+
+static bool read_sample(void *context, json_t *line, struct error *error) {
+  struct sample *sample = context;
+  uint64_t step = json_count_at(line, "args.step");
+  (void)error;
+  if (strcmp(json_text_at(line, "cat"), "operation") == 0)
+    json_array_append(sample->operations, line);
+  if (strcmp(json_text_at(line, "ph"), "M") == 0) /* a new process: the last died in its step */
+    json_array_clear(sample->operations);
+  if (strcmp(json_text_at(line, "cat"), "step") != 0)
+    return true;
+  if (!sample->wanted || step == sample->wanted) {
+    json_array_clear(sample->of_step);
+    json_array_extend(sample->of_step, sample->operations);
+    sample->step = step;
+    sample->start_us = json_figure_at(line, "ts");
+    sample->end_us = sample->start_us + json_figure_at(line, "dur");
+  }
+  json_array_clear(sample->operations);
+  return sample->wanted ? step != sample->wanted : ++sample->seen < TIMELINE_STEP;
+}
+
+static struct sample sample_of(const char *folder, int rank, uint64_t wanted) {
+  struct sample sample = {json_array(), json_array(), .wanted = wanted};
+  struct error ignored = {0};
+  json_log_read(log_of(folder, rank).text, 0, read_sample, &sample, &ignored);
+  json_decref(sample.operations);
+  return sample;
+}
+
+static json_t *describe_operations(const json_t *events, double origin_us) {
+  json_t *list = json_array();
+  for (size_t i = 0; i < json_array_size(events); i++) {
+    const json_t *event = json_array_get(events, i);
+    double start_us = json_figure_at(event, "ts") - origin_us;
+    json_array_append_new(
+        list, json_pack("{so so so so so}", "name", json_text(json_text_at(event, "name")),
+                        "microbatch", json_count(json_count_at(event, "args.microbatch")), "chunk",
+                        json_count(json_count_at(event, "args.chunk")), "start_s",
+                        json_figure(start_us / 1e6), "end_s",
+                        json_figure((start_us + json_figure_at(event, "dur")) / 1e6)));
+  }
+  return list;
+}
+
+json_t *trace_timeline(const char *folder, const json_t *result) {
+  uint64_t count = min_u64(TIMELINE_STAGES, json_count_at(result, "pipeline.stages"));
+  uint64_t replicas = json_count_at(result, "pipeline.replicas");
+  struct sample first = sample_of(folder, 0, 0);
+  json_t *timeline = NULL;
+  if (json_array_size(first.of_step) > 0)
+    timeline = json_pack("{so so s[]}", "step", json_count(first.step), "seconds",
+                         json_figure((first.end_us - first.start_us) / 1e6), "stages");
+  for (uint64_t stage = 0; timeline && stage < count; stage++) {
+    struct sample sample = sample_of(folder, (int)(stage * replicas), first.step);
+    json_array_append_new(json_at(timeline, "stages"),
+                          json_pack("{so so so}", "stage", json_count(stage), "rank",
+                                    json_count(stage * replicas), "operations",
+                                    describe_operations(sample.of_step, first.start_us)));
+    json_decref(sample.of_step);
+  }
+  json_decref(first.of_step);
+  return timeline;
+}

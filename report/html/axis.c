@@ -1,0 +1,160 @@
+#include "report/html/axis.h"
+
+#include <math.h>
+
+#include "base/text.h"
+
+/* Ticks that rounding has moved by this share of a step are still in their place. */
+#define SLACK 1e-6
+
+struct unit {
+  double from, size; /* it is used for values from `from` up */
+  const char *name;
+};
+
+static struct unit unit_for(enum quantity quantity, double value) {
+  static const struct unit units[QUANTITY_TEXT + 1][8] = {
+      [QUANTITY_SECONDS] = {{0, 1e-9, "ns"},
+                            {1e-6, 1e-6, "µs"},
+                            {1e-3, 1e-3, "ms"},
+                            {1, 1, "s"},
+                            {600, 60, "min"},
+                            {10800, 3600, "h"},
+                            {432000, 86400, "d"}},
+      [QUANTITY_BYTES] =
+          {{0, 1, "B"}, {1e3, 1e3, "kB"}, {1e6, 1e6, "MB"}, {1e9, 1e9, "GB"}, {1e12, 1e12, "TB"}},
+      [QUANTITY_BINARY_BYTES] = {{0, 1, "B"},
+                                 {0x1p10, 0x1p10, "KiB"},
+                                 {0x1p20, 0x1p20, "MiB"},
+                                 {0x1p30, 0x1p30, "GiB"},
+                                 {0x1p40, 0x1p40, "TiB"}},
+      [QUANTITY_SHARE] = {{0, 0.01, "%"}},
+      [QUANTITY_GBPS] = {{0, 1, "GB/s"}}};
+  struct unit found = {0, 1, ""};
+  double size = value == 0 ? 1 : fabs(value) * (1 + SLACK);
+  for (const struct unit *unit = units[quantity]; unit->name && size >= unit->from; unit++)
+    found = *unit;
+  return found;
+}
+
+struct shown show_quantity(double value, enum quantity quantity) {
+  struct shown shown = {"n/a"};
+  struct unit unit = unit_for(quantity, value);
+  double scaled = value / unit.size;
+  if (!isfinite(scaled))
+    return shown;
+  if (scaled >= (quantity == QUANTITY_COUNT ? 0 : 999.5) && scaled < 1e15)
+    shown = show_count((uint64_t)round(scaled));
+  else
+    text_format(shown.text, sizeof shown.text, "%.*g", unit.name[0] ? 3 : 4, scaled);
+  text_append(shown.text, sizeof shown.text, "%s%s",
+              unit.name[0] && quantity != QUANTITY_SHARE ? " " : "", unit.name);
+  return shown;
+}
+
+static double round_step(double least) {
+  double power = pow(10, floor(log10(least)));
+  double leading = least / power - SLACK;
+  return power * (leading <= 1 ? 1 : leading <= 2 ? 2 : leading <= 5 ? 5 : 10);
+}
+
+/* With just the digits that tell neighbours `step` apart. */
+static struct shown linear_label(double value, double step, double largest) {
+  struct shown shown = {"0"};
+  int decimals = -(int)floor(log10(step) + SLACK);
+  if (value == 0)
+    return shown;
+  if (largest >= 1e9 || decimals > 6)
+    text_format(shown.text, sizeof shown.text, "%.*g", (int)ceil(log10(largest / step)) + 1, value);
+  else if (largest >= 1e6 && step >= 1e4)
+    text_format(shown.text, sizeof shown.text, "%gM", value / 1e6);
+  else if (largest >= 1e4 && step >= 1e3)
+    text_format(shown.text, sizeof shown.text, "%gk", value / 1e3);
+  else
+    text_format(shown.text, sizeof shown.text, "%.*f", decimals > 0 ? decimals : 0, value);
+  return shown;
+}
+
+static void add_tick(struct scale *scale, double at, struct shown label) {
+  if (scale->count < SCALE_TICKS)
+    scale->ticks[scale->count++] = (struct scale_tick){at, label};
+}
+
+static void fit_linear(struct scale *scale, const struct axis *axis, int steps) {
+  double low = axis->floating ? scale->low : fmin(0, scale->low);
+  double high = axis->floating ? scale->high : fmax(0, scale->high);
+  double largest = fmax(fabs(low), fabs(high));
+  if (high - low <= 1e-9 * largest) {
+    double margin = largest > 0 && axis->quantity != QUANTITY_COUNT ? largest / 10 : 1;
+    low -= low == 0 ? 0 : fmax(margin, largest * 1e-6);
+    high += margin;
+  }
+  struct unit unit = unit_for(axis->quantity, fmax(fabs(low), fabs(high)));
+  double step = round_step((high - low) / unit.size / steps);
+  step = axis->quantity == QUANTITY_COUNT ? fmax(1, step) : step;
+  double stride = step * unit.size;
+  scale->low = axis->tight ? low : floor(low / stride + SLACK) * stride;
+  scale->high =
+      axis->tight ? high : fmax(scale->low + stride, ceil(high / stride - SLACK) * stride);
+  largest = fmax(fabs(scale->low), fabs(scale->high)) / unit.size;
+  double first = ceil(scale->low / stride - SLACK);
+  for (int i = 0; i < SCALE_TICKS && first + i <= scale->high / stride + SLACK; i++)
+    add_tick(scale, (first + i) * stride, linear_label((first + i) * step, step, largest));
+  text_format(scale->title, sizeof scale->title, unit.name[0] ? "%s (%s)" : "%s%s", axis->title,
+              unit.name);
+}
+
+/* Rung 0 is 1. A ladder goes by doublings, by 1, 2, 5 and 10, or by decades. */
+static double rung_value(int rung, bool binary, bool fine) {
+  static const double leading[] = {1, 2, 5};
+  if (binary || !fine)
+    return pow(binary ? 2 : 10, rung);
+  int decade = (int)floor(rung / 3.0);
+  return leading[rung - 3 * decade] * pow(10, decade);
+}
+
+static struct shown log_label(double value, enum quantity quantity) {
+  if (quantity == QUANTITY_SECONDS && value >= 1) {
+    struct shown shown = show_quantity(value, QUANTITY_NUMBER);
+    text_append(shown.text, sizeof shown.text, " s");
+    return shown;
+  }
+  bool plain = quantity == QUANTITY_GBPS || quantity == QUANTITY_COUNT;
+  return show_quantity(value, plain ? QUANTITY_NUMBER : quantity);
+}
+
+static void fit_log(struct scale *scale, const struct axis *axis, int steps) {
+  bool binary = axis->quantity == QUANTITY_BINARY_BYTES;
+  bool fine = !binary && 3 * log10(scale->high / scale->low) <= steps + 1;
+  int first = (int)floor(binary ? log2(scale->low) : (fine ? 3 : 1) * log10(scale->low)) - 1;
+  while (rung_value(first + 1, binary, fine) <= scale->low * (1 + SLACK))
+    first++;
+  int last = first + 1;
+  while (rung_value(last, binary, fine) < scale->high * (1 - SLACK))
+    last++;
+  int stride = fine ? 1 : (last - first + steps - 1) / steps;
+  if (!axis->tight || last - first < 3) {
+    scale->low = rung_value(first, binary, fine);
+    scale->high = rung_value(last, binary, fine);
+  }
+  for (int rung = first; rung <= last; rung++) {
+    double at = rung_value(rung, binary, fine);
+    if (rung % stride == 0 && at >= scale->low * (1 - SLACK) && at <= scale->high * (1 + SLACK))
+      add_tick(scale, at, log_label(at, axis->quantity));
+  }
+  text_format(scale->title, sizeof scale->title, "%s%s, log scale", axis->title,
+              axis->quantity == QUANTITY_GBPS ? " (GB/s)" : "");
+}
+
+struct scale scale_fit(const struct axis *axis, double low, double high, int steps) {
+  bool empty = !(low <= high);
+  struct scale scale = {.low = empty ? 0 : low, .high = empty ? 1 : high};
+  scale.log = axis->log && scale.low > 0;
+  (scale.log ? fit_log : fit_linear)(&scale, axis, steps < 2 ? 2 : steps);
+  return scale;
+}
+
+double scale_share(const struct scale *scale, double value) {
+  return scale->log ? log(value / scale->low) / log(scale->high / scale->low)
+                    : (value - scale->low) / (scale->high - scale->low);
+}

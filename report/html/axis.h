@@ -1,0 +1,48 @@
+/* Quantities as a figure shows them: alone, and along an axis with round ticks. */
+#ifndef REPORT_HTML_AXIS_H
+#define REPORT_HTML_AXIS_H
+
+#include "base/units.h"
+
+enum quantity {
+  QUANTITY_NUMBER,
+  QUANTITY_COUNT,
+  QUANTITY_SECONDS,
+  QUANTITY_BYTES,
+  QUANTITY_BINARY_BYTES, /* in powers of two, as caches are */
+  QUANTITY_SHARE,        /* of 1, shown in percent */
+  QUANTITY_GBPS,
+  QUANTITY_TEXT /* in a table */
+};
+
+/* "n/a" unless it is finite. */
+struct shown show_quantity(double value, enum quantity quantity);
+
+struct axis {
+  const char *title; /* without the unit, unless the quantity has none of its own */
+  enum quantity quantity;
+  bool log;
+  bool floating; /* a linear axis need not reach 0 */
+  bool tight;    /* it ends with the data, and not at a tick */
+};
+
+enum { SCALE_TICKS = 24 };
+
+struct scale {
+  double low, high;
+  bool log;
+  char title[160]; /* with the unit that the labels are in */
+  int count;
+  struct scale_tick {
+    double at;
+    struct shown label;
+  } ticks[SCALE_TICKS];
+};
+
+/* Covers `low` to `high` in about `steps` steps at most. With no data, `low` is above `high`. */
+struct scale scale_fit(const struct axis *axis, double low, double high, int steps);
+
+/* 0 at the low end and 1 at the high. */
+double scale_share(const struct scale *scale, double value);
+
+#endif

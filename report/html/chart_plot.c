@@ -1,0 +1,185 @@
+/* A chart over two axes, with lanes of marks above it. */
+#include <math.h>
+
+#include "base/text.h"
+#include "report/html/canvas.h"
+
+enum { PLOT_HEIGHT = 220, LANE_HEIGHT = 17, MOST_GUIDES = 12, MOST_MARKERS = 40 };
+
+static bool is_lane(const struct chart_series *series) {
+  return series->stroke == STROKE_LANE && series->count > 0;
+}
+
+/* An edge is shown only if it falls among the data. */
+static void find_extents(const struct chart *chart, struct extent *x, struct extent *y) {
+  for (size_t i = 0; i < chart->series_count; i++) {
+    const struct chart_series *series = &chart->series[i];
+    for (size_t j = 0; series->stroke != STROKE_EDGE && !series->off_scale && j < series->count;
+         j++) {
+      const struct chart_point *point = &series->points[j];
+      extent_add(x, &chart->x, point->from);
+      extent_add(x, &chart->x, point->x);
+      extent_add(y, &chart->y, point->y);
+      extent_add(y, &chart->y, point->low);
+      extent_add(y, &chart->y, point->high);
+    }
+  }
+}
+
+static void take_ticks_from_rows(struct scale *scale, const struct chart *chart) {
+  if (chart->row_count == 0 || chart->row_count > SCALE_TICKS)
+    return;
+  scale->count = (int)chart->row_count;
+  for (int i = 0; i < scale->count; i++) {
+    scale->ticks[i].at = chart->rows[i].at;
+    text_format(scale->ticks[i].label.text, sizeof scale->ticks[i].label.text, "%s",
+                chart->rows[i].label);
+  }
+}
+
+static double widest_label(const struct scale *scale) {
+  double width = 0;
+  for (int i = 0; i < scale->count; i++)
+    width = fmax(width, canvas_text_width(scale->ticks[i].label.text));
+  return width;
+}
+
+static void lay_out(struct canvas *canvas, const struct chart *chart) {
+  struct extent x = EXTENT_EMPTY;
+  struct extent y = EXTENT_EMPTY;
+  find_extents(chart, &x, &y);
+  canvas->up = scale_fit(&chart->y, y.low, y.high, 6);
+  canvas->left = 32 + widest_label(&canvas->up);
+  for (size_t i = 0; i < chart->series_count; i++) {
+    const struct chart_series *series = &chart->series[i];
+    if (is_lane(series)) {
+      canvas->left = fmax(canvas->left, 12 + canvas_text_width(series->name));
+      canvas->top += LANE_HEIGHT;
+    }
+    canvas->inset = series->stroke == STROKE_MARKERS ? 10 : canvas->inset;
+  }
+  canvas->top += 8;
+  canvas->bottom = canvas->top + PLOT_HEIGHT;
+  canvas->right = canvas->width - 14;
+  canvas->across = scale_fit(&chart->x, x.low, x.high, (int)((canvas->right - canvas->left) / 62));
+  take_ticks_from_rows(&canvas->across, chart);
+}
+
+static void put_up(const struct canvas *canvas) {
+  for (int i = 0; i < canvas->up.count; i++) {
+    double y = canvas_y(canvas, canvas->up.ticks[i].at);
+    canvas_line(canvas->out, canvas->left, y, canvas->right, y, CANVAS_GRID);
+    canvas_text(canvas->out, canvas->left - 7, y, ANCHOR_END, INFINITY, "",
+                canvas->up.ticks[i].label.text);
+  }
+  canvas_line(canvas->out, canvas->left, canvas->top, canvas->left, canvas->bottom, CANVAS_AXIS);
+  canvas_text(canvas->out, -(canvas->top + canvas->bottom) / 2,
+              canvas->left - widest_label(&canvas->up) - 21, ANCHOR_MIDDLE, PLOT_HEIGHT + 40,
+              "transform=\"rotate(-90)\"", canvas->up.title);
+}
+
+/* Its outline keeps a dip of one step in view, however narrow the cell. */
+static void put_band(const struct canvas *canvas, const struct chart_series *series) {
+  const char *colour = canvas_colour(series->ink);
+  fprintf(canvas->out, "<path opacity=\".35\" fill=\"%s\" stroke=\"%s\" d=\"M0 0", colour, colour);
+  for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
+    double left = canvas_x(canvas, at->from);
+    double right = canvas_x(canvas, at->x);
+    double low = canvas_y(canvas, at->low);
+    double high = canvas_y(canvas, at->high);
+    if (low > high && left <= right)
+      fprintf(canvas->out, "M%.1f %.1fH%.1fV%.1fH%.1fz", left, low, right, high, left);
+  }
+  fputs("\"/>\n", canvas->out);
+}
+
+static void put_line(const struct canvas *canvas, const struct chart_series *series) {
+  bool stairs = series->stroke == STROKE_STAIRS;
+  double last = NAN;
+  fprintf(canvas->out,
+          "<path fill=\"none\" stroke=\"%s\" stroke-width=\"1.5\" stroke-linejoin=\"round\" "
+          "stroke-linecap=\"round\" d=\"",
+          canvas_colour(series->ink));
+  for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
+    double from = isnan(at->from) ? at->x : at->from;
+    double start = canvas_x(canvas, stairs ? from : (from + at->x) / 2);
+    double end = stairs ? canvas_x(canvas, at->x) : start;
+    double y = canvas_y(canvas, at->y);
+    bool joined = !isnan(last) && !(at->from - last > series->gap);
+    last = isnan(start + end + y) ? NAN : at->x;
+    if (!isnan(last))
+      fprintf(canvas->out, "%c%.1f %.1f", joined ? 'L' : 'M', start, y);
+    if (!isnan(last) && (stairs || !joined))
+      fprintf(canvas->out, "H%.1f", end);
+  }
+  fputs("\"/>\n", canvas->out);
+}
+
+static void put_markers(const struct canvas *canvas, const struct chart_series *series) {
+  for (size_t i = 0; i < series->count; i++) {
+    const struct chart_point *point = &series->points[i];
+    double x = canvas_x(canvas, point->x);
+    canvas_whisker(canvas->out, x, canvas_y(canvas, point->low), x, canvas_y(canvas, point->high),
+                   series->ink);
+    if (i % (1 + series->count / MOST_MARKERS) == 0)
+      canvas_marker(canvas->out, x, canvas_y(canvas, point->y), series->ink);
+  }
+}
+
+static void put_edge(const struct canvas *canvas, const struct chart_series *series) {
+  double x = canvas_x(canvas, series->points[0].x);
+  bool flipped = x + canvas_text_width(series->name) + 4 > canvas->right;
+  canvas_line(canvas->out, x, canvas->top, x, canvas->bottom,
+              "stroke=\"#777\" stroke-dasharray=\"2 3\"");
+  canvas_text(canvas->out, flipped ? x - 4 : x + 4, canvas->top + 9,
+              flipped ? ANCHOR_END : ANCHOR_START, 60, CANVAS_FAINT, series->name);
+}
+
+/* Markers that would run together become ticks. */
+static void put_lane(const struct canvas *canvas, const struct chart_series *series, double y) {
+  bool crowded = (double)series->count * 12 > canvas->right - canvas->left;
+  char guide[80];
+  text_format(guide, sizeof guide, "stroke=\"%s\" opacity=\".45\"", canvas_colour(series->ink));
+  canvas_line(canvas->out, canvas->left, y, canvas->right, y, CANVAS_GRID);
+  canvas_text(canvas->out, canvas->left - 7, y, ANCHOR_END, INFINITY, CANVAS_FAINT, series->name);
+  for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
+    double x = canvas_x(canvas, at->x);
+    if (series->guides && series->count <= MOST_GUIDES)
+      canvas_line(canvas->out, x, y, x, canvas->bottom, guide);
+    if (crowded)
+      canvas_box(canvas->out, canvas_x(canvas, at->from) - 0.5, y - 4, x + 0.5, y + 4, series->ink);
+    else
+      canvas_marker(canvas->out, x, y, series->ink);
+  }
+}
+
+static void put_series(const struct canvas *canvas, const struct chart_series *series) {
+  if (series->stroke == STROKE_LEVEL) {
+    canvas_level(canvas->out, canvas->left, canvas->right, canvas_y(canvas, series->points[0].y),
+                 series->ink);
+  } else if (series->stroke == STROKE_EDGE) {
+    put_edge(canvas, series);
+  } else if (series->stroke == STROKE_MARKERS) {
+    put_line(canvas, series);
+    put_markers(canvas, series);
+  } else if (series->stroke != STROKE_LANE) {
+    put_band(canvas, series);
+    put_line(canvas, series);
+    if (series->count == 1 && series->stroke == STROKE_LINE)
+      put_markers(canvas, series);
+  }
+}
+
+double chart_draw_plot(struct canvas *canvas, const struct chart *chart) {
+  double lane_y = canvas->top - LANE_HEIGHT / 2.0;
+  lay_out(canvas, chart);
+  put_up(canvas);
+  double end = canvas_put_across(canvas);
+  for (size_t i = 0; i < chart->series_count; i++)
+    if (is_lane(&chart->series[i]))
+      put_lane(canvas, &chart->series[i], lane_y += LANE_HEIGHT);
+  for (size_t i = 0; i < chart->series_count; i++)
+    if (chart->series[i].count > 0)
+      put_series(canvas, &chart->series[i]);
+  return end;
+}

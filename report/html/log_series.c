@@ -1,0 +1,176 @@
+#include "report/html/log_series.h"
+
+#include <math.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "fault/inject/journal_faults.h"
+#include "report/export/result.h"
+#include "report/export/run_folder.h"
+
+enum { WINDOW_BYTES = 65536 };
+
+struct step_line {
+  uint64_t step; /* 0 for none */
+  double t_s, seconds, bytes, loss;
+  uint64_t launch;
+};
+
+/* Steps are read from the last to the first: one was kept if no later line is of it or before it,
+ * which so takes no memory to know. */
+struct step_reader {
+  struct history_log *log;
+  uint64_t kept_below;
+  struct step_line later; /* waits for the line before it, which says when it began */
+};
+
+static void enter_step(struct step_reader *reader, const struct step_line *before) {
+  struct history_log *log = reader->log;
+  const struct step_line *line = &reader->later;
+  bool follows = line->step <= before->step + 1 && before->t_s < line->t_s;
+  double began = fmax(0, line->t_s - line->seconds);
+  bool outage = follows && before->step && line->launch != before->launch && began > before->t_s;
+  double from = follows && !outage ? before->t_s : began;
+  double gbps = line->bytes / 1e9 / (line->t_s - from);
+  bool kept = line->step < reader->kept_below;
+  log->last_s = fmax(log->last_s, line->t_s);
+  if (outage)
+    downsample_add(&log->useful, before->t_s, began, 0);
+  downsample_add(&log->useful, from, line->t_s, kept ? gbps : 0);
+  if (!kept) {
+    downsample_add(&log->rolled_back, from, line->t_s, gbps);
+    return;
+  }
+  reader->kept_below = line->step;
+  log->last_step = max_u64(log->last_step, line->step);
+  log->kept_steps++;
+  log->kept_bytes += line->bytes;
+  log->steps_without_loss += isnan(line->loss) != 0;
+  downsample_add(&log->loss, (double)line->step, (double)line->step, line->loss);
+}
+
+static void take_step(struct step_reader *reader, const char *text, size_t bytes) {
+  json_t *object = json_loadb(text, bytes, 0, NULL);
+  struct step_line line = {
+      json_count_at(object, "step"),     json_figure_at(object, "t_s"),
+      json_figure_at(object, "seconds"), json_figure_at(object, "useful_bytes"),
+      json_figure_at(object, "loss"),    json_count_at(object, "launch")};
+  json_decref(object);
+  if (!(line.step > 0 && line.step < INT64_MAX && line.t_s >= 0 && line.seconds >= 0 &&
+        line.bytes >= 0)) {
+    reader->log->damaged_steps++;
+    return;
+  }
+  if (reader->later.step)
+    enter_step(reader, &line);
+  reader->later = line;
+}
+
+/* Takes the lines that are whole within the window, and returns how many of its bytes are left. */
+static size_t take_window(struct step_reader *reader, const char *window, size_t bytes,
+                          bool first) {
+  const char *end = memrchr(window, '\n', bytes);
+  for (const char *start = NULL; end; end = start) {
+    start = memrchr(window, '\n', (size_t)(end - window));
+    if (!start && !first && (size_t)(end + 1 - window) < bytes)
+      return (size_t)(end + 1 - window);
+    const char *text = start ? start + 1 : window;
+    take_step(reader, text, (size_t)(end - text));
+  }
+  return 0;
+}
+
+static bool read_steps(struct history_log *log, const char *name, const json_t *result,
+                       struct error *error) {
+  /* A run may end after a rollback, before it has logged another step. */
+  bool settled = !result_is_running(result) && json_is_integer(json_at(result, "steps_completed"));
+  struct step_reader reader = {
+      log, settled ? json_count_at(result, "steps_completed") + 1 : UINT64_MAX, {0}};
+  char window[WINDOW_BYTES];
+  int fd = -1;
+  uint64_t end = 0;
+  if (!path_exists(name))
+    return true;
+  bool ok = file_open(name, &fd, &end, error);
+  while (ok && end > 0) {
+    size_t bytes = min_u64(end, sizeof window);
+    end -= bytes;
+    ok = file_read_at(fd, name, end, window, bytes, error);
+    end += ok ? take_window(&reader, window, bytes, end == 0) : 0;
+  }
+  if (reader.later.step)
+    enter_step(&reader, &(struct step_line){0});
+  if (fd >= 0)
+    close(fd);
+  return ok;
+}
+
+static void mark(struct downsample *marks, double t_s) {
+  if (t_s >= 0)
+    downsample_add(marks, t_s, t_s, 0);
+}
+
+static int incident_of(const json_t *line, const char *event) {
+  static const char *const named[] = {"restart", "checkpoint", "resume", NULL};
+  if (json_is_true(json_at(line, "unexpected")) || strcmp(event, "hardware") == 0)
+    return INCIDENT_UNEXPECTED;
+  if (json_at(line, "lost"))
+    return INCIDENT_RANK_LOST;
+  int index = text_find(named, event);
+  return index < 0 ? -1 : INCIDENT_RESTART + index;
+}
+
+static bool take_event(void *context, json_t *line, struct error *error) {
+  struct history_log *log = context;
+  const char *event = json_text_at(line, "event");
+  int rung = text_find(rung_names, json_text_at(line, "rung"));
+  int incident = incident_of(line, event);
+  (void)error;
+  if (rung >= 0 && strcmp(event, "repair") == 0)
+    mark(&log->repairs[rung], json_figure_at(line, "t_s"));
+  else if (incident >= 0)
+    mark(&log->incidents[incident], json_figure_at(line, "t_s"));
+  else if (strcmp(event, "suppressed") == 0)
+    log->suppressed_events += fmax(0, json_figure_at(line, "count"));
+  return true;
+}
+
+static bool take_fault(void *context, json_t *line, struct error *error) {
+  struct history_log *log = context;
+  int kind = text_find(fault_kind_names, json_text_at(line, "kind"));
+  int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
+  int fault_class = text_find(fault_class_names, json_text_at(line, "class"));
+  (void)error;
+  if (kind < 0 || kind >= HISTORY_FAULT_KINDS || outcome < 0)
+    return true;
+  log->fault_count++;
+  log->outcomes[outcome]++;
+  if (fault_class >= 0)
+    log->classes[fault_class]++;
+  mark(&log->faults[kind], json_figure_at(line, "t_struck_s"));
+  if (outcome == OUTCOME_SILENT)
+    mark(&log->incidents[INCIDENT_SILENT], json_figure_at(line, "t_struck_s"));
+  return true;
+}
+
+bool log_series_read(struct history_log *log, const char *folder, const json_t *result,
+                     struct error *error) {
+  struct path ledger = path_join(folder, FAULTS_FILE);
+  log->from_journal = !path_exists(ledger.text);
+  return read_steps(log, path_join(folder, STEPS_FILE).text, result, error) &&
+         json_log_read(path_join(folder, EVENTS_FILE).text, 0, take_event, log, error) &&
+         (log->from_journal
+              ? journal_each_fault(path_join(folder, JOURNAL_FOLDER).text, take_fault, log, error)
+              : json_log_read(ledger.text, 0, take_fault, log, error));
+}
+
+double log_series_sustained_gbps(const struct history_log *log, const json_t *result) {
+  return result_is_running(result) && log->kept_steps > 0
+             ? log->kept_bytes / 1e9 / log->last_s
+             : json_figure_at(result, "bandwidth.sustained_gbps");
+}
+
+bool log_series_has_outcomes(const struct history_log *log) {
+  return log->from_journal && log->fault_count > 0;
+}

@@ -1,0 +1,298 @@
+#include "report/html/page.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "base/array.h"
+#include "base/text.h"
+#include "report/html/markup.h"
+
+enum { MOST_FACTS = 600 };
+
+static const char style[] =
+    "*{box-sizing:border-box}"
+    "body{font:15px/1.45 system-ui,Helvetica,Arial,sans-serif;color:#1a1a1a;background:#f5f6f7;"
+    "max-width:1120px;margin:0 auto;padding:16px 12px 32px;overflow-wrap:anywhere}\n"
+    "header,footer,small,figcaption,.tile span{color:#555}footer{margin-top:28px}"
+    "h1{font-size:26px;margin:0}h2{font-size:20px;margin:28px 0 8px}h3{font-size:16px;margin:0 0 "
+    "6px}p{margin:8px 0}\n"
+    ".verdict,.notice,.tile,figure,details{background:#fff;border:1px solid #dcdfe3;"
+    "border-radius:6px;padding:10px 14px;margin:10px 0}\n"
+    ".good{border-left:8px solid #009e73}.doubtful{border-left:8px solid #e69f00}"
+    ".bad{border-left:8px solid #d55e00}.verdict p{margin:2px 0}\n"
+    ".tiles,.figures{display:grid;gap:10px;margin:10px 0}"
+    ".tiles{grid-template-columns:repeat(auto-fill,minmax(205px,1fr))}"
+    ".figures{grid-template-columns:repeat(auto-fill,minmax(min(100%,420px),1fr))}\n"
+    ".tile,figure{margin:0;min-width:0}.tile>*{display:block}"
+    ".tile b{font:bold 17px/1.45 Helvetica,Arial,sans-serif}"
+    "figcaption{font-size:13px;margin-top:4px}svg{display:block;width:100%;height:auto}"
+    "figure>svg{max-width:540px}\n"
+    ".wide{grid-column:1/-1}.wide>svg{display:none}"
+    "@media(max-width:820px){.wide>svg{display:block}.wide>div{display:none}figure{padding:8px}}\n"
+    "@media(max-width:480px){.tiles{grid-template-columns:1fr 1fr}.tile{padding:8px}.tile "
+    "b{font-size:14px}}\n"
+    "summary{cursor:pointer;font-weight:600}details>div{overflow-x:auto}"
+    "table{border-collapse:collapse;font-size:14px;margin-top:6px;overflow-wrap:normal}"
+    "th,td{padding:3px 16px 3px 0;text-align:left;vertical-align:top;border-top:1px solid #e8e8e8}"
+    "th{vertical-align:bottom}\n"
+    ".n{text-align:right;font-variant-numeric:tabular-nums}td.n{white-space:nowrap}"
+    ".long{min-width:14em;overflow-wrap:anywhere}"
+    "@media print{body{background:#fff}figure,.tile{break-inside:avoid}}\n";
+
+static const char *const tone_names[] = {"good", "doubtful", "bad"};
+
+/* Tiles and figures that follow one another share a grid. NULL is for anything else. */
+static FILE *within(struct web_page *page, const char *grid) {
+  if (page->grid && (!grid || strcmp(page->grid, grid) != 0)) {
+    fputs("</div>\n", page->out);
+    page->grid = NULL;
+  }
+  if (grid && !page->grid)
+    fprintf(page->out, "<div class=\"%s\">\n", grid);
+  page->grid = grid;
+  return page->out;
+}
+
+bool page_begin(struct web_page *page, const char *kind, const char *folder, struct error *error) {
+  char title[PATH_MAX + 32];
+  *page = (struct web_page){0};
+  page->out = open_memstream(&page->html, &page->html_bytes);
+  if (!page->out)
+    return fail_memory(error);
+  text_format(title, sizeof title, "trainmem %s: %s", kind, folder);
+  fputs("<!DOCTYPE html>\n" PAGE_MARK "\n<html lang=\"en\"><head><meta charset=\"utf-8\"/>\n"
+        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n"
+        "<meta http-equiv=\"Content-Security-Policy\" "
+        "content=\"default-src 'none'; style-src 'unsafe-inline'\"/>\n",
+        page->out);
+  markup_put_element(page->out, "title", title);
+  fprintf(page->out, "\n<style>\n%s</style></head><body>\n", style);
+  markup_put_element(page->out, "header", title);
+  return true;
+}
+
+bool page_end(struct web_page *page, struct error *error) {
+  fputs("<footer>Measured figures come from clocks and arithmetic that ran, counted ones from the "
+        "program's own tallies, and modelled ones from a formula. n/a is not available. GB is "
+        "10<sup>9</sup> bytes. Written by trainmem " TRAINMEM_VERSION ".</footer></body></html>\n",
+        within(page, NULL));
+  bool ok = fclose(page->out) == 0 && !page->out_of_memory;
+  page->out = NULL;
+  return ok || fail_memory(error);
+}
+
+void page_free(struct web_page *page) {
+  if (page->out)
+    fclose(page->out);
+  for (size_t i = 0; i < page->figure_count; i++) {
+    free(page->figures[i].svg);
+    free(page->figures[i].csv);
+  }
+  free(page->figures);
+  free(page->html);
+  *page = (struct web_page){0};
+}
+
+void page_verdict(struct web_page *page, enum tone tone, const char *status, const char *meaning) {
+  fprintf(within(page, NULL), "\n<div class=\"verdict %s\">", tone_names[tone]);
+  markup_put_element(page->out, "h1", status);
+  markup_put_element(page->out, "p", meaning);
+  fputs("</div>\n", page->out);
+}
+
+void page_notice(struct web_page *page, enum tone tone, const char *label, const char *text) {
+  fprintf(within(page, NULL), "<p class=\"notice %s\">", tone_names[tone]);
+  markup_put_element(page->out, "b", label);
+  fputs(": ", page->out);
+  markup_put_text(page->out, text);
+  fputs("</p>\n", page->out);
+}
+
+void page_heading(struct web_page *page, const char *text) {
+  markup_put_element(within(page, NULL), "h2", text);
+}
+
+void page_text(struct web_page *page, const char *format, ...) {
+  char text[MARKUP_TEXT_BYTES];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  markup_put_element(within(page, NULL), "p", text);
+}
+
+void page_tile(struct web_page *page, const char *label, const char *value, enum basis basis,
+               const char *remark) {
+  char small[400];
+  text_format(small, sizeof small, "%s%s%s", basis_names[basis], basis && remark[0] ? "; " : "",
+              remark);
+  fputs("<div class=\"tile\">", within(page, "tiles"));
+  markup_put_element(page->out, "span", label);
+  markup_put_element(page->out, "b", value);
+  markup_put_element(page->out, "small", small);
+  fputs("</div>\n", page->out);
+}
+
+static char *export_text(const struct chart *chart, bool as_svg) {
+  char *text = NULL;
+  size_t bytes = 0;
+  FILE *out = open_memstream(&text, &bytes);
+  if (!out)
+    return NULL;
+  if (as_svg)
+    fputs("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n" PAGE_MARK "\n", out);
+  else
+    chart_put_csv(out, chart);
+  bool drawn = !as_svg || chart_put_svg(out, chart, CHART_NARROW);
+  if (fclose(out) == 0 && drawn)
+    return text;
+  free(text);
+  return NULL;
+}
+
+/* Part of a name may come from a file, and must not lead out of the folder. */
+static void name_figure(const struct web_page *page, struct page_figure *figure, const char *name) {
+  text_format(figure->name, sizeof figure->name, "%s", name);
+  for (char *at = figure->name; *at; at++)
+    *at = isalnum((unsigned char)*at) || *at == '_' ? *at : '-';
+  for (const struct page_figure *other = page->figures; other < figure; other++)
+    if (strcmp(other->name, figure->name) == 0)
+      text_append(figure->name, sizeof figure->name, "-%zu", page->figure_count);
+}
+
+static const struct page_figure *keep_figure(struct web_page *page, const struct chart *chart) {
+  struct page_figure *grown = array_grow(page->figures, page->figure_count, sizeof *grown);
+  if (!grown)
+    return NULL;
+  page->figures = grown;
+  struct page_figure *figure = &grown[page->figure_count++];
+  name_figure(page, figure, chart->name);
+  figure->svg = export_text(chart, true);
+  figure->csv = export_text(chart, false);
+  return figure->svg && figure->csv ? figure : NULL;
+}
+
+/* A wide figure is there at both widths, since scaling it down would make its text unreadable. */
+static bool put_figure(struct web_page *page, const struct chart *chart) {
+  const struct page_figure *figure = keep_figure(page, chart);
+  FILE *out = within(page, "figures");
+  if (!figure)
+    return false;
+  fprintf(out, "<figure id=\"%s\"%s>", figure->name, chart->wide ? " class=\"wide\"" : "");
+  markup_put_element(out, "h3", chart->title);
+  bool ok = chart_put_svg(out, chart, CHART_NARROW);
+  if (chart->wide) {
+    fputs("<div>", out);
+    ok = ok && chart_put_svg(out, chart, CHART_WIDE);
+    fputs("</div>", out);
+  }
+  markup_put_element(out, "figcaption", chart->caption);
+  fputs("</figure>\n", out);
+  return ok;
+}
+
+bool page_chart(struct web_page *page, struct chart *chart) {
+  bool shown = chart_has_data(chart);
+  if (chart->rows_left_out)
+    text_append(chart->caption, sizeof chart->caption, " %zu more rows are left out.",
+                chart->rows_left_out);
+  page->out_of_memory |= chart->out_of_memory || (shown && !put_figure(page, chart));
+  chart_free(chart);
+  return shown;
+}
+
+static void put_value(FILE *out, const json_t *value) {
+  char *dumped = json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY | JSON_STYLE);
+  const char *text = json_is_string(value) ? json_string_value(value) : dumped;
+  text = text && !json_is_null(value) ? text : "";
+  markup_put_element(out, strlen(text) > 28 ? "td class=\"long\"" : "td", text);
+  free(dumped);
+}
+
+static void open_table(struct web_page *page, const char *title, bool unfolded) {
+  fprintf(within(page, NULL), "<details%s>", unfolded ? " open=\"\"" : "");
+  markup_put_element(page->out, "summary", title);
+  fputs("<div><table>\n", page->out);
+}
+
+static void close_table(struct web_page *page, size_t rows, size_t most) {
+  fputs("</table></div>", page->out);
+  if (rows > most)
+    fprintf(page->out, "<small>%zu more rows are left out.</small>", rows - most);
+  fputs("</details>\n", page->out);
+}
+
+static bool any_has(const json_t *rows, const char *path) {
+  for (size_t i = 0; i < json_array_size(rows); i++) {
+    const json_t *value = json_at(json_array_get(rows, i), path);
+    if (value && !json_is_null(value))
+      return true;
+  }
+  return false;
+}
+
+/* The heading if `row` is NULL. */
+static void put_row(FILE *out, const struct page_column *columns, uint64_t shown,
+                    const json_t *row) {
+  fputs("<tr>", out);
+  for (const struct page_column *column = columns; shown; column++, shown >>= 1) {
+    bool text = column->quantity == QUANTITY_TEXT;
+    if (!(shown & 1))
+      continue;
+    if (!row)
+      markup_put_element(out, text ? "th" : "th class=\"n\"", column->title);
+    else if (text)
+      put_value(out, json_at(row, column->path));
+    else
+      markup_put_element(out, "td class=\"n\"",
+                         show_quantity(json_figure_at(row, column->path), column->quantity).text);
+  }
+  fputs("</tr>\n", out);
+}
+
+void page_table(struct web_page *page, const char *title, bool unfolded,
+                const struct page_column *columns, const json_t *rows) {
+  uint64_t shown = 0;
+  for (int i = 0; i < 64 && columns[i].title; i++)
+    shown |= (uint64_t)any_has(rows, columns[i].path) << i;
+  if (!shown)
+    return;
+  open_table(page, title, unfolded);
+  put_row(page->out, columns, shown, NULL);
+  for (size_t i = 0; i < json_array_size(rows) && i < PAGE_TABLE_ROWS; i++)
+    put_row(page->out, columns, shown, json_array_get(rows, i));
+  close_table(page, json_array_size(rows), PAGE_TABLE_ROWS);
+}
+
+static void put_facts(FILE *out, const char *path, const json_t *value, size_t *count) {
+  char inner[256];
+  const char *key = NULL;
+  json_t *member = NULL;
+  size_t i = 0;
+  if (json_is_object(value)) {
+    json_object_foreach((json_t *)value, key, member) {
+      if (text_format(inner, sizeof inner, "%s%s%s", path, path[0] ? "." : "", key))
+        put_facts(out, inner, member, count);
+    }
+  } else if (json_is_object(json_array_get(value, 0))) {
+    json_array_foreach(value, i, member) {
+      if (text_format(inner, sizeof inner, "%s.%zu", path, i))
+        put_facts(out, inner, member, count);
+    }
+  } else if (!json_is_null(value) && ++*count <= MOST_FACTS) {
+    fputs("<tr>", out);
+    markup_put_element(out, "td", path);
+    put_value(out, value);
+    fputs("</tr>\n", out);
+  }
+}
+
+void page_facts(struct web_page *page, const char *title, const json_t *object) {
+  size_t count = 0;
+  if (json_object_size(object) == 0)
+    return;
+  open_table(page, title, false);
+  put_facts(page->out, "", object, &count);
+  close_table(page, count, MOST_FACTS);
+}

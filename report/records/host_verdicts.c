@@ -1,0 +1,239 @@
+#include "report/records/host_verdicts.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+void hosts_begin_launch(struct run_record *run) {
+  run->earlier_steps = run->per_host ? run->history.state.steps : 0;
+  for (size_t i = 0; i < run->history.host_count; i++)
+    run->history.hosts[i].earlier_gbps = run->history.hosts[i].gbps;
+}
+
+/* Every step moves the same bytes, so this is all the bytes over all the time. A host that was slow
+ * before a stop must not be cleared by what it does after it. */
+static double gbps_over_launches(const struct run_record *run, const struct host_record *host,
+                                 double gbps, uint64_t steps) {
+  if (run->earlier_steps == 0 || !(host->earlier_gbps > 0))
+    return gbps;
+  double time = (double)run->earlier_steps / host->earlier_gbps + (double)steps / gbps;
+  return (double)(run->earlier_steps + steps) / time;
+}
+
+void hosts_refresh(struct run_record *run) {
+  for (size_t index = 0; index < run->history.host_count; index++) {
+    struct host_record *host = &run->history.hosts[index];
+    double gbps = 0;
+    uint64_t state_bytes = 0;
+    uint64_t steps = 0;
+    host->ranks = 0;
+    for (int rank = 0; rank < run->rank_count; rank++) {
+      const struct rank_record *record = &run->ranks[rank];
+      if ((size_t)record->host_index != index)
+        continue;
+      host->ranks++;
+      host->total_bytes = record->host.total_bytes;
+      host->edac_read |= record->edac_read;
+      if (record->edac_label[0])
+        text_format(host->edac_label, sizeof host->edac_label, "%s", record->edac_label);
+      state_bytes += record->state_bytes;
+      steps = run->counters[rank].steps;
+      gbps += counters_gbps(&run->counters[rank]);
+    }
+    host->state_bytes = host->ranks ? state_bytes : host->state_bytes;
+    host->gbps = gbps > 0 ? gbps_over_launches(run, host, gbps, steps) : host->gbps;
+  }
+}
+
+/* A hostfile and mpirun may give a host's name with its domain or without. Returns -1 for none. */
+static int find_host(const struct run_history *history, const char *name) {
+  size_t length = strcspn(name, ".");
+  int found = -1;
+  for (size_t i = 0; i < history->host_count; i++) {
+    const char *known = history->hosts[i].name;
+    if (strcasecmp(known, name) == 0)
+      return (int)i;
+    if (strcspn(known, ".") == length && strncasecmp(known, name, length) == 0)
+      found = (int)i;
+  }
+  return found;
+}
+
+/* Returns whether any was not known to be dead. One that the ranks know by another name, such as
+ * an address, is listed under both. */
+static bool mark_dead_hosts(struct run_history *history, const json_t *names) {
+  bool any_new = false;
+  for (size_t i = 0; i < json_array_size(names); i++) {
+    const char *name = json_string_value(json_array_get(names, i));
+    int index = name ? find_host(history, name) : -1;
+    if (name && index < 0)
+      index = run_history_host(history, name);
+    if (index >= 0) {
+      any_new |= !history->hosts[index].dead;
+      history->hosts[index].dead = true;
+    }
+  }
+  return any_new;
+}
+
+void hosts_record_loss(struct run_record *run, const json_t *relaunch) {
+  struct run_history *history = &run->history;
+  bool last_launch_died = relaunch || history->origin_unix_s != 0;
+  if (!last_launch_died)
+    return;
+  bool host_died = mark_dead_hosts(history, json_at(relaunch, "dead_hosts"));
+  int culprit = find_host(history, json_text_at(relaunch, "host"));
+  if (culprit < 0 && run->per_host && history->host_count == 1)
+    culprit = 0;
+  if (culprit >= 0)
+    history->hosts[culprit].lost_ranks++;
+  else if (run->per_host && !host_died)
+    history->stats.unattributed_losses++;
+}
+
+static size_t count_voters(const struct run_history *history, bool all,
+                           const struct host_record *like) {
+  size_t count = 0;
+  for (const struct host_record *host = history->hosts; host < history->hosts + history->host_count;
+       host++)
+    count +=
+        host->has_digest && (all || !host->diverged) && (!like || host->digest == like->digest);
+  return count;
+}
+
+int hosts_compare(struct run_history *history, uint64_t step) {
+  bool all = count_voters(history, false, NULL) == 0;
+  size_t voters = count_voters(history, all, NULL);
+  size_t most = 0;
+  const struct host_record *best = history->hosts;
+  for (const struct host_record *host = history->hosts;
+       host < history->hosts + history->host_count && 2 * most <= voters; host++) {
+    size_t votes =
+        host->has_digest && (all || !host->diverged) ? count_voters(history, all, host) : 0;
+    best = votes > most ? host : best;
+    most = votes > most ? votes : most;
+  }
+  bool majority = 2 * most > voters;
+  for (struct host_record *host = history->hosts; host < history->hosts + history->host_count;
+       host++) {
+    if (host->has_digest && !host->diverged && (!majority || host->digest != best->digest)) {
+      host->diverged = true;
+      host->outvoted = majority;
+      host->diverged_step = step;
+    }
+  }
+  return (int)(best - history->hosts);
+}
+
+static bool edac_rose(const struct host_record *host) {
+  return host->edac.corrected || host->edac.uncorrected;
+}
+
+static int descending(const void *left, const void *right) {
+  double a = *(const double *)left;
+  double b = *(const double *)right;
+  return (a < b) - (a > b);
+}
+
+/* Of an even number, the faster of the middle two: of two hosts, it is the slower that is odd. */
+static double median_gbps(const struct run_history *history) {
+  double *all = calloc(history->host_count + 1, sizeof *all);
+  size_t count = 0;
+  for (size_t i = 0; all && i < history->host_count; i++)
+    if (history->hosts[i].gbps > 0)
+      all[count++] = history->hosts[i].gbps;
+  if (count)
+    qsort(all, count, sizeof *all, descending);
+  double median = count ? all[(count - 1) / 2] : NAN;
+  free(all);
+  return median;
+}
+
+struct verdict {
+  const char *word;
+  char reason[640];
+};
+
+/* The first finding names the verdict. */
+PRINTF_LIKE(3)
+static void find(struct verdict *verdict, const char *word, const char *format, ...) {
+  char text[256];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  verdict->word = verdict->reason[0] ? verdict->word : word;
+  text_append(verdict->reason, sizeof verdict->reason, "%s%s", verdict->reason[0] ? "; " : "",
+              text);
+}
+
+static struct verdict judge(const struct run_record *run, const struct host_record *host,
+                            double median) {
+  struct verdict verdict = {"ok", ""};
+  if (host->dead)
+    find(&verdict, "dead", "it stopped answering or was not given on resuming, and was left out");
+  if (host->lost_step)
+    find(&verdict, "failed", "it lost its state beyond repair in step %" PRIu64, host->lost_step);
+  if (host->diverged)
+    find(&verdict, "suspect", "by step %" PRIu64 " its digest differed from %s",
+         host->diverged_step,
+         host->outvoted ? "the majority's, so it computes wrongly"
+                        : "another host's, and no majority says which is wrong");
+  if (host->unexpected)
+    find(&verdict, "suspect", "errors that no injected fault explains: %" PRIu64, host->unexpected);
+  if (edac_rose(host))
+    find(&verdict, "suspect",
+         "EDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
+         host->edac.corrected, host->edac.uncorrected, host->edac_label);
+  if (run->per_host && host->lost_ranks && !host->dead)
+    find(&verdict, "unstable", "ranks that died or hung: %" PRIu64, host->lost_ranks);
+  if (run->per_host && host->gbps < run->slow_below * median)
+    find(&verdict, "slow", "%.3g GB/s is %.0f%% of the median host's", host->gbps,
+         100 * host->gbps / median);
+  return verdict;
+}
+
+bool hosts_are_sound(const struct run_record *run) {
+  const struct run_history *history = &run->history;
+  double median = median_gbps(history);
+  for (const struct host_record *host = history->hosts; host < history->hosts + history->host_count;
+       host++) {
+    bool suspect = host->unexpected || edac_rose(host) || host->diverged;
+    if (run->per_host ? judge(run, host, median).reason[0] : suspect)
+      return false;
+  }
+  return history->stats.unattributed_losses == 0;
+}
+
+json_t *hosts_describe(const struct run_record *run) {
+  const struct run_history *history = &run->history;
+  double median = median_gbps(history);
+  json_t *list = json_array();
+  for (const struct host_record *host = history->hosts; host < history->hosts + history->host_count;
+       host++) {
+    struct verdict verdict = judge(run, host, median);
+    json_t *entry = json_object();
+    json_put(entry, "name", json_text(host->name));
+    json_put(entry, "ranks", json_integer(host->ranks));
+    json_put(entry, "gbps", json_figure(host->gbps));
+    json_put(entry, "ceiling_gbps", json_figure(host->ceiling_gbps));
+    json_put(entry, "covered_fraction",
+             json_figure(host->total_bytes ? (double)host->state_bytes / (double)host->total_bytes
+                                           : NAN));
+    json_put(entry, "edac_ce", host->edac_read ? json_count(host->edac.corrected) : json_null());
+    json_put(entry, "edac_ue", host->edac_read ? json_count(host->edac.uncorrected) : json_null());
+    json_put(entry, "unexpected", json_count(host->unexpected));
+    json_put(entry, "lost_ranks", json_count(host->lost_ranks));
+    json_put(entry, "digest",
+             host->has_digest && run->per_host ? json_hex(host->digest) : json_null());
+    json_put(entry, "verdict", json_text(verdict.word));
+    json_put(entry, "reason", json_text(verdict.reason));
+    json_array_append_new(list, entry);
+  }
+  return list;
+}

@@ -1,0 +1,28 @@
+/* Each host's verdict, from its errors and, where all run the same job, its digest and bandwidth.
+ */
+#ifndef REPORT_RECORDS_HOST_VERDICTS_H
+#define REPORT_RECORDS_HOST_VERDICTS_H
+
+#include "report/records/run_history.h"
+
+/* Sets aside what earlier launches measured, since the ranks' counters start again from zero. */
+void hosts_begin_launch(struct run_record *run);
+
+/* Brings the hosts' records up to date with the ranks'. */
+void hosts_refresh(struct run_record *run);
+
+/* Compares the digests that hosts with `has_digest` had after a step. Returns the first host that
+ * has the commonest, among those that have not been wrong before. */
+int hosts_compare(struct run_history *history, uint64_t step);
+
+/* At the start of a launch: if the one before it died, charges that to a host, or under per-host
+ * counts it as unattributed. `relaunch` is the supervisor's account, or NULL on a start by hand. */
+void hosts_record_loss(struct run_record *run, const json_t *relaunch);
+
+/* False if any host's hardware is in doubt. Under per-host, that is so for any verdict but `ok`,
+ * and for a death that could not be laid on one host. */
+bool hosts_are_sound(const struct run_record *run);
+
+json_t *hosts_describe(const struct run_record *run);
+
+#endif

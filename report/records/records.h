@@ -1,0 +1,136 @@
+/* What a run hands over to be reported. All of it is plain data, so ranks can send it as bytes. */
+#ifndef REPORT_RECORDS_RECORDS_H
+#define REPORT_RECORDS_RECORDS_H
+
+#include <stddef.h>
+
+#include "base/histogram.h"
+#include "base/json.h"
+#include "fault/inject/journal.h"
+#include "fault/recover/ladder.h"
+#include "memory/host/edac.h"
+#include "memory/host/host.h"
+#include "memory/host/perf_counters.h"
+
+enum event_kind {
+  EVENT_DETECTION,
+  EVENT_REPAIR,
+  EVENT_LOSS,
+  EVENT_RETIREMENT,
+  EVENT_NO_SPARES,
+  EVENT_HARDWARE,
+  EVENT_SUPPRESSED
+};
+
+struct event {
+  enum event_kind kind;
+  uint64_t t_ns;
+  uint64_t step;
+  struct span span;
+  char name[80];                           /* of the tensor there, or of a DIMM */
+  bool correctable, unexpected, bus_error; /* of a detection */
+  uint64_t syndrome;
+  enum rung rung; /* of a repair */
+  uint64_t phases_ns[PHASE_COUNT];
+  struct edac_counts rise;
+  uint64_t suppressed[REGION_COUNT];
+};
+
+/* One step of the whole job. */
+struct step_record {
+  uint64_t step;
+  uint64_t t_ns;        /* at its end */
+  uint64_t duration_ns; /* on the slowest rank */
+  uint64_t useful_bytes;
+  uint64_t launch, trial;
+  double loss; /* NaN when there is none */
+  bool has_digest;
+  uint64_t digest;
+};
+
+/* The last is of that staleness and all above it. */
+enum { STALENESS_BUCKETS = 33 };
+
+/* What miss counters are kept by. The last is votes, waits, recovery and work between steps. */
+enum step_part {
+  STEP_PULL,
+  STEP_FORWARD,
+  STEP_BACKWARD,
+  STEP_PUSH,
+  STEP_UPDATE,
+  STEP_OTHER,
+  STEP_PARTS
+};
+extern const char *const step_part_names[STEP_PARTS + 1];
+
+/* One process's running totals. Every member is made of uint64_t, so they can be summed alike. */
+struct counters {
+  uint64_t steps;
+  uint64_t useful_bytes, protection_bytes, replay_bytes;
+  uint64_t time_ns[ACTIVITY_COUNT];
+  uint64_t stall_ns;
+  struct fault_counts faults;
+  uint64_t struck, unexpected;
+  struct edac_counts edac;
+  uint64_t retired, refused;
+  uint64_t scrubbed_bytes, scrub_ns;
+  uint64_t sent_messages[TAG_COUNT], sent_bytes[TAG_COUNT];
+  uint64_t acquired, hits;
+  uint64_t cache_bytes;
+  struct cache_counts cache;
+  struct coherence_counts coherence;
+  uint64_t pushes_sent, pushes_applied;
+  uint64_t staleness[STALENESS_BUCKETS]; /* workers' steps, by their stalest read */
+  struct throttle_counts tiers[REGION_COUNT];
+  uint64_t rows[REGION_COUNT][ROW_OUTCOMES];
+  uint64_t traced_bursts;
+  struct gpu_counts gpu;
+  uint64_t misses[STEP_PARTS][MISS_EVENTS];
+  uint64_t counting[MISS_EVENTS],
+      blind[MISS_EVENTS]; /* 1 if it has ever had the counter, or lacked it */
+};
+enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
+#define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))
+enum { COUNTER_BYTES = sizeof(uint64_t) };
+#define COUNTER_WORDS(member) (sizeof((struct counters *)NULL)->member / COUNTER_BYTES)
+
+/* How things stood on a rank when it ended a step. */
+struct step_timing {
+  uint64_t wall_ns;
+  uint64_t busy_ns, passes_ns; /* in the schedule's operations, and until the last of them ended */
+  double loss_sum;
+  struct journal_mark mark;
+};
+
+/* What each rank tells all the others after a step, or after any other work that they do together.
+ */
+struct rank_status {
+  struct counters counters;
+  bool finished; /* a step */
+  bool lost, failed, stop, has_digest;
+  bool nonfinite; /* its digest met a NaN or an infinity */
+  bool writing;   /* a checkpoint */
+  bool publish,
+      may_save; /* rank 0 finds that the result is due, or that it has time for the books */
+  struct step_timing step;
+  uint64_t duration_ns, max_staleness;
+  uint64_t events;
+  uint64_t digest;      /* its term */
+  uint64_t wrong_step;  /* see struct kept_steps */
+  uint64_t steps_bytes; /* of rank 0's log */
+};
+
+/* The rest of what is known of the process that holds a rank. */
+struct rank_record {
+  struct host_facts host;
+  int host_index; /* in the books */
+  struct place place;
+  bool bound;
+  uint64_t directory_bytes;
+  uint64_t planned_bytes, state_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes,
+      resident_bytes;
+  bool edac_read;      /* by one rank of each host that has counters */
+  char edac_label[80]; /* of the last DIMM whose counts rose */
+};
+
+#endif

@@ -1,0 +1,241 @@
+#include "report/records/run_history.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+/* A straggler is busy for this many times the usual, and for at least this much longer. */
+#define STRAGGLER_RATIO 1.5
+#define STRAGGLER_LEAST_S 0.05
+
+void run_history_init(struct run_history *history) {
+  memset(history, 0, sizeof *history);
+  history->stats.notes = json_array();
+  history->stats.kept.first_loss = history->stats.kept.last_loss = NAN;
+  history->stats.series.width_ns = NS_PER_S / 8;
+}
+
+void run_history_free(struct run_history *history) {
+  json_decref(history->identity);
+  json_decref(history->stats.notes);
+  free(history->hosts);
+  free(history->marks);
+  memset(history, 0, sizeof *history);
+}
+
+int run_history_host(struct run_history *history, const char *name) {
+  for (size_t i = history->host_count; i-- > 0;)
+    if (strcmp(history->hosts[i].name, name) == 0)
+      return (int)i;
+  struct host_record *grown = array_grow(history->hosts, history->host_count, sizeof *grown);
+  if (!grown)
+    return -1;
+  history->hosts = grown;
+  grown[history->host_count] = (struct host_record){.gbps = NAN, .ceiling_gbps = NAN};
+  text_format(grown[history->host_count].name, sizeof grown->name, "%s", name);
+  return (int)history->host_count++;
+}
+
+void run_history_add_warning(struct run_history *history, const char *text) {
+  if (json_array_size(history->stats.notes) ==
+      MAX_NOTES) /* the first few and the latest say the most */
+    json_array_remove(history->stats.notes, MAX_NOTES / 2);
+  json_array_append_new(history->stats.notes, json_text(text));
+}
+
+void rung_record_add(struct rung_record *record, const uint64_t *phases_ns) {
+  uint64_t total_ns = 0;
+  for (int phase = 0; phase < PHASE_COUNT; phase++) {
+    record->phases_ns[phase] += phases_ns[phase];
+    total_ns += phases_ns[phase];
+  }
+  histogram_add(&record->total_ns, total_ns);
+}
+
+double counters_busy_s(const struct counters *counters) {
+  return clock_seconds(counters->time_ns[ACTIVITY_COMPUTE] + counters->time_ns[ACTIVITY_MEMORY] +
+                       counters->time_ns[ACTIVITY_DATA]);
+}
+
+double counters_gbps(const struct counters *counters) {
+  return counters->useful_bytes ? (double)counters->useful_bytes / 1e9 / counters_busy_s(counters)
+                                : NAN;
+}
+
+/* A rank that is not listed takes the place of the one that has cost least. */
+static void add_straggler(struct run_record *run, int rank, double busy_s, double usual_s) {
+  struct straggler *all = run->history.stats.stragglers;
+  struct straggler *found = NULL;
+  struct straggler *least = all;
+  int host = run->ranks[rank].host_index;
+  for (struct straggler *other = all; other < all + MAX_STRAGGLERS; other++) {
+    found = other->steps && other->rank == rank && other->host_index == host ? other : found;
+    least = other->lost_s < least->lost_s ? other : least;
+  }
+  struct straggler before = found ? *found : (struct straggler){0};
+  *(found ? found : least) = (struct straggler){rank,
+                                                host,
+                                                before.steps + 1,
+                                                run->history.state.steps + 1,
+                                                before.lost_s + busy_s - usual_s,
+                                                busy_s,
+                                                usual_s,
+                                                true};
+}
+
+static double busy_since_s(const struct run_record *run, const struct rank_status *statuses,
+                           int rank) {
+  return counters_busy_s(&statuses[rank].counters) - counters_busy_s(&run->counters[rank]);
+}
+
+/* Ranks of one stage do the same work. A rank that is alone in its stage is held to its own past.
+ */
+static void find_stragglers(struct run_record *run, const struct rank_status *statuses) {
+  for (int i = 0; i < MAX_STRAGGLERS; i++)
+    run->history.stats.stragglers[i].just_now = false;
+  for (int first = 0, end = 0; first < run->rank_count; first = end) {
+    double total_s = 0;
+    for (end = first; end < run->rank_count && (end == first || run->ranks[end].place.replica > 0);
+         end++)
+      total_s += busy_since_s(run, statuses, end);
+    for (int rank = first; rank < end; rank++) {
+      const struct counters *past = &run->counters[rank];
+      double busy_s = busy_since_s(run, statuses, rank);
+      double usual_s = end - first > 1 ? (total_s - busy_s) / (end - first - 1)
+                       : past->steps   ? counters_busy_s(past) / (double)past->steps
+                                       : busy_s;
+      if (statuses[rank].finished &&
+          busy_s > fmax(STRAGGLER_RATIO * usual_s, usual_s + STRAGGLER_LEAST_S))
+        add_straggler(run, rank, busy_s, usual_s);
+    }
+  }
+}
+
+/* Returns how much each counter rose. */
+static struct counters enter_rank(struct run_record *run, int rank, const struct counters *now) {
+  uint64_t rises[COUNTER_COUNT];
+  uint64_t before[COUNTER_COUNT];
+  struct counters risen;
+  memcpy(rises, now, sizeof rises);
+  memcpy(before, &run->counters[rank], sizeof before);
+  for (size_t i = 0; i < COUNTER_COUNT; i++) {
+    rises[i] -= min_u64(rises[i], before[i]); /* a campaign's start again with each trial */
+    run->history.stats.sums[i] += rises[i];
+  }
+  run->counters[rank] = *now;
+  memcpy(&risen, rises, sizeof risen);
+  return risen;
+}
+
+static void realign(struct run_history *history) {
+  double *time_s = history->stats.kept.time_s;
+  time_s[ACTIVITY_RECOVERY] = clock_seconds(history->state.wall_ns);
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    time_s[ACTIVITY_RECOVERY] -= i == ACTIVITY_RECOVERY ? 0 : time_s[i];
+  time_s[ACTIVITY_RECOVERY] = fmax(0, time_s[ACTIVITY_RECOVERY]);
+}
+
+/* As in the theory, a worker is idle from its last operation until every worker's has ended. */
+static void enter_pipeline(struct run_record *run, const struct rank_status *statuses) {
+  uint64_t longest_ns = 0;
+  for (int rank = 0; rank < run->rank_count; rank++)
+    longest_ns = max_u64(longest_ns, statuses[rank].step.passes_ns);
+  for (const struct rank_status *status = statuses; status < statuses + run->rank_count; status++) {
+    if (status->finished && status->step.passes_ns > 0) {
+      run->history.stats.pipeline_busy_s += clock_seconds(status->step.busy_ns);
+      run->history.stats.pipeline_s += clock_seconds(longest_ns);
+    }
+  }
+}
+
+uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *statuses,
+                              bool stepped) {
+  struct run_history *history = &run->history;
+  uint64_t useful_bytes = 0;
+  uint64_t stall_ns = 0;
+  int workers = 0;
+  for (int rank = 0; rank < run->rank_count; rank++)
+    workers += run->ranks[rank].place.role == ROLE_WORKER;
+  if (stepped) {
+    find_stragglers(run, statuses);
+    enter_pipeline(run, statuses);
+  }
+  for (int rank = 0; rank < run->rank_count; rank++) {
+    struct counters risen = enter_rank(run, rank, &statuses[rank].counters);
+    struct host_record *host = &history->hosts[run->ranks[rank].host_index];
+    if (risen.traced_bursts) /* its files take the place of any before */
+      history->stats.sums[COUNTER(traced_bursts)] = risen.traced_bursts;
+    host->unexpected += risen.unexpected;
+    host->edac.corrected += risen.edac.corrected;
+    host->edac.uncorrected += risen.edac.uncorrected;
+    for (int i = 0; i < ACTIVITY_COUNT && run->ranks[rank].place.role == ROLE_WORKER; i++)
+      history->stats.kept.time_s[i] += clock_seconds(risen.time_ns[i]) / workers;
+    history->stats.kept.pushes_sent += risen.pushes_sent;
+    history->stats.kept.pushes_applied += risen.pushes_applied;
+    history->stats.scrub_s += clock_seconds(risen.scrub_ns) / run->rank_count;
+    history->stats.scrub_passes += (double)risen.scrubbed_bytes /
+                                   (double)max_u64(1, run->ranks[rank].scrub_pass_bytes) /
+                                   run->rank_count;
+    useful_bytes += risen.useful_bytes;
+    history->stats.max_staleness =
+        max_u64(history->stats.max_staleness, statuses[rank].max_staleness);
+    history->stats.kept.wrong_step =
+        history->stats.kept.wrong_step ? history->stats.kept.wrong_step : statuses[rank].wrong_step;
+    stall_ns = max_u64(stall_ns, risen.stall_ns);
+  }
+  history->stats.stall_s += clock_seconds(stall_ns);
+  history->state.wall_ns = max_u64(history->state.wall_ns, statuses[0].step.wall_ns);
+  if (history->stats.realign)
+    realign(history);
+  history->stats.realign &= !stepped;
+  return useful_bytes;
+}
+
+static void add_to_series(struct series *series, const struct step_record *step) {
+  while (step->t_ns / series->width_ns >= SERIES_POINTS) {
+    series->width_ns *= 2;
+    for (int i = 0; i < SERIES_POINTS; i++) {
+      bool used = i < SERIES_POINTS / 2;
+      series->bytes[i] = used ? series->bytes[2 * i] + series->bytes[2 * i + 1] : 0;
+      series->seconds[i] = used ? series->seconds[2 * i] + series->seconds[2 * i + 1] : 0;
+    }
+  }
+  series->bytes[step->t_ns / series->width_ns] += (double)step->useful_bytes;
+  series->seconds[step->t_ns / series->width_ns] += clock_seconds(step->duration_ns);
+}
+
+void run_history_add_step(struct run_history *history, const struct step_record *step) {
+  struct kept_steps *kept = &history->stats.kept;
+  history->state.steps = step->step;
+  kept->useful_bytes += step->useful_bytes;
+  kept->first_loss = step->step == 1 ? step->loss : kept->first_loss;
+  kept->last_loss = step->loss;
+  histogram_add(&kept->step_ns, step->duration_ns);
+  add_to_series(&history->stats.series, step);
+  history->stats.last = *step;
+  history->state.wall_ns = max_u64(history->state.wall_ns, step->t_ns);
+  history->state.retries = step->step > history->state.furthest_step ? 0 : history->state.retries;
+  history->state.furthest_step = max_u64(history->state.furthest_step, step->step);
+}
+
+void run_history_roll_back(struct run_history *history, uint64_t step,
+                           const struct kept_steps *kept) {
+  history->state.steps = step;
+  if (history->stats.kept.useful_bytes > kept->useful_bytes)
+    history->stats.sums[COUNTER(replay_bytes)] +=
+        history->stats.kept.useful_bytes - kept->useful_bytes;
+  history->stats.kept = *kept;
+  history->stats.realign = true;
+  realign(history);
+}
+
+void run_stats_forget_open_faults(struct run_history *history) {
+  history->stats.sums[COUNTER(faults.planned)] = 0;
+  for (size_t i = 0; i < OUTCOME_COUNT; i++)
+    history->stats.sums[COUNTER(faults.planned)] +=
+        history->stats.sums[COUNTER(faults.outcomes) + i];
+}

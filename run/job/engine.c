@@ -1,0 +1,223 @@
+#include "run/job/engine.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "fault/checkpoint/checkpoint.h"
+#include "fault/inject/ledger.h"
+#include "run/job/job_gpu.h"
+#include "run/job/job_tiers.h"
+#include "workload/analysis/next_use.h"
+
+static void allocate_cache(struct engine *engine, const struct job *job, const struct station *at,
+                           struct arena *arena) {
+  const struct scenario *scenario = job->scenario;
+  bool table = model_is_embedding(&job->model);
+  struct cache_options options = {.protocol = scenario->protocol,
+                                  .consistency = scenario->consistency,
+                                  .lease = scenario->lease,
+                                  .group_of = job->group_of,
+                                  .slots = partition_cache_slots(&job->partition, at->place.stage),
+                                  .edit = table ? embedding_add : NULL};
+  if (scenario->eviction == EVICTION_SCHEDULE)
+    options.prefetch_hints =
+        table ? (struct prefetch_hints){embedding_next_use, &engine->embedding}
+              : (struct prefetch_hints){next_use_of_block, &engine->pipeline.compute};
+  cache_allocate(&engine->cache, at, &options, arena);
+}
+
+/* The parts that take what the passes make to its owners. */
+static void allocate_exchange(struct engine *engine, const struct job *job, struct arena *arena) {
+  const struct scenario *scenario = job->scenario;
+  if (model_is_embedding(&job->model))
+    embedding_allocate(&engine->embedding, &engine->pipeline.compute, scenario->seed, arena);
+  else if (scenario->sync == SYNC_BSP)
+    reducer_allocate(&engine->reducer, &engine->server.at, engine->optimizer.kernels->add, arena);
+  else
+    pushes_allocate(&engine->pushes, &engine->cache, &engine->optimizer,
+                    scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
+}
+
+static void allocate_memory(struct memory *memory, const struct job *job, int rank,
+                            struct comm *comm, struct arenas *arenas) {
+  const struct scenario *scenario = job->scenario;
+  struct memory_options options = {
+      .bf16 = job->partition.shards.bf16,
+      .code = job->code,
+      .isa = scenario->isa,
+      .retirement = {.threshold = scenario->retire, .spares = scenario->spare_frames},
+      .gpu = arenas->gpu,
+      .bus = {scenario->row_model == ROW_MODEL_OFF ? NULL : &job->dram, scenario->refresh_every,
+              scenario->window.skip,
+              scenario->window.rank == (uint64_t)rank ? scenario->window.bursts : 0}};
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    enum region_sharing sharing = tiers_sharing(job, rank, region);
+    enum tier_kind kind = scenario->tiers[region].kind;
+    options.bytes[region] = partition_region_bytes(&job->partition, rank, region);
+    struct arena *apart =
+        kind != TIER_DRAM || sharing != SHARING_PRIVATE ? &arenas->apart[region] : NULL;
+    options.regions[region] = (struct region_options){
+        job_is_on_gpu(job) ? &arenas->on_gpu : apart, sharing, arenas->weights,
+        kind == TIER_MODELLED, job->tier_uses[region].first};
+    options.throttles[region] = (struct throttle){.model = tiers_share(job, region),
+                                                  .block_bytes = scenario->block_bytes,
+                                                  .keepalive = comm_beating(comm)};
+  }
+  memory_allocate(memory, &options, &arenas->common);
+}
+
+void engine_allocate(struct engine *engine, const struct job *job, int rank, struct comm *comm,
+                     struct arenas *arenas) {
+  struct arena *arena = &arenas->common;
+  const struct scenario *scenario = job->scenario;
+  const struct partition *partition = &job->partition;
+  const struct kernels *kernels = kernels_for(scenario->isa);
+  struct server *server = &engine->server;
+
+  struct station at = {&partition->shards,
+                       rank,
+                       mesh_place(&partition->shards.mesh, rank),
+                       comm,
+                       &engine->memory,
+                       &engine->watch,
+                       arenas->gpu,
+                       job_is_on_gpu(job) ? &arenas->wire : NULL};
+  struct pipeline_options pipeline = {partition,
+                                      job->backend,
+                                      kernels,
+                                      scenario->seed,
+                                      scenario->zipf,
+                                      scenario->sync == SYNC_BSP ? &engine->reducer.ready_from
+                                                                 : &engine->pushes.ready_from};
+  *engine = (struct engine){.watch = engine->watch};
+  allocate_memory(&engine->memory, job, rank, comm, arenas);
+  if (partition->cached)
+    allocate_cache(engine, job, &at, arena);
+  server_allocate(server, &at, partition->cached ? &engine->cache : NULL, arena);
+  pipeline_allocate(&engine->pipeline, &pipeline, server, arena);
+  optimizer_allocate(&engine->optimizer, &scenario->optimizer, server, kernels,
+                     engine->redundancy.deltas, arena);
+  allocate_exchange(engine, job, arena);
+  struct loader_options loader = {.partition = partition,
+                                  .file = &job->tokens,
+                                  .order = scenario->order,
+                                  .seed = scenario->seed,
+                                  .last_step = scenario->steps,
+                                  .rank = rank,
+                                  .comm = comm,
+                                  .region = &engine->memory.regions[REGION_DATA]};
+  loader_allocate(&engine->loader, &loader, arena);
+  scrubber_start(&engine->scrubber, &engine->memory, scenario->scrub);
+  redundancy_allocate(&engine->redundancy, &partition->stripes, server, kernels,
+                      scenario->spares > 0, arena);
+  ladder_allocate(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
+  engine->pending =
+      arena_take(arena, divide_up(shards_rounds(&partition->shards), 64), sizeof(uint64_t));
+  engine->window_bytes = checkpoint_window_bytes((uint64_t)partition->shards.owned_regions *
+                                                     (engine->memory.regions[REGION_MASTER].bytes -
+                                                      shards_saved_from(&partition->shards, rank)),
+                                                 scenario_has_checkpoints(scenario));
+  engine->window = arena_take(arena, engine->window_bytes, 1);
+}
+
+void engine_restate(struct engine *engine, uint64_t step) {
+  if (engine->server.cache)
+    cache_reset(&engine->cache, step);
+  if (engine->pushes.cache)
+    pushes_reset(&engine->pushes, step);
+  engine->embedding.step = 0;
+}
+
+bool engine_serve(void *context) {
+  struct engine *engine = context;
+  bool worked = reducer_advance(&engine->reducer);
+  if (engine->cache.serving && !engine->cache.post.closed)
+    worked |=
+        (engine->pushes.cache && pushes_advance(&engine->pushes)) | cache_serve(&engine->cache);
+  return worked;
+}
+
+static struct budget member_budget(const struct job *job, int rank) {
+  struct engine engine = {0};
+  struct arenas arenas = {0};
+  engine_allocate(&engine, job, rank, NULL, &arenas);
+  const struct region *weights = &engine.memory.regions[REGION_WEIGHTS];
+  struct budget budget = {.common_bytes = arenas.common.used_bytes,
+                          .borrows = weights->sharing == SHARING_READER,
+                          .gpu_bytes = arenas.on_gpu.used_bytes,
+                          .wire_bytes = arenas.wire.used_bytes};
+  budget.total_bytes = budget.device_bytes = budget.gpu_bytes + budget.wire_bytes;
+  if (job_is_on_gpu(job)) /* what is pinned */
+    budget.total_bytes +=
+        sizeof(struct gpu_desk) + (job->site->gpus_shared ? budget.wire_bytes : 0);
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    budget.apart_bytes[region] = arenas.apart[region].used_bytes;
+    if (engine.memory.regions[region].sharing == SHARING_READER)
+      continue;
+    budget.total_bytes += budget.apart_bytes[region];
+    budget.device_bytes +=
+        tier_is_device(&job->scenario->tiers[region]) ? budget.apart_bytes[region] : 0;
+    budget.regions[region] = engine.memory.regions[region].bytes;
+    budget.check_bytes += code_check_bytes(job->code, budget.regions[region]);
+    budget.state_bytes += budget.regions[region];
+  }
+  budget.state_bytes += budget.check_bytes;
+
+  budget.snapshot_bytes = engine.window_bytes;
+  budget.total_bytes += budget.common_bytes + job->model.tensor_count * sizeof(struct tensor);
+  if (job->partition.cached) {
+    budget.total_bytes += cache_envelope_bytes(&engine.cache);
+    /* The deltas of the pushes that an owner may have given credit for. */
+    if (job->partition.delivery.asynchronous && engine.cache.home.rounds)
+      budget.total_bytes +=
+          engine.cache.post.capacity * OWNED_REGIONS * (uint64_t)job->partition.stripes.shares *
+          divide_up(PUSH_CREDIT * (uint64_t)mesh_workers(&job->partition.shards.mesh),
+                    job->scenario->servers ? job->scenario->servers : (uint64_t)job->members);
+    budget.directory_bytes = coherence_directory_bytes(&engine.cache.node);
+  }
+  budget.buffer_bytes = budget.total_bytes - budget.state_bytes - budget.snapshot_bytes;
+  budget.ledger_bytes =
+      (uint64_t)(job->ledger_reach * (double)engine.memory.frames) * LEDGER_PAGE_BYTES;
+  if (weights->sharing == SHARING_WRITER)
+    budget.ledger_bytes +=
+        (uint64_t)(job->ledger_reach * (double)divide_up(weights->bytes, PAGE_BYTES)) *
+        BOARD_PAGE_BYTES;
+  budget.total_bytes += budget.ledger_bytes;
+  return budget;
+}
+
+static uint64_t mapped_bytes(const struct budget *budget) {
+  uint64_t bytes = budget->common_bytes + budget->gpu_bytes + budget->wire_bytes;
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    bytes += budget->apart_bytes[region];
+  return bytes;
+}
+
+/* Each of a spare's arenas must do for any member. */
+static struct budget spare_budget(const struct job *job) {
+  struct budget largest = {0};
+  struct budget most = {0};
+  for (int member = 0; member < job->members; member++) {
+    struct budget budget = member_budget(job, member);
+    largest = mapped_bytes(&budget) > mapped_bytes(&largest) ? budget : largest;
+    most.common_bytes = max_u64(most.common_bytes, budget.common_bytes);
+    most.gpu_bytes = max_u64(most.gpu_bytes, budget.gpu_bytes);
+    most.wire_bytes = max_u64(most.wire_bytes, budget.wire_bytes);
+    for (enum region_id region = 0; region < REGION_COUNT; region++)
+      most.apart_bytes[region] = max_u64(most.apart_bytes[region], budget.apart_bytes[region]);
+  }
+  uint64_t more_bytes = mapped_bytes(&most) - mapped_bytes(&largest);
+  largest.buffer_bytes += more_bytes;
+  largest.total_bytes += more_bytes;
+  largest.common_bytes = most.common_bytes;
+  largest.device_bytes += most.gpu_bytes + most.wire_bytes - largest.gpu_bytes - largest.wire_bytes;
+  largest.gpu_bytes = most.gpu_bytes;
+  largest.wire_bytes = most.wire_bytes;
+  memcpy(largest.apart_bytes, most.apart_bytes, sizeof most.apart_bytes);
+  return largest;
+}
+
+struct budget engine_budget(const struct job *job, int rank) {
+  return rank < job->members || job_is_per_host(job) ? member_budget(job, rank % job->members)
+                                                     : spare_budget(job);
+}

@@ -1,0 +1,168 @@
+#include "run/job/job_faults.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "workload/analysis/traffic.h"
+
+/* With fewer faults than this expected, more than nine runs in ten get none. */
+static const double FEW_FAULTS = 0.1;
+
+/* How long a step takes is not known before the run. These generous bounds decide only whether to
+ * warn; the warning states what is known. */
+static const double FASTEST_STEP_S = 1e-3;
+static const double SLOWEST_BYTES_PER_S = 100e6;
+static const double SLOWEST_START_S = 1;
+
+static bool is_ended_by_steps(const struct scenario *scenario) {
+  return scenario->given_steps >= 0;
+}
+
+static double longest_run_s(const struct job *job) {
+  struct traffic traffic = {0};
+  traffic_add_job(&traffic, &job->partition);
+  double step_s = (double)traffic_useful_bytes(&traffic) / SLOWEST_BYTES_PER_S;
+  return SLOWEST_START_S + (double)job->scenario->steps * step_s;
+}
+
+/* This and the next two return whether a source would give next to no faults, and then say why. */
+static bool is_rare_by_step(const struct job *job, double per_step, char *why, size_t size) {
+  const struct scenario *scenario = job->scenario;
+  double expected = per_step * (double)scenario->steps;
+  if (is_ended_by_steps(scenario) && expected < FEW_FAULTS) {
+    text_format(why, size, "%.2g are expected in this run's %s steps", expected,
+                show_count(scenario->steps).text);
+    return true;
+  }
+  double duration_s = clock_seconds(scenario->duration_ns);
+  double most = per_step * duration_s / FASTEST_STEP_S;
+  text_format(why, size,
+              "%.2g are expected in a step, which is %.2g in this run's %s even if a step takes "
+              "only %s",
+              per_step, most, show_seconds(duration_s).text, show_seconds(FASTEST_STEP_S).text);
+  return scenario->duration_ns > 0 && most < FEW_FAULTS;
+}
+
+static bool is_rare_by_clock(const struct job *job, double per_s, char *why, size_t size) {
+  const struct scenario *scenario = job->scenario;
+  double duration_s = clock_seconds(scenario->duration_ns);
+  if (scenario->duration_ns > 0 && per_s * duration_s < FEW_FAULTS) {
+    text_format(why, size, "%.2g are expected in this run's %s", per_s * duration_s,
+                show_seconds(duration_s).text);
+    return true;
+  }
+  text_format(why, size,
+              "%.2g are expected in an hour, or one in %s, and this run has only %s steps",
+              3600 * per_s, show_seconds(1 / per_s).text, show_count(scenario->steps).text);
+  return is_ended_by_steps(scenario) && per_s * longest_run_s(job) < FEW_FAULTS;
+}
+
+static bool is_rare(const struct job *job, const struct rate *rate, char *why, size_t size) {
+  if (rate->count <= 0) {
+    text_format(why, size, "0 are expected, since its rate is 0");
+    return true;
+  }
+  if (rate->period_ns == 0)
+    return is_rare_by_step(job, rate->count, why, size);
+  return is_rare_by_clock(job, rate->count / clock_seconds(rate->period_ns), why, size);
+}
+
+/* A count is spread over the steps, and a duration may end the run long before most of them. */
+static double most_of_count(const struct job *job, const struct source *source) {
+  const struct scenario *scenario = job->scenario;
+  const struct fault_spec *spec = source->spec;
+  bool spread_over_steps =
+      spec->kind >= 0 && spec->step < 0 && !source->rate.given && is_ended_by_steps(scenario);
+  if (!spread_over_steps || scenario->duration_ns == 0)
+    return INFINITY;
+  double most_steps = clock_seconds(scenario->duration_ns) / FASTEST_STEP_S;
+  return (spec->count < 0 ? 1 : (double)spec->count) * most_steps / (double)scenario->steps;
+}
+
+static const char *remedy_for(const struct source *source) {
+  if (!source->spec->table.text[0])
+    return "raise `rate`, or give a `count` in its place";
+  if (source->devices == 0)
+    return "raise `devices`, and set `acceleration`";
+  return source->spec->acceleration > 0
+             ? "raise `acceleration`, or let a step stand for a longer `step_time`"
+             : "a table's rates are those of real chips, so set `acceleration`, and `step_time` "
+               "for the time that a step stands for";
+}
+
+static void warn_if_no_faults_come(struct job *job, size_t entry) {
+  const struct source *source = &job->sources[entry];
+  const struct script *script = &source->script;
+  bool replayed = source->spec->replay.text[0];
+  char why[256];
+  if (source->spec->count == 0)
+    job_warn(job, "faults.%zu will give no faults: 0 are expected, since its `count` is 0", entry);
+  else if (replayed && script->count == 0)
+    job_warn(job,
+             "faults.%zu will give no faults: 0 are expected, since none struck in the run "
+             "that it replays",
+             entry);
+  else if (replayed && script->faults[0].step > job->scenario->steps)
+    job_warn(job,
+             "faults.%zu will give no faults: 0 are expected, since the first that it replays "
+             "is in step %" PRIu64 ", after the last; raise `steps`",
+             entry, script->faults[0].step);
+  else if (most_of_count(job, source) < FEW_FAULTS)
+    job_warn(job,
+             "faults.%zu will almost surely give no faults: at most %.2g are expected, since they "
+             "are spread over `steps`, and `duration` ends the run long before; set steps=null",
+             entry, most_of_count(job, source));
+  else if (source->rate.given && is_rare(job, &source->rate, why, sizeof why))
+    job_warn(job, "faults.%zu will almost surely give no faults: %s; %s", entry, why,
+             remedy_for(source));
+}
+
+/* A generated scenario may have thousands of aimed faults, so only the first late one is named. */
+static void warn_of_late_aim(struct job *job) {
+  const struct scenario *scenario = job->scenario;
+  for (size_t i = 0; i < scenario->fault_count; i++) {
+    if (scenario->faults[i].step > (int64_t)scenario->steps) {
+      job_warn(job,
+               "faults.%zu is aimed at step %" PRId64
+               ", after the last, so it will not be injected",
+               i, scenario->faults[i].step);
+      return;
+    }
+  }
+}
+
+static void warn_of_log(struct job *job, size_t entry) {
+  const struct source *source = &job->sources[entry];
+  const char *log = source->spec->log.text;
+  if (source->script.unused_lines > 0) {
+    char unused[512];
+    script_describe_unused(&source->script, unused, sizeof unused);
+    job_warn(job, "faults.%zu: in %.400s, %s", entry, log, unused);
+  }
+  if (source->script.merged_without_times)
+    job_warn(job,
+             "faults.%zu: %.600s has no times, so reports that follow each other were taken "
+             "for one error; save the log with its time stamps",
+             entry, log);
+}
+
+bool job_open_faults(struct job *job, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  job->sources = calloc(scenario->fault_count + 1, sizeof *job->sources);
+  if (!job->sources)
+    return fail_memory(error);
+  for (size_t i = 0; i < scenario->fault_count; i++) {
+    if (!source_open(&job->sources[job->source_count++], &scenario->faults[i], &job->partition,
+                     &job->dram, error)) {
+      scenario_blame_fault(scenario, i, error);
+      return false;
+    }
+    warn_of_log(job, i);
+    if (!scenario->is_campaign)
+      warn_if_no_faults_come(job, i);
+  }
+  warn_of_late_aim(job);
+  return true;
+}

@@ -1,0 +1,51 @@
+#include "run/launch/argv.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void take(struct argv *words, char *word) {
+  char **items = word ? realloc(words->items, (words->count + 2) * sizeof *items) : NULL;
+  if (!items) {
+    free(word);
+    words->failed = true;
+    return;
+  }
+  words->items = items;
+  items[words->count++] = word;
+  items[words->count] = NULL;
+}
+
+void argv_add(struct argv *words, const char *word) {
+  take(words, word ? strdup(word) : NULL);
+}
+
+void argv_add_format(struct argv *words, const char *format, ...) {
+  char *word = NULL;
+  va_list args;
+  va_start(args, format);
+  int length = vasprintf(&word, format, args);
+  va_end(args);
+  take(words, length >= 0 ? word : NULL);
+}
+
+void argv_add_all(struct argv *words, const struct argv *more) {
+  words->failed |= more->failed;
+  for (size_t i = 0; i < more->count; i++)
+    argv_add(words, more->items[i]);
+}
+
+bool argv_mention(const struct argv *words, const char *text) {
+  for (size_t i = 0; i < words->count; i++)
+    if (strstr(words->items[i], text))
+      return true;
+  return false;
+}
+
+void argv_free(struct argv *words) {
+  for (size_t i = 0; i < words->count; i++)
+    free(words->items[i]);
+  free(words->items);
+  *words = (struct argv){0};
+}

@@ -1,0 +1,257 @@
+#include "run/rank/mappings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "comm/transport/gpu_transport.h"
+#include "memory/tier/numa.h"
+#include "run/job/job_gpu.h"
+#include "run/job/job_tiers.h"
+
+/* How a borrower finds a file of its lender's, which need have no name. */
+struct loan {
+  uint64_t pid, inode;
+  struct backing backing;
+};
+
+struct mapping {
+  struct mappings *mappings;
+  const struct job *job;
+  struct comm *world;
+  struct budget budget;
+  int member;                  /* or -1 for a spare */
+  enum region_sharing sharing; /* of the weights */
+  struct loans {
+    struct loan weights, board;
+  } loans;
+};
+
+static bool blamed(const struct mapping *mapping, enum region_id region, struct error *error) {
+  const struct site *site = mapping->job->site;
+  error_prefix(error, "on %s, ", site->hosts[site->host_of[mapping->world->rank]].facts.name);
+  scenario_blame_place(mapping->job->scenario, region, error);
+  return false;
+}
+
+static bool open_files(const struct mapping *mapping, bool claims, struct error *error) {
+  const struct job *job = mapping->job;
+  int host = job->site->host_of[mapping->world->rank];
+  const char *name = job->site->hosts[host].facts.name;
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    const struct tier *tier = &job->scenario->tiers[region];
+    struct tier_file *file = &mapping->mappings->files[region];
+    if (tier->kind == TIER_FILE && job->tier_uses[region].first == region &&
+        !(claims ? tier_file_claim(file, tier->file.text, name, tiers_file_bytes(job, host, region),
+                                   error)
+                 : tier_file_join(file, tier->file.text, name, error)))
+      return blamed(mapping, region, error);
+  }
+  return true;
+}
+
+static bool make_memory_file(struct mappings *mappings, uint64_t bytes, struct backing *backing,
+                             struct error *error) {
+  *backing = (struct backing){memfd_create("trainmem", MFD_CLOEXEC), 0};
+  if (backing->fd >= 0)
+    mappings->memory_files[mappings->memory_file_count++] = backing->fd;
+  return (backing->fd >= 0 && ftruncate(backing->fd, (off_t)arena_file_bytes(bytes)) == 0) ||
+         fail_system(error, "cannot make memory to share: %s", strerror(errno));
+}
+
+static struct loan loan_of(struct backing backing) {
+  struct stat status = {0};
+  fstat(backing.fd, &status);
+  return (struct loan){(uint64_t)getpid(), status.st_ino, backing};
+}
+
+static bool map_region(struct mapping *mapping, enum region_id region, struct error *error) {
+  const struct job *job = mapping->job;
+  const struct tier *tier = &job->scenario->tiers[region];
+  struct mappings *mappings = mapping->mappings;
+  struct arena *arena = &mappings->arenas.apart[region];
+  uint64_t bytes = arena->used_bytes = mapping->budget.apart_bytes[region];
+  bool huge_pages = job->scenario->huge_pages;
+  bool lends = region == REGION_WEIGHTS && mapping->sharing == SHARING_WRITER;
+  struct backing backing = {-1, 0};
+  if (tier->kind == TIER_FILE)
+    backing = (struct backing){mappings->files[job->tier_uses[region].first].fd,
+                               tiers_file_offset(job, mapping->world->rank, region)};
+  else if (lends && !make_memory_file(mappings, bytes, &backing, error))
+    return false;
+  if (lends) {
+    mappings->arenas.weights = backing;
+    mapping->loans.weights = loan_of(backing);
+  }
+  return (backing.fd < 0
+              ? arena_map(arena, huge_pages, error)
+              : arena_map_file(arena, backing.fd, backing.offset, true, huge_pages, error)) &&
+         (tier->kind != TIER_NUMA || numa_place(arena, bytes, tier, huge_pages, error));
+}
+
+static void allocate_board(struct mapping *mapping) {
+  const struct partition *partition = &mapping->job->partition;
+  int borrower = 0;
+  int lender = shards_lender(&partition->shards, mapping->member);
+  for (int other = lender + 1; other <= mapping->member; other++)
+    borrower += shards_lender(&partition->shards, other) == lender;
+  board_allocate(&mapping->mappings->board,
+                 partition_region_bytes(partition, mapping->member, REGION_WEIGHTS), borrower,
+                 &mapping->mappings->board_arena);
+}
+
+static bool lend_board(struct mapping *mapping, struct error *error) {
+  struct arena *arena = &mapping->mappings->board_arena;
+  struct backing backing;
+  allocate_board(mapping);
+  if (!make_memory_file(mapping->mappings, arena->used_bytes, &backing, error) ||
+      !arena_map_file(arena, backing.fd, 0, true, false, error))
+    return false;
+  allocate_board(mapping);
+  mapping->loans.board = loan_of(backing);
+  return true;
+}
+
+void mappings_touch(uint8_t *start, uint64_t bytes, struct comm *world) {
+  for (uint64_t at = 0; at < bytes; at += MIB) {
+    memset(start + at, 0, min_u64(MIB, bytes - at));
+    comm_poll(world);
+  }
+}
+
+static bool map_gpu(struct mapping *mapping, struct error *error) {
+  struct arenas *arenas = &mapping->mappings->arenas;
+  arenas->on_gpu.used_bytes = mapping->budget.gpu_bytes;
+  arenas->wire.used_bytes = mapping->budget.wire_bytes;
+  return gpu_map(&arenas->on_gpu, false, error) && gpu_map(&arenas->wire, false, error);
+}
+
+static bool map_own(struct mapping *mapping, struct error *error) {
+  struct arenas *arenas = &mapping->mappings->arenas;
+  const struct budget *budget = &mapping->budget;
+  bool spare = mapping->member < 0;
+  arenas->common.used_bytes = budget->common_bytes;
+  if (!arena_map(&arenas->common, mapping->job->scenario->huge_pages, error) ||
+      (arenas->gpu && !map_gpu(mapping, error)))
+    return false;
+  /* A spare takes its pages now, so that it has them when it is needed. */
+  mappings_touch(arenas->common.base, spare ? budget->common_bytes : 0, mapping->world);
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    if (budget->apart_bytes[region] == 0 || (region == REGION_WEIGHTS && budget->borrows))
+      continue;
+    if (!map_region(mapping, region, error))
+      return blamed(mapping, region, error);
+    mappings_touch(arenas->apart[region].base, spare ? budget->apart_bytes[region] : 0,
+                   mapping->world);
+  }
+  return mapping->sharing != SHARING_WRITER || lend_board(mapping, error);
+}
+
+static bool borrow(struct arena *arena, struct loan loan, bool writable, bool huge_pages,
+                   struct error *error) {
+  char name[64];
+  struct stat status;
+  text_format(name, sizeof name, "/proc/%d/fd/%d", (int)loan.pid, loan.backing.fd);
+  int fd =
+      stat(name, &status) == 0 && status.st_ino == loan.inode ? open(name, O_RDWR | O_CLOEXEC) : -1;
+  if (fd < 0)
+    return fail_input(error,
+                      "memory.share_weights: a rank cannot open %s, where its neighbour has the "
+                      "weights; start a host's ranks in one container, as one user",
+                      name);
+  bool ok = arena_map_file(arena, fd, loan.backing.offset, writable, huge_pages, error);
+  close(fd);
+  return ok;
+}
+
+static bool map_borrowed(struct mapping *mapping, const struct loans *all, struct error *error) {
+  struct mappings *mappings = mapping->mappings;
+  struct arena *weights = &mappings->arenas.apart[REGION_WEIGHTS];
+  const struct loans *loans = &all[mapping->world->rank - mapping->member +
+                                   shards_lender(&mapping->job->partition.shards, mapping->member)];
+  weights->used_bytes = mapping->budget.apart_bytes[REGION_WEIGHTS];
+  allocate_board(mapping);
+  if (!borrow(weights, loans->weights, false, mapping->job->scenario->huge_pages, error) ||
+      !borrow(&mappings->board_arena, loans->board, true, false, error))
+    return false;
+  allocate_board(mapping);
+  return true;
+}
+
+static bool share_weights(struct mapping *mapping, struct error *error) {
+  struct comm *world = mapping->world;
+  struct loans *all = calloc((size_t)world->ranks, sizeof *all);
+  bool ok = comm_agree(world, all || fail_memory(error), error) && all &&
+            comm_allgather(world, &mapping->loans, all, sizeof *all) &&
+            (mapping->sharing != SHARING_READER || map_borrowed(mapping, all, error));
+  free(all);
+  return comm_agree(world, ok, error);
+}
+
+bool mappings_map(struct mappings *mappings, const struct job *job, struct comm *world,
+                  struct error *error) {
+  bool spare = world->rank >= world->ranks - (int)job->scenario->spares;
+  bool first = site_is_first_on_host(job->site, world->rank);
+  struct mapping mapping = {.mappings = mappings,
+                            .job = job,
+                            .world = world,
+                            .budget = engine_budget(job, world->rank),
+                            .member = spare ? -1 : world->rank % job->members};
+  mapping.sharing = spare ? SHARING_PRIVATE : tiers_sharing(job, mapping.member, REGION_WEIGHTS);
+  return comm_agree(world, !first || open_files(&mapping, true, error), error) &&
+         comm_agree(world,
+                    (first || open_files(&mapping, false, error)) && map_own(&mapping, error),
+                    error) &&
+         (!job->scenario->share_weights || share_weights(&mapping, error));
+}
+
+bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct comm *world,
+                       struct error *error) {
+  struct gpu_options options = {job->site->gpu, job->code, comm_beating(world), &world->timeout_ns,
+                                &world->error};
+  mappings->arenas.gpu = job_is_on_gpu(job) ? &mappings->gpu : NULL;
+  return !mappings->arenas.gpu ||
+         comm_agree(world, gpu_open(&mappings->gpu, &options, error), error);
+}
+
+bool mappings_connect(struct mappings *mappings, const struct job *job, struct comm *comm) {
+  if (!mappings->arenas.gpu)
+    return true;
+  bool *peers = calloc((size_t)job->members, sizeof *peers);
+  if (peers)
+    job_gpu_peers(job, comm->rank, peers);
+  bool ok =
+      (peers || fail_memory(&comm_whole(comm)->error)) &&
+      wire_connect(comm, &(struct wire_options){&mappings->gpu, &mappings->arenas.wire, peers});
+  free(peers);
+  return ok;
+}
+
+void mappings_clear(struct mappings *mappings) {
+  mappings->arenas.on_gpu.used_bytes = mappings->arenas.wire.used_bytes = 0;
+  arena_clear(&mappings->arenas.common);
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    if (mappings->arenas.apart[region].base)
+      arena_clear(&mappings->arenas.apart[region]);
+}
+
+void mappings_release(struct mappings *mappings, bool all) {
+  if (all)
+    arena_unmap(&mappings->arenas.common);
+  gpu_unmap(&mappings->arenas.on_gpu, false);
+  gpu_unmap(&mappings->arenas.wire, false);
+  gpu_close(&mappings->gpu);
+  arena_unmap(&mappings->board_arena);
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    arena_unmap(&mappings->arenas.apart[region]);
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    tier_file_leave(&mappings->files[region]);
+  while (mappings->memory_file_count > 0)
+    close(mappings->memory_files[--mappings->memory_file_count]);
+}

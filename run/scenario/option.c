@@ -1,0 +1,304 @@
+#include "run/scenario/option.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/builtin_files.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "run/scenario/option_hardware.h"
+#include "run/scenario/option_path.h"
+
+enum { NAME_BYTES = 128, MAX_SECTIONS = 128 };
+
+static bool has_auto(const struct option *option) {
+  return option->fallback && strcmp(option->fallback, "auto") == 0;
+}
+
+static struct shown spell_bound(const struct option *option, double bound) {
+  if (option->type == OPTION_SIZE)
+    return spell_size((uint64_t)bound);
+  return option->type == OPTION_TIME ? spell_time((uint64_t)bound) : spell_number(bound);
+}
+
+void option_describe(const struct option *option, char *out, size_t size) {
+  static const char *const kinds[] = {[OPTION_LIMIT] = "a count, or off",
+                                      [OPTION_PERIOD] = "a time, N steps, or off",
+                                      [OPTION_PERIOD_OR_AUTO] = "a time, N steps, auto, or off",
+                                      [OPTION_RATE] = "N/step, or N/s, m, h or d",
+                                      [OPTION_AMOUNT] = "a size or a percentage",
+                                      [OPTION_SWITCH] = "on, off",
+                                      [OPTION_ON_OFF] = "on, off",
+                                      [OPTION_NAME] = "a name",
+                                      [OPTION_PATH] = "a path",
+                                      [OPTION_SIZE_OR_ALL] = "a size, or all",
+                                      [OPTION_PRESET] = "a name or a path"};
+  if (option->type == OPTION_CHOICE) {
+    text_format(out, size, "%s", has_auto(option) ? "auto, " : "");
+    text_append_list(out, size, option->choices);
+  } else if (option_has_parts(option)) {
+    models_describe(option->type, out, size);
+  } else if (option->type > OPTION_TIME) {
+    text_format(out, size, "%s", kinds[option->type]);
+  } else if (option->most >= (double)INT64_MAX) {
+    text_format(out, size, "%s or more", spell_bound(option, option->least).text);
+  } else {
+    text_format(out, size, "%s to %s", spell_bound(option, option->least).text,
+                spell_bound(option, option->most).text);
+  }
+}
+
+static bool check_range(const struct option *option, double value, const char *text,
+                        struct error *error) {
+  char range[128];
+  option_describe(option, range, sizeof range);
+  return (value >= option->least && value <= option->most) ||
+         fail_input(error, "%.60s is out of range; use %s", text, range);
+}
+
+static bool set_choice(const struct option *option, int *field, const char *text,
+                       struct error *error) {
+  char choices[256];
+  *field = text_find(option->choices, text);
+  option_describe(option, choices, sizeof choices);
+  return *field >= 0 || (has_auto(option) && strcasecmp(text, "auto") == 0) ||
+         fail_input(error, "'%.60s' is not available; choose from %s", text, choices);
+}
+
+static bool set_limit(const struct option *option, uint64_t *field, const char *text,
+                      struct error *error) {
+  bool on = true;
+  *field = 0;
+  return (parse_switch(text, &on, error) && !on) ||
+         (parse_count(text, field, error) && *field >= 1 && (double)*field <= option->most) ||
+         fail_input(error, "'%.60s' is not off, or a count from 1 to %.0f", text, option->most);
+}
+
+/* A file or model folder wins over a preset of the same name. */
+static bool set_preset(struct path *field, const char *text, const char *folder,
+                       struct error *error) {
+  if (!option_path_set(field, text, folder, error))
+    return false;
+  bool on_disk = path_exists(
+      path_is_folder(field->text) ? path_join(field->text, "config.json").text : field->text);
+  bool bare_word = !strchr(text, '/') && !text_ends_with(text, ".json") &&
+                   !text_ends_with(text, ".yaml") && !path_exists(field->text);
+  if (!on_disk && (bare_word || builtin_find(builtin_models, text)))
+    *field = path_join("", text);
+  return true;
+}
+
+static bool set_tier(struct tier *tier, const char *text, const char *folder, struct error *error) {
+  if (!tier_parse(tier, text, error))
+    return false;
+  struct path file = tier->file;
+  return tier->kind != TIER_FILE || option_path_set(&tier->file, file.text, folder, error);
+}
+
+bool option_has_parts(const struct option *option) {
+  return option->type == OPTION_LINK || option->type == OPTION_TIER;
+}
+
+bool option_set_part(const struct option *option, void *target, const char *part,
+                     const struct node *value, struct error *error) {
+  void *field = (char *)target + option->offset;
+  return option->type == OPTION_LINK ? models_set_link_part(field, part, value, error)
+                                     : models_set_tier_part(field, part, value, error);
+}
+
+static bool set_text(const struct option *option, void *field, const char *text, const char *folder,
+                     struct error *error) {
+  uint64_t *whole = field;
+  switch (option->type) {
+  case OPTION_COUNT:
+    return parse_count(text, whole, error) && check_range(option, (double)*whole, text, error);
+  case OPTION_NUMBER:
+    return parse_number(text, field, error) && check_range(option, *(double *)field, text, error);
+  case OPTION_SIZE:
+    return parse_size(text, whole, error) && check_range(option, (double)*whole, text, error);
+  case OPTION_TIME:
+    return parse_time(text, whole, error) && check_range(option, (double)*whole, text, error);
+  case OPTION_SIZE_OR_ALL:
+    *whole = 0;
+    return strcasecmp(text, "all") == 0 || (parse_size(text, whole, error) && *whole > 0) ||
+           fail_input(error, "'%.60s' is not all, or a size above 0 such as 64MiB", text);
+  case OPTION_LINK:
+    return models_set_link(field, text, error);
+  case OPTION_TIER:
+    return set_tier(field, text, folder, error);
+  case OPTION_LIMIT:
+    return set_limit(option, whole, text, error);
+  case OPTION_PERIOD:
+    return parse_period(text, field, error);
+  case OPTION_PERIOD_OR_AUTO:
+    *(struct period *)field = (struct period){.automatic = true};
+    return strcasecmp(text, "auto") == 0 || parse_period(text, field, error);
+  case OPTION_RATE:
+    return parse_rate(text, field, error);
+  case OPTION_AMOUNT:
+    return parse_amount(text, field, error);
+  case OPTION_CHOICE:
+    return set_choice(option, field, text, error);
+  case OPTION_NAME:
+    return text_format(field, NAME_BYTES, "%s", text) || fail_input(error, "the name is too long");
+  case OPTION_PATH:
+    return option_path_set(field, text, folder, error);
+  case OPTION_PRESET:
+    return set_preset(field, text, folder, error);
+  default:
+    return parse_switch(text, field, error);
+  }
+}
+
+static void reset(const struct option *option, void *field) {
+  struct error ignored;
+  if (option->type == OPTION_PRESET && option->fallback) /* the preset, whatever is on disk */
+    *(struct path *)field = path_join("", option->fallback);
+  else if (option->fallback)
+    set_text(option, field, option->fallback, "", &ignored);
+  else if (option->type == OPTION_COUNT)
+    *(int64_t *)field = -1;
+  else if (option->type == OPTION_CHOICE)
+    *(int *)field = -1;
+  else if (option->type == OPTION_NUMBER)
+    *(double *)field = 0;
+  else if (option->type == OPTION_TIME)
+    *(uint64_t *)field = 0;
+  else if (option->type == OPTION_PERIOD_OR_AUTO)
+    *(struct period *)field = (struct period){0};
+  else if (option->type == OPTION_RATE)
+    *(struct rate *)field = (struct rate){0};
+  else if (option->type == OPTION_AMOUNT)
+    *(struct amount *)field = (struct amount){0};
+  else
+    *(char *)field = '\0';
+}
+
+void options_reset(const struct option_table *table, void *target) {
+  for (size_t i = 0; i < table->count; i++)
+    reset(&table->options[i], (char *)target + table->options[i].offset);
+}
+
+bool option_set(const struct option *option, void *target, const struct node *value,
+                const char *folder, struct error *error) {
+  void *field = (char *)target + option->offset;
+  char accepted[256];
+  if (value->kind == NODE_SCALAR)
+    return set_text(option, field, value->text, folder, error);
+  reset(option, field);
+  option_describe(option, accepted, sizeof accepted);
+  return value->kind == NODE_NULL || fail_input(error, "takes one value (%s), not a %s", accepted,
+                                                value->kind == NODE_LIST ? "list" : "map");
+}
+
+bool option_lies_under(const char *key, const char *section) {
+  return text_starts_with(key, section) && key[strlen(section)] == '.';
+}
+
+bool options_have_section(const struct option_table *table, const char *key) {
+  for (size_t i = 0; i < table->count; i++)
+    if (option_lies_under(table->options[i].key, key))
+      return true;
+  return false;
+}
+
+const struct option *options_find_whole(const struct option_table *table, const char *key) {
+  for (const struct option *option = table->options; option < table->options + table->count;
+       option++)
+    if (option_has_parts(option) && option_lies_under(key, option->key))
+      return option;
+  return NULL;
+}
+
+static void suggest_key(const struct option_table *table, const char *key, struct error *error) {
+  struct suggestion suggestion = {.word = key};
+  char sections[MAX_SECTIONS][32]; /* the suggestion points into these */
+  for (size_t i = 0; i < table->count; i++) {
+    const char *candidate = table->options[i].key;
+    suggestion_offer(&suggestion, candidate);
+    if (i < MAX_SECTIONS && strchr(candidate, '.')) {
+      text_format(sections[i], sizeof sections[i], "%.*s", (int)strcspn(candidate, "."), candidate);
+      suggestion_offer(&suggestion, sections[i]);
+    }
+  }
+  suggestion_offer(&suggestion, "faults");
+  if (suggestion.best)
+    error_set(error, CODE_BAD_INPUT, "unknown key; did you mean %s?", suggestion.best);
+  else
+    error_set(error, CODE_BAD_INPUT, "unknown key; `trainmem help scenario` lists them all");
+}
+
+const struct option *options_find(const struct option_table *table, const char *key,
+                                  struct error *error) {
+  for (size_t i = 0; i < table->count; i++)
+    if (strcmp(table->options[i].key, key) == 0)
+      return &table->options[i];
+
+  suggest_key(table, key, error);
+  return NULL;
+}
+
+static json_t *echo_amount(const struct amount *amount) {
+  if (amount->share > 0)
+    return json_sprintf("%.15g%%", 100 * amount->share);
+  return amount->bytes ? json_text(spell_size(amount->bytes).text) : json_null();
+}
+
+static json_t *echo_period(const struct period *period) {
+  if (period->steps > 0)
+    return json_sprintf("%s steps", spell_number(period->steps).text);
+  return json_text(period->ns ? spell_time(period->ns).text : period->automatic ? "auto" : "off");
+}
+
+static json_t *echo(const struct option *option, const void *field) {
+  switch (option->type) {
+  case OPTION_COUNT:
+    return *(const int64_t *)field < 0 ? json_null() : json_integer(*(const int64_t *)field);
+  case OPTION_NUMBER:
+    return option->fallback || *(const double *)field > 0 ? json_figure(*(const double *)field)
+                                                          : json_null();
+  case OPTION_SIZE:
+    return json_text(spell_size(*(const uint64_t *)field).text);
+  case OPTION_TIME:
+    return json_text(*(const uint64_t *)field ? spell_time(*(const uint64_t *)field).text : NULL);
+  case OPTION_SIZE_OR_ALL:
+    return json_text(*(const uint64_t *)field ? spell_size(*(const uint64_t *)field).text : "all");
+  case OPTION_LINK:
+    return models_echo_link(field);
+  case OPTION_TIER:
+    return models_echo_tier(field);
+  case OPTION_PATH:
+  case OPTION_PRESET:
+    return option_path_echo("", field);
+  case OPTION_LIMIT:
+    return *(const uint64_t *)field ? json_count(*(const uint64_t *)field) : json_text("off");
+  case OPTION_PERIOD_OR_AUTO:
+  case OPTION_PERIOD:
+    return echo_period(field);
+  case OPTION_RATE:
+    return ((const struct rate *)field)->given
+               ? json_text(spell_rate(*(const struct rate *)field).text)
+               : json_null();
+  case OPTION_AMOUNT:
+    return echo_amount(field);
+  case OPTION_SWITCH:
+    return json_boolean(*(const bool *)field);
+  case OPTION_CHOICE:
+    return json_text(*(const int *)field < 0 ? option->fallback
+                                             : option->choices[*(const int *)field]);
+  case OPTION_ON_OFF:
+    return json_text(*(const bool *)field ? "on" : "off");
+  default:
+    return json_text(field);
+  }
+}
+
+json_t *options_echo(const struct option_table *table, const void *target) {
+  json_t *object = json_object();
+  for (size_t i = 0; i < table->count; i++)
+    json_put(object, table->options[i].key,
+             echo(&table->options[i], (const char *)target + table->options[i].offset));
+  return object;
+}

@@ -1,0 +1,27 @@
+/* What must stay the same when a run is resumed: the fields that decide its training, the random
+ * streams of its fault entries, and the size that `fit` chose. It is stored as `identity` in the
+ * run's books (report/records/run_history.h). Nothing here writes a file or sends a message. */
+#ifndef RUN_SCENARIO_RUN_IDENTITY_H
+#define RUN_SCENARIO_RUN_IDENTITY_H
+
+#include "report/records/run_history.h"
+#include "run/job/job.h"
+
+/* Migrates an identity that an earlier version stored, and refuses one of a later version. */
+bool run_identity_upgrade(struct run_history *history, struct error *error);
+
+/* Whether `key` is a scenario key, or a section with one, that decides what is trained. */
+bool run_identity_decides(const char *key);
+
+/* Gives a scenario the model that was fitted, and its faults the streams that they had. */
+bool run_identity_adopt(struct scenario *scenario, const struct run_history *history,
+                        struct error *error);
+
+/* Refuses a job that would train otherwise than the run in `folder`, and says how. */
+bool run_identity_check(const char *folder, const struct job *job,
+                        const struct run_history *history, struct error *error);
+
+/* Makes the books' identity that of this job. */
+void run_identity_record(const struct job *job, struct run_history *history);
+
+#endif

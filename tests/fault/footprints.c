@@ -1,0 +1,223 @@
+/* Faults as the geometry shapes them, and the files that they come from. */
+#include "fault/inject/fit_table.h"
+#include "fault/inject/footprint.h"
+#include "fault/inject/poison.h"
+#include "fault/inject/script.h"
+#include "memory/sigbus.h"
+#include "tests/support/samples.h"
+#include "tests/support/support.h"
+
+/* Two ranks of four banks of sixteen 2 KiB rows, and half as much again in a second module. */
+enum {
+  MODULE_BYTES = 2 * 4 * 16 * 2048,
+  BYTES = MODULE_BYTES * 3 / 2,
+  WORD = 16,
+  ROW_WORDS = 2048 / WORD
+};
+
+struct bench {
+  struct arena arena;
+  struct memory memory;
+  struct region *region;
+  struct ledger ledger;
+  struct dram dram;
+};
+
+static struct bench *set_up(struct retirement retirement) {
+  static struct bench bench;
+  struct memory_options options = {.bytes[REGION_MASTER] = BYTES,
+                                   .code = &code_chipkill,
+                                   .isa = isa_best(),
+                                   .retirement = retirement};
+  struct error error;
+  bench =
+      (struct bench){.region = &bench.memory.regions[REGION_MASTER],
+                     .dram = dram_under(&(struct dram_shape){4, 2, 4, 16, 256}, &code_chipkill)};
+  memory_allocate(&bench.memory, &options, &bench.arena);
+  assert_ok(arena_map(&bench.arena, false, &error));
+  memory_allocate(&bench.memory, &options, &bench.arena);
+  region_store_zeros(bench.region, 0, BYTES);
+  return &bench;
+}
+
+static void take_down(struct bench *bench) {
+  ledger_close(&bench->ledger);
+  arena_unmap(&bench->arena);
+}
+
+static struct footprint strike(struct bench *bench, enum fault_kind kind, bool permanent) {
+  struct fault fault = {.id = 9,
+                        .kind = kind,
+                        .permanent = permanent,
+                        .region = REGION_MASTER,
+                        .offset = 5 * 2048 + 3 * WORD,
+                        .bit_count = 1,
+                        .bits = {8 * 6 + 1},
+                        .chip = 6};
+  footprint_settle(&fault, &bench->dram, bench->region, &bench->ledger);
+  struct footprint footprint =
+      footprint_of(&fault, &bench->dram, ledger_strike(&bench->ledger, &fault));
+  footprint_apply(&footprint, &bench->ledger, bench->region, 0, BYTES);
+  return footprint;
+}
+
+static void each_kind_strikes_one_chip_of_the_words_that_it_should(void **state) {
+  static const struct {
+    enum fault_kind kind;
+    int least, most;
+  } cases[] = {{FAULT_BIT, 1, 1},
+               {FAULT_WORD, 1, 1},
+               {FAULT_COLUMN, 16, 16},
+               {FAULT_ROW, ROW_WORDS, ROW_WORDS},
+               {FAULT_BANK, 16 * ROW_WORDS, 16 * ROW_WORDS},
+               {FAULT_MULTI_BANK, 2 * 16 * ROW_WORDS, 4 * 16 * ROW_WORDS},
+               {FAULT_CHIP, 4 * 16 * ROW_WORDS, 4 * 16 * ROW_WORDS},
+               {FAULT_MULTI_RANK, MODULE_BYTES / WORD, MODULE_BYTES / WORD}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct bench *bench = set_up((struct retirement){0});
+    int struck = 0;
+    strike(bench, cases[i].kind, false);
+    for (size_t at = 0; at < BYTES; at++) {
+      struck += bench->region->data[at] != 0;
+      assert_true(bench->region->data[at] == 0 || (at % WORD == 6 && at < MODULE_BYTES));
+    }
+    assert_in_range(struck, cases[i].least - cases[i].least / 40,
+                    cases[i].most); /* 1 in 256 gets no flip */
+    assert_true(bench->region->data[5 * 2048 + 3 * WORD + 6] & 2);
+    take_down(bench);
+  }
+}
+
+static void the_code_fixes_the_number_of_chips(void **state) {
+  assert_int_equal(dram_under(&dram_presets[DRAM_DDR4], &code_secded).chips, 18);
+  assert_int_equal(dram_under(&dram_presets[DRAM_DDR4], &code_chipkill).chips, 18);
+  assert_int_equal(dram_under(&dram_presets[DRAM_DDR4], &code_ssc_dsd).chips, 36);
+  assert_int_equal(dram_under(&dram_presets[DRAM_DDR5], &code_ddr5).chips, 10);
+  assert_int_equal(dram_under(&dram_presets[DRAM_HBM], &code_secded).chips, 1);
+  struct dram dram = dram_under(&dram_presets[DRAM_DDR4], &code_secded);
+  assert_int_equal(dram_devices(&dram, 32 * GIB), 36);
+  assert_int_equal(dram_devices(&dram, 32 * GIB + 1), 72);
+}
+
+static void a_stuck_cell_returns_until_its_page_is_retired(void **state) {
+  for (uint64_t spares = 0; spares < 2; spares++) {
+    struct bench *bench = set_up((struct retirement){.threshold = 3, .spares = spares});
+    struct footprint footprint = strike(bench, FAULT_BIT, true);
+    uint64_t offset = footprint.fault.offset;
+    for (int turn = 0; turn < 6; turn++) {
+      region_store_zeros(bench->region, 0, BYTES);
+      footprint_apply(&footprint, &bench->ledger, bench->region, 0, BYTES);
+      assert_int_equal(bench->region->data[offset + 6], turn < 3 || spares == 0 ? 2 : 0);
+      region_check(bench->region, 0, BYTES);
+    }
+    assert_int_equal(bench->memory.retirement.retired, spares);
+    assert_int_equal(bench->memory.retirement.refused, 1 - spares);
+    take_down(bench);
+  }
+}
+
+static void a_real_bus_error_loses_the_data_behind_its_page(void **state) {
+  struct error error;
+  uint8_t out[PAGE_BYTES];
+  if (!poison_possible(&error))
+    skip();
+  for (int in_checks = 0; in_checks < 2; in_checks++) {
+    struct bench *bench = set_up((struct retirement){0});
+    uint64_t pages = in_checks ? 8 : 1;
+    sigbus_watch(&bench->memory);
+    uint8_t *array = in_checks ? bench->region->check : bench->region->data;
+    assert_true(poison_page(array + 2 * PAGE_BYTES - (uintptr_t)array % PAGE_BYTES));
+    assert_true(region_load(bench->region, 0, PAGE_BYTES, out));
+    assert_false(region_load(bench->region, 2 * pages * PAGE_BYTES, PAGE_BYTES, out));
+    assert_int_equal(bench->memory.damage.spans[0].bytes, pages * PAGE_BYTES);
+    sigbus_watch(NULL);
+    take_down(bench);
+  }
+}
+
+static void draws_match_the_jaguar_table(void **state) {
+  enum { DRAWS = 200000 };
+  struct random random = test_random();
+  struct fit_table table;
+  struct error error;
+  double counts[FAULT_KINDS][2] = {{0}};
+  double permanent = 0;
+  assert_ok(fit_table_load(&table, "jaguar", &error));
+  assert_near(table.total, 66.1, 1e-9);
+  assert_near(-expm1(-18 * table.total * 1e-9 * 7 * 365 * 24), 0.0704, 5e-5);
+  for (int i = 0; i < DRAWS; i++) {
+    struct fault fault = {0};
+    fit_table_draw(&table, &random, &fault);
+    counts[fault.kind][fault.permanent]++;
+    permanent += fault.permanent;
+  }
+  for (int cell = 0; cell < 2 * FAULT_KINDS; cell++) {
+    double expected = DRAWS * table.fit[cell / 2][cell % 2] / table.total;
+    assert_near(counts[cell / 2][cell % 2], expected, 5 * sqrt(expected));
+  }
+  assert_near(permanent / DRAWS, 0.71, 0.006);
+}
+
+static void malformed_tables_name_their_line(void **state) {
+  static const char *const cases[][2] = {
+      {"bit: {transient: 1}\nrwo: {transient: 1}\n", "t.yaml:2: 'rwo' is not"},
+      {"row:\n  transient: 1\n  permanent: lots\n", "t.yaml:3: row: 'lots' is not a number"},
+      {"\nbit: 5\n", "t.yaml:2: write it like"},
+      {"bit: {soft: 1}\n", "neither transient nor permanent"},
+      {"bit: {transient: -1}\n", "from 0 to"},
+      {"bit,1,2\n", "t.yaml:1: no rates"}};
+  struct fit_table table;
+  struct error error;
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    write_text("t.yaml", cases[i][0]);
+    assert_refused(fit_table_load(&table, "t.yaml", &error), cases[i][1]);
+  }
+  write_text("t.yaml", "source:\nbit: {transient: 2}\n");
+  assert_ok(fit_table_load(&table, "t.yaml", &error));
+  assert_string_equal(table.source, "t.yaml");
+}
+
+static void logs_keep_kinds_order_and_repeats(void **state) {
+  static const enum fault_kind kinds[] = {FAULT_BIT, FAULT_BIT, FAULT_BIT, FAULT_DOUBLE,
+                                          FAULT_DOUBLE};
+  struct script script;
+  struct error error;
+  write_text("kern.log", SAMPLE_LOG);
+  assert_ok(script_from_log(&script, "kern.log", 10, &error));
+  assert_int_equal(script.count, 5);
+  assert_int_equal(script.skipped_lines, 3);
+  for (size_t i = 0; i < 5; i++) {
+    assert_int_equal(script.faults[i].kind, kinds[i]);
+    assert_int_equal(script.faults[i].permanent, i == 2);
+    assert_int_equal(script.faults[i].step, 2 * i + 2);
+    assert_int_equal(script.faults[i].offset == script.faults[0].offset, i < 2);
+  }
+  script_free(&script);
+}
+
+static void a_replay_is_read_however_it_was_saved(void **state) {
+  struct script script;
+  struct error error;
+  write_text("faults.jsonl", "\xef\xbb\xbf" SAMPLE_FAULT "\r" SAMPLE_FAULT "\r\n\n" SAMPLE_FAULT);
+  assert_ok(script_from_journal(&script, "faults.jsonl", 1, &error));
+  assert_int_equal(script.count, 3);
+  assert_int_equal(script.lines, 4);
+  script_free(&script);
+  write_text(
+      "faults.jsonl",
+      "{\"id\": \"1\", \"kind\": \"kill\", \"rank\": 0.0, \"step\": 2.0, \"progress\": 0.0}");
+  assert_ok(script_from_journal(&script, "faults.jsonl", 1, &error));
+  assert_int_equal(script.faults[0].step, 2);
+  script_free(&script);
+  write_text("faults.jsonl", SAMPLE_FAULT "\n{\"id\": \"2\", \"kind\": \"bat\"}\n");
+  assert_refused(script_from_journal(&script, "faults.jsonl", 1, &error),
+                 "faults.jsonl:2: `kind` is missing or wrong");
+  script_free(&script);
+}
+
+RUN_TESTS(TEST(a_replay_is_read_however_it_was_saved),
+          TEST(each_kind_strikes_one_chip_of_the_words_that_it_should),
+          TEST(the_code_fixes_the_number_of_chips),
+          TEST(a_stuck_cell_returns_until_its_page_is_retired),
+          TEST(a_real_bus_error_loses_the_data_behind_its_page), TEST(draws_match_the_jaguar_table),
+          TEST(malformed_tables_name_their_line), TEST(logs_keep_kinds_order_and_repeats))

@@ -1,0 +1,85 @@
+/* Random jobs, each against the plainest layout of the same training without faults. */
+#include "memory/damage.h"
+#include "tests/support/jobs.h"
+
+static struct run run_faulty(const struct trial *trial, const char *faults) {
+  return run_job(trial_ranks(trial), "%s %s 'faults=[%s]'", trial->training, trial->layout, faults);
+}
+
+static void check_exact(const struct trial *trial, const struct run *run) {
+  char job[2048];
+  struct run clean = run_job(trial->replicas, "%s memory.ecc=none", trial->training);
+  text_format(job, sizeof job, "%s %s", trial->training, trial->layout);
+  assert_exit(run->exit, 0);
+  check(strcmp(digest_of(run), digest_of(&clean)) == 0, "%s\nhas not the digest of\n%s",
+        run->exit.command, clean.exit.command);
+  assert_int_equal(count_of(run, "bytes.useful"),
+                   STEPS * json_count_at(plan_job(trial_ranks(trial), job), "bytes.useful"));
+  assert_int_equal(count_of(run, "faults.outcomes.fatal") + count_of(run, "faults.outcomes.silent"),
+                   0);
+  assert_int_equal(
+      count_of(run, "faults.outcomes.not_injected") + count_of(run, "faults.unexpected"), 0);
+}
+
+/* A third of them are plain, a third have any placement, and a third a cache as well. Half have
+ * tiers, and half of those with no cache share their weights. */
+static struct trial draw_any_trial(struct random *random, int round) {
+  struct trial trial = draw_trial(random);
+  if (round % 3 > 0)
+    draw_sharing(random, &trial, round % 3 == 1);
+  if (round % 3 > 1)
+    draw_cache(random, &trial, false);
+  if (round % 2)
+    draw_tiers(random, &trial);
+  if (!trial.cached && between(random, 0, 1))
+    text_append(trial.layout, sizeof trial.layout, " memory.share_weights=on");
+  return trial;
+}
+
+static void recoverable_faults_leave_the_digest_alone(void **state) {
+  struct random random = test_random();
+  for (int round = 0; round < test_rounds(30); round++) {
+    struct trial trial = draw_any_trial(&random, round);
+    char faults[1024];
+    draw_recoverable_faults(&random, &trial, region_names, REGION_COUNT, faults, sizeof faults);
+    struct run run = run_faulty(&trial, faults);
+    check_exact(&trial, &run);
+    /* A symbol code corrects the doubles that fall within one symbol. */
+    assert_true(count_of(&run, "faults.outcomes.recovered") >=
+                (strstr(trial.layout, "ssc-dsd") ? 1 : STEPS));
+  }
+}
+
+/* Past what is promised: many uncorrectable faults in a step, some wide or permanent, which also
+ * strike during repairs. */
+static void a_storm_gives_the_right_digest_or_an_honest_stop(void **state) {
+  struct random random = test_random();
+  int survived = 0;
+  for (int round = 0; round < test_rounds(16); round++) {
+    struct trial trial = draw_any_trial(&random, round);
+    static const char *const extras[] = {
+        "kind: double, permanent: true", "kind: word", "kind: row",
+        "kind: row, permanent: true",    "kind: bank", "kind: column, permanent: true"};
+    char faults[512] = "{kind: double, rate: 2/step}";
+    text_append(faults, sizeof faults, ", {%s, count: 2}", PICK(&random, extras));
+    for (enum region_id region = 0; region < REGION_COUNT; region++)
+      if (region_is_owned(region) || region == REGION_REDUNDANCY)
+        text_append(faults, sizeof faults, ", {kind: double, region: %s, rate: %d/step}",
+                    region_names[region], between(&random, 0, 1 + round % 8));
+    struct run run = run_faulty(&trial, faults);
+    survived += run.exit.code == 0;
+    if (run.exit.code == 3)
+      check(count_of(&run, "faults.outcomes.fatal") > 0 &&
+                json_is_null(json_at(run.result, "digest")),
+            "%s\nstopped with no fatal fault: %s", run.exit.command, run.exit.err);
+    else if (run.exit.code == 4) /* three wrong bits in a word can fool SEC-DED */
+      assert_true(count_of(&run, "faults.outcomes.silent") > 0 && strstr(trial.layout, "secded"));
+    else
+      check_exact(&trial, &run);
+  }
+  print_message("%d of %d storms were survived\n", survived, test_rounds(16));
+  assert_true(survived > 0);
+}
+
+RUN_TESTS(TEST(recoverable_faults_leave_the_digest_alone),
+          TEST(a_storm_gives_the_right_digest_or_an_honest_stop))

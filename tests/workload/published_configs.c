@@ -1,0 +1,35 @@
+/* Real config.json files are other people's data, and are not in the repository. This test reads a
+ * folder of them with a counts.tsv (file, parameters or "refuse"), and is skipped without one. */
+#include "tests/support/support.h"
+#include "workload/model/model.h"
+
+static const char *folder(void) {
+  const char *chosen = getenv("TRAINMEM_TEST_CONFIGS");
+  return chosen ? chosen : SOURCE_DIR "/../shared/reference/hf";
+}
+
+static void counts_match(void **state) {
+  char *rest = read_text(path_join(folder(), "counts.tsv").text, NULL);
+  int checked = 0;
+  strsep(&rest, "\n");
+  for (char *line = NULL; (line = strsep(&rest, "\n")) && line[0]; checked++) {
+    struct path file = path_join(folder(), strsep(&line, "\t"));
+    struct shape shape;
+    struct model model;
+    struct error error;
+    check(line, "counts.tsv has no count for %s", file.text);
+    if (text_starts_with(line, "refuse")) {
+      assert_refused(shape_load(&shape, file.text, &error), "is not supported");
+      continue;
+    }
+    assert_ok(shape_load(&shape, file.text, &error) && model_build(&model, &shape, &error));
+    assert_int_equal(model.parameters, strtoull(line, NULL, 10));
+    model_free(&model);
+  }
+  assert_true(checked > 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {TEST(counts_match)};
+  return path_is_folder(folder()) ? cmocka_run_group_tests(tests, NULL, NULL) : 77;
+}

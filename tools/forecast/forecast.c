@@ -1,0 +1,169 @@
+#include "tools/forecast/forecast.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+/* The curve reaches this many times below and above Daly's intervals. */
+#define CURVE_REACH 16.0
+
+/* Each halves the distance between the curve's points, around the best so far. */
+enum { REFINEMENTS = 6 };
+
+const struct policy_row policy_rows[] = {
+    [POLICY_RELAUNCH] = {RUNG_RELAUNCH, KEY_RESTART},
+    [POLICY_ROLLBACK] = {RUNG_ROLLBACK, KEY_ROLLBACK},
+    [POLICY_REBUILD] = {RUNG_REBUILD, KEY_REBUILD},
+    [POLICY_REPLACE] = {RUNG_REPLACE, KEY_REPLACE},
+};
+
+static bool is_known(const struct forecast_settings *settings, enum policy policy) {
+  return policy == POLICY_RELAUNCH || forecast_knows(settings, policy_rows[policy].cost);
+}
+
+/* The lowest rung that can mend the harm, of those that the policy has and whose cost is known. */
+static enum rung answer(const struct forecast_settings *settings, enum policy policy,
+                        enum harm harm) {
+  static const bool mends[POLICY_COUNT][HARM_COUNT] = {
+      [POLICY_ROLLBACK] = {[HARM_MEMORY] = true, [HARM_STATE] = true},
+      [POLICY_REBUILD] = {[HARM_MEMORY] = true},
+      [POLICY_REPLACE] = {[HARM_MEMORY] = true, [HARM_RANK] = true}};
+  enum rung lowest = RUNG_RELAUNCH;
+  for (enum policy other = 0; other <= policy; other++)
+    if (mends[other][harm] && is_known(settings, other) && policy_rows[other].rung < lowest)
+      lowest = policy_rows[other].rung;
+  return lowest;
+}
+
+static struct simulated_job job_for(const struct forecast_settings *settings, enum policy policy) {
+  struct simulated_job job = {.mtbf_s = clock_seconds(settings->mtbf_ns),
+                              .stall_s = clock_seconds(settings->checkpoint_ns),
+                              .write_s = clock_seconds(settings->write_ns),
+                              .step_s = clock_seconds(settings->step_ns),
+                              .overhead = policy >= POLICY_REBUILD ? settings->overhead : 0,
+                              .ranks = settings->gpus > 0 ? (uint64_t)settings->gpus : 1,
+                              .stripe = (uint64_t)settings->stripe,
+                              .shares = (uint64_t)settings->shares,
+                              .spares = settings->spares,
+                              .failures_in_recovery = settings->failures_in_recovery};
+  for (int rung = 0; rung < RUNG_COUNT; rung++)
+    job.rung_s[rung] = clock_seconds(settings->rung_ns[rung]);
+  for (enum harm harm = 0; harm < HARM_COUNT; harm++)
+    job.answers[harm] = answer(settings, policy, harm);
+  return job;
+}
+
+static void offer(struct policy_forecast *policy, const struct simulated *candidate) {
+  if (candidate->goodput > policy->best.simulated.goodput)
+    policy->best.simulated = *candidate;
+}
+
+/* Which failures set training back does not depend on the interval, so any one serves to count
+ * them. Daly's interval for those is where the search begins. */
+static void begin_search(struct policy_forecast *policy, const struct drawn_failures *failures) {
+  const struct simulated_job *job = &policy->job;
+  struct simulated pilot = simulation_run(job, failures, job->mtbf_s);
+  policy->setback_mtbf_s = fmax(job->mtbf_s, pilot.training_s / (double)max_u64(1, pilot.setbacks));
+  policy->best.simulated =
+      simulation_run(job, failures, daly_interval_s(job->stall_s, policy->setback_mtbf_s));
+}
+
+static void refine(struct policy_forecast *policy, const struct drawn_failures *failures,
+                   double ratio) {
+  for (int round = 0; round < REFINEMENTS; round++) {
+    double centre_s = policy->best.simulated.interval_s;
+    ratio = sqrt(ratio);
+    struct simulated shorter = simulation_run(&policy->job, failures, centre_s / ratio);
+    struct simulated longer = simulation_run(&policy->job, failures, centre_s * ratio);
+    offer(policy, &shorter);
+    offer(policy, &longer);
+  }
+}
+
+/* Returns the ratio of one point's interval to that of the point before. */
+static double draw_curves(struct forecast *forecast, const struct drawn_failures *failures) {
+  struct policy_forecast *all = forecast->policies;
+  double first_s = simulation_feasible_s(&all->job, forecast->daly_s / CURVE_REACH);
+  double last_s = 0;
+  double before_s = 0;
+  for (int i = 0; i < POLICY_COUNT; i++)
+    last_s = fmax(last_s, CURVE_REACH * all[i].best.simulated.interval_s);
+  double ratio = pow(last_s / first_s, 1.0 / (CURVE_POINTS - 1));
+  for (int point = 0; point < CURVE_POINTS; point++) {
+    double interval_s = simulation_feasible_s(&all->job, first_s * pow(ratio, point));
+    if (interval_s <= before_s)
+      continue;
+    for (struct policy_forecast *policy = all; policy < all + POLICY_COUNT; policy++) {
+      if (!policy->known)
+        continue;
+      policy->curve[forecast->curve_count] = simulation_run(&policy->job, failures, interval_s);
+      offer(policy, &policy->curve[forecast->curve_count]);
+    }
+    before_s = interval_s;
+    forecast->curve_count++;
+  }
+  return ratio;
+}
+
+/* A mix's count is itself a sample, and far less sure than the simulation's. */
+static void vary_rate(struct prospect *prospect, struct simulated_job job,
+                      const struct forecast_settings *settings,
+                      const struct drawn_failures *failures) {
+  prospect->by_rate = (struct interval){NAN, NAN};
+  if (settings->mtbf_given || !settings->mix.counted)
+    return;
+  struct interval expected = poisson_interval((uint64_t)settings->mix.total);
+  double period_s = job.mtbf_s * settings->mix.total;
+  job.mtbf_s = period_s / expected.high;
+  prospect->by_rate.low = simulation_run(&job, failures, prospect->simulated.interval_s).goodput;
+  job.mtbf_s = period_s / expected.low;
+  prospect->by_rate.high = simulation_run(&job, failures, prospect->simulated.interval_s).goodput;
+}
+
+static void search(struct forecast *forecast, const struct forecast_settings *settings,
+                   const struct drawn_failures *failures) {
+  struct policy_forecast *all = forecast->policies;
+  struct policy_forecast *plain = &all[POLICY_RELAUNCH];
+  for (int i = 0; i < POLICY_COUNT; i++)
+    if (all[i].known)
+      begin_search(&all[i], failures);
+  forecast->at_young = simulation_run(&plain->job, failures, forecast->young_s);
+  forecast->at_daly = simulation_run(&plain->job, failures, forecast->daly_s);
+  offer(plain, &forecast->at_young);
+  offer(plain, &forecast->at_daly);
+  double ratio = draw_curves(forecast, failures);
+  for (struct policy_forecast *policy = all; policy < all + POLICY_COUNT; policy++) {
+    if (!policy->known)
+      continue;
+    refine(policy, failures, ratio);
+    vary_rate(&policy->best, policy->job, settings, failures);
+    if (!settings->interval_ns)
+      continue;
+    policy->fixed.simulated =
+        simulation_run(&policy->job, failures, clock_seconds(settings->interval_ns));
+    vary_rate(&policy->fixed, policy->job, settings, failures);
+    if (policy->fixed.simulated.goodput > policy->best.simulated.goodput)
+      policy->best = policy->fixed;
+  }
+}
+
+bool forecast_make(struct forecast *forecast, const struct forecast_settings *settings,
+                   struct error *error) {
+  const struct simulated_job *plain = &forecast->policies[POLICY_RELAUNCH].job;
+  struct drawn_failures failures;
+  *forecast = (struct forecast){0};
+  for (enum policy policy = 0; policy < POLICY_COUNT; policy++) {
+    forecast->policies[policy].known = is_known(settings, policy);
+    forecast->policies[policy].job = job_for(settings, policy);
+  }
+  forecast->young_s = sqrt(2 * plain->stall_s * plain->mtbf_s);
+  forecast->daly_s = daly_interval_s(plain->stall_s, plain->mtbf_s);
+  if (!simulation_draw(&failures, (uint64_t)settings->samples, settings->mix.shares, plain->ranks,
+                       (uint64_t)settings->seed, error))
+    return false;
+  search(forecast, settings, &failures);
+  free(failures.list);
+  return true;
+}

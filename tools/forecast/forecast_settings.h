@@ -1,0 +1,79 @@
+/* What a forecast rests on, with where each value came from. */
+#ifndef TOOLS_FORECAST_FORECAST_SETTINGS_H
+#define TOOLS_FORECAST_FORECAST_SETTINGS_H
+
+#include "run/scenario/arguments.h"
+#include "tools/forecast/forecast_mix.h"
+
+extern const struct option_table forecast_options;
+
+/* The rows of forecast_options. */
+enum forecast_key {
+  KEY_MIX,
+  KEY_GPUS,
+  KEY_MTBF,
+  KEY_FAILURES_IN_RECOVERY,
+  KEY_FROM,
+  KEY_BASELINE,
+  KEY_STEP,
+  KEY_CHECKPOINT,
+  KEY_WRITE,
+  KEY_RESTART,
+  KEY_ROLLBACK,
+  KEY_REPLACE,
+  KEY_REBUILD,
+  KEY_OVERHEAD,
+  KEY_STRIPE,
+  KEY_SHARES,
+  KEY_SPARES,
+  KEY_INTERVAL,
+  KEY_SAMPLES,
+  KEY_SEED,
+  FORECAST_KEYS,
+};
+
+enum origin { ORIGIN_ASSUMED, ORIGIN_PRESET, ORIGIN_GIVEN, ORIGIN_MEASURED };
+
+struct provenance {
+  enum origin origin;
+  char source[512];
+};
+
+struct forecast_settings {
+  struct path mix_name, from, baseline;
+  int64_t gpus, stripe, shares, spares, samples, seed;
+  uint64_t mtbf_ns, step_ns, checkpoint_ns, write_ns, interval_ns;
+  uint64_t rung_ns[RUNG_COUNT];
+  double overhead;
+  bool failures_in_recovery;
+
+  struct provenance of[FORECAST_KEYS];
+  struct mix mix;
+  bool mtbf_given;     /* rather than worked out from the mix */
+  bool page_cache;     /* it may have served a load that was measured */
+  uint64_t from_ranks; /* of the run that was measured */
+};
+
+/* Reads the file, then key=value, then the flags, each over the one before. */
+bool forecast_settings_read(struct forecast_settings *settings, const struct arguments *arguments,
+                            struct error *error);
+
+/* Fills in what was not given from the runs that `from` and `baseline` name. */
+bool forecast_settings_measure(struct forecast_settings *settings, struct error *error);
+
+/* Both of those; then it works out the rate of failures, and refuses what would have no effect. */
+bool forecast_settings_load(struct forecast_settings *settings, const struct arguments *arguments,
+                            struct error *error);
+
+void forecast_credit(struct forecast_settings *settings, enum forecast_key key, enum origin origin,
+                     const char *format, ...) PRINTF_LIKE(4);
+
+/* Whether it is more than an assumed default. */
+bool forecast_knows(const struct forecast_settings *settings, enum forecast_key key);
+bool forecast_gives(const struct forecast_settings *settings, enum forecast_key key);
+bool forecast_has_redundancy(const struct forecast_settings *settings);
+
+/* Whether the key has any effect on this forecast. */
+bool forecast_uses(const struct forecast_settings *settings, enum forecast_key key);
+
+#endif

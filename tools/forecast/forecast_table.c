@@ -1,0 +1,57 @@
+/* The forecast's option table. tests/tools/forecast_e2e.c checks that docs/forecast.md has every
+ * key. */
+#include "tools/forecast/forecast_settings.h"
+
+#define AT(field) offsetof(struct forecast_settings, field)
+#define MICROSECOND 1e3
+#define DAYS(count) ((count)*86400e9)
+
+static const struct option options[FORECAST_KEYS] = {
+    [KEY_MIX] = {"mix", OPTION_PRESET, AT(mix_name), "llama-3",
+                 .help = "The failures by cause: a preset or a file."},
+    [KEY_GPUS] = {"gpus", OPTION_COUNT, AT(gpus), NULL, .least = 1, .most = MIX_MOST_GPUS,
+                  .help = "As --gpus. If unset, the mix's own."},
+    [KEY_MTBF] = {"mtbf", OPTION_TIME, AT(mtbf_ns), NULL, .least = MICROSECOND, .most = DAYS(36500),
+                  .help = "As --mtbf. If unset, the mix's, scaled to the GPUs."},
+    [KEY_FAILURES_IN_RECOVERY] = {"failures_in_recovery", OPTION_SWITCH, AT(failures_in_recovery),
+                                  "on",
+                                  .help = "Off stops the failures' clock during an outage, as a "
+                                          "run's injector does."},
+    [KEY_FROM] = {"from", OPTION_PATH, AT(from), NULL, .help = "As --from."},
+    [KEY_BASELINE] = {"baseline", OPTION_PATH, AT(baseline), NULL,
+                      .help = "A run of the same job without redundancy, to measure "
+                              "cost.redundancy against."},
+    [KEY_STEP] = {"cost.step", OPTION_TIME, AT(step_ns), "0s", .most = DAYS(1),
+                  .help = "A step. Intervals are whole steps, and a spare loses the one in hand."},
+    [KEY_CHECKPOINT] = {"cost.checkpoint", OPTION_TIME, AT(checkpoint_ns), "60s",
+                        .least = MICROSECOND, .most = DAYS(30), .help = "As --checkpoint-cost."},
+    [KEY_WRITE] = {"cost.write", OPTION_TIME, AT(write_ns), "0s", .most = DAYS(30),
+                   .help = "From the end of the stall until the checkpoint can be used."},
+    [KEY_RESTART] = {"cost.restart", OPTION_TIME, AT(rung_ns[RUNG_RELAUNCH]), "5m",
+                     .most = DAYS(30), .help = "As --restart-cost: a relaunch, less its replay."},
+    [KEY_ROLLBACK] = {"cost.rollback", OPTION_TIME, AT(rung_ns[RUNG_ROLLBACK]), NULL,
+                      .most = DAYS(30),
+                      .help = "Loading a checkpoint within the job, less the replay."},
+    [KEY_REPLACE] = {"cost.replace", OPTION_TIME, AT(rung_ns[RUNG_REPLACE]), NULL, .most = DAYS(30),
+                     .help = "A spare taking a dead rank's place, less the replay."},
+    [KEY_REBUILD] = {"cost.rebuild", OPTION_TIME, AT(rung_ns[RUNG_REBUILD]), NULL, .most = DAYS(30),
+                     .help = "Rebuilding damaged memory from redundancy."},
+    [KEY_OVERHEAD] = {"cost.redundancy", OPTION_NUMBER, AT(overhead), "0", .most = 10,
+                      .help = "How much longer redundancy makes a step: 0.02 for 2%."},
+    [KEY_STRIPE] = {"redundancy.stripe", OPTION_COUNT, AT(stripe), "1", .least = 1, .most = 1024,
+                    .help = "The ranks whose data a stripe covers; 1 is a mirror."},
+    [KEY_SHARES] = {"redundancy.shares", OPTION_COUNT, AT(shares), "1", .least = 1, .most = 8,
+                    .help = "The members that a stripe can lose."},
+    [KEY_SPARES] = {"spares", OPTION_COUNT, AT(spares), NULL, .most = MIX_MOST_GPUS,
+                    .help = "The spares that each launch has. If unset, they never run out."},
+    [KEY_INTERVAL] = {"interval", OPTION_TIME, AT(interval_ns), NULL, .least = MICROSECOND,
+                      .most = DAYS(3650),
+                      .help = "Also forecast for this much training between checkpoints."},
+    [KEY_SAMPLES] = {"samples", OPTION_COUNT, AT(samples), "50000",
+                     .least = SIMULATION_LEAST_FAILURES, .most = 1e6,
+                     .help = "How many failures are simulated."},
+    [KEY_SEED] = {"seed", OPTION_COUNT, AT(seed), "1", .most = (double)INT64_MAX,
+                  .help = "Decides the failures that are drawn."},
+};
+
+const struct option_table forecast_options = {options, FORECAST_KEYS};

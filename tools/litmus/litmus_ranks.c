@@ -1,0 +1,186 @@
+#include "tools/litmus/litmus_ranks.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "comm/active_message.h"
+
+/* In a round every thread gets a turn, and more as its notes come; then all ranks meet, and tick.
+ */
+enum { BATCH_RUNS = 250, DAWDLING_ROUNDS = 12, MOST_ROUNDS = 100 };
+
+/* What any rank says of a run holds for the whole of it. */
+enum { UNFINISHED = 1, AWAITS_CLOCK = 2, STRAYED = 4 };
+
+/* This rank's part in one run of one test. */
+struct trial {
+  struct batch *batch;
+  const struct litmus_test *test;
+  struct coherence node;
+  struct litmus_thread thread;
+  int home_of[LITMUS_LINES];
+  uint64_t values[SIDE_RELAY + 1][LITMUS_LINES]; /* by side */
+};
+
+struct batch {
+  struct comm *comm;
+  const struct litmus_options *options;
+  struct post post;
+  struct trial *trials;
+  uint64_t *flags; /* by trial */
+  uint64_t count;
+  bool dawdle;
+};
+
+static struct line_place locate(void *context, uint64_t line) {
+  const struct trial *trial = context;
+  return (struct line_place){trial->home_of[line], line, line};
+}
+
+static void send_note(void *context, const struct note *note, enum side cargo) {
+  struct trial *trial = context;
+  struct post *post = &trial->batch->post;
+  struct letter *letter = post_draft(post, LETTER_NOTE, cargo == SIDE_NONE ? 0 : sizeof(uint64_t));
+  if (!letter)
+    return;
+  letter->subject = (uint64_t)(trial - trial->batch->trials);
+  letter->note = *note;
+  memcpy(letter->payload, &trial->values[cargo][note->line], letter->bytes);
+  post_send(post, letter, note->to);
+}
+
+static void keep(void *context, uint64_t line, enum side side) {
+  struct trial *trial = context;
+  trial->values[side][line] = trial->values[SIDE_RELAY][line];
+}
+
+static void apply(void *context, uint64_t line, enum side side, struct patch patch) {
+  ((struct trial *)context)->values[side][line] = patch.value;
+}
+
+static bool reserve(void *context, uint64_t line) {
+  (void)context, (void)line;
+  return true;
+}
+
+static void release(void *context, uint64_t line) {
+  (void)context, (void)line;
+}
+
+static void filled(void *context, uint64_t line) {
+  struct trial *trial = context;
+  litmus_filled(&trial->thread, trial->values[SIDE_CACHE][line]);
+}
+
+static void read_letter(void *context, const struct letter *letter) {
+  struct batch *batch = context;
+  struct trial *trial = &batch->trials[letter->subject];
+  memcpy(&trial->values[SIDE_RELAY][letter->note.line], letter->payload, letter->bytes);
+  coherence_deliver(&trial->node, &letter->note);
+  coherence_put_down(&trial->node, letter->note.line);
+  litmus_step(&trial->thread, batch->dawdle);
+}
+
+static void allocate(struct batch *batch, struct arena *arena) {
+  const struct litmus_options *options = batch->options;
+  uint64_t count = min_u64(options->runs, BATCH_RUNS) * LITMUS_TESTS;
+  batch->trials = arena_take(arena, count, sizeof *batch->trials);
+  batch->flags = arena_take(arena, count, sizeof *batch->flags);
+  for (uint64_t i = 0; i < count; i++) {
+    struct trial measured, *trial = batch->trials ? &batch->trials[i] : &measured;
+    struct coherence_options node = {
+        .protocol = options->protocol,
+        .node = batch->comm->rank,
+        .nodes = batch->comm->ranks,
+        .caches = batch->comm->ranks,
+        .group_of = options->group_of,
+        .home_lines = LITMUS_LINES,
+        .cache_lines = LITMUS_LINES,
+        .lease = options->lease,
+        .port = {trial, locate, send_note, keep, apply, reserve, release, filled}};
+    coherence_allocate(&trial->node, &node, arena);
+  }
+}
+
+/* Every rank draws the same homes, and the same deal of threads to ranks. */
+static void start_trial(struct batch *batch, struct trial *trial, uint64_t number) {
+  struct random shared = {random_key(batch->options->seed, PURPOSE_TRIALS, number), 0};
+  uint64_t ranks = (uint64_t)batch->comm->ranks, rank = (uint64_t)batch->comm->rank;
+  trial->batch = batch;
+  trial->test = &litmus_tests[number % LITMUS_TESTS];
+  for (int line = 0; line < LITMUS_LINES; line++)
+    trial->home_of[line] = (int)random_below(&shared, ranks);
+  memset(trial->values, 0, sizeof trial->values);
+  coherence_reset(&trial->node);
+  int role = (int)((rank + random_below(&shared, ranks)) % ranks);
+  litmus_start(&trial->thread, trial->test, role, &trial->node, batch->options->model,
+               random_at(~shared.key, rank));
+}
+
+static uint64_t flags_of(const struct trial *trial) {
+  bool strayed = trial->thread.strayed;
+  for (uint64_t line = 0; line < LITMUS_LINES; line++)
+    strayed |= trial->home_of[line] == trial->batch->comm->rank &&
+               !litmus_final_fits(trial->test, line, trial->values[SIDE_HOME][line]);
+  return (litmus_is_done(&trial->thread) ? 0 : UNFINISHED) |
+         (coherence_awaits_clock(&trial->node) ? AWAITS_CLOCK : 0) | (strayed ? STRAYED : 0);
+}
+
+/* A long lease would take as many rounds to end, so a run that waits for one skips to its end. */
+static void tick(struct batch *batch) {
+  for (uint64_t i = 0; i < batch->count; i++) {
+    struct coherence *node = &batch->trials[i].node;
+    coherence_tick(node,
+                   node->clock + (batch->flags[i] & AWAITS_CLOCK ? batch->options->lease : 1));
+  }
+}
+
+/* Returns whether every run has finished. */
+static bool play_round(struct batch *batch) {
+  uint64_t all = 0;
+  for (uint64_t i = 0; i < batch->count; i++)
+    litmus_step(&batch->trials[i].thread, batch->dawdle);
+  post_settle(&batch->post);
+  for (uint64_t i = 0; i < batch->count; i++)
+    batch->flags[i] = flags_of(&batch->trials[i]);
+  comm_allreduce(batch->comm, batch->flags, batch->count, REDUCE_OR);
+  for (uint64_t i = 0; i < batch->count; i++)
+    all |= batch->flags[i];
+  tick(batch);
+  return !(all & UNFINISHED);
+}
+
+static bool run_batch(struct batch *batch, uint64_t first_run, uint64_t *seen) {
+  bool finished = false;
+  batch->count = min_u64(batch->options->runs - first_run, BATCH_RUNS) * LITMUS_TESTS;
+  for (uint64_t i = 0; i < batch->count; i++)
+    start_trial(batch, &batch->trials[i], first_run * LITMUS_TESTS + i);
+  for (int round = 0; !finished && round < MOST_ROUNDS && comm_ok(batch->comm); round++) {
+    batch->dawdle = round < DAWDLING_ROUNDS;
+    finished = play_round(batch);
+  }
+  for (uint64_t i = 0; i < batch->count; i++)
+    seen[i % LITMUS_TESTS] += !(batch->flags[i] & STRAYED);
+  return finished;
+}
+
+bool litmus_run(struct comm *comm, const struct litmus_options *options,
+                uint64_t seen[LITMUS_TESTS], struct error *error) {
+  struct batch batch = {.comm = comm, .options = options};
+  struct arena arena = {0};
+  memset(seen, 0, LITMUS_TESTS * sizeof *seen);
+  allocate(&batch, &arena);
+  bool ok = comm_agree(comm, arena_map(&arena, false, error), error);
+  if (ok)
+    allocate(&batch, &arena);
+  post_open(&batch.post, comm, sizeof(uint64_t));
+  batch.post.readers[LETTER_NOTE] = (struct post_reader){read_letter, &batch};
+  for (uint64_t run = 0; ok && run < options->runs; run += BATCH_RUNS)
+    ok = run_batch(&batch, run, seen) ||
+         fail_damaged(error, "a test never finished: the %s protocol is stuck",
+                      protocol_names[options->protocol]);
+  ok = comm_agree(comm, ok, error);
+  post_close(&batch.post);
+  arena_unmap(&arena);
+  return ok;
+}

@@ -1,0 +1,22 @@
+/* The litmus tests on real ranks, with notes that go by post. Hundreds of runs go on at once, each
+ * with caches of its own, so that ranks which share a core seldom have to wait for one another. */
+#ifndef TOOLS_LITMUS_LITMUS_RANKS_H
+#define TOOLS_LITMUS_LITMUS_RANKS_H
+
+#include "comm/comm.h"
+#include "tools/litmus/litmus.h"
+
+struct litmus_options {
+  enum protocol_kind protocol;
+  enum consistency model;
+  uint64_t lease, seed;
+  uint64_t runs;       /* of each test */
+  const int *group_of; /* by rank */
+};
+
+/* All ranks together, of which there must be LITMUS_THREADS or more. Each learns how often each
+ * test showed its outcome. */
+bool litmus_run(struct comm *comm, const struct litmus_options *options,
+                uint64_t seen[LITMUS_TESTS], struct error *error);
+
+#endif

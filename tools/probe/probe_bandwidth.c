@@ -1,0 +1,259 @@
+#include "tools/probe/probe_bandwidth.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "memory/host/bandwidth_check.h"
+#include "report/text/summary_probe.h"
+#include "run/job/kernel_timer.h"
+#include "tools/probe/probe.h"
+
+enum { MOST_RANK_COUNTS = 64 };
+
+#define CONVENTION                                                                                 \
+  "GB is 10^9 bytes. Each byte read and each byte written counts once; a line that the cache "     \
+  "fetches before it takes a write does not count."
+
+struct bench {
+  struct probe *probe;
+  struct kernel_timer laps;
+  struct lap *totals; /* by host, over the trials of one rate */
+  uint8_t *buffer;
+  int place; /* in the host */
+};
+
+/* Sustained and best. NaN for what was not measured. */
+struct rate_pair {
+  double gbps, best_gbps;
+};
+
+struct rates {
+  struct rate_pair job, host;
+};
+
+struct point {
+  uint64_t bytes;
+  int active; /* ranks of each host */
+  struct rates rates[PLAIN_KINDS];
+  double store_gbps[PLAIN_KINDS][2]; /* the job's, through the cache and past it */
+};
+
+double bandwidth_theoretical_gbps(int64_t channels, double million_transfers_per_s,
+                                  uint64_t channel_bits) {
+  return channels > 0 ? (double)channels * million_transfers_per_s * (double)channel_bits / 8e3
+                      : NAN;
+}
+
+bool bandwidth_takes_part(int place, int ranks, int active) {
+  return (int64_t)place * active % ranks < active;
+}
+
+int bandwidth_saturation(const double *gbps, int count) {
+  double highest = 0;
+  for (int i = 0; i < count; i++)
+    highest = fmax(highest, gbps[i]);
+  for (int i = 0; i < count - 1; i++)
+    if (gbps[i] >= 0.95 * highest)
+      return i;
+  return -1;
+}
+
+static double sum_of_hosts(const struct lap *laps, int hosts) {
+  double gbps = 0;
+  for (int host = 0; host < hosts; host++)
+    gbps += lap_gbps(laps[host]);
+  return gbps;
+}
+
+static struct rates time_trials(struct bench *bench, struct plain_flow *flow) {
+  const struct probe *probe = bench->probe;
+  int hosts = probe->site.host_count;
+  int ours = probe->site.host_of[probe->comm->rank];
+  struct rates rates = {{0, 0}, {0, 0}};
+  memset(bench->totals, 0, (size_t)hosts * sizeof *bench->totals);
+  kernel_timer_run(&bench->laps, flow, probe->settings.trial_ns);
+  for (uint64_t trial = 0; trial < probe->settings.trials; trial++) {
+    kernel_timer_run(&bench->laps, flow, probe->settings.trial_ns);
+    for (int host = 0; host < hosts; host++)
+      lap_append(&bench->totals[host], bench->laps.hosts[host]);
+    rates.job.best_gbps = fmax(rates.job.best_gbps, sum_of_hosts(bench->laps.hosts, hosts));
+    rates.host.best_gbps = fmax(rates.host.best_gbps, lap_gbps(bench->laps.hosts[ours]));
+  }
+  rates.job.gbps = sum_of_hosts(bench->totals, hosts);
+  rates.host.gbps = lap_gbps(bench->totals[ours]);
+  return rates;
+}
+
+static bool measure_kernel(struct bench *bench, struct point *point, enum plain_kind kind,
+                           bool bypass, struct error *error) {
+  struct probe *probe = bench->probe;
+  bool active = bandwidth_takes_part(bench->place, probe_host(probe)->ranks, point->active);
+  struct plain_flow flow = plain_flow_over(probe->isa, kind, bypass, bench->buffer, point->bytes);
+  if (active)
+    plain_prepare(&flow, comm_keepalive(probe->comm));
+  struct rates rates = time_trials(bench, active ? &flow : NULL);
+  point->store_gbps[kind][bypass] = rates.job.gbps;
+  if (!bypass || rates.job.gbps > point->rates[kind].job.gbps)
+    point->rates[kind] = rates;
+  return probe_vouch(probe, !active || plain_verify(&flow, comm_keepalive(probe->comm), error),
+                     error);
+}
+
+static bool measure_point(struct bench *bench, uint64_t bytes, int active, struct point *point,
+                          struct error *error) {
+  const struct probe *probe = bench->probe;
+  *point = (struct point){.bytes = bytes, .active = active};
+  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+    point->rates[kind] = (struct rates){{NAN, NAN}, {NAN, NAN}};
+    point->store_gbps[kind][false] = point->store_gbps[kind][true] = NAN;
+    bool wanted = probe->settings.kernel < 0 || probe->settings.kernel == kind;
+    for (int bypass = 0; wanted && bypass <= plain_can_bypass(probe->isa, kind); bypass++)
+      if (!measure_kernel(bench, point, kind, bypass, error))
+        return false;
+  }
+  return true;
+}
+
+static void put_figure(json_t *object, enum plain_kind kind, const char *suffix, double value) {
+  char key[48];
+  text_format(key, sizeof key, "%s_%s", plain_kind_names[kind], suffix);
+  json_put(object, key, json_figure(value));
+}
+
+static void put_rates(json_t *object, enum plain_kind kind, struct rate_pair pair) {
+  put_figure(object, kind, "gbps", pair.gbps);
+  put_figure(object, kind, "best_gbps", pair.best_gbps);
+}
+
+static json_t *describe_point(const struct probe *probe, const struct point *point) {
+  const char *holder =
+      caches_holder(&probe->caches, point->bytes, min_u64(point->active, probe_host(probe)->ranks));
+  json_t *object = json_pack("{so si so}", "bytes", json_count(point->bytes), "ranks_per_host",
+                             point->active, "fits_in", json_text(holder));
+  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+    put_rates(object, kind, point->rates[kind].job);
+    if (kind == PLAIN_COPY || kind == PLAIN_TRIAD) {
+      put_figure(object, kind, "cached_gbps", point->store_gbps[kind][false]);
+      put_figure(object, kind, "bypass_gbps", point->store_gbps[kind][true]);
+    }
+  }
+  return object;
+}
+
+static int most_ranks_per_host(const struct site *site) {
+  int most = 0;
+  for (int host = 0; host < site->host_count; host++)
+    most = site->hosts[host].ranks > most ? site->hosts[host].ranks : most;
+  return most;
+}
+
+/* Leaves the largest in `point`. */
+static bool sweep_sizes(struct bench *bench, struct point *point, struct error *error) {
+  struct probe *probe = bench->probe;
+  json_t *points = json_array();
+  json_put(probe->result, "points", points);
+  for (int i = 0; i < probe->size_count; i++) {
+    if (!measure_point(bench, probe->sizes[i], most_ranks_per_host(&probe->site), point, error))
+      return false;
+    json_array_append_new(points, describe_point(probe, point));
+  }
+  return true;
+}
+
+/* 1, 2, 3, 4, 6, 8, 12, 16 and so on. */
+static int next_rank_count(int count) {
+  return count + (count < 4 ? 1 : 1 << (30 - __builtin_clz((unsigned)count)));
+}
+
+static bool sweep_ranks(struct bench *bench, const struct point *all, struct error *error) {
+  struct probe *probe = bench->probe;
+  double gbps[PLAIN_KINDS][MOST_RANK_COUNTS];
+  int actives[MOST_RANK_COUNTS];
+  int count = 0;
+  json_t *scaling = json_array();
+  json_put(probe->result, "scaling", scaling);
+  for (int active = 1, done = false; !done; active = next_rank_count(active)) {
+    struct point point = *all;
+    done = active >= all->active;
+    if (!done && !measure_point(bench, all->bytes, active, &point, error))
+      return false;
+    json_array_append_new(scaling, describe_point(probe, &point));
+    for (int kind = 0; kind < PLAIN_KINDS; kind++)
+      gbps[kind][count] = point.rates[kind].job.gbps;
+    actives[count++] = point.active;
+  }
+  json_put(probe->result, "saturation_ranks", json_object());
+  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+    int at = bandwidth_saturation(gbps[kind], count);
+    json_put(json_at(probe->result, "saturation_ranks"), plain_kind_names[kind],
+             at >= 0 ? json_integer(actives[at]) : json_null());
+  }
+  return true;
+}
+
+static void compare_with_theory(struct probe *probe, const struct point *point) {
+  const struct probe_settings *settings = &probe->settings;
+  double theoretical =
+      probe->site.host_count *
+      bandwidth_theoretical_gbps(settings->channels, settings->speed, settings->channel_bits);
+  json_t *shares = json_object();
+  bool beyond = false;
+  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+    json_put(shares, plain_kind_names[kind],
+             json_figure(point->rates[kind].job.gbps / theoretical));
+    beyond |= point->rates[kind].job.gbps > theoretical;
+  }
+  json_put(probe->result, "theoretical_gbps", json_figure(theoretical));
+  json_put(probe->result, "theoretical_share", shares);
+  if (beyond)
+    probe_warn(probe, "a rate is above the theoretical bandwidth, so either the cache served it, "
+                      "or channels or speed is wrong");
+}
+
+static bool conclude(struct probe *probe, const struct point *point, struct error *error) {
+  json_t *host = json_object();
+  double ns_per_byte = 0;
+  json_put(probe->result, "convention", json_text(CONVENTION));
+  json_object_update_new(probe->result, describe_point(probe, point));
+  compare_with_theory(probe, point);
+  probe_warn_if_cached(probe, false);
+  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+    put_rates(host, kind, point->rates[kind].host);
+    ns_per_byte += isnan(point->rates[kind].host.gbps) ? 0 : 1 / point->rates[kind].host.gbps;
+  }
+  return probe_compare_hosts(probe, ns_per_byte, host, json_object(), error);
+}
+
+static bool measure(struct probe *probe, struct error *error) {
+  struct arena arena = {0};
+  struct point point = {0};
+  struct bench bench = {.probe = probe,
+                        .totals = calloc((size_t)probe->site.host_count, sizeof *bench.totals),
+                        .place = probe_place_in_host(probe)};
+  arena_take(&arena, probe_largest_bytes(probe), 1);
+  bool ok = comm_agree(probe->comm, bench.totals || fail_memory(error), error) && bench.totals &&
+            kernel_timer_open(&bench.laps, &probe->site, probe->comm, error) &&
+            probe_map(probe, &arena, probe->settings.huge_pages, error);
+  bench.buffer = arena_take(&arena, probe_largest_bytes(probe), 1);
+  ok = ok && sweep_sizes(&bench, &point, error) && sweep_ranks(&bench, &point, error) &&
+       conclude(probe, &point, error);
+  arena_unmap(&arena);
+  kernel_timer_close(&bench.laps);
+  free(bench.totals);
+  return ok;
+}
+
+const struct probe_kind probe_bandwidth = {
+    .help = "Read, float sum, copy, triad and update, by working set and by ranks.",
+    .least_ranks = 1,
+    .unit_bytes = KIB,
+    .least_bytes = 4 * KIB,
+    .most_bytes = GIB * GIB,
+    .usual_bytes = probe_beyond_caches_bytes,
+    .rank_bytes = probe_bytes_for_each,
+    .measure = measure,
+    .show = probes_show_bandwidth,
+};

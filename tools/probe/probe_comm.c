@@ -1,0 +1,174 @@
+/* Times rounds of each pattern, back to back, and takes each time from the slowest rank. */
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/median.h"
+#include "base/numbers.h"
+#include "comm/traffic_patterns.h"
+#include "report/text/summary_probe.h"
+#include "tools/probe/probe.h"
+#include "workload/compute/kernels.h"
+
+/* Of one round, or of half a round trip. NaN if it cannot be done. */
+struct timing {
+  double median_ns, best_ns;
+};
+
+static uint64_t time_rounds(struct exchange *exchange, uint64_t rounds) {
+  comm_barrier(exchange->comm);
+  uint64_t start_ns = clock_now_ns();
+  for (uint64_t round = 0; round < rounds && comm_ok(exchange->comm); round++) {
+    exchange_round(exchange);
+    if (round % 64 == 63) /* rounds in which nothing has to wait do not poll */
+      comm_poll(exchange->comm);
+  }
+  uint64_t spent_ns = max_u64(1, clock_now_ns() - start_ns);
+  comm_allreduce(exchange->comm, &spent_ns, 1, REDUCE_MAX);
+  return spent_ns;
+}
+
+/* All ranks must make as many rounds, so a trial that is too short is done again with more. */
+static double time_trial(struct exchange *exchange, uint64_t least_ns, uint64_t *rounds) {
+  for (;;) {
+    uint64_t spent_ns = time_rounds(exchange, *rounds);
+    if (spent_ns >= least_ns || !comm_ok(exchange->comm))
+      return (double)spent_ns / (double)*rounds;
+    *rounds = (uint64_t)ceil((double)*rounds * fmin(16, 1.2 * (double)least_ns / (double)spent_ns));
+  }
+}
+
+static bool time_pattern(struct probe *probe, struct exchange *exchange,
+                         enum exchange_pattern pattern, uint64_t bytes, struct timing *timing,
+                         struct error *error) {
+  const struct probe_settings *settings = &probe->settings;
+  double trials[PROBE_MOST_TRIALS];
+  uint64_t rounds = 1;
+  *timing = (struct timing){NAN, NAN};
+  if (!exchange_is_possible(exchange, pattern, bytes))
+    return true;
+  exchange_prepare(exchange, pattern, bytes);
+  time_trial(exchange, settings->trial_ns, &rounds);
+  exchange_prepare(exchange, pattern, bytes); /* so that what is verified is the timed work */
+  for (uint64_t trial = 0; trial < settings->trials; trial++)
+    trials[trial] =
+        time_trial(exchange, settings->trial_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
+  timing->median_ns = median_sort(trials, settings->trials);
+  timing->best_ns = trials[0];
+  return probe_vouch(probe, exchange_verify(exchange, error), error);
+}
+
+static json_t *describe_timing(const struct exchange *exchange, enum exchange_pattern pattern,
+                               uint64_t bytes, struct timing timing) {
+  double gbps = (double)bytes / timing.median_ns;
+  double factor = exchange_bus_factor(pattern, exchange->layout.ranks, exchange->layout.servers);
+  if (isnan(timing.median_ns))
+    return json_null();
+  return json_pack("{so so so so}", "time_us", json_figure(timing.median_ns / 1e3), "best_us",
+                   json_figure(timing.best_ns / 1e3), "algbw_gbps", json_figure(gbps), "busbw_gbps",
+                   json_figure(gbps * factor));
+}
+
+static bool sweep(struct probe *probe, struct exchange *exchange, struct error *error) {
+  json_t *points = json_array();
+  json_put(probe->result, "points", points);
+  for (int i = 0; i < probe->size_count; i++) {
+    json_t *point = json_pack("{so}", "bytes", json_count(probe->sizes[i]));
+    json_array_append_new(points, point);
+    for (int pattern = 0; pattern < EXCHANGE_PATTERNS; pattern++) {
+      struct timing timing;
+      if (!time_pattern(probe, exchange, pattern, probe->sizes[i], &timing, error))
+        return false;
+      json_put(point, exchange_pattern_names[pattern],
+               describe_timing(exchange, pattern, probe->sizes[i], timing));
+    }
+  }
+  return true;
+}
+
+static int last_rank_of(const struct site *site, int host) {
+  int rank = site->ranks - 1;
+  while (site->host_of[rank] != host)
+    rank--;
+  return rank;
+}
+
+/* Each host in turn, by its last rank's round trips with rank 0. The sweep had the last host's. */
+static bool compare_hosts(struct probe *probe, struct exchange *exchange, struct error *error) {
+  const struct site *site = &probe->site;
+  const json_t *points = json_at(probe->result, "points");
+  const json_t *largest = json_array_get(points, json_array_size(points) - 1);
+  struct timing small = {1e3 * json_figure_at(json_array_get(points, 0), "p2p.time_us"), NAN};
+  struct timing large = {1e3 * json_figure_at(largest, "p2p.time_us"), NAN};
+  for (int host = 0; host < site->host_count - 1; host++) {
+    struct timing timings[2] = {{NAN, NAN}, {NAN, NAN}};
+    exchange->peer = last_rank_of(site, host);
+    if (exchange->peer > 0 &&
+        !(time_pattern(probe, exchange, EXCHANGE_P2P, probe->sizes[0], &timings[0], error) &&
+          time_pattern(probe, exchange, EXCHANGE_P2P, probe_largest_bytes(probe), &timings[1],
+                       error)))
+      return false;
+    small = host == site->host_of[probe->comm->rank] ? timings[0] : small;
+    large = host == site->host_of[probe->comm->rank] ? timings[1] : large;
+  }
+  json_t *summary = json_pack("{so so}", "p2p_us", json_figure(small.median_ns / 1e3), "p2p_gbps",
+                              json_figure((double)probe_largest_bytes(probe) / large.median_ns));
+  return probe_compare_hosts(probe, large.median_ns, summary, json_object(), error);
+}
+
+static struct exchange_layout layout_of(const struct probe *probe, int rank) {
+  return (struct exchange_layout){rank, probe->site.ranks, (int)probe->settings.servers};
+}
+
+static bool measure(struct probe *probe, struct error *error) {
+  struct comm *comm = probe->comm;
+  struct arena arena = {0};
+  struct exchange exchange = {.comm = comm,
+                              .add = kernels_for(probe->isa)->add,
+                              .spins = !probe->site.crowded,
+                              .peer = last_rank_of(&probe->site, probe->site.host_count - 1)};
+  comm->link = probe->settings.link;
+  json_put(probe->result, "peer", json_integer(exchange.peer));
+  json_put(probe->result, "modelled", json_boolean(!link_is_native(&comm->link)));
+  exchange_allocate(&exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
+  bool ok = probe_map(probe, &arena, probe->settings.huge_pages, error);
+  exchange_allocate(&exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
+  ok = ok && sweep(probe, &exchange, error) && compare_hosts(probe, &exchange, error);
+  if (comm_ok(comm)) /* otherwise MPI may still be using it, until the job is ended */
+    arena_unmap(&arena);
+  return ok;
+}
+
+static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_bytes) {
+  struct arena arena = {0};
+  exchange_allocate(&(struct exchange){0}, layout_of(probe, rank), size_bytes, &arena);
+  return arena.used_bytes + size_bytes; /* MPI's all-reduce takes a buffer of its own */
+}
+
+static uint64_t usual_bytes(const struct probe *probe) {
+  (void)probe;
+  return 64 * MIB;
+}
+
+static bool check(const struct probe *probe, struct error *error) {
+  int ranks = probe->site.ranks;
+  if (ranks < 2 || ranks > EXCHANGE_MOST_RANKS)
+    return fail_input(error, "`probe comm` needs 2 to %d ranks, not %d", EXCHANGE_MOST_RANKS,
+                      ranks);
+  return probe->settings.servers < (uint64_t)ranks ||
+         fail_input(error, "sharding.servers: that leaves no worker among %d ranks; add --ranks",
+                    ranks);
+}
+
+const struct probe_kind probe_comm = {
+    .help = "Point-to-point, the parameter server's push and pull, and all-reduce, by size.",
+    .least_ranks = 2,
+    .most_usual_ranks = 8,
+    .unit_bytes = sizeof(float),
+    .least_bytes = sizeof(float),
+    .most_bytes = GIB,
+    .usual_bytes = usual_bytes,
+    .rank_bytes = rank_bytes,
+    .check = check,
+    .measure = measure,
+    .show = probes_show_comm,
+};

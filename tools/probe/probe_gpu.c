@@ -1,0 +1,248 @@
+/* Each rank measures its own GPU, all at once. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/median.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "memory/device/gpu_bandwidth.h"
+#include "memory/device/gpu_health.h"
+#include "report/text/summary_probe.h"
+#include "tools/probe/probe.h"
+
+struct survey {
+  struct probe *probe;
+  struct gpu gpu;
+  struct gpu_rates rates;
+  struct error failure;
+  json_t *figures;
+};
+
+/* The median trial, of the rate in hand or else of a ring. */
+static double median_gbps(struct survey *survey, const struct gpu_trial *ring,
+                          uint64_t pass_bytes) {
+  const struct probe_settings *settings = &survey->probe->settings;
+  double trials[PROBE_MOST_TRIALS + 1];
+  for (uint64_t trial = 0; trial <= settings->trials; trial++) {
+    uint64_t ns = 0;
+    uint64_t passes = 0;
+    for (; ns < settings->trial_ns && gpu_ok(&survey->gpu); passes++) {
+      ns +=
+          max_u64(1, ring ? gpu_read_ring(&survey->rates, *ring) : gpu_rates_pass(&survey->rates));
+      comm_poll(survey->probe->comm);
+    }
+    trials[trial] = (double)(passes * pass_bytes) / (double)ns;
+  }
+  return median_sort(trials + 1, settings->trials);
+}
+
+/* All ranks together. */
+static bool vouch(struct survey *survey, bool sound, const char *what, struct error *error) {
+  bool works = gpu_ok(&survey->gpu);
+  if (!works)
+    *error = survey->failure;
+  return comm_agree(survey->probe->comm, works, error) &&
+         probe_vouch(survey->probe,
+                     sound || fail_system(error, "%s on its GPU gave a wrong result", what), error);
+}
+
+static bool measure_rates(struct survey *survey, struct error *error) {
+  for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
+    char key[40];
+    gpu_rates_begin(&survey->rates, rate);
+    comm_barrier(survey->probe->comm);
+    text_format(key, sizeof key, "%s_gbps", gpu_rate_names[rate]);
+    json_put(survey->figures, key,
+             json_figure(median_gbps(survey, NULL, gpu_rates_pass_bytes(&survey->rates))));
+    if (!vouch(survey, gpu_rates_verify(&survey->rates), gpu_rate_names[rate], error))
+      return false;
+  }
+  return true;
+}
+
+static json_t *measure_latencies(struct survey *survey, uint32_t blocks) {
+  struct chase_timing timings[MOST_CLUSTER_BLOCKS * MOST_CLUSTER_BLOCKS];
+  uint64_t least[COUNT_OF(timings)];
+  json_t *rows = json_array();
+  memset(least, 0xff, sizeof least);
+  for (uint64_t trial = 0; trial <= survey->probe->settings.trials; trial++) {
+    survey->rates.sound &= gpu_chase_cluster(&survey->rates, blocks, timings);
+    for (uint32_t i = 0; i < blocks * blocks; i++)
+      least[i] = min_u64(least[i], timings[i].cycles);
+  }
+  for (uint32_t reader = 0; reader < blocks; reader++) {
+    json_t *row = json_array();
+    for (uint32_t holder = 0; holder < blocks; holder++)
+      json_array_append_new(row,
+                            json_figure((double)least[reader * blocks + holder] / CHAIN_LOADS));
+    json_array_append_new(rows, row);
+  }
+  return rows;
+}
+
+static json_t *measure_ring(struct survey *survey, uint32_t blocks, uint32_t clusters) {
+  json_t *point =
+      json_pack("{si si}", "blocks", (int)blocks, "multiprocessors", (int)(blocks * clusters));
+  for (int way = 0; way < 4; way++) {
+    struct gpu_trial ring = {.kind = TRIAL_RING,
+                             .cluster_blocks = blocks,
+                             .clusters = clusters,
+                             .access_bytes = way % 2 ? RING_MOST_ACCESS_BYTES : 32,
+                             .strided = way / 2};
+    double gbps = median_gbps(
+        survey, &ring, (uint64_t)blocks * clusters * RING_THREADS * RING_TURNS * ring.access_bytes);
+    char key[32];
+    text_format(key, sizeof key, "%s_%u", ring.strided ? "strided" : "coalesced",
+                ring.access_bytes);
+    json_put(point, key,
+             json_pack("{so so}", "gpu_gbps", json_figure(gbps), "sm_gbps",
+                       json_figure(gbps / (blocks * clusters))));
+  }
+  return point;
+}
+
+static bool measure_clusters(struct survey *survey, struct error *error) {
+  bool has_any = survey->gpu.options.facts.capability >= CLUSTER_CAPABILITY;
+  json_t *points = json_array();
+  uint32_t largest = 0;
+  for (uint32_t blocks = 2; has_any && blocks <= MOST_CLUSTER_BLOCKS; blocks++) {
+    int clusters = gpu_driver->clusters(blocks);
+    if (clusters > 0)
+      json_array_append_new(points, measure_ring(survey, largest = blocks, (uint32_t)clusters));
+  }
+  json_put(survey->figures, "cluster",
+           largest ? json_pack("{so sO}", "latency_cycles", measure_latencies(survey, largest),
+                               "points", points)
+                   : json_null());
+  json_decref(points);
+  return vouch(survey, survey->rates.sound, "reading a cluster's shared memory", error);
+}
+
+static json_t *count_or_null(int64_t count) {
+  return count < 0 ? json_null() : json_integer(count);
+}
+
+static json_t *truth_or_null(int64_t truth) {
+  return truth < 0 ? json_null() : json_boolean(truth);
+}
+
+static void describe(struct survey *survey) {
+  const struct gpu_facts *facts = &survey->gpu.options.facts;
+  struct gpu_health health = gpu_health_of(facts);
+  json_t *figures = survey->figures;
+  double peak_gbps = facts->peak_gbps > 0 ? facts->peak_gbps : NAN;
+  json_put(figures, "gpu",
+           json_pack("{so so si si si so so}", "name", json_text(facts->name), "host",
+                     json_text(probe_host(survey->probe)->facts.name), "index", facts->index,
+                     "capability", facts->capability, "multiprocessors", facts->multiprocessors,
+                     "bytes", json_count(facts->bytes), "cache_bytes",
+                     json_count(facts->cache_bytes)));
+  json_put(figures, "theoretical_gbps", json_figure(peak_gbps));
+  json_put(
+      figures, "read_over_cub",
+      json_figure(json_figure_at(figures, "read_gbps") / json_figure_at(figures, "cub_sum_gbps")));
+  json_put(figures, "update_over_memcpy",
+           json_figure(json_figure_at(figures, "secded_update_gbps") /
+                       json_figure_at(figures, "memcpy_gbps")));
+  json_put(figures, "ecc",
+           json_pack("{so so so so so}", "on", truth_or_null(health.ecc_on), "corrected",
+                     count_or_null(health.corrected), "uncorrected",
+                     count_or_null(health.uncorrected), "lifetime_corrected",
+                     count_or_null(health.lifetime_corrected), "lifetime_uncorrected",
+                     count_or_null(health.lifetime_uncorrected)));
+  json_put(figures, "remapped_rows",
+           json_pack("{so so so so}", "corrected", count_or_null(health.rows_for_corrected),
+                     "uncorrected", count_or_null(health.rows_for_uncorrected), "pending",
+                     truth_or_null(health.remap_pending), "failed",
+                     truth_or_null(health.remap_failed)));
+}
+
+static void warn_of_health(struct probe *probe, const json_t *figures) {
+  if (json_count_at(figures, "ecc.uncorrected") > 0 ||
+      json_is_true(json_at(figures, "remapped_rows.pending")) ||
+      json_is_true(json_at(figures, "remapped_rows.failed")))
+    probe_warn(probe,
+               "GPU %d of %s has had an uncorrectable error, or has a row that is not remapped; "
+               "see nvidia-smi -q",
+               (int)json_count_at(figures, "gpu.index"), json_text_at(figures, "gpu.host"));
+}
+
+static bool conclude(struct survey *survey, struct error *error) {
+  struct probe *probe = survey->probe;
+  json_t *all = json_array();
+  json_t *slowest = NULL;
+  describe(survey);
+  for (int rank = 0; rank < probe->comm->ranks; rank++) {
+    json_t *theirs = rank == probe->comm->rank ? json_incref(survey->figures) : NULL;
+    comm_broadcast_json(probe->comm, &theirs, rank);
+    warn_of_health(probe, theirs);
+    slowest = !slowest || json_figure_at(theirs, "read_gbps") < json_figure_at(slowest, "read_gbps")
+                  ? theirs
+                  : slowest;
+    json_array_append_new(all, theirs);
+  }
+  json_object_update(probe->result, slowest);
+  json_put(probe->result, "bytes", json_count(survey->rates.bytes));
+  json_put(probe->result, "transfer_bytes", json_count(gpu_rates_host_bytes(survey->rates.bytes)));
+  json_put(probe->result, "gpus", all);
+  if (probe->site.gpus_shared)
+    probe_warn(probe, "ranks share a GPU, so the figures include waiting for it");
+  if (survey->rates.bytes < 4 * survey->gpu.options.facts.cache_bytes)
+    probe_warn(probe,
+               "the working set is under 4 times the GPU's cache (%s), so its figures are partly "
+               "the cache's",
+               show_size(survey->gpu.options.facts.cache_bytes).text);
+  return comm_agree(probe->comm, true, error);
+}
+
+static bool measure(struct probe *probe, struct error *error) {
+  struct comm *comm = probe->comm;
+  struct survey survey = {.probe = probe, .figures = json_object()};
+  bool ok = site_find_gpus(&probe->site, comm, 0, error);
+  struct gpu_options options = {probe->site.gpu, &code_secded, comm_beating(comm),
+                                &comm->timeout_ns, &survey.failure};
+  ok = ok &&
+       comm_agree(comm,
+                  gpu_open(&survey.gpu, &options, error) &&
+                      gpu_rates_open(&survey.rates, &survey.gpu, probe_largest_bytes(probe), error),
+                  error) &&
+       measure_rates(&survey, error) && measure_clusters(&survey, error) &&
+       conclude(&survey, error);
+  gpu_rates_close(&survey.rates);
+  gpu_close(&survey.gpu);
+  json_decref(survey.figures);
+  return ok;
+}
+
+static bool check(const struct probe *probe, struct error *error) {
+  struct gpu_facts facts;
+  return (probe->settings.size.share == 0 ||
+          fail_input(error, "size: give it in bytes for this probe, such as 256MiB")) &&
+         gpu_find(0, &facts, error);
+}
+
+static uint64_t usual_bytes(const struct probe *probe) {
+  (void)probe;
+  return GPU_RATES_MOST_BYTES;
+}
+
+static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_bytes) {
+  (void)probe;
+  (void)rank;
+  return 2 * gpu_rates_host_bytes(size_bytes);
+}
+
+const struct probe_kind probe_gpu = {
+    .help = "A GPU's memory beside CUB and its peak, transfers to the host, the shared memory of "
+            "clusters, and its ECC counts.",
+    .least_ranks = 1,
+    .unit_bytes = GPU_RATES_UNIT_BYTES,
+    .least_bytes = GPU_RATES_UNIT_BYTES,
+    .most_bytes = GPU_RATES_MOST_BYTES,
+    .usual_bytes = usual_bytes,
+    .rank_bytes = rank_bytes,
+    .check = check,
+    .measure = measure,
+    .show = probes_show_gpu,
+};

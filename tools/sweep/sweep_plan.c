@@ -1,0 +1,238 @@
+#include "tools/sweep/sweep_plan.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/json_diff.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "report/export/sweep_rows.h"
+#include "run/launch/mpirun.h"
+#include "run/scenario/scenario.h"
+
+/* sweep.json is written whole after each run. */
+enum { MOST_RUNS = 10000, MOST_RANKS = 1 << 20 };
+
+static size_t override_count(const struct sweep_plan *plan) {
+  return plan->arguments->override_count;
+}
+
+static const char *value_in(const struct sweep_plan *plan, size_t row, size_t key) {
+  for (size_t later = key + 1; later < plan->key_count; later++)
+    row /= plan->keys[later].values.count;
+  const struct argv *values = &plan->keys[key].values;
+  return values->items[row % values->count];
+}
+
+/* NULL for one rank without MPI. */
+static const char *ranks_in(const struct sweep_plan *plan, size_t row) {
+  return plan->key_count > override_count(plan) ? value_in(plan, row, override_count(plan)) : NULL;
+}
+
+static bool check_distinct(const struct argv *values, struct error *error) {
+  for (size_t i = 0; i < values->count && i < MOST_RUNS; i++)
+    for (size_t earlier = 0; earlier < i; earlier++)
+      if (strcmp(values->items[i], values->items[earlier]) == 0)
+        return fail_input(error, "%.60s is there twice; --repeat runs each value again",
+                          values->items[i]);
+  return true;
+}
+
+static bool add_key(struct sweep_plan *plan, const char *word, struct error *error) {
+  struct sweep_key *key = &plan->keys[plan->key_count++];
+  const char *sign = strchr(word, '=');
+  text_format(key->name, sizeof key->name, "%.*s", (int)(sign - word), word);
+  if (strcmp(key->name, "ranks") == 0)
+    return fail_input(error, "ranks is not a key; write --ranks %.60s", sign + 1);
+  for (const struct sweep_key *earlier = plan->keys; earlier < key; earlier++)
+    if (strcmp(earlier->name, key->name) == 0)
+      return fail_input(error, "%s: is given twice; list its values once, as %s=a,b", key->name,
+                        key->name);
+  return (sweep_split(sign + 1, &key->values, error) && check_distinct(&key->values, error)) ||
+         fail_within(error, "%s: ", key->name);
+}
+
+static bool add_ranks(struct sweep_plan *plan, const char *list, struct error *error) {
+  struct sweep_key *key = &plan->keys[plan->key_count++];
+  struct argv given = {0};
+  bool ok = sweep_split(list, &given, error);
+  text_format(key->name, sizeof key->name, "ranks");
+  for (size_t i = 0; ok && i < given.count; i++) {
+    uint64_t ranks = 0;
+    ok =
+        (parse_count(given.items[i], &ranks, error) && ranks >= 1 && ranks <= MOST_RANKS) ||
+        fail_input(error, "'%.60s' is not a whole number from 1 to %d", given.items[i], MOST_RANKS);
+    argv_add_format(&key->values, "%" PRIu64, ranks);
+  }
+  argv_free(&given);
+  return (ok && (!key->values.failed || fail_memory(error)) &&
+          check_distinct(&key->values, error)) ||
+         fail_within(error, "--ranks: ");
+}
+
+static bool check_mpi_args(const struct arguments *arguments, struct error *error) {
+  struct argv words = {0};
+  if (arguments->flags & FLAG_MPI_ARGS && !arguments->rank_list[0])
+    return fail_input(error, "--mpi-args applies only when the runs start MPI: give --ranks too");
+  bool ok = mpirun_split(arguments->mpi_args, &words, error);
+  argv_free(&words);
+  return ok;
+}
+
+static bool count_rows(struct sweep_plan *plan, struct error *error) {
+  double rows = 1;
+  for (size_t i = 0; i < plan->key_count; i++)
+    rows *= (double)plan->keys[i].values.count;
+  if (rows > MOST_RUNS)
+    return fail_input(error,
+                      "these values make %.15g combinations, and a sweep has at most %d runs; "
+                      "divide it into several",
+                      rows, MOST_RUNS);
+  plan->rows = (size_t)rows;
+  return true;
+}
+
+bool sweep_plan_check_size(const struct sweep_plan *plan, uint64_t repeat, struct error *error) {
+  return repeat <= MOST_RUNS / plan->rows ||
+         fail_input(error,
+                    "--repeat: a sweep has at most %d runs, so %zu combinations allow %zu repeats",
+                    MOST_RUNS, plan->rows, MOST_RUNS / plan->rows);
+}
+
+static void add_overrides(const struct sweep_plan *plan, size_t row, struct argv *words) {
+  if (plan->checkpoints_off) /* first, so that a key of the sweep's own wins */
+    argv_add(words, "checkpoint.every=off");
+  for (size_t i = 0; i < override_count(plan); i++)
+    argv_add_format(words, "%s=%s", plan->keys[i].name, value_in(plan, row, i));
+}
+
+/* NULL if it is refused. */
+static json_t *resolve(const struct sweep_plan *plan, const struct argv *overrides,
+                       struct error *error) {
+  struct scenario scenario;
+  bool ok =
+      scenario_load(&scenario, plan->arguments->subject, overrides->items, overrides->count, error);
+  json_t *echo = ok ? scenario_echo(&scenario) : NULL;
+  scenario_free(&scenario);
+  return echo;
+}
+
+json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct error *error) {
+  struct argv overrides = {0};
+  add_overrides(plan, row, &overrides);
+  json_t *echo = !overrides.failed || fail_memory(error) ? resolve(plan, &overrides, error) : NULL;
+  argv_free(&overrides);
+  return echo;
+}
+
+/* A value that is refused costs only its rows. An unknown key costs them all, and is then the
+ * likelier cause. */
+static bool try_rows(const struct sweep_plan *plan, struct error *error) {
+  bool any = false;
+  for (size_t row = 0; row < plan->rows; row++) {
+    struct error refusal;
+    json_t *echo = sweep_plan_resolve_row(plan, row, &refusal);
+    any |= echo != NULL;
+    if (!echo && (row == 0 || strstr(refusal.message, "unknown key")))
+      *error = refusal;
+    json_decref(echo);
+  }
+  return any;
+}
+
+static json_t *values_of(const struct sweep_key *key) {
+  json_t *values = json_array();
+  for (size_t i = 0; i < key->values.count; i++)
+    json_array_append_new(values, json_text(key->values.items[i]));
+  return values;
+}
+
+static bool check_is_file(const char *name, struct error *error) {
+  struct stat status;
+  return !name || stat(name, &status) != 0 || S_ISDIR(status.st_mode) ||
+         (S_ISREG(status.st_mode) && !text_starts_with(name, "/dev/std") &&
+          !text_starts_with(name, "/dev/fd/")) ||
+         fail_input(error, "%s is not a file that every run can read; save the scenario first",
+                    name);
+}
+
+static bool identify(struct sweep_plan *plan, struct error *error) {
+  json_t *scenario = resolve(plan, &(struct argv){0}, error);
+  json_t *keys = json_object();
+  plan->identity = json_pack("{ss so so so}", "version", TRAINMEM_VERSION, "keys", keys, "mpi_args",
+                             json_text(plan->arguments->mpi_args), "scenario",
+                             scenario ? scenario : json_null());
+  if (!scenario || !try_rows(plan, error))
+    return false;
+  for (size_t i = 0; i < plan->key_count; i++)
+    json_object_set_new(keys, plan->keys[i].name, values_of(&plan->keys[i]));
+  return true;
+}
+
+bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,
+                     struct error *error) {
+  *plan = (struct sweep_plan){.arguments = arguments};
+  plan->keys = calloc(arguments->override_count + 1, sizeof *plan->keys);
+  bool ok = plan->keys || fail_memory(error);
+  for (size_t i = 0; ok && i < arguments->override_count; i++)
+    ok = add_key(plan, arguments->overrides[i], error);
+  return ok && (!arguments->rank_list[0] || add_ranks(plan, arguments->rank_list, error)) &&
+         check_mpi_args(arguments, error) && count_rows(plan, error) &&
+         sweep_plan_check_size(plan, arguments->repeat, error) &&
+         check_is_file(arguments->subject, error) && identify(plan, error);
+}
+
+void sweep_plan_free(struct sweep_plan *plan) {
+  for (size_t i = 0; i < plan->key_count; i++)
+    argv_free(&plan->keys[i].values);
+  free(plan->keys);
+  json_decref(plan->identity);
+  *plan = (struct sweep_plan){0};
+}
+
+bool sweep_plan_check_unchanged(const struct sweep_plan *plan, struct error *error) {
+  json_t *now = resolve(plan, &(struct argv){0}, error);
+  bool same = now && differences_none(now, json_at(plan->identity, "scenario"));
+  json_decref(now);
+  return same || fail_input(error, "%s has changed since the sweep began; put it back to carry on",
+                            plan->arguments->subject);
+}
+
+void sweep_plan_add_arguments(const struct sweep_plan *plan, size_t row, struct argv *command) {
+  if (plan->arguments->subject)
+    argv_add(command, plan->arguments->subject);
+  add_overrides(plan, row, command);
+  if (ranks_in(plan, row))
+    argv_add_format(command, "--ranks=%s", ranks_in(plan, row));
+  if (plan->arguments->mpi_args[0])
+    argv_add_format(command, "--mpi-args=%s", plan->arguments->mpi_args);
+}
+
+static json_t *describe_row(const struct sweep_plan *plan, size_t index) {
+  const char *ranks = ranks_in(plan, index);
+  json_t *values = json_object();
+  for (size_t i = 0; i < plan->key_count; i++)
+    if (plan->keys[i].values.count > 1)
+      json_object_set_new(values, plan->keys[i].name, json_text(value_in(plan, index, i)));
+  json_t *row = json_pack("{so so}", "values", values, "ranks",
+                          json_count(ranks ? strtoull(ranks, NULL, 10) : 1));
+  sweep_row_sum_up(row);
+  json_put(row, "runs", json_array());
+  return row;
+}
+
+json_t *sweep_plan_describe(const struct sweep_plan *plan) {
+  json_t *axes = json_array();
+  json_t *rows = json_array();
+  for (const struct sweep_key *key = plan->keys; key < plan->keys + plan->key_count; key++)
+    if (key->values.count > 1)
+      json_array_append_new(
+          axes, json_pack("{so so}", "key", json_text(key->name), "values", values_of(key)));
+  for (size_t row = 0; row < plan->rows; row++)
+    json_array_append_new(rows, describe_row(plan, row));
+  return json_pack("{si ss ss sn sn si sn so so sO}", "schema", SWEEP_SCHEMA, "kind", "sweep",
+                   "status", "running", "exit_code", "error", "repeat", 1, "in_hand", "axes", axes,
+                   "rows", rows, "identity", plan->identity);
+}

@@ -1,0 +1,45 @@
+/* The workload's inner loops. They have one source, compiled for each instruction set, and use only
+ * integer and element-wise IEEE operations, with sums in a fixed order. So every set gives the same
+ * bits. Arrays do not overlap unless they are the same argument. */
+#ifndef WORKLOAD_COMPUTE_KERNELS_H
+#define WORKLOAD_COMPUTE_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "memory/element_math.h"
+#include "memory/isa.h"
+
+struct kernels {
+  void (*add)(float *sum, const float *term, size_t count);
+  void (*xor_into)(void *target, const void *source, size_t bytes);
+  void (*adamw)(const struct adamw_step *step, float *weights, float *moment1, float *moment2,
+                const float *gradients, size_t count);
+
+  void (*adamw_moments)(const struct adamw_step *step, float *moment1, float *moment2,
+                        const float *gradients, size_t count);
+  void (*adamw_weights)(const struct adamw_step *step, float *weights, const float *moment1,
+                        const float *moment2, size_t count);
+
+  /* For `stream`.  */
+  uint64_t (*fold)(const void *data, size_t bytes); /* the wrapping sum of 64-bit words */
+  void (*noise)(float *out, uint32_t key, size_t count);
+  void (*add_noise)(float *sum, uint32_t key, size_t count);
+
+  /* For `real`. The backward ones turn pre-activations into their gradients, in place. */
+  float (*dot)(const float *a, const float *b, size_t count);
+  float (*softmax)(float *values, size_t count); /* returns the log of the sum of exponentials */
+  void (*gelu)(float *out, const float *up, size_t count);
+  void (*gelu_backward)(float *up, const float *out_gradient, size_t count);
+  void (*swiglu)(float *out, const float *gate, const float *up, size_t count);
+  void (*swiglu_backward)(float *gate, float *up, const float *out_gradient, size_t count);
+};
+
+ISA_DECLARE(struct kernels, kernels);
+
+static inline const struct kernels *kernels_for(enum isa isa) {
+  static const struct kernels *const by_isa[ISA_COUNT] = {ISA_EACH(kernels)};
+  return by_isa[isa];
+}
+
+#endif

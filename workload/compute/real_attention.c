@@ -1,0 +1,148 @@
+/* Causal, grouped-query attention with rotary positions. The attention weights are not saved: the
+ * backward pass computes them again from the queries and keys. */
+#include <cblas.h>
+#include <math.h>
+#include <string.h>
+
+#include "workload/compute/real.h"
+
+/* Llama 3 slows the long wavelengths by `factor`, keeps the short ones, and blends between. */
+static double rope_frequency(const struct shape *shape, uint64_t pair) {
+  const struct rope *rope = &shape->rope;
+  double frequency = pow(rope->base, -2.0 * (double)pair / (double)shape->head_dim);
+  double kept = 0;
+  if (rope->original_context > 0) {
+    double turns = rope->original_context * frequency / (2 * M_PI);
+    kept = fmin(1, fmax(0, (turns - rope->low_factor) / (rope->high_factor - rope->low_factor)));
+  }
+  return frequency * (kept + (1 - kept) / rope->factor);
+}
+
+void rope_prepare(const struct shape *shape, uint64_t seq_len, float *rotations) {
+  uint64_t half = shape->head_dim / 2;
+  for (uint64_t pair = 0; pair < half; pair++) {
+    double frequency = rope_frequency(shape, pair);
+    for (uint64_t position = 0; position < seq_len; position++) {
+      float *row = rotations + position * shape->head_dim;
+      row[pair] = (float)cos((double)position * frequency);
+      row[half + pair] = (float)sin((double)position * frequency);
+    }
+  }
+}
+
+/* Rotates queries and keys in place. Direction -1 undoes it, which is also its gradient. */
+static void rotate(const struct real *real, struct rows qkv, float direction) {
+  const struct shape *shape = real->shape;
+  uint64_t half = shape->head_dim / 2;
+  for (uint64_t t = 0; real->rotations && t < real->tokens; t++) {
+    const float *cosines =
+        real->rotations + t % real->compute->partition->batch.seq_len * shape->head_dim;
+    for (uint64_t head = 0; head < shape->heads + shape->kv_heads; head++) {
+      float *restrict low = qkv.data + t * qkv.stride + head * shape->head_dim;
+      float *restrict high = low + half;
+      for (uint64_t i = 0; i < half; i++) {
+        float sine = direction * cosines[half + i];
+        float first = low[i];
+        low[i] = first * cosines[i] - high[i] * sine;
+        high[i] = high[i] * cosines[i] + first * sine;
+      }
+    }
+  }
+}
+
+/* One head of one sample: each is (S, D). */
+struct head {
+  struct rows q, k, v;
+};
+
+static struct rows head_rows(const struct real *real, struct rows all, uint64_t sample,
+                             uint64_t head) {
+  uint64_t first = sample * real->compute->partition->batch.seq_len;
+  return (struct rows){all.data + first * all.stride + head * real->shape->head_dim, all.stride};
+}
+
+static struct head head_of(const struct real *real, struct rows qkv, uint64_t sample,
+                           uint64_t head) {
+  const struct shape *shape = real->shape;
+  uint64_t group = head / (shape->heads / shape->kv_heads);
+  return (struct head){head_rows(real, qkv, sample, head),
+                       head_rows(real, qkv, sample, shape->heads + group),
+                       head_rows(real, qkv, sample, shape->heads + shape->kv_heads + group)};
+}
+
+/* square = scale * a b^T */
+static void pair_up(const struct real *real, float scale, struct rows a, struct rows b,
+                    float *square) {
+  int length = (int)real->compute->partition->batch.seq_len;
+  cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, length, length, (int)real->shape->head_dim,
+              scale, a.data, (int)a.stride, b.data, (int)b.stride, 0, square, length);
+}
+
+/* out = keep * out + (square or its transpose) in */
+static void mix(const struct real *real, const float *square, enum CBLAS_TRANSPOSE transpose,
+                struct rows in, float keep, struct rows out) {
+  int length = (int)real->compute->partition->batch.seq_len;
+  cblas_sgemm(CblasRowMajor, transpose, CblasNoTrans, length, (int)real->shape->head_dim, length, 1,
+              square, length, in.data, (int)in.stride, keep, out.data, (int)out.stride);
+}
+
+static float score_scale(const struct real *real) {
+  return 1 / sqrtf((float)real->shape->head_dim);
+}
+
+static void weigh(struct real *real, struct head head) {
+  uint64_t length = real->compute->partition->batch.seq_len;
+  uint64_t window = real->shape->window;
+  pair_up(real, score_scale(real), head.q, head.k, real->scores);
+  for (uint64_t t = 0; t < length; t++) {
+    float *row = real->scores + t * length;
+    uint64_t first = window && t >= window ? t + 1 - window : 0;
+    memset(row, 0, first * sizeof *row);
+    real->compute->kernels->softmax(row + first, t + 1 - first);
+    memset(row + t + 1, 0, (length - t - 1) * sizeof *row);
+  }
+  comm_poll(real->compute->server->at.comm);
+}
+
+void attention_forward(struct real *real, struct rows qkv, struct rows attended) {
+  rotate(real, qkv, 1);
+  for (uint64_t sample = 0; sample < real->compute->partition->batch.micro_size; sample++) {
+    for (uint64_t index = 0; index < real->shape->heads; index++) {
+      struct head head = head_of(real, qkv, sample, index);
+      weigh(real, head);
+      mix(real, real->scores, CblasNoTrans, head.v, 0, head_rows(real, attended, sample, index));
+    }
+  }
+}
+
+static void softmax_backward(struct real *real) {
+  uint64_t length = real->compute->partition->batch.seq_len;
+  float scale = score_scale(real);
+  for (uint64_t t = 0; t < length; t++) {
+    const float *restrict weights = real->scores + t * length;
+    float *restrict gradients = real->score_gradients + t * length;
+    float expected = real->compute->kernels->dot(weights, gradients, t + 1);
+    for (uint64_t i = 0; i < length; i++)
+      gradients[i] = scale * weights[i] * (gradients[i] - expected);
+  }
+}
+
+void attention_backward(struct real *real, struct rows qkv, struct rows attended_gradient,
+                        struct rows qkv_gradient) {
+  const struct shape *shape = real->shape;
+  for (uint64_t sample = 0; sample < real->compute->partition->batch.micro_size; sample++) {
+    for (uint64_t index = 0; index < shape->heads; index++) {
+      struct head head = head_of(real, qkv, sample, index);
+      struct head gradient = head_of(real, qkv_gradient, sample, index);
+      struct rows incoming = head_rows(real, attended_gradient, sample, index);
+      float keep = index % (shape->heads / shape->kv_heads) ? 1 : 0; /* a group shares k and v */
+      weigh(real, head);
+      mix(real, real->scores, CblasTrans, incoming, keep, gradient.v);
+      pair_up(real, 1, incoming, head.v, real->score_gradients);
+      softmax_backward(real);
+      mix(real, real->score_gradients, CblasNoTrans, head.k, 0, gradient.q);
+      mix(real, real->score_gradients, CblasTrans, head.q, keep, gradient.k);
+    }
+  }
+  rotate(real, qkv_gradient, -1);
+}

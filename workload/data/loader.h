@@ -1,0 +1,63 @@
+/* Feeds a replica its samples. While one step runs, libuv's threads read the next step's from
+ * their scattered offsets, so a step waits only when storage is slower than training. */
+#ifndef WORKLOAD_DATA_LOADER_H
+#define WORKLOAD_DATA_LOADER_H
+
+#include <uv.h>
+
+#include "comm/comm.h"
+#include "memory/region.h"
+#include "workload/data/token_file.h"
+#include "workload/parallel/partition.h"
+
+enum sample_order { ORDER_RANDOM, ORDER_SEQUENTIAL };
+extern const char *const order_names[];
+
+struct loader_options {
+  const struct partition *partition;
+  const struct token_file *file;
+  enum sample_order order;
+  uint64_t seed;
+  uint64_t last_step;
+  int rank;
+  struct comm *comm;
+  struct region *region;
+};
+
+struct sample_read {
+  uv_work_t work;
+  uint64_t first;
+  uint32_t *tokens;
+  bool arrived;
+};
+
+struct loader {
+  struct loader_options options;
+  uint64_t samples;    /* a step's, for this replica; 0 on a stage that needs no tokens */
+  uint8_t *staging;    /* laid out as the region is */
+  uint32_t *refetched; /* one microbatch */
+  struct sample_read *reads;
+  uv_loop_t loop;
+  bool started;
+  uint64_t prefetched_step;
+  uint64_t reads_pending;
+  uint64_t stall_ns;
+};
+
+void loader_allocate(struct loader *loader, const struct loader_options *options,
+                     struct arena *arena);
+bool loader_start(struct loader *loader, uint64_t first_step, struct error *error);
+
+/* False if reads are stuck, in which case the arena must stay mapped. */
+bool loader_stop(struct loader *loader);
+
+/* Puts a step's tokens in the region, and starts on the next step's. */
+bool loader_deliver(struct loader *loader, uint64_t step, struct error *error);
+
+/* Reads the tokens under a span of the region from the file again. */
+bool loader_refetch(struct loader *loader, uint64_t step, struct span span, struct error *error);
+
+/* Where sample `index` of the whole job begins. Sequential order wraps at the end of the file. */
+uint64_t loader_sample_start(const struct loader_options *options, uint64_t index);
+
+#endif

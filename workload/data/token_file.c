@@ -1,0 +1,215 @@
+#include "workload/data/token_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/numbers.h"
+#include "base/random.h"
+
+enum { CHECKED_TOKENS = 1 << 24, CHECK_CHUNK = 1 << 14, READ_CHUNK_BYTES = 1 << 15 };
+enum { PHRASES = 32, PHRASE_TOKENS = 16, SYMBOLS = 96 };
+
+struct token_shard {
+  char *path;
+  struct token_layout layout;
+  uint64_t first; /* the position of its first token in the whole sequence */
+};
+
+struct token_shards {
+  struct token_shard *list;
+  size_t count;
+  bool abandoned;
+};
+
+/* Only the first shard stays open, since a folder may have more shards than a process may have
+ * descriptors. */
+static bool read_layout(struct token_file *file, const char *path, struct token_layout *layout,
+                        struct error *error) {
+  struct token_source source = {.path = path, .dtype = file->dtype, .vocabulary = file->vocabulary};
+  if (!file_open(path, &source.fd, &source.bytes, error))
+    return false;
+  bool ok = token_format_read(&source, layout, error);
+  if (file->fd < 0)
+    file->fd = source.fd;
+  else
+    close(source.fd);
+  return ok;
+}
+
+static bool add_shard(void *context, const char *path, struct error *error) {
+  struct token_file *file = context;
+  struct token_shards *shards = file->shards;
+  struct token_shard shard = {.first = file->count};
+  if (!read_layout(file, path, &shard.layout, error))
+    return false;
+  if (shards->count > 0 && strcmp(shard.layout.format, file->format) != 0)
+    return fail_input(error,
+                      "the shards of a folder must have one format, but %s is %s and %s is %s",
+                      shards->list[0].path, file->format, path, shard.layout.format);
+  struct token_shard *grown = array_grow(shards->list, shards->count, sizeof shard);
+  if (!grown)
+    return fail_memory(error);
+  shards->list = grown;
+  shard.path = strdup(path);
+  if (!shard.path)
+    return fail_memory(error);
+  shards->list[shards->count++] = shard;
+  file->format = shard.layout.format;
+  file->count += shard.layout.count;
+  file->looks_wider |= shard.layout.looks_wider;
+  return true;
+}
+
+bool token_file_open(struct token_file *file, const char *path, enum token_dtype dtype,
+                     uint64_t vocabulary, struct error *error) {
+  *file = (struct token_file){.fd = -1, .dtype = dtype, .vocabulary = vocabulary};
+  if (!path[0]) {
+    file->format = "built-in";
+    file->count = UINT64_C(1) << 48;
+    return true;
+  }
+  file->path = token_format_data_path(path);
+  file->shards = calloc(1, sizeof *file->shards);
+  if (!file->shards)
+    return fail_memory(error);
+  if (path_is_folder(file->path.text))
+    return token_folder_each_shard(file->path.text, add_shard, file, &file->left_out, error);
+  return add_shard(file, file->path.text, error);
+}
+
+void token_file_abandon(const struct token_file *file) {
+  file->shards->abandoned = true;
+}
+
+void token_file_close(struct token_file *file) {
+  struct token_shards *shards = file->shards;
+  if (!shards || shards->abandoned)
+    return;
+  if (file->fd >= 0)
+    close(file->fd);
+  for (size_t i = 0; i < shards->count; i++)
+    free(shards->list[i].path);
+  free(shards->list);
+  free(shards);
+  file->shards = NULL;
+}
+
+static uint32_t built_in_token(uint64_t key, uint64_t position, uint64_t vocabulary) {
+  uint64_t phrase = random_at(key, position / PHRASE_TOKENS) % PHRASES;
+  uint64_t symbol = random_at(key + 1, phrase * PHRASE_TOKENS + position % PHRASE_TOKENS) % SYMBOLS;
+  return (uint32_t)(random_at(key + 2, symbol) % vocabulary);
+}
+
+/* A prime scatters the popular rows over the table, as hashed ids are. */
+static uint32_t built_in_row(uint64_t key, uint64_t position, const struct zipf *rows) {
+  struct random random = {random_at(key, position), 0};
+  return (uint32_t)(zipf_draw(rows, &random) * UINT64_C(2654435761) % rows->count);
+}
+
+static void read_built_in(const struct token_file *file, uint64_t first, uint64_t count,
+                          uint32_t *out) {
+  uint64_t key = random_key(0, PURPOSE_CORPUS, 0);
+  for (uint64_t i = 0; i < count; i++)
+    out[i] = file->rows.count ? built_in_row(key, first + i, &file->rows)
+                              : built_in_token(key, first + i, file->vocabulary);
+}
+
+/* A negative id comes back sign-extended, and so larger than any vocabulary. */
+static uint64_t decode_id(const uint8_t *stored, struct id_type type) {
+  uint8_t top_byte = stored[type.big_endian ? 0 : type.bytes - 1];
+  uint64_t id = type.is_signed && top_byte >= 0x80 ? UINT64_MAX : 0;
+  for (uint64_t i = 0; i < type.bytes; i++)
+    id = id << 8 | stored[type.big_endian ? i : type.bytes - 1 - i];
+  return id;
+}
+
+static bool refuse_id(const struct token_file *file, const struct token_shard *shard,
+                      uint64_t position, uint64_t id, struct error *error) {
+  bool negative = shard->layout.type.is_signed && id > INT64_MAX;
+  bool raw = strcmp(shard->layout.format, "raw") == 0;
+  return fail_input(error,
+                    "%s: token %s%" PRIu64 " at position %" PRIu64
+                    " is outside the model's vocabulary of %" PRIu64
+                    "; use the model that the text was tokenised for%s",
+                    shard->path, negative ? "-" : "", negative ? -id : id, position,
+                    file->vocabulary, raw ? ", and check data.dtype" : "");
+}
+
+/* `first` counts from the start of the shard. */
+static bool read_ids(const struct token_file *file, const struct token_shard *shard, int fd,
+                     uint64_t first, uint64_t count, uint32_t *out, struct error *error) {
+  uint8_t stored[READ_CHUNK_BYTES];
+  struct id_type type = shard->layout.type;
+  for (uint64_t done = 0; done < count;) {
+    uint64_t chunk = min_u64(count - done, sizeof stored / type.bytes);
+    uint64_t offset = shard->layout.header_bytes + (first + done) * type.bytes;
+    if (!file_read_at(fd, shard->path, offset, stored, chunk * type.bytes, error))
+      return false;
+    for (uint64_t i = 0; i < chunk; i++) {
+      uint64_t id = decode_id(stored + i * type.bytes, type);
+      if (id >= file->vocabulary)
+        return refuse_id(file, shard, first + done + i, id, error);
+      out[done + i] = (uint32_t)id;
+    }
+    done += chunk;
+  }
+  return true;
+}
+
+static bool read_shard(const struct token_file *file, const struct token_shard *shard,
+                       uint64_t first, uint64_t count, uint32_t *out, struct error *error) {
+  if (shard == file->shards->list)
+    return read_ids(file, shard, file->fd, first, count, out, error);
+  int fd = -1;
+  uint64_t bytes = 0;
+  if (!file_open(shard->path, &fd, &bytes, error))
+    return false;
+  bool ok = read_ids(file, shard, fd, first, count, out, error);
+  close(fd);
+  return ok;
+}
+
+/* The last shard that starts at or before `position`, which passes over empty ones. */
+static const struct token_shard *shard_at(const struct token_shards *shards, uint64_t position) {
+  size_t low = 0;
+  size_t high = shards->count;
+  while (high - low > 1) {
+    size_t middle = low + (high - low) / 2;
+    if (shards->list[middle].first <= position)
+      low = middle;
+    else
+      high = middle;
+  }
+  return &shards->list[low];
+}
+
+bool token_file_read(const struct token_file *file, uint64_t first, uint64_t count, uint32_t *out,
+                     struct error *error) {
+  if (file->fd < 0) {
+    read_built_in(file, first, count, out);
+    return true;
+  }
+  if (first + count > file->count)
+    return fail_input(error, "%s ends before token %" PRIu64, file->path.text, first + count);
+  for (uint64_t done = 0; done < count;) {
+    const struct token_shard *shard = shard_at(file->shards, first + done);
+    uint64_t start = first + done - shard->first;
+    uint64_t taken = min_u64(count - done, shard->layout.count - start);
+    if (!read_shard(file, shard, start, taken, out + done, error))
+      return false;
+    done += taken;
+  }
+  return true;
+}
+
+bool token_file_check(const struct token_file *file, struct error *error) {
+  uint32_t chunk[CHECK_CHUNK];
+  uint64_t count = file->fd < 0 ? 0 : min_u64(file->count, CHECKED_TOKENS);
+  for (uint64_t first = 0; first < count; first += CHECK_CHUNK)
+    if (!token_file_read(file, first, min_u64(CHECK_CHUNK, count - first), chunk, error))
+      return false;
+  return true;
+}

@@ -1,0 +1,42 @@
+/* One sequence of token ids, of any length: a file, or a folder of shards joined end to end.
+ *
+ * With no path it is the built-in corpus, which acts as an endless file: a few dozen fixed phrases
+ * in random order, so that a model has something to learn; or for a table, rows by Zipf's law. */
+#ifndef WORKLOAD_DATA_TOKEN_FILE_H
+#define WORKLOAD_DATA_TOKEN_FILE_H
+
+#include "workload/data/token_folder.h"
+#include "workload/data/token_format.h"
+#include "workload/data/zipf.h"
+
+struct token_file {
+  struct path path; /* of the tokens or their folder; "" for the built-in corpus */
+  const char *format;
+  int fd; /* of the first shard; -1 for the built-in corpus */
+  uint64_t count;
+  uint64_t vocabulary;
+  enum token_dtype dtype; /* as the user gave it */
+  bool looks_wider;       /* some raw shard's ids appear to be wider than `dtype` */
+  struct left_out left_out;
+  struct token_shards *shards; /* a single file is one shard */
+  struct zipf rows;            /* if it has been started, the built-in corpus follows it */
+};
+
+/* For Megatron's, `path` may be the .bin, the .idx or their common prefix. Close the file whether
+ * or not this succeeds. */
+bool token_file_open(struct token_file *file, const char *path, enum token_dtype dtype,
+                     uint64_t vocabulary, struct error *error);
+void token_file_close(struct token_file *file);
+
+/* Makes token_file_close() release nothing, because a thread is stuck in a read and may yet wake.
+ */
+void token_file_abandon(const struct token_file *file);
+
+/* Fails on an id that is outside the vocabulary. Several threads may call it at once. */
+bool token_file_read(const struct token_file *file, uint64_t first, uint64_t count, uint32_t *out,
+                     struct error *error);
+
+/* Checks the first 2^24 tokens against the vocabulary. The rest are checked as they are read. */
+bool token_file_check(const struct token_file *file, struct error *error);
+
+#endif

@@ -1,0 +1,44 @@
+/* Where the ids lie in one token file, and of what type they are. The formats are llm.c's,
+ * Megatron's, NumPy's .npy, lit-gpt's packed files, and raw ids with no header as nanoGPT writes.
+ * A file is known by its contents, or by the Megatron index beside it. */
+#ifndef WORKLOAD_DATA_TOKEN_FORMAT_H
+#define WORKLOAD_DATA_TOKEN_FORMAT_H
+
+#include "base/files.h"
+
+enum token_dtype { TOKEN_DTYPE_UNSET = -1, TOKEN_UINT16, TOKEN_UINT32, TOKEN_INT32, TOKEN_INT64 };
+extern const char *const token_dtype_names[];
+
+struct id_type {
+  uint64_t bytes; /* 1, 2, 4 or 8 */
+  bool is_signed;
+  bool big_endian;
+};
+
+struct token_layout {
+  const char *format;
+  struct id_type type;
+  uint64_t header_bytes;
+  uint64_t count;
+  bool looks_wider; /* a raw file's ids appear to be wider than the type that the user gave */
+};
+
+/* An open file, and what the user's settings say of it. */
+struct token_source {
+  const char *path;
+  int fd;
+  uint64_t bytes;
+  enum token_dtype dtype;
+  uint64_t vocabulary;
+};
+
+/* Fails on a file that is damaged, holds something else, or contradicts `dtype`; and on a raw file
+ * whose ids appear to be wider than uint16 when `dtype` is unset. */
+bool token_format_read(const struct token_source *source, struct token_layout *layout,
+                       struct error *error);
+
+/* The .bin of a Megatron pair if `path` is its .idx or their common prefix, and otherwise `path`.
+ */
+struct path token_format_data_path(const char *path);
+
+#endif

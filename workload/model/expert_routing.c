@@ -1,0 +1,33 @@
+#include "workload/model/expert_routing.h"
+
+#include <string.h>
+
+void routing_allocate(struct routing *routing, const struct shape *shape, uint64_t tokens,
+                      uint64_t seed, double exponent, struct arena *arena) {
+  *routing = (struct routing){.shape = shape, .seed = seed, .tokens = tokens};
+  zipf_start(&routing->zipf, shape->experts.count, exponent);
+  routing->last_token = arena_take(arena, shape->experts.count, sizeof *routing->last_token);
+}
+
+/* A token that draws an expert twice takes the next instead. */
+void routing_choose(struct routing *routing, uint64_t unit, uint64_t sample) {
+  const struct experts *experts = &routing->shape->experts;
+  if (unit == 0 || unit > routing->shape->layers || !shape_has_experts(routing->shape, unit - 1))
+    return;
+  uint64_t key = random_key(routing->seed, PURPOSE_ROUTING, unit);
+  struct random random = {random_at(key, sample), 0};
+  uint64_t unused = experts->count;
+  memset(routing->last_token, 0, experts->count * sizeof *routing->last_token);
+  for (uint64_t i = 0; i < routing->tokens * experts->per_token && unused > 0; i++) {
+    uint64_t token = 1 + i / experts->per_token;
+    uint64_t expert = (zipf_draw(&routing->zipf, &random) + key % experts->count) % experts->count;
+    while (routing->last_token[expert] == token)
+      expert = (expert + 1) % experts->count;
+    unused -= routing->last_token[expert] == 0;
+    routing->last_token[expert] = token;
+  }
+}
+
+bool routing_uses(const struct routing *routing, const struct tensor *tensor) {
+  return tensor->expert == 0 || routing->last_token[tensor->expert - 1] > 0;
+}

@@ -1,0 +1,345 @@
+#include "workload/model/safetensors.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
+enum { COMPARED_FLOATS = 1 << 13 };
+
+static const char *const type_names[] = {"F32", "F16", "BF16", NULL};
+
+static uint64_t type_bytes(enum stored_type type) {
+  return type == STORED_F32 ? 4 : 2;
+}
+
+/* A shard's table of contents, and the bytes that follow it. */
+struct contents {
+  const char *name;
+  json_t *table;
+  uint64_t start, bytes;
+};
+
+static bool read_contents(struct contents *contents, int fd, uint64_t file_bytes,
+                          struct error *error) {
+  uint64_t length = 0;
+  if (!file_read_at(fd, contents->name, 0, &length, sizeof length, error))
+    return false;
+  if (length > MAX_HEADER_BYTES)
+    return fail_input(error, "%s is not a safetensors file", contents->name);
+  contents->start = sizeof length + length;
+  if (contents->start > file_bytes)
+    return fail_input(error, "%s is truncated inside its header; copy it again", contents->name);
+  contents->bytes = file_bytes - contents->start;
+  char *text = malloc(length + 1);
+  bool ok = (text || fail_memory(error)) &&
+            file_read_at(fd, contents->name, sizeof length, text, length, error);
+  contents->table = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
+  free(text);
+  return ok && (json_is_object(contents->table) ||
+                fail_input(error, "%s is not a safetensors file: its header is not a JSON object",
+                           contents->name));
+}
+
+static uint64_t number_at(const json_t *entry, const char *key, size_t index) {
+  const json_t *number = json_array_get(json_object_get(entry, key), index);
+  return json_is_integer(number) ? (uint64_t)json_integer_value(number) : UINT64_MAX;
+}
+
+static bool check_shape(const struct contents *contents, const json_t *entry,
+                        const struct tensor *tensor, struct error *error) {
+  bool vector = tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX;
+  const json_t *shape = json_object_get(entry, "shape");
+  if (json_array_size(shape) == (vector ? 1 : 2) &&
+      number_at(entry, "shape", !vector) == tensor->columns &&
+      (vector || number_at(entry, "shape", 0) == tensor->rows))
+    return true;
+  char found[64] = "";
+  char rows[32] = "";
+  json_dumpb(shape, found, sizeof found - 1, 0);
+  if (!vector)
+    text_format(rows, sizeof rows, "%" PRIu64 ", ", tensor->rows);
+  return fail_input(error,
+                    "%s: %s has shape %s, but the model needs [%s%" PRIu64 "]; set `model` to the "
+                    "config.json of these weights",
+                    contents->name, tensor->name, found, rows, tensor->columns);
+}
+
+static bool place_tensor(const struct contents *contents, const json_t *entry,
+                         const struct tensor *tensor, struct stored_tensor *stored,
+                         struct error *error) {
+  const char *type = json_text_at(entry, "dtype");
+  int known = text_find(type_names, type);
+  if (known < 0)
+    return fail_input(error, "%s: %s is of type '%.20s'; only F32, F16 and BF16 are read",
+                      contents->name, tensor->name, type);
+  if (!check_shape(contents, entry, tensor, error))
+    return false;
+  uint64_t begin = number_at(entry, "data_offsets", 0);
+  uint64_t end = number_at(entry, "data_offsets", 1);
+  stored->found = true;
+  stored->type = (enum stored_type)known;
+  stored->offset = contents->start + begin;
+  return (begin < end && end - begin == tensor_elements(tensor) * type_bytes(stored->type)) ||
+         fail_input(error, "%s: the data_offsets of %s do not match its shape", contents->name,
+                    tensor->name);
+}
+
+/* Takes a tensor's entry out of the table, under any of the names that checkpoints give it. */
+static json_t *take_entry(json_t *table, const struct tensor *tensor) {
+  const char *const spellings[][2] = {{"", tensor->name},
+                                      {"", tensor_short_name(tensor)},
+                                      {"language_model.", tensor->name},
+                                      {"model.language_model.", tensor_short_name(tensor)}};
+  for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+    char name[128];
+    text_format(name, sizeof name, "%s%s", spellings[i][0], spellings[i][1]);
+    json_t *entry = json_incref(json_object_get(table, name));
+    if (entry && json_object_del(table, name) == 0)
+      return entry;
+  }
+  return NULL;
+}
+
+/* Older checkpoints also hold buffers, which are not parameters and are no cause for a warning. */
+static void count_unused(struct weights_file *file, json_t *table) {
+  const char *name = NULL;
+  json_t *entry = NULL;
+  json_object_foreach(table, name, entry) {
+    bool buffer = text_ends_with(name, ".attn.bias") || text_ends_with(name, ".attention.bias") ||
+                  text_ends_with(name, ".masked_bias") || text_ends_with(name, ".inv_freq");
+    if (!buffer && file->unused++ == 0)
+      text_format(file->unused_example, sizeof file->unused_example, "%s", name);
+  }
+}
+
+static float widen(uint16_t half, enum stored_type type) {
+  uint32_t bits = (uint32_t)half << 16;
+  float value = 0;
+  if (type == STORED_F16) /* Moved into a float's fields, it is 2^112 too small, subnormals too. */
+    bits = (bits & 0x80000000U) | (bits & 0x7fff0000U) >> 3;
+  memcpy(&value, &bits, sizeof value);
+  if (type == STORED_F16)
+    value = (half & 0x7c00) == 0x7c00 ? NAN : value * 0x1p112F;
+  return value;
+}
+
+static bool read_stored(const struct weights_file *file, const struct stored_tensor *stored,
+                        uint64_t first, uint64_t count, float *out, struct error *error) {
+  const struct weights_shard *shard = &file->shards[stored->shard];
+  uint64_t size = type_bytes(stored->type);
+  if (!file_read_at(shard->fd, shard->path.text, stored->offset + first * size, out, count * size,
+                    error))
+    return false;
+  /* Going backwards lets each 16-bit value widen in place. */
+  for (uint64_t i = count; stored->type != STORED_F32 && i-- > 0;) {
+    uint16_t half = 0;
+    memcpy(&half, (const uint8_t *)out + 2 * i, sizeof half);
+    out[i] = widen(half, stored->type);
+  }
+  return true;
+}
+
+static bool compare_stored(const struct weights_file *file, const struct stored_tensor *one,
+                           const struct stored_tensor *other, uint64_t elements, bool *differ,
+                           struct error *error) {
+  float ones[COMPARED_FLOATS];
+  float others[COMPARED_FLOATS];
+  *differ = false;
+  for (uint64_t first = 0; first < elements && !*differ; first += COMPARED_FLOATS) {
+    uint64_t count = min_u64(COMPARED_FLOATS, elements - first);
+    if (!read_stored(file, one, first, count, ones, error) ||
+        !read_stored(file, other, first, count, others, error))
+      return false;
+    for (uint64_t i = 0; i < count; i++)
+      *differ |= ones[i] != others[i];
+  }
+  return true;
+}
+
+/* Records where tensor `index` lies in the newest shard. If an earlier shard has it too, the
+ * result would depend on the order of loading unless the two are equal. */
+static bool adopt_entry(struct weights_file *file, const struct contents *contents,
+                        const json_t *entry, uint64_t index, struct error *error) {
+  const struct tensor *tensor = &file->model->tensors[index];
+  struct stored_tensor earlier = file->stored[index];
+  struct stored_tensor *stored = &file->stored[index];
+  stored->shard = file->shard_count - 1;
+  if (!place_tensor(contents, entry, tensor, stored, error))
+    return false;
+  bool differ = false;
+  if (earlier.found &&
+      !compare_stored(file, &earlier, stored, tensor_elements(tensor), &differ, error))
+    return false;
+  return !differ ||
+         fail_input(error, "%s and %s hold different values of %s; they are not from one save",
+                    file->shards[earlier.shard].path.text, contents->name, tensor->name);
+}
+
+static bool place_tensors(struct weights_file *file, const struct contents *contents,
+                          struct error *error) {
+  const char *name = NULL;
+  json_t *entry = NULL;
+  json_object_del(contents->table, "__metadata__");
+  json_object_foreach(contents->table, name, entry) {
+    if (number_at(entry, "data_offsets", 1) > contents->bytes)
+      return fail_input(error, "%s is truncated: %.80s ends past its last byte; copy it again",
+                        contents->name, name);
+  }
+  bool ok = true;
+  for (uint64_t i = 0; ok && i < file->model->tensor_count; i++) {
+    entry = take_entry(contents->table, &file->model->tensors[i]);
+    if (entry)
+      ok = adopt_entry(file, contents, entry, i, error);
+    json_decref(entry);
+  }
+  count_unused(file, contents->table);
+  return ok;
+}
+
+static bool add_shard(struct weights_file *file, struct path path, struct error *error) {
+  for (size_t i = 0; i < file->shard_count; i++)
+    if (strcmp(file->shards[i].path.text, path.text) == 0)
+      return true;
+  struct weights_shard *shards = realloc(file->shards, (file->shard_count + 1) * sizeof *shards);
+  if (!shards)
+    return fail_memory(error);
+  file->shards = shards;
+  struct weights_shard *shard = &shards[file->shard_count++];
+  *shard = (struct weights_shard){path, -1};
+  struct contents contents = {.name = shard->path.text};
+  uint64_t bytes = 0;
+  bool ok = file_open(path.text, &shard->fd, &bytes, error) &&
+            read_contents(&contents, shard->fd, bytes, error) &&
+            place_tensors(file, &contents, error);
+  json_decref(contents.table);
+  return ok;
+}
+
+static bool add_indexed_shards(struct weights_file *file, const char *path, struct error *error) {
+  char *text = NULL;
+  size_t bytes = 0;
+  if (!file_read_all(path, MAX_HEADER_BYTES, &text, &bytes, error))
+    return false;
+  json_t *index = json_loadb(text, bytes, 0, NULL);
+  json_t *map = json_object_get(index, "weight_map");
+  struct path folder = path_parent(path);
+  bool ok = json_is_object(map) ||
+            fail_input(error, "%s is not a safetensors index: it has no weight_map", path);
+  const char *name = NULL;
+  json_t *shard = NULL;
+  json_object_foreach(map, name, shard) {
+    ok = ok &&
+         (json_is_string(shard) || fail_input(error, "%s names no file for %.80s", path, name)) &&
+         add_shard(file, path_join(folder.text, json_string_value(shard)), error);
+  }
+  json_decref(index);
+  free(text);
+  return ok;
+}
+
+/* The file that a folder's config.json names as its weights, or "" if it names none. */
+static struct path configured_weights(const char *folder) {
+  struct document config;
+  struct error ignored;
+  struct path source = {""};
+  if (document_read(&config, path_join(folder, "config.json").text, &ignored)) {
+    const struct node *name = node_get(config.root, "transformers_weights");
+    if (name && name->text[0])
+      source = path_join(folder, name->text);
+  }
+  document_free(&config);
+  return source;
+}
+
+/* Chooses as `transformers` does. A save in one file leaves an earlier save's index behind, so the
+ * single file comes before the index. */
+static bool choose_in_folder(const char *folder, struct path *source, struct error *error) {
+  if (path_exists(path_join(folder, "adapter_config.json").text))
+    return fail_input(error,
+                      "%s has an adapter_config.json, and adapters are not applied; merge it into "
+                      "the weights, or name the base model's safetensors file",
+                      folder);
+  *source = configured_weights(folder);
+  if (source->text[0])
+    return true;
+  *source = path_join(folder, "model.safetensors");
+  /* A link that leads nowhere still shows which save is meant. */
+  if (lstat(source->text, &(struct stat){0}) == 0)
+    return true;
+  *source = path_join(folder, "model.safetensors.index.json");
+  return path_exists(source->text) ||
+         fail_input(error,
+                    "%s has no model.safetensors or model.safetensors.index.json; only "
+                    "safetensors are read",
+                    folder);
+}
+
+static bool check_complete(const struct weights_file *file, const char *source,
+                           struct error *error) {
+  for (uint64_t i = 0; i < file->model->tensor_count; i++) {
+    const struct tensor *tensor = &file->model->tensors[i];
+    if (!file->stored[i].found && !tensor->alias)
+      return fail_input(
+          error, "%s has no tensor %s; set `model` to the config.json of these weights%s", source,
+          tensor->name, tensor->part == PART_HEAD ? ", and check its tie_word_embeddings" : "");
+  }
+  return true;
+}
+
+bool weights_open(struct weights_file *file, const char *path, const struct model *model,
+                  struct error *error) {
+  *file = (struct weights_file){.model = model,
+                                .stored = calloc(model->tensor_count, sizeof *file->stored)};
+  if (!file->stored)
+    return fail_memory(error);
+  struct path source = path_join("", path);
+  if (path_is_folder(path) && !choose_in_folder(path, &source, error))
+    return false;
+  if (!(text_ends_with(source.text, ".json") ? add_indexed_shards(file, source.text, error)
+                                             : add_shard(file, source, error)))
+    return false;
+  /* A tied pair is stored once, and the safetensors library may have kept either name. */
+  if (model->shape.tied && !file->stored[0].found)
+    file->stored[0] = file->stored[model->tensor_count - 1];
+  return check_complete(file, source.text, error);
+}
+
+bool weights_head_differs(const struct weights_file *file, bool *differs, struct error *error) {
+  const struct model *model = file->model;
+  const struct stored_tensor *embedding = &file->stored[0];
+  const struct stored_tensor *head = &file->stored[model->tensor_count - 1];
+  bool stored_twice =
+      head->found && (head->shard != embedding->shard || head->offset != embedding->offset);
+  *differs = false;
+  return !stored_twice ||
+         compare_stored(file, embedding, head, tensor_elements(model->tensors), differs, error);
+}
+
+void weights_close(struct weights_file *file) {
+  for (size_t i = 0; i < file->shard_count; i++)
+    if (file->shards[i].fd >= 0)
+      close(file->shards[i].fd);
+  free(file->shards);
+  free(file->stored);
+  *file = (struct weights_file){0};
+}
+
+bool weights_read(const struct weights_file *file, const struct tensor *tensor, uint64_t first,
+                  uint64_t count, float *out, struct error *error) {
+  const struct stored_tensor *stored = &file->stored[tensor - file->model->tensors];
+  if (!read_stored(file, stored, first, count, out, error))
+    return false;
+  for (uint64_t i = 0; i < count; i++)
+    if (!isfinite(out[i]))
+      return fail_input(error, "%s: element %" PRIu64 " of %s is not a finite number",
+                        file->shards[stored->shard].path.text, first + i, tensor->name);
+  return true;
+}

@@ -1,0 +1,85 @@
+#include "workload/optimizer/train_state.h"
+
+#include <string.h>
+
+#include "base/floats.h"
+#include "base/numbers.h"
+#include "base/random.h"
+
+enum { FILL_FLOATS = 16 * PIECE_FLOATS };
+
+static uint64_t tensor_id(const struct tensor *tensor) {
+  return hash_bytes(tensor->name, strlen(tensor->name));
+}
+
+static void draw(const struct state *state, const struct tensor *tensor, uint64_t seed,
+                 bool plain_norms, uint64_t first, uint64_t count, float *out) {
+  if (plain_norms && tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX)
+    for (uint64_t i = 0; i < count; i++)
+      out[i] = tensor->form == FORM_GAIN ? 1 : 0;
+  else
+    random_floats(random_key(seed, PURPOSE_WEIGHTS, tensor_id(tensor)), first, count,
+                  (float)state->model->shape.init_deviation, out);
+}
+
+void state_clear(struct state *state, enum clearing clearing) {
+  for (enum region_id id = 0; id < REGION_COUNT; id++) {
+    struct region *region = &state->memory->regions[id];
+    bool spared = region->sharing == SHARING_READER ||
+                  (region_is_owned(id) && clearing != CLEAR_ALL) ||
+                  (id == REGION_REDUNDANCY && clearing == CLEAR_BUT_OWNED_AND_REDUNDANCY);
+    for (uint64_t at = 0; !spared && at < region->bytes; at += MIB) {
+      region_store_zeros(region, at, min_u64(MIB, region->bytes - at));
+      comm_poll(state->comm);
+    }
+  }
+}
+
+bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
+                      bool plain_norms, struct error *error) {
+  float values[FILL_FLOATS];
+  state_clear(state, CLEAR_ALL);
+  for (uint64_t i = 0; i < state->owned->count; i++) {
+    const struct extent *extent = &state->owned->list[i];
+    for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {
+      uint64_t count = min_u64(FILL_FLOATS, extent->elements - at);
+      if (!file->model)
+        draw(state, extent->tensor, seed, plain_norms, extent->first_index + at, count, values);
+      else if (!weights_read(file, extent->tensor, extent->first_index + at, count, values, error))
+        return false;
+      memset(values + count, 0, padded_bytes(count) - count * sizeof(float));
+      region_store(&state->memory->regions[REGION_MASTER], extent->offset + at * sizeof(float),
+                   padded_bytes(count), values);
+      comm_poll(state->comm);
+    }
+  }
+  return true;
+}
+
+static uint64_t digest_extent(struct state *state, struct region *region,
+                              const struct extent *extent) {
+  float values[PIECE_FLOATS];
+  uint64_t key = random_key(region->id, PURPOSE_DIGEST, tensor_id(extent->tensor));
+  uint64_t sum = 0;
+  for (uint64_t at = 0; at < extent->elements; at += PIECE_FLOATS) {
+    uint64_t count = min_u64(PIECE_FLOATS, extent->elements - at);
+    region_load(region, extent->offset + at * sizeof(float), padded_bytes(count), values);
+    state->nonfinite |= !model_is_embedding(state->model) && !floats_are_finite(values, count);
+    for (uint64_t i = 0; i < count; i += GRANULE_FLOATS)
+      sum += random_at(random_at(key, extent->first_index + at + i),
+                       hash_bytes(values + i, min_u64(GRANULE_FLOATS, count - i) * sizeof(float)));
+  }
+  return sum;
+}
+
+uint64_t state_digest(struct state *state) {
+  uint64_t sum = 0;
+  state->nonfinite = false;
+  for (int region = REGION_MASTER; region < REGION_MASTER + state->regions; region++) {
+    for (uint64_t i = 0; i < state->saved.count; i++) {
+      sum += digest_extent(state, &state->memory->regions[region], &state->saved.list[i]);
+      comm_poll(state->comm);
+    }
+  }
+  return sum;
+}

@@ -1,0 +1,46 @@
+/* What each byte of a region holds: a list of runs of values, in address order. Whatever lies
+ * between them is padding. */
+#ifndef WORKLOAD_PARALLEL_TENSOR_EXTENTS_H
+#define WORKLOAD_PARALLEL_TENSOR_EXTENTS_H
+
+#include "workload/parallel/partition.h"
+
+struct extent {
+  uint64_t offset; /* on a granule */
+  uint64_t elements;
+  const struct tensor *tensor; /* NULL in activations, data, parity and a bounded cache */
+  uint64_t first_index; /* in the tensor, or among all the region's values if there is none */
+};
+
+struct extents {
+  struct extent *list;
+  uint64_t count;
+  uint32_t element_bytes;
+  bool out_of_memory;
+};
+
+bool extents_list(struct extents *extents, const struct partition *partition, int rank,
+                  enum region_id region, struct error *error);
+void extents_free(struct extents *extents);
+
+/* A choice of values: those of one tensor, or the one at an index of any, or both. */
+struct selection {
+  const struct tensor *tensor; /* NULL for any */
+  int64_t index;               /* -1 for any */
+};
+
+/* The selected values of an extent, counted from its start. */
+struct range extent_select(const struct extent *extent, struct selection selection);
+
+/* Counts a region's selected values. Unlike a list, its cost does not grow with the number of
+ * blocks, so it serves for jobs far larger than this machine. */
+bool extents_count(const struct partition *partition, int rank, enum region_id region,
+                   struct selection selection, uint64_t *count, struct error *error);
+
+/* The extent that holds `offset`, or whose padding does. */
+const struct extent *extents_find(const struct extents *extents, uint64_t offset);
+
+/* The extents from an offset on, as a view that is not to be freed. */
+struct extents extents_from(const struct extents *extents, uint64_t offset);
+
+#endif
