@@ -27,18 +27,6 @@ struct cache_options {
   editor *edit; /* NULL unless workers write */
 };
 
-/* Running totals, all uint64_t. */
-struct cache_counts {
-  uint64_t note_bytes[NOTE_TYPES]; /* of cargo */
-  uint64_t stall_ns;
-  uint64_t evictions;
-  uint64_t lease_waits; /* steps that the clock has skipped; counted on rank 0 */
-};
-
-struct weights_span {
-  uint64_t offset, bytes;
-};
-
 /* A load that waits for its block. */
 struct wish {
   uint64_t into, bytes;

@@ -13,7 +13,7 @@
 #ifndef COMM_PS_GRADIENT_REDUCER_H
 #define COMM_PS_GRADIENT_REDUCER_H
 
-#include "comm/ps/server.h"
+#include "comm/ps/ps_context.h"
 
 /* The rounds that one side of the work has left, and whether it has begun the next. */
 struct lane {

@@ -219,6 +219,8 @@ static bool send_push(struct pushes *pushes, const struct block *block) {
 }
 
 bool pushes_advance(struct pushes *pushes) {
+  if (!pushes->cache || !pushes->cache->serving || pushes->cache->post.closed)
+    return false;
   const struct station *at = &pushes->cache->at;
   uint64_t sent = pushes->sent;
   give_credit(pushes);

@@ -1,0 +1,201 @@
+/* The resident and shared weight sources, which hold a whole stage in place.
+ *
+ * Owners send their blocks to all readers between steps, so no protocol need track the copies. All
+ * ranks go through the rounds in the same order, and start every transfer of a round before they
+ * wait for any, so none can deadlock. A block that fails to verify is not sent: an empty message
+ * takes its place, and the round stays pending until it is done again.
+ *
+ * A shared source differs only in its pull: another rank on the host receives the blocks for it. */
+#include "base/invariant.h"
+#include "comm/ps/weight_source.h"
+
+static int max_readers(const struct weight_source *source) {
+  return MAX_USERS * source->at.map->mesh.replicas;
+}
+
+static void allocate(struct weight_source *source, struct arena *arena) {
+  const struct station *ctx = &source->at;
+  uint64_t capacity = shards_narrow(ctx->map, shards_largest_block(ctx->map));
+  bool receives = ctx->place.role == ROLE_WORKER && !shards_borrows(ctx->map, ctx->rank);
+  source->blocks = shards_stage_blocks(ctx->map, ctx->place.stage);
+  source->pulled_for = arena_take(arena, source->blocks, sizeof *source->pulled_for);
+  source->inbox =
+      mailboxes_take(ctx, arena, receives ? (uint64_t)shards_holders(ctx->map) : 0, capacity);
+  source->offered = message_take_on(arena, ctx->wire, capacity);
+  source->loaded = ctx->wire ? source->offered : message_take(arena, capacity);
+  source->offers = arena_take(arena, (uint64_t)max_readers(source), sizeof *source->offers);
+}
+
+static void wait_for_sends(struct weight_source *source) {
+  enum activity before = stopwatch_switch(source->at.watch, ACTIVITY_COMM);
+  for (int slot = 0; slot < max_readers(source); slot++)
+    comm_wait(source->at.comm, &source->offers[slot]);
+  stopwatch_switch(source->at.watch, before);
+}
+
+static void store_block(struct weight_source *source, const struct block *block,
+                        struct message *message) {
+  const struct station *ctx = &source->at;
+  if (source->pulled_for[block->index] == ctx->comm->step)
+    return;
+  station_store(ctx, REGION_WEIGHTS, shards_narrow(ctx->map, block->weights_offset), message->bytes,
+                message_payload(message));
+  source->pulled_for[block->index] = ctx->comm->step;
+}
+
+static void send_loaded_block(struct weight_source *source, const struct block *block) {
+  const struct station *ctx = &source->at;
+  bool one_stage = block->users.stages[0] == block->users.stages[block->users.count - 1];
+  int readers = one_stage ? ctx->map->mesh.replicas : max_readers(source);
+  bool copied = source->offered == source->loaded;
+  for (int slot = 0; slot < readers; slot++) {
+    int rank = shards_contributor(ctx->map, block, slot);
+    if (rank == ctx->rank || shards_borrows(ctx->map, rank))
+      continue;
+    if (!copied) {
+      wait_for_sends(source);
+      message_copy(source->offered, source->loaded);
+      copied = true;
+    }
+    comm_send(ctx->comm, &source->offers[slot], source->offered, rank, TAG_WEIGHTS);
+  }
+}
+
+/* Loads the block that this rank owns in a round, if any, and gives it to its readers. */
+static void distribute_owned_block(struct weight_source *source, uint64_t round, bool again) {
+  const struct station *ctx = &source->at;
+  struct block block = shards_owned_block(ctx->map, ctx->rank, round);
+  struct message *message = source->loaded;
+  if (block.bytes == 0)
+    return;
+  if (message == source->offered)
+    wait_for_sends(source);
+  message->bytes = shards_narrow(ctx->map, block.bytes);
+  message->intact = station_load(ctx, REGION_MASTER, block.owned_offset, block.bytes,
+                                 ctx->map->bf16, message_payload(message));
+  if (again) /* the step needed this load only once */
+    ctx->memory->wasted_bytes += block.bytes;
+  if (!ctx->map->mesh.replicated)
+    send_loaded_block(source, &block);
+  if (message->intact && ctx->place.role == ROLE_WORKER)
+    store_block(source, &block, message);
+}
+
+static void accept_block(struct weight_source *source, const struct block *block,
+                         struct mailbox *box) {
+  struct stopwatch *watch = source->at.watch;
+  enum activity before = stopwatch_switch(watch, ACTIVITY_COMM);
+  uint64_t start_ns = watch->since_ns;
+  bool intact = comm_accept(source->at.comm, &box->request, box->message);
+  stopwatch_switch(watch, before);
+  source->stall_ns += watch->since_ns - start_ns;
+  if (intact)
+    store_block(source, block, box->message);
+}
+
+static void pull_resident(struct weight_source *source, uint64_t round, bool again) {
+  const struct station *ctx = &source->at;
+  for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
+    struct block block = shards_block(ctx->map, ctx->rank, round, holder);
+    if (block.bytes > 0 && block.owner != ctx->rank)
+      comm_receive(ctx->comm, &source->inbox[holder].request, source->inbox[holder].message,
+                   shards_narrow(ctx->map, block.bytes), block.owner, TAG_WEIGHTS);
+  }
+  distribute_owned_block(source, round, again);
+  for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
+    struct block block = shards_block(ctx->map, ctx->rank, round, holder);
+    if (block.bytes > 0 && block.owner != ctx->rank)
+      accept_block(source, &block, &source->inbox[holder]);
+  }
+  comm_poll(ctx->comm);
+}
+
+/* The blocks count as pulled at once. That is safe, because the vote that ends the pull is clean
+ * only if the rank that writes the shared copy has received them all. */
+static void pull_shared(struct weight_source *source, uint64_t round, bool again) {
+  const struct station *ctx = &source->at;
+  for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
+    struct block block = shards_block(ctx->map, ctx->rank, round, holder);
+    if (block.bytes > 0)
+      source->pulled_for[block.index] = ctx->comm->step;
+  }
+  if (!ctx->map->mesh.replicated)
+    distribute_owned_block(source, round, again);
+  comm_poll(ctx->comm);
+}
+
+static bool pull_is_pending(const struct weight_source *source, uint64_t round) {
+  const struct station *ctx = &source->at;
+  for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
+    struct block block = shards_block(ctx->map, ctx->rank, round, holder);
+    if (block.bytes > 0 && source->pulled_for[block.index] != ctx->comm->step)
+      return true;
+  }
+  return false;
+}
+
+static void begin_operation(struct weight_source *source) {
+  source->reading = 0;
+}
+
+static bool acquire(struct weight_source *source, const struct weights_request *request) {
+  const struct station *ctx = &source->at;
+  struct weights_span span = request->span;
+  uint64_t first = shards_find(ctx->map, ctx->rank, span.offset).index;
+  uint64_t last = shards_find(ctx->map, ctx->rank, span.offset + span.bytes - 1).index;
+  /* As a cache does, count a block once if two tensors in a row lie in it. */
+  source->reads += last + 1 - first - (first + 1 == source->reading);
+  source->reading = 1 + last;
+  /* No block between the two is empty: empty blocks come only at the end of a stage's run. */
+  for (uint64_t index = first; index <= last; index++)
+    if (source->pulled_for[index] != ctx->comm->step)
+      return comm_fail_defect(ctx->comm, "rank %d was about to use stale weights", ctx->rank);
+  return true;
+}
+
+static bool load(struct weight_source *source, uint64_t offset, uint64_t bytes, void *out) {
+  const struct station *ctx = &source->at;
+  return region_load(&ctx->memory->regions[REGION_WEIGHTS], shards_narrow(ctx->map, offset),
+                     shards_narrow(ctx->map, bytes), out);
+}
+
+static bool try_sum(struct weight_source *source, uint64_t offset, uint64_t bytes, uint64_t *sum) {
+  const struct station *ctx = &source->at;
+  return region_try_sum(&ctx->memory->regions[REGION_WEIGHTS], shards_narrow(ctx->map, offset),
+                        shards_narrow(ctx->map, bytes), sum);
+}
+
+static struct weight_source_counts counts(const struct weight_source *source) {
+  return (struct weight_source_counts){
+      .reads = source->reads, .hits = source->reads, .cache.stall_ns = source->stall_ns};
+}
+
+/* Only pulls write these weights, so the other callbacks have nothing to do. */
+static void do_nothing(struct weight_source *source) {
+  (void)source;
+}
+
+static bool answer_no(struct weight_source *source) {
+  (void)source;
+  return false;
+}
+
+static void ignore_change(struct weight_source *source, const struct block *block, uint64_t step) {
+  (void)source, (void)block, (void)step;
+}
+
+static void ignore_reset(struct weight_source *source, uint64_t step) {
+  (void)source, (void)step;
+}
+
+#define IN_PLACE_OPS                                                                               \
+  .in_place = true, .allocate = allocate, .pull_is_pending = pull_is_pending,                      \
+  .end_pull = wait_for_sends, .begin_passes = do_nothing, .end_passes = do_nothing,                \
+  .begin_operation = begin_operation, .end_operation = do_nothing, .acquire = acquire,             \
+  .load = load, .try_sum = try_sum, .has_halted = answer_no, .mark_changed = ignore_change,        \
+  .publish = do_nothing, .write_back = do_nothing, .assess_damage = do_nothing,                    \
+  .repair = do_nothing, .reset = ignore_reset, .serve = answer_no, .stop_serving = do_nothing,     \
+  .counts = counts
+
+const struct weight_source_ops weight_source_resident = {IN_PLACE_OPS, .pull = pull_resident};
+const struct weight_source_ops weight_source_shared = {IN_PLACE_OPS, .pull = pull_shared};
