@@ -8,6 +8,14 @@ const char *const family_names[] = {"gpt2",        "gpt_neox",  "llama",     "mi
                                     "qwen2",       "qwen3",     "qwen3_moe", "gemma",   "phi3",
                                     "deepseek_v3", "embedding", NULL};
 
+const char *shape_model_type(const struct shape *shape) {
+  return family_names[shape->family];
+}
+
+bool shape_is_embedding(const struct shape *shape) {
+  return shape->family == FAMILY_EMBEDDING;
+}
+
 bool shape_is_gated(const struct shape *shape) {
   return shape->family != FAMILY_GPT2 && shape->family != FAMILY_GPT_NEOX;
 }

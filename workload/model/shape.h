@@ -73,6 +73,8 @@ bool shape_load(struct shape *shape, const char *source, struct error *error);
 bool shape_parse(struct shape *shape, const char *name, const struct node *config,
                  struct error *error);
 
+const char *shape_model_type(const struct shape *shape);
+bool shape_is_embedding(const struct shape *shape);
 bool shape_is_gated(const struct shape *shape); /* has gate and up projections, and RMS norms */
 bool shape_has_experts(const struct shape *shape, uint64_t layer);
 

@@ -13,6 +13,10 @@ uint64_t batch_sample_tokens(const struct batch *batch) {
   return batch->micro_size * (batch->seq_len + 1);
 }
 
+int partition_layer_stage(const struct partition *partition, uint64_t layer) {
+  return partition->unit_legs[layer] % partition->schedule.stages;
+}
+
 struct range partition_tensors(const struct partition *partition, int leg) {
   struct range units = partition->legs[leg].units;
   const uint64_t *starts = partition->model->unit_starts;

@@ -67,6 +67,7 @@ void partition_free(struct partition *partition);
 
 int partition_all_ranks(const struct partition *partition);        /* of every copy */
 int partition_lender(const struct partition *partition, int rank); /* among those */
+int partition_layer_stage(const struct partition *partition, uint64_t layer);
 struct range partition_tensors(const struct partition *partition, int leg);
 
 /* How many blocks a stage's cache holds: 0 if it has room for them all. */
