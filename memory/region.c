@@ -23,7 +23,10 @@ static void allocate_bits(struct region *region, struct arena *arena) {
 
 void memory_allocate(struct memory *memory, const struct memory_options *options,
                      struct arena *arena) {
-  *memory = (struct memory){.retirement = options->retirement};
+  *memory =
+      (struct memory){.device = options->gpu ? device_gpu(options->gpu) : device_cpu(options->isa),
+                      .isa = options->isa,
+                      .retirement = options->retirement};
   memcpy(memory->throttles, options->throttles, sizeof memory->throttles);
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     const struct region_options *own = &options->regions[id];
@@ -33,6 +36,7 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
         .sharing = own->sharing,
         .backing = own->backing,
         .gpu = options->gpu,
+        .device = memory->device,
         .bytes = options->bytes[id],
         .element_bytes = id == REGION_WEIGHTS && options->bf16 ? sizeof(uint16_t) : sizeof(float),
         .code = options->code,

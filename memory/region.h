@@ -68,7 +68,8 @@ struct region {
   enum region_sharing sharing;
   struct backing backing;
   struct gpu *gpu; /* NULL unless it lies there; then memory/device/host_view.h reaches its bits */
-  uint8_t *data;   /* on a page boundary */
+  const struct device *device;
+  uint8_t *data; /* on a page boundary */
   uint8_t *check;
   uint8_t *end; /* of the page in which those end */
   uint64_t bytes;
@@ -111,6 +112,8 @@ struct vanished {
 /* One rank's regions, and what their loads have found. */
 struct memory {
   struct region regions[REGION_COUNT];
+  const struct device *device;
+  enum isa isa;
   struct throttle throttles[REGION_COUNT]; /* each under the first region of its tier */
   bool unpaced;
   struct bus bus;

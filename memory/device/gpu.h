@@ -9,6 +9,7 @@
 #include "base/arena.h"
 #include "base/keepalive.h"
 #include "memory/damage.h"
+#include "memory/device/device.h"
 #include "memory/device/gpu_driver.h"
 #include "memory/ecc/code.h"
 
@@ -49,6 +50,7 @@ struct gpu_desk {
 
 struct gpu {
   struct gpu_options options;
+  struct device device;
   struct gpu_queue *queue; /* NULL until it is opened */
   struct gpu_desk *desk;
   struct gpu_tables *tables; /* on the device */

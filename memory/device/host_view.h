@@ -8,8 +8,6 @@
 
 #include "memory/region.h"
 
-enum intent { TO_READ, TO_ALTER, TO_OVERWRITE };
-
 /* The span is whole codewords, or whole granules to overwrite, and at most GPU_VIEW_BYTES / 2. Its
  * bits stay where they are until the region's next view of another. */
 struct bits view_on_gpu(const struct region *region, uint64_t offset, uint64_t bytes,

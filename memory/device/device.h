@@ -1,0 +1,85 @@
+/* Where a rank's regions lie and its bulk work runs: the CPU, or a CUDA GPU. A device is a table of
+ * operations, so that callers need not test which kind they have. Every device gives the same bits.
+ *
+ * A buffer is unprotected memory, such as a message's payload, in an arena that the same device has
+ * mapped. A region is accessed as region_load() and region_store() would access it: verified,
+ * counted and observed. Offsets and sizes count a region's own bytes, and are whole granules. */
+#ifndef MEMORY_DEVICE_DEVICE_H
+#define MEMORY_DEVICE_DEVICE_H
+
+#include "base/arena.h"
+#include "memory/ecc/code.h"
+
+struct gpu;
+struct region;
+
+/* The element-wise sum of several buffers of floats. The terms are added in order. */
+struct buffer_sum {
+  struct region *region; /* receives the sum, at `offset` */
+  uint64_t offset, bytes;
+  const uint8_t *terms; /* the first term */
+  uint64_t term_stride; /* from one term to the next */
+  int term_count;
+  bool bf16; /* the terms and `copy` hold bfloat16, and so half as many bytes */
+  /* If not NULL, this buffer receives the sum too. Under bf16 the region then gets the rounded sum,
+   * so that it equals what other ranks are sent. */
+  void *copy;
+};
+
+/* What the CPU is about to do with a region's stored bits. */
+enum intent { TO_READ, TO_ALTER, TO_OVERWRITE };
+
+struct device {
+  const char *name; /* as the scenario key `device` spells it */
+  struct gpu *gpu;  /* NULL for the CPU */
+
+  /* As arena_map() and arena_unmap(). A GPU's memory is not zeroed, and the CPU cannot read it. */
+  bool (*map)(struct arena *arena, bool huge_pages, struct error *error);
+  void (*unmap)(struct arena *arena);
+
+  /* Loads a span into a buffer, with `to_bf16` rounding its floats to half as many bytes. Returns
+   * false if any of the span is uncorrectable. */
+  bool (*load)(struct region *region, uint64_t offset, uint64_t bytes, bool to_bf16, void *out);
+  void (*store)(struct region *region, uint64_t offset, uint64_t bytes, const void *in);
+  void (*store_zeros)(struct region *region, uint64_t offset, uint64_t bytes);
+  void (*reduce)(const struct buffer_sum *reduction);
+
+  /* XORs `delta`, times `coefficient` in GF(256), into a span. It skips only the granules that are
+   * lost, because a sound granule that missed its delta would be stale with nothing to show it. */
+  void (*apply_delta)(struct region *region, uint64_t offset, uint64_t bytes, const void *delta,
+                      uint8_t coefficient);
+
+  /* These work on buffers of `count` floats, which must have room up to a whole granule. pack()
+   * copies floats into a message's format, which is bfloat16 if `bf16`, and unpack() does the
+   * reverse. fill_noise() writes the values of noise_of(), rounded to bfloat16 if `bf16`. */
+  void (*pack)(const struct device *device, void *to, const float *from, uint64_t count, bool bf16);
+  void (*unpack)(const struct device *device, float *to, const void *from, uint64_t count,
+                 bool bf16);
+  void (*fill_noise)(const struct device *device, float *to, uint32_t key, uint64_t count,
+                     bool bf16);
+  /* hash_bytes() of a buffer. */
+  uint64_t (*hash)(const struct device *device, const void *buffer, uint64_t bytes);
+
+  /* The rest is for memory/region.c, and is NULL if the CPU can address the device's memory. */
+
+  /* Gives the CPU a copy of a span's bits: see region_bits(). */
+  struct bits (*stage)(const struct region *region, uint64_t offset, uint64_t bytes,
+                       enum intent intent);
+  /* Does region_check() on the device and returns true, or leaves a small span to the CPU. */
+  bool (*try_check)(struct region *region, uint64_t offset, uint64_t bytes);
+  /* False once the device has failed, after which what is read from it means nothing. */
+  bool (*is_working)(const struct device *device);
+};
+
+ISA_DECLARE(struct device, device_cpu);
+
+/* The CPU. Its buffers are in host memory, but it can also work, slowly, on a GPU's regions. */
+static inline const struct device *device_cpu(enum isa isa) {
+  static const struct device *const by_isa[ISA_COUNT] = {ISA_EACH(device_cpu)};
+  return by_isa[isa];
+}
+
+/* The result points into `gpu`, which must be open. */
+const struct device *device_gpu(struct gpu *gpu);
+
+#endif
