@@ -45,10 +45,11 @@ bool arena_map(struct arena *arena, bool huge_pages, struct error *error) {
   void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED)
     return fail_system(error, "cannot allocate %s: %s", show_size(bytes).text, strerror(errno));
-  /* Advice only: a kernel without huge pages refuses it, and the result says what we got. */
+  /* This is only advice. A kernel without huge pages refuses it, and the run goes on. */
   madvise(mapping, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   uint64_t skip = round_up((uintptr_t)mapping, HUGE_PAGE_BYTES) - (uintptr_t)mapping;
-  *arena = (struct arena){(uint8_t *)mapping + skip, 0, mapping, bytes, false};
+  *arena =
+      (struct arena){.base = (uint8_t *)mapping + skip, .mapping = mapping, .mapped_bytes = bytes};
   return true;
 }
 
@@ -65,7 +66,8 @@ bool arena_map_file(struct arena *arena, int fd, uint64_t offset, bool writable,
   if (mapping == MAP_FAILED)
     return fail_system(error, "cannot map %s: %s", show_size(bytes).text, strerror(errno));
   madvise(mapping, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  *arena = (struct arena){mapping, 0, mapping, bytes, !writable};
+  *arena = (struct arena){
+      .base = mapping, .mapping = mapping, .mapped_bytes = bytes, .out_of_reach = !writable};
   return true;
 }
 

@@ -1,6 +1,6 @@
-/* Plan sizes, then allocate once. A module carves its buffers in one function, which runs twice:
- * on an empty arena, where it only adds up sizes, and on the mapped one. So `plan` and `run` cannot
- * disagree about memory. */
+/* A bump allocator that is sized before it is mapped. A module allocates its buffers in one
+ * function, which runs twice: first on an empty arena, which only adds up the sizes, and then on
+ * the mapped arena. So `trainmem plan` and `trainmem run` cannot disagree about memory. */
 #ifndef BASE_ARENA_H
 #define BASE_ARENA_H
 
@@ -15,24 +15,24 @@ struct arena {
   uint64_t used_bytes;
   void *mapping;
   uint64_t mapped_bytes;
-  bool out_of_reach; /* it is read-only, or on a device, and so is never cleared */
+  bool out_of_reach; /* read-only or device memory, which the host must not clear */
 };
 
-/* Zeroed and aligned to a cache line. NULL while measuring. */
+/* Allocates `count` zeroed items, aligned to a cache line. Returns NULL while measuring. */
 void *arena_take(struct arena *arena, uint64_t count, uint64_t size);
 
-/* Makes the next take start on a multiple of `bytes`. */
+/* Makes the next allocation start on a multiple of `bytes`. */
 void arena_align(struct arena *arena, uint64_t bytes);
 
-/* Maps what has been measured, and rewinds for the second pass. */
+/* Maps as much memory as the first pass measured, and rewinds the arena for the second pass. */
 bool arena_map(struct arena *arena, bool huge_pages, struct error *error);
 
-/* The same over part of a file, which others may map too. It takes arena_file_bytes() of it. */
+/* Like arena_map(), but over arena_file_bytes() of a file that other processes may map too. */
 bool arena_map_file(struct arena *arena, int fd, uint64_t offset, bool writable, bool huge_pages,
                     struct error *error);
 uint64_t arena_file_bytes(uint64_t used_bytes);
 
-/* Zeroes it and rewinds, for carving again. */
+/* Zeroes the arena and rewinds it, so that its buffers can be allocated again. */
 void arena_clear(struct arena *arena);
 void arena_unmap(struct arena *arena);
 

@@ -9,14 +9,13 @@
 
 uint64_t clock_now_ns(void);
 double clock_seconds(uint64_t ns);
-uint64_t clock_ns_of(double seconds); /* 0 for what is negative or no number */
+uint64_t clock_ns_of(double seconds); /* 0 for a negative number or NaN */
 
 /* The time of day, for intervals that begin in one process and end in another. */
 double clock_unix_s(void);
 
-/* One turn of a polling loop that has waited `waited_ns` so far: it returns at once at first, then
- * yields the core, then sleeps, so that a short wait is quick and a long one leaves the core free.
- */
+/* Pauses a polling loop that has waited `waited_ns` so far. It spins at first, then yields the
+ * core, then sleeps, so that a short wait is quick and a long one leaves the core free. */
 void clock_back_off(uint64_t waited_ns);
 
 enum activity {
@@ -38,13 +37,13 @@ struct stopwatch {
 
 void stopwatch_start(struct stopwatch *watch);
 
-/* Returns the activity that was current, for the caller to switch back to. */
+/* Starts charging time to `next`. Returns the previous activity, for the caller to restore. */
 enum activity stopwatch_switch(struct stopwatch *watch, enum activity next);
 
-/* A copy that is up to date, for reading or for stopwatch_write_off(). */
+/* Returns an up-to-date copy of the stopwatch, to read or to pass to stopwatch_write_off(). */
 struct stopwatch stopwatch_mark(struct stopwatch *watch);
 
-/* Moves all the time since `mark` to recovery, now that the work is known to be lost. */
+/* Charges all the time since `mark` to recovery, because the work done in it was lost. */
 void stopwatch_write_off(struct stopwatch *watch, const struct stopwatch *mark);
 
 #endif

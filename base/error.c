@@ -2,9 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
-
-#include "base/text.h"
 
 void error_set(struct error *error, enum exit_code code, const char *format, ...) {
   va_list args;

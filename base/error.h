@@ -3,7 +3,7 @@
 #ifndef BASE_ERROR_H
 #define BASE_ERROR_H
 
-#include <stdbool.h>
+#include "base/text.h"
 
 enum exit_code {
   CODE_OK = 0,
@@ -21,14 +21,13 @@ struct error {
   char message[1020];
 };
 
-#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
-
 void error_set(struct error *error, enum exit_code code, const char *format, ...) PRINTF_LIKE(3);
 
-/* Puts context in front of the message: "FILE:LINE: ", say. */
+/* Puts context, such as "FILE:LINE: ", in front of the message. */
 void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* These are macros so that the compiler and analyser can see that they yield false. */
+/* Each of these fills in the error and yields false, as in `return fail_input(error, ...)`. They
+ * are macros so that the compiler and the analyser can see the false. */
 #define fail_input(error, ...) (error_set(error, CODE_BAD_INPUT, __VA_ARGS__), false)
 #define fail_system(error, ...) (error_set(error, CODE_SYSTEM, __VA_ARGS__), false)
 #define fail_damaged(error, ...) (error_set(error, CODE_CORRUPT, __VA_ARGS__), false)

@@ -1,7 +1,6 @@
 #include "base/files.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
@@ -114,13 +113,17 @@ bool file_read_all(const char *name, size_t limit, char **text, size_t *bytes,
     return fail_read(error, name);
   *text = malloc(limit + 1); /* pages past the file's end are never touched */
   *bytes = *text ? fread(*text, 1, limit + 1, file) : 0;
-  bool ok = (*text || fail_memory(error)) && (!ferror(file) || fail_read(error, name)) &&
-            (*bytes <= limit ||
-             fail_input(error, "%s is larger than the limit of %s", name, spell_size(limit).text));
-  fclose(file);
-  if (ok) {
+  bool ok = true;
+  if (!*text)
+    ok = fail_memory(error);
+  else if (ferror(file))
+    ok = fail_read(error, name);
+  else if (*bytes > limit)
+    ok = fail_input(error, "%s is larger than the limit of %s", name, spell_size(limit).text);
+  else
     (*text)[*bytes] = '\0';
-  } else {
+  fclose(file);
+  if (!ok) {
     free(*text);
     *text = NULL;
   }
@@ -156,9 +159,8 @@ bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t b
 }
 
 bool file_blame(struct error *error) {
-  error->code = errno == ENOENT || errno == ENOTDIR || errno == EIO || errno == EBADMSG
-                    ? CODE_CORRUPT
-                    : CODE_SYSTEM;
+  bool lost = errno == ENOENT || errno == ENOTDIR || errno == EIO || errno == EBADMSG;
+  error->code = lost ? CODE_CORRUPT : CODE_SYSTEM;
   return false;
 }
 
@@ -181,8 +183,10 @@ bool file_draft_open(struct file_draft *draft, const char *name, struct error *e
 
 struct path file_draft_target(const char *temporary) {
   struct path name = path_join("", text_ends_with(temporary, ".part") ? temporary : "");
-  for (int suffixes = 0; suffixes < 2; suffixes++)
-    *(strrchr(name.text, '.') ? strrchr(name.text, '.') : name.text) = '\0';
+  for (int suffixes = 0; suffixes < 2; suffixes++) { /* ".PID" and ".part" */
+    char *dot = strrchr(name.text, '.');
+    name.text[dot ? dot - name.text : 0] = '\0';
+  }
   return name;
 }
 
@@ -206,8 +210,9 @@ static bool each_line(const char *name, uint64_t offset, line_visitor *visit, vo
   size_t capacity = 0;
   bool ok = offset == 0 || fseeko(file, (off_t)offset, SEEK_SET) == 0 || fail_read(error, name);
   for (uint64_t number = 1; ok && getline(&line, &capacity, file) > 0; number++) {
-    size_t mark = number == 1 && text_starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
-    ok = visit(context, line + mark, error) || fail_within(error, "%s:%" PRIu64 ": ", name, number);
+    size_t bom_bytes = number == 1 && text_starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
+    ok = visit(context, line + bom_bytes, error) ||
+         fail_within(error, "%s:%" PRIu64 ": ", name, number);
   }
   ok = ok && (!ferror(file) || fail_read(error, name));
   free(line);

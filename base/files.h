@@ -1,5 +1,5 @@
-/* Paths and plain files. Failing to read is the user's bad input; failing to write is the system's.
- */
+/* Paths, folders and files. A failure to read counts as bad input, and a failure to write as a
+ * system error. */
 #ifndef BASE_FILES_H
 #define BASE_FILES_H
 
@@ -11,20 +11,20 @@
 
 #include "base/error.h"
 
-/* Just after a system call has failed. */
+/* Reports errno, so use it straight after the system call that failed. */
 #define fail_write(error, name) fail_system(error, "cannot write %s: %s", name, strerror(errno))
 
 struct path {
   char text[PATH_MAX];
 };
 
-/* `name` if it is absolute, otherwise `folder`/`name`. A result that is too long comes back empty,
- * which every system call refuses. */
+/* Returns `name` if it is absolute, and otherwise `folder`/`name`. A result that is too long comes
+ * back empty, which every system call refuses. */
 struct path path_join(const char *folder, const char *name);
 struct path path_absolute(const char *name);
 struct path path_parent(const char *name);
 
-/* The path itself if it exists, or else the nearest folder above it that does. */
+/* Returns the path itself if it exists, or else its nearest ancestor that does. */
 struct path path_nearest_existing(const char *name);
 
 bool path_exists(const char *name);
@@ -42,24 +42,27 @@ bool file_open(const char *name, int *fd, uint64_t *bytes, struct error *error);
 bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t bytes,
                   struct error *error);
 
-/* Just after one of those two has failed on a file of our own: makes the error CODE_CORRUPT if the
- * file is gone or the medium has lost it, and otherwise CODE_SYSTEM. Returns false. */
+/* Call this straight after file_open() or file_read_at() fails on a file that trainmem wrote. It
+ * makes the error CODE_CORRUPT if the file is gone or unreadable on its medium, and otherwise
+ * CODE_SYSTEM. Returns false. */
 bool file_blame(struct error *error);
 
-/* A file that takes the place of `name` only once it is whole and on disk: readers see the old
- * contents or the new. file_draft_publish() always closes it. */
+/* A file that is written under a temporary name, and renamed to `name` once it is complete and on
+ * disk. Readers see either the old contents or the new. */
 struct file_draft {
   struct path name, temporary;
-  bool hasty; /* it need outlive only this process, not the machine, and is not synced */
+  bool hasty; /* the file need only survive a crash of this process, not of the host */
   int fd;
 };
 bool file_draft_open(struct file_draft *draft, const char *name, struct error *error);
+
+/* Closes the file, and renames it if `complete` or else removes it. Returns whether it renamed. */
 bool file_draft_publish(struct file_draft *draft, bool complete, struct error *error);
 
-/* The name that a draft's temporary one was to become, or "" if it is no such name. */
+/* Returns the final name that a leftover temporary file was meant for, or "" for any other file. */
 struct path file_draft_target(const char *temporary);
 
-/* Puts a folder's list of names on disk. */
+/* Flushes a folder's entries to disk, so that a rename in it survives a crash. */
 bool folder_sync(const char *name, struct error *error);
 
 /* Calls `visit` with each name in a folder, in natural order. A missing folder has none. */
@@ -70,12 +73,12 @@ uint64_t file_size(const char *name); /* 0 if it is missing */
 
 bool file_write(int fd, const char *name, const void *data, size_t bytes, struct error *error);
 
-/* Calls `visit` with each line of a file, line ending included, until it returns false. Its error
- * then gets "NAME:LINE: " in front. */
+/* Calls `visit` with each line of a file, line ending included, until `visit` returns false. The
+ * visitor's error then gets "NAME:LINE: " in front. */
 typedef bool line_visitor(void *context, char *line, struct error *error);
 bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error);
 
-/* The same from a byte on, for a log: a missing file has no lines. */
+/* Like file_each_line(), but starts at a byte offset, and takes a missing file for an empty one. */
 bool file_each_line_from(const char *name, uint64_t offset, line_visitor *visit, void *context,
                          struct error *error);
 

@@ -20,7 +20,7 @@ void histogram_add(struct histogram *histogram, uint64_t value);
 
 void histogram_merge(struct histogram *into, const struct histogram *other);
 
-/* The least value that `share` (0 to 1) of all values do not exceed. 0 when empty. */
+/* Returns the least value that `share` (0 to 1) of all values do not exceed, or 0 if empty. */
 uint64_t histogram_percentile(const struct histogram *histogram, double share);
 
 #endif

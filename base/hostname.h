@@ -2,10 +2,16 @@
 #ifndef BASE_HOSTNAME_H
 #define BASE_HOSTNAME_H
 
+#include <unistd.h>
+
 struct hostname {
   char text[72];
 };
 
-struct hostname hostname_get(void);
+static inline struct hostname hostname_get(void) {
+  struct hostname host = {""};
+  gethostname(host.text, sizeof host.text - 1);
+  return host;
+}
 
 #endif

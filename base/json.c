@@ -113,47 +113,55 @@ bool json_publish(const char *name, const json_t *value, bool hasty, struct erro
 
 bool json_write_sealed(const char *name, const json_t *value, int version, bool hasty,
                        struct error *error) {
-  json_t *sealed = json_pack("{si}", "format_version", version);
-  json_object_update(sealed, (json_t *)value);
-  json_put(sealed, "checksum", json_hex(json_hash(sealed)));
-  bool ok = publish(name, sealed, JSON_COMPACT, hasty, error);
-  json_decref(sealed);
+  json_t *stored = json_pack("{si}", "format_version", version);
+  json_object_update(stored, (json_t *)value);
+  json_put(stored, "checksum", json_hex(json_hash(stored)));
+  bool ok = publish(name, stored, JSON_COMPACT, hasty, error);
+  json_decref(stored);
   return ok;
 }
 
-bool json_read_sealed(const char *name, int version, json_t **value, struct error *error) {
+static bool load_own_file(const char *name, json_t **value, struct error *error) {
   json_error_t problem;
   int fd = -1;
   uint64_t bytes = 0;
-  *value = NULL;
   if (!file_open(name, &fd, &bytes, error))
     return file_blame(error);
   char *text = malloc(bytes + 1);
-  bool read = (text || fail_memory(error)) &&
-              (file_read_at(fd, name, 0, text, bytes, error) || file_blame(error));
-  *value = read ? json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem) : NULL;
+  if (!text)
+    error_set(error, CODE_SYSTEM, "out of memory");
+  else if (!file_read_at(fd, name, 0, text, bytes, error))
+    file_blame(error);
+  else if (!(*value = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem)))
+    error_set(error, CODE_CORRUPT, "%s cannot be read: %s", name, problem.text);
   free(text);
   close(fd);
-  if (!read)
-    return false;
-  uint64_t checksum = json_hex_at(*value, "checksum");
-  json_object_del(*value, "checksum");
-  bool ok = (*value || fail_damaged(error, "%s cannot be read: %s", name, problem.text)) &&
-            (json_hash(*value) == checksum ||
-             fail_damaged(error, "%s does not match its checksum", name)) &&
-            (json_count_at(*value, "format_version") <= (uint64_t)version ||
-             fail_input(error,
-                        "%s has format version %" PRIu64
-                        ", and this trainmem reads up to %d; use a later one",
-                        name, json_count_at(*value, "format_version"), version));
-  json_object_del(*value, "format_version");
-  if (!ok) {
-    json_decref(*value);
-    *value = NULL;
-  }
-  return ok;
+  return *value != NULL;
 }
 
+bool json_read_sealed(const char *name, int version, json_t **value, struct error *error) {
+  json_t *object = NULL;
+  *value = NULL;
+  if (!load_own_file(name, &object, error))
+    return false;
+  uint64_t checksum = json_hex_at(object, "checksum");
+  uint64_t found = json_count_at(object, "format_version");
+  json_object_del(object, "checksum");
+  bool intact = json_hash(object) == checksum;
+  if (intact && found <= (uint64_t)version) {
+    json_object_del(object, "format_version");
+    *value = object;
+    return true;
+  }
+  json_decref(object);
+  if (!intact)
+    return fail_damaged(error, "%s does not match its checksum", name);
+  return fail_input(
+      error, "%s has format version %" PRIu64 ", and this trainmem reads up to %d; use a later one",
+      name, found, version);
+}
+
+/* Returns the length of the file up to and including its last newline. */
 static uint64_t whole_lines_bytes(int fd) {
   char tail[4096];
   for (off_t end = lseek(fd, 0, SEEK_END); end > 0; end -= (off_t)sizeof tail) {
@@ -171,10 +179,12 @@ bool json_log_open(struct json_log *log, const char *name, struct error *error) 
   *log = (struct json_log){.name = path_join("", name)};
   log->fd = open(name, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   log->opened = log->fd >= 0;
-  log->bytes = log->opened ? whole_lines_bytes(log->fd) : 0;
-  return (log->opened &&
-          (log->bytes == file_size(name) || ftruncate(log->fd, (off_t)log->bytes) == 0)) ||
-         fail_write(error, name);
+  if (!log->opened)
+    return fail_write(error, name);
+  log->bytes = whole_lines_bytes(log->fd);
+  if (log->bytes != file_size(name) && ftruncate(log->fd, (off_t)log->bytes) != 0)
+    return fail_write(error, name);
+  return true;
 }
 
 void json_log_append(struct json_log *log, json_t *line) {

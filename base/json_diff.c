@@ -61,10 +61,10 @@ json_t *differences_between(const json_t *a, const json_t *b) {
   return list;
 }
 
-static void spell(struct spelling *out, const json_t *value);
+static void append_value(struct spelling *out, const json_t *value);
 
-/* An echoed fault has every key, most of them unset. */
-static void spell_object(struct spelling *out, const json_t *object) {
+/* Leaves out null and false members: a fault in a result has every key, most of them unset. */
+static void append_object(struct spelling *out, const json_t *object) {
   const char *name = NULL;
   json_t *value = NULL;
   const char *separator = "";
@@ -73,15 +73,15 @@ static void spell_object(struct spelling *out, const json_t *object) {
     if (json_is_null(value) || json_is_false(value))
       continue;
     text_append(out->text, sizeof out->text, "%s%s: ", separator, name);
-    spell(out, value);
+    append_value(out, value);
     separator = ", ";
   }
   text_append(out->text, sizeof out->text, "}");
 }
 
-static void spell(struct spelling *out, const json_t *value) {
+static void append_value(struct spelling *out, const json_t *value) {
   if (json_is_object(value))
-    spell_object(out, value);
+    append_object(out, value);
   else if (json_is_array(value))
     text_append(out->text, sizeof out->text, "a list of %zu", json_array_size(value));
   else if (json_is_string(value))
@@ -98,7 +98,7 @@ static void spell(struct spelling *out, const json_t *value) {
 
 struct spelling differences_spell(const json_t *value) {
   struct spelling out = {""};
-  spell(&out, value);
+  append_value(&out, value);
   if (strlen(out.text) == sizeof out.text - 1)
     memcpy(out.text + sizeof out.text - sizeof "...", "...", sizeof "...");
   text_make_printable(out.text);

@@ -1,4 +1,5 @@
-/* How long work lets its caller keep up with something else, such as heartbeats. */
+/* A callback that a long-running function calls regularly, so that its caller can keep sending
+ * heartbeats. */
 #ifndef BASE_KEEPALIVE_H
 #define BASE_KEEPALIVE_H
 
@@ -7,7 +8,7 @@ struct keepalive {
   void *context;
 };
 
-/* Call it every few milliseconds. */
+/* Long-running work should call this every few milliseconds. */
 static inline void keepalive_call(struct keepalive keepalive) {
   if (keepalive.beat)
     keepalive.beat(keepalive.context);

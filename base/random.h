@@ -21,7 +21,10 @@ enum purpose {
   PURPOSE_ADDENDS = 11,
 };
 
+/* Derives the key of an independent sequence. `subject` tells apart sequences of one purpose. */
 uint64_t random_key(uint64_t seed, enum purpose purpose, uint64_t subject);
+
+/* Returns draw number `counter` of the sequence. It also serves to hash two numbers into one. */
 uint64_t random_at(uint64_t key, uint64_t counter);
 
 /* Successive draws under one key. */
@@ -33,10 +36,11 @@ struct random {
 /* Uniform in [0, bound). */
 uint64_t random_below(struct random *random, uint64_t bound);
 
-/* Uniform in (0, 1): never either end, so that its logarithm is finite. */
+/* Uniform in (0, 1). It is never 0 or 1, so its logarithm is finite. */
 double random_fraction(struct random *random);
 
-/* Elements `first` onwards of the sequence under `key`: uniform, mean 0, the given deviation. */
+/* Fills `out` with elements `first` onwards of the sequence under `key`. They are uniform, with
+ * mean 0 and the given standard deviation. */
 void random_floats(uint64_t key, uint64_t first, size_t count, float deviation, float *out);
 
 uint64_t hash_bytes(const void *data, size_t bytes);

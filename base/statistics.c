@@ -1,6 +1,18 @@
 #include "base/statistics.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+static int ascending(const void *left, const void *right) {
+  return COMPARE(*(const double *)left, *(const double *)right);
+}
+
+double median_sort(double *values, size_t count) {
+  qsort(values, count, sizeof *values, ascending);
+  return values[(count - 1) / 2] / 2 + values[count / 2] / 2;
+}
 
 struct interval wilson_interval(uint64_t count, uint64_t total) {
   const double z = 1.959963984540054;
@@ -13,7 +25,8 @@ struct interval wilson_interval(uint64_t count, uint64_t total) {
                            count == total ? 1 : (k + z * z / 2 + half) / (n + z * z)};
 }
 
-/* The chance of `count` or fewer. Terms further than ten deviations down are negligible. */
+/* The Poisson probability of `count` or fewer events. Terms more than ten standard deviations below
+ * `count` are negligible. */
 static double poisson_at_most(double count, double mean) {
   double chance = 0;
   uint64_t terms = (uint64_t)fmin(count, 20 * sqrt(count) + 40);
@@ -25,8 +38,13 @@ static double poisson_at_most(double count, double mean) {
 static double poisson_mean_for(double count, double chance) {
   double low = fmax(0, count - 4 * sqrt(count));
   double high = count + 4 * sqrt(count) + 8;
-  for (int i = 0; i < 50; i++)
-    *(poisson_at_most(count, (low + high) / 2) > chance ? &low : &high) = (low + high) / 2;
+  for (int i = 0; i < 50; i++) {
+    double middle = (low + high) / 2;
+    if (poisson_at_most(count, middle) > chance)
+      low = middle;
+    else
+      high = middle;
+  }
   return low;
 }
 

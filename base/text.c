@@ -41,7 +41,7 @@ size_t text_printable_length(const char *text) {
   const unsigned char *at = (const unsigned char *)text;
   if (at[0] < 0x80)
     return at[0] >= ' ' && at[0] != 0x7f;
-  size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
+  size_t length = 2U + (at[0] >= 0xe0) + (at[0] >= 0xf0);
   uint32_t point = at[0] & (0x7fU >> length);
   for (size_t i = 1; i < length; i++) {
     if ((at[i] & 0xc0) != 0x80)
@@ -98,7 +98,7 @@ static const char *last_part(const char *dotted) {
 
 void suggestion_offer(struct suggestion *suggestion, const char *candidate) {
   size_t distance = edit_distance(suggestion->word, candidate);
-  /* "ecc" for "memory.ecc": the right name in the wrong section. */
+  /* A key with the right name in the wrong section, as "ecc" for "memory.ecc", is close. */
   if (strcasecmp(last_part(suggestion->word), last_part(candidate)) == 0)
     distance = min_u64(distance, 2);
   bool near = distance <= max_u64(2, strlen(candidate) / 4);

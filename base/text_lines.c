@@ -12,7 +12,7 @@
 
 enum { CHUNK_BYTES = 16 * 1024 };
 
-#define UTF8_MARK "\xef\xbb\xbf"
+#define UTF8_BOM "\xef\xbb\xbf"
 
 struct reader {
   const char *name;
@@ -62,14 +62,14 @@ static bool extend_line(struct reader *reader, const char *text, size_t bytes,
 
 static bool visit_line(struct reader *reader, struct error *error) {
   uint64_t number = reader->lines_ended + 1;
-  /* Files that were joined end to end have a mark at the start of each part. */
-  size_t mark = text_starts_with(reader->line, UTF8_MARK) ? strlen(UTF8_MARK) : 0;
+  /* Concatenated files have a byte-order mark at the start of each part. */
+  size_t bom_bytes = text_starts_with(reader->line, UTF8_BOM) ? strlen(UTF8_BOM) : 0;
   reader->length = 0;
-  return reader->visit(reader->context, reader->line + mark, number, error) ||
+  return reader->visit(reader->context, reader->line + bom_bytes, number, error) ||
          fail_within(error, "%s:%" PRIu64 ": ", reader->name, number);
 }
 
-/* `text` has a NUL after its `bytes`, and may have more within them. */
+/* `text` is NUL-terminated after `bytes`, and may also contain NULs. */
 static bool split_lines(struct reader *reader, const char *text, size_t bytes,
                         struct error *error) {
   const char *end = text + bytes;
@@ -92,7 +92,8 @@ static bool split_lines(struct reader *reader, const char *text, size_t bytes,
   return true;
 }
 
-/* Leaves in `chunk`, and counts in `*bytes`, the start of a character that the chunk's end cut. */
+/* If the chunk ends in the middle of a character, those bytes are moved to the start of `chunk` and
+ * counted in `*bytes`. */
 static bool split_utf16_lines(struct reader *reader, iconv_t decoder, char *chunk, size_t *bytes,
                               struct error *error) {
   char decoded[2 * CHUNK_BYTES];

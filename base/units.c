@@ -16,7 +16,7 @@ struct unit {
   uint64_t scale;
 };
 
-/* Each list is in order of preference for spelling, and ends with a NULL name. */
+/* Each list is in order of preference for output, and ends with a NULL name. */
 static const struct unit size_units[] = {
     {"TiB", KIB *GIB},  {"GiB", GIB},    {"MiB", MIB}, {"KiB", KIB}, {"TB", 1000000000000},
     {"GB", 1000000000}, {"MB", 1000000}, {"kB", 1000}, {"B", 1},     {"", 1},
@@ -144,20 +144,21 @@ bool parse_switch(const char *text, bool *out, struct error *error) {
 bool parse_period(const char *text, struct period *out, struct error *error) {
   long double steps = 0;
   bool on = true;
+  bool off = false;
   const char *rest = scan_number(text, &steps);
   *out = (struct period){0};
   if (rest && (strcasecmp(rest, "steps") == 0 || strcasecmp(rest, "step") == 0) && steps >= 1e-6)
     out->steps = (double)steps;
   else if (!scan_scaled(text, time_units, &out->ns))
-    parse_switch(text, &on, error);
-  return out->steps > 0 || out->ns > 0 || (!on && parse_switch(text, &on, error)) ||
+    off = parse_switch(text, &on, error) && !on;
+  return out->steps > 0 || out->ns > 0 || off ||
          fail_input(error, "'%.60s' is not a period; write it like 10 steps, 0.5 steps, 24h or off",
                     text);
 }
 
 static struct shown show_rounded(double value, const char *unit) {
   struct shown shown;
-  int decimals = value < 9.995 ? 2 : value < 99.95 ? 1 : 0;
+  int decimals = (value < 9.995) + (value < 99.95);
   text_format(shown.text, sizeof shown.text, "%.*f %s", decimals, value, unit);
   return shown;
 }
@@ -209,7 +210,7 @@ struct shown spell_number(double number) {
   return shown;
 }
 
-static struct shown spell_scaled(uint64_t value, const struct unit *units) {
+static struct shown show_exact_scaled(uint64_t value, const struct unit *units) {
   struct shown shown;
   while (value % units->scale != 0)
     units++;
@@ -218,11 +219,11 @@ static struct shown spell_scaled(uint64_t value, const struct unit *units) {
 }
 
 struct shown spell_size(uint64_t bytes) {
-  return spell_scaled(bytes, size_units);
+  return show_exact_scaled(bytes, size_units);
 }
 
 struct shown spell_time(uint64_t ns) {
-  return ns ? spell_scaled(ns, time_units) : (struct shown){"0s"};
+  return ns ? show_exact_scaled(ns, time_units) : (struct shown){"0s"};
 }
 
 struct shown spell_rate(struct rate rate) {

@@ -17,10 +17,10 @@ struct rate {
 struct period {
   double steps;
   uint64_t ns;
-  bool automatic; /* to be worked out; then the others are 0 */
+  bool automatic; /* trainmem chooses the period, and the other members are 0 */
 };
 
-/* A size, or a share of something that is known later. Both are 0 when unset. */
+/* A size in bytes, or a share of a total that is known later. Both are 0 when unset. */
 struct amount {
   uint64_t bytes;
   double share;
@@ -34,20 +34,20 @@ bool parse_rate(const char *text, struct rate *out, struct error *error); /* 2/s
 bool parse_amount(const char *text, struct amount *out, struct error *error); /* 4GiB, 70% */
 bool parse_switch(const char *text, bool *out, struct error *error);          /* on, false, yes */
 
-bool parse_period(const char *text, struct period *out,
-                  struct error *error); /* 1h, 10 steps, off */
+bool parse_period(const char *text, struct period *out, struct error *error); /* 1h, 10 steps */
 
-/* Returned by value, so that several can stand in one printf: show_size(n).text. */
+/* A formatted number. It is returned by value, so that one printf can take several, as in
+ * show_size(n).text. */
 struct shown {
   char text[48];
 };
 
-/* Rounded, for people. */
+/* These format a value for people to read. Sizes and times are rounded to three digits. */
 struct shown show_size(uint64_t bytes);
 struct shown show_seconds(double seconds);
 struct shown show_count(uint64_t count);
 
-/* Exact: the matching parser gives the value back. */
+/* These format a value exactly, so that the matching parser gives it back. */
 struct shown spell_number(double number);
 struct shown spell_size(uint64_t bytes);
 struct shown spell_time(uint64_t ns);

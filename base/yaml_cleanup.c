@@ -32,8 +32,8 @@ static char *find_comment(char *line, const char *end, bool json) {
   return at;
 }
 
-/* Nothing reads a comment, so one that was saved in another encoding need not spoil the file. */
-static void tidy_comment(char *comment, const char *end) {
+/* Makes a comment valid YAML. Nothing reads it, so bytes in another encoding are just replaced. */
+static void clean_comment(char *comment, const char *end) {
   if (comment < end)
     *comment = '#';
   for (char *at = comment; at < end;) {
@@ -56,7 +56,7 @@ static void copy_bytes(struct copier *copier, size_t count) {
   copier->from += count;
 }
 
-/* Copies a run of the characters in `set`. No-break spaces among them become plain ones. */
+/* Copies a run of the characters in `set`. No-break spaces among them become ordinary spaces. */
 static void copy_spacing(struct copier *copier, const char *set) {
   copy_bytes(copier, strspn(copier->from, set));
   while (text_starts_with(copier->from, NO_BREAK_SPACE)) {
@@ -66,7 +66,7 @@ static void copy_spacing(struct copier *copier, const char *set) {
   }
 }
 
-/* The length of the `key:` or `"key":` that `text` starts with, or 0. */
+/* Returns the length of the `key:` or `"key":` that `text` starts with, or 0. */
 static size_t key_length(const char *text) {
   bool quoted = text[0] == '"';
   size_t length = quoted;
@@ -100,7 +100,7 @@ static void copy_line(struct copier *copier, bool json) {
   copier->to = line_end;
   copy_bytes(copier, 1); /* the line ending, or a NUL */
   char *comment = find_comment(line, line_end, json);
-  tidy_comment(comment, line_end);
+  clean_comment(comment, line_end);
   /* libyaml refuses a tab in the indentation even of a comment. */
   if (trim_end(line, comment) == line)
     memset(line, ' ', (size_t)(comment - line));
@@ -116,7 +116,7 @@ static size_t without_end_marks(const char *text, size_t bytes) {
   return bytes;
 }
 
-size_t document_tidy(char *text, size_t bytes) {
+size_t yaml_cleanup_text(char *text, size_t bytes) {
   bool utf16 = text_starts_with(text, "\xff\xfe") || text_starts_with(text, "\xfe\xff");
   if (utf16) /* libyaml decodes it */
     return bytes;

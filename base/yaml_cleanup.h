@@ -1,11 +1,12 @@
-/* Removes from a YAML or JSON file what editors and web pages leave in it, where that can mean only
- * one thing. Lines keep their numbers, and values keep their text. */
+/* Cleans what editors and web pages leave in a YAML or JSON file, such as no-break spaces and //
+ * comments, wherever the meaning is unambiguous. Lines keep their numbers, and values their
+ * text. */
 #ifndef BASE_YAML_CLEANUP_H
 #define BASE_YAML_CLEANUP_H
 
 #include <stddef.h>
 
-/* Works in place on `bytes` of text that a NUL follows, and returns the new length. */
-size_t document_tidy(char *text, size_t bytes);
+/* Cleans `bytes` of NUL-terminated text in place, and returns the new length. */
+size_t yaml_cleanup_text(char *text, size_t bytes);
 
 #endif

@@ -62,11 +62,8 @@ static bool new_node(struct reader *reader, enum node_kind kind, const char *tex
 }
 
 static bool append(struct reader *reader, struct node *parent, struct entry entry) {
-  struct entry *grown = array_grow(parent->entries, parent->count, sizeof entry);
-  if (!grown)
+  if (!ARRAY_APPEND(parent->entries, parent->count, entry))
     return fail_memory(reader->error);
-  parent->entries = grown;
-  parent->entries[parent->count++] = entry;
   parent->expanded_bytes += entry.value->expanded_bytes + (entry.key ? strlen(entry.key) : 0);
   if (entry.value->height >= parent->height)
     parent->height = entry.value->height + 1;
@@ -96,7 +93,8 @@ static bool read_list(struct reader *reader, int depth, struct node *list) {
   return false;
 }
 
-/* YAML's "<<": the entries of another map, or of a list of maps, that this one does not set. */
+/* Applies YAML's "<<" key: copies the entries of `from`, a map or a list of maps, that `map` does
+ * not set itself. */
 static bool merge(struct reader *reader, struct node *map, json_t *keys, const struct node *from) {
   if (from->kind != NODE_LIST && from->kind != NODE_MAP)
     return fail_input(reader->error, "'<<' needs a map to merge");
@@ -114,8 +112,8 @@ static bool merge(struct reader *reader, struct node *map, json_t *keys, const s
   return true;
 }
 
-/* YAML takes almost anything for an unquoted key. In a config.json, where unknown keys are ignored,
- * a key with one of these in it would silently lose its value. */
+/* YAML accepts almost anything as an unquoted key. Unknown keys in a config.json are ignored, so a
+ * key with a stray character in it would silently lose its value. */
 static bool check_unquoted_key(struct reader *reader, const char *key) {
   static const struct {
     const char *text, *name;
@@ -199,7 +197,7 @@ static bool read_collection(struct reader *reader, int depth, struct node **out)
   return ok;
 }
 
-/* An alias shares its anchor's node, but is charged as if it had been written out. */
+/* An alias shares its anchor's node, but counts towards the limits as if it were written out. */
 static bool read_alias(struct reader *reader, int depth, struct node **out) {
   const char *name = (const char *)reader->event.data.alias.anchor;
   const json_t *found = json_object_get(reader->anchors, name);
@@ -218,10 +216,11 @@ static bool read_node(struct reader *reader, int depth, struct node **out) {
   const yaml_event_t *event = &reader->event;
   if (event->type == YAML_ALIAS_EVENT)
     return read_alias(reader, depth, out);
-  const yaml_char_t *name = event->type == YAML_SCALAR_EVENT ? event->data.scalar.anchor
-                            : event->type == YAML_SEQUENCE_START_EVENT
-                                ? event->data.sequence_start.anchor
-                                : event->data.mapping_start.anchor;
+  const yaml_char_t *name = event->data.mapping_start.anchor;
+  if (event->type == YAML_SCALAR_EVENT)
+    name = event->data.scalar.anchor;
+  else if (event->type == YAML_SEQUENCE_START_EVENT)
+    name = event->data.sequence_start.anchor;
   char *anchor = name ? strdup((const char *)name) : NULL;
   bool ok = event->type == YAML_SCALAR_EVENT ? read_scalar(reader, out)
                                              : read_collection(reader, depth, out);
@@ -249,12 +248,13 @@ static bool read_stream(struct reader *reader) {
       reader->line = node->line;
       return fail_input(reader->error, "a second document begins here; a file holds one");
     }
-    root = node->kind == NODE_NULL ? root : node;
+    if (node->kind != NODE_NULL)
+      root = node;
   }
   return false;
 }
 
-/* The code of the \uXXXX escape that `text` starts with, or 0. */
+/* Returns the code of the \uXXXX escape that `text` starts with, or 0. */
 static unsigned long escaped_code(const char *text) {
   char digits[5] = "";
   if (!text_starts_with(text, "\\u"))
@@ -272,10 +272,10 @@ static size_t join_surrogates(char *text, size_t bytes) {
   for (size_t at = 0; at < bytes;) {
     unsigned long high = escaped_code(text + at);
     if (high < 0xd800 || high > 0xdfff) {
-      size_t plain = text_starts_with(text + at, "\\\\") ? 2 : 1;
-      memmove(text + length, text + at, plain);
-      length += plain;
-      at += plain;
+      size_t copied = text_starts_with(text + at, "\\\\") ? 2 : 1;
+      memmove(text + length, text + at, copied);
+      length += copied;
+      at += copied;
       continue;
     }
     unsigned long low = escaped_code(text + at + ESCAPE);
@@ -284,8 +284,7 @@ static size_t join_surrogates(char *text, size_t bytes) {
     if (paired)
       text_format(escape, sizeof escape, "\\U%08lX",
                   0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00));
-    for (const char *letter = escape; *letter; letter++)
-      text[length++] = *letter;
+    length = (size_t)((char *)mempcpy(text + length, escape, strlen(escape)) - text);
     at += paired ? 2 * ESCAPE : ESCAPE;
   }
   return length;
@@ -319,7 +318,7 @@ bool document_read(struct document *document, const char *file, struct error *er
   *document = (struct document){0};
   if (!file_read_all(file, DOCUMENT_MAX_BYTES, &text, &bytes, error))
     return false;
-  bytes = document_tidy(text, bytes);
+  bytes = yaml_cleanup_text(text, bytes);
   bool ok = document_parse(document, file, text, bytes, error);
   free(text);
   return ok;

@@ -1,6 +1,6 @@
 /* YAML and JSON as people write them, read into a tree that remembers line numbers.
  *
- * Scalars stay text, for the reader who knows their type to parse. That is also why a config.json
+ * Scalars stay text, and the caller, who knows their type, parses them. So even a config.json
  * with a bare Infinity can be read. Size, depth and alias expansion are bounded, so a hostile file
  * is refused before it costs anything. */
 #ifndef BASE_YAML_DOCUMENT_H
@@ -26,9 +26,9 @@ struct node {
   char *text; /* "" unless a scalar */
   struct entry *entries;
   size_t count;
-  size_t expanded_bytes; /* what it would weigh with its aliases written out */
-  int height;
-  struct node *next_owned;
+  size_t expanded_bytes;   /* its size with its aliases written out */
+  int height;              /* levels of nesting within the node */
+  struct node *next_owned; /* in the list of nodes that document_free() frees */
 };
 
 struct document {
@@ -36,13 +36,14 @@ struct document {
   struct node *owned;
 };
 
-/* Messages begin "NAME:LINE: ", unless `name` is NULL. Free the document either way. */
+/* These parse text or read a file. Error messages begin "NAME:LINE: ", unless `name` is NULL. The
+ * caller must free the document even after a failure. */
 bool document_parse(struct document *document, const char *name, const char *text, size_t bytes,
                     struct error *error);
 bool document_read(struct document *document, const char *file, struct error *error);
 void document_free(struct document *document);
 
-/* The value under `key`, or NULL when there is none or `map` is not a map. */
+/* Returns the value under `key`, or NULL if there is none or `map` is not a map. */
 const struct node *node_get(const struct node *map, const char *key);
 
 #endif

@@ -3,13 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
+
 enum {
   LOOK_BACK = 512, /* reports; it bounds the time that a storm of errors takes */
   PAGE_SHIFT = 12,
   CACHE_LINE_SHIFT = 6,
 };
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 static int by_line(const void *left, const void *right) {
   const struct log_report *a = left;

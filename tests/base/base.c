@@ -75,7 +75,7 @@ static void random_floats_depend_only_on_their_index(void **state) {
   assert_near(sqrt(squares / 100000), 0.02, 0.0002);
 }
 
-static void a_write_off_moves_time_to_recovery(void **state) {
+static void lost_work_is_charged_to_recovery(void **state) {
   struct stopwatch watch;
   stopwatch_start(&watch);
   uint64_t start_ns = watch.since_ns;
@@ -226,7 +226,7 @@ static void an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped(void **stat
 
 RUN_TESTS(TEST(reads_sizes_as_people_type_them), TEST(reads_times_counts_and_rates),
           TEST(percentiles_are_within_one_percent), TEST(random_floats_depend_only_on_their_index),
-          TEST(a_write_off_moves_time_to_recovery), TEST(messages_are_safe_to_print),
+          TEST(lost_work_is_charged_to_recovery), TEST(messages_are_safe_to_print),
           TEST(reads_aliases_merges_and_pythons_json), TEST(reads_a_file_however_it_was_saved),
           TEST(keeps_the_text_of_values), TEST(refuses_what_would_lose_a_value),
           TEST(refuses_documents_past_the_limits),

@@ -1,9 +1,0 @@
-#include "base/hostname.h"
-
-#include <unistd.h>
-
-struct hostname hostname_get(void) {
-  struct hostname host = {""};
-  gethostname(host.text, sizeof host.text - 1);
-  return host;
-}
