@@ -2,9 +2,7 @@
 
 #include <math.h>
 
-#include "base/json_diff.h"
-#include "base/numbers.h"
-#include "base/text.h"
+#include "run/job/identity.h"
 
 json_t *campaign_identity(const struct job *job) {
   json_t *hashes = json_array();
@@ -13,20 +11,7 @@ json_t *campaign_identity(const struct job *job) {
   return json_pack("{so}", "table_hashes", hashes);
 }
 
-/* Files may have moved, and the fault-free digest shows whether their contents are the same. The
- * other keys here change nothing in a trial. */
-static void drop_local_keys(json_t *scenario) {
-  static const char *const keys[] = {"model",       "weights", "data.path", "data.dtype",
-                                     "memory.edac", "isa",     "checkpoint"};
-  for (size_t i = 0; i < COUNT_OF(keys); i++)
-    json_put(scenario, keys[i], json_null());
-  json_t *places = json_at(scenario, "memory.place");
-  for (enum region_id region = 0; region < REGION_COUNT; region++)
-    if (text_starts_with(json_text_at(places, region_names[region]), "file:"))
-      json_put(places, region_names[region], json_text("file"));
-}
-
-/* A table is known by its rates, and not by its path. */
+/* Replaces the path of each FIT table in the fault list by the rates that it holds. */
 static void put_tables(json_t *fields, const json_t *result, bool with_hashes) {
   json_t *faults = json_at(fields, "faults");
   const json_t *sources = json_at(result, "faults.sources");
@@ -41,23 +26,24 @@ static void put_tables(json_t *fields, const json_t *result, bool with_hashes) {
   }
 }
 
-/* What decides the trials, under the names that a user knows. It takes `scenario`. */
-static json_t *deciding_fields(json_t *scenario, const json_t *result, bool with_hashes) {
-  static const char *const keys[] = {"model.type", "model.layers", "model.hidden",
-                                     "model.parameters", "data.tokens"};
-  json_t *fields = scenario;
-  drop_local_keys(fields);
-  put_tables(fields, result, with_hashes);
-  for (size_t i = 0; i < COUNT_OF(keys); i++)
-    json_object_set(fields, keys[i], json_at(result, keys[i]));
-  json_object_set(fields, "--ranks", json_at(result, "machine.ranks"));
-  json_object_set(fields, "--tolerance", json_at(result, "tolerance"));
-  return fields;
+/* Turns a scenario echo into the fields that decide the trials, under the names that users know.
+ * The fault-free digest shows later whether the model and the tokens have the same contents. */
+static json_t *to_identity(json_t *scenario, const json_t *result, bool with_hashes) {
+  static const char *const keys[] = {"model.type",       "model.layers", "model.hidden",
+                                     "model.parameters", "data.tokens",  NULL};
+  identity_drop_local_keys(scenario);
+  json_put(scenario, "data.dtype", json_null());
+  json_put(scenario, "checkpoint", json_null());
+  put_tables(scenario, result, with_hashes);
+  identity_copy_keys(scenario, result, keys);
+  json_object_set(scenario, "--ranks", json_at(result, "machine.ranks"));
+  json_object_set(scenario, "--tolerance", json_at(result, "tolerance"));
+  return scenario;
 }
 
 bool campaign_identity_check(const json_t *stored, const struct job *job,
                              const struct arguments *arguments, struct error *error) {
-  json_t *stored_scenario = scenario_bring_up_to_date(json_at(stored, "scenario"), error);
+  json_t *stored_scenario = scenario_upgrade_echo(json_at(stored, "scenario"), error);
   if (!stored_scenario)
     return fail_within(error, "--out: the scenario of the campaign in %s: ", arguments->out);
   json_t *wanted = job_describe(job);
@@ -65,15 +51,12 @@ bool campaign_identity_check(const json_t *stored, const struct job *job,
   json_put(wanted, "tolerance", json_figure(job->backend->has_loss ? arguments->tolerance : NAN));
 
   bool with_hashes = json_at(stored, "identity.table_hashes"); /* version 0.1 stored none */
-  json_t *before = deciding_fields(stored_scenario, stored, with_hashes);
-  json_t *now = deciding_fields(scenario_echo(job->scenario), wanted, with_hashes);
-  char differences[760];
-  bool differ = differences_describe(differences, sizeof differences, before, now);
-  json_decref(before);
-  json_decref(now);
+  struct identity_diff diff =
+      identity_compare(to_identity(stored_scenario, stored, with_hashes),
+                       to_identity(scenario_echo(job->scenario), wanted, with_hashes), "would be");
   json_decref(wanted);
-  return !differ ||
+  return !diff.text[0] ||
          fail_input(error,
                     "--out: %s holds a campaign with another scenario: %s. Name another folder",
-                    arguments->out, differences);
+                    arguments->out, diff.text);
 }

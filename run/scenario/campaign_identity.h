@@ -1,15 +1,15 @@
-/* Whether a command describes the campaign that a folder already holds. The two are compared field
- * by field, so that a campaign can be carried on by a later version, which has more keys. */
+/* Checks that a command describes the campaign that its output folder already holds. Fields are
+ * compared one by one, so that a later version with more keys can continue the campaign. */
 #ifndef RUN_SCENARIO_CAMPAIGN_IDENTITY_H
 #define RUN_SCENARIO_CAMPAIGN_IDENTITY_H
 
 #include "run/job/job.h"
 #include "run/scenario/arguments.h"
 
-/* What a campaign's result must store for the comparison, beside the description of its job. */
+/* The `identity` object of a campaign's result: what the check needs beyond job_describe(). */
 json_t *campaign_identity(const struct job *job);
 
-/* Refuses a job that would give other trials than those of `stored`, and says how they differ. */
+/* Refuses a job whose trials would differ from those of the `stored` result, and says how. */
 bool campaign_identity_check(const json_t *stored, const struct job *job,
                              const struct arguments *arguments, struct error *error);
 

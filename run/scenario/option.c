@@ -1,17 +1,36 @@
 #include "run/scenario/option.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/builtin_files.h"
-#include "base/clock.h"
+#include "base/invariant.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "run/scenario/option_hardware.h"
+#include "run/scenario/option_link_tier.h"
 #include "run/scenario/option_path.h"
 
 enum { NAME_BYTES = 128, MAX_SECTIONS = 128 };
+
+/* `accepts` is NULL where it depends on the row, and `bytes` is 0 where a row needs a default. */
+static const struct {
+  const char *accepts;
+  size_t bytes;
+} types[] = {[OPTION_COUNT] = {NULL, sizeof(int64_t)},
+             [OPTION_NUMBER] = {NULL, sizeof(double)},
+             [OPTION_TIME] = {NULL, sizeof(uint64_t)},
+             [OPTION_CHOICE] = {NULL, sizeof(int)},
+             [OPTION_LIMIT] = {"a count, or off", 0},
+             [OPTION_PERIOD] = {"a time, N steps, or off", 0},
+             [OPTION_PERIOD_OR_AUTO] = {"a time, N steps, auto, or off", sizeof(struct period)},
+             [OPTION_RATE] = {"N/step, or N/s, m, h or d", sizeof(struct rate)},
+             [OPTION_AMOUNT] = {"a size or a percentage", sizeof(struct amount)},
+             [OPTION_SWITCH] = {"on, off", 0},
+             [OPTION_NAME] = {"a name", NAME_BYTES},
+             [OPTION_PATH] = {"a path", sizeof(struct path)},
+             [OPTION_PRESET] = {"a name or a path", sizeof(struct path)},
+             [OPTION_SIZE_OR_ALL] = {"a size, or all", 0},
+             [OPTION_ON_OFF] = {"on, off", 0}};
 
 static bool has_auto(const struct option *option) {
   return option->fallback && strcmp(option->fallback, "auto") == 0;
@@ -24,24 +43,14 @@ static struct shown spell_bound(const struct option *option, double bound) {
 }
 
 void option_describe(const struct option *option, char *out, size_t size) {
-  static const char *const kinds[] = {[OPTION_LIMIT] = "a count, or off",
-                                      [OPTION_PERIOD] = "a time, N steps, or off",
-                                      [OPTION_PERIOD_OR_AUTO] = "a time, N steps, auto, or off",
-                                      [OPTION_RATE] = "N/step, or N/s, m, h or d",
-                                      [OPTION_AMOUNT] = "a size or a percentage",
-                                      [OPTION_SWITCH] = "on, off",
-                                      [OPTION_ON_OFF] = "on, off",
-                                      [OPTION_NAME] = "a name",
-                                      [OPTION_PATH] = "a path",
-                                      [OPTION_SIZE_OR_ALL] = "a size, or all",
-                                      [OPTION_PRESET] = "a name or a path"};
+
   if (option->type == OPTION_CHOICE) {
     text_format(out, size, "%s", has_auto(option) ? "auto, " : "");
     text_append_list(out, size, option->choices);
   } else if (option_has_parts(option)) {
-    models_describe(option->type, out, size);
-  } else if (option->type > OPTION_TIME) {
-    text_format(out, size, "%s", kinds[option->type]);
+    option_link_tier_describe(option->type == OPTION_LINK, out, size);
+  } else if (types[option->type].accepts) {
+    text_format(out, size, "%s", types[option->type].accepts);
   } else if (option->most >= (double)INT64_MAX) {
     text_format(out, size, "%s or more", spell_bound(option, option->least).text);
   } else {
@@ -71,9 +80,11 @@ static bool set_limit(const struct option *option, uint64_t *field, const char *
                       struct error *error) {
   bool on = true;
   *field = 0;
-  return (parse_switch(text, &on, error) && !on) ||
-         (parse_count(text, field, error) && *field >= 1 && (double)*field <= option->most) ||
-         fail_input(error, "'%.60s' is not off, or a count from 1 to %.0f", text, option->most);
+  if (parse_switch(text, &on, error) && !on)
+    return true;
+  if (parse_count(text, field, error) && *field >= 1 && (double)*field <= option->most)
+    return true;
+  return fail_input(error, "'%.60s' is not off, or a count from 1 to %.0f", text, option->most);
 }
 
 /* A file or model folder wins over a preset of the same name. */
@@ -104,8 +115,8 @@ bool option_has_parts(const struct option *option) {
 bool option_set_part(const struct option *option, void *target, const char *part,
                      const struct node *value, struct error *error) {
   void *field = (char *)target + option->offset;
-  return option->type == OPTION_LINK ? models_set_link_part(field, part, value, error)
-                                     : models_set_tier_part(field, part, value, error);
+  return option->type == OPTION_LINK ? option_link_set_part(field, part, value, error)
+                                     : option_tier_set_part(field, part, value, error);
 }
 
 static bool set_text(const struct option *option, void *field, const char *text, const char *folder,
@@ -125,7 +136,7 @@ static bool set_text(const struct option *option, void *field, const char *text,
     return strcasecmp(text, "all") == 0 || (parse_size(text, whole, error) && *whole > 0) ||
            fail_input(error, "'%.60s' is not all, or a size above 0 such as 64MiB", text);
   case OPTION_LINK:
-    return models_set_link(field, text, error);
+    return option_link_set(field, text, error);
   case OPTION_TIER:
     return set_tier(field, text, folder, error);
   case OPTION_LIMIT:
@@ -152,33 +163,22 @@ static bool set_text(const struct option *option, void *field, const char *text,
   }
 }
 
-static void reset(const struct option *option, void *field) {
+void option_reset(const struct option *option, void *target) {
+  void *field = (char *)target + option->offset;
+  bool unset_is_minus_one = option->type == OPTION_COUNT || option->type == OPTION_CHOICE;
   struct error ignored;
-  if (option->type == OPTION_PRESET && option->fallback) /* the preset, whatever is on disk */
+  INVARIANT(option->fallback || types[option->type].bytes > 0);
+  if (!option->fallback)
+    memset(field, unset_is_minus_one ? 0xff : 0, types[option->type].bytes);
+  else if (option->type == OPTION_PRESET) /* no file on disk may shadow a default preset */
     *(struct path *)field = path_join("", option->fallback);
-  else if (option->fallback)
-    set_text(option, field, option->fallback, "", &ignored);
-  else if (option->type == OPTION_COUNT)
-    *(int64_t *)field = -1;
-  else if (option->type == OPTION_CHOICE)
-    *(int *)field = -1;
-  else if (option->type == OPTION_NUMBER)
-    *(double *)field = 0;
-  else if (option->type == OPTION_TIME)
-    *(uint64_t *)field = 0;
-  else if (option->type == OPTION_PERIOD_OR_AUTO)
-    *(struct period *)field = (struct period){0};
-  else if (option->type == OPTION_RATE)
-    *(struct rate *)field = (struct rate){0};
-  else if (option->type == OPTION_AMOUNT)
-    *(struct amount *)field = (struct amount){0};
   else
-    *(char *)field = '\0';
+    set_text(option, field, option->fallback, "", &ignored);
 }
 
 void options_reset(const struct option_table *table, void *target) {
   for (size_t i = 0; i < table->count; i++)
-    reset(&table->options[i], (char *)target + table->options[i].offset);
+    option_reset(&table->options[i], target);
 }
 
 bool option_set(const struct option *option, void *target, const struct node *value,
@@ -187,32 +187,34 @@ bool option_set(const struct option *option, void *target, const struct node *va
   char accepted[256];
   if (value->kind == NODE_SCALAR)
     return set_text(option, field, value->text, folder, error);
-  reset(option, field);
+  option_reset(option, target);
   option_describe(option, accepted, sizeof accepted);
   return value->kind == NODE_NULL || fail_input(error, "takes one value (%s), not a %s", accepted,
                                                 value->kind == NODE_LIST ? "list" : "map");
 }
 
-bool option_lies_under(const char *key, const char *section) {
+bool option_is_under(const char *key, const char *section) {
   return text_starts_with(key, section) && key[strlen(section)] == '.';
 }
 
 bool options_have_section(const struct option_table *table, const char *key) {
   for (size_t i = 0; i < table->count; i++)
-    if (option_lies_under(table->options[i].key, key))
+    if (option_is_under(table->options[i].key, key))
       return true;
   return false;
 }
 
-const struct option *options_find_whole(const struct option_table *table, const char *key) {
-  for (const struct option *option = table->options; option < table->options + table->count;
-       option++)
-    if (option_has_parts(option) && option_lies_under(key, option->key))
+const struct option *options_find(const struct option_table *table, const char *key) {
+  for (size_t i = 0; i < table->count; i++) {
+    const struct option *option = &table->options[i];
+    if (strcmp(option->key, key) == 0 ||
+        (option_has_parts(option) && option_is_under(key, option->key)))
       return option;
+  }
   return NULL;
 }
 
-static void suggest_key(const struct option_table *table, const char *key, struct error *error) {
+void options_refuse_key(const struct option_table *table, const char *key, struct error *error) {
   struct suggestion suggestion = {.word = key};
   char sections[MAX_SECTIONS][32]; /* the suggestion points into these */
   for (size_t i = 0; i < table->count; i++) {
@@ -223,21 +225,12 @@ static void suggest_key(const struct option_table *table, const char *key, struc
       suggestion_offer(&suggestion, sections[i]);
     }
   }
-  suggestion_offer(&suggestion, "faults");
+  if (table->extra_key)
+    suggestion_offer(&suggestion, table->extra_key);
   if (suggestion.best)
     error_set(error, CODE_BAD_INPUT, "unknown key; did you mean %s?", suggestion.best);
   else
-    error_set(error, CODE_BAD_INPUT, "unknown key; `trainmem help scenario` lists them all");
-}
-
-const struct option *options_find(const struct option_table *table, const char *key,
-                                  struct error *error) {
-  for (size_t i = 0; i < table->count; i++)
-    if (strcmp(table->options[i].key, key) == 0)
-      return &table->options[i];
-
-  suggest_key(table, key, error);
-  return NULL;
+    error_set(error, CODE_BAD_INPUT, "unknown key; `%s` lists them all", table->help_command);
 }
 
 static json_t *echo_amount(const struct amount *amount) {
@@ -249,10 +242,14 @@ static json_t *echo_amount(const struct amount *amount) {
 static json_t *echo_period(const struct period *period) {
   if (period->steps > 0)
     return json_sprintf("%s steps", spell_number(period->steps).text);
-  return json_text(period->ns ? spell_time(period->ns).text : period->automatic ? "auto" : "off");
+  if (period->ns > 0)
+    return json_text(spell_time(period->ns).text);
+  return json_text(period->automatic ? "auto" : "off");
 }
 
 static json_t *echo(const struct option *option, const void *field) {
+  const uint64_t *whole = field;
+  const struct rate *rate = field;
   switch (option->type) {
   case OPTION_COUNT:
     return *(const int64_t *)field < 0 ? json_null() : json_integer(*(const int64_t *)field);
@@ -260,27 +257,25 @@ static json_t *echo(const struct option *option, const void *field) {
     return option->fallback || *(const double *)field > 0 ? json_figure(*(const double *)field)
                                                           : json_null();
   case OPTION_SIZE:
-    return json_text(spell_size(*(const uint64_t *)field).text);
+    return json_text(spell_size(*whole).text);
   case OPTION_TIME:
-    return json_text(*(const uint64_t *)field ? spell_time(*(const uint64_t *)field).text : NULL);
+    return json_text(*whole ? spell_time(*whole).text : NULL);
   case OPTION_SIZE_OR_ALL:
-    return json_text(*(const uint64_t *)field ? spell_size(*(const uint64_t *)field).text : "all");
+    return json_text(*whole ? spell_size(*whole).text : "all");
   case OPTION_LINK:
-    return models_echo_link(field);
+    return option_link_echo(field);
   case OPTION_TIER:
-    return models_echo_tier(field);
+    return option_tier_echo(field);
   case OPTION_PATH:
   case OPTION_PRESET:
     return option_path_echo("", field);
   case OPTION_LIMIT:
-    return *(const uint64_t *)field ? json_count(*(const uint64_t *)field) : json_text("off");
+    return *whole ? json_count(*whole) : json_text("off");
   case OPTION_PERIOD_OR_AUTO:
   case OPTION_PERIOD:
     return echo_period(field);
   case OPTION_RATE:
-    return ((const struct rate *)field)->given
-               ? json_text(spell_rate(*(const struct rate *)field).text)
-               : json_null();
+    return rate->given ? json_text(spell_rate(*rate).text) : json_null();
   case OPTION_AMOUNT:
     return echo_amount(field);
   case OPTION_SWITCH:

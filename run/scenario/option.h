@@ -1,4 +1,5 @@
-/* One row describes an option, and drives its parsing, its help and its echo in results. */
+/* Option tables. One row describes a key, and drives its parsing, its help, and its echo: the
+ * value written back as JSON in results. The values live in a struct of the table's owner. */
 #ifndef RUN_SCENARIO_OPTION_H
 #define RUN_SCENARIO_OPTION_H
 
@@ -9,7 +10,7 @@
 #include "comm/link_model.h"
 #include "memory/tier/tier.h"
 
-/* With the type of the field, and its value when unset. */
+/* Each comment gives the C type of the field, and its value when the option is unset. */
 enum option_type {
   OPTION_COUNT,          /* int64_t, -1 */
   OPTION_NUMBER,         /* double, 0 */
@@ -17,7 +18,7 @@ enum option_type {
   OPTION_TIME,           /* uint64_t nanoseconds, 0 */
   OPTION_LIMIT,          /* uint64_t; "off" is 0 */
   OPTION_PERIOD,         /* struct period */
-  OPTION_PERIOD_OR_AUTO, /* likewise */
+  OPTION_PERIOD_OR_AUTO, /* struct period, zeroed */
   OPTION_RATE,           /* struct rate, zeroed */
   OPTION_AMOUNT,         /* struct amount, zeroed */
   OPTION_SWITCH,         /* bool */
@@ -28,14 +29,14 @@ enum option_type {
   OPTION_SIZE_OR_ALL,    /* uint64_t bytes; "all" is 0 */
   OPTION_LINK,           /* struct link: a preset, or a map of latency and bandwidth */
   OPTION_TIER,           /* struct tier: a name, or a map that describes a model */
-  OPTION_ON_OFF,         /* a switch that is echoed as a word */
+  OPTION_ON_OFF,         /* bool, echoed as "on" or "off" */
 };
 
 struct option {
   const char *key;
   enum option_type type;
-  size_t offset;
-  const char *fallback; /* as a user would write it; NULL for unset */
+  size_t offset;        /* of the field in the owner's struct */
+  const char *fallback; /* the default, as a user would write it; NULL for unset */
   const char *help;
   double least, most;
   const char *const *choices;
@@ -44,37 +45,41 @@ struct option {
 struct option_table {
   const struct option *options;
   size_t count;
+  const char *help_command; /* the command that lists the keys, for errors */
+  const char *extra_key;    /* a valid key that is not a row, for suggestions; or NULL */
 };
 
+/* Sets every option of the table to its default. */
 void options_reset(const struct option_table *table, void *target);
 
-/* NULL if there is no such key, with an error that suggests one. */
-const struct option *options_find(const struct option_table *table, const char *key,
-                                  struct error *error);
-
-/* Whether `key`, such as "batch.seq_len", is in `section`, such as "batch". */
-bool option_lies_under(const char *key, const char *section);
+/* The option that `key` names, or that it is a part of (link.latency). NULL if there is none. */
+const struct option *options_find(const struct option_table *table, const char *key);
 
 /* Whether `key` is a section, such as "batch", that has options under it. */
 bool options_have_section(const struct option_table *table, const char *key);
+
+/* Sets an "unknown key" error that suggests the nearest valid key. */
+void options_refuse_key(const struct option_table *table, const char *key, struct error *error);
+
+/* Every option as JSON, nested by its dotted key. Reading that back gives the same values. */
+json_t *options_echo(const struct option_table *table, const void *target);
+
+/* Whether `key`, such as "batch.seq_len", is in `section`, such as "batch". */
+bool option_is_under(const char *key, const char *section);
+
+void option_reset(const struct option *option, void *target);
 
 /* A null value restores the default. Paths are relative to `folder`. */
 bool option_set(const struct option *option, void *target, const struct node *value,
                 const char *folder, struct error *error);
 
-/* A link or tier may be given as a map, or a part at a time: link.latency. This finds the option
- * that `key` is a part of, or gives NULL. */
-const struct option *options_find_whole(const struct option_table *table, const char *key);
+/* Links and tiers have parts, which are given in a map or one at a time, as in link.latency=5us.
+ * Setting one part keeps the others. */
 bool option_has_parts(const struct option *option);
-
-/* Sets one part, and leaves the others. */
 bool option_set_part(const struct option *option, void *target, const char *part,
                      const struct node *value, struct error *error);
 
-/* Every option, nested by its dotted key. Reading it back gives the same values. */
-json_t *options_echo(const struct option_table *table, const void *target);
-
-/* What it accepts, in a few words. */
+/* Writes the values that the option accepts, in a few words, for help and errors. */
 void option_describe(const struct option *option, char *out, size_t size);
 
 #endif

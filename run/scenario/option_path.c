@@ -39,6 +39,7 @@ bool option_path_set(struct path *field, const char *text, const char *folder,
          fail_input(error, "the path is empty or too long");
 }
 
+/* Whether the path is unchanged after being written as JSON and read by our YAML parser. */
 static bool survives_saving(const char *path) {
   json_t *value = json_string(path); /* NULL unless it is UTF-8 */
   char *saved = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
@@ -59,8 +60,8 @@ json_t *option_path_echo(const char *prefix, const char *path) {
     return json_sprintf("%s%s", prefix, path);
   char escaped[3 * PATH_MAX] = "";
   for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
-    bool plain = *at < 0x80 && (isalnum(*at) || strchr("/-._~", *at));
-    text_append(escaped, sizeof escaped, plain ? "%c" : "%%%02X", *at);
+    bool unreserved = *at < 0x80 && (isalnum(*at) || strchr("/-._~", *at));
+    text_append(escaped, sizeof escaped, unreserved ? "%c" : "%%%02X", *at);
   }
   return json_sprintf("%s" URI_START "%s", prefix, escaped);
 }

@@ -5,10 +5,12 @@
 
 #include "base/json.h"
 
-/* Makes `text`, which is relative to `folder`, an absolute path. */
+/* Stores `text` as an absolute path. It may be relative to `folder`, or begin with ~/ or file://.
+ */
 bool option_path_set(struct path *field, const char *text, const char *folder, struct error *error);
 
-/* `prefix` and then a spelling of `path` that option_path_set() reads back whole. Null for "". */
+/* Returns `prefix` followed by `path`, spelt so that option_path_set() reads it back exactly. An
+ * empty path gives JSON null. */
 json_t *option_path_echo(const char *prefix, const char *path);
 
 #endif

@@ -3,12 +3,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/json_diff.h"
-#include "base/numbers.h"
 #include "base/text.h"
 #include "fault/checkpoint/checkpoint_store.h"
 #include "report/export/result.h"
 #include "report/export/run_folder.h"
+#include "run/job/identity.h"
 #include "run/scenario/run_identity.h"
 
 bool resume_uses_saved_scenario(const struct arguments *arguments) {
@@ -46,29 +45,23 @@ bool resume_check_folder(const struct arguments *arguments, const struct run_his
   return history->identity || folder_check_free(arguments->out, error);
 }
 
-static void list_keys(char *out, size_t size, const json_t *saved, const json_t *asked,
-                      const struct scenario *scenario) {
-  /* A length that was typed is no surprise, unlike one that fell back to the default. */
-  bool gives_length = scenario_gives(scenario, "steps") || scenario_gives(scenario, "duration");
-  for (size_t i = 0; i < scenario_options.count; i++) {
-    const struct option *option = &scenario_options.options[i];
-    bool is_length = strcmp(option->key, "steps") == 0 || strcmp(option->key, "duration") == 0;
-    bool is_path = option->type == OPTION_PATH || option->type == OPTION_PRESET;
-    if (!(is_length && gives_length) && !is_path)
-      differences_append(out, size, option->key, json_at(saved, option->key),
-                         json_at(asked, option->key), "is now");
+/* A copy of a scenario echo without the keys whose changes deserve no warning. A length that the
+ * user typed is no surprise, unlike one that fell back to the default. */
+static json_t *notable_keys(const json_t *echo, const struct scenario *scenario) {
+  json_t *keys = json_deep_copy(echo);
+  identity_drop_paths(keys);
+  if (scenario_gives(scenario, "steps") || scenario_gives(scenario, "duration")) {
+    json_object_del(keys, "steps");
+    json_object_del(keys, "duration");
   }
-  if (!differences_none(json_at(saved, "faults"), json_at(asked, "faults")))
-    text_append(out, size, "%sthe fault list is another, of %zu entries where it had %zu",
-                out[0] ? "; " : "", json_array_size(json_at(asked, "faults")),
-                json_array_size(json_at(saved, "faults")));
+  return keys;
 }
 
 static bool is_replicated(const json_t *scenario) {
   return strcmp(json_text_at(scenario, "sharding.placement"), "replicated") == 0;
 }
 
-/* These are the only changes under `bsp` that alter the arithmetic, and that a run may make. */
+/* Of the changes that a resumed `bsp` run may make, only these two alter the arithmetic. */
 static const char *why_digest_changes(const json_t *saved, const json_t *asked,
                                       const struct job *job, const struct run_history *history) {
   uint64_t replicas = (uint64_t)job->partition.shards.mesh.replicas;
@@ -84,14 +77,18 @@ void resume_find_changes(struct resume_changes *changes, const char *folder, con
                          const struct job *job, const struct run_history *history) {
   json_t *saved = scenario_read_saved(path_join(folder, SCENARIO_FILE).text);
   *changes = (struct resume_changes){"", ""};
-  if (saved)
-    list_keys(changes->keys, sizeof changes->keys, saved, asked, job->scenario);
+  if (saved) {
+    struct identity_diff diff = identity_compare(notable_keys(saved, job->scenario),
+                                                 notable_keys(asked, job->scenario), "is now");
+    text_format(changes->keys, sizeof changes->keys, "%s", diff.text);
+  }
   text_format(changes->digest, sizeof changes->digest, "%s",
               why_digest_changes(saved, asked, job, history));
   json_decref(saved);
 }
 
-/* The books are closed just before the result is, so a kill may have come between the two. */
+/* The history is marked complete just before result.json is written, and a kill may have come
+ * between the two. */
 static bool was_completed(const char *folder, const struct run_history *history) {
   struct error ignored;
   json_t *result = NULL;
@@ -101,37 +98,43 @@ static bool was_completed(const char *folder, const struct run_history *history)
   return completed;
 }
 
+static bool is_out_of_time(const struct scenario *scenario, const struct run_history *history) {
+  return scenario->duration_ns && history->state.wall_ns >= scenario->duration_ns;
+}
+
 bool resume_is_done(const char *folder, const struct scenario *scenario,
                     const struct run_history *history) {
-  return history->identity &&
-         (history->state.steps >= scenario->steps ||
-          (scenario->duration_ns && history->state.wall_ns >= scenario->duration_ns)) &&
-         was_completed(folder, history);
+  bool at_end = history->state.steps >= scenario->steps || is_out_of_time(scenario, history);
+  return history->identity && at_end && was_completed(folder, history);
 }
 
 bool resume_check(const char *folder, struct job *job, const struct run_history *history,
                   struct error *error) {
-  uint64_t newest =
-      checkpoint_store_newest_before(path_join(folder, CHECKPOINTS_FOLDER).text, NO_CHECKPOINT);
+  const struct scenario *scenario = job->scenario;
   if (!history->identity)
     return true;
   if (!run_identity_check(folder, job, history, error))
     return false;
+  uint64_t newest =
+      checkpoint_store_newest_before(path_join(folder, CHECKPOINTS_FOLDER).text, NO_CHECKPOINT);
   bool completed = was_completed(folder, history);
-  uint64_t reached = completed ? history->state.steps : newest != NO_CHECKPOINT ? newest : 0;
-  if (reached > job->scenario->steps)
-    return fail_key(job->scenario, "steps", error,
+  uint64_t reached = completed ? history->state.steps : newest;
+  if (reached != NO_CHECKPOINT && reached > scenario->steps)
+    return fail_key(scenario, "steps", error,
                     "the run in %s is at step %" PRIu64 " already; ask for at least that many",
                     folder, reached);
-  if (newest == NO_CHECKPOINT && !completed && job->scenario->on_loss == ON_LOSS_STOP &&
-      job->scenario->duration_ns && history->state.wall_ns >= job->scenario->duration_ns)
+  if (newest != NO_CHECKPOINT)
+    return true;
+  if (!completed && scenario->on_loss == ON_LOSS_STOP && is_out_of_time(scenario, history))
     return fail_key(
-        job->scenario, "duration", error,
+        scenario, "duration", error,
         "the run in %s has used it up, and has no checkpoint; ask for more, or name another folder",
         folder);
-  return newest != NO_CHECKPOINT || !completed || resume_is_done(folder, job->scenario, history) ||
-         fail_input(error,
-                    "--resume: the run in %s was completed with no checkpoint to go on from; name "
-                    "another folder, and set checkpoint.every",
-                    folder);
+  if (completed && !resume_is_done(folder, scenario, history))
+    return fail_input(
+        error,
+        "--resume: the run in %s was completed with no checkpoint to go on from; name "
+        "another folder, and set checkpoint.every",
+        folder);
+  return true;
 }

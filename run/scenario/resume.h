@@ -1,5 +1,5 @@
-/* Whether a command may go on with the run in a folder, and what it changes. Nothing here writes,
- * or speaks to other ranks. */
+/* Checks whether a command may resume the run in its output folder, and finds what it changes.
+ * Nothing here writes a file or communicates with other ranks. */
 #ifndef RUN_SCENARIO_RESUME_H
 #define RUN_SCENARIO_RESUME_H
 
@@ -16,11 +16,11 @@ bool resume_uses_saved_scenario(const struct arguments *arguments);
 bool resume_load_scenario(struct scenario *scenario, const struct arguments *arguments,
                           struct error *error);
 
-/* With --resume, reads the books of the run in --out. */
+/* With --resume, reads the history of the run in --out. Its `identity` stays NULL without a run. */
 bool resume_read(const struct arguments *arguments, struct run_history *history,
                  struct error *error);
 
-/* Refuses an output folder that has no run to resume, and yet is not free. */
+/* Refuses an output folder that is already used, unless it holds a run to resume. */
 bool resume_check_folder(const struct arguments *arguments, const struct run_history *history,
                          struct error *error);
 
@@ -33,10 +33,11 @@ bool resume_is_done(const char *folder, const struct scenario *scenario,
                     const struct run_history *history);
 
 struct resume_changes {
-  char keys[1024];  /* those that differ from the saved scenario; or "" */
-  char digest[160]; /* why the digest will not be that of an unbroken run; or "" */
+  char keys[1024];  /* the keys that differ from the saved scenario, in words; or "" */
+  char digest[160]; /* why the digest will differ from an uninterrupted run's; or "" */
 };
 
+/* `asked` is the echo of the scenario from before job_prepare() resolved its `auto` values. */
 void resume_find_changes(struct resume_changes *changes, const char *folder, const json_t *asked,
                          const struct job *job, const struct run_history *history);
 

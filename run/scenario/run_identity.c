@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/json_diff.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "report/export/run_folder.h"
+#include "run/job/identity.h"
 
 enum { IDENTITY_VERSION = 2, SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
 
@@ -30,7 +30,9 @@ static const char *const fixed_keys[] = {"precision",
                                          "optimizer.weight_decay",
                                          NULL};
 
-/* Fields of `binding` that are not keys of a scenario or a result, and what messages call them. */
+/* The identity's `binding` object holds the fields that decide the training. These four are not
+ * scenario or result keys, so messages call them by a label. Version 1 stored them under these
+ * labels, so the labels cannot change. */
 static const struct derived {
   const char *field, *label;
 } derived_fields[] = {{"batch.global", "the global batch (replicas x microbatches x micro_size)"},
@@ -38,21 +40,16 @@ static const struct derived {
                       {"model.hash", "a hash of the model's tensors and constants"},
                       {"data.hash", "a hash of the tokens"}};
 
-/* Version 1 had no number, and stored four fields under these sentences. */
-static void migrate_from_version_1(json_t *binding) {
-  static const char *const renamed[][2] = {
-      {"the global batch (replicas x microbatches x micro_size)", "batch.global"},
-      {"starting from `weights`", "weights.given"},
-      {"a hash of the model's tensors and constants", "model.hash"},
-      {"a hash of the tokens", "data.hash"}};
-  for (size_t i = 0; i < COUNT_OF(renamed); i++) {
-    json_object_set(binding, renamed[i][1], json_object_get(binding, renamed[i][0]));
-    json_object_del(binding, renamed[i][0]);
+static void rename_version_1_fields(json_t *binding) {
+  for (size_t i = 0; i < COUNT_OF(derived_fields); i++) {
+    const struct derived *derived = &derived_fields[i];
+    json_object_set(binding, derived->field, json_object_get(binding, derived->label));
+    json_object_del(binding, derived->label);
   }
 }
 
-/* Version 1 did not count a burn-in's deaths that no host was charged with, but each ended a trial.
- */
+/* Version 1 did not count the rank deaths in a burn-in that could not be attributed to a host. Each
+ * such death ended a trial, so the count of losses stands in. */
 static void count_unattributed_losses(struct run_history *history) {
   bool per_host = strcmp(json_text_at(history->identity, "binding.layout"), "per-host") == 0;
   bool any_charged = false;
@@ -67,8 +64,8 @@ bool run_identity_upgrade(struct run_history *history, struct error *error) {
   uint64_t version = json_count_at(identity, "version");
   if (version > IDENTITY_VERSION)
     return fail_input(error, "a later trainmem has stored this run; use that one");
-  if (version == 0) {
-    migrate_from_version_1(json_at(identity, "binding"));
+  if (version == 0) { /* version 1 stored no number */
+    rename_version_1_fields(json_at(identity, "binding"));
     count_unattributed_losses(history);
   }
   json_put(identity, "version", json_integer(IDENTITY_VERSION));
@@ -77,13 +74,13 @@ bool run_identity_upgrade(struct run_history *history, struct error *error) {
 
 bool run_identity_decides(const char *key) {
   for (const char *const *fixed = fixed_keys; *fixed; fixed++)
-    if (strcmp(*fixed, key) == 0 || option_lies_under(*fixed, key))
+    if (strcmp(*fixed, key) == 0 || option_is_under(*fixed, key))
       return true;
   return false;
 }
 
-/* Of the keys that differ from their defaults, so that a key added later changes nothing; and of
- * the names of its files, but not of where they are. */
+/* Hashes the keys of a fault entry that differ from their defaults, so that a key which a later
+ * version adds changes nothing. Files count by name, not by folder. */
 static uint64_t entry_hash(const struct fault_spec *spec) {
   json_t *entry = options_echo(&fault_options, spec);
   struct fault_spec unset = {0};
@@ -106,12 +103,13 @@ static uint64_t entry_hash(const struct fault_spec *spec) {
   return hash;
 }
 
-/* An entry that the run has had keeps its draws, wherever it now stands in the list. A new one gets
- * its own, over what is left of the run. */
-static bool adopt_faults(struct scenario *scenario, const struct run_history *history,
-                         struct error *error) {
+/* An entry that the run already had keeps its random stream, wherever it now stands in the list. A
+ * new entry gets a new stream, spread over the rest of the run. */
+static bool restore_fault_streams(struct scenario *scenario, const struct run_history *history,
+                                  struct error *error) {
   json_t *known = json_deep_copy(json_at(history->identity, "faults"));
   size_t subjects = json_array_size(known);
+  uint64_t passed = history->state.furthest_step;
   bool ok = true;
   for (size_t i = 0; ok && i < scenario->fault_count; i++) {
     struct fault_spec *spec = &scenario->faults[i];
@@ -120,21 +118,22 @@ static bool adopt_faults(struct scenario *scenario, const struct run_history *hi
     while (at < json_array_size(known) && json_hex_at(json_array_get(known, at), "hash") != hash)
       at++;
     const json_t *entry = json_array_get(known, at);
-    double first = spec->spread.by_clock ? clock_seconds(history->state.wall_ns)
-                                         : (double)history->state.furthest_step;
-    spec->subject = entry ? at : subjects++;
-    spec->spread =
-        entry ? (struct spread){json_figure_at(entry, "first"), json_figure_at(entry, "last"),
-                                json_is_true(json_at(entry, "by_clock"))}
-              : (struct spread){first, fmax(spec->spread.last, first + 1), spec->spread.by_clock};
-    ok = entry || spec->step < 0 || (uint64_t)spec->step > history->state.furthest_step ||
-         fail_input(
-             error,
-             "is new, and aimed at a step that the run has passed; aim it after step %" PRIu64,
-             history->state.furthest_step);
-    if (!ok)
-      scenario_blame_fault(scenario, i, error);
-    json_array_set_new(known, at, json_null());
+    if (entry) {
+      spec->subject = at;
+      spec->spread = (struct spread){json_figure_at(entry, "first"), json_figure_at(entry, "last"),
+                                     json_is_true(json_at(entry, "by_clock"))};
+      json_array_set_new(known, at, json_null()); /* an identical entry must not match it too */
+    } else if (spec->step >= 0 && (uint64_t)spec->step <= passed) {
+      error_set(error, CODE_BAD_INPUT,
+                "is new, and aimed at a step that the run has passed; aim it after step %" PRIu64,
+                passed);
+      ok = scenario_blame_fault(scenario, i, error);
+    } else {
+      struct spread *spread = &spec->spread;
+      spec->subject = subjects++;
+      spread->first = spread->by_clock ? clock_seconds(history->state.wall_ns) : (double)passed;
+      spread->last = fmax(spread->last, spread->first + 1);
+    }
   }
   json_decref(known);
   return ok;
@@ -147,7 +146,7 @@ bool run_identity_adopt(struct scenario *scenario, const struct run_history *his
   scenario->fitting = (struct fitting){
       json_count_at(fitting, "hidden"), json_count_at(fitting, "layers"),
       json_count_at(fitting, "intermediate"), json_count_at(fitting, "expert_intermediate")};
-  return !history->identity || adopt_faults(scenario, history, error);
+  return !history->identity || restore_fault_streams(scenario, history, error);
 }
 
 static uint64_t model_hash(const struct model *model) {
@@ -164,7 +163,7 @@ static uint64_t model_hash(const struct model *model) {
   return hash;
 }
 
-/* Of a few stretches across the file, which is enough to tell it from another. */
+/* Hashes a few stretches from across the token file, which is enough to tell it from another. */
 static uint64_t tokens_hash(const struct token_file *file) {
   uint32_t tokens[TOKEN_SAMPLES][SAMPLED_TOKENS] = {{0}};
   uint64_t count = min_u64(SAMPLED_TOKENS, file->count);
@@ -175,20 +174,15 @@ static uint64_t tokens_hash(const struct token_file *file) {
   return hash_bytes(tokens, sizeof tokens);
 }
 
-static void copy_keys(json_t *into, const json_t *from, const char *const *keys) {
-  for (; *keys; keys++)
-    json_object_set(into, *keys, json_at(from, *keys));
-}
-
-/* What decides the training. */
+/* The fields that decide the training. */
 static json_t *binding(const struct job *job, const json_t *description) {
   static const char *const found[] = {
       "model.type",     "model.layers",     "model.hidden",     "model.intermediate", "model.heads",
       "model.kv_heads", "model.vocabulary", "model.parameters", "data.tokens",        NULL};
   const struct batch *batch = &job->partition.batch;
   json_t *keys = json_object();
-  copy_keys(keys, json_at(description, "scenario"), fixed_keys);
-  copy_keys(keys, description, found);
+  identity_copy_keys(keys, json_at(description, "scenario"), fixed_keys);
+  identity_copy_keys(keys, description, found);
   json_object_set_new(keys, "batch.global",
                       json_count((uint64_t)job->partition.shards.mesh.replicas *
                                  batch->microbatches * batch->micro_size));
@@ -198,16 +192,17 @@ static json_t *binding(const struct job *job, const json_t *description) {
   return keys;
 }
 
-/* Stuck cells are bits of one code's words, at places in one geometry. */
+/* Stuck cells are bits of one ECC code's words, at addresses in one DRAM geometry, so a run with
+ * permanent faults must keep both. */
 static void bind_geometry(json_t *keys, const json_t *description) {
-  copy_keys(keys, json_at(description, "scenario"),
-            (const char *[]){"memory.ecc", "memory.share_weights", NULL});
-  copy_keys(keys, description,
-            (const char *[]){"dram.chip_width", "dram.ranks", "dram.banks", "dram.rows",
-                             "dram.columns", NULL});
+  identity_copy_keys(keys, json_at(description, "scenario"),
+                     (const char *[]){"memory.ecc", "memory.share_weights", NULL});
+  identity_copy_keys(keys, description,
+                     (const char *[]){"dram.chip_width", "dram.ranks", "dram.banks", "dram.rows",
+                                      "dram.columns", NULL});
 }
 
-static bool may_stick(const struct job *job) {
+static bool has_permanent_faults(const struct job *job) {
   for (size_t i = 0; i < job->source_count; i++)
     for (int kind = 0; !fault_is_of_process(kind); kind++)
       if (job->sources[i].kinds[kind][1])
@@ -222,33 +217,46 @@ static const char *label_of(const char *field) {
   return field;
 }
 
+/* Compares only the fields that were stored, under their labels. */
+static struct identity_diff compare_bindings(json_t *stored, const json_t *present,
+                                             bool with_hashes) {
+  json_t *before = json_object();
+  json_t *now = json_object();
+  const char *field = NULL;
+  json_t *value = NULL;
+  json_object_foreach(stored, field, value) {
+    if (with_hashes || !text_ends_with(field, ".hash")) {
+      json_object_set(before, label_of(field), value);
+      json_object_set(now, label_of(field), json_object_get(present, field));
+    }
+  }
+  return identity_compare(before, now, "would be");
+}
+
 bool run_identity_check(const char *folder, const struct job *job,
                         const struct run_history *history, struct error *error) {
+  json_t *stored = json_at(history->identity, "binding");
   json_t *description = job_describe(job);
-  json_t *now = binding(job, description);
-  char differences[640] = "";
-  const char *field = NULL;
-  json_t *before = NULL;
-  bind_geometry(now, description);
-  json_object_foreach(json_at(history->identity, "binding"), field, before) {
-    bool says_it_again = differences[0] && text_ends_with(field, ".hash");
-    if (!says_it_again)
-      differences_append(differences, sizeof differences, label_of(field), before,
-                         json_object_get(now, field), "would be");
-  }
-  json_decref(now);
+  json_t *present = binding(job, description);
+  bind_geometry(present, description);
+  /* A hash tells the user little, so it is named only if nothing else differs. */
+  struct identity_diff diff = compare_bindings(stored, present, false);
+  if (!diff.text[0])
+    diff = compare_bindings(stored, present, true);
+  json_decref(present);
   json_decref(description);
-  return !differences[0] ||
+  return !diff.text[0] ||
          fail_input(error,
                     "--resume: this is not the run in %s: %s. Its own scenario is %s, with %" PRIu64
                     " replicas",
-                    folder, differences, path_join(folder, SCENARIO_FILE).text,
+                    folder, diff.text, path_join(folder, SCENARIO_FILE).text,
                     json_count_at(history->identity, "replicas"));
 }
 
-/* What was counted under another model says nothing of this one. */
-static void forget_if_changed(struct run_history *history, const char *key, const json_t *model,
-                              size_t first, size_t count) {
+/* Counters that were gathered under another tier or DRAM model say nothing about the present one.
+ */
+static void reset_counters_if_changed(struct run_history *history, const char *key,
+                                      const json_t *model, size_t first, size_t count) {
   json_t *hash = json_hex(json_hash(model));
   if (!json_equal(json_at(history->identity, key), hash))
     memset(history->stats.sums + first, 0, count * sizeof *history->stats.sums);
@@ -266,13 +274,13 @@ void run_identity_record(const struct job *job, struct run_history *history) {
                   "binding", binding(job, description), "faults");
 
   json_t *identity = history->identity;
-  if (may_stick(job))
+  if (has_permanent_faults(job))
     bind_geometry(json_at(identity, "binding"), description);
-  forget_if_changed(history, "tiers", json_at(description, "tiers"), COUNTER(tiers),
-                    COUNTER_WORDS(tiers));
+  reset_counters_if_changed(history, "tiers", json_at(description, "tiers"), COUNTER(tiers),
+                            COUNTER_WORDS(tiers));
   json_t *geometry = json_pack("[OO]", json_at(description, "dram"),
                                json_at(description, "scenario.dram.refresh"));
-  forget_if_changed(history, "rows", geometry, COUNTER(rows), COUNTER_WORDS(rows));
+  reset_counters_if_changed(history, "rows", geometry, COUNTER(rows), COUNTER_WORDS(rows));
   json_decref(geometry);
   json_put(identity, "replicas", json_integer(replicas));
   json_put(identity, "blas_kernel", json_incref(json_at(description, "machine.blas_kernel")));
@@ -281,12 +289,13 @@ void run_identity_record(const struct job *job, struct run_history *history) {
              json_pack("{so so so so}", "hidden", json_count(shape->hidden), "layers",
                        json_count(shape->layers), "intermediate", json_count(shape->intermediate),
                        "expert_intermediate", json_count(shape->experts.intermediate)));
-  for (const struct fault_spec *spec = job->scenario->faults;
-       spec && spec < job->scenario->faults + job->scenario->fault_count; spec++)
+  for (size_t i = 0; i < job->scenario->fault_count; i++) {
+    const struct fault_spec *spec = &job->scenario->faults[i];
     if (spec->subject == json_array_size(json_at(identity, "faults")))
       json_array_append_new(json_at(identity, "faults"),
                             json_pack("{so sf sf sb}", "hash", json_hex(entry_hash(spec)), "first",
                                       spec->spread.first, "last", spec->spread.last, "by_clock",
                                       spec->spread.by_clock));
+  }
   json_decref(description);
 }

@@ -1,9 +1,11 @@
-/* Everything that a user can ask of a run: defaults, then a file, then key=value overrides. */
+/* A scenario holds everything that a user can ask of a run. It is built from the defaults, then a
+ * file, then key=value overrides. scenario_options.c maps each key to its field, and explains it.
+ */
 #ifndef RUN_SCENARIO_SCENARIO_H
 #define RUN_SCENARIO_SCENARIO_H
 
 #include "fault/inject/fault.h"
-#include "run/scenario/option.h"
+#include "run/scenario/option_reader.h"
 #include "workload/optimizer/optimizer.h"
 #include "workload/parallel/partition.h"
 
@@ -22,7 +24,7 @@ enum { SCENARIO_MAX_OPTIONS = 128 };
 #define SCENARIO_USUAL_EDAC "/sys/devices/system/edac/mc"
 #define SCENARIO_MAX_STEPS UINT64_C(1000000000000)
 
-/* The dimensions that `fit` chose. */
+/* The model dimensions that the `fit` key chose. */
 struct fitting {
   uint64_t hidden, layers, intermediate, expert_intermediate;
 };
@@ -48,10 +50,10 @@ struct scenario {
   uint64_t servers, staleness;
   double zipf;
   uint64_t block_bytes;
-  uint64_t cache_bytes; /* 0 for all */
+  uint64_t cache_bytes; /* 0 to hold all of the weights */
   int eviction, protocol, consistency;
   uint64_t lease;
-  int64_t group; /* -1 for a host */
+  int64_t group; /* -1 for the ranks of a host */
   struct link link;
   int ecc;
   bool huge_pages, bind, share_weights;
@@ -66,7 +68,7 @@ struct scenario {
   uint64_t refresh_every;
   struct {
     uint64_t bursts, step, skip, rank;
-  } window; /* of addresses, for other simulators */
+  } window; /* dram.trace: the addresses to record for DRAM simulators */
   int redundancy;
   int64_t parity_shares, parity_stripe;
   uint64_t timeout_ns, spares, retries;
@@ -78,44 +80,59 @@ struct scenario {
   struct fault_spec *faults;
   size_t fault_count;
 
-  uint64_t steps;         /* the last */
-  bool checkpoints_unset; /* checkpoint.every is not even off, so the length of the run decides */
-  bool is_campaign;       /* so its faults are drawn one for each trial, whatever their rates */
-  /* What a resumed run has settled before. Otherwise zeros. */
-  struct fitting fitting;
-  size_t known_hosts; /* dead ones too, which keep their ranks' numbers in the fault list */
+  uint64_t steps;         /* the last step; SCENARIO_MAX_STEPS if only `duration` ends the run */
+  bool checkpoints_unset; /* checkpoint.every was not given, so the length of the run decides */
+  bool is_campaign;       /* each trial draws one fault, whatever the rates are */
 
-  struct path file;                /* "" without one */
-  int lines[SCENARIO_MAX_OPTIONS]; /* where in it each option was set, or 0 */
-  bool given[SCENARIO_MAX_OPTIONS];
+  /* These come from the run that is being resumed, and are 0 for a new run. */
+  struct fitting fitting;
+  size_t known_hosts; /* includes dead hosts, whose ranks keep their numbers in the fault list */
+
+  struct path file; /* "" if there is none */
+  struct option_origin origins[SCENARIO_MAX_OPTIONS];
+  bool faults_overridden; /* the command line set an entry of the fault list */
 };
 
 extern const struct option_table scenario_options, fault_options;
 
-/* `source` is a file, the name of a shipped scenario, or NULL. Free the scenario either way. */
+/* `source` is a file, a built-in scenario's name, or NULL. Free the scenario even on failure. */
 bool scenario_load(struct scenario *scenario, const char *source, char *const *overrides,
                    size_t override_count, struct error *error);
 void scenario_free(struct scenario *scenario);
 
-bool scenario_gives(const struct scenario *scenario,
-                    const char *key); /* or leaves it to its default */
+/* Refuses a pipe or device as the scenario, since each `reader` ("rank", say) opens it again. */
+bool scenario_check_rereadable(const char *source, const char *reader, struct error *error);
+
+/* For a command that uses only `keys` (NULL-terminated): refuses any other key from the command
+ * line. The file may have others, since it serves other commands too. */
+bool scenario_check_overrides(const struct scenario *scenario, const char *command,
+                              const char *const *keys, struct error *error);
+
+/* Whether the user set the key, rather than leaving it at its default. */
+bool scenario_gives(const struct scenario *scenario, const char *key);
 bool scenario_has_fit(const struct scenario *scenario);
-bool scenario_has_checkpoints(const struct scenario *scenario); /* that it asks for itself */
+
+/* Whether checkpoint.every asks for checkpoints. A long run also takes them when it is unset. */
+bool scenario_has_checkpoints(const struct scenario *scenario);
+
+/* Every key with its value, as scenario.json and results store them. */
 json_t *scenario_echo(const struct scenario *scenario);
 
-/* Reads an echo that this or an earlier version stored, and echoes it again. Keys that it lacks get
- * their defaults, and values today's spelling, so that it can be compared. NULL on failure. */
-json_t *scenario_bring_up_to_date(const json_t *stored, struct error *error);
+/* Converts an echo that this or an earlier version stored to the present form, so that it can be
+ * compared: missing keys get their defaults, and values are respelt. NULL on failure. */
+json_t *scenario_upgrade_echo(const json_t *stored, struct error *error);
 
-/* The same for the echo in a run's scenario.json. */
+/* Reads a run's scenario.json and upgrades it. NULL if it is missing or invalid. */
 json_t *scenario_read_saved(const char *file);
 
-/* Put "FILE:LINE: KEY: " in front of an error, or just "KEY: " if the file did not set it. */
-void scenario_blame(const struct scenario *scenario, const char *key, struct error *error);
-void scenario_blame_place(const struct scenario *scenario, enum region_id region,
+/* These prefix an error with "FILE:LINE: KEY: ", or with "KEY: " if the file did not set the key.
+ * They return false. */
+bool scenario_blame(const struct scenario *scenario, const char *key, struct error *error);
+bool scenario_blame_place(const struct scenario *scenario, enum region_id region,
                           struct error *error);
-void scenario_blame_fault(const struct scenario *scenario, size_t fault, struct error *error);
+bool scenario_blame_fault(const struct scenario *scenario, size_t fault, struct error *error);
 
+/* Sets a bad-input error that names the key, and yields false. */
 #define fail_key(scenario, key, error, ...)                                                        \
   (error_set(error, CODE_BAD_INPUT, __VA_ARGS__), scenario_blame(scenario, key, error), false)
 

@@ -20,7 +20,7 @@ static void a_run_of_format_1_resumes_to_the_unbroken_digest(void **state) {
   const char *job = "old/scenario.json " MODEL "steps=6";
   copy_and_open("run");
   assert_refusal(shell(TRAINMEM " run %s precision=bf16 --ranks 2 --out old --resume", job),
-                 "precision was \"fp32\"");
+                 "precision was fp32 and would be bf16");
   assert_refusal(shell(TRAINMEM " run %s --out old --resume", job),
                  "micro_size) was 8 and would be 4");
   struct run whole = run_job(2, "%s", job);

@@ -1,12 +1,63 @@
 #include "tools/forecast/forecast_settings.h"
 
-#include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/units.h"
+#define AT(field) offsetof(struct forecast_settings, field)
+#define MICROSECOND 1e3
+#define DAYS(count) ((count)*86400e9)
+
+/* tests/tools/forecast_e2e.c checks that docs/forecast.md lists every key. */
+static const struct option options[FORECAST_KEYS] = {
+    [KEY_MIX] = {"mix", OPTION_PRESET, AT(mix_name), "llama-3",
+                 .help = "The failures by cause: a preset or a file."},
+    [KEY_GPUS] = {"gpus", OPTION_COUNT, AT(gpus), NULL, .least = 1, .most = MIX_MOST_GPUS,
+                  .help = "As --gpus. If unset, the mix's own."},
+    [KEY_MTBF] = {"mtbf", OPTION_TIME, AT(mtbf_ns), NULL, .least = MICROSECOND, .most = DAYS(36500),
+                  .help = "As --mtbf. If unset, the mix's, scaled to the GPUs."},
+    [KEY_FAILURES_IN_RECOVERY] = {"failures_in_recovery", OPTION_SWITCH, AT(failures_in_recovery),
+                                  "on",
+                                  .help = "Off stops the failures' clock during an outage, as a "
+                                          "run's injector does."},
+    [KEY_FROM] = {"from", OPTION_PATH, AT(from), NULL, .help = "As --from."},
+    [KEY_BASELINE] = {"baseline", OPTION_PATH, AT(baseline), NULL,
+                      .help = "A run of the same job without redundancy, to measure "
+                              "cost.redundancy against."},
+    [KEY_STEP] = {"cost.step", OPTION_TIME, AT(step_ns), "0s", .most = DAYS(1),
+                  .help = "A step. Intervals are whole steps, and a spare loses the one in hand."},
+    [KEY_CHECKPOINT] = {"cost.checkpoint", OPTION_TIME, AT(checkpoint_ns), "60s",
+                        .least = MICROSECOND, .most = DAYS(30), .help = "As --checkpoint-cost."},
+    [KEY_WRITE] = {"cost.write", OPTION_TIME, AT(write_ns), "0s", .most = DAYS(30),
+                   .help = "From the end of the stall until the checkpoint can be used."},
+    [KEY_RESTART] = {"cost.restart", OPTION_TIME, AT(rung_ns[RUNG_RELAUNCH]), "5m",
+                     .most = DAYS(30), .help = "As --restart-cost: a relaunch, less its replay."},
+    [KEY_ROLLBACK] = {"cost.rollback", OPTION_TIME, AT(rung_ns[RUNG_ROLLBACK]), NULL,
+                      .most = DAYS(30),
+                      .help = "Loading a checkpoint within the job, less the replay."},
+    [KEY_REPLACE] = {"cost.replace", OPTION_TIME, AT(rung_ns[RUNG_REPLACE]), NULL, .most = DAYS(30),
+                     .help = "A spare taking a dead rank's place, less the replay."},
+    [KEY_REBUILD] = {"cost.rebuild", OPTION_TIME, AT(rung_ns[RUNG_REBUILD]), NULL, .most = DAYS(30),
+                     .help = "Rebuilding damaged memory from redundancy."},
+    [KEY_OVERHEAD] = {"cost.redundancy", OPTION_NUMBER, AT(overhead), "0", .most = 10,
+                      .help = "How much longer redundancy makes a step: 0.02 for 2%."},
+    [KEY_STRIPE] = {"redundancy.stripe", OPTION_COUNT, AT(stripe), "1", .least = 1, .most = 1024,
+                    .help = "The ranks whose data a stripe covers; 1 is a mirror."},
+    [KEY_SHARES] = {"redundancy.shares", OPTION_COUNT, AT(shares), "1", .least = 1, .most = 8,
+                    .help = "The members that a stripe can lose."},
+    [KEY_SPARES] = {"spares", OPTION_COUNT, AT(spares), NULL, .most = MIX_MOST_GPUS,
+                    .help = "The spares that each launch has. If unset, they never run out."},
+    [KEY_INTERVAL] = {"interval", OPTION_TIME, AT(interval_ns), NULL, .least = MICROSECOND,
+                      .most = DAYS(3650),
+                      .help = "Also forecast for this much training between checkpoints."},
+    [KEY_SAMPLES] = {"samples", OPTION_COUNT, AT(samples), "50000",
+                     .least = SIMULATION_LEAST_FAILURES, .most = 1e6,
+                     .help = "How many failures are simulated."},
+    [KEY_SEED] = {"seed", OPTION_COUNT, AT(seed), "1", .most = (double)INT64_MAX,
+                  .help = "Decides the failures that are drawn."},
+};
+
+const struct option_table forecast_options = {options, FORECAST_KEYS, "trainmem forecast --help",
+                                              NULL};
 
 void forecast_credit(struct forecast_settings *settings, enum forecast_key key, enum origin origin,
                      const char *format, ...) {
@@ -26,25 +77,21 @@ bool forecast_gives(const struct forecast_settings *settings, enum forecast_key 
   return settings->of[key].origin == ORIGIN_GIVEN;
 }
 
-bool forecast_has_redundancy(const struct forecast_settings *settings) {
-  return forecast_knows(settings, KEY_REBUILD) || forecast_knows(settings, KEY_REPLACE);
-}
-
-/* What the key needs in order to have an effect, or NULL if it has one. */
-static const char *lack_of(const struct forecast_settings *settings, enum forecast_key key) {
-  bool redundant = forecast_has_redundancy(settings);
+/* Completes "has no effect ..." for a key that has none. NULL if the key has an effect. */
+static const char *why_unused(const struct forecast_settings *settings, enum forecast_key key) {
+  bool redundant = forecast_knows(settings, KEY_REBUILD) || forecast_knows(settings, KEY_REPLACE);
   bool scaled = !settings->mtbf_given;
   switch (key) {
   case KEY_MIX:
-    return scaled || redundant || forecast_knows(settings, KEY_ROLLBACK)
-               ? NULL
-               : "with an mtbf when every failure is met by a relaunch; drop one, or give "
-                 "cost.rollback, cost.rebuild or cost.replace";
+    if (scaled || redundant || forecast_knows(settings, KEY_ROLLBACK))
+      return NULL;
+    return "with an mtbf when every failure is met by a relaunch; drop one, or give "
+           "cost.rollback, cost.rebuild or cost.replace";
   case KEY_GPUS:
-    return scaled || (redundant && settings->failures_in_recovery)
-               ? NULL
-               : "with an mtbf, which is the whole job's, unless a stripe can be struck twice; "
-                 "keep either";
+    if (scaled || (redundant && settings->failures_in_recovery))
+      return NULL;
+    return "with an mtbf, which is the whole job's, unless a stripe can be struck twice; "
+           "keep either";
   case KEY_STRIPE:
   case KEY_SHARES:
     if (redundant && !settings->failures_in_recovery)
@@ -61,62 +108,13 @@ static const char *lack_of(const struct forecast_settings *settings, enum foreca
 }
 
 bool forecast_uses(const struct forecast_settings *settings, enum forecast_key key) {
-  return !lack_of(settings, key);
+  return !why_unused(settings, key);
 }
 
-static bool check_effects(const struct forecast_settings *settings, struct error *error) {
+bool forecast_check_effects(const struct forecast_settings *settings, struct error *error) {
   for (enum forecast_key key = 0; key < FORECAST_KEYS; key++)
     if (forecast_gives(settings, key) && !forecast_uses(settings, key))
       return fail_input(error, "%s (from %s): has no effect %s", forecast_options.options[key].key,
-                        settings->of[key].source, lack_of(settings, key));
+                        settings->of[key].source, why_unused(settings, key));
   return true;
-}
-
-static bool scale_mix(struct forecast_settings *settings, struct error *error) {
-  const struct mix *mix = &settings->mix;
-  const struct option *bounds = &forecast_options.options[KEY_MTBF];
-  if (!mix->gpus)
-    return fail_input(error, "%s gives no rate; add gpus and period to it, or give --mtbf",
-                      settings->mix_name.text);
-  double mtbf_ns = (double)mix->period_ns / mix->total * (double)mix->gpus / (double)settings->gpus;
-  if (mtbf_ns < bounds->least || mtbf_ns > bounds->most)
-    return fail_input(error, "%s gives this job a failure every %.3g s; that must be 1us to 36500d",
-                      settings->mix_name.text, mtbf_ns / 1e9);
-  settings->mtbf_ns = (uint64_t)round(mtbf_ns);
-  forecast_credit(settings, KEY_MTBF, settings->of[KEY_MIX].origin,
-                  "the mix's %g failures in %s on %s GPUs, at the same rate for each GPU",
-                  mix->total, show_seconds(clock_seconds(mix->period_ns)).text,
-                  show_count(mix->gpus).text);
-  return true;
-}
-
-static bool take_mix(struct forecast_settings *settings, struct error *error) {
-  const struct mix *mix = &settings->mix;
-  if (!mix_load(&settings->mix, settings->mix_name.text, error))
-    return false;
-  enum origin origin = mix->shipped ? ORIGIN_PRESET : ORIGIN_GIVEN;
-  forecast_credit(settings, KEY_MIX, origin, "%s",
-                  mix->source[0] ? mix->source : "it names no source");
-  if (!forecast_gives(settings, KEY_GPUS) && mix->gpus) {
-    settings->gpus = (int64_t)mix->gpus;
-    forecast_credit(settings, KEY_GPUS, origin, "the mix's own");
-  }
-  return settings->mtbf_given || scale_mix(settings, error);
-}
-
-static bool check_stripe(const struct forecast_settings *settings, struct error *error) {
-  int64_t members = settings->stripe + settings->shares;
-  return !forecast_uses(settings, KEY_STRIPE) || settings->gpus >= members ||
-         fail_input(error,
-                    "a stripe of redundancy spans %" PRId64 " GPUs; give --gpus, that or more",
-                    members);
-}
-
-bool forecast_settings_load(struct forecast_settings *settings, const struct arguments *arguments,
-                            struct error *error) {
-  if (!forecast_settings_read(settings, arguments, error))
-    return false;
-  settings->mtbf_given = forecast_gives(settings, KEY_MTBF);
-  return forecast_settings_measure(settings, error) && check_effects(settings, error) &&
-         take_mix(settings, error) && check_stripe(settings, error);
 }

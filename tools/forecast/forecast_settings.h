@@ -1,9 +1,9 @@
-/* What a forecast rests on, with where each value came from. */
+/* The inputs of `trainmem forecast`: their option table, and where each value came from. */
 #ifndef TOOLS_FORECAST_FORECAST_SETTINGS_H
 #define TOOLS_FORECAST_FORECAST_SETTINGS_H
 
-#include "run/scenario/arguments.h"
-#include "tools/forecast/forecast_mix.h"
+#include "run/scenario/option.h"
+#include "tools/forecast/failure_mix.h"
 
 extern const struct option_table forecast_options;
 
@@ -50,30 +50,24 @@ struct forecast_settings {
   struct provenance of[FORECAST_KEYS];
   struct mix mix;
   bool mtbf_given;     /* rather than worked out from the mix */
-  bool page_cache;     /* it may have served a load that was measured */
+  bool page_cache;     /* the page cache may have served a measured checkpoint load */
   uint64_t from_ranks; /* of the run that was measured */
 };
 
-/* Reads the file, then key=value, then the flags, each over the one before. */
-bool forecast_settings_read(struct forecast_settings *settings, const struct arguments *arguments,
-                            struct error *error);
-
-/* Fills in what was not given from the runs that `from` and `baseline` name. */
-bool forecast_settings_measure(struct forecast_settings *settings, struct error *error);
-
-/* Both of those; then it works out the rate of failures, and refuses what would have no effect. */
-bool forecast_settings_load(struct forecast_settings *settings, const struct arguments *arguments,
-                            struct error *error);
-
+/* Records where a key's value came from. The formatted text names the file, flag or run. */
 void forecast_credit(struct forecast_settings *settings, enum forecast_key key, enum origin origin,
                      const char *format, ...) PRINTF_LIKE(4);
 
-/* Whether it is more than an assumed default. */
+/* Whether the value was given, measured or taken from a preset, rather than assumed. */
 bool forecast_knows(const struct forecast_settings *settings, enum forecast_key key);
+
+/* Whether the user gave the value. */
 bool forecast_gives(const struct forecast_settings *settings, enum forecast_key key);
-bool forecast_has_redundancy(const struct forecast_settings *settings);
 
 /* Whether the key has any effect on this forecast. */
 bool forecast_uses(const struct forecast_settings *settings, enum forecast_key key);
+
+/* Refuses a key that the user gave and that has no effect. */
+bool forecast_check_effects(const struct forecast_settings *settings, struct error *error);
 
 #endif

@@ -1,9 +1,10 @@
-/* What a user can ask of a probe. Each has a table of its own, of just the keys that affect it. */
+/* The settings of `trainmem probe`. Each probe has an option table in probe_options.c, with only
+ * the keys that affect it. */
 #ifndef TOOLS_PROBE_PROBE_SETTINGS_H
 #define TOOLS_PROBE_PROBE_SETTINGS_H
 
 #include "base/units.h"
-#include "run/scenario/option.h"
+#include "run/scenario/option_reader.h"
 
 enum probe_id { PROBE_BANDWIDTH, PROBE_LATENCY, PROBE_LOADED, PROBE_COMM, PROBE_GPU, PROBE_COUNT };
 extern const char *const probe_names[PROBE_COUNT + 1];
@@ -11,7 +12,7 @@ extern const struct option_table probe_options[PROBE_COUNT];
 
 enum { PROBE_MOST_TRIALS = 1000, PROBE_MOST_KEYS = 24 };
 
-/* A field whose key the probe lacks is 0. */
+/* A field is 0 if the probe's table has no key for it. */
 struct probe_settings {
   enum probe_id id;
   struct amount size, max_size;
@@ -27,14 +28,17 @@ struct probe_settings {
   struct link link;
   struct tier tier;
   bool huge_pages, bind;
-  bool given[PROBE_MOST_KEYS];
+  struct option_origin origins[PROBE_MOST_KEYS];
 };
 
-/* `name` is the probe's, and may be NULL. */
+/* Chooses the probe called `name`, which may be NULL, and applies key=value overrides to it. */
 bool probe_settings_load(struct probe_settings *settings, const char *name, char *const *overrides,
                          size_t override_count, struct error *error);
 
+/* Whether the user set the key. */
 bool probe_settings_give(const struct probe_settings *settings, const char *key);
+
+/* The settings as JSON. Keys without effect are null, so that the echo is valid input again. */
 json_t *probe_settings_echo(const struct probe_settings *settings);
 
 #endif

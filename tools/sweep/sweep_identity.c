@@ -1,11 +1,11 @@
 #include "tools/sweep/sweep_identity.h"
 
 #include "base/json_diff.h"
-#include "base/text.h"
-#include "report/export/run_folder.h"
-#include "run/scenario/scenario.h"
 
-enum { DIFFERENCES_BYTES = 760 };
+#include "report/export/run_folder.h"
+#include "run/job/identity.h"
+
+#define ANOTHER_SWEEP "--out: %s holds another sweep: %s. Name another folder"
 
 static json_t *join_with_commas(const json_t *values) {
   json_t *text = json_string("");
@@ -33,48 +33,42 @@ static json_t *command_fields(const json_t *identity, json_t *scenario) {
   return fields;
 }
 
-static bool refuse(const char *folder, const char *differences, struct error *error) {
-  return fail_input(error, "--out: %s holds another sweep: %s. Name another folder", folder,
-                    differences);
+/* Refuses the folder if the descriptions differ. It takes the references to both. */
+static bool check_same(const char *folder, json_t *stored, json_t *present, struct error *error) {
+  struct identity_diff diff = identity_compare(stored, present, "would be");
+  return !diff.text[0] || fail_input(error, ANOTHER_SWEEP, folder, diff.text);
 }
 
 static bool check_command(const char *folder, const json_t *identity, struct sweep_plan *plan,
                           struct error *error) {
-  json_t *stored_scenario = scenario_bring_up_to_date(json_at(identity, "scenario"), error);
+  json_t *stored_scenario = scenario_upgrade_echo(json_at(identity, "scenario"), error);
   json_t *scenario = json_at(plan->identity, "scenario");
   if (!stored_scenario)
     return fail_within(error, "--out: the scenario of the sweep in %s: ", folder);
-  /* Version 0.1 stored an unset checkpoint.every as off, and ran it so. New runs must be alike. */
+  /* Version 0.1 stored an unset checkpoint.every as off, and ran without checkpoints. New runs of
+   * such a sweep must do the same. */
   plan->checkpoints_off = json_is_null(json_at(scenario, "checkpoint.every")) &&
                           strcmp(json_text_at(stored_scenario, "checkpoint.every"), "off") == 0;
   if (plan->checkpoints_off)
     json_put(stored_scenario, "checkpoint.every", json_null());
   json_t *before = command_fields(identity, stored_scenario);
-  json_t *now = command_fields(plan->identity, scenario);
-  char differences[DIFFERENCES_BYTES];
-  bool differ = differences_describe(differences, sizeof differences, before, now);
-  json_decref(before);
-  json_decref(now);
   json_decref(stored_scenario);
-  return !differ || refuse(folder, differences, error);
+  return check_same(folder, before, command_fields(plan->identity, scenario), error);
 }
 
-/* The same words can mean other files, if the command is given in another working directory. The
- * scenario that a row's first run saved shows what they meant then. */
+/* The same command can name other files if it is given in another working directory. The scenario
+ * that a row's first run saved shows which files it named then. */
 static bool check_row(const char *folder, const json_t *stored_row, const struct sweep_plan *plan,
                       size_t row, struct error *error) {
   const char *run = json_text_at(json_array_get(json_at(stored_row, "runs"), 0), "folder");
   struct path file = path_join(path_join(folder, run).text, SCENARIO_FILE);
-  json_t *before = run[0] ? scenario_read_saved(file.text) : NULL;
-  if (!before)
-    return true;
   struct error ignored;
-  json_t *now = sweep_plan_resolve_row(plan, row, &ignored);
-  char differences[DIFFERENCES_BYTES];
-  bool differ = now && differences_describe(differences, sizeof differences, before, now);
-  json_decref(now);
+  json_t *before = run[0] ? scenario_read_saved(file.text) : NULL;
+  json_t *now = before ? sweep_plan_resolve_row(plan, row, &ignored) : NULL;
+  if (now)
+    return check_same(folder, before, now, error);
   json_decref(before);
-  return !differ || refuse(folder, differences, error);
+  return true;
 }
 
 bool sweep_identity_check(const char *folder, const json_t *stored, struct sweep_plan *plan,
@@ -84,7 +78,7 @@ bool sweep_identity_check(const char *folder, const json_t *stored, struct sweep
   if (!check_command(folder, identity, plan, error))
     return false;
   if (!differences_none(json_at(identity, "keys"), json_at(plan->identity, "keys")))
-    return refuse(folder, "its keys were in another order", error);
+    return fail_input(error, ANOTHER_SWEEP, folder, "its keys were in another order");
   if (json_array_size(rows) != plan->rows)
     return fail_input(error, "--out: %s has lost or gained rows; name another folder",
                       path_join(folder, SWEEP_FILE).text);

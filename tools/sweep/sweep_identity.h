@@ -1,5 +1,5 @@
-/* Whether a command describes the sweep that a folder already holds. The two are compared field by
- * field, so that a sweep can be carried on by a later version, which has more keys. */
+/* Checks that a command describes the sweep that its output folder already holds. Fields are
+ * compared one by one, so that a later version with more keys can continue the sweep. */
 #ifndef TOOLS_SWEEP_SWEEP_IDENTITY_H
 #define TOOLS_SWEEP_SWEEP_IDENTITY_H
 

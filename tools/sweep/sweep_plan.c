@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/json_diff.h"
 #include "base/text.h"
@@ -149,15 +148,6 @@ static json_t *values_of(const struct sweep_key *key) {
   return values;
 }
 
-static bool check_is_file(const char *name, struct error *error) {
-  struct stat status;
-  return !name || stat(name, &status) != 0 || S_ISDIR(status.st_mode) ||
-         (S_ISREG(status.st_mode) && !text_starts_with(name, "/dev/std") &&
-          !text_starts_with(name, "/dev/fd/")) ||
-         fail_input(error, "%s is not a file that every run can read; save the scenario first",
-                    name);
-}
-
 static bool identify(struct sweep_plan *plan, struct error *error) {
   json_t *scenario = resolve(plan, &(struct argv){0}, error);
   json_t *keys = json_object();
@@ -181,7 +171,7 @@ bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,
   return ok && (!arguments->rank_list[0] || add_ranks(plan, arguments->rank_list, error)) &&
          check_mpi_args(arguments, error) && count_rows(plan, error) &&
          sweep_plan_check_size(plan, arguments->repeat, error) &&
-         check_is_file(arguments->subject, error) && identify(plan, error);
+         scenario_check_rereadable(arguments->subject, "run", error) && identify(plan, error);
 }
 
 void sweep_plan_free(struct sweep_plan *plan) {

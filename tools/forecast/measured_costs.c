@@ -1,4 +1,5 @@
-/* A forecast's costs, from the results of runs. */
+#include "tools/forecast/measured_costs.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -6,7 +7,6 @@
 #include "base/numbers.h"
 #include "report/export/result.h"
 #include "report/export/run_folder.h"
-#include "tools/forecast/forecast_settings.h"
 
 static bool read_run(const char *key, const char *folder, json_t **result, struct error *error) {
   if (!folder_read_result(folder, result, error))
@@ -110,7 +110,7 @@ static bool measure(struct forecast_settings *settings, const json_t *result, st
   return !compared || take_overhead(settings, result, error);
 }
 
-bool forecast_settings_measure(struct forecast_settings *settings, struct error *error) {
+bool measured_costs_apply(struct forecast_settings *settings, struct error *error) {
   json_t *result = NULL;
   bool compared = forecast_gives(settings, KEY_BASELINE);
   if (compared && forecast_gives(settings, KEY_OVERHEAD))

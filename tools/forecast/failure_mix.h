@@ -1,6 +1,6 @@
 /* A failure mix: how often a cluster failed, by cause, and what each cause harms. */
-#ifndef TOOLS_FORECAST_FORECAST_MIX_H
-#define TOOLS_FORECAST_FORECAST_MIX_H
+#ifndef TOOLS_FORECAST_FAILURE_MIX_H
+#define TOOLS_FORECAST_FAILURE_MIX_H
 
 #include "tools/forecast/simulation.h"
 

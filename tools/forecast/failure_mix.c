@@ -1,4 +1,4 @@
-#include "tools/forecast/forecast_mix.h"
+#include "tools/forecast/failure_mix.h"
 
 #include <math.h>
 #include <string.h>

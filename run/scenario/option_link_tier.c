@@ -1,4 +1,4 @@
-#include "run/scenario/option_hardware.h"
+#include "run/scenario/option_link_tier.h"
 
 #include <string.h>
 #include <strings.h>
@@ -15,18 +15,19 @@ static void append_presets(char *out, size_t size) {
     text_append(out, size, "%s%s", preset == tier_presets ? "" : ", ", preset->name);
 }
 
-void models_describe(enum option_type type, char *out, size_t size) {
-  text_format(out, size, type == OPTION_LINK ? NATIVE ", " : "dram, numa:N, file:PATH, ");
+void option_link_tier_describe(bool is_link, char *out, size_t size) {
+  text_format(out, size, is_link ? NATIVE ", " : "dram, numa:N, file:PATH, ");
   append_presets(out, size);
   text_append(out, size, ", or {latency, bandwidth}");
 }
 
-bool models_set_link(struct link *link, const char *text, struct error *error) {
+bool option_link_set(struct link *link, const char *text, struct error *error) {
   const struct tier_preset *preset = tier_find_preset(text);
   char choices[256];
-  *link = preset ? (struct link){preset->model.latency_ns, preset->model.bytes_per_s, preset->name}
-                 : (struct link){0};
-  models_describe(OPTION_LINK, choices, sizeof choices);
+  *link = (struct link){0};
+  if (preset)
+    *link = (struct link){preset->model.latency_ns, preset->model.bytes_per_s, preset->name};
+  option_link_tier_describe(true, choices, sizeof choices);
   return preset || strcasecmp(text, NATIVE) == 0 ||
          fail_input(error, "'%.60s' is not available; choose from %s", text, choices);
 }
@@ -57,7 +58,7 @@ static bool check_single(const struct node *value, const char *example, struct e
          fail_input(error, "takes one value, such as %s", example);
 }
 
-/* Null is no latency, or no limit. */
+/* A null value sets 0, which means no latency or no limit. */
 static bool set_figure(uint64_t *field, const struct node *value, const char *example,
                        bool (*parse)(const char *text, uint64_t *out, struct error *error),
                        struct error *error) {
@@ -66,7 +67,7 @@ static bool set_figure(uint64_t *field, const struct node *value, const char *ex
          (value->kind == NODE_NULL || parse(value->text, field, error));
 }
 
-bool models_set_link_part(struct link *link, const char *part, const struct node *value,
+bool option_link_set_part(struct link *link, const char *part, const struct node *value,
                           struct error *error) {
   link->preset = NULL;
   if (strcmp(part, "latency") == 0)
@@ -76,12 +77,13 @@ bool models_set_link_part(struct link *link, const char *part, const struct node
   return fail_input(error, "unknown key; a link has latency and bandwidth");
 }
 
-/* The field is false by default, which is when the switch is `usual`. */
-static bool set_switch(bool *field, const struct node *value, bool usual, struct error *error) {
+/* `*differs` records whether the switch differs from `usual`, so that a zeroed tier has the
+ * defaults. */
+static bool set_switch(bool *differs, const struct node *value, bool usual, struct error *error) {
   bool on = usual;
   bool ok = check_single(value, "on", error) &&
             (value->kind == NODE_NULL || parse_switch(value->text, &on, error));
-  *field = on != usual;
+  *differs = on != usual;
   return ok;
 }
 
@@ -94,14 +96,15 @@ static bool set_preset(struct tier *tier, const struct node *value, struct error
   return tier->preset || value->kind == NODE_NULL || fail_input(error, "choose from %s", names);
 }
 
-bool models_set_tier_part(struct tier *tier, const char *part, const struct node *value,
+bool option_tier_set_part(struct tier *tier, const char *part, const struct node *value,
                           struct error *error) {
   struct tier_model *model = &tier->model;
   if (tier->kind == TIER_NUMA || tier->kind == TIER_FILE)
-    return fail_input(error,
-                      "%.100s is a real tier, and has the figures that it has; set a preset or a "
-                      "map in its place",
-                      tier_name(tier).text);
+    return fail_input(
+        error,
+        "%.100s is a real tier, whose latency and bandwidth cannot be set; give a preset or a "
+        "map in its place",
+        tier_name(tier).text);
   if (tier->kind == TIER_MODELLED && strcmp(part, "preset") == 0)
     return fail_input(
         error,
@@ -129,13 +132,13 @@ static json_t *echo_speeds(uint64_t latency_ns, uint64_t bytes_per_s) {
                    bytes_per_s ? json_sprintf("%s/s", spell_size(bytes_per_s).text) : json_null());
 }
 
-json_t *models_echo_link(const struct link *link) {
+json_t *option_link_echo(const struct link *link) {
   if (link->preset || link_is_native(link))
     return json_text(link->preset ? link->preset : NATIVE);
   return echo_speeds(link->latency_ns, link->bytes_per_s);
 }
 
-json_t *models_echo_tier(const struct tier *tier) {
+json_t *option_tier_echo(const struct tier *tier) {
   const struct tier_model *model = &tier->model;
   if (tier->kind == TIER_FILE)
     return option_path_echo("file:", tier->file.text);

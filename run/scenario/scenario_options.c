@@ -1,4 +1,5 @@
-/* The option table. docs/scenario.md is made from it by `trainmem help scenario --markdown`. */
+/* Every key of a scenario and of its fault entries, with its type, default, bounds and help. The
+ * tables in docs/scenario.md are made from this by `trainmem help scenario --markdown`. */
 #include "base/numbers.h"
 #include "comm/coherence/coherence.h"
 #include "memory/dram/geometry.h"
@@ -18,6 +19,7 @@ static const char *const row_model_names[] = {"first", "all", "off", NULL};
 static const char *const on_loss_names[] = {"stop", "restart", NULL};
 
 #define AT(field) offsetof(struct scenario, field)
+#define HELP_COMMAND "trainmem help scenario"
 #define ANY ((double)INT64_MAX)
 
 #define PLACE(name, region, what)                                                                  \
@@ -206,9 +208,10 @@ static const struct option options[] = {
     {"tracing.size", OPTION_SIZE, AT(trace_bytes), "32MiB", .least = 64 * KIB, .most = 4.0 * GIB,
      .help = "The most that trace.json may take. The trace ends there."},
 };
-_Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS, "make room for their line numbers");
+_Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS,
+               "struct scenario needs an origin for each");
 
-const struct option_table scenario_options = {options, COUNT_OF(options)};
+const struct option_table scenario_options = {options, COUNT_OF(options), HELP_COMMAND, "faults"};
 
 #define FAULT_AT(field) offsetof(struct fault_spec, field)
 
@@ -254,4 +257,4 @@ static const struct option fault_rows[] = {
      .help = "Strike the memory errors of a kernel or RAS log, spread evenly over the run."},
 };
 
-const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows)};
+const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows), HELP_COMMAND, NULL};

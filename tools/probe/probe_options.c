@@ -98,11 +98,11 @@ static const struct option gpu[] = {
 };
 
 const struct option_table probe_options[] = {
-    [PROBE_BANDWIDTH] = {bandwidth, COUNT_OF(bandwidth)},
-    [PROBE_LATENCY] = {latency, COUNT_OF(latency)},
-    [PROBE_LOADED] = {loaded, COUNT_OF(loaded)},
-    [PROBE_COMM] = {comm, COUNT_OF(comm)},
-    [PROBE_GPU] = {gpu, COUNT_OF(gpu)},
+    [PROBE_BANDWIDTH] = {bandwidth, .count = COUNT_OF(bandwidth)},
+    [PROBE_LATENCY] = {latency, .count = COUNT_OF(latency)},
+    [PROBE_LOADED] = {loaded, .count = COUNT_OF(loaded)},
+    [PROBE_COMM] = {comm, .count = COUNT_OF(comm)},
+    [PROBE_GPU] = {gpu, .count = COUNT_OF(gpu)},
 };
 _Static_assert(COUNT_OF(bandwidth) <= PROBE_MOST_KEYS && COUNT_OF(latency) <= PROBE_MOST_KEYS &&
                    COUNT_OF(loaded) <= PROBE_MOST_KEYS && COUNT_OF(comm) <= PROBE_MOST_KEYS,
