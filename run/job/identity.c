@@ -2,6 +2,7 @@
 
 #include "base/json_diff.h"
 #include "base/text.h"
+#include "run/job/job_describe.h"
 
 void identity_drop_paths(json_t *scenario) {
   for (size_t i = 0; i < scenario_options.count; i++) {

@@ -1,5 +1,6 @@
-/* A scenario checked against its files and its ranks, and worked out as far as it can be without
- * allocating any state. `plan`, the supervisor and every rank all start from one. */
+/* A job is a scenario that has been checked against its input files and its ranks, and worked out
+ * as far as is possible without allocating training state. job_prepare.h builds one. `plan`, the
+ * supervisor and every rank all start from a job. */
 #ifndef RUN_JOB_JOB_H
 #define RUN_JOB_JOB_H
 
@@ -12,59 +13,46 @@
 #include "workload/model/safetensors.h"
 
 struct job {
-  struct scenario *scenario; /* with `compute` and `isa` resolved */
+  struct scenario *scenario; /* `compute` and `isa` are no longer `auto` */
   const struct site *site;
-  int members; /* ranks in the grid: without spares, and under per-host those of one host */
+  int members; /* ranks in the mesh: spares are left out, and under per-host so are other hosts */
   const struct backend *backend;
   const struct code *code;
   struct model model;
-  struct partition partition; /* points into this struct, which must not move */
-  int *group_of;              /* by member, for coherence */
+  struct partition partition; /* points to `model`, so a job must not move */
+  int *group_of;              /* each member's group under hierarchical coherence */
   struct token_file tokens;
   struct weights_file weights;
   struct dram dram;
   struct tier_use {
-    enum region_id first; /* of the regions that lie on the same tier */
-    uint64_t ranks;       /* that have anything on it */
+    enum region_id first; /* the lowest region on the same tier, which stands for the tier */
+    uint64_t ranks;       /* how many ranks keep anything on the tier */
   } tier_uses[REGION_COUNT];
   struct source *sources; /* one for each of the scenario's faults */
   size_t source_count;
   double ledger_reach; /* the share of its pages that a rank's ledger may have to shadow */
-  char fit_note[256];
+  char fit_note[256];  /* how `fit` changed the model, or "" */
   json_t *warnings;
-  size_t early_warnings; /* the first of them, which are shown before the run starts */
+  size_t early_warnings; /* how many of the warnings are shown before the run starts */
 };
 
-/* Free the job either way. */
-bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
-                 struct error *error);
 void job_free(struct job *job);
-
-/* For each host that will run ranks. */
-bool job_check_edac(const struct scenario *scenario, struct error *error);
-
-/* Refuses spares unless the job can survive a dead rank. Before MPI is started, `world` is NULL. */
-bool job_check_spares(const struct scenario *scenario, const struct comm *world,
-                      struct error *error);
-
-/* The checks that are too slow for every rank to make. */
-bool job_check_tokens(const struct job *job, struct error *error);
-
-/* Sets `trial` up as `job` would be with another shape. Free it with job_drop_shape(). */
-bool job_try_shape(struct job *trial, const struct job *job, const struct shape *shape,
-                   struct error *error);
-void job_drop_shape(struct job *trial);
+void job_free_layout(struct job *job); /* only the model and the partition */
 
 bool job_is_per_host(const struct job *job);
+bool job_is_on_gpu(const struct job *job);
+
+/* Whether any entry of the fault list can inject this kind of fault. */
 bool job_has_fault(const struct job *job, enum fault_kind kind);
 
+/* Adds a warning for the user, which results also record. */
 void job_warn(struct job *job, const char *format, ...) PRINTF_LIKE(2);
 
-/* Puts the key, and where the scenario set it, in front of the error. Returns false. */
-bool job_blame(const struct job *job, const char *key, struct error *error);
-
-/* What `plan` and result.json have in common: scenario, model, data, pipeline, machine, warnings.
- */
-json_t *job_describe(const struct job *job);
+/* Also declared in their own headers, which new callers should include. */
+bool job_prepare(struct job *, struct scenario *, const struct site *, struct error *);
+bool job_check_edac(const struct scenario *, struct error *);
+bool job_check_spares(const struct scenario *, const struct comm *, struct error *);
+bool job_check_tokens(const struct job *, struct error *);
+json_t *job_describe(const struct job *);
 
 #endif

@@ -1,15 +1,14 @@
-/* A job as JSON. */
+#include "run/job/job_describe.h"
+
 #include <math.h>
 
 #include "base/numbers.h"
-#include "run/job/job.h"
-#include "run/job/job_gpu.h"
 #include "run/job/job_tiers.h"
 
 static json_t *describe_model(const struct job *job) {
   const struct shape *shape = &job->model.shape;
   json_t *model = json_object();
-  json_put(model, "type", json_text(family_names[shape->family]));
+  json_put(model, "type", json_text(shape_model_type(shape)));
   json_put(model, "parameters", json_count(job->model.parameters));
   json_put(model, "layers", json_count(shape->layers));
   json_put(model, "hidden", json_count(shape->hidden));
@@ -33,7 +32,7 @@ static json_t *describe_pipeline(const struct partition *partition) {
   for (int stage = 0; stage < mesh->stages; stage++) {
     uint64_t count = 0;
     for (uint64_t unit = 1; unit < partition->model->unit_count - 1; unit++)
-      count += partition->unit_legs[unit] % mesh->stages == stage;
+      count += partition_layer_stage(partition, unit) == stage;
     json_array_append_new(in_flight,
                           json_count(schedule_in_flight(&partition->schedule, stage).all));
     json_array_append_new(layers, json_count(count));
@@ -77,7 +76,8 @@ static json_t *count_if_known(uint64_t count) {
   return count ? json_count(count) : json_null();
 }
 
-/* Of the first host, but for the counts of hosts and cores. */
+/* The counts of hosts, ranks and cores cover the whole job. The other fields describe the first
+ * host. */
 static json_t *describe_machine(const struct job *job) {
   const struct site *site = job->site;
   const struct host_facts *first = &site->hosts[0].facts;
@@ -101,14 +101,14 @@ static json_t *describe_machine(const struct job *job) {
   return machine;
 }
 
+/* Says what random faults are sampled from, if there are any. */
 static const char *describe_population(const struct scenario *scenario) {
   for (size_t i = 0; i < scenario->fault_count; i++)
     if (scenario->faults[i].step < 0)
       return "Faults without a step are uniform over the allocated bits that their entry allows, "
-             "live or not: "
-             "check bits and padding too, unless it gives tensor, index or bit. They are uniform "
-             "over the bytes "
-             "that a step moves, or over wall time for a rate per unit of time.";
+             "live or not: check bits and padding too, unless it gives tensor, index or bit. They "
+             "are uniform over the bytes that a step moves, or over wall time for a rate per unit "
+             "of time.";
   return NULL;
 }
 
@@ -145,7 +145,7 @@ json_t *job_describe(const struct job *job) {
   json_put(object, "sharding", describe_sharding(&job->partition.shards));
   json_put(object, "link", describe_link(&job->scenario->link));
   json_put(object, "gpu", job_is_on_gpu(job) ? json_object() : json_null());
-  json_put(object, "tiers", tiers_describe(job));
+  json_put(object, "tiers", job_tiers_describe(job));
   json_put(object, "faults.population", json_text(describe_population(job->scenario)));
   json_put(object, "faults.sources", describe_sources(job));
   json_put(object, "dram", describe_dram(&job->dram));

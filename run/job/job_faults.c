@@ -27,7 +27,8 @@ static double longest_run_s(const struct job *job) {
   return SLOWEST_START_S + (double)job->scenario->steps * step_s;
 }
 
-/* This and the next two return whether a source would give next to no faults, and then say why. */
+/* Each is_rare function returns whether a fault rate would give almost no faults, and if so has
+ * written the reason to `why`. */
 static bool is_rare_by_step(const struct job *job, double per_step, char *why, size_t size) {
   const struct scenario *scenario = job->scenario;
   double expected = per_step * (double)scenario->steps;
@@ -69,8 +70,9 @@ static bool is_rare(const struct job *job, const struct rate *rate, char *why, s
   return is_rare_by_clock(job, rate->count / clock_seconds(rate->period_ns), why, size);
 }
 
-/* A count is spread over the steps, and a duration may end the run long before most of them. */
-static double most_of_count(const struct job *job, const struct source *source) {
+/* An upper bound on the faults expected from an entry with a `count`. They are spread over the
+ * steps, and `duration` may end the run long before most of those. */
+static double expected_of_count(const struct job *job, const struct source *source) {
   const struct scenario *scenario = job->scenario;
   const struct fault_spec *spec = source->spec;
   bool spread_over_steps =
@@ -78,7 +80,7 @@ static double most_of_count(const struct job *job, const struct source *source) 
   if (!spread_over_steps || scenario->duration_ns == 0)
     return INFINITY;
   double most_steps = clock_seconds(scenario->duration_ns) / FASTEST_STEP_S;
-  return (spec->count < 0 ? 1 : (double)spec->count) * most_steps / (double)scenario->steps;
+  return fmax(1, (double)spec->count) * most_steps / (double)scenario->steps;
 }
 
 static const char *remedy_for(const struct source *source) {
@@ -109,18 +111,19 @@ static void warn_if_no_faults_come(struct job *job, size_t entry) {
              "faults.%zu will give no faults: 0 are expected, since the first that it replays "
              "is in step %" PRIu64 ", after the last; raise `steps`",
              entry, script->faults[0].step);
-  else if (most_of_count(job, source) < FEW_FAULTS)
+  else if (expected_of_count(job, source) < FEW_FAULTS)
     job_warn(job,
              "faults.%zu will almost surely give no faults: at most %.2g are expected, since they "
              "are spread over `steps`, and `duration` ends the run long before; set steps=null",
-             entry, most_of_count(job, source));
+             entry, expected_of_count(job, source));
   else if (source->rate.given && is_rare(job, &source->rate, why, sizeof why))
     job_warn(job, "faults.%zu will almost surely give no faults: %s; %s", entry, why,
              remedy_for(source));
 }
 
-/* A generated scenario may have thousands of aimed faults, so only the first late one is named. */
-static void warn_of_late_aim(struct job *job) {
+/* A generated scenario may aim thousands of faults after the last step, so only the first is named.
+ */
+static void warn_of_late_step(struct job *job) {
   const struct scenario *scenario = job->scenario;
   for (size_t i = 0; i < scenario->fault_count; i++) {
     if (scenario->faults[i].step > (int64_t)scenario->steps) {
@@ -154,15 +157,13 @@ bool job_open_faults(struct job *job, struct error *error) {
   if (!job->sources)
     return fail_memory(error);
   for (size_t i = 0; i < scenario->fault_count; i++) {
-    if (!source_open(&job->sources[job->source_count++], &scenario->faults[i], &job->partition,
-                     &job->dram, error)) {
-      scenario_blame_fault(scenario, i, error);
-      return false;
-    }
+    job->source_count++; /* a source that fails to open must be freed too */
+    if (!source_open(&job->sources[i], &scenario->faults[i], &job->partition, &job->dram, error))
+      return scenario_blame_fault(scenario, i, error);
     warn_of_log(job, i);
     if (!scenario->is_campaign)
       warn_if_no_faults_come(job, i);
   }
-  warn_of_late_aim(job);
+  warn_of_late_step(job);
   return true;
 }

@@ -4,7 +4,8 @@
 
 #include "workload/data/loader.h"
 
-/* Weights that cannot be opened are left for job_open_weights() to report. */
+/* Finds whether the weights hold an output head that differs from the embedding. Weights that
+ * cannot be opened are left for job_open_weights() to report. */
 static bool find_own_head(const struct shape *shape, const char *path, bool *found,
                           struct error *error) {
   struct model model = {0};
@@ -21,10 +22,10 @@ static bool find_own_head(const struct shape *shape, const char *path, bool *fou
 bool job_load_shape(struct job *job, struct shape *shape, struct error *error) {
   const char *weights = job->scenario->weights.text;
   if (!shape_load(shape, job->scenario->model.text, error))
-    return job_blame(job, "model", error);
+    return scenario_blame(job->scenario, "model", error);
   bool own_head = false;
   if (shape->tied && weights[0] && !find_own_head(shape, weights, &own_head, error))
-    return job_blame(job, "weights", error);
+    return scenario_blame(job->scenario, "weights", error);
   if (own_head) {
     shape->tied = false;
     job_warn(job, "the head is not tied, in spite of tie_word_embeddings: `weights` has one that "
@@ -54,7 +55,7 @@ bool job_open_tokens(struct job *job, struct error *error) {
     return fail_key(scenario, "data.dtype", error, "describes a token file, so it needs data.path");
   if (!token_file_open(&job->tokens, scenario->data_path.text, scenario->data_dtype,
                        job->model.shape.vocabulary, error))
-    return job_blame(job, "data.path", error);
+    return scenario_blame(job->scenario, "data.path", error);
   warn_of_tokens(job);
   if (model_is_embedding(&job->model))
     zipf_start(&job->tokens.rows, job->model.shape.vocabulary, scenario->zipf);
@@ -76,7 +77,7 @@ bool job_open_tokens(struct job *job, struct error *error) {
 bool job_open_weights(struct job *job, struct error *error) {
   const char *path = job->scenario->weights.text;
   if (path[0] && !weights_open(&job->weights, path, &job->model, error))
-    return job_blame(job, "weights", error);
+    return scenario_blame(job->scenario, "weights", error);
   if (job->weights.unused)
     job_warn(job, "the model has no place for %" PRIu64 " of the tensors in `weights`, such as %s",
              job->weights.unused, job->weights.unused_example);
@@ -88,5 +89,5 @@ bool job_open_weights(struct job *job, struct error *error) {
 }
 
 bool job_check_tokens(const struct job *job, struct error *error) {
-  return token_file_check(&job->tokens, error) || job_blame(job, "data.path", error);
+  return token_file_check(&job->tokens, error) || scenario_blame(job->scenario, "data.path", error);
 }

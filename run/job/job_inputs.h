@@ -5,10 +5,15 @@
 
 #include "run/job/job.h"
 
-/* As `transformers` does, this unties a head that `weights` stores with values of its own. */
+/* Reads the model's config. Like `transformers`, it unties the output head from the embedding if
+ * `weights` stores other values for the head. */
 bool job_load_shape(struct job *job, struct shape *shape, struct error *error);
 
+/* These two need the model to be laid out already. */
 bool job_open_tokens(struct job *job, struct error *error);
 bool job_open_weights(struct job *job, struct error *error);
+
+/* Scans the start of the token file for invalid ids, which is too slow for every rank to do. */
+bool job_check_tokens(const struct job *job, struct error *error);
 
 #endif

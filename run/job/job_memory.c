@@ -21,7 +21,8 @@ struct job_memory job_memory(const struct job *job) {
   struct job_memory memory = {0};
   struct budget budget = {0};
   for (int rank = 0; rank < job->site->ranks; rank++) {
-    /* Spares are all alike, and each takes a pass over the members to work out. */
+    /* Spares are all alike and slow to work out, so the first spare's budget serves for the rest.
+     */
     if (rank <= job->members || job_is_per_host(job))
       budget = engine_budget(job, rank);
     add_budget(&memory.all, &budget);
@@ -46,4 +47,51 @@ void job_memory_put(json_t *root, const struct job_memory *memory) {
   json_put(root, "memory.largest_rank", json_integer(memory->largest_rank));
   json_put(root, "memory.total_bytes", json_count(all->total_bytes));
   json_put(root, "memory.regions", items);
+}
+
+/* Under cuda, `amount` limits the GPUs' memory, and the host's memory only has to suffice. */
+static struct host_need need_on_host(const struct job *job, int host, struct amount amount) {
+  const struct site_host *node = &job->site->hosts[host];
+  uint64_t available = node->facts.available_bytes;
+  uint64_t usable = available - min_u64(available, (uint64_t)node->ranks * RUNTIME_BYTES);
+  struct host_need own = {.host = host, .limit_bytes = usable};
+  struct host_need gpus = {.host = host, .is_gpu_memory = true};
+  if (job_is_on_gpu(job))
+    gpus.limit_bytes =
+        amount.bytes ? amount.bytes : (uint64_t)(amount.share * (double)node->gpu_bytes);
+  else
+    own.limit_bytes =
+        amount.bytes ? amount.bytes : min_u64(usable, (uint64_t)(amount.share * (double)available));
+  for (int rank = 0; rank < job->site->ranks; rank++) {
+    if (job->site->host_of[rank] != host)
+      continue;
+    struct budget budget = engine_budget(job, rank);
+    own.need_bytes += budget.total_bytes - budget.device_bytes;
+    gpus.need_bytes = max_u64(gpus.need_bytes, (uint64_t)node->ranks * budget.device_bytes);
+  }
+  return job_is_on_gpu(job) && own.need_bytes <= own.limit_bytes ? gpus : own;
+}
+
+static double excess_bytes(struct host_need need) {
+  return (double)need.need_bytes - (double)need.limit_bytes;
+}
+
+struct host_need job_memory_tightest_host(const struct job *job, struct amount amount) {
+  struct host_need tightest = need_on_host(job, 0, amount);
+  for (int host = 1; host < job->site->host_count; host++) {
+    struct host_need need = need_on_host(job, host, amount);
+    if (excess_bytes(need) > excess_bytes(tightest))
+      tightest = need;
+  }
+  return tightest;
+}
+
+/* The last and first stages need the most, so starting from the last host finds a misfit soonest.
+ */
+bool job_memory_fits(const struct job *job) {
+  int hosts = job->site->host_count;
+  for (int i = 0; i < hosts; i++)
+    if (excess_bytes(need_on_host(job, (hosts - 1 + i) % hosts, (struct amount){.share = 1})) > 0)
+      return false;
+  return true;
 }

@@ -1,30 +1,40 @@
-/* A job's tiers: which regions and ranks lie on each, whether it has room, and what crosses to it.
- */
+/* Which of a job's regions and ranks share each memory tier, and how much they keep there. */
 #ifndef RUN_JOB_JOB_TIERS_H
 #define RUN_JOB_JOB_TIERS_H
 
 #include "run/job/job.h"
 
-/* Before this host's free memory is looked at. */
-void tiers_sweep(const struct scenario *scenario);
+/* Fills `tier_uses`, and checks the tiers against the faults. The job needs its layout and sources.
+ */
+bool job_tiers_prepare(struct job *job, struct error *error);
 
-/* Once the model is laid out, and the faults are known. */
-bool tiers_settle(struct job *job, struct error *error);
+/* Whether two regions lie on the same tier. */
+bool job_tiers_together(const struct job *job, enum region_id a, enum region_id b);
 
-/* Whether a member of the grid maps weights that others do too, and how. */
+/* Whether the region is the first on a tier other than DRAM. Use it to visit each such tier once.
+ */
+bool job_tiers_is_first(const struct job *job, enum region_id region);
+
+struct tier_usage {
+  uint64_t total_bytes, most_bytes; /* over all ranks, and of the rank that has most */
+};
+
+/* What the ranks keep on the tier of that region, with check bits. */
+struct tier_usage job_tiers_usage(const struct job *job, enum region_id tier);
+
+/* Whether a member's region is private, or is the writer or a reader of a host's shared weights. */
 enum region_sharing tiers_sharing(const struct job *job, int member, enum region_id region);
 
-/* A modelled tier as one rank has it. */
+/* A modelled tier as one rank sees it: a pool's bandwidth is divided among its ranks. */
 struct tier_model tiers_share(const struct job *job, enum region_id region);
 
-/* What the processes of a host take of the file under a region: all of them, or those before
- * `rank` and its regions before this one. */
-uint64_t tiers_file_bytes(const struct job *job, int host, enum region_id region);
-uint64_t tiers_file_offset(const struct job *job, int rank, enum region_id region);
+/* The `tiers` list of a result. */
+json_t *job_tiers_describe(const struct job *job);
 
-/* On that host. It fails for a tier that is missing, too small or not free, and writes nothing. */
-bool tiers_check(const struct job *job, int host, struct error *error);
-
-json_t *tiers_describe(const struct job *job);
+/* Also declared in their own headers, which new callers should include. */
+void tiers_sweep(const struct scenario *);
+bool tiers_check(const struct job *, int, struct error *);
+uint64_t tiers_file_bytes(const struct job *, int, enum region_id);
+uint64_t tiers_file_offset(const struct job *, int, enum region_id);
 
 #endif

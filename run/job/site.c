@@ -58,12 +58,16 @@ bool site_discover(struct site *site, struct comm *comm, int spares, struct erro
   struct host_facts *all = calloc((size_t)comm->ranks, sizeof *all);
   host_examine(&mine);
   bool ok = allocate(site, comm->ranks, comm->ranks, error) && (all || fail_memory(error));
-  ok = comm_agree(comm, ok, error) && ok && comm_allgather(comm, &mine, all, sizeof mine);
+  bool all_ok = comm_agree(comm, ok, error);
+  ok = ok && all_ok;
+  if (ok)
+    ok = comm_allgather(comm, &mine, all, sizeof mine);
   for (int rank = 0; ok && rank < comm->ranks; rank++) {
     bool shares = rank < comm->ranks - spares && strcmp(all[rank].name, mine.name) == 0 &&
                   all[rank].allowed_id == mine.allowed_id;
     add_rank(site, rank, &all[rank]);
-    site->sharer_index[rank] = shares ? site->sharers++ : -1;
+    site->sharer_index[rank] = shares ? site->sharers : -1;
+    site->sharers += shares;
   }
   free(all);
   uint64_t crowded = mine.allowed_cpus > 0 && (uint64_t)site->sharers > mine.allowed_cpus;
@@ -72,20 +76,20 @@ bool site_discover(struct site *site, struct comm *comm, int spares, struct erro
   return comm_agree(comm, ok, error);
 }
 
-static int place_on_host(const struct site *site, int rank) {
-  int place = 0;
+static int local_rank(const struct site *site, int rank) {
+  int index = 0;
   for (int other = 0; other < rank; other++)
-    place += site->host_of[other] == site->host_of[rank];
-  return place;
+    index += site->host_of[other] == site->host_of[rank];
+  return index;
 }
 
-/* Less what CUDA and NCCL take for themselves. */
-static uint64_t room_for_each(const struct gpu_facts *gpu, uint64_t sharers) {
+/* One rank's share of a GPU's memory, less what CUDA and NCCL take for themselves. */
+static uint64_t usable_gpu_bytes(const struct gpu_facts *gpu, uint64_t sharers) {
   uint64_t part = gpu->bytes / sharers;
   return part - min_u64(part, 3 * GIB / 2);
 }
 
-static void share_out_gpus(struct site *site, const struct gpu_facts *all, int spares) {
+static void divide_gpu_memory(struct site *site, const struct gpu_facts *all, int spares) {
   for (int host = 0; host < site->host_count; host++)
     site->hosts[host].gpu_bytes = UINT64_MAX;
   for (int rank = 0; rank < site->ranks; rank++) {
@@ -97,18 +101,21 @@ static void share_out_gpus(struct site *site, const struct gpu_facts *all, int s
       site->gpus_shared |= shares && rank < other && other < site->ranks - spares;
     }
     host->gpu_bytes =
-        min_u64(host->gpu_bytes, (uint64_t)host->ranks * room_for_each(&all[rank], sharers));
+        min_u64(host->gpu_bytes, (uint64_t)host->ranks * usable_gpu_bytes(&all[rank], sharers));
   }
 }
 
 bool site_find_gpus(struct site *site, struct comm *comm, int spares, struct error *error) {
   struct gpu_facts *all = calloc((size_t)site->ranks, sizeof *all);
   bool ok = (all || fail_memory(error)) &&
-            (gpu_find(place_on_host(site, comm->rank), &site->gpu, error) ||
+            (gpu_find(local_rank(site, comm->rank), &site->gpu, error) ||
              fail_within(error, "on %s, ", site->hosts[site->host_of[comm->rank]].facts.name));
-  ok = comm_agree(comm, ok, error) && ok && comm_allgather(comm, &site->gpu, all, sizeof *all);
+  bool all_ok = comm_agree(comm, ok, error);
+  ok = ok && all_ok;
   if (ok)
-    share_out_gpus(site, all, spares);
+    ok = comm_allgather(comm, &site->gpu, all, sizeof *all);
+  if (ok)
+    divide_gpu_memory(site, all, spares);
   free(all);
   return ok;
 }
@@ -118,7 +125,7 @@ bool site_imagine_gpus(struct site *site) {
     return false;
   site->hosts[0].gpu_bytes =
       (uint64_t)site->ranks *
-      room_for_each(&site->gpu, divide_up((uint64_t)site->ranks, (uint64_t)site->gpu.visible));
+      usable_gpu_bytes(&site->gpu, divide_up((uint64_t)site->ranks, (uint64_t)site->gpu.visible));
   return true;
 }
 
@@ -128,7 +135,7 @@ bool site_bind(const struct site *site, int rank) {
 }
 
 bool site_is_first_on_host(const struct site *site, int rank) {
-  return place_on_host(site, rank) == 0;
+  return local_rank(site, rank) == 0;
 }
 
 void site_free(struct site *site) {

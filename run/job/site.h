@@ -1,4 +1,5 @@
-/* The hosts that a job's ranks are on. */
+/* The hosts that a job's ranks run on, with their memory and GPUs. They are either discovered by
+ * the running ranks, or assumed, for planning before any rank exists. */
 #ifndef RUN_JOB_SITE_H
 #define RUN_JOB_SITE_H
 
@@ -6,9 +7,9 @@
 #include "memory/host/host.h"
 
 struct site_host {
-  struct host_facts facts; /* with the least memory that any of its ranks found available */
+  struct host_facts facts; /* `available_bytes` is the least that any of its ranks saw */
   int ranks;
-  uint64_t gpu_bytes; /* that its ranks can have between them, if they take equal parts */
+  uint64_t gpu_bytes; /* the GPU memory that its ranks can use together, in equal parts */
 };
 
 struct site {
@@ -16,36 +17,36 @@ struct site {
   int host_count;
   struct site_host *hosts;
   int *host_of;      /* by rank */
-  int sharers;       /* ranks of this host that are allowed the same CPUs as this one */
-  int *sharer_index; /* by rank: its place among them, or -1 */
+  int sharers;       /* the ranks that are allowed the same CPUs as this process */
+  int *sharer_index; /* by rank: its position among those ranks, or -1 */
+  bool crowded;      /* on some host, ranks outnumber the CPUs that they share */
 
-  /* Once they have been looked for. */
-  struct gpu_facts gpu; /* this rank's */
-
-  bool gpus_shared;    /* by ranks that train */
-  struct error no_gpu; /* why an imagined site has none */
-
-  bool crowded; /* somewhere, more ranks share some CPUs than there are of them */
+  /* Set by site_find_gpus() or site_imagine_gpus(). */
+  struct gpu_facts gpu; /* this rank's GPU */
+  bool gpus_shared;     /* two training ranks use one GPU */
+  struct error no_gpu;  /* why site_imagine_gpus() failed */
 };
 
-/* All the ranks on this machine, as they would be. */
+/* Assumes that all ranks will run on this machine. */
 bool site_imagine(struct site *site, int ranks, struct error *error);
 
-/* Ranks that fill one host after another. Each host has the memory of `like`, and as much GPU
- * memory for each rank. Free the site either way. */
+/* Assumes ranks that fill one host after another. Each host has the memory of `like`, and as much
+ * GPU memory for each rank. Call site_free() even on failure. */
 bool site_imagine_hosts(struct site *site, const struct site_host *like, int ranks,
                         int ranks_per_host, struct error *error);
 
-/* The ranks as they are. All call it together. The last few are spares, which sleep and need no
- * core. */
-bool site_discover(struct site *site, struct comm *comm, int spares, struct error *error);
-
-/* A host's ranks take its GPUs in turn. All call it together. */
-bool site_find_gpus(struct site *site, struct comm *comm, int spares, struct error *error);
+/* Assumes that the ranks will share this machine's GPUs. False if it has none. */
 bool site_imagine_gpus(struct site *site);
 
-/* Keeps this process to a rank's share of its CPUs: its own, or for a spare that of the dead rank.
- * False if the rank had none of them. */
+/* Finds where the ranks are running. The last `spares` ranks sleep, and so need no core.
+ * Collective: every rank must call it. */
+bool site_discover(struct site *site, struct comm *comm, int spares, struct error *error);
+
+/* Gives the ranks of each host its GPUs, round-robin. Collective: every rank must call it. */
+bool site_find_gpus(struct site *site, struct comm *comm, int spares, struct error *error);
+
+/* Binds this process to the share of CPUs that belongs to `rank`: its own rank, or for a spare the
+ * dead rank. False if it was not bound. */
 bool site_bind(const struct site *site, int rank);
 
 bool site_is_first_on_host(const struct site *site, int rank);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "run/job/identity.h"
+#include "run/job/job_describe.h"
 
 json_t *campaign_identity(const struct job *job) {
   json_t *hashes = json_array();

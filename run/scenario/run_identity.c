@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "report/export/run_folder.h"
 #include "run/job/identity.h"
+#include "run/job/job_describe.h"
 
 enum { IDENTITY_VERSION = 2, SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
 

@@ -266,6 +266,12 @@ bool scenario_has_checkpoints(const struct scenario *scenario) {
   return every->steps > 0 || every->ns > 0 || every->automatic;
 }
 
+int scenario_redundancy_shares(const struct scenario *scenario) {
+  if (scenario->redundancy == REDUNDANCY_NONE)
+    return 0;
+  return scenario->parity_shares > 0 ? (int)scenario->parity_shares : 1;
+}
+
 json_t *scenario_echo(const struct scenario *scenario) {
   json_t *echo = options_echo(&scenario_options, scenario);
   if (scenario->checkpoints_unset)

@@ -115,6 +115,9 @@ bool scenario_has_fit(const struct scenario *scenario);
 /* Whether checkpoint.every asks for checkpoints. A long run also takes them when it is unset. */
 bool scenario_has_checkpoints(const struct scenario *scenario);
 
+/* How many ranks a stripe of redundancy can lose: 0 without redundancy, and 1 for a mirror. */
+int scenario_redundancy_shares(const struct scenario *scenario);
+
 /* Every key with its value, as scenario.json and results store them. */
 json_t *scenario_echo(const struct scenario *scenario);
 

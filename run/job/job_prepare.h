@@ -1,0 +1,11 @@
+/* Turns a scenario into a job: checks its keys, opens its input files, and lays out the model. */
+#ifndef RUN_JOB_JOB_PREPARE_H
+#define RUN_JOB_JOB_PREPARE_H
+
+#include "run/job/job.h"
+
+/* The job keeps pointers to `scenario` and `site`. Free it even on failure. */
+bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
+                 struct error *error);
+
+#endif

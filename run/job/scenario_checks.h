@@ -1,0 +1,24 @@
+/* Refuses scenario keys that conflict with each other, with the model, or with the ranks, and warns
+ * of keys that have no effect. Each error names a key and a remedy. */
+#ifndef RUN_JOB_SCENARIO_CHECKS_H
+#define RUN_JOB_SCENARIO_CHECKS_H
+
+#include "run/job/job.h"
+
+/* Refuses keys that device=cuda does not support. */
+bool job_gpu_check(const struct scenario *scenario, struct error *error);
+
+/* Checks that the job's ranks can be divided into stages, servers and spares as asked. */
+bool scenario_check_ranks(const struct job *job, struct error *error);
+
+/* Checks the keys for placement, caching and synchronisation against each other and the model. */
+bool scenario_check_model(struct job *job, const struct shape *shape, struct error *error);
+
+/* Refuses a memory.edac folder that this host lacks. Call it on each host that runs ranks. */
+bool job_check_edac(const struct scenario *scenario, struct error *error);
+
+/* Refuses spares unless MPI can survive a dead rank. Before MPI is started, `world` is NULL. */
+bool job_check_spares(const struct scenario *scenario, const struct comm *world,
+                      struct error *error);
+
+#endif

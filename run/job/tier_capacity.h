@@ -1,0 +1,21 @@
+/* Checks that a job's regions fit on their memory tiers (NUMA nodes, mapped files and modelled
+ * tiers), and divides the file of a file tier among the ranks of a host. */
+#ifndef RUN_JOB_TIER_CAPACITY_H
+#define RUN_JOB_TIER_CAPACITY_H
+
+#include "run/job/job.h"
+
+/* Releases the tier files that a killed run left. Call it before measuring this host's free memory.
+ */
+void tiers_sweep(const struct scenario *scenario);
+
+/* Refuses a tier that is missing, too small or in use. Call it on that host. It writes nothing. */
+bool tiers_check(const struct job *job, int host, struct error *error);
+
+/* The bytes that all ranks of a host need in the file that `region` lies in. */
+uint64_t tiers_file_bytes(const struct job *job, int host, enum region_id region);
+
+/* Where a rank's region begins in that file. */
+uint64_t tiers_file_offset(const struct job *job, int rank, enum region_id region);
+
+#endif
