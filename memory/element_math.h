@@ -40,19 +40,4 @@ ELEMENT float noise_of(uint32_t key) {
   return float_of((key & 0x807fffffU) | 0x3c000000U);
 }
 
-/* One step's AdamW, with the bias corrections folded in. */
-struct adamw_step {
-  float decay, one_minus_beta1, beta2, one_minus_beta2, rate, root_correction2, eps;
-};
-
-ELEMENT void move_moments(const struct adamw_step *k, float *moment1, float *moment2,
-                          float gradient) {
-  *moment1 += k->one_minus_beta1 * (gradient - *moment1);
-  *moment2 = k->beta2 * *moment2 + k->one_minus_beta2 * gradient * gradient;
-}
-
-ELEMENT float moved_weight(const struct adamw_step *k, float weight, float moment1, float moment2) {
-  return weight * k->decay - k->rate * moment1 / (sqrtf(moment2) * k->root_correction2 + k->eps);
-}
-
 #endif

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
+/* A page is due for retirement after this many uncorrectable errors. */
 enum { UNCORRECTABLE_LIMIT = 2 };
 
 static uint16_t granule_bit(uint64_t offset) {
@@ -20,26 +21,24 @@ bool region_is_lost(const struct region *region, uint64_t offset) {
 uint64_t region_physical(const struct region *region, uint64_t offset) {
   uint64_t page = offset / PAGE_BYTES;
   uint32_t spare = region->memory->retirement.retired ? region->pages[page].spare : 0;
-  return (spare ? region->memory->frames + spare - 1 : region->first_frame + page) * PAGE_BYTES +
-         offset % PAGE_BYTES;
+  uint64_t frame = spare ? region->memory->frames + spare - 1 : region->first_frame + page;
+return frame * PAGE_BYTES + offset % PAGE_BYTES;
 }
 
-void pages_put_on_bus(const struct region *region, uint64_t offset, uint64_t bytes, bool store) {
+void pages_monitor(const struct region *region, uint64_t offset, uint64_t bytes, bool store) {
   struct bus *bus = &region->memory->bus;
-  for (uint64_t at = offset, end = 0; (bus->modelling || bus->recording) && at < offset + bytes;
-       at = end) {
-    end = min_u64(offset + bytes, next_page(at));
-    bus_carry(bus, region->id, region_physical(region, at), end - at, store);
-  }
+  uint64_t end = offset + bytes;
+for (uint64_t at = offset; bus_is_on(bus) && at < end; at = next_page(at))
+  bus_carry(bus, region->id, region_physical(region, at), min_u64(end, next_page(at)) - at, store);
 }
 
-/* The granules of the page at `at` that lie from there to `end`. */
+/* The mask of the granules from `at` up to `end`, or to the end of the page if that comes first. */
 static uint16_t granule_bits(uint64_t at, uint64_t end) {
   uint64_t count = min_u64(end - at, PAGE_BYTES - at % PAGE_BYTES) / GRANULE_BYTES;
   return (uint16_t)(((1U << count) - 1) * granule_bit(at));
 }
 
-bool pages_any_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
+bool region_is_any_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
   for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
     if (region->pages[at / PAGE_BYTES].lost & granule_bits(at, offset + bytes))
       return true;
@@ -58,8 +57,9 @@ void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes) {
     struct page *page = &region->pages[at / PAGE_BYTES];
     uint16_t stored = page->lost & granule_bits(at, offset + bytes);
     page->lost &= (uint16_t)~stored;
-    page->mended |= stored;
-    region->lost_pages -= stored && page->lost == 0;
+    page->repaired |= stored;
+    if (stored && page->lost == 0)
+region->lost_pages--;
   }
 }
 
@@ -70,7 +70,7 @@ static void mark_due(struct region *region, struct page *page) {
   }
 }
 
-void pages_relist(struct region *region, uint64_t offset) {
+void pages_list_damage(struct region *region, uint64_t offset) {
   struct memory *memory = region->memory;
   if (memory->damage.count == 0)
     memory->damage_ns = clock_now_ns();
@@ -78,19 +78,19 @@ void pages_relist(struct region *region, uint64_t offset) {
              (struct span){region->id, offset - offset % GRANULE_BYTES, GRANULE_BYTES});
 }
 
-/* However many words of a page go together, they are one error. The next is one that comes after
- * the repair of the page, or of its own granule. */
+/* Words of a page that fail together count as one error. A further failure counts as a new error
+ * only if the whole page, or the failing granule, has been repaired since. */
 static void lose(struct region *region, uint64_t offset) {
   struct page *page = &region->pages[offset / PAGE_BYTES];
   region->lost_pages += page->lost == 0;
-  if (page->lost == 0 || page->mended & granule_bit(offset)) {
-    page->mended = 0;
+  if (page->lost == 0 || page->repaired & granule_bit(offset)) {
+    page->repaired = 0;
     page->uncorrectable += page->uncorrectable < UNCORRECTABLE_LIMIT;
     if (page->uncorrectable == UNCORRECTABLE_LIMIT)
       mark_due(region, page);
   }
   page->lost |= granule_bit(offset);
-  pages_relist(region, offset);
+  pages_list_damage(region, offset);
 }
 
 void pages_record(struct region *region, const struct finding *finding) {
@@ -99,7 +99,7 @@ void pages_record(struct region *region, const struct finding *finding) {
   struct page *page = &region->pages[span.offset / PAGE_BYTES];
   if (region->sharing == SHARING_READER) {
     if (finding->state == WORD_UNCORRECTABLE)
-      pages_relist(region, span.offset);
+      pages_list_damage(region, span.offset);
   } else if (finding->state == WORD_UNCORRECTABLE) {
     for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES)
       lose(region, at);
@@ -111,8 +111,8 @@ void pages_record(struct region *region, const struct finding *finding) {
     memory->listener.on_finding(memory->listener.context, finding);
 }
 
-/* Loses the data behind whatever part of an array vanished. */
-static void lose_overlap(struct region *region, struct vanished gone, const uint8_t *array,
+/* Marks as lost the granules whose part of `array`, their data or their check bits, was poisoned. */
+static void lose_overlap(struct region *region, struct poisoned_range gone, const uint8_t *array,
                          uint64_t array_bytes) {
   uint64_t first = max_u64((uintptr_t)gone.start, (uintptr_t)array) - (uintptr_t)array;
   uint64_t end = min_u64((uintptr_t)gone.start + gone.bytes, (uintptr_t)array + array_bytes);
@@ -127,10 +127,10 @@ static void lose_overlap(struct region *region, struct vanished gone, const uint
                                          .found_ns = clock_now_ns()});
 }
 
-void pages_record_vanished(struct memory *memory) {
-  while (memory->vanished_count > 0) {
-    struct vanished gone = memory->vanished[memory->vanished_count - 1];
-    memory->vanished_count--;
+void pages_record_poisoned(struct memory *memory) {
+  while (memory->poisoned_count > 0) {
+    struct poisoned_range gone = memory->poisoned[memory->poisoned_count - 1];
+    memory->poisoned_count--;
     for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
          region++) {
       lose_overlap(region, gone, region->data, region->bytes);
@@ -139,31 +139,24 @@ void pages_record_vanished(struct memory *memory) {
   }
 }
 
-static void retire(struct region *region, uint64_t offset) {
+void pages_retire(struct region *region, struct span span) {
   struct memory *memory = region->memory;
   struct retirement *retirement = &memory->retirement;
-  struct page *page = &region->pages[offset / PAGE_BYTES];
-  struct span span = {region->id, offset, min_u64(PAGE_BYTES, region->bytes - offset)};
+  struct page *page = &region->pages[span.offset / PAGE_BYTES];
   bool possible = retirement->retired < retirement->spares;
-  uint64_t due_pages = region->due_pages;
-  /* Its contents move through the code, like any other read of the old frame. */
-  region->due_pages = 0;
-  if (possible)
-    region_check(region, span.offset, span.bytes);
-  region->due_pages = due_pages - 1;
+  region->due_pages--;
   page->due = false;
-  if (possible)
-    *page = (struct page){.spare = (uint32_t)++retirement->retired, .lost = page->lost};
-  else if (page->uncorrectable == UNCORRECTABLE_LIMIT && page->lost)
-    memory->damage.stranded = span;
-  if ((possible || retirement->refused++ == 0) && memory->listener.on_retirement)
+  if (possible) {
+    retirement->retired++;
+    *page = (struct page){.spare = (uint32_t)retirement->retired, .lost = page->lost};
+  } else {
+    retirement->refused++;
+    if (page->uncorrectable == UNCORRECTABLE_LIMIT && page->lost)
+      memory->damage.stranded = span;
+  }
+  /* Of the refusals, only the first is reported. */
+  if ((possible || retirement->refused == 1) && memory->listener.on_retirement)
     memory->listener.on_retirement(memory->listener.context, span, possible);
-}
-
-void pages_retire_due(struct region *region, uint64_t offset, uint64_t bytes) {
-  for (uint64_t page = offset / PAGE_BYTES; page * PAGE_BYTES < offset + bytes; page++)
-    if (region->pages[page].due)
-      retire(region, page * PAGE_BYTES);
 }
 
 void region_forget(struct region *region, uint64_t offset, uint64_t bytes) {

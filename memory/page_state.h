@@ -1,19 +1,45 @@
-/* For region.c and fused.c alone: what each page has been through, and what follows from that. */
+/* Each page's record of errors: which of its granules are lost, whether it is due for retirement,
+ * and which frame of modelled DRAM it lies in. */
 #ifndef MEMORY_PAGE_STATE_H
 #define MEMORY_PAGE_STATE_H
 
-#include "memory/region.h"
+#include "memory/memory.h"
 
-/* Counts it against its pages, marks what is lost, and tells the listener. */
+/* Whether the granule at `offset`, any granule of a span, or all of a span, is marked lost. */
+bool region_is_lost(const struct region *region, uint64_t offset);
+bool region_is_any_lost(const struct region *region, uint64_t offset, uint64_t bytes);
+bool region_is_all_lost(const struct region *region, uint64_t offset, uint64_t bytes);
+
+/* Marks a span as lost, so that it is rebuilt. This is no error, and counts against no page. */
+void region_forget(struct region *region, uint64_t offset, uint64_t bytes);
+
+/* The address in modelled DRAM. Retiring a page changes this address, but not the page's offset. */
+uint64_t region_physical(const struct region *region, uint64_t offset);
+
+/* Repeats a retirement that an earlier process made. `frame` is the page's original frame. */
+void memory_retire_again(struct memory *memory, uint64_t frame);
+
+/* Clears every page's counts of errors. */
+void memory_forgive(struct memory *memory);
+
+/* The rest is for the code in memory/ that implements loads and stores. */
+
+/* Counts an error against its pages, marks what is lost, and tells the listener. */
 void pages_record(struct region *region, const struct finding *finding);
 
-/* Lists a granule that is already lost as damage again. */
-void pages_relist(struct region *region, uint64_t offset);
+/* Records the loss of whatever the SIGBUS handler has replaced since the last call. */
+void pages_record_poisoned(struct memory *memory);
 
-void pages_record_vanished(struct memory *memory);
-bool pages_any_lost(const struct region *region, uint64_t offset, uint64_t bytes);
+/* Adds the granule at `offset` to the memory's list of damage. */
+void pages_list_damage(struct region *region, uint64_t offset);
+
+/* Clears the lost marks of a span that has just been stored. */
 void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes);
-void pages_put_on_bus(const struct region *region, uint64_t offset, uint64_t bytes, bool store);
-void pages_retire_due(struct region *region, uint64_t offset, uint64_t bytes);
+
+/* Passes an access's physical addresses to the bus monitor, if the monitor is on. */
+void pages_monitor(const struct region *region, uint64_t offset, uint64_t bytes, bool store);
+
+/* Moves a page that is due to the next spare frame, or records that none is left. */
+void pages_retire(struct region *region, struct span span);
 
 #endif

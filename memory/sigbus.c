@@ -40,10 +40,10 @@ static void on_bus_error(int number, siginfo_t *info, void *context) {
     bytes = max_u64(bytes, UINT64_C(1) << info->si_addr_lsb);
   uint8_t *start = (uint8_t *)info->si_addr - (uintptr_t)info->si_addr % bytes;
   bool ours = memory && info->si_code > 0 && is_protected(memory, start, bytes) &&
-              memory->vanished_count < MAX_VANISHED;
+              memory->poisoned_count < MAX_POISONED_RANGES;
   if (ours && replace(memory, start, bytes)) {
-    memory->vanished[memory->vanished_count] = (struct vanished){start, bytes};
-    memory->vanished_count++;
+    memory->poisoned[memory->poisoned_count] = (struct poisoned_range){start, bytes};
+    memory->poisoned_count++;
     return;
   }
   signal(number, SIG_DFL);

@@ -88,7 +88,7 @@ static bool try_check(struct region *region, uint64_t offset, uint64_t bytes) {
     return true;
   }
   /* The CPU must check what is in the GPU's memory now, and not a copy that it staged earlier. */
-  view_close(region);
+  gpu_staging_flush(region);
   return false;
 }
 
@@ -110,7 +110,7 @@ const struct device *device_gpu(struct gpu *gpu) {
                                 .unpack = unpack,
                                 .fill_noise = fill_noise,
                                 .hash = hash,
-                                .stage = view_on_gpu,
+                                .stage = gpu_staging_get,
                                 .try_check = try_check,
                                 .is_working = is_working};
   return &gpu->device;

@@ -3,7 +3,6 @@
 #include "base/numbers.h"
 #include "memory/device/gpu_kernels.h"
 #include "memory/device/host_view.h"
-#include "memory/page_state.h"
 
 _Static_assert((int)GPU_CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is checked as one piece");
 enum { CHUNK_GRANULES = GPU_CHUNK_BYTES / GRANULE_BYTES, ALL_GRANULES = 0xffff };
@@ -120,8 +119,8 @@ static bool launch(struct batch *batch) {
     const struct operand *operand = &batch->work->operands[i];
     uint64_t offset = operand->offset + (batch->first_byte >> gpu_is_narrow(op->kind, op, i));
     if (operand->region) {
-      struct bits bits = view_in_place(operand->region, offset);
-      view_close(operand->region);
+      struct bits bits = region_device_bits(operand->region, offset);
+      gpu_staging_flush(operand->region);
       op->arrays[i] =
           (struct gpu_array){bits.data, operand->region->code->check_bytes ? bits.check : NULL};
       op->skips |= loads(batch, i) && operand->region->lost_pages > 0;
@@ -145,7 +144,7 @@ static void account(struct batch *batch, struct run run) {
       if (!(store ? stores(batch, i) : loads(batch, i)))
         continue;
       region->moved_bytes += batch->checks ? 0 : run.bytes;
-      pages_put_on_bus(region, offset_of(batch, i, run), run.bytes, store);
+      pages_monitor(region, offset_of(batch, i, run), run.bytes, store);
       if (store && region->lost_pages)
         pages_clear_lost(region, offset_of(batch, i, run), run.bytes);
     }
@@ -272,7 +271,7 @@ bool fused_run(struct gpu *gpu, const struct fused *work) {
 
 void fused_check(struct region *region, uint64_t offset, uint64_t bytes) {
   run_batches(
-      region->gpu,
+      region->device->gpu,
       &(struct fused){.op = {.kind = GPU_SUM, .bytes = bytes}, .operands = {{region, offset}}},
       true);
 }

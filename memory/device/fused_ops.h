@@ -7,6 +7,7 @@
 #ifndef MEMORY_DEVICE_FUSED_OPS_H
 #define MEMORY_DEVICE_FUSED_OPS_H
 
+#include "memory/device/gpu.h"
 #include "memory/region.h"
 
 /* Somewhere in a region, or else a buffer on the device. */

@@ -106,6 +106,11 @@ void gpu_close(struct gpu *gpu) {
   *gpu = (struct gpu){0};
 }
 
+void gpu_discard_staging(struct gpu *gpu) {
+  for (enum region_id id = 0; id < REGION_COUNT; id++)
+    memset(&gpu->desk->views[id], 0, offsetof(struct gpu_staging_window, data));
+}
+
 bool gpu_map(struct arena *arena, bool pinned, struct error *error) {
   void *memory = NULL;
   uint64_t bytes = max_u64(1, arena->used_bytes);

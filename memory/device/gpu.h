@@ -15,7 +15,7 @@
 
 /* Of one launch. */
 enum { GPU_MOST_ITEMS = 1 << 18, GPU_MOST_SPANS = 1 << 14, GPU_MOST_HASH_BLOCKS = 1 << 15 };
-enum { GPU_VIEW_BYTES = 256 * 1024, GPU_LEAST_CAPABILITY = 80 };
+enum { GPU_STAGING_BYTES = 256 * 1024, GPU_LEAST_CAPABILITY = 80 };
 
 struct gpu_options {
   struct gpu_facts facts;
@@ -33,10 +33,10 @@ struct gpu_counts {
 };
 
 /* A part of a region, on the host: see memory/device/host_view.h. */
-struct gpu_view {
+struct gpu_staging_window {
   uint64_t start, end, dirty_start, dirty_end;
-  _Alignas(64) uint8_t data[GPU_VIEW_BYTES];
-  uint8_t check[GPU_VIEW_BYTES / 4];
+  _Alignas(64) uint8_t data[GPU_STAGING_BYTES];
+  uint8_t check[GPU_STAGING_BYTES / 4];
 };
 
 /* What launches take and give, in pinned memory. */
@@ -45,7 +45,7 @@ struct gpu_desk {
   uint16_t failed[GPU_MOST_ITEMS];
   uint64_t results[1 + GPU_MOST_SPANS];
   _Alignas(64) uint64_t hash_sums[GPU_MOST_HASH_BLOCKS][GPU_HASH_SUMS];
-  struct gpu_view views[REGION_COUNT];
+  struct gpu_staging_window views[REGION_COUNT];
 };
 
 struct gpu {
@@ -73,6 +73,9 @@ bool gpu_ok(const struct gpu *gpu);
  */
 bool gpu_map(struct arena *arena, bool pinned, struct error *error);
 void gpu_unmap(struct arena *arena, bool pinned);
+
+/* Empties every region's staging window without writing it back, when the regions are made anew. */
+void gpu_discard_staging(struct gpu *gpu);
 
 /* Between any two kinds of memory. */
 void gpu_copy(struct gpu *gpu, void *to, const void *from, uint64_t bytes);

@@ -12,7 +12,7 @@ static uint32_t first_checks(const struct code *code, const uint8_t *granule,
   _Alignas(64) uint8_t stored[GRANULE_BYTES];
   uint8_t checks[GRANULE_BYTES];
   uint32_t first = 0;
-  code->kernels[ISA_SCALAR]->store(stored, checks, granule, GRANULE_BYTES);
+  code_kernels_for(code, ISA_SCALAR)->store(stored, checks, granule, GRANULE_BYTES);
   memcpy(&first, checks, check_bytes);
   return first;
 }

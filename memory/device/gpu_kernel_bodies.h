@@ -209,13 +209,20 @@ ELEMENT void add_terms(const struct gpu_op *op, uint64_t offset, struct quad *su
     quad_store(op->arrays[2].data, offset, op->narrow_out, *sum);
 }
 
+/* The formulas must round exactly as those of workload/optimizer/adamw_isa.c do. */
 ELEMENT void take_step(const struct gpu_op *op, uint64_t offset, struct quad *of) {
+  const struct gpu_adamw *k = &op->adamw;
   struct quad deltas[3];
   UNROLLED
   for (int i = 0; i < LANE_WORDS; i++) {
-    float moved[3] = {0, float_of(of[1].words[i]), float_of(of[2].words[i])};
-    move_moments(&op->adamw, &moved[1], &moved[2], float_of(of[3].words[i]));
-    moved[0] = moved_weight(&op->adamw, float_of(of[0].words[i]), moved[1], moved[2]);
+    float weight = float_of(of[0].words[i]);
+    float moment1 = float_of(of[1].words[i]);
+    float moment2 = float_of(of[2].words[i]);
+    float gradient = float_of(of[3].words[i]);
+    moment1 += k->one_minus_beta1 * (gradient - moment1);
+    moment2 = k->beta2 * moment2 + k->one_minus_beta2 * gradient * gradient;
+    weight = weight * k->decay - k->rate * moment1 / (sqrtf(moment2) * k->root_correction2 + k->eps);
+    const float moved[3] = {weight, moment1, moment2};
     UNROLLED
     for (int part = 0; part < 3; part++) {
       deltas[part].words[i] = of[part].words[i] ^ bits_of(moved[part]);

@@ -88,7 +88,7 @@ __device__ __forceinline__ void run_item(const gpu_op &op, const item &item, uin
 
 /* A warp adds to a span's result only as it leaves the span, since they all add to one address. */
 template <gpu_kind KIND, gpu_family FAMILY>
-__global__ void __launch_bounds__(THREADS) run_items(const __mesh_constant__ gpu_op op) {
+__global__ void __launch_bounds__(THREADS) run_items(const __grid_constant__ gpu_op op) {
   const bool leads = threadIdx.x % WARP == 0;
   uint32_t span = 0;
   uint64_t total = 0;
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(THREADS) run_items(const __mesh_constant__ gpu
     atomicAdd((unsigned long long *)&op.results[1 + span], total);
 }
 
-__global__ void __launch_bounds__(THREADS) hash_blocks(const __mesh_constant__ gpu_op op) {
+__global__ void __launch_bounds__(THREADS) hash_blocks(const __grid_constant__ gpu_op op) {
   const uint32_t lane = threadIdx.x % WARP;
   for (uint64_t block = first_warp(); block < op.bytes / GPU_HASH_BLOCK_BYTES;
        block += all_warps()) {

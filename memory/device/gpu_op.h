@@ -52,6 +52,11 @@ struct gpu_span {
   uint64_t state;  /* that keys its noise */
 };
 
+/* The constants of one AdamW step, with the bias corrections folded in. */
+struct gpu_adamw {
+  float decay, one_minus_beta1, beta2, one_minus_beta2, rate, root_correction2, eps;
+};
+
 struct gpu_op {
   enum gpu_kind kind;
   uint32_t span_count; /* 0 for `span` alone */
@@ -69,7 +74,7 @@ struct gpu_op {
   uint32_t terms;
   uint64_t term_stride;
   int64_t padding_at; /* noise is zeros from this offset on */
-  struct adamw_step adamw;
+  struct gpu_adamw adamw;
 
   /* The rest is set by whoever runs it. */
   bool skips; /* the granules that `failed` already has */

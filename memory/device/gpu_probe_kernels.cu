@@ -66,7 +66,7 @@ __device__ __forceinline__ chase_timing follow_chain(uint32_t holder) {
 #endif
 
 /* A link is the next one's address, so nothing but loads is timed. One thread chases at a time. */
-__global__ void __launch_bounds__(WARP) chase_in_cluster(const __mesh_constant__ gpu_trial trial) {
+__global__ void __launch_bounds__(WARP) chase_in_cluster(const __grid_constant__ gpu_trial trial) {
 #if __CUDA_ARCH__ >= 900
   const uint32_t block = blockIdx.x;
   for (uint32_t i = threadIdx.x; i < CHAIN_LINKS; i += WARP)
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(WARP) chase_in_cluster(const __mesh_constant__
 
 /* Threads move on by a warp each turn, so that no load can be lifted out of the loop. */
 template <uint32_t ACCESS_BYTES>
-__global__ void __launch_bounds__(RING_THREADS) read_ring(const __mesh_constant__ gpu_trial trial) {
+__global__ void __launch_bounds__(RING_THREADS) read_ring(const __grid_constant__ gpu_trial trial) {
 #if __CUDA_ARCH__ >= 900
   const uint32_t block = blockIdx.x % trial.cluster_blocks;
   const uint32_t next = words_of((block + 1) % trial.cluster_blocks);

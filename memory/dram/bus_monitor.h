@@ -25,6 +25,10 @@ struct bus_options {
 void bus_allocate(struct bus *bus, const struct bus_options *options, uint64_t bytes,
                   struct arena *arena);
 
+static inline bool bus_is_on(const struct bus *bus) {
+  return bus->modelling || bus->recording;
+}
+
 /* A run of consecutive addresses. Recording ends by itself when the window is full. */
 void bus_carry(struct bus *bus, enum region_id region, uint64_t address, uint64_t bytes,
                bool store);

@@ -9,21 +9,17 @@
 
 #include "memory/isa.h"
 
-/* Spans are whole granules, and every code's word divides one. */
+/* The granule is the unit of loads, stores and loss. Every code's word size divides it. */
 enum { GRANULE_BYTES = 256, MAX_CHECK_BYTES = 8 };
 
 enum word_state { WORD_CLEAN, WORD_CORRECTED, WORD_UNCORRECTABLE };
 
-/* Those of a span. */
+/* Where a span's data and its check bits are. */
 struct bits {
   uint8_t *data, *check;
 };
 
-enum { UPDATE_ARRAYS = 4 };
-struct adamw_step;
-
-/* The fast path, which makes one pass over memory for the copy and the code together.
- * memory/ecc/code_loops.h writes it. */
+/* A code's fast path, which copies and encodes or verifies in one pass over memory. */
 struct code_kernels {
   /* Copies `data` to `out`, and returns whether what it copied matches `check`. */
   bool (*load)(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes);
@@ -34,12 +30,8 @@ struct code_kernels {
   /* A load that gives only the wrapping sum of the 64-bit words. */
   bool (*load_sum)(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes);
 
-  /* These work in place, up to the first granule that does not verify, and return how many bytes
-   * they did. An update is AdamW's, and its arrays are master, both moments and the gradients. It
-   * also stops, before it stores, if reading them has made `alarm` other than 0. */
-  size_t (*add)(struct bits sums, const float *terms, size_t bytes);
-  size_t (*update)(const struct adamw_step *step, const struct bits *arrays, size_t bytes,
-                   const volatile size_t *alarm);
+  /* Adds floats in place, up to the first granule that does not verify. Returns the bytes done. */
+size_t (*add)(struct bits sums, const float *terms, size_t bytes);
 };
 
 struct code {
@@ -47,23 +39,34 @@ struct code {
   uint32_t check_bytes;
   uint32_t symbol_bits; /* the unit in which it sees errors */
   uint32_t beats;       /* in which a codeword crosses the memory bus */
-  const struct code_kernels *kernels[ISA_COUNT];
-  /* The slow path: judges one codeword, and mends it in place if it can. NULL for a code whose
-   * loads never fail. */
+  /* The slow path: checks one codeword, and corrects it in place if it can. NULL for a code whose
+ * loads never fail. */
   enum word_state (*decode)(uint8_t *word, uint8_t *check, uint64_t *syndrome);
 };
 
-/* To add a code, write its file and name it here. */
+/* To add a code, define `code_NAME`, add it here, and include its encoder in encoders.h. */
 #define CODE_LIST(X)                                                                               \
   X(none, "none")                                                                                  \
   X(crc, "crc") X(secded, "secded") X(chipkill, "chipkill") X(ddr5, "ddr5") X(ssc_dsd, "ssc-dsd")
 
 #define CODE_DECLARE(name, text) extern const struct code code_##name;
+#define CODE_INDEX(name, text) CODE_INDEX_##name,
 CODE_LIST(CODE_DECLARE)
+enum { CODE_LIST(CODE_INDEX) CODE_COUNT };
 
-extern const char *const code_names[]; /* ends with NULL */
+/* Both are in the order of CODE_LIST. The names end with NULL. */
+extern const char *const code_names[];
 extern const struct code *const codes[];
 
+/* The code's position in CODE_LIST. */
+int code_index(const struct code *code);
+
+struct code_kernel_table {
+  struct code_kernels by_code[CODE_COUNT];
+};
+ISA_DECLARE(struct code_kernel_table, code_kernel_table);
+
+const struct code_kernels *code_kernels_for(const struct code *code, enum isa isa);
 uint64_t code_check_bytes(const struct code *code, uint64_t data_bytes);
 
 #endif

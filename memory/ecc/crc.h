@@ -17,6 +17,4 @@ extern struct crc_tables crc_tables;
 /* The reference that every kernel must match. */
 uint32_t crc_encode(const uint8_t *granule);
 
-ISA_DECLARE(struct code_kernels, crc_kernels);
-
 #endif

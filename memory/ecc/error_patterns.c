@@ -37,7 +37,7 @@ static void start(struct trial *trial, const struct code *code, struct random *r
   *trial = (struct trial){.code = code};
   for (size_t i = 0; i < sizeof in; i++)
     in[i] = (uint8_t)random_below(random, 256);
-  code->kernels[isa_best()]->store(data, check, in, sizeof in);
+  code_kernels_for(code, isa_best())->store(data, check, in, sizeof in);
   memcpy(trial->original, data, code->word_bytes);
   memcpy(trial->original + code->word_bytes, check, code->check_bytes);
   memcpy(trial->struck, trial->original, sizeof trial->struck);

@@ -43,8 +43,4 @@ static inline uint8_t gf_times(const struct gf_factor *factor, uint8_t value) {
 void rs_encode(const struct rs_tables *tables, int symbols, int checks, const uint8_t *word,
                uint8_t *check);
 
-ISA_DECLARE(struct code_kernels, ddr5_kernels);
-ISA_DECLARE(struct code_kernels, chipkill_kernels);
-ISA_DECLARE(struct code_kernels, ssc_dsd_kernels);
-
 #endif

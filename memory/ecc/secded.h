@@ -38,6 +38,4 @@
 /* The check byte of one word: the reference that every kernel must match. */
 uint8_t secded_encode(const uint8_t *word);
 
-ISA_DECLARE(struct code_kernels, secded_kernels);
-
 #endif

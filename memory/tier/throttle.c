@@ -92,7 +92,7 @@ static void put_down(struct held_block *block, struct bill *bill) {
 }
 
 /* Bills the part of an access from `at` on that lies in one block, and returns where that ends. */
-static uint64_t use_copy(struct throttle_lane *lane, struct paced_access access, uint64_t at,
+static uint64_t use_copy(struct throttle_lane *lane, struct tier_access access, uint64_t at,
                          struct bill *bill) {
   struct held_block *block = &lane->held;
   if (at < block->start || at >= block->start + block->bytes) {
@@ -102,19 +102,19 @@ static uint64_t use_copy(struct throttle_lane *lane, struct paced_access access,
   }
   uint64_t first = at - block->start;
   uint64_t end = min_u64(access.offset + access.bytes - block->start, block->bytes);
-  if (access.kind != PACED_STORE && !block->fetched && end > block->overwritten) {
+  if (access.kind != TIER_STORE && !block->fetched && end > block->overwritten) {
     add_copy(bill, block);
     block->fetched = true;
   }
-  if (access.kind != PACED_LOAD && first <= block->overwritten)
+  if (access.kind != TIER_LOAD && first <= block->overwritten)
     block->overwritten = max_u64(block->overwritten, end);
-  block->changed |= access.kind != PACED_LOAD;
-  block->used_bytes += (access.kind == PACED_UPDATE ? 2 : 1) * (end - first);
+  block->changed |= access.kind != TIER_LOAD;
+  block->used_bytes += (access.kind == TIER_UPDATE ? 2 : 1) * (end - first);
   return block->start + end;
 }
 
 /* Bills a coherent tier's loads, or its stores. */
-static void use_in_place(struct open_transfer *transfer, struct paced_access access,
+static void use_in_place(struct open_transfer *transfer, struct tier_access access,
                          uint64_t block_bytes, struct bill *bill) {
   uint64_t end = access.offset + access.bytes;
   for (uint64_t at = access.offset; at < end; at = transfer->next) {
@@ -129,7 +129,7 @@ static void use_in_place(struct open_transfer *transfer, struct paced_access acc
 
 /* Books what an access sends over the link. Returns whether its time on this machine counts as the
  * link's, which it does not if it only uses the block at hand over again. */
-static bool book_access(struct throttle_lane *lane, struct paced_access access) {
+static bool book_access(struct throttle_lane *lane, struct tier_access access) {
   const struct throttle *throttle = lane->throttle;
   const struct held_block *held = &lane->held;
   struct bill bill = {0};
@@ -137,9 +137,9 @@ static bool book_access(struct throttle_lane *lane, struct paced_access access) 
     for (uint64_t at = access.offset; at < access.offset + access.bytes;)
       at = use_copy(lane, access, at, &bill);
   } else {
-    if (access.kind != PACED_STORE)
+    if (access.kind != TIER_STORE)
       use_in_place(&lane->loading, access, throttle->block_bytes, &bill);
-    if (access.kind != PACED_LOAD)
+    if (access.kind != TIER_LOAD)
       use_in_place(&lane->storing, access, throttle->block_bytes, &bill);
   }
   if (bill.bytes == 0)
@@ -157,7 +157,7 @@ static void add_sample(struct access_speed *speed, uint64_t bytes, double took_n
 }
 
 /* Returns 0 for an access that is not to be timed. */
-uint64_t throttle_begin(struct throttle_lane *lane, struct paced_access access) {
+uint64_t throttle_begin(struct throttle_lane *lane, struct tier_access access) {
   struct access_speed *speed = &lane->speeds[access.kind];
   if (access.bytes >= LARGE_ACCESS_BYTES)
     return clock_now_ns();
@@ -173,7 +173,7 @@ uint64_t throttle_begin(struct throttle_lane *lane, struct paced_access access) 
   return now_ns + (now_ns - before_ns);
 }
 
-void throttle_end(struct throttle_lane *lane, struct paced_access access, uint64_t start_ns) {
+void throttle_end(struct throttle_lane *lane, struct tier_access access, uint64_t start_ns) {
   struct access_speed *speed = &lane->speeds[access.kind];
   struct unsettled *unsettled = &lane->throttle->unsettled;
   if (start_ns) {
@@ -189,7 +189,7 @@ void throttle_end(struct throttle_lane *lane, struct paced_access access, uint64
     settle(lane);
 }
 
-void throttle_charge(struct throttle_lane *lane, struct paced_access access, double took_ns) {
+void throttle_charge(struct throttle_lane *lane, struct tier_access access, double took_ns) {
   if (book_access(lane, access))
     lane->throttle->unsettled.timed_ns += took_ns;
   settle(lane);

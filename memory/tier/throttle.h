@@ -18,10 +18,10 @@
 #include "memory/tier/tier.h"
 
 /* An update loads its bytes and stores them again, in one kernel. */
-enum paced_kind { PACED_LOAD, PACED_STORE, PACED_UPDATE, PACED_KINDS };
+enum tier_access_kind { TIER_LOAD, TIER_STORE, TIER_UPDATE, TIER_ACCESS_KINDS };
 
-struct paced_access {
-  enum paced_kind kind;
+struct tier_access {
+  enum tier_access_kind kind;
   uint64_t offset, bytes;
 };
 
@@ -61,7 +61,7 @@ struct throttle_lane {
   struct throttle *throttle; /* NULL unless the region is on a modelled tier */
   uint64_t region_bytes;
   struct throttle_counts counts;
-  struct access_speed speeds[PACED_KINDS];
+  struct access_speed speeds[TIER_ACCESS_KINDS];
 
   /* A coherent tier's latest transfer of loads, and of stores. */
   struct open_transfer {
@@ -77,11 +77,11 @@ struct throttle_lane {
 };
 
 /* Call it just before an access, and give what it returns to throttle_end() just after. */
-uint64_t throttle_begin(struct throttle_lane *lane, struct paced_access access);
-void throttle_end(struct throttle_lane *lane, struct paced_access access, uint64_t start_ns);
+uint64_t throttle_begin(struct throttle_lane *lane, struct tier_access access);
+void throttle_end(struct throttle_lane *lane, struct tier_access access, uint64_t start_ns);
 
 /* In place of those two, for an access that the caller has timed. */
-void throttle_charge(struct throttle_lane *lane, struct paced_access access, double took_ns);
+void throttle_charge(struct throttle_lane *lane, struct tier_access access, double took_ns);
 
 /* Gives up the block at hand, and makes any wait that was put off. */
 void throttle_flush(struct throttle_lane *lane);

@@ -6,7 +6,8 @@
 #include "memory/device/fused_ops.h"
 #include "memory/device/host_view.h"
 #include "tests/gpu/bench.h"
-#include "workload/optimizer/optimizer.h"
+#include "workload/compute/kernels.h"
+#include "workload/optimizer/adamw.h"
 
 /* The last chunk is short, and ends in half a warp's row. */
 enum {
@@ -82,7 +83,7 @@ static void with_each_code(void (*test)(struct bench *bench)) {
 static void assert_region_is(struct bench *bench, int index, const void *values) {
   struct region *reference = region_on(bench, CPU, index);
   region_store(reference, 0, BYTES, values);
-  view_close(region_on(bench, GPU, index));
+  gpu_staging_flush(region_on(bench, GPU, index));
   struct bits bits = view_of(region_on(bench, GPU, index), 0, BYTES, TO_READ);
   assert_memory_equal(bits.data, reference->data, BYTES);
   assert_memory_equal(bits.check, reference->check, code_check_bytes(reference->code, BYTES));
@@ -200,21 +201,23 @@ static void check_apply(struct bench *bench) {
   assert_region_is(bench, 0, bench->values[0]);
 }
 
+static struct adamw_step third_step(void) {
+  return adamw_for_step(&(struct adamw){1e-3, 0.9, 0.999, 1e-8, 0.01}, 3);
+}
+
 static struct fused update_of(struct bench *bench) {
-  return (struct fused){
-      .op = {.kind = GPU_UPDATE,
-             .bytes = BYTES,
-             .adamw = adamw_for_step(&(struct adamw){1e-3, 0.9, 0.999, 1e-8, 0.01}, 3)},
-      .operands = {in_region(bench, 0), in_region(bench, 1), in_region(bench, 2),
-                   in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 1),
-                   in_buffer(bench, 2)}};
+  struct adamw_step step = third_step();
+  return (struct fused){.op = {.kind = GPU_UPDATE, .bytes = BYTES, .adamw = adamw_for_gpu(&step)},
+                        .operands = {in_region(bench, 0), in_region(bench, 1), in_region(bench, 2),
+                                     in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 1),
+                                     in_buffer(bench, 2)}};
 }
 
 static void update_values(struct bench *bench) {
-  struct fused work = update_of(bench);
-  kernels_for(ISA_SCALAR)
-      ->adamw(&work.op.adamw, bench->values[0], bench->values[1], bench->values[2],
-              bench->values[3], FLOATS);
+  struct adamw_step step = third_step();
+  adamw_kernels_for(ISA_SCALAR)
+      ->update(&step, bench->values[0], bench->values[1], bench->values[2], bench->values[3],
+               FLOATS);
 }
 
 static void check_update(struct bench *bench) {
@@ -305,6 +308,55 @@ static void an_update_goes_round_damage_and_later_does_just_that(void **state) {
   with_each_code(check_update_round_damage);
 }
 
+/* Runs each operation of a device on the results of those before it. Buffers 0 to 2 are inputs. */
+static uint64_t exercise_device(struct memory *memory, uint8_t *const *buffers, bool bf16) {
+  const struct device *device = memory->device;
+  struct region *regions = &memory->regions[REGION_MASTER];
+  float *floats = (float *)buffers[3];
+  for (int term = 0; term < 3; term++)
+    assert_true(device->load(&regions[term], 0, BYTES, bf16, buffers[term]));
+  struct buffer_sum sum = {.region = &regions[0],
+                           .bytes = BYTES,
+                           .terms = buffers[0],
+                           .term_stride = (uint64_t)(buffers[1] - buffers[0]),
+                           .term_count = 3,
+                           .bf16 = bf16};
+  device->reduce(&sum);
+  sum.region = &regions[1];
+  sum.copy = buffers[3];
+  device->reduce(&sum);
+  device->unpack(device, (float *)buffers[0], buffers[3], FLOATS, bf16);
+  device->store(&regions[2], 0, BYTES, buffers[0]);
+  device->fill_noise(device, floats, 7, FLOATS, bf16);
+  device->apply_delta(&regions[2], 0, BYTES, floats, 1);
+  device->apply_delta(&regions[3], 0, BYTES, floats, 29);
+  device->store_zeros(&regions[3], GRANULE_BYTES, PIECE_BYTES);
+  device->pack(device, buffers[1], floats, FLOATS, bf16);
+  return device->hash(device, buffers[1], bf16 ? BYTES / 2 : BYTES);
+}
+
+static void check_devices_agree(struct bench *bench) {
+  uint8_t *on_host[BUFFERS];
+  for (int i = 0; i < BUFFERS; i++)
+    on_host[i] = (uint8_t *)bench->values[i];
+  for (int bf16 = 0; bf16 < 2; bf16++) {
+    refill(bench);
+    assert_int_equal(exercise_device(&bench->memories[GPU], bench->buffers, bf16),
+                     exercise_device(&bench->memories[CPU], on_host, bf16));
+    for (int i = 0; i < BUFFERS; i++) {
+      assert_int_equal(region_on(bench, GPU, i)->moved_bytes,
+                       region_on(bench, CPU, i)->moved_bytes);
+      assert_true(region_load(region_on(bench, CPU, i), 0, BYTES, bench->values[0]));
+      assert_true(region_load(region_on(bench, GPU, i), 0, BYTES, bench->values[1]));
+      assert_memory_equal(bench->values[0], bench->values[1], BYTES);
+    }
+  }
+}
+
+static void the_cpu_and_gpu_devices_give_the_same_bits_and_traffic(void **state) {
+  with_each_code(check_devices_agree);
+}
+
 static void check_hashes(struct bench *bench) {
   static const uint64_t sizes[] = {4, 240, 244, 1024, 2044, 2048, 2052, 3072, 8196, BYTES};
   for (size_t i = 0; i < COUNT_OF(sizes); i++)
@@ -318,4 +370,5 @@ static void the_hash_is_xxh3(void **state) {
 
 RUN_GPU_TESTS(TEST(kernels_match_the_scalar_ones_bit_for_bit),
               TEST(a_wrong_bit_anywhere_is_corrected_on_the_way),
-              TEST(an_update_goes_round_damage_and_later_does_just_that), TEST(the_hash_is_xxh3))
+              TEST(an_update_goes_round_damage_and_later_does_just_that),
+              TEST(the_cpu_and_gpu_devices_give_the_same_bits_and_traffic), TEST(the_hash_is_xxh3))

@@ -29,16 +29,102 @@ static void symbol_codes_exhaustively(void **state) {
   check_all(&code_chipkill, 1, 18 * 255, 0, 18 * 255);
   check_all(&code_ssc_dsd, 1, 36 * 255, 0, 36 * 255);
   if (test_rounds(10) < 10)
-    skip(); /* the rest is 5e7 patterns */
+    return; /* the rest is 5e7 patterns, which the next test covers up to a common factor */
   check_all(&code_chipkill, 2, 0, 153 * 255 * 16, 153 * 255 * 255);
   check_all(&code_ssc_dsd, 2, 0, 0, 630 * 255 * 255);
+}
+
+/* A word's data symbols followed by its check symbols. */
+struct codeword {
+  uint8_t symbols[36];
+};
+
+static struct codeword encode_word(const struct code *code, const uint8_t *data) {
+  uint8_t in[GRANULE_BYTES] = {0};
+  uint8_t stored[GRANULE_BYTES];
+  uint8_t check[GRANULE_BYTES];
+  struct codeword word = {0};
+  memcpy(in, data, code->word_bytes);
+  code_kernels_for(code, isa_best())->store(stored, check, in, sizeof in);
+  memcpy(word.symbols, stored, code->word_bytes);
+  memcpy(word.symbols + code->word_bytes, check, code->check_bytes);
+  return word;
+}
+
+static struct codeword random_codeword(const struct code *code, struct random *random) {
+  uint8_t data[32];
+  for (size_t i = 0; i < sizeof data; i++)
+    data[i] = (uint8_t)random_below(random, 256);
+  return encode_word(code, data);
+}
+
+/* The word has several wrong symbols, so it must be either detected or miscorrected. */
+static bool is_miscorrected(const struct code *code, struct codeword word,
+                            const struct codeword *original) {
+  uint64_t syndrome = 0;
+  enum word_state state = code->decode(word.symbols, word.symbols + code->word_bytes, &syndrome);
+  assert_true(state != WORD_CLEAN && memcmp(&word, original, sizeof word) != 0);
+  return state == WORD_CORRECTED;
+}
+
+/* Multiplying an error by a constant multiplies its syndrome, and leaves the outcome the same. So
+ * for each pair of positions, one random error in the first and all 255 in the second cover every
+ * case. Of those 255, exactly one imitates a single error in each other position, unless the code
+ * has the distance to detect them all. */
+static void check_double_errors(const struct code *code, uint64_t miscorrected_of_255,
+                                struct random *random) {
+  for (uint64_t first = 0; first < code_symbols(code); first++) {
+    for (uint64_t second = first + 1; second < code_symbols(code); second++) {
+      struct codeword original = random_codeword(code, random);
+      struct codeword word = original;
+      uint64_t miscorrected = 0;
+      word.symbols[first] ^= (uint8_t)(1 + random_below(random, 255));
+      for (int error = 1; error < 256; error++) {
+        word.symbols[second] = (uint8_t)(original.symbols[second] ^ error);
+        miscorrected += is_miscorrected(code, word, &original);
+      }
+      assert_int_equal(miscorrected, miscorrected_of_255);
+    }
+  }
+}
+
+static void double_symbol_errors_meet_the_closed_form_at_every_pair_of_positions(void **state) {
+  struct random random = test_random();
+  check_double_errors(&code_ddr5, 10 - 2, &random);
+  check_double_errors(&code_chipkill, 18 - 2, &random);
+  check_double_errors(&code_ssc_dsd, 0, &random);
+}
+
+/* Errors in the four check symbols are miscorrected only if they are the check symbols of a single
+ * data symbol: 32 * 255 of 255^4, or 1.93e-6. No two of those agree in their first two symbols. So
+ * with those two taken from one such pattern, exactly one choice of the other two is miscorrected.
+ */
+static void ssc_dsd_miscorrects_only_four_errors_that_imitate_one(void **state) {
+  struct random random = test_random();
+  for (int round = 0; round < test_rounds(16); round++) {
+    uint8_t one_symbol[32] = {0};
+    one_symbol[random_below(&random, 32)] = (uint8_t)(1 + random_below(&random, 255));
+    struct codeword imitated = encode_word(&code_ssc_dsd, one_symbol);
+    struct codeword original = random_codeword(&code_ssc_dsd, &random);
+    struct codeword word = original;
+    word.symbols[32] ^= imitated.symbols[32];
+    word.symbols[33] ^= imitated.symbols[33];
+    for (int third = 1; third < 256; third++) {
+      for (int fourth = 1; fourth < 256; fourth++) {
+        word.symbols[34] = (uint8_t)(original.symbols[34] ^ third);
+        word.symbols[35] = (uint8_t)(original.symbols[35] ^ fourth);
+        assert_int_equal(is_miscorrected(&code_ssc_dsd, word, &original),
+                         third == imitated.symbols[34] && fourth == imitated.symbols[35]);
+      }
+    }
+  }
 }
 
 static void ssc_dsd_by_sampling(void **state) {
   uint64_t seed = test_random().key;
   assert_int_equal(patterns_sample(&code_ssc_dsd, 3, 1000000, seed).detected, 1000000);
   if (test_rounds(10) < 10)
-    skip();
+    return; /* a rate this low takes 4e7 samples to measure; the test above checks it exactly */
   struct pattern_counts counts = patterns_sample(&code_ssc_dsd, 4, 40000000, seed);
   double expected = 1.93e-6 * 40000000;
   assert_near(counts.miscorrected, expected, 4 * sqrt(expected));
@@ -54,5 +140,7 @@ static void wilson_intervals(void **state) {
   assert_near(wilson_interval(29, 29).low, 0.8830, 5e-5);
 }
 
-RUN_TESTS(TEST(binary_codes), TEST(symbol_codes_exhaustively), TEST(ssc_dsd_by_sampling),
+RUN_TESTS(TEST(binary_codes), TEST(symbol_codes_exhaustively),
+          TEST(double_symbol_errors_meet_the_closed_form_at_every_pair_of_positions),
+          TEST(ssc_dsd_miscorrects_only_four_errors_that_imitate_one), TEST(ssc_dsd_by_sampling),
           TEST(wilson_intervals))

@@ -8,6 +8,7 @@
 #include "memory/region.h"
 #include "tests/support/support.h"
 #include "workload/compute/kernels.h"
+#include "workload/optimizer/adamw.h"
 
 enum { BYTES = 3 * PIECE_BYTES, CODEWORD_BITS = 72 };
 
@@ -71,7 +72,7 @@ static void crc_is_castagnolis(void **state) {
   fill(in, sizeof in, &random);
   for (size_t bit = 0; bit < 8 * sizeof in; bit++)
     crc = crc >> 1 ^ ((crc ^ in[bit / 8] >> bit % 8) & 1 ? 0x82f63b78 : 0);
-  code_crc.kernels[isa_best()]->store(data, (uint8_t *)&stored, in, sizeof in);
+  code_kernels_for(&code_crc, isa_best())->store(data, (uint8_t *)&stored, in, sizeof in);
   assert_int_equal(stored, ~crc);
 }
 
@@ -82,8 +83,8 @@ static void check_kernels(const struct code *code, enum isa isa, const uint8_t *
   uint64_t sum = 0;
   uint8_t reference[2 * SPAN] = {0};
   uint8_t out[SPAN];
-  const struct code_kernels *kernels = code->kernels[isa];
-  code->kernels[ISA_SCALAR]->store(reference, reference + SPAN, in, SPAN);
+  const struct code_kernels *kernels = code_kernels_for(code, isa);
+  code_kernels_for(code, ISA_SCALAR)->store(reference, reference + SPAN, in, SPAN);
   kernels->store(stored, stored + SPAN, in, SPAN);
   assert_memory_equal(stored, reference, sizeof stored);
   assert_true(kernels->load(out, stored, stored + SPAN, SPAN));
@@ -112,8 +113,9 @@ struct array {
 
 static void encode_array(const struct code *code, struct array *array, const float *values) {
   *array = (struct array){0};
-  code->kernels[ISA_SCALAR]->store((uint8_t *)array->values, array->check, (const uint8_t *)values,
-                                   sizeof array->values);
+  code_kernels_for(code, ISA_SCALAR)
+      ->store((uint8_t *)array->values, array->check, (const uint8_t *)values,
+              sizeof array->values);
 }
 
 /* With a bit flipped in the last granule of array `struck`, if any, which must stay as it is. */
@@ -121,32 +123,33 @@ static void check_work_in_place(const struct code *code, enum isa isa, bool upda
                                 struct random *random) {
   const struct adamw_step step = {0.99F, 0.1F, 0.999F, 0.001F, 0.01F, 2, 1e-8F};
   size_t sound = struck < 0 ? SPAN_FLOATS : SPAN_FLOATS - GRANULE_FLOATS;
-  size_t alarm = 0;
-  float values[UPDATE_ARRAYS][SPAN_FLOATS];
-  struct array arrays[UPDATE_ARRAYS];
-  struct array expected[UPDATE_ARRAYS];
-  struct bits bits[UPDATE_ARRAYS];
-  for (int i = 0; i < UPDATE_ARRAYS; i++) {
+  size_t poisoned = 0;
+  float values[ADAMW_ARRAYS][SPAN_FLOATS];
+  struct array arrays[ADAMW_ARRAYS];
+  struct array expected[ADAMW_ARRAYS];
+  struct bits bits[ADAMW_ARRAYS];
+  for (int i = 0; i < ADAMW_ARRAYS; i++) {
     for (size_t at = 0; at < SPAN_FLOATS; at++)
       values[i][at] = (float)random_below(random, 1 << 20) / (1 << 19);
     encode_array(code, &arrays[i], values[i]);
     bits[i] = (struct bits){(uint8_t *)arrays[i].values, arrays[i].check};
   }
   if (updates)
-    kernels_for(ISA_SCALAR)->adamw(&step, values[0], values[1], values[2], values[3], sound);
+    adamw_kernels_for(ISA_SCALAR)->update(&step, values[0], values[1], values[2], values[3], sound);
   else
     kernels_for(ISA_SCALAR)->add(values[0], values[3], sound);
-  for (int i = 0; i < UPDATE_ARRAYS; i++) {
+  for (int i = 0; i < ADAMW_ARRAYS; i++) {
     encode_array(code, &expected[i], values[i]);
     ((uint8_t *)arrays[i].values)[sizeof values[i] - 5] ^= i == struck;
     ((uint8_t *)expected[i].values)[sizeof values[i] - 5] ^= i == struck;
   }
-  const struct code_kernels *kernels = code->kernels[isa];
-  assert_int_equal(updates ? kernels->update(&step, bits, sizeof *values, &alarm)
+  const struct code_kernels *kernels = code_kernels_for(code, isa);
+  in_place_kernel *update = adamw_kernels_for(isa)->in_place[code_index(code)];
+  assert_int_equal(updates ? update(&step, bits, sizeof *values, &poisoned)
                            : kernels->add(bits[0], values[3], sizeof *values),
                    sound * sizeof(float));
-  alarm = 1;
-  assert_int_equal(kernels->update(&step, bits, sizeof *values, &alarm), 0);
+  poisoned = 1;
+  assert_int_equal(update(&step, bits, sizeof *values, &poisoned), 0);
   assert_memory_equal(arrays, expected, sizeof arrays);
 }
 
@@ -154,7 +157,7 @@ static void work_in_place_matches_the_reference_and_stops_at_damage(void **state
   struct random random = test_random();
   for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
     for (int code = 0; code_names[code]; code++) {
-      for (int struck = -1; struck < (codes[code]->decode ? UPDATE_ARRAYS : 0); struck++) {
+      for (int struck = -1; struck < (codes[code]->decode ? ADAMW_ARRAYS : 0); struck++) {
         check_work_in_place(codes[code], isa, true, struck, &random);
         if (struck <= 0)
           check_work_in_place(codes[code], isa, false, struck, &random);
@@ -190,7 +193,8 @@ static void an_update_stops_if_any_part_of_a_granule_vanishes(void **state) {
                             {owned[2], owned[2]},
                             {pages + PAGE_BYTES - sound, pages}};
       bus_errors = 0;
-      assert_int_equal(code_none.kernels[isa]->update(&step, bits, GRANULE_BYTES, &bus_errors), 0);
+      in_place_kernel *update = adamw_kernels_for(isa)->in_place[code_index(&code_none)];
+      assert_int_equal(update(&step, bits, GRANULE_BYTES, &bus_errors), 0);
       assert_int_equal(bus_errors, 1);
       munmap(pages, 2 * PAGE_BYTES);
     }

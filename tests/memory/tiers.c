@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "memory/element_math.h"
 #include "memory/host/host.h"
 #include "memory/host/perf_counters.h"
 #include "memory/region.h"
 #include "memory/tier/tier_file.h"
 #include "run/scenario/scenario.h"
 #include "tests/support/support.h"
+#include "workload/optimizer/adamw.h"
 
 static json_t *place(const char *text, char *override, struct error *error) {
   struct scenario scenario;
@@ -70,12 +70,12 @@ static void a_tier_that_is_miswritten_is_refused(void **state) {
         cases[i][1]);
 }
 
-static void make_access(struct throttle_lane *lane, struct paced_access access) {
+static void make_access(struct throttle_lane *lane, struct tier_access access) {
   uint64_t start_ns = throttle_begin(lane, access);
   throttle_end(lane, access, start_ns);
 }
 
-static void assert_charged(bool copies, const struct paced_access *accesses, size_t count,
+static void assert_charged(bool copies, const struct tier_access *accesses, size_t count,
                            uint64_t bytes, uint64_t transfers) {
   struct throttle throttle = {
       .model = {.latency_ns = 2000, .bytes_per_s = 1000000000, .copies = copies},
@@ -93,26 +93,25 @@ static void assert_charged(bool copies, const struct paced_access *accesses, siz
 }
 
 #define ACCESSES(...)                                                                              \
-  (const struct paced_access[]){__VA_ARGS__}, COUNT_OF(((const struct paced_access[]){__VA_ARGS__}))
+  (const struct tier_access[]){__VA_ARGS__}, COUNT_OF(((const struct tier_access[]){__VA_ARGS__}))
 
 static void a_coherent_tier_moves_what_is_touched_and_the_others_whole_blocks(void **state) {
-  assert_charged(false, ACCESSES({PACED_LOAD, 256, 256}), 256, 1);
-  assert_charged(true, ACCESSES({PACED_LOAD, 256, 256}), 1024, 1);
+  assert_charged(false, ACCESSES({TIER_LOAD, 256, 256}), 256, 1);
+  assert_charged(true, ACCESSES({TIER_LOAD, 256, 256}), 1024, 1);
   for (int copies = 0; copies < 2; copies++) {
-    assert_charged(copies, ACCESSES({PACED_LOAD, 0, 512}, {PACED_LOAD, 512, 2048}), 2560, 3);
+    assert_charged(copies, ACCESSES({TIER_LOAD, 0, 512}, {TIER_LOAD, 512, 2048}), 2560, 3);
     /* An update costs the same whether or not one kernel makes it. */
     assert_charged(copies,
-                   ACCESSES({PACED_LOAD, 0, 512}, {PACED_STORE, 0, 512}, {PACED_LOAD, 512, 512},
-                            {PACED_STORE, 512, 512}),
+                   ACCESSES({TIER_LOAD, 0, 512}, {TIER_STORE, 0, 512}, {TIER_LOAD, 512, 512},
+                            {TIER_STORE, 512, 512}),
                    2048, 2);
-    assert_charged(copies, ACCESSES({PACED_UPDATE, 0, 1024}), 2048, 2);
-    assert_charged(copies, ACCESSES({PACED_UPDATE, 0, 2560}), 5120, 6);
+    assert_charged(copies, ACCESSES({TIER_UPDATE, 0, 1024}), 2048, 2);
+    assert_charged(copies, ACCESSES({TIER_UPDATE, 0, 2560}), 5120, 6);
   }
   /* Only a block that is not all overwritten must be fetched. */
-  assert_charged(true, ACCESSES({PACED_STORE, 0, 512}, {PACED_STORE, 512, 512}), 1024, 1);
-  assert_charged(true, ACCESSES({PACED_STORE, 0, 512}), 2048, 2);
-  assert_charged(true,
-                 ACCESSES({PACED_LOAD, 0, 256}, {PACED_LOAD, 1024, 256}, {PACED_LOAD, 256, 256}),
+  assert_charged(true, ACCESSES({TIER_STORE, 0, 512}, {TIER_STORE, 512, 512}), 1024, 1);
+  assert_charged(true, ACCESSES({TIER_STORE, 0, 512}), 2048, 2);
+  assert_charged(true, ACCESSES({TIER_LOAD, 0, 256}, {TIER_LOAD, 1024, 256}, {TIER_LOAD, 256, 256}),
                  3072, 3);
 }
 
@@ -124,7 +123,7 @@ static void few_small_accesses_are_timed_and_all_are_paid_for(void **state) {
   int timed = 0;
   uint64_t first_ns = clock_now_ns();
   for (uint64_t i = 0; i < PIECES; i++) {
-    struct paced_access load = {PACED_LOAD, i * PIECE_BYTES, PIECE_BYTES};
+    struct tier_access load = {TIER_LOAD, i * PIECE_BYTES, PIECE_BYTES};
     uint64_t start_ns = throttle_begin(&lane, load);
     timed += start_ns > 0;
     throttle_end(&lane, load, start_ns);
@@ -160,10 +159,17 @@ static void a_modelled_tier_keeps_the_kernels_that_work_in_place(void **state) {
   memory_set_paced(&memory, true);
 
   struct region *gradients = &memory.regions[REGION_GRADIENTS];
-  struct span all = {REGION_MASTER, 0, PIECE_BYTES};
   assert_true(region_allows_work_in_place(gradients));
   assert_true(region_add(gradients, 0, PIECE_BYTES, terms));
-  assert_int_equal(memory_try_update(&memory, &(struct adamw_step){.eps = 1}, all, 0), PIECE_BYTES);
+  struct in_place_work update = {
+      .kernel = adamw_kernels_for(isa_best())->in_place[code_index(&code_secded)],
+      .parameters = &(struct adamw_step){.eps = 1},
+      .bytes = PIECE_BYTES,
+      .operand_count = ADAMW_ARRAYS};
+  for (int i = 0; i < ADAMW_ARRAYS; i++)
+    update.operands[i] =
+        (struct in_place_operand){&memory.regions[REGION_MASTER + i], 0, i != ADAMW_GRADIENTS};
+  assert_int_equal(region_try_in_place(&update), PIECE_BYTES);
   for (enum region_id id = REGION_MASTER; region_is_owned(id); id++)
     assert_int_equal(memory.regions[id].lane.counts.bytes, 2 * PIECE_BYTES);
   assert_int_equal(gradients->lane.counts.bytes, 3 * PIECE_BYTES);

@@ -2,19 +2,24 @@
 
 #include "memory/bf16.h"
 #include "tests/support/support.h"
-#include "workload/optimizer/optimizer.h"
+#include "workload/compute/kernels.h"
+#include "workload/optimizer/adamw.h"
 
 enum { COUNT = 1003, ARRAYS = 8 };
 
 /* Runs every kernel, each on the results of those before. */
-static void exercise(const struct kernels *kernels, float arrays[ARRAYS][COUNT]) {
+static void exercise(enum isa isa, float arrays[ARRAYS][COUNT]) {
+  const struct kernels *kernels = kernels_for(isa);
+  const struct adamw_kernels *adamw = adamw_kernels_for(isa);
   struct adamw_step step = adamw_for_step(&(struct adamw){1e-3, 0.9, 0.999, 1e-8, 0.01}, 7);
   for (size_t i = 0; i < ARRAYS; i++)
     random_floats(i, 0, COUNT, 10, arrays[i]);
   memset(arrays[2], 0, sizeof arrays[2]);
   kernels->noise(arrays[3], (uint32_t)kernels->fold(arrays[0], 4000), COUNT);
   kernels->add_noise(arrays[3], 5, COUNT);
-  kernels->adamw(&step, arrays[0], arrays[1], arrays[2], arrays[3], COUNT);
+  adamw->update(&step, arrays[0], arrays[1], arrays[2], arrays[3], COUNT);
+  adamw->update_moments(&step, arrays[1], arrays[2], arrays[3], COUNT);
+  adamw->update_weights(&step, arrays[0], arrays[1], arrays[2], COUNT);
   kernels->add(arrays[3], arrays[0], COUNT);
   kernels->gelu(arrays[4], arrays[0], COUNT);
   kernels->gelu_backward(arrays[5], arrays[4], COUNT);
@@ -27,9 +32,9 @@ static void exercise(const struct kernels *kernels, float arrays[ARRAYS][COUNT])
 static void every_isa_gives_the_same_bits(void **state) {
   static float reference[ARRAYS][COUNT];
   static float arrays[ARRAYS][COUNT];
-  exercise(kernels_for(ISA_SCALAR), reference);
+  exercise(ISA_SCALAR, reference);
   for (enum isa isa = isa_after(ISA_SCALAR); isa < ISA_COUNT; isa = isa_after(isa)) {
-    exercise(kernels_for(isa), arrays);
+    exercise(isa, arrays);
     assert_memory_equal(arrays, reference, sizeof arrays);
   }
 }
@@ -112,7 +117,7 @@ static void stream_values_stay_normal(void **state) {
     struct adamw_step adamw = adamw_for_step(&(struct adamw){1e-3, 0.9, 0.999, 1e-8, 0.01}, step);
     kernels->noise(values[3], (uint32_t)random_at(1, step), 64);
     kernels->add_noise(values[3], (uint32_t)random_at(2, step), 64);
-    kernels->adamw(&adamw, values[0], values[1], values[2], values[3], 64);
+    adamw_kernels_for(isa_best())->update(&adamw, values[0], values[1], values[2], values[3], 64);
     for (size_t i = 0; step % 100 == 0 && i < 64; i++)
       assert_true(isnormal(values[0][i]) && isnormal(values[1][i]) && isnormal(values[2][i]));
   }

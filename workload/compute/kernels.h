@@ -13,20 +13,14 @@
 struct kernels {
   void (*add)(float *sum, const float *term, size_t count);
   void (*xor_into)(void *target, const void *source, size_t bytes);
-  void (*adamw)(const struct adamw_step *step, float *weights, float *moment1, float *moment2,
-                const float *gradients, size_t count);
 
-  void (*adamw_moments)(const struct adamw_step *step, float *moment1, float *moment2,
-                        const float *gradients, size_t count);
-  void (*adamw_weights)(const struct adamw_step *step, float *weights, const float *moment1,
-                        const float *moment2, size_t count);
-
-  /* For `stream`.  */
+  /* For the `stream` back end. Noise is the sequence of noise_of(), starting at `key`. */
   uint64_t (*fold)(const void *data, size_t bytes); /* the wrapping sum of 64-bit words */
   void (*noise)(float *out, uint32_t key, size_t count);
   void (*add_noise)(float *sum, uint32_t key, size_t count);
 
-  /* For `real`. The backward ones turn pre-activations into their gradients, in place. */
+  /* For the `real` back end. The backward functions replace pre-activations with their gradients.
+   */
   float (*dot)(const float *a, const float *b, size_t count);
   float (*softmax)(float *values, size_t count); /* returns the log of the sum of exponentials */
   void (*gelu)(float *out, const float *up, size_t count);

@@ -1,3 +1,4 @@
+/* The loops of struct kernels, written in plain C for the compiler to vectorise. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -17,30 +18,6 @@ static void add(float *restrict sum, const float *restrict term, size_t count) {
 static void xor_into(void *restrict target, const void *restrict source, size_t bytes) {
   for (size_t i = 0; i < bytes / sizeof(word); i++)
     ((word *)target)[i] ^= ((const word *)source)[i];
-}
-
-static void adamw(const struct adamw_step *step, float *restrict weights, float *restrict moment1,
-                  float *restrict moment2, const float *restrict gradients, size_t count) {
-  const struct adamw_step k = *step;
-  for (size_t i = 0; i < count; i++) {
-    move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
-    weights[i] = moved_weight(&k, weights[i], moment1[i], moment2[i]);
-  }
-}
-
-static void adamw_moments(const struct adamw_step *step, float *restrict moment1,
-                          float *restrict moment2, const float *restrict gradients, size_t count) {
-  const struct adamw_step k = *step;
-  for (size_t i = 0; i < count; i++)
-    move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
-}
-
-static void adamw_weights(const struct adamw_step *step, float *restrict weights,
-                          const float *restrict moment1, const float *restrict moment2,
-                          size_t count) {
-  const struct adamw_step k = *step;
-  for (size_t i = 0; i < count; i++)
-    weights[i] = moved_weight(&k, weights[i], moment1[i], moment2[i]);
 }
 
 static uint64_t fold(const void *data, size_t bytes) {
@@ -99,7 +76,8 @@ static float dot(const float *a, const float *b, size_t count) {
   return total_of(lanes);
 }
 
-/* Compared as integers, which order as floats do once the negative ones are reflected. */
+/* The values are compared as integers, which order as floats do once negative ones are reflected.
+ */
 static float largest(const float *values, size_t count) {
   int32_t most = INT32_MIN;
   for (size_t i = 0; i < count; i++) {
@@ -164,9 +142,6 @@ static void swiglu_backward(float *restrict gate, float *restrict up,
 const struct kernels ISA_NAME(kernels) = {
     .add = add,
     .xor_into = xor_into,
-    .adamw = adamw,
-    .adamw_moments = adamw_moments,
-    .adamw_weights = adamw_weights,
     .fold = fold,
     .noise = noise,
     .add_noise = add_noise,

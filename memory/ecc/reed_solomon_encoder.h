@@ -1,16 +1,19 @@
-/* The symbol codes' fast path, for 8, 16 or 32 data symbols to a word. */
+/* The Reed-Solomon codes' encoders for each instruction set, for 8, 16 or 32 data symbols to a word. */
+#ifndef MEMORY_ECC_REED_SOLOMON_ENCODER_H
+#define MEMORY_ECC_REED_SOLOMON_ENCODER_H
+
 #include "memory/ecc/code_loops.h"
 #include "memory/ecc/reed_solomon.h"
 
 #if defined(ISA_IS_avx512)
 
 /* The sum of the halves of `a`, and beside it that of the halves of `b`. */
-INLINE __m512i fold_halves(__m512i a, __m512i b) {
+INLINE __m512i rs_fold_halves(__m512i a, __m512i b) {
   return _mm512_shuffle_i64x2(a, b, 0x44) ^ _mm512_shuffle_i64x2(a, b, 0xee);
 }
 
-/* struct rs_wide tells the steps. */
-INLINE void encode(const struct rs_tables *tables, int symbols, int checks, const words *granule,
+/* The comment on struct rs_wide describes the steps. */
+INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks, const words *granule,
                    uint8_t *check) {
   const struct rs_wide *wide = &tables->wide;
   __m512i v[4];
@@ -27,9 +30,9 @@ INLINE void encode(const struct rs_tables *tables, int symbols, int checks, cons
     for (size_t k = 0; k < 4; k++)
       sums[i] ^=
           _mm512_gf2p8affine_epi64_epi8(v[k], _mm512_load_si512(wide->matrices[i] + 8 * k), 0);
-  __m512i all = fold_halves(sums[0], sums[1]);
+  __m512i all = rs_fold_halves(sums[0], sums[1]);
   if (checks == 4) {
-    __m512i rest = fold_halves(sums[2], sums[3]);
+    __m512i rest = rs_fold_halves(sums[2], sums[3]);
     all = _mm512_shuffle_i64x2(all, rest, 0x88) ^ _mm512_shuffle_i64x2(all, rest, 0xdd);
   }
   all = _mm512_permutexvar_epi8(_mm512_load_si512(wide->by_word), all);
@@ -42,7 +45,7 @@ INLINE void encode(const struct rs_tables *tables, int symbols, int checks, cons
 
 #elif defined(ISA_IS_scalar)
 
-INLINE void encode(const struct rs_tables *tables, int symbols, int checks, const words *granule,
+INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks, const words *granule,
                    uint8_t *check) {
   for (int word = 0; word < GRANULE_BYTES / symbols; word++)
     rs_encode(tables, symbols, checks, (const uint8_t *)granule + word * symbols,
@@ -52,12 +55,12 @@ INLINE void encode(const struct rs_tables *tables, int symbols, int checks, cons
 #else
 #include "memory/ecc/byte_shuffles.h"
 
-INLINE octets times(const struct gf_factor *factor, octets values) {
+INLINE octets rs_times(const struct gf_factor *factor, octets values) {
   return look_up(factor->nibbles[0], values & 15) ^ look_up(factor->nibbles[1], values >> 4);
 }
 
 /* Four perfect shuffles put byte j of each run of eight into register j. */
-INLINE void transpose(octets *v) {
+INLINE void rs_transpose(octets *v) {
   for (int pass = 0; pass < 4; pass++) {
     octets next[8];
     for (size_t i = 0; i < 4; i++) {
@@ -70,32 +73,32 @@ INLINE void transpose(octets *v) {
 }
 
 /* Each word's sum for one power. A longer word's runs of eight are folded onto its first. */
-INLINE octets power_sum(const struct rs_tables *tables, int symbols, int power, const octets *v) {
+INLINE octets rs_power_sum(const struct rs_tables *tables, int symbols, int power, const octets *v) {
   const struct gf_factor *steps = tables->steps[power];
   octets sum = v[7];
   for (int j = 6; j >= 0; j--)
-    sum = (power ? times(&steps[0], sum) : sum) ^ v[j];
+    sum = (power ? rs_times(&steps[0], sum) : sum) ^ v[j];
   sum = in_address_order(sum);
   if (symbols >= 16)
-    sum ^= (octets)((pairs)(power ? times(&steps[3], sum) : sum) >> 8);
+    sum ^= (octets)((pairs)(power ? rs_times(&steps[3], sum) : sum) >> 8);
   if (symbols >= 32)
-    sum ^= (octets)((quads)(power ? times(&steps[4], sum) : sum) >> 16);
+    sum ^= (octets)((quads)(power ? rs_times(&steps[4], sum) : sum) >> 16);
   return sum;
 }
 
-INLINE void encode_eight(const struct rs_tables *tables, int symbols, int checks, const words *in,
+INLINE void rs_encode_eight(const struct rs_tables *tables, int symbols, int checks, const words *in,
                          words *out) {
   octets v[8];
   octets sums[RS_MAX_CHECKS];
   octets solved[RS_MAX_CHECKS] = {0};
   for (size_t i = 0; i < 8; i++)
     v[i] = (octets)in[i];
-  transpose(v);
+  rs_transpose(v);
   for (int power = 0; power < checks; power++)
-    sums[power] = power_sum(tables, symbols, power, v);
+    sums[power] = rs_power_sum(tables, symbols, power, v);
   for (int i = 0; i < checks; i++)
     for (int power = 0; power < checks; power++)
-      solved[i] ^= times(&tables->solve[i][power], sums[power]);
+      solved[i] ^= rs_times(&tables->solve[i][power], sums[power]);
   if (symbols == 8) { /* two bytes for each run of eight, so twice a register's worth */
     zip_whole(out, solved[0], solved[1]);
     return;
@@ -107,20 +110,22 @@ INLINE void encode_eight(const struct rs_tables *tables, int symbols, int checks
   *out = (words)packed;
 }
 
-INLINE void encode(const struct rs_tables *tables, int symbols, int checks, const words *granule,
+INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks, const words *granule,
                    uint8_t *check) {
   for (int i = 0; i < GRANULE_VECTORS; i += 8)
-    encode_eight(tables, symbols, checks, granule + i, (words *)check + i * checks / symbols);
+    rs_encode_eight(tables, symbols, checks, granule + i, (words *)check + i * checks / symbols);
 }
 
 #endif
 
-#define KERNELS(name, symbols, checks)                                                             \
-  static inline void encode_##name(const words *granule, uint8_t *check) {                         \
-    encode(&rs_##name, symbols, checks, granule, check);                                           \
-  }                                                                                                \
-  CODE_KERNELS(name, encode_##name, GRANULE_BYTES / (symbols) * (checks), true)
+#define RS_ENCODER(name, symbols, checks) \
+  static inline void name##_encode_granule(const words *granule, uint8_t *check) { \
+    rs_encode_granule(&rs_##name, symbols, checks, granule, check); \
+  } \
+  DEFINE_ENCODER(name, GRANULE_BYTES / (symbols) * (checks), true)
 
-KERNELS(ddr5, 8, 2);
-KERNELS(chipkill, 16, 2);
-KERNELS(ssc_dsd, 32, 4);
+RS_ENCODER(ddr5, 8, 2);
+RS_ENCODER(chipkill, 16, 2);
+RS_ENCODER(ssc_dsd, 32, 4);
+
+#endif

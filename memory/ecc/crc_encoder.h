@@ -1,11 +1,14 @@
-/* The CRC's fast path. ISA-L's own is made for long buffers, and spends most of a granule's time on
- * starting and finishing. */
+/* The CRC's encoder for each instruction set. ISA-L's own is made for long buffers, and on a granule
+ * would spend most of its time starting and finishing. */
+#ifndef MEMORY_ECC_CRC_ENCODER_H
+#define MEMORY_ECC_CRC_ENCODER_H
+
 #include "memory/ecc/code_loops.h"
 #include "memory/ecc/crc.h"
 
 #if defined(ISA_IS_avx512)
 
-INLINE uint32_t checksum(const words *granule) {
+INLINE uint32_t crc_of_granule(const words *granule) {
   __m512i sum = _mm512_setzero_si512();
   for (size_t i = 0; i < GRANULE_VECTORS; i++) {
     __m512i factors = _mm512_load_si512(crc_tables.factors + 8 * i);
@@ -20,15 +23,16 @@ INLINE uint32_t checksum(const words *granule) {
 
 #elif defined(ISA_IS_scalar)
 
-INLINE uint32_t checksum(const words *granule) {
+INLINE uint32_t crc_of_granule(const words *granule) {
   return crc_encode((const uint8_t *)granule);
 }
 
 #elif defined(ISA_IS_avx2)
 
-/* Each step of a CRC waits for the last, so four quarters go side by side. A quarter's remainder
- * counts as part of the word after it, and that word's factor carries it to the last but one. */
-INLINE uint32_t checksum(const words *granule) {
+/* Each step of a CRC waits for the one before, so the four quarters of the granule run side by
+ * side. A quarter's remainder counts as part of the word after that quarter, and multiplying it by
+ * that word's factor moves it to the granule's second-last word. */
+INLINE uint32_t crc_of_granule(const words *granule) {
   enum { QUARTER = GRANULE_BYTES / 8 / 4 };
   uint64_t copy[4][QUARTER];
   uint64_t crcs[4] = {UINT32_MAX};
@@ -50,7 +54,7 @@ INLINE uint32_t checksum(const words *granule) {
 #else
 #include <arm_acle.h>
 
-INLINE uint32_t checksum(const words *granule) {
+INLINE uint32_t crc_of_granule(const words *granule) {
   uint32_t crc = UINT32_MAX;
   for (size_t i = 0; i < GRANULE_VECTORS; i++)
     crc = __crc32cd(__crc32cd(crc, granule[i][0]), granule[i][1]);
@@ -59,9 +63,11 @@ INLINE uint32_t checksum(const words *granule) {
 
 #endif
 
-static inline void encode(const words *granule, uint8_t *check) {
-  uint32_t crc = checksum(granule);
+static inline void crc_encode_granule(const words *granule, uint8_t *check) {
+  uint32_t crc = crc_of_granule(granule);
   memcpy(check, &crc, sizeof crc);
 }
 
-CODE_KERNELS(crc, encode, sizeof(uint32_t), false);
+DEFINE_ENCODER(crc, sizeof(uint32_t), false);
+
+#endif

@@ -1,4 +1,7 @@
-/* SEC-DED's fast path. */
+/* SEC-DED's encoder for each instruction set. */
+#ifndef MEMORY_ECC_SECDED_ENCODER_H
+#define MEMORY_ECC_SECDED_ENCODER_H
+
 #include "memory/ecc/code_loops.h"
 #include "memory/ecc/secded.h"
 
@@ -16,7 +19,7 @@
 
 /* Transposing eight words puts byte j of each into lane j, where one instruction applies that
  * byte's own matrix. The check bytes are then the XOR of the eight lanes. */
-static inline void encode(const words *granule, uint8_t *check) {
+static inline void secded_encode_granule(const words *granule, uint8_t *check) {
   static const uint64_t matrices[8] = {SECDED_EACH_BYTE(MATRIX)};
   static const uint64_t transpose[8] = {SECDED_EACH_BYTE(GATHER)};
   __m512i v[4];
@@ -34,7 +37,7 @@ static inline void encode(const words *granule, uint8_t *check) {
 
 #elif defined(ISA_IS_scalar)
 
-static inline void encode(const words *granule, uint8_t *check) {
+static inline void secded_encode_granule(const words *granule, uint8_t *check) {
   for (size_t word = 0; word < GRANULE_BYTES / 8; word++)
     check[word] = secded_encode((const uint8_t *)granule + 8 * word);
 }
@@ -44,7 +47,7 @@ static inline void encode(const words *granule, uint8_t *check) {
 
 /* SECDED_EXTRA depends only on a bit's group, and bits i and i + 4 share one. So a byte's two
  * nibbles can be XORed and looked up together. */
-INLINE octets extra(const uint8_t *table, octets bytes) {
+INLINE octets secded_extra(const uint8_t *table, octets bytes) {
   return look_up(table, (bytes ^ (octets)((pairs)bytes >> 4)) & 15);
 }
 
@@ -52,7 +55,7 @@ INLINE octets extra(const uint8_t *table, octets bytes) {
  * would put byte j of all the words of eight registers into a register of its own. We XOR on the
  * way, since only five sums of bytes are needed. They are byte 0, all eight, and those whose number
  * has the bit 1, 2 or 4 set. */
-INLINE octets encode_eight(const words *v) {
+INLINE octets secded_encode_eight(const words *v) {
 #define EXTRAS(byte) SECDED_TABLE(SECDED_EXTRA, byte, 0)
   static const uint8_t extras[8][16] = {SECDED_EACH_BYTE(EXTRAS)};
   octets zero[2];
@@ -73,17 +76,19 @@ INLINE octets encode_eight(const words *v) {
   }
   octets ones = zip_high(all[0], all[1]);
   return in_address_order(
-      zip_low(all[0], all[1]) ^ ones ^ extra(extras[1], ones) ^
-      extra(extras[2], zip_low(twos[0], twos[1]) ^ zip_high(twos[0], twos[1])) ^
-      extra(extras[4], zip_low(fours[0], fours[1]) ^ zip_high(fours[0], fours[1])) ^
-      extra(extras[0], zip_low(zero[0], zero[1])));
+      zip_low(all[0], all[1]) ^ ones ^ secded_extra(extras[1], ones) ^
+      secded_extra(extras[2], zip_low(twos[0], twos[1]) ^ zip_high(twos[0], twos[1])) ^
+      secded_extra(extras[4], zip_low(fours[0], fours[1]) ^ zip_high(fours[0], fours[1])) ^
+      secded_extra(extras[0], zip_low(zero[0], zero[1])));
 }
 
-static inline void encode(const words *granule, uint8_t *check) {
+static inline void secded_encode_granule(const words *granule, uint8_t *check) {
   for (size_t i = 0; i < GRANULE_VECTORS / 8; i++)
-    ((words *)check)[i] = (words)encode_eight(granule + 8 * i);
+    ((words *)check)[i] = (words)secded_encode_eight(granule + 8 * i);
 }
 
 #endif
 
-CODE_KERNELS(secded, encode, GRANULE_BYTES / 8, false);
+DEFINE_ENCODER(secded, GRANULE_BYTES / 8, false);
+
+#endif

@@ -134,7 +134,6 @@ static inline enum word_state decode(const struct rs_tables *tables, int symbols
                                    .check_bytes = (checks),                                        \
                                    .symbol_bits = 8,                                               \
                                    .beats = 2,                                                     \
-                                   .kernels = {ISA_EACH(name##_kernels)},                          \
                                    .decode = decode_##name}
 
 SYMBOL_CODE(ddr5, 8, 2);

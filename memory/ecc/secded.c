@@ -36,5 +36,4 @@ const struct code code_secded = {.word_bytes = 8,
                                  .check_bytes = 1,
                                  .symbol_bits = 1,
                                  .beats = 1,
-                                 .kernels = {ISA_EACH(secded_kernels)},
                                  .decode = decode};

@@ -37,5 +37,4 @@ const struct code code_crc = {.word_bytes = GRANULE_BYTES,
                               .check_bytes = sizeof(uint32_t),
                               .symbol_bits = 1,
                               .beats = 32,
-                              .kernels = {ISA_EACH(crc_kernels)},
                               .decode = decode};

@@ -1,0 +1,165 @@
+/* One rank's protected memory: the types of its regions, their allocation, and their traffic
+ * totals. Loads and stores are in memory/region.h. */
+#ifndef MEMORY_MEMORY_H
+#define MEMORY_MEMORY_H
+
+#include "memory/damage.h"
+#include "memory/device/device.h"
+#include "memory/dram/bus_monitor.h"
+#include "memory/tier/throttle.h"
+
+enum { PAGE_BYTES = 4096, MAX_POISONED_RANGES = 64 };
+
+/* A codeword that did not verify, or a span that was lost to a SIGBUS. */
+struct finding {
+  struct span span;
+  enum word_state state;
+  bool bus_error;
+  uint64_t syndrome;
+  uint64_t found_ns;
+  uint64_t decode_ns;
+};
+
+/* A check is a load whose data nobody uses: the scrubber's, or one that proves a repair. */
+enum moment { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE, BEFORE_CHECK, AFTER_CHECK };
+
+/* The hook through which the fault injector sees every access. After a load that succeeded,
+ * `delivered` is the data that the reader got; otherwise it is NULL.
+ *
+ * A GPU kernel keeps nothing that it loads, so its AFTER_LOAD comes just before it runs, with
+ * `delivered` set to AS_STORED. The kernel will then get each granule that verifies as it is
+ * stored, and the CPU will load the other granules again. */
+typedef void region_observer(void *context, struct region *region, enum moment moment,
+                             uint64_t offset, uint64_t bytes, const uint8_t *delivered);
+extern const uint8_t AS_STORED[];
+
+/* A page's history of errors: all zero if it has had none. Retiring it restarts the counts. */
+struct page {
+  uint32_t spare; /* 1 + the spare frame that the page has moved to, or 0 */
+  uint32_t corrected;
+  uint16_t lost;     /* a bit for each granule */
+  uint16_t repaired; /* the lost granules stored again since `uncorrectable` last went up */
+  uint8_t uncorrectable;
+  bool due; /* for retirement */
+};
+
+/* Several processes may map one copy of a region. Only the writer stores to it, corrects it and
+ * retires its pages. A reader corrects only its own loaded copy, and lists what it cannot. */
+enum region_sharing { SHARING_PRIVATE, SHARING_WRITER, SHARING_READER };
+
+/* The file that holds a shared region, and where in it the region starts. */
+struct backing {
+  int fd;
+  uint64_t offset;
+};
+
+struct region {
+  enum region_id id;
+  enum region_sharing sharing;
+  struct backing backing;
+  const struct device *device;
+  struct gpu *gpu;
+  uint8_t *data; /* page-aligned; the CPU may be unable to address it, so see region_bits() */
+  uint8_t *check;
+  uint8_t *end; /* of the last page of check bits */
+  uint64_t bytes;
+  uint32_t element_bytes;
+  const struct code *code;
+  const struct code_kernels *kernels;
+  uint64_t moved_bytes; /* data loaded plus data stored */
+  uint64_t last_load_offset;
+  struct page *pages;
+  uint64_t first_frame; /* in modelled DRAM */
+  uint64_t lost_pages;  /* pages with a lost granule */
+  uint64_t due_pages;   /* pages waiting to be retired */
+  struct throttle_lane lane;
+  region_observer *observer;
+  void *observer_context;
+  struct memory *memory;
+};
+
+/* A page moves to a spare frame after `threshold` corrected errors or two uncorrectable ones. */
+struct retirement {
+  uint64_t threshold; /* 0 turns retirement off */
+  uint64_t spares;
+  uint64_t retired;
+  uint64_t refused; /* because no spare frame was left */
+};
+
+/* Callbacks for what detection finds. Any of them may be NULL. */
+struct memory_listener {
+  void (*on_finding)(void *context, const struct finding *finding);
+  void (*on_retirement)(void *context, struct span page, bool done);
+  void (*on_orphan)(void *context, struct span span); /* see struct damage */
+  void *context;
+};
+
+/* Addresses that raised a SIGBUS, and that memory/sigbus.c has mapped zeros over. */
+struct poisoned_range {
+  uint8_t *start;
+  uint64_t bytes;
+};
+
+struct memory {
+  struct region regions[REGION_COUNT];
+  const struct device *device; /* on which the regions lie */
+  enum isa isa;
+  struct throttle throttles[REGION_COUNT]; /* a tier's has the index of its first region */
+  bool unthrottled;
+  struct bus bus;
+  uint64_t frames;       /* of all the regions; the spare frames follow them */
+  struct damage damage;  /* uncorrectable, and not yet taken for repair */
+  uint64_t damage_ns;    /* when the first of that damage was found */
+  uint64_t wasted_bytes; /* the part of memory_moved_bytes() that went into discarded work */
+  uint64_t cache_bytes;  /* moved to fill, update and write back the weight cache's copies */
+  struct retirement retirement;
+  struct memory_listener listener;
+  struct poisoned_range poisoned[MAX_POISONED_RANGES]; /* not yet marked as lost */
+  _Atomic size_t poisoned_count;                       /* a signal handler adds to it */
+};
+
+/* With all zeros, a region is private, lies in the common arena, and is not throttled. */
+struct region_options {
+  struct arena *arena;
+  enum region_sharing sharing;
+  struct backing backing;
+  bool paced;
+  enum region_id throttle; /* an index into `throttles` */
+};
+
+struct memory_options {
+  uint64_t bytes[REGION_COUNT];
+  bool bf16; /* the weights are bfloat16 */
+  const struct code *code;
+  enum isa isa;
+  struct retirement retirement;
+  struct region_options regions[REGION_COUNT];
+  struct throttle throttles[REGION_COUNT];
+  struct bus_options bus;
+  struct gpu *gpu; /* the open GPU that has mapped the regions' arenas, or NULL */
+};
+
+/* `arena` is the common arena, in host memory. A region's contents are undefined until stored. */
+void memory_allocate(struct memory *memory, const struct memory_options *options,
+                     struct arena *arena);
+
+/* While throttling is off, modelled tiers neither delay accesses nor count them. */
+void memory_set_paced(struct memory *memory, bool throttled);
+
+/* Makes modelled tiers write back their cached blocks, and wait out any delay still owed. */
+void memory_flush(struct memory *memory);
+
+/* Data loaded and stored, without `cache_bytes` and without the `redundancy` region, whose traffic
+ * counts as protection. */
+uint64_t memory_moved_bytes(const struct memory *memory);
+
+/* Take a mark before work that may be discarded. If it is, memory_write_off() counts all traffic
+ * since the mark as wasted. */
+struct traffic_mark {
+  uint64_t moved_bytes;
+  uint64_t wasted_bytes;
+};
+struct traffic_mark memory_mark(const struct memory *memory);
+void memory_write_off(struct memory *memory, struct traffic_mark mark);
+
+#endif

@@ -1,0 +1,47 @@
+/* AdamW as PyTorch defines it: its settings, and its loops for each instruction set. All the loops
+ * give the same bits. */
+#ifndef WORKLOAD_OPTIMIZER_ADAMW_H
+#define WORKLOAD_OPTIMIZER_ADAMW_H
+
+#include "memory/device/gpu_op.h"
+#include "memory/region.h"
+
+struct adamw {
+  double lr, beta1, beta2, eps, weight_decay;
+};
+
+/* One step's constants, with the bias corrections folded in. */
+struct adamw_step {
+  float decay, one_minus_beta1, beta2, one_minus_beta2, rate, root_correction2, eps;
+};
+
+/* Steps count from 1. */
+struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step);
+
+/* The same constants for the GPU's kernel, which has its own copy of the arithmetic. */
+struct gpu_adamw adamw_for_gpu(const struct adamw_step *step);
+
+/* The spans of an in-place update, in order. */
+enum { ADAMW_WEIGHTS, ADAMW_MOMENT1, ADAMW_MOMENT2, ADAMW_GRADIENTS, ADAMW_ARRAYS };
+
+/* The arrays do not overlap. */
+struct adamw_kernels {
+  void (*update)(const struct adamw_step *step, float *weights, float *moment1, float *moment2,
+                 const float *gradients, size_t count);
+
+  /* The two halves of update(). */
+  void (*update_moments)(const struct adamw_step *step, float *moment1, float *moment2,
+                         const float *gradients, size_t count);
+  void (*update_weights)(const struct adamw_step *step, float *weights, const float *moment1,
+                         const float *moment2, size_t count);
+
+  /* update() fused with each code's verifying and encoding, by code_index(). The parameters are a
+   * struct adamw_step. */
+  in_place_kernel *in_place[CODE_COUNT];
+};
+
+ISA_DECLARE(struct adamw_kernels, adamw_kernels);
+
+const struct adamw_kernels *adamw_kernels_for(enum isa isa);
+
+#endif
