@@ -28,25 +28,25 @@ enum flag {
   FLAG_GPUS = 1 << 21,
   FLAG_MAN = 1 << 22,
   FLAG_BASH = 1 << 23,
-  FLAG_SUPERVISED = 1 << 6, /* what the supervisor adds for its ranks */
-  FLAG_RELAUNCH = 1 << 12,  /* likewise, after the first launch */
+  FLAG_SUPERVISED = 1 << 6, /* added by the supervisor for its ranks */
+  FLAG_RELAUNCH = 1 << 12,  /* added by the supervisor when it relaunches them */
 };
 
 struct arguments {
   int count;
   char **words;            /* as main() got them */
-  const char *command;     /* its name */
+  const char *command;     /* such as "run" */
   unsigned accepted_flags; /* the flags that the command takes */
   const char *subject;     /* the scenario, folder or topic; or NULL */
   const char *other;       /* the second folder of `compare`, or NULL */
-  char **overrides;
+  char **overrides;        /* the key=value words */
   size_t override_count;
-  unsigned flags;
+  unsigned flags;  /* the flags that were given */
   int ranks;       /* 0 when not given */
   uint64_t trials; /* 0 when not given */
   uint64_t errors, seed;
   uint64_t repeat, gpus;                       /* 0 when not given */
-  uint64_t mtbf_ns, checkpoint_ns, restart_ns; /* likewise; `flags` tells that from a given 0 */
+  uint64_t mtbf_ns, checkpoint_ns, restart_ns; /* valid only if `flags` has their flag */
   double tolerance, margin;
   const char *out, *mpi_args, *rank_list, *export_to, *from; /* "" when not given */
   /* From the supervisor, a JSON object: why, host, dead_hosts, detect_s and noticed_unix_s. */

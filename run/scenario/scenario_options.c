@@ -38,21 +38,20 @@ static const struct option options[] = {
      .help = "real trains the model; stream moves the same bytes with almost no arithmetic. auto "
              "is real where the model allows."},
     {"precision", OPTION_CHOICE, AT(precision), "fp32", .choices = precision_names,
-     .help = "Of workers' weights, and of all that is sent for training. Master, moments, gradient "
-             "sums and activations stay fp32."},
+     .help = "The number format of workers' weights and of training messages. Master weights, "
+             "moments, gradient sums and activations stay fp32."},
     {"device", OPTION_CHOICE, AT(device), "cpu", .choices = device_names,
-     .help = "Where state lives and is worked on: cuda gives each rank a GPU."},
+     .help = "Where the training state lives and is computed on. cuda gives each rank a GPU."},
     {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names,
-     .help = "Instruction set of our kernels. avx512 also needs VBMI, GFNI and VPCLMULQDQ, and "
-             "neon needs CRC32. OpenBLAS chooses "
-             "its own."},
+     .help = "The instruction set of trainmem's kernels. avx512 also needs VBMI, GFNI and "
+             "VPCLMULQDQ, and neon needs CRC32. OpenBLAS chooses its own."},
     {"seed", OPTION_COUNT, AT(seed), "1", .most = ANY,
-     .help = "Decides the first weights, the order of samples and the faults."},
+     .help = "Decides the initial weights, the order of samples and the faults."},
     {"steps", OPTION_COUNT, AT(given_steps), NULL, .least = 1, .most = SCENARIO_MAX_STEPS,
      .help = "Training steps, counted from 1: 20 if this and duration are both unset."},
     {"duration", OPTION_TIME, AT(duration_ns), NULL, .least = 1e6, .most = 3650 * 86400e9,
-     .help = "End after the step in which this much time has passed, over all launches; or at "
-             "steps, if that comes first."},
+     .help = "End after the step in which this much time has passed, summed over all launches. If "
+             "steps is reached first, the run ends there."},
     {"layout", OPTION_CHOICE, AT(layout), "global", .choices = layout_names,
      .help = "global is one job across all hosts; per-host runs the same job on each, and compares "
              "them."},
@@ -66,16 +65,16 @@ static const struct option options[] = {
     {"batch.microbatches", OPTION_COUNT, AT(batch.microbatches), "4", .least = 1, .most = 1 << 16,
      .help = "Microbatches for each replica in a step."},
     {"data.path", OPTION_PATH, AT(data_path), NULL,
-     .help = "A token file of llm.c, nanoGPT or Megatron, a .npy file, or a folder of shards. "
-             "Unset, the built-in corpus."},
+     .help = "A token file of llm.c, nanoGPT or Megatron, a .npy file, or a folder of shards. If "
+             "unset, the built-in corpus is used."},
     {"data.dtype", OPTION_CHOICE, AT(data_dtype), NULL, .choices = token_dtype_names,
      .help = "The type of the ids in a token file that has no header."},
     {"data.order", OPTION_CHOICE, AT(order), "random", .choices = order_names,
-     .help = "random starts each sample at a drawn token; sequential takes them in turn, and wraps "
-             "at the end."},
+     .help = "random starts each sample at a random token; sequential reads samples in order, and "
+             "wraps at the end."},
     {"sparse.zipf", OPTION_NUMBER, AT(zipf), "1", .most = 4,
-     .help = "The skew of an embedding table's built-in look-ups, and of routing to experts. 0 is "
-             "uniform."},
+     .help = "The Zipf exponent of an embedding table's built-in look-ups, and of routing to "
+             "experts. 0 is uniform."},
     {"optimizer.lr", OPTION_NUMBER, AT(optimizer.lr), "1e-3", .most = 1,
      .help = "AdamW's learning rate, which is constant."},
     {"optimizer.beta1", OPTION_NUMBER, AT(optimizer.beta1), "0.9", .most = 0.999999,
@@ -87,24 +86,25 @@ static const struct option options[] = {
     {"optimizer.weight_decay", OPTION_NUMBER, AT(optimizer.weight_decay), "0.01", .most = 1,
      .help = "Decoupled weight decay, on every tensor."},
     {"pipeline.stages", OPTION_COUNT, AT(stages), "1", .least = 1, .most = 1 << 12,
-     .help = "Pipeline stages. Replicas are ranks, less servers and spares, divided by stages."},
+     .help = "Pipeline stages. The number of replicas is (ranks - servers - spares) / stages."},
     {"pipeline.schedule", OPTION_CHOICE, AT(schedule), "1f1b", .choices = schedule_names,
      .help = "gpipe runs all forward passes first; 1f1b alternates, and keeps fewer activations; "
              "interleaved and zb-h1 idle less."},
     {"pipeline.chunks", OPTION_COUNT, AT(chunks), "1", .least = 1, .most = SCHEDULE_MAX_CHUNKS,
-     .help = "Runs of layers on each stage, under interleaved."},
+     .help = "Under interleaved, the virtual stages (groups of consecutive layers) on each stage."},
     {"sharding.placement", OPTION_CHOICE, AT(placement), "colocated", .choices = placement_names,
-     .help = "Who owns master weights and moments: a stage's workers between them, servers, or "
-             "every worker all of its stage."},
+     .help = "Who owns master weights and moments. colocated shards them over a stage's workers, "
+             "dedicated over servers, and replicated gives each worker all of its stage's."},
     {"sharding.servers", OPTION_COUNT, AT(servers), "0", .most = 1 << 16,
-     .help = "Under dedicated, how many of the ranks only own shards. They follow the workers."},
+     .help = "Under dedicated, how many of the ranks are parameter servers, which do not train. "
+             "They are numbered after the workers."},
     {"sync.mode", OPTION_CHOICE, AT(sync), "bsp", .choices = sync_names,
-     .help = "bsp sums all gradients for one update a step. Under ssp and asp each worker's is an "
-             "update, and workers drift apart."},
+     .help = "bsp sums all gradients for one update a step. Under ssp and asp each worker's "
+             "gradient is an update of its own, and workers may be at different steps."},
     {"sync.staleness", OPTION_COUNT, AT(staleness), "0", .most = 4000,
      .help = "Under ssp, the steps by which the weights that a worker reads may lag."},
     {"cache.size", OPTION_SIZE_OR_ALL, AT(cache_bytes), "all",
-     .help = "The most of its stage's weights that a worker holds."},
+     .help = "How much of its stage's weights a worker can hold at once."},
     {"cache.eviction", OPTION_CHOICE, AT(eviction), "schedule", .choices = eviction_names,
      .help =
          "schedule evicts the block that is needed last; lru the one that was used longest ago."},
@@ -113,21 +113,21 @@ static const struct option options[] = {
      .help = "The unit of ownership and of transfer; a multiple of 256B. Under cuda the default is "
              "32MiB, unless there is a cache."},
     {"cache.protocol", OPTION_CHOICE, AT(protocol), "push", .choices = protocol_names,
-     .help = "How copies of a block are kept right."},
+     .help = "The coherence protocol that keeps copies of a block up to date."},
     {"cache.consistency", OPTION_CHOICE, AT(consistency), "release", .choices = consistency_names,
-     .help =
-         "The order in which a rank's writes may be seen. push and lease-weak have only release."},
+     .help = "The memory model: the order in which other ranks may see a rank's writes. push and "
+             "lease-weak support only release."},
     {"cache.lease", OPTION_COUNT, AT(lease), "1", .least = 1, .most = 1000,
-     .help = "The steps that a copy lasts, under lease-strong and lease-weak."},
+     .help = "Under lease-strong and lease-weak, the steps for which a copy stays valid."},
     {"cache.group", OPTION_COUNT, AT(group), NULL, .least = 1, .most = 1 << 20,
-     .help =
-         "Under hierarchical, how many neighbouring ranks snoop together. Unset, those of a host."},
+     .help = "Under hierarchical, how many neighbouring ranks form a snooping group. If unset, "
+             "each host is a group."},
     {"link", OPTION_LINK, AT(link), "native",
-     .help = "A modelled link, imposed on messages but not on votes: {latency: 5us, bandwidth: "
-             "12.5GB/s}, or a preset."},
+     .help = "A modelled network link, which delays messages but not the ranks' votes: {latency: "
+             "5us, bandwidth: 12.5GB/s}, or a preset."},
     {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
-     .help = "The code on every region. crc only detects, secded corrects a bit, and the last "
-             "three correct a whole x4 chip."},
+     .help = "The error-correcting code on every region. crc only detects, secded corrects a bit, "
+             "and chipkill, ddr5 and ssc-dsd correct a whole x4 chip."},
     {"memory.scrub", OPTION_PERIOD, AT(scrub), "off",
      .help = "The time that the patrol scrubber takes for one pass over all regions."},
     {"memory.retire", OPTION_LIMIT, AT(retire), "50", .most = 1e9,
@@ -136,23 +136,24 @@ static const struct option options[] = {
     {"memory.spare_frames", OPTION_COUNT, AT(spare_frames), "512", .most = 1e9,
      .help = "How many 4 KiB pages each rank can retire."},
     {"memory.edac", OPTION_PATH, AT(edac), SCENARIO_USUAL_EDAC,
-     .help = "Where the machine's own error counters are."},
+     .help = "The folder with the machine's own (EDAC) error counters."},
     {"memory.huge_pages", OPTION_SWITCH, AT(huge_pages), "on",
      .help = "Ask the kernel for transparent huge pages."},
     {"memory.bind", OPTION_SWITCH, AT(bind), "on",
-     .help = "Divide the CPUs that ranks are allowed among them, when there are enough."},
+     .help = "Bind each rank to its own share of the allowed CPUs, when there are enough."},
     PLACE("weights", REGION_WEIGHTS, "a worker's copy of the weights"),
     PLACE("master", REGION_MASTER, "the master weights"),
     PLACE("moment1", REGION_MOMENT1, "AdamW's first moment"),
-    PLACE("moment2", REGION_MOMENT2, "its second moment"),
+    PLACE("moment2", REGION_MOMENT2, "AdamW's second moment"),
     PLACE("gradients", REGION_GRADIENTS, "the gradients"),
-    PLACE("activations", REGION_ACTIVATIONS, "what forward passes save"),
+    PLACE("activations", REGION_ACTIVATIONS, "the activations that forward passes save"),
     PLACE("data", REGION_DATA, "a step's tokens"),
     PLACE("redundancy", REGION_REDUNDANCY, "mirrors and parity"),
     {"memory.share_weights", OPTION_SWITCH, AT(share_weights), "off",
      .help = "A host's replicas of a stage map one copy of the weights."},
     {"dram.preset", OPTION_CHOICE, AT(dram_preset), "ddr4", .choices = dram_preset_names,
-     .help = "The modelled geometry under each rank's regions. The next five keys change it."},
+     .help = "The modelled DRAM geometry under each rank's regions. chip_width, ranks, banks, rows "
+             "and columns override parts of it."},
     {"dram.chip_width", OPTION_COUNT, AT(dram.chip_width), NULL, .least = 1, .most = 256,
      .help = "Bits that a chip drives. The code's bus width over this is the number of chips."},
     {"dram.ranks", OPTION_COUNT, AT(dram.ranks), NULL, .least = 1, .most = 64,
@@ -162,43 +163,48 @@ static const struct option options[] = {
     {"dram.rows", OPTION_COUNT, AT(dram.rows), NULL, .least = 1, .most = 1 << 24,
      .help = "Rows in a bank."},
     {"dram.columns", OPTION_COUNT, AT(dram.columns), NULL, .least = 32, .most = 1 << 20,
-     .help = "Columns in a row: beats on the bus."},
+     .help = "Columns in a row. Each is one beat on the bus."},
     {"dram.row_model", OPTION_CHOICE, AT(row_model), "first", .choices = row_model_names,
-     .help = "The steps whose accesses go through the row-buffer model: each launch's first, or "
-             "all. Under cuda the default is off."},
+     .help = "The steps whose accesses go through the row-buffer model: the first of each launch, "
+             "or all. Under cuda the default is off."},
     {"dram.refresh", OPTION_LIMIT, AT(refresh_every), "3120", .most = 1e12,
-     .help = "In that model, the 64-byte bursts between refreshes, which close every row."},
+     .help =
+         "In the row-buffer model, the 64-byte bursts between refreshes, which close every row."},
     {"dram.trace.bursts", OPTION_LIMIT, AT(window.bursts), "off", .most = 1e8,
-     .help = "Write this many of one rank's addresses, for DRAMsim3 and Ramulator 2."},
+     .help =
+         "Write the addresses of this many of one rank's bursts, for DRAMsim3 and Ramulator 2."},
     {"dram.trace.step", OPTION_COUNT, AT(window.step), "1", .least = 1, .most = 1e12,
-     .help = "The step with which they begin."},
+     .help = "The step in which the address trace begins."},
     {"dram.trace.skip", OPTION_COUNT, AT(window.skip), "0", .most = 1e15,
-     .help = "The bursts to pass over first."},
+     .help = "How many bursts to skip before the address trace begins."},
     {"dram.trace.rank", OPTION_COUNT, AT(window.rank), "0", .most = 1 << 20,
-     .help = "Whose they are."},
+     .help = "The rank whose addresses are traced."},
     {"recovery.redundancy", OPTION_CHOICE, AT(redundancy), "none", .choices = redundancy_names,
      .help = "Protects master weights and moments with a copy on another rank, or with parity "
              "across several."},
     {"recovery.parity_shares", OPTION_COUNT, AT(parity_shares), NULL, .least = 1,
      .most = MAX_STRIPE_SHARES,
-     .help = "Shares for each parity stripe, and so the members that it can lose; 1 if unset."},
+     .help = "Parity shares in each stripe, which is how many of its ranks a stripe can lose; 1 if "
+             "unset."},
     {"recovery.parity_stripe", OPTION_COUNT, AT(parity_stripe), NULL, .least = 1,
      .most = MAX_STRIPE_DATA, .help = "The most ranks whose data one stripe covers; 8 if unset."},
     {"recovery.timeout", OPTION_TIME, AT(timeout_ns), "60s", .least = 1e8, .most = 30 * 86400e9,
-     .help = "How long a rank may be silent before it counts as lost, or the token file before the "
-             "run fails."},
+     .help = "How long a rank may be silent before it counts as lost. A read of the token file "
+             "that takes this long fails the run."},
     {"recovery.spares", OPTION_COUNT, AT(spares), "0", .most = 1 << 16,
      .help = "How many of the ranks wait to replace one that dies. Needs Open MPI 5 with ULFM."},
     {"recovery.retries", OPTION_COUNT, AT(retries), "5", .most = 1e6,
-     .help = "Rollbacks and relaunches in a row, without getting a step further than before."},
+     .help = "How many rollbacks and relaunches in a row are allowed without reaching a new step."},
     {"recovery.on_loss", OPTION_CHOICE, AT(on_loss), "stop", .choices = on_loss_names,
-     .help = "When no rung is left: stop, or record the loss and spend the remaining steps on a "
-             "new trial."},
+     .help = "What to do when the state cannot be recovered: stop, or record the loss and spend "
+             "the remaining steps on a new trial."},
     {"checkpoint.every", OPTION_PERIOD_OR_AUTO, AT(checkpoint_every), NULL,
-     .help = "auto follows Daly's formula, for the measured stall and failure rate. Unset, a run "
-             "of ten minutes or more takes them as under auto, and a shorter one takes none."},
+     .help = "How often to take a checkpoint. auto follows Daly's formula, for the measured stall "
+             "and failure rate. If unset, a run of ten minutes or more uses auto, and a shorter "
+             "one takes none."},
     {"checkpoint.keep", OPTION_COUNT, AT(checkpoint_keep), "2", .least = 1, .most = 1e6,
-     .help = "The newest checkpoints that are kept. One more is on disk while it is written."},
+     .help =
+         "How many of the newest checkpoints are kept. One more is on disk while it is written."},
     {"digest.every", OPTION_PERIOD, AT(digest_every), "off",
      .help = "Also take the digest this often, into steps.jsonl."},
 
@@ -206,7 +212,7 @@ static const struct option options[] = {
     {"tracing.step", OPTION_COUNT, AT(trace_step), "1", .least = 1, .most = 1e12,
      .help = "The step with which the trace begins."},
     {"tracing.size", OPTION_SIZE, AT(trace_bytes), "32MiB", .least = 64 * KIB, .most = 4.0 * GIB,
-     .help = "The most that trace.json may take. The trace ends there."},
+     .help = "The largest size of trace.json. The trace ends when it is reached."},
 };
 _Static_assert(COUNT_OF(options) <= SCENARIO_MAX_OPTIONS,
                "struct scenario needs an origin for each");
@@ -217,9 +223,9 @@ const struct option_table scenario_options = {options, COUNT_OF(options), HELP_C
 
 static const struct option fault_rows[] = {
     {"kind", OPTION_CHOICE, FAULT_AT(kind), NULL, .choices = fault_kind_names,
-     .help = "What it strikes. An entry has one of kind, table, replay and log."},
+     .help = "The kind of fault. An entry has exactly one of kind, table, replay and log."},
     {"permanent", OPTION_SWITCH, FAULT_AT(permanent), "off",
-     .help = "Its cells are stuck until their page is retired."},
+     .help = "The fault's cells stay stuck until their page is retired."},
     {"step", OPTION_COUNT, FAULT_AT(step), NULL, .least = 1, .most = 1e12,
      .help = "Aims the fault: it strikes a data word in this step, just before a load of it."},
     {"rate", OPTION_RATE, FAULT_AT(rate), NULL,
@@ -228,19 +234,20 @@ static const struct option fault_rows[] = {
     {"count", OPTION_COUNT, FAULT_AT(count), NULL, .most = 1e9,
      .help = "How many; one if unset. With a rate, the most that will come."},
     {"region", OPTION_CHOICE, FAULT_AT(region), NULL, .choices = region_names,
-     .help = "Strike only this region. A kill, hang or slow waits for a load of it; by default, of "
-             "weights, or on a server of master."},
+     .help = "Strike only this region. A kill, hang or slow fault waits for a load from it; the "
+             "default is weights, or master on a server."},
     {"rank", OPTION_COUNT, FAULT_AT(rank), NULL, .most = ANY, .help = "Strike only this rank."},
     {"tensor", OPTION_NAME, FAULT_AT(tensor), NULL,
      .help = "Strike only this tensor, by its Hugging Face name."},
     {"index", OPTION_COUNT, FAULT_AT(index), NULL, .most = ANY,
-     .help = "Strike this value of the flattened tensor; in activations, data and parity, of the "
-             "region."},
+     .help = "Strike the value at this index of the flattened tensor. In activations, data and "
+             "parity, the index is into the region."},
     {"bit", OPTION_COUNT, FAULT_AT(bit), NULL, .most = 31,
      .help = "Flip this bit of the value: 0 to 22 are a float's mantissa, and 31 is its sign. A "
              "bf16 weight has only 16."},
     {"delay", OPTION_TIME, FAULT_AT(delay_ns), NULL, .least = 1, .most = 86400e9,
-     .help = "How long a slow rank is held up: once, or if permanent in every step from then on."},
+     .help = "How long a slow fault holds up its rank: once, or in every later step if it is "
+             "permanent."},
     {"table", OPTION_PRESET, FAULT_AT(table), NULL,
      .help = "Draw kinds and arrivals from a table of FIT rates: jaguar, or a file."},
     {"acceleration", OPTION_NUMBER, FAULT_AT(acceleration), NULL, .least = 1e-9, .most = 1e18,
@@ -252,9 +259,9 @@ static const struct option fault_rows[] = {
      .help = "Count each step as this long for the table, which makes arrivals repeatable. If "
              "unset, the wall clock counts."},
     {"replay", OPTION_PATH, FAULT_AT(replay), NULL,
-     .help = "Strike again the faults of a run's faults.jsonl."},
+     .help = "Inject again the faults in a run's faults.jsonl."},
     {"log", OPTION_PATH, FAULT_AT(log), NULL,
-     .help = "Strike the memory errors of a kernel or RAS log, spread evenly over the run."},
+     .help = "Inject the memory errors of a kernel or RAS log, spread evenly over the run."},
 };
 
 const struct option_table fault_options = {fault_rows, COUNT_OF(fault_rows), HELP_COMMAND, NULL};

@@ -1,4 +1,5 @@
-/* The forecast's simulation, against closed forms and against a job that is walked tick by tick. */
+/* The forecast's simulation, against closed forms and against a job that is walked second by
+ * second. */
 #include "tools/forecast/simulation.h"
 #include "tests/support/support.h"
 
@@ -17,12 +18,12 @@ static struct drawn_failures draw_only(enum harm harm, uint64_t count, uint64_t 
   return draw(count, shares, seed);
 }
 
-static struct simulated_job plain_job(double mtbf_s, double stall_s, double restart_s) {
+static struct simulated_job relaunch_only_job(double mtbf_s, double stall_s, double restart_s) {
   return (struct simulated_job){
       .mtbf_s = mtbf_s,
       .stall_s = stall_s,
       .rung_s[RUNG_RELAUNCH] = restart_s,
-      .answers = {RUNG_RELAUNCH, RUNG_RELAUNCH, RUNG_RELAUNCH, RUNG_RELAUNCH},
+      .rung_by_harm = {RUNG_RELAUNCH, RUNG_RELAUNCH, RUNG_RELAUNCH, RUNG_RELAUNCH},
       .ranks = RANKS,
       .stripe = 1,
       .shares = 1,
@@ -50,8 +51,8 @@ static void it_agrees_with_dalys_run_time(void **state) {
   struct drawn_failures failures = draw_only(HARM_JOB, 50000, test_random().key);
   double worst = 0;
   for (size_t i = 0; i < COUNT_OF(stalls) * COUNT_OF(restarts); i++) {
-    struct simulated_job job = plain_job(mtbf_s, mtbf_s * stalls[i % COUNT_OF(stalls)],
-                                         mtbf_s * restarts[i / COUNT_OF(stalls)]);
+    struct simulated_job job = relaunch_only_job(mtbf_s, mtbf_s * stalls[i % COUNT_OF(stalls)],
+                                                 mtbf_s * restarts[i / COUNT_OF(stalls)]);
     for (size_t k = 0; k < COUNT_OF(multiples); k++)
       worst = fmax(worst,
                    off_daly(&job, &failures, multiples[k] * daly_interval_s(job.stall_s, mtbf_s)));
@@ -63,7 +64,7 @@ static void it_agrees_with_dalys_run_time(void **state) {
 
 static void jobs_that_break_dalys_assumptions_are_caught(void **state) {
   struct drawn_failures failures = draw_only(HARM_JOB, 10000, test_random().key);
-  const struct simulated_job right = plain_job(1000, 50, 400);
+  const struct simulated_job right = relaunch_only_job(1000, 50, 400);
   struct simulated_job sheltered = right;
   struct simulated_job late = right;
   sheltered.failures_in_recovery = false;
@@ -83,13 +84,13 @@ static void jobs_that_break_dalys_assumptions_are_caught(void **state) {
   free(failures.list);
 }
 
-/* A job whose times are all whole ticks, and whose recoveries are not struck. */
+/* A job whose times are all whole seconds, and whose recoveries are not struck. */
 struct walk {
   int interval, stall, write, step;
   int work, usable, snapshot, due, stall_left, write_left;
 };
 
-static void walk_tick(struct walk *walk) {
+static void walk_second(struct walk *walk) {
   if (walk->write_left > 0 && --walk->write_left == 0)
     walk->usable = walk->snapshot;
   if (walk->work < walk->due) {
@@ -127,7 +128,7 @@ static void counting_cycles_equals_walking_them(void **state) {
         walk.step,
         .rung_s =
             {[RUNG_REBUILD] = 1, [RUNG_REPLACE] = 2, [RUNG_ROLLBACK] = 5, [RUNG_RELAUNCH] = 9},
-        .answers = {RUNG_REBUILD, RUNG_REPLACE, RUNG_ROLLBACK, RUNG_RELAUNCH},
+        .rung_by_harm = {RUNG_REBUILD, RUNG_REPLACE, RUNG_ROLLBACK, RUNG_RELAUNCH},
         .ranks = RANKS,
         .stripe = 1,
         .shares = 1,
@@ -135,12 +136,12 @@ static void counting_cycles_equals_walking_them(void **state) {
     double all = 0;
     for (struct drawn_failure *one = failures.list; one < failures.list + failures.count; one++) {
       one->gap = floor(30 * one->gap);
-      for (int tick = 0; tick < (int)one->gap; tick++)
-        walk_tick(&walk);
-      walk_fail(&walk, job.answers[one->harm]);
-      all += one->gap + (one > failures.list ? job.rung_s[job.answers[one[-1].harm]] : 0);
+      for (int second = 0; second < (int)one->gap; second++)
+        walk_second(&walk);
+      walk_fail(&walk, job.rung_by_harm[one->harm]);
+      all += one->gap + (one > failures.list ? job.rung_s[job.rung_by_harm[one[-1].harm]] : 0);
     }
-    struct simulated got = simulation_run(&job, &failures, walk.interval);
+    struct simulation_result got = simulation_run(&job, &failures, walk.interval);
     double sum = got.goodput + got.stalled + got.redone;
     for (int rung = 0; rung < RUNG_COUNT; rung++)
       sum += got.outages[rung];
@@ -151,8 +152,8 @@ static void counting_cycles_equals_walking_them(void **state) {
 }
 
 static struct simulated_job job_with_spares(double replace_s) {
-  struct simulated_job job = plain_job(1000, 1, 0);
-  job.answers[HARM_RANK] = RUNG_REPLACE;
+  struct simulated_job job = relaunch_only_job(1000, 1, 0);
+  job.rung_by_harm[HARM_RANK] = RUNG_REPLACE;
   job.rung_s[RUNG_REPLACE] = replace_s;
   return job;
 }
@@ -161,11 +162,11 @@ static void a_second_failure_loses_a_stripe_as_often_as_it_should(void **state) 
   struct drawn_failures failures = draw_only(HARM_RANK, 100000, test_random().key);
   struct simulated_job job = job_with_spares(20);
   job.stripe = 8;
-  struct simulated single = simulation_run(&job, &failures, 100);
+  struct simulation_result single = simulation_run(&job, &failures, 100);
   double second = -expm1(-0.02) * (double)failures.count;
   assert_near(single.second_failures, second, 0.03 * second);
   assert_near(single.stripes_lost, second * 16 / RANKS, 0.2 * second * 16 / RANKS);
-  assert_int_equal(single.answered[RUNG_RELAUNCH], single.stripes_lost);
+  assert_int_equal(single.recoveries[RUNG_RELAUNCH], single.stripes_lost);
   job.shares = 2;
   assert_true(simulation_run(&job, &failures, 100).stripes_lost < single.stripes_lost / 20);
   free(failures.list);
@@ -175,18 +176,18 @@ static void spares_run_out_and_redundancy_has_its_price(void **state) {
   struct drawn_failures failures = draw_only(HARM_RANK, 2000, 1);
   struct simulated_job job = job_with_spares(0);
   job.overhead = 0.25;
-  struct simulated endless = simulation_run(&job, &failures, 1e12);
+  struct simulation_result endless = simulation_run(&job, &failures, 1e12);
   assert_near(endless.goodput, 0.8, 1e-9);
   assert_near(endless.redundancy, 0.2, 1e-9);
   job.spares = 3;
-  struct simulated few = simulation_run(&job, &failures, 100);
-  assert_int_equal(few.answered[RUNG_REPLACE], 1500);
-  assert_int_equal(few.answered[RUNG_RELAUNCH], 500);
+  struct simulation_result few = simulation_run(&job, &failures, 100);
+  assert_int_equal(few.recoveries[RUNG_REPLACE], 1500);
+  assert_int_equal(few.recoveries[RUNG_RELAUNCH], 500);
   free(failures.list);
 }
 
 static void the_interval_of_goodput_covers_the_truth(void **state) {
-  const struct simulated_job job = plain_job(1000, 50, 400);
+  const struct simulated_job job = relaunch_only_job(1000, 50, 400);
   double truth = 1 / daly_run_s(&job, 300);
   uint64_t seed = test_random().key;
   int covered = 0;

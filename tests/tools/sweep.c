@@ -48,7 +48,7 @@ static json_t *result_of(const char *status, int code, const char *digest, doubl
                         step_s, "cache", "message_bytes", "weights", 30, "forward", 12));
 }
 
-static void enter(struct opened *opened, size_t row, const json_t *result) {
+static void record_run(struct opened *opened, size_t row, const json_t *result) {
   struct error error;
   struct path folder;
   assert_ok(sweep_folder_begin_run(&opened->folder, row, &folder, &error));
@@ -172,14 +172,14 @@ static void a_row_has_its_worst_status_and_the_median_of_its_whole_runs(void **s
   struct error error;
   assert_ok(open_sweep(&opened, SWEEP("seed=1,2", "--out=o", "--repeat=5"), &error));
   const json_t *row = row_of(&opened, 0);
-  enter(&opened, 0, result_of("completed", 0, "aa", 9));
-  enter(&opened, 0, result_of("completed", 5, "aa", 1));
-  enter(&opened, 0, result_of("completed", 0, "aa", 2));
+  record_run(&opened, 0, result_of("completed", 0, "aa", 9));
+  record_run(&opened, 0, result_of("completed", 5, "aa", 1));
+  record_run(&opened, 0, result_of("completed", 0, "aa", 2));
   assert_int_equal(json_count_at(row, "exit_code"), 5);
   assert_string_equal(json_text_at(row, "digest"), "aa");
   assert_near(json_figure_at(row, "figures.step_s.median"), 2, 0);
-  enter(&opened, 0, result_of("unrecoverable", 3, NULL, 100));
-  enter(&opened, 0, result_of("corrupt", 4, "bb", 4));
+  record_run(&opened, 0, result_of("unrecoverable", 3, NULL, 100));
+  record_run(&opened, 0, result_of("corrupt", 4, "bb", 4));
   assert_string_equal(json_text_at(row, "status"), "unrecoverable");
   assert_true(json_is_true(json_at(row, "digests_differ")) && json_is_null(json_at(row, "digest")));
   assert_true(json_equal(
@@ -203,8 +203,8 @@ static void users_text_stays_text_in_the_tables(void **state) {
   struct opened opened;
   struct error error;
   assert_ok(open_sweep(&opened, SWEEP("model==1+1,\"a,b\"", "--out=o"), &error));
-  enter(&opened, 0,
-        keep(json_pack("{ss si ss}", "status", "failed", "exit_code", 2, "error", "@x")));
+  record_run(&opened, 0,
+             keep(json_pack("{ss si ss}", "status", "failed", "exit_code", 2, "error", "@x")));
   assert_contains(read_text("o/" SWEEP_CSV, NULL), "\n1,'=1+1,1,1,refused,2,,false,'@x,");
   assert_contains(read_text("o/" SWEEP_CSV, NULL), "\n2,\"\"\"a,b\"\"\",1,0,pending,");
   assert_contains(read_text("o/" RUNS_CSV, NULL), "\n1,1,'=1+1,1,,refused,2,,'@x,");
@@ -218,7 +218,7 @@ static void another_sweep_is_refused_with_the_difference(void **state) {
   char **words = SWEEP("s.yaml", "seed=1,2", "steps=1,2", "--out=o");
   write_text("s.yaml", "memory: {ecc: crc}");
   assert_ok(open_sweep(&opened, words, &error));
-  enter(&opened, 0, result_of("completed", 0, "aa", 1));
+  record_run(&opened, 0, result_of("completed", 0, "aa", 1));
   assert_refused(open_sweep(&other, words, &error), "a sweep is running");
   write_text("s.yaml", "memory: {ecc: none}");
   assert_refused(sweep_plan_check_unchanged(&opened.plan, &error), "has changed");
@@ -263,7 +263,7 @@ static void what_is_not_ours_is_left_alone(void **state) {
 }
 
 /* As after a kill that came between the end of a run and its entry in the table. */
-static void a_run_in_hand_is_kept_only_if_it_had_finished(void **state) {
+static void an_interrupted_run_is_kept_only_if_it_had_finished(void **state) {
   static const char *const statuses[] = {"running", "stopped", "corrupt", "completed"};
   char **words = SWEEP("seed=1,2", "--out=o");
   struct opened opened;
@@ -311,7 +311,7 @@ static void a_damaged_table_is_shown_and_carried_on_or_refused(void **state) {
   struct opened opened;
   struct error error;
   assert_ok(open_sweep(&opened, words, &error));
-  enter(&opened, 0, result_of("completed", 0, "aa", 1));
+  record_run(&opened, 0, result_of("completed", 0, "aa", 1));
   close_sweep(&opened);
   const json_t *whole = read_json("o/sweep.json");
   FILE *out = fopen("shown", "we");
@@ -340,5 +340,5 @@ RUN_TESTS(TEST(commas_split_only_outside_brackets_and_quotes),
           TEST(a_row_has_its_worst_status_and_the_median_of_its_whole_runs),
           TEST(users_text_stays_text_in_the_tables),
           TEST(another_sweep_is_refused_with_the_difference), TEST(what_is_not_ours_is_left_alone),
-          TEST(a_run_in_hand_is_kept_only_if_it_had_finished),
+          TEST(an_interrupted_run_is_kept_only_if_it_had_finished),
           TEST(a_damaged_table_is_shown_and_carried_on_or_refused))

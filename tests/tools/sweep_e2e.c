@@ -5,7 +5,7 @@
 
 #define SWEEP TRAINMEM " sweep compute=stream batch.seq_len=8 --out o "
 
-/* Its second row never ends by itself. */
+/* This sweep's second row never ends by itself. */
 #define ENDLESS SWEEP "steps=1,1e9,2"
 
 static const json_t *row_of(size_t row) {
@@ -102,7 +102,7 @@ static void it_carries_on_after_a_stop_and_a_kill(void **state) {
   assert_true(json_equal(first, read_json("o/row1-run1/result.json")));
 }
 
-static void stopping_the_run_in_hand_stops_the_sweep(void **state) {
+static void stopping_the_current_run_stops_the_sweep(void **state) {
   struct process process = start_sweep(SWEEP "steps=1e9,1");
   kill(await_rank("o/row1-run1", 0), SIGTERM);
   struct exit exit = finish(process);
@@ -148,6 +148,6 @@ static void a_launchers_reason_is_kept_in_the_row(void **state) {
 RUN_TESTS(TEST(a_launchers_reason_is_kept_in_the_row),
           TEST(every_outcome_is_a_row_and_more_repeats_add_runs),
           TEST(it_carries_on_after_a_stop_and_a_kill),
-          TEST(stopping_the_run_in_hand_stops_the_sweep),
+          TEST(stopping_the_current_run_stops_the_sweep),
           TEST(ranks_are_an_axis_and_do_not_outlive_a_killed_sweep),
           TEST(it_is_refused_under_a_launcher_and_finds_a_folder_by_itself))

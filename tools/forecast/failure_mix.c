@@ -9,10 +9,10 @@
 #include "base/units.h"
 #include "base/yaml_document.h"
 
-#define MOST_FAILURES 1e6
+#define MAX_FAILURES 1e6
 #define CAUSE_FORM "`hbm: {count: 72, harms: memory}`"
 
-static bool read_cause(struct mix *mix, const struct node *cause, struct error *error) {
+static bool read_cause(struct failure_mix *mix, const struct node *cause, struct error *error) {
   const struct node *count = node_get(cause, "count");
   const struct node *harms = node_get(cause, "harms");
   char names[64] = "";
@@ -28,19 +28,19 @@ static bool read_cause(struct mix *mix, const struct node *cause, struct error *
   mix->shares[harm] += number;
   mix->total += number;
   mix->counted &= number == floor(number);
-  return (number >= 0 && mix->total <= MOST_FAILURES) ||
+  return (number >= 0 && mix->total <= MAX_FAILURES) ||
          fail_input(error, "count: must not be negative, nor all of them add up to over 1e6");
 }
 
-static bool read_setting(struct mix *mix, const struct entry *entry, struct error *error) {
+static bool read_setting(struct failure_mix *mix, const struct entry *entry, struct error *error) {
   const char *text = entry->value->text;
   if (strcmp(entry->key, "failures") == 0)
     return entry->value->kind == NODE_MAP ||
            fail_input(error, "must be a map of causes, each like " CAUSE_FORM);
   if (strcmp(entry->key, "gpus") == 0)
     return parse_count(text, &mix->gpus, error) &&
-           ((mix->gpus >= 1 && mix->gpus <= MIX_MOST_GPUS) ||
-            fail_input(error, "must be from 1 to %d", MIX_MOST_GPUS));
+           ((mix->gpus >= 1 && mix->gpus <= FAILURE_MIX_MAX_GPUS) ||
+            fail_input(error, "must be from 1 to %d", FAILURE_MIX_MAX_GPUS));
   if (strcmp(entry->key, "period") == 0)
     return parse_time(text, &mix->period_ns, error) &&
            (mix->period_ns > 0 || fail_input(error, "must be above 0"));
@@ -50,7 +50,7 @@ static bool read_setting(struct mix *mix, const struct entry *entry, struct erro
   return text[0] || fail_input(error, "must be a line of text");
 }
 
-static bool read_mix(struct mix *mix, const char *name, const struct node *root,
+static bool read_mix(struct failure_mix *mix, const char *name, const struct node *root,
                      struct error *error) {
   const struct node *causes = node_get(root, "failures");
   for (size_t i = 0; root->kind == NODE_MAP && i < root->count; i++)
@@ -71,12 +71,12 @@ static bool read_mix(struct mix *mix, const char *name, const struct node *root,
                     root->line);
 }
 
-bool mix_load(struct mix *mix, const char *name, struct error *error) {
+bool failure_mix_load(struct failure_mix *mix, const char *name, struct error *error) {
   const struct builtin_file *preset = builtin_find(builtin_mixes, name);
   struct document document;
   char presets[128] = "";
   builtin_append_names(presets, sizeof presets, builtin_mixes);
-  *mix = (struct mix){.shipped = preset != NULL, .counted = true};
+  *mix = (struct failure_mix){.builtin = preset != NULL, .counted = true};
   if (!preset && !path_exists(name))
     return fail_input(error, "mix: there is no file '%s'; the shipped mixes are: %s", name,
                       presets);

@@ -4,18 +4,18 @@
 
 #include "tools/forecast/simulation.h"
 
-enum { MIX_MOST_GPUS = 1 << 20 };
+enum { FAILURE_MIX_MAX_GPUS = 1 << 20 };
 
-struct mix {
-  bool shipped;
-  char source[256];
+struct failure_mix {
+  bool builtin;
+  char source[256];         /* where its figures were published */
   uint64_t gpus, period_ns; /* both 0 if it gives only proportions */
-  double total;
-  bool counted; /* in whole failures, so that the total has a Poisson interval */
+  double total;             /* failures of all causes */
+  bool counted;             /* the counts are whole numbers, so the total has a Poisson interval */
   double shares[HARM_COUNT];
 };
 
-/* `name` is a preset's or a file's. */
-bool mix_load(struct mix *mix, const char *name, struct error *error);
+/* `name` is a built-in mix or a YAML file. */
+bool failure_mix_load(struct failure_mix *mix, const char *name, struct error *error);
 
 #endif

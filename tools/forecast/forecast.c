@@ -6,13 +6,13 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-/* The curve reaches this many times below and above Daly's intervals. */
+/* A curve extends by this factor below and above the intervals that Daly's formula gives. */
 #define CURVE_REACH 16.0
 
-/* Each halves the distance between the curve's points, around the best so far. */
+/* Each refinement halves the spacing of the intervals that are tried around the best so far. */
 enum { REFINEMENTS = 6 };
 
-const struct policy_row policy_rows[] = {
+const struct policy_row forecast_policies[] = {
     [POLICY_RELAUNCH] = {RUNG_RELAUNCH, KEY_RESTART},
     [POLICY_ROLLBACK] = {RUNG_ROLLBACK, KEY_ROLLBACK},
     [POLICY_REBUILD] = {RUNG_REBUILD, KEY_REBUILD},
@@ -20,20 +20,21 @@ const struct policy_row policy_rows[] = {
 };
 
 static bool is_known(const struct forecast_settings *settings, enum policy policy) {
-  return policy == POLICY_RELAUNCH || forecast_knows(settings, policy_rows[policy].cost);
+  return policy == POLICY_RELAUNCH || forecast_knows(settings, forecast_policies[policy].cost);
 }
 
-/* The lowest rung that can mend the harm, of those that the policy has and whose cost is known. */
-static enum rung answer(const struct forecast_settings *settings, enum policy policy,
-                        enum harm harm) {
-  static const bool mends[POLICY_COUNT][HARM_COUNT] = {
+/* The lowest rung that repairs the harm, among those that the policy has and whose cost is known.
+ */
+static enum rung rung_for(const struct forecast_settings *settings, enum policy policy,
+                          enum harm harm) {
+  static const bool repairs[POLICY_COUNT][HARM_COUNT] = {
       [POLICY_ROLLBACK] = {[HARM_MEMORY] = true, [HARM_STATE] = true},
       [POLICY_REBUILD] = {[HARM_MEMORY] = true},
       [POLICY_REPLACE] = {[HARM_MEMORY] = true, [HARM_RANK] = true}};
   enum rung lowest = RUNG_RELAUNCH;
   for (enum policy other = 0; other <= policy; other++)
-    if (mends[other][harm] && is_known(settings, other) && policy_rows[other].rung < lowest)
-      lowest = policy_rows[other].rung;
+    if (repairs[other][harm] && is_known(settings, other) && forecast_policies[other].rung < lowest)
+      lowest = forecast_policies[other].rung;
   return lowest;
 }
 
@@ -51,45 +52,48 @@ static struct simulated_job job_for(const struct forecast_settings *settings, en
   for (int rung = 0; rung < RUNG_COUNT; rung++)
     job.rung_s[rung] = clock_seconds(settings->rung_ns[rung]);
   for (enum harm harm = 0; harm < HARM_COUNT; harm++)
-    job.answers[harm] = answer(settings, policy, harm);
+    job.rung_by_harm[harm] = rung_for(settings, policy, harm);
   return job;
 }
 
-static void offer(struct policy_forecast *policy, const struct simulated *candidate) {
-  if (candidate->goodput > policy->best.simulated.goodput)
-    policy->best.simulated = *candidate;
+static void keep_if_better(struct policy_forecast *policy,
+                           const struct simulation_result *candidate) {
+  if (candidate->goodput > policy->best.result.goodput)
+    policy->best.result = *candidate;
 }
 
-/* Which failures set training back does not depend on the interval, so any one serves to count
- * them. Daly's interval for those is where the search begins. */
+/* The search begins at Daly's interval for only those failures that send training back to a
+ * checkpoint. Which failures do so does not depend on the interval, so one pilot run counts them.
+ */
 static void begin_search(struct policy_forecast *policy, const struct drawn_failures *failures) {
   const struct simulated_job *job = &policy->job;
-  struct simulated pilot = simulation_run(job, failures, job->mtbf_s);
+  struct simulation_result pilot = simulation_run(job, failures, job->mtbf_s);
   policy->setback_mtbf_s = fmax(job->mtbf_s, pilot.training_s / (double)max_u64(1, pilot.setbacks));
-  policy->best.simulated =
+  policy->best.result =
       simulation_run(job, failures, daly_interval_s(job->stall_s, policy->setback_mtbf_s));
 }
 
 static void refine(struct policy_forecast *policy, const struct drawn_failures *failures,
                    double ratio) {
   for (int round = 0; round < REFINEMENTS; round++) {
-    double centre_s = policy->best.simulated.interval_s;
+    double centre_s = policy->best.result.interval_s;
     ratio = sqrt(ratio);
-    struct simulated shorter = simulation_run(&policy->job, failures, centre_s / ratio);
-    struct simulated longer = simulation_run(&policy->job, failures, centre_s * ratio);
-    offer(policy, &shorter);
-    offer(policy, &longer);
+    struct simulation_result shorter = simulation_run(&policy->job, failures, centre_s / ratio);
+    struct simulation_result longer = simulation_run(&policy->job, failures, centre_s * ratio);
+    keep_if_better(policy, &shorter);
+    keep_if_better(policy, &longer);
   }
 }
 
-/* Returns the ratio of one point's interval to that of the point before. */
-static double draw_curves(struct forecast *forecast, const struct drawn_failures *failures) {
+/* Simulates each policy at geometrically spaced intervals, and returns the ratio between
+ * neighbours. */
+static double simulate_curves(struct forecast *forecast, const struct drawn_failures *failures) {
   struct policy_forecast *all = forecast->policies;
   double first_s = simulation_feasible_s(&all->job, forecast->daly_s / CURVE_REACH);
   double last_s = 0;
   double before_s = 0;
   for (int i = 0; i < POLICY_COUNT; i++)
-    last_s = fmax(last_s, CURVE_REACH * all[i].best.simulated.interval_s);
+    last_s = fmax(last_s, CURVE_REACH * all[i].best.result.interval_s);
   double ratio = pow(last_s / first_s, 1.0 / (CURVE_POINTS - 1));
   for (int point = 0; point < CURVE_POINTS; point++) {
     double interval_s = simulation_feasible_s(&all->job, first_s * pow(ratio, point));
@@ -99,7 +103,7 @@ static double draw_curves(struct forecast *forecast, const struct drawn_failures
       if (!policy->known)
         continue;
       policy->curve[forecast->curve_count] = simulation_run(&policy->job, failures, interval_s);
-      offer(policy, &policy->curve[forecast->curve_count]);
+      keep_if_better(policy, &policy->curve[forecast->curve_count]);
     }
     before_s = interval_s;
     forecast->curve_count++;
@@ -107,61 +111,62 @@ static double draw_curves(struct forecast *forecast, const struct drawn_failures
   return ratio;
 }
 
-/* A mix's count is itself a sample, and far less sure than the simulation's. */
-static void vary_rate(struct prospect *prospect, struct simulated_job job,
-                      const struct forecast_settings *settings,
-                      const struct drawn_failures *failures) {
-  prospect->by_rate = (struct interval){NAN, NAN};
+/* A failure mix's count is itself a small sample, so the failure rate is far less certain than the
+ * simulation. This finds the goodput at both ends of the rate's 95% interval. */
+static void bound_by_rate(struct estimate *estimate, struct simulated_job job,
+                          const struct forecast_settings *settings,
+                          const struct drawn_failures *failures) {
+  estimate->by_rate = (struct interval){NAN, NAN};
   if (settings->mtbf_given || !settings->mix.counted)
     return;
   struct interval expected = poisson_interval((uint64_t)settings->mix.total);
   double period_s = job.mtbf_s * settings->mix.total;
   job.mtbf_s = period_s / expected.high;
-  prospect->by_rate.low = simulation_run(&job, failures, prospect->simulated.interval_s).goodput;
+  estimate->by_rate.low = simulation_run(&job, failures, estimate->result.interval_s).goodput;
   job.mtbf_s = period_s / expected.low;
-  prospect->by_rate.high = simulation_run(&job, failures, prospect->simulated.interval_s).goodput;
+  estimate->by_rate.high = simulation_run(&job, failures, estimate->result.interval_s).goodput;
 }
 
 static void search(struct forecast *forecast, const struct forecast_settings *settings,
                    const struct drawn_failures *failures) {
   struct policy_forecast *all = forecast->policies;
-  struct policy_forecast *plain = &all[POLICY_RELAUNCH];
+  struct policy_forecast *relaunch = &all[POLICY_RELAUNCH];
   for (int i = 0; i < POLICY_COUNT; i++)
     if (all[i].known)
       begin_search(&all[i], failures);
-  forecast->at_young = simulation_run(&plain->job, failures, forecast->young_s);
-  forecast->at_daly = simulation_run(&plain->job, failures, forecast->daly_s);
-  offer(plain, &forecast->at_young);
-  offer(plain, &forecast->at_daly);
-  double ratio = draw_curves(forecast, failures);
+  forecast->at_young = simulation_run(&relaunch->job, failures, forecast->young_s);
+  forecast->at_daly = simulation_run(&relaunch->job, failures, forecast->daly_s);
+  keep_if_better(relaunch, &forecast->at_young);
+  keep_if_better(relaunch, &forecast->at_daly);
+  double ratio = simulate_curves(forecast, failures);
   for (struct policy_forecast *policy = all; policy < all + POLICY_COUNT; policy++) {
     if (!policy->known)
       continue;
     refine(policy, failures, ratio);
-    vary_rate(&policy->best, policy->job, settings, failures);
+    bound_by_rate(&policy->best, policy->job, settings, failures);
     if (!settings->interval_ns)
       continue;
-    policy->fixed.simulated =
+    policy->fixed.result =
         simulation_run(&policy->job, failures, clock_seconds(settings->interval_ns));
-    vary_rate(&policy->fixed, policy->job, settings, failures);
-    if (policy->fixed.simulated.goodput > policy->best.simulated.goodput)
+    bound_by_rate(&policy->fixed, policy->job, settings, failures);
+    if (policy->fixed.result.goodput > policy->best.result.goodput)
       policy->best = policy->fixed;
   }
 }
 
 bool forecast_make(struct forecast *forecast, const struct forecast_settings *settings,
                    struct error *error) {
-  const struct simulated_job *plain = &forecast->policies[POLICY_RELAUNCH].job;
+  const struct simulated_job *relaunch = &forecast->policies[POLICY_RELAUNCH].job;
   struct drawn_failures failures;
   *forecast = (struct forecast){0};
   for (enum policy policy = 0; policy < POLICY_COUNT; policy++) {
     forecast->policies[policy].known = is_known(settings, policy);
     forecast->policies[policy].job = job_for(settings, policy);
   }
-  forecast->young_s = sqrt(2 * plain->stall_s * plain->mtbf_s);
-  forecast->daly_s = daly_interval_s(plain->stall_s, plain->mtbf_s);
-  if (!simulation_draw(&failures, (uint64_t)settings->samples, settings->mix.shares, plain->ranks,
-                       (uint64_t)settings->seed, error))
+  forecast->young_s = sqrt(2 * relaunch->stall_s * relaunch->mtbf_s);
+  forecast->daly_s = daly_interval_s(relaunch->stall_s, relaunch->mtbf_s);
+  if (!simulation_draw(&failures, (uint64_t)settings->samples, settings->mix.shares,
+                       relaunch->ranks, (uint64_t)settings->seed, error))
     return false;
   search(forecast, settings, &failures);
   free(failures.list);

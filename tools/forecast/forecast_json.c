@@ -1,4 +1,4 @@
-/* A forecast as JSON. */
+/* Writes a forecast as JSON, with its assumptions and the warnings about them. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -8,52 +8,52 @@
 #include "base/units.h"
 #include "tools/forecast/forecast.h"
 
-/* With fewer, the best interval is mostly luck. */
+/* With fewer returns to a checkpoint than this, the best interval is mostly luck. */
 enum { ENOUGH_SETBACKS = 100 };
 
 #define HARDLY_ANY_GOODPUT 1e-3
+#define WARN(warnings, ...) json_array_append_new(warnings, json_sprintf(__VA_ARGS__))
 
 static const char *name_of(enum policy policy) {
-  return rung_names[policy_rows[policy].rung];
+  return rung_names[forecast_policies[policy].rung];
 }
 
-static json_t *describe_point(const struct simulated *point) {
+static json_t *describe_point(const struct simulation_result *point) {
   return json_pack("{so so so so}", "interval_s", json_figure(point->interval_s), "goodput",
                    json_figure(point->goodput), "low", json_figure(point->sampling.low), "high",
                    json_figure(point->sampling.high));
 }
 
-static json_t *describe_prospect(const struct prospect *prospect) {
-  const struct simulated *point = &prospect->simulated;
+static json_t *describe_estimate(const struct estimate *estimate) {
+  const struct simulation_result *point = &estimate->result;
   json_t *object = describe_point(point);
-  json_put(object, "rate_low", json_figure(prospect->by_rate.low));
-  json_put(object, "rate_high", json_figure(prospect->by_rate.high));
+  json_put(object, "rate_low", json_figure(estimate->by_rate.low));
+  json_put(object, "rate_high", json_figure(estimate->by_rate.high));
   json_put(object, "lost.checkpoints", json_figure(point->stalled));
   json_put(object, "lost.redone", json_figure(point->redone));
   json_put(object, "lost.redundancy", json_figure(point->redundancy));
   for (enum policy policy = 0; policy < POLICY_COUNT; policy++)
     json_put(json_at(object, "lost"), name_of(policy),
-             json_figure(point->outages[policy_rows[policy].rung]));
+             json_figure(point->outages[forecast_policies[policy].rung]));
   return object;
 }
 
 static json_t *describe_policy(const struct policy_forecast *policy, size_t curve_count) {
-  const struct simulated *best = &policy->best.simulated;
+  const struct simulation_result *best = &policy->best.result;
   json_t *object = json_pack("{s{} s{}}", "rungs", "answered");
   json_t *curve = json_array();
   for (enum harm harm = 0; harm < HARM_COUNT; harm++)
     json_put(json_at(object, "rungs"), harm_names[harm],
-             json_text(rung_names[policy->job.answers[harm]]));
+             json_text(rung_names[policy->job.rung_by_harm[harm]]));
   for (enum policy other = 0; other < POLICY_COUNT; other++)
     json_put(json_at(object, "answered"), name_of(other),
-             json_count(best->answered[policy_rows[other].rung]));
+             json_count(best->recoveries[forecast_policies[other].rung]));
   json_put(object, "second_failures", json_count(best->second_failures));
   json_put(object, "stripes_lost", json_count(best->stripes_lost));
   json_put(object, "setbacks", json_count(best->setbacks));
-  json_put(object, "best", describe_prospect(&policy->best));
+  json_put(object, "best", describe_estimate(&policy->best));
   json_put(object, "fixed",
-           policy->fixed.simulated.interval_s > 0 ? describe_prospect(&policy->fixed)
-                                                  : json_null());
+           policy->fixed.result.interval_s > 0 ? describe_estimate(&policy->fixed) : json_null());
   for (size_t i = 0; i < curve_count; i++)
     json_array_append_new(curve, describe_point(&policy->curve[i]));
   json_put(object, "curve", curve);
@@ -70,14 +70,14 @@ static void put_policies(json_t *object, const struct forecast *forecast) {
     else
       json_put(left_out, name_of(policy),
                json_sprintf("its cost is unknown; give %s, or --from a run that had a %s",
-                            forecast_options.options[policy_rows[policy].cost].key,
+                            forecast_options.options[forecast_policies[policy].cost].key,
                             name_of(policy)));
   }
   json_put(object, "policies", known);
   json_put(object, "left_out", left_out);
 }
 
-/* The runs' folders are named by the values that came from them. */
+/* `from` and `baseline` are not listed, since the values that came from those runs name them. */
 static bool is_assumption(const struct forecast_settings *settings, enum forecast_key key) {
   bool may_be_unset = !forecast_options.options[key].fallback && key != KEY_SPARES;
   return key != KEY_FROM && key != KEY_BASELINE && forecast_uses(settings, key) &&
@@ -101,8 +101,8 @@ static json_t *describe_assumptions(const struct forecast_settings *settings) {
                                     time ? json_figure(clock_seconds(*(const uint64_t *)field))
                                          : json_incref(json_at(echo, option->key)),
                                     "unit", json_text(time ? "s" : NULL), "origin",
-                                    origins[settings->of[key].origin], "source",
-                                    json_text(settings->of[key].source)));
+                                    origins[settings->provenance[key].origin], "source",
+                                    json_text(settings->provenance[key].source)));
   }
   json_decref(echo);
   return object;
@@ -133,47 +133,45 @@ static void warn_of_costs(json_t *warnings, const struct forecast_settings *sett
     if (forecast_uses(settings, guesses[i].key) && !forecast_knows(settings, guesses[i].key))
       json_array_append_new(warnings, json_text(guesses[i].text));
   for (enum forecast_key key = 0; key < FORECAST_KEYS; key++)
-    measured |= settings->of[key].origin == ORIGIN_MEASURED;
+    measured |= settings->provenance[key].origin == ORIGIN_MEASURED;
   if (measured)
-    json_array_append_new(warnings,
-                          json_sprintf("measured costs are those of a run on %" PRIu64
-                                       " rank%s, and are not "
-                                       "scaled to a larger cluster or model",
-                                       settings->from_ranks, settings->from_ranks == 1 ? "" : "s"));
+    WARN(warnings,
+         "measured costs are those of a run on %" PRIu64
+         " rank%s, and are not scaled to a larger cluster or model",
+         settings->from_ranks, settings->from_ranks == 1 ? "" : "s");
   if (settings->page_cache)
-    json_array_append_new(warnings,
-                          json_text("the page cache may have served a checkpoint that the "
-                                    "run loaded, so a disk would take longer"));
+    WARN(warnings, "the page cache may have served a checkpoint that the run loaded, so a disk "
+                   "would take longer");
 }
 
 static void warn_of_results(json_t *warnings, const struct forecast *forecast,
                             const struct forecast_settings *settings) {
-  double kept_s = forecast->policies[POLICY_RELAUNCH].fixed.simulated.interval_s;
+  double kept_s = forecast->policies[POLICY_RELAUNCH].fixed.result.interval_s;
   if (kept_s > 1.01 * clock_seconds(settings->interval_ns))
-    json_array_append_new(warnings,
-                          json_sprintf("the interval is raised to %s, since it must be whole steps "
-                                       "and no shorter than a write",
-                                       show_seconds(kept_s).text));
+    WARN(warnings,
+         "the interval is raised to %s, since it must be whole steps "
+         "and no shorter than a write",
+         show_seconds(kept_s).text);
   for (enum policy policy = 0; policy < POLICY_COUNT; policy++) {
-    const struct simulated *best = &forecast->policies[policy].best.simulated;
+    const struct simulation_result *best = &forecast->policies[policy].best.result;
     if (!forecast->policies[policy].known)
       continue;
     if (best->goodput < HARDLY_ANY_GOODPUT)
-      json_array_append_new(warnings,
-                            json_sprintf("under %s, failures come too fast for the job to get on, "
-                                         "and no interval helps",
-                                         name_of(policy)));
+      WARN(warnings,
+           "under %s, failures come too fast for the job to get on, "
+           "and no interval helps",
+           name_of(policy));
     else if (best->setbacks < ENOUGH_SETBACKS)
-      json_array_append_new(
-          warnings, json_sprintf("under %s, training went back to a checkpoint only %" PRIu64
-                                 " times, too few to tell the best interval",
-                                 name_of(policy), best->setbacks));
+      WARN(warnings,
+           "under %s, training went back to a checkpoint only %" PRIu64
+           " times, too few to tell the best interval",
+           name_of(policy), best->setbacks);
   }
 }
 
 json_t *forecast_describe(const struct forecast *forecast,
                           const struct forecast_settings *settings) {
-  const struct simulated *best = &forecast->policies[POLICY_RELAUNCH].best.simulated;
+  const struct simulation_result *best = &forecast->policies[POLICY_RELAUNCH].best.result;
   json_t *warnings = json_array();
   json_t *object = json_pack("{ss ss ss}", "kind", "forecast", "label",
                              "A forecast: simulated from its assumptions, not measured.", "version",

@@ -53,7 +53,7 @@ static bool apply_flags(const struct option_reader *reader, const struct argumen
     struct node value = {.kind = NODE_SCALAR, .text = text};
     if (!option_reader_apply(reader, (struct entry){key, 0, &value}, error))
       return fail_within(error, "%s, which sets ", flags[i].name);
-    forecast_credit(reader->target, flags[i].key, ORIGIN_GIVEN, "%s", flags[i].name);
+    forecast_set_origin(reader->target, flags[i].key, ORIGIN_GIVEN, "%s", flags[i].name);
   }
   return true;
 }
@@ -72,16 +72,17 @@ static bool read_settings(struct forecast_settings *settings, const struct argum
     return false;
   for (enum forecast_key key = 0; key < FORECAST_KEYS; key++) {
     if (origins[key].given && origins[key].overridden)
-      forecast_credit(settings, key, ORIGIN_GIVEN, "the command line");
+      forecast_set_origin(settings, key, ORIGIN_GIVEN, "the command line");
     else if (origins[key].given)
-      forecast_credit(settings, key, ORIGIN_GIVEN, "%s:%d", arguments->subject, origins[key].line);
+      forecast_set_origin(settings, key, ORIGIN_GIVEN, "%s:%d", arguments->subject,
+                          origins[key].line);
   }
   return apply_flags(&reader, arguments, error);
 }
 
 /* Derives the job's MTBF from the failure mix, at the same failure rate for each GPU. */
 static bool scale_mix(struct forecast_settings *settings, struct error *error) {
-  const struct mix *mix = &settings->mix;
+  const struct failure_mix *mix = &settings->mix;
   const struct option *bounds = &forecast_options.options[KEY_MTBF];
   if (!mix->gpus)
     return fail_input(error, "%s gives no rate; add gpus and period to it, or give --mtbf",
@@ -91,23 +92,23 @@ static bool scale_mix(struct forecast_settings *settings, struct error *error) {
     return fail_input(error, "%s gives this job a failure every %.3g s; that must be 1us to 36500d",
                       settings->mix_name.text, mtbf_ns / 1e9);
   settings->mtbf_ns = (uint64_t)round(mtbf_ns);
-  forecast_credit(settings, KEY_MTBF, settings->of[KEY_MIX].origin,
-                  "the mix's %g failures in %s on %s GPUs, at the same rate for each GPU",
-                  mix->total, show_seconds(clock_seconds(mix->period_ns)).text,
-                  show_count(mix->gpus).text);
+  forecast_set_origin(settings, KEY_MTBF, settings->provenance[KEY_MIX].origin,
+                      "the mix's %g failures in %s on %s GPUs, at the same rate for each GPU",
+                      mix->total, show_seconds(clock_seconds(mix->period_ns)).text,
+                      show_count(mix->gpus).text);
   return true;
 }
 
 static bool take_mix(struct forecast_settings *settings, struct error *error) {
-  const struct mix *mix = &settings->mix;
-  if (!mix_load(&settings->mix, settings->mix_name.text, error))
+  const struct failure_mix *mix = &settings->mix;
+  if (!failure_mix_load(&settings->mix, settings->mix_name.text, error))
     return false;
-  enum origin origin = mix->shipped ? ORIGIN_PRESET : ORIGIN_GIVEN;
-  forecast_credit(settings, KEY_MIX, origin, "%s",
-                  mix->source[0] ? mix->source : "it names no source");
+  enum origin origin = mix->builtin ? ORIGIN_PRESET : ORIGIN_GIVEN;
+  forecast_set_origin(settings, KEY_MIX, origin, "%s",
+                      mix->source[0] ? mix->source : "it names no source");
   if (!forecast_gives(settings, KEY_GPUS) && mix->gpus) {
     settings->gpus = (int64_t)mix->gpus;
-    forecast_credit(settings, KEY_GPUS, origin, "the mix's own");
+    forecast_set_origin(settings, KEY_GPUS, origin, "the mix's own");
   }
   return settings->mtbf_given || scale_mix(settings, error);
 }

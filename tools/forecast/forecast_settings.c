@@ -11,20 +11,21 @@
 static const struct option options[FORECAST_KEYS] = {
     [KEY_MIX] = {"mix", OPTION_PRESET, AT(mix_name), "llama-3",
                  .help = "The failures by cause: a preset or a file."},
-    [KEY_GPUS] = {"gpus", OPTION_COUNT, AT(gpus), NULL, .least = 1, .most = MIX_MOST_GPUS,
-                  .help = "As --gpus. If unset, the mix's own."},
+    [KEY_GPUS] = {"gpus", OPTION_COUNT, AT(gpus), NULL, .least = 1, .most = FAILURE_MIX_MAX_GPUS,
+                  .help = "As --gpus. If unset, those of the mix."},
     [KEY_MTBF] = {"mtbf", OPTION_TIME, AT(mtbf_ns), NULL, .least = MICROSECOND, .most = DAYS(36500),
-                  .help = "As --mtbf. If unset, the mix's, scaled to the GPUs."},
+                  .help = "As --mtbf. If unset, that of the mix, scaled to the GPUs."},
     [KEY_FAILURES_IN_RECOVERY] = {"failures_in_recovery", OPTION_SWITCH, AT(failures_in_recovery),
                                   "on",
-                                  .help = "Off stops the failures' clock during an outage, as a "
-                                          "run's injector does."},
+                                  .help =
+                                      "With off, no failure comes during an outage, as in a run."},
     [KEY_FROM] = {"from", OPTION_PATH, AT(from), NULL, .help = "As --from."},
     [KEY_BASELINE] = {"baseline", OPTION_PATH, AT(baseline), NULL,
                       .help = "A run of the same job without redundancy, to measure "
                               "cost.redundancy against."},
-    [KEY_STEP] = {"cost.step", OPTION_TIME, AT(step_ns), "0s", .most = DAYS(1),
-                  .help = "A step. Intervals are whole steps, and a spare loses the one in hand."},
+    [KEY_STEP] =
+        {"cost.step", OPTION_TIME, AT(step_ns), "0s", .most = DAYS(1),
+         .help = "A step's time. Intervals are whole steps, and a spare redoes the current one."},
     [KEY_CHECKPOINT] = {"cost.checkpoint", OPTION_TIME, AT(checkpoint_ns), "60s",
                         .least = MICROSECOND, .most = DAYS(30), .help = "As --checkpoint-cost."},
     [KEY_WRITE] = {"cost.write", OPTION_TIME, AT(write_ns), "0s", .most = DAYS(30),
@@ -44,13 +45,13 @@ static const struct option options[FORECAST_KEYS] = {
                     .help = "The ranks whose data a stripe covers; 1 is a mirror."},
     [KEY_SHARES] = {"redundancy.shares", OPTION_COUNT, AT(shares), "1", .least = 1, .most = 8,
                     .help = "The members that a stripe can lose."},
-    [KEY_SPARES] = {"spares", OPTION_COUNT, AT(spares), NULL, .most = MIX_MOST_GPUS,
+    [KEY_SPARES] = {"spares", OPTION_COUNT, AT(spares), NULL, .most = FAILURE_MIX_MAX_GPUS,
                     .help = "The spares that each launch has. If unset, they never run out."},
     [KEY_INTERVAL] = {"interval", OPTION_TIME, AT(interval_ns), NULL, .least = MICROSECOND,
                       .most = DAYS(3650),
                       .help = "Also forecast for this much training between checkpoints."},
     [KEY_SAMPLES] = {"samples", OPTION_COUNT, AT(samples), "50000",
-                     .least = SIMULATION_LEAST_FAILURES, .most = 1e6,
+                     .least = SIMULATION_MIN_FAILURES, .most = 1e6,
                      .help = "How many failures are simulated."},
     [KEY_SEED] = {"seed", OPTION_COUNT, AT(seed), "1", .most = (double)INT64_MAX,
                   .help = "Decides the failures that are drawn."},
@@ -59,9 +60,9 @@ static const struct option options[FORECAST_KEYS] = {
 const struct option_table forecast_options = {options, FORECAST_KEYS, "trainmem forecast --help",
                                               NULL};
 
-void forecast_credit(struct forecast_settings *settings, enum forecast_key key, enum origin origin,
-                     const char *format, ...) {
-  struct provenance *provenance = &settings->of[key];
+void forecast_set_origin(struct forecast_settings *settings, enum forecast_key key,
+                         enum origin origin, const char *format, ...) {
+  struct provenance *provenance = &settings->provenance[key];
   va_list values;
   provenance->origin = origin;
   va_start(values, format);
@@ -70,11 +71,11 @@ void forecast_credit(struct forecast_settings *settings, enum forecast_key key, 
 }
 
 bool forecast_knows(const struct forecast_settings *settings, enum forecast_key key) {
-  return settings->of[key].origin != ORIGIN_ASSUMED;
+  return settings->provenance[key].origin != ORIGIN_ASSUMED;
 }
 
 bool forecast_gives(const struct forecast_settings *settings, enum forecast_key key) {
-  return settings->of[key].origin == ORIGIN_GIVEN;
+  return settings->provenance[key].origin == ORIGIN_GIVEN;
 }
 
 /* Completes "has no effect ..." for a key that has none. NULL if the key has an effect. */
@@ -115,6 +116,6 @@ bool forecast_check_effects(const struct forecast_settings *settings, struct err
   for (enum forecast_key key = 0; key < FORECAST_KEYS; key++)
     if (forecast_gives(settings, key) && !forecast_uses(settings, key))
       return fail_input(error, "%s (from %s): has no effect %s", forecast_options.options[key].key,
-                        settings->of[key].source, why_unused(settings, key));
+                        settings->provenance[key].source, why_unused(settings, key));
   return true;
 }

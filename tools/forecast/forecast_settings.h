@@ -47,16 +47,16 @@ struct forecast_settings {
   double overhead;
   bool failures_in_recovery;
 
-  struct provenance of[FORECAST_KEYS];
-  struct mix mix;
+  struct provenance provenance[FORECAST_KEYS];
+  struct failure_mix mix;
   bool mtbf_given;     /* rather than worked out from the mix */
   bool page_cache;     /* the page cache may have served a measured checkpoint load */
   uint64_t from_ranks; /* of the run that was measured */
 };
 
 /* Records where a key's value came from. The formatted text names the file, flag or run. */
-void forecast_credit(struct forecast_settings *settings, enum forecast_key key, enum origin origin,
-                     const char *format, ...) PRINTF_LIKE(4);
+void forecast_set_origin(struct forecast_settings *settings, enum forecast_key key,
+                         enum origin origin, const char *format, ...) PRINTF_LIKE(4);
 
 /* Whether the value was given, measured or taken from a preset, rather than assumed. */
 bool forecast_knows(const struct forecast_settings *settings, enum forecast_key key);

@@ -15,9 +15,10 @@ static bool read_run(const char *key, const char *folder, json_t **result, struc
          fail_input(error, "%s: %s is not a run that has finished a step", key, folder);
 }
 
-/* Returns false if the run has no such figure, or the user gave one. */
-static bool take(struct forecast_settings *settings, enum forecast_key key, double value,
-                 const char *how, uint64_t count) {
+/* Sets a key to a measured value: the `how` ("mean", say, or NULL) of `count` samples. Returns
+ * false, and sets nothing, if the run has no such figure or the user gave the key. */
+static bool take_measured(struct forecast_settings *settings, enum forecast_key key, double value,
+                          const char *how, uint64_t count) {
   const struct option *option = &forecast_options.options[key];
   double scaled = option->type == OPTION_TIME ? round(value * 1e9) : value;
   if (forecast_gives(settings, key) || count == 0 ||
@@ -25,14 +26,14 @@ static bool take(struct forecast_settings *settings, enum forecast_key key, doub
     return false;
   *(uint64_t *)(void *)((char *)settings + option->offset) = (uint64_t)scaled;
   if (how)
-    forecast_credit(settings, key, ORIGIN_MEASURED, "%s: %s of %" PRIu64, settings->from.text, how,
-                    count);
+    forecast_set_origin(settings, key, ORIGIN_MEASURED, "%s: %s of %" PRIu64, settings->from.text,
+                        how, count);
   else
-    forecast_credit(settings, key, ORIGIN_MEASURED, "%s", settings->from.text);
+    forecast_set_origin(settings, key, ORIGIN_MEASURED, "%s", settings->from.text);
   return true;
 }
 
-/* The simulation works out the replay for itself, from the interval. */
+/* The replay phase is left out, since the simulation derives it from the checkpoint interval. */
 static bool take_rung(struct forecast_settings *settings, enum forecast_key key, enum rung rung,
                       const json_t *result) {
   const json_t *record = json_at(json_at(result, "recovery"), rung_names[rung]);
@@ -40,9 +41,10 @@ static bool take_rung(struct forecast_settings *settings, enum forecast_key key,
   for (int phase = 0; phase < PHASE_COUNT; phase++)
     if (phase != PHASE_REPLAY)
       total_s += json_figure_at(json_at(record, "phases"), phase_names[phase]);
-  return take(settings, key, total_s, "mean", json_count_at(record, "count"));
+  return take_measured(settings, key, total_s, "mean", json_count_at(record, "count"));
 }
 
+/* Returns whether any cost was taken from the run. */
 static bool take_costs(struct forecast_settings *settings, const json_t *result) {
   uint64_t checkpoints = json_count_at(result, "checkpoint.count");
   uint64_t redundant = json_count_at(result, "redundancy.shares");
@@ -54,17 +56,18 @@ static bool take_costs(struct forecast_settings *settings, const json_t *result)
   bool any = loads;
   any |= take_rung(settings, KEY_REPLACE, RUNG_REPLACE, result);
   any |= take_rung(settings, KEY_REBUILD, RUNG_REBUILD, result);
-  any |= take(settings, KEY_STEP, json_figure_at(result, "step_seconds.p50"), "median",
-              json_count_at(result, "steps_completed"));
-  any |= take(settings, KEY_CHECKPOINT, json_figure_at(result, "checkpoint.stall.p50_s"), "median",
-              checkpoints);
-  any |= take(settings, KEY_WRITE, json_figure_at(result, "checkpoint.write.p50_s"), "median",
-              checkpoints);
-  take(settings, KEY_STRIPE, json_figure_at(result, "redundancy.stripe"), NULL, redundant);
-  take(settings, KEY_SHARES, json_figure_at(result, "redundancy.shares"), NULL, redundant);
+  any |= take_measured(settings, KEY_STEP, json_figure_at(result, "step_seconds.p50"), "median",
+                       json_count_at(result, "steps_completed"));
+  any |= take_measured(settings, KEY_CHECKPOINT, json_figure_at(result, "checkpoint.stall.p50_s"),
+                       "median", checkpoints);
+  any |= take_measured(settings, KEY_WRITE, json_figure_at(result, "checkpoint.write.p50_s"),
+                       "median", checkpoints);
+  take_measured(settings, KEY_STRIPE, json_figure_at(result, "redundancy.stripe"), NULL, redundant);
+  take_measured(settings, KEY_SHARES, json_figure_at(result, "redundancy.shares"), NULL, redundant);
   return any;
 }
 
+/* Two runs show the cost of redundancy only if that is all that differs between them. */
 static bool check_pair(const json_t *with, const json_t *without, struct error *error) {
   static const char *const alike[] = {
       "model.parameters",    "pipeline.replicas",     "scenario.pipeline",    "scenario.batch",
@@ -89,9 +92,9 @@ static bool take_overhead(struct forecast_settings *settings, const json_t *with
     double ratio =
         json_figure_at(with, "step_seconds.p50") / json_figure_at(without, "step_seconds.p50");
     settings->overhead = fmax(0, ratio - 1);
-    forecast_credit(settings, KEY_OVERHEAD, ORIGIN_MEASURED,
-                    "%s: median step %.3g times that of %s", settings->from.text, ratio,
-                    settings->baseline.text);
+    forecast_set_origin(settings, KEY_OVERHEAD, ORIGIN_MEASURED,
+                        "%s: median step %.3g times that of %s", settings->from.text, ratio,
+                        settings->baseline.text);
   }
   json_decref(without);
   return ok;

@@ -20,7 +20,7 @@ const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", "gp
 
 #define TIMING(usual)                                                                              \
   {"time", OPTION_TIME, AT(trial_ns), usual, .least = 1e4, .most = 3600e9,                         \
-   .help = "How long a trial lasts, at least."},                                                   \
+   .help = "The least time that each timed trial lasts."},                                                   \
   {"trials", OPTION_COUNT, AT(trials), "5", .least = 1, .most = PROBE_MOST_TRIALS,                 \
    .help = "Timed trials for each figure, after one that warms up."}
 
@@ -70,9 +70,9 @@ static const struct option loaded[] = {
      .help = "The working set of each rank. If unset, several times the cache."},
     TIMING("100ms"),
     {"kernel", OPTION_CHOICE, AT(kernel), "read", .choices = plain_kind_names,
-     .help = "What makes the load."},
+     .help = "The kernel that generates the load."},
     {"levels", OPTION_COUNT, AT(levels), "10", .least = 1, .most = 100,
-     .help = "Equal steps from no load to the most."},
+     .help = "How many equal steps to take from no load to full load."},
     ISA("Instruction set of the load."),
     TIER,
     SEED,
@@ -83,7 +83,8 @@ static const struct option comm[] = {
     SWEEP("size of the whole array", "16B", sizeof(float), "0.5", "64MiB"),
     TIMING("20ms"),
     {"sharding.servers", OPTION_COUNT, AT(servers), "0", .most = EXCHANGE_MOST_RANKS,
-     .help = "How many of the ranks only own parts. With none, all are workers and owners."},
+     .help = "How many of the ranks are parameter servers. With none, every rank is both a worker "
+             "and an owner."},
     {"link", OPTION_LINK, AT(link), "native",
      .help = "A modelled link, imposed on messages: {latency: 5us, bandwidth: 12.5GB/s}, or a "
              "preset."},
@@ -93,7 +94,7 @@ static const struct option comm[] = {
 
 static const struct option gpu[] = {
     {"size", OPTION_AMOUNT, AT(size), NULL,
-     .help = "The working set on each GPU. If unset, 1GiB, which is the most."},
+     .help = "The working set on each GPU: at most 1GiB, which is the default."},
     TIMING("20ms"),
 };
 

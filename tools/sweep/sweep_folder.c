@@ -16,8 +16,8 @@ enum { NAME_BYTES = 80 };
 
 static const char *const table_names[] = {SWEEP_FILE, SWEEP_CSV, RUNS_CSV, NULL};
 
-/* A link that leads nowhere has the name too. */
-static bool has_name(const char *folder, const char *name) {
+/* Unlike path_exists(), this counts a dangling symbolic link. */
+static bool has_entry(const char *folder, const char *name) {
   struct stat status;
   return lstat(path_join(folder, name).text, &status) == 0;
 }
@@ -26,19 +26,19 @@ static json_t *row_at(const json_t *sweep, size_t row) {
   return json_array_get(json_at(sweep, "rows"), row);
 }
 
-/* `*saved` stays NULL if there is no sweep yet. */
-static bool inspect(const char *name, struct sweep_plan *plan, json_t **saved,
-                    struct error *error) {
+/* Refuses a folder that holds anything but this sweep. `*saved` gets its sweep.json, or NULL. */
+static bool check_contents(const char *name, struct sweep_plan *plan, json_t **saved,
+                           struct error *error) {
   json_decref(*saved);
   *saved = NULL;
-  if (name[0] && has_name(name, SWEEP_FILE))
+  if (name[0] && has_entry(name, SWEEP_FILE))
     return (sweep_read(name, saved, error) || fail_within(error, "--out: ")) &&
            sweep_identity_check(name, *saved, plan, error) && folder_check_can_make(name, error);
   for (const char *const *table = table_names; name[0] && *table; table++)
-    if (has_name(name, *table))
+    if (has_entry(name, *table))
       return fail_input(error, "--out: %s has a %s that is not this sweep's; name another folder",
                         name, *table);
-  if (name[0] && has_name(name, JOURNAL_FOLDER))
+  if (name[0] && has_entry(name, JOURNAL_FOLDER))
     return fail_input(error, "--out: %s already holds a run; name another folder", name);
   return folder_check_no_run(name, error);
 }
@@ -53,9 +53,10 @@ static bool remove_if_draft(void *folder, const char *name, struct error *error)
   return true;
 }
 
-/* Without --repeat it is as before. A smaller one takes no run away. */
-static bool take_over(json_t *sweep, const json_t *saved, const struct sweep_plan *plan,
-                      struct error *error) {
+/* Copies the runs of a saved sweep. Without --repeat the saved count applies, and a smaller count
+ * never removes a run. */
+static bool copy_saved_runs(json_t *sweep, const json_t *saved, const struct sweep_plan *plan,
+                            struct error *error) {
   uint64_t asked = plan->arguments->repeat;
   uint64_t repeat = max_u64(1, asked ? asked : json_count_at(saved, "repeat"));
   for (size_t row = 0; saved && row < plan->rows; row++) {
@@ -71,16 +72,18 @@ static bool take_over(json_t *sweep, const json_t *saved, const struct sweep_pla
   return sweep_plan_check_size(plan, repeat, error);
 }
 
-/* The first look is so that a refusal writes nothing, and the second, under the lock, counts. */
+/* The folder is inspected before locking, so that a refusal writes nothing, and again under the
+ * lock. */
 bool sweep_folder_open(struct sweep_folder *folder, struct sweep_plan *plan, struct error *error) {
   *folder = (struct sweep_folder){.path = path_join("", plan->arguments->out),
                                   .sweep = sweep_plan_describe(plan)};
   char *name = folder->path.text;
   json_t *saved = NULL;
   bool ok = (name[0] || !plan->arguments->out[0] || fail_input(error, "--out: is too long")) &&
-            inspect(name, plan, &saved, error) &&
+            check_contents(name, plan, &saved, error) &&
             folder_lock_take(&folder->lock, &folder->path, SWEEP_LOCK_FILE, error) &&
-            inspect(name, plan, &saved, error) && take_over(folder->sweep, saved, plan, error) &&
+            check_contents(name, plan, &saved, error) &&
+            copy_saved_runs(folder->sweep, saved, plan, error) &&
             folder_each_name(name, remove_if_draft, name, error);
   folder->opened = ok;
   json_decref(saved);
@@ -99,7 +102,7 @@ bool sweep_folder_publish(const struct sweep_folder *folder, struct error *error
          sweep_csv_publish(folder->path.text, folder->sweep, error);
 }
 
-/* Rows have as many digits as the last, so that a listing is in their order. */
+/* Row numbers are padded with zeros, so that a directory listing is in row order. */
 static void name_next_run(char name[NAME_BYTES], const json_t *sweep, size_t row) {
   int digits = snprintf(NULL, 0, "%zu", json_array_size(json_at(sweep, "rows")));
   text_format(name, NAME_BYTES, "row%0*zu-run%zu", digits, row + 1,
@@ -111,8 +114,8 @@ bool sweep_folder_begin_run(struct sweep_folder *folder, size_t row, struct path
   char name[NAME_BYTES];
   name_next_run(name, folder->sweep, row);
   size_t stem = strlen(name);
-  for (int twin = 2; has_name(folder->path.text, name); twin++)
-    text_format(name + stem, sizeof name - stem, "-%d", twin);
+  for (int suffix = 2; has_entry(folder->path.text, name); suffix++)
+    text_format(name + stem, sizeof name - stem, "-%d", suffix);
   *run_folder = path_join(folder->path.text, name);
   json_put(folder->sweep, "in_hand",
            json_pack("{so ss}", "row", json_count(row + 1), "folder", name));
@@ -128,19 +131,21 @@ void sweep_folder_enter_run(struct sweep_folder *folder, const json_t *result) {
   json_put(folder->sweep, "in_hand", json_null());
 }
 
-/* A damaged sweep.json must not have us remove anything else. */
-static bool names_next_run(const json_t *sweep) {
+/* Whether the current run's folder has a name that this sweep could have given it. A damaged
+ * sweep.json must not make us remove any other folder. */
+static bool is_our_run_folder(const json_t *sweep) {
   char stem[NAME_BYTES];
   const char *name = json_text_at(sweep, "in_hand.folder");
   size_t row = json_count_at(sweep, "in_hand.row") - 1;
   name_next_run(stem, sweep, row);
   if (!row_at(sweep, row) || !text_starts_with(name, stem))
     return false;
-  const char *twin = name + strlen(stem);
-  return !twin[0] || (twin[0] == '-' && !twin[1 + strspn(twin + 1, "0123456789")]);
+  const char *suffix = name + strlen(stem);
+  return !suffix[0] || (suffix[0] == '-' && !suffix[1 + strspn(suffix + 1, "0123456789")]);
 }
 
-/* A run that was stopped is `corrupt` too, if it had used wrong data by then. */
+/* An interrupted run also has the status `corrupt` if it used wrong data, so its steps are checked.
+ */
 static bool had_finished(const json_t *result) {
   const char *status = json_text_at(result, "status");
   return strcmp(status, "completed") == 0 || strcmp(status, "unrecoverable") == 0 ||
@@ -153,13 +158,14 @@ bool sweep_folder_settle_run(struct sweep_folder *folder, struct error *error) {
   struct error ignored = {CODE_OK, ""};
   json_t *result = NULL;
   bool ok = true;
-  if (names_next_run(folder->sweep) && path_is_folder(run.text)) {
+  if (is_our_run_folder(folder->sweep) && path_is_folder(run.text)) {
     if (!folder_lock_await_ranks(run.text))
       return fail_input(error, "--out: the run in %s is still going; wait for it, or stop it",
                         run.text);
     bool finished = folder_read_result(run.text, &result, &ignored) && had_finished(result);
     json_decref(result);
-    result = finished ? folder_abandon(run.text, &ignored) : NULL; /* for its ledger */
+    result =
+        finished ? folder_abandon(run.text, &ignored) : NULL; /* adds the outcomes of its faults */
     if (result)
       sweep_folder_enter_run(folder, result);
     else

@@ -1,5 +1,6 @@
-/* A sweep's output folder. Of what is in it, only the sweep's three tables are ever replaced, and
- * only the files of the run that sweep.json gives as `in_hand` are ever removed. */
+/* A sweep's output folder. The only files that are ever replaced are sweep.json, sweep.csv and
+ * runs.csv. The only files that are ever removed are those of the current run, which sweep.json
+ * names under `in_hand`. */
 #ifndef TOOLS_SWEEP_SWEEP_FOLDER_H
 #define TOOLS_SWEEP_SWEEP_FOLDER_H
 
@@ -13,22 +14,24 @@ struct sweep_folder {
   json_t *sweep; /* sweep.json, with the runs of earlier commands */
 };
 
-/* Takes the plan's --out, or a new folder. One that holds anything but this same sweep, or that is
- * in use, is refused with nothing written. Close it either way. */
+/* Locks the plan's --out, or a new folder. A folder that is in use, or that holds a run or another
+ * sweep, is refused with nothing written. Close the folder even on failure. */
 bool sweep_folder_open(struct sweep_folder *folder, struct sweep_plan *plan, struct error *error);
 void sweep_folder_close(struct sweep_folder *folder);
 
+/* Writes sweep.json and the CSV tables. */
 bool sweep_folder_publish(const struct sweep_folder *folder, struct error *error);
 
-/* Chooses a name that nothing has yet for a row's next run, and publishes it as `in_hand`. */
+/* Chooses an unused folder for a row's next run, and records it on disk as the current run. */
 bool sweep_folder_begin_run(struct sweep_folder *folder, size_t row, struct path *run_folder,
                             struct error *error);
 
-/* Enters the run in hand. `result` is its own, or if it wrote none, that of its failure. */
+/* Adds the current run to its row. `result` is the run's result, or a description of its failure.
+ */
 void sweep_folder_enter_run(struct sweep_folder *folder, const json_t *result);
 
-/* For a run in hand, if any, that may have been cut short: enters it if it had finished, and
- * otherwise removes it, so that it is done again. */
+/* Cleans up after a current run, if there is one, that may have been interrupted. A finished run is
+ * added to its row. An unfinished one is removed, so that it will be run again. */
 bool sweep_folder_settle_run(struct sweep_folder *folder, struct error *error);
 
 #endif

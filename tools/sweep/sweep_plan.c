@@ -1,5 +1,6 @@
 #include "tools/sweep/sweep_plan.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,11 +12,70 @@
 #include "run/launch/mpirun.h"
 #include "run/scenario/scenario.h"
 
-/* sweep.json is written whole after each run. */
-enum { MOST_RUNS = 10000, MOST_RANKS = 1 << 20 };
+/* The number of runs is limited because all of sweep.json is rewritten after each. */
+enum { MAX_RUNS = 10000, MAX_RANKS = 1 << 20 };
 
-static size_t override_count(const struct sweep_plan *plan) {
-  return plan->arguments->override_count;
+/* The quote that closes the one at `at`, or NULL. */
+static const char *closing_quote(const char *at) {
+  char quote = *at;
+  for (at++; *at; at++) {
+    bool escape = quote == '"' ? at[0] == '\\' && at[1] : at[0] == quote && at[1] == quote;
+    if (escape)
+      at++;
+    else if (*at == quote)
+      return at;
+  }
+  return NULL;
+}
+
+/* Finds the end of the first value. This knows only as much YAML as that takes, since each run
+ * parses its own values. A quote counts only where a scalar may begin, so bob's.bin is an unquoted
+ * path. */
+static bool find_end(const char *text, const char **end, struct error *error) {
+  char closers[DOCUMENT_MAX_DEPTH];
+  size_t depth = 0;
+  char before = ',';
+  const char *at = text;
+  for (; *at && (*at != ',' || depth > 0); at++) {
+    if (strchr("'\"", *at) && strchr(depth > 0 ? "[{,:" : ",", before)) {
+      at = closing_quote(at);
+      if (!at)
+        return fail_input(error, "a quote in '%.60s' is never closed", text);
+    } else if (strchr("[{", *at)) {
+      if (depth == sizeof closers)
+        return fail_input(error, "a value is nested more than %zu deep", depth);
+      closers[depth++] = *at == '[' ? ']' : '}';
+    } else if (strchr("]}", *at)) {
+      if (depth == 0 || closers[depth - 1] != *at)
+        return fail_input(error, "a '%c' in '%.60s' closes nothing", *at, text);
+      depth--;
+    }
+    if (!isspace((unsigned char)*at))
+      before = *at;
+  }
+  *end = at;
+  return depth == 0 || fail_input(error, "'%.60s' lacks a '%c'", text, closers[depth - 1]);
+}
+
+static bool add_value(struct argv *values, const char *start, const char *end,
+                      struct error *error) {
+  while (start < end && isspace((unsigned char)*start))
+    start++;
+  while (start < end && isspace((unsigned char)end[-1]))
+    end--;
+  if (start == end)
+    return fail_input(error, "value %zu is empty", values->count + 1);
+  argv_add_format(values, "%.*s", (int)(end - start), start);
+  return !values->failed || fail_memory(error);
+}
+
+bool sweep_split(const char *text, struct argv *values, struct error *error) {
+  for (const char *end = NULL;; text = end + 1) {
+    if (!find_end(text, &end, error) || !add_value(values, text, end, error))
+      return false;
+    if (!*end)
+      return true;
+  }
 }
 
 static const char *value_in(const struct sweep_plan *plan, size_t row, size_t key) {
@@ -25,13 +85,14 @@ static const char *value_in(const struct sweep_plan *plan, size_t row, size_t ke
   return values->items[row % values->count];
 }
 
-/* NULL for one rank without MPI. */
+/* The row's --ranks, or NULL for one rank without MPI. */
 static const char *ranks_in(const struct sweep_plan *plan, size_t row) {
-  return plan->key_count > override_count(plan) ? value_in(plan, row, override_count(plan)) : NULL;
+  size_t key = plan->arguments->override_count;
+  return key < plan->key_count ? value_in(plan, row, key) : NULL;
 }
 
 static bool check_distinct(const struct argv *values, struct error *error) {
-  for (size_t i = 0; i < values->count && i < MOST_RUNS; i++)
+  for (size_t i = 0; i < values->count && i < MAX_RUNS; i++)
     for (size_t earlier = 0; earlier < i; earlier++)
       if (strcmp(values->items[i], values->items[earlier]) == 0)
         return fail_input(error, "%.60s is there twice; --repeat runs each value again",
@@ -60,15 +121,14 @@ static bool add_ranks(struct sweep_plan *plan, const char *list, struct error *e
   text_format(key->name, sizeof key->name, "ranks");
   for (size_t i = 0; ok && i < given.count; i++) {
     uint64_t ranks = 0;
-    ok =
-        (parse_count(given.items[i], &ranks, error) && ranks >= 1 && ranks <= MOST_RANKS) ||
-        fail_input(error, "'%.60s' is not a whole number from 1 to %d", given.items[i], MOST_RANKS);
+    ok = (parse_count(given.items[i], &ranks, error) && ranks >= 1 && ranks <= MAX_RANKS) ||
+         fail_input(error, "'%.60s' is not a whole number from 1 to %d", given.items[i], MAX_RANKS);
     argv_add_format(&key->values, "%" PRIu64, ranks);
   }
   argv_free(&given);
-  return (ok && (!key->values.failed || fail_memory(error)) &&
-          check_distinct(&key->values, error)) ||
-         fail_within(error, "--ranks: ");
+  if (ok && key->values.failed)
+    ok = fail_memory(error);
+  return (ok && check_distinct(&key->values, error)) || fail_within(error, "--ranks: ");
 }
 
 static bool check_mpi_args(const struct arguments *arguments, struct error *error) {
@@ -84,30 +144,30 @@ static bool count_rows(struct sweep_plan *plan, struct error *error) {
   double rows = 1;
   for (size_t i = 0; i < plan->key_count; i++)
     rows *= (double)plan->keys[i].values.count;
-  if (rows > MOST_RUNS)
+  if (rows > MAX_RUNS)
     return fail_input(error,
                       "these values make %.15g combinations, and a sweep has at most %d runs; "
                       "divide it into several",
-                      rows, MOST_RUNS);
+                      rows, MAX_RUNS);
   plan->rows = (size_t)rows;
   return true;
 }
 
 bool sweep_plan_check_size(const struct sweep_plan *plan, uint64_t repeat, struct error *error) {
-  return repeat <= MOST_RUNS / plan->rows ||
+  return repeat <= MAX_RUNS / plan->rows ||
          fail_input(error,
                     "--repeat: a sweep has at most %d runs, so %zu combinations allow %zu repeats",
-                    MOST_RUNS, plan->rows, MOST_RUNS / plan->rows);
+                    MAX_RUNS, plan->rows, MAX_RUNS / plan->rows);
 }
 
 static void add_overrides(const struct sweep_plan *plan, size_t row, struct argv *words) {
   if (plan->checkpoints_off) /* first, so that a key of the sweep's own wins */
     argv_add(words, "checkpoint.every=off");
-  for (size_t i = 0; i < override_count(plan); i++)
+  for (size_t i = 0; i < plan->arguments->override_count; i++)
     argv_add_format(words, "%s=%s", plan->keys[i].name, value_in(plan, row, i));
 }
 
-/* NULL if it is refused. */
+/* The echo of the scenario with these overrides, or NULL if it is invalid. */
 static json_t *resolve(const struct sweep_plan *plan, const struct argv *overrides,
                        struct error *error) {
   struct scenario scenario;
@@ -121,14 +181,15 @@ static json_t *resolve(const struct sweep_plan *plan, const struct argv *overrid
 json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct error *error) {
   struct argv overrides = {0};
   add_overrides(plan, row, &overrides);
-  json_t *echo = !overrides.failed || fail_memory(error) ? resolve(plan, &overrides, error) : NULL;
+  bool ok = !overrides.failed || fail_memory(error);
+  json_t *echo = ok ? resolve(plan, &overrides, error) : NULL;
   argv_free(&overrides);
   return echo;
 }
 
-/* A value that is refused costs only its rows. An unknown key costs them all, and is then the
- * likelier cause. */
-static bool try_rows(const struct sweep_plan *plan, struct error *error) {
+/* Fails only if every row is invalid, since a bad value costs only its own rows. The error is that
+ * of an unknown key if there is one, as the likeliest cause. */
+static bool check_any_row_valid(const struct sweep_plan *plan, struct error *error) {
   bool any = false;
   for (size_t row = 0; row < plan->rows; row++) {
     struct error refusal;
@@ -148,13 +209,13 @@ static json_t *values_of(const struct sweep_key *key) {
   return values;
 }
 
-static bool identify(struct sweep_plan *plan, struct error *error) {
+static bool build_identity(struct sweep_plan *plan, struct error *error) {
   json_t *scenario = resolve(plan, &(struct argv){0}, error);
   json_t *keys = json_object();
   plan->identity = json_pack("{ss so so so}", "version", TRAINMEM_VERSION, "keys", keys, "mpi_args",
                              json_text(plan->arguments->mpi_args), "scenario",
                              scenario ? scenario : json_null());
-  if (!scenario || !try_rows(plan, error))
+  if (!scenario || !check_any_row_valid(plan, error))
     return false;
   for (size_t i = 0; i < plan->key_count; i++)
     json_object_set_new(keys, plan->keys[i].name, values_of(&plan->keys[i]));
@@ -171,7 +232,7 @@ bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,
   return ok && (!arguments->rank_list[0] || add_ranks(plan, arguments->rank_list, error)) &&
          check_mpi_args(arguments, error) && count_rows(plan, error) &&
          sweep_plan_check_size(plan, arguments->repeat, error) &&
-         scenario_check_rereadable(arguments->subject, "run", error) && identify(plan, error);
+         scenario_check_rereadable(arguments->subject, "run", error) && build_identity(plan, error);
 }
 
 void sweep_plan_free(struct sweep_plan *plan) {

@@ -16,30 +16,33 @@ struct sweep_plan {
   struct sweep_key *keys; /* the scenario's, then "ranks" if --ranks is given */
   size_t key_count;
   size_t rows;
-  json_t *identity;     /* what another command must share with this one to carry it on */
-  bool checkpoints_off; /* the command leaves them unset, but the runs so far had them off */
+  json_t *identity;     /* what a later command must match to continue this sweep */
+  bool checkpoints_off; /* checkpoint.every is unset, but earlier runs had it off */
 };
 
-/* Splits at the commas that are outside brackets, braces and quotes. Free `values` either way. */
+/* Splits "a,b,c" at the commas outside brackets, braces and quotes. Free `values` even on failure.
+ */
 bool sweep_split(const char *text, struct argv *values, struct error *error);
 
-/* Refuses what is wrong for every row. Free the plan either way. */
+/* Builds the plan, and refuses mistakes that affect every row. Free the plan even on failure. */
 bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,
                      struct error *error);
 void sweep_plan_free(struct sweep_plan *plan);
 
+/* Refuses a number of repeats that would make too many runs. */
 bool sweep_plan_check_size(const struct sweep_plan *plan, uint64_t repeat, struct error *error);
 
-/* The scenario of a row, with every key. NULL if it is refused. */
+/* The echo of a row's scenario, or NULL if the row is invalid. */
 json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct error *error);
 
-/* Each run reads the scenario for itself, so it must stay as it was. */
+/* Fails if the scenario file has changed since the plan was made, because each run reads it again.
+ */
 bool sweep_plan_check_unchanged(const struct sweep_plan *plan, struct error *error);
 
-/* Adds what follows `trainmem run` for a row, but for --out. */
+/* Adds a row's arguments for `trainmem run`, except --out. */
 void sweep_plan_add_arguments(const struct sweep_plan *plan, size_t row, struct argv *command);
 
-/* sweep.json, with no run done. */
+/* The contents of sweep.json before any run. */
 json_t *sweep_plan_describe(const struct sweep_plan *plan);
 
 #endif
