@@ -6,7 +6,6 @@
 
 #include "base/numbers.h"
 #include "base/statistics.h"
-#include "report/export/liveness.h"
 #include "report/export/log_lines.h"
 #include "report/export/result_memory.h"
 #include "report/export/result_sharing.h"
@@ -16,34 +15,18 @@ static double ratio(double part, double whole) {
   return whole > 0 ? part / whole : NAN;
 }
 
-static void put_status(json_t *result, const char *status, enum exit_code code, const char *error) {
-  json_put(result, "status", json_text(status));
-  json_put(result, "exit_code", json_integer(code));
-  json_put(result, "error", json_text(error));
-}
-
-void result_set_failure(json_t *result, const struct error *error) {
-  put_status(result,
-             error->code == CODE_UNRECOVERABLE ? "unrecoverable"
-             : error->code == CODE_STOPPED     ? "stopped"
-                                               : "failed",
-             error->code, error->message);
-}
-
 json_t *result_begin(enum ending ending, const struct error *error) {
   json_t *result = json_pack("{si ss}", "schema", RESULT_SCHEMA, "version", TRAINMEM_VERSION);
-  if (ending == ENDING_NONE) {
-    put_status(result, "running", CODE_SYSTEM, NULL);
-    json_put(result, "exit_code", json_null());
-  } else if (ending == ENDING_FAILED) {
+  if (ending == ENDING_NONE)
+    result_set_ending(result, RESULT_RUNNING, CODE_SYSTEM, NULL);
+  else if (ending == ENDING_FAILED)
     result_set_failure(result, error);
-  } else if (ending == ENDING_LOST) {
-    put_status(result, "unrecoverable", CODE_UNRECOVERABLE, error->message);
-  } else if (ending == ENDING_STOPPED) {
-    put_status(result, "stopped", CODE_STOPPED, NULL);
-  } else {
-    put_status(result, "completed", CODE_OK, NULL);
-  }
+  else if (ending == ENDING_LOST)
+    result_set_ending(result, RESULT_UNRECOVERABLE, CODE_UNRECOVERABLE, error->message);
+  else if (ending == ENDING_STOPPED)
+    result_set_ending(result, RESULT_STOPPED, CODE_STOPPED, NULL);
+  else
+    result_set_ending(result, RESULT_COMPLETED, CODE_OK, NULL);
   return result;
 }
 
@@ -53,9 +36,9 @@ static void put_verdict(json_t *result, const struct run_record *run,
   bool ended_well = run->ending == ENDING_COMPLETED || run->ending == ENDING_STOPPED;
   if (ended_well &&
       (faults->outcomes[OUTCOME_SILENT] > 0 || run->history.stats.kept.wrong_step > 0))
-    put_status(result, "corrupt", CODE_CORRUPT, NULL);
+    result_set_ending(result, RESULT_CORRUPT, CODE_CORRUPT, NULL);
   else if (run->ending == ENDING_COMPLETED && !hosts_are_sound(run))
-    put_status(result, "completed", CODE_SUSPECT, NULL);
+    result_set_ending(result, RESULT_COMPLETED, CODE_SUSPECT, NULL);
 }
 
 static json_t *percentiles(const struct histogram *histogram, const char *unit) {
@@ -353,7 +336,7 @@ static json_t *stragglers(const struct run_history *history) {
 
 void result_set_history(json_t *result, const struct run_history *history) {
   json_put(result, "steps_completed", json_count(history->state.steps));
-  json_put(result, "started_at", liveness_time(history->stats.started_unix_s));
+  json_put(result, "started_at", result_timestamp(history->stats.started_unix_s));
   json_put(result, "unattributed_losses", json_count(history->stats.unattributed_losses));
   json_put(result, "launches", json_count(history->state.launch));
   json_put(result, "loss.first", json_figure(history->stats.kept.first_loss));
@@ -413,25 +396,4 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   json_put(result, "hosts", hosts_describe(run));
   put_ranks(result, run);
   return result;
-}
-
-bool result_is_campaign(const json_t *result) {
-  return json_at(result, "trials") != NULL;
-}
-
-bool result_is_sweep(const json_t *result) {
-  return strcmp(json_text_at(result, "kind"), "sweep") == 0;
-}
-
-bool result_has_one_rank(const json_t *result) {
-  return json_count_at(result, "machine.ranks") == 1;
-}
-
-bool result_is_running(const json_t *result) {
-  return strcmp(json_text_at(result, "status"), "running") == 0;
-}
-
-enum exit_code result_exit_code(const json_t *result) {
-  const json_t *code = json_at(result, "exit_code");
-  return json_is_integer(code) ? (enum exit_code)json_integer_value(code) : CODE_SYSTEM;
 }

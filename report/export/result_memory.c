@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 
 #define LEAST_SHARE_DELIVERED 0.9
 

@@ -19,7 +19,6 @@
 #include "report/export/prometheus.h"
 #include "report/export/result.h"
 #include "report/export/trace.h"
-#include "report/text/verdict_text.h"
 
 static bool is_ours(const char *name) {
   static const char *const names[] = {
@@ -206,8 +205,8 @@ static struct path result_file(const char *folder) {
 
 /* Version 0.1 gave 0 for a burn-in with a slow or unstable host. */
 static void correct_exit_code(json_t *result) {
-  if (result_exit_code(result) == CODE_OK && verdict_is_per_host(result) &&
-      verdict_on_hosts(result).text[0])
+  if (result_exit_code(result) == CODE_OK && result_is_per_host(result) &&
+      result_count_hosts(result).any_problem)
     json_put(result, "exit_code", json_integer(CODE_SUSPECT));
 }
 

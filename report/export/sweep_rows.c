@@ -130,6 +130,38 @@ size_t sweep_count_runs(const json_t *sweep) {
   return count;
 }
 
+static void add_message(json_t *messages, const char *text, size_t row_number) {
+  if (!text || !text[0])
+    return;
+  if (!json_object_get(messages, text))
+    json_object_set_new(messages, text, json_array());
+  json_array_append_new(json_object_get(messages, text), json_count(row_number));
+}
+
+json_t *sweep_collect_messages(const json_t *sweep, enum sweep_message kind) {
+  json_t *messages = json_object();
+  for (size_t number = 1; number <= json_array_size(json_at(sweep, "rows")); number++) {
+    const json_t *row = json_array_get(json_at(sweep, "rows"), number - 1);
+    const json_t *warnings = json_at(json_array_get(json_at(row, "runs"), 0), "warnings");
+    if (kind == SWEEP_ERRORS)
+      add_message(messages, json_text_at(row, "error"), number);
+    if (kind == SWEEP_SUSPICIONS && result_exit_code(row) == CODE_SUSPECT)
+      add_message(messages,
+                  "a run completed, but a host may be faulty; `trainmem status` on the run's "
+                  "folder says why",
+                  number);
+    if (kind == SWEEP_SUSPICIONS && json_is_true(json_at(row, "digests_differ")))
+      add_message(
+          messages,
+          "digests differ between repeats. That is expected only with sync.mode=ssp or asp, "
+          "or when the run's length or its faults are set by time; runs.csv has each digest",
+          number);
+    for (size_t i = 0; kind == SWEEP_WARNINGS && i < json_array_size(warnings); i++)
+      add_message(messages, json_string_value(json_array_get(warnings, i)), number);
+  }
+  return messages;
+}
+
 static bool is_whole(const json_t *sweep) {
   const json_t *rows = json_at(sweep, "rows");
   bool whole = json_count_at(sweep, "schema") == SWEEP_SCHEMA && result_is_sweep(sweep) &&

@@ -21,6 +21,12 @@ void sweep_row_sum_up(json_t *row);
 
 size_t sweep_count_runs(const json_t *sweep);
 
+enum sweep_message { SWEEP_ERRORS, SWEEP_SUSPICIONS, SWEEP_WARNINGS };
+
+/* Returns a new object that maps each distinct message of one kind to the numbers of the rows that
+ * have it, counted from 1. A row's warnings are those of its first run. */
+json_t *sweep_collect_messages(const json_t *sweep, enum sweep_message kind);
+
 bool sweep_read(const char *folder, json_t **sweep, struct error *error);
 
 #endif

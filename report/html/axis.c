@@ -7,51 +7,6 @@
 /* Ticks that rounding has moved by this share of a step are still in their place. */
 #define SLACK 1e-6
 
-struct unit {
-  double from, size; /* it is used for values from `from` up */
-  const char *name;
-};
-
-static struct unit unit_for(enum quantity quantity, double value) {
-  static const struct unit units[QUANTITY_TEXT + 1][8] = {
-      [QUANTITY_SECONDS] = {{0, 1e-9, "ns"},
-                            {1e-6, 1e-6, "µs"},
-                            {1e-3, 1e-3, "ms"},
-                            {1, 1, "s"},
-                            {600, 60, "min"},
-                            {10800, 3600, "h"},
-                            {432000, 86400, "d"}},
-      [QUANTITY_BYTES] =
-          {{0, 1, "B"}, {1e3, 1e3, "kB"}, {1e6, 1e6, "MB"}, {1e9, 1e9, "GB"}, {1e12, 1e12, "TB"}},
-      [QUANTITY_BINARY_BYTES] = {{0, 1, "B"},
-                                 {0x1p10, 0x1p10, "KiB"},
-                                 {0x1p20, 0x1p20, "MiB"},
-                                 {0x1p30, 0x1p30, "GiB"},
-                                 {0x1p40, 0x1p40, "TiB"}},
-      [QUANTITY_SHARE] = {{0, 0.01, "%"}},
-      [QUANTITY_GBPS] = {{0, 1, "GB/s"}}};
-  struct unit found = {0, 1, ""};
-  double size = value == 0 ? 1 : fabs(value) * (1 + SLACK);
-  for (const struct unit *unit = units[quantity]; unit->name && size >= unit->from; unit++)
-    found = *unit;
-  return found;
-}
-
-struct shown show_quantity(double value, enum quantity quantity) {
-  struct shown shown = {"n/a"};
-  struct unit unit = unit_for(quantity, value);
-  double scaled = value / unit.size;
-  if (!isfinite(scaled))
-    return shown;
-  if (scaled >= (quantity == QUANTITY_COUNT ? 0 : 999.5) && scaled < 1e15)
-    shown = show_count((uint64_t)round(scaled));
-  else
-    text_format(shown.text, sizeof shown.text, "%.*g", unit.name[0] ? 3 : 4, scaled);
-  text_append(shown.text, sizeof shown.text, "%s%s",
-              unit.name[0] && quantity != QUANTITY_SHARE ? " " : "", unit.name);
-  return shown;
-}
-
 static double round_step(double least) {
   double power = pow(10, floor(log10(least)));
   double leading = least / power - SLACK;
@@ -89,7 +44,7 @@ static void fit_linear(struct scale *scale, const struct axis *axis, int steps) 
     low -= low == 0 ? 0 : fmax(margin, largest * 1e-6);
     high += margin;
   }
-  struct unit unit = unit_for(axis->quantity, fmax(fabs(low), fabs(high)));
+  struct quantity_unit unit = quantity_unit(fmax(fabs(low), fabs(high)), axis->quantity);
   double step = round_step((high - low) / unit.size / steps);
   step = axis->quantity == QUANTITY_COUNT ? fmax(1, step) : step;
   double stride = step * unit.size;
@@ -115,12 +70,12 @@ static double rung_value(int rung, bool binary, bool fine) {
 
 static struct shown log_label(double value, enum quantity quantity) {
   if (quantity == QUANTITY_SECONDS && value >= 1) {
-    struct shown shown = show_quantity(value, QUANTITY_NUMBER);
+    struct shown shown = quantity_show(value, QUANTITY_NUMBER);
     text_append(shown.text, sizeof shown.text, " s");
     return shown;
   }
   bool plain = quantity == QUANTITY_GBPS || quantity == QUANTITY_COUNT;
-  return show_quantity(value, plain ? QUANTITY_NUMBER : quantity);
+  return quantity_show(value, plain ? QUANTITY_NUMBER : quantity);
 }
 
 static void fit_log(struct scale *scale, const struct axis *axis, int steps) {

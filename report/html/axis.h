@@ -2,21 +2,7 @@
 #ifndef REPORT_HTML_AXIS_H
 #define REPORT_HTML_AXIS_H
 
-#include "base/units.h"
-
-enum quantity {
-  QUANTITY_NUMBER,
-  QUANTITY_COUNT,
-  QUANTITY_SECONDS,
-  QUANTITY_BYTES,
-  QUANTITY_BINARY_BYTES, /* in powers of two, as caches are */
-  QUANTITY_SHARE,        /* of 1, shown in percent */
-  QUANTITY_GBPS,
-  QUANTITY_TEXT /* in a table */
-};
-
-/* "n/a" unless it is finite. */
-struct shown show_quantity(double value, enum quantity quantity);
+#include "report/text/quantity.h"
 
 struct axis {
   const char *title; /* without the unit, unless the quantity has none of its own */

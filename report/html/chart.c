@@ -8,8 +8,6 @@
 #include "base/text.h"
 #include "report/export/csv.h"
 
-const char *const basis_names[] = {"", "measured", "counted", "modelled"};
-
 struct chart_point chart_ranged(double x, double y, double low, double high) {
   return (struct chart_point){NAN, x, y, low, high, NAN};
 }

@@ -8,9 +8,6 @@
 #include "report/html/axis.h"
 #include "report/html/downsample.h"
 
-enum basis { BASIS_OF_CHART, BASIS_MEASURED, BASIS_COUNTED, BASIS_MODELLED };
-extern const char *const basis_names[];
-
 /* Okabe and Ito's colours, which the colour-blind can tell apart. Each has a marker of its own. */
 enum ink {
   INK_BLUE,

@@ -117,7 +117,7 @@ static void put_span(const struct rows *rows, const struct chart_point *point, e
   double y = middle_of(rows, point->x);
   double start = canvas_x(rows->canvas, point->low);
   double end = canvas_x(rows->canvas, point->high);
-  struct shown number = show_quantity(point->y, QUANTITY_COUNT);
+  struct shown number = quantity_show(point->y, QUANTITY_COUNT);
   canvas_box(out, start, y - 0.42 * rows->height, fmax(start + 0.4, end - 0.8),
              y + 0.42 * rows->height, ink);
   if (end - start >= canvas_text_width(number.text) + 2)

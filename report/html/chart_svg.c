@@ -66,7 +66,7 @@ static double put_legend(FILE *out, const struct chart *chart, double width) {
     text_format(entry, sizeof entry, "%s", entry_of(&chart->series[i]));
     if (chart->series[i].off_scale)
       text_append(entry, sizeof entry, " (%s, off the scale)",
-                  show_quantity(chart->series[i].points[0].y, chart->y.quantity).text);
+                  quantity_show(chart->series[i].points[0].y, chart->y.quantity).text);
     double x = reserve(&legend, KEY_WIDTH + fmin(room, canvas_text_width(entry)));
     put_key(out, x, legend.y, &chart->series[i]);
     canvas_text(out, x + KEY_WIDTH, legend.y, ANCHOR_START, room, "", entry);

@@ -246,7 +246,7 @@ static void put_row(FILE *out, const struct page_column *columns, uint64_t shown
       put_value(out, json_at(row, column->path));
     else
       markup_put_element(out, "td class=\"n\"",
-                         show_quantity(json_figure_at(row, column->path), column->quantity).text);
+                         quantity_show(json_figure_at(row, column->path), column->quantity).text);
   }
   fputs("</tr>\n", out);
 }

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "report/export/result.h"
 #include "report/html/pages.h"
-#include "report/text/verdict_text.h"
+#include "report/text/wording.h"
 
 /* What a trial is judged by. */
 struct measure {
@@ -42,7 +42,7 @@ static void put_totals(struct web_page *page, const json_t *result, const struct
   struct chart_series *series =
       chart_add_series(&chart, "share, with its 95% Wilson interval", STROKE_BAR, INK_SKY);
   json_object_foreach(json_at(result, measure->key), name, share) {
-    struct shown count = show_quantity(json_figure_at(share, "count"), QUANTITY_COUNT);
+    struct shown count = quantity_show(json_figure_at(share, "count"), QUANTITY_COUNT);
     chart_add(&chart, series,
               share_point(chart_add_row(&chart, name, count.text), share,
                           json_figure_at(result, measure->total)));
@@ -76,7 +76,7 @@ static void add_group(struct chart *chart, const json_t *group, const struct mea
   const json_t *shares = json_at(group, measure->key);
   double trials = json_figure_at(group, measure->total);
   double row =
-      chart_add_row(chart, json_text_at(group, "name"), show_quantity(trials, QUANTITY_COUNT).text);
+      chart_add_row(chart, json_text_at(group, "name"), quantity_show(trials, QUANTITY_COUNT).text);
   for (struct chart_series *one = chart->series; one < chart->series + chart->series_count; one++)
     chart_add(chart, one, share_point(row, json_at(shares, one->name), trials));
 }
@@ -110,8 +110,8 @@ static void put_class_tile(struct web_page *page, const json_t *result,
   const json_t *share = json_at(json_at(result, "classes"), fault_class_names[fault_class]);
   char remark[128];
   text_format(remark, sizeof remark, "95%% interval %s to %s",
-              show_quantity(json_figure_at(share, "low"), QUANTITY_SHARE).text,
-              show_quantity(json_figure_at(share, "high"), QUANTITY_SHARE).text);
+              quantity_show(json_figure_at(share, "low"), QUANTITY_SHARE).text,
+              quantity_show(json_figure_at(share, "high"), QUANTITY_SHARE).text);
   page_figure_tile(page, class_titles[fault_class],
                    json_figure_at(share, "count") / json_figure_at(result, "injected"),
                    QUANTITY_SHARE, BASIS_COUNTED, remark);
@@ -120,7 +120,7 @@ static void put_class_tile(struct web_page *page, const json_t *result,
 static void put_verdict(struct web_page *page, const json_t *result) {
   bool completed = strcmp(json_text_at(result, "status"), "completed") == 0;
   uint64_t unexplained = json_count_at(result, "unexplained");
-  bool sound = !unexplained && !verdict_on_hosts(result).text[0];
+  bool sound = !unexplained && !wording_host_problems(result).text[0];
   char text[256];
   text_format(text, sizeof text, "%s of %s trials, each with one fault, under the code %.32s.%s",
               show_count(json_count_at(result, "trials")).text,
@@ -143,7 +143,7 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   page_figure_tile(page, "Wrong words passed", json_figure_at(result, "words.silent"),
                    QUANTITY_COUNT, BASIS_COUNTED, "used or not");
   if (json_text_at(result, "reference.digest")[0])
-    page_tile(page, "Digest", json_text_at(result, "reference.digest"), BASIS_OF_CHART,
+    page_tile(page, "Digest", json_text_at(result, "reference.digest"), BASIS_UNSTATED,
               "without a fault");
 }
 

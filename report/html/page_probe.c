@@ -208,10 +208,10 @@ static void put_gpu_rates(struct web_page *page, const json_t *result) {
     text_format(key, sizeof key, "%s_gbps", gpu_rate_names[rate]);
     double gbps = json_figure_at(result, key);
     double row =
-        chart_add_row(&chart, gpu_rate_names[rate], show_quantity(gbps, QUANTITY_GBPS).text);
+        chart_add_row(&chart, gpu_rate_names[rate], quantity_show(gbps, QUANTITY_GBPS).text);
     chart_add(&chart, series, chart_point(row, gbps));
   }
-  struct shown peak = show_quantity(json_figure_at(result, "theoretical_gbps"), QUANTITY_GBPS);
+  struct shown peak = quantity_show(json_figure_at(result, "theoretical_gbps"), QUANTITY_GBPS);
   add_theory(&chart, result, STROKE_BAR, chart_add_row(&chart, "theoretical", peak.text));
   page_chart(page, &chart);
 }
@@ -238,7 +238,7 @@ static void put_headlines(struct web_page *page, const json_t *result,
     char remark[96] = "";
     if (isfinite(share) && !strstr(column->path, "pinned"))
       text_format(remark, sizeof remark, "%s of theoretical",
-                  show_quantity(share, QUANTITY_SHARE).text);
+                  quantity_show(share, QUANTITY_SHARE).text);
     page_figure_tile(page, column->title, value, column->quantity, basis_of(result),
                      of_all || json_array_size(json_at(result, "hosts")) < 2 ? remark
                                                                              : "the slowest host");
@@ -253,8 +253,8 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   text_format(title, sizeof title, "probe %s", json_text_at(result, "probe"));
   text_format(text, sizeof text, "All timed work was verified. On %.200s; ranks: %s; hosts: %s.",
               gpu[0] ? gpu : json_text_at(result, "machine.cpu"),
-              show_quantity(json_figure_at(result, "machine.ranks"), QUANTITY_COUNT).text,
-              show_quantity(json_figure_at(result, "machine.hosts"), QUANTITY_COUNT).text);
+              quantity_show(json_figure_at(result, "machine.ranks"), QUANTITY_COUNT).text,
+              quantity_show(json_figure_at(result, "machine.hosts"), QUANTITY_COUNT).text);
   if (json_count_at(result, "machine.hosts") > 1 && json_text_at(result, "slowest_host")[0])
     text_append(text, sizeof text, " The slowest is %s.", json_text_at(result, "slowest_host"));
   page_verdict(page, TONE_GOOD, title, text);

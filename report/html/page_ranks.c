@@ -33,8 +33,8 @@ static void name_slowest(struct web_page *page, const json_t *ranked) {
             "The slowest is rank %" PRIu64 " (%s) on %s: busy for %s a step, which is %s of the "
             "median rank's time (measured).",
             json_count_at(slowest, "rank"), place, json_text_at(slowest, "host"),
-            show_quantity(busy_per_step(slowest), QUANTITY_SECONDS).text,
-            show_quantity(busy_per_step(slowest) / median, QUANTITY_SHARE).text);
+            quantity_show(busy_per_step(slowest), QUANTITY_SECONDS).text,
+            quantity_show(busy_per_step(slowest) / median, QUANTITY_SHARE).text);
 }
 
 static void add_rank(struct chart *chart, const json_t *rank, const char *note) {

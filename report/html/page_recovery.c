@@ -105,7 +105,7 @@ static void put_phases(struct web_page *page, const json_t *rungs) {
     for (int phase = 0; phase < PHASE_COUNT; phase++)
       total += json_figure_at(json_at(rung, "phases"), phase_names[phase]);
     double row = chart_add_row(&chart, json_text_at(rung, "rung"),
-                               show_quantity(total, QUANTITY_SECONDS).text);
+                               quantity_show(total, QUANTITY_SECONDS).text);
     for (int phase = 0; phase < PHASE_COUNT; phase++) {
       double seconds = json_figure_at(json_at(rung, "phases"), phase_names[phase]);
       struct chart_point point = chart_point(row, seconds / total);

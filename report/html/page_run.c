@@ -8,42 +8,24 @@
 #include "report/export/result.h"
 #include "report/export/trace.h"
 #include "report/html/pages.h"
-#include "report/text/verdict_text.h"
+#include "report/text/wording.h"
 
 static void put_verdict(struct web_page *page, const json_t *result) {
-  static const char *const meanings[] = {
-      [CODE_OK] = "the state is intact",
-      [CODE_SYSTEM] = "the system failed: disk, MPI or memory",
-      [CODE_BAD_INPUT] = "bad input, or a request that the machine could not serve",
-      [CODE_UNRECOVERABLE] = "damage was detected or a rank was lost, and no rung was left",
-      [CODE_CORRUPT] = "the ledger shows that wrong data was used",
-      [CODE_SUSPECT] = "suspect the hardware",
-      [CODE_STOPPED] = "a signal stopped it, and --resume continues"};
-  unsigned code = result_exit_code(result);
-  struct complaint complaint = verdict_on_hosts(result);
-  char meaning[200 + sizeof complaint.text];
-  if (result_is_running(result)) {
-    page_verdict(
-        page, TONE_DOUBTFUL, "running",
-        "No exit code yet: the run is live. The totals may be a few seconds behind the logs.");
-    return;
-  }
-  text_format(meaning, sizeof meaning, "Exit code %u: %s", code,
-              code <= CODE_STOPPED ? meanings[code] : "unknown to this version");
-  if (complaint.text[0]) {
-    const char *link = code == CODE_SUSPECT ? ", since" : code == CODE_OK ? ", but" : ". Also,";
-    text_append(meaning, sizeof meaning, "%s %s", link, complaint.text);
-  }
+  enum exit_code code = result_exit_code(result);
+  struct phrase meaning = phrase_format("Exit code %u: %s.", code, wording_ending(result).text);
   bool diverged = json_is_false(json_at(result, "finite"));
-  text_append(meaning, sizeof meaning, ".%s",
-              diverged ? " The training diverged to NaN or infinity." : "");
-
   enum tone tone = TONE_BAD;
-  if (code == CODE_OK && !complaint.text[0] && !diverged)
+  if (code == CODE_OK && !diverged && !result_count_hosts(result).any_problem)
     tone = TONE_GOOD;
-  else if (code == CODE_OK || code == CODE_SUSPECT || code == CODE_STOPPED)
+  else if (code == CODE_OK || code == CODE_SUSPECT || code == CODE_STOPPED ||
+           result_is_running(result))
     tone = TONE_DOUBTFUL;
-  page_verdict(page, tone, json_text_at(result, "status"), meaning);
+  if (result_is_running(result))
+    meaning = phrase_format(
+        "No exit code yet: the run is live. Totals may lag the logs by a few seconds.");
+  else if (diverged && code != CODE_OK)
+    phrase_append(&meaning, " The training diverged to NaN or infinity.");
+  page_verdict(page, tone, json_text_at(result, "status"), meaning.text);
 }
 
 static void put_job(struct web_page *page, const json_t *result) {
@@ -53,10 +35,10 @@ static void put_job(struct web_page *page, const json_t *result) {
             "Model %s; parameters %s; ranks %s; stages %s; replicas %s; compute %s; code %s; "
             "redundancy %s.",
             json_text_at(result, "scenario.model"),
-            show_quantity(json_figure_at(result, "model.parameters"), QUANTITY_COUNT).text,
-            show_quantity(json_figure_at(result, "machine.ranks"), QUANTITY_COUNT).text,
-            show_quantity(json_figure_at(result, "pipeline.stages"), QUANTITY_COUNT).text,
-            show_quantity(json_figure_at(result, "pipeline.replicas"), QUANTITY_COUNT).text,
+            quantity_show(json_figure_at(result, "model.parameters"), QUANTITY_COUNT).text,
+            quantity_show(json_figure_at(result, "machine.ranks"), QUANTITY_COUNT).text,
+            quantity_show(json_figure_at(result, "pipeline.stages"), QUANTITY_COUNT).text,
+            quantity_show(json_figure_at(result, "pipeline.replicas"), QUANTITY_COUNT).text,
             json_text_at(result, "scenario.compute"), json_text_at(result, "scenario.memory.ecc"),
             json_text_at(result, "scenario.recovery.redundancy"));
 }
@@ -79,7 +61,7 @@ static void put_progress(struct web_page *page, const json_t *result,
   page_figure_tile(page, "Wall time", wall_s, QUANTITY_SECONDS, BASIS_MEASURED,
                    json_count_at(result, "launches") > 1 ? remark : "");
   text_format(remark, sizeof remark, "%s of the ceiling",
-              show_quantity(share, QUANTITY_SHARE).text);
+              quantity_show(share, QUANTITY_SHARE).text);
   page_figure_tile(page, "Sustained bandwidth", gbps, QUANTITY_GBPS, BASIS_MEASURED,
                    isfinite(share) ? remark : "");
 }
@@ -89,7 +71,7 @@ static void put_pair(struct web_page *page, const char *label, const json_t *res
                      const char *other_path) {
   char remark[96];
   text_format(remark, sizeof remark, "%s %s", other_name,
-              show_quantity(json_figure_at(result, other_path), quantity).text);
+              quantity_show(json_figure_at(result, other_path), quantity).text);
   page_figure_tile(page, label, json_figure_at(result, path), quantity, BASIS_MEASURED, remark);
 }
 
@@ -105,7 +87,7 @@ static void put_headlines(struct web_page *page, const json_t *result,
   if (isfinite(json_figure_at(result, "loss.first")))
     put_pair(page, "Loss", result, "loss.last", QUANTITY_NUMBER, "from", "loss.first");
   text_format(remark, sizeof remark, "unexpected errors: %s",
-              show_quantity(json_figure_at(result, "faults.unexpected"), QUANTITY_COUNT).text);
+              quantity_show(json_figure_at(result, "faults.unexpected"), QUANTITY_COUNT).text);
   page_figure_tile(page, "Faults planned",
                    log_series_has_outcomes(log) ? (double)log->fault_count
                                                 : json_figure_at(result, "faults.planned"),
@@ -119,7 +101,7 @@ static void put_headlines(struct web_page *page, const json_t *result,
   if (json_count_at(result, "mttf.losses"))
     put_pair(page, "Mean time to failure", result, "mttf.seconds.mean", QUANTITY_SECONDS,
              "its 95% interval starts at", "mttf.seconds.low");
-  page_tile(page, "Digest", digest[0] ? digest : "n/a", BASIS_OF_CHART,
+  page_tile(page, "Digest", digest[0] ? digest : "n/a", BASIS_UNSTATED,
             digest[0] ? "of the final state" : "");
 }
 
@@ -159,7 +141,7 @@ static void put_regions(struct web_page *page, const json_t *result) {
     if (bytes == 0)
       continue;
     struct chart_point point =
-        chart_point(chart_add_row(&chart, name, show_quantity(bytes, QUANTITY_BYTES).text), bytes);
+        chart_point(chart_add_row(&chart, name, quantity_show(bytes, QUANTITY_BYTES).text), bytes);
     point.extra = json_figure_at(region, "bytes");
     chart_add(&chart, series, point);
   }

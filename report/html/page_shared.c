@@ -4,14 +4,14 @@
 
 #include "base/text.h"
 #include "report/html/pages.h"
-#include "report/text/verdict_text.h"
+#include "report/text/wording.h"
 
 enum { MOST_WARNINGS = 20, MOST_BAD_HOSTS = 8 };
 
 void page_figure_tile(struct web_page *page, const char *label, double value,
                       enum quantity quantity, enum basis basis, const char *remark) {
   bool known = isfinite(value);
-  page_tile(page, label, show_quantity(value, quantity).text, known ? basis : BASIS_OF_CHART,
+  page_tile(page, label, quantity_show(value, quantity).text, known ? basis : BASIS_UNSTATED,
             known ? remark : "");
 }
 
@@ -23,7 +23,7 @@ void chart_add_bar(struct chart *chart, const char *label, double value, enum in
     series = chart_add_series(chart, chart->name, STROKE_BAR, ink);
     series->legend = "";
   }
-  double row = chart_add_row(chart, label, show_quantity(value, chart->y.quantity).text);
+  double row = chart_add_row(chart, label, quantity_show(value, chart->y.quantity).text);
   chart_add(chart, series, chart_point(row, value));
 }
 
@@ -92,7 +92,7 @@ static void put_bad_hosts(struct web_page *page, const json_t *hosts) {
 
 void page_put_troubles(struct web_page *page, const json_t *result) {
   const json_t *warnings = json_at(result, "warnings");
-  struct complaint unattributed = verdict_on_unattributed(result);
+  struct phrase unattributed = wording_unattributed_losses(result);
   if (json_text_at(result, "error")[0])
     page_notice(page, TONE_BAD, "Error", json_text_at(result, "error"));
   put_bad_hosts(page, json_at(result, "hosts"));

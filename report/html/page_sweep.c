@@ -308,7 +308,7 @@ static void put_verdict(struct web_page *page, const json_t *sweep, size_t troub
     text_append(text, sizeof text, ", %lld %s", json_integer_value(count), status);
   }
   text_append(text, sizeof text, ". Runs planned for each: %s.",
-              show_quantity(json_figure_at(sweep, "repeat"), QUANTITY_COUNT).text);
+              quantity_show(json_figure_at(sweep, "repeat"), QUANTITY_COUNT).text);
   json_decref(counts);
   page_verdict(page, is_completed(sweep) && !troubled ? TONE_GOOD : TONE_DOUBTFUL,
                json_text_at(sweep, "status"), text);

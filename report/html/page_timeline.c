@@ -85,7 +85,7 @@ void page_put_bandwidth(struct web_page *page, const json_t *result,
   if (log->suppressed_events > 0)
     text_append(chart.caption, sizeof chart.caption,
                 " %s events of a storm were not logged, and have no mark.",
-                show_quantity(log->suppressed_events, QUANTITY_COUNT).text);
+                quantity_show(log->suppressed_events, QUANTITY_COUNT).text);
   page_chart(page, &chart);
 }
 
@@ -158,8 +158,8 @@ void page_put_timeline(struct web_page *page, const json_t *result, const json_t
       "idle for %s of the passes (measured), against %s for equal stages and free messages "
       "(modelled).%s",
       json_count_at(timeline, "step"),
-      show_quantity(json_figure_at(result, "pipeline.measured_idle_fraction"), QUANTITY_SHARE).text,
-      show_quantity(json_figure_at(result, "pipeline.idle_fraction"), QUANTITY_SHARE).text,
+      quantity_show(json_figure_at(result, "pipeline.measured_idle_fraction"), QUANTITY_SHARE).text,
+      quantity_show(json_figure_at(result, "pipeline.idle_fraction"), QUANTITY_SHARE).text,
       whole ? "" : " Some stages or later operations are left out.");
   if (!page_chart(page, &chart))
     page_text(page, "No step's pipeline timeline was recorded.");

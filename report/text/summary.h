@@ -1,23 +1,32 @@
-/* A result, a campaign or a plan, as one screen of text. All are made from the JSON alone, so
- * `status` shows exactly what `run` showed. */
+/* Terminal summaries: a result as about one screen of labelled rows. Each is made from the JSON
+ * alone, so `trainmem status` shows exactly what the command itself showed. */
 #ifndef REPORT_TEXT_SUMMARY_H
 #define REPORT_TEXT_SUMMARY_H
 
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "base/json.h"
 
 void summary_of_result(FILE *out, const json_t *result, const char *folder);
 void summary_of_campaign(FILE *out, const json_t *result, const char *folder);
+void sweep_summary(FILE *out, const json_t *sweep, const char *folder);
 void summary_of_plan(FILE *out, const json_t *plan);
+void forecast_show(FILE *out, json_t *forecast);
 
-/* Writes `text` from column `indent`, where the caller has left off, folded to fit a terminal. */
+void probes_show_bandwidth(FILE *out, const json_t *result);
+void probes_show_latency(FILE *out, const json_t *result);
+void probes_show_loaded(FILE *out, const json_t *result);
+void probes_show_comm(FILE *out, const json_t *result);
+void probes_show_gpu(FILE *out, const json_t *result);
+
+/* Word-wraps `text` to a terminal's width. The cursor must be at column `indent`, which is also
+ * where further lines start. */
 void summary_fold(FILE *out, int indent, const char *text);
 
-/* A labelled paragraph, made printable and folded. */
-void summary_row(FILE *out, const char *label, const char *format, ...) PRINTF_LIKE(3);
-void summary_vrow(FILE *out, const char *label, const char *format, va_list args)
-    __attribute__((format(printf, 3, 0)));
+/* Writes a label and its text, made printable and word-wrapped. Empty text writes nothing. */
+void summary_row(FILE *out, const char *label, const char *text);
+
+/* Writes a row whose text is a template, filled from `object`: see report/text/phrase.h. */
+void summary_json_row(FILE *out, const char *label, const json_t *object, const char *template);
 
 #endif

@@ -1,166 +1,161 @@
-#include "report/text/summary_forecast.h"
-
+/* The summary of a forecast: goodput by recovery policy and by checkpoint interval, and the
+ * assumptions behind it. */
 #include <math.h>
 
 #include "base/text.h"
 #include "base/units.h"
+#include "report/text/phrase.h"
 #include "report/text/summary.h"
+#include "report/text/table.h"
 
-enum { CURVE_ROWS = 9, POLICY_COLUMNS = 12, ASSUMPTION_COLUMNS = 36 };
+enum { CURVE_ROWS = 9, ASSUMPTION_COLUMNS = 36 };
 
-static struct shown percent(double share) {
-  struct shown shown;
-  text_format(shown.text, sizeof shown.text, "%.2f%%", 100 * share);
-  return shown;
+/* Spells out what a failure destroys, which a forecast's JSON calls its harm. */
+static const char *explain_harm(const char *harm) {
+  static const char *const harms[] = {"memory", "rank", "state", "job", NULL};
+  static const char *const explanations[] = {"memory error", "rank crash", "corrupt state",
+                                             "job crash"};
+  int index = text_find(harms, harm);
+  return index < 0 ? harm : explanations[index];
 }
 
-static struct shown percent_at(const json_t *root, const char *path) {
-  return percent(json_figure_at(root, path));
-}
-
-static struct shown time_at(const json_t *root, const char *path) {
-  return show_seconds(json_figure_at(root, path));
-}
-
-static void show_formula(FILE *out, const char *name, double interval_s, const json_t *point) {
-  fprintf(out, "  %-14s %9s  goodput %s", name, show_seconds(interval_s).text,
-          percent_at(point, "goodput").text);
-  if (json_figure_at(point, "interval_s") > 1.01 * interval_s)
-    fprintf(out, " at %s, the next that steps and writes allow", time_at(point, "interval_s").text);
-  fputc('\n', out);
+/* `simulated` is the simulation's result at the nearest feasible interval to `interval_s`. */
+static void show_interval(FILE *out, const char *name, double interval_s, const json_t *simulated) {
+  struct phrase text = phrase_from_json(simulated, "goodput {goodput:.2%}");
+  if (json_figure_at(simulated, "interval_s") > 1.01 * interval_s)
+    phrase_append_json(&text, simulated,
+                       " at {interval_s:time}, the nearest that step and write times allow");
+  fprintf(out, "  %-18s %9s  %s\n", name, show_seconds(interval_s).text, text.text);
 }
 
 static void show_opening(FILE *out, const json_t *forecast) {
-  uint64_t gpus = json_count_at(forecast, "gpus");
-  fprintf(out, "%s\n\nThe job fails every %s", json_text_at(forecast, "label"),
-          time_at(forecast, "mtbf_s").text);
-  if (gpus)
-    fprintf(out, " on %s GPU%s", show_count(gpus).text, gpus == 1 ? "" : "s");
-  fputs(". With plain checkpoint and relaunch:\n", out);
-  show_formula(out, "best interval", json_figure_at(forecast, "best_interval_s"),
-               json_at(forecast, "policies.relaunch.best"));
-  show_formula(out, "Young's", json_figure_at(forecast, "young_s"), json_at(forecast, "at_young"));
-  show_formula(out, "Daly's", json_figure_at(forecast, "daly_s"), json_at(forecast, "at_daly"));
+  struct phrase text = phrase_from_json(forecast, "{label}\n\nThe job fails every {mtbf_s:time}");
+  if (json_count_at(forecast, "gpus"))
+    phrase_append_json(&text, forecast, " on {gpus:count} GPU{gpus:s}");
+  fprintf(out, "%s. Checkpoint interval, if every failure needs a relaunch:\n", text.text);
+  show_interval(out, "best in simulation", json_figure_at(forecast, "best_interval_s"),
+                json_at(forecast, "policies.relaunch.best"));
+  show_interval(out, "Young's formula", json_figure_at(forecast, "young_s"),
+                json_at(forecast, "at_young"));
+  show_interval(out, "Daly's formula", json_figure_at(forecast, "daly_s"),
+                json_at(forecast, "at_daly"));
 }
 
-static void show_prospect(FILE *out, const char *name, const json_t *prospect) {
-  static const char *const rungs[] = {"lost.relaunch", "lost.rollback", "lost.rebuild",
-                                      "lost.replace", NULL};
-  /* The doubt in the rate, where it is known, dwarfs that of the sample. */
-  double low = fmin(json_figure_at(prospect, "low"), json_figure_at(prospect, "rate_low"));
-  double high = fmax(json_figure_at(prospect, "high"), json_figure_at(prospect, "rate_high"));
-  double outages = 0;
+static void add_policy(struct table *table, const char *name, const json_t *estimate) {
+  static const char *const rungs[] = {"relaunch", "rollback", "rebuild", "replace", NULL};
+  /* The uncertainty of the failure rate, where it is known, dwarfs the sampling error. */
+  double low = fmin(json_figure_at(estimate, "low"), json_figure_at(estimate, "rate_low"));
+  double high = fmax(json_figure_at(estimate, "high"), json_figure_at(estimate, "rate_high"));
+  double downtime = 0;
   for (const char *const *rung = rungs; *rung; rung++)
-    outages += json_figure_at(prospect, *rung);
-  fprintf(out, "  %-9s %9s %8s  %6.2f to %6.2f %12s %8s %8s %11s\n", name,
-          time_at(prospect, "interval_s").text, percent_at(prospect, "goodput").text, 100 * low,
-          100 * high, percent_at(prospect, "lost.checkpoints").text,
-          percent_at(prospect, "lost.redone").text, percent(outages).text,
-          percent_at(prospect, "lost.redundancy").text);
+    downtime += json_figure_at(json_at(estimate, "lost"), *rung);
+  struct phrase row =
+      phrase_format("%s\t{interval_s:time}\t{goodput:.2%%}\t%.2f%% to %.2f%%\t"
+                    "{lost.checkpoints:.2%%}\t{lost.redone:.2%%}\t%.2f%%\t{lost.redundancy:.2%%}",
+                    name, 100 * low, 100 * high, 100 * downtime);
+  table_add_row(table, estimate, row.text);
 }
 
-static void show_prospects(FILE *out, json_t *policies, const char *which, const char *title) {
+/* `which` is the key of an estimate in each policy: "best" or "fixed". */
+static void show_policies(FILE *out, json_t *policies, const char *which, const char *interval) {
   const json_t *first = json_at(json_at(policies, "relaunch"), which);
+  struct table table = {NULL};
   const char *name = NULL;
   json_t *policy = NULL;
   if (!json_is_object(first))
     return;
-  fprintf(out, "\n%-49slost to\n  %-9s %9s %8s  %16s %12s %8s %8s %11s\n", title, "policy",
-          "interval", "goodput",
-          json_is_number(json_at(first, "rate_low")) ? "95%, by rate" : "95%, by sample",
-          "checkpoints", "redone", "outages", "redundancy");
+  fprintf(out, "\nGoodput and time lost, by recovery policy, at %s checkpoint interval:\n",
+          interval);
+  table_add_row(
+      &table, NULL,
+      "policy\tinterval\tgoodput\t95% CI\tcheckpointing\tredone work\tdowntime\tredundancy");
   json_object_foreach(policies, name, policy) {
-    show_prospect(out, name, json_at(policy, which));
+    add_policy(&table, name, json_at(policy, which));
   }
+  table_print(&table, out, 1);
+  fprintf(out, "  The confidence interval covers %s.\n",
+          json_is_number(json_at(first, "rate_low")) ? "the uncertainty of the failure rate"
+                                                     : "sampling error only");
 }
 
-static void show_answers(FILE *out, json_t *forecast) {
+static void show_recoveries(FILE *out, json_t *forecast) {
   const char *name = NULL;
   json_t *value = NULL;
-  fputs("\nWhat meets each harm:\n", out);
+  fputs("\nHow each policy recovers from each kind of failure:\n", out);
   json_object_foreach(json_at(forecast, "policies"), name, value) {
     const char *harm = NULL;
     json_t *rung = NULL;
-    char text[256] = "";
+    struct phrase text = {""};
     json_object_foreach(json_at(value, "rungs"), harm, rung) {
-      text_append(text, sizeof text, "%s%s: %s", text[0] ? ", " : "", harm,
-                  json_string_value(rung));
+      phrase_append_item(&text, "%s: %s", explain_harm(harm), json_string_value(rung));
     }
-    fprintf(out, "  %-*s%s\n", POLICY_COLUMNS - 2, name, text);
+    summary_row(out, name, text.text);
   }
   json_object_foreach(json_at(forecast, "left_out"), name, value) {
-    fprintf(out, "  %-*sleft out: %s\n", POLICY_COLUMNS - 2, name, json_string_value(value));
+    summary_row(out, name, phrase_format("left out: %s", json_string_value(value)).text);
   }
 }
 
 static void show_curves(FILE *out, json_t *policies) {
   const json_t *first = json_at(policies, "relaunch.curve");
   size_t stride = (json_array_size(first) + CURVE_ROWS - 1) / CURVE_ROWS;
+  struct table table = {NULL};
   const char *name = NULL;
   json_t *policy = NULL;
-  fprintf(out, "\nGoodput by interval:\n  %9s", "interval");
+  table_add_row(&table, NULL, "interval");
   json_object_foreach(policies, name, policy) {
-    fprintf(out, " %9s", name);
+    table_add_cell(&table, name);
   }
   for (size_t i = 0; i < json_array_size(first); i += stride) {
-    fprintf(out, "\n  %9s", time_at(json_array_get(first, i), "interval_s").text);
+    table_add_row(&table, json_array_get(first, i), "{interval_s:time}");
     json_object_foreach(policies, name, policy) {
-      fprintf(out, " %9s", percent_at(json_array_get(json_at(policy, "curve"), i), "goodput").text);
+      const json_t *point = json_array_get(json_at(policy, "curve"), i);
+      table_add_cell(&table, phrase_from_json(point, "{goodput:.2%}").text);
     }
   }
-  fputc('\n', out);
+  fputs("\nGoodput by checkpoint interval:\n", out);
+  table_print(&table, out, 0);
 }
 
-static struct shown show_value(const json_t *assumption) {
+static struct phrase assumed_value(const json_t *assumption) {
   const json_t *value = json_at(assumption, "value");
-  struct shown shown = {"unlimited"};
   if (json_text_at(assumption, "unit")[0])
-    return time_at(assumption, "value");
-  if (json_is_integer(value))
-    return show_count(json_count_at(assumption, "value"));
-  if (json_is_real(value))
-    return percent_at(assumption, "value");
+    return phrase_from_json(assumption, "{value:time}");
+  if (json_is_number(value))
+    return phrase_from_json(assumption, json_is_integer(value) ? "{value:count}" : "{value:.2%}");
   if (json_is_boolean(value))
-    text_format(shown.text, sizeof shown.text, "%s", json_is_true(value) ? "on" : "off");
-  if (json_is_string(value)) {
-    const char *slash = strrchr(json_string_value(value), '/');
-    text_format(shown.text, sizeof shown.text, "%s", slash ? slash + 1 : json_string_value(value));
-    text_make_printable(shown.text);
-  }
-  return shown;
+    return phrase_format("%s", json_is_true(value) ? "on" : "off");
+  if (json_is_string(value))
+    return phrase_format("%.47s", basename(phrase_from_json(assumption, "{value}").text));
+  return phrase_format("unlimited");
 }
 
 static void show_assumptions(FILE *out, json_t *forecast) {
   const char *key = NULL;
   json_t *value = NULL;
-  char text[768] = "";
+  struct phrase harms = {""};
   fputs("\nAssumptions:\n", out);
   json_object_foreach(json_at(forecast, "assumptions"), key, value) {
-    const char *source = json_text_at(value, "source");
-    text_format(text, sizeof text, "%s (%s)", json_text_at(value, "origin"),
-                source[0] ? source : "default");
-    text_make_printable(text);
-    fprintf(out, "  %-21s %-11s ", key, show_value(value).text);
-    summary_fold(out, ASSUMPTION_COLUMNS, text);
+    const char *origin =
+        json_text_at(value, "source")[0] ? "{origin} ({source})" : "{origin} (default)";
+    fprintf(out, "  %-21s %-11s ", key, assumed_value(value).text);
+    summary_fold(out, ASSUMPTION_COLUMNS, phrase_from_json(value, origin).text);
   }
-  text_format(text, sizeof text,
-              "Failures come one at a time, at random, and are noticed at once.");
+  fputs("  Failures come one at a time, at random, and are noticed at once.\n", out);
   json_object_foreach(json_at(forecast, "harms"), key, value) {
-    text_append(text, sizeof text, "%s %s %s", text_ends_with(text, ".") ? " They harm" : ",", key,
-                percent(json_number_value(value)).text);
+    phrase_append_item(&harms, "%s %.2f%%", explain_harm(key), 100 * json_number_value(value));
   }
-  text_append(text, sizeof text, "%s", text_ends_with(text, ".") ? "" : ".");
-  fputs("  ", out);
-  summary_fold(out, 2, text);
+  if (harms.text[0])
+    fprintf(out, "  By kind: %s.\n", harms.text);
 }
 
 void forecast_show(FILE *out, json_t *forecast) {
   json_t *policies = json_at(forecast, "policies");
   const json_t *warnings = json_at(forecast, "warnings");
   show_opening(out, forecast);
-  show_prospects(out, policies, "best", "At each policy's best interval:");
-  show_prospects(out, policies, "fixed", "At the given interval:");
-  show_answers(out, forecast);
+  show_policies(out, policies, "best", "each policy's best");
+  show_policies(out, policies, "fixed", "the given");
+  show_recoveries(out, forecast);
   show_curves(out, policies);
   show_assumptions(out, forecast);
   for (size_t i = 0; i < json_array_size(warnings); i++) {

@@ -6,17 +6,20 @@
 
 #include "base/json.h"
 
+/* Start from {NULL}. */
 struct table {
-  json_t *lines; /* lists of text; start with NULL */
+  json_t *rows; /* an array of arrays of strings */
 };
 
-void table_begin_line(struct table *columns);
-void table_add(struct table *columns, const char *format, ...) PRINTF_LIKE(2);
+/* Starts a row. Tabs in `template` separate its first cells, each of which is filled from `object`
+ * as report/text/phrase.h describes. */
+void table_add_row(struct table *table, const json_t *object, const char *template);
 
-/* Also frees them. Columns from `first_right` on are aligned to the right. */
-void table_show(struct table *columns, FILE *out, size_t first_right);
+/* Appends one cell to the last row. */
+void table_add_cell(struct table *table, const char *text);
 
-/* A labelled paragraph, folded. */
-void table_remark(FILE *out, const char *label, const char *format, ...) PRINTF_LIKE(3);
+/* Prints and frees the table. The first `left_aligned` columns are aligned to the left, and the
+ * rest to the right. */
+void table_print(struct table *table, FILE *out, size_t left_aligned);
 
 #endif

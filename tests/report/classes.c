@@ -91,7 +91,7 @@ static void a_campaigns_classes_are_shares_of_the_injected_faults(void **state) 
   assert_near(json_figure_at(result, "classes.sdc.high"), 0.5131, 1e-4);
   assert_contains(summary_of(result), " 1   14.3%  (2.6% to 51.3%)\n"
                                       "              of the 7 trials whose fault was injected\n"
-                                      "  outcomes");
+                                      "  by outcome");
 
   assert_ok(trials_write_tables(".", result, &error));
   assert_contains(read_text("outcomes.csv", NULL), "\nall,all,class,due,3,7,");
@@ -104,7 +104,7 @@ static void a_stored_campaign_gets_its_classes_from_its_trials(void **state) {
   json_t *result = count_one_trial_of_each_kind();
   json_object_del(result, "classes");
   json_object_del(result, "injected");
-  assert_null(strstr(summary_of(result), "sdc"));
+  assert_null(strstr(summary_of(result), "SDC"));
   assert_contains(page_of(result), "(SDC)</span><b>14.3%</b>");
   remove("trials.jsonl");
   assert_contains(page_of(result), "(SDC)</span><b>n/a</b>");
@@ -118,12 +118,16 @@ static void a_live_run_gives_only_the_classes_that_it_knows(void **state) {
   run.history.stats.sums[COUNTER(faults.outcomes) + OUTCOME_CORRECTED] = 2;
   run.history.stats.sums[COUNTER(faults.outcomes) + OUTCOME_SILENT] = 3;
   run.history.stats.sums[COUNTER(faults.silent_due)] = 1;
-  assert_contains(summary_of(keep(result_build(&run, NULL))),
-                  "6 planned: 0 masked, 2 ce, 1 due, 2 sdc; 0 unexpected");
+  const char *summary = summary_of(keep(result_build(&run, NULL)));
+  assert_contains(summary, "6 scheduled for injection; 0 errors detected that");
+  assert_contains(
+      summary, "0 masked (no effect), 2 corrected (CE), 1 detected uncorrectable (DUE), 2 silent");
   run.history.state.epoch = 1;
   json_t *result = keep(result_build(&run, NULL));
   assert_true(json_is_null(json_at(result, "faults.classes.sdc")));
-  assert_contains(summary_of(result), "2 ce, due not yet known, sdc not yet known");
+  assert_contains(summary_of(result),
+                  "2 corrected (CE), detected uncorrectable (DUE) not yet known");
+  assert_contains(summary_of(result), "(SDC) not yet known");
   run_history_free(&run.history);
 }
 
@@ -167,7 +171,7 @@ static void any_verdict_but_ok_is_said_first_whatever_the_exit_code(void **state
     json_t *result = burn_in(CODE_SUSPECT, cases[i].verdict);
     assert_complaint(result, cases[i].words);
     assert_complaint(burn_in(CODE_OK, cases[i].verdict), cases[i].words);
-    assert_int_equal(strstr(summary_of(result), "no trial was lost") == NULL, cases[i].lost);
+    assert_int_equal(strstr(summary_of(result), "no fatal failure") == NULL, cases[i].lost);
   }
 }
 
@@ -175,7 +179,7 @@ static void a_loss_that_no_host_accounts_for_clears_none(void **state) {
   json_t *result = burn_in(CODE_SUSPECT, "ok");
   json_put(result, "unattributed_losses", json_count(2));
   assert_complaint(result, "2 deaths or reboots could not be attributed");
-  assert_null(strstr(summary_of(result), "no trial was lost"));
+  assert_null(strstr(summary_of(result), "no fatal failure"));
   json_t *stored = burn_in(CODE_OK, "ok");
   json_put(stored, "mttf.losses", json_count(1));
   assert_complaint(stored, "1 death or reboot could not be attributed");

@@ -100,7 +100,7 @@ static void a_host_that_loses_its_state_has_lost_a_trial(void **state) {
                                   "'faults=[{kind: double, region: master, step: 2}]'");
   assert_exit(run.exit, 3);
   assert_int_equal(count_of(&run, "mttf.losses"), 1);
-  assert_contains(shell(TRAINMEM " status %s", run.folder.text).out, "from 1 lost trial");
+  assert_contains(shell(TRAINMEM " status %s", run.folder.text).out, "from 1 fatal failure");
 }
 
 RUN_TESTS(TEST(every_injected_fault_has_one_class),

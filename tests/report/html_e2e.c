@@ -32,7 +32,7 @@ static void a_runs_figures_are_those_of_its_result_and_logs(void **state) {
   const json_t *result = run.result;
   assert_string_equal(json_text_at(report(run.folder.text), "kind"), "run");
   const char *page = read_page(run.folder.text);
-  assert_contains(page, "<h1>completed</h1><p>Exit code 0: the state is intact.");
+  assert_contains(page, "<h1>completed</h1><p>Exit code 0: state intact.");
   assert_contains(page, digest_of(&run));
   char slowest[48];
   text_format(slowest, sizeof slowest, "The slowest is rank %d ",

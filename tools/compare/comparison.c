@@ -108,12 +108,11 @@ static json_t *describe_pace(struct pace pace) {
 
 static void put_speed(json_t *comparison, const struct compared *a, const struct compared *b,
                       double margin) {
-  static const char *const verdicts[] = {"too_few_steps", "not_slower", "unsure", "slower"};
   struct pace paces[] = {pace_of(&a->log), pace_of(&b->log)};
   struct slowdown slowdown = slowdown_between(&paces[0], &paces[1], margin);
   json_put(comparison, "exit_code",
            json_integer(slowdown.verdict == SPEED_SLOWER ? CODE_SLOWER : CODE_OK));
-  json_put(comparison, "speed.verdict", json_text(verdicts[slowdown.verdict]));
+  json_put(comparison, "speed.verdict", json_text(speed_verdict_names[slowdown.verdict]));
   json_put(comparison, "speed.per", json_text(slowdown.unit == PER_BYTE ? "byte" : "step"));
   json_put(comparison, "speed.slowdown", json_figure(slowdown.share));
   json_put(comparison, "speed.low", json_figure(slowdown.low));

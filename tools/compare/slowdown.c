@@ -16,6 +16,8 @@ enum {
 #define ONE_SIDED_RISK 0.025
 #define PRECISION 1e-6 /* of a log, which is kept as floats */
 
+const char *const speed_verdict_names[] = {"too_few_steps", "not_slower", "unsure", "slower", NULL};
+
 static bool is_warm(const struct step_log *log, size_t index) {
   const struct logged_step *step = &log->steps[index];
   return index >= divide_up(log->count, WARM_UP_PARTS) && !step->opens_launch && step->seconds > 0;

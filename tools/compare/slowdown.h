@@ -32,6 +32,7 @@ struct pace {
 struct pace pace_of(const struct step_log *log);
 
 enum speed_verdict { SPEED_TOO_FEW_STEPS, SPEED_NOT_SLOWER, SPEED_UNSURE, SPEED_SLOWER };
+extern const char *const speed_verdict_names[];
 
 struct slowdown {
   enum speed_verdict verdict;

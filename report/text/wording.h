@@ -1,0 +1,39 @@
+/* The words that the terminal summaries and the HTML report share, so that both describe a result
+ * in the same way. A phrase is empty if the result has nothing to say on its subject. */
+#ifndef REPORT_TEXT_WORDING_H
+#define REPORT_TEXT_WORDING_H
+
+#include "report/export/result_status.h"
+#include "report/text/phrase.h"
+
+/* Spells out a name from result.json, such as a fault class, an outcome or a recovery rung: "due"
+ * gives "detected uncorrectable (DUE)". A name that explains itself is returned as it is. */
+const char *wording_explain(const char *name);
+
+/* What the run's exit code means, such as "state intact", followed by any problems with hosts. */
+struct phrase wording_ending(const json_t *result);
+
+/* Every bad verdict, such as "1 host is unstable, 2 hosts are slow". */
+struct phrase wording_host_problems(const json_t *result);
+
+/* The losses that no host's verdict accounts for. While there are any, no host counts as sound. */
+struct phrase wording_unattributed_losses(const json_t *result);
+
+/* That real memory errors could not be seen on hosts without EDAC counters. */
+struct phrase wording_missing_edac(const json_t *result);
+
+/* The job that a result or a plan is of. */
+struct phrase wording_model(const json_t *result);
+struct phrase wording_parallelism(const json_t *result);
+struct phrase wording_settings(const json_t *result);
+
+/* What most of the run's time went on, with advice if that was not memory. */
+struct phrase wording_bottleneck(const json_t *result);
+
+/* The measured pipeline bubble, against the schedule's ideal. */
+struct phrase wording_bubble(const json_t *result);
+
+/* Names an entry of a result's `ranks`, such as "rank 3 (stage 1) on node7". */
+struct phrase wording_rank(const json_t *rank);
+
+#endif
