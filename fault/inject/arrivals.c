@@ -5,13 +5,14 @@
 #include "base/clock.h"
 
 static void draw_next(struct arrivals *arrivals) {
-  double luck = random_fraction(&arrivals->random);
+  double uniform = random_fraction(&arrivals->random);
   if (arrivals->left == 0)
     arrivals->next = INFINITY;
   else if (arrivals->mean_gap > 0)
-    arrivals->next -= arrivals->mean_gap * log(luck);
+    arrivals->next -= arrivals->mean_gap * log(uniform);
   else /* the least of `left` uniform draws over what remains of the run */
-    arrivals->next -= (arrivals->last - arrivals->next) * expm1(log(luck) / (double)arrivals->left);
+    arrivals->next -=
+        (arrivals->last - arrivals->next) * expm1(log(uniform) / (double)arrivals->left);
 }
 
 void arrivals_start(struct arrivals *arrivals, struct rate rate, int64_t count, uint64_t key,

@@ -1,4 +1,5 @@
-/* What a user asks for, and one fault that comes of it. */
+/* The types of fault injection: an entry of the scenario's fault list, one fault drawn from such an
+ * entry, and that fault's outcome. */
 #ifndef FAULT_INJECT_FAULT_H
 #define FAULT_INJECT_FAULT_H
 
@@ -17,7 +18,7 @@ enum fault_kind {
   FAULT_MULTI_RANK,
   FAULT_CHIP,
   FAULT_POISON,
-  FAULT_KILL, /* this and the rest strike the process, not its memory */
+  FAULT_KILL, /* the kinds from here on strike the process, not its memory */
   FAULT_HANG,
   FAULT_SLOW,
   FAULT_KINDS,
@@ -26,19 +27,21 @@ extern const char *const fault_kind_names[FAULT_KINDS + 1];
 
 bool fault_is_of_process(int kind);
 
-/* What faults without a step or a rate are spread over: steps, or seconds of the run's clock. */
+/* The interval over which faults with neither a step nor a rate are spread uniformly. It is in
+ * steps, or if `by_clock` in seconds of the run's clock. */
 struct spread {
   double first, last;
   bool by_clock;
 };
 
-/* It has one of `kind`, `table`, `replay` and `log`. What is -1, 0 or empty is unset. */
+/* One entry of the scenario's fault list. Exactly one of `kind`, `table`, `replay` and `log` is
+ * set. A member that is unset is -1, 0 or empty. */
 struct fault_spec {
   int kind;
   bool permanent;
   int region;
   int64_t rank;
-  int64_t step; /* makes it aimed */
+  int64_t step; /* if set, the faults are aimed at loads in this step */
   struct rate rate;
   int64_t count;
   char tensor[128];
@@ -52,20 +55,20 @@ struct fault_spec {
   uint64_t delay_ns;
   int line; /* in the scenario file, or 0 */
   /* These two are fixed when the entry is first run, so that a resumed run repeats no fault. */
-  uint64_t subject; /* of its random numbers */
+  uint64_t subject; /* selects the entry's random sequences */
   struct spread spread;
 };
 
 enum { FAULT_MAX_BITS = 2 };
 
-/* A wide fault is described by one codeword that it strikes. The geometry and its id give the rest.
- */
+/* One fault. A wide fault, such as a row, is described by one codeword that it strikes: the rest of
+ * its cells follow from the DRAM geometry and its id. */
 struct fault {
   uint64_t id;
   enum fault_kind kind;
   bool permanent, aimed;
   uint64_t step;
-  double progress; /* the step's bytes that had been moved when it struck, over those planned */
+  double progress; /* the share of the step's planned bytes moved before it struck */
   int rank;
   enum region_id region;
   int bit_count;            /* 0 until its place is known */
@@ -80,14 +83,14 @@ struct fault {
   uint64_t delay_ns;
 };
 
-/* What has been seen to happen to a fault's words. Times are NaN until it happens. */
-struct log_series {
+/* What the ledger has seen happen to a fault's words. A time is NaN until its event happens. */
+struct fault_history {
   double struck_s, detected_s;
-  uint64_t corrected; /* the decoder put the original bits back */
-  uint64_t detected;  /* it found them beyond correction */
-  uint64_t silent;    /* it passed wrong bits as right, whether or not they were then used */
-  uint64_t borrowers; /* other ranks that met them, in weights that they map too */
-  bool collided;      /* it struck a word that another fault had left wrong */
+  uint64_t corrected; /* words whose original bits the decoder restored */
+  uint64_t detected;  /* words that the decoder found uncorrectable */
+  uint64_t silent;    /* wrong words that the decoder passed, used or not */
+  uint64_t readers;   /* other ranks that met the fault in shared weights */
+  bool collided;      /* the fault struck a word that another had left wrong */
 };
 
 enum outcome {
@@ -114,22 +117,22 @@ enum fault_class {
 };
 extern const char *const fault_class_names[CLASS_COUNT + 1];
 
-/* `stopped` says that this fault, and not another, ended its run or trial. It matters only for a
- * silent one, whose wrong data then did not go unnoticed. */
+/* `stopped` says that this fault, and not another, ended its run or trial. A silent fault that did
+ * so was noticed after all, so its class is DUE and not SDC. */
 enum fault_class fault_class_of(enum outcome outcome, bool stopped);
 
 struct fault_record {
   struct fault fault;
-  struct log_series history;
+  struct fault_history history;
   enum outcome outcome;
-  uint64_t
-      used_step; /* the first to be given its wrong bits, or 0. It is silent if that is kept. */
+  /* The first step that was given wrong bits, or 0. The fault is silent if that step is kept. */
+  uint64_t used_step;
 };
 
 struct fault_counts {
   uint64_t planned;
   uint64_t outcomes[OUTCOME_COUNT];
-  uint64_t silent_due; /* those of the silent faults whose class is DUE and not SDC */
+  uint64_t silent_due; /* silent faults whose class is DUE and not SDC */
   uint64_t collisions;
 };
 

@@ -11,10 +11,10 @@ struct fit_table {
   double total;
 };
 
-/* `name` is a preset or a YAML or JSON file like configs/tables/jaguar.yaml. */
+/* `name` is a built-in table, or a YAML or JSON file like configs/tables/jaguar.yaml. */
 bool fit_table_load(struct fit_table *table, const char *name, struct error *error);
 
-/* Sets the fault's kind and permanence, each pair in proportion to its rate. */
+/* Draws the fault's kind and whether it is permanent, in proportion to the table's rates. */
 void fit_table_draw(const struct fit_table *table, struct random *random, struct fault *fault);
 
 #endif

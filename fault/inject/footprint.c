@@ -1,5 +1,7 @@
 #include "fault/inject/footprint.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "base/random.h"
 #include "memory/device/host_view.h"
@@ -11,14 +13,14 @@ static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t b
   return byte < word_bytes ? bits.data + byte : bits.check + (byte - word_bytes);
 }
 
-void footprint_settle(struct fault *fault, const struct dram *dram, const struct region *region,
-                      const struct ledger *ledger) {
+void footprint_resolve(struct fault *fault, const struct dram *dram, const struct region *region,
+                       const struct ledger *ledger) {
   fault->address = region_physical(region, fault->offset);
   for (int i = 0; i < fault->bit_count; i++) {
     uint64_t byte = (uint64_t)fault->bits[i] / 8;
-    uint8_t right =
-        *byte_of(region, fault->offset, byte, TO_READ) ^
-        (byte < dram->word_bytes ? ledger_wrong_bits(ledger, region, fault->offset + byte) : 0);
+    uint8_t right = *byte_of(region, fault->offset, byte, TO_READ);
+    if (byte < dram->word_bytes)
+      right ^= ledger_wrong_bits(ledger, region, fault->offset + byte);
     fault->wrong[i] = !(right >> fault->bits[i] % 8 & 1);
   }
 }
@@ -42,10 +44,12 @@ double footprint_reach(enum fault_kind kind, const struct dram *dram) {
   double per_rank = 1 / (double)dram->shape.ranks;
   double per_bank = per_rank / (double)dram->shape.banks;
   double spread = (double)divide_up(PAGE_BYTES, dram->row_bytes); /* a page may hold several rows */
-  double reach = kind == FAULT_COLUMN || kind == FAULT_BANK       ? per_bank
-                 : kind == FAULT_MULTI_BANK || kind == FAULT_CHIP ? per_rank
-                                                                  : kind == FAULT_MULTI_RANK;
-  return reach * spread < 1 ? reach * spread : 1;
+  const double reach[FAULT_KINDS] = {[FAULT_COLUMN] = per_bank,
+                                     [FAULT_BANK] = per_bank,
+                                     [FAULT_MULTI_BANK] = per_rank,
+                                     [FAULT_CHIP] = per_rank,
+                                     [FAULT_MULTI_RANK] = 1};
+  return fmin(1, reach[kind] * spread);
 }
 
 static bool reaches_bank(const struct footprint *footprint, struct dram_cell cell) {
@@ -59,7 +63,7 @@ static bool reaches_bank(const struct footprint *footprint, struct dram_cell cel
   return cell.bank == home->bank || kind == FAULT_CHIP || kind == FAULT_MULTI_RANK;
 }
 
-/* The bits of one byte of a codeword that lie from `first` up to `end`. */
+/* Returns a mask of the bits in byte `byte` of a codeword that lie from bit `first` up to `end`. */
 static uint8_t bits_between(uint64_t byte, uint64_t first, uint64_t end) {
   uint64_t low = min_u64(8, first - min_u64(first, 8 * byte));
   uint64_t high = min_u64(8, end - min_u64(end, 8 * byte));
@@ -77,10 +81,9 @@ static void strike_word(const struct footprint *footprint, struct ledger *ledger
   for (uint64_t byte = first / 8; 8 * byte < end; byte++) {
     uint8_t *cell = byte_of(region, offset, byte, TO_ALTER);
     uint8_t pattern = (uint8_t)random_at(key, byte);
-    uint8_t flips =
-        whole_chip ? bits_between(byte, first, end) & (fault->permanent ? *cell ^ pattern : pattern)
-                   : 0;
-    bool claimed = false; /* a bit that another fault has already made wrong is this one's too */
+    uint8_t random_flips = fault->permanent ? *cell ^ pattern : pattern;
+    uint8_t flips = whole_chip ? bits_between(byte, first, end) & random_flips : 0;
+    bool claimed = false; /* a named bit counts as struck even if it is already wrong */
     for (int i = 0; address == fault->address && i < fault->bit_count; i++) {
       uint8_t bit = bits_between(byte, (uint64_t)fault->bits[i], (uint64_t)fault->bits[i] + 1);
       flips = (uint8_t)((flips & ~bit) | (bit & (fault->wrong[i] ? ~*cell : *cell)));
@@ -91,7 +94,7 @@ static void strike_word(const struct footprint *footprint, struct ledger *ledger
   }
 }
 
-/* `bytes` lie in one page, so their physical addresses run on from `address`. */
+/* The span lies in one page, so its physical addresses are consecutive from `address`. */
 static void strike_page(const struct footprint *footprint, struct ledger *ledger,
                         struct region *region, uint64_t offset, uint64_t address, uint64_t bytes) {
   const struct dram *dram = footprint->dram;
@@ -108,7 +111,7 @@ static void strike_page(const struct footprint *footprint, struct ledger *ledger
 
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
                      struct region *region, uint64_t offset, uint64_t bytes) {
-  if (region->sharing == SHARING_READER) /* it lies in its lender's DRAM */
+  if (region->sharing == SHARING_READER) /* the region lies in its writer's DRAM */
     return;
   for (uint64_t start = offset, end = 0; start < offset + bytes; start = end) {
     end = min_u64(offset + bytes, round_up(start + 1, PAGE_BYTES));

@@ -20,23 +20,23 @@ struct footprint {
   struct fault fault;
   const struct dram *dram;
   struct ledger_entry *entry;
-
-  struct dram_cell cell;
-  uint64_t first, end; /* physical addresses outside these are never struck */
+  struct dram_cell cell; /* of the codeword that describes the fault */
+  uint64_t first, end;   /* the range of physical addresses that can be struck */
 };
 
-/* Gives a placed fault its address, and the values that make its bits wrong as they now stand. */
-void footprint_settle(struct fault *fault, const struct dram *dram, const struct region *region,
-                      const struct ledger *ledger);
+/* Gives a placed fault its physical address, and the values that make its named bits wrong. */
+void footprint_resolve(struct fault *fault, const struct dram *dram, const struct region *region,
+                       const struct ledger *ledger);
 
 struct footprint footprint_of(const struct fault *fault, const struct dram *dram,
                               struct ledger_entry *entry);
 
-/* Strikes the part of it that lies under a span of a region. */
+/* Strikes those cells of the footprint that lie under a span of a region. */
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
                      struct region *region, uint64_t offset, uint64_t bytes);
 
-/* The share of a module's pages that a fault of this kind can touch. 0 for a few pages at most. */
+/* Returns the share of a module's pages that a fault of this kind can touch, or 0 if it touches
+ * only a few pages. */
 double footprint_reach(enum fault_kind kind, const struct dram *dram);
 
 #endif

@@ -1,11 +1,13 @@
-/* Strikes this rank's regions, through their observer hook, and tells only the ledger.
+/* Injects faults into this rank's regions, through their observer hook. It tells only the ledger
+ * where they are, so detection and recovery stay blind.
  *
- * An aimed fault strikes a data word just before a load of it. Any other strikes a uniformly drawn
- * bit, check bits included, whether or not it is live. Progress through a step is measured in bytes
- * moved, so that the same seed gives the same strikes on any machine.
+ * An aimed fault strikes a data word just before a load of it. Any other fault strikes a uniformly
+ * drawn bit, check bits included, whether or not the bit is live. Progress through a step is
+ * measured in bytes moved, so that a seed gives the same faults on any machine.
  *
- * A permanent fault's cells are forced to their values before every read, which no reader can tell
- * from their returning after every write. It stays with its frames when a page is retired. */
+ * A permanent fault's cells are forced to their stuck values before every read, which a reader
+ * cannot tell from cells that ignore writes. When a page is retired, the fault stays behind in the
+ * old frame. */
 #ifndef FAULT_INJECT_INJECTOR_H
 #define FAULT_INJECT_INJECTOR_H
 
@@ -14,7 +16,8 @@
 #include "fault/inject/source.h"
 #include "workload/analysis/traffic.h"
 
-/* The faults that arrived before this process began: all up to a step and a time, and some more. */
+/* The faults that earlier processes of this run injected, which must not be repeated: all those up
+ * to a step and a time on the run's clock, and also those whose ids are keys of `ids`. */
 struct arrived {
   uint64_t step, clock_ns;
   json_t *ids;
@@ -25,7 +28,7 @@ struct injector_options {
   size_t source_count;
   bool single; /* each source gives exactly one fault, whatever its rate or count */
   uint64_t seed;
-  int rank; /* among all copies of the grid */
+  int rank; /* counted over all copies of the rank grid */
 
   const struct partition *partition;
   const struct dram *dram;
@@ -33,48 +36,50 @@ struct injector_options {
   struct comm *comm;
   struct memory *memory;
   struct ledger *ledger;
-  struct board *board; /* NULL unless the weights are lent or borrowed */
+  struct board *board; /* NULL unless the weights are shared between ranks */
   struct arrived arrived;
 };
 
 struct injector {
   struct injector_options options;
-  struct feed *feeds;     /* one for each source */
-  struct traffic planned; /* this rank's, in one step */
+  struct source_cursor *cursors; /* one for each source */
+  struct traffic planned;        /* this rank's traffic in one step */
   uint64_t planned_bytes;
-  struct shot *shots; /* this rank's aimed faults, by step */
-  size_t shot_count;
-  size_t first_armed, end_armed; /* those of the step in hand that have yet to strike */
-  struct footprint *stuck;       /* permanent faults */
-  size_t stuck_count;
+  struct aimed_fault *aimed; /* sorted by step */
+  size_t aimed_count;
+  size_t first_armed, end_armed; /* the aimed faults of this step that have yet to strike */
+  struct footprint *permanent;
+  size_t permanent_count;
   uint64_t step;
-  uint64_t ended_clock_ns; /* all that were due by then have arrived */
+  uint64_t ended_clock_ns; /* all the faults due by this time have been injected */
   uint64_t began_ns, longest_step_ns;
-  uint64_t moved_bytes; /* so far in the step, outside `redundancy` */
+  uint64_t moved_bytes; /* so far in this step, not counting the redundancy region */
   uint64_t loaded_bytes[REGION_COUNT];
-  uint64_t check_at_bytes; /* when next to look for arrivals */
+  uint64_t check_at_bytes; /* the `moved_bytes` at which to look for due faults again */
 };
 
+/* Plans this rank's faults. The caller must close the injector even after a failure. */
 bool injector_open(struct injector *injector, const struct injector_options *options,
                    struct error *error);
 
-/* Puts back the permanent faults that a journal has for this rank. */
+/* Reloads this rank's permanent faults from the journal that an earlier process left in
+ * `folder`. */
 bool injector_revive(struct injector *injector, const char *folder, struct error *error);
 
-/* Steps are the run's, and may repeat. No new fault strikes between an end, or a pause, and the
- * next beginning. */
+/* `step` is the run's step number, which repeats after a rollback. No new fault strikes from the
+ * end of a step, or from a pause, until the next step begins. */
 void injector_begin_step(struct injector *injector, uint64_t step);
 void injector_end_step(struct injector *injector);
 void injector_pause(struct injector *injector);
 
-/* After an outage. A rate by the clock would strike all that it owes at once, though there was no
- * state to strike. */
+/* Drops the faults of clock-based rates that fell due during an outage. There was no state for them
+ * to strike, and they would otherwise all strike at once. */
 void injector_skip_to_now(struct injector *injector);
 
-/* For a new trial, on sound memory. */
+/* Removes all permanent faults, so that a new trial starts on healthy memory. */
 void injector_heal(struct injector *injector);
 
-/* Tells the ledger of the faults whose step never came. */
+/* Records the faults whose step never came as not injected, and frees the injector. */
 void injector_close(struct injector *injector);
 
 #endif

@@ -7,19 +7,18 @@
 #include "base/array.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "fault/inject/journal_faults.h"
 
 #define RESTORES_FILE "restores.jsonl"
 
-/* In natural order these sort by launch, and the lasting ones last, which is how they are merged.
- */
+/* Journals are merged in the natural order of their names: by launch, and then the journals of
+ * permanent faults. */
 struct path journal_path(const char *folder, uint64_t launch, int rank) {
   char name[64];
   text_format(name, sizeof name, "faults.%" PRIu64 ".%d.jsonl", launch, rank);
   return path_join(folder, name);
 }
 
-struct path journal_lasting_path(const char *folder, int rank) {
+struct path journal_permanent_path(const char *folder, int rank) {
   char name[48];
   text_format(name, sizeof name, "faults.lasting.%d.jsonl", rank);
   return path_join(folder, name);
@@ -41,35 +40,33 @@ bool journal_add_restore(const char *folder, struct restore restore, struct erro
   return error->code == CODE_OK;
 }
 
-/* In order of epoch. Each one's `step` is lowered to the least of its own and all later ones'. */
+/* The restores, in order of epoch. Each `step` is lowered to that of any later restore that went
+ * further back, so it is the last step that survived of the epoch before. */
 struct restores {
   struct restore *list;
   size_t count;
   uint64_t trial_epoch;
 };
 
-static bool take_restore(void *context, json_t *line, struct error *error) {
+static bool add_restore(void *context, json_t *line, struct error *error) {
   struct restores *restores = context;
-  struct restore restore = {json_count_at(line, "epoch"), json_count_at(line, "step"),
-                            json_is_true(json_at(line, "new_trial")),
-                            json_figure_at(line, "t_detected_s")};
-  struct restore *grown = array_grow(restores->list, restores->count, sizeof restore);
-  if (!grown)
-    return fail_memory(error);
-  restores->list = grown;
-  for (size_t i = restores->count; i-- > 0 && grown[i].step > restore.step;)
-    grown[i].step = restore.step;
-  grown[restores->count++] = restore;
-  restores->trial_epoch = restore.new_trial ? restore.epoch : restores->trial_epoch;
-  return true;
+  struct restore restore = {.epoch = json_count_at(line, "epoch"),
+                            .step = json_count_at(line, "step"),
+                            .new_trial = json_is_true(json_at(line, "new_trial")),
+                            .detected_s = json_figure_at(line, "t_detected_s")};
+  for (size_t i = restores->count; i-- > 0 && restores->list[i].step > restore.step;)
+    restores->list[i].step = restore.step;
+  if (restore.new_trial)
+    restores->trial_epoch = restore.epoch;
+  return ARRAY_APPEND(restores->list, restores->count, restore) || fail_memory(error);
 }
 
 static bool read_restores(struct restores *restores, const char *folder, struct error *error) {
   *restores = (struct restores){0};
-  return json_log_read(path_join(folder, RESTORES_FILE).text, 0, take_restore, restores, error);
+  return json_log_read(path_join(folder, RESTORES_FILE).text, 0, add_restore, restores, error);
 }
 
-/* The one that ended a line's epoch, or NULL. */
+/* Returns the restore that ended a line's epoch, or NULL. */
 static const struct restore *restore_after(const struct restores *restores, const json_t *line) {
   uint64_t epoch = json_count_at(line, "journal.epoch");
   size_t low = 0;
@@ -93,11 +90,7 @@ static bool is_open(const json_t *line) {
   return json_is_true(json_at(line, "journal.open"));
 }
 
-static bool has_struck(const json_t *line) {
-  return json_is_number(json_at(line, "t_struck_s"));
-}
-
-struct recall {
+struct scan {
   const char *folder;
   uint64_t launch;
   const struct journal_mark *marks;
@@ -106,38 +99,42 @@ struct recall {
   uint64_t last_step;
 };
 
-static bool recall_line(void *context, json_t *line, struct error *error) {
-  struct recall *recall = context;
+static bool scan_line(void *context, json_t *line, struct error *error) {
+  struct scan *scan = context;
   (void)error;
-  if (has_struck(line) || !is_open(line)) {
-    json_object_set_new(recall->ids, json_text_at(line, "id"), json_true());
-    recall->last_step = max_u64(recall->last_step, json_count_at(line, "step"));
+  if (json_is_number(json_at(line, "t_struck_s")) || !is_open(line)) {
+    json_object_set_new(scan->ids, json_text_at(line, "id"), json_true());
+    scan->last_step = max_u64(scan->last_step, json_count_at(line, "step"));
   }
   return true;
 }
 
-static bool recall_file(void *context, const char *name, struct error *error) {
-  struct recall *recall = context;
+static bool scan_file(void *context, const char *name, struct error *error) {
+  struct scan *scan = context;
   if (!is_journal(name))
     return true;
   char *end = NULL;
-  uint64_t launch = strtoull(name + strlen("faults."), &end, 10); /* 0 for a lasting one */
+  uint64_t launch = strtoull(name + strlen("faults."), &end, 10); /* 0 for permanent faults */
   uint64_t rank = strtoull(end + 1, NULL, 10);
-  bool marked = launch > 0 && launch == recall->launch && rank < recall->mark_count;
-  return (launch > 0 && launch < recall->launch) ||
-         json_log_read(path_join(recall->folder, name).text, marked ? recall->marks[rank].bytes : 0,
-                       recall_line, recall, error);
+  bool marked = launch > 0 && launch == scan->launch && rank < scan->mark_count;
+  return (launch > 0 && launch < scan->launch) ||
+         json_log_read(path_join(scan->folder, name).text, marked ? scan->marks[rank].bytes : 0,
+                       scan_line, scan, error);
 }
 
 bool journal_recall(const char *folder, uint64_t launch, const struct journal_mark *marks,
-                    size_t mark_count, json_t **recalled, struct error *error) {
-  struct recall recall = {folder, launch, marks, mark_count, json_object(), 0};
+                    size_t mark_count, json_t **injected, struct error *error) {
+  struct scan scan = {.folder = folder,
+                      .launch = launch,
+                      .marks = marks,
+                      .mark_count = mark_count,
+                      .ids = json_object()};
   struct restores restores;
-  bool ok = read_restores(&restores, folder, error) &&
-            folder_each_name(folder, recall_file, &recall, error);
-  *recalled = json_pack("{so so so}", "ids", recall.ids, "last_step", json_count(recall.last_step),
-                        "last_epoch",
-                        json_count(restores.count ? restores.list[restores.count - 1].epoch : 0));
+  bool ok =
+      read_restores(&restores, folder, error) && folder_each_name(folder, scan_file, &scan, error);
+  uint64_t last_epoch = restores.count ? restores.list[restores.count - 1].epoch : 0;
+  *injected = json_pack("{so so so}", "ids", scan.ids, "last_step", json_count(scan.last_step),
+                        "last_epoch", json_count(last_epoch));
   free(restores.list);
   return ok;
 }
@@ -147,23 +144,25 @@ static bool keep_last(void *lines, json_t *line, struct error *error) {
 }
 
 static bool read_record(const json_t *line, struct fault_record *record) {
-  bool valid = !journal_read_fault(line, &record->fault);
+  bool valid = !fault_from_json(line, &record->fault);
   const json_t *index = json_at(line, "index");
   record->fault.chip = (int)json_count_at(line, "chip");
   record->fault.index = json_is_integer(index) ? json_integer_value(index) : -1;
   text_format(record->fault.tensor, sizeof record->fault.tensor, "%s",
               json_text_at(line, "tensor"));
-  record->history = (struct log_series){
-      json_figure_at(line, "t_struck_s"),     json_figure_at(line, "t_detected_s"),
-      json_count_at(line, "words_corrected"), json_count_at(line, "words_detected"),
-      json_count_at(line, "words_silent"),    json_count_at(line, "borrowers_reached"),
-      json_is_true(json_at(line, "collided"))};
+  record->history = (struct fault_history){.struck_s = json_figure_at(line, "t_struck_s"),
+                                           .detected_s = json_figure_at(line, "t_detected_s"),
+                                           .corrected = json_count_at(line, "words_corrected"),
+                                           .detected = json_count_at(line, "words_detected"),
+                                           .silent = json_count_at(line, "words_silent"),
+                                           .readers = json_count_at(line, "borrowers_reached"),
+                                           .collided = json_is_true(json_at(line, "collided"))};
   return valid;
 }
 
-bool journal_each_lasting(const char *folder, int rank, record_visitor *visit, void *context,
-                          struct error *error) {
-  struct path file = journal_lasting_path(folder, rank);
+bool journal_each_permanent(const char *folder, int rank, record_visitor *visit, void *context,
+                            struct error *error) {
+  struct path file = journal_permanent_path(folder, rank);
   struct restores restores = {0};
   json_t *lines = json_object();
   bool ok = json_log_read(file.text, 0, keep_last, lines, error) &&
@@ -187,10 +186,11 @@ struct merge {
   json_visitor *visit;
   void *context;
   struct restores restores;
-  json_t *open; /* by id: only the faults that are open at the line in hand */
+  json_t *open; /* by id, the last line of each fault that is open so far */
 };
 
-/* What was left open when the state was restored went with the old state. */
+/* A restore decides the faults that were open at the time: it overwrote their wrong words, and
+ * recovered from those that were fatal. */
 static int final_outcome(const struct merge *merge, json_t *line) {
   const struct restore *next = is_open(line) ? restore_after(&merge->restores, line) : NULL;
   int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
@@ -205,8 +205,8 @@ static int final_outcome(const struct merge *merge, json_t *line) {
   return outcome == OUTCOME_FATAL ? OUTCOME_RECOVERED : outcome;
 }
 
-/* Whether the fault was detected and ended its run or trial. If the same trial was restored and
- * went on, it did not, and whatever wrong data the restore kept is still in use. */
+/* Whether the fault was detected and ended its run or trial. If the trial was restored and went on,
+ * any wrong data that the restore kept is still in use. */
 static bool stopped_trial(const struct merge *merge, const json_t *line) {
   const struct restore *next = restore_after(&merge->restores, line);
   bool fatal = text_find(outcome_names, json_text_at(line, "outcome")) == OUTCOME_FATAL;
@@ -276,7 +276,8 @@ bool journal_merge(const char *folder, const char *out, struct fault_counts *cou
                    struct error *error) {
   struct ledger_file file = {.folder = folder, .counts = counts};
   *counts = (struct fault_counts){0};
-  return file_draft_open(&file.draft, out, error) &&
-         file_draft_publish(&file.draft, journal_each_fault(folder, write_fault, &file, error),
-                            error);
+  if (!file_draft_open(&file.draft, out, error))
+    return false;
+  bool complete = journal_each_fault(folder, write_fault, &file, error);
+  return file_draft_publish(&file.draft, complete, error);
 }

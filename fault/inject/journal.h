@@ -1,52 +1,49 @@
-/* The ledger on disk. A rank appends a line to its own journal before each strike and another when
- * the outcome is known, so the record outlives the rank. A line that is still open gives the
- * outcome that stands if no other follows. Permanent faults have a journal apart, which the rank's
- * next process reads whole.
+/* The ledger on disk. A rank appends a line to its own journal before each strike, and another when
+ * the outcome is known, so the record outlives the rank. A line that is marked open gives the
+ * outcome that stands if no later line follows. Permanent faults have a separate journal, which the
+ * rank's next process reads whole.
  *
- * Each time that the state is restored, an epoch ends. A list of those says which steps were kept,
- * and so which wrong bits were used. */
+ * Each restore of the state begins a new epoch. The list of restores says which steps were kept,
+ * and so which wrong bits were really used. */
 #ifndef FAULT_INJECT_JOURNAL_H
 #define FAULT_INJECT_JOURNAL_H
 
-#include "base/json.h"
-#include "fault/inject/fault.h"
+#include "fault/inject/fault_json.h"
 
 struct path journal_path(const char *folder, uint64_t launch, int rank);
-struct path journal_lasting_path(const char *folder, int rank);
+struct path journal_permanent_path(const char *folder, int rank);
 
-/* As faults.jsonl has it, and as a journal does. In the second, `outcome` leaves silence aside.
- * Neither has the `class`, which depends on how the run went on. */
-json_t *journal_line(const struct fault_record *record);
-json_t *journal_entry(const struct fault_record *record, uint64_t epoch, bool open);
-
-/* Reads back a fault that struck. Returns the first key that is missing or wrong, or NULL. */
-const char *journal_read_fault(const json_t *line, struct fault *fault);
-
-/* The state was put as it was after `step`, or as a new trial begins. */
+/* A restore of the state to what it was after `step`, or to the start of a new trial. */
 struct restore {
-  uint64_t epoch; /* that it began */
+  uint64_t epoch; /* the epoch that begins with this restore */
   uint64_t step;
   bool new_trial;
-  double detected_s; /* when the need for it was found */
+  double detected_s; /* when the failure that caused it was detected */
 };
 bool journal_add_restore(const char *folder, struct restore restore, struct error *error);
 
-/* How far a rank had got at the end of a step. */
+/* A rank's position at the end of a step: the length of its journal, and the run's clock. */
 struct journal_mark {
   uint64_t bytes;
   uint64_t clock_ns;
 };
 
-/* What has arrived since the marks, which are by rank: {ids: {ID: true}, last_step, last_epoch}. */
+/* Reads which faults were injected or given up after `marks`, which are indexed by rank and belong
+ * to launch `launch`. The result is {ids: {ID: true}, last_step, last_epoch}, and the caller frees
+ * it. */
 bool journal_recall(const char *folder, uint64_t launch, const struct journal_mark *marks,
-                    size_t mark_count, json_t **recalled, struct error *error);
+                    size_t mark_count, json_t **injected, struct error *error);
 
 /* Calls `visit` with each permanent fault that a rank has had since the trial began. */
 typedef bool record_visitor(void *context, const struct fault_record *record, struct error *error);
-bool journal_each_lasting(const char *folder, int rank, record_visitor *visit, void *context,
-                          struct error *error);
+bool journal_each_permanent(const char *folder, int rank, record_visitor *visit, void *context,
+                            struct error *error);
 
-/* Writes `out`, a line for each fault, from the journals in `folder`. */
+/* Calls `visit` with each line that faults.jsonl would have if the run ended now. */
+bool journal_each_fault(const char *folder, json_visitor *visit, void *context,
+                        struct error *error);
+
+/* Merges the journals in `folder` into the file `out`, with one line for each fault. */
 bool journal_merge(const char *folder, const char *out, struct fault_counts *counts,
                    struct error *error);
 

@@ -1,7 +1,7 @@
 /* Gives every fault exactly one outcome, by watching what becomes of the words that it struck.
  *
- * It alone keeps a struck word's original bits, and it never acts on them: it writes to no region,
- * and nothing that detects or recovers can reach it. */
+ * Only the ledger keeps a struck word's original bits, and it never acts on them: it writes to no
+ * region, and the code that detects and recovers cannot reach it. */
 #ifndef FAULT_INJECT_LEDGER_H
 #define FAULT_INJECT_LEDGER_H
 
@@ -12,77 +12,83 @@
 #include "fault/inject/shared_ledger.h"
 #include "memory/region.h"
 
-/* What the ledger holds for each page that has a wrong word. */
+/* The memory that the ledger needs for each page that has a wrong word. */
 enum { LEDGER_PAGE_BYTES = PAGE_BYTES + 512 };
 
 struct ledger {
-  uint64_t origin_ns; /* when the run's clock reads 0 */
-  struct json_log journal, lasting;
-  uint64_t epoch;
-  bool restoring, closing;
-  uint64_t used_step; /* the first kept step that was given wrong bits, or 0 */
-  uint64_t step;      /* of the run, in hand or last finished */
+  /* Copies of the rank's values, used to label records. The ledger never advances them. */
+  uint64_t origin_ns; /* the clock_now_ns() at which the run's clock reads 0 */
+  uint64_t step;      /* the current step, or between steps the last one */
+  uint64_t epoch;     /* see journal.h */
+
+  struct json_log journal; /* its `error` holds any failure of the ledger or the injector */
+  struct json_log lasting; /* the journal of permanent faults */
   struct fault_counts counts;
   uint64_t struck;
+  uint64_t used_step;          /* the first kept step that was given wrong bits, or 0 */
   struct histogram latency_ns; /* from strike to first detection */
-  struct fault_record last;    /* to have been closed */
-  struct shadow **pages[REGION_COUNT];
-  LIST_HEAD(, shadow) shadows;       /* all of them */
-  LIST_HEAD(, ledger_entry) entries; /* open faults */
-  bool doubts;                       /* wrong bits were read by work that may yet be thrown away */
-  struct board *board;               /* NULL unless its weights are lent or borrowed */
+  struct fault_record last;    /* the fault that was closed most recently */
 
-  bool misled; /* as `doubts`, by a lender's faults */
+  LIST_HEAD(, ledger_entry) entries; /* the open faults */
+  LIST_HEAD(, shadow_page) shadows;
+  struct shadow_page **pages[REGION_COUNT]; /* the same shadow pages, by region and page number */
+  struct board *board;                      /* NULL unless the weights are shared between ranks */
+  bool restoring, closing;
+  bool read_uncommitted;        /* work that may yet be discarded has read wrong bits */
+  bool shared_read_uncommitted; /* likewise, from another rank's faults in shared weights */
 };
 
-/* A zeroed ledger works too, and keeps no journal. */
+/* Opens the rank's journals. A zeroed ledger also works without this, and keeps no journal. */
 bool ledger_open(struct ledger *ledger, const char *folder, uint64_t launch, int rank,
                  struct error *error);
 
-/* Counts a fault. One that is planned ahead of its strike is journalled too. */
+/* Counts a planned fault. If it is planned `ahead` of its strike, it is journalled too. */
 void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead);
 
-/* Unless `for_good`, a resumed run may yet strike it. */
-void ledger_miss(struct ledger *ledger, const struct fault *fault, bool for_good);
+/* Records a planned fault as not injected. Unless that is `final`, a resumed run may inject it. */
+void ledger_miss(struct ledger *ledger, const struct fault *fault, bool final);
 
-/* A strike is ledger_strike(), then ledger_taint() just before each word is changed, then
- * ledger_release() once no more will be. If one returns NULL or false, the word must be left alone.
- */
+/* To inject a fault, call ledger_strike(), then ledger_taint() just before changing each word, and
+ * ledger_release() after the last word. They return NULL or false if memory runs out, and the word
+ * must then be left alone. */
 struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault);
 bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
                   uint64_t offset);
 void ledger_release(struct ledger *ledger, struct ledger_entry *entry);
 
-/* Takes up a permanent fault that an earlier process struck. It is then as after ledger_strike().
- */
-struct ledger_entry *ledger_revive(struct ledger *ledger, const struct fault_record *record);
+/* Like ledger_strike(), for a permanent fault that an earlier process injected. */
+struct ledger_entry *ledger_reopen(struct ledger *ledger, const struct fault_record *record);
 
-/* The bits of a data byte that open faults have left wrong, so that another does not put them
- * right. */
+/* Returns the bits of a data byte that open faults have left wrong, so that a new fault does not
+ * flip them back. */
 uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *region,
                           uint64_t offset);
 
+/* Call this after each load, store and check, with the arguments of a region_observer. */
 void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered);
 
-/* Returns whether an open fault explains the finding. */
+/* Records an error that a decoder found. Returns whether an injected fault explains it. */
 bool ledger_notice(struct ledger *ledger, const struct finding *finding);
 
-/* What was detected in a span has cost data that only a restore can bring back, so overwriting its
- * words is no recovery. */
+/* Records that the errors detected in a span have lost data that only a restore can bring back, so
+ * that overwriting their words does not count as recovery. */
 void ledger_doom(struct ledger *ledger, struct span span);
 
-/* Says whether the work since the last call was kept. Wrong bits that it read are silent if so. */
+/* Tells the ledger whether the work since the last call was kept or discarded. A fault whose wrong
+ * bits were read by kept work is silent. */
 void ledger_settle(struct ledger *ledger, bool kept);
 
-/* A restore overwrites wrong words, but has recovered from them only if it succeeds. Either way,
- * its end says that the steps after `step` are undone. */
+/* Call these around a restore. It overwrites wrong words, but that counts as recovery only if it
+ * succeeds. Either way, the steps after `step` are undone. */
 void ledger_begin_restore(struct ledger *ledger);
 void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded);
 
-/* Both give the faults that are still open their outcomes: for good, or until the run is resumed. A
- * failure to write is in journal.error. */
+/* Gives every open fault its final outcome, as at the end of a trial. */
 void ledger_conclude(struct ledger *ledger);
+
+/* Gives every open fault an outcome that stands unless the run is resumed, and closes the
+ * journals. */
 void ledger_close(struct ledger *ledger);
 
 #endif

@@ -3,8 +3,9 @@
 #include "base/numbers.h"
 #include "base/text.h"
 
-/* `second` matters only for kinds with two named bits, and is brought into the range that suits the
- * kind: a double's first `among` bits, or a word's chip. */
+/* Fills in the fault's place, given the numbers of its bits in the codeword. Only `double` and
+ * `word` faults use `second`. It is wrapped into the first `among` bits of the codeword for a
+ * double, and into the first bit's chip for a word. */
 static void place(const struct placement *placement, struct fault *fault, uint64_t word_offset,
                   uint64_t first, uint64_t second, uint64_t among) {
   const struct dram *dram = placement->dram;
@@ -13,8 +14,11 @@ static void place(const struct placement *placement, struct fault *fault, uint64
   const struct extent *extent = extents_find(placement->extents, byte);
   uint64_t element = (byte - extent->offset) / placement->region->element_bytes;
   bool in_values = element < extent->elements;
-  uint64_t base = fault->kind == FAULT_WORD ? first - first % dram->chip_bits : 0;
-  among = fault->kind == FAULT_WORD ? min_u64(dram->chip_bits, dram->word_bits - base) : among;
+  uint64_t base = 0;
+  if (fault->kind == FAULT_WORD) {
+    base = first - first % dram->chip_bits;
+    among = min_u64(dram->chip_bits, dram->word_bits - base);
+  }
   among = max_u64(among, 1);
   second = base + second % among;
   fault->offset = word_offset;
@@ -36,8 +40,8 @@ static void place_and_draw(const struct placement *placement, struct fault *faul
   place(placement, fault, word_offset, first, first + 1 + random_below(random, range - 1), among);
 }
 
-void place_in_value(const struct placement *placement, struct fault *fault, uint64_t offset,
-                    int64_t bit, struct random *random) {
+void placement_in_value(const struct placement *placement, struct fault *fault, uint64_t offset,
+                        int64_t bit, struct random *random) {
   uint64_t word_bytes = placement->dram->word_bytes;
   uint64_t chosen =
       bit >= 0 ? (uint64_t)bit : random_below(random, 8ULL * placement->region->element_bytes);
@@ -45,12 +49,12 @@ void place_in_value(const struct placement *placement, struct fault *fault, uint
                  8 * word_bytes, random);
 }
 
-void place_anywhere(const struct placement *placement, struct fault *fault,
-                    const struct targets *targets, struct random *random) {
+void placement_anywhere(const struct placement *placement, struct fault *fault,
+                        const struct targets *targets, struct random *random) {
   const struct dram *dram = placement->dram;
   if (targets_are_values(targets) || targets->spec->bit >= 0) {
-    place_in_value(placement, fault, targets_draw_value(targets, placement->extents, random),
-                   targets->spec->bit, random);
+    placement_in_value(placement, fault, targets_draw_value(targets, placement->extents, random),
+                       targets->spec->bit, random);
     return;
   }
   uint64_t word = random_below(random, placement->region->bytes / dram->word_bytes);
@@ -58,7 +62,7 @@ void place_anywhere(const struct placement *placement, struct fault *fault,
                  dram->word_bits, random);
 }
 
-bool place_as_before(const struct placement *placement, struct fault *fault) {
+bool placement_replay(const struct placement *placement, struct fault *fault) {
   const struct dram *dram = placement->dram;
   uint64_t data_bits = 8 * dram->word_bytes;
   uint64_t bits[FAULT_MAX_BITS] = {0};
@@ -69,9 +73,10 @@ bool place_as_before(const struct placement *placement, struct fault *fault) {
     if (!in_data && dram->word_bits == data_bits && i == 0)
       return false;
     offset = fault->offset + (in_data ? bit / 8 : 0);
-    bits[i] = in_data ? (8 * (fault->offset % dram->word_bytes) + bit) % data_bits
-                      : data_bits +
-                            (bit - 8 * fault->word_bytes) % max_u64(1, dram->word_bits - data_bits);
+    if (in_data)
+      bits[i] = (8 * (fault->offset % dram->word_bytes) + bit) % data_bits;
+    else
+      bits[i] = data_bits + (bit - 8 * fault->word_bytes) % max_u64(1, dram->word_bits - data_bits);
   }
   if (offset >= placement->region->bytes)
     return false;

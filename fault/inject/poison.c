@@ -25,7 +25,7 @@ struct uffdio_poison {
 #endif
 
 static int open_poisoner(void) {
-  /* The second feature makes a page that is merely missing raise SIGBUS too, rather than wait. */
+  /* UFFD_FEATURE_SIGBUS makes a page that is merely missing raise SIGBUS too, and not block. */
   struct uffdio_api api = {.api = UFFD_API, .features = UFFD_FEATURE_POISON | UFFD_FEATURE_SIGBUS};
   int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
   if (fd < 0 || ioctl(fd, UFFDIO_API, &api) == 0)
@@ -51,13 +51,13 @@ bool poison_page(void *page) {
   struct uffdio_register registration = {.range = range, .mode = UFFDIO_REGISTER_MODE_MISSING};
   struct uffdio_poison poison = {.range = range};
   int fd = open_poisoner();
-  /* Only anonymous memory can be poisoned wherever it is, and a region may lie in a file. */
+  /* A region may lie in a file, which cannot always be poisoned, so the page is made anonymous. */
   bool dropped = fd >= 0 &&
                  mmap(page, PAGE_BYTES, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED &&
                  ioctl(fd, UFFDIO_REGISTER, &registration) == 0;
-  /* The poison outlives the descriptor. If there is none, keeping it open still brings the SIGBUS.
-   */
+  /* Poison outlives the descriptor. If poisoning fails, the descriptor stays open, so that the
+   * missing page still raises SIGBUS. */
   if (fd >= 0 && (!dropped || ioctl(fd, UFFDIO_POISON, &poison) == 0 || errno == EEXIST))
     close(fd);
   return dropped;

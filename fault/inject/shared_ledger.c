@@ -7,32 +7,33 @@
 
 #include "base/numbers.h"
 
-enum { SLOT_BYTES = 8, SLOTS = PAGE_BYTES / SLOT_BYTES, SPARE_TICKET = BOARD_TICKETS - 1 };
+/* Id 0 means no fault. When all the ids are in use, new faults share one that nobody collects. */
+enum { SHARED_FAULT_IDS = 1 << 14, OVERFLOW_ID = SHARED_FAULT_IDS - 1 };
 
-struct board_head {
+struct shared_header {
   _Atomic bool armed;
-  uint64_t posts; /* for the lender alone, as are a ticket's first two members */
+  uint64_t published; /* slots in all; only the writer uses this */
 };
 
-struct board_ticket {
-  bool issued;
-  uint64_t posts;
+struct shared_fault {
+  bool in_use; /* only the writer uses this and `published` */
+  uint64_t published;
   _Atomic uint64_t corrected, detected, first_ns, used_step;
-  _Atomic uint64_t met, misled; /* a bit for each borrower */
+  _Atomic uint64_t met_by, read_uncommitted; /* a bit for each reader */
 };
 
-struct board_page {
+struct shared_page {
   _Alignas(PAGE_BYTES) uint8_t original[PAGE_BYTES];
-  _Atomic uint16_t tickets[SLOTS];
+  _Atomic uint16_t ids[LEDGER_SLOTS];
 };
 
-void board_allocate(struct board *board, uint64_t region_bytes, int borrower, struct arena *arena) {
+void board_allocate(struct board *board, uint64_t region_bytes, int reader, struct arena *arena) {
   uint64_t pages = divide_up(region_bytes, PAGE_BYTES);
-  *board = (struct board){.mask = borrower ? UINT64_C(1) << borrower % 64 : 0,
+  *board = (struct board){.reader_bit = reader ? UINT64_C(1) << reader % 64 : 0,
                           .region_bytes = region_bytes};
   board->pages = arena_take(arena, pages, sizeof *board->pages);
-  board->posts = arena_take(arena, pages, sizeof *board->posts);
-  board->tickets = arena_take(arena, BOARD_TICKETS, sizeof *board->tickets);
+  board->published = arena_take(arena, pages, sizeof *board->published);
+  board->faults = arena_take(arena, SHARED_FAULT_IDS, sizeof *board->faults);
   board->head = arena_take(arena, 1, sizeof *board->head);
 }
 
@@ -44,115 +45,118 @@ bool board_is_armed(const struct board *board) {
   return board->head->armed;
 }
 
-uint16_t board_issue(struct board *board) {
-  for (int tries = 1; tries < SPARE_TICKET; tries++) {
-    board->last_ticket = 1 + board->last_ticket % (SPARE_TICKET - 1);
-    struct board_ticket *ticket = &board->tickets[board->last_ticket];
-    if (!ticket->issued) {
-      *ticket = (struct board_ticket){.issued = true};
-      return board->last_ticket;
+uint16_t board_add_fault(struct board *board) {
+  for (int tries = 1; tries < OVERFLOW_ID; tries++) {
+    board->last_id = 1 + board->last_id % (OVERFLOW_ID - 1);
+    struct shared_fault *fault = &board->faults[board->last_id];
+    if (!fault->in_use) {
+      *fault = (struct shared_fault){.in_use = true};
+      return board->last_id;
     }
   }
-  return SPARE_TICKET;
+  return OVERFLOW_ID;
 }
 
-static _Atomic uint16_t *slot_at(const struct board *board, uint64_t offset) {
-  return &board->pages[offset / PAGE_BYTES].tickets[offset % PAGE_BYTES / SLOT_BYTES];
+static _Atomic uint16_t *id_at(const struct board *board, uint64_t offset) {
+  return &board->pages[offset / PAGE_BYTES].ids[ledger_slot(offset)];
 }
 
 static uint8_t *original_at(const struct board *board, uint64_t offset) {
   return board->pages[offset / PAGE_BYTES].original + offset % PAGE_BYTES;
 }
 
-/* The first posted slot from `at` on, or else `end`. It reads no page that has none. */
-static uint64_t next_post(const struct board *board, uint64_t at, uint64_t end) {
-  while (at < end && !(board->posts[at / PAGE_BYTES] && *slot_at(board, at)))
-    at = board->posts[at / PAGE_BYTES] ? at + SLOT_BYTES : round_up(at + 1, PAGE_BYTES);
+/* Returns the first published slot from `at` on, or else `end`. It does not touch the pages that
+ * have none, so they take no memory. */
+static uint64_t next_published(const struct board *board, uint64_t at, uint64_t end) {
+  while (at < end && !(board->published[at / PAGE_BYTES] && *id_at(board, at)))
+    at = board->published[at / PAGE_BYTES] ? at + LEDGER_SLOT_BYTES : round_up(at + 1, PAGE_BYTES);
   return min_u64(at, end);
 }
 
 /* A word that is struck again keeps its original, and passes to the later fault. */
-void board_post(struct board *board, uint16_t ticket, uint64_t offset, const uint8_t *original,
-                uint64_t bytes) {
-  for (uint64_t at = offset; at < offset + bytes; at += SLOT_BYTES) {
-    uint16_t before = *slot_at(board, at);
+void board_publish(struct board *board, uint16_t id, uint64_t offset, const uint8_t *original,
+                   uint64_t bytes) {
+  for (uint64_t at = offset; at < offset + bytes; at += LEDGER_SLOT_BYTES) {
+    uint16_t before = *id_at(board, at);
     if (before) {
-      board->tickets[before].posts--;
+      board->faults[before].published--;
     } else {
-      memcpy(original_at(board, at), original + (at - offset), SLOT_BYTES);
-      board->posts[at / PAGE_BYTES]++;
-      board->head->posts++;
+      memcpy(original_at(board, at), original + (at - offset), LEDGER_SLOT_BYTES);
+      board->published[at / PAGE_BYTES]++;
+      board->head->published++;
     }
-    board->tickets[ticket].posts++;
-    *slot_at(board, at) = ticket;
+    board->faults[id].published++;
+    *id_at(board, at) = id;
   }
-  atomic_thread_fence(memory_order_seq_cst); /* before the strike */
+  atomic_thread_fence(memory_order_seq_cst); /* readers must see this before the wrong bits */
 }
 
 bool board_withdraw(struct board *board, uint64_t offset, uint64_t bytes) {
-  uint64_t before = board->head->posts;
-  for (uint64_t at = offset;
-       board->head->posts && (at = next_post(board, at, offset + bytes)) < offset + bytes;) {
-    board->tickets[atomic_exchange(slot_at(board, at), 0)].posts--;
-    board->head->posts--;
-    if (--board->posts[at / PAGE_BYTES] == 0 && sysconf(_SC_PAGESIZE) <= BOARD_PAGE_BYTES)
+  uint64_t before = board->head->published;
+  for (uint64_t at = offset; board->head->published &&
+                             (at = next_published(board, at, offset + bytes)) < offset + bytes;) {
+    board->faults[atomic_exchange(id_at(board, at), 0)].published--;
+    board->head->published--;
+    if (--board->published[at / PAGE_BYTES] == 0 &&
+        sysconf(_SC_PAGESIZE) <= (long)sizeof *board->pages)
       madvise(&board->pages[at / PAGE_BYTES], sizeof *board->pages, MADV_REMOVE);
   }
-  return board->head->posts < before;
+  return board->head->published < before;
 }
 
-struct sightings board_collect(struct board *board, uint16_t number) {
-  struct board_ticket *ticket = &board->tickets[number];
-  if (number == SPARE_TICKET)
-    return (struct sightings){.over = true};
-  ticket->issued = ticket->posts > 0;
-  return (struct sightings){atomic_exchange(&ticket->corrected, 0),
-                            atomic_exchange(&ticket->detected, 0),
-                            ticket->first_ns,
-                            atomic_exchange(&ticket->used_step, 0),
-                            __builtin_popcountll(ticket->met),
-                            !ticket->issued};
+struct reader_report board_collect(struct board *board, uint16_t id) {
+  struct shared_fault *fault = &board->faults[id];
+  if (id == OVERFLOW_ID)
+    return (struct reader_report){.released = true};
+  fault->in_use = fault->published > 0;
+  return (struct reader_report){.corrected = atomic_exchange(&fault->corrected, 0),
+                                .detected = atomic_exchange(&fault->detected, 0),
+                                .first_ns = fault->first_ns,
+                                .used_step = atomic_exchange(&fault->used_step, 0),
+                                .count = (uint64_t)__builtin_popcountll(fault->met_by),
+                                .released = !fault->in_use};
 }
 
 static void set_if_first(_Atomic uint64_t *field, uint64_t value) {
   atomic_compare_exchange_strong(field, &(uint64_t){0}, value);
 }
 
-bool board_notice(struct board *board, const struct finding *finding) {
+bool board_record_finding(struct board *board, const struct finding *finding) {
   uint64_t end = finding->span.offset + finding->span.bytes;
   atomic_thread_fence(memory_order_acquire);
-  uint64_t at = next_post(board, finding->span.offset, end);
+  uint64_t at = next_published(board, finding->span.offset, end);
   if (at == end)
     return false;
-  struct board_ticket *ticket = &board->tickets[*slot_at(board, at)];
-  ticket->met |= board->mask;
-  ticket->corrected += finding->state == WORD_CORRECTED;
-  ticket->detected += finding->state == WORD_UNCORRECTABLE;
-  set_if_first(&ticket->first_ns, finding->found_ns);
+  struct shared_fault *fault = &board->faults[*id_at(board, at)];
+  fault->met_by |= board->reader_bit;
+  fault->corrected += finding->state == WORD_CORRECTED;
+  fault->detected += finding->state == WORD_UNCORRECTABLE;
+  set_if_first(&fault->first_ns, finding->found_ns);
   return true;
 }
 
-bool board_witness(struct board *board, uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
-  bool misled = false;
+bool board_check_load(struct board *board, uint64_t offset, uint64_t bytes,
+                      const uint8_t *delivered) {
+  bool wrong = false;
   atomic_thread_fence(memory_order_acquire);
-  for (uint64_t at = offset; (at = next_post(board, at, offset + bytes)) < offset + bytes;
-       at += SLOT_BYTES) {
-    if (memcmp(delivered + (at - offset), original_at(board, at), SLOT_BYTES) != 0) {
-      struct board_ticket *ticket = &board->tickets[*slot_at(board, at)];
-      ticket->met |= board->mask;
-      ticket->misled |= board->mask;
-      misled = true;
+  for (uint64_t at = offset; (at = next_published(board, at, offset + bytes)) < offset + bytes;
+       at += LEDGER_SLOT_BYTES) {
+    if (memcmp(delivered + (at - offset), original_at(board, at), LEDGER_SLOT_BYTES) != 0) {
+      struct shared_fault *fault = &board->faults[*id_at(board, at)];
+      fault->met_by |= board->reader_bit;
+      fault->read_uncommitted |= board->reader_bit;
+      wrong = true;
     }
   }
-  return misled;
+  return wrong;
 }
 
-void board_settle(struct board *board, bool kept, uint64_t step) {
-  for (struct board_ticket *ticket = board->tickets; ticket < board->tickets + BOARD_TICKETS;
-       ticket++) {
-    if (ticket->misled & board->mask) {
-      ticket->misled &= ~board->mask;
-      set_if_first(&ticket->used_step, kept ? step : 0);
+void board_end_work(struct board *board, bool kept, uint64_t step) {
+  for (struct shared_fault *fault = board->faults; fault < board->faults + SHARED_FAULT_IDS;
+       fault++) {
+    if (fault->read_uncommitted & board->reader_bit) {
+      fault->read_uncommitted &= ~board->reader_bit;
+      set_if_first(&fault->used_step, kept ? step : 0);
     }
   }
 }

@@ -1,54 +1,65 @@
-/* The part of a lender's ledger that its borrowers' ledgers see, in memory that they all map.
+/* The part of the ledger that lies in shared memory when several ranks map one copy of the weights.
  *
- * Only the lender's injector strikes a lent region. Before it changes a word it posts the original,
- * under its fault's ticket, until the word is next stored. A borrower holds what it finds and loads
- * against the posts, and adds to the ticket what it saw. Stores and borrowers' loads never overlap,
- * so nothing needs a lock. */
+ * One rank, the writer, stores to that copy and injects its faults. Before changing a word, it
+ * publishes the original bits and the fault's id here, until the word is next stored. The other
+ * ranks, the readers, compare their loads and findings with the published words, and add what they
+ * saw to the fault's counters. Stores never overlap readers' loads, so nothing needs a lock. */
 #ifndef FAULT_INJECT_SHARED_LEDGER_H
 #define FAULT_INJECT_SHARED_LEDGER_H
 
 #include "memory/region.h"
 
-/* Ticket 0 is none. Any faults that find no other free go under the last, which nobody reads. */
-enum { BOARD_TICKETS = 1 << 14, BOARD_PAGE_BYTES = 2 * PAGE_BYTES };
+/* The ledger tracks a page in slots as large as the smallest codeword. */
+enum { LEDGER_SLOT_BYTES = 8, LEDGER_SLOTS = PAGE_BYTES / LEDGER_SLOT_BYTES };
+static inline size_t ledger_slot(uint64_t offset) {
+  return offset % PAGE_BYTES / LEDGER_SLOT_BYTES;
+}
+
+enum { BOARD_PAGE_BYTES = 2 * PAGE_BYTES }; /* shared memory for each page with a wrong word */
 
 struct board {
-  struct board_head *head; /* NULL where nothing is lent */
-  struct board_ticket *tickets;
-  _Atomic uint16_t *posts; /* by page, how many words */
-  struct board_page *pages;
-  uint64_t mask; /* a borrower's bit; 0 for the lender */
+  struct shared_header *head;  /* NULL if the weights are not shared */
+  struct shared_fault *faults; /* by id */
+  _Atomic uint16_t *published; /* the number of published slots in each page */
+  struct shared_page *pages;
+  uint64_t reader_bit; /* identifies this reader; 0 in the writer */
   uint64_t region_bytes;
-  uint16_t last_ticket;
+  uint16_t last_id;
 };
 
-/* The arena must be of a file, in which pages that are not touched take no room. */
-void board_allocate(struct board *board, uint64_t region_bytes, int borrower, struct arena *arena);
+/* `reader` is 0 for the writer. The arena must map a file, where untouched pages take no room. */
+void board_allocate(struct board *board, uint64_t region_bytes, int reader, struct arena *arena);
 
-/* For the lender. Until it arms the board, its borrowers need not watch their loads. */
+/* The writer arms the shared ledger if it has any faults. Until then readers need not watch. */
 void board_arm(struct board *board, bool armed);
-uint16_t board_issue(struct board *board);
-void board_post(struct board *board, uint16_t ticket, uint64_t offset, const uint8_t *original,
-                uint64_t bytes);
-bool board_withdraw(struct board *board, uint64_t offset,
-                    uint64_t bytes); /* whether any was there */
-
-/* What borrowers have seen since it was last asked. A ticket that is `over` has no posts left, and
- * is taken back. */
-struct sightings {
-  uint64_t corrected, detected;
-  uint64_t first_ns;  /* 0 if there was none */
-  uint64_t used_step; /* likewise */
-  int borrowers;      /* that have met it so far; no more than 64 are told apart */
-  bool over;
-};
-struct sightings board_collect(struct board *board, uint16_t number);
-
-/* For a borrower. The first returns whether a post explains the finding, and the second whether the
- * load gave wrong bits. Those count as used if the work is then settled as kept. */
 bool board_is_armed(const struct board *board);
-bool board_notice(struct board *board, const struct finding *finding);
-bool board_witness(struct board *board, uint64_t offset, uint64_t bytes, const uint8_t *delivered);
-void board_settle(struct board *board, bool kept, uint64_t step);
+
+/* For the writer: gets an id for a fault, and publishes a word that the fault is about to strike.
+ */
+uint16_t board_add_fault(struct board *board);
+void board_publish(struct board *board, uint16_t id, uint64_t offset, const uint8_t *original,
+                   uint64_t bytes);
+
+/* For the writer, after a store: withdraws the span's words. Returns whether there were any. */
+bool board_withdraw(struct board *board, uint64_t offset, uint64_t bytes);
+
+/* For the writer: what readers have seen of a fault since the last call. */
+struct reader_report {
+  uint64_t corrected, detected;
+  uint64_t first_ns;  /* the time of the first finding, or 0 */
+  uint64_t used_step; /* the first kept step that was given wrong bits, or 0 */
+  uint64_t count;     /* of readers that have met the fault so far; at most 64 are told apart */
+  bool released;      /* the fault has no published words left, so its id is no longer valid */
+};
+struct reader_report board_collect(struct board *board, uint16_t id);
+
+/* For a reader: returns whether a published word explains the finding. */
+bool board_record_finding(struct board *board, const struct finding *finding);
+
+/* For a reader: returns whether a load delivered wrong bits. They count as used if the next
+ * board_end_work() says that the work was kept. */
+bool board_check_load(struct board *board, uint64_t offset, uint64_t bytes,
+                      const uint8_t *delivered);
+void board_end_work(struct board *board, bool kept, uint64_t step);
 
 #endif

@@ -32,7 +32,7 @@ static bool check_process_keys(const struct fault_spec *spec, struct error *erro
 
 static bool check_keys(const struct fault_spec *spec, struct error *error) {
   bool table = spec->table.text[0];
-  bool scripted = spec->replay.text[0] || spec->log.text[0];
+  bool from_file = spec->replay.text[0] || spec->log.text[0];
   bool placed =
       spec->region >= 0 || spec->rank >= 0 || spec->tensor[0] || spec->index >= 0 || spec->bit >= 0;
   int origins = (spec->kind >= 0) + table + (spec->replay.text[0] != 0) + (spec->log.text[0] != 0);
@@ -44,7 +44,7 @@ static bool check_keys(const struct fault_spec *spec, struct error *error) {
                       "acceleration, devices and step_time go only with a table; remove them");
   if (spec->kind < 0 && (spec->step >= 0 || spec->rate.given || spec->permanent))
     return fail_input(error, "step, rate and permanent go only with a kind; remove them");
-  if ((scripted && spec->count >= 0) || (spec->replay.text[0] && placed))
+  if ((from_file && spec->count >= 0) || (spec->replay.text[0] && placed))
     return fail_input(error, "the file decides that; keep only %s",
                       spec->replay.text[0] ? "replay" : "log, and keys that say where");
   if (spec->step >= 0 && spec->rate.given)
@@ -76,14 +76,17 @@ static bool open_table(struct source *source, const struct partition *partition,
       bytes += round_up(
           partition_region_bytes(partition, rank % mesh_ranks(&partition->shards.mesh), region),
           PAGE_BYTES);
-    source->devices += spec->rank < 0 || spec->rank == rank ? dram_devices(dram, bytes) : 0;
+    if (spec->rank < 0 || spec->rank == rank)
+      source->devices += dram_devices(dram, bytes);
   }
-  source->devices = spec->devices >= 0 ? (uint64_t)spec->devices : source->devices;
+  if (spec->devices >= 0)
+    source->devices = (uint64_t)spec->devices;
   source->rate =
-      spec->step_ns
-          ? (struct rate){true, faults_per_hour(source) * (double)spec->step_ns / (double)hour_ns,
-                          0}
-          : (struct rate){true, faults_per_hour(source), hour_ns};
+      (struct rate){.given = true, .count = faults_per_hour(source), .period_ns = hour_ns};
+  if (spec->step_ns) {
+    source->rate.count = source->rate.count * (double)spec->step_ns / (double)hour_ns;
+    source->rate.period_ns = 0;
+  }
   for (int cell = 0; cell < 2 * FAULT_KINDS; cell++)
     source->kinds[cell / 2][cell % 2] = source->table.fit[cell / 2][cell % 2] > 0;
   return true;
@@ -94,34 +97,54 @@ static bool check_rate(const struct source *source, struct error *error) {
   struct rate spread = {true, (double)spec->count / (spec->spread.last - spec->spread.first),
                         spec->spread.by_clock ? NS_PER_S : 0};
   const struct rate *rate = source->rate.given ? &source->rate : &spread;
-  return spec->step >= 0 ||
-         (rate->period_ns ? rate->count / clock_seconds(rate->period_ns) <= MAX_PER_SECOND
-                          : rate->count <= MAX_PER_STEP) ||
+  bool recordable = rate->period_ns ? rate->count / clock_seconds(rate->period_ns) <= MAX_PER_SECOND
+                                    : rate->count <= MAX_PER_STEP;
+  return spec->step >= 0 || recordable ||
          fail_input(error,
                     "faults would come faster than they can be recorded; keep to %d/step or %d/s",
                     MAX_PER_STEP, MAX_PER_SECOND);
 }
 
+static bool read_file(struct source *source, const struct partition *partition,
+                      const struct dram *dram, struct error *error) {
+  const struct fault_spec *spec = source->spec;
+  if (spec->table.text[0])
+    return open_table(source, partition, dram, error);
+  if (spec->replay.text[0])
+    return script_from_journal(&source->script, spec->replay.text, partition_all_ranks(partition),
+                               error);
+  if (spec->log.text[0])
+    return script_from_log(&source->script, spec->log.text, (uint64_t)spec->spread.last, error);
+  return true;
+}
+
 bool source_open(struct source *source, const struct fault_spec *spec,
                  const struct partition *partition, const struct dram *dram, struct error *error) {
   *source = (struct source){.spec = spec, .rate = spec->rate};
-  bool ok =
-      check_keys(spec, error) && check_process_keys(spec, error) &&
-      (!spec->log.text[0] || !spec->spread.by_clock ||
-       fail_input(error,
-                  "a log is spread over the steps of a run; give `steps` as well as `duration`")) &&
-      targets_build(&source->targets, spec, partition, error) &&
-      (!spec->table.text[0] || open_table(source, partition, dram, error)) &&
-      (!spec->replay.text[0] || script_from_journal(&source->script, spec->replay.text,
-                                                    partition_all_ranks(partition), error)) &&
-      (!spec->log.text[0] ||
-       script_from_log(&source->script, spec->log.text, (uint64_t)spec->spread.last, error));
+  if (!check_keys(spec, error) || !check_process_keys(spec, error))
+    return false;
+  if (spec->log.text[0] && spec->spread.by_clock)
+    return fail_input(
+        error, "a log is spread over the steps of a run; give `steps` as well as `duration`");
+  if (!targets_build(&source->targets, spec, partition, error) ||
+      !read_file(source, partition, dram, error) || !check_rate(source, error))
+    return false;
   if (spec->kind >= 0)
     source->kinds[spec->kind][spec->permanent] = true;
   for (size_t i = 0; i < source->script.count; i++)
     source->kinds[source->script.faults[i].kind][source->script.faults[i].permanent] = true;
-  return ok && check_rate(source, error) &&
-         (!source->kinds[FAULT_POISON][0] || poison_possible(error));
+  return !source->kinds[FAULT_POISON][0] || poison_possible(error);
+}
+
+struct fault source_draw(const struct source *source, uint64_t id, struct random *random) {
+  const struct fault_spec *spec = source->spec;
+  struct fault fault = {
+      .id = id, .kind = spec->kind, .permanent = spec->permanent, .delay_ns = spec->delay_ns};
+  *random = (struct random){.key = id};
+  fault.rank = targets_draw_rank(&source->targets, random, &fault.region);
+  if (source->table.total > 0)
+    fit_table_draw(&source->table, random, &fault);
+  return fault;
 }
 
 void source_free(struct source *source) {
@@ -133,9 +156,9 @@ uint64_t source_hash(const struct source *source) {
   uint64_t hash = hash_bytes(source->table.fit, sizeof source->table.fit);
   for (size_t i = 0; i < source->script.count; i++) {
     const struct fault *fault = &source->script.faults[i];
-    const uint64_t facts[] = {hash,        fault->id,    fault->kind, fault->permanent,
-                              fault->step, fault->offset};
-    hash = hash_bytes(facts, sizeof facts);
+    const uint64_t fields[] = {hash,        fault->id,    fault->kind, fault->permanent,
+                               fault->step, fault->offset};
+    hash = hash_bytes(fields, sizeof fields);
   }
   return hash;
 }

@@ -1,10 +1,11 @@
-/* One entry of the scenario's fault list, checked and with its files read. */
+/* A source of faults: one entry of the scenario's fault list, checked, and with its FIT table,
+ * replay file or error log read. */
 #ifndef FAULT_INJECT_SOURCE_H
 #define FAULT_INJECT_SOURCE_H
 
 #include "base/json.h"
+#include "fault/inject/error_log/log_to_faults.h"
 #include "fault/inject/fit_table.h"
-#include "fault/inject/script.h"
 #include "fault/inject/targets.h"
 #include "memory/dram/geometry.h"
 
@@ -15,20 +16,25 @@ struct source {
   struct fit_table table;
   uint64_t devices;
   struct script script;
-  bool kinds[FAULT_KINDS][2]; /* that it can give: transient, then permanent */
+  bool kinds[FAULT_KINDS][2]; /* whether it can give each kind: transient, then permanent */
 };
 
-/* Free it either way. */
+/* The caller must free the source even after a failure. */
 bool source_open(struct source *source, const struct fault_spec *spec,
                  const struct partition *partition, const struct dram *dram, struct error *error);
 void source_free(struct source *source);
 
+/* Draws the kind, rank and region of the fault with this id. `random` is left ready to draw the
+ * rest of its place. */
+struct fault source_draw(const struct source *source, uint64_t id, struct random *random);
+
+/* Whether its faults come from a file, by `replay` or `log`. */
 bool source_is_scripted(const struct source *source);
 
-/* Of what its files say, wherever they are. */
+/* Returns a hash of what the source's files contain, which does not depend on their paths. */
 uint64_t source_hash(const struct source *source);
 
-/* What a result must say of it, or NULL if the entry says it all. */
+/* Returns what result.json says about the source's files, or NULL if it has none. */
 json_t *source_describe(const struct source *source);
 
 #endif

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "base/text.h"
 
 enum { BF16_BITS = 16 };
@@ -31,18 +32,18 @@ static bool count_places(const struct targets *targets, const struct partition *
                          enum region_id region, uint64_t *places, struct error *error) {
   const struct fault_spec *spec = targets->spec;
   *places = 0;
-  /* A fault of the process goes to any rank alike. Its region says only which loads it waits for.
-   */
+  /* A process fault is equally likely on any rank. Its region only says which loads it waits
+   * for. */
   const struct mesh *mesh = &partition->shards.mesh;
   bool serves = mesh_place(mesh, rank % mesh_ranks(mesh)).role == ROLE_SERVER;
-  int wanted = spec->region >= 0 || !fault_is_of_process(spec->kind) ? spec->region
-               : serves                                              ? REGION_MASTER
-                                                                     : REGION_WEIGHTS;
-  /* A fault that names a borrower's weights strikes them where they are. */
+  int wanted = spec->region;
+  if (wanted < 0 && fault_is_of_process(spec->kind))
+    wanted = serves ? REGION_MASTER : REGION_WEIGHTS;
+  /* A fault in shared weights belongs to the rank that writes them, whichever rank it names. */
   bool in_weights = region == REGION_WEIGHTS && !fault_is_of_process(spec->kind);
-  int64_t named = in_weights && spec->region == REGION_WEIGHTS && spec->rank >= 0
-                      ? partition_lender(partition, (int)spec->rank)
-                      : spec->rank;
+  int64_t named = spec->rank;
+  if (in_weights && spec->region == REGION_WEIGHTS && named >= 0)
+    named = partition_lender(partition, (int)named);
   if ((named >= 0 && named != rank) || (in_weights && partition_lender(partition, rank) != rank) ||
       (wanted >= 0 && wanted != (int)region))
     return true;
@@ -51,7 +52,8 @@ static bool count_places(const struct targets *targets, const struct partition *
   rank %= mesh_ranks(mesh);
   /* Check bits are the same share of every region, so they do not change the proportions. */
   *places = partition_region_bytes(partition, rank, region);
-  *places = fault_is_of_process(spec->kind) ? *places > 0 : *places;
+  if (fault_is_of_process(spec->kind))
+    *places = min_u64(*places, 1);
   return !targets_are_values(targets) ||
          extents_count(partition, rank, region, selection_of(targets), places, error);
 }
@@ -109,7 +111,8 @@ bool targets_build(struct targets *targets, const struct fault_spec *spec,
     if (!count_places(targets, partition, (int)(cell / REGION_COUNT), cell % REGION_COUNT, &places,
                       error))
       return false;
-    targets->ends[cell] = total += places;
+    total += places;
+    targets->ends[cell] = total;
   }
   return total > 0 || refuse_empty(spec, partition, error);
 }

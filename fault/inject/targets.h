@@ -1,5 +1,6 @@
-/* The places that a fault specification allows, across the whole job. Every rank works out the same
- * table and makes the same draws, so ranks agree on who is struck without a message. */
+/* The places in the whole job that an entry of the fault list may strike. Every rank builds the
+ * same table and makes the same draws, so ranks agree on which of them is struck without a
+ * message. */
 #ifndef FAULT_INJECT_TARGETS_H
 #define FAULT_INJECT_TARGETS_H
 
@@ -9,17 +10,17 @@
 
 struct targets {
   const struct fault_spec *spec;
-  const struct tensor *tensor; /* the one it names, if any */
+  const struct tensor *tensor; /* the tensor that the entry names, or NULL */
   uint64_t *ends;              /* by rank and then region: the running total of places */
   size_t cells;
 };
 
-/* Fails, saying why, if the specification allows no place at all. Free it either way. */
+/* Fails, with the reason, if the entry allows no place at all. Free the targets even then. */
 bool targets_build(struct targets *targets, const struct fault_spec *spec,
                    const struct partition *partition, struct error *error);
 void targets_free(struct targets *targets);
 
-/* Whether it names values, rather than leaving a whole region open. */
+/* Whether the entry names a tensor or an index, and so allows only values and no check bits. */
 bool targets_are_values(const struct targets *targets);
 
 /* Draws a rank and region, each in proportion to the places that it has. */

@@ -1,7 +1,7 @@
 /* Error logs: the same events give the same faults, however they were printed and saved. */
 #include <time.h>
 
-#include "fault/inject/script.h"
+#include "fault/inject/error_log/log_to_faults.h"
 #include "tests/support/support.h"
 
 #define CE(page)                                                                                   \

@@ -1,8 +1,8 @@
 /* Faults as the geometry shapes them, and the files that they come from. */
+#include "fault/inject/error_log/log_to_faults.h"
 #include "fault/inject/fit_table.h"
 #include "fault/inject/footprint.h"
 #include "fault/inject/poison.h"
-#include "fault/inject/script.h"
 #include "memory/sigbus.h"
 #include "tests/support/samples.h"
 #include "tests/support/support.h"
@@ -15,7 +15,7 @@ enum {
   ROW_WORDS = 2048 / WORD
 };
 
-struct bench {
+struct fixture {
   struct arena arena;
   struct memory memory;
   struct region *region;
@@ -23,29 +23,29 @@ struct bench {
   struct dram dram;
 };
 
-static struct bench *set_up(struct retirement retirement) {
-  static struct bench bench;
+static struct fixture *set_up(struct retirement retirement) {
+  static struct fixture fixture;
   struct memory_options options = {.bytes[REGION_MASTER] = BYTES,
                                    .code = &code_chipkill,
                                    .isa = isa_best(),
                                    .retirement = retirement};
   struct error error;
-  bench =
-      (struct bench){.region = &bench.memory.regions[REGION_MASTER],
-                     .dram = dram_under(&(struct dram_shape){4, 2, 4, 16, 256}, &code_chipkill)};
-  memory_allocate(&bench.memory, &options, &bench.arena);
-  assert_ok(arena_map(&bench.arena, false, &error));
-  memory_allocate(&bench.memory, &options, &bench.arena);
-  region_store_zeros(bench.region, 0, BYTES);
-  return &bench;
+  fixture =
+      (struct fixture){.region = &fixture.memory.regions[REGION_MASTER],
+                       .dram = dram_under(&(struct dram_shape){4, 2, 4, 16, 256}, &code_chipkill)};
+  memory_allocate(&fixture.memory, &options, &fixture.arena);
+  assert_ok(arena_map(&fixture.arena, false, &error));
+  memory_allocate(&fixture.memory, &options, &fixture.arena);
+  region_store_zeros(fixture.region, 0, BYTES);
+  return &fixture;
 }
 
-static void take_down(struct bench *bench) {
-  ledger_close(&bench->ledger);
-  arena_unmap(&bench->arena);
+static void tear_down(struct fixture *fixture) {
+  ledger_close(&fixture->ledger);
+  arena_unmap(&fixture->arena);
 }
 
-static struct footprint strike(struct bench *bench, enum fault_kind kind, bool permanent) {
+static struct footprint strike(struct fixture *fixture, enum fault_kind kind, bool permanent) {
   struct fault fault = {.id = 9,
                         .kind = kind,
                         .permanent = permanent,
@@ -54,10 +54,10 @@ static struct footprint strike(struct bench *bench, enum fault_kind kind, bool p
                         .bit_count = 1,
                         .bits = {8 * 6 + 1},
                         .chip = 6};
-  footprint_settle(&fault, &bench->dram, bench->region, &bench->ledger);
+  footprint_resolve(&fault, &fixture->dram, fixture->region, &fixture->ledger);
   struct footprint footprint =
-      footprint_of(&fault, &bench->dram, ledger_strike(&bench->ledger, &fault));
-  footprint_apply(&footprint, &bench->ledger, bench->region, 0, BYTES);
+      footprint_of(&fault, &fixture->dram, ledger_strike(&fixture->ledger, &fault));
+  footprint_apply(&footprint, &fixture->ledger, fixture->region, 0, BYTES);
   return footprint;
 }
 
@@ -74,17 +74,17 @@ static void each_kind_strikes_one_chip_of_the_words_that_it_should(void **state)
                {FAULT_CHIP, 4 * 16 * ROW_WORDS, 4 * 16 * ROW_WORDS},
                {FAULT_MULTI_RANK, MODULE_BYTES / WORD, MODULE_BYTES / WORD}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    struct bench *bench = set_up((struct retirement){0});
+    struct fixture *fixture = set_up((struct retirement){0});
     int struck = 0;
-    strike(bench, cases[i].kind, false);
+    strike(fixture, cases[i].kind, false);
     for (size_t at = 0; at < BYTES; at++) {
-      struck += bench->region->data[at] != 0;
-      assert_true(bench->region->data[at] == 0 || (at % WORD == 6 && at < MODULE_BYTES));
+      struck += fixture->region->data[at] != 0;
+      assert_true(fixture->region->data[at] == 0 || (at % WORD == 6 && at < MODULE_BYTES));
     }
     assert_in_range(struck, cases[i].least - cases[i].least / 40,
                     cases[i].most); /* 1 in 256 gets no flip */
-    assert_true(bench->region->data[5 * 2048 + 3 * WORD + 6] & 2);
-    take_down(bench);
+    assert_true(fixture->region->data[5 * 2048 + 3 * WORD + 6] & 2);
+    tear_down(fixture);
   }
 }
 
@@ -101,18 +101,18 @@ static void the_code_fixes_the_number_of_chips(void **state) {
 
 static void a_stuck_cell_returns_until_its_page_is_retired(void **state) {
   for (uint64_t spares = 0; spares < 2; spares++) {
-    struct bench *bench = set_up((struct retirement){.threshold = 3, .spares = spares});
-    struct footprint footprint = strike(bench, FAULT_BIT, true);
+    struct fixture *fixture = set_up((struct retirement){.threshold = 3, .spares = spares});
+    struct footprint footprint = strike(fixture, FAULT_BIT, true);
     uint64_t offset = footprint.fault.offset;
     for (int turn = 0; turn < 6; turn++) {
-      region_store_zeros(bench->region, 0, BYTES);
-      footprint_apply(&footprint, &bench->ledger, bench->region, 0, BYTES);
-      assert_int_equal(bench->region->data[offset + 6], turn < 3 || spares == 0 ? 2 : 0);
-      region_check(bench->region, 0, BYTES);
+      region_store_zeros(fixture->region, 0, BYTES);
+      footprint_apply(&footprint, &fixture->ledger, fixture->region, 0, BYTES);
+      assert_int_equal(fixture->region->data[offset + 6], turn < 3 || spares == 0 ? 2 : 0);
+      region_check(fixture->region, 0, BYTES);
     }
-    assert_int_equal(bench->memory.retirement.retired, spares);
-    assert_int_equal(bench->memory.retirement.refused, 1 - spares);
-    take_down(bench);
+    assert_int_equal(fixture->memory.retirement.retired, spares);
+    assert_int_equal(fixture->memory.retirement.refused, 1 - spares);
+    tear_down(fixture);
   }
 }
 
@@ -122,16 +122,16 @@ static void a_real_bus_error_loses_the_data_behind_its_page(void **state) {
   if (!poison_possible(&error))
     skip();
   for (int in_checks = 0; in_checks < 2; in_checks++) {
-    struct bench *bench = set_up((struct retirement){0});
+    struct fixture *fixture = set_up((struct retirement){0});
     uint64_t pages = in_checks ? 8 : 1;
-    sigbus_watch(&bench->memory);
-    uint8_t *array = in_checks ? bench->region->check : bench->region->data;
+    sigbus_watch(&fixture->memory);
+    uint8_t *array = in_checks ? fixture->region->check : fixture->region->data;
     assert_true(poison_page(array + 2 * PAGE_BYTES - (uintptr_t)array % PAGE_BYTES));
-    assert_true(region_load(bench->region, 0, PAGE_BYTES, out));
-    assert_false(region_load(bench->region, 2 * pages * PAGE_BYTES, PAGE_BYTES, out));
-    assert_int_equal(bench->memory.damage.spans[0].bytes, pages * PAGE_BYTES);
+    assert_true(region_load(fixture->region, 0, PAGE_BYTES, out));
+    assert_false(region_load(fixture->region, 2 * pages * PAGE_BYTES, PAGE_BYTES, out));
+    assert_int_equal(fixture->memory.damage.spans[0].bytes, pages * PAGE_BYTES);
     sigbus_watch(NULL);
-    take_down(bench);
+    tear_down(fixture);
   }
 }
 

@@ -1,10 +1,10 @@
-/* The ledger's verdicts on words struck by hand, and the statistics of arrivals. */
+/* The outcomes that the ledger gives to words struck directly, and the statistics of arrivals. */
 #include "fault/inject/ledger.h"
 
 #include "fault/inject/arrivals.h"
 #include "tests/support/support.h"
 
-struct bench {
+struct fixture {
   struct arena arena;
   struct memory memory;
   struct region *region;
@@ -20,47 +20,47 @@ static void observe(void *context, struct region *region, enum moment moment, ui
 }
 
 static void notice(void *context, const struct finding *finding) {
-  struct bench *bench = context;
-  bench->unexpected += !ledger_notice(&bench->ledger, finding);
+  struct fixture *fixture = context;
+  fixture->unexpected += !ledger_notice(&fixture->ledger, finding);
 }
 
-static void set_up(struct bench *bench, const struct code *code) {
+static void set_up(struct fixture *fixture, const struct code *code) {
   struct memory_options options = {.bytes[REGION_MASTER] = GRANULE_BYTES, .code = code};
   struct error error;
-  *bench = (struct bench){.region = &bench->memory.regions[REGION_MASTER]};
-  memory_allocate(&bench->memory, &options, &bench->arena);
+  *fixture = (struct fixture){.region = &fixture->memory.regions[REGION_MASTER]};
+  memory_allocate(&fixture->memory, &options, &fixture->arena);
   remove(journal_path(".", 1, 0).text);
-  assert_ok(arena_map(&bench->arena, false, &error) &&
-            ledger_open(&bench->ledger, ".", 1, 0, &error));
-  memory_allocate(&bench->memory, &options, &bench->arena);
-  region_store_zeros(bench->region, 0, GRANULE_BYTES);
-  bench->region->observer = observe;
-  bench->region->observer_context = &bench->ledger;
-  bench->memory.listener = (struct memory_listener){.on_finding = notice, .context = bench};
+  assert_ok(arena_map(&fixture->arena, false, &error) &&
+            ledger_open(&fixture->ledger, ".", 1, 0, &error));
+  memory_allocate(&fixture->memory, &options, &fixture->arena);
+  region_store_zeros(fixture->region, 0, GRANULE_BYTES);
+  fixture->region->observer = observe;
+  fixture->region->observer_context = &fixture->ledger;
+  fixture->memory.listener = (struct memory_listener){.on_finding = notice, .context = fixture};
 }
 
-/* A script: a digit strikes that bit of the first word; L loads, S stores, K keeps the work so far,
- * and D discards it. An x flips a bit behind the ledger's back. */
-static void play(struct bench *bench, const char *script) {
-  for (const char *at = script; *at; at++) {
-    struct fault fault = {.id = (uint64_t)(at - script),
+/* Each character is an event. A digit strikes that bit of the first word; L loads, S stores, K
+ * keeps the work so far, and D discards it. An x flips a bit without telling the ledger. */
+static void run_events(struct fixture *fixture, const char *events) {
+  for (const char *at = events; *at; at++) {
+    struct fault fault = {.id = (uint64_t)(at - events),
                           .region = REGION_MASTER,
                           .bit_count = 1,
                           .bits = {*at - '0'}};
     if (*at == 'L')
-      region_load(bench->region, 0, GRANULE_BYTES, bench->buffer);
+      region_load(fixture->region, 0, GRANULE_BYTES, fixture->buffer);
     else if (*at == 'S')
-      region_store_zeros(bench->region, 0, GRANULE_BYTES);
+      region_store_zeros(fixture->region, 0, GRANULE_BYTES);
     else if (*at == 'K' || *at == 'D')
-      ledger_settle(&bench->ledger, *at == 'K');
+      ledger_settle(&fixture->ledger, *at == 'K');
     else if (*at == 'x')
-      bench->region->data[100] ^= 1;
+      fixture->region->data[100] ^= 1;
     else {
-      ledger_plan(&bench->ledger, &fault, false);
-      struct ledger_entry *entry = ledger_strike(&bench->ledger, &fault);
-      assert_true(ledger_taint(&bench->ledger, entry, bench->region, 0));
-      bench->region->data[0] ^= (uint8_t)(1 << fault.bits[0]);
-      ledger_release(&bench->ledger, entry);
+      ledger_plan(&fixture->ledger, &fault, false);
+      struct ledger_entry *entry = ledger_strike(&fixture->ledger, &fault);
+      assert_true(ledger_taint(&fixture->ledger, entry, fixture->region, 0));
+      fixture->region->data[0] ^= (uint8_t)(1 << fault.bits[0]);
+      ledger_release(&fixture->ledger, entry);
     }
   }
 }
@@ -69,7 +69,7 @@ static void each_history_has_its_outcome(void **state) {
   /* Bits 0, 1 and 4 have the syndrome of a check bit, so SEC-DED "corrects" them wrongly. */
   static const struct {
     const struct code *code;
-    const char *script;
+    const char *events;
     enum outcome outcome;
     int unexpected;
   } cases[] = {{&code_secded, "1LK", OUTCOME_CORRECTED, 0},
@@ -86,30 +86,30 @@ static void each_history_has_its_outcome(void **state) {
                {&code_none, "1LSK", OUTCOME_SILENT, 0},
                {&code_none, "1LSDLK", OUTCOME_OVERWRITTEN, 0},
                {&code_none, "1LDLK", OUTCOME_SILENT, 0}};
-  static struct bench bench;
+  static struct fixture fixture;
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct fault_counts merged;
     struct error error;
-    set_up(&bench, cases[i].code);
-    play(&bench, cases[i].script);
-    ledger_close(&bench.ledger);
-    arena_unmap(&bench.arena);
-    const struct fault_counts *counts = &bench.ledger.counts;
+    set_up(&fixture, cases[i].code);
+    run_events(&fixture, cases[i].events);
+    ledger_close(&fixture.ledger);
+    arena_unmap(&fixture.arena);
+    const struct fault_counts *counts = &fixture.ledger.counts;
     check(counts->planned > 0 && counts->outcomes[cases[i].outcome] == counts->planned,
-          "%s should be %s", cases[i].script, outcome_names[cases[i].outcome]);
-    assert_int_equal(bench.unexpected, cases[i].unexpected);
-    assert_int_equal(counts->collisions, strspn(cases[i].script, "0123456789") - 1);
+          "%s should be %s", cases[i].events, outcome_names[cases[i].outcome]);
+    assert_int_equal(fixture.unexpected, cases[i].unexpected);
+    assert_int_equal(counts->collisions, strspn(cases[i].events, "0123456789") - 1);
     assert_ok(journal_merge(".", "merged", &merged, &error));
     assert_memory_equal(&merged, counts, sizeof merged);
   }
 }
 
-/* A process plays a script in step 5 and dies, part way through a line. The state is then restored
- * to a step, or not at all. */
-static void what_a_death_leaves_open_is_settled_by_the_restore(void **state) {
+/* A process runs some events in step 5 and dies part way through a journal line. The state is then
+ * restored to a step, or not at all. */
+static void a_restore_decides_the_faults_that_a_dead_rank_left_open(void **state) {
   static const struct {
     const struct code *code;
-    const char *script;
+    const char *events;
     int restored; /* -1 for never */
     enum outcome outcome;
   } cases[] = {
@@ -117,19 +117,19 @@ static void what_a_death_leaves_open_is_settled_by_the_restore(void **state) {
       {&code_none, "1LK", -1, OUTCOME_SILENT},      {&code_none, "1LK", 5, OUTCOME_SILENT},
       {&code_none, "1LK", 4, OUTCOME_OVERWRITTEN},  {&code_none, "1L", 5, OUTCOME_SILENT},
       {&code_none, "1LD", 5, OUTCOME_OVERWRITTEN}};
-  static struct bench bench;
+  static struct fixture fixture;
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct fault_counts counts;
     struct error error;
     remove("restores.jsonl");
-    set_up(&bench, cases[i].code);
-    bench.ledger.step = 5;
-    ledger_plan(&bench.ledger, &(struct fault){.id = 99}, true);
-    play(&bench, cases[i].script);
-    assert_ok(file_write(bench.ledger.journal.fd, "journal", "{\"id\": \"0", 9, &error));
-    json_log_close(&bench.ledger.journal);
-    ledger_close(&bench.ledger);
-    arena_unmap(&bench.arena);
+    set_up(&fixture, cases[i].code);
+    fixture.ledger.step = 5;
+    ledger_plan(&fixture.ledger, &(struct fault){.id = 99}, true);
+    run_events(&fixture, cases[i].events);
+    assert_ok(file_write(fixture.ledger.journal.fd, "journal", "{\"id\": \"0", 9, &error));
+    json_log_close(&fixture.ledger.journal);
+    ledger_close(&fixture.ledger);
+    arena_unmap(&fixture.arena);
     /* A later restore to a later step does not bring back what an earlier one undid. */
     for (int epoch = 1; cases[i].restored >= 0 && epoch <= 2; epoch++)
       assert_ok(journal_add_restore(
@@ -222,6 +222,6 @@ static void arrivals_are_poisson_or_exactly_counted(void **state) {
 }
 
 RUN_TESTS(TEST(each_history_has_its_outcome),
-          TEST(what_a_death_leaves_open_is_settled_by_the_restore),
+          TEST(a_restore_decides_the_faults_that_a_dead_rank_left_open),
           TEST(a_silent_fault_is_due_only_if_it_stopped_its_trial),
           TEST(arrivals_are_poisson_or_exactly_counted))

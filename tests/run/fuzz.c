@@ -201,7 +201,7 @@ static void hostfiles(void **state) {
             &(struct argv){(char *[]){"--hostfile", "hosts", NULL}, 2, false}, CODE_BAD_INPUT);
 }
 
-static bool check_lasting(void *context, const struct fault_record *record, struct error *error) {
+static bool check_permanent(void *context, const struct fault_record *record, struct error *error) {
   assert_true(record->fault.kind < FAULT_KINDS && record->fault.region < REGION_COUNT);
   return true;
 }
@@ -212,8 +212,8 @@ static bool read_run(void *context, struct error *error) {
   json_t *recalled = NULL;
   run_history_init(&history);
   bool ok = folder_read_history(".", &history, error) &&
-            journal_each_lasting(JOURNAL_FOLDER, 0, check_lasting, NULL, error) &&
-            journal_each_lasting(JOURNAL_FOLDER, 1, check_lasting, NULL, error) &&
+            journal_each_permanent(JOURNAL_FOLDER, 0, check_permanent, NULL, error) &&
+            journal_each_permanent(JOURNAL_FOLDER, 1, check_permanent, NULL, error) &&
             journal_recall(JOURNAL_FOLDER, 0, NULL, 0, &recalled, error) &&
             folder_merge_faults(".", &(struct fault_counts){0}, error);
   result_set_history(result, &history);

@@ -1,33 +1,33 @@
-/* An error log as faults. log_reports.c finds the reports in it, with log_prefix.c for their hosts
- * and times and log_formats.c for their meaning, and log_merge.c finds those of one error. */
+#include "fault/inject/error_log/log_to_faults.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "fault/inject/log_merge.h"
-#include "fault/inject/script.h"
+#include "fault/inject/error_log/duplicate_reports.h"
 
-/* Runs that users have stored resume with these places, so the hashes must stay as they are. An
- * error with no address gets a place of its own. */
-static uint64_t place_of(const struct log_report *report) {
-  const struct log_facts *facts = &report->facts;
-  uint64_t device = facts->gpu ? random_at(report->host, facts->gpu) : report->host;
-  if (facts->address)
-    return random_at(device, facts->address);
+/* Hashes an error's host, GPU and address. Stored runs resume with these hashes, so they must never
+ * change. An error with no address gets a hash of its own. */
+static uint64_t place_of(const struct error_report *report) {
+  const struct error_details *details = &report->details;
+  uint64_t device = details->gpu ? random_at(report->host, details->gpu) : report->host;
+  if (details->address)
+    return random_at(device, details->address);
   return random_at(~device, report->line + ((uint64_t)report->copy << 40));
 }
 
-static struct fault fault_of(const struct log_report *report) {
-  bool corrected = report->facts.severity == SEVERITY_CORRECTED;
+static struct fault fault_of(const struct error_report *report) {
+  bool corrected = report->details.severity == SEVERITY_CORRECTED;
   return (struct fault){.kind = corrected ? FAULT_BIT : FAULT_DOUBLE,
-                        .permanent = report->facts.permanent,
+                        .permanent = report->details.permanent,
                         .offset = place_of(report)};
 }
 
-static void count_unused(struct script *script, const struct log_report *report) {
+static void count_unused(struct script *script, const struct error_report *report) {
   if (script->unused_lines < COUNT_OF(script->first_unused))
     script->first_unused[script->unused_lines] = report->line;
   script->unused_lines++;
@@ -35,23 +35,22 @@ static void count_unused(struct script *script, const struct log_report *report)
     script->lost_gpu_line = report->line;
 }
 
-static bool take_reports(struct script *script, const struct log_reports *reports,
-                         struct error *error) {
+static bool convert_reports(struct script *script, const struct error_reports *reports,
+                            struct error *error) {
   uint64_t used_lines = 0;
   for (size_t i = 0; i < reports->count; i++) {
-    const struct log_report *report = &reports->items[i];
+    const struct error_report *report = &reports->items[i];
     if (report->role == LINE_UNUSED)
       count_unused(script, report);
     if (report->role != LINE_REPORT)
       continue;
     used_lines += report->line_count;
     if (report->is_duplicate) {
-      script->merged_without_times |= isnan(report->seconds) && !report->facts.address;
+      script->merged_without_times |= isnan(report->seconds) && !report->details.address;
       continue;
     }
-    struct fault fault = fault_of(report);
-    if (!script_append(script, &fault, error))
-      return false;
+    if (!ARRAY_APPEND(script->faults, script->count, fault_of(report)))
+      return fail_memory(error);
   }
   script->lines = reports->lines;
   script->skipped_lines = reports->lines - min_u64(used_lines, reports->lines);
@@ -93,12 +92,12 @@ static bool fail_no_faults(const struct script *script, const char *name, struct
 }
 
 bool script_from_log(struct script *script, const char *name, uint64_t steps, struct error *error) {
-  struct log_reports reports;
+  struct error_reports reports;
   *script = (struct script){0};
-  bool ok = log_reports_read(&reports, name, error);
+  bool ok = error_reports_read(&reports, name, error);
   if (ok) {
-    log_merge(&reports);
-    ok = take_reports(script, &reports, error);
+    duplicate_reports_merge(&reports);
+    ok = convert_reports(script, &reports, error);
   }
   free(reports.items);
   if (!ok)

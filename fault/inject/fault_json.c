@@ -1,16 +1,16 @@
-/* A fault as JSON, and back. */
-#include "fault/inject/journal.h"
+#include "fault/inject/fault_json.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "memory/ecc/code.h"
 
 json_t *journal_line(const struct fault_record *record) {
   const struct fault *fault = &record->fault;
-  const struct log_series *history = &record->history;
+  const struct fault_history *history = &record->history;
   json_t *line = json_object();
   json_t *bits = json_array();
   bool placed = fault->bit_count > 0;
@@ -40,7 +40,7 @@ json_t *journal_line(const struct fault_record *record) {
   json_put(line, "words_corrected", json_count(history->corrected));
   json_put(line, "words_detected", json_count(history->detected));
   json_put(line, "words_silent", json_count(history->silent));
-  json_put(line, "borrowers_reached", json_count(history->borrowers));
+  json_put(line, "borrowers_reached", json_count(history->readers));
   json_put(line, "collided", json_boolean(history->collided));
   return line;
 }
@@ -63,7 +63,7 @@ static bool is_within(const json_t *value, json_int_t least, json_int_t most) {
          json_integer_value(value) <= most;
 }
 
-const char *journal_read_fault(const json_t *line, struct fault *fault) {
+const char *fault_from_json(const json_t *line, struct fault *fault) {
   const json_t *bits = json_at(line, "bits");
   int kind = text_find(fault_kind_names, json_text_at(line, "kind"));
   bool process = fault_is_of_process(kind);
@@ -107,7 +107,7 @@ const char *journal_read_fault(const json_t *line, struct fault *fault) {
                 {"offset", process || is_within(json_at(line, "offset"), 0, INT64_MAX / 2)},
                 {"word_bytes", process || is_within(json_at(line, "word_bytes"), 1, GRANULE_BYTES)},
                 {"bits", process || bits_valid}};
-  for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
+  for (size_t i = 0; i < COUNT_OF(fields); i++)
     if (!fields[i].valid)
       return fields[i].key;
   return NULL;

@@ -1,4 +1,4 @@
-#include "fault/inject/log_structured.h"
+#include "fault/inject/error_log/structured_log.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,7 @@ static const struct field_name {
     {"\"msg\"", ENTRY_MESSAGE, false},
 };
 
-bool log_structured_flush(struct log_structured *log, struct error *error) {
+bool structured_log_flush(struct structured_log *log, struct error *error) {
   char line[sizeof log->values + 16];
   bool has_message = log->values[ENTRY_MESSAGE][0];
   text_format(line, sizeof line, "%s %s kernel: %s", log->values[ENTRY_TIME],
@@ -32,9 +32,9 @@ bool log_structured_flush(struct log_structured *log, struct error *error) {
 }
 
 /* Fields come in any order, so a field that is already set starts the next entry. */
-static bool set_field(struct log_structured *log, enum entry_field field, const char *value,
+static bool set_field(struct structured_log *log, enum entry_field field, const char *value,
                       size_t length, struct error *error) {
-  if (log->values[field][0] && !log_structured_flush(log, error))
+  if (log->values[field][0] && !structured_log_flush(log, error))
     return false;
   text_format(log->values[field], ENTRY_VALUE_BYTES, "%.*s",
               (int)min_u64(length, ENTRY_VALUE_BYTES), value);
@@ -55,7 +55,7 @@ static const char *json_value(const char *after_name, size_t *length) {
   return value;
 }
 
-/* The field's value in this line, or NULL. */
+/* Returns the field's value in this line, or NULL. */
 static const char *find_value(const char *text, bool is_json, const char *name, size_t *length) {
   if (name[0] == '"') {
     const char *found = is_json ? strstr(text, name) : NULL;
@@ -67,8 +67,8 @@ static const char *find_value(const char *text, bool is_json, const char *name, 
   return text + strlen(name);
 }
 
-bool log_structured_take(struct log_structured *log, char *line, uint64_t number,
-                         struct error *error) {
+bool structured_log_add_line(struct structured_log *log, char *line, uint64_t number,
+                             struct error *error) {
   /* The json-seq mode starts an entry with a record separator, and json-sse with "data: ". */
   const char *text = line + strspn(line, " \t\x1e");
   bool is_json = text[0] == '"' || text[0] == '{' || text_starts_with(text, "data: {");
@@ -97,7 +97,7 @@ bool log_structured_take(struct log_structured *log, char *line, uint64_t number
   const char *cursor = strstr(text, " [s=");
   if (cursor && strstr(cursor, ";i="))
     return set_field(log, ENTRY_TIME, text, (size_t)(cursor - text), error);
-  if (text[0] == '}' && !log_structured_flush(log, error))
+  if (text[0] == '}' && !structured_log_flush(log, error))
     return false;
   return log->visit(log->context, line, number, error);
 }

@@ -1,7 +1,7 @@
-/* What dmesg, journalctl, syslog, pdsh, grep and the like put in front of a kernel message: as
- * much of its host and time as they give. */
-#ifndef FAULT_INJECT_LOG_PREFIX_H
-#define FAULT_INJECT_LOG_PREFIX_H
+/* Parses the host and timestamp that dmesg, journalctl, syslog, pdsh, grep and the like put in
+ * front of a kernel message. */
+#ifndef FAULT_INJECT_ERROR_LOG_LINE_PREFIX_H
+#define FAULT_INJECT_ERROR_LOG_LINE_PREFIX_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,20 +21,20 @@ struct stamp {
   bool leap_day; /* a yearless 29 February, which has the seconds of 1 March */
 };
 
-/* The names are hashes, and 0 when the line has none. */
-struct log_prefix {
+/* `host` and `label` are hashes of names, or 0 if the line has none. */
+struct line_prefix {
   uint64_t host;  /* as syslog or the journal gives it */
   uint64_t label; /* from pdsh, clush or srun, or grep's name of the file */
   size_t label_bytes;
   struct stamp stamp;
 };
 
-struct log_prefix log_prefix_read(const char *line);
+struct line_prefix line_prefix_parse(const char *line);
 
 /* Removes a terminal's colour codes. */
-void log_strip_colours(char *line);
+void line_strip_colours(char *line);
 
-/* Turns one host's stamps into times that can be subtracted. It starts as all zeros. */
+/* Turns one host's timestamps into times that can be subtracted. Start with a zeroed clock. */
 struct log_clock {
   struct stamp last;
   double seconds;

@@ -1,22 +1,13 @@
-#include "fault/inject/script.h"
+#include "fault/inject/fault_trace.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/array.h"
-#include "base/json.h"
+#include "base/numbers.h"
 #include "base/text_lines.h"
-#include "fault/inject/journal.h"
-
-bool script_append(struct script *script, const struct fault *fault, struct error *error) {
-  struct fault *grown = array_grow(script->faults, script->count, sizeof *fault);
-  if (!grown)
-    return fail_memory(error);
-  script->faults = grown;
-  script->faults[script->count++] = *fault;
-  return true;
-}
+#include "fault/inject/fault_json.h"
 
 void script_free(struct script *script) {
   free(script->faults);
@@ -46,7 +37,7 @@ static bool take_line(void *context, char *text, uint64_t number, struct error *
   restore_integers(line);
   bool skipped = !text[strspn(text, " \t")] || json_is_null(json_at(line, "t_struck_s"));
   bool is_object = json_is_object(line);
-  const char *wrong = journal_read_fault(line, &fault);
+  const char *wrong = fault_from_json(line, &fault);
   json_decref(line);
   replay->script->lines = number;
   replay->script->skipped_lines += skipped;
@@ -61,16 +52,15 @@ static bool take_line(void *context, char *text, uint64_t number, struct error *
     return fail_input(
         error, "this fault is on rank %d, and the job has %d; use the ranks of the first run",
         fault.rank, replay->ranks);
-  return script_append(replay->script, &fault, error);
+  return ARRAY_APPEND(replay->script->faults, replay->script->count, fault) || fail_memory(error);
 }
 
 static int by_time(const void *left, const void *right) {
   const struct fault *a = left;
   const struct fault *b = right;
   if (a->step != b->step)
-    return a->step < b->step ? -1 : 1;
-  return a->progress != b->progress ? (a->progress > b->progress) - (a->progress < b->progress)
-                                    : (a->id > b->id) - (a->id < b->id);
+    return COMPARE(a->step, b->step);
+  return a->progress != b->progress ? COMPARE(a->progress, b->progress) : COMPARE(a->id, b->id);
 }
 
 bool script_from_journal(struct script *script, const char *name, int ranks, struct error *error) {

@@ -4,7 +4,7 @@
  *   `-- labels --------'   `-- stamp ----' `-- host ----'
  *
  * Every line of a log passes through here, which is why it scans by hand and uses no regex. */
-#include "fault/inject/log_prefix.h"
+#include "fault/inject/error_log/line_prefix.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -48,7 +48,7 @@ static bool is_one_of(const char *word, size_t length, const char *const *names)
 
 /* Labels */
 
-/* Passes "<4>" from `dmesg -r` or syslog, and "kern  :warn  : " from `dmesg -x`. */
+/* Skips "<4>" from `dmesg -r` or syslog, and "kern  :warn  : " from `dmesg -x`. */
 static const char *skip_priority(const char *text) {
   size_t digits = text[0] == '<' ? strspn(text + 1, DIGITS) : 0;
   if (digits > 0 && text[1 + digits] == '>')
@@ -77,7 +77,7 @@ static size_t without_rotation(const char *file, size_t length) {
   return rotated ? length - 2 : length;
 }
 
-static const char *read_labels(const char *line, struct log_prefix *prefix) {
+static const char *read_labels(const char *line, struct line_prefix *prefix) {
   const char *text = line;
   for (;;) {
     text += strspn(text, BLANKS);
@@ -99,7 +99,8 @@ static const char *read_labels(const char *line, struct log_prefix *prefix) {
   }
 }
 
-/* Stamps. Each reader returns where its stamp ends, or NULL if the text is no such stamp. */
+/* Timestamps. Each reader returns the end of its timestamp, or NULL if the text has another
+ * form. */
 
 /* "4,1355,9603250000,-;" from /dev/kmsg, whose third field is in microseconds. */
 static const char *read_kmsg(const char *text, struct stamp *stamp) {
@@ -131,7 +132,7 @@ static const char *read_seconds(const char *text, struct stamp *stamp) {
   return end;
 }
 
-/* The start of the day that the text from `start` to `end` names. */
+/* Returns the start of the day that the text from `start` to `end` names. */
 static struct stamp read_date(const char *start, const char *end) {
   for (const char *word = start; word < end; word++) {
     if (word > start && isalnum((unsigned char)word[-1]))
@@ -150,7 +151,7 @@ static struct stamp read_date(const char *start, const char *end) {
   return (struct stamp){.kind = STAMP_DATE, .seconds = (double)some_day * DAY_S};
 }
 
-/* Takes "+0100" or " -05:00" off the stamp, so that the start of summer time is no gap. */
+/* Applies a time zone such as "+0100" or " -05:00", so that a change to summer time is no gap. */
 static const char *read_zone(const char *text, struct stamp *stamp) {
   const char *sign = text + (*text == ' ');
   if ((*sign != '+' && *sign != '-') || !has_shape(sign + 1, "99"))
@@ -186,8 +187,8 @@ static const char *read_time_of_day(const char *date, const char *text, struct s
   return read_zone(text, stamp);
 }
 
-/* Finds the first stamp. It need not be at the start, so that an unknown prefix does not hide it.
- */
+/* Finds the first timestamp. It need not be at the start, since an unknown prefix may precede
+ * it. */
 static const char *read_stamp(const char *text, struct stamp *stamp) {
   const char *end = read_kmsg(text, stamp);
   if (!end)
@@ -220,15 +221,15 @@ static uint64_t read_host(const char *text) {
   return 0;
 }
 
-struct log_prefix log_prefix_read(const char *line) {
-  struct log_prefix prefix = {0};
+struct line_prefix line_prefix_parse(const char *line) {
+  struct line_prefix prefix = {0};
   const char *after_labels = read_labels(line, &prefix);
   const char *after_stamp = read_stamp(after_labels, &prefix.stamp);
   prefix.host = read_host(after_stamp ? after_stamp : after_labels);
   return prefix;
 }
 
-void log_strip_colours(char *line) {
+void line_strip_colours(char *line) {
   char *out = strchr(line, '\033');
   if (!out)
     return;

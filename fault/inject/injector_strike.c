@@ -1,0 +1,124 @@
+/* Applies one fault: to DRAM cells, to a page, or to this process. */
+#include <inttypes.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "fault/inject/injector_internal.h"
+#include "fault/inject/poison.h"
+
+enum { ORPHAN_CHECK_US = 100000 };
+
+bool injector_owns(const struct injector *injector, const struct fault *fault) {
+  if (fault->rank != injector->options.rank)
+    return false;
+  char id[24];
+  text_format(id, sizeof id, "%016" PRIx64, fault->id);
+  return !json_object_get(injector->options.arrived.ids, id);
+}
+
+/* A hung rank stays until it is killed, or until no launcher is left to kill it. A slow rank keeps
+ * sending heartbeats, as a rank that is only busy would. */
+static void strike_process(const struct fault *fault, struct comm *comm) {
+  for (pid_t launcher = getppid(); fault->kind == FAULT_HANG && getppid() == launcher;)
+    usleep(ORPHAN_CHECK_US);
+  if (fault->kind != FAULT_SLOW)
+    raise(SIGKILL);
+  uint64_t start_ns = clock_now_ns();
+  while (clock_now_ns() - start_ns < fault->delay_ns && comm_ok(comm)) {
+    comm_beat(comm);
+    clock_back_off(clock_now_ns() - start_ns);
+  }
+}
+
+static void strike_page(struct injector *injector, const struct footprint *footprint) {
+  struct ledger *ledger = injector->options.ledger;
+  struct region *region = injector_region(injector, footprint->fault.region);
+  uint64_t page = footprint->fault.offset - footprint->fault.offset % PAGE_BYTES;
+  uint64_t end = min_u64(region->bytes, page + PAGE_BYTES);
+  for (uint64_t at = page; at < end; at += region->code->word_bytes)
+    if (!ledger_taint(ledger, footprint->entry, region, at))
+      return;
+  if (!poison_page(region->data + page))
+    error_set(&ledger->journal.error, CODE_SYSTEM, "the kernel would not poison a page");
+}
+
+static void strike_cells(struct injector *injector, const struct footprint *footprint) {
+  struct ledger *ledger = injector->options.ledger;
+  const struct fault *fault = &footprint->fault;
+  if (fault->kind <= FAULT_WORD) {
+    footprint_apply(footprint, ledger, injector_region(injector, fault->region), fault->offset,
+                    fault->word_bytes);
+    return;
+  }
+  for (enum region_id id = 0; id < REGION_COUNT; id++) {
+    struct region *region = injector_region(injector, id);
+    for (uint64_t at = 0; at < region->bytes; at += MIB) {
+      footprint_apply(footprint, ledger, region, at, min_u64(MIB, region->bytes - at));
+      comm_beat(injector->options.comm);
+    }
+  }
+}
+
+void injector_strike(struct injector *injector, struct fault *fault) {
+  const struct injector_options *options = &injector->options;
+  struct ledger *ledger = options->ledger;
+  fault->step = injector->step;
+  fault->progress = (double)injector->moved_bytes / (double)injector->planned_bytes;
+  footprint_resolve(fault, options->dram, injector_region(injector, fault->region), ledger);
+  struct footprint footprint = footprint_of(fault, options->dram, ledger_strike(ledger, fault));
+  if (!footprint.entry)
+    return;
+  /* A kill that is not in the journal would strike again after every relaunch. */
+  if (fault_is_of_process(fault->kind) && ledger->journal.error.code == CODE_OK)
+    strike_process(fault, options->comm);
+  if (fault->permanent) {
+    if (!ARRAY_APPEND(injector->permanent, injector->permanent_count, footprint))
+      error_set(&ledger->journal.error, CODE_SYSTEM, "out of memory for faults");
+    return;
+  }
+  if (fault->kind == FAULT_POISON)
+    strike_page(injector, &footprint);
+  else if (!fault_is_of_process(fault->kind))
+    strike_cells(injector, &footprint);
+  ledger_release(ledger, footprint.entry);
+}
+
+void injector_apply_permanent(struct injector *injector, struct region *region, uint64_t offset,
+                              uint64_t bytes) {
+  for (size_t i = 0; i < injector->permanent_count; i++)
+    if (injector->permanent[i].fault.kind != FAULT_SLOW)
+      footprint_apply(&injector->permanent[i], injector->options.ledger, region, offset, bytes);
+}
+
+void injector_apply_slowdowns(const struct injector *injector) {
+  for (size_t i = 0; i < injector->permanent_count; i++)
+    if (injector->permanent[i].fault.kind == FAULT_SLOW)
+      strike_process(&injector->permanent[i].fault, injector->options.comm);
+}
+
+void injector_arm_readers(const struct injector *injector) {
+  if (injector_region(injector, REGION_WEIGHTS)->sharing == SHARING_WRITER)
+    board_arm(injector->options.board,
+              injector->options.source_count > 0 || injector->permanent_count > 0);
+}
+
+static bool reload_fault(void *context, const struct fault_record *record, struct error *error) {
+  struct injector *injector = context;
+  struct ledger_entry *entry = ledger_reopen(injector->options.ledger, record);
+  struct footprint footprint = footprint_of(&record->fault, injector->options.dram, entry);
+  if (!entry || !ARRAY_APPEND(injector->permanent, injector->permanent_count, footprint))
+    return fail_memory(error);
+  injector_arm_readers(injector);
+  return true;
+}
+
+bool injector_revive(struct injector *injector, const char *folder, struct error *error) {
+  return journal_each_permanent(folder, injector->options.rank, reload_fault, injector, error);
+}
+
+void injector_heal(struct injector *injector) {
+  injector->permanent_count = 0;
+}

@@ -1,0 +1,160 @@
+/* The life of a fault's ledger entry: planned, struck, journalled, and closed with an outcome. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "fault/inject/ledger_internal.h"
+
+static struct fault_record not_injected(const struct fault *fault) {
+  return (struct fault_record){.fault = *fault,
+                               .history = {.struck_s = NAN, .detected_s = NAN},
+                               .outcome = OUTCOME_NOT_INJECTED};
+}
+
+bool ledger_open(struct ledger *ledger, const char *folder, uint64_t launch, int rank,
+                 struct error *error) {
+  return json_log_open(&ledger->lasting, journal_permanent_path(folder, rank).text, error) &&
+         json_log_open(&ledger->journal, journal_path(folder, launch, rank).text, error);
+}
+
+static void append_to_journal(struct ledger *ledger, const struct fault_record *record, bool open) {
+  bool permanent = record->fault.permanent && isfinite(record->history.struck_s);
+  if (!ledger->journal.opened)
+    return;
+  json_log_append(permanent ? &ledger->lasting : &ledger->journal,
+                  journal_entry(record, ledger->epoch, open || permanent));
+  if (ledger->lasting.error.code != CODE_OK)
+    ledger->journal.error = ledger->lasting.error;
+}
+
+static void count_outcome(struct ledger *ledger, const struct fault_record *record) {
+  ledger->last = *record;
+  ledger->last.outcome = record->used_step ? OUTCOME_SILENT : record->outcome;
+  ledger->counts.outcomes[ledger->last.outcome]++;
+  if (record->used_step && record->outcome == OUTCOME_FATAL)
+    ledger->counts.silent_due++;
+}
+
+/* The outcome if no wrong bits were used. Otherwise the fault is silent, whatever this returns. */
+static enum outcome outcome_of(const struct ledger_entry *entry) {
+  const struct fault *fault = &entry->record.fault;
+  const struct fault_history *history = &entry->record.history;
+  if (fault->kind == FAULT_KILL || fault->kind == FAULT_HANG)
+    return OUTCOME_FATAL;
+  if (history->detected)
+    return entry->unrepaired ? OUTCOME_FATAL : OUTCOME_RECOVERED;
+  if (history->corrected)
+    return OUTCOME_CORRECTED;
+  return entry->still_wrong || fault->permanent ? OUTCOME_LATENT : OUTCOME_OVERWRITTEN;
+}
+
+void ledger_journal_if_changed(struct ledger *ledger, struct ledger_entry *entry) {
+  struct fault_record *record = &entry->record;
+  record->outcome = outcome_of(entry);
+  if (record->used_step == entry->journalled.used_step &&
+      (!record->fault.permanent || record->outcome == entry->journalled.outcome))
+    return;
+  entry->journalled = *record;
+  append_to_journal(ledger, record, true);
+}
+
+void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead) {
+  ledger->counts.planned++;
+  struct fault_record record = not_injected(fault);
+  if (ahead)
+    append_to_journal(ledger, &record, true);
+}
+
+void ledger_miss(struct ledger *ledger, const struct fault *fault, bool final) {
+  struct fault_record record = not_injected(fault);
+  append_to_journal(ledger, &record, !final);
+  count_outcome(ledger, &record);
+}
+
+void *ledger_calloc(struct ledger *ledger, size_t count, size_t size) {
+  void *memory = calloc(count, size);
+  if (!memory)
+    error_set(&ledger->journal.error, CODE_SYSTEM, "out of memory for the ledger");
+  return memory;
+}
+
+static struct ledger_entry *open_entry(struct ledger *ledger, const struct fault_record *record) {
+  struct ledger_entry *entry = ledger_calloc(ledger, 1, sizeof *entry);
+  if (!entry)
+    return NULL;
+  *entry =
+      (struct ledger_entry){.record = *record,
+                            .struck_ns = ledger->origin_ns + clock_ns_of(record->history.struck_s),
+                            .striking = true,
+                            .used = record->used_step > 0};
+  entry->record.outcome = outcome_of(entry);
+  entry->journalled = entry->record;
+  LIST_INSERT_HEAD(&ledger->entries, entry, link);
+  return entry;
+}
+
+struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault) {
+  struct fault_record record = not_injected(fault);
+  record.history.struck_s = clock_seconds(clock_now_ns() - ledger->origin_ns);
+  struct ledger_entry *entry = open_entry(ledger, &record);
+  if (!entry) {
+    ledger_miss(ledger, fault, true);
+    return NULL;
+  }
+  ledger->struck++;
+  append_to_journal(ledger, &entry->record, true);
+  return entry;
+}
+
+struct ledger_entry *ledger_reopen(struct ledger *ledger, const struct fault_record *record) {
+  ledger->counts.planned++;
+  return open_entry(ledger, record);
+}
+
+void ledger_close_if_decided(struct ledger *ledger, struct ledger_entry *entry) {
+  bool undecided =
+      entry->striking || entry->read_uncommitted || entry->needs_restore || ledger->restoring;
+  if (undecided || entry->wrong_pages > 0 || entry->shared_id)
+    return;
+  entry->record.outcome = outcome_of(entry);
+  append_to_journal(ledger, &entry->record, ledger->closing && entry->still_wrong);
+  count_outcome(ledger, &entry->record);
+  LIST_REMOVE(entry, link);
+  free(entry);
+}
+
+void ledger_release(struct ledger *ledger, struct ledger_entry *entry) {
+  entry->striking = false;
+  ledger_close_if_decided(ledger, entry);
+}
+
+void ledger_record_detection(struct ledger *ledger, struct ledger_entry *entry, uint64_t found_ns) {
+  struct fault_history *history = &entry->record.history;
+  if (isnan(history->detected_s))
+    histogram_add(&ledger->latency_ns, found_ns - entry->struck_ns);
+  history->detected_s = fmin(history->detected_s, clock_seconds(found_ns - ledger->origin_ns));
+}
+
+void ledger_collect_readers(struct ledger *ledger) {
+  FOR_EACH_REMOVABLE(entry, &ledger->entries) {
+    struct fault_record *record = &entry->record;
+    if (!entry->shared_id)
+      continue;
+    struct reader_report readers = board_collect(ledger->board, entry->shared_id);
+    record->history.corrected += readers.corrected;
+    record->history.detected += readers.detected;
+    record->history.readers = max_u64(record->history.readers, readers.count);
+    if (readers.first_ns)
+      ledger_record_detection(ledger, entry, readers.first_ns);
+    if (readers.used_step && !entry->used) {
+      record->used_step = readers.used_step;
+      record->history.silent = max_u64(record->history.silent, 1);
+      entry->used = true;
+    }
+    if (readers.released)
+      entry->shared_id = 0;
+    ledger_journal_if_changed(ledger, entry);
+    ledger_close_if_decided(ledger, entry);
+  }
+}

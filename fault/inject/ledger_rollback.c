@@ -1,0 +1,83 @@
+/* Applies to the open faults what became of the training's work: it was kept, discarded or rolled
+ * back, or the run ended. */
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "fault/inject/ledger_internal.h"
+
+static void record_use(struct ledger *ledger) {
+  if (!ledger->used_step)
+    ledger->used_step = max_u64(1, ledger->step);
+}
+
+void ledger_settle(struct ledger *ledger, bool kept) {
+  if (ledger->shared_read_uncommitted) {
+    ledger->shared_read_uncommitted = false;
+    board_end_work(ledger->board, kept, max_u64(1, ledger->step));
+    if (kept)
+      record_use(ledger);
+  }
+  if (ledger->board)
+    ledger_collect_readers(ledger);
+  if (!ledger->read_uncommitted)
+    return;
+  ledger->read_uncommitted = false;
+  ledger_end_word_reads(ledger, kept);
+  FOR_EACH_REMOVABLE(entry, &ledger->entries) {
+    if (kept && entry->read_uncommitted) {
+      entry->used = true;
+      record_use(ledger);
+    }
+    entry->read_uncommitted = false;
+    if (!entry->used)
+      entry->record.used_step = 0;
+    ledger_journal_if_changed(ledger, entry);
+    ledger_close_if_decided(ledger, entry);
+  }
+}
+
+void ledger_begin_restore(struct ledger *ledger) {
+  ledger_settle(ledger, false);
+  ledger->restoring = true;
+}
+
+void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
+  ledger_settle(ledger, false);
+  if (ledger->used_step > step)
+    ledger->used_step = 0;
+  ledger->restoring = false;
+  FOR_EACH_REMOVABLE(entry, &ledger->entries) {
+    if (!entry->used || entry->record.used_step > step) {
+      entry->used = false;
+      entry->record.used_step = 0;
+    }
+    if (!succeeded && (entry->needs_restore || !entry->record.fault.permanent))
+      entry->unrepaired = true;
+    entry->needs_restore = false;
+    ledger_close_if_decided(ledger, entry);
+  }
+}
+
+void ledger_conclude(struct ledger *ledger) {
+  ledger->restoring = false;
+  if (ledger->board && !ledger->board->reader_bit)
+    board_withdraw(ledger->board, 0, ledger->board->region_bytes);
+  ledger_settle(ledger, false);
+  ledger_drop_words(ledger);
+  FOR_EACH_REMOVABLE(entry, &ledger->entries) {
+    entry->unrepaired |= entry->needs_restore;
+    entry->needs_restore = false;
+    ledger_release(ledger, entry);
+  }
+}
+
+void ledger_close(struct ledger *ledger) {
+  ledger->closing = true;
+  ledger_conclude(ledger);
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    free(ledger->pages[region]);
+    ledger->pages[region] = NULL;
+  }
+  json_log_close(&ledger->lasting);
+  json_log_close(&ledger->journal);
+}
