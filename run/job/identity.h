@@ -5,13 +5,11 @@
 #define RUN_JOB_IDENTITY_H
 
 #include "run/job/job.h"
+#include "run/scenario/arguments.h"
 
 /* Sets the keys that name files or folders to null in a scenario echo. Files may move, and hosts
  * may mount one folder in different places. */
 void identity_drop_paths(json_t *scenario);
-
-/* Does the same for all keys that may differ between hosts: paths, file: tiers and `isa`. */
-void identity_drop_local_keys(json_t *scenario);
 
 /* Copies the values at these dotted paths (NULL-terminated) to flat keys of the same names. */
 void identity_copy_keys(json_t *into, const json_t *from, const char *const *keys);
@@ -26,5 +24,13 @@ struct identity_diff identity_compare(json_t *stored, json_t *present, const cha
 
 /* A hash of the job without its host-local keys, which all ranks of a run must agree on. */
 uint64_t identity_fingerprint(const struct job *job);
+
+/* The `identity` object of a campaign's result: what the check needs beyond job_describe(). */
+json_t *campaign_identity(const struct job *job);
+
+/* Refuses a job whose trials would differ from those of the `stored` result, and says how. Fields
+ * are compared one by one, so that a later version with more keys can continue the campaign. */
+bool campaign_identity_check(const json_t *stored, const struct job *job,
+                             const struct arguments *arguments, struct error *error);
 
 #endif

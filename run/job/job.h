@@ -48,11 +48,13 @@ bool job_has_fault(const struct job *job, enum fault_kind kind);
 /* Adds a warning for the user, which results also record. */
 void job_warn(struct job *job, const char *format, ...) PRINTF_LIKE(2);
 
+/* The fields that `plan` and result.json share: scenario, model, data, machine, warnings, ... */
+json_t *job_describe(const struct job *job);
+
 /* Also declared in their own headers, which new callers should include. */
 bool job_prepare(struct job *, struct scenario *, const struct site *, struct error *);
 bool job_check_edac(const struct scenario *, struct error *);
 bool job_check_spares(const struct scenario *, const struct comm *, struct error *);
 bool job_check_tokens(const struct job *, struct error *);
-json_t *job_describe(const struct job *);
 
 #endif

@@ -1,5 +1,4 @@
-#include "run/job/job_describe.h"
-
+/* Describes a job as JSON, for `plan` and for results. */
 #include <math.h>
 
 #include "base/numbers.h"

@@ -1,10 +1,11 @@
-#include "run/job/job_faults.h"
-
+/* Opens the entries of a job's fault list, and warns of those that are unlikely to inject a fault.
+ */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "run/job/job_inputs.h"
 #include "workload/analysis/traffic.h"
 
 /* With fewer faults than this expected, more than nine runs in ten get none. */

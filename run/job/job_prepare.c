@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "fault/inject/footprint.h"
-#include "run/job/job_faults.h"
 #include "run/job/job_inputs.h"
 #include "run/job/job_layout.h"
 #include "run/job/job_tiers.h"
@@ -86,8 +85,8 @@ static bool choose_shape(struct job *job, struct shape *shape, struct error *err
   if (!choose_kernels(job, shape, error))
     return false;
   job->ledger_reach = ledger_reach(job);
-  if (fitted && scenario->fitting.layers)
-    model_fit_restore(&scenario->fitting, shape, job->fit_note, sizeof job->fit_note);
+  if (fitted && scenario->fitted_size.layers)
+    model_fit_restore(&scenario->fitted_size, shape, job->fit_note, sizeof job->fit_note);
   else if (fitted && !model_fit_search(job, scenario->fit, shape, job->fit_note,
                                        sizeof job->fit_note, NULL, error))
     return scenario_blame(scenario, "fit", error);

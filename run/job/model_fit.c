@@ -91,15 +91,15 @@ bool model_fit_search(const struct job *job, struct amount amount, struct shape 
   return true;
 }
 
-void model_fit_restore(const struct fitting *fitting, struct shape *shape, char *note,
+void model_fit_restore(const struct fitted_size *fitted_size, struct shape *shape, char *note,
                        size_t note_size) {
-  while (shape->hidden < fitting->hidden && shape_widen(shape))
+  while (shape->hidden < fitted_size->hidden && shape_widen(shape))
     continue;
-  while (shape->hidden > fitting->hidden && shape_narrow(shape))
+  while (shape->hidden > fitted_size->hidden && shape_narrow(shape))
     continue;
-  shape->layers = min_u64(fitting->layers, SHAPE_MAX_LAYERS);
-  shape->intermediate = min_u64(fitting->intermediate, SHAPE_MAX_WIDTH);
-  shape->experts.intermediate = min_u64(fitting->expert_intermediate, SHAPE_MAX_WIDTH);
+  shape->layers = min_u64(fitted_size->layers, SHAPE_MAX_LAYERS);
+  shape->intermediate = min_u64(fitted_size->intermediate, SHAPE_MAX_WIDTH);
+  shape->experts.intermediate = min_u64(fitted_size->expert_intermediate, SHAPE_MAX_WIDTH);
   text_format(note, note_size,
               "%" PRIu64 " layers, hidden %" PRIu64 ", as fitted when the run began", shape->layers,
               shape->hidden);

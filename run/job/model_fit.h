@@ -12,7 +12,7 @@ bool model_fit_search(const struct job *job, struct amount amount, struct shape 
                       size_t note_size, uint64_t *parameters, struct error *error);
 
 /* Gives a shape the dimensions that model_fit_search() chose when a resumed run began. */
-void model_fit_restore(const struct fitting *fitting, struct shape *shape, char *note,
+void model_fit_restore(const struct fitted_size *fitted_size, struct shape *shape, char *note,
                        size_t note_size);
 
 #endif

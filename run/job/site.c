@@ -14,12 +14,9 @@ static bool allocate(struct site *site, int ranks, int hosts, struct error *erro
 }
 
 bool site_imagine(struct site *site, int ranks, struct error *error) {
-  if (!allocate(site, ranks, 1, error))
-    return false;
-  host_examine(&site->hosts[0].facts);
-  site->host_count = 1;
-  site->hosts[0].ranks = site->sharers = ranks;
-  return true;
+  struct site_host local = {.ranks = ranks};
+  host_examine(&local.facts);
+  return site_imagine_hosts(site, &local, ranks, ranks, error);
 }
 
 bool site_imagine_hosts(struct site *site, const struct site_host *like, int ranks,

@@ -1,5 +1,7 @@
 #include "run/scenario/option.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -8,7 +10,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "run/scenario/option_link_tier.h"
-#include "run/scenario/option_path.h"
 
 enum { NAME_BYTES = 128, MAX_SECTIONS = 128 };
 
@@ -87,10 +88,73 @@ static bool set_limit(const struct option *option, uint64_t *field, const char *
   return fail_input(error, "'%.60s' is not off, or a count from 1 to %.0f", text, option->most);
 }
 
+/* A path is any bytes, while YAML and JSON hold only text. A path that would not survive being
+ * saved is written as a URI with percent escapes. */
+#define URI_START "file://"
+
+/* False if an escape is malformed, or the path is too long. */
+static bool decode_uri(struct path *path, const char *text) {
+  size_t length = 0;
+  for (; *text && length + 1 < sizeof path->text; length++) {
+    char byte = *text++;
+    if (byte == '%') {
+      if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
+        return false;
+      byte = (char)strtoul((char[]){text[0], text[1], '\0'}, NULL, 16);
+      text += 2;
+    }
+    path->text[length] = byte;
+  }
+  path->text[length] = '\0';
+  return !*text && strlen(path->text) == length;
+}
+
+/* Makes the path absolute. It may be relative to `folder`, or begin with ~/ or file://. */
+static bool set_path(struct path *field, const char *text, const char *folder,
+                     struct error *error) {
+  if (text_starts_with(text, URI_START "/"))
+    return decode_uri(field, text + strlen(URI_START)) ||
+           fail_input(error,
+                      "in a file:// path, each %% must be followed by two hex digits, not 00");
+  const char *home = getenv("HOME"); /* shells leave the ~ of key=~/file alone */
+  bool from_home = home && text_starts_with(text, "~/");
+  struct path joined = from_home ? path_join(home, text + 2) : path_join(folder, text);
+  *field = path_absolute(joined.text);
+  return (text[0] && joined.text[0] && field->text[0]) ||
+         fail_input(error, "the path is empty or too long");
+}
+
+/* Whether the path is unchanged after being written as JSON and read by our YAML parser. */
+static bool survives_saving(const char *path) {
+  json_t *value = json_string(path); /* NULL unless it is UTF-8 */
+  char *saved = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
+  struct document document = {0};
+  struct error ignored;
+  bool survives = saved && document_parse(&document, NULL, saved, strlen(saved), &ignored) &&
+                  strcmp(document.root->text, path) == 0;
+  document_free(&document);
+  free(saved);
+  json_decref(value);
+  return survives;
+}
+
+static json_t *echo_path(const char *prefix, const char *path) {
+  if (!path[0])
+    return json_null();
+  if (survives_saving(path))
+    return json_sprintf("%s%s", prefix, path);
+  char escaped[3 * PATH_MAX] = "";
+  for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
+    bool unreserved = *at < 0x80 && (isalnum(*at) || strchr("/-._~", *at));
+    text_append(escaped, sizeof escaped, unreserved ? "%c" : "%%%02X", *at);
+  }
+  return json_sprintf("%s" URI_START "%s", prefix, escaped);
+}
+
 /* A file or model folder wins over a preset of the same name. */
 static bool set_preset(struct path *field, const char *text, const char *folder,
                        struct error *error) {
-  if (!option_path_set(field, text, folder, error))
+  if (!set_path(field, text, folder, error))
     return false;
   bool on_disk = path_exists(
       path_is_folder(field->text) ? path_join(field->text, "config.json").text : field->text);
@@ -105,7 +169,7 @@ static bool set_tier(struct tier *tier, const char *text, const char *folder, st
   if (!tier_parse(tier, text, error))
     return false;
   struct path file = tier->file;
-  return tier->kind != TIER_FILE || option_path_set(&tier->file, file.text, folder, error);
+  return tier->kind != TIER_FILE || set_path(&tier->file, file.text, folder, error);
 }
 
 bool option_has_parts(const struct option *option) {
@@ -155,7 +219,7 @@ static bool set_text(const struct option *option, void *field, const char *text,
   case OPTION_NAME:
     return text_format(field, NAME_BYTES, "%s", text) || fail_input(error, "the name is too long");
   case OPTION_PATH:
-    return option_path_set(field, text, folder, error);
+    return set_path(field, text, folder, error);
   case OPTION_PRESET:
     return set_preset(field, text, folder, error);
   default:
@@ -250,6 +314,7 @@ static json_t *echo_period(const struct period *period) {
 static json_t *echo(const struct option *option, const void *field) {
   const uint64_t *whole = field;
   const struct rate *rate = field;
+  const struct tier *tier = field;
   switch (option->type) {
   case OPTION_COUNT:
     return *(const int64_t *)field < 0 ? json_null() : json_integer(*(const int64_t *)field);
@@ -265,10 +330,10 @@ static json_t *echo(const struct option *option, const void *field) {
   case OPTION_LINK:
     return option_link_echo(field);
   case OPTION_TIER:
-    return option_tier_echo(field);
+    return tier->kind == TIER_FILE ? echo_path("file:", tier->file.text) : option_tier_echo(tier);
   case OPTION_PATH:
   case OPTION_PRESET:
-    return option_path_echo("", field);
+    return echo_path("", field);
   case OPTION_LIMIT:
     return *whole ? json_count(*whole) : json_text("off");
   case OPTION_PERIOD_OR_AUTO:

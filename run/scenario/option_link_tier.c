@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "run/scenario/option_path.h"
 
 #define NATIVE "native"
 
@@ -140,8 +139,7 @@ json_t *option_link_echo(const struct link *link) {
 
 json_t *option_tier_echo(const struct tier *tier) {
   const struct tier_model *model = &tier->model;
-  if (tier->kind == TIER_FILE)
-    return option_path_echo("file:", tier->file.text);
+
   if (tier->kind != TIER_MODELLED || tier_is_preset(tier))
     return json_text(tier_name(tier).text);
   json_t *echo = echo_speeds(model->latency_ns, model->bytes_per_s);

@@ -21,6 +21,6 @@ bool option_tier_set_part(struct tier *tier, const char *part, const struct node
                           struct error *error);
 
 json_t *option_link_echo(const struct link *link);
-json_t *option_tier_echo(const struct tier *tier);
+json_t *option_tier_echo(const struct tier *tier); /* not for a file tier, whose path needs care */
 
 #endif

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "report/export/run_folder.h"
 #include "run/job/identity.h"
-#include "run/job/job_describe.h"
 
 enum { IDENTITY_VERSION = 2, SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
 
@@ -142,11 +141,12 @@ static bool restore_fault_streams(struct scenario *scenario, const struct run_hi
 
 bool run_identity_adopt(struct scenario *scenario, const struct run_history *history,
                         struct error *error) {
-  const json_t *fitting = json_at(history->identity, "fitting");
+  const json_t *fitted_size = json_at(history->identity, "fitting");
   scenario->known_hosts = history->host_count;
-  scenario->fitting = (struct fitting){
-      json_count_at(fitting, "hidden"), json_count_at(fitting, "layers"),
-      json_count_at(fitting, "intermediate"), json_count_at(fitting, "expert_intermediate")};
+  scenario->fitted_size = (struct fitted_size){json_count_at(fitted_size, "hidden"),
+                                               json_count_at(fitted_size, "layers"),
+                                               json_count_at(fitted_size, "intermediate"),
+                                               json_count_at(fitted_size, "expert_intermediate")};
   return !history->identity || restore_fault_streams(scenario, history, error);
 }
 

@@ -25,7 +25,7 @@ enum { SCENARIO_MAX_OPTIONS = 128 };
 #define SCENARIO_MAX_STEPS UINT64_C(1000000000000)
 
 /* The model dimensions that the `fit` key chose. */
-struct fitting {
+struct fitted_size {
   uint64_t hidden, layers, intermediate, expert_intermediate;
 };
 
@@ -85,7 +85,7 @@ struct scenario {
   bool is_campaign;       /* each trial draws one fault, whatever the rates are */
 
   /* These come from the run that is being resumed, and are 0 for a new run. */
-  struct fitting fitting;
+  struct fitted_size fitted_size;
   size_t known_hosts; /* includes dead hosts, whose ranks keep their numbers in the fault list */
 
   struct path file; /* "" if there is none */

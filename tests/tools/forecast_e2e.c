@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "tests/support/launch.h"
-#include "tools/forecast/forecast_load.h"
+#include "tools/forecast/forecast_settings.h"
 
 #define LLAMA_MTBF "--mtbf 11135.0835s --checkpoint-cost 60s"
 #define ALL_RUNGS "cost.rollback=1m cost.rebuild=1s cost.replace=30s samples=2000"

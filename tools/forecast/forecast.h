@@ -3,7 +3,7 @@
 #ifndef TOOLS_FORECAST_FORECAST_H
 #define TOOLS_FORECAST_FORECAST_H
 
-#include "tools/forecast/forecast_load.h"
+#include "tools/forecast/forecast_settings.h"
 
 enum policy { POLICY_RELAUNCH, POLICY_ROLLBACK, POLICY_REBUILD, POLICY_REPLACE, POLICY_COUNT };
 enum { CURVE_POINTS = 33 };

@@ -1,5 +1,4 @@
-#include "tools/forecast/forecast_load.h"
-
+/* Builds a forecast's settings from its file, overrides and flags. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -7,7 +6,7 @@
 #include "base/numbers.h"
 #include "base/units.h"
 #include "run/scenario/option_reader.h"
-#include "tools/forecast/measured_costs.h"
+#include "tools/forecast/forecast_settings.h"
 
 static bool check_root(const struct node *root, const char *name, struct error *error) {
   if (node_get(root, "failures"))
@@ -126,6 +125,6 @@ bool forecast_settings_load(struct forecast_settings *settings, const struct arg
   if (!read_settings(settings, arguments, error))
     return false;
   settings->mtbf_given = forecast_gives(settings, KEY_MTBF);
-  return measured_costs_apply(settings, error) && forecast_check_effects(settings, error) &&
+  return forecast_take_measured_costs(settings, error) && forecast_check_effects(settings, error) &&
          take_mix(settings, error) && check_stripe(settings, error);
 }

@@ -2,7 +2,7 @@
 #ifndef TOOLS_FORECAST_FORECAST_SETTINGS_H
 #define TOOLS_FORECAST_FORECAST_SETTINGS_H
 
-#include "run/scenario/option.h"
+#include "run/scenario/arguments.h"
 #include "tools/forecast/failure_mix.h"
 
 extern const struct option_table forecast_options;
@@ -53,6 +53,14 @@ struct forecast_settings {
   bool page_cache;     /* the page cache may have served a measured checkpoint load */
   uint64_t from_ranks; /* of the run that was measured */
 };
+
+/* Applies the file, then key=value overrides, then flags. It then adds measured costs, works out
+ * the failure rate, and refuses keys that would have no effect. */
+bool forecast_settings_load(struct forecast_settings *settings, const struct arguments *arguments,
+                            struct error *error);
+
+/* Fills in the costs that the user did not give, from the runs that `from` and `baseline` name. */
+bool forecast_take_measured_costs(struct forecast_settings *settings, struct error *error);
 
 /* Records where a key's value came from. The formatted text names the file, flag or run. */
 void forecast_set_origin(struct forecast_settings *settings, enum forecast_key key,

@@ -1,5 +1,4 @@
-#include "tools/forecast/measured_costs.h"
-
+/* Takes a forecast's step, checkpoint and recovery costs from the results of real runs. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -7,6 +6,7 @@
 #include "base/numbers.h"
 #include "report/export/result.h"
 #include "report/export/run_folder.h"
+#include "tools/forecast/forecast_settings.h"
 
 static bool read_run(const char *key, const char *folder, json_t **result, struct error *error) {
   if (!folder_read_result(folder, result, error))
@@ -113,7 +113,7 @@ static bool measure(struct forecast_settings *settings, const json_t *result, st
   return !compared || take_overhead(settings, result, error);
 }
 
-bool measured_costs_apply(struct forecast_settings *settings, struct error *error) {
+bool forecast_take_measured_costs(struct forecast_settings *settings, struct error *error) {
   json_t *result = NULL;
   bool compared = forecast_gives(settings, KEY_BASELINE);
   if (compared && forecast_gives(settings, KEY_OVERHEAD))
