@@ -78,13 +78,13 @@ static void warn_of_unused_keys(struct job *job) {
   if (scenario->share_weights && !has_shared_weights(job))
     job_warn(job, "memory.share_weights changes nothing: no host has two replicas of a stage");
   /* A saved scenario spells out every key, so only a value other than the default counts. */
-  struct scenario usual;
-  options_reset(&scenario_options, &usual);
-  if (scenario->row_model == ROW_MODEL_OFF && scenario->refresh_every != usual.refresh_every)
+  struct scenario defaults;
+  options_reset(&scenario_options, &defaults);
+  if (scenario->row_model == ROW_MODEL_OFF && scenario->refresh_every != defaults.refresh_every)
     job_warn(job, "dram.refresh changes nothing: dram.row_model is off");
 }
 
-static void warn_of_surprises(struct job *job) {
+static void warn_of_pools_and_poison(struct job *job) {
   const char *pool = NULL;
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     if (!job_tiers_is_first(job, region) || !tier_of(job, region)->model.pooled)
@@ -130,7 +130,7 @@ bool job_tiers_prepare(struct job *job, struct error *error) {
       if (bytes_on(job, member, region, true) > 0)
         job->tier_uses[region].ranks += copies(job);
   warn_of_unused_keys(job);
-  warn_of_surprises(job);
+  warn_of_pools_and_poison(job);
   return check_poison(job, error);
 }
 

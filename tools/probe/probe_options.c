@@ -20,7 +20,7 @@ const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", "gp
 
 #define TIMING(usual)                                                                              \
   {"time", OPTION_TIME, AT(trial_ns), usual, .least = 1e4, .most = 3600e9,                         \
-   .help = "The least time that each timed trial lasts."},                                                   \
+   .help = "The least time that each timed trial lasts."},                                         \
   {"trials", OPTION_COUNT, AT(trials), "5", .least = 1, .most = PROBE_MOST_TRIALS,                 \
    .help = "Timed trials for each figure, after one that warms up."}
 
