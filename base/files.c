@@ -201,8 +201,8 @@ bool file_draft_publish(struct file_draft *draft, bool complete, struct error *e
   return ok;
 }
 
-static bool each_line(const char *name, uint64_t offset, line_visitor *visit, void *context,
-                      struct error *error) {
+bool file_each_line_from(const char *name, uint64_t offset, line_visitor *visit, void *context,
+                         struct error *error) {
   FILE *file = fopen(name, "re");
   if (!file)
     return fail_read(error, name);
@@ -221,10 +221,5 @@ static bool each_line(const char *name, uint64_t offset, line_visitor *visit, vo
 }
 
 bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error) {
-  return each_line(name, 0, visit, context, error);
-}
-
-bool file_each_line_from(const char *name, uint64_t offset, line_visitor *visit, void *context,
-                         struct error *error) {
-  return !path_exists(name) || each_line(name, offset, visit, context, error);
+  return file_each_line_from(name, 0, visit, context, error);
 }

@@ -78,7 +78,7 @@ bool file_write(int fd, const char *name, const void *data, size_t bytes, struct
 typedef bool line_visitor(void *context, char *line, struct error *error);
 bool file_each_line(const char *name, line_visitor *visit, void *context, struct error *error);
 
-/* Like file_each_line(), but starts at a byte offset, and takes a missing file for an empty one. */
+/* Like file_each_line(), but starts at a byte offset. */
 bool file_each_line_from(const char *name, uint64_t offset, line_visitor *visit, void *context,
                          struct error *error);
 

@@ -215,5 +215,6 @@ static bool read_line(void *context, char *text, struct error *error) {
 
 bool json_log_read(const char *name, uint64_t offset, json_visitor *visit, void *context,
                    struct error *error) {
-  return file_each_line_from(name, offset, read_line, &(struct reader){visit, context}, error);
+  struct reader reader = {visit, context};
+  return !path_exists(name) || file_each_line_from(name, offset, read_line, &reader, error);
 }

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-enum { KEY_BYTES = 200, MOST_DESCRIBED = 4 };
+enum { KEY_BYTES = 200 };
 
 static json_t *or_null(const json_t *value) {
   return value ? (json_t *)value : json_null();
@@ -16,48 +16,36 @@ bool differences_none(const json_t *a, const json_t *b) {
   return json_hash(or_null(a)) == json_hash(or_null(b));
 }
 
-static void walk(json_t *list, const char *key, const json_t *a, const json_t *b);
-
-static void walk_into(json_t *list, const char *parent, const char *name, const json_t *a,
-                      const json_t *b) {
+/* Appends to `list` the differences between two values that are called `name` within `parent`. */
+static void walk(json_t *list, const char *parent, const char *name, const json_t *a,
+                 const json_t *b) {
   char key[KEY_BYTES];
   text_format(key, sizeof key, "%s%s%s", parent, parent[0] ? "." : "", name);
-  walk(list, key, a, b);
-}
-
-static void walk_objects(json_t *list, const char *key, const json_t *a, const json_t *b) {
-  const char *name = NULL;
-  json_t *value = NULL;
-  json_object_foreach((json_t *)a, name, value) {
-    walk_into(list, key, name, value, json_object_get(b, name));
-  }
-  json_object_foreach((json_t *)b, name, value) {
-    if (!json_object_get(a, name))
-      walk_into(list, key, name, NULL, value);
-  }
-}
-
-static void walk_lists(json_t *list, const char *key, const json_t *a, const json_t *b) {
-  for (size_t i = 0; i < json_array_size(a) || i < json_array_size(b); i++) {
-    char index[24];
-    text_format(index, sizeof index, "%zu", i);
-    walk_into(list, key, index, json_array_get(a, i), json_array_get(b, i));
-  }
-}
-
-static void walk(json_t *list, const char *key, const json_t *a, const json_t *b) {
-  if (json_is_object(a) && json_is_object(b))
-    walk_objects(list, key, a, b);
-  else if (json_is_array(a) && json_is_array(b))
-    walk_lists(list, key, a, b);
-  else if (!differences_none(a, b))
+  if (json_is_object(a) && json_is_object(b)) {
+    const char *member = NULL;
+    json_t *value = NULL;
+    json_object_foreach((json_t *)a, member, value) {
+      walk(list, key, member, value, json_object_get(b, member));
+    }
+    json_object_foreach((json_t *)b, member, value) {
+      if (!json_object_get(a, member))
+        walk(list, key, member, NULL, value);
+    }
+  } else if (json_is_array(a) && json_is_array(b)) {
+    for (size_t i = 0; i < json_array_size(a) || i < json_array_size(b); i++) {
+      char index[24];
+      text_format(index, sizeof index, "%zu", i);
+      walk(list, key, index, json_array_get(a, i), json_array_get(b, i));
+    }
+  } else if (!differences_none(a, b)) {
     json_array_append_new(
         list, json_pack("{so sO sO}", "key", json_text(key), "a", or_null(a), "b", or_null(b)));
+  }
 }
 
 json_t *differences_between(const json_t *a, const json_t *b) {
   json_t *list = json_array();
-  walk(list, "", a, b);
+  walk(list, "", "", a, b);
   return list;
 }
 
@@ -103,30 +91,4 @@ struct spelling differences_spell(const json_t *value) {
     memcpy(out.text + sizeof out.text - sizeof "...", "...", sizeof "...");
   text_make_printable(out.text);
   return out;
-}
-
-bool differences_describe(char *out, size_t size, const json_t *before, const json_t *now) {
-  json_t *list = differences_between(before, now);
-  size_t count = json_array_size(list);
-  out[0] = '\0';
-  for (size_t i = 0; i < count && i < MOST_DESCRIBED; i++) {
-    const json_t *one = json_array_get(list, i);
-    text_append(out, size, "%s%s was %s and would be %s", i ? "; " : "", json_text_at(one, "key"),
-                differences_spell(json_at(one, "a")).text,
-                differences_spell(json_at(one, "b")).text);
-  }
-  if (count > MOST_DESCRIBED)
-    text_append(out, size, "; and %zu more", count - MOST_DESCRIBED);
-  json_decref(list);
-  return count > 0;
-}
-
-void differences_append(char *out, size_t size, const char *key, const json_t *before,
-                        const json_t *now, const char *verb) {
-  char values[2][64] = {"", ""};
-  json_dumpb(or_null(before), values[0], sizeof values[0] - 1, JSON_STYLE | JSON_ENCODE_ANY);
-  json_dumpb(or_null(now), values[1], sizeof values[1] - 1, JSON_STYLE | JSON_ENCODE_ANY);
-  if (!differences_none(before, now))
-    text_append(out, size, "%s%s was %s and %s %s", out[0] ? "; " : "", key, values[0], verb,
-                values[1]);
 }

@@ -10,14 +10,6 @@ json_t *differences_between(const json_t *a, const json_t *b);
 /* Whether the two values are equal as written to a file. A missing value equals null. */
 bool differences_none(const json_t *a, const json_t *b);
 
-/* Writes the first few differences as "KEY was A and would be B; ...". Returns whether there are
- * any. */
-bool differences_describe(char *out, size_t size, const json_t *before, const json_t *now);
-
-/* If the two values differ, appends "KEY was BEFORE and VERB NOW" to `out`, with values as JSON. */
-void differences_append(char *out, size_t size, const char *key, const json_t *before,
-                        const json_t *now, const char *verb);
-
 struct spelling {
   char text[200];
 };

@@ -14,18 +14,12 @@ bool fault_is_of_process(int kind) {
 }
 
 enum fault_class fault_class_of(enum outcome outcome, bool stopped) {
-  switch (outcome) {
-  case OUTCOME_OVERWRITTEN:
-  case OUTCOME_LATENT:
-    return CLASS_MASKED;
-  case OUTCOME_CORRECTED:
-    return CLASS_CE;
-  case OUTCOME_RECOVERED:
-  case OUTCOME_FATAL:
+  static const enum fault_class classes[OUTCOME_COUNT] = {
+      [OUTCOME_CORRECTED] = CLASS_CE,       [OUTCOME_RECOVERED] = CLASS_DUE,
+      [OUTCOME_FATAL] = CLASS_DUE,          [OUTCOME_SILENT] = CLASS_SDC,
+      [OUTCOME_OVERWRITTEN] = CLASS_MASKED, [OUTCOME_LATENT] = CLASS_MASKED,
+      [OUTCOME_NOT_INJECTED] = CLASS_NONE};
+  if (outcome == OUTCOME_SILENT && stopped)
     return CLASS_DUE;
-  case OUTCOME_SILENT:
-    return stopped ? CLASS_DUE : CLASS_SDC;
-  default:
-    return CLASS_NONE;
-  }
+  return (unsigned)outcome < OUTCOME_COUNT ? classes[outcome] : CLASS_NONE;
 }

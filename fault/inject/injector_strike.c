@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/inject/injector_internal.h"
 #include "fault/inject/poison.h"
@@ -65,6 +66,7 @@ static void strike_cells(struct injector *injector, const struct footprint *foot
 void injector_strike(struct injector *injector, struct fault *fault) {
   const struct injector_options *options = &injector->options;
   struct ledger *ledger = options->ledger;
+  INVARIANT(fault->rank == options->rank);
   fault->step = injector->step;
   fault->progress = (double)injector->moved_bytes / (double)injector->planned_bytes;
   footprint_resolve(fault, options->dram, injector_region(injector, fault->region), ledger);

@@ -2,6 +2,7 @@
  * to learn whether the word was corrected, detected, overwritten or silently used. */
 #include <stdlib.h>
 
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/inject/ledger_internal.h"
 #include "memory/device/host_view.h"
@@ -131,6 +132,7 @@ static void free_if_clean(struct ledger *ledger, struct shadow_page *shadow) {
       continue;
     }
     *link = words->next;
+    INVARIANT(words->entry->wrong_pages > 0);
     words->entry->wrong_pages--;
     ledger_close_if_decided(ledger, words->entry);
     free(words);
