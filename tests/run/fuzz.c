@@ -249,10 +249,10 @@ static bool read_forecast(void *context, struct error *error) {
     return false;
   if (++*accepted % 8 > 0)
     return true;
-  settings.samples = SIMULATION_LEAST_FAILURES;
+  settings.samples = SIMULATION_MIN_FAILURES;
   assert_true(forecast_make(&forecast, &settings, error));
   for (int i = 0; i < POLICY_COUNT; i++)
-    assert_near(forecast.policies[i].best.simulated.goodput, 0.5, 0.5);
+    assert_near(forecast.policies[i].best.result.goodput, 0.5, 0.5);
   return true;
 }
 
