@@ -1,8 +1,9 @@
 /* Prints how fast one core reads, loads and stores under each code, on a region far larger than the
  * cache, as a line of JSON for each. A read only verifies and sums, and a load also copies out.
  *
- * Slices of plain reading and of each kind of work take turns, so that both meet the same load from
- * the host. A figure is the median over turns of their ratio, with check bytes counted. */
+ * Slices of unprotected reading alternate with slices of each kind of work, so that both meet the
+ * same load from the host. A figure is the median ratio of their speeds, with check bytes counted.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -37,7 +38,7 @@ static void measure(enum isa isa, int code, const struct arena *arena) {
       .bytes[REGION_MASTER] = SLICES * SLICE_BYTES, .code = codes[code], .isa = isa};
   struct region *region = &memory.regions[REGION_MASTER];
   double moved = 1 + (double)code_check_bytes(codes[code], SLICE_BYTES) / SLICE_BYTES;
-  double plain_gbps[TURNS];
+  double raw_gbps[TURNS];
   double ratios[WORKS][TURNS];
   uint64_t slice = 0;
   memory_allocate(&memory, &options, &rewound);
@@ -48,15 +49,14 @@ static void measure(enum isa isa, int code, const struct arena *arena) {
   for (int turn = 0; turn < TURNS; turn++) {
     uint64_t start_ns = clock_now_ns();
     plain_pass(isa, PLAIN_READ, false, region->data + slice++ % SLICES * SLICE_BYTES, SLICE_BYTES);
-    double plain_s = clock_seconds(clock_now_ns() - start_ns);
-    plain_gbps[turn] = SLICE_BYTES / plain_s / 1e9;
+    double raw_s = clock_seconds(clock_now_ns() - start_ns);
+    raw_gbps[turn] = SLICE_BYTES / raw_s / 1e9;
     for (enum work work = 0; work < WORKS; work++)
-      ratios[work][turn] =
-          moved * plain_s / seconds_of(region, work, slice++ % SLICES * SLICE_BYTES);
+      ratios[work][turn] = moved * raw_s / seconds_of(region, work, slice++ % SLICES * SLICE_BYTES);
   }
   printf("{\"isa\": \"%s\", \"code\": \"%s\", \"plain_gbps\": %.3f, \"read\": %.3f, "
          "\"load\": %.3f, \"store\": %.3f}\n",
-         isa_names[isa], code_names[code], median_sort(plain_gbps, TURNS),
+         isa_names[isa], code_names[code], median_sort(raw_gbps, TURNS),
          median_sort(ratios[READ], TURNS), median_sort(ratios[LOAD], TURNS),
          median_sort(ratios[STORE], TURNS));
 }

@@ -1,15 +1,17 @@
-/* bfloat16: a float's upper half, rounded to the nearest and on a tie to even. */
+/* Conversions to and from bfloat16: a float's upper half, rounded to nearest with ties to even. */
 #ifndef MEMORY_BF16_H
 #define MEMORY_BF16_H
 
 #include "memory/region.h"
 
-/* `out` and `in` do not overlap. */
+/* From floats to bfloat16, and back. `out` and `in` do not overlap. */
 void bf16_narrow(void *out, const float *in, uint64_t count);
 void bf16_widen(float *out, const void *in, uint64_t count);
+
+/* Rounds floats to bfloat16's precision in place. They remain floats. */
 void bf16_round(float *values, uint64_t count);
 
-/* Loads `bytes` of floats, and with `narrow` gives half as many of bfloat16. */
+/* region_load() of `bytes` of floats. With `narrow`, `out` gets bfloat16 in half as many bytes. */
 bool bf16_load(struct region *region, uint64_t offset, uint64_t bytes, bool narrow, void *out);
 
 #endif

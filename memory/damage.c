@@ -27,7 +27,7 @@ void damage_add(struct damage *damage, struct span span) {
     if (other->region == span.region &&
         (!nearest || gap_bytes(*other, span) < gap_bytes(*nearest, span)))
       nearest = other;
-  /* The last few places are kept for regions that have no span yet. */
+  /* The last few entries are kept for regions that have no span yet. */
   bool crowded = damage->count >= DAMAGE_MAX_SPANS - REGION_COUNT;
   if (nearest && (crowded || gap_bytes(*nearest, span) == 0))
     *nearest = cover(*nearest, span);

@@ -18,7 +18,8 @@ enum region_id {
 };
 extern const char *const region_names[REGION_COUNT + 1];
 
-/* Master and the two moments follow one another, and are laid out alike. */
+/* The owned regions are master and the two moments. They have consecutive ids and the same layout.
+ */
 enum { OWNED_REGIONS = 3 };
 bool region_is_owned(enum region_id region);
 
@@ -30,15 +31,16 @@ struct span {
 
 enum { DAMAGE_MAX_SPANS = 32 };
 
-/* Of fixed size, so that ranks can exchange it. When it fills up, spans grow to cover their
- * neighbours: it may then name sound granules too, but never omits a damaged one. */
+/* The list has a fixed size, so that ranks can exchange it. When it fills up, spans grow to cover
+ * their neighbours. It may then include sound granules, but it never omits a damaged one. */
 struct damage {
   uint64_t count;
   struct span spans[DAMAGE_MAX_SPANS];
-  struct span stranded; /* a page that keeps failing and has no spare frame to go to, if any */
-  struct span orphaned; /* a Modified block of a cache, which had no other copy, if any */
+  struct span stranded; /* if not empty, a page that keeps failing and has no spare frame */
+  struct span orphaned; /* if not empty, a lost Modified cache block that had no other copy */
 };
 
+/* Merges the span with one that it touches, or else appends it. */
 void damage_add(struct damage *damage, struct span span);
 
 #endif

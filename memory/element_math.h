@@ -1,5 +1,6 @@
-/* The arithmetic on one value, which the processor's kernels and the GPU's share, so that they give
- * the same bits. It is C and C++, and neither compiler may fuse or flush any of it. */
+/* Arithmetic on single values that the CPU's and the GPU's kernels share, so that both give the
+ * same bits. It compiles as C and as CUDA C++. Neither compiler may fuse operations or flush
+ * subnormals. */
 #ifndef MEMORY_ELEMENT_MATH_H
 #define MEMORY_ELEMENT_MATH_H
 
@@ -26,14 +27,15 @@ ELEMENT uint32_t bits_of(float value) {
   return bits;
 }
 
-/* To bfloat16, in the upper half. Rounding could carry a NaN over into an infinity or a zero. */
+/* Rounds a float's bits to bfloat16, which it leaves in the upper half. A NaN is treated apart,
+ * because rounding could turn it into an infinity or a zero. */
 ELEMENT uint32_t bits_rounded(uint32_t bits) {
   bool not_a_number = (bits & 0x7fffffffU) > 0x7f800000U;
   return (not_a_number ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1)) & 0xffff0000U;
 }
 
-/* Noise has a random sign and a magnitude from 2^-7 to 2^-6. Each value's key is a stride on from
- * the last. */
+/* Noise is the filler data of `stream` runs: floats with a random sign and a magnitude from 2^-7 to
+ * 2^-6. Each value's key is the previous value's key plus NOISE_STRIDE. */
 #define NOISE_STRIDE 0x9e3779b1U
 
 ELEMENT float noise_of(uint32_t key) {

@@ -1,5 +1,4 @@
-/* The instruction sets that kernels exist for. Every set gives the same bits; only speed differs.
- */
+/* The instruction sets (ISAs) for which kernels are compiled. They all give the same bits. */
 #ifndef MEMORY_ISA_H
 #define MEMORY_ISA_H
 
@@ -11,12 +10,12 @@ extern const char *const isa_names[ISA_COUNT + 1];
 bool isa_available(enum isa isa);
 enum isa isa_best(void);
 
-/* The next that is available, or ISA_COUNT. ISA_SCALAR is the first everywhere. */
+/* The next available set, or ISA_COUNT. Start a loop at ISA_SCALAR, which is always available. */
 enum isa isa_after(enum isa isa);
 
-/* A file named *_isa.c is compiled once for each set, with ISA_IS_avx2 or the like defined. It
- * names what it defines ISA_NAME(table), and the rest of the program sees the copies through these
- * two. */
+/* A file named *_isa.c is compiled once for each set, with ISA_IS_avx2 or the like defined, and
+ * exports a table called ISA_NAME(table). ISA_DECLARE declares all the copies of that table, and
+ * ISA_EACH initialises an array of pointers to them, indexed by enum isa. */
 #define ISA_PASTE(name, suffix) name##_##suffix
 #define ISA_EXPAND(name, suffix) ISA_PASTE(name, suffix)
 #define ISA_NAME(name) ISA_EXPAND(name, ISA_SUFFIX)

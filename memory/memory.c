@@ -1,5 +1,6 @@
 #include "memory/memory.h"
 
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "memory/device/gpu.h"
 
@@ -23,6 +24,7 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     const struct region_options *own = &options->regions[id];
     struct region *region = &memory->regions[id];
+    INVARIANT(options->bytes[id] % GRANULE_BYTES == 0);
     *region = (struct region){
         .id = id,
         .sharing = own->sharing,
@@ -41,7 +43,7 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
   }
   for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
     region->pages = arena_take(arena, divide_up(region->bytes, PAGE_BYTES), sizeof *region->pages);
-  bus_allocate(&memory->bus, &options->bus, memory->frames * PAGE_BYTES, arena);
+  bus_monitor_allocate(&memory->bus, &options->bus, memory->frames * PAGE_BYTES, arena);
 }
 
 void memory_set_paced(struct memory *memory, bool throttled) {

@@ -1,6 +1,7 @@
 #include "memory/page_state.h"
 
 #include "base/clock.h"
+#include "base/invariant.h"
 #include "base/numbers.h"
 
 /* A page is due for retirement after this many uncorrectable errors. */
@@ -22,14 +23,15 @@ uint64_t region_physical(const struct region *region, uint64_t offset) {
   uint64_t page = offset / PAGE_BYTES;
   uint32_t spare = region->memory->retirement.retired ? region->pages[page].spare : 0;
   uint64_t frame = spare ? region->memory->frames + spare - 1 : region->first_frame + page;
-return frame * PAGE_BYTES + offset % PAGE_BYTES;
+  return frame * PAGE_BYTES + offset % PAGE_BYTES;
 }
 
 void pages_monitor(const struct region *region, uint64_t offset, uint64_t bytes, bool store) {
   struct bus *bus = &region->memory->bus;
   uint64_t end = offset + bytes;
-for (uint64_t at = offset; bus_is_on(bus) && at < end; at = next_page(at))
-  bus_carry(bus, region->id, region_physical(region, at), min_u64(end, next_page(at)) - at, store);
+  for (uint64_t at = offset; bus_monitor_is_on(bus) && at < end; at = next_page(at))
+    bus_monitor_access(bus, region->id, region_physical(region, at),
+                       min_u64(end, next_page(at)) - at, store);
 }
 
 /* The mask of the granules from `at` up to `end`, or to the end of the page if that comes first. */
@@ -59,7 +61,7 @@ void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes) {
     page->lost &= (uint16_t)~stored;
     page->repaired |= stored;
     if (stored && page->lost == 0)
-region->lost_pages--;
+      region->lost_pages--;
   }
 }
 
@@ -111,7 +113,8 @@ void pages_record(struct region *region, const struct finding *finding) {
     memory->listener.on_finding(memory->listener.context, finding);
 }
 
-/* Marks as lost the granules whose part of `array`, their data or their check bits, was poisoned. */
+/* Marks as lost the granules whose part of `array`, their data or their check bits, was poisoned.
+ */
 static void lose_overlap(struct region *region, struct poisoned_range gone, const uint8_t *array,
                          uint64_t array_bytes) {
   uint64_t first = max_u64((uintptr_t)gone.start, (uintptr_t)array) - (uintptr_t)array;
@@ -144,6 +147,7 @@ void pages_retire(struct region *region, struct span span) {
   struct retirement *retirement = &memory->retirement;
   struct page *page = &region->pages[span.offset / PAGE_BYTES];
   bool possible = retirement->retired < retirement->spares;
+  INVARIANT(page->due && region->due_pages > 0);
   region->due_pages--;
   page->due = false;
   if (possible) {

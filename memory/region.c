@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/invariant.h"
 #include "base/numbers.h"
 
 /* A region larger than this is taken not to fit in the CPU's caches. */
@@ -34,7 +35,7 @@ static uint64_t begin_access(struct region *region, struct tier_access access) {
 static void end_access(struct region *region, struct tier_access access, uint64_t start_ns) {
   if (is_throttled(region))
     throttle_end(&region->lane, access, start_ns);
-  if (bus_is_on(&region->memory->bus))
+  if (bus_monitor_is_on(&region->memory->bus))
     pages_monitor(region, access.offset, access.bytes, access.kind == TIER_STORE);
 }
 
@@ -57,7 +58,7 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
       memcpy(bits.check, check, code->check_bytes);
     }
     if (finding.state != WORD_CORRECTED)
-intact = false;
+      intact = false;
     finding.decode_ns = clock_now_ns() - since_ns;
     pages_record(region, &finding);
     since_ns = clock_now_ns();
@@ -104,7 +105,7 @@ static bool has_nothing_lost(const struct region *region, uint64_t offset, uint6
 static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out) {
   bool clean = copy_verified(region, offset, bytes, out) && has_nothing_lost(region, offset, bytes);
   /* What a failed device delivers says nothing about its memory, so record no errors. */
-if (is_staged(region) && !region->device->is_working(region->device))
+  if (is_staged(region) && !region->device->is_working(region->device))
     return false;
   return clean || load_and_decode(region, offset, bytes, out);
 }
@@ -171,17 +172,16 @@ bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint
   struct tier_access load = {TIER_LOAD, offset, bytes};
   uint64_t start_ns = begin_access(region, load);
   bool clean = region->kernels->load_sum(sum, bits.data, bits.check, bytes);
-if (!clean || region->memory->poisoned_count > 0)
-  return false;
-end_access(region, load, start_ns);
-region->moved_bytes += bytes;
-return true;
+  if (!clean || region->memory->poisoned_count > 0)
+    return false;
+  end_access(region, load, start_ns);
+  region->moved_bytes += bytes;
+  return true;
 }
 
 bool region_allows_work_in_place(const struct region *region) {
   return allows_fast_path(region) && region->sharing == SHARING_PRIVATE &&
-         !bus_is_on(&region->memory->bus) &&
-         region->memory->poisoned_count == 0;
+         !bus_monitor_is_on(&region->memory->bus) && region->memory->poisoned_count == 0;
 }
 
 bool region_add(struct region *region, uint64_t offset, uint64_t bytes, const float *terms) {
@@ -193,7 +193,7 @@ bool region_add(struct region *region, uint64_t offset, uint64_t bytes, const fl
     end_access(region, (struct tier_access){TIER_UPDATE, offset, at}, start_ns);
     region->moved_bytes += 2 * at;
     /* The kernel may have added to the zeros that replaced a poisoned page. */
-if (region->memory->poisoned_count)
+    if (region->memory->poisoned_count)
       pages_record_poisoned(region->memory);
     if (region->lost_pages && region_is_any_lost(region, offset, at))
       return false;
@@ -219,11 +219,13 @@ static void throttle_in_place(const struct in_place_work *work, uint64_t bytes, 
     const struct in_place_operand *operand = &work->operands[i];
     struct tier_access access = {operand->stored ? TIER_UPDATE : TIER_LOAD, operand->offset, bytes};
     if (is_throttled(operand->region))
-      throttle_charge(&operand->region->lane, access, (1 + operand->stored) * ((double)took_ns / passes));
+      throttle_charge(&operand->region->lane, access,
+                      (1 + operand->stored) * ((double)took_ns / passes));
   }
 }
 
 uint64_t region_try_in_place(const struct in_place_work *work) {
+  INVARIANT(work->operand_count > 0 && work->operand_count <= MAX_IN_PLACE_OPERANDS);
   struct memory *memory = work->operands[0].region->memory;
   struct bits spans[MAX_IN_PLACE_OPERANDS];
   bool throttled = false;
@@ -249,7 +251,7 @@ void region_check(struct region *region, uint64_t offset, uint64_t bytes) {
   if (region->sharing == SHARING_READER)
     return;
   if (is_staged(region) && region->device->try_check(region, offset, bytes))
-return;
+    return;
   for (uint64_t at = offset, end = offset + bytes; at < end; at += PIECE_BYTES) {
     uint64_t piece = min_u64(PIECE_BYTES, end - at);
     observe(region, BEFORE_CHECK, at, piece, NULL);
@@ -265,13 +267,14 @@ return;
 
 static void encode(struct region *region, uint64_t offset, uint64_t bytes, const uint8_t *in) {
   const struct code_kernels *kernels = region->kernels;
-/* Unless it was just loaded, a piece of a large region is not in the cache. Storing past the
- * cache then saves reading it in first. */
-bool cold = region->bytes > COLD_REGION_BYTES && offset != region->last_load_offset && !is_staged(region);
-for (uint64_t at = 0, part = 0; at < bytes; at += part) {
-part = is_staged(region) ? min_u64(PIECE_BYTES, bytes - at) : bytes;
+  /* Unless it was just loaded, a piece of a large region is not in the cache. A non-temporal
+   * store then saves reading it in first. */
+  bool cold =
+      region->bytes > COLD_REGION_BYTES && offset != region->last_load_offset && !is_staged(region);
+  for (uint64_t at = 0, part = 0; at < bytes; at += part) {
+    part = is_staged(region) ? min_u64(PIECE_BYTES, bytes - at) : bytes;
     struct bits bits = view_of(region, offset + at, part, TO_OVERWRITE);
-    (cold ? kernels->store_past_cache : kernels->store)(bits.data, bits.check, in + at, part);
+    (cold ? kernels->store_nontemporal : kernels->store)(bits.data, bits.check, in + at, part);
   }
 }
 
@@ -280,8 +283,8 @@ void region_store(struct region *region, uint64_t offset, uint64_t bytes, const 
   struct tier_access store = {TIER_STORE, offset, bytes};
   uint64_t start_ns = begin_access(region, store);
   encode(region, offset, bytes, in);
-  /* Without a fence, a store past the cache might reach the readers only after the next vote. */
-if (region->sharing == SHARING_WRITER)
+  /* Without a fence, a non-temporal store might reach the readers only after the next vote. */
+  if (region->sharing == SHARING_WRITER)
     atomic_thread_fence(memory_order_seq_cst);
   end_access(region, store, start_ns);
   if (region->lost_pages)

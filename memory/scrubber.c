@@ -17,9 +17,11 @@ void scrubber_start(struct scrubber *scrubber, struct memory *memory, struct per
 
 uint64_t scrubber_due(struct scrubber *scrubber, double steps, uint64_t elapsed_ns) {
   const struct period *period = &scrubber->period;
-  double passes = period->steps > 0 ? steps / period->steps
-                  : period->ns      ? (double)elapsed_ns / (double)period->ns
-                                    : 0;
+  double passes = 0;
+  if (period->steps > 0)
+    passes = steps / period->steps;
+  else if (period->ns > 0)
+    passes = (double)elapsed_ns / (double)period->ns;
   double total = (double)scrubber->total_bytes;
   scrubber->caught_up_to = fmax(scrubber->caught_up_to, passes - 1);
   uint64_t bytes =

@@ -9,7 +9,8 @@
 static struct memory *_Atomic watched;
 static _Atomic uint64_t system_page_bytes;
 
-/* A huge page may hold several regions. They follow one another in the order of their names. */
+/* Whether the whole range lies in regions that this process may store to. A huge page may hold
+ * several regions, which follow one another in the order of their ids. */
 static bool is_protected(const struct memory *memory, const uint8_t *start, uint64_t bytes) {
   uintptr_t at = (uintptr_t)start;
   for (const struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
@@ -20,7 +21,8 @@ static bool is_protected(const struct memory *memory, const uint8_t *start, uint
   return at >= (uintptr_t)start + bytes;
 }
 
-/* A lent page must stay the one that its borrowers see. */
+/* Maps a new page over the range. A shared page is mapped from its file again, so that the writer
+ * and the readers still see the same page. */
 static bool replace(const struct memory *memory, uint8_t *start, uint64_t bytes) {
   for (const struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
        region++)

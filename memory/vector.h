@@ -10,17 +10,17 @@
 #if defined(ISA_IS_avx512)
 #include <immintrin.h>
 enum { VECTOR_BYTES = 64, CAN_BYPASS = true };
-#define STORE_PAST_CACHE(to, value) _mm512_stream_si512((void *)(to), (__m512i)(value))
+#define STORE_NONTEMPORAL(to, value) _mm512_stream_si512((void *)(to), (__m512i)(value))
 #elif defined(ISA_IS_avx2)
 #include <immintrin.h>
 enum { VECTOR_BYTES = 32, CAN_BYPASS = true };
-#define STORE_PAST_CACHE(to, value) _mm256_stream_si256((void *)(to), (__m256i)(value))
+#define STORE_NONTEMPORAL(to, value) _mm256_stream_si256((void *)(to), (__m256i)(value))
 #else
 enum { VECTOR_BYTES = 16, CAN_BYPASS = false };
-#define STORE_PAST_CACHE(to, value) (*(to) = (value))
+#define STORE_NONTEMPORAL(to, value) (*(to) = (value))
 #endif
 
-/* Where an asm statement can have one. */
+/* The asm constraint for an operand in a vector register. */
 #if defined(__x86_64__)
 #define VECTOR_CONSTRAINT "v"
 #elif defined(__aarch64__)

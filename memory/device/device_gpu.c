@@ -84,7 +84,9 @@ static uint64_t hash(const struct device *device, const void *buffer, uint64_t b
 
 static bool try_check(struct region *region, uint64_t offset, uint64_t bytes) {
   if (bytes > PIECE_BYTES) {
-    fused_check(region, offset, bytes);
+    struct fused work = {
+        .op = {.kind = GPU_SUM, .bytes = bytes}, .operands = {{region, offset}}, .checks = true};
+    fused_run(region->device->gpu, &work);
     return true;
   }
   /* The CPU must check what is in the GPU's memory now, and not a copy that it staged earlier. */

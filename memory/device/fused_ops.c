@@ -11,20 +11,20 @@ enum { CHUNK_GRANULES = GPU_CHUNK_BYTES / GRANULE_BYTES, ALL_GRANULES = 0xffff }
 struct batch {
   struct gpu *gpu;
   const struct fused *work;
-  bool checks;
   struct gpu_op op;
   uint64_t first_span, first_byte;
-  uint16_t *pending;  /* from its first item on */
-  enum moment moment; /* for announce() */
+  uint16_t *pending;  /* the work's masks, from this batch's first item on */
+  enum moment moment; /* the event that notify_observers() reports */
   bool intact;
 };
 
-/* Some granules of one span. */
+/* A run of consecutive granules in one of a batch's spans. */
 struct run {
   uint32_t span;
   uint64_t at, bytes;
 };
 
+/* The granules that the work asks for, or those of them that the kernel did or did not do. */
 enum choice { WANTED, DONE_BY_KERNEL, LEFT_BY_KERNEL };
 typedef void run_visitor(struct batch *batch, struct run run);
 
@@ -52,11 +52,11 @@ static unsigned wanted_in(const struct batch *batch, uint32_t item) {
 }
 
 static unsigned chosen_in(const struct batch *batch, enum choice choice, uint32_t item) {
-  unsigned failed = choice == WANTED ? 0 : batch->gpu->desk->failed[item];
+  unsigned failed = choice == WANTED ? 0 : batch->gpu->pinned->failed[item];
   return wanted_in(batch, item) & (choice == LEFT_BY_KERNEL ? failed : ~failed);
 }
 
-/* Unless all are wanted and chosen, no run goes beyond a chunk. */
+/* Visits the chosen granules. A run stays within one chunk, unless whole spans are chosen. */
 static void each_run(struct batch *batch, enum choice choice, run_visitor *visit) {
   uint32_t each = gpu_span_items(&batch->op);
   if (choice == WANTED && !batch->work->resumes) {
@@ -77,43 +77,40 @@ static void each_run(struct batch *batch, enum choice choice, run_visitor *visit
   }
 }
 
-static void announce(struct batch *batch, struct run run) {
+static void notify_observers(struct batch *batch, struct run run) {
   enum moment moment = batch->moment;
   for (int i = 0; i < GPU_ARRAYS; i++) {
     struct region *region = batch->work->operands[i].region;
-    if (region && region->observer &&
-        (moment == BEFORE_STORE || moment == AFTER_STORE ? stores(batch, i) : loads(batch, i)))
+    bool takes_part =
+        moment == BEFORE_STORE || moment == AFTER_STORE ? stores(batch, i) : loads(batch, i);
+    if (region && region->observer && takes_part)
       region->observer(region->observer_context, region, moment, offset_of(batch, i, run),
                        run.bytes, moment == AFTER_LOAD ? AS_STORED : NULL);
   }
 }
 
-/* Nothing may come between the last of these and the kernel. */
-static void announce_start(struct batch *batch) {
-  const enum moment moments[] = {batch->checks ? BEFORE_CHECK : BEFORE_LOAD, BEFORE_STORE,
-                                 AFTER_LOAD};
-  for (size_t i = 0; i < (batch->checks ? 1 : COUNT_OF(moments)); i++) {
-    batch->moment = moments[i];
-    each_run(batch, WANTED, announce);
-  }
+static void notify_all(struct batch *batch, enum moment moment) {
+  batch->moment = moment;
+  each_run(batch, WANTED, notify_observers);
 }
 
+/* Marks the lost granules of a run's inputs, so that the kernel skips them. */
 static void skip_lost(struct batch *batch, struct run run) {
   for (int i = 0; i < GPU_ARRAYS; i++) {
     const struct region *region = batch->work->operands[i].region;
-    for (uint64_t at = run.at;
-         region && region->lost_pages && loads(batch, i) && at < run.at + run.bytes;
-         at += GRANULE_BYTES)
+    if (!region || !region->lost_pages || !loads(batch, i))
+      continue;
+    for (uint64_t at = run.at; at < run.at + run.bytes; at += GRANULE_BYTES)
       if (region_is_lost(region, offset_of(batch, i, run) + at - run.at))
-        batch->gpu->desk->failed[run.span * gpu_span_items(&batch->op) + at / GPU_CHUNK_BYTES] |=
+        batch->gpu->pinned->failed[run.span * gpu_span_items(&batch->op) + at / GPU_CHUNK_BYTES] |=
             1U << at % GPU_CHUNK_BYTES / GRANULE_BYTES;
   }
 }
 
-/* Returns whether the kernel did it all. */
+/* Returns whether the kernel did every granule. */
 static bool launch(struct batch *batch) {
   struct gpu_op *op = &batch->op;
-  struct gpu_desk *desk = batch->gpu->desk;
+  struct gpu_desk *pinned = batch->gpu->pinned;
   op->skips = batch->work->resumes;
   for (int i = 0; i < GPU_ARRAYS; i++) {
     const struct operand *operand = &batch->work->operands[i];
@@ -129,31 +126,32 @@ static bool launch(struct batch *batch) {
     }
   }
   for (uint32_t span = 0; span < op->span_count; span++)
-    desk->spans[span] = span_of(batch, span);
+    pinned->spans[span] = span_of(batch, span);
   for (uint32_t item = 0; op->skips && item < gpu_items(op); item++)
-    desk->failed[item] = (uint16_t)~wanted_in(batch, item);
+    pinned->failed[item] = (uint16_t)~wanted_in(batch, item);
   if (op->skips)
     each_run(batch, WANTED, skip_lost);
   return gpu_run(batch->gpu, op);
 }
 
-static void account(struct batch *batch, struct run run) {
+/* Records a run that the kernel did, as loads and stores would have recorded it. */
+static void record_run(struct batch *batch, struct run run) {
   for (int i = 0; i < GPU_ARRAYS; i++) {
     struct region *region = batch->work->operands[i].region;
     for (int store = 0; region && store < 2; store++) {
       if (!(store ? stores(batch, i) : loads(batch, i)))
         continue;
-      region->moved_bytes += batch->checks ? 0 : run.bytes;
+      region->moved_bytes += batch->work->checks ? 0 : run.bytes;
       pages_monitor(region, offset_of(batch, i, run), run.bytes, store);
       if (store && region->lost_pages)
         pages_clear_lost(region, offset_of(batch, i, run), run.bytes);
     }
   }
-  batch->moment = batch->checks ? AFTER_CHECK : AFTER_STORE;
-  announce(batch, run);
+  batch->moment = batch->work->checks ? AFTER_CHECK : AFTER_STORE;
+  notify_observers(batch, run);
 }
 
-/* The same op, on verified copies. */
+/* Does a run on the CPU, on copies that region_load() has verified or corrected. */
 static bool do_on_host(struct batch *batch, struct run run) {
   _Alignas(64) uint8_t copies[GPU_ARRAYS][GPU_CHUNK_BYTES];
   const struct fused *work = batch->work;
@@ -175,12 +173,13 @@ static bool do_on_host(struct batch *batch, struct run run) {
     work->operands[0].region->memory->wasted_bytes += loaded_bytes;
   if (!intact || !gpu_ok(batch->gpu))
     return false;
-  op.code = (struct gpu_code){GPU_PLAIN};
+  op.code = (struct gpu_code){GPU_UNCODED};
   op.span = (struct gpu_span){0, span_of(batch, run.span).state};
   op.padding_at -= (int64_t)(span_of(batch, run.span).offset + run.at);
   op.position += run.at;
   op.bytes = run.bytes;
-  op.span_count = op.skips = 0;
+  op.span_count = 0;
+  op.skips = false;
   op.results = results;
   gpu_kernels_run_on_host(&op);
   for (int i = 0; i < GPU_ARRAYS; i++) {
@@ -196,21 +195,22 @@ static bool do_on_host(struct batch *batch, struct run run) {
   return true;
 }
 
-static void strike_off(struct batch *batch, struct run run) {
+static void clear_pending(struct batch *batch, struct run run) {
   unsigned granules = (1U << run.bytes / GRANULE_BYTES) - 1;
   batch->pending[run.at / GPU_CHUNK_BYTES] &=
       (uint16_t) ~(granules << run.at % GPU_CHUNK_BYTES / GRANULE_BYTES);
 }
 
-/* What is changed in place cannot be done again later, so no sound granule may stay behind. */
+/* Does a run that the kernel skipped. An op that changes data in place cannot be repeated later, so
+ * if part of its run is uncorrectable, each sound granule is still done on its own. */
 static void redo(struct batch *batch, struct run run) {
   bool in_place = batch->op.kind == GPU_UPDATE || batch->op.kind == GPU_APPLY;
   keepalive_call(batch->gpu->options.keepalive);
-  if (batch->checks) {
+  if (batch->work->checks) {
     region_check(batch->work->operands[0].region, offset_of(batch, 0, run), run.bytes);
   } else if (do_on_host(batch, run)) {
     if (batch->pending)
-      strike_off(batch, run);
+      clear_pending(batch, run);
   } else if (in_place && run.bytes > GRANULE_BYTES) {
     for (uint64_t at = 0; at < run.bytes; at += GRANULE_BYTES)
       redo(batch, (struct run){run.span, run.at + at, GRANULE_BYTES});
@@ -220,14 +220,20 @@ static void redo(struct batch *batch, struct run run) {
 }
 
 static bool run_batch(struct batch *batch) {
-  struct gpu_desk *desk = batch->gpu->desk;
-  announce_start(batch);
+  struct gpu_desk *pinned = batch->gpu->pinned;
+  if (batch->work->checks) {
+    notify_all(batch, BEFORE_CHECK);
+  } else {
+    notify_all(batch, BEFORE_LOAD);
+    notify_all(batch, BEFORE_STORE);
+    notify_all(batch, AFTER_LOAD); /* nothing may touch the regions between this and the kernel */
+  }
   bool whole = launch(batch);
   if (!gpu_ok(batch->gpu))
     return false;
   for (uint32_t span = 0; batch->work->sums && span < max_u64(1, batch->op.span_count); span++)
-    batch->work->sums[batch->first_span + span] += desk->results[1 + span];
-  each_run(batch, whole ? WANTED : DONE_BY_KERNEL, account);
+    batch->work->sums[batch->first_span + span] += pinned->results[1 + span];
+  each_run(batch, whole ? WANTED : DONE_BY_KERNEL, record_run);
   if (batch->pending && whole)
     memset(batch->pending, 0, gpu_items(&batch->op) * sizeof *batch->pending);
   for (uint32_t item = 0; batch->pending && !whole && item < gpu_items(&batch->op); item++)
@@ -237,41 +243,29 @@ static bool run_batch(struct batch *batch) {
   return batch->intact;
 }
 
-static bool run_batches(struct gpu *gpu, const struct fused *work, bool checks) {
-  const uint64_t most_bytes = (uint64_t)GPU_MOST_ITEMS * GPU_CHUNK_BYTES;
+bool fused_run(struct gpu *gpu, const struct fused *work) {
+  const uint64_t max_bytes = (uint64_t)GPU_MAX_ITEMS * GPU_CHUNK_BYTES;
   uint64_t spans = max_u64(1, work->span_count);
-  uint64_t most_spans = min_u64(
-      GPU_MOST_SPANS, max_u64(1, most_bytes / round_up(work->op.bytes + 1, GPU_CHUNK_BYTES)));
+  uint64_t max_spans =
+      min_u64(GPU_MAX_SPANS, max_u64(1, max_bytes / round_up(work->op.bytes + 1, GPU_CHUNK_BYTES)));
   bool intact = true;
   if (work->sums)
     memset(work->sums, 0, spans * sizeof *work->sums);
-  for (uint64_t span = 0; span < spans; span += most_spans) {
-    for (uint64_t at = 0; at < work->op.bytes; at += most_bytes) {
-      struct batch batch = {gpu,
-                            work,
-                            checks,
-                            work->op,
-                            span,
-                            at,
-                            work->pending ? work->pending + at / GPU_CHUNK_BYTES : NULL,
+  for (uint64_t span = 0; span < spans; span += max_spans) {
+    for (uint64_t at = 0; at < work->op.bytes; at += max_bytes) {
+      struct batch batch = {.gpu = gpu,
+                            .work = work,
+                            .op = work->op,
+                            .first_span = span,
+                            .first_byte = at,
+                            .pending = work->pending ? work->pending + at / GPU_CHUNK_BYTES : NULL,
                             .intact = true};
-      batch.op.span_count = work->span_count ? (uint32_t)min_u64(most_spans, spans - span) : 0;
-      batch.op.bytes = min_u64(most_bytes, work->op.bytes - at);
+      batch.op.span_count = work->span_count ? (uint32_t)min_u64(max_spans, spans - span) : 0;
+      batch.op.bytes = min_u64(max_bytes, work->op.bytes - at);
       batch.op.position = at;
       batch.op.padding_at -= (int64_t)(work->operands[0].offset + at);
       intact &= run_batch(&batch);
     }
   }
   return intact;
-}
-
-bool fused_run(struct gpu *gpu, const struct fused *work) {
-  return run_batches(gpu, work, false);
-}
-
-void fused_check(struct region *region, uint64_t offset, uint64_t bytes) {
-  run_batches(
-      region->device->gpu,
-      &(struct fused){.op = {.kind = GPU_SUM, .bytes = bytes}, .operands = {{region, offset}}},
-      true);
 }

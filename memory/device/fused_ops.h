@@ -1,16 +1,15 @@
-/* Loads, work and stores in one kernel, on regions that lie on a GPU. To the regions, their
- * observer and their counts, it is as those loads and stores would be.
+/* Runs a GPU kernel that loads, computes and stores on a GPU's regions. The regions, their observer
+ * and their counters see the same as they would from separate loads and stores.
  *
- * The kernel leaves out each granule that does not verify or is marked lost. The processor then
- * does those through region_load() and region_store(), so they are corrected or listed as anywhere
- * else. */
+ * The kernel skips each granule that does not verify or is marked lost. The CPU then redoes those
+ * granules through region_load() and region_store(), which correct or report them as usual. */
 #ifndef MEMORY_DEVICE_FUSED_OPS_H
 #define MEMORY_DEVICE_FUSED_OPS_H
 
 #include "memory/device/gpu.h"
 #include "memory/region.h"
 
-/* Somewhere in a region, or else a buffer on the device. */
+/* A place in a region or, if `region` is NULL, in a buffer on the GPU. */
 struct operand {
   struct region *region;
   uint64_t offset;
@@ -18,25 +17,24 @@ struct operand {
 };
 
 struct fused {
-  struct gpu_op op; /* without arrays; `padding_at` is an offset as the first operand's is */
+  struct gpu_op
+      op; /* without its arrays; `padding_at` is an offset in the first operand's region */
   struct operand operands[GPU_ARRAYS];
 
-  /* In place of op.span, if there are any. Those that are stored must not overlap. */
+  /* If there are any spans, they replace op.span. Spans that are stored must not overlap. */
   const struct gpu_span *spans;
   uint64_t span_count;
-  uint64_t *sums; /* by span, or NULL */
+  uint64_t *sums; /* receives each span's sum, unless NULL */
 
-  /* For an update of one span: by chunk, a bit for each granule that is still to do. It is always
-   * written, and with `resumes` it is read first. */
+  /* For a GPU_UPDATE of one span: a mask for each chunk, which receives the granules that could not
+   * be updated. With `resumes`, only the granules in those masks are updated. */
   uint16_t *pending;
   bool resumes;
+
+  bool checks; /* a GPU_SUM stands for region_check(), and so is not counted as traffic */
 };
 
-/* Returns false if any granule was beyond correction. Nothing is stored there, but the rest may be.
- */
+/* Returns false if any granule was uncorrectable. Other granules may have been stored even so. */
 bool fused_run(struct gpu *gpu, const struct fused *work);
-
-/* region_check(), for more than a piece. */
-void fused_check(struct region *region, uint64_t offset, uint64_t bytes);
 
 #endif

@@ -59,9 +59,10 @@ static uint64_t span_bytes(const struct gpu_rates *rates) {
 }
 
 uint64_t gpu_rates_pass_bytes(const struct gpu_rates *rates) {
-  return rates->rate == RATE_SECDED_UPDATE ? rates->bytes / UPDATED_ARRAYS * 7
-         : rates->rate == RATE_COPY || rates->rate == RATE_MEMCPY ? 2 * rates->bytes
-                                                                  : span_bytes(rates);
+  if (rates->rate == RATE_SECDED_UPDATE) /* it loads all four arrays, and stores three */
+    return rates->bytes / UPDATED_ARRAYS * 7;
+  return rates->rate == RATE_COPY || rates->rate == RATE_MEMCPY ? 2 * rates->bytes
+                                                                : span_bytes(rates);
 }
 
 static uint8_t *host_buffer(const struct gpu_rates *rates) {
@@ -77,7 +78,7 @@ static struct gpu_array source_at(const struct gpu_rates *rates, uint64_t offset
 /* Returns the op's sum. */
 static uint64_t run(struct gpu_rates *rates, struct gpu_op op) {
   rates->sound &= gpu_run(rates->gpu, &op);
-  return rates->gpu->desk->results[1];
+  return rates->gpu->pinned->results[1];
 }
 
 static uint64_t sum_of(struct gpu_rates *rates, struct gpu_array array) {
@@ -94,8 +95,8 @@ static uint64_t fill(struct gpu_rates *rates, struct gpu_array array, uint64_t b
                                     .padding_at = zeros ? 0 : INT64_MAX});
 }
 
-/* Few enough are ones, and the rest zeros, that their sum is exact in any order. Returns how many.
- */
+/* Fills the source with ones and zeros, with so few ones that their sum is exact in any order.
+ * Returns that sum. */
 static uint64_t fill_with_ones(struct gpu_rates *rates) {
   uint64_t floats = rates->bytes / sizeof(float);
   uint64_t period = 2 * (floats >> 24) + 1;
@@ -179,17 +180,18 @@ uint64_t gpu_rates_pass(struct gpu_rates *rates) {
     return pass_of_floats(rates);
   if (rate != RATE_MEMCPY && !is_transfer(rate))
     return pass_by_kernel(rates);
-  return gpu_try(rates->gpu,
-                 &(struct gpu_trial){.kind = TRIAL_MEMCPY,
-                                     .to = is_from_gpu(rate) ? host_buffer(rates) : rates->to,
-                                     .from = is_transfer(rate) && !is_from_gpu(rate)
-                                                 ? host_buffer(rates)
-                                                 : rates->from,
-                                     .bytes = span_bytes(rates)});
+  struct gpu_trial copy = {
+      .kind = TRIAL_MEMCPY, .to = rates->to, .from = rates->from, .bytes = span_bytes(rates)};
+  if (is_from_gpu(rate))
+    copy.to = host_buffer(rates);
+  else if (is_transfer(rate))
+    copy.from = host_buffer(rates);
+  return gpu_try(rates->gpu, &copy);
 }
 
-/* Every pass has verified all that the one before stored. The values are checked on a sample. */
-static bool update_is_the_hosts(struct gpu_rates *rates) {
+/* Each pass has verified the check bits that the pass before it stored. This checks the values
+ * themselves, by repeating all the passes on the CPU for the last chunk of each array. */
+static bool update_matches_cpu(struct gpu_rates *rates) {
   uint8_t found[UPDATED_ARRAYS][GPU_CHUNK_BYTES];
   struct gpu_op op = update_of(rates);
   op.bytes = GPU_CHUNK_BYTES;
@@ -209,7 +211,7 @@ bool gpu_rates_verify(struct gpu_rates *rates) {
     gpu_copy(rates->gpu, rates->to, host_buffer(rates), span_bytes(rates));
   if (rate == RATE_COPY || rate == RATE_MEMCPY || is_transfer(rate))
     return sum_of(rates, (struct gpu_array){rates->to, NULL}) == rates->expected && rates->sound;
-  return rates->sound && (rate != RATE_SECDED_UPDATE || update_is_the_hosts(rates));
+  return rates->sound && (rate != RATE_SECDED_UPDATE || update_matches_cpu(rates));
 }
 
 bool gpu_chase_cluster(struct gpu_rates *rates, uint32_t blocks, struct chase_timing *timings) {
@@ -234,8 +236,8 @@ uint64_t gpu_read_ring(struct gpu_rates *rates, struct gpu_trial trial) {
   gpu_copy(rates->gpu, rates->total, &total, sizeof total);
   uint64_t ns = gpu_try(rates->gpu, &trial);
   gpu_copy(rates->gpu, &total, rates->total, sizeof total);
-  for (uint32_t block = 0; block < trial.cluster_blocks;
-       block++) /* a block's words are multiples of its first */
+  /* A block's words are consecutive multiples of its first word, so their sum has a closed form. */
+  for (uint32_t block = 0; block < trial.cluster_blocks; block++)
     expected += ring_weight(block) * ring_word((block + 1) % trial.cluster_blocks, 0) *
                 (words * (words + 1) / 2);
   rates->sound &= total == expected * RING_TURNS * trial.clusters;

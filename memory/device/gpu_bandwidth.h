@@ -1,4 +1,5 @@
-/* Passes over a GPU's memory, timed by events and verified, for `probe gpu`. */
+/* The measurements of `probe gpu`: passes over a GPU's memory, timed by CUDA events and verified.
+ */
 #ifndef MEMORY_DEVICE_GPU_BANDWIDTH_H
 #define MEMORY_DEVICE_GPU_BANDWIDTH_H
 
@@ -20,10 +21,11 @@ enum gpu_rate {
 };
 extern const char *const gpu_rate_names[RATE_COUNT + 1];
 
-/* The update's four arrays are whole chunks each, and a pass is one launch. */
+/* A buffer's size is a multiple of the unit, so that each of the update's four arrays is whole
+ * chunks. It is at most what one launch can cover. */
 enum {
   GPU_RATES_UNIT_BYTES = 4 * GPU_CHUNK_BYTES,
-  GPU_RATES_MOST_BYTES = GPU_MOST_ITEMS * GPU_CHUNK_BYTES
+  GPU_RATES_MOST_BYTES = GPU_MAX_ITEMS * GPU_CHUNK_BYTES
 };
 
 struct gpu_rates {
@@ -33,32 +35,33 @@ struct gpu_rates {
   uint8_t *from, *to, *check, *scratch;
   float *total;
 
-  /* Of the rate in hand. */
+  /* The current measurement. */
   enum gpu_rate rate;
   uint64_t passes, expected;
-  bool sound;
+  bool sound; /* every result so far was right */
   uint8_t samples[4][GPU_CHUNK_BYTES] __attribute__((aligned(16))); /* the update's last chunks */
 };
 
+/* The size of the host buffers that transfers use, if the GPU's buffers have `bytes`. */
 uint64_t gpu_rates_host_bytes(uint64_t bytes);
 
-/* Close it either way. */
+/* Call gpu_rates_close() even if this fails. */
 bool gpu_rates_open(struct gpu_rates *rates, struct gpu *gpu, uint64_t bytes, struct error *error);
 void gpu_rates_close(struct gpu_rates *rates);
 
-/* Lays out the data. Then any number of passes, each of which gives its nanoseconds, and a verdict.
- */
+/* A measurement is gpu_rates_begin(), which fills the buffers; any number of passes, each of which
+ * returns its nanoseconds; and gpu_rates_verify(), which returns whether all results were right. */
 void gpu_rates_begin(struct gpu_rates *rates, enum gpu_rate rate);
 uint64_t gpu_rates_pass(struct gpu_rates *rates);
 bool gpu_rates_verify(struct gpu_rates *rates);
 
-uint64_t
-gpu_rates_pass_bytes(const struct gpu_rates *rates); /* data read plus written; once over a link */
+/* The data that a pass reads plus what it writes. A transfer to or from the host counts once. */
+uint64_t gpu_rates_pass_bytes(const struct gpu_rates *rates);
 
-/* Into `timings`, by reader and then holder. */
+/* Runs TRIAL_CHASE, and fills `timings` by reader and then holder. Returns whether it verified. */
 bool gpu_chase_cluster(struct gpu_rates *rates, uint32_t blocks, struct chase_timing *timings);
 
-/* One pass of a TRIAL_RING, whose verdict is kept in `sound`. Gives its nanoseconds. */
+/* Runs one pass of TRIAL_RING, and returns its nanoseconds. A wrong result clears `sound`. */
 uint64_t gpu_read_ring(struct gpu_rates *rates, struct gpu_trial trial);
 
 #endif

@@ -1,5 +1,5 @@
-/* All that we ask of CUDA's runtime. Each call that can fail gives NULL, or else CUDA's message.
- * Work is queued on one stream, in order, and none of them waits for it. */
+/* Everything that trainmem asks of the CUDA runtime. A call that can fail returns NULL on success,
+ * and otherwise CUDA's message. Work is queued in order on one stream, and no call waits for it. */
 #ifndef MEMORY_DEVICE_GPU_DRIVER_H
 #define MEMORY_DEVICE_GPU_DRIVER_H
 
@@ -13,7 +13,8 @@ struct gpu_facts {
   double peak_gbps; /* from its memory's clock and width */
   int capability;   /* 90 for 9.0 */
   int multiprocessors;
-  int index, visible; /* among those that this process can see, and how many they are */
+  int index;   /* among the GPUs that this process can see */
+  int visible; /* how many GPUs those are */
 };
 
 struct gpu_queue;
@@ -31,11 +32,11 @@ struct gpu_driver {
   const char *(*copy)(struct gpu_queue *queue, void *to, const void *from, uint64_t bytes);
   const char *(*zero)(struct gpu_queue *queue, void *memory, uint64_t bytes);
   const char *(*launch)(struct gpu_queue *queue, const struct gpu_op *op);
-  const char *(*start_trial)(struct gpu_queue *queue, const struct gpu_trial *trial);
-  int (*clusters)(uint32_t cluster_blocks); /* see gpu_trials_clusters() */
+  const char *(*launch_probe)(struct gpu_queue *queue, const struct gpu_trial *trial);
+  int (*clusters)(uint32_t cluster_blocks); /* see gpu_probe_clusters() */
   const char *(*poll)(struct gpu_queue *queue, bool *done);
-  const char *(*time_launch)(struct gpu_queue *queue,
-                             uint64_t *ns); /* or trial: the last, by events */
+  /* How long the last launch or probe took, by CUDA events. */
+  const char *(*time_launch)(struct gpu_queue *queue, uint64_t *ns);
 };
 
 extern const struct gpu_driver *const gpu_driver; /* NULL in a build without CUDA */

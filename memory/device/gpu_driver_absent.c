@@ -1,4 +1,5 @@
-/* The linker takes this only for a program that has no gpu_driver_cuda.c. */
+/* The GPU driver of a build without CUDA. The linker takes this file from the library only if the
+ * program does not contain gpu_driver_cuda.c. */
 #include "memory/device/gpu_driver.h"
 
 const struct gpu_driver *const gpu_driver = NULL;

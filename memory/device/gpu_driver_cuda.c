@@ -1,3 +1,4 @@
+/* The GPU driver on the CUDA runtime. */
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 
@@ -15,7 +16,7 @@ static const char *problem_of(cudaError_t status) {
   return status == cudaSuccess ? NULL : cudaGetErrorString(status);
 }
 
-/* With no driver at all, the runtime says that it is too old. */
+/* When no driver is installed, the runtime reports that the driver is too old. */
 static const char *count_devices(int *count) {
   cudaError_t status = cudaGetDeviceCount(count);
   return status == cudaErrorInsufficientDriver
@@ -27,10 +28,10 @@ static const char *examine(int index, struct gpu_facts *facts) {
   struct cudaDeviceProp properties;
   int khz = 0;
   int bits = 0;
-  cudaError_t status = cudaGetDeviceProperties(&properties, index);
-  status = status ? status : cudaDeviceGetAttribute(&khz, cudaDevAttrMemoryClockRate, index);
-  status = status ? status : cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, index);
-  if (status != cudaSuccess)
+  cudaError_t status = cudaSuccess;
+  if ((status = cudaGetDeviceProperties(&properties, index)) ||
+      (status = cudaDeviceGetAttribute(&khz, cudaDevAttrMemoryClockRate, index)) ||
+      (status = cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, index)))
     return problem_of(status);
   *facts = (struct gpu_facts){.bytes = properties.totalGlobalMem,
                               .cache_bytes = (uint64_t)properties.l2CacheSize,
@@ -47,11 +48,12 @@ static const char *open_queue(const struct gpu_facts *facts, struct gpu_queue **
   if (!queue)
     return "out of memory";
   queue->multiprocessors = facts->multiprocessors;
-  cudaError_t status = cudaSetDevice(facts->index);
-  status = status ? status : (cudaError_t)gpu_kernels_load();
-  status = status ? status : cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking);
-  status = status ? status : cudaEventCreate(&queue->start);
-  return problem_of(status ? status : cudaEventCreate(&queue->end));
+  cudaError_t status = cudaSuccess;
+  if ((status = cudaSetDevice(facts->index)) || (status = (cudaError_t)gpu_kernels_load()) ||
+      (status = cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking)) ||
+      (status = cudaEventCreate(&queue->start)))
+    return problem_of(status);
+  return problem_of(cudaEventCreate(&queue->end));
 }
 
 static void close_queue(struct gpu_queue *queue) {
@@ -81,7 +83,7 @@ static const char *zero(struct gpu_queue *queue, void *memory, uint64_t bytes) {
   return problem_of(cudaMemsetAsync(memory, 0, bytes, queue->stream));
 }
 
-/* A launch reports only through the last error, so any older one is cleared first. */
+/* A launch reports failure only through cudaGetLastError(), so any older error is cleared first. */
 static const char *launch(struct gpu_queue *queue, const struct gpu_op *op) {
   cudaError_t status = cudaEventRecord(queue->start, queue->stream);
   if (status != cudaSuccess)
@@ -92,7 +94,7 @@ static const char *launch(struct gpu_queue *queue, const struct gpu_op *op) {
   return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
 }
 
-static const char *start_trial(struct gpu_queue *queue, const struct gpu_trial *trial) {
+static const char *launch_probe(struct gpu_queue *queue, const struct gpu_trial *trial) {
   cudaError_t status = cudaEventRecord(queue->start, queue->stream);
   if (status != cudaSuccess)
     return problem_of(status);
@@ -100,7 +102,7 @@ static const char *start_trial(struct gpu_queue *queue, const struct gpu_trial *
   status =
       trial->kind == TRIAL_MEMCPY
           ? cudaMemcpyAsync(trial->to, trial->from, trial->bytes, cudaMemcpyDefault, queue->stream)
-          : (cudaError_t)gpu_trials_launch(trial, queue->multiprocessors, queue->stream);
+          : (cudaError_t)gpu_probe_launch(trial, queue->multiprocessors, queue->stream);
   return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
 }
 
@@ -117,6 +119,17 @@ static const char *time_launch(struct gpu_queue *queue, uint64_t *ns) {
   return problem_of(status);
 }
 
-const struct gpu_driver *const gpu_driver = &(const struct gpu_driver){
-    count_devices, examine, open_queue,  close_queue,         allocate,   release,    copy,
-    zero,          launch,  start_trial, gpu_trials_clusters, poll_queue, time_launch};
+const struct gpu_driver *const gpu_driver =
+    &(const struct gpu_driver){.count = count_devices,
+                               .examine = examine,
+                               .open = open_queue,
+                               .close = close_queue,
+                               .allocate = allocate,
+                               .release = release,
+                               .copy = copy,
+                               .zero = zero,
+                               .launch = launch,
+                               .launch_probe = launch_probe,
+                               .clusters = gpu_probe_clusters,
+                               .poll = poll_queue,
+                               .time_launch = time_launch};

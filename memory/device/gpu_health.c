@@ -31,7 +31,7 @@ static int64_t errors_of(const struct nvml *nvml, void *device, int type, int co
   return nvml->errors(device, type, counter, &count) == 0 ? (int64_t)count : -1;
 }
 
-/* CUDA and NVML number GPUs differently, so it goes by the UUID. */
+/* CUDA and NVML number GPUs differently, so the GPU is looked up by its UUID. */
 static void ask(const struct nvml *nvml, const struct gpu_facts *gpu, struct gpu_health *health) {
   char uuid[48] = "GPU";
   void *device = NULL;

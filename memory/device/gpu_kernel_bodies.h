@@ -1,7 +1,9 @@
-/* The bodies of the GPU's kernels: all that one lane does. gpu_kernels.cu runs them on the device
- * and gpu_host.c on the processor, and each supplies only the exchanges between lanes.
+/* The bodies of the GPU kernels: everything that one lane, or thread of a warp, does.
+ * gpu_kernels.cu runs them on the GPU and gpu_kernels_on_cpu.c on the CPU. Each of those supplies
+ * only the loops and the exchanges between lanes. gpu_op.h defines items, chunks and groups.
  *
- * `kind` and `family` are the op's, given apart so that they can be constants. */
+ * The `kind` and `family` parameters equal the op's. They are passed separately so that they can be
+ * compile-time constants. */
 #ifndef MEMORY_DEVICE_GPU_KERNEL_BODIES_H
 #define MEMORY_DEVICE_GPU_KERNEL_BODIES_H
 
@@ -16,7 +18,8 @@
 
 enum { LANE_WORDS = 4, LANE_INPUTS = 4 };
 
-/* Aligned, so that each is one access. */
+/* One lane's floats, and the same as bfloat16. Both are aligned, so that each moves in one access.
+ */
 struct __attribute__((aligned(16), may_alias)) quad {
   uint32_t words[LANE_WORDS];
 };
@@ -31,14 +34,15 @@ struct lane_values {
   uint32_t checks[LANE_INPUTS]; /* this lane's terms, to be XORed over its group */
 };
 
+/* One chunk of one span. */
 struct item {
   uint32_t span;
   uint32_t bytes;
-  uint32_t key; /* of its first float's noise */
+  uint32_t key; /* the noise key of its first float */
   uint64_t offset, position;
 };
 
-/* random_at(): XXH3 of the counter's 8 bytes, seeded by the key. */
+/* The same value as random_at(), which is XXH3 of the counter's 8 bytes, seeded by the key. */
 ELEMENT uint64_t lane_random(const struct gpu_op *op, uint64_t key, uint64_t counter) {
   const uint64_t prime = UINT64_C(0x9fb21c651e98df25);
   uint64_t swapped =
@@ -69,7 +73,7 @@ ELEMENT bool item_is_summed(enum gpu_kind kind, const struct gpu_op *op) {
   return kind == GPU_SUM || (kind == GPU_NOISE && op->sums);
 }
 
-/* `fold` is the sum of its lanes' lane_fold(). */
+/* An item's contribution to its span's sum. `fold` is the sum of lane_fold() over the item. */
 ELEMENT uint64_t item_term(const struct gpu_op *op, const struct item *item, uint64_t fold) {
   return lane_random(op, item->position << op->doubles_position, fold);
 }
@@ -79,8 +83,9 @@ ELEMENT uint32_t bytes_xored(uint32_t word) {
   return (word ^ word >> 8) & 0xff;
 }
 
-/* See secded.h. Beyond the XOR of all the bytes, a check byte depends only on the parity of each
- * group in four sums of bytes: byte 0, and those whose number has the bit 1, 2 or 4. */
+/* The check byte of one word. With the matrix of secded.h, it depends only on the XOR of all the
+ * bytes, and on the parity of each group of bits in four XOR sums: byte 0 alone, and the bytes
+ * whose number has the bit 1, the bit 2 or the bit 4 set. */
 ELEMENT uint32_t secded_check(uint32_t low, uint32_t high) {
   const uint32_t patterns = (uint32_t)(SECDED_PATTERN(1) << 8 | SECDED_PATTERN(2) << 16) |
                             (uint32_t)SECDED_PATTERN(4) << 24;
@@ -101,6 +106,7 @@ ELEMENT uint32_t place_in_group(enum gpu_family family, const struct gpu_op *op,
   return (uint32_t)(offset / GPU_LANE_BYTES) & (group_lanes(family, op) - 1);
 }
 
+/* This lane's contribution to the check bytes of its group. */
 ELEMENT uint32_t lane_term(enum gpu_family family, const struct gpu_op *op, uint64_t offset,
                            const struct quad *quad) {
   if (family == GPU_SECDED)
@@ -117,10 +123,10 @@ ELEMENT uint32_t lane_term(enum gpu_family family, const struct gpu_op *op, uint
 }
 
 ELEMENT bool is_coded(enum gpu_family family, const struct gpu_op *op, int array) {
-  return family != GPU_PLAIN && op->arrays[array].check;
+  return family != GPU_UNCODED && op->arrays[array].check;
 }
 
-/* A group's first lane moves its check bytes. NULL for the others. */
+/* The address of a group's check bytes for its first lane, which moves them; otherwise NULL. */
 ELEMENT uint8_t *check_of(enum gpu_family family, const struct gpu_op *op, int array,
                           uint64_t offset) {
   uint32_t lanes = group_lanes(family, op);
@@ -144,7 +150,7 @@ ELEMENT struct quad quad_load(const uint8_t *data, uint64_t offset, bool narrow)
   return quad;
 }
 
-/* What is stored narrow must have been rounded. */
+/* Values that are stored as bfloat16 must already have been rounded. */
 ELEMENT void quad_store(uint8_t *data, uint64_t offset, bool narrow, struct quad quad) {
   struct pair pair = {{quad.words[0] >> 16 | quad.words[1], quad.words[2] >> 16 | quad.words[3]}};
   if (narrow)
@@ -153,7 +159,7 @@ ELEMENT void quad_store(uint8_t *data, uint64_t offset, bool narrow, struct quad
     *(struct quad *)(data + offset) = quad;
 }
 
-/* Only loads, so that several lanes' worth can be in flight at once. */
+/* Does nothing but load, so that several calls' loads can be in flight at once. */
 ELEMENT void lane_fetch(enum gpu_kind kind, enum gpu_family family, const struct gpu_op *op,
                         uint64_t offset, struct lane_values *lane) {
   UNROLLED
@@ -162,13 +168,14 @@ ELEMENT void lane_fetch(enum gpu_kind kind, enum gpu_family family, const struct
       continue;
     const uint8_t *check = check_of(family, op, i, offset);
     lane->of[i] = quad_load(op->arrays[i].data, offset, gpu_is_narrow(kind, op, i));
-    lane->checks[i] = !check                        ? 0
-                      : has_long_checks(family, op) ? *(const long_check *)check
-                                                    : *(const short_check *)check;
+    lane->checks[i] = 0;
+    if (check)
+      lane->checks[i] =
+          has_long_checks(family, op) ? *(const long_check *)check : *(const short_check *)check;
   }
 }
 
-/* A group is sound if each input's checks then XOR to zero. */
+/* After this, a group has verified if each input's `checks` XOR to zero over its lanes. */
 ELEMENT void lane_verify(enum gpu_kind kind, enum gpu_family family, const struct gpu_op *op,
                          uint64_t offset, struct lane_values *lane) {
   UNROLLED
@@ -184,7 +191,9 @@ ELEMENT void make_noise(const struct gpu_op *op, const struct item *item, uint32
     float noise = noise_of(item->key + (into / 4 + i) * NOISE_STRIDE);
     uint32_t bits = bits_of(op->accumulates ? float_of(quad->words[i]) + noise : noise);
     bool padding = (int64_t)(item->offset + into + 4 * i) >= op->padding_at;
-    quad->words[i] = padding ? 0 : op->rounds ? bits_rounded(bits) : bits;
+    if (op->rounds)
+      bits = bits_rounded(bits);
+    quad->words[i] = padding ? 0 : bits;
   }
 }
 
@@ -210,7 +219,7 @@ ELEMENT void add_terms(const struct gpu_op *op, uint64_t offset, struct quad *su
 }
 
 /* The formulas must round exactly as those of workload/optimizer/adamw_isa.c do. */
-ELEMENT void take_step(const struct gpu_op *op, uint64_t offset, struct quad *of) {
+ELEMENT void apply_adamw(const struct gpu_op *op, uint64_t offset, struct quad *of) {
   const struct gpu_adamw *k = &op->adamw;
   struct quad deltas[3];
   UNROLLED
@@ -221,7 +230,8 @@ ELEMENT void take_step(const struct gpu_op *op, uint64_t offset, struct quad *of
     float gradient = float_of(of[3].words[i]);
     moment1 += k->one_minus_beta1 * (gradient - moment1);
     moment2 = k->beta2 * moment2 + k->one_minus_beta2 * gradient * gradient;
-    weight = weight * k->decay - k->rate * moment1 / (sqrtf(moment2) * k->root_correction2 + k->eps);
+    weight =
+        weight * k->decay - k->rate * moment1 / (sqrtf(moment2) * k->root_correction2 + k->eps);
     const float moved[3] = {weight, moment1, moment2};
     UNROLLED
     for (int part = 0; part < 3; part++) {
@@ -235,7 +245,7 @@ ELEMENT void take_step(const struct gpu_op *op, uint64_t offset, struct quad *of
       quad_store(op->arrays[LANE_INPUTS + part].data, offset, false, deltas[part]);
 }
 
-/* Four bytes at once, modulo ISA-L's polynomial. */
+/* XORs `term` times `coefficient` into `sum`, in GF(256) with ISA-L's polynomial. */
 ELEMENT void add_multiple(uint32_t coefficient, struct quad term, struct quad *sum) {
   for (; coefficient; coefficient >>= 1) {
     UNROLLED
@@ -247,8 +257,8 @@ ELEMENT void add_multiple(uint32_t coefficient, struct quad term, struct quad *s
   }
 }
 
-/* For a lane of a sound granule, `into` bytes into its item. It leaves what is to be stored, with
- * its terms of the check bits. */
+/* The op's work for a lane of a granule that verified, `into` bytes into its item. It leaves in
+ * `lane` the values to store, and this lane's terms of their check bits. */
 ELEMENT void lane_work(enum gpu_kind kind, enum gpu_family family, const struct gpu_op *op,
                        const struct item *item, uint32_t into, struct lane_values *lane) {
   uint64_t offset = item->offset + into;
@@ -261,7 +271,7 @@ ELEMENT void lane_work(enum gpu_kind kind, enum gpu_family family, const struct 
   if (kind == GPU_REDUCE)
     add_terms(op, offset, &lane->of[0]);
   if (kind == GPU_UPDATE)
-    take_step(op, offset, lane->of);
+    apply_adamw(op, offset, lane->of);
   if (kind == GPU_APPLY)
     add_multiple(op->coefficient, lane->of[1], &lane->of[0]);
   UNROLLED
@@ -270,8 +280,9 @@ ELEMENT void lane_work(enum gpu_kind kind, enum gpu_family family, const struct 
       lane->checks[i] = lane_term(family, op, offset, &lane->of[i]);
 }
 
-/* For a lane of any other granule. */
-ELEMENT void lane_pass(enum gpu_kind kind, const struct gpu_op *op, uint64_t offset) {
+/* For a lane of a granule that is skipped. Nothing changes there, so an update's deltas are zero.
+ */
+ELEMENT void lane_skip(enum gpu_kind kind, const struct gpu_op *op, uint64_t offset) {
   const struct quad zeros = {{0, 0, 0, 0}};
   UNROLLED
   for (int i = LANE_INPUTS; i < GPU_ARRAYS; i++)
@@ -279,7 +290,7 @@ ELEMENT void lane_pass(enum gpu_kind kind, const struct gpu_op *op, uint64_t off
       quad_store(op->arrays[i].data, offset, false, zeros);
 }
 
-/* Once the checks have been XORed over the group. */
+/* Call this after `checks` have been XORed over the group. */
 ELEMENT void lane_store(enum gpu_kind kind, enum gpu_family family, const struct gpu_op *op,
                         uint64_t offset, const struct lane_values *lane) {
   UNROLLED
@@ -303,8 +314,8 @@ ELEMENT uint64_t lane_fold(const struct lane_values *lane) {
   return long_word(&lane->of[0], 0) + long_word(&lane->of[0], 1);
 }
 
-/* Adds to the two of a block's sums that this lane has a part in: every fourth lane has the same.
- */
+/* Adds this lane's share to two of a block's eight XXH3 sums. Every fourth lane adds to the same
+ * two. */
 ELEMENT void lane_hash(const struct gpu_op *op, uint64_t block, uint32_t lane, uint64_t *sums) {
   struct quad quad =
       quad_load(op->arrays[0].data, block * GPU_HASH_BLOCK_BYTES + lane * GPU_LANE_BYTES, false);

@@ -1,4 +1,5 @@
-/* The kernels: gpu_lanes.h on warps. No warp waits for another, and there is no shared memory. */
+/* The CUDA kernels, which run gpu_kernel_bodies.h on warps. No warp waits for another, and none
+ * uses shared memory. */
 #include "memory/device/gpu_kernel_bodies.h"
 #include "memory/device/gpu_kernels.h"
 
@@ -16,14 +17,15 @@ __device__ __forceinline__ uint32_t all_warps() {
   return gridDim.x * (THREADS / WARP);
 }
 
-/* Over the lanes that are a multiple of `apart` from this one. */
+/* Sums `value` over the lanes whose distance from this lane is a multiple of `apart`. */
 __device__ __forceinline__ uint64_t warp_sum(uint64_t value, uint32_t apart) {
   for (uint32_t step = WARP / 2; step >= apart; step /= 2)
     value += __shfl_xor_sync(EVERY_LANE, (unsigned long long)value, step);
   return value;
 }
 
-/* Every lane of the warp must call it. Returns the OR of the results. */
+/* XORs the checks of the given arrays over each group, and returns the OR of this lane's results.
+ * Every lane of the warp must call it. */
 template <gpu_family FAMILY>
 __device__ __forceinline__ uint32_t xor_over_group(const gpu_op &op, unsigned arrays,
                                                    lane_values &lane) {
@@ -39,7 +41,7 @@ __device__ __forceinline__ uint32_t xor_over_group(const gpu_op &op, unsigned ar
   return any;
 }
 
-/* One row, which has been fetched. `failed` is the same on every lane. */
+/* Processes a row, the 512 bytes that a warp has fetched. `failed` is the same on every lane. */
 template <gpu_kind KIND, gpu_family FAMILY>
 __device__ __forceinline__ void run_row(const gpu_op &op, const item &item, uint32_t row,
                                         lane_values &lane, uint32_t &failed, uint64_t &fold) {
@@ -47,18 +49,18 @@ __device__ __forceinline__ void run_row(const gpu_op &op, const item &item, uint
   const bool inside = into < item.bytes;
   if (inside)
     lane_verify(KIND, FAMILY, &op, item.offset + into, &lane);
-  if (FAMILY != GPU_PLAIN) {
+  if (FAMILY != GPU_UNCODED) {
     const unsigned wrong =
         __ballot_sync(EVERY_LANE, xor_over_group<FAMILY>(op, gpu_loads(KIND, &op), lane) != 0);
     failed |= ((wrong & 0xffff ? 1U : 0U) | (wrong >> GPU_GRANULE_LANES ? 2U : 0U)) << 2 * row;
   }
-  const bool sound = inside && !(failed >> into / GRANULE_BYTES & 1);
-  if (sound)
+  const bool verified = inside && !(failed >> into / GRANULE_BYTES & 1);
+  if (verified)
     lane_work(KIND, FAMILY, &op, &item, into, &lane);
   else if (inside)
-    lane_pass(KIND, &op, item.offset + into);
+    lane_skip(KIND, &op, item.offset + into);
   xor_over_group<FAMILY>(op, gpu_stores(KIND), lane);
-  if (sound) {
+  if (verified) {
     lane_store(KIND, FAMILY, &op, item.offset + into, &lane);
     fold += lane_fold(&lane);
   }
@@ -86,7 +88,7 @@ __device__ __forceinline__ void run_item(const gpu_op &op, const item &item, uin
   }
 }
 
-/* A warp adds to a span's result only as it leaves the span, since they all add to one address. */
+/* All warps add a span's sum to one address, so a warp does that only once, on leaving the span. */
 template <gpu_kind KIND, gpu_family FAMILY>
 __global__ void __launch_bounds__(THREADS) run_items(const __grid_constant__ gpu_op op) {
   const bool leads = threadIdx.x % WARP == 0;
@@ -131,7 +133,7 @@ using kernel = void (*)(gpu_op);
 template <gpu_kind KIND> kernel kernel_for(gpu_family family) {
   return family == GPU_SECDED   ? run_items<KIND, GPU_SECDED>
          : family == GPU_TABLED ? run_items<KIND, GPU_TABLED>
-                                : run_items<KIND, GPU_PLAIN>;
+                                : run_items<KIND, GPU_UNCODED>;
 }
 
 kernel kernel_of(gpu_kind kind, gpu_family family) {
@@ -151,12 +153,12 @@ int gpu_kernels_load(void) {
   cudaError_t status = cudaSuccess;
   cudaFuncAttributes attributes;
   for (int kind = 0; kind < GPU_KINDS; kind++)
-    for (int family = GPU_PLAIN; status == cudaSuccess && family <= GPU_TABLED; family++)
+    for (int family = GPU_UNCODED; status == cudaSuccess && family <= GPU_TABLED; family++)
       status = cudaFuncGetAttributes(&attributes, kernel_of((gpu_kind)kind, (gpu_family)family));
   return status;
 }
 
-/* Warps take items in turn, so there are no more blocks than can run at once. */
+/* Each warp loops over the items, so the grid needs no more blocks than can run at once. */
 void gpu_kernels_launch(const gpu_op *op, int multiprocessors, void *stream) {
   const kernel chosen = kernel_of(op->kind, op->code.family);
   const uint32_t warps = op->kind == GPU_HASH ? op->bytes / GPU_HASH_BLOCK_BYTES : gpu_items(op);

@@ -1,8 +1,9 @@
-/* gpu_lanes.h on the processor, a granule at a time. It redoes what a kernel left out. */
+/* Runs gpu_kernel_bodies.h on the CPU, a granule at a time, to redo what a kernel skipped. */
 #include "memory/device/gpu_kernel_bodies.h"
 #include "memory/device/gpu_kernels.h"
 
-/* Returns the OR of the results. */
+/* XORs the checks of the given arrays into each group's first lane. Returns the OR of the results.
+ */
 static uint32_t xor_over_groups(const struct gpu_op *op, unsigned arrays,
                                 struct lane_values *lanes) {
   uint32_t size = group_lanes(op->code.family, op);
@@ -17,7 +18,7 @@ static uint32_t xor_over_groups(const struct gpu_op *op, unsigned arrays,
   return any;
 }
 
-/* Returns whether it was sound. */
+/* Returns whether the granule verified and was done. */
 static bool run_granule(const struct gpu_op *op, const struct item *item, uint32_t into,
                         bool skipped, uint64_t *fold) {
   struct lane_values lanes[GPU_GRANULE_LANES] = {0};
@@ -28,19 +29,19 @@ static bool run_granule(const struct gpu_op *op, const struct item *item, uint32
     lane_fetch(kind, family, op, offset + i * GPU_LANE_BYTES, &lanes[i]);
     lane_verify(kind, family, op, offset + i * GPU_LANE_BYTES, &lanes[i]);
   }
-  bool sound = xor_over_groups(op, gpu_loads(kind, op), lanes) == 0 && !skipped;
+  bool verified = xor_over_groups(op, gpu_loads(kind, op), lanes) == 0 && !skipped;
   for (uint32_t i = 0; i < GPU_GRANULE_LANES; i++) {
-    if (sound)
+    if (verified)
       lane_work(kind, family, op, item, into + i * GPU_LANE_BYTES, &lanes[i]);
     else
-      lane_pass(kind, op, offset + i * GPU_LANE_BYTES);
+      lane_skip(kind, op, offset + i * GPU_LANE_BYTES);
   }
   xor_over_groups(op, gpu_stores(kind), lanes);
-  for (uint32_t i = 0; sound && i < GPU_GRANULE_LANES; i++) {
+  for (uint32_t i = 0; verified && i < GPU_GRANULE_LANES; i++) {
     lane_store(kind, family, op, offset + i * GPU_LANE_BYTES, &lanes[i]);
     *fold += lane_fold(&lanes[i]);
   }
-  return sound;
+  return verified;
 }
 
 static void run_item(const struct gpu_op *op, uint32_t index) {
@@ -48,9 +49,8 @@ static void run_item(const struct gpu_op *op, uint32_t index) {
   uint32_t failed = op->skips ? op->failed[index] : 0;
   uint64_t fold = 0;
   for (uint32_t granule = 0; granule * GRANULE_BYTES < item.bytes; granule++)
-    failed |=
-        (uint32_t)!run_granule(op, &item, granule * GRANULE_BYTES, failed >> granule & 1, &fold)
-        << granule;
+    if (!run_granule(op, &item, granule * GRANULE_BYTES, failed >> granule & 1, &fold))
+      failed |= 1U << granule;
   if (failed) {
     op->failed[index] = op->kind == GPU_SUM ? 0xffff : (uint16_t)failed;
     op->results[0] = 1;
@@ -66,9 +66,10 @@ static void hash_block(const struct gpu_op *op, uint64_t block) {
 }
 
 void gpu_kernels_run_on_host(const struct gpu_op *op) {
-  for (uint64_t block = 0; op->kind == GPU_HASH && block < op->bytes / GPU_HASH_BLOCK_BYTES;
-       block++)
-    hash_block(op, block);
-  for (uint32_t index = 0; op->kind != GPU_HASH && index < gpu_items(op); index++)
-    run_item(op, index);
+  if (op->kind == GPU_HASH)
+    for (uint64_t block = 0; block < op->bytes / GPU_HASH_BLOCK_BYTES; block++)
+      hash_block(op, block);
+  else
+    for (uint32_t index = 0; index < gpu_items(op); index++)
+      run_item(op, index);
 }

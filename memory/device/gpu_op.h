@@ -1,9 +1,9 @@
-/* One launch of a GPU kernel, as plain data for C and C++.
+/* The description of one GPU kernel launch, shared by C and CUDA C++.
  *
- * Work is cut into items of a chunk each, which a warp takes 512 bytes at a time. A thread, or
- * lane, has 16 consecutive bytes of each array, so half a warp has a granule. Lanes verify what
- * they load, work on it, and encode what they store, all in registers. A granule with any input
- * that does not verify is left as it was, and reported. */
+ * Work is cut into items of one chunk each, and a warp takes an item 512 bytes at a time. A thread,
+ * or lane, has 16 consecutive bytes of each array, so half a warp has a granule. Lanes verify what
+ * they load, compute, and encode what they store, all in registers. If any input of a granule does
+ * not verify, the granule is left as it was, and reported. */
 #ifndef MEMORY_DEVICE_GPU_OP_H
 #define MEMORY_DEVICE_GPU_OP_H
 
@@ -19,19 +19,20 @@ enum {
   GPU_SECRET_WORDS = 24,
 };
 
-/* With the arrays that each uses. */
+/* The numbers are indices into the op's `arrays`. */
 enum gpu_kind {
-  GPU_SUM,    /* 0: adds up a hash of each chunk's position and its sum of 64-bit words */
-  GPU_NOISE,  /* 0: writes noise, or adds it */
-  GPU_COPY,   /* 1 to 0 */
-  GPU_REDUCE, /* the terms from 1 on, in order, to 0; and to 2 if there is one */
-  GPU_UPDATE, /* AdamW on 0 to 2 by 3; old XOR new to 4 to 6 if there are any, or else zeros */
+  GPU_SUM,    /* sums, over the chunks of 0, a hash of the chunk's position and its 64-bit words */
+  GPU_NOISE,  /* writes noise to 0, or adds noise to it */
+  GPU_COPY,   /* copies 1 to 0 */
+  GPU_REDUCE, /* adds up the terms that start at 1, in order, into 0, and into 2 if that is set */
+  GPU_UPDATE, /* AdamW on 0 to 2, with the gradient in 3; 4 to 6, if set, receive old XOR new */
   GPU_APPLY,  /* XORs 1, times a coefficient in GF(256), into 0 */
-  GPU_HASH,   /* XXH3's sums for each whole block of 0, to 1 */
+  GPU_HASH,   /* writes XXH3's sums for each whole block of 0 to 1 */
   GPU_KINDS,
 };
 
-enum gpu_family { GPU_PLAIN, GPU_SECDED, GPU_TABLED };
+/* How a kernel computes check bits: not at all, by SEC-DED's formula, or from a table. */
+enum gpu_family { GPU_UNCODED, GPU_SECDED, GPU_TABLED };
 
 /* Every code is affine over GF(2), so a word's check bits are those of zeros, XOR a term from each
  * of its lanes. A group is the lanes of one word, or one lane if words are shorter. */
@@ -49,7 +50,7 @@ struct gpu_array {
 
 struct gpu_span {
   uint64_t offset; /* into every array */
-  uint64_t state;  /* that keys its noise */
+  uint64_t state;  /* the seed of its noise */
 };
 
 /* The constants of one AdamW step, with the bias corrections folded in. */
@@ -59,48 +60,62 @@ struct gpu_adamw {
 
 struct gpu_op {
   enum gpu_kind kind;
-  uint32_t span_count; /* 0 for `span` alone */
+  uint32_t span_count; /* of `spans`; if 0, the op covers only `span` */
   const struct gpu_span *spans;
   struct gpu_span span;
   uint64_t bytes;    /* of each span: whole granules */
-  uint64_t position; /* of their first byte in the longer ones that they are cut from */
+  uint64_t position; /* where the spans start within the longer spans that they were cut from */
   struct gpu_array arrays[GPU_ARRAYS];
 
-  bool accumulates, rounds, sums; /* noise is added; rounded to bf16; summed as it is stored */
-  bool unbroken;              /* its key runs on from the state, and is not drawn for each chunk */
-  bool narrow_in, narrow_out; /* 1, or the buffer that is written, has bf16, and half the bytes */
-  bool doubles_position;      /* the sum is of bf16, and positions are those of floats */
-  uint8_t coefficient;
-  uint32_t terms;
+  bool accumulates; /* GPU_NOISE: adds to the values that are there */
+  bool rounds;      /* GPU_NOISE: rounds to bfloat16 */
+  bool sums;        /* GPU_NOISE: sums what it stores, as GPU_SUM would */
+  bool unbroken;    /* GPU_NOISE: the key runs on from the state, and is not drawn for each chunk */
+  bool narrow_in;   /* GPU_COPY, GPU_REDUCE: array 1 holds bfloat16, in half as many bytes */
+  bool narrow_out;  /* likewise for the buffer that they write */
+  bool doubles_position; /* GPU_SUM: the data is bfloat16, and positions count as for floats */
+  uint8_t coefficient;   /* GPU_APPLY */
+  uint32_t terms;        /* GPU_REDUCE */
   uint64_t term_stride;
-  int64_t padding_at; /* noise is zeros from this offset on */
+  int64_t padding_at; /* GPU_NOISE: writes zeros from this offset on */
   struct gpu_adamw adamw;
 
-  /* The rest is set by whoever runs it. */
-  bool skips; /* the granules that `failed` already has */
+  /* fused_run() and gpu_run() set the rest. */
+  bool skips; /* the granules already marked in `failed` are to be skipped */
   struct gpu_code code;
-  const uint64_t *secret;
-  uint64_t key_mask; /* XXH3's, for 8 bytes */
-  uint16_t *failed;  /* by item, a bit for each granule; a sum leaves out its whole chunk */
-  uint64_t *results; /* whether any failed, and then each span's sum */
+  const uint64_t *secret; /* XXH3's */
+  uint64_t key_mask;      /* what XXH3 derives from the secret for an input of 8 bytes */
+  uint16_t *failed;  /* for each item, a mask of the granules not done; a sum fails a whole chunk */
+  uint64_t *results; /* whether any granule failed, followed by each span's sum */
 };
 
-/* The arrays that it loads and verifies, and those that it encodes and stores, a bit each. */
+/* A mask of the arrays that an op loads and verifies. */
 ELEMENT unsigned gpu_loads(enum gpu_kind kind, const struct gpu_op *op) {
-  return kind == GPU_UPDATE  ? 15U
-         : kind == GPU_APPLY ? 3U
-         : kind == GPU_COPY  ? 2U
-         : kind == GPU_NOISE ? (unsigned)op->accumulates
-                             : (unsigned)(kind == GPU_SUM);
+  switch (kind) {
+  case GPU_UPDATE:
+    return 0xf;
+  case GPU_APPLY:
+    return 0x3;
+  case GPU_COPY:
+    return 0x2;
+  case GPU_NOISE:
+    return op->accumulates;
+  default:
+    return kind == GPU_SUM;
+  }
 }
 
+/* A mask of the arrays that an op encodes and stores. */
 ELEMENT unsigned gpu_stores(enum gpu_kind kind) {
   return kind == GPU_UPDATE ? 7U : (unsigned)(kind != GPU_SUM && kind != GPU_HASH);
 }
 
+/* Whether one of an op's arrays holds bfloat16. */
 ELEMENT bool gpu_is_narrow(enum gpu_kind kind, const struct gpu_op *op, int array) {
-  return (kind == GPU_COPY || kind == GPU_REDUCE) &&
-         (array == 1 ? op->narrow_in : op->narrow_out && array == (kind == GPU_COPY ? 0 : 2));
+  if (kind != GPU_COPY && kind != GPU_REDUCE)
+    return false;
+  int written_buffer = kind == GPU_COPY ? 0 : 2;
+  return array == 1 ? op->narrow_in : op->narrow_out && array == written_buffer;
 }
 
 ELEMENT uint32_t gpu_span_items(const struct gpu_op *op) {

@@ -1,3 +1,4 @@
+/* The CUDA kernels of `probe gpu`. */
 #include "memory/device/gpu_probe_kernels.h"
 
 #include <cub/device/device_reduce.cuh>
@@ -6,7 +7,7 @@ namespace {
 
 constexpr uint32_t WARP = 32, SUM_THREADS = 256, SUM_BLOCKS_EACH = 8, SUM_AHEAD = 4;
 
-/* More than half of a multiprocessor's, so that no two blocks share one. */
+/* This is over half of a multiprocessor's shared memory, so each block gets one to itself. */
 constexpr uint32_t SHARED_BYTES = RING_THREADS * RING_MOST_ACCESS_BYTES;
 
 template <typename T> __device__ __forceinline__ void add_warp_to(T *total, T value) {
@@ -48,7 +49,7 @@ __device__ __forceinline__ uint32_t words_of(uint32_t block) {
   return address;
 }
 
-__device__ __forceinline__ void meet_cluster() {
+__device__ __forceinline__ void cluster_sync() {
   __syncwarp();
   asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
 }
@@ -65,19 +66,19 @@ __device__ __forceinline__ chase_timing follow_chain(uint32_t holder) {
 
 #endif
 
-/* A link is the next one's address, so nothing but loads is timed. One thread chases at a time. */
+/* Each link holds the next link's address, so only loads are timed. One thread chases at a time. */
 __global__ void __launch_bounds__(WARP) chase_in_cluster(const __grid_constant__ gpu_trial trial) {
 #if __CUDA_ARCH__ >= 900
   const uint32_t block = blockIdx.x;
   for (uint32_t i = threadIdx.x; i < CHAIN_LINKS; i += WARP)
     shared_words[i] = words_of(block) + (i + CHAIN_STRIDE) % CHAIN_LINKS * sizeof(uint32_t);
   for (uint32_t reader = 0; reader < trial.cluster_blocks; reader++) {
-    meet_cluster();
+    cluster_sync();
     for (uint32_t holder = 0; block == reader && threadIdx.x == 0 && holder < trial.cluster_blocks;
          holder++)
       ((chase_timing *)trial.to)[reader * trial.cluster_blocks + holder] = follow_chain(holder);
   }
-  meet_cluster(); /* or a block's memory could go while another reads it */
+  cluster_sync(); /* a block must not exit while another is still reading its shared memory */
 #endif
 }
 
@@ -93,7 +94,7 @@ __global__ void __launch_bounds__(RING_THREADS) read_ring(const __grid_constant_
   for (uint32_t i = threadIdx.x; i < RING_THREADS * ACCESS_BYTES / sizeof(uint32_t);
        i += RING_THREADS)
     shared_words[i] = ring_word(block, i);
-  meet_cluster();
+  cluster_sync();
 #pragma unroll 1
   for (uint32_t turn = 0; turn < RING_TURNS; turn++) {
     const uint32_t first = next + (threadIdx.x + turn * WARP) % RING_THREADS * between_threads;
@@ -107,11 +108,11 @@ __global__ void __launch_bounds__(RING_THREADS) read_ring(const __grid_constant_
     }
   }
   add_warp_to((uint32_t *)trial.to, sum * ring_weight(block));
-  meet_cluster();
+  cluster_sync();
 #endif
 }
 
-/* Not to be copied: the configuration points at the attribute. */
+/* Do not copy one of these, because `config` points at `attribute`. */
 struct cluster_launch {
   void (*kernel)(gpu_trial);
   cudaLaunchAttribute attribute = {};
@@ -139,7 +140,7 @@ struct cluster_launch {
 
 } // namespace
 
-int gpu_trials_launch(const gpu_trial *trial, int multiprocessors, void *on) {
+int gpu_probe_launch(const gpu_trial *trial, int multiprocessors, void *on) {
   const cudaStream_t stream = (cudaStream_t)on;
   size_t scratch_bytes = CUB_SCRATCH_BYTES;
   if (trial->kind == TRIAL_CUB_SUM)
@@ -154,7 +155,7 @@ int gpu_trials_launch(const gpu_trial *trial, int multiprocessors, void *on) {
   return launch.status ? launch.status : cudaLaunchKernelEx(&launch.config, launch.kernel, *trial);
 }
 
-int gpu_trials_clusters(uint32_t cluster_blocks) {
+int gpu_probe_clusters(uint32_t cluster_blocks) {
   gpu_trial trial = {};
   trial.kind = TRIAL_RING;
   trial.cluster_blocks = cluster_blocks;

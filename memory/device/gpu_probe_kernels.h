@@ -1,4 +1,4 @@
-/* What only `probe gpu` launches: gpu_trials.cu, as plain data for C and C++. */
+/* The kernels that only `probe gpu` launches, described for both C and CUDA C++. */
 #ifndef MEMORY_DEVICE_GPU_PROBE_KERNELS_H
 #define MEMORY_DEVICE_GPU_PROBE_KERNELS_H
 
@@ -7,11 +7,13 @@
 enum gpu_trial_kind {
   TRIAL_MEMCPY,  /* the runtime's own copy, between any two kinds of memory */
   TRIAL_SUM,     /* adds the floats of `from` to the one at `to` */
-  TRIAL_CUB_SUM, /* writes their sum there, by CUB */
+  TRIAL_CUB_SUM, /* writes the sum of those floats to `to`, using CUB */
 
-  /* These two are in the shared memory of a cluster of blocks, which needs Hopper. */
-  TRIAL_CHASE, /* each block follows a chain in each: a struct chase_timing by reader and holder */
-  TRIAL_RING,  /* each block reads the next one's, and adds ring_weight() times its sum to a word */
+  /* These two read the distributed shared memory of a cluster of blocks, which needs Hopper. */
+  TRIAL_CHASE, /* each block chases pointers in every block; `to` gets a chase_timing for each pair
+                */
+  TRIAL_RING,  /* each block sums the next block's words, and adds ring_weight() times that to `to`
+                */
 };
 
 enum { CLUSTER_CAPABILITY = 90, MOST_CLUSTER_BLOCKS = 16, CUB_SCRATCH_BYTES = 1 << 20 };
@@ -27,19 +29,19 @@ struct gpu_trial {
 
   uint32_t cluster_blocks, clusters;
   uint32_t access_bytes; /* that a thread reads in a turn, 16 at a time: 32 or 128 */
-  bool strided;          /* they are consecutive; or else neighbouring threads' loads are */
+  bool strided;          /* one thread's loads are adjacent, and not neighbouring threads' */
 };
 
 struct chase_timing {
   uint64_t cycles;
-  uint64_t last_link; /* counted from the holder's first */
+  uint64_t last_link; /* the index of the link at which the chase ended */
 };
 
 ELEMENT uint32_t ring_word(uint32_t block, uint32_t index) {
   return (index + 1) * NOISE_STRIDE * (2 * block + 1);
 }
 
-/* So that the total is wrong if any block read another than the next. */
+/* The weights make the total wrong if any block reads a block other than the next one. */
 ELEMENT uint32_t ring_weight(uint32_t block) {
   return 2 * block * block + 1;
 }
@@ -48,12 +50,12 @@ ELEMENT uint32_t ring_weight(uint32_t block) {
 extern "C" {
 #endif
 
-/* Queues any but TRIAL_MEMCPY on a CUDA stream. Returns a cudaError_t. */
-int gpu_trials_launch(const struct gpu_trial *trial, int multiprocessors, void *stream);
+/* Queues any kind except TRIAL_MEMCPY on a CUDA stream. Returns a cudaError_t. */
+int gpu_probe_launch(const struct gpu_trial *trial, int multiprocessors, void *stream);
 
 /* How many clusters of this size run at once, with a multiprocessor to each block; 0 if none can.
  */
-int gpu_trials_clusters(uint32_t cluster_blocks);
+int gpu_probe_clusters(uint32_t cluster_blocks);
 
 #ifdef __cplusplus
 }

@@ -1,16 +1,17 @@
 #include "memory/device/host_view.h"
 
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "memory/device/gpu.h"
 
-static struct gpu_staging_window *stretch_of(const struct region *region) {
-  return &region->device->gpu->desk->views[region->id];
+static struct gpu_staging_window *window_of(const struct region *region) {
+  return &region->device->gpu->pinned->windows[region->id];
 }
 
 static struct bits on_host(const struct region *region, uint64_t offset) {
-  struct gpu_staging_window *view = stretch_of(region);
-  return (struct bits){view->data + (offset - view->start),
-                       view->check + code_check_bytes(region->code, offset - view->start)};
+  struct gpu_staging_window *window = window_of(region);
+  return (struct bits){window->data + (offset - window->start),
+                       window->check + code_check_bytes(region->code, offset - window->start)};
 }
 
 static void move(const struct region *region, struct bits to, struct bits from, uint64_t bytes) {
@@ -20,30 +21,33 @@ static void move(const struct region *region, struct bits to, struct bits from, 
 }
 
 void gpu_staging_flush(const struct region *region) {
-  struct gpu_staging_window *view = stretch_of(region);
-  if (view->dirty_end > view->dirty_start)
-    move(region, region_device_bits(region, view->dirty_start), on_host(region, view->dirty_start),
-         view->dirty_end - view->dirty_start);
-  view->start = view->end = view->dirty_start = view->dirty_end = 0;
+  struct gpu_staging_window *window = window_of(region);
+  if (window->dirty_end > window->dirty_start)
+    move(region, region_device_bits(region, window->dirty_start),
+         on_host(region, window->dirty_start), window->dirty_end - window->dirty_start);
+  window->start = window->end = window->dirty_start = window->dirty_end = 0;
 }
 
 struct bits gpu_staging_get(const struct region *region, uint64_t offset, uint64_t bytes,
-                        enum intent intent) {
-  struct gpu_staging_window *view = stretch_of(region);
+                            enum intent intent) {
+  struct gpu_staging_window *window = window_of(region);
   uint64_t end = offset + bytes;
   bool overwrites = intent == TO_OVERWRITE;
-  if (offset < view->start ||
-      (overwrites ? offset > view->end || end > view->start + GPU_STAGING_BYTES : end > view->end)) {
+  INVARIANT(bytes <= GPU_STAGING_BYTES / 2);
+  /* An overwrite needs nothing fetched, so it may extend the window, as long as it leaves no gap.
+   */
+  bool extends = overwrites && offset <= window->end && end <= window->start + GPU_STAGING_BYTES;
+  if (offset < window->start || (end > window->end && !extends)) {
     gpu_staging_flush(region);
-    view->start = overwrites ? offset : offset - offset % PAGE_BYTES;
-    view->end = overwrites ? offset : min_u64(region->bytes, view->start + GPU_STAGING_BYTES);
-    move(region, on_host(region, view->start), region_device_bits(region, view->start),
-         view->end - view->start);
+    window->start = overwrites ? offset : offset - offset % PAGE_BYTES;
+    window->end = overwrites ? offset : min_u64(region->bytes, window->start + GPU_STAGING_BYTES);
+    move(region, on_host(region, window->start), region_device_bits(region, window->start),
+         window->end - window->start);
   }
-  view->end = max_u64(view->end, end);
+  window->end = max_u64(window->end, end);
   if (intent != TO_READ) {
-    view->dirty_start = view->dirty_end ? min_u64(view->dirty_start, offset) : offset;
-    view->dirty_end = max_u64(view->dirty_end, end);
+    window->dirty_start = window->dirty_end ? min_u64(window->dirty_start, offset) : offset;
+    window->dirty_end = max_u64(window->dirty_end, end);
   }
   return on_host(region, offset);
 }

@@ -2,12 +2,12 @@
 
 #include "base/numbers.h"
 
-void bus_allocate(struct bus *bus, const struct bus_options *options, uint64_t bytes,
-                  struct arena *arena) {
+void bus_monitor_allocate(struct bus *bus, const struct bus_options *options, uint64_t bytes,
+                          struct arena *arena) {
   *bus = (struct bus){.skip = options->skip, .capacity = options->capacity};
   bus->window = arena_take(arena, options->capacity, sizeof *bus->window);
   if (options->dram)
-    rows_allocate(&bus->rows, options->dram, bytes, options->refresh_every, arena);
+    row_buffer_allocate(&bus->rows, options->dram, bytes, options->refresh_every, arena);
 }
 
 static void record(struct bus *bus, uint64_t address, uint64_t bytes, bool store) {
@@ -19,10 +19,10 @@ static void record(struct bus *bus, uint64_t address, uint64_t bytes, bool store
   bus->recording = bus->recorded < bus->capacity;
 }
 
-void bus_carry(struct bus *bus, enum region_id region, uint64_t address, uint64_t bytes,
-               bool store) {
+void bus_monitor_access(struct bus *bus, enum region_id region, uint64_t address, uint64_t bytes,
+                        bool store) {
   if (bus->modelling)
-    rows_access(&bus->rows, address, bytes, bus->outcomes[region]);
+    row_buffer_access(&bus->rows, address, bytes, bus->outcomes[region]);
   if (bus->recording)
     record(bus, address, bytes, store);
 }

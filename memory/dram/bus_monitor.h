@@ -1,19 +1,20 @@
-/* Listens to the addresses that a rank's regions put on the modelled memory bus: for the row model,
- * and to record a window of them for other simulators. */
+/* Watches the addresses that a rank's regions put on the modelled memory bus. It feeds them to the
+ * row-buffer model, and records a window of them as a trace for other simulators. */
 #ifndef MEMORY_DRAM_BUS_MONITOR_H
 #define MEMORY_DRAM_BUS_MONITOR_H
 
 #include "memory/damage.h"
 #include "memory/dram/row_buffer.h"
 
-enum { BUS_STORE = 1 }; /* added to a burst's address */
+enum { BUS_STORE = 1 }; /* added to the recorded address of a burst that is a store */
 
 struct bus {
-  bool modelling, recording; /* its owner turns these on and off */
-  struct rows_model rows;
+  bool modelling, recording; /* the caller turns the row-buffer model and the trace on and off */
+  struct row_buffer_model rows;
   uint64_t outcomes[REGION_COUNT][ROW_OUTCOMES];
-  uint64_t *window;
-  uint64_t skip, recorded, capacity; /* bursts */
+  uint64_t *window;            /* the trace: an address for each burst */
+  uint64_t skip;               /* bursts still to pass before the trace starts */
+  uint64_t recorded, capacity; /* in bursts */
 };
 
 struct bus_options {
@@ -22,15 +23,15 @@ struct bus_options {
   uint64_t skip, capacity;
 };
 
-void bus_allocate(struct bus *bus, const struct bus_options *options, uint64_t bytes,
-                  struct arena *arena);
+void bus_monitor_allocate(struct bus *bus, const struct bus_options *options, uint64_t bytes,
+                          struct arena *arena);
 
-static inline bool bus_is_on(const struct bus *bus) {
+static inline bool bus_monitor_is_on(const struct bus *bus) {
   return bus->modelling || bus->recording;
 }
 
-/* A run of consecutive addresses. Recording ends by itself when the window is full. */
-void bus_carry(struct bus *bus, enum region_id region, uint64_t address, uint64_t bytes,
-               bool store);
+/* Reports an access to consecutive addresses. Recording ends by itself when the window is full. */
+void bus_monitor_access(struct bus *bus, enum region_id region, uint64_t address, uint64_t bytes,
+                        bool store);
 
 #endif

@@ -1,7 +1,7 @@
 /* A model of the DRAM under one rank's regions: which cells a physical address lies in.
  *
  * The code fixes how wide the bus is: a codeword crosses it in `beats` beats, check bits included.
- * Each chip drives `chip_width` neighbouring lanes, and so holds the same run of bits in every
+ * Each chip drives `chip_width` adjacent data lines, and so holds the same run of bits in every
  * codeword. Consecutive addresses fill a row, then go to the next bank, the next rank, and only
  * then the next row. State larger than one module continues in another. */
 #ifndef MEMORY_DRAM_GEOMETRY_H
@@ -11,7 +11,7 @@
 
 struct dram_shape {
   uint64_t chip_width; /* bits */
-  uint64_t ranks;      /* in a module; they share its lanes */
+  uint64_t ranks;      /* DRAM ranks in a module, which share its data lines */
   uint64_t banks, rows, columns;
 };
 
@@ -21,10 +21,11 @@ extern const struct dram_shape dram_presets[];
 
 struct dram {
   struct dram_shape shape;
-  uint64_t word_bytes, word_bits; /* the second with check bits */
-  uint64_t chip_bits;             /* of each codeword */
-  uint64_t chips;                 /* in a rank */
-  uint64_t row_bytes;             /* of data, across a rank's chips */
+  uint64_t word_bytes; /* of data */
+  uint64_t word_bits;  /* of data and check bits */
+  uint64_t chip_bits;  /* of each codeword */
+  uint64_t chips;      /* in a rank */
+  uint64_t row_bytes;  /* of data, across a rank's chips */
 };
 
 struct dram_cell {
@@ -32,6 +33,7 @@ struct dram_cell {
   uint64_t column; /* counted in codewords */
 };
 
+/* The geometry of DRAM of this shape when it holds this code's words. */
 struct dram dram_under(const struct dram_shape *shape, const struct code *code);
 struct dram_cell dram_locate(const struct dram *dram, uint64_t address);
 

@@ -10,26 +10,29 @@
 
 enum { BURST_BYTES = 64 };
 
-/* What a burst finds in its bank: its own row, none, or another. */
+/* Which row a burst finds open in its bank: its own, none, or another. */
 enum row_outcome { ROW_HIT, ROW_EMPTY, ROW_CONFLICT, ROW_OUTCOMES };
 extern const char *const row_outcome_names[ROW_OUTCOMES + 1];
 
-struct rows_model {
+struct row_buffer_model {
   struct dram dram;
   uint64_t refresh_every; /* bursts; 0 for never */
   uint64_t until_refresh;
   uint64_t refreshes; /* counted from 1 */
   uint64_t bank_count;
   struct open_row {
-    uint64_t row, since_refresh;
+    uint64_t row;
+    uint64_t since_refresh; /* the value of `refreshes` when the row was opened */
   } * banks;
 };
 
-/* For addresses below `bytes`. Any others share banks with those. */
-void rows_allocate(struct rows_model *model, const struct dram *dram, uint64_t bytes,
-                   uint64_t refresh_every, struct arena *arena);
+/* Models the banks of the addresses below `bytes`. Higher addresses wrap around onto those banks.
+ */
+void row_buffer_allocate(struct row_buffer_model *model, const struct dram *dram, uint64_t bytes,
+                         uint64_t refresh_every, struct arena *arena);
 
 /* Adds the bursts of a run of consecutive addresses to `counts`, by outcome. */
-void rows_access(struct rows_model *model, uint64_t address, uint64_t bytes, uint64_t *counts);
+void row_buffer_access(struct row_buffer_model *model, uint64_t address, uint64_t bytes,
+                       uint64_t *counts);
 
 #endif

@@ -10,8 +10,9 @@ typedef uint16_t pairs __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t quads __attribute__((vector_size(VECTOR_BYTES)));
 
 /* zip_low() and zip_high() interleave the lower or upper halves of each lane of two registers.
- * look_up() takes a table of 16. in_address_order() is for a result that has come from zipping
- * eight consecutive registers down to one, and has a byte for each run of eight. */
+ * look_up() indexes a table of 16 bytes. Zipping eight consecutive registers down to one gives a
+ * byte for each run of eight bytes, and in_address_order() sorts those bytes by the runs'
+ * addresses. */
 #ifdef ISA_IS_avx2
 
 INLINE octets zip_low(octets a, octets b) {

@@ -26,12 +26,12 @@ struct code_kernels {
   /* Copies `in` to `data`, and writes its check bits. */
   void (*store)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
   /* The same without first reading `data`, which is aligned, into the cache. */
-  void (*store_past_cache)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
+  void (*store_nontemporal)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
   /* A load that gives only the wrapping sum of the 64-bit words. */
   bool (*load_sum)(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes);
 
   /* Adds floats in place, up to the first granule that does not verify. Returns the bytes done. */
-size_t (*add)(struct bits sums, const float *terms, size_t bytes);
+  size_t (*add)(struct bits sums, const float *terms, size_t bytes);
 };
 
 struct code {
@@ -40,7 +40,7 @@ struct code {
   uint32_t symbol_bits; /* the unit in which it sees errors */
   uint32_t beats;       /* in which a codeword crosses the memory bus */
   /* The slow path: checks one codeword, and corrects it in place if it can. NULL for a code whose
- * loads never fail. */
+   * loads never fail. */
   enum word_state (*decode)(uint8_t *word, uint8_t *check, uint64_t *syndrome);
 };
 

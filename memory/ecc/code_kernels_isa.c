@@ -1,4 +1,5 @@
-/* Every code's fast path: the loops of struct code_kernels, instantiated with each code's encoder. */
+/* Every code's fast path: the loops of struct code_kernels, instantiated with each code's encoder.
+ */
 #include "memory/ecc/encoders.h"
 
 /* If `sums`, `out` receives the sum of the 64-bit words, and otherwise a copy of the data. */
@@ -8,7 +9,8 @@ INLINE bool loop_load(struct encoder encoder, bool sums, void *out, const uint8_
   words total = {0};
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += encoder.check_bytes) {
     words granule[GRANULE_VECTORS];
-    granule_prefetch(encoder, data + at, check, sums && encoder.slow ? PREFETCH_INTO_L1 : PREFETCH_NEAR);
+    granule_prefetch(encoder, data + at, check,
+                     sums && encoder.slow ? PREFETCH_INTO_L1 : PREFETCH_NEAR);
     granule_read(granule, data + at);
     for (size_t i = 0; i < GRANULE_VECTORS; i++) {
       if (sums)
@@ -26,15 +28,16 @@ INLINE bool loop_load(struct encoder encoder, bool sums, void *out, const uint8_
   return all_matched(&mismatch);
 }
 
-INLINE void loop_store(struct encoder encoder, bool past_cache, uint8_t *data, uint8_t *check,
+INLINE void loop_store(struct encoder encoder, bool nontemporal, uint8_t *data, uint8_t *check,
                        const uint8_t *in, size_t bytes) {
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES, check += encoder.check_bytes) {
     words granule[GRANULE_VECTORS];
-    granule_prefetch(encoder, data + at, check, past_cache && CAN_BYPASS ? PREFETCH_NONE : PREFETCH_NEXT_PIECE);
+    granule_prefetch(encoder, data + at, check,
+                     nontemporal && CAN_BYPASS ? PREFETCH_NONE : PREFETCH_NEXT_PIECE);
     granule_read(granule, in + at);
-    for (size_t i = 0; past_cache && i < GRANULE_VECTORS; i++)
-      STORE_PAST_CACHE((words *)(data + at) + i, granule[i]);
-    for (size_t i = 0; !past_cache && i < GRANULE_VECTORS; i++)
+    for (size_t i = 0; nontemporal && i < GRANULE_VECTORS; i++)
+      STORE_NONTEMPORAL((words *)(data + at) + i, granule[i]);
+    for (size_t i = 0; !nontemporal && i < GRANULE_VECTORS; i++)
       ((words *)(data + at))[i] = granule[i];
     encoder.encode(granule, check);
   }
@@ -52,24 +55,31 @@ INLINE size_t loop_add(struct encoder encoder, struct bits sums, const float *te
   return bytes;
 }
 
-#define DEFINE_KERNELS(code, text) \
-  CODE_KERNEL bool code##_load(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes) { \
-    return loop_load(code##_encoder, false, out, data, check, bytes); \
-  } \
-  CODE_KERNEL bool code##_load_sum(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes) { \
-    return loop_load(code##_encoder, true, sum, data, check, bytes); \
-  } \
-  CODE_KERNEL void code##_store(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) { \
-    loop_store(code##_encoder, false, data, check, in, bytes); \
-  } \
-  CODE_KERNEL void code##_store_past_cache(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) { \
-    loop_store(code##_encoder, true, data, check, in, bytes); \
-  } \
-  CODE_KERNEL size_t code##_add(struct bits sums, const float *terms, size_t bytes) { \
-    return loop_add(code##_encoder, sums, terms, bytes); \
+#define DEFINE_KERNELS(code, text)                                                                 \
+  CODE_KERNEL bool code##_load(uint8_t *out, const uint8_t *data, const uint8_t *check,            \
+                               size_t bytes) {                                                     \
+    return loop_load(code##_encoder, false, out, data, check, bytes);                              \
+  }                                                                                                \
+  CODE_KERNEL bool code##_load_sum(uint64_t *sum, const uint8_t *data, const uint8_t *check,       \
+                                   size_t bytes) {                                                 \
+    return loop_load(code##_encoder, true, sum, data, check, bytes);                               \
+  }                                                                                                \
+  CODE_KERNEL void code##_store(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes) {  \
+    loop_store(code##_encoder, false, data, check, in, bytes);                                     \
+  }                                                                                                \
+  CODE_KERNEL void code##_store_nontemporal(uint8_t *data, uint8_t *check, const uint8_t *in,      \
+                                            size_t bytes) {                                        \
+    loop_store(code##_encoder, true, data, check, in, bytes);                                      \
+  }                                                                                                \
+  CODE_KERNEL size_t code##_add(struct bits sums, const float *terms, size_t bytes) {              \
+    return loop_add(code##_encoder, sums, terms, bytes);                                           \
   }
-#define NAME_KERNELS(code, text) \
-  {.load = code##_load, .store = code##_store, .store_past_cache = code##_store_past_cache, .load_sum = code##_load_sum, .add = code##_add},
+#define NAME_KERNELS(code, text)                                                                   \
+  {.load = code##_load,                                                                            \
+   .store = code##_store,                                                                          \
+   .store_nontemporal = code##_store_nontemporal,                                                  \
+   .load_sum = code##_load_sum,                                                                    \
+   .add = code##_add},
 
 CODE_LIST(DEFINE_KERNELS)
 

@@ -1,11 +1,11 @@
-/* CRC-32C over each 256 bytes. It detects any error of up to five bits there, and corrects none. */
+#include "memory/ecc/crc.h"
+
 #include <isa-l/crc.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "memory/ecc/crc.h"
 
-#define POLYNOMIAL 0x82f63b78U /* reflected, as all here are: the lowest bit is x^31 */
+#define POLYNOMIAL 0x82f63b78U /* every polynomial here is reflected: bit 0 is x^31 */
 
 struct crc_tables crc_tables;
 
@@ -13,7 +13,8 @@ uint32_t crc_encode(const uint8_t *granule) {
   return ~crc32_iscsi_base((unsigned char *)granule, GRANULE_BYTES, UINT32_MAX);
 }
 
-/* A word with n after it counts x^(64 n) times, and a reflected product is x^33 too high. */
+/* A word with n more words after it is multiplied by x^(64 n). The factors also divide by x^33,
+ * because the product of two reflected polynomials comes out that much too high. */
 __attribute__((constructor)) static void make_tables(void) {
   static const uint8_t zeros[GRANULE_BYTES];
   uint32_t factor = 1U << 31;

@@ -1,11 +1,12 @@
-/* CRC-32C of a granule, shared by the decoder and the kernels. */
+/* CRC-32C over each granule. It detects any error of up to five bits there, and corrects none. */
 #ifndef MEMORY_ECC_CRC_H
 #define MEMORY_ECC_CRC_H
 
 #include "memory/ecc/code.h"
 
-/* For carry-less multiplication. The products of a granule's 64-bit words with their factors add up
- * to 16 bytes, whose remainder differs from the granule's CRC by that of a granule of zeros. */
+/* Constants for carry-less multiplication. Multiply each 64-bit word of a granule by its factor,
+ * and XOR the products into 16 bytes. The granule's CRC is the remainder of those, XOR `of_zeros`.
+ */
 struct crc_tables {
   _Alignas(64) uint64_t factors[GRANULE_BYTES / 8];
   uint32_t of_zeros;

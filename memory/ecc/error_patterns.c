@@ -6,11 +6,11 @@
 
 enum { MAX_CODEWORD_BYTES = GRANULE_BYTES + MAX_CHECK_BYTES };
 
-/* Codewords here are data followed by check bytes. */
-struct trial {
+/* A codeword under test. Its check bytes follow its data. */
+struct pattern_test {
   const struct code *code;
   uint8_t original[MAX_CODEWORD_BYTES];
-  uint8_t struck[MAX_CODEWORD_BYTES];
+  uint8_t damaged[MAX_CODEWORD_BYTES];
   struct pattern_counts counts;
 };
 
@@ -30,80 +30,85 @@ double patterns_possible(const struct code *code, uint64_t errors) {
 }
 
 /* Encodes random data with the kernel that runs use. */
-static void start(struct trial *trial, const struct code *code, struct random *random) {
+static void start(struct pattern_test *test, const struct code *code, struct random *random) {
   uint8_t in[GRANULE_BYTES];
   uint8_t data[GRANULE_BYTES];
   uint8_t check[GRANULE_BYTES];
-  *trial = (struct trial){.code = code};
+  *test = (struct pattern_test){.code = code};
   for (size_t i = 0; i < sizeof in; i++)
     in[i] = (uint8_t)random_below(random, 256);
   code_kernels_for(code, isa_best())->store(data, check, in, sizeof in);
-  memcpy(trial->original, data, code->word_bytes);
-  memcpy(trial->original + code->word_bytes, check, code->check_bytes);
-  memcpy(trial->struck, trial->original, sizeof trial->struck);
+  memcpy(test->original, data, code->word_bytes);
+  memcpy(test->original + code->word_bytes, check, code->check_bytes);
+  memcpy(test->damaged, test->original, sizeof test->damaged);
 }
 
-static void flip(struct trial *trial, uint64_t symbol, unsigned value) {
-  uint64_t bit = symbol * trial->code->symbol_bits;
-  trial->struck[bit / 8] ^= (uint8_t)(value << bit % 8);
+static void flip(struct pattern_test *test, uint64_t symbol, unsigned value) {
+  uint64_t bit = symbol * test->code->symbol_bits;
+  test->damaged[bit / 8] ^= (uint8_t)(value << bit % 8);
 }
 
-static void judge(struct trial *trial) {
-  const struct code *code = trial->code;
+static void decode_and_count(struct pattern_test *test) {
+  const struct code *code = test->code;
   size_t bytes = code->word_bytes + code->check_bytes;
   uint8_t word[MAX_CODEWORD_BYTES];
   uint64_t syndrome = 0;
-  memcpy(word, trial->struck, bytes);
+  memcpy(word, test->damaged, bytes);
   enum word_state state =
       code->decode ? code->decode(word, word + code->word_bytes, &syndrome) : WORD_CLEAN;
-  struct pattern_counts *counts = &trial->counts;
+  struct pattern_counts *counts = &test->counts;
   counts->patterns++;
-  if (state == WORD_CORRECTED)
-    *(memcmp(word, trial->original, bytes) == 0 ? &counts->corrected : &counts->miscorrected) += 1;
+  if (state == WORD_CLEAN)
+    counts->undetected++;
+  else if (state == WORD_UNCORRECTABLE)
+    counts->detected++;
+  else if (memcmp(word, test->original, bytes) == 0)
+    counts->corrected++;
   else
-    *(state == WORD_CLEAN ? &counts->undetected : &counts->detected) += 1;
+    counts->miscorrected++;
 }
 
-static void try_from(struct trial *trial, uint64_t first, uint64_t left) {
+/* Tries every way to add `left` more errors in the symbols from `first` on. */
+static void try_from(struct pattern_test *test, uint64_t first, uint64_t left) {
   if (left == 0) {
-    judge(trial);
+    decode_and_count(test);
     return;
   }
-  for (uint64_t symbol = first; symbol + left <= code_symbols(trial->code); symbol++) {
-    for (unsigned value = 1; value <= wrong_values(trial->code); value++) {
-      flip(trial, symbol, value);
-      try_from(trial, symbol + 1, left - 1);
-      flip(trial, symbol, value);
+  for (uint64_t symbol = first; symbol + left <= code_symbols(test->code); symbol++) {
+    for (unsigned value = 1; value <= wrong_values(test->code); value++) {
+      flip(test, symbol, value);
+      try_from(test, symbol + 1, left - 1);
+      flip(test, symbol, value);
     }
   }
 }
 
 struct pattern_counts patterns_try_all(const struct code *code, uint64_t errors) {
-  struct trial trial;
-  start(&trial, code, &(struct random){random_key(0, PURPOSE_PATTERNS, errors), 0});
-  try_from(&trial, 0, errors);
-  return trial.counts;
+  struct pattern_test test;
+  start(&test, code, &(struct random){random_key(0, PURPOSE_PATTERNS, errors), 0});
+  try_from(&test, 0, errors);
+  return test.counts;
 }
 
-struct pattern_counts patterns_sample(const struct code *code, uint64_t errors, uint64_t trials,
+struct pattern_counts patterns_sample(const struct code *code, uint64_t errors, uint64_t samples,
                                       uint64_t seed) {
   struct random random = {random_key(seed, PURPOSE_PATTERNS, errors), 0};
-  struct trial trial;
+  struct pattern_test test;
   uint16_t order[8 * MAX_CODEWORD_BYTES] = {0};
   uint64_t symbols = code_symbols(code);
-  start(&trial, code, &random);
+  start(&test, code, &random);
   for (uint64_t i = 0; i < symbols; i++)
     order[i] = (uint16_t)i;
-  while (trial.counts.patterns < trials) {
+  while (test.counts.patterns < samples) {
     for (uint64_t i = 0; i < errors; i++) { /* the start of a Fisher-Yates shuffle */
       uint64_t pick = i + random_below(&random, symbols - i);
       uint16_t symbol = order[pick];
       order[pick] = order[i];
       order[i] = symbol;
-      flip(&trial, symbol, 1 + (unsigned)random_below(&random, wrong_values(code)));
+      flip(&test, symbol, 1 + (unsigned)random_below(&random, wrong_values(code)));
     }
-    judge(&trial);
-    memcpy(trial.struck, trial.original, code->word_bytes + code->check_bytes);
+    decode_and_count(&test);
+    memcpy(test.damaged, test.original, code->word_bytes + code->check_bytes);
   }
-  return trial.counts;
+  return test.counts;
 }

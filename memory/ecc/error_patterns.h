@@ -1,4 +1,4 @@
-/* Puts error patterns through a code's own load and decoder, and counts what comes of them. */
+/* Runs error patterns through a code's own encoder and decoder, and counts the outcomes. */
 #ifndef MEMORY_ECC_ERROR_PATTERNS_H
 #define MEMORY_ECC_ERROR_PATTERNS_H
 
@@ -12,15 +12,15 @@ struct pattern_counts {
   uint64_t undetected;   /* taken for clean */
 };
 
-/* Bits for a binary code, and otherwise symbols, with the check bits' included. */
+/* The symbols in a codeword, check symbols included. A binary code's symbols are bits. */
 uint64_t code_symbols(const struct code *code);
 
-/* The number of patterns with exactly `errors` wrong symbols, as a real number since it may be
- * vast. */
+/* How many patterns have exactly `errors` wrong symbols. The count may not fit in an integer. */
 double patterns_possible(const struct code *code, uint64_t errors);
 
+/* Decodes every pattern with exactly `errors` wrong symbols, or a random sample of them. */
 struct pattern_counts patterns_try_all(const struct code *code, uint64_t errors);
-struct pattern_counts patterns_sample(const struct code *code, uint64_t errors, uint64_t trials,
+struct pattern_counts patterns_sample(const struct code *code, uint64_t errors, uint64_t samples,
                                       uint64_t seed);
 
 #endif

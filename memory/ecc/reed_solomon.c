@@ -1,11 +1,8 @@
-/* The symbol codes. A symbol is what one x4 chip sends in two beats, so each survives a whole chip.
- *
- *   ddr5      RS(10,8), across a DDR5 sub-channel's ten chips
- *   chipkill  RS(18,16)
- *   ssc-dsd   RS(36,32), which could correct two symbols but corrects one so as to detect three */
+#include "memory/ecc/reed_solomon.h"
+
 #include <isa-l/erasure_code.h>
 
-#include "memory/ecc/reed_solomon.h"
+#include "base/numbers.h"
 
 struct rs_tables rs_ddr5, rs_chipkill, rs_ssc_dsd;
 
@@ -81,8 +78,7 @@ __attribute__((constructor)) static void make_all_tables(void) {
 /* Adds `count` symbols, highest locator first, to Horner's sum for each power. */
 static inline void add_symbols(const struct rs_tables *tables, int checks, const uint8_t *symbols,
                                int count, uint8_t *sums) {
-  checks =
-      checks < RS_MAX_CHECKS ? checks : RS_MAX_CHECKS; /* for the compiler, which cannot tell */
+  checks = (int)min_u64((uint64_t)checks, RS_MAX_CHECKS); /* shows the compiler the arrays' bound */
   for (int j = count; j-- > 0;)
     for (int power = 0; power < checks; power++)
       sums[power] =

@@ -1,4 +1,9 @@
-/* Reed-Solomon codes over GF(256) that correct one symbol, shared by the decoder and the kernels.
+/* Reed-Solomon codes over GF(256) that correct one symbol. A symbol is what one x4 chip sends in
+ * two beats, so each code survives the loss of a whole chip.
+ *
+ *   ddr5      RS(10,8), across a DDR5 sub-channel's ten chips
+ *   chipkill  RS(18,16)
+ *   ssc-dsd   RS(36,32), which could correct two symbols but corrects one so as to detect three
  *
  * Data symbol j has the locator a^j and check symbol i the locator a^(k + i), where a = 2 and k is
  * the number of data symbols. A word is a codeword when, for each power p below the number of check
@@ -10,7 +15,7 @@
 
 enum { RS_MAX_CHECKS = 4, RS_MAX_LEVELS = 5 };
 
-/* Multiplication by a constant. */
+/* Tables that multiply by a constant: the products with each low nibble and each high nibble. */
 struct gf_factor {
   uint8_t nibbles[2][16];
 };
@@ -19,8 +24,8 @@ struct gf_factor {
  * eight bytes take one bit matrix of GF2P8AFFINEQB. The products are folded into one register, with
  * a section for each check symbol, and a last permutation sorts that by word. */
 struct rs_wide {
-  _Alignas(64) uint8_t halves[2][64]; /* from half of the words, half of their symbols */
-  uint32_t quarters[2][16];           /* from two of those, half of the symbols again */
+  _Alignas(64) uint8_t halves[2][64]; /* round 1 picks half of the symbols of half of the words */
+  uint32_t quarters[2][16]; /* round 2 joins two such results, and halves the symbols again */
   uint64_t matrices[RS_MAX_CHECKS][GRANULE_BYTES / 8];
   uint8_t by_word[64];
 };
@@ -28,8 +33,7 @@ struct rs_wide {
 struct rs_tables {
   struct rs_wide wide;
   struct gf_factor steps[RS_MAX_CHECKS][RS_MAX_LEVELS]; /* [p][level]: a^(p * 2^level) */
-  struct gf_factor solve[RS_MAX_CHECKS]
-                        [RS_MAX_CHECKS]; /* from the data's sums to the check symbols */
+  struct gf_factor solve[RS_MAX_CHECKS][RS_MAX_CHECKS]; /* turns power sums into check symbols */
 };
 
 /* Filled in before main() and never changed. */

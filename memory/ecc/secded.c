@@ -1,4 +1,3 @@
-/* SEC-DED: corrects any one bit of 72 and detects any two. */
 #include "memory/ecc/secded.h"
 
 #define BYTE(byte)                                                                                 \
@@ -32,8 +31,5 @@ static enum word_state decode(uint8_t *word, uint8_t *check, uint64_t *syndrome)
   return WORD_UNCORRECTABLE;
 }
 
-const struct code code_secded = {.word_bytes = 8,
-                                 .check_bytes = 1,
-                                 .symbol_bits = 1,
-                                 .beats = 1,
-                                 .decode = decode};
+const struct code code_secded = {
+    .word_bytes = 8, .check_bytes = 1, .symbol_bits = 1, .beats = 1, .decode = decode};

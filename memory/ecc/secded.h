@@ -1,4 +1,5 @@
-/* The parity matrix of a Hsiao (72,64) code, shared by its decoder and its kernels.
+/* SEC-DED, a Hsiao (72,64) code, which corrects any one wrong bit and detects any two. This is its
+ * parity-check matrix, shared by the decoder and the kernels.
  *
  * The eight check bits form two groups of four, and so do the bits of each data byte. The column of
  * data bit i in bytes 1 to 7 is check bit i plus an even pattern in the other group. In byte 0 it
@@ -15,7 +16,7 @@
 #define SECDED_GROUP(bit) ((bit) / 2 % 2 ? 0xcc : 0x33)
 #define SECDED_PATTERN(byte) ((byte) % 2 * 0x0f ^ (byte) / 2 % 2 * 0x55 ^ (byte) / 4 * 0xa5)
 
-/* What a column has beside check bit `bit`. */
+/* The column of data bit `bit` of byte `byte` is check bit `bit`, XOR these extra bits. */
 #define SECDED_EXTRA(byte, bit)                                                                    \
   ((byte) ? SECDED_PATTERN(byte) & ~SECDED_GROUP(bit) : SECDED_GROUP(bit))
 #define SECDED_COLUMN(byte, bit) (1 << (bit) ^ SECDED_EXTRA(byte, bit))

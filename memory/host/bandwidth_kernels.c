@@ -5,8 +5,9 @@
 
 #include "base/numbers.h"
 
-/* Within this much, a sum of small whole numbers stays exact in single precision. */
-#define MOST_AT_ONCE_BYTES (16 * MIB)
+/* The most that one kernel call covers. Up to here, a sum of small whole numbers stays exact in
+ * single precision. */
+#define MAX_CALL_BYTES (16 * MIB)
 
 const char *const plain_kind_names[] = {"read", "sum", "copy", "triad", "update", NULL};
 
@@ -34,57 +35,57 @@ struct plain_flow plain_flow_over(enum isa isa, enum plain_kind kind, bool bypas
                              .array_bytes = units * PLAIN_UNIT_BYTES};
 }
 
-uint64_t plain_pass_bytes(const struct plain_flow *flow) {
-  return flow->array_bytes * shapes[flow->kind].accesses;
+uint64_t plain_pass_bytes(const struct plain_flow *loop) {
+  return loop->array_bytes * shapes[loop->kind].accesses;
 }
 
-uint64_t plain_left_in_pass(const struct plain_flow *flow) {
-  return flow->at ? (flow->array_bytes - flow->at) * shapes[flow->kind].accesses : 0;
+uint64_t plain_left_in_pass(const struct plain_flow *loop) {
+  return loop->at ? (loop->array_bytes - loop->at) * shapes[loop->kind].accesses : 0;
 }
 
-static void run_kernel(struct plain_flow *flow, uint64_t bytes) {
-  const struct plain_kernels *kernels = flow->kernels;
-  uint8_t *first = flow->buffer + flow->at;
-  uint64_t apart = flow->array_bytes;
-  if (flow->kind == PLAIN_READ)
-    flow->so_far.parity ^= kernels->read(first, bytes);
-  else if (flow->kind == PLAIN_SUM)
-    flow->so_far.sum += kernels->sum(first, bytes);
-  else if (flow->kind == PLAIN_COPY)
-    kernels->copy(first + apart, first, bytes, flow->bypass);
-  else if (flow->kind == PLAIN_TRIAD)
-    kernels->triad(first + 2 * apart, first, first + apart, bytes, flow->bypass);
+static void run_kernel(struct plain_flow *loop, uint64_t bytes) {
+  const struct plain_kernels *kernels = loop->kernels;
+  uint8_t *first = loop->buffer + loop->at;
+  uint64_t apart = loop->array_bytes;
+  if (loop->kind == PLAIN_READ)
+    loop->so_far.parity ^= kernels->read(first, bytes);
+  else if (loop->kind == PLAIN_SUM)
+    loop->so_far.sum += kernels->sum(first, bytes);
+  else if (loop->kind == PLAIN_COPY)
+    kernels->copy(first + apart, first, bytes, loop->bypass);
+  else if (loop->kind == PLAIN_TRIAD)
+    kernels->triad(first + 2 * apart, first, first + apart, bytes, loop->bypass);
   else
     kernels->update(first, bytes);
 }
 
-static void end_pass(struct plain_flow *flow) {
-  flow->wrong_passes +=
-      flow->so_far.parity != flow->expected.parity || flow->so_far.sum != flow->expected.sum;
-  flow->so_far = (struct plain_outcome){0};
-  flow->at = 0;
-  flow->passes++;
+static void end_pass(struct plain_flow *loop) {
+  loop->wrong_passes +=
+      loop->so_far.parity != loop->expected.parity || loop->so_far.sum != loop->expected.sum;
+  loop->so_far = (struct plain_outcome){0};
+  loop->at = 0;
+  loop->passes++;
 }
 
-uint64_t plain_advance(struct plain_flow *flow, uint64_t bytes) {
-  uint64_t accesses = shapes[flow->kind].accesses;
+uint64_t plain_advance(struct plain_flow *loop, uint64_t bytes) {
+  uint64_t accesses = shapes[loop->kind].accesses;
   uint64_t distance = round_up(divide_up(bytes, accesses), PLAIN_UNIT_BYTES);
   for (uint64_t left = distance; left > 0;) {
-    uint64_t part = min_u64(min_u64(left, MOST_AT_ONCE_BYTES), flow->array_bytes - flow->at);
-    run_kernel(flow, part);
+    uint64_t part = min_u64(min_u64(left, MAX_CALL_BYTES), loop->array_bytes - loop->at);
+    run_kernel(loop, part);
     left -= part;
-    flow->at += part;
-    if (flow->at == flow->array_bytes)
-      end_pass(flow);
+    loop->at += part;
+    if (loop->at == loop->array_bytes)
+      end_pass(loop);
   }
-  if (flow->bypass) /* a write that is still on its way has not been paid for */
+  if (loop->bypass) /* stores that are still in flight must count towards the caller's time */
     atomic_thread_fence(memory_order_seq_cst);
   return distance * accesses;
 }
 
 uint64_t plain_pass(enum isa isa, enum plain_kind kind, bool bypass, void *buffer, size_t bytes) {
-  struct plain_flow flow = plain_flow_over(isa, kind, bypass, buffer, bytes);
-  return plain_advance(&flow, plain_pass_bytes(&flow));
+  struct plain_flow loop = plain_flow_over(isa, kind, bypass, buffer, bytes);
+  return plain_advance(&loop, plain_pass_bytes(&loop));
 }
 
 void plain_copy_past_cache(void *to, const void *from, size_t bytes) {

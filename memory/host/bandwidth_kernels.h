@@ -1,6 +1,6 @@
-/* Unprotected kernels that do next to nothing but move memory. What they reach is a run's ceiling,
- * and the figures of `probe bandwidth`. They count each byte read and each byte written, and not
- * the line that a cache fetches before it takes a write. */
+/* STREAM-like kernels on unprotected memory. They give a run's bandwidth ceiling and the figures of
+ * `probe bandwidth`. They count each byte read and each byte written, but not the line that a cache
+ * fetches before a write. */
 #ifndef MEMORY_HOST_BANDWIDTH_KERNELS_H
 #define MEMORY_HOST_BANDWIDTH_KERNELS_H
 
@@ -21,8 +21,8 @@ extern const char *const plain_kind_names[PLAIN_KINDS + 1];
 
 enum { PLAIN_UNIT_BYTES = 256, PLAIN_SCALE = 3 };
 
-/* Sizes are multiples of PLAIN_UNIT_BYTES, and what is written is aligned to 64. `bypass` writes
- * past the cache, which is faster only when the buffer does not fit in it. */
+/* Sizes are multiples of PLAIN_UNIT_BYTES, and what is written is aligned to 64. `bypass` uses
+ * non-temporal stores, which are faster only when the buffer does not fit in the cache. */
 struct plain_kernels {
   uint64_t (*read)(const void *buffer, size_t bytes); /* returns the XOR of all words */
   double (*sum)(const void *buffer, size_t bytes);
@@ -36,34 +36,36 @@ ISA_DECLARE(struct plain_kernels, plain_kernels);
 /* Whether `bypass` makes any difference. */
 bool plain_can_bypass(enum isa isa, enum plain_kind kind);
 
-/* What the kernels that write nothing make of one pass. */
+/* The result of one pass of the read kernel or the sum kernel. */
 struct plain_outcome {
   uint64_t parity;
   double sum;
 };
 
-/* One kernel going over a buffer again and again, which can be left off anywhere. */
+/* One kernel looping over a buffer. It can be paused anywhere in a pass. */
 struct plain_flow {
   const struct plain_kernels *kernels;
   enum plain_kind kind;
   bool bypass;
   uint8_t *buffer;
   uint64_t array_bytes; /* the buffer is one, two or three arrays, and the last is written */
-  uint64_t at;          /* in each of them */
-  uint64_t passes;      /* that are complete */
+  uint64_t at;          /* the position in each array */
+  uint64_t passes;      /* completed */
   struct plain_outcome so_far, expected;
-  uint64_t wrong_passes; /* those that did not come to what was expected */
+  uint64_t wrong_passes; /* passes whose result was not `expected` */
 };
 
-/* `buffer` is aligned to 64, and has room for a unit in each array. What is over is left alone. */
+/* `buffer` is aligned to 64, and has room for a unit in each array. Any remainder is unused. */
 struct plain_flow plain_flow_over(enum isa isa, enum plain_kind kind, bool bypass, void *buffer,
                                   uint64_t bytes);
 
-/* These count bytes read plus bytes written. Advancing moves what is asked for, rounded up to whole
- * units, and returns how much that was. */
-uint64_t plain_pass_bytes(const struct plain_flow *flow);
-uint64_t plain_advance(struct plain_flow *flow, uint64_t bytes);
-uint64_t plain_left_in_pass(const struct plain_flow *flow); /* 0 between passes */
+/* Sizes here count bytes read plus bytes written. plain_advance() moves `bytes`, rounded up to
+ * whole units, and returns how much it moved. */
+uint64_t plain_pass_bytes(const struct plain_flow *loop);
+uint64_t plain_advance(struct plain_flow *loop, uint64_t bytes);
+uint64_t plain_left_in_pass(const struct plain_flow *loop); /* 0 between passes */
+
+/* Makes one whole pass over a buffer, and returns the bytes moved. */
 uint64_t plain_pass(enum isa isa, enum plain_kind kind, bool bypass, void *buffer, size_t bytes);
 
 /* memcpy() for a destination that will not be read soon, and so need not be fetched first. Another

@@ -1,3 +1,4 @@
+/* The loops of the bandwidth kernels. */
 #include "memory/host/bandwidth_kernels.h"
 #include "memory/vector.h"
 
@@ -41,7 +42,7 @@ static void copy_all(void *to, const void *from, size_t bytes, bool bypass) {
   if (CAN_BYPASS && bypass)
     for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
       for (size_t i = 0; i < PER_UNIT; i++)
-        STORE_PAST_CACHE(out + at + i, in[at + i]);
+        STORE_NONTEMPORAL(out + at + i, in[at + i]);
   else
     for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
       for (size_t i = 0; i < PER_UNIT; i++)
@@ -55,7 +56,7 @@ static void triad_all(void *to, const void *b, const void *c, size_t bytes, bool
   if (CAN_BYPASS && bypass)
     for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
       for (size_t i = 0; i < PER_UNIT; i++)
-        STORE_PAST_CACHE(out + at + i, added[at + i] + (float)PLAIN_SCALE * scaled[at + i]);
+        STORE_NONTEMPORAL(out + at + i, added[at + i] + (float)PLAIN_SCALE * scaled[at + i]);
   else
     for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
       for (size_t i = 0; i < PER_UNIT; i++)
@@ -68,5 +69,9 @@ static void update_all(void *buffer, size_t bytes) {
       at[i] += 1;
 }
 
-const struct plain_kernels ISA_NAME(plain_kernels) = {read_all,  sum_all,    copy_all,
-                                                      triad_all, update_all, CAN_BYPASS};
+const struct plain_kernels ISA_NAME(plain_kernels) = {.read = read_all,
+                                                      .sum = sum_all,
+                                                      .copy = copy_all,
+                                                      .triad = triad_all,
+                                                      .update = update_all,
+                                                      .can_bypass = CAN_BYPASS};

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "memory/host/host.h"
 
 static void add_level(struct caches *caches, hwloc_topology_t topology, hwloc_obj_t cache) {
   struct cache_level *level = &caches->levels[caches->count++];
@@ -14,14 +15,12 @@ static void add_level(struct caches *caches, hwloc_topology_t topology, hwloc_ob
 }
 
 void caches_examine(struct caches *caches) {
-  hwloc_topology_t topology = NULL;
+  hwloc_topology_t topology = host_load_topology();
   *caches = (struct caches){0};
-  if (hwloc_topology_init(&topology) != 0)
+  if (!topology)
     return;
-  hwloc_obj_t object = hwloc_topology_load(topology) == 0
-                           ? hwloc_get_pu_obj_by_os_index(topology, (unsigned)sched_getcpu())
-                           : NULL;
-  for (; object && caches->count < CACHES_MOST; object = object->parent)
+  hwloc_obj_t object = hwloc_get_pu_obj_by_os_index(topology, (unsigned)sched_getcpu());
+  for (; object && caches->count < MAX_CACHE_LEVELS; object = object->parent)
     if (hwloc_obj_type_is_dcache(object->type) && object->attr->cache.size > 0)
       add_level(caches, topology, object);
   hwloc_topology_destroy(topology);

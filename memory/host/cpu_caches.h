@@ -4,24 +4,24 @@
 
 #include <stdint.h>
 
-enum { CACHES_MOST = 5 };
+enum { MAX_CACHE_LEVELS = 5 };
 
 struct caches {
   int count; /* 0 if they are not known */
   struct cache_level {
     char name[8];
     uint64_t bytes;
-    uint64_t instances;  /* in the host */
-  } levels[CACHES_MOST]; /* the nearest first */
+    uint64_t instances;       /* in the host */
+  } levels[MAX_CACHE_LEVELS]; /* the nearest first */
 };
 
-/* Those of the CPU that this thread is on. */
+/* Finds the caches of the CPU that this thread is running on. */
 void caches_examine(struct caches *caches);
 
 uint64_t caches_largest_bytes(const struct caches *caches); /* of one instance */
 
-/* The nearest that holds `bytes` for each of `ranks` that are spread over the host, or else
- * "memory". NULL if the caches are not known. */
+/* The name of the nearest cache that can hold `bytes` for each of `ranks` ranks spread over the
+ * host, or else "memory". NULL if the caches are not known. */
 const char *caches_holder(const struct caches *caches, uint64_t bytes, uint64_t ranks);
 
 #endif

@@ -21,7 +21,7 @@ struct edac {
   struct path root;
   struct edac_source *sources; /* each controller's DIMMs, and then the controller */
   size_t count;                /* 0 where the machine has no counters */
-  struct edac_counts risen;    /* since opening */
+  struct edac_counts risen;    /* errors counted since edac_open() */
 };
 
 typedef void edac_listener(void *context, const char *label, struct edac_counts rise);
@@ -29,7 +29,8 @@ typedef void edac_listener(void *context, const char *label, struct edac_counts 
 /* `root` holds the folders mc0, mc1 and so on. */
 bool edac_open(struct edac *edac, const char *root, struct error *error);
 
-/* Reports each DIMM whose counts rose, and each controller for what its DIMMs do not explain. */
+/* Reports each DIMM whose counts have risen. A controller is reported only for the part of its rise
+ * that its DIMMs do not account for. */
 void edac_poll(struct edac *edac, edac_listener *listener, void *context);
 void edac_close(struct edac *edac);
 

@@ -22,7 +22,8 @@ static bool read_figure(const char *folder, const char *name, const char *label,
       char *end = NULL;
       uint64_t figure = strtoull(line + strlen(label), &end, 10);
       found = end != line + strlen(label);
-      *out = found ? figure : *out;
+      if (found)
+        *out = figure;
     }
   }
   if (file)
@@ -80,7 +81,7 @@ static uint64_t least_room(const char *root, char *group, const struct cgroup_fi
   return room;
 }
 
-/* Whether a list such as "cpu,memory" has the memory controller. Takes the list apart. */
+/* Whether a list such as "cpu,memory" has the memory controller. It modifies the list. */
 static bool has_memory_controller(char *controllers) {
   for (const char *name = NULL; (name = strsep(&controllers, ","));)
     if (strcmp(name, "memory") == 0)
@@ -149,13 +150,23 @@ uint64_t host_huge_page_bytes(void) {
   return read_kib("/", "proc/self/smaps_rollup", "AnonHugePages:");
 }
 
+struct hwloc_topology *host_load_topology(void) {
+  hwloc_topology_t topology = NULL;
+  if (hwloc_topology_init(&topology) != 0)
+    return NULL;
+  if (hwloc_topology_load(topology) == 0)
+    return topology;
+  hwloc_topology_destroy(topology);
+  return NULL;
+}
+
 /* Loads the topology, and the set of CPUs that this process is allowed. */
 static bool topology_open(hwloc_topology_t *topology, hwloc_bitmap_t *allowed) {
-  if (hwloc_topology_init(topology) != 0)
+  *topology = host_load_topology();
+  if (!*topology)
     return false;
   *allowed = hwloc_bitmap_alloc();
-  if (*allowed && hwloc_topology_load(*topology) == 0 &&
-      hwloc_get_cpubind(*topology, *allowed, HWLOC_CPUBIND_THREAD) == 0)
+  if (*allowed && hwloc_get_cpubind(*topology, *allowed, HWLOC_CPUBIND_THREAD) == 0)
     return true;
   hwloc_bitmap_free(*allowed);
   hwloc_topology_destroy(*topology);

@@ -1,4 +1,4 @@
-/* What this machine has, and this process's place on it. A figure that cannot be had is 0. */
+/* This host's CPUs and memory, and this process's use of them. A figure that is unknown is 0. */
 #ifndef MEMORY_HOST_HOST_H
 #define MEMORY_HOST_HOST_H
 
@@ -19,21 +19,25 @@ struct host_facts {
 
 void host_examine(struct host_facts *facts);
 
+/* The host's topology, or NULL on failure. Free it with hwloc_topology_destroy(). */
+struct hwloc_topology *host_load_topology(void);
+
 /* Memory that can be had without swapping: the least of the kernel's estimate and the room left
  * in each enclosing cgroup, version 1 or 2, below its limit and its memory.high. `root` is "/"
  * outside tests. */
 uint64_t host_available_bytes(const char *root);
 
-/* The same for one NUMA node: what is free on it, and files that it caches. UINT64_MAX if unknown.
- */
+/* The same for one NUMA node: its free memory plus its page cache. UINT64_MAX if unknown. */
 uint64_t host_node_available_bytes(const char *root, unsigned node);
 
 /* Binds this process to its share of the CPUs that it is allowed, as number `index` of `sharers`
  * processes that are allowed the same. Memory then comes from the nearest node on first touch. */
 bool host_bind(int index, int sharers);
 
+/* This process's peak resident size, its memory in transparent huge pages, and its proportional set
+ * size, in which a page that N processes map counts as an Nth. */
 uint64_t host_peak_rss_bytes(void);
 uint64_t host_huge_page_bytes(void);
-uint64_t host_resident_share_bytes(void); /* a page that N processes map counts as an Nth */
+uint64_t host_resident_share_bytes(void);
 
 #endif

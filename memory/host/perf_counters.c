@@ -17,7 +17,7 @@ static const struct {
                                           PERF_COUNT_HW_CACHE_RESULT_MISS << 16},
     [MISS_PAGE_FAULTS] = {PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS}};
 
-void perf_counters_open(struct perf_counters *misses) {
+void perf_counters_open(struct perf_counters *perf) {
   for (int event = 0; event < MISS_EVENTS; event++) {
     struct perf_event_attr attributes = {.type = events[event].type,
                                          .size = sizeof attributes,
@@ -27,20 +27,21 @@ void perf_counters_open(struct perf_counters *misses) {
                                          .exclude_kernel = 1,
                                          .exclude_hv = 1};
     int fd = (int)syscall(SYS_perf_event_open, &attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
-    misses->counters[event] = (struct miss_counter){.counting = fd >= 0, .fd = fd};
+    perf->counters[event] = (struct perf_counter){.counting = fd >= 0, .fd = fd};
   }
 }
 
-static void stop(struct miss_counter *counter) {
+static void stop(struct perf_counter *counter) {
   if (counter->counting)
     close(counter->fd);
   counter->counting = false;
 }
 
-/* A counter that has to take turns with others could give only an estimate. */
-void perf_counters_take(struct perf_counters *misses, uint64_t *counts) {
+/* A counter that the kernel multiplexes with others could give only an estimate, so it is stopped.
+ */
+void perf_counters_take(struct perf_counters *perf, uint64_t *counts) {
   for (int event = 0; event < MISS_EVENTS; event++) {
-    struct miss_counter *counter = &misses->counters[event];
+    struct perf_counter *counter = &perf->counters[event];
     struct {
       uint64_t count, enabled_ns, running_ns;
     } reading;
@@ -55,7 +56,7 @@ void perf_counters_take(struct perf_counters *misses, uint64_t *counts) {
   }
 }
 
-void perf_counters_close(struct perf_counters *misses) {
+void perf_counters_close(struct perf_counters *perf) {
   for (int event = 0; event < MISS_EVENTS; event++)
-    stop(&misses->counters[event]);
+    stop(&perf->counters[event]);
 }

@@ -6,23 +6,24 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The kernel counts the last itself, so it is there on any machine that allows the call. */
+/* The kernel counts page faults itself, so that count exists wherever the system call is allowed.
+ */
 enum miss_event { MISS_CACHE_REFERENCES, MISS_CACHE, MISS_TLB, MISS_PAGE_FAULTS, MISS_EVENTS };
 extern const char *const miss_event_names[MISS_EVENTS + 1];
 
-/* Zeroed, it counts nothing. */
+/* With all zeros, it counts nothing. */
 struct perf_counters {
-  struct miss_counter {
-    bool counting; /* false for good once a count would have a gap in it */
+  struct perf_counter {
+    bool counting; /* becomes false permanently if the count would have a gap */
     int fd;
     uint64_t last;
   } counters[MISS_EVENTS];
 };
 
-void perf_counters_open(struct perf_counters *misses);
+void perf_counters_open(struct perf_counters *perf);
 
-/* Adds what has happened since the last call to `counts`, by event, unless that is NULL. */
-void perf_counters_take(struct perf_counters *misses, uint64_t *counts);
-void perf_counters_close(struct perf_counters *misses);
+/* Adds the events since the last call to `counts`, or discards them if `counts` is NULL. */
+void perf_counters_take(struct perf_counters *perf, uint64_t *counts);
+void perf_counters_close(struct perf_counters *perf);
 
 #endif

@@ -6,12 +6,12 @@
 #include "base/clock.h"
 
 /* Even from L1 a burst takes some thousand times as long as reading the clock. */
-enum { BURST_LOADS = 1 << 15, LINES_A_BEAT = 1 << 14, SHUFFLE_ROUNDS = 3 };
+enum { BURST_LOADS = 1 << 15, LINES_PER_KEEPALIVE = 1 << 14, SHUFFLE_ROUNDS = 3 };
 
 const char *const chase_order_names[] = {"sequential", "strided", "random", NULL};
 
-/* Each round is one-to-one on numbers of `bits` bits. Repeating them until the number is a line
- * again makes that a permutation of the lines. */
+/* Each round is one-to-one on numbers of `bits` bits. Repeating the rounds until the result is less
+ * than the number of lines (cycle walking) gives a permutation of the lines. */
 static uint64_t shuffled(const struct chase *chase, uint64_t place) {
   int bits = 64 - __builtin_clzll((chase->lines - 1) | 1);
   uint64_t mask = UINT64_MAX >> (64 - bits);
@@ -36,9 +36,11 @@ static uint64_t strided(const struct chase *chase, uint64_t place) {
 }
 
 static void **line_at(const struct chase *chase, uint64_t place) {
-  uint64_t line = chase->order == CHASE_RANDOM    ? shuffled(chase, place)
-                  : chase->order == CHASE_STRIDED ? strided(chase, place)
-                                                  : place;
+  uint64_t line = place;
+  if (chase->order == CHASE_RANDOM)
+    line = shuffled(chase, place);
+  else if (chase->order == CHASE_STRIDED)
+    line = strided(chase, place);
   return (void **)(chase->buffer + line * CHASE_LINE_BYTES);
 }
 
@@ -47,8 +49,9 @@ void chase_link(struct chase *chase, struct keepalive keepalive) {
   chase->at = line;
   chase->loads = 0;
   for (uint64_t place = 1; place < chase->lines; place++) {
-    line = *line = line_at(chase, place);
-    if (place % LINES_A_BEAT == 0)
+    *line = line_at(chase, place);
+    line = *line;
+    if (place % LINES_PER_KEEPALIVE == 0)
       keepalive_call(keepalive);
   }
   *line = chase->at;

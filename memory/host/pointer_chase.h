@@ -1,6 +1,6 @@
 /* Pointer chasing. Each cache line of a buffer holds the address of another, in one cycle over them
- * all, so that no load can begin before the last has ended. Which line has which place in the cycle
- * is a formula, and so it is known where any number of loads must end. */
+ * all, so that no load can begin before the last has ended. A formula gives the line at each place
+ * in the cycle, so the line reached after any number of loads can be checked. */
 #ifndef MEMORY_HOST_POINTER_CHASE_H
 #define MEMORY_HOST_POINTER_CHASE_H
 
@@ -19,7 +19,7 @@ enum chase_order {
 };
 extern const char *const chase_order_names[CHASE_ORDERS + 1];
 
-/* The caller sets the first five. */
+/* The caller sets the members from `buffer` to `key`. */
 struct chase {
   uint8_t *buffer;
   uint64_t lines;
@@ -30,13 +30,14 @@ struct chase {
   uint64_t loads; /* so far */
 };
 
+/* Writes the cycle of pointers into the buffer, and starts the chase at its first line. */
 void chase_link(struct chase *chase, struct keepalive keepalive);
 
-/* Goes on for at least this many loads and this long. Returns the nanoseconds for each load. */
+/* Chases for at least this many loads and this long. Returns the mean nanoseconds of a load. */
 double chase_time(struct chase *chase, uint64_t least_loads, uint64_t least_ns,
                   struct keepalive keepalive);
 
-/* Fails unless the loads so far have led where they must. */
+/* Fails unless the loads so far have ended on the line that the formula gives. */
 bool chase_verify(const struct chase *chase, struct error *error);
 
 #endif

@@ -10,18 +10,17 @@
 #include "base/units.h"
 #include "memory/host/host.h"
 
-enum { MOST_SAMPLES = 256 }; /* of a node's pages, whose place is looked up */
+enum { MAX_SAMPLES = 256 }; /* how many of a node's pages have their location checked */
 
 struct nodes {
   hwloc_topology_t topology;
   hwloc_nodeset_t set;
 };
 
-/* Close them either way. */
+/* Call nodes_close() even if this fails. */
 static bool nodes_open(struct nodes *nodes, struct error *error) {
-  *nodes = (struct nodes){.set = hwloc_bitmap_alloc()};
-  return (nodes->set && hwloc_topology_init(&nodes->topology) == 0 &&
-          hwloc_topology_load(nodes->topology) == 0) ||
+  *nodes = (struct nodes){.topology = host_load_topology(), .set = hwloc_bitmap_alloc()};
+  return (nodes->topology && nodes->set) ||
          fail_system(error, "cannot read this machine's topology: %s", strerror(errno));
 }
 
@@ -75,20 +74,20 @@ static bool check_page(const struct nodes *nodes, const uint8_t *page, unsigned 
 }
 
 /* A node's part is `run` bytes of each `period`, from `first` on. */
-struct comb {
+struct node_share {
   uint64_t first, run, period;
 };
 
-/* A policy for each run would soon use up the mappings that a process may have. So all of it is
- * bound to each node in turn, while that node's runs are touched. */
+/* A memory policy for each run would soon exceed the number of mappings that a process may have. So
+ * the whole arena is bound to each node in turn, while that node's runs are touched. */
 static bool fill_node(const struct nodes *nodes, const struct arena *arena, uint64_t bytes,
-                      unsigned node, struct comb comb, struct error *error) {
+                      unsigned node, struct node_share share, struct error *error) {
   uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
-  uint64_t sample_every = divide_up(divide_up(bytes, comb.period), MOST_SAMPLES);
+  uint64_t sample_every = divide_up(divide_up(bytes, share.period), MAX_SAMPLES);
   bool ok = (hwloc_bitmap_only(nodes->set, node) == 0 || fail_memory(error)) &&
             bind_to_set(nodes, arena, error);
-  for (uint64_t start = comb.first, runs = 0; ok && start < bytes; start += comb.period, runs++) {
-    for (uint64_t at = start; at < min_u64(bytes, start + comb.run); at += page_bytes)
+  for (uint64_t start = share.first, runs = 0; ok && start < bytes; start += share.period, runs++) {
+    for (uint64_t at = start; at < min_u64(bytes, start + share.run); at += page_bytes)
       ((volatile uint8_t *)arena->base)[at] = 0;
     ok = runs % sample_every != 0 || check_page(nodes, arena->base + start, node, error);
   }
@@ -98,17 +97,17 @@ static bool fill_node(const struct nodes *nodes, const struct arena *arena, uint
 bool numa_place(const struct arena *arena, uint64_t bytes, const struct tier *tier, bool huge_pages,
                 struct error *error) {
   uint64_t page_bytes = huge_pages ? HUGE_PAGE_BYTES : (uint64_t)sysconf(_SC_PAGESIZE);
-  struct comb comb = {0};
+  struct node_share share = {0};
   struct nodes nodes;
   bool ok = nodes_open(&nodes, error);
   for (int i = 0; i < tier->node_count; i++)
-    comb.period += tier->nodes[i].weight * page_bytes;
+    share.period += tier->nodes[i].weight * page_bytes;
   for (int i = 0; ok && i < tier->node_count; i++) {
-    comb.first += comb.run;
-    comb.run = tier->nodes[i].weight * page_bytes;
-    ok = fill_node(&nodes, arena, bytes, tier->nodes[i].number, comb, error);
+    share.first += share.run;
+    share.run = tier->nodes[i].weight * page_bytes;
+    ok = fill_node(&nodes, arena, bytes, tier->nodes[i].number, share, error);
   }
-  /* Pages stay where they are, and being bound keeps the kernel from balancing them away. */
+  /* Binding to all the nodes moves no page, and stops automatic NUMA balancing from moving any. */
   if (ok)
     hwloc_bitmap_zero(nodes.set);
   for (int i = 0; ok && i < tier->node_count; i++)

@@ -1,4 +1,4 @@
-/* Puts memory on chosen NUMA nodes, with or without CPUs, and needs no privilege to. */
+/* Places memory on chosen NUMA nodes, including nodes without CPUs. It needs no privileges. */
 #ifndef MEMORY_TIER_NUMA_H
 #define MEMORY_TIER_NUMA_H
 
@@ -8,8 +8,9 @@
 /* Fails unless this process may use the node, and it has room for `bytes` more. */
 bool numa_check(unsigned node, uint64_t bytes, struct error *error);
 
-/* Takes the pages of an arena's first `bytes`, which must be untouched, from the tier's nodes in
- * turn: as many from each as its weight. It then asks the kernel where they are. */
+/* Interleaves an arena's first `bytes`, which must be untouched, over the tier's nodes. Each node
+ * in turn gets as many pages as its weight. It fails if the kernel reports a sampled page
+ * elsewhere. */
 bool numa_place(const struct arena *arena, uint64_t bytes, const struct tier *tier, bool huge_pages,
                 struct error *error);
 

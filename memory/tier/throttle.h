@@ -1,15 +1,15 @@
 /* Makes one rank's loads and stores take as long as a modelled tier would.
  *
- * Each transfer waits for the latency. Its bytes then take their time at the bandwidth, and the
- * time of the real access counts towards that. So the slower of the model and the machine decides,
- * and what the tier delivered is measured, not assumed.
+ * Each transfer waits for the tier's latency, and its bytes then take their time at the tier's
+ * bandwidth. The time of the real access counts towards the latter. So the slower of the model and
+ * the machine decides, and what the tier delivered is measured, not assumed.
  *
- * In a coherent tier, a transfer is a run of consecutive loads, or of stores, within one block. The
- * other kind has one block of each region at hand: it fetches all of it unless all is overwritten,
- * and writes it back if it was changed.
+ * In a coherent tier, a transfer is a run of consecutive loads, or of stores, within one block. A
+ * copying tier keeps a local copy of one block of each region. It fetches the whole block unless
+ * the whole block is overwritten, and writes the block back if it was changed.
  *
- * Reading the clock around a 4 KiB access would add a good part to its time, and that would pass
- * for the tier's cost. So only a sample of the small accesses is timed, and their waits are put off
+ * Reading the clock around a 4 KiB access would add noticeably to its time, and would be mistaken
+ * for the tier's cost. So only a sample of small accesses is timed, and their waits are deferred
  * until they add up to some microseconds. Bytes and transfers are always counted exactly. */
 #ifndef MEMORY_TIER_THROTTLE_H
 #define MEMORY_TIER_THROTTLE_H
@@ -25,28 +25,29 @@ struct tier_access {
   uint64_t offset, bytes;
 };
 
-/* Running totals, all uint64_t. */
+/* Running totals. Every member must be a uint64_t, because callers sum them as an array. */
 struct throttle_counts {
   uint64_t bytes, transfers; /* over the link */
   uint64_t modelled_ns;
-  uint64_t busy_ns, moving_ns; /* as measured; the second leaves out the waits for latency */
+  uint64_t busy_ns;   /* as measured */
+  uint64_t moving_ns; /* `busy_ns` without the waits for latency */
 };
 
-/* What the regions on one tier share. */
+/* The state that all the regions on one tier share. */
 struct throttle {
   struct tier_model model; /* with this rank's share of the bandwidth */
   uint64_t block_bytes;
   struct keepalive keepalive;
 
-  /* The accesses since the last wait, which ended at `settled_ns`. */
-  struct unsettled {
-    double wire_ns, latency_ns;    /* what they take on the tier */
-    double timed_ns, estimated_ns; /* what they took on this machine */
-  } unsettled;
-  uint64_t settled_ns;
+  /* The accesses since the last wait, which ended at `last_wait_ns`. */
+  struct deferred {
+    double transfer_ns, latency_ns; /* what they take on the tier */
+    double timed_ns, estimated_ns;  /* what they took on this machine */
+  } deferred;
+  uint64_t last_wait_ns;
 
-  double wire_credit_ns, latency_credit_ns; /* time that it overran by, and may catch up */
-  uint64_t beaten_ns;
+  double transfer_credit_ns, latency_credit_ns; /* earlier overruns, deducted from later waits */
+  uint64_t keepalive_ns;                        /* when the keepalive was last called */
 };
 
 /* How fast this machine makes small accesses of one kind to one region. */
@@ -56,7 +57,7 @@ struct access_speed {
   unsigned to_skip; /* accesses before the next one that is timed */
 };
 
-/* One region's use of it. */
+/* One region's use of a throttle. */
 struct throttle_lane {
   struct throttle *throttle; /* NULL unless the region is on a modelled tier */
   uint64_t region_bytes;
@@ -68,22 +69,23 @@ struct throttle_lane {
     uint64_t next, block_end;
   } loading, storing;
 
-  struct held_block {
+  /* A copying tier's local block. */
+  struct local_block {
     uint64_t start, bytes;
-    uint64_t overwritten; /* its first bytes */
+    uint64_t overwritten; /* how many of its leading bytes have been stored */
     uint64_t used_bytes;
     bool fetched, changed;
-  } held;
+  } local;
 };
 
-/* Call it just before an access, and give what it returns to throttle_end() just after. */
-uint64_t throttle_begin(struct throttle_lane *lane, struct tier_access access);
-void throttle_end(struct throttle_lane *lane, struct tier_access access, uint64_t start_ns);
+/* Call throttle_begin() just before an access, and pass its result to throttle_end() just after. */
+uint64_t throttle_begin(struct throttle_lane *region, struct tier_access access);
+void throttle_end(struct throttle_lane *region, struct tier_access access, uint64_t start_ns);
 
-/* In place of those two, for an access that the caller has timed. */
-void throttle_charge(struct throttle_lane *lane, struct tier_access access, double took_ns);
+/* Replaces throttle_begin() and throttle_end() for an access that the caller has timed. */
+void throttle_charge(struct throttle_lane *region, struct tier_access access, double took_ns);
 
-/* Gives up the block at hand, and makes any wait that was put off. */
-void throttle_flush(struct throttle_lane *lane);
+/* Writes back and drops the local block, and makes any wait that was deferred. */
+void throttle_flush(struct throttle_lane *region);
 
 #endif

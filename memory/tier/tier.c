@@ -78,22 +78,22 @@ bool tier_parse(struct tier *tier, const char *text, struct error *error) {
   const char *file = after_kind(text, TIER_FILE);
   const struct tier_preset *preset = tier_find_preset(text);
   char presets[128] = "";
-  *tier = (struct tier){.kind = nodes    ? TIER_NUMA
-                                : file   ? TIER_FILE
-                                : preset ? TIER_MODELLED
-                                         : TIER_DRAM,
-                        .preset = preset};
-  if (nodes)
+  *tier = (struct tier){.kind = TIER_DRAM};
+  if (nodes) {
+    tier->kind = TIER_NUMA;
     return parse_nodes(tier, nodes) ||
            fail_input(error,
                       "'%.60s' is not a node such as numa:2, or up to %d different ones with "
                       "weights from 1 to %d, such as numa:0*3+2",
                       text, TIER_MAX_NODES, TIER_MAX_WEIGHT);
-  if (file)
+  }
+  if (file) {
+    tier->kind = TIER_FILE;
     return (file[0] && text_format(tier->file.text, sizeof tier->file.text, "%s", file)) ||
            fail_input(error, "the path after file: is empty or too long");
+  }
   if (preset)
-    tier->model = preset->model;
+    *tier = (struct tier){.kind = TIER_MODELLED, .model = preset->model, .preset = preset};
   for (const struct tier_preset *other = tier_presets; other->name; other++)
     text_append(presets, sizeof presets, "%s, ", other->name);
   return preset || strcasecmp(text, tier_kind_names[TIER_DRAM]) == 0 ||

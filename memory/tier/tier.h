@@ -1,5 +1,5 @@
-/* Where a region lies. A real tier is other memory of this machine. A modelled one is local DRAM,
- * with the latency and bandwidth of another kind imposed by memory/tier/throttle.h. */
+/* Memory tiers: where a region lies. A real tier is other memory of this machine. A modelled one is
+ * local DRAM, with the latency and bandwidth of another kind imposed by memory/tier/throttle.h. */
 #ifndef MEMORY_TIER_TIER_H
 #define MEMORY_TIER_TIER_H
 
@@ -12,8 +12,8 @@ struct tier_model {
   uint64_t latency_ns;
   uint64_t bytes_per_s;    /* 0 for no limit */
   uint64_t capacity_bytes; /* likewise */
-  bool pooled; /* the bandwidth and capacity are of all ranks together, and not of each */
-  bool copies; /* whole blocks, since it is not coherent */
+  bool pooled;             /* all ranks share the bandwidth and the capacity */
+  bool copies;             /* it is not coherent, so it copies whole blocks */
 };
 
 struct tier_preset {
@@ -26,7 +26,7 @@ const struct tier_preset *tier_find_preset(const char *name);
 
 enum { TIER_MAX_NODES = 16, TIER_MAX_WEIGHT = 255 };
 
-/* What its kind has no use for is zero. */
+/* Members that do not apply to the kind are zero. */
 struct tier {
   enum tier_kind kind;
   int node_count;
@@ -34,20 +34,21 @@ struct tier {
     unsigned number, weight;
   } nodes[TIER_MAX_NODES];
   struct tier_model model;
-  const struct tier_preset *preset; /* that the model began as, if any */
+  const struct tier_preset *preset; /* the preset that `model` started from, or NULL */
   struct path file;
 };
 
-/* dram, numa:N, numa:N*WEIGHT+N..., file:PATH or a preset. */
+/* Parses dram, numa:N, numa:N*WEIGHT+N..., file:PATH or a preset. */
 bool tier_parse(struct tier *tier, const char *text, struct error *error);
 
-/* Gives back what tier_parse() takes, or for a model that is no preset as it stands, "modelled". */
+/* The text that tier_parse() takes, or "modelled" for a model that is not an unchanged preset. */
 struct path tier_name(const struct tier *tier);
 
 bool tier_equal(const struct tier *a, const struct tier *b);
 bool tier_is_preset(const struct tier *tier);
 
-/* Whether it is a DAX device, whose memory Linux does not count as the host's. It goes by the name,
+/* Whether the tier is a DAX device, whose memory Linux does not count as the host's. Only the path
+ * is looked at,
  * so that all hosts and `plan` agree. */
 bool tier_is_device(const struct tier *tier);
 

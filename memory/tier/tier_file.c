@@ -16,12 +16,12 @@
 
 #define MAGIC "trainmem scratch memory 1\n"
 
-/* Ranks outlive a killed launcher by a moment. */
+/* A lock is retried for a while, because ranks briefly outlive a killed launcher. */
 enum { LOCK_TRIES = 30, LOCK_PAUSE_US = 100000 };
 
 struct header {
   char magic[32];
-  uint64_t was_missing, was_bytes;
+  uint64_t was_missing, was_bytes; /* the state to restore */
   uint64_t used_bytes;
 };
 
@@ -46,7 +46,7 @@ static bool find_device_size(dev_t device, uint64_t *bytes) {
   return found;
 }
 
-/* Merely opening some other kind of device could set it going. */
+/* The kind is checked first, because merely opening other kinds of device can have side effects. */
 static bool open_file(struct tier_file *file, struct path name, int flags, struct error *error) {
   struct stat status = {.st_mode = S_IFREG};
   stat(name.text, &status);
@@ -72,8 +72,8 @@ static bool lock(const struct tier_file *file, short type) {
 }
 
 /* A device has no read() or write(). The span lies within one of its huge pages. */
-static bool move(const struct tier_file *file, uint64_t offset, void *data, uint64_t bytes,
-                 bool write) {
+static bool transfer(const struct tier_file *file, uint64_t offset, void *data, uint64_t bytes,
+                     bool write) {
   if (!file->is_device)
     return (write ? pwrite(file->fd, data, bytes, (off_t)offset)
                   : pread(file->fd, data, bytes, (off_t)offset)) == (ssize_t)bytes;
@@ -86,7 +86,7 @@ static bool move(const struct tier_file *file, uint64_t offset, void *data, uint
 }
 
 static bool read_header(const struct tier_file *file, struct header *header) {
-  return move(file, 0, header, sizeof *header, false) &&
+  return transfer(file, 0, header, sizeof *header, false) &&
          memcmp(header->magic, MAGIC, sizeof MAGIC) == 0;
 }
 
@@ -100,7 +100,7 @@ static bool check_blank(const struct tier_file *file, uint64_t at, uint64_t end,
       break;
     at = data < 0 ? at : (uint64_t)data;
     uint64_t bytes = min_u64(HUGE_PAGE_BYTES, end - min_u64(end, at));
-    ok = (move(file, at, chunk, bytes, false) ||
+    ok = (transfer(file, at, chunk, bytes, false) ||
           fail_input(error, "cannot read %s: %s", file->name.text, strerror(errno))) &&
          (bytes == 0 || (chunk[0] == 0 && memcmp(chunk, chunk + 1, bytes - 1) == 0) ||
           fail_input(
@@ -164,7 +164,7 @@ bool tier_file_check(const char *path, const char *host, uint64_t bytes, struct 
   return ok;
 }
 
-/* Its blocks are taken now, since a store to a hole in a full disk would be a SIGBUS. */
+/* The file's blocks are allocated now, since a store to a hole in a full disk would be a SIGBUS. */
 bool tier_file_claim(struct tier_file *file, const char *path, const char *host, uint64_t bytes,
                      struct error *error) {
   struct path name = name_of(path, host);
@@ -175,7 +175,7 @@ bool tier_file_claim(struct tier_file *file, const char *path, const char *host,
       !examine(file, bytes, &header, error))
     return false;
   header.was_missing |= missing;
-  if (!move(file, 0, &header, sizeof header, true) ||
+  if (!transfer(file, 0, &header, sizeof header, true) ||
       (!file->is_device && (errno = posix_fallocate(file->fd, 0, (off_t)bytes)) != 0))
     return fail_write(error, name.text);
   return lock(file, F_RDLCK);
@@ -187,21 +187,20 @@ bool tier_file_join(struct tier_file *file, const char *path, const char *host,
          (lock(file, F_RDLCK) || fail_input(error, "%s is in use by another run", file->name.text));
 }
 
-/* From the end, so that the header is the last to go. */
+/* Zeroes the device from its end, so that the header survives if this is interrupted. */
 static void blank_device(const struct tier_file *file, uint64_t bytes) {
   uint8_t *zeros = calloc(1, HUGE_PAGE_BYTES);
-  for (uint64_t pages = bytes / HUGE_PAGE_BYTES;
-       zeros && pages > 0 &&
-       move(file, (pages - 1) * HUGE_PAGE_BYTES, zeros, HUGE_PAGE_BYTES, true);)
-    pages--;
+  for (uint64_t pages = bytes / HUGE_PAGE_BYTES; zeros && pages > 0; pages--)
+    if (!transfer(file, (pages - 1) * HUGE_PAGE_BYTES, zeros, HUGE_PAGE_BYTES, true))
+      break;
   free(zeros);
 }
 
-/* If this fails, the file is still marked as scratch. */
-static bool put_back(const struct tier_file *file, const struct header *header) {
+/* Restores the file. If this fails, the file is still marked as scratch. */
+static bool restore(const struct tier_file *file, const struct header *header) {
   struct stat ours;
   struct stat named;
-  if (header->was_missing) /* and another may have taken its name since */
+  if (header->was_missing) /* remove it, unless its name now belongs to another file */
     return fstat(file->fd, &ours) == 0 && lstat(file->name.text, &named) == 0 &&
            ours.st_dev == named.st_dev && ours.st_ino == named.st_ino &&
            unlink(file->name.text) == 0;
@@ -214,7 +213,7 @@ static bool put_back(const struct tier_file *file, const struct header *header) 
 void tier_file_leave(struct tier_file *file) {
   struct header header;
   if (file->opened && lock(file, F_UNLCK) && lock(file, F_WRLCK) && read_header(file, &header))
-    put_back(file, &header);
+    restore(file, &header);
   close_file(file);
 }
 

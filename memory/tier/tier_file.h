@@ -1,8 +1,9 @@
 /* A file or DAX device as scratch memory for the processes of one host.
  *
- * Only one that is missing or all zeros is taken, and the last process to leave puts it back as it
- * was. A header says how, so that one which a killed run left is known for scratch, and used again.
- * In a folder, each host has a file of its own. */
+ * A file is accepted only if it is missing or all zeros, and the last process to leave restores it
+ * to that state. A header records how to restore it. The header also marks a file left by a killed
+ * run as scratch, so that it can be used again. If the path is a folder, each host gets its own
+ * file there. */
 #ifndef MEMORY_TIER_TIER_FILE_H
 #define MEMORY_TIER_TIER_FILE_H
 
@@ -18,18 +19,18 @@ struct tier_file {
   uint64_t size_bytes;
 };
 
-/* `bytes` are those after the header. Checking writes nothing. */
+/* Checks, without writing, that tier_file_claim() would succeed. `bytes` excludes the header. */
 bool tier_file_check(const char *path, const char *host, uint64_t bytes, struct error *error);
 
-/* One process claims it, and after that the others join. Leave it either way, once it is unmapped.
- */
+/* One process on the host claims the file, and then the others join it. Each must call
+ * tier_file_leave() once it has unmapped the file, even if claiming or joining failed. */
 bool tier_file_claim(struct tier_file *file, const char *path, const char *host, uint64_t bytes,
                      struct error *error);
 bool tier_file_join(struct tier_file *file, const char *path, const char *host,
                     struct error *error);
 void tier_file_leave(struct tier_file *file);
 
-/* Puts back a file that a killed run left, which may be taking up memory. Any other stays as it is.
+/* Restores a file that a killed run left, which may be using memory. Other files are not touched.
  */
 void tier_file_sweep(const char *path, const char *host);
 

@@ -1,5 +1,5 @@
-/* Work is only queued, and is done when its stream is asked about for the second time. A kernel
- * runs as its bodies do on the host. */
+/* A test double of the CUDA runtime. Work is only queued, and is done when its stream is queried
+ * for the second time. Kernels run on the CPU. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -219,10 +219,10 @@ void gpu_kernels_launch(const struct gpu_op *op, int multiprocessors, void *stre
     card.frozen = double_is_due("freeze");
 }
 
-int gpu_trials_launch(const struct gpu_trial *trial, int multiprocessors, void *stream) {
+int gpu_probe_launch(const struct gpu_trial *trial, int multiprocessors, void *stream) {
   if (!double_is_on_device(trial->to, sizeof(float)) ||
       (trial->from && !double_is_on_device(trial->from, trial->bytes)))
-    double_misused("a trial was given an array that the device cannot reach");
+    double_misused("a probe was given an array that the device cannot reach");
   return (int)enqueue(stream, (struct queued){.kind = TRIAL, .trial = *trial});
 }
 
@@ -234,7 +234,7 @@ static void perform(const struct queued *work) {
   else if (work->kind == LAUNCH)
     gpu_kernels_run_on_host(&work->op);
   else if (work->kind == TRIAL)
-    double_try(&work->trial);
+    double_run_probe(&work->trial);
   else
     ((cudaEvent_t)work->to)->ns = clock_now_ns();
 }

@@ -14,16 +14,18 @@
 #include "memory/device/gpu_probe_kernels.h"
 
 _Noreturn void double_misused(const char *how);
+
+/* True if TRAINMEM_DOUBLE_FAULT names this fault, but only once in the current folder. */
 bool double_is_due(const char *fault);
 
-/* Device memory faults if the host touches it, but for between these. */
+/* Allows or forbids the host to touch device memory. While it is forbidden, touching it crashes. */
 void double_reach(bool can);
 bool double_is_on_device(const void *data, uint64_t bytes);
 
-/* Gives what gpu_trials.cu should. With the fault `sum` or `ring`, that trial goes wrong. */
-void double_try(const struct gpu_trial *trial);
+/* Computes what gpu_probe_kernels.cu should. The fault `sum` or `ring` makes that result wrong. */
+void double_run_probe(const struct gpu_trial *trial);
 
-/* Has cudaStreamQuery() on a stream ask this whether it is done. */
+/* Makes cudaStreamQuery() ask the callback whether the stream's work is done. */
 void double_take_stream(cudaStream_t stream, bool (*is_done)(void *context), void *context);
 
 #endif

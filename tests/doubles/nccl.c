@@ -1,7 +1,7 @@
-/* A communicator is a folder. When a group reaches the head of its stream, it leaves a file for
- * each peer, with its calls and what it sends. It ends only once each peer has left the mirror
- * image. So a group waits for the peer as NCCL's does, and calls in the wrong order deadlock or are
- * caught. */
+/* A test double of NCCL. A communicator is a folder. When a group reaches the head of its stream,
+ * it leaves a file for each peer, with its calls and what it sends. It ends only once each peer has
+ * left the mirror image. So a group waits for the peer as NCCL's does, and calls in the wrong order
+ * deadlock or are caught. */
 #include <nccl.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,12 +1,13 @@
+/* A test double of the kernels of `probe gpu`. */
 #include "tests/doubles/doubles.h"
 
 enum { MULTIPROCESSORS = 5, LOCAL_CYCLES = 30 };
 
-int gpu_trials_clusters(uint32_t cluster_blocks) {
+int gpu_probe_clusters(uint32_t cluster_blocks) {
   return (int)(MULTIPROCESSORS / cluster_blocks);
 }
 
-/* A load takes one cycle more for each block that its holder is on from its reader. */
+/* A load takes one cycle more for each block of distance from its reader to its holder. */
 static void chase(uint32_t blocks, struct chase_timing *timings) {
   for (uint32_t i = 0; i < blocks * blocks; i++) {
     timings[i] = (struct chase_timing){
@@ -24,7 +25,7 @@ static void read_ring(const struct gpu_trial *trial, uint32_t *total) {
                 ring_word((block + onward) % trial->cluster_blocks, i);
 }
 
-void double_try(const struct gpu_trial *trial) {
+void double_run_probe(const struct gpu_trial *trial) {
   if (trial->kind == TRIAL_CHASE) {
     chase(trial->cluster_blocks, trial->to);
   } else if (trial->kind == TRIAL_RING) {

@@ -11,7 +11,7 @@
 
 enum { SKIPPED = 77 }; /* to ctest */
 
-/* As the setup of a group. */
+/* For use as the setup of a cmocka group. */
 static int skip_all_without_a_gpu(void **state) {
   struct gpu_facts facts;
   struct error error;

@@ -304,7 +304,7 @@ static void check_update_round_damage(struct bench *bench) {
     assert_region_is(bench, i, bench->values[i]);
 }
 
-static void an_update_goes_round_damage_and_later_does_just_that(void **state) {
+static void an_update_skips_damage_and_later_resumes_only_there(void **state) {
   with_each_code(check_update_round_damage);
 }
 
@@ -370,5 +370,5 @@ static void the_hash_is_xxh3(void **state) {
 
 RUN_GPU_TESTS(TEST(kernels_match_the_scalar_ones_bit_for_bit),
               TEST(a_wrong_bit_anywhere_is_corrected_on_the_way),
-              TEST(an_update_goes_round_damage_and_later_does_just_that),
+              TEST(an_update_skips_damage_and_later_resumes_only_there),
               TEST(the_cpu_and_gpu_devices_give_the_same_bits_and_traffic), TEST(the_hash_is_xxh3))

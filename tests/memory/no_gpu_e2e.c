@@ -15,7 +15,7 @@ static void without_a_gpu_it_is_refused_and_nothing_is_written(void **state) {
   }
 }
 
-static void a_plan_needs_none(void **state) {
+static void a_plan_needs_no_gpu(void **state) {
   setenv("CUDA_VISIBLE_DEVICES", "", 1);
   json_t *plan = plan_job(8, "device=cuda model=llama-3-8b");
   json_t *on_host = plan_job(8, "compute=stream model=llama-3-8b");
@@ -40,5 +40,5 @@ static void what_a_gpu_cannot_do_is_refused_with_the_reason(void **state) {
   }
 }
 
-RUN_TESTS(TEST(without_a_gpu_it_is_refused_and_nothing_is_written), TEST(a_plan_needs_none),
+RUN_TESTS(TEST(without_a_gpu_it_is_refused_and_nothing_is_written), TEST(a_plan_needs_no_gpu),
           TEST(what_a_gpu_cannot_do_is_refused_with_the_reason))

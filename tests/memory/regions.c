@@ -1,3 +1,4 @@
+/* The codes' kernels against their references, and loads and stores of regions. */
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -17,34 +18,34 @@ static void fill(uint8_t *data, size_t bytes, struct random *random) {
     data[i] = (uint8_t)random_below(random, 256);
 }
 
-/* tallies[n][state] counts what the decoder says of all errors of n bits. */
+/* counts[n][state] counts what the decoder says of all errors of n bits. */
 static void try_patterns(const uint8_t *original, const uint8_t *word, int first, int flipped,
-                         uint64_t tallies[5][3]) {
+                         uint64_t counts[5][3]) {
   for (int bit = first; flipped < 4 && bit < CODEWORD_BITS; bit++) {
-    uint8_t struck[9];
+    uint8_t damaged[9];
     uint8_t decoded[9];
     uint64_t syndrome = 0;
-    memcpy(struck, word, 9);
-    struck[bit / 8] ^= (uint8_t)(1 << bit % 8);
-    memcpy(decoded, struck, 9);
-    tallies[flipped + 1][code_secded.decode(decoded, decoded + 8, &syndrome)]++;
+    memcpy(damaged, word, 9);
+    damaged[bit / 8] ^= (uint8_t)(1 << bit % 8);
+    memcpy(decoded, damaged, 9);
+    counts[flipped + 1][code_secded.decode(decoded, decoded + 8, &syndrome)]++;
     assert_int_equal(memcmp(decoded, original, 9) == 0, flipped == 0);
-    try_patterns(original, struck, bit + 1, flipped + 1, tallies);
+    try_patterns(original, damaged, bit + 1, flipped + 1, counts);
   }
 }
 
 static void secded_meets_its_closed_forms(void **state) {
   struct random random = test_random();
-  uint64_t tallies[5][3] = {{0}};
+  uint64_t counts[5][3] = {{0}};
   uint8_t word[9];
   fill(word, 8, &random);
   word[8] = secded_encode(word);
-  try_patterns(word, word, 0, 0, tallies);
-  assert_int_equal(tallies[1][WORD_CORRECTED], 72);
-  assert_int_equal(tallies[2][WORD_UNCORRECTABLE], 2556);
-  assert_int_equal(tallies[3][WORD_CORRECTED] + tallies[3][WORD_UNCORRECTABLE], 59640);
-  assert_int_equal(tallies[3][WORD_CORRECTED], 4 * tallies[4][WORD_CLEAN]);
-  assert_int_equal(tallies[4][WORD_CLEAN], 8408);
+  try_patterns(word, word, 0, 0, counts);
+  assert_int_equal(counts[1][WORD_CORRECTED], 72);
+  assert_int_equal(counts[2][WORD_UNCORRECTABLE], 2556);
+  assert_int_equal(counts[3][WORD_CORRECTED] + counts[3][WORD_UNCORRECTABLE], 59640);
+  assert_int_equal(counts[3][WORD_CORRECTED], 4 * counts[4][WORD_CLEAN]);
+  assert_int_equal(counts[4][WORD_CLEAN], 8408);
 }
 
 static void secded_is_hsiaos_code(void **state) {
@@ -89,7 +90,7 @@ static void check_kernels(const struct code *code, enum isa isa, const uint8_t *
   assert_memory_equal(stored, reference, sizeof stored);
   assert_true(kernels->load(out, stored, stored + SPAN, SPAN));
   assert_memory_equal(out, in, SPAN);
-  kernels->store_past_cache(memset(stored, 0, sizeof stored), stored + SPAN, in, SPAN);
+  kernels->store_nontemporal(memset(stored, 0, sizeof stored), stored + SPAN, in, SPAN);
   assert_memory_equal(stored, reference, sizeof stored);
   assert_true(kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
   memcpy(words, in, SPAN);
@@ -119,10 +120,10 @@ static void encode_array(const struct code *code, struct array *array, const flo
 }
 
 /* With a bit flipped in the last granule of array `struck`, if any, which must stay as it is. */
-static void check_work_in_place(const struct code *code, enum isa isa, bool updates, int struck,
+static void check_work_in_place(const struct code *code, enum isa isa, bool updates, int damaged,
                                 struct random *random) {
   const struct adamw_step step = {0.99F, 0.1F, 0.999F, 0.001F, 0.01F, 2, 1e-8F};
-  size_t sound = struck < 0 ? SPAN_FLOATS : SPAN_FLOATS - GRANULE_FLOATS;
+  size_t sound = damaged < 0 ? SPAN_FLOATS : SPAN_FLOATS - GRANULE_FLOATS;
   size_t poisoned = 0;
   float values[ADAMW_ARRAYS][SPAN_FLOATS];
   struct array arrays[ADAMW_ARRAYS];
@@ -140,8 +141,8 @@ static void check_work_in_place(const struct code *code, enum isa isa, bool upda
     kernels_for(ISA_SCALAR)->add(values[0], values[3], sound);
   for (int i = 0; i < ADAMW_ARRAYS; i++) {
     encode_array(code, &expected[i], values[i]);
-    ((uint8_t *)arrays[i].values)[sizeof values[i] - 5] ^= i == struck;
-    ((uint8_t *)expected[i].values)[sizeof values[i] - 5] ^= i == struck;
+    ((uint8_t *)arrays[i].values)[sizeof values[i] - 5] ^= i == damaged;
+    ((uint8_t *)expected[i].values)[sizeof values[i] - 5] ^= i == damaged;
   }
   const struct code_kernels *kernels = code_kernels_for(code, isa);
   in_place_kernel *update = adamw_kernels_for(isa)->in_place[code_index(code)];
@@ -157,10 +158,10 @@ static void work_in_place_matches_the_reference_and_stops_at_damage(void **state
   struct random random = test_random();
   for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
     for (int code = 0; code_names[code]; code++) {
-      for (int struck = -1; struck < (codes[code]->decode ? ADAMW_ARRAYS : 0); struck++) {
-        check_work_in_place(codes[code], isa, true, struck, &random);
-        if (struck <= 0)
-          check_work_in_place(codes[code], isa, false, struck, &random);
+      for (int damaged = -1; damaged < (codes[code]->decode ? ADAMW_ARRAYS : 0); damaged++) {
+        check_work_in_place(codes[code], isa, true, damaged, &random);
+        if (damaged <= 0)
+          check_work_in_place(codes[code], isa, false, damaged, &random);
       }
     }
   }
@@ -175,7 +176,7 @@ static void replace_page(int number, siginfo_t *info, void *context) {
 }
 
 /* With no code, nothing else would reject the zeros. The page past a file's end gives a SIGBUS. */
-static void an_update_stops_if_any_part_of_a_granule_vanishes(void **state) {
+static void an_update_stops_if_any_part_of_a_granule_raises_sigbus(void **state) {
   const struct adamw_step step = {1, 0.1F, 0.9F, 0.1F, 0.1F, 1, 1e-8F};
   struct sigaction before;
   if (sysconf(_SC_PAGESIZE) != PAGE_BYTES)
@@ -280,7 +281,7 @@ static void a_full_damage_list_omits_nothing(void **state) {
   }
 }
 
-static void plain_kernels_touch_every_byte(void **state) {
+static void bandwidth_kernels_touch_every_byte(void **state) {
   static const struct plain_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(plain_kernels)};
   _Alignas(64) uint64_t words[256];
   for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
@@ -317,6 +318,6 @@ static void available_memory_respects_cgroups(void **state) {
 RUN_TESTS(TEST(secded_meets_its_closed_forms), TEST(secded_is_hsiaos_code),
           TEST(crc_is_castagnolis), TEST(every_code_and_isa_matches_the_scalar_reference),
           TEST(work_in_place_matches_the_reference_and_stops_at_damage),
-          TEST(an_update_stops_if_any_part_of_a_granule_vanishes),
+          TEST(an_update_stops_if_any_part_of_a_granule_raises_sigbus),
           TEST(a_load_corrects_in_place_or_reports_damage), TEST(a_full_damage_list_omits_nothing),
-          TEST(plain_kernels_touch_every_byte), TEST(available_memory_respects_cgroups))
+          TEST(bandwidth_kernels_touch_every_byte), TEST(available_memory_respects_cgroups))

@@ -11,18 +11,18 @@ struct rates {
 /* Sequential if `random` is NULL, and otherwise uniform over `bytes`. */
 static struct rates play(const struct dram *dram, uint64_t bytes, uint64_t refresh_every,
                          struct random *random) {
-  struct rows_model model;
+  struct row_buffer_model model;
   struct arena arena = {0};
   struct error error;
   uint64_t counts[ROW_OUTCOMES] = {0};
-  rows_allocate(&model, dram, bytes, refresh_every, &arena);
+  row_buffer_allocate(&model, dram, bytes, refresh_every, &arena);
   assert_ok(arena_map(&arena, false, &error));
-  rows_allocate(&model, dram, bytes, refresh_every, &arena);
+  row_buffer_allocate(&model, dram, bytes, refresh_every, &arena);
   for (uint64_t i = 0; random && i < BURSTS; i++)
-    rows_access(&model, random_below(random, bytes / BURST_BYTES) * BURST_BYTES, BURST_BYTES,
-                counts);
+    row_buffer_access(&model, random_below(random, bytes / BURST_BYTES) * BURST_BYTES, BURST_BYTES,
+                      counts);
   for (uint64_t at = 0; !random && at < BURSTS * BURST_BYTES; at += 4096)
-    rows_access(&model, at, 4096, counts);
+    row_buffer_access(&model, at, 4096, counts);
   arena_unmap(&arena);
   assert_int_equal(counts[ROW_HIT] + counts[ROW_EMPTY] + counts[ROW_CONFLICT], BURSTS);
   return (struct rates){(double)counts[ROW_HIT] / BURSTS, (double)counts[ROW_EMPTY] / BURSTS,
@@ -62,9 +62,9 @@ static void a_random_stream_hits_once_in_as_many_as_a_bank_has_rows(void **state
 static void a_window_skips_and_then_fills(void **state) {
   uint64_t window[3];
   struct bus bus = {.recording = true, .window = window, .skip = 5, .capacity = 3};
-  bus_carry(&bus, REGION_MASTER, 0, 256, false);
-  bus_carry(&bus, REGION_MASTER, 4096, 128, false);
-  bus_carry(&bus, REGION_MASTER, 8192, 256, true);
+  bus_monitor_access(&bus, REGION_MASTER, 0, 256, false);
+  bus_monitor_access(&bus, REGION_MASTER, 4096, 128, false);
+  bus_monitor_access(&bus, REGION_MASTER, 8192, 256, true);
   assert_memory_equal(window, ((uint64_t[]){4096 + 64, 8192 + BUS_STORE, 8192 + 64 + BUS_STORE}),
                       sizeof window);
   assert_false(bus.recording);

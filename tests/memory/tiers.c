@@ -180,7 +180,7 @@ static void scribble(const struct tier_file *file) {
   assert_int_equal(pwrite(file->fd, "state", 5, TIER_FILE_HEADER_BYTES + 100), 5);
 }
 
-static void a_tier_file_is_put_back_as_it_was(void **state) {
+static void a_tier_file_is_restored(void **state) {
   struct tier_file first;
   struct tier_file second;
   struct error error;
@@ -273,7 +273,7 @@ RUN_TESTS(TEST(every_form_of_tier_reads_back_from_its_echo),
           TEST(a_tier_that_is_miswritten_is_refused),
           TEST(a_coherent_tier_moves_what_is_touched_and_the_others_whole_blocks),
           TEST(few_small_accesses_are_timed_and_all_are_paid_for),
-          TEST(a_modelled_tier_keeps_the_kernels_that_work_in_place),
-          TEST(a_tier_file_is_put_back_as_it_was), TEST(a_file_with_any_data_is_never_taken),
+          TEST(a_modelled_tier_keeps_the_kernels_that_work_in_place), TEST(a_tier_file_is_restored),
+          TEST(a_file_with_any_data_is_never_taken),
           TEST(a_node_has_room_for_what_is_free_or_cached),
           TEST(counters_give_what_happened_between_two_readings))

@@ -1,4 +1,4 @@
-/* Regions on tiers, and what a run says of its memory system. runs/property mixes them at random.
+/* Regions on tiers, and what a run says of its memory system. A property test mixes them at random.
  */
 #include <signal.h>
 #include <stdlib.h>
