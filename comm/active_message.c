@@ -6,126 +6,128 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-/* Letters read in one call, so that a flood cannot keep a rank from its own work. */
+/* The most messages that one call handles, so that a flood cannot keep a rank from its own work. */
 enum { SERVING_LIMIT = 64 };
 
-/* Its letter follows it. */
-struct envelope {
-  _Alignas(64) STAILQ_ENTRY(envelope) link;
+/* The message follows this header in memory. */
+struct am_buffer {
+  _Alignas(64) STAILQ_ENTRY(am_buffer) link;
   struct request request;
-  bool large;
+  bool has_payload;
 };
 
-static struct letter *letter_in(struct envelope *envelope) {
-  return (struct letter *)(envelope + 1);
+static struct letter *message_in(struct am_buffer *buffer) {
+  return (struct letter *)(buffer + 1);
 }
 
-void post_open(struct post *post, struct comm *comm, uint64_t capacity) {
+void am_open(struct post *post, struct comm *comm, uint64_t capacity) {
   *post = (struct post){.comm = comm, .capacity = capacity};
-  STAILQ_INIT(&post->spare[0]);
-  STAILQ_INIT(&post->spare[1]);
-  STAILQ_INIT(&post->flying);
-  STAILQ_INIT(&post->local);
+  STAILQ_INIT(&post->idle[0]);
+  STAILQ_INIT(&post->idle[1]);
+  STAILQ_INIT(&post->in_flight);
+  STAILQ_INIT(&post->to_self);
 }
 
-static struct envelope *take_first(struct envelopes *list) {
-  struct envelope *first = STAILQ_FIRST(list);
+static struct am_buffer *take_first(struct am_buffers *list) {
+  struct am_buffer *first = STAILQ_FIRST(list);
   if (first)
     STAILQ_REMOVE_HEAD(list, link);
   return first;
 }
 
-void post_close(struct post *post) {
-  struct envelopes *lists[] = {&post->spare[0], &post->spare[1], &post->flying, &post->local};
-  for (size_t i = 0; post->comm && i < COUNT_OF(lists); i++)
+void am_close(struct post *post) {
+  struct am_buffers *lists[] = {&post->idle[0], &post->idle[1], &post->in_flight, &post->to_self};
+  for (size_t i = 0; i < COUNT_OF(lists); i++)
     while (!STAILQ_EMPTY(lists[i]))
       free(take_first(lists[i]));
   free(post->arriving);
   post->arriving = NULL;
-  post->sent = post->taken = post->heavy = post->heavy_deltas = 0;
+  post->sent = post->handled = post->payloads_in_flight = post->deltas_in_flight = 0;
 }
 
-static struct envelope *take_envelope(struct post *post, bool large) {
-  struct envelope *envelope = take_first(&post->spare[large]);
-  uint64_t bytes = sizeof *envelope + sizeof(struct letter) + (large ? post->capacity : 0);
-  envelope = envelope ? envelope : aligned_alloc(64, round_up(bytes, 64));
-  if (envelope)
-    *envelope = (struct envelope){.large = large};
+static struct am_buffer *take_buffer(struct post *post, bool has_payload) {
+  struct am_buffer *buffer = take_first(&post->idle[has_payload]);
+  uint64_t bytes = sizeof *buffer + sizeof(struct letter) + (has_payload ? post->capacity : 0);
+  if (!buffer)
+    buffer = aligned_alloc(64, round_up(bytes, 64));
+  if (buffer)
+    *buffer = (struct am_buffer){.has_payload = has_payload};
   else
     error_set(&comm_whole(post->comm)->error, CODE_SYSTEM, "out of memory for messages");
-  return envelope;
+  return buffer;
 }
 
-static void put_back(struct post *post, struct envelope *envelope) {
-  STAILQ_INSERT_HEAD(&post->spare[envelope->large], envelope, link);
-}
-
-struct letter *post_draft(struct post *post, enum letter_kind kind, uint64_t bytes) {
-  struct envelope *envelope = take_envelope(post, bytes > 0);
-  if (!envelope)
+struct letter *post_draft(struct post *post, enum am_kind kind, uint64_t bytes) {
+  struct am_buffer *buffer = take_buffer(post, bytes > 0);
+  if (!buffer)
     return NULL;
-  struct letter *letter = memset(letter_in(envelope), 0, sizeof *letter);
-  letter->kind = kind;
-  letter->from = post->comm->rank;
-  letter->bytes = bytes;
-  return letter;
+  struct letter *message = memset(message_in(buffer), 0, sizeof *message);
+  message->kind = kind;
+  message->from = post->comm->rank;
+  message->bytes = bytes;
+  return message;
 }
 
-void post_send(struct post *post, struct letter *letter, int peer) {
-  struct envelope *envelope = (struct envelope *)letter - 1;
+void post_send(struct post *post, struct letter *message, int peer) {
+  struct am_buffer *buffer = (struct am_buffer *)message - 1;
   post->sent++;
-  post->heavy += envelope->large;
-  post->heavy_deltas += letter->kind == LETTER_DELTA && peer != post->comm->rank;
+  post->payloads_in_flight += buffer->has_payload;
   if (peer == post->comm->rank) {
-    STAILQ_INSERT_TAIL(&post->local, envelope, link);
+    STAILQ_INSERT_TAIL(&post->to_self, buffer, link);
     return;
   }
-  comm_send_bytes(post->comm, &envelope->request, letter,
-                  sizeof *letter + (letter->spoiled ? 0 : letter->bytes), peer, TAG_POST);
-  STAILQ_INSERT_TAIL(&post->flying, envelope, link);
+  post->deltas_in_flight += message->kind == LETTER_DELTA;
+  uint64_t bytes = sizeof *message + (message->poisoned ? 0 : message->bytes);
+  comm_send_bytes(post->comm, &buffer->request, message, bytes, peer, TAG_POST);
+  STAILQ_INSERT_TAIL(&post->in_flight, buffer, link);
 }
 
-void post_discard(struct post *post, struct letter *letter) {
-  put_back(post, (struct envelope *)letter - 1);
+void am_discard(struct post *post, struct letter *message) {
+  struct am_buffer *buffer = (struct am_buffer *)message - 1;
+  STAILQ_INSERT_HEAD(&post->idle[buffer->has_payload], buffer, link);
 }
 
 bool post_is_crowded(const struct post *post) {
-  return post->heavy >= POST_CROWD;
+  return post->payloads_in_flight >= AM_CONGESTION_LIMIT;
 }
 
+/* Recycles the buffers of completed sends. Returns whether any of them had a payload. */
 static bool reclaim(struct post *post) {
-  struct envelopes left = STAILQ_HEAD_INITIALIZER(left);
-  uint64_t heavy = post->heavy;
-  for (struct envelope *envelope; (envelope = take_first(&post->flying));) {
-    if (comm_test(post->comm, &envelope->request)) {
-      post->heavy -= envelope->large;
-      post->heavy_deltas -= letter_in(envelope)->kind == LETTER_DELTA;
-      put_back(post, envelope);
+  struct am_buffers left = STAILQ_HEAD_INITIALIZER(left);
+  uint64_t before = post->payloads_in_flight;
+  for (struct am_buffer *buffer; (buffer = take_first(&post->in_flight));) {
+    if (comm_test(post->comm, &buffer->request)) {
+      post->payloads_in_flight -= buffer->has_payload;
+      post->deltas_in_flight -= message_in(buffer)->kind == LETTER_DELTA;
+      am_discard(post, message_in(buffer));
     } else {
-      STAILQ_INSERT_TAIL(&left, envelope, link);
+      STAILQ_INSERT_TAIL(&left, buffer, link);
     }
   }
-  STAILQ_CONCAT(&post->flying, &left);
-  return post->heavy < heavy;
+  STAILQ_CONCAT(&post->in_flight, &left);
+  return post->payloads_in_flight < before;
 }
 
-static struct envelope *next_envelope(struct post *post) {
-  struct envelope *envelope = take_first(&post->local);
+/* The next message that has arrived in full, or NULL. */
+static struct letter *next_message(struct post *post) {
+  struct am_buffer *buffer = take_first(&post->to_self);
   uint64_t bytes = 0;
   int peer = 0;
-  if (envelope) {
-    post->heavy -= envelope->large;
-    return envelope;
+  if (buffer) {
+    post->payloads_in_flight -= buffer->has_payload;
+    return message_in(buffer);
   }
-  if (!post->arriving && comm_probe(post->comm, TAG_POST, &peer, &bytes) &&
-      (post->arriving = take_envelope(post, bytes > sizeof(struct letter))))
-    comm_receive_bytes(post->comm, &post->arriving->request, letter_in(post->arriving), bytes, peer,
-                       TAG_POST);
-  if (post->arriving && comm_test(post->comm, &post->arriving->request)) {
-    envelope = post->arriving;
-    post->arriving = NULL;
+  if (!post->arriving && comm_probe(post->comm, TAG_POST, &peer, &bytes)) {
+    post->arriving = take_buffer(post, bytes > sizeof(struct letter));
+    if (post->arriving)
+      comm_receive_bytes(post->comm, &post->arriving->request, message_in(post->arriving), bytes,
+                         peer, TAG_POST);
   }
-  return envelope;
+  buffer = post->arriving;
+  if (!buffer || !comm_test(post->comm, &buffer->request))
+    return NULL;
+  post->arriving = NULL;
+  return message_in(buffer);
 }
 
 bool post_serve(struct post *post) {
@@ -133,41 +135,38 @@ bool post_serve(struct post *post) {
     return false;
   int count = 0;
   post->closed = true;
-  for (struct envelope *envelope; count < SERVING_LIMIT && (envelope = next_envelope(post));
-       count++) {
-    const struct post_reader *reader = &post->readers[letter_in(envelope)->kind];
-    reader->read(reader->context, letter_in(envelope));
-    post->taken++;
-    put_back(post, envelope);
+  for (struct letter *message; count < SERVING_LIMIT && (message = next_message(post)); count++) {
+    const struct post_reader *handler = &post->readers[message->kind];
+    handler->handle(handler->context, message);
+    post->handled++;
+    am_discard(post, message);
   }
   post->closed = false;
   return reclaim(post) || count > 0;
 }
 
-static bool await_all(struct post *post) {
-  struct request request = {0};
-  uint64_t nothing = 0;
-  comm_start_allreduce(post->comm, &request, &nothing, 1, REDUCE_MAX);
-  for (uint64_t since_ns = clock_now_ns(); !comm_test(post->comm, &request) && comm_ok(post->comm);)
-    comm_idle(post->comm, post_serve(post), &since_ns);
-  return comm_ok(post->comm);
-}
-
-/* No rank reads or sends between giving its count and learning the total, so a total of zero is of
- * one moment. */
-bool post_settle(struct post *post) {
+bool am_quiesce(struct post *post) {
+  struct comm *comm = post->comm;
+  struct request barrier = {0};
+  uint64_t unhandled = 0;
   uint64_t since_ns = clock_now_ns();
-  for (uint64_t balance = await_all(post); balance != 0 && comm_ok(post->comm);) {
-    comm_idle(post->comm, post_serve(post), &since_ns);
-    balance = post->sent - post->taken;
+  comm_start_allreduce(comm, &barrier, &unhandled, 1, REDUCE_MAX);
+  for (uint64_t idle_ns = since_ns; !comm_test(comm, &barrier) && comm_ok(comm);)
+    comm_idle(comm, post_serve(post), &idle_ns);
+  /* No rank handles or sends a message between giving its count and learning the total, so a total
+   * of zero held at a single moment. */
+  for (unhandled = 1; unhandled != 0 && comm_ok(comm);) {
+    comm_idle(comm, post_serve(post), &since_ns);
+    unhandled = post->sent - post->handled;
     post->closed = true;
-    comm_allreduce(post->comm, &balance, 1, REDUCE_SUM);
+    comm_allreduce(comm, &unhandled, 1, REDUCE_SUM);
     post->closed = false;
   }
-  /* All were taken, so this is brief. A rank that has left may be sending again already. */
-  while (!STAILQ_EMPTY(&post->flying) && comm_ok(post->comm)) {
+  /* Every message was received, so this wait is brief. It must not serve, because a rank that has
+   * already returned may be sending again. */
+  while (!STAILQ_EMPTY(&post->in_flight) && comm_ok(comm)) {
     reclaim(post);
-    comm_beat(post->comm);
+    comm_beat(comm);
   }
-  return comm_ok(post->comm);
+  return comm_ok(comm);
 }

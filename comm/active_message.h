@@ -1,75 +1,79 @@
-/* Letters: messages that nobody is waiting for. They are taken and answered whenever the rank polls
- * or waits, and between two ranks they keep their order. A rank may write to itself.
+/* Active messages: messages for which no receive is waiting. Each is passed to the handler for its
+ * kind whenever the receiving rank polls or waits. Between two ranks they keep their order, and a
+ * rank may send to itself.
  *
- * Sending never blocks. Envelopes are reused, and more are made when all are in flight, so whoever
- * sends much of its own accord should wait while the post is crowded. */
+ * Sending never blocks. Buffers are reused, and more are allocated when all are in flight. So a
+ * sender that is not merely answering should wait while post_is_crowded() is true. */
 #ifndef COMM_ACTIVE_MESSAGE_H
 #define COMM_ACTIVE_MESSAGE_H
 
 #include <sys/queue.h>
 
-#include "comm/coherence/coherence.h"
+#include "comm/coherence/coherence_types.h"
 #include "comm/comm.h"
 
-enum letter_kind {
-  LETTER_NOTE,   /* of a coherence protocol */
-  LETTER_WRITE,  /* that an owner has put by */
-  LETTER_PUSH,   /* a gradient, in asynchronous training */
-  LETTER_DELTA,  /* for a keeper of redundancy */
-  LETTER_CLOCK,  /* how far an owner has got */
-  LETTER_CREDIT, /* it has room for more pushes */
-  LETTER_CALL,   /* for all ranks to meet */
-  LETTER_KINDS
+enum am_kind {
+  AM_COHERENCE, /* carries a message of a coherence protocol */
+  AM_WRITE,     /* a write that an owner had to defer, and now sends to itself */
+  AM_PUSH,      /* a gradient, in asynchronous training */
+  LETTER_DELTA, /* a change, for a rank that keeps redundancy */
+  AM_PROGRESS,  /* how many steps an owner has applied */
+  AM_CREDIT,    /* an owner has room for more pushes */
+  LETTER_CALL,  /* asks all ranks to stop and synchronise */
+  AM_KINDS
 };
 
 struct letter {
-  enum letter_kind kind;
+  enum am_kind kind;
   int from;
-  bool spoiled;  /* the payload did not verify, and was left out */
-  bool modified; /* it is newer than its home's copy */
-  uint64_t bytes;
-  uint64_t subject, offset, clock;
-  struct note note;
+  bool poisoned;                   /* the payload failed to verify, and was left out */
+  bool modified;                   /* the payload is newer than its home's copy */
+  uint64_t bytes;                  /* of the payload */
+  uint64_t subject, offset, clock; /* each kind gives these its own meaning */
+  struct coherence_msg coherence;
   _Alignas(64) uint8_t payload[];
 };
 
-enum { POST_CROWD = 8 }; /* letters with a payload in flight */
+enum { AM_CONGESTION_LIMIT = 8 }; /* messages with a payload in flight */
 
 struct post_reader {
-  void (*read)(void *context, const struct letter *letter);
+  void (*handle)(void *context, const struct letter *message);
   void *context;
 };
 
-STAILQ_HEAD(envelopes, envelope);
+STAILQ_HEAD(am_buffers, am_buffer);
 
 struct post {
   struct comm *comm;
   uint64_t capacity; /* of a payload */
-  struct post_reader readers[LETTER_KINDS];
-  struct envelopes spare[2], flying, local; /* spares without room for a payload, and with */
-  struct envelope *arriving;
-  uint64_t sent, taken, heavy;
-  uint64_t heavy_deltas; /* of those with a payload in flight */
-  bool closed;           /* for now: nothing is taken */
+  struct post_reader readers[AM_KINDS];
+  struct am_buffers idle[2]; /* without room for a payload, and with */
+  struct am_buffers in_flight, to_self;
+  struct am_buffer *arriving;
+  uint64_t sent, handled;
+  uint64_t payloads_in_flight, deltas_in_flight;
+  bool closed; /* no message is handled for now, as while a handler runs */
 };
 
-/* The post must not move. Its owner calls post_serve() from comm's `on_poll`, or in its own waits.
- */
-void post_open(struct post *post, struct comm *comm, uint64_t capacity);
+/* The endpoint must not move. Call post_serve() from the comm's `on_poll`, or in your own waits. */
+void am_open(struct post *post, struct comm *comm, uint64_t capacity);
 
-/* Drops every letter. None may be in flight, unless communication has failed. */
-void post_close(struct post *post);
+/* Drops every message and frees the buffers. No message may be in flight, unless communication has
+ * failed. The endpoint can be used again afterwards. */
+void am_close(struct post *post);
 
-/* A zeroed letter with room for `bytes`. NULL without memory, which ends communication. */
-struct letter *post_draft(struct post *post, enum letter_kind kind, uint64_t bytes);
-void post_send(struct post *post, struct letter *letter, int peer);
-void post_discard(struct post *post, struct letter *letter);
+/* Returns a zeroed message with room for a payload of `bytes`, to be sent or discarded. Without
+ * memory it ends communication and returns NULL. */
+struct letter *post_draft(struct post *post, enum am_kind kind, uint64_t bytes);
+void post_send(struct post *post, struct letter *message, int peer);
+void am_discard(struct post *post, struct letter *message);
 bool post_is_crowded(const struct post *post);
 
-/* Reads what has come, and returns whether anything had. It does nothing if called by a reader. */
+/* Handles the messages that have arrived, and returns whether it made any progress. */
 bool post_serve(struct post *post);
 
-/* All ranks together. Serves until all have come here and no letter is left anywhere. */
-bool post_settle(struct post *post);
+/* Collective: every rank must call it. Serves until all ranks have called it and no message is left
+ * anywhere. */
+bool am_quiesce(struct post *post);
 
 #endif

@@ -1,10 +1,10 @@
-/* Messages and collectives with deadlines.
+/* Messages and collectives between ranks, with deadlines.
  *
- * Each rank sends heartbeats to the next one whenever it polls, and gives up on the one before it
+ * Each rank sends heartbeats to the next rank whenever it polls, and gives up on the previous rank
  * after `timeout_ns` of silence. So a rank may be as slow as it likes while it keeps polling.
  *
- * A failure is kept in `error`. After it every call returns at once, and those that return bool
- * return false. A lone rank needs no transport, and starts none. */
+ * The first failure is kept in the comm. After it every call returns at once, and those that return
+ * bool return false. A lone rank needs no transport, and starts none. */
 #ifndef COMM_COMM_H
 #define COMM_COMM_H
 
@@ -30,11 +30,33 @@ enum tag {
   TAG_MEETINGS,
   TAG_COUNT,
 };
-extern const char *const tag_names[TAG_COUNT + 1];
+extern const char *const tag_names[TAG_COUNT + 1]; /* as stored records spell them */
+
+enum comm_failure_kind {
+  COMM_LOCAL_ERROR,     /* this rank cannot go on: it is out of memory, say */
+  COMM_TRANSPORT_ERROR, /* a transfer failed; if a death caused that, comm_regroup() may recover */
+  COMM_RANK_SILENT,     /* a rank's heartbeats stopped */
+  COMM_OUT_OF_SPARES,   /* a rank died with no spare left; all survivors know, so none is aborted */
+};
+
+/* What went wrong, once comm_ok() is false. The times outlast a successful comm_regroup(). */
+struct comm_failure {
+  enum comm_failure_kind kind;
+  int lost_rank;      /* the rank that fell silent or could not be replaced; otherwise -1 */
+  bool should_report; /* false if another rank that knows of the failure will report it */
+  uint64_t at_ns;     /* when the transport failed, or 0 */
+  uint64_t silent_ns; /* how long a silent rank had not been heard from */
+};
+
+/* What each message is stamped with. A receiver asserts that the stamp equals its own. */
+struct comm_stamp {
+  uint64_t step;
+  uint64_t attempt; /* how often the step has been interrupted */
+};
 
 struct heartbeat {
   struct request sending, receiving;
-  uint8_t sent, received; /* 1 for the last one */
+  uint8_t sent, received; /* each heartbeat is one byte, which is 1 in a rank's last */
   uint64_t sent_ns, heard_ns, polled_ns;
   bool running;
 };
@@ -42,157 +64,230 @@ struct heartbeat {
 struct comm {
   const struct transport *transport; /* NULL for a rank that no launcher started */
   struct channel *channel;
-  struct comm *whole; /* of a team: it keeps the heartbeat, the timeout and the error */
-  struct comm *team;  /* of a whole that was split */
-  int rank, ranks;    /* a spare's rank is -1 */
+  struct comm *world;    /* of a subgroup; it keeps the heartbeat, timeout, hooks and failure */
+  struct comm *subgroup; /* of a world that has been split */
+  int rank, ranks;       /* a spare's rank is -1 */
   int spares;
-  uint32_t era; /* regroupings so far */
+  uint32_t epoch; /* how often the ranks have regrouped */
   uint64_t timeout_ns;
-  uint64_t step;    /* stamped on each message, and checked when it arrives */
-  uint64_t attempt; /* likewise: how often the step has been interrupted */
+  /* BEGIN old interface */
+  union {
+    struct {
+      uint64_t step, attempt;
+    };
+    /* END old interface */
+    struct comm_stamp stamp;
+    /* BEGIN old interface */
+  };
+  /* END old interface */
   uint64_t sent_messages[TAG_COUNT];
-  uint64_t sent_bytes[TAG_COUNT]; /* payload only */
+  uint64_t sent_bytes[TAG_COUNT]; /* of payloads only */
   struct heartbeat heartbeat;
-  void (*on_keepalive)(
-      void *context); /* called some forty times a second, for as long as we poll */
+
+  /* Called about forty times a second, for as long as this rank polls. */
+  void (*on_keepalive)(void *context);
   void *keepalive_context;
   uint64_t keepalive_ns;
-  bool (*on_poll)(void *context); /* does work for other ranks, and returns whether there was any */
+  /* Does work for other ranks at each poll, and returns whether there was any. */
+  bool (*on_poll)(void *context);
   void *poll_context;
 
   /* For messages on a GPU: see comm/transport/gpu_transport.h. */
   struct gpu *gpu;
   const struct transport *wire_transport;
-  struct channel *wire_channel;
+  struct channel *gpu_channel;
 
-  struct link link; /* imposed on sends, but not on heartbeats or collectives */
-  uint64_t link_free_ns;
-  struct request *first_held, *last_held;
+  struct link link; /* delays sends, but not heartbeats or collectives */
+  struct link_queue delayed;
 
-  int lost_rank;  /* whose deadline passed, or who died with no spare left; otherwise -1 */
-  bool disbanded; /* every survivor knows that, so nobody need be aborted */
-  bool speaks;    /* of the ranks that know of a failure, this is one that should report it */
-  bool defect;    /* the failure is a broken invariant of ours, which no retry may paper over */
-  uint64_t failed_ns;
-  uint64_t silent_ns; /* how long it had not been heard from, if that is how it was lost */
-  struct error error;
+  /* BEGIN old interface */
+  union {
+    struct {
+      int unused_kind, lost_rank;
+      bool speaks;
+      uint64_t failed_ns, silent_ns;
+    };
+    /* END old interface */
+    struct comm_failure failure;
+    /* BEGIN old interface */
+  };
+  bool defect;
+  /* END old interface */
+  struct error error; /* the failure as a sentence for the user; setting it ends communication */
 };
 
-/* A header, then the payload. The sender fills in `intact`, `bytes` and, if it likes, the rest. */
+/* A header, then the payload. The sender fills in `intact` and `bytes`. `offset`, `checksum` and
+ * `ragged` are for it to use as it likes. */
 struct message {
-  uint64_t step;
-  uint64_t attempt;
-  uint64_t intact; /* 0: the sender had nothing verified to send, and this only keeps order */
+  uint64_t step, attempt; /* the sender's stamp */
+  uint64_t intact; /* 0 if the sender had no verified data, so that the message only keeps order */
   uint64_t offset;
   uint64_t bytes;
   uint64_t checksum;
   uint64_t ragged; /* a delta leaves out some of the bytes that it spans */
-  uint8_t *wire;   /* NULL, or where on the GPU the whole of it is sent from, payload and all */
+  uint8_t *wire;   /* NULL, or the buffer on a GPU from which header and payload are sent */
   _Alignas(64) uint8_t payload[];
 };
 
-/* Writes part of a payload that another rank will read. A large part is written past the
- * cache: a neighbour on the host still holds the buffer's lines from the last message, and taking
- * them back is several times slower than DRAM. */
-void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes);
-void message_copy(struct message *to, const struct message *from); /* likewise, all of it */
+/* A message buffer, and the transfer that is using it. */
+struct mailbox {
+  struct message *message;
+  struct request request;
+};
 
+/* ---- Failure (comm.c) ---- */
+
+bool comm_ok(const struct comm *comm);
+
+/* The comm that a subgroup was split from, or else `comm` itself. */
+struct comm *comm_whole(struct comm *comm);
+
+/* Ends communication for lack of memory, and returns false. */
+bool comm_fail_memory(struct comm *comm);
+
+/* Asserts an invariant that involves other ranks. It is not checked after communication has failed,
+ * since any state may then be inconsistent. The other arguments are a message, as for printf(). */
+#define COMM_INVARIANT(comm, condition, ...)                                                       \
+  ((condition) || !comm_ok(comm) ? (void)0 : comm_set_defect(comm, __FILE__, __LINE__, __VA_ARGS__))
+/* BEGIN old interface */
+#define comm_fail_defect(comm, ...) (COMM_INVARIANT(comm, false, __VA_ARGS__), false)
+void comm_set_defect(struct comm *comm, const char *file, int line, const char *format, ...)
+    PRINTF_LIKE(4);
+/* END old interface */
+
+/* ---- Joining, leaving and replacing ranks (membership.c) ---- */
+
+/* Whether a launcher started this process as a rank. */
 bool comm_launched(void);
+
+/* Writes the name and version of the MPI library. */
 void comm_describe(char *out, size_t size);
 
 /* MPI if a launcher started this process, and otherwise NULL, which opens a lone rank. */
 const struct transport *comm_launcher_transport(void);
+
+/* Collective: every rank must call it. */
 bool comm_open(struct comm *comm, const struct transport *transport, uint64_t timeout_ns,
                struct error *error);
-void comm_set_timeout(struct comm *comm, uint64_t timeout_ns);
 
-/* Ends the heartbeats. After it a rank may take its time, but may only close. */
-void comm_leave(struct comm *comm);
-
-/* After a failure this ends every rank with `code`, and does not return. */
+/* Collective: every rank must call it. After a failure it instead ends every rank with `code`, and
+ * does not return. */
 void comm_close(struct comm *comm, int code);
 
-bool comm_ok(const struct comm *comm);
+/* Collective: every rank must call it. Each run of `ranks` neighbours becomes a subgroup. Close the
+ * subgroup before the world. */
+bool comm_split(struct comm *world, int ranks, struct comm *subgroup);
 
-/* Ends communication because an invariant is broken, and yields false. The run then stops with exit
- * code 1. After an earlier failure it does nothing, since any state may then be inconsistent. */
-#define comm_fail_defect(comm, ...) (comm_set_defect(comm, __FILE__, __LINE__, __VA_ARGS__), false)
-void comm_set_defect(struct comm *comm, const char *file, int line, const char *format, ...)
-    PRINTF_LIKE(4);
-
-struct comm *comm_whole(struct comm *comm); /* itself, unless it is a team */
-
-/* Makes a team of each run of `ranks` neighbours. Close it before the whole. */
-bool comm_split(struct comm *whole, int ranks, struct comm *team);
-
-/* Whether this build, or with `comm` this job, can outlive the death of a rank. */
+/* Whether this job can outlive the death of a rank. With NULL, whether this build can. */
 bool comm_can_survive(const struct comm *comm);
 
-/* Makes spares of the last ranks. They must call comm_stand_by(), which returns true once it has
- * given them a dead process's rank, and false when the job is over. */
+/* Collective: every rank must call it. The last ranks become spares, and must call
+ * comm_stand_by(). */
 bool comm_reserve(struct comm *comm, int spares);
+
+/* Waits as a spare. Returns true once this process has taken a dead process's rank, and false when
+ * the job is over. */
 bool comm_stand_by(struct comm *comm);
 
-/* If the failure was a death and there are spares enough, fills the ranks and clears the failure.
- * All that was in flight is lost. */
+/* Collective: every survivor must call it. If the failure was a death and there are enough spares,
+ * it fills the empty ranks and clears the failure. All that was in flight is lost. */
 bool comm_regroup(struct comm *comm);
 
-/* Cheap. Call it between pieces of any long work. */
-void comm_poll(struct comm *comm);
+/* ---- Heartbeats, polling and waiting (heartbeat.c) ---- */
 
-/* The same, for long work in the folders that cannot see this one. */
-struct keepalive comm_keepalive(struct comm *comm);
+void comm_set_timeout(struct comm *comm, uint64_t timeout_ns);
+
+/* Collective: every rank must call it. It ends the heartbeats. After it a rank may take its time,
+ * but may only close. */
+void comm_leave(struct comm *comm);
+
+/* Keeps up the heartbeats and does work for other ranks, which may touch regions. It is cheap, so
+ * call it between the pieces of any long work. */
+void comm_poll(struct comm *comm);
 
 /* A poll that does no work for other ranks, for a caller that is inside a load or store. */
 void comm_beat(struct comm *comm);
+
+/* comm_poll() and comm_beat() as callbacks, for long work in folders that cannot see comm/. */
+struct keepalive comm_keepalive(struct comm *comm);
 struct keepalive comm_beating(struct comm *comm);
 
-/* One turn of a wait that began, or last saw any work done, at `since_ns`. */
+/* One turn of a wait loop: it polls, and backs off the more the longer nothing has happened.
+ * `worked` says that the caller has just made progress. Start `since_ns` at 0. */
 void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns);
+
+/* Whether a request has completed. It does not poll. */
 bool comm_test(struct comm *comm, struct request *request);
 bool comm_wait(struct comm *comm, struct request *request);
 
-/* Bare bytes, which are neither stamped nor counted. */
-void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
-                     int peer, enum tag tag);
-void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
-                        int peer, enum tag tag);
-void comm_count(struct comm *comm, enum tag tag, uint64_t bytes); /* one that went as a letter */
-bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes);
+/* ---- Point-to-point messages (point_to_point.c) ---- */
 
+/* Allocates a message with room for a payload of `capacity` bytes. */
 struct message *message_take(struct arena *arena, uint64_t capacity);
 
-/* The same, but that with an arena on a GPU its payload is there. */
-struct message *message_take_on(struct arena *arena, struct arena *wire, uint64_t capacity);
+/* Like message_take(), but if `gpu_arena` is not NULL the payload is on the GPU. */
+struct message *message_take_on(struct arena *arena, struct arena *gpu_arena, uint64_t capacity);
 uint8_t *message_payload(struct message *message);
+
+/* Allocates `count` mailboxes with message_take_on(). Their payloads lie equally far apart. */
+struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena, uint64_t count,
+                                   uint64_t capacity);
+/* BEGIN old interface */
+#define mailboxes_take(ctx, arena, ...) mailboxes_allocate(arena, (ctx)->wire, __VA_ARGS__)
+/* END old interface */
+
+/* These write part of a payload on the host, and all of a message, for another rank to read. A
+ * large payload is written past the cache: a neighbour on the host still holds the buffer's lines
+ * from the last message, and taking them back is several times slower than DRAM. */
+void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes);
+void message_copy(struct message *to, const struct message *from);
+
+/* These start a transfer. Finish a send with comm_wait(), and a receive with comm_accept(). */
 void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
                enum tag tag);
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag);
 
-/* Waits for a receive. Returns whether the message holds verified data of this step and attempt. */
+/* Waits for a receive, and returns whether the message holds verified data. */
 bool comm_accept(struct comm *comm, struct request *request, struct message *message);
 
-/* A send or receive and its wait in one. */
+/* Blocking forms of comm_send() and comm_receive(). */
 bool comm_send_now(struct comm *comm, struct message *message, int peer, enum tag tag);
 bool comm_receive_now(struct comm *comm, struct message *message, uint64_t capacity, int peer,
                       enum tag tag);
 
+/* These start a transfer of bare bytes, which are neither stamped nor counted. */
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
+                     int peer, enum tag tag);
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
+                        int peer, enum tag tag);
+
+/* Counts a payload as sent under `tag`, for one that travels as an active message. */
+void comm_count(struct comm *comm, enum tag tag, uint64_t bytes);
+
+/* Whether a message has arrived that no receive has asked for, and if so its sender and size. */
+bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes);
+
+/* ---- Collectives (collectives.c). Every rank must call each of them, in the same order. ---- */
+
 bool comm_gather(struct comm *comm, const void *mine, void *at_rank_0, size_t bytes);
 bool comm_allgather(struct comm *comm, const void *mine, void *all, size_t bytes);
 bool comm_broadcast(struct comm *comm, void *data, size_t bytes, int root);
-/* Every other rank gets a new reference to what `root` has, which may be NULL. */
-bool comm_broadcast_json(struct comm *comm, json_t **value, int root);
-void comm_start_allreduce(struct comm *comm, struct request *request, uint64_t *values,
-                          size_t count, enum reduction reduction);
 bool comm_allreduce(struct comm *comm, uint64_t *values, size_t count, enum reduction reduction);
 bool comm_barrier(struct comm *comm);
 
-/* The transport's own all-reduce. Its order of addition is unknown, so it is not for training. */
+/* Every other rank gets a new reference to a copy of the root's value, which may be NULL. */
+bool comm_broadcast_json(struct comm *comm, json_t **value, int root);
+
+/* Starts comm_allreduce() without waiting for it. */
+void comm_start_allreduce(struct comm *comm, struct request *request, uint64_t *values,
+                          size_t count, enum reduction reduction);
+
+/* Starts the transport's own sum. Its order of addition is unknown, so it is not for training. */
 void comm_start_float_sum(struct comm *comm, struct request *request, const float *mine,
                           float *sums, size_t count);
 
-/* True when every rank passed true. Otherwise all get the error of the lowest rank that did not. */
+/* True if every rank passed true. Otherwise all get the error of the lowest rank that did not. */
 bool comm_agree(struct comm *comm, bool ok, struct error *error);
 
 #endif

@@ -21,7 +21,7 @@ static bool typed_in_srun_shell(void) {
 }
 
 long launcher_task_count(void) {
-  /* Under mpirun, Slurm's figure is of mpirun's daemons, and not of the ranks. */
+  /* Under mpirun, Slurm counts mpirun's daemons and not the ranks. */
   if (getenv("OMPI_COMM_WORLD_SIZE"))
     return number_in("OMPI_COMM_WORLD_SIZE");
   if (typed_in_srun_shell())

@@ -4,11 +4,11 @@
 
 #include <stdbool.h>
 
-/* Whether this process is a rank of an MPI job. What is started from the shell that `srun --pty`
- * gives, or as srun's only task, is not: it has no other task to join. */
+/* Whether this process is a rank of an MPI job. A process that is srun's only task, or is started
+ * from the shell of `srun --pty`, is not: it has no other task to join. */
 bool launcher_started_rank(void);
 
-/* How many tasks the launcher started together, this one among them, or 0 if none says. */
+/* How many tasks the launcher started together, this one among them, or 0 if unknown. */
 long launcher_task_count(void);
 
 /* Removes the variables that lead to srun's PMI or PMIx server. An mpirun that inherited them would

@@ -1,5 +1,6 @@
-/* Which rank does what. Ranks here are logical: a transport maps them onto processes. Workers come
- * first, with the replicas of a stage as neighbours since they exchange the most; then servers. */
+/* The mesh of ranks: which rank does what. Ranks here are logical, and a transport maps them onto
+ * processes. Workers come first, and servers after them. The replicas of a stage are neighbours,
+ * since they exchange the most. */
 #ifndef COMM_MESH_H
 #define COMM_MESH_H
 

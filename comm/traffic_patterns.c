@@ -55,8 +55,8 @@ bool exchange_is_possible(const struct exchange *exchange, enum exchange_pattern
   return pattern == EXCHANGE_P2P || bytes / sizeof(float) >= owners(&exchange->layout);
 }
 
-/* A rank's data is a base that all share, plus a slope times its weight. So this is also the sum of
- * `terms` ranks' data, whose weights come to `weight`. */
+/* A rank's data is a base that all ranks share, plus a slope times the rank's weight. So this also
+ * gives the sum of the data of `terms` ranks, whose weights add up to `weight`. */
 static float value_at(uint64_t index, int terms, int weight) {
   uint32_t bits = (uint32_t)(index + 1) * UINT32_C(0x9e3779b1);
   bits = (bits ^ bits >> 15) * UINT32_C(0x85ebca6b);
@@ -100,7 +100,7 @@ static void receive_from(struct exchange *exchange, int rank, float *data, uint6
                      tag);
 }
 
-static void there_and_back(struct exchange *exchange) {
+static void ping_pong(struct exchange *exchange) {
   int rank = exchange->layout.rank;
   int other = rank == 0 ? exchange->peer : 0;
   if (rank != 0 && rank != exchange->peer)
@@ -131,7 +131,7 @@ static void add_up(struct exchange *exchange, struct part own) {
   }
 }
 
-/* Each rank begins with the one after it, so that all do not begin with the same. */
+/* Each rank begins with the rank after it, so that they do not all send to the same one first. */
 static int other_rank(const struct exchange_layout *layout, int distance) {
   return (layout->rank + distance) % layout->ranks;
 }
@@ -172,7 +172,7 @@ static void pull(struct exchange *exchange, const float *source) {
 void exchange_round(struct exchange *exchange) {
   enum exchange_pattern pattern = exchange->pattern;
   if (pattern == EXCHANGE_P2P)
-    there_and_back(exchange);
+    ping_pong(exchange);
   if (pattern == EXCHANGE_PUSH || pattern == EXCHANGE_ALLREDUCE)
     push(exchange);
   if (pattern == EXCHANGE_PULL || pattern == EXCHANGE_ALLREDUCE)
@@ -184,8 +184,8 @@ void exchange_round(struct exchange *exchange) {
   }
 }
 
-static bool holds(const struct exchange *exchange, struct part part, int terms, int weight,
-                  struct error *error) {
+static bool check_part(const struct exchange *exchange, struct part part, int terms, int weight,
+                       struct error *error) {
   for (uint64_t i = part.first; i < part.first + part.count; i++)
     if (exchange->result[i] != value_at(i, terms, weight))
       return fail_system(error, "%s of %" PRIu64 " floats left %g at index %" PRIu64 ", not %g",
@@ -194,11 +194,11 @@ static bool holds(const struct exchange *exchange, struct part part, int terms, 
   return true;
 }
 
-static bool holds_sums(const struct exchange *exchange, struct part part, struct error *error) {
+static bool check_sums(const struct exchange *exchange, struct part part, struct error *error) {
   int weight = 0;
   for (int worker = 0; worker < workers(&exchange->layout); worker++)
     weight += worker % WEIGHTS;
-  return holds(exchange, part, workers(&exchange->layout), weight, error);
+  return check_part(exchange, part, workers(&exchange->layout), weight, error);
 }
 
 bool exchange_verify(const struct exchange *exchange, struct error *error) {
@@ -207,16 +207,14 @@ bool exchange_verify(const struct exchange *exchange, struct error *error) {
   bool works = layout->rank < workers(layout);
   if (exchange->pattern == EXCHANGE_P2P)
     return (layout->rank != 0 && layout->rank != exchange->peer) ||
-           holds(exchange, whole, 1, 0, error);
+           check_part(exchange, whole, 1, 0, error);
+  bool has_all_sums = works && exchange->pattern != EXCHANGE_PUSH;
   if (exchange->pattern != EXCHANGE_PULL)
-    return holds_sums(exchange,
-                      works && exchange->pattern != EXCHANGE_PUSH
-                          ? whole
-                          : part_of(layout, exchange->floats, layout->rank),
-                      error);
+    return check_sums(
+        exchange, has_all_sums ? whole : part_of(layout, exchange->floats, layout->rank), error);
   for (int owner = 0; works && owner < layout->ranks; owner++)
     if (owner != layout->rank &&
-        !holds(exchange, part_of(layout, exchange->floats, owner), 1, owner % WEIGHTS, error))
+        !check_part(exchange, part_of(layout, exchange->floats, owner), 1, owner % WEIGHTS, error))
       return false;
   return true;
 }

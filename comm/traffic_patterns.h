@@ -1,8 +1,8 @@
-/* The patterns in which a run's ranks exchange data, bare of regions and protocols, for timing.
+/* A benchmark of the patterns in which a run's ranks exchange data, without regions or protocols.
  *
- * The size is that of the whole array of floats, as in nccl-tests. It is dealt to its owners in
- * parts, each of which is one message. Owners are all the ranks, or else the servers, which come
- * last. The data is small whole numbers, so that every sum is known exactly. */
+ * The size is that of the whole array of floats, as in nccl-tests. The array is divided among its
+ * owners, and each part is one message. The owners are all the ranks, or else the servers, which
+ * come last. The data is small whole numbers, so that every sum is known exactly. */
 #ifndef COMM_TRAFFIC_PATTERNS_H
 #define COMM_TRAFFIC_PATTERNS_H
 
@@ -37,25 +37,26 @@ struct exchange {
   struct request *sends, *receives; /* by rank */
 };
 
-/* Sets the layout and the buffers. The caller sets the four fields between. */
+/* Sets the layout and the buffers. The caller sets `comm`, `add`, `spins` and `peer`. */
 void exchange_allocate(struct exchange *exchange, struct exchange_layout layout,
                        uint64_t most_bytes, struct arena *arena);
 
-/* False if some owner would have no part, or if the transport's all-reduce could not keep to the
- * link or leave the servers out. */
+/* False if some owner would have no part, or if the transport's all-reduce would have to follow a
+ * modelled link or leave the servers out. */
 bool exchange_is_possible(const struct exchange *exchange, enum exchange_pattern pattern,
                           uint64_t bytes);
 
-/* Makes the data, and spoils whatever a round is to overwrite. */
+/* Makes the data, and fills with NaNs whatever a round is to overwrite. */
 void exchange_prepare(struct exchange *exchange, enum exchange_pattern pattern, uint64_t bytes);
 
-/* All ranks together. When it returns, this rank's sends and receives are done. */
+/* Collective: every rank must call it. When it returns, this rank's sends and receives are done. */
 void exchange_round(struct exchange *exchange);
 
 /* Fails unless this rank holds what a round must leave it. */
 bool exchange_verify(const struct exchange *exchange, struct error *error);
 
-/* busbw over algbw: how many times the size the busiest rank moves, one way in each phase. */
+/* busbw over algbw, as in nccl-tests: the bytes that the busiest rank moves in one direction,
+ * summed over the phases, as a multiple of the array's size. */
 double exchange_bus_factor(enum exchange_pattern pattern, int ranks, int servers);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "comm/coherence/protocol_queue.h"
+#include "comm/coherence/protocol.h"
 
 const char *const protocol_names[PROTOCOL_COUNT + 1] = {
     "push", "none", "snoop", "directory", "hierarchical", "lease-strong", "lease-weak", NULL};
@@ -14,37 +14,37 @@ static const struct protocol *const protocols[PROTOCOL_COUNT] = {
 const char *const consistency_names[CONSISTENCY_COUNT + 1] = {"sc", "tso", "release", NULL};
 
 const char *const note_names[NOTE_TYPES + 1] = {
-    [NOTE_READ] = "read",
-    [NOTE_DATA] = "data",
-    [NOTE_WRITE] = "write",
-    [NOTE_WRITTEN] = "written",
-    [NOTE_UPDATE] = "update",
-    [NOTE_PATCH] = "patch",
-    [NOTE_WAIT] = "wait",
-    [NOTE_OWN] = "own",
-    [NOTE_GRANT] = "grant",
-    [NOTE_INVALIDATE] = "invalidate",
-    [NOTE_ACK] = "ack",
-    [NOTE_RECALL] = "recall",
-    [NOTE_WRITEBACK] = "writeback",
-    [NOTE_TRANSFER] = "transfer",
-    [NOTE_EVICT] = "evict",
-    [NOTE_EVICTED] = "evicted",
-    [NOTE_SNOOP] = "snoop",
-    [NOTE_HELD] = "held",
-    [NOTE_SUPPLY] = "supply",
-    [NOTE_GROUP_READ] = "group_read",
-    [NOTE_GROUP_DATA] = "group_data",
-    [NOTE_GROUP_OWN] = "group_own",
-    [NOTE_GROUP_GRANT] = "group_grant",
-    [NOTE_GROUP_INVALIDATE] = "group_invalidate",
-    [NOTE_GROUP_RECALL] = "group_recall",
-    [NOTE_GROUP_ACK] = "group_ack",
-    [NOTE_GROUP_WRITEBACK] = "group_writeback",
+    [COH_READ] = "read",
+    [COH_DATA] = "data",
+    [COH_WRITE] = "write",
+    [COH_WRITTEN] = "written",
+    [COH_UPDATE] = "update",
+    [COH_PATCH] = "patch",
+    [COH_WAIT] = "wait",
+    [COH_OWN] = "own",
+    [COH_GRANT] = "grant",
+    [COH_INVALIDATE] = "invalidate",
+    [COH_ACK] = "ack",
+    [COH_RECALL] = "recall",
+    [COH_WRITEBACK] = "writeback",
+    [COH_TRANSFER] = "transfer",
+    [COH_EVICT] = "evict",
+    [COH_EVICTED] = "evicted",
+    [COH_SNOOP] = "snoop",
+    [COH_HELD] = "held",
+    [COH_SUPPLY] = "supply",
+    [COH_GROUP_READ] = "group_read",
+    [COH_GROUP_DATA] = "group_data",
+    [COH_GROUP_OWN] = "group_own",
+    [COH_GROUP_GRANT] = "group_grant",
+    [COH_GROUP_INVALIDATE] = "group_invalidate",
+    [COH_GROUP_RECALL] = "group_recall",
+    [COH_GROUP_ACK] = "group_ack",
+    [COH_GROUP_WRITEBACK] = "group_writeback",
 };
 
 const char *coherence_objection(enum protocol_kind protocol, enum consistency consistency) {
-  return consistency == CONSISTENCY_RELEASE ? NULL : protocols[protocol]->objection;
+  return consistency == CONSISTENCY_RELEASE ? NULL : protocols[protocol]->why_only_release;
 }
 
 void coherence_allocate(struct coherence *node, const struct coherence_options *options,
@@ -59,26 +59,26 @@ void coherence_allocate(struct coherence *node, const struct coherence_options *
 void coherence_reset(struct coherence *node) {
   memset(node->copies, COPY_NONE, node->options.cache_lines);
   memset(node->entries, 0, coherence_directory_bytes(node));
-  queue_clear(&node->requests);
-  queue_clear(&node->from_members);
-  queue_clear(&node->from_homes);
-  node->errand_count = 0;
-  node->visible_at = node->held_count = node->publishing = 0;
+  request_queue_clear(&node->requests);
+  request_queue_clear(&node->from_members);
+  request_queue_clear(&node->from_homes);
+  node->transaction_count = 0;
+  node->visible_at = node->blocked_count = node->publishing = 0;
 }
 
 uint64_t coherence_directory_bytes(const struct coherence *node) {
   return node->options.home_lines * node->entry_bytes;
 }
 
-void coherence_deliver(struct coherence *node, const struct note *note) {
-  node->protocol->deliver(node, note);
+void coherence_deliver(struct coherence *node, const struct coherence_msg *msg) {
+  node->protocol->deliver(node, msg);
 }
 
 bool coherence_read(struct coherence *node, uint64_t line) {
   if (coherence_is_busy(node, line))
     return false;
   if (!coherence_is_readable(node, line))
-    return protocol_begin(node, (struct note){.type = NOTE_READ, .line = line}, SIDE_NONE);
+    return protocol_begin(node, (struct coherence_msg){.type = COH_READ, .line = line}, SIDE_NONE);
   node->options.port.filled(node->options.port.context, line);
   return true;
 }
@@ -94,8 +94,8 @@ bool coherence_evict(struct coherence *node, uint64_t line) {
 }
 
 bool coherence_is_busy(const struct coherence *node, uint64_t line) {
-  for (int i = 0; i < node->errand_count; i++)
-    if (node->errands[i].line == line)
+  for (int i = 0; i < node->transaction_count; i++)
+    if (node->transactions[i].line == line)
       return true;
   return false;
 }
@@ -109,8 +109,8 @@ bool coherence_is_modified(const struct coherence *node, uint64_t line) {
   return protocol_copy(node, line) >= COPY_MODIFIED;
 }
 
-void coherence_put_down(struct coherence *node, uint64_t line) {
-  if (node->protocol->drops_at_put_down)
+void coherence_end_read(struct coherence *node, uint64_t line) {
+  if (node->protocol->drops_after_read)
     protocol_drop(node, line);
 }
 
@@ -118,23 +118,15 @@ bool coherence_publish(struct coherence *node, uint64_t line) {
   return !node->protocol->publish || node->protocol->publish(node, line);
 }
 
-uint64_t coherence_publishing(const struct coherence *node) {
-  return node->publishing;
-}
-
-void coherence_tick(struct coherence *node, uint64_t clock) {
+void coherence_set_clock(struct coherence *node, uint64_t clock) {
   node->clock = clock;
-  if (node->protocol->tick)
-    node->protocol->tick(node);
+  if (node->protocol->clock_moved)
+    node->protocol->clock_moved(node);
 }
 
 bool coherence_awaits_clock(const struct coherence *node) {
-  for (int i = 0; i < node->errand_count; i++)
-    if (node->errands[i].wait_until > node->clock)
+  for (int i = 0; i < node->transaction_count; i++)
+    if (node->transactions[i].wait_until > node->clock)
       return true;
   return node->protocol->publishes_by_clock && node->publishing > 0;
-}
-
-uint64_t coherence_visible_at(const struct coherence *node) {
-  return node->visible_at;
 }

@@ -2,6 +2,8 @@
 
 #include <stddef.h>
 
+#include "base/invariant.h"
+
 struct line_place protocol_locate(const struct coherence *node, uint64_t line) {
   return node->options.port.locate(node->options.port.context, line);
 }
@@ -10,37 +12,38 @@ int protocol_group_of(const struct coherence *node, int member) {
   return node->options.group_of ? node->options.group_of[member] : member;
 }
 
-/* Returns whether the note left this node. */
-static bool emit(struct coherence *node, struct note note, enum side cargo) {
-  note.from = node->options.node;
-  note.laden = cargo != SIDE_NONE;
-  node->options.port.send(node->options.port.context, &note, cargo);
-  if (note.to == note.from)
+/* Sends and counts one message. Returns whether it left this node. */
+static bool emit(struct coherence *node, struct coherence_msg msg, enum side data) {
+  msg.from = node->options.node;
+  msg.has_data = data != SIDE_NONE;
+  node->options.port.send(node->options.port.context, &msg, data);
+  if (msg.to == msg.from)
     return false;
-  node->counts.notes[note.type]++;
+  node->counts.notes[msg.type]++;
   node->counts.between_groups +=
-      protocol_group_of(node, note.from) != protocol_group_of(node, note.to);
+      protocol_group_of(node, msg.from) != protocol_group_of(node, msg.to);
   return true;
 }
 
-void protocol_send(struct coherence *node, struct note note, enum side cargo) {
-  if (emit(node, note, cargo))
+void protocol_send(struct coherence *node, struct coherence_msg msg, enum side data) {
+  if (emit(node, msg, data))
     node->counts.bus_transactions++;
 }
 
-void protocol_tell(struct coherence *node, enum note_type type, int to, uint64_t line,
-                   enum side cargo) {
-  protocol_send(node, (struct note){.type = type, .to = to, .line = line}, cargo);
+void protocol_notify(struct coherence *node, enum coherence_msg_type type, int to, uint64_t line,
+                     enum side data) {
+  protocol_send(node, (struct coherence_msg){.type = type, .to = to, .line = line}, data);
 }
 
-int protocol_broadcast(struct coherence *node, enum note_type type, uint64_t line,
+int protocol_broadcast(struct coherence *node, enum coherence_msg_type type, uint64_t line,
                        const int *members, int count, int except) {
   int sent = 0;
   bool left = false;
   for (int i = 0; i < count; i++) {
     int to = members ? members[i] : i;
     if (to != except) {
-      left |= emit(node, (struct note){.type = type, .to = to, .line = line}, SIDE_NONE);
+      if (emit(node, (struct coherence_msg){.type = type, .to = to, .line = line}, SIDE_NONE))
+        left = true;
       sent++;
     }
   }
@@ -48,8 +51,8 @@ int protocol_broadcast(struct coherence *node, enum note_type type, uint64_t lin
   return sent;
 }
 
-void protocol_keep(struct coherence *node, uint64_t line, enum side side) {
-  node->options.port.keep(node->options.port.context, line, side);
+void protocol_store_data(struct coherence *node, uint64_t line, enum side side) {
+  node->options.port.store_data(node->options.port.context, line, side);
 }
 
 void protocol_apply(struct coherence *node, uint64_t line, enum side side, struct patch patch) {
@@ -65,15 +68,15 @@ void protocol_set_copy(struct coherence *node, uint64_t line, enum copy copy) {
   node->copies[protocol_locate(node, line).cache_index] = (uint8_t)copy;
 }
 
-static bool brings_line(enum note_type request) {
-  return request == NOTE_READ || request == NOTE_OWN;
+static bool brings_line(enum coherence_msg_type request) {
+  return request == COH_READ || request == COH_OWN;
 }
 
 void protocol_drop(struct coherence *node, uint64_t line) {
   if (protocol_copy(node, line) == COPY_NONE)
     return;
-  const struct errand *errand = protocol_errand(node, line);
-  bool awaited = errand && brings_line(errand->type);
+  const struct transaction *transaction = protocol_transaction(node, line);
+  bool awaited = transaction && brings_line(transaction->type);
   protocol_set_copy(node, line, awaited ? COPY_AWAITED : COPY_NONE);
   if (!awaited)
     node->options.port.release(node->options.port.context, line);
@@ -93,45 +96,65 @@ static bool find_room(struct coherence *node, uint64_t line) {
   return true;
 }
 
-/* The errand is opened first, or the evictions that make room could take the last one. */
-bool protocol_begin(struct coherence *node, struct note note, enum side cargo) {
-  if (node->errand_count == COHERENCE_MAX_OPEN)
+/* The transaction is opened first, or the evictions that make room could take the last one. */
+bool protocol_begin(struct coherence *node, struct coherence_msg msg, enum side data) {
+  if (node->transaction_count == COHERENCE_MAX_OPEN)
     return false;
-  node->errands[node->errand_count++] =
-      (struct errand){.type = note.type, .line = note.line, .patch = note.patch};
-  if (brings_line(note.type) && !find_room(node, note.line)) {
-    protocol_end(node, note.line);
+  node->transactions[node->transaction_count++] =
+      (struct transaction){.type = msg.type, .line = msg.line, .patch = msg.patch};
+  if (brings_line(msg.type) && !find_room(node, msg.line)) {
+    protocol_end(node, msg.line);
     return false;
   }
-  note.to = node->protocol->agent ? node->protocol->agent(node, note.line)
-                                  : protocol_locate(node, note.line).home;
-  note.clock = node->clock;
-  protocol_send(node, note, cargo);
+  msg.to = node->protocol->agent ? node->protocol->agent(node, msg.line)
+                                 : protocol_locate(node, msg.line).home;
+  msg.clock = node->clock;
+  protocol_send(node, msg, data);
   return true;
 }
 
-struct errand *protocol_errand(struct coherence *node, uint64_t line) {
-  for (int i = 0; i < node->errand_count; i++)
-    if (node->errands[i].line == line)
-      return &node->errands[i];
+struct transaction *protocol_transaction(struct coherence *node, uint64_t line) {
+  for (int i = 0; i < node->transaction_count; i++)
+    if (node->transactions[i].line == line)
+      return &node->transactions[i];
   return NULL;
 }
 
-struct errand protocol_end(struct coherence *node, uint64_t line) {
-  struct errand *errand = protocol_errand(node, line), ended = *errand;
-  *errand = node->errands[--node->errand_count];
+struct transaction protocol_end(struct coherence *node, uint64_t line) {
+  struct transaction *transaction = protocol_transaction(node, line);
+  INVARIANT(transaction);
+  struct transaction ended = *transaction;
+  *transaction = node->transactions[--node->transaction_count];
   return ended;
 }
 
-void protocol_fill(struct coherence *node, uint64_t line) {
-  protocol_keep(node, line, SIDE_CACHE);
-  protocol_set_copy(node, line, COPY_SHARED);
-  protocol_end(node, line);
-  node->options.port.filled(node->options.port.context, line);
+void protocol_deliver_basic(struct coherence *node, const struct coherence_msg *msg) {
+  switch (msg->type) {
+  case COH_READ:
+    protocol_notify(node, COH_DATA, msg->from, msg->line, SIDE_HOME);
+    break;
+  case COH_WRITE:
+    protocol_apply(node, msg->line, SIDE_HOME, msg->patch);
+    protocol_notify(node, COH_WRITTEN, msg->from, msg->line, SIDE_NONE);
+    break;
+  case COH_DATA:
+    protocol_store_data(node, msg->line, SIDE_CACHE);
+    protocol_set_copy(node, msg->line, COPY_SHARED);
+    protocol_end(node, msg->line);
+    node->options.port.filled(node->options.port.context, msg->line);
+    break;
+  case COH_WRITTEN:
+  case COH_EVICTED:
+    protocol_end(node, msg->line);
+    break;
+  default:
+    INVARIANT_FAIL("a protocol got a coherence message of type %d, which it never sends",
+                   (int)msg->type);
+  }
 }
 
 bool protocol_write_around(struct coherence *node, uint64_t line, struct patch patch) {
-  if (!protocol_begin(node, (struct note){.type = NOTE_WRITE, .line = line, .patch = patch},
+  if (!protocol_begin(node, (struct coherence_msg){.type = COH_WRITE, .line = line, .patch = patch},
                       SIDE_NONE))
     return false;
   protocol_drop(node, line);
@@ -142,10 +165,10 @@ void *protocol_entry(const struct coherence *node, uint64_t line) {
   return node->entries + protocol_locate(node, line).home_index * node->entry_bytes;
 }
 
-bool entry_has(const uint8_t *entry, int bit) {
+bool protocol_entry_has(const uint8_t *entry, int bit) {
   return entry[bit / 8] >> bit % 8 & 1;
 }
 
-void entry_set(uint8_t *entry, int bit, bool value) {
+void protocol_entry_set(uint8_t *entry, int bit, bool value) {
   entry[bit / 8] = (uint8_t)((entry[bit / 8] & ~(1 << bit % 8)) | value << bit % 8);
 }

@@ -1,85 +1,91 @@
-/* What a coherence protocol provides, and the parts from which all of them are made: notes, copies,
- * errands and directory entries. Users of the protocols need only comm/coherence/coherence.h. */
+/* What a coherence protocol provides, and the parts from which all protocols are made: messages,
+ * copies, transactions and directory entries. Their users need only comm/coherence/coherence.h. */
 #ifndef COMM_COHERENCE_PROTOCOL_H
 #define COMM_COHERENCE_PROTOCOL_H
 
-#include "comm/coherence/coherence.h"
+#include "comm/coherence/request_queue.h"
 
 struct protocol {
-  const char *objection; /* to any model but `release`, or NULL */
-  bool drops_at_put_down;
-  bool publishes_by_clock; /* only a tick ends a publish */
+  const char *why_only_release; /* why it can give no stronger model, or NULL if it can */
+  bool drops_after_read;
+  bool publishes_by_clock; /* a publish ends only when the clock moves on */
 
-  /* These are called only for a line that is not busy, and `evict` only if it has a copy. */
+  /* These are called only for a line that is not busy, and `evict` only if the line has a copy. */
   bool (*write)(struct coherence *node, uint64_t line, struct patch patch);
   bool (*evict)(struct coherence *node, uint64_t line);
 
-  void (*deliver)(struct coherence *node, const struct note *note);
+  void (*deliver)(struct coherence *node, const struct coherence_msg *msg);
 
-  /* The rest may be NULL. `carve` sets `entry_bytes`, and takes anything else that it needs. */
+  /* The rest may be NULL. `allocate` sets `entry_bytes`, and takes any other memory it needs. */
   void (*allocate)(struct coherence *node, struct arena *arena);
   int (*agent)(const struct coherence *node, uint64_t line); /* whom to ask, if not the home */
   bool (*publish)(struct coherence *node, uint64_t line);
-  void (*tick)(struct coherence *node);
+  void (*clock_moved)(struct coherence *node);
+
+  /* For the home of an MSI protocol. `probe` asks caches about a request's line, and returns how
+   * many answers are due. Once they are all in, `answer` replies to the requester. */
+  int (*probe)(struct coherence *node, const struct queued_request *request);
+  void (*answer)(struct coherence *node, const struct queued_request *request);
 };
 
 extern const struct protocol protocol_push, protocol_none, protocol_snoop, protocol_directory,
     protocol_hierarchical, protocol_lease_strong, protocol_lease_weak;
 
-enum { NOBODY = -1 };
+/* The state of a line in a cache. */
+enum copy {
+  COPY_NONE,
+  COPY_AWAITED, /* the line has room, but its bytes have not come */
+  COPY_SHARED,
+  COPY_MODIFIED,
+  COPY_LEAVING, /* modified and evicted, but another cache may still ask for it */
+};
 
 struct line_place protocol_locate(const struct coherence *node, uint64_t line);
 int protocol_group_of(const struct coherence *node, int member);
 
-/* Fills in `from` and `laden`, and counts it. */
-void protocol_send(struct coherence *node, struct note note, enum side cargo);
-void protocol_tell(struct coherence *node, enum note_type type, int to, uint64_t line,
-                   enum side cargo);
+/* Fills in `from` and `has_data`, and sends and counts the message. */
+void protocol_send(struct coherence *node, struct coherence_msg msg, enum side data);
 
-/* One bus transaction, to `count` nodes but for `except`. If `members` is NULL they are the first
- * nodes. Returns how many notes that made. */
-int protocol_broadcast(struct coherence *node, enum note_type type, uint64_t line,
+/* protocol_send() for a message that says nothing but its type and line. */
+void protocol_notify(struct coherence *node, enum coherence_msg_type type, int to, uint64_t line,
+                     enum side data);
+
+/* Sends to `count` nodes other than `except`, as one bus transaction. If `members` is NULL they are
+ * the first nodes. Returns how many messages that made. */
+int protocol_broadcast(struct coherence *node, enum coherence_msg_type type, uint64_t line,
                        const int *members, int count, int except);
 
-void protocol_keep(struct coherence *node, uint64_t line, enum side side);
+/* These call the port's callbacks of the same names. */
+void protocol_store_data(struct coherence *node, uint64_t line, enum side side);
 void protocol_apply(struct coherence *node, uint64_t line, enum side side, struct patch patch);
-
-enum copy {
-  COPY_NONE,
-  COPY_AWAITED, /* it has room, but nothing in it */
-  COPY_SHARED,
-  COPY_MODIFIED,
-  COPY_LEAVING, /* modified and evicted, but another cache may still claim it */
-};
-
-struct lease {
-  uint64_t line, end;
-};
 
 enum copy protocol_copy(const struct coherence *node, uint64_t line);
 void protocol_set_copy(struct coherence *node, uint64_t line, enum copy copy);
 
-/* Ends a copy, if there is one. Its room goes too, unless the line is about to come again. */
+/* Invalidates a copy, if there is one. Its room is freed too, unless the line is about to come. */
 void protocol_drop(struct coherence *node, uint64_t line);
+
+/* Opens a transaction and sends its first message, having found room if the line will come in
+ * answer. Returns false if too many transactions are open, or if there is no room. */
+bool protocol_begin(struct coherence *node, struct coherence_msg msg, enum side data);
+
+/* A line's open transaction, or NULL. protocol_end() closes it, and returns what it was. */
+struct transaction *protocol_transaction(struct coherence *node, uint64_t line);
+struct transaction protocol_end(struct coherence *node, uint64_t line);
 
 /* An `evict` that tells nobody. */
 bool protocol_evict_silently(struct coherence *node, uint64_t line);
 
-/* Opens an errand and sends its first note, having found room if the line will come in answer.
- * False if there are too many errands, or no room. */
-bool protocol_begin(struct coherence *node, struct note note, enum side cargo);
-struct errand *protocol_errand(struct coherence *node, uint64_t line); /* or NULL */
-struct errand protocol_end(struct coherence *node, uint64_t line);
-
-/* Ends a read with the cargo in hand. */
-void protocol_fill(struct coherence *node, uint64_t line);
-
-/* A `write` that goes to the home, and gives up this cache's copy, which would hide it. */
+/* A `write` that goes to the home. It drops this cache's copy, which would hide the write. */
 bool protocol_write_around(struct coherence *node, uint64_t line, struct patch patch);
 
-/* A home's entry for a line, and the same as a row of bits. */
+/* A `deliver` that keeps track of nothing: the home answers reads and applies writes at once, and
+ * each answer ends its transaction. Protocols pass it the messages that need no more than that. */
+void protocol_deliver_basic(struct coherence *node, const struct coherence_msg *msg);
+
+/* A home's directory entry for a line, and access to an entry as a row of bits. */
 void *protocol_entry(const struct coherence *node, uint64_t line);
-bool entry_has(const uint8_t *entry, int bit);
-void entry_set(uint8_t *entry, int bit, bool value);
+bool protocol_entry_has(const uint8_t *entry, int bit);
+void protocol_entry_set(uint8_t *entry, int bit, bool value);
 
 #endif

@@ -5,21 +5,22 @@ void lease_allocate(struct coherence *node, struct arena *arena) {
   node->leases = arena_take(arena, node->options.cache_lines, sizeof *node->leases);
 }
 
-void lease_grant(struct coherence *node, const struct note *read, uint64_t clock,
-                 uint64_t *last_end) {
+void lease_grant(struct coherence *node, const struct coherence_msg *read, uint64_t clock) {
+  uint64_t *last_end = protocol_entry(node, read->line);
   uint64_t end = clock + node->options.lease;
   if (end > *last_end)
     *last_end = end;
   protocol_send(
-      node, (struct note){.type = NOTE_DATA, .to = read->from, .line = read->line, .clock = end},
+      node,
+      (struct coherence_msg){.type = COH_DATA, .to = read->from, .line = read->line, .clock = end},
       SIDE_HOME);
 }
 
-/* A lease may end on its way here. The line still answers the read that asked for it. */
-void lease_fill(struct coherence *node, const struct note *data) {
+/* A lease may end on its way here. The read that asked for the line is still answered. */
+void lease_fill(struct coherence *node, const struct coherence_msg *data) {
   node->leases[protocol_locate(node, data->line).cache_index] =
       (struct lease){.line = data->line, .end = data->clock};
-  protocol_fill(node, data->line);
+  protocol_deliver_basic(node, data);
   if (data->clock <= node->clock)
     protocol_drop(node, data->line);
 }

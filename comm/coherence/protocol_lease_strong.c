@@ -1,9 +1,10 @@
-/* Temporal coherence in which a write waits until no lease on its line is left. Reads that come
+/* The protocol `lease-strong`: a write waits until no lease on its line is left. Reads that come
  * meanwhile wait too, or they could extend the leases for ever. All clocks move together. */
+#include "base/numbers.h"
 #include "comm/coherence/protocol_lease.h"
 
-/* An entry is when the last lease ends, under two flags. No lease is granted while one is set, so a
- * publish needs nothing but its flag, and any number can wait. */
+/* The top two bits of an entry are flags. No lease is granted while one is set, so a publish needs
+ * nothing but its flag, and any number of publishes can wait. */
 #define WRITING (UINT64_C(1) << 63)
 #define PUBLISHING (UINT64_C(1) << 62)
 
@@ -11,11 +12,11 @@ static uint64_t end_of(const uint64_t *entry) {
   return *entry & ~(WRITING | PUBLISHING);
 }
 
-/* Each held note is an errand of some cache. */
+/* Each blocked request is an open transaction of some cache. */
 static void allocate(struct coherence *node, struct arena *arena) {
   uint64_t senders = node->options.home_lines ? (uint64_t)node->options.caches : 0;
   lease_allocate(node, arena);
-  node->held = arena_take(arena, senders * COHERENCE_MAX_OPEN, sizeof *node->held);
+  node->blocked = arena_take(arena, senders * COHERENCE_MAX_OPEN, sizeof *node->blocked);
 }
 
 static bool publish(struct coherence *node, uint64_t line) {
@@ -27,47 +28,43 @@ static bool publish(struct coherence *node, uint64_t line) {
   return true;
 }
 
-/* A read that was held bears a clock that has since moved on. */
-static void answer(struct coherence *node, const struct note *note) {
-  if (note->type == NOTE_READ) {
-    lease_grant(node, note, note->clock > node->clock ? note->clock : node->clock,
-                protocol_entry(node, note->line));
-    return;
-  }
-  protocol_apply(node, note->line, SIDE_HOME, note->patch);
-  protocol_tell(node, NOTE_WRITTEN, note->from, note->line, SIDE_NONE);
+/* A read that was blocked carries a clock that has since moved on. */
+static void answer(struct coherence *node, const struct coherence_msg *msg) {
+  if (msg->type == COH_READ)
+    lease_grant(node, msg, max_u64(msg->clock, node->clock));
+  else
+    protocol_deliver_basic(node, msg);
 }
 
-static bool must_wait(const struct coherence *node, const struct note *note) {
-  const uint64_t *entry = protocol_entry(node, note->line);
-  return note->type == NOTE_READ ? *entry != end_of(entry) : end_of(entry) > node->clock;
+static bool must_wait(const struct coherence *node, const struct coherence_msg *msg) {
+  const uint64_t *entry = protocol_entry(node, msg->line);
+  return msg->type == COH_READ ? *entry != end_of(entry) : end_of(entry) > node->clock;
 }
 
-static void hold(struct coherence *node, const struct note *note) {
-  uint64_t *entry = protocol_entry(node, note->line);
-  if (note->type == NOTE_WRITE)
+static void block(struct coherence *node, const struct coherence_msg *msg) {
+  uint64_t *entry = protocol_entry(node, msg->line);
+  if (msg->type == COH_WRITE)
     *entry |= WRITING;
-  node->held[node->held_count++] = *note;
-  protocol_send(
-      node,
-      (struct note){
-          .type = NOTE_WAIT, .to = note->from, .line = note->line, .clock = end_of(entry)},
-      SIDE_NONE);
+  node->blocked[node->blocked_count++] = *msg;
+  protocol_send(node,
+                (struct coherence_msg){
+                    .type = COH_WAIT, .to = msg->from, .line = msg->line, .clock = end_of(entry)},
+                SIDE_NONE);
 }
 
-static void answer_held(struct coherence *node, enum note_type type) {
+static void answer_blocked(struct coherence *node, enum coherence_msg_type type) {
   uint64_t left = 0;
-  for (uint64_t i = 0; i < node->held_count; i++) {
-    if (node->held[i].type == type && !must_wait(node, &node->held[i]))
-      answer(node, &node->held[i]);
+  for (uint64_t i = 0; i < node->blocked_count; i++) {
+    if (node->blocked[i].type == type && !must_wait(node, &node->blocked[i]))
+      answer(node, &node->blocked[i]);
     else
-      node->held[left++] = node->held[i];
+      node->blocked[left++] = node->blocked[i];
   }
-  node->held_count = left;
+  node->blocked_count = left;
 }
 
-/* All of a line's writes go before any of its reads, so that nothing is held twice. */
-static void tick(struct coherence *node) {
+/* All of a line's writes go before any of its reads, so that nothing is blocked twice. */
+static void clock_moved(struct coherence *node) {
   uint64_t *entries = (uint64_t *)node->entries;
   lease_expire(node);
   for (uint64_t i = 0; i < node->options.home_lines; i++)
@@ -75,27 +72,27 @@ static void tick(struct coherence *node) {
       node->publishing -= (entries[i] & PUBLISHING) != 0;
       entries[i] = 0;
     }
-  answer_held(node, NOTE_WRITE);
-  answer_held(node, NOTE_READ);
+  answer_blocked(node, COH_WRITE);
+  answer_blocked(node, COH_READ);
 }
 
-static void deliver(struct coherence *node, const struct note *note) {
-  switch (note->type) {
-  case NOTE_READ:
-  case NOTE_WRITE:
-    (must_wait(node, note) ? hold : answer)(node, note);
+static void deliver(struct coherence *node, const struct coherence_msg *msg) {
+  switch (msg->type) {
+  case COH_READ:
+  case COH_WRITE:
+    if (must_wait(node, msg))
+      block(node, msg);
+    else
+      answer(node, msg);
     break;
-  case NOTE_WAIT:
-    protocol_errand(node, note->line)->wait_until = note->clock;
+  case COH_WAIT:
+    protocol_transaction(node, msg->line)->wait_until = msg->clock;
     break;
-  case NOTE_DATA:
-    lease_fill(node, note);
-    break;
-  case NOTE_WRITTEN:
-    protocol_end(node, note->line);
+  case COH_DATA:
+    lease_fill(node, msg);
     break;
   default:
-    break;
+    protocol_deliver_basic(node, msg);
   }
 }
 
@@ -106,5 +103,5 @@ const struct protocol protocol_lease_strong = {
     .deliver = deliver,
     .allocate = allocate,
     .publish = publish,
-    .tick = tick,
+    .clock_moved = clock_moved,
 };

@@ -1,4 +1,4 @@
-/* Temporal coherence in which a write never waits. Old copies last until their leases end, and the
+/* The protocol `lease-weak`: a write never waits. Old copies last until their leases end, and the
  * writer is told when that is. A home never looks at its own clock, so clocks need not agree. */
 #include "comm/coherence/protocol_lease.h"
 
@@ -12,41 +12,42 @@ static bool publish(struct coherence *node, uint64_t line) {
   return true;
 }
 
-static void take_write(struct coherence *node, const struct note *note) {
-  const uint64_t *last_end = protocol_entry(node, note->line);
-  protocol_apply(node, note->line, SIDE_HOME, note->patch);
-  protocol_send(
-      node,
-      (struct note){.type = NOTE_WRITTEN, .to = note->from, .line = note->line, .clock = *last_end},
-      SIDE_NONE);
+static void handle_write(struct coherence *node, const struct coherence_msg *msg) {
+  const uint64_t *last_end = protocol_entry(node, msg->line);
+  protocol_apply(node, msg->line, SIDE_HOME, msg->patch);
+  protocol_send(node,
+                (struct coherence_msg){
+                    .type = COH_WRITTEN, .to = msg->from, .line = msg->line, .clock = *last_end},
+                SIDE_NONE);
 }
 
-static void deliver(struct coherence *node, const struct note *note) {
-  switch (note->type) {
-  case NOTE_READ:
-    lease_grant(node, note, note->clock, protocol_entry(node, note->line));
+static void deliver(struct coherence *node, const struct coherence_msg *msg) {
+  switch (msg->type) {
+  case COH_READ:
+    lease_grant(node, msg, msg->clock);
     break;
-  case NOTE_WRITE:
-    take_write(node, note);
+  case COH_WRITE:
+    handle_write(node, msg);
     break;
-  case NOTE_DATA:
-    lease_fill(node, note);
+  case COH_DATA:
+    lease_fill(node, msg);
     break;
-  case NOTE_WRITTEN:
-    delay_fences(node, note->clock);
-    protocol_end(node, note->line);
+  case COH_WRITTEN:
+    delay_fences(node, msg->clock);
+    protocol_end(node, msg->line);
     break;
   default:
-    break;
+    protocol_deliver_basic(node, msg);
   }
 }
 
 const struct protocol protocol_lease_weak = {
-    .objection = "a store ends while other caches may still read the old value under their leases",
+    .why_only_release =
+        "a store ends while other caches may still read the old value under their leases",
     .write = protocol_write_around,
     .evict = protocol_evict_silently,
     .deliver = deliver,
     .allocate = lease_allocate,
     .publish = publish,
-    .tick = lease_expire,
+    .clock_moved = lease_expire,
 };

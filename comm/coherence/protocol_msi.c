@@ -1,71 +1,84 @@
 #include "comm/coherence/protocol_msi.h"
 
-/* Every request is an errand of some cache until it is answered, or else one of our publishes. */
-void msi_allocate_home(struct coherence *node, struct arena *arena) {
+/* Each request is an open transaction of some cache, or else one of this home's publishes. */
+void msi_allocate(struct coherence *node, struct arena *arena) {
   uint64_t senders = node->options.home_lines ? (uint64_t)node->options.caches + 1 : 0;
-  queue_allocate(&node->requests, senders * COHERENCE_MAX_OPEN, arena);
+  request_queue_allocate(&node->requests, senders * COHERENCE_MAX_OPEN, arena);
 }
 
-static void serve(struct coherence *node, const struct msi_home *home, uint64_t line) {
-  for (struct turn *turn; (turn = queue_first(&node->requests, line));) {
-    if (turn->stage == STAGE_WAITING) {
-      turn->stage = STAGE_PROBING;
-      turn->awaited = home->probe(node, turn);
+static void serve(struct coherence *node, uint64_t line) {
+  for (struct queued_request *request; (request = request_queue_first(&node->requests, line));) {
+    if (request->phase == REQUEST_WAITING) {
+      request->phase = REQUEST_PROBING;
+      request->awaited = node->protocol->probe(node, request);
     }
-    if (turn->awaited > 0)
+    if (request->awaited > 0)
       return;
-    if (turn->type == NOTE_INVALIDATE)
+    if (request->type == COH_INVALIDATE)
       node->publishing--;
     else
-      home->answer(node, turn);
-    queue_remove(&node->requests, turn);
+      node->protocol->answer(node, request);
+    request_queue_remove(&node->requests, request);
   }
 }
 
-void msi_request(struct coherence *node, const struct msi_home *home, const struct note *note) {
-  queue_add(&node->requests, note->type, note->from, note->line);
-  serve(node, home, note->line);
-}
-
-bool msi_publish(struct coherence *node, const struct msi_home *home, uint64_t line) {
+bool msi_publish(struct coherence *node, uint64_t line) {
   if (node->publishing == COHERENCE_MAX_OPEN)
     return false;
   node->publishing++;
-  queue_add(&node->requests, NOTE_INVALIDATE, NOBODY, line);
-  serve(node, home, line);
+  request_queue_add(&node->requests, COH_INVALIDATE, NOBODY, line);
+  serve(node, line);
   return true;
 }
 
-void msi_probed(struct coherence *node, const struct msi_home *home, const struct note *note) {
-  struct turn *turn = queue_first(&node->requests, note->line);
-  if (note->laden) {
-    protocol_keep(node, note->line, SIDE_HOME);
-    node->counts.transfers += turn->type == NOTE_OWN || turn->type == NOTE_GROUP_OWN;
+static void handle_probe_answer(struct coherence *node, const struct coherence_msg *msg) {
+  struct queued_request *request = request_queue_first(&node->requests, msg->line);
+  if (msg->has_data) {
+    protocol_store_data(node, msg->line, SIDE_HOME);
+    node->counts.transfers += request->type == COH_OWN || request->type == COH_GROUP_OWN;
   }
-  turn->awaited--;
-  serve(node, home, note->line);
+  request->awaited--;
+  serve(node, msg->line);
 }
 
 bool msi_write(struct coherence *node, uint64_t line, struct patch patch) {
   if (protocol_copy(node, line) != COPY_MODIFIED)
-    return protocol_begin(node, (struct note){.type = NOTE_OWN, .line = line, .patch = patch},
-                          SIDE_NONE);
+    return protocol_begin(
+        node, (struct coherence_msg){.type = COH_OWN, .line = line, .patch = patch}, SIDE_NONE);
   protocol_apply(node, line, SIDE_CACHE, patch);
   return true;
 }
 
-struct errand msi_granted(struct coherence *node, const struct note *note) {
-  protocol_set_copy(node, note->line, COPY_MODIFIED);
-  if (note->laden)
-    protocol_keep(node, note->line, SIDE_CACHE);
-  struct errand errand = protocol_end(node, note->line);
-  protocol_apply(node, note->line, SIDE_CACHE, errand.patch);
-  return errand;
+void msi_deliver(struct coherence *node, const struct coherence_msg *msg) {
+  switch (msg->type) {
+  case COH_READ:
+  case COH_OWN:
+  case COH_GROUP_READ:
+  case COH_GROUP_OWN:
+    request_queue_add(&node->requests, msg->type, msg->from, msg->line);
+    serve(node, msg->line);
+    break;
+  case COH_ACK:
+  case COH_WRITEBACK:
+  case COH_GROUP_ACK:
+    handle_probe_answer(node, msg);
+    break;
+  case COH_GRANT: { /* make the write that was waiting for it */
+    protocol_set_copy(node, msg->line, COPY_MODIFIED);
+    if (msg->has_data)
+      protocol_store_data(node, msg->line, SIDE_CACHE);
+    struct transaction write = protocol_end(node, msg->line);
+    protocol_apply(node, msg->line, SIDE_CACHE, write.patch);
+    break;
+  }
+  default:
+    protocol_deliver_basic(node, msg);
+  }
 }
 
 bool msi_evict_to_bus(struct coherence *node, uint64_t line) {
   if (protocol_copy(node, line) == COPY_MODIFIED &&
-      !protocol_begin(node, (struct note){.type = NOTE_EVICT, .line = line, .dirty = true},
+      !protocol_begin(node, (struct coherence_msg){.type = COH_EVICT, .line = line, .dirty = true},
                       SIDE_CACHE))
     return false;
   protocol_drop(node, line);

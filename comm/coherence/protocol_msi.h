@@ -3,30 +3,21 @@
 #ifndef COMM_COHERENCE_PROTOCOL_MSI_H
 #define COMM_COHERENCE_PROTOCOL_MSI_H
 
-#include "comm/coherence/protocol_queue.h"
+#include "comm/coherence/protocol.h"
 
-struct msi_home {
-  int (*probe)(struct coherence *node, const struct turn *turn); /* returns the answers due */
-  void (*answer)(struct coherence *node, const struct turn *turn);
-};
-
-void msi_allocate_home(struct coherence *node, struct arena *arena);
-void msi_request(struct coherence *node, const struct msi_home *home, const struct note *note);
-
-/* A publish takes its turn as a request of type NOTE_INVALIDATE, which is probed for but gets no
- * answer. */
-bool msi_publish(struct coherence *node, const struct msi_home *home, uint64_t line);
-
-/* Takes the answer to a probe, and the line if it came too. */
-void msi_probed(struct coherence *node, const struct msi_home *home, const struct note *note);
-
+/* These serve as the callbacks of the same names. A publish is queued at the home as a request of
+ * type COH_INVALIDATE, for which caches are probed but nobody is answered. */
+void msi_allocate(struct coherence *node, struct arena *arena);
 bool msi_write(struct coherence *node, uint64_t line, struct patch patch);
+bool msi_publish(struct coherence *node, uint64_t line);
 
-/* Makes the write that was waiting for this grant. Returns its errand, which has ended. */
-struct errand msi_granted(struct coherence *node, const struct note *note);
+/* Handles requests to the home, answers to its probes, and grants. A protocol passes it all the
+ * messages that it does not handle itself. */
+void msi_deliver(struct coherence *node, const struct coherence_msg *msg);
 
-/* An `evict` for a bus: a clean line just goes, and a modified one is sent off and goes too. Any
- * probe that misses it is answered behind it, so nobody can overlook it. */
+/* An `evict` for a bus. A clean line is just dropped, and a modified line is sent off and dropped.
+ * The answer to a probe that misses the line travels behind it, so the line cannot be overlooked.
+ */
 bool msi_evict_to_bus(struct coherence *node, uint64_t line);
 
 #endif

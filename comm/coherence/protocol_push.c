@@ -1,5 +1,6 @@
-/* Write-update. The home has a bit for each cache with a copy, and sends it every change. All
- * changes to a line pass through its home, so every copy goes through the same values. */
+/* The protocol `push`: write-update. The home has a bit for each cache with a copy, and sends that
+ * cache every change. All changes to a line pass through its home, so every copy goes through the
+ * same values. */
 #include "comm/coherence/protocol.h"
 
 static void allocate(struct coherence *node, struct arena *arena) {
@@ -7,79 +8,81 @@ static void allocate(struct coherence *node, struct arena *arena) {
   node->entry_bytes = ((uint64_t)node->options.caches + 7) / 8;
 }
 
-static void tell_sharers(struct coherence *node, struct note note, int except, enum side cargo) {
-  const uint8_t *entry = protocol_entry(node, note.line);
-  for (note.to = 0; note.to < node->options.caches; note.to++)
-    if (note.to != except && entry_has(entry, note.to))
-      protocol_send(node, note, cargo);
+static void send_to_sharers(struct coherence *node, struct coherence_msg msg, int except,
+                            enum side data) {
+  const uint8_t *entry = protocol_entry(node, msg.line);
+  for (msg.to = 0; msg.to < node->options.caches; msg.to++)
+    if (msg.to != except && protocol_entry_has(entry, msg.to))
+      protocol_send(node, msg, data);
 }
 
 static bool publish(struct coherence *node, uint64_t line) {
-  tell_sharers(node, (struct note){.type = NOTE_UPDATE, .line = line}, NOBODY, SIDE_HOME);
+  send_to_sharers(node, (struct coherence_msg){.type = COH_UPDATE, .line = line}, NOBODY,
+                  SIDE_HOME);
   return true;
 }
 
 static bool write_through(struct coherence *node, uint64_t line, struct patch patch) {
-  return protocol_begin(node, (struct note){.type = NOTE_WRITE, .line = line, .patch = patch},
-                        SIDE_NONE);
+  return protocol_begin(
+      node, (struct coherence_msg){.type = COH_WRITE, .line = line, .patch = patch}, SIDE_NONE);
 }
 
-/* It needs no answer: changes that cross it find no copy, and a later read brings them along. */
+/* An eviction needs no answer. Changes that cross it find no copy, and a later read includes them.
+ */
 static bool evict(struct coherence *node, uint64_t line) {
-  protocol_tell(node, NOTE_EVICT, protocol_locate(node, line).home, line, SIDE_NONE);
+  protocol_notify(node, COH_EVICT, protocol_locate(node, line).home, line, SIDE_NONE);
   protocol_drop(node, line);
   return true;
 }
 
 /* The writer's own copy changes with the answer, which keeps the home's order. */
-static void take_write(struct coherence *node, const struct note *note) {
-  struct note change = {.type = NOTE_PATCH, .line = note->line, .patch = note->patch};
-  protocol_apply(node, note->line, SIDE_HOME, note->patch);
-  tell_sharers(node, change, note->from, SIDE_NONE);
-  change.type = NOTE_WRITTEN;
-  change.to = note->from;
+static void handle_write(struct coherence *node, const struct coherence_msg *msg) {
+  struct coherence_msg change = {.type = COH_PATCH, .line = msg->line, .patch = msg->patch};
+  protocol_apply(node, msg->line, SIDE_HOME, msg->patch);
+  send_to_sharers(node, change, msg->from, SIDE_NONE);
+  change.type = COH_WRITTEN;
+  change.to = msg->from;
   protocol_send(node, change, SIDE_NONE);
 }
 
-static void follow(struct coherence *node, const struct note *note) {
-  if (protocol_copy(node, note->line) != COPY_SHARED)
+static void update_copy(struct coherence *node, const struct coherence_msg *msg) {
+  if (protocol_copy(node, msg->line) != COPY_SHARED)
     return;
-  if (note->laden)
-    protocol_keep(node, note->line, SIDE_CACHE);
+  if (msg->has_data)
+    protocol_store_data(node, msg->line, SIDE_CACHE);
   else
-    protocol_apply(node, note->line, SIDE_CACHE, note->patch);
+    protocol_apply(node, msg->line, SIDE_CACHE, msg->patch);
 }
 
-static void deliver(struct coherence *node, const struct note *note) {
-  switch (note->type) {
-  case NOTE_READ:
-    entry_set(protocol_entry(node, note->line), note->from, true);
-    protocol_tell(node, NOTE_DATA, note->from, note->line, SIDE_HOME);
+static void deliver(struct coherence *node, const struct coherence_msg *msg) {
+  switch (msg->type) {
+  case COH_READ:
+    protocol_entry_set(protocol_entry(node, msg->line), msg->from, true);
+    protocol_notify(node, COH_DATA, msg->from, msg->line, SIDE_HOME);
     break;
-  case NOTE_EVICT:
-    entry_set(protocol_entry(node, note->line), note->from, false);
+  case COH_EVICT:
+    protocol_entry_set(protocol_entry(node, msg->line), msg->from, false);
     break;
-  case NOTE_WRITE:
-    take_write(node, note);
+  case COH_WRITE:
+    handle_write(node, msg);
     break;
-  case NOTE_DATA:
-    protocol_fill(node, note->line);
+
+  case COH_WRITTEN:
+    update_copy(node, msg);
+    protocol_end(node, msg->line);
     break;
-  case NOTE_WRITTEN:
-    follow(node, note);
-    protocol_end(node, note->line);
-    break;
-  case NOTE_UPDATE:
-  case NOTE_PATCH:
-    follow(node, note);
+  case COH_UPDATE:
+  case COH_PATCH:
+    update_copy(node, msg);
     break;
   default:
-    break;
+    protocol_deliver_basic(node, msg);
   }
 }
 
 const struct protocol protocol_push = {
-    .objection = "updates are not acknowledged, so a writer cannot know when all have seen a store",
+    .why_only_release =
+        "updates are not acknowledged, so a writer cannot know when all have seen a store",
     .write = write_through,
     .evict = evict,
     .deliver = deliver,

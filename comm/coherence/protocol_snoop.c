@@ -1,69 +1,46 @@
-/* Broadcast MSI. The home orders the bus and remembers nothing about a line, so it puts every
- * request to every other cache, and each must answer. */
+/* The protocol `snoop`: MSI by broadcast. The home orders the bus and remembers nothing about a
+ * line, so it passes every request to every other cache, and each must answer. */
 #include "comm/coherence/protocol_msi.h"
 
 #include <stddef.h>
 
-static int probe(struct coherence *node, const struct turn *turn) {
-  return protocol_broadcast(node, turn->type == NOTE_READ ? NOTE_SNOOP : NOTE_INVALIDATE,
-                            turn->line, NULL, node->options.caches, turn->requester);
+static int probe(struct coherence *node, const struct queued_request *request) {
+  return protocol_broadcast(node, request->type == COH_READ ? COH_SNOOP : COH_INVALIDATE,
+                            request->line, NULL, node->options.caches, request->requester);
 }
 
-/* Nothing says whether a writer still has the copy that it had when it asked, so it gets one. */
-static void answer(struct coherence *node, const struct turn *turn) {
-  protocol_tell(node, turn->type == NOTE_READ ? NOTE_DATA : NOTE_GRANT, turn->requester, turn->line,
-                SIDE_HOME);
+/* The home cannot know whether a writer still has its copy, so a grant always carries the line. */
+static void answer(struct coherence *node, const struct queued_request *request) {
+  protocol_notify(node, request->type == COH_READ ? COH_DATA : COH_GRANT, request->requester,
+                  request->line, SIDE_HOME);
 }
 
-static const struct msi_home home = {probe, answer};
-
-static bool publish(struct coherence *node, uint64_t line) {
-  return msi_publish(node, &home, line);
-}
-
-static void snoop(struct coherence *node, const struct note *note) {
-  if (protocol_copy(node, note->line) == COPY_MODIFIED) {
-    protocol_send(
-        node,
-        (struct note){.type = NOTE_WRITEBACK, .to = note->from, .line = note->line, .dirty = true},
-        SIDE_CACHE);
-    protocol_set_copy(node, note->line, COPY_SHARED);
+static void snoop(struct coherence *node, const struct coherence_msg *msg) {
+  if (protocol_copy(node, msg->line) == COPY_MODIFIED) {
+    protocol_send(node,
+                  (struct coherence_msg){
+                      .type = COH_WRITEBACK, .to = msg->from, .line = msg->line, .dirty = true},
+                  SIDE_CACHE);
+    protocol_set_copy(node, msg->line, COPY_SHARED);
   } else {
-    protocol_tell(node, NOTE_ACK, note->from, note->line, SIDE_NONE);
+    protocol_notify(node, COH_ACK, msg->from, msg->line, SIDE_NONE);
   }
-  if (note->type == NOTE_INVALIDATE)
-    protocol_drop(node, note->line);
+  if (msg->type == COH_INVALIDATE)
+    protocol_drop(node, msg->line);
 }
 
-static void deliver(struct coherence *node, const struct note *note) {
-  switch (note->type) {
-  case NOTE_READ:
-  case NOTE_OWN:
-    msi_request(node, &home, note);
+static void deliver(struct coherence *node, const struct coherence_msg *msg) {
+  switch (msg->type) {
+  case COH_EVICT:
+    protocol_store_data(node, msg->line, SIDE_HOME);
+    protocol_notify(node, COH_EVICTED, msg->from, msg->line, SIDE_NONE);
     break;
-  case NOTE_ACK:
-  case NOTE_WRITEBACK:
-    msi_probed(node, &home, note);
-    break;
-  case NOTE_EVICT:
-    protocol_keep(node, note->line, SIDE_HOME);
-    protocol_tell(node, NOTE_EVICTED, note->from, note->line, SIDE_NONE);
-    break;
-  case NOTE_SNOOP:
-  case NOTE_INVALIDATE:
-    snoop(node, note);
-    break;
-  case NOTE_DATA:
-    protocol_fill(node, note->line);
-    break;
-  case NOTE_GRANT:
-    msi_granted(node, note);
-    break;
-  case NOTE_EVICTED:
-    protocol_end(node, note->line);
+  case COH_SNOOP:
+  case COH_INVALIDATE:
+    snoop(node, msg);
     break;
   default:
-    break;
+    msi_deliver(node, msg);
   }
 }
 
@@ -71,6 +48,8 @@ const struct protocol protocol_snoop = {
     .write = msi_write,
     .evict = msi_evict_to_bus,
     .deliver = deliver,
-    .allocate = msi_allocate_home,
-    .publish = publish,
+    .allocate = msi_allocate,
+    .publish = msi_publish,
+    .probe = probe,
+    .answer = answer,
 };

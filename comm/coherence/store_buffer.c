@@ -32,20 +32,22 @@ void store_buffer_drain(struct store_buffer *stores, struct random *jitter) {
     struct store *store = &stores->buffer[i];
     if (!store->begun && may_begin(stores, i) && (!jitter || random_below(jitter, 2) == 0))
       store->begun = coherence_write(stores->node, store->line, store->patch);
-    if (store->begun && !coherence_is_busy(stores->node, store->line))
-      memmove(store, store + 1, (size_t)(--stores->count - i) * sizeof *store);
-    else
+    if (store->begun && !coherence_is_busy(stores->node, store->line)) {
+      stores->count--;
+      memmove(store, store + 1, (size_t)(stores->count - i) * sizeof *store);
+    } else {
       i++;
+    }
   }
 }
 
 /* Only the port knows what a patch means, so a load cannot take its value from the buffer. */
-bool store_buffer_allow_load(const struct store_buffer *stores, uint64_t line) {
+bool store_buffer_allows_load(const struct store_buffer *stores, uint64_t line) {
   if (stores->model == CONSISTENCY_SC)
     return stores->count == 0;
   return !is_among_oldest(stores, stores->count, line);
 }
 
-bool store_buffer_are_empty(const struct store_buffer *stores) {
+bool store_buffer_is_empty(const struct store_buffer *stores) {
   return stores->count == 0;
 }

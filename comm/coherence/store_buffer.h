@@ -1,4 +1,5 @@
-/* Consistency models, as a store buffer in front of a coherent cache. */
+/* The consistency models, as a store buffer in front of a coherent cache. The model decides how
+ * many stores may wait, in what order they begin, and which loads may pass them. */
 #ifndef COMM_COHERENCE_STORE_BUFFER_H
 #define COMM_COHERENCE_STORE_BUFFER_H
 
@@ -23,7 +24,7 @@ struct store_buffer {
 void store_buffer_start(struct store_buffer *stores, struct coherence *node,
                         enum consistency model);
 
-/* False if the store must wait: the buffer is full, or the model allows no more. */
+/* Returns false if the store must wait, because the buffer holds as many as the model allows. */
 bool store_buffer_add(struct store_buffer *stores, uint64_t line, struct patch patch);
 
 /* Retires the stores that are done, and begins those that the model allows. With `jitter` it holds
@@ -31,7 +32,7 @@ bool store_buffer_add(struct store_buffer *stores, uint64_t line, struct patch p
 void store_buffer_drain(struct store_buffer *stores, struct random *jitter);
 
 /* Whether the model lets a load of a line go to the cache now. */
-bool store_buffer_allow_load(const struct store_buffer *stores, uint64_t line);
-bool store_buffer_are_empty(const struct store_buffer *stores);
+bool store_buffer_allows_load(const struct store_buffer *stores, uint64_t line);
+bool store_buffer_is_empty(const struct store_buffer *stores);
 
 #endif

@@ -22,23 +22,52 @@ static struct span span_of(const struct cache *cache, const struct slot *slot) {
   return (struct span){REGION_WEIGHTS, slot->offset, shards_narrow(cache->at.map, slot->bytes)};
 }
 
-static void spoil(struct cache *cache, struct slot *slot) {
+static void poison(struct cache *cache, struct slot *slot) {
   struct memory *memory = cache->at.memory;
-  if (slot->modified && !slot->spoiled) {
+  if (slot->modified && !slot->poisoned) {
     memory->damage.orphaned = span_of(cache, slot);
     if (memory->listener.on_orphan)
       memory->listener.on_orphan(memory->listener.context, memory->damage.orphaned);
   }
-  slot->spoiled = true;
+  slot->poisoned = true;
 }
 
-bool cache_load_copy(struct cache *cache, struct slot *slot, uint64_t into, uint64_t bytes,
-                     void *out) {
+/* Loads part of a copy, and poisons the copy if that fails. Returns whether the bytes are sound. */
+static bool load_copy(struct cache *cache, struct slot *slot, uint64_t into, uint64_t bytes,
+                      void *out) {
   const struct shard_map *map = cache->at.map;
-  if (!slot->spoiled && !region_load(weights(cache), slot->offset + shards_narrow(map, into),
-                                     shards_narrow(map, bytes), out))
-    spoil(cache, slot);
-  return !slot->spoiled;
+  if (!slot->poisoned && !region_load(weights(cache), slot->offset + shards_narrow(map, into),
+                                      shards_narrow(map, bytes), out))
+    poison(cache, slot);
+  return !slot->poisoned;
+}
+
+struct slot *cache_use_copy(struct cache *cache) {
+  struct slot *slot = cache_slot(cache, &cache->reading);
+  bool usable = slot && coherence_is_readable(&cache->node, slot->line) &&
+                (slot->poisoned || slot->clock >= cache->min_clock) &&
+                (!cache->options.edit || store_buffer_allows_load(&cache->stores, slot->line));
+  if (!usable)
+    return NULL;
+  slot->unread = false;
+  if (!slot->poisoned)
+    cache->oldest_read = min_u64(cache->oldest_read, slot->clock);
+  return slot;
+}
+
+void cache_try_pending_load(struct cache *cache) {
+  struct pending_load *load = &cache->load;
+  struct slot *slot = load->done ? NULL : cache_use_copy(cache);
+  if (!slot)
+    return;
+  bool stalled = cache->at.watch->current == ACTIVITY_COMM;
+  if (stalled)
+    stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
+  load->done = true;
+  if (!load_copy(cache, slot, load->into, load->bytes, load->out))
+    cache->halted = true;
+  if (stalled)
+    stopwatch_switch(cache->at.watch, ACTIVITY_COMM);
 }
 
 static struct line_place locate(void *context, uint64_t line) {
@@ -48,88 +77,93 @@ static struct line_place locate(void *context, uint64_t line) {
                              shards_uses(&block, cache->at.place.stage) ? block.index : NO_INDEX};
 }
 
-static void load_cargo(struct cache *cache, const struct block *block, enum side cargo,
-                       struct letter *letter) {
+static void load_payload(struct cache *cache, const struct block *block, enum side data,
+                         struct letter *message) {
   struct memory *memory = cache->at.memory;
   uint64_t moved = memory_moved_bytes(memory);
   enum activity before = stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
-  if (cargo == SIDE_HOME) {
-    letter->spoiled = !bf16_load(&memory->regions[REGION_MASTER], block->owned_offset, block->bytes,
-                                 cache->at.map->bf16, letter->payload);
-    letter->clock = cache->home.clocks[block->round];
-  } else if (cargo == SIDE_CACHE) {
+  if (data == SIDE_HOME) {
+    message->poisoned = !bf16_load(&memory->regions[REGION_MASTER], block->owned_offset,
+                                   block->bytes, cache->at.map->bf16, message->payload);
+    message->clock = cache->home.clocks[block->round];
+  } else if (data == SIDE_CACHE) {
     struct slot *slot = cache_slot(cache, block);
-    letter->spoiled = !cache_load_copy(cache, slot, 0, block->bytes, letter->payload);
-    letter->modified = slot->modified;
-    letter->clock = slot->clock;
+    message->poisoned = !load_copy(cache, slot, 0, block->bytes, message->payload);
+    message->modified = slot->modified;
+    message->clock = slot->clock;
   } else {
-    letter->spoiled = cache->in_hand->spoiled;
-    letter->modified = cache->in_hand->modified;
-    letter->clock = cache->in_hand->clock;
-    if (!letter->spoiled)
-      memcpy(letter->payload, cache->in_hand->payload, letter->bytes);
+    message->poisoned = cache->delivering->poisoned;
+    message->modified = cache->delivering->modified;
+    message->clock = cache->delivering->clock;
+    if (!message->poisoned)
+      memcpy(message->payload, cache->delivering->payload, message->bytes);
   }
   memory->cache_bytes += memory_moved_bytes(memory) - moved;
   stopwatch_switch(cache->at.watch, before);
 }
 
-static void send_note(void *context, const struct note *note, enum side cargo) {
+static void send_msg(void *context, const struct coherence_msg *msg, enum side data) {
   struct cache *cache = context;
-  struct block block = shards_line(cache->at.map, note->line);
-  struct letter *letter =
-      post_draft(&cache->post, LETTER_NOTE,
-                 cargo == SIDE_NONE ? 0 : shards_narrow(cache->at.map, block.bytes));
-  if (!letter)
+  struct block block = shards_line(cache->at.map, msg->line);
+  struct letter *message =
+      post_draft(&cache->post, AM_COHERENCE,
+                 data == SIDE_NONE ? 0 : shards_narrow(cache->at.map, block.bytes));
+  if (!message)
     return;
-  letter->note = *note;
-  if (cargo != SIDE_NONE)
-    load_cargo(cache, &block, cargo, letter);
-  if (note->to != cache->at.rank && !letter->spoiled)
-    cache->counts.note_bytes[note->type] += letter->bytes;
-  post_send(&cache->post, letter, note->to);
+  message->coherence = *msg;
+  if (data != SIDE_NONE)
+    load_payload(cache, &block, data, message);
+  if (msg->to != cache->at.rank && !message->poisoned)
+    cache->counts.note_bytes[msg->type] += message->bytes;
+  post_send(&cache->post, message, msg->to);
 }
 
-/* A spoiled write-back is of a copy that nobody could write to, or else is a loss that its sender
- * has reported. Either way the home keeps what it has. */
-static void keep(void *context, uint64_t line, enum side side) {
+static void fill_slot(struct cache *cache, struct slot *slot, const struct letter *message) {
+  slot->poisoned = message->poisoned;
+  slot->modified = message->modified && !message->poisoned;
+  slot->clock = message->clock;
+  if (!message->poisoned) {
+    region_store(weights(cache), slot->offset, message->bytes, message->payload);
+    cache->at.memory->cache_bytes += message->bytes;
+  }
+  /* The block that is being read stays pinned, unless workers write: the load may then be waiting
+   * for stores that need this slot. */
+  if (cache->options.edit || cache->reading.bytes == 0 || cache->reading.line != slot->line)
+    slots_unpin(&cache->slots, slot);
+}
+
+/* A home ignores a poisoned write-back. Either nobody had written to that copy, or its sender has
+ * reported the loss. */
+static void store_data(void *context, uint64_t line, enum side side) {
   struct cache *cache = context;
-  const struct letter *letter = cache->in_hand;
   struct block block = shards_line(cache->at.map, line);
   enum activity before = stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
-  if (side == SIDE_HOME && !letter->spoiled)
-    home_write(&cache->home, &block, letter->payload);
-  if (side == SIDE_CACHE) {
-    struct slot *slot = cache_slot(cache, &block);
-    slot->spoiled = letter->spoiled;
-    slot->modified = letter->modified && !letter->spoiled;
-    slot->clock = letter->clock;
-    if (!letter->spoiled)
-      region_store(weights(cache), slot->offset, letter->bytes, letter->payload);
-    cache->at.memory->cache_bytes += letter->spoiled ? 0 : letter->bytes;
-    /* A load may be waiting for stores that need this slot. */
-    if (cache->options.edit || cache->reading.bytes == 0 || cache->reading.line != line)
-      slots_let_go(&cache->slots, slot);
-  }
+  if (side == SIDE_CACHE)
+    fill_slot(cache, cache_slot(cache, &block), cache->delivering);
+  else if (!cache->delivering->poisoned)
+    home_write(&cache->home, &block, cache->delivering->payload);
   stopwatch_switch(cache->at.watch, before);
 }
 
-/* A copy that is not Modified only follows a write that its home has made. */
+/* If the copy is Modified, this is the worker's own store. Otherwise the copy is only following a
+ * write that its home has made. */
 static void patch_copy(struct cache *cache, struct slot *slot, struct patch patch) {
   struct memory *memory = cache->at.memory;
   bool ours = coherence_is_modified(&cache->node, slot->line);
   struct span stored = {0};
-  if (!slot->spoiled)
-    stored =
-        edit_region(weights(cache), slot->offset, patch, cache->options.edit, cache->scratch, NULL);
-  memory->cache_bytes += ours ? 0 : 2 * stored.bytes;
+  if (!slot->poisoned)
+    stored = edit_region(weights(cache), slot->offset, patch, cache->options.edit,
+                         cache->home.scratch, NULL);
+  if (!ours)
+    memory->cache_bytes += 2 * stored.bytes;
   if (stored.bytes > 0) {
     slot->modified = ours;
     return;
   }
-  spoil(cache, slot);
+  poison(cache, slot);
   if (ours) {
     cache->halted = true;
-    cache->redo[cache->redo_count++] = (struct redo){slot->line, patch};
+    cache->failed_stores[cache->failed_store_count++] = (struct failed_store){slot->line, patch};
   }
 }
 
@@ -145,12 +179,12 @@ static void apply(void *context, uint64_t line, enum side side, struct patch pat
 }
 
 bool cache_evict(struct cache *cache, struct slot *slot) {
-  if (slot->leaving || !coherence_evict(&cache->node, slot->line))
+  if (slot->evicting || !coherence_evict(&cache->node, slot->line))
     return false;
-  if (slot->taken) {
-    slots_hold(&cache->slots, slot);
-    slot->leaving = true;
-    cache->slots.leaving++;
+  if (slot->in_use) {
+    slots_pin(&cache->slots, slot);
+    slot->evicting = true;
+    cache->slots.evicting++;
   }
   return true;
 }
@@ -159,110 +193,117 @@ static bool reserve(void *context, uint64_t line) {
   struct cache *cache = context;
   struct slots *slots = &cache->slots;
   struct block block = shards_line(cache->at.map, line);
-  if (slots->vacant_count == 0 && slots->leaving == 0 && slots_victim(slots))
+  if (slots->vacant_count == 0 && slots->evicting == 0 && slots_victim(slots))
     cache->counts.evictions += cache_evict(cache, slots_victim(slots));
   return slots_take(slots, &block) != NULL;
 }
 
 static void release(void *context, uint64_t line) {
   struct cache *cache = context;
-  slots_give_back(&cache->slots, slot_of_line(cache, line));
+  slots_free(&cache->slots, slot_of_line(cache, line));
 }
 
 static void filled(void *context, uint64_t line) {
   struct cache *cache = context;
   if (cache->reading.bytes > 0 && cache->reading.line == line)
-    cache_grant_wish(cache);
+    cache_try_pending_load(cache);
 }
 
-static void read_note(void *context, const struct letter *letter) {
+static void handle_message(void *context, const struct letter *message) {
   struct cache *cache = context;
-  cache->in_hand = letter;
-  coherence_deliver(&cache->node, &letter->note);
-  cache->in_hand = NULL;
-  struct slot *slot = cache->options.edit ? slot_of_line(cache, letter->note.line) : NULL;
-  if (slot)
-    slot->modified &= coherence_is_modified(&cache->node, slot->line);
+  cache->delivering = message;
+  coherence_deliver(&cache->node, &message->coherence);
+  cache->delivering = NULL;
+  struct slot *slot = cache->options.edit ? slot_of_line(cache, message->coherence.line) : NULL;
+  if (slot && !coherence_is_modified(&cache->node, slot->line))
+    slot->modified = false;
 }
 
-void cache_allocate(struct cache *cache, const struct station *at,
+void cache_allocate(struct cache *cache, const struct station *ctx,
                     const struct cache_options *options, struct arena *arena) {
-  const struct shard_map *map = at->map;
-  *cache = (struct cache){.at = *at, .options = *options};
-  cache->scratch = arena_take(arena, options->edit ? shards_largest_block(map) : 0, 1);
-  post_open(&cache->post, at->comm, shards_largest_block(map));
-  cache->post.readers[LETTER_NOTE] = (struct post_reader){read_note, cache};
-  slots_allocate(&cache->slots, map, at->place.stage, options->slots, options->prefetch_hints,
+  const struct shard_map *map = ctx->map;
+  *cache = (struct cache){.at = *ctx, .options = *options};
+
+  am_open(&cache->post, ctx->comm, shards_largest_block(map));
+  cache->post.readers[AM_COHERENCE] = (struct post_reader){handle_message, cache};
+  slots_allocate(&cache->slots, map, ctx->place.stage, options->slots, options->prefetch_hints,
                  arena);
-  home_allocate(&cache->home, at, &cache->post, options->edit, cache->scratch, arena);
+  home_allocate(&cache->home, ctx, &cache->post, options->edit, arena);
   coherence_allocate(&cache->node,
-                     &(struct coherence_options){
-                         .protocol = options->protocol,
-                         .node = at->rank,
-                         .nodes = mesh_ranks(&map->mesh),
-                         .caches = mesh_workers(&map->mesh),
-                         .group_of = options->group_of,
-                         .home_lines = cache->home.rounds,
-                         .cache_lines = cache->slots.blocks,
-                         .lease = options->lease,
-                         .port = {cache, locate, send_note, keep, apply, reserve, release, filled}},
+                     &(struct coherence_options){.protocol = options->protocol,
+                                                 .node = ctx->rank,
+                                                 .nodes = mesh_ranks(&map->mesh),
+                                                 .caches = mesh_workers(&map->mesh),
+                                                 .group_of = options->group_of,
+                                                 .home_lines = cache->home.rounds,
+                                                 .cache_lines = cache->slots.blocks,
+                                                 .lease = options->lease,
+                                                 .port = {.context = cache,
+                                                          .locate = locate,
+                                                          .send = send_msg,
+                                                          .store_data = store_data,
+                                                          .apply = apply,
+                                                          .reserve = reserve,
+                                                          .release = release,
+                                                          .filled = filled}},
                      arena);
   store_buffer_start(&cache->stores, &cache->node, options->consistency);
 }
 
 void cache_reset(struct cache *cache, uint64_t step) {
   home_reset(&cache->home, step);
-  post_close(&cache->post);
+  am_close(&cache->post);
   coherence_reset(&cache->node);
-  coherence_tick(&cache->node, step);
+  coherence_set_clock(&cache->node, step);
   store_buffer_start(&cache->stores, &cache->node, cache->options.consistency);
   slots_reset(&cache->slots);
   cache->reading = (struct block){0};
   cache->serving = false;
-  cache->redo_count = 0;
+  cache->failed_store_count = 0;
 }
 
 /* An owner may have an answer in flight for each block that any of its readers has asked for. */
 uint64_t cache_envelope_bytes(const struct cache *cache) {
   const struct mesh *mesh = &cache->at.map->mesh;
-  uint64_t asked = divide_up((CACHE_PREFETCH + 1) *
-                                 (uint64_t)(mesh->servers ? mesh_workers(mesh) : mesh->replicas),
-                             (uint64_t)shards_holders(cache->at.map));
-  return (POST_CROWD + (cache->home.rounds ? asked + (uint64_t)mesh->replicas : 0)) *
-         cache->post.capacity;
+  uint64_t readers = (uint64_t)(mesh->servers ? mesh_workers(mesh) : mesh->replicas);
+  uint64_t asked =
+      divide_up((CACHE_PREFETCH + 1) * readers, (uint64_t)shards_holders(cache->at.map));
+  uint64_t answers = cache->home.rounds ? asked + (uint64_t)mesh->replicas : 0;
+  return (AM_CONGESTION_LIMIT + answers) * cache->post.capacity;
 }
 
-/* Under `none`, nothing would ever tell a block that was fetched in vain that it is out of date. */
 void cache_begin(struct cache *cache) {
   cache->serving = true;
   cache->halted = false;
   cache->oldest_read = UINT64_MAX;
+  /* The protocol `none` would never invalidate a block that was prefetched but not read. */
   for (uint64_t i = 0; cache->options.protocol == PROTOCOL_NONE && i < cache->slots.count; i++)
-    if (cache->slots.all[i].taken)
+    if (cache->slots.all[i].in_use)
       cache_evict(cache, &cache->slots.all[i]);
 }
 
 bool cache_serve(struct cache *cache) {
   if (!cache->serving || cache->post.closed)
     return false;
-  bool any = post_serve(&cache->post);
-  any |=
-      home_publish(&cache->home, &cache->node, cache->options.consistency != CONSISTENCY_RELEASE);
-  for (; cache->redo_count > 0 && !cache->halted; cache->redo_count--)
-    if (!store_buffer_add(&cache->stores, cache->redo[cache->redo_count - 1].line,
-                          cache->redo[cache->redo_count - 1].patch))
+  bool handled = post_serve(&cache->post);
+  bool published = home_publish(&cache->home, &cache->node, cache->options.consistency);
+  while (cache->failed_store_count > 0 && !cache->halted) {
+    const struct failed_store *store = &cache->failed_stores[cache->failed_store_count - 1];
+    if (!store_buffer_add(&cache->stores, store->line, store->patch))
       break;
+    cache->failed_store_count--;
+  }
   if (cache->options.edit)
     store_buffer_drain(&cache->stores, NULL);
-  return any;
+  return handled || published;
 }
 
 void cache_assess(struct cache *cache) {
   for (uint64_t i = 0; weights(cache)->lost_pages > 0 && i < cache->slots.count; i++) {
     struct slot *slot = &cache->slots.all[i];
     struct span span = span_of(cache, slot);
-    for (uint64_t at = 0; at < span.bytes && !slot->spoiled; at += GRANULE_BYTES)
+    for (uint64_t at = 0; at < span.bytes && !slot->poisoned; at += GRANULE_BYTES)
       if (region_is_lost(weights(cache), span.offset + at))
-        spoil(cache, slot);
+        poison(cache, slot);
   }
 }

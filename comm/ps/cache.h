@@ -1,12 +1,12 @@
-/* A worker's `weights` as a cache of blocks, under one of the protocols of
- * comm/coherence/coherence.h. This is the protocol's port: it moves the bytes, between protected
- * regions and letters.
+/* A worker's `weights` region as a cache of blocks, under one of the protocols of
+ * comm/coherence/coherence.h. This is the protocol's port: it moves the bytes between protected
+ * regions and active messages.
  *
- * Bytes that fail to verify are not sent. The note goes without them, the copy that it fills is
- * spoiled, and whoever reads that halts. Once the ladder has been climbed, spoiled copies are
+ * Bytes that fail to verify are not sent. The message goes without them, the copy that it fills is
+ * poisoned, and whoever reads that copy halts. After the recovery ladder, poisoned copies are
  * evicted, to be fetched again. If the bytes were of a Modified block, they are lost.
  *
- * A rank answers other ranks from cache_begin() until cache_settle(), whenever it polls or waits.
+ * A rank answers other ranks whenever it polls or waits, from cache_begin() until cache_settle().
  */
 #ifndef COMM_PS_CACHE_H
 #define COMM_PS_CACHE_H
@@ -22,16 +22,9 @@ struct cache_options {
   enum consistency consistency;
   uint64_t lease;
   const int *group_of;
-  uint64_t slots; /* 0 for the whole stage */
+  uint64_t slots; /* 0 for room for the whole stage */
   struct prefetch_hints prefetch_hints;
-  editor *edit; /* NULL unless workers write */
-};
-
-/* A load that waits for its block. */
-struct wish {
-  uint64_t into, bytes;
-  void *out;
-  bool granted;
+  editor *edit; /* how a store changes a block; NULL unless workers write */
 };
 
 struct cache {
@@ -44,82 +37,108 @@ struct cache {
   struct home home;
   struct cache_counts counts;
   uint64_t reads, hits;
-  uint8_t *scratch;
-  const struct letter *in_hand;
+  const struct letter *delivering; /* the message that the protocol is handling */
   bool serving;
-  bool halted; /* a load or store has met a spoiled copy */
+  bool halted; /* a load or store has met a poisoned copy */
 
   struct block reading; /* empty between reads */
-  struct wish wish;
-  struct weights_span expected[2];
-  uint64_t least_clock, oldest_read; /* that a copy must have, and that any read copy had */
+  struct pending_load { /* of a part of that block */
+    uint64_t into, bytes;
+    void *out;
+    bool done;
+  } load;
+  struct weights_span expected[2]; /* what to prefetch: see cache_expect() */
+  uint64_t min_clock;              /* a copy with an older clock must be fetched again */
+  uint64_t oldest_read; /* the oldest clock of any copy that was read since cache_begin() */
 
-  struct redo {
+  struct failed_store { /* that met a poisoned copy, and is to be made again after the repair */
     uint64_t line;
     struct patch patch;
-  } redo[2 * STORE_BUFFER_DEPTH]; /* stores that met a spoiled copy */
-  size_t redo_count;
+  } failed_stores[2 * STORE_BUFFER_DEPTH];
+  size_t failed_store_count;
 };
 
-/* cache.c. The cache must not move. Reset it before its arena is cleared. */
-void cache_allocate(struct cache *cache, const struct station *at,
+/* ---- Set-up, and serving other ranks (cache.c) ---- */
+
+/* The cache must not move. Reset it before its arena is cleared. */
+void cache_allocate(struct cache *cache, const struct station *ctx,
                     const struct cache_options *options, struct arena *arena);
 
-/* Empties it, as every rank must at once, and frees its envelopes. The shard is at `step`. */
+/* Empties the cache and frees its message buffers, with the owned shard at `step`. It does not
+ * communicate, but all ranks must call it at the same point. */
 void cache_reset(struct cache *cache, uint64_t step);
 
-/* About the most that its envelopes take, which are not in the arena. */
+/* Roughly the most memory that its message buffers take. They are not in the arena. */
 uint64_t cache_envelope_bytes(const struct cache *cache);
 
+/* Begins an attempt at a step's passes. */
 void cache_begin(struct cache *cache);
-bool cache_serve(struct cache *cache); /* returns whether there was anything to do */
 
-/* Spoils the copies that lie on lost memory. A Modified one goes in the damage as `orphaned`. */
+/* Handles messages, publishes changes and drains stores. Returns whether there was anything to do.
+ */
+bool cache_serve(struct cache *cache);
+
+/* Poisons the copies that lie on lost memory. A Modified one is reported as `orphaned` damage. */
 void cache_assess(struct cache *cache);
 
-/* For the two halves of the cache. */
+/* These four are only for the other files of the cache. cache_slot() may return NULL. */
 struct slot *cache_slot(const struct cache *cache, const struct block *block);
-bool cache_load_copy(struct cache *cache, struct slot *slot, uint64_t into, uint64_t bytes,
-                     void *out);
 bool cache_evict(struct cache *cache, struct slot *slot);
-void cache_grant_wish(struct cache *cache);
 
-/* cache_access.c. Offsets and sizes are of fp32 values; what is loaded is as it is stored. */
+/* The copy of the block that is being read, marked as read, or NULL if no load may use it yet. */
+struct slot *cache_use_copy(struct cache *cache);
+
+/* Completes the pending load, if its copy can be used. */
+void cache_try_pending_load(struct cache *cache);
+
+/* ---- Loads and stores (cache_access.c). Offsets and sizes are of fp32 values. ---- */
+
 enum access {
   ACCESS_DONE,
   ACCESS_HALTED,
-  ACCESS_LATER, /* it waits for a lease to end: see cache_converge() */
+  ACCESS_LATER, /* it must wait for a lease to end: see cache_converge() */
 };
 
-/* The span that is about to be read from start to end, and the one that is likely to follow. */
+/* Names the span that is about to be read from start to end, and the one that is likely to follow.
+ */
 void cache_expect(struct cache *cache, struct weights_span now, struct weights_span next);
+
+/* Gives the bytes as they are stored, which under bf16 is half as many. */
 enum access cache_load(struct cache *cache, uint64_t weights_offset, uint64_t bytes, void *out);
 
-/* Has each block of a span arrive, and loads nothing from it. */
+/* Brings each block of a span into the cache, and loads nothing from it. */
 void cache_fetch(struct cache *cache, struct weights_span span);
 
 /* region_try_sum(), for a span within the block that is being read. */
 bool cache_try_sum(struct cache *cache, uint64_t weights_offset, uint64_t bytes, uint64_t *sum);
 
-/* Ends the read of a block, which otherwise lasts until its end or a load from another. */
+/* Ends the read of a block. A read also ends at the block's last byte, or at a load from another.
+ */
 void cache_put_down(struct cache *cache);
 
-/* Edits as much of a span as lies in one block, and says how much that was. */
+/* Edits as much of a span as lies in one block, and sets `bytes` to how much that was. */
 enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *bytes,
                         uint64_t value);
+
+/* Waits until all earlier stores are done. */
 enum access cache_fence(struct cache *cache);
 
-/* cache_together.c. All ranks call these together, and each ends with no letter in flight. */
+/* ---- Collectives (cache_collectives.c). Every rank must call each of them. ---- */
+
+/* Serves until no message is in flight anywhere. The other collectives end with this too. */
 void cache_settle(struct cache *cache);
 
-/* Calls `work` until it is done everywhere. It returns false when it must wait for a lease. Time is
- * logical, so once no rank can go on, the clock does. */
+/* Calls `work` until it is done on every rank. `work` returns false when it must wait for a lease.
+ * Time is logical, so the clock moves on once no rank can make progress. */
 void cache_converge(struct cache *cache, bool (*work)(void *context), void *context);
 
-/* Ends a synchronous step: its changes are seen by every read after this. */
+/* Ends a synchronous step, so that every later read sees its changes. */
 void cache_publish(struct cache *cache);
 
-void cache_write_back(struct cache *cache); /* every Modified block */
-void cache_mend(struct cache *cache);       /* after a climb of the ladder */
+/* Sends every Modified block to its owner. */
+void cache_write_back(struct cache *cache);
+
+/* After the recovery ladder, retries the deferred writes and evicts the poisoned copies. */
+void cache_mend(struct cache *cache);
 
 #endif

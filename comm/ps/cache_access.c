@@ -1,4 +1,4 @@
-/* A worker's loads and stores, and what it fetches ahead of them. */
+/* The part of comm/ps/cache.h that makes a worker's loads and stores, and prefetches for them. */
 #include "base/numbers.h"
 #include "comm/ps/cache.h"
 
@@ -8,7 +8,7 @@ struct stall {
   enum activity before;
 };
 
-static void stall_turn(struct cache *cache, struct stall *stall) {
+static void stall_poll(struct cache *cache, struct stall *stall) {
   if (stall->start_ns == 0) {
     stall->before = stopwatch_switch(cache->at.watch, ACTIVITY_COMM);
     stall->start_ns = cache->at.watch->since_ns;
@@ -28,18 +28,20 @@ static bool may_wait(const struct cache *cache) {
 }
 
 static enum access outcome(const struct cache *cache, bool done) {
-  return cache->halted || !comm_ok(cache->at.comm) ? ACCESS_HALTED
-         : done                                    ? ACCESS_DONE
-                                                   : ACCESS_LATER;
+  if (cache->halted || !comm_ok(cache->at.comm))
+    return ACCESS_HALTED;
+  return done ? ACCESS_DONE : ACCESS_LATER;
 }
 
 void cache_expect(struct cache *cache, struct weights_span now, struct weights_span next) {
   cache->expected[0] = now;
-  /* With nothing kept, a wrong guess would be a message that no read accounts for. */
+  /* The protocol `none` keeps nothing, so a wrong guess would be a message that no read accounts
+   * for. */
   cache->expected[1] = cache->options.protocol == PROTOCOL_NONE ? (struct weights_span){0} : next;
 }
 
-/* It never evicts another block that is yet to be read. Returns whether to go on. */
+/* Prefetches a block, but never by evicting another that is yet to be read. Returns whether to go
+ * on. */
 static bool fetch_ahead(struct cache *cache, const struct block *block) {
   const struct slot *victim = slots_victim(&cache->slots);
   if (cache_slot(cache, block))
@@ -70,49 +72,19 @@ void cache_put_down(struct cache *cache) {
   struct slot *slot = cache_slot(cache, &block);
   cache->reading.bytes = 0;
   if (slot && coherence_is_readable(&cache->node, block.line))
-    slots_let_go(&cache->slots, slot);
+    slots_unpin(&cache->slots, slot);
   if (block.bytes > 0)
-    coherence_put_down(&cache->node, block.line);
+    coherence_end_read(&cache->node, block.line);
 }
 
-/* The copy of the block that is being read, if a load may use it now. */
-static struct slot *usable_copy(const struct cache *cache) {
-  struct slot *slot = cache_slot(cache, &cache->reading);
-  bool usable = slot && coherence_is_readable(&cache->node, slot->line) &&
-                (slot->spoiled || slot->clock >= cache->least_clock) &&
-                (!cache->options.edit || store_buffer_allow_load(&cache->stores, slot->line));
-  return usable ? slot : NULL;
-}
-
-static void note_use(struct cache *cache, struct slot *slot) {
-  slot->unread = false;
-  cache->oldest_read =
-      slot->spoiled ? cache->oldest_read : min_u64(cache->oldest_read, slot->clock);
-}
-
-void cache_grant_wish(struct cache *cache) {
-  struct wish *wish = &cache->wish;
-  struct slot *slot = wish->granted ? NULL : usable_copy(cache);
-  if (!slot)
-    return;
-  enum activity before = cache->at.watch->current;
-  if (before == ACTIVITY_COMM)
-    stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
-  wish->granted = true;
-  note_use(cache, slot);
-  cache->halted |= !cache_load_copy(cache, slot, wish->into, wish->bytes, wish->out);
-  if (before == ACTIVITY_COMM)
-    stopwatch_switch(cache->at.watch, before);
-}
-
-/* A block that was fetched ahead is no hit: it cost the same messages. */
-static void take_up(struct cache *cache, uint64_t weights_offset) {
+/* A prefetched block does not count as a hit, because it cost the same messages as a miss. */
+static void begin_read(struct cache *cache, uint64_t weights_offset) {
   cache_put_down(cache);
   comm_poll(cache->at.comm);
   cache->reading = shards_find(cache->at.map, cache->at.rank, weights_offset);
   struct slot *slot = cache_slot(cache, &cache->reading);
   cache->reads++;
-  cache->hits += slot && !slot->unread && slot->clock >= cache->least_clock &&
+  cache->hits += slot && !slot->unread && slot->clock >= cache->min_clock &&
                  coherence_is_readable(&cache->node, slot->line);
 }
 
@@ -121,7 +93,7 @@ static void demand(struct cache *cache) {
   uint64_t line = cache->reading.line;
   struct slot *slot = cache_slot(cache, &cache->reading);
   if (coherence_is_busy(&cache->node, line) ||
-      (cache->options.edit && !store_buffer_allow_load(&cache->stores, line)))
+      (cache->options.edit && !store_buffer_allows_load(&cache->stores, line)))
     return;
   if (slot && coherence_is_readable(&cache->node, line))
     cache_evict(cache, slot);
@@ -129,26 +101,28 @@ static void demand(struct cache *cache) {
     coherence_read(&cache->node, line);
 }
 
-/* At the first load from a block it fetches ahead too, once the block itself has been asked for. */
-static bool await_wish(struct cache *cache, bool first) {
+/* Waits for the pending load, and returns whether it was made. The first load from a block also
+ * prefetches, once the block itself has been asked for. */
+static bool await_load(struct cache *cache, bool first) {
   struct stall stall = {0};
-  for (cache_grant_wish(cache);; cache_grant_wish(cache)) {
-    if (!cache->wish.granted)
+  for (;;) {
+    cache_try_pending_load(cache);
+    if (!cache->load.done)
       demand(cache);
     struct slot *slot = cache_slot(cache, &cache->reading);
     if (slot && first && cache->expected[0].bytes > 0) {
-      slots_hold(&cache->slots, slot);
+      slots_pin(&cache->slots, slot);
       prefetch(cache);
       first = false;
     }
-    if (cache->wish.granted || !may_wait(cache))
+    if (cache->load.done || !may_wait(cache))
       break;
-    stall_turn(cache, &stall);
+    stall_poll(cache, &stall);
   }
   stall_end(cache, &stall);
-  bool granted = cache->wish.granted;
-  cache->wish.granted = true;
-  return granted;
+  bool done = cache->load.done;
+  cache->load.done = true;
+  return done;
 }
 
 static bool is_reading(const struct cache *cache, uint64_t weights_offset) {
@@ -160,14 +134,15 @@ enum access cache_load(struct cache *cache, uint64_t weights_offset, uint64_t by
   for (uint64_t done = 0; done < bytes && !cache->halted;) {
     bool first = !is_reading(cache, weights_offset + done);
     if (first)
-      take_up(cache, weights_offset + done);
+      begin_read(cache, weights_offset + done);
     uint64_t into = weights_offset + done - block->weights_offset;
-    cache->wish = (struct wish){into, min_u64(bytes - done, block->bytes - into),
-                                (uint8_t *)out + shards_narrow(cache->at.map, done), false};
-    if (!await_wish(cache, first))
+    cache->load = (struct pending_load){.into = into,
+                                        .bytes = min_u64(bytes - done, block->bytes - into),
+                                        .out = (uint8_t *)out + shards_narrow(cache->at.map, done)};
+    if (!await_load(cache, first))
       return outcome(cache, false);
-    done += cache->wish.bytes;
-    if (into + cache->wish.bytes == block->bytes)
+    done += cache->load.bytes;
+    if (into + cache->load.bytes == block->bytes)
       cache_put_down(cache);
   }
   return outcome(cache, true);
@@ -175,22 +150,21 @@ enum access cache_load(struct cache *cache, uint64_t weights_offset, uint64_t by
 
 void cache_fetch(struct cache *cache, struct weights_span span) {
   for (uint64_t at = span.offset; at < span.offset + span.bytes && !cache->halted;) {
-    take_up(cache, at);
+    begin_read(cache, at);
     at = cache->reading.weights_offset + cache->reading.bytes;
-    cache->wish = (struct wish){0};
-    await_wish(cache, true);
+    cache->load = (struct pending_load){0};
+    await_load(cache, true);
   }
   cache_put_down(cache);
 }
 
 bool cache_try_sum(struct cache *cache, uint64_t weights_offset, uint64_t bytes, uint64_t *sum) {
   const struct shard_map *map = cache->at.map;
-  struct slot *slot = is_reading(cache, weights_offset) && is_reading(cache, weights_offset + bytes)
-                          ? usable_copy(cache)
-                          : NULL;
-  if (!slot || slot->spoiled)
+  if (!is_reading(cache, weights_offset) || !is_reading(cache, weights_offset + bytes))
     return false;
-  note_use(cache, slot);
+  const struct slot *slot = cache_use_copy(cache);
+  if (!slot || slot->poisoned)
+    return false;
   return region_try_sum(&cache->at.memory->regions[REGION_WEIGHTS],
                         slot->offset + shards_narrow(map, weights_offset - slot->weights_offset),
                         shards_narrow(map, bytes), sum);
@@ -203,10 +177,12 @@ enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *
   struct edit edit = {(uint32_t)into, (uint32_t)min_u64(*bytes, block.bytes - into), value};
   struct stall stall = {0};
   bool added = false;
-  while (!cache->halted &&
-         !(added = store_buffer_add(&cache->stores, block.line, edit_to_patch(edit))) &&
-         may_wait(cache))
-    stall_turn(cache, &stall);
+  while (!cache->halted) {
+    added = store_buffer_add(&cache->stores, block.line, edit_to_patch(edit));
+    if (added || !may_wait(cache))
+      break;
+    stall_poll(cache, &stall);
+  }
   stall_end(cache, &stall);
   comm_poll(cache->at.comm);
   *bytes = added ? edit.bytes : 0;
@@ -215,10 +191,12 @@ enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *
 
 enum access cache_fence(struct cache *cache) {
   struct stall stall = {0};
-  while ((!store_buffer_are_empty(&cache->stores) || (cache->redo_count > 0 && !cache->halted)) &&
+  while ((!store_buffer_is_empty(&cache->stores) ||
+          (cache->failed_store_count > 0 && !cache->halted)) &&
          may_wait(cache))
-    stall_turn(cache, &stall);
+    stall_poll(cache, &stall);
   stall_end(cache, &stall);
-  return comm_ok(cache->at.comm) && coherence_awaits_clock(&cache->node) ? ACCESS_LATER
-                                                                         : outcome(cache, true);
+  if (comm_ok(cache->at.comm) && coherence_awaits_clock(&cache->node))
+    return ACCESS_LATER;
+  return outcome(cache, true);
 }

@@ -1,11 +1,11 @@
-/* What all ranks' caches do together. */
+/* The collectives of comm/ps/cache.h, which the caches of all ranks do together. */
 #include "comm/ps/cache.h"
 
 void cache_settle(struct cache *cache) {
   enum activity before = cache->at.watch->current;
   stopwatch_switch(cache->at.watch, before == ACTIVITY_RECOVERY ? before : ACTIVITY_IDLE);
   cache->serving = true;
-  post_settle(&cache->post);
+  am_quiesce(&cache->post);
   cache->serving = false;
   stopwatch_switch(cache->at.watch, before);
 }
@@ -15,8 +15,8 @@ static bool is_leased(const struct cache *cache) {
          cache->options.protocol == PROTOCOL_LEASE_WEAK;
 }
 
-/* No rank serves between settling and its tick, so no note meets an older clock than its sender's.
- */
+/* No rank serves between quiescing and moving its clock, so no message meets a clock that is older
+ * than its sender's. */
 void cache_converge(struct cache *cache, bool (*work)(void *context), void *context) {
   for (;;) {
     cache->serving = true;
@@ -25,15 +25,18 @@ void cache_converge(struct cache *cache, bool (*work)(void *context), void *cont
     cache_settle(cache);
     if (waiting && cache->at.place.role == ROLE_WORKER)
       cache->counts.stall_ns += clock_now_ns() - start_ns;
-    if (!is_leased(cache) || !comm_allreduce(cache->at.comm, &waiting, 1, REDUCE_MAX) || !waiting)
+    if (!is_leased(cache))
       return;
-    coherence_tick(&cache->node, cache->node.clock + 1);
+    comm_allreduce(cache->at.comm, &waiting, 1, REDUCE_MAX);
+    if (!comm_ok(cache->at.comm) || !waiting)
+      return;
+    coherence_set_clock(&cache->node, cache->node.clock + 1);
     cache->counts.lease_waits += cache->at.rank == 0;
   }
 }
 
 static bool is_publishing(const struct cache *cache) {
-  return cache->home.queue_count > 0 || coherence_publishing(&cache->node) > 0;
+  return cache->home.queue_count > 0 || cache->node.publishing > 0;
 }
 
 static bool publish_all(void *context) {
@@ -43,33 +46,44 @@ static bool publish_all(void *context) {
   for (uint64_t since_ns = 0;
        is_publishing(cache) && comm_ok(cache->at.comm) && !coherence_awaits_clock(&cache->node);)
     comm_idle(cache->at.comm, false, &since_ns);
-  cache->counts.stall_ns += cache->at.place.role == ROLE_WORKER ? clock_now_ns() - start_ns : 0;
-  return !is_publishing(cache) && coherence_visible_at(&cache->node) <= cache->node.clock;
+  if (cache->at.place.role == ROLE_WORKER)
+    cache->counts.stall_ns += clock_now_ns() - start_ns;
+  return !is_publishing(cache) && cache->node.visible_at <= cache->node.clock;
 }
 
 void cache_publish(struct cache *cache) {
-  coherence_tick(&cache->node, cache->node.clock + 1);
+  coherence_set_clock(&cache->node, cache->node.clock + 1);
   cache_converge(cache, publish_all, cache);
 }
 
-static void evict_all(struct cache *cache, bool spoiled, bool modified) {
+static bool is_poisoned(const struct cache *cache, const struct slot *slot) {
+  (void)cache;
+  return slot->poisoned;
+}
+
+static bool is_modified(const struct cache *cache, const struct slot *slot) {
+  return coherence_is_modified(&cache->node, slot->line);
+}
+
+static void evict_all(struct cache *cache,
+                      bool (*must_go)(const struct cache *, const struct slot *)) {
   struct comm *comm = cache->at.comm;
   cache->serving = true;
   for (struct slot *slot = cache->slots.all; slot < cache->slots.all + cache->slots.count; slot++)
-    for (uint64_t since_ns = 0; comm_ok(comm) && slot->taken &&
-                                ((spoiled && slot->spoiled) ||
-                                 (modified && coherence_is_modified(&cache->node, slot->line)));)
-      comm_idle(comm, !post_is_crowded(&cache->post) && cache_evict(cache, slot), &since_ns);
+    for (uint64_t since_ns = 0; comm_ok(comm) && slot->in_use && must_go(cache, slot);) {
+      bool began = !post_is_crowded(&cache->post) && cache_evict(cache, slot);
+      comm_idle(comm, began, &since_ns);
+    }
   cache_settle(cache);
 }
 
 void cache_write_back(struct cache *cache) {
   if (cache->options.edit)
-    evict_all(cache, false, true);
+    evict_all(cache, is_modified);
 }
 
-/* What was put by goes first, so that nothing is read or published without it. */
+/* The deferred writes go first, so that nothing is read or published without them. */
 void cache_mend(struct cache *cache) {
-  home_catch_up(&cache->home);
-  evict_all(cache, true, false);
+  home_retry_deferred(&cache->home);
+  evict_all(cache, is_poisoned);
 }

@@ -34,32 +34,33 @@ struct span edit_region(struct region *region, uint64_t offset, struct patch pat
   return span;
 }
 
-static void read_again(void *context, const struct letter *letter) {
+static void handle_deferred_write(void *context, const struct letter *message) {
   struct home *home = context;
-  struct block block = shards_line(home->at.map, letter->subject);
-  if (letter->bytes > 0)
-    home_write(home, &block, letter->payload);
+  struct block block = shards_line(home->at.map, message->subject);
+  if (message->bytes > 0)
+    home_write(home, &block, message->payload);
   else
-    home_patch(home, &block, letter->note.patch);
+    home_patch(home, &block, message->coherence.patch);
 }
 
-void home_allocate(struct home *home, const struct station *at, struct post *post, editor *edit,
-                   uint8_t *scratch, struct arena *arena) {
-  *home =
-      (struct home){.at = *at,
-                    .post = post,
-                    .edit = edit,
-                    .scratch = scratch,
-                    .rounds = shards_owned_bytes(at->map, at->rank) ? shards_rounds(at->map) : 0};
+void home_allocate(struct home *home, const struct station *ctx, struct post *post, editor *edit,
+                   struct arena *arena) {
+  *home = (struct home){.at = *ctx,
+                        .post = post,
+                        .edit = edit,
+
+                        .rounds =
+                            shards_owned_bytes(ctx->map, ctx->rank) ? shards_rounds(ctx->map) : 0};
+  home->scratch = arena_take(arena, edit ? shards_largest_block(ctx->map) : 0, 1);
   home->clocks = arena_take(arena, home->rounds, sizeof *home->clocks);
   home->queue = arena_take(arena, home->rounds, sizeof *home->queue);
   home->queued = arena_take(arena, home->rounds, sizeof *home->queued);
-  post->readers[LETTER_WRITE] = (struct post_reader){read_again, home};
+  post->readers[AM_WRITE] = (struct post_reader){handle_deferred_write, home};
 }
 
-/* What is put by goes back to the post, which drops it. */
+/* The deferred messages go back to the endpoint, which frees them when it is closed. */
 void home_reset(struct home *home, uint64_t step) {
-  home_catch_up(home);
+  home_retry_deferred(home);
   home->queue_count = 0;
   for (uint64_t round = 0; round < home->rounds; round++) {
     home->clocks[round] = step;
@@ -67,27 +68,31 @@ void home_reset(struct home *home, uint64_t step) {
   }
 }
 
-struct letter *home_put_by(struct home *home, const struct letter *letter, const uint8_t *payload) {
-  struct letter **backlog = array_grow(home->backlog, home->backlog_count, sizeof(struct letter *));
-  home->backlog = backlog ? backlog : home->backlog;
-  struct letter *copy = backlog ? post_draft(home->post, letter->kind, letter->bytes) : NULL;
-  if (!copy) {
-    error_set(&comm_whole(home->at.comm)->error, CODE_SYSTEM, "out of memory");
-    return NULL;
+void home_defer(struct home *home, const struct letter *message, const uint8_t *payload) {
+  struct letter **grown = array_grow(home->deferred, home->deferred_count, sizeof(struct letter *));
+  if (!grown) {
+    comm_fail_memory(home->at.comm);
+    return;
   }
-  *copy = *letter;
-  if (letter->bytes > 0)
-    memcpy(copy->payload, payload, letter->bytes);
-  return backlog[home->backlog_count++] = copy;
+  home->deferred = grown;
+  struct letter *copy = post_draft(home->post, message->kind, message->bytes);
+  if (!copy)
+    return;
+  *copy = *message;
+  if (message->bytes > 0)
+    memcpy(copy->payload, payload, message->bytes);
+  grown[home->deferred_count++] = copy;
 }
 
-void home_catch_up(struct home *home) {
-  for (size_t i = 0; i < home->backlog_count; i++)
-    post_send(home->post, home->backlog[i], home->at.rank);
-  free(home->backlog);
-  home->backlog = NULL;
-  home->backlog_count = 0;
+void home_retry_deferred(struct home *home) {
+  for (size_t i = 0; i < home->deferred_count; i++)
+    post_send(home->post, home->deferred[i], home->at.rank);
+  free(home->deferred);
+  home->deferred = NULL;
+  home->deferred_count = 0;
 }
+
+static const struct parts only_master = {.first = 0, .count = 1};
 
 void home_write(struct home *home, const struct block *block, const uint8_t *data) {
   struct memory *memory = home->at.memory;
@@ -95,9 +100,9 @@ void home_write(struct home *home, const struct block *block, const uint8_t *dat
   uint8_t *delta = home->keeper.deltas[0];
   memory->cache_bytes += delta ? block->bytes : 0;
   if (delta && !region_load(master, block->owned_offset, block->bytes, delta)) {
-    home_put_by(
-        home, &(struct letter){.kind = LETTER_WRITE, .subject = block->line, .bytes = block->bytes},
-        data);
+    home_defer(home,
+               &(struct letter){.kind = AM_WRITE, .subject = block->line, .bytes = block->bytes},
+               data);
     return;
   }
   region_store(master, block->owned_offset, block->bytes, data);
@@ -106,7 +111,7 @@ void home_write(struct home *home, const struct block *block, const uint8_t *dat
     xor_bytes(delta, data, block->bytes);
     home->keeper.changed(home->keeper.context,
                          (struct span){REGION_MASTER, block->owned_offset, block->bytes},
-                         (struct parts){0, 1});
+                         only_master);
   }
 }
 
@@ -115,11 +120,11 @@ void home_patch(struct home *home, const struct block *block, struct patch patch
   struct span span = edit_region(&home->at.memory->regions[REGION_MASTER], block->owned_offset,
                                  patch, home->edit, home->scratch, delta);
   if (span.bytes == 0)
-    home_put_by(home,
-                &(struct letter){.kind = LETTER_WRITE, .subject = block->line, .note.patch = patch},
-                NULL);
+    home_defer(home,
+               &(struct letter){.kind = AM_WRITE, .subject = block->line, .coherence.patch = patch},
+               NULL);
   else if (delta)
-    home->keeper.changed(home->keeper.context, span, (struct parts){0, 1});
+    home->keeper.changed(home->keeper.context, span, only_master);
 }
 
 void home_mark_changed(struct home *home, const struct block *block, uint64_t clock) {
@@ -129,10 +134,11 @@ void home_mark_changed(struct home *home, const struct block *block, uint64_t cl
   home->queued[block->round] = true;
 }
 
-bool home_publish(struct home *home, struct coherence *node, bool in_order) {
+bool home_publish(struct home *home, struct coherence *node, enum consistency model) {
+  bool in_order = model != CONSISTENCY_RELEASE;
   uint64_t before = home->queue_count;
   while (home->queue_count > 0 && !post_is_crowded(home->post) &&
-         !(in_order && coherence_publishing(node) > 0)) {
+         !(in_order && node->publishing > 0)) {
     uint64_t round = home->queue[home->queue_first];
     if (!coherence_publish(node, shards_owned_block(home->at.map, home->at.rank, round).line))
       break;

@@ -1,27 +1,30 @@
-/* An owner's side of the cache: the writes that reach its master at any moment, and the blocks
- * whose copies have yet to be told of a change.
+/* An owner's side of the cache, which is the home of its blocks. It applies the writes that may
+ * reach its master copy at any moment, and queues the blocks whose copies have yet to be told of a
+ * change.
  *
- * A write that meets damage is put by until the ladder has rebuilt what it was to change, since
- * redundancy needs old XOR new. */
+ * A write that meets damage is deferred until the recovery ladder has rebuilt the bytes that it was
+ * to change, because redundancy needs the old bytes XOR the new. */
 #ifndef COMM_PS_CACHE_HOME_H
 #define COMM_PS_CACHE_HOME_H
 
 #include "comm/active_message.h"
+#include "comm/coherence/coherence.h"
 #include "comm/ps/server.h"
 
-/* Of the owned regions, counted from master. */
+/* Some of the owned regions (master and the moments), counted from master. */
 struct parts {
   int first, count;
 };
 
-/* Whoever keeps redundancy. `deltas` are by owned region, and NULL when nobody does. */
+/* How a home keeps redundancy up to date. It writes old XOR new to `deltas`, and calls `changed`.
+ */
 struct keeper {
-  uint8_t *const *deltas;
-  void (*changed)(void *context, struct span span, struct parts parts);
+  uint8_t *const *deltas; /* by owned region; each is NULL without redundancy */
+  void (*changed)(void *context, struct span span, struct parts regions);
   void *context;
 };
 
-/* Some bytes of a block, and what to change them by. */
+/* A store: some bytes of a block, and the value to give the edit function for them. */
 struct edit {
   uint32_t offset, bytes;
   uint64_t value;
@@ -30,8 +33,9 @@ struct patch edit_to_patch(struct edit edit);
 
 typedef void editor(void *bytes, uint64_t count, uint64_t value);
 
-/* Applies a patch to the block at `offset`, all or nothing. `scratch` has room for a block, as has
- * `delta` unless it is NULL. Returns the span that it stored, which is empty after damage. */
+/* Applies a patch to the block at `offset`, wholly or not at all. `scratch` has room for a block,
+ * as has `delta` unless it is NULL. Returns the span that it stored, which is empty after damage.
+ */
 struct span edit_region(struct region *region, uint64_t offset, struct patch patch, editor *edit,
                         uint8_t *scratch, uint8_t *delta);
 
@@ -40,32 +44,35 @@ struct home {
   struct post *post;
   struct keeper keeper;
   editor *edit;
-  uint8_t *scratch;
-  struct letter **backlog;
-  size_t backlog_count;
-  uint64_t rounds;
-  uint64_t *clocks; /* by round: the last step that the block has every update of */
-  uint64_t *queue;  /* a ring of the rounds that are not published */
-  bool *queued;
+  uint8_t *scratch; /* for edit_region() */
+  struct letter **deferred;
+  size_t deferred_count;
+  uint64_t rounds;  /* 0 if this rank owns nothing */
+  uint64_t *clocks; /* by round: the last step of which the block has every update */
+  uint64_t *queue;  /* a ring of the rounds whose changes are not published */
+  bool *queued;     /* by round */
   uint64_t queue_first, queue_count;
 };
 
-void home_allocate(struct home *home, const struct station *at, struct post *post, editor *edit,
-                   uint8_t *scratch, struct arena *arena);
+void home_allocate(struct home *home, const struct station *ctx, struct post *post, editor *edit,
+                   struct arena *arena);
 
-/* Forgets all that is pending. The shard is at `step`. */
+/* Forgets all that is pending, with the shard at `step`. Close the endpoint afterwards. */
 void home_reset(struct home *home, uint64_t step);
 
+/* These change an owned block in master, and keep redundancy up to date. */
 void home_write(struct home *home, const struct block *block, const uint8_t *data);
 void home_patch(struct home *home, const struct block *block, struct patch patch);
 
-/* Keeps a copy of a letter, and after home_catch_up() has this rank read it again. */
-struct letter *home_put_by(struct home *home, const struct letter *letter, const uint8_t *payload);
-void home_catch_up(struct home *home);
+/* Keeps a copy of a message, which this rank handles again after home_retry_deferred(). */
+void home_defer(struct home *home, const struct letter *message, const uint8_t *payload);
+void home_retry_deferred(struct home *home);
 
+/* Queues a block for publishing. It has every update up to step `clock`. */
 void home_mark_changed(struct home *home, const struct block *block, uint64_t clock);
 
-/* Publishes as many changed blocks as may go now: with `in_order`, each after the last is done. */
-bool home_publish(struct home *home, struct coherence *node, bool in_order);
+/* Publishes as many changed blocks as may go now, and returns whether there were any. Under models
+ * stronger than `release`, each must be done before the next begins. */
+bool home_publish(struct home *home, struct coherence *node, enum consistency model);
 
 #endif

@@ -21,7 +21,7 @@ void slots_allocate(struct slots *slots, const struct shard_map *map, int stage,
 void slots_reset(struct slots *slots) {
   memset(slots->all, 0, slots->count * sizeof *slots->all);
   memset(slots->by_index, 0, slots->blocks * sizeof *slots->by_index);
-  slots->heap_count = slots->leaving = 0;
+  slots->heap_count = slots->evicting = 0;
   for (slots->vacant_count = 0; slots->vacant_count < slots->count; slots->vacant_count++)
     slots->vacant[slots->vacant_count] = (uint32_t)(slots->count - 1 - slots->vacant_count);
 }
@@ -42,14 +42,14 @@ struct slot *slots_take(struct slots *slots, const struct block *block) {
                                      .weights_offset = block->weights_offset,
                                      .bytes = block->bytes,
                                      .offset = shards_narrow(slots->map, offset),
-                                     .taken = true,
+                                     .in_use = true,
                                      .unread = true};
   return &slots->all[number];
 }
 
-void slots_give_back(struct slots *slots, struct slot *slot) {
-  slots_hold(slots, slot);
-  slots->leaving -= slot->leaving;
+void slots_free(struct slots *slots, struct slot *slot) {
+  slots_pin(slots, slot);
+  slots->evicting -= slot->evicting;
   slots->by_index[slot->index] = 0;
   slots->vacant[slots->vacant_count++] = (uint32_t)(slot - slots->all);
   *slot = (struct slot){0};
@@ -64,13 +64,13 @@ static void put_in_heap(struct slots *slots, struct slot *slot, uint64_t place) 
   slot->heap_place = (uint32_t)place;
 }
 
-/* Finds a slot's place, starting from a hole. The largest key is at the top. */
+/* Moves a hole up or down the heap to where the slot belongs. The largest key is at the top. */
 static void sift(struct slots *slots, struct slot *slot, uint64_t hole) {
   for (; hole > 1 && in_heap(slots, hole / 2)->key < slot->key; hole /= 2)
     put_in_heap(slots, in_heap(slots, hole / 2), hole);
   for (uint64_t child; (child = 2 * hole) <= slots->heap_count; hole = child) {
-    child +=
-        child < slots->heap_count && in_heap(slots, child + 1)->key > in_heap(slots, child)->key;
+    if (child < slots->heap_count && in_heap(slots, child + 1)->key > in_heap(slots, child)->key)
+      child++;
     if (in_heap(slots, child)->key <= slot->key)
       break;
     put_in_heap(slots, in_heap(slots, child), hole);
@@ -78,7 +78,7 @@ static void sift(struct slots *slots, struct slot *slot, uint64_t hole) {
   put_in_heap(slots, slot, hole);
 }
 
-void slots_hold(struct slots *slots, struct slot *slot) {
+void slots_pin(struct slots *slots, struct slot *slot) {
   if (slot->heap_place == 0)
     return;
   struct slot *last = in_heap(slots, slots->heap_count--);
@@ -87,21 +87,20 @@ void slots_hold(struct slots *slots, struct slot *slot) {
   slot->heap_place = 0;
 }
 
-/* Those whose next use is not known go first, and among them the least recently used. */
+/* Blocks whose next use is unknown are evicted first, and among them the least recently used. */
 static void enqueue(struct slots *slots, struct slot *slot) {
-  const struct prefetch_hints *prefetch_hints = &slots->prefetch_hints;
-  uint64_t next =
-      prefetch_hints->next_use
-          ? prefetch_hints->next_use(prefetch_hints->context, slot->weights_offset, slot->bytes)
-          : NEXT_USE_UNKNOWN;
+  const struct prefetch_hints *hints = &slots->prefetch_hints;
+  uint64_t next = NEXT_USE_UNKNOWN;
+  if (hints->next_use)
+    next = hints->next_use(hints->context, slot->weights_offset, slot->bytes);
   slot->key = next == NEXT_USE_UNKNOWN ? UINT64_MAX - slot->used : next;
   sift(slots, slot, ++slots->heap_count);
 }
 
-void slots_let_go(struct slots *slots, struct slot *slot) {
-  if (!slots->bounded || slot->leaving)
+void slots_unpin(struct slots *slots, struct slot *slot) {
+  if (!slots->bounded || slot->evicting)
     return;
-  slots_hold(slots, slot);
+  slots_pin(slots, slot);
   slot->used = ++slots->uses;
   enqueue(slots, slot);
 }

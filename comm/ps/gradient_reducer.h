@@ -1,52 +1,55 @@
 /* Sums gradients at their owners, while the backward pass is still going on.
  *
- * Rounds go from the last to the first, as the backward pass does, and each goes as soon as its
- * accumulators are final. Nothing blocks: the rank moves it on whenever it polls. An owner adds the
- * contributions in a fixed order, and leaves the sum in its `gradients`. When replicated, blocks
- * are dealt to the replicas for summing only, and each sum goes back to all: an all-reduce.
+ * Rounds go from the last to the first, as the backward pass does, and each is sent as soon as its
+ * accumulators are final. Nothing blocks: the reduction advances whenever the rank polls. An owner
+ * adds the contributions in a fixed order, and leaves the sum in its `gradients`. When the state is
+ * replicated, blocks are divided among the replicas only for summing, and each sum goes back to all
+ * of them, which makes an all-reduce. A block that fails to verify is sent as an empty message.
  *
- * What fails to verify is not sent, and an empty message takes its place.
- *
- * Overlap leaves the order of a rank's loads and stores to timing. So in a step in which its
- * regions have an observer, which may need that order to repeat, the rank sums only after its
- * passes. */
+ * Overlap leaves the order of a rank's loads and stores to timing. An observer of its regions may
+ * need that order to repeat, so in a step with an observer the rank sums only after its passes. */
 #ifndef COMM_PS_GRADIENT_REDUCER_H
 #define COMM_PS_GRADIENT_REDUCER_H
 
 #include "comm/ps/ps_context.h"
 
-/* The rounds that one side of the work has left, and whether it has begun the next. */
-struct lane {
+/* Sending, summing or gathering: how many rounds are left, and whether the next one has begun. */
+struct reducer_task {
   uint64_t left;
   bool begun;
 };
 
 struct reducer {
   struct station at;
-  struct shard_map dealt; /* who sums what */
-  void (*add)(float *sum, const float *term, size_t count);
+  struct shard_map summers; /* the shard map, but never replicated: it says who sums each block */
+
   uint64_t ready_from; /* the offset in weights from which accumulators are final */
-  bool withheld;       /* the passes were halted, so no more will be */
+  bool halted;         /* the passes were halted, so only empty messages are sent from now on */
   bool in_order, finishing;
-  struct lane offering, summing, gathering;
-  struct mailbox *outbox; /* by user and holder */
-  struct mailbox *inbox;  /* by contributor */
-  struct mailbox *sums;   /* by holder; our own is the one that we send */
-  struct message *loaded; /* on its way to the outbox, unless that is on a GPU */
-  struct request *spreading;
+  struct reducer_task sending, summing, gathering;
+  struct mailbox *outbox;    /* by user and holder */
+  struct mailbox *inbox;     /* by contributor */
+  struct mailbox *sums;      /* by holder, and then one more for the sum that this rank sends */
+  struct message *loaded;    /* a contribution on its way to the outbox; unused on a GPU */
+  struct request *sum_sends; /* by contributor */
   int outboxes, inboxes;
-  float *total, *term;
 };
 
-void reducer_allocate(struct reducer *reducer, const struct station *at,
-                      void (*add)(float *sum, const float *term, size_t count),
-                      struct arena *arena);
+void reducer_allocate_(struct reducer *reducer, const struct station *ctx, struct arena *arena);
+/* BEGIN old interface */
+#define reducer_allocate(reducer, ctx, add, arena) reducer_allocate_(reducer, ctx, arena)
+/* END old interface */
 
-/* Whether a block's one contribution is its sum as it stands. */
+/* Whether a block has one contribution that already is its sum, so that there is nothing to do. */
 bool reducer_skips(const struct shard_map *map, bool shared);
 
+/* Call it before the passes. They lower `ready_from` as the accumulators become final. */
 void reducer_begin(struct reducer *reducer);
-bool reducer_advance(struct reducer *reducer); /* returns whether it did anything */
-void reducer_finish(struct reducer *reducer, bool withheld);
+
+/* Does what can be done without waiting, and returns whether there was anything. */
+bool reducer_advance(struct reducer *reducer);
+
+/* Collective: every rank must call it after its passes, saying whether they were halted. */
+void reducer_finish(struct reducer *reducer, bool halted);
 
 #endif

@@ -41,11 +41,12 @@ bool stripes_build(struct stripes *stripes, const struct shard_map *map, const i
   if (ok) {
     stripes->split = map->mesh.servers > shares ? mesh_workers(&map->mesh) : 0;
     int hosts = make_ring(stripes, host_of, stripes->split, (int)ranks, scratch, scratch + ranks);
-    /* Too few servers for a ring leave it mostly empty, and wider stripes would save nothing. */
-    int room = map->mesh.servers && !stripes->split
-                   ? 1
-                   : (hosts > 1 ? hosts : (int)ranks - stripes->split) - shares;
-    stripes->data = room < 1 ? 1 : room < most_data ? room : most_data;
+    /* With too few servers for their own ring, most ranks own nothing, and wide stripes save
+     * nothing. */
+    int room = (hosts > 1 ? hosts : (int)ranks - stripes->split) - shares;
+    if (room < 1 || (map->mesh.servers && !stripes->split))
+      room = 1;
+    stripes->data = room < most_data ? room : most_data;
   }
   free(scratch);
   return ok;

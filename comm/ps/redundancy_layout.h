@@ -1,11 +1,12 @@
-/* Where redundancy lies. Like the shards, it is all arithmetic.
+/* Which ranks keep the redundancy of which shards, as RAID-like stripes. It is all arithmetic.
  *
  * Ranks stand in a ring, with neighbours on different hosts where there are any. Each rank's shard
  * is cut into `data` segments. Stripe j is segment 0 of the rank at position j, segment 1 of the
  * next, and so on, followed by its `shares` parity shares on the ranks after those. So every rank
  * holds each kind of share once. A mirror is a stripe of one segment and one share.
  *
- * Where there are enough servers they have a ring of their own, and the workers' holds nothing. */
+ * If there are enough servers they have a ring of their own, and the workers' ring holds nothing.
+ */
 #ifndef COMM_PS_REDUNDANCY_LAYOUT_H
 #define COMM_PS_REDUNDANCY_LAYOUT_H
 
@@ -24,7 +25,7 @@ struct stripes {
   int data, shares; /* 0 without redundancy */
   int split;        /* the first position of the second ring, or 0 */
   int *ring;        /* the rank at each position */
-  int *positions;   /* the reverse */
+  int *positions;   /* the position of each rank */
 };
 
 /* `host_of` is by rank, or NULL for one host. `most_data` is lowered to keep a stripe's members on
@@ -33,7 +34,8 @@ bool stripes_build(struct stripes *stripes, const struct shard_map *map, const i
                    int most_data, int shares, struct error *error);
 void stripes_free(struct stripes *stripes);
 
-/* Members are numbered with the segments first. */
+/* The stripe in which a rank is a given member, and the rank that is a given member of a stripe.
+ * Members are numbered with the segments first, and then the shares. */
 int stripes_of_member(const struct stripes *stripes, int rank, int member);
 int stripes_rank(const struct stripes *stripes, int stripe, int member);
 
@@ -42,7 +44,7 @@ int stripes_rank(const struct stripes *stripes, int stripe, int member);
 struct span stripes_span(const struct stripes *stripes, int stripe, int member,
                          enum region_id owned);
 
-/* Of one owned region. It is 0 for a stripe that protects nothing. */
+/* The size of a stripe's share of one owned region. It is 0 for a stripe that protects nothing. */
 uint64_t stripes_share_bytes(const struct stripes *stripes, int stripe);
 
 /* The size of a rank's `redundancy` region, and the bytes that a step's updates apply to it. */

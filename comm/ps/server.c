@@ -25,7 +25,7 @@ struct arena *server_wire(const struct server *server) {
 uint64_t server_updated_bytes(const struct server *server, const struct version *versions,
                               const struct block *block) {
   const struct version *version = &versions[block->round];
-  return version->step == server->at.comm->step ? block->bytes : version->ahead_bytes;
+  return version->step == server->at.comm->stamp.step ? block->bytes : version->ahead_bytes;
 }
 
 void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, bool pulled) {

@@ -15,7 +15,8 @@ struct version {
 
 struct server {
   struct station at;
-  union { /* BEGIN old interface */
+  /* BEGIN old interface */
+  union {
     struct {
       struct {
         const void *ops;
@@ -23,7 +24,8 @@ struct server {
       } unused;
       struct cache *cache;
       uint64_t reading, reads, stall_ns;
-    }; /* END old interface */
+    };
+    /* END old interface */
     struct weight_source weights;
   };                               /* old interface */
   struct version *versions;        /* of the block that this rank owns in each round */

@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "memory/ecc/code.h"
 
-/* A run goes by its stage's number. */
+/* A stage's own run is identified by the stage's number. */
 enum { SHARED_RUN = -1 };
 
 uint64_t shards_narrow(const struct shard_map *map, uint64_t bytes) {
@@ -23,7 +23,9 @@ bool shards_borrows(const struct shard_map *map, int rank) {
 }
 
 int shards_holders(const struct shard_map *map) {
-  return map->mesh.servers ? map->mesh.servers : map->mesh.replicated ? 1 : map->mesh.replicas;
+  if (map->mesh.servers)
+    return map->mesh.servers;
+  return map->mesh.replicated ? 1 : map->mesh.replicas;
 }
 
 static uint64_t round_bytes(const struct shard_map *map) {
@@ -50,7 +52,7 @@ static uint64_t first_round(const struct shard_map *map, int stage) {
                            : rounds_of(map, shards_shared_bytes(map, stage));
 }
 
-/* Where a holder's part begins when `bytes` are dealt evenly. */
+/* Where a holder's part begins when `bytes` are divided evenly. */
 static uint64_t part_start(const struct shard_map *map, uint64_t bytes, int holder) {
   uint64_t grain = shards_widen(map, GRANULE_BYTES);
   return grain * share_start(bytes / grain, (uint64_t)shards_holders(map), (uint64_t)holder);
@@ -65,9 +67,10 @@ static int holder_of(const struct shard_map *map, int rank, int run) {
   struct place place = mesh_place(&map->mesh, rank);
   if (map->mesh.servers)
     return place.role == ROLE_SERVER ? place.replica : -1;
-  if (map->mesh.replicated)
-    return run == place.stage || (run == SHARED_RUN && shards_shared_bytes(map, place.stage)) ? 0
-                                                                                              : -1;
+  if (map->mesh.replicated) {
+    bool uses = run == place.stage || (run == SHARED_RUN && shards_shared_bytes(map, place.stage));
+    return uses ? 0 : -1;
+  }
   return place.stage == (run == SHARED_RUN ? 0 : run) ? place.replica : -1;
 }
 
@@ -83,27 +86,29 @@ static uint64_t owned_before_run(const struct shard_map *map, int rank, int run)
   return bytes;
 }
 
-/* `asker` matters only when replicated, and is then the owner. */
-static struct block cut(const struct shard_map *map, int run, uint64_t run_round, int holder,
-                        int asker) {
+/* `asker` matters only when the state is replicated, and is then the owner. */
+static struct block make_block(const struct shard_map *map, int run, uint64_t run_round, int holder,
+                               int asker) {
   const struct mesh *mesh = &map->mesh;
   bool shared = run == SHARED_RUN;
   uint64_t holders = (uint64_t)shards_holders(map);
   uint64_t start = min_u64(run_bytes(map, run), run_round * round_bytes(map));
-  uint64_t dealt = min_u64(round_bytes(map), run_bytes(map, run) - start);
+  uint64_t round_total = min_u64(round_bytes(map), run_bytes(map, run) - start);
   uint64_t base = shared ? 0 : shards_shared_bytes(map, run);
-  int owner = mesh->servers      ? mesh_workers(mesh) + holder
-              : mesh->replicated ? asker
-                                 : mesh_rank(mesh, shared ? 0 : run, holder);
+  int owner = asker;
+  if (mesh->servers)
+    owner = mesh_workers(mesh) + holder;
+  else if (!mesh->replicated)
+    owner = mesh_rank(mesh, shared ? 0 : run, holder);
   return (struct block){
-      .bytes = part_bytes(map, dealt, holder),
+      .bytes = part_bytes(map, round_total, holder),
       .round = (shared ? 0 : first_round(map, run)) + run_round,
       .line = (rounds_before(map, run) + run_round) * holders + (uint64_t)holder,
       .index = (rounds_of(map, base) + run_round) * holders + (uint64_t)holder,
       .owner = owner,
       .shared = shared,
       .users = shared ? (struct users){2, {0, mesh->stages - 1}} : (struct users){1, {run}},
-      .weights_offset = base + start + part_start(map, dealt, holder),
+      .weights_offset = base + start + part_start(map, round_total, holder),
       .owned_offset = owned_before_run(map, owner, run) + run_round * map->block_bytes};
 }
 
@@ -136,9 +141,9 @@ uint64_t shards_stage_blocks(const struct shard_map *map, int stage) {
 struct block shards_block(const struct shard_map *map, int rank, uint64_t round, int holder) {
   int stage = mesh_place(&map->mesh, rank).stage;
   if (stage != NO_STAGE && round < rounds_of(map, shards_shared_bytes(map, stage)))
-    return cut(map, SHARED_RUN, round, holder, rank);
+    return make_block(map, SHARED_RUN, round, holder, rank);
   if (stage != NO_STAGE && round >= first_round(map, stage))
-    return cut(map, stage, round - first_round(map, stage), holder, rank);
+    return make_block(map, stage, round - first_round(map, stage), holder, rank);
   return (struct block){.round = round};
 }
 
@@ -147,7 +152,7 @@ struct block shards_line(const struct shard_map *map, uint64_t line) {
   int run = SHARED_RUN;
   for (; run < map->mesh.stages - 1 && round >= rounds_of(map, run_bytes(map, run)); run++)
     round -= rounds_of(map, run_bytes(map, run));
-  return cut(map, run, round, (int)(line % (uint64_t)shards_holders(map)), -1);
+  return make_block(map, run, round, (int)(line % (uint64_t)shards_holders(map)), -1);
 }
 
 struct block shards_owned_block(const struct shard_map *map, int rank, uint64_t round) {
@@ -156,7 +161,8 @@ struct block shards_owned_block(const struct shard_map *map, int rank, uint64_t 
       place.role == ROLE_SERVER
           ? shards_line(map, round * (uint64_t)map->mesh.servers + (uint64_t)place.replica)
           : shards_block(map, rank, round, place.replica % shards_holders(map));
-  block.bytes = block.owner == rank ? block.bytes : 0;
+  if (block.owner != rank)
+    block.bytes = 0;
   return block;
 }
 
@@ -166,11 +172,11 @@ struct block shards_find(const struct shard_map *map, int rank, uint64_t weights
   int run = weights_offset < shared_bytes ? SHARED_RUN : stage;
   uint64_t at = weights_offset - (run == SHARED_RUN ? 0 : shared_bytes);
   uint64_t start = at - at % round_bytes(map);
-  uint64_t dealt = min_u64(round_bytes(map), run_bytes(map, run) - start);
-  int holder = (int)((at - start) / part_bytes(map, dealt, 0));
-  while (part_start(map, dealt, holder + 1) <= at - start)
+  uint64_t round_total = min_u64(round_bytes(map), run_bytes(map, run) - start);
+  int holder = (int)((at - start) / part_bytes(map, round_total, 0));
+  while (part_start(map, round_total, holder + 1) <= at - start)
     holder++;
-  return cut(map, run, at / round_bytes(map), holder, rank);
+  return make_block(map, run, at / round_bytes(map), holder, rank);
 }
 
 bool shards_uses(const struct block *block, int stage) {
@@ -187,12 +193,13 @@ int shards_contributor(const struct shard_map *map, const struct block *block, i
                    slot % map->mesh.replicas);
 }
 
-/* A holder's bytes among the first `at` of a run. */
-static uint64_t dealt_before(const struct shard_map *map, int run, int holder, uint64_t at) {
+/* How many of a run's first `at` bytes a holder has. */
+static uint64_t held_before(const struct shard_map *map, int run, int holder, uint64_t at) {
   uint64_t start = at - at % round_bytes(map);
-  uint64_t dealt = min_u64(round_bytes(map), run_bytes(map, run) - start);
-  uint64_t into = at - min_u64(at, start + part_start(map, dealt, holder));
-  return at / round_bytes(map) * map->block_bytes + min_u64(into, part_bytes(map, dealt, holder));
+  uint64_t round_total = min_u64(round_bytes(map), run_bytes(map, run) - start);
+  uint64_t into = at - min_u64(at, start + part_start(map, round_total, holder));
+  return at / round_bytes(map) * map->block_bytes +
+         min_u64(into, part_bytes(map, round_total, holder));
 }
 
 uint64_t shards_owned_within(const struct shard_map *map, int rank, int stage,
@@ -201,9 +208,8 @@ uint64_t shards_owned_within(const struct shard_map *map, int rank, int stage,
   int run = weights_offset < shared_bytes ? SHARED_RUN : stage;
   uint64_t at = weights_offset - (run == SHARED_RUN ? 0 : shared_bytes);
   int holder = holder_of(map, rank, run);
-  return holder < 0
-             ? 0
-             : dealt_before(map, run, holder, at + bytes) - dealt_before(map, run, holder, at);
+  return holder < 0 ? 0
+                    : held_before(map, run, holder, at + bytes) - held_before(map, run, holder, at);
 }
 
 uint64_t shards_gradients_offset(const struct shard_map *map, int stage, uint64_t weights_offset,

@@ -1,13 +1,15 @@
-/* Who owns which bytes of the model. All of it is arithmetic, so any rank can answer for any other.
+/* Which rank owns which bytes of the model. It is all arithmetic, so any rank can answer for any
+ * other.
  *
- * A stage's tensors lie end to end, and that run of bytes is dealt to its holders in rounds of one
- * block each. The holders are the servers, or else the stage's replicas; when replicated, each
- * worker is the only holder of its own copy. The last round's blocks are shortened alike, so a
- * run's shards are equal to within a grain whatever the tensors' sizes. A rank owns at most one
- * block in a round: stages share their rounds, unless there are servers.
+ * A stage's tensors lie end to end, and form a "run" of bytes. A run is divided among its "holders"
+ * round-robin: in each "round" every holder gets one block. The holders are the servers, or else
+ * the stage's replicas. When the state is replicated, each worker is the only holder of its own
+ * copy. The last round's blocks are all shortened, so that a run's shards are equal to within a
+ * granule, whatever the tensors' sizes. A rank owns at most one block in a round. All stages use
+ * the same round numbers, unless there are servers.
  *
- * A tied embedding is the `shared` run. It is dealt as the first stage's is, and the first and last
- * stages both use it, each with a gradient accumulator of its own, even when they are the same
+ * A tied embedding is the `shared` run. It is divided as the first stage's run is. The first and
+ * last stages both use it, each with a gradient accumulator of its own, even when they are the same
  * stage. Its rounds and its bytes come before the stage's own.
  *
  * Sizes and offsets are of fp32 values. shards_narrow() gives those of a copy or a message. */
@@ -26,10 +28,11 @@ struct shard_map {
   uint64_t *stage_bytes; /* without the shared run */
   bool bf16;
   int owned_regions; /* master, and the moments if there are any */
-  int *lenders;      /* by rank, whose copy of the weights it reads; NULL if each has its own */
+  int *lenders;      /* by rank: whose copy of the weights it reads; NULL if none is shared */
 };
 
-/* The stages that use a run of bytes. A stage's own has one; the shared run has two. */
+/* The stages that use a run of bytes. A stage's own run has one user, and the shared run has two.
+ */
 enum { MAX_USERS = 2 };
 struct users {
   int count;
@@ -40,7 +43,7 @@ struct block {
   uint64_t bytes; /* 0 if there is no such block */
   uint64_t round;
   uint64_t line;  /* its number in the whole model */
-  uint64_t index; /* and among those of a stage that uses it */
+  uint64_t index; /* its number among the blocks of a stage that uses it */
   int owner;
   bool shared;
   struct users users;
@@ -48,10 +51,14 @@ struct block {
   uint64_t owned_offset;   /* in the owner's master and moments */
 };
 
+/* From bytes of fp32 values to bytes as they are stored and sent, which may be as bf16, and back.
+ */
 uint64_t shards_narrow(const struct shard_map *map, uint64_t bytes);
 uint64_t shards_widen(const struct shard_map *map, uint64_t bytes);
 
-int shards_lender(const struct shard_map *map, int rank); /* itself, unless it borrows */
+/* Ranks on one host may share a copy of the weights. This gives the rank that writes the copy which
+ * `rank` reads. That is `rank` itself, unless shards_borrows() is true. */
+int shards_lender(const struct shard_map *map, int rank);
 bool shards_borrows(const struct shard_map *map, int rank);
 
 int shards_holders(const struct shard_map *map);
@@ -65,10 +72,13 @@ struct block shards_owned_block(const struct shard_map *map, int rank, uint64_t 
 
 /* The block that holds a byte of a worker's weights. */
 struct block shards_find(const struct shard_map *map, int rank, uint64_t weights_offset);
-struct block shards_line(const struct shard_map *map, uint64_t line); /* not when replicated */
+
+/* The block with a number in the whole model. Do not use it when the state is replicated. */
+struct block shards_line(const struct shard_map *map, uint64_t line);
 bool shards_uses(const struct block *block, int stage);
 
-/* Those who contribute to a block's gradient, in the order of the sum: by user and then replica. */
+/* How many ranks contribute to a block's gradient, and which one is at each place in the sum. They
+ * are ordered by user and then by replica. */
 int shards_contributors(const struct shard_map *map, const struct block *block);
 int shards_contributor(const struct shard_map *map, const struct block *block, int slot);
 
@@ -76,17 +86,20 @@ int shards_contributor(const struct shard_map *map, const struct block *block, i
 uint64_t shards_owned_within(const struct shard_map *map, int rank, int stage,
                              uint64_t weights_offset, uint64_t bytes);
 
-/* The shared run's size if `stage` uses it, otherwise 0: where its own weights begin. */
+/* The shared run's size if `stage` uses it, and otherwise 0. The stage's own weights begin there.
+ */
 uint64_t shards_shared_bytes(const struct shard_map *map, int stage);
 
-/* Where on `stage` the accumulator for these weights lies. `user` tells the shared run's apart. */
+/* Where in `gradients` a stage has the accumulator for these weights. `user` chooses between the
+ * two accumulators of the shared run. */
 uint64_t shards_gradients_offset(const struct shard_map *map, int stage, uint64_t weights_offset,
                                  int user);
 
-/* Where in its `gradients` an owner keeps the sum for a block. A worker's takes the place of its
- * own contribution. */
+/* Where in its `gradients` an owner keeps the sum for a block. On a worker the sum
+ * replaces that worker's own contribution. */
 uint64_t shards_sum_offset(const struct shard_map *map, int rank, const struct block *block);
 
+/* The sizes of the regions `weights`, `gradients` and `master`. */
 uint64_t shards_weights_bytes(const struct shard_map *map, int stage);
 uint64_t shards_gradients_bytes(const struct shard_map *map, int stage);
 uint64_t shards_owned_bytes(const struct shard_map *map, int rank);
@@ -94,8 +107,9 @@ uint64_t shards_owned_bytes(const struct shard_map *map, int rank);
 /* The part of shards_owned_bytes() that is of the shared run. */
 uint64_t shards_owned_shared_bytes(const struct shard_map *map, int rank);
 
-/* Of several owners of the same bytes, one speaks for them in digests and checkpoints. This is
- * where in its shard a rank begins to, and its number among those who do, or -1. */
+/* When several ranks own the same bytes, only one puts them into digests and checkpoints. These
+ * give the offset in its shard from which a rank does so, and its number among the ranks that save
+ * anything, or -1. */
 uint64_t shards_saved_from(const struct shard_map *map, int rank);
 int shards_saver(const struct shard_map *map, int rank);
 

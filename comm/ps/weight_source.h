@@ -23,8 +23,8 @@ struct weight_source {
   uint64_t blocks;
   uint64_t *pulled_for;             /* by block: the step that the copy is up to date for */
   struct mailbox *inbox;            /* by holder */
-  struct message *loaded, *offered; /* an owned block, as loaded and as sent; one buffer on a GPU */
-  struct request *offers;           /* by contributor */
+  struct message *loaded, *sending; /* an owned block, as loaded and as sent; one buffer on a GPU */
+  struct request *sends;            /* by contributor */
 };
 
 struct weights_span {

@@ -1,5 +1,4 @@
 /* The cached weight source: an adapter from comm/ps/weight_source.h to comm/ps/cache.h. */
-#include "base/invariant.h"
 #include "comm/ps/cache.h"
 
 static void begin_passes(struct weight_source *source) {
@@ -9,8 +8,8 @@ static void begin_passes(struct weight_source *source) {
 static void end_passes(struct weight_source *source) {
   struct comm *comm = source->at.comm;
   cache_settle(source->cache);
-  if (source->cache->oldest_read < comm->step - 1)
-    (void)comm_fail_defect(comm, "rank %d has used stale weights", comm_whole(comm)->rank);
+  COMM_INVARIANT(comm, source->cache->oldest_read >= comm->stamp.step - 1,
+                 "rank %d has used stale weights", comm_whole(comm)->rank);
 }
 
 static void begin_operation(struct weight_source *source) {

@@ -6,7 +6,6 @@
  * takes its place, and the round stays pending until it is done again.
  *
  * A shared source differs only in its pull: another rank on the host receives the blocks for it. */
-#include "base/invariant.h"
 #include "comm/ps/weight_source.h"
 
 static int max_readers(const struct weight_source *source) {
@@ -19,45 +18,46 @@ static void allocate(struct weight_source *source, struct arena *arena) {
   bool receives = ctx->place.role == ROLE_WORKER && !shards_borrows(ctx->map, ctx->rank);
   source->blocks = shards_stage_blocks(ctx->map, ctx->place.stage);
   source->pulled_for = arena_take(arena, source->blocks, sizeof *source->pulled_for);
-  source->inbox =
-      mailboxes_take(ctx, arena, receives ? (uint64_t)shards_holders(ctx->map) : 0, capacity);
-  source->offered = message_take_on(arena, ctx->wire, capacity);
-  source->loaded = ctx->wire ? source->offered : message_take(arena, capacity);
-  source->offers = arena_take(arena, (uint64_t)max_readers(source), sizeof *source->offers);
+  source->inbox = mailboxes_allocate(arena, ctx->wire,
+                                     receives ? (uint64_t)shards_holders(ctx->map) : 0, capacity);
+  source->sending = message_take_on(arena, ctx->wire, capacity);
+  source->loaded = ctx->wire ? source->sending : message_take(arena, capacity);
+  source->sends = arena_take(arena, (uint64_t)max_readers(source), sizeof *source->sends);
 }
 
 static void wait_for_sends(struct weight_source *source) {
   enum activity before = stopwatch_switch(source->at.watch, ACTIVITY_COMM);
   for (int slot = 0; slot < max_readers(source); slot++)
-    comm_wait(source->at.comm, &source->offers[slot]);
+    comm_wait(source->at.comm, &source->sends[slot]);
   stopwatch_switch(source->at.watch, before);
 }
 
 static void store_block(struct weight_source *source, const struct block *block,
                         struct message *message) {
   const struct station *ctx = &source->at;
-  if (source->pulled_for[block->index] == ctx->comm->step)
+  if (source->pulled_for[block->index] == ctx->comm->stamp.step)
     return;
-  station_store(ctx, REGION_WEIGHTS, shards_narrow(ctx->map, block->weights_offset), message->bytes,
-                message_payload(message));
-  source->pulled_for[block->index] = ctx->comm->step;
+  ctx->memory->device->store(&ctx->memory->regions[REGION_WEIGHTS],
+                             shards_narrow(ctx->map, block->weights_offset), message->bytes,
+                             message_payload(message));
+  source->pulled_for[block->index] = ctx->comm->stamp.step;
 }
 
 static void send_loaded_block(struct weight_source *source, const struct block *block) {
   const struct station *ctx = &source->at;
   bool one_stage = block->users.stages[0] == block->users.stages[block->users.count - 1];
   int readers = one_stage ? ctx->map->mesh.replicas : max_readers(source);
-  bool copied = source->offered == source->loaded;
+  bool copied = source->sending == source->loaded;
   for (int slot = 0; slot < readers; slot++) {
     int rank = shards_contributor(ctx->map, block, slot);
     if (rank == ctx->rank || shards_borrows(ctx->map, rank))
       continue;
     if (!copied) {
       wait_for_sends(source);
-      message_copy(source->offered, source->loaded);
+      message_copy(source->sending, source->loaded);
       copied = true;
     }
-    comm_send(ctx->comm, &source->offers[slot], source->offered, rank, TAG_WEIGHTS);
+    comm_send(ctx->comm, &source->sends[slot], source->sending, rank, TAG_WEIGHTS);
   }
 }
 
@@ -68,11 +68,12 @@ static void distribute_owned_block(struct weight_source *source, uint64_t round,
   struct message *message = source->loaded;
   if (block.bytes == 0)
     return;
-  if (message == source->offered)
+  if (message == source->sending)
     wait_for_sends(source);
   message->bytes = shards_narrow(ctx->map, block.bytes);
-  message->intact = station_load(ctx, REGION_MASTER, block.owned_offset, block.bytes,
-                                 ctx->map->bf16, message_payload(message));
+  message->intact =
+      ctx->memory->device->load(&ctx->memory->regions[REGION_MASTER], block.owned_offset,
+                                block.bytes, ctx->map->bf16, message_payload(message));
   if (again) /* the step needed this load only once */
     ctx->memory->wasted_bytes += block.bytes;
   if (!ctx->map->mesh.replicated)
@@ -117,7 +118,7 @@ static void pull_shared(struct weight_source *source, uint64_t round, bool again
   for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
     struct block block = shards_block(ctx->map, ctx->rank, round, holder);
     if (block.bytes > 0)
-      source->pulled_for[block.index] = ctx->comm->step;
+      source->pulled_for[block.index] = ctx->comm->stamp.step;
   }
   if (!ctx->map->mesh.replicated)
     distribute_owned_block(source, round, again);
@@ -128,7 +129,7 @@ static bool pull_is_pending(const struct weight_source *source, uint64_t round) 
   const struct station *ctx = &source->at;
   for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
     struct block block = shards_block(ctx->map, ctx->rank, round, holder);
-    if (block.bytes > 0 && source->pulled_for[block.index] != ctx->comm->step)
+    if (block.bytes > 0 && source->pulled_for[block.index] != ctx->comm->stamp.step)
       return true;
   }
   return false;
@@ -148,9 +149,9 @@ static bool acquire(struct weight_source *source, const struct weights_request *
   source->reading = 1 + last;
   /* No block between the two is empty: empty blocks come only at the end of a stage's run. */
   for (uint64_t index = first; index <= last; index++)
-    if (source->pulled_for[index] != ctx->comm->step)
-      return comm_fail_defect(ctx->comm, "rank %d was about to use stale weights", ctx->rank);
-  return true;
+    COMM_INVARIANT(ctx->comm, source->pulled_for[index] == ctx->comm->stamp.step,
+                   "rank %d was about to use stale weights", ctx->rank);
+  return comm_ok(ctx->comm);
 }
 
 static bool load(struct weight_source *source, uint64_t offset, uint64_t bytes, void *out) {

@@ -1,42 +1,53 @@
 #include "comm/transport/gpu_transport.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-struct uuid {
-  uint8_t bytes[sizeof((struct gpu_facts *)NULL)->uuid];
-};
+#include "comm/transport/gpu_backends.h"
 
-static bool find_sharing(struct comm *comm, const struct gpu *gpu, uint64_t *shared) {
-  struct uuid *all = calloc((size_t)comm->ranks, sizeof *all);
-  bool ok = (all || fail_memory(&comm_whole(comm)->error)) &&
-            comm_allgather(comm, gpu->options.facts.uuid, all, sizeof *all);
-  for (int other = 0; ok && other < comm->ranks; other++)
-    *shared |=
-        other != comm->rank && memcmp(&all[other], gpu->options.facts.uuid, sizeof *all) == 0;
-  free(all);
-  return ok && comm_allreduce(comm, shared, 1, REDUCE_MAX);
+/* Collective: whether any two ranks have the same GPU. */
+static bool any_gpu_is_shared(struct comm *comm, const struct gpu *gpu) {
+  size_t uuid_bytes = sizeof gpu->options.facts.uuid;
+  uint8_t *uuids = calloc((size_t)comm->ranks, uuid_bytes);
+  uint64_t shared = 0;
+  if (!uuids)
+    return comm_fail_memory(comm);
+  comm_allgather(comm, gpu->options.facts.uuid, uuids, uuid_bytes);
+  for (int other = 0; other < comm->ranks; other++)
+    if (other != comm->rank &&
+        memcmp(uuids + (size_t)other * uuid_bytes, gpu->options.facts.uuid, uuid_bytes) == 0)
+      shared = 1;
+  free(uuids);
+  comm_allreduce(comm, &shared, 1, REDUCE_MAX);
+  return shared;
 }
 
 bool wire_connect(struct comm *comm, const struct wire_options *options) {
-  uint64_t shared = 0;
   wire_disconnect(comm);
   comm->gpu = options->gpu;
-  if (comm->ranks > 1 && find_sharing(comm, options->gpu, &shared))
-    comm->wire_channel = (shared ? staging_open : meetings_open)(comm, options);
-  if (comm->wire_channel)
+  if (comm->ranks == 1)
+    return comm_ok(comm);
+  bool shared = any_gpu_is_shared(comm, options->gpu);
+  if (!comm_ok(comm))
+    return false;
+  if (shared)
+    comm->gpu_channel = transport_staged_open(comm, options->arena);
+  else
+    comm->gpu_channel = transport_nccl_open(comm, options->peers);
+  if (comm->gpu_channel)
     comm->wire_transport = shared ? &transport_staged : &transport_nccl;
   return comm_ok(comm);
 }
 
 const char *wire_name(const struct comm *comm) {
-  return !comm->wire_transport                     ? NULL
-         : comm->wire_transport == &transport_nccl ? "nccl"
-                                                   : "mpi-pinned";
+  if (!comm->wire_transport)
+    return NULL;
+  return comm->wire_transport == &transport_nccl ? "nccl" : "mpi-pinned";
 }
 
 void wire_disconnect(struct comm *comm) {
   if (comm->wire_transport)
-    comm->wire_transport->close(comm->wire_channel);
+    comm->wire_transport->close(comm->gpu_channel);
   comm->wire_transport = NULL;
-  comm->wire_channel = NULL;
+  comm->gpu_channel = NULL;
 }

@@ -1,6 +1,6 @@
-/* The way between ranks for messages that are on their GPUs: NCCL, or where ranks share a GPU,
- * which NCCL refuses, MPI through pinned memory. Each is a `struct transport` that has only sends
- * and receives. All else stays with MPI. */
+/* Chooses and connects the transport for messages that are on GPUs. That is NCCL, unless ranks
+ * share a GPU, which NCCL refuses; then it is MPI through pinned memory. Each is a `struct
+ * transport` that has only sends and receives. Everything else stays with MPI. */
 #ifndef COMM_TRANSPORT_GPU_TRANSPORT_H
 #define COMM_TRANSPORT_GPU_TRANSPORT_H
 
@@ -8,22 +8,18 @@
 
 struct wire_options {
   struct gpu *gpu;
-  const struct arena *arena; /* that all such messages are in */
-  const bool *peers; /* by rank: those that this one may exchange any with, and they with it */
+  const struct arena *arena; /* holds every message that is on the GPU */
+  const bool *peers;         /* by rank: whether it may exchange any with this rank; symmetric */
 };
 
-/* All ranks together, and again after each regrouping. A failure is kept in `comm`. */
+/* Collective: every rank must call it, and again after each regrouping. A failure is kept in
+ * `comm`. */
 bool wire_connect(struct comm *comm, const struct wire_options *options);
 
-/* "nccl", "mpi-pinned", or NULL for a lone rank. */
+/* "nccl", "mpi-pinned", or NULL if there is no connection, as for a lone rank. */
 const char *wire_name(const struct comm *comm);
 
-/* Gives up all that is in flight. It needs no other rank. */
+/* Abandons all that is in flight. It needs no other rank. */
 void wire_disconnect(struct comm *comm);
-
-/* For wire.c. Each gives NULL only with a failure in `comm`. */
-extern const struct transport transport_nccl, transport_staged;
-struct channel *meetings_open(struct comm *comm, const struct wire_options *options);
-struct channel *staging_open(struct comm *comm, const struct wire_options *options);
 
 #endif

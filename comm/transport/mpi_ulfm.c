@@ -1,3 +1,4 @@
+/* Spare processes for the MPI transport: it notices a death, and gives the rank to a spare. */
 #include "comm/transport/mpi_channel.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 #include <mpi-ext.h>
 #endif
 
-/* Without ULFM no reserve is ever made, so nothing below calls these. */
+/* Without ULFM no pool of spares is ever made, so nothing below calls these. */
 #ifndef OMPI_HAVE_MPIX_COMM_GET_FAILED
 #define MPIX_Comm_is_revoked(comm, flag) ((void)(flag))
 #define MPIX_Comm_get_failed(comm, group) ((void)(group))
@@ -18,18 +19,18 @@
 #define MPIX_Comm_agree(comm, flag) ((void)(comm), (void)(flag), MPI_ERR_UNKNOWN)
 #endif
 
-#define QUENCH_NS (5 * NS_PER_S)
+#define CANCEL_DEADLINE_NS (5 * NS_PER_S)
 
-struct reserve {
+struct spare_pool {
   MPI_Comm all; /* the ranks and the spares */
   int ranks;
-  int rank;   /* -1 for a spare */
-  int *seats; /* the rank of each process of `all` */
+  int rank;     /* -1 for a spare */
+  int *rank_of; /* the rank of each process of `all` */
   int processes;
-  MPI_Request dismissal; /* that a spare waits for */
+  MPI_Request dismissal; /* a spare's receive of the message that the job is over */
   MPI_Request *active;
   size_t active_count;
-  bool untracked; /* there was no memory to note a request */
+  bool untracked; /* there was no memory to track a request */
   bool met_death;
 };
 
@@ -46,45 +47,45 @@ bool ulfm_available(const struct channel *channel) {
 }
 
 void ulfm_track(struct channel *channel, MPI_Request request) {
-  struct reserve *reserve = channel->reserve;
-  if (!reserve)
+  struct spare_pool *pool = channel->pool;
+  if (!pool)
     return;
-  MPI_Request *grown = array_grow(reserve->active, reserve->active_count, sizeof(MPI_Request));
-  reserve->untracked |= !grown;
-  if (grown) {
-    reserve->active = grown;
-    grown[reserve->active_count++] = request;
+  MPI_Request *grown = array_grow(pool->active, pool->active_count, sizeof(MPI_Request));
+  if (!grown) {
+    pool->untracked = true;
+    return;
   }
+  pool->active = grown;
+  grown[pool->active_count++] = request;
 }
 
 void ulfm_untrack(struct channel *channel, MPI_Request request) {
-  struct reserve *reserve = channel->reserve;
-  for (size_t i = reserve ? reserve->active_count : 0; i-- > 0;) {
-    if (reserve->active[i] == request) {
-      reserve->active[i] = reserve->active[--reserve->active_count];
+  struct spare_pool *pool = channel->pool;
+  for (size_t i = pool ? pool->active_count : 0; i-- > 0;) {
+    if (pool->active[i] == request) {
+      pool->active[i] = pool->active[--pool->active_count];
       return;
     }
   }
 }
 
-/* Revoking fails every request, here and elsewhere. Ours must have ended before we return, since
- * their buffers may be on the stack. */
-static bool quench(struct channel *channel) {
-  struct reserve *reserve = channel->reserve;
+/* Revoking fails every request, on every rank. This rank's requests must have ended before the
+ * function returns, since their buffers may be on the stack. Returns whether they have. */
+static bool cancel_all(struct channel *channel) {
+  struct spare_pool *pool = channel->pool;
   uint64_t start_ns = clock_now_ns();
   if (channel->ranks != MPI_COMM_NULL)
     MPIX_Comm_revoke(channel->ranks);
-  MPIX_Comm_revoke(reserve->all);
-  while (reserve->active_count > 0 && clock_now_ns() - start_ns < QUENCH_NS) {
+  MPIX_Comm_revoke(pool->all);
+  while (pool->active_count > 0 && clock_now_ns() - start_ns < CANCEL_DEADLINE_NS) {
     int done = 0;
-    if (MPI_Test(&reserve->active[reserve->active_count - 1], &done, MPI_STATUS_IGNORE) !=
-            MPI_SUCCESS ||
-        done)
-      reserve->active_count--;
+    int status = MPI_Test(&pool->active[pool->active_count - 1], &done, MPI_STATUS_IGNORE);
+    if (status != MPI_SUCCESS || done)
+      pool->active_count--;
     else
       clock_back_off(clock_now_ns() - start_ns);
   }
-  return reserve->active_count == 0 && !reserve->untracked;
+  return pool->active_count == 0 && !pool->untracked;
 }
 
 /* A collective that meets a death may fail with any code, so the communicator is asked. */
@@ -92,118 +93,124 @@ void ulfm_examine(struct channel *channel) {
   MPI_Group dead = MPI_GROUP_EMPTY;
   int revoked = 0;
   int deaths = 0;
-  if (!channel->reserve)
+  if (!channel->pool)
     return;
   MPIX_Comm_is_revoked(channel->ranks, &revoked);
   MPIX_Comm_get_failed(channel->ranks, &dead);
   MPI_Group_size(dead, &deaths);
   if (deaths > 0)
     MPI_Group_free(&dead);
-  channel->reserve->met_death = (revoked || deaths > 0) && quench(channel);
+  channel->pool->met_death = (revoked || deaths > 0) && cancel_all(channel);
 }
 
-bool ulfm_met_death(const struct channel *channel) {
-  return channel->reserve && channel->reserve->met_death;
+bool ulfm_saw_death(const struct channel *channel) {
+  return channel->pool && channel->pool->met_death;
 }
 
-static int holder_of(const struct reserve *reserve, int rank) {
-  for (int process = 0; process < reserve->processes; process++)
-    if (reserve->seats[process] == rank)
+static int process_of(const struct spare_pool *pool, int rank) {
+  for (int process = 0; process < pool->processes; process++)
+    if (pool->rank_of[process] == rank)
       return process;
   return -1;
 }
 
-static int take_seat(const struct reserve *reserve, int rank, MPI_Comm *ranks) {
-  return MPI_Comm_split(reserve->all, rank < 0 ? MPI_UNDEFINED : 0, rank, ranks);
+/* Collective over all processes: makes the communicator of those that have a rank. */
+static int split_by_rank(const struct spare_pool *pool, int rank, MPI_Comm *ranks) {
+  return MPI_Comm_split(pool->all, rank < 0 ? MPI_UNDEFINED : 0, rank, ranks);
 }
 
 bool ulfm_reserve(struct channel *channel, int ranks) {
-  struct reserve *reserve = channel->reserve = calloc(1, sizeof *reserve);
+  struct spare_pool *pool = calloc(1, sizeof *pool);
   int process = 0;
-  if (!reserve)
+  if (!pool)
     return false;
-  *reserve = (struct reserve){.all = channel->ranks, .ranks = ranks, .dismissal = MPI_REQUEST_NULL};
-  MPI_Comm_size(reserve->all, &reserve->processes);
-  MPI_Comm_rank(reserve->all, &process);
-  reserve->rank = process < ranks ? process : -1;
-  reserve->seats = calloc((size_t)reserve->processes, sizeof *reserve->seats);
-  for (int other = 0; reserve->seats && other < reserve->processes; other++)
-    reserve->seats[other] = other < ranks ? other : -1;
-  return reserve->seats && take_seat(reserve, reserve->rank, &channel->ranks) == MPI_SUCCESS;
+  channel->pool = pool;
+  *pool = (struct spare_pool){.all = channel->ranks, .ranks = ranks, .dismissal = MPI_REQUEST_NULL};
+  MPI_Comm_size(pool->all, &pool->processes);
+  MPI_Comm_rank(pool->all, &process);
+  pool->rank = process < ranks ? process : -1;
+  pool->rank_of = calloc((size_t)pool->processes, sizeof *pool->rank_of);
+  if (!pool->rank_of)
+    return false;
+  for (int other = 0; other < pool->processes; other++)
+    pool->rank_of[other] = other < ranks ? other : -1;
+  return split_by_rank(pool, pool->rank, &channel->ranks) == MPI_SUCCESS;
 }
 
 /* A spare listens only to rank 0, so that the death of another spare disturbs nobody. */
 enum summons ulfm_stand_by(struct channel *channel) {
-  struct reserve *reserve = channel->reserve;
+  struct spare_pool *pool = channel->pool;
   int done = 0;
   int status = MPI_SUCCESS;
-  if (reserve->dismissal == MPI_REQUEST_NULL)
-    status =
-        MPI_Irecv(NULL, 0, MPI_BYTE, holder_of(reserve, 0), 0, reserve->all, &reserve->dismissal);
+  if (pool->dismissal == MPI_REQUEST_NULL)
+    status = MPI_Irecv(NULL, 0, MPI_BYTE, process_of(pool, 0), 0, pool->all, &pool->dismissal);
   if (status == MPI_SUCCESS)
-    status = MPI_Test(&reserve->dismissal, &done, MPI_STATUS_IGNORE);
+    status = MPI_Test(&pool->dismissal, &done, MPI_STATUS_IGNORE);
   if (status == MPI_SUCCESS)
     return done ? SUMMONS_DISMISSED : SUMMONS_NONE;
-  reserve->dismissal = MPI_REQUEST_NULL;
-  reserve->met_death = quench(channel);
+  pool->dismissal = MPI_REQUEST_NULL;
+  pool->met_death = cancel_all(channel);
   return SUMMONS_NEEDED;
 }
 
-/* Gives each rank that nobody holds to the first spare. */
-static struct seat fill_seats(struct reserve *reserve, int process) {
-  struct seat seat = {
-      .spares = reserve->processes - reserve->ranks, .vacated = -1, .first = process == 0};
-  for (int rank = 0; rank < reserve->ranks; rank++) {
-    if (holder_of(reserve, rank) >= 0)
+/* Gives each rank that has no process to the first spare. */
+static struct seat assign_ranks(struct spare_pool *pool, int process) {
+  struct seat result = {
+      .spares = pool->processes - pool->ranks, .vacated = -1, .first = process == 0};
+  for (int rank = 0; rank < pool->ranks; rank++) {
+    if (process_of(pool, rank) >= 0)
       continue;
-    seat.vacated = seat.vacated < 0 ? rank : seat.vacated;
-    if (seat.spares >= 0)
-      reserve->seats[holder_of(reserve, -1)] = rank;
+    if (result.vacated < 0)
+      result.vacated = rank;
+    if (result.spares >= 0)
+      pool->rank_of[process_of(pool, -1)] = rank;
   }
-  seat.rank = reserve->seats[process];
-  return seat;
+  result.rank = pool->rank_of[process];
+  return result;
 }
 
-/* Another may die at any point of this, so it is done again until all agree that none did. */
+/* Another process may die at any point of this, so it is repeated until all agree that none did. */
 struct seat ulfm_regroup(struct channel *channel) {
-  struct reserve *reserve = channel->reserve;
-  struct seat seat = {.spares = -1, .vacated = -1, .first = true};
-  reserve->met_death = false;
-  for (MPI_Comm survivors; MPIX_Comm_shrink(reserve->all, &survivors) == MPI_SUCCESS;) {
+  struct spare_pool *pool = channel->pool;
+  struct seat result = {.spares = -1, .vacated = -1, .first = true};
+  pool->met_death = false;
+  for (MPI_Comm survivors; MPIX_Comm_shrink(pool->all, &survivors) == MPI_SUCCESS;) {
     MPI_Comm ranks = MPI_COMM_NULL;
     int process = 0;
-    MPI_Comm_free(&reserve->all);
-    reserve->all = survivors;
+    MPI_Comm_free(&pool->all);
+    pool->all = survivors;
     MPI_Comm_set_errhandler(survivors, MPI_ERRORS_RETURN);
-    MPI_Comm_size(survivors, &reserve->processes);
+    MPI_Comm_size(survivors, &pool->processes);
     MPI_Comm_rank(survivors, &process);
-    int ok = MPI_Allgather(&reserve->rank, 1, MPI_INT, reserve->seats, 1, MPI_INT, survivors) ==
-             MPI_SUCCESS;
+    int ok =
+        MPI_Allgather(&pool->rank, 1, MPI_INT, pool->rank_of, 1, MPI_INT, survivors) == MPI_SUCCESS;
     if (ok)
-      seat = fill_seats(reserve, process);
-    ok = ok && (seat.spares < 0 || take_seat(reserve, seat.rank, &ranks) == MPI_SUCCESS);
+      result = assign_ranks(pool, process);
+    if (ok && result.spares >= 0)
+      ok = split_by_rank(pool, result.rank, &ranks) == MPI_SUCCESS;
     if (!ok)
       MPIX_Comm_revoke(survivors);
-    if (MPIX_Comm_agree(survivors, &ok) != MPI_SUCCESS || !ok)
+    int status = MPIX_Comm_agree(survivors, &ok);
+    if (status != MPI_SUCCESS || !ok)
       continue;
     if (channel->ranks != MPI_COMM_NULL)
       MPI_Comm_free(&channel->ranks);
     channel->ranks = ranks;
-    reserve->rank = seat.spares < 0 ? -1 : seat.rank;
-    return seat;
+    pool->rank = result.spares < 0 ? -1 : result.rank;
+    return result;
   }
-  return (struct seat){.spares = -1, .vacated = seat.vacated, .first = seat.first};
+  return (struct seat){.spares = -1, .vacated = result.vacated, .first = result.first};
 }
 
 void ulfm_close(struct channel *channel) {
-  struct reserve *reserve = channel->reserve;
-  if (!reserve)
+  struct spare_pool *pool = channel->pool;
+  if (!pool)
     return;
-  for (int process = 0; reserve->rank == 0 && process < reserve->processes; process++)
-    if (reserve->seats[process] < 0)
-      MPI_Send(NULL, 0, MPI_BYTE, process, 0, reserve->all);
-  MPI_Comm_free(&reserve->all);
-  free(reserve->active);
-  free(reserve->seats);
-  free(reserve);
+  for (int process = 0; pool->rank == 0 && process < pool->processes; process++)
+    if (pool->rank_of[process] < 0)
+      MPI_Send(NULL, 0, MPI_BYTE, process, 0, pool->all);
+  MPI_Comm_free(&pool->all);
+  free(pool->active);
+  free(pool->rank_of);
+  free(pool);
 }

@@ -1,5 +1,6 @@
-/* All that we ask of NCCL. Each call that can fail gives NULL, or else NCCL's message. None blocks:
- * after open() and start(), poll until it is done before the next. */
+/* All that trainmem asks of NCCL. Each call that can fail returns NULL on success, and otherwise
+ * NCCL's message. None blocks: after open() or start(), poll until it is done before the next call.
+ */
 #ifndef COMM_TRANSPORT_NCCL_DRIVER_H
 #define COMM_TRANSPORT_NCCL_DRIVER_H
 
@@ -11,6 +12,7 @@ struct nccl_id {
   char bytes[128];
 };
 
+/* One ncclSend() or ncclRecv(). */
 struct nccl_move {
   void *data;
   uint64_t bytes;
@@ -22,10 +24,10 @@ struct nccl;
 
 struct nccl_driver {
   const char *(*make_id)(struct nccl_id *id);
-  const char *(*open)(const struct nccl_id *id, int rank, int ranks,
-                      struct nccl **nccl); /* abort it either way */
-  const char *(*start)(struct nccl *nccl, const struct nccl_move *moves,
-                       size_t count); /* as one group */
+  /* Call abort() on the result whether or not this succeeds. */
+  const char *(*open)(const struct nccl_id *id, int rank, int ranks, struct nccl **nccl);
+  /* Starts the moves as one NCCL group. */
+  const char *(*start)(struct nccl *nccl, const struct nccl_move *moves, size_t count);
   const char *(*poll)(struct nccl *nccl, bool *done);
   void (*abort)(struct nccl *nccl);
 };

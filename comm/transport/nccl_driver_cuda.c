@@ -1,3 +1,4 @@
+/* comm/transport/nccl_driver.h on the real NCCL library. */
 #include <nccl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +7,7 @@
 
 _Static_assert(sizeof(struct nccl_id) == sizeof(ncclUniqueId), "NCCL has changed");
 
-/* The stream is its own, so that kernels go on while it waits for a peer. */
+/* NCCL has a stream of its own, so that kernels go on while it waits for a peer. */
 struct nccl {
   ncclComm_t comm;
   cudaStream_t stream;
@@ -24,17 +25,18 @@ static const char *make_id(struct nccl_id *id) {
 }
 
 static const char *open_comm(const struct nccl_id *id, int rank, int ranks, struct nccl **opened) {
-  struct nccl *nccl = *opened = calloc(1, sizeof *nccl);
+  struct nccl *nccl = calloc(1, sizeof *nccl);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   ncclUniqueId unique;
+  *opened = nccl;
   if (!nccl)
     return "out of memory";
   config.blocking = 0;
   memcpy(&unique, id, sizeof unique);
   cudaError_t status = cudaStreamCreateWithFlags(&nccl->stream, cudaStreamNonBlocking);
-  return status != cudaSuccess
-             ? cudaGetErrorString(status)
-             : problem_of(ncclCommInitRankConfig(&nccl->comm, ranks, unique, rank, &config));
+  if (status != cudaSuccess)
+    return cudaGetErrorString(status);
+  return problem_of(ncclCommInitRankConfig(&nccl->comm, ranks, unique, rank, &config));
 }
 
 static const char *start_group(struct nccl *nccl, const struct nccl_move *moves, size_t count) {

@@ -4,183 +4,184 @@
 
 #include "base/numbers.h"
 
-void nccl_order_open(struct nccl_order *nccl_order) {
-  TAILQ_INIT(&nccl_order->ours);
-  TAILQ_INIT(&nccl_order->theirs);
-  TAILQ_INIT(&nccl_order->meetings);
+void nccl_order_open(struct nccl_order *order) {
+  TAILQ_INIT(&order->ours);
+  TAILQ_INIT(&order->theirs);
+  TAILQ_INIT(&order->batches);
 }
 
-static void free_parcels(struct parcels *parcels) {
-  for (struct parcel *parcel = TAILQ_FIRST(parcels), *next = NULL; parcel; parcel = next) {
-    next = TAILQ_NEXT(parcel, link);
-    free(parcel);
+static void free_transfers(struct nccl_transfers *transfers) {
+  for (struct nccl_transfer *transfer = TAILQ_FIRST(transfers), *next = NULL; transfer;
+       transfer = next) {
+    next = TAILQ_NEXT(transfer, link);
+    free(transfer);
   }
 }
 
-void nccl_order_close(struct nccl_order *nccl_order) {
-  free_parcels(&nccl_order->ours);
-  free_parcels(&nccl_order->theirs);
-  for (struct meeting *meeting = TAILQ_FIRST(&nccl_order->meetings), *next = NULL; meeting;
-       meeting = next) {
-    next = TAILQ_NEXT(meeting, link);
-    free(meeting);
+void nccl_order_close(struct nccl_order *order) {
+  free_transfers(&order->ours);
+  free_transfers(&order->theirs);
+  for (struct nccl_batch *batch = TAILQ_FIRST(&order->batches), *next = NULL; batch; batch = next) {
+    next = TAILQ_NEXT(batch, link);
+    free(batch);
   }
-  nccl_order_open(nccl_order);
+  nccl_order_open(order);
 }
 
-static void *allocate(struct nccl_order *nccl_order, size_t bytes) {
+static void *allocate(struct nccl_order *order, size_t bytes) {
   void *memory = calloc(1, bytes);
-  nccl_order->problem = memory ? nccl_order->problem : "out of memory";
+  if (!memory)
+    order->problem = "out of memory";
   return memory;
 }
 
-static struct parcel *add_parcel(struct nccl_order *nccl_order, struct parcels *list,
-                                 struct nccl_move move, int tag, uint64_t serial) {
-  struct parcel *parcel = allocate(nccl_order, sizeof *parcel);
-  if (!parcel)
+static struct nccl_transfer *add_transfer(struct nccl_order *order, struct nccl_transfers *list,
+                                          struct nccl_move move, int tag, uint64_t serial) {
+  struct nccl_transfer *transfer = allocate(order, sizeof *transfer);
+  if (!transfer)
     return NULL;
-  *parcel = (struct parcel){.move = move, .tag = tag, .serial = serial};
-  TAILQ_INSERT_TAIL(list, parcel, link);
-  nccl_order->changed = true;
-  return parcel;
+  *transfer = (struct nccl_transfer){.move = move, .tag = tag, .serial = serial};
+  TAILQ_INSERT_TAIL(list, transfer, link);
+  order->changed = true;
+  return transfer;
 }
 
-struct parcel *nccl_order_post(struct nccl_order *nccl_order, struct nccl_move move, int tag) {
-  struct parcel *parcel =
-      add_parcel(nccl_order, &nccl_order->ours, move, tag, ++nccl_order->serials);
-  if (parcel && move.peer > nccl_order->rank)
-    nccl_order->say(nccl_order->context, move.peer,
-                    &(struct word){.kind = WORD_POSTED,
-                                   .tag = tag,
-                                   .sends = move.sends,
-                                   .moves = {{parcel->serial, move.bytes}}});
-  return parcel;
+struct nccl_transfer *nccl_order_post(struct nccl_order *order, struct nccl_move move, int tag) {
+  struct nccl_transfer *transfer =
+      add_transfer(order, &order->ours, move, tag, ++order->last_serial);
+  if (transfer && move.peer > order->rank)
+    order->send_control(order->context, move.peer,
+                        &(struct nccl_control){.kind = CONTROL_POSTED,
+                                               .tag = tag,
+                                               .sends = move.sends,
+                                               .moves = {{transfer->serial, move.bytes}}});
+  return transfer;
 }
 
-void nccl_order_forget(struct nccl_order *nccl_order, struct parcel *parcel) {
-  TAILQ_REMOVE(&nccl_order->ours, parcel, link);
-  free(parcel);
+void nccl_order_forget(struct nccl_order *order, struct nccl_transfer *transfer) {
+  TAILQ_REMOVE(&order->ours, transfer, link);
+  free(transfer);
 }
 
-static struct meeting *meeting_with(const struct nccl_order *nccl_order, int peer) {
-  struct meeting *meeting = TAILQ_FIRST(&nccl_order->meetings);
-  while (meeting && meeting->peer != peer)
-    meeting = TAILQ_NEXT(meeting, link);
-  return meeting;
+static struct nccl_batch *batch_with(const struct nccl_order *order, int peer) {
+  struct nccl_batch *batch = TAILQ_FIRST(&order->batches);
+  while (batch && batch->peer != peer)
+    batch = TAILQ_NEXT(batch, link);
+  return batch;
 }
 
-static struct meeting *add_meeting(struct nccl_order *nccl_order, int peer, uint64_t least_stamp) {
-  struct meeting *meeting = allocate(nccl_order, sizeof *meeting);
-  if (!meeting)
+static struct nccl_batch *add_batch(struct nccl_order *order, int peer, uint64_t least_timestamp) {
+  struct nccl_batch *batch = allocate(order, sizeof *batch);
+  if (!batch)
     return NULL;
-  meeting->peer = peer;
-  meeting->stamp = nccl_order->clock = max_u64(nccl_order->clock + 1, least_stamp);
-  TAILQ_INSERT_TAIL(&nccl_order->meetings, meeting, link);
-  return meeting;
+  batch->peer = peer;
+  order->clock = max_u64(order->clock + 1, least_timestamp);
+  batch->timestamp = order->clock;
+  TAILQ_INSERT_TAIL(&order->batches, batch, link);
+  return batch;
 }
 
-static void settle(struct nccl_order *nccl_order, int peer, const struct word *proposal) {
-  struct meeting *meeting = add_meeting(nccl_order, peer, proposal->stamp);
-  for (int i = 0; meeting && i < proposal->count; i++) {
-    struct parcel *parcel = TAILQ_FIRST(&nccl_order->ours);
-    while (parcel && parcel->serial != proposal->moves[i].serial)
-      parcel = TAILQ_NEXT(parcel, link);
-    if (!parcel) {
-      nccl_order->problem = "a peer named a message that was never posted";
+/* The lower rank's answer to a proposal. */
+static void commit(struct nccl_order *order, int peer, const struct nccl_control *proposal) {
+  struct nccl_batch *batch = add_batch(order, peer, proposal->timestamp);
+  if (!batch)
+    return;
+  for (int i = 0; i < proposal->count; i++) {
+    struct nccl_transfer *transfer = TAILQ_FIRST(&order->ours);
+    while (transfer && transfer->serial != proposal->moves[i].serial)
+      transfer = TAILQ_NEXT(transfer, link);
+    if (!transfer) {
+      order->problem = "a peer named a message that was never posted";
       return;
     }
-    parcel->move.bytes = proposal->moves[i].bytes;
-    meeting->parcels[meeting->count++] = parcel;
+    transfer->move.bytes = proposal->moves[i].bytes;
+    batch->transfers[batch->count++] = transfer;
   }
-  if (meeting) {
-    meeting->settled = true;
-    nccl_order->say(nccl_order->context, peer,
-                    &(struct word){.kind = WORD_SETTLED, .stamp = meeting->stamp});
-  }
+  batch->committed = true;
+  struct nccl_control answer = {.kind = CONTROL_COMMITTED, .timestamp = batch->timestamp};
+  order->send_control(order->context, peer, &answer);
 }
 
-void nccl_order_hear(struct nccl_order *nccl_order, int peer, const struct word *word) {
-  struct meeting *proposed = meeting_with(nccl_order, peer);
-  if (word->kind == WORD_POSTED) {
-    add_parcel(nccl_order, &nccl_order->theirs,
-               (struct nccl_move){NULL, word->moves[0].bytes, peer, word->sends}, word->tag,
-               word->moves[0].serial);
-  } else if (word->kind == WORD_PROPOSED) {
-    settle(nccl_order, peer, word);
+void nccl_order_deliver(struct nccl_order *order, int peer, const struct nccl_control *control) {
+  struct nccl_batch *proposed = batch_with(order, peer);
+  if (control->kind == CONTROL_POSTED) {
+    struct nccl_move move = {
+        .bytes = control->moves[0].bytes, .peer = peer, .sends = control->sends};
+    add_transfer(order, &order->theirs, move, control->tag, control->moves[0].serial);
+  } else if (control->kind == CONTROL_PROPOSED) {
+    commit(order, peer, control);
   } else if (proposed) {
-    proposed->stamp = word->stamp;
-    proposed->settled = true;
-    nccl_order->clock = max_u64(nccl_order->clock, word->stamp);
+    proposed->timestamp = control->timestamp;
+    proposed->committed = true;
+    order->clock = max_u64(order->clock, control->timestamp);
   }
 }
 
-static struct parcel *counterpart_of(const struct nccl_order *nccl_order,
-                                     const struct parcel *ours) {
-  struct parcel *theirs = ours->matched ? NULL : TAILQ_FIRST(&nccl_order->theirs);
-  while (theirs && (theirs->matched || theirs->move.peer != ours->move.peer ||
-                    theirs->tag != ours->tag || theirs->move.sends == ours->move.sends))
+/* The oldest announced transfer that matches one of this rank's, or NULL. */
+static struct nccl_transfer *counterpart_of(const struct nccl_order *order,
+                                            const struct nccl_transfer *ours) {
+  struct nccl_transfer *theirs = ours->matched ? NULL : TAILQ_FIRST(&order->theirs);
+  while (theirs && (theirs->move.peer != ours->move.peer || theirs->tag != ours->tag ||
+                    theirs->move.sends == ours->move.sends))
     theirs = TAILQ_NEXT(theirs, link);
   return theirs;
 }
 
-/* Of all that match with the peer of `first`, from that one on. */
-static void propose(struct nccl_order *nccl_order, struct parcel *first) {
-  struct meeting *meeting = add_meeting(nccl_order, first->move.peer, 0);
-  struct word word = {.kind = WORD_PROPOSED, .stamp = nccl_order->clock};
-  for (struct parcel *ours = first; meeting && ours && word.count < NCCL_ORDER_MOST_MOVES;
+/* Proposes a batch of `first` and the later transfers that the same peer has matched. */
+static void propose(struct nccl_order *order, struct nccl_transfer *first) {
+  struct nccl_batch *batch = add_batch(order, first->move.peer, 0);
+  struct nccl_control control = {.kind = CONTROL_PROPOSED, .timestamp = order->clock};
+  for (struct nccl_transfer *ours = first; batch && ours && control.count < NCCL_MAX_BATCH;
        ours = TAILQ_NEXT(ours, link)) {
-    struct parcel *theirs =
-        ours->move.peer == meeting->peer ? counterpart_of(nccl_order, ours) : NULL;
+    struct nccl_transfer *theirs =
+        ours->move.peer == batch->peer ? counterpart_of(order, ours) : NULL;
     if (!theirs)
       continue;
     uint64_t sent = (ours->move.sends ? ours : theirs)->move.bytes;
     if (sent > min_u64(ours->move.bytes, theirs->move.bytes))
-      nccl_order->problem = "a message is larger than its receiver expects";
+      order->problem = "a message is larger than its receiver expects";
     ours->matched = true;
-    word.moves[word.count].serial = theirs->serial;
-    word.moves[word.count++].bytes = ours->move.bytes = sent;
-    meeting->parcels[meeting->count++] = ours;
-    theirs->matched = true;
+    ours->move.bytes = sent;
+    batch->transfers[batch->count++] = ours;
+    control.moves[control.count].serial = theirs->serial;
+    control.moves[control.count].bytes = sent;
+    control.count++;
+    TAILQ_REMOVE(&order->theirs, theirs, link);
+    free(theirs);
   }
-  if (!nccl_order->problem)
-    nccl_order->say(nccl_order->context, first->move.peer, &word);
+  if (!order->problem)
+    order->send_control(order->context, first->move.peer, &control);
 }
 
-/* With one meeting at a time for each peer, what is posted meanwhile joins up in the next. */
-void nccl_order_propose(struct nccl_order *nccl_order) {
-  for (struct parcel *ours = nccl_order->changed ? TAILQ_FIRST(&nccl_order->ours) : NULL; ours;
-       ours = TAILQ_NEXT(ours, link))
-    if (counterpart_of(nccl_order, ours) && !meeting_with(nccl_order, ours->move.peer))
-      propose(nccl_order, ours);
-  for (struct parcel *theirs = nccl_order->changed ? TAILQ_FIRST(&nccl_order->theirs) : NULL,
-                     *next = NULL;
-       theirs; theirs = next) {
-    next = TAILQ_NEXT(theirs, link);
-    if (theirs->matched) {
-      TAILQ_REMOVE(&nccl_order->theirs, theirs, link);
-      free(theirs);
-    }
-  }
-  nccl_order->changed = false;
+/* Each peer has one batch at a time, so transfers that are posted meanwhile go together in the
+ * next. */
+void nccl_order_propose(struct nccl_order *order) {
+  if (!order->changed)
+    return;
+  for (struct nccl_transfer *ours = TAILQ_FIRST(&order->ours); ours; ours = TAILQ_NEXT(ours, link))
+    if (counterpart_of(order, ours) && !batch_with(order, ours->move.peer))
+      propose(order, ours);
+  order->changed = false;
 }
 
-/* Both ranks must break a tie alike. Ordering pairs by their higher rank and then their lower
- * comes, for the pairs that one rank is in, to the order of its peers. */
-static bool is_before(const struct meeting *a, const struct meeting *b) {
-  return a->stamp != b->stamp ? a->stamp < b->stamp : a->peer < b->peer;
+/* Both ranks must break a tie alike. The job orders pairs by their higher rank and then by their
+ * lower rank. Among the pairs that one rank is in, that is simply the order of its peers. */
+static bool is_before(const struct nccl_batch *a, const struct nccl_batch *b) {
+  return a->timestamp != b->timestamp ? a->timestamp < b->timestamp : a->peer < b->peer;
 }
 
-struct meeting *nccl_order_next(const struct nccl_order *nccl_order) {
-  struct meeting *first = TAILQ_FIRST(&nccl_order->meetings);
-  for (struct meeting *meeting = first; meeting; meeting = TAILQ_NEXT(meeting, link))
-    first = is_before(meeting, first) ? meeting : first;
-  return first && first->settled && !nccl_order->problem ? first : NULL;
+struct nccl_batch *nccl_order_next(const struct nccl_order *order) {
+  struct nccl_batch *first = TAILQ_FIRST(&order->batches);
+  for (struct nccl_batch *batch = first; batch; batch = TAILQ_NEXT(batch, link))
+    if (is_before(batch, first))
+      first = batch;
+  return first && first->committed && !order->problem ? first : NULL;
 }
 
-void nccl_order_end(struct nccl_order *nccl_order, struct meeting *meeting) {
-  for (int i = 0; i < meeting->count; i++)
-    meeting->parcels[i]->done = true;
-  TAILQ_REMOVE(&nccl_order->meetings, meeting, link);
-  free(meeting);
-  nccl_order->changed = true;
+void nccl_order_end(struct nccl_order *order, struct nccl_batch *batch) {
+  for (int i = 0; i < batch->count; i++)
+    batch->transfers[i]->done = true;
+  TAILQ_REMOVE(&order->batches, batch, link);
+  free(batch);
+  order->changed = true;
 }

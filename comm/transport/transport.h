@@ -1,5 +1,6 @@
 /* What a way of moving bytes between ranks must offer. Transfers do not block: each call starts
- * one, and test() says when it is done. Waiting, deadlines and failure belong to comm.c. */
+ * one, and test() says when it is done. A call that returns bool returns false on failure. Waiting,
+ * deadlines and the state after a failure belong to comm/comm.h. */
 #ifndef COMM_TRANSPORT_TRANSPORT_H
 #define COMM_TRANSPORT_TRANSPORT_H
 
@@ -10,42 +11,44 @@
 
 enum { TRANSPORT_MAX_BYTES = INT32_MAX };
 
-/* The caller owns it. Zeroed, it counts as done. */
+/* One transfer. The caller owns it. A zeroed request counts as done. */
 struct request {
-  _Alignas(8) unsigned char handle[8];
+  _Alignas(8) unsigned char handle[8]; /* for the transport's own use */
   bool active;
-  bool wired;   /* its bytes are on a GPU */
-  uint32_t era; /* comm.c's: requests from before a regrouping count as done */
 
-  /* comm/transport/transport_staged.c's: where on the GPU a receive is to end up. */
-  void *landing;
-  uint64_t landing_bytes;
-
-  /* comm.c's too: a send that the modelled link has yet to let go. */
+  /* Transports leave these three alone. */
+  bool on_gpu;    /* its bytes are on a GPU */
+  uint32_t epoch; /* a request from before the last regrouping counts as done */
   struct {
-    struct request *next;
+    struct request *next; /* in the queue of a modelled link */
     const void *data;
-    uint64_t bytes, due_ns;
+    uint64_t bytes;
+    uint64_t due_ns; /* when the modelled link lets it go, or 0 if it is not delayed */
     int peer, tag;
-  } held;
+  } send;
+
+  /* For comm/transport/transport_staged.c: where on the GPU a receive is to end up. */
+  void *gpu_target;
+  uint64_t gpu_target_bytes;
 };
 
 enum reduction { REDUCE_SUM, REDUCE_MAX, REDUCE_OR };
 
+/* What a spare learns when it checks whether it is wanted. */
 enum summons { SUMMONS_NONE, SUMMONS_NEEDED, SUMMONS_DISMISSED };
 
-/* A process's place after some have died. */
+/* A process's place after others have died. */
 struct seat {
-  int rank;   /* -1 for a spare */
-  int spares; /* that are left; negative if there were too few, and then nothing else has changed */
+  int rank;    /* -1 for a spare */
+  int spares;  /* that are left; negative if there were too few, and then no rank has changed */
   int vacated; /* the lowest rank whose process died, or -1 */
-  bool first;  /* among the survivors */
+  bool first;  /* this process is the first among the survivors */
 };
 
-struct channel; /* the transport's own: its communicator, and the map from logical ranks to it */
+struct channel; /* a transport's own state: its communicator, and how logical ranks map onto it */
 
 struct transport {
-  bool (*launched)(void); /* did its launcher start this process? */
+  bool (*launched)(void); /* whether the transport's launcher started this process */
   void (*describe)(char *out, size_t size);
   struct channel *(*open)(int *rank, int *ranks);
   void (*close)(struct channel *channel);
@@ -56,29 +59,30 @@ struct transport {
                int peer, int tag);
   bool (*receive)(struct channel *channel, struct request *request, void *data, size_t capacity,
                   int peer, int tag);
-  /* Work that is for no one request. May be NULL. */
+  /* Makes progress that belongs to no one request. May be NULL. */
   bool (*advance)(struct channel *channel);
-  /* Gives the sender and size of a message that no receive has asked for; or `peer` is -1. */
+  /* Gives the sender and size of a message that no receive has asked for, or sets `peer` to -1. */
   bool (*probe)(struct channel *channel, int tag, int *peer, uint64_t *bytes);
 
-  /* `bytes` from each rank, to rank 0 or to all. */
+  /* Gathers `bytes` from each rank, at rank 0 or at every rank. */
   bool (*gather)(struct channel *channel, struct request *request, const void *mine, void *all,
                  size_t bytes, bool to_all);
   bool (*broadcast)(struct channel *channel, struct request *request, void *data, size_t bytes,
                     int root);
+  /* These two are all-reduces. */
   bool (*reduce)(struct channel *channel, struct request *request, uint64_t *values, size_t count,
                  enum reduction reduction);
   bool (*sum_floats)(struct channel *channel, struct request *request, const float *mine,
                      float *sums, size_t count);
   bool (*test)(struct channel *channel, struct request *request); /* clears `active` when done */
 
-  /* A channel for each run of `ranks` neighbours. Free it with close(), before its parent. */
+  /* Makes a channel for each run of `ranks` neighbours. Free it with close(), before its parent. */
   struct channel *(*split)(struct channel *channel, int ranks);
 
-  /* Outliving a process. After reserve(), all but the first `ranks` processes are spares. A call
-   * that fails because one has died ends every request, on every rank, and then regroup() can
-   * follow. */
-  bool (*can_survive)(const struct channel *channel); /* NULL asks about the build */
+  /* The rest is for outliving a process. After reserve(), all but the first `ranks` processes are
+   * spares. A call that fails because a process has died ends every request, on every rank. Then
+   * met_death() is true, and regroup() can follow. */
+  bool (*can_survive)(const struct channel *channel); /* with NULL, it answers for the build */
   bool (*reserve)(struct channel *channel, int ranks);
   enum summons (*stand_by)(struct channel *channel);
   bool (*met_death)(const struct channel *channel);

@@ -1,4 +1,5 @@
-/* MPI, two-sided and from the main thread only: one-sided calls hang or lie when a rank dies. */
+/* The MPI transport. It is two-sided and used from the main thread only, because one-sided calls
+ * hang or report false success when a rank dies. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,8 +39,12 @@ static void describe(char *out, size_t size) {
 static struct channel *open_channel(int *rank, int *ranks) {
   int level = 0;
   struct channel *channel = calloc(1, sizeof *channel);
-  if (!channel || MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level) != MPI_SUCCESS ||
-      MPI_Comm_dup(MPI_COMM_WORLD, &channel->ranks) != MPI_SUCCESS) {
+  int status = MPI_ERR_NO_MEM;
+  if (channel)
+    status = MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
+  if (status == MPI_SUCCESS)
+    status = MPI_Comm_dup(MPI_COMM_WORLD, &channel->ranks);
+  if (status != MPI_SUCCESS) {
     free(channel);
     return NULL;
   }
@@ -52,10 +57,11 @@ static struct channel *open_channel(int *rank, int *ranks) {
 static struct channel *split(struct channel *channel, int ranks) {
   int rank = 0;
   struct channel *part = calloc(1, sizeof *part);
+  if (!part)
+    return NULL;
   MPI_Comm_rank(channel->ranks, &rank);
-  if (part &&
-      succeeded(channel, MPI_Comm_split(channel->ranks, rank / ranks, rank, &part->ranks))) {
-    part->is_part = true;
+  if (succeeded(channel, MPI_Comm_split(channel->ranks, rank / ranks, rank, &part->ranks))) {
+    part->is_subgroup = true;
     return part;
   }
   free(part);
@@ -66,7 +72,7 @@ static void close_channel(struct channel *channel) {
   ulfm_close(channel);
   if (channel->ranks != MPI_COMM_NULL)
     MPI_Comm_free(&channel->ranks);
-  if (!channel->is_part)
+  if (!channel->is_subgroup)
     MPI_Finalize();
   free(channel);
 }
@@ -108,11 +114,13 @@ static bool probe(struct channel *channel, int tag, int *peer, uint64_t *bytes) 
 static bool gather(struct channel *channel, struct request *request, const void *mine, void *all,
                    size_t bytes, bool to_all) {
   int count = (int)bytes;
-  int status = to_all ? MPI_Iallgather(mine, count, MPI_BYTE, all, count, MPI_BYTE, channel->ranks,
-                                       handle(request))
-                      : MPI_Igather(mine, count, MPI_BYTE, all, count, MPI_BYTE, 0, channel->ranks,
-                                    handle(request));
-  return started(channel, request, status);
+  if (to_all)
+    return started(channel, request,
+                   MPI_Iallgather(mine, count, MPI_BYTE, all, count, MPI_BYTE, channel->ranks,
+                                  handle(request)));
+  return started(
+      channel, request,
+      MPI_Igather(mine, count, MPI_BYTE, all, count, MPI_BYTE, 0, channel->ranks, handle(request)));
 }
 
 static bool broadcast(struct channel *channel, struct request *request, void *data, size_t bytes,
@@ -123,10 +131,10 @@ static bool broadcast(struct channel *channel, struct request *request, void *da
 
 static bool reduce(struct channel *channel, struct request *request, uint64_t *values, size_t count,
                    enum reduction reduction) {
-  MPI_Op op = reduction == REDUCE_SUM ? MPI_SUM : reduction == REDUCE_MAX ? MPI_MAX : MPI_BOR;
+  const MPI_Op ops[] = {[REDUCE_SUM] = MPI_SUM, [REDUCE_MAX] = MPI_MAX, [REDUCE_OR] = MPI_BOR};
   return started(channel, request,
-                 MPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_UINT64_T, op, channel->ranks,
-                                handle(request)));
+                 MPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_UINT64_T, ops[reduction],
+                                channel->ranks, handle(request)));
 }
 
 static bool sum_floats(struct channel *channel, struct request *request, const float *mine,
@@ -165,6 +173,6 @@ const struct transport transport_mpi = {
     .can_survive = ulfm_available,
     .reserve = ulfm_reserve,
     .stand_by = ulfm_stand_by,
-    .met_death = ulfm_met_death,
+    .met_death = ulfm_saw_death,
     .regroup = ulfm_regroup,
 };

@@ -1,231 +1,241 @@
-/* The NCCL transport: it carries comm/transport/nccl_order.h's words over MPI, and holds its
- * meetings. */
+/* The NCCL transport. It carries the control messages of comm/transport/nccl_order.h over MPI, and
+ * runs the batches that result as NCCL groups. */
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "comm/transport/gpu_transport.h"
+#include "comm/transport/gpu_backends.h"
 #include "comm/transport/nccl_order.h"
 
 /* NCCL may be the first to notice that a peer has died. MPI gets this long to notice too, since
- * only it can say who, and call a spare. */
+ * only MPI can say which rank died, and bring in a spare. */
 #define GRACE_NS (2 * NS_PER_S)
-#define LEAST_SET_UP_NS (120 * NS_PER_S)
+#define MIN_SET_UP_DEADLINE_NS (120 * NS_PER_S)
 
-struct spoken {
-  struct word word;
+struct control_buffer {
+  struct nccl_control control;
   struct request request;
-  STAILQ_ENTRY(spoken) link;
+  STAILQ_ENTRY(control_buffer) link;
 };
 
-struct meetings {
+struct nccl_channel {
   struct comm *comm;
   struct nccl *nccl;
-  struct nccl_order nccl_order;
-  STAILQ_HEAD(, spoken) spoken;
-  struct spoken heard;
-  int speaker; /* whose word is being received, or -1 */
-  struct meeting *held;
-  uint64_t held_ns, failed_ns;
+  struct nccl_order order;
+  STAILQ_HEAD(, control_buffer) sending;
+  struct control_buffer incoming;
+  int incoming_peer; /* whose control message is being received, or -1 */
+  struct nccl_batch *running;
+  uint64_t started_ns; /* of the running batch */
+  uint64_t failed_ns;  /* when NCCL first failed, or 0 */
   char error[256];
 };
 
-static struct meetings *meetings_of(const struct channel *channel) {
-  return (struct meetings *)channel;
+static struct nccl_channel *self_of(const struct channel *channel) {
+  return (struct nccl_channel *)channel;
 }
 
-static bool succeeded(struct meetings *meetings, const char *problem) {
-  if (problem && !meetings->failed_ns) {
-    text_format(meetings->error, sizeof meetings->error, "NCCL: %s", problem);
-    meetings->failed_ns = clock_now_ns();
+/* Records the first problem, if there is one. Returns whether there has been none so far. */
+static bool succeeded(struct nccl_channel *self, const char *problem) {
+  if (problem && !self->failed_ns) {
+    text_format(self->error, sizeof self->error, "NCCL: %s", problem);
+    self->failed_ns = clock_now_ns();
   }
-  return !meetings->failed_ns;
+  return !self->failed_ns;
 }
 
-static void say(void *context, int peer, const struct word *word) {
-  struct meetings *meetings = context;
-  struct spoken *spoken = calloc(1, sizeof *spoken);
-  if (!spoken) {
-    succeeded(meetings, "out of memory");
+static void send_control(void *context, int peer, const struct nccl_control *control) {
+  struct nccl_channel *self = context;
+  struct control_buffer *buffer = calloc(1, sizeof *buffer);
+  if (!buffer) {
+    succeeded(self, "out of memory");
     return;
   }
-  spoken->word = *word;
-  STAILQ_INSERT_TAIL(&meetings->spoken, spoken, link);
-  comm_send_bytes(meetings->comm, &spoken->request, &spoken->word, sizeof *word, peer,
+  buffer->control = *control;
+  STAILQ_INSERT_TAIL(&self->sending, buffer, link);
+  comm_send_bytes(self->comm, &buffer->request, &buffer->control, sizeof *control, peer,
                   TAG_MEETINGS);
 }
 
-static void forget_first_word(struct meetings *meetings) {
-  struct spoken *first = STAILQ_FIRST(&meetings->spoken);
-  STAILQ_REMOVE_HEAD(&meetings->spoken, link);
+static void free_oldest_send(struct nccl_channel *self) {
+  struct control_buffer *first = STAILQ_FIRST(&self->sending);
+  STAILQ_REMOVE_HEAD(&self->sending, link);
   free(first);
 }
 
-static void exchange_words(struct meetings *meetings) {
-  struct comm *comm = meetings->comm;
-  struct spoken *heard = &meetings->heard;
-  for (uint64_t bytes = 0;; meetings->speaker = -1) {
-    if (meetings->speaker < 0 && comm_probe(comm, TAG_MEETINGS, &meetings->speaker, &bytes))
-      comm_receive_bytes(comm, &heard->request, &heard->word, sizeof heard->word, meetings->speaker,
-                         TAG_MEETINGS);
-    if (meetings->speaker < 0 || !comm_test(comm, &heard->request))
+static void exchange_controls(struct nccl_channel *self) {
+  struct comm *comm = self->comm;
+  struct control_buffer *incoming = &self->incoming;
+  for (uint64_t bytes = 0;; self->incoming_peer = -1) {
+    if (self->incoming_peer < 0 && comm_probe(comm, TAG_MEETINGS, &self->incoming_peer, &bytes))
+      comm_receive_bytes(comm, &incoming->request, &incoming->control, sizeof incoming->control,
+                         self->incoming_peer, TAG_MEETINGS);
+    if (self->incoming_peer < 0 || !comm_test(comm, &incoming->request))
       break;
-    nccl_order_hear(&meetings->nccl_order, meetings->speaker, &heard->word);
+    nccl_order_deliver(&self->order, self->incoming_peer, &incoming->control);
   }
-  nccl_order_propose(&meetings->nccl_order);
-  while (!STAILQ_EMPTY(&meetings->spoken) &&
-         comm_test(comm, &STAILQ_FIRST(&meetings->spoken)->request))
-    forget_first_word(meetings);
+  nccl_order_propose(&self->order);
+  while (!STAILQ_EMPTY(&self->sending) && comm_test(comm, &STAILQ_FIRST(&self->sending)->request))
+    free_oldest_send(self);
 }
 
-/* A silent rank is for the heartbeats to name, so this deadline is the later. */
-static void tend_meeting(struct meetings *meetings) {
+/* The deadline is longer than the heartbeats', so that they get to name a rank that is silent. */
+static void poll_running_batch(struct nccl_channel *self) {
   char late[96];
   bool done = false;
-  if (succeeded(meetings, nccl_driver->poll(meetings->nccl, &done)) && done) {
-    nccl_order_end(&meetings->nccl_order, meetings->held);
-    meetings->held = NULL;
-  } else if (clock_now_ns() - meetings->held_ns > 2 * comm_whole(meetings->comm)->timeout_ns) {
+  if (succeeded(self, nccl_driver->poll(self->nccl, &done)) && done) {
+    nccl_order_end(&self->order, self->running);
+    self->running = NULL;
+  } else if (clock_now_ns() - self->started_ns > 2 * comm_whole(self->comm)->timeout_ns) {
     text_format(late, sizeof late,
                 "a transfer with rank %d has not ended in twice recovery.timeout",
-                meetings->held->peer);
-    succeeded(meetings, late);
+                self->running->peer);
+    succeeded(self, late);
   }
 }
 
-static void hold_next(struct meetings *meetings) {
-  struct nccl_move moves[NCCL_ORDER_MOST_MOVES];
-  struct meeting *meeting = meetings->held = nccl_order_next(&meetings->nccl_order);
-  if (!meeting)
+static void start_next_batch(struct nccl_channel *self) {
+  struct nccl_move moves[NCCL_MAX_BATCH];
+  struct nccl_batch *batch = nccl_order_next(&self->order);
+  self->running = batch;
+  if (!batch)
     return;
-  for (int i = 0; i < meeting->count; i++)
-    moves[i] = meeting->parcels[i]->move;
-  meetings->held_ns = clock_now_ns();
-  succeeded(meetings, nccl_driver->start(meetings->nccl, moves, (size_t)meeting->count));
+  for (int i = 0; i < batch->count; i++)
+    moves[i] = batch->transfers[i]->move;
+  self->started_ns = clock_now_ns();
+  succeeded(self, nccl_driver->start(self->nccl, moves, (size_t)batch->count));
 }
 
 static bool advance(struct channel *channel) {
-  struct meetings *meetings = meetings_of(channel);
-  if (!succeeded(meetings, meetings->nccl_order.problem))
-    return clock_now_ns() - meetings->failed_ns < GRACE_NS;
-  if (meetings->held)
-    tend_meeting(meetings);
-  exchange_words(meetings);
-  if (!meetings->held && !meetings->failed_ns)
-    hold_next(meetings);
+  struct nccl_channel *self = self_of(channel);
+  if (!succeeded(self, self->order.problem))
+    return clock_now_ns() - self->failed_ns < GRACE_NS;
+  if (self->running)
+    poll_running_batch(self);
+  exchange_controls(self);
+  if (!self->running && !self->failed_ns)
+    start_next_batch(self);
   return true;
 }
 
-static bool post(struct channel *channel, struct request *request, struct nccl_move move, int tag) {
-  struct meetings *meetings = meetings_of(channel);
-  struct parcel *parcel = nccl_order_post(&meetings->nccl_order, move, tag);
-  memcpy(request->handle, &parcel, sizeof request->handle);
-  request->active = parcel != NULL;
-  return parcel || succeeded(meetings, meetings->nccl_order.problem);
+static bool post_transfer(struct channel *channel, struct request *request, struct nccl_move move,
+                          int tag) {
+  struct nccl_channel *self = self_of(channel);
+  struct nccl_transfer *transfer = nccl_order_post(&self->order, move, tag);
+  memcpy(request->handle, &transfer, sizeof request->handle);
+  request->active = transfer != NULL;
+  return transfer || succeeded(self, self->order.problem);
 }
 
 static bool send_bytes(struct channel *channel, struct request *request, const void *data,
                        size_t bytes, int peer, int tag) {
-  return post(channel, request, (struct nccl_move){(void *)data, bytes, peer, true}, tag);
+  return post_transfer(channel, request, (struct nccl_move){(void *)data, bytes, peer, true}, tag);
 }
 
 static bool receive_bytes(struct channel *channel, struct request *request, void *data,
                           size_t capacity, int peer, int tag) {
-  return post(channel, request, (struct nccl_move){data, capacity, peer, false}, tag);
+  return post_transfer(channel, request, (struct nccl_move){data, capacity, peer, false}, tag);
 }
 
 static bool test(struct channel *channel, struct request *request) {
-  struct parcel *parcel = NULL;
-  memcpy(&parcel, request->handle, sizeof request->handle);
-  bool ok = parcel->done || advance(channel);
-  request->active = !parcel->done;
-  if (parcel->done)
-    nccl_order_forget(&meetings_of(channel)->nccl_order, parcel);
+  struct nccl_transfer *transfer = NULL;
+  memcpy(&transfer, request->handle, sizeof request->handle);
+  bool ok = transfer->done || advance(channel);
+  request->active = !transfer->done;
+  if (transfer->done)
+    nccl_order_forget(&self_of(channel)->order, transfer);
   return ok;
 }
 
 static const char *last_error(const struct channel *channel) {
-  return meetings_of(channel)->error;
+  return self_of(channel)->error;
 }
 
-static void close_meetings(struct channel *channel) {
-  struct meetings *meetings = meetings_of(channel);
-  if (meetings->nccl)
-    nccl_driver->abort(meetings->nccl);
-  nccl_order_close(&meetings->nccl_order);
-  for (; !STAILQ_EMPTY(&meetings->spoken); forget_first_word(meetings))
-    comm_test(meetings->comm, &STAILQ_FIRST(&meetings->spoken)->request);
-  free(meetings);
+static void close_channel(struct channel *channel) {
+  struct nccl_channel *self = self_of(channel);
+  if (self->nccl)
+    nccl_driver->abort(self->nccl);
+  nccl_order_close(&self->order);
+  while (!STAILQ_EMPTY(&self->sending)) {
+    comm_test(self->comm, &STAILQ_FIRST(&self->sending)->request);
+    free_oldest_send(self);
+  }
+  free(self);
 }
 
-static bool await_set_up(struct meetings *meetings, const char *problem) {
-  struct comm *comm = meetings->comm;
+/* Waits for a call to the driver that has returned `problem`. A failure ends communication. */
+static bool await_set_up(struct nccl_channel *self, const char *problem) {
+  struct comm *comm = self->comm;
   uint64_t start_ns = clock_now_ns();
   bool done = false;
-  for (succeeded(meetings, problem); comm_ok(comm) && !done;
-       clock_back_off(clock_now_ns() - start_ns)) {
+  succeeded(self, problem);
+  while (comm_ok(comm) && !done) {
     comm_beat(comm);
-    if (clock_now_ns() - start_ns > max_u64(LEAST_SET_UP_NS, comm_whole(comm)->timeout_ns))
-      succeeded(meetings, "it did not start in time");
-    if (!meetings->failed_ns)
-      succeeded(meetings, nccl_driver->poll(meetings->nccl, &done));
-    else if (comm_ok(comm) && clock_now_ns() - meetings->failed_ns > GRACE_NS)
+    if (clock_now_ns() - start_ns > max_u64(MIN_SET_UP_DEADLINE_NS, comm_whole(comm)->timeout_ns))
+      succeeded(self, "it did not start in time");
+    if (!self->failed_ns)
+      succeeded(self, nccl_driver->poll(self->nccl, &done));
+    else if (comm_ok(comm) && clock_now_ns() - self->failed_ns > GRACE_NS)
       error_set(&comm_whole(comm)->error, CODE_SYSTEM,
-                "rank %d cannot set up %s; NCCL_DEBUG=WARN shows more", comm->rank,
-                meetings->error);
+                "rank %d cannot set up %s; NCCL_DEBUG=WARN shows more", comm->rank, self->error);
+    clock_back_off(clock_now_ns() - start_ns);
   }
   return comm_ok(comm);
 }
 
-/* NCCL connects two ranks at their first transfer, which would otherwise fall inside a timed step.
- */
-static bool greet_peers(struct meetings *meetings, const bool *peers) {
-  enum { GREETING_BYTES = 16 };
-  struct comm *comm = meetings->comm;
+/* NCCL connects two ranks at their first transfer. Make that now, outside any timed step. */
+static bool connect_peers(struct nccl_channel *self, const bool *peers) {
+  enum { PROBE_BYTES = 16 };
+  struct comm *comm = self->comm;
   struct error *error = &comm_whole(comm)->error;
   struct nccl_move *moves = calloc(2 * (size_t)comm->ranks, sizeof *moves);
-  struct arena room = {.used_bytes = (uint64_t)comm->ranks * GREETING_BYTES};
+  struct arena room = {.used_bytes = (uint64_t)comm->ranks * PROBE_BYTES};
   size_t count = 0;
   bool ok = (moves || fail_memory(error)) && gpu_map(&room, false, error);
   for (int peer = 0; ok && peer < comm->ranks; peer++)
     for (int sends = 0; peers[peer] && peer != comm->rank && sends < 2; sends++)
-      moves[count++] = (struct nccl_move){room.base + (sends ? comm->rank : peer) * GREETING_BYTES,
-                                          GREETING_BYTES, peer, sends};
-  ok = ok &&
-       (count == 0 || await_set_up(meetings, nccl_driver->start(meetings->nccl, moves, count)));
-  if (!ok) { /* or freeing the room would wait for it */
-    nccl_driver->abort(meetings->nccl);
-    meetings->nccl = NULL;
+      moves[count++] = (struct nccl_move){room.base + (sends ? comm->rank : peer) * PROBE_BYTES,
+                                          PROBE_BYTES, peer, sends};
+  if (count > 0)
+    ok = await_set_up(self, nccl_driver->start(self->nccl, moves, count));
+  if (!ok) { /* otherwise freeing the GPU memory would wait for the transfers */
+    nccl_driver->abort(self->nccl);
+    self->nccl = NULL;
   }
   gpu_unmap(&room, false);
   free(moves);
   return ok;
 }
 
-struct channel *meetings_open(struct comm *comm, const struct wire_options *options) {
-  struct meetings *meetings = calloc(1, sizeof *meetings);
+struct channel *transport_nccl_open(struct comm *comm, const bool *peers) {
+  struct nccl_channel *self = calloc(1, sizeof *self);
   struct nccl_id id = {{0}};
-  if (!meetings) {
-    error_set(&comm_whole(comm)->error, CODE_SYSTEM, "out of memory");
+  if (!self) {
+    comm_fail_memory(comm);
     return NULL;
   }
-  *meetings =
-      (struct meetings){.comm = comm, .nccl_order = {comm->rank, say, meetings}, .speaker = -1};
-  nccl_order_open(&meetings->nccl_order);
-  STAILQ_INIT(&meetings->spoken);
+  *self = (struct nccl_channel){
+      .comm = comm,
+      .order = {.rank = comm->rank, .send_control = send_control, .context = self},
+      .incoming_peer = -1};
+  nccl_order_open(&self->order);
+  STAILQ_INIT(&self->sending);
   const char *problem = comm->rank == 0 ? nccl_driver->make_id(&id) : NULL;
-  if ((problem || comm_broadcast(comm, &id, sizeof id, 0)) &&
-      await_set_up(meetings,
-                   problem ? problem
-                           : nccl_driver->open(&id, comm->rank, comm->ranks, &meetings->nccl)) &&
-      greet_peers(meetings, options->peers))
-    return (struct channel *)meetings;
-  close_meetings((struct channel *)meetings);
+  if (!problem)
+    comm_broadcast(comm, &id, sizeof id, 0);
+  if (!problem && comm_ok(comm))
+    problem = nccl_driver->open(&id, comm->rank, comm->ranks, &self->nccl);
+  bool ok = await_set_up(self, problem);
+  if (ok)
+    ok = connect_peers(self, peers);
+  if (ok)
+    return (struct channel *)self;
+  close_channel((struct channel *)self);
   return NULL;
 }
 
-const struct transport transport_nccl = {.close = close_meetings,
+const struct transport transport_nccl = {.close = close_channel,
                                          .last_error = last_error,
                                          .send = send_bytes,
                                          .receive = receive_bytes,

@@ -1,33 +1,35 @@
-/* Messages on a GPU, by MPI. The arena that they are in has a twin in pinned memory, and each goes
- * through its own place in that. */
+/* The transport for messages on a GPU that NCCL cannot carry. They are staged through pinned host
+ * memory and sent by MPI. Each message has the same offset there as in its arena on the GPU. */
 #include <stdlib.h>
 
-#include "comm/transport/gpu_transport.h"
+#include "comm/transport/gpu_backends.h"
 
 struct staging {
   struct comm *comm;
-  const uint8_t *base;
-  struct arena twin;
+  const uint8_t *base; /* of the arena on the GPU */
+  struct arena pinned;
 };
 
 static struct staging *staging_of(const struct channel *channel) {
   return (struct staging *)channel;
 }
 
-struct channel *staging_open(struct comm *comm, const struct wire_options *options) {
+struct channel *transport_staged_open(struct comm *comm, const struct arena *arena) {
   struct staging *staging = calloc(1, sizeof *staging);
-  struct error *error = &comm_whole(comm)->error;
-  if (staging)
-    *staging =
-        (struct staging){comm, options->arena->base, {.used_bytes = options->arena->mapped_bytes}};
-  if ((staging || fail_memory(error)) && gpu_map(&staging->twin, true, error))
+  if (!staging) {
+    comm_fail_memory(comm);
+    return NULL;
+  }
+  *staging =
+      (struct staging){.comm = comm, .base = arena->base, .pinned.used_bytes = arena->mapped_bytes};
+  if (gpu_map(&staging->pinned, true, &comm_whole(comm)->error))
     return (struct channel *)staging;
   free(staging);
   return NULL;
 }
 
 static void close_staging(struct channel *channel) {
-  gpu_unmap(&staging_of(channel)->twin, true);
+  gpu_unmap(&staging_of(channel)->pinned, true);
   free(channel);
 }
 
@@ -36,38 +38,38 @@ static const char *last_error(const struct channel *channel) {
   return comm->transport->last_error(comm->channel);
 }
 
-static uint8_t *twin_of(const struct staging *staging, const void *data) {
-  return staging->twin.base + ((const uint8_t *)data - staging->base);
+static uint8_t *pinned_at(const struct staging *staging, const void *data) {
+  return staging->pinned.base + ((const uint8_t *)data - staging->base);
 }
 
-/* A message that goes to several ranks is copied again while it is being sent, with the same bytes.
- */
+/* A message for several ranks is staged again while it is being sent. That is harmless, because the
+ * bytes are the same. */
 static bool send_bytes(struct channel *channel, struct request *request, const void *data,
                        size_t bytes, int peer, int tag) {
   const struct staging *staging = staging_of(channel);
   struct comm *comm = staging->comm;
-  gpu_copy(comm->gpu, twin_of(staging, data), data, bytes);
-  request->landing = NULL;
+  gpu_copy(comm->gpu, pinned_at(staging, data), data, bytes);
+  request->gpu_target = NULL;
   return !comm_ok(comm) ||
-         comm->transport->send(comm->channel, request, twin_of(staging, data), bytes, peer, tag);
+         comm->transport->send(comm->channel, request, pinned_at(staging, data), bytes, peer, tag);
 }
 
 static bool receive_bytes(struct channel *channel, struct request *request, void *data,
                           size_t capacity, int peer, int tag) {
   const struct staging *staging = staging_of(channel);
-  request->landing = data;
-  request->landing_bytes = capacity;
-  return staging->comm->transport->receive(staging->comm->channel, request, twin_of(staging, data),
-                                           capacity, peer, tag);
+  request->gpu_target = data;
+  request->gpu_target_bytes = capacity;
+  return staging->comm->transport->receive(staging->comm->channel, request,
+                                           pinned_at(staging, data), capacity, peer, tag);
 }
 
 static bool test(struct channel *channel, struct request *request) {
   const struct staging *staging = staging_of(channel);
   struct comm *comm = staging->comm;
   bool ok = comm->transport->test(comm->channel, request);
-  if (ok && !request->active && request->landing)
-    gpu_copy(comm->gpu, request->landing, twin_of(staging, request->landing),
-             request->landing_bytes);
+  if (ok && !request->active && request->gpu_target)
+    gpu_copy(comm->gpu, request->gpu_target, pinned_at(staging, request->gpu_target),
+             request->gpu_target_bytes);
   return ok;
 }
 

@@ -58,13 +58,13 @@ static uint64_t next_lap(const void *context, uint64_t weights_offset, uint64_t 
 }
 
 /* Reads the blocks round and round, and counts the misses. */
-static uint64_t misses_of(bool foresees) {
+static uint64_t count_misses(bool has_hints) {
   uint64_t stage_bytes = BLOCKS * KIB;
   uint64_t now = 0;
   uint64_t misses = 0;
   struct shard_map map = {
       .mesh = {.stages = 1, .replicas = 1}, .block_bytes = KIB, .stage_bytes = &stage_bytes};
-  struct prefetch_hints prefetch_hints = {foresees ? next_lap : NULL, &now};
+  struct prefetch_hints prefetch_hints = {has_hints ? next_lap : NULL, &now};
   struct arena arena = {0};
   struct slots slots;
   struct error error;
@@ -76,8 +76,8 @@ static uint64_t misses_of(bool foresees) {
     struct slot *slot = slots_find(&slots, block.index);
     misses += !slot;
     if (!slot && slots.vacant_count == 0)
-      slots_give_back(&slots, slots_victim(&slots));
-    slots_let_go(&slots, slot ? slot : slots_take(&slots, &block));
+      slots_free(&slots, slots_victim(&slots));
+    slots_unpin(&slots, slot ? slot : slots_take(&slots, &block));
     if (now % 7 == 0)
       slots_reconsider(&slots);
   }
@@ -86,9 +86,9 @@ static uint64_t misses_of(bool foresees) {
 }
 
 /* With k slots for a cycle of n, the best policy misses n - k in every n - 1 reads. */
-static void a_cycle_defeats_lru_and_not_foresight(void **state) {
-  assert_int_equal(misses_of(false), BLOCKS * LAPS);
-  assert_near(misses_of(true),
+static void a_cycle_defeats_lru_but_not_next_use_hints(void **state) {
+  assert_int_equal(count_misses(false), BLOCKS * LAPS);
+  assert_near(count_misses(true),
               SLOTS + (BLOCKS * LAPS - SLOTS) * (double)(BLOCKS - SLOTS) / (BLOCKS - 1),
               BLOCKS - SLOTS);
 }
@@ -102,4 +102,5 @@ static void a_link_sends_one_message_at_a_time(void **state) {
 }
 
 RUN_TESTS(TEST(bf16_rounds_to_the_nearest_and_ties_to_even), TEST(draws_follow_zipfs_law),
-          TEST(a_cycle_defeats_lru_and_not_foresight), TEST(a_link_sends_one_message_at_a_time))
+          TEST(a_cycle_defeats_lru_but_not_next_use_hints),
+          TEST(a_link_sends_one_message_at_a_time))

@@ -1,4 +1,5 @@
-/* One copy of the weights for a host's replicas. runs/property has it under random jobs and storms.
+/* One copy of the weights for a host's replicas. tests/fault/property_e2e.c covers it under random
+ * jobs and faults.
  */
 #include "fault/inject/poison.h"
 #include "tests/support/launch.h"
@@ -49,15 +50,15 @@ static void a_fault_reaches_every_rank_that_maps_it(void **state) {
       3, JOB SHARED "memory.retire=off 'faults=[{replay: %s/faults.jsonl}]'", alone.folder.text);
   assert_string_equal(json_text_at(only_fault(&replayed), "outcome"), "corrected");
 
-  /* With no code the lender does not mend it for the others. */
+  /* With no code the rank that writes the copy does not correct it for the others. */
   struct run bare = run_job(3, JOB SHARED "memory.ecc=none" STUCK("double"));
   assert_exit(bare.exit, 4);
   assert_int_equal(json_count_at(only_fault(&bare), "borrowers_reached"), 2);
   assert_string_equal(json_text_at(only_fault(&bare), "outcome"), "silent");
 }
 
-/* The borrower is held up, and so reads what struck after the lender had done with it. */
-static void wrong_bits_that_a_borrower_used_are_silent(void **state) {
+/* The reading rank is delayed, so it reads what was struck after the writing rank had finished. */
+static void wrong_bits_that_a_reader_used_are_silent(void **state) {
   struct run clean = run_job(2, "steps=1 compute=stream memory.ecc=none");
   struct run run =
       run_job(2, "steps=1 compute=stream memory.ecc=none" SHARED
@@ -126,6 +127,5 @@ static void what_cannot_be_shared_is_refused(void **state) {
 
 RUN_TESTS(TEST(sharing_lowers_memory_and_messages_as_planned),
           TEST(a_fault_reaches_every_rank_that_maps_it),
-          TEST(wrong_bits_that_a_borrower_used_are_silent),
-          TEST(no_wrong_digest_escapes_the_ledger), TEST(a_shared_copy_is_repaired_for_all),
-          TEST(what_cannot_be_shared_is_refused))
+          TEST(wrong_bits_that_a_reader_used_are_silent), TEST(no_wrong_digest_escapes_the_ledger),
+          TEST(a_shared_copy_is_repaired_for_all), TEST(what_cannot_be_shared_is_refused))

@@ -1,73 +1,73 @@
 /* The litmus tests on every pair of protocol and model, in one process, where a thread can take a
- * step between any two notes. */
+ * step between any two messages. */
 #include "tools/litmus/litmus.h"
 #include "tests/support/coherence_harness.h"
 
-enum { MOST_TURNS = 100000 };
+enum { MAX_TURNS = 100000 };
 
-struct game {
-  struct rig *rig;
+struct system {
+  struct harness *harness;
   struct litmus_thread threads[LITMUS_THREADS];
 };
 
 static void filled(void *context, int node, uint64_t line) {
-  struct game *game = context;
-  litmus_filled(&game->threads[node], game->rig->nodes[node].lines[line].copy.last);
+  struct system *system = context;
+  litmus_filled(&system->threads[node], system->harness->nodes[node].lines[line].copy.last);
 }
 
-static void open_game(struct game *game, enum protocol_kind protocol, struct random *random) {
-  struct rig_options options = {.protocol = protocol,
-                                .nodes = LITMUS_THREADS + 1,
-                                .caches = LITMUS_THREADS,
-                                .lines = LITMUS_LINES,
-                                .lease = 1 + random_below(random, 4)};
+static void open_system(struct system *system, enum protocol_kind protocol, struct random *random) {
+  struct harness_options options = {.protocol = protocol,
+                                    .nodes = LITMUS_THREADS + 1,
+                                    .caches = LITMUS_THREADS,
+                                    .lines = LITMUS_LINES,
+                                    .lease = 1 + random_below(random, 4)};
   for (int node = 0; node < options.nodes; node++)
     options.group_of[node] = (int)random_below(random, 3);
   for (int line = 0; line < options.lines; line++)
     options.home_of[line] = (int)random_below(random, LITMUS_THREADS + 1);
-  game->rig = rig_open(&options, random);
-  game->rig->filled = filled;
-  game->rig->context = game;
+  system->harness = harness_open(&options, random);
+  system->harness->filled = filled;
+  system->harness->context = system;
 }
 
-static bool is_over(const struct game *game) {
-  bool over = rig_is_quiet(game->rig);
+static bool is_over(const struct system *system) {
+  bool over = harness_is_quiet(system->harness);
   for (int role = 0; role < LITMUS_THREADS; role++)
-    over &= litmus_is_done(&game->threads[role]);
+    over &= litmus_is_done(&system->threads[role]);
   return over;
 }
 
-static void take_turn(struct game *game) {
-  struct rig *rig = game->rig;
-  uint64_t choice = random_below(rig->random, LITMUS_THREADS + 2);
+static void take_turn(struct system *system) {
+  struct harness *harness = system->harness;
+  uint64_t choice = random_below(harness->random, LITMUS_THREADS + 2);
   if (choice < LITMUS_THREADS) {
-    litmus_step(&game->threads[choice], true);
-  } else if (!rig_is_quiet(rig)) {
-    struct coherence *receiver = &rig->nodes[TAILQ_FIRST(&rig->flying)->note.to].machine;
-    coherence_put_down(receiver, rig_deliver(rig));
-  } else if (random_below(rig->random, 4) == 0) {
-    rig_tick(rig);
+    litmus_step(&system->threads[choice], true);
+  } else if (!harness_is_quiet(harness)) {
+    struct coherence *receiver = &harness->nodes[TAILQ_FIRST(&harness->in_flight)->msg.to].machine;
+    coherence_end_read(receiver, harness_deliver(harness));
+  } else if (random_below(harness->random, 4) == 0) {
+    harness_advance_clocks(harness);
   }
 }
 
-static bool shows_outcome(struct game *game, const struct litmus_test *test,
+static bool shows_outcome(struct system *system, const struct litmus_test *test,
                           enum consistency model) {
-  struct rig *rig = game->rig;
+  struct harness *harness = system->harness;
   bool seen = true;
-  rig_reset(rig);
-  memset(rig->homes, 0, sizeof rig->homes);
+  harness_reset(harness);
+  memset(harness->homes, 0, sizeof harness->homes);
   for (int role = 0; role < LITMUS_THREADS; role++)
-    litmus_start(&game->threads[role], test, role, &rig->nodes[role].machine, model,
-                 random_below(rig->random, UINT64_MAX));
-  for (int turn = 0; !is_over(game); turn++) {
-    check(turn < MOST_TURNS, "%s never ended", test->name);
-    take_turn(game);
+    litmus_start(&system->threads[role], test, role, &harness->nodes[role].machine, model,
+                 random_below(harness->random, UINT64_MAX));
+  for (int turn = 0; !is_over(system); turn++) {
+    check(turn < MAX_TURNS, "%s never ended", test->name);
+    take_turn(system);
   }
-  check(!rig->objection, "%s", rig->objection);
+  check(!harness->violation, "%s", harness->violation);
   for (int role = 0; role < LITMUS_THREADS; role++)
-    seen &= !game->threads[role].strayed;
+    seen &= !system->threads[role].ruled_out;
   for (uint64_t line = 0; line < LITMUS_LINES; line++)
-    seen &= litmus_final_fits(test, line, rig->homes[line].last);
+    seen &= litmus_final_fits(test, line, harness->homes[line].last);
   return seen;
 }
 
@@ -75,12 +75,12 @@ static bool shows_outcome(struct game *game, const struct litmus_test *test,
 static bool appears(const struct litmus_test *test, enum protocol_kind protocol,
                     enum consistency model, int systems, struct random *random) {
   bool seen = false;
-  for (int system = 0; system < systems && !seen; system++) {
-    struct game game;
-    open_game(&game, protocol, random);
+  for (int i = 0; i < systems && !seen; i++) {
+    struct system system;
+    open_system(&system, protocol, random);
     for (int run = 0; run < 50 && !seen; run++)
-      seen = shows_outcome(&game, test, model);
-    rig_close(game.rig);
+      seen = shows_outcome(&system, test, model);
+    harness_close(system.harness);
   }
   return seen;
 }

@@ -56,7 +56,8 @@ static bool by_chance(struct litmus_thread *thread, uint64_t one_in) {
   return random_below(&thread->random, one_in) == 0;
 }
 
-/* Only a cache that already has a copy can show a stale one. */
+/* Only a cache that already has a copy can show a stale value, so a thread begins with random
+ * loads. */
 void litmus_start(struct litmus_thread *thread, const struct litmus_test *test, int role,
                   struct coherence *node, enum consistency model, uint64_t key) {
   *thread = (struct litmus_thread){.random = {.key = key}};
@@ -64,20 +65,20 @@ void litmus_start(struct litmus_thread *thread, const struct litmus_test *test, 
   for (uint64_t line = 0; line < LITMUS_LINES; line++)
     if (by_chance(thread, 2))
       thread->program[thread->count++] = (struct litmus_access)LOAD(line, 0);
-  thread->warming = thread->count;
+  thread->warm_up_loads = thread->count;
   for (int i = 0; role < LITMUS_THREADS && i < LITMUS_ACCESSES; i++)
     if (test->threads[role][i].kind != ACCESS_NONE)
       thread->program[thread->count++] = test->threads[role][i];
 }
 
 void litmus_filled(struct litmus_thread *thread, uint64_t value) {
-  thread->strayed |=
-      thread->next >= thread->warming && value != thread->program[thread->next].value;
+  if (thread->next >= thread->warm_up_loads && value != thread->program[thread->next].value)
+    thread->ruled_out = true;
   thread->loading = false;
   thread->next++;
 }
 
-/* Returns whether the next access is over already. */
+/* Issues the next access, and returns whether it has already completed. */
 static bool issue(struct litmus_thread *thread) {
   const struct litmus_access *access = &thread->program[thread->next];
   if (access->kind == ACCESS_STORE) {
@@ -86,7 +87,7 @@ static bool issue(struct litmus_thread *thread) {
     thread->next += added;
     return added;
   }
-  if (!store_buffer_allow_load(&thread->stores, access->line))
+  if (!store_buffer_allows_load(&thread->stores, access->line))
     return false;
   thread->loading = true;
   if (coherence_read(thread->stores.node, access->line))
@@ -96,23 +97,23 @@ static bool issue(struct litmus_thread *thread) {
 }
 
 static bool has_run(const struct litmus_thread *thread) {
-  return thread->next == thread->count && store_buffer_are_empty(&thread->stores);
+  return thread->next == thread->count && store_buffer_is_empty(&thread->stores);
 }
 
-/* Outcomes need a thread's accesses to come close together, at a time that its peers cannot
- * foresee, and its stores to linger. */
+/* The rare outcomes need a thread's accesses to come close together, at a time that its peers
+ * cannot foresee, and its stores to linger. */
 static bool pauses(struct litmus_thread *thread) {
-  return thread->next == thread->warming ? !by_chance(thread, 4) : by_chance(thread, 8);
+  return thread->next == thread->warm_up_loads ? !by_chance(thread, 4) : by_chance(thread, 8);
 }
 
-void litmus_step(struct litmus_thread *thread, bool dawdle) {
+void litmus_step(struct litmus_thread *thread, bool jitter) {
   bool going = !thread->loading;
-  while (going && thread->next < thread->count && !(dawdle && pauses(thread)))
+  while (going && thread->next < thread->count && !(jitter && pauses(thread)))
     going = issue(thread);
-  if (!dawdle || by_chance(thread, 3))
-    store_buffer_drain(&thread->stores, dawdle ? &thread->random : NULL);
+  if (!jitter || by_chance(thread, 3))
+    store_buffer_drain(&thread->stores, jitter ? &thread->random : NULL);
   for (uint64_t line = 0; line < LITMUS_LINES && has_run(thread); line++)
-    if (coherence_is_modified(thread->stores.node, line) && !(dawdle && pauses(thread)))
+    if (coherence_is_modified(thread->stores.node, line) && !(jitter && pauses(thread)))
       coherence_evict(thread->stores.node, line);
 }
 

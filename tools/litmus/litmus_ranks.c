@@ -5,12 +5,12 @@
 #include "base/numbers.h"
 #include "comm/active_message.h"
 
-/* In a round every thread gets a turn, and more as its notes come; then all ranks meet, and tick.
- */
-enum { BATCH_RUNS = 250, DAWDLING_ROUNDS = 12, MOST_ROUNDS = 100 };
+/* In a round every thread gets a turn, and one more for each message that it receives. Then all
+ * ranks quiesce, and the clocks move on. */
+enum { BATCH_RUNS = 250, JITTER_ROUNDS = 12, MAX_ROUNDS = 100 };
 
-/* What any rank says of a run holds for the whole of it. */
-enum { UNFINISHED = 1, AWAITS_CLOCK = 2, STRAYED = 4 };
+/* The flags of a trial, which are ORed over all ranks. */
+enum { UNFINISHED = 1, AWAITS_CLOCK = 2, RULED_OUT = 4 };
 
 /* This rank's part in one run of one test. */
 struct trial {
@@ -19,7 +19,7 @@ struct trial {
   struct coherence node;
   struct litmus_thread thread;
   int home_of[LITMUS_LINES];
-  uint64_t values[SIDE_RELAY + 1][LITMUS_LINES]; /* by side */
+  uint64_t values[SIDE_MESSAGE + 1][LITMUS_LINES]; /* by side */
 };
 
 struct batch {
@@ -29,7 +29,7 @@ struct batch {
   struct trial *trials;
   uint64_t *flags; /* by trial */
   uint64_t count;
-  bool dawdle;
+  bool jitter;
 };
 
 static struct line_place locate(void *context, uint64_t line) {
@@ -37,21 +37,21 @@ static struct line_place locate(void *context, uint64_t line) {
   return (struct line_place){trial->home_of[line], line, line};
 }
 
-static void send_note(void *context, const struct note *note, enum side cargo) {
+static void send_msg(void *context, const struct coherence_msg *msg, enum side data) {
   struct trial *trial = context;
   struct post *post = &trial->batch->post;
-  struct letter *letter = post_draft(post, LETTER_NOTE, cargo == SIDE_NONE ? 0 : sizeof(uint64_t));
-  if (!letter)
+  struct letter *message = post_draft(post, AM_COHERENCE, data == SIDE_NONE ? 0 : sizeof(uint64_t));
+  if (!message)
     return;
-  letter->subject = (uint64_t)(trial - trial->batch->trials);
-  letter->note = *note;
-  memcpy(letter->payload, &trial->values[cargo][note->line], letter->bytes);
-  post_send(post, letter, note->to);
+  message->subject = (uint64_t)(trial - trial->batch->trials);
+  message->coherence = *msg;
+  memcpy(message->payload, &trial->values[data][msg->line], message->bytes);
+  post_send(post, message, msg->to);
 }
 
-static void keep(void *context, uint64_t line, enum side side) {
+static void store_data(void *context, uint64_t line, enum side side) {
   struct trial *trial = context;
-  trial->values[side][line] = trial->values[SIDE_RELAY][line];
+  trial->values[side][line] = trial->values[SIDE_MESSAGE][line];
 }
 
 static void apply(void *context, uint64_t line, enum side side, struct patch patch) {
@@ -72,13 +72,13 @@ static void filled(void *context, uint64_t line) {
   litmus_filled(&trial->thread, trial->values[SIDE_CACHE][line]);
 }
 
-static void read_letter(void *context, const struct letter *letter) {
+static void handle_message(void *context, const struct letter *message) {
   struct batch *batch = context;
-  struct trial *trial = &batch->trials[letter->subject];
-  memcpy(&trial->values[SIDE_RELAY][letter->note.line], letter->payload, letter->bytes);
-  coherence_deliver(&trial->node, &letter->note);
-  coherence_put_down(&trial->node, letter->note.line);
-  litmus_step(&trial->thread, batch->dawdle);
+  struct trial *trial = &batch->trials[message->subject];
+  memcpy(&trial->values[SIDE_MESSAGE][message->coherence.line], message->payload, message->bytes);
+  coherence_deliver(&trial->node, &message->coherence);
+  coherence_end_read(&trial->node, message->coherence.line);
+  litmus_step(&trial->thread, batch->jitter);
 }
 
 static void allocate(struct batch *batch, struct arena *arena) {
@@ -88,21 +88,27 @@ static void allocate(struct batch *batch, struct arena *arena) {
   batch->flags = arena_take(arena, count, sizeof *batch->flags);
   for (uint64_t i = 0; i < count; i++) {
     struct trial measured, *trial = batch->trials ? &batch->trials[i] : &measured;
-    struct coherence_options node = {
-        .protocol = options->protocol,
-        .node = batch->comm->rank,
-        .nodes = batch->comm->ranks,
-        .caches = batch->comm->ranks,
-        .group_of = options->group_of,
-        .home_lines = LITMUS_LINES,
-        .cache_lines = LITMUS_LINES,
-        .lease = options->lease,
-        .port = {trial, locate, send_note, keep, apply, reserve, release, filled}};
+    struct coherence_options node = {.protocol = options->protocol,
+                                     .node = batch->comm->rank,
+                                     .nodes = batch->comm->ranks,
+                                     .caches = batch->comm->ranks,
+                                     .group_of = options->group_of,
+                                     .home_lines = LITMUS_LINES,
+                                     .cache_lines = LITMUS_LINES,
+                                     .lease = options->lease,
+                                     .port = {.context = trial,
+                                              .locate = locate,
+                                              .send = send_msg,
+                                              .store_data = store_data,
+                                              .apply = apply,
+                                              .reserve = reserve,
+                                              .release = release,
+                                              .filled = filled}};
     coherence_allocate(&trial->node, &node, arena);
   }
 }
 
-/* Every rank draws the same homes, and the same deal of threads to ranks. */
+/* Every rank draws the same homes, and the same assignment of threads to ranks. */
 static void start_trial(struct batch *batch, struct trial *trial, uint64_t number) {
   struct random shared = {random_key(batch->options->seed, PURPOSE_TRIALS, number), 0};
   uint64_t ranks = (uint64_t)batch->comm->ranks, rank = (uint64_t)batch->comm->rank;
@@ -118,35 +124,36 @@ static void start_trial(struct batch *batch, struct trial *trial, uint64_t numbe
 }
 
 static uint64_t flags_of(const struct trial *trial) {
-  bool strayed = trial->thread.strayed;
+  bool ruled_out = trial->thread.ruled_out;
   for (uint64_t line = 0; line < LITMUS_LINES; line++)
-    strayed |= trial->home_of[line] == trial->batch->comm->rank &&
-               !litmus_final_fits(trial->test, line, trial->values[SIDE_HOME][line]);
+    if (trial->home_of[line] == trial->batch->comm->rank &&
+        !litmus_final_fits(trial->test, line, trial->values[SIDE_HOME][line]))
+      ruled_out = true;
   return (litmus_is_done(&trial->thread) ? 0 : UNFINISHED) |
-         (coherence_awaits_clock(&trial->node) ? AWAITS_CLOCK : 0) | (strayed ? STRAYED : 0);
+         (coherence_awaits_clock(&trial->node) ? AWAITS_CLOCK : 0) | (ruled_out ? RULED_OUT : 0);
 }
 
 /* A long lease would take as many rounds to end, so a run that waits for one skips to its end. */
-static void tick(struct batch *batch) {
+static void advance_clocks(struct batch *batch) {
   for (uint64_t i = 0; i < batch->count; i++) {
     struct coherence *node = &batch->trials[i].node;
-    coherence_tick(node,
-                   node->clock + (batch->flags[i] & AWAITS_CLOCK ? batch->options->lease : 1));
+    coherence_set_clock(node,
+                        node->clock + (batch->flags[i] & AWAITS_CLOCK ? batch->options->lease : 1));
   }
 }
 
 /* Returns whether every run has finished. */
-static bool play_round(struct batch *batch) {
+static bool run_round(struct batch *batch) {
   uint64_t all = 0;
   for (uint64_t i = 0; i < batch->count; i++)
-    litmus_step(&batch->trials[i].thread, batch->dawdle);
-  post_settle(&batch->post);
+    litmus_step(&batch->trials[i].thread, batch->jitter);
+  am_quiesce(&batch->post);
   for (uint64_t i = 0; i < batch->count; i++)
     batch->flags[i] = flags_of(&batch->trials[i]);
   comm_allreduce(batch->comm, batch->flags, batch->count, REDUCE_OR);
   for (uint64_t i = 0; i < batch->count; i++)
     all |= batch->flags[i];
-  tick(batch);
+  advance_clocks(batch);
   return !(all & UNFINISHED);
 }
 
@@ -155,12 +162,12 @@ static bool run_batch(struct batch *batch, uint64_t first_run, uint64_t *seen) {
   batch->count = min_u64(batch->options->runs - first_run, BATCH_RUNS) * LITMUS_TESTS;
   for (uint64_t i = 0; i < batch->count; i++)
     start_trial(batch, &batch->trials[i], first_run * LITMUS_TESTS + i);
-  for (int round = 0; !finished && round < MOST_ROUNDS && comm_ok(batch->comm); round++) {
-    batch->dawdle = round < DAWDLING_ROUNDS;
-    finished = play_round(batch);
+  for (int round = 0; !finished && round < MAX_ROUNDS && comm_ok(batch->comm); round++) {
+    batch->jitter = round < JITTER_ROUNDS;
+    finished = run_round(batch);
   }
   for (uint64_t i = 0; i < batch->count; i++)
-    seen[i % LITMUS_TESTS] += !(batch->flags[i] & STRAYED);
+    seen[i % LITMUS_TESTS] += !(batch->flags[i] & RULED_OUT);
   return finished;
 }
 
@@ -173,14 +180,14 @@ bool litmus_run(struct comm *comm, const struct litmus_options *options,
   bool ok = comm_agree(comm, arena_map(&arena, false, error), error);
   if (ok)
     allocate(&batch, &arena);
-  post_open(&batch.post, comm, sizeof(uint64_t));
-  batch.post.readers[LETTER_NOTE] = (struct post_reader){read_letter, &batch};
+  am_open(&batch.post, comm, sizeof(uint64_t));
+  batch.post.readers[AM_COHERENCE] = (struct post_reader){handle_message, &batch};
   for (uint64_t run = 0; ok && run < options->runs; run += BATCH_RUNS)
-    ok = run_batch(&batch, run, seen) ||
-         fail_damaged(error, "a test never finished: the %s protocol is stuck",
-                      protocol_names[options->protocol]);
+    if (!run_batch(&batch, run, seen))
+      ok = fail_damaged(error, "a test never finished: the %s protocol is stuck",
+                        protocol_names[options->protocol]);
   ok = comm_agree(comm, ok, error);
-  post_close(&batch.post);
+  am_close(&batch.post);
   arena_unmap(&arena);
   return ok;
 }

@@ -1,5 +1,6 @@
-/* The litmus tests on real ranks, with notes that go by post. Hundreds of runs go on at once, each
- * with caches of its own, so that ranks which share a core seldom have to wait for one another. */
+/* Runs the litmus tests on real ranks, with coherence messages sent as active messages. Hundreds of
+ * trials go on at once, each with caches of its own, so that ranks which share a core seldom have
+ * to wait for one another. */
 #ifndef TOOLS_LITMUS_LITMUS_RANKS_H
 #define TOOLS_LITMUS_LITMUS_RANKS_H
 
@@ -14,8 +15,8 @@ struct litmus_options {
   const int *group_of; /* by rank */
 };
 
-/* All ranks together, of which there must be LITMUS_THREADS or more. Each learns how often each
- * test showed its outcome. */
+/* Collective: every rank must call it, and there must be at least LITMUS_THREADS ranks. Each learns
+ * how often each test showed its outcome. */
 bool litmus_run(struct comm *comm, const struct litmus_options *options,
                 uint64_t seen[LITMUS_TESTS], struct error *error);
 

@@ -1,13 +1,14 @@
-/* Asynchronous training. A worker pushes each block of its gradient as soon as it is final, and the
- * owner makes one AdamW update of it at once.
+/* The gradient pushes of asynchronous training. A worker pushes each block of its gradient as soon
+ * as it is final, and the owner at once makes one AdamW update from it.
  *
- * A worker begins step c when its own earlier pushes have all been applied, and everyone's through
- * step c - staleness - 1. Each copy of a block says which steps it has in full, so one that is
- * older than that is fetched again, whatever the protocol. An owner keeps the last step that it has
- * had from each worker for each block, and a push out of turn ends the run.
+ * A worker begins step c when all its own earlier pushes have been applied, and all workers' pushes
+ * through step c - staleness - 1. Each cached copy records the last step that it has in full, so a
+ * copy that is older than that bound is fetched again, whatever the protocol. An owner asserts that
+ * each worker's pushes for a block come in the order of their steps.
  *
- * With redundancy each push makes deltas, which could pile up at its owner. So a worker has only so
- * many pushes out, and an owner gives credit for more once its deltas have left. */
+ * With redundancy each push makes deltas, which could pile up at the owner. So a worker may have
+ * only PUSH_CREDIT pushes outstanding, and an owner gives credit for more once its deltas have
+ * left. */
 #ifndef WORKLOAD_OPTIMIZER_ASYNC_PUSH_H
 #define WORKLOAD_OPTIMIZER_ASYNC_PUSH_H
 
@@ -22,41 +23,52 @@ struct pushes {
   struct cache *cache;
   struct optimizer *optimizer;
   uint64_t staleness;
-  uint64_t sent, applied; /* blocks, ever */
-  uint64_t moved_bytes;   /* by both */
+  uint64_t sent, applied; /* blocks, in total */
+  uint64_t moved_bytes;   /* of regions, by sending and applying */
 
   /* As a worker. */
   uint64_t step;
-  uint64_t ready_from; /* the offset in weights from which accumulators are final */
-  uint64_t unsent;     /* and that before which they have yet to go */
-  int user;            /* the next of the block that ends there */
-  uint64_t uncredited;
-  struct owner_news {
-    uint64_t everyone,
-        ours; /* steps applied in full; UINT64_MAX from an owner that we do not use */
-  } * news;   /* by rank */
+  uint64_t ready_from;    /* the offset in weights from which accumulators are final */
+  uint64_t unsent;        /* the offset before which accumulators have yet to be pushed */
+  int user;               /* which accumulator of the block that ends at `unsent` goes next */
+  uint64_t uncredited;    /* pushes for which no credit has come back */
+  struct owner_progress { /* both are UINT64_MAX for an owner that this worker does not use */
+    uint64_t everyone;    /* steps that the owner has applied in full for all workers */
+    uint64_t ours;        /* and for this worker */
+  } * owners;             /* by rank */
 
   /* As an owner. */
-  uint64_t *last_steps; /* by round and contributor */
-  uint64_t *updates;    /* by round: begun so far */
+  uint64_t *last_steps; /* by round and contributor: the step of the last push applied */
+  uint64_t *updates;    /* by round: how many have been begun */
   struct pusher {
-    uint64_t each_step, applied, owed_credit;
-  } * pushers; /* by worker */
+    uint64_t each_step, applied, owed_credit; /* all count pushes */
+  } * pushers;                                /* by worker */
   bool owes_credit;
-  uint64_t floor; /* the last step that has been applied for all of them */
+  uint64_t floor; /* the last step that has been applied for all workers */
 };
 
 void pushes_allocate(struct pushes *pushes, struct cache *cache, struct optimizer *optimizer,
                      uint64_t staleness, struct arena *arena);
-void pushes_reset(struct pushes *pushes, uint64_t step); /* which every worker has finished */
 
-uint64_t
-pushes_slowest(const struct pushes *pushes); /* the last step that all are known to have finished */
+/* Starts afresh from a state in which every worker has finished `step`. */
+void pushes_reset(struct pushes *pushes, uint64_t step);
+
+/* The last step that all workers are known to have finished. */
+uint64_t pushes_slowest(const struct pushes *pushes);
+
+/* Whether the staleness bound lets this worker begin `step`. */
 bool pushes_allow(const struct pushes *pushes, uint64_t step);
 
-/* An attempt at comm's step. A later one sends only what the earlier did not. */
+/* Begins an attempt at the current step. A later attempt sends only what the earlier ones did not.
+ */
 void pushes_begin(struct pushes *pushes);
-bool pushes_advance(struct pushes *pushes);               /* returns whether it sent any */
-bool pushes_finish(struct pushes *pushes, bool withheld); /* returns whether all have gone */
+
+/* Gives credit and sends the pushes that are ready, if the cache is serving. Returns whether it
+ * sent any. It does nothing with a zeroed struct. */
+bool pushes_advance(struct pushes *pushes);
+
+/* Sends the rest, unless the passes were halted. Returns whether all pushes of the step have gone.
+ */
+bool pushes_finish(struct pushes *pushes, bool halted);
 
 #endif

@@ -1,0 +1,24 @@
+/* What the files behind comm/comm.h share. No other file includes this. */
+#ifndef COMM_COMM_INTERNAL_H
+#define COMM_COMM_INTERNAL_H
+
+#include "comm/transport/transport.h"
+
+struct comm;
+
+/* Takes the result of a call to the host's or the GPU's transport, and records it if it is a
+ * failure. Returns `ok`. */
+bool comm_check(struct comm *comm, bool on_gpu, bool ok);
+
+/* Like comm_check(), for a call that has started `request`. */
+void comm_check_started(struct comm *comm, struct request *request, bool ok);
+
+/* Hands the transport the send that `request->send` describes. */
+void comm_start_send(struct comm *comm, struct request *request);
+
+/* Starts the sends that the modelled link has delayed for long enough. */
+void comm_start_due_sends(struct comm *comm);
+
+void comm_start_heartbeats(struct comm *comm);
+
+#endif

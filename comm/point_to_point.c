@@ -1,0 +1,154 @@
+/* The part of comm/comm.h that sends and receives messages between two ranks. */
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "comm/comm.h"
+#include "comm/comm_internal.h"
+#include "memory/host/bandwidth_kernels.h"
+
+enum { LARGE_PAYLOAD_BYTES = 32 * 1024 }; /* MPI copies smaller messages on the sender's side */
+enum { SHORT_DELAY_NS = 10000 };
+
+struct message *message_take(struct arena *arena, uint64_t capacity) {
+  return arena_take(arena, 1, sizeof(struct message) + capacity);
+}
+
+struct message *message_take_on(struct arena *arena, struct arena *gpu_arena, uint64_t capacity) {
+  struct message *message = message_take(arena, gpu_arena ? 0 : capacity);
+  uint8_t *twin = gpu_arena ? (uint8_t *)message_take(gpu_arena, capacity) : NULL;
+  if (message)
+    message->wire = twin;
+  return message;
+}
+
+struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena, uint64_t count,
+                                   uint64_t capacity) {
+  struct mailbox *boxes = arena_take(arena, count, sizeof *boxes);
+  for (uint64_t i = 0; i < count; i++) {
+    struct message *message = message_take_on(arena, gpu_arena, capacity);
+    if (boxes)
+      boxes[i].message = message;
+  }
+  return boxes;
+}
+
+/* The buffer that a transport reads or writes: the header, followed by the payload. */
+static uint8_t *buffer_of(struct message *message) {
+  return message->wire ? message->wire : (uint8_t *)message;
+}
+
+uint8_t *message_payload(struct message *message) {
+  return buffer_of(message) + sizeof *message;
+}
+
+void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes) {
+  if (bytes < LARGE_PAYLOAD_BYTES) {
+    memcpy(message->payload + at, from, bytes);
+    return;
+  }
+  plain_copy_past_cache(message->payload + at, from, bytes);
+  atomic_thread_fence(memory_order_seq_cst);
+}
+
+void message_copy(struct message *to, const struct message *from) {
+  *to = *from;
+  message_write(to, 0, from->payload, from->intact ? from->bytes : 0);
+}
+
+static void send_from(struct comm *comm, struct request *request, const void *data, bool on_gpu,
+                      uint64_t bytes, int peer, enum tag tag) {
+  *request =
+      (struct request){.on_gpu = on_gpu,
+                       .epoch = comm->epoch,
+                       .send = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
+  if (!comm_ok(comm))
+    return;
+  if (link_is_native(&comm->link) || tag == TAG_RECORDS || tag == TAG_MEETINGS) {
+    comm_start_send(comm, request);
+    return;
+  }
+  link_delay(&comm->link, &comm->delayed, request);
+  /* Spin through a short delay, since the next poll may come long after it has ended. */
+  while (comm->delayed.first && comm_ok(comm) &&
+         request->send.due_ns < clock_now_ns() + SHORT_DELAY_NS)
+    comm_start_due_sends(comm);
+}
+
+static void receive_into(struct comm *comm, struct request *request, void *data, bool on_gpu,
+                         uint64_t capacity, int peer, enum tag tag) {
+  const struct transport *transport = on_gpu ? comm->wire_transport : comm->transport;
+  struct channel *channel = on_gpu ? comm->gpu_channel : comm->channel;
+  request->send.due_ns = 0;
+  request->on_gpu = on_gpu;
+  if (comm_ok(comm))
+    comm_check_started(comm, request,
+                       transport->receive(channel, request, data, capacity, peer, tag));
+}
+
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
+                     int peer, enum tag tag) {
+  send_from(comm, request, data, false, bytes, peer, tag);
+}
+
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
+                        int peer, enum tag tag) {
+  receive_into(comm, request, data, false, capacity, peer, tag);
+}
+
+void comm_count(struct comm *comm, enum tag tag, uint64_t bytes) {
+  comm->sent_messages[tag]++;
+  comm->sent_bytes[tag] += bytes;
+}
+
+bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes) {
+  if (comm->ranks == 1 || !comm_ok(comm))
+    return false;
+  bool ok = comm->transport->probe(comm->channel, tag, peer, bytes);
+  return comm_check(comm, false, ok) && *peer >= 0;
+}
+
+void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
+               enum tag tag) {
+  uint64_t bytes = message->intact ? message->bytes : 0;
+  message->step = comm->stamp.step;
+  message->attempt = comm->stamp.attempt;
+  comm_count(comm, tag, bytes);
+  if (message->wire)
+    gpu_copy(comm->gpu, message->wire, message, offsetof(struct message, wire));
+  send_from(comm, request, buffer_of(message), message->wire != NULL, sizeof *message + bytes, peer,
+            tag);
+}
+
+void comm_receive(struct comm *comm, struct request *request, struct message *message,
+                  uint64_t capacity, int peer, enum tag tag) {
+  receive_into(comm, request, buffer_of(message), message->wire != NULL, sizeof *message + capacity,
+               peer, tag);
+}
+
+bool comm_accept(struct comm *comm, struct request *request, struct message *message) {
+  const struct comm_stamp *stamp = &comm->stamp;
+  if (!comm_wait(comm, request))
+    return false;
+  if (message->wire)
+    gpu_copy(comm->gpu, message, message->wire, offsetof(struct message, wire));
+  COMM_INVARIANT(comm, message->step == stamp->step && message->attempt == stamp->attempt,
+                 "rank %d is in step %" PRIu64 ", attempt %" PRIu64
+                 ", but got a message of step %" PRIu64 ", attempt %" PRIu64,
+                 comm->rank, stamp->step, stamp->attempt, message->step, message->attempt);
+  return comm_ok(comm) && message->intact;
+}
+
+bool comm_send_now(struct comm *comm, struct message *message, int peer, enum tag tag) {
+  struct request request = {0};
+  comm_send(comm, &request, message, peer, tag);
+  return comm_wait(comm, &request);
+}
+
+bool comm_receive_now(struct comm *comm, struct message *message, uint64_t capacity, int peer,
+                      enum tag tag) {
+  struct request request = {0};
+  comm_receive(comm, &request, message, capacity, peer, tag);
+  return comm_accept(comm, &request, message);
+}
