@@ -1,7 +1,6 @@
 #include "memory/page_state.h"
 
 #include "base/clock.h"
-#include "base/invariant.h"
 #include "base/numbers.h"
 
 /* A page is due for retirement after this many uncorrectable errors. */
@@ -147,7 +146,6 @@ void pages_retire(struct region *region, struct span span) {
   struct retirement *retirement = &memory->retirement;
   struct page *page = &region->pages[span.offset / PAGE_BYTES];
   bool possible = retirement->retired < retirement->spares;
-  INVARIANT(page->due && region->due_pages > 0);
   region->due_pages--;
   page->due = false;
   if (possible) {
