@@ -1,45 +1,63 @@
-/* The command line: trainmem COMMAND [SCENARIO] [key=value ...] [flags]. */
+/* The tables of commands and flags, and the parser that they drive. A command line has the form
+ * trainmem COMMAND [SCENARIO] [key=value ...] [flags]. */
 #ifndef CLI_COMMAND_H
 #define CLI_COMMAND_H
 
 #include "run/scenario/arguments.h"
 
+/* What follows a flag, and the type of the member of struct arguments that takes it. */
+enum flag_value {
+  VALUE_NONE,
+  VALUE_TEXT,   /* const char * */
+  VALUE_INT,    /* int */
+  VALUE_COUNT,  /* uint64_t */
+  VALUE_TIME,   /* uint64_t nanoseconds */
+  VALUE_NUMBER, /* double, not negative */
+  VALUE_SHARE,  /* double, from 0 to below 1 */
+};
+
 struct flag_row {
   enum flag flag;
   const char *name;
-  const char *value; /* what follows it, or NULL */
-  const char *help;  /* NULL hides it */
+  const char *value; /* what the help calls the value; NULL with VALUE_NONE */
+  const char *help;  /* NULL hides the flag */
+  enum flag_value type;
+  size_t offset;
+  uint64_t most; /* a whole number must be from 1 to this; 0 allows any */
 };
 extern const struct flag_row flag_rows[]; /* ends with a NULL name */
+
+enum command_id {
+  COMMAND_RUN,
+  COMMAND_PLAN,
+  COMMAND_CAMPAIGN,
+  COMMAND_ECC,
+  COMMAND_LITMUS,
+  COMMAND_PROBE,
+  COMMAND_SWEEP,
+  COMMAND_COMPARE,
+  COMMAND_FORECAST,
+  COMMAND_REPORT,
+  COMMAND_STATUS,
+  COMMAND_HELP,
+  COMMAND_VERSION,
+  COMMAND_COUNT,
+};
 
 struct command {
   const char *name;
   const char *usage;
   const char *help;
-  bool takes_overrides;
-  unsigned flags;
-  int (*run)(const struct arguments *arguments); /* returns the exit code */
+  bool takes_overrides; /* words of the form key=value */
+  unsigned flags;       /* the flags that it accepts */
 };
-extern const struct command commands[]; /* ends with a NULL name */
-extern const char *const litmus_keys[]; /* the scenario keys that `litmus` takes; ends with NULL */
+extern const struct command commands[COMMAND_COUNT + 1]; /* ends with a NULL name */
 
-/* Free the arguments either way. */
-bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error);
-void arguments_free(struct arguments *arguments);
+/* Returns NULL, with an error that lists the commands, if there is none of that name. */
 const struct command *command_find(const char *name, struct error *error);
 
-int command_run(const struct arguments *arguments);
-int command_campaign(const struct arguments *arguments);
-int command_ecc(const struct arguments *arguments);
-int command_litmus(const struct arguments *arguments);
-int command_plan(const struct arguments *arguments);
-int command_probe(const struct arguments *arguments);
-int command_sweep(const struct arguments *arguments);
-int command_compare(const struct arguments *arguments);
-int command_forecast(const struct arguments *arguments);
-int command_report(const struct arguments *arguments);
-int command_status(const struct arguments *arguments);
-int command_help(const struct arguments *arguments);
-int command_version(const struct arguments *arguments);
+/* Parses the arguments of main(). Free them either way. */
+bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error);
+void arguments_free(struct arguments *arguments);
 
 #endif

@@ -5,14 +5,28 @@
 #include "cli/command.h"
 #include "run/scenario/scenario.h"
 #include "tools/forecast/forecast_settings.h"
-#include "tools/probe/probe.h"
+#include "tools/litmus/litmus_command.h"
+#include "tools/probe/probe_run.h"
 
-/* As one line of roff, which no text can turn into a request. */
+struct key_description manual_describe_key(const struct option *option) {
+  struct key_description description;
+  char values[256];
+  option_describe(option, values, sizeof values);
+  text_format(description.text, sizeof description.text, "%s [%s%s%s]", option->help, values,
+              option->fallback ? "; default " : "", option->fallback ? option->fallback : "");
+  return description;
+}
+
+/* Writes one line of roff, escaped so that no text can be taken for a request. */
 static void put_line(FILE *out, const char *font, const char *text) {
   fprintf(out, "\\&%s", font);
   for (; *text; text++) {
-    if (*text == '-' || *text == '\\' || *text == '\'')
-      fputs(*text == '-' ? "\\-" : *text == '\\' ? "\\e" : "\\(aq", out);
+    if (*text == '-')
+      fputs("\\-", out);
+    else if (*text == '\\')
+      fputs("\\e", out);
+    else if (*text == '\'')
+      fputs("\\(aq", out);
     else
       fputc(*text, out);
   }
@@ -26,15 +40,8 @@ static void put_entry(FILE *out, const char *term, const char *text) {
 }
 
 static void put_options(FILE *out, const struct option_table *table) {
-  for (const struct option *option = table->options; option < table->options + table->count;
-       option++) {
-    char values[256];
-    char text[768];
-    option_describe(option, values, sizeof values);
-    text_format(text, sizeof text, "%s [%s%s%s]", option->help, values,
-                option->fallback ? "; default " : "", option->fallback ? option->fallback : "");
-    put_entry(out, option->key, text);
-  }
+  for (size_t i = 0; i < table->count; i++)
+    put_entry(out, table->options[i].key, manual_describe_key(&table->options[i]).text);
 }
 
 static void append_flags(char *out, size_t size, const struct command *command) {
@@ -120,11 +127,11 @@ static void put_shipped(FILE *out, const char *before, const struct builtin_file
     fprintf(out, " %s%s", before, list->name);
 }
 
-/* Each key with its "=", and then with each value that has a name. */
+/* Writes "KEY=" for each key, and "KEY=VALUE" for each of its named values. */
 static void put_keys(FILE *out, const struct option_table *table, const char *const *only) {
   static const char *const switches[] = {"on", "off", NULL};
-  for (const struct option *option = table->options; option < table->options + table->count;
-       option++) {
+  for (size_t i = 0; i < table->count; i++) {
+    const struct option *option = &table->options[i];
     bool is_switch = option->type == OPTION_SWITCH || option->type == OPTION_ON_OFF;
     if (only && text_find(only, option->key) < 0)
       continue;
@@ -150,24 +157,24 @@ static void put_words(FILE *out, const struct command *command) {
   char flags[256] = "";
   append_flags(flags, sizeof flags, command);
   fprintf(out, "  %s) words='%s", command->name, flags);
-  if (command->run == command_ecc) {
+  if (command == &commands[COMMAND_ECC]) {
     put_names(out, code_names);
-  } else if (command->run == command_help) {
+  } else if (command == &commands[COMMAND_HELP]) {
     put_command_names(out);
     fputs(" scenario", out);
-  } else if (command->run == command_probe) {
+  } else if (command == &commands[COMMAND_PROBE]) {
     put_names(out, probe_names);
-  } else if (command->run == command_forecast) {
+  } else if (command == &commands[COMMAND_FORECAST]) {
     put_keys(out, &forecast_options, NULL);
   } else if (command->takes_overrides) {
     put_shipped(out, "", builtin_scenarios);
-    put_keys(out, &scenario_options, command->run == command_litmus ? litmus_keys : NULL);
+    put_keys(out, &scenario_options, command == &commands[COMMAND_LITMUS] ? litmus_keys : NULL);
   }
   fputs("' ;;\n", out);
 }
 
-/* bash splits words at "=", so the one in hand is taken from the line. With no match it offers
- * files. */
+/* bash splits words at "=", so the script takes the word being typed from the whole line. With no
+ * match, bash offers files. */
 void manual_write_completion(FILE *out) {
   fputs("# shellcheck shell=bash\n_trainmem() {\n"
         "  local line=${COMP_LINE:0:COMP_POINT} words='' word\n"

@@ -1,10 +1,11 @@
 #include "report/text/console.h"
 
 #include <math.h>
-#include <string.h>
+#include <stdarg.h>
 #include <unistd.h>
 
 #include "base/text.h"
+#include "report/export/rank_message.h"
 #include "report/export/result.h"
 #include "report/text/summary.h"
 #include "report/text/summary_sweep.h"
@@ -14,12 +15,33 @@ struct console console_open(bool json, bool relayed) {
       .json = json, .relayed = relayed, .terminal = isatty(STDERR_FILENO), .shown_s = -INFINITY};
 }
 
-static void relay(json_t *message) {
-  fputs(CONSOLE_MARK, stdout);
-  json_dumpf(message, stdout, JSON_STYLE);
-  fputc('\n', stdout);
-  fflush(stdout);
-  json_decref(message);
+/* Returns whether the message went to a supervisor. */
+static bool relay(const struct console *console, struct rank_message message) {
+  if (console->relayed)
+    rank_message_send(&message);
+  return console->relayed;
+}
+
+void console_alive(struct console *console, double next_within_s) {
+  relay(console, (struct rank_message){.kind = RANK_MESSAGE_ALIVE, .seconds = next_within_s});
+}
+
+void console_started(struct console *console, const char *folder) {
+  relay(console, (struct rank_message){.kind = RANK_MESSAGE_STARTED, .text = folder});
+}
+
+void console_training(struct console *console) {
+  relay(console, (struct rank_message){.kind = RANK_MESSAGE_TRAINING});
+}
+
+void console_lost(struct console *console, const char *why, const char *host, double silent_s) {
+  relay(console, (struct rank_message){
+                     .kind = RANK_MESSAGE_LOST, .text = why, .host = host, .seconds = silent_s});
+}
+
+void console_defect(struct console *console, const char *message) {
+  relay(console,
+        (struct rank_message){.kind = RANK_MESSAGE_DEFECT, .text = message, .code = CODE_SYSTEM});
 }
 
 static void clear_line(struct console *console) {
@@ -28,57 +50,34 @@ static void clear_line(struct console *console) {
   console->line_open = false;
 }
 
+void console_status_line(struct console *console, const char *text) {
+  fprintf(stderr, "\r%s\033[K", text);
+  console->line_open = true;
+}
+
 void console_note(struct console *console, const char *text) {
   clear_line(console);
-  if (console->relayed)
-    relay(json_pack("{so}", "note", json_text(text)));
-  else
+  if (!relay(console, (struct rank_message){.kind = RANK_MESSAGE_NOTE, .text = text}))
     fprintf(stderr, "%s\n", text);
 }
 
+void console_notef(struct console *console, const char *format, ...) {
+  char text[PATH_MAX + 256];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  text_make_printable(text);
+  console_note(console, text);
+}
+
 void console_warning(struct console *console, const char *text) {
-  char line[1500];
-  text_format(line, sizeof line, "trainmem: warning: %s", text);
-  text_make_printable(line);
-  console_note(console, line);
-}
-
-void console_alive(struct console *console, double next_within_s) {
-  if (console->relayed)
-    relay(json_pack("{sf}", "alive", next_within_s));
-}
-
-void console_training(struct console *console) {
-  if (console->relayed)
-    relay(json_pack("{sb}", "training", true));
-}
-
-void console_lost(struct console *console, const char *why, const char *host, double silent_s) {
-  if (console->relayed)
-    relay(json_pack("{so so sf}", "lost", json_text(why), "host", json_text(host), "silent_s",
-                    silent_s));
-}
-
-void console_defect(struct console *console, const char *message) {
-  if (console->relayed)
-    relay(json_pack("{so}", "defect", json_text(message)));
+  console_notef(console, "trainmem: warning: %s", text);
 }
 
 void console_json(const json_t *object) {
   json_dumpf(object, stdout, JSON_STYLE | JSON_INDENT(2));
   fputc('\n', stdout);
-}
-
-void console_started(struct console *console, const char *folder) {
-  /* A path need not be UTF-8, so it goes as plain bytes. */
-  json_t *bytes = json_array();
-  for (const char *at = folder; *at; at++)
-    json_array_append_new(bytes, json_integer((unsigned char)*at));
-  json_t *message = json_pack("{so}", "folder", bytes);
-  if (console->relayed)
-    relay(message);
-  else
-    json_decref(message);
 }
 
 void console_progress(struct console *console, const struct progress *progress) {
@@ -88,34 +87,28 @@ void console_progress(struct console *console, const struct progress *progress) 
   if (progress->elapsed_s - console->shown_s < interval_s && progress->step != progress->steps)
     return;
   console->shown_s = progress->elapsed_s;
+  if (relay(console, (struct rank_message){.kind = RANK_MESSAGE_PROGRESS, .progress = *progress}))
+    return;
   char text[160];
   progress_format(text, sizeof text, progress);
-  if (console->relayed) {
-    relay(json_pack("{so so so so so so so sb}", "step", json_count(progress->step), "steps",
-                    json_count(progress->steps), "loss", json_figure(progress->loss), "gbps",
-                    json_figure(progress->gbps), "faults", json_count(progress->faults),
-                    "elapsed_s", json_figure(progress->elapsed_s), "left_s",
-                    json_figure(progress->left_s), "trials", progress->trials));
-  } else if (console->terminal) {
-    fprintf(stderr, "\r%s\033[K", text);
-    console->line_open = true;
-  } else {
+  if (console->terminal)
+    console_status_line(console, text);
+  else
     console_note(console, text);
-  }
 }
 
 int console_error(struct console *console, const struct error *error) {
-  json_t *object = json_object();
-  result_set_failure(object, error);
-  if (console->relayed) {
-    relay(object);
+  if (relay(console, (struct rank_message){
+                         .kind = RANK_MESSAGE_ERROR, .text = error->message, .code = error->code}))
     return error->code;
-  }
   clear_line(console);
   fprintf(stderr, "trainmem: %s\n", error->message);
-  if (console->json)
+  if (console->json) {
+    json_t *object = json_object();
+    result_set_failure(object, error);
     console_json(object);
-  json_decref(object);
+    json_decref(object);
+  }
   return error->code;
 }
 
@@ -135,38 +128,4 @@ int console_result(struct console *console, const json_t *result, const char *fo
     summary_of_result(stdout, result, folder);
   fflush(stdout);
   return result_exit_code(result);
-}
-
-bool console_take_relayed(struct console *console, const char *line, struct relayed *relayed) {
-  const char *mark = strstr(line, CONSOLE_MARK); /* mpirun may have put a tag in front */
-  json_t *message =
-      mark ? json_loads(mark + strlen(CONSOLE_MARK), JSON_DISABLE_EOF_CHECK, NULL) : NULL;
-  if (!message)
-    return false;
-  const json_t *bytes = json_at(message, "folder");
-  for (size_t i = 0; i < json_array_size(bytes) && i + 1 < sizeof relayed->folder.text; i++)
-    relayed->folder.text[i] = (char)json_integer_value(json_array_get(bytes, i));
-  if (json_at(message, "error"))
-    error_set(&relayed->error, result_exit_code(message), "%s", json_text_at(message, "error"));
-  if (json_at(message, "defect") && relayed->defect.code == CODE_OK)
-    error_set(&relayed->defect, CODE_SYSTEM, "%s", json_text_at(message, "defect"));
-  if (json_at(message, "note"))
-    console_note(console, json_text_at(message, "note"));
-  if (json_at(message, "alive"))
-    relayed->next_within_s = json_figure_at(message, "alive");
-  relayed->training |= json_at(message, "training") != NULL;
-  if (json_at(message, "lost") && !relayed->lost.why[0]) { /* later ones are its echoes */
-    text_format(relayed->lost.why, sizeof relayed->lost.why, "%s", json_text_at(message, "lost"));
-    text_format(relayed->lost.host, sizeof relayed->lost.host, "%s", json_text_at(message, "host"));
-    relayed->lost.silent_s = json_figure_at(message, "silent_s");
-  }
-  if (json_at(message, "step"))
-    console_progress(
-        console, &(struct progress){
-                     json_count_at(message, "step"), json_count_at(message, "steps"),
-                     json_figure_at(message, "loss"), json_figure_at(message, "gbps"),
-                     json_count_at(message, "faults"), json_figure_at(message, "elapsed_s"),
-                     json_figure_at(message, "left_s"), json_is_true(json_at(message, "trials"))});
-  json_decref(message);
-  return true;
 }

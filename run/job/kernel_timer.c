@@ -6,50 +6,56 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-bool kernel_timer_open(struct kernel_timer *laps, const struct site *site, struct comm *comm,
+bool kernel_timer_open(struct kernel_timer *timer, const struct site *site, struct comm *comm,
                        struct error *error) {
-  *laps = (struct kernel_timer){site, comm, calloc((size_t)site->ranks, sizeof(struct lap)),
-                                calloc((size_t)site->host_count, sizeof(struct lap))};
-  bool ok = (laps->ranks && laps->hosts) || fail_memory(error);
-  return comm_agree(comm, ok, error) && ok;
+  *timer =
+      (struct kernel_timer){site, comm, calloc((size_t)site->ranks, sizeof(struct kernel_sample)),
+                            calloc((size_t)site->host_count, sizeof(struct kernel_sample))};
+  bool ok = (timer->ranks && timer->hosts) || fail_memory(error);
+  return comm_agree(comm, ok, error);
 }
 
-void kernel_timer_close(struct kernel_timer *laps) {
-  free(laps->ranks);
-  free(laps->hosts);
-  *laps = (struct kernel_timer){0};
+void kernel_timer_close(struct kernel_timer *timer) {
+  free(timer->ranks);
+  free(timer->hosts);
+  *timer = (struct kernel_timer){0};
 }
 
-void kernel_timer_share(struct kernel_timer *laps, struct lap mine) {
-  comm_allgather(laps->comm, &mine, laps->ranks, sizeof mine);
-  for (int host = 0; host < laps->site->host_count; host++)
-    laps->hosts[host] = (struct lap){0};
-  for (int rank = 0; rank < laps->site->ranks; rank++) {
-    const struct lap *lap = &laps->ranks[rank];
-    struct lap *host = &laps->hosts[laps->site->host_of[rank]];
-    if (lap->bytes > 0)
-      *host = (struct lap){host->bytes ? min_u64(host->start_ns, lap->start_ns) : lap->start_ns,
-                           max_u64(host->end_ns, lap->end_ns), host->bytes + lap->bytes};
+struct kernel_sample kernel_timer_gather(struct kernel_timer *timer, struct kernel_sample mine) {
+  comm_allgather(timer->comm, &mine, timer->ranks, sizeof mine);
+  for (int host = 0; host < timer->site->host_count; host++)
+    timer->hosts[host] = (struct kernel_sample){0};
+  for (int rank = 0; rank < timer->site->ranks; rank++) {
+    const struct kernel_sample *sample = &timer->ranks[rank];
+    struct kernel_sample *host = &timer->hosts[timer->site->host_of[rank]];
+    if (sample->bytes == 0)
+      continue;
+    if (host->bytes == 0 || sample->start_ns < host->start_ns)
+      host->start_ns = sample->start_ns;
+    host->end_ns = max_u64(host->end_ns, sample->end_ns);
+    host->bytes += sample->bytes;
   }
+  return timer->hosts[timer->site->host_of[timer->comm->rank]];
 }
 
-void kernel_timer_run(struct kernel_timer *laps, struct plain_flow *flow, uint64_t least_ns) {
-  comm_barrier(laps->comm);
-  struct lap mine = {.start_ns = clock_now_ns()};
-  while (flow && comm_ok(laps->comm) &&
+struct kernel_sample kernel_timer_run(struct kernel_timer *timer, struct plain_flow *flow,
+                                      uint64_t least_ns) {
+  comm_barrier(timer->comm);
+  struct kernel_sample mine = {.start_ns = clock_now_ns()};
+  while (flow && comm_ok(timer->comm) &&
          (mine.bytes < plain_pass_bytes(flow) || mine.end_ns - mine.start_ns < least_ns)) {
     mine.bytes += plain_advance(flow, KERNEL_TIMER_SLICE_BYTES);
     mine.end_ns = clock_now_ns();
-    comm_poll(laps->comm);
+    comm_poll(timer->comm);
   }
-  kernel_timer_share(laps, mine);
+  return kernel_timer_gather(timer, mine);
 }
 
-double lap_gbps(struct lap lap) {
-  return lap.bytes ? (double)lap.bytes / (double)(lap.end_ns - lap.start_ns) : NAN;
+double kernel_sample_gbps(struct kernel_sample sample) {
+  return sample.bytes ? (double)sample.bytes / (double)(sample.end_ns - sample.start_ns) : NAN;
 }
 
-void lap_append(struct lap *total, struct lap next) {
+void kernel_sample_append(struct kernel_sample *total, struct kernel_sample next) {
   total->end_ns += next.end_ns - next.start_ns;
   total->bytes += next.bytes;
 }

@@ -1,39 +1,44 @@
-/* Times plain kernels on many ranks at once, for a run's ceiling and for the probes. A host's ranks
- * share a clock, so its time is from their earliest start to their latest finish, which is right
- * even if they take turns. All ranks make each call together. */
+/* Times a bandwidth kernel on many ranks at once, for a run's bandwidth ceiling and for the probes.
+ * A host's ranks share a clock, so the host's time runs from their earliest start to their latest
+ * finish. That is right even if the ranks take turns on a core. */
 #ifndef RUN_JOB_KERNEL_TIMER_H
 #define RUN_JOB_KERNEL_TIMER_H
 
 #include "memory/host/bandwidth_kernels.h"
 #include "run/job/site.h"
 
-/* How much a rank moves between looks at the clock, and between polls. */
+/* The bytes that a rank moves between two readings of the clock, and between two polls. */
 enum { KERNEL_TIMER_SLICE_BYTES = 4 << 20 };
 
-struct lap {
+/* The bytes moved in one timed interval. */
+struct kernel_sample {
   uint64_t start_ns, end_ns, bytes;
 };
 
 struct kernel_timer {
   const struct site *site;
   struct comm *comm;
-  struct lap *ranks, *hosts; /* in the last trial */
+  struct kernel_sample *ranks, *hosts; /* the latest samples, by rank and by host */
 };
 
-/* Close them either way. */
-bool kernel_timer_open(struct kernel_timer *laps, const struct site *site, struct comm *comm,
+/* Collective: every rank must call it. Close the timer either way. */
+bool kernel_timer_open(struct kernel_timer *timer, const struct site *site, struct comm *comm,
                        struct error *error);
-void kernel_timer_close(struct kernel_timer *laps);
+void kernel_timer_close(struct kernel_timer *timer);
 
-/* One trial, of at least one pass and `least_ns`. A rank with a NULL flow only looks on. */
-void kernel_timer_run(struct kernel_timer *laps, struct plain_flow *flow, uint64_t least_ns);
+/* Collective: every rank must call it. Runs the kernel for at least one pass and `least_ns`, and
+ * returns the sample of this rank's host. A rank with a NULL flow does no work. */
+struct kernel_sample kernel_timer_run(struct kernel_timer *timer, struct plain_flow *flow,
+                                      uint64_t least_ns);
 
-/* Ends a trial that the ranks timed for themselves. A lap of no bytes is left out. */
-void kernel_timer_share(struct kernel_timer *laps, struct lap mine);
+/* Collective: every rank must call it. Combines samples that the ranks have timed themselves,
+ * leaving out those of no bytes, and returns the sample of this rank's host. */
+struct kernel_sample kernel_timer_gather(struct kernel_timer *timer, struct kernel_sample mine);
 
-double lap_gbps(struct lap lap); /* NaN for one of no bytes */
+/* NaN for a sample of no bytes. */
+double kernel_sample_gbps(struct kernel_sample sample);
 
-/* As if `next` had followed at once on `total`, which begins zeroed. */
-void lap_append(struct lap *total, struct lap next);
+/* Adds the bytes and the duration of `next` to `total`, which begins zeroed. */
+void kernel_sample_append(struct kernel_sample *total, struct kernel_sample next);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void take(struct argv *words, char *word) {
+static void append_owned(struct argv *words, char *word) {
   char **items = word ? realloc(words->items, (words->count + 2) * sizeof *items) : NULL;
   if (!items) {
     free(word);
@@ -18,7 +18,12 @@ static void take(struct argv *words, char *word) {
 }
 
 void argv_add(struct argv *words, const char *word) {
-  take(words, word ? strdup(word) : NULL);
+  append_owned(words, word ? strdup(word) : NULL);
+}
+
+void argv_add_pair(struct argv *words, const char *first, const char *second) {
+  argv_add(words, first);
+  argv_add(words, second);
 }
 
 void argv_add_format(struct argv *words, const char *format, ...) {
@@ -27,7 +32,7 @@ void argv_add_format(struct argv *words, const char *format, ...) {
   va_start(args, format);
   int length = vasprintf(&word, format, args);
   va_end(args);
-  take(words, length >= 0 ? word : NULL);
+  append_owned(words, length >= 0 ? word : NULL);
 }
 
 void argv_add_all(struct argv *words, const struct argv *more) {
@@ -36,7 +41,7 @@ void argv_add_all(struct argv *words, const struct argv *more) {
     argv_add(words, more->items[i]);
 }
 
-bool argv_mention(const struct argv *words, const char *text) {
+bool argv_contains(const struct argv *words, const char *text) {
   for (size_t i = 0; i < words->count; i++)
     if (strstr(words->items[i], text))
       return true;

@@ -4,11 +4,14 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/files.h"
 #include "base/text.h"
+
+/* A wrapped child's command line is `trainmem WRAPPER_FLAG PARENT_PID SIGNAL COMMAND...`. */
+#define WRAPPER_FLAG "--exec-child"
 
 /* mpirun waits for ever for a host that it cannot reach, so SIGTERM may not be enough. */
 #define KILL_AFTER_NS (3 * NS_PER_S)
@@ -26,17 +29,20 @@ static size_t drop_nuls(char *text, size_t length) {
   return kept;
 }
 
-static void take_lines(struct child_stream *stream, bool at_end) {
-  const struct child *child = stream->child;
+/* A line that fills the whole buffer is delivered in pieces. */
+static void deliver_lines(struct child_stream *stream, bool at_end) {
+  const struct child_options *options = &stream->child->options;
   char *line = stream->text;
   char *end = stream->text + stream->length;
   while (line < end) {
     char *newline = memchr(line, '\n', (size_t)(end - line));
-    if (!newline && !at_end && (line > stream->text || stream->length < CHILD_LINE_BYTES - 1))
+    bool fills_buffer = end - line == CHILD_LINE_BYTES - 1;
+    if (!newline && !at_end && !fills_buffer)
       break;
-    newline = newline ? newline : end;
+    if (!newline)
+      newline = end;
     *newline = '\0';
-    child->listener(child->context, line);
+    options->on_line(options->context, line);
     line = newline < end ? newline + 1 : end;
   }
   stream->length = (size_t)(end - line);
@@ -51,8 +57,9 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
 
 static void on_read(uv_stream_t *handle, ssize_t bytes, const uv_buf_t *buffer) {
   struct child_stream *stream = (struct child_stream *)handle;
-  stream->length += bytes > 0 ? drop_nuls(buffer->base, (size_t)bytes) : 0;
-  take_lines(stream, bytes < 0);
+  if (bytes > 0)
+    stream->length += drop_nuls(buffer->base, (size_t)bytes);
+  deliver_lines(stream, bytes < 0);
   if (bytes < 0) {
     uv_read_stop(handle);
     stream->child->open_streams--;
@@ -62,7 +69,7 @@ static void on_read(uv_stream_t *handle, ssize_t bytes, const uv_buf_t *buffer) 
 static void on_process_exit(uv_process_t *process, int64_t status, int signal_number) {
   struct child *child = process->data;
   child->exited = true;
-  child->exited_ns = child->event_loop->awake_ns;
+  child->exited_ns = child->loop->awake_ns;
   child->status = (int)status;
   child->signal = signal_number;
 }
@@ -79,37 +86,63 @@ static void close_handles(struct child *child) {
     uv_close((uv_handle_t *)&child->streams[i].pipe, on_closed);
 }
 
-bool child_start(struct child *child, struct event_loop *event_loop, const struct argv *command,
-                 child_listener *listener, void *context, struct error *error) {
-  if (command->failed)
-    return fail_memory(error);
-  *child = (struct child){
-      .event_loop = event_loop, .listener = listener, .context = context, .open_handles = 3};
-  uv_stdio_container_t stdio[3] = {{.flags = UV_IGNORE}};
+void child_exec_if_wrapper(int count, char **words) {
+  if (count < 5 || strcmp(words[1], WRAPPER_FLAG) != 0)
+    return;
+  prctl(PR_SET_PDEATHSIG, strtol(words[3], NULL, 10));
+  if (getppid() != strtol(words[2], NULL, 10)) /* the parent died before the signal was set */
+    _exit(CODE_STOPPED);
+  execvp(words[4], words + 4);
+  fprintf(stderr, "cannot run %s: %s\n", words[4], strerror(errno));
+  _exit(CHILD_EXEC_FAILED);
+}
+
+static bool spawn(struct child *child, char **words, struct error *error) {
+  uv_loop_t *loop = &child->loop->loop;
+  int first_piped = child->options.discard_stdout ? 1 : 0;
+  uv_stdio_container_t stdio[3] = {{.flags = UV_IGNORE}, {.flags = UV_IGNORE}};
   for (int i = 0; i < 2; i++) {
     uv_pipe_t *pipe = &child->streams[i].pipe;
-    uv_pipe_init(&event_loop->loop, pipe, 0);
+    uv_pipe_init(loop, pipe, 0);
     pipe->data = child->streams[i].child = child;
-    stdio[1 + i] =
-        (uv_stdio_container_t){UV_CREATE_PIPE | UV_WRITABLE_PIPE, {.stream = (uv_stream_t *)pipe}};
+    if (i >= first_piped)
+      stdio[1 + i] = (uv_stdio_container_t){UV_CREATE_PIPE | UV_WRITABLE_PIPE,
+                                            {.stream = (uv_stream_t *)pipe}};
   }
   uv_process_options_t options = {.exit_cb = on_process_exit,
-                                  .file = command->items[0],
-                                  .args = command->items,
+                                  .file = words[0],
+                                  .args = words,
                                   .flags = UV_PROCESS_DETACHED,
                                   .stdio_count = 3,
                                   .stdio = stdio};
-  int status = uv_spawn(&event_loop->loop, &child->process, &options);
+  int status = uv_spawn(loop, &child->process, &options);
   child->process.data = child;
+  child->open_handles = 3;
   if (status != 0) {
-    for (close_handles(child); child->open_handles > 0;)
-      event_loop_turn(event_loop);
-    return fail_system(error, "cannot start mpirun: %s", uv_strerror(status));
+    close_handles(child);
+    while (child->open_handles > 0)
+      event_loop_turn(child->loop);
+    return fail_system(error, "cannot start %s: %s", words[0], uv_strerror(status));
   }
-  for (int i = 0; i < 2; i++)
-    child->open_streams +=
-        uv_read_start((uv_stream_t *)&child->streams[i].pipe, on_allocate, on_read) == 0;
+  for (int i = first_piped; i < 2; i++)
+    if (uv_read_start((uv_stream_t *)&child->streams[i].pipe, on_allocate, on_read) == 0)
+      child->open_streams++;
   return true;
+}
+
+bool child_start(struct child *child, struct event_loop *loop, const struct argv *command,
+                 const struct child_options *options, struct error *error) {
+  struct argv words = {0};
+  *child = (struct child){.loop = loop, .options = *options, .started_ns = loop->awake_ns};
+  if (options->orphan_signal) {
+    argv_add_pair(&words, loop->self.text, WRAPPER_FLAG);
+    argv_add_format(&words, "%d", (int)getpid());
+    argv_add_format(&words, "%d", options->orphan_signal);
+  }
+  argv_add_all(&words, command);
+  bool ok = words.failed ? fail_memory(error) : spawn(child, words.items, error);
+  argv_free(&words);
+  return ok;
 }
 
 void child_signal(struct child *child, int number) {
@@ -121,11 +154,11 @@ void child_end(struct child *child) {
   if (child->ending)
     return;
   child->ending = true;
-  child->ending_ns = child->event_loop->awake_ns;
+  child->ending_ns = child->loop->awake_ns;
   child_signal(child, SIGTERM);
 }
 
-/* A zombie holds nothing, and its new parent may never collect it. */
+/* A zombie does not count: it holds no memory, and its new parent may never reap it. */
 static bool is_running(pid_t pid) {
   char line[512];
   text_format(line, sizeof line, "/proc/%d/stat", (int)pid);
@@ -136,48 +169,67 @@ static bool is_running(pid_t pid) {
   return name_end && name_end[1] && name_end[2] != 'Z';
 }
 
-typedef bool member_test(pid_t pid, const char *program);
-
-/* mpirun gives each rank and each ssh a process group of its own, but they stay in its session,
- * whose number cannot be used again while any of them lives. */
-static int count_members(const struct child *child, member_test *test, const char *program) {
+/* Counts the processes of the child's session for which `test` is true. mpirun gives each rank and
+ * each ssh a process group of its own, but they stay in mpirun's session, and a session's number
+ * cannot be reused while any member lives. */
+static int count_in_session(const struct child *child, bool (*test)(const struct child *, pid_t)) {
   int count = 0;
   DIR *listing = opendir("/proc");
-  for (const struct dirent *entry = NULL; listing && (entry = readdir(listing));) {
+  if (!listing)
+    return 0;
+  for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
     pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-    count += pid > 0 && getsid(pid) == child->process.pid && test(pid, program);
+    if (pid > 0 && getsid(pid) == child->process.pid && test(child, pid))
+      count++;
   }
-  if (listing)
-    closedir(listing);
+  closedir(listing);
   return count;
 }
 
-static bool outlives_kill(pid_t pid, const char *unused) {
-  (void)unused;
+static bool kill_and_check_running(const struct child *child, pid_t pid) {
+  (void)child;
   return kill(pid, SIGKILL) == 0 && is_running(pid);
 }
 
-static bool runs_program(pid_t pid, const char *program) {
+static bool runs_this_program(const struct child *child, pid_t pid) {
   char link[64];
   struct path target = {""};
   text_format(link, sizeof link, "/proc/%d/exe", (int)pid);
   return readlink(link, target.text, sizeof target.text - 1) > 0 &&
-         strcmp(target.text, program) == 0;
+         strcmp(target.text, child->loop->self.text) == 0;
 }
 
-int child_count_running(const struct child *child, const char *program) {
-  return count_members(child, runs_program, program);
+int child_count_ranks(const struct child *child) {
+  return count_in_session(child, runs_this_program);
 }
 
-bool child_tend(struct child *child) {
-  uint64_t now_ns = child->event_loop->awake_ns;
-  if (child->ending && now_ns - child->ending_ns > KILL_AFTER_NS)
+bool child_poll(struct child *child) {
+  const struct child_options *options = &child->options;
+  uint64_t now_ns = child->loop->awake_ns;
+  int stop_requests = options->on_turn ? 0 : child->loop->stop_requests;
+  bool overdue = options->timeout_ns && now_ns - child->started_ns > options->timeout_ns;
+  if (options->on_turn)
+    options->on_turn(options->context);
+  if (!child->exited && (stop_requests > 0 || overdue))
+    child_end(child);
+  if (stop_requests > 1 || (child->ending && now_ns - child->ending_ns > KILL_AFTER_NS))
     child_signal(child, SIGKILL);
   if (child->exited && !child->closing) {
     uint64_t waited_ns = now_ns - child->exited_ns;
-    bool lingering = count_members(child, outlives_kill, NULL) > 0 && waited_ns < LINGER_NS;
+    int survivors = count_in_session(child, kill_and_check_running);
+    bool lingering = survivors > 0 && waited_ns < LINGER_NS;
     if (!lingering && (child->open_streams == 0 || waited_ns > DRAIN_NS))
       close_handles(child);
   }
   return child->open_handles > 0;
+}
+
+bool child_run(struct child *child, struct event_loop *loop, const struct argv *command,
+               const struct child_options *options, struct error *error) {
+  if (!child_start(child, loop, command, options, error))
+    return false;
+  do
+    event_loop_turn(loop);
+  while (child_poll(child));
+  return true;
 }

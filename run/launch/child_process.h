@@ -1,12 +1,24 @@
-/* One child process, whose output is taken a line at a time. It leads a session of its own, so that
- * Ctrl-C reaches the supervisor alone, and so that all it leaves behind can be found and ended. */
+/* Starts a child process and watches it: reads its output a line at a time, ends it on a deadline
+ * or a request to stop, and kills whatever it leaves behind. The child leads a session of its own,
+ * so that Ctrl-C reaches only this process, and so that all its descendants can be found. */
 #ifndef RUN_LAUNCH_CHILD_PROCESS_H
 #define RUN_LAUNCH_CHILD_PROCESS_H
 
 #include "run/launch/argv.h"
 #include "run/launch/event_loop.h"
 
-enum { CHILD_LINE_BYTES = 32768 };
+enum { CHILD_LINE_BYTES = 32768, CHILD_EXEC_FAILED = 127 };
+
+struct child_options {
+  int orphan_signal;   /* the kernel sends the child this signal if this process dies; or 0 */
+  uint64_t timeout_ns; /* the child is ended after this long; 0 for no limit */
+  bool discard_stdout;
+  void (*on_line)(void *context, const char *line); /* of standard output or standard error */
+  /* Optional, and called after each turn of the loop. It takes over the handling of requests to
+   * stop. Without it, the first request ends the child and the second kills it. */
+  void (*on_turn)(void *context);
+  void *context;
+};
 
 struct child_stream {
   uv_pipe_t pipe;
@@ -15,33 +27,39 @@ struct child_stream {
   size_t length;
 };
 
-typedef void child_listener(void *context, const char *line);
-
 struct child {
-  struct event_loop *event_loop;
-  child_listener *listener;
-  void *context;
+  struct event_loop *loop;
+  struct child_options options;
   uv_process_t process;
   struct child_stream streams[2];
   int open_streams, open_handles;
-  bool ending, exited, closing;
-  uint64_t ending_ns, exited_ns; /* on the vigil's clock */
-  int status, signal;            /* once it has exited */
+  bool ending; /* child_end() has been called */
+  bool exited, closing;
+  uint64_t started_ns, ending_ns, exited_ns; /* on the event loop's clock */
+  int status, signal;                        /* valid once the child has exited */
 };
 
-/* After this succeeds, the child must stay where it is until child_tend() returns false. */
-bool child_start(struct child *child, struct event_loop *event_loop, const struct argv *command,
-                 child_listener *listener, void *context, struct error *error);
+/* Runs a command until nothing is left of it. Fails only if no process could be started. */
+bool child_run(struct child *child, struct event_loop *loop, const struct argv *command,
+               const struct child_options *options, struct error *error);
+
+/* The two halves of child_run(), for running several children at once. After a successful start,
+ * call child_poll() after each turn of the loop, and do not move `child` until it returns false. */
+bool child_start(struct child *child, struct event_loop *loop, const struct argv *command,
+                 const struct child_options *options, struct error *error);
+bool child_poll(struct child *child);
 
 void child_signal(struct child *child, int number);
 
-/* How many processes of its session run the program at this path. */
-int child_count_running(const struct child *child, const char *program);
-
-/* SIGTERM now, and SIGKILL a few seconds later. */
+/* Sends SIGTERM now, and SIGKILL a few seconds later. */
 void child_end(struct child *child);
 
-/* Call it after each turn of the vigil. Returns false once nothing is left of the child. */
-bool child_tend(struct child *child);
+/* Counts the processes in the child's session that run this same program. */
+int child_count_ranks(const struct child *child);
+
+/* Call this first in main(). libuv has no hook between fork and exec, so a child with an orphan
+ * signal starts as this program, which sets the signal here and then executes the real command. In
+ * such a process the function does not return. */
+void child_exec_if_wrapper(int count, char **words);
 
 #endif

@@ -1,122 +1,114 @@
 #include "run/launch/host_ping.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "run/launch/child_process.h"
-#include "run/launch/mpirun.h"
 
-/* It is looked for in the output, since mpirun's exit status cannot be trusted. */
+/* A ping succeeds by printing this, since mpirun's exit status cannot be trusted. */
 #define ANSWER "trainmem-host-answers"
 
 /* A live host needs a login and a daemon, which a short recovery.timeout would not allow for. */
 #define SHORTEST_WAIT_NS (5 * NS_PER_S)
 #define LONGEST_WAIT_NS (60 * NS_PER_S)
 
-/* mpiruns that start together can trip over each other's folders, so a refusal is checked. */
-enum { AT_ONCE = 16, ROUNDS = 2 };
+/* mpiruns that start together can trip over each other's folders, so a failed ping is repeated. */
+enum { PINGS_AT_ONCE = 16, ROUNDS = 2 };
 
-enum reply { REPLY_NONE, REPLY_TOO_LATE, REPLY_ANSWERED };
+enum reply { REPLY_NONE, REPLY_TIMED_OUT, REPLY_ANSWERED };
 
-struct call {
+struct ping {
   struct child child;
-  enum reply *reply; /* NULL while this is not in use */
-  uint64_t deadline_ns;
+  enum reply *reply; /* NULL while this slot is free */
 };
 
-struct caller {
+struct pinger {
   const struct hostlist *hostlist;
-  struct event_loop *event_loop;
-  const char *self;
-  struct supervision options;
-  enum reply *replies;
-  struct call calls[AT_ONCE];
+  struct event_loop *loop;
+  const struct mpirun *mpirun;
+  uint64_t timeout_ns;
+  struct ping pings[PINGS_AT_ONCE];
+  enum reply replies[]; /* by host */
 };
 
 static void on_line(void *context, const char *line) {
-  struct call *call = context;
+  struct ping *ping = context;
   if (strstr(line, ANSWER) && !strstr(line, "echo " ANSWER)) /* not a quoted command line */
-    *call->reply = REPLY_ANSWERED;
+    *ping->reply = REPLY_ANSWERED;
 }
 
-static bool start_call(struct caller *caller, struct call *call, size_t host, struct error *error) {
-  struct argv command = {0};
-  struct argv given = {0};
-  argv_add_all(&given, &caller->hostlist->others);
-  argv_add(&given, "--host");
-  argv_add(&given, caller->hostlist->hosts[host].name);
-  mpirun_command(&command, caller->self, &caller->options, 1, &given);
-  argv_free(&given);
-  argv_add(&command, "echo");
-  argv_add(&command, ANSWER);
-  bool ok = child_start(&call->child, caller->event_loop, &command, on_line, call, error);
-  argv_free(&command);
-  call->reply = ok ? &caller->replies[host] : NULL;
-  call->deadline_ns =
-      caller->event_loop->awake_ns +
-      min_u64(max_u64(caller->options.timeout_ns, SHORTEST_WAIT_NS), LONGEST_WAIT_NS);
+static bool start_ping(struct pinger *pinger, struct ping *ping, size_t host, struct error *error) {
+  struct argv words = {0};
+  argv_add_all(&words, &pinger->hostlist->settings.others);
+  argv_add_pair(&words, "--host", pinger->hostlist->hosts[host].name);
+  struct mpirun mpirun = mpirun_with_words(pinger->mpirun, &words);
+  mpirun.ulfm = false;
+  argv_free(&words);
+  mpirun_command(&mpirun, 1, &words);
+  argv_add_pair(&words, "echo", ANSWER);
+  const struct child_options options = {.orphan_signal = SIGTERM,
+                                        .timeout_ns = pinger->timeout_ns,
+                                        .on_line = on_line,
+                                        .context = ping};
+  bool ok = child_start(&ping->child, pinger->loop, &words, &options, error);
+  ping->reply = ok ? &pinger->replies[host] : NULL;
+  argv_free(&words);
+  mpirun_free(&mpirun);
   return ok;
 }
 
-static void tend_call(struct call *call, const struct event_loop *event_loop) {
-  if (!call->child.exited && (event_loop->awake_ns > call->deadline_ns || event_loop->stops > 0)) {
-    *call->reply = *call->reply == REPLY_NONE ? REPLY_TOO_LATE : *call->reply;
-    child_end(&call->child);
-  }
-  if (!child_tend(&call->child))
-    call->reply = NULL;
-}
-
-static size_t next_to_call(const struct caller *caller, size_t host) {
-  while (host < caller->hostlist->count &&
-         (caller->hostlist->hosts[host].dead || caller->replies[host] != REPLY_NONE))
+static size_t next_to_ping(const struct pinger *pinger, size_t host) {
+  while (host < pinger->hostlist->count &&
+         (pinger->hostlist->hosts[host].dead || pinger->replies[host] != REPLY_NONE))
     host++;
   return host;
 }
 
-static bool call_round(struct caller *caller, struct error *error) {
+/* Pings every live host that has neither answered nor timed out. */
+static bool ping_round(struct pinger *pinger, struct error *error) {
   bool ok = true;
-  size_t host = next_to_call(caller, 0);
-  for (bool busy = true; busy;) {
-    busy = false;
-    for (struct call *call = caller->calls; call < caller->calls + AT_ONCE; call++) {
-      if (call->reply)
-        tend_call(call, caller->event_loop);
-      if (!call->reply && ok && host < caller->hostlist->count && caller->event_loop->stops == 0) {
-        ok = start_call(caller, call, host, error);
-        host = next_to_call(caller, host + 1);
+  size_t host = next_to_ping(pinger, 0);
+  for (;;) {
+    bool busy = false;
+    for (struct ping *ping = pinger->pings; ping < pinger->pings + PINGS_AT_ONCE; ping++) {
+      if (ping->reply && !child_poll(&ping->child)) {
+        if (*ping->reply == REPLY_NONE && ping->child.ending)
+          *ping->reply = REPLY_TIMED_OUT;
+        ping->reply = NULL;
       }
-      busy |= call->reply != NULL;
+      if (!ping->reply && ok && host < pinger->hostlist->count && !pinger->loop->stop_requests) {
+        ok = start_ping(pinger, ping, host, error);
+        host = next_to_ping(pinger, host + 1);
+      }
+      busy |= ping->reply != NULL;
     }
-    if (busy)
-      event_loop_turn(caller->event_loop);
+    if (!busy)
+      return ok;
+    event_loop_turn(pinger->loop);
   }
-  return ok;
 }
 
-bool roll_call(struct hostlist *hostlist, struct event_loop *event_loop, const char *self,
-               const struct supervision *options, struct error *error) {
-  struct caller *caller = calloc(1, sizeof *caller);
-  enum reply *replies = calloc(hostlist->count, sizeof *replies);
-  bool ok = (caller && replies) || fail_memory(error);
-  if (ok) {
-    caller->hostlist = hostlist;
-    caller->event_loop = event_loop;
-    caller->self = self;
-    caller->options = *options;
-    caller->options.spares = false;
-    caller->replies = replies;
-  }
+bool host_ping_all(struct hostlist *hostlist, struct event_loop *loop, const struct mpirun *mpirun,
+                   uint64_t timeout_ns, struct error *error) {
+  struct pinger *pinger = calloc(1, sizeof *pinger + hostlist->count * sizeof(enum reply));
+  if (!pinger)
+    return fail_memory(error);
+  pinger->hostlist = hostlist;
+  pinger->loop = loop;
+  pinger->mpirun = mpirun;
+  pinger->timeout_ns = min_u64(max_u64(timeout_ns, SHORTEST_WAIT_NS), LONGEST_WAIT_NS);
+  bool ok = true;
   for (int round = 0; ok && round < ROUNDS; round++)
-    ok = call_round(caller, error);
-  bool any = false;
-  for (size_t i = 0; ok && event_loop->stops == 0 && i < hostlist->count; i++)
-    any |= replies[i] == REPLY_ANSWERED;
-  for (size_t i = 0; any && i < hostlist->count; i++)
-    hostlist->hosts[i].dead = replies[i] != REPLY_ANSWERED;
-  free(replies);
-  free(caller);
+    ok = ping_round(pinger, error);
+  bool any_answered = false;
+  for (size_t i = 0; i < hostlist->count; i++)
+    any_answered |= pinger->replies[i] == REPLY_ANSWERED;
+  if (ok && any_answered && !loop->stop_requests)
+    for (size_t i = 0; i < hostlist->count; i++)
+      hostlist->hosts[i].dead = pinger->replies[i] != REPLY_ANSWERED;
+  free(pinger);
   return ok;
 }

@@ -1,15 +1,16 @@
-/* Finds which hosts on offer are dead, by asking mpirun to run a command on each. So they are
- * reached just as the ranks would be: through the user's ssh agent, or the batch system. */
+/* Finds dead hosts, by asking mpirun to run `echo` on each. That reaches a host just as its ranks
+ * would be reached: through the user's ssh agent, or through the batch system. */
 #ifndef RUN_LAUNCH_HOST_PING_H
 #define RUN_LAUNCH_HOST_PING_H
 
 #include "run/launch/event_loop.h"
 #include "run/launch/hostlist.h"
-#include "run/launch/supervisor.h"
+#include "run/launch/mpirun.h"
 
-/* Marks as dead those that do not answer. If none answers, the fault is likelier here than there,
- * and none is marked; nor is any if a stop is requested meanwhile. `self` is this program. */
-bool roll_call(struct hostlist *hostlist, struct event_loop *event_loop, const char *self,
-               const struct supervision *options, struct error *error);
+/* Marks as dead the hosts that do not answer in about `timeout_ns`. It marks none if a stop is
+ * requested meanwhile, or if no host answers, since the fault is then likelier to be on this one.
+ */
+bool host_ping_all(struct hostlist *hostlist, struct event_loop *loop, const struct mpirun *mpirun,
+                   uint64_t timeout_ns, struct error *error);
 
 #endif

@@ -14,49 +14,10 @@
 
 #define BLANKS " \t\r\n"
 
-enum role { ROLE_OTHER, ROLE_LIST, ROLE_FILE, ROLE_PLACEMENT, ROLE_PATTERN, ROLE_RANKFILE };
-
-static const struct mpirun_option {
-  const char *name;
-  enum role role;
-  bool has_value;
-} mpirun_options[] = {
-    {"H", ROLE_LIST, true},
-    {"host", ROLE_LIST, true},
-    {"hostfile", ROLE_FILE, true},
-    {"machinefile", ROLE_FILE, true},
-    {"map-by", ROLE_PLACEMENT, true},
-    {"mapby", ROLE_PLACEMENT, true},
-    {"rank-by", ROLE_PLACEMENT, true},
-    {"rankby", ROLE_PLACEMENT, true},
-    {"bind-to", ROLE_PLACEMENT, true},
-    {"bindto", ROLE_PLACEMENT, true},
-    {"oversubscribe", ROLE_PLACEMENT, false},
-    {"nooversubscribe", ROLE_PLACEMENT, false},
-    {"cpus-per-proc", ROLE_PATTERN, true},
-    {"cpus-per-rank", ROLE_PATTERN, true},
-    {"N", ROLE_PATTERN, true},
-    {"npernode", ROLE_PATTERN, true},
-    {"npersocket", ROLE_PATTERN, true},
-    {"ppr", ROLE_PATTERN, true},
-    {"pernode", ROLE_PATTERN, false},
-    {"rankfile", ROLE_RANKFILE, true},
-    {"rf", ROLE_RANKFILE, true},
-};
-
-/* mpirun takes one dash or two, and version 5 also takes --name=value. */
-static struct mpirun_option find_option(const char *word) {
-  const char *name = word + strspn(word, "-");
-  size_t length = strcspn(name, "=");
-  for (size_t i = 0; name != word && i < COUNT_OF(mpirun_options); i++)
-    if (strlen(mpirun_options[i].name) == length && !strncmp(mpirun_options[i].name, name, length))
-      return mpirun_options[i];
-  return (struct mpirun_option){"", ROLE_OTHER, false};
-}
-
-static struct offered_host *mention(struct hostlist *hostlist, const char *name,
-                                    struct error *error) {
-  struct offered_host *host = hostlist->hosts;
+/* Finds a host or adds it, and counts one more mention of it. Returns NULL on failure. */
+static struct hostlist_entry *mention_host(struct hostlist *hostlist, const char *name,
+                                           struct error *error) {
+  struct hostlist_entry *host = hostlist->hosts;
   if (!name[0] || strchr("+^!", name[0]) || strlen(name) >= sizeof host->name) {
     error_set(error, CODE_BAD_INPUT, "'%.60s' is not a plain host name", name);
     return NULL;
@@ -71,28 +32,28 @@ static struct offered_host *mention(struct hostlist *hostlist, const char *name,
       return NULL;
     }
     hostlist->hosts = host;
-    host[hostlist->count++] = (struct offered_host){0};
+    host[hostlist->count++] = (struct hostlist_entry){0};
     text_format(host[index].name, sizeof host->name, "%s", name);
   }
   host[index].mentions++;
   return &host[index];
 }
 
-/* "a,b:4,c:*". A bare name is one slot, unless the list only picks from a hostfile. */
+/* Reads "a,b:4,c:*". A bare name is one slot, unless the list only picks from a hostfile. */
 static bool read_list(struct hostlist *hostlist, char *list, bool picks, struct error *error) {
   char *rest = NULL;
   for (char *item = strtok_r(list, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
-    struct offered_host *host = mention(hostlist, strsep(&item, ":"), error);
-    uint64_t slots = !item && !picks;
-    if (!host || (item && strcmp(item, "*") != 0 && strcmp(item, "auto") != 0 &&
-                  !parse_count(item, &slots, error)))
+    struct hostlist_entry *host = mention_host(hostlist, strsep(&item, ":"), error);
+    bool has_count = item && strcmp(item, "*") != 0 && strcmp(item, "auto") != 0;
+    uint64_t slots = item || picks ? 0 : 1;
+    if (!host || (has_count && !parse_count(item, &slots, error)))
       return false;
     host->slots += slots;
   }
   return true;
 }
 
-/* "NAME slots=4 max_slots=8 # comment" */
+/* Reads a hostfile's line: "NAME slots=4 max_slots=8 # comment" */
 static bool read_line(void *context, char *line, struct error *error) {
   static const char *const slot_keys[] = {"slots", "cpu", "count", NULL};
   static const char *const limit_keys[] = {"max_slots", "max-slots", "slots_max", "slots-max",
@@ -100,9 +61,11 @@ static bool read_line(void *context, char *line, struct error *error) {
   char *rest = NULL;
   line[strcspn(line, "#")] = '\0';
   const char *name = strtok_r(line, BLANKS, &rest);
-  struct offered_host *host = name ? mention(context, name, error) : NULL;
+  if (!name)
+    return true;
+  struct hostlist_entry *host = mention_host(context, name, error);
   if (!host)
-    return !name;
+    return false;
   for (const char *key = NULL; (key = strtok_r(NULL, BLANKS "=", &rest));) {
     const char *value = strtok_r(NULL, BLANKS "=", &rest);
     bool is_limit = text_find(limit_keys, key) >= 0;
@@ -122,51 +85,30 @@ static bool read_file(struct hostlist *hostlist, const char *name, struct error 
     return fail_input(error, "%s cannot be read a second time", name);
   hostlist->in_file = true;
   bool ok = file_each_line(name, read_line, hostlist, error);
-  for (struct offered_host *host = hostlist->hosts; host < hostlist->hosts + hostlist->count;
-       host++)
+  for (size_t i = 0; i < hostlist->count; i++) {
+    struct hostlist_entry *host = &hostlist->hosts[i];
     if (host->slots == 0) /* a host may be given a line for each slot */
       host->slots = host->mentions > 1 ? host->mentions : host->max_slots;
-  return ok;
-}
-
-static bool sort_words(struct hostlist *hostlist, const struct argv *given, struct argv *lists,
-                       struct argv *files, struct error *error) {
-  for (size_t i = 0; i < given->count; i++) {
-    const char *word = given->items[i];
-    struct mpirun_option option = find_option(word);
-    const char *equals = strchr(word, '=');
-    bool apart = option.has_value && !equals && i + 1 < given->count;
-    const char *value = apart ? given->items[++i] : equals ? equals + 1 : "";
-    if (option.role == ROLE_RANKFILE ||
-        (option.role == ROLE_PLACEMENT && (strstr(value, "rankfile") || strstr(value, "seq"))))
-      return fail_input(error, "%s ties ranks to hosts", word);
-    if (option.role == ROLE_LIST || option.role == ROLE_FILE) {
-      argv_add(option.role == ROLE_LIST ? lists : files, value);
-    } else if (option.role == ROLE_OTHER) {
-      argv_add(&hostlist->others, word);
-    } else {
-      hostlist->patterned |=
-          option.role == ROLE_PATTERN || strcasestr(value, "ppr:") || strcasestr(value, "pe=");
-      argv_add(&hostlist->placement, word);
-      if (apart)
-        argv_add(&hostlist->placement, value);
-    }
   }
-  return !(lists->failed || files->failed) || fail_memory(error);
+  return ok;
 }
 
-bool hostlist_read(struct hostlist *hostlist, const struct argv *given, struct error *error) {
-  struct argv lists = {0};
-  struct argv files = {0};
+bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct error *error) {
+  struct mpi_settings *settings = &hostlist->settings;
   *hostlist = (struct hostlist){0};
-  bool ok = sort_words(hostlist, given, &lists, &files, error);
-  for (size_t i = 0; ok && i < lists.count; i++)
-    ok = read_list(hostlist, lists.items[i], files.count > 0, error);
-  for (size_t i = 0; ok && lists.count == 0 && i < files.count; i++)
-    ok = read_file(hostlist, files.items[i], error);
-  argv_free(&lists);
-  argv_free(&files);
-  return ok;
+  mpi_settings_parse(settings, words, 0);
+  if (settings->words.failed)
+    return fail_memory(error);
+  if (settings->traits & TRAIT_PINS_RANKS)
+    return fail_input(error, "%s ties ranks to hosts", settings->pinning_option);
+  const struct argv *lists = &settings->host_lists, *files = &settings->hostfiles;
+  for (size_t i = 0; i < lists->count; i++)
+    if (!read_list(hostlist, lists->items[i], files->count > 0, error))
+      return false;
+  for (size_t i = 0; lists->count == 0 && i < files->count; i++)
+    if (!read_file(hostlist, files->items[i], error))
+      return false;
+  return true;
 }
 
 size_t hostlist_count_live(const struct hostlist *hostlist) {
@@ -176,24 +118,23 @@ size_t hostlist_count_live(const struct hostlist *hostlist) {
   return live;
 }
 
-static uint64_t known_slots(const struct hostlist *hostlist, const struct offered_host *host) {
-  return host->dead || hostlist->patterned ? 0 : host->slots;
+static uint64_t known_slots(const struct hostlist *hostlist, const struct hostlist_entry *host) {
+  return host->dead || hostlist->settings.traits & TRAIT_RANKS_BY_RULE ? 0 : host->slots;
 }
 
-static bool has_room(const struct offered_host *host, uint64_t slots) {
-  return !host->dead && (host->max_slots == 0 || slots < host->max_slots);
-}
-
-/* Deals out slots in turn, and returns how many found no taker. */
-static uint64_t deal(const struct hostlist *hostlist, uint64_t *slots, uint64_t wanted,
-                     bool to_all) {
+/* Adds `wanted` slots round-robin, to all live hosts or only to those whose slots are not known.
+ * Returns how many slots no host had room for. */
+static uint64_t add_slots(const struct hostlist *hostlist, uint64_t *slots, uint64_t wanted,
+                          bool to_all) {
   for (uint64_t before = 0; wanted > 0 && wanted != before;) {
     before = wanted;
     for (size_t i = 0; wanted > 0 && i < hostlist->count; i++) {
-      const struct offered_host *host = &hostlist->hosts[i];
-      bool takes = has_room(host, slots[i]) && (to_all || known_slots(hostlist, host) == 0);
-      slots[i] += takes;
-      wanted -= takes;
+      const struct hostlist_entry *host = &hostlist->hosts[i];
+      bool has_room = !host->dead && (host->max_slots == 0 || slots[i] < host->max_slots);
+      if (has_room && (to_all || known_slots(hostlist, host) == 0)) {
+        slots[i]++;
+        wanted--;
+      }
     }
   }
   return wanted;
@@ -201,10 +142,11 @@ static uint64_t deal(const struct hostlist *hostlist, uint64_t *slots, uint64_t 
 
 /* Every host's slots are spelt out, since Open MPI 5 may put all the excess on the first. Returns
  * whether the slots that the user gave were enough. */
-static bool share_out(const struct hostlist *hostlist, struct seating *seating, uint64_t *slots) {
+static bool assign_slots(const struct hostlist *hostlist, struct seating *seating,
+                         uint64_t *slots) {
   uint64_t total = 0;
   for (size_t i = 0; i < hostlist->count; i++) {
-    const struct offered_host *host = &hostlist->hosts[i];
+    const struct hostlist_entry *host = &hostlist->hosts[i];
     slots[i] = seating->per_host && !host->dead ? (uint64_t)seating->per_host
                                                 : known_slots(hostlist, host);
     total += slots[i];
@@ -212,13 +154,13 @@ static bool share_out(const struct hostlist *hostlist, struct seating *seating, 
   if (seating->per_host)
     seating->ranks = (int)min_u64(total, (uint64_t)seating->ranks);
   uint64_t wanted = (uint64_t)seating->ranks - min_u64(total, (uint64_t)seating->ranks);
-  uint64_t excess = deal(hostlist, slots, wanted, false);
+  uint64_t excess = add_slots(hostlist, slots, wanted, false);
   seating->oversubscribed = excess > 0;
-  deal(hostlist, slots, excess, true);
+  add_slots(hostlist, slots, excess, true);
   return wanted == 0;
 }
 
-static char *spell_hosts(const struct hostlist *hostlist, const uint64_t *slots, bool as_file) {
+static char *format_hosts(const struct hostlist *hostlist, const uint64_t *slots, bool as_file) {
   char *text = NULL;
   size_t bytes = 0;
   FILE *stream = open_memstream(&text, &bytes);
@@ -235,10 +177,12 @@ static char *spell_hosts(const struct hostlist *hostlist, const uint64_t *slots,
   return text;
 }
 
-static bool publish(const char *name, const char *text, struct error *error) {
+static bool write_hostfile(const char *name, const char *text, struct error *error) {
   struct file_draft draft;
-  return file_draft_open(&draft, name, error) &&
-         file_draft_publish(&draft, file_write(draft.fd, name, text, strlen(text), error), error);
+  if (!file_draft_open(&draft, name, error))
+    return false;
+  bool written = file_write(draft.fd, name, text, strlen(text), error);
+  return file_draft_publish(&draft, written, error);
 }
 
 bool hostlist_rewrite(const struct hostlist *hostlist, struct seating *seating, const char *file,
@@ -247,16 +191,16 @@ bool hostlist_rewrite(const struct hostlist *hostlist, struct seating *seating, 
   if (!slots)
     return fail_memory(error);
   bool as_file = hostlist->in_file && file[0];
-  argv_add_all(out, &hostlist->others);
-  if (share_out(hostlist, seating, slots))
-    argv_add_all(out, &hostlist->placement);
+  argv_add_all(out, &hostlist->settings.others);
+  if (assign_slots(hostlist, seating, slots))
+    argv_add_all(out, &hostlist->settings.placement);
   else /* a batch system's own count of slots would still hold */
     argv_add(out, "--oversubscribe");
-  char *hosts = spell_hosts(hostlist, slots, as_file);
-  argv_add(out, as_file ? "--hostfile" : "--host");
-  argv_add(out, as_file ? file : hosts);
-  bool ok =
-      ((hosts && !out->failed) || fail_memory(error)) && (!as_file || publish(file, hosts, error));
+  char *hosts = format_hosts(hostlist, slots, as_file);
+  argv_add_pair(out, as_file ? "--hostfile" : "--host", as_file ? file : hosts);
+  bool ok = (hosts && !out->failed) || fail_memory(error);
+  if (ok && as_file)
+    ok = write_hostfile(file, hosts, error);
   free(hosts);
   free(slots);
   return ok;
@@ -264,7 +208,6 @@ bool hostlist_rewrite(const struct hostlist *hostlist, struct seating *seating, 
 
 void hostlist_free(struct hostlist *hostlist) {
   free(hostlist->hosts);
-  argv_free(&hostlist->placement);
-  argv_free(&hostlist->others);
+  mpi_settings_free(&hostlist->settings);
   *hostlist = (struct hostlist){0};
 }

@@ -1,46 +1,43 @@
-/* The hosts that --mpi-args offers, and the same offer without those that have died. */
+/* The hosts that --mpi-args names, and how to restate those arguments without the dead ones. */
 #ifndef RUN_LAUNCH_HOSTLIST_H
 #define RUN_LAUNCH_HOSTLIST_H
 
 #include <stdint.h>
 
-#include "run/launch/argv.h"
+#include "run/launch/mpi_settings.h"
 
-struct offered_host {
+struct hostlist_entry {
   char name[256];
-  uint64_t slots;     /* 0 if mpirun is left to count its cores */
+  uint64_t slots;     /* 0 if mpirun is left to count the host's cores */
   uint64_t max_slots; /* 0 for no limit */
-  uint64_t mentions;
+  uint64_t mentions;  /* how often the host is listed */
   bool dead;
 };
 
 struct hostlist {
-  struct offered_host *hosts;
+  struct hostlist_entry *hosts;
   size_t count;
-  bool in_file;
-  bool patterned;        /* a rule such as ppr:4:node decides each host's ranks, not its slots */
-  struct argv placement; /* the user's words that map and bind ranks */
-  struct argv others;    /* those that neither do that nor name hosts */
+  bool in_file;                 /* the hosts came from a hostfile */
+  struct mpi_settings settings; /* the arguments that the list was read from */
 };
 
-/* Reads --host and -H lists, and --hostfile and --machinefile. Fails on an offer that could not be
- * rewritten faithfully, such as one with relative names or a rankfile. Free it either way. */
-bool hostlist_read(struct hostlist *hostlist, const struct argv *given, struct error *error);
+/* Reads --host and -H lists, and --hostfile and --machinefile. Fails on arguments that could not be
+ * rewritten faithfully, such as relative host names or a rankfile. Free the list either way. */
+bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct error *error);
+void hostlist_free(struct hostlist *hostlist);
 
 size_t hostlist_count_live(const struct hostlist *hostlist);
 
+/* How many ranks hostlist_rewrite() is to place, and how that turned out. */
 struct seating {
-  int ranks;
-  int per_host;        /* if every host must have just this many; otherwise 0 */
-  bool oversubscribed; /* set if hosts get more ranks than the slots that they were offered with */
+  int ranks;           /* with `per_host`, this is lowered to what the live hosts can take */
+  int per_host;        /* if every host must have exactly this many ranks; otherwise 0 */
+  bool oversubscribed; /* is set if hosts get more ranks than the user gave them slots */
 };
 
-/* Makes the words that stand for --mpi-args on the live hosts, of which there must be one. With
- * `per_host`, ranks that have no host left are taken off `ranks`. A hostfile is written anew as
- * `file`, or becomes a list if that is "". */
+/* Adds to `out` the words that replace --mpi-args on the live hosts, of which there must be at
+ * least one. A hostfile is written anew as `file`, or becomes a --host list if `file` is "". */
 bool hostlist_rewrite(const struct hostlist *hostlist, struct seating *seating, const char *file,
                       struct argv *out, struct error *error);
-
-void hostlist_free(struct hostlist *hostlist);
 
 #endif

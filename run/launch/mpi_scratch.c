@@ -30,7 +30,7 @@ static bool make_folder(const char *name) {
 
 struct removal {
   const char *parent, *prefix;
-  const char *spared; /* the path of one that stays, or "" */
+  const char *spared; /* the path of a folder to keep, or "" */
 };
 
 static bool remove_if_stale(void *context, const char *name, struct error *error) {
@@ -67,14 +67,14 @@ void mpi_scratch_open(struct mpi_scratch *scratch, const char *folder) {
   mpi_scratch_clear(scratch);
 }
 
-static bool is_ours(const char *backing_folder) {
+static bool has_our_name(const char *backing_folder) {
   return backing_folder && text_starts_with(backing_folder, SHARED_MEMORY "/" NAME_START);
 }
 
 static bool user_chose_backing_folder(void) {
   for (size_t i = 0; i < COUNT_OF(backing_variables); i++) {
     const char *folder = getenv(backing_variables[i]);
-    if (folder && !is_ours(folder))
+    if (folder && !has_our_name(folder))
       return true;
   }
   return false;
@@ -95,15 +95,15 @@ void mpi_scratch_prepare(const struct mpi_scratch *scratch, unsigned launch) {
   text_format(name, sizeof name, "%s%d-%u", scratch->prefix, (int)getpid(), launch);
   struct path temporary = path_join(scratch->temporary_folder.text, name);
   struct path backing = path_join(SHARED_MEMORY, name);
-  setenv("TMPDIR", make_folder(temporary.text) ? temporary.text : scratch->temporary_folder.text,
-         1);
+  bool made = make_folder(temporary.text);
+  setenv("TMPDIR", made ? temporary.text : scratch->temporary_folder.text, 1);
   if (!user_chose_backing_folder())
     set_backing_folder(make_folder(backing.text) ? backing.text : NULL);
 }
 
 void mpi_scratch_rank_begin(void) {
   const char *folder = getenv(backing_variables[0]);
-  if (!is_ours(folder))
+  if (!has_our_name(folder))
     return;
   const char *name = strrchr(folder, '/') + 1;
   const char *last_dot = strrchr(name, '.');
@@ -116,9 +116,9 @@ void mpi_scratch_rank_begin(void) {
     set_backing_folder(NULL);
 }
 
-/* It is empty only for the host's last rank to leave. */
+/* The folder is empty, and so is removed, only when the host's last rank leaves. */
 void mpi_scratch_rank_end(void) {
   const char *folder = getenv(backing_variables[0]);
-  if (is_ours(folder))
+  if (has_our_name(folder))
     rmdir(folder);
 }

@@ -1,8 +1,8 @@
 /* Private folders for the files that Open MPI keeps in /dev/shm and in the temporary folder.
  *
  * A job that is killed outright leaves those files behind, and in /dev/shm they take memory. The
- * folders' names derive from the output folder, so that its next owner can find them and can be
- * sure that no live job uses them. */
+ * folders' names derive from the output folder, so that whoever next locks the output folder can
+ * find them, and can be sure that no live job uses them. */
 #ifndef RUN_LAUNCH_MPI_SCRATCH_H
 #define RUN_LAUNCH_MPI_SCRATCH_H
 
@@ -13,7 +13,7 @@ struct mpi_scratch {
   char prefix[64];              /* of the names that belong to this output folder */
 };
 
-/* For the owner of `folder`: removes what its earlier owners left on this host. */
+/* Removes what earlier owners of the output folder left on this host. The caller must own it. */
 void mpi_scratch_open(struct mpi_scratch *scratch, const char *folder);
 
 /* Makes the folders for one launch, and names them in the environment that mpirun will inherit. */

@@ -9,24 +9,21 @@
 #include "base/text.h"
 #include "comm/launcher_env.h"
 
-bool mpirun_split(const char *mpi_args, struct argv *given, struct error *error) {
-  wordexp_t words;
-  if (wordexp(mpi_args, &words, WRDE_NOCMD) != 0)
+bool mpirun_split(const char *mpi_args, struct argv *words, struct error *error) {
+  wordexp_t expanded;
+  if (wordexp(mpi_args, &expanded, WRDE_NOCMD) != 0)
     return fail_input(error, "--mpi-args: cannot be split into words; close every quote, and quote "
                              "any of |&;<>(){}`");
-  for (size_t i = 0; i < words.we_wordc; i++)
-    argv_add(given, words.we_wordv[i]);
-  wordfree(&words);
-  bool ok = (!given->failed || fail_memory(error)) &&
-            (!argv_mention(given, "-output-file") ||
-             fail_input(error, "--mpi-args: the ranks report to trainmem on their standard output, "
-                               "so it cannot go to files; redirect trainmem's own"));
-  if (!ok)
-    argv_free(given);
-  return ok;
+  for (size_t i = 0; i < expanded.we_wordc; i++)
+    argv_add(words, expanded.we_wordv[i]);
+  wordfree(&expanded);
+  if (argv_contains(words, "-output-file"))
+    return fail_input(error, "--mpi-args: the ranks report to trainmem on their standard output, "
+                             "so it cannot go to files; redirect trainmem's own");
+  return !words->failed || fail_memory(error);
 }
 
-/* The mpirun of the MPI that we were built with, if it is still there. */
+/* The default is the mpirun of the MPI that trainmem was built with, if that is still installed. */
 static const char *find_mpirun(void) {
   const char *chosen = getenv("TRAINMEM_MPIRUN");
   if (chosen && chosen[0])
@@ -34,73 +31,68 @@ static const char *find_mpirun(void) {
   return access(TRAINMEM_BUILD_MPIRUN, X_OK) == 0 ? TRAINMEM_BUILD_MPIRUN : "mpirun";
 }
 
-static void add_pair(struct argv *command, const char *option, const char *value) {
-  argv_add(command, option);
-  argv_add(command, value);
-}
-
-void mpirun_read_settings(struct mpi_settings *settings, const struct argv *given) {
+bool mpirun_open(struct mpirun *mpirun, const char *mpi_args, struct error *error) {
   const char *const mpiruns[] = {find_mpirun(), TRAINMEM_BUILD_MPIRUN, NULL};
-  mpi_settings_read(settings, given, mpiruns);
+  struct argv words = {0};
+  *mpirun = (struct mpirun){0};
+  bool ok = mpirun_split(mpi_args, &words, error);
+  if (ok) {
+    mpi_settings_parse(&mpirun->settings, &words, 0);
+    mpi_settings_read_config(&mpirun->settings, mpiruns);
+  }
+  argv_free(&words);
+  return ok;
 }
 
-static void add_option_to_export(struct argv *command) {
-  argv_add(command, "-x");
+void mpirun_free(struct mpirun *mpirun) {
+  mpi_settings_free(&mpirun->settings);
 }
 
-/* The shell takes the next word for a variable, and then becomes the command after that. */
-static void add_shell_to_export(struct argv *command) {
-  add_pair(command, "/bin/sh", "-c");
-  add_pair(command, "export \"$1\" && shift && exec \"$@\"", "sh");
+struct mpirun mpirun_with_words(const struct mpirun *mpirun, const struct argv *words) {
+  struct mpirun copy = *mpirun;
+  mpi_settings_parse(&copy.settings, words, mpirun->settings.config_traits);
+  return copy;
+}
+
+static bool has_any(const struct mpirun *mpirun, unsigned traits) {
+  return mpirun->settings.traits & traits;
+}
+
+/* Whether --mpi-args or the environment sets an MCA parameter. Parameter files do not count. */
+static bool is_set(const struct mpirun *mpirun, const char *parameter) {
+  const struct argv *given = &mpirun->settings.parameters;
+  char variable[64];
+  text_format(variable, sizeof variable, "OMPI_MCA_%s", parameter);
+  return getenv(variable) ||
+         (given->count > 0 && text_find((const char *const *)given->items, parameter) >= 0);
+}
+
+/* Adds the words that export the NAME=VALUE which follows them to the ranks. A shell does that by
+ * taking one word for the variable, and then executing the remaining words. */
+static void add_exporter(struct argv *command, bool by_shell) {
+  if (by_shell) {
+    argv_add_pair(command, "/bin/sh", "-c");
+    argv_add_pair(command, "export \"$1\" && shift && exec \"$@\"", "sh");
+  } else {
+    argv_add(command, "-x");
+  }
 }
 
 /* OpenBLAS reads its variables as it is loaded, so a rank cannot set them for itself. */
-static void add_exports(struct argv *command, void (*add_exporter)(struct argv *),
-                        const struct supervision *options, const struct argv *given) {
+static void add_exports(const struct mpirun *mpirun, bool by_shell, struct argv *command) {
   const char *users_kernel = getenv("OPENBLAS_CORETYPE");
-  const char *kernel = users_kernel ? users_kernel : options->blas_kernel;
-  add_exporter(command);
+  const char *kernel = users_kernel ? users_kernel : mpirun->blas_kernel;
+  add_exporter(command, by_shell);
   argv_add(command, "OPENBLAS_NUM_THREADS=1");
-  if (kernel[0] && !argv_mention(given, "OPENBLAS_CORETYPE")) {
-    add_exporter(command);
+  if (kernel && kernel[0] && !argv_contains(&mpirun->settings.words, "OPENBLAS_CORETYPE")) {
+    add_exporter(command, by_shell);
     argv_add_format(command, "OPENBLAS_CORETYPE=%s", kernel);
   }
 }
 
-/* Open MPI 4.1 refuses -x once mca_base_env_list is set. The shell is not used otherwise, because
- * mpirun then cannot tell a host that lacks the program from a rank that failed. */
-static void add_given_and_exports(struct argv *command, const struct supervision *options,
-                                  const struct mpi_settings *settings, const struct argv *given) {
-  static const char *const env_list[] = {"mcabaseenvlist", NULL};
-  if (mpi_settings_have_parameter(settings, env_list)) {
-    argv_add_all(command, given);
-    add_exports(command, add_shell_to_export, options, given);
-  } else {
-    add_exports(command, add_option_to_export, options, given);
-    argv_add_all(command, given);
-  }
-}
-
-static void allow_root(struct argv *command, const struct argv *given) {
-  if (geteuid() == 0 && !argv_mention(given, "allow-run-as-root"))
+static void allow_root(const struct mpirun *mpirun, struct argv *command) {
+  if (geteuid() == 0 && !has_any(mpirun, TRAIT_ALLOWS_ROOT))
     argv_add(command, "--allow-run-as-root");
-}
-
-/* Open MPI 5 makes --oversubscribe part of --map-by, and may refuse the two together. */
-static bool user_decides_oversubscription(const struct mpi_settings *settings) {
-  static const char *const options[] = {"mapby", "oversubscribe", NULL};
-  static const char *const parameters[] = {"nooversubscribe", NULL};
-  return mpi_settings_have_option(settings, options) ||
-         mpi_settings_have_parameter(settings, parameters);
-}
-
-static bool is_set(const struct argv *given, const char *parameter) {
-  char variable[64];
-  text_format(variable, sizeof variable, "OMPI_MCA_%s", parameter);
-  for (size_t i = 1; i < given->count; i++)
-    if (text_ends_with(given->items[i - 1], "mca") && strcmp(given->items[i], parameter) == 0)
-      return true;
-  return getenv(variable) != NULL;
 }
 
 static const char *temporary_folder(void) {
@@ -113,118 +105,87 @@ static const char *temporary_folder(void) {
   return "/tmp";
 }
 
-/* Open MPI 4.1 has one top folder for all of a user's jobs on a host, and a job that ends removes
- * it from under one that is starting. It makes and removes this one itself. */
-static void add_own_folder(struct argv *command, const struct argv *given) {
+/* Open MPI 4.1 has one top session folder for all of a user's jobs on a host, and a job that ends
+ * removes it from under a job that is starting. So each launch is given a top folder of its own,
+ * which Open MPI makes and removes. */
+static void add_session_folder(const struct mpirun *mpirun, struct argv *command) {
   static unsigned serial;
-  if (argv_mention(given, "tmpdir") || is_set(given, "orte_top_session_dir") ||
+  if (argv_contains(&mpirun->settings.words, "tmpdir") || is_set(mpirun, "orte_top_session_dir") ||
       access(temporary_folder(), W_OK) != 0)
     return;
-  add_pair(command, "--mca", "orte_top_session_dir");
+  argv_add_pair(command, "--mca", "orte_top_session_dir");
   argv_add_format(command, "%s/ompi.trainmem.%d.%d.%u", temporary_folder(), (int)geteuid(),
                   (int)getpid(), serial++);
 }
 
-/* A mapping brings Open MPI's own binding with it, which some mappings require. */
-static bool user_decides_binding(const struct mpi_settings *settings) {
-  static const char *const options[] = {"mapby", "bindto", "cpusper", "rankfile", "rf", NULL};
-  static const char *const parameters[] = {"bindto", "cpusper", "rankfile", NULL};
-  static const char *const binding_mappings[] = {"pe=", "rankfile", NULL};
-  for (size_t i = 0; i < settings->count; i++) {
-    const struct mpi_setting *setting = &settings->items[i];
-    if (strstr(setting->name, "map") && mpi_settings_text_has(setting->value, binding_mappings))
-      return true;
-    /* A policy of none is what we would set, and on a relaunch have set already. */
-    if (strstr(setting->name, "bindingpolicy") && strcmp(setting->value, "none") != 0)
-      return true;
-  }
-  return mpi_settings_have_option(settings, options) ||
-         mpi_settings_have_parameter(settings, parameters);
-}
-
-/* With --oversubscribe, Open MPI 5 puts all the ranks on the first host unless --bind-to none is
- * given as an option. The parameter that means the same is not enough. */
-static bool needs_option_to_unbind(const struct mpi_settings *settings) {
-  static const char *const oversubscribing[] = {"oversubscribe", NULL};
-  static const char *const clashing[] = {"cpuset", "cpulist", NULL};
-  return mpi_settings_have_option(settings, oversubscribing) && !user_decides_binding(settings) &&
-         !mpi_settings_have_option(settings, clashing);
-}
-
-void mpirun_command(struct argv *command, const char *self, const struct supervision *options,
-                    int ranks, const struct argv *given) {
-  struct mpi_settings settings;
-  mpirun_read_settings(&settings, given);
-  add_pair(command, self, SUPERVISOR_EXEC_WORD);
-  add_pair(command, find_mpirun(), "-n");
+void mpirun_command(const struct mpirun *mpirun, int ranks, struct argv *command) {
+  argv_add_pair(command, find_mpirun(), "-n");
   argv_add_format(command, "%d", ranks);
-  allow_root(command, given);
-  if (options->local && !user_decides_oversubscription(&settings))
+  allow_root(mpirun, command);
+  /* Open MPI 5 makes --oversubscribe part of --map-by, and may refuse the two together. */
+  if (mpirun->local && !has_any(mpirun, TRAIT_SLOT_POLICY))
     argv_add(command, "--oversubscribe");
-  if (!options->local && needs_option_to_unbind(&settings))
-    add_pair(command, "--bind-to", "none");
-  if (options->spares && !argv_mention(given, "with-ft"))
-    add_pair(command, "--with-ft", "ulfm");
-  if (options->local || ranks == 1) /* several hosts might find it on a shared file system */
-    add_own_folder(command, given);
-  add_given_and_exports(command, options, &settings, given);
-  command->failed |= settings.incomplete;
-  mpi_settings_free(&settings);
+  /* With --oversubscribe, Open MPI 5 puts all the ranks on the first host unless --bind-to none is
+   * given as an option. The parameter that means the same is not enough. */
+  if (!mpirun->local && has_any(mpirun, TRAIT_OVERSUBSCRIBE) &&
+      !has_any(mpirun, TRAIT_BINDING | TRAIT_CPU_SET))
+    argv_add_pair(command, "--bind-to", "none");
+  if (mpirun->ulfm && !has_any(mpirun, TRAIT_FAULT_TOLERANCE))
+    argv_add_pair(command, "--with-ft", "ulfm");
+  if (mpirun->local || ranks == 1) /* several hosts might share the folder over the network */
+    add_session_folder(mpirun, command);
+  /* Open MPI 4.1 refuses -x once mca_base_env_list is set. A shell is not used otherwise, because
+   * mpirun then cannot tell a host that lacks the program from a rank that failed. */
+  if (has_any(mpirun, TRAIT_ENV_LIST)) {
+    argv_add_all(command, &mpirun->settings.words);
+    add_exports(mpirun, true, command);
+  } else {
+    add_exports(mpirun, false, command);
+    argv_add_all(command, &mpirun->settings.words);
+  }
 }
 
 /* Without -n, mpirun maps a rank to every slot that it could use. */
-void mpirun_dry_run_command(struct argv *command, const struct argv *given) {
-  add_pair(command, find_mpirun(), "--do-not-launch");
-  add_pair(command, "--display-map", "--display-allocation");
-  allow_root(command, given);
-  argv_add_all(command, given);
+void mpirun_dry_run_command(const struct mpirun *mpirun, struct argv *command) {
+  argv_add_pair(command, find_mpirun(), "--do-not-launch");
+  argv_add_pair(command, "--display-map", "--display-allocation");
+  allow_root(mpirun, command);
+  argv_add_all(command, &mpirun->settings.words);
   argv_add(command, "true");
 }
 
-static void set_default(const struct argv *given, const char *parameter, const char *value) {
+static void set_default(const struct mpirun *mpirun, const char *parameter, const char *value) {
   char variable[64];
   text_format(variable, sizeof variable, "OMPI_MCA_%s", parameter);
-  if (!is_set(given, parameter))
+  if (!is_set(mpirun, parameter))
     setenv(variable, value, 0);
 }
 
-/* These would keep ranks on several hosts from a faster fabric. */
-static void set_local_defaults(const struct supervision *options,
-                               const struct mpi_settings *settings, const struct argv *given) {
-  static const char *const excluded_interfaces[] = {"btltcpifexclude", NULL};
-  /* Open MPI 5 otherwise complains of interfaces that ranks on one host would never use, */
-  if (!mpi_settings_have_parameter(settings, excluded_interfaces))
-    set_default(given, "btl_tcp_if_include", "lo");
-  /* and spends over a second looking for fabrics. */
-  if (!is_set(given, "mtl"))
-    set_default(given, "pml", "ob1");
-  set_default(given, "btl", options->spares ? "self,sm,tcp" : "^ofi,uct,openib");
-}
-
-/* The ranks bind themselves, as memory.bind says. Unlike --bind-to none, these parameters of Open
- * MPI 4.1 and 5 give way to an option that implies a binding, such as --cpu-set. */
-static void leave_ranks_unbound(void) {
-  setenv("OMPI_MCA_hwloc_base_binding_policy", "none", 0);
-  setenv("PRTE_MCA_hwloc_default_binding_policy", "none", 0);
-}
-
-void mpirun_set_defaults(const struct supervision *options, const struct argv *given) {
-  struct mpi_settings settings;
-  mpirun_read_settings(&settings, given);
+void mpirun_set_defaults(const struct mpirun *mpirun) {
   launcher_clear_pmi_variables();
-  if (!user_decides_binding(&settings))
-    leave_ranks_unbound();
-  /* Open MPI 4.1 otherwise sleeps between the signals that end a job, for up to 4 s in all. */
-  set_default(given, "odls_base_sigkill_timeout", "0");
-  if (options->local)
-    set_local_defaults(options, &settings, given);
-  /* Without these, after a rank's death, MPI_Finalize may hang and survivors may crash. */
-  if (options->spares) {
-    set_default(given, "async_mpi_finalize", "1");
-    set_default(given, "coll", "^han");
-    set_default(given, "btl_tcp_flags", "send,inplace");
+  /* The ranks bind themselves, as memory.bind says. Unlike --bind-to none, these parameters of Open
+   * MPI 4.1 and 5 give way to an option that implies a binding, such as --cpu-set. */
+  if (!has_any(mpirun, TRAIT_BINDING)) {
+    setenv("OMPI_MCA_hwloc_base_binding_policy", "none", 0);
+    setenv("PRTE_MCA_hwloc_default_binding_policy", "none", 0);
   }
-  mpi_settings_free(&settings);
+  /* Open MPI 4.1 otherwise sleeps between the signals that end a job, for up to 4 s in all. */
+  set_default(mpirun, "odls_base_sigkill_timeout", "0");
+  /* Open MPI 5 otherwise complains of interfaces that ranks on one host would never use, and spends
+   * over a second looking for fabrics. Ranks on several hosts need those fabrics. */
+  if (mpirun->local) {
+    if (!has_any(mpirun, TRAIT_EXCLUDES_INTERFACES))
+      set_default(mpirun, "btl_tcp_if_include", "lo");
+    if (!is_set(mpirun, "mtl"))
+      set_default(mpirun, "pml", "ob1");
+    set_default(mpirun, "btl", mpirun->ulfm ? "self,sm,tcp" : "^ofi,uct,openib");
+  }
+  /* Without these, after a rank's death, MPI_Finalize may hang and survivors may crash. */
+  if (mpirun->ulfm) {
+    set_default(mpirun, "async_mpi_finalize", "1");
+    set_default(mpirun, "coll", "^han");
+    set_default(mpirun, "btl_tcp_flags", "send,inplace");
+  }
 }
 
 bool mpirun_check_launch(const struct arguments *arguments, int ranks, struct error *error) {
@@ -238,8 +199,8 @@ bool mpirun_check_launch(const struct arguments *arguments, int ranks, struct er
   if (arguments->ranks && arguments->ranks != ranks)
     return fail_input(error,
                       "--ranks is %d, but the launcher started %d that can reach each other; leave "
-                      "--ranks out under mpirun, "
-                      "and use the mpirun of the MPI that trainmem was built with",
+                      "--ranks out under mpirun, and use the mpirun of the MPI that trainmem was "
+                      "built with",
                       arguments->ranks, ranks);
   if (arguments->flags & FLAG_MPI_ARGS && !(arguments->flags & FLAG_SUPERVISED))
     return fail_input(

@@ -1,34 +1,40 @@
-/* mpirun's command line: the user's words, and the defaults that they leave open. */
+/* Builds mpirun's command line and environment: the user's --mpi-args, and trainmem's defaults for
+ * whatever the user and the site have left open. */
 #ifndef RUN_LAUNCH_MPIRUN_H
 #define RUN_LAUNCH_MPIRUN_H
 
-#include "run/launch/argv.h"
 #include "run/launch/mpi_settings.h"
-#include "run/launch/supervisor.h"
 #include "run/scenario/arguments.h"
 
-/* Splits --mpi-args as a shell would, into `given`, which the caller frees if this succeeds. */
-bool mpirun_split(const char *mpi_args, struct argv *given, struct error *error);
+struct mpirun {
+  struct mpi_settings settings;
+  /* The caller sets these after mpirun_open(). */
+  bool local;              /* all ranks will be on this host; see mpirun_locality.h */
+  bool ulfm;               /* MPI must survive the death of a rank, because there are spares */
+  const char *blas_kernel; /* the OpenBLAS kernel that a resumed run must keep; or NULL or "" */
+};
 
-/* Free the settings afterwards. */
-void mpirun_read_settings(struct mpi_settings *settings, const struct argv *given);
+/* Splits --mpi-args into words as a shell would. The caller frees `words` either way. */
+bool mpirun_split(const char *mpi_args, struct argv *words, struct error *error);
 
-/* Whether it is certain that mpirun will use no other host. In doubt this asks mpirun, which takes
- * about as long as starting a job. */
-bool mpirun_stays_local(const struct argv *given);
+/* Parses --mpi-args, and reads Open MPI's configuration. On failure there is nothing to free. */
+bool mpirun_open(struct mpirun *mpirun, const char *mpi_args, struct error *error);
+void mpirun_free(struct mpirun *mpirun);
 
-/* A whole command that makes mpirun print the hosts that it would use, and start nothing. */
-void mpirun_dry_run_command(struct argv *command, const struct argv *given);
+/* Returns a copy that has `words` in place of --mpi-args. The caller frees the copy. */
+struct mpirun mpirun_with_words(const struct mpirun *mpirun, const struct argv *words);
 
-/* Adds all that comes before the program's name. `self` is this program, and `given` stands for the
- * words of --mpi-args. No option of mpirun may follow. */
-void mpirun_command(struct argv *command, const char *self, const struct supervision *options,
-                    int ranks, const struct argv *given);
+/* Adds all the words that come before the name of the ranks' program. */
+void mpirun_command(const struct mpirun *mpirun, int ranks, struct argv *command);
 
-/* Puts default MCA parameters in the environment, where every mpirun and its ranks find them. */
-void mpirun_set_defaults(const struct supervision *options, const struct argv *given);
+/* Adds a whole command that makes mpirun print the hosts that it would use, and start nothing. */
+void mpirun_dry_run_command(const struct mpirun *mpirun, struct argv *command);
 
-/* For a rank: refuses a job of `ranks` that is not the one that its launcher or flags describe. */
+/* Puts default MCA parameters in this process's environment, for mpirun and its ranks to inherit.
+ */
+void mpirun_set_defaults(const struct mpirun *mpirun);
+
+/* For a rank: fails if the job of `ranks` that MPI formed is not the one that was asked for. */
 bool mpirun_check_launch(const struct arguments *arguments, int ranks, struct error *error);
 
 #endif

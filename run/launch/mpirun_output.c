@@ -7,13 +7,13 @@
 
 enum { SHORTEST_RULE = 40 };
 
-/* As Open MPI 4.1 and 5 word them. One that is not here is only shown. */
-static const struct known {
+/* The notices of a loss, as Open MPI 4.1 and 5 word them. Any other notice is shown unchanged. */
+static const struct known_notice {
   const char *phrase;
   enum evidence evidence;
-  bool needs_job; /* it may also mean that the job could not start */
-  const char *before_host;
-} knowns[] = {
+  bool needs_job;          /* before MPI is up, it means that the job could not start */
+  const char *before_host; /* the text that precedes a host's name, or NULL */
+} known_notices[] = {
     {"exited on signal", EVIDENCE_RANK, false, " on node "},
     {"lost communication with a remote daemon", EVIDENCE_HOST, true, " on node "},
     {"A daemon failed to report back", EVIDENCE_HOST, true, "Remote host: "},
@@ -27,7 +27,7 @@ struct word {
   char text[72];
 };
 
-/* The word after the last `label`. */
+/* Finds the word after the last `label` in `text`. */
 static struct word word_after(const char *text, const char *label) {
   struct word word = {""};
   for (const char *at = strstr(text, label); at; at = strstr(at, label)) {
@@ -37,29 +37,30 @@ static struct word word_after(const char *text, const char *label) {
   return word;
 }
 
-static void record(struct mpirun_output *notices, const struct known *known, const char *text) {
-  if (known->evidence <= notices->evidence)
+static void record_evidence(struct mpirun_output *output, const struct known_notice *known,
+                            const char *text) {
+  if (known->evidence <= output->evidence)
     return;
-  notices->evidence = known->evidence;
+  output->evidence = known->evidence;
   if (!known->before_host)
     return;
   struct word host = word_after(text, known->before_host);
 
   /* A connection may have closed only because its rank gave up on the one that really died. */
-  text_format(notices->host, sizeof notices->host, "%s",
+  text_format(output->host, sizeof output->host, "%s",
               known->evidence == EVIDENCE_PEER ? "" : host.text);
   if (known->evidence == EVIDENCE_RANK)
-    text_format(notices->why, sizeof notices->why, "rank %s on %s was killed by signal %s",
+    text_format(output->why, sizeof output->why, "rank %s on %s was killed by signal %s",
                 word_after(text, "process rank ").text, host.text,
                 word_after(text, "on signal ").text);
   else if (known->evidence == EVIDENCE_PEER)
-    text_format(notices->why, sizeof notices->why, "a rank on %s was killed or cut off", host.text);
+    text_format(output->why, sizeof output->why, "a rank on %s was killed or cut off", host.text);
   else
-    text_format(notices->why, sizeof notices->why, "mpirun lost touch with %s", host.text);
+    text_format(output->why, sizeof output->why, "mpirun lost touch with %s", host.text);
 }
 
-/* Versions break their lines in different places. */
-static void unfold(char *out, const char *text) {
+/* Versions of Open MPI break their lines in different places. */
+static void collapse_spaces(char *out, const char *text) {
   for (bool spaced = true; *text; text++) {
     bool space = strchr(" \t\r\n", *text) != NULL;
     if (!space || !spaced)
@@ -69,48 +70,49 @@ static void unfold(char *out, const char *text) {
   *out = '\0';
 }
 
-static bool recognise(struct mpirun_output *notices) {
-  char text[sizeof notices->held];
-  unfold(text, notices->held);
-  for (const struct known *known = knowns; known < knowns + COUNT_OF(knowns); known++)
-    if (strstr(text, known->phrase) && (notices->job_up || !known->needs_job)) {
-      record(notices, known, text);
+static bool recognise(struct mpirun_output *output) {
+  char text[sizeof output->notice];
+  collapse_spaces(text, output->notice);
+  for (const struct known_notice *known = known_notices;
+       known < known_notices + COUNT_OF(known_notices); known++)
+    if (strstr(text, known->phrase) && (output->job_up || !known->needs_job)) {
+      record_evidence(output, known, text);
       return true;
     }
   return false;
 }
 
-void mpirun_output_flush(struct mpirun_output *notices) {
-  if (notices->held[0])
-    console_note(notices->console, notices->held);
-  notices->held[0] = '\0';
+void mpirun_output_flush(struct mpirun_output *output) {
+  if (output->notice[0])
+    console_note(output->console, output->notice);
+  output->notice[0] = '\0';
 }
 
-/* Loose lines that say only that there were more such notices, how to hurry mpirun, or that a
- * collective was cut short, which the ranks report better. */
-static bool is_aside(const struct mpirun_output *notices, const char *line) {
+/* Some lines outside notices say only that there were more such notices, how to hurry mpirun, or
+ * that a collective was cut short, which the ranks report better. */
+static bool is_noise(const struct mpirun_output *output, const char *line) {
   if (text_starts_with(line, "NBC_Progress: an error") || text_starts_with(line, "Error in NBC_"))
     return true;
-  return (notices->ending || notices->evidence != EVIDENCE_NONE) &&
+  return (output->ending || output->evidence != EVIDENCE_NONE) &&
          (strstr(line, " sent help message ") || strstr(line, "_base_help_aggregate") ||
           strstr(line, "hit ctrl-c again"));
 }
 
-void mpirun_output_take(struct mpirun_output *notices, const char *line) {
+void mpirun_output_take(struct mpirun_output *output, const char *line) {
   size_t length = strlen(line);
   bool rule = length >= SHORTEST_RULE && strspn(line, "-") == length;
-  if (strlen(notices->held) + length + 2 > sizeof notices->held) {
-    mpirun_output_flush(notices);
-    console_note(notices->console, line);
-  } else if (notices->held[0]) {
-    text_append(notices->held, sizeof notices->held, "\n%s", line);
-    if (rule && (notices->ending || recognise(notices)))
-      notices->held[0] = '\0';
-    if (rule)
-      mpirun_output_flush(notices);
+  if (strlen(output->notice) + length + 2 > sizeof output->notice) {
+    mpirun_output_flush(output);
+    console_note(output->console, line);
+  } else if (output->notice[0]) {
+    text_append(output->notice, sizeof output->notice, "\n%s", line);
+    if (rule && (output->ending || recognise(output)))
+      output->notice[0] = '\0';
+    else if (rule)
+      mpirun_output_flush(output);
   } else if (rule) {
-    text_format(notices->held, sizeof notices->held, "%s", line);
-  } else if (line[0] && !is_aside(notices, line)) {
-    console_note(notices->console, line);
+    text_format(output->notice, sizeof output->notice, "%s", line);
+  } else if (line[0] && !is_noise(output, line)) {
+    console_note(output->console, line);
   }
 }

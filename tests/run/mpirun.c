@@ -4,13 +4,21 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "run/launch/mpirun_locality.h"
 #include "tests/support/support.h"
 
-static const char *command_for(const struct supervision *options, const struct argv *given) {
+static const char *command_for(const struct mpirun *options, const char *mpi_args) {
+  struct error error;
+  struct mpirun mpirun;
   struct argv command = {0};
   char joined[1024] = "";
-  mpirun_command(&command, "self", options, 3, given);
-  mpirun_set_defaults(options, given);
+  assert_ok(mpirun_open(&mpirun, mpi_args, &error));
+  mpirun.local = options->local;
+  mpirun.ulfm = options->ulfm;
+  mpirun.blas_kernel = options->blas_kernel;
+  mpirun_command(&mpirun, 3, &command);
+  mpirun_set_defaults(&mpirun);
+  mpirun_free(&mpirun);
   for (size_t i = 0; i < command.count; i++)
     text_append(joined, sizeof joined, "%s ", command.items[i]);
   argv_free(&command);
@@ -25,9 +33,9 @@ static const char *setting(const char *parameter) {
 }
 
 static void spares_get_ulfm_and_only_local_ones_are_kept_to_tcp(void **state) {
-  struct supervision options = {.spares = true, .blas_kernel = "Haswell"};
+  struct mpirun options = {.ulfm = true, .blas_kernel = "Haswell"};
   clearenv();
-  const char *command = command_for(&options, &(struct argv){0});
+  const char *command = command_for(&options, "");
   assert_contains(command, " -n 3 ");
   assert_contains(command, " --with-ft ulfm ");
   assert_contains(command, " -x OPENBLAS_CORETYPE=Haswell ");
@@ -36,18 +44,18 @@ static void spares_get_ulfm_and_only_local_ones_are_kept_to_tcp(void **state) {
   assert_string_equal(setting("pml"), "unset");
   assert_string_equal(setting("btl"), "unset");
   options.local = true;
-  command_for(&options, &(struct argv){0});
+  command_for(&options, "");
   assert_string_equal(setting("pml"), "ob1");
   assert_string_equal(setting("btl"), "self,sm,tcp");
 }
 
 static void the_users_settings_stand(void **state) {
-  struct supervision options = {.local = true, .spares = true, .blas_kernel = "Haswell"};
-  char *words[] = {"--mca", "pml", "ucx", "--with-ft", "mpi", "--mca", "btl_tcp_if_exclude", "ib0"};
+  struct mpirun options = {.local = true, .ulfm = true, .blas_kernel = "Haswell"};
+  const char *words = "--mca pml ucx --with-ft mpi --mca btl_tcp_if_exclude ib0";
   clearenv();
   setenv("OMPI_MCA_odls_base_sigkill_timeout", "5", 1);
   setenv("OPENBLAS_CORETYPE", "Zen", 1);
-  const char *command = command_for(&options, &(struct argv){words, COUNT_OF(words), false});
+  const char *command = command_for(&options, words);
   check(!strstr(command, "ulfm") && !strstr(command, "Haswell"), "overridden in: %s", command);
   assert_string_equal(setting("odls_base_sigkill_timeout"), "5");
   assert_string_equal(setting("pml"), "unset");
@@ -56,40 +64,29 @@ static void the_users_settings_stand(void **state) {
 }
 
 static void oversubscribed_hosts_are_unbound_by_an_option(void **state) {
-  struct supervision options = {.blas_kernel = ""};
-  char *words[] = {"--oversubscribe", "--hostfile", "hosts", "--cpu-set", "0"};
+  struct mpirun options = {.blas_kernel = ""};
+  const char *words = "--oversubscribe --hostfile hosts --cpu-set 0";
   clearenv();
-  assert_contains(command_for(&options, &(struct argv){words, 3, false}), " --bind-to none ");
-  assert_null(strstr(command_for(&options, &(struct argv){words, 5, false}), "--bind-to"));
+  assert_contains(command_for(&options, "--oversubscribe --hostfile hosts"), " --bind-to none ");
+  assert_null(strstr(command_for(&options, words), "--bind-to"));
 }
 
 static void no_two_launches_on_a_host_share_a_temporary_folder(void **state) {
-  struct supervision options = {.local = true, .blas_kernel = ""};
-  char *words[] = {"--mca", "orte_tmpdir_base", "elsewhere"};
+  struct mpirun options = {.local = true, .blas_kernel = ""};
+  const char *words = "--mca orte_tmpdir_base elsewhere";
   clearenv();
   setenv("TMPDIR", ".", 1);
-  const char *first = command_for(&options, &(struct argv){0});
+  const char *first = command_for(&options, "");
   assert_contains(first, " --mca orte_top_session_dir ./ompi.trainmem.");
-  assert_string_not_equal(first, command_for(&options, &(struct argv){0}));
-  assert_null(strstr(command_for(&options, &(struct argv){words, COUNT_OF(words), false}), "top"));
+  assert_string_not_equal(first, command_for(&options, ""));
+  assert_null(strstr(command_for(&options, words), "top"));
   options.local = false;
-  assert_null(strstr(command_for(&options, &(struct argv){0}), "top"));
+  assert_null(strstr(command_for(&options, ""), "top"));
   clearenv();
-}
-
-static struct argv split(const char *text) {
-  struct error error;
-  struct argv words = {0};
-  assert_ok(mpirun_split(text, &words, &error));
-  return words;
 }
 
 static const char *local_command_for(const char *mpi_args) {
-  struct argv given = split(mpi_args);
-  const char *command =
-      command_for(&(struct supervision){.local = true, .blas_kernel = ""}, &given);
-  argv_free(&given);
-  return command;
+  return command_for(&(struct mpirun){.local = true}, mpi_args);
 }
 
 /* The stand-in for mpirun prints `answer`, and leaves a file to show that it was asked. */
@@ -105,9 +102,11 @@ static void reset_environment(const char *answer) {
 }
 
 static bool stays_local(const char *mpi_args) {
-  struct argv given = split(mpi_args);
-  bool local = mpirun_stays_local(&given);
-  argv_free(&given);
+  struct error error;
+  struct mpirun mpirun;
+  assert_ok(mpirun_open(&mpirun, mpi_args, &error));
+  bool local = mpirun_stays_local(&mpirun);
+  mpirun_free(&mpirun);
   return local;
 }
 
@@ -251,7 +250,24 @@ static void parameter_files_of_any_bytes_are_survived(void **state) {
   }
 }
 
-RUN_TESTS(TEST(oversubscribed_hosts_are_unbound_by_an_option),
+/* A relaunch without a dead host has other arguments, but the same parameter files. */
+static void other_arguments_keep_the_configuration(void **state) {
+  struct error error;
+  struct mpirun first;
+  reset_environment("");
+  write_text("tuned", "--mca mca_base_env_list A=1\n");
+  assert_ok(mpirun_open(&first, "--tune tuned --bind-to core", &error));
+  unlink("tuned");
+  struct mpirun second = mpirun_with_words(&first, &(struct argv){0});
+  assert_true(first.settings.traits & TRAIT_BINDING);
+  assert_false(second.settings.traits & TRAIT_BINDING);
+  assert_true(second.settings.traits & TRAIT_ENV_LIST);
+  mpirun_free(&first);
+  mpirun_free(&second);
+}
+
+RUN_TESTS(TEST(other_arguments_keep_the_configuration),
+          TEST(oversubscribed_hosts_are_unbound_by_an_option),
           TEST(harmless_settings_are_local_without_asking),
           TEST(what_could_name_hosts_is_not_local_without_an_answer),
           TEST(in_doubt_mpiruns_map_and_allocation_decide),

@@ -1,11 +1,11 @@
 /* The probes' kernels, chains, verifiers and formulas. */
-#include "base/median.h"
+#include "base/statistics.h"
 #include "comm/traffic_patterns.h"
 #include "memory/host/bandwidth_check.h"
 #include "run/job/kernel_timer.h"
 #include "tests/support/support.h"
-#include "tools/probe/probe.h"
 #include "tools/probe/probe_bandwidth.h"
+#include "tools/probe/probe_run.h"
 #include "workload/compute/kernels.h"
 
 enum { BYTES = 37 * KIB };
@@ -237,20 +237,20 @@ static void saturation_needs_a_curve_that_levels_off(void **state) {
   for (int ranks = 1; ranks <= 40; ranks++) {
     for (int active = 1; active <= ranks + 2; active++) {
       int count = 0;
-      for (int place = 0; place < ranks; place++)
-        count += bandwidth_takes_part(place, ranks, active);
+      for (int local_rank = 0; local_rank < ranks; local_rank++)
+        count += bandwidth_rank_is_active(local_rank, ranks, active);
       assert_int_equal(count, min_u64(active, ranks));
     }
   }
-  assert_true(bandwidth_takes_part(0, 64, 2) && bandwidth_takes_part(32, 64, 2));
+  assert_true(bandwidth_rank_is_active(0, 64, 2) && bandwidth_rank_is_active(32, 64, 2));
 }
 
 static void sustained_is_all_bytes_over_all_time(void **state) {
-  struct lap total = {0};
-  assert_true(isnan(lap_gbps(total)));
-  lap_append(&total, (struct lap){100, 110, 100});
-  lap_append(&total, (struct lap){500, 540, 100});
-  assert_near(lap_gbps(total), 4, 0);
+  struct kernel_sample total = {0};
+  assert_true(isnan(kernel_sample_gbps(total)));
+  kernel_sample_append(&total, (struct kernel_sample){100, 110, 100});
+  kernel_sample_append(&total, (struct kernel_sample){500, 540, 100});
+  assert_near(kernel_sample_gbps(total), 4, 0);
 }
 
 static void a_working_set_belongs_to_the_nearest_cache_that_holds_it(void **state) {

@@ -8,8 +8,7 @@
 #include "base/text.h"
 #include "memory/host/bandwidth_check.h"
 #include "report/text/summary_probe.h"
-#include "run/job/kernel_timer.h"
-#include "tools/probe/probe.h"
+#include "tools/probe/probe_buffer.h"
 
 enum { MOST_RANK_COUNTS = 64 };
 
@@ -19,13 +18,10 @@ enum { MOST_RANK_COUNTS = 64 };
 
 struct bench {
   struct probe *probe;
-  struct kernel_timer laps;
-  struct lap *totals; /* by host, over the trials of one rate */
-  uint8_t *buffer;
-  int place; /* in the host */
+  struct kernel_sample *totals; /* by host, over the repeats of one kernel */
 };
 
-/* Sustained and best. NaN for what was not measured. */
+/* The rate over all repeats, and that of the best repeat. NaN for what was not measured. */
 struct rate_pair {
   double gbps, best_gbps;
 };
@@ -36,9 +32,9 @@ struct rates {
 
 struct point {
   uint64_t bytes;
-  int active; /* ranks of each host */
+  int active; /* how many ranks of each host do work */
   struct rates rates[PLAIN_KINDS];
-  double store_gbps[PLAIN_KINDS][2]; /* the job's, through the cache and past it */
+  double store_gbps[PLAIN_KINDS][2]; /* the job's, with cached and with non-temporal stores */
 };
 
 double bandwidth_theoretical_gbps(int64_t channels, double million_transfers_per_s,
@@ -47,8 +43,8 @@ double bandwidth_theoretical_gbps(int64_t channels, double million_transfers_per
                       : NAN;
 }
 
-bool bandwidth_takes_part(int place, int ranks, int active) {
-  return (int64_t)place * active % ranks < active;
+bool bandwidth_rank_is_active(int local_rank, int ranks, int active) {
+  return (int64_t)local_rank * active % ranks < active;
 }
 
 int bandwidth_saturation(const double *gbps, int count) {
@@ -61,45 +57,48 @@ int bandwidth_saturation(const double *gbps, int count) {
   return -1;
 }
 
-static double sum_of_hosts(const struct lap *laps, int hosts) {
+static double sum_of_hosts(const struct kernel_sample *samples, int hosts) {
   double gbps = 0;
   for (int host = 0; host < hosts; host++)
-    gbps += lap_gbps(laps[host]);
+    gbps += kernel_sample_gbps(samples[host]);
   return gbps;
 }
 
-static struct rates time_trials(struct bench *bench, struct plain_flow *flow) {
-  const struct probe *probe = bench->probe;
+/* Collective. One untimed repeat comes first, to warm up. */
+static struct rates time_repeats(struct bench *bench, struct plain_flow *flow) {
+  struct probe *probe = bench->probe;
   int hosts = probe->site.host_count;
   int ours = probe->site.host_of[probe->comm->rank];
   struct rates rates = {{0, 0}, {0, 0}};
   memset(bench->totals, 0, (size_t)hosts * sizeof *bench->totals);
-  kernel_timer_run(&bench->laps, flow, probe->settings.trial_ns);
-  for (uint64_t trial = 0; trial < probe->settings.trials; trial++) {
-    kernel_timer_run(&bench->laps, flow, probe->settings.trial_ns);
+  kernel_timer_run(&probe->timer, flow, probe->settings.trial_ns);
+  for (uint64_t repeat = 0; repeat < probe->settings.trials; repeat++) {
+    kernel_timer_run(&probe->timer, flow, probe->settings.trial_ns);
     for (int host = 0; host < hosts; host++)
-      lap_append(&bench->totals[host], bench->laps.hosts[host]);
-    rates.job.best_gbps = fmax(rates.job.best_gbps, sum_of_hosts(bench->laps.hosts, hosts));
-    rates.host.best_gbps = fmax(rates.host.best_gbps, lap_gbps(bench->laps.hosts[ours]));
+      kernel_sample_append(&bench->totals[host], probe->timer.hosts[host]);
+    rates.job.best_gbps = fmax(rates.job.best_gbps, sum_of_hosts(probe->timer.hosts, hosts));
+    rates.host.best_gbps = fmax(rates.host.best_gbps, kernel_sample_gbps(probe->timer.hosts[ours]));
   }
   rates.job.gbps = sum_of_hosts(bench->totals, hosts);
-  rates.host.gbps = lap_gbps(bench->totals[ours]);
+  rates.host.gbps = kernel_sample_gbps(bench->totals[ours]);
   return rates;
 }
 
 static bool measure_kernel(struct bench *bench, struct point *point, enum plain_kind kind,
                            bool bypass, struct error *error) {
   struct probe *probe = bench->probe;
-  bool active = bandwidth_takes_part(bench->place, probe_host(probe)->ranks, point->active);
-  struct plain_flow flow = plain_flow_over(probe->isa, kind, bypass, bench->buffer, point->bytes);
+  bool active =
+      bandwidth_rank_is_active(probe_local_rank(probe), probe_host(probe)->ranks, point->active);
+  struct plain_flow flow =
+      plain_flow_over(probe->isa, kind, bypass, probe->arena.base, point->bytes);
   if (active)
     plain_prepare(&flow, comm_keepalive(probe->comm));
-  struct rates rates = time_trials(bench, active ? &flow : NULL);
+  struct rates rates = time_repeats(bench, active ? &flow : NULL);
   point->store_gbps[kind][bypass] = rates.job.gbps;
   if (!bypass || rates.job.gbps > point->rates[kind].job.gbps)
     point->rates[kind] = rates;
-  return probe_vouch(probe, !active || plain_verify(&flow, comm_keepalive(probe->comm), error),
-                     error);
+  bool verified = !active || plain_verify(&flow, comm_keepalive(probe->comm), error);
+  return probe_agree_verified(probe, verified, error);
 }
 
 static bool measure_point(struct bench *bench, uint64_t bytes, int active, struct point *point,
@@ -146,11 +145,12 @@ static json_t *describe_point(const struct probe *probe, const struct point *poi
 static int most_ranks_per_host(const struct site *site) {
   int most = 0;
   for (int host = 0; host < site->host_count; host++)
-    most = site->hosts[host].ranks > most ? site->hosts[host].ranks : most;
+    if (site->hosts[host].ranks > most)
+      most = site->hosts[host].ranks;
   return most;
 }
 
-/* Leaves the largest in `point`. */
+/* Collective. Leaves the figures of the largest size in `point`. */
 static bool sweep_sizes(struct bench *bench, struct point *point, struct error *error) {
   struct probe *probe = bench->probe;
   json_t *points = json_array();
@@ -163,11 +163,12 @@ static bool sweep_sizes(struct bench *bench, struct point *point, struct error *
   return true;
 }
 
-/* 1, 2, 3, 4, 6, 8, 12, 16 and so on. */
+/* Counts go 1, 2, 3, 4, 6, 8, 12, 16 and so on. */
 static int next_rank_count(int count) {
   return count + (count < 4 ? 1 : 1 << (30 - __builtin_clz((unsigned)count)));
 }
 
+/* Collective. `all` has the figures of the largest size with all ranks at work. */
 static bool sweep_ranks(struct bench *bench, const struct point *all, struct error *error) {
   struct probe *probe = bench->probe;
   double gbps[PLAIN_KINDS][MOST_RANK_COUNTS];
@@ -178,8 +179,10 @@ static bool sweep_ranks(struct bench *bench, const struct point *all, struct err
   for (int active = 1, done = false; !done; active = next_rank_count(active)) {
     struct point point = *all;
     done = active >= all->active;
-    if (!done && !measure_point(bench, all->bytes, active, &point, error))
-      return false;
+    if (!done) {
+      if (!measure_point(bench, all->bytes, active, &point, error))
+        return false;
+    }
     json_array_append_new(scaling, describe_point(probe, &point));
     for (int kind = 0; kind < PLAIN_KINDS; kind++)
       gbps[kind][count] = point.rates[kind].job.gbps;
@@ -213,7 +216,7 @@ static void compare_with_theory(struct probe *probe, const struct point *point) 
                       "or channels or speed is wrong");
 }
 
-static bool conclude(struct probe *probe, const struct point *point, struct error *error) {
+static bool add_results(struct probe *probe, const struct point *point, struct error *error) {
   json_t *host = json_object();
   double ns_per_byte = 0;
   json_put(probe->result, "convention", json_text(CONVENTION));
@@ -222,26 +225,25 @@ static bool conclude(struct probe *probe, const struct point *point, struct erro
   probe_warn_if_cached(probe, false);
   for (int kind = 0; kind < PLAIN_KINDS; kind++) {
     put_rates(host, kind, point->rates[kind].host);
-    ns_per_byte += isnan(point->rates[kind].host.gbps) ? 0 : 1 / point->rates[kind].host.gbps;
+    if (!isnan(point->rates[kind].host.gbps))
+      ns_per_byte += 1 / point->rates[kind].host.gbps;
   }
   return probe_compare_hosts(probe, ns_per_byte, host, json_object(), error);
 }
 
 static bool measure(struct probe *probe, struct error *error) {
-  struct arena arena = {0};
   struct point point = {0};
-  struct bench bench = {.probe = probe,
-                        .totals = calloc((size_t)probe->site.host_count, sizeof *bench.totals),
-                        .place = probe_place_in_host(probe)};
-  arena_take(&arena, probe_largest_bytes(probe), 1);
-  bool ok = comm_agree(probe->comm, bench.totals || fail_memory(error), error) && bench.totals &&
-            kernel_timer_open(&bench.laps, &probe->site, probe->comm, error) &&
-            probe_map(probe, &arena, probe->settings.huge_pages, error);
-  bench.buffer = arena_take(&arena, probe_largest_bytes(probe), 1);
-  ok = ok && sweep_sizes(&bench, &point, error) && sweep_ranks(&bench, &point, error) &&
-       conclude(probe, &point, error);
-  arena_unmap(&arena);
-  kernel_timer_close(&bench.laps);
+  struct bench bench = {.probe = probe};
+  if (!probe_buffer_map(probe, probe_largest_bytes(probe), probe->settings.huge_pages, error))
+    return false;
+  bench.totals = probe_calloc(probe, (size_t)probe->site.host_count, sizeof *bench.totals, error);
+  if (!bench.totals)
+    return false;
+  bool ok = sweep_sizes(&bench, &point, error);
+  if (ok)
+    ok = sweep_ranks(&bench, &point, error);
+  if (ok)
+    ok = add_results(probe, &point, error);
   free(bench.totals);
   return ok;
 }
@@ -252,8 +254,7 @@ const struct probe_kind probe_bandwidth = {
     .unit_bytes = KIB,
     .least_bytes = 4 * KIB,
     .most_bytes = GIB * GIB,
-    .usual_bytes = probe_beyond_caches_bytes,
-    .rank_bytes = probe_bytes_for_each,
+    .default_bytes = probe_beyond_caches_bytes,
     .measure = measure,
     .show = probes_show_bandwidth,
 };

@@ -1,15 +1,16 @@
-/* Times rounds of each pattern, back to back, and takes each time from the slowest rank. */
+/* `probe comm` times rounds of each communication pattern, back to back, and takes each time from
+ * the slowest rank. Every function here that takes an exchange and times it is collective. */
 #include <math.h>
 
 #include "base/clock.h"
-#include "base/median.h"
 #include "base/numbers.h"
+#include "base/statistics.h"
 #include "comm/traffic_patterns.h"
 #include "report/text/summary_probe.h"
-#include "tools/probe/probe.h"
+#include "tools/probe/probe_buffer.h"
 #include "workload/compute/kernels.h"
 
-/* Of one round, or of half a round trip. NaN if it cannot be done. */
+/* The time of one round, or of half a round trip. NaN if the pattern is not possible. */
 struct timing {
   double median_ns, best_ns;
 };
@@ -27,8 +28,9 @@ static uint64_t time_rounds(struct exchange *exchange, uint64_t rounds) {
   return spent_ns;
 }
 
-/* All ranks must make as many rounds, so a trial that is too short is done again with more. */
-static double time_trial(struct exchange *exchange, uint64_t least_ns, uint64_t *rounds) {
+/* All ranks must make the same number of rounds, so a repeat that proves short is redone with more.
+ */
+static double time_repeat(struct exchange *exchange, uint64_t least_ns, uint64_t *rounds) {
   for (;;) {
     uint64_t spent_ns = time_rounds(exchange, *rounds);
     if (spent_ns >= least_ns || !comm_ok(exchange->comm))
@@ -41,20 +43,20 @@ static bool time_pattern(struct probe *probe, struct exchange *exchange,
                          enum exchange_pattern pattern, uint64_t bytes, struct timing *timing,
                          struct error *error) {
   const struct probe_settings *settings = &probe->settings;
-  double trials[PROBE_MOST_TRIALS];
+  double samples[PROBE_MOST_TRIALS];
   uint64_t rounds = 1;
   *timing = (struct timing){NAN, NAN};
   if (!exchange_is_possible(exchange, pattern, bytes))
     return true;
   exchange_prepare(exchange, pattern, bytes);
-  time_trial(exchange, settings->trial_ns, &rounds);
+  time_repeat(exchange, settings->trial_ns, &rounds);
   exchange_prepare(exchange, pattern, bytes); /* so that what is verified is the timed work */
-  for (uint64_t trial = 0; trial < settings->trials; trial++)
-    trials[trial] =
-        time_trial(exchange, settings->trial_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
-  timing->median_ns = median_sort(trials, settings->trials);
-  timing->best_ns = trials[0];
-  return probe_vouch(probe, exchange_verify(exchange, error), error);
+  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
+    samples[repeat] =
+        time_repeat(exchange, settings->trial_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
+  timing->median_ns = median_sort(samples, settings->trials);
+  timing->best_ns = samples[0];
+  return probe_agree_verified(probe, exchange_verify(exchange, error), error);
 }
 
 static json_t *describe_timing(const struct exchange *exchange, enum exchange_pattern pattern,
@@ -92,7 +94,8 @@ static int last_rank_of(const struct site *site, int host) {
   return rank;
 }
 
-/* Each host in turn, by its last rank's round trips with rank 0. The sweep had the last host's. */
+/* Compares hosts by the round trips between each one's last rank and rank 0. The sweep has already
+ * measured those of the last host. */
 static bool compare_hosts(struct probe *probe, struct exchange *exchange, struct error *error) {
   const struct site *site = &probe->site;
   const json_t *points = json_at(probe->result, "points");
@@ -102,13 +105,14 @@ static bool compare_hosts(struct probe *probe, struct exchange *exchange, struct
   for (int host = 0; host < site->host_count - 1; host++) {
     struct timing timings[2] = {{NAN, NAN}, {NAN, NAN}};
     exchange->peer = last_rank_of(site, host);
-    if (exchange->peer > 0 &&
-        !(time_pattern(probe, exchange, EXCHANGE_P2P, probe->sizes[0], &timings[0], error) &&
-          time_pattern(probe, exchange, EXCHANGE_P2P, probe_largest_bytes(probe), &timings[1],
-                       error)))
-      return false;
-    small = host == site->host_of[probe->comm->rank] ? timings[0] : small;
-    large = host == site->host_of[probe->comm->rank] ? timings[1] : large;
+    const uint64_t sizes[2] = {probe->sizes[0], probe_largest_bytes(probe)};
+    for (int i = 0; exchange->peer > 0 && i < 2; i++)
+      if (!time_pattern(probe, exchange, EXCHANGE_P2P, sizes[i], &timings[i], error))
+        return false;
+    if (host == site->host_of[probe->comm->rank]) {
+      small = timings[0];
+      large = timings[1];
+    }
   }
   json_t *summary = json_pack("{so so}", "p2p_us", json_figure(small.median_ns / 1e3), "p2p_gbps",
                               json_figure((double)probe_largest_bytes(probe) / large.median_ns));
@@ -121,7 +125,7 @@ static struct exchange_layout layout_of(const struct probe *probe, int rank) {
 
 static bool measure(struct probe *probe, struct error *error) {
   struct comm *comm = probe->comm;
-  struct arena arena = {0};
+  struct exchange_layout layout = layout_of(probe, comm->rank);
   struct exchange exchange = {.comm = comm,
                               .add = kernels_for(probe->isa)->add,
                               .spins = !probe->site.crowded,
@@ -129,13 +133,13 @@ static bool measure(struct probe *probe, struct error *error) {
   comm->link = probe->settings.link;
   json_put(probe->result, "peer", json_integer(exchange.peer));
   json_put(probe->result, "modelled", json_boolean(!link_is_native(&comm->link)));
-  exchange_allocate(&exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
-  bool ok = probe_map(probe, &arena, probe->settings.huge_pages, error);
-  exchange_allocate(&exchange, layout_of(probe, comm->rank), probe_largest_bytes(probe), &arena);
-  ok = ok && sweep(probe, &exchange, error) && compare_hosts(probe, &exchange, error);
-  if (comm_ok(comm)) /* otherwise MPI may still be using it, until the job is ended */
-    arena_unmap(&arena);
-  return ok;
+  exchange_allocate(&exchange, layout, probe_largest_bytes(probe), &probe->arena);
+  if (!probe_buffer_map_arena(probe, probe->settings.huge_pages, error))
+    return false;
+  exchange_allocate(&exchange, layout, probe_largest_bytes(probe), &probe->arena);
+  if (!sweep(probe, &exchange, error))
+    return false;
+  return compare_hosts(probe, &exchange, error);
 }
 
 static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_bytes) {
@@ -144,7 +148,7 @@ static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_by
   return arena.used_bytes + size_bytes; /* MPI's all-reduce takes a buffer of its own */
 }
 
-static uint64_t usual_bytes(const struct probe *probe) {
+static uint64_t default_bytes(const struct probe *probe) {
   (void)probe;
   return 64 * MIB;
 }
@@ -162,11 +166,11 @@ static bool check(const struct probe *probe, struct error *error) {
 const struct probe_kind probe_comm = {
     .help = "Point-to-point, the parameter server's push and pull, and all-reduce, by size.",
     .least_ranks = 2,
-    .most_usual_ranks = 8,
+    .most_default_ranks = 8,
     .unit_bytes = sizeof(float),
     .least_bytes = sizeof(float),
     .most_bytes = GIB,
-    .usual_bytes = usual_bytes,
+    .default_bytes = default_bytes,
     .rank_bytes = rank_bytes,
     .check = check,
     .measure = measure,

@@ -1,17 +1,17 @@
-/* Each rank measures its own GPU, all at once. */
+/* `probe gpu`: all ranks measure their own GPUs at the same time. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/median.h"
 #include "base/numbers.h"
+#include "base/statistics.h"
 #include "base/text.h"
 #include "memory/device/gpu_bandwidth.h"
 #include "memory/device/gpu_health.h"
 #include "report/text/summary_probe.h"
 #include "tools/probe/probe.h"
 
-struct survey {
+struct bench {
   struct probe *probe;
   struct gpu gpu;
   struct gpu_rates rates;
@@ -19,55 +19,56 @@ struct survey {
   json_t *figures;
 };
 
-/* The median trial, of the rate in hand or else of a ring. */
-static double median_gbps(struct survey *survey, const struct gpu_trial *ring,
-                          uint64_t pass_bytes) {
-  const struct probe_settings *settings = &survey->probe->settings;
-  double trials[PROBE_MOST_TRIALS + 1];
-  for (uint64_t trial = 0; trial <= settings->trials; trial++) {
+/* Returns the median rate of reading `ring` or, if that is NULL, of the rate that has been begun.
+ * The first repeat is a warm-up. */
+static double median_gbps(struct bench *bench, const struct gpu_trial *ring, uint64_t pass_bytes) {
+  const struct probe_settings *settings = &bench->probe->settings;
+  double samples[PROBE_MOST_TRIALS + 1];
+  for (uint64_t repeat = 0; repeat <= settings->trials; repeat++) {
     uint64_t ns = 0;
     uint64_t passes = 0;
-    for (; ns < settings->trial_ns && gpu_ok(&survey->gpu); passes++) {
-      ns +=
-          max_u64(1, ring ? gpu_read_ring(&survey->rates, *ring) : gpu_rates_pass(&survey->rates));
-      comm_poll(survey->probe->comm);
+    for (; ns < settings->trial_ns && gpu_ok(&bench->gpu); passes++) {
+      ns += max_u64(1, ring ? gpu_read_ring(&bench->rates, *ring) : gpu_rates_pass(&bench->rates));
+      comm_poll(bench->probe->comm);
     }
-    trials[trial] = (double)(passes * pass_bytes) / (double)ns;
+    samples[repeat] = (double)(passes * pass_bytes) / (double)ns;
   }
-  return median_sort(trials + 1, settings->trials);
+  return median_sort(samples + 1, settings->trials);
 }
 
-/* All ranks together. */
-static bool vouch(struct survey *survey, bool sound, const char *what, struct error *error) {
-  bool works = gpu_ok(&survey->gpu);
+/* Collective. Fails on all ranks if any GPU has failed, or has given a wrong result for `what`. */
+static bool agree_verified(struct bench *bench, bool sound, const char *what, struct error *error) {
+  bool works = gpu_ok(&bench->gpu);
   if (!works)
-    *error = survey->failure;
-  return comm_agree(survey->probe->comm, works, error) &&
-         probe_vouch(survey->probe,
-                     sound || fail_system(error, "%s on its GPU gave a wrong result", what), error);
+    *error = bench->failure;
+  if (!comm_agree(bench->probe->comm, works, error))
+    return false;
+  if (!sound)
+    error_set(error, CODE_SYSTEM, "%s on its GPU gave a wrong result", what);
+  return probe_agree_verified(bench->probe, sound, error);
 }
 
-static bool measure_rates(struct survey *survey, struct error *error) {
+static bool measure_rates(struct bench *bench, struct error *error) {
   for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
     char key[40];
-    gpu_rates_begin(&survey->rates, rate);
-    comm_barrier(survey->probe->comm);
+    gpu_rates_begin(&bench->rates, rate);
+    comm_barrier(bench->probe->comm);
     text_format(key, sizeof key, "%s_gbps", gpu_rate_names[rate]);
-    json_put(survey->figures, key,
-             json_figure(median_gbps(survey, NULL, gpu_rates_pass_bytes(&survey->rates))));
-    if (!vouch(survey, gpu_rates_verify(&survey->rates), gpu_rate_names[rate], error))
+    json_put(bench->figures, key,
+             json_figure(median_gbps(bench, NULL, gpu_rates_pass_bytes(&bench->rates))));
+    if (!agree_verified(bench, gpu_rates_verify(&bench->rates), gpu_rate_names[rate], error))
       return false;
   }
   return true;
 }
 
-static json_t *measure_latencies(struct survey *survey, uint32_t blocks) {
+static json_t *measure_latencies(struct bench *bench, uint32_t blocks) {
   struct chase_timing timings[MOST_CLUSTER_BLOCKS * MOST_CLUSTER_BLOCKS];
   uint64_t least[COUNT_OF(timings)];
   json_t *rows = json_array();
   memset(least, 0xff, sizeof least);
-  for (uint64_t trial = 0; trial <= survey->probe->settings.trials; trial++) {
-    survey->rates.sound &= gpu_chase_cluster(&survey->rates, blocks, timings);
+  for (uint64_t repeat = 0; repeat <= bench->probe->settings.trials; repeat++) {
+    bench->rates.sound &= gpu_chase_cluster(&bench->rates, blocks, timings);
     for (uint32_t i = 0; i < blocks * blocks; i++)
       least[i] = min_u64(least[i], timings[i].cycles);
   }
@@ -81,7 +82,7 @@ static json_t *measure_latencies(struct survey *survey, uint32_t blocks) {
   return rows;
 }
 
-static json_t *measure_ring(struct survey *survey, uint32_t blocks, uint32_t clusters) {
+static json_t *measure_ring(struct bench *bench, uint32_t blocks, uint32_t clusters) {
   json_t *point =
       json_pack("{si si}", "blocks", (int)blocks, "multiprocessors", (int)(blocks * clusters));
   for (int way = 0; way < 4; way++) {
@@ -91,7 +92,7 @@ static json_t *measure_ring(struct survey *survey, uint32_t blocks, uint32_t clu
                              .access_bytes = way % 2 ? RING_MOST_ACCESS_BYTES : 32,
                              .strided = way / 2};
     double gbps = median_gbps(
-        survey, &ring, (uint64_t)blocks * clusters * RING_THREADS * RING_TURNS * ring.access_bytes);
+        bench, &ring, (uint64_t)blocks * clusters * RING_THREADS * RING_TURNS * ring.access_bytes);
     char key[32];
     text_format(key, sizeof key, "%s_%u", ring.strided ? "strided" : "coalesced",
                 ring.access_bytes);
@@ -102,21 +103,23 @@ static json_t *measure_ring(struct survey *survey, uint32_t blocks, uint32_t clu
   return point;
 }
 
-static bool measure_clusters(struct survey *survey, struct error *error) {
-  bool has_any = survey->gpu.options.facts.capability >= CLUSTER_CAPABILITY;
+static bool measure_clusters(struct bench *bench, struct error *error) {
+  bool has_any = bench->gpu.options.facts.capability >= CLUSTER_CAPABILITY;
   json_t *points = json_array();
   uint32_t largest = 0;
   for (uint32_t blocks = 2; has_any && blocks <= MOST_CLUSTER_BLOCKS; blocks++) {
     int clusters = gpu_driver->clusters(blocks);
-    if (clusters > 0)
-      json_array_append_new(points, measure_ring(survey, largest = blocks, (uint32_t)clusters));
+    if (clusters > 0) {
+      largest = blocks;
+      json_array_append_new(points, measure_ring(bench, blocks, (uint32_t)clusters));
+    }
   }
-  json_put(survey->figures, "cluster",
-           largest ? json_pack("{so sO}", "latency_cycles", measure_latencies(survey, largest),
+  json_put(bench->figures, "cluster",
+           largest ? json_pack("{so sO}", "latency_cycles", measure_latencies(bench, largest),
                                "points", points)
                    : json_null());
   json_decref(points);
-  return vouch(survey, survey->rates.sound, "reading a cluster's shared memory", error);
+  return agree_verified(bench, bench->rates.sound, "reading a cluster's shared memory", error);
 }
 
 static json_t *count_or_null(int64_t count) {
@@ -127,14 +130,14 @@ static json_t *truth_or_null(int64_t truth) {
   return truth < 0 ? json_null() : json_boolean(truth);
 }
 
-static void describe(struct survey *survey) {
-  const struct gpu_facts *facts = &survey->gpu.options.facts;
+static void describe(struct bench *bench) {
+  const struct gpu_facts *facts = &bench->gpu.options.facts;
   struct gpu_health health = gpu_health_of(facts);
-  json_t *figures = survey->figures;
+  json_t *figures = bench->figures;
   double peak_gbps = facts->peak_gbps > 0 ? facts->peak_gbps : NAN;
   json_put(figures, "gpu",
            json_pack("{so so si si si so so}", "name", json_text(facts->name), "host",
-                     json_text(probe_host(survey->probe)->facts.name), "index", facts->index,
+                     json_text(probe_host(bench->probe)->facts.name), "index", facts->index,
                      "capability", facts->capability, "multiprocessors", facts->multiprocessors,
                      "bytes", json_count(facts->bytes), "cache_bytes",
                      json_count(facts->cache_bytes)));
@@ -168,61 +171,64 @@ static void warn_of_health(struct probe *probe, const json_t *figures) {
                (int)json_count_at(figures, "gpu.index"), json_text_at(figures, "gpu.host"));
 }
 
-static bool conclude(struct survey *survey, struct error *error) {
-  struct probe *probe = survey->probe;
+static bool add_results(struct bench *bench, struct error *error) {
+  struct probe *probe = bench->probe;
   json_t *all = json_array();
   json_t *slowest = NULL;
-  describe(survey);
+  describe(bench);
   for (int rank = 0; rank < probe->comm->ranks; rank++) {
-    json_t *theirs = rank == probe->comm->rank ? json_incref(survey->figures) : NULL;
+    json_t *theirs = rank == probe->comm->rank ? json_incref(bench->figures) : NULL;
     comm_broadcast_json(probe->comm, &theirs, rank);
     warn_of_health(probe, theirs);
-    slowest = !slowest || json_figure_at(theirs, "read_gbps") < json_figure_at(slowest, "read_gbps")
-                  ? theirs
-                  : slowest;
+    if (!slowest || json_figure_at(theirs, "read_gbps") < json_figure_at(slowest, "read_gbps"))
+      slowest = theirs;
     json_array_append_new(all, theirs);
   }
   json_object_update(probe->result, slowest);
-  json_put(probe->result, "bytes", json_count(survey->rates.bytes));
-  json_put(probe->result, "transfer_bytes", json_count(gpu_rates_host_bytes(survey->rates.bytes)));
+  json_put(probe->result, "bytes", json_count(bench->rates.bytes));
+  json_put(probe->result, "transfer_bytes", json_count(gpu_rates_host_bytes(bench->rates.bytes)));
   json_put(probe->result, "gpus", all);
   if (probe->site.gpus_shared)
     probe_warn(probe, "ranks share a GPU, so the figures include waiting for it");
-  if (survey->rates.bytes < 4 * survey->gpu.options.facts.cache_bytes)
+  if (bench->rates.bytes < 4 * bench->gpu.options.facts.cache_bytes)
     probe_warn(probe,
                "the working set is under 4 times the GPU's cache (%s), so its figures are partly "
                "the cache's",
-               show_size(survey->gpu.options.facts.cache_bytes).text);
+               show_size(bench->gpu.options.facts.cache_bytes).text);
   return comm_agree(probe->comm, true, error);
 }
 
 static bool measure(struct probe *probe, struct error *error) {
   struct comm *comm = probe->comm;
-  struct survey survey = {.probe = probe, .figures = json_object()};
+  struct bench bench = {.probe = probe, .figures = json_object()};
   bool ok = site_find_gpus(&probe->site, comm, 0, error);
   struct gpu_options options = {probe->site.gpu, &code_secded, comm_beating(comm),
-                                &comm->timeout_ns, &survey.failure};
-  ok = ok &&
-       comm_agree(comm,
-                  gpu_open(&survey.gpu, &options, error) &&
-                      gpu_rates_open(&survey.rates, &survey.gpu, probe_largest_bytes(probe), error),
-                  error) &&
-       measure_rates(&survey, error) && measure_clusters(&survey, error) &&
-       conclude(&survey, error);
-  gpu_rates_close(&survey.rates);
-  gpu_close(&survey.gpu);
-  json_decref(survey.figures);
+                                &comm->timeout_ns, &bench.failure};
+  if (ok) {
+    bool opened = gpu_open(&bench.gpu, &options, error) &&
+                  gpu_rates_open(&bench.rates, &bench.gpu, probe_largest_bytes(probe), error);
+    ok = comm_agree(comm, opened, error);
+  }
+  if (ok)
+    ok = measure_rates(&bench, error);
+  if (ok)
+    ok = measure_clusters(&bench, error);
+  if (ok)
+    ok = add_results(&bench, error);
+  gpu_rates_close(&bench.rates);
+  gpu_close(&bench.gpu);
+  json_decref(bench.figures);
   return ok;
 }
 
 static bool check(const struct probe *probe, struct error *error) {
   struct gpu_facts facts;
-  return (probe->settings.size.share == 0 ||
-          fail_input(error, "size: give it in bytes for this probe, such as 256MiB")) &&
-         gpu_find(0, &facts, error);
+  if (probe->settings.size.share != 0)
+    return fail_input(error, "size: give it in bytes for this probe, such as 256MiB");
+  return gpu_find(0, &facts, error);
 }
 
-static uint64_t usual_bytes(const struct probe *probe) {
+static uint64_t default_bytes(const struct probe *probe) {
   (void)probe;
   return GPU_RATES_MOST_BYTES;
 }
@@ -240,7 +246,7 @@ const struct probe_kind probe_gpu = {
     .unit_bytes = GPU_RATES_UNIT_BYTES,
     .least_bytes = GPU_RATES_UNIT_BYTES,
     .most_bytes = GPU_RATES_MOST_BYTES,
-    .usual_bytes = usual_bytes,
+    .default_bytes = default_bytes,
     .rank_bytes = rank_bytes,
     .check = check,
     .measure = measure,

@@ -1,13 +1,14 @@
-/* The first rank of each host chases, first in small pages and then in huge ones. */
+/* `probe latency`: the first rank of each host chases pointers, in small pages and then huge ones.
+ */
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/median.h"
 #include "base/numbers.h"
+#include "base/statistics.h"
 #include "base/text.h"
 #include "memory/host/perf_counters.h"
 #include "report/text/summary_probe.h"
-#include "tools/probe/probe.h"
+#include "tools/probe/probe_buffer.h"
 
 enum pages { PAGES_SMALL, PAGES_HUGE, PAGE_KINDS };
 
@@ -21,47 +22,45 @@ struct point {
   struct figures of[PAGE_KINDS][CHASE_ORDERS];
 };
 
-static double for_each_load(const struct perf_counters *misses, const uint64_t *counts,
-                            enum miss_event event, uint64_t loads) {
+static double misses_per_load(const struct perf_counters *misses, const uint64_t *counts,
+                              enum miss_event event, uint64_t loads) {
   return misses->counters[event].counting ? (double)counts[event] / (double)loads : NAN;
 }
 
-static bool time_order(struct probe *probe, enum chase_order order, void *buffer, uint64_t bytes,
+static bool time_order(struct probe *probe, enum chase_order order, uint64_t bytes,
                        struct figures *figures, struct error *error) {
   const struct probe_settings *settings = &probe->settings;
-  double trials[PROBE_MOST_TRIALS];
+  double samples[PROBE_MOST_TRIALS];
   if (order == CHASE_STRIDED && settings->stride_bytes >= bytes)
     return true;
-  struct chase chase = probe_start_chase(probe, order, buffer, bytes);
+  struct chase chase = probe_start_chase(probe, order, probe->arena.base, bytes);
   struct perf_counters misses;
   uint64_t counts[MISS_EVENTS] = {0};
   uint64_t loads = chase.loads;
   perf_counters_open(&misses);
-  for (uint64_t trial = 0; trial < settings->trials; trial++)
-    trials[trial] = chase_time(&chase, 0, settings->trial_ns, comm_keepalive(probe->comm));
+  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
+    samples[repeat] = chase_time(&chase, 0, settings->trial_ns, comm_keepalive(probe->comm));
   perf_counters_take(&misses, counts);
-  *figures = (struct figures){median_sort(trials, settings->trials),
-                              for_each_load(&misses, counts, MISS_CACHE, chase.loads - loads),
-                              for_each_load(&misses, counts, MISS_TLB, chase.loads - loads)};
+  *figures = (struct figures){median_sort(samples, settings->trials),
+                              misses_per_load(&misses, counts, MISS_CACHE, chase.loads - loads),
+                              misses_per_load(&misses, counts, MISS_TLB, chase.loads - loads)};
   perf_counters_close(&misses);
   return chase_verify(&chase, error);
 }
 
+/* Collective. */
 static bool sweep(struct probe *probe, enum pages pages, struct point *points,
                   struct error *error) {
-  bool chases = probe_place_in_host(probe) == 0;
+  bool chases = probe_local_rank(probe) == 0;
   uint64_t bytes = chases ? probe_largest_bytes(probe) : 0;
-  struct arena arena = {0};
-  arena_take(&arena, bytes, 1);
-  bool mapped = probe_map(probe, &arena, pages == PAGES_HUGE, error);
-  bool measures = mapped && chases && (pages == PAGES_SMALL || probe_has_huge_pages(probe));
-  void *buffer = arena_take(&arena, bytes, 1);
+  if (!probe_buffer_map(probe, bytes, pages == PAGES_HUGE, error))
+    return false;
+  bool measures = chases && (pages == PAGES_SMALL || probe_buffer_has_huge_pages(probe));
   bool ok = true;
   for (int i = 0; measures && i < probe->size_count; i++)
     for (int order = 0; ok && comm_ok(probe->comm) && order < CHASE_ORDERS; order++)
-      ok = time_order(probe, order, buffer, probe->sizes[i], &points[i].of[pages][order], error);
-  arena_unmap(&arena);
-  return mapped && probe_vouch(probe, ok, error);
+      ok = time_order(probe, order, probe->sizes[i], &points[i].of[pages][order], error);
+  return probe_agree_verified(probe, ok, error);
 }
 
 static json_t *describe_orders(const struct figures *figures) {
@@ -82,7 +81,7 @@ static json_t *describe_point(const struct probe *probe, const struct point *poi
                               uint64_t bytes) {
   const struct figures *small = point->of[PAGES_SMALL];
   const struct figures *huge = point->of[PAGES_HUGE];
-  bool has_huge = probe_has_huge_pages(probe);
+  bool has_huge = probe_buffer_has_huge_pages(probe);
   json_t *object = json_pack("{so so}", "bytes", json_count(bytes), "fits_in",
                              json_text(caches_holder(&probe->caches, bytes, 1)));
   json_object_update_new(object, describe_orders(has_huge ? huge : small));
@@ -92,12 +91,13 @@ static json_t *describe_point(const struct probe *probe, const struct point *poi
   return object;
 }
 
-static bool conclude(struct probe *probe, const struct point *points, struct error *error) {
+static bool add_results(struct probe *probe, const struct point *points, struct error *error) {
   json_t *list = json_array();
   for (int i = 0; i < probe->size_count; i++)
     json_array_append_new(list, describe_point(probe, &points[i], probe->sizes[i]));
   json_t *largest = json_deep_copy(json_array_get(list, (size_t)probe->size_count - 1));
-  json_put(probe->result, "pages", json_text(probe_has_huge_pages(probe) ? "huge" : "small"));
+  json_put(probe->result, "pages",
+           json_text(probe_buffer_has_huge_pages(probe) ? "huge" : "small"));
   probe_warn_if_cached(probe, true);
   if (probe->site.ranks > probe->site.host_count)
     probe_warn(probe, "only one rank of a host chases, and the others wait; `probe loaded` has "
@@ -108,20 +108,23 @@ static bool conclude(struct probe *probe, const struct point *points, struct err
 }
 
 static bool measure(struct probe *probe, struct error *error) {
-  struct point *points = calloc((size_t)probe->size_count, sizeof *points);
-  for (int i = 0; points && i < probe->size_count; i++)
+  struct point *points = probe_calloc(probe, (size_t)probe->size_count, sizeof *points, error);
+  if (!points)
+    return false;
+  for (int i = 0; i < probe->size_count; i++)
     for (int order = 0; order < CHASE_ORDERS; order++)
       points[i].of[PAGES_SMALL][order] = points[i].of[PAGES_HUGE][order] =
           (struct figures){NAN, NAN, NAN};
-  bool ok = comm_agree(probe->comm, points || fail_memory(error), error) && points &&
-            sweep(probe, PAGES_SMALL, points, error) &&
-            (!probe->settings.huge_pages || sweep(probe, PAGES_HUGE, points, error)) &&
-            conclude(probe, points, error);
+  bool ok = sweep(probe, PAGES_SMALL, points, error);
+  if (ok && probe->settings.huge_pages)
+    ok = sweep(probe, PAGES_HUGE, points, error);
+  if (ok)
+    ok = add_results(probe, points, error);
   free(points);
   return ok;
 }
 
-static uint64_t usual_bytes(const struct probe *probe) {
+static uint64_t default_bytes(const struct probe *probe) {
   return max_u64(256 * MIB, 8 * probe->cache_bytes);
 }
 
@@ -132,9 +135,8 @@ const struct probe_kind probe_latency = {
     .unit_bytes = KIB,
     .least_bytes = 4 * KIB,
     .most_bytes = GIB * GIB,
-    .one_buffer_a_host = true,
-    .usual_bytes = usual_bytes,
-    .rank_bytes = probe_bytes_for_each,
+    .one_buffer_per_host = true,
+    .default_bytes = default_bytes,
     .measure = measure,
     .show = probes_show_latency,
 };

@@ -1,104 +1,104 @@
-/* On each host the first rank chases at random, while the others run a plain kernel at a set pace.
- */
+/* `probe loaded` measures latency under load. On each host the first rank chases pointers at
+ * random, while the other ranks run a bandwidth kernel at a set pace. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/median.h"
 #include "base/numbers.h"
+#include "base/statistics.h"
 #include "memory/host/bandwidth_check.h"
 #include "report/text/summary_probe.h"
-#include "run/job/kernel_timer.h"
-#include "tools/probe/probe.h"
+#include "tools/probe/probe_buffer.h"
 
 /* A paced load comes in bursts of a microsecond or so. */
-enum { BURST_BYTES = 32 << 10, LOOK_UP_NS = 200000 };
+enum { BURST_BYTES = 32 << 10, POLL_EVERY_NS = 200000 };
 
 struct level {
-  double offered_gbps; /* by the host: 0 for none, and infinity for all that it can */
-  struct lap load;
-  double trials_ns[PROBE_MOST_TRIALS];
+  double offered_gbps; /* the load asked of a host: 0 for none, and infinity for its utmost */
+  struct kernel_sample load;
+  double samples_ns[PROBE_MOST_TRIALS];
 };
 
 struct bench {
   struct probe *probe;
-  struct kernel_timer laps;
   struct level *levels;
-  bool chases;
+  bool chases; /* this rank measures latency; otherwise it makes load */
   struct chase chase;
   struct plain_flow flow;
 };
 
-/* Loads until all ranks have joined the reduction, which a chaser does once it has its figure. */
-static struct lap load_until_chased(struct bench *bench, double gbps) {
+/* Makes load until all ranks have joined an all-reduce, which a chasing rank does once it is done.
+ */
+static struct kernel_sample load_until_chased(struct bench *bench, double gbps) {
   struct comm *comm = bench->probe->comm;
   struct request request = {0};
   uint64_t nothing = 0;
   comm_start_allreduce(comm, &request, &nothing, 1, REDUCE_MAX);
-  struct lap lap = {.start_ns = clock_now_ns()};
-  lap.end_ns = lap.start_ns;
+  struct kernel_sample sample = {.start_ns = clock_now_ns()};
+  sample.end_ns = sample.start_ns;
   do {
-    for (uint64_t look_ns = lap.end_ns + LOOK_UP_NS; lap.end_ns < look_ns;) {
+    for (uint64_t poll_ns = sample.end_ns + POLL_EVERY_NS; sample.end_ns < poll_ns;) {
       if (isinf(gbps))
-        lap.bytes += plain_advance(&bench->flow, KERNEL_TIMER_SLICE_BYTES);
-      else if ((double)lap.bytes <= gbps * (double)(lap.end_ns - lap.start_ns))
-        lap.bytes += plain_advance(&bench->flow, BURST_BYTES);
-      lap.end_ns = clock_now_ns();
+        sample.bytes += plain_advance(&bench->flow, KERNEL_TIMER_SLICE_BYTES);
+      else if ((double)sample.bytes <= gbps * (double)(sample.end_ns - sample.start_ns))
+        sample.bytes += plain_advance(&bench->flow, BURST_BYTES);
+      sample.end_ns = clock_now_ns();
     }
     comm_poll(comm);
   } while (!comm_test(comm, &request) && comm_ok(comm));
-  return lap;
+  return sample;
 }
 
-/* Adds the host's load to the level's. Returns the latency, on a rank that chases. */
-static double run_trial(struct bench *bench, struct level *level) {
+/* Collective. Adds the host's load to the level's. Returns the latency, on a rank that chases. */
+static double run_repeat(struct bench *bench, struct level *level) {
   struct probe *probe = bench->probe;
-  struct lap lap = {0};
+  struct kernel_sample sample = {0};
   uint64_t nothing = 0;
   double ns = NAN;
   if (!comm_barrier(probe->comm))
     return ns;
   if (bench->chases) {
-    chase_time(&bench->chase, 0, NS_PER_MS,
-               comm_keepalive(probe->comm)); /* while the load begins */
+    chase_time(&bench->chase, 0, NS_PER_MS, comm_keepalive(probe->comm)); /* the load ramps up */
     ns = chase_time(&bench->chase, 0, probe->settings.trial_ns, comm_keepalive(probe->comm));
   }
   if (bench->chases || level->offered_gbps == 0)
     comm_allreduce(probe->comm, &nothing, 1, REDUCE_MAX);
   else
-    lap = load_until_chased(bench, level->offered_gbps / (probe_host(probe)->ranks - 1));
-  kernel_timer_share(&bench->laps, lap);
-  lap_append(&level->load, bench->laps.hosts[probe->site.host_of[probe->comm->rank]]);
+    sample = load_until_chased(bench, level->offered_gbps / (probe_host(probe)->ranks - 1));
+  struct kernel_sample host = kernel_timer_gather(&probe->timer, sample);
+  kernel_sample_append(&level->load, host);
   return ns;
 }
 
-/* The levels take turns, so that a disturbance spoils one trial of several, and not all of one. */
+/* Collective. Finds the greatest load, and then measures even steps up to it. The levels take
+ * turns, so that a disturbance affects one repeat of several levels and not all repeats of one. */
 static void run_levels(struct bench *bench) {
   const struct probe_settings *settings = &bench->probe->settings;
   struct level most = {.offered_gbps = INFINITY};
-  for (uint64_t trial = 0; trial < settings->trials; trial++)
-    run_trial(bench, &most);
+  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
+    run_repeat(bench, &most);
   for (uint64_t i = 1; i < settings->levels; i++)
-    bench->levels[i].offered_gbps = lap_gbps(most.load) * (double)i / (double)settings->levels;
+    bench->levels[i].offered_gbps =
+        kernel_sample_gbps(most.load) * (double)i / (double)settings->levels;
   bench->levels[settings->levels].offered_gbps = INFINITY;
-  for (uint64_t trial = 0; trial < settings->trials; trial++)
+  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
     for (uint64_t i = 0; i <= settings->levels; i++)
-      bench->levels[i].trials_ns[trial] = run_trial(bench, &bench->levels[i]);
+      bench->levels[i].samples_ns[repeat] = run_repeat(bench, &bench->levels[i]);
 }
 
 static bool verify(struct bench *bench, struct error *error) {
   bool ok = bench->chases ? chase_verify(&bench->chase, error)
                           : plain_verify(&bench->flow, comm_keepalive(bench->probe->comm), error);
-  return probe_vouch(bench->probe, ok, error);
+  return probe_agree_verified(bench->probe, ok, error);
 }
 
-static json_t *describe_level(struct level *level, uint64_t trials) {
+static json_t *describe_level(struct level *level, uint64_t count) {
   return json_pack("{so so so}", "offered_gbps", json_figure(level->offered_gbps), "load_gbps",
-                   json_figure(level->load.bytes ? lap_gbps(level->load) : 0), "latency_ns",
-                   json_figure(median_sort(level->trials_ns, trials)));
+                   json_figure(level->load.bytes ? kernel_sample_gbps(level->load) : 0),
+                   "latency_ns", json_figure(median_sort(level->samples_ns, count)));
 }
 
-static bool conclude(struct bench *bench, struct error *error) {
+static bool add_results(struct bench *bench, struct error *error) {
   struct probe *probe = bench->probe;
   json_t *points = json_array();
   for (uint64_t i = 0; i <= probe->settings.levels; i++)
@@ -122,28 +122,24 @@ static void start(struct bench *bench, void *buffer) {
     bench->chase = probe_start_chase(probe, CHASE_RANDOM, buffer, bytes);
     return;
   }
-  /* Past the cache, a write moves no more than is counted. */
+  /* A non-temporal store fetches no line first, so it moves no more bytes than are counted. */
   bench->flow =
       plain_flow_over(probe->isa, kind, plain_can_bypass(probe->isa, kind), buffer, bytes);
   plain_prepare(&bench->flow, comm_keepalive(probe->comm));
 }
 
 static bool measure(struct probe *probe, struct error *error) {
-  struct arena arena = {0};
-  struct bench bench = {.probe = probe,
-                        .levels = calloc(probe->settings.levels + 1, sizeof *bench.levels),
-                        .chases = probe_place_in_host(probe) == 0};
-  arena_take(&arena, probe_largest_bytes(probe), 1);
-  bool ok = comm_agree(probe->comm, bench.levels || fail_memory(error), error) && bench.levels &&
-            kernel_timer_open(&bench.laps, &probe->site, probe->comm, error) &&
-            probe_map(probe, &arena, probe->settings.huge_pages, error);
-  if (ok) {
-    start(&bench, arena_take(&arena, probe_largest_bytes(probe), 1));
-    run_levels(&bench);
-  }
-  ok = ok && verify(&bench, error) && conclude(&bench, error);
-  arena_unmap(&arena);
-  kernel_timer_close(&bench.laps);
+  struct bench bench = {.probe = probe, .chases = probe_local_rank(probe) == 0};
+  if (!probe_buffer_map(probe, probe_largest_bytes(probe), probe->settings.huge_pages, error))
+    return false;
+  bench.levels = probe_calloc(probe, probe->settings.levels + 1, sizeof *bench.levels, error);
+  if (!bench.levels)
+    return false;
+  start(&bench, probe->arena.base);
+  run_levels(&bench);
+  bool ok = verify(&bench, error);
+  if (ok)
+    ok = add_results(&bench, error);
   free(bench.levels);
   return ok;
 }
@@ -161,12 +157,11 @@ static bool check(const struct probe *probe, struct error *error) {
 const struct probe_kind probe_loaded = {
     .help = "The latency of one rank's random chase, against the bandwidth that the others take.",
     .least_ranks = 2,
-    .most_usual_ranks = INT32_MAX,
+    .most_default_ranks = INT32_MAX,
     .unit_bytes = KIB,
     .least_bytes = 4 * KIB,
     .most_bytes = GIB * GIB,
-    .usual_bytes = probe_beyond_caches_bytes,
-    .rank_bytes = probe_bytes_for_each,
+    .default_bytes = probe_beyond_caches_bytes,
     .check = check,
     .measure = measure,
     .show = probes_show_loaded,

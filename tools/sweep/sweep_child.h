@@ -8,23 +8,18 @@
 
 struct sweep_child {
   /* The caller sets these, and zeroes the rest. */
-  struct event_loop *event_loop;
+  struct event_loop *loop;
   struct console *console;
-  const char *self;  /* this program */
-  const char *label; /* for its progress */
+  const char *label; /* goes in front of the run's lines */
   const char *folder;
 
   uint64_t start_ns;
-  char complaint[sizeof(struct error)];
-  char first_note[200]; /* which, if MPI did not start, is mpirun's reason */
+  char error_message[sizeof(struct error)]; /* the last that the run printed */
+  char first_note[200];                     /* if MPI did not start, this is mpirun's reason */
 };
 
-/* Runs it with these arguments, and ends it if a stop is requested. The caller gets its result, or
- * if it wrote none, only a status, exit code and error. NULL if no process could be started. */
+/* Runs `trainmem run ARGUMENTS`, and ends it if a stop is requested. Returns the run's result or,
+ * if it wrote none, only a status, exit code and error. Returns NULL if it could not be started. */
 json_t *sweep_child_run(struct sweep_child *run, const struct argv *arguments, struct error *error);
-
-/* For main(): if this process is such a run, ties it to the sweep, and takes the words that said so
- * off the command line. Returns false if the sweep is gone already. */
-bool sweep_child_enter(int *count, char ***words);
 
 #endif

@@ -1,6 +1,7 @@
+#include "tools/plan/plan.h"
+
 #include <math.h>
 
-#include "cli/command.h"
 #include "report/text/console.h"
 #include "report/text/summary.h"
 #include "run/job/fit.h"
@@ -21,8 +22,8 @@ static void put_memory(json_t *plan, const struct job *job) {
   json_put(plan, "memory.available_bytes",
            json_count(largest->gpu_bytes ? job->site->hosts[0].gpu_bytes
                                          : job->site->hosts[0].facts.available_bytes));
-  json_put(plan, "memory.fits",
-           json_boolean(tiers_check(job, 0, &advice) && fit_check(job, &advice)));
+  bool fits = tiers_check(job, 0, &advice) && fit_check(job, &advice);
+  json_put(plan, "memory.fits", json_boolean(fits));
   json_put(plan, "memory.advice", json_text(advice.message));
 }
 
@@ -69,7 +70,7 @@ static json_t *whole_bytes(double bytes) {
   return isfinite(bytes) ? json_count((uint64_t)bytes) : json_null();
 }
 
-/* On the first worker, or for what it has not, on the first server. */
+/* Measures each region on the first worker or, if that worker lacks it, on the first server. */
 static bool put_reuse(json_t *plan, const struct partition *partition, struct error *error) {
   const struct mesh *mesh = &partition->shards.mesh;
   int ranks[] = {0, mesh->servers ? mesh_workers(mesh) : 0};
@@ -103,7 +104,7 @@ static bool show_plan(const struct job *job, bool as_json, struct error *error) 
   return ok;
 }
 
-int command_plan(const struct arguments *arguments) {
+int plan_command(const struct arguments *arguments) {
   struct console console = arguments_console(arguments);
   struct scenario scenario;
   struct site site = {0};

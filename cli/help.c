@@ -1,3 +1,5 @@
+#include "cli/help.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -9,7 +11,11 @@
 #include "report/text/summary.h"
 #include "run/scenario/scenario.h"
 #include "tools/forecast/forecast_settings.h"
-#include "tools/probe/probe.h"
+#include "tools/litmus/litmus_command.h"
+#include "tools/probe/probe_run.h"
+
+/* The widths of the left-hand column: for keys and flags, and for shorter names. */
+enum { KEY_COLUMNS = 26, NAME_COLUMNS = 13 };
 
 static void show_pair(int indent, const char *label, const char *text) {
   printf("  %-*s", indent - 2, label);
@@ -19,28 +25,22 @@ static void show_pair(int indent, const char *label, const char *text) {
 static void show_shipped(const char *label, const struct builtin_file *list) {
   char names[512] = "";
   builtin_append_names(names, sizeof names, list);
-  show_pair(13, label, names);
+  show_pair(NAME_COLUMNS, label, names);
 }
 
 /* `only` is a list of keys, or NULL for all. */
 static void show_options(const struct option_table *table, const char *const *only) {
-  for (const struct option *option = table->options; option < table->options + table->count;
-       option++) {
-    char values[256];
-    char text[512];
-    if (only && text_find(only, option->key) < 0)
-      continue;
-    option_describe(option, values, sizeof values);
-    text_format(text, sizeof text, "%s [%s%s%s]", option->help, values,
-                option->fallback ? "; default " : "", option->fallback ? option->fallback : "");
-    show_pair(26, option->key, text);
+  for (size_t i = 0; i < table->count; i++) {
+    const struct option *option = &table->options[i];
+    if (!only || text_find(only, option->key) >= 0)
+      show_pair(KEY_COLUMNS, option->key, manual_describe_key(option).text);
   }
 }
 
 static void show_keys(void) {
   puts("Scenario keys, for a YAML or JSON file or as key=value:");
   show_options(&scenario_options, NULL);
-  show_pair(26, "faults",
+  show_pair(KEY_COLUMNS, "faults",
             "A list of faults, such as 'faults=[{kind: bit, rate: 2/step}]'. faults.0.rate=1/step "
             "reaches into it.");
   puts("\nKeys of a fault; what it leaves out is drawn from the seed:");
@@ -53,8 +53,8 @@ static void show_keys(void) {
 
 static void show_table(const char *title, const struct option_table *table) {
   printf("## %s\n\n| Key | Default | Values | Meaning |\n|---|---|---|---|\n", title);
-  for (const struct option *option = table->options; option < table->options + table->count;
-       option++) {
+  for (size_t i = 0; i < table->count; i++) {
+    const struct option *option = &table->options[i];
     char values[256];
     option_describe(option, values, sizeof values);
     printf("| `%s` | %s | %s | %s |\n", option->key, option->fallback ? option->fallback : "unset",
@@ -84,14 +84,14 @@ static void show_command(const struct command *command) {
     char label[32];
     text_format(label, sizeof label, "%s %s", row->name, row->value ? row->value : "");
     if (row->help && row->flag & command->flags)
-      show_pair(26, label, row->help);
+      show_pair(KEY_COLUMNS, label, row->help);
   }
-  if (command->run == command_litmus) {
+  if (command == &commands[COMMAND_LITMUS]) {
     puts("\nThe scenario keys that it takes. Here cache.protocol is directory unless it is set:");
     show_options(&scenario_options, litmus_keys);
-  } else if (command->run == command_probe) {
+  } else if (command == &commands[COMMAND_PROBE]) {
     show_probes();
-  } else if (command->run == command_forecast) {
+  } else if (command == &commands[COMMAND_FORECAST]) {
     puts("\nKeys, for a YAML or JSON file or as key=value:");
     show_options(&forecast_options, NULL);
   } else if (command->takes_overrides) {
@@ -104,7 +104,7 @@ static void show_overview(void) {
   puts("trainmem emulates what AI training does to memory, and what failing memory does to it.\n\n"
        "Usage: trainmem COMMAND [SCENARIO] [key=value ...] [flags]\n\nCommands:");
   for (const struct command *command = commands; command->name; command++)
-    show_pair(13, command->name, command->help);
+    show_pair(NAME_COLUMNS, command->name, command->help);
   puts("\nTry:\n  trainmem run demo --ranks 4\n  trainmem plan model=llama-3-8b pipeline.stages=4 "
        "--ranks 32\n"
        "  trainmem run --help");
@@ -112,8 +112,8 @@ static void show_overview(void) {
 
 static json_t *options_as_json(const struct option_table *table) {
   json_t *object = json_object();
-  for (const struct option *option = table->options; option < table->options + table->count;
-       option++) {
+  for (size_t i = 0; i < table->count; i++) {
+    const struct option *option = &table->options[i];
     char values[256];
     option_describe(option, values, sizeof values);
     json_object_set_new(object, option->key,
@@ -136,7 +136,7 @@ static void show_json(void) {
   json_decref(all);
 }
 
-int command_help(const struct arguments *arguments) {
+int help_command(const struct arguments *arguments) {
   struct console console = arguments_console(arguments);
   struct error error;
   const char *topic = arguments->flags & FLAG_HELP ? arguments->command : arguments->subject;
@@ -154,19 +154,9 @@ int command_help(const struct arguments *arguments) {
     manual_write_completion(stdout);
   else if (command)
     show_command(command);
+  else if (keys)
+    show_keys();
   else
-    (keys ? show_keys : show_overview)();
-  return CODE_OK;
-}
-
-int command_version(const struct arguments *arguments) {
-  char mpi[128];
-  comm_describe(mpi, sizeof mpi);
-  json_t *object = json_pack("{ss so}", "version", TRAINMEM_VERSION, "mpi", json_text(mpi));
-  if (arguments->flags & FLAG_JSON)
-    console_json(object);
-  else
-    printf("trainmem %s (%s)\n", TRAINMEM_VERSION, mpi);
-  json_decref(object);
+    show_overview();
   return CODE_OK;
 }

@@ -1,13 +1,15 @@
+#include "tools/ecc/ecc_command.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cli/command.h"
 #include "memory/ecc/error_patterns.h"
 #include "report/export/trials.h"
 #include "report/text/console.h"
 
+/* More patterns than this would take too long, and must be sampled. */
 #define MOST_EXHAUSTIVE 1e8
 
 static const char *unit_of(const struct code *code) {
@@ -25,11 +27,13 @@ static bool check(const struct arguments *arguments, int index, struct error *er
                       code_names[index], code_symbols(code), unit_of(code));
   if (arguments->flags & FLAG_SEED && !arguments->trials)
     return fail_input(error, "--seed applies only to sampling; add --trials");
-  return arguments->trials || patterns_possible(code, arguments->errors) <= MOST_EXHAUSTIVE ||
-         fail_input(error,
-                    "there are %.3g such patterns, too many to try them all; sample them with "
-                    "--trials 1e7",
-                    patterns_possible(code, arguments->errors));
+  double possible = patterns_possible(code, arguments->errors);
+  if (!arguments->trials && possible > MOST_EXHAUSTIVE)
+    return fail_input(error,
+                      "there are %.3g such patterns, too many to try them all; sample them with "
+                      "--trials 1e7",
+                      possible);
+  return true;
 }
 
 static void show(const struct arguments *arguments, int index,
@@ -65,7 +69,7 @@ static void show(const struct arguments *arguments, int index,
   json_decref(object);
 }
 
-int command_ecc(const struct arguments *arguments) {
+int ecc_command(const struct arguments *arguments) {
   struct console console = arguments_console(arguments);
   struct error error;
   int index = arguments->subject ? text_find(code_names, arguments->subject) : -1;

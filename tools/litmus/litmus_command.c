@@ -1,58 +1,40 @@
-/* `litmus` is a rank if a launcher started it. Otherwise it checks its keys and starts the ranks.
- */
+#include "tools/litmus/litmus_command.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "cli/command.h"
 #include "report/export/result.h"
 #include "run/job/site.h"
-#include "run/launch/tool_launch.h"
+#include "run/launch/mpi_tool.h"
 #include "run/scenario/scenario.h"
 #include "tools/litmus/litmus_ranks.h"
 
-enum { USUAL_RUNS = 1000, MOST_RANKS = 64 };
+enum { DEFAULT_RUNS = 1000, MOST_RANKS = 64 };
 
 const char *const litmus_keys[] = {
     "cache.protocol", "cache.consistency", "cache.lease", "cache.group", "link", "seed", NULL};
-
-static bool refuse_key(const char *key, struct error *error) {
-  char keys[128] = "";
-  text_append_list(keys, sizeof keys, litmus_keys);
-  return fail_input(error, "%s: has no effect on `litmus`, which takes only %s", key, keys);
-}
-
-/* A scenario file is for other commands too, but a key that was typed here must count. */
-static bool check_overrides(const struct arguments *arguments, struct error *error) {
-  struct scenario typed;
-  bool ok = scenario_load(&typed, NULL, arguments->overrides, arguments->override_count, error) &&
-            (typed.fault_count == 0 || refuse_key("faults", error));
-  for (size_t i = 0; ok && i < scenario_options.count; i++) {
-    const char *key = scenario_options.options[i].key;
-    ok = !scenario_gives(&typed, key) || text_find(litmus_keys, key) >= 0 || refuse_key(key, error);
-  }
-  scenario_free(&typed);
-  return ok;
-}
 
 /* Free the scenario either way. */
 static bool load(const struct arguments *arguments, struct scenario *scenario,
                  struct error *error) {
   if (!scenario_load(scenario, arguments->subject, arguments->overrides, arguments->override_count,
                      error) ||
-      !check_overrides(arguments, error))
+      !scenario_check_overrides(scenario, "litmus", litmus_keys, error))
     return false;
   if (!scenario_gives(scenario, "cache.protocol"))
     scenario->protocol = PROTOCOL_DIRECTORY;
   const char *objection = coherence_objection(scenario->protocol, scenario->consistency);
-  return !objection || fail_key(scenario, "cache.consistency", error,
-                                "%s cannot give %s: %s; use release, or another cache.protocol",
-                                protocol_names[scenario->protocol],
-                                consistency_names[scenario->consistency], objection);
+  if (!objection)
+    return true;
+  return fail_key(scenario, "cache.consistency", error,
+                  "%s cannot give %s: %s; use release, or another cache.protocol",
+                  protocol_names[scenario->protocol], consistency_names[scenario->consistency],
+                  objection);
 }
 
-static void warn_of_idle_keys(struct console *console, const struct scenario *scenario) {
+static void warn_of_unused_keys(struct console *console, const struct scenario *scenario) {
   if (scenario_gives(scenario, "cache.lease") && scenario->protocol != PROTOCOL_LEASE_STRONG &&
       scenario->protocol != PROTOCOL_LEASE_WEAK)
     console_warning(console, "cache.lease matters only under lease-strong and lease-weak");
@@ -99,7 +81,7 @@ static void show_table(const json_t *result) {
   }
 }
 
-static bool judge(const json_t *result, struct error *error) {
+static bool check_outcomes(const json_t *result, struct error *error) {
   char names[64] = "";
   for (int i = 0; i < LITMUS_TESTS; i++) {
     const json_t *test = json_at(json_at(result, "tests"), litmus_tests[i].name);
@@ -114,14 +96,18 @@ static bool judge(const json_t *result, struct error *error) {
 static int show(const struct arguments *arguments, struct console *console, json_t *result) {
   struct error error = {CODE_OK, ""};
   (void)arguments;
-  if (!judge(result, &error)) {
+  if (!check_outcomes(result, &error)) {
     result_set_failure(result, &error);
     fprintf(stderr, "trainmem: %s\n", error.message);
   }
-  (console->json ? console_json : show_table)(result);
+  if (console->json)
+    console_json(result);
+  else
+    show_table(result);
   return error.code;
 }
 
+/* Collective: every rank must call it. */
 static bool run_tests(struct comm *comm, const struct scenario *scenario, uint64_t runs,
                       json_t **result, struct error *error) {
   struct site site = {0};
@@ -141,57 +127,62 @@ static bool run_tests(struct comm *comm, const struct scenario *scenario, uint64
                                          .runs = runs,
                                          .group_of = group_of};
   comm->link = scenario->link;
-  ok = ok && litmus_run(comm, &options, seen, error);
+  if (ok)
+    ok = litmus_run(comm, &options, seen, error);
   *result = ok ? make_result(scenario, comm->ranks, runs, seen) : NULL;
   return ok;
 }
 
 static uint64_t runs_asked(const struct arguments *arguments) {
-  return arguments->trials ? arguments->trials : USUAL_RUNS;
+  return arguments->trials ? arguments->trials : DEFAULT_RUNS;
 }
 
 static bool work(const struct arguments *arguments, struct console *console, struct comm *comm,
                  json_t **result, struct error *error) {
   struct scenario scenario;
-  bool ok = comm_agree(comm, load(arguments, &scenario, error), error);
+  bool loaded = load(arguments, &scenario, error);
+  bool ok = comm_agree(comm, loaded, error);
   if (ok && comm->rank == 0 && !console->relayed)
-    warn_of_idle_keys(console, &scenario);
-  ok = ok && run_tests(comm, &scenario, runs_asked(arguments), result, error);
+    warn_of_unused_keys(console, &scenario);
+  if (ok)
+    ok = run_tests(comm, &scenario, runs_asked(arguments), result, error);
   scenario_free(&scenario);
   return ok;
 }
 
-/* The ranks are given values, and not the file, which may be a pipe. */
-static bool start_ranks(struct console *console, const struct scenario *scenario, uint64_t runs,
-                        json_t **result, struct error *error) {
-  struct argv settings = {0};
+static const struct mpi_tool litmus_tool = {.subject = "the tests", .work = work, .show = show};
+
+/* The ranks are given the keys' values and not the scenario file, which may be a pipe. */
+static void add_rank_arguments(struct argv *words, const struct scenario *scenario, uint64_t runs) {
   json_t *values = echo_keys(scenario);
   for (const char *const *key = litmus_keys; *key; key++) {
     char *text = json_dumps(json_at(values, *key), JSON_ENCODE_ANY);
-    settings.failed |= !text;
-    argv_add_format(&settings, "%s=%s", *key, text ? text : "");
+    words->failed |= !text;
+    argv_add_format(words, "%s=%s", *key, text ? text : "");
     free(text);
   }
-  argv_add_format(&settings, "--trials=%" PRIu64, runs);
-  warn_of_idle_keys(console, scenario);
-  const struct tool tool = {"litmus", "the tests", LITMUS_THREADS, NULL, &settings};
-  bool ok = settings.failed ? fail_memory(error) : tool_launch(console, &tool, result, error);
-  argv_free(&settings);
+  argv_add_format(words, "--trials=%" PRIu64, runs);
   json_decref(values);
-  return ok;
 }
 
-int command_litmus(const struct arguments *arguments) {
+int litmus_command(const struct arguments *arguments) {
   struct console console = arguments_console(arguments);
   if (comm_launched() || console.relayed)
-    return tool_serve(arguments, &(struct tool_rank){work, show});
+    return mpi_tool_rank_main(&litmus_tool, arguments);
   struct scenario scenario;
+  struct mpirun mpirun;
   struct error error;
-  json_t *result = NULL;
-  bool ok = load(arguments, &scenario, &error) &&
-            start_ranks(&console, &scenario, runs_asked(arguments), &result, &error);
-  int code = ok ? show(arguments, &console, result) : console_error(&console, &error);
-  json_decref(result);
+  if (!load(arguments, &scenario, &error) ||
+      !mpi_tool_open_local(&mpirun, LITMUS_THREADS, &error)) {
+    scenario_free(&scenario);
+    return console_error(&console, &error);
+  }
+  struct argv words = {0};
+  add_rank_arguments(&words, &scenario, runs_asked(arguments));
+  warn_of_unused_keys(&console, &scenario);
+  int code = mpi_tool_launch(&litmus_tool, arguments, &mpirun, LITMUS_THREADS, &words);
+  argv_free(&words);
+  mpirun_free(&mpirun);
   scenario_free(&scenario);
   return code;
 }

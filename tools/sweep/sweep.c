@@ -1,10 +1,10 @@
-/* The course of a sweep: every row once, then every row again, so that drift hits all alike. */
+#include "tools/sweep/sweep.h"
+
 #include <math.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/command.h"
 #include "report/export/sweep_rows.h"
 #include "run/rank/rank.h"
 #include "tools/sweep/sweep_child.h"
@@ -12,11 +12,10 @@
 
 struct sweeper {
   struct console console;
-  struct event_loop event_loop;
-  struct path self;
+  struct event_loop loop;
   struct sweep_plan plan;
   struct sweep_folder folder;
-  size_t done, done_before, total; /* runs */
+  size_t done, done_before, total; /* counts of runs; `done_before` are those of earlier commands */
   uint64_t start_ns;
 };
 
@@ -24,7 +23,7 @@ static const json_t *row_of(const struct sweeper *sweeper, size_t row) {
   return json_array_get(json_at(sweeper->folder.sweep, "rows"), row);
 }
 
-static void tell_of_run(struct sweeper *sweeper, const char *label, const json_t *row) {
+static void announce_run(struct sweeper *sweeper, const char *label, const json_t *row) {
   const json_t *runs = json_at(row, "runs");
   const json_t *run = json_array_get(runs, json_array_size(runs) - 1);
   double step_s = json_figure_at(run, "figures.step_s");
@@ -45,8 +44,7 @@ static void tell_of_run(struct sweeper *sweeper, const char *label, const json_t
   if (sweeper->done < sweeper->total)
     text_append(text, sizeof text, "  %s left",
                 show_seconds(each_s * (double)(sweeper->total - sweeper->done)).text);
-  text_make_printable(text);
-  console_note(&sweeper->console, text);
+  console_notef(&sweeper->console, "%s", text);
 }
 
 static bool fail_stopped(struct error *error) {
@@ -54,13 +52,12 @@ static bool fail_stopped(struct error *error) {
   return false;
 }
 
-static json_t *start_and_await(struct sweeper *sweeper, size_t row, const char *label,
-                               struct error *error) {
+static json_t *run_row(struct sweeper *sweeper, size_t row, const char *label,
+                       struct error *error) {
   struct path run_folder;
   struct argv arguments = {0};
-  struct sweep_child child = {.event_loop = &sweeper->event_loop,
+  struct sweep_child child = {.loop = &sweeper->loop,
                               .console = &sweeper->console,
-                              .self = sweeper->self.text,
                               .label = label,
                               .folder = run_folder.text};
   if (!sweep_plan_check_unchanged(&sweeper->plan, error) ||
@@ -72,38 +69,38 @@ static json_t *start_and_await(struct sweeper *sweeper, size_t row, const char *
   return result;
 }
 
-/* Whoever stops the run in hand stops the sweep. */
+/* A signal that stops the current run also stops the sweep, even if only the run received it. */
 static bool do_run(struct sweeper *sweeper, size_t row, struct error *error) {
   char label[48];
   text_format(label, sizeof label, "[%zu/%zu]", sweeper->done + 1, sweeper->total);
-  if (event_loop_stop_requested(&sweeper->event_loop))
+  if (event_loop_stop_requested(&sweeper->loop))
     return fail_stopped(error);
-  json_t *result = start_and_await(sweeper, row, label, error);
+  json_t *result = run_row(sweeper, row, label, error);
   if (!result)
     return false;
-  bool stopped = event_loop_stop_requested(&sweeper->event_loop) ||
+  bool stopped = event_loop_stop_requested(&sweeper->loop) ||
                  json_count_at(result, "exit_code") == CODE_STOPPED;
   if (!stopped) {
     sweep_folder_enter_run(&sweeper->folder, result);
     sweeper->done++;
-    tell_of_run(sweeper, label, row_of(sweeper, row));
+    announce_run(sweeper, label, row_of(sweeper, row));
   }
   json_decref(result);
-  return !stopped || (sweep_folder_settle_run(&sweeper->folder, error) && fail_stopped(error));
+  if (!stopped)
+    return true;
+  return sweep_folder_settle_run(&sweeper->folder, error) && fail_stopped(error);
 }
 
 static bool do_runs(struct sweeper *sweeper, struct error *error) {
   uint64_t repeat = json_count_at(sweeper->folder.sweep, "repeat");
-  char text[PATH_MAX + 128];
   sweeper->total = repeat * sweeper->plan.rows;
   sweeper->done = sweeper->done_before = sweep_count_runs(sweeper->folder.sweep);
   sweeper->start_ns = clock_now_ns();
-  text_format(text, sizeof text, "sweeping into %s: %zu of %zu runs to do",
-              sweeper->folder.path.text, sweeper->total - sweeper->done, sweeper->total);
-  text_make_printable(text);
-  console_note(&sweeper->console, text);
+  console_notef(&sweeper->console, "sweeping into %s: %zu of %zu runs to do",
+                sweeper->folder.path.text, sweeper->total - sweeper->done, sweeper->total);
   const char *version = json_text_at(sweeper->folder.sweep, "identity.version");
   if (strcmp(version, TRAINMEM_VERSION) != 0 && sweeper->done < sweeper->total) {
+    char text[128];
     text_format(text, sizeof text,
                 "version %.20s began this sweep, so its runs may differ in speed from the new ones",
                 version);
@@ -134,21 +131,17 @@ static int sweep_and_show(struct sweeper *sweeper) {
 
 static int open_and_sweep(struct sweeper *sweeper) {
   struct error error;
-  size_t self_size = sizeof sweeper->self.text;
-  if (uv_exepath(sweeper->self.text, &self_size) != 0)
-    return console_error(&sweeper->console,
-                         &(struct error){CODE_SYSTEM, "cannot find this program's own path"});
-  if (!event_loop_open(&sweeper->event_loop, &error))
+  if (!event_loop_open(&sweeper->loop, &error))
     return console_error(&sweeper->console, &error);
   bool opened = sweep_folder_open(&sweeper->folder, &sweeper->plan, &error) &&
                 sweep_folder_settle_run(&sweeper->folder, &error);
   int code = opened ? sweep_and_show(sweeper) : console_error(&sweeper->console, &error);
   sweep_folder_close(&sweeper->folder);
-  event_loop_close(&sweeper->event_loop);
+  event_loop_close(&sweeper->loop);
   return code;
 }
 
-int command_sweep(const struct arguments *arguments) {
+int sweep_command(const struct arguments *arguments) {
   struct sweeper sweeper = {.console = arguments_console(arguments)};
   struct error error = {CODE_BAD_INPUT, "`sweep` starts MPI itself, for each run; start it "
                                         "without mpirun or srun, and give --ranks"};

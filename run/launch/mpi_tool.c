@@ -1,0 +1,156 @@
+#include "run/launch/mpi_tool.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "run/launch/launch.h"
+
+/* A result travels as lines of "@COMMAND+ PIECE", and a last line of "@COMMAND PIECE". */
+enum { RESULT_PIECE_BYTES = 2048, TIMEOUT_S = 30 };
+
+static bool send_result(const char *command, const json_t *result, struct error *error) {
+  char *text = json_dumps(result, JSON_STYLE | JSON_COMPACT | JSON_ENSURE_ASCII);
+  if (!text)
+    return fail_memory(error);
+  for (size_t at = 0, length = strlen(text); at < length; at += RESULT_PIECE_BYTES)
+    printf("@%s%s %.*s\n", command, at + RESULT_PIECE_BYTES < length ? "+" : "", RESULT_PIECE_BYTES,
+           text + at);
+  free(text);
+  return true;
+}
+
+struct result_reader {
+  char mark[32]; /* "@COMMAND" */
+  FILE *stream;  /* writes to `text` */
+  char *text;
+  size_t length;
+  bool complete;
+};
+
+static bool take_piece(void *context, const char *line) {
+  struct result_reader *reader = context;
+  const char *mark = strstr(line, reader->mark);
+  const char *rest = mark ? mark + strlen(reader->mark) : "";
+  if (reader->complete || (rest[0] != ' ' && !text_starts_with(rest, "+ ")))
+    return false;
+  reader->complete = rest[0] == ' ';
+  fputs(strchr(rest, ' ') + 1, reader->stream);
+  return true;
+}
+
+static bool fail_without_result(const struct mpi_tool *tool, const struct launch *launch,
+                                bool garbled, struct error *error) {
+  if (launch->loop->stop_requests > 0)
+    error_set(error, CODE_STOPPED, "stopped on a signal before %s had ended", tool->subject);
+  else if (launch->aborted || launch->output.why[0])
+    error_set(error, CODE_SYSTEM, "%s", launch->loss.why);
+  else if (garbled)
+    error_set(error, CODE_SYSTEM, "mpirun garbled the result; do not ask it to format output");
+  else
+    error_set(error, CODE_SYSTEM, "mpirun ended with status %d before %s had%s",
+              launch->child.status, tool->subject,
+              launch_reached_mpi(launch) ? " ended" : " begun; TRAINMEM_MPIRUN can name another");
+  return false;
+}
+
+static bool launch_for_result(const struct mpi_tool *tool, struct launch *launch,
+                              const struct argv *words, json_t **result, struct error *error) {
+  struct result_reader reader = {0};
+  text_format(reader.mark, sizeof reader.mark, "@%s", words->items[0]);
+  reader.stream = open_memstream(&reader.text, &reader.length);
+  if (!reader.stream)
+    return fail_memory(error);
+  launch->take_result_line = take_piece;
+  launch->context = &reader;
+  bool ok = launch_run(launch, words, error) && launch_check_reports(launch, error);
+  fclose(reader.stream);
+  if (ok && reader.complete)
+    *result = json_loads(reader.text, JSON_DISABLE_EOF_CHECK, NULL);
+  free(reader.text);
+  return ok && (*result || fail_without_result(tool, launch, reader.complete, error));
+}
+
+bool mpi_tool_open_local(struct mpirun *mpirun, int ranks, struct error *error) {
+  char mpi_args[48];
+  text_format(mpi_args, sizeof mpi_args, "--host localhost:%d", ranks);
+  bool ok = mpirun_open(mpirun, mpi_args, error);
+  mpirun->local = true;
+  return ok;
+}
+
+int mpi_tool_launch(const struct mpi_tool *tool, const struct arguments *arguments,
+                    const struct mpirun *mpirun, int ranks, const struct argv *words) {
+  struct console console = arguments_console(arguments);
+  struct event_loop loop;
+  struct error error;
+  if (!event_loop_open(&loop, &error))
+    return console_error(&console, &error);
+  struct launch launch = {.loop = &loop,
+                          .console = &console,
+                          .mpirun = mpirun,
+                          .ranks = ranks,
+                          .start_within_ns = LAUNCH_START_WITHIN_NS};
+  struct argv command = {0};
+  json_t *result = NULL;
+  argv_add(&command, arguments->command);
+  argv_add_all(&command, words);
+  bool ok = command.failed ? fail_memory(&error)
+                           : launch_for_result(tool, &launch, &command, &result, &error);
+  argv_free(&command);
+  event_loop_close(&loop);
+  int code = ok ? tool->show(arguments, &console, result) : console_error(&console, &error);
+  json_decref(result);
+  return code;
+}
+
+struct speaker {
+  struct console *console;
+  uint64_t spoke_ns;
+};
+
+/* Seldom, since each line wakes mpirun, which may take a core from a rank that is being timed. */
+static void on_keepalive(void *context) {
+  struct speaker *speaker = context;
+  if (clock_now_ns() - speaker->spoke_ns < NS_PER_S)
+    return;
+  speaker->spoke_ns = clock_now_ns();
+  console_alive(speaker->console, 2 * TIMEOUT_S);
+}
+
+/* The ranks can no longer talk, so whichever notices must say why. */
+static int abandon(struct console *console, const struct comm *comm) {
+  struct error reason = comm->error;
+  if (comm->lost_rank >= 0)
+    error_set(&reason, CODE_SYSTEM, "rank %d has been silent for %d s", comm->lost_rank, TIMEOUT_S);
+  return console_error(console, &reason);
+}
+
+int mpi_tool_rank_main(const struct mpi_tool *tool, const struct arguments *arguments) {
+  struct console console = arguments_console(arguments);
+  struct speaker speaker = {.console = &console};
+  struct comm comm;
+  struct error error;
+  json_t *result = NULL;
+  if (!comm_open(&comm, comm_launcher_transport(), TIMEOUT_S * NS_PER_S, &error))
+    return console_error(&console, &error);
+  comm.on_keepalive = comm.rank == 0 ? on_keepalive : NULL;
+  comm.keepalive_context = &speaker;
+  comm_poll(&comm);
+  bool ok = comm_agree(&comm, mpirun_check_launch(arguments, comm.ranks, &error), &error) &&
+            tool->work(arguments, &console, &comm, &result, &error);
+  comm_leave(&comm);
+  if (ok && comm_ok(&comm) && comm.rank == 0 && console.relayed)
+    ok = send_result(arguments->command, result, &error);
+  int code = CODE_OK;
+  if (!comm_ok(&comm))
+    code = abandon(&console, &comm);
+  else if (comm.rank == 0 && !ok)
+    code = console_error(&console, &error);
+  else if (comm.rank == 0 && !console.relayed)
+    code = tool->show(arguments, &console, result);
+  json_decref(result);
+  fflush(stdout);
+  comm_close(&comm, code);
+  return console.relayed ? CODE_OK : code;
+}
