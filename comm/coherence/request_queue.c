@@ -1,12 +1,8 @@
 #include "comm/coherence/request_queue.h"
 
-#include <string.h>
-
 #include "base/invariant.h"
 
-struct bucket {
-  struct queued_request *first, *last;
-};
+STAILQ_HEAD(bucket, queued_request);
 
 static uint64_t bucket_count(const struct request_queue *queue) {
   return (queue->capacity + 3) / 4;
@@ -21,45 +17,39 @@ void request_queue_allocate(struct request_queue *queue, uint64_t capacity, stru
   *queue = (struct request_queue){.capacity = capacity};
   queue->pool = arena_take(arena, capacity, sizeof *queue->pool);
   queue->buckets = arena_take(arena, bucket_count(queue), sizeof *queue->buckets);
+  request_queue_clear(queue);
 }
 
 void request_queue_clear(struct request_queue *queue) {
-  if (queue->buckets)
-    memset(queue->buckets, 0, bucket_count(queue) * sizeof *queue->buckets);
+  for (uint64_t i = 0; queue->buckets && i < bucket_count(queue); i++)
+    STAILQ_INIT(&queue->buckets[i]);
   queue->free_list = NULL;
   queue->used = 0;
 }
 
 void request_queue_add(struct request_queue *queue, enum coherence_msg_type type, int requester,
                        uint64_t line) {
-  struct bucket *bucket = bucket_of(queue, line);
+
   INVARIANT(queue->free_list || queue->used < queue->capacity);
   struct queued_request *request = queue->free_list;
   if (request)
-    queue->free_list = request->next;
+    queue->free_list = STAILQ_NEXT(request, link);
   else
     request = &queue->pool[queue->used++];
   *request =
       (struct queued_request){.line = line, .type = type, .requester = requester, .holder = NOBODY};
-  *(bucket->last ? &bucket->last->next : &bucket->first) = request;
-  bucket->last = request;
+  STAILQ_INSERT_TAIL(bucket_of(queue, line), request, link);
 }
 
 struct queued_request *request_queue_first(const struct request_queue *queue, uint64_t line) {
-  struct queued_request *request = bucket_of(queue, line)->first;
+  struct queued_request *request = STAILQ_FIRST(bucket_of(queue, line));
   while (request && request->line != line)
-    request = request->next;
+    request = STAILQ_NEXT(request, link);
   return request;
 }
 
 void request_queue_remove(struct request_queue *queue, struct queued_request *request) {
-  struct bucket *bucket = bucket_of(queue, request->line);
-  struct queued_request *before = NULL;
-  for (struct queued_request *other = bucket->first; other != request; other = other->next)
-    before = other;
-  *(before ? &before->next : &bucket->first) = request->next;
-  if (bucket->last == request)
-    bucket->last = before;
-  request->next = queue->free_list;
+  STAILQ_REMOVE(bucket_of(queue, request->line), request, queued_request, link);
+  STAILQ_NEXT(request, link) = queue->free_list;
   queue->free_list = request;
 }

@@ -3,6 +3,8 @@
 #ifndef COMM_COHERENCE_REQUEST_QUEUE_H
 #define COMM_COHERENCE_REQUEST_QUEUE_H
 
+#include <sys/queue.h>
+
 #include "comm/coherence/coherence_types.h"
 
 enum { NOBODY = -1 }; /* in place of a node */
@@ -15,7 +17,7 @@ enum request_phase {
 };
 
 struct queued_request {
-  struct queued_request *next;
+  STAILQ_ENTRY(queued_request) link;
   uint64_t line;
   enum coherence_msg_type type; /* of the request */
   enum request_phase phase;

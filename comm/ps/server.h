@@ -27,7 +27,9 @@ struct server {
     };
     /* END old interface */
     struct weight_source weights;
-  };                               /* old interface */
+    /* BEGIN old interface */
+  };
+  /* END old interface */
   struct version *versions;        /* of the block that this rank owns in each round */
   struct version *moment_versions; /* likewise, where moments are updated ahead of master */
   uint64_t updating_step;          /* the last step whose update this rank has begun */

@@ -120,7 +120,7 @@ static void the_plan_gives_reuse_distances(void **state) {
                json_figure_at(plan, "memory.regions.data.bytes");
   assert_near(json_figure_at(plan, "reuse_distance.moment2.max_bytes"), all, 0);
   assert_true(json_figure_at(plan, "reuse_distance.weights.mean_bytes") < 0.8 * all);
-  assert_true(json_is_null(json_at(plan, "reuse_distance.keeper.mean_bytes")));
+  assert_true(json_is_null(json_at(plan, "reuse_distance.redundancy.mean_bytes")));
   assert_true(
       json_figure_at(plan_job(1, "model=bench-33m batch.microbatches=16 pipeline.schedule=gpipe"),
                      "reuse_distance.activations.mean_bytes") >
