@@ -1,13 +1,12 @@
-/* A window of a rank's addresses, as trace files for DRAMsim3 and Ramulator 2. */
+/* Writes the addresses that a rank's bus monitor recorded as trace files for the DRAM simulators
+ * DRAMsim3 and Ramulator 2. */
 #ifndef REPORT_EXPORT_ADDRESS_TRACE_H
 #define REPORT_EXPORT_ADDRESS_TRACE_H
 
 #include "comm/comm.h"
 #include "memory/dram/bus_monitor.h"
 
-#define ADDRESSES_PREFIX "addresses."
-
-/* Heartbeats go on meanwhile. */
+/* Keeps sending heartbeats through `comm`, since a long trace takes a while to write. */
 bool addresses_write(const char *folder, int rank, const struct bus *bus, struct comm *comm,
                      struct error *error);
 

@@ -1,11 +1,22 @@
-/* Cells of CSV tables, as RFC 4180 has them. */
+/* Writes the cells of CSV tables, as RFC 4180 defines them. */
 #ifndef REPORT_EXPORT_CSV_H
 #define REPORT_EXPORT_CSV_H
 
 #include <stdio.h>
 
-/* One cell, with no separator. Text that a spreadsheet would take for a formula gets an apostrophe
- * in front; a plain number such as -1.5 does not. */
+#include "base/json.h"
+
+/* Writes one cell, with no separator. Text that a spreadsheet would take for a formula gets an
+ * apostrophe in front; an ordinary number such as -1.5 does not. */
 void csv_put_text(FILE *out, const char *text);
+
+/* Writes a comma and then a JSON value. A value that is null or missing gives an empty cell. */
+void csv_put_value(FILE *out, const json_t *value);
+
+/* Calls csv_put_value() for the value at each of the NULL-terminated `keys`. */
+void csv_put_values(FILE *out, const json_t *object, const char *const *keys);
+
+/* Writes the same keys as column headings, each after a comma. */
+void csv_put_headings(FILE *out, const char *const *keys);
 
 #endif

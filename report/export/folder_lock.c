@@ -9,17 +9,14 @@
 
 #include "base/hostname.h"
 #include "base/text.h"
-#include "report/export/run_folder.h"
+#include "report/folder/output_folder.h"
 
-#define RANKS_LOCK_FILE JOURNAL_FOLDER "/" RANKS_LOCK_NAME
-
-/* A killed process keeps its locks until it has given back its memory, so a lock is tried for 3 s.
- */
+/* A killed process keeps its locks until its memory has been freed, so keep trying for 3 s. */
 enum { TRIES = 150, PAUSE_US = 20000 };
 
 enum attempt { TAKEN, BUSY, FAILED };
 
-/* The owner's lock is fcntl's, because on some cluster file systems flock() reaches only one host.
+/* The owner uses an fcntl() lock, since on some cluster file systems flock() covers only one host.
  */
 static struct flock whole_file(void) {
   return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -31,7 +28,8 @@ static struct path link_of(const char *lock_file) {
   return link;
 }
 
-/* The link's target is "HOST:PID". Only on that host can it be known that the process is gone. */
+/* The link's target is "HOST:PID". Only that host can tell whether the process is gone, so other
+ * hosts take it to be alive. */
 static bool link_is_live(const char *link) {
   char target[HOST_NAME_MAX + 32] = "";
   if (readlink(link, target, sizeof target - 1) < 0)
@@ -45,7 +43,8 @@ static bool link_is_live(const char *link) {
   return !gone;
 }
 
-/* Making a link is atomic on every file system. A stale one is removed, for the next attempt. */
+/* Locks by making a symbolic link, which is atomic on every file system. A stale link is removed,
+ * so that the next attempt can succeed. */
 static enum attempt try_link(struct folder_lock *lock, struct error *error) {
   struct path link = link_of(lock->file.text);
   char target[HOST_NAME_MAX + 32];
@@ -79,7 +78,8 @@ static void close_file(struct folder_lock *lock) {
   lock->fd = -1;
 }
 
-/* An owner that was refused removes the file, and a lock on a removed file keeps nobody out. */
+/* An owner whose command was refused removes the lock file, and a lock on a removed file keeps
+ * nobody out. */
 static bool is_still_linked(const struct folder_lock *lock) {
   struct stat opened;
   struct stat named;
@@ -118,8 +118,8 @@ static bool refuse_busy(const struct folder_lock *lock, const char *folder, stru
   return false;
 }
 
-/* An owner that ends in good order touches the file. If that happened during the wait, the owner
- * was not dying but working, and this start was a second one beside it. */
+/* An owner that exits normally touches the lock file. If that happens during the wait, the owner
+ * was not a killed process on its way out, so this command is a duplicate and is refused. */
 static bool acquire(struct folder_lock *lock, const char *folder, struct error *error) {
   enum attempt attempt = try_lock(lock, error);
   struct timespec before = modified_at(lock->file.text);
@@ -129,7 +129,7 @@ static bool acquire(struct folder_lock *lock, const char *folder, struct error *
   }
   if (attempt != TAKEN) {
     close_file(lock);
-    return attempt == BUSY && refuse_busy(lock, folder, error);
+    return attempt == BUSY ? refuse_busy(lock, folder, error) : false;
   }
   lock->held = true;
   struct timespec after = modified_at(lock->file.text);
@@ -149,7 +149,7 @@ bool folder_lock_take(struct folder_lock *lock, struct path *folder, const char 
   *lock = (struct folder_lock){.fd = -1, .ancestor = path_nearest_existing(file_folder.text)};
   if (!folder_check_can_make(file_folder.text, error))
     return false;
-  if (!folder->text[0] && !folder_make_new(folder, error))
+  if (!folder->text[0] && !output_folder_make_new(folder, error))
     return false;
   lock->file = path_join(folder->text, lock_file);
   return acquire(lock, folder->text, error);
@@ -159,7 +159,7 @@ static void remove_what_was_made(const struct folder_lock *lock) {
   unlink(lock->file.text);
   struct path folder = path_parent(lock->file.text);
   while (strlen(folder.text) > strlen(lock->ancestor.text)) {
-    rmdir(folder.text); /* which leaves any folder that has something else in it */
+    rmdir(folder.text); /* fails, as it should, if the folder holds anything else */
     folder = path_parent(folder.text);
   }
 }
@@ -184,7 +184,8 @@ int folder_lock_join(const char *folder) {
   return fd;
 }
 
-/* NFS gives an exclusive lock only to a writer, and `status` may have no right to write. */
+/* NFS gives an exclusive lock only on a file that is open for writing, but `trainmem status` may
+ * have no right to write, so the mode depends on access(). */
 static bool ranks_are_alive(const char *folder) {
   struct path file = path_join(folder, RANKS_LOCK_FILE);
   int fd = open(file.text, (access(file.text, W_OK) == 0 ? O_RDWR : O_RDONLY) | O_CLOEXEC);

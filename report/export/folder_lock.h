@@ -1,8 +1,8 @@
-/* Who may write in an output folder.
+/* Locks that keep two commands from writing in the same output folder.
  *
- * A folder has one owner at a time: the supervisor, the sweep, or without either rank 0. The owner
- * takes the lock before it reads anything there, and keeps it to its end, through relaunches. The
- * kernel drops the lock when the owner dies, so a free lock also shows that a run is no longer
+ * A folder has one owner at a time: the supervisor, the sweep, or else rank 0. The owner
+ * takes the lock before it reads anything there, and keeps it until it exits, across relaunches.
+ * The kernel drops the lock when the owner dies, so a free lock also shows that a run is no longer
  * alive.
  *
  * Ranks outlive a killed supervisor by a moment. They therefore hold a second, shared lock, and a
@@ -11,11 +11,7 @@
 #define REPORT_EXPORT_FOLDER_LOCK_H
 
 #include "base/files.h"
-
-#define OWNER_LOCK_NAME "owner"
-#define RANKS_LOCK_NAME "lock"
-#define RUN_LOCK_FILE "journal/" OWNER_LOCK_NAME /* of a run or a campaign */
-#define SWEEP_LOCK_FILE "sweep.lock"
+#include "report/folder/file_names.h"
 
 struct folder_lock {
   bool held;
@@ -27,7 +23,8 @@ struct folder_lock {
 };
 
 /* Makes the folder if need be, and becomes its owner. An empty `folder` is set to a new
- * runs/TIMESTAMP. Fails with CODE_BAD_INPUT if it has another owner. */
+ * runs/TIMESTAMP. `lock_file` is RUN_LOCK_FILE or SWEEP_LOCK_FILE. Fails with CODE_BAD_INPUT if it
+ * has another owner. */
 bool folder_lock_take(struct folder_lock *lock, struct path *folder, const char *lock_file,
                       struct error *error);
 
@@ -35,10 +32,11 @@ bool folder_lock_take(struct folder_lock *lock, struct path *folder, const char 
  * command leaves nothing behind. It does nothing to a lock that is not held. */
 void folder_lock_release(struct folder_lock *lock, bool used);
 
-/* Takes the ranks' shared lock until the descriptor, which may be -1, is closed. */
+/* Takes the ranks' shared lock, and returns the descriptor that holds it, or -1. Closing the
+ * descriptor releases the lock. */
 int folder_lock_join(const char *folder);
 
-/* Waits a few seconds for the ranks of an earlier launch to end. False if they have not. */
+/* Waits a few seconds for the ranks of an earlier launch to end. Returns false if they have not. */
 bool folder_lock_await_ranks(const char *folder);
 
 /* Whether an owner or a rank is alive, as far as this host can see their locks. */

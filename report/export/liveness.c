@@ -8,41 +8,30 @@
 #include "base/hostname.h"
 #include "base/text.h"
 #include "report/export/folder_lock.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 
-#define TIME_FORMAT "%Y-%m-%dT%H:%M:%SZ"
-
-/* A result is replaced only between steps, so a run of long steps may be quiet for longer. */
+/* How long a live run may go without updating its result: this time, plus this many of its longest
+ * step, since it updates only between steps. */
 #define QUIET_S 60.0
 #define QUIET_STEPS 3.0
 
-json_t *liveness_time(double unix_s) {
-  char text[32];
-  struct tm parts;
-  time_t seconds = (time_t)unix_s;
-  if (seconds <= 0)
-    return json_null();
-  strftime(text, sizeof text, TIME_FORMAT, gmtime_r(&seconds, &parts));
-  return json_text(text);
-}
-
 json_t *liveness_first_start(const json_t *earlier, double start_unix_s) {
   if (!earlier)
-    return liveness_time(start_unix_s);
+    return result_timestamp(start_unix_s);
   json_t *started_at = json_at(earlier, "started_at");
   return started_at ? json_incref(started_at) : json_null();
 }
 
 void liveness_stamp(json_t *result) {
-  json_put(result, "updated_at", liveness_time(clock_unix_s()));
+  json_put(result, "updated_at", result_timestamp(clock_unix_s()));
   json_put(result, "updated_on", json_text(hostname_get().text));
 }
 
-/* A result of version 0.1 has no times, and its file's own stands in. */
+/* A result of version 0.1 has no times, so the file's modification time is used instead. */
 static double updated_unix_s(const json_t *result, const char *file) {
   struct tm parts = {0};
   struct stat status = {0};
-  if (strptime(json_text_at(result, "updated_at"), TIME_FORMAT, &parts))
+  if (strptime(json_text_at(result, "updated_at"), RESULT_TIME_FORMAT, &parts))
     return (double)timegm(&parts);
   stat(file, &status);
   return (double)status.st_mtime;
@@ -66,7 +55,7 @@ static bool may_be_alive_elsewhere(const json_t *result, const char *file) {
 static void mark_dead(json_t *result, const char *file) {
   const char *host = updated_on(result);
   bool is_run = !result_is_sweep(result) && !result_is_campaign(result);
-  json_t *when = liveness_time(updated_unix_s(result, file));
+  json_t *when = result_timestamp(updated_unix_s(result, file));
   struct error reason;
   error_set(&reason, CODE_SYSTEM,
             "it was killed, or lost its host or its disk, and was last alive at %s%s%s; %s",
@@ -76,14 +65,14 @@ static void mark_dead(json_t *result, const char *file) {
   result_set_failure(result, &reason);
   json_put(result, "updated_at", when);
   if (result_is_sweep(result))
-    json_put(result, "status", json_text("stopped"));
+    result_set_status(result, RESULT_STOPPED);
 }
 
 bool liveness_check(json_t **result, const char *file) {
   const char *lock_file = result_is_sweep(*result) ? SWEEP_LOCK_FILE : RUN_LOCK_FILE;
   if (!result_is_running(*result) || folder_lock_is_held(path_parent(file).text, lock_file))
     return false;
-  /* The owner may have ended in good order since the result was read. */
+  /* The owner may have exited normally since the result was read. */
   json_t *latest = json_load_file(file, 0, NULL);
   if (latest) {
     json_decref(*result);

@@ -1,25 +1,22 @@
-/* When and where a run, campaign or sweep was last alive.
+/* Records when and where a run, campaign or sweep was last alive, and detects that it has died.
  *
- * One that is killed cannot say so, and leaves its result as `running`. Commands that show a result
- * therefore check that it still has an owner. */
+ * A killed process leaves its result as `running`. Commands that show a result therefore check that
+ * something still holds the folder's lock. */
 #ifndef REPORT_EXPORT_LIVENESS_H
 #define REPORT_EXPORT_LIVENESS_H
 
 #include "base/json.h"
 
-/* A time of day as RFC 3339 in UTC, such as 2026-03-01T12:00:05Z. Null for 0. */
-json_t *liveness_time(double unix_s);
-
-/* The `started_at` of a campaign or sweep: that of the `earlier` result which it carries on, or
- * `start_unix_s` if there is none. Null if an earlier result does not say. */
+/* The `started_at` of a campaign or sweep: that of the `earlier` result that it resumes, or
+ * `start_unix_s` if there is none. It is null if the earlier result does not say. */
 json_t *liveness_first_start(const json_t *earlier, double start_unix_s);
 
 /* Sets `updated_at` and `updated_on` to this moment and this host. */
 void liveness_stamp(json_t *result);
 
-/* Makes a `running` result whose owner is gone say so, with when and where it was last alive. It
- * changes only the copy in memory. `file` is where the result was read from. Returns whether the
- * owner was gone. */
+/* If the result is `running` but its owner is gone, marks the copy in memory as ended, with when
+ * and where it was last alive, and returns true. `file` is where the result was read from, and is
+ * not changed. */
 bool liveness_check(json_t **result, const char *file);
 
 #endif

@@ -19,7 +19,7 @@ json_t *line_for_step(const struct step_record *record) {
   return line;
 }
 
-struct step_record step_of_line(const json_t *line) {
+struct step_record log_line_read_step(const json_t *line) {
   return (struct step_record){.step = json_count_at(line, "step"),
                               .t_ns = clock_ns_of(json_figure_at(line, "t_s")),
                               .duration_ns = clock_ns_of(json_figure_at(line, "seconds")),
@@ -88,7 +88,6 @@ json_t *line_for_event(const struct event *event, int rank, const char *host) {
 }
 
 void progress_format(char *out, size_t size, const struct progress *progress) {
-
   text_format(out, size, "%s %" PRIu64, progress->trials ? "trial" : "step", progress->step);
   if (progress->steps)
     text_append(out, size, "/%" PRIu64, progress->steps);

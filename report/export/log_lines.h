@@ -1,18 +1,19 @@
-/* Records as the lines of steps.jsonl and events.jsonl, and as the progress that a user watches. */
+/* Converts records to the lines of steps.jsonl and events.jsonl, and formats the progress line. */
 #ifndef REPORT_EXPORT_LOG_LINES_H
 #define REPORT_EXPORT_LOG_LINES_H
 
 #include "report/records/records.h"
 
 json_t *line_for_step(const struct step_record *record);
-struct step_record step_of_line(const json_t *line);
+struct step_record log_line_read_step(const json_t *line);
 
-/* The keys that every event has. `rank` may be -1 and `host` NULL, for none in particular. */
+/* Starts a line with the keys that every event has. `rank` may be -1 and `host` NULL, if they are
+ * not known. */
 json_t *line_begin_event(const char *kind, uint64_t t_ns, uint64_t step, int rank,
                          const char *host);
 json_t *line_for_event(const struct event *event, int rank, const char *host);
 
-/* Seconds by phase, each divided by `count`. */
+/* Returns an object of seconds by recovery phase, each divided by `count`. */
 json_t *phases_in_seconds(const uint64_t *phases_ns, uint64_t count);
 
 struct progress {

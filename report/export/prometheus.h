@@ -4,9 +4,9 @@
 
 #include "base/json.h"
 
-/* Replaces the file atomically. Every sample has the label run="`run`". What is null is left out.
- */
-bool metrics_publish(const char *name, const json_t *result, const char *run, bool hasty,
-                     struct error *error);
+/* Replaces metrics.prom in `folder` atomically. Every sample has the folder's absolute path as its
+ * `run` label. Figures that are null are left out. */
+bool prometheus_publish(const char *folder, const json_t *result, bool skip_sync,
+                        struct error *error);
 
 #endif

@@ -2,14 +2,13 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "base/statistics.h"
 #include "report/export/log_lines.h"
-#include "report/export/result_memory.h"
-#include "report/export/result_sharing.h"
+#include "report/export/result_counters.h"
 #include "report/records/host_verdicts.h"
+#include "report/text/phrase.h"
 
 static double ratio(double part, double whole) {
   return whole > 0 ? part / whole : NAN;
@@ -30,7 +29,7 @@ json_t *result_begin(enum ending ending, const struct error *error) {
   return result;
 }
 
-/* A run that got to its end may still not be trusted. */
+/* A run that ended normally may still have used wrong data, or have run on suspect hardware. */
 static void put_verdict(json_t *result, const struct run_record *run,
                         const struct fault_counts *faults) {
   bool ended_well = run->ending == ENDING_COMPLETED || run->ending == ENDING_STOPPED;
@@ -41,6 +40,7 @@ static void put_verdict(json_t *result, const struct run_record *run,
     result_set_ending(result, RESULT_COMPLETED, CODE_SUSPECT, NULL);
 }
 
+/* Returns {p50, p99, max} in seconds, with `unit` appended to each key. */
 static json_t *percentiles(const struct histogram *histogram, const char *unit) {
   static const struct {
     const char *name;
@@ -48,17 +48,16 @@ static json_t *percentiles(const struct histogram *histogram, const char *unit) 
   } points[] = {{"p50", 0.5}, {"p99", 0.99}, {"max", 1}};
   json_t *object = json_object();
   for (size_t i = 0; i < COUNT_OF(points); i++) {
-    json_t *key = json_sprintf("%s%s", points[i].name, unit);
+
     double seconds =
         histogram->count ? clock_seconds(histogram_percentile(histogram, points[i].share)) : NAN;
-    json_object_set_new(object, json_string_value(key), json_figure(seconds));
-    json_decref(key);
+    json_put(object, phrase_format("%s%s", points[i].name, unit).text, json_figure(seconds));
   }
   return object;
 }
 
-/* A rank's stopwatch reads idle whenever it is between pieces of work, which is also when it writes
- * its logs and totals. A rank that is alone waits for nobody, so all of that time is overhead. */
+/* A rank's stopwatch counts all time between pieces of work as idle, including the time that it
+ * spends writing logs and totals. A single rank waits for nobody, so its idle time is overhead. */
 static json_t *times(const double *time_s, bool alone) {
   json_t *object = json_object();
   for (int i = 0; i < ACTIVITY_COUNT; i++)
@@ -119,11 +118,13 @@ static void put_speed(json_t *result, const struct run_history *history) {
   double ceiling_gbps = 0;
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     all_s += kept->time_s[i];
-  /* A run that died before it saved its books has only its log of steps. */
+  /* A run that died before it saved its history has only its step log, which has no times by
+   * activity. */
   bool timed = all_s > 0 || !history->state.steps;
   json_t *time = timed ? times(kept->time_s, result_has_one_rank(result)) : json_null();
   for (size_t i = 0; i < history->host_count; i++)
-    ceiling_gbps += history->hosts[i].ranks ? history->hosts[i].ceiling_gbps : 0;
+    if (history->hosts[i].ranks)
+      ceiling_gbps += history->hosts[i].ceiling_gbps;
   json_put(result, "wall_s", json_figure(wall_s));
   json_put(result, "step_seconds", percentiles(&kept->step_ns, ""));
   json_put(result, "bytes.useful", json_total(kept->useful_bytes));
@@ -178,9 +179,9 @@ static struct fault_counts counted_faults(const struct run_history *history) {
   return counts;
 }
 
-/* The ranks count a silent fault once, when it closes. A later restore may undo it or go on from
- * it, and the saved books do not say which silent faults stopped a trial. So after any restore only
- * the merged journals can divide them between DUE and SDC. */
+/* The ranks count a silent fault once, when its outcome is decided. A later restore may undo the
+ * fault or carry it forward, and the saved history does not say which silent faults stopped a
+ * trial. So after any restore, only the merged journals can split them into DUE and SDC. */
 static void withhold_unknown_classes(json_t *result, const struct run_history *history) {
   bool restored = history->state.epoch > 0 || history->state.launch > 1;
   if (restored && json_count_at(result, "faults.outcomes.silent") > 0) {
@@ -228,7 +229,8 @@ static void put_checkpoints(json_t *result, const struct run_history *history) {
            json_figure(run_state_daly_interval_s(&history->state)));
 }
 
-/* The last trial is cut short by the end of the run, and its time counts too. */
+/* The mean time or steps to failure, with its 95% interval. `exposure` includes the last trial,
+ * which the end of the run cut short. */
 static json_t *mean_to_failure(double exposure, uint64_t losses) {
   struct interval expected = poisson_interval(losses);
   return json_pack("{so so so}", "mean", json_figure(ratio(exposure, (double)losses)), "low",
@@ -239,8 +241,9 @@ static json_t *mean_to_failure(double exposure, uint64_t losses) {
 static void put_losses(json_t *result, const struct run_history *history) {
   double training_s = 0;
   for (int i = 0; i < ACTIVITY_COUNT; i++)
-    training_s += i == ACTIVITY_RECOVERY ? 0 : history->stats.kept.time_s[i];
-  /* Under per-host, a host that loses its state sits out, and no new trial begins. */
+    if (i != ACTIVITY_RECOVERY)
+      training_s += history->stats.kept.time_s[i];
+  /* Under per-host, a host that loses its state stops training, and no new trial begins. */
   uint64_t losses = history->state.losses - history->stats.stopped_trials;
   for (size_t i = 0; i < history->host_count; i++)
     losses += history->hosts[i].lost_step > 0;
@@ -299,7 +302,8 @@ static void put_ranks(json_t *result, const struct run_record *run) {
     double step_s = ratio(counters_busy_s(counters), (double)counters->steps);
     json_array_append_new(ranks,
                           rank_entry(&run->ranks[rank], counters, rank, run->rank_count == 1));
-    slowest = step_s > slowest_s ? rank : slowest;
+    if (step_s > slowest_s)
+      slowest = rank;
     slowest_s = fmax(slowest_s, step_s);
     directory_bytes += run->ranks[rank].directory_bytes;
     resident_bytes += run->ranks[rank].resident_bytes;
@@ -316,6 +320,7 @@ static void put_ranks(json_t *result, const struct run_record *run) {
   json_put(result, "ranks", ranks);
 }
 
+/* Lists the stragglers, the one that lost the most time first. */
 static json_t *stragglers(const struct run_history *history) {
   json_t *list = json_array();
   for (const struct straggler *one = history->stats.stragglers;
@@ -349,22 +354,22 @@ void result_set_history(json_t *result, const struct run_history *history) {
   else
     json_put(result, "mttf", json_null());
   put_scrub(result, history);
-  sharing_put(result, history);
-  memory_system_put(result, history);
+  result_counters_put(result, history);
   json_put(result, "stragglers", stragglers(history));
 }
 
-/* The books count a fault once it has an outcome, so the journals must have at least as many. */
+/* The history counts a fault once it has an outcome, so the journals must hold at least as many. */
 static void check_journals(json_t *result, const struct run_history *history, uint64_t journalled) {
   struct fault_counts counted = counted_faults(history);
   uint64_t closed = 0;
   for (int i = 0; i < OUTCOME_COUNT; i++)
     closed += counted.outcomes[i];
   if (journalled < closed)
-    json_array_append_new(json_at(result, "warnings"),
-                          json_sprintf("the ledger lacks at least %" PRIu64
-                                       " faults, since files in journal/ were damaged or removed",
-                                       closed - journalled));
+    result_add_warning(result,
+                       phrase_format("the ledger lacks at least %" PRIu64
+                                     " faults, since files in journal/ were damaged or removed",
+                                     closed - journalled)
+                           .text);
 }
 
 json_t *result_build(const struct run_record *run, const struct fault_counts *faults) {
@@ -377,21 +382,18 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   json_object_update_new(result, json_deep_copy(run->setting));
   json_array_extend(json_at(result, "warnings"), history->stats.notes);
   if (history->stats.sums[COUNTER(refused)] > 0)
-    json_array_append_new(json_at(result, "warnings"),
-                          json_text("spare frames ran out (memory.spare_frames), so pages that "
-                                    "keep failing stayed in use"));
+    result_add_warning(result, "spare frames ran out (memory.spare_frames), so pages that "
+                               "keep failing stayed in use");
   bool asked_for_faults = json_array_size(json_at(result, "scenario.faults")) > 0;
   if (faults && faults->planned == 0 && asked_for_faults && run->ending == ENDING_COMPLETED)
-    json_array_append_new(
-        json_at(result, "warnings"),
-        json_text("the scenario asks for faults, but none came before the run ended"));
+    result_add_warning(result, "the scenario asks for faults, but none came before the run ended");
   if (faults)
     check_journals(result, history, faults->planned);
   result_set_faults(result, &counts);
   if (!faults)
     withhold_unknown_classes(result, history);
   result_set_history(result, history);
-  memory_system_warn(result);
+  result_counters_warn(result);
   json_put(result, "spares_left", json_integer(run->spares_left));
   json_put(result, "hosts", hosts_describe(run));
   put_ranks(result, run);

@@ -33,6 +33,10 @@ void result_set_failure(json_t *result, const struct error *error) {
   result_set_ending(result, status, error->code, error->message);
 }
 
+void result_add_warning(json_t *result, const char *text) {
+  json_array_append_new(json_at(result, "warnings"), json_text(text));
+}
+
 bool result_is_campaign(const json_t *result) {
   return json_at(result, "trials") != NULL;
 }

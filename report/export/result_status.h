@@ -32,6 +32,8 @@ void result_set_ending(json_t *result, enum result_status status, enum exit_code
 /* Records that `error` ended the run. The result keeps its figures. */
 void result_set_failure(json_t *result, const struct error *error);
 
+void result_add_warning(json_t *result, const char *text);
+
 bool result_is_campaign(const json_t *result);
 bool result_is_sweep(const json_t *result);
 bool result_is_running(const json_t *result);

@@ -2,27 +2,28 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/median.h"
-#include "base/text.h"
-#include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "base/statistics.h"
+#include "report/export/result_status.h"
+#include "report/folder/file_names.h"
 
 const struct sweep_figure sweep_figures[] = {
-    {"step_s", "step_seconds.p50"},
-    {"sustained_gbps", "bandwidth.sustained_gbps"},
-    {"ceiling_gbps", "bandwidth.ceiling_gbps"},
-    {"goodput", "goodput"},
-    {"wall_s", "wall_s"},
-    {"peak_rss_bytes", "memory.peak_rss_bytes"},
-    {"idle_fraction", "pipeline.measured_idle_fraction"},
-    {"hit_rate", "cache.hit_rate"},
-    {"protocol_messages", "cache.protocol_messages"},
-    {"message_bytes", "cache.message_bytes"},
-    {"recovery_s", "time.recovery"},
-    {"loss", "loss.last"},
-    {NULL, NULL},
+    {"step_s", "step_seconds.p50", "Step time", QUANTITY_SECONDS, BASIS_MEASURED},
+    {"sustained_gbps", "bandwidth.sustained_gbps", "Sustained bandwidth", QUANTITY_GBPS,
+     BASIS_MEASURED},
+    {"ceiling_gbps", "bandwidth.ceiling_gbps", "Peak bandwidth", QUANTITY_GBPS, BASIS_MEASURED},
+    {"goodput", "goodput", "Goodput", QUANTITY_SHARE, BASIS_MEASURED},
+    {"wall_s", "wall_s", "Wall time", QUANTITY_SECONDS, BASIS_MEASURED},
+    {"peak_rss_bytes", "memory.peak_rss_bytes", "Peak memory", QUANTITY_BYTES, BASIS_MEASURED},
+    {"idle_fraction", "pipeline.measured_idle_fraction", "Pipeline bubble", QUANTITY_SHARE,
+     BASIS_MEASURED},
+    {"hit_rate", "cache.hit_rate", "Cache hit rate", QUANTITY_SHARE, BASIS_COUNTED},
+    {"protocol_messages", "cache.protocol_messages", "Protocol messages", QUANTITY_COUNT,
+     BASIS_COUNTED},
+    {"message_bytes", "cache.message_bytes", "Message payload", QUANTITY_BYTES, BASIS_COUNTED},
+    {"recovery_s", "time.recovery", "Recovery time", QUANTITY_SECONDS, BASIS_MEASURED},
+    {"loss", "loss.last", "Final loss", QUANTITY_NUMBER, BASIS_MEASURED},
+    {NULL},
 };
 
 static json_t *copy_of(const json_t *root, const char *key) {
@@ -51,25 +52,24 @@ json_t *sweep_run_of(const json_t *result, const char *folder) {
   for (const char *const *key = kept; *key; key++)
     json_put(run, *key, copy_of(result, *key));
   if (!folder && json_count_at(result, "exit_code") == CODE_BAD_INPUT)
-    json_put(run, "status", json_text("refused"));
+    result_set_status(run, RESULT_REFUSED);
   for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
     json_put(figures, figure->name, figure_of(result, figure->source));
   json_put(run, "figures", figures);
   return run;
 }
 
-static int badness(const json_t *run) {
-  static const char *const order[] = {"completed", "corrupt", "unrecoverable",
-                                      "failed",    "refused", NULL};
-  return 2 * text_find(order, json_text_at(run, "status")) + (json_count_at(run, "exit_code") != 0);
+/* Orders runs by status, and those with the same status by whether their exit code is 0. */
+static int severity(const json_t *run) {
+  return 2 * (int)result_status(run) + (json_count_at(run, "exit_code") != 0);
 }
 
 static void put_worst(json_t *row, const json_t *runs) {
   const json_t *worst = json_array_get(runs, 0);
   for (size_t i = 1; i < json_array_size(runs); i++)
-    if (badness(json_array_get(runs, i)) > badness(worst))
+    if (severity(json_array_get(runs, i)) > severity(worst))
       worst = json_array_get(runs, i);
-  json_put(row, "status", worst ? copy_of(worst, "status") : json_text("pending"));
+  result_set_status(row, worst ? result_status(worst) : RESULT_PENDING);
   json_put(row, "exit_code", copy_of(worst, "exit_code"));
   json_put(row, "error", copy_of(worst, "error"));
 }
@@ -81,17 +81,13 @@ static void put_digest(json_t *row, const json_t *runs) {
     json_t *digest = json_at(json_array_get(runs, i), "digest");
     if (!json_is_string(digest))
       continue;
-    first = first ? first : digest;
-    differ |= !json_equal(first, digest);
+    if (!first)
+      first = digest;
+    else if (!json_equal(first, digest))
+      differ = true;
   }
   json_put(row, "digest", first && !differ ? json_incref(first) : json_null());
   json_put(row, "digests_differ", json_boolean(differ));
-}
-
-/* The figures of a run that broke off are of a different amount of work. */
-static bool got_to_its_end(const json_t *run) {
-  return text_find((const char *[]){"completed", "corrupt", NULL}, json_text_at(run, "status")) >=
-         0;
 }
 
 static json_t *spread_of(const json_t *runs, const char *name) {
@@ -100,7 +96,10 @@ static json_t *spread_of(const json_t *runs, const char *name) {
   for (size_t i = 0; values && i < json_array_size(runs); i++) {
     const json_t *run = json_array_get(runs, i);
     values[count] = json_figure_at(json_at(run, "figures"), name);
-    count += got_to_its_end(run) && isfinite(values[count]);
+    /* A run that ended early did a different amount of work, so its figures are left out. */
+    bool finished = result_status(run) == RESULT_COMPLETED || result_status(run) == RESULT_CORRUPT;
+    if (finished && isfinite(values[count]))
+      count++;
   }
   json_t *spread = json_null();
   if (count > 0) {
@@ -162,17 +161,17 @@ json_t *sweep_collect_messages(const json_t *sweep, enum sweep_message kind) {
   return messages;
 }
 
-static bool is_whole(const json_t *sweep) {
+static bool is_valid(const json_t *sweep) {
   const json_t *rows = json_at(sweep, "rows");
-  bool whole = json_count_at(sweep, "schema") == SWEEP_SCHEMA && result_is_sweep(sweep) &&
+  bool valid = json_count_at(sweep, "schema") == SWEEP_SCHEMA && result_is_sweep(sweep) &&
                json_array_size(rows) > 0;
-  for (size_t i = 0; whole && i < json_array_size(rows); i++) {
+  for (size_t i = 0; valid && i < json_array_size(rows); i++) {
     const json_t *runs = json_at(json_array_get(rows, i), "runs");
-    whole = json_is_array(runs);
-    for (size_t j = 0; whole && j < json_array_size(runs); j++)
-      whole = json_text_at(json_array_get(runs, j), "status")[0];
+    valid = json_is_array(runs);
+    for (size_t j = 0; valid && j < json_array_size(runs); j++)
+      valid = json_text_at(json_array_get(runs, j), "status")[0];
   }
-  return whole;
+  return valid;
 }
 
 bool sweep_read(const char *folder, json_t **sweep, struct error *error) {
@@ -181,7 +180,7 @@ bool sweep_read(const char *folder, json_t **sweep, struct error *error) {
   *sweep = json_load_file(file.text, 0, &problem);
   if (!*sweep)
     return fail_input(error, "%s:%d: %s", file.text, problem.line, problem.text);
-  if (is_whole(*sweep))
+  if (is_valid(*sweep))
     return true;
   json_decref(*sweep);
   *sweep = NULL;

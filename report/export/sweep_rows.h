@@ -1,19 +1,25 @@
-/* sweep.json: a row for each combination, which holds its runs and sums them up. It is all that a
- * sweep needs to carry on, and all that its tables are made from. */
+/* Builds and reads sweep.json. It has a row for each combination of values, which lists that
+ * combination's runs and summarises them. A sweep resumes from this file alone, and all its tables
+ * are made from it. */
 #ifndef REPORT_EXPORT_SWEEP_ROWS_H
 #define REPORT_EXPORT_SWEEP_ROWS_H
 
 #include "base/json.h"
+#include "report/text/quantity.h"
 
 enum { SWEEP_SCHEMA = 1 };
 
+/* A figure that a sweep keeps of each run. */
 struct sweep_figure {
   const char *name;
-  const char *source; /* in result.json; an object there is added up */
+  const char *source; /* its path in result.json; if an object is there, its members are added up */
+  const char *title;
+  enum quantity quantity;
+  enum basis basis;
 };
 extern const struct sweep_figure sweep_figures[]; /* ends with a NULL name */
 
-/* What a row keeps of a run. `folder` is NULL for one that wrote nothing. */
+/* Returns what a row keeps of a run's result. `folder` is NULL if the run wrote nothing. */
 json_t *sweep_run_of(const json_t *result, const char *folder);
 
 /* Sets a row's status, digest and figures from its runs. */
@@ -27,6 +33,7 @@ enum sweep_message { SWEEP_ERRORS, SWEEP_SUSPICIONS, SWEEP_WARNINGS };
  * have it, counted from 1. A row's warnings are those of its first run. */
 json_t *sweep_collect_messages(const json_t *sweep, enum sweep_message kind);
 
+/* Reads sweep.json in `folder`, and checks its schema and its rows. */
 bool sweep_read(const char *folder, json_t **sweep, struct error *error);
 
 #endif

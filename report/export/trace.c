@@ -2,58 +2,57 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "report/export/run_folder.h"
+#include "report/export/output_stream.h"
+#include "report/text/phrase.h"
 
 #define LOG_PREFIX "trace."
 
-/* The marks get an eighth of a trace. */
-enum { LONGEST_LINE = 256, MARKS_PART = 8, TIMELINE_STEP = 3, TIMELINE_STAGES = 128 };
+/* The fields of an instant event, with formats for its time and its rank. */
+#define INSTANT_FIELDS "\"ph\":\"i\",\"s\":\"t\",\"ts\":%.3f,\"pid\":%d,\"tid\":0"
+
+/* An eighth of the trace is reserved for the marks of faults and events. */
+enum { LONGEST_LINE = 256, MARKS_DIVISOR = 8, TIMELINE_STEP = 3, TIMELINE_STAGES = 128 };
 
 static struct path log_of(const char *folder, int rank) {
-  char name[64];
-  text_format(name, sizeof name, JOURNAL_FOLDER "/" LOG_PREFIX "%d.jsonl", rank);
-  return path_join(folder, name);
+  return path_join(folder, phrase_format(JOURNAL_FOLDER "/" LOG_PREFIX "%d.jsonl", rank).text);
 }
 
 uint64_t trace_share(uint64_t bytes, int ranks) {
-  return (bytes - bytes / MARKS_PART) / (uint64_t)ranks;
+  return (bytes - bytes / MARKS_DIVISOR) / (uint64_t)ranks;
 }
 
 void trace_flush(struct trace_log *log) {
   struct json_log *file = &log->log;
-  if (log->held && file->error.code == CODE_OK)
-    file_write(file->fd, file->name.text, log->buffer, log->held, &file->error);
-  file->bytes += log->held;
-  log->held = 0;
+  if (log->buffered_bytes && file->error.code == CODE_OK)
+    file_write(file->fd, file->name.text, log->buffer, log->buffered_bytes, &file->error);
+  file->bytes += log->buffered_bytes;
+  log->buffered_bytes = 0;
 }
 
-static void add_line(struct trace_log *log, const char *format, ...) PRINTF_LIKE(2);
-static void add_line(struct trace_log *log, const char *format, ...) {
+PRINTF_LIKE(2) static void add_line(struct trace_log *log, const char *format, ...) {
   va_list args;
-  if (log->held + LONGEST_LINE > sizeof log->buffer)
+  if (log->buffered_bytes + LONGEST_LINE > sizeof log->buffer)
     trace_flush(log);
   va_start(args, format);
-  log->held += (size_t)vsnprintf(log->buffer + log->held, LONGEST_LINE, format, args);
+  log->buffered_bytes +=
+      (size_t)vsnprintf(log->buffer + log->buffered_bytes, LONGEST_LINE, format, args);
   va_end(args);
 }
 
-/* The last line that fits says that the trace ends there. */
+/* Returns whether another event fits. The last line that fits marks where the trace was cut off. */
 static bool has_room(struct trace_log *log, int64_t at_ns) {
-  uint64_t left = log->most_bytes - min_u64(log->most_bytes, log->log.bytes + log->held);
-  if (!log->full && left < 2 * LONGEST_LINE && left >= LONGEST_LINE)
-    add_line(log,
-             "{\"name\":\"tracing.size is "
-             "reached\",\"ph\":\"i\",\"s\":\"t\",\"ts\":%.3f,\"pid\":%d,\"tid\":0}\n",
+  uint64_t left = log->most_bytes - min_u64(log->most_bytes, log->log.bytes + log->buffered_bytes);
+  if (log->full || left >= 2 * LONGEST_LINE)
+    return !log->full;
+  if (left >= LONGEST_LINE)
+    add_line(log, "{\"name\":\"tracing.size is reached\"," INSTANT_FIELDS "}\n",
              (double)at_ns / 1e3, log->rank);
-  log->full |= left < 2 * LONGEST_LINE;
-  return !log->full;
+  log->full = true;
+  return false;
 }
 
 bool trace_open(struct trace_log *log, const char *folder, int rank, const char *label,
@@ -83,13 +82,10 @@ void trace_add(struct trace_log *log, const struct trace_span *span) {
       (double)(span->end_ns - span->start_ns) / 1e3, log->rank, span->step, more);
 }
 
-void trace_add_clock(struct trace_log *log, int64_t at_ns, uint64_t doubt_ns) {
+void trace_add_clock(struct trace_log *log, int64_t at_ns, uint64_t error_ns) {
   if (has_room(log, at_ns))
-    add_line(
-        log,
-        "{\"name\":\"clock aligned\",\"ph\":\"i\",\"s\":\"t\",\"ts\":%.3f,\"pid\":%d,\"tid\":0,"
-        "\"args\":{\"within_us\":%.3f}}\n",
-        (double)at_ns / 1e3, log->rank, (double)doubt_ns / 1e3);
+    add_line(log, "{\"name\":\"clock aligned\"," INSTANT_FIELDS ",\"args\":{\"within_us\":%.3f}}\n",
+             (double)at_ns / 1e3, log->rank, (double)error_ns / 1e3);
 }
 
 void trace_close(struct trace_log *log) {
@@ -100,8 +96,8 @@ void trace_close(struct trace_log *log) {
 struct merge {
   const char *folder;
   FILE *out;
-  uint64_t room; /* in bytes, less the ending */
-  double first_us, last_us;
+  uint64_t room;            /* the bytes that events may still take */
+  double first_us, last_us; /* the time that the spans cover */
   bool begun;
 };
 
@@ -133,19 +129,18 @@ static bool copy_log(void *context, const char *name, struct error *error) {
                        copy_event, merge, error);
 }
 
-/* A line of events.jsonl or faults.jsonl, on a track of its own under its rank. */
-static bool mark(void *context, json_t *line, struct error *error) {
+/* Adds a line of events.jsonl or faults.jsonl as a mark, on a second track under its rank. */
+static bool add_mark(void *context, json_t *line, struct error *error) {
   struct merge *merge = context;
   bool fault = json_at(line, "t_struck_s");
   double at_us = 1e6 * json_figure_at(line, fault ? "t_struck_s" : "t_s");
-  char name[64];
   (void)error;
   if (!(at_us >= merge->first_us && at_us <= merge->last_us))
     return true;
-  text_format(name, sizeof name, "%s%s%s", fault ? "fault" : json_text_at(line, "event"),
-              fault || json_at(line, "rung") ? ": " : "",
-              json_text_at(line, fault ? "kind" : "rung"));
-  json_t *event = json_pack("{so ss ss ss sf si si sO}", "name", json_text(name), "cat",
+  struct phrase name = phrase_from_json(line, fault ? "fault: {kind}" : "{event}");
+  if (!fault && json_at(line, "rung"))
+    phrase_append_json(&name, line, ": {rung}");
+  json_t *event = json_pack("{so ss ss ss sf si si sO}", "name", json_text(name.text), "cat",
                             fault ? "fault" : "event", "ph", "i", "s", "t", "ts", at_us, "pid",
                             (int)json_count_at(line, "rank"), "tid", 1, "args", line);
   emit(merge, event);
@@ -157,60 +152,61 @@ bool trace_merge(const char *folder, const json_t *result, struct error *error) 
   static const char opening[] = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[",
                     ending[] = "\n]}\n";
   struct merge merge = {.folder = folder, .first_us = INFINITY, .last_us = -INFINITY};
-  struct file_draft draft;
+  struct output_stream stream;
   if (strcmp(json_text_at(result, "scenario.trace"), "on") != 0)
     return true;
   if (!parse_size(json_text_at(result, "scenario.tracing.size"), &merge.room, error) ||
-      !file_draft_open(&draft, path_join(folder, TRACE_FILE).text, error))
+      !output_stream_open(&stream, path_join(folder, TRACE_FILE).text, false, error))
     return false;
   merge.room -= min_u64(merge.room, sizeof opening + sizeof ending);
-  merge.out = fdopen(dup(draft.fd), "w");
-  bool ok = (merge.out && fputs(opening, merge.out) >= 0) || fail_write(error, draft.name.text);
-  ok = ok && folder_each_name(path_join(folder, JOURNAL_FOLDER).text, copy_log, &merge, error) &&
-       json_log_read(path_join(folder, EVENTS_FILE).text, 0, mark, &merge, error) &&
-       json_log_read(path_join(folder, FAULTS_FILE).text, 0, mark, &merge, error);
-  ok = ok && ((fputs(ending, merge.out) >= 0 && fflush(merge.out) == 0 && !ferror(merge.out)) ||
-              fail_write(error, draft.name.text));
-  if (merge.out)
-    fclose(merge.out);
-  return file_draft_publish(&draft, ok, error);
+  merge.out = stream.out;
+  fputs(opening, merge.out);
+  bool ok = folder_each_name(path_join(folder, JOURNAL_FOLDER).text, copy_log, &merge, error) &&
+            json_log_read(path_join(folder, EVENTS_FILE).text, 0, add_mark, &merge, error) &&
+            json_log_read(path_join(folder, FAULTS_FILE).text, 0, add_mark, &merge, error);
+  fputs(ending, merge.out);
+  return output_stream_commit(&stream, ok, error);
 }
 
-/* A step's own event follows those of its operations. */
-struct sample {
-  json_t *operations, *of_step; /* those since the last step, and those of the one that is kept */
-  uint64_t step, wanted;        /* with 0 wanted, the third that there is */
+/* Picks one step out of a rank's log, where a step's event follows those of its operations. */
+struct traced_step {
+  json_t *operations;    /* read since the last step event */
+  json_t *of_step;       /* the operations of `step` */
+  uint64_t step, wanted; /* if `wanted` is 0, the TIMELINE_STEP-th in the log is picked */
   double start_us, end_us;
   int seen;
 };
 
-static bool read_sample(void *context, json_t *line, struct error *error) {
-  struct sample *sample = context;
+static bool read_step_event(void *context, json_t *line, struct error *error) {
+  struct traced_step *traced = context;
   uint64_t step = json_count_at(line, "args.step");
   (void)error;
   if (strcmp(json_text_at(line, "cat"), "operation") == 0)
-    json_array_append(sample->operations, line);
-  if (strcmp(json_text_at(line, "ph"), "M") == 0) /* a new process: the last died in its step */
-    json_array_clear(sample->operations);
+    json_array_append(traced->operations, line);
+  if (strcmp(json_text_at(line, "ph"), "M") ==
+      0) /* a new process: the previous one died mid-step */
+    json_array_clear(traced->operations);
   if (strcmp(json_text_at(line, "cat"), "step") != 0)
     return true;
-  if (!sample->wanted || step == sample->wanted) {
-    json_array_clear(sample->of_step);
-    json_array_extend(sample->of_step, sample->operations);
-    sample->step = step;
-    sample->start_us = json_figure_at(line, "ts");
-    sample->end_us = sample->start_us + json_figure_at(line, "dur");
+  if (!traced->wanted || step == traced->wanted) {
+    json_array_clear(traced->of_step);
+    json_array_extend(traced->of_step, traced->operations);
+    traced->step = step;
+    traced->start_us = json_figure_at(line, "ts");
+    traced->end_us = traced->start_us + json_figure_at(line, "dur");
   }
-  json_array_clear(sample->operations);
-  return sample->wanted ? step != sample->wanted : ++sample->seen < TIMELINE_STEP;
+  json_array_clear(traced->operations);
+  traced->seen++;
+  bool found = traced->wanted ? step == traced->wanted : traced->seen == TIMELINE_STEP;
+  return !found; /* returning false stops the reading */
 }
 
-static struct sample sample_of(const char *folder, int rank, uint64_t wanted) {
-  struct sample sample = {json_array(), json_array(), .wanted = wanted};
+static struct traced_step read_traced_step(const char *folder, int rank, uint64_t wanted) {
+  struct traced_step traced = {json_array(), json_array(), .wanted = wanted};
   struct error ignored = {0};
-  json_log_read(log_of(folder, rank).text, 0, read_sample, &sample, &ignored);
-  json_decref(sample.operations);
-  return sample;
+  json_log_read(log_of(folder, rank).text, 0, read_step_event, &traced, &ignored);
+  json_decref(traced.operations);
+  return traced;
 }
 
 static json_t *describe_operations(const json_t *events, double origin_us) {
@@ -231,18 +227,18 @@ static json_t *describe_operations(const json_t *events, double origin_us) {
 json_t *trace_timeline(const char *folder, const json_t *result) {
   uint64_t count = min_u64(TIMELINE_STAGES, json_count_at(result, "pipeline.stages"));
   uint64_t replicas = json_count_at(result, "pipeline.replicas");
-  struct sample first = sample_of(folder, 0, 0);
+  struct traced_step first = read_traced_step(folder, 0, 0);
   json_t *timeline = NULL;
   if (json_array_size(first.of_step) > 0)
     timeline = json_pack("{so so s[]}", "step", json_count(first.step), "seconds",
                          json_figure((first.end_us - first.start_us) / 1e6), "stages");
   for (uint64_t stage = 0; timeline && stage < count; stage++) {
-    struct sample sample = sample_of(folder, (int)(stage * replicas), first.step);
+    struct traced_step traced = read_traced_step(folder, (int)(stage * replicas), first.step);
     json_array_append_new(json_at(timeline, "stages"),
                           json_pack("{so so so}", "stage", json_count(stage), "rank",
                                     json_count(stage * replicas), "operations",
-                                    describe_operations(sample.of_step, first.start_us)));
-    json_decref(sample.of_step);
+                                    describe_operations(traced.of_step, first.start_us)));
+    json_decref(traced.of_step);
   }
   json_decref(first.of_step);
   return timeline;

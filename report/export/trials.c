@@ -1,17 +1,15 @@
 #include "report/export/trials.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "base/numbers.h"
 #include "base/text.h"
 #include "fault/inject/journal.h"
 #include "report/export/csv.h"
-#include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "report/export/output_stream.h"
+#include "report/export/result_status.h"
+#include "report/folder/file_names.h"
+#include "report/text/phrase.h"
 
 enum effect {
   EFFECT_IDENTICAL,
@@ -20,15 +18,16 @@ enum effect {
   EFFECT_DIVERGED,
   EFFECT_STOPPED
 };
-static const char *const effect_names[] = {"identical", "within_tolerance", "degraded",
-                                           "diverged",  "stopped",          NULL};
+const char *const trial_effect_names[] = {"identical", "within_tolerance", "degraded",
+                                          "diverged",  "stopped",          NULL};
 static const char *const word_names[] = {"corrected", "detected", "silent", NULL};
-static const char *const groupings[] = {"kind", "region", "bit", "chip", NULL};
+const char *const trial_groupings[] = {"kind", "region", "bit", "chip", NULL};
 
-const struct trial_measure trial_measures[] = {{"classes", "class", "injected", fault_class_names},
-                                               {"outcomes", "outcome", "trials", outcome_names},
-                                               {"effects", "effect", "trials", effect_names},
-                                               {0}};
+const struct trial_measure trial_measures[] = {
+    {"classes", "class", "Classes", "injected", fault_class_names},
+    {"outcomes", "outcome", "Outcomes", "trials", outcome_names},
+    {"effects", "effect", "Effects", "trials", trial_effect_names},
+    {0}};
 
 static enum effect effect_of(const struct trial *trial, const struct trial *reference,
                              double tolerance) {
@@ -43,8 +42,9 @@ static enum effect effect_of(const struct trial *trial, const struct trial *refe
   return trial->loss <= 2 * reference->loss ? EFFECT_DEGRADED : EFFECT_DIVERGED;
 }
 
-/* A trial has one fault, so if the trial stopped, which leaves it no digest, that fault stopped it.
- * The class is always worked out from the rest of the line, since earlier versions stored none. */
+/* A trial has one fault, so a trial that stopped, and therefore has no digest, was stopped by that
+ * fault. The class is always derived from the rest of the line, since version 0.1 did not store it.
+ * Returns NULL if the fault was not injected. */
 static const char *class_name_of(const json_t *line) {
   int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
   bool stopped = !json_is_string(json_at(line, "digest"));
@@ -62,13 +62,14 @@ json_t *trial_line(const struct trial *trial, const struct trial *reference, boo
   json_put(line, "digest", trial->completed ? json_hex(trial->digest) : json_null());
   json_put(line, "loss", json_figure(trial->completed && !changed ? reference->loss : trial->loss));
   json_put(line, "effect",
-           json_text(has_loss ? effect_names[effect_of(trial, reference, tolerance)] : NULL));
+           json_text(has_loss ? trial_effect_names[effect_of(trial, reference, tolerance)] : NULL));
   json_put(line, "unexplained",
            json_boolean(trial->unexpected || (changed && trial->record.outcome != OUTCOME_SILENT)));
   json_put(line, "class", json_text(class_name_of(line)));
   return line;
 }
 
+/* Returns the object at `key`, which is made if it is missing. */
 static json_t *child(json_t *parent, const char *key) {
   if (!json_object_get(parent, key))
     json_object_set_new(parent, key, json_object());
@@ -89,31 +90,31 @@ static void count_line(json_t *counts, const json_t *line) {
   }
   increase(child(counts, "outcomes"), json_text_at(line, "outcome"), 1);
   increase(child(counts, "effects"), json_text_at(line, "effect"), 1);
-  for (const char *const *name = word_names; *name; name++) {
-    char key[32];
-    text_format(key, sizeof key, "words_%s", *name);
-    increase(child(counts, "words"), *name, json_count_at(line, key));
-  }
+  for (const char *const *name = word_names; *name; name++)
+    increase(child(counts, "words"), *name,
+             json_count_at(line, phrase_format("words_%s", *name).text));
+}
+
+/* The group that a line belongs to: its value for `grouping`, as text. */
+static struct phrase group_name(const json_t *line, const char *grouping) {
+  const json_t *value = json_at(line, grouping);
+  if (json_is_integer(value))
+    return phrase_format("%lld", json_integer_value(value));
+  bool permanent = strcmp(grouping, "kind") == 0 && json_is_true(json_at(line, "permanent"));
+  return phrase_format("%.63s%s", json_is_string(value) ? json_string_value(value) : "other",
+                       permanent ? " permanent" : "");
 }
 
 void trials_add(struct trials *trials, const json_t *line) {
-  trials->all = trials->all ? trials->all : json_object();
-  trials->groups = trials->groups ? trials->groups : json_object();
+  if (!trials->all) {
+    trials->all = json_object();
+    trials->groups = json_object();
+  }
   trials->count++;
   trials->unexplained += json_is_true(json_at(line, "unexplained"));
   count_line(trials->all, line);
-  for (const char *const *grouping = groupings; *grouping; grouping++) {
-    const json_t *value = json_at(line, *grouping);
-    bool permanent = grouping == groupings && json_is_true(json_at(line, "permanent"));
-    char name[64];
-    if (json_is_integer(value))
-      text_format(name, sizeof name, "%lld", json_integer_value(value));
-    else
-      text_format(name, sizeof name, "%s%s",
-                  json_is_string(value) ? json_string_value(value) : "other",
-                  permanent ? " permanent" : "");
-    count_line(child(child(trials->groups, *grouping), name), line);
-  }
+  for (const char *const *grouping = trial_groupings; *grouping; grouping++)
+    count_line(child(child(trials->groups, *grouping), group_name(line, *grouping).text), line);
 }
 
 void trials_free(struct trials *trials) {
@@ -168,7 +169,7 @@ static json_t *describe_counts(const json_t *counts, bool has_loss) {
 void trials_describe(const struct trials *trials, bool has_loss, json_t *result) {
   json_object_update_new(result, describe_counts(trials->all, has_loss));
   json_put(result, "unexplained", json_count(trials->unexplained));
-  for (const char *const *grouping = groupings; *grouping; grouping++) {
+  for (const char *const *grouping = trial_groupings; *grouping; grouping++) {
     json_t *groups = child(child(result, "by"), *grouping);
     const char *name = NULL;
     json_t *counts = NULL;
@@ -190,7 +191,7 @@ void trials_add_missing_classes(const char *folder, json_t *result) {
   trials_free(&trials);
 }
 
-/* Values come from the trials' lines, which a resumed campaign reads back from its folder. */
+/* `value` may have been read back from a file, so it is escaped. */
 static void put_group(FILE *out, const char *grouping, const char *value, const json_t *group) {
   for (const struct trial_measure *measure = trial_measures; measure->key; measure++) {
     const char *name = NULL;
@@ -205,56 +206,45 @@ static void put_group(FILE *out, const char *grouping, const char *value, const 
   }
 }
 
-static void put_outcomes(FILE *out, const json_t *result) {
-  fputs("by,value,measure,name,count,trials,low,high\n", out);
-  put_group(out, "all", "all", result);
-  for (const char *const *grouping = groupings; *grouping; grouping++) {
+static bool write_outcomes(const char *folder, const json_t *result, struct error *error) {
+  struct output_stream stream;
+  if (!output_stream_open(&stream, path_join(folder, OUTCOMES_CSV).text, false, error))
+    return false;
+  fputs("by,value,measure,name,count,trials,low,high\n", stream.out);
+  put_group(stream.out, "all", "all", result);
+  for (const char *const *grouping = trial_groupings; *grouping; grouping++) {
     const char *value = NULL;
     json_t *group = NULL;
     json_object_foreach(json_at(json_at(result, "by"), *grouping), value, group) {
-      put_group(out, *grouping, value, group);
+      put_group(stream.out, *grouping, value, group);
     }
   }
+  return output_stream_commit(&stream, true, error);
 }
 
-/* Writes the header if `line` is NULL. */
+/* The columns of trials.csv that follow the trial's number. */
+static const char *const trial_columns[] = {
+    "kind",         "permanent", "rank", "region",  "tensor",          "index",
+    "bit",          "chip",      "step", "outcome", "words_corrected", "words_detected",
+    "words_silent", "effect",    "loss", "digest",  "class",           NULL};
+
 static bool put_trial(void *out, json_t *line, struct error *error) {
-  static const char *const columns[] = {
-      "trial",          "kind",         "permanent", "rank", "region",  "tensor",
-      "index",          "bit",          "chip",      "step", "outcome", "words_corrected",
-      "words_detected", "words_silent", "effect",    "loss", "digest",  "class"};
   (void)error;
-  if (line)
-    json_put(line, "class", json_text(class_name_of(line)));
-  for (size_t i = 0; i < COUNT_OF(columns); i++) {
-    const json_t *value = json_at(line, columns[i]);
-    char cell[96] = "";
-    if (value && !json_is_null(value) && !json_is_string(value))
-      json_dumpb(value, cell, sizeof cell - 1, JSON_ENCODE_ANY | JSON_STYLE);
-    csv_put_text(out, !line ? columns[i] : json_is_string(value) ? json_string_value(value) : cell);
-    fputc(i + 1 < COUNT_OF(columns) ? ',' : '\n', out);
-  }
+  json_put(line, "class", json_text(class_name_of(line)));
+  fprintf(out, "%" PRIu64, json_count_at(line, "trial"));
+  csv_put_values(out, line, trial_columns);
+  fputc('\n', out);
   return true;
 }
 
-/* That of the trials if `result` is NULL. */
-static bool write_table(const char *folder, const json_t *result, struct error *error) {
-  struct file_draft draft;
-  if (!file_draft_open(&draft, path_join(folder, result ? OUTCOMES_CSV : TRIALS_CSV).text, error))
-    return false;
-  FILE *out = fdopen(dup(draft.fd), "w");
-  bool ok = out || fail_write(error, draft.name.text);
-  if (ok && result)
-    put_outcomes(out, result);
-  else if (ok)
-    ok = put_trial(out, NULL, error) &&
-         json_log_read(path_join(folder, TRIALS_FILE).text, 0, put_trial, out, error);
-  ok = ok && ((fflush(out) == 0 && !ferror(out)) || fail_write(error, draft.name.text));
-  if (out)
-    fclose(out);
-  return file_draft_publish(&draft, ok, error);
-}
-
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error) {
-  return write_table(folder, result, error) && write_table(folder, NULL, error);
+  struct output_stream stream;
+  if (!write_outcomes(folder, result, error) ||
+      !output_stream_open(&stream, path_join(folder, TRIALS_CSV).text, false, error))
+    return false;
+  fputs("trial", stream.out);
+  csv_put_headings(stream.out, trial_columns);
+  fputc('\n', stream.out);
+  bool read = json_log_read(path_join(folder, TRIALS_FILE).text, 0, put_trial, stream.out, error);
+  return output_stream_commit(&stream, read, error);
 }

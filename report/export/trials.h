@@ -1,5 +1,5 @@
-/* A campaign's trials: their lines, their counts with confidence intervals, and their CSV tables.
- */
+/* The results of a campaign: one line of trials.jsonl for each trial, the counts of those lines
+ * with their confidence intervals, and the CSV tables. */
 #ifndef REPORT_EXPORT_TRIALS_H
 #define REPORT_EXPORT_TRIALS_H
 
@@ -11,25 +11,34 @@ struct trial {
   uint64_t number;
   struct fault_record record;
   bool completed;
-  bool nonfinite; /* the state held an infinity or a NaN at the end */
-  bool unexpected;
+  bool nonfinite;  /* the state held an infinity or a NaN at the end */
+  bool unexpected; /* an error was detected that the fault does not explain */
   uint64_t digest;
-  double loss; /* of one more step; taken only if the digest is not the reference's */
+  double loss; /* of one extra step, run only if the digest differs from the reference */
 };
 
+/* Returns a trial's line. `reference` is the fault-free trial. With `has_loss`, the trial's effect
+ * is judged by whether its loss is within `tolerance` of the reference's. */
 json_t *trial_line(const struct trial *trial, const struct trial *reference, bool has_loss,
                    double tolerance);
 
-/* A way to sort trials, each of whose names gets a count and an interval. */
+extern const char *const trial_effect_names[];
+
+/* A way to classify trials: by fault class, outcome or effect. Each name gets a count. */
 struct trial_measure {
   const char *key;   /* in a result, and in each of its groups */
-  const char *field; /* of a trial's line */
+  const char *field; /* in a trial's line */
+  const char *title;
   const char *total; /* the key of the count that the shares are of */
   const char *const *names;
 };
 extern const struct trial_measure trial_measures[]; /* ends with a NULL key */
 
-/* Counted from the lines alone, so that a resumed campaign counts as an unbroken one does. */
+/* The fields of a line by which the counts are also broken down. The list ends with NULL. */
+extern const char *const trial_groupings[];
+
+/* Running counts. They come from the lines alone, so that a resumed campaign has the same counts as
+ * an uninterrupted one. Start from zeroes. */
 struct trials {
   uint64_t count;
   uint64_t unexplained;
@@ -43,12 +52,14 @@ void trials_free(struct trials *trials);
 /* Counts the lines that a log already has. */
 bool trials_resume(struct trials *trials, const struct json_log *log, struct error *error);
 
+/* Adds the counts and their intervals to a campaign's result. */
 void trials_describe(const struct trials *trials, bool has_loss, json_t *result);
 
 /* A campaign's result from an earlier version has no classes. This counts them from the trials in
  * its folder, if those can be read. Any other result is left as it is. */
 void trials_add_missing_classes(const char *folder, json_t *result);
 
+/* Writes outcomes.csv from the result, and trials.csv from trials.jsonl. */
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 #include "report/export/run_folder.h"
 #include "report/export/trace.h"
 #include "report/export/trials.h"

@@ -107,9 +107,10 @@ static void text_stays_text_in_metrics_and_a_campaigns_tables(void **state) {
   struct error error;
   struct trials trials = {0};
   json_t *result = keep(json_pack("{s[{ss sf}]}", "hosts", "name", "a\"} 1\nb\\", "gbps", 2.0));
-  assert_ok(metrics_publish("metrics.prom", result, "x\"y", true, &error));
-  assert_contains(read_text("metrics.prom", NULL),
-                  "{run=\"x\\\"y\",host=\"a\\\"} 1\\nb\\\\\"} 2000000000\n");
+  assert_ok(folder_make("x\"y", &error));
+  assert_ok(prometheus_publish("x\"y", result, true, &error));
+  assert_contains(read_text("x\"y/metrics.prom", NULL),
+                  "/x\\\"y\",host=\"a\\\"} 1\\nb\\\\\"} 2000000000\n");
   write_text("trials.jsonl", "{\"trial\":1,\"kind\":\"=a,b\",\"outcome\":\"silent\"}\n");
   trials_add(&trials, json_array_get(read_json_lines("trials.jsonl"), 0));
   trials_describe(&trials, false, result);

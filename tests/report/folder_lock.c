@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "report/export/liveness.h"
+#include "report/export/result_status.h"
 #include "report/export/run_folder.h"
 #include "tests/support/support.h"
 
@@ -78,7 +79,7 @@ static void without_locks_a_link_keeps_a_second_owner_out(void **state) {
 static const char *status_after(double quiet_s, const char *host) {
   struct error error;
   json_t *result = json_pack("{si ss so ss}", "schema", 1, "status", "running", "updated_at",
-                             liveness_time(clock_unix_s() - quiet_s), "updated_on", host);
+                             result_timestamp(clock_unix_s() - quiet_s), "updated_on", host);
   assert_ok(json_publish(RESULT_FILE, keep(result), true, &error));
   assert_ok(folder_read_status(".", &result, &error));
   return json_text_at(keep(result), "status");

@@ -1,24 +1,27 @@
-#include "report/export/result_memory.h"
+#include "report/export/result_counters.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/text.h"
 #include "report/export/result_status.h"
+#include "report/text/phrase.h"
 
+/* A tier that delivers less than this share of its modelled bandwidth gets a warning. */
 #define LEAST_SHARE_DELIVERED 0.9
 
 const char *const step_part_names[] = {"pull",   "forward", "backward", "push",
                                        "update", "other",   NULL};
 
-/* `member` is COUNTER() of the first region's. */
+/* Sums one throttle counter over the regions on a tier. `member` is COUNTER(tiers[0].NAME). */
 static long double sum_on_tier(const json_t *tier, const long double *sums, size_t member) {
   const json_t *regions = json_at(tier, "regions");
   long double sum = 0;
   for (size_t i = 0; i < json_array_size(regions); i++) {
     const json_t *name = json_array_get(regions, i);
     int region = json_is_string(name) ? text_find(region_names, json_string_value(name)) : -1;
-    sum += region < 0 ? 0 : sums[member + (size_t)region * COUNTER_WORDS(tiers[0])];
+    if (region >= 0)
+      sum += sums[member + (size_t)region * COUNTER_WORDS(tiers[0])];
   }
   return sum;
 }
@@ -69,10 +72,10 @@ static json_t *miss_counters(const long double *sums) {
   for (size_t part = 0; part < STEP_PARTS; part++) {
     json_t *events = json_object();
     for (size_t event = 0; event < MISS_EVENTS; event++) {
-      bool whole = sums[COUNTER(counting) + event] > 0 && sums[COUNTER(blind) + event] == 0;
+      bool on_all_ranks = sums[COUNTER(counting) + event] > 0 && sums[COUNTER(blind) + event] == 0;
       json_put(events, miss_event_names[event],
-               whole ? json_total(sums[COUNTER(misses) + part * MISS_EVENTS + event])
-                     : json_null());
+               on_all_ranks ? json_total(sums[COUNTER(misses) + part * MISS_EVENTS + event])
+                            : json_null());
     }
     json_put(parts, step_part_names[part], events);
   }
@@ -88,7 +91,61 @@ static void put_gpu(json_t *gpu, const long double *sums) {
   json_put(gpu, "host_bytes", json_total(sums[COUNTER(gpu.host_bytes)]));
 }
 
-void memory_system_put(json_t *result, const struct run_history *history) {
+/* Under the push protocol, the weights pushed between steps are the only protocol messages, and
+ * each is one transaction. */
+static void put_messages(json_t *result, const long double *sums) {
+  json_t *messages = json_object();
+  json_t *bytes = json_object();
+  long double pushed = sums[COUNTER(sent_messages) + TAG_WEIGHTS];
+  long double notes = 0;
+  for (size_t tag = 0; tag < TAG_RECORDS; tag++) {
+    json_put(messages, tag_names[tag], json_total(sums[COUNTER(sent_messages) + tag]));
+    json_put(bytes, tag_names[tag], json_total(sums[COUNTER(sent_bytes) + tag]));
+  }
+  for (size_t type = 0; type < NOTE_TYPES; type++) {
+    notes += sums[COUNTER(coherence.notes) + type];
+    json_put(messages, note_names[type], json_total(sums[COUNTER(coherence.notes) + type]));
+    json_put(bytes, note_names[type], json_total(sums[COUNTER(cache.note_bytes) + type]));
+  }
+  json_put(result, "cache.messages", messages);
+  json_put(result, "cache.message_bytes", bytes);
+  json_put(result, "cache.protocol_messages", json_total(pushed + notes));
+  json_put(result, "cache.bus_transactions",
+           json_total(pushed + sums[COUNTER(coherence.bus_transactions)]));
+  json_put(result, "cache.between_groups",
+           pushed > 0 ? json_null() : json_total(sums[COUNTER(coherence.between_groups)]));
+}
+
+static void put_cache(json_t *result, const long double *sums) {
+  json_put(result, "bytes.cache", json_total(sums[COUNTER(cache_bytes)]));
+  json_put(result, "cache.reads", json_total(sums[COUNTER(acquired)]));
+  json_put(result, "cache.hit_rate",
+           json_figure((double)sums[COUNTER(hits)] / (double)sums[COUNTER(acquired)]));
+  json_put(result, "cache.stall_s",
+           json_figure((double)sums[COUNTER(cache.stall_ns)] / (double)NS_PER_S));
+  json_put(result, "cache.evictions", json_total(sums[COUNTER(cache.evictions)]));
+  json_put(result, "cache.ownership_transfers", json_total(sums[COUNTER(coherence.transfers)]));
+  json_put(result, "cache.lease_waits", json_total(sums[COUNTER(cache.lease_waits)]));
+}
+
+static void put_sync(json_t *result, const struct run_history *history) {
+  json_t *histogram = json_array();
+  for (size_t i = 0; i < STALENESS_BUCKETS && i <= history->stats.max_staleness; i++)
+    json_array_append_new(histogram, json_total(history->stats.sums[COUNTER(staleness) + i]));
+  json_put(result, "sync.max_staleness", json_count(history->stats.max_staleness));
+  json_put(result, "sync.staleness_histogram", histogram);
+  json_put(result, "sync.pushes_sent", json_count(history->stats.kept.pushes_sent));
+  json_put(result, "sync.pushes_applied", json_count(history->stats.kept.pushes_applied));
+}
+
+void result_counters_put(json_t *result, const struct run_history *history) {
+  put_sync(result, history);
+  put_cache(result, history->stats.sums);
+  put_messages(result, history->stats.sums);
+  json_put(result, "pipeline.measured_idle_fraction",
+           json_figure(history->stats.pipeline_s > 0
+                           ? fmax(0, 1 - history->stats.pipeline_busy_s / history->stats.pipeline_s)
+                           : NAN));
   size_t i = 0;
   json_t *tier = NULL;
   json_array_foreach(json_at(result, "tiers"), i, tier) {
@@ -103,26 +160,28 @@ void memory_system_put(json_t *result, const struct run_history *history) {
   json_put(result, "counters", miss_counters(history->stats.sums));
 }
 
-void memory_system_warn(json_t *result) {
+void result_counters_warn(json_t *result) {
   size_t i = 0;
   json_t *tier = NULL;
   json_array_foreach(json_at(result, "tiers"), i, tier) {
     double asked = json_figure_at(tier, "rank_gbps");
     double delivered = json_figure_at(tier, "measured.rank_gbps");
     if (delivered < LEAST_SHARE_DELIVERED * asked)
-      json_array_append_new(
-          json_at(result, "warnings"),
-          json_sprintf("the modelled tier under %s is faster than this machine is under this load: "
-                       "a rank got %.3g of "
-                       "its %.4g GB/s, so the times are this machine's and not the tier's",
-                       json_string_value(json_array_get(json_at(tier, "regions"), 0)), delivered,
-                       asked));
+      result_add_warning(
+          result,
+          phrase_format(
+              "the modelled tier under %s is faster than this machine is under this load: "
+              "a rank got %.3g of its %.4g GB/s, so the times are this machine's and not the "
+              "tier's",
+              json_string_value(json_array_get(json_at(tier, "regions"), 0)), delivered, asked)
+              .text);
   }
   if (!result_is_running(result) && json_count_at(result, "dram.traced_bursts") <
                                         json_count_at(result, "scenario.dram.trace.bursts"))
-    json_array_append_new(json_at(result, "warnings"),
-                          json_sprintf("only %" PRIu64
-                                       " of dram.trace.bursts were written: the run had no more "
-                                       "after dram.trace.step and dram.trace.skip",
-                                       json_count_at(result, "dram.traced_bursts")));
+    result_add_warning(result,
+                       phrase_format("only %" PRIu64
+                                     " of dram.trace.bursts were written: the run had no more "
+                                     "after dram.trace.step and dram.trace.skip",
+                                     json_count_at(result, "dram.traced_bursts"))
+                           .text);
 }

@@ -1,0 +1,135 @@
+#include "report/folder/output_folder.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+/* Whether a run or a campaign writes a file or folder of this name. */
+static bool is_run_file(const char *name) {
+  static const char *const names[] = {
+      RESULT_FILE,        STEPS_FILE, EVENTS_FILE,  FAULTS_FILE,  JOURNAL_FOLDER,
+      TRIALS_FILE,        TRIALS_CSV, OUTCOMES_CSV, METRICS_FILE, SCENARIO_FILE,
+      CHECKPOINTS_FOLDER, TRACE_FILE, NULL};
+  return text_find(names, name) >= 0 ||
+         (text_starts_with(name, ADDRESSES_PREFIX) &&
+          (text_ends_with(name, ".dramsim3") || text_ends_with(name, ".ramulator2"))) ||
+         (text_starts_with(name, REGIONS_PREFIX) && text_ends_with(name, ".json"));
+}
+
+bool output_folder_check_writable(const char *folder, const char *flag, struct error *error) {
+  struct path nearest = path_nearest_existing(folder);
+  if (!path_is_folder(nearest.text))
+    return fail_input(error, "%s%s is not a folder; name another", flag,
+                      nearest.text[0] ? nearest.text : folder);
+  if (access(nearest.text, W_OK | X_OK) != 0)
+    return fail_input(error, "%scannot write in %s: %s; name another folder", flag, nearest.text,
+                      strerror(errno));
+  return true;
+}
+
+bool folder_check_can_make(const char *folder, struct error *error) {
+  return output_folder_check_writable(folder, "--out: ", error);
+}
+
+static bool is_lock(void *unused, const char *name, struct error *error) {
+  (void)unused;
+  (void)error;
+  return text_starts_with(name, OWNER_LOCK_NAME) || strcmp(name, RANKS_LOCK_NAME) == 0;
+}
+
+static bool refuse_if_used(void *folder, const char *name, struct error *error) {
+  bool used = is_run_file(name);
+  /* The owner's lock is in the journal folder, which therefore exists before the run does. */
+  if (strcmp(name, JOURNAL_FOLDER) == 0)
+    used = !folder_each_name(path_join(folder, name).text, is_lock, NULL, &(struct error){0});
+  if (!used)
+    return true;
+  bool can_resume = path_exists(path_join(folder, HISTORY_FILE).text);
+  return fail_input(error, "--out: %s already holds a run (%s is there); name another folder%s",
+                    (char *)folder, name, can_resume ? ", or add --resume to go on with it" : "");
+}
+
+bool folder_check_no_run(const char *folder, struct error *error) {
+  if (!folder_check_can_make(folder[0] ? folder : RUNS_FOLDER, error))
+    return false;
+  return !folder[0] || folder_each_name(folder, refuse_if_used, (char *)folder, error);
+}
+
+bool folder_check_free(const char *folder, struct error *error) {
+  bool has_sweep = folder[0] && (path_exists(path_join(folder, SWEEP_FILE).text) ||
+                                 path_exists(path_join(folder, SWEEP_LOCK_FILE).text));
+  if (has_sweep)
+    return fail_input(error, "--out: %s already holds a sweep; name another folder", folder);
+  return folder_check_no_run(folder, error);
+}
+
+bool output_folder_make_new(struct path *folder, struct error *error) {
+  char stamp[32];
+  struct tm parts;
+  time_t now = time(NULL);
+  strftime(stamp, sizeof stamp, RUNS_FOLDER "/%Y%m%d-%H%M%S", localtime_r(&now, &parts));
+  if (!folder_make(RUNS_FOLDER, error))
+    return false;
+  text_format(folder->text, sizeof folder->text, "%s", stamp);
+  for (int suffix = 2; mkdir(folder->text, 0777) != 0; suffix++) {
+    if (errno != EEXIST)
+      return fail_system(error, "cannot make the folder %s: %s", folder->text, strerror(errno));
+    text_format(folder->text, sizeof folder->text, "%s-%d", stamp, suffix);
+  }
+  return true;
+}
+
+/* Removes the temporary files of a killed process, the region addresses of processes that are gone,
+ * and faults.jsonl, which is merged again from the journals when the run ends. */
+static bool remove_if_stale(void *folder, const char *name, struct error *error) {
+  struct path target = file_draft_target(name);
+  (void)error;
+  if (is_run_file(target.text) || strcmp(name, FAULTS_FILE) == 0 ||
+      (is_run_file(name) && text_starts_with(name, REGIONS_PREFIX)))
+    unlink(path_join(folder, name).text);
+  return true;
+}
+
+bool folder_remove_stale(const char *folder, struct error *error) {
+  return folder_each_name(folder, remove_if_stale, (char *)folder, error);
+}
+
+static bool remove_if_run_file(void *folder, const char *name, struct error *error) {
+  bool ours = is_run_file(name) || is_run_file(file_draft_target(name).text);
+  return !ours || folder_remove_tree(path_join(folder, name).text, error);
+}
+
+bool folder_discard(const char *folder, struct error *error) {
+  struct stat status;
+  if (lstat(folder, &status) != 0 || !S_ISDIR(status.st_mode))
+    return true;
+  bool ok = folder_each_name(folder, remove_if_run_file, (char *)folder, error);
+  rmdir(folder);
+  return ok;
+}
+
+bool probe_file_check(const char *folder, struct error *error) {
+  struct path name = path_join(folder, PROBE_FILE);
+  struct stat status;
+  return folder_check_can_make(folder, error) &&
+         (lstat(name.text, &status) != 0 ||
+          fail_input(error, "--out: %s is already there; name another folder", name.text));
+}
+
+bool probe_file_save(const char *folder, const json_t *result, struct error *error) {
+  struct path name = path_join(folder, PROBE_FILE);
+  if (!folder_make(folder, error))
+    return false;
+  int fd = open(name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (fd < 0)
+    return fail_write(error, name.text);
+  bool ok = json_write_line(fd, name.text, result, JSON_INDENT(2), error);
+  if (close(fd) != 0 && ok)
+    ok = fail_write(error, name.text);
+  if (!ok)
+    unlink(name.text);
+  return ok;
+}
