@@ -32,7 +32,7 @@ static void presets_have_their_published_counts(void **state) {
 static void configs_have_the_counts_that_transformers_gives(void **state) {
   json_t *cases = read_json(FIXTURES "/counts.json");
   struct error error;
-  assert_true(json_array_size(cases) >= (size_t)2 * FAMILY_EMBEDDING);
+  assert_true(json_array_size(cases) >= 22);
   for (size_t i = 0; i < json_array_size(cases); i++) {
     const json_t *entry = json_array_get(cases, i);
     uint64_t count = 0;

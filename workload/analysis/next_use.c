@@ -1,107 +1,113 @@
 #include "workload/analysis/next_use.h"
 
 #include "base/numbers.h"
+#include "comm/ps/cache_slots.h"
 
-/* An answer is the operations to go, and then the granules into that one. */
-enum { POSITION_BITS = 42, MOST_OPERATIONS = 1 << 20 };
+enum { POSITION_BITS = 42, MOST_PASSES = 1 << 20 };
 
-static uint64_t answer(uint64_t operations, uint64_t bytes) {
-  return min_u64(operations, MOST_OPERATIONS) << POSITION_BITS | bytes / GRANULE_BYTES;
+/* A time of next use: the passes until then, and below those bits the granules into that pass. */
+static uint64_t use_time(uint64_t passes, uint64_t bytes) {
+  return min_u64(passes, MOST_PASSES) << POSITION_BITS | bytes / GRANULE_BYTES;
 }
 
-/* A tied head is the first of its stage's weights, and the last to be read. So it is taken to lie
- * after the others. */
-static struct range in_reading_order(const struct compute *compute, uint64_t offset,
+/* Weights are stored in the order that a forward pass reads them, except that a tied head is stored
+ * first and read last. So the head is treated as lying after the stage's other weights. */
+static struct range in_reading_order(const struct pass_position *position, uint64_t offset,
                                      uint64_t bytes) {
-  const struct shard_map *shards = &compute->partition->shards;
-  bool head = compute->stage == shards->mesh.stages - 1 && offset < shards->shared_bytes;
-  offset += head ? shards_weights_bytes(shards, compute->stage) : 0;
+  const struct shard_map *shards = &position->partition->shards;
+  if (position->stage == shards->mesh.stages - 1 && offset < shards->shared_bytes)
+    offset += shards_weights_bytes(shards, position->stage);
   return (struct range){offset, offset + bytes};
 }
 
-static struct range chunk_range(const struct compute *compute, uint64_t chunk) {
-  const struct partition *partition = compute->partition;
-  const struct schedule *schedule = &partition->schedule;
-  uint64_t first =
-      chunk > 0
-          ? partition->legs[schedule_virtual_stage(schedule, compute->stage, chunk)].weights_start
-          : 0;
-  return (struct range){
-      first, chunk + 1 < schedule->chunks
-                 ? partition->legs[schedule_virtual_stage(schedule, compute->stage, chunk + 1)]
-                       .weights_start
-                 : shards_weights_bytes(&partition->shards, compute->stage) +
-                       partition->shards.shared_bytes};
+/* The weights of one of the stage's chunks, in reading order. */
+static struct range chunk_weights(const struct pass_position *position, uint64_t chunk) {
+  const struct partition *partition = position->partition;
+  const struct shard_map *shards = &partition->shards;
+  struct range range = {0, shards_weights_bytes(shards, position->stage) + shards->shared_bytes};
+  if (chunk > 0)
+    range.first = partition_chunk(partition, position->stage, chunk)->weights_start;
+  if (chunk + 1 < partition->schedule.chunks)
+    range.end = partition_chunk(partition, position->stage, chunk + 1)->weights_start;
+  return range;
 }
 
-static bool meet(struct range a, struct range b) {
+static bool overlap(struct range a, struct range b) {
   return max_u64(a.first, b.first) < min_u64(a.end, b.end);
 }
 
-/* How far an operation goes through `sweep` before it comes to a block that lies in it. */
-static uint64_t way_to(struct range sweep, struct range block, bool forward) {
-  return forward ? block.first - min_u64(block.first, sweep.first)
-                 : sweep.end - min_u64(sweep.end, block.end);
+/* How many bytes of `weights` a pass reads before it comes to a block that lies in them. */
+static uint64_t bytes_before(struct range weights, struct range block, bool forward) {
+  return forward ? block.first - min_u64(block.first, weights.first)
+                 : weights.end - min_u64(weights.end, block.end);
 }
 
-/* Tensors are read from start to end, whichever way the operation goes; tables, in any order. */
-static uint64_t in_this_operation(const struct compute *compute, struct range block) {
-  bool forward = compute->operation.kind == OP_FORWARD;
-  struct range rest = chunk_range(compute, compute->operation.chunk);
-  const struct held *held = &compute->held;
-  if (compute->operation.kind == OP_WEIGHT_GRADIENT)
+/* A tensor is read from its start to its end in either pass, and a table in any order. */
+static uint64_t use_in_this_pass(const struct pass_position *position, struct range block) {
+  bool forward = position->pass.kind == OP_FORWARD;
+  struct range unread = chunk_weights(position, position->pass.chunk);
+  if (position->pass.kind == OP_WEIGHT_GRADIENT)
     return NEXT_USE_UNKNOWN;
-  if (held->tensor) {
-    struct range tensor = in_reading_order(compute, held->weights_offset, held->tensor->bytes);
-    uint64_t read = held->tensor->form == FORM_TABLE ? 0 : compute->read_bytes;
-    if (meet(block, (struct range){tensor.first + read, tensor.end}))
+  if (position->tensor) {
+    bool is_table = position->tensor->form == FORM_TABLE;
+    struct range tensor =
+        in_reading_order(position, position->weights_offset, position->tensor->bytes);
+    if (overlap(block,
+                (struct range){tensor.first + (is_table ? 0 : position->read_bytes), tensor.end}))
       return 0;
-    bool tied_table = held->tensor->form == FORM_TABLE && tensor.first != held->weights_offset;
-    if (!tied_table)
-      *(forward ? &rest.first : &rest.end) = forward ? tensor.end : tensor.first;
+    bool is_tied_table = is_table && tensor.first != position->weights_offset;
+    if (!is_tied_table && forward)
+      unread.first = tensor.end;
+    else if (!is_tied_table)
+      unread.end = tensor.first;
   }
-  return meet(block, rest) ? answer(0, GRANULE_BYTES + way_to(rest, block, forward))
-                           : NEXT_USE_UNKNOWN;
-}
-
-/* A table is read only going forward, and only in part. */
-static bool is_table(const struct compute *compute, struct range block) {
-  const struct model *model = compute->partition->model;
-  return compute->stage == 0 && block.end <= model->tensors[model->unit_starts[1]].start;
+  if (!overlap(block, unread))
+    return NEXT_USE_UNKNOWN;
+  return use_time(0, GRANULE_BYTES + bytes_before(unread, block, forward));
 }
 
 uint64_t next_use_of_block(const void *context, uint64_t weights_offset, uint64_t bytes) {
-  const struct compute *compute = context;
-  const struct schedule *schedule = &compute->partition->schedule;
-  struct range block = in_reading_order(compute, weights_offset, bytes);
-  if (is_table(compute, block))
-    return compute->held.tensor && compute->held.tensor->form == FORM_TABLE ? 0 : NEXT_USE_UNKNOWN;
-  uint64_t next = in_this_operation(compute, block);
-  for (uint64_t i = compute->operation_index + 1;
+  const struct pass_position *position = context;
+  const struct model *model = position->partition->model;
+  const struct schedule *schedule = &position->partition->schedule;
+  struct range block = in_reading_order(position, weights_offset, bytes);
+
+  /* Which rows of the embedding's tables a later pass will read cannot be told. */
+  if (position->stage == 0 && block.end <= model->tensors[model->layers[1].first_tensor].start)
+    return position->tensor && position->tensor->form == FORM_TABLE ? 0 : NEXT_USE_UNKNOWN;
+  uint64_t next = use_in_this_pass(position, block);
+  for (uint64_t i = position->pass_index + 1;
        next == NEXT_USE_UNKNOWN && i < schedule_length(schedule); i++) {
-    struct operation operation = schedule_operation(schedule, compute->stage, i);
-    struct range sweep = chunk_range(compute, operation.chunk);
-    if (operation.kind != OP_WEIGHT_GRADIENT && meet(block, sweep))
+    struct operation pass = schedule_operation(schedule, position->stage, i);
+    struct range weights = chunk_weights(position, pass.chunk);
+    if (pass.kind != OP_WEIGHT_GRADIENT && overlap(block, weights))
       next =
-          answer(i - compute->operation_index, way_to(sweep, block, operation.kind == OP_FORWARD));
+          use_time(i - position->pass_index, bytes_before(weights, block, pass.kind == OP_FORWARD));
   }
   return next;
 }
 
-struct weights_span next_use_following(const struct compute *compute, const struct tensor *tensor) {
-  const struct partition *partition = compute->partition;
-  const struct tensor *all = partition->model->tensors;
-  struct range tensors =
-      partition_tensors(partition, schedule_virtual_stage(&partition->schedule, compute->stage,
-                                                          compute->operation.chunk));
-  bool forward = compute->operation.kind == OP_FORWARD;
-  uint64_t stride = forward ? 1 : UINT64_MAX;
-  for (uint64_t i = (uint64_t)(tensor - all) + stride;
-       i - tensors.first < tensors.end - tensors.first; i += stride) {
-    if (all[i].form == FORM_TABLE || (all[i].expert && all[i].unit != tensor->unit))
-      break;
-    if (routing_uses(&compute->routing, &all[i]) && (forward || all[i].form != FORM_BIAS))
-      return (struct weights_span){partition_weights_offset(partition, &all[i]), all[i].bytes};
+struct weights_span next_use_following(const struct pass_position *position,
+                                       const struct routing *routing) {
+  const struct partition *partition = position->partition;
+  const struct model *model = partition->model;
+  struct range layers = partition_chunk(partition, position->stage, position->pass.chunk)->layers;
+  bool is_after = false;
+  for (uint64_t layer = position->tensor->layer; layer >= layers.first && layer < layers.end;
+       layer = position->pass.kind == OP_FORWARD ? layer + 1 : layer - 1) {
+    const struct mem_accesses *accesses = &model->layers[layer].accesses[position->pass.kind];
+    for (uint64_t i = 0; i < accesses->count; i++) {
+      enum mem_access_kind kind = accesses->list[i].kind;
+      const struct tensor *tensor = &model->tensors[accesses->list[i].tensor];
+      if (kind != MEM_READ_WEIGHTS && kind != MEM_READ_ROWS)
+        continue;
+      if (!is_after)
+        is_after = tensor == position->tensor;
+      else if (kind == MEM_READ_ROWS || (tensor->expert && layer != position->tensor->layer))
+        return (struct weights_span){0};
+      else if (routing_uses(routing, tensor))
+        return (struct weights_span){partition_weights_offset(partition, tensor), tensor->bytes};
+    }
   }
   return (struct weights_span){0};
 }

@@ -1,13 +1,13 @@
 /* Reuse distance: the distinct bytes that a rank touches between two uses of the same byte. An LRU
- * cache must be that large for the second use to hit. It is worked out by playing two steps of the
+ * cache must be that large for the second use to hit. It is worked out by tracing two steps of the
  * schedule a layer at a time, with every expert in use. */
 #ifndef WORKLOAD_ANALYSIS_REUSE_DISTANCE_H
 #define WORKLOAD_ANALYSIS_REUSE_DISTANCE_H
 
 #include "workload/parallel/partition.h"
 
-/* The mean is over the bytes used. Both are NaN for a region that the rank has not, for a table
- * whose rows the tokens choose, and for a schedule too long to play. */
+/* The mean is weighted by the bytes used. Both are NaN for a region that the rank does not have,
+ * for the `embedding` model, and for a schedule too long to trace. */
 struct reuse {
   double mean_bytes, most_bytes;
 };

@@ -3,49 +3,64 @@
 #include "base/numbers.h"
 #include "comm/ps/gradient_reducer.h"
 
+/* Bytes that are loaded, and stored again in the same place. */
 static void rewrite(struct traffic *traffic, enum region_id region, uint64_t bytes) {
   traffic->loaded[region] += bytes;
   traffic->stored[region] += bytes;
   traffic->rewritten += region == REGION_REDUNDANCY ? 0 : bytes;
 }
 
-static void add_tensor(struct traffic *traffic, const struct partition *partition,
-                       const struct tensor *tensor, struct operation operation, uint64_t experts) {
-  bool table = tensor->form == FORM_TABLE;
-  uint64_t used = table ? batch_tokens(&partition->batch) * table_window(tensor, 0).bytes
-                  : tensor->expert <= experts ? tensor->bytes
-                                              : 0;
-  if (operation.kind & OP_FORWARD ||
-      (operation.kind & OP_INPUT_GRADIENT && !table && tensor->form != FORM_BIAS))
-    traffic->loaded[REGION_WEIGHTS] += shards_narrow(&partition->shards, used);
-  if (model_is_embedding(partition->model) && operation.kind & OP_WEIGHT_GRADIENT)
-    rewrite(traffic, REGION_WEIGHTS, used);
-  if (model_is_embedding(partition->model) || !(operation.kind & OP_WEIGHT_GRADIENT))
-    return;
-  /* The first microbatch writes the accumulator and the others add to it. A table's is cleared. */
-  if (operation.microbatch == 0)
-    traffic->stored[REGION_GRADIENTS] += tensor->bytes;
-  if (operation.microbatch > 0 || table)
-    rewrite(traffic, REGION_GRADIENTS, used);
+/* `experts` is how many of a layer's routed experts the microbatch is taken to use. */
+static void add_access(struct traffic *traffic, const struct partition *partition, uint64_t layer,
+                       struct mem_access access, bool first_microbatch, uint64_t experts) {
+  const struct tensor *tensor = &partition->model->tensors[access.tensor];
+  uint64_t used_bytes = tensor->expert <= experts ? tensor->bytes : 0;
+  if (tensor->form == FORM_TABLE)
+    used_bytes = batch_tokens(&partition->batch) * table_window(tensor, 0).bytes;
+  switch (access.kind) {
+  case MEM_READ_TOKENS:
+    traffic->loaded[REGION_DATA] += partition_tokens(partition, 0).bytes;
+    break;
+  case MEM_READ_WEIGHTS:
+  case MEM_READ_ROWS:
+    traffic->loaded[REGION_WEIGHTS] += shards_narrow(&partition->shards, used_bytes);
+    break;
+  case MEM_UPDATE_ROWS:
+    rewrite(traffic, REGION_WEIGHTS, used_bytes);
+    break;
+  case MEM_WRITE_GRADIENT:
+  case MEM_ADD_ROW_GRADIENTS:
+    if (first_microbatch)
+      traffic->stored[REGION_GRADIENTS] += tensor->bytes;
+    if (!first_microbatch || access.kind == MEM_ADD_ROW_GRADIENTS)
+      rewrite(traffic, REGION_GRADIENTS, used_bytes);
+    break;
+  case MEM_DEFER_GRADIENT:
+    break;
+  case MEM_STORE_SAVED:
+    traffic->stored[REGION_ACTIVATIONS] += partition_saved(partition, layer, 0).bytes;
+    break;
+  case MEM_LOAD_SAVED:
+    traffic->loaded[REGION_ACTIVATIONS] += partition_saved(partition, layer, 0).bytes;
+    break;
+  case MEM_STORE_DEFERRED:
+    traffic->stored[REGION_ACTIVATIONS] += partition_deferred(partition, layer, 0).bytes;
+    break;
+  case MEM_LOAD_DEFERRED:
+    traffic->loaded[REGION_ACTIVATIONS] += partition_deferred(partition, layer, 0).bytes;
+    break;
+  }
 }
 
-static void add_unit(struct traffic *traffic, const struct partition *partition, uint64_t unit,
-                     struct operation operation, uint64_t experts) {
-  const struct model *model = partition->model;
-  enum operation_kind kind = operation.kind;
-  for (uint64_t i = model->unit_starts[unit]; i < model->unit_starts[unit + 1]; i++)
-    add_tensor(traffic, partition, &model->tensors[i], operation, experts);
-  traffic->stored[REGION_ACTIVATIONS] +=
-      kind == OP_FORWARD          ? partition_saved(partition, unit, 0).bytes
-      : kind == OP_INPUT_GRADIENT ? partition_deferred(partition, unit, 0).bytes
-                                  : 0;
-  traffic->loaded[REGION_ACTIVATIONS] +=
-      kind & OP_INPUT_GRADIENT     ? partition_saved(partition, unit, 0).bytes
-      : kind == OP_WEIGHT_GRADIENT ? partition_deferred(partition, unit, 0).bytes
-                                   : 0;
-  if ((unit == 0 && !model_is_embedding(model)) ||
-      (unit == model->unit_count - 1 && kind == OP_FORWARD))
-    traffic->loaded[REGION_DATA] += partition_tokens(partition, 0).bytes;
+/* The traffic of one kind of pass through all the layers of a stage. */
+static void add_pass(struct traffic *traffic, const struct partition *partition, int stage,
+                     enum operation_kind pass, bool first_microbatch, uint64_t experts) {
+  for (uint64_t layer = 0; layer < partition->model->unit_count; layer++) {
+    const struct mem_accesses *accesses = &partition->model->layers[layer].accesses[pass];
+    if (partition_layer_stage(partition, layer) == stage)
+      for (uint64_t i = 0; i < accesses->count; i++)
+        add_access(traffic, partition, layer, accesses->list[i], first_microbatch, experts);
+  }
 }
 
 static void add_times(struct traffic *sum, const struct traffic *term, uint64_t times) {
@@ -56,34 +71,38 @@ static void add_times(struct traffic *sum, const struct traffic *term, uint64_t 
   sum->rewritten += times * term->rewritten;
 }
 
-/* A unit has each kind of operation once for each microbatch, and only the first differs. */
+/* Every microbatch has the same passes, and only the first has different traffic. */
 static void add_schedule(struct traffic *traffic, const struct partition *partition, int stage,
                          uint64_t replicas, uint64_t experts) {
-  bool apart = partition->schedule.kind == SCHEDULE_ZB_H1;
-  const enum operation_kind kinds[] = {OP_FORWARD, apart ? OP_INPUT_GRADIENT : OP_BACKWARD,
-                                       OP_WEIGHT_GRADIENT};
-  for (uint64_t later = 0; later < 2; later++) {
+  for (int microbatch = 0; microbatch < 2; microbatch++) {
+    bool first = microbatch == 0;
     struct traffic one = {0};
-    for (uint64_t unit = 0; unit < partition->model->unit_count; unit++)
-      for (int i = 0;
-           partition->unit_legs[unit] % partition->schedule.stages == stage && i < 2 + apart; i++)
-        add_unit(&one, partition, unit, (struct operation){kinds[i], later, 0}, experts);
-    add_times(traffic, &one, replicas * (later ? partition->batch.microbatches - 1 : 1));
+    add_pass(&one, partition, stage, OP_FORWARD, first, experts);
+    if (partition->schedule.kind == SCHEDULE_ZB_H1) {
+      add_pass(&one, partition, stage, OP_INPUT_GRADIENT, first, experts);
+      add_pass(&one, partition, stage, OP_WEIGHT_GRADIENT, first, experts);
+    } else {
+      add_pass(&one, partition, stage, OP_BACKWARD, first, experts);
+    }
+    add_times(traffic, &one, replicas * (first ? 1 : partition->batch.microbatches - 1));
   }
 }
 
-/* Of some bytes, of which `shared` are of the shared run: those that the reducer has work with. */
-static uint64_t reduced(const struct shard_map *shards, uint64_t bytes, uint64_t shared) {
-  return reducer_skips(shards, false) ? shared : bytes;
+/* The reducer may have nothing to sum except the gradient of a tied embedding, `tied_bytes`. */
+static uint64_t reduced(const struct shard_map *shards, uint64_t bytes, uint64_t tied_bytes) {
+  return reducer_skips(shards, false) ? tied_bytes : bytes;
 }
 
-/* The gradients that a rank gives the reducer, and the sums that it is left with. */
+/* The bytes of gradients that a rank gives the reducer. */
 static uint64_t contributed(const struct shard_map *shards, int rank) {
   int stage = mesh_place(&shards->mesh, rank).stage;
-  uint64_t bytes = stage == NO_STAGE ? 0 : shards_gradients_bytes(shards, stage);
-  return stage == NO_STAGE ? 0 : reduced(shards, bytes, bytes - shards->stage_bytes[stage]);
+  if (stage == NO_STAGE)
+    return 0;
+  uint64_t bytes = shards_gradients_bytes(shards, stage);
+  return reduced(shards, bytes, bytes - shards->stage_bytes[stage]);
 }
 
+/* The bytes of summed gradients that the reducer stores on a rank. */
 static uint64_t summed(const struct shard_map *shards, int rank) {
   return reduced(shards, shards_owned_bytes(shards, rank), shards_owned_shared_bytes(shards, rank));
 }
@@ -92,23 +111,25 @@ static void add_synchronous_update(struct traffic *traffic, const struct partiti
                                    int rank) {
   const struct shard_map *shards = &partition->shards;
   uint64_t owned = shards_owned_bytes(shards, rank);
-  bool borrows = shards_borrows(shards, rank);
+  bool reads_shared_weights = shards_borrows(shards, rank);
   traffic->loaded[REGION_GRADIENTS] += contributed(shards, rank) + owned;
   traffic->stored[REGION_GRADIENTS] += summed(shards, rank);
-  for (enum region_id region = REGION_MASTER; region_is_owned(region); region++) {
+  for (enum region_id region = REGION_MASTER; region_is_owned(region); region++)
     rewrite(traffic, region, owned);
-    bool again = region == REGION_MASTER
-                     ? !partition->cached && !(borrows && shards->mesh.replicated)
-                     : partition->cached;
-    traffic->loaded[region] += again ? owned : 0; /* for the pull, or the second half */
+  if (partition->cached) { /* The update has two phases, and both read the moments. */
+    traffic->loaded[REGION_MOMENT1] += owned;
+    traffic->loaded[REGION_MOMENT2] += owned;
+  } else { /* The pull reads master, and writes the worker's own copy of the weights. */
+    if (!reads_shared_weights || !shards->mesh.replicated)
+      traffic->loaded[REGION_MASTER] += owned;
+    if (!reads_shared_weights)
+      traffic->stored[REGION_WEIGHTS] += partition_region_bytes(partition, rank, REGION_WEIGHTS);
   }
-  traffic->stored[REGION_WEIGHTS] +=
-      partition->cached || borrows ? 0 : partition_region_bytes(partition, rank, REGION_WEIGHTS);
   rewrite(traffic, REGION_REDUNDANCY, stripes_applied_bytes(&partition->stripes, rank));
 }
 
-/* Redundancy is left out, since a keeper's part of the shared run's second push has no short form.
- */
+/* Redundancy is left out. A tied embedding is pushed twice, and one rank's part of the redundancy
+ * for the second push has no closed form. */
 static void add_asynchronous_updates(struct traffic *traffic, const struct partition *partition,
                                      int rank) {
   const struct shard_map *shards = &partition->shards;
@@ -119,12 +140,15 @@ static void add_asynchronous_updates(struct traffic *traffic, const struct parti
     rewrite(traffic, region, updated);
 }
 
-/* All but the passes. */
+/* All of a rank's step except its forward and backward passes. */
 static void add_exchange(struct traffic *traffic, const struct partition *partition, int rank) {
   traffic->stored[REGION_DATA] += partition_region_bytes(partition, rank, REGION_DATA);
-  if (!model_is_embedding(partition->model))
-    (partition->delivery.asynchronous ? add_asynchronous_updates
-                                      : add_synchronous_update)(traffic, partition, rank);
+  if (model_is_embedding(partition->model))
+    return;
+  if (partition->delivery.asynchronous)
+    add_asynchronous_updates(traffic, partition, rank);
+  else
+    add_synchronous_update(traffic, partition, rank);
 }
 
 void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank) {
@@ -162,8 +186,8 @@ struct traffic_mix traffic_mix(const struct traffic *traffic) {
   return (struct traffic_mix){rest - copy, update, copy};
 }
 
-/* What borrowers would have been sent: all that they use and do not own. */
-static uint64_t spared_by_lending(const struct shard_map *shards) {
+/* What the readers of a host's shared weights are not sent: all that they use and do not own. */
+static uint64_t saved_by_sharing(const struct shard_map *shards) {
   uint64_t bytes = 0;
   for (int rank = 0; shards->lenders && rank < mesh_workers(&shards->mesh); rank++)
     if (shards_borrows(shards, rank))
@@ -177,22 +201,23 @@ struct traffic_sent traffic_sent(const struct partition *partition) {
   const struct mesh *mesh = &shards->mesh;
   uint64_t bytes = partition->model->bytes;
   uint64_t replicas = (uint64_t)mesh->replicas;
-  uint64_t remote = replicas - (mesh->servers == 0); /* of a stage's workers, from an owner */
+  uint64_t remote = replicas - (mesh->servers == 0); /* a stage's workers other than an owner */
   uint64_t links =
       mesh->stages > 1 ? (uint64_t)schedule_virtual_stages(&partition->schedule) - 1 : 0;
-  uint64_t boundary =
-      batch_tokens(&partition->batch) * partition->model->shape.hidden * sizeof(float);
+  uint64_t boundary = partition_boundary_floats(partition) * sizeof(float);
   if (model_is_embedding(partition->model))
     return (struct traffic_sent){0};
 
-  /* The shared run's second user is on other ranks, unless there is only one stage. */
+  /* A tied embedding also goes to the last stage, unless there is only one stage. */
   uint64_t out =
       shards_narrow(shards, remote * bytes + (links ? replicas : 0) * shards->shared_bytes);
-  uint64_t updated = partition->delivery.asynchronous ? replicas * (bytes + shards->shared_bytes)
-                     : mesh->replicated ? replicas * (bytes + (links ? shards->shared_bytes : 0))
-                                        : bytes;
+  uint64_t updated = bytes;
+  if (partition->delivery.asynchronous)
+    updated = replicas * (bytes + shards->shared_bytes);
+  else if (mesh->replicated)
+    updated = replicas * (bytes + (links ? shards->shared_bytes : 0));
   return (struct traffic_sent){
-      .weights = mesh->replicated || partition->cached ? 0 : out - spared_by_lending(shards),
+      .weights = mesh->replicated || partition->cached ? 0 : out - saved_by_sharing(shards),
       .gradients = shards_narrow(shards, remote * bytes +
                                              (links ? replicas : remote) * shards->shared_bytes),
       .sums = mesh->replicated ? out : 0,

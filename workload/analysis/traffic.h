@@ -1,6 +1,6 @@
-/* The table of bytes that each part of a step loads and stores. It is worked out from the partition
- * alone, and for a dense model a run's counters must come to the same figures. It leaves out what
- * a cache moves for itself, which depends on the protocol and the tokens. */
+/* The bytes that a training step loads, stores and sends, worked out from the partition and the
+ * layers' access lists. For a dense model, a run's counters must come to the same figures. What a
+ * weight cache moves for itself is left out, since that depends on the protocol and the tokens. */
 #ifndef WORKLOAD_ANALYSIS_TRAFFIC_H
 #define WORKLOAD_ANALYSIS_TRAFFIC_H
 
@@ -9,11 +9,11 @@
 struct traffic {
   uint64_t loaded[REGION_COUNT];
   uint64_t stored[REGION_COUNT];
-  uint64_t rewritten; /* stored just where it had been loaded from; outside `redundancy` */
+  uint64_t rewritten; /* stored where it had been loaded from, not counting `redundancy` */
 };
 
-/* The useful bytes as the three plain kinds of work, each counting bytes read plus written. A store
- * that is no rewrite is paired with a load as a copy. */
+/* The useful bytes as three kinds of work, each counting bytes read plus bytes written. A store
+ * that is not a rewrite is paired with a load, and counts as a copy. */
 struct traffic_mix {
   uint64_t read_bytes, update_bytes, copy_bytes;
 };
@@ -21,13 +21,14 @@ struct traffic_mix {
 /* Adds one step of one rank, with as few experts as a microbatch can use. */
 void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank);
 
-/* Adds one step of every rank, with as many. */
+/* Adds one step of every rank, with as many experts as a microbatch can use. */
 void traffic_add_job(struct traffic *traffic, const struct partition *partition);
 
+/* Loads plus stores, in every region except `redundancy`. */
 uint64_t traffic_useful_bytes(const struct traffic *traffic);
 struct traffic_mix traffic_mix(const struct traffic *traffic);
 
-/* Payload sent in one step by all ranks together, leaving out the notes of a cache. */
+/* The payload that all ranks together send in one step, leaving out coherence messages. */
 struct traffic_sent {
   uint64_t weights, gradients, sums, pipeline, redundancy;
 };

@@ -41,7 +41,7 @@ uint64_t embedding_next_use(const void *context, uint64_t weights_offset, uint64
 
 static enum access read_row(struct embedding *embedding, struct cache *cache, uint64_t index) {
   const struct tensor *table = table_of(embedding);
-  struct window window = table_window(table, compute_row(embedding->compute, table, index));
+  struct row_window window = table_window(table, compute_row(embedding->compute, table, index));
   enum access access = cache_load(cache, window.offset, window.bytes, embedding->row);
   if (access != ACCESS_LATER)
     cache_put_down(cache);

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "workload/compute/real.h"
+#include "workload/compute/real_ops.h"
 
 /* Llama 3 slows the long wavelengths by `factor`, keeps the short ones, and blends between. */
 static double rope_frequency(const struct shape *shape, uint64_t pair) {
@@ -18,7 +18,7 @@ static double rope_frequency(const struct shape *shape, uint64_t pair) {
   return frequency * (kept + (1 - kept) / rope->factor);
 }
 
-void rope_prepare(const struct shape *shape, uint64_t seq_len, float *rotations) {
+void real_rope_prepare(const struct shape *shape, uint64_t seq_len, float *rotations) {
   uint64_t half = shape->head_dim / 2;
   for (uint64_t pair = 0; pair < half; pair++) {
     double frequency = rope_frequency(shape, pair);
@@ -71,16 +71,17 @@ static struct head head_of(const struct real *real, struct rows qkv, uint64_t sa
 }
 
 /* square = scale * a b^T */
-static void pair_up(const struct real *real, float scale, struct rows a, struct rows b,
-                    float *square) {
+static void dot_all_pairs(const struct real *real, float scale, struct rows a, struct rows b,
+                          float *square) {
   int length = (int)real->compute->partition->batch.seq_len;
   cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, length, length, (int)real->shape->head_dim,
               scale, a.data, (int)a.stride, b.data, (int)b.stride, 0, square, length);
 }
 
 /* out = keep * out + (square or its transpose) in */
-static void mix(const struct real *real, const float *square, enum CBLAS_TRANSPOSE transpose,
-                struct rows in, float keep, struct rows out) {
+static void weighted_sum(const struct real *real, const float *square,
+                         enum CBLAS_TRANSPOSE transpose, struct rows in, float keep,
+                         struct rows out) {
   int length = (int)real->compute->partition->batch.seq_len;
   cblas_sgemm(CblasRowMajor, transpose, CblasNoTrans, length, (int)real->shape->head_dim, length, 1,
               square, length, in.data, (int)in.stride, keep, out.data, (int)out.stride);
@@ -90,10 +91,11 @@ static float score_scale(const struct real *real) {
   return 1 / sqrtf((float)real->shape->head_dim);
 }
 
-static void weigh(struct real *real, struct head head) {
+/* Leaves one head's attention weights in `scores`: a softmax over the positions in its window. */
+static void compute_scores(struct real *real, struct head head) {
   uint64_t length = real->compute->partition->batch.seq_len;
   uint64_t window = real->shape->window;
-  pair_up(real, score_scale(real), head.q, head.k, real->scores);
+  dot_all_pairs(real, score_scale(real), head.q, head.k, real->scores);
   for (uint64_t t = 0; t < length; t++) {
     float *row = real->scores + t * length;
     uint64_t first = window && t >= window ? t + 1 - window : 0;
@@ -101,16 +103,17 @@ static void weigh(struct real *real, struct head head) {
     real->compute->kernels->softmax(row + first, t + 1 - first);
     memset(row + t + 1, 0, (length - t - 1) * sizeof *row);
   }
-  comm_poll(real->compute->server->at.comm);
+  compute_poll(real->compute);
 }
 
-void attention_forward(struct real *real, struct rows qkv, struct rows attended) {
+void real_attention_forward(struct real *real, struct rows qkv, struct rows attended) {
   rotate(real, qkv, 1);
   for (uint64_t sample = 0; sample < real->compute->partition->batch.micro_size; sample++) {
     for (uint64_t index = 0; index < real->shape->heads; index++) {
       struct head head = head_of(real, qkv, sample, index);
-      weigh(real, head);
-      mix(real, real->scores, CblasNoTrans, head.v, 0, head_rows(real, attended, sample, index));
+      compute_scores(real, head);
+      weighted_sum(real, real->scores, CblasNoTrans, head.v, 0,
+                   head_rows(real, attended, sample, index));
     }
   }
 }
@@ -127,8 +130,8 @@ static void softmax_backward(struct real *real) {
   }
 }
 
-void attention_backward(struct real *real, struct rows qkv, struct rows attended_gradient,
-                        struct rows qkv_gradient) {
+void real_attention_backward(struct real *real, struct rows qkv, struct rows attended_gradient,
+                             struct rows qkv_gradient) {
   const struct shape *shape = real->shape;
   for (uint64_t sample = 0; sample < real->compute->partition->batch.micro_size; sample++) {
     for (uint64_t index = 0; index < shape->heads; index++) {
@@ -136,12 +139,12 @@ void attention_backward(struct real *real, struct rows qkv, struct rows attended
       struct head gradient = head_of(real, qkv_gradient, sample, index);
       struct rows incoming = head_rows(real, attended_gradient, sample, index);
       float keep = index % (shape->heads / shape->kv_heads) ? 1 : 0; /* a group shares k and v */
-      weigh(real, head);
-      mix(real, real->scores, CblasTrans, incoming, keep, gradient.v);
-      pair_up(real, 1, incoming, head.v, real->score_gradients);
+      compute_scores(real, head);
+      weighted_sum(real, real->scores, CblasTrans, incoming, keep, gradient.v);
+      dot_all_pairs(real, 1, incoming, head.v, real->score_gradients);
       softmax_backward(real);
-      mix(real, real->score_gradients, CblasNoTrans, head.k, 0, gradient.q);
-      mix(real, real->score_gradients, CblasTrans, head.q, keep, gradient.k);
+      weighted_sum(real, real->score_gradients, CblasNoTrans, head.k, 0, gradient.q);
+      weighted_sum(real, real->score_gradients, CblasTrans, head.q, keep, gradient.k);
     }
   }
   rotate(real, qkv_gradient, -1);

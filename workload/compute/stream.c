@@ -1,70 +1,34 @@
-/* The `stream` back end: a transformer's memory traffic without its arithmetic.
+/* The `stream` back end: performs a layer's memory accesses without its arithmetic.
  *
- * What is read is folded into a 64-bit state, and what is written is noise
- * keyed by that state. So every byte read reaches the gradients, and through them the digest. The
- * state passes between units only through the boundary buffer, wherever the pipeline is cut. Noise
- * is never near zero or large, so values stay finite and normal however long the run. */
+ * What is read is folded into a 64-bit state, and what is written is noise keyed by that state. So
+ * every byte read reaches the gradients, and through them the digest. The state passes between
+ * layers only through the boundary buffer, wherever the pipeline is cut. Noise is never near zero
+ * or large, so values stay finite and normal however long the run. */
 #include <string.h>
 
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "base/random.h"
-#include "workload/compute/compute.h"
-#include "workload/compute/stream_gpu.h"
-#include "workload/parallel/stage_boundary.h"
+#include "memory/device/fused_ops.h"
+#include "workload/compute/stream_device.h"
 
 /* Part of the digest's definition, so it is not PIECE_BYTES, which is free to be tuned. */
 enum { CHUNK_BYTES = 4096 };
 _Static_assert((int)CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is worked on in the piece buffer");
-
 _Static_assert((int)CHUNK_BYTES == (int)GPU_CHUNK_BYTES, "the GPU must give the same digest");
 
 /* Long spans poll this often, so that gradients and blocks keep moving. */
 enum { POLL_BYTES = 32 * CHUNK_BYTES };
 
-struct stream {
-  struct compute *compute;
-  uint64_t state;
-};
-
-struct scratch {
-  uint64_t *states; /* for ZB-H1: that which each tensor of a unit has its weight gradient from */
-  struct stream_rows rows;
-};
-
-static struct scratch *scratch_of(const struct compute *compute) {
-  return compute->scratch;
-}
-
-/* A cache hands out its weights through the host. */
-static bool is_on_gpu(const struct compute *compute, enum region_id region) {
-  return compute->server->at.gpu && !(region == REGION_WEIGHTS && compute->server->cache);
-}
-
-static void *allocate(const struct compute *compute, struct arena *arena) {
-  const struct partition *partition = compute->partition;
-  uint64_t bytes = 0;
-  for (uint64_t unit = 0;
-       partition->schedule.kind == SCHEDULE_ZB_H1 && unit < partition->model->unit_count; unit++)
-    bytes = max_u64(bytes, partition_note_bytes(partition, unit));
-  struct scratch carved = {.states = arena_take(arena, bytes, 1)};
-  struct scratch *scratch = arena_take(arena, 1, sizeof *scratch);
-  if (compute->server->at.wire)
-    stream_rows_allocate(&carved.rows, partition, arena);
-  if (scratch)
-    *scratch = carved;
-  return scratch;
-}
+#define NO_PADDING ((uint64_t)INT64_MAX)
 
 static void poll_at(const struct compute *compute, uint64_t at) {
   if (at > 0 && at % POLL_BYTES == 0)
-    comm_poll(compute->server->at.comm);
+    compute_poll(compute);
 }
 
-/* A span's chunks do not depend on one another, so they could be taken in any order. A span of
- * weights is of floats, and within the tensor that is held. */
-static uint64_t sum_span(struct compute *compute, struct span span) {
-  if (is_on_gpu(compute, span.region))
-    return stream_gpu_sum(compute, span);
+/* The chunks of a span do not depend on one another, so a GPU can take them in any order. */
+static uint64_t cpu_sum(struct compute *compute, struct span span) {
   bool weights = span.region == REGION_WEIGHTS;
   uint64_t chunk = weights ? shards_widen(&compute->partition->shards, CHUNK_BYTES) : CHUNK_BYTES;
   uint64_t sum = 0;
@@ -77,196 +41,220 @@ static uint64_t sum_span(struct compute *compute, struct span span) {
   return sum;
 }
 
-static void read_span(struct stream *stream, struct span span) {
-  stream->state = random_at(stream->state, sum_span(stream->compute, span));
-}
-
-static void write_chunk(struct compute *compute, struct span chunk, uint32_t key, bool accumulate,
-                        uint64_t padding_at) {
-  const struct kernels *kernels = compute->kernels;
+static void write_chunk(struct compute *compute, struct span chunk, uint32_t key,
+                        const struct noise_write *noise) {
+  uint64_t floats = chunk.bytes / sizeof(float);
   uint64_t end = chunk.offset + chunk.bytes;
-  if (accumulate && padding_at >= end) {
-    kernels->noise(compute->piece, key, chunk.bytes / sizeof(float));
-    compute_accumulate(compute, chunk.offset, chunk.bytes, compute->piece);
-    return;
-  }
-  if (accumulate)
+  bool has_padding = noise->padding_at < end;
+  if (noise->accumulates && has_padding) {
     compute_load(compute, chunk.region, chunk.offset, chunk.bytes, compute->piece);
-  (accumulate ? kernels->add_noise : kernels->noise)(compute->piece, key,
-                                                     chunk.bytes / sizeof(float));
-  if (padding_at < end)
-    memset((uint8_t *)compute->piece + (padding_at - chunk.offset), 0, end - padding_at);
-  compute_store(compute, chunk.region, chunk.offset, chunk.bytes, compute->piece);
+    compute->kernels->add_noise(compute->piece, key, floats);
+  } else {
+    compute->kernels->noise(compute->piece, key, floats);
+  }
+  if (has_padding)
+    memset((uint8_t *)compute->piece + (noise->padding_at - chunk.offset), 0,
+           end - noise->padding_at);
+  if (noise->accumulates && !has_padding)
+    compute_accumulate(compute, chunk.offset, chunk.bytes, compute->piece);
+  else
+    compute_store(compute, chunk.region, chunk.offset, chunk.bytes, compute->piece);
 }
 
-/* From `padding_at` on it writes zeros. Noise there would become state that no checkpoint holds. */
-static void write_span(struct stream *stream, struct span span, bool accumulate,
-                       uint64_t padding_at) {
-  struct compute *compute = stream->compute;
-  stream->state = random_at(stream->state, 0);
-  if (is_on_gpu(compute, span.region)) {
-    stream_gpu_write(compute, span,
-                     (struct gpu_op){.span.state = stream->state,
-                                     .accumulates = accumulate,
-                                     .padding_at = (int64_t)min_u64(INT64_MAX, padding_at)});
-    return;
-  }
+static uint64_t cpu_write(struct compute *compute, struct span span, struct noise_write noise) {
+  uint64_t sum = 0;
   for (uint64_t at = 0; at < span.bytes; at += CHUNK_BYTES) {
-    write_chunk(compute,
-                (struct span){span.region, span.offset + at, min_u64(CHUNK_BYTES, span.bytes - at)},
-                (uint32_t)random_at(stream->state, at), accumulate, padding_at);
+    struct span chunk = {span.region, span.offset + at, min_u64(CHUNK_BYTES, span.bytes - at)};
+    write_chunk(compute, chunk, (uint32_t)random_at(noise.state, at), &noise);
+    if (noise.sums)
+      sum += random_at(at, compute->kernels->fold(compute->piece, chunk.bytes));
     poll_at(compute, at);
   }
+  return sum;
 }
 
-static struct span row_span(const struct compute *compute, const struct tensor *table,
-                            enum region_id region, uint64_t start, uint64_t index) {
-  struct window window = table_window(table, compute_row(compute, table, index));
-  return (struct span){region, start + window.offset, window.bytes};
+static void fold_in(struct stream *stream, uint64_t value) {
+  stream->state = random_at(stream->state, value);
 }
+
+static void write_span(struct stream *stream, struct span span, bool accumulates,
+                       uint64_t padding_at) {
+  fold_in(stream, 0);
+  stream->device->write(stream->compute, span,
+                        (struct noise_write){.state = stream->state,
+                                             .accumulates = accumulates,
+                                             .padding_at = padding_at});
+}
+
+static void cpu_read_rows(struct stream *stream, const struct tensor *table) {
+  struct compute *compute = stream->compute;
+  for (uint64_t i = 0; i < batch_tokens(&compute->partition->batch); i++) {
+    struct row_window row = table_window(table, compute_row(compute, table, i));
+    fold_in(stream, cpu_sum(compute, (struct span){REGION_WEIGHTS, row.offset, row.bytes}));
+  }
+}
+
+static void cpu_add_rows(struct stream *stream, const struct tensor *table, uint64_t padding_at) {
+  struct compute *compute = stream->compute;
+  uint64_t start = partition_gradients_offset(compute->partition, table);
+  for (uint64_t i = 0; i < batch_tokens(&compute->partition->batch); i++) {
+    struct row_window row = table_window(table, compute_row(compute, table, i));
+    write_span(stream, (struct span){REGION_GRADIENTS, start + row.offset, row.bytes}, true,
+               padding_at);
+  }
+}
+
+static const struct stream_device stream_device_cpu = {cpu_sum, cpu_write, cpu_read_rows,
+                                                       cpu_add_rows};
 
 static void read_weights(struct stream *stream, const struct tensor *tensor) {
   struct compute *compute = stream->compute;
+  if (!routing_uses(&compute->routing, tensor))
+    return;
   compute_acquire(compute, tensor);
-  if (tensor->form != FORM_TABLE)
-    read_span(stream, (struct span){REGION_WEIGHTS, 0, tensor->bytes});
-  else if (is_on_gpu(compute, REGION_WEIGHTS))
-    stream->state =
-        stream_gpu_read_rows(compute, &scratch_of(compute)->rows, tensor, stream->state);
+  if (tensor->form == FORM_TABLE)
+    stream->weights_device->read_rows(stream, tensor);
   else
-    for (uint64_t i = 0; i < batch_tokens(&compute->partition->batch); i++)
-      read_span(stream, row_span(compute, tensor, REGION_WEIGHTS, 0, i));
-  compute_release(compute);
+    fold_in(stream,
+            stream->weights_device->sum(compute, (struct span){REGION_WEIGHTS, 0, tensor->bytes}));
+  compute_poll(compute);
 }
 
-/* What has no gradient of its own, a table's other rows or an expert without tokens, is cleared to
- * noise and not to zero: moments that only ever decayed would turn subnormal. */
+/* The first microbatch writes even what has no gradient: a table's other rows, and an expert with
+ * no tokens. It writes noise and not zeros, since moments that only decayed would turn subnormal.
+ */
 static bool writes_whole(const struct compute *compute, const struct tensor *tensor) {
   return compute->microbatch == 0 ||
          (tensor->form != FORM_TABLE && routing_uses(&compute->routing, tensor));
 }
 
-static uint64_t rows_written(const struct compute *compute, const struct tensor *tensor) {
-  return tensor->form == FORM_TABLE ? batch_tokens(&compute->partition->batch) : 0;
-}
-
-static void write_gradients(struct stream *stream, const struct tensor *tensor) {
+static void write_gradient(struct stream *stream, const struct tensor *tensor) {
   struct compute *compute = stream->compute;
   uint64_t start = partition_gradients_offset(compute->partition, tensor);
   uint64_t padding_at = start + tensor_elements(tensor) * sizeof(float);
   if (writes_whole(compute, tensor))
     write_span(stream, (struct span){REGION_GRADIENTS, start, tensor->bytes},
                compute->microbatch > 0, padding_at);
-  if (rows_written(compute, tensor) > 0 && is_on_gpu(compute, REGION_GRADIENTS))
-    stream->state = stream_gpu_write_rows(compute, &scratch_of(compute)->rows, tensor, padding_at,
-                                          stream->state);
-  else
-    for (uint64_t i = 0; i < rows_written(compute, tensor); i++)
-      write_span(stream, row_span(compute, tensor, REGION_GRADIENTS, start, i), true, padding_at);
+  if (tensor->form == FORM_TABLE)
+    stream->device->add_rows(stream, tensor, padding_at);
 }
 
-/* Leaves the state as write_gradients() would. */
-static void skip_gradients(struct stream *stream, const struct tensor *tensor) {
-  for (uint64_t i = 0;
-       i < writes_whole(stream->compute, tensor) + rows_written(stream->compute, tensor); i++)
-    stream->state = random_at(stream->state, 0);
+/* Advances the state as write_gradient() would, so that ZB-H1 has the digest of other schedules. */
+static void skip_gradient(struct stream *stream, const struct tensor *tensor) {
+  uint64_t rows = tensor->form == FORM_TABLE ? batch_tokens(&stream->compute->partition->batch) : 0;
+  for (uint64_t writes = rows + writes_whole(stream->compute, tensor); writes > 0; writes--)
+    fold_in(stream, 0);
 }
 
-static void read_tokens(struct stream *stream) {
+/* What is deferred is noise, and then a trailer of the deferred states. The noise's sum is taken
+ * from each state, so the states load correctly only if every byte of the noise does. */
+static void store_deferred(struct stream *stream, uint64_t layer) {
   struct compute *compute = stream->compute;
-  compute_load_tokens(compute);
-  stream->state = random_at(
-      stream->state, hash_bytes(compute->tokens, partition_tokens(compute->partition, 0).bytes));
+  struct span span = partition_deferred(compute->partition, layer, compute->microbatch);
+  uint64_t trailer_bytes = partition_trailer_bytes(compute->partition, layer);
+  span.bytes -= trailer_bytes;
+  uint64_t sum = stream->device->write(
+      compute, span,
+      (struct noise_write){.state = stream->state, .sums = true, .padding_at = NO_PADDING});
+  for (uint64_t i = 0; i < trailer_bytes / sizeof(uint64_t); i++)
+    stream->deferred_states[i] -= sum;
+  compute_store(compute, span.region, span.offset + span.bytes, trailer_bytes,
+                stream->deferred_states);
 }
 
-static struct stream begin(struct compute *compute, uint64_t unit, bool has_input) {
-  struct stream stream = {compute, random_key(0, PURPOSE_STREAM, unit)};
-  routing_choose(&compute->routing, unit, compute_sample(compute));
-  if (has_input)
-    stream.state = random_at(stream.state, boundary_hash(compute));
-  return stream;
-}
-
-static void finish(struct stream *stream) {
-  boundary_fill(stream->compute, (uint32_t)stream->state);
-}
-
-static void forward(struct compute *compute, uint64_t unit) {
-  const struct model *model = compute->partition->model;
-  struct stream stream = begin(compute, unit, unit > 0);
-  if (unit == 0 || unit == model->unit_count - 1)
-    read_tokens(&stream);
-  for (uint64_t i = model->unit_starts[unit]; i < model->unit_starts[unit + 1]; i++)
-    if (routing_uses(&compute->routing, &model->tensors[i]))
-      read_weights(&stream, &model->tensors[i]);
-  write_span(&stream, compute_saved(compute, unit), false, UINT64_MAX);
-  finish(&stream);
-}
-
-/* What is deferred is noise and then the note. The note's states are less the noise's sum, so they
- * come out as they were only if every byte of it does. */
-static void defer(struct stream *stream, uint64_t unit) {
+/* Returns the sum of the noise, which must be added to each of the states. */
+static uint64_t load_deferred(struct stream *stream, uint64_t layer) {
   struct compute *compute = stream->compute;
-  struct span span = compute_deferred(compute, unit);
-  uint64_t note_bytes = partition_note_bytes(compute->partition, unit);
-  uint64_t *states = scratch_of(compute)->states;
-  bool on_gpu = is_on_gpu(compute, span.region);
-  uint64_t sum =
-      !on_gpu ? 0
-              : stream_gpu_write(
-                    compute, (struct span){span.region, span.offset, span.bytes - note_bytes},
-                    (struct gpu_op){
-                        .span.state = stream->state, .sums = true, .padding_at = INT64_MAX});
-  for (uint64_t at = 0; !on_gpu && at < span.bytes - note_bytes; at += CHUNK_BYTES) {
-    uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - note_bytes - at);
-    compute->kernels->noise(compute->piece, (uint32_t)random_at(stream->state, at),
-                            bytes / sizeof(float));
-    sum += random_at(at, compute->kernels->fold(compute->piece, bytes));
-    compute_store(compute, span.region, span.offset + at, bytes, compute->piece);
-    poll_at(compute, at);
-  }
-  for (uint64_t i = 0; i < note_bytes / sizeof *states; i++)
-    states[i] -= sum;
-  compute_store(compute, span.region, span.offset + span.bytes - note_bytes, note_bytes, states);
+  struct span span = partition_deferred(compute->partition, layer, compute->microbatch);
+  uint64_t trailer_bytes = partition_trailer_bytes(compute->partition, layer);
+  span.bytes -= trailer_bytes;
+  uint64_t sum = stream->device->sum(compute, span);
+  compute_load(compute, span.region, span.offset + span.bytes, trailer_bytes,
+               stream->deferred_states);
+  return sum;
 }
 
-static void backward(struct compute *compute, uint64_t unit) {
-  const struct model *model = compute->partition->model;
-  struct stream stream = begin(compute, unit, unit < model->unit_count - 1);
-  uint64_t *states = scratch_of(compute)->states;
-  if (unit == 0)
-    read_tokens(&stream);
-  read_span(&stream, compute_saved(compute, unit));
-  for (uint64_t i = model->unit_starts[unit + 1]; i-- > model->unit_starts[unit];) {
-    const struct tensor *tensor = &model->tensors[i];
-    if (tensor->form != FORM_TABLE && tensor->form != FORM_BIAS &&
-        routing_uses(&compute->routing, tensor))
-      read_weights(&stream, tensor);
-    if (compute_defers(compute))
-      states[i - model->unit_starts[unit]] = stream.state;
-    (compute_defers(compute) ? skip_gradients : write_gradients)(&stream, tensor);
-  }
-  if (compute_defers(compute))
-    defer(&stream, unit);
-  finish(&stream);
-}
-
-static void weight_gradient(struct compute *compute, uint64_t unit) {
-  const struct model *model = compute->partition->model;
-  struct stream stream = begin(compute, unit, false);
-  struct span span = compute_deferred(compute, unit);
-  uint64_t note_bytes = partition_note_bytes(compute->partition, unit);
-  uint64_t *states = scratch_of(compute)->states;
-  if (unit == 0)
-    compute_load_tokens(compute);
-  span.bytes -= note_bytes;
-  uint64_t sum = sum_span(compute, span);
-  compute_load(compute, span.region, span.offset + span.bytes, note_bytes, states);
-  for (uint64_t i = model->unit_starts[unit + 1]; i-- > model->unit_starts[unit];) {
-    stream.state = states[i - model->unit_starts[unit]] + sum;
-    write_gradients(&stream, &model->tensors[i]);
+static void perform_accesses(struct stream *stream, uint64_t index) {
+  struct compute *compute = stream->compute;
+  const struct partition *partition = compute->partition;
+  const struct model_layer *layer = &partition->model->layers[index];
+  const struct mem_accesses *accesses = &layer->accesses[compute->operation.kind];
+  struct span saved = partition_saved(partition, index, compute->microbatch);
+  uint64_t deferred_sum = 0;
+  for (uint64_t i = 0; i < accesses->count; i++) {
+    const struct tensor *tensor = &partition->model->tensors[accesses->list[i].tensor];
+    uint64_t tensor_in_layer = accesses->list[i].tensor - layer->first_tensor;
+    switch (accesses->list[i].kind) {
+    case MEM_READ_TOKENS:
+      compute_load_tokens(compute);
+      fold_in(stream, hash_bytes(compute->tokens, partition_tokens(partition, 0).bytes));
+      break;
+    case MEM_READ_WEIGHTS:
+    case MEM_READ_ROWS:
+      read_weights(stream, tensor);
+      break;
+    case MEM_WRITE_GRADIENT:
+    case MEM_ADD_ROW_GRADIENTS:
+      if (compute->operation.kind == OP_WEIGHT_GRADIENT)
+        stream->state = stream->deferred_states[tensor_in_layer] + deferred_sum;
+      write_gradient(stream, tensor);
+      break;
+    case MEM_DEFER_GRADIENT:
+      stream->deferred_states[tensor_in_layer] = stream->state;
+      skip_gradient(stream, tensor);
+      break;
+    case MEM_STORE_SAVED:
+      write_span(stream, saved, false, NO_PADDING);
+      break;
+    case MEM_LOAD_SAVED:
+      fold_in(stream, stream->device->sum(compute, saved));
+      break;
+    case MEM_STORE_DEFERRED:
+      store_deferred(stream, index);
+      break;
+    case MEM_LOAD_DEFERRED:
+      deferred_sum = load_deferred(stream, index);
+      break;
+    case MEM_UPDATE_ROWS:
+      INVARIANT_FAIL("an embedding model does not run through the pipeline");
+    }
   }
 }
 
-const struct backend backend_stream = {"stream", false,    ACTIVITY_MEMORY, allocate,
-                                       forward,  backward, weight_gradient};
+static void run_layer(struct compute *compute, uint64_t layer) {
+  const struct partition *partition = compute->partition;
+  const struct device *device = compute->server->at.memory->device;
+  struct stream *stream = compute->scratch;
+  uint64_t floats = partition_boundary_floats(partition);
+  enum operation_kind pass = compute->operation.kind;
+  uint64_t first_layer = pass == OP_FORWARD ? 0 : partition->model->unit_count - 1;
+  stream->compute = compute;
+  stream->device = device->gpu ? &stream_device_gpu : &stream_device_cpu;
+  stream->weights_device =
+      compute->server->weights.ops->in_place ? stream->device : &stream_device_cpu;
+  stream->state = random_key(0, PURPOSE_STREAM, layer);
+  routing_choose(&compute->routing, layer, compute_sample(compute));
+  if (pass != OP_WEIGHT_GRADIENT && layer != first_layer)
+    fold_in(stream, device->hash(device, compute->boundary, floats * sizeof(float)));
+  perform_accesses(stream, layer);
+  if (pass != OP_WEIGHT_GRADIENT)
+    device->fill_noise(device, compute->boundary, (uint32_t)stream->state, floats,
+                       partition->shards.bf16);
+}
+
+static void *allocate(const struct compute *compute, struct arena *arena) {
+  const struct partition *partition = compute->partition;
+  uint64_t trailer_bytes = 0;
+  for (uint64_t layer = 0; layer < partition->model->unit_count; layer++)
+    trailer_bytes = max_u64(trailer_bytes, partition_trailer_bytes(partition, layer));
+  struct stream stream = {.deferred_states = arena_take(arena, trailer_bytes, 1)};
+  struct stream *kept = arena_take(arena, 1, sizeof stream);
+  if (compute->server->at.wire)
+    stream_gpu_allocate(&stream, partition, arena);
+  if (kept)
+    *kept = stream;
+  return kept;
+}
+
+const struct backend backend_stream = {
+    .name = "stream", .activity = ACTIVITY_MEMORY, .allocate = allocate, .run_layer = run_layer};

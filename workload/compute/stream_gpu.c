@@ -1,25 +1,26 @@
-#include "workload/compute/stream_gpu.h"
-
+/* The reads and writes of the `stream` back end as GPU kernels: one launch for a span, and as few
+ * as possible for the rows of a table. */
 #include "base/numbers.h"
 #include "base/random.h"
 #include "memory/device/fused_ops.h"
+#include "workload/compute/stream_device.h"
 
-void stream_rows_allocate(struct stream_rows *rows, const struct partition *partition,
-                          struct arena *arena) {
+void stream_gpu_allocate(struct stream *stream, const struct partition *partition,
+                         struct arena *arena) {
   const struct shape *shape = &partition->model->shape;
   uint64_t tokens = batch_tokens(&partition->batch);
-  rows->spans = arena_take(arena, tokens, sizeof *rows->spans);
-  rows->wave = arena_take(arena, tokens, sizeof *rows->wave);
-  rows->sums = arena_take(arena, tokens, sizeof *rows->sums);
-  rows->waves = arena_take(arena, tokens, sizeof *rows->waves);
-  rows->last_waves =
-      arena_take(arena, max_u64(shape->vocabulary, shape->positions), sizeof *rows->last_waves);
+  stream->spans = arena_take(arena, tokens, sizeof *stream->spans);
+  stream->wave = arena_take(arena, tokens, sizeof *stream->wave);
+  stream->sums = arena_take(arena, tokens, sizeof *stream->sums);
+  stream->waves = arena_take(arena, tokens, sizeof *stream->waves);
+  stream->last_waves =
+      arena_take(arena, max_u64(shape->vocabulary, shape->positions), sizeof *stream->last_waves);
 }
 
 static void run(struct compute *compute, const struct fused *work) {
-  const struct station *at = &compute->server->at;
-  compute->halted = compute->halted || !fused_run(at->gpu, work);
-  comm_poll(at->comm);
+  if (!compute->halted)
+    compute->halted = !fused_run(compute->server->at.memory->device->gpu, work);
+  compute_poll(compute);
 }
 
 static struct operand operand_at(const struct compute *compute, enum region_id region,
@@ -27,55 +28,57 @@ static struct operand operand_at(const struct compute *compute, enum region_id r
   return (struct operand){&compute->server->at.memory->regions[region], offset, NULL};
 }
 
-/* Of the weights that are held, as they are stored. */
+/* A sum over part of the acquired tensor, as it is stored. */
 static struct fused sum_of_weights(const struct compute *compute, uint64_t into, uint64_t bytes) {
   const struct shard_map *map = &compute->partition->shards;
   return (struct fused){
       .op = {.kind = GPU_SUM, .bytes = shards_narrow(map, bytes), .doubles_position = map->bf16},
       .operands = {operand_at(compute, REGION_WEIGHTS,
-                              shards_narrow(map, compute->held.weights_offset + into))}};
+                              shards_narrow(map, compute->position.weights_offset + into))}};
 }
 
-uint64_t stream_gpu_sum(struct compute *compute, struct span span) {
+static uint64_t gpu_sum(struct compute *compute, struct span span) {
   uint64_t sum = 0;
-  struct fused work =
-      span.region == REGION_WEIGHTS
-          ? sum_of_weights(compute, span.offset, span.bytes)
-          : (struct fused){.op = {.kind = GPU_SUM, .bytes = span.bytes},
-                           .operands = {operand_at(compute, span.region, span.offset)}};
+  struct fused work = {.op = {.kind = GPU_SUM, .bytes = span.bytes},
+                       .operands = {operand_at(compute, span.region, span.offset)}};
+  if (span.region == REGION_WEIGHTS)
+    work = sum_of_weights(compute, span.offset, span.bytes);
   work.sums = &sum;
   run(compute, &work);
   return sum;
 }
 
-uint64_t stream_gpu_write(struct compute *compute, struct span span, struct gpu_op op) {
+static uint64_t gpu_write(struct compute *compute, struct span span, struct noise_write noise) {
   uint64_t sum = 0;
-  op.kind = GPU_NOISE;
-  op.bytes = span.bytes;
-  run(compute, &(struct fused){.op = op,
+  run(compute, &(struct fused){.op = {.kind = GPU_NOISE,
+                                      .bytes = span.bytes,
+                                      .span.state = noise.state,
+                                      .accumulates = noise.accumulates,
+                                      .sums = noise.sums,
+                                      .padding_at = (int64_t)noise.padding_at},
                                .operands = {operand_at(compute, span.region, span.offset)},
                                .sums = &sum});
   return sum;
 }
 
-uint64_t stream_gpu_read_rows(struct compute *compute, struct stream_rows *rows,
-                              const struct tensor *table, uint64_t state) {
+static void gpu_read_rows(struct stream *stream, const struct tensor *table) {
+  struct compute *compute = stream->compute;
   struct fused work = sum_of_weights(compute, 0, table_window(table, 0).bytes);
-  work.spans = rows->spans;
+  work.spans = stream->spans;
   work.span_count = batch_tokens(&compute->partition->batch);
-  work.sums = rows->sums;
+  work.sums = stream->sums;
   for (uint64_t i = 0; i < work.span_count; i++)
-    rows->spans[i].offset = shards_narrow(
+    stream->spans[i].offset = shards_narrow(
         &compute->partition->shards, table_window(table, compute_row(compute, table, i)).offset);
   run(compute, &work);
   for (uint64_t i = 0; i < work.span_count; i++)
-    state = random_at(state, rows->sums[i]);
-  return state;
+    stream->state = random_at(stream->state, stream->sums[i]);
 }
 
-/* Floats must be added in order, so a token goes in a later wave than any before it whose window
- * may overlap its own. Returns how many waves that makes. */
-static uint32_t sort_into_waves(const struct compute *compute, struct stream_rows *rows,
+/* Sorts the tokens into waves, each of which is one launch, and returns how many there are. Floats
+ * must be added in order, so a token goes in a later wave than any earlier token whose window may
+ * overlap its own. `last_waves` is all zeros before and after. */
+static uint32_t sort_into_waves(const struct compute *compute, struct stream *stream,
                                 const struct tensor *table) {
   uint64_t tokens = batch_tokens(&compute->partition->batch);
   uint64_t row_bytes = table->columns * sizeof(float);
@@ -87,17 +90,17 @@ static uint32_t sort_into_waves(const struct compute *compute, struct stream_row
     uint32_t last = 0;
     for (uint64_t near = row - min_u64(row, reach); near <= min_u64(table->rows - 1, row + reach);
          near++)
-      last = (uint32_t)max_u64(last, rows->last_waves[near]);
-    rows->waves[i] = rows->last_waves[row] = last + 1;
+      last = (uint32_t)max_u64(last, stream->last_waves[near]);
+    stream->waves[i] = stream->last_waves[row] = last + 1;
     waves = (uint32_t)max_u64(waves, last + 1);
   }
   for (uint64_t i = 0; i < tokens; i++)
-    rows->last_waves[compute_row(compute, table, i)] = 0;
+    stream->last_waves[compute_row(compute, table, i)] = 0;
   return waves;
 }
 
-uint64_t stream_gpu_write_rows(struct compute *compute, struct stream_rows *rows,
-                               const struct tensor *table, uint64_t padding_at, uint64_t state) {
+static void gpu_add_rows(struct stream *stream, const struct tensor *table, uint64_t padding_at) {
+  struct compute *compute = stream->compute;
   uint64_t tokens = batch_tokens(&compute->partition->batch);
   struct fused work = {
       .op = {.kind = GPU_NOISE,
@@ -106,18 +109,20 @@ uint64_t stream_gpu_write_rows(struct compute *compute, struct stream_rows *rows
              .padding_at = (int64_t)padding_at},
       .operands = {operand_at(compute, REGION_GRADIENTS,
                               partition_gradients_offset(compute->partition, table))},
-      .spans = rows->wave};
+      .spans = stream->wave};
   for (uint64_t i = 0; i < tokens; i++) {
-    state = random_at(state, 0);
-    rows->spans[i] =
-        (struct gpu_span){table_window(table, compute_row(compute, table, i)).offset, state};
+    stream->state = random_at(stream->state, 0);
+    stream->spans[i] = (struct gpu_span){table_window(table, compute_row(compute, table, i)).offset,
+                                         stream->state};
   }
-  for (uint32_t wave = 1, waves = sort_into_waves(compute, rows, table); wave <= waves; wave++) {
+  uint32_t waves = sort_into_waves(compute, stream, table);
+  for (uint32_t wave = 1; wave <= waves; wave++) {
     work.span_count = 0;
     for (uint64_t i = 0; i < tokens; i++)
-      if (rows->waves[i] == wave)
-        rows->wave[work.span_count++] = rows->spans[i];
+      if (stream->waves[i] == wave)
+        stream->wave[work.span_count++] = stream->spans[i];
     run(compute, &work);
   }
-  return state;
 }
+
+const struct stream_device stream_device_gpu = {gpu_sum, gpu_write, gpu_read_rows, gpu_add_rows};

@@ -1,6 +1,8 @@
 #include "workload/model/config_reader.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -20,8 +22,8 @@ static const struct node *find(const struct node *map, const char *keys, struct 
   return NULL;
 }
 
-void config_complain(struct config_reader *reader, const struct node *node, const char *key,
-                     const char *problem) {
+static void config_complain(struct config_reader *reader, const struct node *node, const char *key,
+                            const char *problem) {
   if (!reader->failed)
     error_set(reader->error, CODE_BAD_INPUT, "%s:%d: %s: %s", reader->name,
               (node ? node : reader->config)->line, key, problem);
@@ -36,15 +38,26 @@ void config_require(struct config_reader *reader, bool holds, const char *keys,
     config_complain(reader, node, key.text, problem);
 }
 
+void config_real_lacks(struct config_reader *reader, const char *format, ...) {
+  struct shape *shape = reader->shape;
+  if (shape->real_lacks[0])
+    return;
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(shape->real_lacks, sizeof shape->real_lacks, format, arguments);
+  va_end(arguments);
+}
+
 double config_number(struct config_reader *reader, const struct node *map, const char *keys,
                      double fallback) {
   struct shown key;
   struct error problem;
   const struct node *node = find(map, keys, &key);
   double value = fallback;
-  if (node && !(parse_number(node->text, &value, &problem) &&
-                (value > 0 || fail_input(&problem, "must be above 0"))))
+  if (node && !parse_number(node->text, &value, &problem))
     config_complain(reader, node, key.text, problem.message);
+  else if (node && !(value > 0))
+    config_complain(reader, node, key.text, "must be above 0");
   return value;
 }
 
@@ -54,12 +67,15 @@ uint64_t config_count(struct config_reader *reader, const char *keys, uint64_t f
   struct error problem;
   const struct node *node = find(reader->config, keys, &key);
   uint64_t value = fallback;
-  if (!node || (parse_count(node->text, &value, &problem) &&
-                ((value >= least && value <= most) ||
-                 fail_input(&problem, "must be from %" PRIu64 " to %" PRIu64, least, most))))
-    return value;
+  if (!node)
+    return fallback;
+  if (parse_count(node->text, &value, &problem)) {
+    if (value >= least && value <= most)
+      return value;
+    error_set(&problem, CODE_BAD_INPUT, "must be from %" PRIu64 " to %" PRIu64, least, most);
+  }
   config_complain(reader, node, key.text, problem.message);
-  return max_u64(fallback, 1);
+  return max_u64(fallback, 1); /* the caller may divide by it */
 }
 
 uint64_t config_width(struct config_reader *reader, const char *keys, uint64_t fallback) {
@@ -88,4 +104,71 @@ const char *config_word(const struct node *map, const char *keys, const char *fa
 
 bool config_is_set(const struct node *node) {
   return node && (node->count > 0 || (node->text[0] && strcmp(node->text, "false") != 0));
+}
+
+/* Llama 3's scaling. An original context at the top level wins over the one in `details`. */
+static void read_llama3_scaling(struct config_reader *reader, const struct node *details,
+                                double context) {
+  static const char key[] = "original_max_position_embeddings";
+  struct rope *rope = &reader->shape->rope;
+  rope->low_factor = config_number(reader, details, "low_freq_factor", 1);
+  rope->high_factor = config_number(reader, details, "high_freq_factor", 4);
+  context = config_number(reader, reader->config, "max_position_embeddings", context);
+  context = config_number(reader, details, key, context);
+  rope->original_context = config_number(reader, reader->config, key, context);
+}
+
+/* A number that may be in `details` or, failing that, at the top level. */
+static double rope_number(struct config_reader *reader, const struct node *details, const char *key,
+                          double fallback) {
+  return config_number(reader, details, key, config_number(reader, reader->config, key, fallback));
+}
+
+void config_read_rope(struct config_reader *reader, double context) {
+  struct rope *rope = &reader->shape->rope;
+  bool has_old_key = config_is_set(node_get(reader->config, "rope_scaling"));
+  const char *key = has_old_key ? "rope_scaling" : "rope_parameters";
+  const struct node *details = node_get(reader->config, key);
+  bool flat = !config_is_set(details) || details->kind == NODE_MAP;
+  for (size_t i = 0; flat && details && i < details->count; i++)
+    flat = details->entries[i].value->kind != NODE_MAP;
+  if (!flat)
+    config_real_lacks(reader, "%s in any form but one flat map", key);
+
+  const char *type = config_word(details, "rope_type|type", "default");
+  bool is_llama3 = strcmp(type, "llama3") == 0;
+  rope->base = rope_number(reader, details, "rope_theta", 1e4);
+  rope->factor = 1;
+  if (is_llama3 || strcmp(type, "linear") == 0) {
+    rope->factor = config_number(reader, details, "factor", 1);
+    if (!config_is_set(node_get(details, "factor")))
+      config_real_lacks(reader, "%s with no factor", key);
+  } else if (strcmp(type, "default") != 0) {
+    config_real_lacks(reader, "%s of type %.40s", key, type);
+  }
+  if (is_llama3) {
+    read_llama3_scaling(reader, details, context);
+    config_require(reader, rope->high_factor > rope->low_factor, key,
+                   "high_freq_factor must be above low_freq_factor");
+  }
+  if (rope_number(reader, details, "partial_rotary_factor", 1) != 1)
+    config_real_lacks(reader, "partial_rotary_factor");
+  if (reader->shape->head_dim % 2 != 0)
+    config_real_lacks(reader, "RoPE over an odd head_dim");
+}
+
+/* A negative id counts from the end of the vocabulary, as in PyTorch's Embedding. */
+void config_read_pad_token(struct config_reader *reader) {
+  struct shape *shape = reader->shape;
+  const char *text = config_word(reader->config, "pad_token_id", NULL);
+  if (!text)
+    return;
+  bool negative = text[0] == '-';
+  uint64_t magnitude = 0;
+  struct error ignored;
+  if (!parse_count(text + negative, &magnitude, &ignored) ||
+      (negative && magnitude > shape->vocabulary))
+    config_real_lacks(reader, "a pad_token_id that is not one row of the embedding");
+  else
+    shape->pad_token = (int64_t)(negative ? shape->vocabulary - magnitude : magnitude);
 }

@@ -1,4 +1,4 @@
-/* Typed values from a Hugging Face config.json.
+/* Reads typed values from a Hugging Face config.json into a shape.
  *
  * `keys` is one key, or its aliases in order of precedence: "hidden_size|n_embd". A key that is
  * absent or null gives the fallback. The reader keeps the first error, so that a run of reads needs
@@ -9,19 +9,20 @@
 #include "workload/model/shape.h"
 
 struct config_reader {
-  const char *name;
+  const char *name; /* of the file, for messages */
   const struct node *config;
+  bool nested; /* `config` is the text_config of a multimodal model */
   struct shape *shape;
   struct error *error;
   bool failed;
 };
 
-/* Records "FILE:LINE: KEY: PROBLEM" as the error, unless there is one already. config_require()
- * does so only if `holds` is false. */
-void config_complain(struct config_reader *reader, const struct node *node, const char *key,
-                     const char *problem);
+/* Unless `holds`, records "FILE:LINE: KEY: PROBLEM" as the error. */
 void config_require(struct config_reader *reader, bool holds, const char *keys,
                     const char *problem);
+
+/* Records a feature of the model that `real` compute does not have, unless one is recorded. */
+void config_real_lacks(struct config_reader *reader, const char *format, ...) PRINTF_LIKE(2);
 
 /* A number above 0. `map` is the config, or a map within it, or NULL. */
 double config_number(struct config_reader *reader, const struct node *map, const char *keys,
@@ -32,7 +33,7 @@ uint64_t config_count(struct config_reader *reader, const char *keys, uint64_t f
 /* A count from 1 to SHAPE_MAX_WIDTH. */
 uint64_t config_width(struct config_reader *reader, const char *keys, uint64_t fallback);
 
-/* For a count where null, which gives 0, means something else than absence does. */
+/* A count for which null, which gives 0, means something other than absence does. */
 uint64_t config_nullable(struct config_reader *reader, const char *key, uint64_t if_absent);
 
 bool config_flag(struct config_reader *reader, const char *keys, bool fallback);
@@ -40,5 +41,10 @@ const char *config_word(const struct node *map, const char *keys, const char *fa
 
 /* False for a value that `transformers` treats as absent: null, false, "", [] and {}. */
 bool config_is_set(const struct node *node);
+
+/* Groups of keys that many architectures have. `context` is the architecture's default for
+ * max_position_embeddings. */
+void config_read_rope(struct config_reader *reader, double context);
+void config_read_pad_token(struct config_reader *reader);
 
 #endif

@@ -9,12 +9,12 @@ void routing_allocate(struct routing *routing, const struct shape *shape, uint64
   routing->last_token = arena_take(arena, shape->experts.count, sizeof *routing->last_token);
 }
 
-/* A token that draws an expert twice takes the next instead. */
-void routing_choose(struct routing *routing, uint64_t unit, uint64_t sample) {
+/* A token that draws an expert twice takes the next expert instead. */
+void routing_choose(struct routing *routing, uint64_t layer, uint64_t sample) {
   const struct experts *experts = &routing->shape->experts;
-  if (unit == 0 || unit > routing->shape->layers || !shape_has_experts(routing->shape, unit - 1))
+  if (layer == 0 || layer > routing->shape->layers || !shape_has_experts(routing->shape, layer - 1))
     return;
-  uint64_t key = random_key(routing->seed, PURPOSE_ROUTING, unit);
+  uint64_t key = random_key(routing->seed, PURPOSE_ROUTING, layer);
   struct random random = {random_at(key, sample), 0};
   uint64_t unused = experts->count;
   memset(routing->last_token, 0, experts->count * sizeof *routing->last_token);

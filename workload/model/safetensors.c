@@ -289,7 +289,7 @@ static bool check_complete(const struct weights_file *file, const char *source,
     if (!file->stored[i].found && !tensor->alias)
       return fail_input(
           error, "%s has no tensor %s; set `model` to the config.json of these weights%s", source,
-          tensor->name, tensor->part == PART_HEAD ? ", and check its tie_word_embeddings" : "");
+          tensor->name, tensor->is_head ? ", and check its tie_word_embeddings" : "");
   }
   return true;
 }

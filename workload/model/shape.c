@@ -4,20 +4,12 @@
 
 #include "base/numbers.h"
 
-const char *const family_names[] = {"gpt2",        "gpt_neox",  "llama",     "mistral", "mixtral",
-                                    "qwen2",       "qwen3",     "qwen3_moe", "gemma",   "phi3",
-                                    "deepseek_v3", "embedding", NULL};
-
 const char *shape_model_type(const struct shape *shape) {
-  return family_names[shape->family];
+  return shape->architecture->model_type;
 }
 
 bool shape_is_embedding(const struct shape *shape) {
-  return shape->family == FAMILY_EMBEDDING;
-}
-
-bool shape_is_gated(const struct shape *shape) {
-  return shape->family != FAMILY_GPT2 && shape->family != FAMILY_GPT_NEOX;
+  return !shape->architecture->add_layer;
 }
 
 bool shape_has_experts(const struct shape *shape, uint64_t layer) {
@@ -44,6 +36,7 @@ bool shape_widen(struct shape *shape) {
   return true;
 }
 
+/* Halves the heads until one is left, and then the size of that head. */
 bool shape_narrow(struct shape *shape) {
   if (shape->heads > 1) {
     uint64_t heads = divide_up(shape->heads, 2);

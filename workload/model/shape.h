@@ -1,4 +1,4 @@
-/* A transformer's dimensions and features, as read from a Hugging Face config.json. What a config
+/* A model's architecture and its dimensions, as read from a Hugging Face config.json. What a config
  * leaves out gets the default that `transformers` gives it. */
 #ifndef WORKLOAD_MODEL_SHAPE_H
 #define WORKLOAD_MODEL_SHAPE_H
@@ -7,78 +7,98 @@
 
 #include "base/yaml_document.h"
 
-enum family {
-  FAMILY_GPT2,
-  FAMILY_GPT_NEOX,
-  FAMILY_LLAMA,
-  FAMILY_MISTRAL,
-  FAMILY_MIXTRAL,
-  FAMILY_QWEN2,
-  FAMILY_QWEN3,
-  FAMILY_QWEN3_MOE,
-  FAMILY_GEMMA,
-  FAMILY_PHI3,
-  FAMILY_DEEPSEEK_V3,
-  FAMILY_EMBEDDING, /* no transformer: one table, of `vocabulary` rows and `hidden` columns */
-  FAMILY_COUNT,
-};
-extern const char *const family_names[FAMILY_COUNT + 1];
-
 enum { SHAPE_MAX_LAYERS = 1 << 16, SHAPE_MAX_WIDTH = 1 << 22, SHAPE_MAX_LISTED = 1024 };
 
 struct experts {
-  uint64_t count; /* 0 in a dense model */
-  uint64_t per_token;
-  uint64_t shared;
-  uint64_t intermediate;
-  uint64_t first_layer;         /* those before it are dense */
-  uint64_t every;               /* as are all but each this-many-th */
-  bool dense[SHAPE_MAX_LISTED]; /* and those listed here */
+  uint64_t count;               /* routed experts in a layer; 0 in a dense model */
+  uint64_t per_token;           /* how many of them each token is routed to */
+  uint64_t shared;              /* further experts that every token uses */
+  uint64_t intermediate;        /* the width of one expert's MLP */
+  uint64_t first_layer;         /* earlier layers are dense */
+  uint64_t every;               /* only each this-many-th layer has experts */
+  bool dense[SHAPE_MAX_LISTED]; /* layers that the config lists as dense */
 };
 
-/* DeepSeek's attention through low-rank projections. */
-struct latent {
+/* DeepSeek's attention through low-rank projections. All zero for ordinary attention. */
+struct latent_attention {
   uint64_t q_rank; /* 0 when queries are projected directly */
-  uint64_t kv_rank;
-  uint64_t rope_dim;
-  uint64_t value_dim;
+  uint64_t kv_rank, rope_dim, value_dim;
 };
 
+/* Rotary position embedding. */
 struct rope {
   double base;
-  double factor;     /* 1 when positions are not scaled */
-  double low_factor; /* this and the next two are 0 unless the scaling is Llama 3's */
-  double high_factor;
-  double original_context;
+  double factor;                                    /* 1 when positions are not scaled */
+  double low_factor, high_factor, original_context; /* 0 unless the scaling is Llama 3's */
 };
 
 struct shape {
-  enum family family;
+  const struct architecture *architecture;
   uint64_t layers, hidden, intermediate, heads, kv_heads, head_dim, vocabulary;
   uint64_t positions; /* rows of a learned position table, or 0 */
   uint64_t window;    /* how far back attention sees, or 0 for all the way */
-  int64_t pad_token;  /* whose embedding gets no gradient, or -1 */
-  bool tied, qkv_bias, out_bias, mlp_bias;
+  int64_t pad_token;  /* the token whose embedding gets no gradient, or -1 */
+  bool tied, qk_norm, qkv_bias, out_bias, mlp_bias;
   bool bf16; /* the precision that it is trained in, which no config decides */
   double norm_eps, init_deviation;
   struct rope rope;
   struct experts experts;
-  struct latent latent;
+  struct latent_attention latent;
   char real_lacks[96];   /* a feature that `real` compute does not have, or "" */
-  char dropout_keys[48]; /* those that ask for dropout, which is never applied; or "" */
+  char dropout_keys[48]; /* the keys that ask for dropout, which is never applied; or "" */
 };
 
-/* `source` is a preset's name, a config.json, or its folder. */
+/* The config.json keys of an architecture. NULL means Llama's key, and "a|b" means a, or else b. */
+struct config_keys {
+  const char *layers, *hidden, *heads, *intermediate, *norm_eps;
+  const char *dropout[4];
+  bool no_head_keys; /* it has neither num_key_value_heads nor head_dim */
+};
+
+/* The defaults of a configuration class in `transformers`. Where they are 0, intermediate is 4
+ * times hidden, kv_heads is heads, and head_dim is hidden over heads. */
+struct default_sizes {
+  uint64_t layers, hidden, intermediate, heads, kv_heads, head_dim, vocabulary;
+};
+
+/* The modules that an architecture has, under their Hugging Face names. */
+struct module_names {
+  const char *tokens, *positions, *layers, *final_norm, *head;
+  const char *attention_norm, *attention_out, *mlp_norm, *mlp; /* within a layer */
+  const char *qkv;              /* NULL if queries, keys and values have a matrix each */
+  const char *gate, *up, *down; /* within an MLP; `gate` is NULL if it has no such matrix */
+  bool layer_norm;              /* norms have a bias: they are LayerNorms, not RMSNorms */
+  bool gate_in_up;              /* `up` is a gate and an up projection in one matrix */
+};
+
+struct builder;
+struct config_reader;
+
+/* One model_type. workload/model/architectures/registry.h lists them all. */
+struct architecture {
+  const char *model_type;
+  struct default_sizes sizes;
+  double norm_eps;        /* the default */
+  bool tied;              /* the default */
+  const char *real_lacks; /* why `real` compute cannot run it, or NULL if it can */
+  struct config_keys keys;
+  const struct module_names *names;
+  void (*read_config)(struct config_reader *reader); /* reads the keys that not all types have */
+  void (*add_layer)(struct builder *builder); /* describes a layer; NULL if the model has none */
+};
+
+/* `source` is a preset's name, a config.json, or the folder of one. */
 bool shape_load(struct shape *shape, const char *source, struct error *error);
-bool shape_parse(struct shape *shape, const char *name, const struct node *config,
-                 struct error *error);
 
 const char *shape_model_type(const struct shape *shape);
+
+/* Whether it is no transformer, but one table of `vocabulary` rows and `hidden` columns. */
 bool shape_is_embedding(const struct shape *shape);
-bool shape_is_gated(const struct shape *shape); /* has gate and up projections, and RMS norms */
+
+/* `layer` counts transformer layers from 0. */
 bool shape_has_experts(const struct shape *shape, uint64_t layer);
 
-/* The same architecture at twice or half the width. False when it can go no further. */
+/* These double or halve the model's width. They return false if it can go no further. */
 bool shape_widen(struct shape *shape);
 bool shape_narrow(struct shape *shape);
 

@@ -1,23 +1,20 @@
 #include "workload/parallel/pipeline.h"
 
-#include <string.h>
-
-#include "workload/parallel/stage_boundary.h"
-
-static uint64_t wire_bytes(const struct partition *partition) {
-  return shards_narrow(&partition->shards, boundary_floats(partition) * sizeof(float));
+static uint64_t message_bytes(const struct partition *partition) {
+  return shards_narrow(&partition->shards, partition_boundary_floats(partition) * sizeof(float));
 }
 
-/* With one chunk, one buffer each way is enough: the neighbour takes the last send before it needs
- * anything that this stage has yet to do. With more, a send may wait for as long as a pass is in
- * flight. */
+/* With one chunk, one buffer each way is enough: the neighbour receives the last send before it
+ * needs anything that this stage has yet to do. With more chunks, a send may wait for as long as a
+ * microbatch is in flight. */
 void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options *options,
                        struct server *server, struct arena *arena) {
   const struct partition *partition = options->partition;
   const struct schedule *schedule = &partition->schedule;
   int stage = server->at.place.stage;
   bool sends = schedule->stages > 1 && stage != NO_STAGE;
-  uint64_t room_bytes = shards_narrow(&partition->shards, padded_bytes(boundary_floats(partition)));
+  uint64_t room_bytes =
+      shards_narrow(&partition->shards, padded_bytes(partition_boundary_floats(partition)));
   *pipeline =
       (struct pipeline){.compute = {.partition = partition,
                                     .kernels = options->kernels,
@@ -44,93 +41,97 @@ void pipeline_begin(struct pipeline *pipeline) {
   pipeline->began_ns = clock_now_ns();
 }
 
-/* The rank of a leg in this replica; or -1 past either end, or if it is this one. */
-static int rank_of(const struct pipeline *pipeline, int leg) {
+/* The rank of a virtual stage in this replica; -1 past either end, or if there is only one stage.
+ */
+static int neighbour(const struct pipeline *pipeline, int virtual_stage) {
   const struct station *at = &pipeline->compute.server->at;
   const struct schedule *schedule = &pipeline->compute.partition->schedule;
-  bool inside = leg >= 0 && leg < schedule_virtual_stages(schedule) && schedule->stages > 1;
-  return inside ? mesh_rank(&at->map->mesh, leg % schedule->stages, at->place.replica) : -1;
+  if (virtual_stage < 0 || virtual_stage >= schedule_virtual_stages(schedule) ||
+      schedule->stages == 1)
+    return -1;
+  return mesh_rank(&at->map->mesh, virtual_stage % schedule->stages, at->place.replica);
 }
 
-static void take_input(struct pipeline *pipeline, int peer, enum tag tag) {
+static void receive_input(struct pipeline *pipeline, int peer, enum tag tag) {
   struct compute *compute = &pipeline->compute;
+  const struct partition *partition = compute->partition;
   const struct station *at = &compute->server->at;
-  uint64_t bytes = wire_bytes(compute->partition);
+  const struct device *device = at->memory->device;
   stopwatch_switch(at->watch, ACTIVITY_IDLE);
-  compute->halted |= !comm_receive_now(at->comm, pipeline->incoming, bytes, peer, tag);
+  if (!comm_receive_now(at->comm, pipeline->incoming, message_bytes(partition), peer, tag))
+    compute->halted = true;
   stopwatch_switch(at->watch, ACTIVITY_COMM);
   if (!compute->halted)
-    boundary_take(compute, pipeline->incoming);
+    device->unpack(device, compute->boundary, message_payload(pipeline->incoming),
+                   partition_boundary_floats(partition), partition->shards.bf16);
 }
 
-static void give_output(struct pipeline *pipeline, struct outlet *outlet, int peer, enum tag tag) {
+static void send_output(struct pipeline *pipeline, struct send_ring *ring, int peer, enum tag tag) {
   struct compute *compute = &pipeline->compute;
+  const struct partition *partition = compute->partition;
   const struct station *at = &compute->server->at;
-  struct mailbox *box = &outlet->boxes[outlet->sent++ % pipeline->depth];
+  const struct device *device = at->memory->device;
+  struct mailbox *box = &ring->boxes[ring->sent++ % pipeline->depth];
   stopwatch_switch(at->watch, ACTIVITY_IDLE);
   comm_wait(at->comm, &box->request);
   stopwatch_switch(at->watch, ACTIVITY_COMM);
   box->message->intact = !compute->halted;
-  box->message->bytes = wire_bytes(compute->partition);
+  box->message->bytes = message_bytes(partition);
   if (!compute->halted)
-    boundary_give(compute, box->message);
+    device->pack(device, message_payload(box->message), compute->boundary,
+                 partition_boundary_floats(partition), partition->shards.bf16);
   comm_send(at->comm, &box->request, box->message, peer, tag);
 }
 
-/* Under bf16 every boundary is rounded, so that it does not matter which of them are sent. */
-static void run_unit(struct pipeline *pipeline, uint64_t unit) {
+/* After the last microbatch, a layer's gradients can be sent while earlier layers still compute. */
+static void run_layer(struct pipeline *pipeline, uint64_t layer) {
   struct compute *compute = &pipeline->compute;
   const struct partition *partition = compute->partition;
-  const struct backend *backend = pipeline->backend;
-  enum operation_kind kind = compute->operation.kind;
-  (kind == OP_FORWARD           ? backend->forward
-   : kind == OP_WEIGHT_GRADIENT ? backend->weight_gradient
-                                : backend->backward)(compute, unit);
-  if (partition->shards.bf16 && kind != OP_WEIGHT_GRADIENT)
-    boundary_round(compute);
-  compute->halted |= !comm_ok(compute->server->at.comm) ||
-                     (compute->server->cache && compute->server->cache->halted);
-  if (!compute->halted && kind & OP_WEIGHT_GRADIENT &&
+  const struct model *model = partition->model;
+  struct weight_source *weights = &compute->server->weights;
+  pipeline->backend->run_layer(compute, layer);
+  if (!comm_ok(compute->server->at.comm) || weights->ops->has_halted(weights))
+    compute->halted = true;
+  if (!compute->halted && compute->operation.kind & OP_WEIGHT_GRADIENT &&
       compute->microbatch + 1 == partition->batch.microbatches) {
-    *pipeline->ready_from = partition_weights_offset(
-        partition, &partition->model->tensors[partition->model->unit_starts[unit]]);
-    comm_poll(compute->server->at.comm);
+    *pipeline->ready_from =
+        partition_weights_offset(partition, &model->tensors[model->layers[layer].first_tensor]);
+    compute_poll(compute);
   }
 }
 
 void pipeline_operate(struct pipeline *pipeline, uint64_t index) {
   struct compute *compute = &pipeline->compute;
   const struct schedule *schedule = &compute->partition->schedule;
-  struct cache *cache = compute->server->cache;
+  struct weight_source *weights = &compute->server->weights;
   struct stopwatch *watch = compute->server->at.watch;
-  struct operation operation = schedule_operation(schedule, compute->stage, index);
-  int leg = schedule_virtual_stage(schedule, compute->stage, operation.chunk);
-  struct range units = compute->partition->legs[leg].units;
-  bool forward = operation.kind == OP_FORWARD;
-  bool travels = operation.kind != OP_WEIGHT_GRADIENT;
+  struct operation pass = schedule_operation(schedule, compute->stage, index);
+  int virtual_stage = schedule_virtual_stage(schedule, compute->stage, pass.chunk);
+  struct range layers = compute->partition->virtual_stages[virtual_stage].layers;
+  bool forward = pass.kind == OP_FORWARD;
+  bool communicates = pass.kind != OP_WEIGHT_GRADIENT;
   enum tag tag = forward ? TAG_FORWARD : TAG_BACKWARD;
-  int source = travels ? rank_of(pipeline, forward ? leg - 1 : leg + 1) : -1;
-  int target = travels ? rank_of(pipeline, forward ? leg + 1 : leg - 1) : -1;
+  int direction = forward ? 1 : -1;
+  int source = neighbour(pipeline, virtual_stage - direction);
+  int target = neighbour(pipeline, virtual_stage + direction);
 
-  compute->operation = operation;
-  compute->operation_index = index;
-  compute->microbatch = operation.microbatch;
-  compute->held.tensor = NULL;
-  compute->server->reading = 0;
-  if (source >= 0)
-    take_input(pipeline, source, tag);
+  compute->operation = compute->position.pass = pass;
+  compute->microbatch = pass.microbatch;
+  compute->position.pass_index = index;
+  compute->position.tensor = NULL;
+  if (communicates && source >= 0)
+    receive_input(pipeline, source, tag);
   stopwatch_switch(watch, pipeline->backend->activity);
   uint64_t start_ns = watch->since_ns;
-  if (cache)
-    slots_reconsider(&cache->slots);
-  for (uint64_t i = 0; i < units.end - units.first && !compute->halted; i++)
-    run_unit(pipeline, forward ? units.first + i : units.end - 1 - i);
-  if (cache)
-    cache_put_down(cache);
-  pipeline->span_ns = clock_now_ns() - pipeline->began_ns;
-  pipeline->busy_ns += pipeline->began_ns + pipeline->span_ns - start_ns;
-  if (target >= 0)
-    give_output(pipeline, forward ? &pipeline->forward : &pipeline->backward, target, tag);
+  weights->ops->begin_operation(weights);
+  for (uint64_t i = 0; i < layers.end - layers.first && !compute->halted; i++)
+    run_layer(pipeline, forward ? layers.first + i : layers.end - 1 - i);
+  weights->ops->end_operation(weights);
+  uint64_t end_ns = clock_now_ns();
+  pipeline->span_ns = end_ns - pipeline->began_ns;
+  pipeline->busy_ns += end_ns - start_ns;
+  if (communicates && target >= 0)
+    send_output(pipeline, forward ? &pipeline->forward : &pipeline->backward, target, tag);
 }
 
 void pipeline_end(struct pipeline *pipeline) {

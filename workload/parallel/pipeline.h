@@ -1,14 +1,14 @@
-/* Runs a stage's operations, passing activations to the next stage and gradients to the one before.
+/* Runs a stage's passes, and sends activations to the next stage and gradients to the previous one.
  *
- * A stage that has met damage stops computing but keeps its side of the conversation, with empty
- * messages. These halt the stages that get them, so every rank soon reaches the vote. */
+ * A stage that has met damage stops computing, but still sends and receives, with messages marked
+ * as not intact. Those halt the stages that get them, so every rank soon reaches the vote. */
 #ifndef WORKLOAD_PARALLEL_PIPELINE_H
 #define WORKLOAD_PARALLEL_PIPELINE_H
 
 #include "workload/compute/compute.h"
 
-/* Sends that may be under way at once, taken in turn. */
-struct outlet {
+/* A ring of send buffers, as many as the pipeline's `depth`. */
+struct send_ring {
   struct mailbox *boxes;
   uint64_t sent;
 };
@@ -16,12 +16,12 @@ struct outlet {
 struct pipeline {
   struct compute compute;
   const struct backend *backend;
-  uint64_t *ready_from; /* told, as the last microbatch goes back, which accumulators are final */
+  uint64_t *ready_from; /* set to the offset in the weights from which gradients are final */
   struct message *incoming;
-  struct outlet forward, backward;
+  struct send_ring forward, backward;
   uint64_t depth;
   uint64_t began_ns;
-  uint64_t busy_ns, span_ns; /* of this attempt: in its operations, and until the last ended */
+  uint64_t busy_ns, span_ns; /* in this attempt: time in passes, and until the last one ended */
 };
 
 struct pipeline_options {
@@ -36,7 +36,8 @@ struct pipeline_options {
 void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options *options,
                        struct server *server, struct arena *arena);
 
-/* An attempt at a step is one begin, each operation of the schedule, and one end. */
+/* An attempt at a step is one begin, each pass of the schedule in order, and one end. Every stage
+ * of the replica must take part. */
 void pipeline_begin(struct pipeline *pipeline);
 void pipeline_operate(struct pipeline *pipeline, uint64_t index);
 void pipeline_end(struct pipeline *pipeline);

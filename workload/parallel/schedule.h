@@ -1,27 +1,19 @@
-/* Pipeline schedules. A schedule is a pure function from a stage to the operations that it runs, in
+/* Pipeline schedules. A schedule is a pure function from a stage to the passes that it runs, in
  * order. `plan`, the executor and the tests all read that one list. */
 #ifndef WORKLOAD_PARALLEL_SCHEDULE_H
 #define WORKLOAD_PARALLEL_SCHEDULE_H
 
-#include <stdint.h>
-
 #include "base/error.h"
+#include "workload/model/layer_ops.h"
 
 enum schedule_kind { SCHEDULE_GPIPE, SCHEDULE_1F1B, SCHEDULE_INTERLEAVED, SCHEDULE_ZB_H1 };
 extern const char *const schedule_names[];
 
-/* A backward pass is two jobs, which ZB-H1 places apart. */
-enum operation_kind {
-  OP_FORWARD = 1,
-  OP_INPUT_GRADIENT = 2,
-  OP_WEIGHT_GRADIENT = 4,
-  OP_BACKWARD = OP_INPUT_GRADIENT | OP_WEIGHT_GRADIENT,
-};
-
+/* One pass of one microbatch through one of a stage's chunks. */
 struct operation {
   enum operation_kind kind;
   uint64_t microbatch;
-  uint64_t chunk; /* which of the rank's runs of layers */
+  uint64_t chunk; /* a chunk is a run of consecutive layers */
 };
 
 struct schedule {
@@ -31,22 +23,25 @@ struct schedule {
   uint64_t chunks; /* 1 unless interleaved */
 };
 
-/* A leg is a chunk of a stage. A microbatch goes through every stage's first, then their second. */
+/* A virtual stage is one chunk of one stage. A microbatch goes through the first chunk of every
+ * stage, then through the second chunk of every stage, and so on. */
 int schedule_virtual_stages(const struct schedule *schedule);
 int schedule_virtual_stage(const struct schedule *schedule, int stage, uint64_t chunk);
 
+/* How many passes each stage runs in a step, and which pass is number `index`. */
 uint64_t schedule_length(const struct schedule *schedule);
 struct operation schedule_operation(const struct schedule *schedule, int stage, uint64_t index);
 
-/* The most forward passes that are done while their weight gradients are not. */
+/* The most microbatches whose activations a stage holds at once: their forward pass is done, and
+ * their weight gradient is not. */
 enum { SCHEDULE_MAX_CHUNKS = 256 };
 struct in_flight {
   uint64_t all, by_chunk[SCHEDULE_MAX_CHUNKS];
 };
 struct in_flight schedule_in_flight(const struct schedule *schedule, int stage);
 
-/* Plays the schedule with each of the three jobs costing 1 for a chunk, and communication nothing.
- * Fails if it deadlocks. */
+/* Simulates the schedule. A forward pass, an input gradient and a weight gradient each cost 1 for
+ * a chunk, and communication costs nothing. Fails if the schedule deadlocks. */
 struct timeline {
   uint64_t makespan;
   double idle_fraction;

@@ -7,9 +7,10 @@
 
 static void append(struct extents *extents, struct extent extent) {
   struct extent *grown = array_grow(extents->list, extents->count, sizeof extent);
-  extents->out_of_memory |= !grown;
-  if (!grown)
+  if (!grown) {
+    extents->out_of_memory = true;
     return;
+  }
   extents->list = grown;
   extents->list[extents->count++] = extent;
 }
@@ -18,39 +19,35 @@ static void append_whole(struct extents *extents, uint64_t offset, const struct 
   append(extents, (struct extent){offset, tensor_elements(tensor), tensor, 0});
 }
 
-static void append_nameless(struct extents *extents, uint64_t offset, uint64_t elements) {
+static void append_unnamed(struct extents *extents, uint64_t offset, uint64_t elements) {
   const struct extent *last = extents->count ? &extents->list[extents->count - 1] : NULL;
   if (elements > 0)
     append(extents,
            (struct extent){offset, elements, NULL, last ? last->first_index + last->elements : 0});
 }
 
-/* Offsets are of floats, whatever the precision. */
-static void list_copies(struct extents *extents, const struct partition *partition, int stage,
-                        bool gradients) {
+/* Lists a worker's whole tensors: a tied embedding first, then the stage's own. Offsets count fp32
+ * bytes, whatever the precision. */
+static void list_whole_tensors(struct extents *extents, const struct partition *partition,
+                               int stage, bool gradients) {
   const struct model *model = partition->model;
   const struct shard_map *shards = &partition->shards;
   if (shards_shared_bytes(shards, stage))
     append_whole(extents, 0, model->tensors);
   if (gradients && model->shape.tied && shards->mesh.stages == 1)
     append_whole(extents, shards_gradients_offset(shards, stage, 0, 1), model->tensors);
-  for (int leg = stage; leg < schedule_virtual_stages(&partition->schedule);
-       leg += shards->mesh.stages) {
-    struct range tensors = partition_tensors(partition, leg);
-    for (const struct tensor *tensor = model->tensors + max_u64(tensors.first, model->shape.tied);
-         tensor < model->tensors + tensors.end; tensor++)
-      if (!tensor->alias)
-        append_whole(
-            extents,
-            (gradients ? partition_gradients_offset : partition_weights_offset)(partition, tensor),
-            tensor);
+  for (uint64_t chunk = 0; chunk < partition->schedule.chunks; chunk++) {
+    struct range tensors = partition_tensors(partition, partition_chunk(partition, stage, chunk));
+    for (uint64_t i = tensors.first; i < tensors.end; i++) {
+      const struct tensor *tensor = &model->tensors[i];
+      if (tensor->alias || (i == 0 && model->shape.tied))
+        continue;
+      append_whole(extents,
+                   gradients ? partition_gradients_offset(partition, tensor)
+                             : partition_weights_offset(partition, tensor),
+                   tensor);
+    }
   }
-}
-
-static void list_weights(struct extents *extents, const struct partition *partition, int stage) {
-  list_copies(extents, partition, stage, false);
-  for (uint64_t i = 0; i < extents->count; i++)
-    extents->list[i].offset = shards_narrow(&partition->shards, extents->list[i].offset);
 }
 
 /* Cuts the stages' weights along the blocks that `rank` owns, and lists them from `base` on. */
@@ -63,7 +60,7 @@ static void list_owned(struct extents *extents, const struct partition *partitio
     if (block.bytes > 0 && block.users.stages[0] != listed) {
       extents_free(&weights);
       listed = block.users.stages[0];
-      list_copies(&weights, partition, listed, false);
+      list_whole_tensors(&weights, partition, listed, false);
       extents->out_of_memory |= weights.out_of_memory;
     }
     for (uint64_t done = 0; done < block.bytes && weights.count > 0 && !extents->out_of_memory;) {
@@ -80,46 +77,45 @@ static void list_owned(struct extents *extents, const struct partition *partitio
 
 static void list_activations(struct extents *extents, const struct partition *partition,
                              int stage) {
-  for (int number = stage; number < schedule_virtual_stages(&partition->schedule);
-       number += partition->schedule.stages) {
-    const struct leg *leg = &partition->legs[number];
-    for (uint64_t slot = 0; slot < leg->in_flight; slot++)
-      for (uint64_t unit = leg->units.first; unit < leg->units.end; unit++)
-        append_nameless(extents, partition_saved(partition, unit, slot).offset,
-                        partition_slot_floats(partition, unit));
+  for (uint64_t index = 0; index < partition->schedule.chunks; index++) {
+    const struct virtual_stage *chunk = partition_chunk(partition, stage, index);
+    for (uint64_t slot = 0; slot < chunk->in_flight; slot++)
+      for (uint64_t layer = chunk->layers.first; layer < chunk->layers.end; layer++)
+        append_unnamed(extents, partition_saved(partition, layer, slot).offset,
+                       partition_slot_floats(partition, layer));
   }
 }
 
-/* The rank whose shard the region is a plain copy of, or -1 if it holds parity. */
+/* The rank whose shard the `redundancy` region mirrors, or -1 if the region holds parity. */
 static int mirrored_rank(const struct stripes *stripes, int rank) {
   return stripes->data == 1 && stripes->shares == 1
              ? stripes_rank(stripes, stripes_of_member(stripes, rank, 1), 0)
              : -1;
 }
 
-/* What a region is a list of. */
+/* What a region holds. */
 enum content {
-  CONTENT_COPIES,
+  CONTENT_WHOLE_TENSORS,
   CONTENT_SHARD,
   CONTENT_MIRROR,
   CONTENT_ACTIVATIONS,
   CONTENT_TOKENS,
-  CONTENT_NAMELESS
+  CONTENT_UNNAMED
 };
 
 static enum content content_of(const struct partition *partition, int rank, enum region_id region) {
   int stage = mesh_place(&partition->shards.mesh, rank).stage;
   switch (region) {
   case REGION_WEIGHTS:
-    return partition_cache_slots(partition, stage) ? CONTENT_NAMELESS : CONTENT_COPIES;
+    return partition_cache_slots(partition, stage) ? CONTENT_UNNAMED : CONTENT_WHOLE_TENSORS;
   case REGION_GRADIENTS:
-    return stage == NO_STAGE ? CONTENT_SHARD : CONTENT_COPIES;
+    return stage == NO_STAGE ? CONTENT_SHARD : CONTENT_WHOLE_TENSORS;
   case REGION_ACTIVATIONS:
     return CONTENT_ACTIVATIONS;
   case REGION_DATA:
     return CONTENT_TOKENS;
   case REGION_REDUNDANCY:
-    return mirrored_rank(&partition->stripes, rank) < 0 ? CONTENT_NAMELESS : CONTENT_MIRROR;
+    return mirrored_rank(&partition->stripes, rank) < 0 ? CONTENT_UNNAMED : CONTENT_MIRROR;
   default:
     return CONTENT_SHARD;
   }
@@ -134,27 +130,33 @@ bool extents_list(struct extents *extents, const struct partition *partition, in
                   enum region_id region, struct error *error) {
   int stage = mesh_place(&partition->shards.mesh, rank).stage;
   uint64_t bytes = partition_region_bytes(partition, rank, region);
-  enum content content = content_of(partition, rank, region);
   *extents = (struct extents){.element_bytes = element_bytes(partition, region)};
   if (bytes == 0)
     return true;
-  if (content == CONTENT_COPIES && region == REGION_WEIGHTS)
-    list_weights(extents, partition, stage);
-  else if (content == CONTENT_COPIES)
-    list_copies(extents, partition, stage, true);
-  else if (content == CONTENT_SHARD)
+  switch (content_of(partition, rank, region)) {
+  case CONTENT_WHOLE_TENSORS:
+    list_whole_tensors(extents, partition, stage, region == REGION_GRADIENTS);
+    for (uint64_t i = 0; region == REGION_WEIGHTS && i < extents->count; i++)
+      extents->list[i].offset = shards_narrow(&partition->shards, extents->list[i].offset);
+    break;
+  case CONTENT_SHARD:
     list_owned(extents, partition, rank, 0);
-  else if (content == CONTENT_ACTIVATIONS)
-    list_activations(extents, partition, stage);
-  else if (content == CONTENT_TOKENS)
-    for (uint64_t i = 0; i < partition->batch.microbatches; i++)
-      append_nameless(extents, partition_tokens(partition, i).offset,
-                      batch_sample_tokens(&partition->batch));
-  else if (content == CONTENT_NAMELESS)
-    append_nameless(extents, 0, bytes / extents->element_bytes);
-  else
+    break;
+  case CONTENT_MIRROR:
     for (uint64_t base = 0; base < bytes; base += bytes / (uint64_t)partition->shards.owned_regions)
       list_owned(extents, partition, mirrored_rank(&partition->stripes, rank), base);
+    break;
+  case CONTENT_ACTIVATIONS:
+    list_activations(extents, partition, stage);
+    break;
+  case CONTENT_TOKENS:
+    for (uint64_t i = 0; i < partition->batch.microbatches; i++)
+      append_unnamed(extents, partition_tokens(partition, i).offset,
+                     batch_sample_tokens(&partition->batch));
+    break;
+  case CONTENT_UNNAMED:
+    append_unnamed(extents, 0, bytes / extents->element_bytes);
+  }
   return !extents->out_of_memory || fail_memory(error);
 }
 
@@ -167,7 +169,7 @@ struct range extent_select(const struct extent *extent, struct selection selecti
   return at < extent->elements ? (struct range){at, at + 1} : (struct range){0, 0};
 }
 
-static uint64_t count_nameless(const struct partition *partition, int rank, enum region_id region) {
+static uint64_t count_unnamed(const struct partition *partition, int rank, enum region_id region) {
   const struct batch *batch = &partition->batch;
   int stage = mesh_place(&partition->shards.mesh, rank).stage;
   uint64_t floats = 0;
@@ -175,10 +177,11 @@ static uint64_t count_nameless(const struct partition *partition, int rank, enum
     return batch->microbatches * batch_sample_tokens(batch);
   if (region != REGION_ACTIVATIONS)
     return partition_region_bytes(partition, rank, region) / element_bytes(partition, region);
-  for (uint64_t unit = 0; unit < partition->model->unit_count; unit++)
-    if (partition->unit_legs[unit] % partition->schedule.stages == stage)
-      floats += partition->legs[partition->unit_legs[unit]].in_flight *
-                partition_slot_floats(partition, unit);
+  for (uint64_t index = 0; index < partition->schedule.chunks; index++) {
+    const struct virtual_stage *chunk = partition_chunk(partition, stage, index);
+    for (uint64_t layer = chunk->layers.first; layer < chunk->layers.end; layer++)
+      floats += chunk->in_flight * partition_slot_floats(partition, layer);
+  }
   return floats;
 }
 
@@ -192,7 +195,7 @@ static uint64_t count_owned(const struct partition *partition, int rank,
         extent_select(&(struct extent){0, tensor_elements(tensor), tensor, 0}, selection);
     if (!tensor->alias && values.end > values.first)
       bytes += shards_owned_within(
-          &partition->shards, rank, partition->unit_legs[tensor->unit] % partition->schedule.stages,
+          &partition->shards, rank, partition_layer_stage(partition, tensor->layer),
           partition_weights_offset(partition, tensor) + values.first * sizeof(float),
           (values.end - values.first) * sizeof(float));
   }
@@ -211,11 +214,11 @@ bool extents_count(const struct partition *partition, int rank, enum region_id r
   else if (content == CONTENT_MIRROR)
     *count = (uint64_t)partition->shards.owned_regions *
              count_owned(partition, mirrored_rank(&partition->stripes, rank), selection);
-  else if (content == CONTENT_COPIES)
-    list_copies(&whole, partition, mesh_place(&partition->shards.mesh, rank).stage,
-                region == REGION_GRADIENTS);
+  else if (content == CONTENT_WHOLE_TENSORS)
+    list_whole_tensors(&whole, partition, mesh_place(&partition->shards.mesh, rank).stage,
+                       region == REGION_GRADIENTS);
   else
-    append_nameless(&whole, 0, count_nameless(partition, rank, region));
+    append_unnamed(&whole, 0, count_unnamed(partition, rank, region));
   for (uint64_t i = 0; i < whole.count; i++) {
     struct range values = extent_select(&whole.list[i], selection);
     *count += values.end - values.first;

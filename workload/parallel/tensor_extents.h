@@ -1,5 +1,5 @@
-/* What each byte of a region holds: a list of runs of values, in address order. Whatever lies
- * between them is padding. */
+/* Maps the bytes of a region to the tensors that they hold. An extent is a run of one tensor's
+ * values. Extents are listed in address order, and whatever lies between them is padding. */
 #ifndef WORKLOAD_PARALLEL_TENSOR_EXTENTS_H
 #define WORKLOAD_PARALLEL_TENSOR_EXTENTS_H
 
@@ -9,7 +9,7 @@ struct extent {
   uint64_t offset; /* on a granule */
   uint64_t elements;
   const struct tensor *tensor; /* NULL in activations, data, parity and a bounded cache */
-  uint64_t first_index; /* in the tensor, or among all the region's values if there is none */
+  uint64_t first_index;        /* in the tensor; with no tensor, among all the region's values */
 };
 
 struct extents {
@@ -19,11 +19,12 @@ struct extents {
   bool out_of_memory;
 };
 
+/* Call extents_free() whether or not this succeeds. */
 bool extents_list(struct extents *extents, const struct partition *partition, int rank,
                   enum region_id region, struct error *error);
 void extents_free(struct extents *extents);
 
-/* A choice of values: those of one tensor, or the one at an index of any, or both. */
+/* Selects values by their tensor, by their index, or by both. */
 struct selection {
   const struct tensor *tensor; /* NULL for any */
   int64_t index;               /* -1 for any */
@@ -32,8 +33,8 @@ struct selection {
 /* The selected values of an extent, counted from its start. */
 struct range extent_select(const struct extent *extent, struct selection selection);
 
-/* Counts a region's selected values. Unlike a list, its cost does not grow with the number of
- * blocks, so it serves for jobs far larger than this machine. */
+/* Counts a region's selected values. Unlike extents_list(), its cost does not grow with the number
+ * of blocks, so it serves for jobs far larger than this machine. */
 bool extents_count(const struct partition *partition, int rank, enum region_id region,
                    struct selection selection, uint64_t *count, struct error *error);
 

@@ -1,25 +1,27 @@
-/* Matrices go through OpenBLAS a panel of rows at a time. A panel is verified into the cache and
- * multiplied from there, so protection costs no second trip to DRAM. Its size depends only on the
- * tensor and the batch, because the same product cut differently gives other bits. */
+/* Matrices go through OpenBLAS a panel of rows at a time. A panel is verified into the CPU cache
+ * and multiplied from there, so protection costs no second trip to DRAM. Its size depends only on
+ * the tensor and the batch, because the same product cut differently gives other bits. */
+#include "workload/compute/real_ops.h"
+
 #include <cblas.h>
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "workload/compute/real.h"
 
 enum { LEAST_PANEL_BYTES = 32 * 1024, MOST_PANEL_BYTES = 2 * 1024 * 1024, ROWS_PER_TOKEN = 2 };
 
-/* A small panel stays in a nearer cache. But OpenBLAS packs the tokens again for each, so the more
- * there are, the more rows it takes to pay for that. Each panel starts on a grain. */
+/* A small panel stays in a nearer cache. But OpenBLAS packs the tokens again for each panel, so
+ * more tokens need larger panels to pay for that. Each panel starts on a granule. */
 static uint64_t panel_rows(const struct tensor *tensor, uint64_t tokens) {
   uint64_t row_bytes = tensor->columns * sizeof(float);
-  uint64_t unit = 32;
-  while (unit * row_bytes % tensor->grain)
-    unit *= 2;
+  uint64_t multiple = 32;
+  while (multiple * row_bytes % tensor->alignment)
+    multiple *= 2;
   uint64_t wanted = min_u64(MOST_PANEL_BYTES / row_bytes,
                             max_u64(LEAST_PANEL_BYTES / row_bytes, ROWS_PER_TOKEN * tokens));
-  return min_u64(tensor->rows, max_u64(1, wanted / unit) * unit);
+  return min_u64(tensor->rows, max_u64(1, wanted / multiple) * multiple);
 }
 
 uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens) {
@@ -32,17 +34,17 @@ static enum activity switch_to(struct real *real, enum activity activity) {
   return stopwatch_switch(real->compute->server->at.watch, activity);
 }
 
-void real_load(struct real *real, enum region_id region, uint64_t offset, uint64_t bytes,
-               void *out) {
+void real_load(struct real *real, struct span span, void *out) {
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
-  compute_load(real->compute, region, offset, bytes, out);
+  if (span.bytes > 0)
+    compute_load(real->compute, span.region, span.offset, span.bytes, out);
   switch_to(real, before);
 }
 
-void real_store(struct real *real, enum region_id region, uint64_t offset, uint64_t bytes,
-                const void *in) {
+void real_store(struct real *real, struct span span, const void *in) {
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
-  compute_store(real->compute, region, offset, bytes, in);
+  if (span.bytes > 0)
+    compute_store(real->compute, span.region, span.offset, span.bytes, in);
   switch_to(real, before);
 }
 
@@ -52,7 +54,8 @@ static void load_weights(struct real *real, uint64_t into, uint64_t bytes, float
   switch_to(real, before);
 }
 
-/* Adds the panel's first `floats` to a tensor's accumulator, from a row on. */
+/* Adds the panel's first `floats` to a tensor's gradient, from `row` on. The first microbatch
+ * overwrites the gradient instead. */
 static void accumulate(struct real *real, const struct tensor *tensor, uint64_t row,
                        uint64_t floats) {
   struct compute *compute = real->compute;
@@ -69,18 +72,18 @@ static void accumulate(struct real *real, const struct tensor *tensor, uint64_t 
   switch_to(real, before);
 }
 
-static const struct tensor *find(const struct real *real, enum part part, enum form form) {
-  return model_part(real->compute->partition->model, real->unit, part, form);
+/* The bias of a matrix or the shift of a norm, which is the next tensor; or NULL if it has none. */
+static const struct tensor *bias_of(const struct real *real, const struct tensor *tensor) {
+  const struct model *model = real->compute->partition->model;
+  const struct tensor *next = tensor + 1;
+  bool is_last = next == model->tensors + model->tensor_count;
+  return !is_last && (next->form == FORM_BIAS || next->form == FORM_SHIFT) ? next : NULL;
 }
 
 static void load_vector(struct real *real, const struct tensor *tensor, float *out) {
   compute_acquire(real->compute, tensor);
   load_weights(real, 0, tensor->bytes, out);
-  compute_release(real->compute);
-}
-
-static void accumulate_vector(struct real *real, const struct tensor *tensor) {
-  accumulate(real, tensor, 0, tensor->columns);
+  compute_poll(real->compute);
 }
 
 static void accumulate_column_sums(struct real *real, const struct tensor *tensor,
@@ -88,17 +91,12 @@ static void accumulate_column_sums(struct real *real, const struct tensor *tenso
   memset(real->panel, 0, tensor->columns * sizeof(float));
   for (uint64_t t = 0; t < real->tokens; t++)
     real->compute->kernels->add(real->panel, rows.data + t * rows.stride, tensor->columns);
-  accumulate_vector(real, tensor);
-}
-
-static bool stored_transposed(const struct real *real, enum part part) {
-  return real->shape->family == FAMILY_GPT2 && part != PART_HEAD;
+  accumulate(real, tensor, 0, tensor->columns);
 }
 
 /* out = in x matrix, or in x its transpose. */
-static void multiply(struct real *real, enum part part, bool transpose, struct rows in,
+static void multiply(struct real *real, const struct tensor *matrix, bool transpose, struct rows in,
                      struct rows out, bool add) {
-  const struct tensor *matrix = find(real, part, FORM_MATRIX);
   compute_acquire(real->compute, matrix);
   int tokens = (int)real->tokens;
   int columns = (int)matrix->columns;
@@ -115,14 +113,14 @@ static void multiply(struct real *real, enum part part, bool transpose, struct r
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, tokens, columns, (int)rows, 1,
                   in.data + row, (int)in.stride, real->panel, columns, add || row > 0 ? 1 : 0,
                   out.data, (int)out.stride);
-    comm_poll(real->compute->server->at.comm);
+    compute_poll(real->compute);
   }
-  compute_release(real->compute);
 }
 
-void linear_forward(struct real *real, enum part part, struct rows in, struct rows out, bool add) {
-  const struct tensor *bias = find(real, part, FORM_BIAS);
-  multiply(real, part, !stored_transposed(real, part), in, out, add);
+void real_linear_forward(struct real *real, const struct tensor *matrix, struct rows in,
+                         struct rows out, bool add) {
+  const struct tensor *bias = bias_of(real, matrix);
+  multiply(real, matrix, !matrix->transposed, in, out, add);
   if (!bias)
     return;
   load_vector(real, bias, real->panel);
@@ -130,19 +128,17 @@ void linear_forward(struct real *real, enum part part, struct rows in, struct ro
     real->compute->kernels->add(out.data + t * out.stride, real->panel, bias->columns);
 }
 
-void linear_input_gradient(struct real *real, enum part part, struct rows out_gradient,
-                           struct rows in_gradient, bool add) {
-  multiply(real, part, stored_transposed(real, part), out_gradient, in_gradient, add);
+void real_linear_input_gradient(struct real *real, const struct tensor *matrix,
+                                struct rows out_gradient, struct rows in_gradient, bool add) {
+  multiply(real, matrix, matrix->transposed, out_gradient, in_gradient, add);
 }
 
-void linear_weight_gradient(struct real *real, enum part part, struct rows in,
-                            struct rows out_gradient) {
+void real_linear_weight_gradient(struct real *real, const struct tensor *matrix, struct rows in,
+                                 struct rows out_gradient) {
   const struct compute *compute = real->compute;
-  const struct tensor *matrix = find(real, part, FORM_MATRIX);
-  const struct tensor *bias = find(real, part, FORM_BIAS);
-
-  struct rows left = stored_transposed(real, part) ? in : out_gradient;
-  struct rows right = stored_transposed(real, part) ? out_gradient : in;
+  const struct tensor *bias = bias_of(real, matrix);
+  struct rows left = matrix->transposed ? in : out_gradient;
+  struct rows right = matrix->transposed ? out_gradient : in;
   int columns = (int)matrix->columns;
   uint64_t most_rows = panel_rows(matrix, real->tokens);
   for (uint64_t row = 0; row < matrix->rows && !compute->halted; row += most_rows) {
@@ -151,7 +147,7 @@ void linear_weight_gradient(struct real *real, enum part part, struct rows in,
                 left.data + row, (int)left.stride, right.data, (int)right.stride, 0, real->panel,
                 columns);
     accumulate(real, matrix, row, rows * matrix->columns);
-    comm_poll(compute->server->at.comm);
+    compute_poll(compute);
   }
   if (bias)
     accumulate_column_sums(real, bias, out_gradient);
@@ -168,9 +164,9 @@ static float mean_of(const float *values, uint64_t count) {
  *
  * If the squares overflow, the factor is 0 and the row is wiped without a trace. PyTorch's RMSNorm
  * does just that, but the running variance in its LayerNorm turns into NaN. */
-static float standardise(const struct real *real, const float *restrict in, float *restrict out) {
+static float standardise(const struct real *real, bool is_layer_norm, const float *restrict in,
+                         float *restrict out) {
   uint64_t width = real->shape->hidden;
-  bool is_layer_norm = !shape_is_gated(real->shape);
   float mean = is_layer_norm ? mean_of(in, width) : 0;
   for (uint64_t i = 0; i < width; i++)
     out[i] = in[i] - mean;
@@ -183,72 +179,73 @@ static float standardise(const struct real *real, const float *restrict in, floa
   return factor;
 }
 
-void norm_forward(struct real *real, enum part part, const float *in) {
-  const struct tensor *shift = find(real, part, FORM_SHIFT);
+void real_norm_forward(struct real *real, const struct tensor *gain, const float *in) {
+  const struct tensor *shift = bias_of(real, gain);
   uint64_t width = real->shape->hidden;
-  load_vector(real, find(real, part, FORM_GAIN), real->gain);
+  load_vector(real, gain, real->gain);
   if (shift) /* otherwise real->shift stays zero */
     load_vector(real, shift, real->shift);
   for (uint64_t t = 0; t < real->tokens; t++) {
     float *restrict out = real->normed + t * width;
-    standardise(real, in + t * width, out);
+    standardise(real, shift != NULL, in + t * width, out);
     for (uint64_t i = 0; i < width; i++)
       out[i] = out[i] * real->gain[i] + real->shift[i];
   }
 }
 
-/* Whether PyTorch's gradient of a norm overflows on this row. It works from the input, where ours
- * works from the standardised row, which is never large. It sums the input's products with the
- * gradient, and it doubles the input to differentiate the square. */
+/* Whether PyTorch's gradient of a norm overflows on this row. Ours cannot, since it works from the
+ * standardised row. PyTorch works from the input: it sums the input's products with the gradient,
+ * and doubles the input to differentiate the square. */
 static bool gradient_overflows(const struct real *real, const float *in, const float *gradient,
                                float factor) {
   uint64_t width = real->shape->hidden;
-  bool overflows = !isfinite(real->compute->kernels->dot(gradient, in, width));
   bool squares_overflowed = factor == 0;
   for (uint64_t i = 0; squares_overflowed && i < width; i++)
-    overflows |= isinf(2 * in[i]) != 0;
-  return overflows;
+    if (isinf(2 * in[i]))
+      return true;
+  return !isfinite(real->compute->kernels->dot(gradient, in, width));
 }
 
-void norm_backward(struct real *real, enum part part, const float *in, float *in_gradient) {
-  const struct tensor *shift = find(real, part, FORM_SHIFT);
+void real_norm_backward(struct real *real, const struct tensor *gain, const float *in,
+                        float *in_gradient) {
+  const struct tensor *shift = bias_of(real, gain);
   uint64_t width = real->shape->hidden;
   if (shift)
     accumulate_column_sums(real, shift, (struct rows){real->normed_gradient, width});
   float *restrict gain_gradient = memset(real->panel, 0, width * sizeof(float));
   for (uint64_t t = 0; t < real->tokens; t++) {
-    float *restrict unit = real->normed + t * width;
+    float *restrict standard = real->normed + t * width;
     float *restrict gradient = real->normed_gradient + t * width;
-    float factor = standardise(real, in + t * width, unit);
+    float factor = standardise(real, shift != NULL, in + t * width, standard);
     for (uint64_t i = 0; i < width; i++) {
-      gain_gradient[i] += gradient[i] * unit[i];
+      gain_gradient[i] += gradient[i] * standard[i];
       gradient[i] *= real->gain[i];
     }
     float mean = shift ? mean_of(gradient, width) : 0;
-    float along = real->compute->kernels->dot(gradient, unit, width) / (float)width;
+    float along = real->compute->kernels->dot(gradient, standard, width) / (float)width;
     if (gradient_overflows(real, in + t * width, gradient, factor))
       along = NAN;
     for (uint64_t i = 0; i < width; i++)
-      in_gradient[t * width + i] += factor * (gradient[i] - mean - unit[i] * along);
+      in_gradient[t * width + i] += factor * (gradient[i] - mean - standard[i] * along);
   }
-  accumulate_vector(real, find(real, part, FORM_GAIN));
+  accumulate(real, gain, 0, width);
 }
 
-void table_forward(struct real *real, const struct tensor *table) {
+void real_table_forward(struct real *real, const struct tensor *table) {
   struct compute *compute = real->compute;
   compute_acquire(compute, table);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   for (uint64_t t = 0; t < real->tokens; t++) {
-    struct window window = table_window(table, compute_row(compute, table, t));
+    struct row_window window = table_window(table, compute_row(compute, table, t));
     compute_load_weights(compute, window.offset, window.bytes, real->panel);
     compute->kernels->add(compute->boundary + t * table->columns, real->panel + window.row_at,
                           table->columns);
   }
   switch_to(real, before);
-  compute_release(compute);
+  compute_poll(compute);
 }
 
-void table_backward(struct real *real, const struct tensor *table, const float *out_gradient) {
+void real_table_backward(struct real *real, const struct tensor *table, const float *out_gradient) {
   struct compute *compute = real->compute;
   uint64_t start = partition_gradients_offset(compute->partition, table);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
@@ -256,7 +253,7 @@ void table_backward(struct real *real, const struct tensor *table, const float *
     region_store_zeros(&compute->server->at.memory->regions[REGION_GRADIENTS], start, table->bytes);
   for (uint64_t t = 0; t < real->tokens; t++) {
     uint64_t row = compute_row(compute, table, t);
-    struct window window = table_window(table, row);
+    struct row_window window = table_window(table, row);
     compute_load(compute, REGION_GRADIENTS, start + window.offset, window.bytes, real->panel);
     if ((int64_t)row != real->shape->pad_token)
       compute->kernels->add(real->panel + window.row_at, out_gradient + t * table->columns,
@@ -264,4 +261,24 @@ void table_backward(struct real *real, const struct tensor *table, const float *
     compute_store(compute, REGION_GRADIENTS, start + window.offset, window.bytes, real->panel);
   }
   switch_to(real, before);
+}
+
+void real_loss(struct real *real, struct rows logits) {
+  struct compute *compute = real->compute;
+  const struct partition *partition = compute->partition;
+  float share = 1 / (float)(real->tokens * partition->batch.microbatches *
+                            (uint64_t)partition->shards.mesh.replicas);
+  for (uint64_t t = 0; t < real->tokens; t++) {
+    float *row = logits.data + t * logits.stride;
+    uint32_t target = compute_target(compute, t);
+    float logit = row[target];
+    compute->loss_sum += compute->kernels->softmax(row, logits.stride) - logit;
+    row[target] -= 1;
+    for (uint64_t i = 0; i < logits.stride; i++)
+      row[i] *= share;
+    compute_poll(compute);
+  }
+  /* The sum is a double only for precision. PyTorch's is a float, and would have overflowed. */
+  if (compute->loss_sum > FLT_MAX)
+    compute->loss_sum = INFINITY;
 }

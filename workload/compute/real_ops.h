@@ -1,0 +1,69 @@
+/* The arithmetic of the `real` back end, one operation at a time. Shapes are in T tokens, H hidden,
+ * S the sequence length and D the size of a head. Matrices are row-major. */
+#ifndef WORKLOAD_COMPUTE_REAL_OPS_H
+#define WORKLOAD_COMPUTE_REAL_OPS_H
+
+#include "workload/compute/compute.h"
+
+/* T rows that lie `stride` floats apart. */
+struct rows {
+  float *data;
+  uint64_t stride;
+};
+
+struct real {
+  struct compute *compute;
+  const struct shape *shape;
+  uint64_t tokens;
+  void (*omp_set_num_threads)(int count); /* NULL unless an OpenMP runtime is loaded */
+  const struct model_layer *layer;        /* the one being run */
+  int recomputed;         /* the activation that the backward pass recomputed last */
+  uint32_t has_gradient;  /* bit i is set once a projection has written activation i's gradient */
+  float *saved;           /* the layer's saved activations */
+  float *deferred;        /* under ZB-H1, what its weight gradients need */
+  float *normed;          /* (T, H) */
+  float *normed_gradient; /* (T, H) */
+  float *wide;            /* the MLP's activations or their gradient, or the gradient of q, k, v */
+  float *attended_gradient;        /* (T, heads * D) */
+  float *scores, *score_gradients; /* (S, S) */
+  float *rotations;                /* (S, D): cosines then sines; NULL without RoPE */
+  float *panel;                    /* some rows of a tensor, or of its gradient */
+  float *gain, *shift;             /* (H): the weights of the last norm that was computed */
+};
+
+uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens);
+
+/* compute_load() and compute_store(), with their time counted as memory time. */
+void real_load(struct real *real, struct span span, void *out);
+void real_store(struct real *real, struct span span, const void *in);
+
+/* A projection by `matrix` and its bias, if any. With `add`, the result is added to its target. */
+void real_linear_forward(struct real *real, const struct tensor *matrix, struct rows in,
+                         struct rows out, bool add);
+void real_linear_input_gradient(struct real *real, const struct tensor *matrix,
+                                struct rows out_gradient, struct rows in_gradient, bool add);
+void real_linear_weight_gradient(struct real *real, const struct tensor *matrix, struct rows in,
+                                 struct rows out_gradient);
+
+/* Writes `normed`. */
+void real_norm_forward(struct real *real, const struct tensor *gain, const float *in);
+
+/* Must follow real_norm_forward() of the same norm. Reads `normed_gradient`, and adds to
+ * `in_gradient`. */
+void real_norm_backward(struct real *real, const struct tensor *gain, const float *in,
+                        float *in_gradient);
+
+/* These add the looked-up rows to the residual stream, and its gradient to those rows'. */
+void real_table_forward(struct real *real, const struct tensor *table);
+void real_table_backward(struct real *real, const struct tensor *table, const float *out_gradient);
+
+/* Adds to the loss, and replaces the logits by their gradient for the mean over the whole step. */
+void real_loss(struct real *real, struct rows logits);
+
+/* real_attention.c: causal attention over `qkv`, which is (T, (heads + 2 kv_heads) * D). */
+void real_rope_prepare(const struct shape *shape, uint64_t seq_len, float *rotations);
+void real_attention_forward(struct real *real, struct rows qkv, struct rows attended);
+void real_attention_backward(struct real *real, struct rows qkv, struct rows attended_gradient,
+                             struct rows qkv_gradient);
+
+#endif

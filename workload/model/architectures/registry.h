@@ -1,0 +1,25 @@
+/* Every supported architecture. To add one, define `architecture_NAME` in a file of this folder,
+ * and add a line here. */
+#ifndef WORKLOAD_MODEL_ARCHITECTURES_REGISTRY_H
+#define WORKLOAD_MODEL_ARCHITECTURES_REGISTRY_H
+
+#include "workload/model/shape.h"
+
+#define ARCHITECTURE_LIST(X)                                                                       \
+  X(gpt2)                                                                                          \
+  X(gpt_neox)                                                                                      \
+  X(llama)                                                                                         \
+  X(mistral)                                                                                       \
+  X(mixtral)                                                                                       \
+  X(qwen2)                                                                                         \
+  X(qwen3)                                                                                         \
+  X(qwen3_moe)                                                                                     \
+  X(gemma)                                                                                         \
+  X(phi3)                                                                                          \
+  X(deepseek_v3)                                                                                   \
+  X(embedding)
+
+#define ARCHITECTURE_DECLARE(name) extern const struct architecture architecture_##name;
+ARCHITECTURE_LIST(ARCHITECTURE_DECLARE)
+
+#endif

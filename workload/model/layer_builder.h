@@ -1,0 +1,50 @@
+/* The calls with which a layer is described: each appends a tensor, an activation or an operation.
+ * Activations are passed by their index in the layer. The first failure is recorded in the builder,
+ * and later calls do nothing, so a description needs no error checks. */
+#ifndef WORKLOAD_MODEL_LAYER_BUILDER_H
+#define WORKLOAD_MODEL_LAYER_BUILDER_H
+
+#include "workload/model/layer_ops.h"
+#include "workload/model/shape.h"
+
+struct builder {
+  const struct shape *shape;
+  const struct module_names *names;
+  struct tensor *tensors; /* of all the layers so far */
+  uint64_t tensor_count, parameters, bytes;
+  struct model_layer *layer; /* the one being described */
+  uint32_t layer_index;
+  int residual;    /* the activation that holds the residual stream at this point */
+  char prefix[72]; /* goes before the name of each new tensor */
+  uint32_t expert; /* the `expert` of each new tensor */
+  bool transposed; /* whether each new matrix is stored inputs by outputs */
+  bool too_large, out_of_memory;
+};
+
+int builder_activation(struct builder *builder, enum activation_kind kind, uint64_t width);
+
+/* Starts the next point of the residual stream, for a projection to add its output into. */
+int builder_next_residual(struct builder *builder);
+
+/* Appends an operation, which owns the tensors that are appended until the next operation. */
+void builder_op(struct builder *builder, enum op_kind kind, int input, int second_input, int output,
+                unsigned saves);
+
+/* Appends `tensor`, whose form, rows, columns and flags are set, as "PREFIXMODULE.weight". */
+void builder_tensor(struct builder *builder, const char *module, struct tensor tensor);
+
+/* Appends a matrix, and its bias if it has one. */
+void builder_matrix(struct builder *builder, const char *module, uint64_t inputs, uint64_t outputs,
+                    bool bias);
+
+/* Appends a projection by one matrix, whose size is the widths of the two activations. */
+void builder_linear(struct builder *builder, const char *module, int input, int output, bool bias);
+
+/* Appends a norm of the residual stream, and returns its output. */
+int builder_norm(struct builder *builder, const char *module);
+
+/* Appends a norm that overwrites its input, `width` floats at a time. */
+void builder_norm_in_place(struct builder *builder, const char *module, int activation,
+                           uint64_t width);
+
+#endif

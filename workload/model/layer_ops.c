@@ -1,0 +1,123 @@
+#include "workload/model/layer_ops.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/invariant.h"
+#include "base/numbers.h"
+#include "memory/ecc/code.h"
+
+uint64_t tensor_elements(const struct tensor *tensor) {
+  return tensor->rows * tensor->columns;
+}
+
+uint64_t tensor_padded(const struct tensor *tensor, uint64_t floats) {
+  return round_up(floats * sizeof(float), tensor->alignment);
+}
+
+const char *tensor_short_name(const struct tensor *tensor) {
+  return tensor->is_head ? tensor->name : strchr(tensor->name, '.') + 1;
+}
+
+uint64_t padded_bytes(uint64_t floats) {
+  return round_up(floats * sizeof(float), GRANULE_BYTES);
+}
+
+static void mark_activation(struct model_layer *layer, int index, bool saved, bool deferred) {
+  if (index == NO_ACTIVATION)
+    return;
+  layer->activations[index].saved |= saved;
+  layer->activations[index].deferred |= deferred;
+}
+
+/* A weight gradient needs its operation's input and the gradient of its output. The weight
+ * gradients of norms are too small to be worth deferring. */
+static void place_activations(struct model_layer *layer) {
+  for (const struct op *op = layer->ops; op < layer->ops + layer->op_count; op++) {
+    bool defers = op->kind == OP_LINEAR || op->kind == OP_LOOKUP;
+    mark_activation(layer, op->input, op->saves & SAVES_INPUTS, defers);
+    mark_activation(layer, op->second_input, op->saves & SAVES_INPUTS, defers);
+    mark_activation(layer, op->output, op->saves & SAVES_OUTPUT, defers);
+  }
+  for (int i = 0; i < layer->activation_count; i++) {
+    struct activation *activation = &layer->activations[i];
+    activation->saved_at = layer->saved_floats;
+    activation->deferred_at = layer->deferred_floats;
+    layer->saved_floats += activation->saved ? activation->width : 0;
+    layer->deferred_floats += activation->deferred ? activation->width : 0;
+  }
+  INVARIANT(layer->deferred_floats >= layer->saved_floats);
+}
+
+static bool has_op(const struct model_layer *layer, enum op_kind kind) {
+  for (uint64_t i = 0; i < layer->op_count; i++)
+    if (layer->ops[i].kind == kind)
+      return true;
+  return false;
+}
+
+static void append(struct mem_accesses *accesses, enum mem_access_kind kind, uint32_t tensor) {
+  accesses->list[accesses->count++] = (struct mem_access){kind, tensor};
+  accesses->kinds |= 1U << kind;
+}
+
+static void list_forward(struct model_layer *layer, const struct tensor *tensors) {
+  struct mem_accesses *accesses = &layer->accesses[OP_FORWARD];
+  if (has_op(layer, OP_LOOKUP) || has_op(layer, OP_SPARSE_ADD) || has_op(layer, OP_LOSS))
+    append(accesses, MEM_READ_TOKENS, 0);
+  for (const struct op *op = layer->ops; op < layer->ops + layer->op_count; op++)
+    for (uint32_t i = op->first_tensor; i < op->first_tensor + op->tensor_count; i++)
+      append(accesses, tensors[i].form == FORM_TABLE ? MEM_READ_ROWS : MEM_READ_WEIGHTS, i);
+  append(accesses, MEM_STORE_SAVED, 0);
+}
+
+/* An input gradient depends on neither a table nor a bias. It does need a norm's shift, because the
+ * norm's output is recomputed. */
+static void list_backward(struct model_layer *layer, const struct tensor *tensors,
+                          enum operation_kind pass) {
+  struct mem_accesses *accesses = &layer->accesses[pass];
+  if (has_op(layer, OP_LOOKUP))
+    append(accesses, MEM_READ_TOKENS, 0);
+  append(accesses, pass & OP_INPUT_GRADIENT ? MEM_LOAD_SAVED : MEM_LOAD_DEFERRED, 0);
+  for (uint64_t number = layer->op_count; number-- > 0;) {
+    const struct op *op = &layer->ops[number];
+    for (uint32_t i = op->first_tensor + op->tensor_count; i-- > op->first_tensor;) {
+      bool is_table = tensors[i].form == FORM_TABLE;
+      if (pass & OP_INPUT_GRADIENT && !is_table && tensors[i].form != FORM_BIAS)
+        append(accesses, MEM_READ_WEIGHTS, i);
+      if (pass == OP_INPUT_GRADIENT)
+        append(accesses, MEM_DEFER_GRADIENT, i);
+      else if (op->kind == OP_SPARSE_ADD)
+        append(accesses, MEM_UPDATE_ROWS, i);
+      else
+        append(accesses, is_table ? MEM_ADD_ROW_GRADIENTS : MEM_WRITE_GRADIENT, i);
+    }
+  }
+  if (pass == OP_INPUT_GRADIENT)
+    append(accesses, MEM_STORE_DEFERRED, 0);
+}
+
+bool layer_derive(struct model_layer *layer, const struct tensor *tensors) {
+  static const enum operation_kind passes[] = {OP_FORWARD, OP_INPUT_GRADIENT, OP_WEIGHT_GRADIENT,
+                                               OP_BACKWARD};
+  /* A pass accesses each tensor at most twice, and besides only tokens and activations. */
+  uint64_t most_accesses = 2 * layer->tensor_count + 3;
+  place_activations(layer);
+  for (size_t i = 0; i < COUNT_OF(passes); i++) {
+    layer->accesses[passes[i]].list = calloc(most_accesses, sizeof(struct mem_access));
+    if (!layer->accesses[passes[i]].list)
+      return false;
+    if (passes[i] == OP_FORWARD)
+      list_forward(layer, tensors);
+    else
+      list_backward(layer, tensors, passes[i]);
+  }
+  return true;
+}
+
+void layer_free(struct model_layer *layer) {
+  for (size_t pass = 0; pass < COUNT_OF(layer->accesses); pass++)
+    free(layer->accesses[pass].list);
+  free(layer->ops);
+  free(layer->activations);
+}

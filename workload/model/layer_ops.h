@@ -1,0 +1,145 @@
+/* The description of one layer of a model: its parameter tensors, and its operations in order, each
+ * with the activations that it reads, writes and saves for the backward pass.
+ *
+ * Nothing else knows what a layer does. The `real` back end runs the operations. The memory
+ * accesses of each pass are derived from the operations: `stream` performs those accesses, and
+ * `plan` and the weight cache's eviction policy analyse them. */
+#ifndef WORKLOAD_MODEL_LAYER_OPS_H
+#define WORKLOAD_MODEL_LAYER_OPS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A backward pass computes two gradients. The ZB-H1 schedule makes a separate pass of each. */
+enum operation_kind {
+  OP_FORWARD = 1,
+  OP_INPUT_GRADIENT = 2,
+  OP_WEIGHT_GRADIENT = 4,
+  OP_BACKWARD = OP_INPUT_GRADIENT | OP_WEIGHT_GRADIENT,
+};
+
+enum tensor_form {
+  FORM_TABLE,  /* an embedding table, whose rows are looked up */
+  FORM_MATRIX, /* the weight of a linear projection */
+  FORM_BIAS,   /* the bias of the matrix just before it */
+  FORM_GAIN,   /* the weight of a norm */
+  FORM_SHIFT,  /* the bias of a LayerNorm */
+};
+
+/* A parameter tensor, under its Hugging Face name. */
+struct tensor {
+  char name[72];
+  uint64_t rows, columns; /* a vector is one row */
+  enum tensor_form form;
+  bool transposed;  /* a matrix stored inputs by outputs, as GPT-2's are */
+  bool by_position; /* a table indexed by position in the sequence, not by token */
+  bool is_head;     /* the matrix of the output head */
+  bool alias;       /* a tied head: it is tensor 0 again, and has no storage of its own */
+  uint32_t layer;
+  uint32_t expert;    /* 1 + the routed expert that it belongs to, or 0 */
+  uint32_t alignment; /* the fp32 bytes that make one whole granule of stored weights */
+  uint64_t bytes;     /* in fp32, padded to `alignment` */
+  uint64_t start;     /* the padded bytes of all the tensors stored before it */
+};
+
+enum activation_kind {
+  ACTIVATION_RESIDUAL,  /* the residual stream at one point; projections add into it */
+  ACTIVATION_NORMED,    /* a norm of the residual stream */
+  ACTIVATION_QKV,       /* queries, keys and values, side by side */
+  ACTIVATION_ATTENDED,  /* the output of attention */
+  ACTIVATION_PROJECTED, /* any other output of a projection */
+  ACTIVATION_MLP,       /* the output of an MLP's nonlinearity */
+  ACTIVATION_KIND_COUNT,
+};
+
+/* A (tokens, width) array that passes between operations. Offsets count floats for each token. */
+struct activation {
+  enum activation_kind kind;
+  uint64_t width;
+  bool saved;    /* the forward pass keeps it; if not, the backward pass recomputes it */
+  bool deferred; /* a separate weight-gradient pass needs it, or needs its gradient */
+  uint64_t saved_at, deferred_at;
+};
+
+enum { NO_ACTIVATION = -1, LAYER_MAX_ACTIVATIONS = 32 };
+
+enum op_kind {
+  OP_LOOKUP,       /* sums a row of each of its tables */
+  OP_SPARSE_ADD,   /* reads rows of its table, and later adds to them in place */
+  OP_NORM,         /* a LayerNorm if it has a shift, and otherwise an RMSNorm */
+  OP_LINEAR,       /* the outputs of its matrices lie side by side */
+  OP_ATTENTION,    /* causal self-attention, whose scores are never saved */
+  OP_NONLINEARITY, /* element-wise; a second input is its gate */
+  OP_ROUTE,        /* chooses each token's experts from the router's scores */
+  OP_LOSS,         /* cross-entropy, which overwrites the logits with their gradient */
+};
+
+enum { SAVES_INPUTS = 1, SAVES_OUTPUT = 2 };
+
+struct op {
+  enum op_kind kind;
+  int input, second_input, output;     /* indices of the layer's activations, or NO_ACTIVATION */
+  unsigned saves;                      /* SAVES_* flags: what its backward pass cannot recompute */
+  uint32_t first_tensor, tensor_count; /* its parameters, among the model's tensors */
+};
+
+enum mem_access_kind {
+  MEM_READ_TOKENS,
+  MEM_READ_WEIGHTS,      /* a whole tensor, unless no token was routed to its expert */
+  MEM_READ_ROWS,         /* one row of a table for each token */
+  MEM_UPDATE_ROWS,       /* the same rows, read and written back */
+  MEM_WRITE_GRADIENT,    /* the first microbatch writes a tensor's gradient, and later ones add */
+  MEM_ADD_ROW_GRADIENTS, /* the first microbatch clears a table's gradient, and all add rows */
+  MEM_DEFER_GRADIENT,    /* moves no bytes: a later pass writes this gradient */
+  MEM_STORE_SAVED,
+  MEM_LOAD_SAVED,
+  MEM_STORE_DEFERRED,
+  MEM_LOAD_DEFERRED,
+};
+
+/* One access to protected memory. */
+struct mem_access {
+  enum mem_access_kind kind;
+  uint32_t tensor; /* among the model's tensors, for an access to weights or gradients */
+};
+
+struct mem_accesses {
+  struct mem_access *list;
+  uint64_t count;
+  unsigned kinds; /* bit k is set if the list has an access of kind k */
+};
+
+struct model_layer {
+  uint64_t first_tensor, tensor_count;
+  struct op *ops;
+  uint64_t op_count;
+  struct activation *activations;
+  int activation_count;
+
+  /* Set by layer_derive(). The deferred floats overwrite the saved ones, and are never fewer. */
+  uint64_t saved_floats, deferred_floats;        /* for each token */
+  struct mem_accesses accesses[OP_BACKWARD + 1]; /* by kind of pass, in the order that they occur */
+};
+
+/* Works out from a layer's operations where its activations are kept and what each pass accesses.
+ * `tensors` is the model's array. Returns false if memory runs out. */
+bool layer_derive(struct model_layer *layer, const struct tensor *tensors);
+void layer_free(struct model_layer *layer);
+
+static inline bool accesses_include(const struct mem_accesses *accesses,
+                                    enum mem_access_kind kind) {
+  return accesses->kinds >> kind & 1;
+}
+
+uint64_t tensor_elements(const struct tensor *tensor);
+
+/* The fp32 bytes that `floats` of the tensor's values take, padded to its alignment. */
+uint64_t tensor_padded(const struct tensor *tensor, uint64_t floats);
+
+/* The name without "model." or "transformer.", which checkpoints of the bare model leave off. */
+const char *tensor_short_name(const struct tensor *tensor);
+
+/* The bytes of `floats` values, padded to whole granules. */
+uint64_t padded_bytes(uint64_t floats);
+
+#endif

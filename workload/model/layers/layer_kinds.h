@@ -1,0 +1,32 @@
+/* The kinds of layer, and of block within a layer, from which architectures are put together. Each
+ * function appends the kind's tensors and operations to the layer that the builder is describing.
+ * Sizes come from the builder's shape, and tensor names from its module names. */
+#ifndef WORKLOAD_MODEL_LAYERS_LAYER_KINDS_H
+#define WORKLOAD_MODEL_LAYERS_LAYER_KINDS_H
+
+#include "workload/model/layer_builder.h"
+
+void layer_add_embedding(struct builder *builder);
+void layer_add_output_head(struct builder *builder);
+
+/* The usual pre-norm transformer layer: an attention block and then a feed-forward block. */
+void layer_add_decoder(struct builder *builder);
+
+/* These blocks read the activation `input`, and add their result to the residual stream. */
+void layer_add_attention(struct builder *builder, int input);
+void layer_add_latent_attention(struct builder *builder, int input);
+void layer_add_mlp(struct builder *builder, int input);
+void layer_add_experts(struct builder *builder, int input);
+
+/* The activations of an MLP. `gate` is NO_ACTIVATION if it has no separate gate projection. */
+struct mlp_activations {
+  int input, gate, up, activated;
+};
+
+struct mlp_activations layer_mlp_activations(struct builder *builder, int input, uint64_t width);
+
+/* Appends one MLP of `width` under the name `module`. Several MLPs may share their activations. */
+void layer_add_mlp_ops(struct builder *builder, const char *module, uint64_t width,
+                       struct mlp_activations activations);
+
+#endif

@@ -1,0 +1,163 @@
+/* shape_load(): finds a Hugging Face config.json, picks its architecture, and reads the keys that
+ * all transformers have. Each architecture reads the rest itself. */
+#include <string.h>
+
+#include "base/builtin_files.h"
+#include "base/files.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "workload/model/architectures/registry.h"
+#include "workload/model/config_reader.h"
+
+#define ARCHITECTURE_ENTRY(name) &architecture_##name,
+static const struct architecture *const architectures[] = {ARCHITECTURE_LIST(ARCHITECTURE_ENTRY)};
+
+static bool choose_architecture(struct config_reader *reader) {
+  const struct node *type = node_get(reader->config, "model_type");
+  const char *names[COUNT_OF(architectures) + 1] = {0};
+  char known[400] = "";
+  for (size_t i = 0; i < COUNT_OF(architectures); i++)
+    names[i] = architectures[i]->model_type;
+  text_append_list(known, sizeof known, names);
+  if (!type)
+    return fail_input(reader->error,
+                      "%s has no model_type; it must be a Hugging Face config.json "
+                      "of one of these: %s",
+                      reader->name, known);
+  int index = text_find(names, type->text);
+  if (index < 0)
+    return fail_input(reader->error, "%s:%d: model_type '%.60s' is not supported; these are: %s",
+                      reader->name, type->line, type->text, known);
+  reader->shape->architecture = architectures[index];
+  return true;
+}
+
+static const char *key_or(const char *key, const char *usual) {
+  return key ? key : usual;
+}
+
+static uint64_t size_or(uint64_t size, uint64_t derived) {
+  return size ? size : derived;
+}
+
+static void read_sizes(struct config_reader *reader) {
+  struct shape *shape = reader->shape;
+  const struct default_sizes *usual = &shape->architecture->sizes;
+  const struct config_keys *keys = &shape->architecture->keys;
+  const char *heads_key = key_or(keys->heads, "num_attention_heads");
+  shape->layers = config_count(reader, key_or(keys->layers, "num_hidden_layers"), usual->layers, 1,
+                               SHAPE_MAX_LAYERS);
+  shape->hidden = config_width(reader, key_or(keys->hidden, "hidden_size"), usual->hidden);
+  shape->heads = config_width(reader, heads_key, usual->heads);
+  shape->vocabulary = config_width(reader, "vocab_size", usual->vocabulary);
+  shape->intermediate = config_width(reader, key_or(keys->intermediate, "intermediate_size"),
+                                     size_or(usual->intermediate, 4 * shape->hidden));
+  shape->kv_heads = shape->heads;
+  shape->head_dim = shape->hidden / shape->heads;
+  if (keys->no_head_keys) {
+    config_require(reader, shape->hidden % shape->heads == 0, heads_key,
+                   "must divide the hidden size");
+  } else {
+    shape->kv_heads =
+        size_or(config_nullable(reader, "num_key_value_heads", usual->kv_heads), shape->heads);
+    shape->head_dim = config_width(reader, "head_dim", size_or(usual->head_dim, shape->head_dim));
+  }
+  config_require(reader, shape->head_dim > 0, heads_key, "is larger than the hidden size");
+  config_require(reader, shape->heads % shape->kv_heads == 0, "num_key_value_heads",
+                 "must divide num_attention_heads");
+}
+
+/* A wrapper such as LLaVA has its own tie_word_embeddings, and is tied if either level says so. */
+static bool read_tied(struct config_reader *reader, struct config_reader *outer) {
+  static const char key[] = "tie_word_embeddings";
+  bool outer_tied = config_flag(outer, key, reader->shape->architecture->tied);
+  bool inner_tied = config_flag(reader, key, outer_tied);
+  return inner_tied || config_flag(outer, key, false);
+}
+
+static void read_dropout(struct config_reader *reader) {
+  static const char *const usual_keys[] = {"attention_dropout", NULL};
+  struct shape *shape = reader->shape;
+  const char *const *own_keys = shape->architecture->keys.dropout;
+  for (const char *const *key = own_keys[0] ? own_keys : usual_keys; *key; key++) {
+    double rate = 0;
+    struct error ignored;
+    if (parse_number(config_word(reader->config, *key, "0"), &rate, &ignored) && rate > 0)
+      text_append(shape->dropout_keys, sizeof shape->dropout_keys, "%s%s",
+                  shape->dropout_keys[0] ? ", " : "", *key);
+  }
+}
+
+/* Keys that `transformers` acts on in every architecture, at either level of a nested config. */
+static void read_general_keys(struct config_reader *reader) {
+  config_require(reader, !config_is_set(node_get(reader->config, "per_layer_config")),
+                 "per_layer_config", "layers with settings of their own are not supported");
+  if (!config_flag(reader, "is_causal", true))
+    config_real_lacks(reader, "is_causal false");
+  if (config_is_set(node_get(reader->config, "quantization_config")))
+    config_real_lacks(reader, "quantization_config");
+}
+
+static void read_transformer(struct config_reader *reader, struct config_reader *outer) {
+  struct shape *shape = reader->shape;
+  const char *eps_key = key_or(shape->architecture->keys.norm_eps, "rms_norm_eps");
+  read_sizes(reader);
+  read_general_keys(reader);
+  read_general_keys(outer);
+  read_dropout(reader);
+  shape->tied = read_tied(reader, outer);
+  shape->norm_eps = config_number(reader, reader->config, eps_key, shape->architecture->norm_eps);
+  shape->init_deviation = config_number(reader, reader->config, "initializer_range", 0.02);
+  config_require(reader, shape->init_deviation <= 100, "initializer_range", "must be at most 100");
+}
+
+static bool read_shape(struct shape *shape, const char *name, const struct node *config,
+                       struct error *error) {
+  const struct node *text = node_get(config, "text_config");
+  struct config_reader outer = {.name = name, .config = config, .shape = shape, .error = error};
+  struct config_reader reader = outer;
+  reader.nested = text && text->kind == NODE_MAP;
+  if (reader.nested)
+    reader.config = text;
+  *shape = (struct shape){.pad_token = -1};
+  if (!choose_architecture(&reader))
+    return false;
+  if (shape->architecture->real_lacks)
+    config_real_lacks(&reader, "%s", shape->architecture->real_lacks);
+  if (!shape_is_embedding(shape))
+    read_transformer(&reader, &outer);
+  shape->architecture->read_config(&reader);
+  config_require(&reader, shape->heads * shape->head_dim <= SHAPE_MAX_WIDTH, "num_attention_heads",
+                 "times head_dim must be at most 4194304");
+  return !reader.failed && !outer.failed;
+}
+
+static bool refuse_unknown(const char *source, struct error *error) {
+  char presets[400] = "";
+  struct suggestion suggestion = {.word = source};
+  for (const struct builtin_file *preset = builtin_models; preset->name; preset++)
+    suggestion_offer(&suggestion, preset->name);
+  if (suggestion.best)
+    return fail_input(error, "'%s' is neither a file nor a preset; did you mean %s?", source,
+                      suggestion.best);
+  builtin_append_names(presets, sizeof presets, builtin_models);
+  return fail_input(error,
+                    "'%s' is neither a file nor a preset; give a config.json, its folder, "
+                    "or one of: %s",
+                    source, presets);
+}
+
+bool shape_load(struct shape *shape, const char *source, struct error *error) {
+  const struct builtin_file *preset = builtin_find(builtin_models, source);
+  if (!preset && !path_exists(source))
+    return refuse_unknown(source, error);
+  struct path file =
+      !preset && path_is_folder(source) ? path_join(source, "config.json") : path_join("", source);
+  struct document document;
+  bool ok = preset ? document_parse(&document, source, preset->text, strlen(preset->text), error)
+                   : document_read(&document, file.text, error);
+  ok = ok && read_shape(shape, file.text, document.root, error);
+  document_free(&document);
+  return ok;
+}
