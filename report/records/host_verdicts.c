@@ -66,12 +66,12 @@ static int find_host(const struct run_history *history, const char *name) {
 
 /* Returns whether any was not known to be dead. One that the ranks know by another name, such as
  * an address, is listed under both. */
-static bool mark_dead_hosts(struct run_history *history, const json_t *names) {
+static bool mark_dead_hosts(struct run_history *history, const struct relaunch_info *relaunch) {
   bool any_new = false;
-  for (size_t i = 0; i < json_array_size(names); i++) {
-    const char *name = json_string_value(json_array_get(names, i));
-    int index = name ? find_host(history, name) : -1;
-    if (name && index < 0)
+  for (size_t i = 0; i < relaunch->dead_host_count; i++) {
+    const char *name = relaunch->dead_hosts[i].name;
+    int index = find_host(history, name);
+    if (index < 0)
       index = run_history_host(history, name);
     if (index >= 0) {
       any_new |= !history->hosts[index].dead;
@@ -81,13 +81,13 @@ static bool mark_dead_hosts(struct run_history *history, const json_t *names) {
   return any_new;
 }
 
-void hosts_record_loss(struct run_record *run, const json_t *relaunch) {
+void hosts_record_loss(struct run_record *run, bool relaunched, const struct relaunch_info *relaunch) {
   struct run_history *history = &run->history;
-  bool last_launch_died = relaunch || history->origin_unix_s != 0;
+  bool last_launch_died = relaunched || history->origin_unix_s != 0;
   if (!last_launch_died)
     return;
-  bool host_died = mark_dead_hosts(history, json_at(relaunch, "dead_hosts"));
-  int culprit = find_host(history, json_text_at(relaunch, "host"));
+  bool host_died = mark_dead_hosts(history, relaunch);
+  int culprit = find_host(history, relaunch->host);
   if (culprit < 0 && run->per_host && history->host_count == 1)
     culprit = 0;
   if (culprit >= 0)

@@ -1,4 +1,4 @@
-/* What a run hands over to be reported. All of it is plain data, so ranks can send it as bytes. */
+/* The events, counters and status that ranks report. All of it is plain data, so ranks can send it as bytes. */
 #ifndef REPORT_RECORDS_RECORDS_H
 #define REPORT_RECORDS_RECORDS_H
 
@@ -48,10 +48,11 @@ struct step_record {
   uint64_t digest;
 };
 
-/* The last is of that staleness and all above it. */
+/* Bucket i counts a staleness of i steps, and the last also counts anything higher. */
 enum { STALENESS_BUCKETS = 33 };
 
-/* What miss counters are kept by. The last is votes, waits, recovery and work between steps. */
+/* The parts of a step for which cache and TLB misses are counted. STEP_OTHER is votes, waits,
+ * recovery and work between steps. */
 enum step_part {
   STEP_PULL,
   STEP_FORWARD,
@@ -102,33 +103,40 @@ struct step_timing {
   struct journal_mark mark;
 };
 
-/* What each rank tells all the others after a step, or after any other work that they do together.
- */
-struct rank_status {
-  struct counters counters;
-  bool finished; /* a step */
-  bool lost, failed, stop, has_digest;
-  bool nonfinite; /* its digest met a NaN or an infinity */
-  bool writing;   /* a checkpoint */
-  bool publish,
-      may_save; /* rank 0 finds that the result is due, or that it has time for the books */
-  struct step_timing step;
-  uint64_t duration_ns, max_staleness;
-  uint64_t events;
-  uint64_t digest;      /* its term */
-  uint64_t wrong_step;  /* see struct kept_steps */
-  uint64_t steps_bytes; /* of rank 0's log */
+enum status_flag {
+  STATUS_FINISHED_STEP = 1 << 0,
+  STATUS_LOST = 1 << 1,   /* training state that the ladder could not repair */
+  STATUS_FAILED = 1 << 2, /* for a reason other than a fault, such as a full disk */
+  STATUS_STOP = 1 << 3,   /* a signal has asked for one */
+  STATUS_HAS_DIGEST = 1 << 4,
+  STATUS_NONFINITE = 1 << 5, /* the digest met a NaN or an infinity */
+  STATUS_HAS_EVENTS = 1 << 6,
+  STATUS_WRITING_CHECKPOINT = 1 << 7,
+  STATUS_PUBLISH_DUE = 1 << 8, /* from rank 0: it is time to write the result again */
+  STATUS_MAY_SAVE = 1 << 9,    /* from rank 0: it has time to save the history */
 };
 
-/* The rest of what is known of the process that holds a rank. */
+/* What each rank tells all the others after a step, or after other work that they do together. */
+struct rank_status {
+  unsigned flags;
+  struct counters counters;
+  struct step_timing step;
+  uint64_t duration_ns, max_staleness;
+  uint64_t events;      /* how many it has for rank 0 to log */
+  uint64_t digest;      /* its term of the sum */
+  uint64_t wrong_step;  /* the first step in which it used wrong data, or 0 */
+  uint64_t steps_bytes; /* from rank 0: the size of steps.jsonl */
+};
+
+/* The facts about a rank's process that seldom change. */
 struct rank_record {
   struct host_facts host;
-  int host_index; /* in the books */
+  int host_index; /* in run_history.hosts */
   struct place place;
   bool bound;
   uint64_t directory_bytes;
-  uint64_t planned_bytes, state_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes,
-      resident_bytes;
+  uint64_t state_bytes; /* in the host's memory, so 0 on a GPU */
+  uint64_t planned_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes, resident_bytes;
   bool edac_read;      /* by one rank of each host that has counters */
   char edac_label[80]; /* of the last DIMM whose counts rose */
 };

@@ -27,6 +27,13 @@ void run_history_free(struct run_history *history) {
   memset(history, 0, sizeof *history);
 }
 
+void run_record_free(struct run_record *run) {
+  run_history_free(&run->history);
+  json_decref(run->setting);
+  free(run->ranks);
+  free(run->counters);
+}
+
 int run_history_host(struct run_history *history, const char *name) {
   for (size_t i = history->host_count; i-- > 0;)
     if (strcmp(history->hosts[i].name, name) == 0)
@@ -42,8 +49,8 @@ int run_history_host(struct run_history *history, const char *name) {
 
 void run_history_add_warning(struct run_history *history, const char *text) {
   if (json_array_size(history->stats.notes) ==
-      MAX_NOTES) /* the first few and the latest say the most */
-    json_array_remove(history->stats.notes, MAX_NOTES / 2);
+      MAX_WARNINGS) /* the first few and the latest say the most */
+    json_array_remove(history->stats.notes, MAX_WARNINGS / 2);
   json_array_append_new(history->stats.notes, json_text(text));
 }
 
@@ -73,18 +80,21 @@ static void add_straggler(struct run_record *run, int rank, double busy_s, doubl
   struct straggler *least = all;
   int host = run->ranks[rank].host_index;
   for (struct straggler *other = all; other < all + MAX_STRAGGLERS; other++) {
-    found = other->steps && other->rank == rank && other->host_index == host ? other : found;
-    least = other->lost_s < least->lost_s ? other : least;
+    if (other->steps && other->rank == rank && other->host_index == host)
+      found = other;
+    if (other->lost_s < least->lost_s)
+      least = other;
   }
-  struct straggler before = found ? *found : (struct straggler){0};
-  *(found ? found : least) = (struct straggler){rank,
-                                                host,
-                                                before.steps + 1,
-                                                run->history.state.steps + 1,
-                                                before.lost_s + busy_s - usual_s,
-                                                busy_s,
-                                                usual_s,
-                                                true};
+  if (!found) {
+    found = least;
+    *found = (struct straggler){.rank = rank, .host_index = host};
+  }
+  found->steps++;
+  found->last_step = run->history.state.steps + 1;
+  found->lost_s += busy_s - usual_s;
+  found->last_busy_s = busy_s;
+  found->last_usual_s = usual_s;
+  found->in_last_step = true;
 }
 
 static double busy_since_s(const struct run_record *run, const struct rank_status *statuses,
@@ -92,11 +102,11 @@ static double busy_since_s(const struct run_record *run, const struct rank_statu
   return counters_busy_s(&statuses[rank].counters) - counters_busy_s(&run->counters[rank]);
 }
 
-/* Ranks of one stage do the same work. A rank that is alone in its stage is held to its own past.
+/* Ranks of one stage do the same work. A rank that is alone in its stage is compared with its own past.
  */
 static void find_stragglers(struct run_record *run, const struct rank_status *statuses) {
   for (int i = 0; i < MAX_STRAGGLERS; i++)
-    run->history.stats.stragglers[i].just_now = false;
+    run->history.stats.stragglers[i].in_last_step = false;
   for (int first = 0, end = 0; first < run->rank_count; first = end) {
     double total_s = 0;
     for (end = first; end < run->rank_count && (end == first || run->ranks[end].place.replica > 0);
@@ -105,10 +115,12 @@ static void find_stragglers(struct run_record *run, const struct rank_status *st
     for (int rank = first; rank < end; rank++) {
       const struct counters *past = &run->counters[rank];
       double busy_s = busy_since_s(run, statuses, rank);
-      double usual_s = end - first > 1 ? (total_s - busy_s) / (end - first - 1)
-                       : past->steps   ? counters_busy_s(past) / (double)past->steps
-                                       : busy_s;
-      if (statuses[rank].finished &&
+      double usual_s = busy_s;
+      if (end - first > 1)
+        usual_s = (total_s - busy_s) / (end - first - 1);
+      else if (past->steps)
+        usual_s = counters_busy_s(past) / (double)past->steps;
+      if (statuses[rank].flags & STATUS_FINISHED_STEP &&
           busy_s > fmax(STRAGGLER_RATIO * usual_s, usual_s + STRAGGLER_LEAST_S))
         add_straggler(run, rank, busy_s, usual_s);
     }
@@ -116,14 +128,14 @@ static void find_stragglers(struct run_record *run, const struct rank_status *st
 }
 
 /* Returns how much each counter rose. */
-static struct counters enter_rank(struct run_record *run, int rank, const struct counters *now) {
+static struct counters add_rank_counters(struct run_record *run, int rank, const struct counters *now) {
   uint64_t rises[COUNTER_COUNT];
   uint64_t before[COUNTER_COUNT];
   struct counters risen;
   memcpy(rises, now, sizeof rises);
   memcpy(before, &run->counters[rank], sizeof before);
   for (size_t i = 0; i < COUNTER_COUNT; i++) {
-    rises[i] -= min_u64(rises[i], before[i]); /* a campaign's start again with each trial */
+    rises[i] -= min_u64(rises[i], before[i]); /* counters restart with each trial */
     run->history.stats.sums[i] += rises[i];
   }
   run->counters[rank] = *now;
@@ -131,7 +143,8 @@ static struct counters enter_rank(struct run_record *run, int rank, const struct
   return risen;
 }
 
-static void realign(struct run_history *history) {
+/* Time that no stopwatch saw, such as an outage, counts as recovery. */
+static void charge_gap_to_recovery(struct run_history *history) {
   double *time_s = history->stats.kept.time_s;
   time_s[ACTIVITY_RECOVERY] = clock_seconds(history->state.wall_ns);
   for (int i = 0; i < ACTIVITY_COUNT; i++)
@@ -139,13 +152,13 @@ static void realign(struct run_history *history) {
   time_s[ACTIVITY_RECOVERY] = fmax(0, time_s[ACTIVITY_RECOVERY]);
 }
 
-/* As in the theory, a worker is idle from its last operation until every worker's has ended. */
-static void enter_pipeline(struct run_record *run, const struct rank_status *statuses) {
+/* As in the textbook formula for the bubble, a worker is idle from its last operation until every worker's has ended. */
+static void add_pipeline_times(struct run_record *run, const struct rank_status *statuses) {
   uint64_t longest_ns = 0;
   for (int rank = 0; rank < run->rank_count; rank++)
     longest_ns = max_u64(longest_ns, statuses[rank].step.passes_ns);
   for (const struct rank_status *status = statuses; status < statuses + run->rank_count; status++) {
-    if (status->finished && status->step.passes_ns > 0) {
+    if (status->flags & STATUS_FINISHED_STEP && status->step.passes_ns > 0) {
       run->history.stats.pipeline_busy_s += clock_seconds(status->step.busy_ns);
       run->history.stats.pipeline_s += clock_seconds(longest_ns);
     }
@@ -162,12 +175,12 @@ uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *
     workers += run->ranks[rank].place.role == ROLE_WORKER;
   if (stepped) {
     find_stragglers(run, statuses);
-    enter_pipeline(run, statuses);
+    add_pipeline_times(run, statuses);
   }
   for (int rank = 0; rank < run->rank_count; rank++) {
-    struct counters risen = enter_rank(run, rank, &statuses[rank].counters);
+    struct counters risen = add_rank_counters(run, rank, &statuses[rank].counters);
     struct host_record *host = &history->hosts[run->ranks[rank].host_index];
-    if (risen.traced_bursts) /* its files take the place of any before */
+    if (risen.traced_bursts) /* a new address trace replaces the old one */
       history->stats.sums[COUNTER(traced_bursts)] = risen.traced_bursts;
     host->unexpected += risen.unexpected;
     host->edac.corrected += risen.edac.corrected;
@@ -183,15 +196,16 @@ uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *
     useful_bytes += risen.useful_bytes;
     history->stats.max_staleness =
         max_u64(history->stats.max_staleness, statuses[rank].max_staleness);
-    history->stats.kept.wrong_step =
-        history->stats.kept.wrong_step ? history->stats.kept.wrong_step : statuses[rank].wrong_step;
+    if (!history->stats.kept.wrong_step)
+      history->stats.kept.wrong_step = statuses[rank].wrong_step;
     stall_ns = max_u64(stall_ns, risen.stall_ns);
   }
   history->stats.stall_s += clock_seconds(stall_ns);
   history->state.wall_ns = max_u64(history->state.wall_ns, statuses[0].step.wall_ns);
-  if (history->stats.realign)
-    realign(history);
-  history->stats.realign &= !stepped;
+  if (history->stats.has_untimed_gap)
+    charge_gap_to_recovery(history);
+  if (stepped)
+    history->stats.has_untimed_gap = false;
   return useful_bytes;
 }
 
@@ -212,14 +226,17 @@ void run_history_add_step(struct run_history *history, const struct step_record 
   struct kept_steps *kept = &history->stats.kept;
   history->state.steps = step->step;
   kept->useful_bytes += step->useful_bytes;
-  kept->first_loss = step->step == 1 ? step->loss : kept->first_loss;
+  if (step->step == 1)
+    kept->first_loss = step->loss;
   kept->last_loss = step->loss;
   histogram_add(&kept->step_ns, step->duration_ns);
   add_to_series(&history->stats.series, step);
   history->stats.last = *step;
   history->state.wall_ns = max_u64(history->state.wall_ns, step->t_ns);
-  history->state.retries = step->step > history->state.furthest_step ? 0 : history->state.retries;
-  history->state.furthest_step = max_u64(history->state.furthest_step, step->step);
+  if (step->step > history->state.furthest_step) {
+    history->state.furthest_step = step->step;
+    history->state.retries = 0;
+  }
 }
 
 void run_history_roll_back(struct run_history *history, uint64_t step,
@@ -229,13 +246,13 @@ void run_history_roll_back(struct run_history *history, uint64_t step,
     history->stats.sums[COUNTER(replay_bytes)] +=
         history->stats.kept.useful_bytes - kept->useful_bytes;
   history->stats.kept = *kept;
-  history->stats.realign = true;
-  realign(history);
+  history->stats.has_untimed_gap = true;
+  charge_gap_to_recovery(history);
 }
 
-void run_stats_forget_open_faults(struct run_history *history) {
-  history->stats.sums[COUNTER(faults.planned)] = 0;
+void run_stats_forget_open_faults(struct run_stats *stats) {
+  stats->sums[COUNTER(faults.planned)] = 0;
   for (size_t i = 0; i < OUTCOME_COUNT; i++)
-    history->stats.sums[COUNTER(faults.planned)] +=
-        history->stats.sums[COUNTER(faults.outcomes) + i];
+    stats->sums[COUNTER(faults.planned)] +=
+        stats->sums[COUNTER(faults.outcomes) + i];
 }

@@ -1,39 +1,44 @@
-/* A run's books: all that it has measured, over every launch. Each rank keeps the same copy, by
- * entering the same ticks, so they outlive any one rank. Rank 0 saves them, so they outlive them
- * all, and each checkpoint has them too.
+/* All that is known of a run, over every launch: its state, from which ranks decide, and its
+ * statistics, which are only reported. Each rank keeps a copy, so the history outlives any one rank.
+ * Rank 0 saves it as journal/books.json, and each checkpoint holds it too.
  *
- * A restore takes back only `kept`. Whatever else happened still did. */
+ * A rollback takes back only `state.steps` and `stats.kept`. Everything else still happened. */
 #ifndef REPORT_RECORDS_RUN_HISTORY_H
 #define REPORT_RECORDS_RUN_HISTORY_H
 
 #include "fault/recover/run_state.h"
 #include "report/records/records.h"
 
-enum { HISTORY_FORMAT = 1, SERIES_POINTS = 128, MAX_STRAGGLERS = 16, MAX_NOTES = 16 };
+enum { HISTORY_FORMAT = 1, SERIES_POINTS = 128, MAX_STRAGGLERS = 16, MAX_WARNINGS = 16 };
 
-/* Of the steps that the state reflects. */
+/* The history's name among the sections of a checkpoint's manifest. */
+#define HISTORY_SECTION "books"
+
+/* Totals over the steps that the training state reflects, leaving out any that were rolled back. */
 struct kept_steps {
   long double useful_bytes;
   double time_s[ACTIVITY_COUNT]; /* the mean over workers */
   uint64_t pushes_sent, pushes_applied;
   double first_loss, last_loss;
-  uint64_t wrong_step; /* the first that used wrong data, or 0: a checkpoint must say so itself */
+  uint64_t wrong_step; /* the first step that used wrong data, or 0 */
   struct histogram step_ns;
 };
 
+/* The recoveries that used one rung of the ladder. */
 struct rung_record {
   struct histogram total_ns;
-  uint64_t phases_ns[PHASE_COUNT]; /* summed over its recoveries */
+  uint64_t phases_ns[PHASE_COUNT]; /* summed over them */
 };
 
-/* A replacement, rollback or relaunch that lasts until `until_step` is finished. */
+/* A failover, rollback or relaunch whose lost steps, up to `until_step`, are being replayed. */
 struct pending_restore {
   bool open;
   enum rung rung;
   uint64_t phases_ns[PHASE_COUNT];
   uint64_t from_step, until_step;
   uint64_t resumed_ns;
-  bool loaded, cached; /* from a checkpoint, and perhaps through the page cache */
+  bool loaded; /* from a checkpoint */
+  bool cached; /* that was read through the page cache */
 };
 
 struct checkpoint_stats {
@@ -45,23 +50,25 @@ struct checkpoint_stats {
   bool state_nonfinite; /* the newest holds a NaN or an infinity */
 };
 
+/* The evidence from which a host gets its verdict. */
 struct host_record {
   char name[72];
-  int ranks; /* now */
+  int ranks; /* in this launch */
   uint64_t total_bytes, state_bytes;
   double gbps, ceiling_gbps;
   double earlier_gbps; /* under per-host, over the launches before this one; not saved */
-  uint64_t unexpected;
+  uint64_t unexpected; /* errors that no injected fault explains */
   bool edac_read;
   struct edac_counts edac;
   char edac_label[80];
   uint64_t lost_ranks; /* that died or hung */
   bool dead;
-  uint64_t lost_step; /* in which its own copy of the job was lost, or 0 */
-  bool benched;       /* it sits out the rest of this launch */
+  uint64_t lost_step; /* in which it lost its own copy of the job, or 0 */
+  bool excluded;      /* it takes no more steps in this launch */
   bool has_digest;
   uint64_t digest;
-  bool diverged, outvoted; /* from another host, and from most of them */
+  bool diverged; /* its digest differed from another host's */
+  bool outvoted; /* and a majority of hosts agreed with each other */
   uint64_t diverged_step;
 };
 
@@ -69,28 +76,28 @@ struct straggler {
   int rank, host_index;
   uint64_t steps, last_step;
   double lost_s, last_busy_s, last_usual_s;
-  bool just_now;
+  bool in_last_step;
 };
 
-/* Finished steps, by when they ended. The points widen as the run goes on. */
+/* Finished steps, binned by when they ended. The bins widen as the run goes on. */
 struct series {
   uint64_t width_ns;
   double bytes[SERIES_POINTS], seconds[SERIES_POINTS];
 };
 
 struct run_stats {
-  json_t *notes;
-  double started_unix_s;
+  json_t *notes;         /* warnings that arose on the way */
+  double started_unix_s; /* of the first launch; 0 if that is not known */
   struct kept_steps kept;
   struct step_record last;
-  uint64_t stopped_trials;
-  uint64_t unattributed_losses;
-  bool realign;
-  long double sums[COUNTER_COUNT];
+  uint64_t stopped_trials;      /* that a signal ended, and not a loss */
+  uint64_t unattributed_losses; /* under per-host, deaths that no one host could be blamed for */
+  bool has_untimed_gap;         /* time has passed that no rank's stopwatch saw */
+  long double sums[COUNTER_COUNT]; /* of struct counters, over all ranks; index with COUNTER() */
   double scrub_s, scrub_passes, stall_s;
-  double pipeline_busy_s, pipeline_s;
+  double pipeline_busy_s, pipeline_s; /* summed over workers */
   uint64_t max_staleness;
-  struct histogram latency_ns;
+  struct histogram latency_ns; /* from a fault to its detection */
   struct rung_record rungs[RUNG_COUNT];
   struct pending_restore pending_restore;
   struct checkpoint_stats checkpoints;
@@ -99,25 +106,27 @@ struct run_stats {
 };
 
 struct run_history {
-  json_t *identity;
+  json_t *identity; /* what a resumed run must agree with; NULL for a new run */
   struct run_state state;
   struct run_stats stats;
   struct host_record *hosts;
   size_t host_count;
-  double origin_unix_s;
-  uint64_t steps_bytes;
+  double origin_unix_s; /* when the run's clock read 0; 0 once a launch has ended cleanly */
+  uint64_t steps_bytes; /* an offset in steps.jsonl, at or before the start of its last line */
+
+  /* How far each rank's injector had got, so that a later process repeats no fault. */
   uint64_t marked_step, marked_launch;
   struct journal_mark *marks;
   size_t mark_count;
 };
 
-/* How the run ended, before the ledger has its say. */
+/* How the run ended. Silent corruption or a suspect host may still make its verdict worse. */
 enum ending { ENDING_NONE, ENDING_COMPLETED, ENDING_STOPPED, ENDING_LOST, ENDING_FAILED };
 
-/* The books, and what belongs to this launch alone. */
+/* What result.json is made from: the history, and what belongs to this launch alone. */
 struct run_record {
   struct run_history history;
-  json_t *setting; /* scenario, model, data, machine, pipeline and warnings: known at the start */
+  json_t *setting; /* the parts of the result that are known at the start, such as the scenario */
   enum ending ending;
   struct error error;         /* when lost or failed */
   bool has_digest, nonfinite; /* of the final state */
@@ -128,37 +137,37 @@ struct run_record {
   int spares_left;
   int rank_count;
   struct rank_record *ranks;
-  struct counters *counters; /* by rank, as last entered */
+  struct counters *counters; /* by rank, as last reported */
 };
 
 void run_history_init(struct run_history *history);
 void run_history_free(struct run_history *history);
+void run_record_free(struct run_record *run);
 
 json_t *run_history_to_json(const struct run_history *history);
 bool run_history_from_json(struct run_history *history, const json_t *object, struct error *error);
 void kept_from_json(struct kept_steps *kept, const json_t *history);
 
-/* Finds a host, or adds it. Returns -1 without memory. */
+/* Returns the index of a host, which is added if it is new, or -1 without memory. */
 int run_history_host(struct run_history *history, const char *name);
 
 void run_history_add_warning(struct run_history *history, const char *text);
-
-/* Adds what the ranks have counted since their last ticks. Returns the useful bytes among it. */
-uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *statuses,
-                              bool stepped);
 void run_history_add_step(struct run_history *history, const struct step_record *step);
 
-/* Writes off the steps after `kept`. */
+/* Goes back to `step`, whose totals were `kept`. The steps after it count as replay. */
 void run_history_roll_back(struct run_history *history, uint64_t step,
                            const struct kept_steps *kept);
 
-/* Begins the counts of a new process. Faults that its predecessor left open will be counted anew.
- */
-void run_stats_forget_open_faults(struct run_history *history);
+/* Adds what the ranks have counted since they last reported. Returns the useful bytes among it. */
+uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *statuses,
+                              bool stepped);
+
+/* At a launch: faults that the last launch left without an outcome will be counted again. */
+void run_stats_forget_open_faults(struct run_stats *stats);
 
 void rung_record_add(struct rung_record *record, const uint64_t *phases_ns);
 
-/* Time spent on its own work, not on waiting for others. */
+/* The time that a rank spent on its own work and not on waiting, and its bandwidth in that time. */
 double counters_busy_s(const struct counters *counters);
 double counters_gbps(const struct counters *counters);
 

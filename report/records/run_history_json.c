@@ -1,5 +1,6 @@
-/* The books as JSON. One list of names serves both ways. A name that is missing reads as zero, so a
- * later version may add some without a new format. */
+/* The run's history as JSON. Each bind function both reads and writes, so that one list of keys
+ * serves both directions. A missing key reads as zero, so a later version may add keys without a
+ * new format. The keys are format 1's, and some differ from the members' names. */
 #include "report/records/run_history.h"
 
 #include <math.h>
@@ -139,7 +140,7 @@ static void bind_table(struct binder outer, const char *key, const char *const *
   }
 }
 
-static void bind_gauges(struct binder binder, long double *sums) {
+static void bind_memory_counters(struct binder binder, long double *sums) {
   static const char *const throttle_names[] = {"bytes",   "transfers", "modelled_ns",
                                                "busy_ns", "moving_ns", NULL};
   _Static_assert(COUNT_OF(throttle_names) == COUNTER_WORDS(tiers[0]) + 1, "name each member");
@@ -182,7 +183,7 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"traced_bursts", COUNTER(traced_bursts), NULL},
               {"counting", COUNTER(counting), miss_event_names},
               {"blind", COUNTER(blind), miss_event_names}};
-  bind_gauges(binder, sums);
+  bind_memory_counters(binder, sums);
   for (size_t i = 0; i < STALENESS_BUCKETS; i++)
     bind_total(item(binder, "staleness", i), "steps", &sums[COUNTER(staleness) + i]);
   for (size_t row = 0; row < COUNT_OF(rows); row++) {
@@ -308,7 +309,7 @@ static void bind_history(struct binder binder, struct run_history *history) {
   bind_count(binder, "trial_base", &history->state.trial_base);
   bind_flag(binder, "completed", &history->state.completed);
   bind_flag(binder, "stopped", &history->state.stopped);
-  bind_flag(binder, "realign", &history->stats.realign);
+  bind_flag(binder, "realign", &history->stats.has_untimed_gap);
   bind_sums(within(binder, "sums"), history->stats.sums);
   bind_figure(binder, "scrub_s", &history->stats.scrub_s);
   bind_figure(binder, "scrub_passes", &history->stats.scrub_passes);

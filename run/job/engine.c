@@ -120,9 +120,10 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   engine->window = arena_take(arena, engine->window_bytes, 1);
 }
 
-void engine_restate(struct engine *engine, uint64_t step) {
-  if (engine->server.cache)
-    cache_reset(&engine->cache, step);
+void engine_reset_step(struct engine *engine, uint64_t step) {
+  struct weight_source *weights = &engine->server.weights;
+  if (weights->ops) /* a zeroed engine has none */
+    weights->ops->reset(weights, step);
   if (engine->pushes.cache)
     pushes_reset(&engine->pushes, step);
   engine->embedding.step = 0;
@@ -131,9 +132,8 @@ void engine_restate(struct engine *engine, uint64_t step) {
 bool engine_serve(void *context) {
   struct engine *engine = context;
   bool worked = reducer_advance(&engine->reducer);
-  if (engine->cache.serving && !engine->cache.post.closed)
-    worked |=
-        (engine->pushes.cache && pushes_advance(&engine->pushes)) | cache_serve(&engine->cache);
+  worked |= pushes_advance(&engine->pushes);
+  worked |= engine->server.weights.ops->serve(&engine->server.weights);
   return worked;
 }
 

@@ -13,6 +13,7 @@
 #include "workload/parallel/pipeline.h"
 
 struct engine {
+  uint64_t step; /* in progress or last finished, counted from the start of the trial */
   struct stopwatch watch;
   struct memory memory;
   struct server server;
@@ -29,7 +30,6 @@ struct engine {
   uint64_t *pending; /* a bit for each round */
   uint8_t *window;   /* for snapshots */
   uint64_t window_bytes;
-  bool has_stepped;
 };
 
 /* A region that lies on a tier, or that others map too, has an arena apart. */
@@ -47,7 +47,7 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
                      struct arenas *arenas);
 
 /* Forgets every copy and letter, as all ranks must at once. The state is at `step`. */
-void engine_restate(struct engine *engine, uint64_t step);
+void engine_reset_step(struct engine *engine, uint64_t step);
 
 /* For comm's `on_poll`. */
 bool engine_serve(void *engine);

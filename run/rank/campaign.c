@@ -1,5 +1,5 @@
-/* The mission of `campaign`: a fault-free run, then the same run again and again with one fault
- * each.
+/* The main loop of `trainmem campaign`: a fault-free run for reference, and then the same run again
+ * and again with one fault each time. Each of those is a trial.
  *
  * A trial's fault depends only on the seed and the trial's number, and its line is written before
  * the next begins. So a campaign that was stopped or killed carries on to the same result. */
@@ -14,10 +14,13 @@
 #include "report/export/trials.h"
 #include "report/export/trials_migrate.h"
 #include "report/records/host_verdicts.h"
-#include "run/rank/rank.h"
 #include "run/scenario/campaign_identity.h"
+#include "base/stop_signal.h"
+#include "run/rank/rank_step.h"
+#include "run/rank/setup_memory.h"
+#include "run/rank/status_exchange.h"
 
-enum { USUAL_TRIALS = 100 };
+enum { DEFAULT_TRIALS = 100 };
 
 struct campaign {
   json_t *earlier; /* the result that the folder held, if any */
@@ -28,7 +31,7 @@ struct campaign {
 };
 
 static uint64_t planned_trials(const struct rank *rank) {
-  return rank->arguments->trials ? rank->arguments->trials : USUAL_TRIALS;
+  return rank->process.arguments->trials ? rank->process.arguments->trials : DEFAULT_TRIALS;
 }
 
 /* Entries are drawn in proportion to their rates, or to their counts if none has one. */
@@ -117,9 +120,9 @@ static void free_campaign(struct rank *rank) {
   rank->campaign = NULL;
 }
 
-static bool claim(struct rank *rank, struct error *error) {
+static bool start_output(struct rank *rank, struct error *error) {
   struct campaign *campaign = rank->campaign = calloc(1, sizeof *campaign);
-  const char *folder = rank->folder.text;
+  const char *folder = rank->output.folder.text;
   if (!campaign)
     return fail_memory(error);
   bool resumed = folder_holds_campaign(folder);
@@ -128,7 +131,7 @@ static bool claim(struct rank *rank, struct error *error) {
             trials_resume(&campaign->trials, &campaign->log, error);
   campaign->started_unix_s = clock_unix_s();
   if (ok)
-    console_started(&rank->console, folder);
+    console_started(&rank->process.console, folder);
   else
     free_campaign(rank);
   return ok;
@@ -140,36 +143,37 @@ static const struct source *draw_source(const struct job *job, struct random *ra
   for (const struct source *source = job->sources; source < job->sources + job->source_count;
        source++) {
     total += weight_of(source);
-    chosen = random_fraction(random) * total < weight_of(source) ? source : chosen;
+    if (random_fraction(random) * total < weight_of(source))
+      chosen = source;
   }
   return chosen;
 }
 
 /* Gives every rank the record of the one fault, from whichever rank it struck. */
 static void share_fault(struct rank *rank, struct trial *trial) {
-  uint64_t facts[] = {rank->ledger.counts.planned ? (uint64_t)rank->comm->rank : 0,
-                      rank->counters.unexpected};
-  comm_allreduce(rank->comm, facts, COUNT_OF(facts), REDUCE_MAX);
+  uint64_t facts[] = {rank->ledger.counts.planned ? (uint64_t)rank->world->rank : 0,
+                      rank->ctx.counters.unexpected};
+  comm_allreduce(rank->world, facts, COUNT_OF(facts), REDUCE_MAX);
   trial->record = rank->ledger.last;
   trial->unexpected = facts[1] > 0;
-  comm_broadcast(rank->comm, &trial->record, sizeof trial->record, (int)facts[0]);
+  comm_broadcast(rank->world, &trial->record, sizeof trial->record, (int)facts[0]);
 }
 
 static void train(struct rank *rank) {
   struct run_record *run = &rank->run;
-  setup_clock(rank, 0);
-  while (rank_is_going(rank) && run->history.state.steps < rank->scenario.steps &&
-         !rank->agreed.stop)
-    loop_step(rank);
+  rank_start_clock(rank, 0);
+  while (rank_is_running(rank) && run->history.state.steps < rank->scenario.steps &&
+         !(rank->exchange.flags & STATUS_STOP))
+    rank_step(rank);
   if (run->ending == ENDING_NONE)
-    loop_digest(rank);
-  if (rank_is_going(rank))
+    rank_digest(rank);
+  if (rank_is_running(rank))
     run->ending =
         run->history.state.steps == rank->scenario.steps ? ENDING_COMPLETED : ENDING_STOPPED;
   injector_close(&rank->injector);
   ledger_close(&rank->ledger);
-  monitor_tick(&rank->monitor, &rank->edac, true);
-  tally(rank, (struct rank_status){0});
+  monitor_poll(&rank->monitor, true);
+  status_exchange(rank, (struct rank_status){0});
 }
 
 /* Trial 0 has no fault. Returns false if the campaign cannot go on, and then run.ending says why.
@@ -178,16 +182,19 @@ static bool run_trial(struct rank *rank, uint64_t number, uint64_t reference_dig
                       struct trial *trial) {
   struct run_record *run = &rank->run;
   struct random random = {random_key(rank->scenario.seed, PURPOSE_TRIALS, number), 0};
-  struct injector_options faults = setup_faults(rank);
+  struct injector_options faults = setup_injector_options(rank);
   faults.single = true;
   faults.seed = random.key;
   faults.sources = draw_source(&rank->job, &random);
   faults.source_count = number > 0;
   rank->ledger = (struct ledger){0};
+  rank->ctx.clock.step = 0;
   run->history.state.steps = 0;
   run->ending = ENDING_FAILED;
-  if (!setup_reset(rank, &run->error) ||
-      !comm_agree(rank->comm, injector_open(&rank->injector, &faults, &run->error), &run->error))
+  if (!setup_initial_state(rank, &run->error))
+    return false;
+  bool opened = injector_open(&rank->injector, &faults, &run->error);
+  if (!comm_agree(rank->world, opened, &run->error))
     return false;
   run->ending = ENDING_NONE;
   train(rank);
@@ -202,18 +209,18 @@ static bool run_trial(struct rank *rank, uint64_t number, uint64_t reference_dig
   share_fault(rank, trial);
   /* No step's loss has seen the last update, so a changed state is judged by one more. */
   if (completed && rank->job.backend->has_loss && (number == 0 || run->digest != reference_digest))
-    trial->loss = loop_next_loss(rank);
-  return run->ending != ENDING_FAILED && comm_ok(rank->comm);
+    trial->loss = rank_next_loss(rank);
+  return run->ending != ENDING_FAILED && comm_ok(rank->world);
 }
 
-static json_t *build_result(struct rank *rank, enum ending ending) {
+static json_t *result_so_far(struct rank *rank, enum ending ending) {
   const struct campaign *campaign = rank->campaign;
   json_t *result = result_begin(ending, &rank->run.error);
   json_put(result, "trials_planned",
            json_count(max_u64(planned_trials(rank), campaign->trials.count)));
   trials_describe(&campaign->trials, rank->job.backend->has_loss, result);
   json_put(result, "tolerance",
-           json_figure(rank->job.backend->has_loss ? rank->arguments->tolerance : NAN));
+           json_figure(rank->job.backend->has_loss ? rank->process.arguments->tolerance : NAN));
   json_put(result, "reference.digest",
            campaign->reference.completed ? json_hex(campaign->reference.digest) : json_null());
   json_put(result, "reference.loss",
@@ -228,33 +235,33 @@ static json_t *build_result(struct rank *rank, enum ending ending) {
 }
 
 static bool publish(struct rank *rank, struct error *error) {
-  json_t *result = build_result(rank, ENDING_NONE);
-  bool ok = folder_publish(rank->folder.text, result, error);
+  json_t *result = result_so_far(rank, ENDING_NONE);
+  bool ok = folder_publish(rank->output.folder.text, result, error);
   json_decref(result);
-  rank->published_ns = clock_now_ns();
+  rank->output.published_ns = clock_now_ns();
   return ok;
 }
 
 /* The digest also covers what the scenario does not: the files' contents and the BLAS kernel. */
-static bool keep_reference(struct rank *rank, const struct trial *trial, struct error *error) {
+static bool record_reference(struct rank *rank, const struct trial *trial, struct error *error) {
   const char *earlier = json_text_at(rank->campaign->earlier, "reference.digest");
   rank->campaign->reference = *trial;
   return !earlier[0] || strtoull(earlier, NULL, 16) == trial->digest ||
          fail_input(error,
                     "the fault-free run has not the digest that it had in %s, so its files or the "
                     "machine differ; name another folder",
-                    rank->folder.text);
+                    rank->output.folder.text);
 }
 
-static bool keep_trial(struct rank *rank, const struct trial *trial, uint64_t first,
+static bool record_trial(struct rank *rank, const struct trial *trial, uint64_t first,
                        uint64_t start_ns, struct error *error) {
   struct campaign *campaign = rank->campaign;
   json_t *line = trial_line(trial, &campaign->reference, rank->job.backend->has_loss,
-                            rank->arguments->tolerance);
+                            rank->process.arguments->tolerance);
   double elapsed_s = clock_seconds(clock_now_ns() - start_ns);
   trials_add(&campaign->trials, line);
   json_log_append(&campaign->log, line);
-  console_progress(&rank->console,
+  console_progress(&rank->process.console,
                    &(struct progress){.step = trial->number,
                                       .steps = planned_trials(rank),
                                       .loss = NAN,
@@ -264,13 +271,13 @@ static bool keep_trial(struct rank *rank, const struct trial *trial, uint64_t fi
                                                 (double)(planned_trials(rank) - trial->number)});
   *error = campaign->log.error;
   return error->code == CODE_OK &&
-         (clock_now_ns() - rank->published_ns < PUBLISH_EVERY_NS || publish(rank, error));
+         (clock_now_ns() - rank->output.published_ns < PUBLISH_EVERY_NS || publish(rank, error));
 }
 
 /* Collective. */
 static bool any_rank_is_to_stop(struct rank *rank) {
-  uint64_t stop = rank_stop_requested();
-  comm_allreduce(rank->comm, &stop, 1, REDUCE_MAX);
+  uint64_t stop = stop_signal_received();
+  comm_allreduce(rank->world, &stop, 1, REDUCE_MAX);
   return stop;
 }
 
@@ -278,20 +285,20 @@ static bool any_rank_is_to_stop(struct rank *rank) {
  */
 static json_t *share_outdated_trials(struct rank *rank) {
   struct error *error = &rank->run.error;
-  bool root = rank->comm->rank == 0;
+  bool root = rank->world->rank == 0;
   json_t *numbers = root ? json_array() : NULL;
   bool listed = !root || trials_list_outdated(&rank->campaign->log, numbers, error);
-  if (!comm_agree(rank->comm, listed, error)) {
+  if (!comm_agree(rank->world, listed, error)) {
     json_decref(numbers);
     return NULL;
   }
-  comm_broadcast_json(rank->comm, &numbers, 0);
+  comm_broadcast_json(rank->world, &numbers, 0);
   if (root && json_array_size(numbers) > 0) {
     char text[128];
     text_format(text, sizeof text,
                 "running %zu trials again, whose effects version 0.1 judged by the loss alone",
                 json_array_size(numbers));
-    console_note(&rank->console, text);
+    console_note(&rank->process.console, text);
   }
   return numbers;
 }
@@ -309,8 +316,10 @@ static bool rescore_stored_trials(struct rank *rank, const struct trial *referen
     uint64_t number = (uint64_t)json_integer_value(json_array_get(numbers, i));
     going = run_trial(rank, number, reference->digest, &trial);
     if (going && campaign)
-      json_array_append_new(lines, trial_line(&trial, reference, true, rank->arguments->tolerance));
-    if (going && any_rank_is_to_stop(rank)) {
+      json_array_append_new(lines, trial_line(&trial, reference, true, rank->process.arguments->tolerance));
+    if (!going)
+      break;
+    if (any_rank_is_to_stop(rank)) {
       run->ending = ENDING_STOPPED;
       going = false;
     }
@@ -319,62 +328,70 @@ static bool rescore_stored_trials(struct rank *rank, const struct trial *referen
       !campaign || trials_replace_lines(&campaign->trials, &campaign->log, lines, &run->error);
   json_decref(lines);
   json_decref(numbers);
-  if (comm_agree(rank->comm, saved, &run->error))
+  if (comm_agree(rank->world, saved, &run->error))
     return going;
   run->ending = ENDING_FAILED;
   return false;
 }
 
+/* Collective: ends the campaign with rank 0's error unless `ok`. */
+static bool agree(struct rank *rank, bool ok) {
+  if (comm_agree(rank->world, ok, &rank->run.error))
+    return true;
+  rank->run.ending = ENDING_FAILED;
+  return false;
+}
+
 static void run_trials(struct rank *rank) {
-  struct run_record *run = &rank->run;
-  struct comm *comm = rank->comm;
-  bool root = comm->rank == 0;
+  struct error *error = &rank->run.error;
+  bool root = rank->world->rank == 0;
   uint64_t first = root ? rank->campaign->trials.count + 1 : 0;
   struct trial reference;
-  struct trial trial;
-  comm_broadcast(comm, &first, sizeof first, 0);
-  bool ok = comm_agree(comm, !root || publish(rank, &run->error), &run->error);
-  comm_set_timeout(comm, rank->scenario.timeout_ns);
-  if (ok && !run_trial(rank, 0, 0, &reference))
+  comm_broadcast(rank->world, &first, sizeof first, 0);
+  if (!agree(rank, !root || publish(rank, error)))
     return;
-  ok = ok && comm_agree(comm,
-                        !root || (keep_reference(rank, &reference, &run->error) &&
-                                  publish(rank, &run->error)),
-                        &run->error);
-  if (ok && !rescore_stored_trials(rank, &reference))
+  comm_set_timeout(rank->world, rank->scenario.timeout_ns);
+  if (!run_trial(rank, 0, 0, &reference))
+    return;
+  if (!agree(rank, !root || (record_reference(rank, &reference, error) && publish(rank, error))))
+    return;
+  if (!rescore_stored_trials(rank, &reference))
     return;
   uint64_t start_ns = clock_now_ns();
-  bool stop = false;
-  for (uint64_t number = first; ok && !stop && number <= planned_trials(rank); number++) {
+  for (uint64_t number = first; number <= planned_trials(rank); number++) {
+    struct trial trial;
     if (!run_trial(rank, number, reference.digest, &trial))
       return;
-    ok = comm_agree(comm, !root || keep_trial(rank, &trial, first, start_ns, &run->error),
-                    &run->error);
-    stop = any_rank_is_to_stop(rank) && number < planned_trials(rank);
+    if (!agree(rank, !root || record_trial(rank, &trial, first, start_ns, error)))
+      return;
+    bool stop = any_rank_is_to_stop(rank);
+    if (stop && number < planned_trials(rank)) {
+      rank->run.ending = ENDING_STOPPED;
+      return;
+    }
   }
-  run->ending = !ok ? ENDING_FAILED : stop ? ENDING_STOPPED : ENDING_COMPLETED;
+  rank->run.ending = ENDING_COMPLETED;
 }
 
 static void work(struct rank *rank) {
   run_trials(rank);
-  monitor_tick(&rank->monitor, &rank->edac, true);
-  tally(rank, (struct rank_status){0});
-  tally_collect(rank);
-  /* Of a host's record, only its own counters stand for the whole campaign. */
+  monitor_poll(&rank->monitor, true);
+  status_exchange(rank, (struct rank_status){0});
+  status_collect_records(rank);
+  /* In a host's record, only the EDAC counts cover the whole campaign. */
   for (size_t i = 0; i < rank->run.history.host_count; i++) {
     rank->run.history.hosts[i].unexpected = 0;
     rank->run.history.hosts[i].gbps = NAN;
   }
 }
 
-static json_t *finish(struct rank *rank) {
+static json_t *build_result(struct rank *rank) {
   struct error error;
-  json_t *result = build_result(rank, rank->run.ending);
-  if (!trials_write_tables(rank->folder.text, result, &error) && rank->run.ending != ENDING_FAILED)
+  json_t *result = result_so_far(rank, rank->run.ending);
+  if (!trials_write_tables(rank->output.folder.text, result, &error) && rank->run.ending != ENDING_FAILED)
     result_set_failure(result, &error);
   free_campaign(rank);
   return result;
 }
 
-const struct run_kind run_kind_campaign = {false, check_folder, check, setup_reset,
-                                           claim, work,         finish};
+const struct run_kind run_kind_campaign = {.is_campaign = true, .check_folder = check_folder, .check = check, .load_state = setup_initial_state, .start_output = start_output, .work = work, .build_result = build_result};

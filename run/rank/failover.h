@@ -1,12 +1,14 @@
-/* The rung `replace`, as the run sees it: a spare gets a dead rank's books, files and state. If
- * redundancy cannot give it the state, all ranks roll back. */
+/* Failover, which is the rung `replace`: a spare takes a dead rank's place, and gets the run's
+ * history from a survivor and its training state from redundancy. If redundancy cannot supply the
+ * state, all ranks roll back. */
 #ifndef RUN_RANK_FAILOVER_H
 #define RUN_RANK_FAILOVER_H
 
 #include "run/rank/rank.h"
 
-/* All ranks call it together, once they have regrouped. `noticed_ns` is when this one had given up
- * its work. Another death may cut it short, and it is then called again. */
-void takeover_run(struct rank *rank, uint64_t noticed_ns);
+/* Collective, once the communicator has been repaired. `noticed_ns` is when this rank gave up its
+ * work. Returns false if the state is lost for good. If another death cuts it short, it returns true
+ * with the communicator failed, and must be called again. */
+bool failover_run(struct rank *rank, uint64_t noticed_ns);
 
 #endif

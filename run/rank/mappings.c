@@ -220,9 +220,7 @@ bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct 
          comm_agree(world, gpu_open(&mappings->gpu, &options, error), error);
 }
 
-bool mappings_connect(struct mappings *mappings, const struct job *job, struct comm *comm) {
-  if (!mappings->arenas.gpu)
-    return true;
+bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm) {
   bool *peers = calloc((size_t)job->members, sizeof *peers);
   if (peers)
     job_gpu_peers(job, comm->rank, peers);

@@ -23,7 +23,7 @@ bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct 
 bool mappings_map(struct mappings *mappings, const struct job *job, struct comm *world,
                   struct error *error);
 
-bool mappings_connect(struct mappings *mappings, const struct job *job, struct comm *comm);
+bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm);
 
 /* Zeroes some of an arena, with heartbeats going, so that the kernel provides its pages now. */
 void mappings_touch(uint8_t *start, uint64_t bytes, struct comm *world);

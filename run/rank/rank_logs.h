@@ -1,15 +1,22 @@
-/* The files that a rank of a run keeps open. A new process picks up where the last one left them.
- */
+/* The logs, journals and traces that each rank of a run writes. A new process continues those of
+ * the process that had its rank. A failure to open or write one is kept as this rank's failure. */
 #ifndef RUN_RANK_RANK_LOGS_H
 #define RUN_RANK_RANK_LOGS_H
 
 #include "run/rank/rank.h"
 
-/* Each rank's own. Those that are open stay so. A failure is kept in `failure`. */
-void files_open_logs(struct rank *rank);
+/* Opens this rank's logs and its checkpoint writer, unless they are open already. */
+void rank_logs_open(struct rank *rank);
 
-/* All ranks together. Ends the ledger's epoch with `restore`, unless that is NULL, and gives each
- * process that has no injector one that repeats no fault. */
-void files_begin_epoch(struct rank *rank, struct restore *restore);
+/* Collective: begins a new epoch of the fault journals with `restore`, unless that is NULL. Each
+ * process that has no injector yet gets one, which will repeat no fault that the journals hold. */
+void rank_logs_begin_epoch(struct rank *rank, struct restore *restore);
+
+/* Collective: puts this rank's trace on rank 0's clock. Call it whenever the run's clock is set or
+ * a rank is new, and now and then against drift. */
+void rank_logs_sync_trace(struct rank *rank);
+
+/* Writes the trace of DRAM addresses once it is full, or with `last` if it holds anything. */
+void rank_logs_write_address_trace(struct rank *rank, bool last);
 
 #endif

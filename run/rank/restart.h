@@ -1,13 +1,16 @@
-/* How a launch comes by its state: from the seed, or from where the folder's run had got. This is
- * the ranks' half of the rung `relaunch`. All ranks call these together. */
+/* Gives a launch its training state: from the seed if the run is new, and otherwise from where the
+ * run in the output folder had got. This is the ranks' half of --resume and of the rung `relaunch`.
+ * Both functions are collective over all ranks. */
 #ifndef RUN_RANK_RESTART_H
 #define RUN_RANK_RESTART_H
 
 #include "run/rank/rank.h"
 
-bool arrival_fill(struct rank *rank, struct error *error);
+/* Puts the state in memory. */
+bool restart_load_state(struct rank *rank, struct error *error);
 
-/* Once the folder is ours: opens this process's logs and faults, and starts the clock. */
-void arrival_begin(struct rank *rank);
+/* Once the output folder has been started: starts the clock, opens this process's logs and its
+ * injector, and logs how the launch came about. */
+void restart_begin_launch(struct rank *rank);
 
 #endif

@@ -1,25 +1,31 @@
-/* What is left when the ladder cannot mend the state: a rollback, or else a new trial, or under
- * per-host going on without the host. All ranks call these together. */
+/* What a run does once it has lost training state that redundancy cannot rebuild. It rolls back to a
+ * checkpoint; failing that, it begins a new trial (recovery.on_loss=restart), or under per-host goes
+ * on without the host. Functions are collective over all ranks unless they only answer a question. */
 #ifndef RUN_RANK_ROLLBACK_H
 #define RUN_RANK_ROLLBACK_H
 
 #include "run/rank/rank.h"
 
-/* After a loss. Both return false, and leave the ending, if the run cannot go on. `comeback` has
- * the time spent so far. */
-bool rescue_state(struct rank *rank);
-bool rescue_climb(struct rank *rank, struct pending_restore pending_restore, double detected_s);
+/* After the ladder has given up. Returns false, leaving run.ending as it is, if the run must end. */
+bool rollback_after_damage(struct rank *rank);
 
-/* Without checkpoints, a stop still leaves one. Trials do not roll back to it, or an experiment
- * that was stopped and resumed would be another experiment. */
-bool rescue_may_roll_back(const struct rank *rank);
-bool rescue_may_restart(const struct rank *rank);
-bool rescue_begin_trial(struct rank *rank, struct error *error);
+/* The same, for a loss that was detected at `detected_s` on the run's clock. `restore` holds the
+ * time that has been spent on it so far. */
+bool rollback_or_restart(struct rank *rank, struct pending_restore restore, double detected_s);
 
-/* The state is back, and what remains of the recovery is to do the lost steps again. */
-void rescue_open(struct rank *rank, struct pending_restore pending_restore);
+/* A stop leaves a checkpoint even when none were asked for. Trials do not roll back to that one, or
+ * an experiment that was stopped and resumed would be a different experiment. */
+bool rollback_is_allowed(const struct rank *rank);
 
-/* Records the open recovery if those steps are done, or with `now` in any case. */
-void rescue_close(struct rank *rank, bool now);
+bool rollback_may_begin_trial(const struct rank *rank);
+
+/* Starts training again from the first state. The lost trial's steps stay in the count. */
+bool rollback_begin_trial(struct rank *rank, struct error *error);
+
+/* The state is back. The recovery stays open, and is timed, until the lost steps are done again. */
+void restore_begin_replay(struct rank *rank, struct pending_restore restore);
+
+/* Records the open recovery if its steps have been replayed, or with `force` in any case. */
+void restore_end_replay(struct rank *rank, bool force);
 
 #endif

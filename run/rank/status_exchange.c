@@ -1,96 +1,139 @@
+#include "run/rank/status_exchange.h"
+
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
-#include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "base/stop_signal.h"
 #include "report/records/host_verdicts.h"
-#include "run/rank/memory_counters.h"
-#include "run/rank/rank.h"
 
-/* Between publications the books are saved after any step with errors in it, for a first burst and
- * then for at most this share of the time. The first few saves are free, or a single slow one would
- * use up the burst, and the next death would cost a recovery its record. */
-enum { SAVING_SHARE = 200, FREE_SAVES = 16, STRAGGLES_LOGGED = 16 };
-#define SAVING_BURST_NS (10 * NS_PER_S)
+/* A rank's first straggling steps are all logged, and after that only each power of two. */
+enum { STRAGGLES_LOGGED = 16 };
 
-void tally_event(struct rank *rank, const char *kind, int about, json_t *details) {
-  const struct run_history *history = &rank->run.history;
-  json_t *line = line_begin_event(kind, rank_clock_ns(rank), history->state.steps, about,
-                                  about >= 0 ? rank->run.ranks[about].host.name : NULL);
-  json_object_update_new(line, details);
-  json_log_append(&rank->events_log, line);
+static void read_counters(struct rank *rank) {
+  const struct engine *engine = &rank->engine;
+  struct counters *counters = &rank->ctx.counters;
+  struct weight_source_counts weights = engine->server.weights.ops->counts(&engine->server.weights);
+  counters->stall_ns = engine->loader.stall_ns;
+  counters->faults = rank->ledger.counts;
+  counters->struck = rank->ledger.struck;
+  counters->refused = engine->memory.retirement.refused;
+  counters->scrubbed_bytes = engine->scrubber.scrubbed_bytes;
+  counters->scrub_ns = engine->scrubber.spent_ns;
+  counters->acquired = weights.reads;
+  counters->hits = weights.hits;
+  counters->cache_bytes = engine->memory.cache_bytes;
+  counters->cache = weights.cache;
+  counters->coherence = weights.coherence;
+  counters->pushes_sent = engine->pushes.sent;
+  counters->pushes_applied = engine->pushes.applied;
+  counters->gpu = rank->mappings.gpu.counts;
+  memcpy(counters->sent_messages, rank->ctx.comm->sent_messages, sizeof counters->sent_messages);
+  memcpy(counters->sent_bytes, rank->ctx.comm->sent_bytes, sizeof counters->sent_bytes);
+  profiler_read(&rank->profiler);
 }
 
-void tally_note(struct rank *rank, const char *format, ...) {
-  char text[1400];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
-  run_history_add_warning(&rank->run.history, text);
-  if (rank->world.rank == 0)
-    console_warning(&rank->console, text);
+/* A log keeps its first failed write to itself until it is asked. */
+static void check_logs(struct rank *rank) {
+  const struct json_log *logs[] = {&rank->ledger.journal, &rank->monitor.retired,
+                                   &rank->profiler.tracer.log.log, &rank->output.steps_log,
+                                   &rank->output.events_log};
+  for (size_t i = 0; i < COUNT_OF(logs); i++)
+    step_ctx_fail(&rank->ctx, &logs[i]->error);
 }
 
-static void log_events(struct rank *rank, int from, uint64_t count) {
-  const struct event *events = rank->monitor.events; /* ours are written, so others' land here */
-  if (from > 0 && count > 0 &&
-      !comm_receive_now(&rank->world, rank->events, count * sizeof *events, from, TAG_RECORDS))
-    return;
-  for (uint64_t i = 0; i < count; i++)
-    json_log_append(&rank->events_log,
-                    line_for_event(&events[i], from, rank->run.ranks[from].host.name));
+static void complete_status(struct rank *rank, struct rank_status *status) {
+  const struct rank_output *output = &rank->output;
+  struct step_ctx *ctx = &rank->ctx;
+  uint64_t now = clock_now_ns();
+  read_counters(rank);
+  check_logs(rank);
+  status->counters = ctx->counters;
+  status->wrong_step = rank->ledger.used_step;
+  status->events = rank->monitor.event_count;
+  status->max_staleness = ctx->max_staleness;
+  status->steps_bytes = output->steps_log.bytes;
+  if (status->flags & STATUS_HAS_DIGEST && ctx->state.nonfinite)
+    status->flags |= STATUS_NONFINITE;
+  if (ctx->loss.reason)
+    status->flags |= STATUS_LOST;
+  if (step_ctx_failed(ctx))
+    status->flags |= STATUS_FAILED;
+  if (status->events > 0)
+    status->flags |= STATUS_HAS_EVENTS;
+  if (stop_signal_received())
+    status->flags |= STATUS_STOP;
+  if (checkpoint_is_busy(&rank->checkpoint.writer))
+    status->flags |= STATUS_WRITING_CHECKPOINT;
+  if (output->steps_log.opened && now - output->published_ns > PUBLISH_EVERY_NS)
+    status->flags |= STATUS_PUBLISH_DUE;
+  if (output->steps_log.opened && output->save_debt_ns <= now + SAVE_BURST_NS)
+    status->flags |= STATUS_MAY_SAVE;
 }
 
-static void pass_on_events(struct rank *rank) {
-  struct comm *world = &rank->world;
+/* Rank 0 logs its own events first, so the others' can then be received into the same buffer. */
+static void log_events(struct rank *rank) {
+  struct comm *world = rank->world;
+  struct message *message = rank->exchange.events;
   if (world->rank > 0 && rank->monitor.event_count > 0) {
-    rank->events->intact = true;
-    rank->events->bytes = rank->monitor.event_count * sizeof(struct event);
-    comm_send_now(world, rank->events, 0, TAG_RECORDS);
+    message->intact = true;
+    message->bytes = rank->monitor.event_count * sizeof(struct event);
+    comm_send_now(world, message, 0, TAG_RECORDS);
   }
-  for (int from = 0; world->rank == 0 && from < world->ranks; from++)
-    log_events(rank, from, rank->statuses[from].events);
+  for (int from = 0; world->rank == 0 && from < world->ranks; from++) {
+    uint64_t count = rank->exchange.statuses[from].events;
+    if (from > 0 && count > 0) {
+      if (!comm_receive_now(world, message, count * sizeof(struct event), from, TAG_RECORDS))
+        continue;
+    }
+    for (uint64_t i = 0; i < count; i++)
+      json_log_append(&rank->output.events_log, line_for_event(&rank->monitor.events[i], from,
+                                                               rank->run.ranks[from].host.name));
+  }
   rank->monitor.event_count = 0;
 }
 
-/* Of the first copy of the grid that finished its step, or else of the first. */
-double tally_loss(const struct rank *rank) {
+/* Under per-host each host has its own loss, and this is that of the first to finish the step. */
+double status_loss(const struct rank *rank) {
   const struct partition *partition = &rank->job.partition;
   uint64_t targets = batch_tokens(&partition->batch) * partition->batch.microbatches *
                      (uint64_t)partition->shards.mesh.replicas;
-  const struct rank_status *first = rank->statuses;
-  while (rank->agreed.finished && !first->finished)
-    first++;
+  const struct rank_status *first = rank->exchange.statuses;
+  if (rank->exchange.flags & STATUS_FINISHED_STEP)
+    while (!(first->flags & STATUS_FINISHED_STEP))
+      first++;
   double sum = 0;
   for (int other = 0; other < rank->job.members; other++)
     sum += first[other].step.loss_sum;
   return rank->job.backend->has_loss ? sum / (double)targets : NAN;
 }
 
-static void sum_digests(struct rank *rank) {
-  struct run_record *run = &rank->run;
-  struct run_history *history = &run->history;
-  for (size_t i = 0; i < history->host_count; i++)
-    history->hosts[i].has_digest = false;
-  for (int first = 0; first < run->rank_count; first += rank->job.members) {
-    struct host_record *host = &history->hosts[run->ranks[first].host_index];
-    run->digest = 0;
-    for (int other = first; other < first + rank->job.members; other++)
-      run->digest += rank->statuses[other].digest;
-    host->has_digest = run->per_host && rank->statuses[first].has_digest;
-    host->digest = run->digest;
-  }
-  if (run->per_host) {
-    rank->sound_host = hosts_compare(history, history->state.steps + rank->agreed.finished);
-    run->digest = history->hosts[rank->sound_host].digest;
-  }
+static uint64_t sum_digests(const struct rank *rank, int first) {
+  uint64_t digest = 0;
+  for (int other = first; other < first + rank->job.members; other++)
+    digest += rank->exchange.statuses[other].digest;
+  return digest;
 }
 
+/* Under per-host each host has a digest of its own, and the run's is that of the majority. */
+static uint64_t compare_host_digests(struct rank *rank) {
+  struct status_exchange *exchange = &rank->exchange;
+  struct run_history *history = &rank->run.history;
+  for (size_t i = 0; i < history->host_count; i++)
+    history->hosts[i].has_digest = false;
+  for (int first = 0; first < rank->run.rank_count; first += rank->job.members) {
+    struct host_record *host = &history->hosts[rank->run.ranks[first].host_index];
+    host->has_digest = exchange->statuses[first].flags & STATUS_HAS_DIGEST;
+    host->digest = sum_digests(rank, first);
+  }
+  uint64_t step = history->state.steps + (exchange->flags & STATUS_FINISHED_STEP ? 1 : 0);
+  exchange->majority_host = hosts_compare(history, step);
+  return history->hosts[exchange->majority_host].digest;
+}
+
+/* Notes how far each rank's injector has got, so that a later process repeats no fault. */
 static void mark_journals(struct rank *rank) {
   struct run_history *history = &rank->run.history;
   size_t count = (size_t)partition_all_ranks(&rank->job.partition);
@@ -100,246 +143,172 @@ static void mark_journals(struct rank *rank) {
     history->mark_count = history->marks ? count : 0;
   }
   for (int other = 0; history->marks && other < rank->run.rank_count; other++)
-    history->marks[rank_number(rank, other)] = rank->statuses[other].step.mark;
+    history->marks[rank_fault_number(rank, other)] = rank->exchange.statuses[other].step.mark;
   history->marked_step = history->state.steps;
   history->marked_launch = history->state.launch;
 }
 
 static void show_progress(struct rank *rank) {
   const struct scenario *scenario = &rank->scenario;
-  const struct run_history *history = &rank->run.history;
-  double elapsed_s = clock_seconds(history->state.wall_ns);
-  double left_s = elapsed_s / (double)history->state.furthest_step *
-                  (double)(scenario->steps - history->state.steps);
-  console_progress(
-      &rank->console,
-      &(struct progress){
-          .step = history->state.steps,
-          .steps = scenario->given_steps < 0 ? 0 : scenario->steps,
-          .loss = history->stats.last.loss,
-          .gbps = (double)history->stats.kept.useful_bytes / (double)history->state.wall_ns,
-          .faults = (uint64_t)history->stats.sums[COUNTER(struck)],
-          .elapsed_s = elapsed_s,
-          .left_s = scenario->duration_ns
-                        ? fmin(left_s, fmax(0, clock_seconds(scenario->duration_ns) - elapsed_s))
-                        : left_s});
+  const struct run_state *state = &rank->run.history.state;
+  const struct run_stats *stats = &rank->run.history.stats;
+  double elapsed_s = clock_seconds(state->wall_ns);
+  double left_s = elapsed_s / (double)state->furthest_step * (double)(scenario->steps - state->steps);
+  if (scenario->duration_ns)
+    left_s = fmin(left_s, fmax(0, clock_seconds(scenario->duration_ns) - elapsed_s));
+  struct progress progress = {.step = state->steps,
+                              .steps = scenario->given_steps < 0 ? 0 : scenario->steps,
+                              .loss = stats->last.loss,
+                              .gbps = (double)stats->kept.useful_bytes / (double)state->wall_ns,
+                              .faults = (uint64_t)stats->sums[COUNTER(struck)],
+                              .elapsed_s = elapsed_s,
+                              .left_s = left_s};
+  console_progress(&rank->process.console, &progress);
 }
 
-/* A rank that keeps straggling is logged less and less often. */
 static void log_stragglers(struct rank *rank) {
-  const struct run_history *history = &rank->run.history;
-  for (const struct straggler *one = history->stats.stragglers;
-       one < history->stats.stragglers + MAX_STRAGGLERS; one++)
-    if (one->just_now && (one->steps <= STRAGGLES_LOGGED || (one->steps & (one->steps - 1)) == 0))
-      tally_event(rank, "straggler", one->rank,
-                  json_pack("{so so so}", "busy_s", json_figure(one->last_busy_s), "usual_s",
-                            json_figure(one->last_usual_s), "steps", json_count(one->steps)));
+  for (int i = 0; i < MAX_STRAGGLERS; i++) {
+    const struct straggler *one = &rank->run.history.stats.stragglers[i];
+    bool is_power_of_two = (one->steps & (one->steps - 1)) == 0;
+    if (one->in_last_step && (one->steps <= STRAGGLES_LOGGED || is_power_of_two))
+      rank_log_event(rank, "straggler", one->rank,
+                     json_pack("{so so so}", "busy_s", json_figure(one->last_busy_s), "usual_s",
+                               json_figure(one->last_usual_s), "steps", json_count(one->steps)));
+  }
 }
 
-static void enter_step(struct rank *rank, uint64_t useful_bytes) {
-  struct run_record *run = &rank->run;
-  struct run_history *history = &run->history;
+static void record_step(struct rank *rank, uint64_t useful_bytes) {
+  const struct status_exchange *exchange = &rank->exchange;
+  struct run_history *history = &rank->run.history;
   struct step_record step = {.step = history->state.steps + 1,
                              .t_ns = history->state.wall_ns,
                              .useful_bytes = useful_bytes,
                              .launch = history->state.launch,
                              .trial = history->state.losses + 1,
-                             .loss = tally_loss(rank),
-                             .has_digest = rank->agreed.has_digest,
-                             .digest = run->digest};
-  for (int other = 0; other < run->rank_count; other++)
-    step.duration_ns = max_u64(step.duration_ns, rank->statuses[other].duration_ns);
-  bool further = step.step > history->state.furthest_step && step.step >= rank->mark_from_step;
+                             .loss = status_loss(rank),
+                             .has_digest = exchange->flags & STATUS_HAS_DIGEST,
+                             .digest = rank->run.digest};
+  for (int other = 0; other < rank->run.rank_count; other++)
+    step.duration_ns = max_u64(step.duration_ns, exchange->statuses[other].duration_ns);
+  bool is_new = step.step > history->state.furthest_step;
   run_history_add_step(history, &step);
-  history->steps_bytes = rank->statuses[0].steps_bytes;
-  history->state.digested_ns = step.has_digest ? step.t_ns : history->state.digested_ns;
-  if (further)
+  history->steps_bytes = exchange->statuses[0].steps_bytes;
+  if (step.has_digest)
+    history->state.digested_ns = step.t_ns;
+  if (is_new && step.step >= exchange->mark_from_step)
     mark_journals(rank);
-  if (!rank->steps_log.opened)
+  if (!rank->output.steps_log.opened)
     return;
-  json_log_append(&rank->steps_log, line_for_step(&step));
+  json_log_append(&rank->output.steps_log, line_for_step(&step));
   log_stragglers(rank);
   show_progress(rank);
 }
 
-static void fill_in(struct rank *rank, struct rank_status *status) {
-  const struct engine *engine = &rank->engine;
-  struct counters *counters = &rank->counters;
-  uint64_t now = clock_now_ns();
-  counters->stall_ns = engine->loader.stall_ns;
-  counters->faults = rank->ledger.counts;
-  counters->struck = rank->ledger.struck;
-  counters->refused = engine->memory.retirement.refused;
-  counters->scrubbed_bytes = engine->scrubber.scrubbed_bytes;
-  counters->scrub_ns = engine->scrubber.spent_ns;
-  counters->acquired = engine->server.reads + engine->cache.reads;
-  counters->hits = engine->server.reads + engine->cache.hits;
-  counters->cache_bytes = engine->memory.cache_bytes;
-  counters->cache = engine->cache.counts;
-  counters->cache.stall_ns += engine->server.stall_ns;
-  counters->coherence = engine->cache.node.counts;
-  counters->pushes_sent = engine->pushes.sent;
-  counters->pushes_applied = engine->pushes.applied;
-  memcpy(counters->sent_messages, rank->comm->sent_messages, sizeof counters->sent_messages);
-  memcpy(counters->sent_bytes, rank->comm->sent_bytes, sizeof counters->sent_bytes);
-  rank_keep_failure(rank, &rank->ledger.journal.error);
-  rank_keep_failure(rank, &rank->monitor.retired.error);
-  gauges_read(rank);
-  status->counters = *counters;
-  status->wrong_step = rank->ledger.used_step;
-  status->nonfinite = status->has_digest && rank->state.nonfinite;
-  status->lost = rank->loss.code != CODE_OK;
-  status->failed = rank_failed(rank);
-  status->stop = rank_stop_requested();
-  status->writing = checkpoint_is_busy(&rank->checkpoint);
-  status->publish = rank->steps_log.opened && now - rank->published_ns > PUBLISH_EVERY_NS;
-  status->may_save = rank->steps_log.opened && rank->saving_debt_ns <= now + SAVING_BURST_NS;
-  status->events = rank->monitor.event_count;
-  status->max_staleness = rank->max_staleness;
-  status->steps_bytes = rank->steps_log.bytes;
+static void describe_loss(const struct rank *rank, struct error *error) {
+  const struct state_loss *loss = &rank->ctx.loss;
+  int world_rank = rank->world->rank - rank->ctx.comm->rank + loss->rank;
+  const struct tensor *tensor = NULL;
+  struct extents extents;
+  if (extents_list(&extents, &rank->job.partition, loss->rank, loss->span.region, error))
+    tensor = extents_find(&extents, loss->span.offset)->tensor;
+  extents_free(&extents);
+  error_set(error, CODE_UNRECOVERABLE,
+            "step %" PRIu64 ": rank %d on %s lost %s%s%s within the %" PRIu64
+            " bytes at offset %" PRIu64 ": %s",
+            loss->step, world_rank, rank->run.ranks[world_rank].host.name,
+            region_names[loss->span.region], tensor ? " of " : "", tensor ? tensor->name : "",
+            loss->span.bytes, loss->span.offset, loss->reason);
 }
 
-static struct rank_status any_of(const struct rank_status *statuses, int count) {
-  struct rank_status any = {0};
-  for (const struct rank_status *status = statuses; status < statuses + count; status++) {
-    any.finished |= status->finished;
-    any.lost |= status->lost;
-    any.failed |= status->failed;
-    any.stop |= status->stop;
-    any.has_digest |= status->has_digest;
-    any.nonfinite |= status->nonfinite;
-    any.writing |= status->writing;
-    any.publish |= status->publish;
-    any.may_save |= status->may_save;
-    any.events += status->events;
-  }
-  return any;
-}
-
-bool tally_all_well(struct rank *rank) {
-  struct error error;
-  rank_keep_failure(rank, &rank->ledger.journal.error);
-  rank_keep_failure(rank, &rank->steps_log.error);
-  rank_keep_failure(rank, &rank->events_log.error);
-  error = rank->failure;
-  if (comm_agree(&rank->world, !rank_failed(rank), &error))
+bool status_agree_no_failure(struct rank *rank) {
+  check_logs(rank);
+  struct error error = rank->ctx.failure;
+  if (comm_agree(rank->world, !step_ctx_failed(&rank->ctx), &error))
     return true;
-  if (rank->run.ending != ENDING_LOST && comm_ok(&rank->world)) {
+  if (rank->run.ending != ENDING_LOST && comm_ok(rank->world)) {
     rank->run.error = error;
     rank->run.ending = ENDING_FAILED;
   }
   return false;
 }
 
-void tally(struct rank *rank, struct rank_status status) {
+void status_exchange(struct rank *rank, struct rank_status status) {
+  struct status_exchange *exchange = &rank->exchange;
   struct run_record *run = &rank->run;
-  fill_in(rank, &status);
-  if (!comm_allgather(&rank->world, &status, rank->statuses, sizeof status))
+  complete_status(rank, &status);
+  if (!comm_allgather(rank->world, &status, exchange->statuses, sizeof status))
     return;
-  rank->tallies++;
-  rank->agreed = any_of(rank->statuses, run->rank_count);
-  uint64_t useful_bytes = run_stats_add_status(run, rank->statuses, rank->agreed.finished);
-  if (rank->agreed.has_digest)
-    sum_digests(rank);
-  if (rank->agreed.finished)
-    enter_step(rank, useful_bytes);
-  pass_on_events(rank);
-  rank_keep_failure(rank, &rank->steps_log.error);
-  rank_keep_failure(rank, &rank->events_log.error);
-  if (rank->agreed.failed) {
-    tally_all_well(rank);
-  } else if (rank->agreed.lost) {
-    run->error = rank->loss;
-    comm_agree(&rank->world, !status.lost, &run->error);
+  exchange->count++;
+  exchange->flags = 0;
+  for (int other = 0; other < run->rank_count; other++)
+    exchange->flags |= exchange->statuses[other].flags;
+
+  bool stepped = exchange->flags & STATUS_FINISHED_STEP;
+  uint64_t useful_bytes = run_stats_add_status(run, exchange->statuses, stepped);
+  if (exchange->flags & STATUS_HAS_DIGEST)
+    run->digest = run->per_host ? compare_host_digests(rank) : sum_digests(rank, 0);
+  if (stepped)
+    record_step(rank, useful_bytes);
+  log_events(rank);
+  check_logs(rank);
+
+  if (exchange->flags & STATUS_FAILED) {
+    status_agree_no_failure(rank);
+  } else if (exchange->flags & STATUS_LOST) {
+    if (rank->ctx.loss.reason)
+      describe_loss(rank, &run->error);
+    comm_agree(rank->world, !rank->ctx.loss.reason, &run->error);
     run->ending = ENDING_LOST;
   }
-  rank->loss.code = CODE_OK;
+  rank->ctx.loss.reason = NULL;
 }
 
-static uint64_t total_ns(const struct timing *timing) {
-  uint64_t total = 0;
-  for (int phase = 0; phase < PHASE_COUNT; phase++)
-    total += timing->phases_ns[phase];
-  return total;
-}
-
-void tally_slowest(struct rank *rank, struct comm *comm, uint64_t *phases_ns) {
-  const struct timing *slowest = rank->timings;
-  if (!comm_allgather(comm, phases_ns, rank->timings, sizeof *rank->timings))
-    return;
-  for (int other = 0; other < comm->ranks; other++)
-    slowest = total_ns(&rank->timings[other]) > total_ns(slowest) ? &rank->timings[other] : slowest;
-  memcpy(phases_ns, slowest->phases_ns, sizeof slowest->phases_ns);
-}
-
-/* Moves what all ranks have in `mine` into the books. */
-static void collect_histogram(struct comm *world, struct histogram *mine, struct histogram *all) {
-  struct histogram sum = {mine->count, mine->max, {0}};
-  if (!comm_allreduce(world, &sum.count, 1, REDUCE_SUM) || sum.count == 0)
-    return;
-  memcpy(sum.buckets, mine->buckets, sizeof sum.buckets);
-  if (comm_allreduce(world, &sum.max, 1, REDUCE_MAX) &&
-      comm_allreduce(world, sum.buckets, HISTOGRAM_BUCKETS, REDUCE_SUM)) {
-    histogram_merge(all, &sum);
-    memset(mine, 0, sizeof *mine);
-  }
+/* Moves what all ranks have in `mine` into `all`. Returns whether there was anything. */
+static bool collect_histogram(struct comm *world, struct histogram *mine, struct histogram *all) {
+  struct histogram sum = *mine;
+  comm_allreduce(world, &sum.count, 1, REDUCE_SUM);
+  if (sum.count == 0)
+    return false;
+  comm_allreduce(world, &sum.max, 1, REDUCE_MAX);
+  comm_allreduce(world, sum.buckets, HISTOGRAM_BUCKETS, REDUCE_SUM);
+  if (!comm_ok(world))
+    return false;
+  histogram_merge(all, &sum);
+  memset(mine, 0, sizeof *mine);
+  return true;
 }
 
 static void collect_rung(struct comm *world, struct rung_record *mine, struct rung_record *all) {
-  struct timing sum;
-  uint64_t before = all->total_ns.count;
-  memcpy(sum.phases_ns, mine->phases_ns, sizeof sum.phases_ns);
-  collect_histogram(world, &mine->total_ns, &all->total_ns);
-  if (all->total_ns.count == before ||
-      !comm_allreduce(world, sum.phases_ns, PHASE_COUNT, REDUCE_SUM))
+  uint64_t sums_ns[PHASE_COUNT];
+  memcpy(sums_ns, mine->phases_ns, sizeof sums_ns);
+  if (!collect_histogram(world, &mine->total_ns, &all->total_ns))
+    return;
+  if (!comm_allreduce(world, sums_ns, PHASE_COUNT, REDUCE_SUM))
     return;
   for (int phase = 0; phase < PHASE_COUNT; phase++)
-    all->phases_ns[phase] += sum.phases_ns[phase];
+    all->phases_ns[phase] += sums_ns[phase];
   memset(mine->phases_ns, 0, sizeof mine->phases_ns);
 }
 
-void tally_collect(struct rank *rank) {
-  struct comm *world = &rank->world;
+void status_collect_records(struct rank *rank) {
+  struct comm *world = rank->world;
   struct run_record *run = &rank->run;
   for (int rung = 0; rung < RUNG_REPLACE; rung++)
     collect_rung(world, &rank->monitor.rungs[rung], &run->history.stats.rungs[rung]);
   collect_histogram(world, &rank->ledger.latency_ns, &run->history.stats.latency_ns);
   rank->record.peak_rss_bytes = host_peak_rss_bytes();
   run->spares_left = world->spares;
+
   /* A gather that a death cuts short must not leave the records half written. */
   struct rank_record *records = calloc((size_t)run->rank_count, sizeof *records);
-  if (!records)
+  if (!records) {
     error_set(&world->error, CODE_SYSTEM, "out of memory");
-  if (records && comm_allgather(world, &rank->record, records, sizeof *records)) {
+    return;
+  }
+  if (comm_allgather(world, &rank->record, records, sizeof *records)) {
     memcpy(run->ranks, records, (size_t)run->rank_count * sizeof *records);
-    rank->tallies++;
+    rank->exchange.count++;
     hosts_refresh(run);
   }
   free(records);
-}
-
-void tally_save(struct rank *rank) {
-  struct error error;
-  tally_collect(rank);
-  if (rank->world.rank > 0 || !comm_ok(&rank->world))
-    return;
-  uint64_t start_ns = clock_now_ns();
-  if (!folder_save_history(rank->folder.text, &rank->run.history, true, &error))
-    rank_keep_failure(rank, &error);
-  if (++rank->saves <= FREE_SAVES)
-    return;
-  rank->saving_debt_ns =
-      max_u64(rank->saving_debt_ns, start_ns) + SAVING_SHARE * (clock_now_ns() - start_ns);
-}
-
-void tally_publish(struct rank *rank) {
-  struct error error;
-  tally_save(rank);
-  if (rank->world.rank > 0 || !comm_ok(&rank->world))
-    return;
-  json_t *result = result_build(&rank->run, NULL);
-  if (!folder_publish(rank->folder.text, result, &error))
-    rank_keep_failure(rank, &error);
-  json_decref(result);
-  rank->published_ns = clock_now_ns();
 }

@@ -94,7 +94,7 @@ static struct run_record *three_hosts(void) {
 static void every_death_counts_against_a_burn_in(void **state) {
   static const struct {
     const char *relaunch;
-    bool unclosed; /* the last launch left its books open */
+    bool unclosed; /* the last launch left its history open */
     const char *verdicts;
     uint64_t unattributed;
   } cases[] = {{"null", false, "ooo", 0},
@@ -106,7 +106,10 @@ static void every_death_counts_against_a_burn_in(void **state) {
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct run_record *run = three_hosts();
     run->history.origin_unix_s = cases[i].unclosed ? 1e9 : 0;
-    hosts_record_loss(run, keep(json_loads(cases[i].relaunch, 0, NULL)));
+    struct relaunch_info info;
+    bool relaunched = relaunch_info_parse(&info, cases[i].relaunch);
+    hosts_record_loss(run, relaunched, &info);
+    relaunch_info_free(&info);
     json_t *hosts = keep(hosts_describe(run));
     for (size_t at = 0; at < 3; at++)
       check(json_text_at(json_array_get(hosts, at), "verdict")[0] == cases[i].verdicts[at],

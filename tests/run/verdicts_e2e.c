@@ -68,7 +68,7 @@ static void check_defect_stops(const char *arguments, const char *folder) {
       shell(GARBLED TRAINMEM " run compute=stream steps=6 'checkpoint.every=2 steps' %s --out %s",
             arguments, folder);
   assert_exit(exit, 1);
-  assert_contains(exit.err, "internal error at comm.c:");
+  assert_contains(exit.err, "internal error at point_to_point.c:");
   assert_null(strstr(exit.err, "relaunching"));
   json_t *result = read_json(path_join(folder, "result.json").text);
   assert_string_equal(json_text_at(result, "status"), "failed");

@@ -1,26 +1,29 @@
-#include "run/rank/error_monitor.h"
+#include "run/step/error_monitor.h"
 
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/recover/retired_pages.h"
 
-#define TICK_NS (2 * NS_PER_S)
+#define POLL_NS (2 * NS_PER_S)
+#define DAY_NS (86400 * NS_PER_S)
 
-/* Only events that come with each error are rationed. The others are rare, and have places kept. */
+/* Only the events that come with every error are rate-limited. The other kinds are rare, and the
+ * buffer keeps room for them. */
 static bool may_log(struct monitor *monitor, enum event_kind kind, uint64_t now) {
   if (kind != EVENT_DETECTION && kind != EVENT_REPAIR && kind != EVENT_RETIREMENT)
     return monitor->event_count < MONITOR_MAX_EVENTS - (kind == EVENT_HARDWARE ? 8 : 0);
-  uint64_t full_at_ns = max_u64(monitor->full_at_ns, now) + NS_PER_S;
+  uint64_t allowance_full_ns = max_u64(monitor->allowance_full_ns, now) + NS_PER_S;
   bool allowed =
-      full_at_ns - now <= MONITOR_BURST * NS_PER_S && monitor->event_count < MONITOR_BURST;
-  monitor->full_at_ns = allowed ? full_at_ns : monitor->full_at_ns;
+      allowance_full_ns - now <= MONITOR_BURST * NS_PER_S && monitor->event_count < MONITOR_BURST;
+  if (allowed)
+    monitor->allowance_full_ns = allowance_full_ns;
   return allowed;
 }
 
 static void add_at(struct monitor *monitor, const struct event *event, uint64_t now) {
   if (!may_log(monitor, event->kind, now)) {
-    monitor->summary.kind = EVENT_SUPPRESSED;
-    monitor->summary.suppressed[event->span.region]++;
+    monitor->suppressed.kind = EVENT_SUPPRESSED;
+    monitor->suppressed.suppressed[event->span.region]++;
     return;
   }
   struct event *kept = &monitor->events[monitor->event_count++];
@@ -29,8 +32,8 @@ static void add_at(struct monitor *monitor, const struct event *event, uint64_t 
           ? extents_find(&monitor->extents[event->span.region], event->span.offset)->tensor
           : NULL;
   *kept = *event;
-  kept->t_ns = now - monitor->ledger->origin_ns;
-  kept->step = monitor->ledger->step;
+  kept->t_ns = now - monitor->clock->origin_ns;
+  kept->step = monitor->clock->step;
   if (tensor)
     text_format(kept->name, sizeof kept->name, "%s", tensor->name);
 }
@@ -62,7 +65,7 @@ static void on_retirement(void *context, struct span page, bool done) {
   struct monitor *monitor = context;
   monitor->counters->retired += done;
   if (done)
-    retired_add(&monitor->retired, monitor->trial, monitor->memory, page);
+    retired_add(&monitor->retired, monitor->run->losses, monitor->memory, page);
   monitor_add(monitor,
               (struct event){.kind = done ? EVENT_RETIREMENT : EVENT_NO_SPARES, .span = page});
 }
@@ -85,15 +88,27 @@ static void on_edac_rise(void *context, const char *label, struct edac_counts ri
   monitor_add(monitor, event);
 }
 
-void monitor_tick(struct monitor *monitor, struct edac *edac, bool last) {
-  uint64_t now = clock_now_ns();
-  if (!last && now - monitor->ticked_ns < TICK_NS)
+void monitor_poll(struct monitor *monitor, bool now) {
+  uint64_t now_ns = clock_now_ns();
+  if (!now && now_ns - monitor->polled_ns < POLL_NS)
     return;
-  monitor->ticked_ns = now;
-  edac_poll(edac, on_edac_rise, monitor);
-  monitor->record->edac_read = edac->count > 0;
+  monitor->polled_ns = now_ns;
+  edac_poll(&monitor->edac, on_edac_rise, monitor);
+  monitor->record->edac_read = monitor->edac.count > 0;
 
-  if (monitor->summary.kind == EVENT_SUPPRESSED)
-    add_at(monitor, &monitor->summary, now);
-  monitor->summary = (struct event){0};
+  if (monitor->suppressed.kind == EVENT_SUPPRESSED)
+    add_at(monitor, &monitor->suppressed, now_ns);
+  monitor->suppressed = (struct event){0};
+}
+
+void monitor_age_errors(struct monitor *monitor) {
+  uint64_t day = monitor->run->wall_ns / DAY_NS;
+  if (day != monitor->day)
+    memory_forgive(monitor->memory);
+  monitor->day = day;
+}
+
+void monitor_close(struct monitor *monitor) {
+  json_log_close(&monitor->retired);
+  edac_close(&monitor->edac);
 }

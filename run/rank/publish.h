@@ -1,0 +1,14 @@
+/* What rank 0 writes to the output folder while a run goes on. Both functions are collective, and
+ * keep a failed write as this rank's failure. */
+#ifndef RUN_RANK_PUBLISH_H
+#define RUN_RANK_PUBLISH_H
+
+#include "run/rank/rank.h"
+
+/* Saves the run's history, from which a relaunch or --resume continues. */
+void publish_history(struct rank *rank);
+
+/* Saves the history, and writes result.json and the metrics. */
+void publish_result(struct rank *rank);
+
+#endif

@@ -1,0 +1,190 @@
+/* The life of a training process: set up, do the work of its run kind, write the result, and free
+ * everything. */
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/stop_signal.h"
+#include "base/text.h"
+#include "comm/transport/gpu_transport.h"
+#include "memory/sigbus.h"
+#include "report/export/result.h"
+#include "report/export/run_folder.h"
+#include "run/rank/setup_job.h"
+#include "run/rank/setup_memory.h"
+#include "run/rank/status_exchange.h"
+#include "run/scenario/resume.h"
+
+/* Without --out, the folder is made only now that the job is known to be sound. */
+static bool write_first_files(struct rank *rank, struct error *error) {
+  if (!rank_own_folder(rank, error))
+    return false;
+  rank->output.ranks_lock = folder_lock_join(rank->output.folder.text);
+  return rank->kind->start_output(rank, error);
+}
+
+/* Collective. */
+static bool start_output(struct rank *rank, struct error *error) {
+  rank->record.huge_page_bytes = host_huge_page_bytes();
+  rank->record.resident_bytes = host_resident_share_bytes();
+  status_collect_records(rank);
+  bool written = rank->world->rank > 0 || write_first_files(rank, error);
+  if (!comm_agree(rank->world, written, error))
+    return false;
+  return comm_broadcast(rank->world, &rank->output.folder, sizeof rank->output.folder, 0);
+}
+
+/* Collective: whether this is --resume on a run that has nothing left to do. */
+static bool is_already_complete(struct rank *rank) {
+  uint64_t complete = rank->world->rank == 0 &&
+                      resume_is_done(rank->output.folder.text, &rank->scenario, &rank->run.history);
+  if (!comm_allreduce(rank->world, &complete, 1, REDUCE_MAX))
+    return false;
+  return complete;
+}
+
+static bool work(struct rank_process *process, struct error *error) {
+  struct rank *rank = process->context;
+  if (!setup_job(rank, error))
+    return false;
+  if (is_already_complete(rank))
+    return true;
+  if (!setup_memory(rank, error))
+    return false;
+  if (rank->state == RANK_SPARE) {
+    if (!comm_stand_by(rank->world))
+      return true;
+  } else {
+    if (!rank->kind->load_state(rank, error))
+      return false;
+    if (!start_output(rank, error))
+      return false;
+    rank_state_enter(&rank->state, RANK_TRAINING);
+  }
+  rank->kind->work(rank);
+  process->outcome_agreed = rank->state == RANK_FINISHED;
+  return true;
+}
+
+/* --resume on a complete run changes nothing, and says again how the run ended. */
+static int repeat_result(struct console *console, const char *folder) {
+  struct error error;
+  json_t *result = NULL;
+  if (!folder_read_result(folder, &result, &error))
+    return console_error(console, &error);
+  console_started(console, folder);
+  int code = console_result(console, result, folder);
+  json_decref(result);
+  return code;
+}
+
+/* A result that could not be saved is still shown. */
+static int report(struct rank_process *process) {
+  struct rank *rank = process->context;
+  const char *folder = rank->output.folder.text;
+  if (!rank_state_has_output(rank->state))
+    return repeat_result(&process->console, folder);
+
+  struct error error;
+  json_t *result = rank->kind->build_result(rank);
+  bool saved = folder_publish(folder, result, &error);
+  const struct error *failure = rank->run.ending == ENDING_FAILED ? &rank->run.error : &error;
+  if (!saved)
+    folder_publish_failure(folder, result, failure);
+  int code = console_result(&process->console, result, folder);
+  if (!saved && process->console.relayed)
+    console_error(&process->console, failure);
+  json_decref(result);
+  return code;
+}
+
+/* After a failover the run's records know where a rank is, and the site no longer does. */
+static const char *host_name(struct rank_process *process, int world_rank) {
+  const struct rank *rank = process->context;
+  const struct site *site = &rank->site;
+  if (rank->exchange.count > 0)
+    return rank->run.ranks[world_rank].host.name;
+  return site->host_count > 0 ? site->hosts[site->host_of[world_rank]].facts.name : NULL;
+}
+
+static void record_failure(struct rank_process *process, struct error *failure) {
+  const struct rank *rank = process->context;
+  const struct comm *world = rank->world;
+  if (!rank_state_has_output(rank->state))
+    return;
+  bool lost_a_rank = !comm_ok(world) && !world->defect && (world->lost_rank >= 0 || world->failed_ns);
+  if (lost_a_rank && !rank->kind->is_campaign) {
+    failure->code = CODE_UNRECOVERABLE;
+    text_append(failure->message, sizeof failure->message,
+                "; there is no supervisor to relaunch the job%s",
+                rank->run.history.state.checkpoints.have_one ? ", but --resume continues it" : "");
+  }
+  json_decref(folder_abandon(rank->output.folder.text, failure));
+}
+
+static void disconnect(struct rank_process *process) {
+  struct rank *rank = process->context;
+  wire_disconnect(rank->ctx.comm);
+  comm_close(&rank->host_comm, CODE_OK);
+}
+
+/* Returns false if one of libuv's threads is stuck in a read or write. */
+static bool release(struct rank *rank) {
+  injector_close(&rank->injector);
+  ledger_close(&rank->ledger);
+  monitor_close(&rank->monitor);
+  profiler_close(&rank->profiler);
+  json_log_close(&rank->output.steps_log);
+  json_log_close(&rank->output.events_log);
+  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    extents_free(&rank->extents[region]);
+  sigbus_watch(NULL);
+  engine_reset_step(&rank->engine, 0);
+  bool loader_stopped = loader_stop(&rank->engine.loader);
+  bool writer_stopped = checkpoint_close(&rank->checkpoint.writer);
+  /* While GPUs are still connected, freeing might wait for a transfer that will never end. */
+  if (!rank->ctx.comm->wire_transport)
+    mappings_release(&rank->mappings, loader_stopped && writer_stopped);
+  if (rank->output.ranks_lock >= 0)
+    close(rank->output.ranks_lock);
+  folder_lock_release(&rank->output.owner_lock, rank_state_has_output(rank->state));
+  run_record_free(&rank->run);
+  json_decref(rank->scenario_as_given);
+  relaunch_info_free(&rank->restart.relaunch);
+  job_free(&rank->job);
+  site_free(&rank->site);
+  scenario_free(&rank->scenario);
+  free(rank->exchange.events);
+  free(rank->exchange.statuses);
+  free(rank->ctx.async);
+  return loader_stopped && writer_stopped;
+}
+
+int rank_main(const struct arguments *arguments, const struct run_kind *kind,
+              const struct transport *transport) {
+  static const struct rank_program program = {.work = work,
+                                              .report = report,
+                                              .host_name = host_name,
+                                              .record_failure = record_failure,
+                                              .disconnect = disconnect};
+  struct rank *rank = calloc(1, sizeof *rank);
+  if (!rank) {
+    struct console console = arguments_console(arguments);
+    return console_error(&console, &(struct error){CODE_SYSTEM, "out of memory"});
+  }
+  rank->kind = kind;
+  rank->process = (struct rank_process){.arguments = arguments, .program = &program, .context = rank};
+  rank->world = rank->ctx.comm = &rank->process.world;
+  rank->output.folder = path_join("", arguments->out);
+  rank->output.ranks_lock = -1;
+  run_history_init(&rank->run.history);
+  stop_signal_catch();
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is a failed write, and is reported */
+
+  int code = rank_process_run(&rank->process, transport);
+  if (!release(rank)) /* libuv would wait for the stuck thread at exit */
+    _exit(code);
+  free(rank);
+  return code;
+}

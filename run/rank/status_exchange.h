@@ -1,0 +1,28 @@
+/* After each step, and after any other work that they do together, the ranks all-gather their
+ * status. Each rank then makes the same changes to its copy of the run's history, so the history
+ * outlives any one rank. Every function here is collective over all ranks. */
+#ifndef RUN_RANK_STATUS_EXCHANGE_H
+#define RUN_RANK_STATUS_EXCHANGE_H
+
+#include "run/rank/rank.h"
+
+/* How often result.json is written again while the run goes on. */
+#define PUBLISH_EVERY_NS (2 * NS_PER_S)
+
+/* Saving the history between publications may take this much time at once; see publish.c. */
+#define SAVE_BURST_NS (10 * NS_PER_S)
+
+/* `status` says what the work achieved, and this adds the rank's counters and flags. If any rank
+ * has failed or lost its state, it sets run.ending. */
+void status_exchange(struct rank *rank, struct rank_status status);
+
+/* Gathers what is too large to send after every step: histograms, and the ranks' records. */
+void status_collect_records(struct rank *rank);
+
+/* Returns true if no rank has a failure. Otherwise it ends the run with the first. */
+bool status_agree_no_failure(struct rank *rank);
+
+/* The mean loss in the last exchange, or NaN if the back end has none. Not collective. */
+double status_loss(const struct rank *rank);
+
+#endif

@@ -1,0 +1,195 @@
+/* A step's weights stay available until its gradients have been used: workers keep them, or with a
+ * cache their owners do. So the passes can run again even when some blocks have been updated. */
+#include "run/step/phase.h"
+
+#include <string.h>
+
+#include "base/invariant.h"
+#include "fault/inject/ledger.h"
+#include "run/step/error_monitor.h"
+#include "run/step/profiler.h"
+
+struct vote {
+  bool damaged;     /* some rank has damage that its code could not correct */
+  bool redo_passes; /* that damage has cost the step its gradients */
+  uint64_t reached_ns, counted_ns;
+};
+
+/* A recovery lasts from a detection until the phase that it interrupted ends, well or not. */
+struct recovery {
+  const struct phase *interrupted; /* NULL while none is open */
+  struct climb climb;
+  uint64_t resumed_ns;
+};
+
+static bool is_passes(const struct phase *phase) {
+  return phase->retry == RETRY_PASSES_FROM_START || phase->retry == RETRY_PASSES_FROM_HALT;
+}
+
+static size_t find_passes(const struct phase *const *table) {
+  size_t at = 0;
+  while (table[at] && !is_passes(table[at]))
+    at++;
+  INVARIANT(table[at]);
+  return at;
+}
+
+/* Damage that the passes never ran into, which the scrubber may find, costs them nothing. */
+static bool must_redo_passes(const struct engine *engine, const struct phase *phase) {
+  const struct damage *damage = &engine->memory.damage;
+  if (is_passes(phase) && engine->pipeline.compute.halted)
+    return true;
+  for (uint64_t i = 0; i < damage->count; i++)
+    if (damage->spans[i].region == REGION_GRADIENTS && phase->reads & REGION_BIT(GRADIENTS))
+      return true;
+  return false;
+}
+
+/* Collective. Returns false if communication failed or any rank has a failure. */
+static bool hold_vote(struct step_ctx *ctx, const struct phase *phase, struct vote *vote) {
+  enum { DAMAGED, REDO_PASSES, FAILED, BALLOT_SIZE };
+  struct engine *engine = ctx->engine;
+  vote->reached_ns = clock_now_ns();
+  uint64_t ballot[BALLOT_SIZE] = {[DAMAGED] = engine->memory.damage.count > 0,
+                                  [REDO_PASSES] = must_redo_passes(engine, phase),
+                                  [FAILED] = step_ctx_failed(ctx)};
+  stopwatch_switch(&engine->watch, phase->is_overhead ? ACTIVITY_RECOVERY : ACTIVITY_IDLE);
+  bool counted = comm_allreduce(ctx->comm, ballot, BALLOT_SIZE, REDUCE_MAX);
+  tracer_span(&ctx->profiler->tracer, "vote", vote->reached_ns);
+  vote->counted_ns = clock_now_ns();
+  vote->damaged = ballot[DAMAGED];
+  vote->redo_passes = ballot[REDO_PASSES];
+  return counted && !ballot[FAILED];
+}
+
+void recovery_times_of_slowest(struct comm *comm, uint64_t phases_ns[PHASE_COUNT]) {
+  uint64_t total_ns = 0;
+  for (int phase = 0; phase < PHASE_COUNT; phase++)
+    total_ns += phases_ns[phase];
+  uint64_t slowest = total_ns * (uint64_t)comm->ranks + (uint64_t)comm->rank;
+  if (comm_allreduce(comm, &slowest, 1, REDUCE_MAX))
+    comm_broadcast(comm, phases_ns, PHASE_COUNT * sizeof *phases_ns,
+                   (int)(slowest % (uint64_t)comm->ranks));
+}
+
+/* Collective. */
+static void close_recovery(struct step_ctx *ctx, struct recovery *recovery) {
+  struct climb *climb = &recovery->climb;
+  recovery->interrupted = NULL;
+  climb->phases_ns[PHASE_REPLAY] = clock_now_ns() - recovery->resumed_ns;
+  recovery_times_of_slowest(ctx->comm, climb->phases_ns);
+  for (int rung = 0; rung < RUNG_REPLACE; rung++)
+    if (climb->used[rung] && ctx->comm->rank == 0)
+      rung_record_add(&ctx->monitor->rungs[rung], climb->phases_ns);
+  for (uint64_t i = 0; i < climb->mine.count; i++) {
+    struct span span = climb->mine.spans[i];
+    struct event event = {.kind = EVENT_REPAIR, .span = span, .rung = ladder_rung(span.region)};
+    memcpy(event.phases_ns, climb->phases_ns, sizeof event.phases_ns);
+    monitor_add(ctx->monitor, event);
+  }
+}
+
+static void record_loss(struct step_ctx *ctx, const struct climb *climb) {
+  ctx->loss = (struct state_loss){.reason = climb->lost_because,
+                                  .step = ctx->clock.step,
+                                  .rank = climb->lost_rank,
+                                  .span = climb->lost};
+  if (ctx->comm->rank == climb->lost_rank)
+    monitor_add(ctx->monitor, (struct event){.kind = EVENT_LOSS, .span = climb->lost});
+}
+
+/* Collective: climbs the ladder after a vote has found damage. Returns whether the run can go on. */
+static bool repair(struct step_ctx *ctx, const struct vote *vote, struct climb *climb) {
+  struct engine *engine = ctx->engine;
+  struct memory *memory = &engine->memory;
+  struct traffic_mark traffic = memory_mark(memory);
+  bool found_here = memory->damage.count > 0;
+  uint64_t found_ns = memory->damage_ns;
+  struct error error;
+
+  stopwatch_switch(&engine->watch, ACTIVITY_RECOVERY);
+  ctx->comm->attempt++;
+  bool climbed = ladder_climb(&engine->ladder, vote->redo_passes, climb, &error);
+  tracer_span(&ctx->profiler->tracer, "repair", vote->counted_ns);
+  memory_write_off(memory, traffic);
+  ledger_settle(ctx->ledger, true); /* whatever the repairs read, they used */
+  if (!climbed) {
+    if (comm_ok(ctx->comm))
+      step_ctx_fail(ctx, &error);
+    return false;
+  }
+  if (climb->lost_because) {
+    record_loss(ctx, climb);
+    return false;
+  }
+  uint64_t start_ns = clock_now_ns();
+  engine->server.weights.ops->repair(&engine->server.weights);
+  climb->phases_ns[PHASE_FETCH] += clock_now_ns() - start_ns;
+  /* On the other ranks, the wait for the vote is the pipeline's own and not this recovery's. */
+  if (found_here) {
+    climb->phases_ns[PHASE_DETECT] = vote->reached_ns - found_ns;
+    climb->phases_ns[PHASE_AGREE] += vote->counted_ns - vote->reached_ns;
+  }
+  return true;
+}
+
+/* Collective: one try of a phase and its vote. Work that is thrown away or done twice is booked as
+ * recovery. `repeat` is updated for the next try. Returns whether the run can go on. */
+static bool try_phase(struct step_ctx *ctx, const struct phase *phase, bool *repeat,
+                      struct vote *vote) {
+  struct engine *engine = ctx->engine;
+  struct stopwatch time = stopwatch_mark(&engine->watch);
+  struct traffic_mark traffic = memory_mark(&engine->memory);
+  uint64_t start_ns = clock_now_ns();
+  phase->run(ctx, *repeat);
+  profiler_enter(ctx->profiler, STEP_OTHER);
+  if (phase->name)
+    tracer_span(&ctx->profiler->tracer, phase->name, start_ns);
+  if (phase->retry == RETRY_NONE)
+    return comm_ok(ctx->comm);
+  if (!hold_vote(ctx, phase, vote))
+    return false;
+
+  bool discarded = vote->redo_passes && phase->retry == RETRY_PASSES_FROM_START;
+  ledger_settle(ctx->ledger, !discarded);
+  if (discarded || *repeat) {
+    stopwatch_write_off(&engine->watch, &time);
+    if (is_passes(phase))
+      memory_write_off(&engine->memory, traffic);
+  }
+  if (!discarded && phase->retry != RETRY_PASSES_FROM_HALT)
+    *repeat = true;
+  return true;
+}
+
+bool phases_run(struct step_ctx *ctx, const struct phase *const *table, bool mid_update) {
+  struct recovery recovery = {0};
+  bool repeat[MAX_PHASES] = {0};
+  for (size_t i = 0; table[i]; i++) {
+    INVARIANT(i < MAX_PHASES);
+    repeat[i] = mid_update && table[i]->commits & REGION_BIT(MASTER);
+  }
+  for (size_t at = mid_update ? find_passes(table) : 0; table[at];) {
+    const struct phase *phase = table[at];
+    struct vote vote = {0};
+    if (!try_phase(ctx, phase, &repeat[at], &vote))
+      return false;
+    if (recovery.interrupted && (vote.damaged || phase == recovery.interrupted))
+      close_recovery(ctx, &recovery);
+    if (vote.damaged) {
+      if (!repair(ctx, &vote, &recovery.climb))
+        return false;
+      recovery.interrupted = phase;
+      recovery.resumed_ns = clock_now_ns();
+    }
+    if (vote.redo_passes) {
+      at = find_passes(table);
+    } else if (!vote.damaged) {
+      at++;
+    } else if (is_passes(phase)) { /* the damage was elsewhere, so their gradients stand */
+      close_recovery(ctx, &recovery);
+      at++;
+    }
+  }
+  return true;
+}

@@ -1,0 +1,205 @@
+#include "run/step/sync_step.h"
+
+#include "base/numbers.h"
+#include "fault/checkpoint/checkpoint.h"
+#include "fault/inject/injector.h"
+#include "run/step/phase.h"
+#include "run/step/profiler.h"
+#include "run/step/step_work.h"
+
+/* In each round, every owner pulls or updates one block. A retry repeats a round on all ranks if any
+ * rank has yet to finish it, so the ranks first combine their bitmaps of such rounds. */
+static void set_pending(struct engine *engine, uint64_t round, bool pending) {
+  engine->pending[round / 64] &= ~(UINT64_C(1) << round % 64);
+  engine->pending[round / 64] |= (uint64_t)pending << round % 64;
+}
+
+static bool is_pending(const struct engine *engine, uint64_t round) {
+  return engine->pending[round / 64] >> round % 64 & 1;
+}
+
+static void pull(struct step_ctx *ctx, bool repeat) {
+  struct engine *engine = ctx->engine;
+  struct weight_source *weights = &engine->server.weights;
+  uint64_t rounds = shards_rounds(&ctx->partition->shards);
+  profiler_enter(ctx->profiler, STEP_PULL);
+  if (repeat) {
+    for (uint64_t round = 0; round < rounds; round++)
+      set_pending(engine, round, weights->ops->pull_is_pending(weights, round));
+    comm_allreduce(ctx->comm, engine->pending, divide_up(rounds, 64), REDUCE_OR);
+  }
+  step_scrub(ctx, 0);
+  stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
+  for (uint64_t round = 0; round < rounds && comm_ok(ctx->comm); round++)
+    if (!repeat || is_pending(engine, round))
+      weights->ops->pull(weights, round, repeat);
+  weights->ops->end_pull(weights);
+}
+
+static void passes(struct step_ctx *ctx, bool repeat) {
+  struct engine *engine = ctx->engine;
+  (void)repeat;
+  reducer_begin(&engine->reducer);
+  step_run_schedule(ctx, 0);
+  profiler_enter(ctx->profiler, STEP_PUSH);
+  uint64_t start_ns = clock_now_ns();
+  reducer_finish(&engine->reducer, engine->pipeline.compute.halted);
+  tracer_span(&ctx->profiler->tracer, "push", start_ns);
+  if (engine->server.at.place.role == ROLE_SERVER)
+    step_scrub(ctx, 1);
+  engine->server.weights.ops->end_passes(&engine->server.weights);
+}
+
+static void embedding_passes(struct step_ctx *ctx, bool repeat) {
+  (void)repeat;
+  profiler_enter(ctx->profiler, STEP_UPDATE);
+  embedding_run(&ctx->engine->embedding);
+  step_scrub(ctx, 1);
+}
+
+static void update_blocks(struct step_ctx *ctx, enum update_kind kind, bool repeat) {
+  struct engine *engine = ctx->engine;
+  const struct shard_map *shards = &ctx->partition->shards;
+  uint64_t rounds = shards_rounds(shards);
+  profiler_enter(ctx->profiler, STEP_UPDATE);
+  if (repeat) {
+    for (uint64_t round = 0; round < rounds; round++)
+      set_pending(engine, round, optimizer_is_pending(&engine->optimizer, round, kind));
+    comm_allreduce(ctx->comm, engine->pending, divide_up(rounds, 64), REDUCE_OR);
+  }
+  engine->server.updating_step = ctx->engine->step;
+  stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
+  for (uint64_t round = 0; round < rounds && comm_ok(ctx->comm); round++) {
+    if (repeat && !is_pending(engine, round))
+      continue;
+    struct block block = shards_owned_block(shards, ctx->comm->rank, round);
+    struct span updated = optimizer_update(&engine->optimizer, &block, kind);
+    redundancy_exchange(&engine->redundancy, round, updated, update_parts(kind));
+    if (kind == UPDATE_MASTER && block.bytes > 0)
+      engine->server.weights.ops->mark_changed(&engine->server.weights, &block, ctx->engine->step);
+    comm_poll(ctx->comm);
+  }
+  redundancy_flush(&engine->redundancy);
+}
+
+static void update(struct step_ctx *ctx, bool repeat) {
+  update_blocks(ctx, UPDATE_WHOLE, repeat);
+}
+
+static void update_moments(struct step_ctx *ctx, bool repeat) {
+  update_blocks(ctx, UPDATE_MOMENTS, repeat);
+}
+
+static void update_master(struct step_ctx *ctx, bool repeat) {
+  update_blocks(ctx, UPDATE_MASTER, repeat);
+}
+
+static void publish(struct step_ctx *ctx, bool repeat) {
+  struct weight_source *weights = &ctx->engine->server.weights;
+  if (!repeat)
+    weights->ops->publish(weights);
+}
+
+static void digest(struct step_ctx *ctx, bool repeat) {
+  struct weight_source *weights = &ctx->engine->server.weights;
+  (void)repeat;
+  weights->ops->write_back(weights);
+  ctx->digest = state_digest(&ctx->state);
+}
+
+static void snapshot(struct step_ctx *ctx, bool repeat) {
+  struct weight_source *weights = &ctx->engine->server.weights;
+  (void)repeat;
+  weights->ops->write_back(weights);
+  checkpoint_snapshot(ctx->checkpoint);
+}
+
+enum {
+  WEIGHTS = REGION_BIT(WEIGHTS),
+  GRADIENTS = REGION_BIT(GRADIENTS),
+  MASTER = REGION_BIT(MASTER),
+  MOMENTS = REGION_BIT(MOMENT1) | REGION_BIT(MOMENT2),
+  PASS_INPUTS = WEIGHTS | GRADIENTS | REGION_BIT(ACTIVATIONS) | REGION_BIT(DATA),
+};
+
+/* clang-format off */
+static const struct phase
+  /*                  name        reads                         commits           retry                    overhead */
+  pull_phase       = {"pull",     MASTER,                       WEIGHTS,          RETRY_REMAINDER,         false, pull},
+  passes_phase     = {"passes",   PASS_INPUTS,                  GRADIENTS,        RETRY_PASSES_FROM_START, false, passes},
+  embedding_phase  = {"passes",   PASS_INPUTS,                  MASTER,           RETRY_PASSES_FROM_HALT,  false, embedding_passes},
+  update_phase     = {"update",   GRADIENTS | MOMENTS | MASTER, MOMENTS | MASTER, RETRY_REMAINDER,         false, update},
+  moments_phase    = {"moments",  GRADIENTS | MOMENTS,          MOMENTS,          RETRY_REMAINDER,         false, update_moments},
+  master_phase     = {"update",   MOMENTS | MASTER,             MASTER,           RETRY_REMAINDER,         false, update_master},
+  publish_phase    = {"publish",  MASTER,                       WEIGHTS,          RETRY_REMAINDER,         false, publish},
+  digest_phase     = {"digest",   MOMENTS | MASTER,             0,                RETRY_REMAINDER,         true,  digest},
+  snapshot_phase   = {"snapshot", MOMENTS | MASTER,             0,                RETRY_REMAINDER,         true,  snapshot};
+/* clang-format on */
+
+/* Workers hold their stage's weights, which owners send them before each step. */
+static const struct phase *const resident_step[] = {&pull_phase, &passes_phase, &update_phase, NULL};
+
+/* Workers fetch weights from the owners' master copies. So master must not change until the
+ * gradients are safely in the moments, and caches are told of the change afterwards. */
+static const struct phase *const cached_step[] = {&passes_phase, &moments_phase, &master_phase,
+                                                  &publish_phase, NULL};
+
+/* Workers write the embedding table themselves, so there is no optimizer. */
+static const struct phase *const embedding_step[] = {&embedding_phase, &publish_phase, NULL};
+
+static const struct phase *const *step_table(const struct partition *partition) {
+  if (model_is_embedding(partition->model))
+    return embedding_step;
+  return partition->cached ? cached_step : resident_step;
+}
+
+bool sync_step(struct step_ctx *ctx, bool mid_update) {
+  struct engine *engine = ctx->engine;
+  struct stopwatch start = stopwatch_mark(&engine->watch);
+  struct step_traffic traffic = step_traffic_now(ctx);
+  uint64_t step = ctx->run->steps + 1;
+  step_ctx_set_step(ctx, step - ctx->run->trial_base);
+  stopwatch_switch(&engine->watch, engine->pipeline.backend->activity);
+  step_begin(ctx, step);
+  step_load_data(ctx);
+  bool finished = phases_run(ctx, step_table(ctx->partition), mid_update);
+  step_end(ctx, finished);
+  injector_pause(ctx->injector);
+
+  uint64_t useful_bytes = 0;
+  if (finished) {
+    /* Of a step that a death cut in two, only the plan can say how many bytes were needed. */
+    useful_bytes = mid_update ? ctx->injector->planned_bytes : step_useful_bytes(ctx, traffic);
+    step_count_staleness(ctx, 0);
+    ctx->counters.steps++;
+  } else {
+    stopwatch_write_off(&engine->watch, &start);
+  }
+  ctx->counters.useful_bytes += useful_bytes;
+  step_count_overhead(ctx, traffic, useful_bytes);
+  return finished;
+}
+
+bool sync_step_evaluate(struct step_ctx *ctx, uint64_t trial_step) {
+  static const struct phase *const resident[] = {&pull_phase, &passes_phase, NULL};
+  static const struct phase *const cached[] = {&passes_phase, NULL};
+  step_ctx_set_step(ctx, trial_step);
+  loader_deliver(&ctx->engine->loader, trial_step, &ctx->failure);
+  return phases_run(ctx, ctx->partition->cached ? cached : resident, false);
+}
+
+static bool run_between_steps(struct step_ctx *ctx, const struct phase *phase) {
+  const struct phase *table[] = {phase, NULL};
+  stopwatch_switch(&ctx->engine->watch, ACTIVITY_RECOVERY);
+  bool done = phases_run(ctx, table, false);
+  stopwatch_switch(&ctx->engine->watch, ACTIVITY_IDLE);
+  return done;
+}
+
+bool sync_step_digest(struct step_ctx *ctx) {
+  return run_between_steps(ctx, &digest_phase);
+}
+
+bool sync_step_snapshot(struct step_ctx *ctx) {
+  return run_between_steps(ctx, &snapshot_phase);
+}
