@@ -1,4 +1,4 @@
-/* Loading from a shard file, which any layout of ranks may have written. */
+/* Loads a rank's state from a checkpoint's shard file, which any layout of ranks may have written. */
 #include "fault/checkpoint/shard_file.h"
 
 #include <inttypes.h>
@@ -20,15 +20,14 @@ struct reader {
   struct shard_load *load;
   struct error *error;
   int fd;
-  json_t *table;
+  json_t *header;
   int64_t *tables;
   const int64_t *checksums;
-  struct arena arena;
-  uint8_t *chunk;
-  uint64_t chunk_number; /* that it holds */
+  struct arena chunk;    /* one chunk of values, whose checksum has been verified */
+  uint64_t chunk_number; /* which chunk that is */
 };
 
-/* True as well when the kernel will not say. */
+/* Whether any of a file is in the page cache. It is also true if the kernel will not say. */
 static bool may_be_cached(int fd, uint64_t bytes) {
   unsigned char resident[4096];
   uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
@@ -45,7 +44,7 @@ static bool may_be_cached(int fd, uint64_t bytes) {
   return cached;
 }
 
-static bool refuse(const struct reader *reader) {
+static bool fail_bad_header(const struct reader *reader) {
   return fail_damaged(reader->error, "%s has a damaged header or table", reader->name);
 }
 
@@ -54,50 +53,40 @@ static bool read_at(const struct reader *reader, uint64_t offset, void *out, uin
          file_blame(reader->error);
 }
 
-/* Not from malloc: once glibc has freed a block this large it trims its heap later, and a rank that
- * has loaded would hold more memory than one that has not. */
-static bool map_chunk(struct reader *reader) {
-  arena_take(&reader->arena, SHARD_CHUNK_BYTES, 1);
-  if (!arena_map(&reader->arena, false, reader->error))
-    return false;
-  reader->chunk = arena_take(&reader->arena, SHARD_CHUNK_BYTES, 1);
-  return true;
-}
-
 static bool read_tables(struct reader *reader, uint64_t file_bytes) {
   const struct shard_summary *summary = reader->summary;
   uint64_t tables_at = summary->header_bytes + summary->values_bytes;
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
-  if (file_bytes != tables_at + summary->tables_bytes)
-    return fail_damaged(reader->error, "%s is %s: it has %" PRIu64 " bytes of %" PRIu64,
-                        reader->name,
-                        file_bytes < tables_at + summary->tables_bytes ? "truncated" : "too long",
-                        file_bytes, tables_at + summary->tables_bytes);
+  uint64_t expected_bytes = tables_at + summary->tables_bytes;
+  if (file_bytes != expected_bytes)
+    return fail_damaged(reader->error, "%s is %s: it has %" PRIu64 " bytes of %" PRIu64, reader->name,
+                        file_bytes < expected_bytes ? "truncated" : "too long", file_bytes,
+                        expected_bytes);
   reader->load->cached |= may_be_cached(reader->fd, file_bytes);
   char *header = malloc(summary->header_bytes + 1);
   reader->tables = malloc(summary->tables_bytes + 1);
   bool ok = ((header && reader->tables) || fail_memory(reader->error)) &&
             read_at(reader, 0, header, summary->header_bytes) &&
             read_at(reader, tables_at, reader->tables, summary->tables_bytes);
+  uint64_t skip = sizeof(uint64_t); /* the header starts with its own length */
+  uint64_t entries = summary->tables_bytes / sizeof(int64_t);
   if (ok && shard_checksum(summary, header, reader->tables) == summary->checksum &&
-      summary->header_bytes > sizeof(uint64_t) &&
-      summary->tables_bytes / sizeof(int64_t) >= chunks) {
-    reader->table =
-        json_loadb(header + sizeof(uint64_t), summary->header_bytes - sizeof(uint64_t), 0, NULL);
-    reader->checksums = reader->tables + summary->tables_bytes / sizeof(int64_t) - chunks;
+      summary->header_bytes > skip && entries >= chunks) {
+    reader->header = json_loadb(header + skip, summary->header_bytes - skip, 0, NULL);
+    reader->checksums = reader->tables + entries - chunks;
   }
   free(header);
-  return ok && (reader->table || refuse(reader));
+  return ok && (reader->header || fail_bad_header(reader));
 }
 
 static bool fetch_chunk(struct reader *reader, uint64_t number) {
   uint64_t start = reader->summary->header_bytes + number * SHARD_CHUNK_BYTES;
   uint64_t bytes =
       min_u64(SHARD_CHUNK_BYTES, reader->summary->values_bytes - number * SHARD_CHUNK_BYTES);
-  if (!read_at(reader, start, reader->chunk, bytes))
+  if (!read_at(reader, start, reader->chunk.base, bytes))
     return false;
   uint64_t since_ns = clock_now_ns();
-  bool sound = crc32_gzip_refl(0, reader->chunk, bytes) == reader->checksums[number];
+  bool sound = crc32_gzip_refl(0, reader->chunk.base, bytes) == reader->checksums[number];
   reader->load->verify_ns += clock_now_ns() - since_ns;
   reader->load->read_bytes += bytes;
   reader->chunk_number = number;
@@ -110,18 +99,19 @@ static bool fetch_chunk(struct reader *reader, uint64_t number) {
 
 static bool read_values(struct reader *reader, uint64_t at, uint64_t bytes, uint8_t *out) {
   if (at > reader->summary->values_bytes || bytes > reader->summary->values_bytes - at)
-    return refuse(reader);
+    return fail_bad_header(reader);
   for (uint64_t end = at + bytes, part = 0; at < end; at += part, out += part) {
     part = min_u64(end - at, SHARD_CHUNK_BYTES - at % SHARD_CHUNK_BYTES);
     if (at / SHARD_CHUNK_BYTES != reader->chunk_number &&
         !fetch_chunk(reader, at / SHARD_CHUNK_BYTES))
       return false;
-    memcpy(out, reader->chunk + at % SHARD_CHUNK_BYTES, part);
+    memcpy(out, reader->chunk.base + at % SHARD_CHUNK_BYTES, part);
   }
   return true;
 }
 
-/* Stores what an extent has in common with a run of the same tensor, whose values are at `at`. */
+/* Stores the values that are both in an extent and in a run of the same tensor's indices. The run's
+ * values begin at byte `at` of the file's values. */
 static bool store_common(struct reader *reader, struct region *region, const struct extent *extent,
                          struct range run, uint64_t at) {
   _Alignas(64) uint8_t piece[SHARD_PIECE_BYTES];
@@ -130,7 +120,7 @@ static bool store_common(struct reader *reader, struct region *region, const str
        index += count) {
     count = min_u64(SHARD_PIECE_BYTES / sizeof(float), end - index);
     if (index % GRANULE_FLOATS != 0)
-      return refuse(reader);
+      return fail_bad_header(reader);
     if (!read_values(reader, at + (index - run.first) * sizeof(float), count * sizeof(float),
                      piece))
       return false;
@@ -142,17 +132,17 @@ static bool store_common(struct reader *reader, struct region *region, const str
   return true;
 }
 
-/* An entry's bytes, counted from the first value. Empty if there is no such entry. */
+/* Where a tensor's entry lies, in bytes from the first value. It is empty if there is none. */
 static struct range find_entry(const struct reader *reader, const char *prefix,
                                const struct tensor *tensor) {
   char key[128];
   text_format(key, sizeof key, "%s%s", prefix, tensor->name);
-  const json_t *offsets = json_at(json_object_get(reader->table, key), "data_offsets");
+  const json_t *offsets = json_at(json_object_get(reader->header, key), "data_offsets");
   return (struct range){(uint64_t)json_integer_value(json_array_get(offsets, 0)),
                         (uint64_t)json_integer_value(json_array_get(offsets, 1))};
 }
 
-/* The file's runs and our extents both ascend, so one walk along them finds what they share. */
+/* The file's runs and this rank's extents both ascend, so one walk finds what they share. */
 static bool store_tensor(struct reader *reader, int owned, const struct extent *extent,
                          const struct extent *end) {
   const struct shard_summary *summary = reader->summary;
@@ -160,12 +150,15 @@ static bool store_tensor(struct reader *reader, int owned, const struct extent *
   struct range values = find_entry(reader, shard_prefixes[owned], extent->tensor);
   struct range listed = find_entry(reader, "runs/", extent->tensor);
   const int64_t whole[] = {0, (int64_t)((values.end - values.first) / sizeof(float))};
-  if (listed.end > 0 && (listed.first < summary->values_bytes || listed.first > listed.end ||
-                         listed.end - summary->values_bytes > summary->tables_bytes))
-    return refuse(reader);
-  const int64_t *run =
-      listed.end ? reader->tables + (listed.first - summary->values_bytes) / sizeof *run : whole;
-  const int64_t *runs_end = run + (listed.end ? (listed.end - listed.first) / sizeof whole * 2 : 2);
+  const int64_t *run = whole; /* a tensor that lists no runs is all there */
+  const int64_t *runs_end = whole + 2;
+  if (listed.end > 0) {
+    if (listed.first < summary->values_bytes || listed.first > listed.end ||
+        listed.end - summary->values_bytes > summary->tables_bytes)
+      return fail_bad_header(reader);
+    run = reader->tables + (listed.first - summary->values_bytes) / sizeof *run;
+    runs_end = run + (listed.end - listed.first) / sizeof whole * 2;
+  }
   for (uint64_t at = values.first; run < runs_end && extent < end;) {
     struct range indices = {(uint64_t)run[0], (uint64_t)run[0] + (uint64_t)run[1]};
     if (!store_common(reader, region, extent, indices, at))
@@ -182,12 +175,15 @@ static bool store_tensor(struct reader *reader, int owned, const struct extent *
 
 bool shard_read(const char *name, const struct shard_summary *summary, struct state *state,
                 struct shard_load *load, struct error *error) {
-  struct reader reader = {name, summary, state, load, error, .chunk_number = UINT64_MAX};
+  struct reader reader = {.name = name, .summary = summary, .state = state, .load = load, .error = error, .chunk_number = UINT64_MAX};
   const struct extents *owned = state->owned;
   uint64_t bytes = 0;
   if (!file_open(name, &reader.fd, &bytes, error))
     return file_blame(error);
-  bool ok = read_tables(&reader, bytes) && map_chunk(&reader);
+  /* The chunk is not from malloc(). Once glibc has freed a block this large it trims its heap less,
+   * and a rank that has loaded a checkpoint would hold more memory than one that has not. */
+  arena_take(&reader.chunk, SHARD_CHUNK_BYTES, 1);
+  bool ok = read_tables(&reader, bytes) && arena_map(&reader.chunk, false, error);
   for (int region = 0; region < state->regions; region++) {
     for (uint64_t first = 0, end = 0; ok && first < owned->count; first = end) {
       end = shard_tensor_end(owned, first);
@@ -195,8 +191,8 @@ bool shard_read(const char *name, const struct shard_summary *summary, struct st
     }
   }
   close(reader.fd);
-  json_decref(reader.table);
+  json_decref(reader.header);
   free(reader.tables);
-  arena_unmap(&reader.arena);
+  arena_unmap(&reader.chunk);
   return ok;
 }

@@ -5,9 +5,9 @@
 #include "base/numbers.h"
 
 enum {
-  MAX_REPLAYS = 3, /* of one step */
-  MAX_CLIMBS = 64, /* in one step, so that memory which never holds a repair ends the run */
-  MAX_PASSES = 16, /* in one climb: a repair can find more damage, or a page that must be retired */
+  MAX_REPLAYS = 3,  /* of one step */
+  MAX_REPAIRS = 64, /* in one step, so that memory which never holds a repair ends the run */
+  MAX_ROUNDS = 16,  /* in one repair, which can find more damage, or a page that must be retired */
 };
 
 const char *const rung_names[] = {"correct", "refetch",  "rebuild",  "replay",
@@ -17,9 +17,12 @@ const char *const phase_names[] = {"detect", "agree", "fetch", "verify", "replay
 void ladder_allocate(struct ladder *ladder, struct server *server, struct loader *loader,
                      const struct stripes *stripes, struct arena *arena) {
   *ladder = (struct ladder){.server = server, .loader = loader, .stripes = stripes};
-  courier_allocate(&ladder->courier, stripes->shares ? stripes->data + stripes->shares - 1 : 1,
-                   server->at.comm, server->at.memory, arena);
-  ladder->all = arena_take(arena, (uint64_t)mesh_ranks(&server->at.map->mesh), sizeof *ladder->all);
+  ladder->comm = server->at.comm;
+  ladder->memory = server->at.memory;
+  int most_sources = stripes->shares ? stripes->data + stripes->shares - 1 : 1;
+  reconstruct_allocate(&ladder->reconstructor, most_sources, ladder->comm, ladder->memory, arena);
+  ladder->damage =
+      arena_take(arena, (uint64_t)mesh_ranks(&stripes->map->mesh), sizeof *ladder->damage);
 }
 
 enum rung ladder_rung(enum region_id region) {
@@ -28,119 +31,134 @@ enum rung ladder_rung(enum region_id region) {
   return region == REGION_GRADIENTS || region == REGION_ACTIVATIONS ? RUNG_REPLAY : RUNG_REFETCH;
 }
 
-/* Whether only the forward and backward passes depend on it. */
-static bool serves_passes(enum region_id region) {
-  return !region_is_owned(region) && region != REGION_REDUNDANCY;
+/* Whether a region holds a shard or redundancy. Only the passes depend on the other regions. */
+static bool is_striped(enum region_id region) {
+  return region_is_owned(region) || region == REGION_REDUNDANCY;
 }
 
-/* What a member of a stripe holds from `start` on, for up to `bytes`. */
-static struct transfer_end member_end(const struct stripes *stripes, int stripe, int member,
-                                      enum region_id owned, uint64_t start, uint64_t bytes) {
-  struct span whole = stripes_span(stripes, stripe, member, owned);
-  struct transfer_end end = {.rank = stripes_rank(stripes, stripe, member),
-                             .span = {whole.region, whole.offset + start,
-                                      min_u64(bytes, whole.bytes - min_u64(whole.bytes, start))}};
-  for (int segment = 0; segment < stripes->data; segment++)
-    end.row[segment] = stripes_coefficient(stripes, member, segment);
-  return end;
-}
-
-/* Mends whatever part of `span` a rank holds as one member of a stripe, from the other members. */
-static void mend_member(struct ladder *ladder, int rank, int member, enum region_id owned,
-                        struct span span) {
+/* Rebuilds the part of `span` that `rank` holds as member `lost` of a stripe, for one of the owned
+ * regions, from the other members. The same sum serves a shard's segment and a parity share. */
+static void rebuild_member(struct ladder *ladder, int rank, int lost, enum region_id owned,
+                           struct span span) {
   const struct stripes *stripes = ladder->stripes;
-  int stripe = stripes_of_member(stripes, rank, member);
-  struct span whole = stripes_span(stripes, stripe, member, owned);
-  uint64_t first = max_u64(span.offset, whole.offset);
-  uint64_t end = min_u64(span.offset + span.bytes, whole.offset + whole.bytes);
-  if (whole.region != span.region || first >= end)
+  int stripe = stripes_of_member(stripes, rank, lost);
+  struct span held = stripes_span(stripes, stripe, lost, owned);
+  uint64_t first = max_u64(span.offset, held.offset);
+  uint64_t end = min_u64(span.offset + span.bytes, held.offset + held.bytes);
+  if (held.region != span.region || first >= end)
     return;
-  struct transfer transfer = {.unknowns = stripes->data};
-  for (int other = 0; other < stripes->data + stripes->shares; other++)
-    *(other == member ? &transfer.target : &transfer.sources[transfer.source_count++]) =
-        member_end(stripes, stripe, other, owned, first - whole.offset, end - first);
-  reconstruct_run(&ladder->courier, &transfer);
+  uint64_t skip = first - held.offset;
+  struct reconstruction plan = {.unknowns = stripes->data};
+  for (int i = 0; i < stripes->data + stripes->shares; i++) {
+    struct stripe_member *member = i == lost ? &plan.target : &plan.sources[plan.source_count++];
+    member->rank = stripes_rank(stripes, stripe, i);
+    member->span = stripes_span(stripes, stripe, i, owned);
+    member->span.offset += skip;
+    member->span.bytes = min_u64(end - first, member->span.bytes - min_u64(member->span.bytes, skip));
+    for (int segment = 0; segment < stripes->data; segment++)
+      member->coefficients[segment] = stripes_coefficient(stripes, i, segment);
+  }
+  reconstruct_run(&ladder->reconstructor, &plan);
 }
 
-/* A shard from its shares, or a share from the shards: it is the same sum. */
-static void mend_from_stripes(struct ladder *ladder, int rank, struct span span) {
+static void rebuild_from_stripes(struct ladder *ladder, int rank, struct span span) {
   const struct stripes *stripes = ladder->stripes;
   for (int member = 0; member < stripes->data + stripes->shares; member++)
     for (int owned = 0; owned < stripes->map->owned_regions; owned++)
-      mend_member(ladder, rank, member, REGION_MASTER + owned, span);
-  if (stripes->shares == 0 && rank == ladder->server->at.comm->rank)
-    damage_add(&ladder->server->at.memory->damage, span);
+      rebuild_member(ladder, rank, member, REGION_MASTER + owned, span);
+  if (stripes->shares == 0 && rank == ladder->comm->rank) /* the next round reports the loss */
+    damage_add(&ladder->memory->damage, span);
 }
 
 /* Gradients, activations and cached blocks will be written afresh. Until then, two test patterns
- * show whether their memory holds what it is given, so that a bad page is retired before it spoils
- * a replay. */
+ * show whether their lost granules hold what they are given, so that a bad page is retired before
+ * it ruins a replay. */
 static void test_memory(struct ladder *ladder, struct span span) {
-  struct region *region = &ladder->server->at.memory->regions[span.region];
+  static const uint8_t fills[] = {0x58, 0xa7};
+  struct region *region = &ladder->memory->regions[span.region];
   uint8_t pattern[GRANULE_BYTES];
   for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES) {
-    for (int round = 0; round < 2 && region_is_lost(region, at) == (round == 0); round++) {
-      region_store(region, at, GRANULE_BYTES, memset(pattern, round ? 0xa7 : 0x58, sizeof pattern));
-      courier_verify(&ladder->courier, (struct span){span.region, at, GRANULE_BYTES});
+    bool testing = region_is_lost(region, at);
+    for (size_t i = 0; testing && i < COUNT_OF(fills); i++) {
+      region_store(region, at, GRANULE_BYTES, memset(pattern, fills[i], sizeof pattern));
+      reconstruct_verify(&ladder->reconstructor, (struct span){span.region, at, GRANULE_BYTES});
+      testing = !region_is_lost(region, at);
     }
-    comm_poll(ladder->server->at.comm);
+    comm_poll(ladder->comm);
   }
 }
 
+/* Copies weights from their owners' master, except where an owner has already updated that. */
 static void refetch_weights(struct ladder *ladder, int rank, struct span span) {
   const struct server *server = ladder->server;
-  const struct shard_map *map = server->at.map;
-  for (uint64_t at = span.offset, end = at + span.bytes; at < end;) {
+  const struct shard_map *map = ladder->stripes->map;
+  for (uint64_t at = span.offset, end = at + span.bytes, bytes = 0; at < end; at += bytes) {
     struct block block = shards_find(map, rank, shards_widen(map, at));
     uint64_t into = shards_widen(map, at) - block.weights_offset;
-    uint64_t updated =
-        block.owner == server->at.rank ? server_updated_bytes(server, server->versions, &block) : 0;
-    struct span source = {REGION_MASTER, block.owned_offset + into,
-                          min_u64(end - at, shards_narrow(map, block.bytes - into))};
-    uint64_t stale_bytes = shards_narrow(map, updated - min_u64(updated, into));
-    reconstruct_run(
-        &ladder->courier,
-        &(struct transfer){.unknowns = 1,
-                           .source_count = 1,
-                           .target = {rank, {span.region, at, source.bytes}, .row = {1}},
-                           .sources = {{block.owner, source, stale_bytes, {1}, map->bf16}}});
-    at += source.bytes;
+    bytes = min_u64(end - at, shards_narrow(map, block.bytes - into));
+    struct stripe_member owner = {.rank = block.owner,
+                                  .span = {REGION_MASTER, block.owned_offset + into, bytes},
+                                  .to_bf16 = map->bf16};
+    if (block.owner == ladder->comm->rank) {
+      uint64_t updated = server_updated_bytes(server, server->versions, &block);
+      owner.stale_bytes = shards_narrow(map, updated - min_u64(updated, into));
+    }
+    reconstruct_copy(&ladder->reconstructor, rank, (struct span){span.region, at, bytes}, owner);
   }
 }
 
-static bool repair(struct ladder *ladder, int rank, struct span span, struct error *error) {
-  const struct comm *comm = ladder->server->at.comm;
+/* Does this rank's part in repairing a span of `rank`. Fails if the token file cannot be read. */
+static bool repair_span(struct ladder *ladder, int rank, struct span span, struct error *error) {
+  const struct comm *comm = ladder->comm;
+  const struct shard_map *map = ladder->stripes->map;
   bool ok = true;
-  if (!serves_passes(span.region)) {
-    mend_from_stripes(ladder, rank, span);
-  } else if (span.region == REGION_WEIGHTS && shards_borrows(ladder->server->at.map, rank)) {
-    /* The lender will find the same, and have it refetched, unless it has just done so. */
-    if (comm->rank == shards_lender(ladder->server->at.map, rank))
-      courier_verify(&ladder->courier, span);
-  } else if (span.region == REGION_WEIGHTS && !ladder->server->cache) {
+  if (is_striped(span.region)) {
+    rebuild_from_stripes(ladder, rank, span);
+  } else if (span.region == REGION_WEIGHTS && shards_borrows(map, rank)) {
+    /* Only the writer of shared weights can repair them. Reading the span puts it on the writer's
+     * own list for the next round, unless the writer has just repaired it. */
+    if (comm->rank == shards_lender(map, rank))
+      reconstruct_verify(&ladder->reconstructor, span);
+  } else if (span.region == REGION_WEIGHTS && ladder->server->weights.ops->in_place) {
     refetch_weights(ladder, rank, span);
   } else if (rank == comm->rank && span.region == REGION_DATA) {
     ok = loader_refetch(ladder->loader, comm->step, span, error);
-    courier_verify(&ladder->courier, span);
+    reconstruct_verify(&ladder->reconstructor, span);
   } else if (rank == comm->rank) {
     test_memory(ladder, span);
   }
   return ok;
 }
 
-/* A second vote with damage in one step suggests a fault wider than a page. Finding the rest of it
+/* Every rank goes through every rank's damage in the same order, so that transfers pair up. */
+static bool repair_all_spans(struct ladder *ladder, struct climb *report, struct error *error) {
+  bool ok = true;
+  for (int rank = 0; rank < ladder->comm->ranks; rank++) {
+    for (uint64_t i = 0; i < ladder->damage[rank].count; i++) {
+      struct span span = ladder->damage[rank].spans[i];
+      report->used[ladder_rung(span.region)] = true;
+      if (rank == ladder->comm->rank)
+        damage_add(&report->mine, span);
+      if (!repair_span(ladder, rank, span, error))
+        ok = false;
+    }
+  }
+  return ok;
+}
+
+/* A second repair in one step suggests a fault wider than a page. Finding the rest of that fault
  * now saves an attempt for each page. */
-static void sweep(struct ladder *ladder, bool replay) {
+static void scan_memory(struct ladder *ladder, bool replay) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
-    struct region *region = &ladder->server->at.memory->regions[id];
-    for (uint64_t at = 0; (replay || !serves_passes(id)) && at < region->bytes; at += MIB) {
-      courier_verify(&ladder->courier, (struct span){id, at, min_u64(MIB, region->bytes - at)});
-      comm_poll(ladder->server->at.comm);
+    uint64_t bytes = replay || is_striped(id) ? ladder->memory->regions[id].bytes : 0;
+    for (uint64_t at = 0; at < bytes; at += MIB) {
+      reconstruct_verify(&ladder->reconstructor, (struct span){id, at, min_u64(MIB, bytes - at)});
+      comm_poll(ladder->comm);
     }
   }
 }
 
-/* What the scrubber found and the passes then overwrote is no reason to give up. */
+/* Damage that the scrubber found and the passes then overwrote is no reason to give up. */
 static void drop_overwritten(struct memory *memory) {
   struct damage *damage = &memory->damage;
   uint64_t kept = 0;
@@ -152,111 +170,99 @@ static void drop_overwritten(struct memory *memory) {
   damage->count = kept;
 }
 
-/* With a cache, damage to master halts the passes too. That is no sign that they will fail again.
- */
+/* Only such damage counts against MAX_REPLAYS. With a cache, damage to master halts the passes too,
+ * but that is no sign that they will fail again. */
 static bool passes_are_damaged(const struct ladder *ladder) {
-  for (int rank = 0; rank < ladder->server->at.comm->ranks; rank++)
-    for (uint64_t i = 0; i < ladder->all[rank].count; i++)
-      if (serves_passes(ladder->all[rank].spans[i].region))
+  for (int rank = 0; rank < ladder->comm->ranks; rank++)
+    for (uint64_t i = 0; i < ladder->damage[rank].count; i++)
+      if (!is_striped(ladder->damage[rank].spans[i].region))
         return true;
   return false;
 }
 
-static const char *why_lost(const struct ladder *ladder, enum region_id region, int pass) {
-  if (region_is_owned(region) && ladder->stripes->shares == 0 && pass > 0)
+/* Why damage to a region is beyond repair in this round, or NULL if a repair is worth trying. */
+static const char *why_lost(const struct ladder *ladder, enum region_id region, int round) {
+  if (region_is_owned(region) && ladder->stripes->shares == 0 && round > 0)
     return ladder->stripes->map->mesh.replicated
                ? "other replicas are not used to rebuild it; set recovery.redundancy to mirror or "
                  "parity"
                : "there is no second copy of it; set recovery.redundancy to mirror or parity";
-  if (serves_passes(region) && ladder->replays > MAX_REPLAYS)
+  if (!is_striped(region) && ladder->replays > MAX_REPLAYS)
     return "the step has been replayed three times already";
-  if (ladder->climbs > MAX_CLIMBS)
+  if (ladder->repairs > MAX_REPAIRS)
     return "damage keeps appearing faster than it can be repaired";
-  if (pass < MAX_PASSES)
+  if (round < MAX_ROUNDS)
     return NULL;
   if (region == REGION_WEIGHTS)
     return "its owner no longer has an intact copy from this step, or its memory does not hold the "
            "repair";
-  return serves_passes(region) ? "its memory does not hold what is written to it"
-                               : "the shard and its redundancy are both damaged there, or its "
-                                 "memory does not hold the repair";
+  if (is_striped(region))
+    return "the shard and its redundancy are both damaged there, or its memory does not hold the "
+           "repair";
+  return "its memory does not hold what is written to it";
 }
 
-/* Goes through everyone's damage. Returns whether there is any, and a rung for all of it. */
-static bool survey(const struct ladder *ladder, struct climb *climb, int pass) {
-  bool any = false;
-  for (int rank = 0; rank < ladder->server->at.comm->ranks; rank++) {
-    if (ladder->all[rank].orphaned.bytes > 0) {
-      climb->lost = ladder->all[rank].orphaned;
-      climb->lost_rank = rank;
-      climb->lost_because = "it was a Modified block, whose writes were in no other place";
-      return false;
+static bool report_loss(struct climb *report, int rank, struct span span, const char *because) {
+  report->lost_rank = rank;
+  report->lost = span;
+  report->lost_because = because;
+  return false;
+}
+
+/* Returns true if some rank has damage, and none of the damage is beyond repair. */
+static bool needs_round(const struct ladder *ladder, struct climb *report, int round) {
+  uint64_t spans = 0;
+  for (int rank = 0; rank < ladder->comm->ranks; rank++) {
+    const struct damage *damage = &ladder->damage[rank];
+    if (damage->orphaned.bytes > 0)
+      return report_loss(report, rank, damage->orphaned,
+                         "it was a Modified block, whose writes were in no other place");
+    if (damage->stranded.bytes > 0)
+      return report_loss(
+          report, rank, damage->stranded,
+          "its page must be retired, and no spare frame is left (memory.spare_frames)");
+    for (uint64_t i = 0; i < damage->count; i++) {
+      const char *because = why_lost(ladder, damage->spans[i].region, round);
+      if (because)
+        return report_loss(report, rank, damage->spans[i], because);
     }
-    if (ladder->all[rank].stranded.bytes > 0) {
-      climb->lost = ladder->all[rank].stranded;
-      climb->lost_rank = rank;
-      climb->lost_because =
-          "its page must be retired, and no spare frame is left (memory.spare_frames)";
-      return false;
-    }
-    for (uint64_t i = 0; i < ladder->all[rank].count; i++) {
-      climb->lost = ladder->all[rank].spans[i];
-      climb->lost_rank = rank;
-      climb->lost_because = why_lost(ladder, climb->lost.region, pass);
-      if (climb->lost_because)
-        return false;
-      any = true;
-    }
+    spans += damage->count;
   }
-  return any;
+  return spans > 0;
 }
 
-static bool repair_all(struct ladder *ladder, struct climb *climb, struct error *error) {
-  const struct comm *comm = ladder->server->at.comm;
-  bool ok = true;
-  for (int rank = 0; rank < comm->ranks; rank++) {
-    for (uint64_t i = 0; i < ladder->all[rank].count; i++) {
-      struct span span = ladder->all[rank].spans[i];
-      climb->used[ladder_rung(span.region)] = true;
-
-      if (rank == comm->rank)
-        damage_add(&climb->mine, span);
-      ok &= repair(ladder, rank, span, error);
-    }
-  }
-  return ok;
-}
-
-bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struct error *error) {
-  struct comm *comm = ladder->server->at.comm;
-  struct memory *memory = ladder->server->at.memory;
+bool ladder_climb(struct ladder *ladder, bool replay, struct climb *report, struct error *error) {
+  struct comm *comm = ladder->comm;
+  struct memory *memory = ladder->memory;
+  struct weight_source *weights = &ladder->server->weights;
   if (ladder->step != comm->step)
-    ladder->climbs = ladder->replays = 0;
+    ladder->repairs = ladder->replays = 0;
   ladder->step = comm->step;
-  ladder->climbs++;
-
-  *climb = (struct climb){0};
+  ladder->repairs++;
+  *report = (struct climb){0};
   if (ladder->replays >= MAX_REPLAYS)
     drop_overwritten(memory);
+
   bool ok = true;
-  for (int pass = 0;; pass++) {
+  for (int round = 0;; round++) {
     uint64_t start_ns = clock_now_ns();
-    if (ladder->server->cache)
-      cache_assess(ladder->server->cache);
-    bool gathered = comm_allgather(comm, &memory->damage, ladder->all, sizeof memory->damage);
+    weights->ops->assess_damage(weights);
+    if (!comm_allgather(comm, &memory->damage, ladder->damage, sizeof memory->damage))
+      break;
     uint64_t agreed_ns = clock_now_ns();
-    climb->phases_ns[PHASE_AGREE] += agreed_ns - start_ns;
-    ladder->replays += gathered && pass == 0 && replay && passes_are_damaged(ladder);
-    if (!gathered || !survey(ladder, climb, pass))
+    report->phases_ns[PHASE_AGREE] += agreed_ns - start_ns;
+    if (round == 0 && replay && passes_are_damaged(ladder))
+      ladder->replays++;
+    if (!needs_round(ladder, report, round))
       break;
     memory->damage.count = 0;
-    ladder->courier.verify_ns = 0;
-    ok &= repair_all(ladder, climb, error);
-    if (pass == 0 && ladder->climbs > 1)
-      sweep(ladder, replay);
-    climb->phases_ns[PHASE_VERIFY] += ladder->courier.verify_ns;
-    climb->phases_ns[PHASE_FETCH] += clock_now_ns() - agreed_ns - ladder->courier.verify_ns;
+    ladder->reconstructor.verify_ns = 0;
+    if (!repair_all_spans(ladder, report, error))
+      ok = false;
+    if (round == 0 && ladder->repairs > 1)
+      scan_memory(ladder, replay);
+    report->phases_ns[PHASE_VERIFY] += ladder->reconstructor.verify_ns;
+    report->phases_ns[PHASE_FETCH] += clock_now_ns() - agreed_ns - ladder->reconstructor.verify_ns;
   }
-
   return comm_agree(comm, ok, error);
 }

@@ -1,5 +1,6 @@
-/* The recovery ladder: what to do about damage that a code could not correct. All it knows is what
- * loads have reported. Every rank sees every rank's list, so all reach the same decisions. */
+/* The recovery ladder: repairs damage that a code detected and could not correct, by the cheapest
+ * rung that serves its region. It knows only what loads have reported. Ranks exchange their damage
+ * lists, so all of them reach the same decisions. docs/recovery.md describes the rungs. */
 #ifndef FAULT_RECOVER_LADDER_H
 #define FAULT_RECOVER_LADDER_H
 
@@ -30,22 +31,23 @@ enum recovery_phase {
 extern const char *const phase_names[PHASE_COUNT + 1];
 
 struct ladder {
+  struct comm *comm;
+  struct memory *memory;
   struct server *server;
   struct loader *loader;
   const struct stripes *stripes;
-  struct courier courier;
-  struct damage *all; /* by rank */
-  uint64_t step;      /* which these two count for */
-  int climbs, replays;
+  struct reconstructor reconstructor;
+  struct damage *damage; /* by rank */
+  uint64_t step;         /* that the counts below are for; set it to 0 to clear them */
+  int repairs, replays;
 };
 
-/* What came of one climb. All but `mine` and `phases_ns` are the same on every rank. */
+/* What one repair did. Only `mine` and `phases_ns` differ between ranks. */
 struct climb {
   bool used[RUNG_COUNT];
-
-  struct damage mine;
+  struct damage mine; /* the spans that were repaired on this rank */
   uint64_t phases_ns[PHASE_COUNT];
-  const char *lost_because; /* NULL unless no rung was left */
+  const char *lost_because; /* NULL, or why the span `lost` on `lost_rank` is beyond repair */
   int lost_rank;
   struct span lost;
 };
@@ -53,11 +55,12 @@ struct climb {
 void ladder_allocate(struct ladder *ladder, struct server *server, struct loader *loader,
                      const struct stripes *stripes, struct arena *arena);
 
-/* The rung that meets uncorrectable damage in a region. */
+/* The rung that repairs uncorrectable damage in a region. */
 enum rung ladder_rung(enum region_id region);
 
-/* All ranks call it together, after a vote has found damage. `replay` says that the passes will
- * run again. It fails if communication or the token file does. */
-bool ladder_climb(struct ladder *ladder, bool replay, struct climb *climb, struct error *error);
+/* Collective: every rank must call it, after a vote has found damage. `replay` says that the
+ * forward and backward passes will run again. Damage that is beyond repair is no failure, and is
+ * described in `report`. It fails only if communication or the token file does. */
+bool ladder_climb(struct ladder *ladder, bool replay, struct climb *report, struct error *error);
 
 #endif

@@ -5,174 +5,171 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "memory/bf16.h"
 
-/* A message holds a chunk of data, then a byte for each granule that says whether it is good. */
+/* A message holds a chunk of data, then a byte for each granule that says whether it is intact. */
 enum { CHUNK_BYTES = 128 * 1024, CAPACITY = CHUNK_BYTES + CHUNK_BYTES / GRANULE_BYTES };
 
-/* How to make the target from some of the sources. */
-struct recipe {
-  uint32_t good; /* the sources that it was worked out for, a bit each */
-  bool possible, copies;
+/* How to compute the target from one set of intact sources. */
+struct decoder {
+  uint32_t sources; /* that set, with a bit for each source */
+  bool solvable, is_copy;
   int chosen[MAX_STRIPE_DATA];
-  uint8_t tables[32 * MAX_STRIPE_DATA];
+  uint8_t tables[32 * MAX_STRIPE_DATA]; /* ISA-L's */
 };
 
-void courier_allocate(struct courier *courier, int most_sources, struct comm *comm,
-                      struct memory *memory, struct arena *arena) {
-  *courier = (struct courier){.comm = comm, .memory = memory};
+void reconstruct_allocate(struct reconstructor *reconstructor, int most_sources, struct comm *comm,
+                          struct memory *memory, struct arena *arena) {
+  INVARIANT(most_sources <= MAX_STRIPE_MEMBERS);
+  *reconstructor = (struct reconstructor){.comm = comm, .memory = memory};
   for (int i = 0; i < most_sources; i++)
-    courier->messages[i] = message_take(arena, CAPACITY);
-  courier->outgoing = message_take(arena, CAPACITY);
+    reconstructor->chunks[i] = message_take(arena, CAPACITY);
+  reconstructor->outgoing = message_take(arena, CAPACITY);
 }
 
-static uint64_t checksum_of(const struct message *message) {
-  return crc64_ecma_refl(0, message->payload, message->bytes);
-}
-
-static bool load_source(struct courier *courier, const struct transfer_end *source, uint64_t start,
+static bool load_source(struct memory *memory, const struct stripe_member *source, uint64_t start,
                         uint64_t bytes, uint8_t *out) {
+  uint64_t scale = source->to_bf16 ? 2 : 1;
   return start >= source->stale_bytes &&
-         bf16_load(&courier->memory->regions[source->span.region],
-                   source->span.offset + (start << source->narrowed), bytes << source->narrowed,
-                   source->narrowed, out);
+         bf16_load(&memory->regions[source->span.region], source->span.offset + start * scale,
+                   bytes * scale, source->to_bf16, out);
 }
 
-static void pack(struct courier *courier, const struct transfer_end *source, uint64_t start,
-                 uint64_t bytes, struct message *message) {
-  uint8_t *good = message->payload + bytes;
-  bool whole = start + bytes <= source->span.bytes &&
-               load_source(courier, source, start, bytes, message->payload);
-  memset(good, true, bytes / GRANULE_BYTES);
-  for (uint64_t at = 0; !whole && at < bytes; at += GRANULE_BYTES, good++) {
+/* Loads a chunk of a source into a message: at once if it can, and else granule by granule. */
+static void pack_chunk(struct memory *memory, const struct stripe_member *source, uint64_t start,
+                       uint64_t bytes, struct message *message) {
+  uint8_t *intact = message->payload + bytes;
+  bool loaded = start + bytes <= source->span.bytes &&
+                load_source(memory, source, start, bytes, message->payload);
+  memset(intact, true, bytes / GRANULE_BYTES);
+  for (uint64_t at = 0; !loaded && at < bytes; at += GRANULE_BYTES, intact++) {
+    uint8_t *granule = message->payload + at;
     bool padding = start + at >= source->span.bytes;
-    *good =
-        padding || load_source(courier, source, start + at, GRANULE_BYTES, message->payload + at);
-    if (padding || !*good)
-      memset(message->payload + at, 0, GRANULE_BYTES);
+    *intact = padding || load_source(memory, source, start + at, GRANULE_BYTES, granule);
+    if (padding || !*intact)
+      memset(granule, 0, GRANULE_BYTES);
   }
   message->intact = true;
   message->bytes = bytes + bytes / GRANULE_BYTES;
-  message->checksum = checksum_of(message);
+  message->checksum = crc64_ecma_refl(0, message->payload, message->bytes);
 }
 
-static void work_out(struct recipe *recipe, const struct transfer *transfer, uint32_t good) {
-  uint8_t rows[MAX_STRIPE_DATA * MAX_STRIPE_DATA];
+static void solve(struct decoder *decoder, const struct reconstruction *plan, uint32_t sources) {
+  uint8_t matrix[MAX_STRIPE_DATA * MAX_STRIPE_DATA];
   uint8_t inverse[MAX_STRIPE_DATA * MAX_STRIPE_DATA];
-  uint8_t coefficients[MAX_STRIPE_DATA] = {0};
-  int unknowns = transfer->unknowns;
+  uint8_t weights[MAX_STRIPE_DATA] = {0};
+  int unknowns = plan->unknowns;
   int count = 0;
-  *recipe = (struct recipe){.good = good};
-  for (int i = 0; i < transfer->source_count && count < unknowns; i++) {
-    if (good >> i & 1) {
-      memcpy(rows + count * unknowns, transfer->sources[i].row, (size_t)unknowns);
-      recipe->chosen[count++] = i;
+  *decoder = (struct decoder){.sources = sources};
+  for (int i = 0; i < plan->source_count && count < unknowns; i++) {
+    if (sources >> i & 1) {
+      memcpy(matrix + count * unknowns, plan->sources[i].coefficients, (size_t)unknowns);
+      decoder->chosen[count++] = i;
     }
   }
-  recipe->possible = count == unknowns && gf_invert_matrix(rows, inverse, unknowns) == 0;
-  for (int i = 0; recipe->possible && i < unknowns * unknowns; i++)
-    coefficients[i % unknowns] ^= gf_mul(transfer->target.row[i / unknowns], inverse[i]);
-  recipe->copies = unknowns == 1 && coefficients[0] == 1;
-  ec_init_tables(unknowns, 1, coefficients, recipe->tables);
+  decoder->solvable = count == unknowns && gf_invert_matrix(matrix, inverse, unknowns) == 0;
+  for (int i = 0; decoder->solvable && i < unknowns * unknowns; i++)
+    weights[i % unknowns] ^= gf_mul(plan->target.coefficients[i / unknowns], inverse[i]);
+  decoder->is_copy = unknowns == 1 && weights[0] == 1;
+  ec_init_tables(unknowns, 1, weights, decoder->tables);
 }
 
-/* The sources that are sound at a granule, a bit each. None if the target has no need of them. */
-static uint32_t good_at(const struct courier *courier, const struct transfer *transfer,
-                        struct span span, uint32_t arrived, uint64_t at) {
-  uint32_t good = 0;
-  for (int i = 0; i < transfer->source_count; i++)
-    good |= (uint32_t)(arrived >> i & 1 &&
-                       courier->messages[i]->payload[span.bytes + at / GRANULE_BYTES])
-            << i;
-  return region_is_lost(&courier->memory->regions[span.region], span.offset + at) ? good : 0;
+/* Which of the sources that have `arrived` are intact in all of `bytes` from `at` in the chunk. */
+static uint32_t intact_sources(const struct reconstructor *reconstructor, struct span chunk,
+                               uint32_t arrived, uint64_t at, uint64_t bytes) {
+  uint32_t intact = 0;
+  for (int i = 0; arrived >> i; i++) {
+    const uint8_t *flags = reconstructor->chunks[i]->payload + chunk.bytes + at / GRANULE_BYTES;
+    if (arrived >> i & 1 && !memchr(flags, false, bytes / GRANULE_BYTES))
+      intact |= UINT32_C(1) << i;
+  }
+  return intact;
 }
 
-/* Whether good_at() is `arrived` all through the span, as it is when a whole shard is rebuilt. */
-static bool is_uniform(const struct courier *courier, const struct transfer *transfer,
-                       struct span span, uint32_t arrived) {
-  for (int i = 0; i < transfer->source_count; i++)
-    if (arrived >> i & 1 &&
-        memchr(courier->messages[i]->payload + span.bytes, false, span.bytes / GRANULE_BYTES))
-      return false;
-  return region_is_all_lost(&courier->memory->regions[span.region], span.offset, span.bytes);
-}
-
-/* From `at` to `end` in the span. */
-static void follow(struct courier *courier, const struct transfer *transfer, struct recipe *recipe,
-                   struct span span, uint64_t at, uint64_t end) {
+/* Rebuilds the lost granules of a chunk. Where a whole piece is lost and every source is intact, as
+ * when a dead rank's shard is rebuilt, it does that piece at once. */
+static void decode_chunk(struct reconstructor *reconstructor, const struct reconstruction *plan,
+                         struct span chunk, uint32_t arrived) {
+  struct region *region = &reconstructor->memory->regions[chunk.region];
+  struct decoder decoder = {0};
   _Alignas(64) uint8_t piece[PIECE_BYTES];
-  uint8_t *inputs[MAX_STRIPE_DATA] = {0};
-  for (int i = 0; i < transfer->unknowns; i++)
-    inputs[i] = courier->messages[recipe->chosen[i]]->payload + at;
-  if (!recipe->copies)
-    ec_encode_data((int)(end - at), transfer->unknowns, 1, recipe->tables, inputs,
-                   (uint8_t *[]){piece});
-  region_store(&courier->memory->regions[span.region], span.offset + at, end - at,
-               recipe->copies ? inputs[0] : piece);
-}
-
-static void mend(struct courier *courier, const struct transfer *transfer, struct span span,
-                 uint32_t arrived) {
-  struct recipe recipe = {0};
-  bool uniform = is_uniform(courier, transfer, span, arrived);
-  for (uint64_t at = 0, end = 0; at < span.bytes; at = end) {
-    uint32_t good = good_at(courier, transfer, span, arrived, at);
-    uint64_t limit = min_u64(span.bytes, at + PIECE_BYTES);
-    for (end = uniform ? limit : at + GRANULE_BYTES;
-         end < limit && good_at(courier, transfer, span, arrived, end) == good;)
-      end += GRANULE_BYTES;
-    if (good != recipe.good)
-      work_out(&recipe, transfer, good);
-    if (recipe.possible)
-      follow(courier, transfer, &recipe, span, at, end);
+  for (uint64_t at = 0, bytes = 0; at < chunk.bytes; at += bytes) {
+    bytes = min_u64(PIECE_BYTES, chunk.bytes - at);
+    if (!region_is_all_lost(region, chunk.offset + at, bytes) ||
+        intact_sources(reconstructor, chunk, arrived, at, bytes) != arrived)
+      bytes = GRANULE_BYTES;
+    if (!region_is_lost(region, chunk.offset + at))
+      continue;
+    uint32_t sources = intact_sources(reconstructor, chunk, arrived, at, bytes);
+    if (sources != decoder.sources)
+      solve(&decoder, plan, sources);
+    if (!decoder.solvable)
+      continue;
+    uint8_t *inputs[MAX_STRIPE_DATA] = {0};
+    for (int i = 0; i < plan->unknowns; i++)
+      inputs[i] = reconstructor->chunks[decoder.chosen[i]]->payload + at;
+    if (!decoder.is_copy)
+      ec_encode_data((int)bytes, plan->unknowns, 1, decoder.tables, inputs, (uint8_t *[]){piece});
+    region_store(region, chunk.offset + at, bytes, decoder.is_copy ? inputs[0] : piece);
   }
 }
 
-void courier_verify(struct courier *courier, struct span span) {
+void reconstruct_verify(struct reconstructor *reconstructor, struct span span) {
   uint64_t since_ns = clock_now_ns();
-  region_check(&courier->memory->regions[span.region], span.offset, span.bytes);
-  courier->verify_ns += clock_now_ns() - since_ns;
+  region_check(&reconstructor->memory->regions[span.region], span.offset, span.bytes);
+  reconstructor->verify_ns += clock_now_ns() - since_ns;
 }
 
-static bool is_whole(struct courier *courier, const struct message *message) {
-  uint64_t since_ns = clock_now_ns();
-  bool whole = checksum_of(message) == message->checksum;
-  courier->verify_ns += clock_now_ns() - since_ns;
-  return whole;
-}
-
-/* It travels while the next is packed. */
-static void send_chunk(struct courier *courier, const struct message *message, int target) {
-  if (!comm_wait(courier->comm, &courier->sending))
-    return;
-  message_copy(courier->outgoing, message);
-  comm_send(courier->comm, &courier->sending, courier->outgoing, target, TAG_REPAIR);
-}
-
-void reconstruct_run(struct courier *courier, const struct transfer *transfer) {
-  struct comm *comm = courier->comm;
-  const struct transfer_end *target = &transfer->target;
-  for (uint64_t start = 0; start < target->span.bytes && comm_ok(comm); start += CHUNK_BYTES) {
-    struct span chunk = {target->span.region, target->span.offset + start,
-                         min_u64(CHUNK_BYTES, target->span.bytes - start)};
-    uint32_t arrived = 0;
-    for (int i = 0; i < transfer->source_count; i++) {
-      struct message *message = courier->messages[i];
-      int source = transfer->sources[i].rank;
-      if (source == comm->rank)
-        pack(courier, &transfer->sources[i], start, chunk.bytes, message);
-      if (source == comm->rank && target->rank != comm->rank)
-        send_chunk(courier, message, target->rank);
-      if (target->rank == comm->rank &&
-          (source == comm->rank || comm_receive_now(comm, message, CAPACITY, source, TAG_REPAIR)))
-        arrived |= (uint32_t)is_whole(courier, message) << i;
+/* Moves one source's chunk to the target. Returns true on the target if the chunk arrived whole. */
+static bool transfer_chunk(struct reconstructor *reconstructor, const struct reconstruction *plan,
+                           int index, uint64_t start, uint64_t bytes) {
+  struct comm *comm = reconstructor->comm;
+  const struct stripe_member *source = &plan->sources[index];
+  struct message *message = reconstructor->chunks[index];
+  int target = plan->target.rank;
+  if (comm->rank == source->rank)
+    pack_chunk(reconstructor->memory, source, start, bytes, message);
+  if (comm->rank != target) {
+    /* A copy is sent, so that the next chunk can be packed while this one travels. */
+    if (comm->rank == source->rank && comm_wait(comm, &reconstructor->sending)) {
+      message_copy(reconstructor->outgoing, message);
+      comm_send(comm, &reconstructor->sending, reconstructor->outgoing, target, TAG_REPAIR);
     }
-    if (target->rank == comm->rank) {
-      mend(courier, transfer, chunk, arrived);
-      courier_verify(courier, chunk);
+    return false;
+  }
+  if (source->rank != target && !comm_receive_now(comm, message, CAPACITY, source->rank, TAG_REPAIR))
+    return false;
+  uint64_t since_ns = clock_now_ns();
+  bool matches = crc64_ecma_refl(0, message->payload, message->bytes) == message->checksum;
+  reconstructor->verify_ns += clock_now_ns() - since_ns;
+  return matches;
+}
+
+void reconstruct_run(struct reconstructor *reconstructor, const struct reconstruction *plan) {
+  struct comm *comm = reconstructor->comm;
+  struct span span = plan->target.span;
+  for (uint64_t start = 0; start < span.bytes && comm_ok(comm); start += CHUNK_BYTES) {
+    struct span chunk = {span.region, span.offset + start, min_u64(CHUNK_BYTES, span.bytes - start)};
+    uint32_t arrived = 0;
+    for (int i = 0; i < plan->source_count; i++)
+      if (transfer_chunk(reconstructor, plan, i, start, chunk.bytes))
+        arrived |= UINT32_C(1) << i;
+    if (plan->target.rank == comm->rank) {
+      decode_chunk(reconstructor, plan, chunk, arrived);
+      reconstruct_verify(reconstructor, chunk);
     }
     comm_poll(comm);
   }
-  comm_wait(comm, &courier->sending);
+  comm_wait(comm, &reconstructor->sending);
+}
+
+void reconstruct_copy(struct reconstructor *reconstructor, int rank, struct span span,
+                      struct stripe_member source) {
+  struct stripe_member target = {.rank = rank, .span = span, .coefficients = {1}};
+  struct reconstruction plan = {.unknowns = 1, .source_count = 1, .target = target};
+  plan.sources[0] = source;
+  plan.sources[0].coefficients[0] = 1;
+  reconstruct_run(reconstructor, &plan);
 }

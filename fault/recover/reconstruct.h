@@ -1,8 +1,9 @@
-/* Mends the lost granules of a span from verified bytes on this rank or others.
+/* Rebuilds the lost granules of a span from verified bytes on this rank or on others.
  *
- * The target and its sources are each some combination, in GF(256), of the same few unknowns: one
- * for a plain copy, a stripe's segments for parity. A granule can be mended if as many sources as
- * there are unknowns are sound there. Whatever could not be is back in the target's damage list. */
+ * The target and each source are a linear combination, in GF(256), of the same few unknowns. A copy
+ * has one unknown, and parity has one for each segment of the stripe. A granule can be rebuilt if
+ * as many sources as there are unknowns are intact at that place. Granules that could not be
+ * rebuilt go back on the target rank's damage list. */
 #ifndef FAULT_RECOVER_RECONSTRUCT_H
 #define FAULT_RECOVER_RECONSTRUCT_H
 
@@ -10,37 +11,45 @@
 #include "comm/ps/redundancy_layout.h"
 #include "memory/region.h"
 
-struct transfer_end {
+/* The target or a source of a reconstruction. */
+struct stripe_member {
   int rank;
-  struct span span;     /* a source's may be shorter than the target's, and then ends in zeros */
-  uint64_t stale_bytes; /* its first bytes that are of the wrong step; known only on its rank */
-  uint8_t row[MAX_STRIPE_DATA];
-  bool narrowed; /* a source of floats for a target of bf16; its sizes are the target's */
+  struct span span; /* a source that is shorter than the target counts as padded with zeros */
+  /* A source's first bytes that belong to another step. Only its own rank needs this. */
+  uint64_t stale_bytes;
+  uint8_t coefficients[MAX_STRIPE_DATA]; /* of the unknowns */
+  bool to_bf16; /* a source of floats for a bf16 target; its sizes count the target's bytes */
 };
 
-struct transfer {
+struct reconstruction {
   int unknowns;
   int source_count;
-  struct transfer_end target;
-  struct transfer_end sources[MAX_STRIPE_MEMBERS];
+  struct stripe_member target;
+  struct stripe_member sources[MAX_STRIPE_MEMBERS];
 };
 
-struct courier {
+/* One rank's buffers for reconstructions. */
+struct reconstructor {
   struct comm *comm;
   struct memory *memory;
-  struct message *messages[MAX_STRIPE_MEMBERS];
+  struct message *chunks[MAX_STRIPE_MEMBERS]; /* by source */
   struct message *outgoing;
   struct request sending;
-  uint64_t verify_ns; /* running total */
+  uint64_t verify_ns; /* a running total of the time spent on checksums and read-backs */
 };
 
-void courier_allocate(struct courier *courier, int most_sources, struct comm *comm,
-                      struct memory *memory, struct arena *arena);
+void reconstruct_allocate(struct reconstructor *reconstructor, int most_sources, struct comm *comm,
+                          struct memory *memory, struct arena *arena);
 
-/* All the ranks involved call it, in the same order of transfers. On any other it does nothing. */
-void reconstruct_run(struct courier *courier, const struct transfer *transfer);
+/* Every rank that is the target or a source must call it, for all reconstructions in the same
+ * order. On any other rank it does nothing. */
+void reconstruct_run(struct reconstructor *reconstructor, const struct reconstruction *plan);
 
-/* Reads a repair back, which proves it and lists again whatever is still damaged. */
-void courier_verify(struct courier *courier, struct span span);
+/* The same, for a target that is a copy of one source. It fills in the coefficients. */
+void reconstruct_copy(struct reconstructor *reconstructor, int rank, struct span span,
+                      struct stripe_member source);
+
+/* Reads a span back, which proves a repair and lists again whatever is still damaged. */
+void reconstruct_verify(struct reconstructor *reconstructor, struct span span);
 
 #endif

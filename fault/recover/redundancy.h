@@ -1,67 +1,73 @@
 /* Keeps the mirror or parity shares of comm/ps/redundancy_layout.h up to date.
  *
- * An owner sends old XOR new for exactly the bytes that it updated, and each keeper applies that in
- * the same round. So at every vote the shares match the shards byte for byte, even if an update
- * stopped half way through a block.
+ * An owner sends a delta, old XOR new, for exactly the bytes that it has updated. The holder of each
+ * share applies that delta in the same round. So at every vote the shares match the shards byte for
+ * byte, even if an update stopped half way through a block.
  *
- * Where master changes at any moment, through a cache, deltas go as letters, and the shares match
- * whenever the post is settled.
+ * Through a cache, master can change at any moment. Those deltas go as active messages, and the
+ * shares match whenever no active message is in flight.
  *
- * A death can come between two votes. So where there are spares, keepers send receipts, and an
- * owner holds its deltas until it has them: its last two are all that a keeper can lack. */
+ * A rank can die between two votes. So in a job with spares, holders acknowledge each delta, and an
+ * owner retains its last two, which are all that a holder can lack. */
 #ifndef FAULT_RECOVER_REDUNDANCY_H
 #define FAULT_RECOVER_REDUNDANCY_H
 
 #include "comm/ps/cache.h"
 #include "comm/ps/redundancy_layout.h"
+#include "memory/device/device.h"
 #include "workload/compute/kernels.h"
 
-/* How much of a segment's update in `step` a share has taken in. */
-struct intake {
+/* How much of a segment's update in `step` has been applied to a share. */
+struct share_progress {
   uint64_t step, bytes;
-  bool ragged; /* they are not the segment's first bytes, since an update met damage */
+  bool has_gaps; /* the bytes are not simply the segment's first, since the update met damage */
 };
 
-struct held_deltas {
+/* The deltas of one block. */
+struct block_deltas {
   uint8_t *buffers[OWNED_REGIONS];
   struct span updated;
   uint64_t step;
-  bool ragged;
+  bool has_gaps;
 };
 
 struct redundancy {
   const struct stripes *stripes;
   struct server *server;
-  const struct kernels *kernels;
+  struct comm *comm;
+  const struct device *device;    /* whose memory holds the deltas */
   uint8_t *deltas[OWNED_REGIONS]; /* for the optimizer to fill; NULL without redundancy */
-  struct message *outgoing;       /* one for each segment that a block touches, end to end */
-  struct request requests[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
+  struct parts parts;             /* the owned regions that the current exchange covers */
+  struct message *outgoing; /* room for a message to each segment that a block touches, end to end */
   struct message *incoming;
-  uint8_t *piece;
-  struct parts parts; /* of the exchange in hand */
-  bool receipts;
-  struct mailbox receipt_boxes[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
-  struct held_deltas held[2]; /* the older first; `deltas` are its buffers */
-  struct intake intakes[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
+  bool acknowledged;               /* the job has spares */
+  struct block_deltas retained[2]; /* the older first; `deltas` are the older one's buffers */
+
+  /* By segment and share. `applied` is of the shares that this rank holds. */
+  struct request sends[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
+  struct mailbox acks[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
+  struct share_progress applied[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
 };
 
 void redundancy_allocate(struct redundancy *redundancy, const struct stripes *stripes,
-                         struct server *server, const struct kernels *kernels, bool receipts,
+                         struct server *server, const struct kernels *kernels, bool has_spares,
                          struct arena *arena);
 
-/* Sends the deltas for `updated`, and applies the others' for this round. */
+/* Collective: every rank must call it for each round of an update. Sends the deltas for `updated`,
+ * and applies those that other ranks send in this round. */
 void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated,
                          struct parts parts);
 
-/* Computes the shares from the shards. All ranks call it together, with the region zeroed. If a
- * shard turns out damaged, they are incomplete. */
-void redundancy_fill(struct redundancy *redundancy);
-
+/* Waits until this rank's deltas have been sent, and acknowledged if the job has spares. */
 void redundancy_flush(struct redundancy *redundancy);
 
-/* After a death: an owner sends again what a share lacks of one of its segments, past its first
- * `taken` bytes. The owner and that share's keeper call it together. */
+/* Collective: every rank must call it, with its `redundancy` region zeroed. Computes the shares from
+ * the shards. If a shard turns out to be damaged, the shares are incomplete. */
+void redundancy_fill(struct redundancy *redundancy);
+
+/* After a death, sends a share what it lacks of a segment's update, past the first `applied` bytes.
+ * The segment's owner and the share's holder must both call it. */
 void redundancy_resend(struct redundancy *redundancy, int stripe, int segment, int share,
-                       uint64_t taken);
+                       uint64_t applied);
 
 #endif

@@ -4,196 +4,202 @@
 
 #include "base/numbers.h"
 
-/* How far a rank had got with the step's update, in bytes. */
-struct standing {
-  bool hollow, ragged, updating;
-  uint64_t updated;
-  uint64_t taken[MAX_STRIPE_DATA][MAX_STRIPE_SHARES];
+/* How far a rank had got with the step's update. */
+struct update_progress {
+  bool needs_state; /* it is a spare, in a dead rank's place */
+  bool begun;
+  bool has_gaps;    /* the update met damage, so the counts below do not describe it */
+  uint64_t updated; /* the first bytes of its shard that are new */
+  uint64_t applied[MAX_STRIPE_DATA][MAX_STRIPE_SHARES]; /* to its shares, of each segment's bytes */
 };
 
 struct survey {
   struct redundancy *redundancy;
   const struct stripes *stripes;
-  struct server *server;
+  struct ladder *ladder;
   struct comm *comm;
-  struct standing *all; /* by rank */
+  struct update_progress *ranks;
 };
 
-static void take_survey(struct survey *survey, bool hollow) {
-  struct standing mine = {.hollow = hollow,
-                          .updating = survey->server->updating_step == survey->comm->step};
+static struct update_progress *member_of(const struct survey *survey, int stripe, int member) {
+  return &survey->ranks[stripes_rank(survey->stripes, stripe, member)];
+}
+
+/* Why redundancy cannot give the spares their state, or NULL if it can. */
+static const char *why_impossible(const struct survey *survey) {
+  const struct stripes *stripes = survey->stripes;
+  if (stripes->shares == 0)
+    return "there is no second copy of its state; set recovery.redundancy to mirror or parity";
+  for (int i = 0; i < survey->comm->ranks; i++) { /* there are as many stripes as ranks */
+    int dead = 0;
+    for (int member = 0; member < stripes->data + stripes->shares; member++)
+      dead += member_of(survey, i, member)->needs_state;
+    if (survey->ranks[i].begun && !survey->ladder->server->weights.ops->in_place)
+      return "it died in the update, and a cache does not keep the weights from before";
+    if (dead > stripes->shares && stripes_share_bytes(stripes, i) > 0)
+      return "ranks that held its redundancy died with it";
+    if (survey->ranks[i].has_gaps)
+      return "the update that it died in had also met damage";
+  }
+  return NULL;
+}
+
+/* Collective: every rank must call it. Returns whether the replacement can go on. */
+static bool gather_progress(struct survey *survey, bool needs_state,
+                            struct replacement *replacement) {
+  const struct server *server = survey->ladder->server;
   uint64_t step = survey->comm->step;
-  mine.ragged = !hollow && !server_progress(survey->server, step, &mine.updated);
-  for (int segment = 0; !hollow && segment < survey->stripes->data; segment++) {
+  struct update_progress mine = {.needs_state = needs_state, .begun = server->updating_step == step};
+  if (!needs_state)
+    mine.has_gaps = !server_progress(server, step, &mine.updated);
+  for (int segment = 0; !needs_state && segment < survey->stripes->data; segment++) {
     for (int share = 0; share < survey->stripes->shares; share++) {
-      const struct intake *intake = &survey->redundancy->intakes[segment][share];
-      mine.taken[segment][share] = intake->step == step ? intake->bytes : 0;
-      mine.ragged |= intake->step == step && intake->ragged;
+      const struct share_progress *applied = &survey->redundancy->applied[segment][share];
+      mine.applied[segment][share] = applied->step == step ? applied->bytes : 0;
+      mine.has_gaps |= applied->step == step && applied->has_gaps;
     }
   }
-  comm_allgather(survey->comm, &mine, survey->all, sizeof mine);
+  if (!comm_allgather(survey->comm, &mine, survey->ranks, sizeof mine))
+    return false;
+  replacement->impossible = why_impossible(survey);
+  return !replacement->impossible;
 }
 
-static struct standing *member_of(const struct survey *survey, int stripe, int member) {
-  return &survey->all[stripes_rank(survey->stripes, stripe, member)];
-}
-
-/* How much of a segment its owner has updated. */
+/* How many of a segment's first bytes its owner has updated. */
 static uint64_t updated_in(const struct survey *survey, int stripe, int segment) {
   struct span whole = stripes_span(survey->stripes, stripe, segment, REGION_MASTER);
   uint64_t updated = member_of(survey, stripe, segment)->updated;
   return min_u64(whole.bytes, updated - min_u64(updated, whole.offset));
 }
 
-static const char *check_stripes(const struct survey *survey) {
+/* Brings the shares of one stripe level with its living owners. */
+static void resend_deltas(const struct survey *survey, int stripe) {
   const struct stripes *stripes = survey->stripes;
-  if (stripes->shares == 0)
-    return "there is no second copy of its state; set recovery.redundancy to mirror or parity";
-  for (int stripe = 0; stripe < survey->comm->ranks; stripe++) {
-    int hollow = 0;
-    for (int member = 0; member < stripes->data + stripes->shares; member++)
-      hollow += member_of(survey, stripe, member)->hollow;
-    if (survey->server->cache && survey->all[stripe].updating)
-      return "it died in the update, and a cache does not keep the weights from before";
-    if (hollow > stripes->shares && stripes_share_bytes(stripes, stripe) > 0)
-      return "ranks that held its redundancy died with it";
-    if (survey->all[stripe].ragged)
-      return "the update that it died in had also met damage";
-  }
-  return NULL;
-}
-
-static void catch_up(const struct survey *survey) {
-  const struct stripes *stripes = survey->stripes;
-  const struct standing *me = &survey->all[survey->comm->rank];
-  for (int stripe = 0; stripe < survey->comm->ranks; stripe++) {
-    for (int i = 0; i < stripes->data * stripes->shares; i++) {
-      int segment = i / stripes->shares;
-      int share = i % stripes->shares;
-      const struct standing *owner = member_of(survey, stripe, segment);
-      const struct standing *keeper = member_of(survey, stripe, stripes->data + share);
-      if ((me == owner || me == keeper) && !owner->hollow && !keeper->hollow &&
-          keeper->taken[segment][share] < updated_in(survey, stripe, segment))
-        redundancy_resend(survey->redundancy, stripe, segment, share,
-                          keeper->taken[segment][share]);
+  const struct update_progress *mine = &survey->ranks[survey->comm->rank];
+  for (int segment = 0; segment < stripes->data; segment++) {
+    for (int share = 0; share < stripes->shares; share++) {
+      const struct update_progress *owner = member_of(survey, stripe, segment);
+      const struct update_progress *holder = member_of(survey, stripe, stripes->data + share);
+      uint64_t applied = holder->applied[segment][share];
+      if ((mine == owner || mine == holder) && !owner->needs_state && !holder->needs_state &&
+          applied < updated_in(survey, stripe, segment))
+        redundancy_resend(survey->redundancy, stripe, segment, share, applied);
     }
   }
 }
 
-/* A dead rank's shard is new for as far as all its living shares say so. */
-static void infer_progress(const struct survey *survey, int rank) {
+/* How much of a dead rank's shard is new: as far as all of its living shares have got. */
+static uint64_t infer_updated(const struct survey *survey, int rank) {
   const struct stripes *stripes = survey->stripes;
-  uint64_t *updated = &survey->all[rank].updated;
+  uint64_t updated = 0;
   for (int segment = 0; segment < stripes->data; segment++) {
     int stripe = stripes_of_member(stripes, rank, segment);
     uint64_t least = UINT64_MAX;
     for (int share = 0; share < stripes->shares; share++) {
-      const struct standing *keeper = member_of(survey, stripe, stripes->data + share);
-      least = keeper->hollow ? least : min_u64(least, keeper->taken[segment][share]);
+      const struct update_progress *holder = member_of(survey, stripe, stripes->data + share);
+      if (!holder->needs_state)
+        least = min_u64(least, holder->applied[segment][share]);
     }
-    if (*updated == stripes_span(stripes, stripe, segment, REGION_MASTER).offset)
-      *updated += least;
+    if (updated == stripes_span(stripes, stripe, segment, REGION_MASTER).offset)
+      updated += least;
   }
+  return updated;
 }
 
-/* Gives up the part of each share of ours that does not match the shards as they are now taken. */
-static void align_shares(const struct survey *survey) {
+/* Marks as lost whatever on this rank does not match the shards as they are now taken to be. On a
+ * spare that is its whole shard and all of its shares. */
+static void forget_mismatches(const struct survey *survey) {
   const struct stripes *stripes = survey->stripes;
-  struct region *region = &survey->server->at.memory->regions[REGION_REDUNDANCY];
-  const struct standing *me = &survey->all[survey->comm->rank];
-  for (int i = 0; i < stripes->data * stripes->shares; i++) {
-    int segment = i / stripes->shares;
-    int share = i % stripes->shares;
-    int stripe = stripes_of_member(stripes, survey->comm->rank, stripes->data + share);
-    uint64_t updated = updated_in(survey, stripe, segment);
-    uint64_t first = min_u64(updated, me->taken[segment][share]);
-    uint64_t end = max_u64(updated, me->taken[segment][share]);
-    for (enum region_id owned = REGION_MASTER; !me->hollow && region_is_owned(owned); owned++)
-      region_forget(region,
-                    stripes_span(stripes, stripe, stripes->data + share, owned).offset + first,
-                    end - first);
-    survey->redundancy->intakes[segment][share] =
-        (struct intake){survey->comm->step, updated, false};
+  struct region *regions = survey->ladder->memory->regions;
+  const struct update_progress *mine = &survey->ranks[survey->comm->rank];
+  for (int segment = 0; segment < stripes->data; segment++) {
+    for (int share = 0; share < stripes->shares; share++) {
+      int member = stripes->data + share;
+      int stripe = stripes_of_member(stripes, survey->comm->rank, member);
+      uint64_t updated = updated_in(survey, stripe, segment);
+      uint64_t first = min_u64(updated, mine->applied[segment][share]);
+      uint64_t end = max_u64(updated, mine->applied[segment][share]);
+      for (enum region_id id = REGION_MASTER; !mine->needs_state && region_is_owned(id); id++)
+        region_forget(&regions[REGION_REDUNDANCY],
+                      stripes_span(stripes, stripe, member, id).offset + first, end - first);
+      survey->redundancy->applied[segment][share] =
+          (struct share_progress){.step = survey->comm->step, .bytes = updated};
+    }
   }
+  for (enum region_id id = 0; mine->needs_state && id < REGION_COUNT; id++)
+    if (region_is_owned(id) || id == REGION_REDUNDANCY)
+      region_forget(&regions[id], 0, regions[id].bytes);
 }
 
-static void forget_region(struct memory *memory, enum region_id id) {
-  region_forget(&memory->regions[id], 0, memory->regions[id].bytes);
-}
-
-/* Returns false if the stage has no other replica left. */
-static bool copy_weights(const struct survey *survey, struct courier *courier, int rank) {
-  const struct shard_map *map = survey->server->at.map;
+/* Gives a spare the step's weights. Returns false if its stage has no living replica. */
+static bool copy_weights(const struct survey *survey, int rank) {
+  const struct shard_map *map = survey->stripes->map;
+  struct memory *memory = survey->ladder->memory;
   int stage = mesh_place(&map->mesh, rank).stage;
-  struct span all = {REGION_WEIGHTS, 0, shards_narrow(map, shards_weights_bytes(map, stage))};
   if (stage == NO_STAGE)
     return true;
+  struct span all = {REGION_WEIGHTS, 0, shards_narrow(map, shards_weights_bytes(map, stage))};
   for (int replica = 0; replica < map->mesh.replicas; replica++) {
-    int source = mesh_rank(&map->mesh, stage, replica);
-    if (survey->all[source].hollow)
+    struct stripe_member source = {.rank = mesh_rank(&map->mesh, stage, replica), .span = all};
+    if (survey->ranks[source.rank].needs_state)
       continue;
     if (rank == survey->comm->rank) {
-      struct damage before = courier->memory->damage;
-      forget_region(courier->memory, REGION_WEIGHTS);
-      courier->memory->damage = before; /* the transfer lists whatever it could not mend */
+      struct damage before = memory->damage;
+      region_forget(&memory->regions[REGION_WEIGHTS], 0, memory->regions[REGION_WEIGHTS].bytes);
+      memory->damage = before; /* the copy will list whatever it could not fill */
     }
-    reconstruct_run(courier, &(struct transfer){.unknowns = 1,
-                                                .source_count = 1,
-                                                .target = {rank, all, .row = {1}},
-                                                .sources = {{source, all, .row = {1}}}});
+    reconstruct_copy(&survey->ladder->reconstructor, rank, all, source);
     return true;
   }
   return false;
 }
 
-/* Leaves only damage that the ladder can mend. */
-static void reconcile(struct survey *survey, struct courier *courier, bool hollow,
-                      struct replacement *replacement) {
+/* Collective: every rank must call it. Settles how far each shard is updated, and leaves only
+ * damage that the ladder can repair. */
+static void reconcile(struct survey *survey, bool needs_state, struct replacement *replacement) {
   struct comm *comm = survey->comm;
-  catch_up(survey);
-  take_survey(survey, hollow);
-  replacement->impossible = check_stripes(survey);
-  for (int rank = 0; !replacement->impossible && rank < comm->ranks; rank++) {
-    if (survey->all[rank].hollow)
-      infer_progress(survey, rank);
-    replacement->updating |= survey->all[rank].updated > 0;
-  }
-  if (replacement->impossible || !comm_ok(comm))
+  if (!gather_progress(survey, needs_state, replacement))
     return;
-  align_shares(survey);
-  for (enum region_id id = 0; hollow && id < REGION_COUNT; id++)
-    if (region_is_owned(id) || id == REGION_REDUNDANCY)
-      forget_region(survey->server->at.memory, id);
-  server_restate(survey->server, comm->step - 1, survey->all[comm->rank].updated,
+  for (int stripe = 0; stripe < comm->ranks; stripe++)
+    resend_deltas(survey, stripe);
+  if (!gather_progress(survey, needs_state, replacement))
+    return;
+  for (int rank = 0; rank < comm->ranks; rank++) {
+    if (survey->ranks[rank].needs_state)
+      survey->ranks[rank].updated = infer_updated(survey, rank);
+    replacement->updating |= survey->ranks[rank].updated > 0;
+  }
+  forget_mismatches(survey);
+  server_restate(survey->ladder->server, comm->step - 1, survey->ranks[comm->rank].updated,
                  replacement->updating);
   for (int rank = 0; replacement->updating && rank < comm->ranks; rank++)
-    if (survey->all[rank].hollow && !copy_weights(survey, courier, rank))
+    if (survey->ranks[rank].needs_state && !copy_weights(survey, rank))
       replacement->impossible =
           "it died in the update, and its stage has no other replica with the weights from before";
 }
 
-bool replace_ranks(struct ladder *ladder, struct redundancy *redundancy, bool hollow,
+bool replace_ranks(struct ladder *ladder, struct redundancy *redundancy, bool needs_state,
                    struct replacement *replacement, struct error *error) {
-  struct comm *comm = ladder->server->at.comm;
-  struct survey survey = {redundancy, ladder->stripes, ladder->server, comm,
-                          calloc((size_t)comm->ranks, sizeof *survey.all)};
+  struct comm *comm = ladder->comm;
+  struct survey survey = {
+      .redundancy = redundancy, .stripes = ladder->stripes, .ladder = ladder, .comm = comm};
   uint64_t start_ns = clock_now_ns();
-  struct climb climb = {0};
   *replacement = (struct replacement){0};
-  bool ok = comm_agree(comm, survey.all || fail_memory(error), error) && survey.all;
-  if (ok) {
-    take_survey(&survey, hollow);
-    replacement->impossible = check_stripes(&survey);
-  }
-  if (ok && comm_ok(comm) && !replacement->impossible)
-    reconcile(&survey, &ladder->courier, hollow, replacement);
-  free(survey.all);
+  survey.ranks = calloc((size_t)comm->ranks, sizeof *survey.ranks);
+  bool allocated = comm_agree(comm, survey.ranks || fail_memory(error), error);
+  if (allocated && survey.ranks)
+    reconcile(&survey, needs_state, replacement);
+  free(survey.ranks);
   replacement->phases_ns[PHASE_FETCH] = clock_now_ns() - start_ns;
-  ladder->step = 0; /* the spare has counted no climbs, and all must count alike */
-  if (!ok || replacement->impossible || !ladder_climb(ladder, false, &climb, error))
-    return comm_agree(comm, ok && replacement->impossible, error);
+  ladder->step = 0; /* the spare has counted no repairs, and all ranks must count alike */
+  if (!allocated || replacement->impossible)
+    return comm_agree(comm, allocated, error);
+
+  struct climb report;
+  if (!ladder_climb(ladder, false, &report, error))
+    return false;
   for (int phase = 0; phase < PHASE_COUNT; phase++)
-    replacement->phases_ns[phase] += climb.phases_ns[phase];
-  replacement->impossible = climb.lost_because;
+    replacement->phases_ns[phase] += report.phases_ns[phase];
+  replacement->impossible = report.lost_because;
   return true;
 }

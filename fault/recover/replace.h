@@ -1,10 +1,10 @@
 /* The `replace` rung: spares that have just been given dead ranks' places get their state from the
- * redundancy, and the survivors lose nothing.
+ * redundancy, and the surviving ranks lose nothing.
  *
- * If the update had begun, a shard is part old and part new, and its shares may be a delta or two
- * behind it. Living owners send those again. A dead owner's shard is taken to be as far on as its
- * shares show. The spare then copies the step's weights from another replica, so that the passes
- * can be run again for the blocks that are still old. */
+ * If the step's update had begun, a shard is part old and part new, and its shares may be a delta
+ * or two behind it. Living owners send those deltas again. A dead owner's shard is taken to be as
+ * far updated as its shares show. The spare then copies the step's weights from another replica, so
+ * that the passes can run again for the blocks that are still old. */
 #ifndef FAULT_RECOVER_REPLACE_H
 #define FAULT_RECOVER_REPLACE_H
 
@@ -12,14 +12,15 @@
 #include "fault/recover/redundancy.h"
 
 struct replacement {
-  const char *impossible; /* NULL if it worked; otherwise the state is of no further use */
-  bool updating;          /* the step goes on from its passes, and not from its pull */
+  const char *impossible; /* NULL if it worked, or else why not; the state is then of no use */
+  bool updating; /* the update had begun, so the step goes on from its passes and not its pull */
   uint64_t phases_ns[PHASE_COUNT];
 };
 
-/* All ranks call it together, with comm.step at the first step that none has finished. A spare is
- * `hollow`, and has valid regions of any contents. It fails if communication does. */
-bool replace_ranks(struct ladder *ladder, struct redundancy *redundancy, bool hollow,
+/* Collective: every rank must call it, with comm's step set to the first that no rank has finished.
+ * A spare passes `needs_state`, and its regions must be valid but may hold anything. It fails if
+ * communication does. */
+bool replace_ranks(struct ladder *ladder, struct redundancy *redundancy, bool needs_state,
                    struct replacement *replacement, struct error *error);
 
 #endif

@@ -7,7 +7,7 @@ struct reader {
   struct memory *memory;
 };
 
-static bool take_line(void *context, json_t *line, struct error *error) {
+static bool retire_again(void *context, json_t *line, struct error *error) {
   const struct reader *reader = context;
   (void)error;
   if (json_count_at(line, "trial") == reader->trial)
@@ -21,7 +21,7 @@ bool retired_open(struct json_log *log, const char *folder, int rank, uint64_t t
   text_format(name, sizeof name, "retired.%d.jsonl", rank);
   struct path file = path_join(folder, name);
   return json_log_open(log, file.text, error) &&
-         json_log_read(file.text, 0, take_line, &(struct reader){trial, memory}, error);
+         json_log_read(file.text, 0, retire_again, &(struct reader){trial, memory}, error);
 }
 
 void retired_add(struct json_log *log, uint64_t trial, const struct memory *memory,

@@ -1,4 +1,4 @@
-/* Laying a shard file out, and packing values for it. */
+/* Builds the header and tables of a checkpoint's shard file, and packs the values that go in it. */
 #include "fault/checkpoint/shard_file.h"
 
 #include <isa-l/crc.h>
@@ -28,6 +28,13 @@ uint64_t shard_tensor_end(const struct extents *extents, uint64_t first) {
   return end;
 }
 
+uint64_t shard_elements(const struct extents *extents, uint64_t first, uint64_t end) {
+  uint64_t elements = 0;
+  for (uint64_t i = first; i < end; i++)
+    elements += extents->list[i].elements;
+  return elements;
+}
+
 struct range shard_tensors(const struct model *model, const struct extents *extents) {
   struct range range = {extents->count ? UINT64_MAX : 0, 0};
   for (uint64_t i = 0; i < extents->count; i++) {
@@ -37,6 +44,7 @@ struct range shard_tensors(const struct model *model, const struct extents *exte
   return range;
 }
 
+/* A safetensors header as it is built, and the size of the data that it describes so far. */
 struct layout {
   json_t *table;
   uint64_t bytes;
@@ -52,19 +60,12 @@ static void add_entry(struct layout *layout, const char *prefix, const char *nam
   layout->bytes += bytes;
 }
 
-static uint64_t elements_among(const struct extents *extents, uint64_t first, uint64_t end) {
-  uint64_t elements = 0;
-  for (uint64_t i = first; i < end; i++)
-    elements += extents->list[i].elements;
-  return elements;
-}
-
 static void lay_out_values(struct layout *layout, const struct extents *owned, const char *prefix,
                            const char *type) {
   for (uint64_t first = 0, end = 0; first < owned->count; first = end) {
     const struct tensor *tensor = owned->list[first].tensor;
     end = shard_tensor_end(owned, first);
-    uint64_t elements = elements_among(owned, first, end);
+    uint64_t elements = shard_elements(owned, first, end);
     bool shaped = elements == tensor_elements(tensor) &&
                   (tensor->form == FORM_TABLE || tensor->form == FORM_MATRIX);
     add_entry(layout, prefix, tensor->name, type,
@@ -74,12 +75,13 @@ static void lay_out_values(struct layout *layout, const struct extents *owned, c
   }
 }
 
-/* Returns the end of what it wrote to `runs`. */
+/* For each tensor that is only partly in the shard, lists the first index and the length of each
+ * run of its values. Returns the end of what it wrote to `runs`. */
 static int64_t *lay_out_runs(struct layout *layout, const struct extents *owned, int64_t *runs) {
   for (uint64_t first = 0, end = 0; first < owned->count; first = end) {
     const struct tensor *tensor = owned->list[first].tensor;
     end = shard_tensor_end(owned, first);
-    if (elements_among(owned, first, end) == tensor_elements(tensor))
+    if (shard_elements(owned, first, end) == tensor_elements(tensor))
       continue;
     for (uint64_t i = first; i < end; i++) {
       *runs++ = (int64_t)owned->list[i].first_index;
@@ -91,95 +93,100 @@ static int64_t *lay_out_runs(struct layout *layout, const struct extents *owned,
   return runs;
 }
 
-static bool write_header(struct shard_image *image, const json_t *table, struct error *error) {
+static bool write_header(struct shard_writer *writer, const json_t *table, struct error *error) {
   uint64_t length = json_dumpb(table, NULL, 0, JSON_COMPACT);
-  image->summary.header_bytes = round_up(sizeof length + length, HEADER_ALIGNMENT);
-  image->header = malloc(image->summary.header_bytes);
-  if (!image->header || length == 0)
+  writer->summary.header_bytes = round_up(sizeof length + length, HEADER_ALIGNMENT);
+  writer->header = malloc(writer->summary.header_bytes);
+  if (!writer->header || length == 0)
     return fail_memory(error);
-  length = image->summary.header_bytes - sizeof length;
-  memcpy(image->header, &length, sizeof length);
-  json_dumpb(table, memset(image->header + sizeof length, ' ', length), length, JSON_COMPACT);
+  length = writer->summary.header_bytes - sizeof length;
+  memcpy(writer->header, &length, sizeof length);
+  json_dumpb(table, memset(writer->header + sizeof length, ' ', length), length, JSON_COMPACT);
   return true;
 }
 
-bool shard_image_open(struct shard_image *image, struct state *state, struct error *error) {
+bool shard_writer_open(struct shard_writer *writer, struct state *state, struct error *error) {
   const struct extents *owned = &state->saved;
-  struct shard_summary *summary = &image->summary;
-  *image = (struct shard_image){.state = state};
+  struct shard_summary *summary = &writer->summary;
+  *writer = (struct shard_writer){.state = state};
   summary->values_bytes =
-      (uint64_t)state->regions * elements_among(owned, 0, owned->count) * sizeof(float);
+      (uint64_t)state->regions * shard_elements(owned, 0, owned->count) * sizeof(float);
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
-  image->tables = calloc(2 * owned->count + chunks + 1, sizeof *image->tables);
-  if (!image->tables)
+  writer->tables = calloc(2 * owned->count + chunks + 1, sizeof *writer->tables);
+  if (!writer->tables)
     return fail_memory(error);
   struct layout layout = {json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
   for (int i = 0; i < state->regions && i < OWNED_REGIONS; i++)
     lay_out_values(&layout, owned, shard_prefixes[i],
                    model_is_embedding(state->model) ? "I32" : "F32");
-  image->checksums = lay_out_runs(&layout, owned, image->tables);
+  writer->checksums = lay_out_runs(&layout, owned, writer->tables);
   add_entry(&layout, "", "checksums", "I64", json_pack("[o]", json_count(chunks)),
-            chunks * sizeof *image->checksums);
+            chunks * sizeof *writer->checksums);
   summary->tables_bytes = layout.bytes - summary->values_bytes;
   struct range tensors = shard_tensors(state->model, owned);
   summary->first_tensor = tensors.first;
   summary->end_tensor = tensors.end;
-  bool ok = write_header(image, layout.table, error);
+  bool ok = write_header(writer, layout.table, error);
   json_decref(layout.table);
   return ok;
 }
 
-void shard_image_close(struct shard_image *image) {
-  free(image->header);
-  free(image->tables);
-  *image = (struct shard_image){0};
+void shard_writer_close(struct shard_writer *writer) {
+  free(writer->header);
+  free(writer->tables);
+  *writer = (struct shard_writer){0};
 }
 
-void shard_image_rewind(struct shard_image *image) {
-  image->packed_bytes = image->region = image->extent = image->element = 0;
+void shard_writer_rewind(struct shard_writer *writer) {
+  writer->packed_bytes = writer->region = writer->extent = writer->element = 0;
 }
 
-static void add_to_checksums(struct shard_image *image, const uint8_t *values, uint64_t bytes) {
+static void add_to_checksums(struct shard_writer *writer, const uint8_t *values, uint64_t bytes) {
   while (bytes > 0) {
-    uint64_t into = image->packed_bytes % SHARD_CHUNK_BYTES;
+    uint64_t into = writer->packed_bytes % SHARD_CHUNK_BYTES;
     uint64_t part = min_u64(bytes, SHARD_CHUNK_BYTES - into);
-    int64_t *checksum = &image->checksums[image->packed_bytes / SHARD_CHUNK_BYTES];
+    int64_t *checksum = &writer->checksums[writer->packed_bytes / SHARD_CHUNK_BYTES];
     *checksum = crc32_gzip_refl(into ? (uint32_t)*checksum : 0, values, part);
-    image->packed_bytes += part;
+    writer->packed_bytes += part;
     values += part;
     bytes -= part;
   }
 }
 
-/* In slices so short that the processor overlaps their loads, checksums and stores. A load's own
- * prefetch does not reach past its slice's stores, during which DRAM would stand idle. */
-static void pack_piece(struct shard_image *image, uint64_t offset, uint64_t bytes, uint8_t *out) {
-  struct region *region = &image->state->memory->regions[REGION_MASTER + image->region];
+/* Works in slices so short that the processor overlaps their loads, checksums and stores. It
+ * prefetches later slices itself, or DRAM would stand idle during each slice's stores. */
+static void pack_piece(struct shard_writer *writer, uint64_t offset, uint64_t bytes, uint8_t *out) {
+  struct region *region = &writer->state->memory->regions[REGION_MASTER + writer->region];
   _Alignas(64) uint8_t slice[SLICE_BYTES];
   for (uint64_t at = 0; at < bytes; at += SLICE_BYTES) {
     uint64_t part = min_u64(SLICE_BYTES, bytes - at);
     region_prefetch(region, offset + at + AHEAD_BYTES, part);
     region_load(region, offset + at, round_up(part, GRANULE_BYTES), slice);
-    add_to_checksums(image, slice, part);
+    add_to_checksums(writer, slice, part);
     plain_copy_past_cache(out + at, slice, part);
   }
 }
 
-uint64_t shard_image_pack(struct shard_image *image, uint8_t *window, uint64_t capacity) {
-  const struct extents *owned = &image->state->saved;
-
+uint64_t shard_writer_pack(struct shard_writer *writer, uint8_t *window, uint64_t capacity) {
+  const struct extents *owned = &writer->state->saved;
   uint64_t bytes = 0;
-  while (image->packed_bytes < image->summary.values_bytes &&
+  while (writer->packed_bytes < writer->summary.values_bytes &&
          bytes + SHARD_PIECE_BYTES <= capacity) {
-    const struct extent *extent = &owned->list[image->extent];
-    uint64_t count = min_u64(SHARD_PIECE_BYTES / sizeof(float), extent->elements - image->element);
-    pack_piece(image, extent->offset + image->element * sizeof(float), count * sizeof(float),
+    const struct extent *extent = &owned->list[writer->extent];
+    uint64_t count = min_u64(SHARD_PIECE_BYTES / sizeof(float), extent->elements - writer->element);
+    pack_piece(writer, extent->offset + writer->element * sizeof(float), count * sizeof(float),
                window + bytes);
     bytes += count * sizeof(float);
-    image->element = (image->element + count) % extent->elements;
-    image->extent = (image->extent + (image->element == 0)) % owned->count;
-    image->region += image->element == 0 && image->extent == 0;
-    comm_poll(image->state->comm);
+    writer->element += count;
+    if (writer->element == extent->elements) {
+      writer->element = 0;
+      writer->extent++;
+    }
+    if (writer->extent == owned->count) {
+      writer->extent = 0;
+      writer->region++;
+    }
+    comm_poll(writer->state->comm);
   }
   atomic_thread_fence(memory_order_seq_cst);
   return bytes;
