@@ -154,7 +154,7 @@ static void a_scenario_that_contradicts_the_run_is_refused(void **state) {
       {"--ranks 2", "global batch (replicas x microbatches x micro_size) was 4 and would be 8"},
       {"model=tiny", "model.layers was"},
       {"compute=stream", "compute was"},
-      {"'data.path=" FIXTURES "/tokens.bin'", "data.tokens was null"},
+      {"'data.path=" FIXTURES "/tokens.bin'", "data.tokens was unset"},
       {"steps=3", "at step 4 already"},
       {"steps=9 'faults=[{kind: bit, step: 2}]'", "has passed"}};
   struct run run = run_job(1, SMALL "steps=4 " EVERY_4);
@@ -169,7 +169,7 @@ static void a_scenario_that_contradicts_the_run_is_refused(void **state) {
   struct run split = resume_job(&run, 2, SMALL "steps=6 batch.microbatches=2");
   assert_exit(split.exit, 0);
   assert_contains(split.exit.err, "replicas changed");
-  assert_contains(split.exit.err, "checkpoint.every was \"4 steps\" and is now null");
+  assert_contains(split.exit.err, "checkpoint.every was 4 steps and is now unset");
   assert_contains(shell(TRAINMEM " run " SMALL
                                  "steps=5 batch.microbatches=2 --ranks 2 --resume --out %s",
                         run.folder.text)

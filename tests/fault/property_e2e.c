@@ -50,12 +50,47 @@ static void recoverable_faults_leave_the_digest_alone(void **state) {
   }
 }
 
+/* Only three or more wrong bits in a word can fool SEC-DED. So the decoder must have passed a word of
+ * each silent fault, and that fault must be wide or have met another. Any other silent fault means
+ * that recovery let wrong data through. Returns how many there are. */
+static uint64_t check_silent_faults(const struct trial *trial, const struct run *run) {
+  uint64_t count = 0;
+  size_t i = 0;
+  json_t *fault = NULL;
+  json_t *faults = run_lines(run, "faults.jsonl");
+  json_array_foreach(faults, i, fault) {
+    if (strcmp(json_text_at(fault, "outcome"), "silent") != 0)
+      continue;
+    bool wide = strcmp(json_text_at(fault, "kind"), "double") != 0;
+    check(strstr(trial->layout, "secded") && json_count_at(fault, "words_silent") > 0 &&
+              (wide || json_is_true(json_at(fault, "collided"))),
+          "%s\nlet fault %s through, which the code detects", run->exit.command,
+          json_text_at(fault, "id"));
+    count++;
+  }
+  assert_int_equal(count, count_of(run, "faults.outcomes.silent"));
+  return count;
+}
+
+/* A stop must follow a fatal fault, say what was lost where, and give no digest. */
+static void check_honest_stop(const struct run *run) {
+  const char *error = json_text_at(run->result, "error");
+  check(count_of(run, "faults.outcomes.fatal") > 0 && json_is_null(json_at(run->result, "digest")),
+        "%s\nstopped with no fatal fault: %s", run->exit.command, run->exit.err);
+  assert_string_equal(json_text_at(run->result, "status"), "unrecoverable");
+  assert_contains(error, " lost ");
+  assert_contains(error, " bytes at offset ");
+  assert_null(strstr(error, "there is no second copy")); /* every storm has redundancy */
+}
+
 /* Past what is promised: many uncorrectable faults in a step, some wide or permanent, which also
  * strike during repairs. */
 static void a_storm_gives_the_right_digest_or_an_honest_stop(void **state) {
   struct random random = test_random();
   int survived = 0;
-  for (int round = 0; round < test_rounds(16); round++) {
+  int round = 0;
+  /* A few storms may all be too much, so it goes on until one is survived. */
+  for (; round < test_rounds(16) || (survived == 0 && round < 32); round++) {
     struct trial trial = draw_any_trial(&random, round);
     static const char *const extras[] = {
         "kind: double, permanent: true", "kind: word", "kind: row",
@@ -68,16 +103,16 @@ static void a_storm_gives_the_right_digest_or_an_honest_stop(void **state) {
                     region_names[region], between(&random, 0, 1 + round % 8));
     struct run run = run_faulty(&trial, faults);
     survived += run.exit.code == 0;
+    uint64_t silent = check_silent_faults(&trial, &run);
+    assert_int_equal(count_of(&run, "faults.unexpected"), 0);
     if (run.exit.code == 3)
-      check(count_of(&run, "faults.outcomes.fatal") > 0 &&
-                json_is_null(json_at(run.result, "digest")),
-            "%s\nstopped with no fatal fault: %s", run.exit.command, run.exit.err);
-    else if (run.exit.code == 4) /* three wrong bits in a word can fool SEC-DED */
-      assert_true(count_of(&run, "faults.outcomes.silent") > 0 && strstr(trial.layout, "secded"));
+      check_honest_stop(&run);
+    else if (silent > 0)
+      assert_exit(run.exit, 4);
     else
       check_exact(&trial, &run);
   }
-  print_message("%d of %d storms were survived\n", survived, test_rounds(16));
+  print_message("%d of %d storms were survived\n", survived, round);
   assert_true(survived > 0);
 }
 
