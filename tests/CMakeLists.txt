@@ -26,6 +26,12 @@ foreach(folder base memory comm workload fault report run tools cli)
     set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 LABELS ${label} SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()
+# The loopback transport's scheduler stands in for these functions.
+foreach(test fault_kill_sweep fault_flip_sweep fault_loopback)
+  foreach(function clock_gettime nanosleep sched_yield uv_queue_work fopen64)
+    target_link_options(${test} PRIVATE LINKER:--wrap=${function})
+  endforeach()
+endforeach()
 # Preloaded into ranks, it damages one message on its way through MPI.
 add_library(garbler MODULE doubles/garbler.c)
 target_link_libraries(garbler PRIVATE MPI::MPI_C PkgConfig::LIBS)

@@ -1,0 +1,74 @@
+/* Kills each rank at each of its calls in a step, on the loopback transport.
+ * docs/recovery.md says which rung must serve. */
+#include "comm/comm.h"
+#include "tests/support/fault_sweep.h"
+
+#define MIRROR "recovery.redundancy=mirror"
+
+/* Whether docs/recovery.md says that redundancy cannot replace the rank in this case. */
+static bool is_beyond_redundancy(const struct sweep_case *swept) {
+  const struct sweep_job *job = swept->job;
+  if (sweep_job_has(job, "redundancy=none"))
+    return true;
+  if (sweep_job_has(job, "cache.size"))
+    return strstr(swept->loss, "died in the update, and a cache");
+  if (job->ranks == 2 && sweep_job_has(job, "stages=2"))
+    return strstr(swept->loss, "died in the update, and its stage has no other replica");
+  return false;
+}
+
+static bool allows(const struct sweep_case *swept) {
+  if (swept->job->spares == 0)
+    return swept->verdict == SWEEP_RESUMED;
+  if (!is_beyond_redundancy(swept))
+    return swept->verdict == SWEEP_REPAIRED;
+  if (sweep_job_has(swept->job, "checkpoint.every"))
+    return swept->verdict == SWEEP_ROLLED_BACK;
+  return swept->verdict == SWEEP_STOPPED && strstr(swept->error, "died");
+}
+
+static struct fault_sweep kill_sweep(void) {
+  return (struct fault_sweep){.kind = LOOPBACK_KILL, .random = test_random(), .allows = allows};
+}
+
+static void every_placement_and_redundancy_survives_a_kill_at_every_call(void **state) {
+  struct fault_sweep sweep = kill_sweep();
+  fault_sweep_all_layouts(&sweep, 1);
+  fault_sweep_conclude(&sweep);
+}
+
+static void so_do_pipelines_shared_weights_and_caches(void **state) {
+  static const struct sweep_job jobs[] = {
+      {4, 1, "pipeline.stages=2 recovery.redundancy=parity"},
+      {2, 1, "pipeline.stages=2 checkpoint.every=1steps " MIRROR},
+      {2, 1, "pipeline.stages=2 " MIRROR},
+      {2, 1, "cache.size=6KiB checkpoint.every=1h " MIRROR},
+      {2, 0, "memory.share_weights=on checkpoint.every=1steps"}, /* which can have no spare */
+  };
+  struct fault_sweep sweep = kill_sweep();
+  for (size_t i = 0; i < COUNT_OF(jobs); i++)
+    fault_sweep_job(&sweep, &jobs[i]);
+  fault_sweep_conclude(&sweep);
+}
+
+static bool zero_the_deltas(int tag, uint8_t *data, size_t bytes) {
+  if (tag == TAG_REDUNDANCY)
+    memset(data + sizeof(struct message), 0, bytes - sizeof(struct message));
+  return true;
+}
+
+/* The mirror is then stale, and nothing but the digest can show it. */
+static void the_sweep_catches_a_mirror_that_misses_its_updates(void **state) {
+  struct fault_sweep sweep = kill_sweep();
+  sweep.tamper = zero_the_deltas;
+  sweep.stride = 4;
+  sweep.quiet = true;
+  fault_sweep_job(&sweep, &(struct sweep_job){2, 1, MIRROR});
+  assert_true(sweep.verdicts[SWEEP_WRONG] > 0);
+  assert_int_equal(sweep.verdicts[SWEEP_REPAIRED], 0);
+}
+
+RUN_TESTS_AFTER(fault_sweep_setup,
+                TEST(every_placement_and_redundancy_survives_a_kill_at_every_call),
+                TEST(so_do_pipelines_shared_weights_and_caches),
+                TEST(the_sweep_catches_a_mirror_that_misses_its_updates))
