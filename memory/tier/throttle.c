@@ -153,8 +153,8 @@ static bool count_access(struct throttle_lane *region, struct tier_access access
 
 /* A sample stands for many accesses, so an outlier, such as an interrupted access, is capped. */
 static void add_sample(struct access_speed *speed, uint64_t bytes, double took_ns) {
-  double most_ns = 4 * speed->ns_per_byte * (double)bytes + 2000;
-  speed->ns = SAMPLE_DECAY * speed->ns + fmin(took_ns, most_ns);
+  double max_ns = 4 * speed->ns_per_byte * (double)bytes + 2000;
+  speed->ns = SAMPLE_DECAY * speed->ns + fmin(took_ns, max_ns);
   speed->bytes = SAMPLE_DECAY * speed->bytes + (double)bytes;
   speed->ns_per_byte = speed->ns / fmax(1, speed->bytes);
 }

@@ -12,7 +12,7 @@
 #include "memory/device/gpu_probe_kernels.h"
 #include "tests/doubles/doubles.h"
 
-enum { MOST_ALLOCATIONS = 32, MOST_QUEUED = 16 };
+enum { MAX_ALLOCATIONS = 32, MAX_QUEUED = 16 };
 /* A freeze comes after start-up, which is allowed a minute whatever recovery.timeout is. */
 enum { FAILING_LAUNCH = 40, FREEZING_LAUNCH = 900 };
 
@@ -26,13 +26,13 @@ struct CUstream_st {
   bool asked;
   int count;
   struct queued {
-    enum { COPY, ZERO, LAUNCH, TRIAL, RECORD } kind;
+    enum { COPY, ZERO, LAUNCH, PROBE, RECORD } kind;
     void *to;
     const void *from;
     uint64_t bytes;
     struct gpu_op op;
     struct gpu_trial trial;
-  } queue[MOST_QUEUED];
+  } queue[MAX_QUEUED];
 };
 
 static struct {
@@ -40,7 +40,7 @@ static struct {
     uint8_t *start;
     uint64_t bytes;
     bool pinned;
-  } allocations[MOST_ALLOCATIONS];
+  } allocations[MAX_ALLOCATIONS];
   uint64_t launches;
   cudaError_t sticky;
   bool frozen;
@@ -58,14 +58,14 @@ bool double_is_due(const char *fault) {
 }
 
 void double_reach(bool can) {
-  for (const struct allocation *one = card.allocations; one < card.allocations + MOST_ALLOCATIONS;
+  for (const struct allocation *one = card.allocations; one < card.allocations + MAX_ALLOCATIONS;
        one++)
     if (one->start && !one->pinned)
       mprotect(one->start, one->bytes, can ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 static struct allocation *holder_of(const void *data, uint64_t bytes) {
-  for (struct allocation *one = card.allocations; one < card.allocations + MOST_ALLOCATIONS; one++)
+  for (struct allocation *one = card.allocations; one < card.allocations + MAX_ALLOCATIONS; one++)
     if ((uintptr_t)data >= (uintptr_t)one->start &&
         (uintptr_t)data + bytes <= (uintptr_t)one->start + one->bytes)
       return one;
@@ -176,7 +176,7 @@ cudaError_t cudaFreeHost(void *ptr) {
 }
 
 static cudaError_t enqueue(cudaStream_t stream, struct queued work) {
-  if (stream->count == MOST_QUEUED)
+  if (stream->count == MAX_QUEUED)
     double_misused("work piles up that nobody waits for");
   stream->queue[stream->count++] = work;
   return card.sticky;
@@ -223,7 +223,7 @@ int gpu_probe_launch(const struct gpu_trial *trial, int multiprocessors, void *s
   if (!double_is_on_device(trial->to, sizeof(float)) ||
       (trial->from && !double_is_on_device(trial->from, trial->bytes)))
     double_misused("a probe was given an array that the device cannot reach");
-  return (int)enqueue(stream, (struct queued){.kind = TRIAL, .trial = *trial});
+  return (int)enqueue(stream, (struct queued){.kind = PROBE, .trial = *trial});
 }
 
 static void perform(const struct queued *work) {
@@ -233,7 +233,7 @@ static void perform(const struct queued *work) {
     memset(work->to, 0, work->bytes);
   else if (work->kind == LAUNCH)
     gpu_kernels_run_on_host(&work->op);
-  else if (work->kind == TRIAL)
+  else if (work->kind == PROBE)
     double_run_probe(&work->trial);
   else
     ((cudaEvent_t)work->to)->ns = clock_now_ns();

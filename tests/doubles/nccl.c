@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "tests/doubles/doubles.h"
 
-enum { MOST_RANKS = 64, MOST_CALLS = 2 * MOST_RANKS, FAULTY_GROUP = 10 };
+enum { MAX_RANKS = 64, MAX_CALLS = 2 * MAX_RANKS, FAULTY_GROUP = 10 };
 
 struct call {
   void *data;
@@ -27,9 +27,9 @@ struct ncclComm {
   enum { IDLE, STARTING, LAUNCHING, QUEUED, OFFERED } state;
   ncclResult_t error;
   bool stalled;
-  struct call calls[MOST_CALLS];
+  struct call calls[MAX_CALLS];
   int call_count;
-  uint64_t groups, groups_with[MOST_RANKS];
+  uint64_t groups, groups_with[MAX_RANKS];
 };
 
 static struct {
@@ -49,7 +49,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config) {
-  if (config->blocking != 0 || nranks > MOST_RANKS || !path_is_folder(commId.internal) ||
+  if (config->blocking != 0 || nranks > MAX_RANKS || !path_is_folder(commId.internal) ||
       !(*comm = calloc(1, sizeof **comm)))
     double_misused("a communicator could block, or has no id");
   **comm = (struct ncclComm){.id = commId, .rank = rank, .ranks = nranks, .state = STARTING};
