@@ -45,8 +45,10 @@ void hosts_refresh(struct run_record *run) {
       steps = run->counters[rank].steps;
       gbps += counters_gbps(&run->counters[rank]);
     }
-    host->state_bytes = host->ranks ? state_bytes : host->state_bytes;
-    host->gbps = gbps > 0 ? gbps_over_launches(run, host, gbps, steps) : host->gbps;
+    if (host->ranks)
+      host->state_bytes = state_bytes;
+    if (gbps > 0)
+      host->gbps = gbps_over_launches(run, host, gbps, steps);
   }
 }
 
@@ -81,7 +83,8 @@ static bool mark_dead_hosts(struct run_history *history, const struct relaunch_i
   return any_new;
 }
 
-void hosts_record_loss(struct run_record *run, bool relaunched, const struct relaunch_info *relaunch) {
+void hosts_record_loss(struct run_record *run, bool relaunched,
+                       const struct relaunch_info *relaunch) {
   struct run_history *history = &run->history;
   bool last_launch_died = relaunched || history->origin_unix_s != 0;
   if (!last_launch_died)
@@ -115,8 +118,10 @@ int hosts_compare(struct run_history *history, uint64_t step) {
        host < history->hosts + history->host_count && 2 * most <= voters; host++) {
     size_t votes =
         host->has_digest && (all || !host->diverged) ? count_voters(history, all, host) : 0;
-    best = votes > most ? host : best;
-    most = votes > most ? votes : most;
+    if (votes > most) {
+      best = host;
+      most = votes;
+    }
   }
   bool majority = 2 * most > voters;
   for (struct host_record *host = history->hosts; host < history->hosts + history->host_count;
@@ -140,7 +145,9 @@ static int descending(const void *left, const void *right) {
   return (a < b) - (a > b);
 }
 
-/* Of an even number, the faster of the middle two: of two hosts, it is the slower that is odd. */
+/* For an even count this is the faster of the middle two, so that of two hosts the slower stands
+ * out.
+ */
 static double median_gbps(const struct run_history *history) {
   double *all = calloc(history->host_count + 1, sizeof *all);
   size_t count = 0;
@@ -161,7 +168,7 @@ struct verdict {
 
 /* The first finding names the verdict. */
 PRINTF_LIKE(3)
-static void find(struct verdict *verdict, const char *word, const char *format, ...) {
+static void add_finding(struct verdict *verdict, const char *word, const char *format, ...) {
   char text[256];
   va_list args;
   va_start(args, format);
@@ -176,25 +183,28 @@ static struct verdict judge(const struct run_record *run, const struct host_reco
                             double median) {
   struct verdict verdict = {"ok", ""};
   if (host->dead)
-    find(&verdict, "dead", "it stopped answering or was not given on resuming, and was left out");
+    add_finding(&verdict, "dead",
+                "it stopped answering or was not given on resuming, and was left out");
   if (host->lost_step)
-    find(&verdict, "failed", "it lost its state beyond repair in step %" PRIu64, host->lost_step);
+    add_finding(&verdict, "failed", "it lost its state beyond repair in step %" PRIu64,
+                host->lost_step);
   if (host->diverged)
-    find(&verdict, "suspect", "by step %" PRIu64 " its digest differed from %s",
-         host->diverged_step,
-         host->outvoted ? "the majority's, so it computes wrongly"
-                        : "another host's, and no majority says which is wrong");
+    add_finding(&verdict, "suspect", "by step %" PRIu64 " its digest differed from %s",
+                host->diverged_step,
+                host->outvoted ? "the majority's, so it computes wrongly"
+                               : "another host's, and no majority says which is wrong");
   if (host->unexpected)
-    find(&verdict, "suspect", "errors that no injected fault explains: %" PRIu64, host->unexpected);
+    add_finding(&verdict, "suspect", "errors that no injected fault explains: %" PRIu64,
+                host->unexpected);
   if (edac_rose(host))
-    find(&verdict, "suspect",
-         "EDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
-         host->edac.corrected, host->edac.uncorrected, host->edac_label);
+    add_finding(&verdict, "suspect",
+                "EDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
+                host->edac.corrected, host->edac.uncorrected, host->edac_label);
   if (run->per_host && host->lost_ranks && !host->dead)
-    find(&verdict, "unstable", "ranks that died or hung: %" PRIu64, host->lost_ranks);
+    add_finding(&verdict, "unstable", "ranks that died or hung: %" PRIu64, host->lost_ranks);
   if (run->per_host && host->gbps < run->slow_below * median)
-    find(&verdict, "slow", "%.3g GB/s is %.0f%% of the median host's", host->gbps,
-         100 * host->gbps / median);
+    add_finding(&verdict, "slow", "%.3g GB/s is %.0f%% of the median host's", host->gbps,
+                100 * host->gbps / median);
   return verdict;
 }
 

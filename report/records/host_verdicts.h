@@ -3,8 +3,8 @@
 #ifndef REPORT_RECORDS_HOST_VERDICTS_H
 #define REPORT_RECORDS_HOST_VERDICTS_H
 
-#include "report/records/run_history.h"
 #include "report/records/relaunch_info.h"
+#include "report/records/run_history.h"
 
 /* Sets aside what earlier launches measured, since the ranks' counters start again from zero. */
 void hosts_begin_launch(struct run_record *run);
@@ -17,11 +17,13 @@ void hosts_refresh(struct run_record *run);
 int hosts_compare(struct run_history *history, uint64_t step);
 
 /* At the start of a launch: if the one before it died, charges that to a host, or under per-host
- * counts it as unattributed. `relaunch` is the supervisor's account, and is empty on a start by hand. */
-void hosts_record_loss(struct run_record *run, bool relaunched, const struct relaunch_info *relaunch);
+ * counts it as unattributed. `relaunch` is the supervisor's account, and is empty on a start by
+ * hand. */
+void hosts_record_loss(struct run_record *run, bool relaunched,
+                       const struct relaunch_info *relaunch);
 
 /* False if any host's hardware is in doubt. Under per-host, that is so for any verdict but `ok`,
- * and for a death that could not be laid on one host. */
+ * and for a death that no one host can be blamed for. */
 bool hosts_are_sound(const struct run_record *run);
 
 json_t *hosts_describe(const struct run_record *run);

@@ -1,5 +1,5 @@
 /* Whether and when a run takes checkpoints. Every answer follows from the scenario and the run's
- * books (report/records/run_history.h), which are the same on all ranks, so the ranks always agree.
+ * state, which are the same on all ranks, so the ranks always agree.
  *
  * With checkpoint.every unset, a run takes none until it is known to be long, and from then on
  * takes them as under `auto`. It has no snapshot buffer, so that a short run pays no memory. */

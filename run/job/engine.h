@@ -1,5 +1,5 @@
-/* Everything that one rank trains with, carved from its arenas. Its parts point at one another, so
- * it must not move. */
+/* The parts that one rank trains with: its memory, its side of the parameter server, the pipeline,
+ * the optimizer and redundancy. They point at one another, so an engine must not be moved. */
 #ifndef RUN_JOB_ENGINE_H
 #define RUN_JOB_ENGINE_H
 
@@ -17,7 +17,7 @@ struct engine {
   struct stopwatch watch;
   struct memory memory;
   struct server server;
-  struct cache cache; /* this and the next three, if the job has a use for them */
+  struct cache cache; /* the cache, reducer, pushes and embedding stay zeroed if unused */
   struct reducer reducer;
   struct pushes pushes;
   struct embedding embedding;
@@ -27,33 +27,35 @@ struct engine {
   struct redundancy redundancy;
   struct scrubber scrubber;
   struct ladder ladder;
-  uint64_t *pending; /* a bit for each round */
-  uint8_t *window;   /* for snapshots */
+  uint64_t *pending; /* a bit for each round that a retry must repeat */
+  uint8_t *window;   /* the buffer for checkpoint snapshots */
   uint64_t window_bytes;
 };
 
-/* A region that lies on a tier, or that others map too, has an arena apart. */
+/* A region that lies on a tier, or that others map too, has an arena of its own. */
 struct arenas {
   struct arena common;
   struct arena apart[REGION_COUNT];
-  struct backing weights; /* if they are lent */
+  struct backing weights; /* their file, if other ranks map them */
 
   /* Under cuda: the regions, and the buffers that go with them. */
   struct arena on_gpu, wire;
   struct gpu *gpu;
 };
 
+/* Takes all of the engine's buffers from the arenas. On unmapped arenas it only adds up sizes. */
 void engine_allocate(struct engine *engine, const struct job *job, int rank, struct comm *comm,
                      struct arenas *arenas);
 
-/* Forgets every copy and letter, as all ranks must at once. The state is at `step`. */
+/* Drops all cached weights and pending messages, now that the state is that of `step`. All ranks
+ * must do so at the same point. */
 void engine_reset_step(struct engine *engine, uint64_t step);
 
-/* For comm's `on_poll`. */
+/* Does pending work for other ranks, and returns whether there was any. It is comm's `on_poll`. */
 bool engine_serve(void *engine);
 
-/* What a rank will hold, found by carving arenas that only measure. Weights that it borrows count
- * only in `apart_bytes`. */
+/* The memory that a rank will need. Weights that it only reads from another rank's mapping count in
+ * `apart_bytes` alone. */
 struct budget {
   uint64_t regions[REGION_COUNT];
   uint64_t check_bytes;
@@ -69,7 +71,7 @@ struct budget {
   uint64_t total_bytes;
 };
 
-/* `rank` is any of the site's. A spare holds as much as the largest that it may replace. */
+/* `rank` may be a spare, which needs as much as the largest rank that it could replace. */
 struct budget engine_budget(const struct job *job, int rank);
 
 #endif

@@ -15,12 +15,14 @@
 #include "run/job/job_gpu.h"
 #include "run/job/job_tiers.h"
 
-/* How a borrower finds a file of its lender's, which need have no name. */
-struct loan {
+/* With memory.share_weights, one rank of a host writes the weights and the others read them. This
+ * is how a reader finds a file of the writer's, which need have no name. */
+struct shared_file {
   uint64_t pid, inode;
   struct backing backing;
 };
 
+/* What the functions here pass around while they map one process's memory. */
 struct mapping {
   struct mappings *mappings;
   const struct job *job;
@@ -28,30 +30,32 @@ struct mapping {
   struct budget budget;
   int member;                  /* or -1 for a spare */
   enum region_sharing sharing; /* of the weights */
-  struct loans {
-    struct loan weights, board;
-  } loans;
+  struct shared_files {
+    struct shared_file weights, board;
+  } shared_files;
 };
 
-static bool blamed(const struct mapping *mapping, enum region_id region, struct error *error) {
+static bool blame_tier(const struct mapping *mapping, enum region_id region, struct error *error) {
   const struct site *site = mapping->job->site;
   error_prefix(error, "on %s, ", site->hosts[site->host_of[mapping->world->rank]].facts.name);
   scenario_blame_place(mapping->job->scenario, region, error);
   return false;
 }
 
-static bool open_files(const struct mapping *mapping, bool claims, struct error *error) {
+static bool open_files(const struct mapping *mapping, bool creates, struct error *error) {
   const struct job *job = mapping->job;
   int host = job->site->host_of[mapping->world->rank];
   const char *name = job->site->hosts[host].facts.name;
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     const struct tier *tier = &job->scenario->tiers[region];
     struct tier_file *file = &mapping->mappings->files[region];
-    if (tier->kind == TIER_FILE && job->tier_uses[region].first == region &&
-        !(claims ? tier_file_claim(file, tier->file.text, name, tiers_file_bytes(job, host, region),
-                                   error)
-                 : tier_file_join(file, tier->file.text, name, error)))
-      return blamed(mapping, region, error);
+    if (tier->kind != TIER_FILE || job->tier_uses[region].first != region)
+      continue;
+    uint64_t bytes = tiers_file_bytes(job, host, region);
+    bool ok = creates ? tier_file_claim(file, tier->file.text, name, bytes, error)
+                      : tier_file_join(file, tier->file.text, name, error);
+    if (!ok)
+      return blame_tier(mapping, region, error);
   }
   return true;
 }
@@ -65,10 +69,10 @@ static bool make_memory_file(struct mappings *mappings, uint64_t bytes, struct b
          fail_system(error, "cannot make memory to share: %s", strerror(errno));
 }
 
-static struct loan loan_of(struct backing backing) {
+static struct shared_file describe_file(struct backing backing) {
   struct stat status = {0};
   fstat(backing.fd, &status);
-  return (struct loan){(uint64_t)getpid(), status.st_ino, backing};
+  return (struct shared_file){(uint64_t)getpid(), status.st_ino, backing};
 }
 
 static bool map_region(struct mapping *mapping, enum region_id region, struct error *error) {
@@ -78,43 +82,44 @@ static bool map_region(struct mapping *mapping, enum region_id region, struct er
   struct arena *arena = &mappings->arenas.apart[region];
   uint64_t bytes = arena->used_bytes = mapping->budget.apart_bytes[region];
   bool huge_pages = job->scenario->huge_pages;
-  bool lends = region == REGION_WEIGHTS && mapping->sharing == SHARING_WRITER;
+  bool shares = region == REGION_WEIGHTS && mapping->sharing == SHARING_WRITER;
   struct backing backing = {-1, 0};
   if (tier->kind == TIER_FILE)
     backing = (struct backing){mappings->files[job->tier_uses[region].first].fd,
                                tiers_file_offset(job, mapping->world->rank, region)};
-  else if (lends && !make_memory_file(mappings, bytes, &backing, error))
+  else if (shares && !make_memory_file(mappings, bytes, &backing, error))
     return false;
-  if (lends) {
+  if (shares) {
     mappings->arenas.weights = backing;
-    mapping->loans.weights = loan_of(backing);
+    mapping->shared_files.weights = describe_file(backing);
   }
-  return (backing.fd < 0
-              ? arena_map(arena, huge_pages, error)
-              : arena_map_file(arena, backing.fd, backing.offset, true, huge_pages, error)) &&
-         (tier->kind != TIER_NUMA || numa_place(arena, bytes, tier, huge_pages, error));
+  bool ok = backing.fd < 0
+                ? arena_map(arena, huge_pages, error)
+                : arena_map_file(arena, backing.fd, backing.offset, true, huge_pages, error);
+  return ok && (tier->kind != TIER_NUMA || numa_place(arena, bytes, tier, huge_pages, error));
 }
 
-static void allocate_board(struct mapping *mapping) {
+/* It is called twice: first to measure the arena, and again once that is mapped. */
+static void allocate_shared_ledger(struct mapping *mapping) {
   const struct partition *partition = &mapping->job->partition;
-  int borrower = 0;
-  int lender = shards_lender(&partition->shards, mapping->member);
-  for (int other = lender + 1; other <= mapping->member; other++)
-    borrower += shards_lender(&partition->shards, other) == lender;
+  int reader = 0;
+  int writer = shards_lender(&partition->shards, mapping->member);
+  for (int other = writer + 1; other <= mapping->member; other++)
+    reader += shards_lender(&partition->shards, other) == writer;
   board_allocate(&mapping->mappings->board,
-                 partition_region_bytes(partition, mapping->member, REGION_WEIGHTS), borrower,
+                 partition_region_bytes(partition, mapping->member, REGION_WEIGHTS), reader,
                  &mapping->mappings->board_arena);
 }
 
-static bool lend_board(struct mapping *mapping, struct error *error) {
+static bool share_ledger(struct mapping *mapping, struct error *error) {
   struct arena *arena = &mapping->mappings->board_arena;
   struct backing backing;
-  allocate_board(mapping);
+  allocate_shared_ledger(mapping);
   if (!make_memory_file(mapping->mappings, arena->used_bytes, &backing, error) ||
       !arena_map_file(arena, backing.fd, 0, true, false, error))
     return false;
-  allocate_board(mapping);
-  mapping->loans.board = loan_of(backing);
+  allocate_shared_ledger(mapping);
+  mapping->shared_files.board = describe_file(backing);
   return true;
 }
 
@@ -132,7 +137,7 @@ static bool map_gpu(struct mapping *mapping, struct error *error) {
   return gpu_map(&arenas->on_gpu, false, error) && gpu_map(&arenas->wire, false, error);
 }
 
-static bool map_own(struct mapping *mapping, struct error *error) {
+static bool map_private(struct mapping *mapping, struct error *error) {
   struct arenas *arenas = &mapping->mappings->arenas;
   const struct budget *budget = &mapping->budget;
   bool spare = mapping->member < 0;
@@ -146,50 +151,56 @@ static bool map_own(struct mapping *mapping, struct error *error) {
     if (budget->apart_bytes[region] == 0 || (region == REGION_WEIGHTS && budget->borrows))
       continue;
     if (!map_region(mapping, region, error))
-      return blamed(mapping, region, error);
+      return blame_tier(mapping, region, error);
     mappings_touch(arenas->apart[region].base, spare ? budget->apart_bytes[region] : 0,
                    mapping->world);
   }
-  return mapping->sharing != SHARING_WRITER || lend_board(mapping, error);
+  return mapping->sharing != SHARING_WRITER || share_ledger(mapping, error);
 }
 
-static bool borrow(struct arena *arena, struct loan loan, bool writable, bool huge_pages,
-                   struct error *error) {
+static bool map_shared_file(struct arena *arena, struct shared_file shared_file, bool writable,
+                            bool huge_pages, struct error *error) {
   char name[64];
   struct stat status;
-  text_format(name, sizeof name, "/proc/%d/fd/%d", (int)loan.pid, loan.backing.fd);
-  int fd =
-      stat(name, &status) == 0 && status.st_ino == loan.inode ? open(name, O_RDWR | O_CLOEXEC) : -1;
+  text_format(name, sizeof name, "/proc/%d/fd/%d", (int)shared_file.pid, shared_file.backing.fd);
+  int fd = stat(name, &status) == 0 && status.st_ino == shared_file.inode
+               ? open(name, O_RDWR | O_CLOEXEC)
+               : -1;
   if (fd < 0)
     return fail_input(error,
                       "memory.share_weights: a rank cannot open %s, where its neighbour has the "
                       "weights; start a host's ranks in one container, as one user",
                       name);
-  bool ok = arena_map_file(arena, fd, loan.backing.offset, writable, huge_pages, error);
+  bool ok = arena_map_file(arena, fd, shared_file.backing.offset, writable, huge_pages, error);
   close(fd);
   return ok;
 }
 
-static bool map_borrowed(struct mapping *mapping, const struct loans *all, struct error *error) {
+static bool map_writers_files(struct mapping *mapping, const struct shared_files *all,
+                              struct error *error) {
   struct mappings *mappings = mapping->mappings;
   struct arena *weights = &mappings->arenas.apart[REGION_WEIGHTS];
-  const struct loans *loans = &all[mapping->world->rank - mapping->member +
-                                   shards_lender(&mapping->job->partition.shards, mapping->member)];
+  const struct shared_files *shared_files =
+      &all[mapping->world->rank - mapping->member +
+           shards_lender(&mapping->job->partition.shards, mapping->member)];
   weights->used_bytes = mapping->budget.apart_bytes[REGION_WEIGHTS];
-  allocate_board(mapping);
-  if (!borrow(weights, loans->weights, false, mapping->job->scenario->huge_pages, error) ||
-      !borrow(&mappings->board_arena, loans->board, true, false, error))
+  allocate_shared_ledger(mapping);
+  if (!map_shared_file(weights, shared_files->weights, false, mapping->job->scenario->huge_pages,
+                       error) ||
+      !map_shared_file(&mappings->board_arena, shared_files->board, true, false, error))
     return false;
-  allocate_board(mapping);
+  allocate_shared_ledger(mapping);
   return true;
 }
 
 static bool share_weights(struct mapping *mapping, struct error *error) {
   struct comm *world = mapping->world;
-  struct loans *all = calloc((size_t)world->ranks, sizeof *all);
-  bool ok = comm_agree(world, all || fail_memory(error), error) && all &&
-            comm_allgather(world, &mapping->loans, all, sizeof *all) &&
-            (mapping->sharing != SHARING_READER || map_borrowed(mapping, all, error));
+  struct shared_files *all = calloc((size_t)world->ranks, sizeof *all);
+  bool ok = comm_agree(world, all || fail_memory(error), error);
+  if (ok)
+    ok = comm_allgather(world, &mapping->shared_files, all, sizeof *all);
+  if (ok && all && mapping->sharing == SHARING_READER)
+    ok = map_writers_files(mapping, all, error);
   free(all);
   return comm_agree(world, ok, error);
 }
@@ -204,28 +215,33 @@ bool mappings_map(struct mappings *mappings, const struct job *job, struct comm 
                             .budget = engine_budget(job, world->rank),
                             .member = spare ? -1 : world->rank % job->members};
   mapping.sharing = spare ? SHARING_PRIVATE : tiers_sharing(job, mapping.member, REGION_WEIGHTS);
-  return comm_agree(world, !first || open_files(&mapping, true, error), error) &&
-         comm_agree(world,
-                    (first || open_files(&mapping, false, error)) && map_own(&mapping, error),
-                    error) &&
-         (!job->scenario->share_weights || share_weights(&mapping, error));
+  /* The first rank of each host creates the tiers' files, and then the others join them. */
+  if (!comm_agree(world, !first || open_files(&mapping, true, error), error))
+    return false;
+  bool ok = (first || open_files(&mapping, false, error)) && map_private(&mapping, error);
+  if (!comm_agree(world, ok, error))
+    return false;
+  if (!job->scenario->share_weights)
+    return true;
+  return share_weights(&mapping, error);
 }
 
 bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct comm *world,
                        struct error *error) {
   struct gpu_options options = {job->site->gpu, job->code, comm_beating(world), &world->timeout_ns,
                                 &world->error};
-  mappings->arenas.gpu = job_is_on_gpu(job) ? &mappings->gpu : NULL;
-  return !mappings->arenas.gpu ||
-         comm_agree(world, gpu_open(&mappings->gpu, &options, error), error);
+  if (!job_is_on_gpu(job))
+    return true;
+  mappings->arenas.gpu = &mappings->gpu;
+  return comm_agree(world, gpu_open(&mappings->gpu, &options, error), error);
 }
 
 bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm) {
   bool *peers = calloc((size_t)job->members, sizeof *peers);
-  if (peers)
-    job_gpu_peers(job, comm->rank, peers);
+  if (!peers)
+    return fail_memory(&comm_whole(comm)->error);
+  job_gpu_peers(job, comm->rank, peers);
   bool ok =
-      (peers || fail_memory(&comm_whole(comm)->error)) &&
       wire_connect(comm, &(struct wire_options){&mappings->gpu, &mappings->arenas.wire, peers});
   free(peers);
   return ok;

@@ -1,4 +1,6 @@
-/* The memory that a process maps: its arenas, each on its tier, and what it shares with others. */
+/* Maps a process's memory: each arena on its tier or GPU, and the weights that ranks of a host
+ * share.
+ */
 #ifndef RUN_RANK_MAPPINGS_H
 #define RUN_RANK_MAPPINGS_H
 
@@ -12,26 +14,28 @@ struct mappings {
   struct tier_file files[REGION_COUNT]; /* each under the first region of its tier */
   struct arena board_arena;
   struct board board;
-  int memory_files[2]; /* that it lends */
+  int memory_files[2]; /* the memfds that other ranks map */
   int memory_file_count;
 };
 
-/* The first and second by all processes together, spares too, and the third by those with ranks.
- * The first and third do nothing unless the job is on GPUs. */
+/* Collective, spares included. It does nothing unless the job is on GPUs. */
 bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct comm *world,
                        struct error *error);
+
+/* Collective, spares included. A spare maps enough to replace any rank. */
 bool mappings_map(struct mappings *mappings, const struct job *job, struct comm *world,
                   struct error *error);
 
+/* Collective over `comm`, for a job on GPUs. */
 bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm);
 
 /* Zeroes some of an arena, with heartbeats going, so that the kernel provides its pages now. */
 void mappings_touch(uint8_t *start, uint64_t bytes, struct comm *world);
 
-/* Zeroes the arenas, for carving again. */
+/* Zeroes the arenas, so that an engine can be allocated from them again. */
 void mappings_clear(struct mappings *mappings);
 
-/* If a thread may still use it, the common arena stays. */
+/* Without `all`, the common arena stays mapped, for a stuck thread that may still use it. */
 void mappings_release(struct mappings *mappings, bool all);
 
 #endif
