@@ -105,7 +105,7 @@ static bool has_nothing_lost(const struct region *region, uint64_t offset, uint6
 static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out) {
   bool clean = copy_verified(region, offset, bytes, out) && has_nothing_lost(region, offset, bytes);
   /* What a failed device delivers says nothing about its memory, so record no errors. */
-  if (is_staged(region) && !region->device->is_working(region->device))
+  if (is_staged(region) && !region->device->is_working(region->device->gpu))
     return false;
   return clean || load_and_decode(region, offset, bytes, out);
 }

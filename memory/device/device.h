@@ -68,7 +68,7 @@ struct device {
   /* Does region_check() on the device and returns true, or leaves a small span to the CPU. */
   bool (*try_check)(struct region *region, uint64_t offset, uint64_t bytes);
   /* False once the device has failed, after which what is read from it means nothing. */
-  bool (*is_working)(const struct device *device);
+  bool (*is_working)(const struct gpu *gpu);
 };
 
 ISA_DECLARE(struct device, device_cpu);

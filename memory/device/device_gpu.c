@@ -94,10 +94,6 @@ static bool try_check(struct region *region, uint64_t offset, uint64_t bytes) {
   return false;
 }
 
-static bool is_working(const struct device *device) {
-  return gpu_ok(device->gpu);
-}
-
 const struct device *device_gpu(struct gpu *gpu) {
   gpu->device = (struct device){.name = "cuda",
                                 .gpu = gpu,
@@ -114,6 +110,6 @@ const struct device *device_gpu(struct gpu *gpu) {
                                 .hash = hash,
                                 .stage = gpu_staging_get,
                                 .try_check = try_check,
-                                .is_working = is_working};
+                                .is_working = gpu_ok};
   return &gpu->device;
 }

@@ -1,7 +1,6 @@
 #include "memory/device/fused_ops.h"
 
 #include "base/numbers.h"
-#include "memory/device/gpu_kernels.h"
 #include "memory/device/host_view.h"
 
 _Static_assert((int)GPU_CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is checked as one piece");

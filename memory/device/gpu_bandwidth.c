@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "memory/device/gpu_kernels.h"
 
 const char *const gpu_rate_names[] = {"read",
                                       "sum",

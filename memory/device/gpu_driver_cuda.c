@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "memory/device/gpu_driver.h"
-#include "memory/device/gpu_kernels.h"
 
 struct gpu_queue {
   cudaStream_t stream;

@@ -220,7 +220,7 @@ ELEMENT void add_terms(const struct gpu_op *op, uint64_t offset, struct quad *su
 
 /* The formulas must round exactly as those of workload/optimizer/adamw_isa.c do. */
 ELEMENT void apply_adamw(const struct gpu_op *op, uint64_t offset, struct quad *of) {
-  const struct gpu_adamw *k = &op->adamw;
+  const struct adamw_step *k = &op->adamw;
   struct quad deltas[3];
   UNROLLED
   for (int i = 0; i < LANE_WORDS; i++) {

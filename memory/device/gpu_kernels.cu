@@ -1,7 +1,6 @@
 /* The CUDA kernels, which run gpu_kernel_bodies.h on warps. No warp waits for another, and none
  * uses shared memory. */
 #include "memory/device/gpu_kernel_bodies.h"
-#include "memory/device/gpu_kernels.h"
 
 namespace {
 

@@ -1,6 +1,5 @@
 /* Runs gpu_kernel_bodies.h on the CPU, a granule at a time, to redo what a kernel skipped. */
 #include "memory/device/gpu_kernel_bodies.h"
-#include "memory/device/gpu_kernels.h"
 
 /* XORs the checks of the given arrays into each group's first lane. Returns the OR of the results.
  */

@@ -1,4 +1,4 @@
-/* The description of one GPU kernel launch, shared by C and CUDA C++.
+/* A GPU op, which is one kernel launch, and the ways to run it. This header is C and CUDA C++.
  *
  * Work is cut into items of one chunk each, and a warp takes an item 512 bytes at a time. A thread,
  * or lane, has 16 consecutive bytes of each array, so half a warp has a granule. Lanes verify what
@@ -54,7 +54,7 @@ struct gpu_span {
 };
 
 /* The constants of one AdamW step, with the bias corrections folded in. */
-struct gpu_adamw {
+struct adamw_step {
   float decay, one_minus_beta1, beta2, one_minus_beta2, rate, root_correction2, eps;
 };
 
@@ -78,7 +78,7 @@ struct gpu_op {
   uint32_t terms;        /* GPU_REDUCE */
   uint64_t term_stride;
   int64_t padding_at; /* GPU_NOISE: writes zeros from this offset on */
-  struct gpu_adamw adamw;
+  struct adamw_step adamw;
 
   /* fused_run() and gpu_run() set the rest. */
   bool skips; /* the granules already marked in `failed` are to be skipped */
@@ -125,5 +125,23 @@ ELEMENT uint32_t gpu_span_items(const struct gpu_op *op) {
 ELEMENT uint32_t gpu_items(const struct gpu_op *op) {
   return gpu_span_items(op) * (op->span_count ? op->span_count : 1);
 }
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Loads all the kernels. CUDA would otherwise load each kernel at its first launch, which can wait
+ * for an NCCL call that itself waits for this rank. Returns CUDA's status. */
+int gpu_kernels_load(void);
+
+/* Queues the op on a CUDA stream, for a device with this many multiprocessors. */
+void gpu_kernels_launch(const struct gpu_op *op, int multiprocessors, void *stream);
+
+/* Runs the op at once on the CPU. Its arrays must be in host memory. */
+void gpu_kernels_run_on_host(const struct gpu_op *op);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -1,5 +1,6 @@
 #include "memory/host/bandwidth_kernels.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -95,4 +96,113 @@ void plain_copy_past_cache(void *to, const void *from, size_t bytes) {
   memcpy(to, from, head);
   kernels->copy((uint8_t *)to + head, (const uint8_t *)from + head, body, true);
   memcpy((uint8_t *)to + head + body, (const uint8_t *)from + head + body, bytes - head - body);
+}
+
+/* The rest verifies the kernels' work. The input data is a function of position, and the expected
+ * results are computed without the kernels. */
+
+enum { PIECE_WORDS = 512, PIECE_BYTES = PIECE_WORDS * sizeof(uint64_t) };
+enum { PIECES_PER_KEEPALIVE = 256 };
+
+union piece {
+  uint64_t words[PIECE_WORDS];
+  float floats[2 * PIECE_WORDS];
+};
+
+static uint64_t word_at(uint64_t index) {
+  uint64_t word = (index + 1) * UINT64_C(0x9e3779b97f4a7c15);
+  return (word ^ word >> 32) * UINT64_C(0xd6e8feb86659fd93);
+}
+
+/* A whole number from 1 to 16. Sums of these are exact in any order, and change if one is left out.
+ */
+static float float_at(uint64_t index) {
+  uint32_t bits = (uint32_t)index * UINT32_C(0x9e3779b1);
+  return (float)(int32_t)(1 + ((bits ^ bits >> 15) * UINT32_C(0x85ebca6b) >> 28));
+}
+
+/* The bytes that the kernel reads. Any output array follows them. */
+static uint64_t input_bytes(const struct plain_flow *loop) {
+  return loop->array_bytes * (loop->kind == PLAIN_TRIAD ? 2 : 1);
+}
+
+static uint64_t output_bytes(const struct plain_flow *loop) {
+  return loop->kind == PLAIN_COPY || loop->kind == PLAIN_TRIAD ? loop->array_bytes : 0;
+}
+
+/* What must be at `offset` among the inputs, after the passes so far. */
+static void make_input(const struct plain_flow *loop, uint64_t offset, union piece *piece) {
+  uint64_t added = loop->kind == PLAIN_UPDATE ? loop->passes : 0;
+  if (loop->kind == PLAIN_SUM || loop->kind == PLAIN_TRIAD)
+    for (uint64_t i = 0; i < COUNT_OF(piece->floats); i++)
+      piece->floats[i] = float_at(offset / sizeof(float) + i);
+  else
+    for (uint64_t i = 0; i < PIECE_WORDS; i++)
+      piece->words[i] = word_at(offset / sizeof(uint64_t) + i) + added;
+}
+
+static void make_output(const struct plain_flow *loop, uint64_t offset, union piece *piece) {
+  uint64_t scaled_from = (loop->array_bytes + offset) / sizeof(float);
+  make_input(loop, offset, piece);
+  if (loop->kind == PLAIN_TRIAD)
+    for (uint64_t i = 0; i < COUNT_OF(piece->floats); i++)
+      piece->floats[i] += PLAIN_SCALE * float_at(scaled_from + i);
+}
+
+static void expect(struct plain_flow *loop, const union piece *piece, uint64_t bytes) {
+  int32_t sum = 0;
+  if (loop->kind == PLAIN_READ)
+    for (uint64_t i = 0; i < bytes / sizeof(uint64_t); i++)
+      loop->expected.parity ^= piece->words[i];
+  else if (loop->kind == PLAIN_SUM)
+    for (uint64_t i = 0; i < bytes / sizeof(float); i++)
+      sum += (int32_t)piece->floats[i];
+  loop->expected.sum += sum;
+}
+
+static void keepalive_at(struct keepalive keepalive, uint64_t offset) {
+  if (offset / PIECE_BYTES % PIECES_PER_KEEPALIVE == 0)
+    keepalive_call(keepalive);
+}
+
+void plain_prepare(struct plain_flow *loop, struct keepalive keepalive) {
+  union piece piece;
+  for (uint64_t at = 0; at < input_bytes(loop); at += PIECE_BYTES) {
+    uint64_t bytes = min_u64(PIECE_BYTES, input_bytes(loop) - at);
+    make_input(loop, at, &piece);
+    expect(loop, &piece, bytes);
+    memcpy(loop->buffer + at, &piece, bytes);
+    keepalive_at(keepalive, at);
+  }
+  for (uint64_t at = 0; at < output_bytes(loop); at += PIECE_BYTES) {
+    memset(loop->buffer + input_bytes(loop) + at, 0xff,
+           min_u64(PIECE_BYTES, output_bytes(loop) - at));
+    keepalive_at(keepalive, at);
+  }
+}
+
+static bool compare(const struct plain_flow *loop, bool output, struct keepalive keepalive,
+                    struct error *error) {
+  uint64_t from = output ? input_bytes(loop) : 0;
+  uint64_t bytes = output ? output_bytes(loop) : input_bytes(loop);
+  union piece piece;
+  for (uint64_t at = 0; at < bytes; at += PIECE_BYTES) {
+    (output ? make_output : make_input)(loop, at, &piece);
+    if (memcmp(loop->buffer + from + at, &piece, min_u64(PIECE_BYTES, bytes - at)) != 0)
+      return fail_system(error, "%s left wrong data within %d bytes after offset %" PRIu64,
+                         plain_kind_names[loop->kind], PIECE_BYTES, from + at);
+    keepalive_at(keepalive, at);
+  }
+  return true;
+}
+
+bool plain_verify(struct plain_flow *loop, struct keepalive keepalive, struct error *error) {
+  while (loop->at > 0 || loop->passes == 0) {
+    plain_advance(loop, loop->at ? min_u64(MIB, plain_left_in_pass(loop)) : 1);
+    keepalive_call(keepalive);
+  }
+  if (loop->wrong_passes > 0)
+    return fail_system(error, "%s gave a wrong result in %" PRIu64 " of %" PRIu64 " passes",
+                       plain_kind_names[loop->kind], loop->wrong_passes, loop->passes);
+  return compare(loop, false, keepalive, error) && compare(loop, true, keepalive, error);
 }

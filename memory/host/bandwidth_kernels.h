@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/error.h"
+#include "base/keepalive.h"
 #include "memory/isa.h"
 
 enum plain_kind {
@@ -67,6 +69,13 @@ uint64_t plain_left_in_pass(const struct plain_flow *loop); /* 0 between passes 
 
 /* Makes one whole pass over a buffer, and returns the bytes moved. */
 uint64_t plain_pass(enum isa isa, enum plain_kind kind, bool bypass, void *buffer, size_t bytes);
+
+/* Fills the buffer of a loop that has not started, and sets the result that each pass must give. */
+void plain_prepare(struct plain_flow *loop, struct keepalive keepalive);
+
+/* Finishes the current pass, or makes a first one. Fails unless every pass gave what was expected
+ * and every word of the buffer is what it should be. */
+bool plain_verify(struct plain_flow *loop, struct keepalive keepalive, struct error *error);
 
 /* memcpy() for a destination that will not be read soon, and so need not be fetched first. Another
  * thread may read it only after a sequentially consistent fence. */

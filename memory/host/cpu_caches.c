@@ -7,22 +7,20 @@
 #include "base/text.h"
 #include "memory/host/host.h"
 
-static void add_level(struct caches *caches, hwloc_topology_t topology, hwloc_obj_t cache) {
-  struct cache_level *level = &caches->levels[caches->count++];
-  text_format(level->name, sizeof level->name, "L%u", cache->attr->cache.depth);
-  level->bytes = cache->attr->cache.size;
-  level->instances = hwloc_get_nbobjs_by_depth(topology, cache->depth);
-}
-
 void caches_examine(struct caches *caches) {
   hwloc_topology_t topology = host_load_topology();
   *caches = (struct caches){0};
   if (!topology)
     return;
   hwloc_obj_t object = hwloc_get_pu_obj_by_os_index(topology, (unsigned)sched_getcpu());
-  for (; object && caches->count < MAX_CACHE_LEVELS; object = object->parent)
-    if (hwloc_obj_type_is_dcache(object->type) && object->attr->cache.size > 0)
-      add_level(caches, topology, object);
+  for (; object && caches->count < MAX_CACHE_LEVELS; object = object->parent) {
+    if (!hwloc_obj_type_is_dcache(object->type) || object->attr->cache.size == 0)
+      continue;
+    struct cache_level *level = &caches->levels[caches->count++];
+    text_format(level->name, sizeof level->name, "L%u", object->attr->cache.depth);
+    level->bytes = object->attr->cache.size;
+    level->instances = hwloc_get_nbobjs_by_depth(topology, object->depth);
+  }
   hwloc_topology_destroy(topology);
 }
 

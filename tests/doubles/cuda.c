@@ -8,8 +8,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "memory/device/gpu_kernels.h"
-#include "memory/device/gpu_probe_kernels.h"
+#include "memory/device/gpu_op.h"
 #include "tests/doubles/doubles.h"
 
 enum { MAX_ALLOCATIONS = 32, MAX_QUEUED = 16 };

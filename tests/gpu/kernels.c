@@ -206,8 +206,7 @@ static struct adamw_step third_step(void) {
 }
 
 static struct fused update_of(struct bench *bench) {
-  struct adamw_step step = third_step();
-  return (struct fused){.op = {.kind = GPU_UPDATE, .bytes = BYTES, .adamw = adamw_for_gpu(&step)},
+  return (struct fused){.op = {.kind = GPU_UPDATE, .bytes = BYTES, .adamw = third_step()},
                         .operands = {in_region(bench, 0), in_region(bench, 1), in_region(bench, 2),
                                      in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 1),
                                      in_buffer(bench, 2)}};

@@ -21,16 +21,6 @@ struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step) {
                              .eps = (float)adamw->eps};
 }
 
-struct gpu_adamw adamw_for_gpu(const struct adamw_step *step) {
-  return (struct gpu_adamw){.decay = step->decay,
-                            .one_minus_beta1 = step->one_minus_beta1,
-                            .beta2 = step->beta2,
-                            .one_minus_beta2 = step->one_minus_beta2,
-                            .rate = step->rate,
-                            .root_correction2 = step->root_correction2,
-                            .eps = step->eps};
-}
-
 const struct adamw_kernels *adamw_kernels_for(enum isa isa) {
   static const struct adamw_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(adamw_kernels)};
   return by_isa[isa];

@@ -10,16 +10,8 @@ struct adamw {
   double lr, beta1, beta2, eps, weight_decay;
 };
 
-/* One step's constants, with the bias corrections folded in. */
-struct adamw_step {
-  float decay, one_minus_beta1, beta2, one_minus_beta2, rate, root_correction2, eps;
-};
-
-/* Steps count from 1. */
+/* Steps count from 1. The struct is in gpu_op.h, because the GPU's kernel takes it too. */
 struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step);
-
-/* The same constants for the GPU's kernel, which has its own copy of the arithmetic. */
-struct gpu_adamw adamw_for_gpu(const struct adamw_step *step);
 
 /* The spans of an in-place update, in order. */
 enum { ADAMW_WEIGHTS, ADAMW_MOMENT1, ADAMW_MOMENT2, ADAMW_GRADIENTS, ADAMW_ARRAYS };

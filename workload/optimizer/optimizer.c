@@ -145,11 +145,10 @@ static struct span update_on_gpu(struct optimizer *optimizer, const struct updat
     return (struct span){REGION_MASTER, block->owned_offset + block->bytes, 0};
   if (!resumes)
     *first = update->first;
-  struct fused work = {.op = {.kind = GPU_UPDATE,
-                              .bytes = block->bytes - *first,
-                              .adamw = adamw_for_gpu(&update->step)},
-                       .pending = optimizer->pending + block->round * chunks_in_block(optimizer),
-                       .resumes = resumes};
+  struct fused work = {
+      .op = {.kind = GPU_UPDATE, .bytes = block->bytes - *first, .adamw = update->step},
+      .pending = optimizer->pending + block->round * chunks_in_block(optimizer),
+      .resumes = resumes};
   work.operands[OWNED_REGIONS] =
       (struct operand){&at->memory->regions[REGION_GRADIENTS], update->sum_offset + *first, NULL};
   for (int i = 0; i < OWNED_REGIONS; i++) {
