@@ -63,66 +63,56 @@ const struct flag_row flag_rows[] = {
     {0},
 };
 
-const struct command commands[COMMAND_COUNT + 1] = {
-    [COMMAND_RUN] = {"run", "[SCENARIO] [key=value ...]",
-                     "Train, inject faults, recover and measure. With --ranks it starts MPI "
-                     "itself; under mpirun "
-                     "or srun it is a rank; otherwise it is one rank.",
-                     true,
-                     EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_RESUME | FLAG_MPI_ARGS |
-                         FLAG_SUPERVISED | FLAG_RELAUNCH},
-    [COMMAND_PLAN] = {"plan", "[SCENARIO] [key=value ...]",
-                      "Work out a run's memory, traffic and idle time, without MPI or allocation.",
-                      true, EVERYWHERE | FLAG_RANKS},
-    [COMMAND_CAMPAIGN] = {"campaign", "[SCENARIO] [key=value ...]",
-                          "Run many trials of one fault each, drawn from the scenario's, and count "
-                          "what comes of them. "
-                          "Given the same --out again, it carries on.",
-                          true,
-                          EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED |
-                              FLAG_TRIALS | FLAG_TOLERANCE},
-    [COMMAND_ECC] = {"ecc", "CODE",
-                     "Put error patterns through the decoder that runs use, check bits included.",
-                     false, EVERYWHERE | FLAG_ERRORS | FLAG_TRIALS | FLAG_SEED},
-    [COMMAND_LITMUS] =
-        {"litmus", "[SCENARIO] [key=value ...]",
-         "Run ordering tests, without fences, on the scenario's consistency model and protocol (by "
-         "default directory). It starts four ranks itself; under mpirun or srun it is a rank.",
-         true, EVERYWHERE | FLAG_TRIALS | FLAG_SUPERVISED},
-    [COMMAND_PROBE] =
-        {"probe", "WHAT [key=value ...]",
-         "Measure this machine: bandwidth, latency, loaded (latency under load), comm or gpu. With "
-         "--ranks it starts MPI itself; under mpirun or srun it is a rank; otherwise it is one "
-         "process, but "
-         "loaded and comm start a rank for each core.",
-         true, EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED},
-    [COMMAND_SWEEP] = {"sweep", "[SCENARIO] [key=a,b,c ...]",
-                       "Run each combination of the values, and put the results in one table. "
-                       "Given the same --out "
-                       "again, it carries on.",
-                       true, EVERYWHERE | FLAG_RANK_LIST | FLAG_OUT | FLAG_MPI_ARGS | FLAG_REPEAT},
-    [COMMAND_COMPARE] = {"compare", "A B",
-                         "Show what differs between two runs. The exit code is 7 if B is slower "
-                         "than A beyond noise.",
-                         false, EVERYWHERE | FLAG_MARGIN},
-    [COMMAND_FORECAST] =
-        {"forecast", "[FILE] [key=value ...]",
-         "Simulate a large cluster's failures, for its goodput by recovery policy and its best "
-         "checkpoint interval.",
-         true,
-         EVERYWHERE | FLAG_FROM | FLAG_GPUS | FLAG_MTBF | FLAG_CHECKPOINT_COST | FLAG_RESTART_COST},
-    [COMMAND_REPORT] = {"report", "DIR",
-                        "Write DIR/report.html, one page of figures for a run, campaign, sweep or "
-                        "probe. A run may be "
-                        "live or killed.",
-                        false, EVERYWHERE | FLAG_EXPORT},
-    [COMMAND_STATUS] = {"status", "DIR", "Print a run's summary, and exit with its code.", false,
-                        EVERYWHERE},
-    [COMMAND_HELP] = {"help", "[COMMAND | scenario]",
-                      "Explain a command, or list every scenario key.", false,
-                      EVERYWHERE | FLAG_MARKDOWN | FLAG_MAN | FLAG_BASH},
-    [COMMAND_VERSION] = {"version", "", "Print the versions of trainmem and of its MPI.", false,
-                         EVERYWHERE},
+const struct command commands[] = {
+    {COMMAND_RUN, "run", "[SCENARIO] [key=value ...]",
+     "Train, inject faults, recover and measure. With --ranks it starts MPI itself; under mpirun "
+     "or srun it is a rank; otherwise it is one rank.",
+     true,
+     EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_RESUME | FLAG_MPI_ARGS | FLAG_SUPERVISED |
+         FLAG_RELAUNCH},
+    {COMMAND_PLAN, "plan", "[SCENARIO] [key=value ...]",
+     "Work out a run's memory, traffic and idle time, without MPI or allocation.", true,
+     EVERYWHERE | FLAG_RANKS},
+    {COMMAND_CAMPAIGN, "campaign", "[SCENARIO] [key=value ...]",
+     "Run many trials of one fault each, drawn from the scenario's, and count what comes of them. "
+     "Given the same --out again, it carries on.",
+     true,
+     EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED | FLAG_TRIALS |
+         FLAG_TOLERANCE},
+    {COMMAND_ECC, "ecc", "CODE",
+     "Put error patterns through the decoder that runs use, check bits included.", false,
+     EVERYWHERE | FLAG_ERRORS | FLAG_TRIALS | FLAG_SEED},
+    {COMMAND_LITMUS, "litmus", "[SCENARIO] [key=value ...]",
+     "Run ordering tests, without fences, on the scenario's consistency model and protocol (by "
+     "default directory). It starts four ranks itself; under mpirun or srun it is a rank.",
+     true, EVERYWHERE | FLAG_TRIALS | FLAG_SUPERVISED},
+    {COMMAND_PROBE, "probe", "WHAT [key=value ...]",
+     "Measure this machine: bandwidth, latency, loaded (latency under load), comm or gpu. With "
+     "--ranks it starts MPI itself; under mpirun or srun it is a rank; otherwise it is one "
+     "process, but loaded and comm start a rank for each core.",
+     true, EVERYWHERE | FLAG_RANKS | FLAG_OUT | FLAG_MPI_ARGS | FLAG_SUPERVISED},
+    {COMMAND_SWEEP, "sweep", "[SCENARIO] [key=a,b,c ...]",
+     "Run each combination of the values, and put the results in one table. Given the same --out "
+     "again, it carries on.",
+     true, EVERYWHERE | FLAG_RANK_LIST | FLAG_OUT | FLAG_MPI_ARGS | FLAG_REPEAT},
+    {COMMAND_COMPARE, "compare", "A B",
+     "Show what differs between two runs. The exit code is 7 if B is slower than A beyond noise.",
+     false, EVERYWHERE | FLAG_MARGIN},
+    {COMMAND_FORECAST, "forecast", "[FILE] [key=value ...]",
+     "Simulate a large cluster's failures, for its goodput by recovery policy and its best "
+     "checkpoint interval.",
+     true,
+     EVERYWHERE | FLAG_FROM | FLAG_GPUS | FLAG_MTBF | FLAG_CHECKPOINT_COST | FLAG_RESTART_COST},
+    {COMMAND_REPORT, "report", "DIR",
+     "Write DIR/report.html, one page of figures for a run, campaign, sweep or probe. A run may be "
+     "live or killed.",
+     false, EVERYWHERE | FLAG_EXPORT},
+    {COMMAND_STATUS, "status", "DIR", "Print a run's summary, and exit with its code.", false,
+     EVERYWHERE},
+    {COMMAND_HELP, "help", "[COMMAND | scenario]", "Explain a command, or list every scenario key.",
+     false, EVERYWHERE | FLAG_MARKDOWN | FLAG_MAN | FLAG_BASH},
+    {COMMAND_VERSION, "version", "", "Print the versions of trainmem and of its MPI.", false,
+     EVERYWHERE},
     {0},
 };
 
@@ -224,7 +214,7 @@ static bool take_word(struct arguments *arguments, const struct command *command
   bool has_key = word[strcspn(word, "=/")] == '='; /* runs/a=1/s.yaml is a path */
   if (command->takes_overrides && has_key)
     arguments->overrides[arguments->override_count++] = word;
-  else if (arguments->subject && !arguments->other && command == &commands[COMMAND_COMPARE])
+  else if (arguments->subject && !arguments->other && command->id == COMMAND_COMPARE)
     arguments->other = word;
   else if (arguments->subject || !command->usage[0])
     return fail_input(error, "'%.60s' is one word too many; the form is: trainmem %s %s", word,

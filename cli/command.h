@@ -45,13 +45,14 @@ enum command_id {
 };
 
 struct command {
+  enum command_id id;
   const char *name;
   const char *usage;
   const char *help;
   bool takes_overrides; /* words of the form key=value */
   unsigned flags;       /* the flags that it accepts */
 };
-extern const struct command commands[COMMAND_COUNT + 1]; /* ends with a NULL name */
+extern const struct command commands[]; /* ends with a NULL name */
 
 /* Returns NULL, with an error that lists the commands, if there is none of that name. */
 const struct command *command_find(const char *name, struct error *error);

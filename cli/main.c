@@ -1,12 +1,190 @@
-/* The entry point of trainmem. */
-#include <stdio.h>
-
-#include "cli/dispatch.h"
+/* The entry point of trainmem, which hands each command to the code that carries it out. Commands
+ * that need only a call or two and some printing are written here. */
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/help.h"
+#include "report/export/liveness.h"
+#include "report/export/result.h"
+#include "report/export/run_folder.h"
+#include "report/export/sweep_rows.h"
+#include "report/export/trials.h"
+#include "report/html/report.h"
+#include "report/text/summary_forecast.h"
 #include "run/launch/child_process.h"
+#include "run/launch/supervisor.h"
+#include "run/rank/rank.h"
+#include "run/scenario/resume.h"
+#include "tools/commands.h"
+#include "tools/compare/comparison.h"
+#include "tools/forecast/forecast.h"
+
+/* With --ranks and no launcher, this process supervises the ranks. Otherwise it is a rank. */
+static int run_or_supervise(const struct arguments *arguments, const struct run_kind *run_kind) {
+  if (comm_launched() || !arguments->ranks || arguments->flags & FLAG_SUPERVISED)
+    return rank_main(arguments, run_kind, comm_launcher_transport());
+  return supervisor_main(arguments, run_kind);
+}
+
+static int run_command(const struct arguments *given, struct console *console) {
+  struct arguments arguments = *given;
+  struct error error;
+  bool has_ranks = given->ranks || comm_launched();
+  if (!has_ranks && resume_uses_saved_scenario(given) &&
+      !supervisor_restore_ranks(&arguments, &error))
+    return console_error(console, &error);
+  return run_or_supervise(&arguments, &run_kind_training);
+}
+
+static int campaign_command(const struct arguments *arguments, struct console *console) {
+  (void)console;
+  return run_or_supervise(arguments, &run_kind_campaign);
+}
+
+/* The exit code of `compare` is about speed alone, so a run that failed deserves a warning. */
+static void warn_if_unsound(struct console *console, const struct compared *run) {
+  char text[PATH_MAX + 200];
+  if (result_exit_code(run->result) == CODE_OK)
+    return;
+  text_format(text, sizeof text,
+              "the run in %s has not ended well, and only the steps that it logged are compared; "
+              "see `trainmem status`",
+              run->folder);
+  console_warning(console, text);
+}
+
+static int compare(struct console *console, const struct compared *a, const struct compared *b,
+                   double margin) {
+  json_t *comparison = comparison_build(a, b, margin);
+  warn_if_unsound(console, a);
+  warn_if_unsound(console, b);
+  if (console->json)
+    console_json(comparison);
+  else
+    comparison_show(stdout, comparison);
+  int code = result_exit_code(comparison);
+  json_decref(comparison);
+  return code;
+}
+
+static int compare_command(const struct arguments *arguments, struct console *console) {
+  struct error error = {CODE_BAD_INPUT, "name two runs' output folders: trainmem compare A B"};
+  struct compared a = {0};
+  struct compared b = {0};
+  bool ok = arguments->other && arguments->other[0] && arguments->subject[0] &&
+            compared_read(&a, arguments->subject, &error) &&
+            compared_read(&b, arguments->other, &error);
+  int code = ok ? compare(console, &a, &b, arguments->margin) : console_error(console, &error);
+  compared_free(&a);
+  compared_free(&b);
+  return code;
+}
+
+static int forecast_command(const struct arguments *arguments, struct console *console) {
+  struct forecast_settings settings;
+  struct forecast forecast;
+  struct error error;
+  if (!forecast_settings_load(&settings, arguments, &error) ||
+      !forecast_make(&forecast, &settings, &error))
+    return console_error(console, &error);
+  json_t *object = forecast_describe(&forecast, &settings);
+  if (console->json)
+    console_json(object);
+  else
+    forecast_show(stdout, object);
+  json_decref(object);
+  return CODE_OK;
+}
+
+static void show_path(const char *label, const char *name) {
+  struct path path = path_join("", name);
+  text_make_printable(path.text);
+  printf("%s%s\n", label, path.text);
+}
+
+static void show_written(const json_t *written, const char *export_to) {
+  size_t count = json_array_size(json_at(written, "figures"));
+  char label[80];
+  show_path("report   ", json_text_at(written, "report"));
+  if (json_text_at(written, "trace")[0])
+    show_path("trace    ", json_text_at(written, "trace"));
+  text_format(label, sizeof label, "figures  %zu, each as SVG and CSV, in ", count);
+  if (export_to[0])
+    show_path(label, export_to);
+}
+
+static int report_command(const struct arguments *arguments, struct console *console) {
+  struct error error = {CODE_BAD_INPUT, "name an output folder: trainmem report DIR"};
+  json_t *written = NULL;
+  if (!arguments->subject ||
+      !report_write(arguments->subject, arguments->export_to, &written, &error))
+    return console_error(console, &error);
+  const json_t *warnings = json_at(written, "warnings");
+  for (size_t i = 0; i < json_array_size(warnings); i++)
+    console_warning(console, json_string_value(json_array_get(warnings, i)));
+  if (console->json)
+    console_json(written);
+  else
+    show_written(written, arguments->export_to);
+  json_decref(written);
+  return CODE_OK;
+}
+
+static int status_command(const struct arguments *arguments, struct console *console) {
+  const char *folder = arguments->subject;
+  struct error error = {CODE_BAD_INPUT, "name a run's output folder: trainmem status DIR"};
+  json_t *result = NULL;
+  if (!folder)
+    return console_error(console, &error);
+  struct path sweep_file = path_join(folder, SWEEP_FILE);
+  bool is_sweep = path_exists(sweep_file.text) && !path_exists(path_join(folder, RESULT_FILE).text);
+  bool ok =
+      is_sweep ? sweep_read(folder, &result, &error) : folder_read_status(folder, &result, &error);
+  if (ok && is_sweep)
+    liveness_check(&result, sweep_file.text);
+  if (ok)
+    trials_add_missing_classes(folder, result);
+  int code = ok ? console_result(console, result, folder) : console_error(console, &error);
+  json_decref(result);
+  return code;
+}
+
+static int version_command(const struct arguments *arguments, struct console *console) {
+  char mpi[128];
+  (void)arguments;
+  comm_describe(mpi, sizeof mpi);
+  json_t *object = json_pack("{ss so}", "version", TRAINMEM_VERSION, "mpi", json_text(mpi));
+  if (console->json)
+    console_json(object);
+  else
+    printf("trainmem %s (%s)\n", TRAINMEM_VERSION, mpi);
+  json_decref(object);
+  return CODE_OK;
+}
+
+static int (*const handlers[COMMAND_COUNT])(const struct arguments *, struct console *) = {
+    [COMMAND_RUN] = run_command,           [COMMAND_PLAN] = plan_command,
+    [COMMAND_CAMPAIGN] = campaign_command, [COMMAND_ECC] = ecc_command,
+    [COMMAND_LITMUS] = litmus_command,     [COMMAND_PROBE] = probe_command,
+    [COMMAND_SWEEP] = sweep_command,       [COMMAND_COMPARE] = compare_command,
+    [COMMAND_FORECAST] = forecast_command, [COMMAND_REPORT] = report_command,
+    [COMMAND_STATUS] = status_command,     [COMMAND_HELP] = help_command,
+    [COMMAND_VERSION] = version_command,
+};
 
 int main(int count, char **words) {
   child_exec_if_wrapper(count, words);
-  int code = dispatch_command_line(count, words);
+  struct arguments arguments;
+  struct error error;
+  bool parsed = arguments_parse(&arguments, count, words, &error);
+  struct console console = arguments_console(&arguments);
+  int code = CODE_OK;
+  if (!parsed)
+    code = rank_refuse(&arguments, &error);
+  else if (arguments.flags & FLAG_HELP)
+    code = help_command(&arguments, &console);
+  else
+    code = handlers[command_find(arguments.command, &error)->id](&arguments, &console);
+  arguments_free(&arguments);
   if ((fflush(stdout) != 0 || ferror(stdout)) && code == CODE_OK) {
     perror("trainmem: cannot write to standard output");
     code = CODE_SYSTEM;

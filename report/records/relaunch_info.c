@@ -7,12 +7,9 @@
 #include "base/text.h"
 
 bool relaunch_info_add_dead_host(struct relaunch_info *info, const char *name) {
-  struct dead_host *hosts = array_grow(info->dead_hosts, info->dead_host_count, sizeof *hosts);
-  if (!hosts)
-    return false;
-  text_format(hosts[info->dead_host_count++].name, sizeof hosts->name, "%s", name);
-  info->dead_hosts = hosts;
-  return true;
+  struct dead_host host;
+  text_format(host.name, sizeof host.name, "%s", name);
+  return ARRAY_APPEND(info->dead_hosts, info->dead_host_count, host);
 }
 
 char *relaunch_info_format(const struct relaunch_info *info) {

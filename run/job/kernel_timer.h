@@ -19,6 +19,7 @@ struct kernel_timer {
   const struct site *site;
   struct comm *comm;
   struct kernel_sample *ranks, *hosts; /* the latest samples, by rank and by host */
+  struct kernel_sample *totals; /* the sums of the hosts' samples, which the caller may zero */
 };
 
 /* Collective: every rank must call it. Close the timer either way. */

@@ -20,50 +20,35 @@
 /* A killed rank takes a while to give back the memory that the next launch needs. */
 #define LINGER_NS (60 * NS_PER_S)
 
-/* Open MPI 5 ends some of its messages with a NUL, which would hide the line after them. */
-static size_t drop_nuls(char *text, size_t length) {
-  size_t kept = 0;
-  for (size_t i = 0; i < length; i++)
-    if (text[i])
-      text[kept++] = text[i];
-  return kept;
-}
-
-/* A line that fills the whole buffer is delivered in pieces. */
-static void deliver_lines(struct child_stream *stream, bool at_end) {
+static void deliver_line(struct child_stream *stream) {
   const struct child_options *options = &stream->child->options;
-  char *line = stream->text;
-  char *end = stream->text + stream->length;
-  while (line < end) {
-    char *newline = memchr(line, '\n', (size_t)(end - line));
-    bool fills_buffer = end - line == CHILD_LINE_BYTES - 1;
-    if (!newline && !at_end && !fills_buffer)
-      break;
-    if (!newline)
-      newline = end;
-    *newline = '\0';
-    options->on_line(options->context, line);
-    line = newline < end ? newline + 1 : end;
-  }
-  stream->length = (size_t)(end - line);
-  memmove(stream->text, line, stream->length);
+  stream->line[stream->length] = '\0';
+  stream->length = 0;
+  options->on_line(options->context, stream->line);
 }
 
 static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
-  struct child_stream *stream = (struct child_stream *)handle;
+  struct child *child = handle->data;
   (void)suggested;
-  *buffer = (uv_buf_t){stream->text + stream->length, CHILD_LINE_BYTES - 1 - stream->length};
+  *buffer = (uv_buf_t){child->read_buffer, sizeof child->read_buffer};
 }
 
+/* A line that is too long for its buffer is delivered in pieces. */
 static void on_read(uv_stream_t *handle, ssize_t bytes, const uv_buf_t *buffer) {
   struct child_stream *stream = (struct child_stream *)handle;
-  if (bytes > 0)
-    stream->length += drop_nuls(buffer->base, (size_t)bytes);
-  deliver_lines(stream, bytes < 0);
-  if (bytes < 0) {
-    uv_read_stop(handle);
-    stream->child->open_streams--;
+  for (ssize_t i = 0; i < bytes; i++) {
+    char c = buffer->base[i];
+    if (c != '\n' && c != '\0') /* Open MPI 5 ends some messages with a NUL */
+      stream->line[stream->length++] = c;
+    if (c == '\n' || stream->length == CHILD_LINE_BYTES - 1)
+      deliver_line(stream);
   }
+  if (bytes >= 0)
+    return;
+  if (stream->length > 0)
+    deliver_line(stream);
+  uv_read_stop(handle);
+  stream->child->open_streams--;
 }
 
 static void on_process_exit(uv_process_t *process, int64_t status, int signal_number) {

@@ -23,7 +23,7 @@ struct child_options {
 struct child_stream {
   uv_pipe_t pipe;
   struct child *child;
-  char text[CHILD_LINE_BYTES];
+  char line[CHILD_LINE_BYTES]; /* the part of a line that has arrived so far */
   size_t length;
 };
 
@@ -32,6 +32,7 @@ struct child {
   struct child_options options;
   uv_process_t process;
   struct child_stream streams[2];
+  char read_buffer[8192];
   int open_streams, open_handles;
   bool ending; /* child_end() has been called */
   bool exited, closing;

@@ -17,26 +17,19 @@
 /* Finds a host or adds it, and counts one more mention of it. Returns NULL on failure. */
 static struct hostlist_entry *mention_host(struct hostlist *hostlist, const char *name,
                                            struct error *error) {
-  struct hostlist_entry *host = hostlist->hosts;
-  if (!name[0] || strchr("+^!", name[0]) || strlen(name) >= sizeof host->name) {
+  struct hostlist_entry entry = {.mentions = 1};
+  if (!name[0] || strchr("+^!", name[0]) ||
+      !text_format(entry.name, sizeof entry.name, "%s", name)) {
     error_set(error, CODE_BAD_INPUT, "'%.60s' is not a plain host name", name);
     return NULL;
   }
-  size_t index = 0;
-  while (index < hostlist->count && strcmp(host[index].name, name) != 0)
-    index++;
-  if (index == hostlist->count) {
-    host = array_grow(hostlist->hosts, hostlist->count, sizeof *host);
-    if (!host) {
-      (void)fail_memory(error);
-      return NULL;
+  for (size_t i = 0; i < hostlist->count; i++)
+    if (strcmp(hostlist->hosts[i].name, name) == 0) {
+      hostlist->hosts[i].mentions++;
+      return &hostlist->hosts[i];
     }
-    hostlist->hosts = host;
-    host[hostlist->count++] = (struct hostlist_entry){0};
-    text_format(host[index].name, sizeof host->name, "%s", name);
-  }
-  host[index].mentions++;
-  return &host[index];
+  bool added = ARRAY_APPEND(hostlist->hosts, hostlist->count, entry) || fail_memory(error);
+  return added ? &hostlist->hosts[hostlist->count - 1] : NULL;
 }
 
 /* Reads "a,b:4,c:*". A bare name is one slot, unless the list only picks from a hostfile. */

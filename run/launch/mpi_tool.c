@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "report/export/result_status.h"
 #include "run/launch/launch.h"
 
 /* A result travels as lines of "@COMMAND+ PIECE", and a last line of "@COMMAND PIECE". */
@@ -71,6 +72,20 @@ static bool launch_for_result(const struct mpi_tool *tool, struct launch *launch
   return ok && (*result || fail_without_result(tool, launch, reader.complete, error));
 }
 
+static int show_result(const struct mpi_tool *tool, const struct arguments *arguments,
+                       json_t *result) {
+  struct error error = {CODE_OK, ""};
+  if (!tool->finish(arguments, result, &error)) {
+    result_set_failure(result, &error);
+    fprintf(stderr, "trainmem: %s\n", error.message);
+  }
+  if (arguments->flags & FLAG_JSON)
+    console_json(result);
+  else
+    tool->print(arguments, result);
+  return error.code;
+}
+
 bool mpi_tool_open_local(struct mpirun *mpirun, int ranks, struct error *error) {
   char mpi_args[48];
   text_format(mpi_args, sizeof mpi_args, "--host localhost:%d", ranks);
@@ -99,7 +114,7 @@ int mpi_tool_launch(const struct mpi_tool *tool, const struct arguments *argumen
                            : launch_for_result(tool, &launch, &command, &result, &error);
   argv_free(&command);
   event_loop_close(&loop);
-  int code = ok ? tool->show(arguments, &console, result) : console_error(&console, &error);
+  int code = ok ? show_result(tool, arguments, result) : console_error(&console, &error);
   json_decref(result);
   return code;
 }
@@ -148,7 +163,7 @@ int mpi_tool_rank_main(const struct mpi_tool *tool, const struct arguments *argu
   else if (comm.rank == 0 && !ok)
     code = console_error(&console, &error);
   else if (comm.rank == 0 && !console.relayed)
-    code = tool->show(arguments, &console, result);
+    code = show_result(tool, arguments, result);
   json_decref(result);
   fflush(stdout);
   comm_close(&comm, code);

@@ -11,8 +11,9 @@ struct mpi_tool {
   /* Collective: every rank calls it, and it must fail on all ranks or on none. */
   bool (*work)(const struct arguments *arguments, struct console *console, struct comm *comm,
                json_t **result, struct error *error);
-  /* Shows rank 0's result to the user, and returns the exit code. */
-  int (*show)(const struct arguments *arguments, struct console *console, json_t *result);
+  /* Judges or saves rank 0's result. If this fails the result is still shown, with the error. */
+  bool (*finish)(const struct arguments *arguments, const json_t *result, struct error *error);
+  void (*print)(const struct arguments *arguments, const json_t *result); /* as text */
 };
 
 /* Prepares an mpirun that keeps `ranks` on this host, even in a batch job. */

@@ -9,7 +9,7 @@
 struct mpirun {
   struct mpi_settings settings;
   /* The caller sets these after mpirun_open(). */
-  bool local;              /* all ranks will be on this host; see mpirun_locality.h */
+  bool local;              /* all ranks will be on this host */
   bool ulfm;               /* MPI must survive the death of a rank, because there are spares */
   const char *blas_kernel; /* the OpenBLAS kernel that a resumed run must keep; or NULL or "" */
 };
@@ -27,8 +27,11 @@ struct mpirun mpirun_with_words(const struct mpirun *mpirun, const struct argv *
 /* Adds all the words that come before the name of the ranks' program. */
 void mpirun_command(const struct mpirun *mpirun, int ranks, struct argv *command);
 
-/* Adds a whole command that makes mpirun print the hosts that it would use, and start nothing. */
-void mpirun_dry_run_command(const struct mpirun *mpirun, struct argv *command);
+/* Whether the job is certain to stay on this host. A wrong yes would confine ranks on several hosts
+ * to the loopback interface, while a wrong no only loses some convenient defaults. So if any
+ * setting could name a host, this asks mpirun for a dry run, which takes as long as starting a job.
+ */
+bool mpirun_stays_local(const struct mpirun *mpirun);
 
 /* Puts default MCA parameters in this process's environment, for mpirun and its ranks to inherit.
  */

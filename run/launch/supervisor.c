@@ -14,7 +14,6 @@
 #include "run/launch/host_ping.h"
 #include "run/launch/launch.h"
 #include "run/launch/mpi_scratch.h"
-#include "run/launch/mpirun_locality.h"
 #include "run/launch/preflight.h"
 #include "run/rank/rank.h"
 

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "run/launch/mpirun_locality.h"
 #include "tests/support/support.h"
 
 static const char *command_for(const struct mpirun *options, const char *mpi_args) {

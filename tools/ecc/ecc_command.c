@@ -1,5 +1,4 @@
-#include "tools/ecc/ecc_command.h"
-
+/* `trainmem ecc`: puts error patterns through a code's decoder, and counts the outcomes. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -7,7 +6,7 @@
 #include "base/text.h"
 #include "memory/ecc/error_patterns.h"
 #include "report/export/trials.h"
-#include "report/text/console.h"
+#include "tools/commands.h"
 
 /* More patterns than this would take too long, and must be sampled. */
 #define MOST_EXHAUSTIVE 1e8
@@ -69,12 +68,11 @@ static void show(const struct arguments *arguments, int index,
   json_decref(object);
 }
 
-int ecc_command(const struct arguments *arguments) {
-  struct console console = arguments_console(arguments);
+int ecc_command(const struct arguments *arguments, struct console *console) {
   struct error error;
   int index = arguments->subject ? text_find(code_names, arguments->subject) : -1;
   if (!check(arguments, index, &error))
-    return console_error(&console, &error);
+    return console_error(console, &error);
   struct pattern_counts counts =
       arguments->trials
           ? patterns_sample(codes[index], arguments->errors, arguments->trials, arguments->seed)

@@ -1,14 +1,14 @@
-#include "tools/litmus/litmus_command.h"
-
+/* `trainmem litmus`. Under a launcher the process is one rank. Otherwise it checks its keys, starts
+ * the ranks, and judges the outcomes that they saw. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "report/export/result.h"
 #include "run/job/site.h"
 #include "run/launch/mpi_tool.h"
 #include "run/scenario/scenario.h"
+#include "tools/commands.h"
 #include "tools/litmus/litmus_ranks.h"
 
 enum { DEFAULT_RUNS = 1000, MOST_RANKS = 64 };
@@ -68,7 +68,8 @@ static json_t *make_result(const struct scenario *scenario, int ranks, uint64_t 
   return result;
 }
 
-static void show_table(const json_t *result) {
+static void print_table(const struct arguments *arguments, const json_t *result) {
+  (void)arguments;
   printf("%s under %s, on %" PRIu64 " ranks, without fences\n\n%-5s %-9s %8s %8s  %s\n",
          json_text_at(result, "protocol"), json_text_at(result, "consistency"),
          json_count_at(result, "ranks"), "Test", "Model", "Runs", "Seen",
@@ -81,7 +82,9 @@ static void show_table(const json_t *result) {
   }
 }
 
-static bool check_outcomes(const json_t *result, struct error *error) {
+static bool check_outcomes(const struct arguments *arguments, const json_t *result,
+                           struct error *error) {
+  (void)arguments;
   char names[64] = "";
   for (int i = 0; i < LITMUS_TESTS; i++) {
     const json_t *test = json_at(json_at(result, "tests"), litmus_tests[i].name);
@@ -91,20 +94,6 @@ static bool check_outcomes(const json_t *result, struct error *error) {
   return !names[0] ||
          fail_damaged(error, "%s showed an outcome that %s forbids: %s",
                       json_text_at(result, "protocol"), json_text_at(result, "consistency"), names);
-}
-
-static int show(const struct arguments *arguments, struct console *console, json_t *result) {
-  struct error error = {CODE_OK, ""};
-  (void)arguments;
-  if (!check_outcomes(result, &error)) {
-    result_set_failure(result, &error);
-    fprintf(stderr, "trainmem: %s\n", error.message);
-  }
-  if (console->json)
-    console_json(result);
-  else
-    show_table(result);
-  return error.code;
 }
 
 /* Collective: every rank must call it. */
@@ -150,7 +139,8 @@ static bool work(const struct arguments *arguments, struct console *console, str
   return ok;
 }
 
-static const struct mpi_tool litmus_tool = {.subject = "the tests", .work = work, .show = show};
+static const struct mpi_tool litmus_tool = {
+    .subject = "the tests", .work = work, .finish = check_outcomes, .print = print_table};
 
 /* The ranks are given the keys' values and not the scenario file, which may be a pipe. */
 static void add_rank_arguments(struct argv *words, const struct scenario *scenario, uint64_t runs) {
@@ -165,9 +155,8 @@ static void add_rank_arguments(struct argv *words, const struct scenario *scenar
   json_decref(values);
 }
 
-int litmus_command(const struct arguments *arguments) {
-  struct console console = arguments_console(arguments);
-  if (comm_launched() || console.relayed)
+int litmus_command(const struct arguments *arguments, struct console *console) {
+  if (comm_launched() || console->relayed)
     return mpi_tool_rank_main(&litmus_tool, arguments);
   struct scenario scenario;
   struct mpirun mpirun;
@@ -175,11 +164,11 @@ int litmus_command(const struct arguments *arguments) {
   if (!load(arguments, &scenario, &error) ||
       !mpi_tool_open_local(&mpirun, LITMUS_THREADS, &error)) {
     scenario_free(&scenario);
-    return console_error(&console, &error);
+    return console_error(console, &error);
   }
   struct argv words = {0};
   add_rank_arguments(&words, &scenario, runs_asked(arguments));
-  warn_of_unused_keys(&console, &scenario);
+  warn_of_unused_keys(console, &scenario);
   int code = mpi_tool_launch(&litmus_tool, arguments, &mpirun, LITMUS_THREADS, &words);
   argv_free(&words);
   mpirun_free(&mpirun);

@@ -9,14 +9,13 @@
 #include "base/text.h"
 
 #define UNKNOWN_CACHE_BYTES (32 * MIB)
-#define LEAST_LARGE_BYTES (256 * MIB)
 
 uint64_t probe_largest_bytes(const struct probe *probe) {
   return probe->sizes[probe->size_count - 1];
 }
 
 uint64_t probe_beyond_caches_bytes(const struct probe *probe) {
-  uint64_t bytes = max_u64(LEAST_LARGE_BYTES, 4 * probe->cache_bytes);
+  uint64_t bytes = 4 * probe->cache_bytes;
   for (int host = 0; host < probe->site.host_count; host++)
     bytes = max_u64(bytes, 8 * probe->site.hosts[host].facts.cache_bytes /
                                (uint64_t)probe->site.hosts[host].ranks);

@@ -34,7 +34,9 @@ struct probe_kind {
   uint64_t unit_bytes;                 /* sizes are rounded down to a multiple of this */
   uint64_t least_bytes, most_bytes;
   bool one_buffer_per_host;
-  uint64_t (*default_bytes)(const struct probe *probe); /* the largest size, if there is room */
+  /* The largest size, if the user gives none and there is room, is the greater of these two. */
+  uint64_t default_bytes;
+  uint64_t (*uncached_bytes)(const struct probe *probe); /* may be NULL */
   /* The memory that a rank needs for a working set. If this is NULL, it needs just that size. */
   uint64_t (*rank_bytes)(const struct probe *probe, int rank, uint64_t size_bytes);
   bool (*check)(const struct probe *probe, struct error *error); /* may be NULL */

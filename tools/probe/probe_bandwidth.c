@@ -254,7 +254,8 @@ const struct probe_kind probe_bandwidth = {
     .unit_bytes = KIB,
     .least_bytes = 4 * KIB,
     .most_bytes = GIB * GIB,
-    .default_bytes = probe_beyond_caches_bytes,
+    .default_bytes = 256 * MIB,
+    .uncached_bytes = probe_beyond_caches_bytes,
     .measure = measure,
     .show = probes_show_bandwidth,
 };

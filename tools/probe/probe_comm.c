@@ -148,11 +148,6 @@ static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_by
   return arena.used_bytes + size_bytes; /* MPI's all-reduce takes a buffer of its own */
 }
 
-static uint64_t default_bytes(const struct probe *probe) {
-  (void)probe;
-  return 64 * MIB;
-}
-
 static bool check(const struct probe *probe, struct error *error) {
   int ranks = probe->site.ranks;
   if (ranks < 2 || ranks > EXCHANGE_MOST_RANKS)
@@ -170,7 +165,7 @@ const struct probe_kind probe_comm = {
     .unit_bytes = sizeof(float),
     .least_bytes = sizeof(float),
     .most_bytes = GIB,
-    .default_bytes = default_bytes,
+    .default_bytes = 64 * MIB,
     .rank_bytes = rank_bytes,
     .check = check,
     .measure = measure,

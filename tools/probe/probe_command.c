@@ -1,11 +1,10 @@
-#include "tools/probe/probe_command.h"
-
+/* `trainmem probe`. Under a launcher the process is one rank. Otherwise it measures by itself, or
+ * checks what it can and starts the ranks. */
 #include "base/numbers.h"
 #include "base/text.h"
 #include "report/export/probe_file.h"
-#include "report/export/result.h"
 #include "run/launch/mpi_tool.h"
-#include "run/launch/mpirun_locality.h"
+#include "tools/commands.h"
 #include "tools/probe/probe_run.h"
 
 static bool load(const struct arguments *arguments, struct probe *probe, struct error *error) {
@@ -17,18 +16,12 @@ static bool check_out(const struct arguments *arguments, struct error *error) {
   return !arguments->out[0] || probe_file_check(arguments->out, error);
 }
 
-/* A result that could not be saved is still shown. */
-static int show(const struct arguments *arguments, struct console *console, json_t *result) {
-  struct error error = {CODE_OK, ""};
-  if (arguments->out[0] && !probe_file_save(arguments->out, result, &error)) {
-    result_set_failure(result, &error);
-    fprintf(stderr, "trainmem: %s\n", error.message);
-  }
-  if (console->json)
-    console_json(result);
-  else
-    probe_kinds[text_find(probe_names, arguments->subject)]->show(stdout, result);
-  return error.code;
+static bool save(const struct arguments *arguments, const json_t *result, struct error *error) {
+  return !arguments->out[0] || probe_file_save(arguments->out, result, error);
+}
+
+static void print(const struct arguments *arguments, const json_t *result) {
+  probe_kinds[text_find(probe_names, arguments->subject)]->show(stdout, result);
 }
 
 static bool work(const struct arguments *arguments, struct console *console, struct comm *comm,
@@ -44,7 +37,8 @@ static bool work(const struct arguments *arguments, struct console *console, str
   return ok;
 }
 
-static const struct mpi_tool probe_tool = {.subject = "the probe", .work = work, .show = show};
+static const struct mpi_tool probe_tool = {
+    .subject = "the probe", .work = work, .finish = save, .print = print};
 
 /* A probe that needs several ranks has one for each core, unless --ranks says otherwise. */
 static int default_ranks(const struct probe *probe) {
@@ -97,15 +91,14 @@ static int launch(const struct arguments *arguments, struct console *console, st
   return code;
 }
 
-int probe_command(const struct arguments *arguments) {
-  struct console console = arguments_console(arguments);
+int probe_command(const struct arguments *arguments, struct console *console) {
   struct probe probe = {0};
   struct error error;
-  if (comm_launched() || console.relayed)
+  if (comm_launched() || console->relayed)
     return mpi_tool_rank_main(&probe_tool, arguments);
   if (!load(arguments, &probe, &error))
-    return console_error(&console, &error);
+    return console_error(console, &error);
   if (!arguments->ranks && probe_kinds[probe.settings.id]->least_ranks == 1)
     return mpi_tool_rank_main(&probe_tool, arguments);
-  return launch(arguments, &console, &probe);
+  return launch(arguments, console, &probe);
 }

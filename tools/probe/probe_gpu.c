@@ -228,11 +228,6 @@ static bool check(const struct probe *probe, struct error *error) {
   return gpu_find(0, &facts, error);
 }
 
-static uint64_t default_bytes(const struct probe *probe) {
-  (void)probe;
-  return GPU_RATES_MOST_BYTES;
-}
-
 static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_bytes) {
   (void)probe;
   (void)rank;
@@ -246,7 +241,7 @@ const struct probe_kind probe_gpu = {
     .unit_bytes = GPU_RATES_UNIT_BYTES,
     .least_bytes = GPU_RATES_UNIT_BYTES,
     .most_bytes = GPU_RATES_MOST_BYTES,
-    .default_bytes = default_bytes,
+    .default_bytes = GPU_RATES_MOST_BYTES,
     .rank_bytes = rank_bytes,
     .check = check,
     .measure = measure,

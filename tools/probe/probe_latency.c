@@ -124,8 +124,8 @@ static bool measure(struct probe *probe, struct error *error) {
   return ok;
 }
 
-static uint64_t default_bytes(const struct probe *probe) {
-  return max_u64(256 * MIB, 8 * probe->cache_bytes);
+static uint64_t uncached_bytes(const struct probe *probe) {
+  return 8 * probe->cache_bytes;
 }
 
 const struct probe_kind probe_latency = {
@@ -136,7 +136,8 @@ const struct probe_kind probe_latency = {
     .least_bytes = 4 * KIB,
     .most_bytes = GIB * GIB,
     .one_buffer_per_host = true,
-    .default_bytes = default_bytes,
+    .default_bytes = 256 * MIB,
+    .uncached_bytes = uncached_bytes,
     .measure = measure,
     .show = probes_show_latency,
 };

@@ -53,7 +53,8 @@ static bool check_room(const struct probe *probe, uint64_t size_bytes, double sh
 static uint64_t default_bytes(const struct probe *probe) {
   const struct probe_kind *kind = probe_kinds[probe->settings.id];
   struct error ignored;
-  uint64_t bytes = kind->default_bytes(probe);
+  uint64_t bytes =
+      max_u64(kind->default_bytes, kind->uncached_bytes ? kind->uncached_bytes(probe) : 0);
   while (bytes > MIB && !check_room(probe, bytes, 0.5, &ignored))
     bytes /= 2;
   return bytes;

@@ -1,12 +1,12 @@
-#include "tools/plan/plan.h"
-
+/* `trainmem plan`: works out a run's memory, traffic and reuse distances, without MPI and without
+ * allocating its state. */
 #include <math.h>
 
-#include "report/text/console.h"
 #include "report/text/summary.h"
 #include "run/job/fit.h"
 #include "run/job/job_memory.h"
 #include "run/job/job_tiers.h"
+#include "tools/commands.h"
 #include "workload/analysis/reuse_distance.h"
 #include "workload/analysis/traffic.h"
 
@@ -104,8 +104,7 @@ static bool show_plan(const struct job *job, bool as_json, struct error *error) 
   return ok;
 }
 
-int plan_command(const struct arguments *arguments) {
-  struct console console = arguments_console(arguments);
+int plan_command(const struct arguments *arguments, struct console *console) {
   struct scenario scenario;
   struct site site = {0};
   struct job job = {0};
@@ -116,9 +115,9 @@ int plan_command(const struct arguments *arguments) {
   if (ok && scenario.device == DEVICE_CUDA)
     site_imagine_gpus(&site);
   ok = ok && job_prepare(&job, &scenario, &site, &error) && job_check_tokens(&job, &error) &&
-       show_plan(&job, console.json, &error);
+       show_plan(&job, console->json, &error);
   job_free(&job);
   site_free(&site);
   scenario_free(&scenario);
-  return ok ? CODE_OK : console_error(&console, &error);
+  return ok ? CODE_OK : console_error(console, &error);
 }

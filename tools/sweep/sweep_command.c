@@ -1,22 +1,44 @@
-#include "tools/sweep/sweep.h"
-
+/* `trainmem sweep`: runs every combination of some keys' values, and tabulates the results. It runs
+ * every row once before it repeats any, so that drift in the machine's speed affects all rows
+ * alike. */
 #include <math.h>
+#include <signal.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "report/export/folder_lock.h"
+#include "report/export/result.h"
+#include "report/export/run_folder.h"
 #include "report/export/sweep_rows.h"
+#include "run/launch/child_process.h"
 #include "run/rank/rank.h"
-#include "tools/sweep/sweep_child.h"
+#include "tools/commands.h"
 #include "tools/sweep/sweep_folder.h"
 
+#define ERROR_PREFIX "trainmem: "
+
+/* In a log, a short run needs no progress lines: the sweep prints one line when the run ends. */
+#define LOG_PROGRESS_AFTER_NS (10 * NS_PER_S)
+
+enum { STATUS_COLUMNS = 79 };
+
 struct sweeper {
-  struct console console;
+  struct console *console;
   struct event_loop loop;
   struct sweep_plan plan;
   struct sweep_folder folder;
   size_t done, done_before, total; /* counts of runs; `done_before` are those of earlier commands */
   uint64_t start_ns;
+};
+
+/* One run of the sweep: a `trainmem run` in a child process. */
+struct sweep_run {
+  struct sweeper *sweeper;
+  const char *label; /* goes in front of the run's lines */
+  uint64_t start_ns;
+  char error_message[sizeof(struct error)]; /* the last that the run printed */
+  char first_note[200];                     /* if MPI did not start, this is mpirun's reason */
 };
 
 static const json_t *row_of(const struct sweeper *sweeper, size_t row) {
@@ -44,7 +66,7 @@ static void announce_run(struct sweeper *sweeper, const char *label, const json_
   if (sweeper->done < sweeper->total)
     text_append(text, sizeof text, "  %s left",
                 show_seconds(each_s * (double)(sweeper->total - sweeper->done)).text);
-  console_notef(&sweeper->console, "%s", text);
+  console_notef(sweeper->console, "%s", text);
 }
 
 static bool fail_stopped(struct error *error) {
@@ -52,20 +74,72 @@ static bool fail_stopped(struct error *error) {
   return false;
 }
 
+static void on_line(void *context, const char *line) {
+  struct sweep_run *run = context;
+  struct console *console = run->sweeper->console;
+  bool is_progress = text_starts_with(line, "step ");
+  bool is_long_run = clock_now_ns() - run->start_ns > LOG_PROGRESS_AFTER_NS;
+  if (text_starts_with(line, ERROR_PREFIX) && !text_starts_with(line, ERROR_PREFIX "warning: ")) {
+    text_format(run->error_message, sizeof run->error_message, "%s", line + strlen(ERROR_PREFIX));
+  } else if (is_progress && console->terminal) {
+    char text[STATUS_COLUMNS + 1];
+    text_format(text, sizeof text, "%s %s", run->label, line);
+    text_make_printable(text);
+    console_status_line(console, text);
+  } else if (!run->sweeper->loop.stop_requests && (!is_progress || is_long_run)) {
+    console_notef(console, "%s %s", run->label, line);
+    if (!run->first_note[0] && !is_progress && line[strspn(line, "- ")])
+      text_format(run->first_note, sizeof run->first_note, "%s", line);
+  }
+}
+
+/* Gives the reason to record if the run left no result, or left one that is still `running`. */
+static struct error explain(const struct sweep_run *run, const struct child *child) {
+  struct error reason;
+  bool known = child->status > CODE_OK && child->status <= CODE_STOPPED;
+  if (child->signal)
+    error_set(&reason, CODE_SYSTEM, "the run was killed by signal %d (%s)", child->signal,
+              strsignal(child->signal));
+  else if (child->status == CODE_SYSTEM && run->error_message[0] && run->first_note[0])
+    error_set(&reason, CODE_SYSTEM, "%s (%s)", run->error_message, run->first_note);
+  else if (known && run->error_message[0])
+    error_set(&reason, (enum exit_code)child->status, "%s", run->error_message);
+  else
+    error_set(&reason, CODE_SYSTEM, "the run ended with status %d, and left no result",
+              child->status);
+  return reason;
+}
+
+/* Returns the run's result or, if it wrote none, only a status, exit code and error. Returns NULL
+ * if the run could not be started. */
 static json_t *run_row(struct sweeper *sweeper, size_t row, const char *label,
                        struct error *error) {
-  struct path run_folder;
-  struct argv arguments = {0};
-  struct sweep_child child = {.loop = &sweeper->loop,
-                              .console = &sweeper->console,
-                              .label = label,
-                              .folder = run_folder.text};
+  struct path folder;
   if (!sweep_plan_check_unchanged(&sweeper->plan, error) ||
-      !sweep_folder_begin_run(&sweeper->folder, row, &run_folder, error))
+      !sweep_folder_begin_run(&sweeper->folder, row, &folder, error))
     return NULL;
-  sweep_plan_add_arguments(&sweeper->plan, row, &arguments);
-  json_t *result = sweep_child_run(&child, &arguments, error);
-  argv_free(&arguments);
+  struct argv command = {0};
+  argv_add_pair(&command, sweeper->loop.self.text, "run");
+  sweep_plan_add_arguments(&sweeper->plan, row, &command);
+  argv_add_format(&command, "--out=%s", folder.text);
+  /* An orphaned run is killed outright, since it would be run again anyway and its last step could
+   * take long. Its summary is discarded, because the sweep reads result.json. */
+  struct sweep_run run = {.sweeper = sweeper, .label = label, .start_ns = clock_now_ns()};
+  const struct child_options options = {
+      .orphan_signal = SIGKILL, .discard_stdout = true, .on_line = on_line, .context = &run};
+  struct child child;
+  bool started = child_run(&child, &sweeper->loop, &command, &options, error);
+  argv_free(&command);
+  if (!started)
+    return NULL;
+  struct error reason = explain(&run, &child);
+  if (child.signal) /* ranks outlive a killed supervisor by a moment */
+    folder_lock_await_ranks(folder.text);
+  json_t *result = folder_abandon(folder.text, &reason);
+  if (!result) {
+    result = json_object();
+    result_set_failure(result, &reason);
+  }
   return result;
 }
 
@@ -96,7 +170,7 @@ static bool do_runs(struct sweeper *sweeper, struct error *error) {
   sweeper->total = repeat * sweeper->plan.rows;
   sweeper->done = sweeper->done_before = sweep_count_runs(sweeper->folder.sweep);
   sweeper->start_ns = clock_now_ns();
-  console_notef(&sweeper->console, "sweeping into %s: %zu of %zu runs to do",
+  console_notef(sweeper->console, "sweeping into %s: %zu of %zu runs to do",
                 sweeper->folder.path.text, sweeper->total - sweeper->done, sweeper->total);
   const char *version = json_text_at(sweeper->folder.sweep, "identity.version");
   if (strcmp(version, TRAINMEM_VERSION) != 0 && sweeper->done < sweeper->total) {
@@ -104,7 +178,7 @@ static bool do_runs(struct sweeper *sweeper, struct error *error) {
     text_format(text, sizeof text,
                 "version %.20s began this sweep, so its runs may differ in speed from the new ones",
                 version);
-    console_warning(&sweeper->console, text);
+    console_warning(sweeper->console, text);
   }
   for (uint64_t round = 0; round < repeat; round++)
     for (size_t row = 0; row < sweeper->plan.rows; row++)
@@ -125,31 +199,30 @@ static int sweep_and_show(struct sweeper *sweeper) {
   json_put(sweep, "exit_code", json_integer(code));
   json_put(sweep, "error", json_text(failed ? error.message : NULL));
   if (!sweep_folder_publish(&sweeper->folder, &unsaved))
-    return console_error(&sweeper->console, &unsaved);
-  return console_result(&sweeper->console, sweep, sweeper->folder.path.text);
+    return console_error(sweeper->console, &unsaved);
+  return console_result(sweeper->console, sweep, sweeper->folder.path.text);
 }
 
 static int open_and_sweep(struct sweeper *sweeper) {
   struct error error;
   if (!event_loop_open(&sweeper->loop, &error))
-    return console_error(&sweeper->console, &error);
+    return console_error(sweeper->console, &error);
   bool opened = sweep_folder_open(&sweeper->folder, &sweeper->plan, &error) &&
                 sweep_folder_settle_run(&sweeper->folder, &error);
-  int code = opened ? sweep_and_show(sweeper) : console_error(&sweeper->console, &error);
+  int code = opened ? sweep_and_show(sweeper) : console_error(sweeper->console, &error);
   sweep_folder_close(&sweeper->folder);
   event_loop_close(&sweeper->loop);
   return code;
 }
 
-int sweep_command(const struct arguments *arguments) {
-  struct sweeper sweeper = {.console = arguments_console(arguments)};
+int sweep_command(const struct arguments *arguments, struct console *console) {
+  struct sweeper sweeper = {.console = console};
   struct error error = {CODE_BAD_INPUT, "`sweep` starts MPI itself, for each run; start it "
                                         "without mpirun or srun, and give --ranks"};
   if (comm_launched())
     return rank_refuse(arguments, &error);
-  int code = sweep_plan_make(&sweeper.plan, arguments, &error)
-                 ? open_and_sweep(&sweeper)
-                 : console_error(&sweeper.console, &error);
+  int code = sweep_plan_make(&sweeper.plan, arguments, &error) ? open_and_sweep(&sweeper)
+                                                               : console_error(console, &error);
   sweep_plan_free(&sweeper.plan);
   return code;
 }

@@ -1,0 +1,17 @@
+/* The commands that tools/ carries out by itself. Each shows its result or its error on the
+ * console, and returns the exit code. */
+#ifndef TOOLS_COMMANDS_H
+#define TOOLS_COMMANDS_H
+
+#include "run/scenario/arguments.h"
+
+int ecc_command(const struct arguments *arguments, struct console *console);
+int litmus_command(const struct arguments *arguments, struct console *console);
+int plan_command(const struct arguments *arguments, struct console *console);
+int probe_command(const struct arguments *arguments, struct console *console);
+int sweep_command(const struct arguments *arguments, struct console *console);
+
+/* The scenario keys that `litmus` takes. The list ends with NULL. */
+extern const char *const litmus_keys[];
+
+#endif
