@@ -250,7 +250,6 @@ bool arguments_parse(struct arguments *arguments, int count, char **words, struc
   if (!command)
     return false;
   arguments->command = command->name;
-  arguments->accepted_flags = command->flags;
   arguments->overrides = calloc((size_t)count + 1, sizeof(char *));
   if (!arguments->overrides)
     return fail_memory(error);

@@ -10,7 +10,7 @@
 #include "run/scenario/scenario.h"
 #include "tools/commands.h"
 #include "tools/forecast/forecast_settings.h"
-#include "tools/probe/probe_run.h"
+#include "tools/probe/probe_command.h"
 
 /* The widths of the left-hand column: for keys and flags, and for shorter names. */
 enum { KEY_COLUMNS = 26, NAME_COLUMNS = 13 };
@@ -34,7 +34,8 @@ static void text_entry(const char *term, const char *text) {
 }
 
 /* `only` is a list of keys, or NULL for all. */
-static void print_keys(entry_printer *print, const struct option_table *table, const char *const *only) {
+static void print_keys(entry_printer *print, const struct option_table *table,
+                       const char *const *only) {
   for (size_t i = 0; i < table->count; i++) {
     const struct option *option = &table->options[i];
     char values[256], text[768];
@@ -59,8 +60,8 @@ static void show_keys(void) {
   puts("Scenario keys, for a YAML or JSON file or as key=value:");
   print_keys(text_entry, &scenario_options, NULL);
   text_entry("faults",
-            "A list of faults, such as 'faults=[{kind: bit, rate: 2/step}]'. faults.0.rate=1/step "
-            "reaches into it.");
+             "A list of faults, such as 'faults=[{kind: bit, rate: 2/step}]'. faults.0.rate=1/step "
+             "reaches into it.");
   puts("\nKeys of a fault; what it leaves out is drawn from the seed:");
   print_keys(text_entry, &fault_options, NULL);
   puts("\nShipped:");
@@ -69,7 +70,7 @@ static void show_keys(void) {
   show_shipped("tables", builtin_tables);
 }
 
-static void show_table(const char *title, const struct option_table *table) {
+static void show_markdown_table(const char *title, const struct option_table *table) {
   printf("## %s\n\n| Key | Default | Values | Meaning |\n|---|---|---|---|\n", title);
   for (size_t i = 0; i < table->count; i++) {
     const struct option *option = &table->options[i];
@@ -81,9 +82,9 @@ static void show_table(const char *title, const struct option_table *table) {
 }
 
 static void show_markdown(void) {
-  show_table("Keys", &scenario_options);
+  show_markdown_table("Keys", &scenario_options);
   putchar('\n');
-  show_table("Keys of a fault", &fault_options);
+  show_markdown_table("Keys of a fault", &fault_options);
 }
 
 static void show_probes(void) {
@@ -208,16 +209,16 @@ static void man_exit_codes(void) {
 
 static void show_man_page(void) {
   puts(".TH TRAINMEM 1 \"\" \"trainmem " TRAINMEM_VERSION "\"\n.nh\n.ad l\n"
-        ".SH NAME\ntrainmem \\- emulate what AI training does to memory, and what failing memory "
-        "does to it\n"
-        ".SH SYNOPSIS\n.B trainmem\n.I COMMAND\n[\\fISCENARIO\\fR] [\\fIkey\\fR=\\fIvalue\\fR ...] "
-        "[\\fIflags\\fR]\n"
-        ".SH DESCRIPTION\n"
-        "MPI ranks run pipelined, data-parallel training with all state under an error-correcting "
-        "code.\n"
-        "trainmem injects faults, recovers from them, and measures bandwidth and recovery time.\n"
-        ".PP\nSCENARIO is a YAML or JSON file of the keys below, and key=value overrides one.\n"
-        "It may also be one that is shipped:");
+       ".SH NAME\ntrainmem \\- emulate what AI training does to memory, and what failing memory "
+       "does to it\n"
+       ".SH SYNOPSIS\n.B trainmem\n.I COMMAND\n[\\fISCENARIO\\fR] [\\fIkey\\fR=\\fIvalue\\fR ...] "
+       "[\\fIflags\\fR]\n"
+       ".SH DESCRIPTION\n"
+       "MPI ranks run pipelined, data-parallel training with all state under an error-correcting "
+       "code.\n"
+       "trainmem injects faults, recovers from them, and measures bandwidth and recovery time.\n"
+       ".PP\nSCENARIO is a YAML or JSON file of the keys below, and key=value overrides one.\n"
+       "It may also be one that is shipped:");
   char names[512] = "";
   builtin_append_names(names, sizeof names, builtin_scenarios);
   man_line("", names);
@@ -225,8 +226,7 @@ static void show_man_page(void) {
   puts(".SH \"SCENARIO KEYS\"");
   print_keys(man_entry, &scenario_options, NULL);
   puts(".SH \"KEYS OF A FAULT\"");
-  man_line("",
-           "The key faults is a list of them, such as 'faults=[{kind: bit, rate: 2/step}]'.");
+  man_line("", "The key faults is a list of them, such as 'faults=[{kind: bit, rate: 2/step}]'.");
   print_keys(man_entry, &fault_options, NULL);
   puts(".SH \"KEYS OF FORECAST\"");
   print_keys(man_entry, &forecast_options, NULL);
@@ -298,10 +298,10 @@ static void bash_words(const struct command *command) {
  * match, bash offers files. */
 static void show_completion(void) {
   puts("# shellcheck shell=bash\n_trainmem() {\n"
-        "  local line=${COMP_LINE:0:COMP_POINT} words='' word\n"
-        "  local typed=${line##* } before=${line% *}\n"
-        "  COMPREPLY=()\n  case ${before##* } in --out | --from | --export) return ;; esac\n"
-        "  case ${COMP_WORDS[1]} in");
+       "  local line=${COMP_LINE:0:COMP_POINT} words='' word\n"
+       "  local typed=${line##* } before=${line% *}\n"
+       "  COMPREPLY=()\n  case ${before##* } in --out | --from | --export) return ;; esac\n"
+       "  case ${COMP_WORDS[1]} in");
   for (const struct command *command = commands; command->name; command++)
     bash_words(command);
   puts("  esac\n  case ${COMP_WORDS[1]}.${COMP_WORDS[2]} in");
@@ -312,13 +312,12 @@ static void show_completion(void) {
   }
   fputs("  esac\n  ((COMP_CWORD > 1)) || words='", stdout);
   bash_command_names();
-  puts(
-      "'\n  for word in $words; do\n"
-      "    if [[ $word != \"$typed\"* || ($word == -* && $typed != -*) ]]; then continue; fi\n"
-      "    if [[ $typed == *=* && $word == *=?* ]]; then\n      COMPREPLY+=(\"${word#*=}\")\n"
-      "    elif [[ $typed != *=* && $word != *=?* ]]; then\n      COMPREPLY+=(\"$word\")\n    fi\n"
-      "  done\n  [[ ${COMPREPLY[0]:-} != *= ]] || compopt -o nospace 2>/dev/null || true\n"
-      "}\ncomplete -o default -F _trainmem trainmem");
+  puts("'\n  for word in $words; do\n"
+       "    if [[ $word != \"$typed\"* || ($word == -* && $typed != -*) ]]; then continue; fi\n"
+       "    if [[ $typed == *=* && $word == *=?* ]]; then\n      COMPREPLY+=(\"${word#*=}\")\n"
+       "    elif [[ $typed != *=* && $word != *=?* ]]; then\n      COMPREPLY+=(\"$word\")\n    fi\n"
+       "  done\n  [[ ${COMPREPLY[0]:-} != *= ]] || compopt -o nospace 2>/dev/null || true\n"
+       "}\ncomplete -o default -F _trainmem trainmem");
 }
 
 int help_command(const struct arguments *arguments, struct console *console) {

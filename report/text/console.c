@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "report/export/rank_message.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 #include "report/text/summary.h"
 #include "report/text/summary_sweep.h"
 

@@ -7,9 +7,6 @@
 
 #include "report/export/log_lines.h"
 
-/* A signal this soon after the first is the same request: `timeout`, for one, sends each twice. */
-#define SIGNAL_ECHO_NS (500 * NS_PER_MS)
-
 struct console {
   bool json; /* results and errors are wanted as JSON */
   bool relayed;

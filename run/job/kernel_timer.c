@@ -8,16 +8,20 @@
 
 bool kernel_timer_open(struct kernel_timer *timer, const struct site *site, struct comm *comm,
                        struct error *error) {
-  *timer =
-      (struct kernel_timer){site, comm, calloc((size_t)site->ranks, sizeof(struct kernel_sample)),
-                            calloc((size_t)site->host_count, sizeof(struct kernel_sample))};
-  bool ok = (timer->ranks && timer->hosts) || fail_memory(error);
+  size_t ranks = (size_t)site->ranks, hosts = (size_t)site->host_count;
+  *timer = (struct kernel_timer){.site = site,
+                                 .comm = comm,
+                                 .ranks = calloc(ranks, sizeof *timer->ranks),
+                                 .hosts = calloc(hosts, sizeof *timer->hosts),
+                                 .totals = calloc(hosts, sizeof *timer->totals)};
+  bool ok = (timer->ranks && timer->hosts && timer->totals) || fail_memory(error);
   return comm_agree(comm, ok, error);
 }
 
 void kernel_timer_close(struct kernel_timer *timer) {
   free(timer->ranks);
   free(timer->hosts);
+  free(timer->totals);
   *timer = (struct kernel_timer){0};
 }
 
@@ -35,6 +39,8 @@ struct kernel_sample kernel_timer_gather(struct kernel_timer *timer, struct kern
     host->end_ns = max_u64(host->end_ns, sample->end_ns);
     host->bytes += sample->bytes;
   }
+  for (int host = 0; host < timer->site->host_count; host++)
+    kernel_sample_append(&timer->totals[host], timer->hosts[host]);
   return timer->hosts[timer->site->host_of[timer->comm->rank]];
 }
 

@@ -2,9 +2,8 @@
 
 #include <signal.h>
 
-#include "base/clock.h"
 #include "base/numbers.h"
-#include "report/text/console.h"
+#include "base/stop_signal.h"
 
 enum { WAKEUP_MS = 50, LONGEST_TURN_MS = 4 * WAKEUP_MS };
 
@@ -12,7 +11,7 @@ enum { WAKEUP_MS = 50, LONGEST_TURN_MS = 4 * WAKEUP_MS };
 static void on_stop_signal(uv_signal_t *handle, int number) {
   struct event_loop *loop = handle->loop->data;
   uint64_t now_ns = clock_now_ns();
-  bool is_repeat = number == SIGUSR1 || now_ns - loop->last_request_ns < SIGNAL_ECHO_NS;
+  bool is_repeat = number == SIGUSR1 || now_ns - loop->last_request_ns < STOP_SIGNAL_REPEAT_NS;
   if (loop->stop_requests > 0 && is_repeat)
     return;
   loop->last_request_ns = now_ns;

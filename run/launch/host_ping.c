@@ -60,17 +60,11 @@ static bool start_ping(struct pinger *pinger, struct ping *ping, size_t host, st
   return ok;
 }
 
-static size_t next_to_ping(const struct pinger *pinger, size_t host) {
-  while (host < pinger->hostlist->count &&
-         (pinger->hostlist->hosts[host].dead || pinger->replies[host] != REPLY_NONE))
-    host++;
-  return host;
-}
-
 /* Pings every live host that has neither answered nor timed out. */
 static bool ping_round(struct pinger *pinger, struct error *error) {
+  const struct hostlist *hostlist = pinger->hostlist;
   bool ok = true;
-  size_t host = next_to_ping(pinger, 0);
+  size_t host = 0;
   for (;;) {
     bool busy = false;
     for (struct ping *ping = pinger->pings; ping < pinger->pings + PINGS_AT_ONCE; ping++) {
@@ -79,10 +73,9 @@ static bool ping_round(struct pinger *pinger, struct error *error) {
           *ping->reply = REPLY_TIMED_OUT;
         ping->reply = NULL;
       }
-      if (!ping->reply && ok && host < pinger->hostlist->count && !pinger->loop->stop_requests) {
-        ok = start_ping(pinger, ping, host, error);
-        host = next_to_ping(pinger, host + 1);
-      }
+      for (; !ping->reply && ok && !pinger->loop->stop_requests && host < hostlist->count; host++)
+        if (!hostlist->hosts[host].dead && pinger->replies[host] == REPLY_NONE)
+          ok = start_ping(pinger, ping, host, error);
       busy |= ping->reply != NULL;
     }
     if (!busy)

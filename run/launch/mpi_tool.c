@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "report/export/result_status.h"
 #include "run/launch/launch.h"
+#include "run/rank/rank_process.h"
 
 /* A result travels as lines of "@COMMAND+ PIECE", and a last line of "@COMMAND PIECE". */
 enum { RESULT_PIECE_BYTES = 2048, TIMEOUT_S = 30 };
@@ -119,53 +120,36 @@ int mpi_tool_launch(const struct mpi_tool *tool, const struct arguments *argumen
   return code;
 }
 
-struct speaker {
-  struct console *console;
-  uint64_t spoke_ns;
+struct tool_rank {
+  const struct mpi_tool *tool;
+  json_t *result;
 };
 
-/* Seldom, since each line wakes mpirun, which may take a core from a rank that is being timed. */
-static void on_keepalive(void *context) {
-  struct speaker *speaker = context;
-  if (clock_now_ns() - speaker->spoke_ns < NS_PER_S)
-    return;
-  speaker->spoke_ns = clock_now_ns();
-  console_alive(speaker->console, 2 * TIMEOUT_S);
+static bool work(struct rank_process *process, struct error *error) {
+  struct tool_rank *rank = process->context;
+  struct comm *world = &process->world;
+  comm_set_timeout(world, TIMEOUT_S * NS_PER_S);
+  bool ok = mpirun_check_launch(process->arguments, world->ranks, error);
+  if (!comm_agree(world, ok, error))
+    return false;
+  return rank->tool->work(process->arguments, &process->console, world, &rank->result, error);
 }
 
-/* The ranks can no longer talk, so whichever notices must say why. */
-static int abandon(struct console *console, const struct comm *comm) {
-  struct error reason = comm->error;
-  if (comm->lost_rank >= 0)
-    error_set(&reason, CODE_SYSTEM, "rank %d has been silent for %d s", comm->lost_rank, TIMEOUT_S);
-  return console_error(console, &reason);
+static int report(struct rank_process *process) {
+  const struct tool_rank *rank = process->context;
+  if (!process->console.relayed)
+    return show_result(rank->tool, process->arguments, rank->result);
+  struct error error;
+  bool sent = send_result(process->arguments->command, rank->result, &error);
+  return sent ? CODE_OK : console_error(&process->console, &error);
 }
 
 int mpi_tool_rank_main(const struct mpi_tool *tool, const struct arguments *arguments) {
-  struct console console = arguments_console(arguments);
-  struct speaker speaker = {.console = &console};
-  struct comm comm;
-  struct error error;
-  json_t *result = NULL;
-  if (!comm_open(&comm, comm_launcher_transport(), TIMEOUT_S * NS_PER_S, &error))
-    return console_error(&console, &error);
-  comm.on_keepalive = comm.rank == 0 ? on_keepalive : NULL;
-  comm.keepalive_context = &speaker;
-  comm_poll(&comm);
-  bool ok = comm_agree(&comm, mpirun_check_launch(arguments, comm.ranks, &error), &error) &&
-            tool->work(arguments, &console, &comm, &result, &error);
-  comm_leave(&comm);
-  if (ok && comm_ok(&comm) && comm.rank == 0 && console.relayed)
-    ok = send_result(arguments->command, result, &error);
-  int code = CODE_OK;
-  if (!comm_ok(&comm))
-    code = abandon(&console, &comm);
-  else if (comm.rank == 0 && !ok)
-    code = console_error(&console, &error);
-  else if (comm.rank == 0 && !console.relayed)
-    code = show_result(tool, arguments, result);
-  json_decref(result);
-  fflush(stdout);
-  comm_close(&comm, code);
-  return console.relayed ? CODE_OK : code;
+  static const struct rank_program program = {
+      .alive_interval_ns = NS_PER_S, .work = work, .report = report};
+  struct tool_rank rank = {.tool = tool};
+  struct rank_process process = {.arguments = arguments, .program = &program, .context = &rank};
+  int code = rank_process_run(&process, comm_launcher_transport());
+  json_decref(rank.result);
+  return code;
 }

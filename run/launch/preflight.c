@@ -5,7 +5,6 @@
 #include "run/job/fit.h"
 #include "run/job/job_gpu.h"
 #include "run/job/job_tiers.h"
-#include "run/rank/rank.h"
 #include "run/scenario/resume.h"
 #include "run/scenario/run_identity.h"
 
@@ -16,13 +15,6 @@ static bool check_devices(const struct scenario *scenario, struct site *site, bo
   if (local && scenario->device == DEVICE_CUDA && !site_imagine_gpus(site))
     return fail_key(scenario, "device", error, "%s", site->no_gpu.message);
   return true;
-}
-
-static bool check_job(struct job *job, struct scenario *scenario, struct site *site, bool local,
-                      struct error *error) {
-  if (!job_prepare(job, scenario, site, error) || !job_check_tokens(job, error))
-    return false;
-  return !local || (tiers_check(job, 0, error) && fit_check(job, error));
 }
 
 bool preflight_check(const struct arguments *arguments, const struct run_kind *run_kind, bool local,
@@ -36,7 +28,7 @@ bool preflight_check(const struct arguments *arguments, const struct run_kind *r
             resume_load_scenario(&scenario, arguments, error) &&
             resume_read(arguments, &history, error) &&
             run_identity_adopt(&scenario, &history, error);
-  scenario.is_campaign = run_kind == &run_kind_campaign;
+  scenario.is_campaign = run_kind->is_campaign;
   if (ok && local)
     tiers_sweep(&scenario);
   ok = ok && site_imagine(&site, arguments->ranks, error) &&
@@ -46,10 +38,11 @@ bool preflight_check(const struct arguments *arguments, const struct run_kind *r
   /* A fitted model and a per-host layout depend on hosts that only the ranks can see. */
   bool job_is_known = local || (!scenario_has_fit(&scenario) && scenario.layout == LAYOUT_GLOBAL);
   if (ok && job_is_known)
-    ok = check_job(&job, &scenario, &site, local, error) &&
+    ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&
+         (!local || (tiers_check(&job, 0, error) && fit_check(&job, error))) &&
          run_kind->check(arguments, &job, &history, error) &&
          job_check_spares(&scenario, NULL, error);
-  else if (ok && run_kind == &run_kind_training)
+  else if (ok && !run_kind->is_campaign)
     ok = resume_check_folder(arguments, &history, error);
   *policy =
       (struct relaunch_policy){.can_relaunch = checkpoint_policy_is_on(&scenario, &history.state) ||

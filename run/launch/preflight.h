@@ -3,9 +3,7 @@
 #ifndef RUN_LAUNCH_PREFLIGHT_H
 #define RUN_LAUNCH_PREFLIGHT_H
 
-#include "run/scenario/arguments.h"
-
-struct run_kind;
+#include "run/rank/run_kind.h"
 
 struct relaunch_policy {
   bool can_relaunch;    /* another launch would have a checkpoint or a new trial to go on with */

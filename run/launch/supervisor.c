@@ -9,17 +9,17 @@
 #include "base/text.h"
 #include "fault/checkpoint/checkpoint_store.h"
 #include "report/export/folder_lock.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 #include "report/export/run_folder.h"
 #include "run/launch/host_ping.h"
 #include "run/launch/launch.h"
 #include "run/launch/mpi_scratch.h"
 #include "run/launch/preflight.h"
-#include "run/rank/rank.h"
 
 #define LIVE_HOSTS_FILE JOURNAL_FOLDER "/hosts"
 
 struct supervisor {
+  const struct run_kind *kind;
   struct arguments arguments;
   struct path out; /* the locked folder, which `arguments` names even if the user named none */
   struct console console;
@@ -116,15 +116,10 @@ static bool ranks_concluded(const struct supervisor *supervisor) {
   const struct launch *launch = &supervisor->launch;
   json_t *result = read_result(launch->reports.folder.text);
   bool unasked = launch->aborted && supervisor->loop.stop_requests == 0 &&
-                 strcmp(json_text_at(result, "status"), "stopped") == 0;
+                 result_status(result) == RESULT_STOPPED;
   bool concluded = result && !result_is_running(result) && !unasked;
   json_decref(result);
   return concluded;
-}
-
-/* A campaign has no checkpoints: it carries on by itself when it is given the same folder. */
-static bool can_resume(const struct supervisor *supervisor) {
-  return supervisor->arguments.accepted_flags & FLAG_RESUME;
 }
 
 static bool fail_stopped(const struct supervisor *supervisor, struct error *error) {
@@ -137,8 +132,9 @@ static bool fail_stopped(const struct supervisor *supervisor, struct error *erro
   else
     error_set(error, CODE_STOPPED,
               "stopped on a signal, but the ranks could not save their last steps; %s",
-              can_resume(supervisor) ? "--resume goes on from the last checkpoint, if there is one"
-                                     : "given the same --out again, it carries on");
+              !supervisor->kind->is_campaign
+                  ? "--resume goes on from the last checkpoint, if there is one"
+                  : "given the same --out again, it carries on");
   return false;
 }
 
@@ -172,7 +168,7 @@ static bool has_checkpoint(const struct supervisor *supervisor) {
 static bool check_may_relaunch(const struct supervisor *supervisor, struct error *error) {
   const struct relaunch_policy *policy = &supervisor->policy;
   const char *why = supervisor->launch.loss.why;
-  if (!can_resume(supervisor))
+  if (supervisor->kind->is_campaign) /* it has no checkpoints, and no --resume */
     return fail_system(error, "%s; given the same --out again, the campaign carries on", why);
   bool can_go_on = policy->can_relaunch || has_checkpoint(supervisor);
   if (can_go_on && supervisor->failed_starts <= policy->retries)
@@ -302,20 +298,20 @@ static int supervise(struct supervisor *supervisor) {
 }
 
 /* The folder is locked before anything in it is read, or two starts could both find it free. */
-static int lock_and_supervise(struct supervisor *supervisor, const struct run_kind *run_kind) {
+static int lock_and_supervise(struct supervisor *supervisor) {
   struct arguments *arguments = &supervisor->arguments;
   struct path *out = &supervisor->out;
   struct folder_lock lock;
   struct error error;
   *out = path_join("", arguments->out);
-  if (!run_kind->check_folder(arguments, &error) ||
+  if (!supervisor->kind->check_folder(arguments, &error) ||
       !folder_lock_take(&lock, out, RUN_LOCK_FILE, &error))
     return console_error(&supervisor->console, &error);
   arguments->out = out->text;
   mpi_scratch_open(&supervisor->scratch, out->text);
-  bool ready =
-      preflight_check(arguments, run_kind, supervisor->mpirun.local, &supervisor->policy, &error) &&
-      event_loop_open(&supervisor->loop, &error);
+  bool ready = preflight_check(arguments, supervisor->kind, supervisor->mpirun.local,
+                               &supervisor->policy, &error) &&
+               event_loop_open(&supervisor->loop, &error);
   int code = ready ? supervise(supervisor) : console_error(&supervisor->console, &error);
   if (ready)
     event_loop_close(&supervisor->loop);
@@ -325,13 +321,15 @@ static int lock_and_supervise(struct supervisor *supervisor, const struct run_ki
 }
 
 int supervisor_main(const struct arguments *arguments, const struct run_kind *run_kind) {
-  struct supervisor supervisor = {
-      .arguments = *arguments, .console = arguments_console(arguments), .ranks = arguments->ranks};
+  struct supervisor supervisor = {.kind = run_kind,
+                                  .arguments = *arguments,
+                                  .console = arguments_console(arguments),
+                                  .ranks = arguments->ranks};
   struct error error;
   if (!mpirun_open(&supervisor.mpirun, arguments->mpi_args, &error))
     return console_error(&supervisor.console, &error);
   supervisor.mpirun.local = mpirun_stays_local(&supervisor.mpirun);
-  int code = lock_and_supervise(&supervisor, run_kind);
+  int code = lock_and_supervise(&supervisor);
   mpirun_free(&supervisor.mpirun);
   return code;
 }

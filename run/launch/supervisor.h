@@ -4,9 +4,7 @@
 #ifndef RUN_LAUNCH_SUPERVISOR_H
 #define RUN_LAUNCH_SUPERVISOR_H
 
-#include "run/scenario/arguments.h"
-
-struct run_kind;
+#include "run/rank/run_kind.h"
 
 /* Returns the exit code, which comes from result.json because mpirun's own cannot be trusted. */
 int supervisor_main(const struct arguments *arguments, const struct run_kind *run_kind);

@@ -10,7 +10,7 @@
 
 #define JOB "compute=stream steps=40 "
 #define GUARDED "'checkpoint.every=5 steps' recovery.timeout=2s "
-/* So that the run is still going when the test strikes, however fast the machine. */
+/* So that the run is still going when the test injects its fault, however fast the machine. */
 #define PACED "'faults=[{kind: slow, rank: 0, step: 1, permanent: true, delay: 30ms}]' "
 #define BURN_IN "layout=per-host hosts.slow_below=0.001 " /* noise must not make a host slow */
 #define ONE_EACH "--ranks 3 --mpi-args '--host node1,node2,node3'"
@@ -43,7 +43,7 @@ static void await_steps(int steps) {
   }
 }
 
-/* Every other host must have a clean bill. */
+/* Every other host must have the verdict `ok`. */
 static const json_t *only_host_judged(const struct run *run, const char *verdict) {
   const json_t *hosts = json_at(run->result, "hosts");
   const json_t *found = NULL;
@@ -128,7 +128,8 @@ static void burn_in_goes_on_without_a_dead_host(void **state) {
   assert_string_equal(digest_of(&run), digest_of(&alone));
 }
 
-/* Across hosts, Open MPI 5 seldom says which rank died. The death must then be no host's. */
+/* Across hosts, Open MPI 5 seldom says which rank died. The death must then be blamed on no host.
+ */
 static void assert_death_is_charged(const struct run *run, size_t host) {
   const json_t *record = json_array_get(json_at(run->result, "hosts"), host);
   bool named = strcmp(json_text_at(record, "verdict"), "unstable") == 0;

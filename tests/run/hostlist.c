@@ -82,7 +82,7 @@ static void per_host_ranks_go_with_their_host_unless_another_is_free(void **stat
   assert_false(seating.oversubscribed);
 }
 
-static void an_hostlist_that_cannot_be_rewritten_is_left_alone(void **state) {
+static void a_hostlist_that_cannot_be_rewritten_is_left_alone(void **state) {
   static const char *const cases[][2] = {{"-H +n0,+n1", "'+n0' is not a plain host name"},
                                          {"-H a,:2", "not a plain host name"},
                                          {"-H a:many", "many"},
@@ -106,4 +106,4 @@ static void an_hostlist_that_cannot_be_rewritten_is_left_alone(void **state) {
 RUN_TESTS(TEST(a_list_loses_its_dead_host_and_keeps_its_ranks),
           TEST(a_hostfile_is_copied_without_its_dead_host),
           TEST(per_host_ranks_go_with_their_host_unless_another_is_free),
-          TEST(an_hostlist_that_cannot_be_rewritten_is_left_alone))
+          TEST(a_hostlist_that_cannot_be_rewritten_is_left_alone))

@@ -4,7 +4,7 @@
 
 #define EVERY_3 "'checkpoint.every=3 steps' "
 
-static void a_killed_or_hung_rank_is_met_by_a_relaunch(void **state) {
+static void a_killed_or_hung_rank_causes_a_relaunch(void **state) {
   struct run clean = run_job(3, "steps=12 pipeline.stages=3");
   struct run run =
       run_job(3, "steps=12 pipeline.stages=3 recovery.timeout=2s recovery.retries=1 " EVERY_3
@@ -132,7 +132,7 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
   }
 }
 
-RUN_TESTS(TEST(a_killed_or_hung_rank_is_met_by_a_relaunch),
+RUN_TESTS(TEST(a_killed_or_hung_rank_causes_a_relaunch),
           TEST(faults_by_the_clock_do_not_pile_up_in_an_outage),
           TEST(retries_without_progress_end_the_run),
           TEST(stuck_cells_and_retired_pages_outlive_their_process),

@@ -10,7 +10,7 @@
 
 #define CHECKPOINTS "'checkpoint.every=5 steps' recovery.retries=2 "
 
-/* It keeps each launch's words in words.N, and then runs the part for that launch. */
+/* The script saves the arguments of launch N in words.N, and then runs the test's case for N. */
 static const char prelude[] =
     "#!/bin/bash\n"
     "say() { echo \"@trainmem $1\"; }\n"
@@ -54,7 +54,7 @@ static int launches(void) {
   return count;
 }
 
-static json_t *account_in(const char *file) {
+static json_t *relaunch_info_in(const char *file) {
   const char *flag = strstr(read_text(file, NULL), "--resume\n--relaunch\n");
   check(flag, "%s is no relaunch", file);
   return keep(json_loads(strchr(flag, '{'), JSON_DISABLE_EOF_CHECK, NULL));
@@ -81,9 +81,9 @@ static void a_kill_before_or_after_the_folder_is_known_is_relaunched(void **stat
   assert_exit(exit, 0);
   assert_contains(read_text("words.2", NULL), "\nrun\nseed=7\n");
   assert_contains(read_text("words.3", NULL), "\nrun\n./o/scenario.json\n--out=o\n--ranks\n4\n");
-  assert_string_equal(json_text_at(account_in("words.2"), "why"),
+  assert_string_equal(json_text_at(relaunch_info_in("words.2"), "why"),
                       "rank 1 on n1 was killed by signal 9");
-  json_t *account = account_in("words.3");
+  json_t *account = relaunch_info_in("words.3");
   assert_contains(json_text_at(account, "why"), "rank 2 on n2");
   assert_in_range(json_figure_at(account, "detect_s") * 1000, 100, 10000);
   assert_true(json_figure_at(account, "noticed_unix_s") > began_s + 0.3);
@@ -115,7 +115,7 @@ static void only_launches_that_do_not_train_use_up_the_retries(void **state) {
       finish(play("[1-4]) train; killed $n;; 5) folder;; *) killed $n", CHECKPOINTS));
   assert_exit(exit, 3);
   assert_int_equal(launches(), 7);
-  assert_true(json_equal(account_in("words.5"), account_in("words.7")));
+  assert_true(json_equal(relaunch_info_in("words.5"), relaunch_info_in("words.7")));
   assert_string_equal(saved("status"), "unrecoverable");
   assert_contains(saved("error"), "rank 7 on n7");
   assert_contains(saved("error"), "recovery.retries");
@@ -126,7 +126,8 @@ static void only_launches_that_do_not_train_use_up_the_retries(void **state) {
   assert_contains(saved("error"), "checkpoint.every");
 }
 
-static void a_lost_rank_ends_even_a_deaf_mpirun_and_all_that_it_started(void **state) {
+static void
+a_lost_rank_ends_even_an_mpirun_that_ignores_sigterm_and_all_that_it_started(void **state) {
   struct exit exit =
       finish(play("1) trap '' TERM; train; set -m; sleep 30 & echo $! >rank; kill -STOP $!\n"
                   "   say '{\"lost\": \"rank 3 is silent\", \"silent_s\": 2.5}'\n"
@@ -136,8 +137,8 @@ static void a_lost_rank_ends_even_a_deaf_mpirun_and_all_that_it_started(void **s
                   CHECKPOINTS));
   assert_exit(exit, 0);
   check(strchr("Z", read_text("left", NULL)[0]), "the rank outlived its launch");
-  assert_string_equal(json_text_at(account_in("words.2"), "why"), "rank 3 is silent");
-  assert_near(json_figure_at(account_in("words.2"), "detect_s"), 2.5, 0);
+  assert_string_equal(json_text_at(relaunch_info_in("words.2"), "why"), "rank 3 is silent");
+  assert_near(json_figure_at(relaunch_info_in("words.2"), "detect_s"), 2.5, 0);
 }
 
 static void silence_is_a_hang_unless_the_supervisor_was_suspended(void **state) {
@@ -146,7 +147,8 @@ static void silence_is_a_hang_unless_the_supervisor_was_suspended(void **state) 
                                  "   train; say '{\"alive\": 0.3}'; idle;; 2) finish",
                                  CHECKPOINTS));
   assert_exit(exit, 0);
-  assert_contains(json_text_at(account_in("words.2"), "why"), "rank 0 has been silent for 0.3 s");
+  assert_contains(json_text_at(relaunch_info_in("words.2"), "why"),
+                  "rank 0 has been silent for 0.3 s");
 
   exit = finish(play("1) train; say '{\"alive\": 1.5}'; sleep 0.2\n"
                      "   kill -STOP $PPID; sleep 2; kill -CONT $PPID; sleep 0.2; finish",
@@ -155,13 +157,13 @@ static void silence_is_a_hang_unless_the_supervisor_was_suspended(void **state) 
   assert_int_equal(launches(), 1);
 }
 
-static void a_rank_that_dies_unreported_while_mpi_starts_is_missed(void **state) {
+static void a_rank_that_dies_unreported_while_mpi_starts_is_noticed(void **state) {
   if (!comm_can_survive(NULL))
     skip();
   struct exit exit = finish(play("1) " TRAINMEM " run steps=1e9 --out lone &>/dev/null;; 2) finish",
                                  CHECKPOINTS "recovery.spares=1 recovery.redundancy=mirror"));
   assert_exit(exit, 0);
-  assert_contains(json_text_at(account_in("words.2"), "why"), "died while MPI was starting");
+  assert_contains(json_text_at(relaunch_info_in("words.2"), "why"), "died while MPI was starting");
 }
 
 static void nothing_is_relaunched_after_a_stop(void **state) {
@@ -179,7 +181,7 @@ static void nothing_is_relaunched_after_a_stop(void **state) {
   }
 }
 
-static void hosts_are_called_unless_one_rank_plainly_died(void **state) {
+static void hosts_are_pinged_unless_only_one_rank_died(void **state) {
   write_text("hosts", "a slots=2\ndead slots=2\n");
   struct exit exit = finish(play("1) train; killed 1;; 2) [[ -e called ]] || train; exit 1;;"
                                  "3) train; exit 1;; 4) finish",
@@ -188,8 +190,8 @@ static void hosts_are_called_unless_one_rank_plainly_died(void **state) {
   assert_contains(read_text("words.2", NULL), "--hostfile\nhosts\n");
   assert_contains(read_text("words.4", NULL), "--hostfile\no/journal/hosts\n");
   assert_string_equal(read_text("o/journal/hosts", NULL), "a slots=4\n");
-  assert_true(
-      json_equal(json_at(account_in("words.4"), "dead_hosts"), keep(json_pack("[s]", "dead"))));
+  assert_true(json_equal(json_at(relaunch_info_in("words.4"), "dead_hosts"),
+                         keep(json_pack("[s]", "dead"))));
   assert_int_equal(occurrences(exit.err, "no answer from dead"), 1);
   assert_contains(exit.err, "oversubscribed");
 
@@ -202,8 +204,8 @@ static void hosts_are_called_unless_one_rank_plainly_died(void **state) {
 
 RUN_TESTS(TEST(a_kill_before_or_after_the_folder_is_known_is_relaunched), TEST(refusals_are_final),
           TEST(only_launches_that_do_not_train_use_up_the_retries),
-          TEST(a_lost_rank_ends_even_a_deaf_mpirun_and_all_that_it_started),
+          TEST(a_lost_rank_ends_even_an_mpirun_that_ignores_sigterm_and_all_that_it_started),
           TEST(silence_is_a_hang_unless_the_supervisor_was_suspended),
-          TEST(a_rank_that_dies_unreported_while_mpi_starts_is_missed),
+          TEST(a_rank_that_dies_unreported_while_mpi_starts_is_noticed),
           TEST(nothing_is_relaunched_after_a_stop),
-          TEST(hosts_are_called_unless_one_rank_plainly_died))
+          TEST(hosts_are_pinged_unless_only_one_rank_died))

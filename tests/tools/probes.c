@@ -5,7 +5,7 @@
 #include "run/job/kernel_timer.h"
 #include "tests/support/support.h"
 #include "tools/probe/probe_bandwidth.h"
-#include "tools/probe/probe_run.h"
+#include "tools/probe/probe_command.h"
 #include "workload/compute/kernels.h"
 
 enum { BYTES = 37 * KIB };

@@ -2,7 +2,6 @@
  * the ranks, and judges the outcomes that they saw. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "run/job/site.h"

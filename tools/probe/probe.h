@@ -1,5 +1,5 @@
 /* The state of a probe while it runs, the interface that each kind of probe implements, and the
- * helpers that the kinds share. probe_run.h drives them. */
+ * helpers that the kinds share. probe_command.c drives them. */
 #ifndef TOOLS_PROBE_PROBE_H
 #define TOOLS_PROBE_PROBE_H
 
@@ -23,7 +23,7 @@ struct probe {
   uint64_t sizes[PROBE_MOST_SIZES]; /* the working sets to measure, in rising order */
   int size_count;
   struct kernel_timer timer;
-  struct arena arena;         /* holds the buffers; see probe_buffer.h */
+  struct arena arena;         /* holds the buffers, on the tier that memory.place names */
   struct tier_file tier_file; /* backs the arena, if memory.place names a file */
   json_t *result;             /* only rank 0's is used */
 };
@@ -77,5 +77,16 @@ bool probe_compare_hosts(struct probe *probe, double slowness, json_t *summary, 
 /* Links the buffer into a cycle of pointers, and follows them until the caches are warm. */
 struct chase probe_start_chase(struct probe *probe, enum chase_order order, void *buffer,
                                uint64_t bytes);
+
+/* Collective: every rank must call it. Maps the probe's arena, which has been measured and may be
+ * empty, and touches every page. With `huge_pages`, the result records the least share of its arena
+ * that any rank got in huge pages. */
+bool probe_map_arena(struct probe *probe, bool huge_pages, struct error *error);
+
+/* Collective: every rank must call it. Replaces the arena by one buffer of `bytes`, at its base. */
+bool probe_map_buffer(struct probe *probe, uint64_t bytes, bool huge_pages, struct error *error);
+
+/* Whether every rank got nearly all of its arena in huge pages. */
+bool probe_has_huge_pages(const struct probe *probe);
 
 #endif

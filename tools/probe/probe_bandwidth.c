@@ -1,25 +1,19 @@
 #include "tools/probe/probe_bandwidth.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
 #include "memory/host/bandwidth_check.h"
 #include "report/text/summary_probe.h"
-#include "tools/probe/probe_buffer.h"
+#include "tools/probe/probe.h"
 
 enum { MOST_RANK_COUNTS = 64 };
 
 #define CONVENTION                                                                                 \
   "GB is 10^9 bytes. Each byte read and each byte written counts once; a line that the cache "     \
   "fetches before it takes a write does not count."
-
-struct bench {
-  struct probe *probe;
-  struct kernel_sample *totals; /* by host, over the repeats of one kernel */
-};
 
 /* The rate over all repeats, and that of the best repeat. NaN for what was not measured. */
 struct rate_pair {
@@ -65,35 +59,31 @@ static double sum_of_hosts(const struct kernel_sample *samples, int hosts) {
 }
 
 /* Collective. One untimed repeat comes first, to warm up. */
-static struct rates time_repeats(struct bench *bench, struct plain_flow *flow) {
-  struct probe *probe = bench->probe;
+static struct rates time_repeats(struct probe *probe, struct plain_flow *flow) {
   int hosts = probe->site.host_count;
   int ours = probe->site.host_of[probe->comm->rank];
   struct rates rates = {{0, 0}, {0, 0}};
-  memset(bench->totals, 0, (size_t)hosts * sizeof *bench->totals);
   kernel_timer_run(&probe->timer, flow, probe->settings.trial_ns);
+  memset(probe->timer.totals, 0, (size_t)hosts * sizeof *probe->timer.totals);
   for (uint64_t repeat = 0; repeat < probe->settings.trials; repeat++) {
     kernel_timer_run(&probe->timer, flow, probe->settings.trial_ns);
-    for (int host = 0; host < hosts; host++)
-      kernel_sample_append(&bench->totals[host], probe->timer.hosts[host]);
     rates.job.best_gbps = fmax(rates.job.best_gbps, sum_of_hosts(probe->timer.hosts, hosts));
     rates.host.best_gbps = fmax(rates.host.best_gbps, kernel_sample_gbps(probe->timer.hosts[ours]));
   }
-  rates.job.gbps = sum_of_hosts(bench->totals, hosts);
-  rates.host.gbps = kernel_sample_gbps(bench->totals[ours]);
+  rates.job.gbps = sum_of_hosts(probe->timer.totals, hosts);
+  rates.host.gbps = kernel_sample_gbps(probe->timer.totals[ours]);
   return rates;
 }
 
-static bool measure_kernel(struct bench *bench, struct point *point, enum plain_kind kind,
+static bool measure_kernel(struct probe *probe, struct point *point, enum plain_kind kind,
                            bool bypass, struct error *error) {
-  struct probe *probe = bench->probe;
   bool active =
       bandwidth_rank_is_active(probe_local_rank(probe), probe_host(probe)->ranks, point->active);
   struct plain_flow flow =
       plain_flow_over(probe->isa, kind, bypass, probe->arena.base, point->bytes);
   if (active)
     plain_prepare(&flow, comm_keepalive(probe->comm));
-  struct rates rates = time_repeats(bench, active ? &flow : NULL);
+  struct rates rates = time_repeats(probe, active ? &flow : NULL);
   point->store_gbps[kind][bypass] = rates.job.gbps;
   if (!bypass || rates.job.gbps > point->rates[kind].job.gbps)
     point->rates[kind] = rates;
@@ -101,16 +91,15 @@ static bool measure_kernel(struct bench *bench, struct point *point, enum plain_
   return probe_agree_verified(probe, verified, error);
 }
 
-static bool measure_point(struct bench *bench, uint64_t bytes, int active, struct point *point,
+static bool measure_point(struct probe *probe, uint64_t bytes, int active, struct point *point,
                           struct error *error) {
-  const struct probe *probe = bench->probe;
   *point = (struct point){.bytes = bytes, .active = active};
   for (int kind = 0; kind < PLAIN_KINDS; kind++) {
     point->rates[kind] = (struct rates){{NAN, NAN}, {NAN, NAN}};
     point->store_gbps[kind][false] = point->store_gbps[kind][true] = NAN;
     bool wanted = probe->settings.kernel < 0 || probe->settings.kernel == kind;
     for (int bypass = 0; wanted && bypass <= plain_can_bypass(probe->isa, kind); bypass++)
-      if (!measure_kernel(bench, point, kind, bypass, error))
+      if (!measure_kernel(probe, point, kind, bypass, error))
         return false;
   }
   return true;
@@ -151,12 +140,11 @@ static int most_ranks_per_host(const struct site *site) {
 }
 
 /* Collective. Leaves the figures of the largest size in `point`. */
-static bool sweep_sizes(struct bench *bench, struct point *point, struct error *error) {
-  struct probe *probe = bench->probe;
+static bool sweep_sizes(struct probe *probe, struct point *point, struct error *error) {
   json_t *points = json_array();
   json_put(probe->result, "points", points);
   for (int i = 0; i < probe->size_count; i++) {
-    if (!measure_point(bench, probe->sizes[i], most_ranks_per_host(&probe->site), point, error))
+    if (!measure_point(probe, probe->sizes[i], most_ranks_per_host(&probe->site), point, error))
       return false;
     json_array_append_new(points, describe_point(probe, point));
   }
@@ -169,8 +157,7 @@ static int next_rank_count(int count) {
 }
 
 /* Collective. `all` has the figures of the largest size with all ranks at work. */
-static bool sweep_ranks(struct bench *bench, const struct point *all, struct error *error) {
-  struct probe *probe = bench->probe;
+static bool sweep_ranks(struct probe *probe, const struct point *all, struct error *error) {
   double gbps[PLAIN_KINDS][MOST_RANK_COUNTS];
   int actives[MOST_RANK_COUNTS];
   int count = 0;
@@ -180,7 +167,7 @@ static bool sweep_ranks(struct bench *bench, const struct point *all, struct err
     struct point point = *all;
     done = active >= all->active;
     if (!done) {
-      if (!measure_point(bench, all->bytes, active, &point, error))
+      if (!measure_point(probe, all->bytes, active, &point, error))
         return false;
     }
     json_array_append_new(scaling, describe_point(probe, &point));
@@ -233,19 +220,13 @@ static bool add_results(struct probe *probe, const struct point *point, struct e
 
 static bool measure(struct probe *probe, struct error *error) {
   struct point point = {0};
-  struct bench bench = {.probe = probe};
-  if (!probe_buffer_map(probe, probe_largest_bytes(probe), probe->settings.huge_pages, error))
+  if (!probe_map_buffer(probe, probe_largest_bytes(probe), probe->settings.huge_pages, error))
     return false;
-  bench.totals = probe_calloc(probe, (size_t)probe->site.host_count, sizeof *bench.totals, error);
-  if (!bench.totals)
+  if (!sweep_sizes(probe, &point, error))
     return false;
-  bool ok = sweep_sizes(&bench, &point, error);
-  if (ok)
-    ok = sweep_ranks(&bench, &point, error);
-  if (ok)
-    ok = add_results(probe, &point, error);
-  free(bench.totals);
-  return ok;
+  if (!sweep_ranks(probe, &point, error))
+    return false;
+  return add_results(probe, &point, error);
 }
 
 const struct probe_kind probe_bandwidth = {

@@ -7,7 +7,7 @@
 #include "base/statistics.h"
 #include "comm/traffic_patterns.h"
 #include "report/text/summary_probe.h"
-#include "tools/probe/probe_buffer.h"
+#include "tools/probe/probe.h"
 #include "workload/compute/kernels.h"
 
 /* The time of one round, or of half a round trip. NaN if the pattern is not possible. */
@@ -134,7 +134,7 @@ static bool measure(struct probe *probe, struct error *error) {
   json_put(probe->result, "peer", json_integer(exchange.peer));
   json_put(probe->result, "modelled", json_boolean(!link_is_native(&comm->link)));
   exchange_allocate(&exchange, layout, probe_largest_bytes(probe), &probe->arena);
-  if (!probe_buffer_map_arena(probe, probe->settings.huge_pages, error))
+  if (!probe_map_arena(probe, probe->settings.huge_pages, error))
     return false;
   exchange_allocate(&exchange, layout, probe_largest_bytes(probe), &probe->arena);
   if (!sweep(probe, &exchange, error))

@@ -1,11 +1,206 @@
-/* `trainmem probe`. Under a launcher the process is one rank. Otherwise it measures by itself, or
- * checks what it can and starts the ranks. */
+#include "tools/probe/probe_command.h"
+
+#include <math.h>
+#include <stdlib.h>
+
 #include "base/numbers.h"
 #include "base/text.h"
 #include "report/export/probe_file.h"
+#include "report/export/result.h"
 #include "run/launch/mpi_tool.h"
 #include "tools/commands.h"
-#include "tools/probe/probe_run.h"
+
+#define PROCESS_BYTES (16 * MIB) /* what a rank takes besides its buffers */
+
+const struct probe_kind *const probe_kinds[] = {[PROBE_BANDWIDTH] = &probe_bandwidth,
+                                                [PROBE_LATENCY] = &probe_latency,
+                                                [PROBE_LOADED] = &probe_loaded,
+                                                [PROBE_COMM] = &probe_comm,
+                                                [PROBE_GPU] = &probe_gpu};
+
+/* The memory that is available for each buffer, on the host that has least. */
+static uint64_t room_bytes(const struct probe *probe) {
+  bool one = probe_kinds[probe->settings.id]->one_buffer_per_host;
+  uint64_t room = UINT64_MAX;
+  for (const struct site_host *host = probe->site.hosts;
+       host < probe->site.hosts + probe->site.host_count; host++)
+    room = min_u64(room, host->facts.available_bytes / (uint64_t)(one ? 1 : host->ranks));
+  return room;
+}
+
+/* Fails if a working set of this size would take more than `share` of any host's free memory. */
+static bool check_room(const struct probe *probe, uint64_t size_bytes, double share,
+                       struct error *error) {
+  const struct site *site = &probe->site;
+  const struct probe_kind *kind = probe_kinds[probe->settings.id];
+  double *needs = calloc((size_t)site->host_count, sizeof *needs);
+  bool ok = needs || fail_memory(error);
+  for (int rank = 0; ok && rank < site->ranks; rank++) {
+    double *need = &needs[site->host_of[rank]];
+    bool holds = !kind->one_buffer_per_host || *need == 0;
+    uint64_t bytes = kind->rank_bytes ? kind->rank_bytes(probe, rank, size_bytes) : size_bytes;
+    *need += (double)(PROCESS_BYTES + (holds ? bytes : 0));
+  }
+  for (int host = 0; ok && host < site->host_count; host++) {
+    const struct host_facts *facts = &site->hosts[host].facts;
+    ok = needs[host] <= share * (double)facts->available_bytes ||
+         fail_input(error,
+                    "a size of %s needs %.3g GB on %s, which has %s available; use a smaller one, "
+                    "or fewer ranks",
+                    spell_size(size_bytes).text, needs[host] / 1e9, facts->name,
+                    show_size(facts->available_bytes).text);
+  }
+  free(needs);
+  return ok;
+}
+
+static uint64_t default_bytes(const struct probe *probe) {
+  const struct probe_kind *kind = probe_kinds[probe->settings.id];
+  struct error ignored;
+  uint64_t bytes =
+      max_u64(kind->default_bytes, kind->uncached_bytes ? kind->uncached_bytes(probe) : 0);
+  while (bytes > MIB && !check_room(probe, bytes, 0.5, &ignored))
+    bytes /= 2;
+  return bytes;
+}
+
+static void list_sizes(struct probe *probe, uint64_t smallest, uint64_t largest, uint64_t unit) {
+  probe->size_count = 0;
+  for (int step = 0; smallest < largest && probe->size_count < PROBE_MOST_SIZES - 1; step++) {
+    double exact = (double)smallest * exp2(step / probe->settings.per_doubling);
+    if (exact >= (double)largest)
+      break;
+    uint64_t bytes = (uint64_t)exact / unit * unit;
+    if (probe->size_count == 0 || bytes > probe_largest_bytes(probe))
+      probe->sizes[probe->size_count++] = bytes;
+  }
+  probe->sizes[probe->size_count++] = largest;
+}
+
+bool probe_plan(struct probe *probe, struct error *error) {
+  const struct probe_settings *settings = &probe->settings;
+  const struct probe_kind *kind = probe_kinds[settings->id];
+  bool single = probe_settings_give(settings, "size") || settings->per_doubling == 0;
+  const char *key = single ? "size" : "max_size";
+  struct amount asked = single ? settings->size : settings->max_size;
+  if (kind->check && !kind->check(probe, error))
+    return false;
+  uint64_t largest = asked.bytes;
+  if (!largest && asked.share > 0)
+    largest = (uint64_t)(asked.share * (double)room_bytes(probe));
+  else if (!largest)
+    largest = max_u64(settings->min_bytes, default_bytes(probe));
+  if (largest < kind->least_bytes || largest > kind->most_bytes)
+    return fail_input(error, "%s: %s is out of range; use %s to %s",
+                      probe_settings_give(settings, key) ? key : "min_size",
+                      spell_size(largest).text, spell_size(kind->least_bytes).text,
+                      spell_size(kind->most_bytes).text);
+  if (probe_settings_give(settings, "min_size") && settings->min_bytes > largest)
+    return fail_input(error, "min_size: is more than max_size, %s", spell_size(largest).text);
+  largest -= largest % kind->unit_bytes;
+  list_sizes(probe, single ? largest : settings->min_bytes, largest, kind->unit_bytes);
+  if (probe_settings_give(settings, "stride") && settings->stride_bytes >= largest)
+    return fail_input(error, "stride: has no effect unless it is less than the largest size, %s",
+                      spell_size(largest).text);
+  return check_room(probe, largest, 1, error);
+}
+
+/* Collective. */
+static bool check_same_settings(struct probe *probe, struct error *error) {
+  json_t *echo = probe_settings_echo(&probe->settings);
+  uint64_t mine = json_hash(echo);
+  uint64_t first = mine;
+  json_decref(echo);
+  comm_broadcast(probe->comm, &first, sizeof first, 0);
+  bool same = first == mine ||
+              fail_input(error, "rank %d has other settings than rank 0", probe->comm->rank);
+  return comm_agree(probe->comm, same, error);
+}
+
+/* Collective. The default is the best instruction set that every rank has. */
+static bool choose_isa(struct probe *probe, struct error *error) {
+  int asked = probe_settings_give(&probe->settings, "isa") ? probe->settings.isa : -1;
+  uint64_t from_best = ISA_COUNT - isa_best();
+  comm_allreduce(probe->comm, &from_best, 1, REDUCE_MAX);
+  enum isa common = ISA_COUNT - from_best;
+  probe->isa = asked >= 0 ? (enum isa)asked : common;
+  return probe->isa <= common ||
+         fail_input(error, "isa: not every processor has %s; use auto or %s", isa_names[probe->isa],
+                    isa_names[common]);
+}
+
+/* Collective. Binds each rank to one CPU, and not to a share of the CPUs as a run does, because a
+ * rank that moved would lose its caches. Returns whether every rank is bound. */
+static bool bind_all(struct probe *probe) {
+  const struct site *site = &probe->site;
+  struct host_facts facts;
+  host_examine(&facts);
+  int cpus = (int)facts.allowed_cpus;
+  uint64_t unbound = true;
+  if (probe->settings.bind && !site->crowded && cpus > 0)
+    unbound = !host_bind(site->sharer_index[probe->comm->rank] * cpus / site->sharers, cpus);
+  comm_allreduce(probe->comm, &unbound, 1, REDUCE_MAX);
+  return !unbound;
+}
+
+static void begin_result(struct probe *probe, bool bound) {
+  const struct site *site = &probe->site;
+  char mpi[128] = "";
+  uint64_t cores = 0;
+  bool crowded = site->crowded;
+  for (const struct site_host *host = site->hosts; host < site->hosts + site->host_count; host++) {
+    cores += host->facts.cores;
+    crowded |= host->facts.cores > 0 && (uint64_t)host->ranks > host->facts.cores;
+  }
+  if (probe->comm->transport)
+    comm_describe(mpi, sizeof mpi);
+  probe->result = result_begin(ENDING_COMPLETED, NULL);
+  json_put(probe->result, "probe", json_text(probe_names[probe->settings.id]));
+  json_put(probe->result, "settings", probe_settings_echo(&probe->settings));
+  json_put(probe->result, "machine",
+           json_pack("{si si so so ss so sb}", "hosts", site->host_count, "ranks", site->ranks,
+                     "cores", cores ? json_count(cores) : json_null(), "cpu",
+                     json_text(site->hosts[0].facts.cpu), "isa", isa_names[probe->isa], "mpi",
+                     json_text(mpi), "bound", bound));
+  json_put(probe->result, "caches", probe_describe_caches(probe));
+  json_put(probe->result, "huge_page_share", json_null());
+  json_put(probe->result, "warnings", json_array());
+  if (crowded)
+    probe_warn(probe, "there are more ranks than cores, so the figures include waiting for one");
+}
+
+/* Collective: every rank must call it, with the settings and `comm` filled in. */
+static bool run(struct probe *probe, struct error *error) {
+  struct comm *comm = probe->comm;
+  if (!check_same_settings(probe, error))
+    return false;
+  if (!site_discover(&probe->site, comm, 0, error))
+    return false;
+  if (!choose_isa(probe, error))
+    return false;
+  bool bound = bind_all(probe);
+  caches_examine(&probe->caches);
+  probe->cache_bytes = caches_largest_bytes(&probe->caches);
+  comm_allreduce(comm, &probe->cache_bytes, 1, REDUCE_MAX);
+  bool planned = probe_plan(probe, error);
+  if (!comm_agree(comm, planned, error))
+    return false;
+  if (!kernel_timer_open(&probe->timer, &probe->site, comm, error))
+    return false;
+  begin_result(probe, bound);
+  return probe_kinds[probe->settings.id]->measure(probe, error);
+}
+
+void probe_free(struct probe *probe) {
+  /* After a failure, MPI may go on using the buffers until the job is ended. */
+  if (probe->comm && comm_ok(probe->comm))
+    arena_unmap(&probe->arena);
+  kernel_timer_close(&probe->timer);
+  tier_file_leave(&probe->tier_file);
+  site_free(&probe->site);
+  json_decref(probe->result);
+  probe->result = NULL;
+}
 
 static bool load(const struct arguments *arguments, struct probe *probe, struct error *error) {
   return probe_settings_load(&probe->settings, arguments->subject, arguments->overrides,
@@ -31,7 +226,7 @@ static bool work(const struct arguments *arguments, struct console *console, str
   bool ok = load(arguments, &probe, error) && (comm->rank > 0 || check_out(arguments, error));
   ok = comm_agree(comm, ok, error);
   if (ok)
-    ok = probe_run(&probe, error);
+    ok = run(&probe, error);
   *result = ok ? json_incref(probe.result) : NULL;
   probe_free(&probe);
   return ok;

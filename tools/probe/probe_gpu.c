@@ -1,6 +1,5 @@
 /* `probe gpu`: all ranks measure their own GPUs at the same time. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "memory/host/perf_counters.h"
 #include "report/text/summary_probe.h"
-#include "tools/probe/probe_buffer.h"
+#include "tools/probe/probe.h"
 
 enum pages { PAGES_SMALL, PAGES_HUGE, PAGE_KINDS };
 
@@ -53,9 +53,9 @@ static bool sweep(struct probe *probe, enum pages pages, struct point *points,
                   struct error *error) {
   bool chases = probe_local_rank(probe) == 0;
   uint64_t bytes = chases ? probe_largest_bytes(probe) : 0;
-  if (!probe_buffer_map(probe, bytes, pages == PAGES_HUGE, error))
+  if (!probe_map_buffer(probe, bytes, pages == PAGES_HUGE, error))
     return false;
-  bool measures = chases && (pages == PAGES_SMALL || probe_buffer_has_huge_pages(probe));
+  bool measures = chases && (pages == PAGES_SMALL || probe_has_huge_pages(probe));
   bool ok = true;
   for (int i = 0; measures && i < probe->size_count; i++)
     for (int order = 0; ok && comm_ok(probe->comm) && order < CHASE_ORDERS; order++)
@@ -81,7 +81,7 @@ static json_t *describe_point(const struct probe *probe, const struct point *poi
                               uint64_t bytes) {
   const struct figures *small = point->of[PAGES_SMALL];
   const struct figures *huge = point->of[PAGES_HUGE];
-  bool has_huge = probe_buffer_has_huge_pages(probe);
+  bool has_huge = probe_has_huge_pages(probe);
   json_t *object = json_pack("{so so}", "bytes", json_count(bytes), "fits_in",
                              json_text(caches_holder(&probe->caches, bytes, 1)));
   json_object_update_new(object, describe_orders(has_huge ? huge : small));
@@ -96,8 +96,7 @@ static bool add_results(struct probe *probe, const struct point *points, struct 
   for (int i = 0; i < probe->size_count; i++)
     json_array_append_new(list, describe_point(probe, &points[i], probe->sizes[i]));
   json_t *largest = json_deep_copy(json_array_get(list, (size_t)probe->size_count - 1));
-  json_put(probe->result, "pages",
-           json_text(probe_buffer_has_huge_pages(probe) ? "huge" : "small"));
+  json_put(probe->result, "pages", json_text(probe_has_huge_pages(probe) ? "huge" : "small"));
   probe_warn_if_cached(probe, true);
   if (probe->site.ranks > probe->site.host_count)
     probe_warn(probe, "only one rank of a host chases, and the others wait; `probe loaded` has "

@@ -8,7 +8,7 @@
 #include "base/statistics.h"
 #include "memory/host/bandwidth_check.h"
 #include "report/text/summary_probe.h"
-#include "tools/probe/probe_buffer.h"
+#include "tools/probe/probe.h"
 
 /* A paced load comes in bursts of a microsecond or so. */
 enum { BURST_BYTES = 32 << 10, POLL_EVERY_NS = 200000 };
@@ -130,7 +130,7 @@ static void start(struct bench *bench, void *buffer) {
 
 static bool measure(struct probe *probe, struct error *error) {
   struct bench bench = {.probe = probe, .chases = probe_local_rank(probe) == 0};
-  if (!probe_buffer_map(probe, probe_largest_bytes(probe), probe->settings.huge_pages, error))
+  if (!probe_map_buffer(probe, probe_largest_bytes(probe), probe->settings.huge_pages, error))
     return false;
   bench.levels = probe_calloc(probe, probe->settings.levels + 1, sizeof *bench.levels, error);
   if (!bench.levels)

@@ -8,11 +8,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "report/export/folder_lock.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 #include "report/export/run_folder.h"
 #include "report/export/sweep_rows.h"
 #include "run/launch/child_process.h"
-#include "run/rank/rank.h"
+#include "run/rank/rank_process.h"
 #include "tools/commands.h"
 #include "tools/sweep/sweep_folder.h"
 
@@ -190,14 +190,11 @@ static bool do_runs(struct sweeper *sweeper, struct error *error) {
 
 static int sweep_and_show(struct sweeper *sweeper) {
   json_t *sweep = sweeper->folder.sweep;
-  struct error error;
-  struct error unsaved;
+  struct error error, unsaved;
   bool completed = do_runs(sweeper, &error);
   bool failed = !completed && error.code != CODE_STOPPED;
-  enum exit_code code = completed ? CODE_OK : error.code;
-  json_put(sweep, "status", json_text(completed ? "completed" : "stopped"));
-  json_put(sweep, "exit_code", json_integer(code));
-  json_put(sweep, "error", json_text(failed ? error.message : NULL));
+  result_set_ending(sweep, completed ? RESULT_COMPLETED : RESULT_STOPPED,
+                    completed ? CODE_OK : error.code, failed ? error.message : NULL);
   if (!sweep_folder_publish(&sweeper->folder, &unsaved))
     return console_error(sweeper->console, &unsaved);
   return console_result(sweeper->console, sweep, sweeper->folder.path.text);
