@@ -7,7 +7,7 @@
 layout: per-host
 duration: 1h
 
-# Bound by memory, and with the same digest on every instruction set, so that hosts may differ.
+# stream is bound by memory, and has the same digest on every instruction set, so that hosts may differ.
 compute: stream
 model: bench-33m
 fit: 85%
@@ -21,7 +21,7 @@ digest: {every: 1m}
 hosts: {slow_below: 0.8}
 
 # There are no checkpoints, whose snapshot would take a third of the memory under test. A host that
-# loses its state sits out. If a rank or a host dies, the hosts that answer begin the training anew,
+# loses its state is left idle. If a rank or a host dies, the hosts that answer begin the training anew,
 # as they do on --resume. The verdicts and the clock carry on.
 checkpoint: {every: off}
 recovery: {on_loss: restart}

@@ -9,7 +9,7 @@ recovery:
   redundancy: mirror                  # so that a memory fault needs no rollback
   timeout: 5m                         # of silence, before a rank counts as lost
 memory: {scrub: 10m}
-digest: {every: 1h}                   # lets `trainmem compare` say when two runs parted
+digest: {every: 1h}                   # lets `trainmem compare` say when two runs diverged
 faults:
   - {kind: bit, rate: 10/m}
   - {kind: double, rate: 6/h}

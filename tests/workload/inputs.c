@@ -1,3 +1,4 @@
+/* Reading token files and safetensors weights. */
 #include <fcntl.h>
 #include <unistd.h>
 

@@ -1,3 +1,4 @@
+/* Reading configs, and the tensors and operations that they give. */
 #include "workload/model/model.h"
 
 #include "base/builtin_files.h"
@@ -99,7 +100,7 @@ static void honours_rope_as_transformers_does(void **state) {
   }
 }
 
-static void a_family_reads_only_its_own_keys(void **state) {
+static void an_architecture_reads_only_its_own_keys(void **state) {
   const char *all = "rms_norm_eps: 0.5, layer_norm_epsilon: 0.25, layer_norm_eps: 0.125";
   assert_near(shape_with("llama", all).norm_eps, 0.5, 0);
   assert_near(shape_with("gpt2", all).norm_eps, 0.25, 0);
@@ -180,9 +181,34 @@ static void refuses_what_it_cannot_build(void **state) {
   assert_refused(count_parameters(".", &count, &error), "too large");
 }
 
-RUN_TESTS(TEST(presets_have_their_published_counts),
+/* Closed forms for what a transformer layer keeps, in floats for each token. */
+static void layers_keep_what_their_operations_need(void **state) {
+  enum { H = 64, F = 96, QKV = (4 + 2 * 2) * 16, ROUTED = 2 * F };
+  static const struct {
+    const char *type;
+    uint64_t saved, deferred;
+  } cases[] = {{"llama", 3 * H + QKV + 2 * F, 5 * H + QKV + 3 * F},
+               {"phi3", 3 * H + QKV + 2 * F, 5 * H + QKV + 3 * F},
+               {"gpt_neox", 6 * H + F, 8 * H + 2 * F},
+               {"mixtral", 3 * H + QKV + 8 + 2 * ROUTED, 5 * H + QKV + 8 + 3 * ROUTED}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct shape shape =
+        shape_with(cases[i].type, "hidden_size: 64, intermediate_size: 96, "
+                                  "num_attention_heads: 4, num_key_value_heads: 2");
+    struct model model;
+    struct error error;
+    assert_ok(model_build(&model, &shape, &error));
+    assert_int_equal(model.layers[0].saved_floats, 0);
+    assert_int_equal(model.layers[1].saved_floats, cases[i].saved);
+    assert_int_equal(model.layers[1].deferred_floats, cases[i].deferred);
+    assert_int_equal(model.layers[3].saved_floats, H + 1000);
+    model_free(&model);
+  }
+}
+
+RUN_TESTS(TEST(layers_keep_what_their_operations_need), TEST(presets_have_their_published_counts),
           TEST(configs_have_the_counts_that_transformers_gives),
           TEST(reads_nested_configs_and_both_places_of_rope_theta),
-          TEST(honours_rope_as_transformers_does), TEST(a_family_reads_only_its_own_keys),
+          TEST(honours_rope_as_transformers_does), TEST(an_architecture_reads_only_its_own_keys),
           TEST(honours_padding_windows_and_ties), TEST(names_the_key_that_real_cannot_follow),
           TEST(refuses_what_it_cannot_build))

@@ -1,3 +1,4 @@
+/* Pipeline schedules, the layout of a model on ranks, and the planned traffic. */
 #include "tests/support/support.h"
 #include "workload/analysis/traffic.h"
 #include "workload/parallel/tensor_extents.h"
@@ -34,8 +35,8 @@ static void check_schedule(struct schedule schedule, uint64_t bubble) {
   }
 }
 
-/* Two of the forms need at least as many microbatches as stages. With fewer, they must still end.
- */
+/* The closed forms of ZB-H1 and interleaving need at least as many microbatches as stages. With
+ * fewer, those schedules must still end. */
 static void schedules_meet_their_closed_forms(void **state) {
   for (int stages = 1; stages <= 9; stages++) {
     for (uint64_t count = 1; count <= 20; count++) {
@@ -92,7 +93,7 @@ static void check_count(const struct partition *partition, int rank, enum region
 }
 
 /* Checks that a region's extents tile it, and adds them to a count for each value of the model. */
-static void tally_extents(const struct partition *partition, int rank, enum region_id region,
+static void count_extents(const struct partition *partition, int rank, enum region_id region,
                           uint8_t *counts) {
   struct extents extents;
   struct error error;
@@ -121,7 +122,7 @@ static void check_copies(const struct partition *partition, enum region_id regio
   uint8_t *counts = calloc(model->bytes, 1);
   check(counts, "out of memory");
   for (int rank = 0; rank < mesh_ranks(&partition->shards.mesh); rank++)
-    tally_extents(partition, rank, region, counts);
+    count_extents(partition, rank, region, counts);
   for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
        tensor++)
     for (uint64_t i = 0; !tensor->alias && i < tensor_elements(tensor); i++)

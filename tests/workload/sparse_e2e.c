@@ -71,7 +71,7 @@ static void a_clean_block_is_refetched_and_a_modified_one_is_lost(void **state) 
   assert_int_equal(count_of(&run, "recovery.rollback.count"), 1);
 }
 
-/* With one slot, another block has overwritten the lost one by the time of the vote. */
+/* With one cache slot, another block has overwritten the lost one before ranks vote on damage. */
 static void a_loss_is_fatal_though_its_words_are_overwritten(void **state) {
   int losses = 0;
   for (int seed = 1; seed <= 6; seed++) {

@@ -1,4 +1,4 @@
-/* Training under ssp and asp. */
+/* Training under bounded staleness (ssp) and with no bound (asp). */
 #include <signal.h>
 #include <string.h>
 
@@ -19,6 +19,23 @@ static void assert_each_push_applied_once(const struct run *run, uint64_t steps,
   assert_int_equal(json_array_size(run_lines(run, "steps.jsonl")), steps);
 }
 
+/* A worker's first step is not stale, and its staleness grows by at most one a step. So no bucket
+ * up to the largest can be empty. */
+static void check_histogram(const struct run *run, uint64_t workers, uint64_t steps) {
+  const json_t *histogram = json_at(run->result, "sync.staleness_histogram");
+  uint64_t total = 0;
+  assert_int_equal(json_array_size(histogram), count_of(run, "sync.max_staleness") + 1);
+  for (size_t bucket = 0; bucket < json_array_size(histogram); bucket++) {
+    uint64_t count = (uint64_t)json_integer_value(json_array_get(histogram, bucket));
+    assert_in_range(count, bucket == 0 ? workers : 1, workers * steps);
+    total += count;
+  }
+  assert_int_equal(total, workers * steps);
+}
+
+/* Rank 0 is held up in step 2 of 20. Under asp the others then finish, and in their last step read
+ * weights that have its pushes only through step 1. Under ssp they stop at the bound. The two later
+ * delays then cannot overlap the first, which the clock shows without relying on the counters. */
 static void staleness_reaches_its_bound_and_never_passes_it(void **state) {
   static const struct {
     const char *keys;
@@ -27,31 +44,30 @@ static void staleness_reaches_its_bound_and_never_passes_it(void **state) {
                {"sync.mode=ssp sync.staleness=3", 3, 3},
                {"sync.mode=ssp sync.staleness=2 cache.protocol=lease-weak cache.lease=9", 2, 2},
                {"sync.mode=ssp sync.staleness=2 cache.protocol=directory", 0, 2},
-               {"sync.mode=asp", 4, 19}};
+               {"sync.mode=asp", 18, 19}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    struct run run;
+    uint64_t reached = 0;
     int delay_ms = 100;
-    do { /* on a busy machine, the others need longer to get that far ahead */
-      run = run_job(5,
-                    THREE_WORKERS
-                    "%s 'faults=[{kind: slow, rank: 0, step: 2, delay: %dms}, "
-                    "{kind: slow, rank: 1, step: 8, delay: 100ms}, {kind: slow, rank: 2, "
-                    "step: 14, delay: 100ms}]'",
-                    cases[i].keys, delay_ms *= 3);
+    do { /* On a busy machine, the others need longer to get that far ahead. */
+      delay_ms *= 3;
+      struct run run = run_job(
+          5,
+          THREE_WORKERS "%s 'faults=[{kind: slow, rank: 0, step: 2, delay: %dms}, "
+                        "{kind: slow, rank: 1, step: 8, delay: 100ms}, {kind: slow, rank: 2, "
+                        "step: 14, delay: 100ms}]'",
+          cases[i].keys, delay_ms);
       assert_each_push_applied_once(&run, 20, 3 * 4);
-    } while (count_of(&run, "sync.max_staleness") < cases[i].least && delay_ms < 5000);
-    const json_t *histogram = json_at(run.result, "sync.staleness_histogram");
-    uint64_t steps = 0;
-    assert_in_range(count_of(&run, "sync.max_staleness"), cases[i].least, cases[i].most);
-    for (size_t bucket = 0; bucket < json_array_size(histogram); bucket++)
-      steps += (uint64_t)json_integer_value(json_array_get(histogram, bucket));
-    assert_int_equal(json_array_size(histogram), count_of(&run, "sync.max_staleness") + 1);
-    assert_int_equal(steps, 3 * 20);
+      check_histogram(&run, 3, 20);
+      if (strstr(cases[i].keys, "ssp"))
+        assert_true(1000 * json_figure_at(run.result, "wall_s") >= delay_ms + 200);
+      reached = count_of(&run, "sync.max_staleness");
+    } while (reached < cases[i].least && delay_ms < 5000);
+    assert_in_range(reached, cases[i].least, cases[i].most);
   }
 }
 
-/* With one replica there is one push for each block, and it is bsp's update. A push that was lost,
- * doubled or made in part would change the digest. Only a tied table gets two. */
+/* With one replica each block gets one push, which equals the synchronous update. A push that was
+ * lost, doubled or partly applied would change the digest. A tied table gets two, so is avoided. */
 static void one_replica_has_the_digest_of_bsp(void **state) {
   static const char *const regions[] = {"moment1", "moment2", "redundancy"};
   struct random random = test_random();
@@ -115,8 +131,9 @@ static void a_loss_or_a_death_goes_back_to_a_checkpoint(void **state) {
   assert_in_range(count_of(&run, "steps_completed"), 4, 5);
 }
 
-/* All of these strike before a meeting is due, and each try gets further than the last. */
-static void progress_between_meetings_forgives_retries(void **state) {
+/* All the faults strike before ranks first synchronise, and each retry gets further than the last.
+ */
+static void progress_between_sync_points_resets_the_retry_count(void **state) {
   for (int kills = 0; kills < 2; kills++) {
     const char *kind = kills ? "kill" : "double, region: moment1";
     struct run run =
@@ -138,7 +155,7 @@ static void under_asp_the_slowest_worker_can_soon_catch_up(void **state) {
   assert_in_range(count_of(&run, "steps_completed"), 1, 10 + 1 + 32 + 1);
 }
 
-static void workers_are_levelled_for_a_signal_and_for_the_clock(void **state) {
+static void slow_workers_catch_up_at_a_signal_and_at_the_time_limit(void **state) {
   const char *job = THREE_WORKERS "sync.mode=ssp sync.staleness=5 'faults=[{kind: slow, rank: 1, "
                                   "step: 1, permanent: true, delay: 5ms}]'";
   struct process process =
@@ -163,6 +180,6 @@ static void workers_are_levelled_for_a_signal_and_for_the_clock(void **state) {
 RUN_TESTS(TEST(staleness_reaches_its_bound_and_never_passes_it),
           TEST(one_replica_has_the_digest_of_bsp), TEST(recovery_applies_every_push_once),
           TEST(a_loss_or_a_death_goes_back_to_a_checkpoint),
-          TEST(progress_between_meetings_forgives_retries),
+          TEST(progress_between_sync_points_resets_the_retry_count),
           TEST(under_asp_the_slowest_worker_can_soon_catch_up),
-          TEST(workers_are_levelled_for_a_signal_and_for_the_clock))
+          TEST(slow_workers_catch_up_at_a_signal_and_at_the_time_limit))

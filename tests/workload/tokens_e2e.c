@@ -1,4 +1,4 @@
-/* That a run trains alike on the same ids, however they are stored. */
+/* Tests that a run trains alike on the same ids, however they are stored. */
 #include "base/files.h"
 #include "tests/support/launch.h"
 #include "tests/support/token_samples.h"

@@ -1,4 +1,4 @@
-/* That training is right, whatever the layout. */
+/* Tests that training gives the right losses, digests and traffic, whatever the layout. */
 #include "memory/isa.h"
 #include "tests/support/launch.h"
 #include "tests/support/samples.h"

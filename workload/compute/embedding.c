@@ -8,7 +8,7 @@ static const struct tensor *table_of(const struct embedding *embedding) {
   return embedding->compute->partition->model->tensors;
 }
 
-static uint64_t look_ups(const struct embedding *embedding) {
+static uint64_t lookups(const struct embedding *embedding) {
   return batch_tokens(&embedding->compute->partition->batch);
 }
 
@@ -31,7 +31,7 @@ static struct weights_span row_at(const struct embedding *embedding, uint64_t in
 
 uint64_t embedding_next_use(const void *context, uint64_t weights_offset, uint64_t bytes) {
   const struct embedding *embedding = context;
-  uint64_t count = look_ups(embedding);
+  uint64_t count = lookups(embedding);
   uint64_t left = embedding->has_tokens ? 2 * count - embedding->done % (2 * count) : 0;
   for (uint64_t ahead = 1; ahead < min_u64(LOOK_AHEAD, left); ahead++)
     if (row_at(embedding, (embedding->done + ahead) % count).offset - weights_offset < bytes)
@@ -63,7 +63,7 @@ static enum access add_to_row(struct embedding *embedding, struct cache *cache, 
   return ACCESS_DONE;
 }
 
-/* A repair makes it read them again, but they are useful only once. */
+/* After a repair the tokens are read again, but only the first read counts as useful traffic. */
 static void load_tokens(struct embedding *embedding) {
   struct compute *compute = embedding->compute;
   struct memory *memory = compute->server->at.memory;
@@ -76,44 +76,54 @@ static void load_tokens(struct embedding *embedding) {
   embedding->has_tokens = true;
 }
 
-static enum access take_turn(struct embedding *embedding, struct cache *cache) {
+static enum access do_next_access(struct embedding *embedding, struct cache *cache) {
   struct compute *compute = embedding->compute;
-  uint64_t count = look_ups(embedding);
+  uint64_t count = lookups(embedding);
   compute->microbatch = embedding->done / (2 * count);
   if (!embedding->has_tokens) {
     load_tokens(embedding);
     slots_reconsider(&cache->slots);
   }
-  enum access access = compute->halted ? ACCESS_HALTED
-                                       : (embedding->done / count % 2 ? add_to_row : read_row)(
-                                             embedding, cache, embedding->done % count);
-  embedding->done += access == ACCESS_DONE;
-  embedding->has_tokens &= access != ACCESS_DONE || embedding->done % (2 * count) > 0;
-  return access;
+  if (compute->halted)
+    return ACCESS_HALTED;
+  uint64_t index = embedding->done % count;
+  bool adds = embedding->done / count % 2;
+  enum access access =
+      adds ? add_to_row(embedding, cache, index) : read_row(embedding, cache, index);
+  if (access != ACCESS_DONE)
+    return access;
+  embedding->done++;
+  if (embedding->done % (2 * count) == 0)
+    embedding->has_tokens = false;
+  return ACCESS_DONE;
 }
 
-static bool work(void *context) {
+/* Returns false if it must be called again, once other workers' leases have ended. */
+static bool do_accesses(void *context) {
   struct embedding *embedding = context;
   struct compute *compute = embedding->compute;
-  struct cache *cache = compute->server->cache;
-  uint64_t turns = compute->stage == NO_STAGE
-                       ? 0
-                       : 2 * look_ups(embedding) * compute->partition->batch.microbatches;
+  struct cache *cache = compute->server->weights.cache;
+  uint64_t accesses = compute->stage == NO_STAGE
+                          ? 0
+                          : 2 * lookups(embedding) * compute->partition->batch.microbatches;
   enum access access = ACCESS_DONE;
-  stopwatch_switch(cache->at.watch, turns ? ACTIVITY_MEMORY : ACTIVITY_IDLE);
-  while (access == ACCESS_DONE && embedding->done < turns)
-    access = take_turn(embedding, cache);
-  return access != ACCESS_LATER && cache_fence(cache) != ACCESS_LATER;
+  stopwatch_switch(cache->at.watch, accesses ? ACTIVITY_MEMORY : ACTIVITY_IDLE);
+  while (access == ACCESS_DONE && embedding->done < accesses)
+    access = do_next_access(embedding, cache);
+  if (access == ACCESS_LATER)
+    return false;
+  return cache_fence(cache) != ACCESS_LATER;
 }
 
 void embedding_run(struct embedding *embedding) {
   struct compute *compute = embedding->compute;
-  struct cache *cache = compute->server->cache;
+  struct cache *cache = compute->server->weights.cache;
   if (embedding->step != cache->at.comm->step)
     embedding->done = embedding->added_bytes = embedding->loaded = 0;
   embedding->step = cache->at.comm->step;
   embedding->has_tokens = compute->halted = false;
   cache_begin(cache);
-  cache_converge(cache, work, embedding);
-  compute->halted |= cache->halted;
+  cache_converge(cache, do_accesses, embedding);
+  if (cache->halted)
+    compute->halted = true;
 }

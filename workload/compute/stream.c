@@ -146,32 +146,16 @@ static void skip_gradient(struct stream *stream, const struct tensor *tensor) {
     fold_in(stream, 0);
 }
 
-/* What is deferred is noise, and then a trailer of the deferred states. The noise's sum is taken
+/* A deferred slot holds noise, and then a trailer of the deferred states. The noise's sum is taken
  * from each state, so the states load correctly only if every byte of the noise does. */
-static void store_deferred(struct stream *stream, uint64_t layer) {
-  struct compute *compute = stream->compute;
-  struct span span = partition_deferred(compute->partition, layer, compute->microbatch);
-  uint64_t trailer_bytes = partition_trailer_bytes(compute->partition, layer);
-  span.bytes -= trailer_bytes;
+static void store_deferred(struct stream *stream, struct span noise, uint64_t trailer_bytes) {
   uint64_t sum = stream->device->write(
-      compute, span,
+      stream->compute, noise,
       (struct noise_write){.state = stream->state, .sums = true, .padding_at = NO_PADDING});
   for (uint64_t i = 0; i < trailer_bytes / sizeof(uint64_t); i++)
     stream->deferred_states[i] -= sum;
-  compute_store(compute, span.region, span.offset + span.bytes, trailer_bytes,
+  compute_store(stream->compute, noise.region, noise.offset + noise.bytes, trailer_bytes,
                 stream->deferred_states);
-}
-
-/* Returns the sum of the noise, which must be added to each of the states. */
-static uint64_t load_deferred(struct stream *stream, uint64_t layer) {
-  struct compute *compute = stream->compute;
-  struct span span = partition_deferred(compute->partition, layer, compute->microbatch);
-  uint64_t trailer_bytes = partition_trailer_bytes(compute->partition, layer);
-  span.bytes -= trailer_bytes;
-  uint64_t sum = stream->device->sum(compute, span);
-  compute_load(compute, span.region, span.offset + span.bytes, trailer_bytes,
-               stream->deferred_states);
-  return sum;
 }
 
 static void perform_accesses(struct stream *stream, uint64_t index) {
@@ -180,7 +164,10 @@ static void perform_accesses(struct stream *stream, uint64_t index) {
   const struct model_layer *layer = &partition->model->layers[index];
   const struct mem_accesses *accesses = &layer->accesses[compute->operation.kind];
   struct span saved = partition_saved(partition, index, compute->microbatch);
+  struct span deferred = partition_deferred(partition, index, compute->microbatch);
+  uint64_t trailer_bytes = partition_trailer_bytes(partition, index);
   uint64_t deferred_sum = 0;
+  deferred.bytes -= trailer_bytes;
   for (uint64_t i = 0; i < accesses->count; i++) {
     const struct tensor *tensor = &partition->model->tensors[accesses->list[i].tensor];
     uint64_t tensor_in_layer = accesses->list[i].tensor - layer->first_tensor;
@@ -210,10 +197,12 @@ static void perform_accesses(struct stream *stream, uint64_t index) {
       fold_in(stream, stream->device->sum(compute, saved));
       break;
     case MEM_STORE_DEFERRED:
-      store_deferred(stream, index);
+      store_deferred(stream, deferred, trailer_bytes);
       break;
     case MEM_LOAD_DEFERRED:
-      deferred_sum = load_deferred(stream, index);
+      deferred_sum = stream->device->sum(compute, deferred);
+      compute_load(compute, deferred.region, deferred.offset + deferred.bytes, trailer_bytes,
+                   stream->deferred_states);
       break;
     case MEM_UPDATE_ROWS:
       INVARIANT_FAIL("an embedding model does not run through the pipeline");

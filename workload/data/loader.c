@@ -29,6 +29,7 @@ static uint64_t sample_tokens(const struct loader *loader) {
   return loader->options.partition->batch.seq_len + 1;
 }
 
+/* Where in the file one of this replica's samples for a step begins. */
 static uint64_t start_of(const struct loader *loader, uint64_t step, uint64_t sample) {
   const struct mesh *mesh = &loader->options.partition->shards.mesh;
   uint64_t replica = (uint64_t)mesh_place(mesh, loader->options.rank).replica;
@@ -54,7 +55,7 @@ static void read_sample(uv_work_t *work) {
 
 static void on_read(uv_work_t *work, int status) {
   struct loader *loader = work->loop->data;
-  (void)status; /* It tells only of a cancelled read, and none is cancelled. */
+  (void)status; /* It reports only a cancelled read, and no read is cancelled. */
   loader->reads_pending--;
 }
 
@@ -90,7 +91,8 @@ static bool await_reads(struct loader *loader, struct error *error) {
     uv_run(&loader->loop, UV_RUN_NOWAIT);
     if (loader->reads_pending == 0)
       return true;
-    progress_ns = loader->reads_pending < pending ? clock_now_ns() : progress_ns;
+    if (loader->reads_pending < pending)
+      progress_ns = clock_now_ns();
     uint64_t waited_ns = clock_now_ns() - progress_ns;
     if (waited_ns > comm_whole(comm)->timeout_ns)
       return fail_system(error, "%s gave no data for %s (recovery.timeout)",
@@ -119,7 +121,8 @@ bool loader_deliver(struct loader *loader, uint64_t step, struct error *error) {
   uint64_t start_ns = clock_now_ns();
   if (!await_reads(loader, error))
     return false;
-  loader->stall_ns += loader->prefetched_step == step ? clock_now_ns() - start_ns : 0;
+  if (loader->prefetched_step == step)
+    loader->stall_ns += clock_now_ns() - start_ns;
   for (uint64_t sample = 0; sample < loader->samples; sample++) {
     /* A read that failed is done again on this thread, which can report what is wrong. */
     bool arrived = loader->prefetched_step == step && loader->reads[sample].arrived;

@@ -1,5 +1,5 @@
-/* Feeds a replica its samples. While one step runs, libuv's threads read the next step's from
- * their scattered offsets, so a step waits only when storage is slower than training. */
+/* The data loader, which puts a replica's samples in the `data` region. While one step runs,
+ * libuv's threads read the next step's samples, so a step waits only when storage is too slow. */
 #ifndef WORKLOAD_DATA_LOADER_H
 #define WORKLOAD_DATA_LOADER_H
 
@@ -33,7 +33,7 @@ struct sample_read {
 
 struct loader {
   struct loader_options options;
-  uint64_t samples;    /* a step's, for this replica; 0 on a stage that needs no tokens */
+  uint64_t samples;    /* in one step of this replica; 0 on a stage that needs no tokens */
   uint8_t *staging;    /* laid out as the region is */
   uint32_t *refetched; /* one microbatch */
   struct sample_read *reads;
@@ -46,15 +46,18 @@ struct loader {
 
 void loader_allocate(struct loader *loader, const struct loader_options *options,
                      struct arena *arena);
+
+/* Starts reading the samples of `first_step`. */
 bool loader_start(struct loader *loader, uint64_t first_step, struct error *error);
 
-/* False if reads are stuck, in which case the arena must stay mapped. */
+/* Waits for reads in progress. Returns false if they are stuck, and the arena must then stay
+ * mapped. */
 bool loader_stop(struct loader *loader);
 
-/* Puts a step's tokens in the region, and starts on the next step's. */
+/* Puts a step's tokens in the region, and starts reading the next step's. */
 bool loader_deliver(struct loader *loader, uint64_t step, struct error *error);
 
-/* Reads the tokens under a span of the region from the file again. */
+/* Repairs a span of the region by reading its tokens from the file again. */
 bool loader_refetch(struct loader *loader, uint64_t step, struct span span, struct error *error);
 
 /* Where sample `index` of the whole job begins. Sequential order wraps at the end of the file. */

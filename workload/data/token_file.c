@@ -59,7 +59,8 @@ static bool add_shard(void *context, const char *path, struct error *error) {
   shards->list[shards->count++] = shard;
   file->format = shard.layout.format;
   file->count += shard.layout.count;
-  file->looks_wider |= shard.layout.looks_wider;
+  if (shard.layout.looks_wider)
+    file->looks_wider = true;
   return true;
 }
 
@@ -103,7 +104,7 @@ static uint32_t built_in_token(uint64_t key, uint64_t position, uint64_t vocabul
   return (uint32_t)(random_at(key + 2, symbol) % vocabulary);
 }
 
-/* A prime scatters the popular rows over the table, as hashed ids are. */
+/* Multiplying by a prime scatters the popular rows over the table, as hashing ids does. */
 static uint32_t built_in_row(uint64_t key, uint64_t position, const struct zipf *rows) {
   struct random random = {random_at(key, position), 0};
   return (uint32_t)(zipf_draw(rows, &random) * UINT64_C(2654435761) % rows->count);

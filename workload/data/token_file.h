@@ -1,7 +1,9 @@
-/* One sequence of token ids, of any length: a file, or a folder of shards joined end to end.
+/* The training data: one sequence of token ids, from a file or a folder of shards joined end to
+ * end.
  *
- * With no path it is the built-in corpus, which acts as an endless file: a few dozen fixed phrases
- * in random order, so that a model has something to learn; or for a table, rows by Zipf's law. */
+ * With no path it is the built-in corpus, which acts as an endless file. For a transformer that is
+ * a few dozen fixed phrases in random order, so that there is something to learn. For the
+ * `embedding` model it is row numbers drawn by Zipf's law. */
 #ifndef WORKLOAD_DATA_TOKEN_FILE_H
 #define WORKLOAD_DATA_TOKEN_FILE_H
 
@@ -19,16 +21,16 @@ struct token_file {
   bool looks_wider;       /* some raw shard's ids appear to be wider than `dtype` */
   struct left_out left_out;
   struct token_shards *shards; /* a single file is one shard */
-  struct zipf rows;            /* if it has been started, the built-in corpus follows it */
+  struct zipf rows;            /* if started, the built-in corpus is drawn from this distribution */
 };
 
-/* For Megatron's, `path` may be the .bin, the .idx or their common prefix. Close the file whether
- * or not this succeeds. */
+/* For a Megatron data set, `path` may be the .bin, the .idx or their common prefix. Close the file
+ * whether or not this succeeds. */
 bool token_file_open(struct token_file *file, const char *path, enum token_dtype dtype,
                      uint64_t vocabulary, struct error *error);
 void token_file_close(struct token_file *file);
 
-/* Makes token_file_close() release nothing, because a thread is stuck in a read and may yet wake.
+/* Makes token_file_close() release nothing, for when a thread that may yet wake is stuck reading.
  */
 void token_file_abandon(const struct token_file *file);
 

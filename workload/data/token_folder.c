@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-/* A folder's shards are the entries with the earliest of these roles that any entry has. */
+/* The roles of entries, most likely first. The first role that any entry has gives the shards. */
 enum role {
   ROLE_SHARD,
   ROLE_HELD_OUT_SHARD,

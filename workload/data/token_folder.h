@@ -1,7 +1,7 @@
-/* Which files of a folder are the shards to train on.
+/* Chooses which files of a folder are the shards to train on.
  *
- * They are its .bin and .npy files or, if it has none, all its files but metadata. Shards named as
- * a validation or test split are left out, unless there are no others. */
+ * The shards are its .bin and .npy files or, if it has none, all its files except metadata. Shards
+ * named as a validation or test split are left out, unless there are no others. */
 #ifndef WORKLOAD_DATA_TOKEN_FOLDER_H
 #define WORKLOAD_DATA_TOKEN_FOLDER_H
 
@@ -12,7 +12,8 @@ struct name_count {
   char example[NAME_MAX + 1];
 };
 
-/* What a user might have expected to be read. Hidden files and metadata are not counted. */
+/* Entries that were not read, although a user might expect them to be. Hidden files and metadata
+ * are not counted. */
 struct left_out {
   struct name_count held_out; /* validation and test shards */
   struct name_count other;    /* subfolders, arrays of lengths and the like, and other endings */

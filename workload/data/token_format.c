@@ -8,7 +8,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "workload/data/token_sniff.h"
+#include "workload/data/token_autodetect.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "all these headers are little-endian");
 
@@ -55,24 +55,25 @@ static bool read_at(const struct token_source *source, uint64_t offset, void *ou
   return file_read_at(source->fd, source->path, offset, out, bytes, error);
 }
 
-/* Checks the file's size and the user's data.dtype against what `witness` says. */
+/* Checks the file's size and the user's data.dtype against `layout`. `described_by` names the
+ * header or the index that the layout came from. */
 static bool check_description(const struct token_source *source, const struct token_layout *layout,
-                              const char *witness, struct error *error) {
+                              const char *described_by, struct error *error) {
   if (layout->count > INT64_MAX / layout->type.bytes)
     return fail_input(error, "%s is damaged: %s describes more bytes than a file can have",
-                      source->path, witness);
+                      source->path, described_by);
   uint64_t expected = layout->header_bytes + layout->count * layout->type.bytes;
   if (source->bytes != expected)
     return fail_input(error,
                       "%s is %s: it has %" PRIu64 " bytes, but %s describes %" PRIu64
                       "; copy or tokenise it again",
                       source->path, source->bytes < expected ? "truncated" : "too long",
-                      source->bytes, witness, expected);
+                      source->bytes, described_by, expected);
   struct shown stored = type_name(layout->type);
   if (source->dtype != TOKEN_DTYPE_UNSET &&
       strcmp(stored.text, token_dtype_names[source->dtype]) != 0)
     return fail_input(error, "%s holds %s ids, as %s says, but data.dtype is %s; leave it unset",
-                      source->path, stored.text, witness, token_dtype_names[source->dtype]);
+                      source->path, stored.text, described_by, token_dtype_names[source->dtype]);
   return true;
 }
 
@@ -138,7 +139,7 @@ static bool read_index(int fd, const char *name, uint64_t bytes, struct token_la
   *layout = (struct token_layout){.format = "megatron"};
   if (!decode_type(name, header.type, &layout->type, error))
     return false;
-  /* Then come an int32 length and an int64 offset for each sequence, and an int64 a document. */
+  /* Each sequence then has an int32 length and an int64 offset, and each document an int64. */
   uint64_t sequences = header.sequences;
   if (sequences > bytes / 12 || header.documents > bytes / 8 ||
       sizeof header + 12 * sequences + 8 * header.documents > bytes)
@@ -248,25 +249,26 @@ static bool read_npy(const struct token_source *source, struct token_layout *lay
 
 static bool read_raw(const struct token_source *source, struct token_layout *layout,
                      struct error *error) {
-  struct sniffed sniffed;
-  if (!token_sniff(source->fd, source->path, source->bytes, source->vocabulary, &sniffed, error))
+  struct detected_content detected;
+  if (!token_autodetect(source->fd, source->path, source->bytes, source->vocabulary, &detected,
+                        error))
     return false;
-  if (sniffed.other_kind)
+  if (detected.other_kind)
     return fail_input(error,
                       "%s is %s, not a token file; give a .npy file of token ids, or raw ids",
-                      source->path, sniffed.other_kind);
+                      source->path, detected.other_kind);
   bool given = source->dtype != TOKEN_DTYPE_UNSET;
   struct id_type type = dtypes[given ? source->dtype : TOKEN_UINT16];
   *layout = (struct token_layout){.format = "raw",
                                   .type = type,
                                   .count = source->bytes / type.bytes,
-                                  .looks_wider = sniffed.id_bytes > type.bytes};
+                                  .looks_wider = detected.id_bytes > type.bytes};
   if (layout->looks_wider && !given)
     return fail_input(error,
                       "%s has no header, and its ids look %" PRIu64
                       " bits wide; set data.dtype=%s, or data.dtype=uint16 if they are not",
-                      source->path, 8 * sniffed.id_bytes,
-                      sniffed.id_bytes == 8 ? "int64" : "uint32");
+                      source->path, 8 * detected.id_bytes,
+                      detected.id_bytes == 8 ? "int64" : "uint32");
   if (source->bytes % type.bytes != 0)
     return fail_input(error,
                       "%s is truncated, or data.dtype is wrong: raw %s tokens cannot fill %" PRIu64

@@ -1,6 +1,7 @@
-/* Where the ids lie in one token file, and of what type they are. The formats are llm.c's,
- * Megatron's, NumPy's .npy, lit-gpt's packed files, and raw ids with no header as nanoGPT writes.
- * A file is known by its contents, or by the Megatron index beside it. */
+/* Reads the header of one token file, to find where its ids lie and what type they are. The
+ * formats are llm.c's, Megatron's, NumPy's .npy, lit-gpt's packed files, and raw ids with no header
+ * as nanoGPT writes. A format is recognised by its magic number, or by a Megatron index beside it.
+ */
 #ifndef WORKLOAD_DATA_TOKEN_FORMAT_H
 #define WORKLOAD_DATA_TOKEN_FORMAT_H
 
@@ -37,8 +38,7 @@ struct token_source {
 bool token_format_read(const struct token_source *source, struct token_layout *layout,
                        struct error *error);
 
-/* The .bin of a Megatron pair if `path` is its .idx or their common prefix, and otherwise `path`.
- */
+/* If `path` is the .idx or the prefix of a Megatron pair, returns its .bin; otherwise `path`. */
 struct path token_format_data_path(const char *path);
 
 #endif

@@ -6,7 +6,7 @@
 
 enum { FRACTION_BITS = 16 };
 
-/* By square roots, because pow() rounds differently from one C library to the next. */
+/* Computes a power by square roots, because pow() rounds differently in different C libraries. */
 static double power(double base, double exponent) {
   uint64_t bits = (uint64_t)(exponent * (1 << FRACTION_BITS) + 0.5);
   double result = 1;
@@ -14,7 +14,8 @@ static double power(double base, double exponent) {
     result *= base;
   for (uint16_t fraction = (uint16_t)bits; fraction; fraction = (uint16_t)(fraction << 1)) {
     base = sqrt(base);
-    result *= fraction >> (FRACTION_BITS - 1) ? base : 1;
+    if (fraction >> (FRACTION_BITS - 1))
+      result *= base;
   }
   return result;
 }
@@ -33,7 +34,9 @@ void zipf_start(struct zipf *zipf, uint64_t count, double exponent) {
   }
 }
 
-/* All of an octave is proposed as often as its first, and accepted as much less as it should be. */
+/* Rejection sampling. An octave is the items from one power of two to the next. Each of its items
+ * is proposed as often as its first item, and then accepted with the ratio of their true weights.
+ */
 uint64_t zipf_draw(const struct zipf *zipf, struct random *random) {
   for (;;) {
     double point = random_fraction(random) * zipf->ends[zipf->octaves - 1];

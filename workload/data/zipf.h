@@ -1,4 +1,4 @@
-/* Zipf's law: of `count` things, the k-th is drawn in proportion to k to the power of -exponent.
+/* Draws by Zipf's law: item k of `count` is drawn in proportion to k to the power of -exponent.
  * Draws decide digests, so they use only operations that IEEE 754 defines to the bit. */
 #ifndef WORKLOAD_DATA_ZIPF_H
 #define WORKLOAD_DATA_ZIPF_H
@@ -13,6 +13,6 @@ struct zipf {
 };
 
 void zipf_start(struct zipf *zipf, uint64_t count, double exponent);
-uint64_t zipf_draw(const struct zipf *zipf, struct random *random); /* from 0 */
+uint64_t zipf_draw(const struct zipf *zipf, struct random *random); /* the most likely item is 0 */
 
 #endif

@@ -23,7 +23,8 @@ void routing_choose(struct routing *routing, uint64_t layer, uint64_t sample) {
     uint64_t expert = (zipf_draw(&routing->zipf, &random) + key % experts->count) % experts->count;
     while (routing->last_token[expert] == token)
       expert = (expert + 1) % experts->count;
-    unused -= routing->last_token[expert] == 0;
+    if (routing->last_token[expert] == 0)
+      unused--;
     routing->last_token[expert] = token;
   }
 }

@@ -90,11 +90,17 @@ void builder_matrix(struct builder *builder, const char *module, uint64_t inputs
     add_vector(builder, module, FORM_BIAS, outputs);
 }
 
+void builder_projection(struct builder *builder, const char *module, int input, int output,
+                        uint64_t inputs, uint64_t outputs, bool bias) {
+  builder_op(builder, OP_LINEAR, input, NO_ACTIVATION, output, 0);
+  builder_matrix(builder, module, inputs, outputs, bias);
+}
+
 void builder_linear(struct builder *builder, const char *module, int input, int output, bool bias) {
   const struct activation *activations = builder->layer->activations;
-  builder_op(builder, OP_LINEAR, input, NO_ACTIVATION, output, 0);
   if (!has_failed(builder))
-    builder_matrix(builder, module, activations[input].width, activations[output].width, bias);
+    builder_projection(builder, module, input, output, activations[input].width,
+                       activations[output].width, bias);
 }
 
 static void add_norm(struct builder *builder, const char *module, int input, int output,

@@ -37,7 +37,10 @@ void builder_tensor(struct builder *builder, const char *module, struct tensor t
 void builder_matrix(struct builder *builder, const char *module, uint64_t inputs, uint64_t outputs,
                     bool bias);
 
-/* Appends a projection by one matrix, whose size is the widths of the two activations. */
+/* These append a linear operation with one matrix. builder_linear() takes the matrix's size from
+ * the widths of the two activations. */
+void builder_projection(struct builder *builder, const char *module, int input, int output,
+                        uint64_t inputs, uint64_t outputs, bool bias);
 void builder_linear(struct builder *builder, const char *module, int input, int output, bool bias);
 
 /* Appends a norm of the residual stream, and returns its output. */

@@ -19,7 +19,7 @@ static void describe_layer(struct builder *builder, struct model_layer *layer, u
   } else if (index <= shape->layers) {
     text_format(builder->prefix, sizeof builder->prefix, "%s.%" PRIu32 ".", builder->names->layers,
                 index - 1);
-    shape->architecture->add_layer(builder);
+    shape->add_layer(builder);
   } else if (!shape_is_embedding(shape)) {
     layer_add_output_head(builder);
   }

@@ -20,32 +20,34 @@ static uint64_t type_bytes(enum stored_type type) {
   return type == STORED_F32 ? 4 : 2;
 }
 
-/* A shard's table of contents, and the bytes that follow it. */
-struct contents {
+/* A shard's JSON header, and the position and size of the data that follows it. */
+struct shard_header {
   const char *name;
   json_t *table;
   uint64_t start, bytes;
 };
 
-static bool read_contents(struct contents *contents, int fd, uint64_t file_bytes,
-                          struct error *error) {
+static bool read_header(struct shard_header *header, int fd, uint64_t file_bytes,
+                        struct error *error) {
   uint64_t length = 0;
-  if (!file_read_at(fd, contents->name, 0, &length, sizeof length, error))
+  if (!file_read_at(fd, header->name, 0, &length, sizeof length, error))
     return false;
   if (length > MAX_HEADER_BYTES)
-    return fail_input(error, "%s is not a safetensors file", contents->name);
-  contents->start = sizeof length + length;
-  if (contents->start > file_bytes)
-    return fail_input(error, "%s is truncated inside its header; copy it again", contents->name);
-  contents->bytes = file_bytes - contents->start;
+    return fail_input(error, "%s is not a safetensors file", header->name);
+  header->start = sizeof length + length;
+  if (header->start > file_bytes)
+    return fail_input(error, "%s is truncated inside its header; copy it again", header->name);
+  header->bytes = file_bytes - header->start;
   char *text = malloc(length + 1);
-  bool ok = (text || fail_memory(error)) &&
-            file_read_at(fd, contents->name, sizeof length, text, length, error);
-  contents->table = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
+  if (!text)
+    return fail_memory(error);
+  bool ok = file_read_at(fd, header->name, sizeof length, text, length, error);
+  header->table = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
   free(text);
-  return ok && (json_is_object(contents->table) ||
-                fail_input(error, "%s is not a safetensors file: its header is not a JSON object",
-                           contents->name));
+  if (ok && !json_is_object(header->table))
+    return fail_input(error, "%s is not a safetensors file: its header is not a JSON object",
+                      header->name);
+  return ok;
 }
 
 static uint64_t number_at(const json_t *entry, const char *key, size_t index) {
@@ -53,7 +55,7 @@ static uint64_t number_at(const json_t *entry, const char *key, size_t index) {
   return json_is_integer(number) ? (uint64_t)json_integer_value(number) : UINT64_MAX;
 }
 
-static bool check_shape(const struct contents *contents, const json_t *entry,
+static bool check_shape(const struct shard_header *header, const json_t *entry,
                         const struct tensor *tensor, struct error *error) {
   bool vector = tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX;
   const json_t *shape = json_object_get(entry, "shape");
@@ -69,26 +71,26 @@ static bool check_shape(const struct contents *contents, const json_t *entry,
   return fail_input(error,
                     "%s: %s has shape %s, but the model needs [%s%" PRIu64 "]; set `model` to the "
                     "config.json of these weights",
-                    contents->name, tensor->name, found, rows, tensor->columns);
+                    header->name, tensor->name, found, rows, tensor->columns);
 }
 
-static bool place_tensor(const struct contents *contents, const json_t *entry,
+static bool place_tensor(const struct shard_header *header, const json_t *entry,
                          const struct tensor *tensor, struct stored_tensor *stored,
                          struct error *error) {
   const char *type = json_text_at(entry, "dtype");
   int known = text_find(type_names, type);
   if (known < 0)
     return fail_input(error, "%s: %s is of type '%.20s'; only F32, F16 and BF16 are read",
-                      contents->name, tensor->name, type);
-  if (!check_shape(contents, entry, tensor, error))
+                      header->name, tensor->name, type);
+  if (!check_shape(header, entry, tensor, error))
     return false;
   uint64_t begin = number_at(entry, "data_offsets", 0);
   uint64_t end = number_at(entry, "data_offsets", 1);
   stored->found = true;
   stored->type = (enum stored_type)known;
-  stored->offset = contents->start + begin;
+  stored->offset = header->start + begin;
   return (begin < end && end - begin == tensor_elements(tensor) * type_bytes(stored->type)) ||
-         fail_input(error, "%s: the data_offsets of %s do not match its shape", contents->name,
+         fail_input(error, "%s: the data_offsets of %s do not match its shape", header->name,
                     tensor->name);
 }
 
@@ -123,7 +125,7 @@ static void count_unused(struct weights_file *file, json_t *table) {
 static float widen(uint16_t half, enum stored_type type) {
   uint32_t bits = (uint32_t)half << 16;
   float value = 0;
-  if (type == STORED_F16) /* Moved into a float's fields, it is 2^112 too small, subnormals too. */
+  if (type == STORED_F16) /* In a float's fields an F16 is 2^112 too small, even if subnormal. */
     bits = (bits & 0x80000000U) | (bits & 0x7fff0000U) >> 3;
   memcpy(&value, &bits, sizeof value);
   if (type == STORED_F16)
@@ -159,20 +161,21 @@ static bool compare_stored(const struct weights_file *file, const struct stored_
         !read_stored(file, other, first, count, others, error))
       return false;
     for (uint64_t i = 0; i < count; i++)
-      *differ |= ones[i] != others[i];
+      if (ones[i] != others[i])
+        *differ = true;
   }
   return true;
 }
 
 /* Records where tensor `index` lies in the newest shard. If an earlier shard has it too, the
  * result would depend on the order of loading unless the two are equal. */
-static bool adopt_entry(struct weights_file *file, const struct contents *contents,
-                        const json_t *entry, uint64_t index, struct error *error) {
+static bool record_entry(struct weights_file *file, const struct shard_header *header,
+                         const json_t *entry, uint64_t index, struct error *error) {
   const struct tensor *tensor = &file->model->tensors[index];
   struct stored_tensor earlier = file->stored[index];
   struct stored_tensor *stored = &file->stored[index];
   stored->shard = file->shard_count - 1;
-  if (!place_tensor(contents, entry, tensor, stored, error))
+  if (!place_tensor(header, entry, tensor, stored, error))
     return false;
   bool differ = false;
   if (earlier.found &&
@@ -180,27 +183,27 @@ static bool adopt_entry(struct weights_file *file, const struct contents *conten
     return false;
   return !differ ||
          fail_input(error, "%s and %s hold different values of %s; they are not from one save",
-                    file->shards[earlier.shard].path.text, contents->name, tensor->name);
+                    file->shards[earlier.shard].path.text, header->name, tensor->name);
 }
 
-static bool place_tensors(struct weights_file *file, const struct contents *contents,
+static bool place_tensors(struct weights_file *file, const struct shard_header *header,
                           struct error *error) {
   const char *name = NULL;
   json_t *entry = NULL;
-  json_object_del(contents->table, "__metadata__");
-  json_object_foreach(contents->table, name, entry) {
-    if (number_at(entry, "data_offsets", 1) > contents->bytes)
+  json_object_del(header->table, "__metadata__");
+  json_object_foreach(header->table, name, entry) {
+    if (number_at(entry, "data_offsets", 1) > header->bytes)
       return fail_input(error, "%s is truncated: %.80s ends past its last byte; copy it again",
-                        contents->name, name);
+                        header->name, name);
   }
   bool ok = true;
   for (uint64_t i = 0; ok && i < file->model->tensor_count; i++) {
-    entry = take_entry(contents->table, &file->model->tensors[i]);
+    entry = take_entry(header->table, &file->model->tensors[i]);
     if (entry)
-      ok = adopt_entry(file, contents, entry, i, error);
+      ok = record_entry(file, header, entry, i, error);
     json_decref(entry);
   }
-  count_unused(file, contents->table);
+  count_unused(file, header->table);
   return ok;
 }
 
@@ -214,12 +217,11 @@ static bool add_shard(struct weights_file *file, struct path path, struct error 
   file->shards = shards;
   struct weights_shard *shard = &shards[file->shard_count++];
   *shard = (struct weights_shard){path, -1};
-  struct contents contents = {.name = shard->path.text};
+  struct shard_header header = {.name = shard->path.text};
   uint64_t bytes = 0;
   bool ok = file_open(path.text, &shard->fd, &bytes, error) &&
-            read_contents(&contents, shard->fd, bytes, error) &&
-            place_tensors(file, &contents, error);
-  json_decref(contents.table);
+            read_header(&header, shard->fd, bytes, error) && place_tensors(file, &header, error);
+  json_decref(header.table);
   return ok;
 }
 
@@ -259,8 +261,8 @@ static struct path configured_weights(const char *folder) {
   return source;
 }
 
-/* Chooses as `transformers` does. A save in one file leaves an earlier save's index behind, so the
- * single file comes before the index. */
+/* Chooses a folder's weights as `transformers` does. A save in one file leaves an earlier save's
+ * index behind, so the single file comes before the index. */
 static bool choose_in_folder(const char *folder, struct path *source, struct error *error) {
   if (path_exists(path_join(folder, "adapter_config.json").text))
     return fail_input(error,
@@ -303,8 +305,10 @@ bool weights_open(struct weights_file *file, const char *path, const struct mode
   struct path source = path_join("", path);
   if (path_is_folder(path) && !choose_in_folder(path, &source, error))
     return false;
-  if (!(text_ends_with(source.text, ".json") ? add_indexed_shards(file, source.text, error)
-                                             : add_shard(file, source, error)))
+  bool is_index = text_ends_with(source.text, ".json");
+  bool ok =
+      is_index ? add_indexed_shards(file, source.text, error) : add_shard(file, source, error);
+  if (!ok)
     return false;
   /* A tied pair is stored once, and the safetensors library may have kept either name. */
   if (model->shape.tied && !file->stored[0].found)

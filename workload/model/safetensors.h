@@ -1,5 +1,5 @@
-/* Starting weights from safetensors, in F32, F16 or BF16. Opening checks that every tensor of the
- * model is there, whole and of the right shape; each rank then reads only the part that it owns. */
+/* Reads a model's initial weights from safetensors files, in F32, F16 or BF16. Opening checks that
+ * every tensor is there, whole and of the right shape. Each rank then reads only what it owns. */
 #ifndef WORKLOAD_MODEL_SAFETENSORS_H
 #define WORKLOAD_MODEL_SAFETENSORS_H
 
@@ -29,8 +29,8 @@ struct weights_file {
   char unused_example[96];
 };
 
-/* `path` is a .safetensors file, the .index.json of a sharded one, or a folder that holds either.
- */
+/* `path` is a .safetensors file, the .index.json of a sharded save, or a folder that holds either.
+ * Close the file whether or not this succeeds. */
 bool weights_open(struct weights_file *file, const char *path, const struct model *model,
                   struct error *error);
 void weights_close(struct weights_file *file);
@@ -38,7 +38,7 @@ void weights_close(struct weights_file *file);
 /* For a tied model: whether the file also stores a head, with other values than the embedding. */
 bool weights_head_differs(const struct weights_file *file, bool *differs, struct error *error);
 
-/* Fails on a value that is not finite. */
+/* Reads `count` values of a tensor as fp32. Fails on a value that is not finite. */
 bool weights_read(const struct weights_file *file, const struct tensor *tensor, uint64_t first,
                   uint64_t count, float *out, struct error *error);
 

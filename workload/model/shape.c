@@ -9,7 +9,7 @@ const char *shape_model_type(const struct shape *shape) {
 }
 
 bool shape_is_embedding(const struct shape *shape) {
-  return !shape->architecture->add_layer;
+  return shape->architecture->table_only;
 }
 
 bool shape_has_experts(const struct shape *shape, uint64_t layer) {

@@ -32,8 +32,11 @@ struct rope {
   double low_factor, high_factor, original_context; /* 0 unless the scaling is Llama 3's */
 };
 
+struct builder;
+
 struct shape {
   const struct architecture *architecture;
+  void (*add_layer)(struct builder *builder); /* describes one transformer layer */
   uint64_t layers, hidden, intermediate, heads, kv_heads, head_dim, vocabulary;
   uint64_t positions; /* rows of a learned position table, or 0 */
   uint64_t window;    /* how far back attention sees, or 0 for all the way */
@@ -71,7 +74,6 @@ struct module_names {
   bool gate_in_up;              /* `up` is a gate and an up projection in one matrix */
 };
 
-struct builder;
 struct config_reader;
 
 /* One model_type. workload/model/architectures/registry.h lists them all. */
@@ -83,8 +85,11 @@ struct architecture {
   const char *real_lacks; /* why `real` compute cannot run it, or NULL if it can */
   struct config_keys keys;
   const struct module_names *names;
-  void (*read_config)(struct config_reader *reader); /* reads the keys that not all types have */
-  void (*add_layer)(struct builder *builder); /* describes a layer; NULL if the model has none */
+  bool table_only; /* it is no transformer, so read_config() must read all its keys */
+
+  /* Reads the keys that not all architectures have. Unless its layer is layer_add_decoder(), it
+   * must also set the shape's `add_layer`. */
+  void (*read_config)(struct config_reader *reader);
 };
 
 /* `source` is a preset's name, a config.json, or the folder of one. */

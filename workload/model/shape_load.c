@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "workload/model/architectures/registry.h"
 #include "workload/model/config_reader.h"
+#include "workload/model/layers/layer_kinds.h"
 
 #define ARCHITECTURE_ENTRY(name) &architecture_##name,
 static const struct architecture *const architectures[] = {ARCHITECTURE_LIST(ARCHITECTURE_ENTRY)};
@@ -120,7 +121,7 @@ static bool read_shape(struct shape *shape, const char *name, const struct node 
   reader.nested = text && text->kind == NODE_MAP;
   if (reader.nested)
     reader.config = text;
-  *shape = (struct shape){.pad_token = -1};
+  *shape = (struct shape){.add_layer = layer_add_decoder, .pad_token = -1};
   if (!choose_architecture(&reader))
     return false;
   if (shape->architecture->real_lacks)

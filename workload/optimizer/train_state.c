@@ -12,9 +12,9 @@ static uint64_t tensor_id(const struct tensor *tensor) {
   return hash_bytes(tensor->name, strlen(tensor->name));
 }
 
-static void draw(const struct state *state, const struct tensor *tensor, uint64_t seed,
-                 bool plain_norms, uint64_t first, uint64_t count, float *out) {
-  if (plain_norms && tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX)
+static void initial_values(const struct state *state, const struct tensor *tensor, uint64_t seed,
+                           bool unit_norms, uint64_t first, uint64_t count, float *out) {
+  if (unit_norms && tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX)
     for (uint64_t i = 0; i < count; i++)
       out[i] = tensor->form == FORM_GAIN ? 1 : 0;
   else
@@ -25,10 +25,10 @@ static void draw(const struct state *state, const struct tensor *tensor, uint64_
 void state_clear(struct state *state, enum clearing clearing) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &state->memory->regions[id];
-    bool spared = region->sharing == SHARING_READER ||
-                  (region_is_owned(id) && clearing != CLEAR_ALL) ||
-                  (id == REGION_REDUNDANCY && clearing == CLEAR_BUT_OWNED_AND_REDUNDANCY);
-    for (uint64_t at = 0; !spared && at < region->bytes; at += MIB) {
+    bool skipped = region->sharing == SHARING_READER ||
+                   (region_is_owned(id) && clearing != CLEAR_ALL) ||
+                   (id == REGION_REDUNDANCY && clearing == CLEAR_BUT_OWNED_AND_REDUNDANCY);
+    for (uint64_t at = 0; !skipped && at < region->bytes; at += MIB) {
       region_store_zeros(region, at, min_u64(MIB, region->bytes - at));
       comm_poll(state->comm);
     }
@@ -36,7 +36,7 @@ void state_clear(struct state *state, enum clearing clearing) {
 }
 
 bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
-                      bool plain_norms, struct error *error) {
+                      bool unit_norms, struct error *error) {
   float values[FILL_FLOATS];
   state_clear(state, CLEAR_ALL);
   for (uint64_t i = 0; i < state->owned->count; i++) {
@@ -44,7 +44,8 @@ bool state_initialise(struct state *state, const struct weights_file *file, uint
     for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {
       uint64_t count = min_u64(FILL_FLOATS, extent->elements - at);
       if (!file->model)
-        draw(state, extent->tensor, seed, plain_norms, extent->first_index + at, count, values);
+        initial_values(state, extent->tensor, seed, unit_norms, extent->first_index + at, count,
+                       values);
       else if (!weights_read(file, extent->tensor, extent->first_index + at, count, values, error))
         return false;
       memset(values + count, 0, padded_bytes(count) - count * sizeof(float));
@@ -64,7 +65,8 @@ static uint64_t digest_extent(struct state *state, struct region *region,
   for (uint64_t at = 0; at < extent->elements; at += PIECE_FLOATS) {
     uint64_t count = min_u64(PIECE_FLOATS, extent->elements - at);
     region_load(region, extent->offset + at * sizeof(float), padded_bytes(count), values);
-    state->nonfinite |= !model_is_embedding(state->model) && !floats_are_finite(values, count);
+    if (!model_is_embedding(state->model) && !floats_are_finite(values, count))
+      state->nonfinite = true;
     for (uint64_t i = 0; i < count; i += GRANULE_FLOATS)
       sum += random_at(random_at(key, extent->first_index + at + i),
                        hash_bytes(values + i, min_u64(GRANULE_FLOATS, count - i) * sizeof(float)));

@@ -12,4 +12,5 @@ const struct architecture architecture_embedding = {
     .model_type = "embedding",
     .real_lacks = "an embedding table on its own",
     .names = &(const struct module_names){.tokens = "model.embed_tokens"},
+    .table_only = true,
     .read_config = read_table};

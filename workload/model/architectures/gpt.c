@@ -4,10 +4,17 @@
 #include "workload/model/config_reader.h"
 #include "workload/model/layers/layer_kinds.h"
 
+static void add_gpt2_layer(struct builder *builder) {
+  builder->transposed = true;
+  layer_add_decoder(builder);
+  builder->transposed = false;
+}
+
 static void read_gpt2(struct config_reader *reader) {
   static const char *const tanh_gelus[] = {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", NULL};
   struct shape *shape = reader->shape;
   const char *activation = config_word(reader->config, "activation_function", "gelu_new");
+  shape->add_layer = add_gpt2_layer;
   shape->positions = config_width(reader, "max_position_embeddings|n_positions", 1024);
   shape->qkv_bias = shape->out_bias = shape->mlp_bias = true;
   config_require(reader, !config_flag(reader, "add_cross_attention", false), "add_cross_attention",
@@ -18,12 +25,6 @@ static void read_gpt2(struct config_reader *reader) {
     config_real_lacks(reader, "scale_attn_weights false");
   if (config_flag(reader, "scale_attn_by_inverse_layer_idx", false))
     config_real_lacks(reader, "scale_attn_by_inverse_layer_idx");
-}
-
-static void add_gpt2_layer(struct builder *builder) {
-  builder->transposed = true;
-  layer_add_decoder(builder);
-  builder->transposed = false;
 }
 
 static const struct module_names gpt2_names = {.tokens = "transformer.wte",
@@ -53,9 +54,9 @@ const struct architecture architecture_gpt2 = {
              .dropout = {"attn_pdrop", "embd_pdrop", "resid_pdrop"},
              .no_head_keys = true},
     .names = &gpt2_names,
-    .read_config = read_gpt2,
-    .add_layer = add_gpt2_layer};
+    .read_config = read_gpt2};
 
+/* Its layer is described as a sequential one, which has the same tensors as its parallel one. */
 static void read_gpt_neox(struct config_reader *reader) {
   reader->shape->qkv_bias = reader->shape->out_bias = config_flag(reader, "attention_bias", true);
   reader->shape->mlp_bias = true;
@@ -83,5 +84,4 @@ const struct architecture architecture_gpt_neox = {
     .real_lacks = "GPT-NeoX's parallel residual and partial rotary embedding",
     .keys = {.norm_eps = "layer_norm_eps", .no_head_keys = true},
     .names = &gpt_neox_names,
-    .read_config = read_gpt_neox,
-    .add_layer = layer_add_decoder};
+    .read_config = read_gpt_neox};

@@ -6,7 +6,6 @@
 #include "base/units.h"
 #include "workload/model/architectures/registry.h"
 #include "workload/model/config_reader.h"
-#include "workload/model/layers/layer_kinds.h"
 
 enum { MAX_EXPERTS = 1 << 16 };
 
@@ -134,50 +133,45 @@ static void read_deepseek_v3(struct config_reader *reader) {
   shape->head_dim = config_width(reader, "qk_nope_head_dim", 128) + shape->latent.rope_dim;
 }
 
+/* The sizes are layers, hidden, intermediate, heads, kv_heads, head_dim and vocabulary. */
 const struct architecture architecture_llama = {.model_type = "llama",
                                                 .sizes = {32, 4096, 11008, 32, 0, 0, 32000},
                                                 .norm_eps = 1e-6,
                                                 .names = &llama_names,
-                                                .read_config = read_llama,
-                                                .add_layer = layer_add_decoder};
+                                                .read_config = read_llama};
 
 const struct architecture architecture_mistral = {.model_type = "mistral",
                                                   .sizes = {32, 4096, 14336, 32, 8, 0, 32000},
                                                   .norm_eps = 1e-6,
                                                   .names = &llama_names,
-                                                  .read_config = read_mistral,
-                                                  .add_layer = layer_add_decoder};
+                                                  .read_config = read_mistral};
 
 const struct architecture architecture_mixtral = {.model_type = "mixtral",
                                                   .sizes = {32, 4096, 14336, 32, 8, 0, 32000},
                                                   .norm_eps = 1e-5,
                                                   .real_lacks = "mixture of experts",
                                                   .names = &mixtral_names,
-                                                  .read_config = read_mixtral,
-                                                  .add_layer = layer_add_decoder};
+                                                  .read_config = read_mixtral};
 
 const struct architecture architecture_qwen2 = {.model_type = "qwen2",
                                                 .sizes = {32, 4096, 22016, 32, 32, 0, 151936},
                                                 .norm_eps = 1e-6,
                                                 .names = &llama_names,
-                                                .read_config = read_qwen2,
-                                                .add_layer = layer_add_decoder};
+                                                .read_config = read_qwen2};
 
 const struct architecture architecture_qwen3 = {.model_type = "qwen3",
                                                 .sizes = {32, 4096, 22016, 32, 32, 128, 151936},
                                                 .norm_eps = 1e-6,
                                                 .real_lacks = "query and key norms",
                                                 .names = &llama_names,
-                                                .read_config = read_qwen3,
-                                                .add_layer = layer_add_decoder};
+                                                .read_config = read_qwen3};
 
 const struct architecture architecture_qwen3_moe = {.model_type = "qwen3_moe",
                                                     .sizes = {24, 2048, 6144, 32, 4, 0, 151936},
                                                     .norm_eps = 1e-6,
                                                     .real_lacks = "mixture of experts",
                                                     .names = &llama_names,
-                                                    .read_config = read_qwen3_moe,
-                                                    .add_layer = layer_add_decoder};
+                                                    .read_config = read_qwen3_moe};
 
 const struct architecture architecture_gemma = {
     .model_type = "gemma",
@@ -186,8 +180,7 @@ const struct architecture architecture_gemma = {
     .tied = true,
     .real_lacks = "Gemma's gated GELU, offset norms and scaled embedding",
     .names = &llama_names,
-    .read_config = read_with_attention_bias,
-    .add_layer = layer_add_decoder};
+    .read_config = read_with_attention_bias};
 
 const struct architecture architecture_phi3 = {.model_type = "phi3",
                                                .sizes = {32, 3072, 8192, 32, 0, 0, 32064},
@@ -195,8 +188,7 @@ const struct architecture architecture_phi3 = {.model_type = "phi3",
                                                .real_lacks =
                                                    "Phi-3's fused qkv_proj and gate_up_proj",
                                                .names = &phi3_names,
-                                               .read_config = read_without_biases,
-                                               .add_layer = layer_add_decoder};
+                                               .read_config = read_without_biases};
 
 const struct architecture architecture_deepseek_v3 = {.model_type = "deepseek_v3",
                                                       .sizes = {61, 7168, 18432, 128, 0, 0, 129280},
@@ -204,5 +196,4 @@ const struct architecture architecture_deepseek_v3 = {.model_type = "deepseek_v3
                                                       .real_lacks =
                                                           "latent attention and mixture of experts",
                                                       .names = &llama_names,
-                                                      .read_config = read_deepseek_v3,
-                                                      .add_layer = layer_add_decoder};
+                                                      .read_config = read_deepseek_v3};

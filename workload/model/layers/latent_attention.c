@@ -2,13 +2,6 @@
  * low-rank projections. */
 #include "workload/model/layers/layer_kinds.h"
 
-/* A projection that fills only part of `output`. */
-static void add_projection(struct builder *builder, const char *module, int input, int output,
-                           uint64_t inputs, uint64_t outputs, bool bias) {
-  builder_op(builder, OP_LINEAR, input, NO_ACTIVATION, output, 0);
-  builder_matrix(builder, module, inputs, outputs, bias);
-}
-
 void layer_add_latent_attention(struct builder *builder, int input) {
   const struct shape *shape = builder->shape;
   const struct latent_attention *latent = &shape->latent;
@@ -19,18 +12,20 @@ void layer_add_latent_attention(struct builder *builder, int input) {
     int q_latent = builder_activation(builder, ACTIVATION_PROJECTED, latent->q_rank);
     builder_linear(builder, "self_attn.q_a_proj", input, q_latent, shape->qkv_bias);
     builder_norm_in_place(builder, "self_attn.q_a_layernorm", q_latent, latent->q_rank);
-    add_projection(builder, "self_attn.q_b_proj", q_latent, qkv, latent->q_rank, queries, false);
+    builder_projection(builder, "self_attn.q_b_proj", q_latent, qkv, latent->q_rank, queries,
+                       false);
   } else {
-    add_projection(builder, "self_attn.q_proj", input, qkv, shape->hidden, queries, false);
+    builder_projection(builder, "self_attn.q_proj", input, qkv, shape->hidden, queries, false);
   }
 
   /* The rotary part of the keys comes straight from the first projection, for all heads. */
   int kv_latent = builder_activation(builder, ACTIVATION_PROJECTED, latent->kv_rank);
-  add_projection(builder, "self_attn.kv_a_proj_with_mqa", input, kv_latent, shape->hidden,
-                 latent->kv_rank + latent->rope_dim, shape->qkv_bias);
+  builder_projection(builder, "self_attn.kv_a_proj_with_mqa", input, kv_latent, shape->hidden,
+                     latent->kv_rank + latent->rope_dim, shape->qkv_bias);
   builder_norm_in_place(builder, "self_attn.kv_a_layernorm", kv_latent, latent->kv_rank);
-  add_projection(builder, "self_attn.kv_b_proj", kv_latent, qkv, latent->kv_rank,
-                 shape->heads * (shape->head_dim - latent->rope_dim + latent->value_dim), false);
+  builder_projection(builder, "self_attn.kv_b_proj", kv_latent, qkv, latent->kv_rank,
+                     shape->heads * (shape->head_dim - latent->rope_dim + latent->value_dim),
+                     false);
 
   int attended = builder_activation(builder, ACTIVATION_ATTENDED, shape->heads * latent->value_dim);
   builder_op(builder, OP_ATTENTION, qkv, NO_ACTIVATION, attended, SAVES_INPUTS | SAVES_OUTPUT);

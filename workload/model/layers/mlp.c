@@ -20,8 +20,7 @@ static void add_projection(struct builder *builder, const char *module, const ch
                            int input, int output, uint64_t inputs, uint64_t outputs) {
   char name[48];
   text_format(name, sizeof name, "%s.%s", module, projection);
-  builder_op(builder, OP_LINEAR, input, NO_ACTIVATION, output, 0);
-  builder_matrix(builder, name, inputs, outputs, builder->shape->mlp_bias);
+  builder_projection(builder, name, input, output, inputs, outputs, builder->shape->mlp_bias);
 }
 
 void layer_add_mlp_ops(struct builder *builder, const char *module, uint64_t width,

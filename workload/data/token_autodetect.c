@@ -1,4 +1,4 @@
-#include "workload/data/token_sniff.h"
+#include "workload/data/token_autodetect.h"
 
 #include <isa-l/crc.h>
 #include <string.h>
@@ -11,7 +11,7 @@ enum { WINDOWS = 3, WINDOW_BYTES = 16384 };
 enum { LARGEST_VOCABULARY = 1 << 22 }; /* several times that of any tokenizer */
 
 /* A stretch of the file that starts on a multiple of 8 bytes. Zeros follow its last byte. */
-struct window {
+struct sample_window {
   uint8_t data[WINDOW_BYTES + 8];
   size_t bytes;
 };
@@ -75,7 +75,7 @@ static const struct signature {
     SIGNATURE(0, "\177ELF", "a program"),
 };
 
-static bool has_signature(const struct window *start, const struct signature *signature) {
+static bool has_signature(const struct sample_window *start, const struct signature *signature) {
   if (signature->offset + signature->length > start->bytes)
     return false;
   for (size_t i = 0; i < signature->length; i++) {
@@ -88,14 +88,14 @@ static bool has_signature(const struct window *start, const struct signature *si
   return true;
 }
 
-static uint32_t word_at(const struct window *window, size_t offset) {
+static uint32_t word_at(const struct sample_window *window, size_t offset) {
   uint32_t word = 0;
   memcpy(&word, window->data + offset, sizeof word);
   return word;
 }
 
 /* A TFRecord file has no signature, but starts with a 64-bit length and its masked CRC-32C. */
-static bool is_tfrecord(const struct window *start) {
+static bool is_tfrecord(const struct sample_window *start) {
   uint8_t length[8];
   memcpy(length, start->data, sizeof length);
   uint32_t crc = ~crc32_iscsi(length, sizeof length, UINT32_MAX);
@@ -105,7 +105,8 @@ static bool is_tfrecord(const struct window *start) {
 
 /* MosaicML's MDS shards and LitData's chunks start with a count of samples, and then the offset
  * of each sample. The offset after the last is the size of the file. */
-static bool has_offset_table(int fd, const char *name, uint64_t bytes, const struct window *start) {
+static bool has_offset_table(int fd, const char *name, uint64_t bytes,
+                             const struct sample_window *start) {
   uint64_t samples = word_at(start, 0);
   uint64_t table_end = 4 * (samples + 2);
   uint64_t first_offset = word_at(start, 4);
@@ -123,7 +124,7 @@ static bool is_stray_control(uint32_t code) {
 }
 
 /* Without its byte order mark, UTF-16 is the same as a character-level uint16 file. */
-static bool is_utf16(const struct window *start) {
+static bool is_utf16(const struct sample_window *start) {
   bool little_endian = start->data[0] == 0xff && start->data[1] == 0xfe;
   bool big_endian = start->data[0] == 0xfe && start->data[1] == 0xff;
   if (!little_endian && !big_endian)
@@ -139,7 +140,7 @@ static bool is_utf16(const struct window *start) {
 
 struct text_counts {
   uint64_t bytes;
-  uint64_t controls;  /* that text does not have */
+  uint64_t controls;  /* control codes that text does not have */
   uint64_t malformed; /* bytes that are no part of a UTF-8 character */
   uint64_t blanks[2]; /* spaces and line ends, at even and at odd offsets */
 };
@@ -152,7 +153,7 @@ static size_t character_length(const uint8_t *at) {
   return c1_control ? 2 : text_printable_length((const char *)at);
 }
 
-static void count_text(const struct window *window, struct text_counts *counts) {
+static void count_text(const struct sample_window *window, struct text_counts *counts) {
   for (size_t at = 0; at < window->bytes;) {
     uint8_t byte = window->data[at];
     size_t length = character_length(window->data + at);
@@ -169,9 +170,9 @@ static void count_text(const struct window *window, struct text_counts *counts) 
   }
 }
 
-/* Token ids are either malformed as UTF-8 or, if all are small, half control codes. Real text has a
- * few flaws, and a window may cut a character in two, so one flaw in a hundred bytes is allowed. */
-static bool is_text(const struct window *windows, uint64_t file_bytes) {
+/* Token ids are malformed as UTF-8, or if all are small, half their bytes are control codes. Real
+ * text has a few flaws, and a window may cut a character in two, so 1% of bytes may be flawed. */
+static bool is_text(const struct sample_window *windows, uint64_t file_bytes) {
   if (file_bytes < 8) /* so few ids can all be printable by chance */
     return false;
   struct text_counts counts = {0};
@@ -188,8 +189,8 @@ static bool is_text(const struct window *windows, uint64_t file_bytes) {
   return utf8_with_separators || other_encoding;
 }
 
-/* The file taken as 32-bit words. Padding says nothing of a type, so zeros, repeats and small
- * negative numbers are not counted. */
+/* Counts over the file, read as 32-bit words. Padding says nothing about the type of the ids, so
+ * zeros, repeats and small negative numbers are not counted. */
 struct word_counts {
   uint64_t words;
   uint64_t wide_ids;
@@ -209,10 +210,10 @@ static bool may_be_whole_float(uint32_t word) {
   return word >= 0x3f800000 && word < 0x4b800000 && word % 8 == 0;
 }
 
-static struct word_counts count_words(const struct window *windows, uint64_t vocabulary) {
+static struct word_counts count_words(const struct sample_window *windows, uint64_t vocabulary) {
   struct word_counts counts = {0};
   uint32_t previous = 0;
-  for (const struct window *window = windows; window < windows + WINDOWS; window++) {
+  for (const struct sample_window *window = windows; window < windows + WINDOWS; window++) {
     for (size_t at = 0; at + 4 <= window->bytes; at += 4) {
       uint32_t word = word_at(window, at);
       bool negative = word >= UINT32_MAX - UINT8_MAX;
@@ -239,7 +240,7 @@ static uint64_t apparent_id_bytes(const struct word_counts *counts) {
 }
 
 static const char *other_kind(int fd, const char *name, uint64_t bytes,
-                              const struct window *windows) {
+                              const struct sample_window *windows) {
   for (size_t i = 0; i < COUNT_OF(signatures); i++)
     if (has_signature(&windows[0], &signatures[i]))
       return signatures[i].kind;
@@ -255,9 +256,9 @@ static const char *other_kind(int fd, const char *name, uint64_t bytes,
   return json ? "JSON or JSON Lines text" : "text";
 }
 
-bool token_sniff(int fd, const char *name, uint64_t bytes, uint64_t vocabulary,
-                 struct sniffed *sniffed, struct error *error) {
-  struct window windows[WINDOWS] = {0};
+bool token_autodetect(int fd, const char *name, uint64_t bytes, uint64_t vocabulary,
+                      struct detected_content *detected, struct error *error) {
+  struct sample_window windows[WINDOWS] = {0};
   uint64_t last_start = bytes > WINDOW_BYTES ? bytes - WINDOW_BYTES : 0;
   uint64_t stride = max_u64(WINDOW_BYTES, last_start / (WINDOWS - 1) / 8 * 8);
   for (size_t i = 0; i < WINDOWS && i * stride < bytes; i++) {
@@ -266,9 +267,9 @@ bool token_sniff(int fd, const char *name, uint64_t bytes, uint64_t vocabulary,
       return false;
   }
   struct word_counts counts = count_words(windows, vocabulary);
-  sniffed->id_bytes = apparent_id_bytes(&counts);
-  sniffed->other_kind = other_kind(fd, name, bytes, windows);
-  if (!sniffed->other_kind && counts.words >= 16 && nearly_all(counts.whole_floats, counts.words))
-    sniffed->other_kind = "an array of floats";
+  detected->id_bytes = apparent_id_bytes(&counts);
+  detected->other_kind = other_kind(fd, name, bytes, windows);
+  if (!detected->other_kind && counts.words >= 16 && nearly_all(counts.whole_floats, counts.words))
+    detected->other_kind = "an array of floats";
   return true;
 }
