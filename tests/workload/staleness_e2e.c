@@ -174,7 +174,7 @@ static void slow_workers_catch_up_at_a_signal_and_at_the_time_limit(void **state
   assert_each_push_applied_once(&rest, count_of(&rest, "steps_completed"), 3 * 4);
   assert_contains(
       shell(TRAINMEM " run " THREE_WORKERS "steps=99999 --ranks 5 --out out --resume").err,
-      "sync.mode was \"ssp\"");
+      "sync.mode was ssp");
 }
 
 RUN_TESTS(TEST(staleness_reaches_its_bound_and_never_passes_it),
