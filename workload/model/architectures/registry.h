@@ -17,6 +17,7 @@
   X(gemma)                                                                                         \
   X(phi3)                                                                                          \
   X(deepseek_v3)                                                                                   \
+  X(falcon)                                                                                        \
   X(embedding)
 
 #define ARCHITECTURE_DECLARE(name) extern const struct architecture architecture_##name;
