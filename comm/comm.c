@@ -3,11 +3,6 @@
 
 #include "base/clock.h"
 #include "comm/comm_internal.h"
-/* BEGIN old interface */
-#include <stdarg.h>
-#include <string.h>
-
-/* END old interface */
 const char *const tag_names[] = {"weights", "gradients", "forward", "backward", "redundancy",
                                  "repair",  "sums",      "records", "receipt",  "heartbeat",
                                  "post",    "meetings",  NULL};
@@ -24,23 +19,6 @@ bool comm_fail_memory(struct comm *comm) {
   return fail_memory(&comm_whole(comm)->error);
 }
 
-/* BEGIN old interface */
-void comm_set_defect(struct comm *comm, const char *file, int line, const char *format, ...) {
-  struct comm *world = comm_whole(comm);
-  const char *slash = strrchr(file, '/');
-  char text[512];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
-  world->defect = true;
-  error_set(&world->error, CODE_SYSTEM,
-            "internal error at %s:%d: %s. This is a defect in trainmem; please report it, with the "
-            "command",
-            slash ? slash + 1 : file, line, text);
-}
-/* END old interface */
-
 static const struct transport *transport_of(const struct comm *comm, bool on_gpu) {
   return on_gpu ? comm->wire_transport : comm->transport;
 }
@@ -51,10 +29,6 @@ static struct channel *channel_of(const struct comm *comm, bool on_gpu) {
 
 bool comm_check(struct comm *comm, bool on_gpu, bool ok) {
   struct comm *world = comm_whole(comm);
-  /* BEGIN old interface */
-  if (world->defect)
-    return false;
-  /* END old interface */
   if (ok)
     return true;
   world->failure.kind = COMM_TRANSPORT_ERROR;

@@ -9,6 +9,7 @@
 #define COMM_COMM_H
 
 #include "base/arena.h"
+#include "base/invariant.h"
 #include "base/json.h"
 #include "base/keepalive.h"
 #include "comm/link_model.h"
@@ -148,12 +149,7 @@ bool comm_fail_memory(struct comm *comm);
 /* Asserts an invariant that involves other ranks. It is not checked after communication has failed,
  * since any state may then be inconsistent. The other arguments are a message, as for printf(). */
 #define COMM_INVARIANT(comm, condition, ...)                                                       \
-  ((condition) || !comm_ok(comm) ? (void)0 : comm_set_defect(comm, __FILE__, __LINE__, __VA_ARGS__))
-/* BEGIN old interface */
-#define comm_fail_defect(comm, ...) (COMM_INVARIANT(comm, false, __VA_ARGS__), false)
-void comm_set_defect(struct comm *comm, const char *file, int line, const char *format, ...)
-    PRINTF_LIKE(4);
-/* END old interface */
+  ((condition) || !comm_ok(comm) ? (void)0 : INVARIANT_FAIL(__VA_ARGS__))
 
 /* ---- Joining, leaving and replacing ranks (membership.c) ---- */
 

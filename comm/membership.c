@@ -78,10 +78,6 @@ bool comm_reserve(struct comm *comm, int spares) {
 }
 
 bool comm_regroup(struct comm *comm) {
-  /* BEGIN old interface */
-  if (comm->defect)
-    return false;
-  /* END old interface */
   if (!comm->transport || !comm->transport->met_death(comm->channel))
     return false;
   /* Regrouping blocks, and a frozen rank would block it for ever. SIGALRM then ends this process.

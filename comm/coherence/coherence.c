@@ -13,35 +13,8 @@ static const struct protocol *const protocols[PROTOCOL_COUNT] = {
 
 const char *const consistency_names[CONSISTENCY_COUNT + 1] = {"sc", "tso", "release", NULL};
 
-const char *const note_names[NOTE_TYPES + 1] = {
-    [COH_READ] = "read",
-    [COH_DATA] = "data",
-    [COH_WRITE] = "write",
-    [COH_WRITTEN] = "written",
-    [COH_UPDATE] = "update",
-    [COH_PATCH] = "patch",
-    [COH_WAIT] = "wait",
-    [COH_OWN] = "own",
-    [COH_GRANT] = "grant",
-    [COH_INVALIDATE] = "invalidate",
-    [COH_ACK] = "ack",
-    [COH_RECALL] = "recall",
-    [COH_WRITEBACK] = "writeback",
-    [COH_TRANSFER] = "transfer",
-    [COH_EVICT] = "evict",
-    [COH_EVICTED] = "evicted",
-    [COH_SNOOP] = "snoop",
-    [COH_HELD] = "held",
-    [COH_SUPPLY] = "supply",
-    [COH_GROUP_READ] = "group_read",
-    [COH_GROUP_DATA] = "group_data",
-    [COH_GROUP_OWN] = "group_own",
-    [COH_GROUP_GRANT] = "group_grant",
-    [COH_GROUP_INVALIDATE] = "group_invalidate",
-    [COH_GROUP_RECALL] = "group_recall",
-    [COH_GROUP_ACK] = "group_ack",
-    [COH_GROUP_WRITEBACK] = "group_writeback",
-};
+#define MSG_NAME(type, name) name,
+const char *const note_names[NOTE_TYPES + 1] = {COHERENCE_MSG_LIST(MSG_NAME) NULL};
 
 const char *coherence_objection(enum protocol_kind protocol, enum consistency consistency) {
   return consistency == CONSISTENCY_RELEASE ? NULL : protocols[protocol]->why_only_release;

@@ -20,37 +20,39 @@ enum protocol_kind {
   PROTOCOL_COUNT,
 };
 
-/* docs/coherence.md says who sends each type, and when. */
-enum coherence_msg_type {
-  COH_READ,
-  COH_DATA,
-  COH_WRITE,
-  COH_WRITTEN,
-  COH_UPDATE,
-  COH_PATCH,
-  COH_WAIT,
-  COH_OWN,
-  COH_GRANT,
-  COH_INVALIDATE,
-  COH_ACK,
-  COH_RECALL,
-  COH_WRITEBACK,
-  COH_TRANSFER,
-  COH_EVICT,
-  COH_EVICTED,
-  COH_SNOOP,
-  COH_HELD,
-  COH_SUPPLY,
-  COH_GROUP_READ,
-  COH_GROUP_DATA,
-  COH_GROUP_OWN,
-  COH_GROUP_GRANT,
-  COH_GROUP_INVALIDATE,
-  COH_GROUP_RECALL,
-  COH_GROUP_ACK,
-  COH_GROUP_WRITEBACK,
-  NOTE_TYPES,
-};
+/* Each type of message, and its name in results. docs/coherence.md explains them.
+ */
+#define COHERENCE_MSG_LIST(X)                                                                      \
+  X(COH_READ, "read")                                                                              \
+  X(COH_DATA, "data")                                                                              \
+  X(COH_WRITE, "write")                                                                            \
+  X(COH_WRITTEN, "written")                                                                        \
+  X(COH_UPDATE, "update")                                                                          \
+  X(COH_PATCH, "patch")                                                                            \
+  X(COH_WAIT, "wait")                                                                              \
+  X(COH_OWN, "own")                                                                                \
+  X(COH_GRANT, "grant")                                                                            \
+  X(COH_INVALIDATE, "invalidate")                                                                  \
+  X(COH_ACK, "ack")                                                                                \
+  X(COH_RECALL, "recall")                                                                          \
+  X(COH_WRITEBACK, "writeback")                                                                    \
+  X(COH_TRANSFER, "transfer")                                                                      \
+  X(COH_EVICT, "evict")                                                                            \
+  X(COH_EVICTED, "evicted")                                                                        \
+  X(COH_SNOOP, "snoop")                                                                            \
+  X(COH_HELD, "held")                                                                              \
+  X(COH_SUPPLY, "supply")                                                                          \
+  X(COH_GROUP_READ, "group_read")                                                                  \
+  X(COH_GROUP_DATA, "group_data")                                                                  \
+  X(COH_GROUP_OWN, "group_own")                                                                    \
+  X(COH_GROUP_GRANT, "group_grant")                                                                \
+  X(COH_GROUP_INVALIDATE, "group_invalidate")                                                      \
+  X(COH_GROUP_RECALL, "group_recall")                                                              \
+  X(COH_GROUP_ACK, "group_ack")                                                                    \
+  X(COH_GROUP_WRITEBACK, "group_writeback")
+
+#define COHERENCE_MSG_ENUMERATOR(type, name) type,
+enum coherence_msg_type { COHERENCE_MSG_LIST(COHERENCE_MSG_ENUMERATOR) NOTE_TYPES };
 
 /* A write to part of a line. Only the port knows what it means. */
 struct patch {
@@ -131,7 +133,8 @@ struct transaction {
   struct coherence_msg deferred; /* another node's request for the line, which has yet to arrive */
 };
 
-/* See comm/coherence/request_queue.h. */
+/* Requests that wait to be served at a home or an agent. Those for one line keep their order. They
+ * are hashed by line, so a line with no request takes no memory. */
 struct request_queue {
   struct queued_request *pool, *free_list;
   struct bucket *buckets;

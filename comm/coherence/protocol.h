@@ -1,9 +1,31 @@
 /* What a coherence protocol provides, and the parts from which all protocols are made: messages,
- * copies, transactions and directory entries. Their users need only comm/coherence/coherence.h. */
+ * copies, transactions, directory entries and request queues. Their users need only
+ * comm/coherence/coherence.h. */
 #ifndef COMM_COHERENCE_PROTOCOL_H
 #define COMM_COHERENCE_PROTOCOL_H
 
-#include "comm/coherence/request_queue.h"
+#include <sys/queue.h>
+
+#include "comm/coherence/coherence_types.h"
+
+enum { NOBODY = -1 }; /* in place of a node */
+
+enum request_phase {
+  REQUEST_WAITING,
+  REQUEST_PROBING,  /* caches have been asked about the line */
+  REQUEST_FETCHING, /* an agent has asked one of those caches for the line */
+  REQUEST_ASKING,   /* an agent has asked the home */
+};
+
+struct queued_request {
+  STAILQ_ENTRY(queued_request) link;
+  uint64_t line;
+  enum coherence_msg_type type; /* of the request */
+  enum request_phase phase;
+  int requester;
+  int awaited; /* how many answers are still due */
+  int holder;  /* a cache that said that it has the line */
+};
 
 struct protocol {
   const char *why_only_release; /* why it can give no stronger model, or NULL if it can */
@@ -87,5 +109,15 @@ void protocol_deliver_basic(struct coherence *node, const struct coherence_msg *
 void *protocol_entry(const struct coherence *node, uint64_t line);
 bool protocol_entry_has(const uint8_t *entry, int bit);
 void protocol_entry_set(uint8_t *entry, int bit, bool value);
+
+/* The caller must know that there will never be more than `capacity` requests. */
+void request_queue_allocate(struct request_queue *queue, uint64_t capacity, struct arena *arena);
+void request_queue_clear(struct request_queue *queue);
+void request_queue_add(struct request_queue *queue, enum coherence_msg_type type, int requester,
+                       uint64_t line);
+
+/* The oldest request for a line, or NULL. */
+struct queued_request *request_queue_first(const struct request_queue *queue, uint64_t line);
+void request_queue_remove(struct request_queue *queue, struct queued_request *request);
 
 #endif

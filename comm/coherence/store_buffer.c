@@ -47,7 +47,3 @@ bool store_buffer_allows_load(const struct store_buffer *stores, uint64_t line) 
     return stores->count == 0;
   return !is_among_oldest(stores, stores->count, line);
 }
-
-bool store_buffer_is_empty(const struct store_buffer *stores) {
-  return stores->count == 0;
-}

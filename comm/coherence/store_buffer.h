@@ -33,6 +33,5 @@ void store_buffer_drain(struct store_buffer *stores, struct random *jitter);
 
 /* Whether the model lets a load of a line go to the cache now. */
 bool store_buffer_allows_load(const struct store_buffer *stores, uint64_t line);
-bool store_buffer_is_empty(const struct store_buffer *stores);
 
 #endif

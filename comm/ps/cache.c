@@ -250,18 +250,6 @@ void cache_allocate(struct cache *cache, const struct station *ctx,
   store_buffer_start(&cache->stores, &cache->node, options->consistency);
 }
 
-void cache_reset(struct cache *cache, uint64_t step) {
-  home_reset(&cache->home, step);
-  am_close(&cache->post);
-  coherence_reset(&cache->node);
-  coherence_set_clock(&cache->node, step);
-  store_buffer_start(&cache->stores, &cache->node, cache->options.consistency);
-  slots_reset(&cache->slots);
-  cache->reading = (struct block){0};
-  cache->serving = false;
-  cache->failed_store_count = 0;
-}
-
 /* An owner may have an answer in flight for each block that any of its readers has asked for. */
 uint64_t cache_envelope_bytes(const struct cache *cache) {
   const struct mesh *mesh = &cache->at.map->mesh;
@@ -282,22 +270,6 @@ void cache_begin(struct cache *cache) {
       cache_evict(cache, &cache->slots.all[i]);
 }
 
-bool cache_serve(struct cache *cache) {
-  if (!cache->serving || cache->post.closed)
-    return false;
-  bool handled = post_serve(&cache->post);
-  bool published = home_publish(&cache->home, &cache->node, cache->options.consistency);
-  while (cache->failed_store_count > 0 && !cache->halted) {
-    const struct failed_store *store = &cache->failed_stores[cache->failed_store_count - 1];
-    if (!store_buffer_add(&cache->stores, store->line, store->patch))
-      break;
-    cache->failed_store_count--;
-  }
-  if (cache->options.edit)
-    store_buffer_drain(&cache->stores, NULL);
-  return handled || published;
-}
-
 void cache_assess(struct cache *cache) {
   for (uint64_t i = 0; weights(cache)->lost_pages > 0 && i < cache->slots.count; i++) {
     struct slot *slot = &cache->slots.all[i];
@@ -305,5 +277,39 @@ void cache_assess(struct cache *cache) {
     for (uint64_t at = 0; at < span.bytes && !slot->poisoned; at += GRANULE_BYTES)
       if (region_is_lost(weights(cache), span.offset + at))
         poison(cache, slot);
+  }
+}
+
+void cache_settle(struct cache *cache) {
+  enum activity before = cache->at.watch->current;
+  stopwatch_switch(cache->at.watch, before == ACTIVITY_RECOVERY ? before : ACTIVITY_IDLE);
+  cache->serving = true;
+  am_quiesce(&cache->post);
+  cache->serving = false;
+  stopwatch_switch(cache->at.watch, before);
+}
+
+static bool is_leased(const struct cache *cache) {
+  return cache->options.protocol == PROTOCOL_LEASE_STRONG ||
+         cache->options.protocol == PROTOCOL_LEASE_WEAK;
+}
+
+/* No rank serves between quiescing and moving its clock, so no message meets a clock that is older
+ * than its sender's. */
+void cache_converge(struct cache *cache, bool (*work)(void *context), void *context) {
+  for (;;) {
+    cache->serving = true;
+    uint64_t waiting = !work(context);
+    uint64_t start_ns = clock_now_ns();
+    cache_settle(cache);
+    if (waiting && cache->at.place.role == ROLE_WORKER)
+      cache->counts.stall_ns += clock_now_ns() - start_ns;
+    if (!is_leased(cache))
+      return;
+    comm_allreduce(cache->at.comm, &waiting, 1, REDUCE_MAX);
+    if (!comm_ok(cache->at.comm) || !waiting)
+      return;
+    coherence_set_clock(&cache->node, cache->node.clock + 1);
+    cache->counts.lease_waits += cache->at.rank == 0;
   }
 }

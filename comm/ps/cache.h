@@ -47,7 +47,7 @@ struct cache {
     void *out;
     bool done;
   } load;
-  struct weights_span expected[2]; /* what to prefetch: see cache_expect() */
+  struct weights_span expected[2]; /* to prefetch: the span being read, and the likely next */
   uint64_t min_clock;              /* a copy with an older clock must be fetched again */
   uint64_t oldest_read; /* the oldest clock of any copy that was read since cache_begin() */
 
@@ -58,15 +58,11 @@ struct cache {
   size_t failed_store_count;
 };
 
-/* ---- Set-up, and serving other ranks (cache.c) ---- */
+/* ---- Set-up, the port and collectives (cache.c) ---- */
 
-/* The cache must not move. Reset it before its arena is cleared. */
+/* The cache must not move. Reset its weight source before its arena is cleared. */
 void cache_allocate(struct cache *cache, const struct station *ctx,
                     const struct cache_options *options, struct arena *arena);
-
-/* Empties the cache and frees its message buffers, with the owned shard at `step`. It does not
- * communicate, but all ranks must call it at the same point. */
-void cache_reset(struct cache *cache, uint64_t step);
 
 /* Roughly the most memory that its message buffers take. They are not in the arena. */
 uint64_t cache_envelope_bytes(const struct cache *cache);
@@ -74,12 +70,16 @@ uint64_t cache_envelope_bytes(const struct cache *cache);
 /* Begins an attempt at a step's passes. */
 void cache_begin(struct cache *cache);
 
-/* Handles messages, publishes changes and drains stores. Returns whether there was anything to do.
- */
-bool cache_serve(struct cache *cache);
-
 /* Poisons the copies that lie on lost memory. A Modified one is reported as `orphaned` damage. */
 void cache_assess(struct cache *cache);
+
+/* Collective: every rank must call it. Serves until no message is in flight anywhere. */
+void cache_settle(struct cache *cache);
+
+/* Collective: every rank must call it. Calls `work` until it is done on every rank, and then
+ * quiesces. `work` returns false when it must wait for a lease. Time is logical, so the clock moves
+ * on once no rank can make progress. */
+void cache_converge(struct cache *cache, bool (*work)(void *context), void *context);
 
 /* These four are only for the other files of the cache. cache_slot() may return NULL. */
 struct slot *cache_slot(const struct cache *cache, const struct block *block);
@@ -98,10 +98,6 @@ enum access {
   ACCESS_HALTED,
   ACCESS_LATER, /* it must wait for a lease to end: see cache_converge() */
 };
-
-/* Names the span that is about to be read from start to end, and the one that is likely to follow.
- */
-void cache_expect(struct cache *cache, struct weights_span now, struct weights_span next);
 
 /* Gives the bytes as they are stored, which under bf16 is half as many. */
 enum access cache_load(struct cache *cache, uint64_t weights_offset, uint64_t bytes, void *out);
@@ -122,23 +118,5 @@ enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *
 
 /* Waits until all earlier stores are done. */
 enum access cache_fence(struct cache *cache);
-
-/* ---- Collectives (cache_collectives.c). Every rank must call each of them. ---- */
-
-/* Serves until no message is in flight anywhere. The other collectives end with this too. */
-void cache_settle(struct cache *cache);
-
-/* Calls `work` until it is done on every rank. `work` returns false when it must wait for a lease.
- * Time is logical, so the clock moves on once no rank can make progress. */
-void cache_converge(struct cache *cache, bool (*work)(void *context), void *context);
-
-/* Ends a synchronous step, so that every later read sees its changes. */
-void cache_publish(struct cache *cache);
-
-/* Sends every Modified block to its owner. */
-void cache_write_back(struct cache *cache);
-
-/* After the recovery ladder, retries the deferred writes and evicts the poisoned copies. */
-void cache_mend(struct cache *cache);
 
 #endif

@@ -33,13 +33,6 @@ static enum access outcome(const struct cache *cache, bool done) {
   return done ? ACCESS_DONE : ACCESS_LATER;
 }
 
-void cache_expect(struct cache *cache, struct weights_span now, struct weights_span next) {
-  cache->expected[0] = now;
-  /* The protocol `none` keeps nothing, so a wrong guess would be a message that no read accounts
-   * for. */
-  cache->expected[1] = cache->options.protocol == PROTOCOL_NONE ? (struct weights_span){0} : next;
-}
-
 /* Prefetches a block, but never by evicting another that is yet to be read. Returns whether to go
  * on. */
 static bool fetch_ahead(struct cache *cache, const struct block *block) {
@@ -191,8 +184,7 @@ enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *
 
 enum access cache_fence(struct cache *cache) {
   struct stall stall = {0};
-  while ((!store_buffer_is_empty(&cache->stores) ||
-          (cache->failed_store_count > 0 && !cache->halted)) &&
+  while ((cache->stores.count > 0 || (cache->failed_store_count > 0 && !cache->halted)) &&
          may_wait(cache))
     stall_poll(cache, &stall);
   stall_end(cache, &stall);

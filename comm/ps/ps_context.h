@@ -20,9 +20,4 @@ struct station {
   struct arena *wire; /* for message buffers on that GPU, and NULL without one */
 };
 
-/* BEGIN old interface */
-#define station_load(ctx, id, ...)                                                                 \
-  (ctx)->memory->device->load(&(ctx)->memory->regions[id], __VA_ARGS__)
-/* END old interface */
-
 #endif

@@ -23,7 +23,6 @@ struct server {
         struct station at;
       } unused;
       struct cache *cache;
-      uint64_t reading, reads, stall_ns;
     };
     /* END old interface */
     struct weight_source weights;
@@ -56,16 +55,5 @@ void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, 
 /* Gives how many of the shard's first bytes are at `step`. Returns false if any later bytes are at
  * `step` too, so that one number cannot describe the progress. */
 bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes);
-
-/* BEGIN old interface */
-#define server_pull(server, round, again)                                                          \
-  (server)->weights.ops->pull(&(server)->weights, round, again)
-#define server_pull_pending(server, round)                                                         \
-  (server)->weights.ops->pull_is_pending(&(server)->weights, round)
-#define server_flush(server) (server)->weights.ops->end_pull(&(server)->weights)
-#define server_acquire(server, offset, bytes)                                                      \
-  (server)->weights.ops->acquire(&(server)->weights,                                               \
-                                 &(struct weights_request){.span = {offset, bytes}})
-/* END old interface */
 
 #endif

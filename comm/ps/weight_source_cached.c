@@ -1,4 +1,5 @@
-/* The cached weight source: an adapter from comm/ps/weight_source.h to comm/ps/cache.h. */
+/* The cached weight source. It drives comm/ps/cache.h through the phases of a step and of recovery.
+ */
 #include "comm/ps/cache.h"
 
 static void begin_passes(struct weight_source *source) {
@@ -26,10 +27,13 @@ static bool acquire(struct weight_source *source, const struct weights_request *
   struct cache *cache = source->cache;
   const struct weights_span nothing = {0};
   bool by_rows = request->is_table && cache->slots.bounded;
-  cache_expect(cache, by_rows ? nothing : request->span, request->next);
+  cache->expected[0] = by_rows ? nothing : request->span;
+  /* The protocol `none` keeps nothing, so a wrong guess would be a message that no read accounts
+   * for. */
+  cache->expected[1] = cache->options.protocol == PROTOCOL_NONE ? nothing : request->next;
   if (request->is_table && !by_rows) {
     cache_fetch(cache, request->span);
-    cache_expect(cache, nothing, nothing);
+    cache->expected[0] = cache->expected[1] = nothing;
   }
   return true;
 }
@@ -50,28 +54,94 @@ static void mark_changed(struct weight_source *source, const struct block *block
   home_mark_changed(&source->cache->home, block, step);
 }
 
-static void publish(struct weight_source *source) {
-  cache_publish(source->cache);
-}
-
-static void write_back(struct weight_source *source) {
-  cache_write_back(source->cache);
-}
-
 static void assess_damage(struct weight_source *source) {
   cache_assess(source->cache);
 }
 
+static bool is_publishing(const struct cache *cache) {
+  return cache->home.queue_count > 0 || cache->node.publishing > 0;
+}
+
+static bool publish_all(void *context) {
+  struct cache *cache = context;
+  uint64_t start_ns = clock_now_ns();
+  stopwatch_switch(cache->at.watch, ACTIVITY_COMM);
+  for (uint64_t since_ns = 0;
+       is_publishing(cache) && comm_ok(cache->at.comm) && !coherence_awaits_clock(&cache->node);)
+    comm_idle(cache->at.comm, false, &since_ns);
+  if (cache->at.place.role == ROLE_WORKER)
+    cache->counts.stall_ns += clock_now_ns() - start_ns;
+  return !is_publishing(cache) && cache->node.visible_at <= cache->node.clock;
+}
+
+static void publish(struct weight_source *source) {
+  struct cache *cache = source->cache;
+  coherence_set_clock(&cache->node, cache->node.clock + 1);
+  cache_converge(cache, publish_all, cache);
+}
+
+static bool is_poisoned(const struct cache *cache, const struct slot *slot) {
+  (void)cache;
+  return slot->poisoned;
+}
+
+static bool is_modified(const struct cache *cache, const struct slot *slot) {
+  return coherence_is_modified(&cache->node, slot->line);
+}
+
+static void evict_all(struct cache *cache,
+                      bool (*must_go)(const struct cache *, const struct slot *)) {
+  struct comm *comm = cache->at.comm;
+  cache->serving = true;
+  for (struct slot *slot = cache->slots.all; slot < cache->slots.all + cache->slots.count; slot++)
+    for (uint64_t since_ns = 0; comm_ok(comm) && slot->in_use && must_go(cache, slot);) {
+      bool began = !post_is_crowded(&cache->post) && cache_evict(cache, slot);
+      comm_idle(comm, began, &since_ns);
+    }
+  cache_settle(cache);
+}
+
+static void write_back(struct weight_source *source) {
+  struct cache *cache = source->cache;
+  if (cache->options.edit)
+    evict_all(cache, is_modified);
+}
+
+/* The deferred writes go first, so that nothing is read or published without them. */
 static void repair(struct weight_source *source) {
-  cache_mend(source->cache);
+  struct cache *cache = source->cache;
+  home_retry_deferred(&cache->home);
+  evict_all(cache, is_poisoned);
 }
 
 static void reset(struct weight_source *source, uint64_t step) {
-  cache_reset(source->cache, step);
+  struct cache *cache = source->cache;
+  home_reset(&cache->home, step);
+  am_close(&cache->post);
+  coherence_reset(&cache->node);
+  coherence_set_clock(&cache->node, step);
+  store_buffer_start(&cache->stores, &cache->node, cache->options.consistency);
+  slots_reset(&cache->slots);
+  cache->reading = (struct block){0};
+  cache->serving = false;
+  cache->failed_store_count = 0;
 }
 
 static bool serve(struct weight_source *source) {
-  return cache_serve(source->cache);
+  struct cache *cache = source->cache;
+  if (!cache->serving || cache->post.closed)
+    return false;
+  bool handled = post_serve(&cache->post);
+  bool published = home_publish(&cache->home, &cache->node, cache->options.consistency);
+  while (cache->failed_store_count > 0 && !cache->halted) {
+    const struct failed_store *store = &cache->failed_stores[cache->failed_store_count - 1];
+    if (!store_buffer_add(&cache->stores, store->line, store->patch))
+      break;
+    cache->failed_store_count--;
+  }
+  if (cache->options.edit)
+    store_buffer_drain(&cache->stores, NULL);
+  return handled || published;
 }
 
 static void stop_serving(struct weight_source *source) {

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/transport/gpu_backends.h"
-
 /* Collective: whether any two ranks have the same GPU. */
 static bool any_gpu_is_shared(struct comm *comm, const struct gpu *gpu) {
   size_t uuid_bytes = sizeof gpu->options.facts.uuid;

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "comm/transport/gpu_backends.h"
+#include "comm/transport/gpu_transport.h"
 #include "comm/transport/nccl_order.h"
 
 /* NCCL may be the first to notice that a peer has died. MPI gets this long to notice too, since

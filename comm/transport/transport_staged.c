@@ -2,7 +2,7 @@
  * memory and sent by MPI. Each message has the same offset there as in its arena on the GPU. */
 #include <stdlib.h>
 
-#include "comm/transport/gpu_backends.h"
+#include "comm/transport/gpu_transport.h"
 
 struct staging {
   struct comm *comm;

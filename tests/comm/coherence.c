@@ -209,7 +209,7 @@ static void each_model_begins_the_stores_that_it_may(void **state) {
     assert_int_equal(coherence_is_busy(at(harness, 0), 1), model == CONSISTENCY_RELEASE);
     assert_false(store_buffer_allows_load(&stores, 0));
     assert_int_equal(store_buffer_allows_load(&stores, 2), model != CONSISTENCY_SC);
-    for (; !store_buffer_is_empty(&stores); harness_deliver_all(harness))
+    for (; stores.count > 0; harness_deliver_all(harness))
       store_buffer_drain(&stores, &random);
     assert_int_equal(harness->homes[0].version + harness->homes[1].version, added);
     assert_int_equal(harness->homes[(added - 1) % 2].last, added - 1);

@@ -97,7 +97,7 @@ static bool issue(struct litmus_thread *thread) {
 }
 
 static bool has_run(const struct litmus_thread *thread) {
-  return thread->next == thread->count && store_buffer_is_empty(&thread->stores);
+  return thread->next == thread->count && thread->stores.count == 0;
 }
 
 /* The rare outcomes need a thread's accesses to come close together, at a time that its peers

@@ -86,11 +86,13 @@ static void handle_push(void *context, const struct letter *message) {
   uint64_t *last_steps = &pushes->last_steps[block.round * max_contributors(ctx)];
   uint64_t *last = &last_steps[message->subject % MAX_USERS * (uint64_t)ctx->map->mesh.replicas +
                                (uint64_t)mesh_place(&ctx->map->mesh, message->from).replica];
-  COMM_INVARIANT(ctx->comm, message->clock == *last + 1,
-                 "rank %d had a push of step %" PRIu64 " from rank %d, after one of step %" PRIu64,
-                 ctx->rank, message->clock, message->from, *last);
-  if (!comm_ok(ctx->comm))
+  if (message->clock != *last + 1) {
+    if (comm_ok(ctx->comm))
+      INVARIANT_FAIL("rank %d had a push of step %" PRIu64
+                     " from rank %d, after one of step %" PRIu64,
+                     ctx->rank, message->clock, message->from, *last);
     return;
+  }
   uint64_t number = message->coherence.patch.value;
   if (needs_credit(pushes) && number == 0) {
     pushes->pushers[message->from].owed_credit++;
