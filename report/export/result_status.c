@@ -4,17 +4,17 @@
 
 #include "base/text.h"
 
-static const char *const status_names[] = {"",          "pending", "running",       "stopped",
+const char *const result_status_names[] = {"unknown",   "pending", "running",       "stopped",
                                            "completed", "corrupt", "unrecoverable", "failed",
                                            "refused",   NULL};
 
 enum result_status result_status(const json_t *result) {
-  int status = text_find(status_names, json_text_at(result, "status"));
+  int status = text_find(result_status_names, json_text_at(result, "status"));
   return status < 0 ? RESULT_UNKNOWN : (enum result_status)status;
 }
 
 void result_set_status(json_t *result, enum result_status status) {
-  json_put(result, "status", json_text(status_names[status]));
+  json_put(result, "status", json_text(result_status_names[status]));
 }
 
 void result_set_ending(json_t *result, enum result_status status, enum exit_code code,

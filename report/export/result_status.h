@@ -18,8 +18,10 @@ enum result_status {
   RESULT_CORRUPT,
   RESULT_UNRECOVERABLE,
   RESULT_FAILED,
-  RESULT_REFUSED /* a sweep's run that never started, because its input was bad */
+  RESULT_REFUSED, /* a sweep's run that never started, because its input was bad */
+  RESULT_STATUS_COUNT
 };
+extern const char *const result_status_names[];
 
 /* These also work on a sweep's rows and runs, which have a `status` too. */
 enum result_status result_status(const json_t *result);

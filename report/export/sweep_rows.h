@@ -17,7 +17,10 @@ struct sweep_figure {
   enum quantity quantity;
   enum basis basis;
 };
-extern const struct sweep_figure sweep_figures[]; /* ends with a NULL name */
+
+/* The list starts with the main figures, step time and bandwidth, and ends with a NULL name. */
+enum { SWEEP_MAIN_FIGURES = 2, SWEEP_FIGURE_COUNT = 12 };
+extern const struct sweep_figure sweep_figures[SWEEP_FIGURE_COUNT + 1];
 
 /* Returns what a row keeps of a run's result. `folder` is NULL if the run wrote nothing. */
 json_t *sweep_run_of(const json_t *result, const char *folder);

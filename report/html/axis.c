@@ -4,16 +4,19 @@
 
 #include "base/text.h"
 
-/* Ticks that rounding has moved by this share of a step are still in their place. */
+/* The tolerance for floating-point error when ticks are placed, as a fraction of a step. */
 #define SLACK 1e-6
 
+/* The smallest step of the form 1, 2 or 5 times a power of ten that is at least `least`. */
 static double round_step(double least) {
   double power = pow(10, floor(log10(least)));
   double leading = least / power - SLACK;
-  return power * (leading <= 1 ? 1 : leading <= 2 ? 2 : leading <= 5 ? 5 : 10);
+  if (leading <= 2)
+    return power * (leading <= 1 ? 1 : 2);
+  return power * (leading <= 5 ? 5 : 10);
 }
 
-/* With just the digits that tell neighbours `step` apart. */
+/* Uses just enough digits to tell apart ticks that are `step` apart. */
 static struct shown linear_label(double value, double step, double largest) {
   struct shown shown = {"0"};
   int decimals = -(int)floor(log10(step) + SLACK);
@@ -36,8 +39,8 @@ static void add_tick(struct scale *scale, double at, struct shown label) {
 }
 
 static void fit_linear(struct scale *scale, const struct axis *axis, int steps) {
-  double low = axis->floating ? scale->low : fmin(0, scale->low);
-  double high = axis->floating ? scale->high : fmax(0, scale->high);
+  double low = axis->omits_zero ? scale->low : fmin(0, scale->low);
+  double high = axis->omits_zero ? scale->high : fmax(0, scale->high);
   double largest = fmax(fabs(low), fabs(high));
   if (high - low <= 1e-9 * largest) {
     double margin = largest > 0 && axis->quantity != QUANTITY_COUNT ? largest / 10 : 1;
@@ -46,7 +49,8 @@ static void fit_linear(struct scale *scale, const struct axis *axis, int steps) 
   }
   struct quantity_unit unit = quantity_unit(fmax(fabs(low), fabs(high)), axis->quantity);
   double step = round_step((high - low) / unit.size / steps);
-  step = axis->quantity == QUANTITY_COUNT ? fmax(1, step) : step;
+  if (axis->quantity == QUANTITY_COUNT)
+    step = fmax(1, step);
   double stride = step * unit.size;
   scale->low = axis->tight ? low : floor(low / stride + SLACK) * stride;
   scale->high =
@@ -59,13 +63,14 @@ static void fit_linear(struct scale *scale, const struct axis *axis, int steps) 
               unit.name);
 }
 
-/* Rung 0 is 1. A ladder goes by doublings, by 1, 2, 5 and 10, or by decades. */
-static double rung_value(int rung, bool binary, bool fine) {
+/* Tick 0 is at 1. Ticks go by doublings if `binary`, by 1, 2, 5, 10 if `fine`, and otherwise by
+ * powers of ten. */
+static double log_tick_value(int tick, bool binary, bool fine) {
   static const double leading[] = {1, 2, 5};
   if (binary || !fine)
-    return pow(binary ? 2 : 10, rung);
-  int decade = (int)floor(rung / 3.0);
-  return leading[rung - 3 * decade] * pow(10, decade);
+    return pow(binary ? 2 : 10, tick);
+  int decade = (int)floor(tick / 3.0);
+  return leading[tick - 3 * decade] * pow(10, decade);
 }
 
 static struct shown log_label(double value, enum quantity quantity) {
@@ -74,27 +79,27 @@ static struct shown log_label(double value, enum quantity quantity) {
     text_append(shown.text, sizeof shown.text, " s");
     return shown;
   }
-  bool plain = quantity == QUANTITY_GBPS || quantity == QUANTITY_COUNT;
-  return quantity_show(value, plain ? QUANTITY_NUMBER : quantity);
+  bool unitless = quantity == QUANTITY_GBPS || quantity == QUANTITY_COUNT;
+  return quantity_show(value, unitless ? QUANTITY_NUMBER : quantity);
 }
 
 static void fit_log(struct scale *scale, const struct axis *axis, int steps) {
   bool binary = axis->quantity == QUANTITY_BINARY_BYTES;
   bool fine = !binary && 3 * log10(scale->high / scale->low) <= steps + 1;
   int first = (int)floor(binary ? log2(scale->low) : (fine ? 3 : 1) * log10(scale->low)) - 1;
-  while (rung_value(first + 1, binary, fine) <= scale->low * (1 + SLACK))
+  while (log_tick_value(first + 1, binary, fine) <= scale->low * (1 + SLACK))
     first++;
   int last = first + 1;
-  while (rung_value(last, binary, fine) < scale->high * (1 - SLACK))
+  while (log_tick_value(last, binary, fine) < scale->high * (1 - SLACK))
     last++;
   int stride = fine ? 1 : (last - first + steps - 1) / steps;
   if (!axis->tight || last - first < 3) {
-    scale->low = rung_value(first, binary, fine);
-    scale->high = rung_value(last, binary, fine);
+    scale->low = log_tick_value(first, binary, fine);
+    scale->high = log_tick_value(last, binary, fine);
   }
-  for (int rung = first; rung <= last; rung++) {
-    double at = rung_value(rung, binary, fine);
-    if (rung % stride == 0 && at >= scale->low * (1 - SLACK) && at <= scale->high * (1 + SLACK))
+  for (int tick = first; tick <= last; tick++) {
+    double at = log_tick_value(tick, binary, fine);
+    if (tick % stride == 0 && at >= scale->low * (1 - SLACK) && at <= scale->high * (1 + SLACK))
       add_tick(scale, at, log_label(at, axis->quantity));
   }
   text_format(scale->title, sizeof scale->title, "%s%s, log scale", axis->title,
@@ -105,7 +110,12 @@ struct scale scale_fit(const struct axis *axis, double low, double high, int ste
   bool empty = !(low <= high);
   struct scale scale = {.low = empty ? 0 : low, .high = empty ? 1 : high};
   scale.log = axis->log && scale.low > 0;
-  (scale.log ? fit_log : fit_linear)(&scale, axis, steps < 2 ? 2 : steps);
+  if (steps < 2)
+    steps = 2;
+  if (scale.log)
+    fit_log(&scale, axis, steps);
+  else
+    fit_linear(&scale, axis, steps);
   return scale;
 }
 

@@ -1,4 +1,4 @@
-/* Quantities as a figure shows them: alone, and along an axis with round ticks. */
+/* Fits a linear or logarithmic axis with round ticks to a range of values. */
 #ifndef REPORT_HTML_AXIS_H
 #define REPORT_HTML_AXIS_H
 
@@ -8,8 +8,8 @@ struct axis {
   const char *title; /* without the unit, unless the quantity has none of its own */
   enum quantity quantity;
   bool log;
-  bool floating; /* a linear axis need not reach 0 */
-  bool tight;    /* it ends with the data, and not at a tick */
+  bool omits_zero; /* a linear axis need not reach 0 */
+  bool tight;      /* the axis ends where the data does, not at a tick */
 };
 
 enum { SCALE_TICKS = 24 };
@@ -28,7 +28,7 @@ struct scale {
 /* Covers `low` to `high` in about `steps` steps at most. With no data, `low` is above `high`. */
 struct scale scale_fit(const struct axis *axis, double low, double high, int steps);
 
-/* 0 at the low end and 1 at the high. */
+/* Where a value lies along the scale: 0 at the low end and 1 at the high end. */
 double scale_share(const struct scale *scale, double value);
 
 #endif

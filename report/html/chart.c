@@ -5,60 +5,60 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "report/export/csv.h"
 
 struct chart_point chart_ranged(double x, double y, double low, double high) {
-  return (struct chart_point){NAN, x, y, low, high, NAN};
+  return (struct chart_point){.from = NAN, .x = x, .y = y, .low = low, .high = high, .extra = NAN};
 }
 
 struct chart_point chart_point(double x, double y) {
   return chart_ranged(x, y, NAN, NAN);
 }
 
-void chart_describe(struct chart *chart, const char *name, const char *title, const char *caption) {
-  text_format(chart->name, sizeof chart->name, "%s", name);
-  text_format(chart->title, sizeof chart->title, "%s", title);
-  text_format(chart->caption, sizeof chart->caption, "%s", caption);
-}
-
-struct chart_series *chart_add_series(struct chart *chart, const char *name, enum stroke stroke,
-                                      enum ink ink) {
+struct chart_series *chart_add_series(struct chart *chart, const char *name,
+                                      enum series_style style, enum chart_colour colour) {
   struct chart_series *series = &chart->series[chart->series_count];
-  chart->series_count += chart->series_count < CHART_SERIES;
+  if (chart->series_count < CHART_SERIES)
+    chart->series_count++;
   text_format(series->name, sizeof series->name, "%s", name);
-  series->stroke = stroke;
-  series->ink = ink % INK_COUNT;
+  series->style = style;
+  series->colour = colour % COLOUR_COUNT;
   return series;
 }
 
 /* Within a float's range, no sum or ratio that drawing takes can overflow. */
-static double tame(double value) {
-  return fabs(value) < FLT_MIN ? 0 : fabs(value) <= FLT_MAX ? value : NAN;
+static double limit_to_float(double value) {
+  if (fabs(value) < FLT_MIN)
+    return 0;
+  return fabs(value) <= FLT_MAX ? value : NAN;
 }
 
 void chart_add(struct chart *chart, struct chart_series *series, struct chart_point point) {
-  if (isnan(tame(point.x)) && series->stroke != STROKE_LEVEL)
+  if (isnan(limit_to_float(point.x)) && series->style != STYLE_HLINE)
     return;
   struct chart_point *grown = array_grow(series->points, series->count, sizeof point);
   chart->out_of_memory |= !grown;
   if (!grown)
     return;
   series->points = grown;
-  grown[series->count++] = (struct chart_point){tame(point.from), tame(point.x),    tame(point.y),
-                                                tame(point.low),  tame(point.high), point.extra};
+  double *drawn[] = {&point.from, &point.x, &point.y, &point.low, &point.high};
+  for (size_t i = 0; i < COUNT_OF(drawn); i++)
+    *drawn[i] = limit_to_float(*drawn[i]);
+  grown[series->count++] = point;
 }
 
-void chart_add_thinned(struct chart *chart, struct chart_series *series,
-                       const struct downsample *downsample) {
+void chart_add_downsampled(struct chart *chart, struct chart_series *series,
+                           const struct downsample *downsample) {
   for (size_t i = 0; i < downsample->count; i++) {
-    const struct thin_cell *cell = &downsample->cells[i];
+    const struct downsample_bin *bin = &downsample->bins[i];
     struct chart_point point =
-        series->stroke == STROKE_LANE
-            ? chart_point(cell->to, NAN)
-            : chart_ranged(cell->to, cell->sum / cell->weight, cell->low, cell->high);
-    point.from = cell->from;
-    point.extra = (double)cell->count;
+        series->style == STYLE_EVENTS
+            ? chart_point(bin->to, NAN)
+            : chart_ranged(bin->to, bin->sum / bin->weight, bin->low, bin->high);
+    point.from = bin->from;
+    point.extra = (double)bin->count;
     chart_add(chart, series, point);
   }
 }
@@ -75,11 +75,23 @@ double chart_add_row(struct chart *chart, const char *label, const char *note) {
   return row->at;
 }
 
+void chart_add_bar(struct chart *chart, const char *label, double value, enum chart_colour colour) {
+  struct chart_series *series = chart->series;
+  while (series < chart->series + chart->series_count && series->colour != colour)
+    series++;
+  if (series == chart->series + chart->series_count) {
+    series = chart_add_series(chart, chart->name.text, STYLE_BAR, colour);
+    series->legend = "";
+  }
+  double row = chart_add_row(chart, label, quantity_show(value, chart->y.quantity).text);
+  chart_add(chart, series, chart_point(row, value));
+}
+
 bool chart_has_data(const struct chart *chart) {
   for (const struct chart_series *one = chart->series; one < chart->series + chart->series_count;
        one++)
-    for (size_t i = 0; one->stroke != STROKE_LEVEL && i < one->count; i++)
-      if (isfinite(one->points[i].y) || one->stroke == STROKE_LANE)
+    for (size_t i = 0; one->style != STYLE_HLINE && i < one->count; i++)
+      if (isfinite(one->points[i].y) || one->style == STYLE_EVENTS)
         return true;
   return false;
 }
@@ -92,35 +104,43 @@ void chart_free(struct chart *chart) {
   chart->series_count = 0;
 }
 
+static void put_number(FILE *out, const char *heading, double value) {
+  if (heading)
+    fputc(',', out);
+  if (heading && isfinite(value))
+    fprintf(out, "%.12g", value);
+}
+
+static void put_text(FILE *out, const char *text) {
+  if (!text)
+    return;
+  fputc(',', out);
+  csv_put_text(out, text);
+}
+
 static void put_point(FILE *out, const struct chart *chart, const struct chart_series *series,
                       const struct chart_point *point) {
-  const double fields[] = {point->from, point->x, point->y, point->low, point->high, point->extra};
-  char name[2 * CHART_LABEL_BYTES];
-  bool grouped = series->stroke == STROKE_LANE && series->legend;
-  text_format(name, sizeof name, "%s%s%s", grouped ? series->legend : "", grouped ? ": " : "",
-              series->name);
-  csv_put_text(out, name);
-  for (int i = 0; i < CHART_FIELDS; i++) {
-    if (!chart->columns[i])
-      continue;
-    fputc(',', out);
-    if (chart->in_rows && i == 1)
-      csv_put_text(out, chart->rows[(size_t)point->x].label);
-    else if (isfinite(fields[i]))
-      fprintf(out, "%.12g", fields[i]);
-  }
+  bool grouped = series->style == STYLE_EVENTS && series->legend;
+  csv_put_text(out,
+               grouped ? phrase_format("%s: %s", series->legend, series->name).text : series->name);
+  put_number(out, chart->columns.from, point->from);
+  if (chart->in_rows)
+    put_text(out, chart->rows[(size_t)point->x].label);
+  else
+    put_number(out, chart->columns.x, point->x);
+  put_number(out, chart->columns.y, point->y);
+  put_number(out, chart->columns.low, point->low);
+  put_number(out, chart->columns.high, point->high);
+  put_number(out, chart->columns.extra, point->extra);
   fprintf(out, ",%s\n", basis_names[series->basis ? series->basis : chart->basis]);
 }
 
 void chart_put_csv(FILE *out, const struct chart *chart) {
-  const char *before = CHART_CSV_FIRST;
-  for (int i = 0; i < CHART_FIELDS; i++) {
-    if (chart->columns[i]) {
-      fputs(before, out);
-      csv_put_text(out, chart->columns[i]);
-      before = ",";
-    }
-  }
+  const char *headings[] = {chart->columns.from, chart->columns.x,    chart->columns.y,
+                            chart->columns.low,  chart->columns.high, chart->columns.extra};
+  fputs(CHART_CSV_FIRST, out);
+  for (size_t i = 0; i < COUNT_OF(headings); i++)
+    put_text(out, headings[i]);
   fputs(CHART_CSV_LAST, out);
   for (size_t i = 0; i < chart->series_count; i++)
     for (size_t j = 0; j < chart->series[i].count; j++)

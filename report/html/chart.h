@@ -1,5 +1,5 @@
-/* A figure as data. Its SVG and its CSV are two views of the same points, so they cannot disagree.
- * NaN is for what is unavailable: it is not drawn, and its cell is empty. */
+/* A chart as data. Its SVG and its CSV are made from the same points, so they cannot disagree. NaN
+ * stands for a value that is unavailable: it is not drawn, and its CSV cell is empty. */
 #ifndef REPORT_HTML_CHART_H
 #define REPORT_HTML_CHART_H
 
@@ -7,57 +7,59 @@
 
 #include "report/html/axis.h"
 #include "report/html/downsample.h"
+#include "report/text/phrase.h"
 
-/* Okabe and Ito's colours, which the colour-blind can tell apart. Each has a marker of its own. */
-enum ink {
-  INK_BLUE,
-  INK_ORANGE,
-  INK_GREEN,
-  INK_PURPLE,
-  INK_SKY,
-  INK_RED,
-  INK_GREY,
-  INK_BLACK,
-  INK_YELLOW,
-  INK_COUNT
+/* Okabe and Ito's palette, which colour-blind readers can tell apart. Each colour also has its own
+ * marker shape. */
+enum chart_colour {
+  COLOUR_BLUE,
+  COLOUR_ORANGE,
+  COLOUR_GREEN,
+  COLOUR_PURPLE,
+  COLOUR_SKY,
+  COLOUR_RED,
+  COLOUR_GREY,
+  COLOUR_BLACK,
+  COLOUR_YELLOW,
+  COLOUR_COUNT
 };
 
-enum stroke {
-  /* Over two axes. */
-  STROKE_LINE,    /* with a band from low to high */
-  STROKE_STAIRS,  /* the same, with y holding from `from` to x */
-  STROKE_MARKERS, /* joined, with whiskers from low to high */
-  STROKE_LEVEL,   /* a dashed line across, at y */
-  STROKE_EDGE,    /* a dotted line up, at x, with the series' name */
-  STROKE_LANE,    /* marks at x, in a named lane above the plot */
-  /* In rows: x is the row, and y runs across. */
-  STROKE_BAR,  /* stacked on those of earlier series; one alone has whiskers */
-  STROKE_DOT,  /* with whiskers */
-  STROKE_SPAN, /* from low to high, numbered y */
+enum series_style {
+  /* For a chart with an x axis and a y axis. */
+  STYLE_LINE,    /* a line, with a band from `low` to `high` */
+  STYLE_STAIRS,  /* like STYLE_LINE, but y holds from `from` to x */
+  STYLE_MARKERS, /* markers joined by a line, with whiskers from `low` to `high` */
+  STYLE_HLINE,   /* a dashed horizontal line at y */
+  STYLE_VLINE,   /* a dotted vertical line at x, labelled with the series' name */
+  STYLE_EVENTS,  /* marks at x, on a labelled track above the plot */
+  /* For a chart `in_rows`, where x is the row's number and y runs from left to right. */
+  STYLE_BAR,  /* stacked on the bars of earlier series; a single series has whiskers */
+  STYLE_DOT,  /* a marker with whiskers */
+  STYLE_SPAN, /* a box from `low` to `high`, labelled with y */
 };
 
 struct chart_point {
-  double from, x, y, low, high, extra; /* `extra` is only for the CSV */
+  double from, x, y, low, high, extra; /* `extra` appears only in the CSV */
 };
 struct chart_point chart_point(double x, double y);
 struct chart_point chart_ranged(double x, double y, double low, double high);
 
-enum { CHART_LABEL_BYTES = 200, CHART_SERIES = 32, CHART_ROWS = 40, CHART_FIELDS = 6 };
+enum { CHART_LABEL_BYTES = 200, CHART_SERIES = 32, CHART_ROWS = 40 };
 
 struct chart_series {
   char name[CHART_LABEL_BYTES];
-  const char *legend; /* in place of the name; several series may share one */
-  enum stroke stroke;
-  enum ink ink;
-  enum basis basis;
-  double gap;     /* a line breaks where `from` is further than this from the last x */
-  bool guides;    /* a lane's marks, if they are few, reach down through the plot */
-  bool off_scale; /* a level that the axis does not stretch to */
+  const char *legend; /* shown in place of the name; several series may share one */
+  enum series_style style;
+  enum chart_colour colour;
+  enum basis basis; /* if it differs from the chart's */
+  double gap;       /* a line breaks where `from` is further than this from the last x */
+  bool guides;      /* events, if they are few, get a line down through the plot */
+  bool off_scale;   /* a horizontal line that the axis is not extended to include */
   struct chart_point *points;
   size_t count;
 };
 
-/* Over two axes, rows are the ticks of x. */
+/* In a chart with two axes, rows give the ticks of the x axis. */
 struct chart_row {
   char label[CHART_LABEL_BYTES];
   char note[64]; /* at the row's end */
@@ -65,42 +67,45 @@ struct chart_row {
 };
 
 struct chart {
-  char name[96]; /* of its files */
-  char title[CHART_LABEL_BYTES];
-  char caption[900];
-  char row_title[64]; /* over the rows' labels, where they do not speak for themselves */
+  struct phrase name; /* of its exported files */
+  struct phrase title, caption;
+  const char *row_title; /* a heading over the rows' labels, or NULL */
   enum basis basis;
   bool in_rows, wide;
   struct axis x, y;
-  const char *columns[CHART_FIELDS]; /* of the CSV, by a point's fields; NULL leaves one out */
-  struct chart_series series[CHART_SERIES + 1]; /* the last takes what there is no room for */
+  struct {
+    const char *from, *x, *y, *low, *high, *extra;
+  } columns; /* the CSV's heading for each member of a point; NULL leaves that member out */
+  struct chart_series series[CHART_SERIES + 1]; /* the spare one absorbs any excess series */
   size_t series_count;
   struct chart_row rows[CHART_ROWS];
   size_t row_count, rows_left_out;
   bool out_of_memory;
 };
 
-void chart_describe(struct chart *chart, const char *name, const char *title, const char *caption);
-struct chart_series *chart_add_series(struct chart *chart, const char *name, enum stroke stroke,
-                                      enum ink ink);
+struct chart_series *chart_add_series(struct chart *chart, const char *name,
+                                      enum series_style style, enum chart_colour colour);
 void chart_add(struct chart *chart, struct chart_series *series, struct chart_point point);
 
-/* A point for each cell: its mean, its extremes, and in `extra` its count. */
-void chart_add_thinned(struct chart *chart, struct chart_series *series,
-                       const struct downsample *downsample);
+/* Adds a point for each bin, with its mean, its extremes and, in `extra`, its count. */
+void chart_add_downsampled(struct chart *chart, struct chart_series *series,
+                           const struct downsample *downsample);
 
-/* Returns the row's x, or if there is no room NaN, which chart_add() passes over. */
+/* Returns the row's x. If there is no room it returns NaN, which chart_add() ignores. */
 double chart_add_row(struct chart *chart, const char *label, const char *note);
+
+/* Adds a row with one bar, and with its value as the note. */
+void chart_add_bar(struct chart *chart, const char *label, double value, enum chart_colour colour);
 
 bool chart_has_data(const struct chart *chart);
 void chart_free(struct chart *chart);
 
-/* The header begins and ends with these. */
-#define CHART_CSV_FIRST "series,"
+/* The CSV's header line begins and ends with these. */
+#define CHART_CSV_FIRST "series"
 #define CHART_CSV_LAST ",basis\n"
 void chart_put_csv(FILE *out, const struct chart *chart);
 
-/* At the first width, its text is 7 points high in a column of 3.3 inches. */
+/* Widths in pixels. A narrow chart's text is 7 points high when printed 3.3 inches wide. */
 enum { CHART_NARROW = 480, CHART_WIDE = 1040 };
 bool chart_put_svg(FILE *out, const struct chart *chart, int width);
 

@@ -1,11 +1,11 @@
-/* A chart's frame and legend. */
+/* Writes a chart as an SVG element: its frame and legend, around the plot that chart_xy.c or
+ * chart_bars.c draws. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
-#include "report/html/canvas.h"
-#include "report/html/markup.h"
+#include "report/html/escape.h"
+#include "report/html/svg_canvas.h"
 
 enum { LINE_HEIGHT = 19, KEY_WIDTH = 24, ENTRY_GAP = 14 };
 
@@ -14,7 +14,7 @@ struct legend {
   double width, x, y;
 };
 
-/* Returns the x of a place of that width, on this line or the next. */
+/* Reserves room for a legend entry on this line or the next, and returns its x. */
 static double reserve(struct legend *legend, double width) {
   if (legend->x > CANVAS_MARGIN && legend->x + width > legend->width - CANVAS_MARGIN) {
     legend->x = CANVAS_MARGIN;
@@ -26,22 +26,23 @@ static double reserve(struct legend *legend, double width) {
 }
 
 static void put_key(FILE *out, double x, double y, const struct chart_series *series) {
-  enum stroke stroke = series->stroke;
-  if (stroke == STROKE_LEVEL)
-    canvas_level(out, x, x + 19, y, series->ink);
-  else if (stroke == STROKE_BAR || stroke == STROKE_SPAN)
-    canvas_box(out, x + 6, y - 6, x + 18, y + 6, series->ink);
-  else if (stroke != STROKE_DOT && stroke != STROKE_LANE)
-    canvas_box(out, x, y - 1, x + 19, y + 1, series->ink);
-  if (stroke == STROKE_DOT || stroke == STROKE_LANE || stroke == STROKE_MARKERS)
-    canvas_marker(out, x + (stroke == STROKE_MARKERS ? 9.5 : 13), y, series->ink);
+  enum series_style style = series->style;
+  if (style == STYLE_HLINE)
+    canvas_hline(out, x, x + 19, y, series->colour);
+  else if (style == STYLE_BAR || style == STYLE_SPAN)
+    canvas_box(out, x + 6, y - 6, x + 18, y + 6, series->colour);
+  else if (style != STYLE_DOT && style != STYLE_EVENTS)
+    canvas_box(out, x, y - 1, x + 19, y + 1, series->colour);
+  if (style == STYLE_DOT || style == STYLE_EVENTS || style == STYLE_MARKERS)
+    canvas_marker(out, x + (style == STYLE_MARKERS ? 9.5 : 13), y, series->colour);
 }
 
-/* Of bars, one that is 0 throughout has none. */
+/* The text of a series in the legend. It is "" if the series draws nothing, as for bars that are
+ * all 0. */
 static const char *entry_of(const struct chart_series *series) {
-  for (size_t i = 0; series->stroke != STROKE_EDGE && i < series->count; i++) {
+  for (size_t i = 0; series->style != STYLE_VLINE && i < series->count; i++) {
     double y = series->points[i].y;
-    if (series->stroke == STROKE_LANE || (series->stroke == STROKE_BAR ? y > 0 : isfinite(y)))
+    if (series->style == STYLE_EVENTS || (series->style == STYLE_BAR ? y > 0 : isfinite(y)))
       return series->legend ? series->legend : series->name;
   }
   return "";
@@ -55,21 +56,22 @@ static bool is_new_entry(const struct chart *chart, size_t index) {
   return entry[0];
 }
 
-/* It ends with the basis, which so goes wherever the figure does. Returns the y below it. */
+/* The legend ends with the chart's basis, so that an exported figure still states it. Returns the y
+ * below the legend. */
 static double put_legend(FILE *out, const struct chart *chart, double width) {
   struct legend legend = {out, width, CANVAS_MARGIN, 12};
   double room = width - KEY_WIDTH - 2 * CANVAS_MARGIN;
   for (size_t i = 0; i < chart->series_count; i++) {
-    char entry[2 * CHART_LABEL_BYTES];
+
     if (!is_new_entry(chart, i))
       continue;
-    text_format(entry, sizeof entry, "%s", entry_of(&chart->series[i]));
+    struct phrase entry = phrase_format("%s", entry_of(&chart->series[i]));
     if (chart->series[i].off_scale)
-      text_append(entry, sizeof entry, " (%s, off the scale)",
-                  quantity_show(chart->series[i].points[0].y, chart->y.quantity).text);
-    double x = reserve(&legend, KEY_WIDTH + fmin(room, canvas_text_width(entry)));
+      phrase_append(&entry, " (%s, off the scale)",
+                    quantity_show(chart->series[i].points[0].y, chart->y.quantity).text);
+    double x = reserve(&legend, KEY_WIDTH + fmin(room, canvas_text_width(entry.text)));
     put_key(out, x, legend.y, &chart->series[i]);
-    canvas_text(out, x + KEY_WIDTH, legend.y, ANCHOR_START, room, "", entry);
+    canvas_text(out, x + KEY_WIDTH, legend.y, ANCHOR_START, room, "", entry.text);
   }
   reserve(&legend, canvas_text_width(basis_names[chart->basis]));
   canvas_text(out, width - CANVAS_MARGIN, legend.y, ANCHOR_END, room,
@@ -84,15 +86,16 @@ bool chart_put_svg(FILE *out, const struct chart *chart, int width) {
   if (!canvas.out)
     return false;
   canvas.top = put_legend(canvas.out, chart, width);
-  double height = ceil((chart->in_rows ? chart_draw_rows : chart_draw_plot)(&canvas, chart));
+  double height =
+      ceil(chart->in_rows ? chart_draw_bars(&canvas, chart) : chart_draw_xy(&canvas, chart));
   bool ok = fclose(canvas.out) == 0;
   fprintf(out,
           "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%.0f\" "
           "viewBox=\"0 0 %d %.0f\" role=\"img\" font-size=\"%d\" fill=\"#1a1a1a\" "
           "font-family=\"Helvetica, Arial, 'Liberation Sans', sans-serif\">\n",
           width, height, width, height, CANVAS_FONT);
-  markup_put_element(out, "title", chart->title);
-  markup_put_element(out, "desc", chart->caption);
+  escape_put_element(out, "title", chart->title.text);
+  escape_put_element(out, "desc", chart->caption.text);
   fprintf(out, "\n<rect width=\"%d\" height=\"%.0f\" fill=\"#fff\"/>\n%s</svg>\n", width, height,
           ok ? body : "");
   free(body);

@@ -1,14 +1,15 @@
 #include "report/html/page.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
 #include "base/array.h"
 #include "base/text.h"
-#include "report/html/markup.h"
+#include "report/html/escape.h"
 
-enum { MOST_FACTS = 600 };
+enum { MOST_KEY_VALUES = 600 };
 
 static const char style[] =
     "*{box-sizing:border-box}"
@@ -42,8 +43,9 @@ static const char style[] =
 
 static const char *const tone_names[] = {"good", "doubtful", "bad"};
 
-/* Tiles and figures that follow one another share a grid. NULL is for anything else. */
-static FILE *within(struct web_page *page, const char *grid) {
+/* Consecutive tiles or figures share a grid. This opens the grid of the given CSS class, after
+ * closing any other; NULL opens none. Returns the stream to write to. */
+static FILE *enter_grid(struct web_page *page, const char *grid) {
   if (page->grid && (!grid || strcmp(page->grid, grid) != 0)) {
     fputs("</div>\n", page->out);
     page->grid = NULL;
@@ -55,28 +57,29 @@ static FILE *within(struct web_page *page, const char *grid) {
 }
 
 bool page_begin(struct web_page *page, const char *kind, const char *folder, struct error *error) {
-  char title[PATH_MAX + 32];
+
   *page = (struct web_page){0};
   page->out = open_memstream(&page->html, &page->html_bytes);
   if (!page->out)
     return fail_memory(error);
-  text_format(title, sizeof title, "trainmem %s: %s", kind, folder);
+  struct phrase title = phrase_format("trainmem %s: %s", kind, folder);
   fputs("<!DOCTYPE html>\n" PAGE_MARK "\n<html lang=\"en\"><head><meta charset=\"utf-8\"/>\n"
         "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n"
         "<meta http-equiv=\"Content-Security-Policy\" "
         "content=\"default-src 'none'; style-src 'unsafe-inline'\"/>\n",
         page->out);
-  markup_put_element(page->out, "title", title);
+  escape_put_element(page->out, "title", title.text);
   fprintf(page->out, "\n<style>\n%s</style></head><body>\n", style);
-  markup_put_element(page->out, "header", title);
+  escape_put_element(page->out, "header", title.text);
   return true;
 }
 
 bool page_end(struct web_page *page, struct error *error) {
-  fputs("<footer>Measured figures come from clocks and arithmetic that ran, counted ones from the "
-        "program's own tallies, and modelled ones from a formula. n/a is not available. GB is "
-        "10<sup>9</sup> bytes. Written by trainmem " TRAINMEM_VERSION ".</footer></body></html>\n",
-        within(page, NULL));
+  fputs("<footer>Measured figures were timed or computed during the run, counted figures are exact "
+        "counts that the program kept, and modelled figures come from a formula. n/a means not "
+        "available. GB is 10<sup>9</sup> bytes. Written by trainmem " TRAINMEM_VERSION
+        ".</footer></body></html>\n",
+        enter_grid(page, NULL));
   bool ok = fclose(page->out) == 0 && !page->out_of_memory;
   page->out = NULL;
   return ok || fail_memory(error);
@@ -95,45 +98,52 @@ void page_free(struct web_page *page) {
 }
 
 void page_verdict(struct web_page *page, enum tone tone, const char *status, const char *meaning) {
-  fprintf(within(page, NULL), "\n<div class=\"verdict %s\">", tone_names[tone]);
-  markup_put_element(page->out, "h1", status);
-  markup_put_element(page->out, "p", meaning);
+  fprintf(enter_grid(page, NULL), "\n<div class=\"verdict %s\">", tone_names[tone]);
+  escape_put_element(page->out, "h1", status);
+  escape_put_element(page->out, "p", meaning);
   fputs("</div>\n", page->out);
 }
 
 void page_notice(struct web_page *page, enum tone tone, const char *label, const char *text) {
-  fprintf(within(page, NULL), "<p class=\"notice %s\">", tone_names[tone]);
-  markup_put_element(page->out, "b", label);
+  fprintf(enter_grid(page, NULL), "<p class=\"notice %s\">", tone_names[tone]);
+  escape_put_element(page->out, "b", label);
   fputs(": ", page->out);
-  markup_put_text(page->out, text);
+  escape_put_text(page->out, text);
   fputs("</p>\n", page->out);
 }
 
 void page_heading(struct web_page *page, const char *text) {
-  markup_put_element(within(page, NULL), "h2", text);
+  escape_put_element(enter_grid(page, NULL), "h2", text);
 }
 
 void page_text(struct web_page *page, const char *format, ...) {
-  char text[MARKUP_TEXT_BYTES];
+  char text[ESCAPE_TEXT_BYTES];
   va_list args;
   va_start(args, format);
   vsnprintf(text, sizeof text, format, args);
   va_end(args);
-  markup_put_element(within(page, NULL), "p", text);
+  escape_put_element(enter_grid(page, NULL), "p", text);
 }
 
 void page_tile(struct web_page *page, const char *label, const char *value, enum basis basis,
                const char *remark) {
-  char small[400];
-  text_format(small, sizeof small, "%s%s%s", basis_names[basis], basis && remark[0] ? "; " : "",
-              remark);
-  fputs("<div class=\"tile\">", within(page, "tiles"));
-  markup_put_element(page->out, "span", label);
-  markup_put_element(page->out, "b", value);
-  markup_put_element(page->out, "small", small);
+  struct phrase small =
+      phrase_format("%s%s%s", basis_names[basis], basis && remark[0] ? "; " : "", remark);
+  fputs("<div class=\"tile\">", enter_grid(page, "tiles"));
+  escape_put_element(page->out, "span", label);
+  escape_put_element(page->out, "b", value);
+  escape_put_element(page->out, "small", small.text);
   fputs("</div>\n", page->out);
 }
 
+void page_number_tile(struct web_page *page, const char *label, double value,
+                      enum quantity quantity, enum basis basis, const char *remark) {
+  bool known = isfinite(value);
+  page_tile(page, label, quantity_show(value, quantity).text, known ? basis : BASIS_UNSTATED,
+            known ? remark : "");
+}
+
+/* Returns a new string with the chart as an SVG or CSV file, or NULL if memory runs out. */
 static char *export_text(const struct chart *chart, bool as_svg) {
   char *text = NULL;
   size_t bytes = 0;
@@ -151,11 +161,13 @@ static char *export_text(const struct chart *chart, bool as_svg) {
   return NULL;
 }
 
-/* Part of a name may come from a file, and must not lead out of the folder. */
+/* Gives the figure a unique file name. Part of it may come from a user's file, so it is made safe.
+ */
 static void name_figure(const struct web_page *page, struct page_figure *figure, const char *name) {
-  text_format(figure->name, sizeof figure->name, "%s", name);
+  text_format(figure->name, sizeof figure->name, "%.95s", name);
   for (char *at = figure->name; *at; at++)
-    *at = isalnum((unsigned char)*at) || *at == '_' ? *at : '-';
+    if (!isalnum((unsigned char)*at) && *at != '_')
+      *at = '-';
   for (const struct page_figure *other = page->figures; other < figure; other++)
     if (strcmp(other->name, figure->name) == 0)
       text_append(figure->name, sizeof figure->name, "-%zu", page->figure_count);
@@ -167,27 +179,28 @@ static const struct page_figure *keep_figure(struct web_page *page, const struct
     return NULL;
   page->figures = grown;
   struct page_figure *figure = &grown[page->figure_count++];
-  name_figure(page, figure, chart->name);
+  name_figure(page, figure, chart->name.text);
   figure->svg = export_text(chart, true);
   figure->csv = export_text(chart, false);
   return figure->svg && figure->csv ? figure : NULL;
 }
 
-/* A wide figure is there at both widths, since scaling it down would make its text unreadable. */
+/* A wide figure is drawn at both widths, and CSS picks one. Scaling it down would make its text
+ * unreadable. */
 static bool put_figure(struct web_page *page, const struct chart *chart) {
   const struct page_figure *figure = keep_figure(page, chart);
-  FILE *out = within(page, "figures");
+  FILE *out = enter_grid(page, "figures");
   if (!figure)
     return false;
   fprintf(out, "<figure id=\"%s\"%s>", figure->name, chart->wide ? " class=\"wide\"" : "");
-  markup_put_element(out, "h3", chart->title);
+  escape_put_element(out, "h3", chart->title.text);
   bool ok = chart_put_svg(out, chart, CHART_NARROW);
   if (chart->wide) {
     fputs("<div>", out);
     ok = ok && chart_put_svg(out, chart, CHART_WIDE);
     fputs("</div>", out);
   }
-  markup_put_element(out, "figcaption", chart->caption);
+  escape_put_element(out, "figcaption", chart->caption.text);
   fputs("</figure>\n", out);
   return ok;
 }
@@ -195,9 +208,9 @@ static bool put_figure(struct web_page *page, const struct chart *chart) {
 bool page_chart(struct web_page *page, struct chart *chart) {
   bool shown = chart_has_data(chart);
   if (chart->rows_left_out)
-    text_append(chart->caption, sizeof chart->caption, " %zu more rows are left out.",
-                chart->rows_left_out);
-  page->out_of_memory |= chart->out_of_memory || (shown && !put_figure(page, chart));
+    phrase_append(&chart->caption, " %zu more rows are left out.", chart->rows_left_out);
+  if (chart->out_of_memory || (shown && !put_figure(page, chart)))
+    page->out_of_memory = true;
   chart_free(chart);
   return shown;
 }
@@ -205,14 +218,15 @@ bool page_chart(struct web_page *page, struct chart *chart) {
 static void put_value(FILE *out, const json_t *value) {
   char *dumped = json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY | JSON_STYLE);
   const char *text = json_is_string(value) ? json_string_value(value) : dumped;
-  text = text && !json_is_null(value) ? text : "";
-  markup_put_element(out, strlen(text) > 28 ? "td class=\"long\"" : "td", text);
+  if (!text || json_is_null(value))
+    text = "";
+  escape_put_element(out, strlen(text) > 28 ? "td class=\"long\"" : "td", text);
   free(dumped);
 }
 
 static void open_table(struct web_page *page, const char *title, bool unfolded) {
-  fprintf(within(page, NULL), "<details%s>", unfolded ? " open=\"\"" : "");
-  markup_put_element(page->out, "summary", title);
+  fprintf(enter_grid(page, NULL), "<details%s>", unfolded ? " open=\"\"" : "");
+  escape_put_element(page->out, "summary", title);
   fputs("<div><table>\n", page->out);
 }
 
@@ -232,7 +246,7 @@ static bool any_has(const json_t *rows, const char *path) {
   return false;
 }
 
-/* The heading if `row` is NULL. */
+/* Writes the headings if `row` is NULL. `shown` has a bit set for each column that is shown. */
 static void put_row(FILE *out, const struct page_column *columns, uint64_t shown,
                     const json_t *row) {
   fputs("<tr>", out);
@@ -241,11 +255,11 @@ static void put_row(FILE *out, const struct page_column *columns, uint64_t shown
     if (!(shown & 1))
       continue;
     if (!row)
-      markup_put_element(out, text ? "th" : "th class=\"n\"", column->title);
+      escape_put_element(out, text ? "th" : "th class=\"n\"", column->title);
     else if (text)
       put_value(out, json_at(row, column->path));
     else
-      markup_put_element(out, "td class=\"n\"",
+      escape_put_element(out, "td class=\"n\"",
                          quantity_show(json_figure_at(row, column->path), column->quantity).text);
   }
   fputs("</tr>\n", out);
@@ -265,7 +279,7 @@ void page_table(struct web_page *page, const char *title, bool unfolded,
   close_table(page, json_array_size(rows), PAGE_TABLE_ROWS);
 }
 
-static void put_facts(FILE *out, const char *path, const json_t *value, size_t *count) {
+static void put_key_values(FILE *out, const char *path, const json_t *value, size_t *count) {
   char inner[256];
   const char *key = NULL;
   json_t *member = NULL;
@@ -273,26 +287,26 @@ static void put_facts(FILE *out, const char *path, const json_t *value, size_t *
   if (json_is_object(value)) {
     json_object_foreach((json_t *)value, key, member) {
       if (text_format(inner, sizeof inner, "%s%s%s", path, path[0] ? "." : "", key))
-        put_facts(out, inner, member, count);
+        put_key_values(out, inner, member, count);
     }
   } else if (json_is_object(json_array_get(value, 0))) {
     json_array_foreach(value, i, member) {
       if (text_format(inner, sizeof inner, "%s.%zu", path, i))
-        put_facts(out, inner, member, count);
+        put_key_values(out, inner, member, count);
     }
-  } else if (!json_is_null(value) && ++*count <= MOST_FACTS) {
+  } else if (!json_is_null(value) && ++*count <= MOST_KEY_VALUES) {
     fputs("<tr>", out);
-    markup_put_element(out, "td", path);
+    escape_put_element(out, "td", path);
     put_value(out, value);
     fputs("</tr>\n", out);
   }
 }
 
-void page_facts(struct web_page *page, const char *title, const json_t *object) {
+void page_key_values(struct web_page *page, const char *title, const json_t *object) {
   size_t count = 0;
   if (json_object_size(object) == 0)
     return;
   open_table(page, title, false);
-  put_facts(page->out, "", object, &count);
-  close_table(page, count, MOST_FACTS);
+  put_key_values(page->out, "", object, &count);
+  close_table(page, count, MOST_KEY_VALUES);
 }

@@ -1,9 +1,7 @@
-/* A probe's page. Most of its figures are curves through one of its lists, and are rows of a table.
- */
+/* The page of a probe: headline figures, and charts that are described by a table. */
 #include <math.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
 #include "comm/traffic_patterns.h"
 #include "memory/device/gpu_bandwidth.h"
 #include "memory/host/bandwidth_kernels.h"
@@ -11,7 +9,8 @@
 
 enum { MOST_POINTS = 1000, MOST_COLUMNS = 8, MOST_CACHES = 6 };
 
-/* A series for each of `names`, at the path NAME + `suffix` in the items of `list`. */
+/* A chart of the array at `list` in a probe's result. It has a series for each of `names`, whose y
+ * values are at the path NAME + `suffix` in the array's items. */
 struct curves {
   const char *probe, *name, *title, *caption;
   const char *list, *x_path, *y_column;
@@ -24,104 +23,53 @@ struct curves {
 static const char *const chases[] = {"sequential", "strided", "random", NULL};
 static const char *const page_kinds[] = {"small_pages", "huge_pages", NULL};
 static const char *const latency[] = {"latency", NULL};
-static const char *const cluster_ways[] = {"coalesced_32", "coalesced_128", "strided_32",
-                                           "strided_128", NULL};
+static const char *const cluster_accesses[] = {"coalesced_32", "coalesced_128", "strided_32",
+                                               "strided_128", NULL};
 
 #define SIZE_AXIS(title)                                                                           \
-  { title, QUANTITY_BINARY_BYTES, .log = true, .tight = true }
+  .x_path = "bytes", .x = {title, QUANTITY_BINARY_BYTES, .log = true, .tight = true}
 #define RATE_AXIS(title)                                                                           \
   { title, .quantity = QUANTITY_GBPS }
 
 static const struct curves all_curves[] = {
     {"bandwidth", "probe-bandwidth", "Bandwidth by working set",
-     "Sustained, on all ranks together, counting bytes read plus written. Dotted lines are the "
-     "sizes of the caches.",
-     "points", "bytes", "gbps", SIZE_AXIS("Working set of a rank"), RATE_AXIS("Bandwidth"),
-     plain_kind_names, "_gbps", true, true},
-    {"bandwidth",
-     "probe-scaling",
-     "Bandwidth by ranks",
-     "Sustained, at the largest size.",
-     "scaling",
-     "ranks_per_host",
-     "gbps",
-     {"Ranks on a host", QUANTITY_COUNT, .floating = true},
-     RATE_AXIS("Bandwidth"),
-     plain_kind_names,
-     "_gbps",
-     false,
-     true},
-    {"latency",
-     "probe-latency",
-     "Latency by working set",
-     "The median trial's time for one dependent load. Dotted lines are the sizes of the caches.",
-     "points",
-     "bytes",
-     "ns",
-     SIZE_AXIS("Working set"),
-     {"Latency (ns)", .log = true},
-     chases,
-     "_ns",
-     true,
-     false},
-    {"latency",
-     "probe-pages",
-     "Random access by page size",
-     "The gap is what huge pages save in TLB misses.",
-     "points",
-     "bytes",
-     "random_ns",
-     SIZE_AXIS("Working set"),
-     {"Latency (ns)", .log = true},
-     page_kinds,
-     ".random_ns",
-     true,
-     false},
-    {"loaded",
-     "probe-loaded",
-     "Latency under load",
-     "One rank chases at random while the others of its host stream. The points are joined in the "
-     "order of the load offered.",
-     "points",
-     "load_gbps",
-     "ns",
-     RATE_AXIS("Load achieved"),
-     {.title = "Latency (ns)"},
-     latency,
-     "_ns",
-     false,
-     false},
-    {"comm",
-     "probe-comm-time",
-     "Time by size",
-     "Of one round on the slowest rank, in the median trial.",
-     "points",
-     "bytes",
-     "time_us",
-     SIZE_AXIS("Size of the array"),
-     {"Time (µs)", .log = true},
-     exchange_pattern_names,
-     ".time_us",
-     false,
-     false},
+     "The mean over all ranks together, counting bytes read plus written. Dotted lines are the "
+     "cache sizes.",
+     .list = "points", SIZE_AXIS("Working set per rank"), .y_column = "gbps",
+     .y = RATE_AXIS("Bandwidth"), .names = plain_kind_names, .suffix = "_gbps", .with_caches = true,
+     .with_theory = true},
+    {"bandwidth", "probe-scaling", "Bandwidth by ranks", "The mean, at the largest working set.",
+     .list = "scaling", .x_path = "ranks_per_host",
+     .x = {"Ranks per host", QUANTITY_COUNT, .omits_zero = true}, .y_column = "gbps",
+     .y = RATE_AXIS("Bandwidth"), .names = plain_kind_names, .suffix = "_gbps",
+     .with_theory = true},
+    {"latency", "probe-latency", "Latency by working set",
+     "The median time per load in a pointer chase. Dotted lines are the cache sizes.",
+     .list = "points", SIZE_AXIS("Working set"), .y_column = "ns",
+     .y = {"Latency (ns)", .log = true}, .names = chases, .suffix = "_ns", .with_caches = true},
+    {"latency", "probe-pages", "Random access by page size",
+     "The gap is what huge pages save in TLB misses.", .list = "points", SIZE_AXIS("Working set"),
+     .y_column = "random_ns", .y = {"Latency (ns)", .log = true}, .names = page_kinds,
+     .suffix = ".random_ns", .with_caches = true},
+    {"loaded", "probe-loaded", "Latency under load",
+     "One rank runs a random pointer chase while the other ranks on its host stream through "
+     "memory. The points are joined in order of target load.",
+     .list = "points", .x_path = "load_gbps", .x = RATE_AXIS("Load achieved"), .y_column = "ns",
+     .y = {.title = "Latency (ns)"}, .names = latency, .suffix = "_ns"},
+    {"comm", "probe-comm-time", "Time by size",
+     "The median time of one operation, on the slowest rank.", .list = "points",
+     SIZE_AXIS("Size of the array"), .y_column = "time_us", .y = {"Time (µs)", .log = true},
+     .names = exchange_pattern_names, .suffix = ".time_us"},
     {"comm", "probe-comm-bandwidth", "Bus bandwidth by size", "busbw, as nccl-tests defines it.",
-     "points", "bytes", "busbw_gbps", SIZE_AXIS("Size of the array"), RATE_AXIS("Bus bandwidth"),
-     exchange_pattern_names, ".busbw_gbps", false, false},
-    {"gpu",
-     "probe-gpu-cluster",
-     "Distributed shared memory",
-     "Of the whole GPU, as every block reads the next one's memory.",
-     "cluster.points",
-     "blocks",
-     "gpu_gbps",
-     {"Blocks in a cluster", QUANTITY_COUNT, .floating = true},
-     RATE_AXIS("Bandwidth"),
-     cluster_ways,
-     ".gpu_gbps",
-     false,
-     false}};
+     .list = "points", SIZE_AXIS("Size of the array"), .y_column = "busbw_gbps",
+     .y = RATE_AXIS("Bus bandwidth"), .names = exchange_pattern_names, .suffix = ".busbw_gbps"},
+    {"gpu", "probe-gpu-cluster", "Distributed shared memory",
+     "For the whole GPU, as every block reads the next block's shared memory.",
+     .list = "cluster.points", .x_path = "blocks",
+     .x = {"Blocks per cluster", QUANTITY_COUNT, .omits_zero = true}, .y_column = "gpu_gbps",
+     .y = RATE_AXIS("Bandwidth"), .names = cluster_accesses, .suffix = ".gpu_gbps"}};
 
-/* Figures at the top level of a result, which each host or GPU has too. */
+/* The headline figures. Each is at the top level of a result, and in each of its hosts or GPUs. */
 static const struct headline {
   const char *probe;
   struct page_column column;
@@ -150,69 +98,70 @@ static enum basis basis_of(const json_t *result) {
 static void add_caches(struct chart *chart, const json_t *caches) {
   for (size_t i = 0; i < min_u64(json_array_size(caches), MOST_CACHES); i++) {
     const json_t *cache = json_array_get(caches, i);
-    struct chart_series *edge =
-        chart_add_series(chart, json_text_at(cache, "name"), STROKE_EDGE, INK_GREY);
-    edge->basis = BASIS_COUNTED;
-    chart_add(chart, edge, chart_point(json_figure_at(cache, "bytes"), NAN));
+    struct chart_series *line =
+        chart_add_series(chart, json_text_at(cache, "name"), STYLE_VLINE, COLOUR_GREY);
+    line->basis = BASIS_COUNTED;
+    chart_add(chart, line, chart_point(json_figure_at(cache, "bytes"), NAN));
   }
 }
 
-static void add_theory(struct chart *chart, const json_t *result, enum stroke stroke, double at) {
+static void add_theory(struct chart *chart, const json_t *result, enum series_style style,
+                       double at) {
   double gbps = json_figure_at(result, "theoretical_gbps");
   if (!isfinite(gbps))
     return;
   struct chart_series *series =
-      chart_add_series(chart, "theoretical (modelled)", stroke, INK_BLACK);
+      chart_add_series(chart, "theoretical (modelled)", style, COLOUR_BLACK);
   series->basis = BASIS_MODELLED;
   chart_add(chart, series, chart_point(at, gbps));
 }
 
 static void put_curves(struct web_page *page, const json_t *result, const struct curves *curves) {
-  struct chart chart = {.basis = basis_of(result),
+  struct chart chart = {.name = phrase_format("%s", curves->name),
+                        .title = phrase_format("%s", curves->title),
+                        .caption = phrase_format("%s", curves->caption),
+                        .basis = basis_of(result),
                         .x = curves->x,
                         .y = curves->y,
-                        .columns = {NULL, curves->x_path, curves->y_column}};
+                        .columns = {.x = curves->x_path, .y = curves->y_column}};
   const json_t *list = json_at(result, curves->list);
-  /* The one point of a single rank's scaling would only repeat the headlines. */
-  size_t count = json_array_size(list) == 1 && strcmp(curves->list, "scaling") == 0
-                     ? 0
-                     : min_u64(json_array_size(list), MOST_POINTS);
-  chart_describe(&chart, curves->name, curves->title, curves->caption);
+  size_t count = min_u64(json_array_size(list), MOST_POINTS);
+  if (count == 1 && strcmp(curves->list, "scaling") == 0)
+    return; /* the one point of a single rank would only repeat the headlines */
   if (curves->with_caches)
     add_caches(&chart, json_at(result, "caches"));
   for (int name = 0; curves->names[name]; name++) {
     struct chart_series *series =
-        chart_add_series(&chart, curves->names[name], STROKE_MARKERS, (enum ink)name);
-    char path[64];
-    text_format(path, sizeof path, "%s%s", curves->names[name], curves->suffix);
+        chart_add_series(&chart, curves->names[name], STYLE_MARKERS, (enum chart_colour)name);
+    struct phrase path = phrase_format("%s%s", curves->names[name], curves->suffix);
     for (size_t i = 0; i < count; i++)
       chart_add(&chart, series,
                 chart_point(json_figure_at(json_array_get(list, i), curves->x_path),
-                            json_figure_at(json_array_get(list, i), path)));
+                            json_figure_at(json_array_get(list, i), path.text)));
   }
   if (curves->with_theory)
-    add_theory(&chart, result, STROKE_LEVEL, NAN);
+    add_theory(&chart, result, STYLE_HLINE, NAN);
   page_chart(page, &chart);
 }
 
 static void put_gpu_rates(struct web_page *page, const json_t *result) {
-  struct chart chart = {.basis = BASIS_MEASURED,
-                        .in_rows = true,
-                        .y = RATE_AXIS("Bandwidth"),
-                        .columns = {NULL, "kernel", "gbps"}};
-  chart_describe(&chart, "probe-gpu", "Rates of the GPU that reads the slowest",
-                 "Data read plus written, without check bits. A transfer counts once.");
-  struct chart_series *series = chart_add_series(&chart, "median trial", STROKE_BAR, INK_BLUE);
+  struct chart chart = {
+      .name = {"probe-gpu"},
+      .title = {"Bandwidth of the slowest GPU"},
+      .caption = {"Bytes read plus written, without ECC check bits. A host transfer counts once."},
+      .basis = BASIS_MEASURED,
+      .in_rows = true,
+      .y = RATE_AXIS("Bandwidth"),
+      .columns = {.x = "kernel", .y = "gbps"}};
+  struct chart_series *series = chart_add_series(&chart, "median trial", STYLE_BAR, COLOUR_BLUE);
   for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
-    char key[48];
-    text_format(key, sizeof key, "%s_gbps", gpu_rate_names[rate]);
-    double gbps = json_figure_at(result, key);
+    double gbps = json_figure_at(result, phrase_format("%s_gbps", gpu_rate_names[rate]).text);
     double row =
         chart_add_row(&chart, gpu_rate_names[rate], quantity_show(gbps, QUANTITY_GBPS).text);
     chart_add(&chart, series, chart_point(row, gbps));
   }
   struct shown peak = quantity_show(json_figure_at(result, "theoretical_gbps"), QUANTITY_GBPS);
-  add_theory(&chart, result, STROKE_BAR, chart_add_row(&chart, "theoretical", peak.text));
+  add_theory(&chart, result, STYLE_BAR, chart_add_row(&chart, "theoretical", peak.text));
   page_chart(page, &chart);
 }
 
@@ -225,7 +174,7 @@ static const json_t *slowest_host(const json_t *result) {
   return NULL;
 }
 
-/* Fills in `columns` as it goes. */
+/* Adds a tile for each headline figure of this probe, and appends its column to `columns`. */
 static void put_headlines(struct web_page *page, const json_t *result,
                           struct page_column *columns) {
   for (size_t i = 0; i < COUNT_OF(headlines); i++) {
@@ -235,33 +184,29 @@ static void put_headlines(struct web_page *page, const json_t *result,
     bool of_all = json_at(result, column->path) != NULL;
     double value = json_figure_at(of_all ? result : slowest_host(result), column->path);
     double share = value / json_figure_at(result, "theoretical_gbps");
-    char remark[96] = "";
-    if (isfinite(share) && !strstr(column->path, "pinned"))
-      text_format(remark, sizeof remark, "%s of theoretical",
-                  quantity_show(share, QUANTITY_SHARE).text);
-    page_figure_tile(page, column->title, value, column->quantity, basis_of(result),
-                     of_all || json_array_size(json_at(result, "hosts")) < 2 ? remark
-                                                                             : "the slowest host");
+    struct phrase remark = {""};
+    if (!of_all && json_array_size(json_at(result, "hosts")) > 1)
+      phrase_append(&remark, "the slowest host");
+    else if (isfinite(share) && !strstr(column->path, "pinned"))
+      phrase_append(&remark, "%s of theoretical", quantity_show(share, QUANTITY_SHARE).text);
+    page_number_tile(page, column->title, value, column->quantity, basis_of(result), remark.text);
     *columns++ = *column;
   }
 }
 
 static void put_verdict(struct web_page *page, const json_t *result) {
-  char title[64];
-  char text[512];
-  const char *gpu = json_text_at(result, "gpu.name");
-  text_format(title, sizeof title, "probe %s", json_text_at(result, "probe"));
-  text_format(text, sizeof text, "All timed work was verified. On %.200s; ranks: %s; hosts: %s.",
-              gpu[0] ? gpu : json_text_at(result, "machine.cpu"),
-              quantity_show(json_figure_at(result, "machine.ranks"), QUANTITY_COUNT).text,
-              quantity_show(json_figure_at(result, "machine.hosts"), QUANTITY_COUNT).text);
+  struct phrase text = phrase_from_json(
+      result, json_text_at(result, "gpu.name")[0] ? "On {gpu.name}" : "On {machine.cpu}");
+  phrase_append_json(&text, json_at(result, "machine"),
+                     ", with {ranks:count} rank{ranks:s} on {hosts:count} host{hosts:s}. All timed "
+                     "work was verified.");
   if (json_count_at(result, "machine.hosts") > 1 && json_text_at(result, "slowest_host")[0])
-    text_append(text, sizeof text, " The slowest is %s.", json_text_at(result, "slowest_host"));
-  page_verdict(page, TONE_GOOD, title, text);
+    phrase_append_json(&text, result, " The slowest host is {slowest_host}.");
+  page_verdict(page, TONE_GOOD, phrase_from_json(result, "probe {probe}").text, text.text);
   if (basis_of(result) == BASIS_MODELLED)
     page_notice(page, TONE_DOUBTFUL, "Modelled",
-                "the link is imposed, and the real transport's measured time comes on top");
-  page_put_troubles(page, result);
+                "the link is modelled, and the real transport's measured time is added to it");
+  page_put_problems(page, result);
 }
 
 bool page_of_probe(struct web_page *page, const json_t *result, struct error *error) {
@@ -281,10 +226,10 @@ bool page_of_probe(struct web_page *page, const json_t *result, struct error *er
   const json_t *members = json_at(result, gpu ? "gpus" : "hosts");
   page_table(page, gpu ? "GPUs" : "Hosts", json_array_size(members) <= CHART_ROWS, columns,
              members);
-  page_facts(page, "The GPU's own error counts", json_at(result, "ecc"));
-  page_facts(page, "Its remapped rows", json_at(result, "remapped_rows"));
-  page_facts(page, "Clusters, and cycles for a load by each block from each",
-             json_at(result, "cluster"));
-  page_put_setting(page, result);
+  page_key_values(page, "The GPU's own error counts", json_at(result, "ecc"));
+  page_key_values(page, "Its remapped rows", json_at(result, "remapped_rows"));
+  page_key_values(page, "Clusters, and cycles for a load by each block from each",
+                  json_at(result, "cluster"));
+  page_put_scenario(page, result);
   return true;
 }

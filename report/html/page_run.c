@@ -1,14 +1,12 @@
-/* A run's page: its verdict, the order of its parts, and where its time and memory went. */
+/* The page of a run: its verdict, its headline figures, and where its time and memory went. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/text.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 #include "report/export/trace.h"
 #include "report/html/pages.h"
-#include "report/text/wording.h"
 
 static void put_verdict(struct web_page *page, const json_t *result) {
   enum exit_code code = result_exit_code(result);
@@ -28,114 +26,99 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   page_verdict(page, tone, json_text_at(result, "status"), meaning.text);
 }
 
-static void put_job(struct web_page *page, const json_t *result) {
-  if (!json_at(result, "scenario"))
-    return;
-  page_text(page,
-            "Model %s; parameters %s; ranks %s; stages %s; replicas %s; compute %s; code %s; "
-            "redundancy %s.",
-            json_text_at(result, "scenario.model"),
-            quantity_show(json_figure_at(result, "model.parameters"), QUANTITY_COUNT).text,
-            quantity_show(json_figure_at(result, "machine.ranks"), QUANTITY_COUNT).text,
-            quantity_show(json_figure_at(result, "pipeline.stages"), QUANTITY_COUNT).text,
-            quantity_show(json_figure_at(result, "pipeline.replicas"), QUANTITY_COUNT).text,
-            json_text_at(result, "scenario.compute"), json_text_at(result, "scenario.memory.ecc"),
-            json_text_at(result, "scenario.recovery.redundancy"));
-}
-
-/* The log of a live run is ahead of its result. */
+/* While a run is live, its step log is more up to date than its result. */
 static void put_progress(struct web_page *page, const json_t *result,
-                         const struct history_log *log) {
-  bool logged = result_is_running(result) && log->kept_steps > 0;
-  double wall_s = logged ? log->last_s : json_figure_at(result, "wall_s");
-  double gbps = log_series_sustained_gbps(log, result);
+                         const struct time_series *log) {
+  bool from_log = result_is_running(result) && log->kept_steps > 0;
+  double steps = from_log ? (double)log->last_step : json_figure_at(result, "steps_completed");
+  double wall_s = from_log ? log->last_s : json_figure_at(result, "wall_s");
+  double gbps = time_series_sustained_gbps(log, result);
   double share = gbps / json_figure_at(result, "bandwidth.ceiling_gbps");
-  char remark[96] = "";
-  if (json_count_at(result, "scenario.steps"))
-    text_format(remark, sizeof remark, "of %s",
-                show_count(json_count_at(result, "scenario.steps")).text);
-  page_figure_tile(page, "Steps",
-                   logged ? (double)log->last_step : json_figure_at(result, "steps_completed"),
-                   QUANTITY_COUNT, BASIS_COUNTED, remark);
-  text_format(remark, sizeof remark, "%" PRIu64 " launches", json_count_at(result, "launches"));
-  page_figure_tile(page, "Wall time", wall_s, QUANTITY_SECONDS, BASIS_MEASURED,
-                   json_count_at(result, "launches") > 1 ? remark : "");
-  text_format(remark, sizeof remark, "%s of the ceiling",
-              quantity_show(share, QUANTITY_SHARE).text);
-  page_figure_tile(page, "Sustained bandwidth", gbps, QUANTITY_GBPS, BASIS_MEASURED,
-                   isfinite(share) ? remark : "");
+  const char *of_steps = json_count_at(result, "scenario.steps") ? "of {scenario.steps:count}" : "";
+  const char *launches = json_count_at(result, "launches") > 1 ? "over {launches} launches" : "";
+  page_number_tile(page, "Steps", steps, QUANTITY_COUNT, BASIS_COUNTED,
+                   phrase_from_json(result, of_steps).text);
+  page_number_tile(page, "Wall time", wall_s, QUANTITY_SECONDS, BASIS_MEASURED,
+                   phrase_from_json(result, launches).text);
+  page_number_tile(page, "Sustained bandwidth", gbps, QUANTITY_GBPS, BASIS_MEASURED,
+                   isfinite(share) ? phrase_format("%.3g%% of the peak", 100 * share).text : "");
 }
 
-static void put_pair(struct web_page *page, const char *label, const json_t *result,
-                     const char *path, enum quantity quantity, const char *other_name,
-                     const char *other_path) {
-  char remark[96];
-  text_format(remark, sizeof remark, "%s %s", other_name,
-              quantity_show(json_figure_at(result, other_path), quantity).text);
-  page_figure_tile(page, label, json_figure_at(result, path), quantity, BASIS_MEASURED, remark);
+/* Adds a tile for the measurement at `path`. `remark` is a template. */
+static void put_tile(struct web_page *page, const char *label, const json_t *result,
+                     const char *path, enum quantity quantity, const char *remark) {
+  page_number_tile(page, label, json_figure_at(result, path), quantity, BASIS_MEASURED,
+                   phrase_from_json(result, remark).text);
 }
 
 static void put_headlines(struct web_page *page, const json_t *result,
-                          const struct history_log *log) {
+                          const struct time_series *log) {
   const char *digest = json_text_at(result, "digest");
-  char remark[96];
+  double faults = time_series_has_outcomes(log) ? (double)log->fault_count
+                                                : json_figure_at(result, "faults.planned");
   put_progress(page, result, log);
-  page_figure_tile(page, "Goodput", json_figure_at(result, "goodput"), QUANTITY_SHARE,
-                   BASIS_MEASURED, "");
-  put_pair(page, "Median step", result, "step_seconds.p50", QUANTITY_SECONDS, "p99",
-           "step_seconds.p99");
+  put_tile(page, "Goodput", result, "goodput", QUANTITY_SHARE, "time not lost to recovery");
+  put_tile(page, "Median step time", result, "step_seconds.p50", QUANTITY_SECONDS,
+           "p99 {step_seconds.p99:time}");
   if (isfinite(json_figure_at(result, "loss.first")))
-    put_pair(page, "Loss", result, "loss.last", QUANTITY_NUMBER, "from", "loss.first");
-  text_format(remark, sizeof remark, "unexpected errors: %s",
-              quantity_show(json_figure_at(result, "faults.unexpected"), QUANTITY_COUNT).text);
-  page_figure_tile(page, "Faults planned",
-                   log_series_has_outcomes(log) ? (double)log->fault_count
-                                                : json_figure_at(result, "faults.planned"),
-                   QUANTITY_COUNT, BASIS_COUNTED, remark);
+    put_tile(page, "Final loss", result, "loss.last", QUANTITY_NUMBER, "from {loss.first:.4g}");
+  page_number_tile(page, "Faults scheduled", faults, QUANTITY_COUNT, BASIS_COUNTED,
+                   phrase_from_json(result, "errors not injected: {faults.unexpected:count}").text);
   page_put_class_tiles(page, result, log);
-  put_pair(page, "Peak memory of a rank", result, "memory.peak_rss_bytes", QUANTITY_BYTES,
-           "planned", "memory.planned_bytes");
+  put_tile(page, "Peak RSS of a rank", result, "memory.peak_rss_bytes", QUANTITY_BYTES,
+           "planned {memory.planned_bytes:size}");
   if (json_count_at(result, "checkpoint.count"))
-    put_pair(page, "Checkpoint stall", result, "checkpoint.stall.p50_s", QUANTITY_SECONDS,
-             "the median; in all", "checkpoint.stall.total_s");
+    put_tile(page, "Median checkpoint stall", result, "checkpoint.stall.p50_s", QUANTITY_SECONDS,
+             "{checkpoint.stall.total_s:time} in total");
   if (json_count_at(result, "mttf.losses"))
-    put_pair(page, "Mean time to failure", result, "mttf.seconds.mean", QUANTITY_SECONDS,
-             "its 95% interval starts at", "mttf.seconds.low");
+    put_tile(page, "Mean time to failure", result, "mttf.seconds.mean", QUANTITY_SECONDS,
+             "95% CI {mttf.seconds.low:time} to {mttf.seconds.high:time}");
   page_tile(page, "Digest", digest[0] ? digest : "n/a", BASIS_UNSTATED,
-            digest[0] ? "of the final state" : "");
+            digest[0] ? "checksum of the final state" : "");
+  if (json_at(result, "scenario"))
+    page_text(page, "Model %s: %s. %s: %s. Settings: %s.", json_text_at(result, "scenario.model"),
+              wording_model(result).text,
+              phrase_from_json(result, "{machine.ranks:count} rank{machine.ranks:s}").text,
+              wording_parallelism(result).text, wording_settings(result).text);
 }
 
 static void put_time(struct web_page *page, const json_t *result) {
-  struct chart chart = {.basis = BASIS_MEASURED,
-                        .in_rows = true,
-                        .y = {"Time, as the mean over workers", .quantity = QUANTITY_SECONDS},
-                        .columns = {NULL, "activity", "seconds"}};
-  const char *bound = json_text_at(result, "bandwidth.bound_by");
-  chart_describe(&chart, "time", "Where the time went",
-                 "Recovery includes outages, repeated work, checkpoint stalls and digests.");
-  if (strcmp(bound, "compute") == 0)
-    text_append(chart.caption, sizeof chart.caption,
-                " The run was bound by compute: to load the memory system, use compute=stream.");
-  for (int i = 0; bound[0] && i < ACTIVITY_COUNT; i++)
-    chart_add_bar(&chart, activity_names[i],
-                  json_figure_at(json_at(result, "time"), activity_names[i]), (enum ink)i);
-  if (bound[0] && json_at(result, "time.overhead"))
-    chart_add_bar(&chart, "overhead", json_figure_at(result, "time.overhead"), INK_GREY);
+  struct chart chart = {
+      .name = {"time"},
+      .title = {"Where the time went"},
+      .caption =
+          {"Recovery includes downtime, redone work, checkpoint stalls and state checksums."},
+      .basis = BASIS_MEASURED,
+      .in_rows = true,
+      .y = {"Time, as the mean over workers", .quantity = QUANTITY_SECONDS},
+      .columns = {.x = "activity", .y = "seconds"}};
+  struct phrase bottleneck = wording_bottleneck(result);
+  const json_t *time = json_at(result, "time");
+  if (!bottleneck.text[0])
+    return;
+  phrase_append(&chart.caption, " The bottleneck was %s.", bottleneck.text);
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    chart_add_bar(&chart, activity_names[i], json_figure_at(time, activity_names[i]),
+                  (enum chart_colour)i);
+  if (json_at(time, "overhead"))
+    chart_add_bar(&chart, "overhead", json_figure_at(time, "overhead"), COLOUR_GREY);
   page_chart(page, &chart);
 }
 
 static void put_regions(struct web_page *page, const json_t *result) {
   struct chart chart = {
+      .name = {"memory"},
+      .title = {"Memory by region"},
+      .caption = {"As planned. Buffers have no ECC. The ledger tracks injected faults, and is "
+                  "shown at its worst case. Empty regions are left out."},
+
       .basis = BASIS_COUNTED,
       .in_rows = true,
       .y = {"Memory on all ranks", .quantity = QUANTITY_BYTES},
-      .columns = {NULL, "region", "total_bytes", NULL, NULL, "largest_rank_bytes"}};
+      .columns = {.x = "region", .y = "total_bytes", .extra = "largest_rank_bytes"}};
   const char *name = NULL;
   json_t *region = NULL;
-  chart_describe(&chart, "memory", "Memory by region",
-                 "As planned. Buffers are not protected, and the ledger's share is the most that "
-                 "it may need. Empty regions are left out.");
-  struct chart_series *series = chart_add_series(&chart, "planned", STROKE_BAR, INK_BLUE);
+  struct chart_series *series = chart_add_series(&chart, "planned", STYLE_BAR, COLOUR_BLUE);
   json_object_foreach(json_at(result, "memory.regions"), name, region) {
     double bytes = json_figure_at(region, "total_bytes");
     if (bytes == 0)
@@ -149,27 +132,29 @@ static void put_regions(struct web_page *page, const json_t *result) {
     page_text(page, "Memory by region is not in this result.");
 }
 
-/* A bar for each member of an object that is above 0. */
+/* Adds a chart with a bar for each member of `counts` that is above 0. */
 static void put_bytes(struct web_page *page, const json_t *counts, const char *name,
                       const char *title, const char *caption) {
-  struct chart chart = {.basis = BASIS_COUNTED,
+  struct chart chart = {.name = phrase_format("%s", name),
+                        .title = phrase_format("%s", title),
+                        .caption = phrase_format("%s", caption),
+                        .basis = BASIS_COUNTED,
                         .in_rows = true,
                         .y = {"Moved by all ranks", .quantity = QUANTITY_BYTES},
-                        .columns = {NULL, "purpose", "bytes"}};
+                        .columns = {.x = "purpose", .y = "bytes"}};
   const char *key = NULL;
   json_t *count = NULL;
-  chart_describe(&chart, name, title, caption);
   json_object_foreach((json_t *)counts, key, count) {
     if (json_number_value(count) > 0)
-      chart_add_bar(&chart, key, json_number_value(count), INK_BLUE);
+      chart_add_bar(&chart, key, json_number_value(count), COLOUR_BLUE);
   }
   page_chart(page, &chart);
 }
 
-static void put_course(struct web_page *page, const char *folder, const json_t *result,
-                       const struct history_log *log) {
+static void put_time_series(struct web_page *page, const char *folder, const json_t *result,
+                            const struct time_series *log) {
   json_t *timeline = trace_timeline(folder, result);
-  page_heading(page, "The course of the run");
+  page_heading(page, "The run over time");
   if (log->damaged_steps)
     page_text(page, "Lines of steps.jsonl that are damaged, and left out: %" PRIu64 ".",
               log->damaged_steps);
@@ -180,32 +165,32 @@ static void put_course(struct web_page *page, const char *folder, const json_t *
 }
 
 static void put_run(struct web_page *page, const char *folder, const json_t *result,
-                    const struct history_log *log) {
+                    const struct time_series *log) {
   put_verdict(page, result);
-  page_put_troubles(page, result);
+  page_put_problems(page, result);
   put_headlines(page, result, log);
-  put_job(page, result);
-  put_course(page, folder, result, log);
+
+  put_time_series(page, folder, result, log);
   page_put_recovery(page, result, log);
   page_heading(page, "Time and memory");
   put_time(page, result);
   put_bytes(page, json_at(result, "bytes"), "traffic", "Memory traffic",
-            "Read plus written. Useful is what kept steps needed, protection is check bits and "
-            "redundancy, and replay is repairs and work done again.");
+            "Bytes read plus written. Useful is the training itself, protection is ECC and "
+            "redundancy, and replay is repairs and redone work.");
   put_bytes(page, json_at(result, "cache.message_bytes"), "messages", "Messages between ranks",
-            "Payload by type, of steps that were kept or not.");
+            "Payload by type, including steps that were rolled back.");
   put_regions(page, result);
   page_put_ranks(page, result);
   page_put_hosts(page, result);
-  page_put_setting(page, result);
+  page_put_scenario(page, result);
 }
 
 bool page_of_run(struct web_page *page, const char *folder, const json_t *result,
                  struct error *error) {
-  struct history_log *log = calloc(1, sizeof *log);
+  struct time_series *log = calloc(1, sizeof *log);
   if (!log)
     return fail_memory(error);
-  bool ok = log_series_read(log, folder, result, error);
+  bool ok = time_series_read(log, folder, result, error);
   if (ok)
     put_run(page, folder, result, log);
   free(log);

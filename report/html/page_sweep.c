@@ -1,54 +1,34 @@
-/* A sweep's page: each figure's median and spread along an axis, and a table of its rows. */
+/* The page of a sweep: charts of each figure's median and spread along the swept keys, or axes, and
+ * a table of the rows. */
 #include <math.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
+#include "report/export/sweep_rows.h"
 #include "report/html/pages.h"
 
-/* A chart has a series for each combination of the other axes, and more go into further panels. */
 enum {
-  PANEL_SERIES = 6,
+  PANEL_SERIES = 6, /* a chart with more series than this is split into several panels */
   MOST_PANELS = 4,
   MOST_AXES = 12,
-  LOG_RATIO = 50,
+  LOG_RATIO = 50, /* a figure that varies by more than this factor gets a log scale */
   UNFOLDED_ROWS = 10,
   UNFOLDED_WARNINGS = 3
 };
 
-static const struct sweep_figure {
-  const char *name, *path, *title;
-  enum quantity quantity;
-  enum basis basis;
-  bool by_every_axis;
-} figures[] = {
-#define FIGURE(name) name, "figures." name ".median"
-    {FIGURE("step_s"), "Step time", QUANTITY_SECONDS, BASIS_MEASURED, true},
-    {FIGURE("sustained_gbps"), "Sustained bandwidth", QUANTITY_GBPS, BASIS_MEASURED, true},
-    {FIGURE("ceiling_gbps"), "Ceiling", QUANTITY_GBPS, BASIS_MEASURED, false},
-    {FIGURE("goodput"), "Goodput", QUANTITY_SHARE, BASIS_MEASURED, false},
-    {FIGURE("wall_s"), "Wall time", QUANTITY_SECONDS, BASIS_MEASURED, false},
-    {FIGURE("peak_rss_bytes"), "Peak memory", QUANTITY_BYTES, BASIS_MEASURED, false},
-    {FIGURE("idle_fraction"), "Pipeline idle", QUANTITY_SHARE, BASIS_MEASURED, false},
-    {FIGURE("hit_rate"), "Cache hits", QUANTITY_SHARE, BASIS_COUNTED, false},
-    {FIGURE("protocol_messages"), "Protocol messages", QUANTITY_COUNT, BASIS_COUNTED, false},
-    {FIGURE("message_bytes"), "Message payload", QUANTITY_BYTES, BASIS_COUNTED, false},
-    {FIGURE("recovery_s"), "Recovery time", QUANTITY_SECONDS, BASIS_MEASURED, false},
-    {FIGURE("loss"), "Last loss", QUANTITY_NUMBER, BASIS_MEASURED, false}};
-
-/* The rows, as seen along one axis. */
+/* The rows, arranged along one axis. Each combination of the other axes is one series. */
 struct sweep_view {
   const char *key;
   const json_t *values;
   bool numeric;
   struct axis axis;
-  json_t *series; /* by the other axes' values, and then by this one's: a row */
+  json_t *series; /* maps a series' name, and then this axis's value, to a row */
 };
 
 static const char *text_of(const json_t *value) {
   return json_is_string(value) ? json_string_value(value) : "";
 }
 
-/* NaN unless it is a quantity of that kind. */
+/* Parses an axis value. Returns NaN unless it is a quantity of that kind. */
 static double number_of(const char *text, enum quantity quantity) {
   struct error ignored;
   double number = NAN;
@@ -68,24 +48,27 @@ static bool try_quantity(struct sweep_view *view, enum quantity quantity) {
   double direction = 0;
   for (size_t i = 1; i < count; i++) {
     double next = number_of(text_of(json_array_get(view->values, i)), quantity);
-    direction = i == 1 ? next - last : direction;
+    if (i == 1)
+      direction = next - last;
     if (!((next - last) * direction > 0))
       return false;
     last = next;
   }
-  view->axis = (struct axis){view->key, quantity, .floating = true, .tight = true,
+  view->axis = (struct axis){view->key, quantity, .omits_zero = true, .tight = true,
                              .log = fmin(first, last) > 0 && fmax(first / last, last / first) >= 8};
   return count > 2;
 }
 
-static void describe_values(char *out, size_t size, const json_t *row, const char *except) {
+/* Lists a row's values as KEY=VALUE, without the key `except`. */
+static struct phrase describe_values(const json_t *row, const char *except) {
+  struct phrase text = {""};
   const char *key = NULL;
   json_t *value = NULL;
-  out[0] = '\0';
   json_object_foreach(json_at(row, "values"), key, value) {
     if (strcmp(key, except) != 0)
-      text_append(out, size, "%s%s=%s", out[0] ? " " : "", key, text_of(value));
+      phrase_append(&text, "%s%s=%s", text.text[0] ? " " : "", key, text_of(value));
   }
+  return text;
 }
 
 static struct sweep_view view_along(const json_t *sweep, const json_t *axis) {
@@ -96,27 +79,27 @@ static struct sweep_view view_along(const json_t *sweep, const json_t *axis) {
                  try_quantity(&view, QUANTITY_BINARY_BYTES);
   for (size_t i = 0; i < json_array_size(rows); i++) {
     json_t *row = json_array_get(rows, i);
-    char others[4096];
-    describe_values(others, sizeof others, row, view.key);
-    if (!json_object_get(view.series, others))
-      json_object_set_new(view.series, others, json_object());
-    json_object_set(json_object_get(view.series, others),
+    struct phrase others = describe_values(row, view.key);
+    if (!json_object_get(view.series, others.text))
+      json_object_set_new(view.series, others.text, json_object());
+    json_object_set(json_object_get(view.series, others.text),
                     text_of(json_object_get(json_at(row, "values"), view.key)), row);
   }
   return view;
 }
 
 static bool is_completed(const json_t *row) {
-  return strcmp(json_text_at(row, "status"), "completed") == 0;
+  return result_status(row) == RESULT_COMPLETED;
 }
 
-/* The rows behind a panel, by its series and then by the axis's values. */
+/* The series in one panel. Each maps the axis's values to rows. */
 struct panel {
   const json_t *series[PANEL_SERIES];
   size_t count;
 };
 
-/* Says at a row's end what did not complete there, and returns how many of the series did not. */
+/* Returns how many of the panel's rows at this axis value did not complete, and says so in the note
+ * of the chart's row `place`, unless that is NULL. */
 static size_t note_statuses(struct chart_row *place, const struct panel *panel, const char *value) {
   const char *status = NULL;
   size_t count = 0;
@@ -142,22 +125,22 @@ static void end_panel(struct chart *chart, const struct sweep_view *view,
     incomplete += note_statuses(i < chart->row_count ? &chart->rows[i] : NULL, panel,
                                 text_of(json_array_get(view->values, i)));
   if (incomplete)
-    text_append(chart->caption, sizeof chart->caption,
-                " Rows here that did not complete, for which see the tables: %zu.", incomplete);
+    phrase_append(&chart->caption, " Rows that did not complete (see the tables): %zu.",
+                  incomplete);
 }
 
 static void add_series(struct chart *chart, const struct sweep_view *view, const char *figure,
                        const char *name, const json_t *rows) {
-  struct chart_series *series =
-      chart_add_series(chart, name[0] ? name : "median, least and most",
-                       view->numeric ? STROKE_MARKERS : STROKE_DOT, (enum ink)chart->series_count);
+  struct chart_series *series = chart_add_series(chart, name[0] ? name : "median, least and most",
+                                                 view->numeric ? STYLE_MARKERS : STYLE_DOT,
+                                                 (enum chart_colour)chart->series_count);
   for (size_t i = 0; i < json_array_size(view->values); i++) {
     const char *value = text_of(json_array_get(view->values, i));
     const json_t *row = json_object_get(rows, value);
     const json_t *spread = json_at(json_at(row, "figures"), figure);
-    double at = view->numeric          ? number_of(value, view->axis.quantity)
-                : i < chart->row_count ? (double)i
-                                       : NAN;
+    double at = i < chart->row_count ? (double)i : NAN;
+    if (view->numeric)
+      at = number_of(value, view->axis.quantity);
     struct chart_point point =
         chart_ranged(at, json_figure_at(spread, "median"), json_figure_at(spread, "min"),
                      json_figure_at(spread, "max"));
@@ -168,19 +151,19 @@ static void add_series(struct chart *chart, const struct sweep_view *view, const
 
 static void begin_panel(struct chart *chart, const struct sweep_view *view,
                         const struct sweep_figure *figure, size_t panel) {
-  *chart = (struct chart){.basis = figure->basis,
-                          .in_rows = !view->numeric,
-                          .x = view->axis,
-                          .y = {figure->title, .quantity = figure->quantity},
-                          .columns = {NULL, view->key, figure->name, "min", "max", "runs"}};
-  text_format(chart->name, sizeof chart->name, "%s-by-%.60s", figure->name, view->key);
-  text_format(chart->title, sizeof chart->title, "%s by %s", figure->title, view->key);
-  text_format(chart->row_title, sizeof chart->row_title, "%s", view->key);
-  text_format(chart->caption, sizeof chart->caption,
-              "The median of a row's runs, with whiskers to the least and the most.");
+  *chart = (struct chart){
+      .name = phrase_format("%s-by-%.60s", figure->name, view->key),
+      .title = phrase_format("%s by %s", figure->title, view->key),
+      .caption = {"The median of a row's runs, with whiskers to the minimum and the maximum."},
+      .row_title = view->key,
+      .basis = figure->basis,
+      .in_rows = !view->numeric,
+      .x = view->axis,
+      .y = {figure->title, .quantity = figure->quantity},
+      .columns = {.x = view->key, .y = figure->name, .low = "min", .high = "max", .extra = "runs"}};
   if (panel > 0) {
-    text_append(chart->name, sizeof chart->name, "-%zu", panel + 1);
-    text_append(chart->title, sizeof chart->title, ", part %zu", panel + 1);
+    phrase_append(&chart->name, "-%zu", panel + 1);
+    phrase_append(&chart->title, ", part %zu", panel + 1);
   }
   size_t count = json_array_size(view->values);
   for (size_t i = 0; i < count && (!view->numeric || count <= SCALE_TICKS); i++) {
@@ -195,7 +178,7 @@ static bool has_figure(json_t *rows, const struct sweep_figure *figure) {
   const char *value = NULL;
   json_t *row = NULL;
   json_object_foreach(rows, value, row) {
-    if (json_is_number(json_at(row, figure->path)))
+    if (json_is_number(json_at(json_at(json_at(row, "figures"), figure->name), "median")))
       return true;
   }
   return false;
@@ -218,13 +201,12 @@ static void put_panels(struct web_page *page, const struct sweep_view *view,
     }
     end_panel(&chart, view, &panel);
     if (at && number + 1 == MOST_PANELS)
-      text_append(chart.caption, sizeof chart.caption,
-                  " Further combinations of the other axes are not drawn.");
+      phrase_append(&chart.caption, " Further combinations of the other axes are not drawn.");
     page_chart(page, &chart);
   }
 }
 
-/* One that is 0 or unavailable in every row is left to the table. */
+/* A figure that is 0 or unavailable in every row gets no chart. */
 static void put_figure(struct web_page *page, const json_t *rows, const struct sweep_view *view,
                        const struct sweep_figure *figure) {
   double least = INFINITY;
@@ -238,41 +220,44 @@ static void put_figure(struct web_page *page, const json_t *rows, const struct s
     put_panels(page, view, figure, least > 0 && most > LOG_RATIO * least);
 }
 
+/* Most figures are charted only along the axis with the highest merit. */
 static double merit_of(const struct sweep_view *view) {
   return (double)json_array_size(view->values) * (view->numeric ? 2.5 : 1);
 }
 
 static void put_figures(struct web_page *page, const json_t *sweep) {
   const json_t *axes = json_at(sweep, "axes");
-  json_t *lone = json_pack("{ss s[s]}", "key", "scenario", "values", "");
+  json_t *no_axis = json_pack("{ss s[s]}", "key", "scenario", "values", "");
   struct sweep_view views[MOST_AXES];
   size_t count = max_u64(1, min_u64(json_array_size(axes), MOST_AXES));
   size_t best = 0;
   for (size_t i = 0; i < count; i++) {
-    views[i] = view_along(sweep, json_array_size(axes) ? json_array_get(axes, i) : lone);
-    best = merit_of(&views[i]) > merit_of(&views[best]) ? i : best;
+    views[i] = view_along(sweep, json_array_size(axes) ? json_array_get(axes, i) : no_axis);
+    if (merit_of(&views[i]) > merit_of(&views[best]))
+      best = i;
   }
-  for (const struct sweep_figure *figure = figures; figure < figures + COUNT_OF(figures); figure++)
+  for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
     for (size_t i = 0; i < count; i++)
-      if (i == best || figure->by_every_axis)
+      if (i == best || figure < sweep_figures + SWEEP_MAIN_FIGURES)
         put_figure(page, json_at(sweep, "rows"), &views[i], figure);
   for (size_t i = 0; i < count; i++)
     json_decref(views[i].series);
-  json_decref(lone);
+  json_decref(no_axis);
 }
 
-/* With `troubled`, only those that were refused, or ended otherwise than with exit code 0. */
-static json_t *labelled_rows(const json_t *sweep, bool troubled) {
+/* Returns copies of the rows, each with a `label`. With `only_failed`, it leaves out the rows that
+ * are pending or completed with exit code 0. */
+static json_t *labelled_rows(const json_t *sweep, bool only_failed) {
   json_t *list = json_array();
   size_t i = 0;
   json_t *row = NULL;
   json_array_foreach(json_at(sweep, "rows"), i, row) {
-    char values[1024];
-    bool pending = strcmp(json_text_at(row, "status"), "pending") == 0;
-    if (troubled && (pending || (is_completed(row) && !json_count_at(row, "exit_code"))))
+
+    bool pending = result_status(row) == RESULT_PENDING;
+    if (only_failed && (pending || (is_completed(row) && !json_count_at(row, "exit_code"))))
       continue;
-    describe_values(values, sizeof values, row, "");
-    json_t *labelled = json_pack("{so}", "label", json_text(values));
+
+    json_t *labelled = json_pack("{so}", "label", json_text(describe_values(row, "").text));
     json_object_update_missing(labelled, row);
     json_array_append_new(list, labelled);
   }
@@ -281,65 +266,53 @@ static json_t *labelled_rows(const json_t *sweep, bool troubled) {
 
 static void put_table(struct web_page *page, const json_t *rows) {
   enum { LEADING = 3 };
-  struct page_column columns[LEADING + COUNT_OF(figures) + 2] = {
+  struct page_column columns[LEADING + SWEEP_FIGURE_COUNT + 2] = {
       {"Row", "label", QUANTITY_TEXT},
       {"Status", "status", QUANTITY_TEXT},
       {"Runs", "figures.step_s.count", QUANTITY_COUNT}};
-  for (size_t i = 0; i < COUNT_OF(figures); i++)
+  struct phrase paths[SWEEP_FIGURE_COUNT];
+  for (size_t i = 0; i < SWEEP_FIGURE_COUNT; i++) {
+    paths[i] = phrase_format("figures.%s.median", sweep_figures[i].name);
     columns[LEADING + i] =
-        (struct page_column){figures[i].title, figures[i].path, figures[i].quantity};
-  columns[LEADING + COUNT_OF(figures)] = (struct page_column){"Digest", "digest", QUANTITY_TEXT};
+        (struct page_column){sweep_figures[i].title, paths[i].text, sweep_figures[i].quantity};
+  }
+  columns[LEADING + SWEEP_FIGURE_COUNT] = (struct page_column){"Digest", "digest", QUANTITY_TEXT};
   page_table(page, "Medians (hits and messages counted, the rest measured)", true, columns, rows);
 }
 
-static void put_verdict(struct web_page *page, const json_t *sweep, size_t troubled) {
+static void put_verdict(struct web_page *page, const json_t *sweep, size_t failed) {
   const json_t *rows = json_at(sweep, "rows");
-  json_t *counts = json_object();
-  const char *status = NULL;
-  json_t *count = NULL;
-  char text[512];
-  for (size_t i = 0; i < json_array_size(rows); i++) {
-    status = json_text_at(json_array_get(rows, i), "status");
-    json_object_set_new(counts, status,
-                        json_integer(json_integer_value(json_object_get(counts, status)) + 1));
-  }
-  text_format(text, sizeof text, "Rows: %zu in all", json_array_size(rows));
-  json_object_foreach(counts, status, count) {
-    text_append(text, sizeof text, ", %lld %s", json_integer_value(count), status);
-  }
-  text_append(text, sizeof text, ". Runs planned for each: %s.",
-              quantity_show(json_figure_at(sweep, "repeat"), QUANTITY_COUNT).text);
-  json_decref(counts);
-  page_verdict(page, is_completed(sweep) && !troubled ? TONE_GOOD : TONE_DOUBTFUL,
-               json_text_at(sweep, "status"), text);
+  size_t counts[RESULT_STATUS_COUNT] = {0};
+  for (size_t i = 0; i < json_array_size(rows); i++)
+    counts[result_status(json_array_get(rows, i))]++;
+  struct phrase text = phrase_format("Rows: %zu in all", json_array_size(rows));
+  for (int status = 0; status < RESULT_STATUS_COUNT; status++)
+    if (counts[status] > 0)
+      phrase_append_item(&text, "%zu %s", counts[status], result_status_names[status]);
+  phrase_append_json(&text, sweep, ". Runs planned for each: {repeat:count}.");
+  page_verdict(page, is_completed(sweep) && !failed ? TONE_GOOD : TONE_DOUBTFUL,
+               json_text_at(sweep, "status"), text.text);
 }
 
-/* Each that a row's first run gave, once, with the first row that had it. */
-static void put_warnings(struct web_page *page, const json_t *rows) {
-  static const struct page_column columns[] = {{"First in", "label", QUANTITY_TEXT},
+/* Lists each distinct warning once, with the first of the labelled rows that has it. */
+static void put_warnings(struct web_page *page, const json_t *sweep, const json_t *labelled) {
+  static const struct page_column columns[] = {{"First in", "row.label", QUANTITY_TEXT},
                                                {"Rows", "rows", QUANTITY_COUNT},
                                                {"Warning", "text", QUANTITY_TEXT},
                                                {0}};
   json_t *list = json_array();
-  json_t *seen = json_object();
-  for (size_t i = 0; i < json_array_size(rows); i++) {
-    const json_t *row = json_array_get(rows, i);
-    const json_t *warnings = json_at(json_array_get(json_at(row, "runs"), 0), "warnings");
-    size_t count = json_array_size(warnings);
-    for (size_t j = 0; j < count + json_is_true(json_at(row, "digests_differ")); j++) {
-      const char *text =
-          j < count ? text_of(json_array_get(warnings, j)) : "digests differ between repeats";
-      json_t *entry = json_object_get(seen, text);
-      if (!entry) {
-        entry = json_pack("{sO? ss}", "label", json_at(row, "label"), "text", text);
-        json_object_set(seen, text, entry);
-        json_array_append_new(list, entry);
-      }
-      json_put(entry, "rows", json_count(json_count_at(entry, "rows") + 1));
-    }
+  json_t *messages = sweep_collect_messages(sweep, SWEEP_SUSPICIONS);
+  json_object_update_new(messages, sweep_collect_messages(sweep, SWEEP_WARNINGS));
+  const char *text = NULL;
+  json_t *numbers = NULL;
+  json_object_foreach(messages, text, numbers) {
+    size_t first = (size_t)json_integer_value(json_array_get(numbers, 0)) - 1;
+    json_array_append_new(list,
+                          json_pack("{sO? so ss}", "row", json_array_get(labelled, first), "rows",
+                                    json_count(json_array_size(numbers)), "text", text));
   }
   page_table(page, "Warnings", json_array_size(list) <= UNFOLDED_WARNINGS, columns, list);
-  json_decref(seen);
+  json_decref(messages);
   json_decref(list);
 }
 
@@ -349,17 +322,17 @@ void page_of_sweep(struct web_page *page, const json_t *sweep) {
                                                {"Exit code", "exit_code", QUANTITY_TEXT},
                                                {"Error", "error", QUANTITY_TEXT},
                                                {0}};
-  json_t *troubled = labelled_rows(sweep, true);
+  json_t *failed = labelled_rows(sweep, true);
   json_t *all = labelled_rows(sweep, false);
-  put_verdict(page, sweep, json_array_size(troubled));
-  page_put_troubles(page, sweep);
-  page_table(page, "Rows that were refused, or did not end well",
-             json_array_size(troubled) <= UNFOLDED_ROWS, columns, troubled);
-  put_warnings(page, all);
-  page_heading(page, "Figures by axis");
+  put_verdict(page, sweep, json_array_size(failed));
+  page_put_problems(page, sweep);
+  page_table(page, "Rows that were refused or failed", json_array_size(failed) <= UNFOLDED_ROWS,
+             columns, failed);
+  put_warnings(page, sweep, all);
+  page_heading(page, "Figures by swept key");
   put_figures(page, sweep);
   page_heading(page, "Rows");
   put_table(page, all);
-  json_decref(troubled);
+  json_decref(failed);
   json_decref(all);
 }

@@ -1,10 +1,11 @@
-/* What a report says of each kind of folder. It is made from the folder's files alone, and trusts
- * none of them. */
+/* The contents of a report, for each kind of folder. A page is made from the folder's files alone,
+ * any of which may be damaged or written by an earlier version. */
 #ifndef REPORT_HTML_PAGES_H
 #define REPORT_HTML_PAGES_H
 
-#include "report/html/log_series.h"
 #include "report/html/page.h"
+#include "report/html/time_series.h"
+#include "report/text/wording.h"
 
 bool page_of_run(struct web_page *page, const char *folder, const json_t *result,
                  struct error *error);
@@ -15,30 +16,26 @@ void page_of_sweep(struct web_page *page, const json_t *sweep);
 bool page_of_probe(struct web_page *page, const json_t *result, struct error *error);
 
 /* Parts of a run's page. */
-void page_put_bandwidth(struct web_page *page, const json_t *result, const struct history_log *log);
-void page_put_loss(struct web_page *page, const struct history_log *log);
+void page_put_bandwidth(struct web_page *page, const json_t *result, const struct time_series *log);
+void page_put_loss(struct web_page *page, const struct time_series *log);
 void page_put_timeline(struct web_page *page, const json_t *result, const json_t *timeline);
-void page_put_recovery(struct web_page *page, const json_t *result, const struct history_log *log);
+void page_put_recovery(struct web_page *page, const json_t *result, const struct time_series *log);
 void page_put_class_tiles(struct web_page *page, const json_t *result,
-                          const struct history_log *log);
+                          const struct time_series *log);
 void page_put_ranks(struct web_page *page, const json_t *result);
 
-/* Parts that several kinds share. */
-void page_put_troubles(struct web_page *page,
+/* Parts that several kinds of page share. */
+void page_put_problems(struct web_page *page,
                        const json_t *result); /* error, bad hosts, warnings */
 void page_put_hosts(struct web_page *page, const json_t *result);
-void page_put_setting(struct web_page *page, const json_t *result);
-void page_figure_tile(struct web_page *page, const char *label, double value,
-                      enum quantity quantity, enum basis basis, const char *remark);
+void page_put_scenario(struct web_page *page, const json_t *result);
 
-/* A row with one bar, or with a note that its value is unavailable. */
-void chart_add_bar(struct chart *chart, const char *label, double value, enum ink ink);
+/* The label of a fault class's tile, such as "Corrected (CE)". */
+struct phrase page_class_title(enum fault_class fault_class);
+enum chart_colour page_class_colour(const char *name);
+enum chart_colour page_outcome_colour(const char *name);
 
-extern const char *const class_titles[CLASS_COUNT];
-enum ink ink_of_class(const char *name);
-enum ink ink_of_outcome(const char *name);
-
-/* A new array of the items in order of `key`, the greatest first; those without one come last. */
-json_t *json_ranked(const json_t *items, double (*key)(const json_t *item));
+/* Returns a new array of the items, the greatest `key` first. Items whose key is NaN come last. */
+json_t *page_sort_descending(const json_t *items, double (*key)(const json_t *item));
 
 #endif

@@ -45,9 +45,7 @@ void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
       out, "ECC words", json_at(result, "words"),
       "{corrected} corrected, {detected} detected as uncorrectable, {silent} wrong but undetected");
   if (json_count_at(result, "unexplained"))
-    summary_json_row(
-        out, "suspect", result,
-        "{unexplained} trials had errors or a final state that their fault does not explain");
+    summary_row(out, "suspect", wording_unexplained_trials(result).text);
   summary_show_hosts(out, result);
   summary_show_warnings(out, result);
   summary_row(

@@ -107,6 +107,11 @@ struct phrase wording_missing_edac(const json_t *result) {
                        hosts.without_edac, hosts.count, hosts.count == 1 ? "" : "s");
 }
 
+struct phrase wording_unexplained_trials(const json_t *result) {
+  return phrase_from_json(result, "{unexplained:count} trial{unexplained:s} had errors or a final "
+                                  "state that the injected fault does not explain");
+}
+
 static bool is_embedding_table(const json_t *result) {
   return strcmp(json_text_at(result, "model.type"), "embedding") == 0;
 }

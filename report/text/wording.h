@@ -22,6 +22,9 @@ struct phrase wording_unattributed_losses(const json_t *result);
 /* That real memory errors could not be seen on hosts without EDAC counters. */
 struct phrase wording_missing_edac(const json_t *result);
 
+/* How many trials of a campaign went wrong in a way that their fault does not explain. */
+struct phrase wording_unexplained_trials(const json_t *result);
+
 /* The job that a result or a plan is of. */
 struct phrase wording_model(const json_t *result);
 struct phrase wording_parallelism(const json_t *result);

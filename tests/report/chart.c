@@ -2,18 +2,18 @@
 #include "report/export/csv.h"
 #include "report/export/prometheus.h"
 #include "report/export/trials.h"
-#include "report/html/markup.h"
+#include "report/html/escape.h"
 #include "tests/support/pages.h"
 
 static void a_short_series_is_kept_whole_and_in_order(void **state) {
   struct downsample downsample = {0};
-  for (int i = DOWNSAMPLE_CELLS; i > 0; i--)
+  for (int i = DOWNSAMPLE_BINS; i > 0; i--)
     downsample_add(&downsample, i, i, 2 * i);
   downsample_add(&downsample, 3, 3, NAN);
   downsample_add(&downsample, 3, INFINITY, 1);
-  assert_int_equal(downsample.count, DOWNSAMPLE_CELLS);
-  for (int i = 0; i < DOWNSAMPLE_CELLS; i++)
-    assert_true(downsample.cells[i].to == i + 1 && downsample.cells[i].sum == 2 * (i + 1));
+  assert_int_equal(downsample.count, DOWNSAMPLE_BINS);
+  for (int i = 0; i < DOWNSAMPLE_BINS; i++)
+    assert_true(downsample.bins[i].to == i + 1 && downsample.bins[i].sum == 2 * (i + 1));
 }
 
 static void downsample_keeps_every_dip_and_peak_and_the_area(void **state) {
@@ -28,13 +28,13 @@ static void downsample_keeps_every_dip_and_peak_and_the_area(void **state) {
     downsample_add(&downsample, at * 0.25, (at + 1) * 0.25, y);
     area += 0.25 * y;
   }
-  assert_in_range(downsample.count, DOWNSAMPLE_CELLS / 2 - 1, DOWNSAMPLE_CELLS);
+  assert_in_range(downsample.count, DOWNSAMPLE_BINS / 2 - 1, DOWNSAMPLE_BINS);
   for (size_t i = 0; i < downsample.count; i++) {
-    const struct thin_cell *cell = &downsample.cells[i];
-    assert_true(cell->from == (i ? cell[-1].to : 0));
-    dips += cell->low == 1;
-    peaks += cell->high == 50;
-    area -= cell->sum;
+    const struct downsample_bin *bin = &downsample.bins[i];
+    assert_true(bin->from == (i ? bin[-1].to : 0));
+    dips += bin->low == 1;
+    peaks += bin->high == 50;
+    area -= bin->sum;
   }
   assert_int_equal(dips, SAMPLES / APART);
   assert_int_equal(peaks, SAMPLES / APART);
@@ -53,7 +53,7 @@ static void assert_ticks(struct axis axis, double low, double high, const char *
 
 static void ticks_are_round_and_in_a_fitting_unit(void **state) {
   assert_ticks((struct axis){.quantity = QUANTITY_GBPS}, 3, 37, "T (GB/s): 0; 10; 20; 30; 40");
-  assert_ticks((struct axis){.floating = true}, 5.51, 5.58, "T: 5.50; 5.52; 5.54; 5.56; 5.58");
+  assert_ticks((struct axis){.omits_zero = true}, 5.51, 5.58, "T: 5.50; 5.52; 5.54; 5.56; 5.58");
   assert_ticks((struct axis){.quantity = QUANTITY_COUNT}, 0, 2, "T: 0; 1; 2");
   assert_ticks((struct axis){.quantity = QUANTITY_COUNT}, 0, 1.4e6, "T: 0; 0.5M; 1M; 1.5M");
   assert_ticks((struct axis){.quantity = QUANTITY_SHARE}, 0, 1, "T (%): 0; 20; 40; 60; 80; 100");
@@ -93,8 +93,8 @@ static void assert_put(void (*put)(FILE *, const char *), const char *text, cons
 }
 
 static void text_stays_text_in_markup_and_csv(void **state) {
-  assert_put(markup_put_text, "<a b=\"c\">&'é", "&lt;a b=&quot;c&quot;&gt;&amp;&#39;é");
-  assert_put(markup_put_text, "a\nb\x01\xff\xef\xbf\xbfz", "a b???z");
+  assert_put(escape_put_text, "<a b=\"c\">&'é", "&lt;a b=&quot;c&quot;&gt;&amp;&#39;é");
+  assert_put(escape_put_text, "a\nb\x01\xff\xef\xbf\xbfz", "a b???z");
   assert_put(csv_put_text, "node-1", "node-1");
   assert_put(csv_put_text, "a,\"b\"\n", "\"a,\"\"b\"\"\n\"");
   assert_put(csv_put_text, "=1+1", "'=1+1");
@@ -130,7 +130,7 @@ static const char *drawn(const struct chart *chart) {
 
 static void a_line_breaks_at_what_is_unavailable(void **state) {
   struct chart chart = {.x = {.title = "x"}, .y = {.title = "y"}};
-  struct chart_series *series = chart_add_series(&chart, "s", STROKE_LINE, INK_BLUE);
+  struct chart_series *series = chart_add_series(&chart, "s", STYLE_LINE, COLOUR_BLUE);
   char commands[16] = "";
   for (int i = 0; i < 5; i++)
     chart_add(&chart, series, chart_point(i, i == 2 ? NAN : 1));
@@ -145,7 +145,7 @@ static void a_line_breaks_at_what_is_unavailable(void **state) {
 static void a_long_label_loses_its_middle(void **state) {
   struct chart chart = {.in_rows = true, .y = {.title = "y"}};
   double row = chart_add_row(&chart, "first-éééééééééééééééééééééééééééééééééééééééé-last", "");
-  chart_add(&chart, chart_add_series(&chart, "s", STROKE_BAR, INK_BLUE), chart_point(row, 1));
+  chart_add(&chart, chart_add_series(&chart, "s", STYLE_BAR, COLOUR_BLUE), chart_point(row, 1));
   const char *svg = drawn(&chart);
   chart_free(&chart);
   assert_contains(svg, "</title>first-é");

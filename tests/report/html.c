@@ -104,7 +104,7 @@ static void of_thousands_of_ranks_the_slowest_is_named_and_its_host_stays_text(v
   assert_contains(page, "<b>Error</b>: " HOSTILE_SHOWN);
   assert_contains(page, "Host " HOSTILE_SHOWN " is slow");
   assert_contains(page,
-                  "rank 2718 (stage 7) on " HOSTILE_SHOWN ": busy for 3 s a step, which is 150%");
+                  "rank 2718 (stage 7) on " HOSTILE_SHOWN ": busy for 3 s per step, which is 150%");
   assert_contains(read_text("figures/hosts.csv", NULL), "basis\nwhile busy," HOSTILE_CELL ",2,");
   assert_well_formed(read_text("figures/hosts.svg", NULL));
 }

@@ -1,23 +1,23 @@
-#include "report/html/canvas.h"
+#include "report/html/svg_canvas.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "report/html/markup.h"
+#include "report/html/escape.h"
 
 static const struct {
-  const char *colour, *marker;
-} inks[INK_COUNT] = {
-    [INK_BLUE] = {"#0072b2", "m-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0-7.2 0z"},
-    [INK_ORANGE] = {"#e69f00", "m-3.3-3.3h6.6v6.6h-6.6z"},
-    [INK_GREEN] = {"#009e73", "m0-4.6 4.6 4.6-4.6 4.6-4.6-4.6z"},
-    [INK_PURPLE] = {"#cc79a7", "m0-4.5 4.5 8h-9z"},
-    [INK_SKY] = {"#56b4e9", "m4.5 0-8 4.5v-9z"},
-    [INK_RED] = {"#d55e00", "m0 4.5 4.5-8h-9z"},
-    [INK_GREY] = {"#999999", "m-1.5-4.5h3v9h-3z"},
-    [INK_BLACK] = {"#000000", "m-1.2-4.5h2.4v3.3h3.3v2.4h-3.3v3.3h-2.4v-3.3h-3.3v-2.4h3.3z"},
-    [INK_YELLOW] = {"#f0e442", "m-4.5 0 8 4.5v-9z"}};
+  const char *rgb, *marker; /* the marker is an SVG path, relative to its centre */
+} colours[COLOUR_COUNT] = {
+    [COLOUR_BLUE] = {"#0072b2", "m-3.6 0a3.6 3.6 0 1 0 7.2 0a3.6 3.6 0 1 0-7.2 0z"},
+    [COLOUR_ORANGE] = {"#e69f00", "m-3.3-3.3h6.6v6.6h-6.6z"},
+    [COLOUR_GREEN] = {"#009e73", "m0-4.6 4.6 4.6-4.6 4.6-4.6-4.6z"},
+    [COLOUR_PURPLE] = {"#cc79a7", "m0-4.5 4.5 8h-9z"},
+    [COLOUR_SKY] = {"#56b4e9", "m4.5 0-8 4.5v-9z"},
+    [COLOUR_RED] = {"#d55e00", "m0 4.5 4.5-8h-9z"},
+    [COLOUR_GREY] = {"#999999", "m-1.5-4.5h3v9h-3z"},
+    [COLOUR_BLACK] = {"#000000", "m-1.2-4.5h2.4v3.3h3.3v2.4h-3.3v3.3h-2.4v-3.3h-3.3v-2.4h3.3z"},
+    [COLOUR_YELLOW] = {"#f0e442", "m-4.5 0 8 4.5v-9z"}};
 
 void extent_add(struct extent *extent, const struct axis *axis, double value) {
   if (!axis->log || value > 0)
@@ -31,15 +31,15 @@ static double share_shown(const struct scale *scale, double value) {
 
 double canvas_x(const struct canvas *canvas, double value) {
   return canvas->left + canvas->inset +
-         share_shown(&canvas->across, value) * (canvas->right - canvas->left - 2 * canvas->inset);
+         share_shown(&canvas->x_scale, value) * (canvas->right - canvas->left - 2 * canvas->inset);
 }
 
 double canvas_y(const struct canvas *canvas, double value) {
-  return canvas->bottom - share_shown(&canvas->up, value) * (canvas->bottom - canvas->top);
+  return canvas->bottom - share_shown(&canvas->y_scale, value) * (canvas->bottom - canvas->top);
 }
 
-const char *canvas_colour(enum ink ink) {
-  return inks[ink].colour;
+const char *canvas_colour(enum chart_colour colour) {
+  return colours[colour].rgb;
 }
 
 static bool continues_character(char byte) {
@@ -63,7 +63,8 @@ double canvas_text_width(const char *text) {
   return width;
 }
 
-/* Names that are alike often differ only at one end. */
+/* Replaces the middle of the text by an ellipsis, since similar names often differ only at one end.
+ */
 static void shorten(char *out, size_t size, const char *text, double room) {
   const char *head = text;
   const char *tail = text + strlen(text);
@@ -88,9 +89,9 @@ void canvas_text(FILE *out, double x, double y, enum anchor anchor, double room,
           style[0] ? " " : "", style);
   if (!fits) {
     shorten(shortened, sizeof shortened, text, room);
-    markup_put_element(out, "title", text);
+    escape_put_element(out, "title", text);
   }
-  markup_put_text(out, fits ? text : shortened);
+  escape_put_text(out, fits ? text : shortened);
   fputs("</text>\n", out);
 }
 
@@ -99,36 +100,36 @@ void canvas_line(FILE *out, double x1, double y1, double x2, double y2, const ch
     fprintf(out, "<path d=\"M%.1f %.1fL%.1f %.1f\" %s/>\n", x1, y1, x2, y2, style);
 }
 
-void canvas_box(FILE *out, double x1, double y1, double x2, double y2, enum ink ink) {
+void canvas_box(FILE *out, double x1, double y1, double x2, double y2, enum chart_colour colour) {
   if (!isnan(x1 + y1 + x2 + y2))
     fprintf(out, "<path d=\"M%.1f %.1fH%.1fV%.1fH%.1fz\" fill=\"%s\"/>\n", x1, y1, x2, y2, x1,
-            inks[ink].colour);
+            colours[colour].rgb);
 }
 
-void canvas_marker(FILE *out, double x, double y, enum ink ink) {
+void canvas_marker(FILE *out, double x, double y, enum chart_colour colour) {
   if (!isnan(x + y))
-    fprintf(out, "<path d=\"M%.1f %.1f%s\" fill=\"%s\"/>\n", x, y, inks[ink].marker,
-            inks[ink].colour);
+    fprintf(out, "<path d=\"M%.1f %.1f%s\" fill=\"%s\"/>\n", x, y, colours[colour].marker,
+            colours[colour].rgb);
 }
 
-void canvas_whisker(FILE *out, double x1, double y1, double x2, double y2, enum ink ink) {
+void canvas_whisker(FILE *out, double x1, double y1, double x2, double y2,
+                    enum chart_colour colour) {
   const char *cap = y1 == y2 ? "m0-3v6" : "m-3 0h6";
   if (fabs(x2 - x1) + fabs(y2 - y1) > 0)
     fprintf(out, "<path d=\"M%.1f %.1fL%.1f %.1f%sM%.1f %.1f%s\" stroke=\"%s\" fill=\"none\"/>\n",
-            x1, y1, x2, y2, cap, x1, y1, cap, inks[ink].colour);
+            x1, y1, x2, y2, cap, x1, y1, cap, colours[colour].rgb);
 }
 
-void canvas_level(FILE *out, double x1, double x2, double y, enum ink ink) {
-  char style[96];
-  text_format(style, sizeof style, "stroke=\"%s\" stroke-width=\"1.5\" stroke-dasharray=\"%s\"",
-              inks[ink].colour, ink == INK_BLACK ? "7 4" : "2 3");
-  canvas_line(out, x1, y, x2, y, style);
+void canvas_hline(FILE *out, double x1, double x2, double y, enum chart_colour colour) {
+  struct phrase style = phrase_format("stroke=\"%s\" stroke-width=\"1.5\" stroke-dasharray=\"%s\"",
+                                      colours[colour].rgb, colour == COLOUR_BLACK ? "7 4" : "2 3");
+  canvas_line(out, x1, y, x2, y, style.text);
 }
 
-double canvas_put_across(const struct canvas *canvas) {
+double canvas_put_x_axis(const struct canvas *canvas) {
   double free_from = 0;
-  for (int i = 0; i < canvas->across.count; i++) {
-    const struct scale_tick *tick = &canvas->across.ticks[i];
+  for (int i = 0; i < canvas->x_scale.count; i++) {
+    const struct scale_tick *tick = &canvas->x_scale.ticks[i];
     double x = canvas_x(canvas, tick->at);
     double half = canvas_text_width(tick->label.text) / 2;
     double middle = fmin(x, canvas->width - half - 1);
@@ -140,11 +141,11 @@ double canvas_put_across(const struct canvas *canvas) {
       free_from = middle + half + 5;
     }
   }
-  double half = fmin(canvas_text_width(canvas->across.title), canvas->width) / 2;
+  double half = fmin(canvas_text_width(canvas->x_scale.title), canvas->width) / 2;
   canvas_line(canvas->out, canvas->left, canvas->bottom, canvas->right, canvas->bottom,
               CANVAS_AXIS);
   canvas_text(canvas->out,
               fmax(half, fmin((canvas->left + canvas->right) / 2, canvas->width - half)),
-              canvas->bottom + 35, ANCHOR_MIDDLE, canvas->width, "", canvas->across.title);
+              canvas->bottom + 35, ANCHOR_MIDDLE, canvas->width, "", canvas->x_scale.title);
   return canvas->bottom + 48;
 }

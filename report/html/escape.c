@@ -1,4 +1,4 @@
-#include "report/html/markup.h"
+#include "report/html/escape.h"
 
 #include <string.h>
 
@@ -8,10 +8,10 @@ static bool is_noncharacter(const char *at) {
   return text_starts_with(at, "\xef\xbf\xbe") || text_starts_with(at, "\xef\xbf\xbf");
 }
 
-void markup_put_text(FILE *out, const char *text) {
+void escape_put_text(FILE *out, const char *text) {
   static const char special[] = "&<>\"'";
   static const char *const entities[] = {"&amp;", "&lt;", "&gt;", "&quot;", "&#39;"};
-  char copy[MARKUP_TEXT_BYTES];
+  char copy[ESCAPE_TEXT_BYTES];
   bool whole = text_format(copy, sizeof copy, "%s", text);
   for (char *at = strpbrk(copy, "\t\r\n"); at; at = strpbrk(at, "\t\r\n"))
     *at = ' ';
@@ -30,8 +30,8 @@ void markup_put_text(FILE *out, const char *text) {
   fputs(whole ? "" : "…", out);
 }
 
-void markup_put_element(FILE *out, const char *opening, const char *text) {
+void escape_put_element(FILE *out, const char *opening, const char *text) {
   fprintf(out, "<%s>", opening);
-  markup_put_text(out, text);
+  escape_put_text(out, text);
   fprintf(out, "</%.*s>", (int)strcspn(opening, " "), opening);
 }

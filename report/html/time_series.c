@@ -1,4 +1,4 @@
-#include "report/html/log_series.h"
+#include "report/html/time_series.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -6,8 +6,8 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/inject/journal_faults.h"
-#include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "report/export/result_status.h"
+#include "report/folder/file_names.h"
 
 enum { WINDOW_BYTES = 65536 };
 
@@ -17,16 +17,16 @@ struct step_line {
   uint64_t launch;
 };
 
-/* Steps are read from the last to the first: one was kept if no later line is of it or before it,
- * which so takes no memory to know. */
+/* The step log is read backwards. A step was rolled back if a later line has the same or a lower
+ * step number, so reading in that order takes no memory to tell. */
 struct step_reader {
-  struct history_log *log;
-  uint64_t kept_below;
-  struct step_line later; /* waits for the line before it, which says when it began */
+  struct time_series *log;
+  uint64_t kept_below;    /* steps from this one on were rolled back */
+  struct step_line later; /* held until the line before it, which says when it began, is read */
 };
 
-static void enter_step(struct step_reader *reader, const struct step_line *before) {
-  struct history_log *log = reader->log;
+static void add_step(struct step_reader *reader, const struct step_line *before) {
+  struct time_series *log = reader->log;
   const struct step_line *line = &reader->later;
   bool follows = line->step <= before->step + 1 && before->t_s < line->t_s;
   double began = fmax(0, line->t_s - line->seconds);
@@ -50,12 +50,14 @@ static void enter_step(struct step_reader *reader, const struct step_line *befor
   downsample_add(&log->loss, (double)line->step, (double)line->step, line->loss);
 }
 
-static void take_step(struct step_reader *reader, const char *text, size_t bytes) {
+static void read_step(struct step_reader *reader, const char *text, size_t bytes) {
   json_t *object = json_loadb(text, bytes, 0, NULL);
-  struct step_line line = {
-      json_count_at(object, "step"),     json_figure_at(object, "t_s"),
-      json_figure_at(object, "seconds"), json_figure_at(object, "useful_bytes"),
-      json_figure_at(object, "loss"),    json_count_at(object, "launch")};
+  struct step_line line = {.step = json_count_at(object, "step"),
+                           .t_s = json_figure_at(object, "t_s"),
+                           .seconds = json_figure_at(object, "seconds"),
+                           .bytes = json_figure_at(object, "useful_bytes"),
+                           .loss = json_figure_at(object, "loss"),
+                           .launch = json_count_at(object, "launch")};
   json_decref(object);
   if (!(line.step > 0 && line.step < INT64_MAX && line.t_s >= 0 && line.seconds >= 0 &&
         line.bytes >= 0)) {
@@ -63,12 +65,13 @@ static void take_step(struct step_reader *reader, const char *text, size_t bytes
     return;
   }
   if (reader->later.step)
-    enter_step(reader, &line);
+    add_step(reader, &line);
   reader->later = line;
 }
 
-/* Takes the lines that are whole within the window, and returns how many of its bytes are left. */
-static size_t take_window(struct step_reader *reader, const char *window, size_t bytes,
+/* Reads the complete lines in a window of the file, last first. Returns how many bytes at its start
+ * belong to a line that began earlier. `first` says that the window starts the file. */
+static size_t read_window(struct step_reader *reader, const char *window, size_t bytes,
                           bool first) {
   const char *end = memrchr(window, '\n', bytes);
   for (const char *start = NULL; end; end = start) {
@@ -76,17 +79,17 @@ static size_t take_window(struct step_reader *reader, const char *window, size_t
     if (!start && !first && (size_t)(end + 1 - window) < bytes)
       return (size_t)(end + 1 - window);
     const char *text = start ? start + 1 : window;
-    take_step(reader, text, (size_t)(end - text));
+    read_step(reader, text, (size_t)(end - text));
   }
   return 0;
 }
 
-static bool read_steps(struct history_log *log, const char *name, const json_t *result,
+static bool read_steps(struct time_series *log, const char *name, const json_t *result,
                        struct error *error) {
   /* A run may end after a rollback, before it has logged another step. */
-  bool settled = !result_is_running(result) && json_is_integer(json_at(result, "steps_completed"));
+  bool ended = !result_is_running(result) && json_is_integer(json_at(result, "steps_completed"));
   struct step_reader reader = {
-      log, settled ? json_count_at(result, "steps_completed") + 1 : UINT64_MAX, {0}};
+      log, ended ? json_count_at(result, "steps_completed") + 1 : UINT64_MAX, {0}};
   char window[WINDOW_BYTES];
   int fd = -1;
   uint64_t end = 0;
@@ -97,10 +100,11 @@ static bool read_steps(struct history_log *log, const char *name, const json_t *
     size_t bytes = min_u64(end, sizeof window);
     end -= bytes;
     ok = file_read_at(fd, name, end, window, bytes, error);
-    end += ok ? take_window(&reader, window, bytes, end == 0) : 0;
+    if (ok)
+      end += read_window(&reader, window, bytes, end == 0);
   }
   if (reader.later.step)
-    enter_step(&reader, &(struct step_line){0});
+    add_step(&reader, &(struct step_line){0});
   if (fd >= 0)
     close(fd);
   return ok;
@@ -111,6 +115,7 @@ static void mark(struct downsample *marks, double t_s) {
     downsample_add(marks, t_s, t_s, 0);
 }
 
+/* Returns an enum incident, or -1 for an event that is not marked as one. */
 static int incident_of(const json_t *line, const char *event) {
   static const char *const named[] = {"restart", "checkpoint", "resume", NULL};
   if (json_is_true(json_at(line, "unexpected")) || strcmp(event, "hardware") == 0)
@@ -121,8 +126,8 @@ static int incident_of(const json_t *line, const char *event) {
   return index < 0 ? -1 : INCIDENT_RESTART + index;
 }
 
-static bool take_event(void *context, json_t *line, struct error *error) {
-  struct history_log *log = context;
+static bool read_event(void *context, json_t *line, struct error *error) {
+  struct time_series *log = context;
   const char *event = json_text_at(line, "event");
   int rung = text_find(rung_names, json_text_at(line, "rung"));
   int incident = incident_of(line, event);
@@ -136,13 +141,13 @@ static bool take_event(void *context, json_t *line, struct error *error) {
   return true;
 }
 
-static bool take_fault(void *context, json_t *line, struct error *error) {
-  struct history_log *log = context;
+static bool read_fault(void *context, json_t *line, struct error *error) {
+  struct time_series *log = context;
   int kind = text_find(fault_kind_names, json_text_at(line, "kind"));
   int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
   int fault_class = text_find(fault_class_names, json_text_at(line, "class"));
   (void)error;
-  if (kind < 0 || kind >= HISTORY_FAULT_KINDS || outcome < 0)
+  if (kind < 0 || kind >= TIME_SERIES_FAULT_KINDS || outcome < 0)
     return true;
   log->fault_count++;
   log->outcomes[outcome]++;
@@ -154,23 +159,24 @@ static bool take_fault(void *context, json_t *line, struct error *error) {
   return true;
 }
 
-bool log_series_read(struct history_log *log, const char *folder, const json_t *result,
-                     struct error *error) {
-  struct path ledger = path_join(folder, FAULTS_FILE);
-  log->from_journal = !path_exists(ledger.text);
-  return read_steps(log, path_join(folder, STEPS_FILE).text, result, error) &&
-         json_log_read(path_join(folder, EVENTS_FILE).text, 0, take_event, log, error) &&
-         (log->from_journal
-              ? journal_each_fault(path_join(folder, JOURNAL_FOLDER).text, take_fault, log, error)
-              : json_log_read(ledger.text, 0, take_fault, log, error));
+bool time_series_read(struct time_series *log, const char *folder, const json_t *result,
+                      struct error *error) {
+  struct path merged = path_join(folder, FAULTS_FILE);
+  log->from_journal = !path_exists(merged.text);
+  if (!read_steps(log, path_join(folder, STEPS_FILE).text, result, error) ||
+      !json_log_read(path_join(folder, EVENTS_FILE).text, 0, read_event, log, error))
+    return false;
+  if (log->from_journal)
+    return journal_each_fault(path_join(folder, JOURNAL_FOLDER).text, read_fault, log, error);
+  return json_log_read(merged.text, 0, read_fault, log, error);
 }
 
-double log_series_sustained_gbps(const struct history_log *log, const json_t *result) {
+double time_series_sustained_gbps(const struct time_series *log, const json_t *result) {
   return result_is_running(result) && log->kept_steps > 0
              ? log->kept_bytes / 1e9 / log->last_s
              : json_figure_at(result, "bandwidth.sustained_gbps");
 }
 
-bool log_series_has_outcomes(const struct history_log *log) {
+bool time_series_has_outcomes(const struct time_series *log) {
   return log->from_journal && log->fault_count > 0;
 }

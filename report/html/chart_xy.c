@@ -1,20 +1,20 @@
-/* A chart over two axes, with lanes of marks above it. */
+/* Draws a chart with an x axis and a y axis, and with tracks of events above it. */
 #include <math.h>
 
 #include "base/text.h"
-#include "report/html/canvas.h"
+#include "report/html/svg_canvas.h"
 
-enum { PLOT_HEIGHT = 220, LANE_HEIGHT = 17, MOST_GUIDES = 12, MOST_MARKERS = 40 };
+enum { PLOT_HEIGHT = 220, EVENT_TRACK_HEIGHT = 17, MOST_GUIDES = 12, MOST_MARKERS = 40 };
 
-static bool is_lane(const struct chart_series *series) {
-  return series->stroke == STROKE_LANE && series->count > 0;
+static bool is_event_track(const struct chart_series *series) {
+  return series->style == STYLE_EVENTS && series->count > 0;
 }
 
-/* An edge is shown only if it falls among the data. */
+/* Vertical lines do not extend the axes, so one is shown only if it falls among the data. */
 static void find_extents(const struct chart *chart, struct extent *x, struct extent *y) {
   for (size_t i = 0; i < chart->series_count; i++) {
     const struct chart_series *series = &chart->series[i];
-    for (size_t j = 0; series->stroke != STROKE_EDGE && !series->off_scale && j < series->count;
+    for (size_t j = 0; series->style != STYLE_VLINE && !series->off_scale && j < series->count;
          j++) {
       const struct chart_point *point = &series->points[j];
       extent_add(x, &chart->x, point->from);
@@ -48,39 +48,41 @@ static void lay_out(struct canvas *canvas, const struct chart *chart) {
   struct extent x = EXTENT_EMPTY;
   struct extent y = EXTENT_EMPTY;
   find_extents(chart, &x, &y);
-  canvas->up = scale_fit(&chart->y, y.low, y.high, 6);
-  canvas->left = 32 + widest_label(&canvas->up);
+  canvas->y_scale = scale_fit(&chart->y, y.low, y.high, 6);
+  canvas->left = 32 + widest_label(&canvas->y_scale);
   for (size_t i = 0; i < chart->series_count; i++) {
     const struct chart_series *series = &chart->series[i];
-    if (is_lane(series)) {
+    if (is_event_track(series)) {
       canvas->left = fmax(canvas->left, 12 + canvas_text_width(series->name));
-      canvas->top += LANE_HEIGHT;
+      canvas->top += EVENT_TRACK_HEIGHT;
     }
-    canvas->inset = series->stroke == STROKE_MARKERS ? 10 : canvas->inset;
+    if (series->style == STYLE_MARKERS)
+      canvas->inset = 10;
   }
   canvas->top += 8;
   canvas->bottom = canvas->top + PLOT_HEIGHT;
   canvas->right = canvas->width - 14;
-  canvas->across = scale_fit(&chart->x, x.low, x.high, (int)((canvas->right - canvas->left) / 62));
-  take_ticks_from_rows(&canvas->across, chart);
+  canvas->x_scale = scale_fit(&chart->x, x.low, x.high, (int)((canvas->right - canvas->left) / 62));
+  take_ticks_from_rows(&canvas->x_scale, chart);
 }
 
-static void put_up(const struct canvas *canvas) {
-  for (int i = 0; i < canvas->up.count; i++) {
-    double y = canvas_y(canvas, canvas->up.ticks[i].at);
+static void put_y_axis(const struct canvas *canvas) {
+  for (int i = 0; i < canvas->y_scale.count; i++) {
+    double y = canvas_y(canvas, canvas->y_scale.ticks[i].at);
     canvas_line(canvas->out, canvas->left, y, canvas->right, y, CANVAS_GRID);
     canvas_text(canvas->out, canvas->left - 7, y, ANCHOR_END, INFINITY, "",
-                canvas->up.ticks[i].label.text);
+                canvas->y_scale.ticks[i].label.text);
   }
   canvas_line(canvas->out, canvas->left, canvas->top, canvas->left, canvas->bottom, CANVAS_AXIS);
   canvas_text(canvas->out, -(canvas->top + canvas->bottom) / 2,
-              canvas->left - widest_label(&canvas->up) - 21, ANCHOR_MIDDLE, PLOT_HEIGHT + 40,
-              "transform=\"rotate(-90)\"", canvas->up.title);
+              canvas->left - widest_label(&canvas->y_scale) - 21, ANCHOR_MIDDLE, PLOT_HEIGHT + 40,
+              "transform=\"rotate(-90)\"", canvas->y_scale.title);
 }
 
-/* Its outline keeps a dip of one step in view, however narrow the cell. */
+/* The band has an outline, so that a dip of a single step stays visible however narrow its bin is.
+ */
 static void put_band(const struct canvas *canvas, const struct chart_series *series) {
-  const char *colour = canvas_colour(series->ink);
+  const char *colour = canvas_colour(series->colour);
   fprintf(canvas->out, "<path opacity=\".35\" fill=\"%s\" stroke=\"%s\" d=\"M0 0", colour, colour);
   for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
     double left = canvas_x(canvas, at->from);
@@ -94,12 +96,12 @@ static void put_band(const struct canvas *canvas, const struct chart_series *ser
 }
 
 static void put_line(const struct canvas *canvas, const struct chart_series *series) {
-  bool stairs = series->stroke == STROKE_STAIRS;
+  bool stairs = series->style == STYLE_STAIRS;
   double last = NAN;
   fprintf(canvas->out,
           "<path fill=\"none\" stroke=\"%s\" stroke-width=\"1.5\" stroke-linejoin=\"round\" "
           "stroke-linecap=\"round\" d=\"",
-          canvas_colour(series->ink));
+          canvas_colour(series->colour));
   for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
     double from = isnan(at->from) ? at->x : at->from;
     double start = canvas_x(canvas, stairs ? from : (from + at->x) / 2);
@@ -120,13 +122,13 @@ static void put_markers(const struct canvas *canvas, const struct chart_series *
     const struct chart_point *point = &series->points[i];
     double x = canvas_x(canvas, point->x);
     canvas_whisker(canvas->out, x, canvas_y(canvas, point->low), x, canvas_y(canvas, point->high),
-                   series->ink);
+                   series->colour);
     if (i % (1 + series->count / MOST_MARKERS) == 0)
-      canvas_marker(canvas->out, x, canvas_y(canvas, point->y), series->ink);
+      canvas_marker(canvas->out, x, canvas_y(canvas, point->y), series->colour);
   }
 }
 
-static void put_edge(const struct canvas *canvas, const struct chart_series *series) {
+static void put_vline(const struct canvas *canvas, const struct chart_series *series) {
   double x = canvas_x(canvas, series->points[0].x);
   bool flipped = x + canvas_text_width(series->name) + 4 > canvas->right;
   canvas_line(canvas->out, x, canvas->top, x, canvas->bottom,
@@ -135,49 +137,52 @@ static void put_edge(const struct canvas *canvas, const struct chart_series *ser
               flipped ? ANCHOR_END : ANCHOR_START, 60, CANVAS_FAINT, series->name);
 }
 
-/* Markers that would run together become ticks. */
-static void put_lane(const struct canvas *canvas, const struct chart_series *series, double y) {
+/* Events that are too crowded for markers are drawn as thin ticks. */
+static void put_event_track(const struct canvas *canvas, const struct chart_series *series,
+                            double y) {
   bool crowded = (double)series->count * 12 > canvas->right - canvas->left;
-  char guide[80];
-  text_format(guide, sizeof guide, "stroke=\"%s\" opacity=\".45\"", canvas_colour(series->ink));
+  struct phrase guide =
+      phrase_format("stroke=\"%s\" opacity=\".45\"", canvas_colour(series->colour));
   canvas_line(canvas->out, canvas->left, y, canvas->right, y, CANVAS_GRID);
   canvas_text(canvas->out, canvas->left - 7, y, ANCHOR_END, INFINITY, CANVAS_FAINT, series->name);
   for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
     double x = canvas_x(canvas, at->x);
     if (series->guides && series->count <= MOST_GUIDES)
-      canvas_line(canvas->out, x, y, x, canvas->bottom, guide);
+      canvas_line(canvas->out, x, y, x, canvas->bottom, guide.text);
     if (crowded)
-      canvas_box(canvas->out, canvas_x(canvas, at->from) - 0.5, y - 4, x + 0.5, y + 4, series->ink);
+      canvas_box(canvas->out, canvas_x(canvas, at->from) - 0.5, y - 4, x + 0.5, y + 4,
+                 series->colour);
     else
-      canvas_marker(canvas->out, x, y, series->ink);
+      canvas_marker(canvas->out, x, y, series->colour);
   }
 }
 
 static void put_series(const struct canvas *canvas, const struct chart_series *series) {
-  if (series->stroke == STROKE_LEVEL) {
-    canvas_level(canvas->out, canvas->left, canvas->right, canvas_y(canvas, series->points[0].y),
-                 series->ink);
-  } else if (series->stroke == STROKE_EDGE) {
-    put_edge(canvas, series);
-  } else if (series->stroke == STROKE_MARKERS) {
+  if (series->style == STYLE_HLINE) {
+    canvas_hline(canvas->out, canvas->left, canvas->right, canvas_y(canvas, series->points[0].y),
+                 series->colour);
+  } else if (series->style == STYLE_VLINE) {
+    put_vline(canvas, series);
+  } else if (series->style == STYLE_MARKERS) {
     put_line(canvas, series);
     put_markers(canvas, series);
-  } else if (series->stroke != STROKE_LANE) {
+  } else if (series->style != STYLE_EVENTS) {
     put_band(canvas, series);
     put_line(canvas, series);
-    if (series->count == 1 && series->stroke == STROKE_LINE)
+    if (series->count == 1 && series->style == STYLE_LINE)
       put_markers(canvas, series);
   }
 }
 
-double chart_draw_plot(struct canvas *canvas, const struct chart *chart) {
-  double lane_y = canvas->top - LANE_HEIGHT / 2.0;
+double chart_draw_xy(struct canvas *canvas, const struct chart *chart) {
+  double first_track_y = canvas->top + EVENT_TRACK_HEIGHT / 2.0;
+  int tracks = 0;
   lay_out(canvas, chart);
-  put_up(canvas);
-  double end = canvas_put_across(canvas);
+  put_y_axis(canvas);
+  double end = canvas_put_x_axis(canvas);
   for (size_t i = 0; i < chart->series_count; i++)
-    if (is_lane(&chart->series[i]))
-      put_lane(canvas, &chart->series[i], lane_y += LANE_HEIGHT);
+    if (is_event_track(&chart->series[i]))
+      put_event_track(canvas, &chart->series[i], first_track_y + EVENT_TRACK_HEIGHT * tracks++);
   for (size_t i = 0; i < chart->series_count; i++)
     if (chart->series[i].count > 0)
       put_series(canvas, &chart->series[i]);

@@ -1,0 +1,161 @@
+/* The parts that the pages of runs, campaigns, sweeps and probes share: problems, hosts, the
+ * scenario, and the colours of fault classes. */
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "report/html/pages.h"
+
+enum { MOST_WARNINGS = 20, MOST_BAD_HOSTS = 8 };
+
+struct phrase page_class_title(enum fault_class fault_class) {
+  struct phrase title = phrase_format("%s", wording_explain(fault_class_names[fault_class]));
+  title.text[0] = (char)toupper(title.text[0]);
+  return title;
+}
+
+enum chart_colour page_class_colour(const char *name) {
+  static const enum chart_colour colours[CLASS_COUNT] = {COLOUR_SKY, COLOUR_BLUE, COLOUR_PURPLE,
+                                                         COLOUR_RED};
+  int fault_class = text_find(fault_class_names, name);
+  return fault_class < 0 ? COLOUR_GREY : colours[fault_class];
+}
+
+enum chart_colour page_outcome_colour(const char *name) {
+  static const enum chart_colour colours[OUTCOME_COUNT] = {
+      COLOUR_BLUE, COLOUR_GREEN,  COLOUR_PURPLE, COLOUR_RED,
+      COLOUR_SKY,  COLOUR_ORANGE, COLOUR_YELLOW};
+  int outcome = text_find(outcome_names, name);
+  return outcome < 0 ? COLOUR_GREY : colours[outcome];
+}
+
+struct keyed {
+  double key;
+  size_t index;
+};
+
+static int compare_keyed(const void *left, const void *right) {
+  const struct keyed *a = left;
+  const struct keyed *b = right;
+  if (a->key != b->key)
+    return a->key > b->key ? -1 : 1;
+  return (a->index > b->index) - (a->index < b->index);
+}
+
+json_t *page_sort_descending(const json_t *items, double (*key)(const json_t *item)) {
+  size_t count = json_array_size(items);
+  struct keyed *order = calloc(count + 1, sizeof *order);
+  if (!order)
+    return NULL;
+  for (size_t i = 0; i < count; i++)
+    order[i] = (struct keyed){fmax(key(json_array_get(items, i)), -INFINITY), i};
+  qsort(order, count, sizeof *order, compare_keyed);
+  json_t *sorted = json_array();
+  for (size_t i = 0; i < count; i++)
+    json_array_append(sorted, json_array_get(items, order[i].index));
+  free(order);
+  return sorted;
+}
+
+static double has_problem(const json_t *host) {
+  return json_text_at(host, "reason")[0] != '\0';
+}
+
+static void put_bad_hosts(struct web_page *page, const json_t *hosts) {
+  size_t count = 0;
+  for (size_t i = 0; i < json_array_size(hosts); i++) {
+    const json_t *host = json_array_get(hosts, i);
+    if (has_problem(host) && ++count <= MOST_BAD_HOSTS)
+      page_notice(page, TONE_DOUBTFUL, phrase_from_json(host, "Host {name} is {verdict}").text,
+                  json_text_at(host, "reason"));
+  }
+  if (count > MOST_BAD_HOSTS)
+    page_text(page, "%zu more hosts have problems: see their verdicts below.",
+              count - MOST_BAD_HOSTS);
+}
+
+void page_put_problems(struct web_page *page, const json_t *result) {
+  const json_t *warnings = json_at(result, "warnings");
+  struct phrase unattributed = wording_unattributed_losses(result);
+  if (json_text_at(result, "error")[0])
+    page_notice(page, TONE_BAD, "Error", json_text_at(result, "error"));
+  put_bad_hosts(page, json_at(result, "hosts"));
+  if (unattributed.text[0])
+    page_notice(page, TONE_DOUBTFUL, "No host can be called healthy", unattributed.text);
+  for (size_t i = 0; i < json_array_size(warnings) && i < MOST_WARNINGS; i++)
+    if (json_is_string(json_array_get(warnings, i)))
+      page_notice(page, TONE_DOUBTFUL, "Warning", json_string_value(json_array_get(warnings, i)));
+  if (json_array_size(warnings) > MOST_WARNINGS)
+    page_text(page, "%zu more warnings are left out.", json_array_size(warnings) - MOST_WARNINGS);
+}
+
+static double slowness(const json_t *host) {
+  return -json_figure_at(host, "gbps");
+}
+
+static void put_host_speeds(struct web_page *page, const json_t *hosts) {
+  struct chart chart = {.name = {"hosts"},
+                        .title = {"Bandwidth by host"},
+                        .caption = {"Memory traffic while the ranks were busy, beside the host's "
+                                    "measured peak. The slowest host is first."},
+                        .basis = BASIS_MEASURED,
+                        .in_rows = true,
+                        .y = {"Bandwidth", .quantity = QUANTITY_GBPS},
+                        .columns = {.x = "host", .y = "gbps"}};
+  struct chart_series *busy = chart_add_series(&chart, "while busy", STYLE_BAR, COLOUR_BLUE);
+  struct chart_series *ceiling = chart_add_series(&chart, "ceiling", STYLE_DOT, COLOUR_BLACK);
+  ceiling->legend = "measured peak";
+  json_t *sorted = page_sort_descending(hosts, slowness);
+  for (size_t i = 0; i < json_array_size(sorted); i++) {
+    const json_t *host = json_array_get(sorted, i);
+    double row = chart_add_row(&chart, json_text_at(host, "name"), json_text_at(host, "verdict"));
+    chart_add(&chart, busy, chart_point(row, json_figure_at(host, "gbps")));
+    if (isfinite(json_figure_at(host, "gbps")))
+      chart_add(&chart, ceiling, chart_point(row, json_figure_at(host, "ceiling_gbps")));
+  }
+  json_decref(sorted);
+  page_chart(page, &chart);
+}
+
+void page_put_hosts(struct web_page *page, const json_t *result) {
+  static const struct page_column columns[] = {
+      {"Host", "name", QUANTITY_TEXT},
+      {"Verdict", "verdict", QUANTITY_TEXT},
+      {"Reason", "reason", QUANTITY_TEXT},
+      {"Ranks", "ranks", QUANTITY_COUNT},
+      {"While busy", "gbps", QUANTITY_GBPS},
+      {"Peak", "ceiling_gbps", QUANTITY_GBPS},
+      {"Memory tested", "covered_fraction", QUANTITY_SHARE},
+      {"Errors not injected", "unexpected", QUANTITY_COUNT},
+      {"EDAC corrected", "edac_ce", QUANTITY_COUNT},
+      {"EDAC uncorrected", "edac_ue", QUANTITY_COUNT},
+      {"Lost ranks", "lost_ranks", QUANTITY_COUNT},
+      {"State digest", "digest", QUANTITY_TEXT},
+      {0}};
+  const json_t *hosts = json_at(result, "hosts");
+  size_t count = json_array_size(hosts);
+
+  if (count == 0)
+    return;
+  page_heading(page, "Hosts");
+  if (count > 1)
+    put_host_speeds(page, hosts);
+  json_t *sorted = page_sort_descending(hosts, has_problem);
+  page_table(page, "Verdicts (rates measured, errors counted)", count <= CHART_ROWS, columns,
+             sorted);
+  json_decref(sorted);
+  struct phrase edac = wording_missing_edac(result);
+  if (edac.text[0])
+    page_text(page, "Note: %s.", edac.text);
+}
+
+void page_put_scenario(struct web_page *page, const json_t *result) {
+  page_heading(page, "Scenario and machine");
+  page_key_values(page, "Scenario", json_at(result, "scenario"));
+  page_key_values(page, "Settings", json_at(result, "settings"));
+  page_key_values(page, "Model", json_at(result, "model"));
+  page_key_values(page, "Machine", json_at(result, "machine"));
+  if (json_text_at(result, "version")[0])
+    page_text(page, "The results are from trainmem %s.", json_text_at(result, "version"));
+}

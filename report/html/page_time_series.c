@@ -1,0 +1,186 @@
+/* The part of a run's page that shows bandwidth and loss over time, and a timeline of one pipeline
+ * step. */
+#include <math.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "report/html/pages.h"
+
+/* A peak over FAR_CEILING times the fastest step is left off the axis, as it would flatten the
+ * line. */
+enum { FAR_CEILING = 6, MOST_STAGES = 32, MOST_SPANS = 4096 };
+
+static void add_event_track(struct chart *chart, const struct downsample *marks, const char *name,
+                            const char *legend, enum chart_colour colour, bool guides) {
+  if (marks->count == 0)
+    return;
+  struct chart_series *series = chart_add_series(chart, name, STYLE_EVENTS, colour);
+  series->legend = legend;
+  series->guides = guides;
+  chart_add_downsampled(chart, series, marks);
+}
+
+static void add_event_tracks(struct chart *chart, const struct time_series *log) {
+  static const struct {
+    const char *name, *legend;
+    enum chart_colour colour;
+  } incidents[INCIDENT_COUNT] = {
+      {"silent", "trouble", COLOUR_BLACK},    {"unexpected", "trouble", COLOUR_BLACK},
+      {"rank lost", "trouble", COLOUR_BLACK}, {"new trial", "event", COLOUR_GREY},
+      {"checkpoint", "event", COLOUR_GREY},   {"resume", "event", COLOUR_GREY}};
+  for (int kind = 0; kind < TIME_SERIES_FAULT_KINDS; kind++)
+    add_event_track(chart, &log->faults[kind], fault_kind_names[kind], "fault", COLOUR_RED, false);
+  for (int rung = 0; rung < RUNG_COUNT; rung++)
+    add_event_track(chart, &log->repairs[rung], rung_names[rung], "recovery", COLOUR_GREEN,
+                    rung != RUNG_CORRECT);
+  for (int i = 0; i < INCIDENT_COUNT; i++)
+    add_event_track(chart, &log->incidents[i], incidents[i].name, incidents[i].legend,
+                    incidents[i].colour, false);
+}
+
+static void add_level(struct chart *chart, const char *name, double gbps,
+                      enum chart_colour colour) {
+  if (isfinite(gbps))
+    chart_add(chart, chart_add_series(chart, name, STYLE_HLINE, colour), chart_point(NAN, gbps));
+}
+
+static void add_ceiling(struct chart *chart, const struct downsample *useful, double gbps) {
+  double fastest = 0;
+  for (size_t i = 0; i < useful->count; i++)
+    fastest = fmax(fastest, useful->bins[i].high);
+  add_level(chart, "ceiling", gbps, COLOUR_BLACK);
+  if (gbps > FAR_CEILING * fastest)
+    chart->series[chart->series_count - 1].off_scale = true;
+}
+
+static void explain_downsample(struct chart *chart, const struct downsample *downsample) {
+  if (downsample->width > 0)
+    phrase_append(&chart->caption,
+                  " It is downsampled to %zu points: the line is their mean, and the band reaches "
+                  "the lowest step and the highest.",
+                  downsample->count);
+}
+
+void page_put_bandwidth(struct web_page *page, const json_t *result,
+                        const struct time_series *log) {
+  struct chart chart = {
+      .name = {"bandwidth"},
+      .title = {"Bandwidth over time"},
+      .caption = {"Each step's memory traffic over the time since the previous step ended, so "
+                  "stalls and downtime show as dips. The ceiling is this machine's measured peak, "
+                  "for the same mix of reads and writes."},
+      .basis = BASIS_MEASURED,
+      .wide = true,
+      .x = {"Time", .quantity = QUANTITY_SECONDS, .tight = true},
+      .y = {"Bandwidth", .quantity = QUANTITY_GBPS},
+      .columns = {.from = "from_s",
+                  .x = "to_s",
+                  .y = "gbps",
+                  .low = "low_gbps",
+                  .high = "high_gbps",
+                  .extra = "count"}};
+  if (log->useful.count == 0) {
+    page_text(page, "No step has been logged, so there is no bandwidth to show.");
+    return;
+  }
+  chart_add_downsampled(&chart, chart_add_series(&chart, "useful", STYLE_STAIRS, COLOUR_BLUE),
+                        &log->useful);
+  chart_add_downsampled(&chart,
+                        chart_add_series(&chart, "rolled back", STYLE_STAIRS, COLOUR_ORANGE),
+                        &log->rolled_back);
+  add_level(&chart, "sustained", time_series_sustained_gbps(log, result), COLOUR_PURPLE);
+  add_ceiling(&chart, &log->useful, json_figure_at(result, "bandwidth.ceiling_gbps"));
+  add_event_tracks(&chart, log);
+  explain_downsample(&chart, &log->useful);
+  if (log->suppressed_events > 0)
+    phrase_append(&chart.caption,
+                  " %s events were not logged during an error storm, and have no mark.",
+                  quantity_show(log->suppressed_events, QUANTITY_COUNT).text);
+  page_chart(page, &chart);
+}
+
+void page_put_loss(struct web_page *page, const struct time_series *log) {
+  struct chart chart = {
+      .name = {"loss"},
+      .title = {"Loss"},
+      .caption = {"The loss of each step that was not rolled back, before its update."},
+      .basis = BASIS_MEASURED,
+      .wide = true,
+      .x = {"Step", .quantity = QUANTITY_COUNT, .omits_zero = true, .tight = true},
+      .y = {"Loss (nats per token)", .omits_zero = true},
+      .columns = {.from = "from_step",
+                  .x = "to_step",
+                  .y = "loss",
+                  .low = "low",
+                  .high = "high",
+                  .extra = "count"}};
+  double low = INFINITY;
+  double high = 0;
+  for (size_t i = 0; i < log->loss.count; i++) {
+    low = fmin(low, log->loss.bins[i].low);
+    high = fmax(high, log->loss.bins[i].high);
+  }
+  chart.y.log = low > 0 && high > 100 * low;
+  struct chart_series *series = chart_add_series(&chart, "training loss", STYLE_LINE, COLOUR_BLUE);
+  series->gap = 1;
+  chart_add_downsampled(&chart, series, &log->loss);
+  explain_downsample(&chart, &log->loss);
+  if (log->steps_without_loss)
+    phrase_append(&chart.caption, " It was not finite in %s of %s steps, which are not drawn.",
+                  show_count(log->steps_without_loss).text, show_count(log->kept_steps).text);
+  page_chart(page, &chart);
+}
+
+/* Adds a row for a pipeline stage, with at most `most` of its operations. Returns whether all
+ * fitted. */
+static bool add_stage(struct chart *chart, const json_t *stage, size_t most) {
+  static const char *const kinds[] = {"forward", "backward", "input gradient", "weight gradient",
+                                      NULL};
+  static const enum chart_colour colours[] = {COLOUR_BLUE, COLOUR_ORANGE, COLOUR_PURPLE,
+                                              COLOUR_SKY};
+  const json_t *operations = json_at(stage, "operations");
+
+  for (size_t i = chart->series_count; kinds[i]; i++)
+    chart_add_series(chart, kinds[i], STYLE_SPAN, colours[i]);
+  double row = chart_add_row(chart, phrase_from_json(stage, "stage {stage}").text,
+                             json_array_size(operations) ? "" : "n/a");
+  for (size_t i = 0; i < min_u64(most, json_array_size(operations)); i++) {
+    const json_t *operation = json_array_get(operations, i);
+    int kind = text_find(kinds, json_text_at(operation, "name"));
+    struct chart_point point =
+        chart_ranged(row, json_figure_at(operation, "microbatch"),
+                     json_figure_at(operation, "start_s"), json_figure_at(operation, "end_s"));
+    point.extra = json_figure_at(operation, "chunk");
+    if (kind >= 0)
+      chart_add(chart, &chart->series[kind], point);
+  }
+  return json_array_size(operations) <= most;
+}
+
+void page_put_timeline(struct web_page *page, const json_t *result, const json_t *timeline) {
+  struct chart chart = {
+      .name = {"pipeline"},
+      .title = {"Pipeline timeline"},
+      .basis = BASIS_MEASURED,
+      .in_rows = true,
+      .wide = true,
+      .y = {"Time within the step", .quantity = QUANTITY_SECONDS, .tight = true},
+      .columns = {
+          .x = "stage", .y = "microbatch", .low = "start_s", .high = "end_s", .extra = "chunk"}};
+  const json_t *stages = json_at(timeline, "stages");
+  size_t count = json_array_size(stages);
+  size_t shown = min_u64(count, MOST_STAGES);
+  bool whole = shown >= json_count_at(result, "pipeline.stages");
+  for (size_t i = 0; i < shown; i++) {
+    size_t stage = i == 0 ? 0 : i * (count - 1) / (shown - 1); /* spread evenly */
+    if (!add_stage(&chart, json_array_get(stages, stage), MOST_SPANS / shown))
+      whole = false;
+  }
+  chart.caption =
+      phrase_from_json(timeline, "Step {step} on the first replica, numbered by microbatch.");
+  phrase_append(&chart.caption, " The pipeline bubble over the whole run: %s.%s",
+                wording_bubble(result).text,
+                whole ? "" : " Some stages or later operations are left out.");
+  if (!page_chart(page, &chart))
+    page_text(page, "No step's pipeline timeline was recorded.");
+}

@@ -1,0 +1,51 @@
+/* Reads a run's logs into time series of bandwidth, loss, faults and events. The logs may be of any
+ * length and may still be growing, so they are downsampled as they are read. Nothing is written or
+ * locked. */
+#ifndef REPORT_HTML_TIME_SERIES_H
+#define REPORT_HTML_TIME_SERIES_H
+
+#include "base/json.h"
+#include "fault/inject/fault.h"
+#include "fault/recover/ladder.h"
+#include "report/html/downsample.h"
+
+/* The events that are marked besides faults and recoveries. */
+enum incident {
+  INCIDENT_SILENT,
+  INCIDENT_UNEXPECTED,
+  INCIDENT_RANK_LOST,
+  INCIDENT_RESTART,
+  INCIDENT_CHECKPOINT,
+  INCIDENT_RESUME,
+  INCIDENT_COUNT
+};
+
+enum { TIME_SERIES_FAULT_KINDS = FAULT_SLOW + 1 };
+
+struct time_series {
+  /* GB/s over time. `useful` is 0 between launches and during steps that were rolled back. */
+  struct downsample useful, rolled_back;
+  struct downsample loss; /* by step, for the steps that were not rolled back */
+  uint64_t kept_steps, steps_without_loss;
+  uint64_t last_step;
+  double last_s, kept_bytes;
+  uint64_t damaged_steps; /* whole lines that could not be read */
+
+  struct downsample faults[TIME_SERIES_FAULT_KINDS], repairs[RUNG_COUNT], incidents[INCIDENT_COUNT];
+  double suppressed_events;
+  bool from_journal; /* there is no faults.jsonl yet */
+  uint64_t fault_count, outcomes[OUTCOME_COUNT], classes[CLASS_COUNT];
+};
+
+/* `log` must start as zeroes. Fails only if a file cannot be read at all. */
+bool time_series_read(struct time_series *log, const char *folder, const json_t *result,
+                      struct error *error);
+
+/* The sustained bandwidth: from the step log while the run is live, and otherwise from the result.
+ */
+double time_series_sustained_gbps(const struct time_series *log, const json_t *result);
+
+/* Whether the counts of faults here are more up to date than the result's. */
+bool time_series_has_outcomes(const struct time_series *log);
+
+#endif
