@@ -184,7 +184,7 @@ static void a_scenario_that_contradicts_the_run_is_refused(void **state) {
   assert_string_equal(read_text("mine/faults.jsonl", NULL), "my own\n");
 }
 
-static void spoil(const char *name, struct random *random) {
+static void corrupt(const char *name, struct random *random) {
   size_t bytes = 0;
   char *contents = read_text(name, &bytes);
   int way = between(random, 0, 4);
@@ -208,9 +208,9 @@ static void a_damaged_checkpoint_falls_back_to_the_one_before(void **state) {
   struct run copy = {.folder = {"copy"}};
   for (int round = test_rounds(15); round > 0; round--) {
     assert_exit(shell("sh -c 'rm -rf copy; cp -r %s copy'", sound.folder.text), 0);
-    spoil(path_join("copy/checkpoints/step-000000008", PICK(&random, files)).text, &random);
+    corrupt(path_join("copy/checkpoints/step-000000008", PICK(&random, files)).text, &random);
     if (round % 3 == 0)
-      spoil("copy/journal/books.json", &random);
+      corrupt("copy/journal/books.json", &random);
     struct run run = resume_job(&copy, 2, SMALL "steps=10 " EVERY_4);
     assert_recovered(&run, &clean);
     assert_contains(run.exit.err, "fell back to the checkpoint of step 4");

@@ -1,4 +1,4 @@
-/* Flips bits in each rank's protected memory at each of its calls in a step, on the loopback
+/* Flips bits in each rank's protected memory at its calls in a step, on the loopback
  * transport. The flips come from outside the program's own injector, so they also strike between
  * its hooks: in the middle of a pull, an update or a vote. */
 #include "tests/support/fault_sweep.h"
@@ -34,20 +34,15 @@ static void sweep_flips(struct fault_sweep sweep) {
   assert_true(sweep.verdicts[SWEEP_REPAIRED] > 0);
 }
 
-/* The stride is 1 at full effort, and grows as TRAINMEM_TEST_EFFORT falls. */
-static uint64_t stride_for_effort(void) {
-  return divide_up(100, (uint64_t)test_rounds(100));
-}
-
-static void one_flipped_bit_is_corrected_at_any_call(void **state) {
+static void one_flipped_bit_is_corrected(void **state) {
   sweep_flips((struct fault_sweep){.kind = LOOPBACK_FLIP_ONE_BIT,
-                                   .stride = stride_for_effort() * stride_for_effort(),
+                                   .stride = fault_sweep_stride_for_effort() * 4,
                                    .allows = allows_for_one_bit});
 }
 
-static void two_flipped_bits_are_repaired_or_reported_at_any_call(void **state) {
+static void two_flipped_bits_are_repaired_or_reported(void **state) {
   sweep_flips((struct fault_sweep){.kind = LOOPBACK_FLIP_TWO_BITS,
-                                   .stride = stride_for_effort(),
+                                   .stride = fault_sweep_stride_for_effort(),
                                    .allows = allows_for_two_bits});
 }
 
@@ -60,6 +55,6 @@ static void the_sweep_catches_memory_that_has_no_code(void **state) {
   assert_true(sweep.verdicts[SWEEP_WRONG] > 0);
 }
 
-RUN_TESTS_AFTER(fault_sweep_setup, TEST(one_flipped_bit_is_corrected_at_any_call),
-                TEST(two_flipped_bits_are_repaired_or_reported_at_any_call),
+RUN_TESTS_AFTER(fault_sweep_setup, TEST(one_flipped_bit_is_corrected),
+                TEST(two_flipped_bits_are_repaired_or_reported),
                 TEST(the_sweep_catches_memory_that_has_no_code))

@@ -51,6 +51,43 @@ static void so_do_pipelines_shared_weights_and_caches(void **state) {
   fault_sweep_conclude(&sweep);
 }
 
+/* After the last step the ranks only write their records, and no spare is called for that. */
+static bool allows_at_any_time(const struct sweep_case *swept) {
+  if (swept->verdict == SWEEP_STOPPED)
+    return swept->finished_steps && strstr(swept->error, "--resume continues it");
+  return swept->verdict == SWEEP_REPAIRED;
+}
+
+static void a_kill_in_a_checkpoint_or_at_the_end_loses_nothing(void **state) {
+  struct fault_sweep sweep = kill_sweep();
+  sweep.whole_run = true;
+  sweep.stride = fault_sweep_stride_for_effort();
+  sweep.allows = allows_at_any_time;
+  fault_sweep_job(&sweep, &(struct sweep_job){2, 1, "checkpoint.every=1steps " MIRROR});
+  fault_sweep_conclude(&sweep);
+}
+
+static bool allows_any_rung(const struct sweep_case *swept) {
+  if (swept->verdict == SWEEP_STOPPED)
+    return allows_at_any_time(swept);
+  return swept->verdict == SWEEP_REPAIRED || swept->verdict == SWEEP_ROLLED_BACK;
+}
+
+static void a_second_kill_during_the_recovery_is_survived(void **state) {
+  static const struct sweep_job jobs[] = {
+      {3, 2, "checkpoint.every=1h " MIRROR},
+      {4, 2, "checkpoint.every=1h recovery.redundancy=parity recovery.parity_shares=2"},
+      {3, 2, "checkpoint.every=1steps recovery.redundancy=parity"},
+  };
+  struct fault_sweep sweep = kill_sweep();
+  sweep.second_kill = true;
+  sweep.stride = fault_sweep_stride_for_effort();
+  sweep.allows = allows_any_rung;
+  for (size_t i = 0; i < COUNT_OF(jobs); i++)
+    fault_sweep_job(&sweep, &jobs[i]);
+  fault_sweep_conclude(&sweep);
+}
+
 static bool zero_the_deltas(int tag, uint8_t *data, size_t bytes) {
   if (tag == TAG_REDUNDANCY)
     memset(data + sizeof(struct message), 0, bytes - sizeof(struct message));
@@ -71,4 +108,6 @@ static void the_sweep_catches_a_mirror_that_misses_its_updates(void **state) {
 RUN_TESTS_AFTER(fault_sweep_setup,
                 TEST(every_placement_and_redundancy_survives_a_kill_at_every_call),
                 TEST(so_do_pipelines_shared_weights_and_caches),
+                TEST(a_kill_in_a_checkpoint_or_at_the_end_loses_nothing),
+                TEST(a_second_kill_during_the_recovery_is_survived),
                 TEST(the_sweep_catches_a_mirror_that_misses_its_updates))

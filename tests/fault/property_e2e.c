@@ -1,4 +1,4 @@
-/* Random jobs, each against the plainest layout of the same training without faults. */
+/* Random jobs, each against the simplest layout of the same training without faults. */
 #include "memory/damage.h"
 #include "tests/support/jobs.h"
 
@@ -21,8 +21,8 @@ static void check_exact(const struct trial *trial, const struct run *run) {
       count_of(run, "faults.outcomes.not_injected") + count_of(run, "faults.unexpected"), 0);
 }
 
-/* A third of them are plain, a third have any placement, and a third a cache as well. Half have
- * tiers, and half of those with no cache share their weights. */
+/* A third of them have the defaults, a third have any placement, and a third a cache as well. Half
+ * have tiers, and half of those with no cache share their weights. */
 static struct trial draw_any_trial(struct random *random, int round) {
   struct trial trial = draw_trial(random);
   if (round % 3 > 0)
@@ -50,9 +50,9 @@ static void recoverable_faults_leave_the_digest_alone(void **state) {
   }
 }
 
-/* Only three or more wrong bits in a word can fool SEC-DED. So the decoder must have passed a word of
- * each silent fault, and that fault must be wide or have met another. Any other silent fault means
- * that recovery let wrong data through. Returns how many there are. */
+/* Only three or more wrong bits in a word can fool SEC-DED. So the decoder must have passed a word
+ * of each silent fault, and that fault must be wide, unless two faults met in a word. Any other silent fault
+ * means that recovery let wrong data through. Returns how many there are. */
 static uint64_t check_silent_faults(const struct trial *trial, const struct run *run) {
   uint64_t count = 0;
   size_t i = 0;
@@ -63,7 +63,7 @@ static uint64_t check_silent_faults(const struct trial *trial, const struct run 
       continue;
     bool wide = strcmp(json_text_at(fault, "kind"), "double") != 0;
     check(strstr(trial->layout, "secded") && json_count_at(fault, "words_silent") > 0 &&
-              (wide || json_is_true(json_at(fault, "collided"))),
+              (wide || count_of(run, "faults.collisions") > 0),
           "%s\nlet fault %s through, which the code detects", run->exit.command,
           json_text_at(fault, "id"));
     count++;

@@ -47,7 +47,7 @@ static void a_spare_takes_over_at_any_point_of_a_step(void **state) {
   }
 }
 
-static void the_repairs_of_a_dead_rank_stay_on_the_books(void **state) {
+static void the_repairs_of_a_dead_rank_stay_in_the_result(void **state) {
   need_ulfm();
   struct run run =
       run_job(3, "steps=5 " MIRROR
@@ -169,7 +169,7 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
 }
 
 RUN_TESTS(TEST(spares_without_ulfm_are_refused), TEST(a_spare_takes_over_at_any_point_of_a_step),
-          TEST(the_repairs_of_a_dead_rank_stay_on_the_books),
+          TEST(the_repairs_of_a_dead_rank_stay_in_the_result),
           TEST(a_spare_takes_the_cpus_of_the_dead_rank), TEST(a_spare_takes_over_under_any_sharing),
           TEST(what_redundancy_cannot_give_comes_from_a_checkpoint),
           TEST(a_run_resumes_with_spares_that_it_did_not_have),

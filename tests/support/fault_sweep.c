@@ -18,7 +18,7 @@
 #define COMMON_KEYS                                                                                \
   "model=model.json steps=3 batch.seq_len=2 batch.microbatches=2 cache.block_size=3KiB "           \
   "compute=stream dram.row_model=off memory.bind=off"
-enum { STEPS = 3, SWEPT_STEP = 2, MAX_WORDS = 64 };
+enum { STEPS = 3, SWEPT_STEP = 2, MAX_WORDS = 64, STEP_AND_RECOVERY_CALLS = 100 };
 
 static const char *const verdict_names[] = {"unnoticed", "repaired", "rolled back",
                                             "resumed",   "stopped",  "WRONG"};
@@ -36,6 +36,10 @@ struct training {
 
 int fault_sweep_setup(void **state) {
   return access("/dev/shm", W_OK) == 0 ? setenv("TMPDIR", "/dev/shm", 1) : 0;
+}
+
+uint64_t fault_sweep_stride_for_effort(void) {
+  return divide_up(100, (uint64_t)test_rounds(100));
 }
 
 bool sweep_job_has(const struct sweep_job *job, const char *words) {
@@ -119,7 +123,7 @@ static enum sweep_verdict judge(const struct sweep_case *swept, const json_t *re
 
   /* The run did not plan the flip, so if it noticed one it must blame the hardware. */
   uint64_t repairs = count_repairs(result);
-  bool noticed_flip = swept->fault.kind != LOOPBACK_KILL && repairs > 0;
+  bool noticed_flip = swept->faults[0].kind != LOOPBACK_KILL && repairs > 0;
   if (outcome->code != (noticed_flip ? CODE_SUSPECT : CODE_OK) ||
       strcmp(json_text_at(result, "status"), "completed") != 0 ||
       strcmp(json_text_at(result, "digest"), clean_digest) != 0)
@@ -141,24 +145,25 @@ static bool keep_first_loss(void *context, json_t *event, struct error *error) {
 static void run_case(struct fault_sweep *sweep, struct sweep_case swept, struct loopback_job job,
                      const char *clean_digest) {
   struct error error;
-  job.faults = &swept.fault;
-  job.fault_count = 1;
+  job.faults = swept.faults;
+  job.fault_count = sweep->second_kill ? 2 : 1;
   job.tamper = sweep->tamper;
   json_t *result = run_training(&job, &swept.outcome);
   json_t *loss = NULL;
   assert_ok(json_log_read(FOLDER "/events.jsonl", 0, keep_first_loss, (void *)&loss, &error));
+  swept.finished_steps = count_logged_steps() >= STEPS;
   swept.error = json_text_at(result, "error");
   swept.loss = json_text_at(loss, "error");
   swept.verdict = judge(&swept, result, clean_digest);
   bool good =
-      swept.verdict != SWEEP_WRONG && swept.outcome.faults_struck == 1 && sweep->allows(&swept);
+      swept.verdict != SWEEP_WRONG && swept.outcome.faults_struck > 0 && sweep->allows(&swept);
   sweep->verdicts[good ? swept.verdict : SWEEP_WRONG]++;
   if (!good && !sweep->quiet)
     fprintf(stderr,
             "TRAINMEM_TEST_CASE=%" PRIu64 ": %d ranks, %s: rank %d at call %" PRIu64
             " %s: %s; the job %s with code %d and digest '%s', not '%s'. %s\n%.600s\n",
-            job.seed, swept.job->ranks, swept.job->keys, swept.fault.process, swept.fault.call,
-            swept.outcome.flipped, verdict_names[swept.verdict],
+            job.seed, swept.job->ranks, swept.job->keys, swept.faults[0].process,
+            swept.faults[0].call, swept.outcome.flipped, verdict_names[swept.verdict],
             loopback_ending_names[swept.outcome.ending], swept.outcome.code,
             json_text_at(result, "digest"), clean_digest, swept.loss,
             read_text(LOOPBACK_LOG, NULL));
@@ -166,11 +171,20 @@ static void run_case(struct fault_sweep *sweep, struct sweep_case swept, struct 
   json_decref(result);
 }
 
+static struct loopback_fault draw_second_kill(struct random *random,
+                                              const struct training *training, int processes,
+                                              int first_victim) {
+  int victim = (first_victim + 1 + (int)random_below(random, (uint64_t)processes - 1)) % processes;
+  uint64_t call =
+      training->windows[victim].first + 1 + random_below(random, STEP_AND_RECOVERY_CALLS);
+  return (struct loopback_fault){LOOPBACK_KILL, victim, call};
+}
+
 static void parse_command(struct arguments *arguments, char *command, char **words) {
   struct error error;
   int count = 0;
-  while (command && count < MAX_WORDS - 1)
-    words[count++] = strsep(&command, " ");
+  for (char *word = strtok(command, " "); word && count < MAX_WORDS - 1; word = strtok(NULL, " "))
+    words[count++] = word;
   words[count] = NULL;
   assert_ok(arguments_parse(arguments, count, words, &error));
 }
@@ -211,7 +225,9 @@ void fault_sweep_job(struct fault_sweep *sweep, const struct sweep_job *job) {
     assert_true(window.last > window.first);
     for (uint64_t call = window.first + random_below(&sweep->random, stride); call <= window.last;
          call += stride) {
-      struct sweep_case swept = {.job = job, .fault = {sweep->kind, rank, call}};
+      struct sweep_case swept = {.job = job, .faults = {{sweep->kind, rank, call}}};
+      if (sweep->second_kill)
+        swept.faults[1] = draw_second_kill(&sweep->random, &training, run.processes, rank);
       run.seed = random_below(&sweep->random, UINT32_MAX);
       if (!only || strtoull(only, NULL, 10) == run.seed)
         run_case(sweep, swept, run, digest);
@@ -237,7 +253,7 @@ void fault_sweep_all_layouts(struct fault_sweep *sweep, int spares) {
       if (!spares || redundancy > 0) /* a spare with nothing to take over from is refused */
         fault_sweep_job(sweep, &job);
       text_append(job.keys, sizeof job.keys, " checkpoint.every=1h");
-      if (redundancy == 0 || test_rounds(100) >= 100)
+      if (redundancy == 0 || fault_sweep_stride_for_effort() == 1)
         fault_sweep_job(sweep, &job);
     }
   }

@@ -24,9 +24,10 @@ enum sweep_verdict {
 
 struct sweep_case {
   const struct sweep_job *job;
-  struct loopback_fault fault;
+  struct loopback_fault faults[2]; /* the swept one, and any second kill */
   struct loopback_outcome outcome;
   enum sweep_verdict verdict;
+  bool finished_steps;
   const char *error; /* the result's, or "" */
   const char *loss;  /* why the first rung that was tried could not serve, or "" */
 };
@@ -34,8 +35,9 @@ struct sweep_case {
 struct fault_sweep {
   enum loopback_fault_kind kind;
   struct random random;
-  uint64_t stride; /* 0 or 1 tries every call; more tries one call in each so many */
-  bool whole_run;  /* from the first step to the exit, and not only the second step */
+  uint64_t stride;  /* 0 or 1 tries every call; more tries one call in each so many */
+  bool second_kill; /* another process dies too, at some call of the step or of the recovery */
+  bool whole_run;   /* from the first step to the exit, and not only the second step */
 
   /* Whether the docs allow a case that is not SWEEP_WRONG to end as it did. */
   bool (*allows)(const struct sweep_case *swept);
@@ -60,6 +62,9 @@ void fault_sweep_all_layouts(struct fault_sweep *sweep, int spares);
 
 /* Prints the counts, and fails the test if any case was wrong. */
 void fault_sweep_conclude(const struct fault_sweep *sweep);
+
+/* A stride that is 1 at full TRAINMEM_TEST_EFFORT, and grows as the effort falls. */
+uint64_t fault_sweep_stride_for_effort(void);
 
 bool sweep_job_has(const struct sweep_job *job, const char *words);
 

@@ -20,9 +20,11 @@ struct trial draw_trial(struct random *random);
 
 int trial_ranks(const struct trial *trial);
 
-/* Each adds keys to a trial. The first is for a transformer: a precision, any schedule, and one of
- * the three placements. The second leaves `replicated` out, for jobs that cannot have it. */
+/* Adds a precision, any schedule and any placement, for a transformer. `may_replicate` is false for
+ * jobs that cannot have the `replicated` placement. */
 void draw_sharing(struct random *random, struct trial *trial, bool may_replicate);
+
+/* Adds a cache, with any protocol that the job can have. */
 void draw_cache(struct random *random, struct trial *trial, bool asynchronous);
 
 bool can_bind_to_node_0(void);
@@ -34,7 +36,7 @@ void draw_tiers(struct random *random, struct trial *trial);
 struct trial draw_table_trial(struct random *random);
 
 /* One uncorrectable fault in each step, in the regions given, and under a correcting code single
- * bits at any time. It is the inside of a list. */
+ * bits at any time. It writes the entries of a `faults` list, without the brackets. */
 void draw_recoverable_faults(struct random *random, const struct trial *trial,
                              const char *const *regions, size_t region_count, char *out,
                              size_t size);

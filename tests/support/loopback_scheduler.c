@@ -162,8 +162,7 @@ bool scheduler_run(int count, uint64_t seed, void (*body)(void)) {
   return !scheduler.deadlocked;
 }
 
-/* The linker's --wrap option dictates these names.
- * NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+/* The linker's --wrap option dictates these names. */
 __typeof__(clock_gettime) __real_clock_gettime, __wrap_clock_gettime;
 __typeof__(nanosleep) __real_nanosleep, __wrap_nanosleep;
 __typeof__(sched_yield) __real_sched_yield, __wrap_sched_yield;
@@ -211,4 +210,3 @@ FILE *__wrap_fopen64(const char *name, const char *mode) {
   errno = ENOENT;
   return NULL;
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
