@@ -287,6 +287,7 @@ static void deferred_weight_gradients(struct real *real) {
 
 static void run_layer(struct compute *compute, uint64_t index) {
   struct real *real = compute->scratch;
+  struct stopwatch *watch = compute->server->at.watch;
   enum operation_kind pass = compute->operation.kind;
   struct span saved = partition_saved(compute->partition, index, compute->microbatch);
   struct span deferred = partition_deferred(compute->partition, index, compute->microbatch);
@@ -301,10 +302,12 @@ static void run_layer(struct compute *compute, uint64_t index) {
 
   if (accesses_include(accesses, MEM_READ_TOKENS))
     compute_load_tokens(compute);
-  if (accesses_include(accesses, MEM_LOAD_SAVED))
-    real_load(real, saved, real->saved);
+  enum activity before = stopwatch_switch(watch, ACTIVITY_MEMORY);
+  if (accesses_include(accesses, MEM_LOAD_SAVED) && saved.bytes > 0)
+    compute_load(compute, saved.region, saved.offset, saved.bytes, real->saved);
   if (accesses_include(accesses, MEM_LOAD_DEFERRED))
-    real_load(real, deferred, real->deferred);
+    compute_load(compute, deferred.region, deferred.offset, deferred.bytes, real->deferred);
+  stopwatch_switch(watch, before);
   if (compute->halted)
     return;
   if (pass == OP_FORWARD)
@@ -313,10 +316,12 @@ static void run_layer(struct compute *compute, uint64_t index) {
     deferred_weight_gradients(real);
   else
     backward(real);
-  if (accesses_include(accesses, MEM_STORE_SAVED))
-    real_store(real, saved, real->saved);
+  stopwatch_switch(watch, ACTIVITY_MEMORY);
+  if (accesses_include(accesses, MEM_STORE_SAVED) && saved.bytes > 0)
+    compute_store(compute, saved.region, saved.offset, saved.bytes, real->saved);
   if (accesses_include(accesses, MEM_STORE_DEFERRED))
-    real_store(real, deferred, real->deferred);
+    compute_store(compute, deferred.region, deferred.offset, deferred.bytes, real->deferred);
+  stopwatch_switch(watch, before);
 
   /* Every layer's output is rounded, so that results do not depend on where the pipeline is cut. */
   if (real->shape->bf16 && pass != OP_WEIGHT_GRADIENT)

@@ -34,20 +34,6 @@ static enum activity switch_to(struct real *real, enum activity activity) {
   return stopwatch_switch(real->compute->server->at.watch, activity);
 }
 
-void real_load(struct real *real, struct span span, void *out) {
-  enum activity before = switch_to(real, ACTIVITY_MEMORY);
-  if (span.bytes > 0)
-    compute_load(real->compute, span.region, span.offset, span.bytes, out);
-  switch_to(real, before);
-}
-
-void real_store(struct real *real, struct span span, const void *in) {
-  enum activity before = switch_to(real, ACTIVITY_MEMORY);
-  if (span.bytes > 0)
-    compute_store(real->compute, span.region, span.offset, span.bytes, in);
-  switch_to(real, before);
-}
-
 static void load_weights(struct real *real, uint64_t into, uint64_t bytes, float *out) {
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   compute_load_weights(real->compute, into, bytes, out);

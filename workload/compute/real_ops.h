@@ -33,10 +33,6 @@ struct real {
 
 uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens);
 
-/* compute_load() and compute_store(), with their time counted as memory time. */
-void real_load(struct real *real, struct span span, void *out);
-void real_store(struct real *real, struct span span, const void *in);
-
 /* A projection by `matrix` and its bias, if any. With `add`, the result is added to its target. */
 void real_linear_forward(struct real *real, const struct tensor *matrix, struct rows in,
                          struct rows out, bool add);

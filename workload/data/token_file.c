@@ -1,5 +1,6 @@
 #include "workload/data/token_file.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "base/array.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "base/text.h"
 
 enum { CHECKED_TOKENS = 1 << 24, CHECK_CHUNK = 1 << 14, READ_CHUNK_BYTES = 1 << 15 };
 enum { PHRASES = 32, PHRASE_TOKENS = 16, SYMBOLS = 96 };
@@ -26,24 +28,18 @@ struct token_shards {
 
 /* Only the first shard stays open, since a folder may have more shards than a process may have
  * descriptors. */
-static bool read_layout(struct token_file *file, const char *path, struct token_layout *layout,
-                        struct error *error) {
+static bool add_shard(struct token_file *file, const char *path, struct error *error) {
+  struct token_shards *shards = file->shards;
+  struct token_shard shard = {.first = file->count};
   struct token_source source = {.path = path, .dtype = file->dtype, .vocabulary = file->vocabulary};
   if (!file_open(path, &source.fd, &source.bytes, error))
     return false;
-  bool ok = token_format_read(&source, layout, error);
+  bool ok = token_format_read(&source, &shard.layout, error);
   if (file->fd < 0)
     file->fd = source.fd;
   else
     close(source.fd);
-  return ok;
-}
-
-static bool add_shard(void *context, const char *path, struct error *error) {
-  struct token_file *file = context;
-  struct token_shards *shards = file->shards;
-  struct token_shard shard = {.first = file->count};
-  if (!read_layout(file, path, &shard.layout, error))
+  if (!ok)
     return false;
   if (shards->count > 0 && strcmp(shard.layout.format, file->format) != 0)
     return fail_input(error,
@@ -64,6 +60,112 @@ static bool add_shard(void *context, const char *path, struct error *error) {
   return true;
 }
 
+/* The roles of entries, most likely first. The first role that any entry has gives the shards. */
+enum role {
+  ROLE_SHARD,
+  ROLE_HELD_OUT_SHARD,
+  ROLE_OTHER_FILE,
+  ROLE_HELD_OUT_OTHER_FILE,
+  ROLE_SUBFOLDER,
+  ROLE_SIDE_ARRAY,
+  ROLE_METADATA,
+};
+
+struct listing {
+  struct token_file *file;
+  enum role shard_role;
+};
+
+/* Whether one of the name's runs of letters is among `words`, in any case. */
+static bool has_word(const char *name, const char *const *words) {
+  while (*name) {
+    char word[NAME_MAX + 1];
+    int length = 0;
+    while (isalpha((unsigned char)name[length]))
+      length++;
+    text_format(word, sizeof word, "%.*s", length, name);
+    if (text_find(words, word) >= 0)
+      return true;
+    name += length > 0 ? length : 1;
+  }
+  return false;
+}
+
+static bool is_held_out(const char *name) {
+  static const char *const training[] = {"train", "training", NULL};
+  static const char *const held_out[] = {"val",  "valid",   "validation", "dev",     "eval",
+                                         "test", "testing", "heldout",    "holdout", NULL};
+  return has_word(name, held_out) && !has_word(name, training);
+}
+
+/* Arrays that describe the tokens hold integers too, so only their names tell them apart. */
+static bool is_side_array(const char *name) {
+  static const char *const words[] = {"offsets", "lengths", "lens",    "sizes", "mask",
+                                      "masks",   "labels",  "indices", NULL};
+  return has_word(name, words) || strstr(name, "idx.") || strstr(name, "index.");
+}
+
+static enum role role_of(const char *folder, const char *name) {
+  static const char *const shard_endings[] = {".bin", ".npy", NULL};
+  static const char *const metadata_endings[] = {
+      ".idx", ".index", ".metadata", ".json", ".yaml",   ".yml", ".toml", ".pkl", ".md",
+      ".txt", ".log",   ".csv",      ".md5",  ".sha256", ".py",  ".sh",   NULL};
+  static const char *const metadata_names[] = {"README",  "LICENSE",    "_SUCCESS",
+                                               "MD5SUMS", "SHA256SUMS", NULL};
+  const char *dot = strrchr(name, '.');
+  const char *ending = dot ? dot : "";
+  if (name[0] == '.' || text_find(metadata_endings, ending) >= 0 ||
+      text_find(metadata_names, name) >= 0)
+    return ROLE_METADATA;
+  if (path_is_folder(path_join(folder, name).text))
+    return ROLE_SUBFOLDER;
+  if (is_side_array(name))
+    return ROLE_SIDE_ARRAY;
+  if (text_find(shard_endings, ending) >= 0)
+    return is_held_out(name) ? ROLE_HELD_OUT_SHARD : ROLE_SHARD;
+  return is_held_out(name) ? ROLE_HELD_OUT_OTHER_FILE : ROLE_OTHER_FILE;
+}
+
+static bool find_shard_role(void *context, const char *name, struct error *error) {
+  struct listing *listing = context;
+  enum role role = role_of(listing->file->path.text, name);
+  (void)error;
+  if (role < listing->shard_role)
+    listing->shard_role = role;
+  return true;
+}
+
+static void count_name(struct name_count *names, const char *name) {
+  if (names->count == 0)
+    text_format(names->example, sizeof names->example, "%s", name);
+  names->count++;
+}
+
+static bool add_if_shard(void *context, const char *name, struct error *error) {
+  struct listing *listing = context;
+  enum role role = role_of(listing->file->path.text, name);
+  if (role == listing->shard_role)
+    return add_shard(listing->file, path_join(listing->file->path.text, name).text, error);
+  if (role == ROLE_HELD_OUT_SHARD || role == ROLE_HELD_OUT_OTHER_FILE)
+    count_name(&listing->file->left_out.held_out, name);
+  else if (role != ROLE_METADATA)
+    count_name(&listing->file->left_out.other, name);
+  return true;
+}
+
+static bool add_folder(struct token_file *file, struct error *error) {
+  const char *folder = file->path.text;
+  struct listing listing = {file, ROLE_METADATA};
+  if (!folder_each_name(folder, find_shard_role, &listing, error))
+    return false;
+  if (listing.shard_role == ROLE_SUBFOLDER)
+    return fail_input(error, "%s holds no token files, and its subfolders are not read; name one",
+                      folder);
+  if (listing.shard_role > ROLE_SUBFOLDER)
+    return fail_input(error, "%s holds no token files, such as .bin or .npy shards", folder);
+  return folder_each_name(folder, add_if_shard, &listing, error);
+}
+
 bool token_file_open(struct token_file *file, const char *path, enum token_dtype dtype,
                      uint64_t vocabulary, struct error *error) {
   *file = (struct token_file){.fd = -1, .dtype = dtype, .vocabulary = vocabulary};
@@ -77,7 +179,7 @@ bool token_file_open(struct token_file *file, const char *path, enum token_dtype
   if (!file->shards)
     return fail_memory(error);
   if (path_is_folder(file->path.text))
-    return token_folder_each_shard(file->path.text, add_shard, file, &file->left_out, error);
+    return add_folder(file, error);
   return add_shard(file, file->path.text, error);
 }
 

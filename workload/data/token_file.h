@@ -7,9 +7,20 @@
 #ifndef WORKLOAD_DATA_TOKEN_FILE_H
 #define WORKLOAD_DATA_TOKEN_FILE_H
 
-#include "workload/data/token_folder.h"
 #include "workload/data/token_format.h"
 #include "workload/data/zipf.h"
+
+struct name_count {
+  uint64_t count;
+  char example[NAME_MAX + 1];
+};
+
+/* Entries that were not read, although a user might expect them to be. Hidden files and metadata
+ * are not counted. */
+struct left_out {
+  struct name_count held_out; /* validation and test shards */
+  struct name_count other;    /* subfolders, arrays of lengths and the like, and other endings */
+};
 
 struct token_file {
   struct path path; /* of the tokens or their folder; "" for the built-in corpus */
@@ -25,7 +36,11 @@ struct token_file {
 };
 
 /* For a Megatron data set, `path` may be the .bin, the .idx or their common prefix. Close the file
- * whether or not this succeeds. */
+ * whether or not this succeeds.
+ *
+ * A folder's shards are its .bin and .npy files or, if it has none, all its files except metadata.
+ * They are joined in natural order: shard_2 comes before shard_10. Shards named as a validation or
+ * test split are left out, unless there are no others. */
 bool token_file_open(struct token_file *file, const char *path, enum token_dtype dtype,
                      uint64_t vocabulary, struct error *error);
 void token_file_close(struct token_file *file);

@@ -107,13 +107,14 @@ bool config_is_set(const struct node *node) {
 }
 
 /* Llama 3's scaling. An original context at the top level wins over the one in `details`. */
-static void read_llama3_scaling(struct config_reader *reader, const struct node *details,
-                                double context) {
+static void read_llama3_scaling(struct config_reader *reader, const struct node *details) {
   static const char key[] = "original_max_position_embeddings";
   struct rope *rope = &reader->shape->rope;
   rope->low_factor = config_number(reader, details, "low_freq_factor", 1);
   rope->high_factor = config_number(reader, details, "high_freq_factor", 4);
-  context = config_number(reader, reader->config, "max_position_embeddings", context);
+  double usual = reader->shape->architecture->context;
+  double context =
+      config_number(reader, reader->config, "max_position_embeddings", usual > 0 ? usual : 2048);
   context = config_number(reader, details, key, context);
   rope->original_context = config_number(reader, reader->config, key, context);
 }
@@ -124,7 +125,7 @@ static double rope_number(struct config_reader *reader, const struct node *detai
   return config_number(reader, details, key, config_number(reader, reader->config, key, fallback));
 }
 
-void config_read_rope(struct config_reader *reader, double context) {
+void config_read_rope(struct config_reader *reader) {
   struct rope *rope = &reader->shape->rope;
   bool has_old_key = config_is_set(node_get(reader->config, "rope_scaling"));
   const char *key = has_old_key ? "rope_scaling" : "rope_parameters";
@@ -147,7 +148,7 @@ void config_read_rope(struct config_reader *reader, double context) {
     config_real_lacks(reader, "%s of type %.40s", key, type);
   }
   if (is_llama3) {
-    read_llama3_scaling(reader, details, context);
+    read_llama3_scaling(reader, details);
     config_require(reader, rope->high_factor > rope->low_factor, key,
                    "high_freq_factor must be above low_freq_factor");
   }

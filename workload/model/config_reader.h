@@ -42,9 +42,8 @@ const char *config_word(const struct node *map, const char *keys, const char *fa
 /* False for a value that `transformers` treats as absent: null, false, "", [] and {}. */
 bool config_is_set(const struct node *node);
 
-/* Groups of keys that many architectures have. `context` is the architecture's default for
- * max_position_embeddings. */
-void config_read_rope(struct config_reader *reader, double context);
+/* Groups of keys that many architectures have. */
+void config_read_rope(struct config_reader *reader);
 void config_read_pad_token(struct config_reader *reader);
 
 #endif

@@ -24,10 +24,6 @@ static void *grow(struct builder *builder, void *items, uint64_t count, size_t i
 int builder_activation(struct builder *builder, enum activation_kind kind, uint64_t width) {
   struct model_layer *layer = builder->layer;
   INVARIANT(layer->activation_count < LAYER_MAX_ACTIVATIONS);
-  layer->activations = grow(builder, layer->activations, (uint64_t)layer->activation_count,
-                            sizeof(struct activation));
-  if (has_failed(builder))
-    return NO_ACTIVATION;
   layer->activations[layer->activation_count] = (struct activation){.kind = kind, .width = width};
   return layer->activation_count++;
 }
@@ -98,12 +94,11 @@ void builder_projection(struct builder *builder, const char *module, int input, 
 
 void builder_linear(struct builder *builder, const char *module, int input, int output, bool bias) {
   const struct activation *activations = builder->layer->activations;
-  if (!has_failed(builder))
-    builder_projection(builder, module, input, output, activations[input].width,
-                       activations[output].width, bias);
+  builder_projection(builder, module, input, output, activations[input].width,
+                     activations[output].width, bias);
 }
 
-static void add_norm(struct builder *builder, const char *module, int input, int output,
+void builder_norm_to(struct builder *builder, const char *module, int input, int output,
                      uint64_t width) {
   builder_op(builder, OP_NORM, input, NO_ACTIVATION, output, SAVES_INPUTS);
   add_vector(builder, module, FORM_GAIN, width);
@@ -113,11 +108,6 @@ static void add_norm(struct builder *builder, const char *module, int input, int
 
 int builder_norm(struct builder *builder, const char *module) {
   int normed = builder_activation(builder, ACTIVATION_NORMED, builder->shape->hidden);
-  add_norm(builder, module, builder->residual, normed, builder->shape->hidden);
+  builder_norm_to(builder, module, builder->residual, normed, builder->shape->hidden);
   return normed;
-}
-
-void builder_norm_in_place(struct builder *builder, const char *module, int activation,
-                           uint64_t width) {
-  add_norm(builder, module, activation, activation, width);
 }

@@ -1,6 +1,6 @@
 /* The calls with which a layer is described: each appends a tensor, an activation or an operation.
  * Activations are passed by their index in the layer. The first failure is recorded in the builder,
- * and later calls do nothing, so a description needs no error checks. */
+ * which then appends no more tensors or operations, so a description needs no error checks. */
 #ifndef WORKLOAD_MODEL_LAYER_BUILDER_H
 #define WORKLOAD_MODEL_LAYER_BUILDER_H
 
@@ -46,8 +46,8 @@ void builder_linear(struct builder *builder, const char *module, int input, int 
 /* Appends a norm of the residual stream, and returns its output. */
 int builder_norm(struct builder *builder, const char *module);
 
-/* Appends a norm that overwrites its input, `width` floats at a time. */
-void builder_norm_in_place(struct builder *builder, const char *module, int activation,
-                           uint64_t width);
+/* Appends a norm of any activation, `width` floats at a time. `output` may be `input`. */
+void builder_norm_to(struct builder *builder, const char *module, int input, int output,
+                     uint64_t width);
 
 #endif

@@ -119,5 +119,4 @@ void layer_free(struct model_layer *layer) {
   for (size_t pass = 0; pass < COUNT_OF(layer->accesses); pass++)
     free(layer->accesses[pass].list);
   free(layer->ops);
-  free(layer->activations);
 }

@@ -61,7 +61,7 @@ struct activation {
   uint64_t saved_at, deferred_at;
 };
 
-enum { NO_ACTIVATION = -1, LAYER_MAX_ACTIVATIONS = 32 };
+enum { NO_ACTIVATION = -1, LAYER_MAX_ACTIVATIONS = 16 };
 
 enum op_kind {
   OP_LOOKUP,       /* sums a row of each of its tables */
@@ -113,7 +113,7 @@ struct model_layer {
   uint64_t first_tensor, tensor_count;
   struct op *ops;
   uint64_t op_count;
-  struct activation *activations;
+  struct activation activations[LAYER_MAX_ACTIVATIONS];
   int activation_count;
 
   /* Set by layer_derive(). The deferred floats overwrite the saved ones, and are never fewer. */

@@ -81,6 +81,7 @@ struct architecture {
   const char *model_type;
   struct default_sizes sizes;
   double norm_eps;        /* the default */
+  double context;         /* the default max_position_embeddings, if it is not 2048 */
   bool tied;              /* the default */
   const char *real_lacks; /* why `real` compute cannot run it, or NULL if it can */
   struct config_keys keys;

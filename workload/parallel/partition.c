@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "memory/ecc/code.h"
 
 uint64_t batch_tokens(const struct batch *batch) {
   return batch->micro_size * batch->seq_len;
@@ -164,10 +163,6 @@ void partition_free(struct partition *partition) {
   *partition = (struct partition){0};
 }
 
-bool partition_reads_tokens(const struct partition *partition, int stage) {
-  return stage == 0 || stage == partition->shards.mesh.stages - 1;
-}
-
 uint64_t partition_cache_slots(const struct partition *partition, int stage) {
   const struct shard_map *shards = &partition->shards;
   const struct delivery *delivery = &partition->delivery;
@@ -204,9 +199,10 @@ uint64_t partition_region_bytes(const struct partition *partition, int rank,
       return 0;
     return slots_end(partition, partition_chunk(partition, stage, partition->schedule.chunks - 1));
   case REGION_DATA:
-    return partition_reads_tokens(partition, stage)
-               ? partition_tokens(partition, partition->batch.microbatches).offset
-               : 0;
+    /* The first stage reads tokens for its inputs, and the last for its targets. */
+    if (stage != 0 && stage != shards->mesh.stages - 1)
+      return 0;
+    return partition_tokens(partition, partition->batch.microbatches).offset;
   case REGION_REDUNDANCY:
     return stripes_kept_bytes(&partition->stripes, rank);
   default:

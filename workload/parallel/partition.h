@@ -106,9 +106,6 @@ uint64_t partition_slot_floats(const struct partition *partition, uint64_t layer
 uint64_t partition_boundary_floats(const struct partition *partition);
 struct span partition_tokens(const struct partition *partition, uint64_t microbatch);
 
-/* The first stage reads tokens for its inputs, and the last for its targets. */
-bool partition_reads_tokens(const struct partition *partition, int stage);
-
 uint64_t batch_tokens(const struct batch *batch);        /* inputs in a microbatch */
 uint64_t batch_sample_tokens(const struct batch *batch); /* those, and each sample's last target */
 

@@ -8,9 +8,7 @@ static void read_table(struct config_reader *reader) {
   reader->shape->init_deviation = 1;
 }
 
-const struct architecture architecture_embedding = {
-    .model_type = "embedding",
-    .real_lacks = "an embedding table on its own",
-    .names = &(const struct module_names){.tokens = "model.embed_tokens"},
-    .table_only = true,
-    .read_config = read_table};
+static const struct module_names table_names = {.tokens = "model.embed_tokens"};
+
+ARCHITECTURE(embedding, table_names, read_table, .real_lacks = "an embedding table on its own",
+             .table_only = true);

@@ -46,16 +46,12 @@ static const struct module_names falcon_names = {.tokens = "transformer.word_emb
                                                  .down = "dense_4h_to_h",
                                                  .layer_norm = true};
 
-const struct architecture architecture_falcon = {
-    .model_type = "falcon",
-    .sizes = {32, 4544, 0, 71, 0, 0, 65024},
-    .norm_eps = 1e-5,
+ARCHITECTURE(
+    falcon, falcon_names, read_falcon, .sizes = {32, 4544, 0, 71, 0, 0, 65024}, .norm_eps = 1e-5,
     .tied = true,
     .real_lacks = "Falcon's parallel attention, exact GELU and interleaved query_key_value",
     .keys = {.hidden = "n_embed|hidden_size",
              .intermediate = "ffn_hidden_size",
              .norm_eps = "layer_norm_epsilon",
              .dropout = {"attention_dropout", "hidden_dropout"},
-             .no_head_keys = true},
-    .names = &falcon_names,
-    .read_config = read_falcon};
+             .no_head_keys = true});

@@ -41,27 +41,22 @@ static const struct module_names gpt2_names = {.tokens = "transformer.wte",
                                                .down = "c_proj",
                                                .layer_norm = true};
 
-const struct architecture architecture_gpt2 = {
-    .model_type = "gpt2",
-    .sizes = {12, 768, 0, 12, 0, 0, 50257},
-    .norm_eps = 1e-5,
-    .tied = true,
-    .keys = {.layers = "num_hidden_layers|n_layer",
-             .hidden = "hidden_size|n_embd",
-             .heads = "num_attention_heads|n_head",
-             .intermediate = "n_inner",
-             .norm_eps = "layer_norm_epsilon",
-             .dropout = {"attn_pdrop", "embd_pdrop", "resid_pdrop"},
-             .no_head_keys = true},
-    .names = &gpt2_names,
-    .read_config = read_gpt2};
+ARCHITECTURE(gpt2, gpt2_names, read_gpt2, .sizes = {12, 768, 0, 12, 0, 0, 50257}, .norm_eps = 1e-5,
+             .tied = true,
+             .keys = {.layers = "num_hidden_layers|n_layer",
+                      .hidden = "hidden_size|n_embd",
+                      .heads = "num_attention_heads|n_head",
+                      .intermediate = "n_inner",
+                      .norm_eps = "layer_norm_epsilon",
+                      .dropout = {"attn_pdrop", "embd_pdrop", "resid_pdrop"},
+                      .no_head_keys = true});
 
 /* Its layer is described as a sequential one, which has the same tensors as its parallel one. */
 static void read_gpt_neox(struct config_reader *reader) {
   reader->shape->qkv_bias = reader->shape->out_bias = config_flag(reader, "attention_bias", true);
   reader->shape->mlp_bias = true;
   config_read_pad_token(reader);
-  config_read_rope(reader, 2048);
+  config_read_rope(reader);
 }
 
 static const struct module_names gpt_neox_names = {.tokens = "gpt_neox.embed_in",
@@ -77,11 +72,7 @@ static const struct module_names gpt_neox_names = {.tokens = "gpt_neox.embed_in"
                                                    .down = "dense_4h_to_h",
                                                    .layer_norm = true};
 
-const struct architecture architecture_gpt_neox = {
-    .model_type = "gpt_neox",
-    .sizes = {44, 6144, 24576, 64, 0, 0, 50432},
-    .norm_eps = 1e-5,
-    .real_lacks = "GPT-NeoX's parallel residual and partial rotary embedding",
-    .keys = {.norm_eps = "layer_norm_eps", .no_head_keys = true},
-    .names = &gpt_neox_names,
-    .read_config = read_gpt_neox};
+ARCHITECTURE(gpt_neox, gpt_neox_names, read_gpt_neox, .sizes = {44, 6144, 24576, 64, 0, 0, 50432},
+             .norm_eps = 1e-5,
+             .real_lacks = "GPT-NeoX's parallel residual and partial rotary embedding",
+             .keys = {.norm_eps = "layer_norm_eps", .no_head_keys = true});

@@ -24,22 +24,17 @@ static const struct module_names phi3_names = {COMMON_NAMES,        .qkv = "self
                                                .mlp = "mlp",        .up = "gate_up_proj",
                                                .down = "down_proj", .gate_in_up = true};
 
-/* `context` is the architecture's default for max_position_embeddings. */
-static void read_common(struct config_reader *reader, double context) {
+static void read_common(struct config_reader *reader) {
   const char *activation = config_word(reader->config, "hidden_act", "silu");
   config_read_pad_token(reader);
   if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
     config_real_lacks(reader, "hidden_act %.40s", activation);
-  config_read_rope(reader, context);
-}
-
-static void read_without_biases(struct config_reader *reader) {
-  read_common(reader, 2048);
+  config_read_rope(reader);
 }
 
 static void read_with_attention_bias(struct config_reader *reader) {
   reader->shape->qkv_bias = reader->shape->out_bias = config_flag(reader, "attention_bias", false);
-  read_common(reader, 2048);
+  read_common(reader);
 }
 
 static void read_llama(struct config_reader *reader) {
@@ -70,7 +65,7 @@ static void read_layer_types(struct config_reader *reader) {
 static void read_mistral(struct config_reader *reader) {
   reader->shape->window = config_nullable(reader, "sliding_window", 4096);
   read_layer_types(reader);
-  read_common(reader, 131072);
+  read_common(reader);
 }
 
 static void read_qwen2(struct config_reader *reader) {
@@ -78,7 +73,7 @@ static void read_qwen2(struct config_reader *reader) {
   if (config_flag(reader, "use_sliding_window", false))
     config_real_lacks(reader, "use_sliding_window");
   read_layer_types(reader);
-  read_common(reader, 32768);
+  read_common(reader);
 }
 
 static void read_qwen3(struct config_reader *reader) {
@@ -94,7 +89,7 @@ static void read_routing(struct config_reader *reader, uint64_t count, uint64_t 
 }
 
 static void read_mixtral(struct config_reader *reader) {
-  read_without_biases(reader);
+  read_common(reader);
   read_routing(reader, config_count(reader, "num_experts|num_local_experts", 8, 1, MAX_EXPERTS), 2);
   reader->shape->experts.intermediate = reader->shape->intermediate;
 }
@@ -134,66 +129,31 @@ static void read_deepseek_v3(struct config_reader *reader) {
 }
 
 /* The sizes are layers, hidden, intermediate, heads, kv_heads, head_dim and vocabulary. */
-const struct architecture architecture_llama = {.model_type = "llama",
-                                                .sizes = {32, 4096, 11008, 32, 0, 0, 32000},
-                                                .norm_eps = 1e-6,
-                                                .names = &llama_names,
-                                                .read_config = read_llama};
+ARCHITECTURE(llama, llama_names, read_llama, .sizes = {32, 4096, 11008, 32, 0, 0, 32000},
+             .norm_eps = 1e-6);
 
-const struct architecture architecture_mistral = {.model_type = "mistral",
-                                                  .sizes = {32, 4096, 14336, 32, 8, 0, 32000},
-                                                  .norm_eps = 1e-6,
-                                                  .names = &llama_names,
-                                                  .read_config = read_mistral};
+ARCHITECTURE(mistral, llama_names, read_mistral, .sizes = {32, 4096, 14336, 32, 8, 0, 32000},
+             .norm_eps = 1e-6, .context = 131072);
 
-const struct architecture architecture_mixtral = {.model_type = "mixtral",
-                                                  .sizes = {32, 4096, 14336, 32, 8, 0, 32000},
-                                                  .norm_eps = 1e-5,
-                                                  .real_lacks = "mixture of experts",
-                                                  .names = &mixtral_names,
-                                                  .read_config = read_mixtral};
+ARCHITECTURE(mixtral, mixtral_names, read_mixtral, .sizes = {32, 4096, 14336, 32, 8, 0, 32000},
+             .norm_eps = 1e-5, .real_lacks = "mixture of experts");
 
-const struct architecture architecture_qwen2 = {.model_type = "qwen2",
-                                                .sizes = {32, 4096, 22016, 32, 32, 0, 151936},
-                                                .norm_eps = 1e-6,
-                                                .names = &llama_names,
-                                                .read_config = read_qwen2};
+ARCHITECTURE(qwen2, llama_names, read_qwen2, .sizes = {32, 4096, 22016, 32, 32, 0, 151936},
+             .norm_eps = 1e-6, .context = 32768);
 
-const struct architecture architecture_qwen3 = {.model_type = "qwen3",
-                                                .sizes = {32, 4096, 22016, 32, 32, 128, 151936},
-                                                .norm_eps = 1e-6,
-                                                .real_lacks = "query and key norms",
-                                                .names = &llama_names,
-                                                .read_config = read_qwen3};
+ARCHITECTURE(qwen3, llama_names, read_qwen3, .sizes = {32, 4096, 22016, 32, 32, 128, 151936},
+             .norm_eps = 1e-6, .real_lacks = "query and key norms");
 
-const struct architecture architecture_qwen3_moe = {.model_type = "qwen3_moe",
-                                                    .sizes = {24, 2048, 6144, 32, 4, 0, 151936},
-                                                    .norm_eps = 1e-6,
-                                                    .real_lacks = "mixture of experts",
-                                                    .names = &llama_names,
-                                                    .read_config = read_qwen3_moe};
+ARCHITECTURE(qwen3_moe, llama_names, read_qwen3_moe, .sizes = {24, 2048, 6144, 32, 4, 0, 151936},
+             .norm_eps = 1e-6, .real_lacks = "mixture of experts");
 
-const struct architecture architecture_gemma = {
-    .model_type = "gemma",
-    .sizes = {28, 3072, 24576, 16, 16, 256, 256000},
-    .norm_eps = 1e-6,
-    .tied = true,
-    .real_lacks = "Gemma's gated GELU, offset norms and scaled embedding",
-    .names = &llama_names,
-    .read_config = read_with_attention_bias};
+ARCHITECTURE(gemma, llama_names, read_with_attention_bias,
+             .sizes = {28, 3072, 24576, 16, 16, 256, 256000}, .norm_eps = 1e-6, .tied = true,
+             .real_lacks = "Gemma's gated GELU, offset norms and scaled embedding");
 
-const struct architecture architecture_phi3 = {.model_type = "phi3",
-                                               .sizes = {32, 3072, 8192, 32, 0, 0, 32064},
-                                               .norm_eps = 1e-5,
-                                               .real_lacks =
-                                                   "Phi-3's fused qkv_proj and gate_up_proj",
-                                               .names = &phi3_names,
-                                               .read_config = read_without_biases};
+ARCHITECTURE(phi3, phi3_names, read_common, .sizes = {32, 3072, 8192, 32, 0, 0, 32064},
+             .norm_eps = 1e-5, .real_lacks = "Phi-3's fused qkv_proj and gate_up_proj");
 
-const struct architecture architecture_deepseek_v3 = {.model_type = "deepseek_v3",
-                                                      .sizes = {61, 7168, 18432, 128, 0, 0, 129280},
-                                                      .norm_eps = 1e-6,
-                                                      .real_lacks =
-                                                          "latent attention and mixture of experts",
-                                                      .names = &llama_names,
-                                                      .read_config = read_deepseek_v3};
+ARCHITECTURE(deepseek_v3, llama_names, read_deepseek_v3,
+             .sizes = {61, 7168, 18432, 128, 0, 0, 129280}, .norm_eps = 1e-6,
+             .real_lacks = "latent attention and mixture of experts");

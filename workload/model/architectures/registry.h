@@ -1,4 +1,4 @@
-/* Every supported architecture. To add one, define `architecture_NAME` in a file of this folder,
+/* Every supported architecture. To add one, define it with ARCHITECTURE() in a file of this folder,
  * and add a line here. */
 #ifndef WORKLOAD_MODEL_ARCHITECTURES_REGISTRY_H
 #define WORKLOAD_MODEL_ARCHITECTURES_REGISTRY_H
@@ -19,6 +19,11 @@
   X(deepseek_v3)                                                                                   \
   X(falcon)                                                                                        \
   X(embedding)
+
+/* Defines the architecture whose model_type is `name`. Any further arguments set other members. */
+#define ARCHITECTURE(name, modules, reader, ...)                                                   \
+  const struct architecture architecture_##name = {                                                \
+      .model_type = #name, .names = &(modules), .read_config = (reader), __VA_ARGS__}
 
 #define ARCHITECTURE_DECLARE(name) extern const struct architecture architecture_##name;
 ARCHITECTURE_LIST(ARCHITECTURE_DECLARE)

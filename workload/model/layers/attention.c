@@ -17,8 +17,8 @@ void layer_add_attention(struct builder *builder, int input) {
     builder_matrix(builder, "self_attn.v_proj", shape->hidden, keys, shape->qkv_bias);
   }
   if (shape->qk_norm) {
-    builder_norm_in_place(builder, "self_attn.q_norm", qkv, shape->head_dim);
-    builder_norm_in_place(builder, "self_attn.k_norm", qkv, shape->head_dim);
+    builder_norm_to(builder, "self_attn.q_norm", qkv, qkv, shape->head_dim);
+    builder_norm_to(builder, "self_attn.k_norm", qkv, qkv, shape->head_dim);
   }
   builder_op(builder, OP_ATTENTION, qkv, NO_ACTIVATION, attended, SAVES_INPUTS | SAVES_OUTPUT);
   builder_linear(builder, names->attention_out, attended, builder_next_residual(builder),

@@ -11,7 +11,7 @@ void layer_add_latent_attention(struct builder *builder, int input) {
   if (latent->q_rank) {
     int q_latent = builder_activation(builder, ACTIVATION_PROJECTED, latent->q_rank);
     builder_linear(builder, "self_attn.q_a_proj", input, q_latent, shape->qkv_bias);
-    builder_norm_in_place(builder, "self_attn.q_a_layernorm", q_latent, latent->q_rank);
+    builder_norm_to(builder, "self_attn.q_a_layernorm", q_latent, q_latent, latent->q_rank);
     builder_projection(builder, "self_attn.q_b_proj", q_latent, qkv, latent->q_rank, queries,
                        false);
   } else {
@@ -22,7 +22,7 @@ void layer_add_latent_attention(struct builder *builder, int input) {
   int kv_latent = builder_activation(builder, ACTIVATION_PROJECTED, latent->kv_rank);
   builder_projection(builder, "self_attn.kv_a_proj_with_mqa", input, kv_latent, shape->hidden,
                      latent->kv_rank + latent->rope_dim, shape->qkv_bias);
-  builder_norm_in_place(builder, "self_attn.kv_a_layernorm", kv_latent, latent->kv_rank);
+  builder_norm_to(builder, "self_attn.kv_a_layernorm", kv_latent, kv_latent, latent->kv_rank);
   builder_projection(builder, "self_attn.kv_b_proj", kv_latent, qkv, latent->kv_rank,
                      shape->heads * (shape->head_dim - latent->rope_dim + latent->value_dim),
                      false);
