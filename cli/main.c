@@ -9,7 +9,7 @@
 #include "report/export/sweep_rows.h"
 #include "report/export/trials.h"
 #include "report/html/report.h"
-#include "report/text/summary_forecast.h"
+#include "report/text/summary.h"
 #include "run/launch/child_process.h"
 #include "run/launch/supervisor.h"
 #include "run/rank/run_kind.h"

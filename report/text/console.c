@@ -8,7 +8,6 @@
 #include "report/export/rank_message.h"
 #include "report/export/result_status.h"
 #include "report/text/summary.h"
-#include "report/text/summary_sweep.h"
 
 struct console console_open(bool json, bool relayed) {
   return (struct console){

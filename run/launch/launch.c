@@ -101,7 +101,7 @@ static void on_message(void *context, const struct rank_message *message) {
 }
 
 /* mpirun tags each read of a rank's output, and a read may begin in the middle of a long line. */
-static bool offer_untagged(const struct launch *launch, const char *tagged) {
+static bool take_untagged(const struct launch *launch, const char *tagged) {
   char line[CHILD_LINE_BYTES];
   size_t tag_length = strlen(launch->tag);
   text_format(line, sizeof line, "%s", tagged);
@@ -117,7 +117,7 @@ static void on_line(void *context, const char *line) {
     text_format(launch->tag, sizeof launch->tag, "%.*s", (int)(mark - line), line);
   if (rank_message_parse(line, on_message, launch))
     return;
-  if (launch->take_result_line && offer_untagged(launch, line))
+  if (launch->take_result_line && take_untagged(launch, line))
     return;
   launch->output_awake_ns = launch->loop->awake_ns;
   mpirun_output_take(&launch->output, line);

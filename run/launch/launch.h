@@ -29,8 +29,8 @@ struct launch {
   const struct mpirun *mpirun;
   int ranks;
   uint64_t start_within_ns;
-  /* For a tool, whose result arrives as output. It is offered each line that is not a rank message,
-   * and returns whether the line was part of the result. NULL for a run or campaign. */
+  /* For a tool, whose result arrives as output. It is called with each line that is not a rank
+   * message, and returns whether the line was part of the result. NULL for a run or campaign. */
   bool (*take_result_line)(void *context, const char *line);
   void *context;
 

@@ -1,7 +1,5 @@
 #include "run/launch/preflight.h"
 
-#include "base/text.h"
-#include "run/job/checkpoint_policy.h"
 #include "run/job/fit.h"
 #include "run/job/job_gpu.h"
 #include "run/job/job_tiers.h"
@@ -18,44 +16,29 @@ static bool check_devices(const struct scenario *scenario, struct site *site, bo
 }
 
 bool preflight_check(const struct arguments *arguments, const struct run_kind *run_kind, bool local,
-                     struct relaunch_policy *policy, struct error *error) {
-  struct scenario scenario = {0};
+                     struct scenario *scenario, struct run_history *history, struct error *error) {
   struct site site = {0};
   struct job job = {0};
-  struct run_history history;
-  run_history_init(&history);
   bool ok = scenario_check_rereadable(arguments->subject, "rank", error) &&
-            resume_load_scenario(&scenario, arguments, error) &&
-            resume_read(arguments, &history, error) &&
-            run_identity_adopt(&scenario, &history, error);
-  scenario.is_campaign = run_kind->is_campaign;
+            resume_load_scenario(scenario, arguments, error) &&
+            resume_read(arguments, history, error) && run_identity_adopt(scenario, history, error);
+  scenario->is_campaign = run_kind->is_campaign;
   if (ok && local)
-    tiers_sweep(&scenario);
+    tiers_sweep(scenario);
   ok = ok && site_imagine(&site, arguments->ranks, error) &&
-       check_devices(&scenario, &site, local, error);
+       check_devices(scenario, &site, local, error);
   if (!local)
-    scenario.isa = -1;
+    scenario->isa = -1;
   /* A fitted model and a per-host layout depend on hosts that only the ranks can see. */
-  bool job_is_known = local || (!scenario_has_fit(&scenario) && scenario.layout == LAYOUT_GLOBAL);
+  bool job_is_known = local || (!scenario_has_fit(scenario) && scenario->layout == LAYOUT_GLOBAL);
   if (ok && job_is_known)
-    ok = job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error) &&
+    ok = job_prepare(&job, scenario, &site, error) && job_check_tokens(&job, error) &&
          (!local || (tiers_check(&job, 0, error) && fit_check(&job, error))) &&
-         run_kind->check(arguments, &job, &history, error) &&
-         job_check_spares(&scenario, NULL, error);
+         run_kind->check(arguments, &job, history, error) &&
+         job_check_spares(scenario, NULL, error);
   else if (ok && !run_kind->is_campaign)
-    ok = resume_check_folder(arguments, &history, error);
-  *policy =
-      (struct relaunch_policy){.can_relaunch = checkpoint_policy_is_on(&scenario, &history.state) ||
-                                               scenario.on_loss == ON_LOSS_RESTART,
-                               .has_spares = scenario.spares > 0 && comm_can_survive(NULL),
-                               .per_host = scenario.layout == LAYOUT_PER_HOST,
-                               .retries = scenario.retries,
-                               .timeout_ns = scenario.timeout_ns};
-  text_format(policy->blas_kernel, sizeof policy->blas_kernel, "%s",
-              json_text_at(history.identity, "blas_kernel"));
-  run_history_free(&history);
+    ok = resume_check_folder(arguments, history, error);
   job_free(&job);
   site_free(&site);
-  scenario_free(&scenario);
   return ok;
 }

@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/checkpoint/checkpoint_store.h"
 #include "report/export/folder_lock.h"
 #include "report/export/result_status.h"
 #include "report/export/run_folder.h"
+#include "run/job/checkpoint_policy.h"
 #include "run/launch/host_ping.h"
 #include "run/launch/launch.h"
 #include "run/launch/mpi_scratch.h"
@@ -23,7 +25,8 @@ struct supervisor {
   struct arguments arguments;
   struct path out; /* the locked folder, which `arguments` names even if the user named none */
   struct console console;
-  struct relaunch_policy policy;
+  struct scenario scenario;
+  bool can_relaunch; /* another launch would have a checkpoint or a new trial to go on with */
   struct mpi_scratch scratch;
   struct event_loop loop;
   struct mpirun mpirun;     /* its arguments are rewritten once hosts have died */
@@ -86,7 +89,7 @@ static bool launch_once(struct supervisor *supervisor, struct error *error) {
                             .mpirun = &supervisor->mpirun,
                             .ranks = supervisor->ranks,
                             .start_within_ns =
-                                max_u64(LAUNCH_START_WITHIN_NS, supervisor->policy.timeout_ns)};
+                                max_u64(LAUNCH_START_WITHIN_NS, supervisor->scenario.timeout_ns)};
   mpi_scratch_prepare(&supervisor->scratch, ++supervisor->launches);
   bool ok = launch_run(launch, &words, error);
   mpi_scratch_clear(&supervisor->scratch);
@@ -141,19 +144,18 @@ static bool fail_stopped(const struct supervisor *supervisor, struct error *erro
 /* Fails if MPI has never come up for a reason that a relaunch would not cure. */
 static bool check_started(const struct supervisor *supervisor, struct error *error) {
   const struct launch *launch = &supervisor->launch;
-  const struct relaunch_policy *policy = &supervisor->policy;
   int status = launch->child.status;
   if (supervisor->reached_mpi)
     return true;
   if (launch->aborted)
-    return policy->can_relaunch || fail_system(error, "%s", launch->loss.why);
+    return supervisor->can_relaunch || fail_system(error, "%s", launch->loss.why);
   if (status == CHILD_EXEC_FAILED)
     return fail_system(error,
                        "cannot run mpirun; install Open MPI, or set TRAINMEM_MPIRUN to its path");
   if (launch->child.signal == SIGSEGV || launch->child.signal == SIGABRT)
     return fail_system(error, "mpirun crashed before the run began; check --mpi-args");
   /* Under ULFM, mpirun exits with 0 whatever became of the ranks. */
-  if (launch_saw_death(launch) || (policy->has_spares && status == 0))
+  if (launch_saw_death(launch) || (supervisor->mpirun.ulfm && status == 0))
     return true;
   return fail_system(
       error, "mpirun ended with status %d before the run began; its own message is above", status);
@@ -166,19 +168,18 @@ static bool has_checkpoint(const struct supervisor *supervisor) {
 }
 
 static bool check_may_relaunch(const struct supervisor *supervisor, struct error *error) {
-  const struct relaunch_policy *policy = &supervisor->policy;
   const char *why = supervisor->launch.loss.why;
   if (supervisor->kind->is_campaign) /* it has no checkpoints, and no --resume */
     return fail_system(error, "%s; given the same --out again, the campaign carries on", why);
-  bool can_go_on = policy->can_relaunch || has_checkpoint(supervisor);
-  if (can_go_on && supervisor->failed_starts <= policy->retries)
+  bool can_go_on = supervisor->can_relaunch || has_checkpoint(supervisor);
+  if (can_go_on && supervisor->failed_starts <= supervisor->scenario.retries)
     return true;
   if (can_go_on)
     error_set(error, CODE_UNRECOVERABLE,
               "%s, and more than recovery.retries=%" PRIu64
               " launches in a row have ended before they trained; fix the cause, and go on with "
               "--resume",
-              why, policy->retries);
+              why, supervisor->scenario.retries);
   else
     error_set(error, CODE_UNRECOVERABLE,
               "%s, and there is no checkpoint to go on from; set checkpoint.every to survive this",
@@ -212,11 +213,12 @@ static void announce_dead_hosts(struct supervisor *supervisor, bool oversubscrib
 /* Rewrites mpirun's arguments, and the number of ranks, for the live hosts. */
 static void move_to_live_hosts(struct supervisor *supervisor, struct error *error) {
   const struct hostlist *hostlist = &supervisor->hostlist;
+  INVARIANT(hostlist_count_live(hostlist) > 0); /* a ping never marks every host as dead */
   const char *folder = supervisor->folder.text;
   struct argv words = {0};
-  struct seating seating = {.ranks = supervisor->ranks,
-                            .per_host =
-                                supervisor->policy.per_host ? ranks_per_host(supervisor) : 0};
+  struct seating seating = {
+      .ranks = supervisor->ranks,
+      .per_host = supervisor->scenario.layout == LAYOUT_PER_HOST ? ranks_per_host(supervisor) : 0};
   struct path hostfile = path_join(folder, LIVE_HOSTS_FILE);
   bool rewritten = folder[0] && hostlist_rewrite(hostlist, &seating, hostfile.text, &words, error);
   if (!rewritten) { /* with no folder yet, or a full disk, a --host list will do */
@@ -242,7 +244,7 @@ static bool leave_out_dead_hosts(struct supervisor *supervisor, struct error *er
   }
   size_t live = hostlist_count_live(hostlist);
   if (live > 1 && !host_ping_all(hostlist, &supervisor->loop, &supervisor->mpirun,
-                                 supervisor->policy.timeout_ns, error))
+                                 supervisor->scenario.timeout_ns, error))
     return false;
   if (hostlist_count_live(hostlist) < live)
     move_to_live_hosts(supervisor, error);
@@ -255,7 +257,7 @@ static void prepare_relaunch(struct supervisor *supervisor) {
   console_notef(&supervisor->console, "relaunching: %s", launch->loss.why);
   /* If mpirun saw a rank die, that rank's host was alive to report it. With spares that proves
    * nothing, since the notice may be of a rank that was replaced long ago. */
-  if (launch->output.evidence == EVIDENCE_RANK && !supervisor->policy.has_spares)
+  if (launch->output.evidence == EVIDENCE_RANK && !supervisor->mpirun.ulfm)
     return;
   if (!leave_out_dead_hosts(supervisor, &error))
     console_notef(&supervisor->console, "any dead hosts cannot be left out: %s", error.message);
@@ -280,11 +282,14 @@ static bool launch_until_concluded(struct supervisor *supervisor, struct error *
   return fail_stopped(supervisor, error);
 }
 
-static int supervise(struct supervisor *supervisor) {
+static int supervise(struct supervisor *supervisor, const struct run_history *history) {
   struct error reason = {CODE_SYSTEM, "the run's result can no longer be read"};
   const char *folder = supervisor->folder.text;
-  supervisor->mpirun.ulfm = supervisor->policy.has_spares;
-  supervisor->mpirun.blas_kernel = supervisor->policy.blas_kernel;
+  const struct scenario *scenario = &supervisor->scenario;
+  supervisor->can_relaunch =
+      checkpoint_policy_is_on(scenario, &history->state) || scenario->on_loss == ON_LOSS_RESTART;
+  supervisor->mpirun.ulfm = scenario->spares > 0 && comm_can_survive(NULL);
+  supervisor->mpirun.blas_kernel = json_text_at(history->identity, "blas_kernel");
   bool concluded = launch_until_concluded(supervisor, &reason);
   /* Even a result that the ranks concluded may lack its ledger, which folder_abandon() adds. */
   json_t *result = folder[0] ? folder_abandon(folder, &reason) : NULL;
@@ -309,12 +314,16 @@ static int lock_and_supervise(struct supervisor *supervisor) {
     return console_error(&supervisor->console, &error);
   arguments->out = out->text;
   mpi_scratch_open(&supervisor->scratch, out->text);
+  struct run_history history;
+  run_history_init(&history);
   bool ready = preflight_check(arguments, supervisor->kind, supervisor->mpirun.local,
-                               &supervisor->policy, &error) &&
+                               &supervisor->scenario, &history, &error) &&
                event_loop_open(&supervisor->loop, &error);
-  int code = ready ? supervise(supervisor) : console_error(&supervisor->console, &error);
+  int code = ready ? supervise(supervisor, &history) : console_error(&supervisor->console, &error);
   if (ready)
     event_loop_close(&supervisor->loop);
+  run_history_free(&history);
+  scenario_free(&supervisor->scenario);
   bool used = supervisor->folder.text[0];
   folder_lock_release(&lock, used);
   return code;

@@ -4,7 +4,6 @@
 #include "memory/host/bandwidth_check.h"
 #include "run/job/kernel_timer.h"
 #include "tests/support/support.h"
-#include "tools/probe/probe_bandwidth.h"
 #include "tools/probe/probe_command.h"
 #include "workload/compute/kernels.h"
 
@@ -215,9 +214,9 @@ static void an_exchange_that_left_wrong_data_is_caught(void **state) {
 }
 
 static void formulas_give_the_published_values(void **state) {
-  assert_near(bandwidth_theoretical_gbps(8, 3200, 64), 204.8, 1e-9);
-  assert_near(bandwidth_theoretical_gbps(2, 4800, 32), 38.4, 1e-9);
-  assert_true(isnan(bandwidth_theoretical_gbps(-1, 0, 64)));
+  assert_near(probe_bandwidth_theoretical_gbps(8, 3200, 64), 204.8, 1e-9);
+  assert_near(probe_bandwidth_theoretical_gbps(2, 4800, 32), 38.4, 1e-9);
+  assert_true(isnan(probe_bandwidth_theoretical_gbps(-1, 0, 64)));
   assert_near(exchange_bus_factor(EXCHANGE_P2P, 8, 0), 1, 0);
   assert_near(exchange_bus_factor(EXCHANGE_PUSH, 8, 0), 7.0 / 8, 0);
   assert_near(exchange_bus_factor(EXCHANGE_PULL, 8, 0), 7.0 / 8, 0);
@@ -230,19 +229,20 @@ static void formulas_give_the_published_values(void **state) {
 }
 
 static void saturation_needs_a_curve_that_levels_off(void **state) {
-  assert_int_equal(bandwidth_saturation((double[]){20, 40, 118, 122, 110}, 5), 2);
-  assert_int_equal(bandwidth_saturation((double[]){20, 40, 60}, 3), -1);
-  assert_int_equal(bandwidth_saturation((double[]){20}, 1), -1);
-  assert_int_equal(bandwidth_saturation((double[]){NAN, NAN}, 2), -1);
+  assert_int_equal(probe_bandwidth_saturation((double[]){20, 40, 118, 122, 110}, 5), 2);
+  assert_int_equal(probe_bandwidth_saturation((double[]){20, 40, 60}, 3), -1);
+  assert_int_equal(probe_bandwidth_saturation((double[]){20}, 1), -1);
+  assert_int_equal(probe_bandwidth_saturation((double[]){NAN, NAN}, 2), -1);
   for (int ranks = 1; ranks <= 40; ranks++) {
     for (int active = 1; active <= ranks + 2; active++) {
       int count = 0;
       for (int local_rank = 0; local_rank < ranks; local_rank++)
-        count += bandwidth_rank_is_active(local_rank, ranks, active);
+        count += probe_bandwidth_rank_is_active(local_rank, ranks, active);
       assert_int_equal(count, min_u64(active, ranks));
     }
   }
-  assert_true(bandwidth_rank_is_active(0, 64, 2) && bandwidth_rank_is_active(32, 64, 2));
+  assert_true(probe_bandwidth_rank_is_active(0, 64, 2) &&
+              probe_bandwidth_rank_is_active(32, 64, 2));
 }
 
 static void sustained_is_all_bytes_over_all_time(void **state) {

@@ -89,4 +89,16 @@ bool probe_map_buffer(struct probe *probe, uint64_t bytes, bool huge_pages, stru
 /* Whether every rank got nearly all of its arena in huge pages. */
 bool probe_has_huge_pages(const struct probe *probe);
 
+/* The peak bandwidth of one host's memory channels, or NaN if `channels` is not known. */
+double probe_bandwidth_theoretical_gbps(int64_t channels, double million_transfers_per_s,
+                                        uint64_t channel_bits);
+
+/* Whether the rank at `local_rank` among a host's `ranks` is one of the `active`, which are spread
+ * evenly so that they use all its sockets. */
+bool probe_bandwidth_rank_is_active(int local_rank, int ranks, int active);
+
+/* Returns the index of the first rate that is within 5% of the highest. Returns -1 if only the last
+ * rate is, since the curve has then not levelled off.  */
+int probe_bandwidth_saturation(const double *gbps, int count);
+
 #endif

@@ -1,12 +1,11 @@
-#include "tools/probe/probe_bandwidth.h"
-
+/* `probe bandwidth` times STREAM-like kernels, by working set and by number of ranks. */
 #include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "memory/host/bandwidth_check.h"
-#include "report/text/summary_probe.h"
+#include "memory/host/bandwidth_kernels.h"
+#include "report/text/summary.h"
 #include "tools/probe/probe.h"
 
 enum { MOST_RANK_COUNTS = 64 };
@@ -31,17 +30,17 @@ struct point {
   double store_gbps[PLAIN_KINDS][2]; /* the job's, with cached and with non-temporal stores */
 };
 
-double bandwidth_theoretical_gbps(int64_t channels, double million_transfers_per_s,
-                                  uint64_t channel_bits) {
+double probe_bandwidth_theoretical_gbps(int64_t channels, double million_transfers_per_s,
+                                        uint64_t channel_bits) {
   return channels > 0 ? (double)channels * million_transfers_per_s * (double)channel_bits / 8e3
                       : NAN;
 }
 
-bool bandwidth_rank_is_active(int local_rank, int ranks, int active) {
+bool probe_bandwidth_rank_is_active(int local_rank, int ranks, int active) {
   return (int64_t)local_rank * active % ranks < active;
 }
 
-int bandwidth_saturation(const double *gbps, int count) {
+int probe_bandwidth_saturation(const double *gbps, int count) {
   double highest = 0;
   for (int i = 0; i < count; i++)
     highest = fmax(highest, gbps[i]);
@@ -77,8 +76,8 @@ static struct rates time_repeats(struct probe *probe, struct plain_flow *flow) {
 
 static bool measure_kernel(struct probe *probe, struct point *point, enum plain_kind kind,
                            bool bypass, struct error *error) {
-  bool active =
-      bandwidth_rank_is_active(probe_local_rank(probe), probe_host(probe)->ranks, point->active);
+  bool active = probe_bandwidth_rank_is_active(probe_local_rank(probe), probe_host(probe)->ranks,
+                                               point->active);
   struct plain_flow flow =
       plain_flow_over(probe->isa, kind, bypass, probe->arena.base, point->bytes);
   if (active)
@@ -177,7 +176,7 @@ static bool sweep_ranks(struct probe *probe, const struct point *all, struct err
   }
   json_put(probe->result, "saturation_ranks", json_object());
   for (int kind = 0; kind < PLAIN_KINDS; kind++) {
-    int at = bandwidth_saturation(gbps[kind], count);
+    int at = probe_bandwidth_saturation(gbps[kind], count);
     json_put(json_at(probe->result, "saturation_ranks"), plain_kind_names[kind],
              at >= 0 ? json_integer(actives[at]) : json_null());
   }
@@ -188,7 +187,7 @@ static void compare_with_theory(struct probe *probe, const struct point *point) 
   const struct probe_settings *settings = &probe->settings;
   double theoretical =
       probe->site.host_count *
-      bandwidth_theoretical_gbps(settings->channels, settings->speed, settings->channel_bits);
+      probe_bandwidth_theoretical_gbps(settings->channels, settings->speed, settings->channel_bits);
   json_t *shares = json_object();
   bool beyond = false;
   for (int kind = 0; kind < PLAIN_KINDS; kind++) {

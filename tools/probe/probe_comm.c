@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "base/statistics.h"
 #include "comm/traffic_patterns.h"
-#include "report/text/summary_probe.h"
+#include "report/text/summary.h"
 #include "tools/probe/probe.h"
 #include "workload/compute/kernels.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "report/export/probe_file.h"
 #include "report/export/result.h"
+#include "report/folder/output_folder.h"
 #include "run/launch/mpi_tool.h"
 #include "tools/commands.h"
 

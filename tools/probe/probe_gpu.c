@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "memory/device/gpu_bandwidth.h"
 #include "memory/device/gpu_health.h"
-#include "report/text/summary_probe.h"
+#include "report/text/summary.h"
 #include "tools/probe/probe.h"
 
 struct bench {

@@ -7,7 +7,7 @@
 #include "base/statistics.h"
 #include "base/text.h"
 #include "memory/host/perf_counters.h"
-#include "report/text/summary_probe.h"
+#include "report/text/summary.h"
 #include "tools/probe/probe.h"
 
 enum pages { PAGES_SMALL, PAGES_HUGE, PAGE_KINDS };

@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/statistics.h"
-#include "memory/host/bandwidth_check.h"
-#include "report/text/summary_probe.h"
+#include "memory/host/bandwidth_kernels.h"
+#include "report/text/summary.h"
 #include "tools/probe/probe.h"
 
 /* A paced load comes in bursts of a microsecond or so. */
