@@ -282,14 +282,21 @@ static bool read_send_buffer(struct packet *packet) {
   return !world.job->tamper || world.job->tamper(packet->tag, packet->data, packet->bytes);
 }
 
+static void free_packet(struct packet *packet) {
+  free(packet->data);
+  free(packet);
+}
+
 static void match(struct packet *packet, struct operation *receive) {
   if (packet->bytes > receive->out_bytes)
     INVARIANT_FAIL("a message of %zu bytes with tag %d met a receive of %zu", packet->bytes,
                    packet->tag, receive->out_bytes);
   if (packet->send) {
     bool withdrawn = packet->sender->gone_ns != NEVER || packet->sender->met_death;
-    if (withdrawn || !read_send_buffer(packet))
+    if (withdrawn || !read_send_buffer(packet)) {
+      free_packet(packet);
       return;
+    }
     complete_soon(packet->send);
   }
   receive->packet = packet;
@@ -320,8 +327,7 @@ static bool send_bytes(struct channel *channel, struct request *request, const v
   } else {
     complete_at(send, scheduler_now_ns());
     if (!read_send_buffer(packet)) {
-      free(packet->data);
-      free(packet);
+      free_packet(packet);
       return true;
     }
   }
@@ -541,8 +547,7 @@ static bool test(struct channel *channel, struct request *request) {
   }
   if (operation->packet) {
     copy(operation->out, operation->packet->data, operation->packet->bytes);
-    free(operation->packet->data);
-    free(operation->packet);
+    free_packet(operation->packet);
   } else if (operation->collective) {
     copy(operation->out, operation->collective->data, operation->out_bytes);
     leave(channel, operation->collective);
