@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "base/hostname.h"
-#include "base/text.h"
 #include "report/export/folder_lock.h"
 #include "report/export/result_status.h"
 

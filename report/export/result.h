@@ -16,4 +16,7 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
 void result_set_history(json_t *result, const struct run_history *history);
 void result_set_faults(json_t *result, const struct fault_counts *counts);
 
+/* Returns an object that maps each of `count` names to its value. */
+json_t *result_named_counts(const char *const *names, const uint64_t *values, size_t count);
+
 #endif

@@ -5,6 +5,7 @@
 #define REPORT_EXPORT_SWEEP_ROWS_H
 
 #include "base/json.h"
+#include "report/folder/file_names.h"
 #include "report/text/quantity.h"
 
 enum { SWEEP_SCHEMA = 1 };
@@ -38,5 +39,9 @@ json_t *sweep_collect_messages(const json_t *sweep, enum sweep_message kind);
 
 /* Reads sweep.json in `folder`, and checks its schema and its rows. */
 bool sweep_read(const char *folder, json_t **sweep, struct error *error);
+
+/* Replaces sweep.csv, which has a line for each row, and runs.csv, which has one for each run. They
+ * are not synced, since the same command can remake them. */
+bool sweep_csv_publish(const char *folder, const json_t *sweep, struct error *error);
 
 #endif

@@ -137,9 +137,7 @@ static bool add_mark(void *context, json_t *line, struct error *error) {
   (void)error;
   if (!(at_us >= merge->first_us && at_us <= merge->last_us))
     return true;
-  struct phrase name = phrase_from_json(line, fault ? "fault: {kind}" : "{event}");
-  if (!fault && json_at(line, "rung"))
-    phrase_append_json(&name, line, ": {rung}");
+  struct phrase name = phrase_from_json(line, fault ? "fault: {kind}" : "{event}[: {rung}]");
   json_t *event = json_pack("{so ss ss ss sf si si sO}", "name", json_text(name.text), "cat",
                             fault ? "fault" : "event", "ph", "i", "s", "t", "ts", at_us, "pid",
                             (int)json_count_at(line, "rank"), "tid", 1, "args", line);
@@ -173,7 +171,7 @@ struct traced_step {
   json_t *operations;    /* read since the last step event */
   json_t *of_step;       /* the operations of `step` */
   uint64_t step, wanted; /* if `wanted` is 0, the TIMELINE_STEP-th in the log is picked */
-  double start_us, end_us;
+  double start_us;
   int seen;
 };
 
@@ -193,7 +191,6 @@ static bool read_step_event(void *context, json_t *line, struct error *error) {
     json_array_extend(traced->of_step, traced->operations);
     traced->step = step;
     traced->start_us = json_figure_at(line, "ts");
-    traced->end_us = traced->start_us + json_figure_at(line, "dur");
   }
   json_array_clear(traced->operations);
   traced->seen++;
@@ -209,36 +206,19 @@ static struct traced_step read_traced_step(const char *folder, int rank, uint64_
   return traced;
 }
 
-static json_t *describe_operations(const json_t *events, double origin_us) {
-  json_t *list = json_array();
-  for (size_t i = 0; i < json_array_size(events); i++) {
-    const json_t *event = json_array_get(events, i);
-    double start_us = json_figure_at(event, "ts") - origin_us;
-    json_array_append_new(
-        list, json_pack("{so so so so so}", "name", json_text(json_text_at(event, "name")),
-                        "microbatch", json_count(json_count_at(event, "args.microbatch")), "chunk",
-                        json_count(json_count_at(event, "args.chunk")), "start_s",
-                        json_figure(start_us / 1e6), "end_s",
-                        json_figure((start_us + json_figure_at(event, "dur")) / 1e6)));
-  }
-  return list;
-}
-
 json_t *trace_timeline(const char *folder, const json_t *result) {
   uint64_t count = min_u64(TIMELINE_STAGES, json_count_at(result, "pipeline.stages"));
   uint64_t replicas = json_count_at(result, "pipeline.replicas");
   struct traced_step first = read_traced_step(folder, 0, 0);
   json_t *timeline = NULL;
   if (json_array_size(first.of_step) > 0)
-    timeline = json_pack("{so so s[]}", "step", json_count(first.step), "seconds",
-                         json_figure((first.end_us - first.start_us) / 1e6), "stages");
+    timeline = json_pack("{so so s[]}", "step", json_count(first.step), "start_us",
+                         json_figure(first.start_us), "stages");
   for (uint64_t stage = 0; timeline && stage < count; stage++) {
     struct traced_step traced = read_traced_step(folder, (int)(stage * replicas), first.step);
     json_array_append_new(json_at(timeline, "stages"),
                           json_pack("{so so so}", "stage", json_count(stage), "rank",
-                                    json_count(stage * replicas), "operations",
-                                    describe_operations(traced.of_step, first.start_us)));
-    json_decref(traced.of_step);
+                                    json_count(stage * replicas), "operations", traced.of_step));
   }
   json_decref(first.of_step);
   return timeline;

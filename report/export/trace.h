@@ -43,8 +43,8 @@ void trace_close(struct trace_log *log);
 bool trace_merge(const char *folder, const json_t *result, struct error *error);
 
 /* Every run traces one early step, even without trace=on. This returns that step on the first
- * replica, or NULL if there is none: {step, seconds, stages: [{stage, rank, operations: [{name,
- * microbatch, chunk, start_s, end_s}]}]}. Times are from the step's start. */
+ * replica, or NULL if there is none: {step, start_us, stages: [{stage, rank, operations}]}. Each
+ * operation is its trace event. */
 json_t *trace_timeline(const char *folder, const json_t *result);
 
 #endif

@@ -1,7 +1,7 @@
 #include "report/export/trials.h"
 
 #include <inttypes.h>
-#include <math.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "fault/inject/journal.h"
@@ -18,15 +18,15 @@ enum effect {
   EFFECT_DIVERGED,
   EFFECT_STOPPED
 };
-const char *const trial_effect_names[] = {"identical", "within_tolerance", "degraded",
-                                          "diverged",  "stopped",          NULL};
+static const char *const effect_names[] = {"identical", "within_tolerance", "degraded",
+                                           "diverged",  "stopped",          NULL};
 static const char *const word_names[] = {"corrected", "detected", "silent", NULL};
 const char *const trial_groupings[] = {"kind", "region", "bit", "chip", NULL};
 
 const struct trial_measure trial_measures[] = {
     {"classes", "class", "Classes", "injected", fault_class_names},
     {"outcomes", "outcome", "Outcomes", "trials", outcome_names},
-    {"effects", "effect", "Effects", "trials", trial_effect_names},
+    {"effects", "effect", "Effects", "trials", effect_names},
     {0}};
 
 static enum effect effect_of(const struct trial *trial, const struct trial *reference,
@@ -62,7 +62,7 @@ json_t *trial_line(const struct trial *trial, const struct trial *reference, boo
   json_put(line, "digest", trial->completed ? json_hex(trial->digest) : json_null());
   json_put(line, "loss", json_figure(trial->completed && !changed ? reference->loss : trial->loss));
   json_put(line, "effect",
-           json_text(has_loss ? trial_effect_names[effect_of(trial, reference, tolerance)] : NULL));
+           json_text(has_loss ? effect_names[effect_of(trial, reference, tolerance)] : NULL));
   json_put(line, "unexplained",
            json_boolean(trial->unexpected || (changed && trial->record.outcome != OUTCOME_SILENT)));
   json_put(line, "class", json_text(class_name_of(line)));
@@ -247,4 +247,49 @@ bool trials_write_tables(const char *folder, const json_t *result, struct error 
   fputc('\n', stream.out);
   bool read = json_log_read(path_join(folder, TRIALS_FILE).text, 0, put_trial, stream.out, error);
   return output_stream_commit(&stream, read, error);
+}
+
+/* Only version 0.1 wrote lines with no class. */
+static bool list_if_outdated(void *numbers, json_t *line, struct error *error) {
+  const char *effect = json_text_at(line, "effect");
+  bool judged_by_loss = strcmp(effect, "within_tolerance") == 0 || strcmp(effect, "degraded") == 0;
+  (void)error;
+  if (judged_by_loss && !json_at(line, "class"))
+    json_array_append(numbers, json_at(line, "trial"));
+  return true;
+}
+
+bool trials_list_outdated(const struct json_log *log, json_t *numbers, struct error *error) {
+  return json_log_read(log->name.text, 0, list_if_outdated, numbers, error);
+}
+
+struct rewrite {
+  struct file_draft draft;
+  const json_t *replacements;
+  size_t next;
+};
+
+static bool write_line(void *context, json_t *line, struct error *error) {
+  struct rewrite *rewrite = context;
+  const json_t *replacement = json_array_get(rewrite->replacements, rewrite->next);
+  bool replaced = json_equal(json_at(replacement, "trial"), json_at(line, "trial"));
+  rewrite->next += replaced;
+  return json_write_line(rewrite->draft.fd, rewrite->draft.name.text, replaced ? replacement : line,
+                         0, error);
+}
+
+bool trials_replace_lines(struct trials *trials, struct json_log *log, const json_t *lines,
+                          struct error *error) {
+  struct path name = log->name;
+  struct rewrite rewrite = {.replacements = lines};
+  if (json_array_size(lines) == 0)
+    return true;
+  if (!file_draft_open(&rewrite.draft, name.text, error))
+    return false;
+  bool written = json_log_read(name.text, 0, write_line, &rewrite, error);
+  if (!file_draft_publish(&rewrite.draft, written, error))
+    return false;
+  json_log_close(log);
+  trials_free(trials);
+  return json_log_open(log, name.text, error) && trials_resume(trials, log, error);
 }

@@ -22,8 +22,6 @@ struct trial {
 json_t *trial_line(const struct trial *trial, const struct trial *reference, bool has_loss,
                    double tolerance);
 
-extern const char *const trial_effect_names[];
-
 /* A way to classify trials: by fault class, outcome or effect. Each name gets a count. */
 struct trial_measure {
   const char *key;   /* in a result, and in each of its groups */
@@ -61,5 +59,15 @@ void trials_add_missing_classes(const char *folder, json_t *result);
 
 /* Writes outcomes.csv from the result, and trials.csv from trials.jsonl. */
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error);
+
+/* Version 0.1 judged a trial by its loss alone, and so passed some that left a NaN or an infinity
+ * in the state. Mixing its effects with new ones would give a rate that is neither version's, so a
+ * resumed campaign runs those trials again. This appends their numbers to the array `numbers`. */
+bool trials_list_outdated(const struct json_log *log, json_t *numbers, struct error *error);
+
+/* Puts each of `lines`, which are in order, in the place of the log's line for the same trial. The
+ * file is replaced atomically. The log is then opened again, and the trials counted again. */
+bool trials_replace_lines(struct trials *trials, struct json_log *log, const json_t *lines,
+                          struct error *error);
 
 #endif

@@ -64,3 +64,10 @@ void downsample_add(struct downsample *downsample, double from, double to, doubl
   downsample->count++;
   *bin = sample;
 }
+
+struct downsample_bin downsample_bounds(const struct downsample *downsample) {
+  struct downsample_bin all = downsample->bins[0];
+  for (size_t i = 1; i < downsample->count; i++)
+    merge_bin(&all, &downsample->bins[i]);
+  return all;
+}

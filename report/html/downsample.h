@@ -27,4 +27,7 @@ struct downsample {
  * the two are equal. A sample that is not finite is left out. */
 void downsample_add(struct downsample *downsample, double from, double to, double y);
 
+/* Merges all the bins into one. */
+struct downsample_bin downsample_bounds(const struct downsample *downsample);
+
 #endif

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "report/html/escape.h"
 
-enum { MOST_KEY_VALUES = 600 };
+enum { MOST_TABLE_ROWS = 500 };
 
 static const char style[] =
     "*{box-sizing:border-box}"
@@ -224,19 +224,6 @@ static void put_value(FILE *out, const json_t *value) {
   free(dumped);
 }
 
-static void open_table(struct web_page *page, const char *title, bool unfolded) {
-  fprintf(enter_grid(page, NULL), "<details%s>", unfolded ? " open=\"\"" : "");
-  escape_put_element(page->out, "summary", title);
-  fputs("<div><table>\n", page->out);
-}
-
-static void close_table(struct web_page *page, size_t rows, size_t most) {
-  fputs("</table></div>", page->out);
-  if (rows > most)
-    fprintf(page->out, "<small>%zu more rows are left out.</small>", rows - most);
-  fputs("</details>\n", page->out);
-}
-
 static bool any_has(const json_t *rows, const char *path) {
   for (size_t i = 0; i < json_array_size(rows); i++) {
     const json_t *value = json_at(json_array_get(rows, i), path);
@@ -272,41 +259,40 @@ void page_table(struct web_page *page, const char *title, bool unfolded,
     shown |= (uint64_t)any_has(rows, columns[i].path) << i;
   if (!shown)
     return;
-  open_table(page, title, unfolded);
+  fprintf(enter_grid(page, NULL), "<details%s>", unfolded ? " open=\"\"" : "");
+  escape_put_element(page->out, "summary", title);
+  fputs("<div><table>\n", page->out);
   put_row(page->out, columns, shown, NULL);
-  for (size_t i = 0; i < json_array_size(rows) && i < PAGE_TABLE_ROWS; i++)
+  for (size_t i = 0; i < json_array_size(rows) && i < MOST_TABLE_ROWS; i++)
     put_row(page->out, columns, shown, json_array_get(rows, i));
-  close_table(page, json_array_size(rows), PAGE_TABLE_ROWS);
+  fputs("</table></div>", page->out);
+  if (json_array_size(rows) > MOST_TABLE_ROWS)
+    fprintf(page->out, "<small>%zu more rows are left out.</small>",
+            json_array_size(rows) - MOST_TABLE_ROWS);
+  fputs("</details>\n", page->out);
 }
 
-static void put_key_values(FILE *out, const char *path, const json_t *value, size_t *count) {
-  char inner[256];
+static void flatten(json_t *rows, const char *path, json_t *value) {
   const char *key = NULL;
   json_t *member = NULL;
-  size_t i = 0;
   if (json_is_object(value)) {
-    json_object_foreach((json_t *)value, key, member) {
-      if (text_format(inner, sizeof inner, "%s%s%s", path, path[0] ? "." : "", key))
-        put_key_values(out, inner, member, count);
+    json_object_foreach(value, key, member) {
+      flatten(rows, phrase_format("%.200s%s%.200s", path, path[0] ? "." : "", key).text, member);
     }
   } else if (json_is_object(json_array_get(value, 0))) {
-    json_array_foreach(value, i, member) {
-      if (text_format(inner, sizeof inner, "%s.%zu", path, i))
-        put_key_values(out, inner, member, count);
-    }
-  } else if (!json_is_null(value) && ++*count <= MOST_KEY_VALUES) {
-    fputs("<tr>", out);
-    escape_put_element(out, "td", path);
-    put_value(out, value);
-    fputs("</tr>\n", out);
+    for (size_t i = 0; i < json_array_size(value); i++)
+      flatten(rows, phrase_format("%s.%zu", path, i).text, json_array_get(value, i));
+  } else if (!json_is_null(value)) {
+    json_array_append_new(rows, json_pack("{so sO}", "key", json_text(path), "value", value));
   }
 }
 
-void page_key_values(struct web_page *page, const char *title, const json_t *object) {
-  size_t count = 0;
-  if (json_object_size(object) == 0)
-    return;
-  open_table(page, title, false);
-  put_key_values(page->out, "", object, &count);
-  close_table(page, count, MOST_KEY_VALUES);
+void page_key_values(struct web_page *page, const char *title, json_t *object) {
+  static const struct page_column columns[] = {
+      {"Key", "key", QUANTITY_TEXT}, {"Value", "value", QUANTITY_TEXT}, {0}};
+  json_t *rows = json_array();
+  if (json_is_object(object))
+    flatten(rows, "", object);
+  page_table(page, title, false, columns, rows);
+  json_decref(rows);
 }

@@ -53,14 +53,12 @@ struct page_column {
   enum quantity quantity;
 };
 
-enum { PAGE_TABLE_ROWS = 500 };
-
 /* Adds a collapsible table of the JSON objects in `rows`. The columns end with a NULL title, and
  * those that no row has a value for are left out. */
 void page_table(struct web_page *page, const char *title, bool unfolded,
                 const struct page_column *columns, const json_t *rows);
 
 /* Adds a collapsed table of every value within an object, by its dotted path. */
-void page_key_values(struct web_page *page, const char *title, const json_t *object);
+void page_key_values(struct web_page *page, const char *title, json_t *object);
 
 #endif

@@ -3,20 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "report/export/trials.h"
 #include "report/html/pages.h"
-
-static enum chart_colour colour_of(const struct trial_measure *measure, const char *name) {
-  static const enum chart_colour of_effects[] = {COLOUR_BLUE, COLOUR_SKY, COLOUR_ORANGE, COLOUR_RED,
-                                                 COLOUR_PURPLE};
-  if (measure->names == fault_class_names)
-    return page_class_colour(name);
-  if (measure->names == outcome_names)
-    return page_outcome_colour(name);
-  int effect = text_find(trial_effect_names, name);
-  return effect < 0 ? COLOUR_GREY : of_effects[effect];
-}
 
 /* An empty chart of shares, whose rows are values of the CSV column `row_column`. */
 static struct chart share_chart(const struct trial_measure *measure, const char *row_column) {
@@ -100,7 +88,7 @@ static void put_grouped(struct web_page *page, const json_t *result,
   phrase_append(&chart.caption, " The exported CSV has each share's 95%% confidence interval.");
   chart.row_title = grouping;
   json_object_foreach(json_at(result, measure->key), name, share) {
-    chart_add_series(&chart, name, STYLE_BAR, colour_of(measure, name));
+    chart_add_series(&chart, name, STYLE_BAR, page_colour_of(name));
   }
   for (size_t i = 0; json_array_size(groups) > 1 && i < json_array_size(groups); i++)
     add_group(&chart, json_array_get(groups, i), measure);

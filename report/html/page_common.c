@@ -10,24 +10,35 @@
 enum { MOST_WARNINGS = 20, MOST_BAD_HOSTS = 8 };
 
 struct phrase page_class_title(enum fault_class fault_class) {
-  struct phrase title = phrase_format("%s", wording_explain(fault_class_names[fault_class]));
+  struct phrase title =
+      phrase_format("%s", wording_explain(WORDING_RUN, fault_class_names[fault_class]));
   title.text[0] = (char)toupper(title.text[0]);
   return title;
 }
 
-enum chart_colour page_class_colour(const char *name) {
-  static const enum chart_colour colours[CLASS_COUNT] = {COLOUR_SKY, COLOUR_BLUE, COLOUR_PURPLE,
-                                                         COLOUR_RED};
-  int fault_class = text_find(fault_class_names, name);
-  return fault_class < 0 ? COLOUR_GREY : colours[fault_class];
+enum chart_colour page_colour_of(const char *name) {
+  static const char *const names_by_colour[COLOUR_COUNT][5] = {
+      [COLOUR_BLUE] = {"ce", "corrected", "identical", "compute"},
+      [COLOUR_ORANGE] = {"latent", "degraded", "memory"},
+      [COLOUR_GREEN] = {"recovered", "comm"},
+      [COLOUR_PURPLE] = {"due", "fatal", "stopped", "idle"},
+      [COLOUR_SKY] = {"masked", "overwritten", "within_tolerance", "data"},
+      [COLOUR_RED] = {"sdc", "silent", "diverged", "recovery"},
+      [COLOUR_YELLOW] = {"not_injected"}};
+  for (enum chart_colour colour = 0; colour < COLOUR_COUNT; colour++)
+    if (text_find(names_by_colour[colour], name) >= 0)
+      return colour;
+  return COLOUR_GREY;
 }
 
-enum chart_colour page_outcome_colour(const char *name) {
-  static const enum chart_colour colours[OUTCOME_COUNT] = {
-      COLOUR_BLUE, COLOUR_GREEN,  COLOUR_PURPLE, COLOUR_RED,
-      COLOUR_SKY,  COLOUR_ORANGE, COLOUR_YELLOW};
-  int outcome = text_find(outcome_names, name);
-  return outcome < 0 ? COLOUR_GREY : colours[outcome];
+void page_put_bars(struct web_page *page, struct chart *chart, const json_t *values) {
+  const char *name = NULL;
+  json_t *value = NULL;
+  json_object_foreach((json_t *)values, name, value) {
+    chart_add_bar(chart, name, json_is_number(value) ? json_number_value(value) : NAN,
+                  page_colour_of(name));
+  }
+  page_chart(page, chart);
 }
 
 struct keyed {

@@ -196,10 +196,8 @@ static void put_headlines(struct web_page *page, const json_t *result,
 
 static void put_verdict(struct web_page *page, const json_t *result) {
   struct phrase text = phrase_from_json(
-      result, json_text_at(result, "gpu.name")[0] ? "On {gpu.name}" : "On {machine.cpu}");
-  phrase_append_json(&text, json_at(result, "machine"),
-                     ", with {ranks:count} rank{ranks:s} on {hosts:count} host{hosts:s}. All timed "
-                     "work was verified.");
+      result, "On [{gpu.name}|{machine.cpu}], with {machine.ranks:count} rank{machine.ranks:s} on "
+              "{machine.hosts:count} host{machine.hosts:s}. All timed work was verified.");
   if (json_count_at(result, "machine.hosts") > 1 && json_text_at(result, "slowest_host")[0])
     phrase_append_json(&text, result, " The slowest host is {slowest_host}.");
   page_verdict(page, TONE_GOOD, phrase_from_json(result, "probe {probe}").text, text.text);

@@ -1,7 +1,6 @@
 /* The part of a run's page that shows its ranks, the slowest first, however many there are. */
 #include <math.h>
 
-#include "base/clock.h"
 #include "report/html/pages.h"
 
 enum { SHOWN_RANKS = 16 };
@@ -43,9 +42,8 @@ static void add_rank(struct chart *chart, const json_t *rank, const char *note) 
 
 static void put_activities(struct web_page *page, const json_t *sorted) {
   /* The busy activities come first, so that busy times can be compared down the rows. */
-  static const enum activity order[ACTIVITY_COUNT] = {ACTIVITY_COMPUTE, ACTIVITY_MEMORY,
-                                                      ACTIVITY_DATA,    ACTIVITY_COMM,
-                                                      ACTIVITY_IDLE,    ACTIVITY_RECOVERY};
+  static const char *const activities[] = {"compute", "memory",   "data",     "comm",
+                                           "idle",    "recovery", "overhead", NULL};
   struct chart chart = {
       .name = {"ranks"},
       .title = {"Time by rank"},
@@ -56,10 +54,9 @@ static void put_activities(struct web_page *page, const json_t *sorted) {
       .y = {"Time per step", .quantity = QUANTITY_SECONDS},
       .columns = {.x = "rank", .y = "seconds_a_step"}};
   size_t count = json_array_size(sorted);
-  for (int i = 0; i < ACTIVITY_COUNT; i++)
-    chart_add_series(&chart, activity_names[order[i]], STYLE_BAR, (enum chart_colour)order[i]);
-  if (json_at(json_array_get(sorted, 0), "time.overhead"))
-    chart_add_series(&chart, "overhead", STYLE_BAR, COLOUR_GREY);
+  for (const char *const *name = activities; *name; name++)
+    if (json_at(json_at(json_array_get(sorted, 0), "time"), *name))
+      chart_add_series(&chart, *name, STYLE_BAR, page_colour_of(*name));
   for (size_t i = 0; i + 1 < count && i + 1 < SHOWN_RANKS; i++)
     add_rank(&chart, json_array_get(sorted, i), i == 0 ? "slowest" : "");
   add_rank(&chart, json_array_get(sorted, count - 1), count > 1 ? "fastest" : "");

@@ -1,74 +1,21 @@
 /* The part of a run's page that shows what became of its faults, and how long recovery took. */
 #include "report/html/pages.h"
 
-static const char *source_of_counts(const struct time_series *log) {
-  return time_series_has_outcomes(log) ? "Provisional: as the counts would be if the run ended now."
-                                       : "The injector follows every word that it corrupts.";
-}
-
-/* A result of version 0.1 has no classes. */
-static bool has_classes(const json_t *result, const struct time_series *log) {
-  return time_series_has_outcomes(log) ||
-         (json_count_at(result, "faults.planned") > 0 && json_at(result, "faults.classes"));
-}
-
-static double count_in_class(const json_t *result, const struct time_series *log, int fault_class) {
-  if (time_series_has_outcomes(log))
-    return (double)log->classes[fault_class];
-  return json_figure_at(json_at(result, "faults.classes"), fault_class_names[fault_class]);
-}
-
-void page_put_class_tiles(struct web_page *page, const json_t *result,
-                          const struct time_series *log) {
-  if (!has_classes(result, log))
-    return;
-  for (int i = 0; i < CLASS_COUNT; i++)
-    page_number_tile(page, page_class_title(i).text, count_in_class(result, log, i), QUANTITY_COUNT,
-                     BASIS_COUNTED, "");
-}
-
-static void put_classes(struct web_page *page, const json_t *result,
-                        const struct time_series *log) {
-  if (!has_classes(result, log))
-    return;
-  struct chart chart = {.name = {"fault-classes"},
-                        .title = {"Fault classes"},
-                        .caption =
-                            phrase_format("%s CE is a corrected error, DUE a detected "
-                                          "uncorrectable error, and SDC silent data corruption.",
-                                          source_of_counts(log)),
+/* Charts the counts of faults by `key`, which is "classes" or "outcomes". */
+static void put_counts(struct web_page *page, const json_t *result, const char *key,
+                       const char *column, const char *caption) {
+  struct chart chart = {.name = phrase_format("fault-%s", key),
+                        .title = phrase_format("Fault %s", key),
+                        .caption = phrase_format("%s", caption),
                         .basis = BASIS_COUNTED,
                         .in_rows = true,
                         .y = {"Faults", .quantity = QUANTITY_COUNT},
-                        .columns = {.x = "class", .y = "faults"}};
-  for (int i = 0; i < CLASS_COUNT; i++)
-    chart_add_bar(&chart, fault_class_names[i], count_in_class(result, log, i),
-                  page_class_colour(fault_class_names[i]));
-  page_chart(page, &chart);
-}
-
-static void put_outcomes(struct web_page *page, const json_t *result,
-                         const struct time_series *log) {
-  struct chart chart = {.name = {"fault-outcomes"},
-                        .title = {"Fault outcomes"},
-                        .caption = phrase_format("%s", source_of_counts(log)),
-                        .basis = BASIS_COUNTED,
-                        .in_rows = true,
-                        .y = {"Faults", .quantity = QUANTITY_COUNT},
-                        .columns = {.x = "outcome", .y = "faults"}};
-  bool provisional = time_series_has_outcomes(log);
-  if (!provisional && json_count_at(result, "faults.planned") == 0) {
-    page_text(page, "No faults were injected.");
-    return;
-  }
-  for (int i = 0; i < OUTCOME_COUNT; i++) {
-    double stored = json_figure_at(json_at(result, "faults.outcomes"), outcome_names[i]);
-    chart_add_bar(&chart, outcome_names[i], provisional ? (double)log->outcomes[i] : stored,
-                  page_outcome_colour(outcome_names[i]));
-  }
-  if (!provisional && json_count_at(result, "faults.open"))
-    chart_add_bar(&chart, "open", json_figure_at(result, "faults.open"), COLOUR_GREY);
-  page_chart(page, &chart);
+                        .columns = {.x = column, .y = "faults"}};
+  json_t *counts = json_copy(json_at(json_at(result, "faults"), key));
+  if (strcmp(key, "outcomes") == 0 && json_count_at(result, "faults.open"))
+    json_object_set(counts, "open", json_at(result, "faults.open"));
+  page_put_bars(page, &chart, counts);
+  json_decref(counts);
 }
 
 static void put_times(struct web_page *page, const json_t *rungs) {
@@ -145,8 +92,18 @@ void page_put_recovery(struct web_page *page, const json_t *result, const struct
     json_array_append_new(used, rung);
   }
   page_heading(page, "Faults and recovery");
-  put_classes(page, result, log);
-  put_outcomes(page, result, log);
+  if (json_count_at(result, "faults.planned") > 0) {
+    put_counts(page, result, "classes", "class",
+               "CE is a corrected error, DUE a detected uncorrectable error, and SDC silent data "
+               "corruption.");
+    put_counts(page, result, "outcomes", "outcome",
+               "The injector follows every word that it corrupts.");
+  } else {
+    page_text(page, "No faults were injected.");
+  }
+  if (log->from_journal && log->fault_count > 0)
+    page_text(page,
+              "These counts are provisional: they are as they would be if the run ended now.");
   put_times(page, used);
   put_phases(page, used);
   page_table(page, "Recovery times (measured)", true, columns, used);

@@ -1,9 +1,8 @@
 /* The page of a run: its verdict, its headline figures, and where its time and memory went. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/numbers.h"
 #include "report/export/result_status.h"
 #include "report/export/trace.h"
 #include "report/html/pages.h"
@@ -26,60 +25,50 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   page_verdict(page, tone, json_text_at(result, "status"), meaning.text);
 }
 
-/* While a run is live, its step log is more up to date than its result. */
-static void put_progress(struct web_page *page, const json_t *result,
-                         const struct time_series *log) {
-  bool from_log = result_is_running(result) && log->kept_steps > 0;
-  double steps = from_log ? (double)log->last_step : json_figure_at(result, "steps_completed");
-  double wall_s = from_log ? log->last_s : json_figure_at(result, "wall_s");
-  double gbps = time_series_sustained_gbps(log, result);
-  double share = gbps / json_figure_at(result, "bandwidth.ceiling_gbps");
-  const char *of_steps = json_count_at(result, "scenario.steps") ? "of {scenario.steps:count}" : "";
-  const char *launches = json_count_at(result, "launches") > 1 ? "over {launches} launches" : "";
-  page_number_tile(page, "Steps", steps, QUANTITY_COUNT, BASIS_COUNTED,
-                   phrase_from_json(result, of_steps).text);
-  page_number_tile(page, "Wall time", wall_s, QUANTITY_SECONDS, BASIS_MEASURED,
-                   phrase_from_json(result, launches).text);
-  page_number_tile(page, "Sustained bandwidth", gbps, QUANTITY_GBPS, BASIS_MEASURED,
-                   isfinite(share) ? phrase_format("%.3g%% of the peak", 100 * share).text : "");
-}
+/* The headline figures. An `optional` one is left out if it is unavailable. */
+static const struct tile {
+  const char *label, *path;
+  enum quantity quantity;
+  enum basis basis;
+  const char *remark; /* a template */
+  bool optional;
+} tiles[] = {
+    {"Steps", "steps_completed", QUANTITY_COUNT, BASIS_COUNTED,
+     .remark = "[of {scenario.steps:count}]"},
+    {"Wall time", "wall_s", QUANTITY_SECONDS, BASIS_MEASURED, .remark = "[launches: {launches}]"},
+    {"Sustained bandwidth", "bandwidth.sustained_gbps", QUANTITY_GBPS, BASIS_MEASURED,
+     .remark = "[{bandwidth.share:.1%} of the peak]"},
+    {"Goodput", "goodput", QUANTITY_SHARE, BASIS_MEASURED, .remark = "time not lost to recovery"},
+    {"Median step time", "step_seconds.p50", QUANTITY_SECONDS, BASIS_MEASURED,
+     .remark = "p99 {step_seconds.p99:time}"},
+    {"Final loss", "loss.last", QUANTITY_NUMBER, BASIS_MEASURED, "from {loss.first:.4g}",
+     .optional = true},
+    {"Peak RSS of a rank", "memory.peak_rss_bytes", QUANTITY_BYTES, BASIS_MEASURED,
+     .remark = "planned {memory.planned_bytes:size}"},
+    {"Median checkpoint stall", "checkpoint.stall.p50_s", QUANTITY_SECONDS, BASIS_MEASURED,
+     "{checkpoint.stall.total_s:time} in total", .optional = true},
+    {"Mean time to failure", "mttf.seconds.mean", QUANTITY_SECONDS, BASIS_MEASURED,
+     "95% CI {mttf.seconds.low:time} to {mttf.seconds.high:time}", .optional = true},
+    {"Faults planned", "faults.planned", QUANTITY_COUNT, BASIS_COUNTED,
+     .remark = "errors not injected: {faults.unexpected:count}"}};
 
-/* Adds a tile for the measurement at `path`. `remark` is a template. */
-static void put_tile(struct web_page *page, const char *label, const json_t *result,
-                     const char *path, enum quantity quantity, const char *remark) {
-  page_number_tile(page, label, json_figure_at(result, path), quantity, BASIS_MEASURED,
-                   phrase_from_json(result, remark).text);
-}
-
-static void put_headlines(struct web_page *page, const json_t *result,
-                          const struct time_series *log) {
+static void put_headlines(struct web_page *page, const json_t *result) {
+  const json_t *classes = json_at(result, "faults.classes"); /* version 0.1 gave none */
   const char *digest = json_text_at(result, "digest");
-  double faults = time_series_has_outcomes(log) ? (double)log->fault_count
-                                                : json_figure_at(result, "faults.planned");
-  put_progress(page, result, log);
-  put_tile(page, "Goodput", result, "goodput", QUANTITY_SHARE, "time not lost to recovery");
-  put_tile(page, "Median step time", result, "step_seconds.p50", QUANTITY_SECONDS,
-           "p99 {step_seconds.p99:time}");
-  if (isfinite(json_figure_at(result, "loss.first")))
-    put_tile(page, "Final loss", result, "loss.last", QUANTITY_NUMBER, "from {loss.first:.4g}");
-  page_number_tile(page, "Faults scheduled", faults, QUANTITY_COUNT, BASIS_COUNTED,
-                   phrase_from_json(result, "errors not injected: {faults.unexpected:count}").text);
-  page_put_class_tiles(page, result, log);
-  put_tile(page, "Peak RSS of a rank", result, "memory.peak_rss_bytes", QUANTITY_BYTES,
-           "planned {memory.planned_bytes:size}");
-  if (json_count_at(result, "checkpoint.count"))
-    put_tile(page, "Median checkpoint stall", result, "checkpoint.stall.p50_s", QUANTITY_SECONDS,
-             "{checkpoint.stall.total_s:time} in total");
-  if (json_count_at(result, "mttf.losses"))
-    put_tile(page, "Mean time to failure", result, "mttf.seconds.mean", QUANTITY_SECONDS,
-             "95% CI {mttf.seconds.low:time} to {mttf.seconds.high:time}");
+  for (const struct tile *tile = tiles; tile < tiles + COUNT_OF(tiles); tile++)
+    if (!tile->optional || json_is_number(json_at(result, tile->path)))
+      page_number_tile(page, tile->label, json_figure_at(result, tile->path), tile->quantity,
+                       tile->basis, phrase_from_json(result, tile->remark).text);
+  for (int i = 0; i < CLASS_COUNT && classes && json_count_at(result, "faults.planned"); i++)
+    page_number_tile(page, page_class_title(i).text, json_figure_at(classes, fault_class_names[i]),
+                     QUANTITY_COUNT, BASIS_COUNTED, "");
   page_tile(page, "Digest", digest[0] ? digest : "n/a", BASIS_UNSTATED,
             digest[0] ? "checksum of the final state" : "");
   if (json_at(result, "scenario"))
-    page_text(page, "Model %s: %s. %s: %s. Settings: %s.", json_text_at(result, "scenario.model"),
+    page_text(page, "Model %s: %s. %s: %s.", json_text_at(result, "scenario.model"),
               wording_model(result).text,
               phrase_from_json(result, "{machine.ranks:count} rank{machine.ranks:s}").text,
-              wording_parallelism(result).text, wording_settings(result).text);
+              wording_job(result).text);
 }
 
 static void put_time(struct web_page *page, const json_t *result) {
@@ -93,16 +82,10 @@ static void put_time(struct web_page *page, const json_t *result) {
       .y = {"Time, as the mean over workers", .quantity = QUANTITY_SECONDS},
       .columns = {.x = "activity", .y = "seconds"}};
   struct phrase bottleneck = wording_bottleneck(result);
-  const json_t *time = json_at(result, "time");
   if (!bottleneck.text[0])
     return;
   phrase_append(&chart.caption, " The bottleneck was %s.", bottleneck.text);
-  for (int i = 0; i < ACTIVITY_COUNT; i++)
-    chart_add_bar(&chart, activity_names[i], json_figure_at(time, activity_names[i]),
-                  (enum chart_colour)i);
-  if (json_at(time, "overhead"))
-    chart_add_bar(&chart, "overhead", json_figure_at(time, "overhead"), COLOUR_GREY);
-  page_chart(page, &chart);
+  page_put_bars(page, &chart, json_at(result, "time"));
 }
 
 static void put_regions(struct web_page *page, const json_t *result) {
@@ -168,7 +151,7 @@ static void put_run(struct web_page *page, const char *folder, const json_t *res
                     const struct time_series *log) {
   put_verdict(page, result);
   page_put_problems(page, result);
-  put_headlines(page, result, log);
+  put_headlines(page, result);
 
   put_time_series(page, folder, result, log);
   page_put_recovery(page, result, log);
@@ -185,14 +168,18 @@ static void put_run(struct web_page *page, const char *folder, const json_t *res
   page_put_scenario(page, result);
 }
 
-bool page_of_run(struct web_page *page, const char *folder, const json_t *result,
-                 struct error *error) {
+bool page_of_run(struct web_page *page, const char *folder, json_t *result, struct error *error) {
   struct time_series *log = calloc(1, sizeof *log);
   if (!log)
     return fail_memory(error);
   bool ok = time_series_read(log, folder, result, error);
-  if (ok)
+  if (ok) {
+    time_series_update_result(log, result);
+    double share = json_figure_at(result, "bandwidth.sustained_gbps") /
+                   json_figure_at(result, "bandwidth.ceiling_gbps");
+    json_put(result, "bandwidth.share", json_figure(share)); /* for the tile's remark */
     put_run(page, folder, result, log);
+  }
   free(log);
   return ok;
 }

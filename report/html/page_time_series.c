@@ -38,19 +38,18 @@ static void add_event_tracks(struct chart *chart, const struct time_series *log)
                     incidents[i].colour, false);
 }
 
-static void add_level(struct chart *chart, const char *name, double gbps,
-                      enum chart_colour colour) {
+static struct chart_series *add_level(struct chart *chart, const char *name, double gbps,
+                                      enum chart_colour colour) {
+  struct chart_series *series = chart_add_series(chart, name, STYLE_HLINE, colour);
   if (isfinite(gbps))
-    chart_add(chart, chart_add_series(chart, name, STYLE_HLINE, colour), chart_point(NAN, gbps));
+    chart_add(chart, series, chart_point(NAN, gbps));
+  return series;
 }
 
 static void add_ceiling(struct chart *chart, const struct downsample *useful, double gbps) {
-  double fastest = 0;
-  for (size_t i = 0; i < useful->count; i++)
-    fastest = fmax(fastest, useful->bins[i].high);
-  add_level(chart, "ceiling", gbps, COLOUR_BLACK);
-  if (gbps > FAR_CEILING * fastest)
-    chart->series[chart->series_count - 1].off_scale = true;
+  struct chart_series *series = add_level(chart, "ceiling", gbps, COLOUR_BLACK);
+  series->legend = "measured peak";
+  series->off_scale = gbps > FAR_CEILING * downsample_bounds(useful).high;
 }
 
 static void explain_downsample(struct chart *chart, const struct downsample *downsample) {
@@ -67,8 +66,8 @@ void page_put_bandwidth(struct web_page *page, const json_t *result,
       .name = {"bandwidth"},
       .title = {"Bandwidth over time"},
       .caption = {"Each step's memory traffic over the time since the previous step ended, so "
-                  "stalls and downtime show as dips. The ceiling is this machine's measured peak, "
-                  "for the same mix of reads and writes."},
+                  "stalls and downtime show as dips. The peak was measured on this machine, with "
+                  "the same mix of reads and writes."},
       .basis = BASIS_MEASURED,
       .wide = true,
       .x = {"Time", .quantity = QUANTITY_SECONDS, .tight = true},
@@ -88,7 +87,7 @@ void page_put_bandwidth(struct web_page *page, const json_t *result,
   chart_add_downsampled(&chart,
                         chart_add_series(&chart, "rolled back", STYLE_STAIRS, COLOUR_ORANGE),
                         &log->rolled_back);
-  add_level(&chart, "sustained", time_series_sustained_gbps(log, result), COLOUR_PURPLE);
+  add_level(&chart, "sustained", json_figure_at(result, "bandwidth.sustained_gbps"), COLOUR_PURPLE);
   add_ceiling(&chart, &log->useful, json_figure_at(result, "bandwidth.ceiling_gbps"));
   add_event_tracks(&chart, log);
   explain_downsample(&chart, &log->useful);
@@ -114,13 +113,8 @@ void page_put_loss(struct web_page *page, const struct time_series *log) {
                   .low = "low",
                   .high = "high",
                   .extra = "count"}};
-  double low = INFINITY;
-  double high = 0;
-  for (size_t i = 0; i < log->loss.count; i++) {
-    low = fmin(low, log->loss.bins[i].low);
-    high = fmax(high, log->loss.bins[i].high);
-  }
-  chart.y.log = low > 0 && high > 100 * low;
+  struct downsample_bin all = downsample_bounds(&log->loss);
+  chart.y.log = all.low > 0 && all.high > 100 * all.low;
   struct chart_series *series = chart_add_series(&chart, "training loss", STYLE_LINE, COLOUR_BLUE);
   series->gap = 1;
   chart_add_downsampled(&chart, series, &log->loss);
@@ -133,7 +127,7 @@ void page_put_loss(struct web_page *page, const struct time_series *log) {
 
 /* Adds a row for a pipeline stage, with at most `most` of its operations. Returns whether all
  * fitted. */
-static bool add_stage(struct chart *chart, const json_t *stage, size_t most) {
+static bool add_stage(struct chart *chart, const json_t *stage, double origin_us, size_t most) {
   static const char *const kinds[] = {"forward", "backward", "input gradient", "weight gradient",
                                       NULL};
   static const enum chart_colour colours[] = {COLOUR_BLUE, COLOUR_ORANGE, COLOUR_PURPLE,
@@ -147,10 +141,11 @@ static bool add_stage(struct chart *chart, const json_t *stage, size_t most) {
   for (size_t i = 0; i < min_u64(most, json_array_size(operations)); i++) {
     const json_t *operation = json_array_get(operations, i);
     int kind = text_find(kinds, json_text_at(operation, "name"));
+    double start_us = json_figure_at(operation, "ts") - origin_us;
     struct chart_point point =
-        chart_ranged(row, json_figure_at(operation, "microbatch"),
-                     json_figure_at(operation, "start_s"), json_figure_at(operation, "end_s"));
-    point.extra = json_figure_at(operation, "chunk");
+        chart_ranged(row, json_figure_at(operation, "args.microbatch"), start_us / 1e6,
+                     (start_us + json_figure_at(operation, "dur")) / 1e6);
+    point.extra = json_figure_at(operation, "args.chunk");
     if (kind >= 0)
       chart_add(chart, &chart->series[kind], point);
   }
@@ -173,14 +168,16 @@ void page_put_timeline(struct web_page *page, const json_t *result, const json_t
   bool whole = shown >= json_count_at(result, "pipeline.stages");
   for (size_t i = 0; i < shown; i++) {
     size_t stage = i == 0 ? 0 : i * (count - 1) / (shown - 1); /* spread evenly */
-    if (!add_stage(&chart, json_array_get(stages, stage), MOST_SPANS / shown))
+    if (!add_stage(&chart, json_array_get(stages, stage), json_figure_at(timeline, "start_us"),
+                   MOST_SPANS / shown))
       whole = false;
   }
   chart.caption =
       phrase_from_json(timeline, "Step {step} on the first replica, numbered by microbatch.");
-  phrase_append(&chart.caption, " The pipeline bubble over the whole run: %s.%s",
-                wording_bubble(result).text,
-                whole ? "" : " Some stages or later operations are left out.");
+  if (wording_bubble(result).text[0])
+    phrase_append(&chart.caption, " Over the whole run: %s.", wording_bubble(result).text);
+  if (!whole)
+    phrase_append(&chart.caption, " Some stages or later operations are left out.");
   if (!page_chart(page, &chart))
     page_text(page, "No step's pipeline timeline was recorded.");
 }

@@ -5,8 +5,8 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "fault/inject/journal_faults.h"
-#include "report/export/result_status.h"
+#include "fault/inject/journal.h"
+#include "report/export/result.h"
 #include "report/folder/file_names.h"
 
 enum { WINDOW_BYTES = 65536 };
@@ -171,12 +171,18 @@ bool time_series_read(struct time_series *log, const char *folder, const json_t 
   return json_log_read(merged.text, 0, read_fault, log, error);
 }
 
-double time_series_sustained_gbps(const struct time_series *log, const json_t *result) {
-  return result_is_running(result) && log->kept_steps > 0
-             ? log->kept_bytes / 1e9 / log->last_s
-             : json_figure_at(result, "bandwidth.sustained_gbps");
-}
-
-bool time_series_has_outcomes(const struct time_series *log) {
-  return log->from_journal && log->fault_count > 0;
+void time_series_update_result(const struct time_series *log, json_t *result) {
+  if (result_is_running(result) && log->kept_steps > 0) {
+    json_put(result, "steps_completed", json_count(log->last_step));
+    json_put(result, "wall_s", json_figure(log->last_s));
+    json_put(result, "bandwidth.sustained_gbps", json_figure(log->kept_bytes / 1e9 / log->last_s));
+  }
+  if (!log->from_journal || log->fault_count == 0)
+    return;
+  json_put(result, "faults.planned", json_count(log->fault_count));
+  json_put(result, "faults.open", json_count(0));
+  json_put(result, "faults.classes",
+           result_named_counts(fault_class_names, log->classes, CLASS_COUNT));
+  json_put(result, "faults.outcomes",
+           result_named_counts(outcome_names, log->outcomes, OUTCOME_COUNT));
 }

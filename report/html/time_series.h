@@ -33,7 +33,7 @@ struct time_series {
 
   struct downsample faults[TIME_SERIES_FAULT_KINDS], repairs[RUNG_COUNT], incidents[INCIDENT_COUNT];
   double suppressed_events;
-  bool from_journal; /* there is no faults.jsonl yet */
+  bool from_journal; /* there is no faults.jsonl yet, so the counts below are provisional */
   uint64_t fault_count, outcomes[OUTCOME_COUNT], classes[CLASS_COUNT];
 };
 
@@ -41,11 +41,8 @@ struct time_series {
 bool time_series_read(struct time_series *log, const char *folder, const json_t *result,
                       struct error *error);
 
-/* The sustained bandwidth: from the step log while the run is live, and otherwise from the result.
- */
-double time_series_sustained_gbps(const struct time_series *log, const json_t *result);
-
-/* Whether the counts of faults here are more up to date than the result's. */
-bool time_series_has_outcomes(const struct time_series *log);
+/* Updates a result where the logs are ahead of it: the steps, time and bandwidth of a live run, and
+ * the counts of faults of a run that has not merged its journals. */
+void time_series_update_result(const struct time_series *log, json_t *result);
 
 #endif

@@ -38,13 +38,26 @@ void phrase_append_item(struct phrase *list, const char *format, ...) {
   va_end(args);
 }
 
+static struct phrase format_auto(double value) {
+  double size = fabs(value);
+  if (value > 0 && value < 0.001)
+    return phrase_format("%.1e", value);
+  if (size >= 10)
+    return phrase_format("%.*f", size >= 1000 ? 0 : 1, value);
+  return phrase_format("%.*f", size >= 0.1 || size == 0 ? 2 : 3, value);
+}
+
 /* `style` is the part of a placeholder after its colon. */
 static struct phrase format_number(double value, const char *style) {
   uint64_t whole = (uint64_t)fmin(fmax(value, 0), 1e19);
+  if (strcmp(style, "if") == 0 || (strcmp(style, "s") == 0 && value == 1))
+    return (struct phrase){""};
   if (strcmp(style, "s") == 0)
-    return phrase_format("%s", value == 1 ? "" : "s");
+    return phrase_format("s");
   if (isnan(value))
     return phrase_format("n/a");
+  if (strcmp(style, "auto") == 0)
+    return format_auto(value);
   if (strcmp(style, "count") == 0)
     return phrase_format("%s", show_count(whole).text);
   if (strcmp(style, "time") == 0)
@@ -62,27 +75,55 @@ static struct phrase format_number(double value, const char *style) {
   return phrase_format(*letter == 'f' ? "%.*f" : "%.*g", precision, value);
 }
 
-static struct phrase fill_placeholder(const json_t *object, char *placeholder) {
-  char *style = placeholder;
+/* Appends the placeholder at `*template`, moves past it, and returns whether its value is set. */
+static bool append_placeholder(struct phrase *phrase, const json_t *object, const char **template) {
+  int length = (int)strcspn(*template, "}");
+  INVARIANT((*template)[length] == '}');
+  struct phrase inside = phrase_format("%.*s", length - 1, *template + 1);
+  *template += length + 1;
+  char *style = inside.text;
   const char *path = strsep(&style, ":");
   const json_t *value = json_at(object, path);
-  if (style)
-    return format_number(json_figure_at(object, path), style);
-  if (json_is_integer(value))
-    return phrase_format("%lld", json_integer_value(value));
   struct phrase text =
       phrase_format("%s", json_is_string(value) ? json_string_value(value) : "n/a");
+  if (style)
+    text = format_number(json_figure_at(object, path), style);
+  else if (json_is_integer(value))
+    text = phrase_format("%lld", json_integer_value(value));
   text_make_printable(text.text);
-  return text;
+  phrase_append(phrase, "%s", text.text);
+  return json_is_real(value) || json_is_true(value) || json_integer_value(value) ||
+         json_string_length(value);
+}
+
+/* Appends the text up to the end of the template, or of the optional part that `*template` is in.
+ * Returns false if the first placeholder in that text, outside nested parts, is not set. */
+static bool append_part(struct phrase *phrase, const json_t *object, const char **template) {
+  bool keep = true;
+  int placeholders = 0;
+  while (**template && !strchr("|]", **template)) {
+    if (**template == '{') {
+      bool is_set = append_placeholder(phrase, object, template);
+      if (placeholders++ == 0)
+        keep = is_set;
+    } else if (**template == '[') {
+      struct phrase alternatives[2] = {0};
+      ++*template;
+      bool use_first = append_part(&alternatives[0], object, template);
+      if (*(*template)++ == '|') {
+        append_part(&alternatives[1], object, template);
+        ++*template;
+      }
+      phrase_append(phrase, "%s", alternatives[use_first ? 0 : 1].text);
+    } else {
+      phrase_append(phrase, "%c", *(*template)++);
+    }
+  }
+  return keep;
 }
 
 void phrase_append_json(struct phrase *phrase, const json_t *object, const char *template) {
-  struct phrase copy = phrase_format("%s", template);
-  for (char *rest = copy.text; rest;) {
-    phrase_append(phrase, "%s", strsep(&rest, "{"));
-    if (rest)
-      phrase_append(phrase, "%s", fill_placeholder(object, strsep(&rest, "}")).text);
-  }
+  append_part(phrase, object, &template);
 }
 
 struct phrase phrase_from_json(const json_t *object, const char *template) {

@@ -9,8 +9,15 @@
  *   {wall_s:time}                2.50 ms
  *   {bytes:size} {bytes:binary}  1.05 MB, and 1 MiB
  *   {loss:.4f} {rate:.3g}        as in printf
+ *   {read_gbps:auto}             about three significant digits, for a table
  *   {goodput:.1%} {drift:+.1%}   a fraction in percent, and the same with its sign
  *   step{steps:s}                the plural "s", unless the value is 1
+ *
+ * Text in square brackets is optional. It is left out if its first placeholder is missing, null,
+ * false or a count of 0, and then the alternative after a bar, if there is one, is used instead.
+ *
+ *   [{gbps:.1f} GB/s|unlimited]
+ *   [{pooled:if} in a pool]      `:if` gives no text, and serves only as the condition
  */
 #ifndef REPORT_TEXT_PHRASE_H
 #define REPORT_TEXT_PHRASE_H

@@ -1,7 +1,9 @@
-/* The layout of a summary's rows. Each kind of summary is in a summary_KIND.c of its own. */
+/* The layout of a summary's rows, and the rows that several summaries have. Each kind of summary is
+ * in a summary_KIND.c of its own. */
 #include "report/text/summary.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "report/text/phrase.h"
 
 enum { LABEL_COLUMNS = 14, SCREEN_COLUMNS = 100 };
@@ -23,15 +25,116 @@ void summary_fold(FILE *out, int indent, const char *text) {
   fputc('\n', out);
 }
 
-void summary_row(FILE *out, const char *label, const char *text) {
-  if (!text[0])
+void summary_row(FILE *out, const char *label, const char *format, ...) {
+  struct phrase printable;
+  va_list args;
+  va_start(args, format);
+  vsnprintf(printable.text, sizeof printable.text, format, args);
+  va_end(args);
+  if (!printable.text[0])
     return;
-  struct phrase printable = phrase_format("%s", text);
   text_make_printable(printable.text);
   fprintf(out, "  %-*s", LABEL_COLUMNS - 2, label);
   summary_fold(out, LABEL_COLUMNS, printable.text);
 }
 
 void summary_json_row(FILE *out, const char *label, const json_t *object, const char *template) {
-  summary_row(out, label, phrase_from_json(object, template).text);
+  summary_row(out, label, "%s", phrase_from_json(object, template).text);
+}
+
+void summary_show_items(FILE *out, const json_t *result, const struct summary_item *items) {
+  for (const struct summary_item *item = items; item->label || item->show; item++) {
+    if (item->show)
+      item->show(out, result);
+    else if (item->describe)
+      summary_row(out, item->label, "%s", item->describe(result).text);
+    else
+      summary_json_row(out, item->label, result, item->template);
+  }
+}
+
+void summary_show_job(FILE *out, const json_t *result) {
+  const char *placement = json_text_at(result, "scenario.sharding.placement");
+  summary_row(out, "model", "%s", wording_model(result).text);
+  summary_json_row(out, "resized", result, "[{model.fit}]");
+  summary_row(out, "job", "%s", wording_job(result).text);
+  if (strcmp(placement, "dedicated") == 0)
+    summary_json_row(
+        out, "servers", json_at(result, "sharding"),
+        "{owners} parameter server{owners:s}, each with {least_bytes:size} to {most_bytes:size} of "
+        "master weights; the largest is {imbalance:.2%} above the mean");
+  if (strcmp(placement, "replicated") == 0)
+    summary_row(out, "placement",
+                "replicated: gradients are all-reduced, and every worker updates its whole stage");
+  summary_json_row(
+      out, "network", json_at(result, "link"),
+      "[modelled: {latency_s:time} latency, [{gbps:.4g} GB/s per rank|unlimited bandwidth]]");
+  if (result_is_running(result) || json_text_at(result, "error")[0])
+    summary_json_row(out, "dates", result,
+                     "[[started {started_at}, ]last alive {updated_at}[ on {updated_on}]]");
+}
+
+static void show_tier(FILE *out, const json_t *tier) {
+  const json_t *regions = json_at(tier, "regions");
+  bool has_name = strcmp(json_text_at(tier, "name"), "modelled") != 0;
+  double busy_s = json_figure_at(tier, "measured.busy_s") / json_figure_at(tier, "ranks");
+  struct phrase text = {""};
+  for (size_t i = 0; i < json_array_size(regions); i++)
+    if (json_is_string(json_array_get(regions, i)))
+      phrase_append_item(&text, "%s", json_string_value(json_array_get(regions, i)));
+  phrase_append_json(&text, tier, has_name ? " on {name}" : " on a tier[ based on {preset}]");
+  phrase_append_json(&text, tier,
+                     ": {bytes:size} stored[, {step_bytes:size} moved per step][{modelled:if}; "
+                     "modelled as {latency_s:time} per transfer and [{rank_gbps:.4g} GB/s per "
+                     "rank|unlimited bandwidth][{pooled:if} (its share of the pool)]]");
+  if (json_is_number(json_at(tier, "measured.with_latency_gbps")))
+    phrase_append(&text, "; took %s of each rank's time", show_seconds(busy_s).text);
+  phrase_append_json(
+      &text, json_at(tier, "measured"),
+      "[, at {with_latency_gbps:.3g} GB/s][, or {rank_gbps:.3g} GB/s without the latency]");
+  summary_row(out, "memory tier", "%s", text.text);
+}
+
+void summary_show_tiers(FILE *out, const json_t *result) {
+  for (size_t i = 0; i < json_array_size(json_at(result, "tiers")); i++)
+    show_tier(out, json_array_get(json_at(result, "tiers"), i));
+}
+
+void summary_show_fault_sources(FILE *out, const json_t *result) {
+  for (size_t i = 0; i < json_array_size(json_at(result, "faults.sources")); i++) {
+    const json_t *source = json_array_get(json_at(result, "faults.sources"), i);
+    if (json_at(source, "devices"))
+      summary_json_row(out, "fault rates", source,
+                       "{source}; {fit_per_device:.4g} FIT on each of {devices} modelled DRAM "
+                       "chips, acceleration factor {acceleration:.3g}");
+    else
+      summary_json_row(out, "imported", source,
+                       "{faults} faults from {lines} log lines; {skipped_lines} lines skipped");
+    if (json_count_at(source, "unused_lines") == 1)
+      summary_row(out, "", "1 line looked like an error and was not used");
+    else
+      summary_json_row(out, "", source,
+                       "[{unused_lines} lines looked like errors and were not used]");
+  }
+}
+
+void summary_show_warnings(FILE *out, const json_t *result) {
+  const json_t *warnings = json_at(result, "warnings");
+  for (size_t i = 0; i < json_array_size(warnings); i++)
+    if (json_is_string(json_array_get(warnings, i)))
+      summary_row(out, "warning", "%s", json_string_value(json_array_get(warnings, i)));
+}
+
+void summary_show_hosts(FILE *out, const json_t *result) {
+  struct result_hosts hosts = result_count_hosts(result);
+  for (size_t i = 0; i < hosts.count; i++) {
+    const json_t *host = json_array_get(json_at(result, "hosts"), i);
+    summary_json_row(out, json_text_at(host, "verdict"), host, "[{reason:if}{name}: {reason}]");
+  }
+  if (result_is_per_host(result) && hosts.unattributed_losses > 0)
+    summary_row(out, "hosts", "none of the %zu can be called healthy: %s", hosts.count,
+                wording_unattributed_losses(result).text);
+  else if (result_is_per_host(result))
+    summary_row(out, "hosts", "%zu of %zu ok%s", hosts.by_verdict[RESULT_HOST_OK], hosts.count,
+                hosts.count < 3 ? "; it takes three hosts to tell which one computes wrongly" : "");
 }

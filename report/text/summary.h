@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
+#include "report/text/wording.h"
 
 void summary_of_result(FILE *out, const json_t *result, const char *folder);
 void summary_of_campaign(FILE *out, const json_t *result, const char *folder);
@@ -24,9 +25,29 @@ void probes_show_gpu(FILE *out, const json_t *result);
 void summary_fold(FILE *out, int indent, const char *text);
 
 /* Writes a label and its text, made printable and word-wrapped. Empty text writes nothing. */
-void summary_row(FILE *out, const char *label, const char *text);
+void summary_row(FILE *out, const char *label, const char *format, ...) PRINTF_LIKE(3);
 
 /* Writes a row whose text is a template, filled from `object`: see report/text/phrase.h. */
 void summary_json_row(FILE *out, const char *label, const json_t *object, const char *template);
+
+/* The rest is what the summaries are built from. */
+
+/* One entry in a summary. Set one of the three ways to make its text. */
+struct summary_item {
+  const char *label;
+  const char *template;
+  struct phrase (*describe)(const json_t *result);
+  void (*show)(FILE *out, const json_t *result); /* writes any number of rows itself */
+};
+
+/* Writes the items up to one that is all zeroes. Those whose text is empty are left out. */
+void summary_show_items(FILE *out, const json_t *result, const struct summary_item *items);
+
+/* Each writes nothing if the result or plan has nothing for it. */
+void summary_show_job(FILE *out, const json_t *result);
+void summary_show_tiers(FILE *out, const json_t *result);
+void summary_show_fault_sources(FILE *out, const json_t *result);
+void summary_show_hosts(FILE *out, const json_t *result);
+void summary_show_warnings(FILE *out, const json_t *result);
 
 #endif

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "report/export/trials.h"
-#include "report/text/summary_parts.h"
+#include "report/text/summary.h"
 
 static void show_shares(FILE *out, const json_t *result, const struct trial_measure *measure) {
   uint64_t total = json_count_at(result, measure->total);
@@ -17,10 +17,9 @@ static void show_shares(FILE *out, const json_t *result, const struct trial_meas
     uint64_t count = json_count_at(share, "count");
     if (count == 0 && !shows_zeros)
       continue;
-    struct phrase text = phrase_format("%-28s %7" PRIu64 " %6.1f%%", wording_explain(name), count,
-                                       100 * (double)count / (double)total);
-    phrase_append_json(&text, share, "  ({low:.1%} to {high:.1%})");
-    summary_row(out, label.text, text.text);
+    summary_row(out, label.text, "%-24s %7" PRIu64 " %6.1f%%  %s",
+                wording_explain(WORDING_RUN, name), count, 100 * (double)count / (double)total,
+                phrase_from_json(share, "({low:.1%} to {high:.1%})").text);
     label.text[0] = '\0';
   }
   if (total != json_count_at(result, "trials"))
@@ -35,21 +34,20 @@ void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
     phrase_append(&heading, ", but %s", problems.text);
   fprintf(out, "%s\n", heading.text);
   summary_show_job(out, result);
-  summary_show_dates(out, result);
+
   summary_show_fault_sources(out, result);
   summary_row(out, "results",
-              "number of trials, their share, and its 95% confidence interval (Wilson)");
+              "number of trials, their share, and its 95%% confidence interval (Wilson)");
   for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
     show_shares(out, result, measure);
   summary_json_row(
       out, "ECC words", json_at(result, "words"),
       "{corrected} corrected, {detected} detected as uncorrectable, {silent} wrong but undetected");
   if (json_count_at(result, "unexplained"))
-    summary_row(out, "suspect", wording_unexplained_trials(result).text);
+    summary_row(out, "suspect", "%s", wording_unexplained_trials(result).text);
   summary_show_hosts(out, result);
+  summary_row(out, "real errors", "%s", wording_missing_edac(result).text);
   summary_show_warnings(out, result);
-  summary_row(
-      out, "output",
-      phrase_format("%s; outcomes.csv has the results by fault kind, region, bit and chip", folder)
-          .text);
+  summary_row(out, "output", "%s; outcomes.csv has the results by fault kind, region, bit and chip",
+              folder);
 }

@@ -2,22 +2,12 @@
  * assumptions behind it. */
 #include <math.h>
 
-#include "base/text.h"
 #include "base/units.h"
 #include "report/text/phrase.h"
 #include "report/text/summary.h"
 #include "report/text/table.h"
 
 enum { CURVE_ROWS = 9, ASSUMPTION_COLUMNS = 36 };
-
-/* Spells out what a failure destroys, which a forecast's JSON calls its harm. */
-static const char *explain_harm(const char *harm) {
-  static const char *const harms[] = {"memory", "rank", "state", "job", NULL};
-  static const char *const explanations[] = {"memory error", "rank crash", "corrupt state",
-                                             "job crash"};
-  int index = text_find(harms, harm);
-  return index < 0 ? harm : explanations[index];
-}
 
 /* `simulated` is the simulation's result at the nearest feasible interval to `interval_s`. */
 static void show_interval(FILE *out, const char *name, double interval_s, const json_t *simulated) {
@@ -29,9 +19,8 @@ static void show_interval(FILE *out, const char *name, double interval_s, const 
 }
 
 static void show_opening(FILE *out, const json_t *forecast) {
-  struct phrase text = phrase_from_json(forecast, "{label}\n\nThe job fails every {mtbf_s:time}");
-  if (json_count_at(forecast, "gpus"))
-    phrase_append_json(&text, forecast, " on {gpus:count} GPU{gpus:s}");
+  struct phrase text = phrase_from_json(
+      forecast, "{label}\n\nThe job fails every {mtbf_s:time}[ on {gpus:count} GPU{gpus:s}]");
   fprintf(out, "%s. Checkpoint interval, if every failure needs a relaunch:\n", text.text);
   show_interval(out, "best in simulation", json_figure_at(forecast, "best_interval_s"),
                 json_at(forecast, "policies.relaunch.best"));
@@ -87,12 +76,13 @@ static void show_recoveries(FILE *out, json_t *forecast) {
     json_t *rung = NULL;
     struct phrase text = {""};
     json_object_foreach(json_at(value, "rungs"), harm, rung) {
-      phrase_append_item(&text, "%s: %s", explain_harm(harm), json_string_value(rung));
+      phrase_append_item(&text, "%s: %s", wording_explain(WORDING_FAILURE, harm),
+                         json_string_value(rung));
     }
-    summary_row(out, name, text.text);
+    summary_row(out, name, "%s", text.text);
   }
   json_object_foreach(json_at(forecast, "left_out"), name, value) {
-    summary_row(out, name, phrase_format("left out: %s", json_string_value(value)).text);
+    summary_row(out, name, "left out: %s", json_string_value(value));
   }
 }
 
@@ -103,14 +93,12 @@ static void show_curves(FILE *out, json_t *policies) {
   const char *name = NULL;
   json_t *policy = NULL;
   table_add_row(&table, NULL, "interval");
-  json_object_foreach(policies, name, policy) {
-    table_add_cell(&table, name);
-  }
+
   for (size_t i = 0; i < json_array_size(first); i += stride) {
     table_add_row(&table, json_array_get(first, i), "{interval_s:time}");
     json_object_foreach(policies, name, policy) {
       const json_t *point = json_array_get(json_at(policy, "curve"), i);
-      table_add_cell(&table, phrase_from_json(point, "{goodput:.2%}").text);
+      table_add_cell(&table, name, phrase_from_json(point, "{goodput:.2%}").text);
     }
   }
   fputs("\nGoodput by checkpoint interval:\n", out);
@@ -136,14 +124,14 @@ static void show_assumptions(FILE *out, json_t *forecast) {
   struct phrase harms = {""};
   fputs("\nAssumptions:\n", out);
   json_object_foreach(json_at(forecast, "assumptions"), key, value) {
-    const char *origin =
-        json_text_at(value, "source")[0] ? "{origin} ({source})" : "{origin} (default)";
     fprintf(out, "  %-21s %-11s ", key, assumed_value(value).text);
-    summary_fold(out, ASSUMPTION_COLUMNS, phrase_from_json(value, origin).text);
+    summary_fold(out, ASSUMPTION_COLUMNS,
+                 phrase_from_json(value, "{origin} ([{source}|default])").text);
   }
   fputs("  Failures come one at a time, at random, and are noticed at once.\n", out);
   json_object_foreach(json_at(forecast, "harms"), key, value) {
-    phrase_append_item(&harms, "%s %.2f%%", explain_harm(key), 100 * json_number_value(value));
+    phrase_append_item(&harms, "%s %.2f%%", wording_explain(WORDING_FAILURE, key),
+                       100 * json_number_value(value));
   }
   if (harms.text[0])
     fprintf(out, "  By kind: %s.\n", harms.text);

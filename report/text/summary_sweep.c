@@ -40,71 +40,48 @@ static bool is_worth_showing(const json_t *rows, const struct column *column) {
   return column->only_if_it_varies ? most > least : isfinite(most);
 }
 
-/* Which of the optional columns the table has. */
-struct layout {
-  const json_t *axes;
-  bool repeated;
-  bool shown[COUNT_OF(columns)];
-};
-
-static void add_headings(struct table *table, const struct layout *layout) {
-  table_add_row(table, NULL, "row");
-  for (size_t i = 0; i < json_array_size(layout->axes); i++)
-    table_add_cell(table, json_text_at(json_array_get(layout->axes, i), "key"));
-  table_add_cell(table, "status");
-  table_add_cell(table, "digest");
-  if (layout->repeated)
-    table_add_cell(table, "runs");
-  for (size_t i = 0; i < COUNT_OF(columns); i++) {
-    if (layout->shown[i])
-      table_add_cell(table, columns[i].heading);
-    if (layout->shown[i] && columns[i].with_spread && layout->repeated)
-      table_add_cell(table, "spread");
+static void add_outcome(struct table *table, const json_t *sweep, const json_t *row) {
+  for (size_t i = 0; i < json_array_size(json_at(sweep, "axes")); i++) {
+    const char *key = json_text_at(json_array_get(json_at(sweep, "axes"), i), "key");
+    const char *value = json_string_value(json_object_get(json_at(row, "values"), key));
+    table_add_cell(table, key, value ? value : "");
   }
+  struct phrase digest = phrase_from_json(row, "[{digest}|[{digests_differ:if}differ|-]]");
+  table_add_cell(table, "status",
+                 result_exit_code(row) == CODE_SUSPECT ? "suspect" : json_text_at(row, "status"));
+  table_add_cell(table, "digest", phrase_format("%.8s", digest.text).text);
+  if (json_count_at(sweep, "repeat") > 1)
+    table_add_cell(table, "runs", phrase_format("%zu", json_array_size(json_at(row, "runs"))).text);
 }
 
-static void add_figure(struct table *table, const json_t *figure, const char *template,
-                       bool with_spread) {
+static void add_figure(struct table *table, const json_t *sweep, const json_t *row,
+                       const struct column *column) {
+  const json_t *figure = figure_in(row, column);
   double median = json_figure_at(figure, "median");
   double range = json_figure_at(figure, "max") - json_figure_at(figure, "min");
   bool has_spread = json_count_at(figure, "count") > 1 && median > 0;
-  table_add_cell(table, phrase_from_json(figure, isfinite(median) ? template : "-").text);
-  if (with_spread)
-    table_add_cell(table, has_spread ? phrase_format("%.1f%%", 100 * range / median).text : "");
-}
-
-static void add_row(struct table *table, const struct layout *layout, const json_t *row,
-                    size_t number) {
-  const char *digest = json_text_at(row, "digest");
-  if (!digest[0])
-    digest = json_is_true(json_at(row, "digests_differ")) ? "differ" : "-";
-  table_add_row(table, NULL, phrase_format("%zu", number).text);
-  for (size_t i = 0; i < json_array_size(layout->axes); i++) {
-    const char *key = json_text_at(json_array_get(layout->axes, i), "key");
-    const char *value = json_string_value(json_object_get(json_at(row, "values"), key));
-    table_add_cell(table, value ? value : "");
-  }
-  table_add_cell(table,
-                 result_exit_code(row) == CODE_SUSPECT ? "suspect" : json_text_at(row, "status"));
-  table_add_cell(table, phrase_format("%.8s", digest).text);
-  if (layout->repeated)
-    table_add_cell(table, phrase_format("%zu", json_array_size(json_at(row, "runs"))).text);
-  for (size_t i = 0; i < COUNT_OF(columns); i++)
-    if (layout->shown[i])
-      add_figure(table, figure_in(row, &columns[i]), columns[i].template,
-                 columns[i].with_spread && layout->repeated);
+  table_add_cell(table, column->heading,
+                 phrase_from_json(figure, isfinite(median) ? column->template : "-").text);
+  if (column->with_spread && json_count_at(sweep, "repeat") > 1)
+    table_add_cell(table, "spread",
+                   has_spread ? phrase_format("%.1f%%", 100 * range / median).text : "");
 }
 
 static void show_table(FILE *out, const json_t *sweep) {
   const json_t *rows = json_at(sweep, "rows");
-  struct layout layout = {json_at(sweep, "axes"), .repeated = json_count_at(sweep, "repeat") > 1};
-  struct table table = {NULL};
+  bool shown[COUNT_OF(columns)];
   for (size_t i = 0; i < COUNT_OF(columns); i++)
-    layout.shown[i] = is_worth_showing(rows, &columns[i]);
-  add_headings(&table, &layout);
-  for (size_t i = 0; i < json_array_size(rows); i++)
-    add_row(&table, &layout, json_array_get(rows, i), i + 1);
-  table_print(&table, out, json_array_size(layout.axes) + 3);
+    shown[i] = is_worth_showing(rows, &columns[i]);
+  struct table table = {NULL};
+  table_add_row(&table, NULL, "row");
+  for (size_t row = 0; row < json_array_size(rows); row++) {
+    table_add_row(&table, NULL, phrase_format("%zu", row + 1).text);
+    add_outcome(&table, sweep, json_array_get(rows, row));
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+      if (shown[i])
+        add_figure(&table, sweep, json_array_get(rows, row), &columns[i]);
+  }
+  table_print(&table, out, json_array_size(json_at(sweep, "axes")) + 3);
 }
 
 /* Such as "row 2", "rows 1, 3 and 40 more" or "every row". */
@@ -130,10 +107,10 @@ static void show_messages(FILE *out, const json_t *sweep, enum sweep_message kin
   json_object_foreach(messages, text, numbers) {
     struct phrase rows = name_rows(numbers, json_array_size(json_at(sweep, "rows")));
     if (count++ < most)
-      summary_row(out, label, phrase_format("%s: %s", rows.text, text).text);
+      summary_row(out, label, "%s: %s", rows.text, text);
   }
   if (count > most)
-    summary_row(out, label, phrase_format("%zu more are in sweep.json", count - most).text);
+    summary_row(out, label, "%zu more are in sweep.json", count - most);
   json_decref(messages);
 }
 
@@ -157,5 +134,5 @@ void sweep_summary(FILE *out, const json_t *sweep, const char *folder) {
   struct phrase files = phrase_format("sweep.csv, runs.csv and sweep.json in %s", folder);
   if (status != RESULT_COMPLETED)
     phrase_append(&files, "; to resume, run the same command with that folder as --out");
-  summary_row(out, "output", files.text);
+  summary_row(out, "output", "%s", files.text);
 }

@@ -12,14 +12,21 @@ void table_add_row(struct table *table, const json_t *object, const char *templa
   json_array_append_new(table->rows, json_array());
   struct phrase cells = phrase_format("%s", template);
   for (char *rest = cells.text; rest;)
-    table_add_cell(table, phrase_from_json(object, strsep(&rest, "\t")).text);
+    table_add_cell(table, "", phrase_from_json(object, strsep(&rest, "\t")).text);
 }
 
-void table_add_cell(struct table *table, const char *text) {
+static void append_cell(json_t *row, const char *text) {
   struct phrase cell = phrase_format("%.400s", text);
   text_make_printable(cell.text);
-  json_t *row = json_array_get(table->rows, json_array_size(table->rows) - 1);
   json_array_append_new(row, json_string(cell.text));
+}
+
+void table_add_cell(struct table *table, const char *heading, const char *text) {
+  json_t *headings = json_array_get(table->rows, 0);
+  json_t *row = json_array_get(table->rows, json_array_size(table->rows) - 1);
+  append_cell(row, text);
+  if (json_array_size(headings) < json_array_size(row))
+    append_cell(headings, heading);
 }
 
 /* Counts UTF-8 characters. A missing cell has none. */

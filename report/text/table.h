@@ -15,8 +15,8 @@ struct table {
  * as report/text/phrase.h describes. */
 void table_add_row(struct table *table, const json_t *object, const char *template);
 
-/* Appends one cell to the last row. */
-void table_add_cell(struct table *table, const char *text);
+/* Appends a cell to the last row. If its column is new, `heading` is appended to the first row. */
+void table_add_cell(struct table *table, const char *heading, const char *text);
 
 /* Prints and frees the table. The first `left_aligned` columns are aligned to the left, and the
  * rest to the right. */

@@ -4,57 +4,60 @@
 
 #include "base/numbers.h"
 
-const char *wording_explain(const char *name) {
-  static const char *const explanations[][2] = {{"masked", "masked (no effect)"},
-                                                {"ce", "corrected (CE)"},
-                                                {"due", "detected uncorrectable (DUE)"},
-                                                {"sdc", "silent corruption (SDC)"},
-                                                {"overwritten", "overwritten before use"},
-                                                {"latent", "latent (never read)"},
-                                                {"silent", "silent (wrong data used)"},
-                                                {"not_injected", "not injected"},
-                                                {"identical", "identical final state"},
-                                                {"within_tolerance", "loss within tolerance"},
-                                                {"degraded", "degraded loss"},
-                                                {"correct", "ECC correction"},
-                                                {"refetch", "refetch from a clean copy"},
-                                                {"rebuild", "rebuild from mirror or parity"},
-                                                {"replay", "replay of the step"},
-                                                {"replace", "replacement by a spare rank"},
-                                                {"rollback", "rollback to a checkpoint"},
-                                                {"relaunch", "relaunch of the job"},
-                                                {"comm", "communication"},
-                                                {"data", "data loading"}};
-  for (size_t i = 0; i < COUNT_OF(explanations); i++)
-    if (strcmp(name, explanations[i][0]) == 0)
-      return explanations[i][1];
+const char *wording_explain(enum wording_topic topic, const char *name) {
+  static const char *const explanations[][20][2] = {
+      [WORDING_RUN] = {{"ce", "corrected (CE)"},
+                       {"due", "uncorrectable (DUE)"},
+                       {"sdc", "silent (SDC)"},
+                       {"overwritten", "overwritten before use"},
+                       {"latent", "latent (never read)"},
+                       {"silent", "silent (wrong data used)"},
+                       {"not_injected", "not injected"},
+                       {"identical", "identical final state"},
+                       {"within_tolerance", "loss within tolerance"},
+                       {"degraded", "degraded loss"},
+                       {"correct", "ECC correction"},
+                       {"refetch", "refetch from a clean copy"},
+                       {"rebuild", "rebuild from mirror or parity"},
+                       {"replay", "replay of the step"},
+                       {"replace", "replacement by a spare rank"},
+                       {"rollback", "rollback to a checkpoint"},
+                       {"relaunch", "relaunch of the job"},
+                       {"comm", "communication"},
+                       {"data", "data loading"}},
+      [WORDING_REGION] = {{"master", "master (fp32 weights)"},
+                          {"moment1", "moment1 (Adam)"},
+                          {"moment2", "moment2 (Adam)"},
+                          {"data", "data (input tokens)"},
+                          {"check_bits", "check_bits (ECC)"},
+                          {"snapshot", "snapshot (checkpoint)"},
+                          {"ledger", "ledger (fault tracking)"}},
+      [WORDING_FAILURE] = {{"memory", "memory error"},
+                           {"rank", "rank crash"},
+                           {"state", "corrupt state"},
+                           {"job", "job crash"}}};
+  for (size_t i = 0; explanations[topic][i][0]; i++)
+    if (strcmp(name, explanations[topic][i][0]) == 0)
+      return explanations[topic][i][1];
   return name;
 }
 
 static const char *meaning_of_exit_code(const json_t *result) {
-  switch (result_exit_code(result)) {
-  case CODE_OK:
-    if (json_is_false(json_at(result, "finite")))
-      return "no memory was corrupted, but the training diverged to NaN or infinity";
-    return "state intact";
-  case CODE_SYSTEM:
-    return "ended by a system error";
-  case CODE_BAD_INPUT:
-    return "bad input, or a request that this machine cannot serve";
-  case CODE_UNRECOVERABLE:
-    return "ended by a failure that it could not recover from";
-  case CODE_CORRUPT:
-    if (json_count_at(result, "faults.outcomes.silent") > 0 &&
-        json_figure_at(result, "faults.classes.sdc") == 0)
-      return "wrong data was used, until the same fault was detected and ended the trial";
-    return "wrong data was used without being detected";
-  case CODE_SUSPECT:
-    return "suspect the hardware";
-  case CODE_STOPPED:
-    return "stopped by a signal; --resume continues";
-  default:
-    return "this version does not know the exit code";
-  }
+  static const char *const meanings[] = {
+      [CODE_OK] = "state intact",
+      [CODE_SYSTEM] = "ended by a system error",
+      [CODE_BAD_INPUT] = "bad input, or a request that this machine cannot serve",
+      [CODE_UNRECOVERABLE] = "ended by a failure that it could not recover from",
+      [CODE_CORRUPT] = "wrong data was used without being detected",
+      [CODE_SUSPECT] = "suspect the hardware",
+      [CODE_STOPPED] = "stopped by a signal; --resume continues"};
+  unsigned code = result_exit_code(result);
+  if (code == CODE_OK && json_is_false(json_at(result, "finite")))
+    return "no memory was corrupted, but the training diverged to NaN or infinity";
+  if (code == CODE_CORRUPT && json_count_at(result, "faults.outcomes.silent") > 0 &&
+      json_figure_at(result, "faults.classes.sdc") == 0)
+    return "wrong data was used, until the same fault was detected and ended the trial";
+  return code < COUNT_OF(meanings) ? meanings[code] : "this version does not know the exit code";
 }
 
 struct phrase wording_ending(const json_t *result) {
@@ -103,7 +106,7 @@ struct phrase wording_missing_edac(const json_t *result) {
   struct result_hosts hosts = result_count_hosts(result);
   if (hosts.without_edac == 0)
     return (struct phrase){""};
-  return phrase_format("real ECC errors were not observable: no EDAC counters on %zu of %zu host%s",
+  return phrase_format("hardware ECC errors were not observable: no EDAC on %zu of %zu host%s",
                        hosts.without_edac, hosts.count, hosts.count == 1 ? "" : "s");
 }
 
@@ -112,33 +115,24 @@ struct phrase wording_unexplained_trials(const json_t *result) {
                                   "state that the injected fault does not explain");
 }
 
-static bool is_embedding_table(const json_t *result) {
-  return strcmp(json_text_at(result, "model.type"), "embedding") == 0;
-}
-
 struct phrase wording_model(const json_t *result) {
-  if (is_embedding_table(result))
+  bool is_table = strcmp(json_text_at(result, "model.type"), "embedding") == 0;
+  if (is_table)
     return phrase_from_json(result,
-                            "an embedding table of {model.vocabulary} rows by {model.hidden}");
-  return phrase_from_json(result,
-                          "{model.type}, {model.layers} layers, hidden size {model.hidden}, "
-                          "{model.parameters:count} parameters, {scenario.precision}");
+                            "an embedding table of {model.vocabulary} rows by {model.hidden}, with "
+                            "the {scenario.cache.protocol} protocol, compute={scenario.compute}");
+  return phrase_from_json(
+      result,
+      "{model.type}, {model.layers} layers, hidden size {model.hidden}, {model.parameters:count} "
+      "parameters, {scenario.precision}, compute={scenario.compute}");
 }
 
-struct phrase wording_parallelism(const json_t *result) {
-  struct phrase text = phrase_from_json(
-      json_at(result, "pipeline"),
-      "{stages} pipeline stage{stages:s} x {replicas} data-parallel replica{replicas:s}, ");
-  phrase_append_json(&text, json_at(result, "scenario"),
-                     is_embedding_table(result) ? "{cache.protocol} coherence protocol"
-                                                : "{pipeline.schedule} schedule");
-  return text;
-}
-
-struct phrase wording_settings(const json_t *result) {
-  return phrase_from_json(json_at(result, "scenario"),
-                          "compute={compute} memory.ecc={memory.ecc} "
-                          "recovery.redundancy={recovery.redundancy} isa={isa}");
+struct phrase wording_job(const json_t *result) {
+  return phrase_from_json(
+      result,
+      "{pipeline.stages} pipeline stage{pipeline.stages:s} x {pipeline.replicas} "
+      "replica{pipeline.replicas:s}, [{model.layers:if}{scenario.pipeline.schedule} schedule, ]ECC "
+      "{scenario.memory.ecc}, redundancy {scenario.recovery.redundancy}, {scenario.isa}");
 }
 
 struct phrase wording_bottleneck(const json_t *result) {
@@ -149,13 +143,16 @@ struct phrase wording_bottleneck(const json_t *result) {
   /* Version 0.1 counted the overhead of a single rank as idle time. */
   if (strcmp(activity, "overhead") == 0 || (idle && result_has_one_rank(result)))
     return phrase_format("trainmem's own overhead; use more steps, or a larger model");
-  return phrase_format("%s", idle ? "waiting for other ranks" : wording_explain(activity));
+  return phrase_format("%s",
+                       idle ? "waiting for other ranks" : wording_explain(WORDING_RUN, activity));
 }
 
 struct phrase wording_bubble(const json_t *result) {
+  if (json_count_at(result, "pipeline.stages") < 2)
+    return (struct phrase){""};
   return phrase_from_json(json_at(result, "pipeline"),
-                          "{measured_idle_fraction:.1%} measured; {idle_fraction:.1%} in theory, "
-                          "with balanced stages and instant messages");
+                          "[bubble of {measured_idle_fraction:.1%} measured; {idle_fraction:.1%} "
+                          "in theory, with balanced stages and instant messages]");
 }
 
 struct phrase wording_rank(const json_t *rank) {

@@ -6,9 +6,12 @@
 #include "report/export/result_status.h"
 #include "report/text/phrase.h"
 
-/* Spells out a name from result.json, such as a fault class, an outcome or a recovery rung: "due"
- * gives "detected uncorrectable (DUE)". A name that explains itself is returned as it is. */
-const char *wording_explain(const char *name);
+enum wording_topic { WORDING_RUN, WORDING_REGION, WORDING_FAILURE };
+
+/* Spells out a name from the JSON: "due" gives "uncorrectable (DUE)". WORDING_RUN covers fault
+ * classes, outcomes, effects, recovery rungs and activities, and WORDING_FAILURE a forecast's kinds
+ * of failure. A name that explains itself is returned as it is. */
+const char *wording_explain(enum wording_topic topic, const char *name);
 
 /* What the run's exit code means, such as "state intact", followed by any problems with hosts. */
 struct phrase wording_ending(const json_t *result);
@@ -27,13 +30,12 @@ struct phrase wording_unexplained_trials(const json_t *result);
 
 /* The job that a result or a plan is of. */
 struct phrase wording_model(const json_t *result);
-struct phrase wording_parallelism(const json_t *result);
-struct phrase wording_settings(const json_t *result);
+struct phrase wording_job(const json_t *result); /* its parallelism and its protection */
 
 /* What most of the run's time went on, with advice if that was not memory. */
 struct phrase wording_bottleneck(const json_t *result);
 
-/* The measured pipeline bubble, against the schedule's ideal. */
+/* The measured pipeline bubble, against the schedule's ideal, if there are several stages. */
 struct phrase wording_bubble(const json_t *result);
 
 /* Names an entry of a result's `ranks`, such as "rank 3 (stage 1) on node7". */

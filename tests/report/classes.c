@@ -119,15 +119,14 @@ static void a_live_run_gives_only_the_classes_that_it_knows(void **state) {
   run.history.stats.sums[COUNTER(faults.outcomes) + OUTCOME_SILENT] = 3;
   run.history.stats.sums[COUNTER(faults.silent_due)] = 1;
   const char *summary = summary_of(keep(result_build(&run, NULL)));
-  assert_contains(summary, "6 scheduled for injection; 0 errors detected that");
-  assert_contains(
-      summary, "0 masked (no effect), 2 corrected (CE), 1 detected uncorrectable (DUE), 2 silent");
+  assert_contains(summary,
+                  "6 planned: 0 masked, 2 corrected (CE), 1 uncorrectable (DUE), 2 silent (SDC)");
+  assert_contains(summary, "real errors 0 found by trainmem");
   run.history.state.epoch = 1;
   json_t *result = keep(result_build(&run, NULL));
   assert_true(json_is_null(json_at(result, "faults.classes.sdc")));
-  assert_contains(summary_of(result),
-                  "2 corrected (CE), detected uncorrectable (DUE) not yet known");
-  assert_contains(summary_of(result), "(SDC) not yet known");
+  assert_contains(summary_of(result), "2 corrected (CE), uncorrectable (DUE) not yet known");
+  assert_contains(summary_of(result), "silent (SDC)\n              not yet known");
   run_history_free(&run.history);
 }
 

@@ -166,7 +166,7 @@ static void it_says_when_it_cannot_tell(void **state) {
   for (int i = 0; i < 200; i++)
     steps[i].seconds = 0.5F + (float)i / 200;
   assert_int_equal(against_steady(&log).verdict, SPEED_UNSURE);
-  assert_true(pace_of(&log).wanders);
+  assert_true(pace_of(&log).drifts);
 }
 
 static void jobs_of_different_sizes_are_compared_by_the_byte(void **state) {
@@ -243,8 +243,9 @@ static void digests_are_not_comparable_if_the_runs_train_or_round_differently(vo
       {"{\"scenario\": {\"seed\": 2}}", "not comparable: seed differs"},
       {"{\"pipeline\": {\"replicas\": 2}}", "not comparable: pipeline.replicas differs"},
       {"{\"scenario\": {\"sync\": {\"mode\": \"asp\"}}}", "not comparable: B trains under asp"},
-      {"{\"machine\": {\"cpu\": \"two\"}}", "not comparable: machine.cpu differs, under real"},
-      {"{\"version\": \"9\"}", "not comparable: version differs, under real"},
+      {"{\"machine\": {\"cpu\": \"two\"}}",
+       "not comparable: machine.cpu differs, with compute=real"},
+      {"{\"version\": \"9\"}", "not comparable: version differs, with compute=real"},
       {"{\"scenario\": {\"weights\": \"/b/w\", \"link\": \"rdma\"}}", "first differ at step 4"}};
   write_run("a", 1, 99, "{}");
   for (size_t i = 0; i < COUNT_OF(cases); i++) {

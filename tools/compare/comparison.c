@@ -1,10 +1,10 @@
 #include "tools/compare/comparison.h"
 
 #include "base/json_diff.h"
-#include "base/numbers.h"
 #include "base/text.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 #include "report/export/run_folder.h"
+#include "run/job/identity.h"
 #include "tools/compare/slowdown.h"
 
 enum { COMPARISON_SCHEMA = 1 };
@@ -15,10 +15,11 @@ bool compared_read(struct compared *run, const char *folder, struct error *error
     return fail_input(error, "%s is a file; name a run's output folder", folder);
   if (path_exists(path_join(folder, SWEEP_FILE).text))
     return fail_input(error, "%s holds a sweep; name one of the runs' folders in it", folder);
-  return folder_read_status(folder, &run->result, error) &&
-         (!result_is_campaign(run->result) ||
-          fail_input(error, "%s holds a campaign, and `compare` takes runs", folder)) &&
-         step_log_read(&run->log, path_join(folder, STEPS_FILE).text, error);
+  if (!folder_read_status(folder, &run->result, error))
+    return false;
+  if (result_is_campaign(run->result))
+    return fail_input(error, "%s holds a campaign, and `compare` takes runs", folder);
+  return step_log_read(&run->log, path_join(folder, STEPS_FILE).text, error);
 }
 
 void compared_free(struct compared *run) {
@@ -51,11 +52,11 @@ static json_t *machine_of(const json_t *result) {
   return machine;
 }
 
-static json_t *machine_differences(const json_t *a, const json_t *b) {
-  json_t *machines[] = {machine_of(a), machine_of(b)};
-  json_t *list = differences_between(machines[0], machines[1]);
-  json_decref(machines[0]);
-  json_decref(machines[1]);
+/* Lists the differences between two objects, and releases both. */
+static json_t *take_differences(json_t *a, json_t *b) {
+  json_t *list = differences_between(a, b);
+  json_decref(a);
+  json_decref(b);
   return list;
 }
 
@@ -83,27 +84,145 @@ static json_t *result_differences(const json_t *a, const json_t *b) {
                                      "faults.retired_bytes",
                                      "cache.hit_rate",
                                      "cache.protocol_messages",
-                                     "sync.max_staleness"};
+                                     "sync.max_staleness",
+                                     NULL};
   json_t *chosen[] = {json_object(), json_object()};
-  for (size_t i = 0; i < COUNT_OF(keys); i++) {
-    json_object_set(chosen[0], keys[i], json_at(a, keys[i]));
-    json_object_set(chosen[1], keys[i], json_at(b, keys[i]));
-  }
-  json_t *list = differences_between(chosen[0], chosen[1]);
+  identity_copy_keys(chosen[0], a, keys);
+  identity_copy_keys(chosen[1], b, keys);
+  json_t *list = take_differences(chosen[0], chosen[1]);
   for (size_t i = 0; i < json_array_size(list); i++) {
     json_t *one = json_array_get(list, i);
     json_put(one, "change", json_figure(json_figure_at(one, "b") / json_figure_at(one, "a") - 1));
   }
-  json_decref(chosen[0]);
-  json_decref(chosen[1]);
+
   return list;
 }
 
-static json_t *describe_pace(struct pace pace) {
+static bool text_is(const json_t *result, const char *key, const char *text) {
+  return strcmp(json_text_at(result, key), text) == 0;
+}
+
+/* Only a file's name is compared, since it may lie elsewhere on another machine. */
+static json_t *file_name_at(const json_t *result, const char *key) {
+  return json_text(basename(json_text_at(result, key)));
+}
+
+/* Everything that the digest depends on, each under the name that a user knows it by. With `real`
+ * compute, it also depends on how the machine rounds. */
+static json_t *digest_inputs(const json_t *result, bool real) {
+  static const char *const asked[] = {"compute", "precision", "seed",       "batch",
+                                      "sparse",  "optimizer", "data.order", NULL};
+  static const char *const found[] = {"data.format", "data.tokens", "pipeline.replicas", NULL};
+  static const char *const rounding[] = {"version", "machine.cpu", "machine.blas_kernel", NULL};
+  json_t *keys = json_object();
+  json_t *model = json_copy(json_at(result, "model"));
+  json_object_del(model, "fit");
+  json_object_set_new(keys, "model", model);
+  identity_copy_keys(keys, json_at(result, "scenario"), asked);
+  identity_copy_keys(keys, result, found);
+  json_object_set_new(keys, "data.path", file_name_at(result, "scenario.data.path"));
+  json_object_set_new(keys, "weights", file_name_at(result, "scenario.weights"));
+  json_object_set_new(keys, "sharding.placement",
+                      json_boolean(text_is(result, "scenario.sharding.placement", "replicated") &&
+                                   text_is(result, "scenario.precision", "bf16")));
+  if (real)
+    identity_copy_keys(keys, result, rounding);
+  return keys;
+}
+
+static void add_own_reasons(json_t *reasons, const char *name, const json_t *result) {
+  if (text_is(result, "scenario.sync.mode", "ssp") || text_is(result, "scenario.sync.mode", "asp"))
+    json_array_append_new(reasons, json_sprintf("%s trains under %s", name,
+                                                json_text_at(result, "scenario.sync.mode")));
+  if (json_count_at(result, "mttf.losses") > 0)
+    json_array_append_new(reasons, json_sprintf("%s restarted after a fatal failure", name));
+}
+
+static json_t *reasons_to_differ(const json_t *a, const json_t *b) {
+  bool real = text_is(a, "scenario.compute", "real") && text_is(b, "scenario.compute", "real");
+  json_t *list = take_differences(digest_inputs(a, real), digest_inputs(b, real));
+  json_t *reasons = json_array();
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    const char *key = json_text_at(json_array_get(list, i), "key");
+    bool of_rounding = text_starts_with(key, "machine.") || strcmp(key, "version") == 0;
+    json_array_append_new(
+        reasons, json_sprintf("%s differs%s", key, of_rounding ? ", with compute=real" : ""));
+  }
+  add_own_reasons(reasons, "A", a);
+  add_own_reasons(reasons, "B", b);
+  json_decref(list);
+
+  return reasons;
+}
+
+/* Iterates over a run's digests in step order: those in its log, and then the final one. */
+struct cursor {
+  const struct compared *run;
+  size_t next;
+  uint64_t step, digest; /* step 0 is past the last */
+};
+
+static void advance(struct cursor *cursor) {
+  const struct step_log *log = &cursor->run->log;
+  const json_t *result = cursor->run->result;
+  uint64_t last = json_text_at(result, "digest")[0] ? json_count_at(result, "steps_completed") : 0;
+  while (cursor->next < log->count && !log->steps[cursor->next].has_digest)
+    cursor->next++;
+  const struct logged_step *logged = cursor->next < log->count ? &log->steps[cursor->next++] : NULL;
+  if (logged && (!last || logged->step < last)) {
+    cursor->step = logged->step;
+    cursor->digest = logged->digest;
+  } else {
+    cursor->step = cursor->step < last ? last : 0;
+    cursor->digest = json_hex_at(result, "digest");
+  }
+}
+
+struct divergence {
+  uint64_t compared, last_equal_step, first_differing_step;
+};
+
+static struct divergence find_divergence(const struct compared *a, const struct compared *b) {
+  struct divergence divergence = {0};
+  struct cursor first = {.run = a};
+  struct cursor second = {.run = b};
+  advance(&first);
+  advance(&second);
+  while (first.step && second.step && !divergence.first_differing_step) {
+    if (first.step == second.step) {
+      divergence.compared++;
+      if (first.digest == second.digest)
+        divergence.last_equal_step = first.step;
+      else
+        divergence.first_differing_step = first.step;
+    }
+    advance(first.step < second.step ? &first : &second);
+  }
+  return divergence;
+}
+
+static json_t *step_or_null(uint64_t step) {
+  return step ? json_count(step) : json_null();
+}
+
+static json_t *compare_digests(const struct compared *a, const struct compared *b) {
+  struct divergence divergence = find_divergence(a, b);
+  json_t *reasons = reasons_to_differ(a->result, b->result);
+  const char *verdict = divergence.compared ? "equal" : "none_in_common";
+  if (divergence.first_differing_step)
+    verdict = "differ";
+  return json_pack("{ss sb so so so so}", "verdict", verdict, "comparable",
+                   json_array_size(reasons) == 0, "reasons", reasons, "compared",
+                   json_count(divergence.compared), "last_equal_step",
+                   step_or_null(divergence.last_equal_step), "first_differing_step",
+                   step_or_null(divergence.first_differing_step));
+}
+
+static json_t *describe_timing(struct pace pace) {
   return json_pack("{so so so so so sb}", "steps", json_count(pace.steps), "warm_up_steps",
                    json_count(pace.warm_up_steps), "batches", json_count(pace.batches), "step_s",
                    json_figure(pace.step_s), "step_bytes", json_figure(pace.step_bytes), "wanders",
-                   pace.wanders);
+                   pace.drifts);
 }
 
 static void put_speed(json_t *comparison, const struct compared *a, const struct compared *b,
@@ -120,20 +239,20 @@ static void put_speed(json_t *comparison, const struct compared *a, const struct
   json_put(comparison, "speed.at_least", json_figure(slowdown.at_least));
   json_put(comparison, "speed.margin", json_figure(margin));
   json_put(comparison, "speed.method",
-           json_text("the median ratio of batch means, with Mann and Whitney's 95% interval, "
+           json_text("the median ratio of batch means, with a Mann-Whitney 95% interval, "
                      "widened for drift and for noise from run to run"));
-  json_put(comparison, "speed.a", describe_pace(paces[0]));
-  json_put(comparison, "speed.b", describe_pace(paces[1]));
+  json_put(comparison, "speed.a", describe_timing(paces[0]));
+  json_put(comparison, "speed.b", describe_timing(paces[1]));
 }
 
 json_t *comparison_build(const struct compared *a, const struct compared *b, double margin) {
   json_t *comparison = json_pack("{si ss so so}", "schema", COMPARISON_SCHEMA, "kind", "compare",
                                  "a", describe_run(a), "b", describe_run(b));
   put_speed(comparison, a, b, margin);
-  json_put(comparison, "digests", comparison_of_digests(a, b));
+  json_put(comparison, "digests", compare_digests(a, b));
   json_put(comparison, "scenario",
            differences_between(json_at(a->result, "scenario"), json_at(b->result, "scenario")));
-  json_put(comparison, "machine", machine_differences(a->result, b->result));
+  json_put(comparison, "machine", take_differences(machine_of(a->result), machine_of(b->result)));
   json_put(comparison, "result", result_differences(a->result, b->result));
   return comparison;
 }

@@ -1,4 +1,5 @@
-/* Two runs side by side, as JSON and as text. */
+/* The `trainmem compare` command: whether run B is slower than run A, whether their digests agree,
+ * and how their scenarios, machines and results differ. */
 #ifndef TOOLS_COMPARE_COMPARISON_H
 #define TOOLS_COMPARE_COMPARISON_H
 
@@ -13,16 +14,14 @@ struct compared {
   struct step_log log;
 };
 
-/* The run may be live, or have been killed. Free it either way. */
+/* Reads a run's folder. The run may be live, or have been killed. Free it even if this fails. */
 bool compared_read(struct compared *run, const char *folder, struct error *error);
 void compared_free(struct compared *run);
 
+/* B counts as slower only if it is so by more than `margin`, a fraction, beyond noise. */
 json_t *comparison_build(const struct compared *a, const struct compared *b, double margin);
 
-/* The `digests` of that. */
-json_t *comparison_of_digests(const struct compared *a, const struct compared *b);
-
-/* Made from the JSON alone. */
+/* Prints the terminal summary, which is made from the JSON alone. */
 void comparison_show(FILE *out, const json_t *comparison);
 
 #endif

@@ -19,11 +19,11 @@ static void show_run(FILE *out, const char *name, const json_t *run) {
     phrase_append(&text, " or killed");
   else if (result_exit_code(run) == CODE_SUSPECT)
     phrase_append(&text, ", but the hardware is suspect");
-  phrase_append_json(&text, run, ", with {logged_steps:count} steps logged");
-  if (json_count_at(run, "damaged_lines"))
-    phrase_append_json(&text, run, "; {damaged_lines:count} lines of its log cannot be read");
-  summary_row(out, name, text.text);
-  summary_row(out, "", json_text_at(run, "error"));
+  phrase_append_json(&text, run,
+                     ", with {logged_steps:count} steps logged[; {damaged_lines:count} lines of "
+                     "its log cannot be read]");
+  summary_row(out, name, "%s", text.text);
+  summary_row(out, "", "%s", json_text_at(run, "error"));
 }
 
 static void show_verdict(FILE *out, const json_t *speed, enum speed_verdict verdict) {
@@ -38,10 +38,8 @@ static void show_verdict(FILE *out, const json_t *speed, enum speed_verdict verd
 
 static void show_speed(FILE *out, const json_t *speed, enum speed_verdict verdict) {
   if (verdict == SPEED_TOO_FEW_STEPS) {
-    summary_row(out, "speed",
-                phrase_format("each run needs %d steps or more, and a few hundred are better",
-                              PACE_LEAST_STEPS)
-                    .text);
+    summary_row(out, "speed", "each run needs %d steps or more, and a few hundred are better",
+                PACE_LEAST_STEPS);
     return;
   }
   summary_json_row(out, "speed", speed,
@@ -59,17 +57,10 @@ static void show_speed(FILE *out, const json_t *speed, enum speed_verdict verdic
   summary_json_row(out, "method", speed,
                    "{method}. After warm-up, A has {a.steps:count} steps in {a.batches} batches of "
                    "consecutive steps, and B has {b.steps:count} in {b.batches}");
-  struct phrase drifting = {""};
-  if (json_is_true(json_at(speed, "a.wanders")))
-    phrase_append(&drifting, "A");
-  if (json_is_true(json_at(speed, "b.wanders")))
-    phrase_append(&drifting, "%sB", drifting.text[0] ? " and " : "");
-  if (drifting.text[0])
-    summary_row(out, "",
-                phrase_format("step times in %s drift over much of the run, which widens the "
-                              "interval; run for longer",
-                              drifting.text)
-                    .text);
+  if (json_is_true(json_at(speed, "a.wanders")) || json_is_true(json_at(speed, "b.wanders")))
+    summary_json_row(out, "", speed,
+                     "step times in [{a.wanders:if}A[{b.wanders:if} and B]|B] drift over much of "
+                     "the run, which widens the interval; run for longer");
 }
 
 static struct phrase describe_digests(const json_t *digests) {
@@ -101,7 +92,7 @@ static void show_digests(FILE *out, const json_t *digests) {
     phrase_append(&text, "; and %zu more", count - MOST_REASONS);
   if (count == 0 || all_equal)
     phrase_append(&text, "%s%s", count ? ". Even so, " : "", describe_digests(digests).text);
-  summary_row(out, "digests", text.text);
+  summary_row(out, "digests", "%s", text.text);
 }
 
 /* Formats one side, "a" or "b", of a difference. The key's name tells its unit. */
@@ -132,15 +123,15 @@ static void show_differences(FILE *out, const json_t *comparison, const char *pa
     summary_row(out, part, "the same");
     return;
   }
-  table_add_row(&table, NULL, phrase_format("%s\tA\tB\t%s", part, measured ? "change" : "").text);
+  table_add_row(&table, NULL, part);
   for (size_t i = 0; i < json_array_size(list) && i < MOST_LINES; i++) {
     const json_t *difference = json_array_get(list, i);
     table_add_row(&table, difference, "  {key}");
-    table_add_cell(&table, format_value(difference, "a", measured).text);
-    table_add_cell(&table, format_value(difference, "b", measured).text);
+    table_add_cell(&table, "A", format_value(difference, "a", measured).text);
+    table_add_cell(&table, "B", format_value(difference, "b", measured).text);
     if (json_is_number(json_at(difference, "change")) &&
         strcmp(json_text_at(difference, "key"), "exit_code") != 0)
-      table_add_cell(&table, phrase_from_json(difference, "{change:+.1%}").text);
+      table_add_cell(&table, "change", phrase_from_json(difference, "{change:+.1%}").text);
   }
   table_print(&table, out, measured ? 1 : SIZE_MAX);
   if (json_array_size(list) > MOST_LINES)

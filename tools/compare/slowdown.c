@@ -1,22 +1,86 @@
 #include "tools/compare/slowdown.h"
 
 #include <math.h>
+#include <string.h>
 
-#include "base/median.h"
 #include "base/numbers.h"
+#include "base/statistics.h"
 
 enum {
-  WARM_UP_PARTS = 10,
+  WARM_UP_PARTS = 10, /* the first tenth of a run is warm-up */
   LEAST_BATCH_STEPS = 2,
-  SLICES = 256,          /* in which autocorrelation is measured */
-  MEMORIES_IN_BATCH = 5, /* neighbouring batches then correlate by about 0.05 */
+  SLICES = 256,                    /* in which autocorrelation is measured */
+  CORRELATION_TIMES_PER_BATCH = 5, /* neighbouring batches then correlate by about 0.05 */
   MOST_PAIRS = PACE_MOST_BATCHES * PACE_MOST_BATCHES,
 };
 
 #define ONE_SIDED_RISK 0.025
-#define PRECISION 1e-6 /* of a log, which is kept as floats */
+#define PRECISION 1e-6 /* of a step log, whose times are kept as floats */
 
 const char *const speed_verdict_names[] = {"too_few_steps", "not_slower", "unsure", "slower", NULL};
+
+#define NORMAL_QUANTILE 1.96     /* 2.5% of a normal variable lies above it */
+#define DEVIATION_PER_MAD 1.4826 /* a normal variable's deviation, over its median absolute one */
+#define OUTLIER_DEVIATIONS 3.0
+
+/* The next three constants were chosen by simulation, and tests/tools/compare.c holds them to their
+ * rate of false alarms. */
+
+/* What is allowed for a perfectly smooth run. It is well above NORMAL_QUANTILE because a run shows
+ * only the part of a drift that is quicker than the run. */
+#define SMOOTH_RUN_DEVIATIONS 5.0
+
+/* It is above 1 to discount the small correlations that independent slices show by chance. */
+#define CORRELATION_POWER 1.25
+
+/* Two runs of one job seldom have deviations that differ by more than this factor. */
+#define UNLIKE_DEVIATION_RATIO 4.0
+
+static double deviation_of(const double *values, size_t count) {
+  double sum = 0;
+  for (size_t i = 0; i < count; i++)
+    sum += values[i];
+  double squares = 0;
+  for (size_t i = 0; i < count; i++)
+    squares += pow(values[i] - sum / (double)count, 2);
+  return sqrt(squares / (double)(count - 1));
+}
+
+/* Pulls outliers in towards the median. */
+static void winsorise(double *values, size_t count) {
+  double sorted[RUN_NOISE_MOST_SLICES];
+  memcpy(sorted, values, count * sizeof *values);
+  double median = median_sort(sorted, count);
+  for (size_t i = 0; i < count; i++)
+    sorted[i] = fabs(values[i] - median);
+  double reach = OUTLIER_DEVIATIONS * DEVIATION_PER_MAD * median_sort(sorted, count);
+  for (size_t i = 0; i < count; i++)
+    values[i] = fmin(median + reach, fmax(median - reach, values[i]));
+}
+
+/* By von Neumann's ratio. Independent values differ from their neighbours by twice their variance,
+ * in the mean square, and correlated ones by less. */
+static double neighbour_correlation(const double *values, size_t count, double deviation) {
+  double squares = 0;
+  for (size_t i = 1; i < count; i++)
+    squares += pow(values[i] - values[i - 1], 2);
+  double mean_square = squares / (double)(count - 1);
+  return deviation > 0 ? 1 - mean_square / (2 * deviation * deviation) : 0;
+}
+
+/* How far apart long-lasting noise may put two runs of one job, as the logarithm of a ratio. */
+static double run_noise_allowance(const struct run_noise *a, const struct run_noise *b) {
+  /* Runs of one job have the same kind of noise, so both are used to tell how smooth it is. */
+  double correlation = fmax(0, (a->correlation + b->correlation) / 2);
+
+  /* Fewer slices show less of the correlation that there is. */
+  double shortness = RUN_NOISE_MOST_SLICES / (double)min_u64(a->slices, b->slices);
+  double deviations = SMOOTH_RUN_DEVIATIONS * pow(correlation, CORRELATION_POWER) * shortness;
+
+  double from_drift = deviations * hypot(a->robust_deviation, b->robust_deviation);
+  double from_run_to_run = NORMAL_QUANTILE * M_SQRT2 * RUN_NOISE_LEAST_DEVIATION;
+  return hypot(from_drift, from_run_to_run);
+}
 
 static bool is_warm(const struct step_log *log, size_t index) {
   const struct logged_step *step = &log->steps[index];
@@ -44,6 +108,7 @@ static struct stretch take_stretch(const struct step_log *log, size_t *index, si
   return stretch;
 }
 
+/* Divides the warm steps into `parts` stretches of nearly equal length. */
 static void cut(const struct step_log *log, size_t warm_steps, size_t parts, struct stretch *out) {
   size_t index = 0;
   for (size_t part = 0; part < parts; part++)
@@ -59,9 +124,9 @@ static double covariance(const double *centred, size_t count, size_t lag) {
   return sum;
 }
 
-/* The integrated autocorrelation time, by Geyer's initial positive sequence. It is of ranks, so
- * that one stall does not hide it. */
-static double memory_of(const struct stretch *slices, size_t count) {
+/* The integrated autocorrelation time in slices, by Geyer's initial positive sequence. It uses the
+ * slices' order rather than their times, so that one stall does not hide the correlation. */
+static double autocorrelation_time(const struct stretch *slices, size_t count) {
   double ranks[SLICES] = {0};
   for (size_t i = 0; i < count; i++)
     for (size_t other = 0; other < count; other++)
@@ -82,20 +147,25 @@ static void choose_batches(struct pace *pace, const struct step_log *log) {
   struct stretch slices[SLICES];
   size_t count = min_u64(pace->steps, SLICES);
   cut(log, pace->steps, count, slices);
-  double memories = (double)count / memory_of(slices, count);
-  pace->batches = min_u64((size_t)(memories / MEMORIES_IN_BATCH), PACE_MOST_BATCHES);
+  double independent_samples = (double)count / autocorrelation_time(slices, count);
+  pace->batches =
+      min_u64((size_t)(independent_samples / CORRELATION_TIMES_PER_BATCH), PACE_MOST_BATCHES);
   pace->batches = max_u64(pace->batches, PACE_LEAST_BATCHES);
-  pace->wanders = memories < fmin(2 * PACE_LEAST_BATCHES, (double)count / 2);
+  pace->drifts = independent_samples < fmin(2 * PACE_LEAST_BATCHES, (double)count / 2);
 }
 
-static struct run_noise noise_of_log(const struct step_log *log, size_t warm_steps) {
+static struct run_noise noise_of_log(const struct step_log *steps, size_t warm_steps) {
   struct stretch slices[RUN_NOISE_MOST_SLICES];
-  double step_s[RUN_NOISE_MOST_SLICES];
+  double levels[RUN_NOISE_MOST_SLICES] = {0};
   size_t count = min_u64(warm_steps, RUN_NOISE_MOST_SLICES);
-  cut(log, warm_steps, count, slices);
+  cut(steps, warm_steps, count, slices);
   for (size_t i = 0; i < count; i++)
-    step_s[i] = slices[i].mean[PER_STEP];
-  return run_noise_of(step_s, count);
+    levels[i] = log(slices[i].mean[PER_STEP]);
+  struct run_noise noise = {.slices = count, .deviation = deviation_of(levels, count)};
+  winsorise(levels, count);
+  noise.robust_deviation = deviation_of(levels, count);
+  noise.correlation = neighbour_correlation(levels, count, noise.robust_deviation);
+  return noise;
 }
 
 struct pace pace_of(const struct step_log *log) {
@@ -103,8 +173,10 @@ struct pace pace_of(const struct step_log *log) {
   double means[PACE_MOST_BATCHES];
   double bytes = 0;
   for (size_t i = 0; i < log->count; i++) {
-    pace.steps += is_warm(log, i);
-    bytes += is_warm(log, i) ? log->steps[i].useful_bytes : 0;
+    if (!is_warm(log, i))
+      continue;
+    pace.steps++;
+    bytes += log->steps[i].useful_bytes;
   }
   pace.warm_up_steps = log->count - pace.steps;
   pace.step_bytes = pace.steps ? bytes / (double)pace.steps : NAN;
@@ -119,8 +191,8 @@ struct pace pace_of(const struct step_log *log) {
   return pace;
 }
 
-/* The orderings with k such pairs are the coefficients of a Gaussian binomial, which is the
- * product of (1 - q^(n+i)) / (1 - q^i) for i from 1 to m. */
+/* The numbers of orderings with k pairs out of order are the coefficients of a Gaussian binomial,
+ * which is the product of (1 - q^(n+i)) / (1 - q^i) for i from 1 to m. */
 size_t slowdown_critical_pairs(size_t m, size_t n) {
   double ways[MOST_PAIRS + 1] = {1};
   double all = 1;
@@ -145,6 +217,7 @@ static bool has_bytes(const struct pace *pace) {
   return pace->step_bytes > 0;
 }
 
+/* See `at_least` in struct slowdown. */
 static double least_ratio(const struct pace *a, const struct pace *b, enum pace_unit unit) {
   double worst = 0;
   double best = 0;
@@ -156,16 +229,17 @@ static double least_ratio(const struct pace *a, const struct pace *b, enum pace_
   /* A change of speed within B is what this bound is there to find, so it must not pass for B's
    * noise. A's noise then stands for both. */
   const struct run_noise *b_noise =
-      run_noise_is_unlike(&a->noise, &b->noise) ? &a->noise : &b->noise;
+      b->noise.deviation > UNLIKE_DEVIATION_RATIO * a->noise.deviation ? &a->noise : &b->noise;
   return best / (double)b->batches / worst / exp(run_noise_allowance(&a->noise, b_noise));
 }
 
-/* Hodges and Lehmann's estimate. The interval that goes with it holds only the noise from batch to
+/* The Hodges-Lehmann estimate. The interval that goes with it holds only the noise from batch to
  * batch, so the noise from run to run is added to each side, as independent errors add. */
 struct slowdown slowdown_between(const struct pace *a, const struct pace *b, double margin) {
   bool unlike = has_bytes(a) && has_bytes(b) && fabs(b->step_bytes / a->step_bytes - 1) > PRECISION;
   enum pace_unit unit = unlike ? PER_BYTE : PER_STEP;
-  struct slowdown slowdown = {SPEED_TOO_FEW_STEPS, unit, NAN, NAN, NAN, NAN};
+  struct slowdown slowdown = {SPEED_TOO_FEW_STEPS, unit,        .share = NAN,
+                              .low = NAN,          .high = NAN, .at_least = NAN};
   double ratios[MOST_PAIRS];
   size_t count = 0;
   for (size_t i = 0; i < a->batches; i++)
@@ -182,8 +256,9 @@ struct slowdown slowdown_between(const struct pace *a, const struct pace *b, dou
   slowdown.low = ratio / exp(below) - 1;
   slowdown.high = ratio * exp(above) - 1;
   slowdown.at_least = least_ratio(a, b, unit) - 1;
-  slowdown.verdict = fmax(slowdown.low, slowdown.at_least) > margin + PRECISION ? SPEED_SLOWER
-                     : slowdown.high > margin + PRECISION                       ? SPEED_UNSURE
-                                                                                : SPEED_NOT_SLOWER;
+  if (fmax(slowdown.low, slowdown.at_least) > margin + PRECISION)
+    slowdown.verdict = SPEED_SLOWER;
+  else
+    slowdown.verdict = slowdown.high > margin + PRECISION ? SPEED_UNSURE : SPEED_NOT_SLOWER;
   return slowdown;
 }

@@ -1,5 +1,5 @@
-/* The lines are flat and our own, so their fields are picked out in place. A JSON parser would take
- * several times as long over a run of millions of steps. */
+/* trainmem writes these lines itself and they are flat, so their fields are picked out in place. A
+ * JSON parser would take several times as long over a run of millions of steps. */
 #include "tools/compare/step_log.h"
 
 #include <stdlib.h>
@@ -22,7 +22,7 @@ static const char *field(const char *line, const char *key) {
   return at ? at + strlen(key) + strspn(at + strlen(key), " ") : "";
 }
 
-/* 0 unless it is from `least` to `most`. */
+/* The number after `key`, or 0 if it is missing or outside `least` to `most`. */
 static double number_at(const char *line, const char *key, double least, double most) {
   char *end = NULL;
   double value = strtod(field(line, key), &end);
@@ -80,7 +80,7 @@ bool step_log_read(struct step_log *log, const char *file, struct error *error) 
   *log = (struct step_log){0};
   if (!path_exists(file))
     return true;
-  if (!file_open(file, &fd, &bytes, error)) /* it refuses a pipe, which might never end */
+  if (!file_open(file, &fd, &bytes, error)) /* this refuses a pipe, which might never end */
     return false;
   close(fd);
   bool ok = file_each_line(file, take_line, &reader, error);

@@ -1,4 +1,5 @@
-/* What a comparison needs of steps.jsonl, at 32 bytes a step. */
+/* Reads the step times and digests that a comparison needs from steps.jsonl, at 32 bytes per step.
+ */
 #ifndef TOOLS_COMPARE_STEP_LOG_H
 #define TOOLS_COMPARE_STEP_LOG_H
 
@@ -12,16 +13,16 @@ struct logged_step {
   float seconds, useful_bytes;
   uint32_t line;
   bool has_digest;
-  bool opens_launch;
+  bool opens_launch; /* it is the first step after the ranks started */
 };
 
 struct step_log {
-  struct logged_step *steps; /* ascending, each from its last line */
+  struct logged_step *steps; /* in step order; a step that was redone is from its last line */
   size_t count;
-  uint64_t damaged_lines; /* a last one that is still being written is not among them */
+  uint64_t damaged_lines; /* not counting a last line that is still being written */
 };
 
-/* A missing file has no steps. Free the log either way. */
+/* A missing file has no steps. Free the log even if this fails. */
 bool step_log_read(struct step_log *log, const char *file, struct error *error);
 void step_log_free(struct step_log *log);
 
