@@ -1,6 +1,5 @@
 #include "fault/checkpoint/checkpoint.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,7 +93,8 @@ static bool sync_file(struct checkpoint *checkpoint, int fd, const char *name) {
 
 /* Appends the window to the shard file, after the header if the file is new, and before the tables
  * if no values are left. */
-static bool append_window(struct checkpoint *checkpoint, int fd, const char *name, uint64_t written) {
+static bool append_window(struct checkpoint *checkpoint, int fd, const char *name,
+                          uint64_t written) {
   struct shard_writer *writer = &checkpoint->writer;
   struct shard_summary *summary = &writer->summary;
   struct error *error = &checkpoint->error;
@@ -130,7 +130,8 @@ static void write_window(uv_work_t *work) {
       !floats_are_finite(checkpoint->options.window, checkpoint->filled_bytes / sizeof(float)))
     checkpoint->nonfinite = true;
   int fd = open(file.text, O_WRONLY | O_CLOEXEC | (written ? O_APPEND : O_CREAT | O_TRUNC), 0666);
-  bool ok = fd >= 0 ? append_window(checkpoint, fd, file.text, written) : fail_write(error, file.text);
+  bool ok =
+      fd >= 0 ? append_window(checkpoint, fd, file.text, written) : fail_write(error, file.text);
   if (fd >= 0 && close(fd) != 0 && ok)
     ok = fail_write(error, file.text);
   if (!ok) /* at once, since the logs may need the room */
