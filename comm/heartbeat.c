@@ -122,8 +122,8 @@ void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns) {
   if (worked || served || *since_ns == 0)
     *since_ns = now;
   uint64_t waited_ns = now - *since_ns;
-  /* A sleep would overshoot a modelled latency of microseconds, so avoid one just before it ends.
-   */
+  /* A sleep would overshoot a modelled latency of microseconds, so avoid one just before it
+   * ends. */
   const struct request *next = comm_ok(comm) ? comm->delayed.first : NULL;
   if (next && next->send.due_ns < now + NS_PER_MS / 4)
     waited_ns = min_u64(waited_ns, NS_PER_MS);

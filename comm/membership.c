@@ -80,8 +80,8 @@ bool comm_reserve(struct comm *comm, int spares) {
 bool comm_regroup(struct comm *comm) {
   if (!comm->transport || !comm->transport->met_death(comm->channel))
     return false;
-  /* Regrouping blocks, and a frozen rank would block it for ever. SIGALRM then ends this process.
-   */
+  /* Regrouping blocks, and a frozen rank would block it for ever. SIGALRM then ends this
+   * process. */
   alarm((unsigned)max_u64(MIN_REGROUP_DEADLINE_S, comm->timeout_ns / NS_PER_S + 1));
   struct seat result = comm->transport->regroup(comm->channel);
   alarm(0);

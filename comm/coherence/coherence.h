@@ -1,6 +1,6 @@
 /* Coherence protocols, as pure state machines: a message comes in, and messages go out. They hold
- * no data and know no transport, so training, `litmus` and the random tester all run the same code.
- */
+ * no data and know no transport, so training, `litmus` and the random tester all run the same
+ * code. */
 #ifndef COMM_COHERENCE_COHERENCE_H
 #define COMM_COHERENCE_COHERENCE_H
 
@@ -22,8 +22,8 @@ void coherence_allocate(struct coherence *node, const struct coherence_options *
 /* Forgets every copy, request and lease, without a call to the port. The counts stay. */
 void coherence_reset(struct coherence *node);
 
-/* The memory in which this node tracks sharers or leases. A measuring arena is enough to know it.
- */
+/* The memory in which this node tracks sharers or leases. A measuring arena is enough to know
+ * it. */
 uint64_t coherence_directory_bytes(const struct coherence *node);
 
 void coherence_deliver(struct coherence *node, const struct coherence_msg *msg);

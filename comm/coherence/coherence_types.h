@@ -20,8 +20,7 @@ enum protocol_kind {
   PROTOCOL_COUNT,
 };
 
-/* Each type of message, and its name in results. docs/coherence.md explains them.
- */
+/* Each type of message, and its name in results. docs/coherence.md explains them. */
 #define COHERENCE_MSG_LIST(X)                                                                      \
   X(COH_READ, "read")                                                                              \
   X(COH_DATA, "data")                                                                              \
@@ -165,8 +164,8 @@ struct coherence {
   struct coherence_msg *blocked; /* requests that wait for leases to end */
   uint64_t blocked_count;
 
-  /* As a group's agent. The caches of group g are members[starts[g]] up to members[starts[g + 1]].
-   */
+  /* As a group's agent. The caches of group g are members[starts[g]] up to members[starts[g +
+   * 1]]. */
   int groups, *starts, *members;
   struct request_queue from_members, from_homes;
 };

@@ -55,8 +55,8 @@ static bool leaves_copies(const struct queued_request *request) {
 }
 
 /* The request that has the bus, or is to have it next. The home's probe goes before the members'
- * requests, even one that has gone on to the home, since that may be queued there behind the probe.
- */
+ * requests, even one that has gone on to the home, since that may be queued there behind the
+ * probe. */
 static struct queued_request *current(const struct coherence *node, uint64_t line) {
   struct queued_request *from_member = request_queue_first(&node->from_members, line);
   struct queued_request *from_home = request_queue_first(&node->from_homes, line);
@@ -212,8 +212,8 @@ static void answer(struct coherence *node, const struct queued_request *request)
                   request->line, SIDE_HOME);
 }
 
-/* A write-back is never out of date: no other group is served until this one's agent has answered.
- */
+/* A write-back is never out of date: no other group is served until this one's agent has
+ * answered. */
 static void handle_writeback(struct coherence *node, const struct coherence_msg *msg) {
   protocol_store_data(node, msg->line, SIDE_HOME);
   protocol_entry_set(protocol_entry(node, msg->line), modified_bit(node), false);

@@ -16,8 +16,8 @@ bool msi_publish(struct coherence *node, uint64_t line);
 void msi_deliver(struct coherence *node, const struct coherence_msg *msg);
 
 /* An `evict` for a bus. A clean line is just dropped, and a modified line is sent off and dropped.
- * The answer to a probe that misses the line travels behind it, so the line cannot be overlooked.
- */
+ * The answer to a probe that misses the line travels behind it, so the line cannot be
+ * overlooked. */
 bool msi_evict_to_bus(struct coherence *node, uint64_t line);
 
 #endif

@@ -27,8 +27,8 @@ static bool write_through(struct coherence *node, uint64_t line, struct patch pa
       node, (struct coherence_msg){.type = COH_WRITE, .line = line, .patch = patch}, SIDE_NONE);
 }
 
-/* An eviction needs no answer. Changes that cross it find no copy, and a later read includes them.
- */
+/* An eviction needs no answer. Changes that cross it find no copy, and a later read includes
+ * them. */
 static bool evict(struct coherence *node, uint64_t line) {
   protocol_notify(node, COH_EVICT, protocol_locate(node, line).home, line, SIDE_NONE);
   protocol_drop(node, line);

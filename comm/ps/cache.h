@@ -6,8 +6,8 @@
  * poisoned, and whoever reads that copy halts. After the recovery ladder, poisoned copies are
  * evicted, to be fetched again. If the bytes were of a Modified block, they are lost.
  *
- * A rank answers other ranks whenever it polls or waits, from cache_begin() until cache_settle().
- */
+ * A rank answers other ranks whenever it polls or waits, from cache_begin() until
+ * cache_settle(). */
 #ifndef COMM_PS_CACHE_H
 #define COMM_PS_CACHE_H
 
@@ -108,8 +108,8 @@ void cache_fetch(struct cache *cache, struct weights_span span);
 /* region_try_sum(), for a span within the block that is being read. */
 bool cache_try_sum(struct cache *cache, uint64_t weights_offset, uint64_t bytes, uint64_t *sum);
 
-/* Ends the read of a block. A read also ends at the block's last byte, or at a load from another.
- */
+/* Ends the read of a block. A read also ends at the block's last byte, or at a load from
+ * another. */
 void cache_put_down(struct cache *cache);
 
 /* Edits as much of a span as lies in one block, and sets `bytes` to how much that was. */

@@ -16,8 +16,8 @@ struct parts {
   int first, count;
 };
 
-/* How a home keeps redundancy up to date. It writes old XOR new to `deltas`, and calls `changed`.
- */
+/* How a home keeps redundancy up to date. It writes old XOR new to `deltas`, and calls
+ * `changed`. */
 struct keeper {
   uint8_t *const *deltas; /* by owned region; each is NULL without redundancy */
   void (*changed)(void *context, struct span span, struct parts regions);
@@ -34,8 +34,8 @@ struct patch edit_to_patch(struct edit edit);
 typedef void editor(void *bytes, uint64_t count, uint64_t value);
 
 /* Applies a patch to the block at `offset`, wholly or not at all. `scratch` has room for a block,
- * as has `delta` unless it is NULL. Returns the span that it stored, which is empty after damage.
- */
+ * as has `delta` unless it is NULL. Returns the span that it stored, which is empty after
+ * damage. */
 struct span edit_region(struct region *region, uint64_t offset, struct patch patch, editor *edit,
                         uint8_t *scratch, uint8_t *delta);
 

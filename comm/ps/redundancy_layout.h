@@ -5,8 +5,8 @@
  * next, and so on, followed by its `shares` parity shares on the ranks after those. So every rank
  * holds each kind of share once. A mirror is a stripe of one segment and one share.
  *
- * If there are enough servers they have a ring of their own, and the workers' ring holds nothing.
- */
+ * If there are enough servers they have a ring of their own, and the workers' ring holds
+ * nothing. */
 #ifndef COMM_PS_REDUNDANCY_LAYOUT_H
 #define COMM_PS_REDUNDANCY_LAYOUT_H
 

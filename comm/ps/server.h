@@ -43,8 +43,8 @@ void server_allocate(struct server *server, const struct station *ctx, struct ca
  * they run on the host, where active messages are. */
 struct arena *server_wire(const struct server *server);
 
-/* How many of an owned block's first bytes have reached the current step, by one list of versions.
- */
+/* How many of an owned block's first bytes have reached the current step, by one list of
+ * versions. */
 uint64_t server_updated_bytes(const struct server *server, const struct version *versions,
                               const struct block *block);
 

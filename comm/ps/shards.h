@@ -31,8 +31,8 @@ struct shard_map {
   int *lenders;      /* by rank: whose copy of the weights it reads; NULL if none is shared */
 };
 
-/* The stages that use a run of bytes. A stage's own run has one user, and the shared run has two.
- */
+/* The stages that use a run of bytes. A stage's own run has one user, and the shared run has
+ * two. */
 enum { MAX_USERS = 2 };
 struct users {
   int count;
@@ -51,8 +51,8 @@ struct block {
   uint64_t owned_offset;   /* in the owner's master and moments */
 };
 
-/* From bytes of fp32 values to bytes as they are stored and sent, which may be as bf16, and back.
- */
+/* From bytes of fp32 values to bytes as they are stored and sent, which may be as bf16, and
+ * back. */
 uint64_t shards_narrow(const struct shard_map *map, uint64_t bytes);
 uint64_t shards_widen(const struct shard_map *map, uint64_t bytes);
 
@@ -86,8 +86,8 @@ int shards_contributor(const struct shard_map *map, const struct block *block, i
 uint64_t shards_owned_within(const struct shard_map *map, int rank, int stage,
                              uint64_t weights_offset, uint64_t bytes);
 
-/* The shared run's size if `stage` uses it, and otherwise 0. The stage's own weights begin there.
- */
+/* The shared run's size if `stage` uses it, and otherwise 0. The stage's own weights begin
+ * there. */
 uint64_t shards_shared_bytes(const struct shard_map *map, int stage);
 
 /* Where in `gradients` a stage has the accumulator for these weights. `user` chooses between the

@@ -1,5 +1,5 @@
-/* The cached weight source. It drives comm/ps/cache.h through the phases of a step and of recovery.
- */
+/* The cached weight source. It drives comm/ps/cache.h through the phases of a step and of
+ * recovery. */
 #include "comm/ps/cache.h"
 
 static void begin_passes(struct weight_source *source) {

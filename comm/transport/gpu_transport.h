@@ -22,8 +22,8 @@ const char *wire_name(const struct comm *comm);
 /* Abandons all that is in flight. It needs no other rank. */
 void wire_disconnect(struct comm *comm);
 
-/* The two transports to choose from. An open function returns NULL only with a failure in `comm`.
- */
+/* The two transports to choose from. An open function returns NULL only with a failure in
+ * `comm`. */
 extern const struct transport transport_nccl, transport_staged;
 struct channel *transport_nccl_open(struct comm *comm, const bool *peers); /* collective */
 struct channel *transport_staged_open(struct comm *comm, const struct arena *arena);

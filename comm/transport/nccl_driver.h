@@ -1,6 +1,6 @@
 /* All that trainmem asks of NCCL. Each call that can fail returns NULL on success, and otherwise
- * NCCL's message. None blocks: after open() or start(), poll until it is done before the next call.
- */
+ * NCCL's message. None blocks: after open() or start(), poll until it is done before the next
+ * call. */
 #ifndef COMM_TRANSPORT_NCCL_DRIVER_H
 #define COMM_TRANSPORT_NCCL_DRIVER_H
 

@@ -48,8 +48,8 @@ void litmus_start(struct litmus_thread *thread, const struct litmus_test *test, 
 /* Runs the thread as far as it can go. With `jitter` it also pauses at random. */
 void litmus_step(struct litmus_thread *thread, bool jitter);
 
-/* Call it from the port's `filled`, and call coherence_end_read() as soon as the node has returned.
- */
+/* Call it from the port's `filled`, and call coherence_end_read() as soon as the node has
+ * returned. */
 void litmus_filled(struct litmus_thread *thread, uint64_t value);
 
 /* Once all threads are done and no message is in flight, the homes have the last values. */

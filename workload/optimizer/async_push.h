@@ -59,16 +59,16 @@ uint64_t pushes_slowest(const struct pushes *pushes);
 /* Whether the staleness bound lets this worker begin `step`. */
 bool pushes_allow(const struct pushes *pushes, uint64_t step);
 
-/* Begins an attempt at the current step. A later attempt sends only what the earlier ones did not.
- */
+/* Begins an attempt at the current step. A later attempt sends only what the earlier ones did
+ * not. */
 void pushes_begin(struct pushes *pushes);
 
 /* Gives credit and sends the pushes that are ready, if the cache is serving. Returns whether it
  * sent any. It does nothing with a zeroed struct. */
 bool pushes_advance(struct pushes *pushes);
 
-/* Sends the rest, unless the passes were halted. Returns whether all pushes of the step have gone.
- */
+/* Sends the rest, unless the passes were halted. Returns whether all pushes of the step have
+ * gone. */
 bool pushes_finish(struct pushes *pushes, bool halted);
 
 #endif
