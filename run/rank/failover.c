@@ -39,16 +39,26 @@ static bool share_history(struct rank *rank) {
                               .exchanges = exchange->count,
                               .clock_ns = run_clock_ns(&rank->ctx.clock),
                               .mark_from_step = exchange->mark_from_step};
-  json_t *history = is_source ? run_history_to_json(&run->history) : NULL;
   comm_broadcast(world, &handover, sizeof handover, source);
   uint64_t origin_ns = clock_now_ns() - handover.clock_ns;
-  if (!is_source)
-    exchange->count = 0; /* until all of it has come, this rank cannot be a source */
-  comm_broadcast(world, run->ranks, ranks * sizeof *run->ranks, source);
-  comm_broadcast(world, run->counters, ranks * sizeof *run->counters, source);
+
+  /* Nothing is overwritten until all has come. If the source dies first, another must serve. */
+  size_t records_bytes = ranks * sizeof *run->ranks;
+  size_t counters_bytes = ranks * sizeof *run->counters;
+  uint8_t *tables = malloc(records_bytes + counters_bytes);
+  if (!tables)
+    return fail_memory(&world->error);
+  memcpy(tables, run->ranks, records_bytes);
+  memcpy(tables + records_bytes, run->counters, counters_bytes);
+  json_t *history = is_source ? run_history_to_json(&run->history) : NULL;
+  comm_broadcast(world, tables, records_bytes + counters_bytes, source);
   comm_broadcast_json(world, &history, source);
-  if (comm_ok(world) && !is_source)
+  if (comm_ok(world) && !is_source) {
+    memcpy(run->ranks, tables, records_bytes);
+    memcpy(run->counters, tables + records_bytes, counters_bytes);
     run_history_from_json(&run->history, history, &world->error);
+  }
+  free(tables);
   json_decref(history);
   if (!comm_ok(world))
     return false;
@@ -60,7 +70,8 @@ static bool share_history(struct rank *rank) {
   return true;
 }
 
-/* Whatever a survivor did after the last exchange of status was wasted, or will be counted again. */
+/* Whatever a survivor did after the last exchange of status was wasted, or will be counted again.
+ */
 static void write_off_unreported(struct rank *rank) {
   const struct counters *reported = &rank->run.counters[rank->world->rank];
   struct counters *counters = &rank->ctx.counters;
