@@ -2,7 +2,6 @@
  * scenario, and the colours of fault classes. */
 #include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/text.h"
 #include "report/html/pages.h"
@@ -41,31 +40,20 @@ void page_put_bars(struct web_page *page, struct chart *chart, const json_t *val
   page_chart(page, chart);
 }
 
-struct keyed {
-  double key;
-  size_t index;
-};
-
-static int compare_keyed(const void *left, const void *right) {
-  const struct keyed *a = left;
-  const struct keyed *b = right;
-  if (a->key != b->key)
-    return a->key > b->key ? -1 : 1;
-  return (a->index > b->index) - (a->index < b->index);
-}
-
 json_t *page_sort_descending(const json_t *items, double (*key)(const json_t *item)) {
-  size_t count = json_array_size(items);
-  struct keyed *order = calloc(count + 1, sizeof *order);
-  if (!order)
-    return NULL;
-  for (size_t i = 0; i < count; i++)
-    order[i] = (struct keyed){fmax(key(json_array_get(items, i)), -INFINITY), i};
-  qsort(order, count, sizeof *order, compare_keyed);
   json_t *sorted = json_array();
-  for (size_t i = 0; i < count; i++)
-    json_array_append(sorted, json_array_get(items, order[i].index));
-  free(order);
+  for (size_t i = 0; i < json_array_size(items); i++) {
+    double own = key(json_array_get(items, i));
+    size_t place = 0;
+    for (size_t end = i; place < end;) { /* a binary search, which puts equal keys in their order */
+      size_t middle = (place + end) / 2;
+      if (isnan(own) || key(json_array_get(sorted, middle)) >= own)
+        place = middle + 1;
+      else
+        end = middle;
+    }
+    json_array_insert(sorted, place, json_array_get(items, i));
+  }
   return sorted;
 }
 

@@ -5,39 +5,13 @@
 
 enum { SHOWN_RANKS = 16 };
 
-static double per_step(const json_t *rank, double seconds) {
-  return json_count_at(rank, "steps") ? seconds / json_figure_at(rank, "steps") : NAN;
-}
-
-static double busy_per_step(const json_t *rank) {
-  return per_step(rank, json_figure_at(rank, "busy_s"));
-}
-
-static void name_slowest(struct web_page *page, const json_t *sorted) {
-  const json_t *slowest = json_array_get(sorted, 0);
-  size_t count = 0;
-
-  while (isfinite(busy_per_step(json_array_get(sorted, count))))
-    count++;
-  if (count < 2)
-    return;
-  double median = (busy_per_step(json_array_get(sorted, count / 2)) +
-                   busy_per_step(json_array_get(sorted, (count - 1) / 2))) /
-                  2;
-  page_text(
-      page,
-      "The slowest is %s: busy for %s per step, which is %s of the median rank's time (measured).",
-      wording_rank(slowest).text, quantity_show(busy_per_step(slowest), QUANTITY_SECONDS).text,
-      quantity_show(busy_per_step(slowest) / median, QUANTITY_SHARE).text);
-}
-
 static void add_rank(struct chart *chart, const json_t *rank, const char *note) {
   double row = chart_add_row(chart, phrase_from_json(rank, "rank {rank}").text,
-                             isnan(busy_per_step(rank)) ? "n/a" : note);
-  for (size_t i = 0; i < chart->series_count; i++)
-    chart_add(chart, &chart->series[i],
-              chart_point(row, per_step(rank, json_figure_at(json_at(rank, "time"),
-                                                             chart->series[i].name))));
+                             isnan(wording_busy_per_step_s(rank)) ? "n/a" : note);
+  for (size_t i = 0; i < chart->series_count; i++) {
+    double seconds = json_figure_at(json_at(rank, "time"), chart->series[i].name);
+    chart_add(chart, &chart->series[i], chart_point(row, seconds / json_figure_at(rank, "steps")));
+  }
 }
 
 static void put_activities(struct web_page *page, const json_t *sorted) {
@@ -85,14 +59,14 @@ static void put_all_ranks(struct web_page *page, const json_t *ranks, const json
   for (size_t i = 0; i < json_array_size(ranks); i++) {
     const json_t *rank = json_array_get(ranks, i);
     downsample_add(&busy, json_figure_at(rank, "rank"), json_figure_at(rank, "rank"),
-                   busy_per_step(rank));
+                   wording_busy_per_step_s(rank));
   }
   struct chart_series *series = chart_add_series(&chart, "busy", STYLE_LINE, COLOUR_BLUE);
   series->gap = 1;
   chart_add_downsampled(&chart, series, &busy);
   struct phrase name = phrase_from_json(slowest, "slowest: rank {rank}");
   chart_add(&chart, chart_add_series(&chart, name.text, STYLE_MARKERS, COLOUR_RED),
-            chart_point(json_figure_at(slowest, "rank"), busy_per_step(slowest)));
+            chart_point(json_figure_at(slowest, "rank"), wording_busy_per_step_s(slowest)));
   page_chart(page, &chart);
 }
 
@@ -116,9 +90,10 @@ void page_put_ranks(struct web_page *page, const json_t *result) {
   const json_t *ranks = json_at(result, "ranks");
   if (json_array_size(ranks) == 0)
     return;
-  json_t *sorted = page_sort_descending(ranks, busy_per_step);
+  json_t *sorted = page_sort_descending(ranks, wording_busy_per_step_s);
   page_heading(page, "Ranks");
-  name_slowest(page, sorted);
+  if (wording_slowest_rank(result).text[0])
+    page_text(page, "The slowest is %s (measured).", wording_slowest_rank(result).text);
   put_activities(page, sorted);
   if (json_array_size(ranks) > SHOWN_RANKS)
     put_all_ranks(page, ranks, json_array_get(sorted, 0));

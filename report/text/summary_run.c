@@ -50,21 +50,8 @@ static void show_misses(FILE *out, const json_t *result) {
                 show_count((uint64_t)cache).text, show_count((uint64_t)tlb).text);
 }
 
-static double busy_per_step_s(const json_t *rank) {
-  return json_figure_at(rank, "busy_s") / fmax(1, json_figure_at(rank, "steps"));
-}
-
-static void show_slowest(FILE *out, const json_t *result) {
-  const json_t *ranks = json_at(result, "ranks");
-  const json_t *slowest = json_array_get(ranks, json_count_at(result, "slowest_rank"));
+static void show_stragglers(FILE *out, const json_t *result) {
   const json_t *stragglers = json_at(result, "stragglers");
-  double mean_s = 0;
-  for (size_t i = 0; i < json_array_size(ranks); i++)
-    mean_s += busy_per_step_s(json_array_get(ranks, i)) / (double)json_array_size(ranks);
-  if (mean_s > 0 && json_array_size(ranks) > 1)
-    summary_row(out, "slowest", "%s: busy for %s per step, %.2fx the mean",
-                wording_rank(slowest).text, show_seconds(busy_per_step_s(slowest)).text,
-                busy_per_step_s(slowest) / mean_s);
   struct phrase worst = phrase_from_json(
       json_array_get(stragglers, 0),
       "[{steps:if}rank {rank} on {host} fell {lost_s:time} behind over {steps} step{steps:s}]");
@@ -94,7 +81,8 @@ static const struct summary_item speed_items[] = {
     {"DRAM model",
      .template = "[row buffer: {dram.row_buffer.hit:.1%} hits, {dram.row_buffer.empty:.1%} empty, "
                  "{dram.row_buffer.conflict:.1%} conflicts]"},
-    {.show = show_slowest},
+    {"slowest", .describe = wording_slowest_rank},
+    {.show = show_stragglers},
     {"goodput", .template = "[{goodput:.1%} of the time was not lost to recovery or checkpoints]"},
     {0}};
 

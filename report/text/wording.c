@@ -1,8 +1,10 @@
 #include "report/text/wording.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/numbers.h"
+#include "base/units.h"
 
 const char *wording_explain(enum wording_topic topic, const char *name) {
   static const char *const explanations[][20][2] = {
@@ -155,8 +157,35 @@ struct phrase wording_bubble(const json_t *result) {
                           "in theory, with balanced stages and instant messages]");
 }
 
-struct phrase wording_rank(const json_t *rank) {
-  bool is_worker = json_is_integer(json_at(rank, "stage"));
-  return phrase_from_json(rank, is_worker ? "rank {rank} (stage {stage}) on {host}"
-                                          : "rank {rank} (a parameter server) on {host}");
+double wording_busy_per_step_s(const json_t *rank) {
+  return json_count_at(rank, "steps")
+             ? json_figure_at(rank, "busy_s") / json_figure_at(rank, "steps")
+             : NAN;
+}
+
+struct phrase wording_slowest_rank(const json_t *result) {
+  const json_t *slowest = NULL;
+  double slowest_s = 0;
+  double total_s = 0;
+  int count = 0;
+  for (size_t i = 0; i < json_array_size(json_at(result, "ranks")); i++) {
+    const json_t *rank = json_array_get(json_at(result, "ranks"), i);
+    double busy_s = wording_busy_per_step_s(rank);
+    if (isnan(busy_s))
+      continue;
+    count++;
+    total_s += busy_s;
+    if (busy_s > slowest_s)
+      slowest = rank;
+    slowest_s = fmax(slowest_s, busy_s);
+  }
+  if (count < 2 || !slowest)
+    return (struct phrase){""};
+  bool is_worker = json_is_integer(json_at(slowest, "stage"));
+  struct phrase text = phrase_from_json(slowest, is_worker ? "rank {rank} (stage {stage})"
+                                                           : "rank {rank} (a server)");
+  phrase_append(&text, " on %s: busy for %s per step, %.2fx the mean",
+                json_text_at(slowest, "host"), show_seconds(slowest_s).text,
+                slowest_s * count / total_s);
+  return text;
 }

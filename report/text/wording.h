@@ -19,7 +19,8 @@ struct phrase wording_ending(const json_t *result);
 /* Every bad verdict, such as "1 host is unstable, 2 hosts are slow". */
 struct phrase wording_host_problems(const json_t *result);
 
-/* The losses that no host's verdict accounts for. While there are any, no host counts as sound. */
+/* The losses that no host's verdict accounts for. While there are any, no host counts as healthy.
+ */
 struct phrase wording_unattributed_losses(const json_t *result);
 
 /* That real memory errors could not be seen on hosts without EDAC counters. */
@@ -38,7 +39,10 @@ struct phrase wording_bottleneck(const json_t *result);
 /* The measured pipeline bubble, against the schedule's ideal, if there are several stages. */
 struct phrase wording_bubble(const json_t *result);
 
-/* Names an entry of a result's `ranks`, such as "rank 3 (stage 1) on node7". */
-struct phrase wording_rank(const json_t *rank);
+/* Names the rank that is busy for the longest per step, if there are several ranks. */
+struct phrase wording_slowest_rank(const json_t *result);
+
+/* For an entry of a result's `ranks`. It is NaN if the rank has done no step. */
+double wording_busy_per_step_s(const json_t *rank);
 
 #endif

@@ -1,3 +1,4 @@
+/* Downsampling, axes and the drawing of charts, and the escaping of text in every format. */
 #include "report/html/chart.h"
 #include "report/export/csv.h"
 #include "report/export/prometheus.h"
@@ -92,7 +93,7 @@ static void assert_put(void (*put)(FILE *, const char *), const char *text, cons
   assert_string_equal(written, expected);
 }
 
-static void text_stays_text_in_markup_and_csv(void **state) {
+static void text_stays_text_in_html_and_csv(void **state) {
   assert_put(escape_put_text, "<a b=\"c\">&'é", "&lt;a b=&quot;c&quot;&gt;&amp;&#39;é");
   assert_put(escape_put_text, "a\nb\x01\xff\xef\xbf\xbfz", "a b???z");
   assert_put(csv_put_text, "node-1", "node-1");
@@ -163,7 +164,7 @@ static void long_host_names_lose_the_domain_that_they_share(void **state) {
 RUN_TESTS(TEST(a_short_series_is_kept_whole_and_in_order),
           TEST(downsample_keeps_every_dip_and_peak_and_the_area),
           TEST(ticks_are_round_and_in_a_fitting_unit), TEST(any_range_is_covered_by_distinct_ticks),
-          TEST(text_stays_text_in_markup_and_csv),
+          TEST(text_stays_text_in_html_and_csv),
           TEST(text_stays_text_in_metrics_and_a_campaigns_tables),
           TEST(a_line_breaks_at_what_is_unavailable), TEST(a_long_label_loses_its_middle),
           TEST(long_host_names_lose_the_domain_that_they_share))

@@ -1,10 +1,11 @@
-/* The classes of faults in real runs and campaigns, and what a lone rank's time is put down to. */
+/* The classes of faults in real runs and campaigns, and how a single rank's time is accounted for.
+ */
 #include "fault/inject/fault.h"
 #include "tests/support/launch.h"
 
 #define JOB "compute=stream batch.seq_len=8 'model=" FIXTURES "/llama' "
 
-/* The result's counts must be those of the ledger's lines. */
+/* The result's counts must be those of the lines of faults.jsonl. */
 static void assert_classes(const struct run *run, int masked, int ce, int due, int sdc) {
   const int expected[CLASS_COUNT] = {masked, ce, due, sdc};
   const json_t *lines = run_lines(run, "faults.jsonl");
@@ -95,7 +96,7 @@ static void a_lone_rank_waits_for_nobody(void **state) {
   assert_near(spent_s, json_figure_at(run.result, "wall_s"), 1e-6);
 }
 
-static void a_host_that_loses_its_state_has_lost_a_trial(void **state) {
+static void a_host_that_loses_its_state_counts_as_a_fatal_failure(void **state) {
   struct run run = run_job(1, JOB "steps=3 layout=per-host recovery.on_loss=restart "
                                   "'faults=[{kind: double, region: master, step: 2}]'");
   assert_exit(run.exit, 3);
@@ -106,4 +107,5 @@ static void a_host_that_loses_its_state_has_lost_a_trial(void **state) {
 RUN_TESTS(TEST(every_injected_fault_has_one_class),
           TEST(another_faults_stop_leaves_an_sdc_as_it_was_unless_it_is_rolled_back),
           TEST(a_fault_that_is_used_and_then_stops_its_trial_is_due),
-          TEST(a_lone_rank_waits_for_nobody), TEST(a_host_that_loses_its_state_has_lost_a_trial))
+          TEST(a_lone_rank_waits_for_nobody),
+          TEST(a_host_that_loses_its_state_counts_as_a_fatal_failure))

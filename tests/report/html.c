@@ -1,3 +1,4 @@
+/* HTML reports of hand-made and of damaged folders. */
 #include <unistd.h>
 
 #include "report/html/report.h"
@@ -104,7 +105,7 @@ static void of_thousands_of_ranks_the_slowest_is_named_and_its_host_stays_text(v
   assert_contains(page, "<b>Error</b>: " HOSTILE_SHOWN);
   assert_contains(page, "Host " HOSTILE_SHOWN " is slow");
   assert_contains(page,
-                  "rank 2718 (stage 7) on " HOSTILE_SHOWN ": busy for 3 s per step, which is 150%");
+                  "rank 2718 (stage 7) on " HOSTILE_SHOWN ": busy for 3.00 s per step, 1.50x");
   assert_contains(read_text("figures/hosts.csv", NULL), "basis\nwhile busy," HOSTILE_CELL ",2,");
   assert_well_formed(read_text("figures/hosts.svg", NULL));
 }
@@ -189,7 +190,7 @@ static void garble(json_t *value, struct random *random, uint64_t odds) {
   }
 }
 
-/* Its values are changed, and now and then its bytes or its length. */
+/* Copies a sample file with some values changed, and now and then a byte or its length too. */
 static void copy_damaged(json_t *samples, const char *from, const char *to, struct random *random) {
   if (!json_object_get(samples, from))
     json_object_set(samples, from, read_json_lines(path_join(SAMPLES, from).text));
@@ -210,7 +211,7 @@ static void copy_damaged(json_t *samples, const char *from, const char *to, stru
     assert_int_equal(truncate(to, at), 0);
 }
 
-/* Not by read_page(), whose large buffer is slow under a sanitizer. */
+/* This avoids read_page(), whose large buffer is slow under a sanitizer. */
 static bool page_has_figure(void) {
   struct error error;
   char *page = NULL;

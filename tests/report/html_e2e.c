@@ -1,3 +1,4 @@
+/* `trainmem report` on real runs: the figures must agree with the result and the logs. */
 #include <signal.h>
 
 #include "tests/support/launch.h"

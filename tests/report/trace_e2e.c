@@ -1,3 +1,4 @@
+/* The Chrome trace of real runs. */
 #include "report/export/trace.h"
 #include "tests/support/launch.h"
 

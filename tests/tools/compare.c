@@ -119,7 +119,7 @@ static struct slowdown against_steady(const struct step_log *log) {
   return slowdown_between(&a, &b, MARGIN);
 }
 
-static void warm_up_and_one_stall_are_forgiven_but_not_stalls_that_recur(void **state) {
+static void warm_up_and_one_stall_are_ignored_but_not_stalls_that_recur(void **state) {
   struct logged_step steps[200];
   struct random random = test_random();
   struct step_log log = make_log(steps, (struct noise){200, .deviation = 0.001}, 1, &random);
@@ -199,7 +199,7 @@ static void write_run(const char *folder, int every, int wrong_from, const char 
   write_text(path_join(folder, "steps.jsonl").text, text);
 }
 
-/* The text goes into the file "shown". */
+/* The summary goes into the file "shown". */
 static json_t *compare_a_and_b(void) {
   struct compared a;
   struct compared b;
@@ -302,7 +302,7 @@ static void a_damaged_log_never_makes_an_equal_run_slower(void **state) {
 
 RUN_TESTS(TEST(critical_values_are_mann_and_whitneys),
           TEST(false_alarms_are_rare_and_slowdowns_are_found),
-          TEST(warm_up_and_one_stall_are_forgiven_but_not_stalls_that_recur),
+          TEST(warm_up_and_one_stall_are_ignored_but_not_stalls_that_recur),
           TEST(a_node_that_turns_slow_late_is_flagged),
           TEST(a_node_that_slows_gradually_is_flagged), TEST(it_says_when_it_cannot_tell),
           TEST(jobs_of_different_sizes_are_compared_by_the_byte),
