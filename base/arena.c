@@ -18,10 +18,10 @@ enum { GUARD_BYTES = 0 };
 
 enum { LINE_BYTES = 64 };
 
-void *arena_take(struct arena *arena, uint64_t count, uint64_t size) {
+void *arena_alloc(struct arena *arena, uint64_t count, uint64_t size) {
   uint8_t *start = arena->base ? arena->base + arena->used_bytes : NULL;
   uint64_t bytes = round_up(count * size, LINE_BYTES);
-  if (start && !arena->out_of_reach)
+  if (start && !arena->no_host_writes)
     ASAN_POISON_MEMORY_REGION(start + bytes, GUARD_BYTES);
   arena->used_bytes += bytes + GUARD_BYTES;
   return start;
@@ -32,7 +32,7 @@ void arena_align(struct arena *arena, uint64_t bytes) {
 }
 
 void arena_clear(struct arena *arena) {
-  if (!arena->out_of_reach) {
+  if (!arena->no_host_writes) {
     ASAN_UNPOISON_MEMORY_REGION(arena->base, arena->used_bytes);
     memset(arena->base, 0, arena->used_bytes);
   }
@@ -67,7 +67,7 @@ bool arena_map_file(struct arena *arena, int fd, uint64_t offset, bool writable,
     return fail_system(error, "cannot map %s: %s", show_size(bytes).text, strerror(errno));
   madvise(mapping, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   *arena = (struct arena){
-      .base = mapping, .mapping = mapping, .mapped_bytes = bytes, .out_of_reach = !writable};
+      .base = mapping, .mapping = mapping, .mapped_bytes = bytes, .no_host_writes = !writable};
   return true;
 }
 

@@ -15,11 +15,11 @@ struct arena {
   uint64_t used_bytes;
   void *mapping;
   uint64_t mapped_bytes;
-  bool out_of_reach; /* read-only or device memory, which the host must not clear */
+  bool no_host_writes; /* read-only or device memory, which the host must not clear */
 };
 
 /* Allocates `count` zeroed items, aligned to a cache line. Returns NULL while measuring. */
-void *arena_take(struct arena *arena, uint64_t count, uint64_t size);
+void *arena_alloc(struct arena *arena, uint64_t count, uint64_t size);
 
 /* Makes the next allocation start on a multiple of `bytes`. */
 void arena_align(struct arena *arena, uint64_t bytes);

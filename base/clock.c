@@ -50,12 +50,12 @@ enum activity stopwatch_switch(struct stopwatch *watch, enum activity next) {
   return previous;
 }
 
-struct stopwatch stopwatch_mark(struct stopwatch *watch) {
+struct stopwatch stopwatch_snapshot(struct stopwatch *watch) {
   stopwatch_switch(watch, watch->current);
   return *watch;
 }
 
-void stopwatch_write_off(struct stopwatch *watch, const struct stopwatch *mark) {
+void stopwatch_charge_to_recovery(struct stopwatch *watch, const struct stopwatch *mark) {
   enum activity current = watch->current;
   *watch = *mark;
   watch->current = ACTIVITY_RECOVERY;

@@ -40,10 +40,11 @@ void stopwatch_start(struct stopwatch *watch);
 /* Starts charging time to `next`. Returns the previous activity, for the caller to restore. */
 enum activity stopwatch_switch(struct stopwatch *watch, enum activity next);
 
-/* Returns an up-to-date copy of the stopwatch, to read or to pass to stopwatch_write_off(). */
-struct stopwatch stopwatch_mark(struct stopwatch *watch);
+/* Returns an up-to-date copy of the stopwatch, to read or to pass to
+ * stopwatch_charge_to_recovery(). */
+struct stopwatch stopwatch_snapshot(struct stopwatch *watch);
 
 /* Charges all the time since `mark` to recovery, because the work done in it was lost. */
-void stopwatch_write_off(struct stopwatch *watch, const struct stopwatch *mark);
+void stopwatch_charge_to_recovery(struct stopwatch *watch, const struct stopwatch *mark);
 
 #endif

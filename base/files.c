@@ -119,7 +119,7 @@ bool file_read_all(const char *name, size_t limit, char **text, size_t *bytes,
   else if (ferror(file))
     ok = fail_read(error, name);
   else if (*bytes > limit)
-    ok = fail_input(error, "%s is larger than the limit of %s", name, spell_size(limit).text);
+    ok = fail_input(error, "%s is larger than the limit of %s", name, show_exact_size(limit).text);
   else
     (*text)[*bytes] = '\0';
   fclose(file);
@@ -158,7 +158,7 @@ bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t b
   return true;
 }
 
-bool file_blame(struct error *error) {
+bool file_classify_read_error(struct error *error) {
   bool lost = errno == ENOENT || errno == ENOTDIR || errno == EIO || errno == EBADMSG;
   error->code = lost ? CODE_CORRUPT : CODE_SYSTEM;
   return false;
@@ -174,14 +174,14 @@ bool file_write(int fd, const char *name, const void *data, size_t bytes, struct
   return true;
 }
 
-bool file_draft_open(struct file_draft *draft, const char *name, struct error *error) {
-  *draft = (struct file_draft){.name = path_join("", name)};
-  text_format(draft->temporary.text, PATH_MAX, "%s.%d.part", name, (int)getpid());
-  draft->fd = open(draft->temporary.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  return draft->fd >= 0 || fail_write(error, name);
+bool atomic_file_open(struct atomic_file *out_file, const char *name, struct error *error) {
+  *out_file = (struct atomic_file){.name = path_join("", name)};
+  text_format(out_file->temporary.text, PATH_MAX, "%s.%d.part", name, (int)getpid());
+  out_file->fd = open(out_file->temporary.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  return out_file->fd >= 0 || fail_write(error, name);
 }
 
-struct path file_draft_target(const char *temporary) {
+struct path atomic_file_final_name(const char *temporary) {
   struct path name = path_join("", text_ends_with(temporary, ".part") ? temporary : "");
   for (int suffixes = 0; suffixes < 2; suffixes++) { /* ".PID" and ".part" */
     char *dot = strrchr(name.text, '.');
@@ -190,14 +190,15 @@ struct path file_draft_target(const char *temporary) {
   return name;
 }
 
-bool file_draft_publish(struct file_draft *draft, bool complete, struct error *error) {
-  const char *name = draft->name.text;
-  bool ok = complete && (draft->hasty || fdatasync(draft->fd) == 0 || fail_write(error, name));
-  if (close(draft->fd) != 0 && ok)
+bool atomic_file_commit(struct atomic_file *out_file, bool complete, struct error *error) {
+  const char *name = out_file->name.text;
+  bool ok =
+      complete && (out_file->skip_sync || fdatasync(out_file->fd) == 0 || fail_write(error, name));
+  if (close(out_file->fd) != 0 && ok)
     ok = fail_write(error, name);
-  ok = ok && (rename(draft->temporary.text, name) == 0 || fail_write(error, name));
+  ok = ok && (rename(out_file->temporary.text, name) == 0 || fail_write(error, name));
   if (!ok)
-    unlink(draft->temporary.text);
+    unlink(out_file->temporary.text);
   return ok;
 }
 

@@ -45,22 +45,22 @@ bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t b
 /* Call this straight after file_open() or file_read_at() fails on a file that trainmem wrote. It
  * makes the error CODE_CORRUPT if the file is gone or unreadable on its medium, and otherwise
  * CODE_SYSTEM. Returns false. */
-bool file_blame(struct error *error);
+bool file_classify_read_error(struct error *error);
 
 /* A file that is written under a temporary name, and renamed to `name` once it is complete and on
  * disk. Readers see either the old contents or the new. */
-struct file_draft {
+struct atomic_file {
   struct path name, temporary;
-  bool hasty; /* the file need only survive a crash of this process, not of the host */
+  bool skip_sync; /* the file need only survive a crash of this process, not of the host */
   int fd;
 };
-bool file_draft_open(struct file_draft *draft, const char *name, struct error *error);
+bool atomic_file_open(struct atomic_file *out_file, const char *name, struct error *error);
 
 /* Closes the file, and renames it if `complete` or else removes it. Returns whether it renamed. */
-bool file_draft_publish(struct file_draft *draft, bool complete, struct error *error);
+bool atomic_file_commit(struct atomic_file *out_file, bool complete, struct error *error);
 
 /* Returns the final name that a leftover temporary file was meant for, or "" for any other file. */
-struct path file_draft_target(const char *temporary);
+struct path atomic_file_final_name(const char *temporary);
 
 /* Flushes a folder's entries to disk, so that a rename in it survives a crash. */
 bool folder_sync(const char *name, struct error *error);

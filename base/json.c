@@ -98,25 +98,26 @@ bool json_write_line(int fd, const char *name, const json_t *value, size_t flags
   return ok;
 }
 
-static bool publish(const char *name, const json_t *value, size_t flags, bool hasty,
+static bool publish(const char *name, const json_t *value, size_t flags, bool skip_sync,
                     struct error *error) {
-  struct file_draft draft;
-  if (!file_draft_open(&draft, name, error))
+  struct atomic_file out_file;
+  if (!atomic_file_open(&out_file, name, error))
     return false;
-  draft.hasty = hasty;
-  return file_draft_publish(&draft, json_write_line(draft.fd, name, value, flags, error), error);
+  out_file.skip_sync = skip_sync;
+  return atomic_file_commit(&out_file, json_write_line(out_file.fd, name, value, flags, error),
+                            error);
 }
 
-bool json_publish(const char *name, const json_t *value, bool hasty, struct error *error) {
-  return publish(name, value, JSON_INDENT(2), hasty, error);
+bool json_publish(const char *name, const json_t *value, bool skip_sync, struct error *error) {
+  return publish(name, value, JSON_INDENT(2), skip_sync, error);
 }
 
-bool json_write_sealed(const char *name, const json_t *value, int version, bool hasty,
-                       struct error *error) {
+bool json_write_checksummed(const char *name, const json_t *value, int version, bool skip_sync,
+                            struct error *error) {
   json_t *stored = json_pack("{si}", "format_version", version);
   json_object_update(stored, (json_t *)value);
   json_put(stored, "checksum", json_hex(json_hash(stored)));
-  bool ok = publish(name, stored, JSON_COMPACT, hasty, error);
+  bool ok = publish(name, stored, JSON_COMPACT, skip_sync, error);
   json_decref(stored);
   return ok;
 }
@@ -126,12 +127,12 @@ static bool load_own_file(const char *name, json_t **value, struct error *error)
   int fd = -1;
   uint64_t bytes = 0;
   if (!file_open(name, &fd, &bytes, error))
-    return file_blame(error);
+    return file_classify_read_error(error);
   char *text = malloc(bytes + 1);
   if (!text)
     error_set(error, CODE_SYSTEM, "out of memory");
   else if (!file_read_at(fd, name, 0, text, bytes, error))
-    file_blame(error);
+    file_classify_read_error(error);
   else if (!(*value = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem)))
     error_set(error, CODE_CORRUPT, "%s cannot be read: %s", name, problem.text);
   free(text);
@@ -139,7 +140,7 @@ static bool load_own_file(const char *name, json_t **value, struct error *error)
   return *value != NULL;
 }
 
-bool json_read_sealed(const char *name, int version, json_t **value, struct error *error) {
+bool json_read_checksummed(const char *name, int version, json_t **value, struct error *error) {
   json_t *object = NULL;
   *value = NULL;
   if (!load_own_file(name, &object, error))

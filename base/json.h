@@ -30,14 +30,14 @@ uint64_t json_hex_at(const json_t *root, const char *path);
 void json_put(json_t *root, const char *path, json_t *value);
 
 /* Replaces a file atomically, and syncs it to disk unless told not to. */
-bool json_publish(const char *name, const json_t *value, bool hasty, struct error *error);
+bool json_publish(const char *name, const json_t *value, bool skip_sync, struct error *error);
 
 /* These write and read an object with a format version and a checksum added. Reading fails with
  * CODE_BAD_INPUT if the file is intact but of a later version, with CODE_CORRUPT if it is missing
  * or damaged, and with CODE_SYSTEM if it could not be read for another reason. */
-bool json_write_sealed(const char *name, const json_t *value, int version, bool hasty,
-                       struct error *error);
-bool json_read_sealed(const char *name, int version, json_t **value, struct error *error);
+bool json_write_checksummed(const char *name, const json_t *value, int version, bool skip_sync,
+                            struct error *error);
+bool json_read_checksummed(const char *name, int version, json_t **value, struct error *error);
 
 /* An append-only file of one JSON object a line. Each line reaches the kernel before the call
  * returns, so it outlives the process. The first failure is kept in `error`, and later lines are

@@ -10,7 +10,7 @@ static json_t *or_null(const json_t *value) {
   return value ? (json_t *)value : json_null();
 }
 
-bool differences_none(const json_t *a, const json_t *b) {
+bool json_diff_equal(const json_t *a, const json_t *b) {
   if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b))
     return json_number_value(a) == json_number_value(b);
   return json_hash(or_null(a)) == json_hash(or_null(b));
@@ -37,22 +37,22 @@ static void walk(json_t *list, const char *parent, const char *name, const json_
       text_format(index, sizeof index, "%zu", i);
       walk(list, key, index, json_array_get(a, i), json_array_get(b, i));
     }
-  } else if (!differences_none(a, b)) {
+  } else if (!json_diff_equal(a, b)) {
     json_array_append_new(
         list, json_pack("{so sO sO}", "key", json_text(key), "a", or_null(a), "b", or_null(b)));
   }
 }
 
-json_t *differences_between(const json_t *a, const json_t *b) {
+json_t *json_diff_list(const json_t *a, const json_t *b) {
   json_t *list = json_array();
   walk(list, "", "", a, b);
   return list;
 }
 
-static void append_value(struct spelling *out, const json_t *value);
+static void append_value(struct shown_json *out, const json_t *value);
 
 /* Leaves out null and false members: a fault in a result has every key, most of them unset. */
-static void append_object(struct spelling *out, const json_t *object) {
+static void append_object(struct shown_json *out, const json_t *object) {
   const char *name = NULL;
   json_t *value = NULL;
   const char *separator = "";
@@ -67,7 +67,7 @@ static void append_object(struct spelling *out, const json_t *object) {
   text_append(out->text, sizeof out->text, "}");
 }
 
-static void append_value(struct spelling *out, const json_t *value) {
+static void append_value(struct shown_json *out, const json_t *value) {
   if (json_is_object(value))
     append_object(out, value);
   else if (json_is_array(value))
@@ -84,8 +84,8 @@ static void append_value(struct spelling *out, const json_t *value) {
     text_append(out->text, sizeof out->text, "unset");
 }
 
-struct spelling differences_spell(const json_t *value) {
-  struct spelling out = {""};
+struct shown_json json_diff_show_value(const json_t *value) {
+  struct shown_json out = {""};
   append_value(&out, value);
   if (strlen(out.text) == sizeof out.text - 1)
     memcpy(out.text + sizeof out.text - sizeof "...", "...", sizeof "...");

@@ -5,16 +5,16 @@
 #include "base/json.h"
 
 /* Returns a list of {key, a, b}, one for each difference. A value that one side lacks is null. */
-json_t *differences_between(const json_t *a, const json_t *b);
+json_t *json_diff_list(const json_t *a, const json_t *b);
 
 /* Whether the two values are equal as written to a file. A missing value equals null. */
-bool differences_none(const json_t *a, const json_t *b);
+bool json_diff_equal(const json_t *a, const json_t *b);
 
-struct spelling {
+struct shown_json {
   char text[200];
 };
 
 /* Formats a value as a user would type it, safe on a terminal, and cut short if it is long. */
-struct spelling differences_spell(const json_t *value);
+struct shown_json json_diff_show_value(const json_t *value);
 
 #endif

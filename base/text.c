@@ -96,7 +96,7 @@ static const char *last_part(const char *dotted) {
   return dot ? dot + 1 : dotted;
 }
 
-void suggestion_offer(struct suggestion *suggestion, const char *candidate) {
+void suggestion_consider(struct suggestion *suggestion, const char *candidate) {
   size_t distance = edit_distance(suggestion->word, candidate);
   /* A key with the right name in the wrong section, as "ecc" for "memory.ecc", is close. */
   if (strcasecmp(last_part(suggestion->word), last_part(candidate)) == 0)

@@ -28,12 +28,12 @@ int text_find(const char *const *names, const char *name);
 void text_append_list(char *out, size_t size, const char *const *names);
 
 /* Finds a "did you mean" for a misspelt word. Start with {.word = ...} and pass each candidate to
- * suggestion_offer(). `best` stays NULL if no candidate is close. */
+ * suggestion_consider(). `best` stays NULL if no candidate is close. */
 struct suggestion {
   const char *word;
   const char *best;
   size_t distance;
 };
-void suggestion_offer(struct suggestion *suggestion, const char *candidate);
+void suggestion_consider(struct suggestion *suggestion, const char *candidate);
 
 #endif

@@ -202,7 +202,7 @@ struct shown show_count(uint64_t count) {
   return shown;
 }
 
-struct shown spell_number(double number) {
+struct shown show_exact_number(double number) {
   struct shown shown;
   text_format(shown.text, sizeof shown.text, "%.15g", number);
   if (strtod(shown.text, NULL) != number)
@@ -218,19 +218,19 @@ static struct shown show_exact_scaled(uint64_t value, const struct unit *units) 
   return shown;
 }
 
-struct shown spell_size(uint64_t bytes) {
+struct shown show_exact_size(uint64_t bytes) {
   return show_exact_scaled(bytes, size_units);
 }
 
-struct shown spell_time(uint64_t ns) {
+struct shown show_exact_time(uint64_t ns) {
   return ns ? show_exact_scaled(ns, time_units) : (struct shown){"0s"};
 }
 
-struct shown spell_rate(struct rate rate) {
+struct shown show_exact_rate(struct rate rate) {
   const struct unit *unit = time_units;
   while (unit->name && unit->scale != rate.period_ns)
     unit++;
-  struct shown shown = spell_number(rate.count);
+  struct shown shown = show_exact_number(rate.count);
   text_append(shown.text, sizeof shown.text, "/%s", unit->name ? unit->name : "step");
   return shown;
 }

@@ -48,9 +48,9 @@ struct shown show_seconds(double seconds);
 struct shown show_count(uint64_t count);
 
 /* These format a value exactly, so that the matching parser gives it back. */
-struct shown spell_number(double number);
-struct shown spell_size(uint64_t bytes);
-struct shown spell_time(uint64_t ns);
-struct shown spell_rate(struct rate rate);
+struct shown show_exact_number(double number);
+struct shown show_exact_size(uint64_t bytes);
+struct shown show_exact_time(uint64_t ns);
+struct shown show_exact_rate(struct rate rate);
 
 #endif

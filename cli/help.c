@@ -5,7 +5,7 @@
 
 #include "base/builtin_files.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/command_line.h"
 #include "report/text/summary.h"
 #include "run/scenario/scenario.h"
 #include "tools/commands.h"
@@ -41,7 +41,8 @@ static void print_keys(entry_printer *print, const struct option_table *table,
     char values[256], text[768];
     option_describe(option, values, sizeof values);
     text_format(text, sizeof text, "%s [%s%s%s]", option->help, values,
-                option->fallback ? "; default " : "", option->fallback ? option->fallback : "");
+                option->default_text ? "; default " : "",
+                option->default_text ? option->default_text : "");
     if (!only || text_find(only, option->key) >= 0)
       print(option->key, text);
   }
@@ -76,8 +77,8 @@ static void show_markdown_table(const char *title, const struct option_table *ta
     const struct option *option = &table->options[i];
     char values[256];
     option_describe(option, values, sizeof values);
-    printf("| `%s` | %s | %s | %s |\n", option->key, option->fallback ? option->fallback : "unset",
-           values, option->help);
+    printf("| `%s` | %s | %s | %s |\n", option->key,
+           option->default_text ? option->default_text : "unset", values, option->help);
   }
 }
 
@@ -131,8 +132,8 @@ static json_t *options_as_json(const struct option_table *table) {
     char values[256];
     option_describe(option, values, sizeof values);
     json_object_set_new(object, option->key,
-                        json_pack("{so ss ss}", "default", json_text(option->fallback), "values",
-                                  values, "help", option->help));
+                        json_pack("{so ss ss}", "default", json_text(option->default_text),
+                                  "values", values, "help", option->help));
   }
   return object;
 }

@@ -1,19 +1,19 @@
 /* The entry point of trainmem, which hands each command to the code that carries it out. Commands
  * that need only a call or two and some printing are written here. */
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/command_line.h"
 #include "cli/help.h"
-#include "report/export/liveness.h"
+#include "report/export/campaign_trials.h"
 #include "report/export/result_status.h"
-#include "report/export/run_folder.h"
-#include "report/export/sweep_rows.h"
-#include "report/export/trials.h"
+#include "report/export/sweep_result.h"
+#include "report/folder/liveness.h"
+#include "report/folder/run_folder.h"
 #include "report/html/report.h"
 #include "report/text/summary.h"
+#include "run/job/resume.h"
 #include "run/launch/child_process.h"
 #include "run/launch/supervisor.h"
 #include "run/rank/run_kind.h"
-#include "run/scenario/resume.h"
 #include "tools/commands.h"
 #include "tools/compare/comparison.h"
 #include "tools/forecast/forecast.h"
@@ -41,7 +41,7 @@ static int campaign_command(const struct arguments *arguments, struct console *c
 }
 
 /* The exit code of `compare` is about speed alone, so a run that failed deserves a warning. */
-static void warn_if_unsound(struct console *console, const struct compared *run) {
+static void warn_if_unsound(struct console *console, const struct compared_run *run) {
   char text[PATH_MAX + 200];
   if (result_exit_code(run->result) == CODE_OK)
     return;
@@ -52,8 +52,8 @@ static void warn_if_unsound(struct console *console, const struct compared *run)
   console_warning(console, text);
 }
 
-static int compare(struct console *console, const struct compared *a, const struct compared *b,
-                   double margin) {
+static int compare(struct console *console, const struct compared_run *a,
+                   const struct compared_run *b, double margin) {
   json_t *comparison = comparison_build(a, b, margin);
   warn_if_unsound(console, a);
   warn_if_unsound(console, b);
@@ -68,14 +68,14 @@ static int compare(struct console *console, const struct compared *a, const stru
 
 static int compare_command(const struct arguments *arguments, struct console *console) {
   struct error error = {CODE_BAD_INPUT, "name two runs' output folders: trainmem compare A B"};
-  struct compared a = {0};
-  struct compared b = {0};
+  struct compared_run a = {0};
+  struct compared_run b = {0};
   bool ok = arguments->other && arguments->other[0] && arguments->subject[0] &&
-            compared_read(&a, arguments->subject, &error) &&
-            compared_read(&b, arguments->other, &error);
+            compared_run_read(&a, arguments->subject, &error) &&
+            compared_run_read(&b, arguments->other, &error);
   int code = ok ? compare(console, &a, &b, arguments->margin) : console_error(console, &error);
-  compared_free(&a);
-  compared_free(&b);
+  compared_run_free(&a);
+  compared_run_free(&b);
   return code;
 }
 
@@ -90,7 +90,7 @@ static int forecast_command(const struct arguments *arguments, struct console *c
   if (console->json)
     console_json(object);
   else
-    forecast_show(stdout, object);
+    summary_of_forecast(stdout, object);
   json_decref(object);
   return CODE_OK;
 }
@@ -137,8 +137,8 @@ static int status_command(const struct arguments *arguments, struct console *con
     return console_error(console, &error);
   struct path sweep_file = path_join(folder, SWEEP_FILE);
   bool is_sweep = path_exists(sweep_file.text) && !path_exists(path_join(folder, RESULT_FILE).text);
-  bool ok =
-      is_sweep ? sweep_read(folder, &result, &error) : folder_read_status(folder, &result, &error);
+  bool ok = is_sweep ? sweep_read(folder, &result, &error)
+                     : run_folder_read_status(folder, &result, &error);
   if (ok && is_sweep)
     liveness_check(&result, sweep_file.text);
   if (ok)

@@ -16,16 +16,16 @@ struct am_buffer {
   bool has_payload;
 };
 
-static struct letter *message_in(struct am_buffer *buffer) {
-  return (struct letter *)(buffer + 1);
+static struct am_message *message_in(struct am_buffer *buffer) {
+  return (struct am_message *)(buffer + 1);
 }
 
-void am_open(struct post *post, struct comm *comm, uint64_t capacity) {
-  *post = (struct post){.comm = comm, .capacity = capacity};
-  STAILQ_INIT(&post->idle[0]);
-  STAILQ_INIT(&post->idle[1]);
-  STAILQ_INIT(&post->in_flight);
-  STAILQ_INIT(&post->to_self);
+void am_open(struct am_endpoint *am, struct comm *comm, uint64_t capacity) {
+  *am = (struct am_endpoint){.comm = comm, .capacity = capacity};
+  STAILQ_INIT(&am->idle[0]);
+  STAILQ_INIT(&am->idle[1]);
+  STAILQ_INIT(&am->in_flight);
+  STAILQ_INIT(&am->to_self);
 }
 
 static struct am_buffer *take_first(struct am_buffers *list) {
@@ -35,138 +35,138 @@ static struct am_buffer *take_first(struct am_buffers *list) {
   return first;
 }
 
-void am_close(struct post *post) {
-  struct am_buffers *lists[] = {&post->idle[0], &post->idle[1], &post->in_flight, &post->to_self};
+void am_close(struct am_endpoint *am) {
+  struct am_buffers *lists[] = {&am->idle[0], &am->idle[1], &am->in_flight, &am->to_self};
   for (size_t i = 0; i < COUNT_OF(lists); i++)
     while (!STAILQ_EMPTY(lists[i]))
       free(take_first(lists[i]));
-  free(post->arriving);
-  post->arriving = NULL;
-  post->sent = post->handled = post->payloads_in_flight = post->deltas_in_flight = 0;
+  free(am->arriving);
+  am->arriving = NULL;
+  am->sent = am->handled = am->payloads_in_flight = am->deltas_in_flight = 0;
 }
 
-static struct am_buffer *take_buffer(struct post *post, bool has_payload) {
-  struct am_buffer *buffer = take_first(&post->idle[has_payload]);
-  uint64_t bytes = sizeof *buffer + sizeof(struct letter) + (has_payload ? post->capacity : 0);
+static struct am_buffer *take_buffer(struct am_endpoint *am, bool has_payload) {
+  struct am_buffer *buffer = take_first(&am->idle[has_payload]);
+  uint64_t bytes = sizeof *buffer + sizeof(struct am_message) + (has_payload ? am->capacity : 0);
   if (!buffer)
     buffer = aligned_alloc(64, round_up(bytes, 64));
   if (buffer)
     *buffer = (struct am_buffer){.has_payload = has_payload};
   else
-    error_set(&comm_whole(post->comm)->error, CODE_SYSTEM, "out of memory for messages");
+    error_set(&comm_world(am->comm)->error, CODE_SYSTEM, "out of memory for messages");
   return buffer;
 }
 
-struct letter *post_draft(struct post *post, enum am_kind kind, uint64_t bytes) {
-  struct am_buffer *buffer = take_buffer(post, bytes > 0);
+struct am_message *am_create(struct am_endpoint *am, enum am_kind kind, uint64_t bytes) {
+  struct am_buffer *buffer = take_buffer(am, bytes > 0);
   if (!buffer)
     return NULL;
-  struct letter *message = memset(message_in(buffer), 0, sizeof *message);
+  struct am_message *message = memset(message_in(buffer), 0, sizeof *message);
   message->kind = kind;
-  message->from = post->comm->rank;
+  message->from = am->comm->rank;
   message->bytes = bytes;
   return message;
 }
 
-void post_send(struct post *post, struct letter *message, int peer) {
+void am_send(struct am_endpoint *am, struct am_message *message, int peer) {
   struct am_buffer *buffer = (struct am_buffer *)message - 1;
-  post->sent++;
-  post->payloads_in_flight += buffer->has_payload;
-  if (peer == post->comm->rank) {
-    STAILQ_INSERT_TAIL(&post->to_self, buffer, link);
+  am->sent++;
+  am->payloads_in_flight += buffer->has_payload;
+  if (peer == am->comm->rank) {
+    STAILQ_INSERT_TAIL(&am->to_self, buffer, link);
     return;
   }
-  post->deltas_in_flight += message->kind == LETTER_DELTA;
+  am->deltas_in_flight += message->kind == AM_DELTA;
   uint64_t bytes = sizeof *message + (message->poisoned ? 0 : message->bytes);
-  comm_send_bytes(post->comm, &buffer->request, message, bytes, peer, TAG_POST);
-  STAILQ_INSERT_TAIL(&post->in_flight, buffer, link);
+  comm_send_bytes(am->comm, &buffer->request, message, bytes, peer, TAG_ACTIVE_MESSAGES);
+  STAILQ_INSERT_TAIL(&am->in_flight, buffer, link);
 }
 
-void am_discard(struct post *post, struct letter *message) {
+void am_discard(struct am_endpoint *am, struct am_message *message) {
   struct am_buffer *buffer = (struct am_buffer *)message - 1;
-  STAILQ_INSERT_HEAD(&post->idle[buffer->has_payload], buffer, link);
+  STAILQ_INSERT_HEAD(&am->idle[buffer->has_payload], buffer, link);
 }
 
-bool post_is_crowded(const struct post *post) {
-  return post->payloads_in_flight >= AM_CONGESTION_LIMIT;
+bool am_is_congested(const struct am_endpoint *am) {
+  return am->payloads_in_flight >= AM_CONGESTION_LIMIT;
 }
 
 /* Recycles the buffers of completed sends. Returns whether any of them had a payload. */
-static bool reclaim(struct post *post) {
+static bool reclaim(struct am_endpoint *am) {
   struct am_buffers left = STAILQ_HEAD_INITIALIZER(left);
-  uint64_t before = post->payloads_in_flight;
-  for (struct am_buffer *buffer; (buffer = take_first(&post->in_flight));) {
-    if (comm_test(post->comm, &buffer->request)) {
-      post->payloads_in_flight -= buffer->has_payload;
-      post->deltas_in_flight -= message_in(buffer)->kind == LETTER_DELTA;
-      am_discard(post, message_in(buffer));
+  uint64_t before = am->payloads_in_flight;
+  for (struct am_buffer *buffer; (buffer = take_first(&am->in_flight));) {
+    if (comm_test(am->comm, &buffer->request)) {
+      am->payloads_in_flight -= buffer->has_payload;
+      am->deltas_in_flight -= message_in(buffer)->kind == AM_DELTA;
+      am_discard(am, message_in(buffer));
     } else {
       STAILQ_INSERT_TAIL(&left, buffer, link);
     }
   }
-  STAILQ_CONCAT(&post->in_flight, &left);
-  return post->payloads_in_flight < before;
+  STAILQ_CONCAT(&am->in_flight, &left);
+  return am->payloads_in_flight < before;
 }
 
 /* The next message that has arrived in full, or NULL. */
-static struct letter *next_message(struct post *post) {
-  struct am_buffer *buffer = take_first(&post->to_self);
+static struct am_message *next_message(struct am_endpoint *am) {
+  struct am_buffer *buffer = take_first(&am->to_self);
   uint64_t bytes = 0;
   int peer = 0;
   if (buffer) {
-    post->payloads_in_flight -= buffer->has_payload;
+    am->payloads_in_flight -= buffer->has_payload;
     return message_in(buffer);
   }
-  if (!post->arriving && comm_probe(post->comm, TAG_POST, &peer, &bytes)) {
-    post->arriving = take_buffer(post, bytes > sizeof(struct letter));
-    if (post->arriving)
-      comm_receive_bytes(post->comm, &post->arriving->request, message_in(post->arriving), bytes,
-                         peer, TAG_POST);
+  if (!am->arriving && comm_probe(am->comm, TAG_ACTIVE_MESSAGES, &peer, &bytes)) {
+    am->arriving = take_buffer(am, bytes > sizeof(struct am_message));
+    if (am->arriving)
+      comm_receive_bytes(am->comm, &am->arriving->request, message_in(am->arriving), bytes, peer,
+                         TAG_ACTIVE_MESSAGES);
   }
-  buffer = post->arriving;
-  if (!buffer || !comm_test(post->comm, &buffer->request))
+  buffer = am->arriving;
+  if (!buffer || !comm_test(am->comm, &buffer->request))
     return NULL;
-  post->arriving = NULL;
+  am->arriving = NULL;
   return message_in(buffer);
 }
 
-bool post_serve(struct post *post) {
-  if (post->closed || !comm_ok(post->comm))
+bool am_serve(struct am_endpoint *am) {
+  if (am->paused || !comm_ok(am->comm))
     return false;
   int count = 0;
-  post->closed = true;
-  for (struct letter *message; count < SERVING_LIMIT && (message = next_message(post)); count++) {
-    const struct post_reader *handler = &post->readers[message->kind];
+  am->paused = true;
+  for (struct am_message *message; count < SERVING_LIMIT && (message = next_message(am)); count++) {
+    const struct am_handler *handler = &am->handlers[message->kind];
     handler->handle(handler->context, message);
-    post->handled++;
-    am_discard(post, message);
+    am->handled++;
+    am_discard(am, message);
   }
-  post->closed = false;
-  return reclaim(post) || count > 0;
+  am->paused = false;
+  return reclaim(am) || count > 0;
 }
 
-bool am_quiesce(struct post *post) {
-  struct comm *comm = post->comm;
+bool am_quiesce(struct am_endpoint *am) {
+  struct comm *comm = am->comm;
   struct request barrier = {0};
   uint64_t unhandled = 0;
   uint64_t since_ns = clock_now_ns();
   comm_start_allreduce(comm, &barrier, &unhandled, 1, REDUCE_MAX);
   for (uint64_t idle_ns = since_ns; !comm_test(comm, &barrier) && comm_ok(comm);)
-    comm_idle(comm, post_serve(post), &idle_ns);
+    comm_idle(comm, am_serve(am), &idle_ns);
   /* No rank handles or sends a message between giving its count and learning the total, so a total
    * of zero held at a single moment. */
   for (unhandled = 1; unhandled != 0 && comm_ok(comm);) {
-    comm_idle(comm, post_serve(post), &since_ns);
-    unhandled = post->sent - post->handled;
-    post->closed = true;
+    comm_idle(comm, am_serve(am), &since_ns);
+    unhandled = am->sent - am->handled;
+    am->paused = true;
     comm_allreduce(comm, &unhandled, 1, REDUCE_SUM);
-    post->closed = false;
+    am->paused = false;
   }
   /* Every message was received, so this wait is brief. It must not serve, because a rank that has
    * already returned may be sending again. */
-  while (!STAILQ_EMPTY(&post->in_flight) && comm_ok(comm)) {
-    reclaim(post);
-    comm_beat(comm);
+  while (!STAILQ_EMPTY(&am->in_flight) && comm_ok(comm)) {
+    reclaim(am);
+    comm_heartbeat(comm);
   }
   return comm_ok(comm);
 }

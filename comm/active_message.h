@@ -3,7 +3,7 @@
  * rank may send to itself.
  *
  * Sending never blocks. Buffers are reused, and more are allocated when all are in flight. So a
- * sender that is not merely answering should wait while post_is_crowded() is true. */
+ * sender that is not merely answering should wait while am_is_congested() is true. */
 #ifndef COMM_ACTIVE_MESSAGE_H
 #define COMM_ACTIVE_MESSAGE_H
 
@@ -13,17 +13,17 @@
 #include "comm/comm.h"
 
 enum am_kind {
-  AM_COHERENCE, /* carries a message of a coherence protocol */
-  AM_WRITE,     /* a write that an owner had to defer, and now sends to itself */
-  AM_PUSH,      /* a gradient, in asynchronous training */
-  LETTER_DELTA, /* a change, for a rank that keeps redundancy */
-  AM_PROGRESS,  /* how many steps an owner has applied */
-  AM_CREDIT,    /* an owner has room for more pushes */
-  LETTER_CALL,  /* asks all ranks to stop and synchronise */
+  AM_COHERENCE,    /* carries a message of a coherence protocol */
+  AM_WRITE,        /* a write that an owner had to defer, and now sends to itself */
+  AM_PUSH,         /* a gradient, in asynchronous training */
+  AM_DELTA,        /* a change, for a rank that keeps redundancy */
+  AM_PROGRESS,     /* how many steps an owner has applied */
+  AM_CREDIT,       /* an owner has room for more pushes */
+  AM_SYNC_REQUEST, /* asks all ranks to stop and synchronise */
   AM_KINDS
 };
 
-struct letter {
+struct am_message {
   enum am_kind kind;
   int from;
   bool poisoned;                   /* the payload failed to verify, and was left out */
@@ -36,44 +36,44 @@ struct letter {
 
 enum { AM_CONGESTION_LIMIT = 8 }; /* messages with a payload in flight */
 
-struct post_reader {
-  void (*handle)(void *context, const struct letter *message);
+struct am_handler {
+  void (*handle)(void *context, const struct am_message *message);
   void *context;
 };
 
 STAILQ_HEAD(am_buffers, am_buffer);
 
-struct post {
+struct am_endpoint {
   struct comm *comm;
   uint64_t capacity; /* of a payload */
-  struct post_reader readers[AM_KINDS];
+  struct am_handler handlers[AM_KINDS];
   struct am_buffers idle[2]; /* without room for a payload, and with */
   struct am_buffers in_flight, to_self;
   struct am_buffer *arriving;
   uint64_t sent, handled;
   uint64_t payloads_in_flight, deltas_in_flight;
-  bool closed; /* no message is handled for now, as while a handler runs */
+  bool paused; /* no message is handled for now, as while a handler runs */
 };
 
-/* The endpoint must not move. Call post_serve() from the comm's `on_poll`, or in your own waits. */
-void am_open(struct post *post, struct comm *comm, uint64_t capacity);
+/* The endpoint must not move. Call am_serve() from the comm's `on_poll`, or in your own waits. */
+void am_open(struct am_endpoint *am, struct comm *comm, uint64_t capacity);
 
 /* Drops every message and frees the buffers. No message may be in flight, unless communication has
  * failed. The endpoint can be used again afterwards. */
-void am_close(struct post *post);
+void am_close(struct am_endpoint *am);
 
 /* Returns a zeroed message with room for a payload of `bytes`, to be sent or discarded. Without
  * memory it ends communication and returns NULL. */
-struct letter *post_draft(struct post *post, enum am_kind kind, uint64_t bytes);
-void post_send(struct post *post, struct letter *message, int peer);
-void am_discard(struct post *post, struct letter *message);
-bool post_is_crowded(const struct post *post);
+struct am_message *am_create(struct am_endpoint *am, enum am_kind kind, uint64_t bytes);
+void am_send(struct am_endpoint *am, struct am_message *message, int peer);
+void am_discard(struct am_endpoint *am, struct am_message *message);
+bool am_is_congested(const struct am_endpoint *am);
 
 /* Handles the messages that have arrived, and returns whether it made any progress. */
-bool post_serve(struct post *post);
+bool am_serve(struct am_endpoint *am);
 
 /* Collective: every rank must call it. Serves until all ranks have called it and no message is left
  * anywhere. */
-bool am_quiesce(struct post *post);
+bool am_quiesce(struct am_endpoint *am);
 
 #endif

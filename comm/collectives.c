@@ -82,6 +82,6 @@ bool comm_agree(struct comm *comm, bool ok, struct error *error) {
   if (comm_ok(comm) && from_end > 0)
     comm_broadcast(comm, error, sizeof *error, comm->ranks - (int)from_end);
   if (!comm_ok(comm))
-    *error = comm_whole(comm)->error;
+    *error = comm_world(comm)->error;
   return comm_ok(comm) && from_end == 0;
 }

@@ -7,7 +7,7 @@ const char *const tag_names[] = {"weights", "gradients", "forward", "backward", 
                                  "repair",  "sums",      "records", "receipt",  "heartbeat",
                                  "post",    "meetings",  NULL};
 
-struct comm *comm_whole(struct comm *comm) {
+struct comm *comm_world(struct comm *comm) {
   return comm->world ? comm->world : comm;
 }
 
@@ -16,11 +16,11 @@ bool comm_ok(const struct comm *comm) {
 }
 
 bool comm_fail_memory(struct comm *comm) {
-  return fail_memory(&comm_whole(comm)->error);
+  return fail_memory(&comm_world(comm)->error);
 }
 
 static const struct transport *transport_of(const struct comm *comm, bool on_gpu) {
-  return on_gpu ? comm->wire_transport : comm->transport;
+  return on_gpu ? comm->gpu_transport : comm->transport;
 }
 
 static struct channel *channel_of(const struct comm *comm, bool on_gpu) {
@@ -28,7 +28,7 @@ static struct channel *channel_of(const struct comm *comm, bool on_gpu) {
 }
 
 bool comm_check(struct comm *comm, bool on_gpu, bool ok) {
-  struct comm *world = comm_whole(comm);
+  struct comm *world = comm_world(comm);
   if (ok)
     return true;
   world->failure.kind = COMM_TRANSPORT_ERROR;

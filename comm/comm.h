@@ -27,8 +27,8 @@ enum tag {
   TAG_RECORDS,
   TAG_RECEIPT,
   TAG_HEARTBEAT,
-  TAG_POST,
-  TAG_MEETINGS,
+  TAG_ACTIVE_MESSAGES,
+  TAG_NCCL_ORDER,
   TAG_COUNT,
 };
 extern const char *const tag_names[TAG_COUNT + 1]; /* as stored records spell them */
@@ -71,16 +71,7 @@ struct comm {
   int spares;
   uint32_t epoch; /* how often the ranks have regrouped */
   uint64_t timeout_ns;
-  /* BEGIN old interface */
-  union {
-    struct {
-      uint64_t step, attempt;
-    };
-    /* END old interface */
-    struct comm_stamp stamp;
-    /* BEGIN old interface */
-  };
-  /* END old interface */
+  struct comm_stamp stamp;
   uint64_t sent_messages[TAG_COUNT];
   uint64_t sent_bytes[TAG_COUNT]; /* of payloads only */
   struct heartbeat heartbeat;
@@ -95,25 +86,13 @@ struct comm {
 
   /* For messages on a GPU: see comm/transport/gpu_transport.h. */
   struct gpu *gpu;
-  const struct transport *wire_transport;
+  const struct transport *gpu_transport;
   struct channel *gpu_channel;
 
   struct link link; /* delays sends, but not heartbeats or collectives */
   struct link_queue delayed;
 
-  /* BEGIN old interface */
-  union {
-    struct {
-      int unused_kind, lost_rank;
-      bool speaks;
-      uint64_t failed_ns, silent_ns;
-    };
-    /* END old interface */
-    struct comm_failure failure;
-    /* BEGIN old interface */
-  };
-  bool defect;
-  /* END old interface */
+  struct comm_failure failure;
   struct error error; /* the failure as a sentence for the user; setting it ends communication */
 };
 
@@ -125,8 +104,8 @@ struct message {
   uint64_t offset;
   uint64_t bytes;
   uint64_t checksum;
-  uint64_t ragged; /* a delta leaves out some of the bytes that it spans */
-  uint8_t *wire;   /* NULL, or the buffer on a GPU from which header and payload are sent */
+  uint64_t ragged;   /* a delta leaves out some of the bytes that it spans */
+  uint8_t *gpu_twin; /* NULL, or the buffer on a GPU from which header and payload are sent */
   _Alignas(64) uint8_t payload[];
 };
 
@@ -141,7 +120,7 @@ struct mailbox {
 bool comm_ok(const struct comm *comm);
 
 /* The comm that a subgroup was split from, or else `comm` itself. */
-struct comm *comm_whole(struct comm *comm);
+struct comm *comm_world(struct comm *comm);
 
 /* Ends communication for lack of memory, and returns false. */
 bool comm_fail_memory(struct comm *comm);
@@ -179,7 +158,7 @@ bool comm_can_survive(const struct comm *comm);
 
 /* Collective: every rank must call it. The last ranks become spares, and must call
  * comm_stand_by(). */
-bool comm_reserve(struct comm *comm, int spares);
+bool comm_reserve_spares(struct comm *comm, int spares);
 
 /* Waits as a spare. Returns true once this process has taken a dead process's rank, and false when
  * the job is over. */
@@ -202,11 +181,11 @@ void comm_leave(struct comm *comm);
 void comm_poll(struct comm *comm);
 
 /* A poll that does no work for other ranks, for a caller that is inside a load or store. */
-void comm_beat(struct comm *comm);
+void comm_heartbeat(struct comm *comm);
 
-/* comm_poll() and comm_beat() as callbacks, for long work in folders that cannot see comm/. */
+/* comm_poll() and comm_heartbeat() as callbacks, for long work in folders that cannot see comm/. */
 struct keepalive comm_keepalive(struct comm *comm);
-struct keepalive comm_beating(struct comm *comm);
+struct keepalive comm_heartbeat_keepalive(struct comm *comm);
 
 /* One turn of a wait loop: it polls, and backs off the more the longer nothing has happened.
  * `worked` says that the caller has just made progress. Start `since_ns` at 0. */
@@ -228,9 +207,6 @@ uint8_t *message_payload(struct message *message);
 /* Allocates `count` mailboxes with message_take_on(). Their payloads lie equally far apart. */
 struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena, uint64_t count,
                                    uint64_t capacity);
-/* BEGIN old interface */
-#define mailboxes_take(ctx, arena, ...) mailboxes_allocate(arena, (ctx)->wire, __VA_ARGS__)
-/* END old interface */
 
 /* These write part of a payload on the host, and all of a message, for another rank to read. A
  * large payload is written past the cache: a neighbour on the host still holds the buffer's lines
@@ -259,7 +235,7 @@ void comm_receive_bytes(struct comm *comm, struct request *request, void *data, 
                         int peer, enum tag tag);
 
 /* Counts a payload as sent under `tag`, for one that travels as an active message. */
-void comm_count(struct comm *comm, enum tag tag, uint64_t bytes);
+void comm_count_sent(struct comm *comm, enum tag tag, uint64_t bytes);
 
 /* Whether a message has arrived that no receive has asked for, and if so its sender and size. */
 bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes);

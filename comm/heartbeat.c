@@ -72,12 +72,12 @@ void comm_set_timeout(struct comm *comm, uint64_t timeout_ns) {
   comm->heartbeat.heard_ns = clock_now_ns();
 }
 
-void comm_beat(struct comm *comm) {
-  struct comm *world = comm_whole(comm);
+void comm_heartbeat(struct comm *comm) {
+  struct comm *world = comm_world(comm);
   struct comm *sender = world->subgroup ? world->subgroup : world;
   comm_start_due_sends(sender);
-  if (sender->wire_transport && sender->wire_transport->advance && comm_ok(sender))
-    comm_check(sender, true, sender->wire_transport->advance(sender->gpu_channel));
+  if (sender->gpu_transport && sender->gpu_transport->advance && comm_ok(sender))
+    comm_check(sender, true, sender->gpu_transport->advance(sender->gpu_channel));
   if (!world->heartbeat.running && !world->on_keepalive)
     return;
   uint64_t now = clock_now_ns();
@@ -91,8 +91,8 @@ void comm_beat(struct comm *comm) {
 
 /* Returns whether there was any work to do for other ranks. */
 static bool poll_once(struct comm *comm) {
-  const struct comm *world = comm_whole(comm);
-  comm_beat(comm);
+  const struct comm *world = comm_world(comm);
+  comm_heartbeat(comm);
   return world->on_poll && comm_ok(comm) && world->on_poll(world->poll_context);
 }
 
@@ -101,14 +101,14 @@ void comm_poll(struct comm *comm) {
 }
 
 static void heartbeat_callback(void *comm) {
-  comm_beat(comm);
+  comm_heartbeat(comm);
 }
 
 static void poll_callback(void *comm) {
   poll_once(comm);
 }
 
-struct keepalive comm_beating(struct comm *comm) {
+struct keepalive comm_heartbeat_keepalive(struct comm *comm) {
   return (struct keepalive){heartbeat_callback, comm};
 }
 

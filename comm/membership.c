@@ -62,7 +62,7 @@ bool comm_can_survive(const struct comm *comm) {
   return comm->transport && comm->transport->can_survive(comm->channel);
 }
 
-bool comm_reserve(struct comm *comm, int spares) {
+bool comm_reserve_spares(struct comm *comm, int spares) {
   comm_leave(comm);
   if (!comm_ok(comm))
     return false;
@@ -78,19 +78,19 @@ bool comm_reserve(struct comm *comm, int spares) {
 }
 
 bool comm_regroup(struct comm *comm) {
-  if (!comm->transport || !comm->transport->met_death(comm->channel))
+  if (!comm->transport || !comm->transport->saw_death(comm->channel))
     return false;
   /* Regrouping blocks, and a frozen rank would block it for ever. SIGALRM then ends this
    * process. */
   alarm((unsigned)max_u64(MIN_REGROUP_DEADLINE_S, comm->timeout_ns / NS_PER_S + 1));
-  struct seat result = comm->transport->regroup(comm->channel);
+  struct regroup_result result = comm->transport->regroup(comm->channel);
   alarm(0);
   comm->epoch++;
   comm->delayed.first = NULL;
   comm->heartbeat.running = false;
   if (result.spares < 0) {
     comm->failure.kind = COMM_OUT_OF_SPARES;
-    comm->failure.lost_rank = result.vacated;
+    comm->failure.lost_rank = result.dead_rank;
     comm->failure.should_report = result.first;
     return fail_system(&comm->error, "died, and no spare was left (recovery.spares)");
   }
@@ -104,11 +104,11 @@ bool comm_regroup(struct comm *comm) {
 
 bool comm_stand_by(struct comm *comm) {
   while (comm->rank < 0) {
-    enum summons result = comm->transport->stand_by(comm->channel);
+    enum standby_result result = comm->transport->stand_by(comm->channel);
     comm->failure.at_ns = clock_now_ns();
-    if (result == SUMMONS_NONE)
+    if (result == STANDBY_WAITING)
       nanosleep(&(struct timespec){.tv_nsec = 2 * NS_PER_MS}, NULL);
-    else if (result == SUMMONS_DISMISSED || !comm_regroup(comm))
+    else if (result == STANDBY_DISMISSED || !comm_regroup(comm))
       return false;
   }
   return true;

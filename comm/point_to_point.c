@@ -12,20 +12,20 @@ enum { LARGE_PAYLOAD_BYTES = 32 * 1024 }; /* MPI copies smaller messages on the 
 enum { SHORT_DELAY_NS = 10000 };
 
 struct message *message_take(struct arena *arena, uint64_t capacity) {
-  return arena_take(arena, 1, sizeof(struct message) + capacity);
+  return arena_alloc(arena, 1, sizeof(struct message) + capacity);
 }
 
 struct message *message_take_on(struct arena *arena, struct arena *gpu_arena, uint64_t capacity) {
   struct message *message = message_take(arena, gpu_arena ? 0 : capacity);
   uint8_t *twin = gpu_arena ? (uint8_t *)message_take(gpu_arena, capacity) : NULL;
   if (message)
-    message->wire = twin;
+    message->gpu_twin = twin;
   return message;
 }
 
 struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena, uint64_t count,
                                    uint64_t capacity) {
-  struct mailbox *boxes = arena_take(arena, count, sizeof *boxes);
+  struct mailbox *boxes = arena_alloc(arena, count, sizeof *boxes);
   for (uint64_t i = 0; i < count; i++) {
     struct message *message = message_take_on(arena, gpu_arena, capacity);
     if (boxes)
@@ -36,7 +36,7 @@ struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena,
 
 /* The buffer that a transport reads or writes: the header, followed by the payload. */
 static uint8_t *buffer_of(struct message *message) {
-  return message->wire ? message->wire : (uint8_t *)message;
+  return message->gpu_twin ? message->gpu_twin : (uint8_t *)message;
 }
 
 uint8_t *message_payload(struct message *message) {
@@ -48,7 +48,7 @@ void message_write(struct message *message, uint64_t at, const void *from, uint6
     memcpy(message->payload + at, from, bytes);
     return;
   }
-  plain_copy_past_cache(message->payload + at, from, bytes);
+  bandwidth_copy_nontemporal(message->payload + at, from, bytes);
   atomic_thread_fence(memory_order_seq_cst);
 }
 
@@ -65,7 +65,7 @@ static void send_from(struct comm *comm, struct request *request, const void *da
                        .send = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
   if (!comm_ok(comm))
     return;
-  if (link_is_native(&comm->link) || tag == TAG_RECORDS || tag == TAG_MEETINGS) {
+  if (link_is_native(&comm->link) || tag == TAG_RECORDS || tag == TAG_NCCL_ORDER) {
     comm_start_send(comm, request);
     return;
   }
@@ -78,7 +78,7 @@ static void send_from(struct comm *comm, struct request *request, const void *da
 
 static void receive_into(struct comm *comm, struct request *request, void *data, bool on_gpu,
                          uint64_t capacity, int peer, enum tag tag) {
-  const struct transport *transport = on_gpu ? comm->wire_transport : comm->transport;
+  const struct transport *transport = on_gpu ? comm->gpu_transport : comm->transport;
   struct channel *channel = on_gpu ? comm->gpu_channel : comm->channel;
   request->send.due_ns = 0;
   request->on_gpu = on_gpu;
@@ -97,7 +97,7 @@ void comm_receive_bytes(struct comm *comm, struct request *request, void *data, 
   receive_into(comm, request, data, false, capacity, peer, tag);
 }
 
-void comm_count(struct comm *comm, enum tag tag, uint64_t bytes) {
+void comm_count_sent(struct comm *comm, enum tag tag, uint64_t bytes) {
   comm->sent_messages[tag]++;
   comm->sent_bytes[tag] += bytes;
 }
@@ -114,25 +114,25 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   uint64_t bytes = message->intact ? message->bytes : 0;
   message->step = comm->stamp.step;
   message->attempt = comm->stamp.attempt;
-  comm_count(comm, tag, bytes);
-  if (message->wire)
-    gpu_copy(comm->gpu, message->wire, message, offsetof(struct message, wire));
-  send_from(comm, request, buffer_of(message), message->wire != NULL, sizeof *message + bytes, peer,
-            tag);
+  comm_count_sent(comm, tag, bytes);
+  if (message->gpu_twin)
+    gpu_copy(comm->gpu, message->gpu_twin, message, offsetof(struct message, gpu_twin));
+  send_from(comm, request, buffer_of(message), message->gpu_twin != NULL, sizeof *message + bytes,
+            peer, tag);
 }
 
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag) {
-  receive_into(comm, request, buffer_of(message), message->wire != NULL, sizeof *message + capacity,
-               peer, tag);
+  receive_into(comm, request, buffer_of(message), message->gpu_twin != NULL,
+               sizeof *message + capacity, peer, tag);
 }
 
 bool comm_accept(struct comm *comm, struct request *request, struct message *message) {
   const struct comm_stamp *stamp = &comm->stamp;
   if (!comm_wait(comm, request))
     return false;
-  if (message->wire)
-    gpu_copy(comm->gpu, message, message->wire, offsetof(struct message, wire));
+  if (message->gpu_twin)
+    gpu_copy(comm->gpu, message, message->gpu_twin, offsetof(struct message, gpu_twin));
   COMM_INVARIANT(comm, message->step == stamp->step && message->attempt == stamp->attempt,
                  "rank %d is in step %" PRIu64 ", attempt %" PRIu64
                  ", but got a message of step %" PRIu64 ", attempt %" PRIu64,

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/median.h"
 #include "base/numbers.h"
+#include "base/statistics.h"
 #include "memory/host/bandwidth_kernels.h"
 #include "memory/region.h"
 
@@ -48,7 +48,8 @@ static void measure(enum isa isa, int code, const struct arena *arena) {
     seconds_of(region, STORE, at);
   for (int turn = 0; turn < TURNS; turn++) {
     uint64_t start_ns = clock_now_ns();
-    plain_pass(isa, PLAIN_READ, false, region->data + slice++ % SLICES * SLICE_BYTES, SLICE_BYTES);
+    bandwidth_pass(isa, BANDWIDTH_READ, false, region->data + slice++ % SLICES * SLICE_BYTES,
+                   SLICE_BYTES);
     double raw_s = clock_seconds(clock_now_ns() - start_ns);
     raw_gbps[turn] = SLICE_BYTES / raw_s / 1e9;
     for (enum work work = 0; work < WORKS; work++)

@@ -36,8 +36,9 @@ enum { DAMAGE_MAX_SPANS = 32 };
 struct damage {
   uint64_t count;
   struct span spans[DAMAGE_MAX_SPANS];
-  struct span stranded; /* if not empty, a page that keeps failing and has no spare frame */
-  struct span orphaned; /* if not empty, a lost Modified cache block that had no other copy */
+  struct span unretirable; /* if not empty, a page that keeps failing and has no spare frame */
+  struct span
+      lost_dirty_block; /* if not empty, a lost Modified cache block that had no other copy */
 };
 
 /* Merges the span with one that it touches, or else appends it. */

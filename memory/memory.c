@@ -6,8 +6,8 @@
 
 static void allocate_bits(struct region *region, struct arena *arena) {
   arena_align(arena, PAGE_BYTES);
-  region->data = arena_take(arena, round_up(region->bytes, PAGE_BYTES), 1);
-  region->check = arena_take(arena, code_check_bytes(region->code, region->bytes), 1);
+  region->data = arena_alloc(arena, round_up(region->bytes, PAGE_BYTES), 1);
+  region->check = arena_alloc(arena, code_check_bytes(region->code, region->bytes), 1);
   arena_align(arena, PAGE_BYTES);
   region->end = arena->base ? arena->base + arena->used_bytes : NULL;
 }
@@ -30,29 +30,29 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
         .sharing = own->sharing,
         .backing = own->backing,
         .device = memory->device,
-        .gpu = options->gpu,
         .bytes = options->bytes[id],
         .element_bytes = id == REGION_WEIGHTS && options->bf16 ? sizeof(uint16_t) : sizeof(float),
         .code = options->code,
         .kernels = code_kernels_for(options->code, options->isa),
         .first_frame = memory->frames,
-        .lane = {own->paced ? &memory->throttles[own->throttle] : NULL, options->bytes[id]},
+        .throttled = {own->throttled ? &memory->throttles[own->throttle] : NULL,
+                      options->bytes[id]},
         .memory = memory};
     memory->frames += divide_up(region->bytes, PAGE_BYTES);
     allocate_bits(region, own->arena && region->bytes > 0 ? own->arena : arena);
   }
   for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
-    region->pages = arena_take(arena, divide_up(region->bytes, PAGE_BYTES), sizeof *region->pages);
+    region->pages = arena_alloc(arena, divide_up(region->bytes, PAGE_BYTES), sizeof *region->pages);
   bus_monitor_allocate(&memory->bus, &options->bus, memory->frames * PAGE_BYTES, arena);
 }
 
-void memory_set_paced(struct memory *memory, bool throttled) {
+void memory_set_throttled(struct memory *memory, bool throttled) {
   memory->unthrottled = !throttled;
 }
 
 void memory_flush(struct memory *memory) {
   for (enum region_id id = 0; id < REGION_COUNT; id++)
-    throttle_flush(&memory->regions[id].lane);
+    throttle_flush(&memory->regions[id].throttled);
 }
 
 uint64_t memory_moved_bytes(const struct memory *memory) {
@@ -67,6 +67,6 @@ struct traffic_mark memory_mark(const struct memory *memory) {
   return (struct traffic_mark){memory_moved_bytes(memory), memory->wasted_bytes};
 }
 
-void memory_write_off(struct memory *memory, struct traffic_mark mark) {
+void memory_count_wasted(struct memory *memory, struct traffic_mark mark) {
   memory->wasted_bytes = mark.wasted_bytes + memory_moved_bytes(memory) - mark.moved_bytes;
 }

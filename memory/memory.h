@@ -11,7 +11,7 @@
 enum { PAGE_BYTES = 4096, MAX_POISONED_RANGES = 64 };
 
 /* A codeword that did not verify, or a span that was lost to a SIGBUS. */
-struct finding {
+struct detected_error {
   struct span span;
   enum word_state state;
   bool bus_error;
@@ -21,7 +21,7 @@ struct finding {
 };
 
 /* A check is a load whose data nobody uses: the scrubber's, or one that proves a repair. */
-enum moment { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE, BEFORE_CHECK, AFTER_CHECK };
+enum access_event { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE, BEFORE_CHECK, AFTER_CHECK };
 
 /* The hook through which the fault injector sees every access. After a load that succeeded,
  * `delivered` is the data that the reader got; otherwise it is NULL.
@@ -29,7 +29,7 @@ enum moment { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE, BEFORE_CHECK, 
  * A GPU kernel keeps nothing that it loads, so its AFTER_LOAD comes just before it runs, with
  * `delivered` set to AS_STORED. The kernel will then get each granule that verifies as it is
  * stored, and the CPU will load the other granules again. */
-typedef void region_observer(void *context, struct region *region, enum moment moment,
+typedef void region_observer(void *context, struct region *region, enum access_event event,
                              uint64_t offset, uint64_t bytes, const uint8_t *delivered);
 extern const uint8_t AS_STORED[];
 
@@ -58,7 +58,6 @@ struct region {
   enum region_sharing sharing;
   struct backing backing;
   const struct device *device;
-  struct gpu *gpu;
   uint8_t *data; /* page-aligned; the CPU may be unable to address it, so see region_bits() */
   uint8_t *check;
   uint8_t *end; /* of the last page of check bits */
@@ -72,7 +71,7 @@ struct region {
   uint64_t first_frame; /* in modelled DRAM */
   uint64_t lost_pages;  /* pages with a lost granule */
   uint64_t due_pages;   /* pages waiting to be retired */
-  struct throttle_lane lane;
+  struct throttled_region throttled;
   region_observer *observer;
   void *observer_context;
   struct memory *memory;
@@ -88,9 +87,9 @@ struct retirement {
 
 /* Callbacks for what detection finds. Any of them may be NULL. */
 struct memory_listener {
-  void (*on_finding)(void *context, const struct finding *finding);
+  void (*on_error)(void *context, const struct detected_error *detected);
   void (*on_retirement)(void *context, struct span page, bool done);
-  void (*on_orphan)(void *context, struct span span); /* see struct damage */
+  void (*on_lost_dirty_block)(void *context, struct span span); /* see struct damage */
   void *context;
 };
 
@@ -106,7 +105,7 @@ struct memory {
   enum isa isa;
   struct throttle throttles[REGION_COUNT]; /* a tier's has the index of its first region */
   bool unthrottled;
-  struct bus bus;
+  struct bus_monitor bus;
   uint64_t frames;       /* of all the regions; the spare frames follow them */
   struct damage damage;  /* uncorrectable, and not yet taken for repair */
   uint64_t damage_ns;    /* when the first of that damage was found */
@@ -123,7 +122,7 @@ struct region_options {
   struct arena *arena;
   enum region_sharing sharing;
   struct backing backing;
-  bool paced;
+  bool throttled;
   enum region_id throttle; /* an index into `throttles` */
 };
 
@@ -144,7 +143,7 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
                      struct arena *arena);
 
 /* While throttling is off, modelled tiers neither delay accesses nor count them. */
-void memory_set_paced(struct memory *memory, bool throttled);
+void memory_set_throttled(struct memory *memory, bool throttled);
 
 /* Makes modelled tiers write back their cached blocks, and wait out any delay still owed. */
 void memory_flush(struct memory *memory);
@@ -153,13 +152,13 @@ void memory_flush(struct memory *memory);
  * counts as protection. */
 uint64_t memory_moved_bytes(const struct memory *memory);
 
-/* Take a mark before work that may be discarded. If it is, memory_write_off() counts all traffic
+/* Take a mark before work that may be discarded. If it is, memory_count_wasted() counts all traffic
  * since the mark as wasted. */
 struct traffic_mark {
   uint64_t moved_bytes;
   uint64_t wasted_bytes;
 };
 struct traffic_mark memory_mark(const struct memory *memory);
-void memory_write_off(struct memory *memory, struct traffic_mark mark);
+void memory_count_wasted(struct memory *memory, struct traffic_mark mark);
 
 #endif

@@ -26,7 +26,7 @@ uint64_t region_physical(const struct region *region, uint64_t offset) {
 }
 
 void pages_monitor(const struct region *region, uint64_t offset, uint64_t bytes, bool store) {
-  struct bus *bus = &region->memory->bus;
+  struct bus_monitor *bus = &region->memory->bus;
   uint64_t end = offset + bytes;
   for (uint64_t at = offset; bus_monitor_is_on(bus) && at < end; at = next_page(at))
     bus_monitor_access(bus, region->id, region_physical(region, at),
@@ -94,22 +94,22 @@ static void lose(struct region *region, uint64_t offset) {
   pages_list_damage(region, offset);
 }
 
-void pages_record(struct region *region, const struct finding *finding) {
+void pages_record(struct region *region, const struct detected_error *detected) {
   const struct memory *memory = region->memory;
-  struct span span = finding->span;
+  struct span span = detected->span;
   struct page *page = &region->pages[span.offset / PAGE_BYTES];
   if (region->sharing == SHARING_READER) {
-    if (finding->state == WORD_UNCORRECTABLE)
+    if (detected->state == WORD_UNCORRECTABLE)
       pages_list_damage(region, span.offset);
-  } else if (finding->state == WORD_UNCORRECTABLE) {
+  } else if (detected->state == WORD_UNCORRECTABLE) {
     for (uint64_t at = span.offset; at < span.offset + span.bytes; at += GRANULE_BYTES)
       lose(region, at);
   } else if (page->corrected < memory->retirement.threshold &&
              ++page->corrected == memory->retirement.threshold) {
     mark_due(region, page);
   }
-  if (memory->listener.on_finding)
-    memory->listener.on_finding(memory->listener.context, finding);
+  if (memory->listener.on_error)
+    memory->listener.on_error(memory->listener.context, detected);
 }
 
 /* Marks as lost the granules whose part of `array`, their data or their check bits, was poisoned.
@@ -123,10 +123,10 @@ static void lose_overlap(struct region *region, struct poisoned_range gone, cons
   uint64_t per_granule = array_bytes / (region->bytes / GRANULE_BYTES);
   uint64_t offset = first / per_granule * GRANULE_BYTES;
   uint64_t bytes = divide_up(end - (uintptr_t)array, per_granule) * GRANULE_BYTES - offset;
-  pages_record(region, &(struct finding){.span = {region->id, offset, bytes},
-                                         .state = WORD_UNCORRECTABLE,
-                                         .bus_error = true,
-                                         .found_ns = clock_now_ns()});
+  pages_record(region, &(struct detected_error){.span = {region->id, offset, bytes},
+                                                .state = WORD_UNCORRECTABLE,
+                                                .bus_error = true,
+                                                .found_ns = clock_now_ns()});
 }
 
 void pages_record_poisoned(struct memory *memory) {
@@ -154,14 +154,14 @@ void pages_retire(struct region *region, struct span span) {
   } else {
     retirement->refused++;
     if (page->uncorrectable == UNCORRECTABLE_LIMIT && page->lost)
-      memory->damage.stranded = span;
+      memory->damage.unretirable = span;
   }
   /* Of the refusals, only the first is reported. */
   if ((possible || retirement->refused == 1) && memory->listener.on_retirement)
     memory->listener.on_retirement(memory->listener.context, span, possible);
 }
 
-void region_forget(struct region *region, uint64_t offset, uint64_t bytes) {
+void region_mark_lost(struct region *region, uint64_t offset, uint64_t bytes) {
   for (uint64_t at = offset; at < offset + bytes; at = next_page(at)) {
     struct page *page = &region->pages[at / PAGE_BYTES];
     region->lost_pages += page->lost == 0;
@@ -171,14 +171,14 @@ void region_forget(struct region *region, uint64_t offset, uint64_t bytes) {
     damage_add(&region->memory->damage, (struct span){region->id, offset, bytes});
 }
 
-void memory_retire_again(struct memory *memory, uint64_t frame) {
+void memory_restore_retired_page(struct memory *memory, uint64_t frame) {
   memory->retirement.retired++;
   for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
     if (frame - region->first_frame < divide_up(region->bytes, PAGE_BYTES))
       region->pages[frame - region->first_frame].spare = (uint32_t)memory->retirement.retired;
 }
 
-void memory_forgive(struct memory *memory) {
+void memory_clear_error_counts(struct memory *memory) {
   for (struct region *region = memory->regions; region < memory->regions + REGION_COUNT; region++)
     for (uint64_t page = 0; page < divide_up(region->bytes, PAGE_BYTES); page++)
       region->pages[page].corrected = region->pages[page].uncorrectable = 0;

@@ -11,21 +11,21 @@ bool region_is_any_lost(const struct region *region, uint64_t offset, uint64_t b
 bool region_is_all_lost(const struct region *region, uint64_t offset, uint64_t bytes);
 
 /* Marks a span as lost, so that it is rebuilt. This is no error, and counts against no page. */
-void region_forget(struct region *region, uint64_t offset, uint64_t bytes);
+void region_mark_lost(struct region *region, uint64_t offset, uint64_t bytes);
 
 /* The address in modelled DRAM. Retiring a page changes this address, but not the page's offset. */
 uint64_t region_physical(const struct region *region, uint64_t offset);
 
 /* Repeats a retirement that an earlier process made. `frame` is the page's original frame. */
-void memory_retire_again(struct memory *memory, uint64_t frame);
+void memory_restore_retired_page(struct memory *memory, uint64_t frame);
 
 /* Clears every page's counts of errors. */
-void memory_forgive(struct memory *memory);
+void memory_clear_error_counts(struct memory *memory);
 
 /* The rest is for the code in memory/ that implements loads and stores. */
 
 /* Counts an error against its pages, marks what is lost, and tells the listener. */
-void pages_record(struct region *region, const struct finding *finding);
+void pages_record(struct region *region, const struct detected_error *detected);
 
 /* Records the loss of whatever the SIGBUS handler has replaced since the last call. */
 void pages_record_poisoned(struct memory *memory);

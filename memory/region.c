@@ -17,24 +17,24 @@ static bool is_staged(const struct region *region) {
   return region->device->stage != NULL;
 }
 
-static void observe(struct region *region, enum moment moment, uint64_t offset, uint64_t bytes,
+static void observe(struct region *region, enum access_event event, uint64_t offset, uint64_t bytes,
                     const uint8_t *delivered) {
   if (region->observer)
-    region->observer(region->observer_context, region, moment, offset, bytes, delivered);
+    region->observer(region->observer_context, region, event, offset, bytes, delivered);
 }
 
 static bool is_throttled(const struct region *region) {
-  return region->lane.throttle && !region->memory->unthrottled;
+  return region->throttled.throttle && !region->memory->unthrottled;
 }
 
 static uint64_t begin_access(struct region *region, struct tier_access access) {
-  return is_throttled(region) ? throttle_begin(&region->lane, access) : 0;
+  return is_throttled(region) ? throttle_begin(&region->throttled, access) : 0;
 }
 
 /* The bus monitor never sees a TIER_UPDATE, because work in place is off while it is on. */
 static void end_access(struct region *region, struct tier_access access, uint64_t start_ns) {
   if (is_throttled(region))
-    throttle_end(&region->lane, access, start_ns);
+    throttle_end(&region->throttled, access, start_ns);
   if (bus_monitor_is_on(&region->memory->bus))
     pages_monitor(region, access.offset, access.bytes, access.kind == TIER_STORE);
 }
@@ -45,22 +45,23 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
   const struct code *code = region->code;
   bool intact = true;
   for (uint64_t at = 0; at < GRANULE_BYTES; at += code->word_bytes) {
-    struct finding finding = {.span = {region->id, offset + at, code->word_bytes},
-                              .found_ns = since_ns};
+    struct detected_error detected = {.span = {region->id, offset + at, code->word_bytes},
+                                      .found_ns = since_ns};
     uint8_t check[MAX_CHECK_BYTES];
-    memcpy(check, view_of(region, offset + at, code->word_bytes, TO_READ).check, code->check_bytes);
-    finding.state = code->decode(out + at, check, &finding.syndrome);
-    if (finding.state == WORD_CLEAN)
+    memcpy(check, region_bits(region, offset + at, code->word_bytes, TO_READ).check,
+           code->check_bytes);
+    detected.state = code->decode(out + at, check, &detected.syndrome);
+    if (detected.state == WORD_CLEAN)
       continue;
-    if (finding.state == WORD_CORRECTED && region->sharing != SHARING_READER) {
-      struct bits bits = view_of(region, offset + at, code->word_bytes, TO_ALTER);
+    if (detected.state == WORD_CORRECTED && region->sharing != SHARING_READER) {
+      struct stored_bits bits = region_bits(region, offset + at, code->word_bytes, TO_ALTER);
       memcpy(bits.data, out + at, code->word_bytes);
       memcpy(bits.check, check, code->check_bytes);
     }
-    if (finding.state != WORD_CORRECTED)
+    if (detected.state != WORD_CORRECTED)
       intact = false;
-    finding.decode_ns = clock_now_ns() - since_ns;
-    pages_record(region, &finding);
+    detected.decode_ns = clock_now_ns() - since_ns;
+    pages_record(region, &detected);
     since_ns = clock_now_ns();
   }
   return intact;
@@ -68,7 +69,7 @@ static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
 
 static bool copy_verified(const struct region *region, uint64_t offset, uint64_t bytes,
                           uint8_t *out) {
-  struct bits bits = view_of(region, offset, bytes, TO_READ);
+  struct stored_bits bits = region_bits(region, offset, bytes, TO_READ);
   return region->kernels->load(out, bits.data, bits.check, bytes);
 }
 
@@ -114,7 +115,7 @@ static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, u
 static void check_piece(struct region *region, uint64_t offset, uint64_t bytes) {
   _Alignas(64) uint8_t unused[PIECE_BYTES];
   uint64_t sum = 0;
-  struct bits bits = region_device_bits(region, offset);
+  struct stored_bits bits = region_device_bits(region, offset);
   bool clean = !is_staged(region) && region->kernels->load_sum(&sum, bits.data, bits.check, bytes);
   if (!clean || !has_nothing_lost(region, offset, bytes))
     load_piece(region, offset, bytes, unused);
@@ -168,7 +169,7 @@ static bool allows_fast_path(const struct region *region) {
 bool region_try_sum(struct region *region, uint64_t offset, uint64_t bytes, uint64_t *sum) {
   if (!allows_fast_path(region))
     return false;
-  struct bits bits = region_device_bits(region, offset);
+  struct stored_bits bits = region_device_bits(region, offset);
   struct tier_access load = {TIER_LOAD, offset, bytes};
   uint64_t start_ns = begin_access(region, load);
   bool clean = region->kernels->load_sum(sum, bits.data, bits.check, bytes);
@@ -219,7 +220,7 @@ static void throttle_in_place(const struct in_place_work *work, uint64_t bytes, 
     const struct in_place_operand *operand = &work->operands[i];
     struct tier_access access = {operand->stored ? TIER_UPDATE : TIER_LOAD, operand->offset, bytes};
     if (is_throttled(operand->region))
-      throttle_charge(&operand->region->lane, access,
+      throttle_charge(&operand->region->throttled, access,
                       (1 + operand->stored) * ((double)took_ns / passes));
   }
 }
@@ -227,7 +228,7 @@ static void throttle_in_place(const struct in_place_work *work, uint64_t bytes, 
 uint64_t region_try_in_place(const struct in_place_work *work) {
   INVARIANT(work->operand_count > 0 && work->operand_count <= MAX_IN_PLACE_OPERANDS);
   struct memory *memory = work->operands[0].region->memory;
-  struct bits spans[MAX_IN_PLACE_OPERANDS];
+  struct stored_bits spans[MAX_IN_PLACE_OPERANDS];
   bool throttled = false;
   for (int i = 0; i < work->operand_count; i++) {
     const struct in_place_operand *operand = &work->operands[i];
@@ -273,7 +274,7 @@ static void encode(struct region *region, uint64_t offset, uint64_t bytes, const
       region->bytes > COLD_REGION_BYTES && offset != region->last_load_offset && !is_staged(region);
   for (uint64_t at = 0, part = 0; at < bytes; at += part) {
     part = is_staged(region) ? min_u64(PIECE_BYTES, bytes - at) : bytes;
-    struct bits bits = view_of(region, offset + at, part, TO_OVERWRITE);
+    struct stored_bits bits = region_bits(region, offset + at, part, TO_OVERWRITE);
     (cold ? kernels->store_nontemporal : kernels->store)(bits.data, bits.check, in + at, part);
   }
 }
@@ -302,7 +303,8 @@ void region_store_zeros(struct region *region, uint64_t offset, uint64_t bytes) 
 
 void region_reject(struct region *region, uint64_t offset) {
   uint64_t bytes = region->code->word_bytes;
-  pages_record(region, &(struct finding){.span = {region->id, offset - offset % bytes, bytes},
-                                         .state = WORD_UNCORRECTABLE,
-                                         .found_ns = clock_now_ns()});
+  pages_record(region,
+               &(struct detected_error){.span = {region->id, offset - offset % bytes, bytes},
+                                        .state = WORD_UNCORRECTABLE,
+                                        .found_ns = clock_now_ns()});
 }

@@ -38,8 +38,8 @@ bool region_allows_work_in_place(const struct region *region);
 /* A caller's own loop over the stored bits of several spans, built from memory/ecc/code_loops.h for
  * the regions' code. It must stop before it stores a granule if any input did not verify, or if
  * `*poisoned` has become nonzero. It returns the number of bytes of each span that it finished. */
-typedef size_t in_place_kernel(const void *parameters, const struct bits *spans, size_t bytes,
-                               const volatile size_t *poisoned);
+typedef size_t in_place_kernel(const void *parameters, const struct stored_bits *spans,
+                               size_t bytes, const volatile size_t *poisoned);
 
 enum { MAX_IN_PLACE_OPERANDS = 4 };
 
@@ -70,16 +70,16 @@ bool region_is_clean(const struct region *region, uint64_t offset);
 void region_reject(struct region *region, uint64_t offset);
 
 /* The addresses of the data and check bits at `offset`, in the memory of the region's device. */
-static inline struct bits region_device_bits(const struct region *region, uint64_t offset) {
-  return (struct bits){region->data + offset,
-                       region->check + code_check_bytes(region->code, offset)};
+static inline struct stored_bits region_device_bits(const struct region *region, uint64_t offset) {
+  return (struct stored_bits){region->data + offset,
+                              region->check + code_check_bytes(region->code, offset)};
 }
 
 /* A span's stored bits, unverified, where the CPU can reach them: for decoding and for injecting
  * faults. The span is whole codewords, or whole granules if it is to be overwritten. On a GPU it is
  * at most GPU_STAGING_BYTES / 2, and the result lasts only until the region's next access. */
-static inline struct bits view_of(const struct region *region, uint64_t offset, uint64_t bytes,
-                                  enum intent intent) {
+static inline struct stored_bits region_bits(const struct region *region, uint64_t offset,
+                                             uint64_t bytes, enum access_intent intent) {
   if (region->device->stage)
     return region->device->stage(region, offset, bytes, intent);
   return region_device_bits(region, offset);

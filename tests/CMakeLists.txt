@@ -64,7 +64,7 @@ endfunction()
 
 add_gpu_tests(gpu trainmem 0)
 if(TARGET gpu_calls)
-  add_library(doubles OBJECT doubles/cuda.c doubles/nccl.c doubles/trials.c)
+  add_library(doubles OBJECT doubles/cuda.c doubles/nccl.c doubles/probe_kernels.c)
   target_link_libraries(doubles PUBLIC gpu_calls)
   # nccl.h declares some functions without their parameters.
   target_compile_options(doubles PRIVATE -Wno-unused-parameter -Wno-missing-prototypes)

@@ -14,9 +14,9 @@ static const struct protocol *const protocols[PROTOCOL_COUNT] = {
 const char *const consistency_names[CONSISTENCY_COUNT + 1] = {"sc", "tso", "release", NULL};
 
 #define MSG_NAME(type, name) name,
-const char *const note_names[NOTE_TYPES + 1] = {COHERENCE_MSG_LIST(MSG_NAME) NULL};
+const char *const coherence_msg_names[COH_MSG_TYPES + 1] = {COHERENCE_MSG_LIST(MSG_NAME) NULL};
 
-const char *coherence_objection(enum protocol_kind protocol, enum consistency consistency) {
+const char *coherence_why_unsupported(enum protocol_kind protocol, enum consistency consistency) {
   return consistency == CONSISTENCY_RELEASE ? NULL : protocols[protocol]->why_only_release;
 }
 
@@ -25,8 +25,8 @@ void coherence_allocate(struct coherence *node, const struct coherence_options *
   *node = (struct coherence){.options = *options, .protocol = protocols[options->protocol]};
   if (node->protocol->allocate)
     node->protocol->allocate(node, arena);
-  node->copies = arena_take(arena, options->cache_lines, sizeof *node->copies);
-  node->entries = arena_take(arena, coherence_directory_bytes(node), 1);
+  node->copies = arena_alloc(arena, options->cache_lines, sizeof *node->copies);
+  node->entries = arena_alloc(arena, coherence_directory_bytes(node), 1);
 }
 
 void coherence_reset(struct coherence *node) {

@@ -10,10 +10,10 @@ enum consistency { CONSISTENCY_SC, CONSISTENCY_TSO, CONSISTENCY_RELEASE, CONSIST
 
 extern const char *const protocol_names[PROTOCOL_COUNT + 1];
 extern const char *const consistency_names[CONSISTENCY_COUNT + 1];
-extern const char *const note_names[NOTE_TYPES + 1];
+extern const char *const coherence_msg_names[COH_MSG_TYPES + 1];
 
 /* Why a protocol cannot give a consistency model, or NULL if it can. */
-const char *coherence_objection(enum protocol_kind protocol, enum consistency consistency);
+const char *coherence_why_unsupported(enum protocol_kind protocol, enum consistency consistency);
 
 /* The array `options->group_of` must be filled in by now. */
 void coherence_allocate(struct coherence *node, const struct coherence_options *options,

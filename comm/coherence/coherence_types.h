@@ -51,7 +51,7 @@ enum protocol_kind {
   X(COH_GROUP_WRITEBACK, "group_writeback")
 
 #define COHERENCE_MSG_ENUMERATOR(type, name) type,
-enum coherence_msg_type { COHERENCE_MSG_LIST(COHERENCE_MSG_ENUMERATOR) NOTE_TYPES };
+enum coherence_msg_type { COHERENCE_MSG_LIST(COHERENCE_MSG_ENUMERATOR) COH_MSG_TYPES };
 
 /* A write to part of a line. Only the port knows what it means. */
 struct patch {
@@ -113,7 +113,7 @@ struct coherence_options {
 
 /* Running totals. Every member is a uint64_t, so that ranks can add them up as an array. */
 struct coherence_counts {
-  uint64_t notes[NOTE_TYPES];
+  uint64_t messages[COH_MSG_TYPES];
   uint64_t bus_transactions; /* a broadcast counts as one, as does any other message */
   uint64_t between_groups;   /* messages */
   uint64_t transfers;        /* of a Modified line from one cache to another */

@@ -19,7 +19,7 @@ static bool emit(struct coherence *node, struct coherence_msg msg, enum side dat
   node->options.port.send(node->options.port.context, &msg, data);
   if (msg.to == msg.from)
     return false;
-  node->counts.notes[msg.type]++;
+  node->counts.messages[msg.type]++;
   node->counts.between_groups +=
       protocol_group_of(node, msg.from) != protocol_group_of(node, msg.to);
   return true;
@@ -186,8 +186,8 @@ static struct bucket *bucket_of(const struct request_queue *queue, uint64_t line
 
 void request_queue_allocate(struct request_queue *queue, uint64_t capacity, struct arena *arena) {
   *queue = (struct request_queue){.capacity = capacity};
-  queue->pool = arena_take(arena, capacity, sizeof *queue->pool);
-  queue->buckets = arena_take(arena, bucket_count(queue), sizeof *queue->buckets);
+  queue->pool = arena_alloc(arena, capacity, sizeof *queue->pool);
+  queue->buckets = arena_alloc(arena, bucket_count(queue), sizeof *queue->buckets);
   request_queue_clear(queue);
 }
 

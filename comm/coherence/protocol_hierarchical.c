@@ -27,8 +27,8 @@ static void agent_allocate(struct coherence *node, struct arena *arena) {
   for (int other = 0; other < options->nodes; other++)
     if (protocol_group_of(node, other) >= node->groups)
       node->groups = protocol_group_of(node, other) + 1;
-  node->starts = arena_take(arena, (uint64_t)node->groups + 1, sizeof *node->starts);
-  node->members = arena_take(arena, (uint64_t)options->caches, sizeof *node->members);
+  node->starts = arena_alloc(arena, (uint64_t)node->groups + 1, sizeof *node->starts);
+  node->members = arena_alloc(arena, (uint64_t)options->caches, sizeof *node->members);
   if (node->starts)
     list_members(node);
   uint64_t caches = (uint64_t)options->caches, nodes = (uint64_t)options->nodes;

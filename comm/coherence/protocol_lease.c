@@ -10,7 +10,7 @@ struct lease {
 
 static void lease_allocate(struct coherence *node, struct arena *arena) {
   node->entry_bytes = sizeof(uint64_t);
-  node->leases = arena_take(arena, node->options.cache_lines, sizeof *node->leases);
+  node->leases = arena_alloc(arena, node->options.cache_lines, sizeof *node->leases);
 }
 
 /* Answers a read with a lease that starts at `clock`, and extends the line's entry to cover it. */
@@ -55,7 +55,7 @@ static uint64_t end_of(const uint64_t *entry) {
 static void strong_allocate(struct coherence *node, struct arena *arena) {
   uint64_t senders = node->options.home_lines ? (uint64_t)node->options.caches : 0;
   lease_allocate(node, arena);
-  node->blocked = arena_take(arena, senders * COHERENCE_MAX_OPEN, sizeof *node->blocked);
+  node->blocked = arena_alloc(arena, senders * COHERENCE_MAX_OPEN, sizeof *node->blocked);
 }
 
 static bool strong_publish(struct coherence *node, uint64_t line) {

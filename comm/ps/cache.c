@@ -6,28 +6,30 @@
 #include "memory/bf16.h"
 
 static struct region *weights(const struct cache *cache) {
-  return &cache->at.memory->regions[REGION_WEIGHTS];
+  return &cache->ctx.memory->regions[REGION_WEIGHTS];
 }
 
 struct slot *cache_slot(const struct cache *cache, const struct block *block) {
-  return shards_uses(block, cache->at.place.stage) ? slots_find(&cache->slots, block->index) : NULL;
+  return shards_uses(block, cache->ctx.place.stage) ? slots_find(&cache->slots, block->index)
+                                                    : NULL;
 }
 
 static struct slot *slot_of_line(const struct cache *cache, uint64_t line) {
-  struct block block = shards_line(cache->at.map, line);
+  struct block block = shards_line(cache->ctx.map, line);
   return cache_slot(cache, &block);
 }
 
 static struct span span_of(const struct cache *cache, const struct slot *slot) {
-  return (struct span){REGION_WEIGHTS, slot->offset, shards_narrow(cache->at.map, slot->bytes)};
+  return (struct span){REGION_WEIGHTS, slot->offset, shards_narrow(cache->ctx.map, slot->bytes)};
 }
 
 static void poison(struct cache *cache, struct slot *slot) {
-  struct memory *memory = cache->at.memory;
+  struct memory *memory = cache->ctx.memory;
   if (slot->modified && !slot->poisoned) {
-    memory->damage.orphaned = span_of(cache, slot);
-    if (memory->listener.on_orphan)
-      memory->listener.on_orphan(memory->listener.context, memory->damage.orphaned);
+    memory->damage.lost_dirty_block = span_of(cache, slot);
+    if (memory->listener.on_lost_dirty_block)
+      memory->listener.on_lost_dirty_block(memory->listener.context,
+                                           memory->damage.lost_dirty_block);
   }
   slot->poisoned = true;
 }
@@ -35,7 +37,7 @@ static void poison(struct cache *cache, struct slot *slot) {
 /* Loads part of a copy, and poisons the copy if that fails. Returns whether the bytes are sound. */
 static bool load_copy(struct cache *cache, struct slot *slot, uint64_t into, uint64_t bytes,
                       void *out) {
-  const struct shard_map *map = cache->at.map;
+  const struct shard_map *map = cache->ctx.map;
   if (!slot->poisoned && !region_load(weights(cache), slot->offset + shards_narrow(map, into),
                                       shards_narrow(map, bytes), out))
     poison(cache, slot);
@@ -60,31 +62,31 @@ void cache_try_pending_load(struct cache *cache) {
   struct slot *slot = load->done ? NULL : cache_use_copy(cache);
   if (!slot)
     return;
-  bool stalled = cache->at.watch->current == ACTIVITY_COMM;
+  bool stalled = cache->ctx.watch->current == ACTIVITY_COMM;
   if (stalled)
-    stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
+    stopwatch_switch(cache->ctx.watch, ACTIVITY_MEMORY);
   load->done = true;
   if (!load_copy(cache, slot, load->into, load->bytes, load->out))
     cache->halted = true;
   if (stalled)
-    stopwatch_switch(cache->at.watch, ACTIVITY_COMM);
+    stopwatch_switch(cache->ctx.watch, ACTIVITY_COMM);
 }
 
 static struct line_place locate(void *context, uint64_t line) {
   const struct cache *cache = context;
-  struct block block = shards_line(cache->at.map, line);
+  struct block block = shards_line(cache->ctx.map, line);
   return (struct line_place){block.owner, block.round,
-                             shards_uses(&block, cache->at.place.stage) ? block.index : NO_INDEX};
+                             shards_uses(&block, cache->ctx.place.stage) ? block.index : NO_INDEX};
 }
 
 static void load_payload(struct cache *cache, const struct block *block, enum side data,
-                         struct letter *message) {
-  struct memory *memory = cache->at.memory;
+                         struct am_message *message) {
+  struct memory *memory = cache->ctx.memory;
   uint64_t moved = memory_moved_bytes(memory);
-  enum activity before = stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
+  enum activity before = stopwatch_switch(cache->ctx.watch, ACTIVITY_MEMORY);
   if (data == SIDE_HOME) {
     message->poisoned = !bf16_load(&memory->regions[REGION_MASTER], block->owned_offset,
-                                   block->bytes, cache->at.map->bf16, message->payload);
+                                   block->bytes, cache->ctx.map->bf16, message->payload);
     message->clock = cache->home.clocks[block->round];
   } else if (data == SIDE_CACHE) {
     struct slot *slot = cache_slot(cache, block);
@@ -99,32 +101,31 @@ static void load_payload(struct cache *cache, const struct block *block, enum si
       memcpy(message->payload, cache->delivering->payload, message->bytes);
   }
   memory->cache_bytes += memory_moved_bytes(memory) - moved;
-  stopwatch_switch(cache->at.watch, before);
+  stopwatch_switch(cache->ctx.watch, before);
 }
 
 static void send_msg(void *context, const struct coherence_msg *msg, enum side data) {
   struct cache *cache = context;
-  struct block block = shards_line(cache->at.map, msg->line);
-  struct letter *message =
-      post_draft(&cache->post, AM_COHERENCE,
-                 data == SIDE_NONE ? 0 : shards_narrow(cache->at.map, block.bytes));
+  struct block block = shards_line(cache->ctx.map, msg->line);
+  struct am_message *message = am_create(
+      &cache->am, AM_COHERENCE, data == SIDE_NONE ? 0 : shards_narrow(cache->ctx.map, block.bytes));
   if (!message)
     return;
   message->coherence = *msg;
   if (data != SIDE_NONE)
     load_payload(cache, &block, data, message);
-  if (msg->to != cache->at.rank && !message->poisoned)
-    cache->counts.note_bytes[msg->type] += message->bytes;
-  post_send(&cache->post, message, msg->to);
+  if (msg->to != cache->ctx.rank && !message->poisoned)
+    cache->counts.payload_bytes[msg->type] += message->bytes;
+  am_send(&cache->am, message, msg->to);
 }
 
-static void fill_slot(struct cache *cache, struct slot *slot, const struct letter *message) {
+static void fill_slot(struct cache *cache, struct slot *slot, const struct am_message *message) {
   slot->poisoned = message->poisoned;
   slot->modified = message->modified && !message->poisoned;
   slot->clock = message->clock;
   if (!message->poisoned) {
     region_store(weights(cache), slot->offset, message->bytes, message->payload);
-    cache->at.memory->cache_bytes += message->bytes;
+    cache->ctx.memory->cache_bytes += message->bytes;
   }
   /* The block that is being read stays pinned, unless workers write: the load may then be waiting
    * for stores that need this slot. */
@@ -136,19 +137,19 @@ static void fill_slot(struct cache *cache, struct slot *slot, const struct lette
  * reported the loss. */
 static void store_data(void *context, uint64_t line, enum side side) {
   struct cache *cache = context;
-  struct block block = shards_line(cache->at.map, line);
-  enum activity before = stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
+  struct block block = shards_line(cache->ctx.map, line);
+  enum activity before = stopwatch_switch(cache->ctx.watch, ACTIVITY_MEMORY);
   if (side == SIDE_CACHE)
     fill_slot(cache, cache_slot(cache, &block), cache->delivering);
   else if (!cache->delivering->poisoned)
     home_write(&cache->home, &block, cache->delivering->payload);
-  stopwatch_switch(cache->at.watch, before);
+  stopwatch_switch(cache->ctx.watch, before);
 }
 
 /* If the copy is Modified, this is the worker's own store. Otherwise the copy is only following a
  * write that its home has made. */
 static void patch_copy(struct cache *cache, struct slot *slot, struct patch patch) {
-  struct memory *memory = cache->at.memory;
+  struct memory *memory = cache->ctx.memory;
   bool ours = coherence_is_modified(&cache->node, slot->line);
   struct span stored = {0};
   if (!slot->poisoned)
@@ -169,13 +170,13 @@ static void patch_copy(struct cache *cache, struct slot *slot, struct patch patc
 
 static void apply(void *context, uint64_t line, enum side side, struct patch patch) {
   struct cache *cache = context;
-  struct block block = shards_line(cache->at.map, line);
-  enum activity before = stopwatch_switch(cache->at.watch, ACTIVITY_MEMORY);
+  struct block block = shards_line(cache->ctx.map, line);
+  enum activity before = stopwatch_switch(cache->ctx.watch, ACTIVITY_MEMORY);
   if (side == SIDE_HOME)
     home_patch(&cache->home, &block, patch);
   else
     patch_copy(cache, cache_slot(cache, &block), patch);
-  stopwatch_switch(cache->at.watch, before);
+  stopwatch_switch(cache->ctx.watch, before);
 }
 
 bool cache_evict(struct cache *cache, struct slot *slot) {
@@ -192,7 +193,7 @@ bool cache_evict(struct cache *cache, struct slot *slot) {
 static bool reserve(void *context, uint64_t line) {
   struct cache *cache = context;
   struct slots *slots = &cache->slots;
-  struct block block = shards_line(cache->at.map, line);
+  struct block block = shards_line(cache->ctx.map, line);
   if (slots->vacant_count == 0 && slots->evicting == 0 && slots_victim(slots))
     cache->counts.evictions += cache_evict(cache, slots_victim(slots));
   return slots_take(slots, &block) != NULL;
@@ -209,7 +210,7 @@ static void filled(void *context, uint64_t line) {
     cache_try_pending_load(cache);
 }
 
-static void handle_message(void *context, const struct letter *message) {
+static void handle_message(void *context, const struct am_message *message) {
   struct cache *cache = context;
   cache->delivering = message;
   coherence_deliver(&cache->node, &message->coherence);
@@ -219,16 +220,16 @@ static void handle_message(void *context, const struct letter *message) {
     slot->modified = false;
 }
 
-void cache_allocate(struct cache *cache, const struct station *ctx,
+void cache_allocate(struct cache *cache, const struct ps_context *ctx,
                     const struct cache_options *options, struct arena *arena) {
   const struct shard_map *map = ctx->map;
-  *cache = (struct cache){.at = *ctx, .options = *options};
+  *cache = (struct cache){.ctx = *ctx, .options = *options};
 
-  am_open(&cache->post, ctx->comm, shards_largest_block(map));
-  cache->post.readers[AM_COHERENCE] = (struct post_reader){handle_message, cache};
-  slots_allocate(&cache->slots, map, ctx->place.stage, options->slots, options->prefetch_hints,
+  am_open(&cache->am, ctx->comm, shards_largest_block(map));
+  cache->am.handlers[AM_COHERENCE] = (struct am_handler){handle_message, cache};
+  slots_allocate(&cache->slots, map, ctx->place.stage, options->slots, options->eviction_hints,
                  arena);
-  home_allocate(&cache->home, ctx, &cache->post, options->edit, arena);
+  home_allocate(&cache->home, ctx, &cache->am, options->edit, arena);
   coherence_allocate(&cache->node,
                      &(struct coherence_options){.protocol = options->protocol,
                                                  .node = ctx->rank,
@@ -251,13 +252,13 @@ void cache_allocate(struct cache *cache, const struct station *ctx,
 }
 
 /* An owner may have an answer in flight for each block that any of its readers has asked for. */
-uint64_t cache_envelope_bytes(const struct cache *cache) {
-  const struct mesh *mesh = &cache->at.map->mesh;
+uint64_t cache_message_buffer_bytes(const struct cache *cache) {
+  const struct mesh *mesh = &cache->ctx.map->mesh;
   uint64_t readers = (uint64_t)(mesh->servers ? mesh_workers(mesh) : mesh->replicas);
   uint64_t asked =
-      divide_up((CACHE_PREFETCH + 1) * readers, (uint64_t)shards_holders(cache->at.map));
+      divide_up((CACHE_PREFETCH + 1) * readers, (uint64_t)shards_holders(cache->ctx.map));
   uint64_t answers = cache->home.rounds ? asked + (uint64_t)mesh->replicas : 0;
-  return (AM_CONGESTION_LIMIT + answers) * cache->post.capacity;
+  return (AM_CONGESTION_LIMIT + answers) * cache->am.capacity;
 }
 
 void cache_begin(struct cache *cache) {
@@ -270,7 +271,7 @@ void cache_begin(struct cache *cache) {
       cache_evict(cache, &cache->slots.all[i]);
 }
 
-void cache_assess(struct cache *cache) {
+void cache_assess_damage(struct cache *cache) {
   for (uint64_t i = 0; weights(cache)->lost_pages > 0 && i < cache->slots.count; i++) {
     struct slot *slot = &cache->slots.all[i];
     struct span span = span_of(cache, slot);
@@ -280,13 +281,13 @@ void cache_assess(struct cache *cache) {
   }
 }
 
-void cache_settle(struct cache *cache) {
-  enum activity before = cache->at.watch->current;
-  stopwatch_switch(cache->at.watch, before == ACTIVITY_RECOVERY ? before : ACTIVITY_IDLE);
+void cache_quiesce(struct cache *cache) {
+  enum activity before = cache->ctx.watch->current;
+  stopwatch_switch(cache->ctx.watch, before == ACTIVITY_RECOVERY ? before : ACTIVITY_IDLE);
   cache->serving = true;
-  am_quiesce(&cache->post);
+  am_quiesce(&cache->am);
   cache->serving = false;
-  stopwatch_switch(cache->at.watch, before);
+  stopwatch_switch(cache->ctx.watch, before);
 }
 
 static bool is_leased(const struct cache *cache) {
@@ -296,20 +297,20 @@ static bool is_leased(const struct cache *cache) {
 
 /* No rank serves between quiescing and moving its clock, so no message meets a clock that is older
  * than its sender's. */
-void cache_converge(struct cache *cache, bool (*work)(void *context), void *context) {
+void cache_run_until_done(struct cache *cache, bool (*work)(void *context), void *context) {
   for (;;) {
     cache->serving = true;
     uint64_t waiting = !work(context);
     uint64_t start_ns = clock_now_ns();
-    cache_settle(cache);
-    if (waiting && cache->at.place.role == ROLE_WORKER)
+    cache_quiesce(cache);
+    if (waiting && cache->ctx.place.role == ROLE_WORKER)
       cache->counts.stall_ns += clock_now_ns() - start_ns;
     if (!is_leased(cache))
       return;
-    comm_allreduce(cache->at.comm, &waiting, 1, REDUCE_MAX);
-    if (!comm_ok(cache->at.comm) || !waiting)
+    comm_allreduce(cache->ctx.comm, &waiting, 1, REDUCE_MAX);
+    if (!comm_ok(cache->ctx.comm) || !waiting)
       return;
     coherence_set_clock(&cache->node, cache->node.clock + 1);
-    cache->counts.lease_waits += cache->at.rank == 0;
+    cache->counts.lease_waits += cache->ctx.rank == 0;
   }
 }

@@ -7,7 +7,7 @@
  * evicted, to be fetched again. If the bytes were of a Modified block, they are lost.
  *
  * A rank answers other ranks whenever it polls or waits, from cache_begin() until
- * cache_settle(). */
+ * cache_quiesce(). */
 #ifndef COMM_PS_CACHE_H
 #define COMM_PS_CACHE_H
 
@@ -23,21 +23,21 @@ struct cache_options {
   uint64_t lease;
   const int *group_of;
   uint64_t slots; /* 0 for room for the whole stage */
-  struct prefetch_hints prefetch_hints;
-  editor *edit; /* how a store changes a block; NULL unless workers write */
+  struct eviction_hints eviction_hints;
+  edit_function *edit; /* how a store changes a block; NULL unless workers write */
 };
 
 struct cache {
-  struct station at;
+  struct ps_context ctx;
   struct cache_options options;
-  struct post post;
+  struct am_endpoint am;
   struct coherence node;
   struct store_buffer stores;
   struct slots slots;
   struct home home;
   struct cache_counts counts;
   uint64_t reads, hits;
-  const struct letter *delivering; /* the message that the protocol is handling */
+  const struct am_message *delivering; /* the message that the protocol is handling */
   bool serving;
   bool halted; /* a load or store has met a poisoned copy */
 
@@ -61,25 +61,25 @@ struct cache {
 /* ---- Set-up, the port and collectives (cache.c) ---- */
 
 /* The cache must not move. Reset its weight source before its arena is cleared. */
-void cache_allocate(struct cache *cache, const struct station *ctx,
+void cache_allocate(struct cache *cache, const struct ps_context *ctx,
                     const struct cache_options *options, struct arena *arena);
 
 /* Roughly the most memory that its message buffers take. They are not in the arena. */
-uint64_t cache_envelope_bytes(const struct cache *cache);
+uint64_t cache_message_buffer_bytes(const struct cache *cache);
 
 /* Begins an attempt at a step's passes. */
 void cache_begin(struct cache *cache);
 
 /* Poisons the copies that lie on lost memory. A Modified one is reported as `orphaned` damage. */
-void cache_assess(struct cache *cache);
+void cache_assess_damage(struct cache *cache);
 
 /* Collective: every rank must call it. Serves until no message is in flight anywhere. */
-void cache_settle(struct cache *cache);
+void cache_quiesce(struct cache *cache);
 
 /* Collective: every rank must call it. Calls `work` until it is done on every rank, and then
  * quiesces. `work` returns false when it must wait for a lease. Time is logical, so the clock moves
  * on once no rank can make progress. */
-void cache_converge(struct cache *cache, bool (*work)(void *context), void *context);
+void cache_run_until_done(struct cache *cache, bool (*work)(void *context), void *context);
 
 /* These four are only for the other files of the cache. cache_slot() may return NULL. */
 struct slot *cache_slot(const struct cache *cache, const struct block *block);
@@ -96,7 +96,7 @@ void cache_try_pending_load(struct cache *cache);
 enum access {
   ACCESS_DONE,
   ACCESS_HALTED,
-  ACCESS_LATER, /* it must wait for a lease to end: see cache_converge() */
+  ACCESS_LATER, /* it must wait for a lease to end: see cache_run_until_done() */
 };
 
 /* Gives the bytes as they are stored, which under bf16 is half as many. */
@@ -110,7 +110,7 @@ bool cache_try_sum(struct cache *cache, uint64_t weights_offset, uint64_t bytes,
 
 /* Ends the read of a block. A read also ends at the block's last byte, or at a load from
  * another. */
-void cache_put_down(struct cache *cache);
+void cache_end_read(struct cache *cache);
 
 /* Edits as much of a span as lies in one block, and sets `bytes` to how much that was. */
 enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *bytes,

@@ -10,25 +10,25 @@ struct stall {
 
 static void stall_poll(struct cache *cache, struct stall *stall) {
   if (stall->start_ns == 0) {
-    stall->before = stopwatch_switch(cache->at.watch, ACTIVITY_COMM);
-    stall->start_ns = cache->at.watch->since_ns;
+    stall->before = stopwatch_switch(cache->ctx.watch, ACTIVITY_COMM);
+    stall->start_ns = cache->ctx.watch->since_ns;
   }
-  comm_idle(cache->at.comm, false, &stall->since_ns);
+  comm_idle(cache->ctx.comm, false, &stall->since_ns);
 }
 
 static void stall_end(struct cache *cache, const struct stall *stall) {
   if (stall->start_ns > 0) {
-    stopwatch_switch(cache->at.watch, stall->before);
-    cache->counts.stall_ns += cache->at.watch->since_ns - stall->start_ns;
+    stopwatch_switch(cache->ctx.watch, stall->before);
+    cache->counts.stall_ns += cache->ctx.watch->since_ns - stall->start_ns;
   }
 }
 
 static bool may_wait(const struct cache *cache) {
-  return comm_ok(cache->at.comm) && !coherence_awaits_clock(&cache->node);
+  return comm_ok(cache->ctx.comm) && !coherence_awaits_clock(&cache->node);
 }
 
 static enum access outcome(const struct cache *cache, bool done) {
-  if (cache->halted || !comm_ok(cache->at.comm))
+  if (cache->halted || !comm_ok(cache->ctx.comm))
     return ACCESS_HALTED;
   return done ? ACCESS_DONE : ACCESS_LATER;
 }
@@ -52,7 +52,7 @@ static void prefetch(struct cache *cache) {
     uint64_t at =
         i == 0 ? max_u64(span.offset, reading->weights_offset + reading->bytes) : span.offset;
     for (; left > 0 && at < span.offset + span.bytes; left--) {
-      struct block block = shards_find(cache->at.map, cache->at.rank, at);
+      struct block block = shards_find(cache->ctx.map, cache->ctx.rank, at);
       if (!fetch_ahead(cache, &block))
         return;
       at = block.weights_offset + block.bytes;
@@ -60,7 +60,7 @@ static void prefetch(struct cache *cache) {
   }
 }
 
-void cache_put_down(struct cache *cache) {
+void cache_end_read(struct cache *cache) {
   struct block block = cache->reading;
   struct slot *slot = cache_slot(cache, &block);
   cache->reading.bytes = 0;
@@ -72,9 +72,9 @@ void cache_put_down(struct cache *cache) {
 
 /* A prefetched block does not count as a hit, because it cost the same messages as a miss. */
 static void begin_read(struct cache *cache, uint64_t weights_offset) {
-  cache_put_down(cache);
-  comm_poll(cache->at.comm);
-  cache->reading = shards_find(cache->at.map, cache->at.rank, weights_offset);
+  cache_end_read(cache);
+  comm_poll(cache->ctx.comm);
+  cache->reading = shards_find(cache->ctx.map, cache->ctx.rank, weights_offset);
   struct slot *slot = cache_slot(cache, &cache->reading);
   cache->reads++;
   cache->hits += slot && !slot->unread && slot->clock >= cache->min_clock &&
@@ -129,14 +129,15 @@ enum access cache_load(struct cache *cache, uint64_t weights_offset, uint64_t by
     if (first)
       begin_read(cache, weights_offset + done);
     uint64_t into = weights_offset + done - block->weights_offset;
-    cache->load = (struct pending_load){.into = into,
-                                        .bytes = min_u64(bytes - done, block->bytes - into),
-                                        .out = (uint8_t *)out + shards_narrow(cache->at.map, done)};
+    cache->load =
+        (struct pending_load){.into = into,
+                              .bytes = min_u64(bytes - done, block->bytes - into),
+                              .out = (uint8_t *)out + shards_narrow(cache->ctx.map, done)};
     if (!await_load(cache, first))
       return outcome(cache, false);
     done += cache->load.bytes;
     if (into + cache->load.bytes == block->bytes)
-      cache_put_down(cache);
+      cache_end_read(cache);
   }
   return outcome(cache, true);
 }
@@ -148,24 +149,24 @@ void cache_fetch(struct cache *cache, struct weights_span span) {
     cache->load = (struct pending_load){0};
     await_load(cache, true);
   }
-  cache_put_down(cache);
+  cache_end_read(cache);
 }
 
 bool cache_try_sum(struct cache *cache, uint64_t weights_offset, uint64_t bytes, uint64_t *sum) {
-  const struct shard_map *map = cache->at.map;
+  const struct shard_map *map = cache->ctx.map;
   if (!is_reading(cache, weights_offset) || !is_reading(cache, weights_offset + bytes))
     return false;
   const struct slot *slot = cache_use_copy(cache);
   if (!slot || slot->poisoned)
     return false;
-  return region_try_sum(&cache->at.memory->regions[REGION_WEIGHTS],
+  return region_try_sum(&cache->ctx.memory->regions[REGION_WEIGHTS],
                         slot->offset + shards_narrow(map, weights_offset - slot->weights_offset),
                         shards_narrow(map, bytes), sum);
 }
 
 enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *bytes,
                         uint64_t value) {
-  struct block block = shards_find(cache->at.map, cache->at.rank, weights_offset);
+  struct block block = shards_find(cache->ctx.map, cache->ctx.rank, weights_offset);
   uint64_t into = weights_offset - block.weights_offset;
   struct edit edit = {(uint32_t)into, (uint32_t)min_u64(*bytes, block.bytes - into), value};
   struct stall stall = {0};
@@ -177,7 +178,7 @@ enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *
     stall_poll(cache, &stall);
   }
   stall_end(cache, &stall);
-  comm_poll(cache->at.comm);
+  comm_poll(cache->ctx.comm);
   *bytes = added ? edit.bytes : 0;
   return outcome(cache, added);
 }
@@ -188,7 +189,7 @@ enum access cache_fence(struct cache *cache) {
          may_wait(cache))
     stall_poll(cache, &stall);
   stall_end(cache, &stall);
-  if (comm_ok(cache->at.comm) && coherence_awaits_clock(&cache->node))
+  if (comm_ok(cache->ctx.comm) && coherence_awaits_clock(&cache->node))
     return ACCESS_LATER;
   return outcome(cache, true);
 }

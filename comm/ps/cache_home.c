@@ -15,8 +15,8 @@ static void xor_bytes(uint8_t *restrict target, const uint8_t *restrict source, 
     target[i] ^= source[i];
 }
 
-struct span edit_region(struct region *region, uint64_t offset, struct patch patch, editor *edit,
-                        uint8_t *scratch, uint8_t *delta) {
+struct span edit_region(struct region *region, uint64_t offset, struct patch patch,
+                        edit_function *edit, uint8_t *scratch, uint8_t *delta) {
   uint64_t first = patch.offset >> 32;
   uint64_t bytes = patch.offset & UINT32_MAX;
   uint64_t lead = first % GRANULE_BYTES;
@@ -34,28 +34,28 @@ struct span edit_region(struct region *region, uint64_t offset, struct patch pat
   return span;
 }
 
-static void handle_deferred_write(void *context, const struct letter *message) {
+static void handle_deferred_write(void *context, const struct am_message *message) {
   struct home *home = context;
-  struct block block = shards_line(home->at.map, message->subject);
+  struct block block = shards_line(home->ctx.map, message->subject);
   if (message->bytes > 0)
     home_write(home, &block, message->payload);
   else
     home_patch(home, &block, message->coherence.patch);
 }
 
-void home_allocate(struct home *home, const struct station *ctx, struct post *post, editor *edit,
-                   struct arena *arena) {
-  *home = (struct home){.at = *ctx,
-                        .post = post,
+void home_allocate(struct home *home, const struct ps_context *ctx, struct am_endpoint *am,
+                   edit_function *edit, struct arena *arena) {
+  *home = (struct home){.ctx = *ctx,
+                        .am = am,
                         .edit = edit,
 
                         .rounds =
                             shards_owned_bytes(ctx->map, ctx->rank) ? shards_rounds(ctx->map) : 0};
-  home->scratch = arena_take(arena, edit ? shards_largest_block(ctx->map) : 0, 1);
-  home->clocks = arena_take(arena, home->rounds, sizeof *home->clocks);
-  home->queue = arena_take(arena, home->rounds, sizeof *home->queue);
-  home->queued = arena_take(arena, home->rounds, sizeof *home->queued);
-  post->readers[AM_WRITE] = (struct post_reader){handle_deferred_write, home};
+  home->scratch = arena_alloc(arena, edit ? shards_largest_block(ctx->map) : 0, 1);
+  home->clocks = arena_alloc(arena, home->rounds, sizeof *home->clocks);
+  home->queue = arena_alloc(arena, home->rounds, sizeof *home->queue);
+  home->queued = arena_alloc(arena, home->rounds, sizeof *home->queued);
+  am->handlers[AM_WRITE] = (struct am_handler){handle_deferred_write, home};
 }
 
 /* The deferred messages go back to the endpoint, which frees them when it is closed. */
@@ -68,14 +68,15 @@ void home_reset(struct home *home, uint64_t step) {
   }
 }
 
-void home_defer(struct home *home, const struct letter *message, const uint8_t *payload) {
-  struct letter **grown = array_grow(home->deferred, home->deferred_count, sizeof(struct letter *));
+void home_defer(struct home *home, const struct am_message *message, const uint8_t *payload) {
+  struct am_message **grown =
+      array_grow(home->deferred, home->deferred_count, sizeof(struct am_message *));
   if (!grown) {
-    comm_fail_memory(home->at.comm);
+    comm_fail_memory(home->ctx.comm);
     return;
   }
   home->deferred = grown;
-  struct letter *copy = post_draft(home->post, message->kind, message->bytes);
+  struct am_message *copy = am_create(home->am, message->kind, message->bytes);
   if (!copy)
     return;
   *copy = *message;
@@ -86,45 +87,46 @@ void home_defer(struct home *home, const struct letter *message, const uint8_t *
 
 void home_retry_deferred(struct home *home) {
   for (size_t i = 0; i < home->deferred_count; i++)
-    post_send(home->post, home->deferred[i], home->at.rank);
+    am_send(home->am, home->deferred[i], home->ctx.rank);
   free(home->deferred);
   home->deferred = NULL;
   home->deferred_count = 0;
 }
 
-static const struct parts only_master = {.first = 0, .count = 1};
+static const struct region_range only_master = {.first = 0, .count = 1};
 
 void home_write(struct home *home, const struct block *block, const uint8_t *data) {
-  struct memory *memory = home->at.memory;
+  struct memory *memory = home->ctx.memory;
   struct region *master = &memory->regions[REGION_MASTER];
-  uint8_t *delta = home->keeper.deltas[0];
+  uint8_t *delta = home->redundancy.deltas[0];
   memory->cache_bytes += delta ? block->bytes : 0;
   if (delta && !region_load(master, block->owned_offset, block->bytes, delta)) {
-    home_defer(home,
-               &(struct letter){.kind = AM_WRITE, .subject = block->line, .bytes = block->bytes},
-               data);
+    home_defer(
+        home, &(struct am_message){.kind = AM_WRITE, .subject = block->line, .bytes = block->bytes},
+        data);
     return;
   }
   region_store(master, block->owned_offset, block->bytes, data);
   memory->cache_bytes += block->bytes;
   if (delta) {
     xor_bytes(delta, data, block->bytes);
-    home->keeper.changed(home->keeper.context,
-                         (struct span){REGION_MASTER, block->owned_offset, block->bytes},
-                         only_master);
+    home->redundancy.changed(home->redundancy.context,
+                             (struct span){REGION_MASTER, block->owned_offset, block->bytes},
+                             only_master);
   }
 }
 
 void home_patch(struct home *home, const struct block *block, struct patch patch) {
-  uint8_t *delta = home->keeper.deltas[0];
-  struct span span = edit_region(&home->at.memory->regions[REGION_MASTER], block->owned_offset,
+  uint8_t *delta = home->redundancy.deltas[0];
+  struct span span = edit_region(&home->ctx.memory->regions[REGION_MASTER], block->owned_offset,
                                  patch, home->edit, home->scratch, delta);
   if (span.bytes == 0)
-    home_defer(home,
-               &(struct letter){.kind = AM_WRITE, .subject = block->line, .coherence.patch = patch},
-               NULL);
+    home_defer(
+        home,
+        &(struct am_message){.kind = AM_WRITE, .subject = block->line, .coherence.patch = patch},
+        NULL);
   else if (delta)
-    home->keeper.changed(home->keeper.context, span, only_master);
+    home->redundancy.changed(home->redundancy.context, span, only_master);
 }
 
 void home_mark_changed(struct home *home, const struct block *block, uint64_t clock) {
@@ -137,15 +139,15 @@ void home_mark_changed(struct home *home, const struct block *block, uint64_t cl
 bool home_publish(struct home *home, struct coherence *node, enum consistency model) {
   bool in_order = model != CONSISTENCY_RELEASE;
   uint64_t before = home->queue_count;
-  while (home->queue_count > 0 && !post_is_crowded(home->post) &&
+  while (home->queue_count > 0 && !am_is_congested(home->am) &&
          !(in_order && node->publishing > 0)) {
     uint64_t round = home->queue[home->queue_first];
-    if (!coherence_publish(node, shards_owned_block(home->at.map, home->at.rank, round).line))
+    if (!coherence_publish(node, shards_owned_block(home->ctx.map, home->ctx.rank, round).line))
       break;
     home->queued[round] = false;
     home->queue_first = (home->queue_first + 1) % home->rounds;
     home->queue_count--;
-    comm_beat(home->at.comm);
+    comm_heartbeat(home->ctx.comm);
   }
   return home->queue_count < before;
 }

@@ -12,15 +12,15 @@
 #include "comm/ps/server.h"
 
 /* Some of the owned regions (master and the moments), counted from master. */
-struct parts {
+struct region_range {
   int first, count;
 };
 
 /* How a home keeps redundancy up to date. It writes old XOR new to `deltas`, and calls
  * `changed`. */
-struct keeper {
+struct redundancy_hook {
   uint8_t *const *deltas; /* by owned region; each is NULL without redundancy */
-  void (*changed)(void *context, struct span span, struct parts regions);
+  void (*changed)(void *context, struct span span, struct region_range regions);
   void *context;
 };
 
@@ -31,21 +31,21 @@ struct edit {
 };
 struct patch edit_to_patch(struct edit edit);
 
-typedef void editor(void *bytes, uint64_t count, uint64_t value);
+typedef void edit_function(void *bytes, uint64_t count, uint64_t value);
 
 /* Applies a patch to the block at `offset`, wholly or not at all. `scratch` has room for a block,
  * as has `delta` unless it is NULL. Returns the span that it stored, which is empty after
  * damage. */
-struct span edit_region(struct region *region, uint64_t offset, struct patch patch, editor *edit,
-                        uint8_t *scratch, uint8_t *delta);
+struct span edit_region(struct region *region, uint64_t offset, struct patch patch,
+                        edit_function *edit, uint8_t *scratch, uint8_t *delta);
 
 struct home {
-  struct station at;
-  struct post *post;
-  struct keeper keeper;
-  editor *edit;
+  struct ps_context ctx;
+  struct am_endpoint *am;
+  struct redundancy_hook redundancy;
+  edit_function *edit;
   uint8_t *scratch; /* for edit_region() */
-  struct letter **deferred;
+  struct am_message **deferred;
   size_t deferred_count;
   uint64_t rounds;  /* 0 if this rank owns nothing */
   uint64_t *clocks; /* by round: the last step of which the block has every update */
@@ -54,8 +54,8 @@ struct home {
   uint64_t queue_first, queue_count;
 };
 
-void home_allocate(struct home *home, const struct station *ctx, struct post *post, editor *edit,
-                   struct arena *arena);
+void home_allocate(struct home *home, const struct ps_context *ctx, struct am_endpoint *am,
+                   edit_function *edit, struct arena *arena);
 
 /* Forgets all that is pending, with the shard at `step`. Close the endpoint afterwards. */
 void home_reset(struct home *home, uint64_t step);
@@ -65,7 +65,7 @@ void home_write(struct home *home, const struct block *block, const uint8_t *dat
 void home_patch(struct home *home, const struct block *block, struct patch patch);
 
 /* Keeps a copy of a message, which this rank handles again after home_retry_deferred(). */
-void home_defer(struct home *home, const struct letter *message, const uint8_t *payload);
+void home_defer(struct home *home, const struct am_message *message, const uint8_t *payload);
 void home_retry_deferred(struct home *home);
 
 /* Queues a block for publishing. It has every update up to step `clock`. */

@@ -3,17 +3,17 @@
 #include <string.h>
 
 void slots_allocate(struct slots *slots, const struct shard_map *map, int stage, uint64_t count,
-                    struct prefetch_hints prefetch_hints, struct arena *arena) {
+                    struct eviction_hints eviction_hints, struct arena *arena) {
   uint64_t blocks = shards_stage_blocks(map, stage);
   *slots = (struct slots){.map = map,
-                          .prefetch_hints = prefetch_hints,
+                          .eviction_hints = eviction_hints,
                           .bounded = count > 0,
                           .count = count ? count : blocks,
                           .blocks = blocks};
-  slots->all = arena_take(arena, slots->count, sizeof *slots->all);
-  slots->by_index = arena_take(arena, blocks, sizeof *slots->by_index);
-  slots->heap = arena_take(arena, count, sizeof *slots->heap);
-  slots->vacant = arena_take(arena, slots->count, sizeof *slots->vacant);
+  slots->all = arena_alloc(arena, slots->count, sizeof *slots->all);
+  slots->by_index = arena_alloc(arena, blocks, sizeof *slots->by_index);
+  slots->heap = arena_alloc(arena, count, sizeof *slots->heap);
+  slots->vacant = arena_alloc(arena, slots->count, sizeof *slots->vacant);
   if (slots->all)
     slots_reset(slots);
 }
@@ -89,7 +89,7 @@ void slots_pin(struct slots *slots, struct slot *slot) {
 
 /* Blocks whose next use is unknown are evicted first, and among them the least recently used. */
 static void enqueue(struct slots *slots, struct slot *slot) {
-  const struct prefetch_hints *hints = &slots->prefetch_hints;
+  const struct eviction_hints *hints = &slots->eviction_hints;
   uint64_t next = NEXT_USE_UNKNOWN;
   if (hints->next_use)
     next = hints->next_use(hints->context, slot->weights_offset, slot->bytes);
@@ -109,8 +109,8 @@ struct slot *slots_victim(const struct slots *slots) {
   return slots->heap_count ? in_heap(slots, 1) : NULL;
 }
 
-void slots_reconsider(struct slots *slots) {
-  uint64_t count = slots->prefetch_hints.next_use ? slots->heap_count : 0;
+void slots_refresh_hints(struct slots *slots) {
+  uint64_t count = slots->eviction_hints.next_use ? slots->heap_count : 0;
   slots->heap_count -= count;
   while (slots->heap_count < count)
     enqueue(slots, in_heap(slots, slots->heap_count + 1));

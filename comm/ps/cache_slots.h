@@ -11,7 +11,7 @@
 
 /* `next_use` says when a span of the weights will next be read. Only the order of its answers
  * matters, and they must be below 2^63 or NEXT_USE_UNKNOWN. */
-struct prefetch_hints {
+struct eviction_hints {
   uint64_t (*next_use)(const void *context, uint64_t weights_offset, uint64_t bytes);
   const void *context;
 };
@@ -32,7 +32,7 @@ struct slot {
 
 struct slots {
   const struct shard_map *map;
-  struct prefetch_hints prefetch_hints; /* with no `next_use`, eviction is LRU */
+  struct eviction_hints eviction_hints; /* with no `next_use`, eviction is LRU */
   bool bounded;                         /* there may be fewer slots than blocks */
   uint64_t count, blocks;
   struct slot *all;
@@ -43,7 +43,7 @@ struct slots {
 
 /* `count` is 0 for as many as there are blocks. */
 void slots_allocate(struct slots *slots, const struct shard_map *map, int stage, uint64_t count,
-                    struct prefetch_hints prefetch_hints, struct arena *arena);
+                    struct eviction_hints eviction_hints, struct arena *arena);
 void slots_reset(struct slots *slots);
 
 struct slot *slots_find(const struct slots *slots, uint64_t index);      /* or NULL */
@@ -56,6 +56,6 @@ void slots_unpin(struct slots *slots, struct slot *slot);
 struct slot *slots_victim(const struct slots *slots); /* or NULL */
 
 /* Asks the hints about every block again, once the reader has moved on to other work. */
-void slots_reconsider(struct slots *slots);
+void slots_refresh_hints(struct slots *slots);
 
 #endif

@@ -2,21 +2,22 @@
 
 #include "base/numbers.h"
 
-void reducer_allocate_(struct reducer *reducer, const struct station *ctx, struct arena *arena) {
-  *reducer = (struct reducer){.at = *ctx, .summers = *ctx->map};
+void reducer_allocate(struct reducer *reducer, const struct ps_context *ctx, struct arena *arena) {
+  *reducer = (struct reducer){.ctx = *ctx, .summers = *ctx->map};
   struct shard_map *summers = &reducer->summers;
   summers->mesh.replicated = false;
   uint64_t capacity = shards_narrow(summers, shards_largest_block(summers));
   int users = summers->shared_bytes ? MAX_USERS : 1;
   reducer->outboxes = ctx->place.role == ROLE_WORKER ? users * shards_holders(summers) : 0;
   reducer->inboxes = shards_owned_bytes(summers, ctx->rank) ? users * summers->mesh.replicas : 0;
-  reducer->outbox = mailboxes_allocate(arena, ctx->wire, (uint64_t)reducer->outboxes, capacity);
-  reducer->inbox = mailboxes_allocate(arena, ctx->wire, (uint64_t)reducer->inboxes, capacity);
+  reducer->outbox =
+      mailboxes_allocate(arena, ctx->gpu_arena, (uint64_t)reducer->outboxes, capacity);
+  reducer->inbox = mailboxes_allocate(arena, ctx->gpu_arena, (uint64_t)reducer->inboxes, capacity);
   reducer->sums = mailboxes_allocate(
-      arena, ctx->wire, ctx->map->mesh.replicated ? (uint64_t)summers->mesh.replicas + 1 : 0,
+      arena, ctx->gpu_arena, ctx->map->mesh.replicated ? (uint64_t)summers->mesh.replicas + 1 : 0,
       capacity);
-  reducer->loaded = message_take(arena, ctx->wire || !reducer->outboxes ? 0 : capacity);
-  reducer->sum_sends = arena_take(arena, (uint64_t)reducer->inboxes, sizeof(struct request));
+  reducer->loaded = message_take(arena, ctx->gpu_arena || !reducer->outboxes ? 0 : capacity);
+  reducer->sum_sends = arena_alloc(arena, (uint64_t)reducer->inboxes, sizeof(struct request));
 }
 
 bool reducer_skips(const struct shard_map *map, bool shared) {
@@ -24,33 +25,33 @@ bool reducer_skips(const struct shard_map *map, bool shared) {
 }
 
 static struct region *gradients(const struct reducer *reducer) {
-  return &reducer->at.memory->regions[REGION_GRADIENTS];
+  return &reducer->ctx.memory->regions[REGION_GRADIENTS];
 }
 
 void reducer_begin(struct reducer *reducer) {
   uint64_t rounds = shards_rounds(&reducer->summers);
-  reducer->ready_from = reducer->at.place.role == ROLE_WORKER ? UINT64_MAX : 0;
+  reducer->ready_from = reducer->ctx.place.role == ROLE_WORKER ? UINT64_MAX : 0;
   reducer->halted = reducer->finishing = false;
   reducer->in_order = gradients(reducer)->observer != NULL;
   reducer->sending = (struct reducer_task){reducer->outboxes ? rounds : 0, false};
   reducer->summing = (struct reducer_task){reducer->inboxes ? rounds : 0, false};
-  reducer->gathering = (struct reducer_task){reducer->at.map->mesh.replicated ? rounds : 0, false};
+  reducer->gathering = (struct reducer_task){reducer->ctx.map->mesh.replicated ? rounds : 0, false};
 }
 
 static bool all_done(const struct reducer *reducer, struct mailbox *boxes, int count) {
   for (int i = 0; i < count; i++)
-    if (!comm_test(reducer->at.comm, &boxes[i].request))
+    if (!comm_test(reducer->ctx.comm, &boxes[i].request))
       return false;
   return true;
 }
 
 static bool is_remote(const struct reducer *reducer, const struct block *block) {
-  return block->bytes > 0 && block->owner != reducer->at.rank;
+  return block->bytes > 0 && block->owner != reducer->ctx.rank;
 }
 
 static void load_contribution(struct reducer *reducer, const struct block *block, int user,
                               struct message *message) {
-  const struct station *ctx = &reducer->at;
+  const struct ps_context *ctx = &reducer->ctx;
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
   message->bytes = shards_narrow(ctx->map, block->bytes);
   message->intact = !reducer->halted && ctx->memory->device->load(
@@ -63,7 +64,7 @@ static void load_contribution(struct reducer *reducer, const struct block *block
 
 /* Like sum_round() and gather_round(), this returns false if the round cannot be finished yet. */
 static bool send_round(struct reducer *reducer, uint64_t round) {
-  const struct station *ctx = &reducer->at;
+  const struct ps_context *ctx = &reducer->ctx;
   int holders = shards_holders(&reducer->summers);
   struct block first = shards_block(&reducer->summers, ctx->rank, round, 0);
   if (first.bytes == 0)
@@ -78,8 +79,9 @@ static bool send_round(struct reducer *reducer, uint64_t round) {
     struct mailbox *box = &reducer->outbox[i];
     if (!is_remote(reducer, &block) || block.users.stages[i / holders] != ctx->place.stage)
       continue;
-    load_contribution(reducer, &block, i / holders, ctx->wire ? box->message : reducer->loaded);
-    if (!ctx->wire)
+    load_contribution(reducer, &block, i / holders,
+                      ctx->gpu_arena ? box->message : reducer->loaded);
+    if (!ctx->gpu_arena)
       message_copy(box->message, reducer->loaded);
     comm_send(ctx->comm, &box->request, box->message, block.owner, TAG_GRADIENTS);
   }
@@ -90,7 +92,7 @@ static bool send_round(struct reducer *reducer, uint64_t round) {
  * is not NULL. */
 static void add_up(struct reducer *reducer, const struct block *block, const struct mailbox *terms,
                    int count, struct message *outgoing) {
-  const struct station *ctx = &reducer->at;
+  const struct ps_context *ctx = &reducer->ctx;
   const uint8_t *first = message_payload(terms[0].message);
   struct buffer_sum sum = {
       .region = gradients(reducer),
@@ -107,7 +109,7 @@ static void add_up(struct reducer *reducer, const struct block *block, const str
 }
 
 static void send_sum(struct reducer *reducer, const struct block *block, struct message *message) {
-  const struct station *ctx = &reducer->at;
+  const struct ps_context *ctx = &reducer->ctx;
   int readers =
       ctx->map->mesh.stages == 1 ? ctx->map->mesh.replicas : shards_contributors(ctx->map, block);
   message->bytes = shards_narrow(ctx->map, block->bytes);
@@ -119,7 +121,7 @@ static void send_sum(struct reducer *reducer, const struct block *block, struct 
 
 static bool sum_is_sent(const struct reducer *reducer) {
   for (int slot = 0; slot < reducer->inboxes; slot++)
-    if (!comm_test(reducer->at.comm, &reducer->sum_sends[slot]))
+    if (!comm_test(reducer->ctx.comm, &reducer->sum_sends[slot]))
       return false;
   return true;
 }
@@ -127,7 +129,7 @@ static bool sum_is_sent(const struct reducer *reducer) {
 /* Two terms have the same sum in either order, so the other rank's can be added in place to this
  * rank's own. Returns false if that short cut does not apply. */
 static bool add_to_own(struct reducer *reducer, const struct block *block) {
-  const struct station *ctx = &reducer->at;
+  const struct ps_context *ctx = &reducer->ctx;
   struct mailbox *box = &reducer->inbox[shards_contributor(ctx->map, block, 0) == ctx->rank];
   if (ctx->place.role != ROLE_WORKER || shards_contributors(ctx->map, block) != 2 ||
       block->shared || ctx->map->bf16 || ctx->map->mesh.replicated || reducer->halted ||
@@ -143,7 +145,7 @@ static bool add_to_own(struct reducer *reducer, const struct block *block) {
 }
 
 static bool sum_round(struct reducer *reducer, uint64_t round) {
-  const struct station *ctx = &reducer->at;
+  const struct ps_context *ctx = &reducer->ctx;
   struct block block = shards_owned_block(&reducer->summers, ctx->rank, round);
   int count = reducer_skips(ctx->map, block.shared) ? 0 : shards_contributors(ctx->map, &block);
   if (count == 0)
@@ -184,7 +186,7 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
 }
 
 static bool gather_round(struct reducer *reducer, uint64_t round) {
-  const struct station *ctx = &reducer->at;
+  const struct ps_context *ctx = &reducer->ctx;
   int holders = shards_holders(&reducer->summers);
   if (reducer->sending.left > round)
     return false;
@@ -208,7 +210,7 @@ static bool gather_round(struct reducer *reducer, uint64_t round) {
 
 static bool advance(struct reducer *reducer, struct reducer_task *task,
                     bool (*work)(struct reducer *reducer, uint64_t round)) {
-  bool done = task->left > 0 && comm_ok(reducer->at.comm) && work(reducer, task->left - 1);
+  bool done = task->left > 0 && comm_ok(reducer->ctx.comm) && work(reducer, task->left - 1);
   if (done)
     *task = (struct reducer_task){task->left - 1, false};
   return done;
@@ -239,22 +241,22 @@ bool reducer_advance(struct reducer *reducer) {
   if (!has_rounds(reducer) || reducer->ready_from == UINT64_MAX ||
       (reducer->in_order && !reducer->finishing))
     return false;
-  enum activity before = stopwatch_switch(reducer->at.watch, ACTIVITY_COMM);
+  enum activity before = stopwatch_switch(reducer->ctx.watch, ACTIVITY_COMM);
   bool any = false;
   while (reducer->in_order ? advance_in_order(reducer) : advance_each(reducer)) {
     any = true;
-    comm_beat(reducer->at.comm);
+    comm_heartbeat(reducer->ctx.comm);
   }
-  stopwatch_switch(reducer->at.watch, before);
+  stopwatch_switch(reducer->ctx.watch, before);
   return any;
 }
 
 void reducer_finish(struct reducer *reducer, bool halted) {
-  struct comm *comm = reducer->at.comm;
+  struct comm *comm = reducer->ctx.comm;
   reducer->ready_from = 0;
   reducer->halted = halted;
   reducer->finishing = true;
-  stopwatch_switch(reducer->at.watch, ACTIVITY_IDLE);
+  stopwatch_switch(reducer->ctx.watch, ACTIVITY_IDLE);
   for (uint64_t since_ns = 0;
        comm_ok(comm) &&
        (has_rounds(reducer) || !all_done(reducer, reducer->outbox, reducer->outboxes) ||

@@ -20,7 +20,7 @@ struct reducer_task {
 };
 
 struct reducer {
-  struct station at;
+  struct ps_context ctx;
   struct shard_map summers; /* the shard map, but never replicated: it says who sums each block */
 
   uint64_t ready_from; /* the offset in weights from which accumulators are final */
@@ -35,10 +35,7 @@ struct reducer {
   int outboxes, inboxes;
 };
 
-void reducer_allocate_(struct reducer *reducer, const struct station *ctx, struct arena *arena);
-/* BEGIN old interface */
-#define reducer_allocate(reducer, ctx, add, arena) reducer_allocate_(reducer, ctx, arena)
-/* END old interface */
+void reducer_allocate(struct reducer *reducer, const struct ps_context *ctx, struct arena *arena);
 
 /* Whether a block has one contribution that already is its sum, so that there is nothing to do. */
 bool reducer_skips(const struct shard_map *map, bool shared);

@@ -9,15 +9,15 @@
 #include "memory/device/device.h"
 #include "memory/region.h"
 
-struct station {
+struct ps_context {
   const struct shard_map *map;
   int rank;
   struct place place;
+  const uint64_t *step; /* the rank's current step */
   struct comm *comm;
   struct memory *memory;
   struct stopwatch *watch;
-  struct gpu *gpu;    /* NULL unless the regions are on a GPU */
-  struct arena *wire; /* for message buffers on that GPU, and NULL without one */
+  struct arena *gpu_arena; /* for message buffers if the regions are on a GPU, or else NULL */
 };
 
 #endif

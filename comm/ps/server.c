@@ -2,34 +2,34 @@
 
 #include "base/numbers.h"
 
-void server_allocate(struct server *server, const struct station *ctx, struct cache *cache,
+void server_allocate(struct server *server, const struct ps_context *ctx, struct cache *cache,
                      struct arena *arena) {
   uint64_t rounds = shards_rounds(ctx->map);
   const struct weight_source_ops *ops = &weight_source_resident;
   if (cache)
     ops = &weight_source_cached;
-  else if (shards_borrows(ctx->map, ctx->rank))
+  else if (shards_reads_shared_weights(ctx->map, ctx->rank))
     ops = &weight_source_shared;
-  *server = (struct server){.at = *ctx, .weights = {.ops = ops, .at = *ctx, .cache = cache}};
-  server->versions = arena_take(arena, rounds, sizeof(struct version));
+  *server = (struct server){.ctx = *ctx, .weights = {.ops = ops, .ctx = *ctx, .cache = cache}};
+  server->versions = arena_alloc(arena, rounds, sizeof(struct version));
   if (ops->in_place)
     ops->allocate(&server->weights, arena);
   else
-    server->moment_versions = arena_take(arena, rounds, sizeof(struct version));
+    server->moment_versions = arena_alloc(arena, rounds, sizeof(struct version));
 }
 
-struct arena *server_wire(const struct server *server) {
-  return server->weights.ops->in_place ? server->at.wire : NULL;
+struct arena *server_gpu_arena(const struct server *server) {
+  return server->weights.ops->in_place ? server->ctx.gpu_arena : NULL;
 }
 
 uint64_t server_updated_bytes(const struct server *server, const struct version *versions,
                               const struct block *block) {
   const struct version *version = &versions[block->round];
-  return version->step == server->at.comm->stamp.step ? block->bytes : version->ahead_bytes;
+  return version->step == *server->ctx.step ? block->bytes : version->ahead_bytes;
 }
 
-void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, bool pulled) {
-  const struct station *ctx = &server->at;
+void server_set_versions(struct server *server, uint64_t step, uint64_t ahead_bytes, bool pulled) {
+  const struct ps_context *ctx = &server->ctx;
   server->updating_step = 0;
   for (uint64_t round = 0, rounds = shards_rounds(ctx->map); round < rounds; round++) {
     struct block block = shards_owned_block(ctx->map, ctx->rank, round);
@@ -45,7 +45,7 @@ void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, 
 }
 
 bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes) {
-  const struct station *ctx = &server->at;
+  const struct ps_context *ctx = &server->ctx;
   *bytes = 0;
   for (uint64_t round = 0, rounds = shards_rounds(ctx->map); round < rounds; round++) {
     struct block block = shards_owned_block(ctx->map, ctx->rank, round);

@@ -14,21 +14,8 @@ struct version {
 };
 
 struct server {
-  struct station at;
-  /* BEGIN old interface */
-  union {
-    struct {
-      struct {
-        const void *ops;
-        struct station at;
-      } unused;
-      struct cache *cache;
-    };
-    /* END old interface */
-    struct weight_source weights;
-    /* BEGIN old interface */
-  };
-  /* END old interface */
+  struct ps_context ctx;
+  struct weight_source weights;
   struct version *versions;        /* of the block that this rank owns in each round */
   struct version *moment_versions; /* likewise, where moments are updated ahead of master */
   uint64_t updating_step;          /* the last step whose update this rank has begun */
@@ -36,12 +23,12 @@ struct server {
 
 /* Chooses the kind of weight source: cached if `cache` is not NULL, and otherwise resident or
  * shared, as the shard map says. */
-void server_allocate(struct server *server, const struct station *ctx, struct cache *cache,
+void server_allocate(struct server *server, const struct ps_context *ctx, struct cache *cache,
                      struct arena *arena);
 
 /* The arena for the buffers of an update, if updates run on the GPU, or else NULL. With a cache
  * they run on the host, where active messages are. */
-struct arena *server_wire(const struct server *server);
+struct arena *server_gpu_arena(const struct server *server);
 
 /* How many of an owned block's first bytes have reached the current step, by one list of
  * versions. */
@@ -50,7 +37,7 @@ uint64_t server_updated_bytes(const struct server *server, const struct version 
 
 /* Declares, after a restore, that the shard is at `step`, except that its first `ahead_bytes` are
  * at the step after. `pulled` says that the weights have been pulled for the step after. */
-void server_restate(struct server *server, uint64_t step, uint64_t ahead_bytes, bool pulled);
+void server_set_versions(struct server *server, uint64_t step, uint64_t ahead_bytes, bool pulled);
 
 /* Gives how many of the shard's first bytes are at `step`. Returns false if any later bytes are at
  * `step` too, so that one number cannot describe the progress. */

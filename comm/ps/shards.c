@@ -14,12 +14,12 @@ uint64_t shards_widen(const struct shard_map *map, uint64_t bytes) {
   return bytes << map->bf16;
 }
 
-int shards_lender(const struct shard_map *map, int rank) {
-  return map->lenders ? map->lenders[rank] : rank;
+int shards_weights_writer(const struct shard_map *map, int rank) {
+  return map->weights_writers ? map->weights_writers[rank] : rank;
 }
 
-bool shards_borrows(const struct shard_map *map, int rank) {
-  return shards_lender(map, rank) != rank;
+bool shards_reads_shared_weights(const struct shard_map *map, int rank) {
+  return shards_weights_writer(map, rank) != rank;
 }
 
 int shards_holders(const struct shard_map *map) {

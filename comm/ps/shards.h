@@ -27,8 +27,8 @@ struct shard_map {
   uint64_t shared_bytes;
   uint64_t *stage_bytes; /* without the shared run */
   bool bf16;
-  int owned_regions; /* master, and the moments if there are any */
-  int *lenders;      /* by rank: whose copy of the weights it reads; NULL if none is shared */
+  int owned_regions;    /* master, and the moments if there are any */
+  int *weights_writers; /* by rank: whose copy of the weights it reads; NULL if none is shared */
 };
 
 /* The stages that use a run of bytes. A stage's own run has one user, and the shared run has
@@ -57,9 +57,9 @@ uint64_t shards_narrow(const struct shard_map *map, uint64_t bytes);
 uint64_t shards_widen(const struct shard_map *map, uint64_t bytes);
 
 /* Ranks on one host may share a copy of the weights. This gives the rank that writes the copy which
- * `rank` reads. That is `rank` itself, unless shards_borrows() is true. */
-int shards_lender(const struct shard_map *map, int rank);
-bool shards_borrows(const struct shard_map *map, int rank);
+ * `rank` reads. That is `rank` itself, unless shards_reads_shared_weights() is true. */
+int shards_weights_writer(const struct shard_map *map, int rank);
+bool shards_reads_shared_weights(const struct shard_map *map, int rank);
 
 int shards_holders(const struct shard_map *map);
 uint64_t shards_rounds(const struct shard_map *map);

@@ -7,18 +7,18 @@ static void begin_passes(struct weight_source *source) {
 }
 
 static void end_passes(struct weight_source *source) {
-  struct comm *comm = source->at.comm;
-  cache_settle(source->cache);
-  COMM_INVARIANT(comm, source->cache->oldest_read >= comm->stamp.step - 1,
-                 "rank %d has used stale weights", comm_whole(comm)->rank);
+  struct comm *comm = source->ctx.comm;
+  cache_quiesce(source->cache);
+  COMM_INVARIANT(comm, source->cache->oldest_read >= *source->ctx.step - 1,
+                 "rank %d has used stale weights", comm_world(comm)->rank);
 }
 
 static void begin_operation(struct weight_source *source) {
-  slots_reconsider(&source->cache->slots);
+  slots_refresh_hints(&source->cache->slots);
 }
 
 static void end_operation(struct weight_source *source) {
-  cache_put_down(source->cache);
+  cache_end_read(source->cache);
 }
 
 /* A cache that can hold a whole table fetches all of it, as it would any other tensor. A smaller
@@ -55,7 +55,7 @@ static void mark_changed(struct weight_source *source, const struct block *block
 }
 
 static void assess_damage(struct weight_source *source) {
-  cache_assess(source->cache);
+  cache_assess_damage(source->cache);
 }
 
 static bool is_publishing(const struct cache *cache) {
@@ -65,11 +65,11 @@ static bool is_publishing(const struct cache *cache) {
 static bool publish_all(void *context) {
   struct cache *cache = context;
   uint64_t start_ns = clock_now_ns();
-  stopwatch_switch(cache->at.watch, ACTIVITY_COMM);
+  stopwatch_switch(cache->ctx.watch, ACTIVITY_COMM);
   for (uint64_t since_ns = 0;
-       is_publishing(cache) && comm_ok(cache->at.comm) && !coherence_awaits_clock(&cache->node);)
-    comm_idle(cache->at.comm, false, &since_ns);
-  if (cache->at.place.role == ROLE_WORKER)
+       is_publishing(cache) && comm_ok(cache->ctx.comm) && !coherence_awaits_clock(&cache->node);)
+    comm_idle(cache->ctx.comm, false, &since_ns);
+  if (cache->ctx.place.role == ROLE_WORKER)
     cache->counts.stall_ns += clock_now_ns() - start_ns;
   return !is_publishing(cache) && cache->node.visible_at <= cache->node.clock;
 }
@@ -77,7 +77,7 @@ static bool publish_all(void *context) {
 static void publish(struct weight_source *source) {
   struct cache *cache = source->cache;
   coherence_set_clock(&cache->node, cache->node.clock + 1);
-  cache_converge(cache, publish_all, cache);
+  cache_run_until_done(cache, publish_all, cache);
 }
 
 static bool is_poisoned(const struct cache *cache, const struct slot *slot) {
@@ -91,14 +91,14 @@ static bool is_modified(const struct cache *cache, const struct slot *slot) {
 
 static void evict_all(struct cache *cache,
                       bool (*must_go)(const struct cache *, const struct slot *)) {
-  struct comm *comm = cache->at.comm;
+  struct comm *comm = cache->ctx.comm;
   cache->serving = true;
   for (struct slot *slot = cache->slots.all; slot < cache->slots.all + cache->slots.count; slot++)
     for (uint64_t since_ns = 0; comm_ok(comm) && slot->in_use && must_go(cache, slot);) {
-      bool began = !post_is_crowded(&cache->post) && cache_evict(cache, slot);
+      bool began = !am_is_congested(&cache->am) && cache_evict(cache, slot);
       comm_idle(comm, began, &since_ns);
     }
-  cache_settle(cache);
+  cache_quiesce(cache);
 }
 
 static void write_back(struct weight_source *source) {
@@ -117,7 +117,7 @@ static void repair(struct weight_source *source) {
 static void reset(struct weight_source *source, uint64_t step) {
   struct cache *cache = source->cache;
   home_reset(&cache->home, step);
-  am_close(&cache->post);
+  am_close(&cache->am);
   coherence_reset(&cache->node);
   coherence_set_clock(&cache->node, step);
   store_buffer_start(&cache->stores, &cache->node, cache->options.consistency);
@@ -129,9 +129,9 @@ static void reset(struct weight_source *source, uint64_t step) {
 
 static bool serve(struct weight_source *source) {
   struct cache *cache = source->cache;
-  if (!cache->serving || cache->post.closed)
+  if (!cache->serving || cache->am.paused)
     return false;
-  bool handled = post_serve(&cache->post);
+  bool handled = am_serve(&cache->am);
   bool published = home_publish(&cache->home, &cache->node, cache->options.consistency);
   while (cache->failed_store_count > 0 && !cache->halted) {
     const struct failed_store *store = &cache->failed_stores[cache->failed_store_count - 1];

@@ -9,48 +9,49 @@
 #include "comm/ps/weight_source.h"
 
 static int max_readers(const struct weight_source *source) {
-  return MAX_USERS * source->at.map->mesh.replicas;
+  return MAX_USERS * source->ctx.map->mesh.replicas;
 }
 
 static void allocate(struct weight_source *source, struct arena *arena) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   uint64_t capacity = shards_narrow(ctx->map, shards_largest_block(ctx->map));
-  bool receives = ctx->place.role == ROLE_WORKER && !shards_borrows(ctx->map, ctx->rank);
+  bool receives =
+      ctx->place.role == ROLE_WORKER && !shards_reads_shared_weights(ctx->map, ctx->rank);
   source->blocks = shards_stage_blocks(ctx->map, ctx->place.stage);
-  source->pulled_for = arena_take(arena, source->blocks, sizeof *source->pulled_for);
-  source->inbox = mailboxes_allocate(arena, ctx->wire,
+  source->pulled_for = arena_alloc(arena, source->blocks, sizeof *source->pulled_for);
+  source->inbox = mailboxes_allocate(arena, ctx->gpu_arena,
                                      receives ? (uint64_t)shards_holders(ctx->map) : 0, capacity);
-  source->sending = message_take_on(arena, ctx->wire, capacity);
-  source->loaded = ctx->wire ? source->sending : message_take(arena, capacity);
-  source->sends = arena_take(arena, (uint64_t)max_readers(source), sizeof *source->sends);
+  source->sending = message_take_on(arena, ctx->gpu_arena, capacity);
+  source->loaded = ctx->gpu_arena ? source->sending : message_take(arena, capacity);
+  source->sends = arena_alloc(arena, (uint64_t)max_readers(source), sizeof *source->sends);
 }
 
 static void wait_for_sends(struct weight_source *source) {
-  enum activity before = stopwatch_switch(source->at.watch, ACTIVITY_COMM);
+  enum activity before = stopwatch_switch(source->ctx.watch, ACTIVITY_COMM);
   for (int slot = 0; slot < max_readers(source); slot++)
-    comm_wait(source->at.comm, &source->sends[slot]);
-  stopwatch_switch(source->at.watch, before);
+    comm_wait(source->ctx.comm, &source->sends[slot]);
+  stopwatch_switch(source->ctx.watch, before);
 }
 
 static void store_block(struct weight_source *source, const struct block *block,
                         struct message *message) {
-  const struct station *ctx = &source->at;
-  if (source->pulled_for[block->index] == ctx->comm->stamp.step)
+  const struct ps_context *ctx = &source->ctx;
+  if (source->pulled_for[block->index] == *ctx->step)
     return;
   ctx->memory->device->store(&ctx->memory->regions[REGION_WEIGHTS],
                              shards_narrow(ctx->map, block->weights_offset), message->bytes,
                              message_payload(message));
-  source->pulled_for[block->index] = ctx->comm->stamp.step;
+  source->pulled_for[block->index] = *ctx->step;
 }
 
 static void send_loaded_block(struct weight_source *source, const struct block *block) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   bool one_stage = block->users.stages[0] == block->users.stages[block->users.count - 1];
   int readers = one_stage ? ctx->map->mesh.replicas : max_readers(source);
   bool copied = source->sending == source->loaded;
   for (int slot = 0; slot < readers; slot++) {
     int rank = shards_contributor(ctx->map, block, slot);
-    if (rank == ctx->rank || shards_borrows(ctx->map, rank))
+    if (rank == ctx->rank || shards_reads_shared_weights(ctx->map, rank))
       continue;
     if (!copied) {
       wait_for_sends(source);
@@ -63,7 +64,7 @@ static void send_loaded_block(struct weight_source *source, const struct block *
 
 /* Loads the block that this rank owns in a round, if any, and gives it to its readers. */
 static void distribute_owned_block(struct weight_source *source, uint64_t round, bool again) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   struct block block = shards_owned_block(ctx->map, ctx->rank, round);
   struct message *message = source->loaded;
   if (block.bytes == 0)
@@ -84,10 +85,10 @@ static void distribute_owned_block(struct weight_source *source, uint64_t round,
 
 static void accept_block(struct weight_source *source, const struct block *block,
                          struct mailbox *box) {
-  struct stopwatch *watch = source->at.watch;
+  struct stopwatch *watch = source->ctx.watch;
   enum activity before = stopwatch_switch(watch, ACTIVITY_COMM);
   uint64_t start_ns = watch->since_ns;
-  bool intact = comm_accept(source->at.comm, &box->request, box->message);
+  bool intact = comm_accept(source->ctx.comm, &box->request, box->message);
   stopwatch_switch(watch, before);
   source->stall_ns += watch->since_ns - start_ns;
   if (intact)
@@ -95,7 +96,7 @@ static void accept_block(struct weight_source *source, const struct block *block
 }
 
 static void pull_resident(struct weight_source *source, uint64_t round, bool again) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
     struct block block = shards_block(ctx->map, ctx->rank, round, holder);
     if (block.bytes > 0 && block.owner != ctx->rank)
@@ -114,11 +115,11 @@ static void pull_resident(struct weight_source *source, uint64_t round, bool aga
 /* The blocks count as pulled at once. That is safe, because the vote that ends the pull is clean
  * only if the rank that writes the shared copy has received them all. */
 static void pull_shared(struct weight_source *source, uint64_t round, bool again) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
     struct block block = shards_block(ctx->map, ctx->rank, round, holder);
     if (block.bytes > 0)
-      source->pulled_for[block.index] = ctx->comm->stamp.step;
+      source->pulled_for[block.index] = *ctx->step;
   }
   if (!ctx->map->mesh.replicated)
     distribute_owned_block(source, round, again);
@@ -126,10 +127,10 @@ static void pull_shared(struct weight_source *source, uint64_t round, bool again
 }
 
 static bool pull_is_pending(const struct weight_source *source, uint64_t round) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
     struct block block = shards_block(ctx->map, ctx->rank, round, holder);
-    if (block.bytes > 0 && source->pulled_for[block.index] != ctx->comm->stamp.step)
+    if (block.bytes > 0 && source->pulled_for[block.index] != *ctx->step)
       return true;
   }
   return false;
@@ -140,7 +141,7 @@ static void begin_operation(struct weight_source *source) {
 }
 
 static bool acquire(struct weight_source *source, const struct weights_request *request) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   struct weights_span span = request->span;
   uint64_t first = shards_find(ctx->map, ctx->rank, span.offset).index;
   uint64_t last = shards_find(ctx->map, ctx->rank, span.offset + span.bytes - 1).index;
@@ -149,19 +150,19 @@ static bool acquire(struct weight_source *source, const struct weights_request *
   source->reading = 1 + last;
   /* No block between the two is empty: empty blocks come only at the end of a stage's run. */
   for (uint64_t index = first; index <= last; index++)
-    COMM_INVARIANT(ctx->comm, source->pulled_for[index] == ctx->comm->stamp.step,
+    COMM_INVARIANT(ctx->comm, source->pulled_for[index] == *ctx->step,
                    "rank %d was about to use stale weights", ctx->rank);
   return comm_ok(ctx->comm);
 }
 
 static bool load(struct weight_source *source, uint64_t offset, uint64_t bytes, void *out) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   return region_load(&ctx->memory->regions[REGION_WEIGHTS], shards_narrow(ctx->map, offset),
                      shards_narrow(ctx->map, bytes), out);
 }
 
 static bool try_sum(struct weight_source *source, uint64_t offset, uint64_t bytes, uint64_t *sum) {
-  const struct station *ctx = &source->at;
+  const struct ps_context *ctx = &source->ctx;
   return region_try_sum(&ctx->memory->regions[REGION_WEIGHTS], shards_narrow(ctx->map, offset),
                         shards_narrow(ctx->map, bytes), sum);
 }

@@ -20,8 +20,8 @@ static bool any_gpu_is_shared(struct comm *comm, const struct gpu *gpu) {
   return shared;
 }
 
-bool wire_connect(struct comm *comm, const struct wire_options *options) {
-  wire_disconnect(comm);
+bool gpu_transport_connect(struct comm *comm, const struct gpu_transport_options *options) {
+  gpu_transport_disconnect(comm);
   comm->gpu = options->gpu;
   if (comm->ranks == 1)
     return comm_ok(comm);
@@ -33,19 +33,19 @@ bool wire_connect(struct comm *comm, const struct wire_options *options) {
   else
     comm->gpu_channel = transport_nccl_open(comm, options->peers);
   if (comm->gpu_channel)
-    comm->wire_transport = shared ? &transport_staged : &transport_nccl;
+    comm->gpu_transport = shared ? &transport_staged : &transport_nccl;
   return comm_ok(comm);
 }
 
-const char *wire_name(const struct comm *comm) {
-  if (!comm->wire_transport)
+const char *gpu_transport_name(const struct comm *comm) {
+  if (!comm->gpu_transport)
     return NULL;
-  return comm->wire_transport == &transport_nccl ? "nccl" : "mpi-pinned";
+  return comm->gpu_transport == &transport_nccl ? "nccl" : "mpi-pinned";
 }
 
-void wire_disconnect(struct comm *comm) {
-  if (comm->wire_transport)
-    comm->wire_transport->close(comm->gpu_channel);
-  comm->wire_transport = NULL;
+void gpu_transport_disconnect(struct comm *comm) {
+  if (comm->gpu_transport)
+    comm->gpu_transport->close(comm->gpu_channel);
+  comm->gpu_transport = NULL;
   comm->gpu_channel = NULL;
 }

@@ -6,7 +6,7 @@
 
 #include "comm/comm.h"
 
-struct wire_options {
+struct gpu_transport_options {
   struct gpu *gpu;
   const struct arena *arena; /* holds every message that is on the GPU */
   const bool *peers;         /* by rank: whether it may exchange any with this rank; symmetric */
@@ -14,13 +14,13 @@ struct wire_options {
 
 /* Collective: every rank must call it, and again after each regrouping. A failure is kept in
  * `comm`. */
-bool wire_connect(struct comm *comm, const struct wire_options *options);
+bool gpu_transport_connect(struct comm *comm, const struct gpu_transport_options *options);
 
 /* "nccl", "mpi-pinned", or NULL if there is no connection, as for a lone rank. */
-const char *wire_name(const struct comm *comm);
+const char *gpu_transport_name(const struct comm *comm);
 
 /* Abandons all that is in flight. It needs no other rank. */
-void wire_disconnect(struct comm *comm);
+void gpu_transport_disconnect(struct comm *comm);
 
 /* The two transports to choose from. An open function returns NULL only with a failure in
  * `comm`. */

@@ -35,14 +35,14 @@ struct request {
 enum reduction { REDUCE_SUM, REDUCE_MAX, REDUCE_OR };
 
 /* What a spare learns when it checks whether it is wanted. */
-enum summons { SUMMONS_NONE, SUMMONS_NEEDED, SUMMONS_DISMISSED };
+enum standby_result { STANDBY_WAITING, STANDBY_NEEDED, STANDBY_DISMISSED };
 
 /* A process's place after others have died. */
-struct seat {
-  int rank;    /* -1 for a spare */
-  int spares;  /* that are left; negative if there were too few, and then no rank has changed */
-  int vacated; /* the lowest rank whose process died, or -1 */
-  bool first;  /* this process is the first among the survivors */
+struct regroup_result {
+  int rank;      /* -1 for a spare */
+  int spares;    /* that are left; negative if there were too few, and then no rank has changed */
+  int dead_rank; /* the lowest rank whose process died, or -1 */
+  bool first;    /* this process is the first among the survivors */
 };
 
 struct channel; /* a transport's own state: its communicator, and how logical ranks map onto it */
@@ -81,12 +81,12 @@ struct transport {
 
   /* The rest is for outliving a process. After reserve(), all but the first `ranks` processes are
    * spares. A call that fails because a process has died ends every request, on every rank. Then
-   * met_death() is true, and regroup() can follow. */
+   * saw_death() is true, and regroup() can follow. */
   bool (*can_survive)(const struct channel *channel); /* with NULL, it answers for the build */
   bool (*reserve)(struct channel *channel, int ranks);
-  enum summons (*stand_by)(struct channel *channel);
-  bool (*met_death)(const struct channel *channel);
-  struct seat (*regroup)(struct channel *channel);
+  enum standby_result (*stand_by)(struct channel *channel);
+  bool (*saw_death)(const struct channel *channel);
+  struct regroup_result (*regroup)(struct channel *channel);
 };
 
 extern const struct transport transport_mpi;

@@ -36,7 +36,7 @@ struct spare_pool {
   MPI_Request *active;
   size_t active_count;
   bool untracked; /* there was no memory to track a request */
-  bool met_death;
+  bool saw_death;
 };
 
 struct channel {
@@ -116,11 +116,11 @@ static void ulfm_examine(struct channel *channel) {
   MPI_Group_size(dead, &deaths);
   if (deaths > 0)
     MPI_Group_free(&dead);
-  channel->pool->met_death = (revoked || deaths > 0) && cancel_all(channel);
+  channel->pool->saw_death = (revoked || deaths > 0) && cancel_all(channel);
 }
 
 static bool ulfm_saw_death(const struct channel *channel) {
-  return channel->pool && channel->pool->met_death;
+  return channel->pool && channel->pool->saw_death;
 }
 
 static int process_of(const struct spare_pool *pool, int rank) {
@@ -154,7 +154,7 @@ static bool ulfm_reserve(struct channel *channel, int ranks) {
 }
 
 /* A spare listens only to rank 0, so that the death of another spare disturbs nobody. */
-static enum summons ulfm_stand_by(struct channel *channel) {
+static enum standby_result ulfm_stand_by(struct channel *channel) {
   struct spare_pool *pool = channel->pool;
   int done = 0;
   int status = MPI_SUCCESS;
@@ -163,21 +163,21 @@ static enum summons ulfm_stand_by(struct channel *channel) {
   if (status == MPI_SUCCESS)
     status = MPI_Test(&pool->dismissal, &done, MPI_STATUS_IGNORE);
   if (status == MPI_SUCCESS)
-    return done ? SUMMONS_DISMISSED : SUMMONS_NONE;
+    return done ? STANDBY_DISMISSED : STANDBY_WAITING;
   pool->dismissal = MPI_REQUEST_NULL;
-  pool->met_death = cancel_all(channel);
-  return SUMMONS_NEEDED;
+  pool->saw_death = cancel_all(channel);
+  return STANDBY_NEEDED;
 }
 
 /* Gives each rank that has no process to the first spare. */
-static struct seat assign_ranks(struct spare_pool *pool, int process) {
-  struct seat result = {
-      .spares = pool->processes - pool->ranks, .vacated = -1, .first = process == 0};
+static struct regroup_result assign_ranks(struct spare_pool *pool, int process) {
+  struct regroup_result result = {
+      .spares = pool->processes - pool->ranks, .dead_rank = -1, .first = process == 0};
   for (int rank = 0; rank < pool->ranks; rank++) {
     if (process_of(pool, rank) >= 0)
       continue;
-    if (result.vacated < 0)
-      result.vacated = rank;
+    if (result.dead_rank < 0)
+      result.dead_rank = rank;
     if (result.spares >= 0)
       pool->rank_of[process_of(pool, -1)] = rank;
   }
@@ -186,10 +186,10 @@ static struct seat assign_ranks(struct spare_pool *pool, int process) {
 }
 
 /* Another process may die at any point of this, so it is repeated until all agree that none did. */
-static struct seat ulfm_regroup(struct channel *channel) {
+static struct regroup_result ulfm_regroup(struct channel *channel) {
   struct spare_pool *pool = channel->pool;
-  struct seat result = {.spares = -1, .vacated = -1, .first = true};
-  pool->met_death = false;
+  struct regroup_result result = {.spares = -1, .dead_rank = -1, .first = true};
+  pool->saw_death = false;
   for (MPI_Comm survivors; MPIX_Comm_shrink(pool->all, &survivors) == MPI_SUCCESS;) {
     MPI_Comm ranks = MPI_COMM_NULL;
     int process = 0;
@@ -215,7 +215,8 @@ static struct seat ulfm_regroup(struct channel *channel) {
     pool->rank = result.spares < 0 ? -1 : result.rank;
     return result;
   }
-  return (struct seat){.spares = -1, .vacated = result.vacated, .first = result.first};
+  return (struct regroup_result){
+      .spares = -1, .dead_rank = result.dead_rank, .first = result.first};
 }
 
 static void ulfm_close(struct channel *channel) {
@@ -399,6 +400,6 @@ const struct transport transport_mpi = {
     .can_survive = ulfm_available,
     .reserve = ulfm_reserve,
     .stand_by = ulfm_stand_by,
-    .met_death = ulfm_saw_death,
+    .saw_death = ulfm_saw_death,
     .regroup = ulfm_regroup,
 };

@@ -55,7 +55,7 @@ static void send_control(void *context, int peer, const struct nccl_control *con
   buffer->control = *control;
   STAILQ_INSERT_TAIL(&self->sending, buffer, link);
   comm_send_bytes(self->comm, &buffer->request, &buffer->control, sizeof *control, peer,
-                  TAG_MEETINGS);
+                  TAG_NCCL_ORDER);
 }
 
 static void free_oldest_send(struct nccl_channel *self) {
@@ -68,9 +68,9 @@ static void exchange_controls(struct nccl_channel *self) {
   struct comm *comm = self->comm;
   struct control_buffer *incoming = &self->incoming;
   for (uint64_t bytes = 0;; self->incoming_peer = -1) {
-    if (self->incoming_peer < 0 && comm_probe(comm, TAG_MEETINGS, &self->incoming_peer, &bytes))
+    if (self->incoming_peer < 0 && comm_probe(comm, TAG_NCCL_ORDER, &self->incoming_peer, &bytes))
       comm_receive_bytes(comm, &incoming->request, &incoming->control, sizeof incoming->control,
-                         self->incoming_peer, TAG_MEETINGS);
+                         self->incoming_peer, TAG_NCCL_ORDER);
     if (self->incoming_peer < 0 || !comm_test(comm, &incoming->request))
       break;
     nccl_order_deliver(&self->order, self->incoming_peer, &incoming->control);
@@ -87,7 +87,7 @@ static void poll_running_batch(struct nccl_channel *self) {
   if (succeeded(self, nccl_driver->poll(self->nccl, &done)) && done) {
     nccl_order_end(&self->order, self->running);
     self->running = NULL;
-  } else if (clock_now_ns() - self->started_ns > 2 * comm_whole(self->comm)->timeout_ns) {
+  } else if (clock_now_ns() - self->started_ns > 2 * comm_world(self->comm)->timeout_ns) {
     text_format(late, sizeof late,
                 "a transfer with rank %d has not ended in twice recovery.timeout",
                 self->running->peer);
@@ -171,13 +171,13 @@ static bool await_set_up(struct nccl_channel *self, const char *problem) {
   bool done = false;
   succeeded(self, problem);
   while (comm_ok(comm) && !done) {
-    comm_beat(comm);
-    if (clock_now_ns() - start_ns > max_u64(MIN_SET_UP_DEADLINE_NS, comm_whole(comm)->timeout_ns))
+    comm_heartbeat(comm);
+    if (clock_now_ns() - start_ns > max_u64(MIN_SET_UP_DEADLINE_NS, comm_world(comm)->timeout_ns))
       succeeded(self, "it did not start in time");
     if (!self->failed_ns)
       succeeded(self, nccl_driver->poll(self->nccl, &done));
     else if (comm_ok(comm) && clock_now_ns() - self->failed_ns > GRACE_NS)
-      error_set(&comm_whole(comm)->error, CODE_SYSTEM,
+      error_set(&comm_world(comm)->error, CODE_SYSTEM,
                 "rank %d cannot set up %s; NCCL_DEBUG=WARN shows more", comm->rank, self->error);
     clock_back_off(clock_now_ns() - start_ns);
   }
@@ -188,7 +188,7 @@ static bool await_set_up(struct nccl_channel *self, const char *problem) {
 static bool connect_peers(struct nccl_channel *self, const bool *peers) {
   enum { PROBE_BYTES = 16 };
   struct comm *comm = self->comm;
-  struct error *error = &comm_whole(comm)->error;
+  struct error *error = &comm_world(comm)->error;
   struct nccl_move *moves = calloc(2 * (size_t)comm->ranks, sizeof *moves);
   struct arena room = {.used_bytes = (uint64_t)comm->ranks * PROBE_BYTES};
   size_t count = 0;

@@ -22,7 +22,7 @@ struct channel *transport_staged_open(struct comm *comm, const struct arena *are
   }
   *staging =
       (struct staging){.comm = comm, .base = arena->base, .pinned.used_bytes = arena->mapped_bytes};
-  if (gpu_map(&staging->pinned, true, &comm_whole(comm)->error))
+  if (gpu_map(&staging->pinned, true, &comm_world(comm)->error))
     return (struct channel *)staging;
   free(staging);
   return NULL;

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/floats.h"
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "base/units.h"
@@ -37,7 +36,7 @@ bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_opti
 
 bool checkpoint_is_busy(struct checkpoint *checkpoint) {
   struct comm *comm = checkpoint->options.comm;
-  uint64_t limit_ns = checkpoint->options.patience_ns;
+  uint64_t limit_ns = checkpoint->options.disk_timeout_ns;
   if (checkpoint->busy)
     uv_run(&checkpoint->loop, UV_RUN_NOWAIT);
   uint64_t progress_ns = checkpoint->progress_ns; /* before the clock is read, or it may be later */
@@ -147,7 +146,7 @@ static void publish(uv_work_t *work) {
                                      &checkpoint->error);
   checkpoint->thread_ns += clock_now_ns() - start_ns;
   if (ok)
-    checkpoint_store_tidy(store, checkpoint->options.keep);
+    checkpoint_store_prune(store, checkpoint->options.keep);
 }
 
 static bool make_staging_folder(const struct checkpoint *checkpoint, struct error *error) {

@@ -1,6 +1,6 @@
 /* Writes checkpoints in the background. Training stalls only for the snapshot, which is a verified
- * copy of each rank's shard into a buffer called the window. On each rank a libuv thread then writes
- * and syncs the window. When all ranks have done so, rank 0 publishes the checkpoint.
+ * copy of each rank's shard into a buffer called the window. On each rank a libuv thread then
+ * writes and syncs the window. When all ranks have done so, rank 0 publishes the checkpoint.
  *
  * A window that is smaller than the shard is written out each time it fills, and the stall lasts
  * until the last fill. That suits a run whose only checkpoint is the one that it stops with.
@@ -21,9 +21,10 @@ enum checkpoint_stage { CHECKPOINT_IDLE, CHECKPOINT_WRITING, CHECKPOINT_PUBLISHI
 struct checkpoint_options {
   struct path store; /* the folder of the run's checkpoints */
   uint64_t keep;
-  uint64_t patience_ns; /* if the disk makes no progress for this long, communication is ended */
-  struct comm *comm;    /* all ranks */
-  struct state *state;
+  uint64_t
+      disk_timeout_ns; /* if the disk makes no progress for this long, communication is ended */
+  struct comm *comm;   /* all ranks */
+  struct train_state *state;
   uint8_t *window;
   uint64_t window_bytes;
 };
@@ -59,8 +60,8 @@ bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_opti
 /* Returns false if the thread is stuck, in which case the window must stay mapped. */
 bool checkpoint_close(struct checkpoint *checkpoint);
 
-/* Collective: every rank must call it, when no checkpoint is under way. `shard` is -1 on a rank that
- * writes no file. The other ranks must hold the model exactly once between them. */
+/* Collective: every rank must call it, when no checkpoint is under way. `shard` is -1 on a rank
+ * that writes no file. The other ranks must hold the model exactly once between them. */
 bool checkpoint_begin(struct checkpoint *checkpoint, uint64_t step, uint64_t epoch, int shard,
                       struct error *error);
 

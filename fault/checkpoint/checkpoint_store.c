@@ -61,7 +61,8 @@ json_t *checkpoint_store_manifest(uint64_t step, bool finite, const struct shard
   for (const struct shard_summary *shard = shards; shard < shards + count; shard++) {
     if (shard->header_bytes == 0)
       continue;
-    json_t *entry = json_pack("{ss}", "file", checkpoint_store_shard("", json_array_size(list)).text);
+    json_t *entry =
+        json_pack("{ss}", "file", checkpoint_store_shard("", json_array_size(list)).text);
     json_put(entry, "header_bytes", json_count(shard->header_bytes));
     json_put(entry, "values_bytes", json_count(shard->values_bytes));
     json_put(entry, "tables_bytes", json_count(shard->tables_bytes));
@@ -86,7 +87,7 @@ static struct shard_summary summary_of(const json_t *entry) {
 bool checkpoint_store_read_manifest(const char *store, uint64_t step, json_t **manifest,
                                     struct error *error) {
   struct path file = path_join(checkpoint_store_path(store, step).text, MANIFEST_FILE);
-  if (!json_read_sealed(file.text, CHECKPOINT_FORMAT, manifest, error))
+  if (!json_read_checksummed(file.text, CHECKPOINT_FORMAT, manifest, error))
     return false;
   if (json_count_at(*manifest, "step") == step)
     return true;
@@ -99,7 +100,7 @@ bool checkpoint_store_publish(const char *store, const char *staging, const json
                               struct error *error) {
   struct path file = path_join(staging, MANIFEST_FILE);
   struct path target = checkpoint_store_path(store, json_count_at(manifest, "step"));
-  if (!json_write_sealed(file.text, manifest, CHECKPOINT_FORMAT, false, error) ||
+  if (!json_write_checksummed(file.text, manifest, CHECKPOINT_FORMAT, false, error) ||
       !folder_sync(staging, error))
     return false;
   /* If the target exists it has the same contents: a rank died just after it was published. */
@@ -135,7 +136,7 @@ static bool is_finite(const char *store, uint64_t step) {
 }
 
 /* A checkpoint is renamed before it is removed, so that half of it is never taken for the whole. */
-void checkpoint_store_tidy(const char *store, uint64_t keep) {
+void checkpoint_store_prune(const char *store, uint64_t keep) {
   bool seeks_finite = keep > 0 && keep < UINT64_MAX;
   uint64_t step = checkpoint_store_newest_before(store, NO_CHECKPOINT);
   for (uint64_t newer = 0; step != NO_CHECKPOINT; newer++) {
@@ -151,12 +152,14 @@ void checkpoint_store_tidy(const char *store, uint64_t keep) {
 void checkpoint_store_set_aside_after(const char *store, uint64_t step) {
   remove_all(store, ".damaged");
   uint64_t later = checkpoint_store_newest_before(store, NO_CHECKPOINT);
-  for (; later != NO_CHECKPOINT && later > step; later = checkpoint_store_newest_before(store, later))
+  for (; later != NO_CHECKPOINT && later > step;
+       later = checkpoint_store_newest_before(store, later))
     rename(checkpoint_store_path(store, later).text, folder_of(store, later, ".damaged").text);
 }
 
 bool checkpoint_store_load(const char *store, const json_t *manifest, size_t likely,
-                           struct state *state, struct shard_load *load, struct error *error) {
+                           struct train_state *state, struct shard_load *load,
+                           struct error *error) {
   struct path folder = checkpoint_store_path(store, json_count_at(manifest, "step"));
   const json_t *shards = json_at(manifest, "shards");
   struct range tensors = shard_tensors(state->model, state->owned);

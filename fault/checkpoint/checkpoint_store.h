@@ -1,7 +1,7 @@
 /* The folder that holds a run's checkpoints, called the store. A checkpoint is a folder of shard
- * files and a manifest. It is written under a staging name and published by renaming it, so a folder
- * with a checkpoint's name was once complete and on disk. A checkpoint is removed only after a newer
- * one is published. */
+ * files and a manifest. It is written under a staging name and published by renaming it, so a
+ * folder with a checkpoint's name was once complete and on disk. A checkpoint is removed only after
+ * a newer one is published. */
 #ifndef FAULT_CHECKPOINT_CHECKPOINT_STORE_H
 #define FAULT_CHECKPOINT_CHECKPOINT_STORE_H
 
@@ -30,7 +30,7 @@ bool checkpoint_store_publish(const char *store, const char *staging, const json
 
 /* Removes all staging folders, and all but the newest `keep` checkpoints. Unless `keep` is 0, the
  * newest checkpoint whose values are all finite stays too, however old it is. */
-void checkpoint_store_tidy(const char *store, uint64_t keep);
+void checkpoint_store_prune(const char *store, uint64_t keep);
 
 /* Renames the checkpoints after `step`, which could not be loaded, so that they no longer count.
  * Any that were set aside earlier are removed. */
@@ -38,6 +38,6 @@ void checkpoint_store_set_aside_after(const char *store, uint64_t step);
 
 /* Loads this rank's shard from a checkpoint into its regions. `likely` is the file to try first. */
 bool checkpoint_store_load(const char *store, const json_t *manifest, size_t likely,
-                           struct state *state, struct shard_load *load, struct error *error);
+                           struct train_state *state, struct shard_load *load, struct error *error);
 
 #endif

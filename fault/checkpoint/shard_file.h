@@ -38,7 +38,7 @@ struct range shard_tensors(const struct model *model, const struct extents *exte
 
 /* Holds a file's header and tables, and packs its values a window at a time. */
 struct shard_writer {
-  struct state *state;
+  struct train_state *state;
   struct shard_summary summary;
   char *header;
   int64_t *tables;    /* the index runs of tensors that are only partly here, then the checksums */
@@ -47,7 +47,7 @@ struct shard_writer {
   uint64_t region, extent, element; /* the next value to pack */
 };
 
-bool shard_writer_open(struct shard_writer *writer, struct state *state, struct error *error);
+bool shard_writer_open(struct shard_writer *writer, struct train_state *state, struct error *error);
 void shard_writer_close(struct shard_writer *writer);
 void shard_writer_rewind(struct shard_writer *writer);
 
@@ -64,7 +64,7 @@ struct shard_load {
 
 /* Stores in this rank's regions whichever of a file's values it owns, and adds to `load`. It fails
  * with CODE_CORRUPT if the file is damaged. */
-bool shard_read(const char *name, const struct shard_summary *summary, struct state *state,
+bool shard_read(const char *name, const struct shard_summary *summary, struct train_state *state,
                 struct shard_load *load, struct error *error);
 
 #endif

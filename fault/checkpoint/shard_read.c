@@ -1,4 +1,5 @@
-/* Loads a rank's state from a checkpoint's shard file, which any layout of ranks may have written. */
+/* Loads a rank's state from a checkpoint's shard file, which any layout of ranks may have written.
+ */
 #include "fault/checkpoint/shard_file.h"
 
 #include <inttypes.h>
@@ -16,7 +17,7 @@
 struct reader {
   const char *name;
   const struct shard_summary *summary;
-  struct state *state;
+  struct train_state *state;
   struct shard_load *load;
   struct error *error;
   int fd;
@@ -50,7 +51,7 @@ static bool fail_bad_header(const struct reader *reader) {
 
 static bool read_at(const struct reader *reader, uint64_t offset, void *out, uint64_t bytes) {
   return file_read_at(reader->fd, reader->name, offset, out, bytes, reader->error) ||
-         file_blame(reader->error);
+         file_classify_read_error(reader->error);
 }
 
 static bool read_tables(struct reader *reader, uint64_t file_bytes) {
@@ -59,9 +60,9 @@ static bool read_tables(struct reader *reader, uint64_t file_bytes) {
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
   uint64_t expected_bytes = tables_at + summary->tables_bytes;
   if (file_bytes != expected_bytes)
-    return fail_damaged(reader->error, "%s is %s: it has %" PRIu64 " bytes of %" PRIu64, reader->name,
-                        file_bytes < expected_bytes ? "truncated" : "too long", file_bytes,
-                        expected_bytes);
+    return fail_damaged(reader->error, "%s is %s: it has %" PRIu64 " bytes of %" PRIu64,
+                        reader->name, file_bytes < expected_bytes ? "truncated" : "too long",
+                        file_bytes, expected_bytes);
   reader->load->cached |= may_be_cached(reader->fd, file_bytes);
   char *header = malloc(summary->header_bytes + 1);
   reader->tables = malloc(summary->tables_bytes + 1);
@@ -173,16 +174,21 @@ static bool store_tensor(struct reader *reader, int owned, const struct extent *
   return true;
 }
 
-bool shard_read(const char *name, const struct shard_summary *summary, struct state *state,
+bool shard_read(const char *name, const struct shard_summary *summary, struct train_state *state,
                 struct shard_load *load, struct error *error) {
-  struct reader reader = {.name = name, .summary = summary, .state = state, .load = load, .error = error, .chunk_number = UINT64_MAX};
+  struct reader reader = {.name = name,
+                          .summary = summary,
+                          .state = state,
+                          .load = load,
+                          .error = error,
+                          .chunk_number = UINT64_MAX};
   const struct extents *owned = state->owned;
   uint64_t bytes = 0;
   if (!file_open(name, &reader.fd, &bytes, error))
-    return file_blame(error);
+    return file_classify_read_error(error);
   /* The chunk is not from malloc(). Once glibc has freed a block this large it trims its heap less,
    * and a rank that has loaded a checkpoint would hold more memory than one that has not. */
-  arena_take(&reader.chunk, SHARD_CHUNK_BYTES, 1);
+  arena_alloc(&reader.chunk, SHARD_CHUNK_BYTES, 1);
   bool ok = read_tables(&reader, bytes) && arena_map(&reader.chunk, false, error);
   for (int region = 0; region < state->regions; region++) {
     for (uint64_t first = 0, end = 0; ok && first < owned->count; first = end) {

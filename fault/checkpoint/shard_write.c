@@ -105,7 +105,8 @@ static bool write_header(struct shard_writer *writer, const json_t *table, struc
   return true;
 }
 
-bool shard_writer_open(struct shard_writer *writer, struct state *state, struct error *error) {
+bool shard_writer_open(struct shard_writer *writer, struct train_state *state,
+                       struct error *error) {
   const struct extents *owned = &state->saved;
   struct shard_summary *summary = &writer->summary;
   *writer = (struct shard_writer){.state = state};
@@ -163,7 +164,7 @@ static void pack_piece(struct shard_writer *writer, uint64_t offset, uint64_t by
     region_prefetch(region, offset + at + AHEAD_BYTES, part);
     region_load(region, offset + at, round_up(part, GRANULE_BYTES), slice);
     add_to_checksums(writer, slice, part);
-    plain_copy_past_cache(out + at, slice, part);
+    bandwidth_copy_nontemporal(out + at, slice, part);
   }
 }
 

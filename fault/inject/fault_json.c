@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "memory/ecc/code.h"
 
-json_t *journal_line(const struct fault_record *record) {
+json_t *fault_to_json(const struct fault_record *record) {
   const struct fault *fault = &record->fault;
   const struct fault_history *history = &record->history;
   json_t *line = json_object();
@@ -45,9 +45,9 @@ json_t *journal_line(const struct fault_record *record) {
   return line;
 }
 
-json_t *journal_entry(const struct fault_record *record, uint64_t epoch, bool open) {
+json_t *fault_to_journal_json(const struct fault_record *record, uint64_t epoch, bool open) {
   const struct fault *fault = &record->fault;
-  json_t *line = journal_line(record);
+  json_t *line = fault_to_json(record);
   json_put(line, "journal",
            json_pack("{sb so so}", "open", open, "epoch", json_count(epoch), "used_step",
                      json_count(record->used_step)));

@@ -9,13 +9,13 @@
 #include "base/text_lines.h"
 #include "fault/inject/fault_json.h"
 
-void script_free(struct script *script) {
-  free(script->faults);
-  *script = (struct script){0};
+void fault_trace_free(struct fault_trace *trace) {
+  free(trace->faults);
+  *trace = (struct fault_trace){0};
 }
 
 struct replay {
-  struct script *script;
+  struct fault_trace *trace;
   int ranks;
 };
 
@@ -39,8 +39,8 @@ static bool take_line(void *context, char *text, uint64_t number, struct error *
   bool is_object = json_is_object(line);
   const char *wrong = fault_from_json(line, &fault);
   json_decref(line);
-  replay->script->lines = number;
-  replay->script->skipped_lines += skipped;
+  replay->trace->lines = number;
+  replay->trace->skipped_lines += skipped;
   if (skipped)
     return true;
   if (!is_object)
@@ -52,7 +52,7 @@ static bool take_line(void *context, char *text, uint64_t number, struct error *
     return fail_input(
         error, "this fault is on rank %d, and the job has %d; use the ranks of the first run",
         fault.rank, replay->ranks);
-  return ARRAY_APPEND(replay->script->faults, replay->script->count, fault) || fail_memory(error);
+  return ARRAY_APPEND(replay->trace->faults, replay->trace->count, fault) || fail_memory(error);
 }
 
 static int by_time(const void *left, const void *right) {
@@ -63,11 +63,12 @@ static int by_time(const void *left, const void *right) {
   return a->progress != b->progress ? COMPARE(a->progress, b->progress) : COMPARE(a->id, b->id);
 }
 
-bool script_from_journal(struct script *script, const char *name, int ranks, struct error *error) {
+bool fault_trace_from_replay(struct fault_trace *trace, const char *name, int ranks,
+                             struct error *error) {
   struct path file = path_is_folder(name) ? path_join(name, "faults.jsonl") : path_join("", name);
-  *script = (struct script){0};
-  bool ok = text_lines_read(file.text, take_line, &(struct replay){script, ranks}, error);
-  if (script->faults)
-    qsort(script->faults, script->count, sizeof *script->faults, by_time);
+  *trace = (struct fault_trace){0};
+  bool ok = text_lines_read(file.text, take_line, &(struct replay){trace, ranks}, error);
+  if (trace->faults)
+    qsort(trace->faults, trace->count, sizeof *trace->faults, by_time);
   return ok;
 }

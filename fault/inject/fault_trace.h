@@ -5,7 +5,7 @@
 
 #include "fault/inject/fault.h"
 
-struct script {
+struct fault_trace {
   struct fault *faults;
   size_t count;
   uint64_t lines, skipped_lines;
@@ -16,8 +16,9 @@ struct script {
 };
 
 /* Reads a faults.jsonl, or the one in a run's folder, and skips the faults that never struck. */
-bool script_from_journal(struct script *script, const char *name, int ranks, struct error *error);
+bool fault_trace_from_replay(struct fault_trace *trace, const char *name, int ranks,
+                             struct error *error);
 
-void script_free(struct script *script);
+void fault_trace_free(struct fault_trace *trace);
 
 #endif

@@ -4,12 +4,12 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
-#include "memory/device/host_view.h"
+#include "memory/region.h"
 
 static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t byte,
-                        enum intent intent) {
+                        enum access_intent intent) {
   uint64_t word_bytes = region->code->word_bytes;
-  struct bits bits = view_of(region, offset, word_bytes, intent);
+  struct stored_bits bits = region_bits(region, offset, word_bytes, intent);
   return byte < word_bytes ? bits.data + byte : bits.check + (byte - word_bytes);
 }
 

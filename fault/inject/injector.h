@@ -12,19 +12,19 @@
 #define FAULT_INJECT_INJECTOR_H
 
 #include "comm/comm.h"
+#include "fault/inject/fault_source.h"
 #include "fault/inject/footprint.h"
-#include "fault/inject/source.h"
 #include "workload/analysis/traffic.h"
 
 /* The faults that earlier processes of this run injected, which must not be repeated: all those up
  * to a step and a time on the run's clock, and also those whose ids are keys of `ids`. */
-struct arrived {
+struct already_injected {
   uint64_t step, clock_ns;
   json_t *ids;
 };
 
 struct injector_options {
-  const struct source *sources;
+  const struct fault_source *sources;
   size_t source_count;
   bool single; /* each source gives exactly one fault, whatever its rate or count */
   uint64_t seed;
@@ -36,8 +36,8 @@ struct injector_options {
   struct comm *comm;
   struct memory *memory;
   struct ledger *ledger;
-  struct board *board; /* NULL unless the weights are shared between ranks */
-  struct arrived arrived;
+  struct shared_ledger *shared_ledger; /* NULL unless the weights are shared between ranks */
+  struct already_injected already_injected;
 };
 
 struct injector {
@@ -64,7 +64,7 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
 
 /* Reloads this rank's permanent faults from the journal that an earlier process left in
  * `folder`. */
-bool injector_revive(struct injector *injector, const char *folder, struct error *error);
+bool injector_reload_permanent(struct injector *injector, const char *folder, struct error *error);
 
 /* `step` is the run's step number, which repeats after a rollback. No new fault strikes from the
  * end of a step, or from a pause, until the next step begins. */
@@ -77,7 +77,7 @@ void injector_pause(struct injector *injector);
 void injector_skip_to_now(struct injector *injector);
 
 /* Removes all permanent faults, so that a new trial starts on healthy memory. */
-void injector_heal(struct injector *injector);
+void injector_clear_permanent(struct injector *injector);
 
 /* Records the faults whose step never came as not injected, and frees the injector. */
 void injector_close(struct injector *injector);

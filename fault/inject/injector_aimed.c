@@ -108,12 +108,12 @@ static int by_step(const void *left, const void *right) {
 static bool plan_source(struct injector *injector, const struct source_cursor *cursor,
                         struct error *error) {
   const struct fault_spec *spec = cursor->source->spec;
-  if (spec->step <= (int64_t)injector->options.arrived.step)
+  if (spec->step <= (int64_t)injector->options.already_injected.step)
     return true;
   uint64_t count = spec->count < 0 || injector->options.single ? 1 : (uint64_t)spec->count;
   for (uint64_t serial = 0; serial < count; serial++) {
     struct aimed_fault aimed = {.spec = spec};
-    aimed.fault = source_draw(cursor->source, random_at(cursor->key, serial), &aimed.random);
+    aimed.fault = fault_source_draw(cursor->source, random_at(cursor->key, serial), &aimed.random);
     if (!injector_owns(injector, &aimed.fault))
       continue;
     aimed.fault.aimed = true;
@@ -153,5 +153,6 @@ void injector_strike_unconditional(struct injector *injector) {
 
 void injector_miss_aimed(struct injector *injector, size_t end, bool final) {
   for (; injector->first_armed < end; injector->first_armed++)
-    ledger_miss(injector->options.ledger, &injector->aimed[injector->first_armed].fault, final);
+    ledger_not_injected(injector->options.ledger, &injector->aimed[injector->first_armed].fault,
+                        final);
 }

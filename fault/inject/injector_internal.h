@@ -10,7 +10,7 @@
 
 /* How far this run has got through one fault source. */
 struct source_cursor {
-  const struct source *source;
+  const struct fault_source *source;
   struct arrivals arrivals;
   size_t next_in_trace;
   uint64_t key; /* of the random sequence that gives its faults their ids */

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "fault/inject/injector_internal.h"
 
-static void observe(void *context, struct region *region, enum moment moment, uint64_t offset,
+static void observe(void *context, struct region *region, enum access_event moment, uint64_t offset,
                     uint64_t bytes, const uint8_t *delivered) {
   struct injector *injector = context;
   if (moment == AFTER_LOAD || moment == AFTER_STORE || moment == AFTER_CHECK) {
@@ -40,8 +40,8 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
   if (!injector->cursors)
     return fail_memory(error);
   injector->options = *options;
-  json_incref(options->arrived.ids);
-  options->ledger->board = options->board;
+  json_incref(options->already_injected.ids);
+  options->ledger->shared_ledger = options->shared_ledger;
   injector_arm_readers(injector);
   traffic_add_step(&injector->planned, options->partition, options->comm->rank);
   injector->planned_bytes = max_u64(1, traffic_useful_bytes(&injector->planned));
@@ -65,7 +65,7 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
               LIST_EMPTY(&injector->options.ledger->entries);
   set_observer(injector, idle ? NULL : observe);
   struct region *weights = injector_region(injector, REGION_WEIGHTS);
-  if (weights->sharing == SHARING_READER && board_is_armed(injector->options.board))
+  if (weights->sharing == SHARING_READER && shared_ledger_is_armed(injector->options.shared_ledger))
     weights->observer = observe;
 }
 
@@ -93,7 +93,7 @@ void injector_close(struct injector *injector) {
   injector_miss_aimed(injector, injector->aimed_count, false);
   set_observer(injector, NULL);
   injector_miss_traces(injector);
-  json_decref(injector->options.arrived.ids);
+  json_decref(injector->options.already_injected.ids);
   free(injector->cursors);
   free(injector->permanent);
   free(injector->aimed);

@@ -8,7 +8,7 @@
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/inject/injector_internal.h"
-#include "fault/inject/poison.h"
+#include "fault/inject/poison_page.h"
 
 enum { ORPHAN_CHECK_US = 100000 };
 
@@ -17,7 +17,7 @@ bool injector_owns(const struct injector *injector, const struct fault *fault) {
     return false;
   char id[24];
   text_format(id, sizeof id, "%016" PRIx64, fault->id);
-  return !json_object_get(injector->options.arrived.ids, id);
+  return !json_object_get(injector->options.already_injected.ids, id);
 }
 
 /* A hung rank stays until it is killed, or until no launcher is left to kill it. A slow rank keeps
@@ -29,7 +29,7 @@ static void strike_process(const struct fault *fault, struct comm *comm) {
     raise(SIGKILL);
   uint64_t start_ns = clock_now_ns();
   while (clock_now_ns() - start_ns < fault->delay_ns && comm_ok(comm)) {
-    comm_beat(comm);
+    comm_heartbeat(comm);
     clock_back_off(clock_now_ns() - start_ns);
   }
 }
@@ -58,7 +58,7 @@ static void strike_cells(struct injector *injector, const struct footprint *foot
     struct region *region = injector_region(injector, id);
     for (uint64_t at = 0; at < region->bytes; at += MIB) {
       footprint_apply(footprint, ledger, region, at, min_u64(MIB, region->bytes - at));
-      comm_beat(injector->options.comm);
+      comm_heartbeat(injector->options.comm);
     }
   }
 }
@@ -103,8 +103,8 @@ void injector_apply_slowdowns(const struct injector *injector) {
 
 void injector_arm_readers(const struct injector *injector) {
   if (injector_region(injector, REGION_WEIGHTS)->sharing == SHARING_WRITER)
-    board_arm(injector->options.board,
-              injector->options.source_count > 0 || injector->permanent_count > 0);
+    shared_ledger_arm(injector->options.shared_ledger,
+                      injector->options.source_count > 0 || injector->permanent_count > 0);
 }
 
 static bool reload_fault(void *context, const struct fault_record *record, struct error *error) {
@@ -117,10 +117,10 @@ static bool reload_fault(void *context, const struct fault_record *record, struc
   return true;
 }
 
-bool injector_revive(struct injector *injector, const char *folder, struct error *error) {
+bool injector_reload_permanent(struct injector *injector, const char *folder, struct error *error) {
   return journal_each_permanent(folder, injector->options.rank, reload_fault, injector, error);
 }
 
-void injector_heal(struct injector *injector) {
+void injector_clear_permanent(struct injector *injector) {
   injector->permanent_count = 0;
 }

@@ -8,7 +8,7 @@
 
 enum { CLOCK_EVERY_BYTES = 64 * 1024 }; /* reading the clock at every access would slow the run */
 
-static void open_cursor(struct source_cursor *cursor, const struct source *source,
+static void open_cursor(struct source_cursor *cursor, const struct fault_source *source,
                         const struct injector_options *options) {
   const struct fault_spec *spec = source->spec;
   struct rate rate = source->rate;
@@ -19,7 +19,7 @@ static void open_cursor(struct source_cursor *cursor, const struct source *sourc
     count = 1;
     subject = 0;
   }
-  if (spec->step >= 0 || source_is_scripted(source))
+  if (spec->step >= 0 || fault_source_has_trace(source))
     count = 0;
   *cursor = (struct source_cursor){.source = source,
                                    .key = random_key(options->seed, PURPOSE_FAULTS, subject)};
@@ -27,12 +27,12 @@ static void open_cursor(struct source_cursor *cursor, const struct source *sourc
   arrivals_start(arrivals, rate, count, random_key(options->seed, PURPOSE_ARRIVALS, subject),
                  spec->spread);
 
-  double past =
-      arrivals->by_clock ? clock_seconds(options->arrived.clock_ns) : (double)options->arrived.step;
+  double past = arrivals->by_clock ? clock_seconds(options->already_injected.clock_ns)
+                                   : (double)options->already_injected.step;
   while (arrivals->next <= past)
     arrivals_advance(arrivals);
-  while (cursor->next_in_trace < source->script.count &&
-         source->script.faults[cursor->next_in_trace].step <= options->arrived.step)
+  while (cursor->next_in_trace < source->trace.count &&
+         source->trace.faults[cursor->next_in_trace].step <= options->already_injected.step)
     cursor->next_in_trace++;
 }
 
@@ -44,7 +44,7 @@ void injector_open_cursors(struct injector *injector) {
 static void strike_arrival(struct injector *injector, const struct source_cursor *cursor) {
   struct random random;
   uint64_t id = random_at(cursor->key, cursor->arrivals.serial);
-  struct fault fault = source_draw(cursor->source, id, &random);
+  struct fault fault = fault_source_draw(cursor->source, id, &random);
   if (!injector_owns(injector, &fault))
     return;
   struct placement placement = injector_placement(injector, fault.region);
@@ -57,15 +57,15 @@ static void strike_arrival(struct injector *injector, const struct source_cursor
 /* Injects the next fault of a trace, or if it is not `due` records it as not injected. A fault from
  * an error log is placed by its logged address alone, so that repeats strike the same cell. */
 static void consume_traced(struct injector *injector, struct source_cursor *cursor, bool due) {
-  const struct source *source = cursor->source;
-  struct fault fault = source->script.faults[cursor->next_in_trace++];
+  const struct fault_source *source = cursor->source;
+  struct fault fault = source->trace.faults[cursor->next_in_trace++];
   struct random random = {random_at(cursor->key, fault.offset), 0};
   bool logged = source->spec->log.text[0];
   if (logged) {
     fault.id = random_at(cursor->key, cursor->next_in_trace);
     fault.rank = targets_draw_rank(&source->targets, &random, &fault.region);
   } else if (fault.region == REGION_WEIGHTS && !fault_is_of_process(fault.kind)) {
-    fault.rank = partition_lender(injector->options.partition, fault.rank);
+    fault.rank = partition_weights_writer(injector->options.partition, fault.rank);
   }
   if (!injector_owns(injector, &fault))
     return;
@@ -80,14 +80,14 @@ static void consume_traced(struct injector *injector, struct source_cursor *curs
     return;
   }
   fault.bit_count = 0;
-  ledger_miss(injector->options.ledger, &fault, due);
+  ledger_not_injected(injector->options.ledger, &fault, due);
 }
 
 /* Injects a trace's faults up to now. Returns the bytes into this step at which its next fault is
  * due, or UINT64_MAX if that fault is in a later step. */
 static uint64_t strike_traced(struct injector *injector, struct source_cursor *cursor,
                               bool step_is_over) {
-  const struct script *trace = &cursor->source->script;
+  const struct fault_trace *trace = &cursor->source->trace;
   while (cursor->next_in_trace < trace->count) {
     const struct fault *next = &trace->faults[cursor->next_in_trace];
     if (next->step > injector->step)
@@ -142,6 +142,6 @@ void injector_skip_to_now(struct injector *injector) {
 
 void injector_miss_traces(struct injector *injector) {
   for (size_t i = 0; i < injector->options.source_count; i++)
-    while (injector->cursors[i].next_in_trace < injector->cursors[i].source->script.count)
+    while (injector->cursors[i].next_in_trace < injector->cursors[i].source->trace.count)
       consume_traced(injector, &injector->cursors[i], false);
 }

@@ -122,8 +122,8 @@ static bool scan_file(void *context, const char *name, struct error *error) {
                        scan_line, scan, error);
 }
 
-bool journal_recall(const char *folder, uint64_t launch, const struct journal_mark *marks,
-                    size_t mark_count, json_t **injected, struct error *error) {
+bool journal_read_injected(const char *folder, uint64_t launch, const struct journal_mark *marks,
+                           size_t mark_count, json_t **injected, struct error *error) {
   struct scan scan = {.folder = folder,
                       .launch = launch,
                       .marks = marks,
@@ -255,7 +255,7 @@ bool journal_each_fault(const char *folder, json_visitor *visit, void *context,
 struct ledger_file {
   const char *folder;
   struct fault_counts *counts;
-  struct file_draft draft;
+  struct atomic_file out_file;
 };
 
 static bool write_fault(void *context, json_t *line, struct error *error) {
@@ -269,15 +269,15 @@ static bool write_fault(void *context, json_t *line, struct error *error) {
   int fault_class = text_find(fault_class_names, json_text_at(line, "class"));
   if (outcome == OUTCOME_SILENT && fault_class == CLASS_DUE)
     file->counts->silent_due++;
-  return json_write_line(file->draft.fd, file->draft.name.text, line, 0, error);
+  return json_write_line(file->out_file.fd, file->out_file.name.text, line, 0, error);
 }
 
 bool journal_merge(const char *folder, const char *out, struct fault_counts *counts,
                    struct error *error) {
   struct ledger_file file = {.folder = folder, .counts = counts};
   *counts = (struct fault_counts){0};
-  if (!file_draft_open(&file.draft, out, error))
+  if (!atomic_file_open(&file.out_file, out, error))
     return false;
   bool complete = journal_each_fault(folder, write_fault, &file, error);
-  return file_draft_publish(&file.draft, complete, error);
+  return atomic_file_commit(&file.out_file, complete, error);
 }

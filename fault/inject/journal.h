@@ -31,8 +31,8 @@ struct journal_mark {
 /* Reads which faults were injected or given up after `marks`, which are indexed by rank and belong
  * to launch `launch`. The result is {ids: {ID: true}, last_step, last_epoch}, and the caller frees
  * it. */
-bool journal_recall(const char *folder, uint64_t launch, const struct journal_mark *marks,
-                    size_t mark_count, json_t **injected, struct error *error);
+bool journal_read_injected(const char *folder, uint64_t launch, const struct journal_mark *marks,
+                           size_t mark_count, json_t **injected, struct error *error);
 
 /* Calls `visit` with each permanent fault that a rank has had since the trial began. */
 typedef bool record_visitor(void *context, const struct fault_record *record, struct error *error);

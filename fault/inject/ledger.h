@@ -22,7 +22,7 @@ struct ledger {
   uint64_t epoch;     /* see journal.h */
 
   struct json_log journal; /* its `error` holds any failure of the ledger or the injector */
-  struct json_log lasting; /* the journal of permanent faults */
+  struct json_log permanent_journal; /* the journal of permanent faults */
   struct fault_counts counts;
   uint64_t struck;
   uint64_t used_step;          /* the first kept step that was given wrong bits, or 0 */
@@ -32,7 +32,7 @@ struct ledger {
   LIST_HEAD(, ledger_entry) entries; /* the open faults */
   LIST_HEAD(, shadow_page) shadows;
   struct shadow_page **pages[REGION_COUNT]; /* the same shadow pages, by region and page number */
-  struct board *board;                      /* NULL unless the weights are shared between ranks */
+  struct shared_ledger *shared_ledger;      /* NULL unless the weights are shared between ranks */
   bool restoring, closing;
   bool read_uncommitted;        /* work that may yet be discarded has read wrong bits */
   bool shared_read_uncommitted; /* likewise, from another rank's faults in shared weights */
@@ -46,7 +46,7 @@ bool ledger_open(struct ledger *ledger, const char *folder, uint64_t launch, int
 void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead);
 
 /* Records a planned fault as not injected. Unless that is `final`, a resumed run may inject it. */
-void ledger_miss(struct ledger *ledger, const struct fault *fault, bool final);
+void ledger_not_injected(struct ledger *ledger, const struct fault *fault, bool final);
 
 /* To inject a fault, call ledger_strike(), then ledger_taint() just before changing each word, and
  * ledger_release() after the last word. They return NULL or false if memory runs out, and the word
@@ -65,19 +65,19 @@ uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *regi
                           uint64_t offset);
 
 /* Call this after each load, store and check, with the arguments of a region_observer. */
-void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
+void ledger_observe(struct ledger *ledger, const struct region *region, enum access_event moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered);
 
 /* Records an error that a decoder found. Returns whether an injected fault explains it. */
-bool ledger_notice(struct ledger *ledger, const struct finding *finding);
+bool ledger_record_finding(struct ledger *ledger, const struct detected_error *finding);
 
 /* Records that the errors detected in a span have lost data that only a restore can bring back, so
  * that overwriting their words does not count as recovery. */
-void ledger_doom(struct ledger *ledger, struct span span);
+void ledger_require_restore(struct ledger *ledger, struct span span);
 
 /* Tells the ledger whether the work since the last call was kept or discarded. A fault whose wrong
  * bits were read by kept work is silent. */
-void ledger_settle(struct ledger *ledger, bool kept);
+void ledger_end_work(struct ledger *ledger, bool kept);
 
 /* Call these around a restore. It overwrites wrong words, but that counts as recovery only if it
  * succeeds. Either way, the steps after `step` are undone. */

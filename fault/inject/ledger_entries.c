@@ -14,7 +14,8 @@ static struct fault_record not_injected(const struct fault *fault) {
 
 bool ledger_open(struct ledger *ledger, const char *folder, uint64_t launch, int rank,
                  struct error *error) {
-  return json_log_open(&ledger->lasting, journal_permanent_path(folder, rank).text, error) &&
+  return json_log_open(&ledger->permanent_journal, journal_permanent_path(folder, rank).text,
+                       error) &&
          json_log_open(&ledger->journal, journal_path(folder, launch, rank).text, error);
 }
 
@@ -22,10 +23,10 @@ static void append_to_journal(struct ledger *ledger, const struct fault_record *
   bool permanent = record->fault.permanent && isfinite(record->history.struck_s);
   if (!ledger->journal.opened)
     return;
-  json_log_append(permanent ? &ledger->lasting : &ledger->journal,
-                  journal_entry(record, ledger->epoch, open || permanent));
-  if (ledger->lasting.error.code != CODE_OK)
-    ledger->journal.error = ledger->lasting.error;
+  json_log_append(permanent ? &ledger->permanent_journal : &ledger->journal,
+                  fault_to_journal_json(record, ledger->epoch, open || permanent));
+  if (ledger->permanent_journal.error.code != CODE_OK)
+    ledger->journal.error = ledger->permanent_journal.error;
 }
 
 static void count_outcome(struct ledger *ledger, const struct fault_record *record) {
@@ -66,7 +67,7 @@ void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead) {
     append_to_journal(ledger, &record, true);
 }
 
-void ledger_miss(struct ledger *ledger, const struct fault *fault, bool final) {
+void ledger_not_injected(struct ledger *ledger, const struct fault *fault, bool final) {
   struct fault_record record = not_injected(fault);
   append_to_journal(ledger, &record, !final);
   count_outcome(ledger, &record);
@@ -99,7 +100,7 @@ struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fa
   record.history.struck_s = clock_seconds(clock_now_ns() - ledger->origin_ns);
   struct ledger_entry *entry = open_entry(ledger, &record);
   if (!entry) {
-    ledger_miss(ledger, fault, true);
+    ledger_not_injected(ledger, fault, true);
     return NULL;
   }
   ledger->struck++;
@@ -141,7 +142,7 @@ void ledger_collect_readers(struct ledger *ledger) {
     struct fault_record *record = &entry->record;
     if (!entry->shared_id)
       continue;
-    struct reader_report readers = board_collect(ledger->board, entry->shared_id);
+    struct reader_report readers = shared_ledger_collect(ledger->shared_ledger, entry->shared_id);
     record->history.corrected += readers.corrected;
     record->history.detected += readers.detected;
     record->history.readers = max_u64(record->history.readers, readers.count);

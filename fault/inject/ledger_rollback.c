@@ -10,14 +10,14 @@ static void record_use(struct ledger *ledger) {
     ledger->used_step = max_u64(1, ledger->step);
 }
 
-void ledger_settle(struct ledger *ledger, bool kept) {
+void ledger_end_work(struct ledger *ledger, bool kept) {
   if (ledger->shared_read_uncommitted) {
     ledger->shared_read_uncommitted = false;
-    board_end_work(ledger->board, kept, max_u64(1, ledger->step));
+    shared_ledger_end_work(ledger->shared_ledger, kept, max_u64(1, ledger->step));
     if (kept)
       record_use(ledger);
   }
-  if (ledger->board)
+  if (ledger->shared_ledger)
     ledger_collect_readers(ledger);
   if (!ledger->read_uncommitted)
     return;
@@ -37,12 +37,12 @@ void ledger_settle(struct ledger *ledger, bool kept) {
 }
 
 void ledger_begin_restore(struct ledger *ledger) {
-  ledger_settle(ledger, false);
+  ledger_end_work(ledger, false);
   ledger->restoring = true;
 }
 
 void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
-  ledger_settle(ledger, false);
+  ledger_end_work(ledger, false);
   if (ledger->used_step > step)
     ledger->used_step = 0;
   ledger->restoring = false;
@@ -60,9 +60,9 @@ void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
 
 void ledger_conclude(struct ledger *ledger) {
   ledger->restoring = false;
-  if (ledger->board && !ledger->board->reader_bit)
-    board_withdraw(ledger->board, 0, ledger->board->region_bytes);
-  ledger_settle(ledger, false);
+  if (ledger->shared_ledger && !ledger->shared_ledger->reader_bit)
+    shared_ledger_withdraw(ledger->shared_ledger, 0, ledger->shared_ledger->region_bytes);
+  ledger_end_work(ledger, false);
   ledger_drop_words(ledger);
   FOR_EACH_REMOVABLE(entry, &ledger->entries) {
     entry->unrepaired |= entry->needs_restore;
@@ -78,6 +78,6 @@ void ledger_close(struct ledger *ledger) {
     free(ledger->pages[region]);
     ledger->pages[region] = NULL;
   }
-  json_log_close(&ledger->lasting);
+  json_log_close(&ledger->permanent_journal);
   json_log_close(&ledger->journal);
 }

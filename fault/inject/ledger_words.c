@@ -5,7 +5,7 @@
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/inject/ledger_internal.h"
-#include "memory/device/host_view.h"
+#include "memory/region.h"
 
 /* What has happened to a struck word. A word that is right again has no flags. */
 enum {
@@ -36,8 +36,8 @@ static struct shadow_page *find_shadow(const struct ledger *ledger, enum region_
   return ledger->pages[region] ? ledger->pages[region][offset / PAGE_BYTES] : NULL;
 }
 
-static struct bits word_at(const struct region *region, uint64_t offset) {
-  return view_of(region, offset, region->code->word_bytes, TO_READ);
+static struct stored_bits word_at(const struct region *region, uint64_t offset) {
+  return region_bits(region, offset, region->code->word_bytes, TO_READ);
 }
 
 /* Returns the first of the faults that have struck the page at `offset`, or NULL. */
@@ -100,8 +100,9 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
   }
   if (region->sharing == SHARING_WRITER) {
     if (!entry->shared_id)
-      entry->shared_id = board_add_fault(ledger->board);
-    board_publish(ledger->board, entry->shared_id, offset, original, region->code->word_bytes);
+      entry->shared_id = shared_ledger_add_fault(ledger->shared_ledger);
+    shared_ledger_publish(ledger->shared_ledger, entry->shared_id, offset, original,
+                          region->code->word_bytes);
   }
   words->states[ledger_slot(offset)] = WORD_STRUCK;
   words->count++;
@@ -187,12 +188,13 @@ static void after_read(struct ledger *ledger, struct struck_words *words, const 
   }
 }
 
-void ledger_observe(struct ledger *ledger, const struct region *region, enum moment moment,
+void ledger_observe(struct ledger *ledger, const struct region *region, enum access_event moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
   if (region->sharing == SHARING_READER && delivered)
-    ledger->shared_read_uncommitted |= board_check_load(ledger->board, offset, bytes, delivered);
+    ledger->shared_read_uncommitted |=
+        shared_ledger_check_load(ledger->shared_ledger, offset, bytes, delivered);
   bool stored_shared = region->sharing == SHARING_WRITER && moment == AFTER_STORE;
-  if (stored_shared && board_withdraw(ledger->board, offset, bytes))
+  if (stored_shared && shared_ledger_withdraw(ledger->shared_ledger, offset, bytes))
     ledger_collect_readers(ledger);
   bool has_copy = delivered && delivered != AS_STORED;
   for (uint64_t start = offset, end = 0; !LIST_EMPTY(&ledger->shadows) && start < offset + bytes;
@@ -217,18 +219,18 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum mom
 }
 
 static void record_finding(struct ledger *ledger, struct ledger_entry *entry, uint8_t *state,
-                           const struct finding *finding) {
+                           const struct detected_error *finding) {
   struct fault_history *history = &entry->record.history;
   ledger_record_detection(ledger, entry, finding->found_ns);
   history->detected += finding->state == WORD_UNCORRECTABLE && !(*state & WORD_DETECTED);
   *state |= finding->state == WORD_CORRECTED ? WORD_DECODED : WORD_DETECTED;
 }
 
-bool ledger_notice(struct ledger *ledger, const struct finding *finding) {
+bool ledger_record_finding(struct ledger *ledger, const struct detected_error *finding) {
   struct span span = finding->span;
   bool explained = false;
-  if (span.region == REGION_WEIGHTS && ledger->board && ledger->board->reader_bit)
-    explained = board_record_finding(ledger->board, finding);
+  if (span.region == REGION_WEIGHTS && ledger->shared_ledger && ledger->shared_ledger->reader_bit)
+    explained = shared_ledger_record_finding(ledger->shared_ledger, finding);
   for (uint64_t at = span.offset; at < span.offset + span.bytes; at += LEDGER_SLOT_BYTES) {
     for (struct struck_words *words = faults_at(ledger, span.region, at); words;
          words = words->next) {
@@ -241,7 +243,7 @@ bool ledger_notice(struct ledger *ledger, const struct finding *finding) {
   return explained;
 }
 
-void ledger_doom(struct ledger *ledger, struct span span) {
+void ledger_require_restore(struct ledger *ledger, struct span span) {
   for (uint64_t at = span.offset; at < span.offset + span.bytes; at += LEDGER_SLOT_BYTES) {
     for (struct struck_words *words = faults_at(ledger, span.region, at); words;
          words = words->next)

@@ -15,9 +15,11 @@ static inline size_t ledger_slot(uint64_t offset) {
   return offset % PAGE_BYTES / LEDGER_SLOT_BYTES;
 }
 
-enum { BOARD_PAGE_BYTES = 2 * PAGE_BYTES }; /* shared memory for each page with a wrong word */
+enum {
+  SHARED_LEDGER_PAGE_BYTES = 2 * PAGE_BYTES
+}; /* shared memory for each page with a wrong word */
 
-struct board {
+struct shared_ledger {
   struct shared_header *head;  /* NULL if the weights are not shared */
   struct shared_fault *faults; /* by id */
   _Atomic uint16_t *published; /* the number of published slots in each page */
@@ -28,20 +30,21 @@ struct board {
 };
 
 /* `reader` is 0 for the writer. The arena must map a file, where untouched pages take no room. */
-void board_allocate(struct board *board, uint64_t region_bytes, int reader, struct arena *arena);
+void shared_ledger_allocate(struct shared_ledger *shared_ledger, uint64_t region_bytes, int reader,
+                            struct arena *arena);
 
 /* The writer arms the shared ledger if it has any faults. Until then readers need not watch. */
-void board_arm(struct board *board, bool armed);
-bool board_is_armed(const struct board *board);
+void shared_ledger_arm(struct shared_ledger *shared_ledger, bool armed);
+bool shared_ledger_is_armed(const struct shared_ledger *shared_ledger);
 
 /* For the writer: gets an id for a fault, and publishes a word that the fault is about to strike.
  */
-uint16_t board_add_fault(struct board *board);
-void board_publish(struct board *board, uint16_t id, uint64_t offset, const uint8_t *original,
-                   uint64_t bytes);
+uint16_t shared_ledger_add_fault(struct shared_ledger *shared_ledger);
+void shared_ledger_publish(struct shared_ledger *shared_ledger, uint16_t id, uint64_t offset,
+                           const uint8_t *original, uint64_t bytes);
 
 /* For the writer, after a store: withdraws the span's words. Returns whether there were any. */
-bool board_withdraw(struct board *board, uint64_t offset, uint64_t bytes);
+bool shared_ledger_withdraw(struct shared_ledger *shared_ledger, uint64_t offset, uint64_t bytes);
 
 /* For the writer: what readers have seen of a fault since the last call. */
 struct reader_report {
@@ -51,15 +54,16 @@ struct reader_report {
   uint64_t count;     /* of readers that have met the fault so far; at most 64 are told apart */
   bool released;      /* the fault has no published words left, so its id is no longer valid */
 };
-struct reader_report board_collect(struct board *board, uint16_t id);
+struct reader_report shared_ledger_collect(struct shared_ledger *shared_ledger, uint16_t id);
 
 /* For a reader: returns whether a published word explains the finding. */
-bool board_record_finding(struct board *board, const struct finding *finding);
+bool shared_ledger_record_finding(struct shared_ledger *shared_ledger,
+                                  const struct detected_error *finding);
 
 /* For a reader: returns whether a load delivered wrong bits. They count as used if the next
- * board_end_work() says that the work was kept. */
-bool board_check_load(struct board *board, uint64_t offset, uint64_t bytes,
-                      const uint8_t *delivered);
-void board_end_work(struct board *board, bool kept, uint64_t step);
+ * shared_ledger_end_work() says that the work was kept. */
+bool shared_ledger_check_load(struct shared_ledger *shared_ledger, uint64_t offset, uint64_t bytes,
+                              const uint8_t *delivered);
+void shared_ledger_end_work(struct shared_ledger *shared_ledger, bool kept, uint64_t step);
 
 #endif

@@ -12,8 +12,8 @@ bool targets_are_values(const struct targets *targets) {
   return targets->tensor || targets->spec->index >= 0;
 }
 
-static struct selection selection_of(const struct targets *targets) {
-  return (struct selection){targets->tensor, targets->spec->index};
+static struct value_selection selection_of(const struct targets *targets) {
+  return (struct value_selection){targets->tensor, targets->spec->index};
 }
 
 static uint64_t allowed_in(const struct targets *targets, const struct extent *extent) {
@@ -43,8 +43,9 @@ static bool count_places(const struct targets *targets, const struct partition *
   bool in_weights = region == REGION_WEIGHTS && !fault_is_of_process(spec->kind);
   int64_t named = spec->rank;
   if (in_weights && spec->region == REGION_WEIGHTS && named >= 0)
-    named = partition_lender(partition, (int)named);
-  if ((named >= 0 && named != rank) || (in_weights && partition_lender(partition, rank) != rank) ||
+    named = partition_weights_writer(partition, (int)named);
+  if ((named >= 0 && named != rank) ||
+      (in_weights && partition_weights_writer(partition, rank) != rank) ||
       (wanted >= 0 && wanted != (int)region))
     return true;
   if (region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)
@@ -68,7 +69,7 @@ static bool find_tensor(struct targets *targets, const struct model *model, stru
                       spec->index, targets->tensor->name, tensor_elements(targets->tensor));
   struct suggestion suggestion = {.word = spec->tensor};
   for (uint64_t i = 0; i < model->tensor_count; i++)
-    suggestion_offer(&suggestion, model->tensors[i].name);
+    suggestion_consider(&suggestion, model->tensors[i].name);
   return fail_input(error,
                     "the model has no tensor '%s'; its tensors have Hugging Face names, such as %s",
                     spec->tensor, suggestion.best ? suggestion.best : model->tensors[0].name);

@@ -17,12 +17,12 @@ const char *const phase_names[] = {"detect", "agree", "fetch", "verify", "replay
 void ladder_allocate(struct ladder *ladder, struct server *server, struct loader *loader,
                      const struct stripes *stripes, struct arena *arena) {
   *ladder = (struct ladder){.server = server, .loader = loader, .stripes = stripes};
-  ladder->comm = server->at.comm;
-  ladder->memory = server->at.memory;
+  ladder->comm = server->ctx.comm;
+  ladder->memory = server->ctx.memory;
   int most_sources = stripes->shares ? stripes->data + stripes->shares - 1 : 1;
   reconstruct_allocate(&ladder->reconstructor, most_sources, ladder->comm, ladder->memory, arena);
   ladder->damage =
-      arena_take(arena, (uint64_t)mesh_ranks(&stripes->map->mesh), sizeof *ladder->damage);
+      arena_alloc(arena, (uint64_t)mesh_ranks(&stripes->map->mesh), sizeof *ladder->damage);
 }
 
 enum rung ladder_rung(enum region_id region) {
@@ -54,7 +54,8 @@ static void rebuild_member(struct ladder *ladder, int rank, int lost, enum regio
     member->rank = stripes_rank(stripes, stripe, i);
     member->span = stripes_span(stripes, stripe, i, owned);
     member->span.offset += skip;
-    member->span.bytes = min_u64(end - first, member->span.bytes - min_u64(member->span.bytes, skip));
+    member->span.bytes =
+        min_u64(end - first, member->span.bytes - min_u64(member->span.bytes, skip));
     for (int segment = 0; segment < stripes->data; segment++)
       member->coefficients[segment] = stripes_coefficient(stripes, i, segment);
   }
@@ -114,15 +115,15 @@ static bool repair_span(struct ladder *ladder, int rank, struct span span, struc
   bool ok = true;
   if (is_striped(span.region)) {
     rebuild_from_stripes(ladder, rank, span);
-  } else if (span.region == REGION_WEIGHTS && shards_borrows(map, rank)) {
+  } else if (span.region == REGION_WEIGHTS && shards_reads_shared_weights(map, rank)) {
     /* Only the writer of shared weights can repair them. Reading the span puts it on the writer's
      * own list for the next round, unless the writer has just repaired it. */
-    if (comm->rank == shards_lender(map, rank))
+    if (comm->rank == shards_weights_writer(map, rank))
       reconstruct_verify(&ladder->reconstructor, span);
   } else if (span.region == REGION_WEIGHTS && ladder->server->weights.ops->in_place) {
     refetch_weights(ladder, rank, span);
   } else if (rank == comm->rank && span.region == REGION_DATA) {
-    ok = loader_refetch(ladder->loader, comm->step, span, error);
+    ok = loader_refetch(ladder->loader, comm->stamp.step, span, error);
     reconstruct_verify(&ladder->reconstructor, span);
   } else if (rank == comm->rank) {
     test_memory(ladder, span);
@@ -131,7 +132,8 @@ static bool repair_span(struct ladder *ladder, int rank, struct span span, struc
 }
 
 /* Every rank goes through every rank's damage in the same order, so that transfers pair up. */
-static bool repair_all_spans(struct ladder *ladder, struct climb *report, struct error *error) {
+static bool repair_all_spans(struct ladder *ladder, struct repair_report *report,
+                             struct error *error) {
   bool ok = true;
   for (int rank = 0; rank < ladder->comm->ranks; rank++) {
     for (uint64_t i = 0; i < ladder->damage[rank].count; i++) {
@@ -202,7 +204,8 @@ static const char *why_lost(const struct ladder *ladder, enum region_id region, 
   return "its memory does not hold what is written to it";
 }
 
-static bool report_loss(struct climb *report, int rank, struct span span, const char *because) {
+static bool report_loss(struct repair_report *report, int rank, struct span span,
+                        const char *because) {
   report->lost_rank = rank;
   report->lost = span;
   report->lost_because = because;
@@ -210,16 +213,16 @@ static bool report_loss(struct climb *report, int rank, struct span span, const 
 }
 
 /* Returns true if some rank has damage, and none of the damage is beyond repair. */
-static bool needs_round(const struct ladder *ladder, struct climb *report, int round) {
+static bool needs_round(const struct ladder *ladder, struct repair_report *report, int round) {
   uint64_t spans = 0;
   for (int rank = 0; rank < ladder->comm->ranks; rank++) {
     const struct damage *damage = &ladder->damage[rank];
-    if (damage->orphaned.bytes > 0)
-      return report_loss(report, rank, damage->orphaned,
+    if (damage->lost_dirty_block.bytes > 0)
+      return report_loss(report, rank, damage->lost_dirty_block,
                          "it was a Modified block, whose writes were in no other place");
-    if (damage->stranded.bytes > 0)
+    if (damage->unretirable.bytes > 0)
       return report_loss(
-          report, rank, damage->stranded,
+          report, rank, damage->unretirable,
           "its page must be retired, and no spare frame is left (memory.spare_frames)");
     for (uint64_t i = 0; i < damage->count; i++) {
       const char *because = why_lost(ladder, damage->spans[i].region, round);
@@ -231,15 +234,16 @@ static bool needs_round(const struct ladder *ladder, struct climb *report, int r
   return spans > 0;
 }
 
-bool ladder_climb(struct ladder *ladder, bool replay, struct climb *report, struct error *error) {
+bool ladder_repair(struct ladder *ladder, bool replay, struct repair_report *report,
+                   struct error *error) {
   struct comm *comm = ladder->comm;
   struct memory *memory = ladder->memory;
   struct weight_source *weights = &ladder->server->weights;
-  if (ladder->step != comm->step)
+  if (ladder->step != comm->stamp.step)
     ladder->repairs = ladder->replays = 0;
-  ladder->step = comm->step;
+  ladder->step = comm->stamp.step;
   ladder->repairs++;
-  *report = (struct climb){0};
+  *report = (struct repair_report){0};
   if (ladder->replays >= MAX_REPLAYS)
     drop_overwritten(memory);
 

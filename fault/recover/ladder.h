@@ -43,7 +43,7 @@ struct ladder {
 };
 
 /* What one repair did. Only `mine` and `phases_ns` differ between ranks. */
-struct climb {
+struct repair_report {
   bool used[RUNG_COUNT];
   struct damage mine; /* the spans that were repaired on this rank */
   uint64_t phases_ns[PHASE_COUNT];
@@ -61,6 +61,7 @@ enum rung ladder_rung(enum region_id region);
 /* Collective: every rank must call it, after a vote has found damage. `replay` says that the
  * forward and backward passes will run again. Damage that is beyond repair is no failure, and is
  * described in `report`. It fails only if communication or the token file does. */
-bool ladder_climb(struct ladder *ladder, bool replay, struct climb *report, struct error *error);
+bool ladder_repair(struct ladder *ladder, bool replay, struct repair_report *report,
+                   struct error *error);
 
 #endif

@@ -1,8 +1,8 @@
 /* Keeps the mirror or parity shares of comm/ps/redundancy_layout.h up to date.
  *
- * An owner sends a delta, old XOR new, for exactly the bytes that it has updated. The holder of each
- * share applies that delta in the same round. So at every vote the shares match the shards byte for
- * byte, even if an update stopped half way through a block.
+ * An owner sends a delta, old XOR new, for exactly the bytes that it has updated. The holder of
+ * each share applies that delta in the same round. So at every vote the shares match the shards
+ * byte for byte, even if an update stopped half way through a block.
  *
  * Through a cache, master can change at any moment. Those deltas go as active messages, and the
  * shares match whenever no active message is in flight.
@@ -15,7 +15,6 @@
 #include "comm/ps/cache.h"
 #include "comm/ps/redundancy_layout.h"
 #include "memory/device/device.h"
-#include "workload/compute/kernels.h"
 
 /* How much of a segment's update in `step` has been applied to a share. */
 struct share_progress {
@@ -37,8 +36,9 @@ struct redundancy {
   struct comm *comm;
   const struct device *device;    /* whose memory holds the deltas */
   uint8_t *deltas[OWNED_REGIONS]; /* for the optimizer to fill; NULL without redundancy */
-  struct parts parts;             /* the owned regions that the current exchange covers */
-  struct message *outgoing; /* room for a message to each segment that a block touches, end to end */
+  struct region_range parts;      /* the owned regions that the current exchange covers */
+  struct message
+      *outgoing; /* room for a message to each segment that a block touches, end to end */
   struct message *incoming;
   bool acknowledged;               /* the job has spares */
   struct block_deltas retained[2]; /* the older first; `deltas` are the older one's buffers */
@@ -50,19 +50,18 @@ struct redundancy {
 };
 
 void redundancy_allocate(struct redundancy *redundancy, const struct stripes *stripes,
-                         struct server *server, const struct kernels *kernels, bool has_spares,
-                         struct arena *arena);
+                         struct server *server, bool has_spares, struct arena *arena);
 
 /* Collective: every rank must call it for each round of an update. Sends the deltas for `updated`,
  * and applies those that other ranks send in this round. */
 void redundancy_exchange(struct redundancy *redundancy, uint64_t round, struct span updated,
-                         struct parts parts);
+                         struct region_range parts);
 
 /* Waits until this rank's deltas have been sent, and acknowledged if the job has spares. */
 void redundancy_flush(struct redundancy *redundancy);
 
-/* Collective: every rank must call it, with its `redundancy` region zeroed. Computes the shares from
- * the shards. If a shard turns out to be damaged, the shares are incomplete. */
+/* Collective: every rank must call it, with its `redundancy` region zeroed. Computes the shares
+ * from the shards. If a shard turns out to be damaged, the shares are incomplete. */
 void redundancy_fill(struct redundancy *redundancy);
 
 /* After a death, sends a share what it lacks of a segment's update, past the first `applied` bytes.

@@ -27,7 +27,7 @@ struct buffer_sum {
 };
 
 /* What the CPU is about to do with a region's stored bits. */
-enum intent { TO_READ, TO_ALTER, TO_OVERWRITE };
+enum access_intent { TO_READ, TO_ALTER, TO_OVERWRITE };
 
 struct device {
   const char *name; /* as the scenario key `device` spells it */
@@ -63,8 +63,8 @@ struct device {
   /* The rest is for memory/region.c, and is NULL if the CPU can address the device's memory. */
 
   /* Gives the CPU a copy of a span's bits: see region_bits(). */
-  struct bits (*stage)(const struct region *region, uint64_t offset, uint64_t bytes,
-                       enum intent intent);
+  struct stored_bits (*stage)(const struct region *region, uint64_t offset, uint64_t bytes,
+                              enum access_intent intent);
   /* Does region_check() on the device and returns true, or leaves a small span to the CPU. */
   bool (*try_check)(struct region *region, uint64_t offset, uint64_t bytes);
   /* False once the device has failed, after which what is read from it means nothing. */

@@ -1,7 +1,7 @@
 /* A CUDA GPU as a device. Each operation is one fused kernel. */
 #include "base/numbers.h"
 #include "memory/device/fused_ops.h"
-#include "memory/device/host_view.h"
+#include "memory/device/gpu_staging.h"
 
 static bool map(struct arena *arena, bool huge_pages, struct error *error) {
   (void)huge_pages;
@@ -13,41 +13,41 @@ static void unmap(struct arena *arena) {
 }
 
 static bool load(struct region *region, uint64_t offset, uint64_t bytes, bool to_bf16, void *out) {
-  struct fused work = {.op = {.kind = GPU_COPY, .bytes = bytes, .narrow_out = to_bf16},
-                       .operands = {{.buffer = out}, {region, offset}}};
+  struct fused_op work = {.op = {.kind = GPU_COPY, .bytes = bytes, .bf16_out = to_bf16},
+                          .operands = {{.buffer = out}, {region, offset}}};
   return fused_run(region->device->gpu, &work);
 }
 
 static void store(struct region *region, uint64_t offset, uint64_t bytes, const void *in) {
-  struct fused work = {.op = {.kind = GPU_COPY, .bytes = bytes},
-                       .operands = {{region, offset}, {.buffer = (void *)in}}};
+  struct fused_op work = {.op = {.kind = GPU_COPY, .bytes = bytes},
+                          .operands = {{region, offset}, {.buffer = (void *)in}}};
   fused_run(region->device->gpu, &work);
 }
 
 /* Noise whose padding starts at once is all zeros. */
 static void store_zeros(struct region *region, uint64_t offset, uint64_t bytes) {
-  struct fused work = {.op = {.kind = GPU_NOISE, .bytes = bytes, .padding_at = 0},
-                       .operands = {{region, offset}}};
+  struct fused_op work = {.op = {.kind = GPU_NOISE, .bytes = bytes, .padding_at = 0},
+                          .operands = {{region, offset}}};
   fused_run(region->device->gpu, &work);
 }
 
 static void reduce(const struct buffer_sum *reduction) {
-  struct fused work = {.op = {.kind = GPU_REDUCE,
-                              .bytes = reduction->bytes,
-                              .narrow_in = reduction->bf16,
-                              .narrow_out = reduction->bf16 && reduction->copy,
-                              .terms = (uint32_t)reduction->term_count,
-                              .term_stride = reduction->term_stride},
-                       .operands = {{reduction->region, reduction->offset},
-                                    {.buffer = (void *)reduction->terms},
-                                    {.buffer = reduction->copy}}};
+  struct fused_op work = {.op = {.kind = GPU_REDUCE,
+                                 .bytes = reduction->bytes,
+                                 .bf16_in = reduction->bf16,
+                                 .bf16_out = reduction->bf16 && reduction->copy,
+                                 .terms = (uint32_t)reduction->term_count,
+                                 .term_stride = reduction->term_stride},
+                          .operands = {{reduction->region, reduction->offset},
+                                       {.buffer = (void *)reduction->terms},
+                                       {.buffer = reduction->copy}}};
   fused_run(reduction->region->device->gpu, &work);
 }
 
 static void apply_delta(struct region *region, uint64_t offset, uint64_t bytes, const void *delta,
                         uint8_t coefficient) {
-  struct fused work = {.op = {.kind = GPU_APPLY, .bytes = bytes, .coefficient = coefficient},
-                       .operands = {{region, offset}, {.buffer = (void *)delta}}};
+  struct fused_op work = {.op = {.kind = GPU_APPLY, .bytes = bytes, .coefficient = coefficient},
+                          .operands = {{region, offset}, {.buffer = (void *)delta}}};
   fused_run(region->device->gpu, &work);
 }
 
@@ -55,24 +55,24 @@ static void run_on_buffers(const struct device *device, struct gpu_op op, void *
                            const void *from, uint64_t count) {
   op.bytes = round_up(count * sizeof(float), GRANULE_BYTES);
   fused_run(device->gpu,
-            &(struct fused){.op = op, .operands = {{.buffer = to}, {.buffer = (void *)from}}});
+            &(struct fused_op){.op = op, .operands = {{.buffer = to}, {.buffer = (void *)from}}});
 }
 
 static void pack(const struct device *device, void *to, const float *from, uint64_t count,
                  bool bf16) {
-  run_on_buffers(device, (struct gpu_op){.kind = GPU_COPY, .narrow_out = bf16}, to, from, count);
+  run_on_buffers(device, (struct gpu_op){.kind = GPU_COPY, .bf16_out = bf16}, to, from, count);
 }
 
 static void unpack(const struct device *device, float *to, const void *from, uint64_t count,
                    bool bf16) {
-  run_on_buffers(device, (struct gpu_op){.kind = GPU_COPY, .narrow_in = bf16}, to, from, count);
+  run_on_buffers(device, (struct gpu_op){.kind = GPU_COPY, .bf16_in = bf16}, to, from, count);
 }
 
 static void fill_noise(const struct device *device, float *to, uint32_t key, uint64_t count,
                        bool bf16) {
   struct gpu_op op = {.kind = GPU_NOISE,
                       .span.state = key,
-                      .unbroken = true,
+                      .running_key = true,
                       .rounds = bf16,
                       .padding_at = INT64_MAX};
   run_on_buffers(device, op, to, NULL, count);
@@ -84,7 +84,7 @@ static uint64_t hash(const struct device *device, const void *buffer, uint64_t b
 
 static bool try_check(struct region *region, uint64_t offset, uint64_t bytes) {
   if (bytes > PIECE_BYTES) {
-    struct fused work = {
+    struct fused_op work = {
         .op = {.kind = GPU_SUM, .bytes = bytes}, .operands = {{region, offset}}, .checks = true};
     fused_run(region->device->gpu, &work);
     return true;

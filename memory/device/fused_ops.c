@@ -1,7 +1,7 @@
 #include "memory/device/fused_ops.h"
 
 #include "base/numbers.h"
-#include "memory/device/host_view.h"
+#include "memory/device/gpu_staging.h"
 
 _Static_assert((int)GPU_CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is checked as one piece");
 enum { CHUNK_GRANULES = GPU_CHUNK_BYTES / GRANULE_BYTES, ALL_GRANULES = 0xffff };
@@ -9,11 +9,11 @@ enum { CHUNK_GRANULES = GPU_CHUNK_BYTES / GRANULE_BYTES, ALL_GRANULES = 0xffff }
 /* As much of the work as one launch takes. */
 struct batch {
   struct gpu *gpu;
-  const struct fused *work;
+  const struct fused_op *work;
   struct gpu_op op;
   uint64_t first_span, first_byte;
-  uint16_t *pending;  /* the work's masks, from this batch's first item on */
-  enum moment moment; /* the event that notify_observers() reports */
+  uint16_t *pending;       /* the work's masks, from this batch's first item on */
+  enum access_event event; /* the event that notify_observers() reports */
   bool intact;
 };
 
@@ -35,7 +35,7 @@ static struct gpu_span span_of(const struct batch *batch, uint32_t span) {
 static uint64_t offset_of(const struct batch *batch, int operand, struct run run) {
   uint64_t into = span_of(batch, run.span).offset + batch->first_byte + run.at;
   return batch->work->operands[operand].offset +
-         (into >> gpu_is_narrow(batch->op.kind, &batch->op, operand));
+         (into >> gpu_is_bf16(batch->op.kind, &batch->op, operand));
 }
 
 static bool loads(const struct batch *batch, int operand) {
@@ -77,19 +77,19 @@ static void each_run(struct batch *batch, enum choice choice, run_visitor *visit
 }
 
 static void notify_observers(struct batch *batch, struct run run) {
-  enum moment moment = batch->moment;
+  enum access_event event = batch->event;
   for (int i = 0; i < GPU_ARRAYS; i++) {
     struct region *region = batch->work->operands[i].region;
     bool takes_part =
-        moment == BEFORE_STORE || moment == AFTER_STORE ? stores(batch, i) : loads(batch, i);
+        event == BEFORE_STORE || event == AFTER_STORE ? stores(batch, i) : loads(batch, i);
     if (region && region->observer && takes_part)
-      region->observer(region->observer_context, region, moment, offset_of(batch, i, run),
-                       run.bytes, moment == AFTER_LOAD ? AS_STORED : NULL);
+      region->observer(region->observer_context, region, event, offset_of(batch, i, run), run.bytes,
+                       event == AFTER_LOAD ? AS_STORED : NULL);
   }
 }
 
-static void notify_all(struct batch *batch, enum moment moment) {
-  batch->moment = moment;
+static void notify_all(struct batch *batch, enum access_event event) {
+  batch->event = event;
   each_run(batch, WANTED, notify_observers);
 }
 
@@ -109,13 +109,13 @@ static void skip_lost(struct batch *batch, struct run run) {
 /* Returns whether the kernel did every granule. */
 static bool launch(struct batch *batch) {
   struct gpu_op *op = &batch->op;
-  struct gpu_desk *pinned = batch->gpu->pinned;
+  struct gpu_pinned *pinned = batch->gpu->pinned;
   op->skips = batch->work->resumes;
   for (int i = 0; i < GPU_ARRAYS; i++) {
-    const struct operand *operand = &batch->work->operands[i];
-    uint64_t offset = operand->offset + (batch->first_byte >> gpu_is_narrow(op->kind, op, i));
+    const struct fused_operand *operand = &batch->work->operands[i];
+    uint64_t offset = operand->offset + (batch->first_byte >> gpu_is_bf16(op->kind, op, i));
     if (operand->region) {
-      struct bits bits = region_device_bits(operand->region, offset);
+      struct stored_bits bits = region_device_bits(operand->region, offset);
       gpu_staging_flush(operand->region);
       op->arrays[i] =
           (struct gpu_array){bits.data, operand->region->code->check_bytes ? bits.check : NULL};
@@ -146,26 +146,26 @@ static void record_run(struct batch *batch, struct run run) {
         pages_clear_lost(region, offset_of(batch, i, run), run.bytes);
     }
   }
-  batch->moment = batch->work->checks ? AFTER_CHECK : AFTER_STORE;
+  batch->event = batch->work->checks ? AFTER_CHECK : AFTER_STORE;
   notify_observers(batch, run);
 }
 
 /* Does a run on the CPU, on copies that region_load() has verified or corrected. */
 static bool do_on_host(struct batch *batch, struct run run) {
   _Alignas(64) uint8_t copies[GPU_ARRAYS][GPU_CHUNK_BYTES];
-  const struct fused *work = batch->work;
+  const struct fused_op *work = batch->work;
   struct gpu_op op = batch->op;
   uint64_t results[2] = {0};
   uint64_t loaded_bytes = 0;
   bool intact = true;
   for (int i = 0; i < GPU_ARRAYS; i++) {
-    const struct operand *operand = &work->operands[i];
+    const struct fused_operand *operand = &work->operands[i];
     op.arrays[i] = (struct gpu_array){op.arrays[i].data ? copies[i] : NULL, NULL};
     if (loads(batch, i) && operand->region)
       intact &= region_load(operand->region, offset_of(batch, i, run), run.bytes, copies[i]);
     else if (loads(batch, i))
       gpu_copy(batch->gpu, copies[i], (uint8_t *)operand->buffer + offset_of(batch, i, run),
-               run.bytes >> gpu_is_narrow(op.kind, &op, i));
+               run.bytes >> gpu_is_bf16(op.kind, &op, i));
     loaded_bytes += loads(batch, i) ? run.bytes : 0;
   }
   if (!intact && op.kind == GPU_UPDATE)
@@ -182,12 +182,12 @@ static bool do_on_host(struct batch *batch, struct run run) {
   op.results = results;
   gpu_kernels_run_on_host(&op);
   for (int i = 0; i < GPU_ARRAYS; i++) {
-    const struct operand *operand = &work->operands[i];
+    const struct fused_operand *operand = &work->operands[i];
     if (operand->region && stores(batch, i))
       region_store(operand->region, offset_of(batch, i, run), run.bytes, copies[i]);
     else if (operand->buffer && !loads(batch, i))
       gpu_copy(batch->gpu, (uint8_t *)operand->buffer + offset_of(batch, i, run), copies[i],
-               run.bytes >> gpu_is_narrow(op.kind, &op, i));
+               run.bytes >> gpu_is_bf16(op.kind, &op, i));
   }
   if (work->sums)
     work->sums[batch->first_span + run.span] += results[1];
@@ -219,7 +219,7 @@ static void redo(struct batch *batch, struct run run) {
 }
 
 static bool run_batch(struct batch *batch) {
-  struct gpu_desk *pinned = batch->gpu->pinned;
+  struct gpu_pinned *pinned = batch->gpu->pinned;
   if (batch->work->checks) {
     notify_all(batch, BEFORE_CHECK);
   } else {
@@ -242,7 +242,7 @@ static bool run_batch(struct batch *batch) {
   return batch->intact;
 }
 
-bool fused_run(struct gpu *gpu, const struct fused *work) {
+bool fused_run(struct gpu *gpu, const struct fused_op *work) {
   const uint64_t max_bytes = (uint64_t)GPU_MAX_ITEMS * GPU_CHUNK_BYTES;
   uint64_t spans = max_u64(1, work->span_count);
   uint64_t max_spans =

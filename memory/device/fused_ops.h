@@ -10,16 +10,16 @@
 #include "memory/region.h"
 
 /* A place in a region or, if `region` is NULL, in a buffer on the GPU. */
-struct operand {
+struct fused_operand {
   struct region *region;
   uint64_t offset;
   void *buffer;
 };
 
-struct fused {
+struct fused_op {
   struct gpu_op
       op; /* without its arrays; `padding_at` is an offset in the first operand's region */
-  struct operand operands[GPU_ARRAYS];
+  struct fused_operand operands[GPU_ARRAYS];
 
   /* If there are any spans, they replace op.span. Spans that are stored must not overlap. */
   const struct gpu_span *spans;
@@ -35,6 +35,6 @@ struct fused {
 };
 
 /* Returns false if any granule was uncorrectable. Other granules may have been stored even so. */
-bool fused_run(struct gpu *gpu, const struct fused *work);
+bool fused_run(struct gpu *gpu, const struct fused_op *work);
 
 #endif

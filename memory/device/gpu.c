@@ -59,10 +59,10 @@ static bool await_queue(struct gpu *gpu) {
   uint64_t start_ns = clock_now_ns();
   while (succeeded(gpu, gpu_driver->poll(gpu->queue, &done)) && !done) {
     uint64_t waited_ns = clock_now_ns() - start_ns;
-    if (waited_ns > *gpu->options.patience_ns) {
+    if (waited_ns > *gpu->options.timeout_ns) {
       char problem[96];
       text_format(problem, sizeof problem, "it has not finished its work in %s",
-                  show_seconds((double)*gpu->options.patience_ns / NS_PER_S).text);
+                  show_seconds((double)*gpu->options.timeout_ns / NS_PER_S).text);
       return succeeded(gpu, problem);
     }
     keepalive_call(gpu->options.keepalive);
@@ -160,7 +160,7 @@ bool gpu_map(struct arena *arena, bool pinned, struct error *error) {
     return fail_input(error,
                       "cannot have %s of %s memory: %s; see what else is using it, or lower `fit`",
                       show_size(bytes).text, pinned ? "pinned" : "GPU", problem);
-  *arena = (struct arena){.base = memory, .mapped_bytes = bytes, .out_of_reach = true};
+  *arena = (struct arena){.base = memory, .mapped_bytes = bytes, .no_host_writes = true};
   return true;
 }
 
@@ -184,7 +184,7 @@ static uint64_t bytes_moved(const struct gpu_op *op) {
   uint64_t bytes = op->bytes * max_u64(1, op->span_count);
   uint64_t moved = 0;
   for (int i = 0; i < GPU_ARRAYS; i++)
-    moved += passes_over(op, i) * bytes >> gpu_is_narrow(op->kind, op, i);
+    moved += passes_over(op, i) * bytes >> gpu_is_bf16(op->kind, op, i);
   return moved;
 }
 
@@ -197,7 +197,7 @@ static bool has_check_bits(const struct gpu_op *op) {
 
 bool gpu_run(struct gpu *gpu, struct gpu_op *op) {
   struct gpu_tables *tables = gpu->tables;
-  struct gpu_desk *pinned = gpu->pinned;
+  struct gpu_pinned *pinned = gpu->pinned;
   uint64_t results_bytes = (1 + max_u64(1, op->span_count)) * sizeof *pinned->results;
   uint64_t failed_bytes = gpu_items(op) * sizeof *pinned->failed;
   uint64_t ns = 0;
@@ -226,9 +226,9 @@ bool gpu_run(struct gpu *gpu, struct gpu_op *op) {
   return !pinned->results[0];
 }
 
-uint64_t gpu_try(struct gpu *gpu, const struct gpu_trial *trial) {
+uint64_t gpu_run_probe(struct gpu *gpu, const struct gpu_probe *probe) {
   uint64_t ns = 0;
-  if (gpu_ok(gpu) && succeeded(gpu, gpu_driver->launch_probe(gpu->queue, trial)) &&
+  if (gpu_ok(gpu) && succeeded(gpu, gpu_driver->launch_probe(gpu->queue, probe)) &&
       await_queue(gpu))
     succeeded(gpu, gpu_driver->time_launch(gpu->queue, &ns));
   return ns;

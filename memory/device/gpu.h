@@ -22,7 +22,7 @@ struct gpu_options {
   struct gpu_facts facts;
   const struct code *code;
   struct keepalive keepalive;
-  const uint64_t *patience_ns; /* for one call; its owner may change it at any time */
+  const uint64_t *timeout_ns; /* for one call; its owner may change it at any time */
   struct error *failure;
 };
 
@@ -34,7 +34,7 @@ struct gpu_counts {
   uint64_t host_bytes;   /* copied to the host and back, to be worked on there */
 };
 
-/* The host's copy of part of a region: see memory/device/host_view.h. */
+/* The host's copy of part of a region: see memory/device/gpu_staging.h. */
 struct gpu_staging_window {
   uint64_t start, end, dirty_start, dirty_end;
   _Alignas(64) uint8_t data[GPU_STAGING_BYTES];
@@ -42,7 +42,7 @@ struct gpu_staging_window {
 };
 
 /* Pinned host memory for the inputs and results of launches. */
-struct gpu_desk {
+struct gpu_pinned {
   struct gpu_span spans[GPU_MAX_SPANS];
   uint16_t failed[GPU_MAX_ITEMS];
   uint64_t results[1 + GPU_MAX_SPANS];
@@ -54,7 +54,7 @@ struct gpu {
   struct gpu_options options;
   struct device device;
   struct gpu_queue *queue; /* NULL until it is opened */
-  struct gpu_desk *pinned;
+  struct gpu_pinned *pinned;
   struct gpu_tables *tables; /* on the device */
   struct gpu_code code;
   uint64_t key_mask;
@@ -89,7 +89,7 @@ void gpu_copy(struct gpu *gpu, void *to, const void *from, uint64_t bytes);
 bool gpu_run(struct gpu *gpu, struct gpu_op *op);
 
 /* Runs one of `probe gpu`'s kernels. Returns its nanoseconds, timed by CUDA events. */
-uint64_t gpu_try(struct gpu *gpu, const struct gpu_trial *trial);
+uint64_t gpu_run_probe(struct gpu *gpu, const struct gpu_probe *probe);
 
 /* hash_bytes() of a buffer on the device. */
 uint64_t gpu_hash(struct gpu *gpu, const void *buffer, uint64_t bytes);

@@ -19,23 +19,24 @@ const char *const gpu_rate_names[] = {"read",
 
 enum { UPDATED_ARRAYS = 4, SECDED_SHARE = 8 };
 
-uint64_t gpu_rates_host_bytes(uint64_t bytes) {
+uint64_t gpu_bandwidth_host_bytes(uint64_t bytes) {
   return min_u64(bytes, 256 * MIB);
 }
 
-static void allocate(struct gpu_rates *rates) {
-  rates->from = arena_take(&rates->on_gpu, rates->bytes, 1);
+static void allocate(struct gpu_bandwidth *rates) {
+  rates->from = arena_alloc(&rates->on_gpu, rates->bytes, 1);
   arena_align(&rates->on_gpu, GPU_CHUNK_BYTES);
-  rates->to = arena_take(&rates->on_gpu, rates->bytes, 1);
+  rates->to = arena_alloc(&rates->on_gpu, rates->bytes, 1);
   arena_align(&rates->on_gpu, GPU_CHUNK_BYTES);
-  rates->check = arena_take(&rates->on_gpu, rates->bytes / SECDED_SHARE, 1);
-  rates->scratch = arena_take(&rates->on_gpu, CUB_SCRATCH_BYTES, 1);
-  rates->total = arena_take(&rates->on_gpu, 1, sizeof *rates->total);
+  rates->check = arena_alloc(&rates->on_gpu, rates->bytes / SECDED_SHARE, 1);
+  rates->scratch = arena_alloc(&rates->on_gpu, CUB_SCRATCH_BYTES, 1);
+  rates->total = arena_alloc(&rates->on_gpu, 1, sizeof *rates->total);
 }
 
-bool gpu_rates_open(struct gpu_rates *rates, struct gpu *gpu, uint64_t bytes, struct error *error) {
-  *rates = (struct gpu_rates){.gpu = gpu, .bytes = bytes};
-  rates->pinned.used_bytes = rates->pageable.used_bytes = gpu_rates_host_bytes(bytes);
+bool gpu_bandwidth_open(struct gpu_bandwidth *rates, struct gpu *gpu, uint64_t bytes,
+                        struct error *error) {
+  *rates = (struct gpu_bandwidth){.gpu = gpu, .bytes = bytes};
+  rates->pinned.used_bytes = rates->pageable.used_bytes = gpu_bandwidth_host_bytes(bytes);
   allocate(rates);
   bool ok = gpu_map(&rates->on_gpu, false, error) && gpu_map(&rates->pinned, true, error) &&
             arena_map(&rates->pageable, false, error);
@@ -43,7 +44,7 @@ bool gpu_rates_open(struct gpu_rates *rates, struct gpu *gpu, uint64_t bytes, st
   return ok;
 }
 
-void gpu_rates_close(struct gpu_rates *rates) {
+void gpu_bandwidth_close(struct gpu_bandwidth *rates) {
   gpu_unmap(&rates->on_gpu, false);
   gpu_unmap(&rates->pinned, true);
   arena_unmap(&rates->pageable);
@@ -53,39 +54,40 @@ static bool is_transfer(enum gpu_rate rate) {
   return rate >= RATE_PINNED_TO_GPU;
 }
 
-static uint64_t span_bytes(const struct gpu_rates *rates) {
-  return is_transfer(rates->rate) ? gpu_rates_host_bytes(rates->bytes) : rates->bytes;
+static uint64_t span_bytes(const struct gpu_bandwidth *rates) {
+  return is_transfer(rates->rate) ? gpu_bandwidth_host_bytes(rates->bytes) : rates->bytes;
 }
 
-uint64_t gpu_rates_pass_bytes(const struct gpu_rates *rates) {
+uint64_t gpu_bandwidth_pass_bytes(const struct gpu_bandwidth *rates) {
   if (rates->rate == RATE_SECDED_UPDATE) /* it loads all four arrays, and stores three */
     return rates->bytes / UPDATED_ARRAYS * 7;
   return rates->rate == RATE_COPY || rates->rate == RATE_MEMCPY ? 2 * rates->bytes
                                                                 : span_bytes(rates);
 }
 
-static uint8_t *host_buffer(const struct gpu_rates *rates) {
+static uint8_t *host_buffer(const struct gpu_bandwidth *rates) {
   return rates->rate <= RATE_PINNED_FROM_GPU ? rates->pinned.base : rates->pageable.base;
 }
 
-static struct gpu_array source_at(const struct gpu_rates *rates, uint64_t offset) {
+static struct gpu_array source_at(const struct gpu_bandwidth *rates, uint64_t offset) {
   bool coded = rates->rate == RATE_SECDED_READ || rates->rate == RATE_SECDED_UPDATE;
   return (struct gpu_array){rates->from + offset,
                             coded ? rates->check + offset / SECDED_SHARE : NULL};
 }
 
 /* Returns the op's sum. */
-static uint64_t run(struct gpu_rates *rates, struct gpu_op op) {
+static uint64_t run(struct gpu_bandwidth *rates, struct gpu_op op) {
   rates->sound &= gpu_run(rates->gpu, &op);
   return rates->gpu->pinned->results[1];
 }
 
-static uint64_t sum_of(struct gpu_rates *rates, struct gpu_array array) {
+static uint64_t sum_of(struct gpu_bandwidth *rates, struct gpu_array array) {
   return run(rates,
              (struct gpu_op){.kind = GPU_SUM, .bytes = span_bytes(rates), .arrays = {array}});
 }
 
-static uint64_t fill(struct gpu_rates *rates, struct gpu_array array, uint64_t bytes, bool zeros) {
+static uint64_t fill(struct gpu_bandwidth *rates, struct gpu_array array, uint64_t bytes,
+                     bool zeros) {
   return run(rates, (struct gpu_op){.kind = GPU_NOISE,
                                     .bytes = bytes,
                                     .arrays = {array},
@@ -96,7 +98,7 @@ static uint64_t fill(struct gpu_rates *rates, struct gpu_array array, uint64_t b
 
 /* Fills the source with ones and zeros, with so few ones that their sum is exact in any order.
  * Returns that sum. */
-static uint64_t fill_with_ones(struct gpu_rates *rates) {
+static uint64_t fill_with_ones(struct gpu_bandwidth *rates) {
   uint64_t floats = rates->bytes / sizeof(float);
   uint64_t period = 2 * (floats >> 24) + 1;
   memset(rates->pageable.base, 0, period * sizeof(float));
@@ -107,7 +109,7 @@ static uint64_t fill_with_ones(struct gpu_rates *rates) {
   return divide_up(floats, period);
 }
 
-static struct gpu_op update_of(const struct gpu_rates *rates) {
+static struct gpu_op update_of(const struct gpu_bandwidth *rates) {
   struct gpu_op op = {.kind = GPU_UPDATE,
                       .bytes = rates->bytes / UPDATED_ARRAYS,
                       .adamw = {0.99999F, 0.1F, 0.999F, 0.001F, 1e-3F, 1, 1e-8F}};
@@ -116,14 +118,14 @@ static struct gpu_op update_of(const struct gpu_rates *rates) {
   return op;
 }
 
-static void fetch_samples(const struct gpu_rates *rates, uint8_t (*samples)[GPU_CHUNK_BYTES]) {
+static void fetch_samples(const struct gpu_bandwidth *rates, uint8_t (*samples)[GPU_CHUNK_BYTES]) {
   struct gpu_op op = update_of(rates);
   for (int i = 0; i < UPDATED_ARRAYS; i++)
     gpu_copy(rates->gpu, samples[i], op.arrays[i].data + op.bytes - GPU_CHUNK_BYTES,
              GPU_CHUNK_BYTES);
 }
 
-void gpu_rates_begin(struct gpu_rates *rates, enum gpu_rate rate) {
+void gpu_bandwidth_begin(struct gpu_bandwidth *rates, enum gpu_rate rate) {
   rates->rate = rate;
   rates->passes = 0;
   rates->sound = true;
@@ -141,7 +143,7 @@ void gpu_rates_begin(struct gpu_rates *rates, enum gpu_rate rate) {
     memset(host_buffer(rates), 0, span_bytes(rates));
 }
 
-static uint64_t pass_by_kernel(struct gpu_rates *rates) {
+static uint64_t pass_by_kernel(struct gpu_bandwidth *rates) {
   uint64_t before_ns = rates->gpu->counts.kernel_ns;
   if (rates->rate == RATE_SECDED_UPDATE)
     run(rates, update_of(rates));
@@ -154,15 +156,16 @@ static uint64_t pass_by_kernel(struct gpu_rates *rates) {
   return rates->gpu->counts.kernel_ns - before_ns;
 }
 
-static uint64_t pass_of_floats(struct gpu_rates *rates) {
+static uint64_t pass_of_floats(struct gpu_bandwidth *rates) {
   float total = 0;
   gpu_copy(rates->gpu, rates->total, &total, sizeof total);
-  uint64_t ns = gpu_try(
-      rates->gpu, &(struct gpu_trial){.kind = rates->rate == RATE_SUM ? TRIAL_SUM : TRIAL_CUB_SUM,
-                                      .to = rates->total,
-                                      .from = rates->from,
-                                      .bytes = rates->bytes,
-                                      .scratch = rates->scratch});
+  uint64_t ns = gpu_run_probe(
+      rates->gpu,
+      &(struct gpu_probe){.kind = rates->rate == RATE_SUM ? GPU_PROBE_SUM : GPU_PROBE_CUB_SUM,
+                          .to = rates->total,
+                          .from = rates->from,
+                          .bytes = rates->bytes,
+                          .scratch = rates->scratch});
   gpu_copy(rates->gpu, &total, rates->total, sizeof total);
   rates->sound &= total == (float)rates->expected;
   return ns;
@@ -172,25 +175,25 @@ static bool is_from_gpu(enum gpu_rate rate) {
   return rate == RATE_PINNED_FROM_GPU || rate == RATE_PAGEABLE_FROM_GPU;
 }
 
-uint64_t gpu_rates_pass(struct gpu_rates *rates) {
+uint64_t gpu_bandwidth_pass(struct gpu_bandwidth *rates) {
   enum gpu_rate rate = rates->rate;
   rates->passes++;
   if (rate == RATE_SUM || rate == RATE_CUB_SUM)
     return pass_of_floats(rates);
   if (rate != RATE_MEMCPY && !is_transfer(rate))
     return pass_by_kernel(rates);
-  struct gpu_trial copy = {
-      .kind = TRIAL_MEMCPY, .to = rates->to, .from = rates->from, .bytes = span_bytes(rates)};
+  struct gpu_probe copy = {
+      .kind = GPU_PROBE_MEMCPY, .to = rates->to, .from = rates->from, .bytes = span_bytes(rates)};
   if (is_from_gpu(rate))
     copy.to = host_buffer(rates);
   else if (is_transfer(rate))
     copy.from = host_buffer(rates);
-  return gpu_try(rates->gpu, &copy);
+  return gpu_run_probe(rates->gpu, &copy);
 }
 
 /* Each pass has verified the check bits that the pass before it stored. This checks the values
  * themselves, by repeating all the passes on the CPU for the last chunk of each array. */
-static bool update_matches_cpu(struct gpu_rates *rates) {
+static bool update_matches_cpu(struct gpu_bandwidth *rates) {
   uint8_t found[UPDATED_ARRAYS][GPU_CHUNK_BYTES];
   struct gpu_op op = update_of(rates);
   op.bytes = GPU_CHUNK_BYTES;
@@ -204,7 +207,7 @@ static bool update_matches_cpu(struct gpu_rates *rates) {
   return memcmp(found, rates->samples, sizeof found) == 0;
 }
 
-bool gpu_rates_verify(struct gpu_rates *rates) {
+bool gpu_bandwidth_verify(struct gpu_bandwidth *rates) {
   enum gpu_rate rate = rates->rate;
   if (is_from_gpu(rate))
     gpu_copy(rates->gpu, rates->to, host_buffer(rates), span_bytes(rates));
@@ -213,32 +216,33 @@ bool gpu_rates_verify(struct gpu_rates *rates) {
   return rates->sound && (rate != RATE_SECDED_UPDATE || update_matches_cpu(rates));
 }
 
-bool gpu_chase_cluster(struct gpu_rates *rates, uint32_t blocks, struct chase_timing *timings) {
+bool gpu_chase_cluster(struct gpu_bandwidth *rates, uint32_t blocks, struct chase_timing *timings) {
   bool sound = true;
   uint64_t bytes = (uint64_t)blocks * blocks * sizeof *timings;
   memset(timings, 0, bytes);
   gpu_copy(rates->gpu, rates->scratch, timings, bytes);
-  gpu_try(rates->gpu,
-          &(struct gpu_trial){
-              .kind = TRIAL_CHASE, .to = rates->scratch, .cluster_blocks = blocks, .clusters = 1});
+  gpu_run_probe(rates->gpu, &(struct gpu_probe){.kind = GPU_PROBE_CHASE,
+                                                .to = rates->scratch,
+                                                .cluster_blocks = blocks,
+                                                .clusters = 1});
   gpu_copy(rates->gpu, timings, rates->scratch, bytes);
   for (uint32_t i = 0; i < blocks * blocks; i++)
     sound &= timings[i].last_link == CHAIN_LOADS * CHAIN_STRIDE % CHAIN_LINKS;
   return sound;
 }
 
-uint64_t gpu_read_ring(struct gpu_rates *rates, struct gpu_trial trial) {
-  uint32_t words = RING_THREADS * trial.access_bytes / sizeof(uint32_t);
+uint64_t gpu_read_ring(struct gpu_bandwidth *rates, struct gpu_probe probe) {
+  uint32_t words = RING_THREADS * probe.access_bytes / sizeof(uint32_t);
   uint32_t expected = 0;
   uint32_t total = 0;
-  trial.to = rates->total;
+  probe.to = rates->total;
   gpu_copy(rates->gpu, rates->total, &total, sizeof total);
-  uint64_t ns = gpu_try(rates->gpu, &trial);
+  uint64_t ns = gpu_run_probe(rates->gpu, &probe);
   gpu_copy(rates->gpu, &total, rates->total, sizeof total);
   /* A block's words are consecutive multiples of its first word, so their sum has a closed form. */
-  for (uint32_t block = 0; block < trial.cluster_blocks; block++)
-    expected += ring_weight(block) * ring_word((block + 1) % trial.cluster_blocks, 0) *
+  for (uint32_t block = 0; block < probe.cluster_blocks; block++)
+    expected += ring_weight(block) * ring_word((block + 1) % probe.cluster_blocks, 0) *
                 (words * (words + 1) / 2);
-  rates->sound &= total == expected * RING_TURNS * trial.clusters;
+  rates->sound &= total == expected * RING_TURNS * probe.clusters;
   return ns;
 }

@@ -24,11 +24,11 @@ extern const char *const gpu_rate_names[RATE_COUNT + 1];
 /* A buffer's size is a multiple of the unit, so that each of the update's four arrays is whole
  * chunks. It is at most what one launch can cover. */
 enum {
-  GPU_RATES_UNIT_BYTES = 4 * GPU_CHUNK_BYTES,
-  GPU_RATES_MOST_BYTES = GPU_MAX_ITEMS * GPU_CHUNK_BYTES
+  GPU_BANDWIDTH_UNIT_BYTES = 4 * GPU_CHUNK_BYTES,
+  GPU_BANDWIDTH_MAX_BYTES = GPU_MAX_ITEMS * GPU_CHUNK_BYTES
 };
 
-struct gpu_rates {
+struct gpu_bandwidth {
   struct gpu *gpu; /* opened with SEC-DED */
   uint64_t bytes;
   struct arena on_gpu, pinned, pageable;
@@ -43,25 +43,28 @@ struct gpu_rates {
 };
 
 /* The size of the host buffers that transfers use, if the GPU's buffers have `bytes`. */
-uint64_t gpu_rates_host_bytes(uint64_t bytes);
+uint64_t gpu_bandwidth_host_bytes(uint64_t bytes);
 
-/* Call gpu_rates_close() even if this fails. */
-bool gpu_rates_open(struct gpu_rates *rates, struct gpu *gpu, uint64_t bytes, struct error *error);
-void gpu_rates_close(struct gpu_rates *rates);
+/* Call gpu_bandwidth_close() even if this fails. */
+bool gpu_bandwidth_open(struct gpu_bandwidth *rates, struct gpu *gpu, uint64_t bytes,
+                        struct error *error);
+void gpu_bandwidth_close(struct gpu_bandwidth *rates);
 
-/* A measurement is gpu_rates_begin(), which fills the buffers; any number of passes, each of which
- * returns its nanoseconds; and gpu_rates_verify(), which returns whether all results were right. */
-void gpu_rates_begin(struct gpu_rates *rates, enum gpu_rate rate);
-uint64_t gpu_rates_pass(struct gpu_rates *rates);
-bool gpu_rates_verify(struct gpu_rates *rates);
+/* A measurement is gpu_bandwidth_begin(), which fills the buffers; any number of passes, each of
+ * which returns its nanoseconds; and gpu_bandwidth_verify(), which returns whether all results were
+ * right. */
+void gpu_bandwidth_begin(struct gpu_bandwidth *rates, enum gpu_rate rate);
+uint64_t gpu_bandwidth_pass(struct gpu_bandwidth *rates);
+bool gpu_bandwidth_verify(struct gpu_bandwidth *rates);
 
 /* The data that a pass reads plus what it writes. A transfer to or from the host counts once. */
-uint64_t gpu_rates_pass_bytes(const struct gpu_rates *rates);
+uint64_t gpu_bandwidth_pass_bytes(const struct gpu_bandwidth *rates);
 
-/* Runs TRIAL_CHASE, and fills `timings` by reader and then holder. Returns whether it verified. */
-bool gpu_chase_cluster(struct gpu_rates *rates, uint32_t blocks, struct chase_timing *timings);
+/* Runs GPU_PROBE_CHASE, and fills `timings` by reader and then holder. Returns whether it verified.
+ */
+bool gpu_chase_cluster(struct gpu_bandwidth *rates, uint32_t blocks, struct chase_timing *timings);
 
-/* Runs one pass of TRIAL_RING, and returns its nanoseconds. A wrong result clears `sound`. */
-uint64_t gpu_read_ring(struct gpu_rates *rates, struct gpu_trial trial);
+/* Runs one pass of GPU_PROBE_RING, and returns its nanoseconds. A wrong result clears `sound`. */
+uint64_t gpu_read_ring(struct gpu_bandwidth *rates, struct gpu_probe probe);
 
 #endif

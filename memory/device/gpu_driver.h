@@ -32,7 +32,7 @@ struct gpu_driver {
   const char *(*copy)(struct gpu_queue *queue, void *to, const void *from, uint64_t bytes);
   const char *(*zero)(struct gpu_queue *queue, void *memory, uint64_t bytes);
   const char *(*launch)(struct gpu_queue *queue, const struct gpu_op *op);
-  const char *(*launch_probe)(struct gpu_queue *queue, const struct gpu_trial *trial);
+  const char *(*launch_probe)(struct gpu_queue *queue, const struct gpu_probe *probe);
   int (*clusters)(uint32_t cluster_blocks); /* see gpu_probe_clusters() */
   const char *(*poll)(struct gpu_queue *queue, bool *done);
   /* How long the last launch or probe took, by CUDA events. */

@@ -93,15 +93,15 @@ static const char *launch(struct gpu_queue *queue, const struct gpu_op *op) {
   return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
 }
 
-static const char *launch_probe(struct gpu_queue *queue, const struct gpu_trial *trial) {
+static const char *launch_probe(struct gpu_queue *queue, const struct gpu_probe *probe) {
   cudaError_t status = cudaEventRecord(queue->start, queue->stream);
   if (status != cudaSuccess)
     return problem_of(status);
   cudaGetLastError();
   status =
-      trial->kind == TRIAL_MEMCPY
-          ? cudaMemcpyAsync(trial->to, trial->from, trial->bytes, cudaMemcpyDefault, queue->stream)
-          : (cudaError_t)gpu_probe_launch(trial, queue->multiprocessors, queue->stream);
+      probe->kind == GPU_PROBE_MEMCPY
+          ? cudaMemcpyAsync(probe->to, probe->from, probe->bytes, cudaMemcpyDefault, queue->stream)
+          : (cudaError_t)gpu_probe_launch(probe, queue->multiprocessors, queue->stream);
   return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
 }
 

@@ -62,9 +62,9 @@ ELEMENT struct item item_at(enum gpu_kind kind, const struct gpu_op *op, uint32_
       (uint32_t)(op->bytes - into < GPU_CHUNK_BYTES ? op->bytes - into : (uint64_t)GPU_CHUNK_BYTES);
   item.offset = span.offset + into;
   item.position = op->position + into;
-  uint64_t keyed_at = op->unbroken ? 0 : item.position - item.position % GPU_CHUNK_BYTES;
+  uint64_t keyed_at = op->running_key ? 0 : item.position - item.position % GPU_CHUNK_BYTES;
   uint64_t key =
-      kind != GPU_NOISE || op->unbroken ? span.state : lane_random(op, span.state, keyed_at);
+      kind != GPU_NOISE || op->running_key ? span.state : lane_random(op, span.state, keyed_at);
   item.key = (uint32_t)key + (uint32_t)((item.position - keyed_at) / sizeof(float)) * NOISE_STRIDE;
   return item;
 }
@@ -75,7 +75,7 @@ ELEMENT bool item_is_summed(enum gpu_kind kind, const struct gpu_op *op) {
 
 /* An item's contribution to its span's sum. `fold` is the sum of lane_fold() over the item. */
 ELEMENT uint64_t item_term(const struct gpu_op *op, const struct item *item, uint64_t fold) {
-  return lane_random(op, item->position << op->doubles_position, fold);
+  return lane_random(op, item->position << op->sums_bf16, fold);
 }
 
 ELEMENT uint32_t bytes_xored(uint32_t word) {
@@ -167,7 +167,7 @@ ELEMENT void lane_fetch(enum gpu_kind kind, enum gpu_family family, const struct
     if (!(gpu_loads(kind, op) >> i & 1))
       continue;
     const uint8_t *check = check_of(family, op, i, offset);
-    lane->of[i] = quad_load(op->arrays[i].data, offset, gpu_is_narrow(kind, op, i));
+    lane->of[i] = quad_load(op->arrays[i].data, offset, gpu_is_bf16(kind, op, i));
     lane->checks[i] = 0;
     if (check)
       lane->checks[i] =
@@ -204,18 +204,17 @@ ELEMENT void round_quad(struct quad *quad) {
 }
 
 ELEMENT void add_terms(const struct gpu_op *op, uint64_t offset, struct quad *sum) {
-  *sum = quad_load(op->arrays[1].data, offset, op->narrow_in);
+  *sum = quad_load(op->arrays[1].data, offset, op->bf16_in);
   for (uint32_t term = 1; term < op->terms; term++) {
-    struct quad next =
-        quad_load(op->arrays[1].data + term * op->term_stride, offset, op->narrow_in);
+    struct quad next = quad_load(op->arrays[1].data + term * op->term_stride, offset, op->bf16_in);
     UNROLLED
     for (int i = 0; i < LANE_WORDS; i++)
       sum->words[i] = bits_of(float_of(sum->words[i]) + float_of(next.words[i]));
   }
-  if (op->narrow_out)
+  if (op->bf16_out)
     round_quad(sum);
   if (op->arrays[2].data)
-    quad_store(op->arrays[2].data, offset, op->narrow_out, *sum);
+    quad_store(op->arrays[2].data, offset, op->bf16_out, *sum);
 }
 
 /* The formulas must round exactly as those of workload/optimizer/adamw_isa.c do. */
@@ -266,7 +265,7 @@ ELEMENT void lane_work(enum gpu_kind kind, enum gpu_family family, const struct 
     make_noise(op, item, into, &lane->of[0]);
   if (kind == GPU_COPY)
     lane->of[0] = lane->of[1];
-  if (kind == GPU_COPY && op->narrow_out)
+  if (kind == GPU_COPY && op->bf16_out)
     round_quad(&lane->of[0]);
   if (kind == GPU_REDUCE)
     add_terms(op, offset, &lane->of[0]);
@@ -298,7 +297,7 @@ ELEMENT void lane_store(enum gpu_kind kind, enum gpu_family family, const struct
     if (!(gpu_stores(kind) >> i & 1))
       continue;
     uint8_t *check = check_of(family, op, i, offset);
-    quad_store(op->arrays[i].data, offset, gpu_is_narrow(kind, op, i), lane->of[i]);
+    quad_store(op->arrays[i].data, offset, gpu_is_bf16(kind, op, i), lane->of[i]);
     if (check && has_long_checks(family, op))
       *(long_check *)check = lane->checks[i];
     else if (check)

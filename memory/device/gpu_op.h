@@ -70,12 +70,12 @@ struct gpu_op {
   bool accumulates; /* GPU_NOISE: adds to the values that are there */
   bool rounds;      /* GPU_NOISE: rounds to bfloat16 */
   bool sums;        /* GPU_NOISE: sums what it stores, as GPU_SUM would */
-  bool unbroken;    /* GPU_NOISE: the key runs on from the state, and is not drawn for each chunk */
-  bool narrow_in;   /* GPU_COPY, GPU_REDUCE: array 1 holds bfloat16, in half as many bytes */
-  bool narrow_out;  /* likewise for the buffer that they write */
-  bool doubles_position; /* GPU_SUM: the data is bfloat16, and positions count as for floats */
-  uint8_t coefficient;   /* GPU_APPLY */
-  uint32_t terms;        /* GPU_REDUCE */
+  bool running_key; /* GPU_NOISE: the key runs on from the state, and is not drawn for each chunk */
+  bool bf16_in;     /* GPU_COPY, GPU_REDUCE: array 1 holds bfloat16, in half as many bytes */
+  bool bf16_out;    /* likewise for the buffer that they write */
+  bool sums_bf16;   /* GPU_SUM: the data is bfloat16, and positions count as for floats */
+  uint8_t coefficient; /* GPU_APPLY */
+  uint32_t terms;      /* GPU_REDUCE */
   uint64_t term_stride;
   int64_t padding_at; /* GPU_NOISE: writes zeros from this offset on */
   struct adamw_step adamw;
@@ -111,11 +111,11 @@ ELEMENT unsigned gpu_stores(enum gpu_kind kind) {
 }
 
 /* Whether one of an op's arrays holds bfloat16. */
-ELEMENT bool gpu_is_narrow(enum gpu_kind kind, const struct gpu_op *op, int array) {
+ELEMENT bool gpu_is_bf16(enum gpu_kind kind, const struct gpu_op *op, int array) {
   if (kind != GPU_COPY && kind != GPU_REDUCE)
     return false;
   int written_buffer = kind == GPU_COPY ? 0 : 2;
-  return array == 1 ? op->narrow_in : op->narrow_out && array == written_buffer;
+  return array == 1 ? op->bf16_in : op->bf16_out && array == written_buffer;
 }
 
 ELEMENT uint32_t gpu_span_items(const struct gpu_op *op) {

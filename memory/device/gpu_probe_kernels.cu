@@ -8,7 +8,7 @@ namespace {
 constexpr uint32_t WARP = 32, SUM_THREADS = 256, SUM_BLOCKS_EACH = 8, SUM_AHEAD = 4;
 
 /* This is over half of a multiprocessor's shared memory, so each block gets one to itself. */
-constexpr uint32_t SHARED_BYTES = RING_THREADS * RING_MOST_ACCESS_BYTES;
+constexpr uint32_t SHARED_BYTES = RING_THREADS * RING_MAX_ACCESS_BYTES;
 
 template <typename T> __device__ __forceinline__ void add_warp_to(T *total, T value) {
   for (uint32_t step = WARP / 2; step > 0; step /= 2)
@@ -67,16 +67,16 @@ __device__ __forceinline__ chase_timing follow_chain(uint32_t holder) {
 #endif
 
 /* Each link holds the next link's address, so only loads are timed. One thread chases at a time. */
-__global__ void __launch_bounds__(WARP) chase_in_cluster(const __grid_constant__ gpu_trial trial) {
+__global__ void __launch_bounds__(WARP) chase_in_cluster(const __grid_constant__ gpu_probe probe) {
 #if __CUDA_ARCH__ >= 900
   const uint32_t block = blockIdx.x;
   for (uint32_t i = threadIdx.x; i < CHAIN_LINKS; i += WARP)
     shared_words[i] = words_of(block) + (i + CHAIN_STRIDE) % CHAIN_LINKS * sizeof(uint32_t);
-  for (uint32_t reader = 0; reader < trial.cluster_blocks; reader++) {
+  for (uint32_t reader = 0; reader < probe.cluster_blocks; reader++) {
     cluster_sync();
-    for (uint32_t holder = 0; block == reader && threadIdx.x == 0 && holder < trial.cluster_blocks;
+    for (uint32_t holder = 0; block == reader && threadIdx.x == 0 && holder < probe.cluster_blocks;
          holder++)
-      ((chase_timing *)trial.to)[reader * trial.cluster_blocks + holder] = follow_chain(holder);
+      ((chase_timing *)probe.to)[reader * probe.cluster_blocks + holder] = follow_chain(holder);
   }
   cluster_sync(); /* a block must not exit while another is still reading its shared memory */
 #endif
@@ -84,12 +84,12 @@ __global__ void __launch_bounds__(WARP) chase_in_cluster(const __grid_constant__
 
 /* Threads move on by a warp each turn, so that no load can be lifted out of the loop. */
 template <uint32_t ACCESS_BYTES>
-__global__ void __launch_bounds__(RING_THREADS) read_ring(const __grid_constant__ gpu_trial trial) {
+__global__ void __launch_bounds__(RING_THREADS) read_ring(const __grid_constant__ gpu_probe probe) {
 #if __CUDA_ARCH__ >= 900
-  const uint32_t block = blockIdx.x % trial.cluster_blocks;
-  const uint32_t next = words_of((block + 1) % trial.cluster_blocks);
-  const uint32_t between_threads = trial.strided ? ACCESS_BYTES : LOAD_BYTES;
-  const uint32_t between_loads = trial.strided ? LOAD_BYTES : RING_THREADS * LOAD_BYTES;
+  const uint32_t block = blockIdx.x % probe.cluster_blocks;
+  const uint32_t next = words_of((block + 1) % probe.cluster_blocks);
+  const uint32_t between_threads = probe.strided ? ACCESS_BYTES : LOAD_BYTES;
+  const uint32_t between_loads = probe.strided ? LOAD_BYTES : RING_THREADS * LOAD_BYTES;
   uint32_t sum = 0;
   for (uint32_t i = threadIdx.x; i < RING_THREADS * ACCESS_BYTES / sizeof(uint32_t);
        i += RING_THREADS)
@@ -107,26 +107,26 @@ __global__ void __launch_bounds__(RING_THREADS) read_ring(const __grid_constant_
       sum += words.x + words.y + words.z + words.w;
     }
   }
-  add_warp_to((uint32_t *)trial.to, sum * ring_weight(block));
+  add_warp_to((uint32_t *)probe.to, sum * ring_weight(block));
   cluster_sync();
 #endif
 }
 
 /* Do not copy one of these, because `config` points at `attribute`. */
 struct cluster_launch {
-  void (*kernel)(gpu_trial);
+  void (*kernel)(gpu_probe);
   cudaLaunchAttribute attribute = {};
   cudaLaunchConfig_t config = {};
   cudaError_t status;
 
-  cluster_launch(const gpu_trial &trial, cudaStream_t stream) {
-    kernel = trial.kind == TRIAL_CHASE  ? chase_in_cluster
-             : trial.access_bytes == 32 ? read_ring<32>
-                                        : read_ring<RING_MOST_ACCESS_BYTES>;
+  cluster_launch(const gpu_probe &probe, cudaStream_t stream) {
+    kernel = probe.kind == GPU_PROBE_CHASE ? chase_in_cluster
+             : probe.access_bytes == 32    ? read_ring<32>
+                                           : read_ring<RING_MAX_ACCESS_BYTES>;
     attribute.id = cudaLaunchAttributeClusterDimension;
-    attribute.val.clusterDim = {trial.cluster_blocks, 1, 1};
-    config.gridDim = trial.clusters * trial.cluster_blocks;
-    config.blockDim = trial.kind == TRIAL_CHASE ? WARP : (uint32_t)RING_THREADS;
+    attribute.val.clusterDim = {probe.cluster_blocks, 1, 1};
+    config.gridDim = probe.clusters * probe.cluster_blocks;
+    config.blockDim = probe.kind == GPU_PROBE_CHASE ? WARP : (uint32_t)RING_THREADS;
     config.dynamicSmemBytes = SHARED_BYTES;
     config.stream = stream;
     config.attrs = &attribute;
@@ -140,27 +140,27 @@ struct cluster_launch {
 
 } // namespace
 
-int gpu_probe_launch(const gpu_trial *trial, int multiprocessors, void *on) {
+int gpu_probe_launch(const gpu_probe *probe, int multiprocessors, void *on) {
   const cudaStream_t stream = (cudaStream_t)on;
   size_t scratch_bytes = CUB_SCRATCH_BYTES;
-  if (trial->kind == TRIAL_CUB_SUM)
-    return cub::DeviceReduce::Sum(trial->scratch, scratch_bytes, (const float *)trial->from,
-                                  (float *)trial->to, (int)(trial->bytes / sizeof(float)), stream);
-  if (trial->kind == TRIAL_SUM) {
+  if (probe->kind == GPU_PROBE_CUB_SUM)
+    return cub::DeviceReduce::Sum(probe->scratch, scratch_bytes, (const float *)probe->from,
+                                  (float *)probe->to, (int)(probe->bytes / sizeof(float)), stream);
+  if (probe->kind == GPU_PROBE_SUM) {
     sum_floats<<<SUM_BLOCKS_EACH * multiprocessors, SUM_THREADS, 0, stream>>>(
-        (const float4 *)trial->from, trial->bytes / sizeof(float4), (float *)trial->to);
+        (const float4 *)probe->from, probe->bytes / sizeof(float4), (float *)probe->to);
     return cudaGetLastError();
   }
-  const cluster_launch launch(*trial, stream);
-  return launch.status ? launch.status : cudaLaunchKernelEx(&launch.config, launch.kernel, *trial);
+  const cluster_launch launch(*probe, stream);
+  return launch.status ? launch.status : cudaLaunchKernelEx(&launch.config, launch.kernel, *probe);
 }
 
 int gpu_probe_clusters(uint32_t cluster_blocks) {
-  gpu_trial trial = {};
-  trial.kind = TRIAL_RING;
-  trial.cluster_blocks = cluster_blocks;
-  trial.clusters = 1;
-  const cluster_launch launch(trial, nullptr);
+  gpu_probe probe = {};
+  probe.kind = GPU_PROBE_RING;
+  probe.cluster_blocks = cluster_blocks;
+  probe.clusters = 1;
+  const cluster_launch launch(probe, nullptr);
   int count = 0;
   return launch.status || cudaOccupancyMaxActiveClusters(&count, launch.kernel, &launch.config)
              ? 0

@@ -4,24 +4,26 @@
 
 #include "memory/element_math.h"
 
-enum gpu_trial_kind {
-  TRIAL_MEMCPY,  /* the runtime's own copy, between any two kinds of memory */
-  TRIAL_SUM,     /* adds the floats of `from` to the one at `to` */
-  TRIAL_CUB_SUM, /* writes the sum of those floats to `to`, using CUB */
+enum gpu_probe_kind {
+  GPU_PROBE_MEMCPY,  /* the runtime's own copy, between any two kinds of memory */
+  GPU_PROBE_SUM,     /* adds the floats of `from` to the one at `to` */
+  GPU_PROBE_CUB_SUM, /* writes the sum of those floats to `to`, using CUB */
 
   /* These two read the distributed shared memory of a cluster of blocks, which needs Hopper. */
-  TRIAL_CHASE, /* each block chases pointers in every block; `to` gets a chase_timing for each pair
-                */
-  TRIAL_RING,  /* each block sums the next block's words, and adds ring_weight() times that to `to`
-                */
+  GPU_PROBE_CHASE, /* each block chases pointers in every block; `to` gets a chase_timing for each
+                    * pair
+                    */
+  GPU_PROBE_RING,  /* each block sums the next block's words, and adds ring_weight() times that to
+                    * `to`
+                    */
 };
 
-enum { CLUSTER_CAPABILITY = 90, MOST_CLUSTER_BLOCKS = 16, CUB_SCRATCH_BYTES = 1 << 20 };
+enum { CLUSTER_CAPABILITY = 90, MAX_CLUSTER_BLOCKS = 16, CUB_SCRATCH_BYTES = 1 << 20 };
 enum { CHAIN_LINKS = 1021, CHAIN_STRIDE = 33, CHAIN_LOADS = 4096 };
-enum { RING_THREADS = 1024, RING_MOST_ACCESS_BYTES = 128, RING_TURNS = 1023 };
+enum { RING_THREADS = 1024, RING_MAX_ACCESS_BYTES = 128, RING_TURNS = 1023 };
 
-struct gpu_trial {
-  enum gpu_trial_kind kind;
+struct gpu_probe {
+  enum gpu_probe_kind kind;
   void *to;
   const void *from;
   uint64_t bytes;
@@ -50,8 +52,8 @@ ELEMENT uint32_t ring_weight(uint32_t block) {
 extern "C" {
 #endif
 
-/* Queues any kind except TRIAL_MEMCPY on a CUDA stream. Returns a cudaError_t. */
-int gpu_probe_launch(const struct gpu_trial *trial, int multiprocessors, void *stream);
+/* Queues any kind except GPU_PROBE_MEMCPY on a CUDA stream. Returns a cudaError_t. */
+int gpu_probe_launch(const struct gpu_probe *probe, int multiprocessors, void *stream);
 
 /* How many clusters of this size run at once, with a multiprocessor to each block; 0 if none can.
  */

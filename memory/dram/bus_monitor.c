@@ -2,16 +2,16 @@
 
 #include "base/numbers.h"
 
-void bus_monitor_allocate(struct bus *bus, const struct bus_options *options, uint64_t bytes,
-                          struct arena *arena) {
-  *bus = (struct bus){.skip = options->skip, .capacity = options->capacity};
-  bus->window = arena_take(arena, options->capacity, sizeof *bus->window);
+void bus_monitor_allocate(struct bus_monitor *bus, const struct bus_options *options,
+                          uint64_t bytes, struct arena *arena) {
+  *bus = (struct bus_monitor){.skip = options->skip, .capacity = options->capacity};
+  bus->window = arena_alloc(arena, options->capacity, sizeof *bus->window);
   if (options->dram)
     row_buffer_allocate(&bus->rows, options->dram, bytes, options->refresh_every, arena);
 }
 
-void bus_monitor_access(struct bus *bus, enum region_id region, uint64_t address, uint64_t bytes,
-                        bool store) {
+void bus_monitor_access(struct bus_monitor *bus, enum region_id region, uint64_t address,
+                        uint64_t bytes, bool store) {
   if (bus->modelling)
     row_buffer_access(&bus->rows, address, bytes, bus->outcomes[region]);
   if (!bus->recording)

@@ -8,7 +8,7 @@
 
 enum { BUS_STORE = 1 }; /* added to the recorded address of a burst that is a store */
 
-struct bus {
+struct bus_monitor {
   bool modelling, recording; /* the caller turns the row-buffer model and the trace on and off */
   struct row_buffer_model rows;
   uint64_t outcomes[REGION_COUNT][ROW_OUTCOMES];
@@ -23,15 +23,15 @@ struct bus_options {
   uint64_t skip, capacity;
 };
 
-void bus_monitor_allocate(struct bus *bus, const struct bus_options *options, uint64_t bytes,
-                          struct arena *arena);
+void bus_monitor_allocate(struct bus_monitor *bus, const struct bus_options *options,
+                          uint64_t bytes, struct arena *arena);
 
-static inline bool bus_monitor_is_on(const struct bus *bus) {
+static inline bool bus_monitor_is_on(const struct bus_monitor *bus) {
   return bus->modelling || bus->recording;
 }
 
 /* Reports an access to consecutive addresses. Recording ends by itself when the window is full. */
-void bus_monitor_access(struct bus *bus, enum region_id region, uint64_t address, uint64_t bytes,
-                        bool store);
+void bus_monitor_access(struct bus_monitor *bus, enum region_id region, uint64_t address,
+                        uint64_t bytes, bool store);
 
 #endif

@@ -11,7 +11,7 @@ void row_buffer_allocate(struct row_buffer_model *model, const struct dram *dram
   uint64_t banks = dram_devices(dram, max_u64(1, bytes)) / dram->chips * dram->shape.banks;
   *model = (struct row_buffer_model){
       .dram = *dram, .refresh_every = refresh_every, .bank_count = min_u64(MAX_BANKS, banks)};
-  model->banks = arena_take(arena, model->bank_count, sizeof *model->banks);
+  model->banks = arena_alloc(arena, model->bank_count, sizeof *model->banks);
 }
 
 void row_buffer_access(struct row_buffer_model *model, uint64_t address, uint64_t bytes,

@@ -15,7 +15,7 @@ enum { GRANULE_BYTES = 256, MAX_CHECK_BYTES = 8 };
 enum word_state { WORD_CLEAN, WORD_CORRECTED, WORD_UNCORRECTABLE };
 
 /* Where a span's data and its check bits are. */
-struct bits {
+struct stored_bits {
   uint8_t *data, *check;
 };
 
@@ -31,7 +31,7 @@ struct code_kernels {
   bool (*load_sum)(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes);
 
   /* Adds floats in place, up to the first granule that does not verify. Returns the bytes done. */
-  size_t (*add)(struct bits sums, const float *terms, size_t bytes);
+  size_t (*add)(struct stored_bits sums, const float *terms, size_t bytes);
 };
 
 struct code {

@@ -43,7 +43,8 @@ INLINE void loop_store(struct encoder encoder, bool nontemporal, uint8_t *data, 
   }
 }
 
-INLINE size_t loop_add(struct encoder encoder, struct bits sums, const float *terms, size_t bytes) {
+INLINE size_t loop_add(struct encoder encoder, struct stored_bits sums, const float *terms,
+                       size_t bytes) {
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES) {
     words granule[GRANULE_VECTORS];
     if (!granule_load(encoder, granule, sums, at, PREFETCH_NEXT_PIECE))
@@ -71,7 +72,7 @@ INLINE size_t loop_add(struct encoder encoder, struct bits sums, const float *te
                                             size_t bytes) {                                        \
     loop_store(code##_encoder, true, data, check, in, bytes);                                      \
   }                                                                                                \
-  CODE_KERNEL size_t code##_add(struct bits sums, const float *terms, size_t bytes) {              \
+  CODE_KERNEL size_t code##_add(struct stored_bits sums, const float *terms, size_t bytes) {       \
     return loop_add(code##_encoder, sums, terms, bytes);                                           \
   }
 #define NAME_KERNELS(code, text)                                                                   \

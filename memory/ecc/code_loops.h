@@ -14,12 +14,14 @@ enum { GRANULE_VECTORS = GRANULE_BYTES / VECTOR_BYTES, MAX_GRANULE_CHECKS = 64 }
 struct encoder {
   void (*encode)(const words *granule, uint8_t *check);
   size_t check_bytes; /* of a granule */
-bool slow; /* encoding takes about as long as reading DRAM */
+  bool slow;          /* encoding takes about as long as reading DRAM */
 };
 
 /* Defines NAME_encoder from the function NAME_encode_granule. */
-#define DEFINE_ENCODER(name, granule_checks, slow) \
-  _Static_assert((granule_checks) == 4 || ((granule_checks) % 32 == 0 && (granule_checks) <= MAX_GRANULE_CHECKS), "granule_compare() would leave check bytes out"); \
+#define DEFINE_ENCODER(name, granule_checks, slow)                                                 \
+  _Static_assert((granule_checks) == 4 ||                                                          \
+                     ((granule_checks) % 32 == 0 && (granule_checks) <= MAX_GRANULE_CHECKS),       \
+                 "granule_compare() would leave check bytes out");                                 \
   static const struct encoder name##_encoder = {name##_encode_granule, granule_checks, slow}
 
 /* Declares a function that instantiates a loop, with the encoder inlined into it. */
@@ -29,12 +31,17 @@ bool slow; /* encoding takes about as long as reading DRAM */
  * short distance. A caller that computes between pieces needs the whole of its next piece, so that
  * DRAM stays busy meanwhile. Prefetching into L1 helps only a loop that fills no buffer and is too
  * slow to catch up with its prefetches; it slows the other loops' steps by up to a quarter. */
-enum prefetch_distance { PREFETCH_NONE = 0, PREFETCH_NEAR = 1536, PREFETCH_INTO_L1 = 3072, PREFETCH_NEXT_PIECE = 4096 };
+enum prefetch_distance {
+  PREFETCH_NONE = 0,
+  PREFETCH_NEAR = 1536,
+  PREFETCH_INTO_L1 = 3072,
+  PREFETCH_NEXT_PIECE = 4096
+};
 enum { PREFETCH_CHECKS_BYTES = 512 };
 
 /* The prefetched addresses may lie past the end of the region. */
 INLINE void granule_prefetch(struct encoder encoder, const uint8_t *data, const uint8_t *check,
-                      enum prefetch_distance ahead) {
+                             enum prefetch_distance ahead) {
   for (size_t line = 0; ahead == PREFETCH_INTO_L1 && line < GRANULE_BYTES; line += 64)
     __builtin_prefetch(data + ahead + line, 0, 3);
   for (size_t line = 0; ahead != PREFETCH_INTO_L1 && ahead && line < GRANULE_BYTES; line += 64)
@@ -63,7 +70,7 @@ struct mismatch {
 };
 
 INLINE void granule_compare(struct encoder encoder, const words *granule, const uint8_t *check,
-                    struct mismatch *mismatch) {
+                            struct mismatch *mismatch) {
   check_words computed[MAX_GRANULE_CHECKS / sizeof(check_words)];
   encoder.encode(granule, (uint8_t *)computed);
   for (size_t i = 0; i < encoder.check_bytes / sizeof(check_words); i++)
@@ -84,8 +91,8 @@ INLINE bool all_matched(const struct mismatch *mismatch) {
 }
 
 /* Reads the granule at `at` into registers, and returns whether it verified. */
-INLINE bool granule_load(struct encoder encoder, words *granule, struct bits bits, size_t at,
-                          enum prefetch_distance ahead) {
+INLINE bool granule_load(struct encoder encoder, words *granule, struct stored_bits bits, size_t at,
+                         enum prefetch_distance ahead) {
   const uint8_t *check = bits.check + at / GRANULE_BYTES * encoder.check_bytes;
   struct mismatch mismatch = {0};
   granule_prefetch(encoder, bits.data + at, check, ahead);
@@ -94,11 +101,11 @@ INLINE bool granule_load(struct encoder encoder, words *granule, struct bits bit
   return all_matched(&mismatch);
 }
 
-INLINE void granule_store(struct encoder encoder, const words *granule, struct bits bits, size_t at) {
+INLINE void granule_store(struct encoder encoder, const words *granule, struct stored_bits bits,
+                          size_t at) {
   for (size_t i = 0; i < GRANULE_VECTORS; i++)
     ((words *)(bits.data + at))[i] = granule[i];
   encoder.encode(granule, bits.check + at / GRANULE_BYTES * encoder.check_bytes);
 }
-
 
 #endif

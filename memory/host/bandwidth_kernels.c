@@ -10,67 +10,67 @@
  * single precision. */
 #define MAX_CALL_BYTES (16 * MIB)
 
-const char *const plain_kind_names[] = {"read", "sum", "copy", "triad", "update", NULL};
+const char *const bandwidth_kind_names[] = {"read", "sum", "copy", "triad", "update", NULL};
 
-static const struct plain_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(plain_kernels)};
+static const struct bandwidth_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(bandwidth_kernels)};
 
 static const struct {
   uint64_t arrays, accesses;
-} shapes[PLAIN_KINDS] = {[PLAIN_READ] = {1, 1},
-                         [PLAIN_SUM] = {1, 1},
-                         [PLAIN_COPY] = {2, 2},
-                         [PLAIN_TRIAD] = {3, 3},
-                         [PLAIN_UPDATE] = {1, 2}};
+} shapes[BANDWIDTH_KINDS] = {[BANDWIDTH_READ] = {1, 1},
+                             [BANDWIDTH_SUM] = {1, 1},
+                             [BANDWIDTH_COPY] = {2, 2},
+                             [BANDWIDTH_TRIAD] = {3, 3},
+                             [BANDWIDTH_UPDATE] = {1, 2}};
 
-bool plain_can_bypass(enum isa isa, enum plain_kind kind) {
+bool bandwidth_can_bypass(enum isa isa, enum bandwidth_kind kind) {
   return by_isa[isa]->can_bypass && shapes[kind].arrays > 1;
 }
 
-struct plain_flow plain_flow_over(enum isa isa, enum plain_kind kind, bool bypass, void *buffer,
-                                  uint64_t bytes) {
-  uint64_t units = bytes / shapes[kind].arrays / PLAIN_UNIT_BYTES;
-  return (struct plain_flow){.kernels = by_isa[isa],
-                             .kind = kind,
-                             .bypass = bypass,
-                             .buffer = buffer,
-                             .array_bytes = units * PLAIN_UNIT_BYTES};
+struct bandwidth_loop bandwidth_loop_over(enum isa isa, enum bandwidth_kind kind, bool bypass,
+                                          void *buffer, uint64_t bytes) {
+  uint64_t units = bytes / shapes[kind].arrays / BANDWIDTH_UNIT_BYTES;
+  return (struct bandwidth_loop){.kernels = by_isa[isa],
+                                 .kind = kind,
+                                 .bypass = bypass,
+                                 .buffer = buffer,
+                                 .array_bytes = units * BANDWIDTH_UNIT_BYTES};
 }
 
-uint64_t plain_pass_bytes(const struct plain_flow *loop) {
+uint64_t bandwidth_pass_bytes(const struct bandwidth_loop *loop) {
   return loop->array_bytes * shapes[loop->kind].accesses;
 }
 
-uint64_t plain_left_in_pass(const struct plain_flow *loop) {
+uint64_t bandwidth_left_in_pass(const struct bandwidth_loop *loop) {
   return loop->at ? (loop->array_bytes - loop->at) * shapes[loop->kind].accesses : 0;
 }
 
-static void run_kernel(struct plain_flow *loop, uint64_t bytes) {
-  const struct plain_kernels *kernels = loop->kernels;
+static void run_kernel(struct bandwidth_loop *loop, uint64_t bytes) {
+  const struct bandwidth_kernels *kernels = loop->kernels;
   uint8_t *first = loop->buffer + loop->at;
   uint64_t apart = loop->array_bytes;
-  if (loop->kind == PLAIN_READ)
+  if (loop->kind == BANDWIDTH_READ)
     loop->so_far.parity ^= kernels->read(first, bytes);
-  else if (loop->kind == PLAIN_SUM)
+  else if (loop->kind == BANDWIDTH_SUM)
     loop->so_far.sum += kernels->sum(first, bytes);
-  else if (loop->kind == PLAIN_COPY)
+  else if (loop->kind == BANDWIDTH_COPY)
     kernels->copy(first + apart, first, bytes, loop->bypass);
-  else if (loop->kind == PLAIN_TRIAD)
+  else if (loop->kind == BANDWIDTH_TRIAD)
     kernels->triad(first + 2 * apart, first, first + apart, bytes, loop->bypass);
   else
     kernels->update(first, bytes);
 }
 
-static void end_pass(struct plain_flow *loop) {
+static void end_pass(struct bandwidth_loop *loop) {
   loop->wrong_passes +=
       loop->so_far.parity != loop->expected.parity || loop->so_far.sum != loop->expected.sum;
-  loop->so_far = (struct plain_outcome){0};
+  loop->so_far = (struct bandwidth_outcome){0};
   loop->at = 0;
   loop->passes++;
 }
 
-uint64_t plain_advance(struct plain_flow *loop, uint64_t bytes) {
+uint64_t bandwidth_advance(struct bandwidth_loop *loop, uint64_t bytes) {
   uint64_t accesses = shapes[loop->kind].accesses;
-  uint64_t distance = round_up(divide_up(bytes, accesses), PLAIN_UNIT_BYTES);
+  uint64_t distance = round_up(divide_up(bytes, accesses), BANDWIDTH_UNIT_BYTES);
   for (uint64_t left = distance; left > 0;) {
     uint64_t part = min_u64(min_u64(left, MAX_CALL_BYTES), loop->array_bytes - loop->at);
     run_kernel(loop, part);
@@ -84,15 +84,17 @@ uint64_t plain_advance(struct plain_flow *loop, uint64_t bytes) {
   return distance * accesses;
 }
 
-uint64_t plain_pass(enum isa isa, enum plain_kind kind, bool bypass, void *buffer, size_t bytes) {
-  struct plain_flow loop = plain_flow_over(isa, kind, bypass, buffer, bytes);
-  return plain_advance(&loop, plain_pass_bytes(&loop));
+uint64_t bandwidth_pass(enum isa isa, enum bandwidth_kind kind, bool bypass, void *buffer,
+                        size_t bytes) {
+  struct bandwidth_loop loop = bandwidth_loop_over(isa, kind, bypass, buffer, bytes);
+  return bandwidth_advance(&loop, bandwidth_pass_bytes(&loop));
 }
 
-void plain_copy_past_cache(void *to, const void *from, size_t bytes) {
-  const struct plain_kernels *kernels = by_isa[isa_best()];
+void bandwidth_copy_nontemporal(void *to, const void *from, size_t bytes) {
+  const struct bandwidth_kernels *kernels = by_isa[isa_best()];
   size_t head = min_u64(bytes, -(uintptr_t)to % 64);
-  size_t body = kernels->can_bypass ? (bytes - head) / PLAIN_UNIT_BYTES * PLAIN_UNIT_BYTES : 0;
+  size_t body =
+      kernels->can_bypass ? (bytes - head) / BANDWIDTH_UNIT_BYTES * BANDWIDTH_UNIT_BYTES : 0;
   memcpy(to, from, head);
   kernels->copy((uint8_t *)to + head, (const uint8_t *)from + head, body, true);
   memcpy((uint8_t *)to + head + body, (const uint8_t *)from + head + body, bytes - head - body);
@@ -122,18 +124,18 @@ static float float_at(uint64_t index) {
 }
 
 /* The bytes that the kernel reads. Any output array follows them. */
-static uint64_t input_bytes(const struct plain_flow *loop) {
-  return loop->array_bytes * (loop->kind == PLAIN_TRIAD ? 2 : 1);
+static uint64_t input_bytes(const struct bandwidth_loop *loop) {
+  return loop->array_bytes * (loop->kind == BANDWIDTH_TRIAD ? 2 : 1);
 }
 
-static uint64_t output_bytes(const struct plain_flow *loop) {
-  return loop->kind == PLAIN_COPY || loop->kind == PLAIN_TRIAD ? loop->array_bytes : 0;
+static uint64_t output_bytes(const struct bandwidth_loop *loop) {
+  return loop->kind == BANDWIDTH_COPY || loop->kind == BANDWIDTH_TRIAD ? loop->array_bytes : 0;
 }
 
 /* What must be at `offset` among the inputs, after the passes so far. */
-static void make_input(const struct plain_flow *loop, uint64_t offset, union piece *piece) {
-  uint64_t added = loop->kind == PLAIN_UPDATE ? loop->passes : 0;
-  if (loop->kind == PLAIN_SUM || loop->kind == PLAIN_TRIAD)
+static void make_input(const struct bandwidth_loop *loop, uint64_t offset, union piece *piece) {
+  uint64_t added = loop->kind == BANDWIDTH_UPDATE ? loop->passes : 0;
+  if (loop->kind == BANDWIDTH_SUM || loop->kind == BANDWIDTH_TRIAD)
     for (uint64_t i = 0; i < COUNT_OF(piece->floats); i++)
       piece->floats[i] = float_at(offset / sizeof(float) + i);
   else
@@ -141,20 +143,20 @@ static void make_input(const struct plain_flow *loop, uint64_t offset, union pie
       piece->words[i] = word_at(offset / sizeof(uint64_t) + i) + added;
 }
 
-static void make_output(const struct plain_flow *loop, uint64_t offset, union piece *piece) {
+static void make_output(const struct bandwidth_loop *loop, uint64_t offset, union piece *piece) {
   uint64_t scaled_from = (loop->array_bytes + offset) / sizeof(float);
   make_input(loop, offset, piece);
-  if (loop->kind == PLAIN_TRIAD)
+  if (loop->kind == BANDWIDTH_TRIAD)
     for (uint64_t i = 0; i < COUNT_OF(piece->floats); i++)
-      piece->floats[i] += PLAIN_SCALE * float_at(scaled_from + i);
+      piece->floats[i] += BANDWIDTH_SCALE * float_at(scaled_from + i);
 }
 
-static void expect(struct plain_flow *loop, const union piece *piece, uint64_t bytes) {
+static void expect(struct bandwidth_loop *loop, const union piece *piece, uint64_t bytes) {
   int32_t sum = 0;
-  if (loop->kind == PLAIN_READ)
+  if (loop->kind == BANDWIDTH_READ)
     for (uint64_t i = 0; i < bytes / sizeof(uint64_t); i++)
       loop->expected.parity ^= piece->words[i];
-  else if (loop->kind == PLAIN_SUM)
+  else if (loop->kind == BANDWIDTH_SUM)
     for (uint64_t i = 0; i < bytes / sizeof(float); i++)
       sum += (int32_t)piece->floats[i];
   loop->expected.sum += sum;
@@ -165,7 +167,7 @@ static void keepalive_at(struct keepalive keepalive, uint64_t offset) {
     keepalive_call(keepalive);
 }
 
-void plain_prepare(struct plain_flow *loop, struct keepalive keepalive) {
+void bandwidth_prepare(struct bandwidth_loop *loop, struct keepalive keepalive) {
   union piece piece;
   for (uint64_t at = 0; at < input_bytes(loop); at += PIECE_BYTES) {
     uint64_t bytes = min_u64(PIECE_BYTES, input_bytes(loop) - at);
@@ -181,7 +183,7 @@ void plain_prepare(struct plain_flow *loop, struct keepalive keepalive) {
   }
 }
 
-static bool compare(const struct plain_flow *loop, bool output, struct keepalive keepalive,
+static bool compare(const struct bandwidth_loop *loop, bool output, struct keepalive keepalive,
                     struct error *error) {
   uint64_t from = output ? input_bytes(loop) : 0;
   uint64_t bytes = output ? output_bytes(loop) : input_bytes(loop);
@@ -190,19 +192,20 @@ static bool compare(const struct plain_flow *loop, bool output, struct keepalive
     (output ? make_output : make_input)(loop, at, &piece);
     if (memcmp(loop->buffer + from + at, &piece, min_u64(PIECE_BYTES, bytes - at)) != 0)
       return fail_system(error, "%s left wrong data within %d bytes after offset %" PRIu64,
-                         plain_kind_names[loop->kind], PIECE_BYTES, from + at);
+                         bandwidth_kind_names[loop->kind], PIECE_BYTES, from + at);
     keepalive_at(keepalive, at);
   }
   return true;
 }
 
-bool plain_verify(struct plain_flow *loop, struct keepalive keepalive, struct error *error) {
+bool bandwidth_verify(struct bandwidth_loop *loop, struct keepalive keepalive,
+                      struct error *error) {
   while (loop->at > 0 || loop->passes == 0) {
-    plain_advance(loop, loop->at ? min_u64(MIB, plain_left_in_pass(loop)) : 1);
+    bandwidth_advance(loop, loop->at ? min_u64(MIB, bandwidth_left_in_pass(loop)) : 1);
     keepalive_call(keepalive);
   }
   if (loop->wrong_passes > 0)
     return fail_system(error, "%s gave a wrong result in %" PRIu64 " of %" PRIu64 " passes",
-                       plain_kind_names[loop->kind], loop->wrong_passes, loop->passes);
+                       bandwidth_kind_names[loop->kind], loop->wrong_passes, loop->passes);
   return compare(loop, false, keepalive, error) && compare(loop, true, keepalive, error);
 }

@@ -2,7 +2,7 @@
 #include "memory/host/bandwidth_kernels.h"
 #include "memory/vector.h"
 
-enum { PER_UNIT = PLAIN_UNIT_BYTES / VECTOR_BYTES, PARITIES = 4 };
+enum { PER_UNIT = BANDWIDTH_UNIT_BYTES / VECTOR_BYTES, PARITIES = 4 };
 
 static uint64_t read_all(const void *buffer, size_t bytes) {
   words parities[PARITIES] = {{0}};
@@ -56,11 +56,11 @@ static void triad_all(void *to, const void *b, const void *c, size_t bytes, bool
   if (CAN_BYPASS && bypass)
     for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
       for (size_t i = 0; i < PER_UNIT; i++)
-        STORE_NONTEMPORAL(out + at + i, added[at + i] + (float)PLAIN_SCALE * scaled[at + i]);
+        STORE_NONTEMPORAL(out + at + i, added[at + i] + (float)BANDWIDTH_SCALE * scaled[at + i]);
   else
     for (size_t at = 0; at < bytes / VECTOR_BYTES; at += PER_UNIT)
       for (size_t i = 0; i < PER_UNIT; i++)
-        out[at + i] = added[at + i] + (float)PLAIN_SCALE * scaled[at + i];
+        out[at + i] = added[at + i] + (float)BANDWIDTH_SCALE * scaled[at + i];
 }
 
 static void update_all(void *buffer, size_t bytes) {
@@ -69,9 +69,9 @@ static void update_all(void *buffer, size_t bytes) {
       at[i] += 1;
 }
 
-const struct plain_kernels ISA_NAME(plain_kernels) = {.read = read_all,
-                                                      .sum = sum_all,
-                                                      .copy = copy_all,
-                                                      .triad = triad_all,
-                                                      .update = update_all,
-                                                      .can_bypass = CAN_BYPASS};
+const struct bandwidth_kernels ISA_NAME(bandwidth_kernels) = {.read = read_all,
+                                                              .sum = sum_all,
+                                                              .copy = copy_all,
+                                                              .triad = triad_all,
+                                                              .update = update_all,
+                                                              .can_bypass = CAN_BYPASS};

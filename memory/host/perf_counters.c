@@ -4,21 +4,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-const char *const miss_event_names[] = {"cache_references", "cache_misses", "tlb_misses",
-                                        "page_faults", NULL};
+const char *const perf_counter_names[] = {"cache_references", "cache_misses", "tlb_misses",
+                                          "page_faults", NULL};
 
 static const struct {
   uint32_t type;
   uint64_t config;
-} events[MISS_EVENTS] = {
-    [MISS_CACHE_REFERENCES] = {PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_REFERENCES},
-    [MISS_CACHE] = {PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_MISSES},
-    [MISS_TLB] = {PERF_TYPE_HW_CACHE, PERF_COUNT_HW_CACHE_DTLB | PERF_COUNT_HW_CACHE_OP_READ << 8 |
-                                          PERF_COUNT_HW_CACHE_RESULT_MISS << 16},
-    [MISS_PAGE_FAULTS] = {PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS}};
+} events[PERF_COUNTER_COUNT] = {
+    [PERF_CACHE_REFERENCES] = {PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_REFERENCES},
+    [PERF_CACHE_MISSES] = {PERF_TYPE_HARDWARE, PERF_COUNT_HW_CACHE_MISSES},
+    [PERF_TLB_MISSES] = {PERF_TYPE_HW_CACHE, PERF_COUNT_HW_CACHE_DTLB |
+                                                 PERF_COUNT_HW_CACHE_OP_READ << 8 |
+                                                 PERF_COUNT_HW_CACHE_RESULT_MISS << 16},
+    [PERF_PAGE_FAULTS] = {PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS}};
 
 void perf_counters_open(struct perf_counters *perf) {
-  for (int event = 0; event < MISS_EVENTS; event++) {
+  for (int event = 0; event < PERF_COUNTER_COUNT; event++) {
     struct perf_event_attr attributes = {.type = events[event].type,
                                          .size = sizeof attributes,
                                          .config = events[event].config,
@@ -40,7 +41,7 @@ static void stop(struct perf_counter *counter) {
 /* A counter that the kernel multiplexes with others could give only an estimate, so it is stopped.
  */
 void perf_counters_take(struct perf_counters *perf, uint64_t *counts) {
-  for (int event = 0; event < MISS_EVENTS; event++) {
+  for (int event = 0; event < PERF_COUNTER_COUNT; event++) {
     struct perf_counter *counter = &perf->counters[event];
     struct {
       uint64_t count, enabled_ns, running_ns;
@@ -57,6 +58,6 @@ void perf_counters_take(struct perf_counters *perf, uint64_t *counts) {
 }
 
 void perf_counters_close(struct perf_counters *perf) {
-  for (int event = 0; event < MISS_EVENTS; event++)
+  for (int event = 0; event < PERF_COUNTER_COUNT; event++)
     stop(&perf->counters[event]);
 }

@@ -8,8 +8,14 @@
 
 /* The kernel counts page faults itself, so that count exists wherever the system call is allowed.
  */
-enum miss_event { MISS_CACHE_REFERENCES, MISS_CACHE, MISS_TLB, MISS_PAGE_FAULTS, MISS_EVENTS };
-extern const char *const miss_event_names[MISS_EVENTS + 1];
+enum perf_counter_id {
+  PERF_CACHE_REFERENCES,
+  PERF_CACHE_MISSES,
+  PERF_TLB_MISSES,
+  PERF_PAGE_FAULTS,
+  PERF_COUNTER_COUNT
+};
+extern const char *const perf_counter_names[PERF_COUNTER_COUNT + 1];
 
 /* With all zeros, it counts nothing. */
 struct perf_counters {
@@ -17,7 +23,7 @@ struct perf_counters {
     bool counting; /* becomes false permanently if the count would have a gap */
     int fd;
     uint64_t last;
-  } counters[MISS_EVENTS];
+  } counters[PERF_COUNTER_COUNT];
 };
 
 void perf_counters_open(struct perf_counters *perf);

@@ -50,7 +50,7 @@ static uint64_t wait_with_credit(struct throttle *throttle, double *credit_ns, d
 
 /* Makes the deferred wait. All the time is counted for this region, although other regions of the
  * tier may have made some of the accesses. */
-static void pay_deferred_wait(struct throttle_lane *region) {
+static void pay_deferred_wait(struct throttled_region *region) {
   struct throttle *throttle = region->throttle;
   struct deferred due = throttle->deferred;
   uint64_t now_ns = clock_now_ns();
@@ -70,7 +70,7 @@ static void pay_deferred_wait(struct throttle_lane *region) {
   throttle->last_wait_ns = end_ns;
 }
 
-static void add_traffic(struct throttle_lane *region, struct link_traffic traffic) {
+static void add_traffic(struct throttled_region *region, struct link_traffic traffic) {
   struct throttle *throttle = region->throttle;
   const struct tier_model *model = &throttle->model;
   region->counts.bytes += traffic.bytes;
@@ -95,7 +95,7 @@ static void evict(struct local_block *block, struct link_traffic *traffic) {
 
 /* For a copying tier: adds the traffic of the part of an access that starts at `at` and lies in one
  * block. Returns where that part ends. */
-static uint64_t use_copy(struct throttle_lane *region, struct tier_access access, uint64_t at,
+static uint64_t use_copy(struct throttled_region *region, struct tier_access access, uint64_t at,
                          struct link_traffic *traffic) {
   struct local_block *block = &region->local;
   if (at < block->start || at >= block->start + block->bytes) {
@@ -132,7 +132,7 @@ static void use_in_place(struct open_transfer *transfer, struct tier_access acce
 
 /* Counts what an access sends over the link. Returns whether the access's real time counts as time
  * on the link, which it does not if the access only reuses the local block. */
-static bool count_access(struct throttle_lane *region, struct tier_access access) {
+static bool count_access(struct throttled_region *region, struct tier_access access) {
   const struct throttle *throttle = region->throttle;
   const struct local_block *local = &region->local;
   struct link_traffic traffic = {0};
@@ -160,7 +160,7 @@ static void add_sample(struct access_speed *speed, uint64_t bytes, double took_n
 }
 
 /* Returns 0 for an access that is not to be timed. */
-uint64_t throttle_begin(struct throttle_lane *region, struct tier_access access) {
+uint64_t throttle_begin(struct throttled_region *region, struct tier_access access) {
   struct access_speed *speed = &region->speeds[access.kind];
   if (access.bytes >= LARGE_ACCESS_BYTES)
     return clock_now_ns();
@@ -176,7 +176,7 @@ uint64_t throttle_begin(struct throttle_lane *region, struct tier_access access)
   return now_ns + (now_ns - before_ns);
 }
 
-void throttle_end(struct throttle_lane *region, struct tier_access access, uint64_t start_ns) {
+void throttle_end(struct throttled_region *region, struct tier_access access, uint64_t start_ns) {
   struct access_speed *speed = &region->speeds[access.kind];
   struct deferred *deferred = &region->throttle->deferred;
   if (start_ns) {
@@ -192,13 +192,13 @@ void throttle_end(struct throttle_lane *region, struct tier_access access, uint6
     pay_deferred_wait(region);
 }
 
-void throttle_charge(struct throttle_lane *region, struct tier_access access, double took_ns) {
+void throttle_charge(struct throttled_region *region, struct tier_access access, double took_ns) {
   if (count_access(region, access))
     region->throttle->deferred.timed_ns += took_ns;
   pay_deferred_wait(region);
 }
 
-void throttle_flush(struct throttle_lane *region) {
+void throttle_flush(struct throttled_region *region) {
   struct link_traffic traffic = {0};
   if (!region->throttle)
     return;

@@ -58,7 +58,7 @@ struct access_speed {
 };
 
 /* One region's use of a throttle. */
-struct throttle_lane {
+struct throttled_region {
   struct throttle *throttle; /* NULL unless the region is on a modelled tier */
   uint64_t region_bytes;
   struct throttle_counts counts;
@@ -79,13 +79,13 @@ struct throttle_lane {
 };
 
 /* Call throttle_begin() just before an access, and pass its result to throttle_end() just after. */
-uint64_t throttle_begin(struct throttle_lane *region, struct tier_access access);
-void throttle_end(struct throttle_lane *region, struct tier_access access, uint64_t start_ns);
+uint64_t throttle_begin(struct throttled_region *region, struct tier_access access);
+void throttle_end(struct throttled_region *region, struct tier_access access, uint64_t start_ns);
 
 /* Replaces throttle_begin() and throttle_end() for an access that the caller has timed. */
-void throttle_charge(struct throttle_lane *region, struct tier_access access, double took_ns);
+void throttle_charge(struct throttled_region *region, struct tier_access access, double took_ns);
 
 /* Writes back and drops the local block, and makes any wait that was deferred. */
-void throttle_flush(struct throttle_lane *region);
+void throttle_flush(struct throttled_region *region);
 
 #endif

@@ -217,7 +217,7 @@ void tier_file_leave(struct tier_file *file) {
   close_file(file);
 }
 
-void tier_file_sweep(const char *path, const char *host) {
+void tier_file_clean_up(const char *path, const char *host) {
   struct tier_file file;
   struct error ignored;
   if (open_file(&file, name_of(path, host), 0, &ignored) && !file.is_device)

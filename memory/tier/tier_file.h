@@ -32,6 +32,6 @@ void tier_file_leave(struct tier_file *file);
 
 /* Restores a file that a killed run left, which may be using memory. Other files are not touched.
  */
-void tier_file_sweep(const char *path, const char *host);
+void tier_file_clean_up(const char *path, const char *host);
 
 #endif

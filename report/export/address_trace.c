@@ -12,7 +12,7 @@ enum { BURST_CYCLES = 4, BURSTS_PER_HEARTBEAT = 1024 };
 enum simulator { DRAMSIM3, RAMULATOR2 };
 
 static bool write_trace(const char *folder, int rank, enum simulator simulator,
-                        const struct bus *bus, struct comm *comm, struct error *error) {
+                        const struct bus_monitor *bus, struct comm *comm, struct error *error) {
   struct phrase name = phrase_format(ADDRESSES_PREFIX "%d.%s", rank,
                                      simulator == DRAMSIM3 ? "dramsim3" : "ramulator2");
   struct output_stream stream;
@@ -27,13 +27,13 @@ static bool write_trace(const char *folder, int rank, enum simulator simulator,
     else
       fprintf(stream.out, "%s 0x%" PRIX64 "\n", store ? "ST" : "LD", address);
     if (i % BURSTS_PER_HEARTBEAT == 0)
-      comm_beat(comm);
+      comm_heartbeat(comm);
   }
   return output_stream_commit(&stream, true, error);
 }
 
-bool addresses_write(const char *folder, int rank, const struct bus *bus, struct comm *comm,
-                     struct error *error) {
+bool address_trace_write(const char *folder, int rank, const struct bus_monitor *bus,
+                         struct comm *comm, struct error *error) {
   return write_trace(folder, rank, DRAMSIM3, bus, comm, error) &&
          write_trace(folder, rank, RAMULATOR2, bus, comm, error);
 }

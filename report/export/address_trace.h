@@ -7,7 +7,7 @@
 #include "memory/dram/bus_monitor.h"
 
 /* Keeps sending heartbeats through `comm`, since a long trace takes a while to write. */
-bool addresses_write(const char *folder, int rank, const struct bus *bus, struct comm *comm,
-                     struct error *error);
+bool address_trace_write(const char *folder, int rank, const struct bus_monitor *bus,
+                         struct comm *comm, struct error *error);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-json_t *line_for_step(const struct step_record *record) {
+json_t *log_line_of_step(const struct step_record *record) {
   json_t *line = json_object();
   json_put(line, "step", json_count(record->step));
   json_put(line, "t_s", json_figure(clock_seconds(record->t_ns)));
@@ -29,14 +29,14 @@ struct step_record log_line_read_step(const json_t *line) {
                               .loss = json_figure_at(line, "loss")};
 }
 
-json_t *line_begin_event(const char *kind, uint64_t t_ns, uint64_t step, int rank,
-                         const char *host) {
+json_t *log_line_begin_event(const char *kind, uint64_t t_ns, uint64_t step, int rank,
+                             const char *host) {
   return json_pack("{so ss so so so}", "t_s", json_figure(clock_seconds(t_ns)), "event", kind,
                    "host", json_text(host), "rank", rank >= 0 ? json_integer(rank) : json_null(),
                    "step", json_count(step));
 }
 
-json_t *phases_in_seconds(const uint64_t *phases_ns, uint64_t count) {
+json_t *log_line_phase_seconds(const uint64_t *phases_ns, uint64_t count) {
   json_t *phases = json_object();
   for (int phase = 0; phase < PHASE_COUNT; phase++)
     json_put(phases, phase_names[phase],
@@ -56,10 +56,10 @@ static void put_suppressed(json_t *line, const struct event *event) {
   json_put(line, "regions", regions);
 }
 
-json_t *line_for_event(const struct event *event, int rank, const char *host) {
+json_t *log_line_of_event(const struct event *event, int rank, const char *host) {
   static const char *const kinds[] = {"detection", "repair",   "loss",      "retirement",
                                       "no_spares", "hardware", "suppressed"};
-  json_t *line = line_begin_event(kinds[event->kind], event->t_ns, event->step, rank, host);
+  json_t *line = log_line_begin_event(kinds[event->kind], event->t_ns, event->step, rank, host);
   if (event->kind == EVENT_SUPPRESSED) {
     put_suppressed(line, event);
     return line;
@@ -82,7 +82,7 @@ json_t *line_for_event(const struct event *event, int rank, const char *host) {
              event->syndrome ? json_sprintf("%" PRIx64, event->syndrome) : json_null());
   } else if (event->kind == EVENT_REPAIR) {
     json_put(line, "rung", json_text(rung_names[event->rung]));
-    json_put(line, "phases", phases_in_seconds(event->phases_ns, 1));
+    json_put(line, "phases", log_line_phase_seconds(event->phases_ns, 1));
   }
   return line;
 }

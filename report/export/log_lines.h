@@ -4,17 +4,17 @@
 
 #include "report/records/records.h"
 
-json_t *line_for_step(const struct step_record *record);
+json_t *log_line_of_step(const struct step_record *record);
 struct step_record log_line_read_step(const json_t *line);
 
 /* Starts a line with the keys that every event has. `rank` may be -1 and `host` NULL, if they are
  * not known. */
-json_t *line_begin_event(const char *kind, uint64_t t_ns, uint64_t step, int rank,
-                         const char *host);
-json_t *line_for_event(const struct event *event, int rank, const char *host);
+json_t *log_line_begin_event(const char *kind, uint64_t t_ns, uint64_t step, int rank,
+                             const char *host);
+json_t *log_line_of_event(const struct event *event, int rank, const char *host);
 
 /* Returns an object of seconds by recovery phase, each divided by `count`. */
-json_t *phases_in_seconds(const uint64_t *phases_ns, uint64_t count);
+json_t *log_line_phase_seconds(const uint64_t *phases_ns, uint64_t count);
 
 struct progress {
   uint64_t step, steps; /* 0 steps for no limit */

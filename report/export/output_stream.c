@@ -4,13 +4,13 @@
 
 bool output_stream_open(struct output_stream *stream, const char *name, bool skip_sync,
                         struct error *error) {
-  if (!file_draft_open(&stream->file, name, error))
+  if (!atomic_file_open(&stream->file, name, error))
     return false;
-  stream->file.hasty = skip_sync;
+  stream->file.skip_sync = skip_sync;
   stream->out = fdopen(dup(stream->file.fd), "w");
   if (stream->out)
     return true;
-  return file_draft_publish(&stream->file, fail_write(error, name), error);
+  return atomic_file_commit(&stream->file, fail_write(error, name), error);
 }
 
 bool output_stream_commit(struct output_stream *stream, bool complete, struct error *error) {
@@ -19,5 +19,5 @@ bool output_stream_commit(struct output_stream *stream, bool complete, struct er
     complete = fail_write(error, stream->file.name.text);
   if (fclose(stream->out) != 0 && complete)
     complete = fail_write(error, stream->file.name.text);
-  return file_draft_publish(&stream->file, complete, error);
+  return atomic_file_commit(&stream->file, complete, error);
 }

@@ -9,7 +9,7 @@
 
 struct output_stream {
   FILE *out;
-  struct file_draft file;
+  struct atomic_file file;
 };
 
 /* With `skip_sync` the file outlives this process, but perhaps not a crash of the machine. */

@@ -190,7 +190,8 @@ static void put_faults(json_t *result, const struct run_history *history) {
     uint64_t count = record->total_ns.count;
     json_t *object = json_pack("{so}", "count", json_count(count));
     json_object_update_new(object, percentiles(&record->total_ns, "_s"));
-    json_put(object, "phases", count ? phases_in_seconds(record->phases_ns, count) : json_null());
+    json_put(object, "phases",
+             count ? log_line_phase_seconds(record->phases_ns, count) : json_null());
     json_put(recovery, rung_names[rung], object);
   }
   json_put(result, "recovery", recovery);
@@ -391,10 +392,10 @@ static json_t *miss_counters(const long double *sums) {
   json_t *parts = json_object();
   for (size_t part = 0; part < STEP_PARTS; part++) {
     json_t *events = json_object();
-    for (size_t event = 0; event < MISS_EVENTS; event++) {
+    for (size_t event = 0; event < PERF_COUNTER_COUNT; event++) {
       bool on_all_ranks = sums[COUNTER(counting) + event] > 0 && sums[COUNTER(blind) + event] == 0;
-      json_put(events, miss_event_names[event],
-               on_all_ranks ? json_total(sums[COUNTER(misses) + part * MISS_EVENTS + event])
+      json_put(events, perf_counter_names[event],
+               on_all_ranks ? json_total(sums[COUNTER(misses) + part * PERF_COUNTER_COUNT + event])
                             : json_null());
     }
     json_put(parts, step_part_names[part], events);
@@ -422,10 +423,12 @@ static void put_messages(json_t *result, const long double *sums) {
     json_put(messages, tag_names[tag], json_total(sums[COUNTER(sent_messages) + tag]));
     json_put(bytes, tag_names[tag], json_total(sums[COUNTER(sent_bytes) + tag]));
   }
-  for (size_t type = 0; type < NOTE_TYPES; type++) {
-    notes += sums[COUNTER(coherence.notes) + type];
-    json_put(messages, note_names[type], json_total(sums[COUNTER(coherence.notes) + type]));
-    json_put(bytes, note_names[type], json_total(sums[COUNTER(cache.note_bytes) + type]));
+  for (size_t type = 0; type < COH_MSG_TYPES; type++) {
+    notes += sums[COUNTER(coherence.messages) + type];
+    json_put(messages, coherence_msg_names[type],
+             json_total(sums[COUNTER(coherence.messages) + type]));
+    json_put(bytes, coherence_msg_names[type],
+             json_total(sums[COUNTER(cache.payload_bytes) + type]));
   }
   json_put(result, "cache.messages", messages);
   json_put(result, "cache.message_bytes", bytes);

@@ -30,7 +30,7 @@ bool output_folder_check_writable(const char *folder, const char *flag, struct e
   return true;
 }
 
-bool folder_check_can_make(const char *folder, struct error *error) {
+bool output_folder_check_can_make(const char *folder, struct error *error) {
   return output_folder_check_writable(folder, "--out: ", error);
 }
 
@@ -52,18 +52,18 @@ static bool refuse_if_used(void *folder, const char *name, struct error *error) 
                     (char *)folder, name, can_resume ? ", or add --resume to go on with it" : "");
 }
 
-bool folder_check_no_run(const char *folder, struct error *error) {
-  if (!folder_check_can_make(folder[0] ? folder : RUNS_FOLDER, error))
+bool output_folder_check_no_run(const char *folder, struct error *error) {
+  if (!output_folder_check_can_make(folder[0] ? folder : RUNS_FOLDER, error))
     return false;
   return !folder[0] || folder_each_name(folder, refuse_if_used, (char *)folder, error);
 }
 
-bool folder_check_free(const char *folder, struct error *error) {
+bool output_folder_check_free(const char *folder, struct error *error) {
   bool has_sweep = folder[0] && (path_exists(path_join(folder, SWEEP_FILE).text) ||
                                  path_exists(path_join(folder, SWEEP_LOCK_FILE).text));
   if (has_sweep)
     return fail_input(error, "--out: %s already holds a sweep; name another folder", folder);
-  return folder_check_no_run(folder, error);
+  return output_folder_check_no_run(folder, error);
 }
 
 bool output_folder_make_new(struct path *folder, struct error *error) {
@@ -85,7 +85,7 @@ bool output_folder_make_new(struct path *folder, struct error *error) {
 /* Removes the temporary files of a killed process, the region addresses of processes that are gone,
  * and faults.jsonl, which is merged again from the journals when the run ends. */
 static bool remove_if_stale(void *folder, const char *name, struct error *error) {
-  struct path target = file_draft_target(name);
+  struct path target = atomic_file_final_name(name);
   (void)error;
   if (is_run_file(target.text) || strcmp(name, FAULTS_FILE) == 0 ||
       (is_run_file(name) && text_starts_with(name, REGIONS_PREFIX)))
@@ -93,16 +93,16 @@ static bool remove_if_stale(void *folder, const char *name, struct error *error)
   return true;
 }
 
-bool folder_remove_stale(const char *folder, struct error *error) {
+bool output_folder_remove_stale(const char *folder, struct error *error) {
   return folder_each_name(folder, remove_if_stale, (char *)folder, error);
 }
 
 static bool remove_if_run_file(void *folder, const char *name, struct error *error) {
-  bool ours = is_run_file(name) || is_run_file(file_draft_target(name).text);
+  bool ours = is_run_file(name) || is_run_file(atomic_file_final_name(name).text);
   return !ours || folder_remove_tree(path_join(folder, name).text, error);
 }
 
-bool folder_discard(const char *folder, struct error *error) {
+bool output_folder_discard(const char *folder, struct error *error) {
   struct stat status;
   if (lstat(folder, &status) != 0 || !S_ISDIR(status.st_mode))
     return true;
@@ -111,15 +111,15 @@ bool folder_discard(const char *folder, struct error *error) {
   return ok;
 }
 
-bool probe_file_check(const char *folder, struct error *error) {
+bool output_folder_check_no_probe(const char *folder, struct error *error) {
   struct path name = path_join(folder, PROBE_FILE);
   struct stat status;
-  return folder_check_can_make(folder, error) &&
+  return output_folder_check_can_make(folder, error) &&
          (lstat(name.text, &status) != 0 ||
           fail_input(error, "--out: %s is already there; name another folder", name.text));
 }
 
-bool probe_file_save(const char *folder, const json_t *result, struct error *error) {
+bool output_folder_save_probe(const char *folder, const json_t *result, struct error *error) {
   struct path name = path_join(folder, PROBE_FILE);
   if (!folder_make(folder, error))
     return false;

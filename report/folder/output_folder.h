@@ -11,25 +11,25 @@
 /* Fails unless the folder, or else its nearest existing parent, is writable. `flag`, such as
  * "--out: ", starts the message. None of the checks here writes anything. */
 bool output_folder_check_writable(const char *folder, const char *flag, struct error *error);
-bool folder_check_can_make(const char *folder, struct error *error);
+bool output_folder_check_can_make(const char *folder, struct error *error);
 
 /* Also fails if the folder holds a run or a campaign. "" stands for a new folder in RUNS_FOLDER. */
-bool folder_check_no_run(const char *folder, struct error *error);
+bool output_folder_check_no_run(const char *folder, struct error *error);
 
-/* Like folder_check_no_run(), but a sweep is refused too. */
-bool folder_check_free(const char *folder, struct error *error);
+/* Like output_folder_check_no_run(), but a sweep is refused too. */
+bool output_folder_check_free(const char *folder, struct error *error);
 
 /* Makes a new runs/TIMESTAMP, and sets `folder` to its path. */
 bool output_folder_make_new(struct path *folder, struct error *error);
 
 /* Removes the files of an earlier launch that would mislead during a new one. */
-bool folder_remove_stale(const char *folder, struct error *error);
+bool output_folder_remove_stale(const char *folder, struct error *error);
 
 /* Removes what a run has written, and then the folder, unless something else is in it. */
-bool folder_discard(const char *folder, struct error *error);
+bool output_folder_discard(const char *folder, struct error *error);
 
 /* Fails if a probe's result could not be saved in the folder, or would replace another. */
-bool probe_file_check(const char *folder, struct error *error);
-bool probe_file_save(const char *folder, const json_t *result, struct error *error);
+bool output_folder_check_no_probe(const char *folder, struct error *error);
+bool output_folder_save_probe(const char *folder, const json_t *result, struct error *error);
 
 #endif

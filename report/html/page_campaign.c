@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "report/export/trials.h"
+#include "report/export/campaign_trials.h"
 #include "report/html/pages.h"
 
 /* An empty chart of shares, whose rows are values of the CSV column `row_column`. */

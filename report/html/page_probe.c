@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "comm/traffic_patterns.h"
+#include "comm/exchange_benchmark.h"
 #include "memory/device/gpu_bandwidth.h"
 #include "memory/host/bandwidth_kernels.h"
 #include "report/html/pages.h"
@@ -36,12 +36,12 @@ static const struct curves all_curves[] = {
      "The mean over all ranks together, counting bytes read plus written. Dotted lines are the "
      "cache sizes.",
      .list = "points", SIZE_AXIS("Working set per rank"), .y_column = "gbps",
-     .y = RATE_AXIS("Bandwidth"), .names = plain_kind_names, .suffix = "_gbps", .with_caches = true,
-     .with_theory = true},
+     .y = RATE_AXIS("Bandwidth"), .names = bandwidth_kind_names, .suffix = "_gbps",
+     .with_caches = true, .with_theory = true},
     {"bandwidth", "probe-scaling", "Bandwidth by ranks", "The mean, at the largest working set.",
      .list = "scaling", .x_path = "ranks_per_host",
      .x = {"Ranks per host", QUANTITY_COUNT, .omits_zero = true}, .y_column = "gbps",
-     .y = RATE_AXIS("Bandwidth"), .names = plain_kind_names, .suffix = "_gbps",
+     .y = RATE_AXIS("Bandwidth"), .names = bandwidth_kind_names, .suffix = "_gbps",
      .with_theory = true},
     {"latency", "probe-latency", "Latency by working set",
      "The median time per load in a pointer chase. Dotted lines are the cache sizes.",

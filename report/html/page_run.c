@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "report/export/chrome_trace.h"
 #include "report/export/result_status.h"
-#include "report/export/trace.h"
 #include "report/html/pages.h"
 
 static void put_verdict(struct web_page *page, const json_t *result) {

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "report/export/sweep_rows.h"
+#include "report/export/sweep_result.h"
 #include "report/html/pages.h"
 
 enum {

@@ -5,11 +5,11 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "report/export/campaign_trials.h"
+#include "report/export/chrome_trace.h"
 #include "report/export/output_stream.h"
 #include "report/export/result_status.h"
-#include "report/export/run_folder.h"
-#include "report/export/trace.h"
-#include "report/export/trials.h"
+#include "report/folder/run_folder.h"
 #include "report/html/pages.h"
 
 /* A probe may have been saved beside a run, campaign or sweep, and then follows it on the page. */
@@ -28,7 +28,7 @@ static bool load(const char *folder, const char *name, json_t **value, struct er
 
     return false;
   close(fd);
-  return folder_read_status(file.text, value, error);
+  return run_folder_read_status(file.text, value, error);
 }
 
 static bool read_contents(struct contents *contents, const char *folder, struct error *error) {

@@ -1,4 +1,5 @@
-/* The events, counters and status that ranks report. All of it is plain data, so ranks can send it as bytes. */
+/* The events, counters and status that ranks report. All of it is plain data, so ranks can send it
+ * as bytes. */
 #ifndef REPORT_RECORDS_RECORDS_H
 #define REPORT_RECORDS_RECORDS_H
 
@@ -86,9 +87,9 @@ struct counters {
   uint64_t rows[REGION_COUNT][ROW_OUTCOMES];
   uint64_t traced_bursts;
   struct gpu_counts gpu;
-  uint64_t misses[STEP_PARTS][MISS_EVENTS];
-  uint64_t counting[MISS_EVENTS],
-      blind[MISS_EVENTS]; /* 1 if it has ever had the counter, or lacked it */
+  uint64_t misses[STEP_PARTS][PERF_COUNTER_COUNT];
+  uint64_t counting[PERF_COUNTER_COUNT],
+      blind[PERF_COUNTER_COUNT]; /* 1 if it has ever had the counter, or lacked it */
 };
 enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
 #define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))

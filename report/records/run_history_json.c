@@ -146,7 +146,7 @@ static void bind_memory_counters(struct binder binder, long double *sums) {
   _Static_assert(COUNT_OF(throttle_names) == COUNTER_WORDS(tiers[0]) + 1, "name each member");
   bind_table(binder, "tiers", region_names, throttle_names, sums + COUNTER(tiers));
   bind_table(binder, "rows", region_names, row_outcome_names, sums + COUNTER(rows));
-  bind_table(binder, "misses", step_part_names, miss_event_names, sums + COUNTER(misses));
+  bind_table(binder, "misses", step_part_names, perf_counter_names, sums + COUNTER(misses));
 }
 
 static void bind_sums(struct binder binder, long double *sums) {
@@ -171,8 +171,8 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"acquired", COUNTER(acquired), NULL},
               {"hits", COUNTER(hits), NULL},
               {"cache_bytes", COUNTER(cache_bytes), NULL},
-              {"notes", COUNTER(coherence.notes), note_names},
-              {"note_bytes", COUNTER(cache.note_bytes), note_names},
+              {"notes", COUNTER(coherence.messages), coherence_msg_names},
+              {"note_bytes", COUNTER(cache.payload_bytes), coherence_msg_names},
               {"cache_stall_ns", COUNTER(cache.stall_ns), NULL},
               {"evictions", COUNTER(cache.evictions), NULL},
               {"lease_waits", COUNTER(cache.lease_waits), NULL},
@@ -181,8 +181,8 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"transfers", COUNTER(coherence.transfers), NULL},
               {"gpu", COUNTER(gpu), gpu_names},
               {"traced_bursts", COUNTER(traced_bursts), NULL},
-              {"counting", COUNTER(counting), miss_event_names},
-              {"blind", COUNTER(blind), miss_event_names}};
+              {"counting", COUNTER(counting), perf_counter_names},
+              {"blind", COUNTER(blind), perf_counter_names}};
   bind_memory_counters(binder, sums);
   for (size_t i = 0; i < STALENESS_BUCKETS; i++)
     bind_total(item(binder, "staleness", i), "steps", &sums[COUNTER(staleness) + i]);

@@ -120,7 +120,7 @@ int console_result(struct console *console, const json_t *result, const char *fo
   if (console->json)
     console_json(result);
   else if (result_is_sweep(result))
-    sweep_summary(stdout, result, folder);
+    summary_of_sweep(stdout, result, folder);
   else if (result_is_campaign(result))
     summary_of_campaign(stdout, result, folder);
   else

@@ -10,15 +10,15 @@
 
 void summary_of_result(FILE *out, const json_t *result, const char *folder);
 void summary_of_campaign(FILE *out, const json_t *result, const char *folder);
-void sweep_summary(FILE *out, const json_t *sweep, const char *folder);
+void summary_of_sweep(FILE *out, const json_t *sweep, const char *folder);
 void summary_of_plan(FILE *out, const json_t *plan);
-void forecast_show(FILE *out, json_t *forecast);
+void summary_of_forecast(FILE *out, json_t *forecast);
 
-void probes_show_bandwidth(FILE *out, const json_t *result);
-void probes_show_latency(FILE *out, const json_t *result);
-void probes_show_loaded(FILE *out, const json_t *result);
-void probes_show_comm(FILE *out, const json_t *result);
-void probes_show_gpu(FILE *out, const json_t *result);
+void summary_of_probe_bandwidth(FILE *out, const json_t *result);
+void summary_of_probe_latency(FILE *out, const json_t *result);
+void summary_of_probe_loaded(FILE *out, const json_t *result);
+void summary_of_probe_comm(FILE *out, const json_t *result);
+void summary_of_probe_gpu(FILE *out, const json_t *result);
 
 /* Word-wraps `text` to a terminal's width. The cursor must be at column `indent`, which is also
  * where further lines start. */

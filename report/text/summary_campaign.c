@@ -1,7 +1,7 @@
 /* The summary of a campaign: the share of its trials in each fault class, outcome and effect. */
 #include <inttypes.h>
 
-#include "report/export/trials.h"
+#include "report/export/campaign_trials.h"
 #include "report/text/summary.h"
 
 static void show_shares(FILE *out, const json_t *result, const struct trial_measure *measure) {

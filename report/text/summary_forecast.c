@@ -137,7 +137,7 @@ static void show_assumptions(FILE *out, json_t *forecast) {
     fprintf(out, "  By kind: %s.\n", harms.text);
 }
 
-void forecast_show(FILE *out, json_t *forecast) {
+void summary_of_forecast(FILE *out, json_t *forecast) {
   json_t *policies = json_at(forecast, "policies");
   const json_t *warnings = json_at(forecast, "warnings");
   show_opening(out, forecast);

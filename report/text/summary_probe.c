@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "comm/traffic_patterns.h"
+#include "comm/exchange_benchmark.h"
 #include "memory/device/gpu_bandwidth.h"
 #include "memory/host/bandwidth_kernels.h"
 #include "report/text/summary.h"
@@ -77,10 +77,10 @@ static void show_kernel(FILE *out, const json_t *result, const char *kernel) {
     summary_row(out, kernel, "%.1f GB/s%s", kernel_gbps(result, kernel), text.text);
 }
 
-void probes_show_bandwidth(FILE *out, const json_t *result) {
+void summary_of_probe_bandwidth(FILE *out, const json_t *result) {
   struct phrase headings = {""};
   struct phrase cells = {""};
-  for (const char *const *kernel = plain_kind_names; *kernel; kernel++) {
+  for (const char *const *kernel = bandwidth_kind_names; *kernel; kernel++) {
     if (isnan(kernel_gbps(result, *kernel)))
       continue;
     phrase_append(&headings, "\t%s\tbest", *kernel);
@@ -97,7 +97,7 @@ void probes_show_bandwidth(FILE *out, const json_t *result) {
                phrase_format("ranks per host\tfits in%s", headings.text).text,
                phrase_format("{ranks_per_host}\t{fits_in}%s", cells.text).text);
   fputc('\n', out);
-  for (const char *const *kernel = plain_kind_names; *kernel; kernel++)
+  for (const char *const *kernel = bandwidth_kind_names; *kernel; kernel++)
     show_kernel(out, result, *kernel);
   show_ending(out, result, phrase_format("host%s", headings.text).text,
               phrase_format("{name}%s", cells.text).text);
@@ -110,7 +110,7 @@ void probes_show_bandwidth(FILE *out, const json_t *result) {
   "\t{small_pages.random_ns:auto}\t{huge_pages.sequential_ns:auto}"                                \
   "\t{huge_pages.strided_ns:auto}\t{huge_pages.random_ns:auto}\t{tlb_ns:auto}"
 
-void probes_show_latency(FILE *out, const json_t *result) {
+void summary_of_probe_latency(FILE *out, const json_t *result) {
   show_opening(out, result,
                "Nanoseconds per load in a pointer chase. The stride is {settings.stride}. The TLB "
                "cost is the random latency with base pages minus that with huge pages.");
@@ -121,7 +121,7 @@ void probes_show_latency(FILE *out, const json_t *result) {
   show_ending(out, result, PAGE_HEADINGS "host" CHASE_HEADINGS, "{name}" CHASE_CELLS);
 }
 
-void probes_show_loaded(FILE *out, const json_t *result) {
+void summary_of_probe_loaded(FILE *out, const json_t *result) {
   show_opening(out, result,
                "One rank runs a random pointer chase over {bytes:binary}, while the other ranks on "
                "its host each run the {settings.kernel} kernel over as much.");
@@ -146,7 +146,7 @@ static void show_patterns(FILE *out, const json_t *result, int first, int last) 
   show_table(out, json_at(result, "points"), headings.text, cells.text);
 }
 
-void probes_show_comm(FILE *out, const json_t *result) {
+void summary_of_probe_comm(FILE *out, const json_t *result) {
   show_opening(out, result,
                "Each operation's time on the slowest rank, then its algbw and busbw in GB/s, as "
                "nccl-tests defines them. p2p is half a round trip between ranks 0 and {peer}. Push "
@@ -197,7 +197,7 @@ static void show_gpu_rates(FILE *out, const json_t *result) {
   table_print(&table, out, 1);
 }
 
-void probes_show_gpu(FILE *out, const json_t *result) {
+void summary_of_probe_gpu(FILE *out, const json_t *result) {
   bool has_many = json_array_size(json_at(result, "gpus")) > 1;
   summary_json_row(out, "probe", result,
                    "gpu, over {bytes:binary} on {gpu.host}:{gpu.index}: {gpu.name}");

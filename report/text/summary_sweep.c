@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "report/export/result_status.h"
-#include "report/export/sweep_rows.h"
+#include "report/export/sweep_result.h"
 #include "report/text/phrase.h"
 #include "report/text/summary.h"
 #include "report/text/table.h"
@@ -114,7 +114,7 @@ static void show_messages(FILE *out, const json_t *sweep, enum sweep_message kin
   json_decref(messages);
 }
 
-void sweep_summary(FILE *out, const json_t *sweep, const char *folder) {
+void summary_of_sweep(FILE *out, const json_t *sweep, const char *folder) {
   enum result_status status = result_status(sweep);
   bool ended = status == RESULT_COMPLETED || status == RESULT_STOPPED;
   uint64_t repeat = json_count_at(sweep, "repeat");

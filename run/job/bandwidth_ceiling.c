@@ -15,12 +15,12 @@ enum { REPEATS = 3, CACHE_MULTIPLE = 8 };
 #define LEAST_LARGE_BYTES (256 * MIB)
 
 /* Collective. Returns the best rate of this rank's whole host, in bytes a nanosecond. */
-static double best_rate(struct kernel_timer *timer, enum plain_kind kind, void *buffer,
+static double best_rate(struct kernel_timer *timer, enum bandwidth_kind kind, void *buffer,
                         uint64_t bytes) {
-  struct plain_flow flow = plain_flow_over(isa_best(), kind, false, buffer, bytes);
+  struct bandwidth_loop flow = bandwidth_loop_over(isa_best(), kind, false, buffer, bytes);
   double best = 0;
   for (int repeat = 0; repeat < REPEATS; repeat++) {
-    for (int bypass = 0; bypass <= (kind == PLAIN_COPY); bypass++) {
+    for (int bypass = 0; bypass <= (kind == BANDWIDTH_COPY); bypass++) {
       flow.bypass = bypass;
       struct kernel_sample host = kernel_timer_run(timer, bytes > 0 ? &flow : NULL, REPEAT_NS);
       best = fmax(best, kernel_sample_gbps(host));
@@ -29,23 +29,24 @@ static double best_rate(struct kernel_timer *timer, enum plain_kind kind, void *
   return best;
 }
 
-static double best_rate_on_gpu(struct kernel_timer *timer, struct gpu *gpu, enum plain_kind kind,
-                               uint8_t *buffer, uint64_t bytes) {
+static double best_rate_on_gpu(struct kernel_timer *timer, struct gpu *gpu,
+                               enum bandwidth_kind kind, uint8_t *buffer, uint64_t bytes) {
   static const int gpu_kinds[] = {
-      [PLAIN_READ] = GPU_SUM, [PLAIN_COPY] = GPU_COPY, [PLAIN_UPDATE] = GPU_NOISE};
-  struct fused work = {
+      [BANDWIDTH_READ] = GPU_SUM, [BANDWIDTH_COPY] = GPU_COPY, [BANDWIDTH_UPDATE] = GPU_NOISE};
+  struct fused_op work = {
       .op = {.kind = gpu_kinds[kind],
-             .bytes = kind == PLAIN_COPY ? bytes / 2 : bytes,
-             .accumulates = kind == PLAIN_UPDATE,
+             .bytes = kind == BANDWIDTH_COPY ? bytes / 2 : bytes,
+             .accumulates = kind == BANDWIDTH_UPDATE,
              .padding_at = INT64_MAX},
-      .operands = {{.buffer = buffer}, {.buffer = kind == PLAIN_COPY ? buffer + bytes / 2 : NULL}}};
+      .operands = {{.buffer = buffer},
+                   {.buffer = kind == BANDWIDTH_COPY ? buffer + bytes / 2 : NULL}}};
   double best = 0;
   for (int repeat = 0; repeat < REPEATS; repeat++) {
     comm_barrier(timer->comm);
     struct kernel_sample sample = {.start_ns = clock_now_ns()};
     sample.end_ns = sample.start_ns;
     while (bytes > 0 && sample.end_ns - sample.start_ns < REPEAT_NS && fused_run(gpu, &work)) {
-      sample.bytes += kind == PLAIN_UPDATE ? 2 * bytes : bytes;
+      sample.bytes += kind == BANDWIDTH_UPDATE ? 2 * bytes : bytes;
       sample.end_ns = clock_now_ns();
     }
     struct kernel_sample host = kernel_timer_gather(timer, sample);
@@ -55,7 +56,7 @@ static double best_rate_on_gpu(struct kernel_timer *timer, struct gpu *gpu, enum
 }
 
 static uint64_t buffer_bytes(const struct job *job, bool on_gpu, const struct comm *comm) {
-  const struct site_host *host = &job->site->hosts[job->site->host_of[comm->rank]];
+  const struct cluster_host *host = &job->cluster->hosts[job->cluster->host_of[comm->rank]];
   /* Past a few times the cache, a larger buffer only takes longer. */
   uint64_t large = on_gpu ? GIB
                           : max_u64(LEAST_LARGE_BYTES, CACHE_MULTIPLE * host->facts.cache_bytes /
@@ -63,13 +64,13 @@ static uint64_t buffer_bytes(const struct job *job, bool on_gpu, const struct co
   bool spare = comm->rank >= comm->ranks - (int)job->scenario->spares;
   return spare ? 0
                : round_up(min_u64(large, engine_budget(job, comm->rank).state_bytes),
-                          2 * PLAIN_UNIT_BYTES);
+                          2 * BANDWIDTH_UNIT_BYTES);
 }
 
 /* Collective. Times each kernel on the buffer, and weights them by the job's own traffic. */
 static double mixed_rate(const struct job *job, struct kernel_timer *timer, struct gpu *gpu,
                          uint8_t *buffer, uint64_t bytes) {
-  static const enum plain_kind kinds[] = {PLAIN_READ, PLAIN_UPDATE, PLAIN_COPY};
+  static const enum bandwidth_kind kinds[] = {BANDWIDTH_READ, BANDWIDTH_UPDATE, BANDWIDTH_COPY};
   struct traffic traffic = {0};
   traffic_add_job(&traffic, &job->partition);
   struct traffic_mix mix = traffic_mix(&traffic);
@@ -92,8 +93,8 @@ bool ceiling_measure(const struct job *job, struct gpu *gpu, struct comm *comm, 
   struct kernel_timer timer;
   struct arena arena = {0};
   uint64_t bytes = buffer_bytes(job, gpu, comm);
-  arena_take(&arena, bytes, 1);
-  bool ok = kernel_timer_open(&timer, job->site, comm, error);
+  arena_alloc(&arena, bytes, 1);
+  bool ok = kernel_timer_open(&timer, job->cluster, comm, error);
   if (ok)
     ok = device->map(&arena, job->scenario->huge_pages, error);
   ok = comm_agree(comm, ok, error);

@@ -5,25 +5,24 @@
 #include "base/numbers.h"
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/ledger.h"
-#include "run/job/job_gpu.h"
 #include "run/job/job_tiers.h"
 #include "workload/analysis/next_use.h"
 
-static void allocate_cache(struct engine *engine, const struct job *job, const struct station *at,
-                           struct arena *arena) {
+static void allocate_cache(struct engine *engine, const struct job *job,
+                           const struct ps_context *ctx, struct arena *arena) {
   const struct scenario *scenario = job->scenario;
   bool table = model_is_embedding(&job->model);
   struct cache_options options = {.protocol = scenario->protocol,
                                   .consistency = scenario->consistency,
                                   .lease = scenario->lease,
                                   .group_of = job->group_of,
-                                  .slots = partition_cache_slots(&job->partition, at->place.stage),
+                                  .slots = partition_cache_slots(&job->partition, ctx->place.stage),
                                   .edit = table ? embedding_add : NULL};
   if (scenario->eviction == EVICTION_SCHEDULE)
-    options.prefetch_hints =
-        table ? (struct prefetch_hints){embedding_next_use, &engine->embedding}
-              : (struct prefetch_hints){next_use_of_block, &engine->pipeline.compute};
-  cache_allocate(&engine->cache, at, &options, arena);
+    options.eviction_hints =
+        table ? (struct eviction_hints){embedding_next_use, &engine->embedding}
+              : (struct eviction_hints){next_use_of_block, &engine->pipeline.compute.position};
+  cache_allocate(&engine->cache, ctx, &options, arena);
 }
 
 /* The parts that take what the passes make to its owners. */
@@ -32,10 +31,10 @@ static void allocate_exchange(struct engine *engine, const struct job *job, stru
   if (model_is_embedding(&job->model))
     embedding_allocate(&engine->embedding, &engine->pipeline.compute, scenario->seed, arena);
   else if (scenario->sync == SYNC_BSP)
-    reducer_allocate(&engine->reducer, &engine->server.at, engine->optimizer.kernels->add, arena);
+    reducer_allocate(&engine->reducer, &engine->server.ctx, arena);
   else
-    pushes_allocate(&engine->pushes, &engine->cache, &engine->optimizer,
-                    scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
+    async_push_allocate(&engine->pushes, &engine->cache, &engine->optimizer,
+                        scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
 }
 
 static void allocate_memory(struct memory *memory, const struct job *job, int rank,
@@ -48,10 +47,10 @@ static void allocate_memory(struct memory *memory, const struct job *job, int ra
       .retirement = {.threshold = scenario->retire, .spares = scenario->spare_frames},
       .gpu = arenas->gpu,
       .bus = {scenario->row_model == ROW_MODEL_OFF ? NULL : &job->dram, scenario->refresh_every,
-              scenario->window.skip,
-              scenario->window.rank == (uint64_t)rank ? scenario->window.bursts : 0}};
+              scenario->dram_trace.skip,
+              scenario->dram_trace.rank == (uint64_t)rank ? scenario->dram_trace.bursts : 0}};
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
-    enum region_sharing sharing = tiers_sharing(job, rank, region);
+    enum region_sharing sharing = job_tiers_sharing(job, rank, region);
     enum tier_kind kind = scenario->tiers[region].kind;
     options.bytes[region] = partition_region_bytes(&job->partition, rank, region);
     struct arena *apart =
@@ -59,9 +58,9 @@ static void allocate_memory(struct memory *memory, const struct job *job, int ra
     options.regions[region] = (struct region_options){
         job_is_on_gpu(job) ? &arenas->on_gpu : apart, sharing, arenas->weights,
         kind == TIER_MODELLED, job->tier_uses[region].first};
-    options.throttles[region] = (struct throttle){.model = tiers_share(job, region),
+    options.throttles[region] = (struct throttle){.model = job_tiers_rank_model(job, region),
                                                   .block_bytes = scenario->block_bytes,
-                                                  .keepalive = comm_beating(comm)};
+                                                  .keepalive = comm_heartbeat_keepalive(comm)};
   }
   memory_allocate(memory, &options, &arenas->common);
 }
@@ -74,14 +73,14 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   const struct kernels *kernels = kernels_for(scenario->isa);
   struct server *server = &engine->server;
 
-  struct station at = {&partition->shards,
-                       rank,
-                       mesh_place(&partition->shards.mesh, rank),
-                       comm,
-                       &engine->memory,
-                       &engine->watch,
-                       arenas->gpu,
-                       job_is_on_gpu(job) ? &arenas->wire : NULL};
+  struct ps_context ctx = {.map = &partition->shards,
+                           .rank = rank,
+                           .place = mesh_place(&partition->shards.mesh, rank),
+                           .step = &engine->step,
+                           .comm = comm,
+                           .memory = &engine->memory,
+                           .watch = &engine->watch,
+                           .gpu_arena = job_is_on_gpu(job) ? &arenas->wire : NULL};
   struct pipeline_options pipeline = {partition,
                                       job->backend,
                                       kernels,
@@ -92,8 +91,8 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   *engine = (struct engine){.watch = engine->watch};
   allocate_memory(&engine->memory, job, rank, comm, arenas);
   if (partition->cached)
-    allocate_cache(engine, job, &at, arena);
-  server_allocate(server, &at, partition->cached ? &engine->cache : NULL, arena);
+    allocate_cache(engine, job, &ctx, arena);
+  server_allocate(server, &ctx, partition->cached ? &engine->cache : NULL, arena);
   pipeline_allocate(&engine->pipeline, &pipeline, server, arena);
   optimizer_allocate(&engine->optimizer, &scenario->optimizer, server, kernels,
                      engine->redundancy.deltas, arena);
@@ -108,16 +107,16 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
                                   .region = &engine->memory.regions[REGION_DATA]};
   loader_allocate(&engine->loader, &loader, arena);
   scrubber_start(&engine->scrubber, &engine->memory, scenario->scrub);
-  redundancy_allocate(&engine->redundancy, &partition->stripes, server, kernels,
-                      scenario->spares > 0, arena);
+  redundancy_allocate(&engine->redundancy, &partition->stripes, server, scenario->spares > 0,
+                      arena);
   ladder_allocate(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
   engine->pending =
-      arena_take(arena, divide_up(shards_rounds(&partition->shards), 64), sizeof(uint64_t));
+      arena_alloc(arena, divide_up(shards_rounds(&partition->shards), 64), sizeof(uint64_t));
   engine->window_bytes = checkpoint_window_bytes((uint64_t)partition->shards.owned_regions *
                                                      (engine->memory.regions[REGION_MASTER].bytes -
                                                       shards_saved_from(&partition->shards, rank)),
                                                  scenario_has_checkpoints(scenario));
-  engine->window = arena_take(arena, engine->window_bytes, 1);
+  engine->window = arena_alloc(arena, engine->window_bytes, 1);
 }
 
 void engine_reset_step(struct engine *engine, uint64_t step) {
@@ -125,14 +124,14 @@ void engine_reset_step(struct engine *engine, uint64_t step) {
   if (weights->ops) /* a zeroed engine has none */
     weights->ops->reset(weights, step);
   if (engine->pushes.cache)
-    pushes_reset(&engine->pushes, step);
+    async_push_reset(&engine->pushes, step);
   engine->embedding.step = 0;
 }
 
 bool engine_serve(void *context) {
   struct engine *engine = context;
   bool worked = reducer_advance(&engine->reducer);
-  worked |= pushes_advance(&engine->pushes);
+  worked |= async_push_advance(&engine->pushes);
   worked |= engine->server.weights.ops->serve(&engine->server.weights);
   return worked;
 }
@@ -149,7 +148,7 @@ static struct budget member_budget(const struct job *job, int rank) {
   budget.total_bytes = budget.device_bytes = budget.gpu_bytes + budget.wire_bytes;
   if (job_is_on_gpu(job)) /* what is pinned */
     budget.total_bytes +=
-        sizeof(struct gpu_desk) + (job->site->gpus_shared ? budget.wire_bytes : 0);
+        sizeof(struct gpu_pinned) + (job->cluster->gpus_shared ? budget.wire_bytes : 0);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     budget.apart_bytes[region] = arenas.apart[region].used_bytes;
     if (engine.memory.regions[region].sharing == SHARING_READER)
@@ -166,11 +165,11 @@ static struct budget member_budget(const struct job *job, int rank) {
   budget.snapshot_bytes = engine.window_bytes;
   budget.total_bytes += budget.common_bytes + job->model.tensor_count * sizeof(struct tensor);
   if (job->partition.cached) {
-    budget.total_bytes += cache_envelope_bytes(&engine.cache);
+    budget.total_bytes += cache_message_buffer_bytes(&engine.cache);
     /* The deltas of the pushes that an owner may have given credit for. */
     if (job->partition.delivery.asynchronous && engine.cache.home.rounds)
       budget.total_bytes +=
-          engine.cache.post.capacity * OWNED_REGIONS * (uint64_t)job->partition.stripes.shares *
+          engine.cache.am.capacity * OWNED_REGIONS * (uint64_t)job->partition.stripes.shares *
           divide_up(PUSH_CREDIT * (uint64_t)mesh_workers(&job->partition.shards.mesh),
                     job->scenario->servers ? job->scenario->servers : (uint64_t)job->members);
     budget.directory_bytes = coherence_directory_bytes(&engine.cache.node);
@@ -181,7 +180,7 @@ static struct budget member_budget(const struct job *job, int rank) {
   if (weights->sharing == SHARING_WRITER)
     budget.ledger_bytes +=
         (uint64_t)(job->ledger_reach * (double)divide_up(weights->bytes, PAGE_BYTES)) *
-        BOARD_PAGE_BYTES;
+        SHARED_LEDGER_PAGE_BYTES;
   budget.total_bytes += budget.ledger_bytes;
   return budget;
 }

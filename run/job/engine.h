@@ -8,7 +8,7 @@
 #include "fault/recover/redundancy.h"
 #include "memory/scrubber.h"
 #include "run/job/job.h"
-#include "workload/compute/embedding.h"
+#include "workload/compute/embedding_workload.h"
 #include "workload/optimizer/async_push.h"
 #include "workload/parallel/pipeline.h"
 
@@ -19,7 +19,7 @@ struct engine {
   struct server server;
   struct cache cache; /* the cache, reducer, pushes and embedding stay zeroed if unused */
   struct reducer reducer;
-  struct pushes pushes;
+  struct async_push pushes;
   struct embedding embedding;
   struct pipeline pipeline;
   struct optimizer optimizer;

@@ -31,13 +31,13 @@ void identity_copy_keys(json_t *into, const json_t *from, const char *const *key
 struct identity_diff identity_compare(json_t *stored, json_t *present, const char *verb) {
   enum { ENOUGH_BYTES = 400 }; /* leaves room in an error for the folder's name and a remedy */
   struct identity_diff diff = {""};
-  json_t *list = differences_between(stored, present);
+  json_t *list = json_diff_list(stored, present);
   size_t shown = 0;
   for (; shown < json_array_size(list) && strlen(diff.text) < ENOUGH_BYTES; shown++) {
     const json_t *one = json_array_get(list, shown);
     text_append(diff.text, sizeof diff.text, "%s%s was %s and %s %s", shown ? "; " : "",
-                json_text_at(one, "key"), differences_spell(json_at(one, "a")).text, verb,
-                differences_spell(json_at(one, "b")).text);
+                json_text_at(one, "key"), json_diff_show_value(json_at(one, "a")).text, verb,
+                json_diff_show_value(json_at(one, "b")).text);
   }
   if (shown < json_array_size(list))
     text_append(diff.text, sizeof diff.text, "; and %zu more", json_array_size(list) - shown);
@@ -57,7 +57,7 @@ uint64_t identity_fingerprint(const struct job *job) {
   /* A fault entry's files are known by the hash of their contents. */
   for (size_t i = 0; i < job->source_count; i++) {
     json_t *fault = json_array_get(json_at(description, "scenario.faults"), i);
-    json_put(fault, "table", json_hex(source_hash(&job->sources[i])));
+    json_put(fault, "table", json_hex(fault_source_hash(&job->sources[i])));
     json_put(fault, "replay", json_null());
     json_put(fault, "log", json_null());
   }
@@ -66,10 +66,10 @@ uint64_t identity_fingerprint(const struct job *job) {
   return hash;
 }
 
-json_t *campaign_identity(const struct job *job) {
+json_t *identity_of_campaign(const struct job *job) {
   json_t *hashes = json_array();
   for (size_t i = 0; i < job->source_count; i++)
-    json_array_append_new(hashes, json_hex(source_hash(&job->sources[i])));
+    json_array_append_new(hashes, json_hex(fault_source_hash(&job->sources[i])));
   return json_pack("{so}", "table_hashes", hashes);
 }
 
@@ -103,13 +103,13 @@ static json_t *to_campaign_fields(json_t *scenario, const json_t *result, bool w
   return scenario;
 }
 
-bool campaign_identity_check(const json_t *stored, const struct job *job,
+bool identity_check_campaign(const json_t *stored, const struct job *job,
                              const struct arguments *arguments, struct error *error) {
   json_t *stored_scenario = scenario_upgrade_echo(json_at(stored, "scenario"), error);
   if (!stored_scenario)
     return fail_within(error, "--out: the scenario of the campaign in %s: ", arguments->out);
   json_t *wanted = job_describe(job);
-  json_put(wanted, "identity", campaign_identity(job));
+  json_put(wanted, "identity", identity_of_campaign(job));
   json_put(wanted, "tolerance", json_figure(job->backend->has_loss ? arguments->tolerance : NAN));
 
   bool with_hashes = json_at(stored, "identity.table_hashes"); /* version 0.1 stored none */

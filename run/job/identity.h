@@ -26,11 +26,11 @@ struct identity_diff identity_compare(json_t *stored, json_t *present, const cha
 uint64_t identity_fingerprint(const struct job *job);
 
 /* The `identity` object of a campaign's result: what the check needs beyond job_describe(). */
-json_t *campaign_identity(const struct job *job);
+json_t *identity_of_campaign(const struct job *job);
 
 /* Refuses a job whose trials would differ from those of the `stored` result, and says how. Fields
  * are compared one by one, so that a later version with more keys can continue the campaign. */
-bool campaign_identity_check(const json_t *stored, const struct job *job,
+bool identity_check_campaign(const json_t *stored, const struct job *job,
                              const struct arguments *arguments, struct error *error);
 
 #endif

@@ -34,12 +34,12 @@ void job_free_layout(struct job *job) {
 
 void job_free(struct job *job) {
   while (job->source_count > 0)
-    source_free(&job->sources[--job->source_count]);
+    fault_source_free(&job->sources[--job->source_count]);
   free(job->group_of);
   job->group_of = NULL;
   free(job->sources);
   job->sources = NULL;
-  weights_close(&job->weights);
+  safetensors_close(&job->weights);
   token_file_close(&job->tokens);
   job_free_layout(job);
   json_decref(job->warnings);

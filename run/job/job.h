@@ -5,8 +5,8 @@
 #define RUN_JOB_JOB_H
 
 #include "base/clock.h"
-#include "fault/inject/source.h"
-#include "run/job/site.h"
+#include "fault/inject/fault_source.h"
+#include "run/job/cluster.h"
 #include "run/scenario/scenario.h"
 #include "workload/compute/compute.h"
 #include "workload/data/token_file.h"
@@ -14,21 +14,21 @@
 
 struct job {
   struct scenario *scenario; /* `compute` and `isa` are no longer `auto` */
-  const struct site *site;
+  const struct cluster *cluster;
   int members; /* ranks in the mesh: spares are left out, and under per-host so are other hosts */
-  const struct backend *backend;
+  const struct compute_backend *backend;
   const struct code *code;
   struct model model;
   struct partition partition; /* points to `model`, so a job must not move */
   int *group_of;              /* each member's group under hierarchical coherence */
   struct token_file tokens;
-  struct weights_file weights;
+  struct safetensors weights;
   struct dram dram;
   struct tier_use {
     enum region_id first; /* the lowest region on the same tier, which stands for the tier */
     uint64_t ranks;       /* how many ranks keep anything on the tier */
   } tier_uses[REGION_COUNT];
-  struct source *sources; /* one for each of the scenario's faults */
+  struct fault_source *sources; /* one for each of the scenario's faults */
   size_t source_count;
   double ledger_reach; /* the share of its pages that a rank's ledger may have to shadow */
   char fit_note[256];  /* how `fit` changed the model, or "" */
@@ -50,11 +50,5 @@ void job_warn(struct job *job, const char *format, ...) PRINTF_LIKE(2);
 
 /* The fields that `plan` and result.json share: scenario, model, data, machine, warnings, ... */
 json_t *job_describe(const struct job *job);
-
-/* Also declared in their own headers, which new callers should include. */
-bool job_prepare(struct job *, struct scenario *, const struct site *, struct error *);
-bool job_check_edac(const struct scenario *, struct error *);
-bool job_check_spares(const struct scenario *, const struct comm *, struct error *);
-bool job_check_tokens(const struct job *, struct error *);
 
 #endif

@@ -24,19 +24,19 @@ static json_t *describe_model(const struct job *job) {
 
 static json_t *describe_pipeline(const struct partition *partition) {
   const struct mesh *mesh = &partition->shards.mesh;
-  struct timeline timeline;
+  struct schedule_timing timeline;
   struct error error;
   json_t *in_flight = json_array();
   json_t *layers = json_array();
   for (int stage = 0; stage < mesh->stages; stage++) {
     uint64_t count = 0;
-    for (uint64_t unit = 1; unit < partition->model->unit_count - 1; unit++)
-      count += partition_layer_stage(partition, unit) == stage;
+    for (uint64_t layer = 1; layer < partition->model->layer_count - 1; layer++)
+      count += partition_layer_stage(partition, layer) == stage;
     json_array_append_new(in_flight,
                           json_count(schedule_in_flight(&partition->schedule, stage).all));
     json_array_append_new(layers, json_count(count));
   }
-  bool played = schedule_play(&partition->schedule, &timeline, &error);
+  bool played = schedule_simulate(&partition->schedule, &timeline, &error);
   return json_pack(
       "{si si so so so so}", "stages", mesh->stages, "replicas", mesh->replicas, "layers", layers,
       "idle_fraction", json_figure(played ? timeline.idle_fraction : NAN), "makespan",
@@ -78,16 +78,16 @@ static json_t *count_if_known(uint64_t count) {
 /* The counts of hosts, ranks and cores cover the whole job. The other fields describe the first
  * host. */
 static json_t *describe_machine(const struct job *job) {
-  const struct site *site = job->site;
-  const struct host_facts *first = &site->hosts[0].facts;
+  const struct cluster *cluster = job->cluster;
+  const struct host_facts *first = &cluster->hosts[0].facts;
   json_t *machine = json_object();
   char mpi[128];
   uint64_t cores = 0;
   comm_describe(mpi, sizeof mpi);
-  for (int host = 0; host < site->host_count; host++)
-    cores += site->hosts[host].facts.cores;
-  json_put(machine, "hosts", json_integer(site->host_count));
-  json_put(machine, "ranks", json_integer(site->ranks));
+  for (int host = 0; host < cluster->host_count; host++)
+    cores += cluster->hosts[host].facts.cores;
+  json_put(machine, "hosts", json_integer(cluster->host_count));
+  json_put(machine, "ranks", json_integer(cluster->ranks));
   json_put(machine, "cores", count_if_known(cores));
   json_put(machine, "cpu", json_text(first->cpu));
   json_put(machine, "cache_bytes", count_if_known(first->cache_bytes));
@@ -95,7 +95,7 @@ static json_t *describe_machine(const struct job *job) {
   json_put(machine, "isa", json_text(isa_names[job->scenario->isa]));
   json_put(machine, "blas_kernel",
            json_text(job->backend == &backend_real ? real_blas_kernel() : NULL));
-  json_put(machine, "gpu", json_text(site->gpu.name));
+  json_put(machine, "gpu", json_text(cluster->gpu.name));
   json_put(machine, "mpi", json_text(mpi));
   return machine;
 }
@@ -122,7 +122,7 @@ static json_t *describe_dram(const struct dram *dram) {
 static json_t *describe_sources(const struct job *job) {
   json_t *list = json_array();
   for (size_t i = 0; i < job->source_count; i++) {
-    json_t *source = source_describe(&job->sources[i]);
+    json_t *source = fault_source_describe(&job->sources[i]);
     if (source) {
       json_put(source, "entry", json_count(i));
       json_array_append_new(list, source);

@@ -73,7 +73,7 @@ static bool is_rare(const struct job *job, const struct rate *rate, char *why, s
 
 /* An upper bound on the faults expected from an entry with a `count`. They are spread over the
  * steps, and `duration` may end the run long before most of those. */
-static double expected_of_count(const struct job *job, const struct source *source) {
+static double expected_of_count(const struct job *job, const struct fault_source *source) {
   const struct scenario *scenario = job->scenario;
   const struct fault_spec *spec = source->spec;
   bool spread_over_steps =
@@ -84,7 +84,7 @@ static double expected_of_count(const struct job *job, const struct source *sour
   return fmax(1, (double)spec->count) * most_steps / (double)scenario->steps;
 }
 
-static const char *remedy_for(const struct source *source) {
+static const char *remedy_for(const struct fault_source *source) {
   if (!source->spec->table.text[0])
     return "raise `rate`, or give a `count` in its place";
   if (source->devices == 0)
@@ -96,22 +96,22 @@ static const char *remedy_for(const struct source *source) {
 }
 
 static void warn_if_no_faults_come(struct job *job, size_t entry) {
-  const struct source *source = &job->sources[entry];
-  const struct script *script = &source->script;
+  const struct fault_source *source = &job->sources[entry];
+  const struct fault_trace *trace = &source->trace;
   bool replayed = source->spec->replay.text[0];
   char why[256];
   if (source->spec->count == 0)
     job_warn(job, "faults.%zu will give no faults: 0 are expected, since its `count` is 0", entry);
-  else if (replayed && script->count == 0)
+  else if (replayed && trace->count == 0)
     job_warn(job,
              "faults.%zu will give no faults: 0 are expected, since none struck in the run "
              "that it replays",
              entry);
-  else if (replayed && script->faults[0].step > job->scenario->steps)
+  else if (replayed && trace->faults[0].step > job->scenario->steps)
     job_warn(job,
              "faults.%zu will give no faults: 0 are expected, since the first that it replays "
              "is in step %" PRIu64 ", after the last; raise `steps`",
-             entry, script->faults[0].step);
+             entry, trace->faults[0].step);
   else if (expected_of_count(job, source) < FEW_FAULTS)
     job_warn(job,
              "faults.%zu will almost surely give no faults: at most %.2g are expected, since they "
@@ -138,14 +138,14 @@ static void warn_of_late_step(struct job *job) {
 }
 
 static void warn_of_log(struct job *job, size_t entry) {
-  const struct source *source = &job->sources[entry];
+  const struct fault_source *source = &job->sources[entry];
   const char *log = source->spec->log.text;
-  if (source->script.unused_lines > 0) {
+  if (source->trace.unused_lines > 0) {
     char unused[512];
-    script_describe_unused(&source->script, unused, sizeof unused);
+    fault_trace_describe_unused(&source->trace, unused, sizeof unused);
     job_warn(job, "faults.%zu: in %.400s, %s", entry, log, unused);
   }
-  if (source->script.merged_without_times)
+  if (source->trace.merged_without_times)
     job_warn(job,
              "faults.%zu: %.600s has no times, so reports that follow each other were taken "
              "for one error; save the log with its time stamps",
@@ -159,7 +159,8 @@ bool job_open_faults(struct job *job, struct error *error) {
     return fail_memory(error);
   for (size_t i = 0; i < scenario->fault_count; i++) {
     job->source_count++; /* a source that fails to open must be freed too */
-    if (!source_open(&job->sources[i], &scenario->faults[i], &job->partition, &job->dram, error))
+    if (!fault_source_open(&job->sources[i], &scenario->faults[i], &job->partition, &job->dram,
+                           error))
       return scenario_blame_fault(scenario, i, error);
     warn_of_log(job, i);
     if (!scenario->is_campaign)

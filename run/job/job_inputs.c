@@ -9,12 +9,12 @@
 static bool find_own_head(const struct shape *shape, const char *path, bool *found,
                           struct error *error) {
   struct model model = {0};
-  struct weights_file weights = {0};
+  struct safetensors weights = {0};
   struct error ignored;
   bool opened =
-      model_build(&model, shape, &ignored) && weights_open(&weights, path, &model, &ignored);
-  bool ok = !opened || weights_head_differs(&weights, found, error);
-  weights_close(&weights);
+      model_build(&model, shape, &ignored) && safetensors_open(&weights, path, &model, &ignored);
+  bool ok = !opened || safetensors_head_differs(&weights, found, error);
+  safetensors_close(&weights);
   model_free(&model);
   return ok;
 }
@@ -76,7 +76,7 @@ bool job_open_tokens(struct job *job, struct error *error) {
 
 bool job_open_weights(struct job *job, struct error *error) {
   const char *path = job->scenario->weights.text;
-  if (path[0] && !weights_open(&job->weights, path, &job->model, error))
+  if (path[0] && !safetensors_open(&job->weights, path, &job->model, error))
     return scenario_blame(job->scenario, "weights", error);
   if (job->weights.unused)
     job_warn(job, "the model has no place for %" PRIu64 " of the tensors in `weights`, such as %s",

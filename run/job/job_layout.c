@@ -14,7 +14,7 @@ struct delivery job_layout_delivery(const struct scenario *scenario, const struc
   return (struct delivery){.by_protocol = scenario->protocol != PROTOCOL_PUSH || asynchronous ||
                                           shape_is_embedding(shape),
                            .asynchronous = asynchronous,
-                           .lent = scenario->share_weights,
+                           .shared_weights = scenario->share_weights,
                            .cache_bytes = scenario->cache_bytes,
                            .most_slots =
                                scenario->protocol == PROTOCOL_NONE ? 2 * CACHE_PREFETCH + 1 : 0};
@@ -27,8 +27,8 @@ static bool check_scale(const struct job *job, struct error *error) {
   double tokens = (double)batch_tokens(&scenario->batch);
   double floats =
       (double)scenario->batch.seq_len + 4 * (double)model->shape.intermediate + 8 * GRANULE_BYTES;
-  for (uint64_t unit = 0; unit < model->unit_count; unit++)
-    floats += (double)(model_saved_floats(model, unit) + model->shape.hidden);
+  for (uint64_t layer = 0; layer < model->layer_count; layer++)
+    floats += (double)(model->layers[layer].saved_floats + model->shape.hidden);
   double replica_bytes =
       16 * (double)scenario->batch.microbatches * (tokens * floats + (double)model->bytes);
   if (tokens > INT32_MAX) /* BLAS counts a product's rows in an int */
@@ -39,7 +39,7 @@ static bool check_scale(const struct job *job, struct error *error) {
         scenario, "batch.micro_size", error,
         "the activations that a stage sends to the next exceed the 2 GiB of one message; "
         "lower it or batch.seq_len, and raise batch.microbatches");
-  return replica_bytes * job->site->ranks / (double)scenario->stages < 0x1p62 ||
+  return replica_bytes * job->cluster->ranks / (double)scenario->stages < 0x1p62 ||
          fail_input(
              error,
              "a step of this job would move more than 2^62 bytes; use a smaller model or batch");
@@ -58,13 +58,14 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
       .block_bytes = scenario->block_bytes,
       .shares = scenario_redundancy_shares(scenario),
       .most_stripe_data = 1,
-      .host_of = job->site->host_of};
+      .host_of = job->cluster->host_of};
   if (scenario->redundancy == REDUNDANCY_PARITY)
     options.most_stripe_data =
         scenario->parity_stripe > 0 ? (int)scenario->parity_stripe : DEFAULT_STRIPE;
   if (job_is_per_host(job)) {
     options.host_of = NULL;
-    options.more_copies = (int)max_u64((uint64_t)job->site->host_count, scenario->known_hosts) - 1;
+    options.extra_mesh_copies =
+        (int)max_u64((uint64_t)job->cluster->host_count, scenario->known_hosts) - 1;
   }
   uint64_t layers = max_u64(1, shape->layers);
   if (scenario->stages > layers)
@@ -84,7 +85,7 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
 bool job_layout_try(struct job *candidate, const struct job *job, const struct shape *shape,
                     struct error *error) {
   *candidate = (struct job){.scenario = job->scenario,
-                            .site = job->site,
+                            .cluster = job->cluster,
                             .members = job->members,
                             .backend = job->backend,
                             .code = job->code,
@@ -100,7 +101,7 @@ bool job_layout_assign_groups(struct job *job, struct error *error) {
   if (!job->group_of)
     return fail_memory(error);
   for (int rank = 0; rank < job->members; rank++)
-    job->group_of[rank] = group_size > 0 ? (int)(rank / group_size) : job->site->host_of[rank];
+    job->group_of[rank] = group_size > 0 ? (int)(rank / group_size) : job->cluster->host_of[rank];
   return true;
 }
 
@@ -115,7 +116,7 @@ static bool exchange_in_training(const struct shard_map *shards, struct place a,
   return neighbours || (same_weights && shards->mesh.servers == 0);
 }
 
-void job_gpu_peers(const struct job *job, int member, bool *peers) {
+void job_layout_peers(const struct job *job, int member, bool *peers) {
   const struct shard_map *shards = &job->partition.shards;
   const struct stripes *stripes = &job->partition.stripes;
   int width = stripes->shares ? stripes->data + stripes->shares : 0;

@@ -20,6 +20,6 @@ bool job_layout_assign_groups(struct job *job, struct error *error);
 struct delivery job_layout_delivery(const struct scenario *scenario, const struct shape *shape);
 
 /* Sets `peers[other]` for each member that `member` exchanges training messages with. */
-void job_gpu_peers(const struct job *job, int member, bool *peers);
+void job_layout_peers(const struct job *job, int member, bool *peers);
 
 #endif

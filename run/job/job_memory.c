@@ -20,7 +20,7 @@ static void put_item(json_t *items, const char *name, uint64_t bytes, uint64_t t
 struct job_memory job_memory(const struct job *job) {
   struct job_memory memory = {0};
   struct budget budget = {0};
-  for (int rank = 0; rank < job->site->ranks; rank++) {
+  for (int rank = 0; rank < job->cluster->ranks; rank++) {
     /* Spares are all alike and slow to work out, so the first spare's budget serves for the rest.
      */
     if (rank <= job->members || job_is_per_host(job))
@@ -51,7 +51,7 @@ void job_memory_put(json_t *root, const struct job_memory *memory) {
 
 /* Under cuda, `amount` limits the GPUs' memory, and the host's memory only has to suffice. */
 static struct host_need need_on_host(const struct job *job, int host, struct amount amount) {
-  const struct site_host *node = &job->site->hosts[host];
+  const struct cluster_host *node = &job->cluster->hosts[host];
   uint64_t available = node->facts.available_bytes;
   uint64_t usable = available - min_u64(available, (uint64_t)node->ranks * RUNTIME_BYTES);
   struct host_need own = {.host = host, .limit_bytes = usable};
@@ -62,8 +62,8 @@ static struct host_need need_on_host(const struct job *job, int host, struct amo
   else
     own.limit_bytes =
         amount.bytes ? amount.bytes : min_u64(usable, (uint64_t)(amount.share * (double)available));
-  for (int rank = 0; rank < job->site->ranks; rank++) {
-    if (job->site->host_of[rank] != host)
+  for (int rank = 0; rank < job->cluster->ranks; rank++) {
+    if (job->cluster->host_of[rank] != host)
       continue;
     struct budget budget = engine_budget(job, rank);
     own.need_bytes += budget.total_bytes - budget.device_bytes;
@@ -78,7 +78,7 @@ static double excess_bytes(struct host_need need) {
 
 struct host_need job_memory_tightest_host(const struct job *job, struct amount amount) {
   struct host_need tightest = need_on_host(job, 0, amount);
-  for (int host = 1; host < job->site->host_count; host++) {
+  for (int host = 1; host < job->cluster->host_count; host++) {
     struct host_need need = need_on_host(job, host, amount);
     if (excess_bytes(need) > excess_bytes(tightest))
       tightest = need;
@@ -89,7 +89,7 @@ struct host_need job_memory_tightest_host(const struct job *job, struct amount a
 /* The last and first stages need the most, so starting from the last host finds a misfit soonest.
  */
 bool job_memory_fits(const struct job *job) {
-  int hosts = job->site->host_count;
+  int hosts = job->cluster->host_count;
   for (int i = 0; i < hosts; i++)
     if (excess_bytes(need_on_host(job, (hosts - 1 + i) % hosts, (struct amount){.share = 1})) > 0)
       return false;

@@ -100,14 +100,14 @@ static bool check_cache_size(const struct job *job, struct error *error) {
   if (scenario->cache_bytes && scenario->cache_bytes < block_bytes)
     return fail_key(scenario, "cache.size", error,
                     "has no room for one block of %s; raise it, or lower cache.block_size",
-                    spell_size(block_bytes).text);
+                    show_exact_size(block_bytes).text);
   return true;
 }
 
 static bool check_gpu_job(struct job *job, struct error *error) {
   if (!job_is_on_gpu(job))
     return true;
-  if (job->site->gpus_shared)
+  if (job->cluster->gpus_shared)
     job_warn(job, "ranks share a GPU, which NCCL refuses, so messages go by MPI through pinned "
                   "memory, and kernels take turns");
   if (job->partition.cached)
@@ -125,24 +125,25 @@ static bool stripes_meet_on_a_host(const struct job *job) {
   int members = stripes->data + stripes->shares;
   for (int stripe = 0; stripes->shares > 0 && stripe < job->members; stripe++)
     for (int member = 1; member < members && stripes_share_bytes(stripes, stripe) > 0; member++)
-      if (job->site->host_of[stripes_rank(stripes, stripe, 0)] ==
-          job->site->host_of[stripes_rank(stripes, stripe, member)])
+      if (job->cluster->host_of[stripes_rank(stripes, stripe, 0)] ==
+          job->cluster->host_of[stripes_rank(stripes, stripe, member)])
         return true;
   return false;
 }
 
-bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
+bool job_prepare(struct job *job, struct scenario *scenario, const struct cluster *cluster,
                  struct error *error) {
   struct shape shape;
-  *job = (struct job){.scenario = scenario, .site = site, .warnings = json_array()};
-  job->members = job_is_per_host(job) ? site->hosts[0].ranks : site->ranks - (int)scenario->spares;
-  bool ok = job_gpu_check(scenario, error) && scenario_check_ranks(job, error) &&
+  *job = (struct job){.scenario = scenario, .cluster = cluster, .warnings = json_array()};
+  job->members =
+      job_is_per_host(job) ? cluster->hosts[0].ranks : cluster->ranks - (int)scenario->spares;
+  bool ok = scenario_check_device(scenario, error) && scenario_check_ranks(job, error) &&
             choose_shape(job, &shape, error) && job_layout_build(job, &shape, error) &&
             check_cache_size(job, error) && job_layout_assign_groups(job, error) &&
             job_open_tokens(job, error) && job_open_weights(job, error) &&
             job_open_faults(job, error) && job_tiers_prepare(job, error) &&
             check_gpu_job(job, error);
-  if (ok && site->host_count > 1 && !job_is_per_host(job) && stripes_meet_on_a_host(job))
+  if (ok && cluster->host_count > 1 && !job_is_per_host(job) && stripes_meet_on_a_host(job))
     job_warn(job, "some redundancy lies on the same host as what it protects; give each host as "
                   "many ranks, and use more hosts than recovery.parity_shares");
   return ok;

@@ -4,8 +4,8 @@
 
 #include "run/job/job.h"
 
-/* The job keeps pointers to `scenario` and `site`. Free it even on failure. */
-bool job_prepare(struct job *job, struct scenario *scenario, const struct site *site,
+/* The job keeps pointers to `scenario` and `cluster`. Free it even on failure. */
+bool job_prepare(struct job *job, struct scenario *scenario, const struct cluster *cluster,
                  struct error *error);
 
 #endif

@@ -19,25 +19,26 @@ bool job_tiers_is_first(const struct job *job, enum region_id region) {
 
 /* Under per-host, each host runs a copy of the whole mesh. */
 static uint64_t copies(const struct job *job) {
-  return job_is_per_host(job) ? (uint64_t)job->site->host_count : 1;
+  return job_is_per_host(job) ? (uint64_t)job->cluster->host_count : 1;
 }
 
-enum region_sharing tiers_sharing(const struct job *job, int member, enum region_id region) {
+enum region_sharing job_tiers_sharing(const struct job *job, int member, enum region_id region) {
   const struct shard_map *shards = &job->partition.shards;
-  if (region != REGION_WEIGHTS || !shards->lenders)
+  if (region != REGION_WEIGHTS || !shards->weights_writers)
     return SHARING_PRIVATE;
   int stage_end = member - member % shards->mesh.replicas + shards->mesh.replicas;
   for (int other = member + 1; other < stage_end && other < mesh_workers(&shards->mesh); other++)
-    if (shards_lender(shards, other) == member)
+    if (shards_weights_writer(shards, other) == member)
       return SHARING_WRITER;
-  return shards_borrows(shards, member) ? SHARING_READER : SHARING_PRIVATE;
+  return shards_reads_shared_weights(shards, member) ? SHARING_READER : SHARING_PRIVATE;
 }
 
 /* The bytes that a member keeps on the tier of region `tier`, with check bits. Weights that it maps
  * from another rank count only if `with_shared_weights` is set. */
 static uint64_t bytes_on(const struct job *job, int member, enum region_id tier,
                          bool with_shared_weights) {
-  bool skip_weights = !with_shared_weights && shards_borrows(&job->partition.shards, member);
+  bool skip_weights =
+      !with_shared_weights && shards_reads_shared_weights(&job->partition.shards, member);
   uint64_t bytes = 0;
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (job_tiers_together(job, region, tier) && !(region == REGION_WEIGHTS && skip_weights))
@@ -64,7 +65,7 @@ static bool any_rank_has(const struct job *job, enum region_id region) {
 
 static bool has_shared_weights(const struct job *job) {
   for (int member = 0; member < job->members; member++)
-    if (shards_borrows(&job->partition.shards, member))
+    if (shards_reads_shared_weights(&job->partition.shards, member))
       return true;
   return false;
 }
@@ -103,7 +104,7 @@ static void warn_of_pools_and_poison(struct job *job) {
 
 static bool check_poison(const struct job *job, struct error *error) {
   for (size_t i = 0; i < job->source_count; i++) {
-    const struct source *source = &job->sources[i];
+    const struct fault_source *source = &job->sources[i];
     for (int region = 0; source->kinds[FAULT_POISON][0] && region < REGION_COUNT; region++) {
       if (tier_is_device(tier_of(job, region)) &&
           (source->spec->region < 0 || source->spec->region == region)) {
@@ -134,7 +135,7 @@ bool job_tiers_prepare(struct job *job, struct error *error) {
   return check_poison(job, error);
 }
 
-struct tier_model tiers_share(const struct job *job, enum region_id region) {
+struct tier_model job_tiers_rank_model(const struct job *job, enum region_id region) {
   struct tier_model model = tier_of(job, region)->model;
   if (model.pooled && model.bytes_per_s)
     model.bytes_per_s = max_u64(1, model.bytes_per_s / max_u64(1, job->tier_uses[region].ranks));
@@ -143,7 +144,7 @@ struct tier_model tiers_share(const struct job *job, enum region_id region) {
 
 static void describe_model(json_t *tier, const struct job *job, enum region_id region) {
   const struct tier_preset *preset = tier_of(job, region)->preset;
-  struct tier_model share = tiers_share(job, region);
+  struct tier_model share = job_tiers_rank_model(job, region);
   json_put(tier, "preset", json_text(preset ? preset->name : NULL));
   const struct tier_model *model = &tier_of(job, region)->model;
   bool sourced = preset && model->latency_ns == preset->model.latency_ns &&

@@ -23,18 +23,12 @@ struct tier_usage {
 struct tier_usage job_tiers_usage(const struct job *job, enum region_id tier);
 
 /* Whether a member's region is private, or is the writer or a reader of a host's shared weights. */
-enum region_sharing tiers_sharing(const struct job *job, int member, enum region_id region);
+enum region_sharing job_tiers_sharing(const struct job *job, int member, enum region_id region);
 
 /* A modelled tier as one rank sees it: a pool's bandwidth is divided among its ranks. */
-struct tier_model tiers_share(const struct job *job, enum region_id region);
+struct tier_model job_tiers_rank_model(const struct job *job, enum region_id region);
 
 /* The `tiers` list of a result. */
 json_t *job_tiers_describe(const struct job *job);
-
-/* Also declared in their own headers, which new callers should include. */
-void tiers_sweep(const struct scenario *);
-bool tiers_check(const struct job *, int, struct error *);
-uint64_t tiers_file_bytes(const struct job *, int, enum region_id);
-uint64_t tiers_file_offset(const struct job *, int, enum region_id);
 
 #endif

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-bool kernel_timer_open(struct kernel_timer *timer, const struct site *site, struct comm *comm,
+bool kernel_timer_open(struct kernel_timer *timer, const struct cluster *cluster, struct comm *comm,
                        struct error *error) {
-  size_t ranks = (size_t)site->ranks, hosts = (size_t)site->host_count;
-  *timer = (struct kernel_timer){.site = site,
+  size_t ranks = (size_t)cluster->ranks, hosts = (size_t)cluster->host_count;
+  *timer = (struct kernel_timer){.cluster = cluster,
                                  .comm = comm,
                                  .ranks = calloc(ranks, sizeof *timer->ranks),
                                  .hosts = calloc(hosts, sizeof *timer->hosts),
@@ -27,11 +27,11 @@ void kernel_timer_close(struct kernel_timer *timer) {
 
 struct kernel_sample kernel_timer_gather(struct kernel_timer *timer, struct kernel_sample mine) {
   comm_allgather(timer->comm, &mine, timer->ranks, sizeof mine);
-  for (int host = 0; host < timer->site->host_count; host++)
+  for (int host = 0; host < timer->cluster->host_count; host++)
     timer->hosts[host] = (struct kernel_sample){0};
-  for (int rank = 0; rank < timer->site->ranks; rank++) {
+  for (int rank = 0; rank < timer->cluster->ranks; rank++) {
     const struct kernel_sample *sample = &timer->ranks[rank];
-    struct kernel_sample *host = &timer->hosts[timer->site->host_of[rank]];
+    struct kernel_sample *host = &timer->hosts[timer->cluster->host_of[rank]];
     if (sample->bytes == 0)
       continue;
     if (host->bytes == 0 || sample->start_ns < host->start_ns)
@@ -39,18 +39,18 @@ struct kernel_sample kernel_timer_gather(struct kernel_timer *timer, struct kern
     host->end_ns = max_u64(host->end_ns, sample->end_ns);
     host->bytes += sample->bytes;
   }
-  for (int host = 0; host < timer->site->host_count; host++)
+  for (int host = 0; host < timer->cluster->host_count; host++)
     kernel_sample_append(&timer->totals[host], timer->hosts[host]);
-  return timer->hosts[timer->site->host_of[timer->comm->rank]];
+  return timer->hosts[timer->cluster->host_of[timer->comm->rank]];
 }
 
-struct kernel_sample kernel_timer_run(struct kernel_timer *timer, struct plain_flow *flow,
+struct kernel_sample kernel_timer_run(struct kernel_timer *timer, struct bandwidth_loop *flow,
                                       uint64_t least_ns) {
   comm_barrier(timer->comm);
   struct kernel_sample mine = {.start_ns = clock_now_ns()};
   while (flow && comm_ok(timer->comm) &&
-         (mine.bytes < plain_pass_bytes(flow) || mine.end_ns - mine.start_ns < least_ns)) {
-    mine.bytes += plain_advance(flow, KERNEL_TIMER_SLICE_BYTES);
+         (mine.bytes < bandwidth_pass_bytes(flow) || mine.end_ns - mine.start_ns < least_ns)) {
+    mine.bytes += bandwidth_advance(flow, KERNEL_TIMER_SLICE_BYTES);
     mine.end_ns = clock_now_ns();
     comm_poll(timer->comm);
   }

@@ -5,7 +5,7 @@
 #define RUN_JOB_KERNEL_TIMER_H
 
 #include "memory/host/bandwidth_kernels.h"
-#include "run/job/site.h"
+#include "run/job/cluster.h"
 
 /* The bytes that a rank moves between two readings of the clock, and between two polls. */
 enum { KERNEL_TIMER_SLICE_BYTES = 4 << 20 };
@@ -16,20 +16,20 @@ struct kernel_sample {
 };
 
 struct kernel_timer {
-  const struct site *site;
+  const struct cluster *cluster;
   struct comm *comm;
   struct kernel_sample *ranks, *hosts; /* the latest samples, by rank and by host */
   struct kernel_sample *totals; /* the sums of the hosts' samples, which the caller may zero */
 };
 
 /* Collective: every rank must call it. Close the timer either way. */
-bool kernel_timer_open(struct kernel_timer *timer, const struct site *site, struct comm *comm,
+bool kernel_timer_open(struct kernel_timer *timer, const struct cluster *cluster, struct comm *comm,
                        struct error *error);
 void kernel_timer_close(struct kernel_timer *timer);
 
 /* Collective: every rank must call it. Runs the kernel for at least one pass and `least_ns`, and
  * returns the sample of this rank's host. A rank with a NULL flow does no work. */
-struct kernel_sample kernel_timer_run(struct kernel_timer *timer, struct plain_flow *flow,
+struct kernel_sample kernel_timer_run(struct kernel_timer *timer, struct bandwidth_loop *flow,
                                       uint64_t least_ns);
 
 /* Collective: every rank must call it. Combines samples that the ranks have timed themselves,

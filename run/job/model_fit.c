@@ -65,9 +65,9 @@ bool model_fit_search(const struct job *job, struct amount amount, struct shape 
                       size_t note_size, uint64_t *parameters, struct error *error) {
   struct search search = {.job = job, .amount = amount};
   const struct shape before = *shape;
-  if (amount.share > 0 && job->site->no_gpu.code != CODE_OK)
+  if (amount.share > 0 && job->cluster->no_gpu.code != CODE_OK)
     return fail_input(error, "a share is of the GPUs' memory, and %s; give a size",
-                      job->site->no_gpu.message);
+                      job->cluster->no_gpu.message);
   if (!choose_width(&search, shape))
     return fail_input(error,
                       "even the smallest model of this kind needs more%s%s; allow more, or use "

@@ -23,7 +23,7 @@ static bool refuse_any(const struct scenario *scenario, const struct conflict *c
   return true;
 }
 
-bool job_gpu_check(const struct scenario *scenario, struct error *error) {
+bool scenario_check_device(const struct scenario *scenario, struct error *error) {
   if (scenario->device != DEVICE_CUDA)
     return true;
   if (scenario->compute == COMPUTE_REAL)
@@ -45,14 +45,14 @@ bool job_gpu_check(const struct scenario *scenario, struct error *error) {
 }
 
 static bool check_per_host(const struct job *job, struct error *error) {
-  const struct site *site = job->site;
+  const struct cluster *cluster = job->cluster;
   if (job->scenario->spares > 0)
     return fail_key(
         job->scenario, "recovery.spares", error,
         "is for layout=global; under per-host, the other hosts go on without one that fails");
-  for (int rank = 0; rank < site->ranks; rank++) {
-    const struct site_host *host = &site->hosts[site->host_of[rank]];
-    if (site->host_of[rank] != rank / job->members || host->ranks != job->members)
+  for (int rank = 0; rank < cluster->ranks; rank++) {
+    const struct cluster_host *host = &cluster->hosts[cluster->host_of[rank]];
+    if (cluster->host_of[rank] != rank / job->members || host->ranks != job->members)
       return fail_key(job->scenario, "layout", error,
                       "per-host needs as many ranks on each host, numbered host by host, but rank "
                       "%d is on %s, which has %d; give mpirun --map-by ppr:%d:node",
@@ -97,15 +97,15 @@ static bool check_whole_steps(const struct scenario *scenario, const char *key,
 
 static bool check_dram_trace(const struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
-  if (!scenario->window.bursts &&
-      (scenario->window.step != 1 || scenario->window.skip || scenario->window.rank))
+  if (!scenario->dram_trace.bursts &&
+      (scenario->dram_trace.step != 1 || scenario->dram_trace.skip || scenario->dram_trace.rank))
     return fail_key(
         scenario, "dram.trace.bursts", error,
         "is off, so the other keys of dram.trace do nothing; give it a count, such as 1e6");
-  if (scenario->window.rank >= (uint64_t)job->members)
+  if (scenario->dram_trace.rank >= (uint64_t)job->members)
     return fail_key(scenario, "dram.trace.rank", error, "this job's ranks go from 0 to %d",
                     job->members - 1);
-  return scenario->window.step <= scenario->steps ||
+  return scenario->dram_trace.step <= scenario->steps ||
          fail_key(scenario, "dram.trace.step", error, "is after the last step, which is %" PRIu64,
                   scenario->steps);
 }
@@ -162,7 +162,7 @@ static bool check_placement(const struct scenario *scenario, struct error *error
       {replicated && scenario->sync != SYNC_BSP, "sync.mode", no_cache},
       {scenario->chunks > 1 && scenario->schedule != SCHEDULE_INTERLEAVED, "pipeline.chunks",
        "needs pipeline.schedule=interleaved"}};
-  const char *objection = coherence_objection(scenario->protocol, scenario->consistency);
+  const char *objection = coherence_why_unsupported(scenario->protocol, scenario->consistency);
   if (!refuse_any(scenario, conflicts, COUNT_OF(conflicts), error))
     return false;
   return !objection || fail_key(scenario, "cache.consistency", error,
@@ -263,17 +263,17 @@ bool scenario_check_model(struct job *job, const struct shape *shape, struct err
 
 /* Many machines have no EDAC driver, so the default folder may be missing. Any other folder was
  * typed, and a typo in it would leave the hardware errors uncounted. */
-bool job_check_edac(const struct scenario *scenario, struct error *error) {
+bool scenario_check_edac(const struct scenario *scenario, struct error *error) {
   const char *folder = scenario->edac.text;
   bool is_default =
-      strcmp(folder, SCENARIO_USUAL_EDAC) == 0 || strcmp(folder, SCENARIO_USUAL_EDAC "/") == 0;
+      strcmp(folder, SCENARIO_DEFAULT_EDAC) == 0 || strcmp(folder, SCENARIO_DEFAULT_EDAC "/") == 0;
   return is_default || path_is_folder(folder) ||
          fail_key(scenario, "memory.edac", error, "there is no folder %s on %s", folder,
                   hostname_get().text);
 }
 
-bool job_check_spares(const struct scenario *scenario, const struct comm *world,
-                      struct error *error) {
+bool scenario_check_spares(const struct scenario *scenario, const struct comm *world,
+                           struct error *error) {
   if (!scenario->spares || comm_can_survive(world))
     return true;
   if (comm_can_survive(NULL))

@@ -6,7 +6,7 @@
 #include "run/job/job.h"
 
 /* Refuses keys that device=cuda does not support. */
-bool job_gpu_check(const struct scenario *scenario, struct error *error);
+bool scenario_check_device(const struct scenario *scenario, struct error *error);
 
 /* Checks that the job's ranks can be divided into stages, servers and spares as asked. */
 bool scenario_check_ranks(const struct job *job, struct error *error);
@@ -15,10 +15,10 @@ bool scenario_check_ranks(const struct job *job, struct error *error);
 bool scenario_check_model(struct job *job, const struct shape *shape, struct error *error);
 
 /* Refuses a memory.edac folder that this host lacks. Call it on each host that runs ranks. */
-bool job_check_edac(const struct scenario *scenario, struct error *error);
+bool scenario_check_edac(const struct scenario *scenario, struct error *error);
 
 /* Refuses spares unless MPI can survive a dead rank. Before MPI is started, `world` is NULL. */
-bool job_check_spares(const struct scenario *scenario, const struct comm *world,
-                      struct error *error);
+bool scenario_check_spares(const struct scenario *scenario, const struct comm *world,
+                           struct error *error);
 
 #endif

@@ -7,14 +7,14 @@
 #include "run/job/engine.h"
 #include "run/job/job_tiers.h"
 
-void tiers_sweep(const struct scenario *scenario) {
+void tier_capacity_reclaim(const struct scenario *scenario) {
   struct host_facts facts = {0};
   for (const struct tier *tier = scenario->tiers; tier < scenario->tiers + REGION_COUNT; tier++) {
     if (tier->kind != TIER_FILE)
       continue;
     if (!facts.name[0])
       host_examine(&facts);
-    tier_file_sweep(tier->file.text, facts.name);
+    tier_file_clean_up(tier->file.text, facts.name);
   }
 }
 
@@ -24,7 +24,7 @@ static uint64_t file_bytes_before(const struct job *job, int host, int end_rank,
                                   enum region_id end_region, enum region_id tier) {
   uint64_t bytes = 0;
   for (int rank = 0; rank <= end_rank; rank++) {
-    if (job->site->host_of[rank] != host)
+    if (job->cluster->host_of[rank] != host)
       continue;
     struct budget budget = engine_budget(job, rank);
     enum region_id end = rank == end_rank ? end_region : REGION_COUNT;
@@ -35,20 +35,20 @@ static uint64_t file_bytes_before(const struct job *job, int host, int end_rank,
   return bytes;
 }
 
-uint64_t tiers_file_bytes(const struct job *job, int host, enum region_id region) {
-  return file_bytes_before(job, host, job->site->ranks - 1, REGION_COUNT, region);
+uint64_t tier_capacity_file_bytes(const struct job *job, int host, enum region_id region) {
+  return file_bytes_before(job, host, job->cluster->ranks - 1, REGION_COUNT, region);
 }
 
-uint64_t tiers_file_offset(const struct job *job, int rank, enum region_id region) {
+uint64_t tier_capacity_file_offset(const struct job *job, int rank, enum region_id region) {
   return TIER_FILE_HEADER_BYTES +
-         file_bytes_before(job, job->site->host_of[rank], rank, region, region);
+         file_bytes_before(job, job->cluster->host_of[rank], rank, region, region);
 }
 
 /* What a host's ranks put on one NUMA node, over all tiers. */
 static uint64_t bytes_on_node(const struct job *job, int host, unsigned node) {
   uint64_t bytes = 0;
-  for (int rank = 0; rank < job->site->ranks; rank++) {
-    if (job->site->host_of[rank] != host)
+  for (int rank = 0; rank < job->cluster->ranks; rank++) {
+    if (job->cluster->host_of[rank] != host)
       continue;
     struct budget budget = engine_budget(job, rank);
     for (enum region_id region = 0; region < REGION_COUNT; region++)
@@ -74,17 +74,18 @@ static bool check_capacity(const struct job *job, enum region_id region, struct 
 static bool check_tier(const struct job *job, int host, enum region_id region,
                        struct error *error) {
   const struct tier *tier = &job->scenario->tiers[region];
-  const char *name = job->site->hosts[host].facts.name;
+  const char *name = job->cluster->hosts[host].facts.name;
   if (tier->kind == TIER_MODELLED)
     return check_capacity(job, region, error);
-  bool ok = tier->kind != TIER_FILE ||
-            tier_file_check(tier->file.text, name, tiers_file_bytes(job, host, region), error);
+  bool ok =
+      tier->kind != TIER_FILE ||
+      tier_file_check(tier->file.text, name, tier_capacity_file_bytes(job, host, region), error);
   for (int i = 0; ok && i < tier->node_count; i++)
     ok = numa_check(tier->nodes[i].number, bytes_on_node(job, host, tier->nodes[i].number), error);
   return ok || fail_within(error, "on %s, ", name);
 }
 
-bool tiers_check(const struct job *job, int host, struct error *error) {
+bool tier_capacity_check(const struct job *job, int host, struct error *error) {
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (job_tiers_is_first(job, region) && !check_tier(job, host, region, error))
       return scenario_blame_place(job->scenario, region, error);

@@ -135,20 +135,20 @@ static uint64_t add_slots(const struct hostlist *hostlist, uint64_t *slots, uint
 
 /* Every host's slots are spelt out, since Open MPI 5 may put all the excess on the first. Returns
  * whether the slots that the user gave were enough. */
-static bool assign_slots(const struct hostlist *hostlist, struct seating *seating,
+static bool assign_slots(const struct hostlist *hostlist, struct rank_layout *rank_layout,
                          uint64_t *slots) {
   uint64_t total = 0;
   for (size_t i = 0; i < hostlist->count; i++) {
     const struct hostlist_entry *host = &hostlist->hosts[i];
-    slots[i] = seating->per_host && !host->dead ? (uint64_t)seating->per_host
-                                                : known_slots(hostlist, host);
+    slots[i] = rank_layout->per_host && !host->dead ? (uint64_t)rank_layout->per_host
+                                                    : known_slots(hostlist, host);
     total += slots[i];
   }
-  if (seating->per_host)
-    seating->ranks = (int)min_u64(total, (uint64_t)seating->ranks);
-  uint64_t wanted = (uint64_t)seating->ranks - min_u64(total, (uint64_t)seating->ranks);
+  if (rank_layout->per_host)
+    rank_layout->ranks = (int)min_u64(total, (uint64_t)rank_layout->ranks);
+  uint64_t wanted = (uint64_t)rank_layout->ranks - min_u64(total, (uint64_t)rank_layout->ranks);
   uint64_t excess = add_slots(hostlist, slots, wanted, false);
-  seating->oversubscribed = excess > 0;
+  rank_layout->oversubscribed = excess > 0;
   add_slots(hostlist, slots, excess, true);
   return wanted == 0;
 }
@@ -171,21 +171,21 @@ static char *format_hosts(const struct hostlist *hostlist, const uint64_t *slots
 }
 
 static bool write_hostfile(const char *name, const char *text, struct error *error) {
-  struct file_draft draft;
-  if (!file_draft_open(&draft, name, error))
+  struct atomic_file draft;
+  if (!atomic_file_open(&draft, name, error))
     return false;
   bool written = file_write(draft.fd, name, text, strlen(text), error);
-  return file_draft_publish(&draft, written, error);
+  return atomic_file_commit(&draft, written, error);
 }
 
-bool hostlist_rewrite(const struct hostlist *hostlist, struct seating *seating, const char *file,
-                      struct argv *out, struct error *error) {
+bool hostlist_rewrite(const struct hostlist *hostlist, struct rank_layout *rank_layout,
+                      const char *file, struct argv *out, struct error *error) {
   uint64_t *slots = calloc(hostlist->count, sizeof *slots);
   if (!slots)
     return fail_memory(error);
   bool as_file = hostlist->in_file && file[0];
   argv_add_all(out, &hostlist->settings.others);
-  if (assign_slots(hostlist, seating, slots))
+  if (assign_slots(hostlist, rank_layout, slots))
     argv_add_all(out, &hostlist->settings.placement);
   else /* a batch system's own count of slots would still hold */
     argv_add(out, "--oversubscribe");

@@ -29,7 +29,7 @@ void hostlist_free(struct hostlist *hostlist);
 size_t hostlist_count_live(const struct hostlist *hostlist);
 
 /* How many ranks hostlist_rewrite() is to place, and how that turned out. */
-struct seating {
+struct rank_layout {
   int ranks;           /* with `per_host`, this is lowered to what the live hosts can take */
   int per_host;        /* if every host must have exactly this many ranks; otherwise 0 */
   bool oversubscribed; /* is set if hosts get more ranks than the user gave them slots */
@@ -37,7 +37,7 @@ struct seating {
 
 /* Adds to `out` the words that replace --mpi-args on the live hosts, of which there must be at
  * least one. A hostfile is written anew as `file`, or becomes a --host list if `file` is "". */
-bool hostlist_rewrite(const struct hostlist *hostlist, struct seating *seating, const char *file,
-                      struct argv *out, struct error *error);
+bool hostlist_rewrite(const struct hostlist *hostlist, struct rank_layout *rank_layout,
+                      const char *file, struct argv *out, struct error *error);
 
 #endif

@@ -9,9 +9,9 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/checkpoint/checkpoint_store.h"
-#include "report/export/folder_lock.h"
 #include "report/export/result_status.h"
-#include "report/export/run_folder.h"
+#include "report/folder/folder_lock.h"
+#include "report/folder/run_folder.h"
 #include "run/job/checkpoint_policy.h"
 #include "run/launch/host_ping.h"
 #include "run/launch/launch.h"
@@ -109,7 +109,7 @@ static json_t *read_result(const char *folder) {
   struct error ignored;
   json_t *result = NULL;
   if (folder[0])
-    folder_read_result(folder, &result, &ignored);
+    run_folder_read_result(folder, &result, &ignored);
   return result;
 }
 
@@ -216,21 +216,22 @@ static void move_to_live_hosts(struct supervisor *supervisor, struct error *erro
   INVARIANT(hostlist_count_live(hostlist) > 0); /* a ping never marks every host as dead */
   const char *folder = supervisor->folder.text;
   struct argv words = {0};
-  struct seating seating = {
+  struct rank_layout rank_layout = {
       .ranks = supervisor->ranks,
       .per_host = supervisor->scenario.layout == LAYOUT_PER_HOST ? ranks_per_host(supervisor) : 0};
   struct path hostfile = path_join(folder, LIVE_HOSTS_FILE);
-  bool rewritten = folder[0] && hostlist_rewrite(hostlist, &seating, hostfile.text, &words, error);
+  bool rewritten =
+      folder[0] && hostlist_rewrite(hostlist, &rank_layout, hostfile.text, &words, error);
   if (!rewritten) { /* with no folder yet, or a full disk, a --host list will do */
     argv_free(&words);
-    words.failed = !hostlist_rewrite(hostlist, &seating, "", &words, error);
+    words.failed = !hostlist_rewrite(hostlist, &rank_layout, "", &words, error);
   }
   struct mpirun moved = mpirun_with_words(&supervisor->mpirun, &words);
   mpirun_free(&supervisor->mpirun);
   argv_free(&words);
   supervisor->mpirun = moved;
-  supervisor->ranks = seating.ranks;
-  announce_dead_hosts(supervisor, seating.oversubscribed);
+  supervisor->ranks = rank_layout.ranks;
+  announce_dead_hosts(supervisor, rank_layout.oversubscribed);
 }
 
 static bool leave_out_dead_hosts(struct supervisor *supervisor, struct error *error) {
@@ -291,8 +292,8 @@ static int supervise(struct supervisor *supervisor, const struct run_history *hi
   supervisor->mpirun.ulfm = scenario->spares > 0 && comm_can_survive(NULL);
   supervisor->mpirun.blas_kernel = json_text_at(history->identity, "blas_kernel");
   bool concluded = launch_until_concluded(supervisor, &reason);
-  /* Even a result that the ranks concluded may lack its ledger, which folder_abandon() adds. */
-  json_t *result = folder[0] ? folder_abandon(folder, &reason) : NULL;
+  /* Even a result that the ranks concluded may lack its ledger, which run_folder_abandon() adds. */
+  json_t *result = folder[0] ? run_folder_abandon(folder, &reason) : NULL;
   if (result && !concluded && !json_text_at(result, "error")[0])
     console_note(&supervisor->console, reason.message);
   int code = result ? console_result(&supervisor->console, result, folder)

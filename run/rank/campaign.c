@@ -7,15 +7,14 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
-#include "report/export/liveness.h"
-#include "report/export/result.h"
-#include "report/export/run_folder.h"
-#include "report/export/trials.h"
-#include "report/export/trials_migrate.h"
-#include "report/records/host_verdicts.h"
-#include "run/scenario/campaign_identity.h"
 #include "base/stop_signal.h"
+#include "base/text.h"
+#include "report/export/campaign_trials.h"
+#include "report/export/result.h"
+#include "report/folder/liveness.h"
+#include "report/folder/run_folder.h"
+#include "report/records/host_verdicts.h"
+#include "run/job/identity.h"
 #include "run/rank/rank_step.h"
 #include "run/rank/setup_memory.h"
 #include "run/rank/status_exchange.h"
@@ -35,7 +34,7 @@ static uint64_t planned_trials(const struct rank *rank) {
 }
 
 /* Entries are drawn in proportion to their rates, or to their counts if none has one. */
-static double weight_of(const struct source *source) {
+static double weight_of(const struct fault_source *source) {
   if (source->rate.given)
     return source->rate.count /
            (source->rate.period_ns ? clock_seconds(source->rate.period_ns) : 1);
@@ -48,7 +47,7 @@ static bool check_faults(const struct job *job, struct error *error) {
     const struct rate *rate = &job->sources[i].rate;
     const struct rate *first = &job->sources[0].rate;
     total += weight_of(&job->sources[i]);
-    if (source_is_scripted(&job->sources[i]))
+    if (fault_source_has_trace(&job->sources[i]))
       error_set(error, CODE_BAD_INPUT,
                 "a campaign draws its faults; use kind or table, or replay this with `run`");
     else if (fault_is_of_process(job->sources[i].spec->kind))
@@ -82,7 +81,7 @@ static bool check_keys(const struct scenario *scenario, struct error *error) {
               {"recovery.on_loss", scenario->on_loss != ON_LOSS_STOP},
               {"checkpoint.every", scenario_has_checkpoints(scenario)},
               {"trace", scenario->trace},
-              {"dram.trace.bursts", scenario->window.bursts},
+              {"dram.trace.bursts", scenario->dram_trace.bursts},
               {"digest.every", scenario->digest_every.steps > 0 || scenario->digest_every.ns}};
   for (size_t i = 0; i < COUNT_OF(keys); i++)
     if (keys[i].set)
@@ -93,7 +92,8 @@ static bool check_keys(const struct scenario *scenario, struct error *error) {
 }
 
 static bool check_folder(const struct arguments *arguments, struct error *error) {
-  return folder_holds_campaign(arguments->out) || folder_check_free(arguments->out, error);
+  return run_folder_holds_campaign(arguments->out) ||
+         output_folder_check_free(arguments->out, error);
 }
 
 static bool check(const struct arguments *arguments, struct job *job,
@@ -104,10 +104,10 @@ static bool check(const struct arguments *arguments, struct job *job,
     return false;
   if (arguments->flags & FLAG_TOLERANCE && !job->backend->has_loss)
     return fail_input(error, "--tolerance is of the loss, which only compute=real has; remove it");
-  if (!folder_holds_campaign(arguments->out))
-    return folder_check_free(arguments->out, error);
-  bool ok = folder_read_result(arguments->out, &earlier, error) &&
-            campaign_identity_check(earlier, job, arguments, error);
+  if (!run_folder_holds_campaign(arguments->out))
+    return output_folder_check_free(arguments->out, error);
+  bool ok = run_folder_read_result(arguments->out, &earlier, error) &&
+            identity_check_campaign(earlier, job, arguments, error);
   json_decref(earlier);
   return ok;
 }
@@ -125,8 +125,8 @@ static bool start_output(struct rank *rank, struct error *error) {
   const char *folder = rank->output.folder.text;
   if (!campaign)
     return fail_memory(error);
-  bool resumed = folder_holds_campaign(folder);
-  bool ok = (!resumed || folder_read_result(folder, &campaign->earlier, error)) &&
+  bool resumed = run_folder_holds_campaign(folder);
+  bool ok = (!resumed || run_folder_read_result(folder, &campaign->earlier, error)) &&
             json_log_open(&campaign->log, path_join(folder, TRIALS_FILE).text, error) &&
             trials_resume(&campaign->trials, &campaign->log, error);
   campaign->started_unix_s = clock_unix_s();
@@ -137,10 +137,10 @@ static bool start_output(struct rank *rank, struct error *error) {
   return ok;
 }
 
-static const struct source *draw_source(const struct job *job, struct random *random) {
-  const struct source *chosen = job->sources;
+static const struct fault_source *draw_source(const struct job *job, struct random *random) {
+  const struct fault_source *chosen = job->sources;
   double total = 0;
-  for (const struct source *source = job->sources; source < job->sources + job->source_count;
+  for (const struct fault_source *source = job->sources; source < job->sources + job->source_count;
        source++) {
     total += weight_of(source);
     if (random_fraction(random) * total < weight_of(source))
@@ -228,7 +228,7 @@ static json_t *result_so_far(struct rank *rank, enum ending ending) {
   if (campaign->earlier && json_text_at(campaign->earlier, "reference.digest")[0])
     json_put(result, "reference", json_incref(json_at(campaign->earlier, "reference")));
   json_put(result, "hosts", hosts_describe(&rank->run));
-  json_put(result, "identity", campaign_identity(&rank->job));
+  json_put(result, "identity", identity_of_campaign(&rank->job));
   json_put(result, "started_at", liveness_first_start(campaign->earlier, campaign->started_unix_s));
   json_object_update_new(result, job_describe(&rank->job));
   return result;
@@ -236,7 +236,7 @@ static json_t *result_so_far(struct rank *rank, enum ending ending) {
 
 static bool publish(struct rank *rank, struct error *error) {
   json_t *result = result_so_far(rank, ENDING_NONE);
-  bool ok = folder_publish(rank->output.folder.text, result, error);
+  bool ok = run_folder_publish(rank->output.folder.text, result, error);
   json_decref(result);
   rank->output.published_ns = clock_now_ns();
   return ok;
@@ -254,7 +254,7 @@ static bool record_reference(struct rank *rank, const struct trial *trial, struc
 }
 
 static bool record_trial(struct rank *rank, const struct trial *trial, uint64_t first,
-                       uint64_t start_ns, struct error *error) {
+                         uint64_t start_ns, struct error *error) {
   struct campaign *campaign = rank->campaign;
   json_t *line = trial_line(trial, &campaign->reference, rank->job.backend->has_loss,
                             rank->process.arguments->tolerance);
@@ -316,7 +316,8 @@ static bool rescore_stored_trials(struct rank *rank, const struct trial *referen
     uint64_t number = (uint64_t)json_integer_value(json_array_get(numbers, i));
     going = run_trial(rank, number, reference->digest, &trial);
     if (going && campaign)
-      json_array_append_new(lines, trial_line(&trial, reference, true, rank->process.arguments->tolerance));
+      json_array_append_new(
+          lines, trial_line(&trial, reference, true, rank->process.arguments->tolerance));
     if (!going)
       break;
     if (any_rank_is_to_stop(rank)) {
@@ -388,10 +389,17 @@ static void work(struct rank *rank) {
 static json_t *build_result(struct rank *rank) {
   struct error error;
   json_t *result = result_so_far(rank, rank->run.ending);
-  if (!trials_write_tables(rank->output.folder.text, result, &error) && rank->run.ending != ENDING_FAILED)
+  if (!trials_write_tables(rank->output.folder.text, result, &error) &&
+      rank->run.ending != ENDING_FAILED)
     result_set_failure(result, &error);
   free_campaign(rank);
   return result;
 }
 
-const struct run_kind run_kind_campaign = {.is_campaign = true, .check_folder = check_folder, .check = check, .load_state = setup_initial_state, .start_output = start_output, .work = work, .build_result = build_result};
+const struct run_kind run_kind_campaign = {.is_campaign = true,
+                                           .check_folder = check_folder,
+                                           .check = check,
+                                           .load_state = setup_initial_state,
+                                           .start_output = start_output,
+                                           .work = work,
+                                           .build_result = build_result};

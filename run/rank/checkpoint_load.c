@@ -3,10 +3,11 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/step/async_step.h"
 
-/* A page that keeps failing is retired at its second error, so the third load finds sound memory. */
+/* A page that keeps failing is retired at its second error, so the third load finds sound memory.
+ */
 enum { MAX_LOADS = 3 };
 
 static bool read_manifest(const struct rank *rank, uint64_t step, json_t **manifest,
@@ -60,15 +61,15 @@ static bool load_shards(struct rank *rank, const json_t *manifest, struct shard_
   for (int loads = 0; loads < MAX_LOADS; loads++) {
     engine->memory.damage = (struct damage){0};
     if (shards->bf16) /* a checkpoint covers only one granule of each tensor's padding */
-      state_clear(&ctx->state, CLEAR_ALL);
+      train_state_clear(&ctx->state, CLEAR_ALL);
     bool ok = checkpoint_store_load(rank_path(rank, CHECKPOINTS_FOLDER).text, manifest,
                                     (size_t)shards_saver(shards, ctx->comm->rank), &ctx->state,
                                     load, error);
     if (!comm_agree(rank->world, ok, error))
       return false;
-    state_clear(&ctx->state, CLEAR_BUT_OWNED);
+    train_state_clear(&ctx->state, CLEAR_BUT_OWNED);
     read_back(rank, load);
-    server_restate(&engine->server, trial_step, 0, false);
+    server_set_versions(&engine->server, trial_step, 0, false);
     redundancy_fill(&engine->redundancy);
     if (owned_state_is_sound(rank))
       return comm_agree(rank->world, true, error);

@@ -102,7 +102,7 @@ static bool take_snapshot(struct rank *rank, struct error *error) {
   json_t *sections = NULL;
   if (rank->world->rank == 0)
     sections = json_pack("{so}", HISTORY_SECTION, run_history_to_json(&rank->run.history));
-  const struct json_log *logs[] = {&rank->ledger.journal, &rank->ledger.lasting,
+  const struct json_log *logs[] = {&rank->ledger.journal, &rank->ledger.permanent_journal,
                                    &rank->monitor.retired, &rank->output.steps_log,
                                    &rank->output.events_log};
   checkpoint_write(&rank->checkpoint.writer, sections, logs, COUNT_OF(logs));

@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "comm/transport/gpu_transport.h"
-#include "fault/recover/replace.h"
+#include "fault/recover/replace_ranks.h"
 #include "run/rank/rank_logs.h"
 #include "run/rank/rollback.h"
 #include "run/rank/setup_memory.h"
@@ -76,7 +76,7 @@ static void write_off_unreported(struct rank *rank) {
   const struct counters *reported = &rank->run.counters[rank->world->rank];
   struct counters *counters = &rank->ctx.counters;
   struct stopwatch *watch = &rank->engine.watch;
-  struct stopwatch now = stopwatch_mark(watch);
+  struct stopwatch now = stopwatch_snapshot(watch);
   counters->replay_bytes +=
       counters->useful_bytes - min_u64(counters->useful_bytes, reported->useful_bytes);
   counters->useful_bytes = reported->useful_bytes;
@@ -99,7 +99,7 @@ static void join(struct rank *rank) {
   rank_state_enter(&rank->state, RANK_JOINING);
   /* With several NUMA nodes, the dead rank's CPUs may be far from the memory that we have. */
   if (rank->scenario.bind && rank->record.host.numa_nodes == 1)
-    rank->record.bound = site_bind(&rank->site, rank->world->rank);
+    rank->record.bound = cluster_bind(&rank->cluster, rank->world->rank);
   bool ok = setup_engine(rank, &error) &&
             loader_start(&rank->engine.loader, state->steps + 1 - state->trial_base, &error);
   if (ok && dead->edac_read && dead->host_index == rank->record.host_index)
@@ -109,7 +109,7 @@ static void join(struct rank *rank) {
     rank->world->error = error;
     return;
   }
-  state_clear(&rank->ctx.state, CLEAR_BUT_OWNED_AND_REDUNDANCY);
+  train_state_clear(&rank->ctx.state, CLEAR_BUT_OWNED_AND_REDUNDANCY);
   rank_logs_open(rank);
   if (rank->world->rank == 0)
     console_started(&rank->process.console, rank->output.folder.text);
@@ -188,7 +188,7 @@ static bool fall_back(struct rank *rank, const char *why, struct pending_restore
 static void abandon_work(struct rank *rank) {
   struct weight_source *weights = &rank->engine.server.weights;
   comm_set_timeout(rank->world, rank->scenario.timeout_ns);
-  wire_disconnect(rank->world);
+  gpu_transport_disconnect(rank->world);
   checkpoint_drop(&rank->checkpoint.writer);
   if (rank->state != RANK_SPARE)
     weights->ops->stop_serving(weights);
@@ -200,7 +200,7 @@ static void abandon_work(struct rank *rank) {
 bool failover_run(struct rank *rank, uint64_t noticed_ns) {
   struct run_state *state = &rank->run.history.state;
   enum rank_state state_at_death = rank->state;
-  uint64_t failed_ns = rank->world->failed_ns;
+  uint64_t failed_ns = rank->world->failure.at_ns;
   abandon_work(rank);
   if (!share_history(rank))
     return true;
@@ -232,7 +232,7 @@ bool failover_run(struct rank *rank, uint64_t noticed_ns) {
   }
   for (int phase = 0; phase < PHASE_COUNT; phase++)
     restore.phases_ns[phase] += replacement.phases_ns[phase];
-  ledger_settle(&rank->ledger, !replacement.impossible);
+  ledger_end_work(&rank->ledger, !replacement.impossible);
 
   bool goes_on = true;
   if (replacement.impossible) {

@@ -12,8 +12,9 @@
 #include "base/text.h"
 #include "comm/transport/gpu_transport.h"
 #include "memory/tier/numa.h"
-#include "run/job/job_gpu.h"
+#include "run/job/job_layout.h"
 #include "run/job/job_tiers.h"
+#include "run/job/tier_capacity.h"
 
 /* With memory.share_weights, one rank of a host writes the weights and the others read them. This
  * is how a reader finds a file of the writer's, which need have no name. */
@@ -31,27 +32,27 @@ struct mapping {
   int member;                  /* or -1 for a spare */
   enum region_sharing sharing; /* of the weights */
   struct shared_files {
-    struct shared_file weights, board;
+    struct shared_file weights, shared_ledger;
   } shared_files;
 };
 
 static bool blame_tier(const struct mapping *mapping, enum region_id region, struct error *error) {
-  const struct site *site = mapping->job->site;
-  error_prefix(error, "on %s, ", site->hosts[site->host_of[mapping->world->rank]].facts.name);
+  const struct cluster *cluster = mapping->job->cluster;
+  error_prefix(error, "on %s, ", cluster->hosts[cluster->host_of[mapping->world->rank]].facts.name);
   scenario_blame_place(mapping->job->scenario, region, error);
   return false;
 }
 
 static bool open_files(const struct mapping *mapping, bool creates, struct error *error) {
   const struct job *job = mapping->job;
-  int host = job->site->host_of[mapping->world->rank];
-  const char *name = job->site->hosts[host].facts.name;
+  int host = job->cluster->host_of[mapping->world->rank];
+  const char *name = job->cluster->hosts[host].facts.name;
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     const struct tier *tier = &job->scenario->tiers[region];
     struct tier_file *file = &mapping->mappings->files[region];
     if (tier->kind != TIER_FILE || job->tier_uses[region].first != region)
       continue;
-    uint64_t bytes = tiers_file_bytes(job, host, region);
+    uint64_t bytes = tier_capacity_file_bytes(job, host, region);
     bool ok = creates ? tier_file_claim(file, tier->file.text, name, bytes, error)
                       : tier_file_join(file, tier->file.text, name, error);
     if (!ok)
@@ -86,7 +87,7 @@ static bool map_region(struct mapping *mapping, enum region_id region, struct er
   struct backing backing = {-1, 0};
   if (tier->kind == TIER_FILE)
     backing = (struct backing){mappings->files[job->tier_uses[region].first].fd,
-                               tiers_file_offset(job, mapping->world->rank, region)};
+                               tier_capacity_file_offset(job, mapping->world->rank, region)};
   else if (shares && !make_memory_file(mappings, bytes, &backing, error))
     return false;
   if (shares) {
@@ -103,23 +104,23 @@ static bool map_region(struct mapping *mapping, enum region_id region, struct er
 static void allocate_shared_ledger(struct mapping *mapping) {
   const struct partition *partition = &mapping->job->partition;
   int reader = 0;
-  int writer = shards_lender(&partition->shards, mapping->member);
+  int writer = shards_weights_writer(&partition->shards, mapping->member);
   for (int other = writer + 1; other <= mapping->member; other++)
-    reader += shards_lender(&partition->shards, other) == writer;
-  board_allocate(&mapping->mappings->board,
-                 partition_region_bytes(partition, mapping->member, REGION_WEIGHTS), reader,
-                 &mapping->mappings->board_arena);
+    reader += shards_weights_writer(&partition->shards, other) == writer;
+  shared_ledger_allocate(&mapping->mappings->shared_ledger,
+                         partition_region_bytes(partition, mapping->member, REGION_WEIGHTS), reader,
+                         &mapping->mappings->shared_ledger_arena);
 }
 
 static bool share_ledger(struct mapping *mapping, struct error *error) {
-  struct arena *arena = &mapping->mappings->board_arena;
+  struct arena *arena = &mapping->mappings->shared_ledger_arena;
   struct backing backing;
   allocate_shared_ledger(mapping);
   if (!make_memory_file(mapping->mappings, arena->used_bytes, &backing, error) ||
       !arena_map_file(arena, backing.fd, 0, true, false, error))
     return false;
   allocate_shared_ledger(mapping);
-  mapping->shared_files.board = describe_file(backing);
+  mapping->shared_files.shared_ledger = describe_file(backing);
   return true;
 }
 
@@ -182,12 +183,13 @@ static bool map_writers_files(struct mapping *mapping, const struct shared_files
   struct arena *weights = &mappings->arenas.apart[REGION_WEIGHTS];
   const struct shared_files *shared_files =
       &all[mapping->world->rank - mapping->member +
-           shards_lender(&mapping->job->partition.shards, mapping->member)];
+           shards_weights_writer(&mapping->job->partition.shards, mapping->member)];
   weights->used_bytes = mapping->budget.apart_bytes[REGION_WEIGHTS];
   allocate_shared_ledger(mapping);
   if (!map_shared_file(weights, shared_files->weights, false, mapping->job->scenario->huge_pages,
                        error) ||
-      !map_shared_file(&mappings->board_arena, shared_files->board, true, false, error))
+      !map_shared_file(&mappings->shared_ledger_arena, shared_files->shared_ledger, true, false,
+                       error))
     return false;
   allocate_shared_ledger(mapping);
   return true;
@@ -208,13 +210,14 @@ static bool share_weights(struct mapping *mapping, struct error *error) {
 bool mappings_map(struct mappings *mappings, const struct job *job, struct comm *world,
                   struct error *error) {
   bool spare = world->rank >= world->ranks - (int)job->scenario->spares;
-  bool first = site_is_first_on_host(job->site, world->rank);
+  bool first = cluster_is_first_on_host(job->cluster, world->rank);
   struct mapping mapping = {.mappings = mappings,
                             .job = job,
                             .world = world,
                             .budget = engine_budget(job, world->rank),
                             .member = spare ? -1 : world->rank % job->members};
-  mapping.sharing = spare ? SHARING_PRIVATE : tiers_sharing(job, mapping.member, REGION_WEIGHTS);
+  mapping.sharing =
+      spare ? SHARING_PRIVATE : job_tiers_sharing(job, mapping.member, REGION_WEIGHTS);
   /* The first rank of each host creates the tiers' files, and then the others join them. */
   if (!comm_agree(world, !first || open_files(&mapping, true, error), error))
     return false;
@@ -228,8 +231,8 @@ bool mappings_map(struct mappings *mappings, const struct job *job, struct comm 
 
 bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct comm *world,
                        struct error *error) {
-  struct gpu_options options = {job->site->gpu, job->code, comm_beating(world), &world->timeout_ns,
-                                &world->error};
+  struct gpu_options options = {job->cluster->gpu, job->code, comm_heartbeat_keepalive(world),
+                                &world->timeout_ns, &world->error};
   if (!job_is_on_gpu(job))
     return true;
   mappings->arenas.gpu = &mappings->gpu;
@@ -239,10 +242,10 @@ bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct 
 bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm) {
   bool *peers = calloc((size_t)job->members, sizeof *peers);
   if (!peers)
-    return fail_memory(&comm_whole(comm)->error);
-  job_gpu_peers(job, comm->rank, peers);
-  bool ok =
-      wire_connect(comm, &(struct wire_options){&mappings->gpu, &mappings->arenas.wire, peers});
+    return fail_memory(&comm_world(comm)->error);
+  job_layout_peers(job, comm->rank, peers);
+  bool ok = gpu_transport_connect(
+      comm, &(struct gpu_transport_options){&mappings->gpu, &mappings->arenas.wire, peers});
   free(peers);
   return ok;
 }
@@ -261,7 +264,7 @@ void mappings_release(struct mappings *mappings, bool all) {
   gpu_unmap(&mappings->arenas.on_gpu, false);
   gpu_unmap(&mappings->arenas.wire, false);
   gpu_close(&mappings->gpu);
-  arena_unmap(&mappings->board_arena);
+  arena_unmap(&mappings->shared_ledger_arena);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     arena_unmap(&mappings->arenas.apart[region]);
   for (enum region_id region = 0; region < REGION_COUNT; region++)

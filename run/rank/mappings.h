@@ -12,8 +12,8 @@ struct mappings {
   struct arenas arenas;
   struct gpu gpu;
   struct tier_file files[REGION_COUNT]; /* each under the first region of its tier */
-  struct arena board_arena;
-  struct board board;
+  struct arena shared_ledger_arena;
+  struct shared_ledger shared_ledger;
   int memory_files[2]; /* the memfds that other ranks map */
   int memory_file_count;
 };

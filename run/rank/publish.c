@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/rank/status_exchange.h"
 
 /* Between results, the history is saved after any step with errors in it: for a first burst, and
@@ -17,7 +17,7 @@ void publish_history(struct rank *rank) {
   if (rank->world->rank > 0 || !comm_ok(rank->world))
     return;
   uint64_t start_ns = clock_now_ns();
-  if (!folder_save_history(output->folder.text, &rank->run.history, true, &error))
+  if (!run_folder_save_history(output->folder.text, &rank->run.history, true, &error))
     step_ctx_fail(&rank->ctx, &error);
   if (++output->saves > FREE_SAVES)
     output->save_debt_ns =
@@ -30,7 +30,7 @@ void publish_result(struct rank *rank) {
   if (rank->world->rank > 0 || !comm_ok(rank->world))
     return;
   json_t *result = result_build(&rank->run, NULL);
-  if (!folder_publish(rank->output.folder.text, result, &error))
+  if (!run_folder_publish(rank->output.folder.text, result, &error))
     step_ctx_fail(&rank->ctx, &error);
   json_decref(result);
   rank->output.published_ns = clock_now_ns();

@@ -2,7 +2,7 @@
 
 #include <stdarg.h>
 
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/launch/mpi_scratch.h"
 
 bool rank_is_running(const struct rank *rank) {
@@ -37,8 +37,8 @@ bool rank_own_folder(struct rank *rank, struct error *error) {
 
 void rank_log_event(struct rank *rank, const char *kind, int about, json_t *details) {
   const char *host = about >= 0 ? rank->run.ranks[about].host.name : NULL;
-  json_t *line = line_begin_event(kind, run_clock_ns(&rank->ctx.clock),
-                                  rank->run.history.state.steps, about, host);
+  json_t *line = log_line_begin_event(kind, run_clock_ns(&rank->ctx.clock),
+                                      rank->run.history.state.steps, about, host);
   json_object_update_new(line, details);
   json_log_append(&rank->output.events_log, line);
 }

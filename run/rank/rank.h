@@ -5,14 +5,14 @@
 
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/injector.h"
-#include "report/export/folder_lock.h"
+#include "report/folder/folder_lock.h"
+#include "report/records/relaunch_info.h"
 #include "run/rank/mappings.h"
 #include "run/rank/rank_state.h"
 #include "run/rank/run_kind.h"
 #include "run/step/error_monitor.h"
 #include "run/step/profiler.h"
 #include "run/step/step_ctx.h"
-#include "report/records/relaunch_info.h"
 
 /* The output folder. Only rank 0 opens the logs and publishes; see publish.h. */
 struct rank_output {
@@ -20,9 +20,9 @@ struct rank_output {
   struct folder_lock owner_lock; /* held by rank 0, unless a supervisor owns the folder */
   int ranks_lock;                /* from folder_lock_join(), or -1 */
   struct json_log steps_log, events_log;
-  uint64_t published_ns;  /* when result.json was last written */
-  uint64_t saves;         /* of the history, by this process */
-  uint64_t save_debt_ns;  /* the time until which earlier saves have used up their allowance */
+  uint64_t published_ns;   /* when result.json was last written */
+  uint64_t saves;          /* of the history, by this process */
+  uint64_t save_debt_ns;   /* the time until which earlier saves have used up their allowance */
   bool has_unsaved_events; /* the history holds more than steps.jsonl could bring back */
 };
 
@@ -61,7 +61,7 @@ struct rank {
 
   struct scenario scenario;
   json_t *scenario_as_given; /* before `fit`, `auto` and the like were resolved */
-  struct site site;
+  struct cluster cluster;
   struct job job;
 
   struct step_ctx ctx; /* points to the next five */

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "fault/recover/retired_pages.h"
 #include "report/export/address_trace.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/rank/setup_memory.h"
 #include "run/rank/status_exchange.h"
 
@@ -22,7 +22,7 @@ static bool open_run_logs(struct rank *rank, struct error *error) {
   /* A rank 0 that died may have told the others of a step, and not yet written its line. */
   if (rank->state == RANK_JOINING && history->stats.last.step > 0 &&
       output->steps_log.bytes == history->steps_bytes)
-    json_log_append(&output->steps_log, line_for_step(&history->stats.last));
+    json_log_append(&output->steps_log, log_line_of_step(&history->stats.last));
   return true;
 }
 
@@ -41,7 +41,8 @@ static bool open_logs(struct rank *rank, struct error *error) {
     rank->output.ranks_lock = folder_lock_join(folder);
   struct checkpoint_options checkpoint = {.store = rank_path(rank, CHECKPOINTS_FOLDER),
                                           .keep = rank->scenario.checkpoint_keep,
-                                          .patience_ns = DISK_TIMEOUTS * rank->scenario.timeout_ns,
+                                          .disk_timeout_ns =
+                                              DISK_TIMEOUTS * rank->scenario.timeout_ns,
                                           .comm = rank->world,
                                           .state = &rank->ctx.state,
                                           .window = engine->window,
@@ -49,11 +50,11 @@ static bool open_logs(struct rank *rank, struct error *error) {
   if (rank->world->rank == 0 && !open_run_logs(rank, error))
     return false;
   return ledger_open(&rank->ledger, journals.text, state->launch, number, error) &&
-         retired_open(&rank->monitor.retired, journals.text, number, state->losses, &engine->memory,
-                      error) &&
+         retired_pages_open(&rank->monitor.retired, journals.text, number, state->losses,
+                            &engine->memory, error) &&
          checkpoint_open(&rank->checkpoint.writer, &checkpoint, error) &&
-         folder_write_regions(folder, rank->world->rank, rank->record.host.name, &engine->memory,
-                              error);
+         run_folder_write_regions(folder, rank->world->rank, rank->record.host.name,
+                                  &engine->memory, error);
 }
 
 void rank_logs_open(struct rank *rank) {
@@ -62,8 +63,8 @@ void rank_logs_open(struct rank *rank) {
     step_ctx_fail(&rank->ctx, &error);
 }
 
-/* The time up to which this rank's faults have arrived. If the marks are of another number of ranks,
- * the latest of them stands for all. */
+/* The time up to which this rank's faults have arrived. If the marks are of another number of
+ * ranks, the latest of them stands for all. */
 static uint64_t marked_clock_ns(const struct rank *rank) {
   const struct run_history *history = &rank->run.history;
   size_t number = (size_t)rank_fault_number(rank, rank->world->rank);
@@ -78,10 +79,10 @@ static uint64_t marked_clock_ns(const struct rank *rank) {
 
 static bool open_injector(struct rank *rank, const json_t *past_faults, struct error *error) {
   struct injector_options options = setup_injector_options(rank);
-  options.arrived = (struct arrived){rank->run.history.marked_step, marked_clock_ns(rank),
-                                     json_at(past_faults, "ids")};
+  options.already_injected = (struct already_injected){
+      rank->run.history.marked_step, marked_clock_ns(rank), json_at(past_faults, "ids")};
   return injector_open(&rank->injector, &options, error) &&
-         injector_revive(&rank->injector, rank_path(rank, JOURNAL_FOLDER).text, error);
+         injector_reload_permanent(&rank->injector, rank_path(rank, JOURNAL_FOLDER).text, error);
 }
 
 /* Collective: if any process is new, returns what the journals hold beyond their marks. */
@@ -94,8 +95,8 @@ static json_t *share_past_faults(struct rank *rank) {
   if (!any_new || !comm_ok(rank->world))
     return NULL;
   if (rank->world->rank == 0 &&
-      !journal_recall(rank_path(rank, JOURNAL_FOLDER).text, history->marked_launch, history->marks,
-                      history->mark_count, &past_faults, &error))
+      !journal_read_injected(rank_path(rank, JOURNAL_FOLDER).text, history->marked_launch,
+                             history->marks, history->mark_count, &past_faults, &error))
     step_ctx_fail(&rank->ctx, &error);
   comm_broadcast_json(rank->world, &past_faults, 0);
   return past_faults;
@@ -138,8 +139,8 @@ static void open_trace(struct rank *rank) {
     text_append(label, sizeof label, "server");
   else
     text_append(label, sizeof label, "stage %d, replica %d", place.stage, place.replica);
-  uint64_t bytes =
-      scenario->trace ? trace_share(scenario->trace_bytes, rank->world->ranks) : SAMPLED_TRACE_BYTES;
+  uint64_t bytes = scenario->trace ? trace_share(scenario->trace_bytes, rank->world->ranks)
+                                   : SAMPLED_TRACE_BYTES;
   if (!trace_open(&rank->profiler.tracer.log, rank->output.folder.text, rank->world->rank, label,
                   bytes, &error))
     step_ctx_fail(&rank->ctx, &error);
@@ -161,12 +162,12 @@ void rank_logs_sync_trace(struct rank *rank) {
 }
 
 void rank_logs_write_address_trace(struct rank *rank, bool last) {
-  struct bus *bus = &rank->engine.memory.bus;
+  struct bus_monitor *bus = &rank->engine.memory.bus;
   struct error error;
   if (bus->recorded == 0 || (bus->recording && !last))
     return;
   enum activity before = stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
-  if (!addresses_write(rank->output.folder.text, rank->world->rank, bus, rank->world, &error))
+  if (!address_trace_write(rank->output.folder.text, rank->world->rank, bus, rank->world, &error))
     step_ctx_fail(&rank->ctx, &error);
   stopwatch_switch(&rank->engine.watch, before);
   rank->ctx.counters.traced_bursts += bus->recorded;

@@ -9,11 +9,11 @@
 #include "comm/transport/gpu_transport.h"
 #include "memory/sigbus.h"
 #include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
+#include "run/job/resume.h"
 #include "run/rank/setup_job.h"
 #include "run/rank/setup_memory.h"
 #include "run/rank/status_exchange.h"
-#include "run/scenario/resume.h"
 
 /* Without --out, the folder is made only now that the job is known to be sound. */
 static bool write_first_files(struct rank *rank, struct error *error) {
@@ -70,7 +70,7 @@ static bool work(struct rank_process *process, struct error *error) {
 static int repeat_result(struct console *console, const char *folder) {
   struct error error;
   json_t *result = NULL;
-  if (!folder_read_result(folder, &result, &error))
+  if (!run_folder_read_result(folder, &result, &error))
     return console_error(console, &error);
   console_started(console, folder);
   int code = console_result(console, result, folder);
@@ -87,10 +87,10 @@ static int report(struct rank_process *process) {
 
   struct error error;
   json_t *result = rank->kind->build_result(rank);
-  bool saved = folder_publish(folder, result, &error);
+  bool saved = run_folder_publish(folder, result, &error);
   const struct error *failure = rank->run.ending == ENDING_FAILED ? &rank->run.error : &error;
   if (!saved)
-    folder_publish_failure(folder, result, failure);
+    run_folder_publish_failure(folder, result, failure);
   int code = console_result(&process->console, result, folder);
   if (!saved && process->console.relayed)
     console_error(&process->console, failure);
@@ -101,10 +101,10 @@ static int report(struct rank_process *process) {
 /* After a failover the run's records know where a rank is, and the site no longer does. */
 static const char *host_name(struct rank_process *process, int world_rank) {
   const struct rank *rank = process->context;
-  const struct site *site = &rank->site;
+  const struct cluster *cluster = &rank->cluster;
   if (rank->exchange.count > 0)
     return rank->run.ranks[world_rank].host.name;
-  return site->host_count > 0 ? site->hosts[site->host_of[world_rank]].facts.name : NULL;
+  return cluster->host_count > 0 ? cluster->hosts[cluster->host_of[world_rank]].facts.name : NULL;
 }
 
 static void record_failure(struct rank_process *process, struct error *failure) {
@@ -112,19 +112,19 @@ static void record_failure(struct rank_process *process, struct error *failure) 
   const struct comm *world = rank->world;
   if (!rank_state_has_output(rank->state))
     return;
-  bool lost_a_rank = !comm_ok(world) && !world->defect && (world->lost_rank >= 0 || world->failed_ns);
+  bool lost_a_rank = !comm_ok(world) && (world->failure.lost_rank >= 0 || world->failure.at_ns);
   if (lost_a_rank && !rank->kind->is_campaign) {
     failure->code = CODE_UNRECOVERABLE;
     text_append(failure->message, sizeof failure->message,
                 "; there is no supervisor to relaunch the job%s",
                 rank->run.history.state.checkpoints.have_one ? ", but --resume continues it" : "");
   }
-  json_decref(folder_abandon(rank->output.folder.text, failure));
+  json_decref(run_folder_abandon(rank->output.folder.text, failure));
 }
 
 static void disconnect(struct rank_process *process) {
   struct rank *rank = process->context;
-  wire_disconnect(rank->ctx.comm);
+  gpu_transport_disconnect(rank->ctx.comm);
   comm_close(&rank->host_comm, CODE_OK);
 }
 
@@ -143,7 +143,7 @@ static bool release(struct rank *rank) {
   bool loader_stopped = loader_stop(&rank->engine.loader);
   bool writer_stopped = checkpoint_close(&rank->checkpoint.writer);
   /* While GPUs are still connected, freeing might wait for a transfer that will never end. */
-  if (!rank->ctx.comm->wire_transport)
+  if (!rank->ctx.comm->gpu_transport)
     mappings_release(&rank->mappings, loader_stopped && writer_stopped);
   if (rank->output.ranks_lock >= 0)
     close(rank->output.ranks_lock);
@@ -152,7 +152,7 @@ static bool release(struct rank *rank) {
   json_decref(rank->scenario_as_given);
   relaunch_info_free(&rank->restart.relaunch);
   job_free(&rank->job);
-  site_free(&rank->site);
+  cluster_free(&rank->cluster);
   scenario_free(&rank->scenario);
   free(rank->exchange.events);
   free(rank->exchange.statuses);
@@ -173,7 +173,8 @@ int rank_main(const struct arguments *arguments, const struct run_kind *kind,
     return console_error(&console, &(struct error){CODE_SYSTEM, "out of memory"});
   }
   rank->kind = kind;
-  rank->process = (struct rank_process){.arguments = arguments, .program = &program, .context = rank};
+  rank->process =
+      (struct rank_process){.arguments = arguments, .program = &program, .context = rank};
   rank->world = rank->ctx.comm = &rank->process.world;
   rank->output.folder = path_join("", arguments->out);
   rank->output.ranks_lock = -1;

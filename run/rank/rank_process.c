@@ -54,18 +54,18 @@ static int report_comm_failure(struct rank_process *process) {
   const struct comm *world = &process->world;
   struct error failure = world->error;
   const char *host = NULL;
-  if (!world->speaks)
+  if (!world->failure.should_report)
     return CODE_OK;
-  if (world->lost_rank >= 0) {
-    error_prefix(&failure, "rank %d ", world->lost_rank);
+  if (world->failure.lost_rank >= 0) {
+    error_prefix(&failure, "rank %d ", world->failure.lost_rank);
     if (process->program->host_name)
-      host = process->program->host_name(process, world->lost_rank);
+      host = process->program->host_name(process, world->failure.lost_rank);
   }
   if (host)
     error_prefix(&failure, "on %s, ", host);
   if (!process->console.relayed)
     return report_unsupervised(process, &failure);
-  console_lost(&process->console, failure.message, host, clock_seconds(world->silent_ns));
+  console_lost(&process->console, failure.message, host, clock_seconds(world->failure.silent_ns));
   return failure.code;
 }
 
@@ -80,8 +80,6 @@ static int work_and_report(struct rank_process *process) {
   comm_set_timeout(world, max_u64(START_TIMEOUT_NS, world->timeout_ns));
   comm_leave(world);
   world->on_keepalive = NULL;
-  if (world->defect)
-    exit_on_defect(process, &world->error);
   if (!comm_ok(world) && !process->outcome_agreed)
     return report_comm_failure(process);
   if (world->rank != 0)

@@ -5,12 +5,12 @@
 
 #include "base/numbers.h"
 #include "report/records/host_verdicts.h"
+#include "run/job/resume.h"
+#include "run/job/run_identity.h"
 #include "run/rank/checkpoint_load.h"
 #include "run/rank/rank_logs.h"
 #include "run/rank/rollback.h"
 #include "run/rank/setup_memory.h"
-#include "run/scenario/resume.h"
-#include "run/scenario/run_identity.h"
 
 static bool start_from_step_zero(struct rank *rank, struct error *error) {
   struct run_state *state = &rank->run.history.state;
@@ -52,7 +52,8 @@ static bool continue_run(struct rank *rank, struct error *error) {
   }
 
   /* A death ends a trial, unless the user asked for checkpoints. Others serve only --resume. */
-  bool is_for_resume = state->checkpoints.by_default ? !restart->relaunched : newest == state->steps;
+  bool is_for_resume =
+      state->checkpoints.by_default ? !restart->relaunched : newest == state->steps;
   if (has_checkpoint && !out_of_retries && (rollback_is_allowed(rank) || is_for_resume)) {
     if (load_checkpoint(rank, error))
       return true;
@@ -141,10 +142,10 @@ static void log_launch(struct rank *rank, double detected_s) {
                              json_figure(detected_s), "step", json_count(state->furthest_step + 1),
                              "lost", json_text(restart->relaunch.why)));
   else if (state->launch > 1)
-    rank_log_event(rank, "resume", 0,
-                   json_pack("{so}", "page_cache",
-                             restart->restore.loaded ? json_boolean(restart->restore.cached)
-                                                     : json_null()));
+    rank_log_event(
+        rank, "resume", 0,
+        json_pack("{so}", "page_cache",
+                  restart->restore.loaded ? json_boolean(restart->restore.cached) : json_null()));
   if (restart->began_trial)
     rank_log_event(rank, "restart", 0,
                    json_pack("{so so}", "trial", json_count(state->losses + 1), "error",

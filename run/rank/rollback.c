@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/rank/checkpoint_load.h"
 #include "run/rank/checkpoint_save.h"
 #include "run/rank/publish.h"
@@ -29,7 +29,7 @@ void restore_end_replay(struct rank *rank, bool force) {
                  json_pack("{ss so so so}", "rung", rung_names[restore->rung], "from_step",
                            json_count(restore->from_step), "page_cache",
                            restore->loaded ? json_boolean(restore->cached) : json_null(), "phases",
-                           phases_in_seconds(restore->phases_ns, 1)));
+                           log_line_phase_seconds(restore->phases_ns, 1)));
   if (!force) /* or a relaunch would find it open, and record it again */
     publish_history(rank);
 }
@@ -72,7 +72,7 @@ bool rollback_begin_trial(struct rank *rank, struct error *error) {
     stats->kept.wrong_step = 0;
   stats->has_untimed_gap = true;
   if (rank->world->rank == 0)
-    checkpoint_store_tidy(rank_path(rank, CHECKPOINTS_FOLDER).text, 0);
+    checkpoint_store_prune(rank_path(rank, CHECKPOINTS_FOLDER).text, 0);
   return setup_initial_state(rank, error);
 }
 
@@ -102,7 +102,7 @@ static bool roll_back(struct rank *rank, struct pending_restore restore, double 
 static void conclude_faults(struct rank *rank) {
   ledger_end_restore(&rank->ledger, rank->run.history.state.steps, false);
   ledger_conclude(&rank->ledger);
-  injector_heal(&rank->injector);
+  injector_clear_permanent(&rank->injector);
 }
 
 static void restart_training(struct rank *rank, double detected_s) {
@@ -127,7 +127,8 @@ static void restart_training(struct rank *rank, double detected_s) {
   rank_logs_begin_epoch(rank, &restore);
 }
 
-/* Under per-host, the hosts that lost their state take no more steps. Returns whether any is left. */
+/* Under per-host, the hosts that lost their state take no more steps. Returns whether any is left.
+ */
 static bool exclude_hosts(struct rank *rank) {
   struct run_record *run = &rank->run;
   const struct rank_status *statuses = rank->exchange.statuses;
@@ -185,7 +186,8 @@ bool rollback_after_damage(struct rank *rank) {
   restore.phases_ns[PHASE_AGREE] = clock_now_ns() - start_ns;
   bool goes_on = true;
   if (comm_ok(rank->world))
-    goes_on = rollback_or_restart(rank, restore, clock_seconds(found_ns - rank->ctx.clock.origin_ns));
+    goes_on =
+        rollback_or_restart(rank, restore, clock_seconds(found_ns - rank->ctx.clock.origin_ns));
   stopwatch_switch(&rank->engine.watch, ACTIVITY_IDLE);
   return goes_on;
 }

@@ -4,14 +4,16 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "run/job/fit.h"
 #include "run/job/identity.h"
-#include "run/job/job_gpu.h"
+#include "run/job/job_inputs.h"
 #include "run/job/job_memory.h"
-#include "run/job/job_tiers.h"
+#include "run/job/job_prepare.h"
+#include "run/job/memory_check.h"
+#include "run/job/resume.h"
+#include "run/job/run_identity.h"
+#include "run/job/scenario_checks.h"
+#include "run/job/tier_capacity.h"
 #include "run/launch/mpirun.h"
-#include "run/scenario/resume.h"
-#include "run/scenario/run_identity.h"
 
 static bool check_launch(struct rank *rank, struct error *error) {
   const struct arguments *arguments = rank->process.arguments;
@@ -26,10 +28,10 @@ static bool check_launch(struct rank *rank, struct error *error) {
 static bool load_scenario(struct rank *rank, struct error *error) {
   struct scenario *scenario = &rank->scenario;
   if (!resume_load_scenario(scenario, rank->process.arguments, error) ||
-      !job_gpu_check(scenario, error) || !job_check_edac(scenario, error))
+      !scenario_check_device(scenario, error) || !scenario_check_edac(scenario, error))
     return false;
   scenario->is_campaign = rank->kind->is_campaign;
-  tiers_sweep(scenario);
+  tier_capacity_reclaim(scenario);
   return true;
 }
 
@@ -37,11 +39,11 @@ static bool load_scenario(struct rank *rank, struct error *error) {
 static bool discover_hosts(struct rank *rank, struct error *error) {
   int spares = (int)rank->scenario.spares;
   comm_set_timeout(rank->world, max_u64(START_TIMEOUT_NS, rank->scenario.timeout_ns));
-  if (!site_discover(&rank->site, rank->world, spares, error))
+  if (!cluster_discover(&rank->cluster, rank->world, spares, error))
     return false;
   if (rank->scenario.device != DEVICE_CUDA)
     return true;
-  if (site_find_gpus(&rank->site, rank->world, spares, error))
+  if (cluster_find_gpus(&rank->cluster, rank->world, spares, error))
     return true;
   scenario_blame(&rank->scenario, "device", error);
   return false;
@@ -62,26 +64,27 @@ static bool share_history(struct rank *rank, struct error *error) {
   return ok;
 }
 
-static bool site_has_host(const struct site *site, const char *name) {
-  for (int host = 0; host < site->host_count; host++)
-    if (strcmp(site->hosts[host].facts.name, name) == 0)
+static bool cluster_has_host(const struct cluster *cluster, const char *name) {
+  for (int host = 0; host < cluster->host_count; host++)
+    if (strcmp(cluster->hosts[host].facts.name, name) == 0)
       return true;
   return false;
 }
 
 /* A verdict of `ok` must mean that the host went through the whole burn-in. So on --resume no host
- * may join, and one that is missing counts as dead. In a relaunch the supervisor has seen to both. */
+ * may join, and one that is missing counts as dead. In a relaunch the supervisor has seen to both.
+ */
 static bool record_hosts(struct rank *rank, struct error *error) {
   struct run_history *history = &rank->run.history;
-  const struct site *site = &rank->site;
+  const struct cluster *cluster = &rank->cluster;
   bool resumes_burn_in = history->identity && !(rank->process.arguments->flags & FLAG_RELAUNCH) &&
                          rank->scenario.layout == LAYOUT_PER_HOST && !history->state.completed;
   size_t known = history->host_count;
   for (size_t i = 0; resumes_burn_in && i < known; i++)
-    if (!site_has_host(site, history->hosts[i].name))
+    if (!cluster_has_host(cluster, history->hosts[i].name))
       history->hosts[i].dead = true;
-  for (int host = 0; host < site->host_count; host++) {
-    const char *name = site->hosts[host].facts.name;
+  for (int host = 0; host < cluster->host_count; host++) {
+    const char *name = cluster->hosts[host].facts.name;
     int index = run_history_host(history, name);
     if (index < 0)
       return fail_memory(error);
@@ -102,8 +105,8 @@ static bool record_hosts(struct rank *rank, struct error *error) {
 
 static bool prepare_job(struct rank *rank, struct error *error) {
   rank->scenario_as_given = scenario_echo(&rank->scenario);
-  return run_identity_adopt(&rank->scenario, &rank->run.history, error) &&
-         job_prepare(&rank->job, &rank->scenario, &rank->site, error);
+  return run_identity_restore(&rank->scenario, &rank->run.history, error) &&
+         job_prepare(&rank->job, &rank->scenario, &rank->cluster, error);
 }
 
 /* Collective: checks that this rank has the job and the BLAS kernel that rank 0 has. */
@@ -129,11 +132,12 @@ static bool check_same_job(struct rank *rank, struct error *error) {
                       "rounds differently; export OPENBLAS_CORETYPE=%s to all ranks",
                       earlier, me, mine.kernel, earlier);
   if (strcmp(root.kernel, mine.kernel) != 0)
-    return fail_input(error,
-                      "OpenBLAS runs its %s kernel on rank 0 and its %s kernel on rank %d, and they "
-                      "round differently; export OPENBLAS_CORETYPE to all ranks with one that all "
-                      "can run",
-                      root.kernel, mine.kernel, me);
+    return fail_input(
+        error,
+        "OpenBLAS runs its %s kernel on rank 0 and its %s kernel on rank %d, and they "
+        "round differently; export OPENBLAS_CORETYPE to all ranks with one that all "
+        "can run",
+        root.kernel, mine.kernel, me);
   return true;
 }
 
@@ -141,38 +145,39 @@ static bool check_same_job(struct rank *rank, struct error *error) {
 static bool check_job(struct rank *rank, struct error *error) {
   struct job *job = &rank->job;
   int me = rank->world->rank;
-  if (site_is_first_on_host(&rank->site, me) && !tiers_check(job, rank->site.host_of[me], error))
+  if (cluster_is_first_on_host(&rank->cluster, me) &&
+      !tier_capacity_check(job, rank->cluster.host_of[me], error))
     return false;
   if (me > 0)
     return true;
-  return job_check_tokens(job, error) && fit_check(job, error) &&
+  return job_check_tokens(job, error) && memory_check_job(job, error) &&
          rank->kind->check(rank->process.arguments, job, &rank->run.history, error) &&
-         job_check_spares(&rank->scenario, rank->world, error);
+         scenario_check_spares(&rank->scenario, rank->world, error);
 }
 
-static void warn_about_site(struct rank *rank) {
+static void warn_about_cluster(struct rank *rank) {
   struct job *job = &rank->job;
-  const struct site *site = &rank->site;
+  const struct cluster *cluster = &rank->cluster;
   bool kills = job_has_fault(job, FAULT_KILL) || job_has_fault(job, FAULT_HANG);
   if (!rank->process.console.relayed && (rank->world->ranks > 1 || kills))
     job_warn(job, "there is no supervisor to relaunch the job if a rank dies; let `trainmem run "
                   "--ranks N` start MPI, with --mpi-args for the hosts");
   job->early_warnings = json_array_size(job->warnings); /* the rest only qualify the figures */
   uint64_t state_bytes = 0;
-  for (int other = 0; other < site->ranks - (int)rank->scenario.spares; other++)
-    if (site->host_of[other] == 0)
+  for (int other = 0; other < cluster->ranks - (int)rank->scenario.spares; other++)
+    if (cluster->host_of[other] == 0)
       state_bytes += engine_budget(job, other).state_bytes;
-  if (job_is_on_gpu(job) && state_bytes < (uint64_t)site->hosts[0].ranks * GIB)
+  if (job_is_on_gpu(job) && state_bytes < (uint64_t)cluster->hosts[0].ranks * GIB)
     job_warn(job,
              "the state (%s) is under 1 GiB a rank, so the bandwidth is that of launching kernels; "
              "for the GPU's, use fit=50%% or a larger model",
              show_size(state_bytes).text);
-  else if (state_bytes < 4 * site->hosts[0].facts.cache_bytes)
+  else if (state_bytes < 4 * cluster->hosts[0].facts.cache_bytes)
     job_warn(job,
              "the state (%s) is under 4 times the cache (%s), so bandwidth is partly the cache's; "
              "for DRAM's, use fit=4GiB or a larger model",
-             show_size(state_bytes).text, show_size(site->hosts[0].facts.cache_bytes).text);
-  if (site->crowded)
+             show_size(state_bytes).text, show_size(cluster->hosts[0].facts.cache_bytes).text);
+  if (cluster->oversubscribed)
     job_warn(job,
              "there are more ranks than cores, so times and bandwidth include waiting for one");
   if (job->backend == &backend_real && isa_available(ISA_AVX2) &&
@@ -191,7 +196,7 @@ bool setup_job(struct rank *rank, struct error *error) {
       return false;
   }
   if (rank->kind->timed)
-    warn_about_site(rank);
+    warn_about_cluster(rank);
   rank->run.setting = job_describe(&rank->job);
   json_put(rank->run.setting, "supervised", json_boolean(rank->process.console.relayed));
   struct job_memory memory = job_memory(&rank->job);

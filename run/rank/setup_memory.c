@@ -11,14 +11,14 @@
 
 static struct host_record *host_record_of(struct rank *rank, int host) {
   struct run_history *history = &rank->run.history;
-  return &history->hosts[run_history_host(history, rank->site.hosts[host].facts.name)];
+  return &history->hosts[run_history_host(history, rank->cluster.hosts[host].facts.name)];
 }
 
 /* A relaunch on the same hosts keeps the figures that it has, and so is not slowed by measuring. */
 static bool ceilings_are_known(struct rank *rank) {
-  for (int host = 0; host < rank->site.host_count; host++) {
+  for (int host = 0; host < rank->cluster.host_count; host++) {
     const struct host_record *record = host_record_of(rank, host);
-    bool same_ranks = record->ranks == rank->site.hosts[host].ranks || rank->scenario.spares;
+    bool same_ranks = record->ranks == rank->cluster.hosts[host].ranks || rank->scenario.spares;
     if (!(record->ceiling_gbps > 0) || !same_ranks)
       return false;
   }
@@ -27,19 +27,19 @@ static bool ceilings_are_known(struct rank *rank) {
 
 /* Collective: measures the bandwidth that each host could reach at best. */
 static bool measure_ceilings(struct rank *rank, struct error *error) {
-  const struct site *site = &rank->site;
+  const struct cluster *cluster = &rank->cluster;
   if (!rank->kind->timed || ceilings_are_known(rank))
     return true;
   double mine = NAN;
-  double *all = calloc((size_t)site->ranks, sizeof *all);
+  double *all = calloc((size_t)cluster->ranks, sizeof *all);
   bool ok = comm_agree(rank->world, all || fail_memory(error), error);
   if (ok)
     ok = ceiling_measure(&rank->job, rank->mappings.arenas.gpu, rank->world, &mine, error);
   if (ok)
     ok = comm_allgather(rank->world, &mine, all, sizeof mine);
-  for (int other = 0; ok && all && other < site->ranks; other++)
+  for (int other = 0; ok && all && other < cluster->ranks; other++)
     if (all[other] > 0)
-      host_record_of(rank, site->host_of[other])->ceiling_gbps = all[other];
+      host_record_of(rank, cluster->host_of[other])->ceiling_gbps = all[other];
   free(all);
   return ok;
 }
@@ -89,7 +89,7 @@ static void connect_parts(struct rank *rank) {
       (struct profiler){.memory = &rank->engine.memory,
                         .counters = &ctx->counters,
                         .model_all_steps = scenario->row_model == ROW_MODEL_ALL,
-                        .address_trace_step = scenario->window.step,
+                        .address_trace_step = scenario->dram_trace.step,
                         .tracer = {.enabled = scenario->trace, .first_step = scenario->trace_step}};
 }
 
@@ -117,13 +117,13 @@ bool setup_engine(struct rank *rank, struct error *error) {
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (!extents_list(&rank->extents[region], partition, member, region, error))
       return false;
-  rank->ctx.state =
-      (struct state){.model = &rank->job.model,
-                     .memory = &rank->engine.memory,
-                     .comm = rank->ctx.comm,
-                     .owned = owned,
-                     .saved = extents_from(owned, shards_saved_from(&partition->shards, member)),
-                     .regions = partition->shards.owned_regions};
+  rank->ctx.state = (struct train_state){
+      .model = &rank->job.model,
+      .memory = &rank->engine.memory,
+      .comm = rank->ctx.comm,
+      .owned = owned,
+      .saved = extents_from(owned, shards_saved_from(&partition->shards, member)),
+      .regions = partition->shards.owned_regions};
   allocate_engine(rank);
   profiler_open(&rank->profiler);
 
@@ -142,20 +142,20 @@ bool setup_connect_gpus(struct rank *rank) {
   if (!job_is_on_gpu(&rank->job))
     return true;
   bool ok = mappings_connect_gpus(&rank->mappings, &rank->job, rank->ctx.comm);
-  json_put(rank->run.setting, "gpu.transport", json_text(wire_name(rank->ctx.comm)));
+  json_put(rank->run.setting, "gpu.transport", json_text(gpu_transport_name(rank->ctx.comm)));
   return ok;
 }
 
 bool setup_memory(struct rank *rank, struct error *error) {
-  const struct site *site = &rank->site;
+  const struct cluster *cluster = &rank->cluster;
   struct comm *world = rank->world;
   int spares = (int)rank->scenario.spares;
   bool is_spare = world->rank >= world->ranks - spares;
-  rank->record.host = site->hosts[site->host_of[world->rank]].facts;
+  rank->record.host = cluster->hosts[cluster->host_of[world->rank]].facts;
   if (is_spare)
     rank_state_enter(&rank->state, RANK_SPARE);
   else if (rank->scenario.bind)
-    rank->record.bound = site_bind(site, world->rank);
+    rank->record.bound = cluster_bind(cluster, world->rank);
   if (!mappings_open_gpu(&rank->mappings, &rank->job, world, error))
     return false;
   if (!measure_ceilings(rank, error))
@@ -172,12 +172,12 @@ bool setup_memory(struct rank *rank, struct error *error) {
     return false;
 
   bool ok = is_spare || setup_engine(rank, error);
-  if (ok && !is_spare && site_is_first_on_host(site, world->rank))
+  if (ok && !is_spare && cluster_is_first_on_host(cluster, world->rank))
     ok = edac_open(&rank->monitor.edac, rank->scenario.edac.text, error);
   if (!comm_agree(world, ok, error))
     return false;
   if (spares)
-    comm_reserve(world, spares);
+    comm_reserve_spares(world, spares);
   if (!comm_ok(world) || is_spare)
     return comm_ok(world);
   return setup_connect_gpus(rank);
@@ -200,16 +200,16 @@ bool setup_initial_state(struct rank *rank, struct error *error) {
   if (!comm_agree(rank->world, ok, error))
     return false;
   allocate_engine(rank);
-  memory_set_paced(&engine->memory, false); /* filling memory is no part of the run */
+  memory_set_throttled(&engine->memory, false); /* filling memory is no part of the run */
   step_ctx_set_step(&rank->ctx, 0);
   async_reset(&rank->ctx);
-  ok = state_initialise(&rank->ctx.state, &rank->job.weights, rank->scenario.seed,
-                        rank->job.backend->has_loss, error) &&
+  ok = train_state_initialise(&rank->ctx.state, &rank->job.weights, rank->scenario.seed,
+                              rank->job.backend->has_loss, error) &&
        loader_start(&engine->loader, 1, error);
   if (!comm_agree(rank->world, ok, error))
     return false;
   redundancy_fill(&engine->redundancy);
-  memory_set_paced(&engine->memory, true);
+  memory_set_throttled(&engine->memory, true);
   zero_counters(rank);
   ok = engine->memory.damage.count == 0;
   if (!ok)
@@ -220,7 +220,7 @@ bool setup_initial_state(struct rank *rank, struct error *error) {
 }
 
 struct injector_options setup_injector_options(struct rank *rank) {
-  struct board *board = &rank->mappings.board;
+  struct shared_ledger *shared_ledger = &rank->mappings.shared_ledger;
   return (struct injector_options){.sources = rank->job.sources,
                                    .source_count = rank->job.source_count,
                                    .seed = rank->scenario.seed,
@@ -231,5 +231,5 @@ struct injector_options setup_injector_options(struct rank *rank) {
                                    .comm = rank->ctx.comm,
                                    .memory = &rank->engine.memory,
                                    .ledger = &rank->ledger,
-                                   .board = board->head ? board : NULL};
+                                   .shared_ledger = shared_ledger->head ? shared_ledger : NULL};
 }

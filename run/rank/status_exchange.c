@@ -89,8 +89,8 @@ static void log_events(struct rank *rank) {
         continue;
     }
     for (uint64_t i = 0; i < count; i++)
-      json_log_append(&rank->output.events_log, line_for_event(&rank->monitor.events[i], from,
-                                                               rank->run.ranks[from].host.name));
+      json_log_append(&rank->output.events_log, log_line_of_event(&rank->monitor.events[i], from,
+                                                                  rank->run.ranks[from].host.name));
   }
   rank->monitor.event_count = 0;
 }
@@ -153,7 +153,8 @@ static void show_progress(struct rank *rank) {
   const struct run_state *state = &rank->run.history.state;
   const struct run_stats *stats = &rank->run.history.stats;
   double elapsed_s = clock_seconds(state->wall_ns);
-  double left_s = elapsed_s / (double)state->furthest_step * (double)(scenario->steps - state->steps);
+  double left_s =
+      elapsed_s / (double)state->furthest_step * (double)(scenario->steps - state->steps);
   if (scenario->duration_ns)
     left_s = fmin(left_s, fmax(0, clock_seconds(scenario->duration_ns) - elapsed_s));
   struct progress progress = {.step = state->steps,
@@ -199,7 +200,7 @@ static void record_step(struct rank *rank, uint64_t useful_bytes) {
     mark_journals(rank);
   if (!rank->output.steps_log.opened)
     return;
-  json_log_append(&rank->output.steps_log, line_for_step(&step));
+  json_log_append(&rank->output.steps_log, log_line_of_step(&step));
   log_stragglers(rank);
   show_progress(rank);
 }

@@ -3,8 +3,9 @@
 #include <inttypes.h>
 
 #include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/job/checkpoint_policy.h"
+#include "run/job/resume.h"
 #include "run/rank/checkpoint_save.h"
 #include "run/rank/failover.h"
 #include "run/rank/publish.h"
@@ -13,25 +14,24 @@
 #include "run/rank/restart.h"
 #include "run/rank/rollback.h"
 #include "run/rank/status_exchange.h"
-#include "run/scenario/resume.h"
 #include "run/step/async_step.h"
 
 static bool check_folder(const struct arguments *arguments, struct error *error) {
   if (!(arguments->flags & FLAG_RESUME))
-    return folder_check_free(arguments->out, error);
+    return output_folder_check_free(arguments->out, error);
   if (!arguments->out[0])
     return fail_input(error, "--resume needs --out, to name the run's folder");
-  if (folder_holds_campaign(arguments->out))
-    return fail_input(error,
-                      "--resume: %s holds a campaign; give it to `trainmem campaign --out` to go on",
-                      arguments->out);
+  if (run_folder_holds_campaign(arguments->out))
+    return fail_input(
+        error, "--resume: %s holds a campaign; give it to `trainmem campaign --out` to go on",
+        arguments->out);
   return true;
 }
 
 static bool check(const struct arguments *arguments, struct job *job,
                   const struct run_history *history, struct error *error) {
   bool supervised = arguments->flags & FLAG_SUPERVISED || (arguments->ranks && !comm_launched());
-  if (job_has_fault(job, FAULT_HANG) && job->site->ranks == 1 && !supervised)
+  if (job_has_fault(job, FAULT_HANG) && job->cluster->ranks == 1 && !supervised)
     return fail_input(error, "faults: nothing would notice a lone rank that hangs; use --ranks, "
                              "which starts a supervisor");
   return resume_check_folder(arguments, history, error) &&
@@ -53,13 +53,14 @@ static void show_early_warnings(struct rank *rank) {
 /* The history is written first, so that a folder with a result always has one. */
 static bool start_output(struct rank *rank, struct error *error) {
   const char *folder = rank->output.folder.text;
-  if (!folder_remove_stale(folder, error))
+  if (!output_folder_remove_stale(folder, error))
     return false;
-  checkpoint_store_tidy(rank_path(rank, CHECKPOINTS_FOLDER).text, UINT64_MAX);
+  checkpoint_store_prune(rank_path(rank, CHECKPOINTS_FOLDER).text, UINT64_MAX);
   json_t *result = result_build(&rank->run, NULL);
-  bool ok = folder_save_history(folder, &rank->run.history, false, error) &&
-            json_publish(rank_path(rank, SCENARIO_FILE).text, rank->scenario_as_given, false, error) &&
-            folder_publish(folder, result, error);
+  bool ok =
+      run_folder_save_history(folder, &rank->run.history, false, error) &&
+      json_publish(rank_path(rank, SCENARIO_FILE).text, rank->scenario_as_given, false, error) &&
+      run_folder_publish(folder, result, error);
   json_decref(result);
   if (!ok)
     return false;
@@ -232,7 +233,7 @@ static void finish_run(struct rank *rank) {
 static void work(struct rank *rank) {
   bool goes_on = true;
   if (rank->state == RANK_SPARE) {
-    goes_on = failover_run(rank, rank->world->failed_ns);
+    goes_on = failover_run(rank, rank->world->failure.at_ns);
   } else {
     restart_begin_launch(rank);
     comm_set_timeout(rank->world, rank->scenario.timeout_ns);
@@ -249,10 +250,10 @@ static json_t *build_result(struct rank *rank) {
   const char *folder = rank->output.folder.text;
   struct fault_counts counts;
   struct error error;
-  bool merged = folder_merge_faults(folder, &counts, &error);
+  bool merged = run_folder_merge_faults(folder, &counts, &error);
   json_t *result = result_build(&rank->run, merged ? &counts : NULL);
   rank->run.history.origin_unix_s = 0;
-  bool written = merged && folder_save_history(folder, &rank->run.history, false, &error) &&
+  bool written = merged && run_folder_save_history(folder, &rank->run.history, false, &error) &&
                  trace_merge(folder, result, &error);
   if (!written && rank->run.ending != ENDING_FAILED)
     result_set_failure(result, &error);

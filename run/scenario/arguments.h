@@ -34,12 +34,11 @@ enum flag {
 
 struct arguments {
   int count;
-  char **words;            /* as main() got them */
-  const char *command;     /* such as "run" */
-  unsigned accepted_flags; /* the flags that the command takes */
-  const char *subject;     /* the scenario, folder or topic; or NULL */
-  const char *other;       /* the second folder of `compare`, or NULL */
-  char **overrides;        /* the key=value words */
+  char **words;        /* as main() got them */
+  const char *command; /* such as "run" */
+  const char *subject; /* the scenario, folder or topic; or NULL */
+  const char *other;   /* the second folder of `compare`, or NULL */
+  char **overrides;    /* the key=value words */
   size_t override_count;
   unsigned flags;  /* the flags that were given */
   int ranks;       /* 0 when not given */

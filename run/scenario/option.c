@@ -34,13 +34,13 @@ static const struct {
              [OPTION_ON_OFF] = {"on, off", 0}};
 
 static bool has_auto(const struct option *option) {
-  return option->fallback && strcmp(option->fallback, "auto") == 0;
+  return option->default_text && strcmp(option->default_text, "auto") == 0;
 }
 
 static struct shown spell_bound(const struct option *option, double bound) {
   if (option->type == OPTION_SIZE)
-    return spell_size((uint64_t)bound);
-  return option->type == OPTION_TIME ? spell_time((uint64_t)bound) : spell_number(bound);
+    return show_exact_size((uint64_t)bound);
+  return option->type == OPTION_TIME ? show_exact_time((uint64_t)bound) : show_exact_number(bound);
 }
 
 void option_describe(const struct option *option, char *out, size_t size) {
@@ -231,13 +231,13 @@ void option_reset(const struct option *option, void *target) {
   void *field = (char *)target + option->offset;
   bool unset_is_minus_one = option->type == OPTION_COUNT || option->type == OPTION_CHOICE;
   struct error ignored;
-  INVARIANT(option->fallback || types[option->type].bytes > 0);
-  if (!option->fallback)
+  INVARIANT(option->default_text || types[option->type].bytes > 0);
+  if (!option->default_text)
     memset(field, unset_is_minus_one ? 0xff : 0, types[option->type].bytes);
   else if (option->type == OPTION_PRESET) /* no file on disk may shadow a default preset */
-    *(struct path *)field = path_join("", option->fallback);
+    *(struct path *)field = path_join("", option->default_text);
   else
-    set_text(option, field, option->fallback, "", &ignored);
+    set_text(option, field, option->default_text, "", &ignored);
 }
 
 void options_reset(const struct option_table *table, void *target) {
@@ -283,14 +283,14 @@ void options_refuse_key(const struct option_table *table, const char *key, struc
   char sections[MAX_SECTIONS][32]; /* the suggestion points into these */
   for (size_t i = 0; i < table->count; i++) {
     const char *candidate = table->options[i].key;
-    suggestion_offer(&suggestion, candidate);
+    suggestion_consider(&suggestion, candidate);
     if (i < MAX_SECTIONS && strchr(candidate, '.')) {
       text_format(sections[i], sizeof sections[i], "%.*s", (int)strcspn(candidate, "."), candidate);
-      suggestion_offer(&suggestion, sections[i]);
+      suggestion_consider(&suggestion, sections[i]);
     }
   }
   if (table->extra_key)
-    suggestion_offer(&suggestion, table->extra_key);
+    suggestion_consider(&suggestion, table->extra_key);
   if (suggestion.best)
     error_set(error, CODE_BAD_INPUT, "unknown key; did you mean %s?", suggestion.best);
   else
@@ -300,14 +300,14 @@ void options_refuse_key(const struct option_table *table, const char *key, struc
 static json_t *echo_amount(const struct amount *amount) {
   if (amount->share > 0)
     return json_sprintf("%.15g%%", 100 * amount->share);
-  return amount->bytes ? json_text(spell_size(amount->bytes).text) : json_null();
+  return amount->bytes ? json_text(show_exact_size(amount->bytes).text) : json_null();
 }
 
 static json_t *echo_period(const struct period *period) {
   if (period->steps > 0)
-    return json_sprintf("%s steps", spell_number(period->steps).text);
+    return json_sprintf("%s steps", show_exact_number(period->steps).text);
   if (period->ns > 0)
-    return json_text(spell_time(period->ns).text);
+    return json_text(show_exact_time(period->ns).text);
   return json_text(period->automatic ? "auto" : "off");
 }
 
@@ -319,14 +319,14 @@ static json_t *echo(const struct option *option, const void *field) {
   case OPTION_COUNT:
     return *(const int64_t *)field < 0 ? json_null() : json_integer(*(const int64_t *)field);
   case OPTION_NUMBER:
-    return option->fallback || *(const double *)field > 0 ? json_figure(*(const double *)field)
-                                                          : json_null();
+    return option->default_text || *(const double *)field > 0 ? json_figure(*(const double *)field)
+                                                              : json_null();
   case OPTION_SIZE:
-    return json_text(spell_size(*whole).text);
+    return json_text(show_exact_size(*whole).text);
   case OPTION_TIME:
-    return json_text(*whole ? spell_time(*whole).text : NULL);
+    return json_text(*whole ? show_exact_time(*whole).text : NULL);
   case OPTION_SIZE_OR_ALL:
-    return json_text(*whole ? spell_size(*whole).text : "all");
+    return json_text(*whole ? show_exact_size(*whole).text : "all");
   case OPTION_LINK:
     return option_link_echo(field);
   case OPTION_TIER:
@@ -340,13 +340,13 @@ static json_t *echo(const struct option *option, const void *field) {
   case OPTION_PERIOD:
     return echo_period(field);
   case OPTION_RATE:
-    return rate->given ? json_text(spell_rate(*rate).text) : json_null();
+    return rate->given ? json_text(show_exact_rate(*rate).text) : json_null();
   case OPTION_AMOUNT:
     return echo_amount(field);
   case OPTION_SWITCH:
     return json_boolean(*(const bool *)field);
   case OPTION_CHOICE:
-    return json_text(*(const int *)field < 0 ? option->fallback
+    return json_text(*(const int *)field < 0 ? option->default_text
                                              : option->choices[*(const int *)field]);
   case OPTION_ON_OFF:
     return json_text(*(const bool *)field ? "on" : "off");

@@ -35,8 +35,8 @@ enum option_type {
 struct option {
   const char *key;
   enum option_type type;
-  size_t offset;        /* of the field in the owner's struct */
-  const char *fallback; /* the default, as a user would write it; NULL for unset */
+  size_t offset;            /* of the field in the owner's struct */
+  const char *default_text; /* the default, as a user would write it; NULL for unset */
   const char *help;
   double least, most;
   const char *const *choices;

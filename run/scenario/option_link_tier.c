@@ -126,9 +126,10 @@ bool option_tier_set_part(struct tier *tier, const char *part, const struct node
 }
 
 static json_t *echo_speeds(uint64_t latency_ns, uint64_t bytes_per_s) {
-  return json_pack("{so so}", "latency", json_text(latency_ns ? spell_time(latency_ns).text : NULL),
-                   "bandwidth",
-                   bytes_per_s ? json_sprintf("%s/s", spell_size(bytes_per_s).text) : json_null());
+  return json_pack("{so so}", "latency",
+                   json_text(latency_ns ? show_exact_time(latency_ns).text : NULL), "bandwidth",
+                   bytes_per_s ? json_sprintf("%s/s", show_exact_size(bytes_per_s).text)
+                               : json_null());
 }
 
 json_t *option_link_echo(const struct link *link) {
@@ -144,7 +145,7 @@ json_t *option_tier_echo(const struct tier *tier) {
     return json_text(tier_name(tier).text);
   json_t *echo = echo_speeds(model->latency_ns, model->bytes_per_s);
   json_put(echo, "capacity",
-           json_text(model->capacity_bytes ? spell_size(model->capacity_bytes).text : NULL));
+           json_text(model->capacity_bytes ? show_exact_size(model->capacity_bytes).text : NULL));
   json_put(echo, "pooled", json_boolean(model->pooled));
   json_put(echo, "coherent", json_boolean(!model->copies));
   json_put(echo, "preset", json_text(tier->preset ? tier->preset->name : NULL));

@@ -21,7 +21,7 @@ enum row_model_choice { ROW_MODEL_FIRST, ROW_MODEL_ALL, ROW_MODEL_OFF };
 enum on_loss_choice { ON_LOSS_STOP, ON_LOSS_RESTART };
 enum { SCENARIO_MAX_OPTIONS = 128 };
 
-#define SCENARIO_USUAL_EDAC "/sys/devices/system/edac/mc"
+#define SCENARIO_DEFAULT_EDAC "/sys/devices/system/edac/mc"
 #define SCENARIO_MAX_STEPS UINT64_C(1000000000000)
 
 /* The model dimensions that the `fit` key chose. */
@@ -68,7 +68,7 @@ struct scenario {
   uint64_t refresh_every;
   struct {
     uint64_t bursts, step, skip, rank;
-  } window; /* dram.trace: the addresses to record for DRAM simulators */
+  } dram_trace; /* the addresses to record for DRAM simulators */
   int redundancy;
   int64_t parity_shares, parity_stripe;
   uint64_t timeout_ns, spares, retries;

@@ -69,7 +69,7 @@ static const struct option options[] = {
              "unset, the built-in corpus is used."},
     {"data.dtype", OPTION_CHOICE, AT(data_dtype), NULL, .choices = token_dtype_names,
      .help = "The type of the ids in a token file that has no header."},
-    {"data.order", OPTION_CHOICE, AT(order), "random", .choices = order_names,
+    {"data.order", OPTION_CHOICE, AT(order), "random", .choices = sample_order_names,
      .help = "random starts each sample at a random token; sequential reads samples in order, and "
              "wraps at the end."},
     {"sparse.zipf", OPTION_NUMBER, AT(zipf), "1", .most = 4,
@@ -135,7 +135,7 @@ static const struct option options[] = {
              "uncorrectable error retires it too."},
     {"memory.spare_frames", OPTION_COUNT, AT(spare_frames), "512", .most = 1e9,
      .help = "How many 4 KiB pages each rank can retire."},
-    {"memory.edac", OPTION_PATH, AT(edac), SCENARIO_USUAL_EDAC,
+    {"memory.edac", OPTION_PATH, AT(edac), SCENARIO_DEFAULT_EDAC,
      .help = "The folder with the machine's own (EDAC) error counters."},
     {"memory.huge_pages", OPTION_SWITCH, AT(huge_pages), "on",
      .help = "Ask the kernel for transparent huge pages."},
@@ -170,14 +170,14 @@ static const struct option options[] = {
     {"dram.refresh", OPTION_LIMIT, AT(refresh_every), "3120", .most = 1e12,
      .help =
          "In the row-buffer model, the 64-byte bursts between refreshes, which close every row."},
-    {"dram.trace.bursts", OPTION_LIMIT, AT(window.bursts), "off", .most = 1e8,
+    {"dram.trace.bursts", OPTION_LIMIT, AT(dram_trace.bursts), "off", .most = 1e8,
      .help =
          "Write the addresses of this many of one rank's bursts, for DRAMsim3 and Ramulator 2."},
-    {"dram.trace.step", OPTION_COUNT, AT(window.step), "1", .least = 1, .most = 1e12,
+    {"dram.trace.step", OPTION_COUNT, AT(dram_trace.step), "1", .least = 1, .most = 1e12,
      .help = "The step in which the address trace begins."},
-    {"dram.trace.skip", OPTION_COUNT, AT(window.skip), "0", .most = 1e15,
+    {"dram.trace.skip", OPTION_COUNT, AT(dram_trace.skip), "0", .most = 1e15,
      .help = "How many bursts to skip before the address trace begins."},
-    {"dram.trace.rank", OPTION_COUNT, AT(window.rank), "0", .most = 1 << 20,
+    {"dram.trace.rank", OPTION_COUNT, AT(dram_trace.rank), "0", .most = 1 << 20,
      .help = "The rank whose addresses are traced."},
     {"recovery.redundancy", OPTION_CHOICE, AT(redundancy), "none", .choices = redundancy_names,
      .help = "Protects master weights and moments with a copy on another rank, or with parity "

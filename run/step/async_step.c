@@ -45,7 +45,7 @@ static uint64_t reported(const struct step_ctx *ctx) {
 }
 
 static bool is_server(const struct step_ctx *ctx) {
-  return ctx->engine->server.at.place.role == ROLE_SERVER;
+  return ctx->engine->server.ctx.place.role == ROLE_SERVER;
 }
 
 struct async_progress *async_create(void) {
@@ -98,18 +98,18 @@ static void follow_workers(struct step_ctx *ctx) {
   }
 }
 
-static void on_barrier_request(void *context, const struct letter *letter) {
+static void on_barrier_request(void *context, const struct am_message *message) {
   struct async_progress *async = context;
-  (void)letter;
+  (void)message;
   async->barrier_requested = true;
 }
 
 static void request_barrier(struct step_ctx *ctx) {
-  struct post *post = &ctx->engine->cache.post;
+  struct am_endpoint *am = &ctx->engine->cache.am;
   for (int other = 0; !ctx->async->barrier_requested && other < ctx->comm->ranks; other++) {
-    struct letter *letter = post_draft(post, LETTER_CALL, 0);
-    if (letter)
-      post_send(post, letter, other);
+    struct am_message *message = am_create(am, AM_SYNC_REQUEST, 0);
+    if (message)
+      am_send(am, message, other);
   }
   ctx->async->barrier_requested = true;
 }
@@ -133,7 +133,7 @@ static bool on_poll(void *context) {
   struct step_ctx *ctx = context;
   struct async_progress *async = ctx->async;
   bool worked = engine_serve(ctx->engine);
-  if (!async->in_burst || async->in_poll || ctx->engine->cache.post.closed)
+  if (!async->in_burst || async->in_poll || ctx->engine->cache.am.paused)
     return worked;
   async->in_poll = true;
   follow_workers(ctx);
@@ -147,13 +147,13 @@ static bool on_poll(void *context) {
 /* Takes the AND of `yes` along this replica's stages, forwards (1) or backwards (-1). */
 static bool and_along_stages(struct step_ctx *ctx, bool yes, int direction) {
   const struct mesh *mesh = &ctx->partition->shards.mesh;
-  struct place place = ctx->engine->server.at.place;
+  struct place place = ctx->engine->server.ctx.place;
   int from = place.stage - direction;
   int to = place.stage + direction;
   struct message message = {0};
   if (from >= 0 && from < mesh->stages)
-    yes &= comm_receive_now(ctx->comm, &message, 0, mesh_rank(mesh, from, place.replica),
-                            TAG_RECORDS);
+    yes &=
+        comm_receive_now(ctx->comm, &message, 0, mesh_rank(mesh, from, place.replica), TAG_RECORDS);
   message.intact = yes;
   if (to >= 0 && to < mesh->stages)
     comm_send_now(ctx->comm, &message, mesh_rank(mesh, to, place.replica), TAG_RECORDS);
@@ -169,10 +169,10 @@ static bool replica_agrees(struct step_ctx *ctx, bool yes) {
 
 static bool must_wait(struct step_ctx *ctx) {
   struct async_progress *async = ctx->async;
-  const struct pushes *pushes = &ctx->engine->pushes;
-  if (!pushes_allow(pushes, async->done + 1))
+  const struct async_push *pushes = &ctx->engine->pushes;
+  if (!async_push_allows(pushes, async->done + 1))
     return true;
-  uint64_t slowest = pushes_slowest(pushes);
+  uint64_t slowest = async_push_slowest(pushes);
   uint64_t now = clock_now_ns();
   if (now - async->window_began_ns > PACE_WINDOW_NS) {
     async->window_began_ns = now;
@@ -200,24 +200,24 @@ static bool attempt_step(struct step_ctx *ctx) {
   struct async_progress *async = ctx->async;
   struct engine *engine = ctx->engine;
   struct traffic_mark traffic = memory_mark(&engine->memory);
-  struct stopwatch start = stopwatch_mark(&engine->watch);
+  struct stopwatch start = stopwatch_snapshot(&engine->watch);
   uint64_t pushed_bytes = engine->pushes.moved_bytes;
   async->begun = async->done + 1;
   stopwatch_switch(&engine->watch, engine->pipeline.backend->activity);
   begin_next_step(ctx);
   bool loaded = step_load_data(ctx);
-  pushes_begin(&engine->pushes);
+  async_push_begin(&engine->pushes);
   step_run_schedule(ctx, async->done - reported(ctx));
-  bool pushed = pushes_finish(&engine->pushes, engine->pipeline.compute.halted);
+  bool pushed = async_push_finish(&engine->pushes, engine->pipeline.compute.halted);
   bool finished = replica_agrees(ctx, pushed && loaded);
-  ledger_settle(ctx->ledger, true);
+  ledger_end_work(ctx->ledger, true);
   if (finished) {
     step_count_staleness(ctx, async->done - min_u64(async->done, engine->cache.oldest_read));
     finish_step(ctx);
   } else {
     traffic.moved_bytes += engine->pushes.moved_bytes - pushed_bytes;
-    memory_write_off(&engine->memory, traffic);
-    stopwatch_write_off(&engine->watch, &start);
+    memory_count_wasted(&engine->memory, traffic);
+    stopwatch_charge_to_recovery(&engine->watch, &start);
   }
   return finished;
 }
@@ -253,9 +253,9 @@ static void run_burst(struct step_ctx *ctx, bool repeat) {
   struct cache *cache = &ctx->engine->cache;
   (void)repeat;
   plan_burst(ctx);
-  cache->post.readers[LETTER_CALL] = (struct post_reader){on_barrier_request, async};
-  comm_whole(ctx->comm)->on_poll = on_poll;
-  comm_whole(ctx->comm)->poll_context = ctx;
+  cache->am.handlers[AM_SYNC_REQUEST] = (struct am_handler){on_barrier_request, async};
+  comm_world(ctx->comm)->on_poll = on_poll;
+  comm_world(ctx->comm)->poll_context = ctx;
   cache->serving = async->in_burst = true;
   if (!is_server(ctx)) {
     while (async->done < async->burst_last && wait_to_begin(ctx))
@@ -265,21 +265,21 @@ static void run_burst(struct step_ctx *ctx, bool repeat) {
   } else if (async->done < async->burst_last) {
     begin_next_step(ctx);
   }
-  cache_settle(cache);
+  cache_quiesce(cache);
   follow_workers(ctx);
   injector_pause(ctx->injector);
   async->in_burst = async->barrier_requested = false;
 
-  /* Repairs need one stamp on all ranks' messages, and the ladder needs a new one whenever there has
-   * been progress. The sum of the ranks' steps is both. */
+  /* Repairs need one stamp on all ranks' messages, and the ladder needs a new one whenever there
+   * has been progress. The sum of the ranks' steps is both. */
   step_ctx_set_step(ctx, async->done + 1);
   compare_progress(ctx);
-  comm_allreduce(ctx->comm, &ctx->comm->step, 1, REDUCE_SUM);
+  comm_allreduce(ctx->comm, &ctx->comm->stamp.step, 1, REDUCE_SUM);
 }
 
 static void drain_messages(struct step_ctx *ctx, bool repeat) {
   (void)repeat;
-  cache_settle(&ctx->engine->cache);
+  cache_quiesce(&ctx->engine->cache);
 }
 
 static const struct phase burst_phase = {.retry = RETRY_NONE, .run = run_burst};

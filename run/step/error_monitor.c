@@ -42,12 +42,12 @@ void monitor_add(struct monitor *monitor, struct event event) {
   add_at(monitor, &event, clock_now_ns());
 }
 
-static void on_finding(void *context, const struct finding *finding) {
+static void on_error(void *context, const struct detected_error *finding) {
   struct monitor *monitor = context;
   struct event event = {.kind = EVENT_DETECTION,
                         .span = finding->span,
                         .correctable = finding->state == WORD_CORRECTED,
-                        .unexpected = !ledger_notice(monitor->ledger, finding),
+                        .unexpected = !ledger_record_finding(monitor->ledger, finding),
                         .bus_error = finding->bus_error,
                         .syndrome = finding->syndrome};
   monitor->counters->unexpected += event.unexpected;
@@ -65,17 +65,17 @@ static void on_retirement(void *context, struct span page, bool done) {
   struct monitor *monitor = context;
   monitor->counters->retired += done;
   if (done)
-    retired_add(&monitor->retired, monitor->run->losses, monitor->memory, page);
+    retired_pages_add(&monitor->retired, monitor->run->losses, monitor->memory, page);
   monitor_add(monitor,
               (struct event){.kind = done ? EVENT_RETIREMENT : EVENT_NO_SPARES, .span = page});
 }
 
-static void on_orphan(void *context, struct span span) {
-  ledger_doom(((struct monitor *)context)->ledger, span);
+static void on_lost_dirty_block(void *context, struct span span) {
+  ledger_require_restore(((struct monitor *)context)->ledger, span);
 }
 
 struct memory_listener monitor_listener(struct monitor *monitor) {
-  return (struct memory_listener){on_finding, on_retirement, on_orphan, monitor};
+  return (struct memory_listener){on_error, on_retirement, on_lost_dirty_block, monitor};
 }
 
 static void on_edac_rise(void *context, const char *label, struct edac_counts rise) {
@@ -104,7 +104,7 @@ void monitor_poll(struct monitor *monitor, bool now) {
 void monitor_age_errors(struct monitor *monitor) {
   uint64_t day = monitor->run->wall_ns / DAY_NS;
   if (day != monitor->day)
-    memory_forgive(monitor->memory);
+    memory_clear_error_counts(monitor->memory);
   monitor->day = day;
 }
 

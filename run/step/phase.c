@@ -18,7 +18,7 @@ struct vote {
 /* A recovery lasts from a detection until the phase that it interrupted ends, well or not. */
 struct recovery {
   const struct phase *interrupted; /* NULL while none is open */
-  struct climb climb;
+  struct repair_report report;
   uint64_t resumed_ns;
 };
 
@@ -74,32 +74,33 @@ void recovery_times_of_slowest(struct comm *comm, uint64_t phases_ns[PHASE_COUNT
 
 /* Collective. */
 static void close_recovery(struct step_ctx *ctx, struct recovery *recovery) {
-  struct climb *climb = &recovery->climb;
+  struct repair_report *report = &recovery->report;
   recovery->interrupted = NULL;
-  climb->phases_ns[PHASE_REPLAY] = clock_now_ns() - recovery->resumed_ns;
-  recovery_times_of_slowest(ctx->comm, climb->phases_ns);
+  report->phases_ns[PHASE_REPLAY] = clock_now_ns() - recovery->resumed_ns;
+  recovery_times_of_slowest(ctx->comm, report->phases_ns);
   for (int rung = 0; rung < RUNG_REPLACE; rung++)
-    if (climb->used[rung] && ctx->comm->rank == 0)
-      rung_record_add(&ctx->monitor->rungs[rung], climb->phases_ns);
-  for (uint64_t i = 0; i < climb->mine.count; i++) {
-    struct span span = climb->mine.spans[i];
+    if (report->used[rung] && ctx->comm->rank == 0)
+      rung_record_add(&ctx->monitor->rungs[rung], report->phases_ns);
+  for (uint64_t i = 0; i < report->mine.count; i++) {
+    struct span span = report->mine.spans[i];
     struct event event = {.kind = EVENT_REPAIR, .span = span, .rung = ladder_rung(span.region)};
-    memcpy(event.phases_ns, climb->phases_ns, sizeof event.phases_ns);
+    memcpy(event.phases_ns, report->phases_ns, sizeof event.phases_ns);
     monitor_add(ctx->monitor, event);
   }
 }
 
-static void record_loss(struct step_ctx *ctx, const struct climb *climb) {
-  ctx->loss = (struct state_loss){.reason = climb->lost_because,
+static void record_loss(struct step_ctx *ctx, const struct repair_report *report) {
+  ctx->loss = (struct state_loss){.reason = report->lost_because,
                                   .step = ctx->clock.step,
-                                  .rank = climb->lost_rank,
-                                  .span = climb->lost};
-  if (ctx->comm->rank == climb->lost_rank)
-    monitor_add(ctx->monitor, (struct event){.kind = EVENT_LOSS, .span = climb->lost});
+                                  .rank = report->lost_rank,
+                                  .span = report->lost};
+  if (ctx->comm->rank == report->lost_rank)
+    monitor_add(ctx->monitor, (struct event){.kind = EVENT_LOSS, .span = report->lost});
 }
 
-/* Collective: climbs the ladder after a vote has found damage. Returns whether the run can go on. */
-static bool repair(struct step_ctx *ctx, const struct vote *vote, struct climb *climb) {
+/* Collective: climbs the ladder after a vote has found damage. Returns whether the run can go on.
+ */
+static bool repair(struct step_ctx *ctx, const struct vote *vote, struct repair_report *report) {
   struct engine *engine = ctx->engine;
   struct memory *memory = &engine->memory;
   struct traffic_mark traffic = memory_mark(memory);
@@ -108,27 +109,27 @@ static bool repair(struct step_ctx *ctx, const struct vote *vote, struct climb *
   struct error error;
 
   stopwatch_switch(&engine->watch, ACTIVITY_RECOVERY);
-  ctx->comm->attempt++;
-  bool climbed = ladder_climb(&engine->ladder, vote->redo_passes, climb, &error);
+  ctx->comm->stamp.attempt++;
+  bool repaired = ladder_repair(&engine->ladder, vote->redo_passes, report, &error);
   tracer_span(&ctx->profiler->tracer, "repair", vote->counted_ns);
-  memory_write_off(memory, traffic);
-  ledger_settle(ctx->ledger, true); /* whatever the repairs read, they used */
-  if (!climbed) {
+  memory_count_wasted(memory, traffic);
+  ledger_end_work(ctx->ledger, true); /* whatever the repairs read, they used */
+  if (!repaired) {
     if (comm_ok(ctx->comm))
       step_ctx_fail(ctx, &error);
     return false;
   }
-  if (climb->lost_because) {
-    record_loss(ctx, climb);
+  if (report->lost_because) {
+    record_loss(ctx, report);
     return false;
   }
   uint64_t start_ns = clock_now_ns();
   engine->server.weights.ops->repair(&engine->server.weights);
-  climb->phases_ns[PHASE_FETCH] += clock_now_ns() - start_ns;
+  report->phases_ns[PHASE_FETCH] += clock_now_ns() - start_ns;
   /* On the other ranks, the wait for the vote is the pipeline's own and not this recovery's. */
   if (found_here) {
-    climb->phases_ns[PHASE_DETECT] = vote->reached_ns - found_ns;
-    climb->phases_ns[PHASE_AGREE] += vote->counted_ns - vote->reached_ns;
+    report->phases_ns[PHASE_DETECT] = vote->reached_ns - found_ns;
+    report->phases_ns[PHASE_AGREE] += vote->counted_ns - vote->reached_ns;
   }
   return true;
 }
@@ -138,7 +139,7 @@ static bool repair(struct step_ctx *ctx, const struct vote *vote, struct climb *
 static bool try_phase(struct step_ctx *ctx, const struct phase *phase, bool *repeat,
                       struct vote *vote) {
   struct engine *engine = ctx->engine;
-  struct stopwatch time = stopwatch_mark(&engine->watch);
+  struct stopwatch time = stopwatch_snapshot(&engine->watch);
   struct traffic_mark traffic = memory_mark(&engine->memory);
   uint64_t start_ns = clock_now_ns();
   phase->run(ctx, *repeat);
@@ -151,11 +152,11 @@ static bool try_phase(struct step_ctx *ctx, const struct phase *phase, bool *rep
     return false;
 
   bool discarded = vote->redo_passes && phase->retry == RETRY_PASSES_FROM_START;
-  ledger_settle(ctx->ledger, !discarded);
+  ledger_end_work(ctx->ledger, !discarded);
   if (discarded || *repeat) {
-    stopwatch_write_off(&engine->watch, &time);
+    stopwatch_charge_to_recovery(&engine->watch, &time);
     if (is_passes(phase))
-      memory_write_off(&engine->memory, traffic);
+      memory_count_wasted(&engine->memory, traffic);
   }
   if (!discarded && phase->retry != RETRY_PASSES_FROM_HALT)
     *repeat = true;
@@ -177,7 +178,7 @@ bool phases_run(struct step_ctx *ctx, const struct phase *const *table, bool mid
     if (recovery.interrupted && (vote.damaged || phase == recovery.interrupted))
       close_recovery(ctx, &recovery);
     if (vote.damaged) {
-      if (!repair(ctx, &vote, &recovery.climb))
+      if (!repair(ctx, &vote, &recovery.report))
         return false;
       recovery.interrupted = phase;
       recovery.resumed_ns = clock_now_ns();

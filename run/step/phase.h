@@ -1,5 +1,5 @@
 /* A step is a table of phases. After each phase the ranks vote on whether any of them has found
- * damage. If one has, they climb the recovery ladder and retry as the phase's row says. */
+ * damage. If one has, they repair it by the recovery ladder and retry as the phase's row says. */
 #ifndef RUN_STEP_PHASE_H
 #define RUN_STEP_PHASE_H
 
@@ -35,7 +35,8 @@ enum { MAX_PHASES = 8 };
 /* Collective: runs a NULL-terminated table of phases, repairing any damage on the way. With
  * `mid_update`, a failover has interrupted the update, so the step resumes at its passes.
  *
- * Returns false if communication failed, a rank has a failure, or the state was lost (ctx->loss). */
+ * Returns false if communication failed, a rank has a failure, or the state was lost (ctx->loss).
+ */
 bool phases_run(struct step_ctx *ctx, const struct phase *const *table, bool mid_update);
 
 /* Collective: replaces the times of one recovery by those of the rank that it took longest on. */

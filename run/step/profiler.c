@@ -13,7 +13,7 @@ void profiler_close(struct profiler *profiler) {
 }
 
 void profiler_begin_step(struct profiler *profiler, uint64_t step) {
-  struct bus *bus = &profiler->memory->bus;
+  struct bus_monitor *bus = &profiler->memory->bus;
   tracer_begin_step(&profiler->tracer, step);
   bus->modelling = profiler->model_all_steps || profiler->model_first_step;
   if (step == profiler->address_trace_step && bus->recorded < bus->capacity)
@@ -39,8 +39,8 @@ void profiler_read(struct profiler *profiler) {
   memory_flush(memory); /* or a tier's latest bytes would be counted without their time */
   memcpy(counters->rows, memory->bus.outcomes, sizeof counters->rows);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
-    counters->tiers[region] = memory->regions[region].lane.counts;
-  for (int event = 0; event < MISS_EVENTS; event++) {
+    counters->tiers[region] = memory->regions[region].throttled.counts;
+  for (int event = 0; event < PERF_COUNTER_COUNT; event++) {
     if (profiler->perf.counters[event].counting)
       counters->counting[event] = 1;
     else

@@ -24,7 +24,7 @@ struct step_ctx {
 
   /* The training state, and what works on it. */
   struct engine *engine;
-  struct state state;
+  struct train_state state;
   struct checkpoint *checkpoint;
   struct async_progress *async; /* NULL under synchronous training */
 
@@ -54,8 +54,8 @@ static inline void step_ctx_fail(struct step_ctx *ctx, const struct error *error
 
 /* Sets the step, counted from the trial's start, and stamps messages as its first attempt. */
 static inline void step_ctx_set_step(struct step_ctx *ctx, uint64_t trial_step) {
-  ctx->engine->step = ctx->comm->step = trial_step;
-  ctx->comm->attempt = 0;
+  ctx->engine->step = ctx->comm->stamp.step = trial_step;
+  ctx->comm->stamp.attempt = 0;
 }
 
 #endif

@@ -32,13 +32,13 @@ void step_run_schedule(struct step_ctx *ctx, uint64_t unreported_steps) {
   weights->ops->begin_passes(weights);
   pipeline_begin(pipeline);
   for (uint64_t i = 0; i < length; i++) {
-    struct operation operation = schedule_operation(schedule, stage, i);
+    struct pass pass = schedule_pass(schedule, stage, i);
     uint64_t busy_before_ns = pipeline->busy_ns;
-    profiler_enter(ctx->profiler, operation.kind == OP_FORWARD ? STEP_FORWARD : STEP_BACKWARD);
-    pipeline_operate(pipeline, i);
+    profiler_enter(ctx->profiler, pass.kind == PASS_FORWARD ? STEP_FORWARD : STEP_BACKWARD);
+    pipeline_run_pass(pipeline, i);
     uint64_t end_ns = pipeline->began_ns + pipeline->span_ns;
-    tracer_operation(&ctx->profiler->tracer, operation,
-                     end_ns - (pipeline->busy_ns - busy_before_ns), end_ns);
+    tracer_pass(&ctx->profiler->tracer, pass, end_ns - (pipeline->busy_ns - busy_before_ns),
+                end_ns);
     step_scrub(ctx, (double)unreported_steps + (double)(i + 1) / (double)(length + 1));
   }
   profiler_enter(ctx->profiler, STEP_OTHER);
@@ -60,14 +60,14 @@ void step_scrub(struct step_ctx *ctx, double unreported_steps) {
 }
 
 void step_count_staleness(struct step_ctx *ctx, uint64_t staleness) {
-  if (ctx->engine->server.at.place.role == ROLE_WORKER)
+  if (ctx->engine->server.ctx.place.role == ROLE_WORKER)
     ctx->counters.staleness[min_u64(staleness, STALENESS_BUCKETS - 1)]++;
   ctx->max_staleness = max_u64(ctx->max_staleness, staleness);
 }
 
 struct step_timing step_timing(struct step_ctx *ctx) {
   const struct pipeline *pipeline = &ctx->engine->pipeline;
-  uint64_t now_ns = stopwatch_mark(&ctx->engine->watch).since_ns;
+  uint64_t now_ns = stopwatch_snapshot(&ctx->engine->watch).since_ns;
   return (struct step_timing){.wall_ns = now_ns - ctx->clock.origin_ns,
                               .busy_ns = pipeline->busy_ns,
                               .passes_ns = pipeline->span_ns,
@@ -92,7 +92,8 @@ void step_count_overhead(struct step_ctx *ctx, struct step_traffic start, uint64
   uint64_t moved = now.work.moved_bytes - start.work.moved_bytes;
   uint64_t redundancy = now.redundancy_bytes - start.redundancy_bytes;
   uint64_t cache = now.cache_bytes - start.cache_bytes;
-  uint64_t check_bits = code_check_bytes(ctx->engine->memory.regions[REGION_MASTER].code, moved + redundancy + cache);
+  uint64_t check_bits =
+      code_check_bytes(ctx->engine->memory.regions[REGION_MASTER].code, moved + redundancy + cache);
   ctx->counters.replay_bytes += moved - min_u64(moved, useful_bytes);
   ctx->counters.protection_bytes += redundancy + check_bits;
 }

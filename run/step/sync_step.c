@@ -7,8 +7,8 @@
 #include "run/step/profiler.h"
 #include "run/step/step_work.h"
 
-/* In each round, every owner pulls or updates one block. A retry repeats a round on all ranks if any
- * rank has yet to finish it, so the ranks first combine their bitmaps of such rounds. */
+/* In each round, every owner pulls or updates one block. A retry repeats a round on all ranks if
+ * any rank has yet to finish it, so the ranks first combine their bitmaps of such rounds. */
 static void set_pending(struct engine *engine, uint64_t round, bool pending) {
   engine->pending[round / 64] &= ~(UINT64_C(1) << round % 64);
   engine->pending[round / 64] |= (uint64_t)pending << round % 64;
@@ -45,7 +45,7 @@ static void passes(struct step_ctx *ctx, bool repeat) {
   uint64_t start_ns = clock_now_ns();
   reducer_finish(&engine->reducer, engine->pipeline.compute.halted);
   tracer_span(&ctx->profiler->tracer, "push", start_ns);
-  if (engine->server.at.place.role == ROLE_SERVER)
+  if (engine->server.ctx.place.role == ROLE_SERVER)
     step_scrub(ctx, 1);
   engine->server.weights.ops->end_passes(&engine->server.weights);
 }
@@ -104,7 +104,7 @@ static void digest(struct step_ctx *ctx, bool repeat) {
   struct weight_source *weights = &ctx->engine->server.weights;
   (void)repeat;
   weights->ops->write_back(weights);
-  ctx->digest = state_digest(&ctx->state);
+  ctx->digest = train_state_digest(&ctx->state);
 }
 
 static void snapshot(struct step_ctx *ctx, bool repeat) {
@@ -137,7 +137,8 @@ static const struct phase
 /* clang-format on */
 
 /* Workers hold their stage's weights, which owners send them before each step. */
-static const struct phase *const resident_step[] = {&pull_phase, &passes_phase, &update_phase, NULL};
+static const struct phase *const resident_step[] = {&pull_phase, &passes_phase, &update_phase,
+                                                    NULL};
 
 /* Workers fetch weights from the owners' master copies. So master must not change until the
  * gradients are safely in the moments, and caches are told of the change afterwards. */
@@ -155,7 +156,7 @@ static const struct phase *const *step_table(const struct partition *partition) 
 
 bool sync_step(struct step_ctx *ctx, bool mid_update) {
   struct engine *engine = ctx->engine;
-  struct stopwatch start = stopwatch_mark(&engine->watch);
+  struct stopwatch start = stopwatch_snapshot(&engine->watch);
   struct step_traffic traffic = step_traffic_now(ctx);
   uint64_t step = ctx->run->steps + 1;
   step_ctx_set_step(ctx, step - ctx->run->trial_base);
@@ -173,7 +174,7 @@ bool sync_step(struct step_ctx *ctx, bool mid_update) {
     step_count_staleness(ctx, 0);
     ctx->counters.steps++;
   } else {
-    stopwatch_write_off(&engine->watch, &start);
+    stopwatch_charge_to_recovery(&engine->watch, &start);
   }
   ctx->counters.useful_bytes += useful_bytes;
   step_count_overhead(ctx, traffic, useful_bytes);

@@ -61,16 +61,15 @@ void tracer_span(struct tracer *tracer, const char *name, uint64_t start_ns) {
     add(tracer, (struct trace_span){.name = name, .category = "task"}, start_ns, clock_now_ns());
 }
 
-void tracer_operation(struct tracer *tracer, struct operation operation, uint64_t start_ns,
-                      uint64_t end_ns) {
-  static const char *const names[] = {[OP_FORWARD] = "forward",
-                                      [OP_INPUT_GRADIENT] = "input gradient",
-                                      [OP_WEIGHT_GRADIENT] = "weight gradient",
-                                      [OP_BACKWARD] = "backward"};
-  struct trace_span span = {.name = names[operation.kind],
+void tracer_pass(struct tracer *tracer, struct pass pass, uint64_t start_ns, uint64_t end_ns) {
+  static const char *const names[] = {[PASS_FORWARD] = "forward",
+                                      [PASS_INPUT_GRADIENT] = "input gradient",
+                                      [PASS_WEIGHT_GRADIENT] = "weight gradient",
+                                      [PASS_BACKWARD] = "backward"};
+  struct trace_span span = {.name = names[pass.kind],
                             .category = "operation",
                             .of_microbatch = true,
-                            .microbatch = operation.microbatch,
-                            .chunk = operation.chunk};
+                            .microbatch = pass.microbatch,
+                            .chunk = pass.chunk};
   add(tracer, span, start_ns, end_ns);
 }

@@ -3,7 +3,7 @@
 #define RUN_STEP_TRACER_H
 
 #include "comm/comm.h"
-#include "report/export/trace.h"
+#include "report/export/chrome_trace.h"
 #include "run/step/run_clock.h"
 #include "workload/parallel/schedule.h"
 
@@ -31,7 +31,6 @@ void tracer_end_step(struct tracer *tracer);
 void tracer_span(struct tracer *tracer, const char *name, uint64_t start_ns);
 
 /* Records one operation of the pipeline schedule. */
-void tracer_operation(struct tracer *tracer, struct operation operation, uint64_t start_ns,
-                      uint64_t end_ns);
+void tracer_pass(struct tracer *tracer, struct pass pass, uint64_t start_ns, uint64_t end_ns);
 
 #endif

@@ -16,7 +16,7 @@ static void reads_sizes_as_people_type_them(void **state) {
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     assert_ok(parse_size(cases[i].text, &bytes, &error));
     assert_int_equal(bytes, cases[i].bytes);
-    assert_ok(parse_size(spell_size(bytes).text, &bytes, &error));
+    assert_ok(parse_size(show_exact_size(bytes).text, &bytes, &error));
     assert_int_equal(bytes, cases[i].bytes);
   }
   static const char *const wrong[] = {"4G", "4 s", "-1MB", "GiB", "", "1,5MB", "0x10", "1e30GB"};
@@ -42,9 +42,9 @@ static void reads_times_counts_and_rates(void **state) {
   assert_refused(parse_count("1,000", &value, &error), "whole number");
   assert_refused(parse_number("nan", &number, &error), "not a number");
   assert_ok(parse_rate("10 / m", &rate, &error));
-  assert_string_equal(spell_rate(rate).text, "10/m");
+  assert_string_equal(show_exact_rate(rate).text, "10/m");
   assert_ok(parse_rate("0.5/Step", &rate, &error));
-  assert_string_equal(spell_rate(rate).text, "0.5/step");
+  assert_string_equal(show_exact_rate(rate).text, "0.5/step");
   assert_refused(parse_rate("2", &rate, &error), "is not a rate");
   assert_ok(parse_amount("70 %", &amount, &error));
   assert_near(amount.share, 0.7, 1e-12);
@@ -79,11 +79,11 @@ static void lost_work_is_charged_to_recovery(void **state) {
   struct stopwatch watch;
   stopwatch_start(&watch);
   uint64_t start_ns = watch.since_ns;
-  struct stopwatch mark = stopwatch_mark(&watch);
+  struct stopwatch mark = stopwatch_snapshot(&watch);
   stopwatch_switch(&watch, ACTIVITY_COMPUTE);
   clock_back_off(NS_PER_S);
   stopwatch_switch(&watch, ACTIVITY_COMM);
-  stopwatch_write_off(&watch, &mark);
+  stopwatch_charge_to_recovery(&watch, &mark);
   assert_int_equal(watch.spent_ns[ACTIVITY_COMPUTE], 0);
   assert_int_equal(watch.current, ACTIVITY_COMM);
   assert_int_equal(watch.spent_ns[ACTIVITY_IDLE] + watch.spent_ns[ACTIVITY_RECOVERY],
@@ -214,7 +214,7 @@ static void an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped(void **stat
   struct arena arenas[8] = {{0}};
   struct error error;
   for (size_t i = 0; i < COUNT_OF(arenas); i++) {
-    arena_take(&arenas[i], i * HUGE_PAGE_BYTES + 1, 1);
+    arena_alloc(&arenas[i], i * HUGE_PAGE_BYTES + 1, 1);
     assert_ok(arena_map(&arenas[i], true, &error));
     uint64_t skipped_bytes = (uint64_t)(arenas[i].base - (uint8_t *)arenas[i].mapping);
     assert_int_equal((uintptr_t)arenas[i].base % HUGE_PAGE_BYTES, 0);

@@ -64,13 +64,13 @@ static uint64_t count_misses(bool has_hints) {
   uint64_t misses = 0;
   struct shard_map map = {
       .mesh = {.stages = 1, .replicas = 1}, .block_bytes = KIB, .stage_bytes = &stage_bytes};
-  struct prefetch_hints prefetch_hints = {has_hints ? next_lap : NULL, &now};
+  struct eviction_hints eviction_hints = {has_hints ? next_lap : NULL, &now};
   struct arena arena = {0};
   struct slots slots;
   struct error error;
-  slots_allocate(&slots, &map, 0, SLOTS, prefetch_hints, &arena);
+  slots_allocate(&slots, &map, 0, SLOTS, eviction_hints, &arena);
   assert_ok(arena_map(&arena, false, &error));
-  slots_allocate(&slots, &map, 0, SLOTS, prefetch_hints, &arena);
+  slots_allocate(&slots, &map, 0, SLOTS, eviction_hints, &arena);
   for (; now < BLOCKS * LAPS; now++) {
     struct block block = shards_find(&map, 0, now % BLOCKS * KIB);
     struct slot *slot = slots_find(&slots, block.index);
@@ -79,7 +79,7 @@ static uint64_t count_misses(bool has_hints) {
       slots_free(&slots, slots_victim(&slots));
     slots_unpin(&slots, slot ? slot : slots_take(&slots, &block));
     if (now % 7 == 0)
-      slots_reconsider(&slots);
+      slots_refresh_hints(&slots);
   }
   arena_unmap(&arena);
   return misses;

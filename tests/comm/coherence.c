@@ -36,8 +36,8 @@ static struct cost cost(struct harness *harness) {
   check(!harness->violation, "%s", harness->violation);
   for (int node = 0; node < harness->options.nodes; node++) {
     struct coherence_counts *counts = &at(harness, node)->counts;
-    for (int type = 0; type < NOTE_TYPES; type++)
-      sum.messages += counts->notes[type];
+    for (int type = 0; type < COH_MSG_TYPES; type++)
+      sum.messages += counts->messages[type];
     sum.bus_transactions += counts->bus_transactions;
     sum.between_groups += counts->between_groups;
     sum.transfers += counts->transfers;

@@ -1,7 +1,7 @@
 /* One copy of the weights for a host's replicas. tests/fault/property_e2e.c covers it under random
  * jobs and faults.
  */
-#include "fault/inject/poison.h"
+#include "fault/inject/poison_page.h"
 #include "tests/support/launch.h"
 
 #define SHARED " memory.share_weights=on "

@@ -192,11 +192,11 @@ static void bf16_trains_as_fp32_does(void **state) {
 static void a_run_resumes_under_any_other_sharing(void **state) {
   struct random random = test_random();
   for (int round = test_rounds(4); round > 0; round--) {
-    struct trial first = draw_trial(&random);
-    struct trial second = first;
+    struct random_job first = draw_job(&random);
+    struct random_job second = first;
     draw_sharing(&random, &first, true);
     do {
-      second = (struct trial){.replicas = first.replicas, .stages = between(&random, 1, 2)};
+      second = (struct random_job){.replicas = first.replicas, .stages = between(&random, 1, 2)};
       text_format(second.training, sizeof second.training, "%s", first.training);
       text_format(second.layout, sizeof second.layout, "pipeline.stages=%d", second.stages);
       draw_sharing(&random, &second, round % 2);
@@ -204,10 +204,10 @@ static void a_run_resumes_under_any_other_sharing(void **state) {
     if (round % 2 == 0)
       draw_cache(&random, &second, false);
     struct run clean = run_job(first.replicas, "%s", first.training);
-    struct run part = run_job(trial_ranks(&first), "%s %s steps=3 checkpoint.every=1h",
+    struct run part = run_job(random_job_ranks(&first), "%s %s steps=3 checkpoint.every=1h",
                               first.training, first.layout);
     struct run rest =
-        resume_job(&part, trial_ranks(&second),
+        resume_job(&part, random_job_ranks(&second),
                    "%s %s checkpoint.every=1h 'faults=[{kind: double, region: master, step: 5}]'",
                    first.training, second.layout);
     assert_exit(rest.exit, 0);

@@ -30,7 +30,7 @@ struct CUstream_st {
     const void *from;
     uint64_t bytes;
     struct gpu_op op;
-    struct gpu_trial trial;
+    struct gpu_probe probe;
   } queue[MAX_QUEUED];
 };
 
@@ -206,8 +206,8 @@ void gpu_kernels_launch(const struct gpu_op *op, int multiprocessors, void *stre
     double_misused("a kernel was not given whole granules");
   for (int i = 0; i < GPU_ARRAYS; i++) {
     const uint8_t *data = op->arrays[i].data;
-    uint64_t bytes = op->kind == GPU_HASH && i == 1 ? op->bytes / 16
-                                                    : op->bytes >> gpu_is_narrow(op->kind, op, i);
+    uint64_t bytes =
+        op->kind == GPU_HASH && i == 1 ? op->bytes / 16 : op->bytes >> gpu_is_bf16(op->kind, op, i);
     if (data && (!holder_of(data, bytes) || (uintptr_t)data % GPU_LANE_BYTES != 0))
       double_misused("a kernel was given an array that the device cannot reach");
   }
@@ -218,11 +218,11 @@ void gpu_kernels_launch(const struct gpu_op *op, int multiprocessors, void *stre
     card.frozen = double_is_due("freeze");
 }
 
-int gpu_probe_launch(const struct gpu_trial *trial, int multiprocessors, void *stream) {
-  if (!double_is_on_device(trial->to, sizeof(float)) ||
-      (trial->from && !double_is_on_device(trial->from, trial->bytes)))
+int gpu_probe_launch(const struct gpu_probe *probe, int multiprocessors, void *stream) {
+  if (!double_is_on_device(probe->to, sizeof(float)) ||
+      (probe->from && !double_is_on_device(probe->from, probe->bytes)))
     double_misused("a probe was given an array that the device cannot reach");
-  return (int)enqueue(stream, (struct queued){.kind = PROBE, .trial = *trial});
+  return (int)enqueue(stream, (struct queued){.kind = PROBE, .probe = *probe});
 }
 
 static void perform(const struct queued *work) {
@@ -233,7 +233,7 @@ static void perform(const struct queued *work) {
   else if (work->kind == LAUNCH)
     gpu_kernels_run_on_host(&work->op);
   else if (work->kind == PROBE)
-    double_run_probe(&work->trial);
+    double_run_probe(&work->probe);
   else
     ((cudaEvent_t)work->to)->ns = clock_now_ns();
 }

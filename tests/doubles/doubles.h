@@ -23,7 +23,7 @@ void double_reach(bool can);
 bool double_is_on_device(const void *data, uint64_t bytes);
 
 /* Computes what gpu_probe_kernels.cu should. The fault `sum` or `ring` makes that result wrong. */
-void double_run_probe(const struct gpu_trial *trial);
+void double_run_probe(const struct gpu_probe *probe);
 
 /* Makes cudaStreamQuery() ask the callback whether the stream's work is done. */
 void double_take_stream(cudaStream_t stream, bool (*is_done)(void *context), void *context);

@@ -106,8 +106,8 @@ static void any_layout_resumes_from_any_other(void **state) {
                        "recovery.redundancy=mirror recovery.parity_shares=null";
   struct random random = test_random();
   for (int round = test_rounds(6); round > 0; round--) {
-    struct trial first = draw_trial(&random);
-    struct trial second = draw_trial(&random);
+    struct random_job first = draw_job(&random);
+    struct random_job second = draw_job(&random);
     int stages = between(&random, first.replicas == 1 ? 2 : 1, 2);
     struct run whole =
         run_job(first.replicas * first.stages, "%s %s %s", first.training, first.layout, faults);
@@ -246,8 +246,8 @@ static void a_checkpoint_of_a_later_format_is_left_alone(void **state) {
   struct path manifest = path_join(run.folder.text, "checkpoints/step-000000004/manifest.json");
   struct error error;
   json_t *contents = NULL;
-  assert_ok(json_read_sealed(manifest.text, 1, &contents, &error) &&
-            json_write_sealed(manifest.text, keep(contents), 2, true, &error));
+  assert_ok(json_read_checksummed(manifest.text, 1, &contents, &error) &&
+            json_write_checksummed(manifest.text, keep(contents), 2, true, &error));
   struct exit exit = shell(TRAINMEM " run " SMALL "--resume --out %s", run.folder.text);
   assert_exit(exit, 2);
   assert_contains(exit.err, "has format version 2");

@@ -39,12 +39,12 @@
 #define AMDGPU(rest) "amdgpu 0000:c5:00.0: amdgpu: " rest " block\n"
 
 /* A letter for each fault, with a ! if it is permanent, and a number for its place: "b0 d!1 b0". */
-static struct shown faults_of(const struct script *script) {
+static struct shown faults_of(const struct fault_trace *trace) {
   struct shown shown = {""};
-  for (size_t i = 0; i < script->count; i++) {
-    const struct fault *fault = &script->faults[i];
+  for (size_t i = 0; i < trace->count; i++) {
+    const struct fault *fault = &trace->faults[i];
     size_t first = 0;
-    while (script->faults[first].offset != fault->offset)
+    while (trace->faults[first].offset != fault->offset)
       first++;
     text_append(shown.text, sizeof shown.text, "%s%c%s%zu", i ? " " : "",
                 fault_kind_names[fault->kind][0], fault->permanent ? "!" : "", first);
@@ -53,14 +53,14 @@ static struct shown faults_of(const struct script *script) {
 }
 
 static void check_file(const char *expected, uint64_t unused_lines) {
-  struct script script;
+  struct fault_trace trace;
   struct error error;
   const char *text = read_text("kern.log", NULL);
-  check(script_from_log(&script, "kern.log", 10, &error), "%s from:\n%s", error.message, text);
-  check(strcmp(faults_of(&script).text, expected) == 0 && script.unused_lines == unused_lines,
-        "'%s' and %d unused, not '%s' and %d, from:\n%.3000s", faults_of(&script).text,
-        (int)script.unused_lines, expected, (int)unused_lines, text);
-  script_free(&script);
+  check(fault_trace_from_log(&trace, "kern.log", 10, &error), "%s from:\n%s", error.message, text);
+  check(strcmp(faults_of(&trace).text, expected) == 0 && trace.unused_lines == unused_lines,
+        "'%s' and %d unused, not '%s' and %d, from:\n%.3000s", faults_of(&trace).text,
+        (int)trace.unused_lines, expected, (int)unused_lines, text);
+  fault_trace_free(&trace);
 }
 
 struct example {
@@ -348,7 +348,7 @@ static void hosts_days_boots_and_repeats_are_told_apart(void **state) {
 
 /* Stored runs resume only if these stay as they are. */
 static void places_are_hashes_of_host_and_address(void **state) {
-  struct script script;
+  struct fault_trace trace;
   struct error error;
   const char gpu[] = "NVRM: Xid (PCI:0000:b1:00";
   uint64_t host = hash_bytes("a", 1);
@@ -356,15 +356,15 @@ static void places_are_hashes_of_host_and_address(void **state) {
              "[ 1.0] " CE("7") "\nMay  4 10:00:01 a kernel: " DBE(
                  "1000") "\nMay  4 10:00:01 a kernel: " CE("0x") "\nEDAC MC0: UE - no information "
                                                                  "available\n");
-  assert_ok(script_from_log(&script, "kern.log", 10, &error));
-  assert_int_equal(script.count, 3);
-  assert_int_equal(script.faults[0].offset, random_at(0, 0x71c0));
-  assert_int_equal(script.faults[1].offset,
+  assert_ok(fault_trace_from_log(&trace, "kern.log", 10, &error));
+  assert_int_equal(trace.count, 3);
+  assert_int_equal(trace.faults[0].offset, random_at(0, 0x71c0));
+  assert_int_equal(trace.faults[1].offset,
                    random_at(random_at(host, hash_bytes(gpu, strlen(gpu))), 0x1000));
-  assert_int_equal(script.faults[2].offset, random_at(~UINT64_C(0), 4));
-  assert_int_equal(script.first_unused[0], 3);
-  assert_int_equal(script.skipped_lines, 1);
-  script_free(&script);
+  assert_int_equal(trace.faults[2].offset, random_at(~UINT64_C(0), 4));
+  assert_int_equal(trace.first_unused[0], 3);
+  assert_int_equal(trace.skipped_lines, 1);
+  fault_trace_free(&trace);
 }
 
 static void what_is_no_log_is_refused_by_name(void **state) {
@@ -375,20 +375,20 @@ static void what_is_no_log_is_refused_by_name(void **state) {
                                          {"LPKSHHRH", "binary systemd journal"},
                                          {"", "no memory errors"},
                                          {"hello\nEDAC MC0: 1 U", "line 2"}};
-  struct script script;
+  struct fault_trace trace;
   struct error error;
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     write_text("kern.log", cases[i][0]);
-    assert_refused(script_from_log(&script, "kern.log", 10, &error), cases[i][1]);
+    assert_refused(fault_trace_from_log(&trace, "kern.log", 10, &error), cases[i][1]);
   }
-  assert_refused(script_from_log(&script, ".", 10, &error), "cannot read");
+  assert_refused(fault_trace_from_log(&trace, ".", 10, &error), "cannot read");
 }
 
 static void no_damage_to_other_lines_refuses_a_log(void **state) {
   static const char damage[] = "\n\r\0\033[]<>:;,.+-\"\\ 0123456789";
   struct random random = test_random();
   for (int round = 0; round < test_rounds(300); round++) {
-    struct script script;
+    struct fault_trace trace;
     struct error error;
     size_t bytes = 0;
     write_events(line_formats[random_below(&random, COUNT_OF(line_formats))], NEW_YEAR);
@@ -399,9 +399,9 @@ static void no_damage_to_other_lines_refuses_a_log(void **state) {
     fputs(CE("1") "\n", file);
     fwrite(text, random_below(&random, bytes), 1, file);
     fclose(file);
-    assert_ok(script_from_log(&script, "kern.log", 10, &error));
-    assert_in_range(script.count, 1, 1 + COUNT_OF(events));
-    script_free(&script);
+    assert_ok(fault_trace_from_log(&trace, "kern.log", 10, &error));
+    assert_in_range(trace.count, 1, 1 + COUNT_OF(events));
+    fault_trace_free(&trace);
   }
 }
 

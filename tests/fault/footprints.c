@@ -2,7 +2,7 @@
 #include "fault/inject/error_log/log_to_faults.h"
 #include "fault/inject/fit_table.h"
 #include "fault/inject/footprint.h"
-#include "fault/inject/poison.h"
+#include "fault/inject/poison_page.h"
 #include "memory/sigbus.h"
 #include "tests/support/samples.h"
 #include "tests/support/support.h"
@@ -180,39 +180,39 @@ static void malformed_tables_name_their_line(void **state) {
 static void logs_keep_kinds_order_and_repeats(void **state) {
   static const enum fault_kind kinds[] = {FAULT_BIT, FAULT_BIT, FAULT_BIT, FAULT_DOUBLE,
                                           FAULT_DOUBLE};
-  struct script script;
+  struct fault_trace trace;
   struct error error;
   write_text("kern.log", SAMPLE_LOG);
-  assert_ok(script_from_log(&script, "kern.log", 10, &error));
-  assert_int_equal(script.count, 5);
-  assert_int_equal(script.skipped_lines, 3);
+  assert_ok(fault_trace_from_log(&trace, "kern.log", 10, &error));
+  assert_int_equal(trace.count, 5);
+  assert_int_equal(trace.skipped_lines, 3);
   for (size_t i = 0; i < 5; i++) {
-    assert_int_equal(script.faults[i].kind, kinds[i]);
-    assert_int_equal(script.faults[i].permanent, i == 2);
-    assert_int_equal(script.faults[i].step, 2 * i + 2);
-    assert_int_equal(script.faults[i].offset == script.faults[0].offset, i < 2);
+    assert_int_equal(trace.faults[i].kind, kinds[i]);
+    assert_int_equal(trace.faults[i].permanent, i == 2);
+    assert_int_equal(trace.faults[i].step, 2 * i + 2);
+    assert_int_equal(trace.faults[i].offset == trace.faults[0].offset, i < 2);
   }
-  script_free(&script);
+  fault_trace_free(&trace);
 }
 
 static void a_replay_is_read_however_it_was_saved(void **state) {
-  struct script script;
+  struct fault_trace trace;
   struct error error;
   write_text("faults.jsonl", "\xef\xbb\xbf" SAMPLE_FAULT "\r" SAMPLE_FAULT "\r\n\n" SAMPLE_FAULT);
-  assert_ok(script_from_journal(&script, "faults.jsonl", 1, &error));
-  assert_int_equal(script.count, 3);
-  assert_int_equal(script.lines, 4);
-  script_free(&script);
+  assert_ok(fault_trace_from_replay(&trace, "faults.jsonl", 1, &error));
+  assert_int_equal(trace.count, 3);
+  assert_int_equal(trace.lines, 4);
+  fault_trace_free(&trace);
   write_text(
       "faults.jsonl",
       "{\"id\": \"1\", \"kind\": \"kill\", \"rank\": 0.0, \"step\": 2.0, \"progress\": 0.0}");
-  assert_ok(script_from_journal(&script, "faults.jsonl", 1, &error));
-  assert_int_equal(script.faults[0].step, 2);
-  script_free(&script);
+  assert_ok(fault_trace_from_replay(&trace, "faults.jsonl", 1, &error));
+  assert_int_equal(trace.faults[0].step, 2);
+  fault_trace_free(&trace);
   write_text("faults.jsonl", SAMPLE_FAULT "\n{\"id\": \"2\", \"kind\": \"bat\"}\n");
-  assert_refused(script_from_journal(&script, "faults.jsonl", 1, &error),
+  assert_refused(fault_trace_from_replay(&trace, "faults.jsonl", 1, &error),
                  "faults.jsonl:2: `kind` is missing or wrong");
-  script_free(&script);
+  fault_trace_free(&trace);
 }
 
 RUN_TESTS(TEST(a_replay_is_read_however_it_was_saved),

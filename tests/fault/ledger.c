@@ -13,15 +13,15 @@ struct fixture {
   int unexpected;
 };
 
-static void observe(void *context, struct region *region, enum moment moment, uint64_t offset,
+static void observe(void *context, struct region *region, enum access_event moment, uint64_t offset,
                     uint64_t bytes, const uint8_t *delivered) {
   if (moment == AFTER_LOAD || moment == AFTER_STORE)
     ledger_observe(context, region, moment, offset, bytes, delivered);
 }
 
-static void notice(void *context, const struct finding *finding) {
+static void notice(void *context, const struct detected_error *finding) {
   struct fixture *fixture = context;
-  fixture->unexpected += !ledger_notice(&fixture->ledger, finding);
+  fixture->unexpected += !ledger_record_finding(&fixture->ledger, finding);
 }
 
 static void set_up(struct fixture *fixture, const struct code *code) {
@@ -36,7 +36,7 @@ static void set_up(struct fixture *fixture, const struct code *code) {
   region_store_zeros(fixture->region, 0, GRANULE_BYTES);
   fixture->region->observer = observe;
   fixture->region->observer_context = &fixture->ledger;
-  fixture->memory.listener = (struct memory_listener){.on_finding = notice, .context = fixture};
+  fixture->memory.listener = (struct memory_listener){.on_error = notice, .context = fixture};
 }
 
 /* Each character is an event. A digit strikes that bit of the first word; L loads, S stores, K
@@ -52,7 +52,7 @@ static void run_events(struct fixture *fixture, const char *events) {
     else if (*at == 'S')
       region_store_zeros(fixture->region, 0, GRANULE_BYTES);
     else if (*at == 'K' || *at == 'D')
-      ledger_settle(&fixture->ledger, *at == 'K');
+      ledger_end_work(&fixture->ledger, *at == 'K');
     else if (*at == 'x')
       fixture->region->data[100] ^= 1;
     else {
@@ -180,7 +180,7 @@ static void a_silent_fault_is_due_only_if_it_stopped_its_trial(void **state) {
     remove("restores.jsonl");
     remove(journal_path(".", 1, 0).text);
     assert_ok(json_log_open(&journal, journal_path(".", 1, 0).text, &error));
-    json_log_append(&journal, journal_entry(&record, 0, open));
+    json_log_append(&journal, fault_to_journal_json(&record, 0, open));
     json_log_close(&journal);
     if (cases[row].restored_step != NEVER)
       assert_ok(journal_add_restore(".", restore, &error));

@@ -109,7 +109,7 @@ static void a_death_without_spares_ends_the_job(void **state) {
 /* The ring is tried again after each regrouping. */
 static int run_ring_with_two_spares(void *context, const struct transport *transport) {
   struct comm comm;
-  comm_reserve(join_job(&comm, transport), 2);
+  comm_reserve_spares(join_job(&comm, transport), 2);
   if (comm.rank < 0 && !comm_stand_by(&comm))
     return leave_job(&comm, true);
   bool right = ring_gives_the_right_sum(&comm);

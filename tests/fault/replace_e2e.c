@@ -27,17 +27,17 @@ static void a_spare_takes_over_at_any_point_of_a_step(void **state) {
   struct random random = test_random();
   need_ulfm();
   for (int round = test_rounds(12); round > 0; round--) {
-    struct trial trial = draw_trial(&random);
-    int ranks = trial.replicas * trial.stages;
+    struct random_job drawn = draw_job(&random);
+    int ranks = drawn.replicas * drawn.stages;
     /* A lone replica's weights from before the update are on no other rank. */
-    const char *first = trial.replicas > 1 ? PICK(&random, moments) : "weights";
-    const char *second = trial.replicas > 1 ? PICK(&random, moments) : "activations";
-    struct run clean = run_job(ranks, "%s %s", trial.training, trial.layout);
+    const char *first = drawn.replicas > 1 ? PICK(&random, moments) : "weights";
+    const char *second = drawn.replicas > 1 ? PICK(&random, moments) : "activations";
+    struct run clean = run_job(ranks, "%s %s", drawn.training, drawn.layout);
     struct run run =
         run_job(ranks + 3,
                 "%s %s recovery.spares=3 'faults=[{kind: kill, step: %d, region: %s}, {kind: kill, "
                 "rank: 0, step: 4, region: %s}, {kind: double, region: master, step: 5}]'",
-                trial.training, trial.layout, round % 3 + 1, first, second);
+                drawn.training, drawn.layout, round % 3 + 1, first, second);
     assert_recovered(&run, &clean);
     assert_int_equal(count_of(&run, "recovery.replace.count"), 2);
     assert_int_equal(count_of(&run, "faults.outcomes.recovered"), 3);
@@ -79,19 +79,19 @@ static void a_spare_takes_over_under_any_sharing(void **state) {
   uint64_t replaced = 0;
   need_ulfm();
   for (int round = test_rounds(8); round > 0; round--) {
-    struct trial trial = round % 4 == 3 ? draw_table_trial(&random) : draw_trial(&random);
-    if (!trial.cached)
-      draw_sharing(&random, &trial, round % 2);
+    struct random_job drawn = round % 4 == 3 ? draw_table_job(&random) : draw_job(&random);
+    if (!drawn.cached)
+      draw_sharing(&random, &drawn, round % 2);
     if (round % 2 == 0)
-      draw_cache(&random, &trial, false);
+      draw_cache(&random, &drawn, false);
     if (round % 3 == 1)
-      draw_tiers(&random, &trial);
-    struct run clean = run_job(trial_ranks(&trial), "%s %s", trial.training, trial.layout);
+      draw_tiers(&random, &drawn);
+    struct run clean = run_job(random_job_ranks(&drawn), "%s %s", drawn.training, drawn.layout);
     struct run run =
-        run_job(trial_ranks(&trial) + 2,
+        run_job(random_job_ranks(&drawn) + 2,
                 "%s %s recovery.spares=2 checkpoint.every=1h 'faults=[{kind: kill, step: 2, "
                 "region: %s}, {kind: kill, rank: 0, step: 5}]'",
-                trial.training, trial.layout, round % 4 == 3 ? "data" : PICK(&random, moments));
+                drawn.training, drawn.layout, round % 4 == 3 ? "data" : PICK(&random, moments));
     assert_exit(run.exit, 0);
     check(strcmp(digest_of(&run), digest_of(&clean)) == 0, "%s\nhas the wrong digest",
           run.exit.command);
@@ -152,15 +152,15 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
   struct random random = test_random();
   need_ulfm();
   for (int round = test_rounds(4); round > 0; round--) {
-    struct trial trial = draw_trial(&random);
+    struct random_job drawn = draw_job(&random);
     char job[1024];
     int kills = 4;
-    int ranks = trial.replicas * trial.stages;
-    struct run clean = run_job(ranks, "%s %s steps=100", trial.training, trial.layout);
+    int ranks = drawn.replicas * drawn.stages;
+    struct run clean = run_job(ranks, "%s %s steps=100", drawn.training, drawn.layout);
     text_format(job, sizeof job,
                 "%s %s steps=100 recovery.spares=3 recovery.timeout=5s 'checkpoint.every=2 steps' "
                 "'faults=[{kind: double, region: master, count: 4}]'",
-                trial.training, trial.layout);
+                drawn.training, drawn.layout);
     struct run run = run_with_kills(ranks + 3, job, 60, &random, &kills);
     assert_recovered(&run, &clean);
     assert_int_equal(count_of(&run, "faults.planned"), 4);

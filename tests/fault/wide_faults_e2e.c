@@ -2,7 +2,7 @@
  */
 #include <sys/stat.h>
 
-#include "fault/inject/poison.h"
+#include "fault/inject/poison_page.h"
 #include "tests/support/launch.h"
 #include "tests/support/samples.h"
 

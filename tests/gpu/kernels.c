@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "memory/bf16.h"
 #include "memory/device/fused_ops.h"
-#include "memory/device/host_view.h"
+#include "memory/device/gpu_staging.h"
 #include "tests/gpu/bench.h"
 #include "workload/compute/kernels.h"
 #include "workload/optimizer/adamw.h"
@@ -38,7 +38,7 @@ static void allocate(struct bench *bench, const struct code *code, bool mapped) 
     options.regions[region].arena = &bench->device;
   memory_allocate(&bench->memories[GPU], &options, &bench->host);
   for (int i = 0; i < BUFFERS; i++)
-    bench->buffers[i] = arena_take(&bench->device, BYTES, 1);
+    bench->buffers[i] = arena_alloc(&bench->device, BYTES, 1);
 }
 
 static struct region *region_on(struct bench *bench, int side, int index) {
@@ -59,14 +59,14 @@ static void refill(struct bench *bench) {
 }
 
 static void with_each_code(void (*test)(struct bench *bench)) {
-  static const uint64_t patience_ns = 30 * NS_PER_S;
+  static const uint64_t timeout_ns = 30 * NS_PER_S;
   static struct bench bench;
   struct random random = test_random();
   struct error error;
   for (int code = 0; code_names[code]; code++) {
     bench = (struct bench){.random = random};
     struct gpu_options options = {
-        .code = codes[code], .patience_ns = &patience_ns, .failure = &bench.failure};
+        .code = codes[code], .timeout_ns = &timeout_ns, .failure = &bench.failure};
     assert_ok(gpu_find(0, &options.facts, &error) && gpu_open(&bench.gpu, &options, &error));
     allocate(&bench, codes[code], false);
     assert_ok(arena_map(&bench.host, false, &error) && gpu_map(&bench.device, false, &error));
@@ -84,7 +84,7 @@ static void assert_region_is(struct bench *bench, int index, const void *values)
   struct region *reference = region_on(bench, CPU, index);
   region_store(reference, 0, BYTES, values);
   gpu_staging_flush(region_on(bench, GPU, index));
-  struct bits bits = view_of(region_on(bench, GPU, index), 0, BYTES, TO_READ);
+  struct stored_bits bits = region_bits(region_on(bench, GPU, index), 0, BYTES, TO_READ);
   assert_memory_equal(bits.data, reference->data, BYTES);
   assert_memory_equal(bits.check, reference->check, code_check_bytes(reference->code, BYTES));
 }
@@ -95,12 +95,12 @@ static void assert_buffer_is(struct bench *bench, int index, const void *values,
   assert_memory_equal(found, values, bytes);
 }
 
-static struct operand in_region(struct bench *bench, int index) {
-  return (struct operand){region_on(bench, GPU, index), 0, NULL};
+static struct fused_operand in_region(struct bench *bench, int index) {
+  return (struct fused_operand){region_on(bench, GPU, index), 0, NULL};
 }
 
-static struct operand in_buffer(struct bench *bench, int index) {
-  return (struct operand){NULL, 0, bench->buffers[index]};
+static struct fused_operand in_buffer(struct bench *bench, int index) {
+  return (struct fused_operand){NULL, 0, bench->buffers[index]};
 }
 
 static uint64_t sum_of(const void *values, uint64_t bytes) {
@@ -115,15 +115,15 @@ static uint64_t sum_of(const void *values, uint64_t bytes) {
 static void check_sums(struct bench *bench) {
   const struct gpu_span spans[] = {{512, 0}, {0, 0}, {512, 0}, {BYTES - 4608, 0}};
   uint64_t sums[COUNT_OF(spans)];
-  assert_true(fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_SUM, .bytes = BYTES},
-                                                     .operands = {in_region(bench, 0)},
-                                                     .sums = sums}));
+  assert_true(fused_run(&bench->gpu, &(struct fused_op){.op = {.kind = GPU_SUM, .bytes = BYTES},
+                                                        .operands = {in_region(bench, 0)},
+                                                        .sums = sums}));
   assert_int_equal(sums[0], sum_of(bench->values[0], BYTES));
-  assert_true(fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_SUM, .bytes = 4608},
-                                                     .operands = {in_region(bench, 0)},
-                                                     .spans = spans,
-                                                     .span_count = COUNT_OF(spans),
-                                                     .sums = sums}));
+  assert_true(fused_run(&bench->gpu, &(struct fused_op){.op = {.kind = GPU_SUM, .bytes = 4608},
+                                                        .operands = {in_region(bench, 0)},
+                                                        .spans = spans,
+                                                        .span_count = COUNT_OF(spans),
+                                                        .sums = sums}));
   for (size_t i = 0; i < COUNT_OF(spans); i++)
     assert_int_equal(sums[i], sum_of((uint8_t *)bench->values[0] + spans[i].offset, 4608));
 }
@@ -134,14 +134,14 @@ static void check_noise(struct bench *bench) {
   for (int accumulates = 1; accumulates >= 0; accumulates--) {
     uint64_t state = random_below(&bench->random, UINT64_MAX);
     uint64_t sum = 0;
-    assert_true(fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_NOISE,
-                                                              .bytes = BYTES,
-                                                              .span.state = state,
-                                                              .accumulates = accumulates,
-                                                              .sums = !accumulates,
-                                                              .padding_at = BYTES - 20},
-                                                       .operands = {in_region(bench, 0)},
-                                                       .sums = &sum}));
+    assert_true(fused_run(&bench->gpu, &(struct fused_op){.op = {.kind = GPU_NOISE,
+                                                                 .bytes = BYTES,
+                                                                 .span.state = state,
+                                                                 .accumulates = accumulates,
+                                                                 .sums = !accumulates,
+                                                                 .padding_at = BYTES - 20},
+                                                          .operands = {in_region(bench, 0)},
+                                                          .sums = &sum}));
     for (uint64_t at = 0; at < BYTES; at += GPU_CHUNK_BYTES)
       (accumulates ? scalar->add_noise : scalar->noise)(values + at / 4,
                                                         (uint32_t)random_at(state, at),
@@ -150,13 +150,13 @@ static void check_noise(struct bench *bench) {
     assert_region_is(bench, 0, values);
     assert_int_equal(sum, accumulates ? 0 : sum_of(values, BYTES));
   }
-  fused_run(&bench->gpu, &(struct fused){.op = {.kind = GPU_NOISE,
-                                                .bytes = BYTES,
-                                                .span.state = 7,
-                                                .unbroken = true,
-                                                .rounds = true,
-                                                .padding_at = BYTES},
-                                         .operands = {in_buffer(bench, 0)}});
+  fused_run(&bench->gpu, &(struct fused_op){.op = {.kind = GPU_NOISE,
+                                                   .bytes = BYTES,
+                                                   .span.state = 7,
+                                                   .running_key = true,
+                                                   .rounds = true,
+                                                   .padding_at = BYTES},
+                                            .operands = {in_buffer(bench, 0)}});
   scalar->noise(values, 7, FLOATS);
   bf16_round(values, FLOATS);
   assert_buffer_is(bench, 0, values, BYTES);
@@ -165,25 +165,25 @@ static void check_noise(struct bench *bench) {
 static void check_copies(struct bench *bench) {
   uint16_t narrow[FLOATS];
   assert_true(fused_run(
-      &bench->gpu, &(struct fused){.op = {.kind = GPU_COPY, .bytes = BYTES, .narrow_out = true},
-                                   .operands = {in_buffer(bench, 1), in_region(bench, 0)}}));
+      &bench->gpu, &(struct fused_op){.op = {.kind = GPU_COPY, .bytes = BYTES, .bf16_out = true},
+                                      .operands = {in_buffer(bench, 1), in_region(bench, 0)}}));
   bf16_narrow(narrow, bench->values[0], FLOATS);
   assert_buffer_is(bench, 1, narrow, sizeof narrow);
   fused_run(&bench->gpu,
-            &(struct fused){.op = {.kind = GPU_COPY, .bytes = BYTES, .narrow_in = true},
-                            .operands = {in_region(bench, 1), in_buffer(bench, 1)}});
+            &(struct fused_op){.op = {.kind = GPU_COPY, .bytes = BYTES, .bf16_in = true},
+                               .operands = {in_region(bench, 1), in_buffer(bench, 1)}});
   bf16_widen(bench->values[1], narrow, FLOATS);
   assert_region_is(bench, 1, bench->values[1]);
 }
 
 static void check_reduce(struct bench *bench) {
-  fused_run(
-      &bench->gpu,
-      &(struct fused){.op = {.kind = GPU_REDUCE,
-                             .bytes = BYTES,
-                             .terms = 3,
-                             .term_stride = (uint64_t)(bench->buffers[1] - bench->buffers[0])},
-                      .operands = {in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 3)}});
+  fused_run(&bench->gpu,
+            &(struct fused_op){
+                .op = {.kind = GPU_REDUCE,
+                       .bytes = BYTES,
+                       .terms = 3,
+                       .term_stride = (uint64_t)(bench->buffers[1] - bench->buffers[0])},
+                .operands = {in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 3)}});
   for (int term = 1; term < 3; term++)
     kernels_for(ISA_SCALAR)->add(bench->values[0], bench->values[term], FLOATS);
   assert_region_is(bench, 3, bench->values[0]);
@@ -194,8 +194,8 @@ static void check_apply(struct bench *bench) {
   uint8_t coefficient = (uint8_t)(1 + random_below(&bench->random, 255));
   assert_true(fused_run(
       &bench->gpu,
-      &(struct fused){.op = {.kind = GPU_APPLY, .bytes = BYTES, .coefficient = coefficient},
-                      .operands = {in_region(bench, 0), in_buffer(bench, 1)}}));
+      &(struct fused_op){.op = {.kind = GPU_APPLY, .bytes = BYTES, .coefficient = coefficient},
+                         .operands = {in_region(bench, 0), in_buffer(bench, 1)}}));
   for (size_t i = 0; i < BYTES; i++)
     ((uint8_t *)bench->values[0])[i] ^= gf_mul(coefficient, ((uint8_t *)bench->values[1])[i]);
   assert_region_is(bench, 0, bench->values[0]);
@@ -205,11 +205,12 @@ static struct adamw_step third_step(void) {
   return adamw_for_step(&(struct adamw){1e-3, 0.9, 0.999, 1e-8, 0.01}, 3);
 }
 
-static struct fused update_of(struct bench *bench) {
-  return (struct fused){.op = {.kind = GPU_UPDATE, .bytes = BYTES, .adamw = third_step()},
-                        .operands = {in_region(bench, 0), in_region(bench, 1), in_region(bench, 2),
-                                     in_region(bench, 3), in_buffer(bench, 0), in_buffer(bench, 1),
-                                     in_buffer(bench, 2)}};
+static struct fused_op update_of(struct bench *bench) {
+  return (struct fused_op){.op = {.kind = GPU_UPDATE, .bytes = BYTES, .adamw = third_step()},
+                           .operands = {in_region(bench, 0), in_region(bench, 1),
+                                        in_region(bench, 2), in_region(bench, 3),
+                                        in_buffer(bench, 0), in_buffer(bench, 1),
+                                        in_buffer(bench, 2)}};
 }
 
 static void update_values(struct bench *bench) {
@@ -220,7 +221,7 @@ static void update_values(struct bench *bench) {
 }
 
 static void check_update(struct bench *bench) {
-  struct fused work = update_of(bench);
+  struct fused_op work = update_of(bench);
   float deltas[OWNED_REGIONS][FLOATS];
   assert_true(fused_run(&bench->gpu, &work));
   memcpy(deltas, bench->values, sizeof deltas);
@@ -249,14 +250,14 @@ static void kernels_match_the_scalar_ones_bit_for_bit(void **state) {
 /* In the data or the check bits. */
 static void flip_any_bit(struct bench *bench, int index, uint64_t granule) {
   struct region *region = region_on(bench, GPU, index);
-  struct bits bits = view_of(region, granule * GRANULE_BYTES, GRANULE_BYTES, TO_ALTER);
+  struct stored_bits bits = region_bits(region, granule * GRANULE_BYTES, GRANULE_BYTES, TO_ALTER);
   uint64_t bit = random_below(&bench->random,
                               8 * (GRANULE_BYTES + code_check_bytes(region->code, GRANULE_BYTES)));
   *(bit / 8 < GRANULE_BYTES ? &bits.data[bit / 8] : &bits.check[bit / 8 - GRANULE_BYTES]) ^=
       1 << bit % 8;
 }
 
-static void count_finding(void *count, const struct finding *finding) {
+static void count_finding(void *count, const struct detected_error *finding) {
   ++*(int *)count;
 }
 
@@ -264,7 +265,7 @@ static void check_all_with_a_wrong_bit(struct bench *bench) {
   const struct code *code = region_on(bench, GPU, 0)->code;
   static int findings;
   bench->memories[GPU].listener =
-      (struct memory_listener){.on_finding = count_finding, .context = &findings};
+      (struct memory_listener){.on_error = count_finding, .context = &findings};
   for (int round = 0; code != &code_none && code != &code_crc && round < test_rounds(10); round++) {
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
       findings = 0;
@@ -283,13 +284,13 @@ static void a_wrong_bit_anywhere_is_corrected_on_the_way(void **state) {
 static void check_update_round_damage(struct bench *bench) {
   const uint64_t damaged[] = {17, BYTES / GRANULE_BYTES - 1};
   uint16_t pending[BYTES / GPU_CHUNK_BYTES + 1];
-  struct fused work = update_of(bench);
+  struct fused_op work = update_of(bench);
   work.pending = pending;
-  region_forget(region_on(bench, GPU, 1), damaged[0] * GRANULE_BYTES, GRANULE_BYTES);
+  region_mark_lost(region_on(bench, GPU, 1), damaged[0] * GRANULE_BYTES, GRANULE_BYTES);
   if (region_on(bench, GPU, 1)->code == &code_crc)
     flip_any_bit(bench, 1, damaged[1]);
   else
-    region_forget(region_on(bench, GPU, 1), damaged[1] * GRANULE_BYTES, GRANULE_BYTES);
+    region_mark_lost(region_on(bench, GPU, 1), damaged[1] * GRANULE_BYTES, GRANULE_BYTES);
   assert_false(fused_run(&bench->gpu, &work));
   assert_memory_equal(pending, ((uint16_t[]){0, 2, 0, 0, 0, 4}), sizeof pending);
   assert_int_equal(bench->memories[GPU].damage.count, 2);

@@ -31,38 +31,38 @@ static void the_digest_is_that_of_every_processor(void **state) {
   assert_true(count_of(&run, "gpu.host_bytes") < count_of(&run, "bytes.useful") / 10);
 }
 
-static struct trial draw_stream_trial(struct random *random, int round) {
-  struct trial trial = round % 8 == 7 ? draw_table_trial(random) : draw_trial(random);
-  text_append(trial.training, sizeof trial.training, " compute=stream");
-  text_append(trial.layout, sizeof trial.layout, " cache.block_size=%s",
+static struct random_job draw_stream_trial(struct random *random, int round) {
+  struct random_job drawn = round % 8 == 7 ? draw_table_job(random) : draw_job(random);
+  text_append(drawn.training, sizeof drawn.training, " compute=stream");
+  text_append(drawn.layout, sizeof drawn.layout, " cache.block_size=%s",
               round % 2 ? "23KiB" : "1MiB");
-  if (!trial.cached && round % 4 > 0)
-    draw_sharing(random, &trial, round % 4 < 3);
-  if (!trial.cached && round % 4 == 3)
-    draw_cache(random, &trial, false);
-  return trial;
+  if (!drawn.cached && round % 4 > 0)
+    draw_sharing(random, &drawn, round % 4 < 3);
+  if (!drawn.cached && round % 4 == 3)
+    draw_cache(random, &drawn, false);
+  return drawn;
 }
 
 static void any_job_has_the_processors_digest_and_bytes_through_recoverable_faults(void **state) {
   static const char *const of_tables[] = {"master", "redundancy", "data"};
   struct random random = test_random();
   for (int round = 0; round < test_rounds(16); round++) {
-    struct trial trial = draw_stream_trial(&random, round);
-    bool table = strstr(trial.training, "table.json");
+    struct random_job drawn = draw_stream_trial(&random, round);
+    bool table = strstr(drawn.training, "table.json");
     char faults[1024] = "";
     if (!table)
-      draw_recoverable_faults(&random, &trial, region_names, REGION_COUNT, faults, sizeof faults);
+      draw_recoverable_faults(&random, &drawn, region_names, REGION_COUNT, faults, sizeof faults);
     else
       text_format(faults, sizeof faults, "{kind: double, region: %s, step: 2}",
                   PICK(&random, of_tables));
-    struct run clean = run_job(trial_ranks(&trial), "%s %s", trial.training, trial.layout);
-    struct run run = run_job(trial_ranks(&trial), "%s %s" CUDA "'faults=[%s]'", trial.training,
-                             trial.layout, faults);
+    struct run clean = run_job(random_job_ranks(&drawn), "%s %s", drawn.training, drawn.layout);
+    struct run run = run_job(random_job_ranks(&drawn), "%s %s" CUDA "'faults=[%s]'", drawn.training,
+                             drawn.layout, faults);
     assert_recovered(&run, &clean);
     assert_string_equal(json_text_at(run.result, "gpu.transport"),
-                        transport_for(trial_ranks(&trial)));
+                        transport_for(random_job_ranks(&drawn)));
     assert_true(table || count_of(&run, "faults.outcomes.recovered") >=
-                             (strstr(trial.layout, "ssc-dsd") ? 1 : STEPS));
+                             (strstr(drawn.layout, "ssc-dsd") ? 1 : STEPS));
   }
 }
 

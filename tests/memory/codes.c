@@ -1,6 +1,6 @@
 /* The closed forms of each code, through the same functions as `trainmem ecc`. */
 #include "memory/ecc/error_patterns.h"
-#include "report/export/trials.h"
+#include "report/export/campaign_trials.h"
 #include "tests/support/support.h"
 
 static void check_all(const struct code *code, uint64_t errors, uint64_t corrected,

@@ -128,12 +128,12 @@ static void check_work_in_place(const struct code *code, enum isa isa, bool upda
   float values[ADAMW_ARRAYS][SPAN_FLOATS];
   struct array arrays[ADAMW_ARRAYS];
   struct array expected[ADAMW_ARRAYS];
-  struct bits bits[ADAMW_ARRAYS];
+  struct stored_bits bits[ADAMW_ARRAYS];
   for (int i = 0; i < ADAMW_ARRAYS; i++) {
     for (size_t at = 0; at < SPAN_FLOATS; at++)
       values[i][at] = (float)random_below(random, 1 << 20) / (1 << 19);
     encode_array(code, &arrays[i], values[i]);
-    bits[i] = (struct bits){(uint8_t *)arrays[i].values, arrays[i].check};
+    bits[i] = (struct stored_bits){(uint8_t *)arrays[i].values, arrays[i].check};
   }
   if (updates)
     adamw_kernels_for(ISA_SCALAR)->update(&step, values[0], values[1], values[2], values[3], sound);
@@ -189,10 +189,10 @@ static void an_update_stops_if_any_part_of_a_granule_raises_sigbus(void **state)
     for (size_t sound = 0; sound < GRANULE_BYTES; sound += 64) {
       uint8_t owned[3][GRANULE_BYTES] = {{0}};
       uint8_t *pages = mmap(NULL, 2 * PAGE_BYTES, PROT_READ, MAP_SHARED, fd, 0);
-      struct bits bits[] = {{owned[0], owned[0]},
-                            {owned[1], owned[1]},
-                            {owned[2], owned[2]},
-                            {pages + PAGE_BYTES - sound, pages}};
+      struct stored_bits bits[] = {{owned[0], owned[0]},
+                                   {owned[1], owned[1]},
+                                   {owned[2], owned[2]},
+                                   {pages + PAGE_BYTES - sound, pages}};
       bus_errors = 0;
       in_place_kernel *update = adamw_kernels_for(isa)->in_place[code_index(&code_none)];
       assert_int_equal(update(&step, bits, GRANULE_BYTES, &bus_errors), 0);
@@ -217,7 +217,7 @@ static void every_code_and_isa_matches_the_scalar_reference(void **state) {
   }
 }
 
-static void count_finding(void *context, const struct finding *finding) {
+static void count_finding(void *context, const struct detected_error *finding) {
   ((int *)context)[finding->state]++;
 }
 
@@ -234,7 +234,7 @@ static void a_load_corrects_in_place_or_reports_damage(void **state) {
   memory_allocate(&memory, &options, &arena);
   assert_ok(arena_map(&arena, false, &error));
   memory_allocate(&memory, &options, &arena);
-  memory.listener = (struct memory_listener){.on_finding = count_finding, .context = findings};
+  memory.listener = (struct memory_listener){.on_error = count_finding, .context = findings};
   struct region *region = &memory.regions[REGION_MASTER];
   fill(in, BYTES, &random);
   region_store(region, 0, BYTES, in);
@@ -282,17 +282,18 @@ static void a_full_damage_list_omits_nothing(void **state) {
 }
 
 static void bandwidth_kernels_touch_every_byte(void **state) {
-  static const struct plain_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(plain_kernels)};
+  static const struct bandwidth_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(bandwidth_kernels)};
   _Alignas(64) uint64_t words[256];
   for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
     for (int bypass = 0; bypass < 2; bypass++) {
       uint64_t sum = 0;
       for (size_t i = 0; i < COUNT_OF(words); i++)
         sum ^= (words[i] = random_at(isa, i)) + 1;
-      assert_int_equal(plain_pass(isa, PLAIN_UPDATE, bypass, words, sizeof words),
+      assert_int_equal(bandwidth_pass(isa, BANDWIDTH_UPDATE, bypass, words, sizeof words),
                        2 * sizeof words);
       assert_int_equal(by_isa[isa]->read(words, sizeof words), sum);
-      assert_int_equal(plain_pass(isa, PLAIN_COPY, bypass, words, sizeof words), sizeof words);
+      assert_int_equal(bandwidth_pass(isa, BANDWIDTH_COPY, bypass, words, sizeof words),
+                       sizeof words);
       assert_memory_equal(words, words + 128, sizeof words / 2);
     }
   }

@@ -61,7 +61,7 @@ static void a_random_stream_hits_once_in_as_many_as_a_bank_has_rows(void **state
 
 static void a_window_skips_and_then_fills(void **state) {
   uint64_t window[3];
-  struct bus bus = {.recording = true, .window = window, .skip = 5, .capacity = 3};
+  struct bus_monitor bus = {.recording = true, .window = window, .skip = 5, .capacity = 3};
   bus_monitor_access(&bus, REGION_MASTER, 0, 256, false);
   bus_monitor_access(&bus, REGION_MASTER, 4096, 128, false);
   bus_monitor_access(&bus, REGION_MASTER, 8192, 256, true);

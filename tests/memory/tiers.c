@@ -70,7 +70,7 @@ static void a_tier_that_is_miswritten_is_refused(void **state) {
         cases[i][1]);
 }
 
-static void make_access(struct throttle_lane *lane, struct tier_access access) {
+static void make_access(struct throttled_region *lane, struct tier_access access) {
   uint64_t start_ns = throttle_begin(lane, access);
   throttle_end(lane, access, start_ns);
 }
@@ -80,7 +80,7 @@ static void assert_charged(bool copies, const struct tier_access *accesses, size
   struct throttle throttle = {
       .model = {.latency_ns = 2000, .bytes_per_s = 1000000000, .copies = copies},
       .block_bytes = 1024};
-  struct throttle_lane lane = {.throttle = &throttle, .region_bytes = 2560};
+  struct throttled_region lane = {.throttle = &throttle, .region_bytes = 2560};
   uint64_t start_ns = clock_now_ns();
   for (size_t i = 0; i < count; i++)
     make_access(&lane, accesses[i]);
@@ -119,7 +119,7 @@ static void few_small_accesses_are_timed_and_all_are_paid_for(void **state) {
   enum { PIECES = 2560, BLOCK_PIECES = 64 };
   struct throttle throttle = {.model = tier_find_preset("cxl")->model,
                               .block_bytes = BLOCK_PIECES * PIECE_BYTES};
-  struct throttle_lane lane = {.throttle = &throttle, .region_bytes = PIECES * PIECE_BYTES};
+  struct throttled_region lane = {.throttle = &throttle, .region_bytes = PIECES * PIECE_BYTES};
   int timed = 0;
   uint64_t first_ns = clock_now_ns();
   for (uint64_t i = 0; i < PIECES; i++) {
@@ -148,15 +148,16 @@ static void a_modelled_tier_keeps_the_kernels_that_work_in_place(void **state) {
   options.throttles[REGION_MASTER].block_bytes = PIECE_BYTES;
   for (size_t i = 0; i < COUNT_OF(used); i++) {
     options.bytes[used[i]] = PIECE_BYTES;
-    options.regions[used[i]] = (struct region_options){.paced = true, .throttle = REGION_MASTER};
+    options.regions[used[i]] =
+        (struct region_options){.throttled = true, .throttle = REGION_MASTER};
   }
   memory_allocate(&memory, &options, &arena);
   assert_ok(arena_map(&arena, false, &error));
   memory_allocate(&memory, &options, &arena);
-  memory_set_paced(&memory, false);
+  memory_set_throttled(&memory, false);
   for (size_t i = 0; i < COUNT_OF(used); i++)
     region_store_zeros(&memory.regions[used[i]], 0, PIECE_BYTES);
-  memory_set_paced(&memory, true);
+  memory_set_throttled(&memory, true);
 
   struct region *gradients = &memory.regions[REGION_GRADIENTS];
   assert_true(region_allows_work_in_place(gradients));
@@ -171,8 +172,8 @@ static void a_modelled_tier_keeps_the_kernels_that_work_in_place(void **state) {
         (struct in_place_operand){&memory.regions[REGION_MASTER + i], 0, i != ADAMW_GRADIENTS};
   assert_int_equal(region_try_in_place(&update), PIECE_BYTES);
   for (enum region_id id = REGION_MASTER; region_is_owned(id); id++)
-    assert_int_equal(memory.regions[id].lane.counts.bytes, 2 * PIECE_BYTES);
-  assert_int_equal(gradients->lane.counts.bytes, 3 * PIECE_BYTES);
+    assert_int_equal(memory.regions[id].throttled.counts.bytes, 2 * PIECE_BYTES);
+  assert_int_equal(gradients->throttled.counts.bytes, 3 * PIECE_BYTES);
   arena_unmap(&arena);
 }
 
@@ -197,7 +198,7 @@ static void a_tier_file_is_restored(void **state) {
   write_text("newer", "a thesis");
   assert_int_equal(rename("newer", "new"), 0);
   tier_file_leave(&first);
-  tier_file_sweep("new", "h");
+  tier_file_clean_up("new", "h");
   assert_string_equal(read_text("new", NULL), "a thesis");
 
   write_bytes("zeros", (char[5000]){0}, 5000);
@@ -212,10 +213,10 @@ static void a_tier_file_is_restored(void **state) {
   assert_ok(tier_file_claim(&first, ".", "h", 2 * MIB, &error) && path_exists("trainmem-h.tier"));
   assert_refused(tier_file_check(".", "h", 2 * MIB, &error), "in use");
   assert_ok(tier_file_check(".", "other", 2 * MIB, &error));
-  tier_file_sweep(".", "h");
+  tier_file_clean_up(".", "h");
   assert_true(path_exists("trainmem-h.tier"));
   close(first.fd);
-  tier_file_sweep(".", "h");
+  tier_file_clean_up(".", "h");
   assert_false(path_exists("trainmem-h.tier"));
 }
 
@@ -252,7 +253,7 @@ static void counters_give_what_happened_between_two_readings(void **state) {
   struct arena arena = {.used_bytes = 1000 * (uint64_t)sysconf(_SC_PAGESIZE)};
   struct error error;
   uint64_t bytes = arena.used_bytes;
-  uint64_t counts[2][MISS_EVENTS] = {{0}};
+  uint64_t counts[2][PERF_COUNTER_COUNT] = {{0}};
   assert_ok(arena_map(&arena, false, &error));
   perf_counters_open(&misses);
   for (int pass = 0; pass < 2; pass++) {
@@ -260,13 +261,13 @@ static void counters_give_what_happened_between_two_readings(void **state) {
     memset(arena.base, pass, bytes);
     perf_counters_take(&misses, counts[pass]);
   }
-  bool counted = misses.counters[MISS_PAGE_FAULTS].counting;
+  bool counted = misses.counters[PERF_PAGE_FAULTS].counting;
   perf_counters_close(&misses);
   arena_unmap(&arena);
   if (!counted)
     skip();
-  assert_in_range(counts[0][MISS_PAGE_FAULTS], 1000, 1300); /* a sanitizer has pages of its own */
-  assert_in_range(counts[1][MISS_PAGE_FAULTS], 0, 100);
+  assert_in_range(counts[0][PERF_PAGE_FAULTS], 1000, 1300); /* a sanitizer has pages of its own */
+  assert_in_range(counts[1][PERF_PAGE_FAULTS], 0, 100);
 }
 
 RUN_TESTS(TEST(every_form_of_tier_reads_back_from_its_echo),

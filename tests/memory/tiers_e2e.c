@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "fault/inject/poison.h"
+#include "fault/inject/poison_page.h"
 #include "memory/damage.h"
 #include "memory/host/perf_counters.h"
 #include "tests/support/jobs.h"
@@ -215,9 +215,10 @@ static void a_counter_is_a_count_where_the_machine_has_it_and_null_elsewhere(voi
   struct run run = run_job(1, "steps=2");
   struct perf_counters misses;
   perf_counters_open(&misses);
-  for (int event = 0; event < MISS_EVENTS; event++) {
-    const json_t *count = json_at(json_at(run.result, "counters.forward"), miss_event_names[event]);
-    assert_true(json_is_null(count) ? event != MISS_PAGE_FAULTS || !misses.counters[event].counting
+  for (int event = 0; event < PERF_COUNTER_COUNT; event++) {
+    const json_t *count =
+        json_at(json_at(run.result, "counters.forward"), perf_counter_names[event]);
+    assert_true(json_is_null(count) ? event != PERF_PAGE_FAULTS || !misses.counters[event].counting
                                     : json_integer_value(count) > 0);
   }
   perf_counters_close(&misses);

@@ -1,8 +1,8 @@
 /* Downsampling, axes and the drawing of charts, and the escaping of text in every format. */
 #include "report/html/chart.h"
+#include "report/export/campaign_trials.h"
 #include "report/export/csv.h"
 #include "report/export/prometheus.h"
-#include "report/export/trials.h"
 #include "report/html/escape.h"
 #include "tests/support/pages.h"
 

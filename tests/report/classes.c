@@ -1,6 +1,6 @@
 /* Classes and effects of trials and of live runs, and what is said of a run that went badly. */
+#include "report/export/campaign_trials.h"
 #include "report/export/result.h"
-#include "report/export/trials.h"
 #include "report/html/report.h"
 #include "report/text/summary.h"
 #include "tests/support/pages.h"

@@ -1,6 +1,6 @@
 /* The owner's lock, with and without a file system that has locks; and what `status` makes of it.
  */
-#include "report/export/folder_lock.h"
+#include "report/folder/folder_lock.h"
 
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "report/export/liveness.h"
 #include "report/export/result_status.h"
-#include "report/export/run_folder.h"
+#include "report/folder/liveness.h"
+#include "report/folder/run_folder.h"
 #include "tests/support/support.h"
 
 static bool take(struct folder_lock *lock, const char *name, struct error *error) {
@@ -27,7 +27,7 @@ static void a_lock_that_was_not_used_leaves_nothing(void **state) {
   write_text("kept/mine", "text");
   assert_ok(take(&lock, "kept/a/b", &error));
   assert_true(folder_lock_is_held("kept/a/b", RUN_LOCK_FILE));
-  assert_ok(folder_check_free("kept/a/b", &error));
+  assert_ok(output_folder_check_free("kept/a/b", &error));
   folder_lock_release(&lock, false);
   assert_false(path_exists("kept/a"));
   assert_true(path_exists("kept/mine"));
@@ -81,7 +81,7 @@ static const char *status_after(double quiet_s, const char *host) {
   json_t *result = json_pack("{si ss so ss}", "schema", 1, "status", "running", "updated_at",
                              result_timestamp(clock_unix_s() - quiet_s), "updated_on", host);
   assert_ok(json_publish(RESULT_FILE, keep(result), true, &error));
-  assert_ok(folder_read_status(".", &result, &error));
+  assert_ok(run_folder_read_status(".", &result, &error));
   return json_text_at(keep(result), "status");
 }
 

@@ -1,5 +1,5 @@
 /* The Chrome trace of real runs. */
-#include "report/export/trace.h"
+#include "report/export/chrome_trace.h"
 #include "tests/support/launch.h"
 
 #define JOB "compute=stream batch.seq_len=8 "

@@ -144,7 +144,7 @@ static void burn_in_fails_when_a_rank_is_killed(void **state) {
                       5);
   assert_death_is_charged(&run, 1);
   assert_null(strstr(run.exit.out, "3 of 3 ok"));
-  assert_null(strstr(run.exit.out, "no trial was lost"));
+  assert_null(strstr(run.exit.out, "no fatal failure"));
 }
 
 /* All hosts lose power, so nothing says whose fault it was. */

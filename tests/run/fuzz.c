@@ -2,9 +2,11 @@
  * refused as bad input with a message. Under the sanitizers this also finds memory errors. */
 #include "base/builtin_files.h"
 #include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/job/engine.h"
-#include "run/job/fit.h"
+#include "run/job/job_inputs.h"
+#include "run/job/job_prepare.h"
+#include "run/job/memory_check.h"
 #include "run/launch/hostlist.h"
 #include "tests/support/samples.h"
 #include "tests/support/support.h"
@@ -51,18 +53,18 @@ static size_t mutate(char *data, size_t bytes, size_t reach, struct random *rand
 }
 
 static bool prepare(const char *file, char **overrides, size_t count, struct error *error) {
-  static struct site site;
+  static struct cluster cluster;
   struct scenario scenario;
   struct job job = {0};
-  if (!site.ranks)
-    assert_true(site_imagine(&site, 4, error));
+  if (!cluster.ranks)
+    assert_true(cluster_assume_local(&cluster, 4, error));
   bool ok = scenario_load(&scenario, file, overrides, count, error) &&
-            job_prepare(&job, &scenario, &site, error) && job_check_tokens(&job, error);
+            job_prepare(&job, &scenario, &cluster, error) && job_check_tokens(&job, error);
   if (ok)
     assert_true(engine_budget(&job, 3).total_bytes < UINT64_C(1) << 62);
   for (uint64_t i = 0; ok && job.weights.model && i < job.model.tensor_count - 1; i++) {
     const struct tensor *tensor = &job.model.tensors[i];
-    ok = weights_read(&job.weights, tensor, tensor_elements(tensor) - 1, 1, &(float){0}, error);
+    ok = safetensors_read(&job.weights, tensor, tensor_elements(tensor) - 1, 1, &(float){0}, error);
   }
   job_free(&job);
   scenario_free(&scenario);
@@ -188,7 +190,7 @@ static bool read_hosts(void *context, struct error *error) {
   bool ok = hostlist_read(&hostlist, context, error);
   if (ok && hostlist.count > 1) {
     hostlist.hosts[0].dead = true;
-    ok = hostlist_rewrite(&hostlist, &(struct seating){.ranks = 6}, "", &rewritten, error);
+    ok = hostlist_rewrite(&hostlist, &(struct rank_layout){.ranks = 6}, "", &rewritten, error);
   }
   argv_free(&rewritten);
   hostlist_free(&hostlist);
@@ -211,11 +213,11 @@ static bool read_run(void *context, struct error *error) {
   json_t *result = json_object();
   json_t *recalled = NULL;
   run_history_init(&history);
-  bool ok = folder_read_history(".", &history, error) &&
+  bool ok = run_folder_read_history(".", &history, error) &&
             journal_each_permanent(JOURNAL_FOLDER, 0, check_permanent, NULL, error) &&
             journal_each_permanent(JOURNAL_FOLDER, 1, check_permanent, NULL, error) &&
-            journal_recall(JOURNAL_FOLDER, 0, NULL, 0, &recalled, error) &&
-            folder_merge_faults(".", &(struct fault_counts){0}, error);
+            journal_read_injected(JOURNAL_FOLDER, 0, NULL, 0, &recalled, error) &&
+            run_folder_merge_faults(".", &(struct fault_counts){0}, error);
   result_set_history(result, &history);
   json_decref(result);
   json_decref(recalled);
@@ -232,7 +234,7 @@ static void logs_of_a_run(void **state) {
   for (size_t i = 0; i < COUNT_OF(names); i++)
     write_text(names[i], read_text(path_join(FIXTURES "/format-1/run", names[i]).text, NULL));
   run_history_init(&history);
-  assert_ok(folder_save_history(".", &history, true, &error) &&
+  assert_ok(run_folder_save_history(".", &history, true, &error) &&
             journal_add_restore(JOURNAL_FOLDER, (struct restore){1, 2, false, 0.5}, &error));
   run_history_free(&history);
   for (size_t i = 0; i < COUNT_OF(names); i++)

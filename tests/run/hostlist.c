@@ -19,7 +19,7 @@ static bool read_hostlist(struct hostlist *hostlist, const char *text, struct er
 }
 
 /* The words that stand for `text` once the host named b has died. */
-static const char *without_b(const char *text, struct seating *seating, const char *file) {
+static const char *without_b(const char *text, struct rank_layout *rank_layout, const char *file) {
   struct error error;
   struct hostlist hostlist;
   struct argv out = {0};
@@ -28,7 +28,7 @@ static const char *without_b(const char *text, struct seating *seating, const ch
   for (size_t i = 0; i < hostlist.count; i++)
     hostlist.hosts[i].dead = strcmp(hostlist.hosts[i].name, "b") == 0;
   assert_int_equal(hostlist_count_live(&hostlist), hostlist.count - 1);
-  assert_ok(hostlist_rewrite(&hostlist, seating, file, &out, &error));
+  assert_ok(hostlist_rewrite(&hostlist, rank_layout, file, &out, &error));
   for (size_t i = 0; i < out.count; i++)
     text_append(joined, sizeof joined, "%s%s", i ? " " : "", out.items[i]);
   argv_free(&out);
@@ -52,10 +52,10 @@ static void a_list_loses_its_dead_host_and_keeps_its_ranks(void **state) {
       {"-H a:8,b:8,c:8 -npernode 1 -v", "-v --oversubscribe --host a:2,c:1", 3, false},
       {"--hostfile unread -H a,b,c", "--oversubscribe --host a:2,c:2", 4, false}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    struct seating seating = {.ranks = cases[i].ranks};
-    assert_string_equal(without_b(cases[i].before, &seating, "copy"), cases[i].after);
-    assert_int_equal(seating.ranks, cases[i].ranks);
-    assert_int_equal(seating.oversubscribed, cases[i].oversubscribed);
+    struct rank_layout rank_layout = {.ranks = cases[i].ranks};
+    assert_string_equal(without_b(cases[i].before, &rank_layout, "copy"), cases[i].after);
+    assert_int_equal(rank_layout.ranks, cases[i].ranks);
+    assert_int_equal(rank_layout.oversubscribed, cases[i].oversubscribed);
   }
   assert_false(path_exists("copy"));
 }
@@ -63,23 +63,23 @@ static void a_list_loses_its_dead_host_and_keeps_its_ranks(void **state) {
 static void a_hostfile_is_copied_without_its_dead_host(void **state) {
   const char *text = "# rack 1\r\nme@a slots = 2 max_slots=3\r\n\n  b slots=2 # old\nc\nc\nd cpu=1";
   write_text("hosts", text);
-  assert_string_equal(without_b("--hostfile hosts", &(struct seating){.ranks = 5}, "copy"),
+  assert_string_equal(without_b("--hostfile hosts", &(struct rank_layout){.ranks = 5}, "copy"),
                       "--hostfile copy");
   assert_string_equal(read_text("copy", NULL), "me@a slots=2\nc slots=2\nd slots=1\n");
-  assert_string_equal(without_b("-machinefile hosts", &(struct seating){.ranks = 10}, ""),
+  assert_string_equal(without_b("-machinefile hosts", &(struct rank_layout){.ranks = 10}, ""),
                       "--oversubscribe --host me@a:3,c:4,d:3");
   assert_string_equal(read_text("hosts", NULL), text);
 }
 
 static void per_host_ranks_go_with_their_host_unless_another_is_free(void **state) {
-  struct seating seating = {.ranks = 6, .per_host = 2};
-  assert_string_equal(without_b("-H a:8,b:8,c:8 --map-by ppr:2:node", &seating, ""),
+  struct rank_layout rank_layout = {.ranks = 6, .per_host = 2};
+  assert_string_equal(without_b("-H a:8,b:8,c:8 --map-by ppr:2:node", &rank_layout, ""),
                       "--map-by ppr:2:node --host a:2,c:2");
-  assert_int_equal(seating.ranks, 4);
-  seating.ranks = 6;
-  assert_string_equal(without_b("-H a:2,b:2,c:2,d:2", &seating, ""), "--host a:2,c:2,d:2");
-  assert_int_equal(seating.ranks, 6);
-  assert_false(seating.oversubscribed);
+  assert_int_equal(rank_layout.ranks, 4);
+  rank_layout.ranks = 6;
+  assert_string_equal(without_b("-H a:2,b:2,c:2,d:2", &rank_layout, ""), "--host a:2,c:2,d:2");
+  assert_int_equal(rank_layout.ranks, 6);
+  assert_false(rank_layout.oversubscribed);
 }
 
 static void a_hostlist_that_cannot_be_rewritten_is_left_alone(void **state) {

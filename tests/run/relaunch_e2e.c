@@ -115,16 +115,16 @@ static void under_restart_a_death_begins_a_new_trial(void **state) {
 static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
   struct random random = test_random();
   for (int round = test_rounds(3); round > 0; round--) {
-    struct trial trial = draw_trial(&random);
+    struct random_job drawn = draw_job(&random);
     char job[1024];
     int kills = 4;
-    int ranks = trial.replicas * trial.stages;
-    struct run clean = run_job(ranks, "%s %s steps=40", trial.training, trial.layout);
+    int ranks = drawn.replicas * drawn.stages;
+    struct run clean = run_job(ranks, "%s %s steps=40", drawn.training, drawn.layout);
     text_format(
         job, sizeof job,
         "%s %s steps=40 'checkpoint.every=1 step' recovery.retries=9 'faults=[{kind: double, "
         "region: master, count: 4}, {kind: slow, step: 1, permanent: true, delay: 20ms}]'",
-        trial.training, trial.layout);
+        drawn.training, drawn.layout);
     struct run run = run_with_kills(ranks, job, 400, &random, &kills);
     assert_recovered(&run, &clean);
     assert_int_equal(count_of(&run, "faults.planned"), 5);

@@ -24,7 +24,7 @@ static void a_burn_in_with_a_killed_or_hung_rank_fails(void **state) {
     assert_string_equal(verdict_of(&run), "unstable");
     struct exit status = shell(TRAINMEM " status %s", run.folder.text);
     assert_exit(status, 5);
-    assert_null(strstr(status.out, "no trial was lost"));
+    assert_null(strstr(status.out, "no fatal failure"));
   }
 }
 

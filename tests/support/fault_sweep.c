@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/command_line.h"
 #include "run/rank/rank.h"
 
 #define FOLDER "out"

@@ -40,10 +40,10 @@ struct process {
   const struct operation *awaited; /* the last that it polled in vain, to explain a deadlock */
   uint64_t gone_ns;                /* when it died or closed the transport, or NEVER */
   uint64_t notice_ns;              /* when it can learn of a death, or NEVER */
-  bool met_death;                  /* a call has failed, and that has ended all of its requests */
+  bool saw_death;                  /* a call has failed, and that has ended all of its requests */
   bool killed;
   bool regrouping;
-  struct seat seat; /* from the last regrouping */
+  struct regroup_result regrouped; /* from the last regrouping */
 };
 
 /* A message on its way. `data` is copied from the sender's buffer at the send if that is eager, and
@@ -241,9 +241,9 @@ static bool check_no_death(void) {
     wake(process, process->notice_ns);
     return true;
   }
-  if (!process->met_death)
+  if (!process->saw_death)
     spread_notice(world.latency_ns);
-  process->met_death = true;
+  process->saw_death = true;
   return false;
 }
 
@@ -292,7 +292,7 @@ static void match(struct packet *packet, struct operation *receive) {
     INVARIANT_FAIL("a message of %zu bytes with tag %d met a receive of %zu", packet->bytes,
                    packet->tag, receive->out_bytes);
   if (packet->send) {
-    bool withdrawn = packet->sender->gone_ns != NEVER || packet->sender->met_death;
+    bool withdrawn = packet->sender->gone_ns != NEVER || packet->sender->saw_death;
     if (withdrawn || !read_send_buffer(packet)) {
       free_packet(packet);
       return;
@@ -612,14 +612,14 @@ static bool reserve(struct channel *channel, int ranks) {
   return group != NULL;
 }
 
-static enum summons stand_by(struct channel *channel) {
+static enum standby_result stand_by(struct channel *channel) {
   if (world.dismissed)
-    return SUMMONS_DISMISSED;
-  return check_no_death() ? SUMMONS_NONE : SUMMONS_NEEDED;
+    return STANDBY_DISMISSED;
+  return check_no_death() ? STANDBY_WAITING : STANDBY_NEEDED;
 }
 
-static bool met_death(const struct channel *channel) {
-  return self()->met_death;
+static bool saw_death(const struct channel *channel) {
+  return self()->saw_death;
 }
 
 static bool all_survivors_are_regrouping(void) {
@@ -632,10 +632,10 @@ static bool all_survivors_are_regrouping(void) {
 /* Makes a new group in which the first spares have the vacant ranks, and releases the survivors. */
 static void fill_vacant_ranks(void) {
   struct group *group = group_create(world.working->size);
-  struct seat seat = {.spares = -group->size, .vacated = -1, .first = true};
+  struct regroup_result regrouped = {.spares = -group->size, .dead_rank = -1, .first = true};
   struct process *end = world.processes + world.job->processes;
   for (struct process *process = world.processes; process < end; process++) {
-    seat.spares += process->regrouping;
+    regrouped.spares += process->regrouping;
     if (process->regrouping && process->rank >= 0)
       group->members[process->rank].process = process;
   }
@@ -643,9 +643,9 @@ static void fill_vacant_ranks(void) {
   for (int rank = 0; rank < group->size; rank++) {
     if (group->members[rank].process)
       continue;
-    if (seat.vacated < 0)
-      seat.vacated = rank;
-    if (seat.spares < 0)
+    if (regrouped.dead_rank < 0)
+      regrouped.dead_rank = rank;
+    if (regrouped.spares < 0)
       break;
     while (!spare->regrouping || spare->rank >= 0)
       spare++;
@@ -655,18 +655,18 @@ static void fill_vacant_ranks(void) {
   for (struct process *process = world.processes; process < end; process++) {
     if (!process->regrouping)
       continue;
-    seat.rank = process->rank;
-    process->seat = seat;
-    seat.first = false;
+    regrouped.rank = process->rank;
+    process->regrouped = regrouped;
+    regrouped.first = false;
     process->regrouping = false;
-    process->met_death = false;
+    process->saw_death = false;
     process->notice_ns = NEVER;
     wake(process, 0);
   }
   world.working = group;
 }
 
-static struct seat regroup(struct channel *channel) {
+static struct regroup_result regroup(struct channel *channel) {
   count_call();
   self()->regrouping = true;
   while (self()->regrouping) {
@@ -677,7 +677,7 @@ static struct seat regroup(struct channel *channel) {
   }
   channel->group = world.working;
   channel->rank = self()->rank;
-  return self()->seat;
+  return self()->regrouped;
 }
 
 /* Opening and closing. */
@@ -734,7 +734,7 @@ static const struct transport transport_loopback = {
     .can_survive = can_survive,
     .reserve = reserve,
     .stand_by = stand_by,
-    .met_death = met_death,
+    .saw_death = saw_death,
     .regroup = regroup,
 };
 

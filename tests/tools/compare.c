@@ -201,18 +201,18 @@ static void write_run(const char *folder, int every, int wrong_from, const char 
 
 /* The summary goes into the file "shown". */
 static json_t *compare_a_and_b(void) {
-  struct compared a;
-  struct compared b;
+  struct compared_run a;
+  struct compared_run b;
   struct error error;
-  assert_ok(compared_read(&a, "a", &error));
-  assert_ok(compared_read(&b, "b", &error));
+  assert_ok(compared_run_read(&a, "a", &error));
+  assert_ok(compared_run_read(&b, "b", &error));
   json_t *comparison = keep(comparison_build(&a, &b, MARGIN));
   FILE *out = fopen("shown", "we");
   check(out, "cannot write");
   comparison_show(out, comparison);
   fclose(out);
-  compared_free(&a);
-  compared_free(&b);
+  compared_run_free(&a);
+  compared_run_free(&b);
   return comparison;
 }
 

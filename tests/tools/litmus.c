@@ -104,7 +104,7 @@ static void each_valid_pair_shows_what_its_model_allows(void **state) {
   struct random random = test_random();
   for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
     for (int model = 0; model < CONSISTENCY_COUNT; model++)
-      if (!coherence_objection(protocol, model))
+      if (!coherence_why_unsupported(protocol, model))
         check_pair(protocol, model, &random);
 }
 
@@ -113,7 +113,7 @@ static void each_refused_pair_would_break_its_model(void **state) {
   const struct litmus_test *mp = &litmus_tests[1];
   for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
     for (int model = 0; model < CONSISTENCY_COUNT; model++)
-      if (coherence_objection(protocol, model))
+      if (coherence_why_unsupported(protocol, model))
         check(!litmus_allows(mp, model) && appears(mp, protocol, model, 20000, &random),
               "%s may give %s after all", protocol_names[protocol], consistency_names[model]);
 }

@@ -40,7 +40,7 @@ static void outcomes_follow_the_model(void **state) {
   for (int round = 0; round < test_rounds(1); round++)
     for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
       enum consistency model = (first + round + protocol) % CONSISTENCY_COUNT;
-      model = coherence_objection(protocol, model) ? CONSISTENCY_RELEASE : model;
+      model = coherence_why_unsupported(protocol, model) ? CONSISTENCY_RELEASE : model;
       check_result(shell(TRAINMEM " litmus --json cache.protocol=%s cache.consistency=%s "
                                   "cache.group=2 cache.lease=%d seed=%d",
                          protocol_names[protocol], consistency_names[model],

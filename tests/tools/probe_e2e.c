@@ -2,7 +2,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "comm/traffic_patterns.h"
+#include "comm/exchange_benchmark.h"
 #include "memory/host/bandwidth_kernels.h"
 #include "tests/support/jobs.h"
 #include "tools/probe/probe_settings.h"
@@ -63,7 +63,7 @@ static void bandwidth_is_given_by_size_and_by_ranks(void **state) {
   assert_int_equal(json_count_at(row_of(result, "points", 2), "bytes"), 20 * KIB);
   for (size_t i = 0; i < 3; i++)
     assert_int_equal(json_count_at(row_of(result, "scaling", i), "ranks_per_host"), i + 1);
-  for (const char *const *name = plain_kind_names; *name; name++) {
+  for (const char *const *name = bandwidth_kind_names; *name; name++) {
     double gbps = figure_of(result, *name, "_gbps");
     assert_true(figure_of(result, *name, "_best_gbps") >= gbps * (1 - 1e-12));
     assert_near(figure_of(row_of(result, "points", 2), *name, "_gbps"), gbps, 0);

@@ -1,7 +1,7 @@
 /* The probes' kernels, chains, verifiers and formulas. */
 #include "base/statistics.h"
-#include "comm/traffic_patterns.h"
-#include "memory/host/bandwidth_check.h"
+#include "comm/exchange_benchmark.h"
+#include "memory/host/bandwidth_kernels.h"
 #include "run/job/kernel_timer.h"
 #include "tests/support/support.h"
 #include "tools/probe/probe_command.h"
@@ -10,22 +10,23 @@
 enum { BYTES = 37 * KIB };
 
 static const struct keepalive no_keepalive;
-static const struct plain_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(plain_kernels)};
+static const struct bandwidth_kernels *const by_isa[ISA_COUNT] = {ISA_EACH(bandwidth_kernels)};
 static _Alignas(64) uint8_t buffer[BYTES], reference[BYTES];
 
-static struct plain_flow pass_over(enum isa isa, enum plain_kind kind, bool bypass, void *data) {
-  struct plain_flow flow = plain_flow_over(isa, kind, bypass, data, BYTES);
+static struct bandwidth_loop pass_over(enum isa isa, enum bandwidth_kind kind, bool bypass,
+                                       void *data) {
+  struct bandwidth_loop flow = bandwidth_loop_over(isa, kind, bypass, data, BYTES);
   random_floats(kind, 0, BYTES / sizeof(float), 1, data);
-  plain_advance(&flow, 2 * plain_pass_bytes(&flow) - 6 * KIB);
+  bandwidth_advance(&flow, 2 * bandwidth_pass_bytes(&flow) - 6 * KIB);
   return flow;
 }
 
 static void kernels_agree_across_instruction_sets(void **state) {
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
-    struct plain_flow scalar = pass_over(ISA_SCALAR, kind, false, reference);
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
+    struct bandwidth_loop scalar = pass_over(ISA_SCALAR, kind, false, reference);
     for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
       for (int bypass = 0; bypass < 2; bypass++) {
-        struct plain_flow flow = pass_over(isa, kind, bypass, buffer);
+        struct bandwidth_loop flow = pass_over(isa, kind, bypass, buffer);
         assert_memory_equal(buffer, reference, BYTES);
         assert_memory_equal(&flow.so_far, &scalar.so_far, sizeof flow.so_far);
       }
@@ -34,14 +35,14 @@ static void kernels_agree_across_instruction_sets(void **state) {
 }
 
 static void bytes_are_counted_once_for_each_read_and_write(void **state) {
-  static const uint64_t expected[PLAIN_KINDS] = {[PLAIN_READ] = 6 * KIB,
-                                                 [PLAIN_SUM] = 6 * KIB,
-                                                 [PLAIN_COPY] = 6 * KIB,
-                                                 [PLAIN_TRIAD] = 6 * KIB,
-                                                 [PLAIN_UPDATE] = 12 * KIB};
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
-    struct plain_flow flow = plain_flow_over(isa_best(), kind, false, buffer, 6 * KIB);
-    assert_int_equal(plain_advance(&flow, 7 * expected[kind]), 7 * expected[kind]);
+  static const uint64_t expected[BANDWIDTH_KINDS] = {[BANDWIDTH_READ] = 6 * KIB,
+                                                     [BANDWIDTH_SUM] = 6 * KIB,
+                                                     [BANDWIDTH_COPY] = 6 * KIB,
+                                                     [BANDWIDTH_TRIAD] = 6 * KIB,
+                                                     [BANDWIDTH_UPDATE] = 12 * KIB};
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
+    struct bandwidth_loop flow = bandwidth_loop_over(isa_best(), kind, false, buffer, 6 * KIB);
+    assert_int_equal(bandwidth_advance(&flow, 7 * expected[kind]), 7 * expected[kind]);
     assert_int_equal(flow.passes, 7);
     assert_int_equal(flow.at, 0);
   }
@@ -51,14 +52,15 @@ static void sound_kernels_verify_wherever_they_are_left_off(void **state) {
   struct random random = test_random();
   struct error error;
   for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
-    for (int variant = 0; variant < 2 * PLAIN_KINDS; variant++) {
+    for (int variant = 0; variant < 2 * BANDWIDTH_KINDS; variant++) {
       uint64_t bytes = KIB + random_below(&random, BYTES - KIB);
-      struct plain_flow flow = plain_flow_over(isa, variant / 2, variant % 2, buffer, bytes);
+      struct bandwidth_loop flow =
+          bandwidth_loop_over(isa, variant / 2, variant % 2, buffer, bytes);
       memset(buffer, 0x5a, BYTES);
-      plain_prepare(&flow, no_keepalive);
+      bandwidth_prepare(&flow, no_keepalive);
       for (uint64_t turns = random_below(&random, 8); turns > 0; turns--)
-        plain_advance(&flow, random_below(&random, 3 * BYTES));
-      assert_ok(plain_verify(&flow, no_keepalive, &error));
+        bandwidth_advance(&flow, random_below(&random, 3 * BYTES));
+      assert_ok(bandwidth_verify(&flow, no_keepalive, &error));
       assert_int_equal(buffer[bytes], 0x5a);
     }
   }
@@ -68,55 +70,56 @@ static void a_sum_stays_exact_over_more_than_a_float_can_count(void **state) {
   struct arena arena = {.used_bytes = 40 * MIB};
   struct error error;
   assert_ok(arena_map(&arena, true, &error));
-  struct plain_flow flow = plain_flow_over(isa_best(), PLAIN_SUM, false, arena.base, 40 * MIB);
-  plain_prepare(&flow, no_keepalive);
-  plain_advance(&flow, 40 * MIB);
+  struct bandwidth_loop flow =
+      bandwidth_loop_over(isa_best(), BANDWIDTH_SUM, false, arena.base, 40 * MIB);
+  bandwidth_prepare(&flow, no_keepalive);
+  bandwidth_advance(&flow, 40 * MIB);
   assert_true(flow.expected.sum > 0x1p26);
-  assert_ok(plain_verify(&flow, no_keepalive, &error));
+  assert_ok(bandwidth_verify(&flow, no_keepalive, &error));
   arena_unmap(&arena);
 }
 
 /* Each of these leaves out its last unit. */
 static uint64_t short_read(const void *data, size_t bytes) {
-  return by_isa[ISA_SCALAR]->read(data, bytes - PLAIN_UNIT_BYTES);
+  return by_isa[ISA_SCALAR]->read(data, bytes - BANDWIDTH_UNIT_BYTES);
 }
 
 static double short_sum(const void *data, size_t bytes) {
-  return by_isa[ISA_SCALAR]->sum(data, bytes - PLAIN_UNIT_BYTES);
+  return by_isa[ISA_SCALAR]->sum(data, bytes - BANDWIDTH_UNIT_BYTES);
 }
 
 static void short_copy(void *to, const void *from, size_t bytes, bool bypass) {
-  by_isa[ISA_SCALAR]->copy(to, from, bytes - PLAIN_UNIT_BYTES, bypass);
+  by_isa[ISA_SCALAR]->copy(to, from, bytes - BANDWIDTH_UNIT_BYTES, bypass);
 }
 
 static void short_triad(void *to, const void *b, const void *c, size_t bytes, bool bypass) {
-  by_isa[ISA_SCALAR]->triad(to, b, c, bytes - PLAIN_UNIT_BYTES, bypass);
+  by_isa[ISA_SCALAR]->triad(to, b, c, bytes - BANDWIDTH_UNIT_BYTES, bypass);
 }
 
 static void short_update(void *data, size_t bytes) {
-  by_isa[ISA_SCALAR]->update(data, bytes - PLAIN_UNIT_BYTES);
+  by_isa[ISA_SCALAR]->update(data, bytes - BANDWIDTH_UNIT_BYTES);
 }
 
 static void the_verifier_catches_a_broken_kernel_and_a_flipped_bit(void **state) {
-  static const struct plain_kernels broken = {short_read,  short_sum,    short_copy,
-                                              short_triad, short_update, false};
+  static const struct bandwidth_kernels broken = {short_read,  short_sum,    short_copy,
+                                                  short_triad, short_update, false};
   struct random random = test_random();
   struct error error;
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
-    struct plain_flow flow = plain_flow_over(isa_best(), kind, false, buffer, 36 * KIB);
-    struct plain_flow fresh = flow;
-    plain_prepare(&flow, no_keepalive);
-    assert_ok(plain_verify(&flow, no_keepalive, &error));
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
+    struct bandwidth_loop flow = bandwidth_loop_over(isa_best(), kind, false, buffer, 36 * KIB);
+    struct bandwidth_loop fresh = flow;
+    bandwidth_prepare(&flow, no_keepalive);
+    assert_ok(bandwidth_verify(&flow, no_keepalive, &error));
     buffer[random_below(&random, 36 * KIB)] ^= 1 << random_below(&random, 8);
-    assert_false(plain_verify(&flow, no_keepalive, &error));
+    assert_false(bandwidth_verify(&flow, no_keepalive, &error));
 
     flow = fresh;
     flow.kernels = &broken;
-    plain_prepare(&flow, no_keepalive);
-    plain_advance(&flow, 2 * plain_pass_bytes(&flow));
-    assert_false(plain_verify(&flow, no_keepalive, &error));
+    bandwidth_prepare(&flow, no_keepalive);
+    bandwidth_advance(&flow, 2 * bandwidth_pass_bytes(&flow));
+    assert_false(bandwidth_verify(&flow, no_keepalive, &error));
     assert_int_equal(error.code, CODE_SYSTEM);
-    assert_contains(error.message, plain_kind_names[kind]);
+    assert_contains(error.message, bandwidth_kind_names[kind]);
   }
 }
 
@@ -267,10 +270,10 @@ static bool plan(struct probe *probe, const char *name, int ranks, char *setting
                  struct error *error) {
   probe_free(probe);
   if (!probe_settings_load(&probe->settings, name, &setting, 1, error) ||
-      !site_imagine(&probe->site, ranks, error))
+      !cluster_assume_local(&probe->cluster, ranks, error))
     return false;
-  probe->cache_bytes = probe->site.hosts[0].facts.cache_bytes = 32 * MIB;
-  probe->site.hosts[0].facts.available_bytes = GIB;
+  probe->cache_bytes = probe->cluster.hosts[0].facts.cache_bytes = 32 * MIB;
+  probe->cluster.hosts[0].facts.available_bytes = GIB;
   return probe_plan(probe, error);
 }
 

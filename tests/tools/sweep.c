@@ -2,10 +2,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "report/export/sweep_csv.h"
-#include "report/export/sweep_rows.h"
-#include "report/text/summary_sweep.h"
+#include "cli/command_line.h"
+#include "report/export/sweep_result.h"
+#include "report/text/summary.h"
 #include "tests/support/support.h"
 #include "tools/sweep/sweep_folder.h"
 
@@ -32,7 +31,7 @@ static bool open_sweep(struct opened *opened, char **words, struct error *error)
   bool ok = arguments_parse(&opened->arguments, count, words, error) &&
             sweep_plan_make(&opened->plan, &opened->arguments, error) &&
             sweep_folder_open(&opened->folder, &opened->plan, error) &&
-            sweep_folder_settle_run(&opened->folder, error);
+            sweep_folder_recover_run(&opened->folder, error);
   if (!ok)
     close_sweep(opened);
   return ok;
@@ -52,13 +51,13 @@ static void record_run(struct opened *opened, size_t row, const json_t *result) 
   struct error error;
   struct path folder;
   assert_ok(sweep_folder_begin_run(&opened->folder, row, &folder, &error));
-  sweep_folder_enter_run(&opened->folder, result);
+  sweep_folder_record_run(&opened->folder, result);
   assert_ok(sweep_folder_publish(&opened->folder, &error));
 }
 
 static bool split_and_join(const char *text, char *out, size_t size, struct error *error) {
   struct argv values = {0};
-  bool ok = sweep_split(text, &values, error);
+  bool ok = sweep_plan_split_values(text, &values, error);
   out[0] = '\0';
   for (size_t i = 0; i < values.count; i++)
     text_append(out, size, "%s%s", i ? "|" : "", values.items[i]);
@@ -190,7 +189,7 @@ static void a_row_has_its_worst_status_and_the_median_of_its_whole_runs(void **s
 
   FILE *out = fopen("shown", "we");
   check(out, "cannot write");
-  sweep_summary(out, opened.folder.sweep, "o");
+  summary_of_sweep(out, opened.folder.sweep, "o");
   fclose(out);
   assert_contains(read_text("shown", NULL), "row 1: digests differ between repeats");
   assert_contains(read_text("shown", NULL), "3.00 s  266.7%");
@@ -257,7 +256,7 @@ static void what_is_not_ours_is_left_alone(void **state) {
   assert_ok(sweep_folder_begin_run(&opened.folder, 0, &folder, &error));
   assert_string_equal(folder.text, "o/row1-run1-2");
   json_put(opened.folder.sweep, "in_hand.folder", json_text("row1-run1/../row1-run1"));
-  assert_ok(sweep_folder_settle_run(&opened.folder, &error));
+  assert_ok(sweep_folder_recover_run(&opened.folder, &error));
   assert_true(path_exists("o/row1-run1/steps.jsonl") && path_exists("o/runs.csv.old.part"));
   close_sweep(&opened);
 }
@@ -320,7 +319,7 @@ static void a_damaged_table_is_shown_and_carried_on_or_refused(void **state) {
     json_t *sweep = keep(json_deep_copy(whole));
     damage_a_value(round % 2 ? sweep : json_at(sweep, "rows"), &random);
     json_dump_file(sweep, "o/sweep.json", 0);
-    sweep_summary(out, sweep, "o");
+    summary_of_sweep(out, sweep, "o");
     if (!open_sweep(&opened, words, &error)) {
       assert_int_equal(error.code, CODE_BAD_INPUT);
       continue;

@@ -94,11 +94,11 @@ static void reaches_tokens_past_2_to_the_32(void **state) {
 static bool read_first(const char *config, const char *path, float *values, struct error *error) {
   struct shape shape;
   struct model model = {0};
-  struct weights_file file = {0};
+  struct safetensors file = {0};
   bool ok = shape_load(&shape, config, error) && model_build(&model, &shape, error) &&
-            weights_open(&file, path, &model, error) &&
-            weights_read(&file, model.tensors, 0, 4, values, error);
-  weights_close(&file);
+            safetensors_open(&file, path, &model, error) &&
+            safetensors_read(&file, model.tensors, 0, 4, values, error);
+  safetensors_close(&file);
   model_free(&model);
   return ok;
 }

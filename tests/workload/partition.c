@@ -5,11 +5,11 @@
 
 /* `bubble` is in units of a chunk's forward pass, for each stage after the first. */
 static void check_schedule(struct schedule schedule, uint64_t bubble) {
-  struct timeline timeline;
+  struct schedule_timing timeline;
   struct error error;
   uint64_t work = 3 * schedule.microbatches * schedule.chunks;
   uint64_t idle = bubble * ((uint64_t)schedule.stages - 1);
-  assert_ok(schedule_play(&schedule, &timeline, &error));
+  assert_ok(schedule_simulate(&schedule, &timeline, &error));
   if (bubble > 0) {
     assert_int_equal(timeline.makespan, work + idle);
     assert_near(timeline.idle_fraction, (double)idle / (double)(work + idle), 1e-12);
@@ -18,15 +18,14 @@ static void check_schedule(struct schedule schedule, uint64_t bubble) {
     uint64_t next[4][3] = {{0}}; /* by chunk and job */
     uint64_t most[4] = {0};
     for (uint64_t i = 0; i < schedule_length(&schedule); i++) {
-      struct operation operation = schedule_operation(&schedule, stage, i);
+      struct pass pass = schedule_pass(&schedule, stage, i);
       for (int job = 0; job < 3; job++) {
-        if (operation.kind >> job & 1) {
-          assert_int_equal(operation.microbatch, next[operation.chunk][job]++);
-          assert_true(job == 0 || next[operation.chunk][job - 1] > operation.microbatch);
+        if (pass.kind >> job & 1) {
+          assert_int_equal(pass.microbatch, next[pass.chunk][job]++);
+          assert_true(job == 0 || next[pass.chunk][job - 1] > pass.microbatch);
         }
       }
-      most[operation.chunk] =
-          max_u64(most[operation.chunk], next[operation.chunk][0] - next[operation.chunk][2]);
+      most[pass.chunk] = max_u64(most[pass.chunk], next[pass.chunk][0] - next[pass.chunk][2]);
     }
     for (uint64_t chunk = 0; chunk < schedule.chunks; chunk++)
       assert_int_equal(schedule_in_flight(&schedule, stage).by_chunk[chunk], most[chunk]);
@@ -61,9 +60,9 @@ static void schedules_equal_their_table(void **state) {
               {{SCHEDULE_INTERLEAVED, 4, 8, 2}, 28.5, {11, 9, 7, 5}},
               {{SCHEDULE_ZB_H1, 4, 8, 1}, 27, {4, 4, 4, 4}}};
   for (size_t i = 0; i < COUNT_OF(rows); i++) {
-    struct timeline timeline;
+    struct schedule_timing timeline;
     struct error error;
-    assert_ok(schedule_play(&rows[i].schedule, &timeline, &error));
+    assert_ok(schedule_simulate(&rows[i].schedule, &timeline, &error));
     assert_near(timeline.makespan, rows[i].makespan * (double)rows[i].schedule.chunks, 0);
     for (int stage = 0; stage < 4; stage++)
       assert_int_equal(schedule_in_flight(&rows[i].schedule, stage).all, rows[i].in_flight[stage]);
@@ -81,7 +80,7 @@ static void lay_out(const char *source, bool bf16, const struct partition_option
 }
 
 static void check_count(const struct partition *partition, int rank, enum region_id region,
-                        const struct extents *extents, struct selection selection) {
+                        const struct extents *extents, struct value_selection selection) {
   struct error error;
   uint64_t count = 0;
   assert_ok(extents_count(partition, rank, region, selection, &count, &error));
@@ -112,7 +111,7 @@ static void count_extents(const struct partition *partition, int rank, enum regi
   for (int64_t index = -1; index < 3000; index = 3 * index + 3)
     for (uint64_t i = 0; i <= partition->model->tensor_count; i += 7)
       check_count(partition, rank, region, &extents,
-                  (struct selection){i ? &partition->model->tensors[i - 7] : NULL, index});
+                  (struct value_selection){i ? &partition->model->tensors[i - 7] : NULL, index});
   extents_free(&extents);
 }
 

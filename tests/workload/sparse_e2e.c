@@ -6,9 +6,9 @@
 #include "tests/support/jobs.h"
 #include "tests/support/launch.h"
 
-static bool is_msi(const struct trial *trial) {
-  return strstr(trial->layout, "=snoop") || strstr(trial->layout, "=directory") ||
-         strstr(trial->layout, "=hierarchical");
+static bool is_msi(const struct random_job *drawn) {
+  return strstr(drawn->layout, "=snoop") || strstr(drawn->layout, "=directory") ||
+         strstr(drawn->layout, "=hierarchical");
 }
 
 /* The reference makes every add at the row's owner, one at a time. */
@@ -17,14 +17,15 @@ static void a_table_has_one_digest_with_recoverable_faults_too(void **state) {
                                         "redundancy", "weights", "weights"};
   struct random random = test_random();
   for (int round = test_rounds(14); round > 0; round--) {
-    struct trial trial = draw_table_trial(&random);
+    struct random_job drawn = draw_table_job(&random);
     char faults[1024];
-    draw_recoverable_faults(&random, &trial, regions, COUNT_OF(regions), faults, sizeof faults);
+    draw_recoverable_faults(&random, &drawn, regions, COUNT_OF(regions), faults, sizeof faults);
     struct run clean =
-        run_job(trial.replicas, "%s cache.protocol=none cache.consistency=sc", trial.training);
-    struct run run = run_job(
-        trial_ranks(&trial), "%s %s 'checkpoint.every=%s' 'memory.scrub=2 steps' 'faults=[%s]'",
-        trial.training, trial.layout, is_msi(&trial) ? "2 steps" : "off", faults);
+        run_job(drawn.replicas, "%s cache.protocol=none cache.consistency=sc", drawn.training);
+    struct run run =
+        run_job(random_job_ranks(&drawn),
+                "%s %s 'checkpoint.every=%s' 'memory.scrub=2 steps' 'faults=[%s]'", drawn.training,
+                drawn.layout, is_msi(&drawn) ? "2 steps" : "off", faults);
     assert_exit(run.exit, 0);
     check(strcmp(digest_of(&run), digest_of(&clean)) == 0, "%s\nhas the wrong digest",
           run.exit.command);

@@ -72,17 +72,17 @@ static void one_replica_has_the_digest_of_bsp(void **state) {
   static const char *const regions[] = {"moment1", "moment2", "redundancy"};
   struct random random = test_random();
   for (int round = test_rounds(6); round > 0; round--) {
-    struct trial trial;
+    struct random_job drawn;
     char faults[1024];
     do
-      trial = draw_trial(&random);
-    while (trial.replicas > 1 || strstr(trial.training, "gpt2") || strstr(trial.training, "tied"));
-    draw_sharing(&random, &trial, false);
-    draw_cache(&random, &trial, true);
-    draw_recoverable_faults(&random, &trial, regions, COUNT_OF(regions), faults, sizeof faults);
-    struct run clean = run_job(1, "%s", trial.training);
-    struct run run = run_job(trial_ranks(&trial), "%s %s sync.mode=ssp 'faults=[%s]'",
-                             trial.training, trial.layout, faults);
+      drawn = draw_job(&random);
+    while (drawn.replicas > 1 || strstr(drawn.training, "gpt2") || strstr(drawn.training, "tied"));
+    draw_sharing(&random, &drawn, false);
+    draw_cache(&random, &drawn, true);
+    draw_recoverable_faults(&random, &drawn, regions, COUNT_OF(regions), faults, sizeof faults);
+    struct run clean = run_job(1, "%s", drawn.training);
+    struct run run = run_job(random_job_ranks(&drawn), "%s %s sync.mode=ssp 'faults=[%s]'",
+                             drawn.training, drawn.layout, faults);
     assert_exit(run.exit, 0);
     check(strcmp(digest_of(&run), digest_of(&clean)) == 0, "%s\nhas the wrong digest",
           run.exit.command);
@@ -92,23 +92,24 @@ static void one_replica_has_the_digest_of_bsp(void **state) {
 static void recovery_applies_every_push_once(void **state) {
   struct random random = test_random();
   for (int round = test_rounds(8); round > 0; round--) {
-    struct trial trial = draw_trial(&random);
+    struct random_job drawn = draw_job(&random);
     char faults[1024];
     char job[2048];
     int bound = between(&random, 0, 3);
-    draw_sharing(&random, &trial, false);
-    draw_cache(&random, &trial, true);
-    draw_recoverable_faults(&random, &trial, region_names, REGION_COUNT, faults, sizeof faults);
+    draw_sharing(&random, &drawn, false);
+    draw_cache(&random, &drawn, true);
+    draw_recoverable_faults(&random, &drawn, region_names, REGION_COUNT, faults, sizeof faults);
     text_format(job, sizeof job, "%s %s sync.mode=ssp sync.staleness=%d 'digest.every=4 steps'",
-                trial.training, trial.layout, bound);
-    struct run one = run_job(trial_ranks(&trial), "%s steps=1", job);
-    struct run run = run_job(trial_ranks(&trial), "%s 'faults=[%s]'", job, faults);
+                drawn.training, drawn.layout, bound);
+    struct run one = run_job(random_job_ranks(&drawn), "%s steps=1", job);
+    struct run run = run_job(random_job_ranks(&drawn), "%s 'faults=[%s]'", job, faults);
     assert_each_push_applied_once(&run, STEPS, count_of(&one, "sync.pushes_sent"));
     assert_true(count_of(&run, "sync.max_staleness") <= (uint64_t)bound);
     assert_int_equal(count_of(&run, "faults.unexpected") + count_of(&run, "faults.outcomes.fatal"),
                      0);
     assert_int_equal(count_of(&run, "bytes.useful"),
-                     STEPS * json_count_at(plan_job(trial_ranks(&trial), job), "bytes.useful"));
+                     STEPS *
+                         json_count_at(plan_job(random_job_ranks(&drawn), job), "bytes.useful"));
     assert_true(json_text_at(json_array_get(run_lines(&run, "steps.jsonl"), 3), "digest")[0]);
   }
 }

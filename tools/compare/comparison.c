@@ -3,32 +3,32 @@
 #include "base/json_diff.h"
 #include "base/text.h"
 #include "report/export/result_status.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "run/job/identity.h"
 #include "tools/compare/slowdown.h"
 
 enum { COMPARISON_SCHEMA = 1 };
 
-bool compared_read(struct compared *run, const char *folder, struct error *error) {
-  *run = (struct compared){.folder = folder};
+bool compared_run_read(struct compared_run *run, const char *folder, struct error *error) {
+  *run = (struct compared_run){.folder = folder};
   if (path_exists(folder) && !path_is_folder(folder))
     return fail_input(error, "%s is a file; name a run's output folder", folder);
   if (path_exists(path_join(folder, SWEEP_FILE).text))
     return fail_input(error, "%s holds a sweep; name one of the runs' folders in it", folder);
-  if (!folder_read_status(folder, &run->result, error))
+  if (!run_folder_read_status(folder, &run->result, error))
     return false;
   if (result_is_campaign(run->result))
     return fail_input(error, "%s holds a campaign, and `compare` takes runs", folder);
   return step_log_read(&run->log, path_join(folder, STEPS_FILE).text, error);
 }
 
-void compared_free(struct compared *run) {
+void compared_run_free(struct compared_run *run) {
   json_decref(run->result);
   step_log_free(&run->log);
   run->result = NULL;
 }
 
-static json_t *describe_run(const struct compared *run) {
+static json_t *describe_run(const struct compared_run *run) {
   return json_pack("{so ss sO? sO? so so}", "folder", json_text(run->folder), "status",
                    json_text_at(run->result, "status"), "exit_code",
                    json_at(run->result, "exit_code"), "error", json_at(run->result, "error"),
@@ -54,7 +54,7 @@ static json_t *machine_of(const json_t *result) {
 
 /* Lists the differences between two objects, and releases both. */
 static json_t *take_differences(json_t *a, json_t *b) {
-  json_t *list = differences_between(a, b);
+  json_t *list = json_diff_list(a, b);
   json_decref(a);
   json_decref(b);
   return list;
@@ -157,7 +157,7 @@ static json_t *reasons_to_differ(const json_t *a, const json_t *b) {
 
 /* Iterates over a run's digests in step order: those in its log, and then the final one. */
 struct cursor {
-  const struct compared *run;
+  const struct compared_run *run;
   size_t next;
   uint64_t step, digest; /* step 0 is past the last */
 };
@@ -182,7 +182,8 @@ struct divergence {
   uint64_t compared, last_equal_step, first_differing_step;
 };
 
-static struct divergence find_divergence(const struct compared *a, const struct compared *b) {
+static struct divergence find_divergence(const struct compared_run *a,
+                                         const struct compared_run *b) {
   struct divergence divergence = {0};
   struct cursor first = {.run = a};
   struct cursor second = {.run = b};
@@ -205,7 +206,7 @@ static json_t *step_or_null(uint64_t step) {
   return step ? json_count(step) : json_null();
 }
 
-static json_t *compare_digests(const struct compared *a, const struct compared *b) {
+static json_t *compare_digests(const struct compared_run *a, const struct compared_run *b) {
   struct divergence divergence = find_divergence(a, b);
   json_t *reasons = reasons_to_differ(a->result, b->result);
   const char *verdict = divergence.compared ? "equal" : "none_in_common";
@@ -225,8 +226,8 @@ static json_t *describe_timing(struct pace pace) {
                    pace.drifts);
 }
 
-static void put_speed(json_t *comparison, const struct compared *a, const struct compared *b,
-                      double margin) {
+static void put_speed(json_t *comparison, const struct compared_run *a,
+                      const struct compared_run *b, double margin) {
   struct pace paces[] = {pace_of(&a->log), pace_of(&b->log)};
   struct slowdown slowdown = slowdown_between(&paces[0], &paces[1], margin);
   json_put(comparison, "exit_code",
@@ -245,13 +246,14 @@ static void put_speed(json_t *comparison, const struct compared *a, const struct
   json_put(comparison, "speed.b", describe_timing(paces[1]));
 }
 
-json_t *comparison_build(const struct compared *a, const struct compared *b, double margin) {
+json_t *comparison_build(const struct compared_run *a, const struct compared_run *b,
+                         double margin) {
   json_t *comparison = json_pack("{si ss so so}", "schema", COMPARISON_SCHEMA, "kind", "compare",
                                  "a", describe_run(a), "b", describe_run(b));
   put_speed(comparison, a, b, margin);
   json_put(comparison, "digests", compare_digests(a, b));
   json_put(comparison, "scenario",
-           differences_between(json_at(a->result, "scenario"), json_at(b->result, "scenario")));
+           json_diff_list(json_at(a->result, "scenario"), json_at(b->result, "scenario")));
   json_put(comparison, "machine", take_differences(machine_of(a->result), machine_of(b->result)));
   json_put(comparison, "result", result_differences(a->result, b->result));
   return comparison;

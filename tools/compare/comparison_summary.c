@@ -87,7 +87,7 @@ static void show_digests(FILE *out, const json_t *digests) {
   struct phrase text = {""};
   for (size_t i = 0; i < count && i < MOST_REASONS; i++)
     phrase_append(&text, "%s%s", i ? "; " : "not comparable: ",
-                  differences_spell(json_array_get(reasons, i)).text);
+                  json_diff_show_value(json_array_get(reasons, i)).text);
   if (count > MOST_REASONS)
     phrase_append(&text, "; and %zu more", count - MOST_REASONS);
   if (count == 0 || all_equal)
@@ -111,7 +111,8 @@ static struct phrase format_value(const json_t *difference, const char *side, bo
     style = ".5g";
   if (style)
     return phrase_from_json(difference, phrase_format("{%s:%s}", side, style).text);
-  return phrase_format("%s", rounded && json_is_null(value) ? "-" : differences_spell(value).text);
+  return phrase_format("%s",
+                       rounded && json_is_null(value) ? "-" : json_diff_show_value(value).text);
 }
 
 /* Measurements are rounded and shown with their relative change. Settings are shown exactly. */

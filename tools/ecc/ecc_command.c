@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "memory/ecc/error_patterns.h"
-#include "report/export/trials.h"
+#include "report/export/campaign_trials.h"
 #include "tools/commands.h"
 
 /* More patterns than this would take too long, and must be sampled. */

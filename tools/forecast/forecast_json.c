@@ -79,7 +79,7 @@ static void put_policies(json_t *object, const struct forecast *forecast) {
 
 /* `from` and `baseline` are not listed, since the values that came from those runs name them. */
 static bool is_assumption(const struct forecast_settings *settings, enum forecast_key key) {
-  bool may_be_unset = !forecast_options.options[key].fallback && key != KEY_SPARES;
+  bool may_be_unset = !forecast_options.options[key].default_text && key != KEY_SPARES;
   return key != KEY_FROM && key != KEY_BASELINE && forecast_uses(settings, key) &&
          (!may_be_unset || forecast_knows(settings, key));
 }

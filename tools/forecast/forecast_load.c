@@ -38,11 +38,11 @@ static bool apply_flags(const struct option_reader *reader, const struct argumen
     struct shown value;
   } flags[] = {
       {FLAG_FROM, KEY_FROM, "--from", {""}},
-      {FLAG_GPUS, KEY_GPUS, "--gpus", spell_number((double)arguments->gpus)},
-      {FLAG_MTBF, KEY_MTBF, "--mtbf", spell_time(arguments->mtbf_ns)},
+      {FLAG_GPUS, KEY_GPUS, "--gpus", show_exact_number((double)arguments->gpus)},
+      {FLAG_MTBF, KEY_MTBF, "--mtbf", show_exact_time(arguments->mtbf_ns)},
       {FLAG_CHECKPOINT_COST, KEY_CHECKPOINT, "--checkpoint-cost",
-       spell_time(arguments->checkpoint_ns)},
-      {FLAG_RESTART_COST, KEY_RESTART, "--restart-cost", spell_time(arguments->restart_ns)},
+       show_exact_time(arguments->checkpoint_ns)},
+      {FLAG_RESTART_COST, KEY_RESTART, "--restart-cost", show_exact_time(arguments->restart_ns)},
   };
   for (size_t i = 0; i < COUNT_OF(flags); i++) {
     if (!(arguments->flags & flags[i].flag))

@@ -5,11 +5,11 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "report/export/result.h"
-#include "report/export/run_folder.h"
+#include "report/folder/run_folder.h"
 #include "tools/forecast/forecast_settings.h"
 
 static bool read_run(const char *key, const char *folder, json_t **result, struct error *error) {
-  if (!folder_read_result(folder, result, error))
+  if (!run_folder_read_result(folder, result, error))
     return fail_within(error, "%s: ", key);
   return (!result_is_campaign(*result) && json_figure_at(*result, "step_seconds.p50") > 0) ||
          fail_input(error, "%s: %s is not a run that has finished a step", key, folder);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "run/job/site.h"
+#include "run/job/cluster.h"
 #include "run/launch/mpi_tool.h"
 #include "run/scenario/scenario.h"
 #include "tools/commands.h"
@@ -24,7 +24,7 @@ static bool load(const struct arguments *arguments, struct scenario *scenario,
     return false;
   if (!scenario_gives(scenario, "cache.protocol"))
     scenario->protocol = PROTOCOL_DIRECTORY;
-  const char *objection = coherence_objection(scenario->protocol, scenario->consistency);
+  const char *objection = coherence_why_unsupported(scenario->protocol, scenario->consistency);
   if (!objection)
     return true;
   return fail_key(scenario, "cache.consistency", error,
@@ -98,16 +98,16 @@ static bool check_outcomes(const struct arguments *arguments, const json_t *resu
 /* Collective: every rank must call it. */
 static bool run_tests(struct comm *comm, const struct scenario *scenario, uint64_t runs,
                       json_t **result, struct error *error) {
-  struct site site = {0};
+  struct cluster cluster = {0};
   int group_of[MOST_RANKS];
   uint64_t seen[LITMUS_TESTS];
   if (comm->ranks < LITMUS_THREADS || comm->ranks > MOST_RANKS)
     return fail_input(error, "`litmus` needs %d to %d ranks, not %d; by itself it starts its own",
                       LITMUS_THREADS, MOST_RANKS, comm->ranks);
-  bool ok = site_discover(&site, comm, 0, error);
+  bool ok = cluster_discover(&cluster, comm, 0, error);
   for (int rank = 0; ok && rank < comm->ranks; rank++)
-    group_of[rank] = scenario->group > 0 ? (int)(rank / scenario->group) : site.host_of[rank];
-  site_free(&site);
+    group_of[rank] = scenario->group > 0 ? (int)(rank / scenario->group) : cluster.host_of[rank];
+  cluster_free(&cluster);
   const struct litmus_options options = {.protocol = scenario->protocol,
                                          .model = scenario->consistency,
                                          .lease = scenario->lease,

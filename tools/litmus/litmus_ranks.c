@@ -25,7 +25,7 @@ struct trial {
 struct batch {
   struct comm *comm;
   const struct litmus_options *options;
-  struct post post;
+  struct am_endpoint am;
   struct trial *trials;
   uint64_t *flags; /* by trial */
   uint64_t count;
@@ -39,14 +39,15 @@ static struct line_place locate(void *context, uint64_t line) {
 
 static void send_msg(void *context, const struct coherence_msg *msg, enum side data) {
   struct trial *trial = context;
-  struct post *post = &trial->batch->post;
-  struct letter *message = post_draft(post, AM_COHERENCE, data == SIDE_NONE ? 0 : sizeof(uint64_t));
+  struct am_endpoint *am = &trial->batch->am;
+  struct am_message *message =
+      am_create(am, AM_COHERENCE, data == SIDE_NONE ? 0 : sizeof(uint64_t));
   if (!message)
     return;
   message->subject = (uint64_t)(trial - trial->batch->trials);
   message->coherence = *msg;
   memcpy(message->payload, &trial->values[data][msg->line], message->bytes);
-  post_send(post, message, msg->to);
+  am_send(am, message, msg->to);
 }
 
 static void store_data(void *context, uint64_t line, enum side side) {
@@ -72,7 +73,7 @@ static void filled(void *context, uint64_t line) {
   litmus_filled(&trial->thread, trial->values[SIDE_CACHE][line]);
 }
 
-static void handle_message(void *context, const struct letter *message) {
+static void handle_message(void *context, const struct am_message *message) {
   struct batch *batch = context;
   struct trial *trial = &batch->trials[message->subject];
   memcpy(&trial->values[SIDE_MESSAGE][message->coherence.line], message->payload, message->bytes);
@@ -84,8 +85,8 @@ static void handle_message(void *context, const struct letter *message) {
 static void allocate(struct batch *batch, struct arena *arena) {
   const struct litmus_options *options = batch->options;
   uint64_t count = min_u64(options->runs, BATCH_RUNS) * LITMUS_TESTS;
-  batch->trials = arena_take(arena, count, sizeof *batch->trials);
-  batch->flags = arena_take(arena, count, sizeof *batch->flags);
+  batch->trials = arena_alloc(arena, count, sizeof *batch->trials);
+  batch->flags = arena_alloc(arena, count, sizeof *batch->flags);
   for (uint64_t i = 0; i < count; i++) {
     struct trial measured, *trial = batch->trials ? &batch->trials[i] : &measured;
     struct coherence_options node = {.protocol = options->protocol,
@@ -147,7 +148,7 @@ static bool run_round(struct batch *batch) {
   uint64_t all = 0;
   for (uint64_t i = 0; i < batch->count; i++)
     litmus_step(&batch->trials[i].thread, batch->jitter);
-  am_quiesce(&batch->post);
+  am_quiesce(&batch->am);
   for (uint64_t i = 0; i < batch->count; i++)
     batch->flags[i] = flags_of(&batch->trials[i]);
   comm_allreduce(batch->comm, batch->flags, batch->count, REDUCE_OR);
@@ -180,14 +181,14 @@ bool litmus_run(struct comm *comm, const struct litmus_options *options,
   bool ok = comm_agree(comm, arena_map(&arena, false, error), error);
   if (ok)
     allocate(&batch, &arena);
-  am_open(&batch.post, comm, sizeof(uint64_t));
-  batch.post.readers[AM_COHERENCE] = (struct post_reader){handle_message, &batch};
+  am_open(&batch.am, comm, sizeof(uint64_t));
+  batch.am.handlers[AM_COHERENCE] = (struct am_handler){handle_message, &batch};
   for (uint64_t run = 0; ok && run < options->runs; run += BATCH_RUNS)
     if (!run_batch(&batch, run, seen))
       ok = fail_damaged(error, "a test never finished: the %s protocol is stuck",
                         protocol_names[options->protocol]);
   ok = comm_agree(comm, ok, error);
-  am_close(&batch.post);
+  am_close(&batch.am);
   arena_unmap(&arena);
   return ok;
 }

@@ -3,9 +3,11 @@
 #include <math.h>
 
 #include "report/text/summary.h"
-#include "run/job/fit.h"
+#include "run/job/job_inputs.h"
 #include "run/job/job_memory.h"
-#include "run/job/job_tiers.h"
+#include "run/job/job_prepare.h"
+#include "run/job/memory_check.h"
+#include "run/job/tier_capacity.h"
 #include "tools/commands.h"
 #include "workload/analysis/reuse_distance.h"
 #include "workload/analysis/traffic.h"
@@ -20,9 +22,9 @@ static void put_memory(json_t *plan, const struct job *job) {
   job_memory_put(plan, &memory);
   json_put(plan, "cache.directory_bytes", json_count(memory.all.directory_bytes));
   json_put(plan, "memory.available_bytes",
-           json_count(largest->gpu_bytes ? job->site->hosts[0].gpu_bytes
-                                         : job->site->hosts[0].facts.available_bytes));
-  bool fits = tiers_check(job, 0, &advice) && fit_check(job, &advice);
+           json_count(largest->gpu_bytes ? job->cluster->hosts[0].gpu_bytes
+                                         : job->cluster->hosts[0].facts.available_bytes));
+  bool fits = tier_capacity_check(job, 0, &advice) && memory_check_job(job, &advice);
   json_put(plan, "memory.fits", json_boolean(fits));
   json_put(plan, "memory.advice", json_text(advice.message));
 }
@@ -106,18 +108,18 @@ static bool show_plan(const struct job *job, bool as_json, struct error *error) 
 
 int plan_command(const struct arguments *arguments, struct console *console) {
   struct scenario scenario;
-  struct site site = {0};
+  struct cluster cluster = {0};
   struct job job = {0};
   struct error error;
   bool ok = scenario_load(&scenario, arguments->subject, arguments->overrides,
                           arguments->override_count, &error) &&
-            site_imagine(&site, arguments->ranks ? arguments->ranks : 1, &error);
+            cluster_assume_local(&cluster, arguments->ranks ? arguments->ranks : 1, &error);
   if (ok && scenario.device == DEVICE_CUDA)
-    site_imagine_gpus(&site);
-  ok = ok && job_prepare(&job, &scenario, &site, &error) && job_check_tokens(&job, &error) &&
+    cluster_assume_gpus(&cluster);
+  ok = ok && job_prepare(&job, &scenario, &cluster, &error) && job_check_tokens(&job, &error) &&
        show_plan(&job, console->json, &error);
   job_free(&job);
-  site_free(&site);
+  cluster_free(&cluster);
   scenario_free(&scenario);
   return ok ? CODE_OK : console_error(console, &error);
 }

@@ -18,20 +18,20 @@ uint64_t probe_largest_bytes(const struct probe *probe) {
 
 uint64_t probe_beyond_caches_bytes(const struct probe *probe) {
   uint64_t bytes = 4 * probe->cache_bytes;
-  for (int host = 0; host < probe->site.host_count; host++)
-    bytes = max_u64(bytes, 8 * probe->site.hosts[host].facts.cache_bytes /
-                               (uint64_t)probe->site.hosts[host].ranks);
+  for (int host = 0; host < probe->cluster.host_count; host++)
+    bytes = max_u64(bytes, 8 * probe->cluster.hosts[host].facts.cache_bytes /
+                               (uint64_t)probe->cluster.hosts[host].ranks);
   return round_up(bytes, MIB);
 }
 
-const struct site_host *probe_host(const struct probe *probe) {
-  return &probe->site.hosts[probe->site.host_of[probe->comm->rank]];
+const struct cluster_host *probe_host(const struct probe *probe) {
+  return &probe->cluster.hosts[probe->cluster.host_of[probe->comm->rank]];
 }
 
 int probe_local_rank(const struct probe *probe) {
   int local_rank = 0;
   for (int rank = 0; rank < probe->comm->rank; rank++)
-    local_rank += probe->site.host_of[rank] == probe->site.host_of[probe->comm->rank];
+    local_rank += probe->cluster.host_of[rank] == probe->cluster.host_of[probe->comm->rank];
   return local_rank;
 }
 
@@ -43,8 +43,8 @@ void probe_warn(struct probe *probe, const char *format, ...) {
 }
 
 void probe_warn_if_cached(struct probe *probe, bool alone) {
-  for (int index = 0; index < probe->site.host_count; index++) {
-    const struct site_host *host = &probe->site.hosts[index];
+  for (int index = 0; index < probe->cluster.host_count; index++) {
+    const struct cluster_host *host = &probe->cluster.hosts[index];
     uint64_t ranks = alone ? 1 : (uint64_t)host->ranks;
     uint64_t bytes = probe_largest_bytes(probe) * ranks;
     uint64_t cache_bytes = min_u64(host->facts.cache_bytes, probe->cache_bytes * ranks);
@@ -83,14 +83,14 @@ bool probe_compare_hosts(struct probe *probe, double slowness, json_t *summary, 
   int slowest = 0;
   /* Hosts are numbered in the order of their first ranks. */
   for (int rank = 0, host = 0; rank < comm->ranks; rank++) {
-    if (probe->site.host_of[rank] != host)
+    if (probe->cluster.host_of[rank] != host)
       continue;
     double theirs = slowness;
     json_t *shared = comm->rank == rank ? json_incref(summary) : NULL;
     comm_broadcast(comm, &theirs, sizeof theirs, rank);
     comm_broadcast_json(comm, &shared, rank);
-    json_t *entry = json_pack("{so si}", "name", json_text(probe->site.hosts[host].facts.name),
-                              "ranks", probe->site.hosts[host].ranks);
+    json_t *entry = json_pack("{so si}", "name", json_text(probe->cluster.hosts[host].facts.name),
+                              "ranks", probe->cluster.hosts[host].ranks);
     json_object_update_new(entry, shared);
     json_array_append_new(hosts, entry);
     if (theirs > worst) {
@@ -104,7 +104,7 @@ bool probe_compare_hosts(struct probe *probe, double slowness, json_t *summary, 
   json_object_update_recursive(probe->result, shared);
   json_put(probe->result, "hosts", hosts);
   json_put(probe->result, "slowest_host",
-           json_text(probe->site.hosts[probe->site.host_of[slowest]].facts.name));
+           json_text(probe->cluster.hosts[probe->cluster.host_of[slowest]].facts.name));
   json_decref(shared);
   json_decref(summary);
   json_decref(detail);
@@ -121,7 +121,7 @@ struct chase probe_start_chase(struct probe *probe, enum chase_order order, void
   /* Linking leaves the cache full of dirty lines, whose write-backs must not be timed. */
   uint64_t cache_bytes = probe->cache_bytes ? probe->cache_bytes : UNKNOWN_CACHE_BYTES;
   chase_link(&chase, comm_keepalive(probe->comm));
-  chase_time(&chase, 2 * min_u64(bytes, cache_bytes) / CHASE_LINE_BYTES, probe->settings.trial_ns,
+  chase_time(&chase, 2 * min_u64(bytes, cache_bytes) / CHASE_LINE_BYTES, probe->settings.repeat_ns,
              comm_keepalive(probe->comm));
   return chase;
 }
@@ -153,7 +153,7 @@ static bool find_slice(struct probe *probe, struct slice *slice, struct error *e
   for (int rank = 0; rank < comm->ranks; rank++) {
     if (rank == comm->rank)
       slice->offset = slice->host_bytes;
-    if (probe->site.host_of[rank] == probe->site.host_of[comm->rank])
+    if (probe->cluster.host_of[rank] == probe->cluster.host_of[comm->rank])
       slice->host_bytes += all[rank];
   }
   free(all);
@@ -246,9 +246,9 @@ bool probe_map_arena(struct probe *probe, bool huge_pages, struct error *error) 
 
 bool probe_map_buffer(struct probe *probe, uint64_t bytes, bool huge_pages, struct error *error) {
   arena_unmap(&probe->arena);
-  arena_take(&probe->arena, bytes, 1);
+  arena_alloc(&probe->arena, bytes, 1);
   if (!probe_map_arena(probe, huge_pages, error))
     return false;
-  arena_take(&probe->arena, bytes, 1);
+  arena_alloc(&probe->arena, bytes, 1);
   return true;
 }

@@ -15,7 +15,7 @@ enum { PROBE_MOST_SIZES = 1024 };
 
 struct probe {
   struct probe_settings settings;
-  struct site site;
+  struct cluster cluster;
   struct comm *comm;    /* NULL in the process that only starts the ranks */
   struct caches caches; /* this rank's */
   uint64_t cache_bytes; /* the largest cache that any rank has, or 0 if that is unknown */
@@ -46,7 +46,7 @@ struct probe_kind {
 extern const struct probe_kind probe_bandwidth, probe_latency, probe_loaded, probe_comm, probe_gpu;
 
 uint64_t probe_largest_bytes(const struct probe *probe);
-const struct site_host *probe_host(const struct probe *probe);
+const struct cluster_host *probe_host(const struct probe *probe);
 json_t *probe_describe_caches(const struct probe *probe);
 
 /* This rank's position among the ranks of its host, from 0. */

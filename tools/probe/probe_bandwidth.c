@@ -26,8 +26,8 @@ struct rates {
 struct point {
   uint64_t bytes;
   int active; /* how many ranks of each host do work */
-  struct rates rates[PLAIN_KINDS];
-  double store_gbps[PLAIN_KINDS][2]; /* the job's, with cached and with non-temporal stores */
+  struct rates rates[BANDWIDTH_KINDS];
+  double store_gbps[BANDWIDTH_KINDS][2]; /* the job's, with cached and with non-temporal stores */
 };
 
 double probe_bandwidth_theoretical_gbps(int64_t channels, double million_transfers_per_s,
@@ -58,14 +58,14 @@ static double sum_of_hosts(const struct kernel_sample *samples, int hosts) {
 }
 
 /* Collective. One untimed repeat comes first, to warm up. */
-static struct rates time_repeats(struct probe *probe, struct plain_flow *flow) {
-  int hosts = probe->site.host_count;
-  int ours = probe->site.host_of[probe->comm->rank];
+static struct rates time_repeats(struct probe *probe, struct bandwidth_loop *flow) {
+  int hosts = probe->cluster.host_count;
+  int ours = probe->cluster.host_of[probe->comm->rank];
   struct rates rates = {{0, 0}, {0, 0}};
-  kernel_timer_run(&probe->timer, flow, probe->settings.trial_ns);
+  kernel_timer_run(&probe->timer, flow, probe->settings.repeat_ns);
   memset(probe->timer.totals, 0, (size_t)hosts * sizeof *probe->timer.totals);
-  for (uint64_t repeat = 0; repeat < probe->settings.trials; repeat++) {
-    kernel_timer_run(&probe->timer, flow, probe->settings.trial_ns);
+  for (uint64_t repeat = 0; repeat < probe->settings.repeats; repeat++) {
+    kernel_timer_run(&probe->timer, flow, probe->settings.repeat_ns);
     rates.job.best_gbps = fmax(rates.job.best_gbps, sum_of_hosts(probe->timer.hosts, hosts));
     rates.host.best_gbps = fmax(rates.host.best_gbps, kernel_sample_gbps(probe->timer.hosts[ours]));
   }
@@ -74,43 +74,43 @@ static struct rates time_repeats(struct probe *probe, struct plain_flow *flow) {
   return rates;
 }
 
-static bool measure_kernel(struct probe *probe, struct point *point, enum plain_kind kind,
+static bool measure_kernel(struct probe *probe, struct point *point, enum bandwidth_kind kind,
                            bool bypass, struct error *error) {
   bool active = probe_bandwidth_rank_is_active(probe_local_rank(probe), probe_host(probe)->ranks,
                                                point->active);
-  struct plain_flow flow =
-      plain_flow_over(probe->isa, kind, bypass, probe->arena.base, point->bytes);
+  struct bandwidth_loop flow =
+      bandwidth_loop_over(probe->isa, kind, bypass, probe->arena.base, point->bytes);
   if (active)
-    plain_prepare(&flow, comm_keepalive(probe->comm));
+    bandwidth_prepare(&flow, comm_keepalive(probe->comm));
   struct rates rates = time_repeats(probe, active ? &flow : NULL);
   point->store_gbps[kind][bypass] = rates.job.gbps;
   if (!bypass || rates.job.gbps > point->rates[kind].job.gbps)
     point->rates[kind] = rates;
-  bool verified = !active || plain_verify(&flow, comm_keepalive(probe->comm), error);
+  bool verified = !active || bandwidth_verify(&flow, comm_keepalive(probe->comm), error);
   return probe_agree_verified(probe, verified, error);
 }
 
 static bool measure_point(struct probe *probe, uint64_t bytes, int active, struct point *point,
                           struct error *error) {
   *point = (struct point){.bytes = bytes, .active = active};
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
     point->rates[kind] = (struct rates){{NAN, NAN}, {NAN, NAN}};
     point->store_gbps[kind][false] = point->store_gbps[kind][true] = NAN;
     bool wanted = probe->settings.kernel < 0 || probe->settings.kernel == kind;
-    for (int bypass = 0; wanted && bypass <= plain_can_bypass(probe->isa, kind); bypass++)
+    for (int bypass = 0; wanted && bypass <= bandwidth_can_bypass(probe->isa, kind); bypass++)
       if (!measure_kernel(probe, point, kind, bypass, error))
         return false;
   }
   return true;
 }
 
-static void put_figure(json_t *object, enum plain_kind kind, const char *suffix, double value) {
+static void put_figure(json_t *object, enum bandwidth_kind kind, const char *suffix, double value) {
   char key[48];
-  text_format(key, sizeof key, "%s_%s", plain_kind_names[kind], suffix);
+  text_format(key, sizeof key, "%s_%s", bandwidth_kind_names[kind], suffix);
   json_put(object, key, json_figure(value));
 }
 
-static void put_rates(json_t *object, enum plain_kind kind, struct rate_pair pair) {
+static void put_rates(json_t *object, enum bandwidth_kind kind, struct rate_pair pair) {
   put_figure(object, kind, "gbps", pair.gbps);
   put_figure(object, kind, "best_gbps", pair.best_gbps);
 }
@@ -120,9 +120,9 @@ static json_t *describe_point(const struct probe *probe, const struct point *poi
       caches_holder(&probe->caches, point->bytes, min_u64(point->active, probe_host(probe)->ranks));
   json_t *object = json_pack("{so si so}", "bytes", json_count(point->bytes), "ranks_per_host",
                              point->active, "fits_in", json_text(holder));
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
     put_rates(object, kind, point->rates[kind].job);
-    if (kind == PLAIN_COPY || kind == PLAIN_TRIAD) {
+    if (kind == BANDWIDTH_COPY || kind == BANDWIDTH_TRIAD) {
       put_figure(object, kind, "cached_gbps", point->store_gbps[kind][false]);
       put_figure(object, kind, "bypass_gbps", point->store_gbps[kind][true]);
     }
@@ -130,11 +130,11 @@ static json_t *describe_point(const struct probe *probe, const struct point *poi
   return object;
 }
 
-static int most_ranks_per_host(const struct site *site) {
+static int most_ranks_per_host(const struct cluster *cluster) {
   int most = 0;
-  for (int host = 0; host < site->host_count; host++)
-    if (site->hosts[host].ranks > most)
-      most = site->hosts[host].ranks;
+  for (int host = 0; host < cluster->host_count; host++)
+    if (cluster->hosts[host].ranks > most)
+      most = cluster->hosts[host].ranks;
   return most;
 }
 
@@ -143,7 +143,7 @@ static bool sweep_sizes(struct probe *probe, struct point *point, struct error *
   json_t *points = json_array();
   json_put(probe->result, "points", points);
   for (int i = 0; i < probe->size_count; i++) {
-    if (!measure_point(probe, probe->sizes[i], most_ranks_per_host(&probe->site), point, error))
+    if (!measure_point(probe, probe->sizes[i], most_ranks_per_host(&probe->cluster), point, error))
       return false;
     json_array_append_new(points, describe_point(probe, point));
   }
@@ -157,7 +157,7 @@ static int next_rank_count(int count) {
 
 /* Collective. `all` has the figures of the largest size with all ranks at work. */
 static bool sweep_ranks(struct probe *probe, const struct point *all, struct error *error) {
-  double gbps[PLAIN_KINDS][MOST_RANK_COUNTS];
+  double gbps[BANDWIDTH_KINDS][MOST_RANK_COUNTS];
   int actives[MOST_RANK_COUNTS];
   int count = 0;
   json_t *scaling = json_array();
@@ -170,14 +170,14 @@ static bool sweep_ranks(struct probe *probe, const struct point *all, struct err
         return false;
     }
     json_array_append_new(scaling, describe_point(probe, &point));
-    for (int kind = 0; kind < PLAIN_KINDS; kind++)
+    for (int kind = 0; kind < BANDWIDTH_KINDS; kind++)
       gbps[kind][count] = point.rates[kind].job.gbps;
     actives[count++] = point.active;
   }
   json_put(probe->result, "saturation_ranks", json_object());
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
     int at = probe_bandwidth_saturation(gbps[kind], count);
-    json_put(json_at(probe->result, "saturation_ranks"), plain_kind_names[kind],
+    json_put(json_at(probe->result, "saturation_ranks"), bandwidth_kind_names[kind],
              at >= 0 ? json_integer(actives[at]) : json_null());
   }
   return true;
@@ -186,12 +186,12 @@ static bool sweep_ranks(struct probe *probe, const struct point *all, struct err
 static void compare_with_theory(struct probe *probe, const struct point *point) {
   const struct probe_settings *settings = &probe->settings;
   double theoretical =
-      probe->site.host_count *
+      probe->cluster.host_count *
       probe_bandwidth_theoretical_gbps(settings->channels, settings->speed, settings->channel_bits);
   json_t *shares = json_object();
   bool beyond = false;
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
-    json_put(shares, plain_kind_names[kind],
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
+    json_put(shares, bandwidth_kind_names[kind],
              json_figure(point->rates[kind].job.gbps / theoretical));
     beyond |= point->rates[kind].job.gbps > theoretical;
   }
@@ -209,7 +209,7 @@ static bool add_results(struct probe *probe, const struct point *point, struct e
   json_object_update_new(probe->result, describe_point(probe, point));
   compare_with_theory(probe, point);
   probe_warn_if_cached(probe, false);
-  for (int kind = 0; kind < PLAIN_KINDS; kind++) {
+  for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
     put_rates(host, kind, point->rates[kind].host);
     if (!isnan(point->rates[kind].host.gbps))
       ns_per_byte += 1 / point->rates[kind].host.gbps;
@@ -237,5 +237,5 @@ const struct probe_kind probe_bandwidth = {
     .default_bytes = 256 * MIB,
     .uncached_bytes = probe_beyond_caches_bytes,
     .measure = measure,
-    .show = probes_show_bandwidth,
+    .show = summary_of_probe_bandwidth,
 };

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/statistics.h"
-#include "comm/traffic_patterns.h"
+#include "comm/exchange_benchmark.h"
 #include "report/text/summary.h"
 #include "tools/probe/probe.h"
 #include "workload/compute/kernels.h"
@@ -43,18 +43,18 @@ static bool time_pattern(struct probe *probe, struct exchange *exchange,
                          enum exchange_pattern pattern, uint64_t bytes, struct timing *timing,
                          struct error *error) {
   const struct probe_settings *settings = &probe->settings;
-  double samples[PROBE_MOST_TRIALS];
+  double samples[PROBE_MOST_REPEATS];
   uint64_t rounds = 1;
   *timing = (struct timing){NAN, NAN};
   if (!exchange_is_possible(exchange, pattern, bytes))
     return true;
   exchange_prepare(exchange, pattern, bytes);
-  time_repeat(exchange, settings->trial_ns, &rounds);
+  time_repeat(exchange, settings->repeat_ns, &rounds);
   exchange_prepare(exchange, pattern, bytes); /* so that what is verified is the timed work */
-  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
+  for (uint64_t repeat = 0; repeat < settings->repeats; repeat++)
     samples[repeat] =
-        time_repeat(exchange, settings->trial_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
-  timing->median_ns = median_sort(samples, settings->trials);
+        time_repeat(exchange, settings->repeat_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
+  timing->median_ns = median_sort(samples, settings->repeats);
   timing->best_ns = samples[0];
   return probe_agree_verified(probe, exchange_verify(exchange, error), error);
 }
@@ -87,9 +87,9 @@ static bool sweep(struct probe *probe, struct exchange *exchange, struct error *
   return true;
 }
 
-static int last_rank_of(const struct site *site, int host) {
-  int rank = site->ranks - 1;
-  while (site->host_of[rank] != host)
+static int last_rank_of(const struct cluster *cluster, int host) {
+  int rank = cluster->ranks - 1;
+  while (cluster->host_of[rank] != host)
     rank--;
   return rank;
 }
@@ -97,19 +97,19 @@ static int last_rank_of(const struct site *site, int host) {
 /* Compares hosts by the round trips between each one's last rank and rank 0. The sweep has already
  * measured those of the last host. */
 static bool compare_hosts(struct probe *probe, struct exchange *exchange, struct error *error) {
-  const struct site *site = &probe->site;
+  const struct cluster *cluster = &probe->cluster;
   const json_t *points = json_at(probe->result, "points");
   const json_t *largest = json_array_get(points, json_array_size(points) - 1);
   struct timing small = {1e3 * json_figure_at(json_array_get(points, 0), "p2p.time_us"), NAN};
   struct timing large = {1e3 * json_figure_at(largest, "p2p.time_us"), NAN};
-  for (int host = 0; host < site->host_count - 1; host++) {
+  for (int host = 0; host < cluster->host_count - 1; host++) {
     struct timing timings[2] = {{NAN, NAN}, {NAN, NAN}};
-    exchange->peer = last_rank_of(site, host);
+    exchange->peer = last_rank_of(cluster, host);
     const uint64_t sizes[2] = {probe->sizes[0], probe_largest_bytes(probe)};
     for (int i = 0; exchange->peer > 0 && i < 2; i++)
       if (!time_pattern(probe, exchange, EXCHANGE_P2P, sizes[i], &timings[i], error))
         return false;
-    if (host == site->host_of[probe->comm->rank]) {
+    if (host == cluster->host_of[probe->comm->rank]) {
       small = timings[0];
       large = timings[1];
     }
@@ -120,7 +120,7 @@ static bool compare_hosts(struct probe *probe, struct exchange *exchange, struct
 }
 
 static struct exchange_layout layout_of(const struct probe *probe, int rank) {
-  return (struct exchange_layout){rank, probe->site.ranks, (int)probe->settings.servers};
+  return (struct exchange_layout){rank, probe->cluster.ranks, (int)probe->settings.servers};
 }
 
 static bool measure(struct probe *probe, struct error *error) {
@@ -128,8 +128,8 @@ static bool measure(struct probe *probe, struct error *error) {
   struct exchange_layout layout = layout_of(probe, comm->rank);
   struct exchange exchange = {.comm = comm,
                               .add = kernels_for(probe->isa)->add,
-                              .spins = !probe->site.crowded,
-                              .peer = last_rank_of(&probe->site, probe->site.host_count - 1)};
+                              .spins = !probe->cluster.oversubscribed,
+                              .peer = last_rank_of(&probe->cluster, probe->cluster.host_count - 1)};
   comm->link = probe->settings.link;
   json_put(probe->result, "peer", json_integer(exchange.peer));
   json_put(probe->result, "modelled", json_boolean(!link_is_native(&comm->link)));
@@ -149,7 +149,7 @@ static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_by
 }
 
 static bool check(const struct probe *probe, struct error *error) {
-  int ranks = probe->site.ranks;
+  int ranks = probe->cluster.ranks;
   if (ranks < 2 || ranks > EXCHANGE_MOST_RANKS)
     return fail_input(error, "`probe comm` needs 2 to %d ranks, not %d", EXCHANGE_MOST_RANKS,
                       ranks);
@@ -169,5 +169,5 @@ const struct probe_kind probe_comm = {
     .rank_bytes = rank_bytes,
     .check = check,
     .measure = measure,
-    .show = probes_show_comm,
+    .show = summary_of_probe_comm,
 };

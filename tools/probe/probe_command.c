@@ -22,8 +22,8 @@ const struct probe_kind *const probe_kinds[] = {[PROBE_BANDWIDTH] = &probe_bandw
 static uint64_t room_bytes(const struct probe *probe) {
   bool one = probe_kinds[probe->settings.id]->one_buffer_per_host;
   uint64_t room = UINT64_MAX;
-  for (const struct site_host *host = probe->site.hosts;
-       host < probe->site.hosts + probe->site.host_count; host++)
+  for (const struct cluster_host *host = probe->cluster.hosts;
+       host < probe->cluster.hosts + probe->cluster.host_count; host++)
     room = min_u64(room, host->facts.available_bytes / (uint64_t)(one ? 1 : host->ranks));
   return room;
 }
@@ -31,23 +31,23 @@ static uint64_t room_bytes(const struct probe *probe) {
 /* Fails if a working set of this size would take more than `share` of any host's free memory. */
 static bool check_room(const struct probe *probe, uint64_t size_bytes, double share,
                        struct error *error) {
-  const struct site *site = &probe->site;
+  const struct cluster *cluster = &probe->cluster;
   const struct probe_kind *kind = probe_kinds[probe->settings.id];
-  double *needs = calloc((size_t)site->host_count, sizeof *needs);
+  double *needs = calloc((size_t)cluster->host_count, sizeof *needs);
   bool ok = needs || fail_memory(error);
-  for (int rank = 0; ok && rank < site->ranks; rank++) {
-    double *need = &needs[site->host_of[rank]];
+  for (int rank = 0; ok && rank < cluster->ranks; rank++) {
+    double *need = &needs[cluster->host_of[rank]];
     bool holds = !kind->one_buffer_per_host || *need == 0;
     uint64_t bytes = kind->rank_bytes ? kind->rank_bytes(probe, rank, size_bytes) : size_bytes;
     *need += (double)(PROCESS_BYTES + (holds ? bytes : 0));
   }
-  for (int host = 0; ok && host < site->host_count; host++) {
-    const struct host_facts *facts = &site->hosts[host].facts;
+  for (int host = 0; ok && host < cluster->host_count; host++) {
+    const struct host_facts *facts = &cluster->hosts[host].facts;
     ok = needs[host] <= share * (double)facts->available_bytes ||
          fail_input(error,
                     "a size of %s needs %.3g GB on %s, which has %s available; use a smaller one, "
                     "or fewer ranks",
-                    spell_size(size_bytes).text, needs[host] / 1e9, facts->name,
+                    show_exact_size(size_bytes).text, needs[host] / 1e9, facts->name,
                     show_size(facts->available_bytes).text);
   }
   free(needs);
@@ -80,7 +80,7 @@ static void list_sizes(struct probe *probe, uint64_t smallest, uint64_t largest,
 bool probe_plan(struct probe *probe, struct error *error) {
   const struct probe_settings *settings = &probe->settings;
   const struct probe_kind *kind = probe_kinds[settings->id];
-  bool single = probe_settings_give(settings, "size") || settings->per_doubling == 0;
+  bool single = probe_settings_has(settings, "size") || settings->per_doubling == 0;
   const char *key = single ? "size" : "max_size";
   struct amount asked = single ? settings->size : settings->max_size;
   if (kind->check && !kind->check(probe, error))
@@ -92,16 +92,16 @@ bool probe_plan(struct probe *probe, struct error *error) {
     largest = max_u64(settings->min_bytes, default_bytes(probe));
   if (largest < kind->least_bytes || largest > kind->most_bytes)
     return fail_input(error, "%s: %s is out of range; use %s to %s",
-                      probe_settings_give(settings, key) ? key : "min_size",
-                      spell_size(largest).text, spell_size(kind->least_bytes).text,
-                      spell_size(kind->most_bytes).text);
-  if (probe_settings_give(settings, "min_size") && settings->min_bytes > largest)
-    return fail_input(error, "min_size: is more than max_size, %s", spell_size(largest).text);
+                      probe_settings_has(settings, key) ? key : "min_size",
+                      show_exact_size(largest).text, show_exact_size(kind->least_bytes).text,
+                      show_exact_size(kind->most_bytes).text);
+  if (probe_settings_has(settings, "min_size") && settings->min_bytes > largest)
+    return fail_input(error, "min_size: is more than max_size, %s", show_exact_size(largest).text);
   largest -= largest % kind->unit_bytes;
   list_sizes(probe, single ? largest : settings->min_bytes, largest, kind->unit_bytes);
-  if (probe_settings_give(settings, "stride") && settings->stride_bytes >= largest)
+  if (probe_settings_has(settings, "stride") && settings->stride_bytes >= largest)
     return fail_input(error, "stride: has no effect unless it is less than the largest size, %s",
-                      spell_size(largest).text);
+                      show_exact_size(largest).text);
   return check_room(probe, largest, 1, error);
 }
 
@@ -119,7 +119,7 @@ static bool check_same_settings(struct probe *probe, struct error *error) {
 
 /* Collective. The default is the best instruction set that every rank has. */
 static bool choose_isa(struct probe *probe, struct error *error) {
-  int asked = probe_settings_give(&probe->settings, "isa") ? probe->settings.isa : -1;
+  int asked = probe_settings_has(&probe->settings, "isa") ? probe->settings.isa : -1;
   uint64_t from_best = ISA_COUNT - isa_best();
   comm_allreduce(probe->comm, &from_best, 1, REDUCE_MAX);
   enum isa common = ISA_COUNT - from_best;
@@ -132,23 +132,25 @@ static bool choose_isa(struct probe *probe, struct error *error) {
 /* Collective. Binds each rank to one CPU, and not to a share of the CPUs as a run does, because a
  * rank that moved would lose its caches. Returns whether every rank is bound. */
 static bool bind_all(struct probe *probe) {
-  const struct site *site = &probe->site;
+  const struct cluster *cluster = &probe->cluster;
   struct host_facts facts;
   host_examine(&facts);
   int cpus = (int)facts.allowed_cpus;
   uint64_t unbound = true;
-  if (probe->settings.bind && !site->crowded && cpus > 0)
-    unbound = !host_bind(site->sharer_index[probe->comm->rank] * cpus / site->sharers, cpus);
+  if (probe->settings.bind && !cluster->oversubscribed && cpus > 0)
+    unbound = !host_bind(cluster->cpu_sharer_index[probe->comm->rank] * cpus / cluster->cpu_sharers,
+                         cpus);
   comm_allreduce(probe->comm, &unbound, 1, REDUCE_MAX);
   return !unbound;
 }
 
 static void begin_result(struct probe *probe, bool bound) {
-  const struct site *site = &probe->site;
+  const struct cluster *cluster = &probe->cluster;
   char mpi[128] = "";
   uint64_t cores = 0;
-  bool crowded = site->crowded;
-  for (const struct site_host *host = site->hosts; host < site->hosts + site->host_count; host++) {
+  bool crowded = cluster->oversubscribed;
+  for (const struct cluster_host *host = cluster->hosts;
+       host < cluster->hosts + cluster->host_count; host++) {
     cores += host->facts.cores;
     crowded |= host->facts.cores > 0 && (uint64_t)host->ranks > host->facts.cores;
   }
@@ -158,9 +160,9 @@ static void begin_result(struct probe *probe, bool bound) {
   json_put(probe->result, "probe", json_text(probe_names[probe->settings.id]));
   json_put(probe->result, "settings", probe_settings_echo(&probe->settings));
   json_put(probe->result, "machine",
-           json_pack("{si si so so ss so sb}", "hosts", site->host_count, "ranks", site->ranks,
-                     "cores", cores ? json_count(cores) : json_null(), "cpu",
-                     json_text(site->hosts[0].facts.cpu), "isa", isa_names[probe->isa], "mpi",
+           json_pack("{si si so so ss so sb}", "hosts", cluster->host_count, "ranks",
+                     cluster->ranks, "cores", cores ? json_count(cores) : json_null(), "cpu",
+                     json_text(cluster->hosts[0].facts.cpu), "isa", isa_names[probe->isa], "mpi",
                      json_text(mpi), "bound", bound));
   json_put(probe->result, "caches", probe_describe_caches(probe));
   json_put(probe->result, "huge_page_share", json_null());
@@ -174,7 +176,7 @@ static bool run(struct probe *probe, struct error *error) {
   struct comm *comm = probe->comm;
   if (!check_same_settings(probe, error))
     return false;
-  if (!site_discover(&probe->site, comm, 0, error))
+  if (!cluster_discover(&probe->cluster, comm, 0, error))
     return false;
   if (!choose_isa(probe, error))
     return false;
@@ -185,7 +187,7 @@ static bool run(struct probe *probe, struct error *error) {
   bool planned = probe_plan(probe, error);
   if (!comm_agree(comm, planned, error))
     return false;
-  if (!kernel_timer_open(&probe->timer, &probe->site, comm, error))
+  if (!kernel_timer_open(&probe->timer, &probe->cluster, comm, error))
     return false;
   begin_result(probe, bound);
   return probe_kinds[probe->settings.id]->measure(probe, error);
@@ -197,7 +199,7 @@ void probe_free(struct probe *probe) {
     arena_unmap(&probe->arena);
   kernel_timer_close(&probe->timer);
   tier_file_leave(&probe->tier_file);
-  site_free(&probe->site);
+  cluster_free(&probe->cluster);
   json_decref(probe->result);
   probe->result = NULL;
 }
@@ -208,11 +210,11 @@ static bool load(const struct arguments *arguments, struct probe *probe, struct 
 }
 
 static bool check_out(const struct arguments *arguments, struct error *error) {
-  return !arguments->out[0] || probe_file_check(arguments->out, error);
+  return !arguments->out[0] || output_folder_check_no_probe(arguments->out, error);
 }
 
 static bool save(const struct arguments *arguments, const json_t *result, struct error *error) {
-  return !arguments->out[0] || probe_file_save(arguments->out, result, error);
+  return !arguments->out[0] || output_folder_save_probe(arguments->out, result, error);
 }
 
 static void print(const struct arguments *arguments, const json_t *result) {
@@ -252,7 +254,7 @@ static bool check_here(struct probe *probe, int ranks, struct error *error) {
   if (isa >= 0 && !isa_available(isa))
     return fail_input(error, "isa: this processor has no %s; use auto or %s", isa_names[isa],
                       isa_names[isa_best()]);
-  return site_imagine(&probe->site, ranks, error) && probe_plan(probe, error);
+  return cluster_assume_local(&probe->cluster, ranks, error) && probe_plan(probe, error);
 }
 
 static bool open_mpirun(const struct arguments *arguments, int ranks, struct mpirun *mpirun,

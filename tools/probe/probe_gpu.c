@@ -13,26 +13,27 @@
 struct bench {
   struct probe *probe;
   struct gpu gpu;
-  struct gpu_rates rates;
+  struct gpu_bandwidth rates;
   struct error failure;
   json_t *figures;
 };
 
 /* Returns the median rate of reading `ring` or, if that is NULL, of the rate that has been begun.
  * The first repeat is a warm-up. */
-static double median_gbps(struct bench *bench, const struct gpu_trial *ring, uint64_t pass_bytes) {
+static double median_gbps(struct bench *bench, const struct gpu_probe *ring, uint64_t pass_bytes) {
   const struct probe_settings *settings = &bench->probe->settings;
-  double samples[PROBE_MOST_TRIALS + 1];
-  for (uint64_t repeat = 0; repeat <= settings->trials; repeat++) {
+  double samples[PROBE_MOST_REPEATS + 1];
+  for (uint64_t repeat = 0; repeat <= settings->repeats; repeat++) {
     uint64_t ns = 0;
     uint64_t passes = 0;
-    for (; ns < settings->trial_ns && gpu_ok(&bench->gpu); passes++) {
-      ns += max_u64(1, ring ? gpu_read_ring(&bench->rates, *ring) : gpu_rates_pass(&bench->rates));
+    for (; ns < settings->repeat_ns && gpu_ok(&bench->gpu); passes++) {
+      ns += max_u64(1,
+                    ring ? gpu_read_ring(&bench->rates, *ring) : gpu_bandwidth_pass(&bench->rates));
       comm_poll(bench->probe->comm);
     }
     samples[repeat] = (double)(passes * pass_bytes) / (double)ns;
   }
-  return median_sort(samples + 1, settings->trials);
+  return median_sort(samples + 1, settings->repeats);
 }
 
 /* Collective. Fails on all ranks if any GPU has failed, or has given a wrong result for `what`. */
@@ -50,23 +51,23 @@ static bool agree_verified(struct bench *bench, bool sound, const char *what, st
 static bool measure_rates(struct bench *bench, struct error *error) {
   for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
     char key[40];
-    gpu_rates_begin(&bench->rates, rate);
+    gpu_bandwidth_begin(&bench->rates, rate);
     comm_barrier(bench->probe->comm);
     text_format(key, sizeof key, "%s_gbps", gpu_rate_names[rate]);
     json_put(bench->figures, key,
-             json_figure(median_gbps(bench, NULL, gpu_rates_pass_bytes(&bench->rates))));
-    if (!agree_verified(bench, gpu_rates_verify(&bench->rates), gpu_rate_names[rate], error))
+             json_figure(median_gbps(bench, NULL, gpu_bandwidth_pass_bytes(&bench->rates))));
+    if (!agree_verified(bench, gpu_bandwidth_verify(&bench->rates), gpu_rate_names[rate], error))
       return false;
   }
   return true;
 }
 
 static json_t *measure_latencies(struct bench *bench, uint32_t blocks) {
-  struct chase_timing timings[MOST_CLUSTER_BLOCKS * MOST_CLUSTER_BLOCKS];
+  struct chase_timing timings[MAX_CLUSTER_BLOCKS * MAX_CLUSTER_BLOCKS];
   uint64_t least[COUNT_OF(timings)];
   json_t *rows = json_array();
   memset(least, 0xff, sizeof least);
-  for (uint64_t repeat = 0; repeat <= bench->probe->settings.trials; repeat++) {
+  for (uint64_t repeat = 0; repeat <= bench->probe->settings.repeats; repeat++) {
     bench->rates.sound &= gpu_chase_cluster(&bench->rates, blocks, timings);
     for (uint32_t i = 0; i < blocks * blocks; i++)
       least[i] = min_u64(least[i], timings[i].cycles);
@@ -85,10 +86,10 @@ static json_t *measure_ring(struct bench *bench, uint32_t blocks, uint32_t clust
   json_t *point =
       json_pack("{si si}", "blocks", (int)blocks, "multiprocessors", (int)(blocks * clusters));
   for (int way = 0; way < 4; way++) {
-    struct gpu_trial ring = {.kind = TRIAL_RING,
+    struct gpu_probe ring = {.kind = GPU_PROBE_RING,
                              .cluster_blocks = blocks,
                              .clusters = clusters,
-                             .access_bytes = way % 2 ? RING_MOST_ACCESS_BYTES : 32,
+                             .access_bytes = way % 2 ? RING_MAX_ACCESS_BYTES : 32,
                              .strided = way / 2};
     double gbps = median_gbps(
         bench, &ring, (uint64_t)blocks * clusters * RING_THREADS * RING_TURNS * ring.access_bytes);
@@ -106,7 +107,7 @@ static bool measure_clusters(struct bench *bench, struct error *error) {
   bool has_any = bench->gpu.options.facts.capability >= CLUSTER_CAPABILITY;
   json_t *points = json_array();
   uint32_t largest = 0;
-  for (uint32_t blocks = 2; has_any && blocks <= MOST_CLUSTER_BLOCKS; blocks++) {
+  for (uint32_t blocks = 2; has_any && blocks <= MAX_CLUSTER_BLOCKS; blocks++) {
     int clusters = gpu_driver->clusters(blocks);
     if (clusters > 0) {
       largest = blocks;
@@ -185,9 +186,10 @@ static bool add_results(struct bench *bench, struct error *error) {
   }
   json_object_update(probe->result, slowest);
   json_put(probe->result, "bytes", json_count(bench->rates.bytes));
-  json_put(probe->result, "transfer_bytes", json_count(gpu_rates_host_bytes(bench->rates.bytes)));
+  json_put(probe->result, "transfer_bytes",
+           json_count(gpu_bandwidth_host_bytes(bench->rates.bytes)));
   json_put(probe->result, "gpus", all);
-  if (probe->site.gpus_shared)
+  if (probe->cluster.gpus_shared)
     probe_warn(probe, "ranks share a GPU, so the figures include waiting for it");
   if (bench->rates.bytes < 4 * bench->gpu.options.facts.cache_bytes)
     probe_warn(probe,
@@ -200,12 +202,12 @@ static bool add_results(struct bench *bench, struct error *error) {
 static bool measure(struct probe *probe, struct error *error) {
   struct comm *comm = probe->comm;
   struct bench bench = {.probe = probe, .figures = json_object()};
-  bool ok = site_find_gpus(&probe->site, comm, 0, error);
-  struct gpu_options options = {probe->site.gpu, &code_secded, comm_beating(comm),
+  bool ok = cluster_find_gpus(&probe->cluster, comm, 0, error);
+  struct gpu_options options = {probe->cluster.gpu, &code_secded, comm_heartbeat_keepalive(comm),
                                 &comm->timeout_ns, &bench.failure};
   if (ok) {
     bool opened = gpu_open(&bench.gpu, &options, error) &&
-                  gpu_rates_open(&bench.rates, &bench.gpu, probe_largest_bytes(probe), error);
+                  gpu_bandwidth_open(&bench.rates, &bench.gpu, probe_largest_bytes(probe), error);
     ok = comm_agree(comm, opened, error);
   }
   if (ok)
@@ -214,7 +216,7 @@ static bool measure(struct probe *probe, struct error *error) {
     ok = measure_clusters(&bench, error);
   if (ok)
     ok = add_results(&bench, error);
-  gpu_rates_close(&bench.rates);
+  gpu_bandwidth_close(&bench.rates);
   gpu_close(&bench.gpu);
   json_decref(bench.figures);
   return ok;
@@ -230,19 +232,19 @@ static bool check(const struct probe *probe, struct error *error) {
 static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_bytes) {
   (void)probe;
   (void)rank;
-  return 2 * gpu_rates_host_bytes(size_bytes);
+  return 2 * gpu_bandwidth_host_bytes(size_bytes);
 }
 
 const struct probe_kind probe_gpu = {
     .help = "A GPU's memory beside CUB and its peak, transfers to the host, the shared memory of "
             "clusters, and its ECC counts.",
     .least_ranks = 1,
-    .unit_bytes = GPU_RATES_UNIT_BYTES,
-    .least_bytes = GPU_RATES_UNIT_BYTES,
-    .most_bytes = GPU_RATES_MOST_BYTES,
-    .default_bytes = GPU_RATES_MOST_BYTES,
+    .unit_bytes = GPU_BANDWIDTH_UNIT_BYTES,
+    .least_bytes = GPU_BANDWIDTH_UNIT_BYTES,
+    .most_bytes = GPU_BANDWIDTH_MAX_BYTES,
+    .default_bytes = GPU_BANDWIDTH_MAX_BYTES,
     .rank_bytes = rank_bytes,
     .check = check,
     .measure = measure,
-    .show = probes_show_gpu,
+    .show = summary_of_probe_gpu,
 };

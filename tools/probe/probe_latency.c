@@ -23,27 +23,28 @@ struct point {
 };
 
 static double misses_per_load(const struct perf_counters *misses, const uint64_t *counts,
-                              enum miss_event event, uint64_t loads) {
+                              enum perf_counter_id event, uint64_t loads) {
   return misses->counters[event].counting ? (double)counts[event] / (double)loads : NAN;
 }
 
 static bool time_order(struct probe *probe, enum chase_order order, uint64_t bytes,
                        struct figures *figures, struct error *error) {
   const struct probe_settings *settings = &probe->settings;
-  double samples[PROBE_MOST_TRIALS];
+  double samples[PROBE_MOST_REPEATS];
   if (order == CHASE_STRIDED && settings->stride_bytes >= bytes)
     return true;
   struct chase chase = probe_start_chase(probe, order, probe->arena.base, bytes);
   struct perf_counters misses;
-  uint64_t counts[MISS_EVENTS] = {0};
+  uint64_t counts[PERF_COUNTER_COUNT] = {0};
   uint64_t loads = chase.loads;
   perf_counters_open(&misses);
-  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
-    samples[repeat] = chase_time(&chase, 0, settings->trial_ns, comm_keepalive(probe->comm));
+  for (uint64_t repeat = 0; repeat < settings->repeats; repeat++)
+    samples[repeat] = chase_time(&chase, 0, settings->repeat_ns, comm_keepalive(probe->comm));
   perf_counters_take(&misses, counts);
-  *figures = (struct figures){median_sort(samples, settings->trials),
-                              misses_per_load(&misses, counts, MISS_CACHE, chase.loads - loads),
-                              misses_per_load(&misses, counts, MISS_TLB, chase.loads - loads)};
+  *figures =
+      (struct figures){median_sort(samples, settings->repeats),
+                       misses_per_load(&misses, counts, PERF_CACHE_MISSES, chase.loads - loads),
+                       misses_per_load(&misses, counts, PERF_TLB_MISSES, chase.loads - loads)};
   perf_counters_close(&misses);
   return chase_verify(&chase, error);
 }
@@ -98,7 +99,7 @@ static bool add_results(struct probe *probe, const struct point *points, struct 
   json_t *largest = json_deep_copy(json_array_get(list, (size_t)probe->size_count - 1));
   json_put(probe->result, "pages", json_text(probe_has_huge_pages(probe) ? "huge" : "small"));
   probe_warn_if_cached(probe, true);
-  if (probe->site.ranks > probe->site.host_count)
+  if (probe->cluster.ranks > probe->cluster.host_count)
     probe_warn(probe, "only one rank of a host chases, and the others wait; `probe loaded` has "
                       "them make a load");
   return probe_compare_hosts(
@@ -138,5 +139,5 @@ const struct probe_kind probe_latency = {
     .default_bytes = 256 * MIB,
     .uncached_bytes = uncached_bytes,
     .measure = measure,
-    .show = probes_show_latency,
+    .show = summary_of_probe_latency,
 };

@@ -16,7 +16,7 @@ enum { BURST_BYTES = 32 << 10, POLL_EVERY_NS = 200000 };
 struct level {
   double offered_gbps; /* the load asked of a host: 0 for none, and infinity for its utmost */
   struct kernel_sample load;
-  double samples_ns[PROBE_MOST_TRIALS];
+  double samples_ns[PROBE_MOST_REPEATS];
 };
 
 struct bench {
@@ -24,7 +24,7 @@ struct bench {
   struct level *levels;
   bool chases; /* this rank measures latency; otherwise it makes load */
   struct chase chase;
-  struct plain_flow flow;
+  struct bandwidth_loop flow;
 };
 
 /* Makes load until all ranks have joined an all-reduce, which a chasing rank does once it is done.
@@ -39,9 +39,9 @@ static struct kernel_sample load_until_chased(struct bench *bench, double gbps) 
   do {
     for (uint64_t poll_ns = sample.end_ns + POLL_EVERY_NS; sample.end_ns < poll_ns;) {
       if (isinf(gbps))
-        sample.bytes += plain_advance(&bench->flow, KERNEL_TIMER_SLICE_BYTES);
+        sample.bytes += bandwidth_advance(&bench->flow, KERNEL_TIMER_SLICE_BYTES);
       else if ((double)sample.bytes <= gbps * (double)(sample.end_ns - sample.start_ns))
-        sample.bytes += plain_advance(&bench->flow, BURST_BYTES);
+        sample.bytes += bandwidth_advance(&bench->flow, BURST_BYTES);
       sample.end_ns = clock_now_ns();
     }
     comm_poll(comm);
@@ -59,7 +59,7 @@ static double run_repeat(struct bench *bench, struct level *level) {
     return ns;
   if (bench->chases) {
     chase_time(&bench->chase, 0, NS_PER_MS, comm_keepalive(probe->comm)); /* the load ramps up */
-    ns = chase_time(&bench->chase, 0, probe->settings.trial_ns, comm_keepalive(probe->comm));
+    ns = chase_time(&bench->chase, 0, probe->settings.repeat_ns, comm_keepalive(probe->comm));
   }
   if (bench->chases || level->offered_gbps == 0)
     comm_allreduce(probe->comm, &nothing, 1, REDUCE_MAX);
@@ -75,20 +75,21 @@ static double run_repeat(struct bench *bench, struct level *level) {
 static void run_levels(struct bench *bench) {
   const struct probe_settings *settings = &bench->probe->settings;
   struct level most = {.offered_gbps = INFINITY};
-  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
+  for (uint64_t repeat = 0; repeat < settings->repeats; repeat++)
     run_repeat(bench, &most);
   for (uint64_t i = 1; i < settings->levels; i++)
     bench->levels[i].offered_gbps =
         kernel_sample_gbps(most.load) * (double)i / (double)settings->levels;
   bench->levels[settings->levels].offered_gbps = INFINITY;
-  for (uint64_t repeat = 0; repeat < settings->trials; repeat++)
+  for (uint64_t repeat = 0; repeat < settings->repeats; repeat++)
     for (uint64_t i = 0; i <= settings->levels; i++)
       bench->levels[i].samples_ns[repeat] = run_repeat(bench, &bench->levels[i]);
 }
 
 static bool verify(struct bench *bench, struct error *error) {
-  bool ok = bench->chases ? chase_verify(&bench->chase, error)
-                          : plain_verify(&bench->flow, comm_keepalive(bench->probe->comm), error);
+  bool ok = bench->chases
+                ? chase_verify(&bench->chase, error)
+                : bandwidth_verify(&bench->flow, comm_keepalive(bench->probe->comm), error);
   return probe_agree_verified(bench->probe, ok, error);
 }
 
@@ -102,7 +103,7 @@ static bool add_results(struct bench *bench, struct error *error) {
   struct probe *probe = bench->probe;
   json_t *points = json_array();
   for (uint64_t i = 0; i <= probe->settings.levels; i++)
-    json_array_append_new(points, describe_level(&bench->levels[i], probe->settings.trials));
+    json_array_append_new(points, describe_level(&bench->levels[i], probe->settings.repeats));
   const json_t *full = json_array_get(points, probe->settings.levels);
   json_t *summary =
       json_pack("{sO sO sO}", "idle_ns", json_at(json_array_get(points, 0), "latency_ns"),
@@ -117,15 +118,15 @@ static bool add_results(struct bench *bench, struct error *error) {
 static void start(struct bench *bench, void *buffer) {
   struct probe *probe = bench->probe;
   uint64_t bytes = probe_largest_bytes(probe);
-  enum plain_kind kind = probe->settings.kernel;
+  enum bandwidth_kind kind = probe->settings.kernel;
   if (bench->chases) {
     bench->chase = probe_start_chase(probe, CHASE_RANDOM, buffer, bytes);
     return;
   }
   /* A non-temporal store fetches no line first, so it moves no more bytes than are counted. */
   bench->flow =
-      plain_flow_over(probe->isa, kind, plain_can_bypass(probe->isa, kind), buffer, bytes);
-  plain_prepare(&bench->flow, comm_keepalive(probe->comm));
+      bandwidth_loop_over(probe->isa, kind, bandwidth_can_bypass(probe->isa, kind), buffer, bytes);
+  bandwidth_prepare(&bench->flow, comm_keepalive(probe->comm));
 }
 
 static bool measure(struct probe *probe, struct error *error) {
@@ -145,12 +146,12 @@ static bool measure(struct probe *probe, struct error *error) {
 }
 
 static bool check(const struct probe *probe, struct error *error) {
-  for (int host = 0; host < probe->site.host_count; host++)
-    if (probe->site.hosts[host].ranks < 2)
+  for (int host = 0; host < probe->cluster.host_count; host++)
+    if (probe->cluster.hosts[host].ranks < 2)
       return fail_input(error,
                         "`probe loaded` needs 2 or more ranks on each host, one to chase and the "
                         "rest to load, but %s has 1",
-                        probe->site.hosts[host].facts.name);
+                        probe->cluster.hosts[host].facts.name);
   return true;
 }
 
@@ -165,5 +166,5 @@ const struct probe_kind probe_loaded = {
     .uncached_bytes = probe_beyond_caches_bytes,
     .check = check,
     .measure = measure,
-    .show = probes_show_loaded,
+    .show = summary_of_probe_loaded,
 };

@@ -1,6 +1,6 @@
 /* The probes' option tables. tests/tools/probe_e2e.c checks that docs/probes.md has every key. */
 #include "base/numbers.h"
-#include "comm/traffic_patterns.h"
+#include "comm/exchange_benchmark.h"
 #include "memory/host/bandwidth_kernels.h"
 #include "tools/probe/probe_settings.h"
 
@@ -19,9 +19,9 @@ const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", "gp
    .help = "How many sizes are measured for each doubling."}
 
 #define TIMING(usual)                                                                              \
-  {"time", OPTION_TIME, AT(trial_ns), usual, .least = 1e4, .most = 3600e9,                         \
+  {"time", OPTION_TIME, AT(repeat_ns), usual, .least = 1e4, .most = 3600e9,                         \
    .help = "The least time that each timed trial lasts."},                                         \
-  {"trials", OPTION_COUNT, AT(trials), "5", .least = 1, .most = PROBE_MOST_TRIALS,                 \
+  {"trials", OPTION_COUNT, AT(repeats), "5", .least = 1, .most = PROBE_MOST_REPEATS,                 \
    .help = "Timed trials for each figure, after one that warms up."}
 
 #define PLACING(pages)                                                                             \
@@ -42,7 +42,7 @@ const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", "gp
 static const struct option bandwidth[] = {
     SWEEP("working set for each rank", "16KiB", 4 * KIB, "1", "several times the cache"),
     TIMING("20ms"),
-    {"kernel", OPTION_CHOICE, AT(kernel), NULL, .choices = plain_kind_names,
+    {"kernel", OPTION_CHOICE, AT(kernel), NULL, .choices = bandwidth_kind_names,
      .help = "Measure only this kernel."},
     {"channels", OPTION_COUNT, AT(channels), NULL, .least = 1, .most = 1 << 16,
      .help = "Memory channels in a host. With speed, it gives the theoretical bandwidth."},
@@ -69,7 +69,7 @@ static const struct option loaded[] = {
     {"size", OPTION_AMOUNT, AT(size), NULL,
      .help = "The working set of each rank. If unset, several times the cache."},
     TIMING("100ms"),
-    {"kernel", OPTION_CHOICE, AT(kernel), "read", .choices = plain_kind_names,
+    {"kernel", OPTION_CHOICE, AT(kernel), "read", .choices = bandwidth_kind_names,
      .help = "The kernel that generates the load."},
     {"levels", OPTION_COUNT, AT(levels), "10", .least = 1, .most = 100,
      .help = "How many equal steps to take from no load to full load."},
@@ -105,6 +105,6 @@ const struct option_table probe_options[] = {
     [PROBE_COMM] = {comm, .count = COUNT_OF(comm)},
     [PROBE_GPU] = {gpu, .count = COUNT_OF(gpu)},
 };
-_Static_assert(COUNT_OF(bandwidth) <= PROBE_MOST_KEYS && COUNT_OF(latency) <= PROBE_MOST_KEYS &&
-                   COUNT_OF(loaded) <= PROBE_MOST_KEYS && COUNT_OF(comm) <= PROBE_MOST_KEYS,
+_Static_assert(COUNT_OF(bandwidth) <= PROBE_MAX_KEYS && COUNT_OF(latency) <= PROBE_MAX_KEYS &&
+                   COUNT_OF(loaded) <= PROBE_MAX_KEYS && COUNT_OF(comm) <= PROBE_MAX_KEYS,
                "make room to record which are given");

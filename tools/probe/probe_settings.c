@@ -30,13 +30,13 @@ static bool refuse_key(const struct option_reader *reader, struct entry entry,
 }
 
 static bool check_conflicts(const struct probe_settings *settings, struct error *error) {
-  bool channels = probe_settings_give(settings, "channels");
+  bool channels = probe_settings_has(settings, "channels");
   for (size_t i = 0; i < COUNT_OF(range_keys); i++)
-    if (probe_settings_give(settings, "size") && probe_settings_give(settings, range_keys[i]))
+    if (probe_settings_has(settings, "size") && probe_settings_has(settings, range_keys[i]))
       return fail_input(error, "%s: has no effect with size, which measures only one; keep either",
                         range_keys[i]);
-  if (channels != probe_settings_give(settings, "speed") ||
-      (!channels && probe_settings_give(settings, "channel_bits")))
+  if (channels != probe_settings_has(settings, "speed") ||
+      (!channels && probe_settings_has(settings, "channel_bits")))
     return fail_input(error, "the theoretical bandwidth needs both channels and speed, such as "
                              "channels=8 speed=3200");
   if (settings->tier.kind == TIER_MODELLED)
@@ -63,7 +63,7 @@ bool probe_settings_load(struct probe_settings *settings, const char *name, char
          check_conflicts(settings, error);
 }
 
-bool probe_settings_give(const struct probe_settings *settings, const char *key) {
+bool probe_settings_has(const struct probe_settings *settings, const char *key) {
   const struct option_table *table = &probe_options[settings->id];
   const struct option *option = options_find(table, key);
   return option && settings->origins[option - table->options].given;
@@ -72,7 +72,7 @@ bool probe_settings_give(const struct probe_settings *settings, const char *key)
 json_t *probe_settings_echo(const struct probe_settings *settings) {
   json_t *echo = options_echo(&probe_options[settings->id], settings);
   for (size_t i = 0; i < COUNT_OF(range_keys); i++)
-    if (probe_settings_give(settings, "size") && json_at(echo, range_keys[i]))
+    if (probe_settings_has(settings, "size") && json_at(echo, range_keys[i]))
       json_put(echo, range_keys[i], json_null());
   if (json_is_null(json_at(echo, "channels")))
     json_put(echo, "channel_bits", json_null());

@@ -10,7 +10,7 @@ enum probe_id { PROBE_BANDWIDTH, PROBE_LATENCY, PROBE_LOADED, PROBE_COMM, PROBE_
 extern const char *const probe_names[PROBE_COUNT + 1];
 extern const struct option_table probe_options[PROBE_COUNT];
 
-enum { PROBE_MOST_TRIALS = 1000, PROBE_MOST_KEYS = 24 };
+enum { PROBE_MOST_REPEATS = 1000, PROBE_MAX_KEYS = 24 };
 
 /* A field is 0 if the probe's table has no key for it. */
 struct probe_settings {
@@ -18,7 +18,7 @@ struct probe_settings {
   struct amount size, max_size;
   uint64_t min_bytes;
   double per_doubling;
-  uint64_t trial_ns, trials;
+  uint64_t repeat_ns, repeats;
   int kernel; /* -1 for all */
   int isa;    /* -1 for the best that there is */
   int64_t channels;
@@ -28,7 +28,7 @@ struct probe_settings {
   struct link link;
   struct tier tier;
   bool huge_pages, bind;
-  struct option_origin origins[PROBE_MOST_KEYS];
+  struct option_origin origins[PROBE_MAX_KEYS];
 };
 
 /* Chooses the probe called `name`, which may be NULL, and applies key=value overrides to it. */
@@ -36,7 +36,7 @@ bool probe_settings_load(struct probe_settings *settings, const char *name, char
                          size_t override_count, struct error *error);
 
 /* Whether the user set the key. */
-bool probe_settings_give(const struct probe_settings *settings, const char *key);
+bool probe_settings_has(const struct probe_settings *settings, const char *key);
 
 /* The settings as JSON. Keys without effect are null, so that the echo is valid input again. */
 json_t *probe_settings_echo(const struct probe_settings *settings);

@@ -7,10 +7,10 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "report/export/folder_lock.h"
 #include "report/export/result_status.h"
-#include "report/export/run_folder.h"
-#include "report/export/sweep_rows.h"
+#include "report/export/sweep_result.h"
+#include "report/folder/folder_lock.h"
+#include "report/folder/run_folder.h"
 #include "run/launch/child_process.h"
 #include "run/rank/rank_process.h"
 #include "tools/commands.h"
@@ -135,7 +135,7 @@ static json_t *run_row(struct sweeper *sweeper, size_t row, const char *label,
   struct error reason = explain(&run, &child);
   if (child.signal) /* ranks outlive a killed supervisor by a moment */
     folder_lock_await_ranks(folder.text);
-  json_t *result = folder_abandon(folder.text, &reason);
+  json_t *result = run_folder_abandon(folder.text, &reason);
   if (!result) {
     result = json_object();
     result_set_failure(result, &reason);
@@ -155,14 +155,14 @@ static bool do_run(struct sweeper *sweeper, size_t row, struct error *error) {
   bool stopped = event_loop_stop_requested(&sweeper->loop) ||
                  json_count_at(result, "exit_code") == CODE_STOPPED;
   if (!stopped) {
-    sweep_folder_enter_run(&sweeper->folder, result);
+    sweep_folder_record_run(&sweeper->folder, result);
     sweeper->done++;
     announce_run(sweeper, label, row_of(sweeper, row));
   }
   json_decref(result);
   if (!stopped)
     return true;
-  return sweep_folder_settle_run(&sweeper->folder, error) && fail_stopped(error);
+  return sweep_folder_recover_run(&sweeper->folder, error) && fail_stopped(error);
 }
 
 static bool do_runs(struct sweeper *sweeper, struct error *error) {
@@ -205,7 +205,7 @@ static int open_and_sweep(struct sweeper *sweeper) {
   if (!event_loop_open(&sweeper->loop, &error))
     return console_error(sweeper->console, &error);
   bool opened = sweep_folder_open(&sweeper->folder, &sweeper->plan, &error) &&
-                sweep_folder_settle_run(&sweeper->folder, &error);
+                sweep_folder_recover_run(&sweeper->folder, &error);
   int code = opened ? sweep_and_show(sweeper) : console_error(sweeper->console, &error);
   sweep_folder_close(&sweeper->folder);
   event_loop_close(&sweeper->loop);

@@ -7,10 +7,10 @@
 #include "base/json_diff.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "report/export/liveness.h"
-#include "report/export/run_folder.h"
-#include "report/export/sweep_csv.h"
-#include "report/export/sweep_rows.h"
+#include "report/export/result_status.h"
+#include "report/export/sweep_result.h"
+#include "report/folder/liveness.h"
+#include "report/folder/run_folder.h"
 #include "run/job/identity.h"
 
 enum { NAME_BYTES = 80 };
@@ -101,7 +101,7 @@ static bool check_same_sweep(const char *folder, const json_t *stored, struct sw
 
   if (!check_command(folder, identity, plan, error))
     return false;
-  if (!differences_none(json_at(identity, "keys"), json_at(plan->identity, "keys")))
+  if (!json_diff_equal(json_at(identity, "keys"), json_at(plan->identity, "keys")))
     return fail_input(error, ANOTHER_SWEEP, folder, "its keys were in another order");
   if (json_array_size(json_at(stored, "rows")) != plan->rows)
     return fail_input(error, "--out: %s has lost or gained rows; name another folder",
@@ -119,18 +119,18 @@ static bool check_contents(const char *name, struct sweep_plan *plan, json_t **s
   *saved = NULL;
   if (name[0] && has_entry(name, SWEEP_FILE))
     return (sweep_read(name, saved, error) || fail_within(error, "--out: ")) &&
-           check_same_sweep(name, *saved, plan, error) && folder_check_can_make(name, error);
+           check_same_sweep(name, *saved, plan, error) && output_folder_check_can_make(name, error);
   for (const char *const *table = table_names; name[0] && *table; table++)
     if (has_entry(name, *table))
       return fail_input(error, "--out: %s has a %s that is not this sweep's; name another folder",
                         name, *table);
   if (name[0] && has_entry(name, JOURNAL_FOLDER))
     return fail_input(error, "--out: %s already holds a run; name another folder", name);
-  return folder_check_no_run(name, error);
+  return output_folder_check_no_run(name, error);
 }
 
 static bool remove_if_draft(void *folder, const char *name, struct error *error) {
-  struct path target = file_draft_target(name);
+  struct path target = atomic_file_final_name(name);
   const char *rest = name + strlen(target.text);
   (void)error;
   if (text_find(table_names, target.text) >= 0 &&
@@ -149,7 +149,7 @@ static bool copy_saved_runs(json_t *sweep, const json_t *saved, const struct swe
     json_t *runs = json_at(row_at(saved, row), "runs");
     repeat = max_u64(repeat, json_array_size(runs));
     json_object_set(row_at(sweep, row), "runs", runs);
-    sweep_row_sum_up(row_at(sweep, row));
+    sweep_summarise_row(row_at(sweep, row));
   }
   json_put(sweep, "repeat", json_count(repeat));
   json_object_set(sweep, "in_hand", json_at(saved, "in_hand"));
@@ -208,12 +208,12 @@ bool sweep_folder_begin_run(struct sweep_folder *folder, size_t row, struct path
   return sweep_folder_publish(folder, error);
 }
 
-void sweep_folder_enter_run(struct sweep_folder *folder, const json_t *result) {
+void sweep_folder_record_run(struct sweep_folder *folder, const json_t *result) {
   json_t *row = row_at(folder->sweep, json_count_at(folder->sweep, "in_hand.row") - 1);
   const char *name = json_text_at(folder->sweep, "in_hand.folder");
   json_array_append_new(json_at(row, "runs"),
                         sweep_run_of(result, json_at(result, "schema") ? name : NULL));
-  sweep_row_sum_up(row);
+  sweep_summarise_row(row);
   json_put(folder->sweep, "in_hand", json_null());
 }
 
@@ -233,13 +233,13 @@ static bool is_our_run_folder(const json_t *sweep) {
 /* An interrupted run also has the status `corrupt` if it used wrong data, so its steps are checked.
  */
 static bool had_finished(const json_t *result) {
-  const char *status = json_text_at(result, "status");
-  return strcmp(status, "completed") == 0 || strcmp(status, "unrecoverable") == 0 ||
-         (strcmp(status, "corrupt") == 0 &&
+  enum result_status status = result_status(result);
+  return status == RESULT_COMPLETED || status == RESULT_UNRECOVERABLE ||
+         (status == RESULT_CORRUPT &&
           json_equal(json_at(result, "steps_completed"), json_at(result, "scenario.steps")));
 }
 
-bool sweep_folder_settle_run(struct sweep_folder *folder, struct error *error) {
+bool sweep_folder_recover_run(struct sweep_folder *folder, struct error *error) {
   struct path run = path_join(folder->path.text, json_text_at(folder->sweep, "in_hand.folder"));
   struct error ignored = {CODE_OK, ""};
   json_t *result = NULL;
@@ -248,14 +248,14 @@ bool sweep_folder_settle_run(struct sweep_folder *folder, struct error *error) {
     if (!folder_lock_await_ranks(run.text))
       return fail_input(error, "--out: the run in %s is still going; wait for it, or stop it",
                         run.text);
-    bool finished = folder_read_result(run.text, &result, &ignored) && had_finished(result);
+    bool finished = run_folder_read_result(run.text, &result, &ignored) && had_finished(result);
     json_decref(result);
-    result =
-        finished ? folder_abandon(run.text, &ignored) : NULL; /* adds the outcomes of its faults */
+    result = finished ? run_folder_abandon(run.text, &ignored)
+                      : NULL; /* adds the outcomes of its faults */
     if (result)
-      sweep_folder_enter_run(folder, result);
+      sweep_folder_record_run(folder, result);
     else
-      ok = folder_discard(run.text, error);
+      ok = output_folder_discard(run.text, error);
   }
   if (ok)
     json_put(folder->sweep, "in_hand", json_null());

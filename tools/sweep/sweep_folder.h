@@ -4,7 +4,7 @@
 #ifndef TOOLS_SWEEP_SWEEP_FOLDER_H
 #define TOOLS_SWEEP_SWEEP_FOLDER_H
 
-#include "report/export/folder_lock.h"
+#include "report/folder/folder_lock.h"
 #include "tools/sweep/sweep_plan.h"
 
 struct sweep_folder {
@@ -28,10 +28,10 @@ bool sweep_folder_begin_run(struct sweep_folder *folder, size_t row, struct path
 
 /* Adds the current run to its row. `result` is the run's result, or a description of its failure.
  */
-void sweep_folder_enter_run(struct sweep_folder *folder, const json_t *result);
+void sweep_folder_record_run(struct sweep_folder *folder, const json_t *result);
 
 /* Cleans up after a current run, if there is one, that may have been interrupted. A finished run is
  * added to its row. An unfinished one is removed, so that it will be run again. */
-bool sweep_folder_settle_run(struct sweep_folder *folder, struct error *error);
+bool sweep_folder_recover_run(struct sweep_folder *folder, struct error *error);
 
 #endif

@@ -8,7 +8,7 @@
 #include "base/json_diff.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "report/export/sweep_rows.h"
+#include "report/export/sweep_result.h"
 #include "run/launch/mpirun.h"
 #include "run/scenario/scenario.h"
 
@@ -69,7 +69,7 @@ static bool add_value(struct argv *values, const char *start, const char *end,
   return !values->failed || fail_memory(error);
 }
 
-bool sweep_split(const char *text, struct argv *values, struct error *error) {
+bool sweep_plan_split_values(const char *text, struct argv *values, struct error *error) {
   for (const char *end = NULL;; text = end + 1) {
     if (!find_end(text, &end, error) || !add_value(values, text, end, error))
       return false;
@@ -110,14 +110,15 @@ static bool add_key(struct sweep_plan *plan, const char *word, struct error *err
     if (strcmp(earlier->name, key->name) == 0)
       return fail_input(error, "%s: is given twice; list its values once, as %s=a,b", key->name,
                         key->name);
-  return (sweep_split(sign + 1, &key->values, error) && check_distinct(&key->values, error)) ||
+  return (sweep_plan_split_values(sign + 1, &key->values, error) &&
+          check_distinct(&key->values, error)) ||
          fail_within(error, "%s: ", key->name);
 }
 
 static bool add_ranks(struct sweep_plan *plan, const char *list, struct error *error) {
   struct sweep_key *key = &plan->keys[plan->key_count++];
   struct argv given = {0};
-  bool ok = sweep_split(list, &given, error);
+  bool ok = sweep_plan_split_values(list, &given, error);
   text_format(key->name, sizeof key->name, "ranks");
   for (size_t i = 0; ok && i < given.count; i++) {
     uint64_t ranks = 0;
@@ -245,7 +246,7 @@ void sweep_plan_free(struct sweep_plan *plan) {
 
 bool sweep_plan_check_unchanged(const struct sweep_plan *plan, struct error *error) {
   json_t *now = resolve(plan, &(struct argv){0}, error);
-  bool same = now && differences_none(now, json_at(plan->identity, "scenario"));
+  bool same = now && json_diff_equal(now, json_at(plan->identity, "scenario"));
   json_decref(now);
   return same || fail_input(error, "%s has changed since the sweep began; put it back to carry on",
                             plan->arguments->subject);
@@ -269,7 +270,7 @@ static json_t *describe_row(const struct sweep_plan *plan, size_t index) {
       json_object_set_new(values, plan->keys[i].name, json_text(value_in(plan, index, i)));
   json_t *row = json_pack("{so so}", "values", values, "ranks",
                           json_count(ranks ? strtoull(ranks, NULL, 10) : 1));
-  sweep_row_sum_up(row);
+  sweep_summarise_row(row);
   json_put(row, "runs", json_array());
   return row;
 }

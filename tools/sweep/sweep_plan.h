@@ -22,7 +22,7 @@ struct sweep_plan {
 
 /* Splits "a,b,c" at the commas outside brackets, braces and quotes. Free `values` even on failure.
  */
-bool sweep_split(const char *text, struct argv *values, struct error *error);
+bool sweep_plan_split_values(const char *text, struct argv *values, struct error *error);
 
 /* Builds the plan, and refuses mistakes that affect every row. Free the plan even on failure. */
 bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,

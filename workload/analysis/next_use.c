@@ -44,9 +44,9 @@ static uint64_t bytes_before(struct range weights, struct range block, bool forw
 
 /* A tensor is read from its start to its end in either pass, and a table in any order. */
 static uint64_t use_in_this_pass(const struct pass_position *position, struct range block) {
-  bool forward = position->pass.kind == OP_FORWARD;
+  bool forward = position->pass.kind == PASS_FORWARD;
   struct range unread = chunk_weights(position, position->pass.chunk);
-  if (position->pass.kind == OP_WEIGHT_GRADIENT)
+  if (position->pass.kind == PASS_WEIGHT_GRADIENT)
     return NEXT_USE_UNKNOWN;
   if (position->tensor) {
     bool is_table = position->tensor->form == FORM_TABLE;
@@ -78,11 +78,11 @@ uint64_t next_use_of_block(const void *context, uint64_t weights_offset, uint64_
   uint64_t next = use_in_this_pass(position, block);
   for (uint64_t i = position->pass_index + 1;
        next == NEXT_USE_UNKNOWN && i < schedule_length(schedule); i++) {
-    struct operation pass = schedule_operation(schedule, position->stage, i);
+    struct pass pass = schedule_pass(schedule, position->stage, i);
     struct range weights = chunk_weights(position, pass.chunk);
-    if (pass.kind != OP_WEIGHT_GRADIENT && overlap(block, weights))
-      next =
-          use_time(i - position->pass_index, bytes_before(weights, block, pass.kind == OP_FORWARD));
+    if (pass.kind != PASS_WEIGHT_GRADIENT && overlap(block, weights))
+      next = use_time(i - position->pass_index,
+                      bytes_before(weights, block, pass.kind == PASS_FORWARD));
   }
   return next;
 }
@@ -94,7 +94,7 @@ struct weights_span next_use_following(const struct pass_position *position,
   struct range layers = partition_chunk(partition, position->stage, position->pass.chunk)->layers;
   bool is_after = false;
   for (uint64_t layer = position->tensor->layer; layer >= layers.first && layer < layers.end;
-       layer = position->pass.kind == OP_FORWARD ? layer + 1 : layer - 1) {
+       layer = position->pass.kind == PASS_FORWARD ? layer + 1 : layer - 1) {
     const struct mem_accesses *accesses = &model->layers[layer].accesses[position->pass.kind];
     for (uint64_t i = 0; i < accesses->count; i++) {
       enum mem_access_kind kind = accesses->list[i].kind;

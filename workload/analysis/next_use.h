@@ -11,7 +11,7 @@
 struct pass_position {
   const struct partition *partition;
   int stage;
-  struct operation pass;
+  struct pass pass;
   uint64_t pass_index;         /* in the stage's schedule */
   const struct tensor *tensor; /* the last that this pass acquired, or NULL */
   uint64_t weights_offset;     /* of that tensor, in fp32 bytes */

@@ -76,11 +76,12 @@ static struct sizes layer_sizes(const struct trace *trace, uint64_t index) {
 
 /* An access to any of a layer's weights or gradients counts as a use of all of them. A table's rows
  * are too few to count, but the first microbatch clears the table's whole gradient. */
-static void trace_pass(struct trace *trace, const struct sizes *sizes, struct operation pass) {
+static void trace_pass(struct trace *trace, const struct sizes *sizes, struct pass pass) {
   const struct partition *partition = trace->partition;
   const struct virtual_stage *chunk = partition_chunk(partition, trace->stage, pass.chunk);
   for (uint64_t i = 0; i < chunk->layers.end - chunk->layers.first; i++) {
-    uint64_t layer = pass.kind == OP_FORWARD ? chunk->layers.first + i : chunk->layers.end - 1 - i;
+    uint64_t layer =
+        pass.kind == PASS_FORWARD ? chunk->layers.first + i : chunk->layers.end - 1 - i;
     const struct mem_accesses *accesses = &partition->model->layers[layer].accesses[pass.kind];
     if (accesses_include(accesses, MEM_READ_TOKENS))
       use(trace, REGION_DATA, 0, 0, partition_region_bytes(partition, trace->rank, REGION_DATA));
@@ -97,7 +98,7 @@ static void trace_pass(struct trace *trace, const struct sizes *sizes, struct op
 /* The pull, the passes, the reduction on a dedicated server, and the update. */
 static void trace_step(struct trace *trace, const struct sizes *sizes) {
   const struct partition *partition = trace->partition;
-  uint64_t layers = partition->model->unit_count;
+  uint64_t layers = partition->model->layer_count;
   uint64_t redundancy_bytes = partition_region_bytes(partition, trace->rank, REGION_REDUNDANCY);
   bool has_gradients = partition_region_bytes(partition, trace->rank, REGION_GRADIENTS) > 0;
   for (uint64_t layer = 0; layer < layers; layer++) {
@@ -105,7 +106,7 @@ static void trace_step(struct trace *trace, const struct sizes *sizes) {
     use(trace, REGION_WEIGHTS, layer, 0, shards_narrow(&partition->shards, sizes[layer].used));
   }
   for (uint64_t i = 0; trace->stage != NO_STAGE && i < schedule_length(&partition->schedule); i++)
-    trace_pass(trace, sizes, schedule_operation(&partition->schedule, trace->stage, i));
+    trace_pass(trace, sizes, schedule_pass(&partition->schedule, trace->stage, i));
   for (uint64_t layer = layers; trace->stage == NO_STAGE && has_gradients && layer-- > 0;)
     use(trace, REGION_GRADIENTS, layer, 0, sizes[layer].owned);
   for (uint64_t layer = 0; layer < layers; layer++) {
@@ -120,7 +121,7 @@ static void trace_step(struct trace *trace, const struct sizes *sizes) {
 
 bool reuse_measure(const struct partition *partition, int rank,
                    struct reuse by_region[REGION_COUNT], struct error *error) {
-  uint64_t layers = partition->model->unit_count;
+  uint64_t layers = partition->model->layer_count;
   struct trace trace = {.partition = partition,
                         .rank = rank,
                         .stage = mesh_place(&partition->shards.mesh, rank).stage,

@@ -54,8 +54,8 @@ static void add_access(struct traffic *traffic, const struct partition *partitio
 
 /* The traffic of one kind of pass through all the layers of a stage. */
 static void add_pass(struct traffic *traffic, const struct partition *partition, int stage,
-                     enum operation_kind pass, bool first_microbatch, uint64_t experts) {
-  for (uint64_t layer = 0; layer < partition->model->unit_count; layer++) {
+                     enum pass_kind pass, bool first_microbatch, uint64_t experts) {
+  for (uint64_t layer = 0; layer < partition->model->layer_count; layer++) {
     const struct mem_accesses *accesses = &partition->model->layers[layer].accesses[pass];
     if (partition_layer_stage(partition, layer) == stage)
       for (uint64_t i = 0; i < accesses->count; i++)
@@ -77,12 +77,12 @@ static void add_schedule(struct traffic *traffic, const struct partition *partit
   for (int microbatch = 0; microbatch < 2; microbatch++) {
     bool first = microbatch == 0;
     struct traffic one = {0};
-    add_pass(&one, partition, stage, OP_FORWARD, first, experts);
+    add_pass(&one, partition, stage, PASS_FORWARD, first, experts);
     if (partition->schedule.kind == SCHEDULE_ZB_H1) {
-      add_pass(&one, partition, stage, OP_INPUT_GRADIENT, first, experts);
-      add_pass(&one, partition, stage, OP_WEIGHT_GRADIENT, first, experts);
+      add_pass(&one, partition, stage, PASS_INPUT_GRADIENT, first, experts);
+      add_pass(&one, partition, stage, PASS_WEIGHT_GRADIENT, first, experts);
     } else {
-      add_pass(&one, partition, stage, OP_BACKWARD, first, experts);
+      add_pass(&one, partition, stage, PASS_BACKWARD, first, experts);
     }
     add_times(traffic, &one, replicas * (first ? 1 : partition->batch.microbatches - 1));
   }
@@ -111,7 +111,7 @@ static void add_synchronous_update(struct traffic *traffic, const struct partiti
                                    int rank) {
   const struct shard_map *shards = &partition->shards;
   uint64_t owned = shards_owned_bytes(shards, rank);
-  bool reads_shared_weights = shards_borrows(shards, rank);
+  bool reads_shared_weights = shards_reads_shared_weights(shards, rank);
   traffic->loaded[REGION_GRADIENTS] += contributed(shards, rank) + owned;
   traffic->stored[REGION_GRADIENTS] += summed(shards, rank);
   for (enum region_id region = REGION_MASTER; region_is_owned(region); region++)
@@ -189,8 +189,8 @@ struct traffic_mix traffic_mix(const struct traffic *traffic) {
 /* What the readers of a host's shared weights are not sent: all that they use and do not own. */
 static uint64_t saved_by_sharing(const struct shard_map *shards) {
   uint64_t bytes = 0;
-  for (int rank = 0; shards->lenders && rank < mesh_workers(&shards->mesh); rank++)
-    if (shards_borrows(shards, rank))
+  for (int rank = 0; shards->weights_writers && rank < mesh_workers(&shards->mesh); rank++)
+    if (shards_reads_shared_weights(shards, rank))
       bytes += shards_weights_bytes(shards, mesh_place(&shards->mesh, rank).stage) -
                shards_owned_bytes(shards, rank);
   return shards_narrow(shards, bytes);

@@ -5,24 +5,25 @@
 #include "base/numbers.h"
 #include "memory/bf16.h"
 
-void compute_allocate(struct compute *compute, const struct backend *backend, struct arena *arena) {
+void compute_allocate(struct compute *compute, const struct compute_backend *backend,
+                      struct arena *arena) {
   const struct partition *partition = compute->partition;
   bool computes = compute->stage != NO_STAGE && !model_is_embedding(partition->model);
   uint64_t boundary_bytes = computes ? padded_bytes(partition_boundary_floats(partition)) : 0;
-  struct arena *gpu_arena = compute->server->at.wire;
+  struct arena *gpu_arena = compute->server->ctx.gpu_arena;
   compute->position = (struct pass_position){.partition = partition, .stage = compute->stage};
-  compute->boundary = arena_take(gpu_arena ? gpu_arena : arena, boundary_bytes, 1);
-  compute->piece = arena_take(arena, PIECE_BYTES, 1);
-  compute->tokens = arena_take(arena, partition_tokens(partition, 0).bytes, 1);
+  compute->boundary = arena_alloc(gpu_arena ? gpu_arena : arena, boundary_bytes, 1);
+  compute->piece = arena_alloc(arena, PIECE_BYTES, 1);
+  compute->tokens = arena_alloc(arena, partition_tokens(partition, 0).bytes, 1);
   compute->scratch = computes ? backend->allocate(compute, arena) : NULL;
 }
 
 void compute_poll(const struct compute *compute) {
-  comm_poll(compute->server->at.comm);
+  comm_poll(compute->server->ctx.comm);
 }
 
 static struct region *region_of(const struct compute *compute, enum region_id region) {
-  return &compute->server->at.memory->regions[region];
+  return &compute->server->ctx.memory->regions[region];
 }
 
 void compute_load(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
@@ -86,9 +87,9 @@ uint64_t compute_sum_weights(struct compute *compute, uint64_t offset, uint64_t 
 }
 
 uint64_t compute_sample(const struct compute *compute) {
-  const struct station *at = &compute->server->at;
+  const struct ps_context *ctx = &compute->server->ctx;
   uint64_t earlier_replicas =
-      (at->comm->step - 1) * (uint64_t)at->map->mesh.replicas + (uint64_t)at->place.replica;
+      (*ctx->step - 1) * (uint64_t)ctx->map->mesh.replicas + (uint64_t)ctx->place.replica;
   return earlier_replicas * compute->partition->batch.microbatches + compute->microbatch;
 }
 

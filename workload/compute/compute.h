@@ -15,7 +15,7 @@ struct compute {
   const struct kernels *kernels;
   struct server *server;
   int stage;
-  struct operation operation; /* the pass being run */
+  struct pass pass; /* the pass being run */
   uint64_t microbatch;
   struct routing routing;
   bool halted;
@@ -26,7 +26,7 @@ struct compute {
   void *scratch; /* what the back end's allocate() returned */
 };
 
-struct backend {
+struct compute_backend {
   const char *name;
   bool has_loss;
   enum activity activity; /* what its time counts as */
@@ -36,12 +36,13 @@ struct backend {
   void (*run_layer)(struct compute *compute, uint64_t layer);
 };
 
-extern const struct backend backend_real, backend_stream;
+extern const struct compute_backend backend_real, backend_stream;
 
 /* OpenBLAS's name for the kernel that `real` runs on. Bits differ between kernels. */
 const char *real_blas_kernel(void);
 
-void compute_allocate(struct compute *compute, const struct backend *backend, struct arena *arena);
+void compute_allocate(struct compute *compute, const struct compute_backend *backend,
+                      struct arena *arena);
 
 /* Lets communication progress. It may do work for other ranks. */
 void compute_poll(const struct compute *compute);

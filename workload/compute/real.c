@@ -22,7 +22,7 @@ struct scratch_sizes {
 static struct scratch_sizes measure_stage(const struct partition *partition, int stage) {
   const struct model *model = partition->model;
   struct scratch_sizes most = {0};
-  for (uint64_t index = 0; index < model->unit_count; index++) {
+  for (uint64_t index = 0; index < model->layer_count; index++) {
     const struct model_layer *layer = &model->layers[index];
     if (partition_layer_stage(partition, index) != stage)
       continue;
@@ -48,21 +48,21 @@ static void *allocate(const struct compute *compute, struct arena *arena) {
   uint64_t length = compute->partition->batch.seq_len;
   struct real real = {.shape = shape, .tokens = batch_tokens(&compute->partition->batch)};
   uint64_t column_bytes = real.tokens * sizeof(float);
-  real.saved = arena_take(arena, sizes.saved_bytes, 1);
-  real.deferred = arena_take(arena, sizes.deferred_bytes, 1);
-  real.normed = arena_take(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
-  real.normed_gradient = arena_take(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
-  real.wide = arena_take(arena, max_u64(sizes.widths[ACTIVATION_MLP], sizes.widths[ACTIVATION_QKV]),
-                         column_bytes);
-  real.attended_gradient = arena_take(arena, sizes.widths[ACTIVATION_ATTENDED], column_bytes);
-  real.scores = arena_take(arena, length * length, sizeof(float));
-  real.score_gradients = arena_take(arena, length * length, sizeof(float));
+  real.saved = arena_alloc(arena, sizes.saved_bytes, 1);
+  real.deferred = arena_alloc(arena, sizes.deferred_bytes, 1);
+  real.normed = arena_alloc(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
+  real.normed_gradient = arena_alloc(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
+  real.wide = arena_alloc(
+      arena, max_u64(sizes.widths[ACTIVATION_MLP], sizes.widths[ACTIVATION_QKV]), column_bytes);
+  real.attended_gradient = arena_alloc(arena, sizes.widths[ACTIVATION_ATTENDED], column_bytes);
+  real.scores = arena_alloc(arena, length * length, sizeof(float));
+  real.score_gradients = arena_alloc(arena, length * length, sizeof(float));
   if (!shape->positions)
-    real.rotations = arena_take(arena, length * shape->head_dim, sizeof(float));
-  real.panel = arena_take(arena, sizes.panel_bytes, 1);
-  real.gain = arena_take(arena, tensor_padded(model->tensors, shape->hidden), 1);
-  real.shift = arena_take(arena, tensor_padded(model->tensors, shape->hidden), 1);
-  struct real *kept = arena_take(arena, 1, sizeof real);
+    real.rotations = arena_alloc(arena, length * shape->head_dim, sizeof(float));
+  real.panel = arena_alloc(arena, sizes.panel_bytes, 1);
+  real.gain = arena_alloc(arena, tensor_padded(model->tensors, shape->hidden), 1);
+  real.shift = arena_alloc(arena, tensor_padded(model->tensors, shape->hidden), 1);
+  struct real *kept = arena_alloc(arena, 1, sizeof real);
   if (!kept)
     return NULL;
   if (real.rotations)
@@ -204,7 +204,7 @@ static void recompute_input(struct real *real, const struct op *op) {
 
 /* The weight gradient comes first, because the input's gradient may overwrite the input. */
 static void linear_backward(struct real *real, const struct op *op) {
-  bool defers = real->compute->operation.kind == OP_INPUT_GRADIENT;
+  bool defers = real->compute->pass.kind == PASS_INPUT_GRADIENT;
   struct rows input = value_rows(real, op->input);
   struct rows output_gradient = gradient_rows(real, op->output);
   recompute_input(real, op);
@@ -229,7 +229,7 @@ static void op_backward(struct real *real, const struct op *op) {
   const struct kernels *kernels = real->compute->kernels;
   switch (op->kind) {
   case OP_LOOKUP:
-    if (real->compute->operation.kind == OP_INPUT_GRADIENT)
+    if (real->compute->pass.kind == PASS_INPUT_GRADIENT)
       copy_rows(real, deferred_rows(real, op->output), residual_rows(real));
     else
       for (uint32_t i = 0; i < op->tensor_count; i++)
@@ -287,8 +287,8 @@ static void deferred_weight_gradients(struct real *real) {
 
 static void run_layer(struct compute *compute, uint64_t index) {
   struct real *real = compute->scratch;
-  struct stopwatch *watch = compute->server->at.watch;
-  enum operation_kind pass = compute->operation.kind;
+  struct stopwatch *watch = compute->server->ctx.watch;
+  enum pass_kind pass = compute->pass.kind;
   struct span saved = partition_saved(compute->partition, index, compute->microbatch);
   struct span deferred = partition_deferred(compute->partition, index, compute->microbatch);
   real->compute = compute;
@@ -310,9 +310,9 @@ static void run_layer(struct compute *compute, uint64_t index) {
   stopwatch_switch(watch, before);
   if (compute->halted)
     return;
-  if (pass == OP_FORWARD)
+  if (pass == PASS_FORWARD)
     forward(real);
-  else if (pass == OP_WEIGHT_GRADIENT)
+  else if (pass == PASS_WEIGHT_GRADIENT)
     deferred_weight_gradients(real);
   else
     backward(real);
@@ -324,12 +324,12 @@ static void run_layer(struct compute *compute, uint64_t index) {
   stopwatch_switch(watch, before);
 
   /* Every layer's output is rounded, so that results do not depend on where the pipeline is cut. */
-  if (real->shape->bf16 && pass != OP_WEIGHT_GRADIENT)
+  if (real->shape->bf16 && pass != PASS_WEIGHT_GRADIENT)
     bf16_round(compute->boundary, real->tokens * real->shape->hidden);
 }
 
-const struct backend backend_real = {.name = "real",
-                                     .has_loss = true,
-                                     .activity = ACTIVITY_COMPUTE,
-                                     .allocate = allocate,
-                                     .run_layer = run_layer};
+const struct compute_backend backend_real = {.name = "real",
+                                             .has_loss = true,
+                                             .activity = ACTIVITY_COMPUTE,
+                                             .allocate = allocate,
+                                             .run_layer = run_layer};

@@ -31,7 +31,7 @@ uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens) {
 }
 
 static enum activity switch_to(struct real *real, enum activity activity) {
-  return stopwatch_switch(real->compute->server->at.watch, activity);
+  return stopwatch_switch(real->compute->server->ctx.watch, activity);
 }
 
 static void load_weights(struct real *real, uint64_t into, uint64_t bytes, float *out) {
@@ -236,7 +236,8 @@ void real_table_backward(struct real *real, const struct tensor *table, const fl
   uint64_t start = partition_gradients_offset(compute->partition, table);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   if (compute->microbatch == 0 && !compute->halted)
-    region_store_zeros(&compute->server->at.memory->regions[REGION_GRADIENTS], start, table->bytes);
+    region_store_zeros(&compute->server->ctx.memory->regions[REGION_GRADIENTS], start,
+                       table->bytes);
   for (uint64_t t = 0; t < real->tokens; t++) {
     uint64_t row = compute_row(compute, table, t);
     struct row_window window = table_window(table, row);

@@ -162,7 +162,7 @@ static void perform_accesses(struct stream *stream, uint64_t index) {
   struct compute *compute = stream->compute;
   const struct partition *partition = compute->partition;
   const struct model_layer *layer = &partition->model->layers[index];
-  const struct mem_accesses *accesses = &layer->accesses[compute->operation.kind];
+  const struct mem_accesses *accesses = &layer->accesses[compute->pass.kind];
   struct span saved = partition_saved(partition, index, compute->microbatch);
   struct span deferred = partition_deferred(partition, index, compute->microbatch);
   uint64_t trailer_bytes = partition_trailer_bytes(partition, index);
@@ -182,7 +182,7 @@ static void perform_accesses(struct stream *stream, uint64_t index) {
       break;
     case MEM_WRITE_GRADIENT:
     case MEM_ADD_ROW_GRADIENTS:
-      if (compute->operation.kind == OP_WEIGHT_GRADIENT)
+      if (compute->pass.kind == PASS_WEIGHT_GRADIENT)
         stream->state = stream->deferred_states[tensor_in_layer] + deferred_sum;
       write_gradient(stream, tensor);
       break;
@@ -212,21 +212,21 @@ static void perform_accesses(struct stream *stream, uint64_t index) {
 
 static void run_layer(struct compute *compute, uint64_t layer) {
   const struct partition *partition = compute->partition;
-  const struct device *device = compute->server->at.memory->device;
+  const struct device *device = compute->server->ctx.memory->device;
   struct stream *stream = compute->scratch;
   uint64_t floats = partition_boundary_floats(partition);
-  enum operation_kind pass = compute->operation.kind;
-  uint64_t first_layer = pass == OP_FORWARD ? 0 : partition->model->unit_count - 1;
+  enum pass_kind pass = compute->pass.kind;
+  uint64_t first_layer = pass == PASS_FORWARD ? 0 : partition->model->layer_count - 1;
   stream->compute = compute;
   stream->device = device->gpu ? &stream_device_gpu : &stream_device_cpu;
   stream->weights_device =
       compute->server->weights.ops->in_place ? stream->device : &stream_device_cpu;
   stream->state = random_key(0, PURPOSE_STREAM, layer);
   routing_choose(&compute->routing, layer, compute_sample(compute));
-  if (pass != OP_WEIGHT_GRADIENT && layer != first_layer)
+  if (pass != PASS_WEIGHT_GRADIENT && layer != first_layer)
     fold_in(stream, device->hash(device, compute->boundary, floats * sizeof(float)));
   perform_accesses(stream, layer);
-  if (pass != OP_WEIGHT_GRADIENT)
+  if (pass != PASS_WEIGHT_GRADIENT)
     device->fill_noise(device, compute->boundary, (uint32_t)stream->state, floats,
                        partition->shards.bf16);
 }
@@ -234,16 +234,16 @@ static void run_layer(struct compute *compute, uint64_t layer) {
 static void *allocate(const struct compute *compute, struct arena *arena) {
   const struct partition *partition = compute->partition;
   uint64_t trailer_bytes = 0;
-  for (uint64_t layer = 0; layer < partition->model->unit_count; layer++)
+  for (uint64_t layer = 0; layer < partition->model->layer_count; layer++)
     trailer_bytes = max_u64(trailer_bytes, partition_trailer_bytes(partition, layer));
-  struct stream stream = {.deferred_states = arena_take(arena, trailer_bytes, 1)};
-  struct stream *kept = arena_take(arena, 1, sizeof stream);
-  if (compute->server->at.wire)
+  struct stream stream = {.deferred_states = arena_alloc(arena, trailer_bytes, 1)};
+  struct stream *kept = arena_alloc(arena, 1, sizeof stream);
+  if (compute->server->ctx.gpu_arena)
     stream_gpu_allocate(&stream, partition, arena);
   if (kept)
     *kept = stream;
   return kept;
 }
 
-const struct backend backend_stream = {
+const struct compute_backend backend_stream = {
     .name = "stream", .activity = ACTIVITY_MEMORY, .allocate = allocate, .run_layer = run_layer};

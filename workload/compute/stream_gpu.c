@@ -9,38 +9,39 @@ void stream_gpu_allocate(struct stream *stream, const struct partition *partitio
                          struct arena *arena) {
   const struct shape *shape = &partition->model->shape;
   uint64_t tokens = batch_tokens(&partition->batch);
-  stream->spans = arena_take(arena, tokens, sizeof *stream->spans);
-  stream->wave = arena_take(arena, tokens, sizeof *stream->wave);
-  stream->sums = arena_take(arena, tokens, sizeof *stream->sums);
-  stream->waves = arena_take(arena, tokens, sizeof *stream->waves);
+  stream->spans = arena_alloc(arena, tokens, sizeof *stream->spans);
+  stream->wave = arena_alloc(arena, tokens, sizeof *stream->wave);
+  stream->sums = arena_alloc(arena, tokens, sizeof *stream->sums);
+  stream->waves = arena_alloc(arena, tokens, sizeof *stream->waves);
   stream->last_waves =
-      arena_take(arena, max_u64(shape->vocabulary, shape->positions), sizeof *stream->last_waves);
+      arena_alloc(arena, max_u64(shape->vocabulary, shape->positions), sizeof *stream->last_waves);
 }
 
-static void run(struct compute *compute, const struct fused *work) {
+static void run(struct compute *compute, const struct fused_op *work) {
   if (!compute->halted)
-    compute->halted = !fused_run(compute->server->at.memory->device->gpu, work);
+    compute->halted = !fused_run(compute->server->ctx.memory->device->gpu, work);
   compute_poll(compute);
 }
 
-static struct operand operand_at(const struct compute *compute, enum region_id region,
-                                 uint64_t offset) {
-  return (struct operand){&compute->server->at.memory->regions[region], offset, NULL};
+static struct fused_operand operand_at(const struct compute *compute, enum region_id region,
+                                       uint64_t offset) {
+  return (struct fused_operand){&compute->server->ctx.memory->regions[region], offset, NULL};
 }
 
 /* A sum over part of the acquired tensor, as it is stored. */
-static struct fused sum_of_weights(const struct compute *compute, uint64_t into, uint64_t bytes) {
+static struct fused_op sum_of_weights(const struct compute *compute, uint64_t into,
+                                      uint64_t bytes) {
   const struct shard_map *map = &compute->partition->shards;
-  return (struct fused){
-      .op = {.kind = GPU_SUM, .bytes = shards_narrow(map, bytes), .doubles_position = map->bf16},
+  return (struct fused_op){
+      .op = {.kind = GPU_SUM, .bytes = shards_narrow(map, bytes), .sums_bf16 = map->bf16},
       .operands = {operand_at(compute, REGION_WEIGHTS,
                               shards_narrow(map, compute->position.weights_offset + into))}};
 }
 
 static uint64_t gpu_sum(struct compute *compute, struct span span) {
   uint64_t sum = 0;
-  struct fused work = {.op = {.kind = GPU_SUM, .bytes = span.bytes},
-                       .operands = {operand_at(compute, span.region, span.offset)}};
+  struct fused_op work = {.op = {.kind = GPU_SUM, .bytes = span.bytes},
+                          .operands = {operand_at(compute, span.region, span.offset)}};
   if (span.region == REGION_WEIGHTS)
     work = sum_of_weights(compute, span.offset, span.bytes);
   work.sums = &sum;
@@ -50,20 +51,20 @@ static uint64_t gpu_sum(struct compute *compute, struct span span) {
 
 static uint64_t gpu_write(struct compute *compute, struct span span, struct noise_write noise) {
   uint64_t sum = 0;
-  run(compute, &(struct fused){.op = {.kind = GPU_NOISE,
-                                      .bytes = span.bytes,
-                                      .span.state = noise.state,
-                                      .accumulates = noise.accumulates,
-                                      .sums = noise.sums,
-                                      .padding_at = (int64_t)noise.padding_at},
-                               .operands = {operand_at(compute, span.region, span.offset)},
-                               .sums = &sum});
+  run(compute, &(struct fused_op){.op = {.kind = GPU_NOISE,
+                                         .bytes = span.bytes,
+                                         .span.state = noise.state,
+                                         .accumulates = noise.accumulates,
+                                         .sums = noise.sums,
+                                         .padding_at = (int64_t)noise.padding_at},
+                                  .operands = {operand_at(compute, span.region, span.offset)},
+                                  .sums = &sum});
   return sum;
 }
 
 static void gpu_read_rows(struct stream *stream, const struct tensor *table) {
   struct compute *compute = stream->compute;
-  struct fused work = sum_of_weights(compute, 0, table_window(table, 0).bytes);
+  struct fused_op work = sum_of_weights(compute, 0, table_window(table, 0).bytes);
   work.spans = stream->spans;
   work.span_count = batch_tokens(&compute->partition->batch);
   work.sums = stream->sums;
@@ -102,7 +103,7 @@ static uint32_t sort_into_waves(const struct compute *compute, struct stream *st
 static void gpu_add_rows(struct stream *stream, const struct tensor *table, uint64_t padding_at) {
   struct compute *compute = stream->compute;
   uint64_t tokens = batch_tokens(&compute->partition->batch);
-  struct fused work = {
+  struct fused_op work = {
       .op = {.kind = GPU_NOISE,
              .bytes = table_window(table, 0).bytes,
              .accumulates = true,

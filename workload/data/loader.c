@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "base/units.h"
 
-const char *const order_names[] = {"random", "sequential", NULL};
+const char *const sample_order_names[] = {"random", "sequential", NULL};
 
 void loader_allocate(struct loader *loader, const struct loader_options *options,
                      struct arena *arena) {
@@ -12,9 +12,9 @@ void loader_allocate(struct loader *loader, const struct loader_options *options
   uint64_t bytes = partition_region_bytes(partition, options->rank, REGION_DATA);
   *loader = (struct loader){.options = *options};
   loader->samples = bytes ? partition->batch.microbatches * partition->batch.micro_size : 0;
-  loader->staging = arena_take(arena, bytes, 1);
-  loader->refetched = arena_take(arena, partition_tokens(partition, 0).bytes, 1);
-  loader->reads = arena_take(arena, loader->samples, sizeof *loader->reads);
+  loader->staging = arena_alloc(arena, bytes, 1);
+  loader->refetched = arena_alloc(arena, partition_tokens(partition, 0).bytes, 1);
+  loader->reads = arena_alloc(arena, loader->samples, sizeof *loader->reads);
 }
 
 uint64_t loader_sample_start(const struct loader_options *options, uint64_t index) {
@@ -94,7 +94,7 @@ static bool await_reads(struct loader *loader, struct error *error) {
     if (loader->reads_pending < pending)
       progress_ns = clock_now_ns();
     uint64_t waited_ns = clock_now_ns() - progress_ns;
-    if (waited_ns > comm_whole(comm)->timeout_ns)
+    if (waited_ns > comm_world(comm)->timeout_ns)
       return fail_system(error, "%s gave no data for %s (recovery.timeout)",
                          loader->options.file->path.text,
                          show_seconds(clock_seconds(waited_ns)).text);

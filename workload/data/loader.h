@@ -11,7 +11,7 @@
 #include "workload/parallel/partition.h"
 
 enum sample_order { ORDER_RANDOM, ORDER_SEQUENTIAL };
-extern const char *const order_names[];
+extern const char *const sample_order_names[];
 
 struct loader_options {
   const struct partition *partition;

@@ -6,7 +6,7 @@ void routing_allocate(struct routing *routing, const struct shape *shape, uint64
                       uint64_t seed, double exponent, struct arena *arena) {
   *routing = (struct routing){.shape = shape, .seed = seed, .tokens = tokens};
   zipf_start(&routing->zipf, shape->experts.count, exponent);
-  routing->last_token = arena_take(arena, shape->experts.count, sizeof *routing->last_token);
+  routing->last_token = arena_alloc(arena, shape->experts.count, sizeof *routing->last_token);
 }
 
 /* A token that draws an expert twice takes the next expert instead. */

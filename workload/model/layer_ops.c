@@ -62,7 +62,7 @@ static void append(struct mem_accesses *accesses, enum mem_access_kind kind, uin
 }
 
 static void list_forward(struct model_layer *layer, const struct tensor *tensors) {
-  struct mem_accesses *accesses = &layer->accesses[OP_FORWARD];
+  struct mem_accesses *accesses = &layer->accesses[PASS_FORWARD];
   if (has_op(layer, OP_LOOKUP) || has_op(layer, OP_SPARSE_ADD) || has_op(layer, OP_LOSS))
     append(accesses, MEM_READ_TOKENS, 0);
   for (const struct op *op = layer->ops; op < layer->ops + layer->op_count; op++)
@@ -74,18 +74,18 @@ static void list_forward(struct model_layer *layer, const struct tensor *tensors
 /* An input gradient depends on neither a table nor a bias. It does need a norm's shift, because the
  * norm's output is recomputed. */
 static void list_backward(struct model_layer *layer, const struct tensor *tensors,
-                          enum operation_kind pass) {
+                          enum pass_kind pass) {
   struct mem_accesses *accesses = &layer->accesses[pass];
   if (has_op(layer, OP_LOOKUP))
     append(accesses, MEM_READ_TOKENS, 0);
-  append(accesses, pass & OP_INPUT_GRADIENT ? MEM_LOAD_SAVED : MEM_LOAD_DEFERRED, 0);
+  append(accesses, pass & PASS_INPUT_GRADIENT ? MEM_LOAD_SAVED : MEM_LOAD_DEFERRED, 0);
   for (uint64_t number = layer->op_count; number-- > 0;) {
     const struct op *op = &layer->ops[number];
     for (uint32_t i = op->first_tensor + op->tensor_count; i-- > op->first_tensor;) {
       bool is_table = tensors[i].form == FORM_TABLE;
-      if (pass & OP_INPUT_GRADIENT && !is_table && tensors[i].form != FORM_BIAS)
+      if (pass & PASS_INPUT_GRADIENT && !is_table && tensors[i].form != FORM_BIAS)
         append(accesses, MEM_READ_WEIGHTS, i);
-      if (pass == OP_INPUT_GRADIENT)
+      if (pass == PASS_INPUT_GRADIENT)
         append(accesses, MEM_DEFER_GRADIENT, i);
       else if (op->kind == OP_SPARSE_ADD)
         append(accesses, MEM_UPDATE_ROWS, i);
@@ -93,13 +93,13 @@ static void list_backward(struct model_layer *layer, const struct tensor *tensor
         append(accesses, is_table ? MEM_ADD_ROW_GRADIENTS : MEM_WRITE_GRADIENT, i);
     }
   }
-  if (pass == OP_INPUT_GRADIENT)
+  if (pass == PASS_INPUT_GRADIENT)
     append(accesses, MEM_STORE_DEFERRED, 0);
 }
 
 bool layer_derive(struct model_layer *layer, const struct tensor *tensors) {
-  static const enum operation_kind passes[] = {OP_FORWARD, OP_INPUT_GRADIENT, OP_WEIGHT_GRADIENT,
-                                               OP_BACKWARD};
+  static const enum pass_kind passes[] = {PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT,
+                                          PASS_BACKWARD};
   /* A pass accesses each tensor at most twice, and besides only tokens and activations. */
   uint64_t most_accesses = 2 * layer->tensor_count + 3;
   place_activations(layer);
@@ -107,7 +107,7 @@ bool layer_derive(struct model_layer *layer, const struct tensor *tensors) {
     layer->accesses[passes[i]].list = calloc(most_accesses, sizeof(struct mem_access));
     if (!layer->accesses[passes[i]].list)
       return false;
-    if (passes[i] == OP_FORWARD)
+    if (passes[i] == PASS_FORWARD)
       list_forward(layer, tensors);
     else
       list_backward(layer, tensors, passes[i]);

@@ -11,11 +11,11 @@
 #include <stdint.h>
 
 /* A backward pass computes two gradients. The ZB-H1 schedule makes a separate pass of each. */
-enum operation_kind {
-  OP_FORWARD = 1,
-  OP_INPUT_GRADIENT = 2,
-  OP_WEIGHT_GRADIENT = 4,
-  OP_BACKWARD = OP_INPUT_GRADIENT | OP_WEIGHT_GRADIENT,
+enum pass_kind {
+  PASS_FORWARD = 1,
+  PASS_INPUT_GRADIENT = 2,
+  PASS_WEIGHT_GRADIENT = 4,
+  PASS_BACKWARD = PASS_INPUT_GRADIENT | PASS_WEIGHT_GRADIENT,
 };
 
 enum tensor_form {
@@ -117,8 +117,9 @@ struct model_layer {
   int activation_count;
 
   /* Set by layer_derive(). The deferred floats overwrite the saved ones, and are never fewer. */
-  uint64_t saved_floats, deferred_floats;        /* for each token */
-  struct mem_accesses accesses[OP_BACKWARD + 1]; /* by kind of pass, in the order that they occur */
+  uint64_t saved_floats, deferred_floats; /* for each token */
+  struct mem_accesses
+      accesses[PASS_BACKWARD + 1]; /* by kind of pass, in the order that they occur */
 };
 
 /* Works out from a layer's operations where its activations are kept and what each pass accesses.

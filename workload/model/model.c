@@ -26,12 +26,12 @@ static void describe_layer(struct builder *builder, struct model_layer *layer, u
 }
 
 bool model_build(struct model *model, const struct shape *shape, struct error *error) {
-  *model = (struct model){.shape = *shape, .unit_count = shape->layers + 2};
-  model->layers = calloc(model->unit_count, sizeof *model->layers);
+  *model = (struct model){.shape = *shape, .layer_count = shape->layers + 2};
+  model->layers = calloc(model->layer_count, sizeof *model->layers);
   if (!model->layers)
     return fail_memory(error);
   struct builder builder = {.shape = shape, .names = shape->architecture->names};
-  for (uint32_t index = 0; index < model->unit_count && !builder.too_large; index++)
+  for (uint32_t index = 0; index < model->layer_count && !builder.too_large; index++)
     describe_layer(&builder, &model->layers[index], index);
   model->tensors = builder.tensors;
   model->tensor_count = builder.tensor_count;
@@ -40,14 +40,14 @@ bool model_build(struct model *model, const struct shape *shape, struct error *e
   if (builder.too_large)
     return fail_input(error,
                       "the model is too large: the limits are 2^20 tensors and 2^46 parameters");
-  for (uint64_t index = 0; index < model->unit_count; index++)
+  for (uint64_t index = 0; index < model->layer_count; index++)
     if (builder.out_of_memory || !layer_derive(&model->layers[index], model->tensors))
       return fail_memory(error);
   return true;
 }
 
 void model_free(struct model *model) {
-  for (uint64_t index = 0; model->layers && index < model->unit_count; index++)
+  for (uint64_t index = 0; model->layers && index < model->layer_count; index++)
     layer_free(&model->layers[index]);
   free(model->layers);
   free(model->tensors);
@@ -65,8 +65,4 @@ const struct tensor *model_find(const struct model *model, const char *name) {
       return tensor->alias ? model->tensors : tensor;
   }
   return NULL;
-}
-
-uint64_t model_saved_floats(const struct model *model, uint64_t layer) {
-  return model->layers[layer].saved_floats;
 }

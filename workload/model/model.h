@@ -13,9 +13,9 @@ struct model {
   struct tensor *tensors;
   uint64_t tensor_count;
   struct model_layer *layers;
-  uint64_t unit_count; /* shape.layers + 2 */
-  uint64_t parameters; /* a tied tensor counts once */
-  uint64_t bytes;      /* of one padded fp32 copy */
+  uint64_t layer_count; /* shape.layers + 2 */
+  uint64_t parameters;  /* a tied tensor counts once */
+  uint64_t bytes;       /* of one padded fp32 copy */
 };
 
 /* Call model_free() whether or not this succeeds. */
@@ -26,8 +26,5 @@ bool model_is_embedding(const struct model *model);
 
 /* Finds a tensor by its full or short name, or returns NULL. A tied head gives the embedding. */
 const struct tensor *model_find(const struct model *model, const char *name);
-
-/* The floats for each token that a layer's forward pass keeps for its backward pass. */
-uint64_t model_saved_floats(const struct model *model, uint64_t layer);
 
 #endif

@@ -111,7 +111,7 @@ static json_t *take_entry(json_t *table, const struct tensor *tensor) {
 }
 
 /* Older checkpoints also hold buffers, which are not parameters and are no cause for a warning. */
-static void count_unused(struct weights_file *file, json_t *table) {
+static void count_unused(struct safetensors *file, json_t *table) {
   const char *name = NULL;
   json_t *entry = NULL;
   json_object_foreach(table, name, entry) {
@@ -133,9 +133,9 @@ static float widen(uint16_t half, enum stored_type type) {
   return value;
 }
 
-static bool read_stored(const struct weights_file *file, const struct stored_tensor *stored,
+static bool read_stored(const struct safetensors *file, const struct stored_tensor *stored,
                         uint64_t first, uint64_t count, float *out, struct error *error) {
-  const struct weights_shard *shard = &file->shards[stored->shard];
+  const struct safetensors_shard *shard = &file->shards[stored->shard];
   uint64_t size = type_bytes(stored->type);
   if (!file_read_at(shard->fd, shard->path.text, stored->offset + first * size, out, count * size,
                     error))
@@ -149,7 +149,7 @@ static bool read_stored(const struct weights_file *file, const struct stored_ten
   return true;
 }
 
-static bool compare_stored(const struct weights_file *file, const struct stored_tensor *one,
+static bool compare_stored(const struct safetensors *file, const struct stored_tensor *one,
                            const struct stored_tensor *other, uint64_t elements, bool *differ,
                            struct error *error) {
   float ones[COMPARED_FLOATS];
@@ -169,7 +169,7 @@ static bool compare_stored(const struct weights_file *file, const struct stored_
 
 /* Records where tensor `index` lies in the newest shard. If an earlier shard has it too, the
  * result would depend on the order of loading unless the two are equal. */
-static bool record_entry(struct weights_file *file, const struct shard_header *header,
+static bool record_entry(struct safetensors *file, const struct shard_header *header,
                          const json_t *entry, uint64_t index, struct error *error) {
   const struct tensor *tensor = &file->model->tensors[index];
   struct stored_tensor earlier = file->stored[index];
@@ -186,7 +186,7 @@ static bool record_entry(struct weights_file *file, const struct shard_header *h
                     file->shards[earlier.shard].path.text, header->name, tensor->name);
 }
 
-static bool place_tensors(struct weights_file *file, const struct shard_header *header,
+static bool place_tensors(struct safetensors *file, const struct shard_header *header,
                           struct error *error) {
   const char *name = NULL;
   json_t *entry = NULL;
@@ -207,16 +207,17 @@ static bool place_tensors(struct weights_file *file, const struct shard_header *
   return ok;
 }
 
-static bool add_shard(struct weights_file *file, struct path path, struct error *error) {
+static bool add_shard(struct safetensors *file, struct path path, struct error *error) {
   for (size_t i = 0; i < file->shard_count; i++)
     if (strcmp(file->shards[i].path.text, path.text) == 0)
       return true;
-  struct weights_shard *shards = realloc(file->shards, (file->shard_count + 1) * sizeof *shards);
+  struct safetensors_shard *shards =
+      realloc(file->shards, (file->shard_count + 1) * sizeof *shards);
   if (!shards)
     return fail_memory(error);
   file->shards = shards;
-  struct weights_shard *shard = &shards[file->shard_count++];
-  *shard = (struct weights_shard){path, -1};
+  struct safetensors_shard *shard = &shards[file->shard_count++];
+  *shard = (struct safetensors_shard){path, -1};
   struct shard_header header = {.name = shard->path.text};
   uint64_t bytes = 0;
   bool ok = file_open(path.text, &shard->fd, &bytes, error) &&
@@ -225,7 +226,7 @@ static bool add_shard(struct weights_file *file, struct path path, struct error 
   return ok;
 }
 
-static bool add_indexed_shards(struct weights_file *file, const char *path, struct error *error) {
+static bool add_indexed_shards(struct safetensors *file, const char *path, struct error *error) {
   char *text = NULL;
   size_t bytes = 0;
   if (!file_read_all(path, MAX_HEADER_BYTES, &text, &bytes, error))
@@ -284,7 +285,7 @@ static bool choose_in_folder(const char *folder, struct path *source, struct err
                     folder);
 }
 
-static bool check_complete(const struct weights_file *file, const char *source,
+static bool check_complete(const struct safetensors *file, const char *source,
                            struct error *error) {
   for (uint64_t i = 0; i < file->model->tensor_count; i++) {
     const struct tensor *tensor = &file->model->tensors[i];
@@ -296,10 +297,10 @@ static bool check_complete(const struct weights_file *file, const char *source,
   return true;
 }
 
-bool weights_open(struct weights_file *file, const char *path, const struct model *model,
-                  struct error *error) {
-  *file = (struct weights_file){.model = model,
-                                .stored = calloc(model->tensor_count, sizeof *file->stored)};
+bool safetensors_open(struct safetensors *file, const char *path, const struct model *model,
+                      struct error *error) {
+  *file = (struct safetensors){.model = model,
+                               .stored = calloc(model->tensor_count, sizeof *file->stored)};
   if (!file->stored)
     return fail_memory(error);
   struct path source = path_join("", path);
@@ -316,7 +317,7 @@ bool weights_open(struct weights_file *file, const char *path, const struct mode
   return check_complete(file, source.text, error);
 }
 
-bool weights_head_differs(const struct weights_file *file, bool *differs, struct error *error) {
+bool safetensors_head_differs(const struct safetensors *file, bool *differs, struct error *error) {
   const struct model *model = file->model;
   const struct stored_tensor *embedding = &file->stored[0];
   const struct stored_tensor *head = &file->stored[model->tensor_count - 1];
@@ -327,17 +328,17 @@ bool weights_head_differs(const struct weights_file *file, bool *differs, struct
          compare_stored(file, embedding, head, tensor_elements(model->tensors), differs, error);
 }
 
-void weights_close(struct weights_file *file) {
+void safetensors_close(struct safetensors *file) {
   for (size_t i = 0; i < file->shard_count; i++)
     if (file->shards[i].fd >= 0)
       close(file->shards[i].fd);
   free(file->shards);
   free(file->stored);
-  *file = (struct weights_file){0};
+  *file = (struct safetensors){0};
 }
 
-bool weights_read(const struct weights_file *file, const struct tensor *tensor, uint64_t first,
-                  uint64_t count, float *out, struct error *error) {
+bool safetensors_read(const struct safetensors *file, const struct tensor *tensor, uint64_t first,
+                      uint64_t count, float *out, struct error *error) {
   const struct stored_tensor *stored = &file->stored[tensor - file->model->tensors];
   if (!read_stored(file, stored, first, count, out, error))
     return false;

@@ -8,7 +8,7 @@
 
 enum stored_type { STORED_F32, STORED_F16, STORED_BF16 };
 
-struct weights_shard {
+struct safetensors_shard {
   struct path path;
   int fd;
 };
@@ -20,9 +20,9 @@ struct stored_tensor {
   uint64_t offset;
 };
 
-struct weights_file {
+struct safetensors {
   const struct model *model; /* NULL when there is no file */
-  struct weights_shard *shards;
+  struct safetensors_shard *shards;
   size_t shard_count;
   struct stored_tensor *stored; /* by tensor of the model */
   uint64_t unused;              /* tensors in the files that the model has no place for */
@@ -31,15 +31,15 @@ struct weights_file {
 
 /* `path` is a .safetensors file, the .index.json of a sharded save, or a folder that holds either.
  * Close the file whether or not this succeeds. */
-bool weights_open(struct weights_file *file, const char *path, const struct model *model,
-                  struct error *error);
-void weights_close(struct weights_file *file);
+bool safetensors_open(struct safetensors *file, const char *path, const struct model *model,
+                      struct error *error);
+void safetensors_close(struct safetensors *file);
 
 /* For a tied model: whether the file also stores a head, with other values than the embedding. */
-bool weights_head_differs(const struct weights_file *file, bool *differs, struct error *error);
+bool safetensors_head_differs(const struct safetensors *file, bool *differs, struct error *error);
 
 /* Reads `count` values of a tensor as fp32. Fails on a value that is not finite. */
-bool weights_read(const struct weights_file *file, const struct tensor *tensor, uint64_t first,
-                  uint64_t count, float *out, struct error *error);
+bool safetensors_read(const struct safetensors *file, const struct tensor *tensor, uint64_t first,
+                      uint64_t count, float *out, struct error *error);
 
 #endif

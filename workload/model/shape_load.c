@@ -138,7 +138,7 @@ static bool refuse_unknown(const char *source, struct error *error) {
   char presets[400] = "";
   struct suggestion suggestion = {.word = source};
   for (const struct builtin_file *preset = builtin_models; preset->name; preset++)
-    suggestion_offer(&suggestion, preset->name);
+    suggestion_consider(&suggestion, preset->name);
   if (suggestion.best)
     return fail_input(error, "'%s' is neither a file nor a preset; did you mean %s?", source,
                       suggestion.best);

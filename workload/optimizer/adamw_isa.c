@@ -14,7 +14,7 @@ INLINE float moved_weight(const struct adamw_step *k, float weight, float moment
 }
 
 static void update(const struct adamw_step *step, float *restrict weights, float *restrict moment1,
-                  float *restrict moment2, const float *restrict gradients, size_t count) {
+                   float *restrict moment2, const float *restrict gradients, size_t count) {
   const struct adamw_step k = *step;
   for (size_t i = 0; i < count; i++) {
     move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
@@ -23,15 +23,15 @@ static void update(const struct adamw_step *step, float *restrict weights, float
 }
 
 static void update_moments(const struct adamw_step *step, float *restrict moment1,
-                          float *restrict moment2, const float *restrict gradients, size_t count) {
+                           float *restrict moment2, const float *restrict gradients, size_t count) {
   const struct adamw_step k = *step;
   for (size_t i = 0; i < count; i++)
     move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
 }
 
 static void update_weights(const struct adamw_step *step, float *restrict weights,
-                          const float *restrict moment1, const float *restrict moment2,
-                          size_t count) {
+                           const float *restrict moment1, const float *restrict moment2,
+                           size_t count) {
   const struct adamw_step k = *step;
   for (size_t i = 0; i < count; i++)
     weights[i] = moved_weight(&k, weights[i], moment1[i], moment2[i]);
@@ -39,11 +39,11 @@ static void update_weights(const struct adamw_step *step, float *restrict weight
 
 /* Verifies a granule of each array, updates the values and encodes them again, all in registers. */
 INLINE size_t update_in_place(struct encoder encoder, const struct adamw_step *step,
-                              const struct bits *spans, size_t bytes,
+                              const struct stored_bits *spans, size_t bytes,
                               const volatile size_t *poisoned) {
   const struct adamw_step k = *step;
-  const struct bits weights = spans[ADAMW_WEIGHTS], moment1 = spans[ADAMW_MOMENT1],
-                    moment2 = spans[ADAMW_MOMENT2], gradients = spans[ADAMW_GRADIENTS];
+  const struct stored_bits weights = spans[ADAMW_WEIGHTS], moment1 = spans[ADAMW_MOMENT1],
+                           moment2 = spans[ADAMW_MOMENT2], gradients = spans[ADAMW_GRADIENTS];
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES) {
     union {
       words granule[GRANULE_VECTORS];
@@ -65,14 +65,16 @@ INLINE size_t update_in_place(struct encoder encoder, const struct adamw_step *s
   return bytes;
 }
 
-#define DEFINE_UPDATE(code, text) \
-  CODE_KERNEL size_t code##_update(const void *step, const struct bits *spans, size_t bytes, const volatile size_t *poisoned) { \
-    return update_in_place(code##_encoder, step, spans, bytes, poisoned); \
+#define DEFINE_UPDATE(code, text)                                                                  \
+  CODE_KERNEL size_t code##_update(const void *step, const struct stored_bits *spans,              \
+                                   size_t bytes, const volatile size_t *poisoned) {                \
+    return update_in_place(code##_encoder, step, spans, bytes, poisoned);                          \
   }
 #define NAME_UPDATE(code, text) code##_update,
 
 CODE_LIST(DEFINE_UPDATE)
 
 const struct adamw_kernels ISA_NAME(adamw_kernels) = {.update = update,
- .update_moments = update_moments, .update_weights = update_weights,
- .in_place = {CODE_LIST(NAME_UPDATE)}};
+                                                      .update_moments = update_moments,
+                                                      .update_weights = update_weights,
+                                                      .in_place = {CODE_LIST(NAME_UPDATE)}};

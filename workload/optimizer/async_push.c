@@ -5,36 +5,36 @@
 #include "base/numbers.h"
 #include "memory/bf16.h"
 
-static uint64_t max_contributors(const struct station *ctx) {
+static uint64_t max_contributors(const struct ps_context *ctx) {
   return (uint64_t)(ctx->map->shared_bytes ? MAX_USERS : 1) * (uint64_t)ctx->map->mesh.replicas;
 }
 
-static void handle_progress(void *context, const struct letter *message) {
-  struct pushes *pushes = context;
+static void handle_progress(void *context, const struct am_message *message) {
+  struct async_push *pushes = context;
   pushes->owners[message->from] = (struct owner_progress){message->clock, message->offset};
 }
 
-static bool needs_credit(const struct pushes *pushes) {
-  return pushes->cache->home.keeper.deltas[0] != NULL;
+static bool needs_credit(const struct async_push *pushes) {
+  return pushes->cache->home.redundancy.deltas[0] != NULL;
 }
 
-static void handle_credit(void *context, const struct letter *message) {
-  ((struct pushes *)context)->uncredited -= message->offset;
+static void handle_credit(void *context, const struct am_message *message) {
+  ((struct async_push *)context)->uncredited -= message->offset;
 }
 
-static void give_credit(struct pushes *pushes) {
-  struct post *post = &pushes->cache->post;
-  if (!pushes->owes_credit || post->deltas_in_flight >= AM_CONGESTION_LIMIT)
+static void give_credit(struct async_push *pushes) {
+  struct am_endpoint *am = &pushes->cache->am;
+  if (!pushes->owes_credit || am->deltas_in_flight >= AM_CONGESTION_LIMIT)
     return;
   pushes->owes_credit = false;
-  for (int worker = 0; worker < mesh_workers(&pushes->cache->at.map->mesh); worker++) {
-    struct letter *message =
-        pushes->pushers[worker].owed_credit ? post_draft(post, AM_CREDIT, 0) : NULL;
+  for (int worker = 0; worker < mesh_workers(&pushes->cache->ctx.map->mesh); worker++) {
+    struct am_message *message =
+        pushes->pushers[worker].owed_credit ? am_create(am, AM_CREDIT, 0) : NULL;
     if (!message)
       continue;
     message->offset = pushes->pushers[worker].owed_credit;
     pushes->pushers[worker].owed_credit = 0;
-    post_send(post, message, worker);
+    am_send(am, message, worker);
   }
 }
 
@@ -44,9 +44,9 @@ static uint64_t steps_of(const struct pusher *pusher) {
 
 /* Tells workers how far this owner has got, now that it has applied a whole step of `finisher`. The
  * changed blocks go first, so that under the protocol `push` a worker has them when it hears. */
-static void send_progress(struct pushes *pushes, int finisher) {
+static void send_progress(struct async_push *pushes, int finisher) {
   struct cache *cache = pushes->cache;
-  int workers = mesh_workers(&cache->at.map->mesh);
+  int workers = mesh_workers(&cache->ctx.map->mesh);
   uint64_t before = pushes->floor;
   pushes->floor = UINT64_MAX;
   for (int worker = 0; worker < workers; worker++)
@@ -55,20 +55,20 @@ static void send_progress(struct pushes *pushes, int finisher) {
   for (int worker = 0; worker < workers; worker++) {
     bool concerned =
         worker == finisher || (pushes->floor > before && pushes->pushers[worker].each_step);
-    struct letter *message = concerned ? post_draft(&cache->post, AM_PROGRESS, 0) : NULL;
+    struct am_message *message = concerned ? am_create(&cache->am, AM_PROGRESS, 0) : NULL;
     if (!message)
       continue;
     message->clock = pushes->floor;
     message->offset = steps_of(&pushes->pushers[worker]);
-    post_send(&cache->post, message, worker);
+    am_send(&cache->am, message, worker);
   }
 }
 
-static void count_applied(struct pushes *pushes, const struct block *block,
+static void count_applied(struct async_push *pushes, const struct block *block,
                           const uint64_t *last_steps, int worker) {
   struct pusher *pusher = &pushes->pushers[worker];
   uint64_t clock = UINT64_MAX;
-  for (int slot = 0; slot < shards_contributors(pushes->cache->at.map, block); slot++)
+  for (int slot = 0; slot < shards_contributors(pushes->cache->ctx.map, block); slot++)
     clock = min_u64(clock, last_steps[slot]);
   home_mark_changed(&pushes->cache->home, block, clock);
   pushes->applied++;
@@ -78,10 +78,10 @@ static void count_applied(struct pushes *pushes, const struct block *block,
 
 /* A push's `subject` encodes its line and user, and its `clock` is its step. A push that met damage
  * and was deferred also has how far it got in `offset`, and the update's number in its patch. */
-static void handle_push(void *context, const struct letter *message) {
-  struct pushes *pushes = context;
+static void handle_push(void *context, const struct am_message *message) {
+  struct async_push *pushes = context;
   struct home *home = &pushes->cache->home;
-  const struct station *ctx = &home->at;
+  const struct ps_context *ctx = &home->ctx;
   struct block block = shards_line(ctx->map, message->subject / MAX_USERS);
   uint64_t *last_steps = &pushes->last_steps[block.round * max_contributors(ctx)];
   uint64_t *last = &last_steps[message->subject % MAX_USERS * (uint64_t)ctx->map->mesh.replicas +
@@ -104,13 +104,13 @@ static void handle_push(void *context, const struct letter *message) {
   struct span updated =
       optimizer_apply(pushes->optimizer, &block, message->offset, number, message->payload);
   pushes->moved_bytes += 2 * OWNED_REGIONS * updated.bytes;
-  if (home->keeper.deltas[0])
-    home->keeper.changed(home->keeper.context, updated, update_parts(UPDATE_WHOLE));
+  if (home->redundancy.deltas[0])
+    home->redundancy.changed(home->redundancy.context, updated, update_parts(UPDATE_WHOLE));
   if (message->offset + updated.bytes == block.bytes) {
     *last = message->clock;
     count_applied(pushes, &block, last_steps, message->from);
   } else {
-    struct letter rest = *message;
+    struct am_message rest = *message;
     rest.offset += updated.bytes;
     rest.coherence.patch.value = number;
     home_defer(home, &rest, message->payload);
@@ -118,22 +118,22 @@ static void handle_push(void *context, const struct letter *message) {
   stopwatch_switch(ctx->watch, before);
 }
 
-void pushes_allocate(struct pushes *pushes, struct cache *cache, struct optimizer *optimizer,
-                     uint64_t staleness, struct arena *arena) {
-  const struct mesh *mesh = &cache->at.map->mesh;
-  *pushes = (struct pushes){.cache = cache, .optimizer = optimizer, .staleness = staleness};
-  pushes->owners = arena_take(arena, (uint64_t)mesh_ranks(mesh), sizeof *pushes->owners);
+void async_push_allocate(struct async_push *pushes, struct cache *cache,
+                         struct optimizer *optimizer, uint64_t staleness, struct arena *arena) {
+  const struct mesh *mesh = &cache->ctx.map->mesh;
+  *pushes = (struct async_push){.cache = cache, .optimizer = optimizer, .staleness = staleness};
+  pushes->owners = arena_alloc(arena, (uint64_t)mesh_ranks(mesh), sizeof *pushes->owners);
   pushes->last_steps =
-      arena_take(arena, cache->home.rounds * max_contributors(&cache->at), sizeof(uint64_t));
-  pushes->updates = arena_take(arena, cache->home.rounds, sizeof(uint64_t));
-  pushes->pushers = arena_take(arena, (uint64_t)mesh_workers(mesh), sizeof *pushes->pushers);
-  cache->post.readers[AM_PUSH] = (struct post_reader){handle_push, pushes};
-  cache->post.readers[AM_CREDIT] = (struct post_reader){handle_credit, pushes};
-  cache->post.readers[AM_PROGRESS] = (struct post_reader){handle_progress, pushes};
+      arena_alloc(arena, cache->home.rounds * max_contributors(&cache->ctx), sizeof(uint64_t));
+  pushes->updates = arena_alloc(arena, cache->home.rounds, sizeof(uint64_t));
+  pushes->pushers = arena_alloc(arena, (uint64_t)mesh_workers(mesh), sizeof *pushes->pushers);
+  cache->am.handlers[AM_PUSH] = (struct am_handler){handle_push, pushes};
+  cache->am.handlers[AM_CREDIT] = (struct am_handler){handle_credit, pushes};
+  cache->am.handlers[AM_PROGRESS] = (struct am_handler){handle_progress, pushes};
 }
 
-static void reset_owner(struct pushes *pushes, uint64_t step) {
-  const struct station *ctx = &pushes->cache->at;
+static void reset_owner(struct async_push *pushes, uint64_t step) {
+  const struct ps_context *ctx = &pushes->cache->ctx;
   pushes->floor = pushes->cache->home.rounds ? step : UINT64_MAX;
   for (int worker = 0; worker < mesh_workers(&ctx->map->mesh); worker++)
     pushes->pushers[worker] = (struct pusher){0};
@@ -149,8 +149,8 @@ static void reset_owner(struct pushes *pushes, uint64_t step) {
   }
 }
 
-void pushes_reset(struct pushes *pushes, uint64_t step) {
-  const struct station *ctx = &pushes->cache->at;
+void async_push_reset(struct async_push *pushes, uint64_t step) {
+  const struct ps_context *ctx = &pushes->cache->ctx;
   pushes->step = step;
   pushes->unsent = pushes->uncredited = 0;
   pushes->user = 0;
@@ -164,40 +164,41 @@ void pushes_reset(struct pushes *pushes, uint64_t step) {
   reset_owner(pushes, step);
 }
 
-static uint64_t min_clock(const struct pushes *pushes, uint64_t step) {
+static uint64_t min_clock(const struct async_push *pushes, uint64_t step) {
   return step - 1 - min_u64(step - 1, pushes->staleness);
 }
 
-uint64_t pushes_slowest(const struct pushes *pushes) {
+uint64_t async_push_slowest(const struct async_push *pushes) {
   uint64_t slowest = UINT64_MAX;
-  for (int rank = 0; rank < mesh_ranks(&pushes->cache->at.map->mesh); rank++)
+  for (int rank = 0; rank < mesh_ranks(&pushes->cache->ctx.map->mesh); rank++)
     slowest = min_u64(slowest, pushes->owners[rank].everyone);
   return slowest;
 }
 
-bool pushes_allow(const struct pushes *pushes, uint64_t step) {
-  for (int rank = 0; rank < mesh_ranks(&pushes->cache->at.map->mesh); rank++)
+bool async_push_allows(const struct async_push *pushes, uint64_t step) {
+  for (int rank = 0; rank < mesh_ranks(&pushes->cache->ctx.map->mesh); rank++)
     if (pushes->owners[rank].ours < step - 1 ||
         pushes->owners[rank].everyone < min_clock(pushes, step))
       return false;
   return true;
 }
 
-void pushes_begin(struct pushes *pushes) {
+void async_push_begin(struct async_push *pushes) {
   struct cache *cache = pushes->cache;
-  uint64_t step = cache->at.comm->stamp.step;
+  uint64_t step = *cache->ctx.step;
   if (step != pushes->step)
-    pushes->unsent = shards_weights_bytes(cache->at.map, cache->at.place.stage);
+    pushes->unsent = shards_weights_bytes(cache->ctx.map, cache->ctx.place.stage);
   pushes->step = step;
   pushes->ready_from = UINT64_MAX;
   cache->min_clock = min_clock(pushes, step);
   coherence_set_clock(&cache->node, step - 1);
 }
 
-static bool send_push(struct pushes *pushes, const struct block *block) {
+static bool send_push(struct async_push *pushes, const struct block *block) {
   struct cache *cache = pushes->cache;
-  const struct station *ctx = &cache->at;
-  struct letter *message = post_draft(&cache->post, AM_PUSH, shards_narrow(ctx->map, block->bytes));
+  const struct ps_context *ctx = &cache->ctx;
+  struct am_message *message =
+      am_create(&cache->am, AM_PUSH, shards_narrow(ctx->map, block->bytes));
   if (!message)
     return false;
   message->subject = block->line * MAX_USERS + (uint64_t)pushes->user;
@@ -209,26 +210,26 @@ static bool send_push(struct pushes *pushes, const struct block *block) {
       block->bytes, ctx->map->bf16, message->payload);
   stopwatch_switch(ctx->watch, before);
   if (!intact) {
-    am_discard(&cache->post, message);
+    am_discard(&cache->am, message);
     return false;
   }
   pushes->sent++;
   pushes->uncredited += needs_credit(pushes);
   pushes->moved_bytes += block->bytes;
   if (block->owner != ctx->rank)
-    comm_count(ctx->comm, TAG_GRADIENTS, message->bytes);
-  post_send(&cache->post, message, block->owner);
+    comm_count_sent(ctx->comm, TAG_GRADIENTS, message->bytes);
+  am_send(&cache->am, message, block->owner);
   return true;
 }
 
-bool pushes_advance(struct pushes *pushes) {
-  if (!pushes->cache || !pushes->cache->serving || pushes->cache->post.closed)
+bool async_push_advance(struct async_push *pushes) {
+  if (!pushes->cache || !pushes->cache->serving || pushes->cache->am.paused)
     return false;
-  const struct station *ctx = &pushes->cache->at;
+  const struct ps_context *ctx = &pushes->cache->ctx;
   uint64_t sent = pushes->sent;
   give_credit(pushes);
   while (pushes->unsent > pushes->ready_from && pushes->uncredited < PUSH_CREDIT &&
-         !post_is_crowded(&pushes->cache->post)) {
+         !am_is_congested(&pushes->cache->am)) {
     struct block block = shards_find(ctx->map, ctx->rank, pushes->unsent - 1);
     if (block.weights_offset < pushes->ready_from)
       break;
@@ -244,13 +245,13 @@ bool pushes_advance(struct pushes *pushes) {
   return pushes->sent > sent;
 }
 
-bool pushes_finish(struct pushes *pushes, bool halted) {
+bool async_push_finish(struct async_push *pushes, bool halted) {
   struct cache *cache = pushes->cache;
   pushes->ready_from = halted || cache->halted ? UINT64_MAX : 0;
-  stopwatch_switch(cache->at.watch, ACTIVITY_COMM);
-  for (uint64_t since_ns = 0; pushes->unsent > pushes->ready_from && comm_ok(cache->at.comm);)
-    comm_idle(cache->at.comm, false, &since_ns);
+  stopwatch_switch(cache->ctx.watch, ACTIVITY_COMM);
+  for (uint64_t since_ns = 0; pushes->unsent > pushes->ready_from && comm_ok(cache->ctx.comm);)
+    comm_idle(cache->ctx.comm, false, &since_ns);
   pushes->ready_from = UINT64_MAX;
-  comm_poll(cache->at.comm);
+  comm_poll(cache->ctx.comm);
   return pushes->unsent == 0;
 }

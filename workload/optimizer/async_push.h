@@ -19,7 +19,7 @@
 
 enum { PUSH_CREDIT = 8 };
 
-struct pushes {
+struct async_push {
   struct cache *cache;
   struct optimizer *optimizer;
   uint64_t staleness;
@@ -47,28 +47,28 @@ struct pushes {
   uint64_t floor; /* the last step that has been applied for all workers */
 };
 
-void pushes_allocate(struct pushes *pushes, struct cache *cache, struct optimizer *optimizer,
-                     uint64_t staleness, struct arena *arena);
+void async_push_allocate(struct async_push *pushes, struct cache *cache,
+                         struct optimizer *optimizer, uint64_t staleness, struct arena *arena);
 
 /* Starts afresh from a state in which every worker has finished `step`. */
-void pushes_reset(struct pushes *pushes, uint64_t step);
+void async_push_reset(struct async_push *pushes, uint64_t step);
 
 /* The last step that all workers are known to have finished. */
-uint64_t pushes_slowest(const struct pushes *pushes);
+uint64_t async_push_slowest(const struct async_push *pushes);
 
 /* Whether the staleness bound lets this worker begin `step`. */
-bool pushes_allow(const struct pushes *pushes, uint64_t step);
+bool async_push_allows(const struct async_push *pushes, uint64_t step);
 
 /* Begins an attempt at the current step. A later attempt sends only what the earlier ones did
  * not. */
-void pushes_begin(struct pushes *pushes);
+void async_push_begin(struct async_push *pushes);
 
 /* Gives credit and sends the pushes that are ready, if the cache is serving. Returns whether it
  * sent any. It does nothing with a zeroed struct. */
-bool pushes_advance(struct pushes *pushes);
+bool async_push_advance(struct async_push *pushes);
 
 /* Sends the rest, unless the passes were halted. Returns whether all pushes of the step have
  * gone. */
-bool pushes_finish(struct pushes *pushes, bool halted);
+bool async_push_finish(struct async_push *pushes, bool halted);
 
 #endif

@@ -7,7 +7,7 @@
 #include "memory/device/fused_ops.h"
 
 static uint64_t chunks_in_block(const struct optimizer *optimizer) {
-  return divide_up(shards_largest_block(optimizer->server->at.map), GPU_CHUNK_BYTES);
+  return divide_up(shards_largest_block(optimizer->server->ctx.map), GPU_CHUNK_BYTES);
 }
 
 void optimizer_allocate(struct optimizer *optimizer, const struct adamw *adamw,
@@ -16,16 +16,16 @@ void optimizer_allocate(struct optimizer *optimizer, const struct adamw *adamw,
   *optimizer =
       (struct optimizer){.adamw = *adamw, .server = server, .kernels = kernels, .deltas = deltas};
   for (int i = 0; i < OWNED_REGIONS; i++)
-    optimizer->pieces[i] = arena_take(arena, PIECE_BYTES, 1);
-  optimizer->gradients = arena_take(arena, PIECE_BYTES, 1);
-  uint64_t rounds = server_wire(server) ? shards_rounds(server->at.map) : 0;
-  optimizer->starts = arena_take(arena, rounds, sizeof *optimizer->starts);
+    optimizer->pieces[i] = arena_alloc(arena, PIECE_BYTES, 1);
+  optimizer->gradients = arena_alloc(arena, PIECE_BYTES, 1);
+  uint64_t rounds = server_gpu_arena(server) ? shards_rounds(server->ctx.map) : 0;
+  optimizer->starts = arena_alloc(arena, rounds, sizeof *optimizer->starts);
   optimizer->pending =
-      arena_take(arena, rounds * chunks_in_block(optimizer), sizeof *optimizer->pending);
+      arena_alloc(arena, rounds * chunks_in_block(optimizer), sizeof *optimizer->pending);
 }
 
-struct parts update_parts(enum update_kind kind) {
-  static const struct parts changed[] = {
+struct region_range update_parts(enum update_kind kind) {
+  static const struct region_range changed[] = {
       [UPDATE_WHOLE] = {0, OWNED_REGIONS}, [UPDATE_MOMENTS] = {1, 2}, [UPDATE_MASTER] = {0, 1}};
   return changed[kind];
 }
@@ -43,7 +43,7 @@ struct update {
 /* Loads a piece of each input. Returns the gradient, or NULL if any input did not verify. */
 static const float *load_inputs(struct optimizer *optimizer, const struct update *update,
                                 uint64_t at, uint64_t bytes) {
-  struct region *regions = optimizer->server->at.memory->regions;
+  struct region *regions = optimizer->server->ctx.memory->regions;
   bool intact = true;
   if (!update->gradient && update->kind != UPDATE_MASTER)
     intact = region_load(&regions[REGION_GRADIENTS], update->sum_offset + at, bytes,
@@ -53,7 +53,7 @@ static const float *load_inputs(struct optimizer *optimizer, const struct update
                           optimizer->pieces[i]);
   if (!intact)
     return NULL;
-  if (update->gradient && !optimizer->server->at.map->bf16)
+  if (update->gradient && !optimizer->server->ctx.map->bf16)
     return (const float *)(update->gradient + at);
   if (update->gradient)
     bf16_widen(optimizer->gradients, update->gradient + at / 2, bytes / sizeof(float));
@@ -62,10 +62,10 @@ static const float *load_inputs(struct optimizer *optimizer, const struct update
 
 static bool update_piece(struct optimizer *optimizer, const struct update *update, uint64_t at,
                          uint64_t bytes) {
-  struct memory *memory = optimizer->server->at.memory;
+  struct memory *memory = optimizer->server->ctx.memory;
   const struct adamw_kernels *adamw = adamw_kernels_for(memory->isa);
   size_t count = bytes / sizeof(float);
-  struct parts parts = update_parts(update->kind);
+  struct region_range parts = update_parts(update->kind);
   uint8_t *const *deltas = optimizer->deltas;
   float **pieces = optimizer->pieces;
   const float *gradients = load_inputs(optimizer, update, at, bytes);
@@ -112,7 +112,7 @@ static struct span update_on_cpu(struct optimizer *optimizer, const struct updat
   const struct block *block = update->block;
   uint64_t at = update->first;
   if (update->kind == UPDATE_WHOLE && !update->gradient && !optimizer->deltas[0])
-    at += update_in_place(optimizer->server->at.memory, update);
+    at += update_in_place(optimizer->server->ctx.memory, update);
   while (at < block->bytes) {
     uint64_t bytes = min_u64(PIECE_BYTES, block->bytes - at);
     if (!update_piece(optimizer, update, at, bytes))
@@ -128,54 +128,54 @@ static struct version *versions_of(const struct optimizer *optimizer, enum updat
 
 bool optimizer_is_pending(const struct optimizer *optimizer, uint64_t round,
                           enum update_kind kind) {
-  const struct station *at = &optimizer->server->at;
-  return shards_owned_block(at->map, at->rank, round).bytes > 0 &&
-         versions_of(optimizer, kind)[round].step != at->comm->step;
+  const struct ps_context *ctx = &optimizer->server->ctx;
+  return shards_owned_block(ctx->map, ctx->rank, round).bytes > 0 &&
+         versions_of(optimizer, kind)[round].step != *ctx->step;
 }
 
 /* After a kernel that skipped damage, the block's version claims all its bytes as ahead, and
  * `pending` holds the granules that in fact are not. */
 static struct span update_on_gpu(struct optimizer *optimizer, const struct update *update,
                                  struct version *version) {
-  const struct station *at = &optimizer->server->at;
+  const struct ps_context *ctx = &optimizer->server->ctx;
   const struct block *block = update->block;
   uint64_t *first = &optimizer->starts[block->round];
   bool resumes = update->first == block->bytes;
-  if (version->step == at->comm->step)
+  if (version->step == *ctx->step)
     return (struct span){REGION_MASTER, block->owned_offset + block->bytes, 0};
   if (!resumes)
     *first = update->first;
-  struct fused work = {
+  struct fused_op work = {
       .op = {.kind = GPU_UPDATE, .bytes = block->bytes - *first, .adamw = update->step},
       .pending = optimizer->pending + block->round * chunks_in_block(optimizer),
       .resumes = resumes};
-  work.operands[OWNED_REGIONS] =
-      (struct operand){&at->memory->regions[REGION_GRADIENTS], update->sum_offset + *first, NULL};
+  work.operands[OWNED_REGIONS] = (struct fused_operand){&ctx->memory->regions[REGION_GRADIENTS],
+                                                        update->sum_offset + *first, NULL};
   for (int i = 0; i < OWNED_REGIONS; i++) {
-    work.operands[i] = (struct operand){&at->memory->regions[REGION_MASTER + i],
-                                        block->owned_offset + *first, NULL};
+    work.operands[i] = (struct fused_operand){&ctx->memory->regions[REGION_MASTER + i],
+                                              block->owned_offset + *first, NULL};
     work.operands[OWNED_REGIONS + 1 + i].buffer = optimizer->deltas[i];
   }
-  if (fused_run(at->memory->device->gpu, &work))
-    *version = (struct version){at->comm->step, 0};
+  if (fused_run(ctx->memory->device->gpu, &work))
+    *version = (struct version){*ctx->step, 0};
   else
-    *version = (struct version){at->comm->step - 1, block->bytes};
+    *version = (struct version){*ctx->step - 1, block->bytes};
   return (struct span){REGION_MASTER, block->owned_offset + *first, work.op.bytes};
 }
 
 struct span optimizer_update(struct optimizer *optimizer, const struct block *block,
                              enum update_kind kind) {
-  const struct station *at = &optimizer->server->at;
+  const struct ps_context *ctx = &optimizer->server->ctx;
   struct version *versions = versions_of(optimizer, kind);
-  uint64_t step = at->comm->step;
+  uint64_t step = *ctx->step;
   if (block->bytes == 0)
     return (struct span){REGION_MASTER, 0, 0};
   struct update update = {.kind = kind,
                           .step = adamw_for_step(&optimizer->adamw, step),
                           .block = block,
                           .first = server_updated_bytes(optimizer->server, versions, block),
-                          .sum_offset = shards_sum_offset(at->map, at->rank, block)};
-  if (server_wire(optimizer->server))
+                          .sum_offset = shards_sum_offset(ctx->map, ctx->rank, block)};
+  if (server_gpu_arena(optimizer->server))
     return update_on_gpu(optimizer, &update, &versions[block->round]);
   struct span span = update_on_cpu(optimizer, &update);
   uint64_t reached = update.first + span.bytes;

@@ -17,7 +17,7 @@
 enum update_kind { UPDATE_WHOLE, UPDATE_MOMENTS, UPDATE_MASTER };
 
 /* Which of the owned regions an update of this kind changes. */
-struct parts update_parts(enum update_kind kind);
+struct region_range update_parts(enum update_kind kind);
 
 struct optimizer {
   struct adamw adamw;

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/floats.h"
 #include "base/numbers.h"
 #include "base/random.h"
 
@@ -12,8 +11,9 @@ static uint64_t tensor_id(const struct tensor *tensor) {
   return hash_bytes(tensor->name, strlen(tensor->name));
 }
 
-static void initial_values(const struct state *state, const struct tensor *tensor, uint64_t seed,
-                           bool unit_norms, uint64_t first, uint64_t count, float *out) {
+static void initial_values(const struct train_state *state, const struct tensor *tensor,
+                           uint64_t seed, bool unit_norms, uint64_t first, uint64_t count,
+                           float *out) {
   if (unit_norms && tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX)
     for (uint64_t i = 0; i < count; i++)
       out[i] = tensor->form == FORM_GAIN ? 1 : 0;
@@ -22,7 +22,7 @@ static void initial_values(const struct state *state, const struct tensor *tenso
                   (float)state->model->shape.init_deviation, out);
 }
 
-void state_clear(struct state *state, enum clearing clearing) {
+void train_state_clear(struct train_state *state, enum clearing clearing) {
   for (enum region_id id = 0; id < REGION_COUNT; id++) {
     struct region *region = &state->memory->regions[id];
     bool skipped = region->sharing == SHARING_READER ||
@@ -35,10 +35,10 @@ void state_clear(struct state *state, enum clearing clearing) {
   }
 }
 
-bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
-                      bool unit_norms, struct error *error) {
+bool train_state_initialise(struct train_state *state, const struct safetensors *file,
+                            uint64_t seed, bool unit_norms, struct error *error) {
   float values[FILL_FLOATS];
-  state_clear(state, CLEAR_ALL);
+  train_state_clear(state, CLEAR_ALL);
   for (uint64_t i = 0; i < state->owned->count; i++) {
     const struct extent *extent = &state->owned->list[i];
     for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {
@@ -46,7 +46,8 @@ bool state_initialise(struct state *state, const struct weights_file *file, uint
       if (!file->model)
         initial_values(state, extent->tensor, seed, unit_norms, extent->first_index + at, count,
                        values);
-      else if (!weights_read(file, extent->tensor, extent->first_index + at, count, values, error))
+      else if (!safetensors_read(file, extent->tensor, extent->first_index + at, count, values,
+                                 error))
         return false;
       memset(values + count, 0, padded_bytes(count) - count * sizeof(float));
       region_store(&state->memory->regions[REGION_MASTER], extent->offset + at * sizeof(float),
@@ -57,7 +58,7 @@ bool state_initialise(struct state *state, const struct weights_file *file, uint
   return true;
 }
 
-static uint64_t digest_extent(struct state *state, struct region *region,
+static uint64_t digest_extent(struct train_state *state, struct region *region,
                               const struct extent *extent) {
   float values[PIECE_FLOATS];
   uint64_t key = random_key(region->id, PURPOSE_DIGEST, tensor_id(extent->tensor));
@@ -74,7 +75,7 @@ static uint64_t digest_extent(struct state *state, struct region *region,
   return sum;
 }
 
-uint64_t state_digest(struct state *state) {
+uint64_t train_state_digest(struct train_state *state) {
   uint64_t sum = 0;
   state->nonfinite = false;
   for (int region = REGION_MASTER; region < REGION_MASTER + state->regions; region++) {

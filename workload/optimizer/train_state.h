@@ -8,7 +8,7 @@
 #include "workload/model/safetensors.h"
 #include "workload/parallel/tensor_extents.h"
 
-struct state {
+struct train_state {
   const struct model *model;
   struct memory *memory;
   struct comm *comm;
@@ -21,17 +21,17 @@ struct state {
 enum clearing { CLEAR_ALL, CLEAR_BUT_OWNED, CLEAR_BUT_OWNED_AND_REDUNDANCY };
 
 /* Stores zeros in the regions. The caller must fill the regions that `clearing` leaves out. */
-void state_clear(struct state *state, enum clearing clearing);
+void train_state_clear(struct train_state *state, enum clearing clearing);
 
 /* Makes every region valid, with `master` from the file if one is open and otherwise from the seed.
  * With `unit_norms`, gains start at 1 and biases at 0 as in training, rather than at random. */
-bool state_initialise(struct state *state, const struct weights_file *file, uint64_t seed,
-                      bool unit_norms, struct error *error);
+bool train_state_initialise(struct train_state *state, const struct safetensors *file,
+                            uint64_t seed, bool unit_norms, struct error *error);
 
 /* This rank's term of the digest. Each granule of each tensor is hashed with its name, region and
  * position, and the hashes are added with wrapping. Granules do not depend on the parallel layout,
  * so the total over ranks does not either. The result is only right if the loads found no damage.
  */
-uint64_t state_digest(struct state *state);
+uint64_t train_state_digest(struct train_state *state);
 
 #endif

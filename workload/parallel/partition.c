@@ -81,7 +81,7 @@ static void add_virtual_stage(struct partition *partition, int stage, uint64_t i
   chunk->layers.first =
       number == 0 ? 0 : 1 + share_start(layers, (uint64_t)count, (uint64_t)number);
   chunk->layers.end = number == count - 1
-                          ? partition->model->unit_count
+                          ? partition->model->layer_count
                           : 1 + share_start(layers, (uint64_t)count, (uint64_t)number + 1);
   chunk->weights_start = shards_weights_bytes(&partition->shards, stage);
   chunk->in_flight = in_flight;
@@ -107,7 +107,7 @@ static bool choose_weight_writers(struct shard_map *shards, const int *host_of,
       other--;
     writers[rank] = other >= first ? writers[other] : rank;
   }
-  shards->lenders = writers;
+  shards->weights_writers = writers;
   return true;
 }
 
@@ -118,7 +118,7 @@ bool partition_build(struct partition *partition, const struct model *model,
                               max_u64(1, options->chunks)};
   *partition =
       (struct partition){.model = model,
-                         .more_copies = options->more_copies,
+                         .extra_mesh_copies = options->extra_mesh_copies,
                          .batch = options->batch,
                          .schedule = schedule,
                          .delivery = options->delivery,
@@ -131,12 +131,12 @@ bool partition_build(struct partition *partition, const struct model *model,
                                     .owned_regions = model_is_embedding(model) ? 1 : OWNED_REGIONS},
                          .virtual_stages = calloc((size_t)schedule_virtual_stages(&schedule),
                                                   sizeof(struct virtual_stage)),
-                         .layer_virtual_stages = calloc(model->unit_count, sizeof(int)),
-                         .slot_starts = calloc(model->unit_count + 1, sizeof(uint64_t))};
+                         .layer_virtual_stages = calloc(model->layer_count, sizeof(int)),
+                         .slot_starts = calloc(model->layer_count + 1, sizeof(uint64_t))};
   if (!partition->shards.stage_bytes || !partition->virtual_stages ||
       !partition->layer_virtual_stages || !partition->slot_starts)
     return fail_memory(error);
-  for (uint64_t layer = 0; layer < model->unit_count; layer++)
+  for (uint64_t layer = 0; layer < model->layer_count; layer++)
     partition->slot_starts[layer + 1] =
         partition->slot_starts[layer] + padded_bytes(partition_slot_floats(partition, layer));
   for (int stage = 0; stage < stages; stage++) {
@@ -147,7 +147,8 @@ bool partition_build(struct partition *partition, const struct model *model,
   }
   for (int stage = 0; stage < stages && !partition->cached; stage++)
     partition->cached = partition_cache_slots(partition, stage) > 0;
-  if (options->delivery.lent && !choose_weight_writers(&partition->shards, options->host_of, error))
+  if (options->delivery.shared_weights &&
+      !choose_weight_writers(&partition->shards, options->host_of, error))
     return false;
   return stripes_build(&partition->stripes, &partition->shards, options->host_of,
                        options->most_stripe_data, options->shares, error);
@@ -156,7 +157,7 @@ bool partition_build(struct partition *partition, const struct model *model,
 void partition_free(struct partition *partition) {
   stripes_free(&partition->stripes);
   free(partition->shards.stage_bytes);
-  free(partition->shards.lenders);
+  free(partition->shards.weights_writers);
   free(partition->virtual_stages);
   free(partition->layer_virtual_stages);
   free(partition->slot_starts);
@@ -239,7 +240,7 @@ struct span partition_saved(const struct partition *partition, uint64_t layer,
                             uint64_t microbatch) {
   struct span span = partition_deferred(partition, layer, microbatch);
   span.bytes =
-      padded_bytes(batch_tokens(&partition->batch) * model_saved_floats(partition->model, layer));
+      padded_bytes(batch_tokens(&partition->batch) * partition->model->layers[layer].saved_floats);
   return span;
 }
 
@@ -258,10 +259,10 @@ struct row_window table_window(const struct tensor *table, uint64_t row) {
 }
 
 int partition_all_ranks(const struct partition *partition) {
-  return mesh_ranks(&partition->shards.mesh) * (1 + partition->more_copies);
+  return mesh_ranks(&partition->shards.mesh) * (1 + partition->extra_mesh_copies);
 }
 
-int partition_lender(const struct partition *partition, int rank) {
+int partition_weights_writer(const struct partition *partition, int rank) {
   int member = rank % mesh_ranks(&partition->shards.mesh);
-  return rank - member + shards_lender(&partition->shards, member);
+  return rank - member + shards_weights_writer(&partition->shards, member);
 }

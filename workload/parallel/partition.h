@@ -24,7 +24,7 @@ struct range {
 struct delivery {
   bool by_protocol;     /* weights go through a coherence protocol, however large the cache */
   bool asynchronous;    /* each gradient is applied as an update of its own */
-  bool lent;            /* a stage's replicas on a host map one copy; excludes the other members */
+  bool shared_weights;  /* a stage's replicas on a host map one copy; excludes the other members */
   uint64_t cache_bytes; /* 0 for no limit */
   uint64_t most_slots;  /* 0 for no limit */
 };
@@ -36,7 +36,7 @@ struct partition_options {
   uint64_t block_bytes;
   int shares, most_stripe_data; /* parity and data members of a stripe; 1 and 1 make a mirror */
   const int *host_of;           /* by rank, or NULL for one host */
-  int more_copies;
+  int extra_mesh_copies;
   uint64_t chunks; /* 0 counts as 1 */
   struct delivery delivery;
 };
@@ -54,7 +54,7 @@ struct partition {
   struct schedule schedule;
   struct shard_map shards;
   struct stripes stripes;
-  int more_copies; /* of the whole mesh, which run beside it on the ranks that follow */
+  int extra_mesh_copies; /* of the whole mesh, which run beside it on the ranks that follow */
   struct delivery delivery;
   bool cached;             /* weights come through comm/ps/cache.h */
   uint64_t most_in_flight; /* on any stage */
@@ -72,7 +72,7 @@ void partition_free(struct partition *partition);
 int partition_all_ranks(const struct partition *partition);
 
 /* The rank, of any copy, that writes the weights that `rank` reads. It is usually `rank` itself. */
-int partition_lender(const struct partition *partition, int rank);
+int partition_weights_writer(const struct partition *partition, int rank);
 
 int partition_layer_stage(const struct partition *partition, uint64_t layer);
 const struct virtual_stage *partition_chunk(const struct partition *partition, int stage,

@@ -11,7 +11,7 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
                        struct server *server, struct arena *arena) {
   const struct partition *partition = options->partition;
   const struct schedule *schedule = &partition->schedule;
-  int stage = server->at.place.stage;
+  int stage = server->ctx.place.stage;
   bool sends = schedule->stages > 1 && stage != NO_STAGE;
   uint64_t room_bytes =
       shards_narrow(&partition->shards, padded_bytes(partition_boundary_floats(partition)));
@@ -26,12 +26,12 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
   routing_allocate(&pipeline->compute.routing, &partition->model->shape,
                    batch_tokens(&partition->batch), options->seed, options->zipf, arena);
   compute_allocate(&pipeline->compute, options->backend, arena);
-  pipeline->incoming = message_take_on(arena, server->at.wire, sends ? room_bytes : 0);
+  pipeline->incoming = message_take_on(arena, server->ctx.gpu_arena, sends ? room_bytes : 0);
   pipeline->forward.boxes =
-      mailboxes_take(&server->at, arena, pipeline->depth,
-                     stage < schedule->stages - 1 || schedule->chunks > 1 ? room_bytes : 0);
-  pipeline->backward.boxes = mailboxes_take(&server->at, arena, pipeline->depth,
-                                            stage > 0 || schedule->chunks > 1 ? room_bytes : 0);
+      mailboxes_allocate(arena, server->ctx.gpu_arena, pipeline->depth,
+                         stage < schedule->stages - 1 || schedule->chunks > 1 ? room_bytes : 0);
+  pipeline->backward.boxes = mailboxes_allocate(arena, server->ctx.gpu_arena, pipeline->depth,
+                                                stage > 0 || schedule->chunks > 1 ? room_bytes : 0);
 }
 
 void pipeline_begin(struct pipeline *pipeline) {
@@ -44,23 +44,23 @@ void pipeline_begin(struct pipeline *pipeline) {
 /* The rank of a virtual stage in this replica; -1 past either end, or if there is only one stage.
  */
 static int neighbour(const struct pipeline *pipeline, int virtual_stage) {
-  const struct station *at = &pipeline->compute.server->at;
+  const struct ps_context *ctx = &pipeline->compute.server->ctx;
   const struct schedule *schedule = &pipeline->compute.partition->schedule;
   if (virtual_stage < 0 || virtual_stage >= schedule_virtual_stages(schedule) ||
       schedule->stages == 1)
     return -1;
-  return mesh_rank(&at->map->mesh, virtual_stage % schedule->stages, at->place.replica);
+  return mesh_rank(&ctx->map->mesh, virtual_stage % schedule->stages, ctx->place.replica);
 }
 
 static void receive_input(struct pipeline *pipeline, int peer, enum tag tag) {
   struct compute *compute = &pipeline->compute;
   const struct partition *partition = compute->partition;
-  const struct station *at = &compute->server->at;
-  const struct device *device = at->memory->device;
-  stopwatch_switch(at->watch, ACTIVITY_IDLE);
-  if (!comm_receive_now(at->comm, pipeline->incoming, message_bytes(partition), peer, tag))
+  const struct ps_context *ctx = &compute->server->ctx;
+  const struct device *device = ctx->memory->device;
+  stopwatch_switch(ctx->watch, ACTIVITY_IDLE);
+  if (!comm_receive_now(ctx->comm, pipeline->incoming, message_bytes(partition), peer, tag))
     compute->halted = true;
-  stopwatch_switch(at->watch, ACTIVITY_COMM);
+  stopwatch_switch(ctx->watch, ACTIVITY_COMM);
   if (!compute->halted)
     device->unpack(device, compute->boundary, message_payload(pipeline->incoming),
                    partition_boundary_floats(partition), partition->shards.bf16);
@@ -69,18 +69,18 @@ static void receive_input(struct pipeline *pipeline, int peer, enum tag tag) {
 static void send_output(struct pipeline *pipeline, struct send_ring *ring, int peer, enum tag tag) {
   struct compute *compute = &pipeline->compute;
   const struct partition *partition = compute->partition;
-  const struct station *at = &compute->server->at;
-  const struct device *device = at->memory->device;
+  const struct ps_context *ctx = &compute->server->ctx;
+  const struct device *device = ctx->memory->device;
   struct mailbox *box = &ring->boxes[ring->sent++ % pipeline->depth];
-  stopwatch_switch(at->watch, ACTIVITY_IDLE);
-  comm_wait(at->comm, &box->request);
-  stopwatch_switch(at->watch, ACTIVITY_COMM);
+  stopwatch_switch(ctx->watch, ACTIVITY_IDLE);
+  comm_wait(ctx->comm, &box->request);
+  stopwatch_switch(ctx->watch, ACTIVITY_COMM);
   box->message->intact = !compute->halted;
   box->message->bytes = message_bytes(partition);
   if (!compute->halted)
     device->pack(device, message_payload(box->message), compute->boundary,
                  partition_boundary_floats(partition), partition->shards.bf16);
-  comm_send(at->comm, &box->request, box->message, peer, tag);
+  comm_send(ctx->comm, &box->request, box->message, peer, tag);
 }
 
 /* After the last microbatch, a layer's gradients can be sent while earlier layers still compute. */
@@ -90,9 +90,9 @@ static void run_layer(struct pipeline *pipeline, uint64_t layer) {
   const struct model *model = partition->model;
   struct weight_source *weights = &compute->server->weights;
   pipeline->backend->run_layer(compute, layer);
-  if (!comm_ok(compute->server->at.comm) || weights->ops->has_halted(weights))
+  if (!comm_ok(compute->server->ctx.comm) || weights->ops->has_halted(weights))
     compute->halted = true;
-  if (!compute->halted && compute->operation.kind & OP_WEIGHT_GRADIENT &&
+  if (!compute->halted && compute->pass.kind & PASS_WEIGHT_GRADIENT &&
       compute->microbatch + 1 == partition->batch.microbatches) {
     *pipeline->ready_from =
         partition_weights_offset(partition, &model->tensors[model->layers[layer].first_tensor]);
@@ -100,22 +100,22 @@ static void run_layer(struct pipeline *pipeline, uint64_t layer) {
   }
 }
 
-void pipeline_operate(struct pipeline *pipeline, uint64_t index) {
+void pipeline_run_pass(struct pipeline *pipeline, uint64_t index) {
   struct compute *compute = &pipeline->compute;
   const struct schedule *schedule = &compute->partition->schedule;
   struct weight_source *weights = &compute->server->weights;
-  struct stopwatch *watch = compute->server->at.watch;
-  struct operation pass = schedule_operation(schedule, compute->stage, index);
+  struct stopwatch *watch = compute->server->ctx.watch;
+  struct pass pass = schedule_pass(schedule, compute->stage, index);
   int virtual_stage = schedule_virtual_stage(schedule, compute->stage, pass.chunk);
   struct range layers = compute->partition->virtual_stages[virtual_stage].layers;
-  bool forward = pass.kind == OP_FORWARD;
-  bool communicates = pass.kind != OP_WEIGHT_GRADIENT;
+  bool forward = pass.kind == PASS_FORWARD;
+  bool communicates = pass.kind != PASS_WEIGHT_GRADIENT;
   enum tag tag = forward ? TAG_FORWARD : TAG_BACKWARD;
   int direction = forward ? 1 : -1;
   int source = neighbour(pipeline, virtual_stage - direction);
   int target = neighbour(pipeline, virtual_stage + direction);
 
-  compute->operation = compute->position.pass = pass;
+  compute->pass = compute->position.pass = pass;
   compute->microbatch = pass.microbatch;
   compute->position.pass_index = index;
   compute->position.tensor = NULL;
@@ -135,10 +135,10 @@ void pipeline_operate(struct pipeline *pipeline, uint64_t index) {
 }
 
 void pipeline_end(struct pipeline *pipeline) {
-  const struct station *at = &pipeline->compute.server->at;
-  stopwatch_switch(at->watch, ACTIVITY_IDLE);
+  const struct ps_context *ctx = &pipeline->compute.server->ctx;
+  stopwatch_switch(ctx->watch, ACTIVITY_IDLE);
   for (uint64_t i = 0; i < pipeline->depth; i++) {
-    comm_wait(at->comm, &pipeline->forward.boxes[i].request);
-    comm_wait(at->comm, &pipeline->backward.boxes[i].request);
+    comm_wait(ctx->comm, &pipeline->forward.boxes[i].request);
+    comm_wait(ctx->comm, &pipeline->backward.boxes[i].request);
   }
 }

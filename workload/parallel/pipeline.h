@@ -15,7 +15,7 @@ struct send_ring {
 
 struct pipeline {
   struct compute compute;
-  const struct backend *backend;
+  const struct compute_backend *backend;
   uint64_t *ready_from; /* set to the offset in the weights from which gradients are final */
   struct message *incoming;
   struct send_ring forward, backward;
@@ -26,7 +26,7 @@ struct pipeline {
 
 struct pipeline_options {
   const struct partition *partition;
-  const struct backend *backend;
+  const struct compute_backend *backend;
   const struct kernels *kernels;
   uint64_t seed;
   double zipf;
@@ -39,7 +39,7 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
 /* An attempt at a step is one begin, each pass of the schedule in order, and one end. Every stage
  * of the replica must take part. */
 void pipeline_begin(struct pipeline *pipeline);
-void pipeline_operate(struct pipeline *pipeline, uint64_t index);
+void pipeline_run_pass(struct pipeline *pipeline, uint64_t index);
 void pipeline_end(struct pipeline *pipeline);
 
 #endif

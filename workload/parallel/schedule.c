@@ -22,8 +22,7 @@ static uint64_t groups(const struct schedule *schedule) {
   return max_u64(1, schedule->microbatches / (uint64_t)schedule->stages);
 }
 
-static struct operation nth_pass(const struct schedule *schedule, enum operation_kind kind,
-                                 uint64_t n) {
+static struct pass nth_pass(const struct schedule *schedule, enum pass_kind kind, uint64_t n) {
   uint64_t size = schedule->microbatches / groups(schedule);
   uint64_t in_longer = schedule->microbatches % groups(schedule) * (size + 1) * schedule->chunks;
   if (n < in_longer) /* The groups that have one more microbatch come first. */
@@ -31,8 +30,8 @@ static struct operation nth_pass(const struct schedule *schedule, enum operation
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a group has a microbatch, and a stage a chunk
   uint64_t within = (n < in_longer ? n : n - in_longer) % (size * schedule->chunks);
   uint64_t turn = within / size;
-  return (struct operation){kind, (n - within) / schedule->chunks + within % size,
-                            kind == OP_FORWARD ? turn : schedule->chunks - 1 - turn};
+  return (struct pass){kind, (n - within) / schedule->chunks + within % size,
+                       kind == PASS_FORWARD ? turn : schedule->chunks - 1 - turn};
 }
 
 /* How many forward passes a stage runs before its first backward pass. */
@@ -48,16 +47,15 @@ static uint64_t warmup_passes(const struct schedule *schedule, int stage) {
 
 /* 1F1B: the warm-up forward passes, then backward and forward passes in turn, then the remaining
  * backward passes. */
-static struct operation one_f_one_b(const struct schedule *schedule, uint64_t warmup,
-                                    uint64_t index) {
+static struct pass one_f_one_b(const struct schedule *schedule, uint64_t warmup, uint64_t index) {
   uint64_t count = passes(schedule);
   if (index < warmup)
-    return nth_pass(schedule, OP_FORWARD, index);
+    return nth_pass(schedule, PASS_FORWARD, index);
   if (index >= 2 * count - warmup)
-    return nth_pass(schedule, OP_BACKWARD, index - count);
+    return nth_pass(schedule, PASS_BACKWARD, index - count);
   uint64_t pair = (index - warmup) / 2;
-  return (index - warmup) % 2 ? nth_pass(schedule, OP_FORWARD, warmup + pair)
-                              : nth_pass(schedule, OP_BACKWARD, pair);
+  return (index - warmup) % 2 ? nth_pass(schedule, PASS_FORWARD, warmup + pair)
+                              : nth_pass(schedule, PASS_BACKWARD, pair);
 }
 
 /* ZB-H1 is 1F1B with each weight gradient put off by as many microbatches as there are earlier
@@ -69,11 +67,11 @@ static uint64_t before_turn(const struct schedule *schedule, int stage, uint64_t
          min_u64(count, warmup_passes(schedule, stage) + turn);
 }
 
-static struct operation zero_bubble(const struct schedule *schedule, int stage, uint64_t index) {
+static struct pass zero_bubble(const struct schedule *schedule, int stage, uint64_t index) {
   uint64_t warmup = warmup_passes(schedule, stage);
   uint64_t turn = 0;
   if (index < warmup)
-    return (struct operation){OP_FORWARD, index, 0};
+    return (struct pass){PASS_FORWARD, index, 0};
   for (uint64_t end = schedule->microbatches + (uint64_t)stage; end - turn > 1;) {
     uint64_t middle = (turn + end) / 2;
     if (before_turn(schedule, stage, middle) <= index)
@@ -84,22 +82,22 @@ static struct operation zero_bubble(const struct schedule *schedule, int stage, 
   uint64_t within = index - before_turn(schedule, stage, turn);
   bool has_input_gradient = turn < schedule->microbatches;
   if (has_input_gradient && within == 0)
-    return (struct operation){OP_INPUT_GRADIENT, turn, 0};
+    return (struct pass){PASS_INPUT_GRADIENT, turn, 0};
   if (turn >= (uint64_t)stage && within == (has_input_gradient ? 1 : 0))
-    return (struct operation){OP_WEIGHT_GRADIENT, turn - (uint64_t)stage, 0};
-  return (struct operation){OP_FORWARD, warmup + turn, 0};
+    return (struct pass){PASS_WEIGHT_GRADIENT, turn - (uint64_t)stage, 0};
+  return (struct pass){PASS_FORWARD, warmup + turn, 0};
 }
 
 /* Under every schedule a chunk's weight gradients come in the order of the microbatches, so that
  * they add up to the same bits. A single stage has no bubble to shrink, and so takes each
  * microbatch through all its chunks. */
-struct operation schedule_operation(const struct schedule *schedule, int stage, uint64_t index) {
+struct pass schedule_pass(const struct schedule *schedule, int stage, uint64_t index) {
   uint64_t chunks = schedule->chunks;
   if (schedule->kind == SCHEDULE_ZB_H1)
     return zero_bubble(schedule, stage, index);
   if (schedule->stages > 1 || chunks == 1)
     return one_f_one_b(schedule, warmup_passes(schedule, stage), index);
-  return nth_pass(schedule, index / chunks % 2 ? OP_BACKWARD : OP_FORWARD,
+  return nth_pass(schedule, index / chunks % 2 ? PASS_BACKWARD : PASS_FORWARD,
                   index / (2 * chunks) * chunks + index % chunks);
 }
 
@@ -107,11 +105,11 @@ struct in_flight schedule_in_flight(const struct schedule *schedule, int stage) 
   struct in_flight now = {0};
   struct in_flight most = {0};
   for (uint64_t i = 0; i < schedule_length(schedule); i++) {
-    struct operation pass = schedule_operation(schedule, stage, i);
-    if (pass.kind == OP_FORWARD) {
+    struct pass pass = schedule_pass(schedule, stage, i);
+    if (pass.kind == PASS_FORWARD) {
       now.all++;
       now.by_chunk[pass.chunk]++;
-    } else if (pass.kind & OP_WEIGHT_GRADIENT) {
+    } else if (pass.kind & PASS_WEIGHT_GRADIENT) {
       now.all--;
       now.by_chunk[pass.chunk]--;
     }
@@ -143,12 +141,12 @@ static uint64_t simulate_stage(const struct schedule *schedule, int stage,
                                struct stage_clock *clock, struct progress *by_microbatch) {
   uint64_t first = clock->next;
   for (; clock->next < schedule_length(schedule); clock->next++) {
-    struct operation pass = schedule_operation(schedule, stage, clock->next);
+    struct pass pass = schedule_pass(schedule, stage, clock->next);
     struct progress *progress = &by_microbatch[pass.microbatch];
     int number = schedule_virtual_stage(schedule, stage, pass.chunk);
     int visit =
-        pass.kind == OP_FORWARD ? number : 2 * schedule_virtual_stages(schedule) - 1 - number;
-    bool communicates = pass.kind != OP_WEIGHT_GRADIENT;
+        pass.kind == PASS_FORWARD ? number : 2 * schedule_virtual_stages(schedule) - 1 - number;
+    bool communicates = pass.kind != PASS_WEIGHT_GRADIENT;
     if (communicates && progress->visits != (uint64_t)visit)
       break;
     uint64_t cost = (uint64_t)__builtin_popcount(pass.kind);
@@ -160,8 +158,8 @@ static uint64_t simulate_stage(const struct schedule *schedule, int stage,
   return clock->next - first;
 }
 
-bool schedule_play(const struct schedule *schedule, struct timeline *timeline,
-                   struct error *error) {
+bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timeline,
+                       struct error *error) {
   struct stage_clock *clocks = calloc((size_t)schedule->stages, sizeof *clocks);
   struct progress *by_microbatch = calloc(schedule->microbatches, sizeof *by_microbatch);
   bool ok = (clocks && by_microbatch) || fail_memory(error);
@@ -173,7 +171,7 @@ bool schedule_play(const struct schedule *schedule, struct timeline *timeline,
     left -= ran;
     ok = ran > 0 || fail_system(error, "the %s schedule deadlocks", schedule_names[schedule->kind]);
   }
-  *timeline = (struct timeline){0};
+  *timeline = (struct schedule_timing){0};
   if (ok) {
     for (int stage = 0; stage < schedule->stages; stage++)
       timeline->makespan = max_u64(timeline->makespan, clocks[stage].time);

@@ -10,8 +10,8 @@ enum schedule_kind { SCHEDULE_GPIPE, SCHEDULE_1F1B, SCHEDULE_INTERLEAVED, SCHEDU
 extern const char *const schedule_names[];
 
 /* One pass of one microbatch through one of a stage's chunks. */
-struct operation {
-  enum operation_kind kind;
+struct pass {
+  enum pass_kind kind;
   uint64_t microbatch;
   uint64_t chunk; /* a chunk is a run of consecutive layers */
 };
@@ -30,7 +30,7 @@ int schedule_virtual_stage(const struct schedule *schedule, int stage, uint64_t 
 
 /* How many passes each stage runs in a step, and which pass is number `index`. */
 uint64_t schedule_length(const struct schedule *schedule);
-struct operation schedule_operation(const struct schedule *schedule, int stage, uint64_t index);
+struct pass schedule_pass(const struct schedule *schedule, int stage, uint64_t index);
 
 /* The most microbatches whose activations a stage holds at once: their forward pass is done, and
  * their weight gradient is not. */
@@ -42,10 +42,11 @@ struct in_flight schedule_in_flight(const struct schedule *schedule, int stage);
 
 /* Simulates the schedule. A forward pass, an input gradient and a weight gradient each cost 1 for
  * a chunk, and communication costs nothing. Fails if the schedule deadlocks. */
-struct timeline {
+struct schedule_timing {
   uint64_t makespan;
   double idle_fraction;
 };
-bool schedule_play(const struct schedule *schedule, struct timeline *timeline, struct error *error);
+bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timeline,
+                       struct error *error);
 
 #endif

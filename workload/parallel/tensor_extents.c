@@ -160,7 +160,7 @@ bool extents_list(struct extents *extents, const struct partition *partition, in
   return !extents->out_of_memory || fail_memory(error);
 }
 
-struct range extent_select(const struct extent *extent, struct selection selection) {
+struct range extent_select(const struct extent *extent, struct value_selection selection) {
   uint64_t at = (uint64_t)selection.index - extent->first_index;
   if (selection.tensor && extent->tensor != selection.tensor)
     return (struct range){0, 0};
@@ -186,7 +186,7 @@ static uint64_t count_unnamed(const struct partition *partition, int rank, enum 
 }
 
 static uint64_t count_owned(const struct partition *partition, int rank,
-                            struct selection selection) {
+                            struct value_selection selection) {
   const struct model *model = partition->model;
   uint64_t bytes = 0;
   for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
@@ -203,7 +203,7 @@ static uint64_t count_owned(const struct partition *partition, int rank,
 }
 
 bool extents_count(const struct partition *partition, int rank, enum region_id region,
-                   struct selection selection, uint64_t *count, struct error *error) {
+                   struct value_selection selection, uint64_t *count, struct error *error) {
   enum content content = content_of(partition, rank, region);
   struct extents whole = {0};
   *count = 0;

@@ -25,18 +25,18 @@ bool extents_list(struct extents *extents, const struct partition *partition, in
 void extents_free(struct extents *extents);
 
 /* Selects values by their tensor, by their index, or by both. */
-struct selection {
+struct value_selection {
   const struct tensor *tensor; /* NULL for any */
   int64_t index;               /* -1 for any */
 };
 
 /* The selected values of an extent, counted from its start. */
-struct range extent_select(const struct extent *extent, struct selection selection);
+struct range extent_select(const struct extent *extent, struct value_selection selection);
 
 /* Counts a region's selected values. Unlike extents_list(), its cost does not grow with the number
  * of blocks, so it serves for jobs far larger than this machine. */
 bool extents_count(const struct partition *partition, int rank, enum region_id region,
-                   struct selection selection, uint64_t *count, struct error *error);
+                   struct value_selection selection, uint64_t *count, struct error *error);
 
 /* The extent that holds `offset`, or whose padding does. */
 const struct extent *extents_find(const struct extents *extents, uint64_t offset);

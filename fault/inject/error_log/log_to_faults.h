@@ -7,9 +7,10 @@
 
 /* Reads a log, and spaces its faults evenly over `steps`. The faults have no place yet: `offset` is
  * a hash of the logged address, and so is equal for repeats of one address. */
-bool script_from_log(struct script *script, const char *name, uint64_t steps, struct error *error);
+bool fault_trace_from_log(struct fault_trace *trace, const char *name, uint64_t steps,
+                          struct error *error);
 
 /* Writes a sentence that counts a log's unused lines and names the first few. */
-void script_describe_unused(const struct script *script, char *out, size_t size);
+void fault_trace_describe_unused(const struct fault_trace *trace, char *out, size_t size);
 
 #endif

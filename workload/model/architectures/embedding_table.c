@@ -1,4 +1,4 @@
-/* The `embedding` model: one table and no layers. workload/compute/embedding.h runs it. */
+/* The `embedding` model: one table and no layers. workload/compute/embedding_workload.h runs it. */
 #include "workload/model/architectures/registry.h"
 #include "workload/model/config_reader.h"
 

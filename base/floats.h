@@ -1,2 +1,0 @@
-/* Include base/numbers.h instead. */
-#include "base/numbers.h"

@@ -1,2 +1,0 @@
-/* Include base/statistics.h instead. */
-#include "base/statistics.h"

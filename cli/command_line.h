@@ -1,0 +1,64 @@
+/* The tables of commands and flags, and the parser that they drive. A command line has the form
+ * trainmem COMMAND [SCENARIO] [key=value ...] [flags]. */
+#ifndef CLI_COMMAND_LINE_H
+#define CLI_COMMAND_LINE_H
+
+#include "run/scenario/arguments.h"
+
+/* What follows a flag, and the type of the member of struct arguments that takes it. */
+enum flag_value {
+  VALUE_NONE,
+  VALUE_TEXT,   /* const char * */
+  VALUE_INT,    /* int */
+  VALUE_COUNT,  /* uint64_t */
+  VALUE_TIME,   /* uint64_t nanoseconds */
+  VALUE_NUMBER, /* double, not negative */
+  VALUE_SHARE,  /* double, from 0 to below 1 */
+};
+
+struct flag_row {
+  enum flag flag;
+  const char *name;
+  const char *value; /* what the help calls the value; NULL with VALUE_NONE */
+  const char *help;  /* NULL hides the flag */
+  enum flag_value type;
+  size_t offset;
+  uint64_t most; /* a whole number must be from 1 to this; 0 allows any */
+};
+extern const struct flag_row flag_rows[]; /* ends with a NULL name */
+
+enum command_id {
+  COMMAND_RUN,
+  COMMAND_PLAN,
+  COMMAND_CAMPAIGN,
+  COMMAND_ECC,
+  COMMAND_LITMUS,
+  COMMAND_PROBE,
+  COMMAND_SWEEP,
+  COMMAND_COMPARE,
+  COMMAND_FORECAST,
+  COMMAND_REPORT,
+  COMMAND_STATUS,
+  COMMAND_HELP,
+  COMMAND_VERSION,
+  COMMAND_COUNT,
+};
+
+struct command {
+  enum command_id id;
+  const char *name;
+  const char *usage;
+  const char *help;
+  bool takes_overrides; /* words of the form key=value */
+  unsigned flags;       /* the flags that it accepts */
+};
+extern const struct command commands[]; /* ends with a NULL name */
+
+/* Returns NULL, with an error that lists the commands, if there is none of that name. */
+const struct command *command_find(const char *name, struct error *error);
+
+/* Parses the arguments of main(). Free them either way. */
+bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error);
+void arguments_free(struct arguments *arguments);
+
+#endif

@@ -1,2 +1,0 @@
-/* Include fault/inject/journal.h instead. */
-#include "fault/inject/journal.h"

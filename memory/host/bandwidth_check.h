@@ -1,1 +1,0 @@
-#include "memory/host/bandwidth_kernels.h"

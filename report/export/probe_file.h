@@ -1,1 +1,0 @@
-#include "report/folder/output_folder.h"

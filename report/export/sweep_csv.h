@@ -1,1 +1,0 @@
-#include "report/export/sweep_rows.h"

@@ -1,0 +1,148 @@
+#include "run/job/cluster.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+static bool allocate(struct cluster *cluster, int ranks, int hosts, struct error *error) {
+  *cluster = (struct cluster){.ranks = ranks,
+                              .hosts = calloc((size_t)hosts, sizeof *cluster->hosts),
+                              .host_of = calloc((size_t)ranks, sizeof *cluster->host_of),
+                              .cpu_sharer_index =
+                                  calloc((size_t)ranks, sizeof *cluster->cpu_sharer_index)};
+  return (cluster->hosts && cluster->host_of && cluster->cpu_sharer_index) || fail_memory(error);
+}
+
+bool cluster_assume_local(struct cluster *cluster, int ranks, struct error *error) {
+  struct cluster_host local = {.ranks = ranks};
+  host_examine(&local.facts);
+  return cluster_assume_hosts(cluster, &local, ranks, ranks, error);
+}
+
+bool cluster_assume_hosts(struct cluster *cluster, const struct cluster_host *like, int ranks,
+                          int ranks_per_host, struct error *error) {
+  int hosts = (ranks + ranks_per_host - 1) / ranks_per_host;
+  if (!allocate(cluster, ranks, hosts, error))
+    return false;
+  cluster->host_count = hosts;
+  cluster->cpu_sharers = ranks_per_host;
+  for (int rank = 0; rank < ranks; rank++) {
+    cluster->host_of[rank] = rank / ranks_per_host;
+    struct cluster_host *host = &cluster->hosts[cluster->host_of[rank]];
+    host->facts = like->facts;
+    host->ranks++;
+    host->gpu_bytes += like->gpu_bytes / (uint64_t)like->ranks;
+  }
+  return true;
+}
+
+static void add_rank(struct cluster *cluster, int rank, const struct host_facts *facts) {
+  int index = cluster->host_count - 1; /* ranks mostly come host by host */
+  while (index >= 0 && strcmp(cluster->hosts[index].facts.name, facts->name) != 0)
+    index--;
+  if (index < 0) {
+    index = cluster->host_count++;
+    cluster->hosts[index].facts = *facts;
+  }
+  struct cluster_host *host = &cluster->hosts[index];
+  host->facts.available_bytes = min_u64(host->facts.available_bytes, facts->available_bytes);
+  host->ranks++;
+  cluster->host_of[rank] = index;
+}
+
+bool cluster_discover(struct cluster *cluster, struct comm *comm, int spares, struct error *error) {
+  struct host_facts mine;
+  struct host_facts *all = calloc((size_t)comm->ranks, sizeof *all);
+  host_examine(&mine);
+  bool ok = allocate(cluster, comm->ranks, comm->ranks, error) && (all || fail_memory(error));
+  bool all_ok = comm_agree(comm, ok, error);
+  ok = ok && all_ok;
+  if (ok)
+    ok = comm_allgather(comm, &mine, all, sizeof mine);
+  for (int rank = 0; ok && rank < comm->ranks; rank++) {
+    bool shares = rank < comm->ranks - spares && strcmp(all[rank].name, mine.name) == 0 &&
+                  all[rank].allowed_id == mine.allowed_id;
+    add_rank(cluster, rank, &all[rank]);
+    cluster->cpu_sharer_index[rank] = shares ? cluster->cpu_sharers : -1;
+    cluster->cpu_sharers += shares;
+  }
+  free(all);
+  uint64_t oversubscribed =
+      mine.allowed_cpus > 0 && (uint64_t)cluster->cpu_sharers > mine.allowed_cpus;
+  comm_allreduce(comm, &oversubscribed, 1, REDUCE_MAX);
+  cluster->oversubscribed = oversubscribed;
+  return comm_agree(comm, ok, error);
+}
+
+static int local_rank(const struct cluster *cluster, int rank) {
+  int index = 0;
+  for (int other = 0; other < rank; other++)
+    index += cluster->host_of[other] == cluster->host_of[rank];
+  return index;
+}
+
+/* One rank's share of a GPU's memory, less what CUDA and NCCL take for themselves. */
+static uint64_t usable_gpu_bytes(const struct gpu_facts *gpu, uint64_t cpu_sharers) {
+  uint64_t part = gpu->bytes / cpu_sharers;
+  return part - min_u64(part, 3 * GIB / 2);
+}
+
+static void divide_gpu_memory(struct cluster *cluster, const struct gpu_facts *all, int spares) {
+  for (int host = 0; host < cluster->host_count; host++)
+    cluster->hosts[host].gpu_bytes = UINT64_MAX;
+  for (int rank = 0; rank < cluster->ranks; rank++) {
+    struct cluster_host *host = &cluster->hosts[cluster->host_of[rank]];
+    uint64_t cpu_sharers = 1;
+    for (int other = 0; other < cluster->ranks; other++) {
+      bool shares = other != rank && memcmp(all[rank].uuid, all[other].uuid, sizeof all->uuid) == 0;
+      cpu_sharers += shares;
+      cluster->gpus_shared |= shares && rank < other && other < cluster->ranks - spares;
+    }
+    host->gpu_bytes =
+        min_u64(host->gpu_bytes, (uint64_t)host->ranks * usable_gpu_bytes(&all[rank], cpu_sharers));
+  }
+}
+
+bool cluster_find_gpus(struct cluster *cluster, struct comm *comm, int spares,
+                       struct error *error) {
+  struct gpu_facts *all = calloc((size_t)cluster->ranks, sizeof *all);
+  bool ok =
+      (all || fail_memory(error)) &&
+      (gpu_find(local_rank(cluster, comm->rank), &cluster->gpu, error) ||
+       fail_within(error, "on %s, ", cluster->hosts[cluster->host_of[comm->rank]].facts.name));
+  bool all_ok = comm_agree(comm, ok, error);
+  ok = ok && all_ok;
+  if (ok)
+    ok = comm_allgather(comm, &cluster->gpu, all, sizeof *all);
+  if (ok)
+    divide_gpu_memory(cluster, all, spares);
+  free(all);
+  return ok;
+}
+
+bool cluster_assume_gpus(struct cluster *cluster) {
+  if (!gpu_find(0, &cluster->gpu, &cluster->no_gpu))
+    return false;
+  cluster->hosts[0].gpu_bytes =
+      (uint64_t)cluster->ranks *
+      usable_gpu_bytes(&cluster->gpu,
+                       divide_up((uint64_t)cluster->ranks, (uint64_t)cluster->gpu.visible));
+  return true;
+}
+
+bool cluster_bind(const struct cluster *cluster, int rank) {
+  return !cluster->oversubscribed && cluster->cpu_sharer_index[rank] >= 0 &&
+         host_bind(cluster->cpu_sharer_index[rank], cluster->cpu_sharers);
+}
+
+bool cluster_is_first_on_host(const struct cluster *cluster, int rank) {
+  return local_rank(cluster, rank) == 0;
+}
+
+void cluster_free(struct cluster *cluster) {
+  free(cluster->hosts);
+  free(cluster->host_of);
+  free(cluster->cpu_sharer_index);
+  *cluster = (struct cluster){0};
+}
