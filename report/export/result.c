@@ -334,7 +334,8 @@ static json_t *stragglers(const struct run_history *history) {
 const char *const step_part_names[] = {"pull",   "forward", "backward", "push",
                                        "update", "other",   NULL};
 
-/* Sums one throttle counter over the regions on a tier. `member` is COUNTER(tiers[0].NAME). */
+/* Sums one throttle counter over the regions on a tier. `member` is
+ * COUNTER(hardware.tiers[0].NAME). */
 static long double sum_on_tier(const json_t *tier, const long double *sums, size_t member) {
   const json_t *regions = json_at(tier, "regions");
   long double sum = 0;
@@ -342,19 +343,19 @@ static long double sum_on_tier(const json_t *tier, const long double *sums, size
     const json_t *name = json_array_get(regions, i);
     int region = json_is_string(name) ? text_find(region_names, json_string_value(name)) : -1;
     if (region >= 0)
-      sum += sums[member + (size_t)region * COUNTER_WORDS(tiers[0])];
+      sum += sums[member + (size_t)region * COUNTER_WORDS(hardware.tiers[0])];
   }
   return sum;
 }
 
 static json_t *measured_on(const json_t *tier, const long double *sums) {
-  long double bytes = sum_on_tier(tier, sums, COUNTER(tiers[0].bytes));
-  double busy_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].busy_ns));
-  double moving_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].moving_ns));
-  double modelled_ns = (double)sum_on_tier(tier, sums, COUNTER(tiers[0].modelled_ns));
+  long double bytes = sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].bytes));
+  double busy_ns = (double)sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].busy_ns));
+  double moving_ns = (double)sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].moving_ns));
+  double modelled_ns = (double)sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].modelled_ns));
   return json_pack(
       "{so so so so so so}", "bytes", json_total(bytes), "transfers",
-      json_total(sum_on_tier(tier, sums, COUNTER(tiers[0].transfers))), "busy_s",
+      json_total(sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].transfers))), "busy_s",
       json_figure(busy_ns / NS_PER_S), "modelled_s", json_figure(modelled_ns / NS_PER_S),
       "rank_gbps",
       json_figure(json_is_number(json_at(tier, "rank_gbps")) ? (double)bytes / moving_ns : NAN),
@@ -374,7 +375,7 @@ static json_t *row_buffers(const long double *sums) {
   long double all[ROW_OUTCOMES] = {0};
   json_t *regions = json_object();
   for (size_t region = 0; region < REGION_COUNT; region++) {
-    const long double *counts = sums + COUNTER(rows) + region * ROW_OUTCOMES;
+    const long double *counts = sums + COUNTER(hardware.rows) + region * ROW_OUTCOMES;
     json_put(regions, region_names[region], row_rates(counts));
     for (int outcome = 0; outcome < ROW_OUTCOMES; outcome++)
       all[outcome] += counts[outcome];
@@ -393,10 +394,12 @@ static json_t *miss_counters(const long double *sums) {
   for (size_t part = 0; part < STEP_PARTS; part++) {
     json_t *events = json_object();
     for (size_t event = 0; event < PERF_COUNTER_COUNT; event++) {
-      bool on_all_ranks = sums[COUNTER(counting) + event] > 0 && sums[COUNTER(blind) + event] == 0;
+      bool on_all_ranks = sums[COUNTER(hardware.counting) + event] > 0 &&
+                          sums[COUNTER(hardware.blind) + event] == 0;
       json_put(events, perf_counter_names[event],
-               on_all_ranks ? json_total(sums[COUNTER(misses) + part * PERF_COUNTER_COUNT + event])
-                            : json_null());
+               on_all_ranks
+                   ? json_total(sums[COUNTER(hardware.misses) + part * PERF_COUNTER_COUNT + event])
+                   : json_null());
     }
     json_put(parts, step_part_names[part], events);
   }
@@ -404,12 +407,13 @@ static json_t *miss_counters(const long double *sums) {
 }
 
 static void put_gpu(json_t *gpu, const long double *sums) {
-  double kernel_ns = (double)sums[COUNTER(gpu.kernel_ns)];
-  json_put(gpu, "launches", json_total(sums[COUNTER(gpu.launches)]));
+  double kernel_ns = (double)sums[COUNTER(hardware.gpu.kernel_ns)];
+  json_put(gpu, "launches", json_total(sums[COUNTER(hardware.gpu.launches)]));
   json_put(gpu, "kernel_s", json_figure(kernel_ns / NS_PER_S));
-  json_put(gpu, "kernel_bytes", json_total(sums[COUNTER(gpu.kernel_bytes)]));
-  json_put(gpu, "kernel_gbps", json_figure((double)sums[COUNTER(gpu.kernel_bytes)] / kernel_ns));
-  json_put(gpu, "host_bytes", json_total(sums[COUNTER(gpu.host_bytes)]));
+  json_put(gpu, "kernel_bytes", json_total(sums[COUNTER(hardware.gpu.kernel_bytes)]));
+  json_put(gpu, "kernel_gbps",
+           json_figure((double)sums[COUNTER(hardware.gpu.kernel_bytes)] / kernel_ns));
+  json_put(gpu, "host_bytes", json_total(sums[COUNTER(hardware.gpu.host_bytes)]));
 }
 
 /* Under the push protocol, the weights pushed between steps are the only protocol messages, and
@@ -479,7 +483,8 @@ static void put_counters(json_t *result, const struct run_history *history) {
   if (json_is_object(json_at(result, "gpu")))
     put_gpu(json_at(result, "gpu"), history->stats.sums);
   json_put(result, "dram.row_buffer", row_buffers(history->stats.sums));
-  json_put(result, "dram.traced_bursts", json_total(history->stats.sums[COUNTER(traced_bursts)]));
+  json_put(result, "dram.traced_bursts",
+           json_total(history->stats.sums[COUNTER(hardware.traced_bursts)]));
   json_put(result, "counters", miss_counters(history->stats.sums));
 }
 

@@ -65,6 +65,17 @@ enum step_part {
 };
 extern const char *const step_part_names[STEP_PARTS + 1];
 
+/* What the hardware did, by its own counters or by our models of it. */
+struct hardware_counts {
+  struct throttle_counts tiers[REGION_COUNT];
+  uint64_t rows[REGION_COUNT][ROW_OUTCOMES];
+  uint64_t traced_bursts;
+  struct gpu_counts gpu;
+  uint64_t misses[STEP_PARTS][PERF_COUNTER_COUNT];
+  uint64_t counting[PERF_COUNTER_COUNT]; /* 1 if the rank has ever had this counter */
+  uint64_t blind[PERF_COUNTER_COUNT];    /* 1 if it has ever lacked it */
+};
+
 /* One process's running totals. Every member is made of uint64_t, so they can be summed alike. */
 struct counters {
   uint64_t steps;
@@ -83,13 +94,7 @@ struct counters {
   struct coherence_counts coherence;
   uint64_t pushes_sent, pushes_applied;
   uint64_t staleness[STALENESS_BUCKETS]; /* workers' steps, by their stalest read */
-  struct throttle_counts tiers[REGION_COUNT];
-  uint64_t rows[REGION_COUNT][ROW_OUTCOMES];
-  uint64_t traced_bursts;
-  struct gpu_counts gpu;
-  uint64_t misses[STEP_PARTS][PERF_COUNTER_COUNT];
-  uint64_t counting[PERF_COUNTER_COUNT],
-      blind[PERF_COUNTER_COUNT]; /* 1 if it has ever had the counter, or lacked it */
+  struct hardware_counts hardware;
 };
 enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
 #define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))

@@ -102,7 +102,8 @@ static double busy_since_s(const struct run_record *run, const struct rank_statu
   return counters_busy_s(&statuses[rank].counters) - counters_busy_s(&run->counters[rank]);
 }
 
-/* Ranks of one stage do the same work. A rank that is alone in its stage is compared with its own past.
+/* Ranks of one stage do the same work. A rank that is alone in its stage is compared with its own
+ * past.
  */
 static void find_stragglers(struct run_record *run, const struct rank_status *statuses) {
   for (int i = 0; i < MAX_STRAGGLERS; i++)
@@ -128,7 +129,8 @@ static void find_stragglers(struct run_record *run, const struct rank_status *st
 }
 
 /* Returns how much each counter rose. */
-static struct counters add_rank_counters(struct run_record *run, int rank, const struct counters *now) {
+static struct counters add_rank_counters(struct run_record *run, int rank,
+                                         const struct counters *now) {
   uint64_t rises[COUNTER_COUNT];
   uint64_t before[COUNTER_COUNT];
   struct counters risen;
@@ -152,7 +154,8 @@ static void charge_gap_to_recovery(struct run_history *history) {
   time_s[ACTIVITY_RECOVERY] = fmax(0, time_s[ACTIVITY_RECOVERY]);
 }
 
-/* As in the textbook formula for the bubble, a worker is idle from its last operation until every worker's has ended. */
+/* As in the textbook formula for the bubble, a worker is idle from its last operation until every
+ * worker's has ended. */
 static void add_pipeline_times(struct run_record *run, const struct rank_status *statuses) {
   uint64_t longest_ns = 0;
   for (int rank = 0; rank < run->rank_count; rank++)
@@ -180,8 +183,8 @@ uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *
   for (int rank = 0; rank < run->rank_count; rank++) {
     struct counters risen = add_rank_counters(run, rank, &statuses[rank].counters);
     struct host_record *host = &history->hosts[run->ranks[rank].host_index];
-    if (risen.traced_bursts) /* a new address trace replaces the old one */
-      history->stats.sums[COUNTER(traced_bursts)] = risen.traced_bursts;
+    if (risen.hardware.traced_bursts) /* a new address trace replaces the old one */
+      history->stats.sums[COUNTER(hardware.traced_bursts)] = risen.hardware.traced_bursts;
     host->unexpected += risen.unexpected;
     host->edac.corrected += risen.edac.corrected;
     host->edac.uncorrected += risen.edac.uncorrected;
@@ -253,6 +256,5 @@ void run_history_roll_back(struct run_history *history, uint64_t step,
 void run_stats_forget_open_faults(struct run_stats *stats) {
   stats->sums[COUNTER(faults.planned)] = 0;
   for (size_t i = 0; i < OUTCOME_COUNT; i++)
-    stats->sums[COUNTER(faults.planned)] +=
-        stats->sums[COUNTER(faults.outcomes) + i];
+    stats->sums[COUNTER(faults.planned)] += stats->sums[COUNTER(faults.outcomes) + i];
 }

@@ -143,10 +143,12 @@ static void bind_table(struct binder outer, const char *key, const char *const *
 static void bind_memory_counters(struct binder binder, long double *sums) {
   static const char *const throttle_names[] = {"bytes",   "transfers", "modelled_ns",
                                                "busy_ns", "moving_ns", NULL};
-  _Static_assert(COUNT_OF(throttle_names) == COUNTER_WORDS(tiers[0]) + 1, "name each member");
-  bind_table(binder, "tiers", region_names, throttle_names, sums + COUNTER(tiers));
-  bind_table(binder, "rows", region_names, row_outcome_names, sums + COUNTER(rows));
-  bind_table(binder, "misses", step_part_names, perf_counter_names, sums + COUNTER(misses));
+  _Static_assert(COUNT_OF(throttle_names) == COUNTER_WORDS(hardware.tiers[0]) + 1,
+                 "name each member");
+  bind_table(binder, "tiers", region_names, throttle_names, sums + COUNTER(hardware.tiers));
+  bind_table(binder, "rows", region_names, row_outcome_names, sums + COUNTER(hardware.rows));
+  bind_table(binder, "misses", step_part_names, perf_counter_names,
+             sums + COUNTER(hardware.misses));
 }
 
 static void bind_sums(struct binder binder, long double *sums) {
@@ -179,10 +181,10 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"bus_transactions", COUNTER(coherence.bus_transactions), NULL},
               {"between_groups", COUNTER(coherence.between_groups), NULL},
               {"transfers", COUNTER(coherence.transfers), NULL},
-              {"gpu", COUNTER(gpu), gpu_names},
-              {"traced_bursts", COUNTER(traced_bursts), NULL},
-              {"counting", COUNTER(counting), perf_counter_names},
-              {"blind", COUNTER(blind), perf_counter_names}};
+              {"gpu", COUNTER(hardware.gpu), gpu_names},
+              {"traced_bursts", COUNTER(hardware.traced_bursts), NULL},
+              {"counting", COUNTER(hardware.counting), perf_counter_names},
+              {"blind", COUNTER(hardware.blind), perf_counter_names}};
   bind_memory_counters(binder, sums);
   for (size_t i = 0; i < STALENESS_BUCKETS; i++)
     bind_total(item(binder, "staleness", i), "steps", &sums[COUNTER(staleness) + i]);

@@ -277,11 +277,12 @@ void run_identity_record(const struct job *job, struct run_history *history) {
   json_t *identity = history->identity;
   if (has_permanent_faults(job))
     bind_geometry(json_at(identity, "binding"), description);
-  reset_counters_if_changed(history, "tiers", json_at(description, "tiers"), COUNTER(tiers),
-                            COUNTER_WORDS(tiers));
+  reset_counters_if_changed(history, "tiers", json_at(description, "tiers"),
+                            COUNTER(hardware.tiers), COUNTER_WORDS(hardware.tiers));
   json_t *geometry = json_pack("[OO]", json_at(description, "dram"),
                                json_at(description, "scenario.dram.refresh"));
-  reset_counters_if_changed(history, "rows", geometry, COUNTER(rows), COUNTER_WORDS(rows));
+  reset_counters_if_changed(history, "rows", geometry, COUNTER(hardware.rows),
+                            COUNTER_WORDS(hardware.rows));
   json_decref(geometry);
   json_put(identity, "replicas", json_integer(replicas));
   json_put(identity, "blas_kernel", json_incref(json_at(description, "machine.blas_kernel")));

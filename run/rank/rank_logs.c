@@ -170,7 +170,7 @@ void rank_logs_write_address_trace(struct rank *rank, bool last) {
   if (!address_trace_write(rank->output.folder.text, rank->world->rank, bus, rank->world, &error))
     step_ctx_fail(&rank->ctx, &error);
   stopwatch_switch(&rank->engine.watch, before);
-  rank->ctx.counters.traced_bursts += bus->recorded;
+  rank->ctx.counters.hardware.traced_bursts += bus->recorded;
   bus->recording = false;
   bus->recorded = bus->capacity = 0;
 }

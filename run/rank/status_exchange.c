@@ -29,7 +29,7 @@ static void read_counters(struct rank *rank) {
   counters->coherence = weights.coherence;
   counters->pushes_sent = engine->pushes.sent;
   counters->pushes_applied = engine->pushes.applied;
-  counters->gpu = rank->mappings.gpu.counts;
+  counters->hardware.gpu = rank->mappings.gpu.counts;
   memcpy(counters->sent_messages, rank->ctx.comm->sent_messages, sizeof counters->sent_messages);
   memcpy(counters->sent_bytes, rank->ctx.comm->sent_bytes, sizeof counters->sent_bytes);
   profiler_read(&rank->profiler);

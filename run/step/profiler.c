@@ -29,7 +29,7 @@ void profiler_end_step(struct profiler *profiler) {
 
 void profiler_enter(struct profiler *profiler, enum step_part part) {
   if (part != profiler->part)
-    perf_counters_take(&profiler->perf, profiler->counters->misses[profiler->part]);
+    perf_counters_take(&profiler->perf, profiler->counters->hardware.misses[profiler->part]);
   profiler->part = part;
 }
 
@@ -37,13 +37,13 @@ void profiler_read(struct profiler *profiler) {
   struct memory *memory = profiler->memory;
   struct counters *counters = profiler->counters;
   memory_flush(memory); /* or a tier's latest bytes would be counted without their time */
-  memcpy(counters->rows, memory->bus.outcomes, sizeof counters->rows);
+  memcpy(counters->hardware.rows, memory->bus.outcomes, sizeof counters->hardware.rows);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
-    counters->tiers[region] = memory->regions[region].throttled.counts;
+    counters->hardware.tiers[region] = memory->regions[region].throttled.counts;
   for (int event = 0; event < PERF_COUNTER_COUNT; event++) {
     if (profiler->perf.counters[event].counting)
-      counters->counting[event] = 1;
+      counters->hardware.counting[event] = 1;
     else
-      counters->blind[event] = 1;
+      counters->hardware.blind[event] = 1;
   }
 }
