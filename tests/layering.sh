@@ -13,7 +13,8 @@ includes() {
     sed -E 's/\.(c|h|cu):[^"]*"(.*)\.h".*/ \2/' | sort -u
 }
 
-# Prints "USER USED" for each object file that refers to a symbol of another.
+# Prints "USER USED" for each object file that refers to a symbol of another. An archive keeps only
+# base names, so two files of one name in one top-level folder count as one.
 calls() {
   "${NM:-nm}" -A -g --format=posix "$1"/libtrainmem_*.a |
     sed -E 's|^.*libtrainmem_([a-z]+)\.a\[(.*)\.o\]:|\1/\2|' |
@@ -47,7 +48,15 @@ source_faults() (
   find "${layers[@]}" -type f -printf '%h\n' | sort | uniq -c | awk '$1 > 60 { print "crowded: " $2 }'
 )
 
-found=$(source_faults "$1" && calls "$2" | upward && calls "$2" | circles)
+# The guide to the code follows a step by file name, so those files must exist.
+# shellcheck disable=SC2016 # the backquotes are Markdown's
+stale_paths() (
+  cd "$1"
+  grep -ohE '`[a-z_]+/[a-z_0-9/.]+\.(c|h|sh|cmake)`' docs/architecture.md docs/development.md | tr -d '`' |
+    while read -r path; do [[ -e $path ]] || echo "in the docs but missing: $path"; done
+)
+
+found=$(source_faults "$1" && stale_paths "$1" && calls "$2" | upward && calls "$2" | circles)
 if [[ -n $found || -z $(calls "$2") ]]; then
   echo "${found:-found no calls in $2}"
   exit 1
