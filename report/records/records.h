@@ -13,6 +13,16 @@
 #include "memory/host/host.h"
 #include "memory/host/perf_counters.h"
 
+/* Where a run is, in steps and in time. Events and traces are stamped with it. */
+struct run_clock {
+  uint64_t step;      /* in progress or last finished, counted over all trials */
+  uint64_t origin_ns; /* what clock_now_ns() read, or would have read, when the run began */
+};
+
+static inline uint64_t run_clock_ns(const struct run_clock *clock) {
+  return clock_now_ns() - clock->origin_ns;
+}
+
 enum event_kind {
   EVENT_DETECTION,
   EVENT_REPAIR,

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "run/job/checkpoint_policy.h"
-#include "run/rank/publish.h"
+#include "run/rank/publish_results.h"
 #include "run/rank/rank_step.h"
 
 static void record_failure(struct rank *rank, const struct error *error) {

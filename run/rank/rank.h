@@ -7,14 +7,14 @@
 #include "fault/inject/injector.h"
 #include "report/folder/folder_lock.h"
 #include "report/records/relaunch_info.h"
-#include "run/rank/mappings.h"
+#include "run/rank/memory_mappings.h"
 #include "run/rank/rank_state.h"
 #include "run/rank/run_kind.h"
 #include "run/step/error_monitor.h"
 #include "run/step/profiler.h"
 #include "run/step/step_ctx.h"
 
-/* The output folder. Only rank 0 opens the logs and publishes; see publish.h. */
+/* The output folder. Only rank 0 opens the logs and publishes; see publish_results.h. */
 struct rank_output {
   struct path folder;
   struct folder_lock owner_lock; /* held by rank 0, unless a supervisor owns the folder */

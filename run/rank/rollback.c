@@ -7,11 +7,11 @@
 #include "report/folder/run_folder.h"
 #include "run/rank/checkpoint_load.h"
 #include "run/rank/checkpoint_save.h"
-#include "run/rank/publish.h"
+#include "run/rank/publish_results.h"
 #include "run/rank/rank_logs.h"
 #include "run/rank/setup_memory.h"
 #include "run/rank/status_exchange.h"
-#include "run/step/phase.h"
+#include "run/step/phase_runner.h"
 
 /* A run gives up after this many trials in a row that get no step further. */
 enum { MAX_FUTILE_TRIALS = 100 };

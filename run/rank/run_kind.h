@@ -1,5 +1,5 @@
-/* What training ranks are started for: one run (training.c), or a campaign of many short runs
- * (campaign.c). rank_main() calls the callbacks in the order in which they are listed. */
+/* What training ranks are started for: one run (training_loop.c), or a campaign of many short runs
+ * (campaign_loop.c). rank_main() calls the callbacks in the order in which they are listed. */
 #ifndef RUN_RANK_RUN_KIND_H
 #define RUN_RANK_RUN_KIND_H
 
@@ -11,7 +11,8 @@ struct rank;
 
 struct run_kind {
   bool is_campaign;
-  bool timed; /* it reports speeds, so it needs the bandwidth ceiling and the warnings about speed */
+  bool
+      timed; /* it reports speeds, so it needs the bandwidth ceiling and the warnings about speed */
 
   /* Refuses an output folder that holds something else. It needs no lock, and writes nothing. */
   bool (*check_folder)(const struct arguments *arguments, struct error *error);

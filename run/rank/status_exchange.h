@@ -9,7 +9,8 @@
 /* How often result.json is written again while the run goes on. */
 #define PUBLISH_EVERY_NS (2 * NS_PER_S)
 
-/* Saving the history between publications may take this much time at once; see publish.c. */
+/* Saving the history between publications may take this much time at once; see publish_results.c.
+ */
 #define SAVE_BURST_NS (10 * NS_PER_S)
 
 /* `status` says what the work achieved, and this adds the rank's counters and flags. If any rank

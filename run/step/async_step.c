@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "base/stop_signal.h"
 #include "fault/inject/injector.h"
-#include "run/step/phase.h"
+#include "run/step/phase_runner.h"
 
 /* A barrier costs up to one step of the slowest worker, so results wait for this many steps. */
 enum { MIN_BURST_STEPS = 8 };

@@ -8,7 +8,7 @@
 #ifndef RUN_STEP_ASYNC_STEP_H
 #define RUN_STEP_ASYNC_STEP_H
 
-#include "run/step/step_work.h"
+#include "run/step/step_common.h"
 
 /* The furthest that a worker can be ahead of the last reported step, and so of any other worker. */
 enum { ASYNC_MAX_LEAD = 4096 };
@@ -22,17 +22,19 @@ struct async_limits {
 /* Returns NULL without memory. The caller frees the result with free(). */
 struct async_progress *async_create(void);
 
-/* Forgets the unreported steps, after the state has been set to the engine's step. It does nothing under synchronous training. */
+/* Forgets the unreported steps, after the state has been set to the engine's step. It does nothing
+ * under synchronous training. */
 void async_reset(struct step_ctx *ctx);
 
-/* Collective: trains until all ranks have finished a step that is not yet reported. Returns false as
- * phases_run() does; steps that all had finished before that can still be taken. */
+/* Collective: trains until all ranks have finished a step that is not yet reported. Returns false
+ * as phases_run() does; steps that all had finished before that can still be taken. */
 bool async_run(struct step_ctx *ctx, struct async_limits limits);
 
 /* Whether all ranks have finished a step that is not yet reported. */
 bool async_has_finished_step(const struct step_ctx *ctx);
 
-/* Collective: adds the oldest such step to the counters, and returns the status to report for it. */
+/* Collective: adds the oldest such step to the counters, and returns the status to report for it.
+ */
 struct rank_status async_take_step(struct step_ctx *ctx);
 
 /* The last step, counted over all trials, that any worker has begun. Under synchronous training it

@@ -9,7 +9,6 @@
 
 #include "fault/inject/ledger.h"
 #include "report/records/run_history.h"
-#include "run/step/run_clock.h"
 #include "workload/parallel/tensor_extents.h"
 
 enum { MONITOR_BURST = 4000, MONITOR_MAX_EVENTS = MONITOR_BURST + 96 };
@@ -25,11 +24,11 @@ struct monitor {
   struct event *events; /* room for MONITOR_MAX_EVENTS */
   size_t event_count;
 
-  struct edac edac;        /* opened by the first rank of each host */
-  struct json_log retired; /* the journal of retired pages */
+  struct edac edac;                       /* opened by the first rank of each host */
+  struct json_log retired;                /* the journal of retired pages */
   struct rung_record rungs[RUNG_REPLACE]; /* recoveries that are not yet in the run's statistics */
-  uint64_t allowance_full_ns; /* when the whole burst of events may be logged again */
-  struct event suppressed;    /* counts the events that were not logged */
+  uint64_t allowance_full_ns;             /* when the whole burst of events may be logged again */
+  struct event suppressed;                /* counts the events that were not logged */
   uint64_t polled_ns;
   uint64_t day; /* of the run, for which pages' errors are being counted */
 };

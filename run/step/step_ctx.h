@@ -5,7 +5,6 @@
 #include "fault/recover/run_state.h"
 #include "report/records/records.h"
 #include "run/job/engine.h"
-#include "run/step/run_clock.h"
 #include "workload/optimizer/train_state.h"
 
 /* Damage that no rung of the ladder could repair. */

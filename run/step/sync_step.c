@@ -3,9 +3,9 @@
 #include "base/numbers.h"
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/injector.h"
-#include "run/step/phase.h"
+#include "run/step/phase_runner.h"
 #include "run/step/profiler.h"
-#include "run/step/step_work.h"
+#include "run/step/step_common.h"
 
 /* In each round, every owner pulls or updates one block. A retry repeats a round on all ranks if
  * any rank has yet to finish it, so the ranks first combine their bitmaps of such rounds. */

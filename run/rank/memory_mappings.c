@@ -1,4 +1,4 @@
-#include "run/rank/mappings.h"
+#include "run/rank/memory_mappings.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* Maps a process's memory: each arena on its tier or GPU, and the weights that ranks of a host
  * share.
  */
-#ifndef RUN_RANK_MAPPINGS_H
-#define RUN_RANK_MAPPINGS_H
+#ifndef RUN_RANK_MEMORY_MAPPINGS_H
+#define RUN_RANK_MEMORY_MAPPINGS_H
 
 #include "fault/inject/shared_ledger.h"
 #include "memory/tier/tier_file.h"

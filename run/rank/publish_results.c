@@ -1,4 +1,4 @@
-#include "run/rank/publish.h"
+#include "run/rank/publish_results.h"
 
 #include "base/numbers.h"
 #include "report/export/result.h"

@@ -8,7 +8,7 @@
 #include "run/job/resume.h"
 #include "run/rank/checkpoint_save.h"
 #include "run/rank/failover.h"
-#include "run/rank/publish.h"
+#include "run/rank/publish_results.h"
 #include "run/rank/rank_logs.h"
 #include "run/rank/rank_step.h"
 #include "run/rank/restart.h"

@@ -1,4 +1,4 @@
-#include "run/step/step_work.h"
+#include "run/step/step_common.h"
 
 #include "base/numbers.h"
 #include "fault/inject/injector.h"

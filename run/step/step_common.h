@@ -1,6 +1,6 @@
 /* The pieces that synchronous and asynchronous steps have in common. */
-#ifndef RUN_STEP_STEP_WORK_H
-#define RUN_STEP_STEP_WORK_H
+#ifndef RUN_STEP_STEP_COMMON_H
+#define RUN_STEP_STEP_COMMON_H
 
 #include "run/step/step_ctx.h"
 
@@ -12,8 +12,8 @@ void step_end(struct step_ctx *ctx, bool finished);
  * if this rank has a failure. */
 bool step_load_data(struct step_ctx *ctx);
 
-/* Runs this worker's pipeline schedule once. `unreported_steps` are those that it has finished since
- * the last exchange of status, which the scrubber's pace must count. */
+/* Runs this worker's pipeline schedule once. `unreported_steps` are those that it has finished
+ * since the last exchange of status, which the scrubber's pace must count. */
 void step_run_schedule(struct step_ctx *ctx, uint64_t unreported_steps);
 
 /* Scrubs as much as is due after that many steps beyond the reported ones. */

@@ -1,6 +1,6 @@
 /* A step's weights stay available until its gradients have been used: workers keep them, or with a
  * cache their owners do. So the passes can run again even when some blocks have been updated. */
-#include "run/step/phase.h"
+#include "run/step/phase_runner.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* A step is a table of phases. After each phase the ranks vote on whether any of them has found
  * damage. If one has, they repair it by the recovery ladder and retry as the phase's row says. */
-#ifndef RUN_STEP_PHASE_H
-#define RUN_STEP_PHASE_H
+#ifndef RUN_STEP_PHASE_RUNNER_H
+#define RUN_STEP_PHASE_RUNNER_H
 
 #include "run/step/step_ctx.h"
 

@@ -1,7 +1,7 @@
 /* What rank 0 writes to the output folder while a run goes on. Both functions are collective, and
  * keep a failed write as this rank's failure. */
-#ifndef RUN_RANK_PUBLISH_H
-#define RUN_RANK_PUBLISH_H
+#ifndef RUN_RANK_PUBLISH_RESULTS_H
+#define RUN_RANK_PUBLISH_RESULTS_H
 
 #include "run/rank/rank.h"
 
