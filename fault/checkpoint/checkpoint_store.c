@@ -1,5 +1,6 @@
 #include "fault/checkpoint/checkpoint_store.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,25 +35,20 @@ struct path checkpoint_store_shard(const char *checkpoint, size_t shard) {
   return path_join(checkpoint, name);
 }
 
-struct search {
-  uint64_t before, newest;
-};
-
-static bool keep_if_newer(void *context, const char *name, struct error *error) {
-  struct search *search = context;
-  uint64_t step = text_starts_with(name, PREFIX) ? strtoull(name + strlen(PREFIX), NULL, 10) : 0;
-  (void)error;
-  if (strcmp(name, checkpoint_store_path("", step).text) == 0 && step < search->before &&
-      (search->newest == NO_CHECKPOINT || step > search->newest))
-    search->newest = step;
-  return true;
-}
-
 uint64_t checkpoint_store_newest_before(const char *store, uint64_t step) {
-  struct search search = {step, NO_CHECKPOINT};
-  struct error ignored;
-  folder_each_name(store, keep_if_newer, &search, &ignored);
-  return search.newest;
+  uint64_t newest = NO_CHECKPOINT;
+  DIR *folder = opendir(store);
+  if (!folder)
+    return NO_CHECKPOINT;
+  for (struct dirent *entry = readdir(folder); entry; entry = readdir(folder)) {
+    const char *name = entry->d_name;
+    uint64_t found = text_starts_with(name, PREFIX) ? strtoull(name + strlen(PREFIX), NULL, 10) : 0;
+    bool is_published = strcmp(name, checkpoint_store_path("", found).text) == 0;
+    if (is_published && found < step && (newest == NO_CHECKPOINT || found > newest))
+      newest = found;
+  }
+  closedir(folder);
+  return newest;
 }
 
 json_t *checkpoint_store_manifest(uint64_t step, bool finite, const struct shard_summary *shards,

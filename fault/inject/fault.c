@@ -1,6 +1,12 @@
 #include "fault/inject/fault.h"
 
-#include <stddef.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "memory/ecc/code.h"
 
 const char *const fault_kind_names[] = {"bit",  "double",     "word",       "column", "row",
                                         "bank", "multi-bank", "multi-rank", "chip",   "poison",
@@ -22,4 +28,109 @@ enum fault_class fault_class_of(enum outcome outcome, bool stopped) {
   if (outcome == OUTCOME_SILENT && stopped)
     return CLASS_DUE;
   return (unsigned)outcome < OUTCOME_COUNT ? classes[outcome] : CLASS_NONE;
+}
+
+json_t *fault_to_json(const struct fault_record *record) {
+  const struct fault *fault = &record->fault;
+  const struct fault_history *history = &record->history;
+  json_t *line = json_object();
+  json_t *bits = json_array();
+  bool placed = fault->bit_count > 0;
+  for (int i = 0; i < fault->bit_count; i++)
+    json_array_append_new(bits, json_integer(fault->bits[i]));
+  json_put(line, "id", json_hex(fault->id));
+  json_put(line, "kind", json_text(fault_kind_names[fault->kind]));
+  json_put(line, "permanent", json_boolean(fault->permanent));
+  json_put(line, "aimed", json_boolean(fault->aimed));
+  json_put(line, "rank", json_integer(fault->rank));
+  json_put(line, "region",
+           json_text(fault_is_of_process(fault->kind) ? NULL : region_names[fault->region]));
+  json_put(line, "tensor", json_text(fault->tensor));
+  json_put(line, "index", placed && fault->index >= 0 ? json_integer(fault->index) : json_null());
+  json_put(line, "offset", placed ? json_count(fault->offset) : json_null());
+  json_put(line, "bits", bits);
+  json_put(line, "word_bytes", placed ? json_count(fault->word_bytes) : json_null());
+  json_put(line, "chip", placed ? json_integer(fault->chip) : json_null());
+  json_put(line, "step", json_count(fault->step));
+  json_put(line, "progress",
+           isfinite(history->struck_s) ? json_figure(fault->progress) : json_null());
+  if (fault->kind == FAULT_SLOW)
+    json_put(line, "delay_s", json_figure(clock_seconds(fault->delay_ns)));
+  json_put(line, "t_struck_s", json_figure(history->struck_s));
+  json_put(line, "t_detected_s", json_figure(history->detected_s));
+  json_put(line, "outcome", json_text(outcome_names[record->outcome]));
+  json_put(line, "words_corrected", json_count(history->corrected));
+  json_put(line, "words_detected", json_count(history->detected));
+  json_put(line, "words_silent", json_count(history->silent));
+  json_put(line, "borrowers_reached", json_count(history->readers));
+  json_put(line, "collided", json_boolean(history->collided));
+  return line;
+}
+
+json_t *fault_to_journal_json(const struct fault_record *record, uint64_t epoch, bool open) {
+  const struct fault *fault = &record->fault;
+  json_t *line = fault_to_json(record);
+  json_put(line, "journal",
+           json_pack("{sb so so}", "open", open, "epoch", json_count(epoch), "used_step",
+                     json_count(record->used_step)));
+  if (fault->permanent) {
+    json_put(line, "journal.address", json_count(fault->address));
+    json_put(line, "journal.wrong", json_integer(fault->wrong[0] | fault->wrong[1] << 1));
+  }
+  return line;
+}
+
+static bool is_within(const json_t *value, json_int_t least, json_int_t most) {
+  return json_is_integer(value) && json_integer_value(value) >= least &&
+         json_integer_value(value) <= most;
+}
+
+const char *fault_from_json(const json_t *line, struct fault *fault) {
+  const json_t *bits = json_at(line, "bits");
+  int kind = text_find(fault_kind_names, json_text_at(line, "kind"));
+  bool process = fault_is_of_process(kind);
+  int region = process ? REGION_WEIGHTS : text_find(region_names, json_text_at(line, "region"));
+  double delay_s = kind == FAULT_SLOW ? json_figure_at(line, "delay_s") : 0;
+  bool delay_valid = delay_s >= 0 && delay_s <= 1e6;
+  uint64_t wrong = json_count_at(line, "journal.wrong");
+  char *end = NULL;
+  *fault = (struct fault){.id = strtoull(json_text_at(line, "id"), &end, 16),
+                          .kind = kind,
+                          .region = region,
+                          .permanent = json_is_true(json_at(line, "permanent")),
+                          .aimed = json_is_true(json_at(line, "aimed")),
+                          .step = json_count_at(line, "step"),
+                          .progress = json_figure_at(line, "progress"),
+                          .rank = (int)json_count_at(line, "rank"),
+                          .offset = json_count_at(line, "offset"),
+                          .word_bytes = json_count_at(line, "word_bytes"),
+                          .address = json_count_at(line, "journal.address"),
+                          .wrong = {wrong & 1, wrong & 2},
+                          .delay_ns = clock_ns_of(delay_s),
+                          .bit_count = process ? 0 : (int)json_array_size(bits)};
+  bool bits_valid =
+      fault->bit_count >= (kind == FAULT_DOUBLE ? 2 : 1) && fault->bit_count <= FAULT_MAX_BITS;
+  for (int i = 0; bits_valid && i < fault->bit_count; i++) {
+    bits_valid =
+        is_within(json_array_get(bits, (size_t)i), 0, 8 * (GRANULE_BYTES + MAX_CHECK_BYTES));
+    fault->bits[i] = (int)json_integer_value(json_array_get(bits, (size_t)i));
+  }
+  const struct {
+    const char *key;
+    bool valid;
+  } fields[] = {{"id", json_text_at(line, "id")[0] && !*end},
+                {"kind", kind >= 0},
+                {"region", region >= 0},
+                {"permanent", !fault->permanent || kind < FAULT_POISON || kind == FAULT_SLOW},
+                {"step", is_within(json_at(line, "step"), 1, INT64_MAX)},
+                {"progress", fault->progress >= 0 && fault->progress <= 1e6},
+                {"rank", is_within(json_at(line, "rank"), 0, INT32_MAX)},
+                {"delay_s", delay_valid},
+                {"offset", process || is_within(json_at(line, "offset"), 0, INT64_MAX / 2)},
+                {"word_bytes", process || is_within(json_at(line, "word_bytes"), 1, GRANULE_BYTES)},
+                {"bits", process || bits_valid}};
+  for (size_t i = 0; i < COUNT_OF(fields); i++)
+    if (!fields[i].valid)
+      return fields[i].key;
+  return NULL;
 }

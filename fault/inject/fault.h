@@ -1,9 +1,9 @@
 /* The types of fault injection: an entry of the scenario's fault list, one fault drawn from such an
- * entry, and that fault's outcome. */
+ * entry, and that fault's outcome, with its JSON in faults.jsonl and in the journals. */
 #ifndef FAULT_INJECT_FAULT_H
 #define FAULT_INJECT_FAULT_H
 
-#include "base/files.h"
+#include "base/json.h"
 #include "base/units.h"
 #include "memory/damage.h"
 
@@ -135,5 +135,15 @@ struct fault_counts {
   uint64_t silent_due; /* silent faults whose class is DUE and not SDC */
   uint64_t collisions;
 };
+
+/* Returns a line of faults.jsonl without its `class`, which depends on how the run went on. */
+json_t *fault_to_json(const struct fault_record *record);
+
+/* Returns a line of a journal: the same, with a `journal` object for the merge and for restarts.
+ * Its `outcome` is the one that holds if the fault turns out not to be silent. */
+json_t *fault_to_journal_json(const struct fault_record *record, uint64_t epoch, bool open);
+
+/* Reads a fault that struck. Returns the first key that is missing or invalid, or NULL. */
+const char *fault_from_json(const json_t *line, struct fault *fault);
 
 #endif

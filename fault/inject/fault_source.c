@@ -1,5 +1,7 @@
 #include "fault/inject/fault_source.h"
 
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "fault/inject/poison_page.h"
@@ -150,8 +152,8 @@ struct fault fault_source_draw(const struct fault_source *source, uint64_t id,
 }
 
 void fault_source_free(struct fault_source *source) {
-  targets_free(&source->targets);
-  fault_trace_free(&source->trace);
+  free(source->targets.ends);
+  free(source->trace.faults);
 }
 
 uint64_t fault_source_hash(const struct fault_source *source) {

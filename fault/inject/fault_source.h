@@ -3,8 +3,7 @@
 #ifndef FAULT_INJECT_FAULT_SOURCE_H
 #define FAULT_INJECT_FAULT_SOURCE_H
 
-#include "base/json.h"
-#include "fault/inject/error_log/log_to_faults.h"
+#include "fault/inject/fault_trace.h"
 #include "fault/inject/fit_table.h"
 #include "fault/inject/targets.h"
 #include "memory/dram/geometry.h"

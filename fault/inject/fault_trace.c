@@ -7,12 +7,6 @@
 #include "base/array.h"
 #include "base/numbers.h"
 #include "base/text_lines.h"
-#include "fault/inject/fault_json.h"
-
-void fault_trace_free(struct fault_trace *trace) {
-  free(trace->faults);
-  *trace = (struct fault_trace){0};
-}
 
 struct replay {
   struct fault_trace *trace;

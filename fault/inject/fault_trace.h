@@ -1,5 +1,5 @@
 /* A fixed list of faults in order of time: those of an earlier run, or those in a machine's error
- * log. */
+ * log. The caller frees `faults`, even after a failure. */
 #ifndef FAULT_INJECT_FAULT_TRACE_H
 #define FAULT_INJECT_FAULT_TRACE_H
 
@@ -19,6 +19,12 @@ struct fault_trace {
 bool fault_trace_from_replay(struct fault_trace *trace, const char *name, int ranks,
                              struct error *error);
 
-void fault_trace_free(struct fault_trace *trace);
+/* Reads a log, and spaces its faults evenly over `steps`. The faults have no place yet: `offset` is
+ * a hash of the logged address, and so is equal for repeats of one address. */
+bool fault_trace_from_log(struct fault_trace *trace, const char *name, uint64_t steps,
+                          struct error *error);
+
+/* Writes a sentence that counts a log's unused lines and names the first few. */
+void fault_trace_describe_unused(const struct fault_trace *trace, char *out, size_t size);
 
 #endif

@@ -1,5 +1,4 @@
 /* Applies one fault: to DRAM cells, to a page, or to this process. */
-#include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -11,14 +10,6 @@
 #include "fault/inject/poison_page.h"
 
 enum { ORPHAN_CHECK_US = 100000 };
-
-bool injector_owns(const struct injector *injector, const struct fault *fault) {
-  if (fault->rank != injector->options.rank)
-    return false;
-  char id[24];
-  text_format(id, sizeof id, "%016" PRIx64, fault->id);
-  return !json_object_get(injector->options.already_injected.ids, id);
-}
 
 /* A hung rank stays until it is killed, or until no launcher is left to kill it. A slow rank keeps
  * sending heartbeats, as a rank that is only busy would. */
@@ -103,8 +94,8 @@ void injector_apply_slowdowns(const struct injector *injector) {
 
 void injector_arm_readers(const struct injector *injector) {
   if (injector_region(injector, REGION_WEIGHTS)->sharing == SHARING_WRITER)
-    shared_ledger_arm(injector->options.shared_ledger,
-                      injector->options.source_count > 0 || injector->permanent_count > 0);
+    injector->options.shared_ledger->head->armed =
+        injector->options.source_count > 0 || injector->permanent_count > 0;
 }
 
 static bool reload_fault(void *context, const struct fault_record *record, struct error *error) {

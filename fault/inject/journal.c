@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "base/numbers.h"
 #include "base/text.h"
 
 #define RESTORES_FILE "restores.jsonl"
@@ -22,10 +21,6 @@ struct path journal_permanent_path(const char *folder, int rank) {
   char name[48];
   text_format(name, sizeof name, "faults.lasting.%d.jsonl", rank);
   return path_join(folder, name);
-}
-
-static bool is_journal(const char *name) {
-  return text_starts_with(name, "faults.") && text_ends_with(name, ".jsonl");
 }
 
 bool journal_add_restore(const char *folder, struct restore restore, struct error *error) {
@@ -90,53 +85,48 @@ static bool is_open(const json_t *line) {
   return json_is_true(json_at(line, "journal.open"));
 }
 
-struct scan {
+/* A pass over the lines of a folder's journals. It skips the launches before `launch`, and in that
+ * launch each rank's lines before its mark. */
+struct pass {
   const char *folder;
   uint64_t launch;
   const struct journal_mark *marks;
   size_t mark_count;
-  json_t *ids;
-  uint64_t last_step;
+  json_visitor *visit;
+  void *context;
 };
 
-static bool scan_line(void *context, json_t *line, struct error *error) {
-  struct scan *scan = context;
-  (void)error;
-  if (json_is_number(json_at(line, "t_struck_s")) || !is_open(line)) {
-    json_object_set_new(scan->ids, json_text_at(line, "id"), json_true());
-    scan->last_step = max_u64(scan->last_step, json_count_at(line, "step"));
-  }
-  return true;
-}
-
-static bool scan_file(void *context, const char *name, struct error *error) {
-  struct scan *scan = context;
-  if (!is_journal(name))
+static bool read_journal(void *context, const char *name, struct error *error) {
+  const struct pass *pass = context;
+  if (!text_starts_with(name, "faults.") || !text_ends_with(name, ".jsonl"))
     return true;
   char *end = NULL;
   uint64_t launch = strtoull(name + strlen("faults."), &end, 10); /* 0 for permanent faults */
   uint64_t rank = strtoull(end + 1, NULL, 10);
-  bool marked = launch > 0 && launch == scan->launch && rank < scan->mark_count;
-  return (launch > 0 && launch < scan->launch) ||
-         json_log_read(path_join(scan->folder, name).text, marked ? scan->marks[rank].bytes : 0,
-                       scan_line, scan, error);
+  bool marked = launch > 0 && launch == pass->launch && rank < pass->mark_count;
+  return (launch > 0 && launch < pass->launch) ||
+         json_log_read(path_join(pass->folder, name).text, marked ? pass->marks[rank].bytes : 0,
+                       pass->visit, pass->context, error);
+}
+
+static bool add_if_injected(void *injected, json_t *line, struct error *error) {
+  if (!json_is_number(json_at(line, "t_struck_s")) && is_open(line))
+    return true;
+  if (json_count_at(line, "step") > json_count_at(injected, "last_step"))
+    json_object_set(injected, "last_step", json_at(line, "step"));
+  return json_object_set(json_at(injected, "ids"), json_text_at(line, "id"), json_true()) == 0 ||
+         fail_memory(error);
 }
 
 bool journal_read_injected(const char *folder, uint64_t launch, const struct journal_mark *marks,
                            size_t mark_count, json_t **injected, struct error *error) {
-  struct scan scan = {.folder = folder,
-                      .launch = launch,
-                      .marks = marks,
-                      .mark_count = mark_count,
-                      .ids = json_object()};
   struct restores restores;
-  bool ok =
-      read_restores(&restores, folder, error) && folder_each_name(folder, scan_file, &scan, error);
+  bool ok = read_restores(&restores, folder, error);
   uint64_t last_epoch = restores.count ? restores.list[restores.count - 1].epoch : 0;
-  *injected = json_pack("{so so so}", "ids", scan.ids, "last_step", json_count(scan.last_step),
-                        "last_epoch", json_count(last_epoch));
   free(restores.list);
-  return ok;
+  *injected = json_pack("{s{} si so}", "ids", "last_step", 0, "last_epoch", json_count(last_epoch));
+  struct pass pass = {folder, launch, marks, mark_count, add_if_injected, *injected};
+  return ok && folder_each_name(folder, read_journal, &pass, error);
 }
 
 static bool keep_last(void *lines, json_t *line, struct error *error) {
@@ -182,40 +172,31 @@ bool journal_each_permanent(const char *folder, int rank, record_visitor *visit,
 }
 
 struct merge {
-  const char *folder;
   json_visitor *visit;
   void *context;
   struct restores restores;
   json_t *open; /* by id, the last line of each fault that is open so far */
 };
 
-/* A restore decides the faults that were open at the time: it overwrote their wrong words, and
- * recovered from those that were fatal. */
-static int final_outcome(const struct merge *merge, json_t *line) {
-  const struct restore *next = is_open(line) ? restore_after(&merge->restores, line) : NULL;
-  int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
-  if (next && outcome == OUTCOME_FATAL && json_is_null(json_at(line, "t_detected_s")))
-    json_put(line, "t_detected_s", json_figure(next->detected_s));
-  if (used_step_if_kept(&merge->restores, line))
-    return OUTCOME_SILENT;
-  if (!next || next->new_trial)
-    return outcome;
-  if (outcome == OUTCOME_LATENT && !json_is_true(json_at(line, "permanent")))
-    return OUTCOME_OVERWRITTEN;
-  return outcome == OUTCOME_FATAL ? OUTCOME_RECOVERED : outcome;
-}
-
-/* Whether the fault was detected and ended its run or trial. If the trial was restored and went on,
- * any wrong data that the restore kept is still in use. */
-static bool stopped_trial(const struct merge *merge, const json_t *line) {
-  const struct restore *next = restore_after(&merge->restores, line);
-  bool fatal = text_find(outcome_names, json_text_at(line, "outcome")) == OUTCOME_FATAL;
-  return fatal && (!next || next->new_trial);
-}
-
+/* Gives a fault's last line its final outcome and class, and passes it to the visitor. */
 static bool emit(struct merge *merge, json_t *line, struct error *error) {
-  int outcome = final_outcome(merge, line);
-  enum fault_class fault_class = fault_class_of(outcome, stopped_trial(merge, line));
+  const struct restore *next = restore_after(&merge->restores, line);
+  bool trial_went_on = next && !next->new_trial;
+  int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
+  bool fatal = outcome == OUTCOME_FATAL;
+  if (next && fatal && is_open(line) && json_is_null(json_at(line, "t_detected_s")))
+    json_put(line, "t_detected_s", json_figure(next->detected_s));
+
+  /* A restore decides the faults that were open at the time: it overwrote their wrong words, and
+   * recovered from those that were fatal. But any wrong data that it kept is still in use. */
+  bool restored = trial_went_on && is_open(line);
+  if (used_step_if_kept(&merge->restores, line))
+    outcome = OUTCOME_SILENT;
+  else if (restored && fatal)
+    outcome = OUTCOME_RECOVERED;
+  else if (restored && outcome == OUTCOME_LATENT && !json_is_true(json_at(line, "permanent")))
+    outcome = OUTCOME_OVERWRITTEN;
+  enum fault_class fault_class = fault_class_of(outcome, fatal && !trial_went_on);
   json_put(line, "outcome", json_text(outcome < 0 ? NULL : outcome_names[outcome]));
   json_put(line, "class", json_text(fault_class_names[fault_class]));
   json_object_del(line, "journal");
@@ -230,18 +211,12 @@ static bool merge_line(void *context, json_t *line, struct error *error) {
   return emit(merge, line, error);
 }
 
-static bool merge_file(void *context, const char *name, struct error *error) {
-  struct merge *merge = context;
-  return !is_journal(name) ||
-         json_log_read(path_join(merge->folder, name).text, 0, merge_line, merge, error);
-}
-
 bool journal_each_fault(const char *folder, json_visitor *visit, void *context,
                         struct error *error) {
-  struct merge merge = {
-      .folder = folder, .visit = visit, .context = context, .open = json_object()};
+  struct merge merge = {.visit = visit, .context = context, .open = json_object()};
+  struct pass pass = {.folder = folder, .visit = merge_line, .context = &merge};
   bool ok = read_restores(&merge.restores, folder, error) &&
-            folder_each_name(folder, merge_file, &merge, error);
+            folder_each_name(folder, read_journal, &pass, error);
   const char *id = NULL;
   json_t *line = NULL;
   json_object_foreach(merge.open, id, line) {

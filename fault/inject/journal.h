@@ -8,7 +8,7 @@
 #ifndef FAULT_INJECT_JOURNAL_H
 #define FAULT_INJECT_JOURNAL_H
 
-#include "fault/inject/fault_json.h"
+#include "fault/inject/fault.h"
 
 struct path journal_path(const char *folder, uint64_t launch, int rank);
 struct path journal_permanent_path(const char *folder, int rank);

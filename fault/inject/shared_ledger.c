@@ -10,11 +10,6 @@
 /* Id 0 means no fault. When all the ids are in use, new faults share one that nobody collects. */
 enum { SHARED_FAULT_IDS = 1 << 14, OVERFLOW_ID = SHARED_FAULT_IDS - 1 };
 
-struct shared_header {
-  _Atomic bool armed;
-  uint64_t published; /* slots in all; only the writer uses this */
-};
-
 struct shared_fault {
   bool in_use; /* only the writer uses this and `published` */
   uint64_t published;
@@ -36,14 +31,6 @@ void shared_ledger_allocate(struct shared_ledger *shared_ledger, uint64_t region
   shared_ledger->published = arena_alloc(arena, pages, sizeof *shared_ledger->published);
   shared_ledger->faults = arena_alloc(arena, SHARED_FAULT_IDS, sizeof *shared_ledger->faults);
   shared_ledger->head = arena_alloc(arena, 1, sizeof *shared_ledger->head);
-}
-
-void shared_ledger_arm(struct shared_ledger *shared_ledger, bool armed) {
-  shared_ledger->head->armed = armed;
-}
-
-bool shared_ledger_is_armed(const struct shared_ledger *shared_ledger) {
-  return shared_ledger->head->armed;
 }
 
 uint16_t shared_ledger_add_fault(struct shared_ledger *shared_ledger) {

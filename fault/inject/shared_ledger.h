@@ -15,9 +15,13 @@ static inline size_t ledger_slot(uint64_t offset) {
   return offset % PAGE_BYTES / LEDGER_SLOT_BYTES;
 }
 
-enum {
-  SHARED_LEDGER_PAGE_BYTES = 2 * PAGE_BYTES
-}; /* shared memory for each page with a wrong word */
+/* The shared memory that each page with a wrong word needs. */
+enum { SHARED_LEDGER_PAGE_BYTES = 2 * PAGE_BYTES };
+
+struct shared_header {
+  _Atomic bool armed; /* the writer has faults; until then readers need not watch their loads */
+  uint64_t published; /* slots in all; only the writer uses this */
+};
 
 struct shared_ledger {
   struct shared_header *head;  /* NULL if the weights are not shared */
@@ -33,12 +37,7 @@ struct shared_ledger {
 void shared_ledger_allocate(struct shared_ledger *shared_ledger, uint64_t region_bytes, int reader,
                             struct arena *arena);
 
-/* The writer arms the shared ledger if it has any faults. Until then readers need not watch. */
-void shared_ledger_arm(struct shared_ledger *shared_ledger, bool armed);
-bool shared_ledger_is_armed(const struct shared_ledger *shared_ledger);
-
-/* For the writer: gets an id for a fault, and publishes a word that the fault is about to strike.
- */
+/* For the writer: gets an id for a fault, and publishes a word that it is about to strike. */
 uint16_t shared_ledger_add_fault(struct shared_ledger *shared_ledger);
 void shared_ledger_publish(struct shared_ledger *shared_ledger, uint16_t id, uint64_t offset,
                            const uint8_t *original, uint64_t bytes);

@@ -9,23 +9,12 @@
 enum { BF16_BITS = 16 };
 
 bool targets_are_values(const struct targets *targets) {
-  return targets->tensor || targets->spec->index >= 0;
-}
-
-static struct value_selection selection_of(const struct targets *targets) {
-  return (struct value_selection){targets->tensor, targets->spec->index};
+  return targets->values.tensor || targets->values.index >= 0;
 }
 
 static uint64_t allowed_in(const struct targets *targets, const struct extent *extent) {
-  struct range values = extent_select(extent, selection_of(targets));
+  struct range values = extent_select(extent, targets->values);
   return values.end - values.first;
-}
-
-static uint64_t allowed_among(const struct targets *targets, const struct extents *extents) {
-  uint64_t count = 0;
-  for (uint64_t i = 0; i < extents->count; i++)
-    count += allowed_in(targets, &extents->list[i]);
-  return count;
 }
 
 static bool count_places(const struct targets *targets, const struct partition *partition, int rank,
@@ -56,17 +45,18 @@ static bool count_places(const struct targets *targets, const struct partition *
   if (fault_is_of_process(spec->kind))
     *places = min_u64(*places, 1);
   return !targets_are_values(targets) ||
-         extents_count(partition, rank, region, selection_of(targets), places, error);
+         extents_count(partition, rank, region, targets->values, places, error);
 }
 
 static bool find_tensor(struct targets *targets, const struct model *model, struct error *error) {
   const struct fault_spec *spec = targets->spec;
-  targets->tensor = model_find(model, spec->tensor);
-  if (targets->tensor)
-    return spec->index < (int64_t)tensor_elements(targets->tensor) ||
+  const struct tensor *tensor = model_find(model, spec->tensor);
+  targets->values.tensor = tensor;
+  if (tensor)
+    return spec->index < (int64_t)tensor_elements(tensor) ||
            fail_input(error,
                       "index %" PRId64 " is past the end of %s, which has %" PRIu64 " values",
-                      spec->index, targets->tensor->name, tensor_elements(targets->tensor));
+                      spec->index, tensor->name, tensor_elements(tensor));
   struct suggestion suggestion = {.word = spec->tensor};
   for (uint64_t i = 0; i < model->tensor_count; i++)
     suggestion_consider(&suggestion, model->tensors[i].name);
@@ -97,7 +87,8 @@ static bool refuse_empty(const struct fault_spec *spec, const struct partition *
 bool targets_build(struct targets *targets, const struct fault_spec *spec,
                    const struct partition *partition, struct error *error) {
   int ranks = partition_all_ranks(partition);
-  *targets = (struct targets){.spec = spec, .cells = (size_t)ranks * REGION_COUNT};
+  *targets = (struct targets){
+      .spec = spec, .values.index = spec->index, .cells = (size_t)ranks * REGION_COUNT};
   if (spec->rank >= ranks)
     return fail_input(error, "there is no rank %" PRId64 "; this job's go from 0 to %d", spec->rank,
                       ranks - 1);
@@ -118,11 +109,6 @@ bool targets_build(struct targets *targets, const struct fault_spec *spec,
   return total > 0 || refuse_empty(spec, partition, error);
 }
 
-void targets_free(struct targets *targets) {
-  free(targets->ends);
-  targets->ends = NULL;
-}
-
 int targets_draw_rank(const struct targets *targets, struct random *random,
                       enum region_id *region) {
   uint64_t place = random_below(random, targets->ends[targets->cells - 1]);
@@ -140,10 +126,13 @@ int targets_draw_rank(const struct targets *targets, struct random *random,
 
 uint64_t targets_draw_value(const struct targets *targets, const struct extents *extents,
                             struct random *random) {
-  uint64_t place = random_below(random, allowed_among(targets, extents));
+  uint64_t allowed = 0;
+  for (uint64_t i = 0; i < extents->count; i++)
+    allowed += allowed_in(targets, &extents->list[i]);
+  uint64_t place = random_below(random, allowed);
   const struct extent *extent = extents->list;
   for (; place >= allowed_in(targets, extent); extent++)
     place -= allowed_in(targets, extent);
   return extent->offset +
-         (extent_select(extent, selection_of(targets)).first + place) * extents->element_bytes;
+         (extent_select(extent, targets->values).first + place) * extents->element_bytes;
 }

@@ -10,15 +10,15 @@
 
 struct targets {
   const struct fault_spec *spec;
-  const struct tensor *tensor; /* the tensor that the entry names, or NULL */
-  uint64_t *ends;              /* by rank and then region: the running total of places */
+  struct value_selection values; /* the tensor and index that the entry names, if any */
+  uint64_t *ends;                /* by rank and then region: the running total of places */
   size_t cells;
 };
 
-/* Fails, with the reason, if the entry allows no place at all. Free the targets even then. */
+/* Fails, with the reason, if the entry allows no place at all. The caller frees `ends` even then.
+ */
 bool targets_build(struct targets *targets, const struct fault_spec *spec,
                    const struct partition *partition, struct error *error);
-void targets_free(struct targets *targets);
 
 /* Whether the entry names a tensor or an index, and so allows only values and no check bits. */
 bool targets_are_values(const struct targets *targets);

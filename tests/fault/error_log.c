@@ -1,7 +1,7 @@
 /* Error logs: the same events give the same faults, however they were printed and saved. */
 #include <time.h>
 
-#include "fault/inject/error_log/log_to_faults.h"
+#include "fault/inject/fault_trace.h"
 #include "tests/support/support.h"
 
 #define CE(page)                                                                                   \
@@ -60,7 +60,7 @@ static void check_file(const char *expected, uint64_t unused_lines) {
   check(strcmp(faults_of(&trace).text, expected) == 0 && trace.unused_lines == unused_lines,
         "'%s' and %d unused, not '%s' and %d, from:\n%.3000s", faults_of(&trace).text,
         (int)trace.unused_lines, expected, (int)unused_lines, text);
-  fault_trace_free(&trace);
+  free(trace.faults);
 }
 
 struct example {
@@ -364,7 +364,7 @@ static void places_are_hashes_of_host_and_address(void **state) {
   assert_int_equal(trace.faults[2].offset, random_at(~UINT64_C(0), 4));
   assert_int_equal(trace.first_unused[0], 3);
   assert_int_equal(trace.skipped_lines, 1);
-  fault_trace_free(&trace);
+  free(trace.faults);
 }
 
 static void what_is_no_log_is_refused_by_name(void **state) {
@@ -401,7 +401,7 @@ static void no_damage_to_other_lines_refuses_a_log(void **state) {
     fclose(file);
     assert_ok(fault_trace_from_log(&trace, "kern.log", 10, &error));
     assert_in_range(trace.count, 1, 1 + COUNT_OF(events));
-    fault_trace_free(&trace);
+    free(trace.faults);
   }
 }
 

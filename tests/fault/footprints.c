@@ -1,5 +1,5 @@
 /* Faults as the geometry shapes them, and the files that they come from. */
-#include "fault/inject/error_log/log_to_faults.h"
+#include "fault/inject/fault_trace.h"
 #include "fault/inject/fit_table.h"
 #include "fault/inject/footprint.h"
 #include "fault/inject/poison_page.h"
@@ -192,7 +192,7 @@ static void logs_keep_kinds_order_and_repeats(void **state) {
     assert_int_equal(trace.faults[i].step, 2 * i + 2);
     assert_int_equal(trace.faults[i].offset == trace.faults[0].offset, i < 2);
   }
-  fault_trace_free(&trace);
+  free(trace.faults);
 }
 
 static void a_replay_is_read_however_it_was_saved(void **state) {
@@ -202,17 +202,17 @@ static void a_replay_is_read_however_it_was_saved(void **state) {
   assert_ok(fault_trace_from_replay(&trace, "faults.jsonl", 1, &error));
   assert_int_equal(trace.count, 3);
   assert_int_equal(trace.lines, 4);
-  fault_trace_free(&trace);
+  free(trace.faults);
   write_text(
       "faults.jsonl",
       "{\"id\": \"1\", \"kind\": \"kill\", \"rank\": 0.0, \"step\": 2.0, \"progress\": 0.0}");
   assert_ok(fault_trace_from_replay(&trace, "faults.jsonl", 1, &error));
   assert_int_equal(trace.faults[0].step, 2);
-  fault_trace_free(&trace);
+  free(trace.faults);
   write_text("faults.jsonl", SAMPLE_FAULT "\n{\"id\": \"2\", \"kind\": \"bat\"}\n");
   assert_refused(fault_trace_from_replay(&trace, "faults.jsonl", 1, &error),
                  "faults.jsonl:2: `kind` is missing or wrong");
-  fault_trace_free(&trace);
+  free(trace.faults);
 }
 
 RUN_TESTS(TEST(a_replay_is_read_however_it_was_saved),

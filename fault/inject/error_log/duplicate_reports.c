@@ -1,9 +1,10 @@
-#include "fault/inject/error_log/duplicate_reports.h"
-
+/* Merges the reports that describe the same error. A host's error may be reported by firmware, the
+ * machine-check handler, EDAC and a daemon, and a GPU's error comes as a burst of Xid lines. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "fault/inject/error_log/error_reports.h"
 
 enum {
   LOOK_BACK = 512, /* reports to search; this bounds the time that an error storm takes */
@@ -138,10 +139,6 @@ static void merge_report(struct error_report *reports, size_t index) {
   error->reporters |= UINT32_C(1) << report->reporter;
 }
 
-static bool gives_fault(const struct error_details *details) {
-  return details->in_memory && details->severity != SEVERITY_UNKNOWN;
-}
-
 /* Marks as unused the context lines with no report nearby, since their error gives no fault. */
 static void mark_lone_context(struct error_report *reports, size_t count) {
   const struct error_report *before = NULL;
@@ -160,14 +157,15 @@ static void mark_lone_context(struct error_report *reports, size_t count) {
   }
 }
 
-void duplicate_reports_merge(struct error_reports *reports) {
+void error_reports_merge_duplicates(struct error_reports *reports) {
   struct error_report *items = reports->items;
   if (reports->count == 0)
     return;
   qsort(items, reports->count, sizeof *items, by_host_and_time);
   mark_lone_context(items, reports->count);
   for (size_t i = 0; i < reports->count; i++) {
-    if (items[i].role == LINE_REPORT && !gives_fault(&items[i].details))
+    bool gives_fault = items[i].details.in_memory && items[i].details.severity != SEVERITY_UNKNOWN;
+    if (items[i].role == LINE_REPORT && !gives_fault)
       items[i].role = LINE_UNUSED;
     if (items[i].role == LINE_REPORT)
       merge_report(items, i);

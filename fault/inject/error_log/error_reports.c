@@ -32,6 +32,7 @@ struct log_entry {
   char text[2048];
   uint64_t line;
   uint32_t line_count;
+  uint32_t wrapped_lines; /* joined to it so far */
   uint64_t copies;
   struct line_prefix prefix;
   struct log_message message;
@@ -42,9 +43,8 @@ struct reader {
   struct message_patterns *patterns;
   void *hosts; /* a tree for tsearch() */
   struct log_entry pending;
-  uint32_t wrapped_lines; /* joined to the pending entry so far */
-  uint64_t heading;       /* the label that `clush -b` or dshbak gave the lines that follow */
-  uint64_t last_rule;     /* the line of dashes above or below such a heading */
+  uint64_t heading;   /* the label that `clush -b` or dshbak gave the lines that follow */
+  uint64_t last_rule; /* the line of dashes above or below such a heading */
   uint64_t first_label;
 };
 
@@ -64,18 +64,14 @@ static int by_name(const void *left, const void *right) {
 
 /* Returns NULL if memory runs out. */
 static struct host *find_host(struct reader *reader, uint64_t name) {
-  struct host wanted = {.name = name};
-  struct host **node = tfind(&wanted, &reader->hosts, by_name);
-  if (node)
-    return *node;
-  struct host *host = malloc(sizeof *host);
-  if (!host)
+  struct host *fresh = calloc(1, sizeof *fresh);
+  if (!fresh)
     return NULL;
-  *host = wanted;
-  if (tsearch(host, &reader->hosts, by_name))
-    return host;
-  free(host);
-  return NULL;
+  fresh->name = name;
+  struct host **node = tsearch(fresh, &reader->hosts, by_name);
+  if (!node || *node != fresh)
+    free(fresh);
+  return node ? *node : NULL;
 }
 
 /* Returns a hash that identifies the line's host. A fault's place depends on it. The first label in
@@ -175,7 +171,7 @@ static bool flush_pending(struct reader *reader, struct error *error) {
 static bool unwrap(struct reader *reader, const char *line, const struct log_message *alone) {
   struct log_entry *pending = &reader->pending;
   if (!pending->message.may_be_cut || is_blank(pending) ||
-      reader->wrapped_lines >= MAX_WRAPPED_LINES)
+      pending->wrapped_lines >= MAX_WRAPPED_LINES)
     return false;
   /* A line that is a report by itself can only continue an entry that is little but a prefix. */
   bool has_stamp = pending->prefix.stamp.kind != STAMP_NONE;
@@ -197,9 +193,9 @@ static bool unwrap(struct reader *reader, const char *line, const struct log_mes
     pending->text[pending_length] = '\0';
     return false;
   }
-  reader->wrapped_lines++;
+  pending->wrapped_lines++;
   if (says_more)
-    pending->line_count = 1 + reader->wrapped_lines;
+    pending->line_count = 1 + pending->wrapped_lines;
   pending->message = joined;
   return true;
 }
@@ -230,34 +226,21 @@ static bool read_line(void *context, char *line, uint64_t number, struct error *
     message.may_be_cut = false;
     prefix.host = pending->prefix.host;
   }
-  size_t length = strnlen(line, sizeof pending->text - 1);
-  memcpy(pending->text, line, length);
-  pending->text[length] = '\0';
-  pending->line = number;
-  pending->line_count = 1;
-  pending->copies = repeats ? repeats : 1;
-  pending->prefix = prefix;
-  pending->message = message;
-  reader->wrapped_lines = 0;
+  *pending = (struct log_entry){.line = number,
+                                .line_count = 1,
+                                .copies = repeats ? repeats : 1,
+                                .prefix = prefix,
+                                .message = message};
+  text_format(pending->text, sizeof pending->text, "%s", line);
   return true;
-}
-
-static bool read_raw_line(void *context, char *line, uint64_t number, struct error *error) {
-  struct structured_log *structured = context;
-  struct reader *reader = structured->context;
-  reader->reports->lines = number;
-  line_strip_colours(line);
-  return structured_log_add_line(structured, line, number, error);
 }
 
 bool error_reports_read(struct error_reports *reports, const char *name, struct error *error) {
   *reports = (struct error_reports){0};
   struct reader reader = {.reports = reports, .patterns = message_patterns_open(error)};
-  struct structured_log structured = {.visit = read_line, .context = &reader};
-  if (!reader.patterns)
-    return false;
-  bool ok = text_lines_read(name, read_raw_line, &structured, error) &&
-            structured_log_flush(&structured, error) && flush_pending(&reader, error);
+  bool ok = reader.patterns &&
+            structured_log_read(name, read_line, &reader, &reports->lines, error) &&
+            flush_pending(&reader, error);
   tdestroy(reader.hosts, free);
   message_patterns_close(reader.patterns);
   return ok;

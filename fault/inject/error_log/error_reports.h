@@ -2,8 +2,6 @@
 #ifndef FAULT_INJECT_ERROR_LOG_ERROR_REPORTS_H
 #define FAULT_INJECT_ERROR_LOG_ERROR_REPORTS_H
 
-#include <stddef.h>
-
 #include "fault/inject/error_log/message_patterns.h"
 
 struct error_report {
@@ -18,8 +16,8 @@ struct error_report {
   uint32_t line_count;
   uint32_t copy; /* above 0 for the repeats that syslog folds into one line */
 
-  /* duplicate_reports_merge() sets these, and gives the first report of an error the details from
-   * all its duplicates. */
+  /* error_reports_merge_duplicates() sets these, and gives the first report of an error the details
+   * from all its duplicates. */
   uint32_t reporters; /* a bit for each reporter of this error */
   size_t first;       /* the index of the error's first report, during the merge */
   bool is_duplicate;
@@ -37,5 +35,10 @@ bool error_reports_read(struct error_reports *reports, const char *name, struct 
 
 /* Whether two reports are from one host and close enough in time to be of one error. */
 bool error_reports_are_near(const struct error_report *a, const struct error_report *b);
+
+/* Afterwards each error has exactly one LINE_REPORT that is not marked as a duplicate. Lines that
+ * give no fault and accompany no report become LINE_UNUSED. The order of the reports is
+ * unchanged. */
+void error_reports_merge_duplicates(struct error_reports *reports);
 
 #endif

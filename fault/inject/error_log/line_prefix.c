@@ -229,21 +229,6 @@ struct line_prefix line_prefix_parse(const char *line) {
   return prefix;
 }
 
-void line_strip_colours(char *line) {
-  char *out = strchr(line, '\033');
-  if (!out)
-    return;
-  for (const char *in = out; *in;) {
-    if (in[0] == '\033' && in[1] == '[') {
-      in += 2 + strspn(in + 2, DIGITS ";:");
-      in += *in != '\0';
-    } else {
-      *out++ = *in++;
-    }
-  }
-  *out = '\0';
-}
-
 /* Clocks */
 
 static void count_years(struct log_clock *clock, struct stamp stamp) {

@@ -31,9 +31,6 @@ struct line_prefix {
 
 struct line_prefix line_prefix_parse(const char *line);
 
-/* Removes a terminal's colour codes. */
-void line_strip_colours(char *line);
-
 /* Turns one host's timestamps into times that can be subtracted. Start with a zeroed clock. */
 struct log_clock {
   struct stamp last;

@@ -1,5 +1,5 @@
-#include "fault/inject/error_log/log_to_faults.h"
-
+/* Turns a machine's error log into a fault trace, as docs/error-logs.md describes. error_reports.c
+ * finds the reports in the log, and duplicate_reports.c merges the reports of one error. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,7 +8,8 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "fault/inject/error_log/duplicate_reports.h"
+#include "fault/inject/error_log/error_reports.h"
+#include "fault/inject/fault_trace.h"
 
 /* Hashes an error's host, GPU and address. Stored runs resume with these hashes, so they must never
  * change. An error with no address gets a hash of its own. */
@@ -18,13 +19,6 @@ static uint64_t place_of(const struct error_report *report) {
   if (details->address)
     return random_at(device, details->address);
   return random_at(~device, report->line + ((uint64_t)report->copy << 40));
-}
-
-static struct fault fault_of(const struct error_report *report) {
-  bool corrected = report->details.severity == SEVERITY_CORRECTED;
-  return (struct fault){.kind = corrected ? FAULT_BIT : FAULT_DOUBLE,
-                        .permanent = report->details.permanent,
-                        .offset = place_of(report)};
 }
 
 static void count_unused(struct fault_trace *trace, const struct error_report *report) {
@@ -49,7 +43,11 @@ static bool convert_reports(struct fault_trace *trace, const struct error_report
       trace->merged_without_times |= isnan(report->seconds) && !report->details.address;
       continue;
     }
-    if (!ARRAY_APPEND(trace->faults, trace->count, fault_of(report)))
+    bool corrected = report->details.severity == SEVERITY_CORRECTED;
+    struct fault fault = {.kind = corrected ? FAULT_BIT : FAULT_DOUBLE,
+                          .permanent = report->details.permanent,
+                          .offset = place_of(report)};
+    if (!ARRAY_APPEND(trace->faults, trace->count, fault))
       return fail_memory(error);
   }
   trace->lines = reports->lines;
@@ -97,12 +95,10 @@ bool fault_trace_from_log(struct fault_trace *trace, const char *name, uint64_t 
   *trace = (struct fault_trace){0};
   bool ok = error_reports_read(&reports, name, error);
   if (ok) {
-    duplicate_reports_merge(&reports);
+    error_reports_merge_duplicates(&reports);
     ok = convert_reports(trace, &reports, error);
   }
   free(reports.items);
-  if (!ok)
-    return false;
   spread_over_steps(trace, steps);
-  return trace->count > 0 || fail_no_faults(trace, name, error);
+  return ok && (trace->count > 0 || fail_no_faults(trace, name, error));
 }

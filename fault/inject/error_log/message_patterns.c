@@ -143,20 +143,16 @@ static const struct format table[] = {
 /* clang-format on */
 
 struct message_patterns {
-  struct compiled {
-    regex_t regex;
-    bool ready;
-  } messages[COUNT_OF(table)], addresses[COUNT_OF(table)];
+  regex_t messages[COUNT_OF(table)], addresses[COUNT_OF(table)];
 };
 
-static bool compile(struct compiled *compiled, const char *regex) {
+static bool compile(regex_t *compiled, const char *regex) {
   char loose[512] = "";
   if (!regex)
     return true;
   for (const char *at = regex; *at; at++)
     text_append(loose, sizeof loose, *at == ' ' ? "%c*" : "%c", *at);
-  compiled->ready = regcomp(&compiled->regex, loose, REG_EXTENDED) == 0;
-  return compiled->ready;
+  return regcomp(compiled, loose, REG_EXTENDED) == 0;
 }
 
 struct message_patterns *message_patterns_open(struct error *error) {
@@ -172,12 +168,11 @@ struct message_patterns *message_patterns_open(struct error *error) {
   return NULL;
 }
 
+/* glibc's regfree() does nothing to a regex that is still zeroed, or that failed to compile. */
 void message_patterns_close(struct message_patterns *patterns) {
   for (size_t row = 0; patterns && row < COUNT_OF(table); row++) {
-    if (patterns->messages[row].ready)
-      regfree(&patterns->messages[row].regex);
-    if (patterns->addresses[row].ready)
-      regfree(&patterns->addresses[row].regex);
+    regfree(&patterns->messages[row]);
+    regfree(&patterns->addresses[row]);
   }
   free(patterns);
 }
@@ -258,19 +253,17 @@ static bool read_row(const struct message_patterns *patterns, size_t row, const 
   /* A regex can take quadratic time, so it sees only the part of a huge line that has the key. */
   char text[MAX_MESSAGE_BYTES];
   const char *start = key - min_u64((size_t)(key - line), BYTES_BEFORE_KEY);
-  size_t length = strnlen(start, sizeof text - 1);
-  memcpy(text, start, length);
-  text[length] = '\0';
+  text_format(text, sizeof text, "%.*s", (int)sizeof text - 1, start);
 
   *message = (struct log_message){.role = format->role,
                                   .reporter = format->reporter,
                                   .details = format->details,
                                   .may_be_cut = !line_is_usable(format->role)};
   if (format->message.regex &&
-      !read_pattern(&format->message, &patterns->messages[row].regex, text, message))
+      !read_pattern(&format->message, &patterns->messages[row], text, message))
     return false;
   if (!format->address.regex ||
-      read_pattern(&format->address, &patterns->addresses[row].regex, text, message))
+      read_pattern(&format->address, &patterns->addresses[row], text, message))
     return true;
   message->may_be_cut = true;
   return !format->needs_address;

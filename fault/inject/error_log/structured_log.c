@@ -6,6 +6,16 @@
 #include "base/numbers.h"
 #include "base/text.h"
 
+enum entry_field { ENTRY_TIME, ENTRY_HOST, ENTRY_MESSAGE, ENTRY_FIELDS };
+enum { ENTRY_VALUE_BYTES = 2048 };
+
+struct structured_log {
+  text_line_visitor *visit;
+  void *context;
+  char values[ENTRY_FIELDS][ENTRY_VALUE_BYTES]; /* of the entry that is being read */
+  uint64_t message_line, last_line;
+};
+
 static const struct field_name {
   const char *name;
   enum entry_field field;
@@ -21,7 +31,7 @@ static const struct field_name {
     {"\"msg\"", ENTRY_MESSAGE, false},
 };
 
-bool structured_log_flush(struct structured_log *log, struct error *error) {
+static bool flush_entry(struct structured_log *log, struct error *error) {
   char line[sizeof log->values + 16];
   bool has_message = log->values[ENTRY_MESSAGE][0];
   text_format(line, sizeof line, "%s %s kernel: %s", log->values[ENTRY_TIME],
@@ -34,7 +44,7 @@ bool structured_log_flush(struct structured_log *log, struct error *error) {
 /* Fields come in any order, so a field that is already set starts the next entry. */
 static bool set_field(struct structured_log *log, enum entry_field field, const char *value,
                       size_t length, struct error *error) {
-  if (log->values[field][0] && !structured_log_flush(log, error))
+  if (log->values[field][0] && !flush_entry(log, error))
     return false;
   text_format(log->values[field], ENTRY_VALUE_BYTES, "%.*s",
               (int)min_u64(length, ENTRY_VALUE_BYTES), value);
@@ -67,8 +77,25 @@ static const char *find_value(const char *text, bool is_json, const char *name, 
   return text + strlen(name);
 }
 
-bool structured_log_add_line(struct structured_log *log, char *line, uint64_t number,
-                             struct error *error) {
+static void strip_colours(char *line) {
+  char *out = strchr(line, '\033');
+  if (!out)
+    return;
+  for (const char *in = out; *in;) {
+    if (in[0] == '\033' && in[1] == '[') {
+      in += 2 + strspn(in + 2, "0123456789;:");
+      in += *in != '\0';
+    } else {
+      *out++ = *in++;
+    }
+  }
+  *out = '\0';
+}
+
+static bool add_line(void *context, char *line, uint64_t number, struct error *error) {
+  struct structured_log *log = context;
+  log->last_line = number;
+  strip_colours(line);
   /* The json-seq mode starts an entry with a record separator, and json-sse with "data: ". */
   const char *text = line + strspn(line, " \t\x1e");
   bool is_json = text[0] == '"' || text[0] == '{' || text_starts_with(text, "data: {");
@@ -97,7 +124,15 @@ bool structured_log_add_line(struct structured_log *log, char *line, uint64_t nu
   const char *cursor = strstr(text, " [s=");
   if (cursor && strstr(cursor, ";i="))
     return set_field(log, ENTRY_TIME, text, (size_t)(cursor - text), error);
-  if (text[0] == '}' && !structured_log_flush(log, error))
+  if (text[0] == '}' && !flush_entry(log, error))
     return false;
   return log->visit(log->context, line, number, error);
+}
+
+bool structured_log_read(const char *name, text_line_visitor *visit, void *context, uint64_t *lines,
+                         struct error *error) {
+  struct structured_log log = {.visit = visit, .context = context};
+  bool ok = text_lines_read(name, add_line, &log, error) && flush_entry(&log, error);
+  *lines = log.last_line;
+  return ok;
 }

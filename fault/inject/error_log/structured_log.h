@@ -5,22 +5,9 @@
 
 #include "base/text_lines.h"
 
-enum entry_field { ENTRY_TIME, ENTRY_HOST, ENTRY_MESSAGE, ENTRY_FIELDS };
-enum { ENTRY_VALUE_BYTES = 2048 };
-
-/* Start with `visit` and `context` set, and the rest zero. */
-struct structured_log {
-  text_line_visitor *visit;
-  void *context;
-  char values[ENTRY_FIELDS][ENTRY_VALUE_BYTES]; /* of the entry that is being read */
-  uint64_t message_line;
-};
-
-/* Adds the next line of the file. Lines of any other kind of log go to the visitor unchanged. */
-bool structured_log_add_line(struct structured_log *log, char *line, uint64_t number,
-                             struct error *error);
-
-/* Gives the visitor the entry that is being read. Call this at the end of the file. */
-bool structured_log_flush(struct structured_log *log, struct error *error);
+/* Like text_lines_read(), but removes colour codes, and gives `visit` one line for each entry. The
+ * lines of any other kind of log reach it as they are. `*lines` is set to the file's count. */
+bool structured_log_read(const char *name, text_line_visitor *visit, void *context, uint64_t *lines,
+                         struct error *error);
 
 #endif

@@ -1,0 +1,404 @@
+/* Decides when each fault strikes, by following the steps and every access to a region. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "fault/inject/arrivals.h"
+#include "fault/inject/injector_internal.h"
+
+enum { CLOCK_EVERY_BYTES = 64 * 1024 }; /* reading the clock at every access would slow the run */
+
+/* How far this run has got through one fault source. */
+struct source_cursor {
+  const struct fault_source *source;
+  struct arrivals arrivals;
+  size_t next_in_trace;
+  uint64_t key; /* of the random sequence that gives its faults their ids */
+};
+
+/* Whether the fault is on this rank, and no earlier process of the run has injected it. */
+static bool is_ours_to_inject(const struct injector *injector, const struct fault *fault) {
+  if (fault->rank != injector->options.rank)
+    return false;
+  char id[24];
+  text_format(id, sizeof id, "%016" PRIx64, fault->id);
+  return !json_object_get(injector->options.already_injected.ids, id);
+}
+
+/* Aimed faults, which name a step. Each strikes a value just before that step loads it. */
+
+/* The fault waits for a load that touches `watched`. If that span is empty, it waits for the load
+ * that takes the bytes loaded from its region in this step past `after_bytes`. */
+struct aimed_fault {
+  struct fault fault;
+  const struct fault_spec *spec;
+  struct random random;
+  struct span watched;
+  uint64_t after_bytes;
+};
+
+/* Returns the offset to strike if this is the load that the fault waits for, or else UINT64_MAX. */
+static uint64_t trigger_offset(const struct injector *injector, struct aimed_fault *aimed,
+                               struct span load) {
+  uint64_t before = injector->loaded_bytes[load.region];
+  if (aimed->fault.region != load.region)
+    return UINT64_MAX;
+  if (aimed->watched.bytes == 0)
+    return aimed->after_bytes < before + load.bytes ? load.offset + aimed->after_bytes - before
+                                                    : UINT64_MAX;
+  uint64_t first = max_u64(load.offset, aimed->watched.offset);
+  uint64_t end = min_u64(load.offset + load.bytes, aimed->watched.offset + aimed->watched.bytes);
+  return first < end ? first + random_below(&aimed->random, end - first) : UINT64_MAX;
+}
+
+/* Returns the offset of the value that contains `offset`. If `offset` is in padding, a value is
+ * drawn from those before it in the same load. */
+static uint64_t value_near(const struct injector *injector, struct span load, uint64_t offset,
+                           struct random *random) {
+  const struct extents *extents = &injector->options.extents[load.region];
+  const struct extent *extent = extents_find(extents, offset);
+  uint64_t first = max_u64(load.offset, extent->offset);
+  uint64_t end = extent->offset + extent->elements * extents->element_bytes;
+  if (offset >= end)
+    offset = first < end ? first + random_below(random, end - first) : end - 1;
+  return offset - offset % extents->element_bytes;
+}
+
+/* Injects the aimed faults that wait for this load, which is about to happen. */
+static void strike_aimed(struct injector *injector, struct span load) {
+  for (size_t i = injector->first_armed; i < injector->end_armed; i++) {
+    uint64_t offset = trigger_offset(injector, &injector->aimed[i], load);
+    if (offset == UINT64_MAX)
+      continue;
+    struct aimed_fault aimed = injector->aimed[i];
+    injector->aimed[i] = injector->aimed[injector->first_armed++];
+    offset = value_near(injector, load, offset, &aimed.random);
+    if (!fault_is_of_process(aimed.fault.kind))
+      injector_place_in_value(injector, &aimed.fault, offset, aimed.spec->bit, &aimed.random);
+    injector_strike(injector, &aimed.fault);
+  }
+  injector->loaded_bytes[load.region] += load.bytes;
+}
+
+/* Whether a step reads only some rows of this tensor, so that a drawn row might never be loaded. */
+static bool is_read_sparsely(const struct injector *injector, enum region_id region,
+                             const struct tensor *tensor) {
+  const struct partition *partition = injector->options.partition;
+  const struct mesh *mesh = &partition->shards.mesh;
+  bool has_head = mesh_place(mesh, injector->options.comm->rank).stage == mesh->stages - 1;
+  bool is_head = has_head && tensor == partition->model->tensors && partition->model->shape.tied;
+  return region == REGION_WEIGHTS && tensor && tensor->form == FORM_TABLE && !is_head;
+}
+
+/* A lower bound on the bytes that a step loads from a region. Half of an embedding table's loads
+ * are for updates, which may be made on another rank. An asynchronous owner applies pushes as they
+ * come, and may get through only some of them during this step. */
+static uint64_t least_loaded_bytes(const struct injector *injector, enum region_id region) {
+  const struct partition *partition = injector->options.partition;
+  uint64_t planned = injector->planned.loaded[region];
+  if (model_is_embedding(partition->model) && region == REGION_WEIGHTS)
+    return planned / 2;
+  bool pushed = partition->delivery.asynchronous && region_is_owned(region);
+  return planned / (pushed ? 2 * (uint64_t)partition->shards.mesh.replicas : 1);
+}
+
+static void choose_trigger(const struct injector *injector, const struct targets *targets,
+                           struct aimed_fault *aimed) {
+  enum region_id region = aimed->fault.region;
+  const struct extents *extents = &injector->options.extents[region];
+  if (!targets_are_values(targets)) {
+    aimed->after_bytes = random_below(&aimed->random, least_loaded_bytes(injector, region));
+    if (least_loaded_bytes(injector, region) == 0)
+      aimed->watched = (struct span){region, 0, injector_region(injector, region)->bytes};
+    return;
+  }
+  uint64_t offset = targets_draw_value(targets, extents, &aimed->random);
+  const struct extent *extent = extents_find(extents, offset);
+  text_format(aimed->fault.tensor, sizeof aimed->fault.tensor, "%s",
+              extent->tensor ? extent->tensor->name : "");
+  if (aimed->spec->index < 0 && is_read_sparsely(injector, region, extent->tensor))
+    aimed->watched =
+        (struct span){region, extent->offset, extent->elements * extents->element_bytes};
+  else
+    aimed->watched = (struct span){region, offset, extents->element_bytes};
+}
+
+static int by_step(const void *left, const void *right) {
+  const struct fault *a = &((const struct aimed_fault *)left)->fault;
+  const struct fault *b = &((const struct aimed_fault *)right)->fault;
+  return a->step != b->step ? COMPARE(a->step, b->step) : COMPARE(a->id, b->id);
+}
+
+static bool plan_aimed(struct injector *injector, const struct source_cursor *cursor,
+                       struct error *error) {
+  const struct fault_spec *spec = cursor->source->spec;
+  if (spec->step <= (int64_t)injector->options.already_injected.step)
+    return true;
+  uint64_t count = spec->count < 0 || injector->options.single ? 1 : (uint64_t)spec->count;
+  for (uint64_t serial = 0; serial < count; serial++) {
+    struct aimed_fault aimed = {.spec = spec};
+    aimed.fault = fault_source_draw(cursor->source, random_at(cursor->key, serial), &aimed.random);
+    if (!is_ours_to_inject(injector, &aimed.fault))
+      continue;
+    aimed.fault.aimed = true;
+    aimed.fault.step = (uint64_t)spec->step;
+    choose_trigger(injector, &cursor->source->targets, &aimed);
+    if (!ARRAY_APPEND(injector->aimed, injector->aimed_count, aimed))
+      return fail_memory(error);
+    ledger_plan(injector->options.ledger, &aimed.fault, true);
+  }
+  return true;
+}
+
+/* Injects the process faults that need no particular load and are still waiting: a server may have
+ * made no load in the step. */
+static void strike_unconditional(struct injector *injector) {
+  for (size_t i = injector->first_armed; i < injector->end_armed; i++) {
+    struct aimed_fault aimed = injector->aimed[i];
+    if (fault_is_of_process(aimed.fault.kind) && aimed.spec->region < 0) {
+      injector->aimed[i] = injector->aimed[injector->first_armed++];
+      injector_strike(injector, &aimed.fault);
+    }
+  }
+}
+
+/* Records the waiting aimed faults below index `end` as not injected. */
+static void miss_aimed(struct injector *injector, size_t end, bool final) {
+  for (; injector->first_armed < end; injector->first_armed++)
+    ledger_not_injected(injector->options.ledger, &injector->aimed[injector->first_armed].fault,
+                        final);
+}
+
+/* Random arrivals and the faults of a trace, which strike at a point in time. */
+
+static void open_cursor(struct source_cursor *cursor, const struct fault_source *source,
+                        const struct injector_options *options) {
+  const struct fault_spec *spec = source->spec;
+  struct rate rate = source->rate;
+  int64_t count = spec->count;
+  uint64_t subject = spec->subject;
+  if (options->single) { /* a campaign draws one fault for each trial, by the trial's own seed */
+    rate = (struct rate){0};
+    count = 1;
+    subject = 0;
+  }
+  if (spec->step >= 0 || fault_source_has_trace(source))
+    count = 0;
+  *cursor = (struct source_cursor){.source = source,
+                                   .key = random_key(options->seed, PURPOSE_FAULTS, subject)};
+  struct arrivals *arrivals = &cursor->arrivals;
+  arrivals_start(arrivals, rate, count, random_key(options->seed, PURPOSE_ARRIVALS, subject),
+                 spec->spread);
+
+  double past = arrivals->by_clock ? clock_seconds(options->already_injected.clock_ns)
+                                   : (double)options->already_injected.step;
+  while (arrivals->next <= past)
+    arrivals_advance(arrivals);
+  while (cursor->next_in_trace < source->trace.count &&
+         source->trace.faults[cursor->next_in_trace].step <= options->already_injected.step)
+    cursor->next_in_trace++;
+}
+
+static void strike_arrival(struct injector *injector, const struct source_cursor *cursor) {
+  struct random random;
+  uint64_t id = random_at(cursor->key, cursor->arrivals.serial);
+  struct fault fault = fault_source_draw(cursor->source, id, &random);
+  if (!is_ours_to_inject(injector, &fault))
+    return;
+  if (!fault_is_of_process(fault.kind))
+    injector_place_anywhere(injector, &fault, &cursor->source->targets, &random);
+  ledger_plan(injector->options.ledger, &fault, false);
+  injector_strike(injector, &fault);
+}
+
+/* Injects the next fault of a trace, or if it is not `due` records it as not injected. A fault from
+ * an error log is placed by its logged address alone, so that repeats strike the same cell. */
+static void consume_traced(struct injector *injector, struct source_cursor *cursor, bool due) {
+  const struct fault_source *source = cursor->source;
+  struct fault fault = source->trace.faults[cursor->next_in_trace++];
+  struct random random = {random_at(cursor->key, fault.offset), 0};
+  bool logged = source->spec->log.text[0];
+  if (logged) {
+    fault.id = random_at(cursor->key, cursor->next_in_trace);
+    fault.rank = targets_draw_rank(&source->targets, &random, &fault.region);
+  } else if (fault.region == REGION_WEIGHTS && !fault_is_of_process(fault.kind)) {
+    fault.rank = partition_weights_writer(injector->options.partition, fault.rank);
+  }
+  if (!is_ours_to_inject(injector, &fault))
+    return;
+  if (logged)
+    injector_place_in_target(injector, &fault, &source->targets, &random);
+  ledger_plan(injector->options.ledger, &fault, false);
+  if (due &&
+      (logged || fault_is_of_process(fault.kind) || injector_place_replayed(injector, &fault))) {
+    injector_strike(injector, &fault);
+    return;
+  }
+  fault.bit_count = 0;
+  ledger_not_injected(injector->options.ledger, &fault, due);
+}
+
+/* Injects a trace's faults up to now. Returns the bytes into this step at which its next fault is
+ * due, or UINT64_MAX if that fault is in a later step. */
+static uint64_t strike_traced(struct injector *injector, struct source_cursor *cursor,
+                              bool step_is_over) {
+  const struct fault_trace *trace = &cursor->source->trace;
+  while (cursor->next_in_trace < trace->count) {
+    const struct fault *next = &trace->faults[cursor->next_in_trace];
+    if (next->step > injector->step)
+      break;
+    double due_bytes = round(next->progress * (double)injector->planned_bytes);
+    if (due_bytes > (double)injector->moved_bytes && !step_is_over)
+      return (uint64_t)fmin(0x1p62, due_bytes);
+    consume_traced(injector, cursor, true);
+  }
+  return UINT64_MAX;
+}
+
+/* Injects the random and traced faults that are due by now, and sets `check_at_bytes`. */
+static void strike_due(struct injector *injector, bool step_is_over) {
+  double progress = fmin(1, (double)injector->moved_bytes / (double)injector->planned_bytes);
+  double step_start = (double)(injector->step - 1);
+  uint64_t now_ns = clock_now_ns() - injector->options.ledger->origin_ns;
+  double now_s = clock_seconds(now_ns);
+  if (step_is_over) {
+    progress = 1;
+    injector->ended_clock_ns = now_ns;
+  }
+  /* The clock is polled only for faults that are due within this many seconds. If the step lasts
+   * longer than that, a fault may wait for the end of the step. */
+  double horizon_s =
+      injector->longest_step_ns ? 4 * clock_seconds(injector->longest_step_ns) : 3600;
+  injector->check_at_bytes = UINT64_MAX;
+  for (size_t i = 0; i < injector->options.source_count; i++) {
+    struct source_cursor *cursor = &injector->cursors[i];
+    struct arrivals *arrivals = &cursor->arrivals;
+    double now = arrivals->by_clock ? now_s : step_start + progress;
+    for (; arrivals->next <= now; arrivals_advance(arrivals))
+      strike_arrival(injector, cursor);
+    uint64_t due_bytes = strike_traced(injector, cursor, step_is_over);
+    if (arrivals->by_clock && arrivals->next <= now_s + horizon_s)
+      due_bytes = injector->moved_bytes + CLOCK_EVERY_BYTES;
+    else if (!arrivals->by_clock && arrivals->next <= step_start + 1)
+      due_bytes = (uint64_t)((arrivals->next - step_start) * (double)injector->planned_bytes);
+    injector->check_at_bytes = min_u64(injector->check_at_bytes, due_bytes);
+  }
+}
+
+/* Steps and accesses */
+
+static void observe(void *context, struct region *region, enum access_event moment, uint64_t offset,
+                    uint64_t bytes, const uint8_t *delivered) {
+  struct injector *injector = context;
+  if (moment == AFTER_LOAD || moment == AFTER_STORE || moment == AFTER_CHECK) {
+    ledger_observe(injector->options.ledger, region, moment, offset, bytes, delivered);
+    /* Another rank may read shared weights before this rank does. */
+    if (moment == AFTER_STORE && region->sharing == SHARING_WRITER)
+      injector_apply_permanent(injector, region, offset, bytes);
+    /* Only the training's own bytes count, so faults come at the same points under any policy. */
+    if (moment != AFTER_CHECK && region->id != REGION_REDUNDANCY)
+      injector->moved_bytes += bytes;
+    return;
+  }
+  if (moment != BEFORE_CHECK && injector->moved_bytes >= injector->check_at_bytes)
+    strike_due(injector, false);
+  if (moment == BEFORE_LOAD)
+    strike_aimed(injector, (struct span){region->id, offset, bytes});
+  if (moment != BEFORE_STORE)
+    injector_apply_permanent(injector, region, offset, bytes);
+}
+
+static void set_observer(struct injector *injector, region_observer *observer) {
+  for (enum region_id id = 0; id < REGION_COUNT; id++) {
+    injector_region(injector, id)->observer = observer;
+    injector_region(injector, id)->observer_context = injector;
+  }
+}
+
+bool injector_open(struct injector *injector, const struct injector_options *options,
+                   struct error *error) {
+  *injector = (struct injector){0};
+  injector->cursors = calloc(options->source_count + 1, sizeof *injector->cursors);
+  if (!injector->cursors)
+    return fail_memory(error);
+  injector->options = *options;
+  json_incref(options->already_injected.ids);
+  options->ledger->shared_ledger = options->shared_ledger;
+  injector_arm_readers(injector);
+  traffic_add_step(&injector->planned, options->partition, options->comm->rank);
+  injector->planned_bytes = max_u64(1, traffic_useful_bytes(&injector->planned));
+  for (size_t i = 0; i < options->source_count; i++)
+    open_cursor(&injector->cursors[i], &options->sources[i], options);
+  for (size_t i = 0; i < options->source_count; i++)
+    if (!plan_aimed(injector, &injector->cursors[i], error))
+      return false;
+  if (injector->aimed)
+    qsort(injector->aimed, injector->aimed_count, sizeof *injector->aimed, by_step);
+  return true;
+}
+
+void injector_begin_step(struct injector *injector, uint64_t step) {
+  injector->step = step;
+  injector->options.ledger->step = step;
+  injector_pause(injector);
+  injector->began_ns = clock_now_ns();
+  injector->moved_bytes = 0;
+  memset(injector->loaded_bytes, 0, sizeof injector->loaded_bytes);
+  while (injector->end_armed < injector->aimed_count &&
+         injector->aimed[injector->end_armed].fault.step == step)
+    injector->end_armed++;
+  injector_apply_slowdowns(injector);
+  strike_due(injector, false);
+  /* A step with no fault due and none open runs at full speed, with no observer. */
+  bool idle = injector->check_at_bytes == UINT64_MAX &&
+              injector->first_armed == injector->end_armed &&
+              LIST_EMPTY(&injector->options.ledger->entries);
+  set_observer(injector, idle ? NULL : observe);
+  struct region *weights = injector_region(injector, REGION_WEIGHTS);
+  if (weights->sharing == SHARING_READER && injector->options.shared_ledger->head->armed)
+    weights->observer = observe;
+}
+
+void injector_end_step(struct injector *injector) {
+  strike_unconditional(injector);
+  injector->longest_step_ns =
+      max_u64(injector->longest_step_ns, clock_now_ns() - injector->began_ns);
+  strike_due(injector, true);
+  miss_aimed(injector, injector->end_armed, true);
+  /* A cache's traffic cannot be planned, so this step's traffic is the estimate for the next. */
+  if (injector->options.partition->cached)
+    injector->planned_bytes =
+        max_u64(max_u64(1, traffic_useful_bytes(&injector->planned)), injector->moved_bytes);
+  injector_pause(injector);
+}
+
+void injector_pause(struct injector *injector) {
+  injector->check_at_bytes = UINT64_MAX;
+  injector->end_armed = injector->first_armed;
+}
+
+void injector_skip_to_now(struct injector *injector) {
+  for (size_t i = 0; i < injector->options.source_count; i++) {
+    struct source_cursor *cursor = &injector->cursors[i];
+    double now_s = clock_seconds(clock_now_ns() - injector->options.ledger->origin_ns);
+    while (cursor->source->rate.period_ns && cursor->arrivals.next <= now_s)
+      arrivals_advance(&cursor->arrivals);
+  }
+}
+
+void injector_close(struct injector *injector) {
+  if (!injector->options.memory)
+    return;
+  miss_aimed(injector, injector->aimed_count, false);
+  set_observer(injector, NULL);
+  for (size_t i = 0; i < injector->options.source_count; i++)
+    while (injector->cursors[i].next_in_trace < injector->options.sources[i].trace.count)
+      consume_traced(injector, &injector->cursors[i], false);
+  json_decref(injector->options.already_injected.ids);
+  free(injector->cursors);
+  free(injector->permanent);
+  free(injector->aimed);
+  *injector = (struct injector){0};
+}
