@@ -56,16 +56,14 @@ static void put_traffic(json_t *plan, const struct job *job) {
   json_put(plan, "bytes.sent.redundancy", json_count(sent.redundancy));
 }
 
-static void put_offload(json_t *plan, const struct partition *partition) {
+static json_t *describe_offload(const struct partition *partition) {
+  if (partition->delivery.asynchronous || model_is_embedding(partition->model))
+    return json_null();
   struct traffic_offload offload = traffic_offload(partition);
-  bool applies = !partition->delivery.asynchronous && !model_is_embedding(partition->model);
-  json_put(plan, "offload",
-           !applies ? json_null()
-                    : json_pack("{s{so so} s{so so}}", "reduce", "host_bytes",
-                                json_count(offload.host_reduce), "type1_bytes",
-                                json_count(offload.device_reduce), "update", "type3_bytes",
-                                json_count(offload.host_update), "type2_bytes",
-                                json_count(offload.device_update)));
+  return json_pack("{s{so so} s{so so}}", "reduce", "host_bytes", json_count(offload.host_reduce),
+                   "type1_bytes", json_count(offload.device_reduce), "update", "type3_bytes",
+                   json_count(offload.host_update), "type2_bytes",
+                   json_count(offload.device_update));
 }
 
 static json_t *whole_bytes(double bytes) {
@@ -96,7 +94,7 @@ static bool show_plan(const struct job *job, bool as_json, struct error *error) 
   json_t *plan = job_describe(job);
   put_memory(plan, job);
   put_traffic(plan, job);
-  put_offload(plan, &job->partition);
+  json_put(plan, "offload", describe_offload(&job->partition));
   bool ok = put_reuse(plan, &job->partition, error);
   if (ok && as_json)
     console_json(plan);

@@ -88,7 +88,7 @@ static void trace_pass(struct trace *trace, const struct sizes *sizes, struct pa
     if (accesses_include(accesses, MEM_READ_WEIGHTS))
       use(trace, REGION_WEIGHTS, layer, 0, shards_narrow(&partition->shards, sizes[layer].used));
     use(trace, REGION_ACTIVATIONS, layer, pass.microbatch % chunk->in_flight,
-        partition_deferred(partition, layer, 0).bytes);
+        partition_activations(partition, MEM_STORE_DEFERRED, layer, 0).bytes);
     if (accesses_include(accesses, MEM_WRITE_GRADIENT) ||
         (accesses_include(accesses, MEM_ADD_ROW_GRADIENTS) && pass.microbatch == 0))
       use(trace, REGION_GRADIENTS, layer, 0, sizes[layer].used);

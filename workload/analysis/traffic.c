@@ -10,101 +10,73 @@ static void rewrite(struct traffic *traffic, enum region_id region, uint64_t byt
   traffic->rewritten += region == REGION_REDUNDANCY ? 0 : bytes;
 }
 
-/* `experts` is how many of a layer's routed experts the microbatch is taken to use. */
+/* Adds one access for every microbatch of `replicas` replicas. `experts` is how many of a layer's
+ * routed experts a microbatch is taken to use. */
 static void add_access(struct traffic *traffic, const struct partition *partition, uint64_t layer,
-                       struct mem_access access, bool first_microbatch, uint64_t experts) {
+                       struct mem_access access, uint64_t replicas, uint64_t experts) {
   const struct tensor *tensor = &partition->model->tensors[access.tensor];
+  struct span activations = partition_activations(partition, access.kind, layer, 0);
+  uint64_t times = replicas * partition->batch.microbatches;
   uint64_t used_bytes = tensor->expert <= experts ? tensor->bytes : 0;
   if (tensor->form == FORM_TABLE)
     used_bytes = batch_tokens(&partition->batch) * table_window(tensor, 0).bytes;
   switch (access.kind) {
   case MEM_READ_TOKENS:
-    traffic->loaded[REGION_DATA] += partition_tokens(partition, 0).bytes;
+    traffic->loaded[REGION_DATA] += times * partition_tokens(partition, 0).bytes;
     break;
   case MEM_READ_WEIGHTS:
   case MEM_READ_ROWS:
-    traffic->loaded[REGION_WEIGHTS] += shards_narrow(&partition->shards, used_bytes);
+    traffic->loaded[REGION_WEIGHTS] += times * shards_narrow(&partition->shards, used_bytes);
     break;
   case MEM_UPDATE_ROWS:
-    rewrite(traffic, REGION_WEIGHTS, used_bytes);
+    rewrite(traffic, REGION_WEIGHTS, times * used_bytes);
     break;
   case MEM_WRITE_GRADIENT:
   case MEM_ADD_ROW_GRADIENTS:
-    if (first_microbatch)
-      traffic->stored[REGION_GRADIENTS] += tensor->bytes;
-    if (!first_microbatch || access.kind == MEM_ADD_ROW_GRADIENTS)
-      rewrite(traffic, REGION_GRADIENTS, used_bytes);
+    traffic->stored[REGION_GRADIENTS] += replicas * tensor->bytes;
+    if (access.kind == MEM_WRITE_GRADIENT) /* a replica's first microbatch does not add */
+      times -= replicas;
+    rewrite(traffic, REGION_GRADIENTS, times * used_bytes);
     break;
   case MEM_DEFER_GRADIENT:
     break;
   case MEM_STORE_SAVED:
-    traffic->stored[REGION_ACTIVATIONS] += partition_saved(partition, layer, 0).bytes;
+  case MEM_STORE_DEFERRED:
+    traffic->stored[REGION_ACTIVATIONS] += times * activations.bytes;
     break;
   case MEM_LOAD_SAVED:
-    traffic->loaded[REGION_ACTIVATIONS] += partition_saved(partition, layer, 0).bytes;
-    break;
-  case MEM_STORE_DEFERRED:
-    traffic->stored[REGION_ACTIVATIONS] += partition_deferred(partition, layer, 0).bytes;
-    break;
   case MEM_LOAD_DEFERRED:
-    traffic->loaded[REGION_ACTIVATIONS] += partition_deferred(partition, layer, 0).bytes;
-    break;
+    traffic->loaded[REGION_ACTIVATIONS] += times * activations.bytes;
   }
 }
 
-/* The traffic of one kind of pass through all the layers of a stage. */
-static void add_pass(struct traffic *traffic, const struct partition *partition, int stage,
-                     enum pass_kind pass, bool first_microbatch, uint64_t experts) {
-  for (uint64_t layer = 0; layer < partition->model->layer_count; layer++) {
-    const struct mem_accesses *accesses = &partition->model->layers[layer].accesses[pass];
-    if (partition_layer_stage(partition, layer) == stage)
-      for (uint64_t i = 0; i < accesses->count; i++)
-        add_access(traffic, partition, layer, accesses->list[i], first_microbatch, experts);
+/* All the passes of a step through one layer. */
+static void add_layer(struct traffic *traffic, const struct partition *partition, uint64_t layer,
+                      uint64_t replicas, uint64_t experts) {
+  static const enum pass_kind whole[] = {PASS_FORWARD, PASS_BACKWARD, 0};
+  static const enum pass_kind split[] = {PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT,
+                                         0};
+  bool splits = partition->schedule.kind == SCHEDULE_ZB_H1;
+  for (const enum pass_kind *pass = splits ? split : whole; *pass; pass++) {
+    const struct mem_accesses *accesses = &partition->model->layers[layer].accesses[*pass];
+    for (uint64_t i = 0; i < accesses->count; i++)
+      add_access(traffic, partition, layer, accesses->list[i], replicas, experts);
   }
 }
 
-static void add_times(struct traffic *sum, const struct traffic *term, uint64_t times) {
-  for (enum region_id region = 0; region < REGION_COUNT; region++) {
-    sum->loaded[region] += times * term->loaded[region];
-    sum->stored[region] += times * term->stored[region];
-  }
-  sum->rewritten += times * term->rewritten;
-}
-
-/* Every microbatch has the same passes, and only the first has different traffic. */
-static void add_schedule(struct traffic *traffic, const struct partition *partition, int stage,
-                         uint64_t replicas, uint64_t experts) {
-  for (int microbatch = 0; microbatch < 2; microbatch++) {
-    bool first = microbatch == 0;
-    struct traffic one = {0};
-    add_pass(&one, partition, stage, PASS_FORWARD, first, experts);
-    if (partition->schedule.kind == SCHEDULE_ZB_H1) {
-      add_pass(&one, partition, stage, PASS_INPUT_GRADIENT, first, experts);
-      add_pass(&one, partition, stage, PASS_WEIGHT_GRADIENT, first, experts);
-    } else {
-      add_pass(&one, partition, stage, PASS_BACKWARD, first, experts);
-    }
-    add_times(traffic, &one, replicas * (first ? 1 : partition->batch.microbatches - 1));
-  }
-}
-
-/* The reducer may have nothing to sum except the gradient of a tied embedding, `tied_bytes`. */
-static uint64_t reduced(const struct shard_map *shards, uint64_t bytes, uint64_t tied_bytes) {
-  return reducer_skips(shards, false) ? tied_bytes : bytes;
-}
-
-/* The bytes of gradients that a rank gives the reducer. */
+/* The bytes of gradients that a rank gives the reducer, which may skip all but a tied embedding. */
 static uint64_t contributed(const struct shard_map *shards, int rank) {
   int stage = mesh_place(&shards->mesh, rank).stage;
   if (stage == NO_STAGE)
     return 0;
   uint64_t bytes = shards_gradients_bytes(shards, stage);
-  return reduced(shards, bytes, bytes - shards->stage_bytes[stage]);
+  return reducer_skips(shards, false) ? bytes - shards->stage_bytes[stage] : bytes;
 }
 
 /* The bytes of summed gradients that the reducer stores on a rank. */
 static uint64_t summed(const struct shard_map *shards, int rank) {
-  return reduced(shards, shards_owned_bytes(shards, rank), shards_owned_shared_bytes(shards, rank));
+  return reducer_skips(shards, false) ? shards_owned_shared_bytes(shards, rank)
+                                      : shards_owned_bytes(shards, rank);
 }
 
 static void add_synchronous_update(struct traffic *traffic, const struct partition *partition,
@@ -152,16 +124,18 @@ static void add_exchange(struct traffic *traffic, const struct partition *partit
 }
 
 void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank) {
-  add_schedule(traffic, partition, mesh_place(&partition->shards.mesh, rank).stage, 1,
-               partition->model->shape.experts.per_token);
+  int stage = mesh_place(&partition->shards.mesh, rank).stage;
+  for (uint64_t layer = 0; layer < partition->model->layer_count; layer++)
+    if (partition_layer_stage(partition, layer) == stage)
+      add_layer(traffic, partition, layer, 1, partition->model->shape.experts.per_token);
   add_exchange(traffic, partition, rank);
 }
 
 void traffic_add_job(struct traffic *traffic, const struct partition *partition) {
   const struct mesh *mesh = &partition->shards.mesh;
   uint64_t experts = batch_tokens(&partition->batch) * partition->model->shape.experts.per_token;
-  for (int stage = 0; stage < mesh->stages; stage++)
-    add_schedule(traffic, partition, stage, (uint64_t)mesh->replicas, experts);
+  for (uint64_t layer = 0; layer < partition->model->layer_count; layer++)
+    add_layer(traffic, partition, layer, (uint64_t)mesh->replicas, experts);
   for (int rank = 0; rank < mesh_ranks(mesh); rank++)
     add_exchange(traffic, partition, rank);
   if (partition->delivery.asynchronous)

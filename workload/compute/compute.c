@@ -5,19 +5,6 @@
 #include "base/numbers.h"
 #include "memory/bf16.h"
 
-void compute_allocate(struct compute *compute, const struct compute_backend *backend,
-                      struct arena *arena) {
-  const struct partition *partition = compute->partition;
-  bool computes = compute->stage != NO_STAGE && !model_is_embedding(partition->model);
-  uint64_t boundary_bytes = computes ? padded_bytes(partition_boundary_floats(partition)) : 0;
-  struct arena *gpu_arena = compute->server->ctx.gpu_arena;
-  compute->position = (struct pass_position){.partition = partition, .stage = compute->stage};
-  compute->boundary = arena_alloc(gpu_arena ? gpu_arena : arena, boundary_bytes, 1);
-  compute->piece = arena_alloc(arena, PIECE_BYTES, 1);
-  compute->tokens = arena_alloc(arena, partition_tokens(partition, 0).bytes, 1);
-  compute->scratch = computes ? backend->allocate(compute, arena) : NULL;
-}
-
 void compute_poll(const struct compute *compute) {
   comm_poll(compute->server->ctx.comm);
 }
@@ -26,19 +13,9 @@ static struct region *region_of(const struct compute *compute, enum region_id re
   return &compute->server->ctx.memory->regions[region];
 }
 
-void compute_load(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
-                  void *out) {
+void compute_load(struct compute *compute, struct span span, void *out) {
   if (!compute->halted)
-    compute->halted = !region_load(region_of(compute, region), offset, bytes, out);
-}
-
-uint64_t compute_load_sum(struct compute *compute, enum region_id region, uint64_t offset,
-                          uint64_t bytes) {
-  uint64_t sum = 0;
-  if (compute->halted || region_try_sum(region_of(compute, region), offset, bytes, &sum))
-    return sum;
-  compute_load(compute, region, offset, bytes, compute->piece);
-  return compute->kernels->fold(compute->piece, bytes);
+    compute->halted = !region_load(region_of(compute, span.region), span.offset, span.bytes, out);
 }
 
 void compute_acquire(struct compute *compute, const struct tensor *tensor) {
@@ -76,39 +53,46 @@ void compute_load_weights(struct compute *compute, uint64_t offset, uint64_t byt
   }
 }
 
-uint64_t compute_sum_weights(struct compute *compute, uint64_t offset, uint64_t bytes) {
+uint64_t compute_sum(struct compute *compute, struct span span) {
   struct weight_source *source = &compute->server->weights;
   uint64_t sum = 0;
-  if (compute->halted ||
-      source->ops->try_sum(source, compute->position.weights_offset + offset, bytes, &sum))
-    return sum;
-  load_stored(compute, offset, bytes, compute->piece);
-  return compute->kernels->fold(compute->piece, shards_narrow(&compute->partition->shards, bytes));
+  if (compute->halted)
+    return 0;
+  if (span.region == REGION_WEIGHTS) {
+    uint64_t offset = compute->position.weights_offset + span.offset;
+    if (source->ops->try_sum(source, offset, span.bytes, &sum))
+      return sum;
+    load_stored(compute, span.offset, span.bytes, compute->piece);
+    span.bytes = shards_narrow(&compute->partition->shards, span.bytes);
+  } else {
+    if (region_try_sum(region_of(compute, span.region), span.offset, span.bytes, &sum))
+      return sum;
+    compute_load(compute, span, compute->piece);
+  }
+  return compute->kernels->fold(compute->piece, span.bytes);
 }
 
 uint64_t compute_sample(const struct compute *compute) {
   const struct ps_context *ctx = &compute->server->ctx;
   uint64_t earlier_replicas =
       (*ctx->step - 1) * (uint64_t)ctx->map->mesh.replicas + (uint64_t)ctx->place.replica;
-  return earlier_replicas * compute->partition->batch.microbatches + compute->microbatch;
+  return earlier_replicas * compute->partition->batch.microbatches + compute->pass.microbatch;
 }
 
-void compute_store(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
-                   const void *in) {
+void compute_store(struct compute *compute, struct span span, const void *in) {
   if (!compute->halted)
-    region_store(region_of(compute, region), offset, bytes, in);
+    region_store(region_of(compute, span.region), span.offset, span.bytes, in);
 }
 
-void compute_accumulate(struct compute *compute, uint64_t offset, uint64_t bytes,
-                        const float *terms) {
+void compute_accumulate(struct compute *compute, struct span span, const float *terms) {
   if (!compute->halted)
-    compute->halted = !region_add(region_of(compute, REGION_GRADIENTS), offset, bytes, terms);
+    compute->halted = !region_add(region_of(compute, span.region), span.offset, span.bytes, terms);
 }
 
 void compute_load_tokens(struct compute *compute) {
   const struct partition *partition = compute->partition;
-  struct span span = partition_tokens(partition, compute->microbatch);
-  compute_load(compute, span.region, span.offset, span.bytes, compute->tokens);
+  struct span span = partition_tokens(partition, compute->pass.microbatch);
+  compute_load(compute, span, compute->tokens);
   for (uint64_t i = 0; !compute->halted && i < batch_sample_tokens(&partition->batch); i++) {
     compute->halted = compute->tokens[i] >= partition->model->shape.vocabulary;
     if (compute->halted)

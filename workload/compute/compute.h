@@ -16,7 +16,6 @@ struct compute {
   struct server *server;
   int stage;
   struct pass pass; /* the pass being run */
-  uint64_t microbatch;
   struct routing routing;
   bool halted;
   float *boundary; /* (tokens, hidden): a layer's input and then its output, or their gradients */
@@ -41,30 +40,20 @@ extern const struct compute_backend backend_real, backend_stream;
 /* OpenBLAS's name for the kernel that `real` runs on. Bits differ between kernels. */
 const char *real_blas_kernel(void);
 
-void compute_allocate(struct compute *compute, const struct compute_backend *backend,
-                      struct arena *arena);
-
 /* Lets communication progress. It may do work for other ranks. */
 void compute_poll(const struct compute *compute);
 
-void compute_load(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
-                  void *out);
-void compute_store(struct compute *compute, enum region_id region, uint64_t offset, uint64_t bytes,
-                   const void *in);
+void compute_load(struct compute *compute, struct span span, void *out);
+void compute_store(struct compute *compute, struct span span, const void *in);
+void compute_accumulate(struct compute *compute, struct span span, const float *terms);
 
-/* Adds to the floats in the `gradients` region. */
-void compute_accumulate(struct compute *compute, uint64_t offset, uint64_t bytes,
-                        const float *terms);
-
-/* Loads at most a piece, and returns the wrapping sum of its 64-bit words. */
-uint64_t compute_load_sum(struct compute *compute, enum region_id region, uint64_t offset,
-                          uint64_t bytes);
-
-/* Makes `tensor` the one that the next two functions read. Their offsets and sizes count fp32 bytes
- * within it, even if it is stored as bf16. The sum is of the words as they are stored. */
+/* Makes `tensor` the one whose weights the next two functions read. Offsets and sizes of weights
+ * count fp32 bytes within that tensor, even if it is stored as bf16. */
 void compute_acquire(struct compute *compute, const struct tensor *tensor);
 void compute_load_weights(struct compute *compute, uint64_t offset, uint64_t bytes, float *out);
-uint64_t compute_sum_weights(struct compute *compute, uint64_t offset, uint64_t bytes);
+
+/* Loads at most a piece, and returns the wrapping sum of its 64-bit words as they are stored. */
+uint64_t compute_sum(struct compute *compute, struct span span);
 
 /* This microbatch's number among those of all steps and replicas. */
 uint64_t compute_sample(const struct compute *compute);

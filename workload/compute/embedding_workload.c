@@ -69,7 +69,7 @@ static void load_tokens(struct embedding *embedding) {
   struct memory *memory = compute->server->ctx.memory;
   struct traffic_mark mark = memory_mark(memory);
   compute_load_tokens(compute);
-  if (compute->halted || compute->microbatch < embedding->loaded)
+  if (compute->halted || compute->pass.microbatch < embedding->loaded)
     memory_count_wasted(memory, mark);
   else
     embedding->loaded++;
@@ -79,7 +79,7 @@ static void load_tokens(struct embedding *embedding) {
 static enum access do_next_access(struct embedding *embedding, struct cache *cache) {
   struct compute *compute = embedding->compute;
   uint64_t count = lookups(embedding);
-  compute->microbatch = embedding->done / (2 * count);
+  compute->pass.microbatch = embedding->done / (2 * count);
   if (!embedding->has_tokens) {
     load_tokens(embedding);
     slots_refresh_hints(&cache->slots);

@@ -26,10 +26,11 @@ static struct scratch_sizes measure_stage(const struct partition *partition, int
     const struct model_layer *layer = &model->layers[index];
     if (partition_layer_stage(partition, index) != stage)
       continue;
-    most.saved_bytes = max_u64(most.saved_bytes, partition_saved(partition, index, 0).bytes);
+    struct span saved = partition_activations(partition, MEM_STORE_SAVED, index, 0);
+    struct span deferred = partition_activations(partition, MEM_STORE_DEFERRED, index, 0);
+    most.saved_bytes = max_u64(most.saved_bytes, saved.bytes);
     if (partition->schedule.kind == SCHEDULE_ZB_H1)
-      most.deferred_bytes =
-          max_u64(most.deferred_bytes, partition_deferred(partition, index, 0).bytes);
+      most.deferred_bytes = max_u64(most.deferred_bytes, deferred.bytes);
     for (uint64_t i = layer->first_tensor; i < layer->first_tensor + layer->tensor_count; i++)
       most.panel_bytes = max_u64(
           most.panel_bytes, real_panel_bytes(&model->tensors[i], batch_tokens(&partition->batch)));
@@ -51,10 +52,14 @@ static void *allocate(const struct compute *compute, struct arena *arena) {
   real.saved = arena_alloc(arena, sizes.saved_bytes, 1);
   real.deferred = arena_alloc(arena, sizes.deferred_bytes, 1);
   real.normed = arena_alloc(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
-  real.normed_gradient = arena_alloc(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
+  real.gradients[ACTIVATION_NORMED] =
+      arena_alloc(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
   real.wide = arena_alloc(
       arena, max_u64(sizes.widths[ACTIVATION_MLP], sizes.widths[ACTIVATION_QKV]), column_bytes);
-  real.attended_gradient = arena_alloc(arena, sizes.widths[ACTIVATION_ATTENDED], column_bytes);
+  real.gradients[ACTIVATION_QKV] = real.wide;
+  real.gradients[ACTIVATION_RESIDUAL] = compute->boundary;
+  real.gradients[ACTIVATION_ATTENDED] =
+      arena_alloc(arena, sizes.widths[ACTIVATION_ATTENDED], column_bytes);
   real.scores = arena_alloc(arena, length * length, sizeof(float));
   real.score_gradients = arena_alloc(arena, length * length, sizeof(float));
   if (!shape->positions)
@@ -89,18 +94,8 @@ static struct rows value_rows(const struct real *real, int index) {
 
 static struct rows gradient_rows(const struct real *real, int index) {
   const struct activation *activation = &real->layer->activations[index];
-  switch (activation->kind) {
-  case ACTIVATION_RESIDUAL:
-    return (struct rows){real->compute->boundary, activation->width};
-  case ACTIVATION_NORMED:
-    return (struct rows){real->normed_gradient, activation->width};
-  case ACTIVATION_QKV:
-    return (struct rows){real->wide, activation->width};
-  case ACTIVATION_ATTENDED:
-    return (struct rows){real->attended_gradient, activation->width};
-  default: /* The gradient overwrites the value. */
-    return value_rows(real, index);
-  }
+  float *buffer = real->gradients[activation->kind];
+  return buffer ? (struct rows){buffer, activation->width} : value_rows(real, index);
 }
 
 static struct rows deferred_rows(const struct real *real, int index) {
@@ -219,8 +214,8 @@ static void linear_backward(struct real *real, const struct op *op) {
     struct rows gradient = output_columns(real, op, i, output_gradient);
     if (!defers)
       real_linear_weight_gradient(real, matrix, input, gradient);
-    real_linear_input_gradient(real, matrix, gradient, gradient_rows(real, op->input),
-                               real->has_gradient >> op->input & 1);
+    real_multiply(real, matrix, matrix->transposed, gradient, gradient_rows(real, op->input),
+                  real->has_gradient >> op->input & 1);
     real->has_gradient |= 1U << op->input;
   }
 }
@@ -289,8 +284,10 @@ static void run_layer(struct compute *compute, uint64_t index) {
   struct real *real = compute->scratch;
   struct stopwatch *watch = compute->server->ctx.watch;
   enum pass_kind pass = compute->pass.kind;
-  struct span saved = partition_saved(compute->partition, index, compute->microbatch);
-  struct span deferred = partition_deferred(compute->partition, index, compute->microbatch);
+  struct span saved =
+      partition_activations(compute->partition, MEM_STORE_SAVED, index, compute->pass.microbatch);
+  struct span deferred = partition_activations(compute->partition, MEM_STORE_DEFERRED, index,
+                                               compute->pass.microbatch);
   real->compute = compute;
   real->layer = &compute->partition->model->layers[index];
   const struct mem_accesses *accesses = &real->layer->accesses[pass];
@@ -304,9 +301,9 @@ static void run_layer(struct compute *compute, uint64_t index) {
     compute_load_tokens(compute);
   enum activity before = stopwatch_switch(watch, ACTIVITY_MEMORY);
   if (accesses_include(accesses, MEM_LOAD_SAVED) && saved.bytes > 0)
-    compute_load(compute, saved.region, saved.offset, saved.bytes, real->saved);
+    compute_load(compute, saved, real->saved);
   if (accesses_include(accesses, MEM_LOAD_DEFERRED))
-    compute_load(compute, deferred.region, deferred.offset, deferred.bytes, real->deferred);
+    compute_load(compute, deferred, real->deferred);
   stopwatch_switch(watch, before);
   if (compute->halted)
     return;
@@ -318,9 +315,9 @@ static void run_layer(struct compute *compute, uint64_t index) {
     backward(real);
   stopwatch_switch(watch, ACTIVITY_MEMORY);
   if (accesses_include(accesses, MEM_STORE_SAVED) && saved.bytes > 0)
-    compute_store(compute, saved.region, saved.offset, saved.bytes, real->saved);
+    compute_store(compute, saved, real->saved);
   if (accesses_include(accesses, MEM_STORE_DEFERRED))
-    compute_store(compute, deferred.region, deferred.offset, deferred.bytes, real->deferred);
+    compute_store(compute, deferred, real->deferred);
   stopwatch_switch(watch, before);
 
   /* Every layer's output is rounded, so that results do not depend on where the pipeline is cut. */

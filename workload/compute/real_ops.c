@@ -50,11 +50,12 @@ static void accumulate(struct real *real, const struct tensor *tensor, uint64_t 
   uint64_t total = tensor_padded(tensor, floats);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   memset(real->panel + floats, 0, total - floats * sizeof(float));
-  if (compute->microbatch > 0)
-    compute_accumulate(compute, offset, total, real->panel);
-  for (uint64_t at = 0; compute->microbatch == 0 && at < total; at += PIECE_BYTES)
-    compute_store(compute, REGION_GRADIENTS, offset + at, min_u64(PIECE_BYTES, total - at),
-                  real->panel + at / sizeof(float));
+  if (compute->pass.microbatch > 0)
+    compute_accumulate(compute, (struct span){REGION_GRADIENTS, offset, total}, real->panel);
+  for (uint64_t at = 0; compute->pass.microbatch == 0 && at < total; at += PIECE_BYTES) {
+    struct span piece = {REGION_GRADIENTS, offset + at, min_u64(PIECE_BYTES, total - at)};
+    compute_store(compute, piece, real->panel + at / sizeof(float));
+  }
   switch_to(real, before);
 }
 
@@ -80,9 +81,8 @@ static void accumulate_column_sums(struct real *real, const struct tensor *tenso
   accumulate(real, tensor, 0, tensor->columns);
 }
 
-/* out = in x matrix, or in x its transpose. */
-static void multiply(struct real *real, const struct tensor *matrix, bool transpose, struct rows in,
-                     struct rows out, bool add) {
+void real_multiply(struct real *real, const struct tensor *matrix, bool transpose, struct rows in,
+                   struct rows out, bool add) {
   compute_acquire(real->compute, matrix);
   int tokens = (int)real->tokens;
   int columns = (int)matrix->columns;
@@ -106,17 +106,12 @@ static void multiply(struct real *real, const struct tensor *matrix, bool transp
 void real_linear_forward(struct real *real, const struct tensor *matrix, struct rows in,
                          struct rows out, bool add) {
   const struct tensor *bias = bias_of(real, matrix);
-  multiply(real, matrix, !matrix->transposed, in, out, add);
+  real_multiply(real, matrix, !matrix->transposed, in, out, add);
   if (!bias)
     return;
   load_vector(real, bias, real->panel);
   for (uint64_t t = 0; t < real->tokens; t++)
     real->compute->kernels->add(out.data + t * out.stride, real->panel, bias->columns);
-}
-
-void real_linear_input_gradient(struct real *real, const struct tensor *matrix,
-                                struct rows out_gradient, struct rows in_gradient, bool add) {
-  multiply(real, matrix, matrix->transposed, out_gradient, in_gradient, add);
 }
 
 void real_linear_weight_gradient(struct real *real, const struct tensor *matrix, struct rows in,
@@ -197,11 +192,11 @@ void real_norm_backward(struct real *real, const struct tensor *gain, const floa
   const struct tensor *shift = bias_of(real, gain);
   uint64_t width = real->shape->hidden;
   if (shift)
-    accumulate_column_sums(real, shift, (struct rows){real->normed_gradient, width});
+    accumulate_column_sums(real, shift, (struct rows){real->gradients[ACTIVATION_NORMED], width});
   float *restrict gain_gradient = memset(real->panel, 0, width * sizeof(float));
   for (uint64_t t = 0; t < real->tokens; t++) {
     float *restrict standard = real->normed + t * width;
-    float *restrict gradient = real->normed_gradient + t * width;
+    float *restrict gradient = real->gradients[ACTIVATION_NORMED] + t * width;
     float factor = standardise(real, shift != NULL, in + t * width, standard);
     for (uint64_t i = 0; i < width; i++) {
       gain_gradient[i] += gradient[i] * standard[i];
@@ -235,17 +230,18 @@ void real_table_backward(struct real *real, const struct tensor *table, const fl
   struct compute *compute = real->compute;
   uint64_t start = partition_gradients_offset(compute->partition, table);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
-  if (compute->microbatch == 0 && !compute->halted)
+  if (compute->pass.microbatch == 0 && !compute->halted)
     region_store_zeros(&compute->server->ctx.memory->regions[REGION_GRADIENTS], start,
                        table->bytes);
   for (uint64_t t = 0; t < real->tokens; t++) {
     uint64_t row = compute_row(compute, table, t);
     struct row_window window = table_window(table, row);
-    compute_load(compute, REGION_GRADIENTS, start + window.offset, window.bytes, real->panel);
+    struct span span = {REGION_GRADIENTS, start + window.offset, window.bytes};
+    compute_load(compute, span, real->panel);
     if ((int64_t)row != real->shape->pad_token)
       compute->kernels->add(real->panel + window.row_at, out_gradient + t * table->columns,
                             table->columns);
-    compute_store(compute, REGION_GRADIENTS, start + window.offset, window.bytes, real->panel);
+    compute_store(compute, span, real->panel);
   }
   switch_to(real, before);
 }

@@ -17,35 +17,35 @@ struct real {
   uint64_t tokens;
   void (*omp_set_num_threads)(int count); /* NULL unless an OpenMP runtime is loaded */
   const struct model_layer *layer;        /* the one being run */
-  int recomputed;         /* the activation that the backward pass recomputed last */
-  uint32_t has_gradient;  /* bit i is set once a projection has written activation i's gradient */
-  float *saved;           /* the layer's saved activations */
-  float *deferred;        /* under ZB-H1, what its weight gradients need */
-  float *normed;          /* (T, H) */
-  float *normed_gradient; /* (T, H) */
-  float *wide;            /* the MLP's activations or their gradient, or the gradient of q, k, v */
-  float *attended_gradient;        /* (T, heads * D) */
-  float *scores, *score_gradients; /* (S, S) */
-  float *rotations;                /* (S, D): cosines then sines; NULL without RoPE */
-  float *panel;                    /* some rows of a tensor, or of its gradient */
-  float *gain, *shift;             /* (H): the weights of the last norm that was computed */
+  int recomputed;        /* the activation that the backward pass recomputed last */
+  uint32_t has_gradient; /* bit i is set once a projection has written activation i's gradient */
+  float *saved;          /* the layer's saved activations */
+  float *deferred;       /* under ZB-H1, what its weight gradients need */
+  float *normed;         /* (T, H) */
+  float *wide;           /* the MLP's activations or their gradient, or the gradient of q, k, v */
+  float *gradients[ACTIVATION_KIND_COUNT]; /* NULL for a kind whose gradient overwrites it */
+  float *scores, *score_gradients;         /* (S, S) */
+  float *rotations;                        /* (S, D): cosines then sines; NULL without RoPE */
+  float *panel;                            /* some rows of a tensor, or of its gradient */
+  float *gain, *shift;                     /* (H): the weights of the last norm that was computed */
 };
 
 uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens);
 
-/* A projection by `matrix` and its bias, if any. With `add`, the result is added to its target. */
+/* out = in x matrix, or in x its transpose. With `add`, the product is added to `out`. */
+void real_multiply(struct real *real, const struct tensor *matrix, bool transpose, struct rows in,
+                   struct rows out, bool add);
+
+/* A projection by `matrix` and its bias, if any. */
 void real_linear_forward(struct real *real, const struct tensor *matrix, struct rows in,
                          struct rows out, bool add);
-void real_linear_input_gradient(struct real *real, const struct tensor *matrix,
-                                struct rows out_gradient, struct rows in_gradient, bool add);
 void real_linear_weight_gradient(struct real *real, const struct tensor *matrix, struct rows in,
                                  struct rows out_gradient);
 
 /* Writes `normed`. */
 void real_norm_forward(struct real *real, const struct tensor *gain, const float *in);
 
-/* Must follow real_norm_forward() of the same norm. Reads `normed_gradient`, and adds to
- * `in_gradient`. */
+/* Must follow real_norm_forward() of the same norm. Adds to `in_gradient`. */
 void real_norm_backward(struct real *real, const struct tensor *gain, const float *in,
                         float *in_gradient);
 

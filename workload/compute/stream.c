@@ -33,9 +33,8 @@ static uint64_t cpu_sum(struct compute *compute, struct span span) {
   uint64_t chunk = weights ? shards_widen(&compute->partition->shards, CHUNK_BYTES) : CHUNK_BYTES;
   uint64_t sum = 0;
   for (uint64_t at = 0; at < span.bytes; at += chunk) {
-    uint64_t bytes = min_u64(chunk, span.bytes - at);
-    sum += random_at(at, weights ? compute_sum_weights(compute, span.offset + at, bytes)
-                                 : compute_load_sum(compute, span.region, span.offset + at, bytes));
+    struct span part = {span.region, span.offset + at, min_u64(chunk, span.bytes - at)};
+    sum += random_at(at, compute_sum(compute, part));
     poll_at(compute, at);
   }
   return sum;
@@ -47,7 +46,7 @@ static void write_chunk(struct compute *compute, struct span chunk, uint32_t key
   uint64_t end = chunk.offset + chunk.bytes;
   bool has_padding = noise->padding_at < end;
   if (noise->accumulates && has_padding) {
-    compute_load(compute, chunk.region, chunk.offset, chunk.bytes, compute->piece);
+    compute_load(compute, chunk, compute->piece);
     compute->kernels->add_noise(compute->piece, key, floats);
   } else {
     compute->kernels->noise(compute->piece, key, floats);
@@ -56,9 +55,9 @@ static void write_chunk(struct compute *compute, struct span chunk, uint32_t key
     memset((uint8_t *)compute->piece + (noise->padding_at - chunk.offset), 0,
            end - noise->padding_at);
   if (noise->accumulates && !has_padding)
-    compute_accumulate(compute, chunk.offset, chunk.bytes, compute->piece);
+    compute_accumulate(compute, chunk, compute->piece);
   else
-    compute_store(compute, chunk.region, chunk.offset, chunk.bytes, compute->piece);
+    compute_store(compute, chunk, compute->piece);
 }
 
 static uint64_t cpu_write(struct compute *compute, struct span span, struct noise_write noise) {
@@ -124,7 +123,7 @@ static void read_weights(struct stream *stream, const struct tensor *tensor) {
  * no tokens. It writes noise and not zeros, since moments that only decayed would turn subnormal.
  */
 static bool writes_whole(const struct compute *compute, const struct tensor *tensor) {
-  return compute->microbatch == 0 ||
+  return compute->pass.microbatch == 0 ||
          (tensor->form != FORM_TABLE && routing_uses(&compute->routing, tensor));
 }
 
@@ -134,7 +133,7 @@ static void write_gradient(struct stream *stream, const struct tensor *tensor) {
   uint64_t padding_at = start + tensor_elements(tensor) * sizeof(float);
   if (writes_whole(compute, tensor))
     write_span(stream, (struct span){REGION_GRADIENTS, start, tensor->bytes},
-               compute->microbatch > 0, padding_at);
+               compute->pass.microbatch > 0, padding_at);
   if (tensor->form == FORM_TABLE)
     stream->device->add_rows(stream, tensor, padding_at);
 }
@@ -148,14 +147,13 @@ static void skip_gradient(struct stream *stream, const struct tensor *tensor) {
 
 /* A deferred slot holds noise, and then a trailer of the deferred states. The noise's sum is taken
  * from each state, so the states load correctly only if every byte of the noise does. */
-static void store_deferred(struct stream *stream, struct span noise, uint64_t trailer_bytes) {
+static void store_deferred(struct stream *stream, struct span noise, struct span trailer) {
   uint64_t sum = stream->device->write(
       stream->compute, noise,
       (struct noise_write){.state = stream->state, .sums = true, .padding_at = NO_PADDING});
-  for (uint64_t i = 0; i < trailer_bytes / sizeof(uint64_t); i++)
+  for (uint64_t i = 0; i < trailer.bytes / sizeof(uint64_t); i++)
     stream->deferred_states[i] -= sum;
-  compute_store(stream->compute, noise.region, noise.offset + noise.bytes, trailer_bytes,
-                stream->deferred_states);
+  compute_store(stream->compute, trailer, stream->deferred_states);
 }
 
 static void perform_accesses(struct stream *stream, uint64_t index) {
@@ -163,11 +161,13 @@ static void perform_accesses(struct stream *stream, uint64_t index) {
   const struct partition *partition = compute->partition;
   const struct model_layer *layer = &partition->model->layers[index];
   const struct mem_accesses *accesses = &layer->accesses[compute->pass.kind];
-  struct span saved = partition_saved(partition, index, compute->microbatch);
-  struct span deferred = partition_deferred(partition, index, compute->microbatch);
+  uint64_t microbatch = compute->pass.microbatch;
+  struct span saved = partition_activations(partition, MEM_STORE_SAVED, index, microbatch);
+  struct span deferred = partition_activations(partition, MEM_STORE_DEFERRED, index, microbatch);
   uint64_t trailer_bytes = partition_trailer_bytes(partition, index);
   uint64_t deferred_sum = 0;
   deferred.bytes -= trailer_bytes;
+  struct span trailer = {deferred.region, deferred.offset + deferred.bytes, trailer_bytes};
   for (uint64_t i = 0; i < accesses->count; i++) {
     const struct tensor *tensor = &partition->model->tensors[accesses->list[i].tensor];
     uint64_t tensor_in_layer = accesses->list[i].tensor - layer->first_tensor;
@@ -197,12 +197,11 @@ static void perform_accesses(struct stream *stream, uint64_t index) {
       fold_in(stream, stream->device->sum(compute, saved));
       break;
     case MEM_STORE_DEFERRED:
-      store_deferred(stream, deferred, trailer_bytes);
+      store_deferred(stream, deferred, trailer);
       break;
     case MEM_LOAD_DEFERRED:
       deferred_sum = stream->device->sum(compute, deferred);
-      compute_load(compute, deferred.region, deferred.offset + deferred.bytes, trailer_bytes,
-                   stream->deferred_states);
+      compute_load(compute, trailer, stream->deferred_states);
       break;
     case MEM_UPDATE_ROWS:
       INVARIANT_FAIL("an embedding model does not run through the pipeline");

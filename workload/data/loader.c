@@ -29,12 +29,14 @@ static uint64_t sample_tokens(const struct loader *loader) {
   return loader->options.partition->batch.seq_len + 1;
 }
 
-/* Where in the file one of this replica's samples for a step begins. */
-static uint64_t start_of(const struct loader *loader, uint64_t step, uint64_t sample) {
+/* Reads one of this replica's samples for a step. */
+static bool read_sample(const struct loader *loader, uint64_t step, uint64_t sample, uint32_t *out,
+                        struct error *error) {
   const struct mesh *mesh = &loader->options.partition->shards.mesh;
   uint64_t replica = (uint64_t)mesh_place(mesh, loader->options.rank).replica;
   uint64_t before = ((step - 1) * (uint64_t)mesh->replicas + replica) * loader->samples;
-  return loader_sample_start(&loader->options, before + sample);
+  uint64_t first = loader_sample_start(&loader->options, before + sample);
+  return token_file_read(loader->options.file, first, sample_tokens(loader), out, error);
 }
 
 static uint32_t *staged(const struct loader *loader, uint64_t sample) {
@@ -45,12 +47,12 @@ static uint32_t *staged(const struct loader *loader, uint64_t sample) {
 }
 
 /* Runs on one of libuv's threads. */
-static void read_sample(uv_work_t *work) {
+static void read_ahead(uv_work_t *work) {
   struct sample_read *read = work->data;
   const struct loader *loader = work->loop->data;
   struct error ignored;
-  read->arrived = token_file_read(loader->options.file, read->first, sample_tokens(loader),
-                                  read->tokens, &ignored);
+  read->arrived =
+      read_sample(loader, read->step, read->sample, staged(loader, read->sample), &ignored);
 }
 
 static void on_read(uv_work_t *work, int status) {
@@ -64,10 +66,8 @@ static void prefetch(struct loader *loader, uint64_t step) {
     return;
   for (uint64_t sample = 0; sample < loader->samples; sample++) {
     struct sample_read *read = &loader->reads[sample];
-    *read = (struct sample_read){.work.data = read,
-                                 .first = start_of(loader, step, sample),
-                                 .tokens = staged(loader, sample)};
-    if (uv_queue_work(&loader->loop, &read->work, read_sample, on_read) == 0)
+    *read = (struct sample_read){.work.data = read, .step = step, .sample = sample};
+    if (uv_queue_work(&loader->loop, &read->work, read_ahead, on_read) == 0)
       loader->reads_pending++;
   }
   loader->prefetched_step = step;
@@ -116,8 +116,6 @@ bool loader_stop(struct loader *loader) {
 }
 
 bool loader_deliver(struct loader *loader, uint64_t step, struct error *error) {
-  const struct token_file *file = loader->options.file;
-  uint64_t count = sample_tokens(loader);
   uint64_t start_ns = clock_now_ns();
   if (!await_reads(loader, error))
     return false;
@@ -126,8 +124,7 @@ bool loader_deliver(struct loader *loader, uint64_t step, struct error *error) {
   for (uint64_t sample = 0; sample < loader->samples; sample++) {
     /* A read that failed is done again on this thread, which can report what is wrong. */
     bool arrived = loader->prefetched_step == step && loader->reads[sample].arrived;
-    if (!arrived && !token_file_read(file, start_of(loader, step, sample), count,
-                                     staged(loader, sample), error))
+    if (!arrived && !read_sample(loader, step, sample, staged(loader, sample), error))
       return false;
   }
   region_store(loader->options.region, 0, loader->options.region->bytes, loader->staging);
@@ -142,9 +139,8 @@ bool loader_refetch(struct loader *loader, uint64_t step, struct span span, stru
   for (uint64_t microbatch = span.offset / bytes; microbatch * bytes < span.offset + span.bytes;
        microbatch++) {
     for (uint64_t i = 0; i < size; i++)
-      if (!token_file_read(loader->options.file, start_of(loader, step, microbatch * size + i),
-                           sample_tokens(loader), loader->refetched + i * sample_tokens(loader),
-                           error))
+      if (!read_sample(loader, step, microbatch * size + i,
+                       loader->refetched + i * sample_tokens(loader), error))
         return false;
     region_store(loader->options.region, microbatch * bytes, bytes, loader->refetched);
   }

@@ -26,8 +26,7 @@ struct loader_options {
 
 struct sample_read {
   uv_work_t work;
-  uint64_t first;
-  uint32_t *tokens;
+  uint64_t step, sample;
   bool arrived;
 };
 

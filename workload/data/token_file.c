@@ -14,12 +14,6 @@
 enum { CHECKED_TOKENS = 1 << 24, CHECK_CHUNK = 1 << 14, READ_CHUNK_BYTES = 1 << 15 };
 enum { PHRASES = 32, PHRASE_TOKENS = 16, SYMBOLS = 96 };
 
-struct token_shard {
-  char *path;
-  struct token_layout layout;
-  uint64_t first; /* the position of its first token in the whole sequence */
-};
-
 struct token_shards {
   struct token_shard *list;
   size_t count;
@@ -30,34 +24,28 @@ struct token_shards {
  * descriptors. */
 static bool add_shard(struct token_file *file, const char *path, struct error *error) {
   struct token_shards *shards = file->shards;
-  struct token_shard shard = {.first = file->count};
-  struct token_source source = {.path = path, .dtype = file->dtype, .vocabulary = file->vocabulary};
-  if (!file_open(path, &source.fd, &source.bytes, error))
+  struct token_shard added = {.first = file->count};
+  if (!ARRAY_APPEND(shards->list, shards->count, added))
+    return fail_memory(error);
+  struct token_shard *shard = &shards->list[shards->count - 1];
+  shard->path = strdup(path);
+  if (!shard->path)
+    return fail_memory(error);
+  if (!file_open(path, &shard->fd, &shard->bytes, error))
     return false;
-  bool ok = token_format_read(&source, &shard.layout, error);
+  bool ok = token_format_read(shard, file->dtype, file->vocabulary, error);
   if (file->fd < 0)
-    file->fd = source.fd;
+    file->fd = shard->fd;
   else
-    close(source.fd);
-  if (!ok)
-    return false;
-  if (shards->count > 0 && strcmp(shard.layout.format, file->format) != 0)
+    close(shard->fd);
+  file->format = shards->list[0].format;
+  file->count += shard->count;
+  file->looks_wider |= shard->looks_wider;
+  if (ok && strcmp(shard->format, file->format) != 0)
     return fail_input(error,
                       "the shards of a folder must have one format, but %s is %s and %s is %s",
-                      shards->list[0].path, file->format, path, shard.layout.format);
-  struct token_shard *grown = array_grow(shards->list, shards->count, sizeof shard);
-  if (!grown)
-    return fail_memory(error);
-  shards->list = grown;
-  shard.path = strdup(path);
-  if (!shard.path)
-    return fail_memory(error);
-  shards->list[shards->count++] = shard;
-  file->format = shard.layout.format;
-  file->count += shard.layout.count;
-  if (shard.layout.looks_wider)
-    file->looks_wider = true;
-  return true;
+                      shards->list[0].path, file->format, path, shard->format);
+  return ok;
 }
 
 /* The roles of entries, most likely first. The first role that any entry has gives the shards. */
@@ -231,8 +219,8 @@ static uint64_t decode_id(const uint8_t *stored, struct id_type type) {
 
 static bool refuse_id(const struct token_file *file, const struct token_shard *shard,
                       uint64_t position, uint64_t id, struct error *error) {
-  bool negative = shard->layout.type.is_signed && id > INT64_MAX;
-  bool raw = strcmp(shard->layout.format, "raw") == 0;
+  bool negative = shard->type.is_signed && id > INT64_MAX;
+  bool raw = strcmp(shard->format, "raw") == 0;
   return fail_input(error,
                     "%s: token %s%" PRIu64 " at position %" PRIu64
                     " is outside the model's vocabulary of %" PRIu64
@@ -242,14 +230,14 @@ static bool refuse_id(const struct token_file *file, const struct token_shard *s
 }
 
 /* `first` counts from the start of the shard. */
-static bool read_ids(const struct token_file *file, const struct token_shard *shard, int fd,
-                     uint64_t first, uint64_t count, uint32_t *out, struct error *error) {
+static bool read_ids(const struct token_file *file, const struct token_shard *shard, uint64_t first,
+                     uint64_t count, uint32_t *out, struct error *error) {
   uint8_t stored[READ_CHUNK_BYTES];
-  struct id_type type = shard->layout.type;
+  struct id_type type = shard->type;
   for (uint64_t done = 0; done < count;) {
     uint64_t chunk = min_u64(count - done, sizeof stored / type.bytes);
-    uint64_t offset = shard->layout.header_bytes + (first + done) * type.bytes;
-    if (!file_read_at(fd, shard->path, offset, stored, chunk * type.bytes, error))
+    uint64_t offset = shard->header_bytes + (first + done) * type.bytes;
+    if (!file_read_at(shard->fd, shard->path, offset, stored, chunk * type.bytes, error))
       return false;
     for (uint64_t i = 0; i < chunk; i++) {
       uint64_t id = decode_id(stored + i * type.bytes, type);
@@ -262,31 +250,11 @@ static bool read_ids(const struct token_file *file, const struct token_shard *sh
   return true;
 }
 
-static bool read_shard(const struct token_file *file, const struct token_shard *shard,
-                       uint64_t first, uint64_t count, uint32_t *out, struct error *error) {
-  if (shard == file->shards->list)
-    return read_ids(file, shard, file->fd, first, count, out, error);
-  int fd = -1;
-  uint64_t bytes = 0;
-  if (!file_open(shard->path, &fd, &bytes, error))
-    return false;
-  bool ok = read_ids(file, shard, fd, first, count, out, error);
-  close(fd);
-  return ok;
-}
-
-/* The last shard that starts at or before `position`, which passes over empty ones. */
-static const struct token_shard *shard_at(const struct token_shards *shards, uint64_t position) {
-  size_t low = 0;
-  size_t high = shards->count;
-  while (high - low > 1) {
-    size_t middle = low + (high - low) / 2;
-    if (shards->list[middle].first <= position)
-      low = middle;
-    else
-      high = middle;
-  }
-  return &shards->list[low];
+/* For bsearch(): whether a position comes before a shard, in it or after it. */
+static int compare_position(const void *key, const void *element) {
+  uint64_t position = *(const uint64_t *)key;
+  const struct token_shard *shard = element;
+  return position < shard->first ? -1 : position - shard->first >= shard->count;
 }
 
 bool token_file_read(const struct token_file *file, uint64_t first, uint64_t count, uint32_t *out,
@@ -297,15 +265,22 @@ bool token_file_read(const struct token_file *file, uint64_t first, uint64_t cou
   }
   if (first + count > file->count)
     return fail_input(error, "%s ends before token %" PRIu64, file->path.text, first + count);
-  for (uint64_t done = 0; done < count;) {
-    const struct token_shard *shard = shard_at(file->shards, first + done);
-    uint64_t start = first + done - shard->first;
-    uint64_t taken = min_u64(count - done, shard->layout.count - start);
-    if (!read_shard(file, shard, start, taken, out + done, error))
+  const struct token_shards *shards = file->shards;
+  bool ok = true;
+  for (uint64_t at = first; ok && at < first + count;) {
+    const struct token_shard *found =
+        bsearch(&at, shards->list, shards->count, sizeof *found, compare_position);
+    struct token_shard shard = *found;
+    uint64_t taken = min_u64(first + count, shard.first + shard.count) - at;
+    bool reopens = found != shards->list;
+    if (reopens && !file_open(shard.path, &shard.fd, &shard.bytes, error))
       return false;
-    done += taken;
+    ok = read_ids(file, &shard, at - shard.first, taken, out + (at - first), error);
+    if (reopens)
+      close(shard.fd);
+    at += taken;
   }
-  return true;
+  return ok;
 }
 
 bool token_file_check(const struct token_file *file, struct error *error) {

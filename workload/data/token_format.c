@@ -19,7 +19,7 @@ static const struct id_type dtypes[] = {[TOKEN_UINT16] = {.bytes = 2},
                                         [TOKEN_INT32] = {.bytes = 4, .is_signed = true},
                                         [TOKEN_INT64] = {.bytes = 8, .is_signed = true}};
 
-enum { LLMC_HEADER_BYTES = 1024, LLMC_GPT2_MAGIC = 20240520, LLMC_LLAMA_MAGIC = 20240801 };
+enum { LLMC_LLAMA_MAGIC = 20240801 };
 enum { NPY_MAX_HEADER_BYTES = 10000 }; /* NumPy's own limit */
 
 struct __attribute__((packed)) megatron_header {
@@ -30,17 +30,23 @@ struct __attribute__((packed)) megatron_header {
   uint64_t documents;
 };
 
-struct __attribute__((packed)) litgpt_header {
-  char magic[7];
-  uint64_t version;
-  uint8_t type;
-  uint64_t count;
-};
-
-struct __attribute__((packed)) npy_preamble {
-  char magic[6];
-  uint8_t major_version;
-  uint8_t minor_version;
+/* The first bytes of a file, in each format that starts with a magic number. */
+union header {
+  struct {
+    int32_t magic, version;
+    uint32_t count;
+  } llmc;
+  struct __attribute__((packed)) {
+    char magic[7];
+    uint64_t version;
+    uint8_t type;
+    uint64_t count;
+  } litgpt;
+  struct {
+    char magic[6];
+    uint8_t major_version, minor_version;
+    uint32_t length; /* of the text that follows; only 16 bits in version 1 */
+  } npy;
 };
 
 static struct shown type_name(struct id_type type) {
@@ -50,53 +56,36 @@ static struct shown type_name(struct id_type type) {
   return name;
 }
 
-static bool read_at(const struct token_source *source, uint64_t offset, void *out, size_t bytes,
-                    struct error *error) {
-  return file_read_at(source->fd, source->path, offset, out, bytes, error);
-}
-
-/* Checks the file's size and the user's data.dtype against `layout`. `described_by` names the
- * header or the index that the layout came from. */
-static bool check_description(const struct token_source *source, const struct token_layout *layout,
+/* Checks the file's size and the user's data.dtype against what a header or an index says.
+ * `described_by` names that header or index. */
+static bool check_description(const struct token_shard *shard, enum token_dtype dtype,
                               const char *described_by, struct error *error) {
-  if (layout->count > INT64_MAX / layout->type.bytes)
+  if (shard->count > INT64_MAX / shard->type.bytes)
     return fail_input(error, "%s is damaged: %s describes more bytes than a file can have",
-                      source->path, described_by);
-  uint64_t expected = layout->header_bytes + layout->count * layout->type.bytes;
-  if (source->bytes != expected)
+                      shard->path, described_by);
+  uint64_t expected = shard->header_bytes + shard->count * shard->type.bytes;
+  if (shard->bytes != expected)
     return fail_input(error,
                       "%s is %s: it has %" PRIu64 " bytes, but %s describes %" PRIu64
                       "; copy or tokenise it again",
-                      source->path, source->bytes < expected ? "truncated" : "too long",
-                      source->bytes, described_by, expected);
-  struct shown stored = type_name(layout->type);
-  if (source->dtype != TOKEN_DTYPE_UNSET &&
-      strcmp(stored.text, token_dtype_names[source->dtype]) != 0)
+                      shard->path, shard->bytes < expected ? "truncated" : "too long", shard->bytes,
+                      described_by, expected);
+  struct shown stored = type_name(shard->type);
+  if (dtype != TOKEN_DTYPE_UNSET && strcmp(stored.text, token_dtype_names[dtype]) != 0)
     return fail_input(error, "%s holds %s ids, as %s says, but data.dtype is %s; leave it unset",
-                      source->path, stored.text, described_by, token_dtype_names[source->dtype]);
+                      shard->path, stored.text, described_by, token_dtype_names[dtype]);
   return true;
 }
 
-static bool read_llmc(const struct token_source *source, struct token_layout *layout,
-                      struct error *error) {
-  struct {
-    int32_t magic, version;
-    uint32_t count;
-  } header;
-  if (source->bytes < LLMC_HEADER_BYTES)
-    return fail_input(error, "%s is truncated inside its llm.c header", source->path);
-  if (!read_at(source, 0, &header, sizeof header, error))
-    return false;
-  bool wide = header.magic == LLMC_LLAMA_MAGIC;
+static bool read_llmc(struct token_shard *shard, const union header *header, struct error *error) {
+  bool wide = header->llmc.magic == LLMC_LLAMA_MAGIC;
   int known_version = wide ? 7 : 1;
-  if (header.version != known_version)
+  if (header->llmc.version != known_version)
     return fail_input(error, "%s is an llm.c token file of version %d; the known one is %d",
-                      source->path, header.version, known_version);
-  *layout = (struct token_layout){.format = "llm.c",
-                                  .type = dtypes[wide ? TOKEN_UINT32 : TOKEN_UINT16],
-                                  .header_bytes = LLMC_HEADER_BYTES,
-                                  .count = header.count};
-  return check_description(source, layout, "its header", error);
+                      shard->path, header->llmc.version, known_version);
+  shard->type = dtypes[wide ? TOKEN_UINT32 : TOKEN_UINT16];
+  shard->count = header->llmc.count;
+  return true;
 }
 
 /* Megatron and lit-gpt number the types alike. Codes 6 and 7 are floating-point types. */
@@ -113,21 +102,16 @@ static bool decode_type(const char *name, uint8_t code, struct id_type *type, st
   return true;
 }
 
-static bool read_litgpt(const struct token_source *source, struct token_layout *layout,
+static bool read_litgpt(struct token_shard *shard, const union header *header,
                         struct error *error) {
-  struct litgpt_header header;
-  if (!read_at(source, 0, &header, sizeof header, error))
-    return false;
-  if (header.version != 1)
+  if (header->litgpt.version != 1)
     return fail_input(error, "%s is a lit-gpt file of version %" PRIu64 "; the known one is 1",
-                      source->path, header.version);
-  *layout = (struct token_layout){
-      .format = "lit-gpt", .header_bytes = sizeof header, .count = header.count};
-  return decode_type(source->path, header.type, &layout->type, error) &&
-         check_description(source, layout, "its header", error);
+                      shard->path, header->litgpt.version);
+  shard->count = header->litgpt.count;
+  return decode_type(shard->path, header->litgpt.type, &shard->type, error);
 }
 
-static bool read_index(int fd, const char *name, uint64_t bytes, struct token_layout *layout,
+static bool read_index(int fd, const char *name, uint64_t bytes, struct token_shard *shard,
                        struct error *error) {
   struct megatron_header header;
   if (!file_read_at(fd, name, 0, &header, sizeof header, error))
@@ -136,8 +120,7 @@ static bool read_index(int fd, const char *name, uint64_t bytes, struct token_la
     return fail_input(
         error, "%s is not a Megatron index of version 1; move it away to read the .bin as raw ids",
         name);
-  *layout = (struct token_layout){.format = "megatron"};
-  if (!decode_type(name, header.type, &layout->type, error))
+  if (!decode_type(name, header.type, &shard->type, error))
     return false;
   /* Each sequence then has an int32 length and an int64 offset, and each document an int64. */
   uint64_t sequences = header.sequences;
@@ -151,19 +134,19 @@ static bool read_index(int fd, const char *name, uint64_t bytes, struct token_la
       !(file_read_at(fd, name, sizeof header + 4 * (sequences - 1), &last_length, 4, error) &&
         file_read_at(fd, name, sizeof header + 12 * sequences - 8, &last_offset, 8, error)))
     return false;
-  layout->count = min_u64(last_offset, INT64_MAX) / layout->type.bytes + last_length;
+  shard->count = min_u64(last_offset, INT64_MAX) / shard->type.bytes + last_length;
   return true;
 }
 
-static bool read_megatron(const struct token_source *source, const char *index,
-                          struct token_layout *layout, struct error *error) {
+static bool read_megatron(struct token_shard *shard, const char *index, struct error *error) {
   int fd = -1;
   uint64_t index_bytes = 0;
   if (!file_open(index, &fd, &index_bytes, error))
     return false;
-  bool ok = read_index(fd, index, index_bytes, layout, error);
+  shard->format = "megatron";
+  bool ok = read_index(fd, index, index_bytes, shard, error);
   close(fd);
-  return ok && check_description(source, layout, index, error);
+  return ok;
 }
 
 /* A .npy header is a Python dictionary: {'descr': '<u2', 'fortran_order': False, 'shape': (9,)}.
@@ -205,75 +188,66 @@ static bool parse_npy_shape(const char *shape, uint64_t *count, int *long_dimens
   return true;
 }
 
-static bool parse_npy_header(const char *path, const char *header, struct token_layout *layout,
-                             struct error *error) {
+static bool parse_npy_header(struct token_shard *shard, const char *header, struct error *error) {
   const char *descr = npy_value(header, "descr");
   int long_dimensions = 0;
-  if (!descr[0] || !parse_npy_shape(npy_value(header, "shape"), &layout->count, &long_dimensions))
-    return fail_input(error, "%s has a damaged NumPy header", path);
-  if (!parse_npy_type(descr, &layout->type))
+  if (!descr[0] || !parse_npy_shape(npy_value(header, "shape"), &shard->count, &long_dimensions))
+    return fail_input(error, "%s has a damaged NumPy header", shard->path);
+  if (!parse_npy_type(descr, &shard->type))
     return fail_input(error,
                       "%s is a NumPy array of %s ('%.*s'), not of token ids; save a flat array of "
                       "integers",
-                      path, descr[0] && descr[1] == 'f' ? "floats" : "another type",
+                      shard->path, descr[1] == 'f' ? "floats" : "another type",
                       (int)min_u64(strcspn(descr, "'\""), 16), descr);
   if (long_dimensions > 1 && !text_starts_with(npy_value(header, "fortran_order"), "False"))
     return fail_input(error,
                       "%s is a NumPy array in Fortran order, so its rows are not contiguous; save "
                       "numpy.ascontiguousarray() of it",
-                      path);
+                      shard->path);
   return true;
 }
 
-static bool read_npy(const struct token_source *source, struct token_layout *layout,
-                     struct error *error) {
-  struct npy_preamble preamble;
-  if (!read_at(source, 0, &preamble, sizeof preamble, error))
-    return false;
-  if (preamble.major_version < 1 || preamble.major_version > 3)
+static bool read_npy(struct token_shard *shard, const union header *header, struct error *error) {
+  int version = header->npy.major_version;
+  if (version < 1 || version > 3)
     return fail_input(error, "%s is a NumPy file of version %d; the known ones are 1 to 3",
-                      source->path, preamble.major_version);
-  uint32_t length = 0;
-  size_t length_bytes = preamble.major_version == 1 ? 2 : 4;
-  if (!read_at(source, sizeof preamble, &length, length_bytes, error))
-    return false;
+                      shard->path, version);
+  uint32_t length = version == 1 ? (uint16_t)header->npy.length : header->npy.length;
   if (length > NPY_MAX_HEADER_BYTES)
-    return fail_input(error, "%s has a damaged NumPy header", source->path);
-  char header[NPY_MAX_HEADER_BYTES + 1] = "";
-  uint64_t header_start = sizeof preamble + length_bytes;
-  *layout = (struct token_layout){.format = "npy", .header_bytes = header_start + length};
-  return read_at(source, header_start, header, length, error) &&
-         parse_npy_header(source->path, header, layout, error) &&
-         check_description(source, layout, "its header", error);
+    return fail_input(error, "%s has a damaged NumPy header", shard->path);
+  char text[NPY_MAX_HEADER_BYTES + 1] = "";
+  uint64_t text_start = sizeof header->npy - (version == 1 ? 2 : 0);
+  shard->header_bytes = text_start + length;
+  return file_read_at(shard->fd, shard->path, text_start, text, length, error) &&
+         parse_npy_header(shard, text, error);
 }
 
-static bool read_raw(const struct token_source *source, struct token_layout *layout,
+static bool read_raw(struct token_shard *shard, enum token_dtype dtype, uint64_t vocabulary,
                      struct error *error) {
   struct detected_content detected;
-  if (!token_autodetect(source->fd, source->path, source->bytes, source->vocabulary, &detected,
-                        error))
+  if (!token_autodetect(shard->fd, shard->path, shard->bytes, vocabulary, &detected, error))
     return false;
   if (detected.other_kind)
     return fail_input(error,
                       "%s is %s, not a token file; give a .npy file of token ids, or raw ids",
-                      source->path, detected.other_kind);
-  bool given = source->dtype != TOKEN_DTYPE_UNSET;
-  struct id_type type = dtypes[given ? source->dtype : TOKEN_UINT16];
-  *layout = (struct token_layout){.format = "raw",
-                                  .type = type,
-                                  .count = source->bytes / type.bytes,
-                                  .looks_wider = detected.id_bytes > type.bytes};
-  if (layout->looks_wider && !given)
+                      shard->path, detected.other_kind);
+  bool given = dtype != TOKEN_DTYPE_UNSET;
+  struct id_type type = dtypes[given ? dtype : TOKEN_UINT16];
+  shard->format = "raw";
+  shard->type = type;
+  shard->count = shard->bytes / type.bytes;
+  shard->looks_wider = detected.id_bytes > type.bytes;
+  if (shard->looks_wider && !given)
     return fail_input(error,
                       "%s has no header, and its ids look %" PRIu64
                       " bits wide; set data.dtype=%s, or data.dtype=uint16 if they are not",
-                      source->path, 8 * detected.id_bytes,
+                      shard->path, 8 * detected.id_bytes,
                       detected.id_bytes == 8 ? "int64" : "uint32");
-  if (source->bytes % type.bytes != 0)
+  if (shard->bytes % type.bytes != 0)
     return fail_input(error,
                       "%s is truncated, or data.dtype is wrong: raw %s tokens cannot fill %" PRIu64
                       " bytes",
-                      source->path, type_name(type).text, source->bytes);
+                      shard->path, type_name(type).text, shard->bytes);
   return true;
 }
 
@@ -292,21 +266,35 @@ struct path token_format_data_path(const char *path) {
   return path_join("", path);
 }
 
-bool token_format_read(const struct token_source *source, struct token_layout *layout,
+static const struct format {
+  const char *name, *magic;
+  uint64_t header_bytes; /* the least, for NumPy */
+  bool (*read)(struct token_shard *shard, const union header *header, struct error *error);
+} formats[] = {{"llm.c", "\x88\xd8\x34\x01", 1024, read_llmc}, /* 20240520, for GPT-2 */
+               {"llm.c", "\xa1\xd9\x34\x01", 1024, read_llmc}, /* LLMC_LLAMA_MAGIC */
+               {"npy", "\x93NUMPY", 12, read_npy},
+               {"lit-gpt", "LITPKDS", 24, read_litgpt}};
+
+bool token_format_read(struct token_shard *shard, enum token_dtype dtype, uint64_t vocabulary,
                        struct error *error) {
-  char start[8] = "";
-  int32_t llmc_magic = 0;
-  if (!read_at(source, 0, start, min_u64(source->bytes, sizeof start - 1), error))
+  union header header;
+  memset(&header, 0, sizeof header);
+  if (!file_read_at(shard->fd, shard->path, 0, &header, min_u64(shard->bytes, sizeof header),
+                    error))
     return false;
-  memcpy(&llmc_magic, start, sizeof llmc_magic);
-  if (llmc_magic == LLMC_GPT2_MAGIC || llmc_magic == LLMC_LLAMA_MAGIC)
-    return read_llmc(source, layout, error);
-  if (text_starts_with(start, "\x93NUMPY"))
-    return read_npy(source, layout, error);
-  if (text_starts_with(start, "LITPKDS"))
-    return read_litgpt(source, layout, error);
-  struct path index = with_ending(source->path, ".idx");
-  if (text_ends_with(source->path, ".bin") && path_exists(index.text))
-    return read_megatron(source, index.text, layout, error);
-  return read_raw(source, layout, error);
+  for (const struct format *format = formats; format < formats + COUNT_OF(formats); format++) {
+    if (memcmp(&header, format->magic, strlen(format->magic)) != 0)
+      continue;
+    if (shard->bytes < format->header_bytes)
+      return fail_input(error, "%s is truncated inside its %s header", shard->path, format->name);
+    shard->format = format->name;
+    shard->header_bytes = format->header_bytes;
+    return format->read(shard, &header, error) &&
+           check_description(shard, dtype, "its header", error);
+  }
+  struct path index = with_ending(shard->path, ".idx");
+  if (text_ends_with(shard->path, ".bin") && path_exists(index.text))
+    return read_megatron(shard, index.text, error) &&
+           check_description(shard, dtype, index.text, error);
+  return read_raw(shard, dtype, vocabulary, error);
 }

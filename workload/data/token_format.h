@@ -16,26 +16,23 @@ struct id_type {
   bool big_endian;
 };
 
-struct token_layout {
+/* One file of token ids. */
+struct token_shard {
+  char *path;
+  int fd;
+  uint64_t bytes;
+  uint64_t first; /* the position of its first token among those of all shards */
+
+  /* Set by token_format_read(). */
   const char *format;
   struct id_type type;
-  uint64_t header_bytes;
-  uint64_t count;
+  uint64_t header_bytes, count;
   bool looks_wider; /* a raw file's ids appear to be wider than the type that the user gave */
 };
 
-/* An open file, and what the user's settings say of it. */
-struct token_source {
-  const char *path;
-  int fd;
-  uint64_t bytes;
-  enum token_dtype dtype;
-  uint64_t vocabulary;
-};
-
-/* Fails on a file that is damaged, holds something else, or contradicts `dtype`; and on a raw file
- * whose ids appear to be wider than uint16 when `dtype` is unset. */
-bool token_format_read(const struct token_source *source, struct token_layout *layout,
+/* Fails on an open shard that is damaged, holds something else, or contradicts `dtype`; and on a
+ * raw one whose ids appear to be wider than uint16 when `dtype` is unset. */
+bool token_format_read(struct token_shard *shard, enum token_dtype dtype, uint64_t vocabulary,
                        struct error *error);
 
 /* If `path` is the .idx or the prefix of a Megatron pair, returns its .bin; otherwise `path`. */

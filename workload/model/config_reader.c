@@ -22,20 +22,20 @@ static const struct node *find(const struct node *map, const char *keys, struct 
   return NULL;
 }
 
-static void config_complain(struct config_reader *reader, const struct node *node, const char *key,
-                            const char *problem) {
+static void complain(struct config_reader *reader, const struct node *map, const char *keys,
+                     const char *problem) {
+  struct shown key;
+  const struct node *node = find(map, keys, &key);
   if (!reader->failed)
     error_set(reader->error, CODE_BAD_INPUT, "%s:%d: %s: %s", reader->name,
-              (node ? node : reader->config)->line, key, problem);
+              (node ? node : reader->config)->line, key.text, problem);
   reader->failed = true;
 }
 
 void config_require(struct config_reader *reader, bool holds, const char *keys,
                     const char *problem) {
-  struct shown key;
-  const struct node *node = find(reader->config, keys, &key);
   if (!holds)
-    config_complain(reader, node, key.text, problem);
+    complain(reader, reader->config, keys, problem);
 }
 
 void config_real_lacks(struct config_reader *reader, const char *format, ...) {
@@ -50,31 +50,23 @@ void config_real_lacks(struct config_reader *reader, const char *format, ...) {
 
 double config_number(struct config_reader *reader, const struct node *map, const char *keys,
                      double fallback) {
-  struct shown key;
-  struct error problem;
-  const struct node *node = find(map, keys, &key);
+  const char *text = config_word(map, keys, NULL);
+  struct error problem = {.message = "must be above 0"};
   double value = fallback;
-  if (node && !parse_number(node->text, &value, &problem))
-    config_complain(reader, node, key.text, problem.message);
-  else if (node && !(value > 0))
-    config_complain(reader, node, key.text, "must be above 0");
+  if (text && !(parse_number(text, &value, &problem) && value > 0))
+    complain(reader, map, keys, problem.message);
   return value;
 }
 
 uint64_t config_count(struct config_reader *reader, const char *keys, uint64_t fallback,
                       uint64_t least, uint64_t most) {
-  struct shown key;
+  const char *text = config_word(reader->config, keys, NULL);
   struct error problem;
-  const struct node *node = find(reader->config, keys, &key);
   uint64_t value = fallback;
-  if (!node)
-    return fallback;
-  if (parse_count(node->text, &value, &problem)) {
-    if (value >= least && value <= most)
-      return value;
-    error_set(&problem, CODE_BAD_INPUT, "must be from %" PRIu64 " to %" PRIu64, least, most);
-  }
-  config_complain(reader, node, key.text, problem.message);
+  error_set(&problem, CODE_BAD_INPUT, "must be from %" PRIu64 " to %" PRIu64, least, most);
+  if (!text || (parse_count(text, &value, &problem) && value >= least && value <= most))
+    return value;
+  complain(reader, reader->config, keys, problem.message);
   return max_u64(fallback, 1); /* the caller may divide by it */
 }
 
@@ -87,12 +79,10 @@ uint64_t config_nullable(struct config_reader *reader, const char *key, uint64_t
 }
 
 bool config_flag(struct config_reader *reader, const char *keys, bool fallback) {
-  struct shown key;
-  struct error problem;
-  const struct node *node = find(reader->config, keys, &key);
+  const char *text = config_word(reader->config, keys, NULL);
   bool value = fallback;
-  if (node && !parse_switch(node->text, &value, &problem))
-    config_complain(reader, node, key.text, "must be true or false");
+  if (text && !parse_switch(text, &value, &(struct error){0}))
+    complain(reader, reader->config, keys, "must be true or false");
   return value;
 }
 
@@ -106,8 +96,15 @@ bool config_is_set(const struct node *node) {
   return node && (node->count > 0 || (node->text[0] && strcmp(node->text, "false") != 0));
 }
 
+/* A number that may be in `details` or, failing that, at the top level. */
+static double rope_number(struct config_reader *reader, const struct node *details, const char *key,
+                          double fallback) {
+  return config_number(reader, details, key, config_number(reader, reader->config, key, fallback));
+}
+
 /* Llama 3's scaling. An original context at the top level wins over the one in `details`. */
-static void read_llama3_scaling(struct config_reader *reader, const struct node *details) {
+static void read_llama3_scaling(struct config_reader *reader, const struct node *details,
+                                const char *details_key) {
   static const char key[] = "original_max_position_embeddings";
   struct rope *rope = &reader->shape->rope;
   rope->low_factor = config_number(reader, details, "low_freq_factor", 1);
@@ -117,12 +114,8 @@ static void read_llama3_scaling(struct config_reader *reader, const struct node 
       config_number(reader, reader->config, "max_position_embeddings", usual > 0 ? usual : 2048);
   context = config_number(reader, details, key, context);
   rope->original_context = config_number(reader, reader->config, key, context);
-}
-
-/* A number that may be in `details` or, failing that, at the top level. */
-static double rope_number(struct config_reader *reader, const struct node *details, const char *key,
-                          double fallback) {
-  return config_number(reader, details, key, config_number(reader, reader->config, key, fallback));
+  config_require(reader, rope->high_factor > rope->low_factor, details_key,
+                 "high_freq_factor must be above low_freq_factor");
 }
 
 void config_read_rope(struct config_reader *reader) {
@@ -147,11 +140,8 @@ void config_read_rope(struct config_reader *reader) {
   } else if (strcmp(type, "default") != 0) {
     config_real_lacks(reader, "%s of type %.40s", key, type);
   }
-  if (is_llama3) {
-    read_llama3_scaling(reader, details);
-    config_require(reader, rope->high_factor > rope->low_factor, key,
-                   "high_freq_factor must be above low_freq_factor");
-  }
+  if (is_llama3)
+    read_llama3_scaling(reader, details, key);
   if (rope_number(reader, details, "partial_rotary_factor", 1) != 1)
     config_real_lacks(reader, "partial_rotary_factor");
   if (reader->shape->head_dim % 2 != 0)

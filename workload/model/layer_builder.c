@@ -8,17 +8,9 @@
 enum { MAX_TENSORS = 1 << 20 };
 #define MAX_PARAMETERS (UINT64_C(1) << 46)
 
-static bool has_failed(const struct builder *builder) {
-  return builder->too_large || builder->out_of_memory;
-}
-
-/* Makes room for one more item. If it cannot, the builder fails and `items` comes back as it was.
- */
-static void *grow(struct builder *builder, void *items, uint64_t count, size_t item_bytes) {
-  void *grown = has_failed(builder) ? items : array_grow(items, count, item_bytes);
-  if (!grown)
-    builder->out_of_memory = true;
-  return grown ? grown : items;
+static void fail(struct builder *builder, enum exit_code code, const char *message) {
+  error_set(builder->error, code, "%s", message);
+  builder->failed = true;
 }
 
 int builder_activation(struct builder *builder, enum activation_kind kind, uint64_t width) {
@@ -35,24 +27,20 @@ int builder_next_residual(struct builder *builder) {
 
 void builder_op(struct builder *builder, enum op_kind kind, int input, int second_input, int output,
                 unsigned saves) {
-  struct model_layer *layer = builder->layer;
-  layer->ops = grow(builder, layer->ops, layer->op_count, sizeof(struct op));
-  if (has_failed(builder))
-    return;
-  layer->ops[layer->op_count++] = (struct op){.kind = kind,
-                                              .input = input,
-                                              .second_input = second_input,
-                                              .output = output,
-                                              .saves = saves,
-                                              .first_tensor = (uint32_t)builder->tensor_count};
+  struct op op = {kind,   input, second_input,
+                  output, saves, .first_tensor = (uint32_t)builder->model->tensor_count};
+  builder->layer->op_kinds |= 1U << kind;
+  if (!builder->failed && !ARRAY_APPEND(builder->layer->ops, builder->layer->op_count, op))
+    fail(builder, CODE_SYSTEM, "out of memory");
 }
 
 void builder_tensor(struct builder *builder, const char *module, struct tensor tensor) {
-  if (builder->tensor_count >= MAX_TENSORS || tensor.rows > MAX_PARAMETERS / tensor.columns ||
-      builder->parameters > MAX_PARAMETERS)
-    builder->too_large = true;
-  builder->tensors = grow(builder, builder->tensors, builder->tensor_count, sizeof tensor);
-  if (has_failed(builder))
+  struct model *model = builder->model;
+  if (model->tensor_count >= MAX_TENSORS || tensor.rows > MAX_PARAMETERS / tensor.columns ||
+      model->parameters > MAX_PARAMETERS)
+    fail(builder, CODE_BAD_INPUT,
+         "the model is too large: the limits are 2^20 tensors and 2^46 parameters");
+  if (builder->failed)
     return;
   bool is_bias = tensor.form == FORM_BIAS || tensor.form == FORM_SHIFT;
   text_format(tensor.name, sizeof tensor.name, "%s%s.%s", builder->prefix, module,
@@ -61,13 +49,14 @@ void builder_tensor(struct builder *builder, const char *module, struct tensor t
   tensor.expert = builder->expert;
   tensor.alignment = GRANULE_BYTES << builder->shape->bf16;
   tensor.bytes = tensor_padded(&tensor, tensor_elements(&tensor));
-  tensor.start = builder->bytes;
-  builder->tensors[builder->tensor_count++] = tensor;
+  tensor.start = model->bytes;
+  if (!ARRAY_APPEND(model->tensors, model->tensor_count, tensor))
+    fail(builder, CODE_SYSTEM, "out of memory");
   builder->layer->tensor_count++;
   builder->layer->ops[builder->layer->op_count - 1].tensor_count++;
   if (!tensor.alias) {
-    builder->parameters += tensor_elements(&tensor);
-    builder->bytes += tensor.bytes;
+    model->parameters += tensor_elements(&tensor);
+    model->bytes += tensor.bytes;
   }
 }
 

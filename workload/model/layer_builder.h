@@ -1,24 +1,23 @@
 /* The calls with which a layer is described: each appends a tensor, an activation or an operation.
- * Activations are passed by their index in the layer. The first failure is recorded in the builder,
+ * Activations are passed by their index in the layer. A failure is recorded in the builder,
  * which then appends no more tensors or operations, so a description needs no error checks. */
 #ifndef WORKLOAD_MODEL_LAYER_BUILDER_H
 #define WORKLOAD_MODEL_LAYER_BUILDER_H
 
-#include "workload/model/layer_ops.h"
-#include "workload/model/shape.h"
+#include "workload/model/model.h"
 
 struct builder {
   const struct shape *shape;
   const struct module_names *names;
-  struct tensor *tensors; /* of all the layers so far */
-  uint64_t tensor_count, parameters, bytes;
+  struct model *model;
   struct model_layer *layer; /* the one being described */
   uint32_t layer_index;
   int residual;    /* the activation that holds the residual stream at this point */
   char prefix[72]; /* goes before the name of each new tensor */
   uint32_t expert; /* the `expert` of each new tensor */
   bool transposed; /* whether each new matrix is stored inputs by outputs */
-  bool too_large, out_of_memory;
+  bool failed;
+  struct error *error;
 };
 
 int builder_activation(struct builder *builder, enum activation_kind kind, uint64_t width);

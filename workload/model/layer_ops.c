@@ -49,25 +49,17 @@ static void place_activations(struct model_layer *layer) {
   INVARIANT(layer->deferred_floats >= layer->saved_floats);
 }
 
-static bool has_op(const struct model_layer *layer, enum op_kind kind) {
-  for (uint64_t i = 0; i < layer->op_count; i++)
-    if (layer->ops[i].kind == kind)
-      return true;
-  return false;
-}
-
-static void append(struct mem_accesses *accesses, enum mem_access_kind kind, uint32_t tensor) {
-  accesses->list[accesses->count++] = (struct mem_access){kind, tensor};
+static void append(struct mem_accesses *accesses, enum mem_access_kind kind, uint64_t tensor) {
+  accesses->list[accesses->count++] = (struct mem_access){kind, (uint32_t)tensor};
   accesses->kinds |= 1U << kind;
 }
 
 static void list_forward(struct model_layer *layer, const struct tensor *tensors) {
   struct mem_accesses *accesses = &layer->accesses[PASS_FORWARD];
-  if (has_op(layer, OP_LOOKUP) || has_op(layer, OP_SPARSE_ADD) || has_op(layer, OP_LOSS))
+  if (layer->op_kinds & (1U << OP_LOOKUP | 1U << OP_SPARSE_ADD | 1U << OP_LOSS))
     append(accesses, MEM_READ_TOKENS, 0);
-  for (const struct op *op = layer->ops; op < layer->ops + layer->op_count; op++)
-    for (uint32_t i = op->first_tensor; i < op->first_tensor + op->tensor_count; i++)
-      append(accesses, tensors[i].form == FORM_TABLE ? MEM_READ_ROWS : MEM_READ_WEIGHTS, i);
+  for (uint64_t i = layer->first_tensor; i < layer->first_tensor + layer->tensor_count; i++)
+    append(accesses, tensors[i].form == FORM_TABLE ? MEM_READ_ROWS : MEM_READ_WEIGHTS, i);
   append(accesses, MEM_STORE_SAVED, 0);
 }
 
@@ -76,42 +68,36 @@ static void list_forward(struct model_layer *layer, const struct tensor *tensors
 static void list_backward(struct model_layer *layer, const struct tensor *tensors,
                           enum pass_kind pass) {
   struct mem_accesses *accesses = &layer->accesses[pass];
-  if (has_op(layer, OP_LOOKUP))
+  if (layer->op_kinds & 1U << OP_LOOKUP)
     append(accesses, MEM_READ_TOKENS, 0);
   append(accesses, pass & PASS_INPUT_GRADIENT ? MEM_LOAD_SAVED : MEM_LOAD_DEFERRED, 0);
-  for (uint64_t number = layer->op_count; number-- > 0;) {
-    const struct op *op = &layer->ops[number];
-    for (uint32_t i = op->first_tensor + op->tensor_count; i-- > op->first_tensor;) {
-      bool is_table = tensors[i].form == FORM_TABLE;
-      if (pass & PASS_INPUT_GRADIENT && !is_table && tensors[i].form != FORM_BIAS)
-        append(accesses, MEM_READ_WEIGHTS, i);
-      if (pass == PASS_INPUT_GRADIENT)
-        append(accesses, MEM_DEFER_GRADIENT, i);
-      else if (op->kind == OP_SPARSE_ADD)
-        append(accesses, MEM_UPDATE_ROWS, i);
-      else
-        append(accesses, is_table ? MEM_ADD_ROW_GRADIENTS : MEM_WRITE_GRADIENT, i);
-    }
+  for (uint64_t i = layer->first_tensor + layer->tensor_count; i-- > layer->first_tensor;) {
+    bool is_table = tensors[i].form == FORM_TABLE;
+    if (pass & PASS_INPUT_GRADIENT && !is_table && tensors[i].form != FORM_BIAS)
+      append(accesses, MEM_READ_WEIGHTS, i);
+    if (pass == PASS_INPUT_GRADIENT)
+      append(accesses, MEM_DEFER_GRADIENT, i);
+    else if (is_table && layer->op_kinds & 1U << OP_SPARSE_ADD)
+      append(accesses, MEM_UPDATE_ROWS, i);
+    else
+      append(accesses, is_table ? MEM_ADD_ROW_GRADIENTS : MEM_WRITE_GRADIENT, i);
   }
   if (pass == PASS_INPUT_GRADIENT)
     append(accesses, MEM_STORE_DEFERRED, 0);
 }
 
-bool layer_derive(struct model_layer *layer, const struct tensor *tensors) {
-  static const enum pass_kind passes[] = {PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_WEIGHT_GRADIENT,
-                                          PASS_BACKWARD};
-  /* A pass accesses each tensor at most twice, and besides only tokens and activations. */
-  uint64_t most_accesses = 2 * layer->tensor_count + 3;
-  place_activations(layer);
-  for (size_t i = 0; i < COUNT_OF(passes); i++) {
-    layer->accesses[passes[i]].list = calloc(most_accesses, sizeof(struct mem_access));
-    if (!layer->accesses[passes[i]].list)
-      return false;
-    if (passes[i] == PASS_FORWARD)
-      list_forward(layer, tensors);
-    else
-      list_backward(layer, tensors, passes[i]);
+bool layer_derive(struct model_layer *layer, const struct tensor *tensors, struct error *error) {
+  for (size_t pass = 0; pass < COUNT_OF(layer->accesses); pass++) {
+    /* A pass accesses each tensor at most twice, and besides only tokens and activations. */
+    layer->accesses[pass].list = calloc(2 * layer->tensor_count + 3, sizeof(struct mem_access));
+    if (!layer->accesses[pass].list)
+      return fail_memory(error);
   }
+  place_activations(layer);
+  list_forward(layer, tensors);
+  list_backward(layer, tensors, PASS_INPUT_GRADIENT);
+  list_backward(layer, tensors, PASS_WEIGHT_GRADIENT);
+  list_backward(layer, tensors, PASS_BACKWARD);
   return true;
 }
 

@@ -7,8 +7,9 @@
 #ifndef WORKLOAD_MODEL_LAYER_OPS_H
 #define WORKLOAD_MODEL_LAYER_OPS_H
 
-#include <stdbool.h>
 #include <stdint.h>
+
+#include "base/error.h"
 
 /* A backward pass computes two gradients. The ZB-H1 schedule makes a separate pass of each. */
 enum pass_kind {
@@ -113,18 +114,18 @@ struct model_layer {
   uint64_t first_tensor, tensor_count;
   struct op *ops;
   uint64_t op_count;
+  unsigned op_kinds; /* bit k is set if it has an operation of kind k */
   struct activation activations[LAYER_MAX_ACTIVATIONS];
   int activation_count;
 
   /* Set by layer_derive(). The deferred floats overwrite the saved ones, and are never fewer. */
-  uint64_t saved_floats, deferred_floats; /* for each token */
-  struct mem_accesses
-      accesses[PASS_BACKWARD + 1]; /* by kind of pass, in the order that they occur */
+  uint64_t saved_floats, deferred_floats;          /* for each token */
+  struct mem_accesses accesses[PASS_BACKWARD + 1]; /* by kind of pass, each in order */
 };
 
 /* Works out from a layer's operations where its activations are kept and what each pass accesses.
- * `tensors` is the model's array. Returns false if memory runs out. */
-bool layer_derive(struct model_layer *layer, const struct tensor *tensors);
+ * `tensors` is the model's array. */
+bool layer_derive(struct model_layer *layer, const struct tensor *tensors, struct error *error);
 void layer_free(struct model_layer *layer);
 
 static inline bool accesses_include(const struct mem_accesses *accesses,

@@ -12,7 +12,7 @@ static void describe_layer(struct builder *builder, struct model_layer *layer, u
   builder->layer = layer;
   builder->layer_index = index;
   builder->prefix[0] = '\0';
-  layer->first_tensor = builder->tensor_count;
+  layer->first_tensor = builder->model->tensor_count;
   builder_next_residual(builder);
   if (index == 0) {
     layer_add_embedding(builder);
@@ -30,19 +30,13 @@ bool model_build(struct model *model, const struct shape *shape, struct error *e
   model->layers = calloc(model->layer_count, sizeof *model->layers);
   if (!model->layers)
     return fail_memory(error);
-  struct builder builder = {.shape = shape, .names = shape->architecture->names};
-  for (uint32_t index = 0; index < model->layer_count && !builder.too_large; index++)
+  struct builder builder = {
+      .shape = shape, .names = shape->architecture->names, .model = model, .error = error};
+  for (uint32_t index = 0; index < model->layer_count; index++) {
     describe_layer(&builder, &model->layers[index], index);
-  model->tensors = builder.tensors;
-  model->tensor_count = builder.tensor_count;
-  model->parameters = builder.parameters;
-  model->bytes = builder.bytes;
-  if (builder.too_large)
-    return fail_input(error,
-                      "the model is too large: the limits are 2^20 tensors and 2^46 parameters");
-  for (uint64_t index = 0; index < model->layer_count; index++)
-    if (builder.out_of_memory || !layer_derive(&model->layers[index], model->tensors))
-      return fail_memory(error);
+    if (builder.failed || !layer_derive(&model->layers[index], model->tensors, error))
+      return false;
+  }
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/json.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -14,84 +15,66 @@
 enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
 enum { COMPARED_FLOATS = 1 << 13 };
 
+enum stored_type { STORED_F32, STORED_F16, STORED_BF16 };
 static const char *const type_names[] = {"F32", "F16", "BF16", NULL};
+
+struct safetensors_shard {
+  struct path path;
+  int fd;
+  uint64_t bytes;
+  uint64_t data_start; /* where its JSON header ends */
+};
+
+struct stored_tensor {
+  enum stored_type type;
+  size_t shard;
+  uint64_t offset; /* 0 if no shard has it */
+};
 
 static uint64_t type_bytes(enum stored_type type) {
   return type == STORED_F32 ? 4 : 2;
 }
 
-/* A shard's JSON header, and the position and size of the data that follows it. */
-struct shard_header {
-  const char *name;
-  json_t *table;
-  uint64_t start, bytes;
-};
-
-static bool read_header(struct shard_header *header, int fd, uint64_t file_bytes,
-                        struct error *error) {
+static bool read_header(struct safetensors_shard *shard, json_t **header, struct error *error) {
+  const char *name = shard->path.text;
   uint64_t length = 0;
-  if (!file_read_at(fd, header->name, 0, &length, sizeof length, error))
+  if (!file_open(name, &shard->fd, &shard->bytes, error) ||
+      !file_read_at(shard->fd, name, 0, &length, sizeof length, error))
     return false;
   if (length > MAX_HEADER_BYTES)
-    return fail_input(error, "%s is not a safetensors file", header->name);
-  header->start = sizeof length + length;
-  if (header->start > file_bytes)
-    return fail_input(error, "%s is truncated inside its header; copy it again", header->name);
-  header->bytes = file_bytes - header->start;
+    return fail_input(error, "%s is not a safetensors file", name);
+  shard->data_start = sizeof length + length;
+  if (shard->data_start > shard->bytes)
+    return fail_input(error, "%s is truncated inside its header; copy it again", name);
   char *text = malloc(length + 1);
-  if (!text)
-    return fail_memory(error);
-  bool ok = file_read_at(fd, header->name, sizeof length, text, length, error);
-  header->table = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
+  bool ok =
+      text ? file_read_at(shard->fd, name, sizeof length, text, length, error) : fail_memory(error);
+  *header = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
   free(text);
-  if (ok && !json_is_object(header->table))
-    return fail_input(error, "%s is not a safetensors file: its header is not a JSON object",
-                      header->name);
+  if (ok && !json_is_object(*header))
+    return fail_input(error, "%s is not a safetensors file: its header is not a JSON object", name);
   return ok;
 }
 
-static uint64_t number_at(const json_t *entry, const char *key, size_t index) {
-  const json_t *number = json_array_get(json_object_get(entry, key), index);
+static uint64_t data_offset(const json_t *entry, size_t index) {
+  const json_t *number = json_array_get(json_object_get(entry, "data_offsets"), index);
   return json_is_integer(number) ? (uint64_t)json_integer_value(number) : UINT64_MAX;
 }
 
-static bool check_shape(const struct shard_header *header, const json_t *entry,
-                        const struct tensor *tensor, struct error *error) {
-  bool vector = tensor->form != FORM_TABLE && tensor->form != FORM_MATRIX;
-  const json_t *shape = json_object_get(entry, "shape");
-  if (json_array_size(shape) == (vector ? 1 : 2) &&
-      number_at(entry, "shape", !vector) == tensor->columns &&
-      (vector || number_at(entry, "shape", 0) == tensor->rows))
-    return true;
+static bool check_shape(const char *name, const json_t *entry, const struct tensor *tensor,
+                        struct error *error) {
   char found[64] = "";
-  char rows[32] = "";
-  json_dumpb(shape, found, sizeof found - 1, 0);
-  if (!vector)
-    text_format(rows, sizeof rows, "%" PRIu64 ", ", tensor->rows);
-  return fail_input(error,
-                    "%s: %s has shape %s, but the model needs [%s%" PRIu64 "]; set `model` to the "
+  char needed[64];
+  json_dumpb(json_object_get(entry, "shape"), found, sizeof found - 1, 0);
+  if (tensor->form == FORM_TABLE || tensor->form == FORM_MATRIX)
+    text_format(needed, sizeof needed, "[%" PRIu64 ", %" PRIu64 "]", tensor->rows, tensor->columns);
+  else
+    text_format(needed, sizeof needed, "[%" PRIu64 "]", tensor->columns);
+  return strcmp(found, needed) == 0 ||
+         fail_input(error,
+                    "%s: %s has shape %s, but the model needs %s; set `model` to the "
                     "config.json of these weights",
-                    header->name, tensor->name, found, rows, tensor->columns);
-}
-
-static bool place_tensor(const struct shard_header *header, const json_t *entry,
-                         const struct tensor *tensor, struct stored_tensor *stored,
-                         struct error *error) {
-  const char *type = json_text_at(entry, "dtype");
-  int known = text_find(type_names, type);
-  if (known < 0)
-    return fail_input(error, "%s: %s is of type '%.20s'; only F32, F16 and BF16 are read",
-                      header->name, tensor->name, type);
-  if (!check_shape(header, entry, tensor, error))
-    return false;
-  uint64_t begin = number_at(entry, "data_offsets", 0);
-  uint64_t end = number_at(entry, "data_offsets", 1);
-  stored->found = true;
-  stored->type = (enum stored_type)known;
-  stored->offset = header->start + begin;
-  return (begin < end && end - begin == tensor_elements(tensor) * type_bytes(stored->type)) ||
-         fail_input(error, "%s: the data_offsets of %s do not match its shape", header->name,
-                    tensor->name);
+                    name, tensor->name, found, needed);
 }
 
 /* Takes a tensor's entry out of the table, under any of the names that checkpoints give it. */
@@ -161,49 +144,59 @@ static bool compare_stored(const struct safetensors *file, const struct stored_t
         !read_stored(file, other, first, count, others, error))
       return false;
     for (uint64_t i = 0; i < count; i++)
-      if (ones[i] != others[i])
-        *differ = true;
+      *differ |= ones[i] != others[i];
   }
   return true;
 }
 
 /* Records where tensor `index` lies in the newest shard. If an earlier shard has it too, the
  * result would depend on the order of loading unless the two are equal. */
-static bool record_entry(struct safetensors *file, const struct shard_header *header,
-                         const json_t *entry, uint64_t index, struct error *error) {
+static bool record_entry(struct safetensors *file, const json_t *entry, uint64_t index,
+                         struct error *error) {
+  const struct safetensors_shard *shard = &file->shards[file->shard_count - 1];
   const struct tensor *tensor = &file->model->tensors[index];
+  const char *name = shard->path.text;
+  int type = text_find(type_names, json_text_at(entry, "dtype"));
+  if (type < 0)
+    return fail_input(error, "%s: %s is of type '%.20s'; only F32, F16 and BF16 are read", name,
+                      tensor->name, json_text_at(entry, "dtype"));
+  if (!check_shape(name, entry, tensor, error))
+    return false;
+  uint64_t begin = data_offset(entry, 0);
+  uint64_t end = data_offset(entry, 1);
+  if (begin >= end || end - begin != tensor_elements(tensor) * type_bytes(type))
+    return fail_input(error, "%s: the data_offsets of %s do not match its shape", name,
+                      tensor->name);
   struct stored_tensor earlier = file->stored[index];
   struct stored_tensor *stored = &file->stored[index];
-  stored->shard = file->shard_count - 1;
-  if (!place_tensor(header, entry, tensor, stored, error))
-    return false;
+  *stored = (struct stored_tensor){type, file->shard_count - 1, shard->data_start + begin};
   bool differ = false;
-  if (earlier.found &&
+  if (earlier.offset &&
       !compare_stored(file, &earlier, stored, tensor_elements(tensor), &differ, error))
     return false;
   return !differ ||
          fail_input(error, "%s and %s hold different values of %s; they are not from one save",
-                    file->shards[earlier.shard].path.text, header->name, tensor->name);
+                    file->shards[earlier.shard].path.text, name, tensor->name);
 }
 
-static bool place_tensors(struct safetensors *file, const struct shard_header *header,
-                          struct error *error) {
+static bool place_tensors(struct safetensors *file, json_t *header, struct error *error) {
+  const struct safetensors_shard *shard = &file->shards[file->shard_count - 1];
   const char *name = NULL;
   json_t *entry = NULL;
-  json_object_del(header->table, "__metadata__");
-  json_object_foreach(header->table, name, entry) {
-    if (number_at(entry, "data_offsets", 1) > header->bytes)
+  json_object_del(header, "__metadata__");
+  json_object_foreach(header, name, entry) {
+    if (data_offset(entry, 1) > shard->bytes - shard->data_start)
       return fail_input(error, "%s is truncated: %.80s ends past its last byte; copy it again",
-                        header->name, name);
+                        shard->path.text, name);
   }
   bool ok = true;
   for (uint64_t i = 0; ok && i < file->model->tensor_count; i++) {
-    entry = take_entry(header->table, &file->model->tensors[i]);
+    entry = take_entry(header, &file->model->tensors[i]);
     if (entry)
-      ok = record_entry(file, header, entry, i, error);
+      ok = record_entry(file, entry, i, error);
     json_decref(entry);
   }
-  count_unused(file, header->table);
+  count_unused(file, header);
   return ok;
 }
 
@@ -211,18 +204,13 @@ static bool add_shard(struct safetensors *file, struct path path, struct error *
   for (size_t i = 0; i < file->shard_count; i++)
     if (strcmp(file->shards[i].path.text, path.text) == 0)
       return true;
-  struct safetensors_shard *shards =
-      realloc(file->shards, (file->shard_count + 1) * sizeof *shards);
-  if (!shards)
+  struct safetensors_shard shard = {.path = path, .fd = -1};
+  if (!ARRAY_APPEND(file->shards, file->shard_count, shard))
     return fail_memory(error);
-  file->shards = shards;
-  struct safetensors_shard *shard = &shards[file->shard_count++];
-  *shard = (struct safetensors_shard){path, -1};
-  struct shard_header header = {.name = shard->path.text};
-  uint64_t bytes = 0;
-  bool ok = file_open(path.text, &shard->fd, &bytes, error) &&
-            read_header(&header, shard->fd, bytes, error) && place_tensors(file, &header, error);
-  json_decref(header.table);
+  json_t *header = NULL;
+  bool ok = read_header(&file->shards[file->shard_count - 1], &header, error) &&
+            place_tensors(file, header, error);
+  json_decref(header);
   return ok;
 }
 
@@ -285,18 +273,6 @@ static bool choose_in_folder(const char *folder, struct path *source, struct err
                     folder);
 }
 
-static bool check_complete(const struct safetensors *file, const char *source,
-                           struct error *error) {
-  for (uint64_t i = 0; i < file->model->tensor_count; i++) {
-    const struct tensor *tensor = &file->model->tensors[i];
-    if (!file->stored[i].found && !tensor->alias)
-      return fail_input(
-          error, "%s has no tensor %s; set `model` to the config.json of these weights%s", source,
-          tensor->name, tensor->is_head ? ", and check its tie_word_embeddings" : "");
-  }
-  return true;
-}
-
 bool safetensors_open(struct safetensors *file, const char *path, const struct model *model,
                       struct error *error) {
   *file = (struct safetensors){.model = model,
@@ -307,14 +283,19 @@ bool safetensors_open(struct safetensors *file, const char *path, const struct m
   if (path_is_folder(path) && !choose_in_folder(path, &source, error))
     return false;
   bool is_index = text_ends_with(source.text, ".json");
-  bool ok =
-      is_index ? add_indexed_shards(file, source.text, error) : add_shard(file, source, error);
-  if (!ok)
+  if (is_index ? !add_indexed_shards(file, source.text, error) : !add_shard(file, source, error))
     return false;
   /* A tied pair is stored once, and the safetensors library may have kept either name. */
-  if (model->shape.tied && !file->stored[0].found)
+  if (model->shape.tied && !file->stored[0].offset)
     file->stored[0] = file->stored[model->tensor_count - 1];
-  return check_complete(file, source.text, error);
+  for (uint64_t i = 0; i < model->tensor_count; i++) {
+    const struct tensor *tensor = &model->tensors[i];
+    if (!file->stored[i].offset && !tensor->alias)
+      return fail_input(
+          error, "%s has no tensor %s; set `model` to the config.json of these weights%s",
+          source.text, tensor->name, tensor->is_head ? ", and check its tie_word_embeddings" : "");
+  }
+  return true;
 }
 
 bool safetensors_head_differs(const struct safetensors *file, bool *differs, struct error *error) {
@@ -322,7 +303,7 @@ bool safetensors_head_differs(const struct safetensors *file, bool *differs, str
   const struct stored_tensor *embedding = &file->stored[0];
   const struct stored_tensor *head = &file->stored[model->tensor_count - 1];
   bool stored_twice =
-      head->found && (head->shard != embedding->shard || head->offset != embedding->offset);
+      head->offset && (head->shard != embedding->shard || head->offset != embedding->offset);
   *differs = false;
   return !stored_twice ||
          compare_stored(file, embedding, head, tensor_elements(model->tensors), differs, error);

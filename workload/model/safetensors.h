@@ -6,20 +6,6 @@
 #include "base/files.h"
 #include "workload/model/model.h"
 
-enum stored_type { STORED_F32, STORED_F16, STORED_BF16 };
-
-struct safetensors_shard {
-  struct path path;
-  int fd;
-};
-
-struct stored_tensor {
-  bool found;
-  enum stored_type type;
-  size_t shard;
-  uint64_t offset;
-};
-
 struct safetensors {
   const struct model *model; /* NULL when there is no file */
   struct safetensors_shard *shards;

@@ -21,29 +21,6 @@ const struct virtual_stage *partition_chunk(const struct partition *partition, i
   return &partition->virtual_stages[schedule_virtual_stage(&partition->schedule, stage, chunk)];
 }
 
-static const struct virtual_stage *chunk_of_layer(const struct partition *partition,
-                                                  uint64_t layer) {
-  return &partition->virtual_stages[partition->layer_virtual_stages[layer]];
-}
-
-struct range partition_tensors(const struct partition *partition,
-                               const struct virtual_stage *chunk) {
-  const struct model_layer *layers = partition->model->layers;
-  const struct model_layer *last = &layers[chunk->layers.end - 1];
-  return (struct range){layers[chunk->layers.first].first_tensor,
-                        last->first_tensor + last->tensor_count};
-}
-
-/* A virtual stage's bytes within the model's. A tied embedding belongs to no single one. */
-static struct range own_bytes(const struct partition *partition,
-                              const struct virtual_stage *chunk) {
-  const struct model *model = partition->model;
-  struct range tensors = partition_tensors(partition, chunk);
-  return (struct range){
-      tensors.first == 0 ? partition->shards.shared_bytes : model->tensors[tensors.first].start,
-      tensors.end == model->tensor_count ? model->bytes : model->tensors[tensors.end].start};
-}
-
 uint64_t partition_boundary_floats(const struct partition *partition) {
   return batch_tokens(&partition->batch) * partition->model->shape.hidden;
 }
@@ -70,8 +47,17 @@ static uint64_t slots_end(const struct partition *partition, const struct virtua
   return chunk->slots_start + chunk->in_flight * slot_bytes(partition, chunk);
 }
 
-/* Layers that do not divide evenly go to the earlier virtual stages, since the last has the head.
- */
+/* Appends a layer's tensors to a stage's weights. A tied embedding stays at offset 0. */
+static void place_weights(struct partition *partition, int stage, const struct model_layer *layer) {
+  for (uint64_t i = layer->first_tensor; i < layer->first_tensor + layer->tensor_count; i++) {
+    if (partition->model->tensors[i].alias || (i == 0 && partition->model->shape.tied))
+      continue;
+    partition->weights_offsets[i] = shards_weights_bytes(&partition->shards, stage);
+    partition->shards.stage_bytes[stage] += partition->model->tensors[i].bytes;
+  }
+}
+
+/* Layers that do not divide evenly go to earlier virtual stages, since the last has the head. */
 static void add_virtual_stage(struct partition *partition, int stage, uint64_t index,
                               uint64_t in_flight) {
   int number = schedule_virtual_stage(&partition->schedule, stage, index);
@@ -87,10 +73,10 @@ static void add_virtual_stage(struct partition *partition, int stage, uint64_t i
   chunk->in_flight = in_flight;
   if (index > 0)
     chunk->slots_start = slots_end(partition, partition_chunk(partition, stage, index - 1));
-  struct range bytes = own_bytes(partition, chunk);
-  partition->shards.stage_bytes[stage] += bytes.end - bytes.first;
-  for (uint64_t layer = chunk->layers.first; layer < chunk->layers.end; layer++)
+  for (uint64_t layer = chunk->layers.first; layer < chunk->layers.end; layer++) {
     partition->layer_virtual_stages[layer] = number;
+    place_weights(partition, stage, &partition->model->layers[layer]);
+  }
 }
 
 /* Of a stage's workers on one host, the first writes the weights that all of them read. */
@@ -132,9 +118,10 @@ bool partition_build(struct partition *partition, const struct model *model,
                          .virtual_stages = calloc((size_t)schedule_virtual_stages(&schedule),
                                                   sizeof(struct virtual_stage)),
                          .layer_virtual_stages = calloc(model->layer_count, sizeof(int)),
+                         .weights_offsets = calloc(model->tensor_count, sizeof(uint64_t)),
                          .slot_starts = calloc(model->layer_count + 1, sizeof(uint64_t))};
   if (!partition->shards.stage_bytes || !partition->virtual_stages ||
-      !partition->layer_virtual_stages || !partition->slot_starts)
+      !partition->layer_virtual_stages || !partition->weights_offsets || !partition->slot_starts)
     return fail_memory(error);
   for (uint64_t layer = 0; layer < model->layer_count; layer++)
     partition->slot_starts[layer + 1] =
@@ -160,6 +147,7 @@ void partition_free(struct partition *partition) {
   free(partition->shards.weights_writers);
   free(partition->virtual_stages);
   free(partition->layer_virtual_stages);
+  free(partition->weights_offsets);
   free(partition->slot_starts);
   *partition = (struct partition){0};
 }
@@ -213,11 +201,7 @@ uint64_t partition_region_bytes(const struct partition *partition, int rank,
 }
 
 uint64_t partition_weights_offset(const struct partition *partition, const struct tensor *tensor) {
-  const struct model *model = partition->model;
-  const struct virtual_stage *chunk = chunk_of_layer(partition, tensor->layer);
-  if (model->shape.tied && (tensor->alias || tensor == model->tensors))
-    return 0;
-  return chunk->weights_start + tensor->start - own_bytes(partition, chunk).first;
+  return partition->weights_offsets[tensor - partition->model->tensors];
 }
 
 uint64_t partition_gradients_offset(const struct partition *partition,
@@ -227,21 +211,16 @@ uint64_t partition_gradients_offset(const struct partition *partition,
                                  partition_weights_offset(partition, tensor), tensor->alias);
 }
 
-struct span partition_deferred(const struct partition *partition, uint64_t layer,
-                               uint64_t microbatch) {
-  const struct virtual_stage *chunk = chunk_of_layer(partition, layer);
+struct span partition_activations(const struct partition *partition, enum mem_access_kind access,
+                                  uint64_t layer, uint64_t microbatch) {
+  const struct virtual_stage *chunk =
+      &partition->virtual_stages[partition->layer_virtual_stages[layer]];
   const uint64_t *starts = partition->slot_starts;
   uint64_t slot = chunk->slots_start + microbatch % chunk->in_flight * slot_bytes(partition, chunk);
+  uint64_t saved = batch_tokens(&partition->batch) * partition->model->layers[layer].saved_floats;
+  bool whole = access == MEM_STORE_DEFERRED || access == MEM_LOAD_DEFERRED;
   return (struct span){REGION_ACTIVATIONS, slot + starts[layer] - starts[chunk->layers.first],
-                       starts[layer + 1] - starts[layer]};
-}
-
-struct span partition_saved(const struct partition *partition, uint64_t layer,
-                            uint64_t microbatch) {
-  struct span span = partition_deferred(partition, layer, microbatch);
-  span.bytes =
-      padded_bytes(batch_tokens(&partition->batch) * partition->model->layers[layer].saved_floats);
-  return span;
+                       whole ? starts[layer + 1] - starts[layer] : padded_bytes(saved)};
 }
 
 struct span partition_tokens(const struct partition *partition, uint64_t microbatch) {

@@ -60,6 +60,7 @@ struct partition {
   uint64_t most_in_flight; /* on any stage */
   struct virtual_stage *virtual_stages;
   int *layer_virtual_stages; /* by layer */
+  uint64_t *weights_offsets; /* by tensor */
   uint64_t *slot_starts;     /* by layer: the bytes that all earlier layers keep for a microbatch */
 };
 
@@ -78,10 +79,6 @@ int partition_layer_stage(const struct partition *partition, uint64_t layer);
 const struct virtual_stage *partition_chunk(const struct partition *partition, int stage,
                                             uint64_t chunk);
 
-/* The indices in the model of a virtual stage's tensors. */
-struct range partition_tensors(const struct partition *partition,
-                               const struct virtual_stage *chunk);
-
 /* How many blocks a stage's cache holds: 0 if it has room for them all. */
 uint64_t partition_cache_slots(const struct partition *partition, int stage);
 uint64_t partition_region_bytes(const struct partition *partition, int rank, enum region_id region);
@@ -90,13 +87,11 @@ uint64_t partition_region_bytes(const struct partition *partition, int rank, enu
 uint64_t partition_weights_offset(const struct partition *partition, const struct tensor *tensor);
 uint64_t partition_gradients_offset(const struct partition *partition, const struct tensor *tensor);
 
-/* Where a layer's saved activations lie for a microbatch. */
-struct span partition_saved(const struct partition *partition, uint64_t layer, uint64_t microbatch);
-
-/* The layer's whole slot, which starts at the same place. Under ZB-H1 the input gradient fills it
- * with what the weight gradient needs, and a trailer of 8 bytes for each tensor. */
-struct span partition_deferred(const struct partition *partition, uint64_t layer,
-                               uint64_t microbatch);
+/* The bytes of a layer's slot that an access moves for a microbatch. Saved activations start the
+ * slot. Under ZB-H1 the input gradient then fills the whole slot with what is deferred for the
+ * weight gradient, and a trailer of 8 bytes for each tensor. */
+struct span partition_activations(const struct partition *partition, enum mem_access_kind access,
+                                  uint64_t layer, uint64_t microbatch);
 uint64_t partition_trailer_bytes(const struct partition *partition, uint64_t layer);
 
 /* The size of a layer's slot, without the padding at its end. */

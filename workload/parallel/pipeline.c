@@ -11,26 +11,33 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
                        struct server *server, struct arena *arena) {
   const struct partition *partition = options->partition;
   const struct schedule *schedule = &partition->schedule;
+  struct compute *compute = &pipeline->compute;
+  struct arena *gpu_arena = server->ctx.gpu_arena;
   int stage = server->ctx.place.stage;
+  bool computes = stage != NO_STAGE && !model_is_embedding(partition->model);
   bool sends = schedule->stages > 1 && stage != NO_STAGE;
-  uint64_t room_bytes =
-      shards_narrow(&partition->shards, padded_bytes(partition_boundary_floats(partition)));
+  uint64_t boundary_bytes = padded_bytes(partition_boundary_floats(partition));
+  uint64_t room_bytes = shards_narrow(&partition->shards, boundary_bytes);
   *pipeline =
-      (struct pipeline){.compute = {.partition = partition,
+      (struct pipeline){.compute = {.position = {.partition = partition, .stage = stage},
+                                    .partition = partition,
                                     .kernels = options->kernels,
                                     .server = server,
                                     .stage = stage},
                         .backend = options->backend,
                         .ready_from = options->ready_from,
                         .depth = sends && schedule->chunks > 1 ? partition->most_in_flight : sends};
-  routing_allocate(&pipeline->compute.routing, &partition->model->shape,
-                   batch_tokens(&partition->batch), options->seed, options->zipf, arena);
-  compute_allocate(&pipeline->compute, options->backend, arena);
-  pipeline->incoming = message_take_on(arena, server->ctx.gpu_arena, sends ? room_bytes : 0);
+  routing_allocate(&compute->routing, &partition->model->shape, batch_tokens(&partition->batch),
+                   options->seed, options->zipf, arena);
+  compute->boundary = arena_alloc(gpu_arena ? gpu_arena : arena, computes ? boundary_bytes : 0, 1);
+  compute->piece = arena_alloc(arena, PIECE_BYTES, 1);
+  compute->tokens = arena_alloc(arena, partition_tokens(partition, 0).bytes, 1);
+  compute->scratch = computes ? options->backend->allocate(compute, arena) : NULL;
+  pipeline->incoming = message_take_on(arena, gpu_arena, sends ? room_bytes : 0);
   pipeline->forward.boxes =
-      mailboxes_allocate(arena, server->ctx.gpu_arena, pipeline->depth,
+      mailboxes_allocate(arena, gpu_arena, pipeline->depth,
                          stage < schedule->stages - 1 || schedule->chunks > 1 ? room_bytes : 0);
-  pipeline->backward.boxes = mailboxes_allocate(arena, server->ctx.gpu_arena, pipeline->depth,
+  pipeline->backward.boxes = mailboxes_allocate(arena, gpu_arena, pipeline->depth,
                                                 stage > 0 || schedule->chunks > 1 ? room_bytes : 0);
 }
 
@@ -93,7 +100,7 @@ static void run_layer(struct pipeline *pipeline, uint64_t layer) {
   if (!comm_ok(compute->server->ctx.comm) || weights->ops->has_halted(weights))
     compute->halted = true;
   if (!compute->halted && compute->pass.kind & PASS_WEIGHT_GRADIENT &&
-      compute->microbatch + 1 == partition->batch.microbatches) {
+      compute->pass.microbatch + 1 == partition->batch.microbatches) {
     *pipeline->ready_from =
         partition_weights_offset(partition, &model->tensors[model->layers[layer].first_tensor]);
     compute_poll(compute);
@@ -116,7 +123,6 @@ void pipeline_run_pass(struct pipeline *pipeline, uint64_t index) {
   int target = neighbour(pipeline, virtual_stage + direction);
 
   compute->pass = compute->position.pass = pass;
-  compute->microbatch = pass.microbatch;
   compute->position.pass_index = index;
   compute->position.tensor = NULL;
   if (communicates && source >= 0)

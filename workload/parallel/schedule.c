@@ -128,7 +128,7 @@ int schedule_virtual_stage(const struct schedule *schedule, int stage, uint64_t 
 }
 
 struct stage_clock {
-  uint64_t next, time, busy;
+  uint64_t next, time;
 };
 
 /* How far a microbatch has got. It visits the virtual stages forward and then backward. */
@@ -150,7 +150,6 @@ static uint64_t simulate_stage(const struct schedule *schedule, int stage,
     if (communicates && progress->visits != (uint64_t)visit)
       break;
     uint64_t cost = (uint64_t)__builtin_popcount(pass.kind);
-    clock->busy += cost;
     clock->time = max_u64(clock->time, communicates ? progress->time : 0) + cost;
     if (communicates)
       *progress = (struct progress){progress->visits + 1, clock->time};
@@ -158,26 +157,22 @@ static uint64_t simulate_stage(const struct schedule *schedule, int stage,
   return clock->next - first;
 }
 
-bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timeline,
+bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timing,
                        struct error *error) {
   struct stage_clock *clocks = calloc((size_t)schedule->stages, sizeof *clocks);
   struct progress *by_microbatch = calloc(schedule->microbatches, sizeof *by_microbatch);
   bool ok = (clocks && by_microbatch) || fail_memory(error);
-  uint64_t left = schedule_length(schedule) * (uint64_t)schedule->stages;
-  while (ok && left > 0) {
+  uint64_t end = 0;
+  for (uint64_t left = schedule_length(schedule) * (uint64_t)schedule->stages; ok && left > 0;) {
     uint64_t ran = 0;
-    for (int stage = 0; stage < schedule->stages; stage++)
+    for (int stage = 0; stage < schedule->stages; stage++) {
       ran += simulate_stage(schedule, stage, &clocks[stage], by_microbatch);
+      end = max_u64(end, clocks[stage].time);
+    }
     left -= ran;
     ok = ran > 0 || fail_system(error, "the %s schedule deadlocks", schedule_names[schedule->kind]);
   }
-  *timeline = (struct schedule_timing){0};
-  if (ok) {
-    for (int stage = 0; stage < schedule->stages; stage++)
-      timeline->makespan = max_u64(timeline->makespan, clocks[stage].time);
-    timeline->idle_fraction =
-        (double)(timeline->makespan - clocks[0].busy) / (double)timeline->makespan;
-  }
+  *timing = (struct schedule_timing){end, (double)(end - 3 * passes(schedule)) / (double)end};
   free(clocks);
   free(by_microbatch);
   return ok;

@@ -46,7 +46,7 @@ struct schedule_timing {
   uint64_t makespan;
   double idle_fraction;
 };
-bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timeline,
+bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timing,
                        struct error *error);
 
 #endif

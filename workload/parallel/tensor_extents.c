@@ -6,13 +6,8 @@
 #include "base/numbers.h"
 
 static void append(struct extents *extents, struct extent extent) {
-  struct extent *grown = array_grow(extents->list, extents->count, sizeof extent);
-  if (!grown) {
+  if (!ARRAY_APPEND(extents->list, extents->count, extent))
     extents->out_of_memory = true;
-    return;
-  }
-  extents->list = grown;
-  extents->list[extents->count++] = extent;
 }
 
 static void append_whole(struct extents *extents, uint64_t offset, const struct tensor *tensor) {
@@ -36,17 +31,13 @@ static void list_whole_tensors(struct extents *extents, const struct partition *
     append_whole(extents, 0, model->tensors);
   if (gradients && model->shape.tied && shards->mesh.stages == 1)
     append_whole(extents, shards_gradients_offset(shards, stage, 0, 1), model->tensors);
-  for (uint64_t chunk = 0; chunk < partition->schedule.chunks; chunk++) {
-    struct range tensors = partition_tensors(partition, partition_chunk(partition, stage, chunk));
-    for (uint64_t i = tensors.first; i < tensors.end; i++) {
-      const struct tensor *tensor = &model->tensors[i];
-      if (tensor->alias || (i == 0 && model->shape.tied))
-        continue;
+  for (uint64_t i = model->shape.tied ? 1 : 0; i < model->tensor_count; i++) {
+    const struct tensor *tensor = &model->tensors[i];
+    if (!tensor->alias && partition_layer_stage(partition, tensor->layer) == stage)
       append_whole(extents,
                    gradients ? partition_gradients_offset(partition, tensor)
                              : partition_weights_offset(partition, tensor),
                    tensor);
-    }
   }
 }
 
@@ -81,80 +72,51 @@ static void list_activations(struct extents *extents, const struct partition *pa
     const struct virtual_stage *chunk = partition_chunk(partition, stage, index);
     for (uint64_t slot = 0; slot < chunk->in_flight; slot++)
       for (uint64_t layer = chunk->layers.first; layer < chunk->layers.end; layer++)
-        append_unnamed(extents, partition_saved(partition, layer, slot).offset,
+        append_unnamed(extents,
+                       partition_activations(partition, MEM_STORE_SAVED, layer, slot).offset,
                        partition_slot_floats(partition, layer));
   }
 }
 
-/* The rank whose shard the `redundancy` region mirrors, or -1 if the region holds parity. */
-static int mirrored_rank(const struct stripes *stripes, int rank) {
-  return stripes->data == 1 && stripes->shares == 1
-             ? stripes_rank(stripes, stripes_of_member(stripes, rank, 1), 0)
-             : -1;
+/* The rank whose shard a region holds, or -1 if it holds none. A mirror holds another rank's shard
+ * once for each owned region. */
+static int shard_owner(const struct partition *partition, int rank, enum region_id region) {
+  const struct stripes *stripes = &partition->stripes;
+  bool is_server = mesh_place(&partition->shards.mesh, rank).stage == NO_STAGE;
+  if (region == REGION_REDUNDANCY && stripes->data == 1 && stripes->shares == 1)
+    return stripes_rank(stripes, stripes_of_member(stripes, rank, 1), 0);
+  return region_is_owned(region) || (region == REGION_GRADIENTS && is_server) ? rank : -1;
 }
 
-/* What a region holds. */
-enum content {
-  CONTENT_WHOLE_TENSORS,
-  CONTENT_SHARD,
-  CONTENT_MIRROR,
-  CONTENT_ACTIVATIONS,
-  CONTENT_TOKENS,
-  CONTENT_UNNAMED
-};
-
-static enum content content_of(const struct partition *partition, int rank, enum region_id region) {
-  int stage = mesh_place(&partition->shards.mesh, rank).stage;
-  switch (region) {
-  case REGION_WEIGHTS:
-    return partition_cache_slots(partition, stage) ? CONTENT_UNNAMED : CONTENT_WHOLE_TENSORS;
-  case REGION_GRADIENTS:
-    return stage == NO_STAGE ? CONTENT_SHARD : CONTENT_WHOLE_TENSORS;
-  case REGION_ACTIVATIONS:
-    return CONTENT_ACTIVATIONS;
-  case REGION_DATA:
-    return CONTENT_TOKENS;
-  case REGION_REDUNDANCY:
-    return mirrored_rank(&partition->stripes, rank) < 0 ? CONTENT_UNNAMED : CONTENT_MIRROR;
-  default:
-    return CONTENT_SHARD;
-  }
-}
-
-static uint32_t element_bytes(const struct partition *partition, enum region_id region) {
-  return region == REGION_WEIGHTS ? (uint32_t)shards_narrow(&partition->shards, sizeof(float))
-                                  : sizeof(float);
+static uint64_t shard_copies(const struct partition *partition, enum region_id region) {
+  return region == REGION_REDUNDANCY ? (uint64_t)partition->shards.owned_regions : 1;
 }
 
 bool extents_list(struct extents *extents, const struct partition *partition, int rank,
                   enum region_id region, struct error *error) {
   int stage = mesh_place(&partition->shards.mesh, rank).stage;
+  int owner = shard_owner(partition, rank, region);
   uint64_t bytes = partition_region_bytes(partition, rank, region);
-  *extents = (struct extents){.element_bytes = element_bytes(partition, region)};
+  bool is_bf16 = region == REGION_WEIGHTS && partition->shards.bf16;
+  *extents = (struct extents){.element_bytes = is_bf16 ? 2 : 4};
   if (bytes == 0)
     return true;
-  switch (content_of(partition, rank, region)) {
-  case CONTENT_WHOLE_TENSORS:
-    list_whole_tensors(extents, partition, stage, region == REGION_GRADIENTS);
-    for (uint64_t i = 0; region == REGION_WEIGHTS && i < extents->count; i++)
+  if (owner >= 0) {
+    for (uint64_t base = 0; base < bytes; base += bytes / shard_copies(partition, region))
+      list_owned(extents, partition, owner, base);
+  } else if (region == REGION_GRADIENTS) {
+    list_whole_tensors(extents, partition, stage, true);
+  } else if (region == REGION_WEIGHTS && partition_cache_slots(partition, stage) == 0) {
+    list_whole_tensors(extents, partition, stage, false);
+    for (uint64_t i = 0; i < extents->count; i++)
       extents->list[i].offset = shards_narrow(&partition->shards, extents->list[i].offset);
-    break;
-  case CONTENT_SHARD:
-    list_owned(extents, partition, rank, 0);
-    break;
-  case CONTENT_MIRROR:
-    for (uint64_t base = 0; base < bytes; base += bytes / (uint64_t)partition->shards.owned_regions)
-      list_owned(extents, partition, mirrored_rank(&partition->stripes, rank), base);
-    break;
-  case CONTENT_ACTIVATIONS:
+  } else if (region == REGION_ACTIVATIONS) {
     list_activations(extents, partition, stage);
-    break;
-  case CONTENT_TOKENS:
+  } else if (region == REGION_DATA) {
     for (uint64_t i = 0; i < partition->batch.microbatches; i++)
       append_unnamed(extents, partition_tokens(partition, i).offset,
                      batch_sample_tokens(&partition->batch));
-    break;
-  case CONTENT_UNNAMED:
+  } else { /* parity, or a bounded cache */
     append_unnamed(extents, 0, bytes / extents->element_bytes);
   }
   return !extents->out_of_memory || fail_memory(error);
@@ -167,22 +129,6 @@ struct range extent_select(const struct extent *extent, struct value_selection s
   if (selection.index < 0)
     return (struct range){0, extent->elements};
   return at < extent->elements ? (struct range){at, at + 1} : (struct range){0, 0};
-}
-
-static uint64_t count_unnamed(const struct partition *partition, int rank, enum region_id region) {
-  const struct batch *batch = &partition->batch;
-  int stage = mesh_place(&partition->shards.mesh, rank).stage;
-  uint64_t floats = 0;
-  if (region == REGION_DATA)
-    return batch->microbatches * batch_sample_tokens(batch);
-  if (region != REGION_ACTIVATIONS)
-    return partition_region_bytes(partition, rank, region) / element_bytes(partition, region);
-  for (uint64_t index = 0; index < partition->schedule.chunks; index++) {
-    const struct virtual_stage *chunk = partition_chunk(partition, stage, index);
-    for (uint64_t layer = chunk->layers.first; layer < chunk->layers.end; layer++)
-      floats += chunk->in_flight * partition_slot_floats(partition, layer);
-  }
-  return floats;
 }
 
 static uint64_t count_owned(const struct partition *partition, int rank,
@@ -204,27 +150,19 @@ static uint64_t count_owned(const struct partition *partition, int rank,
 
 bool extents_count(const struct partition *partition, int rank, enum region_id region,
                    struct value_selection selection, uint64_t *count, struct error *error) {
-  enum content content = content_of(partition, rank, region);
-  struct extents whole = {0};
+  int owner = shard_owner(partition, rank, region);
   *count = 0;
-  if (partition_region_bytes(partition, rank, region) == 0)
+  if (owner >= 0 && partition_region_bytes(partition, rank, region) > 0) {
+    *count = shard_copies(partition, region) * count_owned(partition, owner, selection);
     return true;
-  if (content == CONTENT_SHARD)
-    *count = count_owned(partition, rank, selection);
-  else if (content == CONTENT_MIRROR)
-    *count = (uint64_t)partition->shards.owned_regions *
-             count_owned(partition, mirrored_rank(&partition->stripes, rank), selection);
-  else if (content == CONTENT_WHOLE_TENSORS)
-    list_whole_tensors(&whole, partition, mesh_place(&partition->shards.mesh, rank).stage,
-                       region == REGION_GRADIENTS);
-  else
-    append_unnamed(&whole, 0, count_unnamed(partition, rank, region));
-  for (uint64_t i = 0; i < whole.count; i++) {
-    struct range values = extent_select(&whole.list[i], selection);
+  }
+  struct extents extents;
+  bool ok = extents_list(&extents, partition, rank, region, error);
+  for (uint64_t i = 0; i < extents.count; i++) {
+    struct range values = extent_select(&extents.list[i], selection);
     *count += values.end - values.first;
   }
-  bool ok = !whole.out_of_memory || fail_memory(error);
-  extents_free(&whole);
+  extents_free(&extents);
   return ok;
 }
 

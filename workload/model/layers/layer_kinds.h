@@ -18,15 +18,4 @@ void layer_add_latent_attention(struct builder *builder, int input);
 void layer_add_mlp(struct builder *builder, int input);
 void layer_add_experts(struct builder *builder, int input);
 
-/* The activations of an MLP. `gate` is NO_ACTIVATION if it has no separate gate projection. */
-struct mlp_activations {
-  int input, gate, up, activated;
-};
-
-struct mlp_activations layer_mlp_activations(struct builder *builder, int input, uint64_t width);
-
-/* Appends one MLP of `width` under the name `module`. Several MLPs may share their activations. */
-void layer_add_mlp_ops(struct builder *builder, const char *module, uint64_t width,
-                       struct mlp_activations activations);
-
 #endif
