@@ -9,12 +9,13 @@
 #include "base/text.h"
 #include "report/export/csv.h"
 
-struct chart_point chart_ranged(double x, double y, double low, double high) {
-  return (struct chart_point){.from = NAN, .x = x, .y = y, .low = low, .high = high, .extra = NAN};
+struct chart_point chart_ranged(double x, double y, double low, double high, double extra) {
+  return (struct chart_point){
+      .from = NAN, .x = x, .y = y, .low = low, .high = high, .extra = extra};
 }
 
 struct chart_point chart_point(double x, double y) {
-  return chart_ranged(x, y, NAN, NAN);
+  return chart_ranged(x, y, NAN, NAN, NAN);
 }
 
 struct chart_series *chart_add_series(struct chart *chart, const char *name,
@@ -36,31 +37,37 @@ static double limit_to_float(double value) {
 }
 
 void chart_add(struct chart *chart, struct chart_series *series, struct chart_point point) {
-  if (isnan(limit_to_float(point.x)) && series->style != STYLE_HLINE)
-    return;
-  struct chart_point *grown = array_grow(series->points, series->count, sizeof point);
-  chart->out_of_memory |= !grown;
-  if (!grown)
-    return;
-  series->points = grown;
   double *drawn[] = {&point.from, &point.x, &point.y, &point.low, &point.high};
   for (size_t i = 0; i < COUNT_OF(drawn); i++)
     *drawn[i] = limit_to_float(*drawn[i]);
-  grown[series->count++] = point;
+  if (isnan(series->style == STYLE_HLINE ? point.y : point.x))
+    return;
+  if (!ARRAY_APPEND(series->points, series->count, point))
+    chart->out_of_memory = true;
 }
 
-void chart_add_downsampled(struct chart *chart, struct chart_series *series,
-                           const struct downsample *downsample) {
+struct chart_series *chart_add_downsampled(struct chart *chart, const char *name,
+                                           enum series_style style, enum chart_colour colour,
+                                           const struct downsample *downsample) {
+  struct chart_series *series = chart_add_series(chart, name, style, colour);
   for (size_t i = 0; i < downsample->count; i++) {
     const struct downsample_bin *bin = &downsample->bins[i];
     struct chart_point point =
-        series->style == STYLE_EVENTS
-            ? chart_point(bin->to, NAN)
-            : chart_ranged(bin->to, bin->sum / bin->weight, bin->low, bin->high);
+        chart_ranged(bin->to, bin->sum / bin->weight, bin->low, bin->high, (double)bin->count);
     point.from = bin->from;
-    point.extra = (double)bin->count;
+    if (style == STYLE_EVENTS)
+      point.y = point.low = point.high = NAN;
     chart_add(chart, series, point);
   }
+  return series;
+}
+
+struct chart_series *chart_add_single(struct chart *chart, const char *name,
+                                      enum series_style style, enum chart_colour colour, double x,
+                                      double y) {
+  struct chart_series *series = chart_add_series(chart, name, style, colour);
+  chart_add(chart, series, chart_point(x, y));
+  return series;
 }
 
 double chart_add_row(struct chart *chart, const char *label, const char *note) {
@@ -75,16 +82,19 @@ double chart_add_row(struct chart *chart, const char *label, const char *note) {
   return row->at;
 }
 
-void chart_add_bar(struct chart *chart, const char *label, double value, enum chart_colour colour) {
-  struct chart_series *series = chart->series;
-  while (series < chart->series + chart->series_count && series->colour != colour)
-    series++;
-  if (series == chart->series + chart->series_count) {
-    series = chart_add_series(chart, chart->name.text, STYLE_BAR, colour);
-    series->legend = "";
-  }
+void chart_add_bar(struct chart *chart, struct chart_series *series, const char *label,
+                   double value, double extra) {
   double row = chart_add_row(chart, label, quantity_show(value, chart->y.quantity).text);
-  chart_add(chart, series, chart_point(row, value));
+  chart_add(chart, series, chart_ranged(row, value, NAN, NAN, extra));
+}
+
+void chart_add_stack(struct chart *chart, const char *label, const char *note, const json_t *values,
+                     double divisor) {
+  double row = chart_add_row(chart, label, note);
+  for (size_t i = 0; i < chart->series_count; i++) {
+    double value = json_figure_at(values, chart->series[i].name);
+    chart_add(chart, &chart->series[i], chart_ranged(row, value / divisor, NAN, NAN, value));
+  }
 }
 
 bool chart_has_data(const struct chart *chart) {
@@ -97,11 +107,8 @@ bool chart_has_data(const struct chart *chart) {
 }
 
 void chart_free(struct chart *chart) {
-  for (size_t i = 0; i <= CHART_SERIES; i++) {
+  for (size_t i = 0; i <= CHART_SERIES; i++)
     free(chart->series[i].points);
-    chart->series[i] = (struct chart_series){0};
-  }
-  chart->series_count = 0;
 }
 
 static void put_number(FILE *out, const char *heading, double value) {
@@ -111,23 +118,15 @@ static void put_number(FILE *out, const char *heading, double value) {
     fprintf(out, "%.12g", value);
 }
 
-static void put_text(FILE *out, const char *text) {
-  if (!text)
-    return;
-  fputc(',', out);
-  csv_put_text(out, text);
-}
-
 static void put_point(FILE *out, const struct chart *chart, const struct chart_series *series,
                       const struct chart_point *point) {
   bool grouped = series->style == STYLE_EVENTS && series->legend;
   csv_put_text(out,
                grouped ? phrase_format("%s: %s", series->legend, series->name).text : series->name);
   put_number(out, chart->columns.from, point->from);
-  if (chart->in_rows)
-    put_text(out, chart->rows[(size_t)point->x].label);
-  else
-    put_number(out, chart->columns.x, point->x);
+  put_number(out, chart->columns.x, chart->x.title ? point->x : NAN);
+  if (!chart->x.title)
+    csv_put_text(out, chart->rows[(size_t)point->x].label);
   put_number(out, chart->columns.y, point->y);
   put_number(out, chart->columns.low, point->low);
   put_number(out, chart->columns.high, point->high);
@@ -140,7 +139,10 @@ void chart_put_csv(FILE *out, const struct chart *chart) {
                             chart->columns.low,  chart->columns.high, chart->columns.extra};
   fputs(CHART_CSV_FIRST, out);
   for (size_t i = 0; i < COUNT_OF(headings); i++)
-    put_text(out, headings[i]);
+    if (headings[i]) {
+      fputc(',', out);
+      csv_put_text(out, headings[i]);
+    }
   fputs(CHART_CSV_LAST, out);
   for (size_t i = 0; i < chart->series_count; i++)
     for (size_t j = 0; j < chart->series[i].count; j++)

@@ -32,7 +32,7 @@ enum series_style {
   STYLE_HLINE,   /* a dashed horizontal line at y */
   STYLE_VLINE,   /* a dotted vertical line at x, labelled with the series' name */
   STYLE_EVENTS,  /* marks at x, on a labelled track above the plot */
-  /* For a chart `in_rows`, where x is the row's number and y runs from left to right. */
+  /* For a chart with no x axis, where x is the row's number and y runs from left to right. */
   STYLE_BAR,  /* stacked on the bars of earlier series; a single series has whiskers */
   STYLE_DOT,  /* a marker with whiskers */
   STYLE_SPAN, /* a box from `low` to `high`, labelled with y */
@@ -42,7 +42,7 @@ struct chart_point {
   double from, x, y, low, high, extra; /* `extra` appears only in the CSV */
 };
 struct chart_point chart_point(double x, double y);
-struct chart_point chart_ranged(double x, double y, double low, double high);
+struct chart_point chart_ranged(double x, double y, double low, double high, double extra);
 
 enum { CHART_LABEL_BYTES = 200, CHART_SERIES = 32, CHART_ROWS = 40 };
 
@@ -52,7 +52,6 @@ struct chart_series {
   enum series_style style;
   enum chart_colour colour;
   enum basis basis; /* if it differs from the chart's */
-  double gap;       /* a line breaks where `from` is further than this from the last x */
   bool guides;      /* events, if they are few, get a line down through the plot */
   bool off_scale;   /* a horizontal line that the axis is not extended to include */
   struct chart_point *points;
@@ -71,8 +70,8 @@ struct chart {
   struct phrase title, caption;
   const char *row_title; /* a heading over the rows' labels, or NULL */
   enum basis basis;
-  bool in_rows, wide;
-  struct axis x, y;
+  bool wide;
+  struct axis x, y; /* if `x` has no title, the chart is a list of labelled rows */
   struct {
     const char *from, *x, *y, *low, *high, *extra;
   } columns; /* the CSV's heading for each member of a point; NULL leaves that member out */
@@ -87,15 +86,26 @@ struct chart_series *chart_add_series(struct chart *chart, const char *name,
                                       enum series_style style, enum chart_colour colour);
 void chart_add(struct chart *chart, struct chart_series *series, struct chart_point point);
 
-/* Adds a point for each bin, with its mean, its extremes and, in `extra`, its count. */
-void chart_add_downsampled(struct chart *chart, struct chart_series *series,
-                           const struct downsample *downsample);
+/* Adds a series with a point for each bin: its mean, its extremes and, in `extra`, its count. */
+struct chart_series *chart_add_downsampled(struct chart *chart, const char *name,
+                                           enum series_style style, enum chart_colour colour,
+                                           const struct downsample *downsample);
+
+/* Adds a series of one point, such as a horizontal line. It is empty if x and y are both NaN. */
+struct chart_series *chart_add_single(struct chart *chart, const char *name,
+                                      enum series_style style, enum chart_colour colour, double x,
+                                      double y);
 
 /* Returns the row's x. If there is no room it returns NaN, which chart_add() ignores. */
 double chart_add_row(struct chart *chart, const char *label, const char *note);
 
 /* Adds a row with one bar, and with its value as the note. */
-void chart_add_bar(struct chart *chart, const char *label, double value, enum chart_colour colour);
+void chart_add_bar(struct chart *chart, struct chart_series *series, const char *label,
+                   double value, double extra);
+
+/* Adds a row with a bar for every series: the member of `values` with its name, over `divisor`. */
+void chart_add_stack(struct chart *chart, const char *label, const char *note, const json_t *values,
+                     double divisor);
 
 bool chart_has_data(const struct chart *chart);
 void chart_free(struct chart *chart);

@@ -9,22 +9,6 @@
 
 enum { LINE_HEIGHT = 19, KEY_WIDTH = 24, ENTRY_GAP = 14 };
 
-struct legend {
-  FILE *out;
-  double width, x, y;
-};
-
-/* Reserves room for a legend entry on this line or the next, and returns its x. */
-static double reserve(struct legend *legend, double width) {
-  if (legend->x > CANVAS_MARGIN && legend->x + width > legend->width - CANVAS_MARGIN) {
-    legend->x = CANVAS_MARGIN;
-    legend->y += LINE_HEIGHT;
-  }
-  double x = legend->x;
-  legend->x += width + ENTRY_GAP;
-  return x;
-}
-
 static void put_key(FILE *out, double x, double y, const struct chart_series *series) {
   enum series_style style = series->style;
   if (style == STYLE_HLINE)
@@ -59,24 +43,61 @@ static bool is_new_entry(const struct chart *chart, size_t index) {
 /* The legend ends with the chart's basis, so that an exported figure still states it. Returns the y
  * below the legend. */
 static double put_legend(FILE *out, const struct chart *chart, double width) {
-  struct legend legend = {out, width, CANVAS_MARGIN, 12};
+  const char *basis = basis_names[chart->basis];
   double room = width - KEY_WIDTH - 2 * CANVAS_MARGIN;
+  double x = CANVAS_MARGIN;
+  double y = 12;
   for (size_t i = 0; i < chart->series_count; i++) {
-
     if (!is_new_entry(chart, i))
       continue;
     struct phrase entry = phrase_format("%s", entry_of(&chart->series[i]));
     if (chart->series[i].off_scale)
       phrase_append(&entry, " (%s, off the scale)",
                     quantity_show(chart->series[i].points[0].y, chart->y.quantity).text);
-    double x = reserve(&legend, KEY_WIDTH + fmin(room, canvas_text_width(entry.text)));
-    put_key(out, x, legend.y, &chart->series[i]);
-    canvas_text(out, x + KEY_WIDTH, legend.y, ANCHOR_START, room, "", entry.text);
+    double entry_width = KEY_WIDTH + fmin(room, canvas_text_width(entry.text));
+    if (x + entry_width > width - CANVAS_MARGIN) {
+      x = CANVAS_MARGIN;
+      y += LINE_HEIGHT;
+    }
+    put_key(out, x, y, &chart->series[i]);
+    canvas_text(out, x + KEY_WIDTH, y, ANCHOR_START, room, "", entry.text);
+    x += entry_width + ENTRY_GAP;
   }
-  reserve(&legend, canvas_text_width(basis_names[chart->basis]));
-  canvas_text(out, width - CANVAS_MARGIN, legend.y, ANCHOR_END, room,
-              CANVAS_FAINT " font-style=\"italic\"", basis_names[chart->basis]);
-  return legend.y + 16;
+  if (x + canvas_text_width(basis) > width - CANVAS_MARGIN)
+    y += LINE_HEIGHT;
+  canvas_text(out, width - CANVAS_MARGIN, y, ANCHOR_END, room,
+              CANVAS_FAINT " font-style=\"italic\"", basis);
+  return y + 16;
+}
+
+static void extend(struct extent *extent, const struct axis *axis, double value) {
+  if (!axis->log || value > 0)
+    *extent = (struct extent){fmin(extent->low, value), fmax(extent->high, value)};
+}
+
+/* Vertical lines do not extend the axes, so one is shown only if it falls among the data. Stacked
+ * bars have no whiskers, which would be read against the wrong origin. */
+static void find_extents(struct canvas *canvas, const struct chart *chart) {
+  double ends[CHART_ROWS] = {0};
+  bool stacked = canvas->counts[STYLE_BAR] > 1;
+  canvas->x_values = canvas->y_values = (struct extent){INFINITY, -INFINITY};
+  for (size_t i = 0; i < chart->series_count; i++) {
+    const struct chart_series *series = &chart->series[i];
+    if (series->style == STYLE_VLINE || series->off_scale)
+      continue;
+    for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
+      extend(&canvas->x_values, &chart->x, at->from);
+      extend(&canvas->x_values, &chart->x, at->x);
+      extend(&canvas->y_values, &chart->y, stacked ? NAN : at->low);
+      extend(&canvas->y_values, &chart->y, stacked ? NAN : at->high);
+      if (series->style == STYLE_BAR && at->y >= 0) {
+        ends[(size_t)at->x] += at->y;
+        extend(&canvas->y_values, &chart->y, ends[(size_t)at->x]);
+      } else if (series->style != STYLE_BAR && series->style != STYLE_SPAN) {
+        extend(&canvas->y_values, &chart->y, at->y);
+      }
+    }
+  }
 }
 
 bool chart_put_svg(FILE *out, const struct chart *chart, int width) {
@@ -85,9 +106,12 @@ bool chart_put_svg(FILE *out, const struct chart *chart, int width) {
   struct canvas canvas = {.out = open_memstream(&body, &bytes), .width = width};
   if (!canvas.out)
     return false;
+  for (size_t i = 0; i < chart->series_count; i++)
+    canvas.counts[chart->series[i].style]++;
+  find_extents(&canvas, chart);
   canvas.top = put_legend(canvas.out, chart, width);
   double height =
-      ceil(chart->in_rows ? chart_draw_bars(&canvas, chart) : chart_draw_xy(&canvas, chart));
+      ceil(chart->x.title ? chart_draw_xy(&canvas, chart) : chart_draw_bars(&canvas, chart));
   bool ok = fclose(canvas.out) == 0;
   fprintf(out,
           "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%.0f\" "

@@ -10,22 +10,6 @@ static bool is_event_track(const struct chart_series *series) {
   return series->style == STYLE_EVENTS && series->count > 0;
 }
 
-/* Vertical lines do not extend the axes, so one is shown only if it falls among the data. */
-static void find_extents(const struct chart *chart, struct extent *x, struct extent *y) {
-  for (size_t i = 0; i < chart->series_count; i++) {
-    const struct chart_series *series = &chart->series[i];
-    for (size_t j = 0; series->style != STYLE_VLINE && !series->off_scale && j < series->count;
-         j++) {
-      const struct chart_point *point = &series->points[j];
-      extent_add(x, &chart->x, point->from);
-      extent_add(x, &chart->x, point->x);
-      extent_add(y, &chart->y, point->y);
-      extent_add(y, &chart->y, point->low);
-      extent_add(y, &chart->y, point->high);
-    }
-  }
-}
-
 static void take_ticks_from_rows(struct scale *scale, const struct chart *chart) {
   if (chart->row_count == 0 || chart->row_count > SCALE_TICKS)
     return;
@@ -45,10 +29,7 @@ static double widest_label(const struct scale *scale) {
 }
 
 static void lay_out(struct canvas *canvas, const struct chart *chart) {
-  struct extent x = EXTENT_EMPTY;
-  struct extent y = EXTENT_EMPTY;
-  find_extents(chart, &x, &y);
-  canvas->y_scale = scale_fit(&chart->y, y.low, y.high, 6);
+  canvas->y_scale = scale_fit(&chart->y, canvas->y_values.low, canvas->y_values.high, 6);
   canvas->left = 32 + widest_label(&canvas->y_scale);
   for (size_t i = 0; i < chart->series_count; i++) {
     const struct chart_series *series = &chart->series[i];
@@ -56,13 +37,13 @@ static void lay_out(struct canvas *canvas, const struct chart *chart) {
       canvas->left = fmax(canvas->left, 12 + canvas_text_width(series->name));
       canvas->top += EVENT_TRACK_HEIGHT;
     }
-    if (series->style == STYLE_MARKERS)
-      canvas->inset = 10;
   }
+  canvas->inset = canvas->counts[STYLE_MARKERS] ? 10 : 0;
   canvas->top += 8;
   canvas->bottom = canvas->top + PLOT_HEIGHT;
   canvas->right = canvas->width - 14;
-  canvas->x_scale = scale_fit(&chart->x, x.low, x.high, (int)((canvas->right - canvas->left) / 62));
+  canvas->x_scale = scale_fit(&chart->x, canvas->x_values.low, canvas->x_values.high,
+                              (int)((canvas->right - canvas->left) / 62));
   take_ticks_from_rows(&canvas->x_scale, chart);
 }
 
@@ -79,8 +60,7 @@ static void put_y_axis(const struct canvas *canvas) {
               "transform=\"rotate(-90)\"", canvas->y_scale.title);
 }
 
-/* The band has an outline, so that a dip of a single step stays visible however narrow its bin is.
- */
+/* The band has an outline, so that a dip of one step stays visible however narrow its bin is. */
 static void put_band(const struct canvas *canvas, const struct chart_series *series) {
   const char *colour = canvas_colour(series->colour);
   fprintf(canvas->out, "<path opacity=\".35\" fill=\"%s\" stroke=\"%s\" d=\"M0 0", colour, colour);
@@ -97,6 +77,7 @@ static void put_band(const struct canvas *canvas, const struct chart_series *ser
 
 static void put_line(const struct canvas *canvas, const struct chart_series *series) {
   bool stairs = series->style == STYLE_STAIRS;
+  double widest_gap = stairs ? 0 : 1; /* a line is over whole numbers, such as steps */
   double last = NAN;
   fprintf(canvas->out,
           "<path fill=\"none\" stroke=\"%s\" stroke-width=\"1.5\" stroke-linejoin=\"round\" "
@@ -107,11 +88,12 @@ static void put_line(const struct canvas *canvas, const struct chart_series *ser
     double start = canvas_x(canvas, stairs ? from : (from + at->x) / 2);
     double end = stairs ? canvas_x(canvas, at->x) : start;
     double y = canvas_y(canvas, at->y);
-    bool joined = !isnan(last) && !(at->from - last > series->gap);
+    bool joined = !isnan(last) && !(at->from - last > widest_gap);
     last = isnan(start + end + y) ? NAN : at->x;
-    if (!isnan(last))
-      fprintf(canvas->out, "%c%.1f %.1f", joined ? 'L' : 'M', start, y);
-    if (!isnan(last) && (stairs || !joined))
+    if (isnan(last))
+      continue;
+    fprintf(canvas->out, "%c%.1f %.1f", joined ? 'L' : 'M', start, y);
+    if (stairs || !joined)
       fprintf(canvas->out, "H%.1f", end);
   }
   fputs("\"/>\n", canvas->out);
@@ -158,20 +140,18 @@ static void put_event_track(const struct canvas *canvas, const struct chart_seri
 }
 
 static void put_series(const struct canvas *canvas, const struct chart_series *series) {
-  if (series->style == STYLE_HLINE) {
+  enum series_style style = series->style;
+  if (style == STYLE_HLINE)
     canvas_hline(canvas->out, canvas->left, canvas->right, canvas_y(canvas, series->points[0].y),
                  series->colour);
-  } else if (series->style == STYLE_VLINE) {
+  if (style == STYLE_VLINE)
     put_vline(canvas, series);
-  } else if (series->style == STYLE_MARKERS) {
-    put_line(canvas, series);
-    put_markers(canvas, series);
-  } else if (series->style != STYLE_EVENTS) {
+  if (style == STYLE_LINE || style == STYLE_STAIRS)
     put_band(canvas, series);
+  if (style == STYLE_LINE || style == STYLE_STAIRS || style == STYLE_MARKERS)
     put_line(canvas, series);
-    if (series->count == 1 && series->style == STYLE_LINE)
-      put_markers(canvas, series);
-  }
+  if (style == STYLE_MARKERS || (style == STYLE_LINE && series->count == 1))
+    put_markers(canvas, series);
 }
 
 double chart_draw_xy(struct canvas *canvas, const struct chart *chart) {

@@ -1,12 +1,9 @@
 #include "report/html/page.h"
 
 #include <ctype.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "base/array.h"
-#include "base/text.h"
 #include "report/html/escape.h"
 
 enum { MOST_TABLE_ROWS = 500 };
@@ -44,21 +41,18 @@ static const char style[] =
 static const char *const tone_names[] = {"good", "doubtful", "bad"};
 
 /* Consecutive tiles or figures share a grid. This opens the grid of the given CSS class, after
- * closing any other; NULL opens none. Returns the stream to write to. */
+ * closing any other; "" opens none. Returns the stream to write to. */
 static FILE *enter_grid(struct web_page *page, const char *grid) {
-  if (page->grid && (!grid || strcmp(page->grid, grid) != 0)) {
+  if (strcmp(page->grid, grid) != 0 && page->grid[0])
     fputs("</div>\n", page->out);
-    page->grid = NULL;
-  }
-  if (grid && !page->grid)
+  if (strcmp(page->grid, grid) != 0 && grid[0])
     fprintf(page->out, "<div class=\"%s\">\n", grid);
   page->grid = grid;
   return page->out;
 }
 
 bool page_begin(struct web_page *page, const char *kind, const char *folder, struct error *error) {
-
-  *page = (struct web_page){0};
+  *page = (struct web_page){.figures = json_object(), .grid = ""};
   page->out = open_memstream(&page->html, &page->html_bytes);
   if (!page->out)
     return fail_memory(error);
@@ -79,7 +73,7 @@ bool page_end(struct web_page *page, struct error *error) {
         "counts that the program kept, and modelled figures come from a formula. n/a means not "
         "available. GB is 10<sup>9</sup> bytes. Written by trainmem " TRAINMEM_VERSION
         ".</footer></body></html>\n",
-        enter_grid(page, NULL));
+        enter_grid(page, ""));
   bool ok = fclose(page->out) == 0 && !page->out_of_memory;
   page->out = NULL;
   return ok || fail_memory(error);
@@ -88,24 +82,19 @@ bool page_end(struct web_page *page, struct error *error) {
 void page_free(struct web_page *page) {
   if (page->out)
     fclose(page->out);
-  for (size_t i = 0; i < page->figure_count; i++) {
-    free(page->figures[i].svg);
-    free(page->figures[i].csv);
-  }
-  free(page->figures);
+  json_decref(page->figures);
   free(page->html);
-  *page = (struct web_page){0};
 }
 
 void page_verdict(struct web_page *page, enum tone tone, const char *status, const char *meaning) {
-  fprintf(enter_grid(page, NULL), "\n<div class=\"verdict %s\">", tone_names[tone]);
+  fprintf(enter_grid(page, ""), "\n<div class=\"verdict %s\">", tone_names[tone]);
   escape_put_element(page->out, "h1", status);
   escape_put_element(page->out, "p", meaning);
   fputs("</div>\n", page->out);
 }
 
 void page_notice(struct web_page *page, enum tone tone, const char *label, const char *text) {
-  fprintf(enter_grid(page, NULL), "<p class=\"notice %s\">", tone_names[tone]);
+  fprintf(enter_grid(page, ""), "<p class=\"notice %s\">", tone_names[tone]);
   escape_put_element(page->out, "b", label);
   fputs(": ", page->out);
   escape_put_text(page->out, text);
@@ -113,7 +102,7 @@ void page_notice(struct web_page *page, enum tone tone, const char *label, const
 }
 
 void page_heading(struct web_page *page, const char *text) {
-  escape_put_element(enter_grid(page, NULL), "h2", text);
+  escape_put_element(enter_grid(page, ""), "h2", text);
 }
 
 void page_text(struct web_page *page, const char *format, ...) {
@@ -122,13 +111,15 @@ void page_text(struct web_page *page, const char *format, ...) {
   va_start(args, format);
   vsnprintf(text, sizeof text, format, args);
   va_end(args);
-  escape_put_element(enter_grid(page, NULL), "p", text);
+  escape_put_element(enter_grid(page, ""), "p", text);
 }
 
 void page_tile(struct web_page *page, const char *label, const char *value, enum basis basis,
                const char *remark) {
   struct phrase small =
       phrase_format("%s%s%s", basis_names[basis], basis && remark[0] ? "; " : "", remark);
+  if (strcmp(value, "n/a") == 0)
+    small = (struct phrase){""};
   fputs("<div class=\"tile\">", enter_grid(page, "tiles"));
   escape_put_element(page->out, "span", label);
   escape_put_element(page->out, "b", value);
@@ -136,15 +127,8 @@ void page_tile(struct web_page *page, const char *label, const char *value, enum
   fputs("</div>\n", page->out);
 }
 
-void page_number_tile(struct web_page *page, const char *label, double value,
-                      enum quantity quantity, enum basis basis, const char *remark) {
-  bool known = isfinite(value);
-  page_tile(page, label, quantity_show(value, quantity).text, known ? basis : BASIS_UNSTATED,
-            known ? remark : "");
-}
-
-/* Returns a new string with the chart as an SVG or CSV file, or NULL if memory runs out. */
-static char *export_text(const struct chart *chart, bool as_svg) {
+/* Returns the chart as the contents of an SVG or CSV file, or NULL if memory runs out. */
+static json_t *export_text(const struct chart *chart, bool as_svg) {
   char *text = NULL;
   size_t bytes = 0;
   FILE *out = open_memstream(&text, &bytes);
@@ -155,44 +139,32 @@ static char *export_text(const struct chart *chart, bool as_svg) {
   else
     chart_put_csv(out, chart);
   bool drawn = !as_svg || chart_put_svg(out, chart, CHART_NARROW);
-  if (fclose(out) == 0 && drawn)
-    return text;
+  json_t *contents = fclose(out) == 0 && drawn ? json_string_nocheck(text) : NULL;
   free(text);
-  return NULL;
+  return contents;
 }
 
-/* Gives the figure a unique file name. Part of it may come from a user's file, so it is made safe.
- */
-static void name_figure(const struct web_page *page, struct page_figure *figure, const char *name) {
-  text_format(figure->name, sizeof figure->name, "%.95s", name);
-  for (char *at = figure->name; *at; at++)
+/* A unique file name for a figure. Part of it may come from a user's file, so it is made safe. */
+static struct phrase name_figure(const struct web_page *page, const struct chart *chart) {
+  struct phrase name = phrase_format("%.95s", chart->name.text);
+  for (char *at = name.text; *at; at++)
     if (!isalnum((unsigned char)*at) && *at != '_')
       *at = '-';
-  for (const struct page_figure *other = page->figures; other < figure; other++)
-    if (strcmp(other->name, figure->name) == 0)
-      text_append(figure->name, sizeof figure->name, "-%zu", page->figure_count);
-}
-
-static const struct page_figure *keep_figure(struct web_page *page, const struct chart *chart) {
-  struct page_figure *grown = array_grow(page->figures, page->figure_count, sizeof *grown);
-  if (!grown)
-    return NULL;
-  page->figures = grown;
-  struct page_figure *figure = &grown[page->figure_count++];
-  name_figure(page, figure, chart->name.text);
-  figure->svg = export_text(chart, true);
-  figure->csv = export_text(chart, false);
-  return figure->svg && figure->csv ? figure : NULL;
+  while (json_object_get(page->figures, name.text))
+    phrase_append(&name, "-%zu", json_object_size(page->figures) + 1);
+  return name;
 }
 
 /* A wide figure is drawn at both widths, and CSS picks one. Scaling it down would make its text
  * unreadable. */
 static bool put_figure(struct web_page *page, const struct chart *chart) {
-  const struct page_figure *figure = keep_figure(page, chart);
-  FILE *out = enter_grid(page, "figures");
-  if (!figure)
+  struct phrase name = name_figure(page, chart);
+  json_t *files =
+      json_pack("{so so}", "svg", export_text(chart, true), "csv", export_text(chart, false));
+  if (json_object_set_new(page->figures, name.text, files) != 0)
     return false;
-  fprintf(out, "<figure id=\"%s\"%s>", figure->name, chart->wide ? " class=\"wide\"" : "");
+  FILE *out = enter_grid(page, "figures");
+  fprintf(out, "<figure id=\"%s\"%s>", name.text, chart->wide ? " class=\"wide\"" : "");
   escape_put_element(out, "h3", chart->title.text);
   bool ok = chart_put_svg(out, chart, CHART_NARROW);
   if (chart->wide) {
@@ -259,7 +231,7 @@ void page_table(struct web_page *page, const char *title, bool unfolded,
     shown |= (uint64_t)any_has(rows, columns[i].path) << i;
   if (!shown)
     return;
-  fprintf(enter_grid(page, NULL), "<details%s>", unfolded ? " open=\"\"" : "");
+  fprintf(enter_grid(page, ""), "<details%s>", unfolded ? " open=\"\"" : "");
   escape_put_element(page->out, "summary", title);
   fputs("<div><table>\n", page->out);
   put_row(page->out, columns, shown, NULL);

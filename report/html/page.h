@@ -7,22 +7,15 @@
 #include "base/json.h"
 #include "report/html/chart.h"
 
-/* This is near the start of every page and SVG, so that a later report knows it may replace them.
- */
+/* Every page and SVG has this near its start, so that a later report may replace it. */
 #define PAGE_MARK "<!-- Written by trainmem report, which may replace it. -->"
-
-struct page_figure {
-  char name[112];
-  char *svg, *csv;
-};
 
 struct web_page {
   FILE *out;
   char *html;
   size_t html_bytes;
-  struct page_figure *figures;
-  size_t figure_count;
-  const char *grid; /* the CSS class of the open grid of tiles or figures, or NULL */
+  json_t *figures;  /* maps each figure's name to the contents of its files, as {svg, csv} */
+  const char *grid; /* the CSS class of the open grid of tiles or figures, or "" */
   bool out_of_memory;
 };
 
@@ -39,11 +32,9 @@ void page_notice(struct web_page *page, enum tone tone, const char *label, const
 void page_heading(struct web_page *page, const char *text);
 void page_text(struct web_page *page, const char *format, ...) PRINTF_LIKE(2);
 
-/* A tile shows one headline figure. A number that is unavailable gets no basis and no remark. */
+/* A tile shows one headline figure. A value of "n/a" gets no basis and no remark. */
 void page_tile(struct web_page *page, const char *label, const char *value, enum basis basis,
                const char *remark);
-void page_number_tile(struct web_page *page, const char *label, double value,
-                      enum quantity quantity, enum basis basis, const char *remark);
 
 /* Adds the chart and frees it. A chart that has no data is left out, and gives false. */
 bool page_chart(struct web_page *page, struct chart *chart);

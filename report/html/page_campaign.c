@@ -14,17 +14,14 @@ static struct chart share_chart(const struct trial_measure *measure, const char 
       .title = phrase_format("%s", measure->title),
       .caption = {"At the right is the number of trials."},
       .basis = BASIS_COUNTED,
-      .in_rows = true,
       .y = {axis, .quantity = QUANTITY_SHARE},
       .columns = {.x = row_column, .y = "share", .low = "low", .high = "high", .extra = "count"}};
 }
 
 static struct chart_point share_point(double row, const json_t *share, double trials) {
-  struct chart_point point =
-      chart_ranged(row, json_figure_at(share, "count") / trials, json_figure_at(share, "low"),
-                   json_figure_at(share, "high"));
-  point.extra = json_figure_at(share, "count");
-  return point;
+  double count = json_figure_at(share, "count");
+  return chart_ranged(row, count / trials, json_figure_at(share, "low"),
+                      json_figure_at(share, "high"), count);
 }
 
 static void put_totals(struct web_page *page, const json_t *result,
@@ -37,9 +34,8 @@ static void put_totals(struct web_page *page, const json_t *result,
       chart_add_series(&chart, "share, with its 95% Wilson interval", STYLE_BAR, COLOUR_SKY);
   json_object_foreach(json_at(result, measure->key), name, share) {
     struct shown count = quantity_show(json_figure_at(share, "count"), QUANTITY_COUNT);
-    chart_add(&chart, series,
-              share_point(chart_add_row(&chart, name, count.text), share,
-                          json_figure_at(result, measure->total)));
+    double row = chart_add_row(&chart, name, count.text);
+    chart_add(&chart, series, share_point(row, share, json_figure_at(result, measure->total)));
   }
   page_chart(page, &chart);
 }
@@ -58,9 +54,8 @@ static json_t *ordered_groups(json_t *groups) {
   const char *name = NULL;
   json_t *group = NULL;
   json_object_foreach(groups, name, group) {
-    json_t *named = json_pack("{so}", "name", json_text(name));
-    json_object_update_missing(named, group);
-    json_array_append_new(list, named);
+    json_put(group, "name", json_text(name));
+    json_array_append(list, group);
   }
   json_t *ordered = page_sort_descending(list, sort_key);
   json_decref(list);
@@ -119,13 +114,13 @@ static void put_verdict(struct web_page *page, const json_t *result) {
 static void put_headlines(struct web_page *page, const json_t *result) {
   for (enum fault_class fault_class = 0; fault_class < CLASS_COUNT; fault_class++) {
     const json_t *share = json_at(json_at(result, "classes"), fault_class_names[fault_class]);
-    page_number_tile(page, page_class_title(fault_class).text,
-                     json_figure_at(share, "count") / json_figure_at(result, "injected"),
-                     QUANTITY_SHARE, BASIS_COUNTED,
-                     phrase_from_json(share, "95% CI {low:.2%} to {high:.2%}").text);
+    double fraction = json_figure_at(share, "count") / json_figure_at(result, "injected");
+    page_tile(page, page_class_title(fault_class).text,
+              quantity_show(fraction, QUANTITY_SHARE).text, BASIS_COUNTED,
+              phrase_from_json(share, "95% CI {low:.2%} to {high:.2%}").text);
   }
-  page_number_tile(page, "Wrong words that ECC missed", json_figure_at(result, "words.silent"),
-                   QUANTITY_COUNT, BASIS_COUNTED, "whether used or not");
+  struct shown missed = quantity_show(json_figure_at(result, "words.silent"), QUANTITY_COUNT);
+  page_tile(page, "Wrong words that ECC missed", missed.text, BASIS_COUNTED, "whether used or not");
   if (json_text_at(result, "reference.digest")[0])
     page_tile(page, "Digest", json_text_at(result, "reference.digest"), BASIS_UNSTATED,
               "checksum of the fault-free final state");

@@ -30,16 +30,6 @@ enum chart_colour page_colour_of(const char *name) {
   return COLOUR_GREY;
 }
 
-void page_put_bars(struct web_page *page, struct chart *chart, const json_t *values) {
-  const char *name = NULL;
-  json_t *value = NULL;
-  json_object_foreach((json_t *)values, name, value) {
-    chart_add_bar(chart, name, json_is_number(value) ? json_number_value(value) : NAN,
-                  page_colour_of(name));
-  }
-  page_chart(page, chart);
-}
-
 json_t *page_sort_descending(const json_t *items, double (*key)(const json_t *item)) {
   json_t *sorted = json_array();
   for (size_t i = 0; i < json_array_size(items); i++) {
@@ -99,7 +89,6 @@ static void put_host_speeds(struct web_page *page, const json_t *hosts) {
                         .caption = {"Memory traffic while the ranks were busy, beside the host's "
                                     "measured peak. The slowest host is first."},
                         .basis = BASIS_MEASURED,
-                        .in_rows = true,
                         .y = {"Bandwidth", .quantity = QUANTITY_GBPS},
                         .columns = {.x = "host", .y = "gbps"}};
   struct chart_series *busy = chart_add_series(&chart, "while busy", STYLE_BAR, COLOUR_BLUE);
@@ -134,7 +123,6 @@ void page_put_hosts(struct web_page *page, const json_t *result) {
       {0}};
   const json_t *hosts = json_at(result, "hosts");
   size_t count = json_array_size(hosts);
-
   if (count == 0)
     return;
   page_heading(page, "Hosts");
@@ -144,9 +132,8 @@ void page_put_hosts(struct web_page *page, const json_t *result) {
   page_table(page, "Verdicts (rates measured, errors counted)", count <= CHART_ROWS, columns,
              sorted);
   json_decref(sorted);
-  struct phrase edac = wording_missing_edac(result);
-  if (edac.text[0])
-    page_text(page, "Note: %s.", edac.text);
+  if (wording_missing_edac(result).text[0])
+    page_text(page, "Note: %s.", wording_missing_edac(result).text);
 }
 
 void page_put_scenario(struct web_page *page, const json_t *result) {

@@ -28,21 +28,19 @@ static const char *const cluster_accesses[] = {"coalesced_32", "coalesced_128", 
 
 #define SIZE_AXIS(title)                                                                           \
   .x_path = "bytes", .x = {title, QUANTITY_BINARY_BYTES, .log = true, .tight = true}
-#define RATE_AXIS(title)                                                                           \
-  { title, .quantity = QUANTITY_GBPS }
 
 static const struct curves all_curves[] = {
     {"bandwidth", "probe-bandwidth", "Bandwidth by working set",
      "The mean over all ranks together, counting bytes read plus written. Dotted lines are the "
      "cache sizes.",
      .list = "points", SIZE_AXIS("Working set per rank"), .y_column = "gbps",
-     .y = RATE_AXIS("Bandwidth"), .names = bandwidth_kind_names, .suffix = "_gbps",
-     .with_caches = true, .with_theory = true},
+     .y = {"Bandwidth", .quantity = QUANTITY_GBPS}, .names = bandwidth_kind_names,
+     .suffix = "_gbps", .with_caches = true, .with_theory = true},
     {"bandwidth", "probe-scaling", "Bandwidth by ranks", "The mean, at the largest working set.",
      .list = "scaling", .x_path = "ranks_per_host",
      .x = {"Ranks per host", QUANTITY_COUNT, .omits_zero = true}, .y_column = "gbps",
-     .y = RATE_AXIS("Bandwidth"), .names = bandwidth_kind_names, .suffix = "_gbps",
-     .with_theory = true},
+     .y = {"Bandwidth", .quantity = QUANTITY_GBPS}, .names = bandwidth_kind_names,
+     .suffix = "_gbps", .with_theory = true},
     {"latency", "probe-latency", "Latency by working set",
      "The median time per load in a pointer chase. Dotted lines are the cache sizes.",
      .list = "points", SIZE_AXIS("Working set"), .y_column = "ns",
@@ -54,20 +52,22 @@ static const struct curves all_curves[] = {
     {"loaded", "probe-loaded", "Latency under load",
      "One rank runs a random pointer chase while the other ranks on its host stream through "
      "memory. The points are joined in order of target load.",
-     .list = "points", .x_path = "load_gbps", .x = RATE_AXIS("Load achieved"), .y_column = "ns",
-     .y = {.title = "Latency (ns)"}, .names = latency, .suffix = "_ns"},
+     .list = "points", .x_path = "load_gbps", .x = {"Load achieved", .quantity = QUANTITY_GBPS},
+     .y_column = "ns", .y = {.title = "Latency (ns)"}, .names = latency, .suffix = "_ns"},
     {"comm", "probe-comm-time", "Time by size",
      "The median time of one operation, on the slowest rank.", .list = "points",
      SIZE_AXIS("Size of the array"), .y_column = "time_us", .y = {"Time (µs)", .log = true},
      .names = exchange_pattern_names, .suffix = ".time_us"},
     {"comm", "probe-comm-bandwidth", "Bus bandwidth by size", "busbw, as nccl-tests defines it.",
      .list = "points", SIZE_AXIS("Size of the array"), .y_column = "busbw_gbps",
-     .y = RATE_AXIS("Bus bandwidth"), .names = exchange_pattern_names, .suffix = ".busbw_gbps"},
+     .y = {"Bus bandwidth", .quantity = QUANTITY_GBPS}, .names = exchange_pattern_names,
+     .suffix = ".busbw_gbps"},
     {"gpu", "probe-gpu-cluster", "Distributed shared memory",
      "For the whole GPU, as every block reads the next block's shared memory.",
      .list = "cluster.points", .x_path = "blocks",
      .x = {"Blocks per cluster", QUANTITY_COUNT, .omits_zero = true}, .y_column = "gpu_gbps",
-     .y = RATE_AXIS("Bandwidth"), .names = cluster_accesses, .suffix = ".gpu_gbps"}};
+     .y = {"Bandwidth", .quantity = QUANTITY_GBPS}, .names = cluster_accesses,
+     .suffix = ".gpu_gbps"}};
 
 /* The headline figures. Each is at the top level of a result, and in each of its hosts or GPUs. */
 static const struct headline {
@@ -95,25 +95,12 @@ static enum basis basis_of(const json_t *result) {
   return json_is_true(json_at(result, "modelled")) ? BASIS_MODELLED : BASIS_MEASURED;
 }
 
-static void add_caches(struct chart *chart, const json_t *caches) {
-  for (size_t i = 0; i < min_u64(json_array_size(caches), MOST_CACHES); i++) {
-    const json_t *cache = json_array_get(caches, i);
-    struct chart_series *line =
-        chart_add_series(chart, json_text_at(cache, "name"), STYLE_VLINE, COLOUR_GREY);
-    line->basis = BASIS_COUNTED;
-    chart_add(chart, line, chart_point(json_figure_at(cache, "bytes"), NAN));
-  }
-}
-
 static void add_theory(struct chart *chart, const json_t *result, enum series_style style,
                        double at) {
   double gbps = json_figure_at(result, "theoretical_gbps");
-  if (!isfinite(gbps))
-    return;
-  struct chart_series *series =
-      chart_add_series(chart, "theoretical (modelled)", style, COLOUR_BLACK);
-  series->basis = BASIS_MODELLED;
-  chart_add(chart, series, chart_point(at, gbps));
+  if (isfinite(gbps))
+    chart_add_single(chart, "theoretical (modelled)", style, COLOUR_BLACK, at, gbps)->basis =
+        BASIS_MODELLED;
 }
 
 static void put_curves(struct web_page *page, const json_t *result, const struct curves *curves) {
@@ -128,8 +115,13 @@ static void put_curves(struct web_page *page, const json_t *result, const struct
   size_t count = min_u64(json_array_size(list), MOST_POINTS);
   if (count == 1 && strcmp(curves->list, "scaling") == 0)
     return; /* the one point of a single rank would only repeat the headlines */
-  if (curves->with_caches)
-    add_caches(&chart, json_at(result, "caches"));
+  const json_t *caches = curves->with_caches ? json_at(result, "caches") : NULL;
+  for (size_t i = 0; i < min_u64(json_array_size(caches), MOST_CACHES); i++) {
+    const json_t *cache = json_array_get(caches, i);
+    struct chart_series *line = chart_add_single(&chart, json_text_at(cache, "name"), STYLE_VLINE,
+                                                 COLOUR_GREY, json_figure_at(cache, "bytes"), NAN);
+    line->basis = BASIS_COUNTED;
+  }
   for (int name = 0; curves->names[name]; name++) {
     struct chart_series *series =
         chart_add_series(&chart, curves->names[name], STYLE_MARKERS, (enum chart_colour)name);
@@ -150,15 +142,12 @@ static void put_gpu_rates(struct web_page *page, const json_t *result) {
       .title = {"Bandwidth of the slowest GPU"},
       .caption = {"Bytes read plus written, without ECC check bits. A host transfer counts once."},
       .basis = BASIS_MEASURED,
-      .in_rows = true,
-      .y = RATE_AXIS("Bandwidth"),
+      .y = {"Bandwidth", .quantity = QUANTITY_GBPS},
       .columns = {.x = "kernel", .y = "gbps"}};
   struct chart_series *series = chart_add_series(&chart, "median trial", STYLE_BAR, COLOUR_BLUE);
   for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
     double gbps = json_figure_at(result, phrase_format("%s_gbps", gpu_rate_names[rate]).text);
-    double row =
-        chart_add_row(&chart, gpu_rate_names[rate], quantity_show(gbps, QUANTITY_GBPS).text);
-    chart_add(&chart, series, chart_point(row, gbps));
+    chart_add_bar(&chart, series, gpu_rate_names[rate], gbps, NAN);
   }
   struct shown peak = quantity_show(json_figure_at(result, "theoretical_gbps"), QUANTITY_GBPS);
   add_theory(&chart, result, STYLE_BAR, chart_add_row(&chart, "theoretical", peak.text));
@@ -189,7 +178,8 @@ static void put_headlines(struct web_page *page, const json_t *result,
       phrase_append(&remark, "the slowest host");
     else if (isfinite(share) && !strstr(column->path, "pinned"))
       phrase_append(&remark, "%s of theoretical", quantity_show(share, QUANTITY_SHARE).text);
-    page_number_tile(page, column->title, value, column->quantity, basis_of(result), remark.text);
+    page_tile(page, column->title, quantity_show(value, column->quantity).text, basis_of(result),
+              remark.text);
     *columns++ = *column;
   }
 }

@@ -6,12 +6,9 @@
 enum { SHOWN_RANKS = 16 };
 
 static void add_rank(struct chart *chart, const json_t *rank, const char *note) {
-  double row = chart_add_row(chart, phrase_from_json(rank, "rank {rank}").text,
-                             isnan(wording_busy_per_step_s(rank)) ? "n/a" : note);
-  for (size_t i = 0; i < chart->series_count; i++) {
-    double seconds = json_figure_at(json_at(rank, "time"), chart->series[i].name);
-    chart_add(chart, &chart->series[i], chart_point(row, seconds / json_figure_at(rank, "steps")));
-  }
+  chart_add_stack(chart, phrase_from_json(rank, "rank {rank}").text,
+                  isnan(wording_busy_per_step_s(rank)) ? "n/a" : note, json_at(rank, "time"),
+                  json_figure_at(rank, "steps"));
 }
 
 static void put_activities(struct web_page *page, const json_t *sorted) {
@@ -24,7 +21,6 @@ static void put_activities(struct web_page *page, const json_t *sorted) {
       .caption = {"Busy time is compute, memory and data loading, and the slowest rank has the "
                   "most. A rank that was replaced shows only its current process."},
       .basis = BASIS_MEASURED,
-      .in_rows = true,
       .y = {"Time per step", .quantity = QUANTITY_SECONDS},
       .columns = {.x = "rank", .y = "seconds_a_step"}};
   size_t count = json_array_size(sorted);
@@ -48,25 +44,16 @@ static void put_all_ranks(struct web_page *page, const json_t *ranks, const json
       .basis = BASIS_MEASURED,
       .x = {"Rank", .quantity = QUANTITY_COUNT, .tight = true},
       .y = {"Busy time per step", .quantity = QUANTITY_SECONDS},
-      .columns = {.from = "from_rank",
-                  .x = "to_rank",
-                  .y = "busy_s",
-                  .low = "low_s",
-                  .high = "high_s",
-                  .extra = "count"}};
+      .columns = {"from_rank", "to_rank", "busy_s", "low_s", "high_s", "count"}};
   struct downsample busy = {0};
-
   for (size_t i = 0; i < json_array_size(ranks); i++) {
     const json_t *rank = json_array_get(ranks, i);
     downsample_add(&busy, json_figure_at(rank, "rank"), json_figure_at(rank, "rank"),
                    wording_busy_per_step_s(rank));
   }
-  struct chart_series *series = chart_add_series(&chart, "busy", STYLE_LINE, COLOUR_BLUE);
-  series->gap = 1;
-  chart_add_downsampled(&chart, series, &busy);
-  struct phrase name = phrase_from_json(slowest, "slowest: rank {rank}");
-  chart_add(&chart, chart_add_series(&chart, name.text, STYLE_MARKERS, COLOUR_RED),
-            chart_point(json_figure_at(slowest, "rank"), wording_busy_per_step_s(slowest)));
+  chart_add_downsampled(&chart, "busy", STYLE_LINE, COLOUR_BLUE, &busy);
+  chart_add_single(&chart, phrase_from_json(slowest, "slowest: rank {rank}").text, STYLE_MARKERS,
+                   COLOUR_RED, json_figure_at(slowest, "rank"), wording_busy_per_step_s(slowest));
   page_chart(page, &chart);
 }
 

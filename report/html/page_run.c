@@ -1,10 +1,9 @@
-/* The page of a run: its verdict, its headline figures, and where its time and memory went. */
-#include <inttypes.h>
+/* The page of a run: its verdict, its headline figures, what became of its faults, and where its
+ * time and memory went. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "report/export/chrome_trace.h"
-#include "report/export/result_status.h"
 #include "report/html/pages.h"
 
 static void put_verdict(struct web_page *page, const json_t *result) {
@@ -57,13 +56,15 @@ static void put_headlines(struct web_page *page, const json_t *result) {
   const char *digest = json_text_at(result, "digest");
   for (const struct tile *tile = tiles; tile < tiles + COUNT_OF(tiles); tile++)
     if (!tile->optional || json_is_number(json_at(result, tile->path)))
-      page_number_tile(page, tile->label, json_figure_at(result, tile->path), tile->quantity,
-                       tile->basis, phrase_from_json(result, tile->remark).text);
+      page_tile(page, tile->label,
+                quantity_show(json_figure_at(result, tile->path), tile->quantity).text, tile->basis,
+                phrase_from_json(result, tile->remark).text);
   for (int i = 0; i < CLASS_COUNT && classes && json_count_at(result, "faults.planned"); i++)
-    page_number_tile(page, page_class_title(i).text, json_figure_at(classes, fault_class_names[i]),
-                     QUANTITY_COUNT, BASIS_COUNTED, "");
+    page_tile(page, page_class_title(i).text,
+              quantity_show(json_figure_at(classes, fault_class_names[i]), QUANTITY_COUNT).text,
+              BASIS_COUNTED, "");
   page_tile(page, "Digest", digest[0] ? digest : "n/a", BASIS_UNSTATED,
-            digest[0] ? "checksum of the final state" : "");
+            "checksum of the final state");
   if (json_at(result, "scenario"))
     page_text(page, "Model %s: %s. %s: %s.", json_text_at(result, "scenario.model"),
               wording_model(result).text,
@@ -71,21 +72,138 @@ static void put_headlines(struct web_page *page, const json_t *result) {
               wording_job(result).text);
 }
 
-static void put_time(struct web_page *page, const json_t *result) {
+/* Charts with a bar for each member of the object at `path` in the result. */
+enum bar_chart { BARS_CLASSES, BARS_OUTCOMES, BARS_TIME, BARS_TRAFFIC, BARS_MESSAGES };
+static const struct bars {
+  const char *path, *name, *title, *caption;
+  const char *row_column, *value_column, *axis;
+  enum quantity quantity;
+} bar_charts[] = {
+    [BARS_CLASSES] = {"faults.classes", "fault-classes", "Fault classes",
+                      "CE is a corrected error, DUE a detected uncorrectable error, and SDC silent "
+                      "data corruption.",
+                      "class", "faults", "Faults", QUANTITY_COUNT},
+    [BARS_OUTCOMES] = {"faults.outcomes", "fault-outcomes", "Fault outcomes",
+                       "The injector follows every word that it corrupts.", "outcome", "faults",
+                       "Faults", QUANTITY_COUNT},
+    [BARS_TIME] =
+        {"time", "time", "Where the time went",
+         "Recovery includes downtime, redone work, checkpoint stalls and state checksums.",
+         "activity", "seconds", "Time, as the mean over workers", QUANTITY_SECONDS},
+    [BARS_TRAFFIC] = {"bytes", "traffic", "Memory traffic",
+                      "Bytes read plus written. Useful is the training itself, protection is ECC "
+                      "and redundancy, and replay is repairs and redone work.",
+                      "purpose", "bytes", "Moved by all ranks", QUANTITY_BYTES},
+    [BARS_MESSAGES] = {"cache.message_bytes", "messages", "Messages between ranks",
+                       "Payload by type, including steps that were rolled back.", "purpose",
+                       "bytes", "Moved by all ranks", QUANTITY_BYTES}};
+
+/* Bars of bytes are blue, and are left out if they are 0. Others have the colour of their name. */
+static void put_bars(struct web_page *page, const json_t *result, enum bar_chart which) {
+  const struct bars *bars = &bar_charts[which];
+  struct chart chart = {.name = phrase_format("%s", bars->name),
+                        .title = phrase_format("%s", bars->title),
+                        .caption = phrase_format("%s", bars->caption),
+                        .basis = which == BARS_TIME ? BASIS_MEASURED : BASIS_COUNTED,
+                        .y = {bars->axis, .quantity = bars->quantity},
+                        .columns = {.x = bars->row_column, .y = bars->value_column}};
+  struct chart_series *by_colour[COLOUR_COUNT] = {0};
+  bool of_bytes = bars->quantity == QUANTITY_BYTES;
+  const char *name = NULL;
+  json_t *value = NULL;
+  json_object_foreach(json_at(result, bars->path), name, value) {
+    enum chart_colour colour = of_bytes ? COLOUR_BLUE : page_colour_of(name);
+    if (of_bytes && json_number_value(value) <= 0)
+      continue;
+    if (!by_colour[colour])
+      by_colour[colour] = chart_add_series(&chart, bars->name, STYLE_BAR, colour);
+    by_colour[colour]->legend = "";
+    chart_add_bar(&chart, by_colour[colour], name,
+                  json_is_number(value) ? json_number_value(value) : NAN, NAN);
+  }
+  if (which == BARS_TIME)
+    phrase_append(&chart.caption, " The bottleneck was %s.", wording_bottleneck(result).text);
+  page_chart(page, &chart);
+}
+
+static void put_recovery_times(struct web_page *page, const json_t *rungs) {
   struct chart chart = {
-      .name = {"time"},
-      .title = {"Where the time went"},
-      .caption =
-          {"Recovery includes downtime, redone work, checkpoint stalls and state checksums."},
+      .name = {"recovery-time"},
+      .title = {"Recovery time by method"},
+      .caption = {"From detection until the interrupted work is done, on the slowest rank. At the "
+                  "right is how often the method was used."},
       .basis = BASIS_MEASURED,
-      .in_rows = true,
-      .y = {"Time, as the mean over workers", .quantity = QUANTITY_SECONDS},
-      .columns = {.x = "activity", .y = "seconds"}};
-  struct phrase bottleneck = wording_bottleneck(result);
-  if (!bottleneck.text[0])
-    return;
-  phrase_append(&chart.caption, " The bottleneck was %s.", bottleneck.text);
-  page_put_bars(page, &chart, json_at(result, "time"));
+      .y = {"Recovery time", .quantity = QUANTITY_SECONDS, .log = true},
+      .columns = {.x = "rung", .y = "p50_s", .low = "from_s", .high = "max_s", .extra = "count"}};
+  struct chart_series *series =
+      chart_add_series(&chart, "median, and up to the longest", STYLE_DOT, COLOUR_GREEN);
+  for (size_t i = 0; i < json_array_size(rungs); i++) {
+    const json_t *rung = json_array_get(rungs, i);
+    double median = json_figure_at(rung, "p50_s");
+    struct phrase note = phrase_from_json(rung, "×{count:count}");
+    double row = chart_add_row(&chart, json_text_at(rung, "rung"), note.text);
+    chart_add(&chart, series,
+              chart_ranged(row, median, median, json_figure_at(rung, "max_s"),
+                           json_figure_at(rung, "count")));
+  }
+  page_chart(page, &chart);
+}
+
+static void put_recovery_phases(struct web_page *page, const json_t *rungs) {
+  struct chart chart = {.name = {"recovery-phases"},
+                        .title = {"Recovery time by phase"},
+                        .caption = {"At the right is the mean time of all the phases together."},
+                        .basis = BASIS_MEASURED,
+                        .y = {"Share of the mean recovery", .quantity = QUANTITY_SHARE},
+                        .columns = {.x = "rung", .y = "share", .extra = "mean_s"}};
+  for (int phase = 0; phase < PHASE_COUNT; phase++)
+    chart_add_series(&chart, phase_names[phase], STYLE_BAR, (enum chart_colour)phase);
+  for (size_t i = 0; i < json_array_size(rungs); i++) {
+    const json_t *rung = json_array_get(rungs, i);
+    double total = 0;
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+      total += json_figure_at(json_at(rung, "phases"), phase_names[phase]);
+    chart_add_stack(&chart, json_text_at(rung, "rung"), quantity_show(total, QUANTITY_SECONDS).text,
+                    json_at(rung, "phases"), total);
+  }
+  page_chart(page, &chart);
+}
+
+static void put_recovery(struct web_page *page, const json_t *result,
+                         const struct time_series *log) {
+  static const struct page_column columns[] = {{"Method", "rung", QUANTITY_TEXT},
+                                               {"Count", "count", QUANTITY_COUNT},
+                                               {"Median", "p50_s", QUANTITY_SECONDS},
+                                               {"p99", "p99_s", QUANTITY_SECONDS},
+                                               {"Max", "max_s", QUANTITY_SECONDS},
+                                               {"Mean detect", "phases.detect", QUANTITY_SECONDS},
+                                               {"agree", "phases.agree", QUANTITY_SECONDS},
+                                               {"fetch", "phases.fetch", QUANTITY_SECONDS},
+                                               {"verify", "phases.verify", QUANTITY_SECONDS},
+                                               {"replay", "phases.replay", QUANTITY_SECONDS},
+                                               {0}};
+  json_t *used = json_array();
+  for (int i = 0; i < RUNG_COUNT; i++) {
+    json_t *rung = json_at(json_at(result, "recovery"), rung_names[i]);
+    if (json_count_at(rung, "count") == 0)
+      continue;
+    json_put(rung, "rung", json_text(rung_names[i]));
+    json_array_append(used, rung);
+  }
+  page_heading(page, "Faults and recovery");
+  if (json_count_at(result, "faults.planned") > 0) {
+    put_bars(page, result, BARS_CLASSES);
+    put_bars(page, result, BARS_OUTCOMES);
+  } else {
+    page_text(page, "No faults were injected.");
+  }
+  if (log->from_journal && log->fault_count > 0)
+    page_text(page,
+              "These counts are provisional: they are as they would be if the run ended now.");
+  put_recovery_times(page, used);
+  put_recovery_phases(page, used);
+  page_table(page, "Recovery times (measured)", true, columns, used);
+  json_decref(used);
 }
 
 static void put_regions(struct web_page *page, const json_t *result) {
@@ -94,9 +212,7 @@ static void put_regions(struct web_page *page, const json_t *result) {
       .title = {"Memory by region"},
       .caption = {"As planned. Buffers have no ECC. The ledger tracks injected faults, and is "
                   "shown at its worst case. Empty regions are left out."},
-
       .basis = BASIS_COUNTED,
-      .in_rows = true,
       .y = {"Memory on all ranks", .quantity = QUANTITY_BYTES},
       .columns = {.x = "region", .y = "total_bytes", .extra = "largest_rank_bytes"}};
   const char *name = NULL;
@@ -104,47 +220,11 @@ static void put_regions(struct web_page *page, const json_t *result) {
   struct chart_series *series = chart_add_series(&chart, "planned", STYLE_BAR, COLOUR_BLUE);
   json_object_foreach(json_at(result, "memory.regions"), name, region) {
     double bytes = json_figure_at(region, "total_bytes");
-    if (bytes == 0)
-      continue;
-    struct chart_point point =
-        chart_point(chart_add_row(&chart, name, quantity_show(bytes, QUANTITY_BYTES).text), bytes);
-    point.extra = json_figure_at(region, "bytes");
-    chart_add(&chart, series, point);
+    if (bytes != 0)
+      chart_add_bar(&chart, series, name, bytes, json_figure_at(region, "bytes"));
   }
   if (!page_chart(page, &chart))
     page_text(page, "Memory by region is not in this result.");
-}
-
-/* Adds a chart with a bar for each member of `counts` that is above 0. */
-static void put_bytes(struct web_page *page, const json_t *counts, const char *name,
-                      const char *title, const char *caption) {
-  struct chart chart = {.name = phrase_format("%s", name),
-                        .title = phrase_format("%s", title),
-                        .caption = phrase_format("%s", caption),
-                        .basis = BASIS_COUNTED,
-                        .in_rows = true,
-                        .y = {"Moved by all ranks", .quantity = QUANTITY_BYTES},
-                        .columns = {.x = "purpose", .y = "bytes"}};
-  const char *key = NULL;
-  json_t *count = NULL;
-  json_object_foreach((json_t *)counts, key, count) {
-    if (json_number_value(count) > 0)
-      chart_add_bar(&chart, key, json_number_value(count), COLOUR_BLUE);
-  }
-  page_chart(page, &chart);
-}
-
-static void put_time_series(struct web_page *page, const char *folder, const json_t *result,
-                            const struct time_series *log) {
-  json_t *timeline = trace_timeline(folder, result);
-  page_heading(page, "The run over time");
-  if (log->damaged_steps)
-    page_text(page, "Lines of steps.jsonl that are damaged, and left out: %" PRIu64 ".",
-              log->damaged_steps);
-  page_put_bandwidth(page, result, log);
-  page_put_loss(page, log);
-  page_put_timeline(page, result, timeline);
-  json_decref(timeline);
 }
 
 static void put_run(struct web_page *page, const char *folder, const json_t *result,
@@ -152,16 +232,13 @@ static void put_run(struct web_page *page, const char *folder, const json_t *res
   put_verdict(page, result);
   page_put_problems(page, result);
   put_headlines(page, result);
-
-  put_time_series(page, folder, result, log);
-  page_put_recovery(page, result, log);
+  page_put_time_series(page, folder, result, log);
+  put_recovery(page, result, log);
   page_heading(page, "Time and memory");
-  put_time(page, result);
-  put_bytes(page, json_at(result, "bytes"), "traffic", "Memory traffic",
-            "Bytes read plus written. Useful is the training itself, protection is ECC and "
-            "redundancy, and replay is repairs and redone work.");
-  put_bytes(page, json_at(result, "cache.message_bytes"), "messages", "Messages between ranks",
-            "Payload by type, including steps that were rolled back.");
+  if (wording_bottleneck(result).text[0])
+    put_bars(page, result, BARS_TIME);
+  put_bars(page, result, BARS_TRAFFIC);
+  put_bars(page, result, BARS_MESSAGES);
   put_regions(page, result);
   page_put_ranks(page, result);
   page_put_hosts(page, result);
@@ -178,6 +255,8 @@ bool page_of_run(struct web_page *page, const char *folder, json_t *result, stru
     double share = json_figure_at(result, "bandwidth.sustained_gbps") /
                    json_figure_at(result, "bandwidth.ceiling_gbps");
     json_put(result, "bandwidth.share", json_figure(share)); /* for the tile's remark */
+    if (json_count_at(result, "faults.open"))                /* it gets a bar beside the outcomes */
+      json_object_set(json_at(result, "faults.outcomes"), "open", json_at(result, "faults.open"));
     put_run(page, folder, result, log);
   }
   free(log);

@@ -19,9 +19,8 @@ enum {
 struct sweep_view {
   const char *key;
   const json_t *values;
-  bool numeric;
-  struct axis axis;
-  json_t *series; /* maps a series' name, and then this axis's value, to a row */
+  struct axis axis; /* it has a title only if the values are numeric */
+  json_t *series;   /* maps a series' name, and then this axis's value, to a row */
 };
 
 static const char *text_of(const json_t *value) {
@@ -40,23 +39,24 @@ static double number_of(const char *text, enum quantity quantity) {
   return parse_size(text, &whole, &ignored) ? (double)whole : NAN;
 }
 
+static const char *value_at(const struct sweep_view *view, size_t index) {
+  return text_of(json_array_get(view->values, index));
+}
+
 /* An axis is numeric if its values rise or fall throughout, so that a line can join them. */
-static bool try_quantity(struct sweep_view *view, enum quantity quantity) {
+static void try_quantity(struct sweep_view *view, enum quantity quantity) {
   size_t count = json_array_size(view->values);
-  double first = number_of(text_of(json_array_get(view->values, 0)), quantity);
-  double last = first;
-  double direction = 0;
+  double first = number_of(value_at(view, 0), quantity);
+  double last = number_of(value_at(view, count - 1), quantity);
   for (size_t i = 1; i < count; i++) {
-    double next = number_of(text_of(json_array_get(view->values, i)), quantity);
-    if (i == 1)
-      direction = next - last;
-    if (!((next - last) * direction > 0))
-      return false;
-    last = next;
+    double change =
+        number_of(value_at(view, i), quantity) - number_of(value_at(view, i - 1), quantity);
+    if (!(change * (last - first) > 0))
+      return;
   }
-  view->axis = (struct axis){view->key, quantity, .omits_zero = true, .tight = true,
-                             .log = fmin(first, last) > 0 && fmax(first / last, last / first) >= 8};
-  return count > 2;
+  bool log = fmin(first, last) > 0 && fmax(first / last, last / first) >= 8;
+  if (count > 2 && !view->axis.title)
+    view->axis = (struct axis){view->key, quantity, .log = log, .omits_zero = true, .tight = true};
 }
 
 /* Lists a row's values as KEY=VALUE, without the key `except`. */
@@ -75,8 +75,9 @@ static struct sweep_view view_along(const json_t *sweep, const json_t *axis) {
   struct sweep_view view = {json_text_at(axis, "key"), json_at(axis, "values"),
                             .series = json_object()};
   const json_t *rows = json_at(sweep, "rows");
-  view.numeric = try_quantity(&view, QUANTITY_NUMBER) || try_quantity(&view, QUANTITY_SECONDS) ||
-                 try_quantity(&view, QUANTITY_BINARY_BYTES);
+  try_quantity(&view, QUANTITY_NUMBER);
+  try_quantity(&view, QUANTITY_SECONDS);
+  try_quantity(&view, QUANTITY_BINARY_BYTES);
   for (size_t i = 0; i < json_array_size(rows); i++) {
     json_t *row = json_array_get(rows, i);
     struct phrase others = describe_values(row, view.key);
@@ -92,38 +93,27 @@ static bool is_completed(const json_t *row) {
   return result_status(row) == RESULT_COMPLETED;
 }
 
-/* The series in one panel. Each maps the axis's values to rows. */
-struct panel {
-  const json_t *series[PANEL_SERIES];
-  size_t count;
-};
-
-/* Returns how many of the panel's rows at this axis value did not complete, and says so in the note
- * of the chart's row `place`, unless that is NULL. */
-static size_t note_statuses(struct chart_row *place, const struct panel *panel, const char *value) {
-  const char *status = NULL;
-  size_t count = 0;
-  for (size_t i = 0; i < panel->count; i++) {
-    const json_t *row = json_object_get(panel->series[i], value);
-    const char *own = json_text_at(row, "status");
-    if (row && !is_completed(row)) {
-      status = !status || strcmp(status, own) == 0 ? own : "incomplete";
-      count++;
-    }
-  }
-  if (place && count > 0 && count < panel->count)
-    text_format(place->note, sizeof place->note, "%zu ", count);
-  if (place && count > 0)
-    text_append(place->note, sizeof place->note, "%s", status);
-  return count;
-}
-
-static void end_panel(struct chart *chart, const struct sweep_view *view,
-                      const struct panel *panel) {
+/* Says beside each axis value how many of its rows did not complete, and in the caption how many in
+ * all. `panel` lists the chart's series, each of which maps the axis's values to rows. */
+static void note_statuses(struct chart *chart, const struct sweep_view *view,
+                          const json_t *const *panel) {
   size_t incomplete = 0;
-  for (size_t i = 0; i < json_array_size(view->values); i++)
-    incomplete += note_statuses(i < chart->row_count ? &chart->rows[i] : NULL, panel,
-                                text_of(json_array_get(view->values, i)));
+  for (size_t i = 0; i < json_array_size(view->values); i++) {
+    const char *status = NULL;
+    size_t count = 0;
+    for (size_t series = 0; series < chart->series_count; series++) {
+      const json_t *row = json_object_get(panel[series], value_at(view, i));
+      const char *own = json_text_at(row, "status");
+      if (row && !is_completed(row)) {
+        status = !status || strcmp(status, own) == 0 ? own : "incomplete";
+        count++;
+      }
+    }
+    incomplete += count;
+    if (count > 0 && i < chart->row_count)
+      text_format(chart->rows[i].note, sizeof chart->rows[i].note, "%s%s",
+                  count < chart->series_count ? phrase_format("%zu ", count).text : "", status);
+  }
   if (incomplete)
     phrase_append(&chart->caption, " Rows that did not complete (see the tables): %zu.",
                   incomplete);
@@ -132,20 +122,17 @@ static void end_panel(struct chart *chart, const struct sweep_view *view,
 static void add_series(struct chart *chart, const struct sweep_view *view, const char *figure,
                        const char *name, const json_t *rows) {
   struct chart_series *series = chart_add_series(chart, name[0] ? name : "median, least and most",
-                                                 view->numeric ? STYLE_MARKERS : STYLE_DOT,
+                                                 view->axis.title ? STYLE_MARKERS : STYLE_DOT,
                                                  (enum chart_colour)chart->series_count);
   for (size_t i = 0; i < json_array_size(view->values); i++) {
-    const char *value = text_of(json_array_get(view->values, i));
-    const json_t *row = json_object_get(rows, value);
+    const json_t *row = json_object_get(rows, value_at(view, i));
     const json_t *spread = json_at(json_at(row, "figures"), figure);
     double at = i < chart->row_count ? (double)i : NAN;
-    if (view->numeric)
-      at = number_of(value, view->axis.quantity);
-    struct chart_point point =
-        chart_ranged(at, json_figure_at(spread, "median"), json_figure_at(spread, "min"),
-                     json_figure_at(spread, "max"));
-    point.extra = json_figure_at(spread, "count");
-    chart_add(chart, series, point);
+    if (view->axis.title)
+      at = number_of(value_at(view, i), view->axis.quantity);
+    chart_add(chart, series,
+              chart_ranged(at, json_figure_at(spread, "median"), json_figure_at(spread, "min"),
+                           json_figure_at(spread, "max"), json_figure_at(spread, "count")));
   }
 }
 
@@ -157,7 +144,6 @@ static void begin_panel(struct chart *chart, const struct sweep_view *view,
       .caption = {"The median of a row's runs, with whiskers to the minimum and the maximum."},
       .row_title = view->key,
       .basis = figure->basis,
-      .in_rows = !view->numeric,
       .x = view->axis,
       .y = {figure->title, .quantity = figure->quantity},
       .columns = {.x = view->key, .y = figure->name, .low = "min", .high = "max", .extra = "runs"}};
@@ -166,11 +152,10 @@ static void begin_panel(struct chart *chart, const struct sweep_view *view,
     phrase_append(&chart->title, ", part %zu", panel + 1);
   }
   size_t count = json_array_size(view->values);
-  for (size_t i = 0; i < count && (!view->numeric || count <= SCALE_TICKS); i++) {
-    const char *value = text_of(json_array_get(view->values, i));
-    chart_add_row(chart, value, "");
-    if (view->numeric)
-      chart->rows[i].at = number_of(value, view->axis.quantity);
+  for (size_t i = 0; i < count && (!view->axis.title || count <= SCALE_TICKS); i++) {
+    chart_add_row(chart, value_at(view, i), "");
+    if (view->axis.title)
+      chart->rows[i].at = number_of(value_at(view, i), view->axis.quantity);
   }
 }
 
@@ -189,17 +174,17 @@ static void put_panels(struct web_page *page, const struct sweep_view *view,
   void *at = json_object_iter(view->series);
   for (size_t number = 0; at && number < MOST_PANELS; number++) {
     struct chart chart;
-    struct panel panel = {0};
+    const json_t *panel[PANEL_SERIES] = {0};
     begin_panel(&chart, view, figure, number);
     chart.y.log = log;
-    for (; at && panel.count < PANEL_SERIES; at = json_object_iter_next(view->series, at)) {
+    for (; at && chart.series_count < PANEL_SERIES; at = json_object_iter_next(view->series, at)) {
       json_t *rows = json_object_iter_value(at);
       if (!has_figure(rows, figure))
         continue;
-      panel.series[panel.count++] = rows;
+      panel[chart.series_count] = rows;
       add_series(&chart, view, figure->name, json_object_iter_key(at), rows);
     }
-    end_panel(&chart, view, &panel);
+    note_statuses(&chart, view, panel);
     if (at && number + 1 == MOST_PANELS)
       phrase_append(&chart.caption, " Further combinations of the other axes are not drawn.");
     page_chart(page, &chart);
@@ -222,7 +207,7 @@ static void put_figure(struct web_page *page, const json_t *rows, const struct s
 
 /* Most figures are charted only along the axis with the highest merit. */
 static double merit_of(const struct sweep_view *view) {
-  return (double)json_array_size(view->values) * (view->numeric ? 2.5 : 1);
+  return (double)json_array_size(view->values) * (view->axis.title ? 2.5 : 1);
 }
 
 static void put_figures(struct web_page *page, const json_t *sweep) {
@@ -243,25 +228,6 @@ static void put_figures(struct web_page *page, const json_t *sweep) {
   for (size_t i = 0; i < count; i++)
     json_decref(views[i].series);
   json_decref(no_axis);
-}
-
-/* Returns copies of the rows, each with a `label`. With `only_failed`, it leaves out the rows that
- * are pending or completed with exit code 0. */
-static json_t *labelled_rows(const json_t *sweep, bool only_failed) {
-  json_t *list = json_array();
-  size_t i = 0;
-  json_t *row = NULL;
-  json_array_foreach(json_at(sweep, "rows"), i, row) {
-
-    bool pending = result_status(row) == RESULT_PENDING;
-    if (only_failed && (pending || (is_completed(row) && !json_count_at(row, "exit_code"))))
-      continue;
-
-    json_t *labelled = json_pack("{so}", "label", json_text(describe_values(row, "").text));
-    json_object_update_missing(labelled, row);
-    json_array_append_new(list, labelled);
-  }
-  return list;
 }
 
 static void put_table(struct web_page *page, const json_t *rows) {
@@ -294,8 +260,8 @@ static void put_verdict(struct web_page *page, const json_t *sweep, size_t faile
                json_text_at(sweep, "status"), text.text);
 }
 
-/* Lists each distinct warning once, with the first of the labelled rows that has it. */
-static void put_warnings(struct web_page *page, const json_t *sweep, const json_t *labelled) {
+/* Lists each distinct warning once, with the first row that has it. */
+static void put_warnings(struct web_page *page, const json_t *sweep) {
   static const struct page_column columns[] = {{"First in", "row.label", QUANTITY_TEXT},
                                                {"Rows", "rows", QUANTITY_COUNT},
                                                {"Warning", "text", QUANTITY_TEXT},
@@ -307,32 +273,38 @@ static void put_warnings(struct web_page *page, const json_t *sweep, const json_
   json_t *numbers = NULL;
   json_object_foreach(messages, text, numbers) {
     size_t first = (size_t)json_integer_value(json_array_get(numbers, 0)) - 1;
-    json_array_append_new(list,
-                          json_pack("{sO? so ss}", "row", json_array_get(labelled, first), "rows",
-                                    json_count(json_array_size(numbers)), "text", text));
+    json_array_append_new(list, json_pack("{sO? so ss}", "row",
+                                          json_array_get(json_at(sweep, "rows"), first), "rows",
+                                          json_count(json_array_size(numbers)), "text", text));
   }
   page_table(page, "Warnings", json_array_size(list) <= UNFOLDED_WARNINGS, columns, list);
   json_decref(messages);
   json_decref(list);
 }
 
-void page_of_sweep(struct web_page *page, const json_t *sweep) {
+void page_of_sweep(struct web_page *page, json_t *sweep) {
   static const struct page_column columns[] = {{"Row", "label", QUANTITY_TEXT},
                                                {"Status", "status", QUANTITY_TEXT},
                                                {"Exit code", "exit_code", QUANTITY_TEXT},
                                                {"Error", "error", QUANTITY_TEXT},
                                                {0}};
-  json_t *failed = labelled_rows(sweep, true);
-  json_t *all = labelled_rows(sweep, false);
+  const json_t *rows = json_at(sweep, "rows");
+  json_t *failed = json_array();
+  for (size_t i = 0; i < json_array_size(rows); i++) {
+    json_t *row = json_array_get(rows, i);
+    json_put(row, "label", json_text(describe_values(row, "").text));
+    bool succeeded = is_completed(row) && !json_count_at(row, "exit_code");
+    if (!succeeded && result_status(row) != RESULT_PENDING)
+      json_array_append(failed, row);
+  }
   put_verdict(page, sweep, json_array_size(failed));
   page_put_problems(page, sweep);
   page_table(page, "Rows that were refused or failed", json_array_size(failed) <= UNFOLDED_ROWS,
              columns, failed);
-  put_warnings(page, sweep, all);
+  put_warnings(page, sweep);
   page_heading(page, "Figures by swept key");
   put_figures(page, sweep);
   page_heading(page, "Rows");
-  put_table(page, all);
+  put_table(page, rows);
   json_decref(failed);
-  json_decref(all);
 }

@@ -1,9 +1,10 @@
 /* The part of a run's page that shows bandwidth and loss over time, and a timeline of one pipeline
  * step. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
+#include "report/export/chrome_trace.h"
 #include "report/html/pages.h"
 
 /* A peak over FAR_CEILING times the fastest step is left off the axis, as it would flatten the
@@ -14,10 +15,9 @@ static void add_event_track(struct chart *chart, const struct downsample *marks,
                             const char *legend, enum chart_colour colour, bool guides) {
   if (marks->count == 0)
     return;
-  struct chart_series *series = chart_add_series(chart, name, STYLE_EVENTS, colour);
+  struct chart_series *series = chart_add_downsampled(chart, name, STYLE_EVENTS, colour, marks);
   series->legend = legend;
   series->guides = guides;
-  chart_add_downsampled(chart, series, marks);
 }
 
 static void add_event_tracks(struct chart *chart, const struct time_series *log) {
@@ -38,20 +38,6 @@ static void add_event_tracks(struct chart *chart, const struct time_series *log)
                     incidents[i].colour, false);
 }
 
-static struct chart_series *add_level(struct chart *chart, const char *name, double gbps,
-                                      enum chart_colour colour) {
-  struct chart_series *series = chart_add_series(chart, name, STYLE_HLINE, colour);
-  if (isfinite(gbps))
-    chart_add(chart, series, chart_point(NAN, gbps));
-  return series;
-}
-
-static void add_ceiling(struct chart *chart, const struct downsample *useful, double gbps) {
-  struct chart_series *series = add_level(chart, "ceiling", gbps, COLOUR_BLACK);
-  series->legend = "measured peak";
-  series->off_scale = gbps > FAR_CEILING * downsample_bounds(useful).high;
-}
-
 static void explain_downsample(struct chart *chart, const struct downsample *downsample) {
   if (downsample->width > 0)
     phrase_append(&chart->caption,
@@ -60,8 +46,8 @@ static void explain_downsample(struct chart *chart, const struct downsample *dow
                   downsample->count);
 }
 
-void page_put_bandwidth(struct web_page *page, const json_t *result,
-                        const struct time_series *log) {
+static void put_bandwidth(struct web_page *page, const json_t *result,
+                          const struct time_series *log) {
   struct chart chart = {
       .name = {"bandwidth"},
       .title = {"Bandwidth over time"},
@@ -72,23 +58,20 @@ void page_put_bandwidth(struct web_page *page, const json_t *result,
       .wide = true,
       .x = {"Time", .quantity = QUANTITY_SECONDS, .tight = true},
       .y = {"Bandwidth", .quantity = QUANTITY_GBPS},
-      .columns = {.from = "from_s",
-                  .x = "to_s",
-                  .y = "gbps",
-                  .low = "low_gbps",
-                  .high = "high_gbps",
-                  .extra = "count"}};
+      .columns = {"from_s", "to_s", "gbps", "low_gbps", "high_gbps", "count"}};
   if (log->useful.count == 0) {
     page_text(page, "No step has been logged, so there is no bandwidth to show.");
     return;
   }
-  chart_add_downsampled(&chart, chart_add_series(&chart, "useful", STYLE_STAIRS, COLOUR_BLUE),
-                        &log->useful);
-  chart_add_downsampled(&chart,
-                        chart_add_series(&chart, "rolled back", STYLE_STAIRS, COLOUR_ORANGE),
-                        &log->rolled_back);
-  add_level(&chart, "sustained", json_figure_at(result, "bandwidth.sustained_gbps"), COLOUR_PURPLE);
-  add_ceiling(&chart, &log->useful, json_figure_at(result, "bandwidth.ceiling_gbps"));
+  chart_add_downsampled(&chart, "useful", STYLE_STAIRS, COLOUR_BLUE, &log->useful);
+  chart_add_downsampled(&chart, "rolled back", STYLE_STAIRS, COLOUR_ORANGE, &log->rolled_back);
+  chart_add_single(&chart, "sustained", STYLE_HLINE, COLOUR_PURPLE, NAN,
+                   json_figure_at(result, "bandwidth.sustained_gbps"));
+  double peak = json_figure_at(result, "bandwidth.ceiling_gbps");
+  struct chart_series *line =
+      chart_add_single(&chart, "ceiling", STYLE_HLINE, COLOUR_BLACK, NAN, peak);
+  line->legend = "measured peak";
+  line->off_scale = peak > FAR_CEILING * downsample_bounds(&log->useful).high;
   add_event_tracks(&chart, log);
   explain_downsample(&chart, &log->useful);
   if (log->suppressed_events > 0)
@@ -98,7 +81,7 @@ void page_put_bandwidth(struct web_page *page, const json_t *result,
   page_chart(page, &chart);
 }
 
-void page_put_loss(struct web_page *page, const struct time_series *log) {
+static void put_loss(struct web_page *page, const struct time_series *log) {
   struct chart chart = {
       .name = {"loss"},
       .title = {"Loss"},
@@ -107,17 +90,10 @@ void page_put_loss(struct web_page *page, const struct time_series *log) {
       .wide = true,
       .x = {"Step", .quantity = QUANTITY_COUNT, .omits_zero = true, .tight = true},
       .y = {"Loss (nats per token)", .omits_zero = true},
-      .columns = {.from = "from_step",
-                  .x = "to_step",
-                  .y = "loss",
-                  .low = "low",
-                  .high = "high",
-                  .extra = "count"}};
+      .columns = {"from_step", "to_step", "loss", "low", "high", "count"}};
   struct downsample_bin all = downsample_bounds(&log->loss);
   chart.y.log = all.low > 0 && all.high > 100 * all.low;
-  struct chart_series *series = chart_add_series(&chart, "training loss", STYLE_LINE, COLOUR_BLUE);
-  series->gap = 1;
-  chart_add_downsampled(&chart, series, &log->loss);
+  chart_add_downsampled(&chart, "training loss", STYLE_LINE, COLOUR_BLUE, &log->loss);
   explain_downsample(&chart, &log->loss);
   if (log->steps_without_loss)
     phrase_append(&chart.caption, " It was not finite in %s of %s steps, which are not drawn.",
@@ -133,7 +109,6 @@ static bool add_stage(struct chart *chart, const json_t *stage, double origin_us
   static const enum chart_colour colours[] = {COLOUR_BLUE, COLOUR_ORANGE, COLOUR_PURPLE,
                                               COLOUR_SKY};
   const json_t *operations = json_at(stage, "operations");
-
   for (size_t i = chart->series_count; kinds[i]; i++)
     chart_add_series(chart, kinds[i], STYLE_SPAN, colours[i]);
   double row = chart_add_row(chart, phrase_from_json(stage, "stage {stage}").text,
@@ -142,22 +117,20 @@ static bool add_stage(struct chart *chart, const json_t *stage, double origin_us
     const json_t *operation = json_array_get(operations, i);
     int kind = text_find(kinds, json_text_at(operation, "name"));
     double start_us = json_figure_at(operation, "ts") - origin_us;
-    struct chart_point point =
-        chart_ranged(row, json_figure_at(operation, "args.microbatch"), start_us / 1e6,
-                     (start_us + json_figure_at(operation, "dur")) / 1e6);
-    point.extra = json_figure_at(operation, "args.chunk");
+    double end_us = start_us + json_figure_at(operation, "dur");
     if (kind >= 0)
-      chart_add(chart, &chart->series[kind], point);
+      chart_add(chart, &chart->series[kind],
+                chart_ranged(row, json_figure_at(operation, "args.microbatch"), start_us / 1e6,
+                             end_us / 1e6, json_figure_at(operation, "args.chunk")));
   }
   return json_array_size(operations) <= most;
 }
 
-void page_put_timeline(struct web_page *page, const json_t *result, const json_t *timeline) {
+static void put_timeline(struct web_page *page, const json_t *result, const json_t *timeline) {
   struct chart chart = {
       .name = {"pipeline"},
       .title = {"Pipeline timeline"},
       .basis = BASIS_MEASURED,
-      .in_rows = true,
       .wide = true,
       .y = {"Time within the step", .quantity = QUANTITY_SECONDS, .tight = true},
       .columns = {
@@ -180,4 +153,17 @@ void page_put_timeline(struct web_page *page, const json_t *result, const json_t
     phrase_append(&chart.caption, " Some stages or later operations are left out.");
   if (!page_chart(page, &chart))
     page_text(page, "No step's pipeline timeline was recorded.");
+}
+
+void page_put_time_series(struct web_page *page, const char *folder, const json_t *result,
+                          const struct time_series *log) {
+  json_t *timeline = trace_timeline(folder, result);
+  page_heading(page, "The run over time");
+  if (log->damaged_steps)
+    page_text(page, "Lines of steps.jsonl that are damaged, and left out: %" PRIu64 ".",
+              log->damaged_steps);
+  put_bandwidth(page, result, log);
+  put_loss(page, log);
+  put_timeline(page, result, timeline);
+  json_decref(timeline);
 }

@@ -10,21 +10,18 @@
 /* This also brings `result` up to date from the logs. */
 bool page_of_run(struct web_page *page, const char *folder, json_t *result, struct error *error);
 void page_of_campaign(struct web_page *page, const json_t *result);
-void page_of_sweep(struct web_page *page, const json_t *sweep);
+void page_of_sweep(struct web_page *page, json_t *sweep); /* gives each row a `label` */
 
 /* Fails for a probe that this version does not know. */
 bool page_of_probe(struct web_page *page, const json_t *result, struct error *error);
 
 /* Parts of a run's page. */
-void page_put_bandwidth(struct web_page *page, const json_t *result, const struct time_series *log);
-void page_put_loss(struct web_page *page, const struct time_series *log);
-void page_put_timeline(struct web_page *page, const json_t *result, const json_t *timeline);
-void page_put_recovery(struct web_page *page, const json_t *result, const struct time_series *log);
+void page_put_time_series(struct web_page *page, const char *folder, const json_t *result,
+                          const struct time_series *log);
 void page_put_ranks(struct web_page *page, const json_t *result);
 
 /* Parts that several kinds of page share. */
-void page_put_problems(struct web_page *page,
-                       const json_t *result); /* error, bad hosts, warnings */
+void page_put_problems(struct web_page *page, const json_t *result); /* errors and warnings */
 void page_put_hosts(struct web_page *page, const json_t *result);
 void page_put_scenario(struct web_page *page, const json_t *result);
 
@@ -33,9 +30,6 @@ struct phrase page_class_title(enum fault_class fault_class);
 
 /* The colour that a fault class, an outcome, an effect or an activity has in every chart. */
 enum chart_colour page_colour_of(const char *name);
-
-/* Adds a bar for each member of `values`, in the colour of its name, and then adds the chart. */
-void page_put_bars(struct web_page *page, struct chart *chart, const json_t *values);
 
 /* Returns a new array of the items, the greatest `key` first. Items whose key is NaN come last. */
 json_t *page_sort_descending(const json_t *items, double (*key)(const json_t *item));

@@ -12,9 +12,10 @@
 #include "report/folder/run_folder.h"
 #include "report/html/pages.h"
 
-/* A probe may have been saved beside a run, campaign or sweep, and then follows it on the page. */
 struct contents {
-  json_t *sweep, *result, *probe;
+  const char *kind; /* "run", "campaign", "sweep" or "probe" */
+  json_t *result;   /* of the run, campaign or sweep */
+  json_t *probe;    /* it may have been saved beside a result, and then follows that on the page */
 };
 
 /* A file that is not there leaves `*value` NULL. */
@@ -25,7 +26,6 @@ static bool load(const char *folder, const char *name, json_t **value, struct er
   if (!path_exists(file.text))
     return true;
   if (!file_open(file.text, &fd, &bytes, error)) /* this refuses a pipe, which might never end */
-
     return false;
   close(fd);
   return run_folder_read_status(file.text, value, error);
@@ -34,38 +34,35 @@ static bool load(const char *folder, const char *name, json_t **value, struct er
 static bool read_contents(struct contents *contents, const char *folder, struct error *error) {
   if (!path_is_folder(folder))
     return fail_input(error, "%s is not a folder; name the one that --out gave", folder);
-  if (!load(folder, SWEEP_FILE, &contents->sweep, error))
+  bool sweep = path_exists(path_join(folder, SWEEP_FILE).text);
+  if (!load(folder, sweep ? SWEEP_FILE : RESULT_FILE, &contents->result, error) ||
+      !load(folder, PROBE_FILE, &contents->probe, error))
     return false;
-  if (!contents->sweep && !load(folder, RESULT_FILE, &contents->result, error))
-    return false;
-  if (!load(folder, PROBE_FILE, &contents->probe, error))
-    return false;
-  trials_add_missing_classes(folder, contents->result);
-  if (contents->sweep || contents->result || contents->probe)
-    return true;
-  return fail_input(error, "%s holds nothing to report: there is no %s, %s or %s", folder,
-                    RESULT_FILE, SWEEP_FILE, PROBE_FILE);
+  if (sweep) {
+    contents->kind = "sweep";
+  } else if (contents->result) {
+    contents->kind = result_is_campaign(contents->result) ? "campaign" : "run";
+    trials_add_missing_classes(folder, contents->result);
+  } else if (!contents->probe) {
+    return fail_input(error, "%s holds nothing to report: there is no %s, %s or %s", folder,
+                      RESULT_FILE, SWEEP_FILE, PROBE_FILE);
+  }
+  return true;
 }
 
-static bool holds_run(const struct contents *contents) {
-  return contents->result && !result_is_campaign(contents->result);
-}
-
-static const char *kind_of(const struct contents *contents) {
-  if (contents->result)
-    return holds_run(contents) ? "run" : "campaign";
-  return contents->sweep ? "sweep" : "probe";
+static bool holds(const struct contents *contents, const char *kind) {
+  return strcmp(contents->kind, kind) == 0;
 }
 
 static bool compose(struct web_page *page, const struct contents *contents, const char *folder,
                     struct error *error) {
-  if (!page_begin(page, kind_of(contents), folder, error))
+  if (!page_begin(page, contents->kind, folder, error))
     return false;
-  if (contents->sweep)
-    page_of_sweep(page, contents->sweep);
-  else if (contents->result && !holds_run(contents))
+  if (holds(contents, "sweep"))
+    page_of_sweep(page, contents->result);
+  if (holds(contents, "campaign"))
     page_of_campaign(page, contents->result);
-  else if (contents->result && !page_of_run(page, folder, contents->result, error))
+  if (holds(contents, "run") && !page_of_run(page, folder, contents->result, error))
     return false;
   if (contents->probe && !page_of_probe(page, contents->probe, error))
     return fail_within(error, "%s: ", path_join(folder, PROBE_FILE).text);
@@ -109,24 +106,24 @@ static bool write_file(const char *name, const char *text, struct error *error) 
 }
 
 /* The path is "" if figures are not exported. */
-static struct path figure_path(const char *export_to, const struct page_figure *figure,
-                               const char *extension) {
+static struct path figure_path(const char *export_to, const char *name, const char *extension) {
   if (!export_to[0])
     return (struct path){""};
-  return path_join(export_to, phrase_format("%s.%s", figure->name, extension).text);
+  return path_join(export_to, phrase_format("%s.%s", name, extension).text);
 }
 
 /* Calls `visit` with the name and contents of each file of the report, until it fails. */
 static bool each_file(const struct web_page *page, const char *folder, const char *export_to,
                       bool (*visit)(const char *name, const char *text, struct error *error),
                       struct error *error) {
-  bool ok = visit(path_join(folder, REPORT_FILE).text, page->html, error);
-  for (size_t i = 0; ok && export_to[0] && i < page->figure_count; i++) {
-    const struct page_figure *figure = &page->figures[i];
-    ok = visit(figure_path(export_to, figure, "svg").text, figure->svg, error) &&
-         visit(figure_path(export_to, figure, "csv").text, figure->csv, error);
+  const char *name = NULL;
+  json_t *files = NULL;
+  json_object_foreach(export_to[0] ? page->figures : NULL, name, files) {
+    if (!visit(figure_path(export_to, name, "svg").text, json_text_at(files, "svg"), error) ||
+        !visit(figure_path(export_to, name, "csv").text, json_text_at(files, "csv"), error))
+      return false;
   }
-  return ok;
+  return visit(path_join(folder, REPORT_FILE).text, page->html, error);
 }
 
 static bool publish(const struct web_page *page, const char *folder, const char *export_to,
@@ -156,17 +153,15 @@ static void put_trace(json_t *written, const char *folder, const json_t *result)
 static json_t *describe(const struct web_page *page, const struct contents *contents,
                         const char *folder, const char *export_to) {
   json_t *figures = json_array();
-  for (size_t i = 0; i < page->figure_count; i++) {
-    const struct page_figure *figure = &page->figures[i];
-    json_array_append_new(figures,
-                          json_pack("{ss so so}", "name", figure->name, "svg",
-                                    json_text(figure_path(export_to, figure, "svg").text), "csv",
-                                    json_text(figure_path(export_to, figure, "csv").text)));
+  const char *name = NULL;
+  json_t *files = NULL;
+  json_object_foreach(page->figures, name, files) {
+    json_t *svg = json_text(figure_path(export_to, name, "svg").text);
+    json_t *csv = json_text(figure_path(export_to, name, "csv").text);
+    json_array_append_new(figures, json_pack("{ss so so}", "name", name, "svg", svg, "csv", csv));
   }
-  const json_t *first = contents->sweep ? contents->sweep : contents->result;
-  if (!first)
-    first = contents->probe;
-  return json_pack("{ss so so sn so s[]}", "kind", kind_of(contents), "status",
+  const json_t *first = contents->result ? contents->result : contents->probe;
+  return json_pack("{ss so so sn so s[]}", "kind", contents->kind, "status",
                    json_text(json_text_at(first, "status")), "report",
                    json_text(path_join(folder, REPORT_FILE).text), "trace", "figures", figures,
                    "warnings");
@@ -174,15 +169,14 @@ static json_t *describe(const struct web_page *page, const struct contents *cont
 
 bool report_write(const char *folder, const char *export_to, json_t **written,
                   struct error *error) {
-  struct contents contents = {0};
+  struct contents contents = {.kind = "probe"};
   struct web_page page = {0};
   bool ok = read_contents(&contents, folder, error) && compose(&page, &contents, folder, error) &&
             publish(&page, folder, export_to, error);
   *written = ok ? describe(&page, &contents, folder, export_to) : NULL;
-  if (ok && holds_run(&contents))
+  if (ok && holds(&contents, "run"))
     put_trace(*written, folder, contents.result);
   page_free(&page);
-  json_decref(contents.sweep);
   json_decref(contents.result);
   json_decref(contents.probe);
   return ok;

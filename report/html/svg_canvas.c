@@ -19,11 +19,6 @@ static const struct {
     [COLOUR_BLACK] = {"#000000", "m-1.2-4.5h2.4v3.3h3.3v2.4h-3.3v3.3h-2.4v-3.3h-3.3v-2.4h3.3z"},
     [COLOUR_YELLOW] = {"#f0e442", "m-4.5 0 8 4.5v-9z"}};
 
-void extent_add(struct extent *extent, const struct axis *axis, double value) {
-  if (!axis->log || value > 0)
-    *extent = (struct extent){fmin(extent->low, value), fmax(extent->high, value)};
-}
-
 static double share_shown(const struct scale *scale, double value) {
   double share = scale_share(scale, value);
   return share >= -1e-3 && share <= 1 + 1e-3 ? share : NAN;

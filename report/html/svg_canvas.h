@@ -10,21 +10,19 @@ enum { CANVAS_FONT = 14, CANVAS_MARGIN = 6 };
 #define CANVAS_AXIS "stroke=\"#444\""
 #define CANVAS_FAINT "fill=\"#555\""
 
-struct canvas {
-  FILE *out;
-  double width;
-  double left, right, top, bottom; /* of the plot */
-  double inset;                    /* between the plot's sides and the ends of `x_scale` */
-  struct scale x_scale, y_scale;
-};
-
 struct extent {
   double low, high;
 };
-#define EXTENT_EMPTY ((struct extent){INFINITY, -INFINITY})
 
-/* Widens the extent to include `value`, unless the axis cannot show that value. */
-void extent_add(struct extent *extent, const struct axis *axis, double value);
+struct canvas {
+  FILE *out;
+  double width;
+  double left, right, top, bottom;  /* of the plot */
+  double inset;                     /* between the plot's sides and the ends of `x_scale` */
+  struct extent x_values, y_values; /* of the data that the scales must cover */
+  struct scale x_scale, y_scale;
+  int counts[STYLE_SPAN + 1]; /* how many series there are of each style */
+};
 
 /* These convert a value to a coordinate. They give NaN for a value that is off the scale. */
 double canvas_x(const struct canvas *canvas, double value);

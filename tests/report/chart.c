@@ -144,7 +144,7 @@ static void a_line_breaks_at_what_is_unavailable(void **state) {
 }
 
 static void a_long_label_loses_its_middle(void **state) {
-  struct chart chart = {.in_rows = true, .y = {.title = "y"}};
+  struct chart chart = {.y = {.title = "y"}};
   double row = chart_add_row(&chart, "first-éééééééééééééééééééééééééééééééééééééééé-last", "");
   chart_add(&chart, chart_add_series(&chart, "s", STYLE_BAR, COLOUR_BLUE), chart_point(row, 1));
   const char *svg = drawn(&chart);
@@ -155,7 +155,7 @@ static void a_long_label_loses_its_middle(void **state) {
 }
 
 static void long_host_names_lose_the_domain_that_they_share(void **state) {
-  struct chart chart = {.in_rows = true, .y = {.title = "y"}};
+  struct chart chart = {.y = {.title = "y"}};
   chart_add_row(&chart, "gpu-node-0339.cluster.example.org", "");
   chart_add_row(&chart, "gpu-node-0340.cluster.example.org", "");
   assert_contains(drawn(&chart), ">gpu-node-0340…</text>");
