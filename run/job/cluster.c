@@ -83,8 +83,8 @@ static int local_rank(const struct cluster *cluster, int rank) {
 }
 
 /* One rank's share of a GPU's memory, less what CUDA and NCCL take for themselves. */
-static uint64_t usable_gpu_bytes(const struct gpu_facts *gpu, uint64_t cpu_sharers) {
-  uint64_t part = gpu->bytes / cpu_sharers;
+static uint64_t usable_gpu_bytes(const struct gpu_facts *gpu, uint64_t sharers) {
+  uint64_t part = gpu->bytes / sharers;
   return part - min_u64(part, 3 * GIB / 2);
 }
 
@@ -93,14 +93,14 @@ static void divide_gpu_memory(struct cluster *cluster, const struct gpu_facts *a
     cluster->hosts[host].gpu_bytes = UINT64_MAX;
   for (int rank = 0; rank < cluster->ranks; rank++) {
     struct cluster_host *host = &cluster->hosts[cluster->host_of[rank]];
-    uint64_t cpu_sharers = 1;
+    uint64_t sharers = 1;
     for (int other = 0; other < cluster->ranks; other++) {
       bool shares = other != rank && memcmp(all[rank].uuid, all[other].uuid, sizeof all->uuid) == 0;
-      cpu_sharers += shares;
+      sharers += shares;
       cluster->gpus_shared |= shares && rank < other && other < cluster->ranks - spares;
     }
     host->gpu_bytes =
-        min_u64(host->gpu_bytes, (uint64_t)host->ranks * usable_gpu_bytes(&all[rank], cpu_sharers));
+        min_u64(host->gpu_bytes, (uint64_t)host->ranks * usable_gpu_bytes(&all[rank], sharers));
   }
 }
 

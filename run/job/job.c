@@ -30,18 +30,15 @@ void job_warn(struct job *job, const char *format, ...) {
 void job_free_layout(struct job *job) {
   partition_free(&job->partition);
   model_free(&job->model);
+  free(job->group_of);
 }
 
 void job_free(struct job *job) {
   while (job->source_count > 0)
     fault_source_free(&job->sources[--job->source_count]);
-  free(job->group_of);
-  job->group_of = NULL;
   free(job->sources);
-  job->sources = NULL;
   safetensors_close(&job->weights);
   token_file_close(&job->tokens);
   job_free_layout(job);
   json_decref(job->warnings);
-  job->warnings = NULL;
 }

@@ -1,5 +1,5 @@
 /* A job is a scenario that has been checked against its input files and its ranks, and worked out
- * as far as is possible without allocating training state. job_prepare.h builds one. `plan`, the
+ * as far as is possible without allocating training state. `plan`, the
  * supervisor and every rank all start from a job. */
 #ifndef RUN_JOB_JOB_H
 #define RUN_JOB_JOB_H
@@ -36,8 +36,21 @@ struct job {
   size_t early_warnings; /* how many of the warnings are shown before the run starts */
 };
 
+/* The job keeps pointers to `scenario` and `cluster`. Free it even on failure. */
+bool job_prepare(struct job *job, struct scenario *scenario, const struct cluster *cluster,
+                 struct error *error);
 void job_free(struct job *job);
-void job_free_layout(struct job *job); /* only the model and the partition */
+void job_free_layout(struct job *job); /* only what job_layout_build() made */
+
+/* A part of job_prepare() that reads the model's config. Like `transformers`, it unties the output
+ * head from the embedding if `weights` stores other values for the head. */
+bool job_load_shape(struct job *job, struct shape *shape, struct error *error);
+
+/* A part of job_prepare() that opens the fault sources, once the model is laid out. */
+bool job_open_faults(struct job *job, struct error *error);
+
+/* Scans the start of the token file for invalid ids, which is too slow for every rank to do. */
+bool job_check_tokens(const struct job *job, struct error *error);
 
 bool job_is_per_host(const struct job *job);
 bool job_is_on_gpu(const struct job *job);

@@ -1,11 +1,10 @@
-/* Opens the entries of a job's fault list, and warns of those that are unlikely to inject a fault.
- */
+/* Opens the entries of a job's fault list, and warns of those that are unlikely to strike. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "run/job/job_inputs.h"
+#include "run/job/job.h"
 #include "workload/analysis/traffic.h"
 
 /* With fewer faults than this expected, more than nine runs in ten get none. */
@@ -17,10 +16,6 @@ static const double FASTEST_STEP_S = 1e-3;
 static const double SLOWEST_BYTES_PER_S = 100e6;
 static const double SLOWEST_START_S = 1;
 
-static bool is_ended_by_steps(const struct scenario *scenario) {
-  return scenario->given_steps >= 0;
-}
-
 static double longest_run_s(const struct job *job) {
   struct traffic traffic = {0};
   traffic_add_job(&traffic, &job->partition);
@@ -28,47 +23,35 @@ static double longest_run_s(const struct job *job) {
   return SLOWEST_START_S + (double)job->scenario->steps * step_s;
 }
 
-/* Each is_rare function returns whether a fault rate would give almost no faults, and if so has
- * written the reason to `why`. */
-static bool is_rare_by_step(const struct job *job, double per_step, char *why, size_t size) {
-  const struct scenario *scenario = job->scenario;
-  double expected = per_step * (double)scenario->steps;
-  if (is_ended_by_steps(scenario) && expected < FEW_FAULTS) {
-    text_format(why, size, "%.2g are expected in this run's %s steps", expected,
-                show_count(scenario->steps).text);
-    return true;
-  }
-  double duration_s = clock_seconds(scenario->duration_ns);
-  double most = per_step * duration_s / FASTEST_STEP_S;
-  text_format(why, size,
-              "%.2g are expected in a step, which is %.2g in this run's %s even if a step takes "
-              "only %s",
-              per_step, most, show_seconds(duration_s).text, show_seconds(FASTEST_STEP_S).text);
-  return scenario->duration_ns > 0 && most < FEW_FAULTS;
-}
-
-static bool is_rare_by_clock(const struct job *job, double per_s, char *why, size_t size) {
-  const struct scenario *scenario = job->scenario;
-  double duration_s = clock_seconds(scenario->duration_ns);
-  if (scenario->duration_ns > 0 && per_s * duration_s < FEW_FAULTS) {
-    text_format(why, size, "%.2g are expected in this run's %s", per_s * duration_s,
-                show_seconds(duration_s).text);
-    return true;
-  }
-  text_format(why, size,
-              "%.2g are expected in an hour, or one in %s, and this run has only %s steps",
-              3600 * per_s, show_seconds(1 / per_s).text, show_count(scenario->steps).text);
-  return is_ended_by_steps(scenario) && per_s * longest_run_s(job) < FEW_FAULTS;
-}
-
+/* Returns whether a fault rate would give almost no faults, and if so writes the reason. */
 static bool is_rare(const struct job *job, const struct rate *rate, char *why, size_t size) {
-  if (rate->count <= 0) {
+  const struct scenario *scenario = job->scenario;
+  bool has_steps = scenario->given_steps >= 0;
+  bool by_step = rate->period_ns == 0;
+  double duration_s = scenario->duration_ns ? clock_seconds(scenario->duration_ns) : INFINITY;
+  double per_s = rate->count / (by_step ? FASTEST_STEP_S : clock_seconds(rate->period_ns));
+  double in_steps = rate->count * (double)scenario->steps;
+  double in_duration = per_s * duration_s;
+  if (rate->count <= 0)
     text_format(why, size, "0 are expected, since its rate is 0");
-    return true;
-  }
-  if (rate->period_ns == 0)
-    return is_rare_by_step(job, rate->count, why, size);
-  return is_rare_by_clock(job, rate->count / clock_seconds(rate->period_ns), why, size);
+  else if (by_step && has_steps && in_steps < FEW_FAULTS)
+    text_format(why, size, "%.2g are expected in this run's %s steps", in_steps,
+                show_count(scenario->steps).text);
+  else if (by_step && in_duration < FEW_FAULTS)
+    text_format(
+        why, size,
+        "%.2g are expected in a step, which is %.2g in this run's %s even if a step takes only %s",
+        rate->count, in_duration, show_seconds(duration_s).text, show_seconds(FASTEST_STEP_S).text);
+  else if (in_duration < FEW_FAULTS)
+    text_format(why, size, "%.2g are expected in this run's %s", in_duration,
+                show_seconds(duration_s).text);
+  else if (!by_step && has_steps && per_s * longest_run_s(job) < FEW_FAULTS)
+    text_format(why, size,
+                "%.2g are expected in an hour, or one in %s, and this run has only %s steps",
+                3600 * per_s, show_seconds(1 / per_s).text, show_count(scenario->steps).text);
+  else
+    return false;
+  return true;
 }
 
 /* An upper bound on the faults expected from an entry with a `count`. They are spread over the
@@ -77,7 +60,7 @@ static double expected_of_count(const struct job *job, const struct fault_source
   const struct scenario *scenario = job->scenario;
   const struct fault_spec *spec = source->spec;
   bool spread_over_steps =
-      spec->kind >= 0 && spec->step < 0 && !source->rate.given && is_ended_by_steps(scenario);
+      spec->kind >= 0 && spec->step < 0 && !source->rate.given && scenario->given_steps >= 0;
   if (!spread_over_steps || scenario->duration_ns == 0)
     return INFINITY;
   double most_steps = clock_seconds(scenario->duration_ns) / FASTEST_STEP_S;
@@ -122,8 +105,7 @@ static void warn_if_no_faults_come(struct job *job, size_t entry) {
              remedy_for(source));
 }
 
-/* A generated scenario may aim thousands of faults after the last step, so only the first is named.
- */
+/* A generated scenario may aim thousands of faults after the last step. Only one is named. */
 static void warn_of_late_step(struct job *job) {
   const struct scenario *scenario = job->scenario;
   for (size_t i = 0; i < scenario->fault_count; i++) {

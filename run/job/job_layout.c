@@ -47,6 +47,14 @@ static bool check_scale(const struct job *job, struct error *error) {
 
 bool job_layout_build(struct job *job, const struct shape *shape, struct error *error) {
   const struct scenario *scenario = job->scenario;
+  job->model = (struct model){0};
+  job->partition = (struct partition){0};
+  job->group_of = calloc((size_t)job->members, sizeof *job->group_of);
+  if (!job->group_of)
+    return fail_memory(error);
+  for (int rank = 0; rank < job->members; rank++)
+    job->group_of[rank] =
+        scenario->group > 0 ? (int)(rank / scenario->group) : job->cluster->host_of[rank];
   int stages = (int)scenario->stages;
   struct partition_options options = {
       .mesh = {stages, (job->members - (int)scenario->servers) / stages, (int)scenario->servers,
@@ -80,29 +88,6 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
                     layers / scenario->stages);
   return model_build(&job->model, shape, error) && check_scale(job, error) &&
          partition_build(&job->partition, &job->model, &options, error);
-}
-
-bool job_layout_try(struct job *candidate, const struct job *job, const struct shape *shape,
-                    struct error *error) {
-  *candidate = (struct job){.scenario = job->scenario,
-                            .cluster = job->cluster,
-                            .members = job->members,
-                            .backend = job->backend,
-                            .code = job->code,
-                            .ledger_reach = job->ledger_reach,
-                            .dram = job->dram,
-                            .group_of = job->group_of};
-  return job_layout_build(candidate, shape, error);
-}
-
-bool job_layout_assign_groups(struct job *job, struct error *error) {
-  int64_t group_size = job->scenario->group;
-  job->group_of = calloc((size_t)job->members, sizeof *job->group_of);
-  if (!job->group_of)
-    return fail_memory(error);
-  for (int rank = 0; rank < job->members; rank++)
-    job->group_of[rank] = group_size > 0 ? (int)(rank / group_size) : job->cluster->host_of[rank];
-  return true;
 }
 
 static bool exchange_in_training(const struct shard_map *shards, struct place a, struct place b) {

@@ -5,16 +5,10 @@
 
 #include "run/job/job.h"
 
-/* Builds the job's `model` and `partition`. Refuses a model that is too small or too large. */
+/* Replaces the job's `model`, `partition` and `group_of` without freeing them, so that a copy of a
+ * job can try another layout. Refuses a model that is too small or too large. Call
+ * job_free_layout() even on failure. */
 bool job_layout_build(struct job *job, const struct shape *shape, struct error *error);
-
-/* Lays out `candidate` as `job` would be with another model shape, to see what memory it needs.
- * Free it with job_free_layout(), even on failure. */
-bool job_layout_try(struct job *candidate, const struct job *job, const struct shape *shape,
-                    struct error *error);
-
-/* Allocates and fills `group_of`. */
-bool job_layout_assign_groups(struct job *job, struct error *error);
 
 /* How the weights get from their owners to the workers. */
 struct delivery job_layout_delivery(const struct scenario *scenario, const struct shape *shape);

@@ -21,8 +21,7 @@ struct job_memory job_memory(const struct job *job) {
   struct job_memory memory = {0};
   struct budget budget = {0};
   for (int rank = 0; rank < job->cluster->ranks; rank++) {
-    /* Spares are all alike and slow to work out, so the first spare's budget serves for the rest.
-     */
+    /* Spares are all alike and slow to work out, so the first one's budget serves for all. */
     if (rank <= job->members || job_is_per_host(job))
       budget = engine_budget(job, rank);
     add_budget(&memory.all, &budget);
@@ -66,9 +65,11 @@ static struct host_need need_on_host(const struct job *job, int host, struct amo
     if (job->cluster->host_of[rank] != host)
       continue;
     struct budget budget = engine_budget(job, rank);
+    add_budget(&own.sum, &budget);
     own.need_bytes += budget.total_bytes - budget.device_bytes;
     gpus.need_bytes = max_u64(gpus.need_bytes, (uint64_t)node->ranks * budget.device_bytes);
   }
+  gpus.sum = own.sum;
   return job_is_on_gpu(job) && own.need_bytes <= own.limit_bytes ? gpus : own;
 }
 

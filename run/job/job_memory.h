@@ -22,6 +22,7 @@ struct host_need {
   int host;
   uint64_t need_bytes, limit_bytes;
   bool is_gpu_memory;
+  struct budget sum; /* over the host's ranks */
 };
 
 /* The host that is furthest over its limit, or nearest to it. `amount` is what the job may use on

@@ -71,18 +71,12 @@ static bool has_shared_weights(const struct job *job) {
 }
 
 static void warn_of_unused_keys(struct job *job) {
-  const struct scenario *scenario = job->scenario;
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (tier_of(job, region)->kind != TIER_DRAM && !any_rank_has(job, region))
       job_warn(job, "memory.place.%s changes nothing: this job has no such region",
                region_names[region]);
-  if (scenario->share_weights && !has_shared_weights(job))
+  if (job->scenario->share_weights && !has_shared_weights(job))
     job_warn(job, "memory.share_weights changes nothing: no host has two replicas of a stage");
-  /* A saved scenario spells out every key, so only a value other than the default counts. */
-  struct scenario defaults;
-  options_reset(&scenario_options, &defaults);
-  if (scenario->row_model == ROW_MODEL_OFF && scenario->refresh_every != defaults.refresh_every)
-    job_warn(job, "dram.refresh changes nothing: dram.row_model is off");
 }
 
 static void warn_of_pools_and_poison(struct job *job) {

@@ -11,165 +11,119 @@
 /* Limits on advice: larger jobs take too long to lay out, and shorter sequences are of no use. */
 enum { MOST_HOSTS = 256, MOST_RANKS = 1024, SHORTEST_SEQUENCE = 16 };
 
-/* What memory is used for. */
-enum use {
-  USE_STATE,
-  USE_ACTIVATIONS,
-  USE_BUFFERS,
-  USE_REDUNDANCY,
-  USE_CHECK_BITS,
-  USE_SNAPSHOT,
-  USE_LEDGER,
-  USE_COUNT
+/* What some memory is used for. */
+struct use {
+  const char *name;
+  uint64_t bytes;
 };
 
-static const char *const use_names[USE_COUNT] = {
-    [USE_STATE] = "weights, gradients and optimizer state",
-    [USE_ACTIVATIONS] = "activations",
-    [USE_BUFFERS] = "working buffers",
-    [USE_REDUNDANCY] = "redundancy",
-    [USE_CHECK_BITS] = "check bits",
-    [USE_SNAPSHOT] = "snapshots for checkpoints",
-    [USE_LEDGER] = "pages kept by the fault ledger",
-};
-
-static enum use use_of(enum region_id region) {
-  if (region == REGION_ACTIVATIONS || region == REGION_DATA)
-    return USE_ACTIVATIONS;
-  return region == REGION_REDUNDANCY ? USE_REDUNDANCY : USE_STATE;
-}
-
-/* Under cuda, the regions and their check bits are on the GPUs, and the snapshot and the ledger on
- * the host. The buffers are divided between the two, so they are not counted. */
-static void add_uses(uint64_t *bytes, const struct job *job, int rank, bool is_gpu_memory) {
-  struct budget budget = engine_budget(job, rank);
-  bool on_gpu = job_is_on_gpu(job);
-  for (enum region_id region = 0; region < REGION_COUNT; region++) {
-    if (on_gpu != is_gpu_memory || tier_is_device(&job->scenario->tiers[region]))
-      continue;
-    bytes[use_of(region)] += budget.regions[region];
-    bytes[USE_CHECK_BITS] += code_check_bytes(job->code, budget.regions[region]);
-  }
-  if (!is_gpu_memory) {
-    bytes[USE_SNAPSHOT] += budget.snapshot_bytes;
-    bytes[USE_LEDGER] += budget.ledger_bytes;
-  }
-  if (!on_gpu)
-    bytes[USE_BUFFERS] += budget.buffer_bytes;
-}
-
-static enum use largest_use(const uint64_t *bytes) {
-  enum use largest = 0;
-  for (enum use use = 0; use < USE_COUNT; use++)
-    if (bytes[use] > bytes[largest])
-      largest = use;
-  return largest;
+static int compare_largest_first(const void *a, const void *b) {
+  return COMPARE(((const struct use *)b)->bytes, ((const struct use *)a)->bytes);
 }
 
 /* Appends up to two uses that each exceed a tenth of the need, as in "; the need includes 610 GB of
- * activations". */
+ * activations". Under cuda, the regions and their check bits are on the GPUs, and the snapshot and
+ * the ledger on the host. The buffers are divided between the two, so they are not counted. */
 static void append_largest_uses(char *out, size_t size, const struct job *job,
                                 const struct host_need *tightest) {
   static const char *const introductions[] = {"; the need includes", " and"};
-  uint64_t bytes[USE_COUNT] = {0};
-  for (int rank = 0; rank < job->cluster->ranks; rank++)
-    if (job->cluster->host_of[rank] == tightest->host)
-      add_uses(bytes, job, rank, tightest->is_gpu_memory);
-  for (size_t i = 0; i < COUNT_OF(introductions); i++) {
-    enum use use = largest_use(bytes);
-    if (bytes[use] <= tightest->need_bytes / 10)
-      return;
-    text_append(out, size, "%s %s of %s", introductions[i], show_size(bytes[use]).text,
-                use_names[use]);
-    bytes[use] = 0;
+  const struct budget *sum = &tightest->sum;
+  bool on_gpu = job_is_on_gpu(job);
+  uint64_t bytes[REGION_COUNT] = {0};
+  uint64_t total_bytes = 0;
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    if (on_gpu == tightest->is_gpu_memory && !tier_is_device(&job->scenario->tiers[region]))
+      bytes[region] = sum->regions[region];
+    total_bytes += bytes[region];
   }
+  uint64_t activation_bytes = bytes[REGION_ACTIVATIONS] + bytes[REGION_DATA];
+  struct use uses[] = {
+      {"weights, gradients and optimizer state",
+       total_bytes - activation_bytes - bytes[REGION_REDUNDANCY]},
+      {"activations", activation_bytes},
+      {"working buffers", on_gpu ? 0 : sum->buffer_bytes},
+      {"redundancy", bytes[REGION_REDUNDANCY]},
+      {"check bits", code_check_bytes(job->code, total_bytes)},
+      {"snapshots for checkpoints", tightest->is_gpu_memory ? 0 : sum->snapshot_bytes},
+      {"pages kept by the fault ledger", tightest->is_gpu_memory ? 0 : sum->ledger_bytes}};
+  qsort(uses, COUNT_OF(uses), sizeof *uses, compare_largest_first);
+  for (size_t i = 0; i < COUNT_OF(introductions) && uses[i].bytes > tightest->need_bytes / 10; i++)
+    text_append(out, size, "%s %s of %s", introductions[i], show_size(uses[i].bytes).text,
+                uses[i].name);
 }
 
 /* Another way to run a job's model. */
 struct layout {
+  const struct job *job;
+  const struct cluster_host *like; /* the job's tightest host, which any new hosts would be like */
   struct batch batch;
   uint64_t stages;
-  int workers;        /* ranks that train; 0 keeps the job's own ranks and hosts */
-  int ranks_per_host; /* on hosts like the job's tightest */
+  int ranks; /* 0 keeps the job's own ranks and hosts */
+  int ranks_per_host;
 };
 
-static bool layout_fits(const struct job *job, const struct layout *layout,
-                        const struct cluster *cluster) {
+static bool layout_fits(const struct layout *layout, const struct cluster *cluster) {
+  const struct job *job = layout->job;
   struct scenario scenario = *job->scenario;
   scenario.batch = layout->batch;
   scenario.stages = layout->stages;
-  struct job changed = *job;
-  changed.scenario = &scenario;
-  changed.cluster = cluster;
-  changed.members += cluster->ranks - job->cluster->ranks;
-  struct error ignored;
-  if (!job_layout_assign_groups(&changed, &ignored))
+  struct job candidate = *job;
+  candidate.scenario = &scenario;
+  candidate.cluster = cluster;
+  candidate.members += cluster->ranks - job->cluster->ranks;
+  if (candidate.members <= job->partition.stripes.shares) /* redundancy lies on other ranks */
     return false;
-  struct job candidate;
-  bool fits = job_layout_try(&candidate, &changed, &job->model.shape, &ignored) &&
-              job_memory_fits(&candidate);
-  job_free_layout(&candidate);
-  free(changed.group_of);
-  return fits;
-}
-
-static int ranks_of(const struct job *job, const struct layout *layout) {
-  return layout->workers + (int)(job->scenario->servers + job->scenario->spares);
-}
-
-static bool fits_on_hosts(const struct job *job, const struct layout *layout,
-                          const struct cluster_host *like) {
-  int members = layout->workers + (int)job->scenario->servers;
-  if (members <= job->partition.stripes.shares) /* redundancy lies on other ranks */
-    return false;
-  struct cluster cluster;
   struct error ignored;
   bool fits =
-      cluster_assume_hosts(&cluster, like, ranks_of(job, layout), layout->ranks_per_host, &ignored);
-  cluster.gpus_shared = job->cluster->gpus_shared;
-  fits = fits && layout_fits(job, layout, &cluster);
-  cluster_free(&cluster);
+      job_layout_build(&candidate, &job->model.shape, &ignored) && job_memory_fits(&candidate);
+  job_free_layout(&candidate);
   return fits;
 }
 
-/* Sets `stages` to the job's own number, doubled as often as it takes to fit. */
-static bool find_stages(const struct job *job, struct layout *layout,
-                        const struct cluster_host *like) {
-  uint64_t most_for_layers = max_u64(1, job->model.shape.layers / job->scenario->chunks);
-  uint64_t most = min_u64(most_for_layers, (uint64_t)layout->workers);
-  for (layout->stages = job->scenario->stages; layout->stages <= most; layout->stages *= 2)
-    if (fits_on_hosts(job, layout, like))
-      return true;
-  return false;
+/* Sets `ranks` for this many workers, and `stages` to the job's own number, doubled as often as it
+ * takes to fit. */
+static bool find_stages(struct layout *layout, int workers) {
+  const struct job *job = layout->job;
+  const struct scenario *scenario = job->scenario;
+  uint64_t most =
+      min_u64(max_u64(1, job->model.shape.layers / scenario->chunks), (uint64_t)workers);
+  struct cluster cluster;
+  struct error ignored;
+  layout->ranks = workers + (int)(scenario->servers + scenario->spares);
+  layout->stages = scenario->stages;
+  bool ok =
+      cluster_assume_hosts(&cluster, layout->like, layout->ranks, layout->ranks_per_host, &ignored);
+  cluster.gpus_shared = job->cluster->gpus_shared;
+  while (ok && layout->stages <= most && !layout_fits(layout, &cluster))
+    layout->stages *= 2;
+  cluster_free(&cluster);
+  return ok && layout->stages <= most;
 }
 
-/* Sets `workers` to the number of stages, doubled as often as it takes to fit. If the largest
+/* Tries as many workers as the job has stages, doubled as often as it takes to fit. If the largest
  * number does not fit, smaller ones are not tried. */
-static bool find_workers(const struct job *job, struct layout *layout,
-                         const struct cluster_host *like) {
-  int fewest = (int)job->scenario->stages;
+static bool find_workers(struct layout *layout) {
+  int fewest = (int)layout->job->scenario->stages;
   int most = fewest;
   while (2 * most <= MOST_RANKS && 2 * most / layout->ranks_per_host <= MOST_HOSTS)
     most *= 2;
-  layout->workers = most;
-  if (!find_stages(job, layout, like))
+  if (!find_stages(layout, most))
     return false;
-  for (layout->workers = fewest; layout->workers <= most; layout->workers *= 2)
-    if (find_stages(job, layout, like))
+  for (int workers = fewest; workers <= most; workers *= 2)
+    if (find_stages(layout, workers))
       return true;
   return false;
 }
 
 /* Looks for a number of hosts on which the layout fits. Each rank has its own activations and
  * buffers, so one rank for each host may fit where several never do. */
-static bool find_hosts(const struct job *job, struct layout *layout,
-                       const struct cluster_host *like) {
+static bool find_hosts(struct layout *layout) {
   layout->ranks_per_host = 1;
-  if (!find_workers(job, layout, like))
+  if (!find_workers(layout))
     return false;
   struct layout packed = *layout;
-  packed.ranks_per_host = like->ranks;
-  if (like->ranks > 1 && find_workers(job, &packed, like))
+  packed.ranks_per_host = layout->like->ranks;
+  if (packed.ranks_per_host > 1 && find_workers(&packed))
     *layout = packed;
   return true;
 }
@@ -185,81 +139,64 @@ static bool halve_batch(struct batch *batch) {
   return true;
 }
 
-static void append_remedy(char *out, size_t size, const char *remedy) {
-  text_append(out, size, "%s%s", out[0] ? "; or " : "", remedy);
-}
-
-static void append_layout(char *out, size_t size, const struct job *job,
-                          const struct layout *layout) {
-  const struct scenario *scenario = job->scenario;
-  char remedy[256] = "use";
-  if (layout->batch.micro_size != scenario->batch.micro_size)
-    text_append(remedy, sizeof remedy, " batch.micro_size=%" PRIu64, layout->batch.micro_size);
-  if (layout->batch.seq_len != scenario->batch.seq_len)
-    text_append(remedy, sizeof remedy, " batch.seq_len=%" PRIu64, layout->batch.seq_len);
-  if (layout->stages != scenario->stages)
-    text_append(remedy, sizeof remedy, " pipeline.stages=%" PRIu64, layout->stages);
-  if (layout->workers > 0) {
-    int ranks = ranks_of(job, layout);
-    text_append(remedy, sizeof remedy, " --ranks %d", ranks);
-    if (ranks > layout->ranks_per_host)
-      text_append(remedy, sizeof remedy, " on %" PRIu64 " such hosts, %d to a host",
-                  divide_up((uint64_t)ranks, (uint64_t)layout->ranks_per_host),
-                  layout->ranks_per_host);
-  }
-  append_remedy(out, size, remedy);
-}
-
-static bool find_batch(const struct job *job, struct layout *layout) {
+static bool find_batch(struct layout *layout) {
   while (halve_batch(&layout->batch))
-    if (layout_fits(job, layout, job->cluster))
+    if (layout_fits(layout, layout->job->cluster))
       return true;
   return false;
 }
 
-static bool find_batch_and_hosts(const struct job *job, struct layout *layout,
-                                 const struct cluster_host *like) {
+static bool find_batch_and_hosts(struct layout *layout) {
   struct layout smallest = *layout;
   while (halve_batch(&smallest.batch))
     continue;
-  if (!find_hosts(job, &smallest, like)) /* the model itself is too large, whatever the batch */
+  if (!find_hosts(&smallest)) /* the model itself is too large, whatever the batch */
     return false;
   while (halve_batch(&layout->batch))
-    if (find_hosts(job, layout, like))
+    if (find_hosts(layout))
       return true;
   return false;
+}
+
+static void append_layout(char *out, size_t size, const struct layout *layout) {
+  const struct scenario *scenario = layout->job->scenario;
+  text_append(out, size, "%suse", out[0] ? "; or " : "");
+  if (layout->batch.micro_size != scenario->batch.micro_size)
+    text_append(out, size, " batch.micro_size=%" PRIu64, layout->batch.micro_size);
+  if (layout->batch.seq_len != scenario->batch.seq_len)
+    text_append(out, size, " batch.seq_len=%" PRIu64, layout->batch.seq_len);
+  if (layout->stages != scenario->stages)
+    text_append(out, size, " pipeline.stages=%" PRIu64, layout->stages);
+  if (layout->ranks > 0)
+    text_append(out, size, " --ranks %d", layout->ranks);
+  if (layout->ranks > layout->ranks_per_host)
+    text_append(out, size, " on %" PRIu64 " such hosts, %d to a host",
+                divide_up((uint64_t)layout->ranks, (uint64_t)layout->ranks_per_host),
+                layout->ranks_per_host);
 }
 
 /* Appends the ways to run the same model: with a smaller batch, on more hosts, or with both. */
 static void append_remedies(char *out, size_t size, const struct job *job,
                             const struct cluster_host *like) {
-  const struct layout own = {.batch = job->scenario->batch, .stages = job->scenario->stages};
+  const struct layout own = {job, like, .batch = job->scenario->batch,
+                             .stages = job->scenario->stages};
   struct layout layout = own;
-  bool batch_suffices = find_batch(job, &layout);
+  bool batch_suffices = find_batch(&layout);
   if (batch_suffices)
-    append_layout(out, size, job, &layout);
+    append_layout(out, size, &layout);
   if (job_is_per_host(job)) /* every host has a whole copy of the job, so more would not help */
     return;
   layout = own;
-  if (find_hosts(job, &layout, like) ||
-      (!batch_suffices && find_batch_and_hosts(job, &layout, like)))
-    append_layout(out, size, job, &layout);
+  if (find_hosts(&layout) || (!batch_suffices && find_batch_and_hosts(&layout)))
+    append_layout(out, size, &layout);
 }
 
 static void append_smaller_model(char *out, size_t size, const struct job *job) {
-  uint64_t parameters = 0;
-  struct shape shape = job->model.shape;
-  struct error ignored;
-  char note[256];
-  char remedy[160];
-  if (model_is_embedding(&job->model) ||
-      !model_fit_search(job, (struct amount){.share = 0.9}, &shape, note, sizeof note, &parameters,
-                        &ignored))
-    return;
-  text_format(remedy, sizeof remedy, "%suse fit=90%%, which gives %s parameters",
-              job->scenario->weights.text[0] ? "drop `weights` and " : "",
-              show_count(parameters).text);
-  append_remedy(out, size, remedy);
+  uint64_t parameters = model_fit_parameters(job, (struct amount){.share = 0.9});
+  if (parameters > 0)
+    text_append(out, size, "%s%suse fit=90%%, which gives %s parameters", out[0] ? "; or " : "",
+                job->scenario->weights.text[0] ? "drop `weights` and " : "",
+                show_count(parameters).text);
 }
 
 bool memory_check_job(const struct job *job, struct error *error) {
@@ -285,12 +222,11 @@ bool memory_check_job(const struct job *job, struct error *error) {
   /* With `fit`, the model would grow to fill whatever room another batch or more hosts made. */
   if (!scenario_has_fit(job->scenario))
     append_remedies(remedies, sizeof remedies, job, host);
-  append_smaller_model(remedies, sizeof remedies, job);
-  if (!remedies[0])
-    append_remedy(remedies, sizeof remedies,
-                  "use a smaller model and batch, or hosts with more memory");
-  return fail_input(error, "%d rank%s on %s would need %s%s, and it has %s available%s; %s",
-                    host->ranks, host->ranks == 1 ? "" : "s", host->facts.name,
-                    show_size(need_bytes).text, tightest.is_gpu_memory ? " of GPU memory" : "",
-                    show_size(available).text, uses, remedies);
+  if (!model_is_embedding(&job->model))
+    append_smaller_model(remedies, sizeof remedies, job);
+  return fail_input(
+      error, "%d rank%s on %s would need %s%s, and it has %s available%s; %s", host->ranks,
+      host->ranks == 1 ? "" : "s", host->facts.name, show_size(need_bytes).text,
+      tightest.is_gpu_memory ? " of GPU memory" : "", show_size(available).text, uses,
+      remedies[0] ? remedies : "use a smaller model and batch, or hosts with more memory");
 }

@@ -16,9 +16,9 @@ struct search {
 };
 
 static bool fits(struct search *search, const struct shape *shape) {
-  struct job candidate;
+  struct job candidate = *search->job;
   struct error ignored;
-  bool possible = job_layout_try(&candidate, search->job, shape, &ignored);
+  bool possible = job_layout_build(&candidate, shape, &ignored);
   if (possible) {
     search->last = job_memory_tightest_host(&candidate, search->amount);
     search->parameters = candidate.model.parameters;
@@ -61,28 +61,40 @@ static bool choose_width(struct search *search, struct shape *shape) {
   return true;
 }
 
-bool model_fit_search(const struct job *job, struct amount amount, struct shape *shape, char *note,
-                      size_t note_size, uint64_t *parameters, struct error *error) {
+static uint64_t *mlp_width(struct shape *shape) {
+  return shape_has_experts(shape, shape->layers - 1) ? &shape->experts.intermediate
+                                                     : &shape->intermediate;
+}
+
+static bool find_shape(struct search *search, struct shape *shape) {
+  if (!choose_width(search, shape))
+    return false;
+  grow(search, shape, &shape->layers, 1, SHAPE_MAX_LAYERS);
+  grow(search, shape, mlp_width(shape), WIDTH_STEP, SHAPE_MAX_WIDTH);
+  return fits(search, shape); /* leaves the figures of the final shape in `search` */
+}
+
+uint64_t model_fit_parameters(const struct job *job, struct amount amount) {
   struct search search = {.job = job, .amount = amount};
+  struct shape shape = job->model.shape;
+  return find_shape(&search, &shape) ? search.parameters : 0;
+}
+
+bool model_fit_choose(struct job *job, struct shape *shape, struct error *error) {
+  struct search search = {.job = job, .amount = job->scenario->fit};
   const struct shape before = *shape;
-  if (amount.share > 0 && job->cluster->no_gpu.code != CODE_OK)
+  if (search.amount.share > 0 && job->cluster->no_gpu.code != CODE_OK)
     return fail_input(error, "a share is of the GPUs' memory, and %s; give a size",
                       job->cluster->no_gpu.message);
-  if (!choose_width(&search, shape))
+  if (!find_shape(&search, shape))
     return fail_input(error,
                       "even the smallest model of this kind needs more%s%s; allow more, or use "
                       "fewer ranks or a smaller batch",
                       search.last.need_bytes ? ": " : "",
                       search.last.need_bytes ? show_size(search.last.need_bytes).text : "");
-  grow(&search, shape, &shape->layers, 1, SHAPE_MAX_LAYERS);
-  uint64_t *mlp = shape_has_experts(shape, shape->layers - 1) ? &shape->experts.intermediate
-                                                              : &shape->intermediate;
-  grow(&search, shape, mlp, WIDTH_STEP, SHAPE_MAX_WIDTH);
-  fits(&search, shape); /* leaves the figures of the final shape in `search` */
-  if (parameters)
-    *parameters = search.parameters;
+  const uint64_t *mlp = mlp_width(shape);
   text_format(
-      note, note_size,
+      job->fit_note, sizeof job->fit_note,
       "layers %" PRIu64 " to %" PRIu64 ", hidden %" PRIu64 " to %" PRIu64 ", heads %" PRIu64
       " to %" PRIu64 ", MLP width %" PRIu64 " to %" PRIu64 ": %s of the %s allowed on a host",
       before.layers, shape->layers, before.hidden, shape->hidden, before.heads, shape->heads,
@@ -91,8 +103,8 @@ bool model_fit_search(const struct job *job, struct amount amount, struct shape 
   return true;
 }
 
-void model_fit_restore(const struct fitted_size *fitted_size, struct shape *shape, char *note,
-                       size_t note_size) {
+void model_fit_restore(struct job *job, struct shape *shape) {
+  const struct fitted_size *fitted_size = &job->scenario->fitted_size;
   while (shape->hidden < fitted_size->hidden && shape_widen(shape))
     continue;
   while (shape->hidden > fitted_size->hidden && shape_narrow(shape))
@@ -100,7 +112,7 @@ void model_fit_restore(const struct fitted_size *fitted_size, struct shape *shap
   shape->layers = min_u64(fitted_size->layers, SHAPE_MAX_LAYERS);
   shape->intermediate = min_u64(fitted_size->intermediate, SHAPE_MAX_WIDTH);
   shape->experts.intermediate = min_u64(fitted_size->expert_intermediate, SHAPE_MAX_WIDTH);
-  text_format(note, note_size,
+  text_format(job->fit_note, sizeof job->fit_note,
               "%" PRIu64 " layers, hidden %" PRIu64 ", as fitted when the run began", shape->layers,
               shape->hidden);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 
 #include "base/hostname.h"
 #include "base/numbers.h"
@@ -9,221 +10,202 @@
 
 enum { MAX_SAMPLES = 1 << 24 };
 
-/* If `holds` is true, the value of `key` does not suit the other keys. */
-struct conflict {
-  bool holds;
-  const char *key, *why;
+/* Keeps the first refusal, so that checks can simply follow one another. */
+struct checker {
+  const struct scenario *scenario;
+  struct error *error;
+  bool ok;
 };
 
-static bool refuse_any(const struct scenario *scenario, const struct conflict *conflicts,
-                       size_t count, struct error *error) {
-  for (size_t i = 0; i < count; i++)
-    if (conflicts[i].holds)
-      return fail_key(scenario, conflicts[i].key, error, "%s", conflicts[i].why);
-  return true;
+PRINTF_LIKE(4)
+static void refuse_if(struct checker *checker, bool conflict, const char *key, const char *why,
+                      ...) {
+  if (!conflict || !checker->ok)
+    return;
+  char text[sizeof checker->error->message];
+  va_list args;
+  va_start(args, why);
+  vsnprintf(text, sizeof text, why, args);
+  va_end(args);
+  checker->ok = fail_key(checker->scenario, key, checker->error, "%s", text);
 }
 
 bool scenario_check_device(const struct scenario *scenario, struct error *error) {
+  struct checker checker = {scenario, error, true};
   if (scenario->device != DEVICE_CUDA)
     return true;
-  if (scenario->compute == COMPUTE_REAL)
-    return fail_key(scenario, "compute", error,
-                    "real has no GPU kernels in this version: its products run on OpenBLAS, in the "
-                    "host's memory; use compute=stream, or device=cpu");
-  if (scenario->share_weights)
-    return fail_key(
-        scenario, "memory.share_weights", error,
-        "is for a host's memory, and under device=cuda each rank's weights are on its GPU");
+  refuse_if(&checker, scenario->compute == COMPUTE_REAL, "compute",
+            "real has no GPU kernels in this version: its products run on OpenBLAS, in the "
+            "host's memory; use compute=stream, or device=cpu");
+  refuse_if(&checker, scenario->share_weights, "memory.share_weights",
+            "is for a host's memory, and under device=cuda each rank's weights are on its GPU");
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
-    if (scenario->tiers[region].kind != TIER_DRAM) {
-      error_set(error, CODE_BAD_INPUT,
-                "under device=cuda every region is on the GPU; leave it out, or use device=cpu");
-      return scenario_blame_place(scenario, region, error);
-    }
+    char key[32];
+    text_format(key, sizeof key, "memory.place.%s", region_names[region]);
+    refuse_if(&checker, scenario->tiers[region].kind != TIER_DRAM, key,
+              "under device=cuda every region is on the GPU; leave it out, or use device=cpu");
   }
-  return true;
+  return checker.ok;
 }
 
-static bool check_per_host(const struct job *job, struct error *error) {
+static void check_per_host(struct checker *checker, const struct job *job) {
   const struct cluster *cluster = job->cluster;
-  if (job->scenario->spares > 0)
-    return fail_key(
-        job->scenario, "recovery.spares", error,
-        "is for layout=global; under per-host, the other hosts go on without one that fails");
+  refuse_if(checker, job->scenario->spares > 0, "recovery.spares",
+            "is for layout=global; under per-host, the other hosts go on without one that fails");
   for (int rank = 0; rank < cluster->ranks; rank++) {
     const struct cluster_host *host = &cluster->hosts[cluster->host_of[rank]];
-    if (cluster->host_of[rank] != rank / job->members || host->ranks != job->members)
-      return fail_key(job->scenario, "layout", error,
-                      "per-host needs as many ranks on each host, numbered host by host, but rank "
-                      "%d is on %s, which has %d; give mpirun --map-by ppr:%d:node",
-                      rank, host->facts.name, host->ranks, job->members);
+    bool in_place = cluster->host_of[rank] == rank / job->members && host->ranks == job->members;
+    refuse_if(checker, !in_place, "layout",
+              "per-host needs as many ranks on each host, numbered host by host, but rank "
+              "%d is on %s, which has %d; give mpirun --map-by ppr:%d:node",
+              rank, host->facts.name, host->ranks, job->members);
   }
-  return true;
 }
 
-static bool check_spare_count(const struct job *job, struct error *error) {
-  const struct scenario *scenario = job->scenario;
-
-  if (job->members < 1)
-    return fail_key(scenario, "recovery.spares", error,
-                    "spares count among the ranks, and leave none to train; use --ranks %" PRIu64
-                    " or more",
-                    scenario->spares + scenario->stages);
-  return !scenario->spares || scenario->redundancy != REDUNDANCY_NONE ||
-         scenario_has_checkpoints(scenario) ||
-         fail_key(scenario, "recovery.spares", error,
-                  "a spare needs a copy of the dead rank's state; set recovery.redundancy to "
-                  "mirror or parity");
-}
-
-static bool check_servers(const struct scenario *scenario, int members, struct error *error) {
-  if ((scenario->placement == PLACEMENT_DEDICATED) != (scenario->servers > 0))
-    return fail_key(scenario, "sharding.servers", error, "%s",
-                    scenario->servers ? "needs sharding.placement=dedicated"
-                                      : "dedicated needs at least one; they count among the ranks");
-  return scenario->servers < (uint64_t)members ||
-         fail_key(scenario, "sharding.servers", error,
-                  "servers count among the ranks, and leave none to train; use --ranks %" PRIu64
-                  " or more",
-                  scenario->servers + scenario->spares + scenario->stages);
-}
-
-static bool check_whole_steps(const struct scenario *scenario, const char *key,
-                              struct period period, struct error *error) {
-  return (period.steps == floor(period.steps) && period.steps <= (double)SCENARIO_MAX_STEPS) ||
-         fail_key(scenario, key, error,
-                  "must be a whole number of steps, up to 1e12, such as \"10 steps\"");
-}
-
-static bool check_dram_trace(const struct job *job, struct error *error) {
-  const struct scenario *scenario = job->scenario;
-  if (!scenario->dram_trace.bursts &&
-      (scenario->dram_trace.step != 1 || scenario->dram_trace.skip || scenario->dram_trace.rank))
-    return fail_key(
-        scenario, "dram.trace.bursts", error,
-        "is off, so the other keys of dram.trace do nothing; give it a count, such as 1e6");
-  if (scenario->dram_trace.rank >= (uint64_t)job->members)
-    return fail_key(scenario, "dram.trace.rank", error, "this job's ranks go from 0 to %d",
-                    job->members - 1);
-  return scenario->dram_trace.step <= scenario->steps ||
-         fail_key(scenario, "dram.trace.step", error, "is after the last step, which is %" PRIu64,
-                  scenario->steps);
-}
-
-static bool check_stages(const struct scenario *scenario, int members, struct error *error) {
-  uint64_t stages = scenario->stages;
-  uint64_t workers = (uint64_t)members - scenario->servers;
-  uint64_t advised = max_u64(1, workers / stages) * stages + scenario->servers + scenario->spares;
-  const char *besides = scenario->spares ? ", besides spares," : "";
-  if (scenario->servers)
+/* The ranks are divided into spares, servers, and the workers of each stage. */
+static void check_roles(struct checker *checker, int members) {
+  const struct scenario *scenario = checker->scenario;
+  uint64_t spares = scenario->spares, servers = scenario->servers, stages = scenario->stages;
+  bool has_copy = scenario->redundancy != REDUNDANCY_NONE || scenario_has_checkpoints(scenario);
+  bool dedicated = scenario->placement == PLACEMENT_DEDICATED;
+  refuse_if(checker, members < 1, "recovery.spares",
+            "spares count among the ranks, and leave none to train; use --ranks %" PRIu64
+            " or more",
+            spares + stages);
+  refuse_if(checker, spares && !has_copy, "recovery.spares",
+            "a spare needs a copy of the dead rank's state; set recovery.redundancy to "
+            "mirror or parity");
+  refuse_if(checker, servers && !dedicated, "sharding.servers",
+            "needs sharding.placement=dedicated");
+  refuse_if(checker, dedicated && !servers, "sharding.servers",
+            "dedicated needs at least one; they count among the ranks");
+  refuse_if(checker, servers >= (uint64_t)members, "sharding.servers",
+            "servers count among the ranks, and leave none to train; use --ranks %" PRIu64
+            " or more",
+            servers + spares + stages);
+  uint64_t workers = (uint64_t)members - servers;
+  uint64_t advised = max_u64(1, workers / stages) * stages + servers + spares;
+  const char *besides = spares ? ", besides spares," : "";
+  if (servers)
     besides = ", besides servers and spares,";
-  return workers % stages == 0 ||
-         fail_key(scenario, "pipeline.stages", error,
-                  "%" PRIu64 " rank%s%s cannot be divided among %" PRIu64
-                  " stages; use a multiple, such as --ranks %" PRIu64,
-                  workers, workers == 1 ? "" : "s", besides, stages, advised);
+  refuse_if(checker, workers % stages != 0, "pipeline.stages",
+            "%" PRIu64 " rank%s%s cannot be divided among %" PRIu64
+            " stages; use a multiple, such as --ranks %" PRIu64,
+            workers, workers == 1 ? "" : "s", besides, stages, advised);
+}
+
+static void check_whole_steps(struct checker *checker, const char *key, double steps) {
+  refuse_if(checker, steps != floor(steps) || steps > (double)SCENARIO_MAX_STEPS, key,
+            "must be a whole number of steps, up to 1e12, such as \"10 steps\"");
+}
+
+static void check_dram_trace(struct checker *checker, int members) {
+  const struct scenario *scenario = checker->scenario;
+  bool aimed =
+      scenario->dram_trace.step != 1 || scenario->dram_trace.skip || scenario->dram_trace.rank;
+  refuse_if(checker, aimed && !scenario->dram_trace.bursts, "dram.trace.bursts",
+            "is off, so the other keys of dram.trace do nothing; give it a count, such as 1e6");
+  refuse_if(checker, scenario->dram_trace.rank >= (uint64_t)members, "dram.trace.rank",
+            "this job's ranks go from 0 to %d", members - 1);
+  refuse_if(checker, scenario->dram_trace.step > scenario->steps, "dram.trace.step",
+            "is after the last step, which is %" PRIu64, scenario->steps);
 }
 
 bool scenario_check_ranks(const struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
+  struct checker checker = {scenario, error, true};
   int shares = scenario_redundancy_shares(scenario);
-  bool ok = job_is_per_host(job) ? check_per_host(job, error) : check_spare_count(job, error);
-  if (!ok || !check_servers(scenario, job->members, error) ||
-      !check_stages(scenario, job->members, error))
-    return false;
-  const char *parity_key =
-      scenario->parity_shares > 0 ? "recovery.parity_shares" : "recovery.parity_stripe";
-  if (scenario->redundancy != REDUNDANCY_PARITY &&
-      (scenario->parity_shares > 0 || scenario->parity_stripe > 0))
-    return fail_key(scenario, parity_key, error, "needs recovery.redundancy=parity");
-  if (job->members <= shares)
-    return fail_key(scenario, "recovery.redundancy", error,
-                    "redundancy lies on other ranks; use --ranks %d or more",
-                    shares + 1 + (int)scenario->spares);
-  if (scenario->block_bytes % GRANULE_BYTES != 0)
-    return fail_key(scenario, "cache.block_size", error,
-                    "must be a multiple of %dB, such as 256KiB", GRANULE_BYTES);
-  if (scenario->batch.micro_size * scenario->batch.microbatches > MAX_SAMPLES)
-    return fail_key(scenario, "batch.microbatches", error,
-                    "times batch.micro_size must be at most %d", MAX_SAMPLES);
-  return check_whole_steps(scenario, "checkpoint.every", scenario->checkpoint_every, error) &&
-         check_whole_steps(scenario, "digest.every", scenario->digest_every, error) &&
-         check_dram_trace(job, error);
+  if (job_is_per_host(job))
+    check_per_host(&checker, job);
+  check_roles(&checker, job->members);
+  if (scenario->redundancy != REDUNDANCY_PARITY)
+    refuse_if(&checker, scenario->parity_shares > 0 || scenario->parity_stripe > 0,
+              scenario->parity_shares > 0 ? "recovery.parity_shares" : "recovery.parity_stripe",
+              "needs recovery.redundancy=parity");
+  refuse_if(&checker, job->members <= shares, "recovery.redundancy",
+            "redundancy lies on other ranks; use --ranks %d or more",
+            shares + 1 + (int)scenario->spares);
+  refuse_if(&checker, scenario->block_bytes % GRANULE_BYTES != 0, "cache.block_size",
+            "must be a multiple of %dB, such as 256KiB", GRANULE_BYTES);
+  refuse_if(&checker, scenario->batch.micro_size * scenario->batch.microbatches > MAX_SAMPLES,
+            "batch.microbatches", "times batch.micro_size must be at most %d", MAX_SAMPLES);
+  check_whole_steps(&checker, "checkpoint.every", scenario->checkpoint_every.steps);
+  check_whole_steps(&checker, "digest.every", scenario->digest_every.steps);
+  check_dram_trace(&checker, job->members);
+  return checker.ok;
 }
 
-static bool check_placement(const struct scenario *scenario, struct error *error) {
-  bool replicated = scenario->placement == PLACEMENT_REPLICATED;
+static void check_placement(struct checker *checker, const struct scenario *scenario) {
   const char *no_cache =
       "is not for sharding.placement=replicated, where every worker owns its weights and "
       "all update together; use colocated or dedicated";
-  const struct conflict conflicts[] = {
-      {replicated && scenario->protocol != PROTOCOL_PUSH, "cache.protocol", no_cache},
-      {replicated && scenario->cache_bytes, "cache.size", no_cache},
-      {replicated && scenario->sync != SYNC_BSP, "sync.mode", no_cache},
-      {scenario->chunks > 1 && scenario->schedule != SCHEDULE_INTERLEAVED, "pipeline.chunks",
-       "needs pipeline.schedule=interleaved"}};
+  if (scenario->placement == PLACEMENT_REPLICATED) {
+    refuse_if(checker, scenario->protocol != PROTOCOL_PUSH, "cache.protocol", "%s", no_cache);
+    refuse_if(checker, scenario->cache_bytes, "cache.size", "%s", no_cache);
+    refuse_if(checker, scenario->sync != SYNC_BSP, "sync.mode", "%s", no_cache);
+  }
+  refuse_if(checker, scenario->chunks > 1 && scenario->schedule != SCHEDULE_INTERLEAVED,
+            "pipeline.chunks", "needs pipeline.schedule=interleaved");
   const char *objection = coherence_why_unsupported(scenario->protocol, scenario->consistency);
-  if (!refuse_any(scenario, conflicts, COUNT_OF(conflicts), error))
-    return false;
-  return !objection || fail_key(scenario, "cache.consistency", error,
-                                "cache.protocol=%s cannot give %s, since %s; use release, or a "
-                                "protocol such as directory",
-                                protocol_names[scenario->protocol],
-                                consistency_names[scenario->consistency], objection);
+  refuse_if(
+      checker, objection, "cache.consistency",
+      "cache.protocol=%s cannot give %s, since %s; use release, or a protocol such as directory",
+      protocol_names[scenario->protocol], consistency_names[scenario->consistency], objection);
 }
 
-static bool check_sync(const struct scenario *scenario, struct error *error) {
-  bool asynchronous = scenario->sync != SYNC_BSP;
-  const struct conflict conflicts[] = {
-      {scenario->staleness > 0 && scenario->sync != SYNC_SSP, "sync.staleness",
-       "needs sync.mode=ssp; bsp has none, and asp has no bound"},
-      {asynchronous && scenario->protocol == PROTOCOL_LEASE_STRONG, "cache.protocol",
-       "lease-strong needs sync.mode=bsp: an update would wait for a worker's lease, and the "
-       "worker for the update; use lease-weak"},
-      {asynchronous && scenario->layout == LAYOUT_PER_HOST, "sync.mode",
-       "makes the digest depend on timing, so layout=per-host could not compare hosts; use bsp"},
-      {asynchronous && scenario->spares && !scenario_has_checkpoints(scenario), "recovery.spares",
-       "under ssp and asp a dead rank's pushes are in doubt, so a spare loads a checkpoint; set "
-       "checkpoint.every"}};
-  return refuse_any(scenario, conflicts, COUNT_OF(conflicts), error);
+static void check_sync(struct checker *checker, const struct scenario *scenario) {
+  refuse_if(checker, scenario->staleness > 0 && scenario->sync != SYNC_SSP, "sync.staleness",
+            "needs sync.mode=ssp; bsp has none, and asp has no bound");
+  if (scenario->sync == SYNC_BSP)
+    return;
+  refuse_if(checker, scenario->protocol == PROTOCOL_LEASE_STRONG, "cache.protocol",
+            "lease-strong needs sync.mode=bsp: an update would wait for a worker's lease, and the "
+            "worker for the update; use lease-weak");
+  refuse_if(
+      checker, scenario->layout == LAYOUT_PER_HOST, "sync.mode",
+      "makes the digest depend on timing, so layout=per-host could not compare hosts; use bsp");
+  refuse_if(
+      checker, scenario->spares && !scenario_has_checkpoints(scenario), "recovery.spares",
+      "under ssp and asp a dead rank's pushes are in doubt, so a spare loads a checkpoint; set "
+      "checkpoint.every");
 }
 
-static bool check_embedding(const struct scenario *scenario, struct error *error) {
+static void check_embedding(struct checker *checker, const struct scenario *scenario) {
   const char *no_pipeline = "an embedding table has no layers to pipeline; leave it out";
-  const struct conflict conflicts[] = {
-      {scenario->stages > 1, "pipeline.stages", no_pipeline},
-      {scenario->schedule != SCHEDULE_1F1B, "pipeline.schedule", no_pipeline},
-      {scenario->precision != PRECISION_FP32, "precision",
-       "an embedding table holds 32-bit integers; leave it out"},
-      {scenario->weights.text[0], "weights",
-       "an embedding table starts from the seed; leave it out"},
-      {scenario_has_fit(scenario), "fit",
-       "cannot scale an embedding table; give a config.json with its vocab_size and hidden_size"},
-      {scenario->sync != SYNC_BSP, "sync.mode",
-       "is for gradients, and workers write an embedding table themselves; for stale reads, use "
-       "cache.protocol=lease-weak"},
-      {scenario->placement == PLACEMENT_REPLICATED, "sharding.placement",
-       "an embedding table has one owner for each block; use colocated or dedicated"},
-      {scenario->spares && !scenario_has_checkpoints(scenario), "recovery.spares",
-       "a dead rank takes its writes to the table with it, so a spare loads a checkpoint; set "
-       "checkpoint.every"}};
-  return refuse_any(scenario, conflicts, COUNT_OF(conflicts), error);
+  refuse_if(checker, scenario->stages > 1, "pipeline.stages", "%s", no_pipeline);
+  refuse_if(checker, scenario->schedule != SCHEDULE_1F1B, "pipeline.schedule", "%s", no_pipeline);
+  refuse_if(checker, scenario->precision != PRECISION_FP32, "precision",
+            "an embedding table holds 32-bit integers; leave it out");
+  refuse_if(checker, scenario->weights.text[0], "weights",
+            "an embedding table starts from the seed; leave it out");
+  refuse_if(
+      checker, scenario_has_fit(scenario), "fit",
+      "cannot scale an embedding table; give a config.json with its vocab_size and hidden_size");
+  refuse_if(
+      checker, scenario->sync != SYNC_BSP, "sync.mode",
+      "is for gradients, and workers write an embedding table themselves; for stale reads, use "
+      "cache.protocol=lease-weak");
+  refuse_if(checker, scenario->placement == PLACEMENT_REPLICATED, "sharding.placement",
+            "an embedding table has one owner for each block; use colocated or dedicated");
+  refuse_if(checker, scenario->spares && !scenario_has_checkpoints(scenario), "recovery.spares",
+            "a dead rank takes its writes to the table with it, so a spare loads a checkpoint; set "
+            "checkpoint.every");
 }
 
-static bool check_shared_weights(const struct scenario *scenario, const struct shape *shape,
-                                 struct error *error) {
-  const struct conflict conflicts[] = {
-      {job_layout_delivery(scenario, shape).by_protocol || scenario->cache_bytes,
-       "memory.share_weights",
-       "is for weights that are pushed whole between steps, and so not for cache.size, another "
-       "cache.protocol, ssp, asp or an embedding table"},
-      {scenario->spares, "memory.share_weights",
-       "a spare cannot take over a copy that others map; drop recovery.spares, and set "
-       "checkpoint.every so that a dead rank is met by a relaunch"}};
-  return !scenario->share_weights || refuse_any(scenario, conflicts, COUNT_OF(conflicts), error);
+static void check_shared_weights(struct checker *checker, const struct shape *shape) {
+  const struct scenario *scenario = checker->scenario;
+  bool cached = job_layout_delivery(scenario, shape).by_protocol || scenario->cache_bytes;
+  refuse_if(
+      checker, cached, "memory.share_weights",
+      "is for weights that are pushed whole between steps, and so not for cache.size, another "
+      "cache.protocol, ssp, asp or an embedding table");
+  refuse_if(checker, scenario->spares, "memory.share_weights",
+            "a spare cannot take over a copy that others map; drop recovery.spares, and set "
+            "checkpoint.every so that a dead rank is met by a relaunch");
 }
 
-/* These keys get a warning and not an error, so that one scenario can be swept over protocols. */
+/* These keys get a warning and not an error, so that one scenario can be swept over protocols.
+ * A saved scenario spells out every key, so only a value other than the default counts. */
 static void warn_of_unused_keys(struct job *job, const struct shape *shape) {
   const struct scenario *scenario = job->scenario;
   bool leased =
@@ -235,30 +217,40 @@ static void warn_of_unused_keys(struct job *job, const struct shape *shape) {
   bool tuned = given->lr != defaults.optimizer.lr || given->beta1 != defaults.optimizer.beta1 ||
                given->beta2 != defaults.optimizer.beta2 || given->eps != defaults.optimizer.eps ||
                given->weight_decay != defaults.optimizer.weight_decay;
-  const struct conflict unused[] = {
-      {tuned && table, "optimizer", "an embedding table has none"},
-      {!link_is_native(&scenario->link) && job->members == 1, "link",
-       "a lone rank sends no messages"},
-      {scenario->lease != 1 && !leased, "cache.lease",
-       "only lease-strong and lease-weak have leases"},
-      {scenario->eviction != EVICTION_SCHEDULE && !scenario->cache_bytes, "cache.eviction",
-       "cache.size is all"},
-      {scenario->group > 0 && scenario->protocol != PROTOCOL_HIERARCHICAL, "cache.group",
-       "only hierarchical has groups"},
-      {scenario->schedule == SCHEDULE_INTERLEAVED && scenario->chunks == 1, "pipeline.schedule",
-       "with pipeline.chunks=1, interleaved is 1f1b"},
-      {scenario->zipf != 1 && !shape->experts.count && (!table || scenario->data_path.text[0]),
-       "sparse.zipf", "there are no experts or built-in look-ups to draw"}};
-  for (size_t i = 0; i < COUNT_OF(unused); i++)
-    if (unused[i].holds)
-      job_warn(job, "%s changes nothing: %s", unused[i].key, unused[i].why);
+  if (tuned && table)
+    job_warn(job, "optimizer changes nothing: an embedding table has none");
+  if (!link_is_native(&scenario->link) && job->members == 1)
+    job_warn(job, "link changes nothing: a lone rank sends no messages");
+  if (scenario->lease != 1 && !leased)
+    job_warn(job, "cache.lease changes nothing: only lease-strong and lease-weak have leases");
+  if (scenario->eviction != EVICTION_SCHEDULE && !scenario->cache_bytes)
+    job_warn(job, "cache.eviction changes nothing: cache.size is all");
+  if (scenario->group > 0 && scenario->protocol != PROTOCOL_HIERARCHICAL)
+    job_warn(job, "cache.group changes nothing: only hierarchical has groups");
+  if (scenario->schedule == SCHEDULE_INTERLEAVED && scenario->chunks == 1)
+    job_warn(job, "pipeline.schedule changes nothing: with pipeline.chunks=1, interleaved is 1f1b");
+  if (scenario->zipf != 1 && !shape->experts.count && (!table || scenario->data_path.text[0]))
+    job_warn(job, "sparse.zipf changes nothing: there are no experts or built-in look-ups to draw");
+  if (scenario->row_model == ROW_MODEL_OFF && scenario->refresh_every != defaults.refresh_every)
+    job_warn(job, "dram.refresh changes nothing: dram.row_model is off");
 }
 
 bool scenario_check_model(struct job *job, const struct shape *shape, struct error *error) {
+  const struct scenario *scenario = job->scenario;
+  struct checker checker = {scenario, error, true};
   warn_of_unused_keys(job, shape);
-  return check_placement(job->scenario, error) && check_sync(job->scenario, error) &&
-         check_shared_weights(job->scenario, shape, error) &&
-         (!shape_is_embedding(shape) || check_embedding(job->scenario, error));
+  check_placement(&checker, scenario);
+  check_sync(&checker, scenario);
+  if (scenario->share_weights)
+    check_shared_weights(&checker, shape);
+  if (shape_is_embedding(shape))
+    check_embedding(&checker, scenario);
+  refuse_if(&checker, shape->positions && scenario->batch.seq_len > shape->positions,
+            "batch.seq_len", "the model has only %" PRIu64 " positions; use no more than that",
+            shape->positions);
+  refuse_if(&checker, scenario_has_fit(scenario) && scenario->weights.text[0], "fit",
+            "changes the model's shape, so it cannot go with `weights`; remove one");
+  return checker.ok;
 }
 
 /* Many machines have no EDAC driver, so the default folder may be missing. Any other folder was
