@@ -21,9 +21,8 @@ enum checkpoint_stage { CHECKPOINT_IDLE, CHECKPOINT_WRITING, CHECKPOINT_PUBLISHI
 struct checkpoint_options {
   struct path store; /* the folder of the run's checkpoints */
   uint64_t keep;
-  uint64_t
-      disk_timeout_ns; /* if the disk makes no progress for this long, communication is ended */
-  struct comm *comm;   /* all ranks */
+  uint64_t disk_timeout_ns; /* a disk that is stuck for this long ends communication */
+  struct comm *comm;        /* all ranks */
   struct train_state *state;
   uint8_t *window;
   uint64_t window_bytes;

@@ -1,5 +1,4 @@
-/* Loads a rank's state from a checkpoint's shard file, which any layout of ranks may have written.
- */
+/* Loads a rank's state from a shard file, which any layout of ranks may have written. */
 #include "fault/checkpoint/shard_file.h"
 
 #include <inttypes.h>

@@ -19,6 +19,14 @@ bool fault_is_of_process(int kind) {
   return kind >= FAULT_KILL;
 }
 
+int fault_compare_times(const void *left, const void *right) {
+  const struct fault *a = left;
+  const struct fault *b = right;
+  if (a->step != b->step)
+    return COMPARE(a->step, b->step);
+  return a->progress != b->progress ? COMPARE(a->progress, b->progress) : COMPARE(a->id, b->id);
+}
+
 enum fault_class fault_class_of(enum outcome outcome, bool stopped) {
   static const enum fault_class classes[OUTCOME_COUNT] = {
       [OUTCOME_CORRECTED] = CLASS_CE,       [OUTCOME_RECOVERED] = CLASS_DUE,

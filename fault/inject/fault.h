@@ -83,6 +83,9 @@ struct fault {
   uint64_t delay_ns;
 };
 
+/* For qsort(): orders faults by step, then progress, then id. */
+int fault_compare_times(const void *left, const void *right);
+
 /* What the ledger has seen happen to a fault's words. A time is NaN until its event happens. */
 struct fault_history {
   double struck_s, detected_s;

@@ -58,14 +58,6 @@ static bool check_keys(const struct fault_spec *spec, struct error *error) {
          fail_input(error, "poison takes a page once, and cannot be permanent");
 }
 
-static double acceleration_of(const struct fault_spec *spec) {
-  return spec->acceleration > 0 ? spec->acceleration : 1;
-}
-
-static double faults_per_hour(const struct fault_source *source) {
-  return source->table.total * 1e-9 * (double)source->devices * acceleration_of(source->spec);
-}
-
 static bool open_table(struct fault_source *source, const struct partition *partition,
                        const struct dram *dram, struct error *error) {
   const struct fault_spec *spec = source->spec;
@@ -83,12 +75,13 @@ static bool open_table(struct fault_source *source, const struct partition *part
   }
   if (spec->devices >= 0)
     source->devices = (uint64_t)spec->devices;
-  source->rate =
-      (struct rate){.given = true, .count = faults_per_hour(source), .period_ns = hour_ns};
-  if (spec->step_ns) {
-    source->rate.count = source->rate.count * (double)spec->step_ns / (double)hour_ns;
-    source->rate.period_ns = 0;
-  }
+  source->acceleration = spec->acceleration > 0 ? spec->acceleration : 1;
+  source->per_hour = source->table.total * 1e-9 * (double)source->devices * source->acceleration;
+  if (spec->step_ns)
+    source->rate =
+        (struct rate){true, source->per_hour * (double)spec->step_ns / (double)hour_ns, 0};
+  else
+    source->rate = (struct rate){true, source->per_hour, hour_ns};
   for (int cell = 0; cell < 2 * FAULT_KINDS; cell++)
     source->kinds[cell / 2][cell % 2] = source->table.fit[cell / 2][cell % 2] > 0;
   return true;
@@ -177,6 +170,6 @@ json_t *fault_source_describe(const struct fault_source *source) {
     return NULL;
   return json_pack("{so so so so so}", "source", json_text(source->table.source), "fit_per_device",
                    json_figure(source->table.total), "devices", json_count(source->devices),
-                   "acceleration", json_figure(acceleration_of(source->spec)), "per_hour",
-                   json_figure(faults_per_hour(source)));
+                   "acceleration", json_figure(source->acceleration), "per_hour",
+                   json_figure(source->per_hour));
 }

@@ -14,6 +14,7 @@ struct fault_source {
   struct rate rate; /* the entry's own, or its table's */
   struct fit_table table;
   uint64_t devices;
+  double acceleration, per_hour; /* of the table, over all the devices */
   struct fault_trace trace;
   bool kinds[FAULT_KINDS][2]; /* whether it can give each kind: transient, then permanent */
 };

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "base/numbers.h"
 #include "base/text_lines.h"
 
 struct replay {
@@ -49,20 +48,12 @@ static bool take_line(void *context, char *text, uint64_t number, struct error *
   return ARRAY_APPEND(replay->trace->faults, replay->trace->count, fault) || fail_memory(error);
 }
 
-static int by_time(const void *left, const void *right) {
-  const struct fault *a = left;
-  const struct fault *b = right;
-  if (a->step != b->step)
-    return COMPARE(a->step, b->step);
-  return a->progress != b->progress ? COMPARE(a->progress, b->progress) : COMPARE(a->id, b->id);
-}
-
 bool fault_trace_from_replay(struct fault_trace *trace, const char *name, int ranks,
                              struct error *error) {
   struct path file = path_is_folder(name) ? path_join(name, "faults.jsonl") : path_join("", name);
   *trace = (struct fault_trace){0};
   bool ok = text_lines_read(file.text, take_line, &(struct replay){trace, ranks}, error);
   if (trace->faults)
-    qsort(trace->faults, trace->count, sizeof *trace->faults, by_time);
+    qsort(trace->faults, trace->count, sizeof *trace->faults, fault_compare_times);
   return ok;
 }

@@ -1,5 +1,5 @@
-/* What the injector's files share. injector.c decides when a fault strikes, injector_place.c which
- * bits it strikes, and injector_strike.c applies it. */
+/* What the injector's files share. injector_step.c decides when a fault strikes, injector_place.c
+ * which bits it strikes, and injector_strike.c applies it. */
 #ifndef FAULT_INJECT_INJECTOR_INTERNAL_H
 #define FAULT_INJECT_INJECTOR_INTERNAL_H
 

@@ -5,18 +5,14 @@
 #include "base/numbers.h"
 #include "fault/inject/ledger_internal.h"
 
-static void record_use(struct ledger *ledger) {
-  if (!ledger->used_step)
-    ledger->used_step = max_u64(1, ledger->step);
-}
-
 void ledger_end_work(struct ledger *ledger, bool kept) {
-  if (ledger->shared_read_uncommitted) {
-    ledger->shared_read_uncommitted = false;
-    shared_ledger_end_work(ledger->shared_ledger, kept, max_u64(1, ledger->step));
-    if (kept)
-      record_use(ledger);
-  }
+  uint64_t step = max_u64(1, ledger->step);
+  bool read_wrong = ledger->read_uncommitted || ledger->shared_read_uncommitted;
+  if (kept && read_wrong && !ledger->used_step)
+    ledger->used_step = step;
+  if (ledger->shared_read_uncommitted)
+    shared_ledger_end_work(ledger->shared_ledger, kept, step);
+  ledger->shared_read_uncommitted = false;
   if (ledger->shared_ledger)
     ledger_collect_readers(ledger);
   if (!ledger->read_uncommitted)
@@ -24,10 +20,7 @@ void ledger_end_work(struct ledger *ledger, bool kept) {
   ledger->read_uncommitted = false;
   ledger_end_word_reads(ledger, kept);
   FOR_EACH_REMOVABLE(entry, &ledger->entries) {
-    if (kept && entry->read_uncommitted) {
-      entry->used = true;
-      record_use(ledger);
-    }
+    entry->used |= kept && entry->read_uncommitted;
     entry->read_uncommitted = false;
     if (!entry->used)
       entry->record.used_step = 0;

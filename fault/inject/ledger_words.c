@@ -5,7 +5,6 @@
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/inject/ledger_internal.h"
-#include "memory/region.h"
 
 /* What has happened to a struck word. A word that is right again has no flags. */
 enum {
@@ -218,14 +217,6 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum acc
   }
 }
 
-static void record_finding(struct ledger *ledger, struct ledger_entry *entry, uint8_t *state,
-                           const struct detected_error *finding) {
-  struct fault_history *history = &entry->record.history;
-  ledger_record_detection(ledger, entry, finding->found_ns);
-  history->detected += finding->state == WORD_UNCORRECTABLE && !(*state & WORD_DETECTED);
-  *state |= finding->state == WORD_CORRECTED ? WORD_DECODED : WORD_DETECTED;
-}
-
 bool ledger_record_finding(struct ledger *ledger, const struct detected_error *finding) {
   struct span span = finding->span;
   bool explained = false;
@@ -235,9 +226,13 @@ bool ledger_record_finding(struct ledger *ledger, const struct detected_error *f
     for (struct struck_words *words = faults_at(ledger, span.region, at); words;
          words = words->next) {
       uint8_t *state = &words->states[ledger_slot(at)];
-      explained |= *state != 0;
-      if (*state)
-        record_finding(ledger, words->entry, state, finding);
+      if (!*state)
+        continue;
+      explained = true;
+      ledger_record_detection(ledger, words->entry, finding->found_ns);
+      if (finding->state == WORD_UNCORRECTABLE && !(*state & WORD_DETECTED))
+        words->entry->record.history.detected++;
+      *state |= finding->state == WORD_CORRECTED ? WORD_DECODED : WORD_DETECTED;
     }
   }
   return explained;

@@ -108,11 +108,10 @@ static void refetch_weights(struct ladder *ladder, int rank, struct span span) {
   }
 }
 
-/* Does this rank's part in repairing a span of `rank`. Fails if the token file cannot be read. */
-static bool repair_span(struct ladder *ladder, int rank, struct span span, struct error *error) {
+/* Does this rank's part in repairing a span of `rank`. An unreadable token file sets `error`. */
+static void repair_span(struct ladder *ladder, int rank, struct span span, struct error *error) {
   const struct comm *comm = ladder->comm;
   const struct shard_map *map = ladder->stripes->map;
-  bool ok = true;
   if (is_striped(span.region)) {
     rebuild_from_stripes(ladder, rank, span);
   } else if (span.region == REGION_WEIGHTS && shards_reads_shared_weights(map, rank)) {
@@ -123,29 +122,25 @@ static bool repair_span(struct ladder *ladder, int rank, struct span span, struc
   } else if (span.region == REGION_WEIGHTS && ladder->server->weights.ops->in_place) {
     refetch_weights(ladder, rank, span);
   } else if (rank == comm->rank && span.region == REGION_DATA) {
-    ok = loader_refetch(ladder->loader, comm->stamp.step, span, error);
+    loader_refetch(ladder->loader, comm->stamp.step, span, error);
     reconstruct_verify(&ladder->reconstructor, span);
   } else if (rank == comm->rank) {
     test_memory(ladder, span);
   }
-  return ok;
 }
 
 /* Every rank goes through every rank's damage in the same order, so that transfers pair up. */
-static bool repair_all_spans(struct ladder *ladder, struct repair_report *report,
+static void repair_all_spans(struct ladder *ladder, struct repair_report *report,
                              struct error *error) {
-  bool ok = true;
   for (int rank = 0; rank < ladder->comm->ranks; rank++) {
     for (uint64_t i = 0; i < ladder->damage[rank].count; i++) {
       struct span span = ladder->damage[rank].spans[i];
       report->used[ladder_rung(span.region)] = true;
       if (rank == ladder->comm->rank)
         damage_add(&report->mine, span);
-      if (!repair_span(ladder, rank, span, error))
-        ok = false;
+      repair_span(ladder, rank, span, error);
     }
   }
-  return ok;
 }
 
 /* A second repair in one step suggests a fault wider than a page. Finding the rest of that fault
@@ -247,7 +242,7 @@ bool ladder_repair(struct ladder *ladder, bool replay, struct repair_report *rep
   if (ladder->replays >= MAX_REPLAYS)
     drop_overwritten(memory);
 
-  bool ok = true;
+  error->code = CODE_OK; /* after a failure this rank must still do its part in every round */
   for (int round = 0;; round++) {
     uint64_t start_ns = clock_now_ns();
     weights->ops->assess_damage(weights);
@@ -261,12 +256,11 @@ bool ladder_repair(struct ladder *ladder, bool replay, struct repair_report *rep
       break;
     memory->damage.count = 0;
     ladder->reconstructor.verify_ns = 0;
-    if (!repair_all_spans(ladder, report, error))
-      ok = false;
+    repair_all_spans(ladder, report, error);
     if (round == 0 && ladder->repairs > 1)
       scan_memory(ladder, replay);
     report->phases_ns[PHASE_VERIFY] += ladder->reconstructor.verify_ns;
     report->phases_ns[PHASE_FETCH] += clock_now_ns() - agreed_ns - ladder->reconstructor.verify_ns;
   }
-  return comm_agree(comm, ok, error);
+  return comm_agree(comm, error->code == CODE_OK, error);
 }

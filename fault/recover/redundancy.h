@@ -37,8 +37,7 @@ struct redundancy {
   const struct device *device;    /* whose memory holds the deltas */
   uint8_t *deltas[OWNED_REGIONS]; /* for the optimizer to fill; NULL without redundancy */
   struct region_range parts;      /* the owned regions that the current exchange covers */
-  struct message
-      *outgoing; /* room for a message to each segment that a block touches, end to end */
+  struct message *outgoing;       /* room for a message to each segment that a block touches */
   struct message *incoming;
   bool acknowledged;               /* the job has spares */
   struct block_deltas retained[2]; /* the older first; `deltas` are the older one's buffers */

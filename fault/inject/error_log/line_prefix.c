@@ -12,7 +12,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
 

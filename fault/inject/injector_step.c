@@ -32,7 +32,7 @@ static bool is_ours_to_inject(const struct injector *injector, const struct faul
 /* The fault waits for a load that touches `watched`. If that span is empty, it waits for the load
  * that takes the bytes loaded from its region in this step past `after_bytes`. */
 struct aimed_fault {
-  struct fault fault;
+  struct fault fault; /* first, so that these can be sorted as faults */
   const struct fault_spec *spec;
   struct random random;
   struct span watched;
@@ -123,12 +123,6 @@ static void choose_trigger(const struct injector *injector, const struct targets
         (struct span){region, extent->offset, extent->elements * extents->element_bytes};
   else
     aimed->watched = (struct span){region, offset, extents->element_bytes};
-}
-
-static int by_step(const void *left, const void *right) {
-  const struct fault *a = &((const struct aimed_fault *)left)->fault;
-  const struct fault *b = &((const struct aimed_fault *)right)->fault;
-  return a->step != b->step ? COMPARE(a->step, b->step) : COMPARE(a->id, b->id);
 }
 
 static bool plan_aimed(struct injector *injector, const struct source_cursor *cursor,
@@ -335,7 +329,7 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
     if (!plan_aimed(injector, &injector->cursors[i], error))
       return false;
   if (injector->aimed)
-    qsort(injector->aimed, injector->aimed_count, sizeof *injector->aimed, by_step);
+    qsort(injector->aimed, injector->aimed_count, sizeof *injector->aimed, fault_compare_times);
   return true;
 }
 
