@@ -58,8 +58,7 @@ double canvas_text_width(const char *text) {
   return width;
 }
 
-/* Replaces the middle of the text by an ellipsis, since similar names often differ only at one end.
- */
+/* Replaces the middle by an ellipsis, since similar names often differ only at one end. */
 static void shorten(char *out, size_t size, const char *text, double room) {
   const char *head = text;
   const char *tail = text + strlen(text);

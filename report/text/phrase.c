@@ -82,7 +82,8 @@ static bool append_placeholder(struct phrase *phrase, const json_t *object, cons
   struct phrase inside = phrase_format("%.*s", length - 1, *template + 1);
   *template += length + 1;
   char *style = inside.text;
-  const char *path = strsep(&style, ":");
+  char *expected = strsep(&style, ":");
+  const char *path = strsep(&expected, "=");
   const json_t *value = json_at(object, path);
   struct phrase text =
       phrase_format("%s", json_is_string(value) ? json_string_value(value) : "n/a");
@@ -90,6 +91,8 @@ static bool append_placeholder(struct phrase *phrase, const json_t *object, cons
     text = format_number(json_figure_at(object, path), style);
   else if (json_is_integer(value))
     text = phrase_format("%lld", json_integer_value(value));
+  if (expected)
+    return strcmp(text.text, expected) == 0;
   text_make_printable(text.text);
   phrase_append(phrase, "%s", text.text);
   return json_is_real(value) || json_is_true(value) || json_integer_value(value) ||

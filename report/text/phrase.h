@@ -18,6 +18,7 @@
  *
  *   [{gbps:.1f} GB/s|unlimited]
  *   [{pooled:if} in a pool]      `:if` gives no text, and serves only as the condition
+ *   [{mode=ssp} is stale]        likewise, but the condition is that the value is "ssp"
  */
 #ifndef REPORT_TEXT_PHRASE_H
 #define REPORT_TEXT_PHRASE_H

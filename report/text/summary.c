@@ -2,9 +2,7 @@
  * in a summary_KIND.c of its own. */
 #include "report/text/summary.h"
 
-#include "base/text.h"
 #include "base/units.h"
-#include "report/text/phrase.h"
 
 enum { LABEL_COLUMNS = 14, SCREEN_COLUMNS = 100 };
 
@@ -42,30 +40,18 @@ void summary_json_row(FILE *out, const char *label, const json_t *object, const 
   summary_row(out, label, "%s", phrase_from_json(object, template).text);
 }
 
-void summary_show_items(FILE *out, const json_t *result, const struct summary_item *items) {
-  for (const struct summary_item *item = items; item->label || item->show; item++) {
-    if (item->show)
-      item->show(out, result);
-    else if (item->describe)
-      summary_row(out, item->label, "%s", item->describe(result).text);
-    else
-      summary_json_row(out, item->label, result, item->template);
-  }
-}
-
 void summary_show_job(FILE *out, const json_t *result) {
-  const char *placement = json_text_at(result, "scenario.sharding.placement");
   summary_row(out, "model", "%s", wording_model(result).text);
   summary_json_row(out, "resized", result, "[{model.fit}]");
   summary_row(out, "job", "%s", wording_job(result).text);
-  if (strcmp(placement, "dedicated") == 0)
+  if (strcmp(json_text_at(result, "scenario.sharding.placement"), "dedicated") == 0)
     summary_json_row(
         out, "servers", json_at(result, "sharding"),
         "{owners} parameter server{owners:s}, each with {least_bytes:size} to {most_bytes:size} of "
         "master weights; the largest is {imbalance:.2%} above the mean");
-  if (strcmp(placement, "replicated") == 0)
-    summary_row(out, "placement",
-                "replicated: gradients are all-reduced, and every worker updates its whole stage");
+  summary_json_row(out, "placement", result,
+                   "[{scenario.sharding.placement=replicated}replicated: gradients are "
+                   "all-reduced, and every worker updates its whole stage]");
   summary_json_row(
       out, "network", json_at(result, "link"),
       "[modelled: {latency_s:time} latency, [{gbps:.4g} GB/s per rank|unlimited bandwidth]]");
@@ -76,13 +62,12 @@ void summary_show_job(FILE *out, const json_t *result) {
 
 static void show_tier(FILE *out, const json_t *tier) {
   const json_t *regions = json_at(tier, "regions");
-  bool has_name = strcmp(json_text_at(tier, "name"), "modelled") != 0;
   double busy_s = json_figure_at(tier, "measured.busy_s") / json_figure_at(tier, "ranks");
   struct phrase text = {""};
   for (size_t i = 0; i < json_array_size(regions); i++)
     if (json_is_string(json_array_get(regions, i)))
       phrase_append_item(&text, "%s", json_string_value(json_array_get(regions, i)));
-  phrase_append_json(&text, tier, has_name ? " on {name}" : " on a tier[ based on {preset}]");
+  phrase_append_json(&text, tier, " on [{name=modelled}a tier[ based on {preset}]|{name}]");
   phrase_append_json(&text, tier,
                      ": {bytes:size} stored[, {step_bytes:size} moved per step][{modelled:if}; "
                      "modelled as {latency_s:time} per transfer and [{rank_gbps:.4g} GB/s per "
@@ -110,11 +95,9 @@ void summary_show_fault_sources(FILE *out, const json_t *result) {
     else
       summary_json_row(out, "imported", source,
                        "{faults} faults from {lines} log lines; {skipped_lines} lines skipped");
-    if (json_count_at(source, "unused_lines") == 1)
-      summary_row(out, "", "1 line looked like an error and was not used");
-    else
-      summary_json_row(out, "", source,
-                       "[{unused_lines} lines looked like errors and were not used]");
+    summary_json_row(out, "", source,
+                     "[{unused_lines=1}1 line looked like an error and was not used|"
+                     "[{unused_lines} lines looked like errors and were not used]]");
   }
 }
 

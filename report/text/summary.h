@@ -30,20 +30,7 @@ void summary_row(FILE *out, const char *label, const char *format, ...) PRINTF_L
 /* Writes a row whose text is a template, filled from `object`: see report/text/phrase.h. */
 void summary_json_row(FILE *out, const char *label, const json_t *object, const char *template);
 
-/* The rest is what the summaries are built from. */
-
-/* One entry in a summary. Set one of the three ways to make its text. */
-struct summary_item {
-  const char *label;
-  const char *template;
-  struct phrase (*describe)(const json_t *result);
-  void (*show)(FILE *out, const json_t *result); /* writes any number of rows itself */
-};
-
-/* Writes the items up to one that is all zeroes. Those whose text is empty are left out. */
-void summary_show_items(FILE *out, const json_t *result, const struct summary_item *items);
-
-/* Each writes nothing if the result or plan has nothing for it. */
+/* Rows that several summaries have. Each is left out if the result or plan has nothing for it. */
 void summary_show_job(FILE *out, const json_t *result);
 void summary_show_tiers(FILE *out, const json_t *result);
 void summary_show_fault_sources(FILE *out, const json_t *result);

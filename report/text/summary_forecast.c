@@ -3,31 +3,21 @@
 #include <math.h>
 
 #include "base/units.h"
-#include "report/text/phrase.h"
 #include "report/text/summary.h"
 #include "report/text/table.h"
 
 enum { CURVE_ROWS = 9, ASSUMPTION_COLUMNS = 36 };
 
-/* `simulated` is the simulation's result at the nearest feasible interval to `interval_s`. */
-static void show_interval(FILE *out, const char *name, double interval_s, const json_t *simulated) {
+/* `simulated_key` leads to the simulation's result at the nearest feasible interval. */
+static void show_interval(FILE *out, const json_t *forecast, const char *name, const char *key,
+                          const char *simulated_key) {
+  const json_t *simulated = json_at(forecast, simulated_key);
+  double interval_s = json_figure_at(forecast, key);
   struct phrase text = phrase_from_json(simulated, "goodput {goodput:.2%}");
   if (json_figure_at(simulated, "interval_s") > 1.01 * interval_s)
     phrase_append_json(&text, simulated,
                        " at {interval_s:time}, the nearest that step and write times allow");
   fprintf(out, "  %-18s %9s  %s\n", name, show_seconds(interval_s).text, text.text);
-}
-
-static void show_opening(FILE *out, const json_t *forecast) {
-  struct phrase text = phrase_from_json(
-      forecast, "{label}\n\nThe job fails every {mtbf_s:time}[ on {gpus:count} GPU{gpus:s}]");
-  fprintf(out, "%s. Checkpoint interval, if every failure needs a relaunch:\n", text.text);
-  show_interval(out, "best in simulation", json_figure_at(forecast, "best_interval_s"),
-                json_at(forecast, "policies.relaunch.best"));
-  show_interval(out, "Young's formula", json_figure_at(forecast, "young_s"),
-                json_at(forecast, "at_young"));
-  show_interval(out, "Daly's formula", json_figure_at(forecast, "daly_s"),
-                json_at(forecast, "at_daly"));
 }
 
 static void add_policy(struct table *table, const char *name, const json_t *estimate) {
@@ -48,7 +38,7 @@ static void add_policy(struct table *table, const char *name, const json_t *esti
 /* `which` is the key of an estimate in each policy: "best" or "fixed". */
 static void show_policies(FILE *out, json_t *policies, const char *which, const char *interval) {
   const json_t *first = json_at(json_at(policies, "relaunch"), which);
-  struct table table = {NULL};
+  struct table table = {0};
   const char *name = NULL;
   json_t *policy = NULL;
   if (!json_is_object(first))
@@ -89,11 +79,10 @@ static void show_recoveries(FILE *out, json_t *forecast) {
 static void show_curves(FILE *out, json_t *policies) {
   const json_t *first = json_at(policies, "relaunch.curve");
   size_t stride = (json_array_size(first) + CURVE_ROWS - 1) / CURVE_ROWS;
-  struct table table = {NULL};
+  struct table table = {0};
   const char *name = NULL;
   json_t *policy = NULL;
   table_add_row(&table, NULL, "interval");
-
   for (size_t i = 0; i < json_array_size(first); i += stride) {
     table_add_row(&table, json_array_get(first, i), "{interval_s:time}");
     json_object_foreach(policies, name, policy) {
@@ -140,7 +129,12 @@ static void show_assumptions(FILE *out, json_t *forecast) {
 void summary_of_forecast(FILE *out, json_t *forecast) {
   json_t *policies = json_at(forecast, "policies");
   const json_t *warnings = json_at(forecast, "warnings");
-  show_opening(out, forecast);
+  struct phrase text = phrase_from_json(
+      forecast, "{label}\n\nThe job fails every {mtbf_s:time}[ on {gpus:count} GPU{gpus:s}]");
+  fprintf(out, "%s. Checkpoint interval, if every failure needs a relaunch:\n", text.text);
+  show_interval(out, forecast, "best in simulation", "best_interval_s", "policies.relaunch.best");
+  show_interval(out, forecast, "Young's formula", "young_s", "at_young");
+  show_interval(out, forecast, "Daly's formula", "daly_s", "at_daly");
   show_policies(out, policies, "best", "each policy's best");
   show_policies(out, policies, "fixed", "the given");
   show_recoveries(out, forecast);

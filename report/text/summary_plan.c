@@ -4,7 +4,7 @@
 #include "report/text/table.h"
 
 static void show_regions(FILE *out, const json_t *plan) {
-  struct table table = {NULL};
+  struct table table = {0};
   const char *name = NULL;
   json_t *region = NULL;
   table_add_row(&table, NULL,
@@ -24,44 +24,36 @@ static void show_regions(FILE *out, const json_t *plan) {
   fputc('\n', out);
 }
 
-static struct phrase describe_messages(const json_t *plan) {
-  const json_t *sent = json_at(plan, "bytes.sent");
+static void show_messages(FILE *out, const json_t *sent) {
   bool cached = json_is_null(json_at(sent, "weights"));
   uint64_t gradient_bytes = json_count_at(sent, "gradients") + json_count_at(sent, "sums");
-  return phrase_format(
-      "per step: weights %s, gradients %s, %s",
+  summary_row(
+      out, "messages", "per step: weights %s, gradients %s, %s",
       phrase_from_json(sent, cached ? "as the cache misses" : "{weights:size}").text,
       show_size(gradient_bytes).text,
       phrase_from_json(sent, "between stages {pipeline:size}, redundancy {redundancy:size}").text);
 }
 
-static void show_pipeline(FILE *out, const json_t *plan) {
+void summary_of_plan(FILE *out, const json_t *plan) {
+  summary_show_job(out, plan);
+  show_regions(out, plan);
+  summary_json_row(
+      out, "traffic", json_at(plan, "bytes"),
+      "per step, all ranks: {useful:size} for training, {protection:size} for ECC and redundancy");
+  show_messages(out, json_at(plan, "bytes.sent"));
   if (json_count_at(plan, "model.layers"))
     summary_row(out, "pipeline",
                 "bubble of %.1f%% with balanced stages; most microbatches in flight: %lld",
                 100 * json_figure_at(plan, "pipeline.idle_fraction"),
                 json_integer_value(json_array_get(json_at(plan, "pipeline.in_flight"), 0)));
-}
-
-void summary_of_plan(FILE *out, const json_t *plan) {
-  static const struct summary_item items[] = {
-      {.show = summary_show_job},
-      {.show = show_regions},
-      {"traffic", .template = "per step, all ranks: {bytes.useful:size} for training, "
-                              "{bytes.protection:size} for ECC and redundancy"},
-      {"messages", .describe = describe_messages},
-      {.show = show_pipeline},
-      {.show = summary_show_tiers},
-      {"CXL offload",
-       .template =
-           "[{offload.update.type3_bytes:if}per step, gradient reduction moves "
-           "{offload.reduce.host_bytes:size} over host links, or {offload.reduce.type1_bytes:size} "
-           "with a Type 1 device; the optimizer moves {offload.update.type3_bytes:size} with its "
-           "state on a Type 3 device, or {offload.update.type2_bytes:size} on a Type 2]"},
-      {"fits here", .template = "[{memory.fits:if}yes, in the {memory.available_bytes:size} "
-                                "available|no: {memory.advice}]"},
-      {.show = summary_show_fault_sources},
-      {.show = summary_show_warnings},
-      {0}};
-  summary_show_items(out, plan, items);
+  summary_show_tiers(out, plan);
+  summary_json_row(out, "CXL offload", json_at(plan, "offload"),
+                   "[{update.type3_bytes:if}per step, gradient reduction moves "
+                   "{reduce.host_bytes:size} over host links, or {reduce.type1_bytes:size} with a "
+                   "Type 1 device; the optimizer moves {update.type3_bytes:size} with its state on "
+                   "a Type 3 device, or {update.type2_bytes:size} on a Type 2]");
+  summary_json_row(out, "fits here", json_at(plan, "memory"),
+                   "[{fits:if}yes, in the {available_bytes:size} available|no: {advice}]");
+  summary_show_fault_sources(out, plan);
+  summary_show_warnings(out, plan);
 }

@@ -10,7 +10,7 @@
 
 /* `headings` has a line of tab-separated headings, or two lines. `cells` is each row's template. */
 static void show_table(FILE *out, const json_t *rows, const char *headings, const char *cells) {
-  struct table table = {NULL};
+  struct table table = {0};
   struct phrase lines = phrase_format("%s", headings);
   for (char *rest = lines.text; rest;)
     table_add_row(&table, NULL, strsep(&rest, "\n"));
@@ -18,10 +18,6 @@ static void show_table(FILE *out, const json_t *rows, const char *headings, cons
     table_add_row(&table, json_array_get(rows, i), cells);
   fputc('\n', out);
   table_print(&table, out, 0);
-}
-
-static bool has_many_hosts(const json_t *result) {
-  return json_count_at(result, "machine.hosts") > 1;
 }
 
 /* `method` is a template that says what the figures are. */
@@ -49,7 +45,7 @@ static void show_warnings(FILE *out, const json_t *result) {
 
 /* If there are several hosts, this shows a table of them with these columns. */
 static void show_ending(FILE *out, const json_t *result, const char *headings, const char *cells) {
-  if (has_many_hosts(result)) {
+  if (json_count_at(result, "machine.hosts") > 1) {
     show_table(out, json_at(result, "hosts"), headings, cells);
     fputc('\n', out);
     summary_json_row(out, "slowest", result, "{slowest_host}");
@@ -114,7 +110,7 @@ void summary_of_probe_latency(FILE *out, const json_t *result) {
   show_opening(out, result,
                "Nanoseconds per load in a pointer chase. The stride is {settings.stride}. The TLB "
                "cost is the random latency with base pages minus that with huge pages.");
-  if (has_many_hosts(result))
+  if (json_count_at(result, "machine.hosts") > 1)
     summary_row(out, "", "The first table is of the slowest host.");
   show_table(out, json_at(result, "points"), "\t" PAGE_HEADINGS "size\tfits in" CHASE_HEADINGS,
              "{bytes:binary}\t{fits_in}" CHASE_CELLS);
@@ -125,7 +121,7 @@ void summary_of_probe_loaded(FILE *out, const json_t *result) {
   show_opening(out, result,
                "One rank runs a random pointer chase over {bytes:binary}, while the other ranks on "
                "its host each run the {settings.kernel} kernel over as much.");
-  if (has_many_hosts(result))
+  if (json_count_at(result, "machine.hosts") > 1)
     summary_row(out, "", "The first table is of the slowest host.");
   show_table(out, json_at(result, "points"),
              "target load (GB/s)\tachieved load (GB/s)\tlatency (ns)",
@@ -184,7 +180,7 @@ static void show_clusters(FILE *out, const json_t *cluster) {
 }
 
 static void show_gpu_rates(FILE *out, const json_t *result) {
-  struct table table = {NULL};
+  struct table table = {0};
   table_add_row(&table, NULL, "kernel\tGB/s");
   for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
     const char *name = gpu_rate_names[rate];

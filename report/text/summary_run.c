@@ -42,76 +42,72 @@ static double misses_per_step(const json_t *result, const char *event) {
   return total / json_figure_at(result, "steps_completed");
 }
 
-static void show_misses(FILE *out, const json_t *result) {
+static void show_speed(FILE *out, const json_t *result) {
+  summary_row(out, "bandwidth", "%s", describe_bandwidth(result).text);
+  summary_row(out, "bottleneck", "%s", wording_bottleneck(result).text);
+  summary_row(out, "time spent", "%s", describe_time(result).text);
+  summary_json_row(out, "step time", result,
+                   "median {step_seconds.p50:time}, p99 {step_seconds.p99:time}, max "
+                   "{step_seconds.max:time}; {data.stall_s:time} in total waiting for input data");
+  summary_row(out, "pipeline", "%s", wording_bubble(result).text);
+  summary_json_row(
+      out, "cache", result,
+      "[{bytes.cache:if}of parameters, with the {scenario.cache.protocol} protocol and "
+      "{scenario.cache.consistency} consistency: {cache.hit_rate:.1%} hit rate; "
+      "{cache.protocol_messages:count} messages in {cache.bus_transactions:count} transactions; "
+      "{bytes.cache:size} of memory traffic; workers stalled for {cache.stall_s:time} in total]");
+  summary_json_row(out, "staleness", result,
+                   "[{sync.pushes_sent:if}sync.mode={scenario.sync.mode}: weights were up to "
+                   "{sync.max_staleness} step{sync.max_staleness:s} old when read, so the result "
+                   "depends on timing]");
+  summary_json_row(out, "GPU", result,
+                   "[{gpu.kernel_gbps:.0f} GB/s in {gpu.launches:count} kernel launches on "
+                   "{machine.gpu}[; communication over {gpu.transport}]]");
+
   double cache = misses_per_step(result, "cache_misses");
   double tlb = misses_per_step(result, "tlb_misses");
   if (isfinite(cache + tlb))
     summary_row(out, "CPU misses", "%s cache misses and %s TLB misses per step",
                 show_count((uint64_t)cache).text, show_count((uint64_t)tlb).text);
-}
+  summary_json_row(out, "DRAM model", json_at(result, "dram.row_buffer"),
+                   "[row buffer: {hit:.1%} hits, {empty:.1%} empty, {conflict:.1%} conflicts]");
 
-static void show_stragglers(FILE *out, const json_t *result) {
   const json_t *stragglers = json_at(result, "stragglers");
   struct phrase worst = phrase_from_json(
       json_array_get(stragglers, 0),
       "[{steps:if}rank {rank} on {host} fell {lost_s:time} behind over {steps} step{steps:s}]");
+  summary_row(out, "slowest", "%s", wording_slowest_rank(result).text);
   summary_row(out, "straggler", "%s%s", worst.text,
               json_array_size(stragglers) > 1 ? "; result.json lists others" : "");
+  summary_json_row(out, "goodput", result,
+                   "[{goodput:.1%} of the time was not lost to recovery or checkpoints]");
 }
 
-static const struct summary_item speed_items[] = {
-    {"bandwidth", .describe = describe_bandwidth},
-    {"bottleneck", .describe = wording_bottleneck},
-    {"time spent", .describe = describe_time},
-    {"step time",
-     .template = "median {step_seconds.p50:time}, p99 {step_seconds.p99:time}, max "
-                 "{step_seconds.max:time}; {data.stall_s:time} in total waiting for input data"},
-    {"pipeline", .describe = wording_bubble},
-    {"cache", .template = "[{bytes.cache:if}of parameters, with the {scenario.cache.protocol} "
-                          "protocol and {scenario.cache.consistency} consistency: "
-                          "{cache.hit_rate:.1%} hit rate; {cache.protocol_messages:count} messages "
-                          "in {cache.bus_transactions:count} transactions; {bytes.cache:size} of "
-                          "memory traffic; workers stalled for {cache.stall_s:time} in total]"},
-    {"staleness", .template = "[{sync.pushes_sent:if}sync.mode={scenario.sync.mode}: weights were "
-                              "up to {sync.max_staleness} step{sync.max_staleness:s} old when "
-                              "read, so the result depends on timing]"},
-    {"GPU", .template = "[{gpu.kernel_gbps:.0f} GB/s in {gpu.launches:count} kernel launches on "
-                        "{machine.gpu}[; communication over {gpu.transport}]]"},
-    {.show = show_misses},
-    {"DRAM model",
-     .template = "[row buffer: {dram.row_buffer.hit:.1%} hits, {dram.row_buffer.empty:.1%} empty, "
-                 "{dram.row_buffer.conflict:.1%} conflicts]"},
-    {"slowest", .describe = wording_slowest_rank},
-    {.show = show_stragglers},
-    {"goodput", .template = "[{goodput:.1%} of the time was not lost to recovery or checkpoints]"},
-    {0}};
-
-static struct phrase describe_classes(const json_t *result) {
-  const json_t *faults = json_at(result, "faults");
-  struct phrase list = {""};
+static void show_faults(FILE *out, const json_t *faults) {
+  struct phrase classes = {""};
   for (int i = 0; i < CLASS_COUNT && json_count_at(faults, "planned") > 0; i++) {
     const json_t *count = json_at(json_at(faults, "classes"), fault_class_names[i]);
     const char *name = wording_explain(WORDING_RUN, fault_class_names[i]);
     if (json_is_integer(count))
-      phrase_append_item(&list, "%lld %s", json_integer_value(count), name);
+      phrase_append_item(&classes, "%lld %s", json_integer_value(count), name);
     else if (count) /* version 0.1 gave no classes */
-      phrase_append_item(&list, "%s not yet known", name);
+      phrase_append_item(&classes, "%s not yet known", name);
   }
-  return phrase_format("%" PRIu64 " planned%s%s", json_count_at(faults, "planned"),
-                       list.text[0] ? ": " : "", list.text);
-}
+  summary_row(out, "faults", "%" PRIu64 " planned%s%s", json_count_at(faults, "planned"),
+              classes.text[0] ? ": " : "", classes.text);
 
-static struct phrase describe_outcomes(const json_t *result) {
-  struct phrase list = {""};
-  for (int i = 0; i < OUTCOME_COUNT; i++) {
-    uint64_t count = json_count_at(json_at(result, "faults.outcomes"), outcome_names[i]);
+  struct phrase outcomes = {""};
+  for (const char *const *name = outcome_names; *name; name++) {
+    uint64_t count = json_count_at(json_at(faults, "outcomes"), *name);
     if (count)
-      phrase_append_item(&list, "%" PRIu64 " %s", count,
-                         wording_explain(WORDING_RUN, outcome_names[i]));
+      phrase_append_item(&outcomes, "%" PRIu64 " %s", count, wording_explain(WORDING_RUN, *name));
   }
-  if (json_count_at(result, "faults.open"))
-    phrase_append_item(&list, "%" PRIu64 " still pending", json_count_at(result, "faults.open"));
-  return list;
+  if (json_count_at(faults, "open"))
+    phrase_append_item(&outcomes, "%" PRIu64 " still pending", json_count_at(faults, "open"));
+  summary_row(out, "by outcome", "%s", outcomes.text);
+  summary_json_row(out, "", faults,
+                   "[{collisions} faults hit an ECC word that was already faulty]");
+  summary_json_row(out, "retired", faults, "[{retired_bytes:size} of faulty pages]");
 }
 
 static void show_recovery(FILE *out, const json_t *result) {
@@ -161,37 +157,6 @@ static struct phrase describe_mttf(const json_t *result) {
       mttf, "[no fatal failure, so over {seconds.low:time}, or {steps.low:.4g} steps (95% CI)]");
 }
 
-/* The errors that trainmem's own ECC found but did not inject. EDAC counts go into the verdicts. */
-static struct phrase describe_real_errors(const json_t *result) {
-  struct phrase edac = wording_missing_edac(result);
-  return phrase_format("%" PRIu64 " found by trainmem%s%s",
-                       json_count_at(result, "faults.unexpected"), edac.text[0] ? "; " : "",
-                       edac.text);
-}
-
-static const struct summary_item state_items[] = {
-    {"memory use",
-     .template =
-         "{memory.planned_bytes:size} planned and {memory.peak_rss_bytes:size} peak RSS, on the "
-         "largest rank[{scenario.memory.share_weights:if}; {memory.resident_bytes:size} resident "
-         "over all ranks, counting shared weights once]"},
-    {.show = summary_show_tiers},
-    {.show = summary_show_fault_sources},
-    {"faults", .describe = describe_classes},
-    {"by outcome", .describe = describe_outcomes},
-    {"", .template = "[{faults.collisions} faults hit an ECC word that was already faulty]"},
-    {"retired", .template = "[{faults.retired_bytes:size} of faulty pages]"},
-    {"scrubbing", .template = "[{scrub.bytes:if}{scrub.passes:.1f} passes over memory at "
-                              "{scrub.gbps:.2f} GB/s, taking {scrub.time_share:.1%} of the time]"},
-    {.show = show_recovery},
-    {.show = show_checkpoints},
-    {"MTTF", .describe = describe_mttf},
-    {.show = summary_show_hosts},
-    {"real errors", .describe = describe_real_errors},
-    {"digest", .template = "[{digest}]"}, /* scripts read this row */
-    {.show = summary_show_warnings},
-    {0}};
-
 void summary_of_result(FILE *out, const json_t *result, const char *folder) {
   struct phrase steps =
       phrase_from_json(result, "{status}: {steps_completed} [of {scenario.steps} "
@@ -202,7 +167,29 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
   summary_json_row(out, "loss", result,
                    "[{loss.first:.4f} at the first step, {loss.last:.4f} at the last]");
   if (json_count_at(result, "steps_completed") > 0)
-    summary_show_items(out, result, speed_items);
-  summary_show_items(out, result, state_items);
+    show_speed(out, result);
+  summary_json_row(
+      out, "memory use", result,
+      "{memory.planned_bytes:size} planned and {memory.peak_rss_bytes:size} peak RSS, on the "
+      "largest rank[{scenario.memory.share_weights:if}; {memory.resident_bytes:size} resident over "
+      "all ranks, counting shared weights once]");
+  summary_show_tiers(out, result);
+
+  summary_show_fault_sources(out, result);
+  show_faults(out, json_at(result, "faults"));
+  summary_json_row(out, "scrubbing", json_at(result, "scrub"),
+                   "[{bytes:if}{passes:.1f} passes over memory at {gbps:.2f} GB/s, taking "
+                   "{time_share:.1%} of the time]");
+  show_recovery(out, result);
+  show_checkpoints(out, result);
+  summary_row(out, "MTTF", "%s", describe_mttf(result).text);
+
+  /* "Real errors" are those that trainmem's own ECC found. EDAC counts go into the verdicts. */
+  struct phrase edac = wording_missing_edac(result);
+  summary_show_hosts(out, result);
+  summary_row(out, "real errors", "%" PRIu64 " found by trainmem%s%s",
+              json_count_at(result, "faults.unexpected"), edac.text[0] ? "; " : "", edac.text);
+  summary_json_row(out, "digest", result, "[{digest}]"); /* scripts read this row */
+  summary_show_warnings(out, result);
   summary_row(out, "output", "%s", folder);
 }

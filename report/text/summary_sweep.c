@@ -3,9 +3,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "report/export/result_status.h"
 #include "report/export/sweep_result.h"
-#include "report/text/phrase.h"
 #include "report/text/summary.h"
 #include "report/text/table.h"
 
@@ -72,7 +70,7 @@ static void show_table(FILE *out, const json_t *sweep) {
   bool shown[COUNT_OF(columns)];
   for (size_t i = 0; i < COUNT_OF(columns); i++)
     shown[i] = is_worth_showing(rows, &columns[i]);
-  struct table table = {NULL};
+  struct table table = {0};
   table_add_row(&table, NULL, "row");
   for (size_t row = 0; row < json_array_size(rows); row++) {
     table_add_row(&table, NULL, phrase_format("%zu", row + 1).text);

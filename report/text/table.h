@@ -6,9 +6,12 @@
 
 #include "base/json.h"
 
-/* Start from {NULL}. */
+enum { TABLE_COLUMNS = 128 }; /* cells past this many in a row are dropped */
+
+/* Start from zeroes. */
 struct table {
   json_t *rows; /* an array of arrays of strings */
+  int widths[TABLE_COLUMNS];
 };
 
 /* Starts a row. Tabs in `template` separate its first cells, each of which is filled from `object`

@@ -118,8 +118,7 @@ struct phrase wording_unexplained_trials(const json_t *result) {
 }
 
 struct phrase wording_model(const json_t *result) {
-  bool is_table = strcmp(json_text_at(result, "model.type"), "embedding") == 0;
-  if (is_table)
+  if (strcmp(json_text_at(result, "model.type"), "embedding") == 0)
     return phrase_from_json(result,
                             "an embedding table of {model.vocabulary} rows by {model.hidden}, with "
                             "the {scenario.cache.protocol} protocol, compute={scenario.compute}");
@@ -181,9 +180,8 @@ struct phrase wording_slowest_rank(const json_t *result) {
   }
   if (count < 2 || !slowest)
     return (struct phrase){""};
-  bool is_worker = json_is_integer(json_at(slowest, "stage"));
-  struct phrase text = phrase_from_json(slowest, is_worker ? "rank {rank} (stage {stage})"
-                                                           : "rank {rank} (a server)");
+  struct phrase text =
+      phrase_from_json(slowest, "rank {rank} ([{stage=n/a}a server|stage {stage}])");
   phrase_append(&text, " on %s: busy for %s per step, %.2fx the mean",
                 json_text_at(slowest, "host"), show_seconds(slowest_s).text,
                 slowest_s * count / total_s);

@@ -19,8 +19,7 @@ struct phrase wording_ending(const json_t *result);
 /* Every bad verdict, such as "1 host is unstable, 2 hosts are slow". */
 struct phrase wording_host_problems(const json_t *result);
 
-/* The losses that no host's verdict accounts for. While there are any, no host counts as healthy.
- */
+/* The losses that no host's verdict accounts for. With any, no host counts as healthy. */
 struct phrase wording_unattributed_losses(const json_t *result);
 
 /* That real memory errors could not be seen on hosts without EDAC counters. */

@@ -1,7 +1,7 @@
 #include "tools/compare/comparison.h"
 
 #include "base/json_diff.h"
-#include "base/text.h"
+#include "base/numbers.h"
 #include "report/export/result_status.h"
 #include "report/folder/run_folder.h"
 #include "run/job/identity.h"
@@ -94,7 +94,6 @@ static json_t *result_differences(const json_t *a, const json_t *b) {
     json_t *one = json_array_get(list, i);
     json_put(one, "change", json_figure(json_figure_at(one, "b") / json_figure_at(one, "a") - 1));
   }
-
   return list;
 }
 
@@ -151,72 +150,49 @@ static json_t *reasons_to_differ(const json_t *a, const json_t *b) {
   add_own_reasons(reasons, "A", a);
   add_own_reasons(reasons, "B", b);
   json_decref(list);
-
   return reasons;
 }
 
-/* Iterates over a run's digests in step order: those in its log, and then the final one. */
-struct cursor {
-  const struct compared_run *run;
-  size_t next;
-  uint64_t step, digest; /* step 0 is past the last */
-};
-
-static void advance(struct cursor *cursor) {
-  const struct step_log *log = &cursor->run->log;
-  const json_t *result = cursor->run->result;
-  uint64_t last = json_text_at(result, "digest")[0] ? json_count_at(result, "steps_completed") : 0;
-  while (cursor->next < log->count && !log->steps[cursor->next].has_digest)
-    cursor->next++;
-  const struct logged_step *logged = cursor->next < log->count ? &log->steps[cursor->next++] : NULL;
-  if (logged && (!last || logged->step < last)) {
-    cursor->step = logged->step;
-    cursor->digest = logged->digest;
-  } else {
-    cursor->step = cursor->step < last ? last : 0;
-    cursor->digest = json_hex_at(result, "digest");
+/* Returns a run's first digest after `step`: one in its log, or else the final one. If there is
+ * none the step is 0. `*next` is where in the log to look from. */
+static struct logged_step next_digest(const struct compared_run *run, size_t *next, uint64_t step) {
+  bool ended = json_text_at(run->result, "digest")[0] != '\0';
+  uint64_t last = ended ? json_count_at(run->result, "steps_completed") : 0;
+  for (; *next < run->log.count; ++*next) {
+    struct logged_step logged = run->log.steps[*next];
+    if (logged.has_digest && logged.step > step && (!last || logged.step < last))
+      return logged;
   }
-}
-
-struct divergence {
-  uint64_t compared, last_equal_step, first_differing_step;
-};
-
-static struct divergence find_divergence(const struct compared_run *a,
-                                         const struct compared_run *b) {
-  struct divergence divergence = {0};
-  struct cursor first = {.run = a};
-  struct cursor second = {.run = b};
-  advance(&first);
-  advance(&second);
-  while (first.step && second.step && !divergence.first_differing_step) {
-    if (first.step == second.step) {
-      divergence.compared++;
-      if (first.digest == second.digest)
-        divergence.last_equal_step = first.step;
-      else
-        divergence.first_differing_step = first.step;
-    }
-    advance(first.step < second.step ? &first : &second);
-  }
-  return divergence;
-}
-
-static json_t *step_or_null(uint64_t step) {
-  return step ? json_count(step) : json_null();
+  return (struct logged_step){.step = step < last ? last : 0,
+                              .digest = json_hex_at(run->result, "digest")};
 }
 
 static json_t *compare_digests(const struct compared_run *a, const struct compared_run *b) {
-  struct divergence divergence = find_divergence(a, b);
+  uint64_t compared = 0;
+  uint64_t last_equal = 0;
+  uint64_t first_differing = 0;
+  size_t next[2] = {0};
+  for (uint64_t step = 0; !first_differing;) {
+    struct logged_step in_a = next_digest(a, &next[0], step);
+    struct logged_step in_b = next_digest(b, &next[1], step);
+    step = min_u64(in_a.step, in_b.step);
+    if (step == 0)
+      break;
+    if (in_a.step != in_b.step)
+      continue;
+    compared++;
+    if (in_a.digest == in_b.digest)
+      last_equal = step;
+    else
+      first_differing = step;
+  }
   json_t *reasons = reasons_to_differ(a->result, b->result);
-  const char *verdict = divergence.compared ? "equal" : "none_in_common";
-  if (divergence.first_differing_step)
-    verdict = "differ";
-  return json_pack("{ss sb so so so so}", "verdict", verdict, "comparable",
-                   json_array_size(reasons) == 0, "reasons", reasons, "compared",
-                   json_count(divergence.compared), "last_equal_step",
-                   step_or_null(divergence.last_equal_step), "first_differing_step",
-                   step_or_null(divergence.first_differing_step));
+  const char *verdict = compared ? "equal" : "none_in_common";
+  return json_pack("{ss sb so so so? so?}", "verdict", first_differing ? "differ" : verdict,
+                   "comparable", json_array_size(reasons) == 0, "reasons", reasons, "compared",
+                   json_count(compared), "last_equal_step",
+                   last_equal ? json_count(last_equal) : NULL, "first_differing_step",
+                   first_differing ? json_count(first_differing) : NULL);
 }
 
 static json_t *describe_timing(struct pace pace) {

@@ -3,9 +3,6 @@
 
 #include "base/invariant.h"
 #include "base/json_diff.h"
-#include "base/text.h"
-#include "report/export/result_status.h"
-#include "report/text/phrase.h"
 #include "report/text/summary.h"
 #include "report/text/table.h"
 #include "tools/compare/comparison.h"
@@ -26,16 +23,6 @@ static void show_run(FILE *out, const char *name, const json_t *run) {
   summary_row(out, "", "%s", json_text_at(run, "error"));
 }
 
-static void show_verdict(FILE *out, const json_t *speed, enum speed_verdict verdict) {
-  static const char *const openings[] = {
-      [SPEED_TOO_FEW_STEPS] = "too few steps to tell whether B is slower than A",
-      [SPEED_NOT_SLOWER] = "B is not slower than A",
-      [SPEED_UNSURE] = "too much noise to tell whether B is slower than A",
-      [SPEED_SLOWER] = "B is slower than A,"};
-  fprintf(out, "%s by more than %g%%\n\n", openings[verdict],
-          100 * json_figure_at(speed, "margin"));
-}
-
 static void show_speed(FILE *out, const json_t *speed, enum speed_verdict verdict) {
   if (verdict == SPEED_TOO_FEW_STEPS) {
     summary_row(out, "speed", "each run needs %d steps or more, and a few hundred are better",
@@ -50,10 +37,9 @@ static void show_speed(FILE *out, const json_t *speed, enum speed_verdict verdic
                      "the interval alone is inconclusive, but B is slow for long periods: even the "
                      "fastest steps of B's batches are {at_least:+.1%} relative to A's slowest "
                      "batch, allowing for noise");
-  if (strcmp(json_text_at(speed, "per"), "byte") == 0)
-    summary_json_row(out, "", speed,
-                     "times are per byte because a step moves {a.step_bytes:size} in A and "
-                     "{b.step_bytes:size} in B");
+  summary_json_row(out, "", speed,
+                   "[{per=byte}times are per byte because a step moves {a.step_bytes:size} in A "
+                   "and {b.step_bytes:size} in B]");
   summary_json_row(out, "method", speed,
                    "{method}. After warm-up, A has {a.steps:count} steps in {a.batches} batches of "
                    "consecutive steps, and B has {b.steps:count} in {b.batches}");
@@ -118,7 +104,7 @@ static struct phrase format_value(const json_t *difference, const char *side, bo
 /* Measurements are rounded and shown with their relative change. Settings are shown exactly. */
 static void show_differences(FILE *out, const json_t *comparison, const char *part, bool measured) {
   const json_t *list = json_at(comparison, part);
-  struct table table = {NULL};
+  struct table table = {0};
   fputc('\n', out);
   if (json_array_size(list) == 0) {
     summary_row(out, part, "the same");
@@ -140,10 +126,16 @@ static void show_differences(FILE *out, const json_t *comparison, const char *pa
 }
 
 void comparison_show(FILE *out, const json_t *comparison) {
+  static const char *const openings[] = {
+      [SPEED_TOO_FEW_STEPS] = "too few steps to tell whether B is slower than A",
+      [SPEED_NOT_SLOWER] = "B is not slower than A",
+      [SPEED_UNSURE] = "too much noise to tell whether B is slower than A",
+      [SPEED_SLOWER] = "B is slower than A,"};
   const json_t *speed = json_at(comparison, "speed");
   int verdict = text_find(speed_verdict_names, json_text_at(speed, "verdict"));
   INVARIANT(verdict >= 0);
-  show_verdict(out, speed, verdict);
+  fprintf(out, "%s by more than %g%%\n\n", openings[verdict],
+          100 * json_figure_at(speed, "margin"));
   show_run(out, "A", json_at(comparison, "a"));
   show_run(out, "B", json_at(comparison, "b"));
   show_speed(out, speed, verdict);

@@ -130,8 +130,7 @@ static double autocorrelation_time(const struct stretch *slices, size_t count) {
   double ranks[SLICES] = {0};
   for (size_t i = 0; i < count; i++)
     for (size_t other = 0; other < count; other++)
-      ranks[i] += (slices[i].mean[PER_STEP] > slices[other].mean[PER_STEP]) -
-                  (slices[i].mean[PER_STEP] < slices[other].mean[PER_STEP]);
+      ranks[i] += COMPARE(slices[i].mean[PER_STEP], slices[other].mean[PER_STEP]);
   double variance = covariance(ranks, count, 0);
   double sum = 0;
   for (size_t lag = 0; lag + 1 < count; lag += 2) {

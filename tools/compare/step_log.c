@@ -14,7 +14,7 @@ enum { DIGEST_DIGITS = 16 };
 struct reader {
   struct step_log *log;
   double launch; /* of the line before */
-  bool out_of_order;
+  size_t place;  /* where the line before was put */
 };
 
 static const char *field(const char *line, const char *key) {
@@ -29,6 +29,23 @@ static double number_at(const char *line, const char *key, double least, double 
   return *end && strchr(",} ", *end) && value >= least && value <= most ? value : 0;
 }
 
+/* Puts a step in its place, over any earlier line for it. Except after a rollback a line follows
+ * the one before, so the search starts from the last `place`. */
+static bool put_step(struct step_log *log, size_t *place, struct logged_step step) {
+  while (*place > 0 && log->steps[*place - 1].step >= step.step)
+    --*place;
+  while (*place < log->count && log->steps[*place].step < step.step)
+    ++*place;
+  size_t later = log->count - *place;
+  if (later == 0 || log->steps[*place].step != step.step) {
+    if (!ARRAY_APPEND(log->steps, log->count, step))
+      return false;
+    memmove(&log->steps[*place + 1], &log->steps[*place], later * sizeof step);
+  }
+  log->steps[*place] = step;
+  return true;
+}
+
 static bool take_line(void *context, char *line, struct error *error) {
   struct reader *reader = context;
   struct step_log *log = reader->log;
@@ -37,7 +54,6 @@ static bool take_line(void *context, char *line, struct error *error) {
   struct logged_step step = {.step = (uint64_t)number_at(line, "\"step\":", 1, 1e15),
                              .seconds = (float)number_at(line, "\"seconds\":", 1e-12, 1e12),
                              .useful_bytes = (float)number_at(line, "\"useful_bytes\":", 1, 1e20),
-                             .line = (uint32_t)log->count,
                              .has_digest = digest[0] == '"' &&
                                            strspn(digest + 1, "0123456789abcdef") == DIGEST_DIGITS,
                              .opens_launch = log->count == 0 || launch != reader->launch};
@@ -45,32 +61,9 @@ static bool take_line(void *context, char *line, struct error *error) {
     log->damaged_lines += text_ends_with(line, "\n");
     return true;
   }
-  struct logged_step *steps = array_grow(log->steps, log->count, sizeof *steps);
-  if (!steps)
-    return fail_memory(error);
   step.digest = step.has_digest ? strtoull(digest + 1, NULL, 16) : 0;
-  reader->out_of_order |= log->count > 0 && step.step <= steps[log->count - 1].step;
   reader->launch = launch;
-  log->steps = steps;
-  steps[log->count++] = step;
-  return true;
-}
-
-static int by_step_then_line(const void *first, const void *second) {
-  const struct logged_step *a = first;
-  const struct logged_step *b = second;
-  if (a->step != b->step)
-    return a->step < b->step ? -1 : 1;
-  return (a->line > b->line) - (a->line < b->line);
-}
-
-static void keep_last_lines(struct step_log *log) {
-  size_t kept = 0;
-  qsort(log->steps, log->count, sizeof *log->steps, by_step_then_line);
-  for (size_t i = 0; i < log->count; i++)
-    if (i + 1 == log->count || log->steps[i + 1].step != log->steps[i].step)
-      log->steps[kept++] = log->steps[i];
-  log->count = kept;
+  return put_step(log, &reader->place, step) || fail_memory(error);
 }
 
 bool step_log_read(struct step_log *log, const char *file, struct error *error) {
@@ -83,10 +76,7 @@ bool step_log_read(struct step_log *log, const char *file, struct error *error) 
   if (!file_open(file, &fd, &bytes, error)) /* this refuses a pipe, which might never end */
     return false;
   close(fd);
-  bool ok = file_each_line(file, take_line, &reader, error);
-  if (ok && reader.out_of_order)
-    keep_last_lines(log);
-  return ok;
+  return file_each_line(file, take_line, &reader, error);
 }
 
 void step_log_free(struct step_log *log) {

@@ -1,5 +1,4 @@
-/* Reads the step times and digests that a comparison needs from steps.jsonl, at 32 bytes per step.
- */
+/* Reads the step times and digests that a comparison needs from steps.jsonl. */
 #ifndef TOOLS_COMPARE_STEP_LOG_H
 #define TOOLS_COMPARE_STEP_LOG_H
 
@@ -11,7 +10,6 @@
 struct logged_step {
   uint64_t step, digest;
   float seconds, useful_bytes;
-  uint32_t line;
   bool has_digest;
   bool opens_launch; /* it is the first step after the ranks started */
 };
