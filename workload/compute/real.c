@@ -46,8 +46,8 @@ static void *allocate(const struct compute *compute, struct arena *arena) {
   const struct model *model = compute->partition->model;
   const struct shape *shape = &model->shape;
   struct scratch_sizes sizes = measure_stage(compute->partition, compute->stage);
-  uint64_t length = compute->partition->batch.seq_len;
-  struct real real = {.shape = shape, .tokens = batch_tokens(&compute->partition->batch)};
+  const struct batch *batch = &compute->partition->batch;
+  struct real real = {.shape = shape, .tokens = batch_tokens(batch), .seq_len = batch->seq_len};
   uint64_t column_bytes = real.tokens * sizeof(float);
   real.saved = arena_alloc(arena, sizes.saved_bytes, 1);
   real.deferred = arena_alloc(arena, sizes.deferred_bytes, 1);
@@ -60,10 +60,10 @@ static void *allocate(const struct compute *compute, struct arena *arena) {
   real.gradients[ACTIVATION_RESIDUAL] = compute->boundary;
   real.gradients[ACTIVATION_ATTENDED] =
       arena_alloc(arena, sizes.widths[ACTIVATION_ATTENDED], column_bytes);
-  real.scores = arena_alloc(arena, length * length, sizeof(float));
-  real.score_gradients = arena_alloc(arena, length * length, sizeof(float));
+  real.scores = arena_alloc(arena, real.seq_len * real.seq_len, sizeof(float));
+  real.score_gradients = arena_alloc(arena, real.seq_len * real.seq_len, sizeof(float));
   if (!shape->positions)
-    real.rotations = arena_alloc(arena, length * shape->head_dim, sizeof(float));
+    real.rotations = arena_alloc(arena, real.seq_len * shape->head_dim, sizeof(float));
   real.panel = arena_alloc(arena, sizes.panel_bytes, 1);
   real.gain = arena_alloc(arena, tensor_padded(model->tensors, shape->hidden), 1);
   real.shift = arena_alloc(arena, tensor_padded(model->tensors, shape->hidden), 1);
@@ -71,7 +71,7 @@ static void *allocate(const struct compute *compute, struct arena *arena) {
   if (!kept)
     return NULL;
   if (real.rotations)
-    real_rope_prepare(shape, length, real.rotations);
+    real_rope_prepare(shape, real.seq_len, real.rotations);
 
   /* OpenBLAS cuts a product differently for each number of threads, which changes its bits, so a
    * rank uses one thread. The build of OpenBLAS is chosen when the program is loaded, and only the
@@ -150,7 +150,10 @@ static void op_forward(struct real *real, const struct op *op) {
     for (uint32_t i = 0; i < op->tensor_count; i++)
       real_table_forward(real, op_tensor(real, op, i));
     break;
-  case OP_NORM:
+  case OP_NORM: /* It reads the saved copy of the residual stream, which a backward pass has loaded.
+                 */
+    if (real->compute->pass.kind == PASS_FORWARD && is_residual(real, op->input))
+      copy_rows(real, value_rows(real, op->input), residual_rows(real));
     real_norm_forward(real, op_tensor(real, op, 0), value_rows(real, op->input).data);
     break;
   case OP_LINEAR:
@@ -174,15 +177,6 @@ static void op_forward(struct real *real, const struct op *op) {
     break;
   default:
     INVARIANT_FAIL("the real back end has no arithmetic for operation %d", op->kind);
-  }
-}
-
-static void forward(struct real *real) {
-  const struct model_layer *layer = real->layer;
-  for (const struct op *op = layer->ops; op < layer->ops + layer->op_count; op++) {
-    if (op->saves & SAVES_INPUTS && is_residual(real, op->input))
-      copy_rows(real, value_rows(real, op->input), residual_rows(real));
-    op_forward(real, op);
   }
 }
 
@@ -259,24 +253,14 @@ static void op_backward(struct real *real, const struct op *op) {
   }
 }
 
-static void backward(struct real *real) {
-  real->recomputed = NO_ACTIVATION;
-  real->has_gradient = 0;
-  for (uint64_t i = real->layer->op_count; i-- > 0;)
-    op_backward(real, &real->layer->ops[i]);
-}
-
-static void deferred_weight_gradients(struct real *real) {
-  for (uint64_t number = real->layer->op_count; number-- > 0;) {
-    const struct op *op = &real->layer->ops[number];
-    for (uint32_t i = op->tensor_count; i-- > 0;) {
-      const struct tensor *tensor = op_tensor(real, op, i);
-      if (tensor->form == FORM_TABLE)
-        real_table_backward(real, tensor, deferred_rows(real, op->output).data);
-      else if (tensor->form == FORM_MATRIX)
-        real_linear_weight_gradient(real, tensor, deferred_rows(real, op->input),
-                                    output_columns(real, op, i, deferred_rows(real, op->output)));
-    }
+static void op_deferred_gradients(struct real *real, const struct op *op) {
+  for (uint32_t i = op->tensor_count; i-- > 0;) {
+    const struct tensor *tensor = op_tensor(real, op, i);
+    if (tensor->form == FORM_TABLE)
+      real_table_backward(real, tensor, deferred_rows(real, op->output).data);
+    else if (tensor->form == FORM_MATRIX)
+      real_linear_weight_gradient(real, tensor, deferred_rows(real, op->input),
+                                  output_columns(real, op, i, deferred_rows(real, op->output)));
   }
 }
 
@@ -307,12 +291,17 @@ static void run_layer(struct compute *compute, uint64_t index) {
   stopwatch_switch(watch, before);
   if (compute->halted)
     return;
-  if (pass == PASS_FORWARD)
-    forward(real);
-  else if (pass == PASS_WEIGHT_GRADIENT)
-    deferred_weight_gradients(real);
-  else
-    backward(real);
+  real->recomputed = NO_ACTIVATION;
+  real->has_gradient = 0;
+  for (uint64_t i = 0, count = real->layer->op_count; i < count; i++) {
+    const struct op *op = &real->layer->ops[pass == PASS_FORWARD ? i : count - 1 - i];
+    if (pass == PASS_FORWARD)
+      op_forward(real, op);
+    else if (pass == PASS_WEIGHT_GRADIENT)
+      op_deferred_gradients(real, op);
+    else
+      op_backward(real, op);
+  }
   stopwatch_switch(watch, ACTIVITY_MEMORY);
   if (accesses_include(accesses, MEM_STORE_SAVED) && saved.bytes > 0)
     compute_store(compute, saved, real->saved);

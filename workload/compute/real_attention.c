@@ -35,8 +35,7 @@ static void rotate(const struct real *real, struct rows qkv, float direction) {
   const struct shape *shape = real->shape;
   uint64_t half = shape->head_dim / 2;
   for (uint64_t t = 0; real->rotations && t < real->tokens; t++) {
-    const float *cosines =
-        real->rotations + t % real->compute->partition->batch.seq_len * shape->head_dim;
+    const float *cosines = real->rotations + t % real->seq_len * shape->head_dim;
     for (uint64_t head = 0; head < shape->heads + shape->kv_heads; head++) {
       float *restrict low = qkv.data + t * qkv.stride + head * shape->head_dim;
       float *restrict high = low + half;
@@ -55,25 +54,25 @@ struct head {
   struct rows q, k, v;
 };
 
-static struct rows head_rows(const struct real *real, struct rows all, uint64_t sample,
+/* One head of the sample that starts at token `first`. */
+static struct rows head_rows(const struct real *real, struct rows all, uint64_t first,
                              uint64_t head) {
-  uint64_t first = sample * real->compute->partition->batch.seq_len;
   return (struct rows){all.data + first * all.stride + head * real->shape->head_dim, all.stride};
 }
 
-static struct head head_of(const struct real *real, struct rows qkv, uint64_t sample,
+static struct head head_of(const struct real *real, struct rows qkv, uint64_t first,
                            uint64_t head) {
   const struct shape *shape = real->shape;
   uint64_t group = head / (shape->heads / shape->kv_heads);
-  return (struct head){head_rows(real, qkv, sample, head),
-                       head_rows(real, qkv, sample, shape->heads + group),
-                       head_rows(real, qkv, sample, shape->heads + shape->kv_heads + group)};
+  return (struct head){head_rows(real, qkv, first, head),
+                       head_rows(real, qkv, first, shape->heads + group),
+                       head_rows(real, qkv, first, shape->heads + shape->kv_heads + group)};
 }
 
 /* square = scale * a b^T */
 static void dot_all_pairs(const struct real *real, float scale, struct rows a, struct rows b,
                           float *square) {
-  int length = (int)real->compute->partition->batch.seq_len;
+  int length = (int)real->seq_len;
   cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, length, length, (int)real->shape->head_dim,
               scale, a.data, (int)a.stride, b.data, (int)b.stride, 0, square, length);
 }
@@ -82,7 +81,7 @@ static void dot_all_pairs(const struct real *real, float scale, struct rows a, s
 static void weighted_sum(const struct real *real, const float *square,
                          enum CBLAS_TRANSPOSE transpose, struct rows in, float keep,
                          struct rows out) {
-  int length = (int)real->compute->partition->batch.seq_len;
+  int length = (int)real->seq_len;
   cblas_sgemm(CblasRowMajor, transpose, CblasNoTrans, length, (int)real->shape->head_dim, length, 1,
               square, length, in.data, (int)in.stride, keep, out.data, (int)out.stride);
 }
@@ -93,7 +92,7 @@ static float score_scale(const struct real *real) {
 
 /* Leaves one head's attention weights in `scores`: a softmax over the positions in its window. */
 static void compute_scores(struct real *real, struct head head) {
-  uint64_t length = real->compute->partition->batch.seq_len;
+  uint64_t length = real->seq_len;
   uint64_t window = real->shape->window;
   dot_all_pairs(real, score_scale(real), head.q, head.k, real->scores);
   for (uint64_t t = 0; t < length; t++) {
@@ -108,18 +107,18 @@ static void compute_scores(struct real *real, struct head head) {
 
 void real_attention_forward(struct real *real, struct rows qkv, struct rows attended) {
   rotate(real, qkv, 1);
-  for (uint64_t sample = 0; sample < real->compute->partition->batch.micro_size; sample++) {
+  for (uint64_t first = 0; first < real->tokens; first += real->seq_len) {
     for (uint64_t index = 0; index < real->shape->heads; index++) {
-      struct head head = head_of(real, qkv, sample, index);
+      struct head head = head_of(real, qkv, first, index);
       compute_scores(real, head);
       weighted_sum(real, real->scores, CblasNoTrans, head.v, 0,
-                   head_rows(real, attended, sample, index));
+                   head_rows(real, attended, first, index));
     }
   }
 }
 
 static void softmax_backward(struct real *real) {
-  uint64_t length = real->compute->partition->batch.seq_len;
+  uint64_t length = real->seq_len;
   float scale = score_scale(real);
   for (uint64_t t = 0; t < length; t++) {
     const float *restrict weights = real->scores + t * length;
@@ -133,11 +132,11 @@ static void softmax_backward(struct real *real) {
 void real_attention_backward(struct real *real, struct rows qkv, struct rows attended_gradient,
                              struct rows qkv_gradient) {
   const struct shape *shape = real->shape;
-  for (uint64_t sample = 0; sample < real->compute->partition->batch.micro_size; sample++) {
+  for (uint64_t first = 0; first < real->tokens; first += real->seq_len) {
     for (uint64_t index = 0; index < shape->heads; index++) {
-      struct head head = head_of(real, qkv, sample, index);
-      struct head gradient = head_of(real, qkv_gradient, sample, index);
-      struct rows incoming = head_rows(real, attended_gradient, sample, index);
+      struct head head = head_of(real, qkv, first, index);
+      struct head gradient = head_of(real, qkv_gradient, first, index);
+      struct rows incoming = head_rows(real, attended_gradient, first, index);
       float keep = index % (shape->heads / shape->kv_heads) ? 1 : 0; /* a group shares k and v */
       compute_scores(real, head);
       weighted_sum(real, real->scores, CblasTrans, incoming, keep, gradient.v);

@@ -14,7 +14,7 @@ struct rows {
 struct real {
   struct compute *compute;
   const struct shape *shape;
-  uint64_t tokens;
+  uint64_t tokens, seq_len;
   void (*omp_set_num_threads)(int count); /* NULL unless an OpenMP runtime is loaded */
   const struct model_layer *layer;        /* the one being run */
   int recomputed;        /* the activation that the backward pass recomputed last */

@@ -233,12 +233,6 @@ static bool nearly_all(uint64_t part, uint64_t whole) {
   return 8 * part > 7 * whole;
 }
 
-static uint64_t apparent_id_bytes(const struct word_counts *counts) {
-  if (!nearly_all(counts->wide_ids, counts->words))
-    return 2;
-  return nearly_all(counts->words - counts->at_odd_places, counts->words) ? 8 : 4;
-}
-
 static const char *other_kind(int fd, const char *name, uint64_t bytes,
                               const struct sample_window *windows) {
   for (size_t i = 0; i < COUNT_OF(signatures); i++)
@@ -267,7 +261,9 @@ bool token_autodetect(int fd, const char *name, uint64_t bytes, uint64_t vocabul
       return false;
   }
   struct word_counts counts = count_words(windows, vocabulary);
-  detected->id_bytes = apparent_id_bytes(&counts);
+  detected->id_bytes = 2;
+  if (nearly_all(counts.wide_ids, counts.words))
+    detected->id_bytes = nearly_all(counts.words - counts.at_odd_places, counts.words) ? 8 : 4;
   detected->other_kind = other_kind(fd, name, bytes, windows);
   if (!detected->other_kind && counts.words >= 16 && nearly_all(counts.whole_floats, counts.words))
     detected->other_kind = "an array of floats";

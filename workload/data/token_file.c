@@ -1,6 +1,6 @@
 #include "workload/data/token_file.h"
 
-#include <ctype.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,54 +64,31 @@ struct listing {
   enum role shard_role;
 };
 
-/* Whether one of the name's runs of letters is among `words`, in any case. */
-static bool has_word(const char *name, const char *const *words) {
-  while (*name) {
-    char word[NAME_MAX + 1];
-    int length = 0;
-    while (isalpha((unsigned char)name[length]))
-      length++;
-    text_format(word, sizeof word, "%.*s", length, name);
-    if (text_find(words, word) >= 0)
-      return true;
-    name += length > 0 ? length : 1;
-  }
-  return false;
+/* `pattern` is a shell pattern, in which @(a|b) means a or b, and ?(a) an optional a. */
+static bool matches(const char *name, const char *pattern) {
+  return fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
-static bool is_held_out(const char *name) {
-  static const char *const training[] = {"train", "training", NULL};
-  static const char *const held_out[] = {"val",  "valid",   "validation", "dev",     "eval",
-                                         "test", "testing", "heldout",    "holdout", NULL};
-  return has_word(name, held_out) && !has_word(name, training);
-}
-
-/* Arrays that describe the tokens hold integers too, so only their names tell them apart. */
-static bool is_side_array(const char *name) {
-  static const char *const words[] = {"offsets", "lengths", "lens",    "sizes", "mask",
-                                      "masks",   "labels",  "indices", NULL};
-  return has_word(name, words) || strstr(name, "idx.") || strstr(name, "index.");
-}
+/* A pattern for names in which a whole run of letters is one of `words`. */
+#define HAS_WORD(words) "?(*[!a-z])@(" words ")?([!a-z]*)"
 
 static enum role role_of(const char *folder, const char *name) {
-  static const char *const shard_endings[] = {".bin", ".npy", NULL};
-  static const char *const metadata_endings[] = {
-      ".idx", ".index", ".metadata", ".json", ".yaml",   ".yml", ".toml", ".pkl", ".md",
-      ".txt", ".log",   ".csv",      ".md5",  ".sha256", ".py",  ".sh",   NULL};
-  static const char *const metadata_names[] = {"README",  "LICENSE",    "_SUCCESS",
-                                               "MD5SUMS", "SHA256SUMS", NULL};
-  const char *dot = strrchr(name, '.');
-  const char *ending = dot ? dot : "";
-  if (name[0] == '.' || text_find(metadata_endings, ending) >= 0 ||
-      text_find(metadata_names, name) >= 0)
+  if (matches(name, "@(.*|README|LICENSE|_SUCCESS|MD5SUMS|SHA256SUMS)") ||
+      matches(name,
+              "*.@(idx|index|metadata|json|yaml|yml|toml|pkl|md|txt|log|csv|md5|sha256|py|sh)"))
     return ROLE_METADATA;
   if (path_is_folder(path_join(folder, name).text))
     return ROLE_SUBFOLDER;
-  if (is_side_array(name))
+  /* Arrays that describe the tokens hold integers too, so only their names tell them apart. */
+  if (matches(name, HAS_WORD("offsets|lengths|lens|sizes|mask|masks|labels|indices")) ||
+      strstr(name, "idx.") || strstr(name, "index."))
     return ROLE_SIDE_ARRAY;
-  if (text_find(shard_endings, ending) >= 0)
-    return is_held_out(name) ? ROLE_HELD_OUT_SHARD : ROLE_SHARD;
-  return is_held_out(name) ? ROLE_HELD_OUT_OTHER_FILE : ROLE_OTHER_FILE;
+  bool held_out =
+      matches(name, HAS_WORD("val|valid|validation|dev|eval|test|testing|heldout|holdout")) &&
+      !matches(name, HAS_WORD("train|training"));
+  if (matches(name, "*.@(bin|npy)"))
+    return held_out ? ROLE_HELD_OUT_SHARD : ROLE_SHARD;
+  return held_out ? ROLE_HELD_OUT_OTHER_FILE : ROLE_OTHER_FILE;
 }
 
 static bool find_shard_role(void *context, const char *name, struct error *error) {
@@ -123,21 +100,16 @@ static bool find_shard_role(void *context, const char *name, struct error *error
   return true;
 }
 
-static void count_name(struct name_count *names, const char *name) {
-  if (names->count == 0)
-    text_format(names->example, sizeof names->example, "%s", name);
-  names->count++;
-}
-
 static bool add_if_shard(void *context, const char *name, struct error *error) {
   struct listing *listing = context;
   enum role role = role_of(listing->file->path.text, name);
   if (role == listing->shard_role)
     return add_shard(listing->file, path_join(listing->file->path.text, name).text, error);
-  if (role == ROLE_HELD_OUT_SHARD || role == ROLE_HELD_OUT_OTHER_FILE)
-    count_name(&listing->file->left_out.held_out, name);
-  else if (role != ROLE_METADATA)
-    count_name(&listing->file->left_out.other, name);
+  bool held_out = role == ROLE_HELD_OUT_SHARD || role == ROLE_HELD_OUT_OTHER_FILE;
+  struct left_out *left_out = &listing->file->left_out;
+  struct name_count *names = held_out ? &left_out->held_out : &left_out->other;
+  if (role != ROLE_METADATA && names->count++ == 0)
+    text_format(names->example, sizeof names->example, "%s", name);
   return true;
 }
 
@@ -200,14 +172,6 @@ static uint32_t built_in_row(uint64_t key, uint64_t position, const struct zipf 
   return (uint32_t)(zipf_draw(rows, &random) * UINT64_C(2654435761) % rows->count);
 }
 
-static void read_built_in(const struct token_file *file, uint64_t first, uint64_t count,
-                          uint32_t *out) {
-  uint64_t key = random_key(0, PURPOSE_CORPUS, 0);
-  for (uint64_t i = 0; i < count; i++)
-    out[i] = file->rows.count ? built_in_row(key, first + i, &file->rows)
-                              : built_in_token(key, first + i, file->vocabulary);
-}
-
 /* A negative id comes back sign-extended, and so larger than any vocabulary. */
 static uint64_t decode_id(const uint8_t *stored, struct id_type type) {
   uint8_t top_byte = stored[type.big_endian ? 0 : type.bytes - 1];
@@ -260,7 +224,10 @@ static int compare_position(const void *key, const void *element) {
 bool token_file_read(const struct token_file *file, uint64_t first, uint64_t count, uint32_t *out,
                      struct error *error) {
   if (file->fd < 0) {
-    read_built_in(file, first, count, out);
+    uint64_t key = random_key(0, PURPOSE_CORPUS, 0);
+    for (uint64_t i = 0; i < count; i++)
+      out[i] = file->rows.count ? built_in_row(key, first + i, &file->rows)
+                                : built_in_token(key, first + i, file->vocabulary);
     return true;
   }
   if (first + count > file->count)

@@ -3,15 +3,9 @@
 #include "base/array.h"
 #include "base/invariant.h"
 #include "base/text.h"
-#include "memory/ecc/code.h"
 
 enum { MAX_TENSORS = 1 << 20 };
 #define MAX_PARAMETERS (UINT64_C(1) << 46)
-
-static void fail(struct builder *builder, enum exit_code code, const char *message) {
-  error_set(builder->error, code, "%s", message);
-  builder->failed = true;
-}
 
 int builder_activation(struct builder *builder, enum activation_kind kind, uint64_t width) {
   struct model_layer *layer = builder->layer;
@@ -30,17 +24,17 @@ void builder_op(struct builder *builder, enum op_kind kind, int input, int secon
   struct op op = {kind,   input, second_input,
                   output, saves, .first_tensor = (uint32_t)builder->model->tensor_count};
   builder->layer->op_kinds |= 1U << kind;
-  if (!builder->failed && !ARRAY_APPEND(builder->layer->ops, builder->layer->op_count, op))
-    fail(builder, CODE_SYSTEM, "out of memory");
+  if (builder->ok && !ARRAY_APPEND(builder->layer->ops, builder->layer->op_count, op))
+    builder->ok = fail_memory(builder->error);
 }
 
 void builder_tensor(struct builder *builder, const char *module, struct tensor tensor) {
   struct model *model = builder->model;
   if (model->tensor_count >= MAX_TENSORS || tensor.rows > MAX_PARAMETERS / tensor.columns ||
       model->parameters > MAX_PARAMETERS)
-    fail(builder, CODE_BAD_INPUT,
-         "the model is too large: the limits are 2^20 tensors and 2^46 parameters");
-  if (builder->failed)
+    builder->ok = fail_input(
+        builder->error, "the model is too large: the limits are 2^20 tensors and 2^46 parameters");
+  if (!builder->ok)
     return;
   bool is_bias = tensor.form == FORM_BIAS || tensor.form == FORM_SHIFT;
   text_format(tensor.name, sizeof tensor.name, "%s%s.%s", builder->prefix, module,
@@ -51,7 +45,7 @@ void builder_tensor(struct builder *builder, const char *module, struct tensor t
   tensor.bytes = tensor_padded(&tensor, tensor_elements(&tensor));
   tensor.start = model->bytes;
   if (!ARRAY_APPEND(model->tensors, model->tensor_count, tensor))
-    fail(builder, CODE_SYSTEM, "out of memory");
+    builder->ok = fail_memory(builder->error);
   builder->layer->tensor_count++;
   builder->layer->ops[builder->layer->op_count - 1].tensor_count++;
   if (!tensor.alias) {

@@ -16,7 +16,7 @@ struct builder {
   char prefix[72]; /* goes before the name of each new tensor */
   uint32_t expert; /* the `expert` of each new tensor */
   bool transposed; /* whether each new matrix is stored inputs by outputs */
-  bool failed;
+  bool ok;         /* false after a failure, which `error` describes */
   struct error *error;
 };
 

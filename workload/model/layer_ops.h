@@ -7,9 +7,11 @@
 #ifndef WORKLOAD_MODEL_LAYER_OPS_H
 #define WORKLOAD_MODEL_LAYER_OPS_H
 
-#include <stdint.h>
+#include <stdbool.h>
+#include <string.h>
 
-#include "base/error.h"
+#include "base/numbers.h"
+#include "memory/ecc/code.h"
 
 /* A backward pass computes two gradients. The ZB-H1 schedule makes a separate pass of each. */
 enum pass_kind {
@@ -118,30 +120,33 @@ struct model_layer {
   struct activation activations[LAYER_MAX_ACTIVATIONS];
   int activation_count;
 
-  /* Set by layer_derive(). The deferred floats overwrite the saved ones, and are never fewer. */
+  /* Derived from the operations. Deferred floats overwrite saved ones, and are never fewer. */
   uint64_t saved_floats, deferred_floats;          /* for each token */
   struct mem_accesses accesses[PASS_BACKWARD + 1]; /* by kind of pass, each in order */
 };
-
-/* Works out from a layer's operations where its activations are kept and what each pass accesses.
- * `tensors` is the model's array. */
-bool layer_derive(struct model_layer *layer, const struct tensor *tensors, struct error *error);
-void layer_free(struct model_layer *layer);
 
 static inline bool accesses_include(const struct mem_accesses *accesses,
                                     enum mem_access_kind kind) {
   return accesses->kinds >> kind & 1;
 }
 
-uint64_t tensor_elements(const struct tensor *tensor);
+static inline uint64_t tensor_elements(const struct tensor *tensor) {
+  return tensor->rows * tensor->columns;
+}
 
 /* The fp32 bytes that `floats` of the tensor's values take, padded to its alignment. */
-uint64_t tensor_padded(const struct tensor *tensor, uint64_t floats);
+static inline uint64_t tensor_padded(const struct tensor *tensor, uint64_t floats) {
+  return round_up(floats * sizeof(float), tensor->alignment);
+}
 
 /* The name without "model." or "transformer.", which checkpoints of the bare model leave off. */
-const char *tensor_short_name(const struct tensor *tensor);
+static inline const char *tensor_short_name(const struct tensor *tensor) {
+  return tensor->is_head ? tensor->name : strchr(tensor->name, '.') + 1;
+}
 
 /* The bytes of `floats` values, padded to whole granules. */
-uint64_t padded_bytes(uint64_t floats);
+static inline uint64_t padded_bytes(uint64_t floats) {
+  return round_up(floats * sizeof(float), GRANULE_BYTES);
+}
 
 #endif

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "workload/model/config_reader.h"
 
 enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
 enum { COMPARED_FLOATS = 1 << 13 };
@@ -236,34 +237,23 @@ static bool add_indexed_shards(struct safetensors *file, const char *path, struc
   return ok;
 }
 
-/* The file that a folder's config.json names as its weights, or "" if it names none. */
-static struct path configured_weights(const char *folder) {
-  struct document config;
-  struct error ignored;
-  struct path source = {""};
-  if (document_read(&config, path_join(folder, "config.json").text, &ignored)) {
-    const struct node *name = node_get(config.root, "transformers_weights");
-    if (name && name->text[0])
-      source = path_join(folder, name->text);
-  }
-  document_free(&config);
-  return source;
-}
-
-/* Chooses a folder's weights as `transformers` does. A save in one file leaves an earlier save's
- * index behind, so the single file comes before the index. */
+/* Chooses a folder's weights as `transformers` does: those that config.json names, if any. A save
+ * in one file leaves an earlier save's index behind, so the single file comes before the index. */
 static bool choose_in_folder(const char *folder, struct path *source, struct error *error) {
   if (path_exists(path_join(folder, "adapter_config.json").text))
     return fail_input(error,
                       "%s has an adapter_config.json, and adapters are not applied; merge it into "
                       "the weights, or name the base model's safetensors file",
                       folder);
-  *source = configured_weights(folder);
-  if (source->text[0])
-    return true;
-  *source = path_join(folder, "model.safetensors");
+  struct document config;
+  bool has_config =
+      document_read(&config, path_join(folder, "config.json").text, &(struct error){0});
+  const char *named = has_config ? config_word(config.root, "transformers_weights", "") : "";
+  bool is_named = named[0];
+  *source = path_join(folder, is_named ? named : "model.safetensors");
+  document_free(&config);
   /* A link that leads nowhere still shows which save is meant. */
-  if (lstat(source->text, &(struct stat){0}) == 0)
+  if (is_named || lstat(source->text, &(struct stat){0}) == 0)
     return true;
   *source = path_join(folder, "model.safetensors.index.json");
   return path_exists(source->text) ||

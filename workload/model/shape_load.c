@@ -69,22 +69,13 @@ static void read_sizes(struct config_reader *reader) {
                  "must divide num_attention_heads");
 }
 
-/* A wrapper such as LLaVA has its own tie_word_embeddings, and is tied if either level says so. */
-static bool read_tied(struct config_reader *reader, struct config_reader *outer) {
-  static const char key[] = "tie_word_embeddings";
-  bool outer_tied = config_flag(outer, key, reader->shape->architecture->tied);
-  bool inner_tied = config_flag(reader, key, outer_tied);
-  return inner_tied || config_flag(outer, key, false);
-}
-
 static void read_dropout(struct config_reader *reader) {
   static const char *const usual_keys[] = {"attention_dropout", NULL};
   struct shape *shape = reader->shape;
   const char *const *own_keys = shape->architecture->keys.dropout;
   for (const char *const *key = own_keys[0] ? own_keys : usual_keys; *key; key++) {
     double rate = 0;
-    struct error ignored;
-    if (parse_number(config_word(reader->config, *key, "0"), &rate, &ignored) && rate > 0)
+    if (parse_number(config_word(reader->config, *key, "0"), &rate, &(struct error){0}) && rate > 0)
       text_append(shape->dropout_keys, sizeof shape->dropout_keys, "%s%s",
                   shape->dropout_keys[0] ? ", " : "", *key);
   }
@@ -107,7 +98,11 @@ static void read_transformer(struct config_reader *reader, struct config_reader 
   read_general_keys(reader);
   read_general_keys(outer);
   read_dropout(reader);
-  shape->tied = read_tied(reader, outer);
+  /* A wrapper such as LLaVA has its own tie_word_embeddings, and is tied if either level says so.
+   */
+  bool outer_tied = config_flag(outer, "tie_word_embeddings", shape->architecture->tied);
+  shape->tied = config_flag(reader, "tie_word_embeddings", outer_tied) ||
+                config_flag(outer, "tie_word_embeddings", false);
   shape->norm_eps = config_number(reader, reader->config, eps_key, shape->architecture->norm_eps);
   shape->init_deviation = config_number(reader, reader->config, "initializer_range", 0.02);
   config_require(reader, shape->init_deviation <= 100, "initializer_range", "must be at most 100");

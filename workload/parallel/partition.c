@@ -87,11 +87,9 @@ static bool choose_weight_writers(struct shard_map *shards, const int *host_of,
     return fail_memory(error);
   for (int rank = 0; rank < mesh_ranks(&shards->mesh); rank++) {
     struct place place = mesh_place(&shards->mesh, rank);
-    int first = place.role == ROLE_WORKER ? rank - place.replica : rank;
-    int other = rank - 1;
-    while (other >= first && host_of && host_of[other] != host_of[rank])
-      other--;
-    writers[rank] = other >= first ? writers[other] : rank;
+    writers[rank] = place.role == ROLE_WORKER ? rank - place.replica : rank;
+    while (host_of && host_of[writers[rank]] != host_of[rank])
+      writers[rank]++;
   }
   shards->weights_writers = writers;
   return true;
@@ -164,14 +162,6 @@ uint64_t partition_cache_slots(const struct partition *partition, int stage) {
   return max_u64(1, min_u64(most, bytes / shards_largest_block(shards)));
 }
 
-static uint64_t gradients_bytes(const struct partition *partition, int rank, int stage) {
-  if (model_is_embedding(partition->model) ||
-      (stage == NO_STAGE && partition->delivery.asynchronous))
-    return 0;
-  return stage == NO_STAGE ? shards_owned_bytes(&partition->shards, rank)
-                           : shards_gradients_bytes(&partition->shards, stage);
-}
-
 uint64_t partition_region_bytes(const struct partition *partition, int rank,
                                 enum region_id region) {
   const struct shard_map *shards = &partition->shards;
@@ -182,7 +172,11 @@ uint64_t partition_region_bytes(const struct partition *partition, int rank,
     return shards_narrow(shards, slots ? slots * shards_largest_block(shards)
                                        : shards_weights_bytes(shards, stage));
   case REGION_GRADIENTS:
-    return gradients_bytes(partition, rank, stage);
+    if (model_is_embedding(partition->model) ||
+        (stage == NO_STAGE && partition->delivery.asynchronous))
+      return 0;
+    return stage == NO_STAGE ? shards_owned_bytes(shards, rank)
+                             : shards_gradients_bytes(shards, stage);
   case REGION_ACTIVATIONS:
     if (stage == NO_STAGE)
       return 0;

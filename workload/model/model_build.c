@@ -1,27 +1,11 @@
-#include "workload/model/layer_ops.h"
-
+/* model_build(): has each layer described as a list of operations, and derives from that list where
+ * the layer's activations are kept and what each pass accesses. */
+#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/invariant.h"
-#include "base/numbers.h"
-#include "memory/ecc/code.h"
-
-uint64_t tensor_elements(const struct tensor *tensor) {
-  return tensor->rows * tensor->columns;
-}
-
-uint64_t tensor_padded(const struct tensor *tensor, uint64_t floats) {
-  return round_up(floats * sizeof(float), tensor->alignment);
-}
-
-const char *tensor_short_name(const struct tensor *tensor) {
-  return tensor->is_head ? tensor->name : strchr(tensor->name, '.') + 1;
-}
-
-uint64_t padded_bytes(uint64_t floats) {
-  return round_up(floats * sizeof(float), GRANULE_BYTES);
-}
+#include "base/text.h"
+#include "workload/model/layers/layer_kinds.h"
 
 static void mark_activation(struct model_layer *layer, int index, bool saved, bool deferred) {
   if (index == NO_ACTIVATION)
@@ -86,7 +70,8 @@ static void list_backward(struct model_layer *layer, const struct tensor *tensor
     append(accesses, MEM_STORE_DEFERRED, 0);
 }
 
-bool layer_derive(struct model_layer *layer, const struct tensor *tensors, struct error *error) {
+static bool layer_derive(struct model_layer *layer, const struct tensor *tensors,
+                         struct error *error) {
   for (size_t pass = 0; pass < COUNT_OF(layer->accesses); pass++) {
     /* A pass accesses each tensor at most twice, and besides only tokens and activations. */
     layer->accesses[pass].list = calloc(2 * layer->tensor_count + 3, sizeof(struct mem_access));
@@ -101,8 +86,38 @@ bool layer_derive(struct model_layer *layer, const struct tensor *tensors, struc
   return true;
 }
 
-void layer_free(struct model_layer *layer) {
-  for (size_t pass = 0; pass < COUNT_OF(layer->accesses); pass++)
-    free(layer->accesses[pass].list);
-  free(layer->ops);
+static void describe_layer(struct builder *builder, struct model_layer *layer, uint32_t index) {
+  const struct shape *shape = builder->shape;
+  builder->layer = layer;
+  builder->layer_index = index;
+  builder->prefix[0] = '\0';
+  layer->first_tensor = builder->model->tensor_count;
+  builder_next_residual(builder);
+  if (index == 0) {
+    layer_add_embedding(builder);
+  } else if (index <= shape->layers) {
+    text_format(builder->prefix, sizeof builder->prefix, "%s.%" PRIu32 ".", builder->names->layers,
+                index - 1);
+    shape->add_layer(builder);
+  } else if (!shape_is_embedding(shape)) {
+    layer_add_output_head(builder);
+  }
+}
+
+bool model_build(struct model *model, const struct shape *shape, struct error *error) {
+  *model = (struct model){.shape = *shape, .layer_count = shape->layers + 2};
+  model->layers = calloc(model->layer_count, sizeof *model->layers);
+  if (!model->layers)
+    return fail_memory(error);
+  struct builder builder = {.shape = shape,
+                            .names = shape->architecture->names,
+                            .model = model,
+                            .ok = true,
+                            .error = error};
+  for (uint32_t index = 0; index < model->layer_count; index++) {
+    describe_layer(&builder, &model->layers[index], index);
+    if (!builder.ok || !layer_derive(&model->layers[index], model->tensors, error))
+      return false;
+  }
+  return true;
 }
