@@ -20,12 +20,13 @@ static struct am_message *message_in(struct am_buffer *buffer) {
   return (struct am_message *)(buffer + 1);
 }
 
-void am_open(struct am_endpoint *am, struct comm *comm, uint64_t capacity) {
-  *am = (struct am_endpoint){.comm = comm, .capacity = capacity};
+void am_open(struct am_endpoint *am, struct comm *comm, enum tag tag, uint64_t capacity) {
+  *am = (struct am_endpoint){.comm = comm, .tag = tag, .capacity = capacity};
   STAILQ_INIT(&am->idle[0]);
   STAILQ_INIT(&am->idle[1]);
   STAILQ_INIT(&am->in_flight);
   STAILQ_INIT(&am->to_self);
+  STAILQ_INIT(&am->deferred);
 }
 
 static struct am_buffer *take_first(struct am_buffers *list) {
@@ -36,7 +37,8 @@ static struct am_buffer *take_first(struct am_buffers *list) {
 }
 
 void am_close(struct am_endpoint *am) {
-  struct am_buffers *lists[] = {&am->idle[0], &am->idle[1], &am->in_flight, &am->to_self};
+  struct am_buffers *lists[] = {&am->idle[0], &am->idle[1], &am->in_flight, &am->to_self,
+                                &am->deferred};
   for (size_t i = 0; i < COUNT_OF(lists); i++)
     while (!STAILQ_EMPTY(lists[i]))
       free(take_first(lists[i]));
@@ -78,7 +80,7 @@ void am_send(struct am_endpoint *am, struct am_message *message, int peer) {
   }
   am->deltas_in_flight += message->kind == AM_DELTA;
   uint64_t bytes = sizeof *message + (message->poisoned ? 0 : message->bytes);
-  comm_send_bytes(am->comm, &buffer->request, message, bytes, peer, TAG_ACTIVE_MESSAGES);
+  comm_send_bytes(am->comm, &buffer->request, message, bytes, peer, am->tag);
   STAILQ_INSERT_TAIL(&am->in_flight, buffer, link);
 }
 
@@ -87,12 +89,26 @@ void am_discard(struct am_endpoint *am, struct am_message *message) {
   STAILQ_INSERT_HEAD(&am->idle[buffer->has_payload], buffer, link);
 }
 
+void am_defer(struct am_endpoint *am, const struct am_message *message, const uint8_t *payload) {
+  struct am_buffer *buffer = take_buffer(am, message->bytes > 0);
+  if (!buffer)
+    return;
+  *message_in(buffer) = *message;
+  if (message->bytes > 0)
+    memcpy(message_in(buffer)->payload, payload, message->bytes);
+  STAILQ_INSERT_TAIL(&am->deferred, buffer, link);
+}
+
+void am_retry_deferred(struct am_endpoint *am) {
+  while (!STAILQ_EMPTY(&am->deferred))
+    am_send(am, message_in(take_first(&am->deferred)), am->comm->rank);
+}
+
 bool am_is_congested(const struct am_endpoint *am) {
   return am->payloads_in_flight >= AM_CONGESTION_LIMIT;
 }
 
-/* Recycles the buffers of completed sends. Returns whether any of them had a payload. */
-static bool reclaim(struct am_endpoint *am) {
+bool am_reclaim(struct am_endpoint *am) {
   struct am_buffers left = STAILQ_HEAD_INITIALIZER(left);
   uint64_t before = am->payloads_in_flight;
   for (struct am_buffer *buffer; (buffer = take_first(&am->in_flight));) {
@@ -117,11 +133,11 @@ static struct am_message *next_message(struct am_endpoint *am) {
     am->payloads_in_flight -= buffer->has_payload;
     return message_in(buffer);
   }
-  if (!am->arriving && comm_probe(am->comm, TAG_ACTIVE_MESSAGES, &peer, &bytes)) {
+  if (!am->arriving && comm_probe(am->comm, am->tag, &peer, &bytes)) {
     am->arriving = take_buffer(am, bytes > sizeof(struct am_message));
     if (am->arriving)
       comm_receive_bytes(am->comm, &am->arriving->request, message_in(am->arriving), bytes, peer,
-                         TAG_ACTIVE_MESSAGES);
+                         am->tag);
   }
   buffer = am->arriving;
   if (!buffer || !comm_test(am->comm, &buffer->request))
@@ -142,7 +158,7 @@ bool am_serve(struct am_endpoint *am) {
     am_discard(am, message);
   }
   am->paused = false;
-  return reclaim(am) || count > 0;
+  return am_reclaim(am) || count > 0;
 }
 
 bool am_quiesce(struct am_endpoint *am) {
@@ -165,7 +181,7 @@ bool am_quiesce(struct am_endpoint *am) {
   /* Every message was received, so this wait is brief. It must not serve, because a rank that has
    * already returned may be sending again. */
   while (!STAILQ_EMPTY(&am->in_flight) && comm_ok(comm)) {
-    reclaim(am);
+    am_reclaim(am);
     comm_heartbeat(comm);
   }
   return comm_ok(comm);

@@ -20,6 +20,7 @@ enum am_kind {
   AM_PROGRESS,     /* how many steps an owner has applied */
   AM_CREDIT,       /* an owner has room for more pushes */
   AM_SYNC_REQUEST, /* asks all ranks to stop and synchronise */
+  AM_NCCL_CONTROL, /* carries a control message of comm/transport/nccl_order.h */
   AM_KINDS
 };
 
@@ -45,10 +46,11 @@ STAILQ_HEAD(am_buffers, am_buffer);
 
 struct am_endpoint {
   struct comm *comm;
+  enum tag tag;
   uint64_t capacity; /* of a payload */
   struct am_handler handlers[AM_KINDS];
   struct am_buffers idle[2]; /* without room for a payload, and with */
-  struct am_buffers in_flight, to_self;
+  struct am_buffers in_flight, to_self, deferred;
   struct am_buffer *arriving;
   uint64_t sent, handled;
   uint64_t payloads_in_flight, deltas_in_flight;
@@ -56,7 +58,7 @@ struct am_endpoint {
 };
 
 /* The endpoint must not move. Call am_serve() from the comm's `on_poll`, or in your own waits. */
-void am_open(struct am_endpoint *am, struct comm *comm, uint64_t capacity);
+void am_open(struct am_endpoint *am, struct comm *comm, enum tag tag, uint64_t capacity);
 
 /* Drops every message and frees the buffers. No message may be in flight, unless communication has
  * failed. The endpoint can be used again afterwards. */
@@ -68,6 +70,13 @@ struct am_message *am_create(struct am_endpoint *am, enum am_kind kind, uint64_t
 void am_send(struct am_endpoint *am, struct am_message *message, int peer);
 void am_discard(struct am_endpoint *am, struct am_message *message);
 bool am_is_congested(const struct am_endpoint *am);
+
+/* Keeps a copy of a message, which this rank handles again after am_retry_deferred(). */
+void am_defer(struct am_endpoint *am, const struct am_message *message, const uint8_t *payload);
+void am_retry_deferred(struct am_endpoint *am);
+
+/* Recycles the buffers of completed sends. Returns whether any of them had a payload. */
+bool am_reclaim(struct am_endpoint *am);
 
 /* Handles the messages that have arrived, and returns whether it made any progress. */
 bool am_serve(struct am_endpoint *am);

@@ -1,8 +1,10 @@
 /* The bottom of comm/comm.h: the failure state, and starting and testing requests. */
 #include "comm/comm.h"
 
-#include "base/clock.h"
 #include "comm/comm_internal.h"
+
+enum { SHORT_DELAY_NS = 10000 };
+
 const char *const tag_names[] = {"weights", "gradients", "forward", "backward", "redundancy",
                                  "repair",  "sums",      "records", "receipt",  "heartbeat",
                                  "post",    "meetings",  NULL};
@@ -42,7 +44,7 @@ void comm_check_started(struct comm *comm, struct request *request, bool ok) {
   comm_check(comm, request->on_gpu, ok);
 }
 
-void comm_start_send(struct comm *comm, struct request *request) {
+static void start_send(struct comm *comm, struct request *request) {
   const struct transport *transport = transport_of(comm, request->on_gpu);
   bool ok = transport->send(channel_of(comm, request->on_gpu), request, request->send.data,
                             request->send.bytes, request->send.peer, request->send.tag);
@@ -51,8 +53,69 @@ void comm_start_send(struct comm *comm, struct request *request) {
 
 /* After a failure the queue is not read, since its requests may have been on the stack. */
 void comm_start_due_sends(struct comm *comm) {
-  for (struct request *due; comm_ok(comm) && (due = link_take_due(&comm->delayed));)
-    comm_start_send(comm, due);
+  while (comm_ok(comm) && comm->delayed.first &&
+         comm->delayed.first->send.due_ns <= clock_now_ns()) {
+    struct request *due = comm->delayed.first;
+    comm->delayed.first = due->send.next;
+    due->send.due_ns = 0;
+    start_send(comm, due);
+  }
+}
+
+static void delay_send(struct comm *comm, struct request *request) {
+  request->active = true;
+  request->send.due_ns =
+      link_due_ns(&comm->link, &comm->delayed.free_ns, clock_now_ns(), request->send.bytes);
+  if (comm->delayed.first)
+    comm->delayed.last->send.next = request;
+  else
+    comm->delayed.first = request;
+  comm->delayed.last = request;
+  /* Spin through a short delay, since the next poll may come long after it has ended. */
+  while (comm->delayed.first && comm_ok(comm) &&
+         request->send.due_ns < clock_now_ns() + SHORT_DELAY_NS)
+    comm_start_due_sends(comm);
+}
+
+void comm_send_from(struct comm *comm, struct request *request, const void *data, bool on_gpu,
+                    uint64_t bytes, int peer, int tag) {
+  bool modelled = tag != TAG_HEARTBEAT && tag != TAG_RECORDS && tag != TAG_NCCL_ORDER;
+  *request = (struct request){.on_gpu = on_gpu,
+                              .epoch = comm->epoch,
+                              .send = {.data = data, .bytes = bytes, .peer = peer, .tag = tag}};
+  if (!comm_ok(comm))
+    return;
+  if (modelled && !link_is_native(&comm->link))
+    delay_send(comm, request);
+  else
+    start_send(comm, request);
+}
+
+void comm_receive_into(struct comm *comm, struct request *request, void *data, bool on_gpu,
+                       uint64_t capacity, int peer, int tag) {
+  request->send.due_ns = 0;
+  request->on_gpu = on_gpu;
+  if (comm_ok(comm))
+    comm_check_started(comm, request,
+                       transport_of(comm, on_gpu)
+                           ->receive(channel_of(comm, on_gpu), request, data, capacity, peer, tag));
+}
+
+void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
+                     int peer, enum tag tag) {
+  comm_send_from(comm, request, data, false, bytes, peer, tag);
+}
+
+void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
+                        int peer, enum tag tag) {
+  comm_receive_into(comm, request, data, false, capacity, peer, tag);
+}
+
+bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes) {
+  if (comm->ranks == 1 || !comm_ok(comm))
+    return false;
+  bool ok = comm->transport->probe(comm->channel, tag, peer, bytes);
+  return comm_check(comm, false, ok) && *peer >= 0;
 }
 
 bool comm_test(struct comm *comm, struct request *request) {

@@ -90,7 +90,10 @@ struct comm {
   struct channel *gpu_channel;
 
   struct link link; /* delays sends, but not heartbeats or collectives */
-  struct link_queue delayed;
+  struct {
+    struct request *first, *last;
+    uint64_t free_ns; /* when the link will have transmitted all of them */
+  } delayed;          /* the sends that the link is holding back */
 
   struct comm_failure failure;
   struct error error; /* the failure as a sentence for the user; setting it ends communication */
@@ -177,8 +180,8 @@ void comm_set_timeout(struct comm *comm, uint64_t timeout_ns);
 void comm_leave(struct comm *comm);
 
 /* Keeps up the heartbeats and does work for other ranks, which may touch regions. It is cheap, so
- * call it between the pieces of any long work. */
-void comm_poll(struct comm *comm);
+ * call it between the pieces of any long work. Returns whether there was any such work. */
+bool comm_poll(struct comm *comm);
 
 /* A poll that does no work for other ranks, for a caller that is inside a load or store. */
 void comm_heartbeat(struct comm *comm);
@@ -195,7 +198,7 @@ void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns);
 bool comm_test(struct comm *comm, struct request *request);
 bool comm_wait(struct comm *comm, struct request *request);
 
-/* ---- Point-to-point messages (point_to_point.c) ---- */
+/* ---- Point-to-point messages (point_to_point.c; bare bytes are in comm.c) ---- */
 
 /* Allocates a message with room for a payload of `capacity` bytes. */
 struct message *message_take(struct arena *arena, uint64_t capacity);

@@ -13,8 +13,11 @@ bool comm_check(struct comm *comm, bool on_gpu, bool ok);
 /* Like comm_check(), for a call that has started `request`. */
 void comm_check_started(struct comm *comm, struct request *request, bool ok);
 
-/* Hands the transport the send that `request->send` describes. */
-void comm_start_send(struct comm *comm, struct request *request);
+/* comm_send_bytes() and comm_receive_bytes(), for bytes that may be on a GPU. */
+void comm_send_from(struct comm *comm, struct request *request, const void *data, bool on_gpu,
+                    uint64_t bytes, int peer, int tag);
+void comm_receive_into(struct comm *comm, struct request *request, void *data, bool on_gpu,
+                       uint64_t capacity, int peer, int tag);
 
 /* Starts the sends that the modelled link has delayed for long enough. */
 void comm_start_due_sends(struct comm *comm);

@@ -84,11 +84,6 @@ static void await(struct exchange *exchange, struct request *request) {
     comm_idle(exchange->comm, exchange->spins, &since_ns);
 }
 
-static void await_all(struct exchange *exchange, struct request *requests) {
-  for (int rank = 0; rank < exchange->layout.ranks; rank++)
-    await(exchange, &requests[rank]);
-}
-
 static void send_to(struct exchange *exchange, int rank, const float *data, uint64_t count,
                     enum tag tag) {
   comm_send_bytes(exchange->comm, &exchange->sends[rank], data, count * sizeof *data, rank, tag);
@@ -119,7 +114,8 @@ static const float *contribution(const struct exchange *exchange, int worker, st
                                          : exchange->inbox + (uint64_t)worker * own.count;
 }
 
-static void add_up(struct exchange *exchange, struct part own) {
+static void add_up(struct exchange *exchange) {
+  struct part own = part_of(&exchange->layout, exchange->floats, exchange->layout.rank);
   for (uint64_t at = 0; at < own.count; at += PIECE_FLOATS) {
     uint64_t count = min_u64(PIECE_FLOATS, own.count - at);
     float *sum = exchange->result + own.first + at;
@@ -131,52 +127,47 @@ static void add_up(struct exchange *exchange, struct part own) {
   }
 }
 
-/* Each rank begins with the rank after it, so that they do not all send to the same one first. */
-static int other_rank(const struct exchange_layout *layout, int distance) {
-  return (layout->rank + distance) % layout->ranks;
+/* What one rank sends another: gradients go from workers to owners, and weights the other way. */
+static struct part part_sent(const struct exchange *exchange, enum tag tag, int from, int to) {
+  int worker = tag == TAG_GRADIENTS ? from : to;
+  int owner = tag == TAG_GRADIENTS ? to : from;
+  if (from == to || worker >= workers(&exchange->layout))
+    return (struct part){0, 0};
+  return part_of(&exchange->layout, exchange->floats, owner);
 }
 
-static void push(struct exchange *exchange) {
-  const struct exchange_layout *layout = &exchange->layout;
-  struct part own = part_of(layout, exchange->floats, layout->rank);
-  for (int worker = 0; own.count > 0 && worker < workers(layout); worker++)
-    if (worker != layout->rank)
-      receive_from(exchange, worker, exchange->inbox + (uint64_t)worker * own.count, own.count,
-                   TAG_GRADIENTS);
-  for (int distance = 1; layout->rank < workers(layout) && distance < layout->ranks; distance++) {
-    int owner = other_rank(layout, distance);
-    struct part part = part_of(layout, exchange->floats, owner);
+/* Pushes gradients into the inbox, or pulls weights into the result. Each rank first sends to the
+ * rank after it, so that they do not all begin with the same one. */
+static void move_parts(struct exchange *exchange, enum tag tag, const float *source) {
+  int rank = exchange->layout.rank, ranks = exchange->layout.ranks;
+  for (int from = 0; from < ranks; from++) {
+    struct part part = part_sent(exchange, tag, from, rank);
+    float *into = tag == TAG_GRADIENTS ? exchange->inbox + (uint64_t)from * part.count
+                                       : exchange->result + part.first;
     if (part.count > 0)
-      send_to(exchange, owner, exchange->mine + part.first, part.count, TAG_GRADIENTS);
+      receive_from(exchange, from, into, part.count, tag);
   }
-  await_all(exchange, exchange->receives);
-  await_all(exchange, exchange->sends);
-  add_up(exchange, own);
-}
-
-static void pull(struct exchange *exchange, const float *source) {
-  const struct exchange_layout *layout = &exchange->layout;
-  struct part own = part_of(layout, exchange->floats, layout->rank);
-  for (int owner = 0; layout->rank < workers(layout) && owner < layout->ranks; owner++) {
-    struct part part = part_of(layout, exchange->floats, owner);
-    if (owner != layout->rank && part.count > 0)
-      receive_from(exchange, owner, exchange->result + part.first, part.count, TAG_WEIGHTS);
+  for (int to = (rank + 1) % ranks; to != rank; to = (to + 1) % ranks) {
+    struct part part = part_sent(exchange, tag, rank, to);
+    if (part.count > 0)
+      send_to(exchange, to, source + part.first, part.count, tag);
   }
-  for (int distance = 1; own.count > 0 && distance < layout->ranks; distance++)
-    if (other_rank(layout, distance) < workers(layout))
-      send_to(exchange, other_rank(layout, distance), source + own.first, own.count, TAG_WEIGHTS);
-  await_all(exchange, exchange->receives);
-  await_all(exchange, exchange->sends);
+  for (int other = 0; other < ranks; other++) {
+    await(exchange, &exchange->receives[other]);
+    await(exchange, &exchange->sends[other]);
+  }
 }
 
 void exchange_round(struct exchange *exchange) {
   enum exchange_pattern pattern = exchange->pattern;
   if (pattern == EXCHANGE_P2P)
     ping_pong(exchange);
-  if (pattern == EXCHANGE_PUSH || pattern == EXCHANGE_ALLREDUCE)
-    push(exchange);
+  if (pattern == EXCHANGE_PUSH || pattern == EXCHANGE_ALLREDUCE) {
+    move_parts(exchange, TAG_GRADIENTS, exchange->mine);
+    add_up(exchange);
+  }
   if (pattern == EXCHANGE_PULL || pattern == EXCHANGE_ALLREDUCE)
-    pull(exchange, pattern == EXCHANGE_PULL ? exchange->mine : exchange->result);
+    move_parts(exchange, TAG_WEIGHTS, pattern == EXCHANGE_PULL ? exchange->mine : exchange->result);
   if (pattern == EXCHANGE_MPI_ALLREDUCE) {
     comm_start_float_sum(exchange->comm, exchange->sends, exchange->mine, exchange->result,
                          exchange->floats);
@@ -194,29 +185,25 @@ static bool check_part(const struct exchange *exchange, struct part part, int te
   return true;
 }
 
-static bool check_sums(const struct exchange *exchange, struct part part, struct error *error) {
-  int weight = 0;
-  for (int worker = 0; worker < workers(&exchange->layout); worker++)
-    weight += worker % WEIGHTS;
-  return check_part(exchange, part, workers(&exchange->layout), weight, error);
-}
-
 bool exchange_verify(const struct exchange *exchange, struct error *error) {
   const struct exchange_layout *layout = &exchange->layout;
-  struct part whole = {0, exchange->floats};
-  bool works = layout->rank < workers(layout);
+  struct part part = {0, exchange->floats};
   if (exchange->pattern == EXCHANGE_P2P)
     return (layout->rank != 0 && layout->rank != exchange->peer) ||
-           check_part(exchange, whole, 1, 0, error);
-  bool has_all_sums = works && exchange->pattern != EXCHANGE_PUSH;
-  if (exchange->pattern != EXCHANGE_PULL)
-    return check_sums(
-        exchange, has_all_sums ? whole : part_of(layout, exchange->floats, layout->rank), error);
-  for (int owner = 0; works && owner < layout->ranks; owner++)
-    if (owner != layout->rank &&
-        !check_part(exchange, part_of(layout, exchange->floats, owner), 1, owner % WEIGHTS, error))
-      return false;
-  return true;
+           check_part(exchange, part, 1, 0, error);
+  if (exchange->pattern == EXCHANGE_PULL) {
+    for (int owner = 0; owner < layout->ranks; owner++)
+      if (!check_part(exchange, part_sent(exchange, TAG_WEIGHTS, owner, layout->rank), 1,
+                      owner % WEIGHTS, error))
+        return false;
+    return true;
+  }
+  if (exchange->pattern == EXCHANGE_PUSH || layout->rank >= workers(layout))
+    part = part_of(layout, exchange->floats, layout->rank);
+  int weight = 0;
+  for (int worker = 0; worker < workers(layout); worker++)
+    weight += worker % WEIGHTS;
+  return check_part(exchange, part, workers(layout), weight, error);
 }
 
 double exchange_bus_factor(enum exchange_pattern pattern, int ranks, int servers) {

@@ -14,18 +14,16 @@ static int previous_rank(const struct comm *comm) {
 
 static void receive_heartbeat(struct comm *comm) {
   struct heartbeat *beat = &comm->heartbeat;
-  bool ok = comm->transport->receive(comm->channel, &beat->receiving, &beat->received, 1,
-                                     previous_rank(comm), TAG_HEARTBEAT);
-  comm_check_started(comm, &beat->receiving, ok);
+  comm_receive_bytes(comm, &beat->receiving, &beat->received, 1, previous_rank(comm),
+                     TAG_HEARTBEAT);
 }
 
 static void send_heartbeat(struct comm *comm, bool last) {
   struct heartbeat *beat = &comm->heartbeat;
   beat->sent = last;
   beat->sent_ns = clock_now_ns();
-  bool ok = comm->transport->send(comm->channel, &beat->sending, &beat->sent, 1,
-                                  (comm->rank + 1) % comm->ranks, TAG_HEARTBEAT);
-  comm_check_started(comm, &beat->sending, ok);
+  comm_send_bytes(comm, &beat->sending, &beat->sent, 1, (comm->rank + 1) % comm->ranks,
+                  TAG_HEARTBEAT);
 }
 
 /* Takes in the heartbeats that have arrived. Returns false once the last of all has. */
@@ -89,15 +87,10 @@ void comm_heartbeat(struct comm *comm) {
     exchange_heartbeats(world, now);
 }
 
-/* Returns whether there was any work to do for other ranks. */
-static bool poll_once(struct comm *comm) {
+bool comm_poll(struct comm *comm) {
   const struct comm *world = comm_world(comm);
   comm_heartbeat(comm);
   return world->on_poll && comm_ok(comm) && world->on_poll(world->poll_context);
-}
-
-void comm_poll(struct comm *comm) {
-  poll_once(comm);
 }
 
 static void heartbeat_callback(void *comm) {
@@ -105,7 +98,7 @@ static void heartbeat_callback(void *comm) {
 }
 
 static void poll_callback(void *comm) {
-  poll_once(comm);
+  comm_poll(comm);
 }
 
 struct keepalive comm_heartbeat_keepalive(struct comm *comm) {
@@ -117,13 +110,12 @@ struct keepalive comm_keepalive(struct comm *comm) {
 }
 
 void comm_idle(struct comm *comm, bool worked, uint64_t *since_ns) {
-  bool served = poll_once(comm);
+  bool served = comm_poll(comm);
   uint64_t now = clock_now_ns();
   if (worked || served || *since_ns == 0)
     *since_ns = now;
   uint64_t waited_ns = now - *since_ns;
-  /* A sleep would overshoot a modelled latency of microseconds, so avoid one just before it
-   * ends. */
+  /* A sleep would overshoot a modelled latency of microseconds, so avoid one near its end. */
   const struct request *next = comm_ok(comm) ? comm->delayed.first : NULL;
   if (next && next->send.due_ns < now + NS_PER_MS / 4)
     waited_ns = min_u64(waited_ns, NS_PER_MS);
@@ -142,11 +134,8 @@ void comm_leave(struct comm *comm) {
   if (!beat->running || !comm_wait(comm, &beat->sending))
     return;
   send_heartbeat(comm, true);
-  uint64_t start_ns = clock_now_ns();
-  while (drain_heartbeats(comm, clock_now_ns()) && comm_ok(comm)) {
-    comm_poll(comm);
-    clock_back_off(clock_now_ns() - start_ns);
-  }
+  for (uint64_t since_ns = 0; drain_heartbeats(comm, clock_now_ns()) && comm_ok(comm);)
+    comm_idle(comm, false, &since_ns);
   comm_wait(comm, &beat->sending);
   beat->running = false;
 }

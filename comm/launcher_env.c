@@ -42,16 +42,10 @@ bool launcher_started_rank(void) {
 }
 
 /* PMIX_MCA_ variables, and those that say where PMIx is installed, are the user's and stay. */
-static bool is_from_pmi_server(const char *variable) {
-  static const char *const prefixes[] = {
-      "PMI_",         "PMIX_BFROP_",    "PMIX_DSTORE_", "PMIX_GDS_", "PMIX_HOSTNAME",
-      "PMIX_ID",      "PMIX_NAMESPACE", "PMIX_PTL_",    "PMIX_RANK", "PMIX_SECURITY_",
-      "PMIX_SERVER_", "PMIX_SYSTEM_",   "PMIX_VERSION"};
-  for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-    if (text_starts_with(variable, prefixes[i]))
-      return true;
-  return false;
-}
+static const char *const pmi_server_prefixes[] = {
+    "PMI_",         "PMIX_BFROP_",    "PMIX_DSTORE_", "PMIX_GDS_", "PMIX_HOSTNAME",
+    "PMIX_ID",      "PMIX_NAMESPACE", "PMIX_PTL_",    "PMIX_RANK", "PMIX_SECURITY_",
+    "PMIX_SERVER_", "PMIX_SYSTEM_",   "PMIX_VERSION"};
 
 void launcher_clear_pmi_variables(void) {
   if (!has_pmi_server())
@@ -63,7 +57,8 @@ void launcher_clear_pmi_variables(void) {
   while (count-- > 0) {
     char name[64];
     text_format(name, sizeof name, "%.*s", (int)strcspn(environ[count], "="), environ[count]);
-    if (is_from_pmi_server(name))
-      unsetenv(name);
+    for (size_t i = 0; i < COUNT_OF(pmi_server_prefixes); i++)
+      if (text_starts_with(name, pmi_server_prefixes[i]))
+        unsetenv(name);
   }
 }

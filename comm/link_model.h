@@ -3,7 +3,8 @@
 #ifndef COMM_LINK_MODEL_H
 #define COMM_LINK_MODEL_H
 
-#include "comm/transport/transport.h"
+#include "base/clock.h"
+#include "base/numbers.h"
 
 /* All zero for the native link, which delays nothing. */
 struct link {
@@ -12,21 +13,18 @@ struct link {
   const char *preset;   /* the name of a preset in memory/tier/tier.h, if it equals one */
 };
 
-/* The sends that a link is delaying, oldest first. */
-struct link_queue {
-  struct request *first, *last;
-  uint64_t free_ns; /* when the link will have transmitted all of them */
-};
+static inline bool link_is_native(const struct link *link) {
+  return link->latency_ns == 0 && link->bytes_per_s == 0;
+}
 
-bool link_is_native(const struct link *link);
-
-/* When a message that is handed over at `now_ns` may go to the transport. It moves `free_ns` on. */
-uint64_t link_due_ns(const struct link *link, uint64_t *free_ns, uint64_t now_ns, uint64_t bytes);
-
-/* Queues the send that `request->send` describes, and marks the request as active. */
-void link_delay(const struct link *link, struct link_queue *queue, struct request *request);
-
-/* Removes and returns the oldest send if its delay has ended, or else returns NULL. */
-struct request *link_take_due(struct link_queue *queue);
+/* When a message that is handed over at `now_ns` may go to the transport. `free_ns` is when the
+ * link will have transmitted all earlier messages, and this moves it on. */
+static inline uint64_t link_due_ns(const struct link *link, uint64_t *free_ns, uint64_t now_ns,
+                                   uint64_t bytes) {
+  *free_ns = max_u64(*free_ns, now_ns);
+  if (link->bytes_per_s)
+    *free_ns += clock_ns_of((double)bytes / (double)link->bytes_per_s);
+  return *free_ns + link->latency_ns;
+}
 
 #endif

@@ -3,13 +3,11 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "comm/comm.h"
 #include "comm/comm_internal.h"
 #include "memory/host/bandwidth_kernels.h"
 
 enum { LARGE_PAYLOAD_BYTES = 32 * 1024 }; /* MPI copies smaller messages on the sender's side */
-enum { SHORT_DELAY_NS = 10000 };
 
 struct message *message_take(struct arena *arena, uint64_t capacity) {
   return arena_alloc(arena, 1, sizeof(struct message) + capacity);
@@ -57,56 +55,9 @@ void message_copy(struct message *to, const struct message *from) {
   message_write(to, 0, from->payload, from->intact ? from->bytes : 0);
 }
 
-static void send_from(struct comm *comm, struct request *request, const void *data, bool on_gpu,
-                      uint64_t bytes, int peer, enum tag tag) {
-  *request =
-      (struct request){.on_gpu = on_gpu,
-                       .epoch = comm->epoch,
-                       .send = {.data = data, .bytes = bytes, .peer = peer, .tag = (int)tag}};
-  if (!comm_ok(comm))
-    return;
-  if (link_is_native(&comm->link) || tag == TAG_RECORDS || tag == TAG_NCCL_ORDER) {
-    comm_start_send(comm, request);
-    return;
-  }
-  link_delay(&comm->link, &comm->delayed, request);
-  /* Spin through a short delay, since the next poll may come long after it has ended. */
-  while (comm->delayed.first && comm_ok(comm) &&
-         request->send.due_ns < clock_now_ns() + SHORT_DELAY_NS)
-    comm_start_due_sends(comm);
-}
-
-static void receive_into(struct comm *comm, struct request *request, void *data, bool on_gpu,
-                         uint64_t capacity, int peer, enum tag tag) {
-  const struct transport *transport = on_gpu ? comm->gpu_transport : comm->transport;
-  struct channel *channel = on_gpu ? comm->gpu_channel : comm->channel;
-  request->send.due_ns = 0;
-  request->on_gpu = on_gpu;
-  if (comm_ok(comm))
-    comm_check_started(comm, request,
-                       transport->receive(channel, request, data, capacity, peer, tag));
-}
-
-void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
-                     int peer, enum tag tag) {
-  send_from(comm, request, data, false, bytes, peer, tag);
-}
-
-void comm_receive_bytes(struct comm *comm, struct request *request, void *data, uint64_t capacity,
-                        int peer, enum tag tag) {
-  receive_into(comm, request, data, false, capacity, peer, tag);
-}
-
 void comm_count_sent(struct comm *comm, enum tag tag, uint64_t bytes) {
   comm->sent_messages[tag]++;
   comm->sent_bytes[tag] += bytes;
-}
-
-bool comm_probe(struct comm *comm, enum tag tag, int *peer, uint64_t *bytes) {
-  if (comm->ranks == 1 || !comm_ok(comm))
-    return false;
-  bool ok = comm->transport->probe(comm->channel, tag, peer, bytes);
-  return comm_check(comm, false, ok) && *peer >= 0;
 }
 
 void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
@@ -117,14 +68,14 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   comm_count_sent(comm, tag, bytes);
   if (message->gpu_twin)
     gpu_copy(comm->gpu, message->gpu_twin, message, offsetof(struct message, gpu_twin));
-  send_from(comm, request, buffer_of(message), message->gpu_twin != NULL, sizeof *message + bytes,
-            peer, tag);
+  comm_send_from(comm, request, buffer_of(message), message->gpu_twin != NULL,
+                 sizeof *message + bytes, peer, tag);
 }
 
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag) {
-  receive_into(comm, request, buffer_of(message), message->gpu_twin != NULL,
-               sizeof *message + capacity, peer, tag);
+  comm_receive_into(comm, request, buffer_of(message), message->gpu_twin != NULL,
+                    sizeof *message + capacity, peer, tag);
 }
 
 bool comm_accept(struct comm *comm, struct request *request, struct message *message) {

@@ -20,6 +20,10 @@ const char *coherence_why_unsupported(enum protocol_kind protocol, enum consiste
   return consistency == CONSISTENCY_RELEASE ? NULL : protocols[protocol]->why_only_release;
 }
 
+bool coherence_uses_leases(enum protocol_kind protocol) {
+  return protocols[protocol]->clock_moved != NULL;
+}
+
 void coherence_allocate(struct coherence *node, const struct coherence_options *options,
                         struct arena *arena) {
   *node = (struct coherence){.options = *options, .protocol = protocols[options->protocol]};
@@ -63,14 +67,16 @@ bool coherence_write(struct coherence *node, uint64_t line, struct patch patch) 
 bool coherence_evict(struct coherence *node, uint64_t line) {
   if (protocol_copy(node, line) == COPY_NONE)
     return true;
-  return !coherence_is_busy(node, line) && node->protocol->evict(node, line);
+  if (coherence_is_busy(node, line))
+    return false;
+  if (node->protocol->evict)
+    return node->protocol->evict(node, line);
+  protocol_drop(node, line);
+  return true;
 }
 
 bool coherence_is_busy(const struct coherence *node, uint64_t line) {
-  for (int i = 0; i < node->transaction_count; i++)
-    if (node->transactions[i].line == line)
-      return true;
-  return false;
+  return protocol_transaction(node, line) != NULL;
 }
 
 bool coherence_is_readable(const struct coherence *node, uint64_t line) {

@@ -15,6 +15,8 @@ extern const char *const coherence_msg_names[COH_MSG_TYPES + 1];
 /* Why a protocol cannot give a consistency model, or NULL if it can. */
 const char *coherence_why_unsupported(enum protocol_kind protocol, enum consistency consistency);
 
+bool coherence_uses_leases(enum protocol_kind protocol);
+
 /* The array `options->group_of` must be filled in by now. */
 void coherence_allocate(struct coherence *node, const struct coherence_options *options,
                         struct arena *arena);
@@ -22,8 +24,7 @@ void coherence_allocate(struct coherence *node, const struct coherence_options *
 /* Forgets every copy, request and lease, without a call to the port. The counts stay. */
 void coherence_reset(struct coherence *node);
 
-/* The memory in which this node tracks sharers or leases. A measuring arena is enough to know
- * it. */
+/* The memory in which this node tracks sharers or leases. It is known even while measuring. */
 uint64_t coherence_directory_bytes(const struct coherence *node);
 
 void coherence_deliver(struct coherence *node, const struct coherence_msg *msg);

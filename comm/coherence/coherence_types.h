@@ -53,9 +53,10 @@ enum protocol_kind {
 #define COHERENCE_MSG_ENUMERATOR(type, name) type,
 enum coherence_msg_type { COHERENCE_MSG_LIST(COHERENCE_MSG_ENUMERATOR) COH_MSG_TYPES };
 
-/* A write to part of a line. Only the port knows what it means. */
+/* A write to some bytes of a line. Only the port knows what it does with `value`. */
 struct patch {
-  uint64_t offset, value;
+  uint32_t offset, bytes;
+  uint64_t value;
 };
 
 /* It has no pointers, so that it can be sent as it is. */
@@ -64,7 +65,7 @@ struct coherence_msg {
   int from, to;
   int requester; /* the node on whose behalf it is sent, where that is a third node */
   bool has_data; /* the line's bytes come with it */
-  bool dirty;    /* those bytes are newer than the home's */
+  bool dirty;    /* those bytes are from a cache's Modified copy */
   uint64_t line;
   uint64_t clock; /* a reader's clock, or when a lease ends */
   struct patch patch;
@@ -94,7 +95,8 @@ struct coherence_port {
   void (*store_data)(void *context, uint64_t line, enum side side);
   void (*apply)(void *context, uint64_t line, enum side side, struct patch patch);
 
-  /* A line has room in the cache from `reserve` until `release`. Reserving may fail. */
+  /* A line has room in the cache from `reserve` until `release`. Reserving may fail. Both are
+   * NULL if there is room for every line. */
   bool (*reserve)(void *context, uint64_t line);
   void (*release)(void *context, uint64_t line);
 
@@ -147,8 +149,7 @@ struct coherence {
   struct coherence_counts counts;
   uint64_t clock;
   uint64_t publishing; /* how many publishes are not done */
-  uint64_t
-      visible_at; /* the clock from which all nodes are sure to see this node's finished writes */
+  uint64_t visible_at; /* the clock from which all nodes see this node's finished writes */
   const struct protocol *protocol;
 
   /* The cache's side. */
@@ -164,8 +165,7 @@ struct coherence {
   struct coherence_msg *blocked; /* requests that wait for leases to end */
   uint64_t blocked_count;
 
-  /* As a group's agent. The caches of group g are members[starts[g]] up to members[starts[g +
-   * 1]]. */
+  /* As a group's agent. Group g's caches are members[starts[g]] up to members[starts[g + 1]]. */
   int groups, *starts, *members;
   struct request_queue from_members, from_homes;
 };

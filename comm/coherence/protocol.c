@@ -1,7 +1,5 @@
 #include "comm/coherence/protocol.h"
 
-#include <stddef.h>
-
 #include "base/invariant.h"
 
 struct line_place protocol_locate(const struct coherence *node, uint64_t line) {
@@ -16,6 +14,7 @@ int protocol_group_of(const struct coherence *node, int member) {
 static bool emit(struct coherence *node, struct coherence_msg msg, enum side data) {
   msg.from = node->options.node;
   msg.has_data = data != SIDE_NONE;
+  msg.dirty = data == SIDE_CACHE && protocol_copy(node, msg.line) >= COPY_MODIFIED;
   node->options.port.send(node->options.port.context, &msg, data);
   if (msg.to == msg.from)
     return false;
@@ -41,11 +40,10 @@ int protocol_broadcast(struct coherence *node, enum coherence_msg_type type, uin
   bool left = false;
   for (int i = 0; i < count; i++) {
     int to = members ? members[i] : i;
-    if (to != except) {
-      if (emit(node, (struct coherence_msg){.type = type, .to = to, .line = line}, SIDE_NONE))
-        left = true;
-      sent++;
-    }
+    if (to == except)
+      continue;
+    left |= emit(node, (struct coherence_msg){.type = type, .to = to, .line = line}, SIDE_NONE);
+    sent++;
   }
   node->counts.bus_transactions += left;
   return sent;
@@ -78,19 +76,15 @@ void protocol_drop(struct coherence *node, uint64_t line) {
   const struct transaction *transaction = protocol_transaction(node, line);
   bool awaited = transaction && brings_line(transaction->type);
   protocol_set_copy(node, line, awaited ? COPY_AWAITED : COPY_NONE);
-  if (!awaited)
+  if (!awaited && node->options.port.release)
     node->options.port.release(node->options.port.context, line);
 }
 
-bool protocol_evict_silently(struct coherence *node, uint64_t line) {
-  protocol_drop(node, line);
-  return true;
-}
-
 static bool find_room(struct coherence *node, uint64_t line) {
+  const struct coherence_port *port = &node->options.port;
   if (protocol_copy(node, line) != COPY_NONE)
     return true;
-  if (!node->options.port.reserve(node->options.port.context, line))
+  if (port->reserve && !port->reserve(port->context, line))
     return false;
   protocol_set_copy(node, line, COPY_AWAITED);
   return true;
@@ -113,10 +107,10 @@ bool protocol_begin(struct coherence *node, struct coherence_msg msg, enum side 
   return true;
 }
 
-struct transaction *protocol_transaction(struct coherence *node, uint64_t line) {
+struct transaction *protocol_transaction(const struct coherence *node, uint64_t line) {
   for (int i = 0; i < node->transaction_count; i++)
     if (node->transactions[i].line == line)
-      return &node->transactions[i];
+      return (struct transaction *)&node->transactions[i];
   return NULL;
 }
 
@@ -144,7 +138,6 @@ void protocol_deliver_basic(struct coherence *node, const struct coherence_msg *
     node->options.port.filled(node->options.port.context, msg->line);
     break;
   case COH_WRITTEN:
-  case COH_EVICTED:
     protocol_end(node, msg->line);
     break;
   default:
@@ -153,12 +146,16 @@ void protocol_deliver_basic(struct coherence *node, const struct coherence_msg *
   }
 }
 
+bool protocol_write_through(struct coherence *node, uint64_t line, struct patch patch) {
+  struct coherence_msg write = {.type = COH_WRITE, .line = line, .patch = patch};
+  return protocol_begin(node, write, SIDE_NONE);
+}
+
 bool protocol_write_around(struct coherence *node, uint64_t line, struct patch patch) {
-  if (!protocol_begin(node, (struct coherence_msg){.type = COH_WRITE, .line = line, .patch = patch},
-                      SIDE_NONE))
-    return false;
-  protocol_drop(node, line);
-  return true;
+  bool begun = protocol_write_through(node, line, patch);
+  if (begun)
+    protocol_drop(node, line);
+  return begun;
 }
 
 void *protocol_entry(const struct coherence *node, uint64_t line) {

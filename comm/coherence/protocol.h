@@ -32,7 +32,8 @@ struct protocol {
   bool drops_after_read;
   bool publishes_by_clock; /* a publish ends only when the clock moves on */
 
-  /* These are called only for a line that is not busy, and `evict` only if the line has a copy. */
+  /* These are called only for a line that is not busy, and `evict` only if the line has a copy.
+   * Without `evict`, a copy is dropped and nobody is told. */
   bool (*write)(struct coherence *node, uint64_t line, struct patch patch);
   bool (*evict)(struct coherence *node, uint64_t line);
 
@@ -65,7 +66,7 @@ enum copy {
 struct line_place protocol_locate(const struct coherence *node, uint64_t line);
 int protocol_group_of(const struct coherence *node, int member);
 
-/* Fills in `from` and `has_data`, and sends and counts the message. */
+/* Fills in `from`, `has_data` and `dirty`, and sends and counts the message. */
 void protocol_send(struct coherence *node, struct coherence_msg msg, enum side data);
 
 /* protocol_send() for a message that says nothing but its type and line. */
@@ -92,13 +93,12 @@ void protocol_drop(struct coherence *node, uint64_t line);
 bool protocol_begin(struct coherence *node, struct coherence_msg msg, enum side data);
 
 /* A line's open transaction, or NULL. protocol_end() closes it, and returns what it was. */
-struct transaction *protocol_transaction(struct coherence *node, uint64_t line);
+struct transaction *protocol_transaction(const struct coherence *node, uint64_t line);
 struct transaction protocol_end(struct coherence *node, uint64_t line);
 
-/* An `evict` that tells nobody. */
-bool protocol_evict_silently(struct coherence *node, uint64_t line);
-
-/* A `write` that goes to the home. It drops this cache's copy, which would hide the write. */
+/* A `write` that goes to the home. A write-around also drops this cache's copy, which would hide
+ * the write. */
+bool protocol_write_through(struct coherence *node, uint64_t line, struct patch patch);
 bool protocol_write_around(struct coherence *node, uint64_t line, struct patch patch);
 
 /* A `deliver` that keeps track of nothing: the home answers reads and applies writes at once, and

@@ -22,26 +22,21 @@ static int owner_in(const uint8_t *entry) {
   return owner;
 }
 
-static int invalidate_others(struct coherence *node, uint8_t *entry,
-                             const struct queued_request *request) {
+/* A reader needs a modified line recalled. A writer needs shared copies invalidated, but gets a
+ * modified line by a transfer. */
+static int probe(struct coherence *node, const struct queued_request *request) {
+  uint8_t *entry = protocol_entry(node, request->line);
+  bool reading = request->type == COH_READ;
+  if (reading != protocol_entry_has(entry, modified_bit(node)))
+    return 0;
   int sent = 0;
   for (int cache = 0; cache < node->options.caches; cache++)
     if (cache != request->requester && protocol_entry_has(entry, cache)) {
-      protocol_entry_set(entry, cache, false);
-      protocol_notify(node, COH_INVALIDATE, cache, request->line, SIDE_NONE);
+      protocol_entry_set(entry, cache, reading);
+      protocol_notify(node, reading ? COH_RECALL : COH_INVALIDATE, cache, request->line, SIDE_NONE);
       sent++;
     }
   return sent;
-}
-
-static int probe(struct coherence *node, const struct queued_request *request) {
-  uint8_t *entry = protocol_entry(node, request->line);
-  if (!protocol_entry_has(entry, modified_bit(node)))
-    return request->type == COH_READ ? 0 : invalidate_others(node, entry, request);
-  if (request->type != COH_READ)
-    return 0;
-  protocol_notify(node, COH_RECALL, owner_in(entry), request->line, SIDE_NONE);
-  return 1;
 }
 
 static void answer(struct coherence *node, const struct queued_request *request) {
@@ -76,7 +71,7 @@ static void handle_eviction(struct coherence *node, const struct coherence_msg *
 
 static bool evict(struct coherence *node, uint64_t line) {
   bool dirty = protocol_copy(node, line) == COPY_MODIFIED;
-  if (!protocol_begin(node, (struct coherence_msg){.type = COH_EVICT, .line = line, .dirty = dirty},
+  if (!protocol_begin(node, (struct coherence_msg){.type = COH_EVICT, .line = line},
                       dirty ? SIDE_CACHE : SIDE_NONE))
     return false;
   if (dirty)
@@ -94,19 +89,12 @@ static void serve_forwarded(struct coherence *node, const struct coherence_msg *
     struct transaction *transaction = protocol_transaction(node, forwarded->line);
     transaction->deferred = *forwarded;
     transaction->has_deferred = true;
-    return;
+  } else if (forwarded->type == COH_TRANSFER) {
+    msi_supply(node, COH_GRANT, forwarded->requester, forwarded->line, false);
+    node->counts.transfers++;
+  } else {
+    msi_supply(node, COH_WRITEBACK, forwarded->from, forwarded->line, copy != COPY_LEAVING);
   }
-  bool transfer = forwarded->type == COH_TRANSFER;
-  struct coherence_msg reply = {.type = transfer ? COH_GRANT : COH_WRITEBACK,
-                                .to = transfer ? forwarded->requester : forwarded->from,
-                                .line = forwarded->line,
-                                .dirty = true};
-  protocol_send(node, reply, SIDE_CACHE);
-  node->counts.transfers += transfer;
-  if (transfer || copy == COPY_LEAVING)
-    protocol_drop(node, forwarded->line);
-  else
-    protocol_set_copy(node, forwarded->line, COPY_SHARED);
 }
 
 /* A write that is granted may have a forwarded request waiting behind it. */
@@ -122,7 +110,6 @@ static void deliver(struct coherence *node, const struct coherence_msg *msg) {
   case COH_EVICT:
     handle_eviction(node, msg);
     break;
-
   case COH_GRANT:
     handle_grant(node, msg);
     break;
@@ -133,10 +120,6 @@ static void deliver(struct coherence *node, const struct coherence_msg *msg) {
   case COH_RECALL:
   case COH_TRANSFER:
     serve_forwarded(node, msg);
-    break;
-  case COH_EVICTED:
-    protocol_end(node, msg->line);
-    protocol_drop(node, msg->line);
     break;
   default:
     msi_deliver(node, msg);

@@ -5,8 +5,6 @@
  * For each line, one node of a group is its agent. The agent orders the group's bus, and is all
  * that the home sees of the group. It keeps nothing about a line between requests and passes data
  * on as it comes, so it need not be able to cache the line. */
-#include <stddef.h>
-
 #include "comm/coherence/protocol_msi.h"
 
 /* ---- The agent ---- */
@@ -67,7 +65,6 @@ static struct queued_request *current(const struct coherence *node, uint64_t lin
 
 static void send_to_home(struct coherence *node, struct coherence_msg msg, enum side data) {
   msg.to = protocol_locate(node, msg.line).home;
-  msg.dirty = data != SIDE_NONE;
   protocol_send(node, msg, data);
 }
 
@@ -231,18 +228,10 @@ static void snoop(struct coherence *node, const struct coherence_msg *msg) {
 
 /* The line may have been evicted since this cache said that it held it. */
 static void supply(struct coherence *node, const struct coherence_msg *msg) {
-  enum copy copy = protocol_copy(node, msg->line);
-  if (copy < COPY_SHARED) {
+  if (protocol_copy(node, msg->line) < COPY_SHARED)
     protocol_notify(node, COH_ACK, msg->from, msg->line, SIDE_NONE);
-    return;
-  }
-  struct coherence_msg reply = {
-      .type = COH_SUPPLY, .to = msg->from, .line = msg->line, .dirty = copy == COPY_MODIFIED};
-  protocol_send(node, reply, SIDE_CACHE);
-  if (msg->type == COH_TRANSFER)
-    protocol_drop(node, msg->line);
   else
-    protocol_set_copy(node, msg->line, COPY_SHARED);
+    msi_supply(node, COH_SUPPLY, msg->from, msg->line, msg->type == COH_RECALL);
 }
 
 static void deliver(struct coherence *node, const struct coherence_msg *msg) {

@@ -13,24 +13,36 @@ static void lease_allocate(struct coherence *node, struct arena *arena) {
   node->leases = arena_alloc(arena, node->options.cache_lines, sizeof *node->leases);
 }
 
+static void reply(struct coherence *node, const struct coherence_msg *request,
+                  enum coherence_msg_type type, uint64_t clock) {
+  struct coherence_msg msg = {
+      .type = type, .to = request->from, .line = request->line, .clock = clock};
+  protocol_send(node, msg, type == COH_DATA ? SIDE_HOME : SIDE_NONE);
+}
+
 /* Answers a read with a lease that starts at `clock`, and extends the line's entry to cover it. */
 static void lease_grant(struct coherence *node, const struct coherence_msg *read, uint64_t clock) {
   uint64_t *last_end = protocol_entry(node, read->line);
   uint64_t end = clock + node->options.lease;
   *last_end = max_u64(*last_end, end);
-  protocol_send(
-      node,
-      (struct coherence_msg){.type = COH_DATA, .to = read->from, .line = read->line, .clock = end},
-      SIDE_HOME);
+  reply(node, read, COH_DATA, end);
 }
 
-/* A lease may end on its way here. The read that asked for the line is still answered. */
-static void lease_fill(struct coherence *node, const struct coherence_msg *data) {
-  node->leases[protocol_locate(node, data->line).cache_index] =
-      (struct lease){.line = data->line, .end = data->clock};
-  protocol_deliver_basic(node, data);
-  if (data->clock <= node->clock)
-    protocol_drop(node, data->line);
+/* Handles a home's reply to this node's cache. A lease may end on its way here, but the read that
+ * asked for the line is still answered. */
+static void lease_handle_reply(struct coherence *node, const struct coherence_msg *msg) {
+  if (msg->type == COH_WAIT) {
+    protocol_transaction(node, msg->line)->wait_until = msg->clock;
+    return;
+  }
+  protocol_deliver_basic(node, msg);
+  if (msg->type == COH_WRITTEN)
+    node->visible_at = max_u64(node->visible_at, msg->clock);
+  else if (msg->clock <= node->clock)
+    protocol_drop(node, msg->line);
+  else
+    node->leases[protocol_locate(node, msg->line).cache_index] =
+        (struct lease){msg->line, msg->clock};
 }
 
 static void lease_expire(struct coherence *node) {
@@ -85,10 +97,7 @@ static void block(struct coherence *node, const struct coherence_msg *msg) {
   if (msg->type == COH_WRITE)
     *entry |= WRITING;
   node->blocked[node->blocked_count++] = *msg;
-  protocol_send(node,
-                (struct coherence_msg){
-                    .type = COH_WAIT, .to = msg->from, .line = msg->line, .clock = end_of(entry)},
-                SIDE_NONE);
+  reply(node, msg, COH_WAIT, end_of(entry));
 }
 
 static void answer_blocked(struct coherence *node, enum coherence_msg_type type) {
@@ -116,29 +125,17 @@ static void strong_clock_moved(struct coherence *node) {
 }
 
 static void strong_deliver(struct coherence *node, const struct coherence_msg *msg) {
-  switch (msg->type) {
-  case COH_READ:
-  case COH_WRITE:
-    if (must_wait(node, msg))
-      block(node, msg);
-    else
-      answer(node, msg);
-    break;
-  case COH_WAIT:
-    protocol_transaction(node, msg->line)->wait_until = msg->clock;
-    break;
-  case COH_DATA:
-    lease_fill(node, msg);
-    break;
-  default:
-    protocol_deliver_basic(node, msg);
-  }
+  if (msg->type != COH_READ && msg->type != COH_WRITE)
+    lease_handle_reply(node, msg);
+  else if (must_wait(node, msg))
+    block(node, msg);
+  else
+    answer(node, msg);
 }
 
 const struct protocol protocol_lease_strong = {
     .publishes_by_clock = true,
     .write = protocol_write_around,
-    .evict = protocol_evict_silently,
     .deliver = strong_deliver,
     .allocate = strong_allocate,
     .publish = strong_publish,
@@ -148,41 +145,19 @@ const struct protocol protocol_lease_strong = {
 /* ---- `lease-weak`: a write never waits. Old copies last until their leases end, and the writer is
  * told when that is. A home never looks at its own clock, so clocks need not agree. ---- */
 
-static void delay_fences(struct coherence *node, uint64_t until) {
-  node->visible_at = max_u64(node->visible_at, until);
-}
-
 static bool weak_publish(struct coherence *node, uint64_t line) {
-  delay_fences(node, *(uint64_t *)protocol_entry(node, line));
+  node->visible_at = max_u64(node->visible_at, *(uint64_t *)protocol_entry(node, line));
   return true;
 }
 
-static void handle_write(struct coherence *node, const struct coherence_msg *msg) {
-  const uint64_t *last_end = protocol_entry(node, msg->line);
-  protocol_apply(node, msg->line, SIDE_HOME, msg->patch);
-  protocol_send(node,
-                (struct coherence_msg){
-                    .type = COH_WRITTEN, .to = msg->from, .line = msg->line, .clock = *last_end},
-                SIDE_NONE);
-}
-
 static void weak_deliver(struct coherence *node, const struct coherence_msg *msg) {
-  switch (msg->type) {
-  case COH_READ:
+  if (msg->type == COH_READ) {
     lease_grant(node, msg, msg->clock);
-    break;
-  case COH_WRITE:
-    handle_write(node, msg);
-    break;
-  case COH_DATA:
-    lease_fill(node, msg);
-    break;
-  case COH_WRITTEN:
-    delay_fences(node, msg->clock);
-    protocol_end(node, msg->line);
-    break;
-  default:
-    protocol_deliver_basic(node, msg);
+  } else if (msg->type == COH_WRITE) {
+    protocol_apply(node, msg->line, SIDE_HOME, msg->patch);
+    reply(node, msg, COH_WRITTEN, *(uint64_t *)protocol_entry(node, msg->line));
+  } else {
+    lease_handle_reply(node, msg);
   }
 }
 
@@ -190,7 +165,6 @@ const struct protocol protocol_lease_weak = {
     .why_only_release =
         "a store ends while other caches may still read the old value under their leases",
     .write = protocol_write_around,
-    .evict = protocol_evict_silently,
     .deliver = weak_deliver,
     .allocate = lease_allocate,
     .publish = weak_publish,

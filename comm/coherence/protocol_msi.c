@@ -63,23 +63,33 @@ void msi_deliver(struct coherence *node, const struct coherence_msg *msg) {
   case COH_GROUP_ACK:
     handle_probe_answer(node, msg);
     break;
-  case COH_GRANT: { /* make the write that was waiting for it */
+  case COH_GRANT: /* make the write that was waiting for it */
     protocol_set_copy(node, msg->line, COPY_MODIFIED);
     if (msg->has_data)
       protocol_store_data(node, msg->line, SIDE_CACHE);
-    struct transaction write = protocol_end(node, msg->line);
-    protocol_apply(node, msg->line, SIDE_CACHE, write.patch);
+    protocol_apply(node, msg->line, SIDE_CACHE, protocol_end(node, msg->line).patch);
     break;
-  }
+  case COH_EVICTED:
+    protocol_end(node, msg->line);
+    protocol_drop(node, msg->line);
+    break;
   default:
     protocol_deliver_basic(node, msg);
   }
 }
 
+void msi_supply(struct coherence *node, enum coherence_msg_type type, int to, uint64_t line,
+                bool keep) {
+  protocol_notify(node, type, to, line, SIDE_CACHE);
+  if (keep)
+    protocol_set_copy(node, line, COPY_SHARED);
+  else
+    protocol_drop(node, line);
+}
+
 bool msi_evict_to_bus(struct coherence *node, uint64_t line) {
   if (protocol_copy(node, line) == COPY_MODIFIED &&
-      !protocol_begin(node, (struct coherence_msg){.type = COH_EVICT, .line = line, .dirty = true},
-                      SIDE_CACHE))
+      !protocol_begin(node, (struct coherence_msg){.type = COH_EVICT, .line = line}, SIDE_CACHE))
     return false;
   protocol_drop(node, line);
   return true;

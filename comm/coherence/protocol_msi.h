@@ -11,9 +11,13 @@ void msi_allocate(struct coherence *node, struct arena *arena);
 bool msi_write(struct coherence *node, uint64_t line, struct patch patch);
 bool msi_publish(struct coherence *node, uint64_t line);
 
-/* Handles requests to the home, answers to its probes, and grants. A protocol passes it all the
- * messages that it does not handle itself. */
+/* Handles requests to the home, answers to its probes, and its replies. A protocol passes it all
+ * the messages that it does not handle itself. */
 void msi_deliver(struct coherence *node, const struct coherence_msg *msg);
+
+/* Sends this cache's copy of a line, and then keeps it as Shared or drops it. */
+void msi_supply(struct coherence *node, enum coherence_msg_type type, int to, uint64_t line,
+                bool keep);
 
 /* An `evict` for a bus. A clean line is just dropped, and a modified line is sent off and dropped.
  * The answer to a probe that misses the line travels behind it, so the line cannot be

@@ -4,6 +4,5 @@
 const struct protocol protocol_none = {
     .drops_after_read = true,
     .write = protocol_write_around,
-    .evict = protocol_evict_silently,
     .deliver = protocol_deliver_basic,
 };

@@ -22,11 +22,6 @@ static bool publish(struct coherence *node, uint64_t line) {
   return true;
 }
 
-static bool write_through(struct coherence *node, uint64_t line, struct patch patch) {
-  return protocol_begin(
-      node, (struct coherence_msg){.type = COH_WRITE, .line = line, .patch = patch}, SIDE_NONE);
-}
-
 /* An eviction needs no answer. Changes that cross it find no copy, and a later read includes
  * them. */
 static bool evict(struct coherence *node, uint64_t line) {
@@ -46,12 +41,13 @@ static void handle_write(struct coherence *node, const struct coherence_msg *msg
 }
 
 static void update_copy(struct coherence *node, const struct coherence_msg *msg) {
-  if (protocol_copy(node, msg->line) != COPY_SHARED)
-    return;
-  if (msg->has_data)
+  bool held = protocol_copy(node, msg->line) == COPY_SHARED;
+  if (held && msg->has_data)
     protocol_store_data(node, msg->line, SIDE_CACHE);
-  else
+  else if (held)
     protocol_apply(node, msg->line, SIDE_CACHE, msg->patch);
+  if (msg->type == COH_WRITTEN)
+    protocol_end(node, msg->line);
 }
 
 static void deliver(struct coherence *node, const struct coherence_msg *msg) {
@@ -66,11 +62,7 @@ static void deliver(struct coherence *node, const struct coherence_msg *msg) {
   case COH_WRITE:
     handle_write(node, msg);
     break;
-
   case COH_WRITTEN:
-    update_copy(node, msg);
-    protocol_end(node, msg->line);
-    break;
   case COH_UPDATE:
   case COH_PATCH:
     update_copy(node, msg);
@@ -83,7 +75,7 @@ static void deliver(struct coherence *node, const struct coherence_msg *msg) {
 const struct protocol protocol_push = {
     .why_only_release =
         "updates are not acknowledged, so a writer cannot know when all have seen a store",
-    .write = write_through,
+    .write = protocol_write_through,
     .evict = evict,
     .deliver = deliver,
     .allocate = allocate,

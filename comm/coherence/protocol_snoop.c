@@ -2,8 +2,6 @@
  * line, so it passes every request to every other cache, and each must answer. */
 #include "comm/coherence/protocol_msi.h"
 
-#include <stddef.h>
-
 static int probe(struct coherence *node, const struct queued_request *request) {
   return protocol_broadcast(node, request->type == COH_READ ? COH_SNOOP : COH_INVALIDATE,
                             request->line, NULL, node->options.caches, request->requester);
@@ -16,15 +14,10 @@ static void answer(struct coherence *node, const struct queued_request *request)
 }
 
 static void snoop(struct coherence *node, const struct coherence_msg *msg) {
-  if (protocol_copy(node, msg->line) == COPY_MODIFIED) {
-    protocol_send(node,
-                  (struct coherence_msg){
-                      .type = COH_WRITEBACK, .to = msg->from, .line = msg->line, .dirty = true},
-                  SIDE_CACHE);
-    protocol_set_copy(node, msg->line, COPY_SHARED);
-  } else {
+  if (protocol_copy(node, msg->line) == COPY_MODIFIED)
+    msi_supply(node, COH_WRITEBACK, msg->from, msg->line, true);
+  else
     protocol_notify(node, COH_ACK, msg->from, msg->line, SIDE_NONE);
-  }
   if (msg->type == COH_INVALIDATE)
     protocol_drop(node, msg->line);
 }

@@ -2,11 +2,6 @@
 
 #include <string.h>
 
-void store_buffer_start(struct store_buffer *stores, struct coherence *node,
-                        enum consistency model) {
-  *stores = (struct store_buffer){.node = node, .model = model};
-}
-
 bool store_buffer_add(struct store_buffer *stores, uint64_t line, struct patch patch) {
   if (stores->count == (stores->model == CONSISTENCY_SC ? 1 : STORE_BUFFER_DEPTH))
     return false;

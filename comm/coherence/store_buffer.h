@@ -14,15 +14,13 @@ struct store {
   bool begun;
 };
 
+/* Set `node` and `model`, and zero the rest. */
 struct store_buffer {
   struct coherence *node;
   enum consistency model;
   struct store buffer[STORE_BUFFER_DEPTH]; /* oldest first */
   int count;
 };
-
-void store_buffer_start(struct store_buffer *stores, struct coherence *node,
-                        enum consistency model);
 
 /* Returns false if the store must wait, because the buffer holds as many as the model allows. */
 bool store_buffer_add(struct store_buffer *stores, uint64_t line, struct patch patch);

@@ -19,14 +19,11 @@ static struct slot *slot_of_line(const struct cache *cache, uint64_t line) {
   return cache_slot(cache, &block);
 }
 
-static struct span span_of(const struct cache *cache, const struct slot *slot) {
-  return (struct span){REGION_WEIGHTS, slot->offset, shards_narrow(cache->ctx.map, slot->bytes)};
-}
-
-static void poison(struct cache *cache, struct slot *slot) {
+void cache_poison(struct cache *cache, struct slot *slot) {
   struct memory *memory = cache->ctx.memory;
   if (slot->modified && !slot->poisoned) {
-    memory->damage.lost_dirty_block = span_of(cache, slot);
+    memory->damage.lost_dirty_block =
+        (struct span){REGION_WEIGHTS, slot->offset, shards_narrow(cache->ctx.map, slot->bytes)};
     if (memory->listener.on_lost_dirty_block)
       memory->listener.on_lost_dirty_block(memory->listener.context,
                                            memory->damage.lost_dirty_block);
@@ -40,7 +37,7 @@ static bool load_copy(struct cache *cache, struct slot *slot, uint64_t into, uin
   const struct shard_map *map = cache->ctx.map;
   if (!slot->poisoned && !region_load(weights(cache), slot->offset + shards_narrow(map, into),
                                       shards_narrow(map, bytes), out))
-    poison(cache, slot);
+    cache_poison(cache, slot);
   return !slot->poisoned;
 }
 
@@ -161,7 +158,7 @@ static void patch_copy(struct cache *cache, struct slot *slot, struct patch patc
     slot->modified = ours;
     return;
   }
-  poison(cache, slot);
+  cache_poison(cache, slot);
   if (ours) {
     cache->halted = true;
     cache->failed_stores[cache->failed_store_count++] = (struct failed_store){slot->line, patch};
@@ -225,7 +222,7 @@ void cache_allocate(struct cache *cache, const struct ps_context *ctx,
   const struct shard_map *map = ctx->map;
   *cache = (struct cache){.ctx = *ctx, .options = *options};
 
-  am_open(&cache->am, ctx->comm, shards_largest_block(map));
+  am_open(&cache->am, ctx->comm, TAG_ACTIVE_MESSAGES, shards_largest_block(map));
   cache->am.handlers[AM_COHERENCE] = (struct am_handler){handle_message, cache};
   slots_allocate(&cache->slots, map, ctx->place.stage, options->slots, options->eviction_hints,
                  arena);
@@ -248,7 +245,7 @@ void cache_allocate(struct cache *cache, const struct ps_context *ctx,
                                                           .release = release,
                                                           .filled = filled}},
                      arena);
-  store_buffer_start(&cache->stores, &cache->node, options->consistency);
+  cache->stores = (struct store_buffer){.node = &cache->node, .model = options->consistency};
 }
 
 /* An owner may have an answer in flight for each block that any of its readers has asked for. */
@@ -271,16 +268,6 @@ void cache_begin(struct cache *cache) {
       cache_evict(cache, &cache->slots.all[i]);
 }
 
-void cache_assess_damage(struct cache *cache) {
-  for (uint64_t i = 0; weights(cache)->lost_pages > 0 && i < cache->slots.count; i++) {
-    struct slot *slot = &cache->slots.all[i];
-    struct span span = span_of(cache, slot);
-    for (uint64_t at = 0; at < span.bytes && !slot->poisoned; at += GRANULE_BYTES)
-      if (region_is_lost(weights(cache), span.offset + at))
-        poison(cache, slot);
-  }
-}
-
 void cache_quiesce(struct cache *cache) {
   enum activity before = cache->ctx.watch->current;
   stopwatch_switch(cache->ctx.watch, before == ACTIVITY_RECOVERY ? before : ACTIVITY_IDLE);
@@ -288,11 +275,6 @@ void cache_quiesce(struct cache *cache) {
   am_quiesce(&cache->am);
   cache->serving = false;
   stopwatch_switch(cache->ctx.watch, before);
-}
-
-static bool is_leased(const struct cache *cache) {
-  return cache->options.protocol == PROTOCOL_LEASE_STRONG ||
-         cache->options.protocol == PROTOCOL_LEASE_WEAK;
 }
 
 /* No rank serves between quiescing and moving its clock, so no message meets a clock that is older
@@ -305,7 +287,7 @@ void cache_run_until_done(struct cache *cache, bool (*work)(void *context), void
     cache_quiesce(cache);
     if (waiting && cache->ctx.place.role == ROLE_WORKER)
       cache->counts.stall_ns += clock_now_ns() - start_ns;
-    if (!is_leased(cache))
+    if (!coherence_uses_leases(cache->options.protocol))
       return;
     comm_allreduce(cache->ctx.comm, &waiting, 1, REDUCE_MAX);
     if (!comm_ok(cache->ctx.comm) || !waiting)

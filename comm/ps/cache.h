@@ -70,9 +70,6 @@ uint64_t cache_message_buffer_bytes(const struct cache *cache);
 /* Begins an attempt at a step's passes. */
 void cache_begin(struct cache *cache);
 
-/* Poisons the copies that lie on lost memory. A Modified one is reported as `orphaned` damage. */
-void cache_assess_damage(struct cache *cache);
-
 /* Collective: every rank must call it. Serves until no message is in flight anywhere. */
 void cache_quiesce(struct cache *cache);
 
@@ -81,9 +78,12 @@ void cache_quiesce(struct cache *cache);
  * on once no rank can make progress. */
 void cache_run_until_done(struct cache *cache, bool (*work)(void *context), void *context);
 
-/* These four are only for the other files of the cache. cache_slot() may return NULL. */
+/* These five are only for the other files of the cache. cache_slot() may return NULL. */
 struct slot *cache_slot(const struct cache *cache, const struct block *block);
 bool cache_evict(struct cache *cache, struct slot *slot);
+
+/* Marks a copy as unusable. A Modified one is reported as a lost dirty block. */
+void cache_poison(struct cache *cache, struct slot *slot);
 
 /* The copy of the block that is being read, marked as read, or NULL if no load may use it yet. */
 struct slot *cache_use_copy(struct cache *cache);
@@ -104,9 +104,6 @@ enum access cache_load(struct cache *cache, uint64_t weights_offset, uint64_t by
 
 /* Brings each block of a span into the cache, and loads nothing from it. */
 void cache_fetch(struct cache *cache, struct weights_span span);
-
-/* region_try_sum(), for a span within the block that is being read. */
-bool cache_try_sum(struct cache *cache, uint64_t weights_offset, uint64_t bytes, uint64_t *sum);
 
 /* Ends the read of a block. A read also ends at the block's last byte, or at a load from
  * another. */

@@ -118,14 +118,10 @@ static bool await_load(struct cache *cache, bool first) {
   return done;
 }
 
-static bool is_reading(const struct cache *cache, uint64_t weights_offset) {
-  return weights_offset - cache->reading.weights_offset < cache->reading.bytes;
-}
-
 enum access cache_load(struct cache *cache, uint64_t weights_offset, uint64_t bytes, void *out) {
   const struct block *block = &cache->reading;
   for (uint64_t done = 0; done < bytes && !cache->halted;) {
-    bool first = !is_reading(cache, weights_offset + done);
+    bool first = weights_offset + done - block->weights_offset >= block->bytes;
     if (first)
       begin_read(cache, weights_offset + done);
     uint64_t into = weights_offset + done - block->weights_offset;
@@ -152,34 +148,22 @@ void cache_fetch(struct cache *cache, struct weights_span span) {
   cache_end_read(cache);
 }
 
-bool cache_try_sum(struct cache *cache, uint64_t weights_offset, uint64_t bytes, uint64_t *sum) {
-  const struct shard_map *map = cache->ctx.map;
-  if (!is_reading(cache, weights_offset) || !is_reading(cache, weights_offset + bytes))
-    return false;
-  const struct slot *slot = cache_use_copy(cache);
-  if (!slot || slot->poisoned)
-    return false;
-  return region_try_sum(&cache->ctx.memory->regions[REGION_WEIGHTS],
-                        slot->offset + shards_narrow(map, weights_offset - slot->weights_offset),
-                        shards_narrow(map, bytes), sum);
-}
-
 enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *bytes,
                         uint64_t value) {
   struct block block = shards_find(cache->ctx.map, cache->ctx.rank, weights_offset);
   uint64_t into = weights_offset - block.weights_offset;
-  struct edit edit = {(uint32_t)into, (uint32_t)min_u64(*bytes, block.bytes - into), value};
+  struct patch patch = {(uint32_t)into, (uint32_t)min_u64(*bytes, block.bytes - into), value};
   struct stall stall = {0};
   bool added = false;
   while (!cache->halted) {
-    added = store_buffer_add(&cache->stores, block.line, edit_to_patch(edit));
+    added = store_buffer_add(&cache->stores, block.line, patch);
     if (added || !may_wait(cache))
       break;
     stall_poll(cache, &stall);
   }
   stall_end(cache, &stall);
   comm_poll(cache->ctx.comm);
-  *bytes = added ? edit.bytes : 0;
+  *bytes = added ? patch.bytes : 0;
   return outcome(cache, added);
 }
 

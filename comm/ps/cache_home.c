@@ -1,14 +1,8 @@
 #include "comm/ps/cache_home.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/numbers.h"
-
-struct patch edit_to_patch(struct edit edit) {
-  return (struct patch){(uint64_t)edit.offset << 32 | edit.bytes, edit.value};
-}
 
 static void xor_bytes(uint8_t *restrict target, const uint8_t *restrict source, uint64_t bytes) {
   for (uint64_t i = 0; i < bytes; i++)
@@ -17,17 +11,16 @@ static void xor_bytes(uint8_t *restrict target, const uint8_t *restrict source, 
 
 struct span edit_region(struct region *region, uint64_t offset, struct patch patch,
                         edit_function *edit, uint8_t *scratch, uint8_t *delta) {
-  uint64_t first = patch.offset >> 32;
-  uint64_t bytes = patch.offset & UINT32_MAX;
-  uint64_t lead = first % GRANULE_BYTES;
-  struct span span = {region->id, offset + first - lead, round_up(lead + bytes, GRANULE_BYTES)};
+  uint64_t lead = patch.offset % GRANULE_BYTES;
+  struct span span = {region->id, offset + patch.offset - lead,
+                      round_up(lead + patch.bytes, GRANULE_BYTES)};
   if (!region_load(region, span.offset, span.bytes, scratch)) {
     region->memory->wasted_bytes += span.bytes;
     return (struct span){region->id, span.offset, 0};
   }
   if (delta)
     memcpy(delta, scratch, span.bytes);
-  edit(scratch + lead, bytes, patch.value);
+  edit(scratch + lead, patch.bytes, patch.value);
   if (delta)
     xor_bytes(delta, scratch, span.bytes);
   region_store(region, span.offset, span.bytes, scratch);
@@ -45,12 +38,8 @@ static void handle_deferred_write(void *context, const struct am_message *messag
 
 void home_allocate(struct home *home, const struct ps_context *ctx, struct am_endpoint *am,
                    edit_function *edit, struct arena *arena) {
-  *home = (struct home){.ctx = *ctx,
-                        .am = am,
-                        .edit = edit,
-
-                        .rounds =
-                            shards_owned_bytes(ctx->map, ctx->rank) ? shards_rounds(ctx->map) : 0};
+  *home = (struct home){.ctx = *ctx, .am = am, .edit = edit};
+  home->rounds = shards_owned_bytes(ctx->map, ctx->rank) ? shards_rounds(ctx->map) : 0;
   home->scratch = arena_alloc(arena, edit ? shards_largest_block(ctx->map) : 0, 1);
   home->clocks = arena_alloc(arena, home->rounds, sizeof *home->clocks);
   home->queue = arena_alloc(arena, home->rounds, sizeof *home->queue);
@@ -58,9 +47,7 @@ void home_allocate(struct home *home, const struct ps_context *ctx, struct am_en
   am->handlers[AM_WRITE] = (struct am_handler){handle_deferred_write, home};
 }
 
-/* The deferred messages go back to the endpoint, which frees them when it is closed. */
 void home_reset(struct home *home, uint64_t step) {
-  home_retry_deferred(home);
   home->queue_count = 0;
   for (uint64_t round = 0; round < home->rounds; round++) {
     home->clocks[round] = step;
@@ -68,51 +55,24 @@ void home_reset(struct home *home, uint64_t step) {
   }
 }
 
-void home_defer(struct home *home, const struct am_message *message, const uint8_t *payload) {
-  struct am_message **grown =
-      array_grow(home->deferred, home->deferred_count, sizeof(struct am_message *));
-  if (!grown) {
-    comm_fail_memory(home->ctx.comm);
-    return;
-  }
-  home->deferred = grown;
-  struct am_message *copy = am_create(home->am, message->kind, message->bytes);
-  if (!copy)
-    return;
-  *copy = *message;
-  if (message->bytes > 0)
-    memcpy(copy->payload, payload, message->bytes);
-  grown[home->deferred_count++] = copy;
-}
-
-void home_retry_deferred(struct home *home) {
-  for (size_t i = 0; i < home->deferred_count; i++)
-    am_send(home->am, home->deferred[i], home->ctx.rank);
-  free(home->deferred);
-  home->deferred = NULL;
-  home->deferred_count = 0;
-}
-
 static const struct region_range only_master = {.first = 0, .count = 1};
 
 void home_write(struct home *home, const struct block *block, const uint8_t *data) {
   struct memory *memory = home->ctx.memory;
   struct region *master = &memory->regions[REGION_MASTER];
+  struct span span = {REGION_MASTER, block->owned_offset, block->bytes};
   uint8_t *delta = home->redundancy.deltas[0];
-  memory->cache_bytes += delta ? block->bytes : 0;
-  if (delta && !region_load(master, block->owned_offset, block->bytes, delta)) {
-    home_defer(
-        home, &(struct am_message){.kind = AM_WRITE, .subject = block->line, .bytes = block->bytes},
-        data);
+  memory->cache_bytes += delta ? span.bytes : 0;
+  if (delta && !region_load(master, span.offset, span.bytes, delta)) {
+    struct am_message write = {.kind = AM_WRITE, .subject = block->line, .bytes = span.bytes};
+    am_defer(home->am, &write, data);
     return;
   }
-  region_store(master, block->owned_offset, block->bytes, data);
-  memory->cache_bytes += block->bytes;
+  region_store(master, span.offset, span.bytes, data);
+  memory->cache_bytes += span.bytes;
   if (delta) {
-    xor_bytes(delta, data, block->bytes);
-    home->redundancy.changed(home->redundancy.context,
-                             (struct span){REGION_MASTER, block->owned_offset, block->bytes},
-                             only_master);
+    xor_bytes(delta, data, span.bytes);
+    home->redundancy.changed(home->redundancy.context, span, only_master);
   }
 }
 
@@ -120,11 +80,9 @@ void home_patch(struct home *home, const struct block *block, struct patch patch
   uint8_t *delta = home->redundancy.deltas[0];
   struct span span = edit_region(&home->ctx.memory->regions[REGION_MASTER], block->owned_offset,
                                  patch, home->edit, home->scratch, delta);
+  struct am_message write = {.kind = AM_WRITE, .subject = block->line, .coherence.patch = patch};
   if (span.bytes == 0)
-    home_defer(
-        home,
-        &(struct am_message){.kind = AM_WRITE, .subject = block->line, .coherence.patch = patch},
-        NULL);
+    am_defer(home->am, &write, NULL);
   else if (delta)
     home->redundancy.changed(home->redundancy.context, span, only_master);
 }

@@ -24,13 +24,7 @@ struct redundancy_hook {
   void *context;
 };
 
-/* A store: some bytes of a block, and the value to give the edit function for them. */
-struct edit {
-  uint32_t offset, bytes;
-  uint64_t value;
-};
-struct patch edit_to_patch(struct edit edit);
-
+/* Changes the bytes that a patch covers, according to the patch's value. */
 typedef void edit_function(void *bytes, uint64_t count, uint64_t value);
 
 /* Applies a patch to the block at `offset`, wholly or not at all. `scratch` has room for a block,
@@ -45,8 +39,6 @@ struct home {
   struct redundancy_hook redundancy;
   edit_function *edit;
   uint8_t *scratch; /* for edit_region() */
-  struct am_message **deferred;
-  size_t deferred_count;
   uint64_t rounds;  /* 0 if this rank owns nothing */
   uint64_t *clocks; /* by round: the last step of which the block has every update */
   uint64_t *queue;  /* a ring of the rounds whose changes are not published */
@@ -57,16 +49,12 @@ struct home {
 void home_allocate(struct home *home, const struct ps_context *ctx, struct am_endpoint *am,
                    edit_function *edit, struct arena *arena);
 
-/* Forgets all that is pending, with the shard at `step`. Close the endpoint afterwards. */
+/* Forgets the changes that are not published, with the shard at `step`. */
 void home_reset(struct home *home, uint64_t step);
 
 /* These change an owned block in master, and keep redundancy up to date. */
 void home_write(struct home *home, const struct block *block, const uint8_t *data);
 void home_patch(struct home *home, const struct block *block, struct patch patch);
-
-/* Keeps a copy of a message, which this rank handles again after home_retry_deferred(). */
-void home_defer(struct home *home, const struct am_message *message, const uint8_t *payload);
-void home_retry_deferred(struct home *home);
 
 /* Queues a block for publishing. It has every update up to step `clock`. */
 void home_mark_changed(struct home *home, const struct block *block, uint64_t clock);

@@ -49,7 +49,7 @@ static bool is_remote(const struct reducer *reducer, const struct block *block) 
   return block->bytes > 0 && block->owner != reducer->ctx.rank;
 }
 
-static void load_contribution(struct reducer *reducer, const struct block *block, int user,
+static bool load_contribution(struct reducer *reducer, const struct block *block, int user,
                               struct message *message) {
   const struct ps_context *ctx = &reducer->ctx;
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
@@ -60,6 +60,7 @@ static void load_contribution(struct reducer *reducer, const struct block *block
                                                                     block->weights_offset, user),
                                             block->bytes, ctx->map->bf16, message_payload(message));
   stopwatch_switch(ctx->watch, ACTIVITY_COMM);
+  return message->intact;
 }
 
 /* Like sum_round() and gather_round(), this returns false if the round cannot be finished yet. */
@@ -73,8 +74,7 @@ static bool send_round(struct reducer *reducer, uint64_t round) {
       !all_done(reducer, reducer->outbox, reducer->outboxes))
     return false;
   for (int i = 0; i < first.users.count * holders; i++) {
-    int holder =
-        (ctx->place.replica + i) % holders; /* so that replicas begin with different owners */
+    int holder = (ctx->place.replica + i) % holders; /* replicas begin with different owners */
     struct block block = shards_block(&reducer->summers, ctx->rank, round, holder);
     struct mailbox *box = &reducer->outbox[i];
     if (!is_remote(reducer, &block) || block.users.stages[i / holders] != ctx->place.stage)
@@ -166,13 +166,10 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
   bool complete = true;
   for (int slot = 0; slot < count; slot++) {
     struct mailbox *box = &reducer->inbox[slot];
-    bool local = shards_contributor(ctx->map, &block, slot) == ctx->rank;
-    if (local)
-      load_contribution(reducer, &block, slot / ctx->map->mesh.replicas, box->message);
-    bool intact =
-        local ? box->message->intact : comm_accept(ctx->comm, &box->request, box->message);
-    if (!intact)
-      complete = false;
+    if (shards_contributor(ctx->map, &block, slot) == ctx->rank)
+      complete &= load_contribution(reducer, &block, slot / ctx->map->mesh.replicas, box->message);
+    else
+      complete &= comm_accept(ctx->comm, &box->request, box->message);
   }
   struct message *outgoing =
       ctx->map->mesh.replicated ? reducer->sums[ctx->map->mesh.replicas].message : NULL;

@@ -6,19 +6,18 @@
 #include "base/numbers.h"
 #include "memory/ecc/code.h"
 
-/* Orders the ranks from `first` on by their number within their host, and then by rank. Returns the
- * number of hosts. */
-static int make_ring(struct stripes *stripes, const int *host_of, int first, int ranks, int *counts,
-                     int *starts) {
-  int *within = stripes->positions;
-  int hosts = 0;
+/* Orders the ranks from `split` on by their number within their host, and then by rank, with a
+ * counting sort. Returns the number of hosts. */
+static int make_ring(struct stripes *stripes, const int *host_of, int ranks, int *scratch) {
+  int first = stripes->split;
+  int *within = stripes->positions, *counts = scratch, *starts = scratch + ranks;
   for (int rank = 0; rank < first; rank++)
     stripes->ring[rank] = stripes->positions[rank] = rank;
   for (int rank = first; rank < ranks; rank++) {
     within[rank] = counts[host_of ? host_of[rank] : 0]++;
-    hosts += within[rank] == 0;
     starts[within[rank] + 1]++;
   }
+  int hosts = starts[1];
   for (int i = 0; i < ranks; i++)
     starts[i + 1] += starts[i];
   for (int rank = first; rank < ranks; rank++) {
@@ -34,27 +33,23 @@ bool stripes_build(struct stripes *stripes, const struct shard_map *map, const i
   *stripes = (struct stripes){.map = map, .shares = shares};
   if (shares == 0)
     return true;
-  int *scratch = calloc(2 * ranks + 1, sizeof *scratch);
-  stripes->ring = calloc(ranks, sizeof *stripes->ring);
-  stripes->positions = calloc(ranks, sizeof *stripes->positions);
-  bool ok = (scratch && stripes->ring && stripes->positions) || fail_memory(error);
-  if (ok) {
-    stripes->split = map->mesh.servers > shares ? mesh_workers(&map->mesh) : 0;
-    int hosts = make_ring(stripes, host_of, stripes->split, (int)ranks, scratch, scratch + ranks);
-    /* With too few servers for their own ring, most ranks own nothing, and wide stripes save
-     * nothing. */
-    int room = (hosts > 1 ? hosts : (int)ranks - stripes->split) - shares;
-    if (room < 1 || (map->mesh.servers && !stripes->split))
-      room = 1;
-    stripes->data = room < most_data ? room : most_data;
-  }
-  free(scratch);
-  return ok;
+  stripes->ring = calloc(4 * ranks + 1, sizeof(int)); /* then the positions, and scratch space */
+  if (!stripes->ring)
+    return fail_memory(error);
+  stripes->positions = stripes->ring + ranks;
+  stripes->split = map->mesh.servers > shares ? mesh_workers(&map->mesh) : 0;
+  int hosts = make_ring(stripes, host_of, (int)ranks, stripes->positions + ranks);
+  /* With too few servers for their own ring, most ranks own nothing, and wide stripes save
+   * nothing. */
+  int room = (hosts > 1 ? hosts : (int)ranks - stripes->split) - shares;
+  if (room < 1 || (map->mesh.servers && !stripes->split))
+    room = 1;
+  stripes->data = room < most_data ? room : most_data;
+  return true;
 }
 
 void stripes_free(struct stripes *stripes) {
   free(stripes->ring);
-  free(stripes->positions);
   *stripes = (struct stripes){0};
 }
 

@@ -40,7 +40,7 @@ struct weights_request {
 
 /* Running totals. Every member is a uint64_t, so that ranks can add them up as an array. */
 struct cache_counts {
-  uint64_t payload_bytes[COH_MSG_TYPES]; /* payload bytes, by type of coherence message */
+  uint64_t payload_bytes[COH_MSG_TYPES]; /* by type of coherence message */
   uint64_t stall_ns;                     /* spent waiting for weights, with or without a cache */
   uint64_t evictions;
   uint64_t lease_waits; /* steps that the logical clock has skipped; counted on rank 0 */

@@ -42,8 +42,20 @@ static bool load(struct weight_source *source, uint64_t offset, uint64_t bytes, 
   return cache_load(source->cache, offset, bytes, out) == ACCESS_DONE;
 }
 
+/* The span must lie in the block that is being read, and end before it does: only a load of a
+ * block's last byte ends the read. */
 static bool try_sum(struct weight_source *source, uint64_t offset, uint64_t bytes, uint64_t *sum) {
-  return cache_try_sum(source->cache, offset, bytes, sum);
+  const struct ps_context *ctx = &source->ctx;
+  const struct block *block = &source->cache->reading;
+  uint64_t into = offset - block->weights_offset;
+  if (into >= block->bytes || into + bytes >= block->bytes)
+    return false;
+  const struct slot *slot = cache_use_copy(source->cache);
+  if (!slot || slot->poisoned)
+    return false;
+  return region_try_sum(&ctx->memory->regions[REGION_WEIGHTS],
+                        slot->offset + shards_narrow(ctx->map, into),
+                        shards_narrow(ctx->map, bytes), sum);
 }
 
 static bool has_halted(struct weight_source *source) {
@@ -54,8 +66,16 @@ static void mark_changed(struct weight_source *source, const struct block *block
   home_mark_changed(&source->cache->home, block, step);
 }
 
+/* Poisons the copies that lie on lost memory. */
 static void assess_damage(struct weight_source *source) {
-  cache_assess_damage(source->cache);
+  const struct region *weights = &source->ctx.memory->regions[REGION_WEIGHTS];
+  for (uint64_t i = 0; weights->lost_pages > 0 && i < source->cache->slots.count; i++) {
+    struct slot *slot = &source->cache->slots.all[i];
+    uint64_t bytes = shards_narrow(source->ctx.map, slot->bytes);
+    for (uint64_t at = 0; at < bytes && !slot->poisoned; at += GRANULE_BYTES)
+      if (region_is_lost(weights, slot->offset + at))
+        cache_poison(source->cache, slot);
+  }
 }
 
 static bool is_publishing(const struct cache *cache) {
@@ -80,21 +100,19 @@ static void publish(struct weight_source *source) {
   cache_run_until_done(cache, publish_all, cache);
 }
 
-static bool is_poisoned(const struct cache *cache, const struct slot *slot) {
-  (void)cache;
-  return slot->poisoned;
+enum copies { POISONED_COPIES, MODIFIED_COPIES };
+
+static bool is_among(const struct cache *cache, const struct slot *slot, enum copies copies) {
+  return copies == POISONED_COPIES ? slot->poisoned
+                                   : coherence_is_modified(&cache->node, slot->line);
 }
 
-static bool is_modified(const struct cache *cache, const struct slot *slot) {
-  return coherence_is_modified(&cache->node, slot->line);
-}
-
-static void evict_all(struct cache *cache,
-                      bool (*must_go)(const struct cache *, const struct slot *)) {
+/* Collective: every rank must call it. */
+static void evict_all(struct cache *cache, enum copies copies) {
   struct comm *comm = cache->ctx.comm;
   cache->serving = true;
   for (struct slot *slot = cache->slots.all; slot < cache->slots.all + cache->slots.count; slot++)
-    for (uint64_t since_ns = 0; comm_ok(comm) && slot->in_use && must_go(cache, slot);) {
+    for (uint64_t since_ns = 0; comm_ok(comm) && slot->in_use && is_among(cache, slot, copies);) {
       bool began = !am_is_congested(&cache->am) && cache_evict(cache, slot);
       comm_idle(comm, began, &since_ns);
     }
@@ -104,14 +122,14 @@ static void evict_all(struct cache *cache,
 static void write_back(struct weight_source *source) {
   struct cache *cache = source->cache;
   if (cache->options.edit)
-    evict_all(cache, is_modified);
+    evict_all(cache, MODIFIED_COPIES);
 }
 
 /* The deferred writes go first, so that nothing is read or published without them. */
 static void repair(struct weight_source *source) {
   struct cache *cache = source->cache;
-  home_retry_deferred(&cache->home);
-  evict_all(cache, is_poisoned);
+  am_retry_deferred(&cache->am);
+  evict_all(cache, POISONED_COPIES);
 }
 
 static void reset(struct weight_source *source, uint64_t step) {
@@ -120,7 +138,7 @@ static void reset(struct weight_source *source, uint64_t step) {
   am_close(&cache->am);
   coherence_reset(&cache->node);
   coherence_set_clock(&cache->node, step);
-  store_buffer_start(&cache->stores, &cache->node, cache->options.consistency);
+  cache->stores.count = 0;
   slots_reset(&cache->slots);
   cache->reading = (struct block){0};
   cache->serving = false;

@@ -29,18 +29,18 @@ bool gpu_transport_connect(struct comm *comm, const struct gpu_transport_options
   if (!comm_ok(comm))
     return false;
   if (shared)
-    comm->gpu_channel = transport_staged_open(comm, options->arena);
+    transport_staged_open(comm, options->arena);
   else
-    comm->gpu_channel = transport_nccl_open(comm, options->peers);
-  if (comm->gpu_channel)
-    comm->gpu_transport = shared ? &transport_staged : &transport_nccl;
+    transport_nccl_open(comm, options->peers);
+  if (!comm_ok(comm))
+    gpu_transport_disconnect(comm);
   return comm_ok(comm);
 }
 
 const char *gpu_transport_name(const struct comm *comm) {
   if (!comm->gpu_transport)
     return NULL;
-  return comm->gpu_transport == &transport_nccl ? "nccl" : "mpi-pinned";
+  return comm->gpu_transport == &transport_staged ? "mpi-pinned" : "nccl";
 }
 
 void gpu_transport_disconnect(struct comm *comm) {

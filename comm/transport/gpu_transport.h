@@ -22,10 +22,9 @@ const char *gpu_transport_name(const struct comm *comm);
 /* Abandons all that is in flight. It needs no other rank. */
 void gpu_transport_disconnect(struct comm *comm);
 
-/* The two transports to choose from. An open function returns NULL only with a failure in
- * `comm`. */
-extern const struct transport transport_nccl, transport_staged;
-struct channel *transport_nccl_open(struct comm *comm, const bool *peers); /* collective */
-struct channel *transport_staged_open(struct comm *comm, const struct arena *arena);
+/* The two transports to choose from. Opening one puts it in `comm`, as it does any failure. */
+extern const struct transport transport_staged;
+void transport_staged_open(struct comm *comm, const struct arena *arena);
+void transport_nccl_open(struct comm *comm, const bool *peers); /* collective */
 
 #endif

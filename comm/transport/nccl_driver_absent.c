@@ -1,5 +1,8 @@
-/* Says that there is no NCCL. The linker takes this only for a program without
+/* Stands in for the NCCL transport. The linker takes this only for a program without
  * nccl_driver_cuda.c. */
-#include "comm/transport/nccl_driver.h"
+#include "comm/transport/gpu_transport.h"
 
-const struct nccl_driver *const nccl_driver = NULL;
+void transport_nccl_open(struct comm *comm, const bool *peers) {
+  (void)comm, (void)peers;
+  INVARIANT_FAIL("a build without CUDA has messages on a GPU");
+}

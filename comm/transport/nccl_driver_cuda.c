@@ -1,76 +1,244 @@
-/* comm/transport/nccl_driver.h on the real NCCL library. */
+/* The NCCL transport. It carries the control messages of comm/transport/nccl_order.h as active
+ * messages, and runs the batches that result as NCCL groups. No call to NCCL blocks: after setting
+ * up or starting a group, is_done() must be true before the next call. */
 #include <nccl.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "comm/transport/nccl_driver.h"
+#include "base/text.h"
+#include "comm/active_message.h"
+#include "comm/transport/gpu_transport.h"
+#include "comm/transport/nccl_order.h"
 
-_Static_assert(sizeof(struct nccl_id) == sizeof(ncclUniqueId), "NCCL has changed");
+/* NCCL may be the first to notice that a peer has died. MPI gets this long to notice too, since
+ * only MPI can say which rank died, and bring in a spare. */
+#define GRACE_NS (2 * NS_PER_S)
+#define MIN_SET_UP_DEADLINE_NS (120 * NS_PER_S)
 
-/* NCCL has a stream of its own, so that kernels go on while it waits for a peer. */
-struct nccl {
-  ncclComm_t comm;
-  cudaStream_t stream;
+struct channel {
+  struct comm *comm;
+  ncclComm_t nccl;
+  cudaStream_t stream; /* NCCL's own, so that kernels go on while it waits for a peer */
+  struct nccl_order order;
+  struct am_endpoint am;
+  struct nccl_batch *running;
+  uint64_t started_ns; /* of the running batch */
+  uint64_t failed_ns;  /* when NCCL first failed, or 0 */
+  char error[256];
 };
 
-static const char *problem_of(ncclResult_t result) {
-  return result == ncclSuccess || result == ncclInProgress ? NULL : ncclGetErrorString(result);
+/* Records the first problem, if there is one. Returns whether there has been none so far. */
+static bool succeeded(struct channel *self, const char *problem) {
+  if (problem && !self->failed_ns) {
+    text_format(self->error, sizeof self->error, "NCCL: %s", problem);
+    self->failed_ns = clock_now_ns();
+  }
+  return !self->failed_ns;
 }
 
-static const char *make_id(struct nccl_id *id) {
-  ncclUniqueId made = {{0}};
-  ncclResult_t result = ncclGetUniqueId(&made);
-  memcpy(id, &made, sizeof made);
-  return problem_of(result);
+static bool check_nccl(struct channel *self, ncclResult_t result) {
+  bool ok = result == ncclSuccess || result == ncclInProgress;
+  return succeeded(self, ok ? NULL : ncclGetErrorString(result));
 }
 
-static const char *open_comm(const struct nccl_id *id, int rank, int ranks, struct nccl **opened) {
-  struct nccl *nccl = calloc(1, sizeof *nccl);
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  ncclUniqueId unique;
-  *opened = nccl;
-  if (!nccl)
-    return "out of memory";
-  config.blocking = 0;
-  memcpy(&unique, id, sizeof unique);
-  cudaError_t status = cudaStreamCreateWithFlags(&nccl->stream, cudaStreamNonBlocking);
-  if (status != cudaSuccess)
-    return cudaGetErrorString(status);
-  return problem_of(ncclCommInitRankConfig(&nccl->comm, ranks, unique, rank, &config));
+static bool check_cuda(struct channel *self, cudaError_t status) {
+  return succeeded(self, status == cudaSuccess ? NULL : cudaGetErrorString(status));
 }
 
-static const char *start_group(struct nccl *nccl, const struct nccl_move *moves, size_t count) {
-  const char *problem = problem_of(ncclGroupStart());
-  if (problem)
-    return problem;
-  for (const struct nccl_move *move = moves; !problem && move < moves + count; move++)
-    problem = problem_of(
-        move->sends
-            ? ncclSend(move->data, move->bytes, ncclUint8, move->peer, nccl->comm, nccl->stream)
-            : ncclRecv(move->data, move->bytes, ncclUint8, move->peer, nccl->comm, nccl->stream));
-  const char *at_end = problem_of(ncclGroupEnd());
-  return problem ? problem : at_end;
+static void start_group(struct channel *self, const struct nccl_move *moves, size_t count) {
+  if (!check_nccl(self, ncclGroupStart()))
+    return;
+  for (const struct nccl_move *move = moves; !self->failed_ns && move < moves + count; move++)
+    if (move->sends)
+      check_nccl(
+          self, ncclSend(move->data, move->bytes, ncclUint8, move->peer, self->nccl, self->stream));
+    else
+      check_nccl(
+          self, ncclRecv(move->data, move->bytes, ncclUint8, move->peer, self->nccl, self->stream));
+  check_nccl(self, ncclGroupEnd());
 }
 
 /* A group is not on the stream until the communicator is no longer in progress. */
-static const char *poll_comm(struct nccl *nccl, bool *done) {
+static bool is_done(struct channel *self) {
   ncclResult_t state = ncclSuccess;
-  const char *problem = problem_of(ncclCommGetAsyncError(nccl->comm, &state));
-  *done = false;
-  if (problem || state != ncclSuccess)
-    return problem ? problem : problem_of(state);
-  cudaError_t status = cudaStreamQuery(nccl->stream);
-  *done = status == cudaSuccess;
-  return *done || status == cudaErrorNotReady ? NULL : cudaGetErrorString(status);
+  check_nccl(self, ncclCommGetAsyncError(self->nccl, &state));
+  if (!check_nccl(self, state) || state == ncclInProgress)
+    return false;
+  cudaError_t status = cudaStreamQuery(self->stream);
+  return status != cudaErrorNotReady && check_cuda(self, status);
 }
 
-static void abort_comm(struct nccl *nccl) {
-  if (nccl->comm)
-    ncclCommAbort(nccl->comm);
-  if (nccl->stream)
-    cudaStreamDestroy(nccl->stream);
-  free(nccl);
+static void send_control(void *context, int peer, const struct nccl_control *control) {
+  struct channel *self = context;
+  struct am_message *message = am_create(&self->am, AM_NCCL_CONTROL, sizeof *control);
+  if (!message)
+    return;
+  memcpy(message->payload, control, sizeof *control);
+  am_send(&self->am, message, peer);
 }
 
-const struct nccl_driver *const nccl_driver =
-    &(const struct nccl_driver){make_id, open_comm, start_group, poll_comm, abort_comm};
+static void handle_control(void *order, const struct am_message *message) {
+  nccl_order_deliver(order, message->from, (const struct nccl_control *)message->payload);
+}
+
+/* The deadline is longer than the heartbeats', so that they get to name a rank that is silent. */
+static void poll_running_batch(struct channel *self) {
+  char late[96];
+  if (is_done(self)) {
+    nccl_order_end(&self->order, self->running);
+    self->running = NULL;
+  } else if (clock_now_ns() - self->started_ns > 2 * comm_world(self->comm)->timeout_ns) {
+    text_format(late, sizeof late,
+                "a transfer with rank %d has not ended in twice recovery.timeout",
+                self->running->peer);
+    succeeded(self, late);
+  }
+}
+
+static void start_next_batch(struct channel *self) {
+  struct nccl_move moves[NCCL_MAX_BATCH];
+  struct nccl_batch *batch = nccl_order_next(&self->order);
+  self->running = batch;
+  if (!batch)
+    return;
+  for (int i = 0; i < batch->count; i++)
+    moves[i] = batch->transfers[i]->move;
+  self->started_ns = clock_now_ns();
+  start_group(self, moves, (size_t)batch->count);
+}
+
+static bool advance(struct channel *self) {
+  if (!succeeded(self, self->order.problem))
+    return clock_now_ns() - self->failed_ns < GRACE_NS;
+  if (self->running)
+    poll_running_batch(self);
+  am_serve(&self->am);
+  nccl_order_propose(&self->order);
+  if (!self->running && !self->failed_ns)
+    start_next_batch(self);
+  return true;
+}
+
+static bool post_transfer(struct channel *self, struct request *request, struct nccl_move move,
+                          int tag) {
+  struct nccl_transfer *transfer = nccl_order_post(&self->order, move, tag);
+  memcpy(request->handle, &transfer, sizeof request->handle);
+  request->active = transfer != NULL;
+  return transfer || succeeded(self, self->order.problem);
+}
+
+static bool send_bytes(struct channel *self, struct request *request, const void *data,
+                       size_t bytes, int peer, int tag) {
+  return post_transfer(self, request, (struct nccl_move){(void *)data, bytes, peer, true}, tag);
+}
+
+static bool receive_bytes(struct channel *self, struct request *request, void *data,
+                          size_t capacity, int peer, int tag) {
+  return post_transfer(self, request, (struct nccl_move){data, capacity, peer, false}, tag);
+}
+
+static bool test(struct channel *self, struct request *request) {
+  struct nccl_transfer *transfer = NULL;
+  memcpy(&transfer, request->handle, sizeof request->handle);
+  bool ok = transfer->done || advance(self);
+  request->active = !transfer->done;
+  if (transfer->done)
+    nccl_order_forget(&self->order, transfer);
+  return ok;
+}
+
+static const char *last_error(const struct channel *self) {
+  return self->error;
+}
+
+static void abort_nccl(struct channel *self) {
+  if (self->nccl)
+    ncclCommAbort(self->nccl);
+  self->nccl = NULL;
+}
+
+static void close_channel(struct channel *self) {
+  abort_nccl(self);
+  if (self->stream)
+    cudaStreamDestroy(self->stream);
+  nccl_order_close(&self->order);
+  am_reclaim(&self->am);
+  am_close(&self->am);
+  free(self);
+}
+
+/* Waits for the last call to NCCL. A failure ends communication. */
+static bool await_set_up(struct channel *self) {
+  struct comm *comm = self->comm;
+  uint64_t start_ns = clock_now_ns();
+  bool done = false;
+  while (comm_ok(comm) && !done) {
+    comm_heartbeat(comm);
+    if (clock_now_ns() - start_ns > max_u64(MIN_SET_UP_DEADLINE_NS, comm_world(comm)->timeout_ns))
+      succeeded(self, "it did not start in time");
+    if (!self->failed_ns)
+      done = is_done(self);
+    else if (comm_ok(comm) && clock_now_ns() - self->failed_ns > GRACE_NS)
+      error_set(&comm_world(comm)->error, CODE_SYSTEM,
+                "rank %d cannot set up %s; NCCL_DEBUG=WARN shows more", comm->rank, self->error);
+    clock_back_off(clock_now_ns() - start_ns);
+  }
+  return comm_ok(comm);
+}
+
+/* NCCL connects two ranks at their first transfer. Make that now, outside any timed step. */
+static void connect_peers(struct channel *self, const bool *peers) {
+  enum { PROBE_BYTES = 16 };
+  struct comm *comm = self->comm;
+  struct error *error = &comm_world(comm)->error;
+  struct nccl_move *moves = calloc(2 * (size_t)comm->ranks, sizeof *moves);
+  struct arena room = {.used_bytes = (uint64_t)comm->ranks * PROBE_BYTES};
+  size_t count = 0;
+  bool ok = (moves || fail_memory(error)) && gpu_map(&room, false, error);
+  for (int peer = 0; ok && peer < comm->ranks; peer++)
+    for (int sends = 0; peers[peer] && peer != comm->rank && sends < 2; sends++)
+      moves[count++] = (struct nccl_move){room.base + (sends ? comm->rank : peer) * PROBE_BYTES,
+                                          PROBE_BYTES, peer, sends};
+  if (count > 0) {
+    start_group(self, moves, count);
+    ok = await_set_up(self);
+  }
+  if (!ok) /* otherwise freeing the GPU memory would wait for the transfers */
+    abort_nccl(self);
+  gpu_unmap(&room, false);
+  free(moves);
+}
+
+static const struct transport transport_nccl = {.close = close_channel,
+                                                .last_error = last_error,
+                                                .send = send_bytes,
+                                                .receive = receive_bytes,
+                                                .advance = advance,
+                                                .test = test};
+
+void transport_nccl_open(struct comm *comm, const bool *peers) {
+  struct channel *self = calloc(1, sizeof *self);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  ncclUniqueId id = {{0}};
+  if (!self) {
+    comm_fail_memory(comm);
+    return;
+  }
+  self->comm = comm;
+  self->order =
+      (struct nccl_order){.rank = comm->rank, .send_control = send_control, .context = self};
+  nccl_order_open(&self->order);
+  am_open(&self->am, comm, TAG_NCCL_ORDER, sizeof(struct nccl_control));
+  self->am.handlers[AM_NCCL_CONTROL] = (struct am_handler){handle_control, &self->order};
+  config.blocking = 0;
+  if (comm->rank == 0)
+    check_nccl(self, ncclGetUniqueId(&id));
+  if (!self->failed_ns)
+    comm_broadcast(comm, &id, sizeof id, 0);
+  check_cuda(self, cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking));
+  if (!self->failed_ns && comm_ok(comm))
+    check_nccl(self, ncclCommInitRankConfig(&self->nccl, comm->ranks, id, comm->rank, &config));
+  if (await_set_up(self))
+    connect_peers(self, peers);
+  comm->gpu_transport = &transport_nccl;
+  comm->gpu_channel = self;
+}

@@ -15,11 +15,19 @@
 #ifndef COMM_TRANSPORT_NCCL_ORDER_H
 #define COMM_TRANSPORT_NCCL_ORDER_H
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/queue.h>
 
-#include "comm/transport/nccl_driver.h"
-
 enum { NCCL_MAX_BATCH = 16 }; /* transfers */
+
+/* One ncclSend() or ncclRecv(). */
+struct nccl_move {
+  void *data;
+  uint64_t bytes;
+  int peer;
+  bool sends;
+};
 
 /* A control message. It has no pointers, so that it can be sent as it is. */
 struct nccl_control {

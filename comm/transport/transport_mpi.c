@@ -15,7 +15,7 @@
 #include <mpi-ext.h>
 #endif
 
-/* Without ULFM no pool of spares is ever made, so nothing below calls these. */
+/* Without ULFM there are never any spares, so nothing below calls these. */
 #ifndef OMPI_HAVE_MPIX_COMM_GET_FAILED
 #define MPIX_Comm_is_revoked(comm, flag) ((void)(flag))
 #define MPIX_Comm_get_failed(comm, group) ((void)(group))
@@ -26,12 +26,16 @@
 
 #define CANCEL_DEADLINE_NS (5 * NS_PER_S)
 
-struct spare_pool {
+struct channel {
+  MPI_Comm ranks; /* in logical order; not MPI_COMM_WORLD, so that it can be replaced */
+  bool is_subgroup;
+  char error[MPI_MAX_ERROR_STRING];
+
+  /* The rest is used only if there are spares. */
+  int *rank_of; /* the rank of each process of `all`; NULL without spares */
   MPI_Comm all; /* the ranks and the spares */
-  int ranks;
-  int rank;     /* -1 for a spare */
-  int *rank_of; /* the rank of each process of `all` */
-  int processes;
+  int processes, rank_count;
+  int rank;              /* -1 for a spare */
   MPI_Request dismissal; /* a spare's receive of the message that the job is over */
   MPI_Request *active;
   size_t active_count;
@@ -39,14 +43,7 @@ struct spare_pool {
   bool saw_death;
 };
 
-struct channel {
-  MPI_Comm ranks; /* in logical order; not MPI_COMM_WORLD, so that it can be replaced */
-  bool is_subgroup;
-  struct spare_pool *pool; /* NULL without spares */
-  char error[MPI_MAX_ERROR_STRING];
-};
-
-/* ---- Spares. Without any, tracking, examining and closing do nothing. ---- */
+/* ---- Spares ---- */
 
 static bool ulfm_available(const struct channel *channel) {
 #ifdef OMPI_HAVE_MPIX_COMM_GET_FAILED
@@ -62,23 +59,19 @@ static bool ulfm_available(const struct channel *channel) {
 
 /* Active requests are tracked so that a death can end them. */
 static void ulfm_track(struct channel *channel, MPI_Request request) {
-  struct spare_pool *pool = channel->pool;
-  if (!pool)
-    return;
-  MPI_Request *grown = array_grow(pool->active, pool->active_count, sizeof(MPI_Request));
+  MPI_Request *grown = array_grow(channel->active, channel->active_count, sizeof(MPI_Request));
   if (!grown) {
-    pool->untracked = true;
+    channel->untracked = true;
     return;
   }
-  pool->active = grown;
-  grown[pool->active_count++] = request;
+  channel->active = grown;
+  grown[channel->active_count++] = request;
 }
 
 static void ulfm_untrack(struct channel *channel, MPI_Request request) {
-  struct spare_pool *pool = channel->pool;
-  for (size_t i = pool ? pool->active_count : 0; i-- > 0;) {
-    if (pool->active[i] == request) {
-      pool->active[i] = pool->active[--pool->active_count];
+  for (size_t i = channel->active_count; i-- > 0;) {
+    if (channel->active[i] == request) {
+      channel->active[i] = channel->active[--channel->active_count];
       return;
     }
   }
@@ -87,20 +80,19 @@ static void ulfm_untrack(struct channel *channel, MPI_Request request) {
 /* Revoking fails every request, on every rank. This rank's requests must have ended before the
  * function returns, since their buffers may be on the stack. Returns whether they have. */
 static bool cancel_all(struct channel *channel) {
-  struct spare_pool *pool = channel->pool;
   uint64_t start_ns = clock_now_ns();
   if (channel->ranks != MPI_COMM_NULL)
     MPIX_Comm_revoke(channel->ranks);
-  MPIX_Comm_revoke(pool->all);
-  while (pool->active_count > 0 && clock_now_ns() - start_ns < CANCEL_DEADLINE_NS) {
+  MPIX_Comm_revoke(channel->all);
+  while (channel->active_count > 0 && clock_now_ns() - start_ns < CANCEL_DEADLINE_NS) {
     int done = 0;
-    int status = MPI_Test(&pool->active[pool->active_count - 1], &done, MPI_STATUS_IGNORE);
+    int status = MPI_Test(&channel->active[channel->active_count - 1], &done, MPI_STATUS_IGNORE);
     if (status != MPI_SUCCESS || done)
-      pool->active_count--;
+      channel->active_count--;
     else
       clock_back_off(clock_now_ns() - start_ns);
   }
-  return pool->active_count == 0 && !pool->untracked;
+  return channel->active_count == 0 && !channel->untracked;
 }
 
 /* Looks for a death after any failure. A collective that meets a death may fail with any code, so
@@ -109,101 +101,96 @@ static void ulfm_examine(struct channel *channel) {
   MPI_Group dead = MPI_GROUP_EMPTY;
   int revoked = 0;
   int deaths = 0;
-  if (!channel->pool)
-    return;
   MPIX_Comm_is_revoked(channel->ranks, &revoked);
   MPIX_Comm_get_failed(channel->ranks, &dead);
   MPI_Group_size(dead, &deaths);
   if (deaths > 0)
     MPI_Group_free(&dead);
-  channel->pool->saw_death = (revoked || deaths > 0) && cancel_all(channel);
+  channel->saw_death = (revoked || deaths > 0) && cancel_all(channel);
 }
 
 static bool ulfm_saw_death(const struct channel *channel) {
-  return channel->pool && channel->pool->saw_death;
+  return channel->saw_death;
 }
 
-static int process_of(const struct spare_pool *pool, int rank) {
-  for (int process = 0; process < pool->processes; process++)
-    if (pool->rank_of[process] == rank)
+static int process_of(const struct channel *channel, int rank) {
+  for (int process = 0; process < channel->processes; process++)
+    if (channel->rank_of[process] == rank)
       return process;
   return -1;
 }
 
 /* Collective over all processes: makes the communicator of those that have a rank. */
-static int split_by_rank(const struct spare_pool *pool, int rank, MPI_Comm *ranks) {
-  return MPI_Comm_split(pool->all, rank < 0 ? MPI_UNDEFINED : 0, rank, ranks);
+static int split_by_rank(const struct channel *channel, int rank, MPI_Comm *ranks) {
+  return MPI_Comm_split(channel->all, rank < 0 ? MPI_UNDEFINED : 0, rank, ranks);
 }
 
 static bool ulfm_reserve(struct channel *channel, int ranks) {
-  struct spare_pool *pool = calloc(1, sizeof *pool);
   int process = 0;
-  if (!pool)
+  MPI_Comm_size(channel->ranks, &channel->processes);
+  MPI_Comm_rank(channel->ranks, &process);
+  channel->rank_of = calloc((size_t)channel->processes, sizeof *channel->rank_of);
+  if (!channel->rank_of)
     return false;
-  channel->pool = pool;
-  *pool = (struct spare_pool){.all = channel->ranks, .ranks = ranks, .dismissal = MPI_REQUEST_NULL};
-  MPI_Comm_size(pool->all, &pool->processes);
-  MPI_Comm_rank(pool->all, &process);
-  pool->rank = process < ranks ? process : -1;
-  pool->rank_of = calloc((size_t)pool->processes, sizeof *pool->rank_of);
-  if (!pool->rank_of)
-    return false;
-  for (int other = 0; other < pool->processes; other++)
-    pool->rank_of[other] = other < ranks ? other : -1;
-  return split_by_rank(pool, pool->rank, &channel->ranks) == MPI_SUCCESS;
+  for (int other = 0; other < channel->processes; other++)
+    channel->rank_of[other] = other < ranks ? other : -1;
+  channel->all = channel->ranks;
+  channel->rank_count = ranks;
+  channel->rank = channel->rank_of[process];
+  channel->dismissal = MPI_REQUEST_NULL;
+  return split_by_rank(channel, channel->rank, &channel->ranks) == MPI_SUCCESS;
 }
 
 /* A spare listens only to rank 0, so that the death of another spare disturbs nobody. */
 static enum standby_result ulfm_stand_by(struct channel *channel) {
-  struct spare_pool *pool = channel->pool;
   int done = 0;
   int status = MPI_SUCCESS;
-  if (pool->dismissal == MPI_REQUEST_NULL)
-    status = MPI_Irecv(NULL, 0, MPI_BYTE, process_of(pool, 0), 0, pool->all, &pool->dismissal);
+  if (channel->dismissal == MPI_REQUEST_NULL)
+    status =
+        MPI_Irecv(NULL, 0, MPI_BYTE, process_of(channel, 0), 0, channel->all, &channel->dismissal);
   if (status == MPI_SUCCESS)
-    status = MPI_Test(&pool->dismissal, &done, MPI_STATUS_IGNORE);
+    status = MPI_Test(&channel->dismissal, &done, MPI_STATUS_IGNORE);
   if (status == MPI_SUCCESS)
     return done ? STANDBY_DISMISSED : STANDBY_WAITING;
-  pool->dismissal = MPI_REQUEST_NULL;
-  pool->saw_death = cancel_all(channel);
+  channel->dismissal = MPI_REQUEST_NULL;
+  channel->saw_death = cancel_all(channel);
   return STANDBY_NEEDED;
 }
 
 /* Gives each rank that has no process to the first spare. */
-static struct regroup_result assign_ranks(struct spare_pool *pool, int process) {
+static struct regroup_result assign_ranks(struct channel *channel, int process) {
   struct regroup_result result = {
-      .spares = pool->processes - pool->ranks, .dead_rank = -1, .first = process == 0};
-  for (int rank = 0; rank < pool->ranks; rank++) {
-    if (process_of(pool, rank) >= 0)
+      .spares = channel->processes - channel->rank_count, .dead_rank = -1, .first = process == 0};
+  for (int rank = 0; rank < channel->rank_count; rank++) {
+    if (process_of(channel, rank) >= 0)
       continue;
     if (result.dead_rank < 0)
       result.dead_rank = rank;
     if (result.spares >= 0)
-      pool->rank_of[process_of(pool, -1)] = rank;
+      channel->rank_of[process_of(channel, -1)] = rank;
   }
-  result.rank = pool->rank_of[process];
+  result.rank = channel->rank_of[process];
   return result;
 }
 
 /* Another process may die at any point of this, so it is repeated until all agree that none did. */
 static struct regroup_result ulfm_regroup(struct channel *channel) {
-  struct spare_pool *pool = channel->pool;
   struct regroup_result result = {.spares = -1, .dead_rank = -1, .first = true};
-  pool->saw_death = false;
-  for (MPI_Comm survivors; MPIX_Comm_shrink(pool->all, &survivors) == MPI_SUCCESS;) {
+  channel->saw_death = false;
+  for (MPI_Comm survivors; MPIX_Comm_shrink(channel->all, &survivors) == MPI_SUCCESS;) {
     MPI_Comm ranks = MPI_COMM_NULL;
     int process = 0;
-    MPI_Comm_free(&pool->all);
-    pool->all = survivors;
+    MPI_Comm_free(&channel->all);
+    channel->all = survivors;
     MPI_Comm_set_errhandler(survivors, MPI_ERRORS_RETURN);
-    MPI_Comm_size(survivors, &pool->processes);
+    MPI_Comm_size(survivors, &channel->processes);
     MPI_Comm_rank(survivors, &process);
-    int ok =
-        MPI_Allgather(&pool->rank, 1, MPI_INT, pool->rank_of, 1, MPI_INT, survivors) == MPI_SUCCESS;
+    int ok = MPI_Allgather(&channel->rank, 1, MPI_INT, channel->rank_of, 1, MPI_INT, survivors) ==
+             MPI_SUCCESS;
     if (ok)
-      result = assign_ranks(pool, process);
+      result = assign_ranks(channel, process);
     if (ok && result.spares >= 0)
-      ok = split_by_rank(pool, result.rank, &ranks) == MPI_SUCCESS;
+      ok = split_by_rank(channel, result.rank, &ranks) == MPI_SUCCESS;
     if (!ok)
       MPIX_Comm_revoke(survivors);
     int status = MPIX_Comm_agree(survivors, &ok);
@@ -212,24 +199,11 @@ static struct regroup_result ulfm_regroup(struct channel *channel) {
     if (channel->ranks != MPI_COMM_NULL)
       MPI_Comm_free(&channel->ranks);
     channel->ranks = ranks;
-    pool->rank = result.spares < 0 ? -1 : result.rank;
+    channel->rank = result.spares < 0 ? -1 : result.rank;
     return result;
   }
   return (struct regroup_result){
       .spares = -1, .dead_rank = result.dead_rank, .first = result.first};
-}
-
-static void ulfm_close(struct channel *channel) {
-  struct spare_pool *pool = channel->pool;
-  if (!pool)
-    return;
-  for (int process = 0; pool->rank == 0 && process < pool->processes; process++)
-    if (pool->rank_of[process] < 0)
-      MPI_Send(NULL, 0, MPI_BYTE, process, 0, pool->all);
-  MPI_Comm_free(&pool->all);
-  free(pool->active);
-  free(pool->rank_of);
-  free(pool);
 }
 
 /* ---- Transfers ---- */
@@ -242,16 +216,17 @@ static MPI_Request *handle(struct request *request) {
 
 static bool succeeded(struct channel *channel, int status) {
   int length = 0;
-  if (status != MPI_SUCCESS) {
-    MPI_Error_string(status, channel->error, &length);
+  if (status == MPI_SUCCESS)
+    return true;
+  MPI_Error_string(status, channel->error, &length);
+  if (channel->rank_of)
     ulfm_examine(channel);
-  }
-  return status == MPI_SUCCESS;
+  return false;
 }
 
 static bool started(struct channel *channel, struct request *request, int status) {
   request->active = succeeded(channel, status);
-  if (request->active)
+  if (request->active && channel->rank_of)
     ulfm_track(channel, *handle(request));
   return request->active;
 }
@@ -296,11 +271,17 @@ static struct channel *split(struct channel *channel, int ranks) {
 }
 
 static void close_channel(struct channel *channel) {
-  ulfm_close(channel);
+  for (int process = 0; channel->rank == 0 && process < channel->processes; process++)
+    if (channel->rank_of[process] < 0) /* dismiss the spare */
+      MPI_Send(NULL, 0, MPI_BYTE, process, 0, channel->all);
+  if (channel->rank_of)
+    MPI_Comm_free(&channel->all);
   if (channel->ranks != MPI_COMM_NULL)
     MPI_Comm_free(&channel->ranks);
   if (!channel->is_subgroup)
     MPI_Finalize();
+  free(channel->active);
+  free(channel->rank_of);
   free(channel);
 }
 

@@ -4,49 +4,30 @@
 
 #include "comm/transport/gpu_transport.h"
 
-struct staging {
+struct channel {
   struct comm *comm;
   const uint8_t *base; /* of the arena on the GPU */
   struct arena pinned;
 };
 
-static struct staging *staging_of(const struct channel *channel) {
-  return (struct staging *)channel;
-}
-
-struct channel *transport_staged_open(struct comm *comm, const struct arena *arena) {
-  struct staging *staging = calloc(1, sizeof *staging);
-  if (!staging) {
-    comm_fail_memory(comm);
-    return NULL;
-  }
-  *staging =
-      (struct staging){.comm = comm, .base = arena->base, .pinned.used_bytes = arena->mapped_bytes};
-  if (gpu_map(&staging->pinned, true, &comm_world(comm)->error))
-    return (struct channel *)staging;
+static void close_staging(struct channel *staging) {
+  gpu_unmap(&staging->pinned, true);
   free(staging);
-  return NULL;
 }
 
-static void close_staging(struct channel *channel) {
-  gpu_unmap(&staging_of(channel)->pinned, true);
-  free(channel);
-}
-
-static const char *last_error(const struct channel *channel) {
-  const struct comm *comm = staging_of(channel)->comm;
+static const char *last_error(const struct channel *staging) {
+  const struct comm *comm = staging->comm;
   return comm->transport->last_error(comm->channel);
 }
 
-static uint8_t *pinned_at(const struct staging *staging, const void *data) {
+static uint8_t *pinned_at(const struct channel *staging, const void *data) {
   return staging->pinned.base + ((const uint8_t *)data - staging->base);
 }
 
 /* A message for several ranks is staged again while it is being sent. That is harmless, because the
  * bytes are the same. */
-static bool send_bytes(struct channel *channel, struct request *request, const void *data,
+static bool send_bytes(struct channel *staging, struct request *request, const void *data,
                        size_t bytes, int peer, int tag) {
-  const struct staging *staging = staging_of(channel);
   struct comm *comm = staging->comm;
   gpu_copy(comm->gpu, pinned_at(staging, data), data, bytes);
   request->gpu_target = NULL;
@@ -54,17 +35,15 @@ static bool send_bytes(struct channel *channel, struct request *request, const v
          comm->transport->send(comm->channel, request, pinned_at(staging, data), bytes, peer, tag);
 }
 
-static bool receive_bytes(struct channel *channel, struct request *request, void *data,
+static bool receive_bytes(struct channel *staging, struct request *request, void *data,
                           size_t capacity, int peer, int tag) {
-  const struct staging *staging = staging_of(channel);
   request->gpu_target = data;
   request->gpu_target_bytes = capacity;
   return staging->comm->transport->receive(staging->comm->channel, request,
                                            pinned_at(staging, data), capacity, peer, tag);
 }
 
-static bool test(struct channel *channel, struct request *request) {
-  const struct staging *staging = staging_of(channel);
+static bool test(struct channel *staging, struct request *request) {
   struct comm *comm = staging->comm;
   bool ok = comm->transport->test(comm->channel, request);
   if (ok && !request->active && request->gpu_target)
@@ -78,3 +57,16 @@ const struct transport transport_staged = {.close = close_staging,
                                            .send = send_bytes,
                                            .receive = receive_bytes,
                                            .test = test};
+
+void transport_staged_open(struct comm *comm, const struct arena *arena) {
+  struct channel *staging = calloc(1, sizeof *staging);
+  if (!staging) {
+    comm_fail_memory(comm);
+    return;
+  }
+  *staging =
+      (struct channel){.comm = comm, .base = arena->base, .pinned.used_bytes = arena->mapped_bytes};
+  gpu_map(&staging->pinned, true, &comm_world(comm)->error);
+  comm->gpu_transport = &transport_staged;
+  comm->gpu_channel = staging;
+}

@@ -4,7 +4,7 @@
 
 enum { W = 9, HOME = W, GROUP = 3 };
 
-static const struct patch one = {0, 1};
+static const struct patch one = {.value = 1};
 
 /* W caches in groups of three, and a home with no cache in a group of its own. */
 static struct harness *open_system(enum protocol_kind protocol, int slots, struct random *random) {
@@ -199,10 +199,9 @@ static void each_model_begins_the_stores_that_it_may(void **state) {
   struct random random = test_random();
   for (int model = 0; model < CONSISTENCY_COUNT; model++) {
     struct harness *harness = open_system(PROTOCOL_NONE, 0, &random);
-    struct store_buffer stores;
+    struct store_buffer stores = {.node = at(harness, 0), .model = model};
     uint64_t added = 0;
-    store_buffer_start(&stores, at(harness, 0), model);
-    while (store_buffer_add(&stores, added % 2, (struct patch){0, added}))
+    while (store_buffer_add(&stores, added % 2, (struct patch){.value = added}))
       added++;
     assert_int_equal(added, model == CONSISTENCY_SC ? 1 : STORE_BUFFER_DEPTH);
     store_buffer_drain(&stores, NULL);

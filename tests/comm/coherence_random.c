@@ -172,7 +172,8 @@ static void check_lines(struct trial *trial) {
 
 /* No two have the same value. */
 static struct patch new_patch(struct trial *trial) {
-  return (struct patch){random_below(trial->harness->random, HARNESS_WORDS), ++trial->patches};
+  return (struct patch){.offset = (uint32_t)random_below(trial->harness->random, HARNESS_WORDS),
+                        .value = ++trial->patches};
 }
 
 static void try_read(struct trial *trial, int node, uint64_t line) {

@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 enum { X, Y };
+static const char names[] = "xy";
 
 #define LOAD(line, value)                                                                          \
   { ACCESS_LOAD, line, value }
@@ -41,13 +42,13 @@ void litmus_describe(const struct litmus_test *test, char *out, size_t size) {
     for (int i = 0; i < LITMUS_ACCESSES && test->threads[role][i].kind != ACCESS_NONE; i++) {
       const struct litmus_access *access = &test->threads[role][i];
       const char *gap = i > 0 ? " " : " | ";
-      text_append(out, size, "%s%c%s%d", out[0] ? gap : "", "xy"[access->line],
-                  access -> kind == ACCESS_LOAD ? "==" : "=", (int)access->value);
+      text_append(out, size, "%s%c%s%d", out[0] ? gap : "", names[access->line],
+                  access->kind == ACCESS_LOAD ? "==" : "=", (int)access->value);
     }
   const char *gap = "; finally ";
   for (int line = 0; line < LITMUS_LINES; line++)
     if (test->finals[line]) {
-      text_append(out, size, "%s%c==%d", gap, "xy"[line], (int)test -> finals[line]);
+      text_append(out, size, "%s%c==%d", gap, names[line], (int)test->finals[line]);
       gap = " ";
     }
 }
@@ -60,8 +61,7 @@ static bool by_chance(struct litmus_thread *thread, uint64_t one_in) {
  * loads. */
 void litmus_start(struct litmus_thread *thread, const struct litmus_test *test, int role,
                   struct coherence *node, enum consistency model, uint64_t key) {
-  *thread = (struct litmus_thread){.random = {.key = key}};
-  store_buffer_start(&thread->stores, node, model);
+  *thread = (struct litmus_thread){.stores = {.node = node, .model = model}, .random.key = key};
   for (uint64_t line = 0; line < LITMUS_LINES; line++)
     if (by_chance(thread, 2))
       thread->program[thread->count++] = (struct litmus_access)LOAD(line, 0);

@@ -4,13 +4,11 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "run/job/cluster.h"
 #include "run/launch/mpi_tool.h"
-#include "run/scenario/scenario.h"
 #include "tools/commands.h"
 #include "tools/litmus/litmus_ranks.h"
 
-enum { DEFAULT_RUNS = 1000, MOST_RANKS = 64 };
+enum { DEFAULT_RUNS = 1000 };
 
 const char *const litmus_keys[] = {
     "cache.protocol", "cache.consistency", "cache.lease", "cache.group", "link", "seed", NULL};
@@ -34,8 +32,7 @@ static bool load(const struct arguments *arguments, struct scenario *scenario,
 }
 
 static void warn_of_unused_keys(struct console *console, const struct scenario *scenario) {
-  if (scenario_gives(scenario, "cache.lease") && scenario->protocol != PROTOCOL_LEASE_STRONG &&
-      scenario->protocol != PROTOCOL_LEASE_WEAK)
+  if (scenario_gives(scenario, "cache.lease") && !coherence_uses_leases(scenario->protocol))
     console_warning(console, "cache.lease matters only under lease-strong and lease-weak");
   if (scenario_gives(scenario, "cache.group") && scenario->protocol != PROTOCOL_HIERARCHICAL)
     console_warning(console, "cache.group matters only under hierarchical");
@@ -95,32 +92,6 @@ static bool check_outcomes(const struct arguments *arguments, const json_t *resu
                       json_text_at(result, "protocol"), json_text_at(result, "consistency"), names);
 }
 
-/* Collective: every rank must call it. */
-static bool run_tests(struct comm *comm, const struct scenario *scenario, uint64_t runs,
-                      json_t **result, struct error *error) {
-  struct cluster cluster = {0};
-  int group_of[MOST_RANKS];
-  uint64_t seen[LITMUS_TESTS];
-  if (comm->ranks < LITMUS_THREADS || comm->ranks > MOST_RANKS)
-    return fail_input(error, "`litmus` needs %d to %d ranks, not %d; by itself it starts its own",
-                      LITMUS_THREADS, MOST_RANKS, comm->ranks);
-  bool ok = cluster_discover(&cluster, comm, 0, error);
-  for (int rank = 0; ok && rank < comm->ranks; rank++)
-    group_of[rank] = scenario->group > 0 ? (int)(rank / scenario->group) : cluster.host_of[rank];
-  cluster_free(&cluster);
-  const struct litmus_options options = {.protocol = scenario->protocol,
-                                         .model = scenario->consistency,
-                                         .lease = scenario->lease,
-                                         .seed = scenario->seed,
-                                         .runs = runs,
-                                         .group_of = group_of};
-  comm->link = scenario->link;
-  if (ok)
-    ok = litmus_run(comm, &options, seen, error);
-  *result = ok ? make_result(scenario, comm->ranks, runs, seen) : NULL;
-  return ok;
-}
-
 static uint64_t runs_asked(const struct arguments *arguments) {
   return arguments->trials ? arguments->trials : DEFAULT_RUNS;
 }
@@ -128,12 +99,13 @@ static uint64_t runs_asked(const struct arguments *arguments) {
 static bool work(const struct arguments *arguments, struct console *console, struct comm *comm,
                  json_t **result, struct error *error) {
   struct scenario scenario;
-  bool loaded = load(arguments, &scenario, error);
-  bool ok = comm_agree(comm, loaded, error);
+  uint64_t seen[LITMUS_TESTS] = {0};
+  bool ok = comm_agree(comm, load(arguments, &scenario, error), error);
   if (ok && comm->rank == 0 && !console->relayed)
     warn_of_unused_keys(console, &scenario);
   if (ok)
-    ok = run_tests(comm, &scenario, runs_asked(arguments), result, error);
+    ok = litmus_run(comm, &scenario, runs_asked(arguments), seen, error);
+  *result = ok ? make_result(&scenario, comm->ranks, runs_asked(arguments), seen) : NULL;
   scenario_free(&scenario);
   return ok;
 }

@@ -4,17 +4,19 @@
 
 #include "base/numbers.h"
 #include "comm/active_message.h"
+#include "run/job/cluster.h"
 
 /* In a round every thread gets a turn, and one more for each message that it receives. Then all
  * ranks quiesce, and the clocks move on. */
 enum { BATCH_RUNS = 250, JITTER_ROUNDS = 12, MAX_ROUNDS = 100 };
+enum { MOST_RANKS = 64 };
 
 /* The flags of a trial, which are ORed over all ranks. */
 enum { UNFINISHED = 1, AWAITS_CLOCK = 2, RULED_OUT = 4 };
 
 /* This rank's part in one run of one test. */
 struct trial {
-  struct batch *batch;
+  struct trial_batch *batch;
   const struct litmus_test *test;
   struct coherence node;
   struct litmus_thread thread;
@@ -22,9 +24,10 @@ struct trial {
   uint64_t values[SIDE_MESSAGE + 1][LITMUS_LINES]; /* by side */
 };
 
-struct batch {
+struct trial_batch {
   struct comm *comm;
-  const struct litmus_options *options;
+  const struct scenario *scenario;
+  int group_of[MOST_RANKS];
   struct am_endpoint am;
   struct trial *trials;
   uint64_t *flags; /* by trial */
@@ -59,22 +62,13 @@ static void apply(void *context, uint64_t line, enum side side, struct patch pat
   ((struct trial *)context)->values[side][line] = patch.value;
 }
 
-static bool reserve(void *context, uint64_t line) {
-  (void)context, (void)line;
-  return true;
-}
-
-static void release(void *context, uint64_t line) {
-  (void)context, (void)line;
-}
-
 static void filled(void *context, uint64_t line) {
   struct trial *trial = context;
   litmus_filled(&trial->thread, trial->values[SIDE_CACHE][line]);
 }
 
 static void handle_message(void *context, const struct am_message *message) {
-  struct batch *batch = context;
+  struct trial_batch *batch = context;
   struct trial *trial = &batch->trials[message->subject];
   memcpy(&trial->values[SIDE_MESSAGE][message->coherence.line], message->payload, message->bytes);
   coherence_deliver(&trial->node, &message->coherence);
@@ -82,36 +76,32 @@ static void handle_message(void *context, const struct am_message *message) {
   litmus_step(&trial->thread, batch->jitter);
 }
 
-static void allocate(struct batch *batch, struct arena *arena) {
-  const struct litmus_options *options = batch->options;
-  uint64_t count = min_u64(options->runs, BATCH_RUNS) * LITMUS_TESTS;
+static void allocate(struct trial_batch *batch, uint64_t count, struct arena *arena) {
   batch->trials = arena_alloc(arena, count, sizeof *batch->trials);
   batch->flags = arena_alloc(arena, count, sizeof *batch->flags);
   for (uint64_t i = 0; i < count; i++) {
     struct trial measured, *trial = batch->trials ? &batch->trials[i] : &measured;
-    struct coherence_options node = {.protocol = options->protocol,
+    struct coherence_options node = {.protocol = batch->scenario->protocol,
                                      .node = batch->comm->rank,
                                      .nodes = batch->comm->ranks,
                                      .caches = batch->comm->ranks,
-                                     .group_of = options->group_of,
+                                     .group_of = batch->group_of,
                                      .home_lines = LITMUS_LINES,
                                      .cache_lines = LITMUS_LINES,
-                                     .lease = options->lease,
+                                     .lease = batch->scenario->lease,
                                      .port = {.context = trial,
                                               .locate = locate,
                                               .send = send_msg,
                                               .store_data = store_data,
                                               .apply = apply,
-                                              .reserve = reserve,
-                                              .release = release,
                                               .filled = filled}};
     coherence_allocate(&trial->node, &node, arena);
   }
 }
 
 /* Every rank draws the same homes, and the same assignment of threads to ranks. */
-static void start_trial(struct batch *batch, struct trial *trial, uint64_t number) {
-  struct random shared = {random_key(batch->options->seed, PURPOSE_TRIALS, number), 0};
+static void start_trial(struct trial_batch *batch, struct trial *trial, uint64_t number) {
+  struct random shared = {random_key(batch->scenario->seed, PURPOSE_TRIALS, number), 0};
   uint64_t ranks = (uint64_t)batch->comm->ranks, rank = (uint64_t)batch->comm->rank;
   trial->batch = batch;
   trial->test = &litmus_tests[number % LITMUS_TESTS];
@@ -120,7 +110,7 @@ static void start_trial(struct batch *batch, struct trial *trial, uint64_t numbe
   memset(trial->values, 0, sizeof trial->values);
   coherence_reset(&trial->node);
   int role = (int)((rank + random_below(&shared, ranks)) % ranks);
-  litmus_start(&trial->thread, trial->test, role, &trial->node, batch->options->model,
+  litmus_start(&trial->thread, trial->test, role, &trial->node, batch->scenario->consistency,
                random_at(~shared.key, rank));
 }
 
@@ -134,17 +124,8 @@ static uint64_t flags_of(const struct trial *trial) {
          (coherence_awaits_clock(&trial->node) ? AWAITS_CLOCK : 0) | (ruled_out ? RULED_OUT : 0);
 }
 
-/* A long lease would take as many rounds to end, so a run that waits for one skips to its end. */
-static void advance_clocks(struct batch *batch) {
-  for (uint64_t i = 0; i < batch->count; i++) {
-    struct coherence *node = &batch->trials[i].node;
-    coherence_set_clock(node,
-                        node->clock + (batch->flags[i] & AWAITS_CLOCK ? batch->options->lease : 1));
-  }
-}
-
 /* Returns whether every run has finished. */
-static bool run_round(struct batch *batch) {
+static bool run_round(struct trial_batch *batch) {
   uint64_t all = 0;
   for (uint64_t i = 0; i < batch->count; i++)
     litmus_step(&batch->trials[i].thread, batch->jitter);
@@ -152,15 +133,19 @@ static bool run_round(struct batch *batch) {
   for (uint64_t i = 0; i < batch->count; i++)
     batch->flags[i] = flags_of(&batch->trials[i]);
   comm_allreduce(batch->comm, batch->flags, batch->count, REDUCE_OR);
-  for (uint64_t i = 0; i < batch->count; i++)
+  for (uint64_t i = 0; i < batch->count; i++) {
+    /* A long lease would take as many rounds to end, so a run that waits for one skips it. */
+    uint64_t elapsed = batch->flags[i] & AWAITS_CLOCK ? batch->scenario->lease : 1;
+    coherence_set_clock(&batch->trials[i].node, batch->trials[i].node.clock + elapsed);
     all |= batch->flags[i];
-  advance_clocks(batch);
+  }
   return !(all & UNFINISHED);
 }
 
-static bool run_batch(struct batch *batch, uint64_t first_run, uint64_t *seen) {
+static bool run_batch(struct trial_batch *batch, uint64_t first_run, uint64_t runs,
+                      uint64_t *seen) {
   bool finished = false;
-  batch->count = min_u64(batch->options->runs - first_run, BATCH_RUNS) * LITMUS_TESTS;
+  batch->count = runs * LITMUS_TESTS;
   for (uint64_t i = 0; i < batch->count; i++)
     start_trial(batch, &batch->trials[i], first_run * LITMUS_TESTS + i);
   for (int round = 0; !finished && round < MAX_ROUNDS && comm_ok(batch->comm); round++) {
@@ -172,21 +157,34 @@ static bool run_batch(struct batch *batch, uint64_t first_run, uint64_t *seen) {
   return finished;
 }
 
-bool litmus_run(struct comm *comm, const struct litmus_options *options,
+bool litmus_run(struct comm *comm, const struct scenario *scenario, uint64_t runs,
                 uint64_t seen[LITMUS_TESTS], struct error *error) {
-  struct batch batch = {.comm = comm, .options = options};
+  struct trial_batch batch = {.comm = comm, .scenario = scenario};
+  struct cluster cluster = {0};
   struct arena arena = {0};
-  memset(seen, 0, LITMUS_TESTS * sizeof *seen);
-  allocate(&batch, &arena);
-  bool ok = comm_agree(comm, arena_map(&arena, false, error), error);
+  if (comm->ranks < LITMUS_THREADS || comm->ranks > MOST_RANKS)
+    return fail_input(error, "`litmus` needs %d to %d ranks, not %d; by itself it starts its own",
+                      LITMUS_THREADS, MOST_RANKS, comm->ranks);
+  bool ok = cluster_discover(&cluster, comm, 0, error);
+  for (int rank = 0; ok && rank < comm->ranks; rank++)
+    batch.group_of[rank] =
+        scenario->group > 0 ? (int)(rank / scenario->group) : cluster.host_of[rank];
+  cluster_free(&cluster);
+  if (!ok)
+    return false;
+
+  uint64_t trials = min_u64(runs, BATCH_RUNS) * LITMUS_TESTS;
+  allocate(&batch, trials, &arena);
+  ok = comm_agree(comm, arena_map(&arena, false, error), error);
   if (ok)
-    allocate(&batch, &arena);
-  am_open(&batch.am, comm, sizeof(uint64_t));
+    allocate(&batch, trials, &arena);
+  comm->link = scenario->link;
+  am_open(&batch.am, comm, TAG_ACTIVE_MESSAGES, sizeof(uint64_t));
   batch.am.handlers[AM_COHERENCE] = (struct am_handler){handle_message, &batch};
-  for (uint64_t run = 0; ok && run < options->runs; run += BATCH_RUNS)
-    if (!run_batch(&batch, run, seen))
+  for (uint64_t run = 0; ok && run < runs; run += BATCH_RUNS)
+    if (!run_batch(&batch, run, min_u64(runs - run, BATCH_RUNS), seen))
       ok = fail_damaged(error, "a test never finished: the %s protocol is stuck",
-                        protocol_names[options->protocol]);
+                        protocol_names[scenario->protocol]);
   ok = comm_agree(comm, ok, error);
   am_close(&batch.am);
   arena_unmap(&arena);

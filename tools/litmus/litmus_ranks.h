@@ -5,19 +5,12 @@
 #define TOOLS_LITMUS_LITMUS_RANKS_H
 
 #include "comm/comm.h"
+#include "run/scenario/scenario.h"
 #include "tools/litmus/litmus.h"
 
-struct litmus_options {
-  enum protocol_kind protocol;
-  enum consistency model;
-  uint64_t lease, seed;
-  uint64_t runs;       /* of each test */
-  const int *group_of; /* by rank */
-};
-
-/* Collective: every rank must call it, and there must be at least LITMUS_THREADS ranks. Each learns
- * how often each test showed its outcome. */
-bool litmus_run(struct comm *comm, const struct litmus_options *options,
+/* Collective: every rank must call it. It runs each test `runs` times, and adds to `seen` how often
+ * each showed its outcome. */
+bool litmus_run(struct comm *comm, const struct scenario *scenario, uint64_t runs,
                 uint64_t seen[LITMUS_TESTS], struct error *error);
 
 #endif

@@ -113,7 +113,7 @@ static void handle_push(void *context, const struct am_message *message) {
     struct am_message rest = *message;
     rest.offset += updated.bytes;
     rest.coherence.patch.value = number;
-    home_defer(home, &rest, message->payload);
+    am_defer(home->am, &rest, message->payload);
   }
   stopwatch_switch(ctx->watch, before);
 }
@@ -177,10 +177,9 @@ uint64_t async_push_slowest(const struct async_push *pushes) {
 
 bool async_push_allows(const struct async_push *pushes, uint64_t step) {
   for (int rank = 0; rank < mesh_ranks(&pushes->cache->ctx.map->mesh); rank++)
-    if (pushes->owners[rank].ours < step - 1 ||
-        pushes->owners[rank].everyone < min_clock(pushes, step))
+    if (pushes->owners[rank].ours < step - 1)
       return false;
-  return true;
+  return async_push_slowest(pushes) >= min_clock(pushes, step);
 }
 
 void async_push_begin(struct async_push *pushes) {
