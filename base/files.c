@@ -2,18 +2,15 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "base/units.h"
-
-#define fail_read(error, name) fail_input(error, "cannot read %s: %s", name, strerror(errno))
 
 struct path path_join(const char *folder, const char *name) {
   struct path path;
@@ -101,6 +98,17 @@ bool folder_each_name(const char *folder, name_visitor *visit, void *context, st
   return ok;
 }
 
+bool folder_remove_matching(const char *folder, const char *pattern, struct error *error) {
+  DIR *entries = opendir(folder);
+  if (!entries)
+    return errno == ENOENT || fail_read(error, folder);
+  for (const struct dirent *entry = readdir(entries); entry; entry = readdir(entries))
+    if (fnmatch(pattern, entry->d_name, FNM_EXTMATCH) == 0)
+      unlinkat(dirfd(entries), entry->d_name, 0);
+  closedir(entries);
+  return true;
+}
+
 uint64_t file_size(const char *name) {
   struct stat status;
   return stat(name, &status) == 0 ? (uint64_t)status.st_size : 0;
@@ -174,31 +182,29 @@ bool file_write(int fd, const char *name, const void *data, size_t bytes, struct
   return true;
 }
 
-bool atomic_file_open(struct atomic_file *out_file, const char *name, struct error *error) {
-  *out_file = (struct atomic_file){.name = path_join("", name)};
-  text_format(out_file->temporary.text, PATH_MAX, "%s.%d.part", name, (int)getpid());
-  out_file->fd = open(out_file->temporary.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  return out_file->fd >= 0 || fail_write(error, name);
+bool atomic_file_open(struct atomic_file *file, const char *name, struct error *error) {
+  *file = (struct atomic_file){.name = path_join("", name)};
+  text_format(file->temporary.text, PATH_MAX, "%s.%d.part", name, (int)getpid());
+  file->out = fopen(file->temporary.text, "we");
+  if (!file->out)
+    return fail_write(error, name);
+  file->fd = fileno(file->out);
+  return true;
 }
 
-struct path atomic_file_final_name(const char *temporary) {
-  struct path name = path_join("", text_ends_with(temporary, ".part") ? temporary : "");
-  for (int suffixes = 0; suffixes < 2; suffixes++) { /* ".PID" and ".part" */
-    char *dot = strrchr(name.text, '.');
-    name.text[dot ? dot - name.text : 0] = '\0';
-  }
-  return name;
-}
-
-bool atomic_file_commit(struct atomic_file *out_file, bool complete, struct error *error) {
-  const char *name = out_file->name.text;
-  bool ok =
-      complete && (out_file->skip_sync || fdatasync(out_file->fd) == 0 || fail_write(error, name));
-  if (close(out_file->fd) != 0 && ok)
+bool atomic_file_commit(struct atomic_file *file, bool complete, struct error *error) {
+  const char *name = file->name.text;
+  bool ok = complete;
+  if (ok && (fflush(file->out) != 0 || ferror(file->out)))
     ok = fail_write(error, name);
-  ok = ok && (rename(out_file->temporary.text, name) == 0 || fail_write(error, name));
+  if (ok && !file->skip_sync && fdatasync(file->fd) != 0)
+    ok = fail_write(error, name);
+  if (fclose(file->out) != 0 && ok)
+    ok = fail_write(error, name);
+  if (ok && rename(file->temporary.text, name) != 0)
+    ok = fail_write(error, name);
   if (!ok)
-    unlink(out_file->temporary.text);
+    unlink(file->temporary.text);
   return ok;
 }
 

@@ -5,13 +5,14 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
 
-/* Reports errno, so use it straight after the system call that failed. */
+/* These report errno, so use them straight after the system call that failed. */
+#define fail_read(error, name) fail_input(error, "cannot read %s: %s", name, strerror(errno))
 #define fail_write(error, name) fail_system(error, "cannot write %s: %s", name, strerror(errno))
 
 struct path {
@@ -48,19 +49,21 @@ bool file_read_at(int fd, const char *name, uint64_t offset, void *out, size_t b
 bool file_classify_read_error(struct error *error);
 
 /* A file that is written under a temporary name, and renamed to `name` once it is complete and on
- * disk. Readers see either the old contents or the new. */
+ * disk. Readers see either the old contents or the new. Write it through `out` or `fd`, not both.
+ * Writes to `out` need no checks, since atomic_file_commit() reports any that failed. */
 struct atomic_file {
   struct path name, temporary;
   bool skip_sync; /* the file need only survive a crash of this process, not of the host */
+  FILE *out;
   int fd;
 };
-bool atomic_file_open(struct atomic_file *out_file, const char *name, struct error *error);
+bool atomic_file_open(struct atomic_file *file, const char *name, struct error *error);
 
 /* Closes the file, and renames it if `complete` or else removes it. Returns whether it renamed. */
-bool atomic_file_commit(struct atomic_file *out_file, bool complete, struct error *error);
+bool atomic_file_commit(struct atomic_file *file, bool complete, struct error *error);
 
-/* Returns the final name that a leftover temporary file was meant for, or "" for any other file. */
-struct path atomic_file_final_name(const char *temporary);
+/* What a temporary name adds to the final one, as a pattern for fnmatch() with FNM_EXTMATCH. */
+#define TEMPORARY_SUFFIX ".+([0-9]).part"
 
 /* Flushes a folder's entries to disk, so that a rename in it survives a crash. */
 bool folder_sync(const char *name, struct error *error);
@@ -68,6 +71,9 @@ bool folder_sync(const char *name, struct error *error);
 /* Calls `visit` with each name in a folder, in natural order. A missing folder has none. */
 typedef bool name_visitor(void *context, const char *name, struct error *error);
 bool folder_each_name(const char *folder, name_visitor *visit, void *context, struct error *error);
+
+/* Removes the files in a folder whose names match an FNM_EXTMATCH pattern. */
+bool folder_remove_matching(const char *folder, const char *pattern, struct error *error);
 
 uint64_t file_size(const char *name); /* 0 if it is missing */
 

@@ -1,6 +1,5 @@
 #include "base/json.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
@@ -100,12 +99,11 @@ bool json_write_line(int fd, const char *name, const json_t *value, size_t flags
 
 static bool publish(const char *name, const json_t *value, size_t flags, bool skip_sync,
                     struct error *error) {
-  struct atomic_file out_file;
-  if (!atomic_file_open(&out_file, name, error))
+  struct atomic_file file;
+  if (!atomic_file_open(&file, name, error))
     return false;
-  out_file.skip_sync = skip_sync;
-  return atomic_file_commit(&out_file, json_write_line(out_file.fd, name, value, flags, error),
-                            error);
+  file.skip_sync = skip_sync;
+  return atomic_file_commit(&file, json_write_line(file.fd, name, value, flags, error), error);
 }
 
 bool json_publish(const char *name, const json_t *value, bool skip_sync, struct error *error) {

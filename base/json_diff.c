@@ -4,8 +4,6 @@
 
 #include "base/text.h"
 
-enum { KEY_BYTES = 200 };
-
 static json_t *or_null(const json_t *value) {
   return value ? (json_t *)value : json_null();
 }
@@ -19,7 +17,7 @@ bool json_diff_equal(const json_t *a, const json_t *b) {
 /* Appends to `list` the differences between two values that are called `name` within `parent`. */
 static void walk(json_t *list, const char *parent, const char *name, const json_t *a,
                  const json_t *b) {
-  char key[KEY_BYTES];
+  char key[200];
   text_format(key, sizeof key, "%s%s%s", parent, parent[0] ? "." : "", name);
   if (json_is_object(a) && json_is_object(b)) {
     const char *member = NULL;
@@ -49,44 +47,38 @@ json_t *json_diff_list(const json_t *a, const json_t *b) {
   return list;
 }
 
-static void append_value(struct shown_json *out, const json_t *value);
-
-/* Leaves out null and false members: a fault in a result has every key, most of them unset. */
-static void append_object(struct shown_json *out, const json_t *object) {
-  const char *name = NULL;
-  json_t *value = NULL;
-  const char *separator = "";
-  text_append(out->text, sizeof out->text, "{");
-  json_object_foreach((json_t *)object, name, value) {
-    if (json_is_null(value) || json_is_false(value))
-      continue;
-    text_append(out->text, sizeof out->text, "%s%s: ", separator, name);
-    append_value(out, value);
-    separator = ", ";
-  }
-  text_append(out->text, sizeof out->text, "}");
-}
-
-static void append_value(struct shown_json *out, const json_t *value) {
-  if (json_is_object(value))
-    append_object(out, value);
-  else if (json_is_array(value))
-    text_append(out->text, sizeof out->text, "a list of %zu", json_array_size(value));
+/* Leaves out an object's null and false members: a fault in a result has every key, most unset. */
+static void append_value(char *out, size_t size, json_t *value) {
+  if (json_is_object(value)) {
+    const char *name = NULL;
+    json_t *member = NULL;
+    const char *separator = "";
+    text_append(out, size, "{");
+    json_object_foreach(value, name, member) {
+      if (json_is_null(member) || json_is_false(member))
+        continue;
+      text_append(out, size, "%s%s: ", separator, name);
+      append_value(out, size, member);
+      separator = ", ";
+    }
+    text_append(out, size, "}");
+  } else if (json_is_array(value))
+    text_append(out, size, "a list of %zu", json_array_size(value));
   else if (json_is_string(value))
-    text_append(out->text, sizeof out->text, "%s", json_string_value(value));
+    text_append(out, size, "%s", json_string_value(value));
   else if (json_is_integer(value))
-    text_append(out->text, sizeof out->text, "%lld", json_integer_value(value));
+    text_append(out, size, "%lld", json_integer_value(value));
   else if (json_is_real(value))
-    text_append(out->text, sizeof out->text, "%.15g", json_real_value(value));
+    text_append(out, size, "%.15g", json_real_value(value));
   else if (json_is_boolean(value))
-    text_append(out->text, sizeof out->text, "%s", json_is_true(value) ? "on" : "off");
+    text_append(out, size, "%s", json_is_true(value) ? "on" : "off");
   else
-    text_append(out->text, sizeof out->text, "unset");
+    text_append(out, size, "unset");
 }
 
 struct shown_json json_diff_show_value(const json_t *value) {
   struct shown_json out = {""};
-  append_value(&out, value);
+  append_value(out.text, sizeof out.text, (json_t *)value);
   if (strlen(out.text) == sizeof out.text - 1)
     memcpy(out.text + sizeof out.text - sizeof "...", "...", sizeof "...");
   text_make_printable(out.text);

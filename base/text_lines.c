@@ -1,12 +1,10 @@
 #include "base/text_lines.h"
 
-#include <errno.h>
 #include <iconv.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/files.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -92,28 +90,13 @@ static bool split_lines(struct reader *reader, const char *text, size_t bytes,
   return true;
 }
 
-/* If the chunk ends in the middle of a character, those bytes are moved to the start of `chunk` and
- * counted in `*bytes`. */
-static bool split_utf16_lines(struct reader *reader, iconv_t decoder, char *chunk, size_t *bytes,
-                              struct error *error) {
-  char decoded[2 * CHUNK_BYTES];
-  char *in = chunk;
-  char *out = decoded;
-  size_t room = sizeof decoded - 1;
-  if (iconv(decoder, &in, bytes, &out, &room) == (size_t)-1 && errno != EINVAL)
-    return fail_input(error, "%s starts as UTF-16 but does not go on so; save it as UTF-8",
-                      reader->name);
-  memmove(chunk, in, *bytes);
-  *out = '\0';
-  return split_lines(reader, decoded, (size_t)(out - decoded), error);
-}
-
 static size_t read_chunk(FILE *file, char *chunk, size_t kept) {
   size_t bytes = kept + fread(chunk + kept, 1, CHUNK_BYTES - kept, file);
   chunk[bytes] = '\0';
   return bytes;
 }
 
+/* `chunk` holds the first `bytes` of the file. */
 static bool read_utf16(struct reader *reader, FILE *file, char *chunk, size_t bytes,
                        struct error *error) {
   iconv_t decoder = iconv_open("UTF-8", "UTF-16");
@@ -121,11 +104,18 @@ static bool read_utf16(struct reader *reader, FILE *file, char *chunk, size_t by
     return fail_input(error, "%s is UTF-16, which this system cannot convert; save it as UTF-8",
                       reader->name);
   bool ok = true;
-  size_t kept = 0;
-  while (ok && bytes > kept) {
-    kept = bytes;
-    ok = split_utf16_lines(reader, decoder, chunk, &kept, error);
-    bytes = ok ? read_chunk(file, chunk, kept) : 0;
+  for (size_t kept = 0; ok && bytes > kept; bytes = read_chunk(file, chunk, kept)) {
+    char decoded[2 * CHUNK_BYTES] = "";
+    char *in = chunk;
+    char *out = decoded;
+    size_t room = sizeof decoded - 1;
+    if (iconv(decoder, &in, &bytes, &out, &room) == (size_t)-1 && errno != EINVAL)
+      ok = fail_input(error, "%s starts as UTF-16 but does not go on so; save it as UTF-8",
+                      reader->name);
+    else
+      ok = split_lines(reader, decoded, (size_t)(out - decoded), error);
+    kept = bytes; /* of a character that the end of the chunk cut in two */
+    memmove(chunk, in, kept);
   }
   iconv_close(decoder);
   return ok;
@@ -150,7 +140,7 @@ bool text_lines_read(const char *name, text_line_visitor *visit, void *context,
   FILE *file = fopen(name, "re");
   bool ok = file && read_lines(&reader, file, error);
   if (!file || ferror(file))
-    ok = fail_input(error, "cannot read %s: %s", name, strerror(errno));
+    ok = fail_read(error, name);
   if (ok && reader.length > 0)
     ok = visit_line(&reader, error);
   free(reader.line);

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
@@ -81,18 +80,6 @@ static bool read_scalar(struct reader *reader, struct node **out) {
   return new_node(reader, null ? NODE_NULL : NODE_SCALAR, null ? "" : text, out);
 }
 
-static bool read_list(struct reader *reader, int depth, struct node *list) {
-  while (advance(reader)) {
-    struct node *item = NULL;
-    int line = reader->line;
-    if (reader->event.type == YAML_SEQUENCE_END_EVENT)
-      return true;
-    if (!read_node(reader, depth, &item) || !append(reader, list, (struct entry){NULL, line, item}))
-      return false;
-  }
-  return false;
-}
-
 /* Applies YAML's "<<" key: copies the entries of `from`, a map or a list of maps, that `map` does
  * not set itself. */
 static bool merge(struct reader *reader, struct node *map, json_t *keys, const struct node *from) {
@@ -148,35 +135,46 @@ static bool check_has_value(struct reader *reader, struct entry entry) {
                     entry.key);
 }
 
-static bool read_entries(struct reader *reader, int depth, struct node *map, json_t *keys) {
+/* Reads a map's key, which is the current event, and goes on to the start of its value. `keys` maps
+ * the keys so far to their lines. */
+static bool read_key(struct reader *reader, int depth, json_t *keys, struct entry *entry) {
+  struct node *key = NULL;
+  if (!read_node(reader, depth, &key))
+    return false;
+  if (key->kind == NODE_LIST || key->kind == NODE_MAP)
+    return fail_input(reader->error, "a key must be a name");
+  bool unquoted = reader->event.type == YAML_SCALAR_EVENT &&
+                  reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+  if (unquoted && !check_unquoted_key(reader, key->text))
+    return false;
+  const json_t *earlier = json_object_get(keys, key->text);
+  if (earlier)
+    return fail_input(reader->error, "'%.60s' is given twice (also on line %d); keep one",
+                      key->text, (int)json_integer_value(earlier));
+  entry->key = key->text;
+  json_object_set_new_nocheck(keys, key->text, json_integer(entry->line));
+  return advance(reader);
+}
+
+/* Reads the entries of a list or a map, up to its end. */
+static bool read_entries(struct reader *reader, int depth, struct node *parent, json_t *keys) {
   const struct node *merged = NULL;
   while (advance(reader)) {
-    struct node *key = NULL;
+    struct entry entry = {.line = reader->line};
     struct node *value = NULL;
-    if (reader->event.type == YAML_MAPPING_END_EVENT)
-      return !merged || merge(reader, map, keys, merged);
-    if (!read_node(reader, depth, &key))
+    yaml_event_type_t type = reader->event.type;
+    if (type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT)
+      return !merged || merge(reader, parent, keys, merged);
+    if (parent->kind == NODE_MAP && !read_key(reader, depth, keys, &entry))
       return false;
-    if (key->kind == NODE_LIST || key->kind == NODE_MAP)
-      return fail_input(reader->error, "a key must be a name");
-    bool unquoted = reader->event.type == YAML_SCALAR_EVENT &&
-                    reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
-    if (unquoted && !check_unquoted_key(reader, key->text))
-      return false;
-    const json_t *earlier = json_object_get(keys, key->text);
-    if (earlier)
-      return fail_input(reader->error, "'%.60s' is given twice (also on line %d); keep one",
-                        key->text, (int)json_integer_value(earlier));
-    struct entry entry = {key->text, reader->line, NULL};
-    json_object_set_new_nocheck(keys, key->text, json_integer(entry.line));
-    if (!advance(reader) || !read_node(reader, depth, &value))
+    if (!read_node(reader, depth, &value))
       return false;
     entry.value = value;
-    if (!check_has_value(reader, entry))
+    if (entry.key && !check_has_value(reader, entry))
       return false;
-    if (strcmp(key->text, "<<") == 0)
+    if (entry.key && strcmp(entry.key, "<<") == 0)
       merged = value;
-    else if (!append(reader, map, entry))
+    else if (!append(reader, parent, entry))
       return false;
   }
   return false;
@@ -189,8 +187,6 @@ static bool read_collection(struct reader *reader, int depth, struct node **out)
   if (!new_node(reader, list ? NODE_LIST : NODE_MAP, "", out))
     return false;
   (*out)->height = 1;
-  if (list)
-    return read_list(reader, depth + 1, *out);
   json_t *keys = json_object();
   bool ok = read_entries(reader, depth + 1, *out, keys);
   json_decref(keys);
@@ -294,12 +290,11 @@ bool document_parse(struct document *document, const char *name, const char *tex
                     struct error *error) {
   struct reader reader = {.document = document, .line = 1, .error = error};
   *document = (struct document){0};
-  char *copy = malloc(bytes + 1);
+  char *copy = calloc(bytes + 1, 1);
   if (!copy || !yaml_parser_initialize(&reader.parser)) {
     free(copy);
     return fail_memory(error);
   }
-  copy[bytes] = '\0';
   memcpy(copy, text, bytes);
   bytes = join_surrogates(copy, bytes);
   yaml_parser_set_input_string(&reader.parser, (const unsigned char *)copy, bytes);

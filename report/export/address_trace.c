@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "report/export/output_stream.h"
+#include "base/files.h"
 #include "report/folder/file_names.h"
 #include "report/text/phrase.h"
 
@@ -15,21 +15,22 @@ static bool write_trace(const char *folder, int rank, enum simulator simulator,
                         const struct bus_monitor *bus, struct comm *comm, struct error *error) {
   struct phrase name = phrase_format(ADDRESSES_PREFIX "%d.%s", rank,
                                      simulator == DRAMSIM3 ? "dramsim3" : "ramulator2");
-  struct output_stream stream;
-  if (!output_stream_open(&stream, path_join(folder, name.text).text, true, error))
+  struct atomic_file file;
+  if (!atomic_file_open(&file, path_join(folder, name.text).text, error))
     return false;
-  for (uint64_t i = 0; i < bus->recorded && !ferror(stream.out); i++) {
+  file.skip_sync = true;
+  for (uint64_t i = 0; i < bus->recorded && !ferror(file.out); i++) {
     uint64_t address = bus->window[i] & ~(uint64_t)BUS_STORE;
     bool store = bus->window[i] & BUS_STORE;
     if (simulator == DRAMSIM3)
-      fprintf(stream.out, "0x%" PRIX64 " %s %" PRIu64 "\n", address, store ? "WRITE" : "READ",
+      fprintf(file.out, "0x%" PRIX64 " %s %" PRIu64 "\n", address, store ? "WRITE" : "READ",
               i * BURST_CYCLES);
     else
-      fprintf(stream.out, "%s 0x%" PRIX64 "\n", store ? "ST" : "LD", address);
+      fprintf(file.out, "%s 0x%" PRIX64 "\n", store ? "ST" : "LD", address);
     if (i % BURSTS_PER_HEARTBEAT == 0)
       comm_heartbeat(comm);
   }
-  return output_stream_commit(&stream, true, error);
+  return atomic_file_commit(&file, true, error);
 }
 
 bool address_trace_write(const char *folder, int rank, const struct bus_monitor *bus,

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "fault/inject/journal.h"
 #include "report/export/csv.h"
-#include "report/export/output_stream.h"
 #include "report/export/result_status.h"
 #include "report/folder/file_names.h"
 #include "report/text/phrase.h"
@@ -207,19 +206,19 @@ static void put_group(FILE *out, const char *grouping, const char *value, const 
 }
 
 static bool write_outcomes(const char *folder, const json_t *result, struct error *error) {
-  struct output_stream stream;
-  if (!output_stream_open(&stream, path_join(folder, OUTCOMES_CSV).text, false, error))
+  struct atomic_file file;
+  if (!atomic_file_open(&file, path_join(folder, OUTCOMES_CSV).text, error))
     return false;
-  fputs("by,value,measure,name,count,trials,low,high\n", stream.out);
-  put_group(stream.out, "all", "all", result);
+  fputs("by,value,measure,name,count,trials,low,high\n", file.out);
+  put_group(file.out, "all", "all", result);
   for (const char *const *grouping = trial_groupings; *grouping; grouping++) {
     const char *value = NULL;
     json_t *group = NULL;
     json_object_foreach(json_at(json_at(result, "by"), *grouping), value, group) {
-      put_group(stream.out, *grouping, value, group);
+      put_group(file.out, *grouping, value, group);
     }
   }
-  return output_stream_commit(&stream, true, error);
+  return atomic_file_commit(&file, true, error);
 }
 
 /* The columns of trials.csv that follow the trial's number. */
@@ -238,15 +237,15 @@ static bool put_trial(void *out, json_t *line, struct error *error) {
 }
 
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error) {
-  struct output_stream stream;
+  struct atomic_file file;
   if (!write_outcomes(folder, result, error) ||
-      !output_stream_open(&stream, path_join(folder, TRIALS_CSV).text, false, error))
+      !atomic_file_open(&file, path_join(folder, TRIALS_CSV).text, error))
     return false;
-  fputs("trial", stream.out);
-  csv_put_headings(stream.out, trial_columns);
-  fputc('\n', stream.out);
-  bool read = json_log_read(path_join(folder, TRIALS_FILE).text, 0, put_trial, stream.out, error);
-  return output_stream_commit(&stream, read, error);
+  fputs("trial", file.out);
+  csv_put_headings(file.out, trial_columns);
+  fputc('\n', file.out);
+  bool read = json_log_read(path_join(folder, TRIALS_FILE).text, 0, put_trial, file.out, error);
+  return atomic_file_commit(&file, read, error);
 }
 
 /* Only version 0.1 wrote lines with no class. */

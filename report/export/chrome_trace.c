@@ -6,7 +6,6 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "report/export/output_stream.h"
 #include "report/text/phrase.h"
 
 #define LOG_PREFIX "trace."
@@ -150,20 +149,20 @@ bool trace_merge(const char *folder, const json_t *result, struct error *error) 
   static const char opening[] = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[",
                     ending[] = "\n]}\n";
   struct merge merge = {.folder = folder, .first_us = INFINITY, .last_us = -INFINITY};
-  struct output_stream stream;
+  struct atomic_file file;
   if (strcmp(json_text_at(result, "scenario.trace"), "on") != 0)
     return true;
   if (!parse_size(json_text_at(result, "scenario.tracing.size"), &merge.room, error) ||
-      !output_stream_open(&stream, path_join(folder, TRACE_FILE).text, false, error))
+      !atomic_file_open(&file, path_join(folder, TRACE_FILE).text, error))
     return false;
   merge.room -= min_u64(merge.room, sizeof opening + sizeof ending);
-  merge.out = stream.out;
+  merge.out = file.out;
   fputs(opening, merge.out);
   bool ok = folder_each_name(path_join(folder, JOURNAL_FOLDER).text, copy_log, &merge, error) &&
             json_log_read(path_join(folder, EVENTS_FILE).text, 0, add_mark, &merge, error) &&
             json_log_read(path_join(folder, FAULTS_FILE).text, 0, add_mark, &merge, error);
   fputs(ending, merge.out);
-  return output_stream_commit(&stream, ok, error);
+  return atomic_file_commit(&file, ok, error);
 }
 
 /* Picks one step out of a rank's log, where a step's event follows those of its operations. */

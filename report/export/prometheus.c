@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "report/export/output_stream.h"
 #include "report/folder/file_names.h"
 
 /* A metric without a label has one sample, the figure at `path`. With a label, `path` leads to an
@@ -138,9 +137,10 @@ bool prometheus_publish(const char *folder, const json_t *result, bool skip_sync
                         struct error *error) {
   struct path label = path_absolute(folder);
   text_make_printable(label.text);
-  struct output_stream stream;
-  if (!output_stream_open(&stream, path_join(folder, METRICS_FILE).text, skip_sync, error))
+  struct atomic_file file;
+  if (!atomic_file_open(&file, path_join(folder, METRICS_FILE).text, error))
     return false;
-  put_all(&(struct metrics_file){stream.out, label.text}, result);
-  return output_stream_commit(&stream, true, error);
+  file.skip_sync = skip_sync;
+  put_all(&(struct metrics_file){file.out, label.text}, result);
+  return atomic_file_commit(&file, true, error);
 }

@@ -5,7 +5,6 @@
 
 #include "base/statistics.h"
 #include "report/export/csv.h"
-#include "report/export/output_stream.h"
 #include "report/export/result_status.h"
 #include "report/folder/file_names.h"
 
@@ -263,11 +262,12 @@ static void write_runs(FILE *out, const json_t *sweep) {
 
 static bool publish(const char *name, void (*writer)(FILE *, const json_t *), const json_t *sweep,
                     struct error *error) {
-  struct output_stream stream;
-  if (!output_stream_open(&stream, name, true, error))
+  struct atomic_file file;
+  if (!atomic_file_open(&file, name, error))
     return false;
-  writer(stream.out, sweep);
-  return output_stream_commit(&stream, true, error);
+  file.skip_sync = true;
+  writer(file.out, sweep);
+  return atomic_file_commit(&file, true, error);
 }
 
 bool sweep_csv_publish(const char *folder, const json_t *sweep, struct error *error) {

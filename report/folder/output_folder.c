@@ -1,23 +1,19 @@
 #include "report/folder/output_folder.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/text.h"
 
-/* Whether a run or a campaign writes a file or folder of this name. */
-static bool is_run_file(const char *name) {
-  static const char *const names[] = {
-      RESULT_FILE,        STEPS_FILE, EVENTS_FILE,  FAULTS_FILE,  JOURNAL_FOLDER,
-      TRIALS_FILE,        TRIALS_CSV, OUTCOMES_CSV, METRICS_FILE, SCENARIO_FILE,
-      CHECKPOINTS_FOLDER, TRACE_FILE, NULL};
-  return text_find(names, name) >= 0 ||
-         (text_starts_with(name, ADDRESSES_PREFIX) &&
-          (text_ends_with(name, ".dramsim3") || text_ends_with(name, ".ramulator2"))) ||
-         (text_starts_with(name, REGIONS_PREFIX) && text_ends_with(name, ".json"));
-}
+/* The files and folders that a run or a campaign writes, as an FNM_EXTMATCH pattern. */
+#define RUN_FILES                                                                                  \
+  "@(" RESULT_FILE "|" STEPS_FILE "|" EVENTS_FILE "|" FAULTS_FILE "|" JOURNAL_FOLDER               \
+  "|" TRIALS_FILE "|" TRIALS_CSV "|" OUTCOMES_CSV "|" METRICS_FILE "|" SCENARIO_FILE               \
+  "|" CHECKPOINTS_FOLDER "|" TRACE_FILE "|" ADDRESSES_PREFIX                                       \
+  "*.@(dramsim3|ramulator2)|" REGIONS_PREFIX "*.json)"
 
 bool output_folder_check_writable(const char *folder, const char *flag, struct error *error) {
   struct path nearest = path_nearest_existing(folder);
@@ -41,7 +37,7 @@ static bool is_lock(void *unused, const char *name, struct error *error) {
 }
 
 static bool refuse_if_used(void *folder, const char *name, struct error *error) {
-  bool used = is_run_file(name);
+  bool used = fnmatch(RUN_FILES, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
   /* The owner's lock is in the journal folder, which therefore exists before the run does. */
   if (strcmp(name, JOURNAL_FOLDER) == 0)
     used = !folder_each_name(path_join(folder, name).text, is_lock, NULL, &(struct error){0});
@@ -84,21 +80,13 @@ bool output_folder_make_new(struct path *folder, struct error *error) {
 
 /* Removes the temporary files of a killed process, the region addresses of processes that are gone,
  * and faults.jsonl, which is merged again from the journals when the run ends. */
-static bool remove_if_stale(void *folder, const char *name, struct error *error) {
-  struct path target = atomic_file_final_name(name);
-  (void)error;
-  if (is_run_file(target.text) || strcmp(name, FAULTS_FILE) == 0 ||
-      (is_run_file(name) && text_starts_with(name, REGIONS_PREFIX)))
-    unlink(path_join(folder, name).text);
-  return true;
-}
-
 bool output_folder_remove_stale(const char *folder, struct error *error) {
-  return folder_each_name(folder, remove_if_stale, (char *)folder, error);
+  return folder_remove_matching(
+      folder, "@(" RUN_FILES TEMPORARY_SUFFIX "|" REGIONS_PREFIX "*.json|" FAULTS_FILE ")", error);
 }
 
 static bool remove_if_run_file(void *folder, const char *name, struct error *error) {
-  bool ours = is_run_file(name) || is_run_file(atomic_file_final_name(name).text);
+  bool ours = fnmatch(RUN_FILES "?(" TEMPORARY_SUFFIX ")", name, FNM_EXTMATCH) == 0;
   return !ours || folder_remove_tree(path_join(folder, name).text, error);
 }
 

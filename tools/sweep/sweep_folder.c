@@ -1,7 +1,6 @@
 #include "tools/sweep/sweep_folder.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/json_diff.h"
@@ -15,7 +14,7 @@
 
 enum { NAME_BYTES = 80 };
 
-static const char *const table_names[] = {SWEEP_FILE, SWEEP_CSV, RUNS_CSV, NULL};
+#define TABLE_DRAFTS "@(" SWEEP_FILE "|" SWEEP_CSV "|" RUNS_CSV ")" TEMPORARY_SUFFIX
 
 /* Unlike path_exists(), this counts a dangling symbolic link. */
 static bool has_entry(const char *folder, const char *name) {
@@ -115,28 +114,19 @@ static bool check_same_sweep(const char *folder, const json_t *stored, struct sw
 /* Refuses a folder that holds anything but this sweep. `*saved` gets its sweep.json, or NULL. */
 static bool check_contents(const char *name, struct sweep_plan *plan, json_t **saved,
                            struct error *error) {
+  static const char *const tables[] = {SWEEP_CSV, RUNS_CSV, NULL};
   json_decref(*saved);
   *saved = NULL;
   if (name[0] && has_entry(name, SWEEP_FILE))
     return (sweep_read(name, saved, error) || fail_within(error, "--out: ")) &&
            check_same_sweep(name, *saved, plan, error) && output_folder_check_can_make(name, error);
-  for (const char *const *table = table_names; name[0] && *table; table++)
+  for (const char *const *table = tables; name[0] && *table; table++)
     if (has_entry(name, *table))
       return fail_input(error, "--out: %s has a %s that is not this sweep's; name another folder",
                         name, *table);
   if (name[0] && has_entry(name, JOURNAL_FOLDER))
     return fail_input(error, "--out: %s already holds a run; name another folder", name);
   return output_folder_check_no_run(name, error);
-}
-
-static bool remove_if_draft(void *folder, const char *name, struct error *error) {
-  struct path target = atomic_file_final_name(name);
-  const char *rest = name + strlen(target.text);
-  (void)error;
-  if (text_find(table_names, target.text) >= 0 &&
-      strcmp(rest + strspn(rest, ".0123456789"), "part") == 0)
-    unlink(path_join(folder, name).text);
-  return true;
 }
 
 /* Copies the runs of a saved sweep. Without --repeat the saved count applies, and a smaller count
@@ -170,7 +160,7 @@ bool sweep_folder_open(struct sweep_folder *folder, struct sweep_plan *plan, str
             folder_lock_take(&folder->lock, &folder->path, SWEEP_LOCK_FILE, error) &&
             check_contents(name, plan, &saved, error) &&
             copy_saved_runs(folder->sweep, saved, plan, error) &&
-            folder_each_name(name, remove_if_draft, name, error);
+            folder_remove_matching(name, TABLE_DRAFTS, error);
   folder->opened = ok;
   json_decref(saved);
   return ok;
