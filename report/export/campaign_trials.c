@@ -1,7 +1,6 @@
 #include "report/export/campaign_trials.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "fault/inject/journal.h"
@@ -76,8 +75,7 @@ static json_t *child(json_t *parent, const char *key) {
 }
 
 static void increase(json_t *counts, const char *key, uint64_t by) {
-  json_object_set_new(counts, key,
-                      json_count((uint64_t)json_integer_value(json_object_get(counts, key)) + by));
+  json_put(counts, key, json_count(json_count_at(counts, key) + by));
 }
 
 static void count_line(json_t *counts, const json_t *line) {
@@ -139,24 +137,19 @@ bool trials_resume(struct trials *trials, const struct json_log *log, struct err
   return file_each_line(log->name.text, resume_line, trials, error);
 }
 
-static json_t *describe_shares(const json_t *counts, const struct trial_measure *measure) {
-  json_t *shares = json_object();
-  for (const char *const *names = measure->names; *names; names++) {
-    uint64_t count = json_count_at(json_at(counts, measure->key), *names);
-    struct interval interval = wilson_interval(count, json_count_at(counts, measure->total));
-    json_put(shares, *names,
-             json_pack("{so sf sf}", "count", json_count(count), "low", interval.low, "high",
-                       interval.high));
-  }
-  return shares;
-}
-
 static json_t *describe_counts(const json_t *counts, bool has_loss) {
   json_t *object = json_object();
   json_put(object, "trials", json_count(json_count_at(counts, "trials")));
   json_put(object, "injected", json_count(json_count_at(counts, "injected")));
-  for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
-    json_put(object, measure->key, describe_shares(counts, measure));
+  for (const struct trial_measure *measure = trial_measures; measure->key; measure++) {
+    for (const char *const *name = measure->names; *name; name++) {
+      uint64_t count = json_count_at(json_at(counts, measure->key), *name);
+      struct interval share = wilson_interval(count, json_count_at(counts, measure->total));
+      json_put(child(object, measure->key), *name,
+               json_pack("{so sf sf}", "count", json_count(count), "low", share.low, "high",
+                         share.high));
+    }
+  }
   if (!has_loss)
     json_put(object, "effects", json_null());
   for (const char *const *name = word_names; *name; name++)

@@ -180,8 +180,8 @@ static bool read_step_event(void *context, json_t *line, struct error *error) {
   (void)error;
   if (strcmp(json_text_at(line, "cat"), "operation") == 0)
     json_array_append(traced->operations, line);
-  if (strcmp(json_text_at(line, "ph"), "M") ==
-      0) /* a new process: the previous one died mid-step */
+  /* Metadata begins a new process's events, so the previous process died in mid-step. */
+  if (strcmp(json_text_at(line, "ph"), "M") == 0)
     json_array_clear(traced->operations);
   if (strcmp(json_text_at(line, "cat"), "step") != 0)
     return true;

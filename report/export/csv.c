@@ -4,8 +4,7 @@
 
 static bool is_number(const char *text) {
   char *end = NULL;
-  double value = strtod(text, &end);
-  (void)value;
+  (void)strtod(text, &end);
   return *end == '\0' && text[strspn(text, "+-.0123456789eE")] == '\0';
 }
 

@@ -10,8 +10,14 @@
 #include "report/records/host_verdicts.h"
 #include "report/text/phrase.h"
 
+#define WARN(result, ...) result_add_warning(result, phrase_format(__VA_ARGS__).text)
+
 static double ratio(double part, double whole) {
   return whole > 0 ? part / whole : NAN;
+}
+
+static json_t *count_or_null(bool known, uint64_t count) {
+  return known ? json_count(count) : json_null();
 }
 
 json_t *result_begin(enum ending ending, const struct error *error) {
@@ -77,6 +83,7 @@ static double series_gbps(const struct series *series, const int *points, int co
 }
 
 static void put_series(json_t *result, const struct series *series) {
+  double width_s = clock_seconds(series->width_ns);
   json_t *list = json_array();
   int points[SERIES_POINTS];
   int count = 0;
@@ -84,29 +91,29 @@ static void put_series(json_t *result, const struct series *series) {
     if (series->seconds[i] <= 0)
       continue;
     points[count++] = i;
-    json_array_append_new(list, json_pack("{so so}", "t_s",
-                                          json_figure(i * clock_seconds(series->width_ns)), "gbps",
+    json_array_append_new(list, json_pack("{sf so}", "t_s", i * width_s, "gbps",
                                           json_figure(series_gbps(series, &i, 1))));
   }
   int quarter = count >= 8 ? count / 4 : 0;
-  json_put(result, "bandwidth.drift",
-           json_figure(series_gbps(series, points + count - quarter, quarter) /
-                           series_gbps(series, points, quarter) -
-                       1));
-  json_put(result, "bandwidth.series_interval_s", json_figure(clock_seconds(series->width_ns)));
+  double first_gbps = series_gbps(series, points, quarter);
+  double last_gbps = series_gbps(series, points + count - quarter, quarter);
+  json_put(result, "bandwidth.drift", json_figure(last_gbps / first_gbps - 1));
+  json_put(result, "bandwidth.series_interval_s", json_figure(width_s));
   json_put(result, "bandwidth.series", list);
 }
 
 static void put_speed(json_t *result, const struct run_history *history) {
   const struct kept_steps *kept = &history->stats.kept;
   double wall_s = clock_seconds(history->state.wall_ns);
+  double gbps = ratio((double)kept->useful_bytes / 1e9, wall_s);
+  bool stepped = history->state.steps > 0;
   double all_s = 0;
   double ceiling_gbps = 0;
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     all_s += kept->time_s[i];
   /* A run that died before it saved its history has only its step log, which has no times by
    * activity. */
-  bool timed = all_s > 0 || !history->state.steps;
+  bool timed = all_s > 0 || !stepped;
   json_t *time = timed ? times(kept->time_s, result_has_one_rank(result)) : json_null();
   for (size_t i = 0; i < history->host_count; i++)
     if (history->hosts[i].ranks)
@@ -116,12 +123,9 @@ static void put_speed(json_t *result, const struct run_history *history) {
   json_put(result, "bytes.useful", json_total(kept->useful_bytes));
   json_put(result, "bytes.protection", json_total(history->stats.sums[COUNTER(protection_bytes)]));
   json_put(result, "bytes.replay", json_total(history->stats.sums[COUNTER(replay_bytes)]));
-  json_put(
-      result, "bandwidth.sustained_gbps",
-      json_figure(history->state.steps ? ratio((double)kept->useful_bytes / 1e9, wall_s) : NAN));
+  json_put(result, "bandwidth.sustained_gbps", json_figure(stepped ? gbps : NAN));
   json_put(result, "bandwidth.ceiling_gbps", json_figure(ceiling_gbps > 0 ? ceiling_gbps : NAN));
-  json_put(result, "bandwidth.bound_by",
-           json_text(history->state.steps ? largest_member(time) : NULL));
+  json_put(result, "bandwidth.bound_by", json_text(stepped ? largest_member(time) : NULL));
   put_series(result, &history->stats.series);
   json_put(result, "time", time);
   json_put(result, "goodput", json_figure(ratio(all_s - kept->time_s[ACTIVITY_RECOVERY], all_s)));
@@ -135,35 +139,34 @@ json_t *result_named_counts(const char *const *names, const uint64_t *values, si
   return object;
 }
 
-static json_t *classes(const struct fault_counts *counts) {
-  uint64_t totals[CLASS_COUNT + 1] = {0}; /* the last is for CLASS_NONE */
-  for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-    totals[fault_class_of(outcome, false)] += counts->outcomes[outcome];
-  totals[CLASS_SDC] -= counts->silent_due;
-  totals[CLASS_DUE] += counts->silent_due;
-
-  return result_named_counts(fault_class_names, totals, CLASS_COUNT);
+static uint64_t decided_faults(const struct fault_counts *counts) {
+  uint64_t decided = 0;
+  for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+    decided += counts->outcomes[outcome];
+  return decided;
 }
 
 void result_set_faults(json_t *result, const struct fault_counts *counts) {
-  uint64_t open = counts->planned;
-  for (int i = 0; i < OUTCOME_COUNT; i++)
-    open -= min_u64(open, counts->outcomes[i]);
+  uint64_t open = counts->planned - min_u64(counts->planned, decided_faults(counts));
+  uint64_t classes[CLASS_COUNT + 1] = {0}; /* the last is for CLASS_NONE */
+  for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+    classes[fault_class_of(outcome, false)] += counts->outcomes[outcome];
+  classes[CLASS_SDC] -= counts->silent_due;
+  classes[CLASS_DUE] += counts->silent_due;
   json_put(result, "faults.planned", json_count(counts->planned));
-  json_put(result, "faults.classes", classes(counts));
+  json_put(result, "faults.classes", result_named_counts(fault_class_names, classes, CLASS_COUNT));
   json_put(result, "faults.outcomes",
            result_named_counts(outcome_names, counts->outcomes, OUTCOME_COUNT));
   json_put(result, "faults.open", json_count(open));
   json_put(result, "faults.collisions", json_count(counts->collisions));
 }
 
-static struct fault_counts counted_faults(const struct run_history *history) {
-  struct fault_counts counts = {
-      .planned = (uint64_t)history->stats.sums[COUNTER(faults.planned)],
-      .silent_due = (uint64_t)history->stats.sums[COUNTER(faults.silent_due)],
-      .collisions = (uint64_t)history->stats.sums[COUNTER(faults.collisions)]};
+static struct fault_counts counted_faults(const long double *sums) {
+  struct fault_counts counts = {.planned = (uint64_t)sums[COUNTER(faults.planned)],
+                                .silent_due = (uint64_t)sums[COUNTER(faults.silent_due)],
+                                .collisions = (uint64_t)sums[COUNTER(faults.collisions)]};
   for (size_t i = 0; i < OUTCOME_COUNT; i++)
-    counts.outcomes[i] = (uint64_t)history->stats.sums[COUNTER(faults.outcomes) + i];
+    counts.outcomes[i] = (uint64_t)sums[COUNTER(faults.outcomes) + i];
   return counts;
 }
 
@@ -178,15 +181,13 @@ static void withhold_unknown_classes(json_t *result, const struct run_history *h
   }
 }
 
-static void put_faults(json_t *result, const struct run_history *history) {
+static void put_faults(json_t *result, const struct run_stats *stats) {
   json_t *recovery = json_object();
-  json_put(result, "faults.unexpected", json_total(history->stats.sums[COUNTER(unexpected)]));
-  json_put(result, "faults.retired_bytes",
-           json_total(history->stats.sums[COUNTER(retired)] * PAGE_BYTES));
-
-  json_put(result, "faults.detection_latency", percentiles(&history->stats.latency_ns, "_s"));
+  json_put(result, "faults.unexpected", json_total(stats->sums[COUNTER(unexpected)]));
+  json_put(result, "faults.retired_bytes", json_total(stats->sums[COUNTER(retired)] * PAGE_BYTES));
+  json_put(result, "faults.detection_latency", percentiles(&stats->latency_ns, "_s"));
   for (int rung = 0; rung < RUNG_COUNT; rung++) {
-    const struct rung_record *record = &history->stats.rungs[rung];
+    const struct rung_record *record = &stats->rungs[rung];
     uint64_t count = record->total_ns.count;
     json_t *object = json_pack("{so}", "count", json_count(count));
     json_object_update_new(object, percentiles(&record->total_ns, "_s"));
@@ -199,12 +200,12 @@ static void put_faults(json_t *result, const struct run_history *history) {
 
 static void put_checkpoints(json_t *result, const struct run_history *history) {
   const struct checkpoint_stats *record = &history->stats.checkpoints;
-  json_put(result, "checkpoint.by_default", json_boolean(history->state.checkpoints.by_default));
+  const struct run_state *state = &history->state;
+  json_put(result, "checkpoint.by_default", json_boolean(state->checkpoints.by_default));
   json_put(result, "checkpoint.count", json_count(record->published));
   json_put(result, "checkpoint.newest_step",
-           history->state.checkpoints.have_one ? json_count(history->state.checkpoints.newest_step)
-                                               : json_null());
-  json_put(result, "checkpoint.bytes", record->published ? json_count(record->bytes) : json_null());
+           count_or_null(state->checkpoints.have_one, state->checkpoints.newest_step));
+  json_put(result, "checkpoint.bytes", count_or_null(record->published, record->bytes));
   json_put(result, "checkpoint.stall", percentiles(&record->stall_ns, "_s"));
   json_put(result, "checkpoint.stall.total_s", json_figure(clock_seconds(record->stall_total_ns)));
   json_put(result, "checkpoint.write", percentiles(&record->write_ns, "_s"));
@@ -213,9 +214,8 @@ static void put_checkpoints(json_t *result, const struct run_history *history) {
   json_put(result, "checkpoint.loads", json_count(record->loads));
   json_put(result, "checkpoint.page_cache_loads", json_count(record->cached_loads));
   json_put(result, "checkpoint.daly.mtbf_s",
-           json_figure(record->stall_ns.count ? run_state_mtbf_s(&history->state) : NAN));
-  json_put(result, "checkpoint.daly.interval_s",
-           json_figure(run_state_daly_interval_s(&history->state)));
+           json_figure(record->stall_ns.count ? run_state_mtbf_s(state) : NAN));
+  json_put(result, "checkpoint.daly.interval_s", json_figure(run_state_daly_interval_s(state)));
 }
 
 /* The mean time or steps to failure, with its 95% interval. `exposure` includes the last trial,
@@ -271,8 +271,7 @@ static json_t *rank_entry(const struct rank_record *record, const struct counter
   json_put(entry, "time", times(time_s, alone));
   json_put(entry, "useful_bytes", json_count(counters->useful_bytes));
   json_put(entry, "planned_bytes", json_count(record->planned_bytes));
-  json_put(entry, "peak_rss_bytes",
-           record->peak_rss_bytes ? json_count(record->peak_rss_bytes) : json_null());
+  json_put(entry, "peak_rss_bytes", count_or_null(record->peak_rss_bytes, record->peak_rss_bytes));
   json_put(entry, "huge_page_bytes", json_count(record->huge_page_bytes));
   json_put(entry, "unexpected", json_count(counters->unexpected));
   return entry;
@@ -300,10 +299,8 @@ static void put_ranks(json_t *result, const struct run_record *run) {
     peak_rss_bytes = max_u64(peak_rss_bytes, run->ranks[rank].peak_rss_bytes);
   }
   json_put(result, "memory.planned_bytes", json_count(planned_bytes));
-  json_put(result, "memory.peak_rss_bytes",
-           peak_rss_bytes ? json_count(peak_rss_bytes) : json_null());
-  json_put(result, "memory.resident_bytes",
-           resident_bytes ? json_count(resident_bytes) : json_null());
+  json_put(result, "memory.peak_rss_bytes", count_or_null(peak_rss_bytes, peak_rss_bytes));
+  json_put(result, "memory.resident_bytes", count_or_null(resident_bytes, resident_bytes));
   json_put(result, "cache.directory_bytes", json_count(directory_bytes));
   json_put(result, "slowest_rank", slowest >= 0 ? json_integer(slowest) : json_null());
   json_put(result, "ranks", ranks);
@@ -312,18 +309,18 @@ static void put_ranks(json_t *result, const struct run_record *run) {
 /* Lists the stragglers, the one that lost the most time first. */
 static json_t *stragglers(const struct run_history *history) {
   json_t *list = json_array();
-  for (const struct straggler *one = history->stats.stragglers;
-       one < history->stats.stragglers + MAX_STRAGGLERS; one++) {
+  for (size_t i = 0; i < MAX_STRAGGLERS; i++) {
+    const struct straggler *one = &history->stats.stragglers[i];
+    if (one->steps == 0)
+      continue;
     size_t place = 0;
     while (json_figure_at(json_array_get(list, place), "lost_s") > one->lost_s)
       place++;
-    if (one->steps > 0)
-      json_array_insert_new(list, place,
-                            json_pack("{si so so so so}", "rank", one->rank, "host",
-                                      json_text(history->hosts[one->host_index].name), "steps",
-                                      json_count(one->steps), "last_step",
-                                      json_count(one->last_step), "lost_s",
-                                      json_figure(one->lost_s)));
+    json_t *entry =
+        json_pack("{si so so so so}", "rank", one->rank, "host",
+                  json_text(history->hosts[one->host_index].name), "steps", json_count(one->steps),
+                  "last_step", json_count(one->last_step), "lost_s", json_figure(one->lost_s));
+    json_array_insert_new(list, place, entry);
   }
   return list;
 }
@@ -334,32 +331,30 @@ static json_t *stragglers(const struct run_history *history) {
 const char *const step_part_names[] = {"pull",   "forward", "backward", "push",
                                        "update", "other",   NULL};
 
-/* Sums one throttle counter over the regions on a tier. `member` is
- * COUNTER(hardware.tiers[0].NAME). */
-static long double sum_on_tier(const json_t *tier, const long double *sums, size_t member) {
-  const json_t *regions = json_at(tier, "regions");
-  long double sum = 0;
-  for (size_t i = 0; i < json_array_size(regions); i++) {
-    const json_t *name = json_array_get(regions, i);
-    int region = json_is_string(name) ? text_find(region_names, json_string_value(name)) : -1;
-    if (region >= 0)
-      sum += sums[member + (size_t)region * COUNTER_WORDS(hardware.tiers[0])];
-  }
-  return sum;
-}
-
+/* The throttle's counters are kept by region, and a tier may hold several regions. */
 static json_t *measured_on(const json_t *tier, const long double *sums) {
-  long double bytes = sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].bytes));
-  double busy_ns = (double)sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].busy_ns));
-  double moving_ns = (double)sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].moving_ns));
-  double modelled_ns = (double)sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].modelled_ns));
-  return json_pack(
-      "{so so so so so so}", "bytes", json_total(bytes), "transfers",
-      json_total(sum_on_tier(tier, sums, COUNTER(hardware.tiers[0].transfers))), "busy_s",
-      json_figure(busy_ns / NS_PER_S), "modelled_s", json_figure(modelled_ns / NS_PER_S),
-      "rank_gbps",
-      json_figure(json_is_number(json_at(tier, "rank_gbps")) ? (double)bytes / moving_ns : NAN),
-      "with_latency_gbps", json_figure((double)bytes / busy_ns));
+  const json_t *regions = json_at(tier, "regions");
+  long double bytes = 0, transfers = 0;
+  double busy_ns = 0, moving_ns = 0, modelled_ns = 0;
+  if (!json_is_true(json_at(tier, "modelled")))
+    return json_null();
+  for (size_t i = 0; i < json_array_size(regions); i++) {
+    const char *name = json_string_value(json_array_get(regions, i));
+    int region = text_find(region_names, name ? name : "");
+    if (region < 0)
+      continue;
+    const long double *own = sums + (size_t)region * COUNTER_WORDS(hardware.tiers[0]);
+    bytes += own[COUNTER(hardware.tiers[0].bytes)];
+    transfers += own[COUNTER(hardware.tiers[0].transfers)];
+    busy_ns += (double)own[COUNTER(hardware.tiers[0].busy_ns)];
+    moving_ns += (double)own[COUNTER(hardware.tiers[0].moving_ns)];
+    modelled_ns += (double)own[COUNTER(hardware.tiers[0].modelled_ns)];
+  }
+  double gbps = json_is_number(json_at(tier, "rank_gbps")) ? (double)bytes / moving_ns : NAN;
+  return json_pack("{so so sf sf so so}", "bytes", json_total(bytes), "transfers",
+                   json_total(transfers), "busy_s", busy_ns / NS_PER_S, "modelled_s",
+                   modelled_ns / NS_PER_S, "rank_gbps", json_figure(gbps), "with_latency_gbps",
+                   json_figure((double)bytes / busy_ns));
 }
 
 static json_t *row_rates(const long double *counts) {
@@ -389,21 +384,18 @@ static json_t *row_buffers(const long double *sums) {
   return json_null();
 }
 
-static json_t *miss_counters(const long double *sums) {
-  json_t *parts = json_object();
+/* A hardware event is reported only if every rank could count it. */
+static void put_miss_counters(json_t *result, const long double *sums) {
   for (size_t part = 0; part < STEP_PARTS; part++) {
-    json_t *events = json_object();
+    const long double *misses = sums + COUNTER(hardware.misses) + part * PERF_COUNTER_COUNT;
     for (size_t event = 0; event < PERF_COUNTER_COUNT; event++) {
+      struct phrase path =
+          phrase_format("counters.%s.%s", step_part_names[part], perf_counter_names[event]);
       bool on_all_ranks = sums[COUNTER(hardware.counting) + event] > 0 &&
                           sums[COUNTER(hardware.blind) + event] == 0;
-      json_put(events, perf_counter_names[event],
-               on_all_ranks
-                   ? json_total(sums[COUNTER(hardware.misses) + part * PERF_COUNTER_COUNT + event])
-                   : json_null());
+      json_put(result, path.text, on_all_ranks ? json_total(misses[event]) : json_null());
     }
-    json_put(parts, step_part_names[part], events);
   }
-  return parts;
 }
 
 static void put_gpu(json_t *gpu, const long double *sums) {
@@ -422,21 +414,20 @@ static void put_messages(json_t *result, const long double *sums) {
   json_t *messages = json_object();
   json_t *bytes = json_object();
   long double pushed = sums[COUNTER(sent_messages) + TAG_WEIGHTS];
-  long double notes = 0;
+  long double coherence = 0;
   for (size_t tag = 0; tag < TAG_RECORDS; tag++) {
     json_put(messages, tag_names[tag], json_total(sums[COUNTER(sent_messages) + tag]));
     json_put(bytes, tag_names[tag], json_total(sums[COUNTER(sent_bytes) + tag]));
   }
   for (size_t type = 0; type < COH_MSG_TYPES; type++) {
-    notes += sums[COUNTER(coherence.messages) + type];
-    json_put(messages, coherence_msg_names[type],
-             json_total(sums[COUNTER(coherence.messages) + type]));
-    json_put(bytes, coherence_msg_names[type],
-             json_total(sums[COUNTER(cache.payload_bytes) + type]));
+    const char *name = coherence_msg_names[type];
+    coherence += sums[COUNTER(coherence.messages) + type];
+    json_put(messages, name, json_total(sums[COUNTER(coherence.messages) + type]));
+    json_put(bytes, name, json_total(sums[COUNTER(cache.payload_bytes) + type]));
   }
   json_put(result, "cache.messages", messages);
   json_put(result, "cache.message_bytes", bytes);
-  json_put(result, "cache.protocol_messages", json_total(pushed + notes));
+  json_put(result, "cache.protocol_messages", json_total(pushed + coherence));
   json_put(result, "cache.bus_transactions",
            json_total(pushed + sums[COUNTER(coherence.bus_transactions)]));
   json_put(result, "cache.between_groups",
@@ -455,65 +446,54 @@ static void put_cache(json_t *result, const long double *sums) {
   json_put(result, "cache.lease_waits", json_total(sums[COUNTER(cache.lease_waits)]));
 }
 
-static void put_sync(json_t *result, const struct run_history *history) {
+static void put_sync(json_t *result, const struct run_stats *stats) {
   json_t *histogram = json_array();
-  for (size_t i = 0; i < STALENESS_BUCKETS && i <= history->stats.max_staleness; i++)
-    json_array_append_new(histogram, json_total(history->stats.sums[COUNTER(staleness) + i]));
-  json_put(result, "sync.max_staleness", json_count(history->stats.max_staleness));
+  for (size_t i = 0; i < STALENESS_BUCKETS && i <= stats->max_staleness; i++)
+    json_array_append_new(histogram, json_total(stats->sums[COUNTER(staleness) + i]));
+  json_put(result, "sync.max_staleness", json_count(stats->max_staleness));
   json_put(result, "sync.staleness_histogram", histogram);
-  json_put(result, "sync.pushes_sent", json_count(history->stats.kept.pushes_sent));
-  json_put(result, "sync.pushes_applied", json_count(history->stats.kept.pushes_applied));
+  json_put(result, "sync.pushes_sent", json_count(stats->kept.pushes_sent));
+  json_put(result, "sync.pushes_applied", json_count(stats->kept.pushes_applied));
 }
 
-static void put_counters(json_t *result, const struct run_history *history) {
-  put_sync(result, history);
-  put_cache(result, history->stats.sums);
-  put_messages(result, history->stats.sums);
-  json_put(result, "pipeline.measured_idle_fraction",
-           json_figure(history->stats.pipeline_s > 0
-                           ? fmax(0, 1 - history->stats.pipeline_busy_s / history->stats.pipeline_s)
-                           : NAN));
+static void put_counters(json_t *result, const struct run_stats *stats) {
+  double idle = 1 - ratio(stats->pipeline_busy_s, stats->pipeline_s);
+  put_sync(result, stats);
+  put_cache(result, stats->sums);
+  put_messages(result, stats->sums);
+  json_put(result, "pipeline.measured_idle_fraction", json_figure(idle < 0 ? 0 : idle));
   size_t i = 0;
   json_t *tier = NULL;
   json_array_foreach(json_at(result, "tiers"), i, tier) {
-    json_put(tier, "measured",
-             json_is_true(json_at(tier, "modelled")) ? measured_on(tier, history->stats.sums)
-                                                     : json_null());
+    json_put(tier, "measured", measured_on(tier, stats->sums));
   }
   if (json_is_object(json_at(result, "gpu")))
-    put_gpu(json_at(result, "gpu"), history->stats.sums);
-  json_put(result, "dram.row_buffer", row_buffers(history->stats.sums));
-  json_put(result, "dram.traced_bursts",
-           json_total(history->stats.sums[COUNTER(hardware.traced_bursts)]));
-  json_put(result, "counters", miss_counters(history->stats.sums));
+    put_gpu(json_at(result, "gpu"), stats->sums);
+  json_put(result, "dram.row_buffer", row_buffers(stats->sums));
+  json_put(result, "dram.traced_bursts", json_total(stats->sums[COUNTER(hardware.traced_bursts)]));
+  put_miss_counters(result, stats->sums);
 }
 
 /* Warns of each modelled tier that the machine could not keep up with, and of a short address
  * trace. */
 static void warn_of_shortfalls(json_t *result) {
+  uint64_t traced = json_count_at(result, "dram.traced_bursts");
   size_t i = 0;
   json_t *tier = NULL;
   json_array_foreach(json_at(result, "tiers"), i, tier) {
     double asked = json_figure_at(tier, "rank_gbps");
     double delivered = json_figure_at(tier, "measured.rank_gbps");
     if (delivered < LEAST_SHARE_DELIVERED * asked)
-      result_add_warning(
-          result,
-          phrase_format(
-              "the modelled tier under %s is faster than this machine is under this load: "
-              "a rank got %.3g of its %.4g GB/s, so the times are this machine's and not the "
-              "tier's",
-              json_string_value(json_array_get(json_at(tier, "regions"), 0)), delivered, asked)
-              .text);
+      WARN(result,
+           "the modelled tier under %s is faster than this machine is under this load: a rank "
+           "got %.3g of its %.4g GB/s, so the times are this machine's and not the tier's",
+           json_string_value(json_array_get(json_at(tier, "regions"), 0)), delivered, asked);
   }
-  if (!result_is_running(result) && json_count_at(result, "dram.traced_bursts") <
-                                        json_count_at(result, "scenario.dram.trace.bursts"))
-    result_add_warning(result,
-                       phrase_format("only %" PRIu64
-                                     " of dram.trace.bursts were written: the run had no more "
-                                     "after dram.trace.step and dram.trace.skip",
-                                     json_count_at(result, "dram.traced_bursts"))
-                           .text);
+  if (!result_is_running(result) && traced < json_count_at(result, "scenario.dram.trace.bursts"))
+    WARN(result,
+         "only %" PRIu64 " of dram.trace.bursts were written: the run had no more after "
+         "dram.trace.step and dram.trace.skip",
+         traced);
 }
 
 void result_set_history(json_t *result, const struct run_history *history) {
@@ -524,34 +504,21 @@ void result_set_history(json_t *result, const struct run_history *history) {
   json_put(result, "loss.first", json_figure(history->stats.kept.first_loss));
   json_put(result, "loss.last", json_figure(history->stats.kept.last_loss));
   put_speed(result, history);
-  put_faults(result, history);
+  put_faults(result, &history->stats);
   put_checkpoints(result, history);
   if (strcmp(json_text_at(result, "scenario.recovery.on_loss"), "restart") == 0)
     put_losses(result, history);
   else
     json_put(result, "mttf", json_null());
   put_scrub(result, history);
-  put_counters(result, history);
+  put_counters(result, &history->stats);
   json_put(result, "stragglers", stragglers(history));
-}
-
-/* The history counts a fault once it has an outcome, so the journals must hold at least as many. */
-static void check_journals(json_t *result, const struct run_history *history, uint64_t journalled) {
-  struct fault_counts counted = counted_faults(history);
-  uint64_t closed = 0;
-  for (int i = 0; i < OUTCOME_COUNT; i++)
-    closed += counted.outcomes[i];
-  if (journalled < closed)
-    result_add_warning(result,
-                       phrase_format("the ledger lacks at least %" PRIu64
-                                     " faults, since files in journal/ were damaged or removed",
-                                     closed - journalled)
-                           .text);
 }
 
 json_t *result_build(const struct run_record *run, const struct fault_counts *faults) {
   const struct run_history *history = &run->history;
-  struct fault_counts counts = faults ? *faults : counted_faults(history);
+  struct fault_counts counted = counted_faults(history->stats.sums);
+  struct fault_counts counts = faults ? *faults : counted;
   json_t *result = result_begin(run->ending, &run->error);
   /* A run that ended normally may still have used wrong data, or have run on suspect hardware. */
   bool used_wrong_data = counts.outcomes[OUTCOME_SILENT] > 0 || history->stats.kept.wrong_step > 0;
@@ -569,8 +536,13 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   bool asked_for_faults = json_array_size(json_at(result, "scenario.faults")) > 0;
   if (faults && faults->planned == 0 && asked_for_faults && run->ending == ENDING_COMPLETED)
     result_add_warning(result, "the scenario asks for faults, but none came before the run ended");
-  if (faults)
-    check_journals(result, history, faults->planned);
+  /* The history counts a fault once it has an outcome, so the journals must hold at least as many.
+   */
+  if (faults && faults->planned < decided_faults(&counted))
+    WARN(result,
+         "the ledger lacks at least %" PRIu64
+         " faults, since files in journal/ were damaged or removed",
+         decided_faults(&counted) - faults->planned);
   result_set_faults(result, &counts);
   if (!faults)
     withhold_unknown_classes(result, history);

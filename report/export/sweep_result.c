@@ -27,6 +27,14 @@ const struct sweep_figure sweep_figures[] = {
     {NULL},
 };
 
+json_t *sweep_row(const json_t *sweep, size_t index) {
+  return json_array_get(json_at(sweep, "rows"), index);
+}
+
+json_t *sweep_runs(const json_t *sweep, size_t index) {
+  return json_at(sweep_row(sweep, index), "runs");
+}
+
 static json_t *copy_of(const json_t *root, const char *key) {
   json_t *value = json_at(root, key);
   return value ? json_incref(value) : json_null();
@@ -65,32 +73,6 @@ static int severity(const json_t *run) {
   return 2 * (int)result_status(run) + (json_count_at(run, "exit_code") != 0);
 }
 
-static void put_worst(json_t *row, const json_t *runs) {
-  const json_t *worst = json_array_get(runs, 0);
-  for (size_t i = 1; i < json_array_size(runs); i++)
-    if (severity(json_array_get(runs, i)) > severity(worst))
-      worst = json_array_get(runs, i);
-  result_set_status(row, worst ? result_status(worst) : RESULT_PENDING);
-  json_put(row, "exit_code", copy_of(worst, "exit_code"));
-  json_put(row, "error", copy_of(worst, "error"));
-}
-
-static void put_digest(json_t *row, const json_t *runs) {
-  json_t *first = NULL;
-  bool differ = false;
-  for (size_t i = 0; i < json_array_size(runs); i++) {
-    json_t *digest = json_at(json_array_get(runs, i), "digest");
-    if (!json_is_string(digest))
-      continue;
-    if (!first)
-      first = digest;
-    else if (!json_equal(first, digest))
-      differ = true;
-  }
-  json_put(row, "digest", first && !differ ? json_incref(first) : json_null());
-  json_put(row, "digests_differ", json_boolean(differ));
-}
-
 static json_t *spread_of(const json_t *runs, const char *name) {
   double *values = calloc(json_array_size(runs) + 1, sizeof *values);
   size_t count = 0;
@@ -114,19 +96,33 @@ static json_t *spread_of(const json_t *runs, const char *name) {
 
 void sweep_summarise_row(json_t *row) {
   const json_t *runs = json_at(row, "runs");
+  const json_t *worst = NULL;
+  const char *digest = "";
+  bool differ = false;
+  for (size_t i = 0; i < json_array_size(runs); i++) {
+    const json_t *run = json_array_get(runs, i);
+    const char *own = json_text_at(run, "digest");
+    if (!worst || severity(run) > severity(worst))
+      worst = run;
+    if (!digest[0])
+      digest = own;
+    differ |= own[0] && strcmp(own, digest) != 0;
+  }
+  result_set_status(row, worst ? result_status(worst) : RESULT_PENDING);
+  json_put(row, "exit_code", copy_of(worst, "exit_code"));
+  json_put(row, "error", copy_of(worst, "error"));
+  json_put(row, "digest", json_text(differ ? NULL : digest));
+  json_put(row, "digests_differ", json_boolean(differ));
   json_t *figures = json_object();
-  put_worst(row, runs);
-  put_digest(row, runs);
   for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
     json_put(figures, figure->name, spread_of(runs, figure->name));
   json_put(row, "figures", figures);
 }
 
 size_t sweep_count_runs(const json_t *sweep) {
-  const json_t *rows = json_at(sweep, "rows");
   size_t count = 0;
-  for (size_t i = 0; i < json_array_size(rows); i++)
-    count += json_array_size(json_at(json_array_get(rows, i), "runs"));
+  for (size_t i = 0; sweep_row(sweep, i); i++)
+    count += json_array_size(sweep_runs(sweep, i));
   return count;
 }
 
@@ -140,8 +136,8 @@ static void add_message(json_t *messages, const char *text, size_t row_number) {
 
 json_t *sweep_collect_messages(const json_t *sweep, enum sweep_message kind) {
   json_t *messages = json_object();
-  for (size_t number = 1; number <= json_array_size(json_at(sweep, "rows")); number++) {
-    const json_t *row = json_array_get(json_at(sweep, "rows"), number - 1);
+  for (size_t number = 1; sweep_row(sweep, number - 1); number++) {
+    const json_t *row = sweep_row(sweep, number - 1);
     const json_t *warnings = json_at(json_array_get(json_at(row, "runs"), 0), "warnings");
     if (kind == SWEEP_ERRORS)
       add_message(messages, json_text_at(row, "error"), number);
@@ -163,11 +159,10 @@ json_t *sweep_collect_messages(const json_t *sweep, enum sweep_message kind) {
 }
 
 static bool is_valid(const json_t *sweep) {
-  const json_t *rows = json_at(sweep, "rows");
   bool valid = json_count_at(sweep, "schema") == SWEEP_SCHEMA && result_is_sweep(sweep) &&
-               json_array_size(rows) > 0;
-  for (size_t i = 0; valid && i < json_array_size(rows); i++) {
-    const json_t *runs = json_at(json_array_get(rows, i), "runs");
+               sweep_row(sweep, 0);
+  for (size_t i = 0; valid && sweep_row(sweep, i); i++) {
+    const json_t *runs = sweep_runs(sweep, i);
     valid = json_is_array(runs);
     for (size_t j = 0; valid && j < json_array_size(runs); j++)
       valid = json_text_at(json_array_get(runs, j), "status")[0];
@@ -217,15 +212,14 @@ static void write_rows(FILE *out, const json_t *sweep) {
   static const char *const keys[] = {"status",         "exit_code", "digest",
                                      "digests_differ", "error",     NULL};
   static const char *const statistics[] = {"median", "min", "max", NULL};
-  const json_t *rows = json_at(sweep, "rows");
   fputs("row", out);
   put_combination(out, sweep, NULL);
   fputs(",runs", out);
   csv_put_headings(out, keys);
   for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
     fprintf(out, ",%s,%s_min,%s_max", figure->name, figure->name, figure->name);
-  for (size_t i = 0; i < json_array_size(rows); i++) {
-    const json_t *row = json_array_get(rows, i);
+  for (size_t i = 0; sweep_row(sweep, i); i++) {
+    const json_t *row = sweep_row(sweep, i);
     fprintf(out, "\n%zu", i + 1);
     put_combination(out, sweep, row);
     fprintf(out, ",%zu", json_array_size(json_at(row, "runs")));
@@ -240,14 +234,13 @@ static void write_rows(FILE *out, const json_t *sweep) {
 static void write_runs(FILE *out, const json_t *sweep) {
   static const char *const keys[] = {"folder", "status",          "exit_code", "digest",
                                      "error",  "steps_completed", NULL};
-  const json_t *rows = json_at(sweep, "rows");
   fputs("row,repeat", out);
   put_combination(out, sweep, NULL);
   csv_put_headings(out, keys);
   for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
     fprintf(out, ",%s", figure->name);
-  for (size_t i = 0; i < json_array_size(rows); i++) {
-    const json_t *row = json_array_get(rows, i);
+  for (size_t i = 0; sweep_row(sweep, i); i++) {
+    const json_t *row = sweep_row(sweep, i);
     for (size_t j = 0; j < json_array_size(json_at(row, "runs")); j++) {
       const json_t *run = json_array_get(json_at(row, "runs"), j);
       fprintf(out, "\n%zu,%zu", i + 1, j + 1);

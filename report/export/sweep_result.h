@@ -23,6 +23,10 @@ struct sweep_figure {
 enum { SWEEP_MAIN_FIGURES = 2, SWEEP_FIGURE_COUNT = 12 };
 extern const struct sweep_figure sweep_figures[SWEEP_FIGURE_COUNT + 1];
 
+/* These return a row, and the list of its runs. They return NULL past the last row. */
+json_t *sweep_row(const json_t *sweep, size_t index);
+json_t *sweep_runs(const json_t *sweep, size_t index);
+
 /* Returns what a row keeps of a run's result. `folder` is NULL if the run wrote nothing. */
 json_t *sweep_run_of(const json_t *result, const char *folder);
 

@@ -16,11 +16,8 @@ enum { TRIES = 150, PAUSE_US = 20000 };
 
 enum attempt { TAKEN, BUSY, FAILED };
 
-/* The owner uses an fcntl() lock, since on some cluster file systems flock() covers only one host.
- */
-static struct flock whole_file(void) {
-  return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET};
-}
+/* The owner takes an fcntl() lock, since flock() covers one host on some cluster file systems. */
+static const struct flock whole_file = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
 
 static struct path link_of(const char *lock_file) {
   struct path link = path_join("", lock_file);
@@ -92,8 +89,7 @@ static enum attempt try_lock(struct folder_lock *lock, struct error *error) {
     bool removed_meanwhile = errno == ENOENT;
     return removed_meanwhile ? BUSY : FAILED;
   }
-  struct flock range = whole_file();
-  if (fcntl(lock->fd, F_OFD_SETLK, &range) != 0)
+  if (fcntl(lock->fd, F_OFD_SETLK, &whole_file) != 0)
     return errno == EAGAIN || errno == EACCES ? BUSY : try_link(lock, error);
   if (is_still_linked(lock))
     return TAKEN;
@@ -147,7 +143,7 @@ bool folder_lock_take(struct folder_lock *lock, struct path *folder, const char 
   const char *wanted = folder->text[0] ? folder->text : RUNS_FOLDER;
   struct path file_folder = path_parent(path_join(wanted, lock_file).text);
   *lock = (struct folder_lock){.fd = -1, .ancestor = path_nearest_existing(file_folder.text)};
-  if (!output_folder_check_can_make(file_folder.text, error))
+  if (!output_folder_check_writable(file_folder.text, "--out: ", error))
     return false;
   if (!folder->text[0] && !output_folder_make_new(folder, error))
     return false;
@@ -206,7 +202,7 @@ bool folder_lock_await_ranks(const char *folder) {
 }
 
 static bool owner_is_alive(const char *lock_file) {
-  struct flock range = whole_file();
+  struct flock range = whole_file;
   int fd = open(lock_file, O_RDONLY | O_CLOEXEC);
   if (fd < 0)
     return false;

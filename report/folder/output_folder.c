@@ -26,10 +26,6 @@ bool output_folder_check_writable(const char *folder, const char *flag, struct e
   return true;
 }
 
-bool output_folder_check_can_make(const char *folder, struct error *error) {
-  return output_folder_check_writable(folder, "--out: ", error);
-}
-
 static bool is_lock(void *unused, const char *name, struct error *error) {
   (void)unused;
   (void)error;
@@ -49,7 +45,7 @@ static bool refuse_if_used(void *folder, const char *name, struct error *error) 
 }
 
 bool output_folder_check_no_run(const char *folder, struct error *error) {
-  if (!output_folder_check_can_make(folder[0] ? folder : RUNS_FOLDER, error))
+  if (!output_folder_check_writable(folder[0] ? folder : RUNS_FOLDER, "--out: ", error))
     return false;
   return !folder[0] || folder_each_name(folder, refuse_if_used, (char *)folder, error);
 }
@@ -102,7 +98,7 @@ bool output_folder_discard(const char *folder, struct error *error) {
 bool output_folder_check_no_probe(const char *folder, struct error *error) {
   struct path name = path_join(folder, PROBE_FILE);
   struct stat status;
-  return output_folder_check_can_make(folder, error) &&
+  return output_folder_check_writable(folder, "--out: ", error) &&
          (lstat(name.text, &status) != 0 ||
           fail_input(error, "--out: %s is already there; name another folder", name.text));
 }

@@ -11,7 +11,6 @@
 /* Fails unless the folder, or else its nearest existing parent, is writable. `flag`, such as
  * "--out: ", starts the message. None of the checks here writes anything. */
 bool output_folder_check_writable(const char *folder, const char *flag, struct error *error);
-bool output_folder_check_can_make(const char *folder, struct error *error);
 
 /* Also fails if the folder holds a run or a campaign. "" stands for a new folder in RUNS_FOLDER. */
 bool output_folder_check_no_run(const char *folder, struct error *error);

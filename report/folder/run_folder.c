@@ -13,6 +13,7 @@
 #include "report/export/prometheus.h"
 #include "report/export/result.h"
 #include "report/folder/liveness.h"
+#include "report/text/phrase.h"
 
 bool run_folder_save_history(const char *folder, const struct run_history *history, bool skip_sync,
                              struct error *error) {
@@ -64,7 +65,6 @@ void run_folder_publish_failure(const char *folder, json_t *result, const struct
 
 bool run_folder_write_regions(const char *folder, int rank, const char *host,
                               const struct memory *memory, struct error *error) {
-  char name[32];
   json_t *regions = json_array();
   for (const struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
        region++)
@@ -74,8 +74,8 @@ bool run_folder_write_regions(const char *folder, int rank, const char *host,
                                                "bytes", json_count(region->bytes)));
   json_t *map = json_pack("{si so ss so}", "pid", (int)getpid(), "host", json_text(host), "device",
                           memory->device->name, "regions", regions);
-  text_format(name, sizeof name, REGIONS_PREFIX "%d.json", rank);
-  bool ok = json_publish(path_join(folder, name).text, map, true, error);
+  struct phrase name = phrase_format(REGIONS_PREFIX "%d.json", rank);
+  bool ok = json_publish(path_join(folder, name.text).text, map, true, error);
   json_decref(map);
   return ok;
 }
@@ -91,13 +91,6 @@ static struct path result_file(const char *folder) {
   return names_file ? path_join("", folder) : path_join(folder, RESULT_FILE);
 }
 
-/* Version 0.1 gave exit code 0 for a burn-in with a slow or unstable host. */
-static void correct_exit_code(json_t *result) {
-  if (result_exit_code(result) == CODE_OK && result_is_per_host(result) &&
-      result_count_hosts(result).any_problem)
-    json_put(result, "exit_code", json_integer(CODE_SUSPECT));
-}
-
 bool run_folder_read_result(const char *folder, json_t **result, struct error *error) {
   struct path file = result_file(folder);
   json_error_t problem;
@@ -108,7 +101,10 @@ bool run_folder_read_result(const char *folder, json_t **result, struct error *e
   if (!*result)
     return fail_input(error, "%s:%d: %s", file.text, problem.line, problem.text);
   if (json_count_at(*result, "schema") == RESULT_SCHEMA && json_text_at(*result, "status")[0]) {
-    correct_exit_code(*result);
+    /* Version 0.1 gave exit code 0 for a burn-in with a slow or unstable host. */
+    if (result_exit_code(*result) == CODE_OK && result_is_per_host(*result) &&
+        result_count_hosts(*result).any_problem)
+      json_put(*result, "exit_code", json_integer(CODE_SUSPECT));
     return true;
   }
   json_decref(*result);
@@ -139,7 +135,7 @@ static bool find_checkpointed_history(const char *store, json_t **history, struc
       *error = problem;
       return false;
     }
-    *history = json_incref(json_at(manifest, "sections.books"));
+    *history = json_incref(json_at(manifest, "sections." HISTORY_SECTION));
     json_decref(manifest);
   }
   return true;

@@ -23,8 +23,7 @@ static bool is_known(const struct forecast_settings *settings, enum policy polic
   return policy == POLICY_RELAUNCH || forecast_knows(settings, forecast_policies[policy].cost);
 }
 
-/* The lowest rung that repairs the harm, among those that the policy has and whose cost is known.
- */
+/* The lowest of the policy's rungs that repairs the harm and has a known cost. */
 static enum rung rung_for(const struct forecast_settings *settings, enum policy policy,
                           enum harm harm) {
   static const bool repairs[POLICY_COUNT][HARM_COUNT] = {
@@ -56,10 +55,14 @@ static struct simulated_job job_for(const struct forecast_settings *settings, en
   return job;
 }
 
-static void keep_if_better(struct policy_forecast *policy,
-                           const struct simulation_result *candidate) {
-  if (candidate->goodput > policy->best.result.goodput)
-    policy->best.result = *candidate;
+/* Simulates a policy at one interval, and keeps the result if it is the policy's best so far. */
+static struct simulation_result try_interval(struct policy_forecast *policy,
+                                             const struct drawn_failures *failures,
+                                             double interval_s) {
+  struct simulation_result result = simulation_run(&policy->job, failures, interval_s);
+  if (result.goodput > policy->best.result.goodput)
+    policy->best.result = result;
+  return result;
 }
 
 /* The search begins at Daly's interval for only those failures that send training back to a
@@ -68,9 +71,9 @@ static void keep_if_better(struct policy_forecast *policy,
 static void begin_search(struct policy_forecast *policy, const struct drawn_failures *failures) {
   const struct simulated_job *job = &policy->job;
   struct simulation_result pilot = simulation_run(job, failures, job->mtbf_s);
-  policy->setback_mtbf_s = fmax(job->mtbf_s, pilot.training_s / (double)max_u64(1, pilot.setbacks));
+  double setback_mtbf_s = fmax(job->mtbf_s, pilot.training_s / (double)max_u64(1, pilot.setbacks));
   policy->best.result =
-      simulation_run(job, failures, daly_interval_s(job->stall_s, policy->setback_mtbf_s));
+      simulation_run(job, failures, daly_interval_s(job->stall_s, setback_mtbf_s));
 }
 
 static void refine(struct policy_forecast *policy, const struct drawn_failures *failures,
@@ -78,10 +81,8 @@ static void refine(struct policy_forecast *policy, const struct drawn_failures *
   for (int round = 0; round < REFINEMENTS; round++) {
     double centre_s = policy->best.result.interval_s;
     ratio = sqrt(ratio);
-    struct simulation_result shorter = simulation_run(&policy->job, failures, centre_s / ratio);
-    struct simulation_result longer = simulation_run(&policy->job, failures, centre_s * ratio);
-    keep_if_better(policy, &shorter);
-    keep_if_better(policy, &longer);
+    try_interval(policy, failures, centre_s / ratio);
+    try_interval(policy, failures, centre_s * ratio);
   }
 }
 
@@ -99,12 +100,9 @@ static double simulate_curves(struct forecast *forecast, const struct drawn_fail
     double interval_s = simulation_feasible_s(&all->job, first_s * pow(ratio, point));
     if (interval_s <= before_s)
       continue;
-    for (struct policy_forecast *policy = all; policy < all + POLICY_COUNT; policy++) {
-      if (!policy->known)
-        continue;
-      policy->curve[forecast->curve_count] = simulation_run(&policy->job, failures, interval_s);
-      keep_if_better(policy, &policy->curve[forecast->curve_count]);
-    }
+    for (int i = 0; i < POLICY_COUNT; i++)
+      if (all[i].known)
+        all[i].curve[forecast->curve_count] = try_interval(&all[i], failures, interval_s);
     before_s = interval_s;
     forecast->curve_count++;
   }
@@ -130,14 +128,11 @@ static void bound_by_rate(struct estimate *estimate, struct simulated_job job,
 static void search(struct forecast *forecast, const struct forecast_settings *settings,
                    const struct drawn_failures *failures) {
   struct policy_forecast *all = forecast->policies;
-  struct policy_forecast *relaunch = &all[POLICY_RELAUNCH];
   for (int i = 0; i < POLICY_COUNT; i++)
     if (all[i].known)
       begin_search(&all[i], failures);
-  forecast->at_young = simulation_run(&relaunch->job, failures, forecast->young_s);
-  forecast->at_daly = simulation_run(&relaunch->job, failures, forecast->daly_s);
-  keep_if_better(relaunch, &forecast->at_young);
-  keep_if_better(relaunch, &forecast->at_daly);
+  forecast->at_young = try_interval(&all[POLICY_RELAUNCH], failures, forecast->young_s);
+  forecast->at_daly = try_interval(&all[POLICY_RELAUNCH], failures, forecast->daly_s);
   double ratio = simulate_curves(forecast, failures);
   for (struct policy_forecast *policy = all; policy < all + POLICY_COUNT; policy++) {
     if (!policy->known)

@@ -23,7 +23,6 @@ struct estimate {
 struct policy_forecast {
   bool known; /* false if its cost is unknown, and so it is left out */
   struct simulated_job job;
-  double setback_mtbf_s;       /* mean training time between returns to a checkpoint */
   struct estimate best, fixed; /* at the best interval, and at the `interval` key if given */
   struct simulation_result curve[CURVE_POINTS];
 };

@@ -1,10 +1,8 @@
 /* Writes a forecast as JSON, with its assumptions and the warnings about them. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "tools/forecast/forecast.h"
 
@@ -128,13 +126,10 @@ static void warn_of_costs(json_t *warnings, const struct forecast_settings *sett
       {KEY_OVERHEAD,
        "redundancy is taken to be free, which flatters the policies that use it; give "
        "cost.redundancy or baseline"}};
-  bool measured = false;
   for (size_t i = 0; i < COUNT_OF(guesses); i++)
     if (forecast_uses(settings, guesses[i].key) && !forecast_knows(settings, guesses[i].key))
       json_array_append_new(warnings, json_text(guesses[i].text));
-  for (enum forecast_key key = 0; key < FORECAST_KEYS; key++)
-    measured |= settings->provenance[key].origin == ORIGIN_MEASURED;
-  if (measured)
+  if (forecast_gives(settings, KEY_FROM))
     WARN(warnings,
          "measured costs are those of a run on %" PRIu64
          " rank%s, and are not scaled to a larger cluster or model",
@@ -149,8 +144,7 @@ static void warn_of_results(json_t *warnings, const struct forecast *forecast,
   double kept_s = forecast->policies[POLICY_RELAUNCH].fixed.result.interval_s;
   if (kept_s > 1.01 * clock_seconds(settings->interval_ns))
     WARN(warnings,
-         "the interval is raised to %s, since it must be whole steps "
-         "and no shorter than a write",
+         "the interval is raised to %s, since it must be whole steps and no shorter than a write",
          show_seconds(kept_s).text);
   for (enum policy policy = 0; policy < POLICY_COUNT; policy++) {
     const struct simulation_result *best = &forecast->policies[policy].best.result;
@@ -158,8 +152,7 @@ static void warn_of_results(json_t *warnings, const struct forecast *forecast,
       continue;
     if (best->goodput < HARDLY_ANY_GOODPUT)
       WARN(warnings,
-           "under %s, failures come too fast for the job to get on, "
-           "and no interval helps",
+           "under %s, failures come too fast for the job to get on, and no interval helps",
            name_of(policy));
     else if (best->setbacks < ENOUGH_SETBACKS)
       WARN(warnings,

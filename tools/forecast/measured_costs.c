@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "report/export/result.h"
+#include "report/export/result_status.h"
 #include "report/folder/run_folder.h"
 #include "tools/forecast/forecast_settings.h"
 
@@ -100,28 +100,25 @@ static bool take_overhead(struct forecast_settings *settings, const json_t *with
   return ok;
 }
 
-static bool measure(struct forecast_settings *settings, const json_t *result, struct error *error) {
-  bool compared = forecast_gives(settings, KEY_BASELINE);
-  if (!take_costs(settings, result) && !compared)
-    return fail_input(error, "from: has no effect, since every cost that %s measured is also given",
-                      settings->from.text);
-  if (!forecast_knows(settings, KEY_CHECKPOINT))
-    return fail_input(error,
-                      "from: %s took no checkpoint; run it with checkpoint.every, or give "
-                      "--checkpoint-cost",
-                      settings->from.text);
-  return !compared || take_overhead(settings, result, error);
-}
-
 bool forecast_take_measured_costs(struct forecast_settings *settings, struct error *error) {
-  json_t *result = NULL;
+  const char *from = settings->from.text;
   bool compared = forecast_gives(settings, KEY_BASELINE);
   if (compared && forecast_gives(settings, KEY_OVERHEAD))
     return fail_input(error, "baseline: has no effect with cost.redundancy; keep either");
   if (!forecast_gives(settings, KEY_FROM))
     return !compared || fail_input(error, "baseline: needs --from, a run with redundancy");
-  bool ok =
-      read_run("from", settings->from.text, &result, error) && measure(settings, result, error);
+  json_t *result = NULL;
+  bool ok = read_run("from", from, &result, error);
+  if (ok && !take_costs(settings, result) && !compared)
+    ok = fail_input(error, "from: has no effect, since every cost that %s measured is also given",
+                    from);
+  if (ok && !forecast_knows(settings, KEY_CHECKPOINT))
+    ok = fail_input(
+        error,
+        "from: %s took no checkpoint; run it with checkpoint.every, or give --checkpoint-cost",
+        from);
+  if (ok && compared)
+    ok = take_overhead(settings, result, error);
   json_decref(result);
   return ok;
 }

@@ -17,8 +17,7 @@ struct drawn_failure {
   enum harm harm;
 };
 
-/* Every interval and policy is simulated with the same failures, so their differences are not luck.
- */
+/* All intervals and policies meet the same failures, so their differences are not luck. */
 struct drawn_failures {
   struct drawn_failure *list;
   uint64_t count;
@@ -26,8 +25,7 @@ struct drawn_failures {
 
 enum { SIMULATION_MIN_FAILURES = 1000 };
 
-/* `shares` gives the probability of each harm, and adds up to 1. The caller frees `failures->list`.
- */
+/* `shares` are the harms' probabilities, which add up to 1. The caller frees `failures->list`. */
 bool simulation_draw(struct drawn_failures *failures, uint64_t count, const double *shares,
                      uint64_t ranks, uint64_t seed, struct error *error);
 

@@ -1,7 +1,6 @@
 /* `trainmem sweep`: runs every combination of some keys' values, and tabulates the results. It runs
  * every row once before it repeats any, so that drift in the machine's speed affects all rows
  * alike. */
-#include <math.h>
 #include <signal.h>
 
 #include "base/clock.h"
@@ -11,12 +10,14 @@
 #include "report/export/sweep_result.h"
 #include "report/folder/folder_lock.h"
 #include "report/folder/run_folder.h"
+#include "report/text/phrase.h"
 #include "run/launch/child_process.h"
 #include "run/rank/rank_process.h"
 #include "tools/commands.h"
 #include "tools/sweep/sweep_folder.h"
 
 #define ERROR_PREFIX "trainmem: "
+#define fail_stopped(error) (error_set(error, CODE_STOPPED, "stopped on a signal"), false)
 
 /* In a log, a short run needs no progress lines: the sweep prints one line when the run ends. */
 #define LOG_PROGRESS_AFTER_NS (10 * NS_PER_S)
@@ -41,37 +42,24 @@ struct sweep_run {
   char first_note[200];                     /* if MPI did not start, this is mpirun's reason */
 };
 
-static const json_t *row_of(const struct sweeper *sweeper, size_t row) {
-  return json_array_get(json_at(sweeper->folder.sweep, "rows"), row);
-}
-
 static void announce_run(struct sweeper *sweeper, const char *label, const json_t *row) {
   const json_t *runs = json_at(row, "runs");
   const json_t *run = json_array_get(runs, json_array_size(runs) - 1);
-  double step_s = json_figure_at(run, "figures.step_s");
   double each_s = clock_seconds(clock_now_ns() - sweeper->start_ns) /
                   (double)(sweeper->done - sweeper->done_before);
-  char text[1600];
+  struct phrase line = phrase_format("%s", label);
   const char *key = NULL;
   json_t *value = NULL;
-  text_format(text, sizeof text, "%s", label);
   json_object_foreach(json_at(row, "values"), key, value) {
-    text_append(text, sizeof text, " %s=%.100s", key, json_string_value(value));
+    phrase_append(&line, " %s=%.100s", key, json_string_value(value));
   }
-  text_append(text, sizeof text, "  %s", json_text_at(run, "status"));
-  if (json_text_at(run, "error")[0])
-    text_append(text, sizeof text, ": %s", json_text_at(run, "error"));
-  else if (isfinite(step_s))
-    text_append(text, sizeof text, "  %s a step", show_seconds(step_s).text);
+  bool failed = json_text_at(run, "error")[0];
+  phrase_append_json(&line, run,
+                     failed ? "  {status}: {error}" : "  {status}[  {figures.step_s:time} a step]");
   if (sweeper->done < sweeper->total)
-    text_append(text, sizeof text, "  %s left",
-                show_seconds(each_s * (double)(sweeper->total - sweeper->done)).text);
-  console_notef(sweeper->console, "%s", text);
-}
-
-static bool fail_stopped(struct error *error) {
-  error_set(error, CODE_STOPPED, "stopped on a signal");
-  return false;
+    phrase_append(&line, "  %s left",
+                  show_seconds(each_s * (double)(sweeper->total - sweeper->done)).text);
+  console_notef(sweeper->console, "%s", line.text);
 }
 
 static void on_line(void *context, const char *line) {
@@ -145,24 +133,21 @@ static json_t *run_row(struct sweeper *sweeper, size_t row, const char *label,
 
 /* A signal that stops the current run also stops the sweep, even if only the run received it. */
 static bool do_run(struct sweeper *sweeper, size_t row, struct error *error) {
-  char label[48];
-  text_format(label, sizeof label, "[%zu/%zu]", sweeper->done + 1, sweeper->total);
+  struct phrase label = phrase_format("[%zu/%zu]", sweeper->done + 1, sweeper->total);
   if (event_loop_stop_requested(&sweeper->loop))
     return fail_stopped(error);
-  json_t *result = run_row(sweeper, row, label, error);
+  json_t *result = run_row(sweeper, row, label.text, error);
   if (!result)
     return false;
-  bool stopped = event_loop_stop_requested(&sweeper->loop) ||
-                 json_count_at(result, "exit_code") == CODE_STOPPED;
-  if (!stopped) {
-    sweep_folder_record_run(&sweeper->folder, result);
-    sweeper->done++;
-    announce_run(sweeper, label, row_of(sweeper, row));
+  if (event_loop_stop_requested(&sweeper->loop) || result_exit_code(result) == CODE_STOPPED) {
+    json_decref(result);
+    return sweep_folder_recover_run(&sweeper->folder, error) && fail_stopped(error);
   }
+  sweep_folder_record_run(&sweeper->folder, result);
   json_decref(result);
-  if (!stopped)
-    return true;
-  return sweep_folder_recover_run(&sweeper->folder, error) && fail_stopped(error);
+  sweeper->done++;
+  announce_run(sweeper, label.text, sweep_row(sweeper->folder.sweep, row));
+  return true;
 }
 
 static bool do_runs(struct sweeper *sweeper, struct error *error) {
@@ -173,16 +158,13 @@ static bool do_runs(struct sweeper *sweeper, struct error *error) {
   console_notef(sweeper->console, "sweeping into %s: %zu of %zu runs to do",
                 sweeper->folder.path.text, sweeper->total - sweeper->done, sweeper->total);
   const char *version = json_text_at(sweeper->folder.sweep, "identity.version");
-  if (strcmp(version, TRAINMEM_VERSION) != 0 && sweeper->done < sweeper->total) {
-    char text[128];
-    text_format(text, sizeof text,
-                "version %.20s began this sweep, so its runs may differ in speed from the new ones",
-                version);
-    console_warning(sweeper->console, text);
-  }
+  struct phrase warning = phrase_format(
+      "version %.20s began this sweep, so its runs may differ in speed from the new ones", version);
+  if (strcmp(version, TRAINMEM_VERSION) != 0 && sweeper->done < sweeper->total)
+    console_warning(sweeper->console, warning.text);
   for (uint64_t round = 0; round < repeat; round++)
     for (size_t row = 0; row < sweeper->plan.rows; row++)
-      if (json_array_size(json_at(row_of(sweeper, row), "runs")) == round &&
+      if (json_array_size(sweep_runs(sweeper->folder.sweep, row)) == round &&
           !do_run(sweeper, row, error))
         return false;
   return true;

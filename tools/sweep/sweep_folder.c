@@ -1,19 +1,19 @@
 #include "tools/sweep/sweep_folder.h"
 
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/json_diff.h"
 #include "base/numbers.h"
-#include "base/text.h"
 #include "report/export/result_status.h"
 #include "report/export/sweep_result.h"
 #include "report/folder/liveness.h"
 #include "report/folder/run_folder.h"
+#include "report/text/phrase.h"
 #include "run/job/identity.h"
 
-enum { NAME_BYTES = 80 };
-
+#define ANOTHER_SWEEP "--out: %s holds another sweep: %s. Name another folder"
 #define TABLE_DRAFTS "@(" SWEEP_FILE "|" SWEEP_CSV "|" RUNS_CSV ")" TEMPORARY_SUFFIX
 
 /* Unlike path_exists(), this counts a dangling symbolic link. */
@@ -21,12 +21,6 @@ static bool has_entry(const char *folder, const char *name) {
   struct stat status;
   return lstat(path_join(folder, name).text, &status) == 0;
 }
-
-static json_t *row_at(const json_t *sweep, size_t row) {
-  return json_array_get(json_at(sweep, "rows"), row);
-}
-
-#define ANOTHER_SWEEP "--out: %s holds another sweep: %s. Name another folder"
 
 static json_t *join_with_commas(const json_t *values) {
   json_t *text = json_string("");
@@ -97,7 +91,6 @@ static bool check_row(const char *folder, const json_t *stored_row, const struct
 static bool check_same_sweep(const char *folder, const json_t *stored, struct sweep_plan *plan,
                              struct error *error) {
   const json_t *identity = json_at(stored, "identity");
-
   if (!check_command(folder, identity, plan, error))
     return false;
   if (!json_diff_equal(json_at(identity, "keys"), json_at(plan->identity, "keys")))
@@ -106,7 +99,7 @@ static bool check_same_sweep(const char *folder, const json_t *stored, struct sw
     return fail_input(error, "--out: %s has lost or gained rows; name another folder",
                       path_join(folder, SWEEP_FILE).text);
   for (size_t row = 0; row < plan->rows; row++)
-    if (!check_row(folder, row_at(stored, row), plan, row, error))
+    if (!check_row(folder, sweep_row(stored, row), plan, row, error))
       return false;
   return true;
 }
@@ -119,7 +112,8 @@ static bool check_contents(const char *name, struct sweep_plan *plan, json_t **s
   *saved = NULL;
   if (name[0] && has_entry(name, SWEEP_FILE))
     return (sweep_read(name, saved, error) || fail_within(error, "--out: ")) &&
-           check_same_sweep(name, *saved, plan, error) && output_folder_check_can_make(name, error);
+           check_same_sweep(name, *saved, plan, error) &&
+           output_folder_check_writable(name, "--out: ", error);
   for (const char *const *table = tables; name[0] && *table; table++)
     if (has_entry(name, *table))
       return fail_input(error, "--out: %s has a %s that is not this sweep's; name another folder",
@@ -136,10 +130,10 @@ static bool copy_saved_runs(json_t *sweep, const json_t *saved, const struct swe
   uint64_t asked = plan->arguments->repeat;
   uint64_t repeat = max_u64(1, asked ? asked : json_count_at(saved, "repeat"));
   for (size_t row = 0; saved && row < plan->rows; row++) {
-    json_t *runs = json_at(row_at(saved, row), "runs");
+    json_t *runs = sweep_runs(saved, row);
     repeat = max_u64(repeat, json_array_size(runs));
-    json_object_set(row_at(sweep, row), "runs", runs);
-    sweep_summarise_row(row_at(sweep, row));
+    json_object_set(sweep_row(sweep, row), "runs", runs);
+    sweep_summarise_row(sweep_row(sweep, row));
   }
   json_put(sweep, "repeat", json_count(repeat));
   json_object_set(sweep, "in_hand", json_at(saved, "in_hand"));
@@ -179,27 +173,25 @@ bool sweep_folder_publish(const struct sweep_folder *folder, struct error *error
 }
 
 /* Row numbers are padded with zeros, so that a directory listing is in row order. */
-static void name_next_run(char name[NAME_BYTES], const json_t *sweep, size_t row) {
+static struct phrase next_run_name(const json_t *sweep, size_t row) {
   int digits = snprintf(NULL, 0, "%zu", json_array_size(json_at(sweep, "rows")));
-  text_format(name, NAME_BYTES, "row%0*zu-run%zu", digits, row + 1,
-              json_array_size(json_at(row_at(sweep, row), "runs")) + 1);
+  return phrase_format("row%0*zu-run%zu", digits, row + 1,
+                       json_array_size(sweep_runs(sweep, row)) + 1);
 }
 
 bool sweep_folder_begin_run(struct sweep_folder *folder, size_t row, struct path *run_folder,
                             struct error *error) {
-  char name[NAME_BYTES];
-  name_next_run(name, folder->sweep, row);
-  size_t stem = strlen(name);
-  for (int suffix = 2; has_entry(folder->path.text, name); suffix++)
-    text_format(name + stem, sizeof name - stem, "-%d", suffix);
-  *run_folder = path_join(folder->path.text, name);
+  struct phrase name = next_run_name(folder->sweep, row);
+  for (int suffix = 2; has_entry(folder->path.text, name.text); suffix++)
+    name = phrase_format("%s-%d", next_run_name(folder->sweep, row).text, suffix);
+  *run_folder = path_join(folder->path.text, name.text);
   json_put(folder->sweep, "in_hand",
-           json_pack("{so ss}", "row", json_count(row + 1), "folder", name));
+           json_pack("{so ss}", "row", json_count(row + 1), "folder", name.text));
   return sweep_folder_publish(folder, error);
 }
 
 void sweep_folder_record_run(struct sweep_folder *folder, const json_t *result) {
-  json_t *row = row_at(folder->sweep, json_count_at(folder->sweep, "in_hand.row") - 1);
+  json_t *row = sweep_row(folder->sweep, json_count_at(folder->sweep, "in_hand.row") - 1);
   const char *name = json_text_at(folder->sweep, "in_hand.folder");
   json_array_append_new(json_at(row, "runs"),
                         sweep_run_of(result, json_at(result, "schema") ? name : NULL));
@@ -210,45 +202,39 @@ void sweep_folder_record_run(struct sweep_folder *folder, const json_t *result) 
 /* Whether the current run's folder has a name that this sweep could have given it. A damaged
  * sweep.json must not make us remove any other folder. */
 static bool is_our_run_folder(const json_t *sweep) {
-  char stem[NAME_BYTES];
-  const char *name = json_text_at(sweep, "in_hand.folder");
   size_t row = json_count_at(sweep, "in_hand.row") - 1;
-  name_next_run(stem, sweep, row);
-  if (!row_at(sweep, row) || !text_starts_with(name, stem))
-    return false;
-  const char *suffix = name + strlen(stem);
-  return !suffix[0] || (suffix[0] == '-' && !suffix[1 + strspn(suffix + 1, "0123456789")]);
+  struct phrase pattern = phrase_format("%s?(-+([0-9]))", next_run_name(sweep, row).text);
+  return sweep_row(sweep, row) &&
+         fnmatch(pattern.text, json_text_at(sweep, "in_hand.folder"), FNM_EXTMATCH) == 0;
 }
 
-/* An interrupted run also has the status `corrupt` if it used wrong data, so its steps are checked.
- */
-static bool had_finished(const json_t *result) {
+/* An interrupted run is `corrupt` too if it used wrong data, so its steps are checked. */
+static bool had_finished(const char *run_folder) {
+  json_t *result = NULL;
+  run_folder_read_result(run_folder, &result, &(struct error){0});
   enum result_status status = result_status(result);
+  bool all_steps =
+      json_equal(json_at(result, "steps_completed"), json_at(result, "scenario.steps"));
+  json_decref(result);
   return status == RESULT_COMPLETED || status == RESULT_UNRECOVERABLE ||
-         (status == RESULT_CORRUPT &&
-          json_equal(json_at(result, "steps_completed"), json_at(result, "scenario.steps")));
+         (status == RESULT_CORRUPT && all_steps);
 }
 
 bool sweep_folder_recover_run(struct sweep_folder *folder, struct error *error) {
   struct path run = path_join(folder->path.text, json_text_at(folder->sweep, "in_hand.folder"));
-  struct error ignored = {CODE_OK, ""};
-  json_t *result = NULL;
-  bool ok = true;
   if (is_our_run_folder(folder->sweep) && path_is_folder(run.text)) {
     if (!folder_lock_await_ranks(run.text))
       return fail_input(error, "--out: the run in %s is still going; wait for it, or stop it",
                         run.text);
-    bool finished = run_folder_read_result(run.text, &result, &ignored) && had_finished(result);
-    json_decref(result);
-    result = finished ? run_folder_abandon(run.text, &ignored)
-                      : NULL; /* adds the outcomes of its faults */
+    /* run_folder_abandon() adds the outcomes of the run's faults. */
+    json_t *result =
+        had_finished(run.text) ? run_folder_abandon(run.text, &(struct error){0}) : NULL;
     if (result)
       sweep_folder_record_run(folder, result);
-    else
-      ok = output_folder_discard(run.text, error);
+    else if (!output_folder_discard(run.text, error))
+      return false;
+    json_decref(result);
   }
-  if (ok)
-    json_put(folder->sweep, "in_hand", json_null());
-  json_decref(result);
-  return ok;
+  json_put(folder->sweep, "in_hand", json_null());
+  return true;
 }

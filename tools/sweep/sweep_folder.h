@@ -26,8 +26,7 @@ bool sweep_folder_publish(const struct sweep_folder *folder, struct error *error
 bool sweep_folder_begin_run(struct sweep_folder *folder, size_t row, struct path *run_folder,
                             struct error *error);
 
-/* Adds the current run to its row. `result` is the run's result, or a description of its failure.
- */
+/* Adds the current run to its row. `result` is its result, or a description of its failure. */
 void sweep_folder_record_run(struct sweep_folder *folder, const json_t *result);
 
 /* Cleans up after a current run, if there is one, that may have been interrupted. A finished run is

@@ -212,15 +212,14 @@ static json_t *values_of(const struct sweep_key *key) {
 
 static bool build_identity(struct sweep_plan *plan, struct error *error) {
   json_t *scenario = resolve(plan, &(struct argv){0}, error);
-  json_t *keys = json_object();
-  plan->identity = json_pack("{ss so so so}", "version", TRAINMEM_VERSION, "keys", keys, "mpi_args",
-                             json_text(plan->arguments->mpi_args), "scenario",
-                             scenario ? scenario : json_null());
-  if (!scenario || !check_any_row_valid(plan, error))
+  if (!scenario)
     return false;
+  json_t *keys = json_object();
   for (size_t i = 0; i < plan->key_count; i++)
     json_object_set_new(keys, plan->keys[i].name, values_of(&plan->keys[i]));
-  return true;
+  plan->identity = json_pack("{ss so so so}", "version", TRAINMEM_VERSION, "keys", keys, "mpi_args",
+                             json_text(plan->arguments->mpi_args), "scenario", scenario);
+  return check_any_row_valid(plan, error);
 }
 
 bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,

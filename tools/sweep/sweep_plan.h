@@ -20,8 +20,7 @@ struct sweep_plan {
   bool checkpoints_off; /* checkpoint.every is unset, but earlier runs had it off */
 };
 
-/* Splits "a,b,c" at the commas outside brackets, braces and quotes. Free `values` even on failure.
- */
+/* Splits "a,b,c" at commas outside brackets, braces and quotes. Free `values` even on failure. */
 bool sweep_plan_split_values(const char *text, struct argv *values, struct error *error);
 
 /* Builds the plan, and refuses mistakes that affect every row. Free the plan even on failure. */
@@ -35,8 +34,7 @@ bool sweep_plan_check_size(const struct sweep_plan *plan, uint64_t repeat, struc
 /* The echo of a row's scenario, or NULL if the row is invalid. */
 json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct error *error);
 
-/* Fails if the scenario file has changed since the plan was made, because each run reads it again.
- */
+/* Fails if the scenario file, which each run reads again, has changed since the plan was made. */
 bool sweep_plan_check_unchanged(const struct sweep_plan *plan, struct error *error);
 
 /* Adds a row's arguments for `trainmem run`, except --out. */
