@@ -47,9 +47,10 @@ static void measure(enum isa isa, int code, const struct arena *arena) {
   for (uint64_t at = 0; at < region->bytes; at += SLICE_BYTES)
     seconds_of(region, STORE, at);
   for (int turn = 0; turn < TURNS; turn++) {
+    struct bandwidth_loop raw = bandwidth_loop_over(
+        isa, BANDWIDTH_READ, false, region->data + slice++ % SLICES * SLICE_BYTES, SLICE_BYTES);
     uint64_t start_ns = clock_now_ns();
-    bandwidth_pass(isa, BANDWIDTH_READ, false, region->data + slice++ % SLICES * SLICE_BYTES,
-                   SLICE_BYTES);
+    bandwidth_advance(&raw, SLICE_BYTES);
     double raw_s = clock_seconds(clock_now_ns() - start_ns);
     raw_gbps[turn] = SLICE_BYTES / raw_s / 1e9;
     for (enum work work = 0; work < WORKS; work++)

@@ -24,17 +24,12 @@ struct gpu_tables {
 };
 
 bool gpu_find(int place, struct gpu_facts *facts, struct error *error) {
-  int count = 0;
   if (!gpu_driver)
     return fail_input(error, "this trainmem was built without CUDA; build it where the CUDA "
                              "toolkit and NCCL are installed");
-  const char *problem = gpu_driver->count(&count);
-  if (!problem)
-    problem = count > 0 ? gpu_driver->examine(place % count, facts) : "CUDA sees none";
+  const char *problem = gpu_driver->examine(place, facts);
   if (problem)
     return fail_input(error, "there is no GPU to use: %s", problem);
-  facts->index = place % count;
-  facts->visible = count;
   return facts->capability >= GPU_MIN_CAPABILITY ||
          fail_input(error, "the kernels need compute capability 8.0 or later, and the %s has %d.%d",
                     facts->name, facts->capability / 10, facts->capability % 10);
@@ -211,7 +206,7 @@ bool gpu_run(struct gpu *gpu, struct gpu_op *op) {
     gpu_copy(gpu, tables->failed, pinned->failed, failed_bytes);
   if (!gpu_ok(gpu) ||
       !succeeded(gpu, gpu_driver->zero(gpu->queue, tables->results, results_bytes)) ||
-      !succeeded(gpu, gpu_driver->launch(gpu->queue, op)) ||
+      !succeeded(gpu, gpu_driver->launch(gpu->queue, op, NULL)) ||
       !succeeded(gpu,
                  gpu_driver->copy(gpu->queue, pinned->results, tables->results, results_bytes)) ||
       !await_queue(gpu) || !succeeded(gpu, gpu_driver->time_launch(gpu->queue, &ns)))
@@ -226,11 +221,15 @@ bool gpu_run(struct gpu *gpu, struct gpu_op *op) {
   return !pinned->results[0];
 }
 
-uint64_t gpu_run_probe(struct gpu *gpu, const struct gpu_probe *probe) {
+uint64_t gpu_run_probe(struct gpu *gpu, struct gpu_probe probe, void *result, uint64_t bytes) {
   uint64_t ns = 0;
-  if (gpu_ok(gpu) && succeeded(gpu, gpu_driver->launch_probe(gpu->queue, probe)) &&
+  if (result)
+    probe.to = gpu->tables->results;
+  gpu_copy(gpu, probe.to, result, bytes);
+  if (gpu_ok(gpu) && succeeded(gpu, gpu_driver->launch(gpu->queue, NULL, &probe)) &&
       await_queue(gpu))
     succeeded(gpu, gpu_driver->time_launch(gpu->queue, &ns));
+  gpu_copy(gpu, result, probe.to, bytes);
   return ns;
 }
 

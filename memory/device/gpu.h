@@ -88,8 +88,9 @@ void gpu_copy(struct gpu *gpu, void *to, const void *from, uint64_t bytes);
  * pinned->results. If it returns false, pinned->failed has the granules that were left undone. */
 bool gpu_run(struct gpu *gpu, struct gpu_op *op);
 
-/* Runs one of `probe gpu`'s kernels. Returns its nanoseconds, timed by CUDA events. */
-uint64_t gpu_run_probe(struct gpu *gpu, const struct gpu_probe *probe);
+/* Runs one of `probe gpu`'s kernels, and returns its nanoseconds, timed by CUDA events. Unless
+ * `result` is NULL, the kernel's `to` is a copy of its `bytes`, which is copied back afterwards. */
+uint64_t gpu_run_probe(struct gpu *gpu, struct gpu_probe probe, void *result, uint64_t bytes);
 
 /* hash_bytes() of a buffer on the device. */
 uint64_t gpu_hash(struct gpu *gpu, const void *buffer, uint64_t bytes);

@@ -25,12 +25,9 @@ uint64_t gpu_bandwidth_host_bytes(uint64_t bytes) {
 
 static void allocate(struct gpu_bandwidth *rates) {
   rates->from = arena_alloc(&rates->on_gpu, rates->bytes, 1);
-  arena_align(&rates->on_gpu, GPU_CHUNK_BYTES);
   rates->to = arena_alloc(&rates->on_gpu, rates->bytes, 1);
-  arena_align(&rates->on_gpu, GPU_CHUNK_BYTES);
   rates->check = arena_alloc(&rates->on_gpu, rates->bytes / SECDED_SHARE, 1);
   rates->scratch = arena_alloc(&rates->on_gpu, CUB_SCRATCH_BYTES, 1);
-  rates->total = arena_alloc(&rates->on_gpu, 1, sizeof *rates->total);
 }
 
 bool gpu_bandwidth_open(struct gpu_bandwidth *rates, struct gpu *gpu, uint64_t bytes,
@@ -50,25 +47,6 @@ void gpu_bandwidth_close(struct gpu_bandwidth *rates) {
   arena_unmap(&rates->pageable);
 }
 
-static bool is_transfer(enum gpu_rate rate) {
-  return rate >= RATE_PINNED_TO_GPU;
-}
-
-static uint64_t span_bytes(const struct gpu_bandwidth *rates) {
-  return is_transfer(rates->rate) ? gpu_bandwidth_host_bytes(rates->bytes) : rates->bytes;
-}
-
-uint64_t gpu_bandwidth_pass_bytes(const struct gpu_bandwidth *rates) {
-  if (rates->rate == RATE_SECDED_UPDATE) /* it loads all four arrays, and stores three */
-    return rates->bytes / UPDATED_ARRAYS * 7;
-  return rates->rate == RATE_COPY || rates->rate == RATE_MEMCPY ? 2 * rates->bytes
-                                                                : span_bytes(rates);
-}
-
-static uint8_t *host_buffer(const struct gpu_bandwidth *rates) {
-  return rates->rate <= RATE_PINNED_FROM_GPU ? rates->pinned.base : rates->pageable.base;
-}
-
 static struct gpu_array source_at(const struct gpu_bandwidth *rates, uint64_t offset) {
   bool coded = rates->rate == RATE_SECDED_READ || rates->rate == RATE_SECDED_UPDATE;
   return (struct gpu_array){rates->from + offset,
@@ -81,9 +59,11 @@ static uint64_t run(struct gpu_bandwidth *rates, struct gpu_op op) {
   return rates->gpu->pinned->results[1];
 }
 
-static uint64_t sum_of(struct gpu_bandwidth *rates, struct gpu_array array) {
-  return run(rates,
-             (struct gpu_op){.kind = GPU_SUM, .bytes = span_bytes(rates), .arrays = {array}});
+/* Clears `sound` unless the array adds up to what was written to the source. */
+static void check_sum(struct gpu_bandwidth *rates, struct gpu_array array) {
+  struct gpu_op op = {.kind = GPU_SUM, .bytes = rates->copy.bytes, .arrays = {array}};
+  if (run(rates, op) != rates->expected)
+    rates->sound = false;
 }
 
 static uint64_t fill(struct gpu_bandwidth *rates, struct gpu_array array, uint64_t bytes,
@@ -125,70 +105,66 @@ static void fetch_samples(const struct gpu_bandwidth *rates, uint8_t (*samples)[
              GPU_CHUNK_BYTES);
 }
 
+/* Redirects one end of the copy to the host, and fills that buffer. */
+static void begin_transfer(struct gpu_bandwidth *rates) {
+  uint8_t *host = rates->rate <= RATE_PINNED_FROM_GPU ? rates->pinned.base : rates->pageable.base;
+  if (rates->rate == RATE_PINNED_TO_GPU || rates->rate == RATE_PAGEABLE_TO_GPU) {
+    gpu_copy(rates->gpu, host, rates->from, rates->copy.bytes);
+    rates->copy.from = host;
+  } else {
+    rates->copy.to = memset(host, 0, rates->copy.bytes);
+  }
+}
+
 void gpu_bandwidth_begin(struct gpu_bandwidth *rates, enum gpu_rate rate) {
+  bool transfers = rate >= RATE_PINNED_TO_GPU;
+  uint64_t bytes = transfers ? gpu_bandwidth_host_bytes(rates->bytes) : rates->bytes;
   rates->rate = rate;
+  rates->copy = (struct gpu_probe){
+      .kind = GPU_PROBE_MEMCPY, .to = rates->to, .from = rates->from, .bytes = bytes};
+  rates->pass_bytes = rate == RATE_COPY || rate == RATE_MEMCPY ? 2 * bytes : bytes;
   rates->passes = 0;
   rates->sound = true;
   rates->expected = rate == RATE_SUM || rate == RATE_CUB_SUM
                         ? fill_with_ones(rates)
-                        : fill(rates, source_at(rates, 0), span_bytes(rates), false);
+                        : fill(rates, source_at(rates, 0), bytes, false);
   fill(rates, (struct gpu_array){rates->to, NULL}, rates->bytes, true);
-  if (rate == RATE_SECDED_UPDATE) { /* a second moment is never negative */
+  if (rate == RATE_SECDED_UPDATE) {
+    rates->pass_bytes = bytes / UPDATED_ARRAYS * 7; /* it loads four arrays, and stores three */
+    /* A second moment is never negative. */
     fill(rates, update_of(rates).arrays[2], update_of(rates).bytes, true);
     fetch_samples(rates, rates->samples);
   }
-  if (rate == RATE_PINNED_TO_GPU || rate == RATE_PAGEABLE_TO_GPU)
-    gpu_copy(rates->gpu, host_buffer(rates), rates->from, span_bytes(rates));
-  else if (is_transfer(rate))
-    memset(host_buffer(rates), 0, span_bytes(rates));
+  if (transfers)
+    begin_transfer(rates);
 }
 
-static uint64_t pass_by_kernel(struct gpu_bandwidth *rates) {
-  uint64_t before_ns = rates->gpu->counts.kernel_ns;
-  if (rates->rate == RATE_SECDED_UPDATE)
-    run(rates, update_of(rates));
-  else if (rates->rate == RATE_COPY)
-    run(rates, (struct gpu_op){.kind = GPU_COPY,
-                               .bytes = rates->bytes,
-                               .arrays = {{rates->to}, {rates->from}}});
-  else if (sum_of(rates, source_at(rates, 0)) != rates->expected)
-    rates->sound = false;
-  return rates->gpu->counts.kernel_ns - before_ns;
-}
-
-static uint64_t pass_of_floats(struct gpu_bandwidth *rates) {
+static uint64_t sum_floats(struct gpu_bandwidth *rates, enum gpu_probe_kind kind) {
+  struct gpu_probe sum = {
+      .kind = kind, .from = rates->from, .bytes = rates->bytes, .scratch = rates->scratch};
   float total = 0;
-  gpu_copy(rates->gpu, rates->total, &total, sizeof total);
-  uint64_t ns = gpu_run_probe(
-      rates->gpu,
-      &(struct gpu_probe){.kind = rates->rate == RATE_SUM ? GPU_PROBE_SUM : GPU_PROBE_CUB_SUM,
-                          .to = rates->total,
-                          .from = rates->from,
-                          .bytes = rates->bytes,
-                          .scratch = rates->scratch});
-  gpu_copy(rates->gpu, &total, rates->total, sizeof total);
+  uint64_t ns = gpu_run_probe(rates->gpu, sum, &total, sizeof total);
   rates->sound &= total == (float)rates->expected;
   return ns;
 }
 
-static bool is_from_gpu(enum gpu_rate rate) {
-  return rate == RATE_PINNED_FROM_GPU || rate == RATE_PAGEABLE_FROM_GPU;
-}
-
 uint64_t gpu_bandwidth_pass(struct gpu_bandwidth *rates) {
   enum gpu_rate rate = rates->rate;
+  uint64_t before_ns = rates->gpu->counts.kernel_ns;
   rates->passes++;
   if (rate == RATE_SUM || rate == RATE_CUB_SUM)
-    return pass_of_floats(rates);
-  if (rate != RATE_MEMCPY && !is_transfer(rate))
-    return pass_by_kernel(rates);
-  struct gpu_probe copy = {
-      .kind = GPU_PROBE_MEMCPY, .to = rates->to, .from = rates->from, .bytes = span_bytes(rates)};
-  if (is_from_gpu(rate))
-    copy.to = host_buffer(rates);
-  else if (is_transfer(rate))
-    copy.from = host_buffer(rates);
-  return gpu_run_probe(rates->gpu, &copy);
+    return sum_floats(rates, rate == RATE_SUM ? GPU_PROBE_SUM : GPU_PROBE_CUB_SUM);
+  if (rate == RATE_MEMCPY || rate >= RATE_PINNED_TO_GPU)
+    return gpu_run_probe(rates->gpu, rates->copy, NULL, 0);
+  if (rate == RATE_SECDED_UPDATE)
+    run(rates, update_of(rates));
+  else if (rate == RATE_COPY)
+    run(rates, (struct gpu_op){.kind = GPU_COPY,
+                               .bytes = rates->bytes,
+                               .arrays = {{rates->to}, {rates->from}}});
+  else
+    check_sum(rates, source_at(rates, 0));
+  return rates->gpu->counts.kernel_ns - before_ns;
 }
 
 /* Each pass has verified the check bits that the pass before it stored. This checks the values
@@ -209,40 +185,9 @@ static bool update_matches_cpu(struct gpu_bandwidth *rates) {
 
 bool gpu_bandwidth_verify(struct gpu_bandwidth *rates) {
   enum gpu_rate rate = rates->rate;
-  if (is_from_gpu(rate))
-    gpu_copy(rates->gpu, rates->to, host_buffer(rates), span_bytes(rates));
-  if (rate == RATE_COPY || rate == RATE_MEMCPY || is_transfer(rate))
-    return sum_of(rates, (struct gpu_array){rates->to, NULL}) == rates->expected && rates->sound;
+  if (rates->copy.to != rates->to)
+    gpu_copy(rates->gpu, rates->to, rates->copy.to, rates->copy.bytes);
+  if (rate == RATE_COPY || rate == RATE_MEMCPY || rate >= RATE_PINNED_TO_GPU)
+    check_sum(rates, (struct gpu_array){rates->to, NULL});
   return rates->sound && (rate != RATE_SECDED_UPDATE || update_matches_cpu(rates));
-}
-
-bool gpu_chase_cluster(struct gpu_bandwidth *rates, uint32_t blocks, struct chase_timing *timings) {
-  bool sound = true;
-  uint64_t bytes = (uint64_t)blocks * blocks * sizeof *timings;
-  memset(timings, 0, bytes);
-  gpu_copy(rates->gpu, rates->scratch, timings, bytes);
-  gpu_run_probe(rates->gpu, &(struct gpu_probe){.kind = GPU_PROBE_CHASE,
-                                                .to = rates->scratch,
-                                                .cluster_blocks = blocks,
-                                                .clusters = 1});
-  gpu_copy(rates->gpu, timings, rates->scratch, bytes);
-  for (uint32_t i = 0; i < blocks * blocks; i++)
-    sound &= timings[i].last_link == CHAIN_LOADS * CHAIN_STRIDE % CHAIN_LINKS;
-  return sound;
-}
-
-uint64_t gpu_read_ring(struct gpu_bandwidth *rates, struct gpu_probe probe) {
-  uint32_t words = RING_THREADS * probe.access_bytes / sizeof(uint32_t);
-  uint32_t expected = 0;
-  uint32_t total = 0;
-  probe.to = rates->total;
-  gpu_copy(rates->gpu, rates->total, &total, sizeof total);
-  uint64_t ns = gpu_run_probe(rates->gpu, &probe);
-  gpu_copy(rates->gpu, &total, rates->total, sizeof total);
-  /* A block's words are consecutive multiples of its first word, so their sum has a closed form. */
-  for (uint32_t block = 0; block < probe.cluster_blocks; block++)
-    expected += ring_weight(block) * ring_word((block + 1) % probe.cluster_blocks, 0) *
-                (words * (words + 1) / 2);
-  rates->sound &= total == expected * RING_TURNS * probe.clusters;
-  return ns;
 }

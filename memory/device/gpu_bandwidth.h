@@ -13,7 +13,7 @@ enum gpu_rate {
   RATE_MEMCPY,
   RATE_SECDED_READ,
   RATE_SECDED_UPDATE,
-  RATE_PINNED_TO_GPU,
+  RATE_PINNED_TO_GPU, /* this and the rest are transfers */
   RATE_PINNED_FROM_GPU,
   RATE_PAGEABLE_TO_GPU,
   RATE_PAGEABLE_FROM_GPU,
@@ -33,10 +33,11 @@ struct gpu_bandwidth {
   uint64_t bytes;
   struct arena on_gpu, pinned, pageable;
   uint8_t *from, *to, *check, *scratch;
-  float *total;
 
   /* The current measurement. */
   enum gpu_rate rate;
+  struct gpu_probe copy; /* what a pass moves, if it is a copy */
+  uint64_t pass_bytes;   /* read plus written; a transfer to or from the host counts once */
   uint64_t passes, expected;
   bool sound; /* every result so far was right */
   uint8_t samples[4][GPU_CHUNK_BYTES] __attribute__((aligned(16))); /* the update's last chunks */
@@ -56,15 +57,5 @@ void gpu_bandwidth_close(struct gpu_bandwidth *rates);
 void gpu_bandwidth_begin(struct gpu_bandwidth *rates, enum gpu_rate rate);
 uint64_t gpu_bandwidth_pass(struct gpu_bandwidth *rates);
 bool gpu_bandwidth_verify(struct gpu_bandwidth *rates);
-
-/* The data that a pass reads plus what it writes. A transfer to or from the host counts once. */
-uint64_t gpu_bandwidth_pass_bytes(const struct gpu_bandwidth *rates);
-
-/* Runs GPU_PROBE_CHASE, and fills `timings` by reader and then holder. Returns whether it verified.
- */
-bool gpu_chase_cluster(struct gpu_bandwidth *rates, uint32_t blocks, struct chase_timing *timings);
-
-/* Runs one pass of GPU_PROBE_RING, and returns its nanoseconds. A wrong result clears `sound`. */
-uint64_t gpu_read_ring(struct gpu_bandwidth *rates, struct gpu_probe probe);
 
 #endif

@@ -20,8 +20,7 @@ struct gpu_facts {
 struct gpu_queue;
 
 struct gpu_driver {
-  const char *(*count)(int *count);
-  const char *(*examine)(int index, struct gpu_facts *facts);
+  const char *(*examine)(int place, struct gpu_facts *facts); /* see gpu_find() */
   const char *(*open)(const struct gpu_facts *facts, struct gpu_queue **queue);
   void (*close)(struct gpu_queue *queue);
 
@@ -31,11 +30,12 @@ struct gpu_driver {
 
   const char *(*copy)(struct gpu_queue *queue, void *to, const void *from, uint64_t bytes);
   const char *(*zero)(struct gpu_queue *queue, void *memory, uint64_t bytes);
-  const char *(*launch)(struct gpu_queue *queue, const struct gpu_op *op);
-  const char *(*launch_probe)(struct gpu_queue *queue, const struct gpu_probe *probe);
+  /* Launches `op` or, if that is NULL, `probe`. */
+  const char *(*launch)(struct gpu_queue *queue, const struct gpu_op *op,
+                        const struct gpu_probe *probe);
   int (*clusters)(uint32_t cluster_blocks); /* see gpu_probe_clusters() */
   const char *(*poll)(struct gpu_queue *queue, bool *done);
-  /* How long the last launch or probe took, by CUDA events. */
+  /* How long the last launch took, by CUDA events. */
   const char *(*time_launch)(struct gpu_queue *queue, uint64_t *ns);
 };
 

@@ -15,19 +15,17 @@ static const char *problem_of(cudaError_t status) {
   return status == cudaSuccess ? NULL : cudaGetErrorString(status);
 }
 
-/* When no driver is installed, the runtime reports that the driver is too old. */
-static const char *count_devices(int *count) {
-  cudaError_t status = cudaGetDeviceCount(count);
-  return status == cudaErrorInsufficientDriver
-             ? "NVIDIA's driver is missing, or too old for the CUDA that trainmem was built with"
-             : problem_of(status);
-}
-
-static const char *examine(int index, struct gpu_facts *facts) {
+static const char *examine(int place, struct gpu_facts *facts) {
   struct cudaDeviceProp properties;
+  int count = 0;
   int khz = 0;
   int bits = 0;
-  cudaError_t status = cudaSuccess;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) /* which is also reported if there is none */
+    return "NVIDIA's driver is missing, or too old for the CUDA that trainmem was built with";
+  if (status || count == 0)
+    return status ? problem_of(status) : "CUDA sees none";
+  int index = place % count;
   if ((status = cudaGetDeviceProperties(&properties, index)) ||
       (status = cudaDeviceGetAttribute(&khz, cudaDevAttrMemoryClockRate, index)) ||
       (status = cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, index)))
@@ -36,7 +34,9 @@ static const char *examine(int index, struct gpu_facts *facts) {
                               .cache_bytes = (uint64_t)properties.l2CacheSize,
                               .peak_gbps = 2.0 * khz * bits / 8e6, /* two transfers a clock */
                               .capability = 10 * properties.major + properties.minor,
-                              .multiprocessors = properties.multiProcessorCount};
+                              .multiprocessors = properties.multiProcessorCount,
+                              .index = index,
+                              .visible = count};
   text_format(facts->name, sizeof facts->name, "%s", properties.name);
   memcpy(facts->uuid, properties.uuid.bytes, sizeof facts->uuid);
   return NULL;
@@ -83,25 +83,21 @@ static const char *zero(struct gpu_queue *queue, void *memory, uint64_t bytes) {
 }
 
 /* A launch reports failure only through cudaGetLastError(), so any older error is cleared first. */
-static const char *launch(struct gpu_queue *queue, const struct gpu_op *op) {
+static const char *launch(struct gpu_queue *queue, const struct gpu_op *op,
+                          const struct gpu_probe *probe) {
   cudaError_t status = cudaEventRecord(queue->start, queue->stream);
   if (status != cudaSuccess)
     return problem_of(status);
   cudaGetLastError();
-  gpu_kernels_launch(op, queue->multiprocessors, queue->stream);
-  status = cudaGetLastError();
-  return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
-}
-
-static const char *launch_probe(struct gpu_queue *queue, const struct gpu_probe *probe) {
-  cudaError_t status = cudaEventRecord(queue->start, queue->stream);
-  if (status != cudaSuccess)
-    return problem_of(status);
-  cudaGetLastError();
-  status =
-      probe->kind == GPU_PROBE_MEMCPY
-          ? cudaMemcpyAsync(probe->to, probe->from, probe->bytes, cudaMemcpyDefault, queue->stream)
-          : (cudaError_t)gpu_probe_launch(probe, queue->multiprocessors, queue->stream);
+  if (op) {
+    gpu_kernels_launch(op, queue->multiprocessors, queue->stream);
+    status = cudaGetLastError();
+  } else if (probe->kind == GPU_PROBE_MEMCPY) {
+    status =
+        cudaMemcpyAsync(probe->to, probe->from, probe->bytes, cudaMemcpyDefault, queue->stream);
+  } else {
+    status = (cudaError_t)gpu_probe_launch(probe, queue->multiprocessors, queue->stream);
+  }
   return problem_of(status ? status : cudaEventRecord(queue->end, queue->stream));
 }
 
@@ -119,8 +115,7 @@ static const char *time_launch(struct gpu_queue *queue, uint64_t *ns) {
 }
 
 const struct gpu_driver *const gpu_driver =
-    &(const struct gpu_driver){.count = count_devices,
-                               .examine = examine,
+    &(const struct gpu_driver){.examine = examine,
                                .open = open_queue,
                                .close = close_queue,
                                .allocate = allocate,
@@ -128,7 +123,6 @@ const struct gpu_driver *const gpu_driver =
                                .copy = copy,
                                .zero = zero,
                                .launch = launch,
-                               .launch_probe = launch_probe,
                                .clusters = gpu_probe_clusters,
                                .poll = poll_queue,
                                .time_launch = time_launch};

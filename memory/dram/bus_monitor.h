@@ -1,16 +1,33 @@
-/* Watches the addresses that a rank's regions put on the modelled memory bus. It feeds them to the
- * row-buffer model, and records a window of them as a trace for other simulators. */
+/* Watches the addresses that a rank's regions put on the modelled memory bus. It models the row
+ * buffers of DRAM, and records a window of the addresses as a trace for other simulators.
+ *
+ * Every burst that is loaded or stored reaches DRAM, in program order: there is no processor cache
+ * and no reordering. A bank keeps its row open until another is wanted or a refresh closes all. */
 #ifndef MEMORY_DRAM_BUS_MONITOR_H
 #define MEMORY_DRAM_BUS_MONITOR_H
 
+#include "base/arena.h"
 #include "memory/damage.h"
-#include "memory/dram/row_buffer.h"
+#include "memory/dram/geometry.h"
 
+enum { BURST_BYTES = 64 };
 enum { BUS_STORE = 1 }; /* added to the recorded address of a burst that is a store */
+
+/* Which row a burst finds open in its bank: its own, none, or another. */
+enum row_outcome { ROW_HIT, ROW_EMPTY, ROW_CONFLICT, ROW_OUTCOMES };
+extern const char *const row_outcome_names[ROW_OUTCOMES + 1];
 
 struct bus_monitor {
   bool modelling, recording; /* the caller turns the row-buffer model and the trace on and off */
-  struct row_buffer_model rows;
+  struct dram dram;
+  uint64_t refresh_every; /* bursts; 0 for never */
+  uint64_t until_refresh;
+  uint64_t refreshes; /* counted from 1 */
+  uint64_t bank_count;
+  struct open_row {
+    uint64_t row;
+    uint64_t since_refresh; /* the value of `refreshes` when the row was opened */
+  } * banks;
   uint64_t outcomes[REGION_COUNT][ROW_OUTCOMES];
   uint64_t *window;            /* the trace: an address for each burst */
   uint64_t skip;               /* bursts still to pass before the trace starts */
@@ -23,6 +40,7 @@ struct bus_options {
   uint64_t skip, capacity;
 };
 
+/* Models the banks of the addresses below `bytes`. Higher addresses wrap around onto them. */
 void bus_monitor_allocate(struct bus_monitor *bus, const struct bus_options *options,
                           uint64_t bytes, struct arena *arena);
 

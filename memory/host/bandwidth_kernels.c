@@ -40,10 +40,6 @@ uint64_t bandwidth_pass_bytes(const struct bandwidth_loop *loop) {
   return loop->array_bytes * shapes[loop->kind].accesses;
 }
 
-uint64_t bandwidth_left_in_pass(const struct bandwidth_loop *loop) {
-  return loop->at ? (loop->array_bytes - loop->at) * shapes[loop->kind].accesses : 0;
-}
-
 static void run_kernel(struct bandwidth_loop *loop, uint64_t bytes) {
   const struct bandwidth_kernels *kernels = loop->kernels;
   uint8_t *first = loop->buffer + loop->at;
@@ -84,12 +80,6 @@ uint64_t bandwidth_advance(struct bandwidth_loop *loop, uint64_t bytes) {
   return distance * accesses;
 }
 
-uint64_t bandwidth_pass(enum isa isa, enum bandwidth_kind kind, bool bypass, void *buffer,
-                        size_t bytes) {
-  struct bandwidth_loop loop = bandwidth_loop_over(isa, kind, bypass, buffer, bytes);
-  return bandwidth_advance(&loop, bandwidth_pass_bytes(&loop));
-}
-
 void bandwidth_copy_nontemporal(void *to, const void *from, size_t bytes) {
   const struct bandwidth_kernels *kernels = by_isa[isa_best()];
   size_t head = min_u64(bytes, -(uintptr_t)to % 64);
@@ -103,12 +93,11 @@ void bandwidth_copy_nontemporal(void *to, const void *from, size_t bytes) {
 /* The rest verifies the kernels' work. The input data is a function of position, and the expected
  * results are computed without the kernels. */
 
-enum { PIECE_WORDS = 512, PIECE_BYTES = PIECE_WORDS * sizeof(uint64_t) };
-enum { PIECES_PER_KEEPALIVE = 256 };
+enum { KEEPALIVE_BYTES = 1 << 20 };
 
-union piece {
-  uint64_t words[PIECE_WORDS];
-  float floats[2 * PIECE_WORDS];
+union unit {
+  uint64_t words[BANDWIDTH_UNIT_BYTES / sizeof(uint64_t)];
+  float floats[BANDWIDTH_UNIT_BYTES / sizeof(float)];
 };
 
 static uint64_t word_at(uint64_t index) {
@@ -123,89 +112,75 @@ static float float_at(uint64_t index) {
   return (float)(int32_t)(1 + ((bits ^ bits >> 15) * UINT32_C(0x85ebca6b) >> 28));
 }
 
+static uint64_t buffer_bytes(const struct bandwidth_loop *loop) {
+  return loop->array_bytes * shapes[loop->kind].arrays;
+}
+
 /* The bytes that the kernel reads. Any output array follows them. */
 static uint64_t input_bytes(const struct bandwidth_loop *loop) {
-  return loop->array_bytes * (loop->kind == BANDWIDTH_TRIAD ? 2 : 1);
+  return max_u64(loop->array_bytes, buffer_bytes(loop) - loop->array_bytes);
 }
 
-static uint64_t output_bytes(const struct bandwidth_loop *loop) {
-  return loop->kind == BANDWIDTH_COPY || loop->kind == BANDWIDTH_TRIAD ? loop->array_bytes : 0;
-}
-
-/* What must be at `offset` among the inputs, after the passes so far. */
-static void make_input(const struct bandwidth_loop *loop, uint64_t offset, union piece *piece) {
+/* What must be at `offset` in the buffer, after the passes so far. */
+static void make_unit(const struct bandwidth_loop *loop, uint64_t offset, union unit *unit) {
+  bool is_output = offset >= input_bytes(loop);
+  uint64_t source = is_output ? offset - input_bytes(loop) : offset;
   uint64_t added = loop->kind == BANDWIDTH_UPDATE ? loop->passes : 0;
   if (loop->kind == BANDWIDTH_SUM || loop->kind == BANDWIDTH_TRIAD)
-    for (uint64_t i = 0; i < COUNT_OF(piece->floats); i++)
-      piece->floats[i] = float_at(offset / sizeof(float) + i);
+    for (uint64_t i = 0; i < COUNT_OF(unit->floats); i++)
+      unit->floats[i] = float_at(source / sizeof(float) + i);
   else
-    for (uint64_t i = 0; i < PIECE_WORDS; i++)
-      piece->words[i] = word_at(offset / sizeof(uint64_t) + i) + added;
+    for (uint64_t i = 0; i < COUNT_OF(unit->words); i++)
+      unit->words[i] = word_at(source / sizeof(uint64_t) + i) + added;
+  if (loop->kind == BANDWIDTH_TRIAD && is_output)
+    for (uint64_t i = 0; i < COUNT_OF(unit->floats); i++)
+      unit->floats[i] +=
+          BANDWIDTH_SCALE * float_at((source + loop->array_bytes) / sizeof(float) + i);
 }
 
-static void make_output(const struct bandwidth_loop *loop, uint64_t offset, union piece *piece) {
-  uint64_t scaled_from = (loop->array_bytes + offset) / sizeof(float);
-  make_input(loop, offset, piece);
-  if (loop->kind == BANDWIDTH_TRIAD)
-    for (uint64_t i = 0; i < COUNT_OF(piece->floats); i++)
-      piece->floats[i] += BANDWIDTH_SCALE * float_at(scaled_from + i);
-}
-
-static void expect(struct bandwidth_loop *loop, const union piece *piece, uint64_t bytes) {
+static void expect(struct bandwidth_loop *loop, const union unit *unit) {
   int32_t sum = 0;
   if (loop->kind == BANDWIDTH_READ)
-    for (uint64_t i = 0; i < bytes / sizeof(uint64_t); i++)
-      loop->expected.parity ^= piece->words[i];
+    for (uint64_t i = 0; i < COUNT_OF(unit->words); i++)
+      loop->expected.parity ^= unit->words[i];
   else if (loop->kind == BANDWIDTH_SUM)
-    for (uint64_t i = 0; i < bytes / sizeof(float); i++)
-      sum += (int32_t)piece->floats[i];
+    for (uint64_t i = 0; i < COUNT_OF(unit->floats); i++)
+      sum += (int32_t)unit->floats[i];
   loop->expected.sum += sum;
 }
 
-static void keepalive_at(struct keepalive keepalive, uint64_t offset) {
-  if (offset / PIECE_BYTES % PIECES_PER_KEEPALIVE == 0)
-    keepalive_call(keepalive);
-}
-
 void bandwidth_prepare(struct bandwidth_loop *loop, struct keepalive keepalive) {
-  union piece piece;
-  for (uint64_t at = 0; at < input_bytes(loop); at += PIECE_BYTES) {
-    uint64_t bytes = min_u64(PIECE_BYTES, input_bytes(loop) - at);
-    make_input(loop, at, &piece);
-    expect(loop, &piece, bytes);
-    memcpy(loop->buffer + at, &piece, bytes);
-    keepalive_at(keepalive, at);
+  union unit unit;
+  for (uint64_t at = 0; at < buffer_bytes(loop); at += sizeof unit) {
+    if (at < input_bytes(loop))
+      make_unit(loop, at, &unit);
+    else
+      memset(&unit, 0xff, sizeof unit);
+    expect(loop, &unit);
+    memcpy(loop->buffer + at, &unit, sizeof unit);
+    if (at % KEEPALIVE_BYTES == 0)
+      keepalive_call(keepalive);
   }
-  for (uint64_t at = 0; at < output_bytes(loop); at += PIECE_BYTES) {
-    memset(loop->buffer + input_bytes(loop) + at, 0xff,
-           min_u64(PIECE_BYTES, output_bytes(loop) - at));
-    keepalive_at(keepalive, at);
-  }
-}
-
-static bool compare(const struct bandwidth_loop *loop, bool output, struct keepalive keepalive,
-                    struct error *error) {
-  uint64_t from = output ? input_bytes(loop) : 0;
-  uint64_t bytes = output ? output_bytes(loop) : input_bytes(loop);
-  union piece piece;
-  for (uint64_t at = 0; at < bytes; at += PIECE_BYTES) {
-    (output ? make_output : make_input)(loop, at, &piece);
-    if (memcmp(loop->buffer + from + at, &piece, min_u64(PIECE_BYTES, bytes - at)) != 0)
-      return fail_system(error, "%s left wrong data within %d bytes after offset %" PRIu64,
-                         bandwidth_kind_names[loop->kind], PIECE_BYTES, from + at);
-    keepalive_at(keepalive, at);
-  }
-  return true;
 }
 
 bool bandwidth_verify(struct bandwidth_loop *loop, struct keepalive keepalive,
                       struct error *error) {
   while (loop->at > 0 || loop->passes == 0) {
-    bandwidth_advance(loop, loop->at ? min_u64(MIB, bandwidth_left_in_pass(loop)) : 1);
+    uint64_t left = (loop->array_bytes - loop->at) * shapes[loop->kind].accesses;
+    bandwidth_advance(loop, min_u64(KEEPALIVE_BYTES, left));
     keepalive_call(keepalive);
   }
   if (loop->wrong_passes > 0)
     return fail_system(error, "%s gave a wrong result in %" PRIu64 " of %" PRIu64 " passes",
                        bandwidth_kind_names[loop->kind], loop->wrong_passes, loop->passes);
-  return compare(loop, false, keepalive, error) && compare(loop, true, keepalive, error);
+  union unit unit;
+  for (uint64_t at = 0; at < buffer_bytes(loop); at += sizeof unit) {
+    make_unit(loop, at, &unit);
+    if (memcmp(loop->buffer + at, &unit, sizeof unit) != 0)
+      return fail_system(error, "%s left wrong data within %zu bytes after offset %" PRIu64,
+                         bandwidth_kind_names[loop->kind], sizeof unit, at);
+    if (at % KEEPALIVE_BYTES == 0)
+      keepalive_call(keepalive);
+  }
+  return true;
 }

@@ -65,11 +65,6 @@ struct bandwidth_loop bandwidth_loop_over(enum isa isa, enum bandwidth_kind kind
  * whole units, and returns how much it moved. */
 uint64_t bandwidth_pass_bytes(const struct bandwidth_loop *loop);
 uint64_t bandwidth_advance(struct bandwidth_loop *loop, uint64_t bytes);
-uint64_t bandwidth_left_in_pass(const struct bandwidth_loop *loop); /* 0 between passes */
-
-/* Makes one whole pass over a buffer, and returns the bytes moved. */
-uint64_t bandwidth_pass(enum isa isa, enum bandwidth_kind kind, bool bypass, void *buffer,
-                        size_t bytes);
 
 /* Fills the buffer of a loop that has not started, and sets the result that each pass must give. */
 void bandwidth_prepare(struct bandwidth_loop *loop, struct keepalive keepalive);

@@ -2,48 +2,38 @@
 
 #include <dirent.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
+#include "base/array.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "memory/host/host.h"
 
-static bool read_line(const struct edac *edac, const char *folder, const char *name, char *out,
-                      size_t size) {
-  FILE *file = fopen(path_join(path_join(edac->root.text, folder).text, name).text, "re");
-  bool ok = file && fgets(out, (int)size, file);
-  if (file)
-    fclose(file);
-  out[ok ? strcspn(out, "\n") : 0] = '\0';
-  return out[0];
-}
-
+/* Leaves `counts` as they are unless both can be read. */
 static bool read_counts(const struct edac *edac, const struct edac_source *source,
                         struct edac_counts *counts) {
-  char corrected[32];
-  char uncorrected[32];
-  if (!read_line(edac, source->folder, source->is_controller ? "ce_count" : "dimm_ce_count",
-                 corrected, sizeof corrected) ||
-      !read_line(edac, source->folder, source->is_controller ? "ue_count" : "dimm_ue_count",
-                 uncorrected, sizeof uncorrected))
+  struct path folder = path_join(edac->root.text, source->folder);
+  struct edac_counts now = {
+      host_read_figure(folder.text, source->is_controller ? "ce_count" : "dimm_ce_count", "",
+                       UINT64_MAX),
+      host_read_figure(folder.text, source->is_controller ? "ue_count" : "dimm_ue_count", "",
+                       UINT64_MAX)};
+  if (now.corrected == UINT64_MAX || now.uncorrected == UINT64_MAX)
     return false;
-  *counts = (struct edac_counts){strtoull(corrected, NULL, 10), strtoull(uncorrected, NULL, 10)};
+  *counts = now;
   return true;
 }
 
+/* A source without a label goes by its folder's name. One without counters is left out. */
 static bool add_source(struct edac *edac, const char *folder, bool is_controller) {
   struct edac_source source = {.is_controller = is_controller};
   text_format(source.folder, sizeof source.folder, "%s", folder);
-  if (!read_line(edac, folder, "dimm_label", source.label, sizeof source.label))
+  FILE *label = fopen(path_join(path_join(edac->root.text, folder).text, "dimm_label").text, "re");
+  if (!label || fscanf(label, "%79[^\n]", source.label) != 1)
     text_format(source.label, sizeof source.label, "%s", folder);
-  if (!read_counts(edac, &source, &source.seen))
-    return true;
-  struct edac_source *sources = realloc(edac->sources, (edac->count + 1) * sizeof source);
-  if (sources) {
-    edac->sources = sources;
-    sources[edac->count++] = source;
-  }
-  return sources != NULL;
+  if (label)
+    fclose(label);
+  return !read_counts(edac, &source, &source.seen) ||
+         ARRAY_APPEND(edac->sources, edac->count, source);
 }
 
 /* Adds the controllers under the root, or the DIMMs of one. Some drivers call a DIMM a rank. */
@@ -90,8 +80,6 @@ void edac_poll(struct edac *edac, edac_listener *listener, void *context) {
       explained.corrected += rise.corrected;
       explained.uncorrected += rise.uncorrected;
     }
-    edac->risen.corrected += rise.corrected;
-    edac->risen.uncorrected += rise.uncorrected;
     if (rise.corrected || rise.uncorrected)
       listener(context, source->label, rise);
   }
@@ -99,6 +87,5 @@ void edac_poll(struct edac *edac, edac_listener *listener, void *context) {
 
 void edac_close(struct edac *edac) {
   free(edac->sources);
-  edac->sources = NULL;
-  edac->count = 0;
+  *edac = (struct edac){0};
 }

@@ -21,7 +21,6 @@ struct edac {
   struct path root;
   struct edac_source *sources; /* each controller's DIMMs, and then the controller */
   size_t count;                /* 0 where the machine has no counters */
-  struct edac_counts risen;    /* errors counted since edac_open() */
 };
 
 typedef void edac_listener(void *context, const char *label, struct edac_counts rise);

@@ -1,10 +1,11 @@
 #include "memory/host/host.h"
 
 #include <hwloc.h>
+#include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/files.h"
 #include "base/hostname.h"
@@ -12,60 +13,54 @@
 #include "base/random.h"
 #include "base/text.h"
 
-/* The number after `label` at the start of a line of folder/name. */
-static bool read_figure(const char *folder, const char *name, const char *label, uint64_t *out) {
+uint64_t host_read_figure(const char *folder, const char *name, const char *label,
+                          uint64_t fallback) {
   FILE *file = fopen(path_join(folder, name).text, "re");
   char line[256];
-  bool found = false;
-  while (file && !found && fgets(line, sizeof line, file)) {
-    if (text_starts_with(line, label)) {
-      char *end = NULL;
-      uint64_t figure = strtoull(line + strlen(label), &end, 10);
-      found = end != line + strlen(label);
-      if (found)
-        *out = figure;
-    }
-  }
+  while (file && fgets(line, sizeof line, file))
+    if (text_starts_with(line, label) && sscanf(line + strlen(label), "%" SCNu64, &fallback) == 1)
+      break;
   if (file)
     fclose(file);
-  return found;
+  return fallback;
 }
 
 static uint64_t read_kib(const char *folder, const char *name, const char *label) {
-  uint64_t kib = 0;
-  read_figure(folder, name, label, &kib);
-  return kib * KIB;
+  return KIB * host_read_figure(folder, name, label, 0);
 }
 
+/* Where one version of cgroups keeps its figures. */
 struct cgroup_files {
-  const char *mount, *usage, *reclaimable[2];
-  const char *limits[2]; /* files; the second may be NULL */
-  const char *inherited; /* a line of memory.stat with the least limit above, or NULL */
+  const char *mount, *usage;
+  const char *reclaimable[2]; /* lines of memory.stat */
+  struct {
+    const char *file, *label;
+  } limits[2];
 };
 
-/* A file that is absent, or that says "max", sets no limit. */
-static uint64_t cgroup_limit(const char *folder, const struct cgroup_files *files) {
-  uint64_t least = UINT64_MAX;
-  uint64_t limit = 0;
-  for (size_t i = 0; i < COUNT_OF(files->limits); i++)
-    if (files->limits[i] && read_figure(folder, files->limits[i], "", &limit))
-      least = min_u64(least, limit);
-  if (files->inherited && read_figure(folder, "memory.stat", files->inherited, &limit))
-    least = min_u64(least, limit);
-  return least;
-}
+/* A container may not see the groups above its own, but memory.stat tells of their limit. The soft
+ * limit is left out, since a group may pass it freely while the host has memory to spare. */
+static const struct cgroup_files version1 = {
+    .mount = "sys/fs/cgroup/memory",
+    .usage = "memory.usage_in_bytes",
+    .reclaimable = {"total_inactive_file ", "total_active_file "},
+    .limits = {{"memory.limit_in_bytes", ""}, {"memory.stat", "hierarchical_memory_limit "}}};
 
+/* Above memory.high the kernel does not kill a group, but it swaps and throttles it. */
+static const struct cgroup_files version2 = {.mount = "sys/fs/cgroup",
+                                             .usage = "memory.current",
+                                             .reclaimable = {"inactive_file ", "active_file "},
+                                             .limits = {{"memory.max", ""}, {"memory.high", ""}}};
+
+/* A file that is absent, or that says "max", sets no limit. */
 static uint64_t cgroup_room(const char *folder, const struct cgroup_files *files) {
-  uint64_t limit = cgroup_limit(folder, files);
-  uint64_t usage = 0;
-  if (limit == UINT64_MAX)
-    return UINT64_MAX;
-  read_figure(folder, files->usage, "", &usage);
-  for (size_t i = 0; i < COUNT_OF(files->reclaimable); i++) {
-    uint64_t cached = 0;
-    read_figure(folder, "memory.stat", files->reclaimable[i], &cached);
-    usage -= min_u64(usage, cached);
-  }
+  uint64_t limit = UINT64_MAX;
+  uint64_t usage = host_read_figure(folder, files->usage, "", 0);
+  for (size_t i = 0; i < COUNT_OF(files->limits); i++)
+    limit = min_u64(limit,
+                    host_read_figure(folder, files->limits[i].file, files->limits[i].label, limit));
+  for (size_t i = 0; i < COUNT_OF(files->reclaimable); i++)
+    usage -= min_u64(usage, host_read_figure(folder, "memory.stat", files->reclaimable[i], 0));
   return limit - min_u64(limit, usage);
 }
 
@@ -81,37 +76,16 @@ static uint64_t least_room(const char *root, char *group, const struct cgroup_fi
   return room;
 }
 
-/* Whether a list such as "cpu,memory" has the memory controller. It modifies the list. */
-static bool has_memory_controller(char *controllers) {
-  for (const char *name = NULL; (name = strsep(&controllers, ","));)
-    if (strcmp(name, "memory") == 0)
-      return true;
-  return false;
-}
-
 /* A line of /proc/self/cgroup is "ID:CONTROLLERS:GROUP", with no controllers under version 2. */
 static uint64_t room_for_line(const char *root, char *line) {
-  /* A container may not see the groups above its own, but memory.stat tells of their limit. The
-   * soft limit is left out, since a group may pass it freely while the host has memory to spare. */
-  static const struct cgroup_files version1 = {
-      .mount = "sys/fs/cgroup/memory",
-      .usage = "memory.usage_in_bytes",
-      .reclaimable = {"total_inactive_file ", "total_active_file "},
-      .limits = {"memory.limit_in_bytes"},
-      .inherited = "hierarchical_memory_limit "};
-  /* Above memory.high the kernel does not kill a group, but it swaps and throttles it. */
-  static const struct cgroup_files version2 = {.mount = "sys/fs/cgroup",
-                                               .usage = "memory.current",
-                                               .reclaimable = {"inactive_file ", "active_file "},
-                                               .limits = {"memory.max", "memory.high"}};
-  char *group = line;
-  strsep(&group, ":");
-  char *controllers = strsep(&group, ":");
-  if (!group)
-    return UINT64_MAX;
-  if (!controllers[0])
-    return least_room(root, group, &version2);
-  return has_memory_controller(controllers) ? least_room(root, group, &version1) : UINT64_MAX;
+  strsep(&line, ":");
+  char *controllers = strsep(&line, ":");
+  if (line && !controllers[0])
+    return least_room(root, line, &version2);
+  while (line && controllers)
+    if (strcmp(strsep(&controllers, ","), "memory") == 0)
+      return least_room(root, line, &version1);
+  return UINT64_MAX;
 }
 
 uint64_t host_available_bytes(const char *root) {
@@ -202,6 +176,34 @@ void host_examine(struct host_facts *facts) {
   }
   hwloc_bitmap_free(allowed);
   hwloc_topology_destroy(topology);
+}
+
+uint64_t caches_examine(struct caches *caches) {
+  hwloc_topology_t topology = host_load_topology();
+  uint64_t largest = 0;
+  *caches = (struct caches){0};
+  if (!topology)
+    return 0;
+  hwloc_obj_t object = hwloc_get_pu_obj_by_os_index(topology, (unsigned)sched_getcpu());
+  for (; object && caches->count < MAX_CACHE_LEVELS; object = object->parent) {
+    if (!hwloc_obj_type_is_dcache(object->type) || object->attr->cache.size == 0)
+      continue;
+    struct cache_level *level = &caches->levels[caches->count++];
+    text_format(level->name, sizeof level->name, "L%u", object->attr->cache.depth);
+    level->bytes = object->attr->cache.size;
+    level->instances = hwloc_get_nbobjs_by_depth(topology, object->depth);
+    largest = max_u64(largest, level->bytes);
+  }
+  hwloc_topology_destroy(topology);
+  return largest;
+}
+
+const char *caches_holder(const struct caches *caches, uint64_t bytes, uint64_t ranks) {
+  for (const struct cache_level *level = caches->levels; level < caches->levels + caches->count;
+       level++)
+    if (bytes * divide_up(ranks, level->instances) <= level->bytes)
+      return level->name;
+  return caches->count > 0 ? "memory" : NULL;
 }
 
 bool host_bind(int index, int sharers) {

@@ -1,4 +1,5 @@
-/* This host's CPUs and memory, and this process's use of them. A figure that is unknown is 0. */
+/* This host's CPUs, caches and memory, and this process's use of them. A figure that is unknown is
+ * 0. */
 #ifndef MEMORY_HOST_HOST_H
 #define MEMORY_HOST_HOST_H
 
@@ -18,6 +19,25 @@ struct host_facts {
 };
 
 void host_examine(struct host_facts *facts);
+
+enum { MAX_CACHE_LEVELS = 5 };
+
+/* The data caches between one CPU and memory. */
+struct caches {
+  int count; /* 0 if they are not known */
+  struct cache_level {
+    char name[8];
+    uint64_t bytes;
+    uint64_t instances;       /* in the host */
+  } levels[MAX_CACHE_LEVELS]; /* the nearest first */
+};
+
+/* Finds the caches of the CPU that this thread is running on. Returns the size of the largest. */
+uint64_t caches_examine(struct caches *caches);
+
+/* The name of the nearest cache that can hold `bytes` for each of `ranks` ranks spread over the
+ * host, or else "memory". NULL if the caches are not known. */
+const char *caches_holder(const struct caches *caches, uint64_t bytes, uint64_t ranks);
 
 /* The host's topology, or NULL on failure. Free it with hwloc_topology_destroy(). */
 struct hwloc_topology *host_load_topology(void);
@@ -39,5 +59,10 @@ bool host_bind(int index, int sharers);
 uint64_t host_peak_rss_bytes(void);
 uint64_t host_huge_page_bytes(void);
 uint64_t host_resident_share_bytes(void);
+
+/* The number after `label` at the start of a line of folder/name, as in /proc and /sys, or else
+ * `fallback`. */
+uint64_t host_read_figure(const char *folder, const char *name, const char *label,
+                          uint64_t fallback);
 
 #endif

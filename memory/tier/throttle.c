@@ -21,11 +21,6 @@ enum { SAMPLE_PERIOD = 127 };
 /* The weight that the earlier samples keep when another is added. */
 #define SAMPLE_DECAY 0.875
 
-/* What an access sends over the link to the tier. */
-struct link_traffic {
-  uint64_t bytes, transfers;
-};
-
 /* Returns the time at which it stopped. */
 static uint64_t wait_until(struct throttle *throttle, uint64_t now_ns, uint64_t due_ns) {
   for (uint64_t since_ns = now_ns; now_ns < due_ns; now_ns = clock_now_ns()) {
@@ -70,43 +65,39 @@ static void pay_deferred_wait(struct throttled_region *region) {
   throttle->last_wait_ns = end_ns;
 }
 
-static void add_traffic(struct throttled_region *region, struct link_traffic traffic) {
+/* Counts traffic on the link to the tier, and defers the wait for it. */
+static void add_traffic(struct throttled_region *region, uint64_t bytes, uint64_t transfers) {
   struct throttle *throttle = region->throttle;
   const struct tier_model *model = &throttle->model;
-  region->counts.bytes += traffic.bytes;
-  region->counts.transfers += traffic.transfers;
-  throttle->deferred.latency_ns += (double)(traffic.transfers * model->latency_ns);
+  region->counts.bytes += bytes;
+  region->counts.transfers += transfers;
+  throttle->deferred.latency_ns += (double)(transfers * model->latency_ns);
   if (model->bytes_per_s)
-    throttle->deferred.transfer_ns += (double)traffic.bytes * NS_PER_S / (double)model->bytes_per_s;
+    throttle->deferred.transfer_ns += (double)bytes * NS_PER_S / (double)model->bytes_per_s;
 }
 
-static void add_block_transfer(struct link_traffic *traffic, const struct local_block *block) {
-  traffic->bytes += block->bytes;
-  traffic->transfers++;
-}
-
-static void evict(struct local_block *block, struct link_traffic *traffic) {
+static void evict(struct throttled_region *region) {
+  struct local_block *block = &region->local;
   if (block->changed && !block->fetched && block->overwritten < block->bytes)
-    add_block_transfer(traffic, block);
+    add_traffic(region, block->bytes, 1);
   if (block->changed)
-    add_block_transfer(traffic, block);
+    add_traffic(region, block->bytes, 1);
   *block = (struct local_block){0};
 }
 
 /* For a copying tier: adds the traffic of the part of an access that starts at `at` and lies in one
  * block. Returns where that part ends. */
-static uint64_t use_copy(struct throttled_region *region, struct tier_access access, uint64_t at,
-                         struct link_traffic *traffic) {
+static uint64_t use_copy(struct throttled_region *region, struct tier_access access, uint64_t at) {
   struct local_block *block = &region->local;
   if (at < block->start || at >= block->start + block->bytes) {
-    evict(block, traffic);
+    evict(region);
     block->start = at - at % region->throttle->block_bytes;
     block->bytes = min_u64(region->throttle->block_bytes, region->region_bytes - block->start);
   }
   uint64_t first = at - block->start;
   uint64_t end = min_u64(access.offset + access.bytes - block->start, block->bytes);
   if (access.kind != TIER_STORE && !block->fetched && end > block->overwritten) {
-    add_block_transfer(traffic, block);
+    add_traffic(region, block->bytes, 1);
     block->fetched = true;
   }
   if (access.kind != TIER_LOAD && first <= block->overwritten)
@@ -117,38 +108,36 @@ static uint64_t use_copy(struct throttled_region *region, struct tier_access acc
 }
 
 /* For a coherent tier: adds the traffic of an access's loads, or of its stores. */
-static void use_in_place(struct open_transfer *transfer, struct tier_access access,
-                         uint64_t block_bytes, struct link_traffic *traffic) {
+static void use_in_place(struct throttled_region *region, struct open_transfer *transfer,
+                         struct tier_access access) {
+  uint64_t transfers = 0;
   uint64_t end = access.offset + access.bytes;
   for (uint64_t at = access.offset; at < end; at = transfer->next) {
     if (at != transfer->next || at == transfer->block_end) {
-      transfer->block_end = round_up(at + 1, block_bytes);
-      traffic->transfers++;
+      transfer->block_end = round_up(at + 1, region->throttle->block_bytes);
+      transfers++;
     }
     transfer->next = min_u64(end, transfer->block_end);
   }
-  traffic->bytes += access.bytes;
+  add_traffic(region, access.bytes, transfers);
 }
 
 /* Counts what an access sends over the link. Returns whether the access's real time counts as time
  * on the link, which it does not if the access only reuses the local block. */
 static bool count_access(struct throttled_region *region, struct tier_access access) {
-  const struct throttle *throttle = region->throttle;
   const struct local_block *local = &region->local;
-  struct link_traffic traffic = {0};
-  if (throttle->model.copies) {
+  uint64_t before = region->counts.bytes;
+  if (region->throttle->model.copies) {
     for (uint64_t at = access.offset; at < access.offset + access.bytes;)
-      at = use_copy(region, access, at, &traffic);
+      at = use_copy(region, access, at);
   } else {
     if (access.kind != TIER_STORE)
-      use_in_place(&region->loading, access, throttle->block_bytes, &traffic);
+      use_in_place(region, &region->loading, access);
     if (access.kind != TIER_LOAD)
-      use_in_place(&region->storing, access, throttle->block_bytes, &traffic);
+      use_in_place(region, &region->storing, access);
   }
-  if (traffic.bytes == 0)
-    return local->used_bytes <= local->bytes * (uint64_t)(local->fetched + local->changed);
-  add_traffic(region, traffic);
-  return true;
+  return region->counts.bytes > before ||
+         local->used_bytes <= local->bytes * (uint64_t)(local->fetched + local->changed);
 }
 
 /* A sample stands for many accesses, so an outlier, such as an interrupted access, is capped. */
@@ -199,10 +188,8 @@ void throttle_charge(struct throttled_region *region, struct tier_access access,
 }
 
 void throttle_flush(struct throttled_region *region) {
-  struct link_traffic traffic = {0};
   if (!region->throttle)
     return;
-  evict(&region->local, &traffic);
-  add_traffic(region, traffic);
+  evict(region);
   pay_deferred_wait(region);
 }

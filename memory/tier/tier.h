@@ -48,8 +48,7 @@ bool tier_equal(const struct tier *a, const struct tier *b);
 bool tier_is_preset(const struct tier *tier);
 
 /* Whether the tier is a DAX device, whose memory Linux does not count as the host's. Only the path
- * is looked at,
- * so that all hosts and `plan` agree. */
+ * is looked at, so that all hosts and `plan` agree. */
 bool tier_is_device(const struct tier *tier);
 
 /* About how many of `bytes` lie on a NUMA node. */

@@ -13,6 +13,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "memory/host/host.h"
 
 #define MAGIC "trainmem scratch memory 1\n"
 
@@ -31,28 +32,23 @@ static struct path name_of(const char *path, const char *host) {
   return path_is_folder(path) ? path_join(path, name) : path_join("", path);
 }
 
-static bool find_device_size(dev_t device, uint64_t *bytes) {
+/* The size of a DAX device, or 0 for any other device. */
+static uint64_t dax_bytes(dev_t device) {
   char folder[64];
-  char *size = NULL;
-  size_t length = 0;
   struct path subsystem;
-  struct error ignored;
   text_format(folder, sizeof folder, "/sys/dev/char/%u:%u", major(device), minor(device));
-  bool found = realpath(path_join(folder, "subsystem").text, subsystem.text) &&
-               text_ends_with(subsystem.text, "/dax") &&
-               file_read_all(path_join(folder, "size").text, 4096, &size, &length, &ignored);
-  *bytes = found ? strtoull(size, NULL, 10) : 0;
-  free(size);
-  return found;
+  bool is_dax = realpath(path_join(folder, "subsystem").text, subsystem.text) &&
+                text_ends_with(subsystem.text, "/dax");
+  return is_dax ? host_read_figure(folder, "size", "", 0) : 0;
 }
 
 /* The kind is checked first, because merely opening other kinds of device can have side effects. */
 static bool open_file(struct tier_file *file, struct path name, int flags, struct error *error) {
   struct stat status = {.st_mode = S_IFREG};
   stat(name.text, &status);
-  *file = (struct tier_file){.name = name, .size_bytes = (uint64_t)status.st_size};
-  file->is_device = S_ISCHR(status.st_mode) && find_device_size(status.st_rdev, &file->size_bytes);
-  if (!file->is_device && !S_ISREG(status.st_mode))
+  *file = (struct tier_file){.name = name, .is_device = S_ISCHR(status.st_mode)};
+  file->size_bytes = file->is_device ? dax_bytes(status.st_rdev) : (uint64_t)status.st_size;
+  if (file->is_device ? file->size_bytes == 0 : !S_ISREG(status.st_mode))
     return fail_input(error, "%s is not a file, a folder or a DAX device", name.text);
   file->fd = open(name.text, O_RDWR | O_CLOEXEC | flags, 0600);
   file->opened = file->fd >= 0;

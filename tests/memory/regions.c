@@ -289,11 +289,13 @@ static void bandwidth_kernels_touch_every_byte(void **state) {
       uint64_t sum = 0;
       for (size_t i = 0; i < COUNT_OF(words); i++)
         sum ^= (words[i] = random_at(isa, i)) + 1;
-      assert_int_equal(bandwidth_pass(isa, BANDWIDTH_UPDATE, bypass, words, sizeof words),
-                       2 * sizeof words);
+      struct bandwidth_loop update =
+          bandwidth_loop_over(isa, BANDWIDTH_UPDATE, bypass, words, sizeof words);
+      assert_int_equal(bandwidth_advance(&update, bandwidth_pass_bytes(&update)), 2 * sizeof words);
       assert_int_equal(by_isa[isa]->read(words, sizeof words), sum);
-      assert_int_equal(bandwidth_pass(isa, BANDWIDTH_COPY, bypass, words, sizeof words),
-                       sizeof words);
+      struct bandwidth_loop copy =
+          bandwidth_loop_over(isa, BANDWIDTH_COPY, bypass, words, sizeof words);
+      assert_int_equal(bandwidth_advance(&copy, bandwidth_pass_bytes(&copy)), sizeof words);
       assert_memory_equal(words, words + 128, sizeof words / 2);
     }
   }

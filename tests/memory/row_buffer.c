@@ -11,18 +11,20 @@ struct rates {
 /* Sequential if `random` is NULL, and otherwise uniform over `bytes`. */
 static struct rates play(const struct dram *dram, uint64_t bytes, uint64_t refresh_every,
                          struct random *random) {
-  struct row_buffer_model model;
+  struct bus_monitor bus;
+  struct bus_options options = {.dram = dram, .refresh_every = refresh_every};
   struct arena arena = {0};
   struct error error;
-  uint64_t counts[ROW_OUTCOMES] = {0};
-  row_buffer_allocate(&model, dram, bytes, refresh_every, &arena);
+  const uint64_t *counts = bus.outcomes[REGION_MASTER];
+  bus_monitor_allocate(&bus, &options, bytes, &arena);
   assert_ok(arena_map(&arena, false, &error));
-  row_buffer_allocate(&model, dram, bytes, refresh_every, &arena);
+  bus_monitor_allocate(&bus, &options, bytes, &arena);
+  bus.modelling = true;
   for (uint64_t i = 0; random && i < BURSTS; i++)
-    row_buffer_access(&model, random_below(random, bytes / BURST_BYTES) * BURST_BYTES, BURST_BYTES,
-                      counts);
+    bus_monitor_access(&bus, REGION_MASTER, random_below(random, bytes / BURST_BYTES) * BURST_BYTES,
+                       BURST_BYTES, false);
   for (uint64_t at = 0; !random && at < BURSTS * BURST_BYTES; at += 4096)
-    row_buffer_access(&model, at, 4096, counts);
+    bus_monitor_access(&bus, REGION_MASTER, at, 4096, false);
   arena_unmap(&arena);
   assert_int_equal(counts[ROW_HIT] + counts[ROW_EMPTY] + counts[ROW_CONFLICT], BURSTS);
   return (struct rates){(double)counts[ROW_HIT] / BURSTS, (double)counts[ROW_EMPTY] / BURSTS,

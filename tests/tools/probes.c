@@ -15,10 +15,10 @@ static _Alignas(64) uint8_t buffer[BYTES], reference[BYTES];
 
 static struct bandwidth_loop pass_over(enum isa isa, enum bandwidth_kind kind, bool bypass,
                                        void *data) {
-  struct bandwidth_loop flow = bandwidth_loop_over(isa, kind, bypass, data, BYTES);
+  struct bandwidth_loop loop = bandwidth_loop_over(isa, kind, bypass, data, BYTES);
   random_floats(kind, 0, BYTES / sizeof(float), 1, data);
-  bandwidth_advance(&flow, 2 * bandwidth_pass_bytes(&flow) - 6 * KIB);
-  return flow;
+  bandwidth_advance(&loop, 2 * bandwidth_pass_bytes(&loop) - 6 * KIB);
+  return loop;
 }
 
 static void kernels_agree_across_instruction_sets(void **state) {
@@ -26,9 +26,9 @@ static void kernels_agree_across_instruction_sets(void **state) {
     struct bandwidth_loop scalar = pass_over(ISA_SCALAR, kind, false, reference);
     for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
       for (int bypass = 0; bypass < 2; bypass++) {
-        struct bandwidth_loop flow = pass_over(isa, kind, bypass, buffer);
+        struct bandwidth_loop loop = pass_over(isa, kind, bypass, buffer);
         assert_memory_equal(buffer, reference, BYTES);
-        assert_memory_equal(&flow.so_far, &scalar.so_far, sizeof flow.so_far);
+        assert_memory_equal(&loop.so_far, &scalar.so_far, sizeof loop.so_far);
       }
     }
   }
@@ -41,10 +41,10 @@ static void bytes_are_counted_once_for_each_read_and_write(void **state) {
                                                      [BANDWIDTH_TRIAD] = 6 * KIB,
                                                      [BANDWIDTH_UPDATE] = 12 * KIB};
   for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
-    struct bandwidth_loop flow = bandwidth_loop_over(isa_best(), kind, false, buffer, 6 * KIB);
-    assert_int_equal(bandwidth_advance(&flow, 7 * expected[kind]), 7 * expected[kind]);
-    assert_int_equal(flow.passes, 7);
-    assert_int_equal(flow.at, 0);
+    struct bandwidth_loop loop = bandwidth_loop_over(isa_best(), kind, false, buffer, 6 * KIB);
+    assert_int_equal(bandwidth_advance(&loop, 7 * expected[kind]), 7 * expected[kind]);
+    assert_int_equal(loop.passes, 7);
+    assert_int_equal(loop.at, 0);
   }
 }
 
@@ -54,13 +54,13 @@ static void sound_kernels_verify_wherever_they_are_left_off(void **state) {
   for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
     for (int variant = 0; variant < 2 * BANDWIDTH_KINDS; variant++) {
       uint64_t bytes = KIB + random_below(&random, BYTES - KIB);
-      struct bandwidth_loop flow =
+      struct bandwidth_loop loop =
           bandwidth_loop_over(isa, variant / 2, variant % 2, buffer, bytes);
       memset(buffer, 0x5a, BYTES);
-      bandwidth_prepare(&flow, no_keepalive);
+      bandwidth_prepare(&loop, no_keepalive);
       for (uint64_t turns = random_below(&random, 8); turns > 0; turns--)
-        bandwidth_advance(&flow, random_below(&random, 3 * BYTES));
-      assert_ok(bandwidth_verify(&flow, no_keepalive, &error));
+        bandwidth_advance(&loop, random_below(&random, 3 * BYTES));
+      assert_ok(bandwidth_verify(&loop, no_keepalive, &error));
       assert_int_equal(buffer[bytes], 0x5a);
     }
   }
@@ -70,12 +70,12 @@ static void a_sum_stays_exact_over_more_than_a_float_can_count(void **state) {
   struct arena arena = {.used_bytes = 40 * MIB};
   struct error error;
   assert_ok(arena_map(&arena, true, &error));
-  struct bandwidth_loop flow =
+  struct bandwidth_loop loop =
       bandwidth_loop_over(isa_best(), BANDWIDTH_SUM, false, arena.base, 40 * MIB);
-  bandwidth_prepare(&flow, no_keepalive);
-  bandwidth_advance(&flow, 40 * MIB);
-  assert_true(flow.expected.sum > 0x1p26);
-  assert_ok(bandwidth_verify(&flow, no_keepalive, &error));
+  bandwidth_prepare(&loop, no_keepalive);
+  bandwidth_advance(&loop, 40 * MIB);
+  assert_true(loop.expected.sum > 0x1p26);
+  assert_ok(bandwidth_verify(&loop, no_keepalive, &error));
   arena_unmap(&arena);
 }
 
@@ -106,18 +106,18 @@ static void the_verifier_catches_a_broken_kernel_and_a_flipped_bit(void **state)
   struct random random = test_random();
   struct error error;
   for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
-    struct bandwidth_loop flow = bandwidth_loop_over(isa_best(), kind, false, buffer, 36 * KIB);
-    struct bandwidth_loop fresh = flow;
-    bandwidth_prepare(&flow, no_keepalive);
-    assert_ok(bandwidth_verify(&flow, no_keepalive, &error));
+    struct bandwidth_loop loop = bandwidth_loop_over(isa_best(), kind, false, buffer, 36 * KIB);
+    struct bandwidth_loop fresh = loop;
+    bandwidth_prepare(&loop, no_keepalive);
+    assert_ok(bandwidth_verify(&loop, no_keepalive, &error));
     buffer[random_below(&random, 36 * KIB)] ^= 1 << random_below(&random, 8);
-    assert_false(bandwidth_verify(&flow, no_keepalive, &error));
+    assert_false(bandwidth_verify(&loop, no_keepalive, &error));
 
-    flow = fresh;
-    flow.kernels = &broken;
-    bandwidth_prepare(&flow, no_keepalive);
-    bandwidth_advance(&flow, 2 * bandwidth_pass_bytes(&flow));
-    assert_false(bandwidth_verify(&flow, no_keepalive, &error));
+    loop = fresh;
+    loop.kernels = &broken;
+    bandwidth_prepare(&loop, no_keepalive);
+    bandwidth_advance(&loop, 2 * bandwidth_pass_bytes(&loop));
+    assert_false(bandwidth_verify(&loop, no_keepalive, &error));
     assert_int_equal(error.code, CODE_SYSTEM);
     assert_contains(error.message, bandwidth_kind_names[kind]);
   }

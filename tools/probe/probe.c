@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdarg.h>
-#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "base/random.h"
@@ -16,14 +15,6 @@ uint64_t probe_largest_bytes(const struct probe *probe) {
   return probe->sizes[probe->size_count - 1];
 }
 
-uint64_t probe_beyond_caches_bytes(const struct probe *probe) {
-  uint64_t bytes = 4 * probe->cache_bytes;
-  for (int host = 0; host < probe->cluster.host_count; host++)
-    bytes = max_u64(bytes, 8 * probe->cluster.hosts[host].facts.cache_bytes /
-                               (uint64_t)probe->cluster.hosts[host].ranks);
-  return round_up(bytes, MIB);
-}
-
 const struct cluster_host *probe_host(const struct probe *probe) {
   return &probe->cluster.hosts[probe->cluster.host_of[probe->comm->rank]];
 }
@@ -33,6 +24,12 @@ int probe_local_rank(const struct probe *probe) {
   for (int rank = 0; rank < probe->comm->rank; rank++)
     local_rank += probe->cluster.host_of[rank] == probe->cluster.host_of[probe->comm->rank];
   return local_rank;
+}
+
+void probe_put(json_t *object, const char *name, const char *suffix, double figure) {
+  char key[64];
+  text_format(key, sizeof key, "%s_%s", name, suffix);
+  json_put(object, key, json_figure(figure));
 }
 
 void probe_warn(struct probe *probe, const char *format, ...) {
@@ -56,14 +53,6 @@ void probe_warn_if_cached(struct probe *probe, bool alone) {
       return;
     }
   }
-}
-
-void *probe_calloc(struct probe *probe, size_t count, size_t size, struct error *error) {
-  void *items = calloc(count, size);
-  if (comm_agree(probe->comm, items || fail_memory(error), error))
-    return items;
-  free(items);
-  return NULL;
 }
 
 bool probe_agree_verified(struct probe *probe, bool verified, struct error *error) {
@@ -101,19 +90,17 @@ bool probe_compare_hosts(struct probe *probe, double slowness, json_t *summary, 
   }
   json_t *shared = comm->rank == slowest ? json_incref(detail) : NULL;
   comm_broadcast_json(comm, &shared, slowest);
-  json_object_update_recursive(probe->result, shared);
+  json_object_update_new(probe->result, shared);
   json_put(probe->result, "hosts", hosts);
   json_put(probe->result, "slowest_host",
            json_text(probe->cluster.hosts[probe->cluster.host_of[slowest]].facts.name));
-  json_decref(shared);
   json_decref(summary);
   json_decref(detail);
   return comm_agree(comm, true, error);
 }
 
-struct chase probe_start_chase(struct probe *probe, enum chase_order order, void *buffer,
-                               uint64_t bytes) {
-  struct chase chase = {.buffer = buffer,
+struct chase probe_start_chase(struct probe *probe, enum chase_order order, uint64_t bytes) {
+  struct chase chase = {.buffer = probe->arena.base,
                         .lines = bytes / CHASE_LINE_BYTES,
                         .order = order,
                         .stride_lines = probe->settings.stride_bytes / CHASE_LINE_BYTES,
@@ -137,77 +124,43 @@ json_t *probe_describe_caches(const struct probe *probe) {
   return list;
 }
 
-/* Where a rank's arena lies in the memory that all ranks of its host take from the tier. */
-struct slice {
-  uint64_t offset, host_bytes;
-};
-
-/* Collective. */
-static bool find_slice(struct probe *probe, struct slice *slice, struct error *error) {
-  struct comm *comm = probe->comm;
-  uint64_t bytes = arena_file_bytes(probe->arena.used_bytes);
-  uint64_t *all = probe_calloc(probe, (size_t)comm->ranks, sizeof *all, error);
-  if (!all)
-    return false;
-  bool ok = comm_allgather(comm, &bytes, all, sizeof bytes);
-  for (int rank = 0; rank < comm->ranks; rank++) {
-    if (rank == comm->rank)
-      slice->offset = slice->host_bytes;
-    if (probe->cluster.host_of[rank] == probe->cluster.host_of[comm->rank])
-      slice->host_bytes += all[rank];
-  }
-  free(all);
-  return ok;
-}
-
-/* Collective. The first rank of each host claims the file, once all have left any earlier claim. */
-static bool map_file(struct probe *probe, struct slice slice, bool huge_pages,
+/* Collective. The first rank of each host claims the file, once all have left any earlier claim.
+ * The ranks' arenas follow one another in it. */
+static bool map_file(struct probe *probe, uint64_t host_bytes, bool huge_pages,
                      struct error *error) {
   const char *path = probe->settings.tier.file.text;
   const char *host = probe_host(probe)->facts.name;
   struct tier_file *file = &probe->tier_file;
-  bool first = probe_local_rank(probe) == 0;
+  uint64_t local_rank = (uint64_t)probe_local_rank(probe);
+  uint64_t offset = TIER_FILE_HEADER_BYTES + local_rank * probe->arena.used_bytes;
   tier_file_leave(file);
   if (!comm_barrier(probe->comm))
     return false;
-  bool claimed = !first || (tier_file_check(path, host, slice.host_bytes, error) &&
-                            tier_file_claim(file, path, host, slice.host_bytes, error));
+  bool claimed = local_rank > 0 || (tier_file_check(path, host, host_bytes, error) &&
+                                    tier_file_claim(file, path, host, host_bytes, error));
   if (!comm_agree(probe->comm, claimed, error))
     return false;
-  if (!first && !tier_file_join(file, path, host, error))
+  if (local_rank > 0 && !tier_file_join(file, path, host, error))
     return false;
   return probe->arena.used_bytes == 0 ||
-         arena_map_file(&probe->arena, file->fd, TIER_FILE_HEADER_BYTES + slice.offset, true,
-                        huge_pages, error);
-}
-
-/* Collective. */
-static bool map_nodes(struct probe *probe, struct slice slice, bool huge_pages,
-                      struct error *error) {
-  const struct tier *tier = &probe->settings.tier;
-  uint64_t bytes = probe->arena.used_bytes;
-  bool ok = true;
-  for (int i = 0; ok && i < tier->node_count; i++)
-    ok = numa_check(tier->nodes[i].number,
-                    tier_bytes_on_node(tier, tier->nodes[i].number, slice.host_bytes), error);
-  if (!comm_agree(probe->comm, ok, error))
-    return false;
-  return arena_map(&probe->arena, huge_pages, error) &&
-         numa_place(&probe->arena, bytes, tier, huge_pages, error);
+         arena_map_file(&probe->arena, file->fd, offset, true, huge_pages, error);
 }
 
 /* Collective. */
 static bool map_on_tier(struct probe *probe, bool huge_pages, struct error *error) {
-  enum tier_kind kind = probe->settings.tier.kind;
-  struct slice slice = {0};
-  if (kind == TIER_DRAM)
-    return arena_map(&probe->arena, huge_pages, error);
-  bool ok = find_slice(probe, &slice, error);
-  if (ok && kind == TIER_FILE)
-    ok = map_file(probe, slice, huge_pages, error);
-  else if (ok)
-    ok = map_nodes(probe, slice, huge_pages, error);
-  return ok || fail_within(error, "memory.place: ");
+  const struct tier *tier = &probe->settings.tier;
+  uint64_t bytes = probe->arena.used_bytes;
+  uint64_t host_bytes = bytes * (probe->kind->one_buffer_per_host ? 1 : probe_host(probe)->ranks);
+  if (tier->kind == TIER_FILE)
+    return map_file(probe, host_bytes, huge_pages, error);
+  bool ok = true;
+  for (int i = 0; ok && i < tier->node_count; i++)
+    ok = numa_check(tier->nodes[i].number,
+                    tier_bytes_on_node(tier, tier->nodes[i].number, host_bytes), error);
+  if (!comm_agree(probe->comm, ok, error))
+    return false;
+  return arena_map(&probe->arena, huge_pages, error) &&
+         (tier->kind != TIER_NUMA || numa_place(&probe->arena, bytes, tier, huge_pages, error));
 }
 
 bool probe_has_huge_pages(const struct probe *probe) {
@@ -233,6 +186,8 @@ bool probe_map_arena(struct probe *probe, bool huge_pages, struct error *error) 
   uint64_t bytes = arena->used_bytes;
   uint64_t before = host_huge_page_bytes();
   bool ok = map_on_tier(probe, huge_pages, error);
+  if (!ok && probe->settings.tier.kind != TIER_DRAM)
+    error_prefix(error, "memory.place: ");
   for (uint64_t at = 0; ok && at < bytes; at += HUGE_PAGE_BYTES) {
     memset(arena->base + at, 0, HUGE_PAGE_BYTES);
     comm_poll(probe->comm);
@@ -244,11 +199,14 @@ bool probe_map_arena(struct probe *probe, bool huge_pages, struct error *error) 
   return true;
 }
 
-bool probe_map_buffer(struct probe *probe, uint64_t bytes, bool huge_pages, struct error *error) {
+bool probe_map_buffer(struct probe *probe, bool huge_pages, struct error *error) {
+  bool holds = !probe->kind->one_buffer_per_host || probe_local_rank(probe) == 0;
   arena_unmap(&probe->arena);
-  arena_alloc(&probe->arena, bytes, 1);
+  if (holds)
+    arena_alloc(&probe->arena, probe_largest_bytes(probe), 1);
   if (!probe_map_arena(probe, huge_pages, error))
     return false;
-  arena_alloc(&probe->arena, bytes, 1);
+  if (holds)
+    arena_alloc(&probe->arena, probe_largest_bytes(probe), 1);
   return true;
 }

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "memory/host/cpu_caches.h"
+#include "memory/host/host.h"
 #include "memory/host/pointer_chase.h"
 #include "memory/tier/tier_file.h"
 #include "run/job/kernel_timer.h"
@@ -15,6 +15,7 @@ enum { PROBE_MOST_SIZES = 1024 };
 
 struct probe {
   struct probe_settings settings;
+  const struct probe_kind *kind; /* set by probe_plan() */
   struct cluster cluster;
   struct comm *comm;    /* NULL in the process that only starts the ranks */
   struct caches caches; /* this rank's */
@@ -34,9 +35,8 @@ struct probe_kind {
   uint64_t unit_bytes;                 /* sizes are rounded down to a multiple of this */
   uint64_t least_bytes, most_bytes;
   bool one_buffer_per_host;
-  /* The largest size, if the user gives none and there is room, is the greater of these two. */
-  uint64_t default_bytes;
-  uint64_t (*uncached_bytes)(const struct probe *probe); /* may be NULL */
+  uint64_t default_bytes; /* the largest size, if the user gives none and there is room */
+  bool overflows_caches;  /* that default grows to several times the caches */
   /* The memory that a rank needs for a working set. If this is NULL, it needs just that size. */
   uint64_t (*rank_bytes)(const struct probe *probe, int rank, uint64_t size_bytes);
   bool (*check)(const struct probe *probe, struct error *error); /* may be NULL */
@@ -52,8 +52,8 @@ json_t *probe_describe_caches(const struct probe *probe);
 /* This rank's position among the ranks of its host, from 0. */
 int probe_local_rank(const struct probe *probe);
 
-/* A working set for each rank that makes the ranks of every host overflow its caches. */
-uint64_t probe_beyond_caches_bytes(const struct probe *probe);
+/* Sets the key NAME_SUFFIX of an object to a figure, or to null if the figure is NaN. */
+void probe_put(json_t *object, const char *name, const char *suffix, double figure);
 
 /* Adds a warning to the result. */
 void probe_warn(struct probe *probe, const char *format, ...) PRINTF_LIKE(2);
@@ -61,9 +61,6 @@ void probe_warn(struct probe *probe, const char *format, ...) PRINTF_LIKE(2);
 /* Warns if the largest working set is too small to measure DRAM: the set of one rank `alone`, or
  * else those of all a host's ranks together. */
 void probe_warn_if_cached(struct probe *probe, bool alone);
-
-/* Collective: every rank must call it. Like calloc(), but fails on all ranks or on none. */
-void *probe_calloc(struct probe *probe, size_t count, size_t size, struct error *error);
 
 /* Collective: every rank must call it. Fails on all ranks unless every rank's data `verified`. */
 bool probe_agree_verified(struct probe *probe, bool verified, struct error *error);
@@ -74,17 +71,18 @@ bool probe_agree_verified(struct probe *probe, bool verified, struct error *erro
 bool probe_compare_hosts(struct probe *probe, double slowness, json_t *summary, json_t *detail,
                          struct error *error);
 
-/* Links the buffer into a cycle of pointers, and follows them until the caches are warm. */
-struct chase probe_start_chase(struct probe *probe, enum chase_order order, void *buffer,
-                               uint64_t bytes);
+/* Links the arena's first `bytes` into a cycle of pointers, and follows them until the caches are
+ * warm. */
+struct chase probe_start_chase(struct probe *probe, enum chase_order order, uint64_t bytes);
 
 /* Collective: every rank must call it. Maps the probe's arena, which has been measured and may be
  * empty, and touches every page. With `huge_pages`, the result records the least share of its arena
  * that any rank got in huge pages. */
 bool probe_map_arena(struct probe *probe, bool huge_pages, struct error *error);
 
-/* Collective: every rank must call it. Replaces the arena by one buffer of `bytes`, at its base. */
-bool probe_map_buffer(struct probe *probe, uint64_t bytes, bool huge_pages, struct error *error);
+/* Collective: every rank must call it. Replaces the arena by one buffer of the largest size, at its
+ * base. If the probe has one buffer for each host, only the host's first rank gets one. */
+bool probe_map_buffer(struct probe *probe, bool huge_pages, struct error *error);
 
 /* Whether every rank got nearly all of its arena in huge pages. */
 bool probe_has_huge_pages(const struct probe *probe);

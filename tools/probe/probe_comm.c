@@ -10,11 +10,6 @@
 #include "tools/probe/probe.h"
 #include "workload/compute/kernels.h"
 
-/* The time of one round, or of half a round trip. NaN if the pattern is not possible. */
-struct timing {
-  double median_ns, best_ns;
-};
-
 static uint64_t time_rounds(struct exchange *exchange, uint64_t rounds) {
   comm_barrier(exchange->comm);
   uint64_t start_ns = clock_now_ns();
@@ -39,13 +34,15 @@ static double time_repeat(struct exchange *exchange, uint64_t least_ns, uint64_t
   }
 }
 
+/* Adds the pattern's figures to `point`, or null if the pattern is not possible. The time is that
+ * of one round, or of half a round trip. */
 static bool time_pattern(struct probe *probe, struct exchange *exchange,
-                         enum exchange_pattern pattern, uint64_t bytes, struct timing *timing,
+                         enum exchange_pattern pattern, uint64_t bytes, json_t *point,
                          struct error *error) {
   const struct probe_settings *settings = &probe->settings;
   double samples[PROBE_MOST_REPEATS];
   uint64_t rounds = 1;
-  *timing = (struct timing){NAN, NAN};
+  json_put(point, exchange_pattern_names[pattern], json_null());
   if (!exchange_is_possible(exchange, pattern, bytes))
     return true;
   exchange_prepare(exchange, pattern, bytes);
@@ -54,20 +51,14 @@ static bool time_pattern(struct probe *probe, struct exchange *exchange,
   for (uint64_t repeat = 0; repeat < settings->repeats; repeat++)
     samples[repeat] =
         time_repeat(exchange, settings->repeat_ns, &rounds) / (pattern == EXCHANGE_P2P ? 2 : 1);
-  timing->median_ns = median_sort(samples, settings->repeats);
-  timing->best_ns = samples[0];
-  return probe_agree_verified(probe, exchange_verify(exchange, error), error);
-}
-
-static json_t *describe_timing(const struct exchange *exchange, enum exchange_pattern pattern,
-                               uint64_t bytes, struct timing timing) {
-  double gbps = (double)bytes / timing.median_ns;
+  double ns = median_sort(samples, settings->repeats);
+  double gbps = (double)bytes / ns;
   double factor = exchange_bus_factor(pattern, exchange->layout.ranks, exchange->layout.servers);
-  if (isnan(timing.median_ns))
-    return json_null();
-  return json_pack("{so so so so}", "time_us", json_figure(timing.median_ns / 1e3), "best_us",
-                   json_figure(timing.best_ns / 1e3), "algbw_gbps", json_figure(gbps), "busbw_gbps",
-                   json_figure(gbps * factor));
+  json_put(point, exchange_pattern_names[pattern],
+           json_pack("{so so so so}", "time_us", json_figure(ns / 1e3), "best_us",
+                     json_figure(samples[0] / 1e3), "algbw_gbps", json_figure(gbps), "busbw_gbps",
+                     json_figure(gbps * factor)));
+  return probe_agree_verified(probe, exchange_verify(exchange, error), error);
 }
 
 static bool sweep(struct probe *probe, struct exchange *exchange, struct error *error) {
@@ -76,13 +67,9 @@ static bool sweep(struct probe *probe, struct exchange *exchange, struct error *
   for (int i = 0; i < probe->size_count; i++) {
     json_t *point = json_pack("{so}", "bytes", json_count(probe->sizes[i]));
     json_array_append_new(points, point);
-    for (int pattern = 0; pattern < EXCHANGE_PATTERNS; pattern++) {
-      struct timing timing;
-      if (!time_pattern(probe, exchange, pattern, probe->sizes[i], &timing, error))
+    for (int pattern = 0; pattern < EXCHANGE_PATTERNS; pattern++)
+      if (!time_pattern(probe, exchange, pattern, probe->sizes[i], point, error))
         return false;
-      json_put(point, exchange_pattern_names[pattern],
-               describe_timing(exchange, pattern, probe->sizes[i], timing));
-    }
   }
   return true;
 }
@@ -98,25 +85,25 @@ static int last_rank_of(const struct cluster *cluster, int host) {
  * measured those of the last host. */
 static bool compare_hosts(struct probe *probe, struct exchange *exchange, struct error *error) {
   const struct cluster *cluster = &probe->cluster;
-  const json_t *points = json_at(probe->result, "points");
-  const json_t *largest = json_array_get(points, json_array_size(points) - 1);
-  struct timing small = {1e3 * json_figure_at(json_array_get(points, 0), "p2p.time_us"), NAN};
-  struct timing large = {1e3 * json_figure_at(largest, "p2p.time_us"), NAN};
-  for (int host = 0; host < cluster->host_count - 1; host++) {
-    struct timing timings[2] = {{NAN, NAN}, {NAN, NAN}};
+  const int ends[2] = {0, probe->size_count - 1}; /* the smallest size and the largest */
+  double us[2] = {NAN, NAN};
+  bool ok = true;
+  for (int host = 0; host < cluster->host_count; host++) {
     exchange->peer = last_rank_of(cluster, host);
-    const uint64_t sizes[2] = {probe->sizes[0], probe_largest_bytes(probe)};
-    for (int i = 0; exchange->peer > 0 && i < 2; i++)
-      if (!time_pattern(probe, exchange, EXCHANGE_P2P, sizes[i], &timings[i], error))
-        return false;
-    if (host == cluster->host_of[probe->comm->rank]) {
-      small = timings[0];
-      large = timings[1];
+    for (int i = 0; ok && exchange->peer > 0 && i < 2; i++) {
+      json_t *point = json_copy(json_array_get(json_at(probe->result, "points"), (size_t)ends[i]));
+      if (host < cluster->host_count - 1)
+        ok = time_pattern(probe, exchange, EXCHANGE_P2P, probe->sizes[ends[i]], point, error);
+      if (host == cluster->host_of[probe->comm->rank])
+        us[i] = json_figure_at(point, "p2p.time_us");
+      json_decref(point);
     }
   }
-  json_t *summary = json_pack("{so so}", "p2p_us", json_figure(small.median_ns / 1e3), "p2p_gbps",
-                              json_figure((double)probe_largest_bytes(probe) / large.median_ns));
-  return probe_compare_hosts(probe, large.median_ns, summary, json_object(), error);
+  if (!ok)
+    return false;
+  json_t *summary = json_pack("{so so}", "p2p_us", json_figure(us[0]), "p2p_gbps",
+                              json_figure((double)probe_largest_bytes(probe) / (1e3 * us[1])));
+  return probe_compare_hosts(probe, us[1], summary, json_object(), error);
 }
 
 static struct exchange_layout layout_of(const struct probe *probe, int rank) {

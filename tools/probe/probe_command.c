@@ -1,7 +1,6 @@
 #include "tools/probe/probe_command.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
@@ -20,7 +19,7 @@ const struct probe_kind *const probe_kinds[] = {[PROBE_BANDWIDTH] = &probe_bandw
 
 /* The memory that is available for each buffer, on the host that has least. */
 static uint64_t room_bytes(const struct probe *probe) {
-  bool one = probe_kinds[probe->settings.id]->one_buffer_per_host;
+  bool one = probe->kind->one_buffer_per_host;
   uint64_t room = UINT64_MAX;
   for (const struct cluster_host *host = probe->cluster.hosts;
        host < probe->cluster.hosts + probe->cluster.host_count; host++)
@@ -32,33 +31,41 @@ static uint64_t room_bytes(const struct probe *probe) {
 static bool check_room(const struct probe *probe, uint64_t size_bytes, double share,
                        struct error *error) {
   const struct cluster *cluster = &probe->cluster;
-  const struct probe_kind *kind = probe_kinds[probe->settings.id];
-  double *needs = calloc((size_t)cluster->host_count, sizeof *needs);
-  bool ok = needs || fail_memory(error);
-  for (int rank = 0; ok && rank < cluster->ranks; rank++) {
-    double *need = &needs[cluster->host_of[rank]];
-    bool holds = !kind->one_buffer_per_host || *need == 0;
-    uint64_t bytes = kind->rank_bytes ? kind->rank_bytes(probe, rank, size_bytes) : size_bytes;
-    *need += (double)(PROCESS_BYTES + (holds ? bytes : 0));
-  }
-  for (int host = 0; ok && host < cluster->host_count; host++) {
+  const struct probe_kind *kind = probe->kind;
+  for (int host = 0; host < cluster->host_count; host++) {
     const struct host_facts *facts = &cluster->hosts[host].facts;
-    ok = needs[host] <= share * (double)facts->available_bytes ||
-         fail_input(error,
-                    "a size of %s needs %.3g GB on %s, which has %s available; use a smaller one, "
-                    "or fewer ranks",
-                    show_exact_size(size_bytes).text, needs[host] / 1e9, facts->name,
-                    show_size(facts->available_bytes).text);
+    double need = kind->one_buffer_per_host ? (double)size_bytes : 0;
+    for (int rank = 0; !kind->one_buffer_per_host && rank < cluster->ranks; rank++)
+      if (cluster->host_of[rank] == host)
+        need += (double)(kind->rank_bytes ? kind->rank_bytes(probe, rank, size_bytes) : size_bytes);
+    need += (double)PROCESS_BYTES * cluster->hosts[host].ranks;
+    if (need > share * (double)facts->available_bytes)
+      return fail_input(
+          error,
+          "a size of %s needs %.3g GB on %s, which has %s available; use a smaller one, "
+          "or fewer ranks",
+          show_exact_size(size_bytes).text, need / 1e9, facts->name,
+          show_size(facts->available_bytes).text);
   }
-  free(needs);
-  return ok;
+  return true;
+}
+
+/* A size of buffer at which the buffers of every host overflow its caches. */
+static uint64_t beyond_caches_bytes(const struct probe *probe) {
+  if (probe->kind->one_buffer_per_host)
+    return 8 * probe->cache_bytes;
+  uint64_t bytes = 4 * probe->cache_bytes;
+  for (int host = 0; host < probe->cluster.host_count; host++)
+    bytes = max_u64(bytes, 8 * probe->cluster.hosts[host].facts.cache_bytes /
+                               (uint64_t)probe->cluster.hosts[host].ranks);
+  return round_up(bytes, MIB);
 }
 
 static uint64_t default_bytes(const struct probe *probe) {
-  const struct probe_kind *kind = probe_kinds[probe->settings.id];
   struct error ignored;
-  uint64_t bytes =
-      max_u64(kind->default_bytes, kind->uncached_bytes ? kind->uncached_bytes(probe) : 0);
+  uint64_t bytes = probe->kind->default_bytes;
+  if (probe->kind->overflows_caches)
+    bytes = max_u64(bytes, beyond_caches_bytes(probe));
   while (bytes > MIB && !check_room(probe, bytes, 0.5, &ignored))
     bytes /= 2;
   return bytes;
@@ -79,7 +86,7 @@ static void list_sizes(struct probe *probe, uint64_t smallest, uint64_t largest,
 
 bool probe_plan(struct probe *probe, struct error *error) {
   const struct probe_settings *settings = &probe->settings;
-  const struct probe_kind *kind = probe_kinds[settings->id];
+  const struct probe_kind *kind = probe->kind = probe_kinds[settings->id];
   bool single = probe_settings_has(settings, "size") || settings->per_doubling == 0;
   const char *key = single ? "size" : "max_size";
   struct amount asked = single ? settings->size : settings->max_size;
@@ -181,8 +188,7 @@ static bool run(struct probe *probe, struct error *error) {
   if (!choose_isa(probe, error))
     return false;
   bool bound = bind_all(probe);
-  caches_examine(&probe->caches);
-  probe->cache_bytes = caches_largest_bytes(&probe->caches);
+  probe->cache_bytes = caches_examine(&probe->caches);
   comm_allreduce(comm, &probe->cache_bytes, 1, REDUCE_MAX);
   bool planned = probe_plan(probe, error);
   if (!comm_agree(comm, planned, error))
@@ -190,7 +196,7 @@ static bool run(struct probe *probe, struct error *error) {
   if (!kernel_timer_open(&probe->timer, &probe->cluster, comm, error))
     return false;
   begin_result(probe, bound);
-  return probe_kinds[probe->settings.id]->measure(probe, error);
+  return probe->kind->measure(probe, error);
 }
 
 void probe_free(struct probe *probe) {
@@ -249,8 +255,7 @@ static int default_ranks(const struct probe *probe) {
 /* Checks the probe against this host, before any rank is started. */
 static bool check_here(struct probe *probe, int ranks, struct error *error) {
   int isa = probe->settings.isa;
-  caches_examine(&probe->caches);
-  probe->cache_bytes = caches_largest_bytes(&probe->caches);
+  probe->cache_bytes = caches_examine(&probe->caches);
   if (isa >= 0 && !isa_available(isa))
     return fail_input(error, "isa: this processor has no %s; use auto or %s", isa_names[isa],
                       isa_names[isa_best()]);

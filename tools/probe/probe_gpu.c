@@ -1,4 +1,5 @@
 /* `probe gpu`: all ranks measure their own GPUs at the same time. */
+#include <dlfcn.h>
 #include <math.h>
 #include <string.h>
 
@@ -6,7 +7,6 @@
 #include "base/statistics.h"
 #include "base/text.h"
 #include "memory/device/gpu_bandwidth.h"
-#include "memory/device/gpu_health.h"
 #include "report/text/summary.h"
 #include "tools/probe/probe.h"
 
@@ -16,7 +16,22 @@ struct bench {
   struct gpu_bandwidth rates;
   struct error failure;
   json_t *figures;
+  bool clusters_sound; /* every result of reading a cluster's shared memory was right */
 };
+
+/* Runs one pass of GPU_PROBE_RING, and returns its nanoseconds. */
+static uint64_t read_ring(struct bench *bench, struct gpu_probe ring) {
+  uint32_t words = RING_THREADS * ring.access_bytes / sizeof(uint32_t);
+  uint32_t expected = 0;
+  uint32_t total = 0;
+  uint64_t ns = gpu_run_probe(&bench->gpu, ring, &total, sizeof total);
+  /* A block's words are consecutive multiples of its first word, so their sum has a closed form. */
+  for (uint32_t block = 0; block < ring.cluster_blocks; block++)
+    expected += ring_weight(block) * ring_word((block + 1) % ring.cluster_blocks, 0) *
+                (words * (words + 1) / 2);
+  bench->clusters_sound &= total == expected * RING_TURNS * ring.clusters;
+  return ns;
+}
 
 /* Returns the median rate of reading `ring` or, if that is NULL, of the rate that has been begun.
  * The first repeat is a warm-up. */
@@ -27,8 +42,7 @@ static double median_gbps(struct bench *bench, const struct gpu_probe *ring, uin
     uint64_t ns = 0;
     uint64_t passes = 0;
     for (; ns < settings->repeat_ns && gpu_ok(&bench->gpu); passes++) {
-      ns += max_u64(1,
-                    ring ? gpu_read_ring(&bench->rates, *ring) : gpu_bandwidth_pass(&bench->rates));
+      ns += max_u64(1, ring ? read_ring(bench, *ring) : gpu_bandwidth_pass(&bench->rates));
       comm_poll(bench->probe->comm);
     }
     samples[repeat] = (double)(passes * pass_bytes) / (double)ns;
@@ -50,12 +64,10 @@ static bool agree_verified(struct bench *bench, bool sound, const char *what, st
 
 static bool measure_rates(struct bench *bench, struct error *error) {
   for (enum gpu_rate rate = 0; rate < RATE_COUNT; rate++) {
-    char key[40];
     gpu_bandwidth_begin(&bench->rates, rate);
     comm_barrier(bench->probe->comm);
-    text_format(key, sizeof key, "%s_gbps", gpu_rate_names[rate]);
-    json_put(bench->figures, key,
-             json_figure(median_gbps(bench, NULL, gpu_bandwidth_pass_bytes(&bench->rates))));
+    probe_put(bench->figures, gpu_rate_names[rate], "gbps",
+              median_gbps(bench, NULL, bench->rates.pass_bytes));
     if (!agree_verified(bench, gpu_bandwidth_verify(&bench->rates), gpu_rate_names[rate], error))
       return false;
   }
@@ -63,14 +75,17 @@ static bool measure_rates(struct bench *bench, struct error *error) {
 }
 
 static json_t *measure_latencies(struct bench *bench, uint32_t blocks) {
-  struct chase_timing timings[MAX_CLUSTER_BLOCKS * MAX_CLUSTER_BLOCKS];
-  uint64_t least[COUNT_OF(timings)];
+  struct gpu_probe chase = {.kind = GPU_PROBE_CHASE, .cluster_blocks = blocks, .clusters = 1};
+  uint64_t least[MAX_CLUSTER_BLOCKS * MAX_CLUSTER_BLOCKS]; /* by reader, and then by holder */
   json_t *rows = json_array();
   memset(least, 0xff, sizeof least);
   for (uint64_t repeat = 0; repeat <= bench->probe->settings.repeats; repeat++) {
-    bench->rates.sound &= gpu_chase_cluster(&bench->rates, blocks, timings);
-    for (uint32_t i = 0; i < blocks * blocks; i++)
+    struct chase_timing timings[COUNT_OF(least)] = {0};
+    gpu_run_probe(&bench->gpu, chase, timings, sizeof timings);
+    for (uint32_t i = 0; i < blocks * blocks; i++) {
+      bench->clusters_sound &= timings[i].last_link == CHAIN_LOADS * CHAIN_STRIDE % CHAIN_LINKS;
       least[i] = min_u64(least[i], timings[i].cycles);
+    }
   }
   for (uint32_t reader = 0; reader < blocks; reader++) {
     json_t *row = json_array();
@@ -119,20 +134,71 @@ static bool measure_clusters(struct bench *bench, struct error *error) {
                                "points", points)
                    : json_null());
   json_decref(points);
-  return agree_verified(bench, bench->rates.sound, "reading a cluster's shared memory", error);
+  return agree_verified(bench, bench->clusters_sound, "reading a cluster's shared memory", error);
 }
 
-static json_t *count_or_null(int64_t count) {
-  return count < 0 ? json_null() : json_integer(count);
+/* The calls of NVML, each of which returns 0 for success. It comes with NVIDIA's driver and not
+ * with the toolkit, so it is loaded at run time. */
+struct nvml {
+  int (*init)(void);
+  int (*shutdown)(void);
+  int (*find)(const char *uuid, void **device);
+  int (*mode)(void *device, int *current, int *pending);
+  int (*errors)(void *device, int uncorrected, int lifetime, unsigned long long *count);
+  int (*rows)(void *device, unsigned *corrected, unsigned *uncorrected, unsigned *pending,
+              unsigned *failed);
+};
+
+static bool look_up(void *library, struct nvml *nvml) {
+  return (nvml->init = dlsym(library, "nvmlInit_v2")) &&
+         (nvml->shutdown = dlsym(library, "nvmlShutdown")) &&
+         (nvml->find = dlsym(library, "nvmlDeviceGetHandleByUUID")) &&
+         (nvml->mode = dlsym(library, "nvmlDeviceGetEccMode")) &&
+         (nvml->errors = dlsym(library, "nvmlDeviceGetTotalEccErrors")) &&
+         (nvml->rows = dlsym(library, "nvmlDeviceGetRemappedRows"));
 }
 
-static json_t *truth_or_null(int64_t truth) {
-  return truth < 0 ? json_null() : json_boolean(truth);
+/* CUDA and NVML number GPUs differently, so the GPU is looked up by its UUID. */
+static bool find_in_nvml(const struct nvml *nvml, const struct gpu_facts *gpu, void **device) {
+  char uuid[48] = "GPU";
+  for (size_t i = 0; i < sizeof gpu->uuid; i++)
+    text_append(uuid, sizeof uuid, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
+                gpu->uuid[i]);
+  return nvml->find(uuid, device) == 0;
+}
+
+/* Adds the counts of the GPU's own ECC to the figures. What NVML does not tell is null. */
+static void describe_health(const struct gpu_facts *gpu, json_t *figures) {
+  static const char *const counters[] = {"ecc.corrected", "ecc.uncorrected",
+                                         "ecc.lifetime_corrected", "ecc.lifetime_uncorrected"};
+  struct nvml nvml = {0};
+  void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_NODELETE);
+  bool started = library && look_up(library, &nvml) && nvml.init() == 0;
+  void *device = NULL;
+  bool found = started && find_in_nvml(&nvml, gpu, &device);
+  int on = 0;
+  int next_on = 0;
+  bool known = found && nvml.mode(device, &on, &next_on) == 0;
+  json_put(figures, "ecc.on", known ? json_boolean(on) : json_null());
+  for (int i = 0; i < (int)COUNT_OF(counters); i++) {
+    unsigned long long count = 0;
+    known = found && nvml.errors(device, i % 2, i / 2, &count) == 0;
+    json_put(figures, counters[i], known ? json_count(count) : json_null());
+  }
+  unsigned rows[4];
+  known = found && nvml.rows(device, &rows[0], &rows[1], &rows[2], &rows[3]) == 0;
+  json_put(figures, "remapped_rows.corrected", known ? json_count(rows[0]) : json_null());
+  json_put(figures, "remapped_rows.uncorrected", known ? json_count(rows[1]) : json_null());
+  json_put(figures, "remapped_rows.pending", known ? json_boolean(rows[2]) : json_null());
+  json_put(figures, "remapped_rows.failed", known ? json_boolean(rows[3]) : json_null());
+  if (started)
+    nvml.shutdown();
+  if (library)
+    dlclose(library);
 }
 
 static void describe(struct bench *bench) {
   const struct gpu_facts *facts = &bench->gpu.options.facts;
-  struct gpu_health health = gpu_health_of(facts);
   json_t *figures = bench->figures;
   double peak_gbps = facts->peak_gbps > 0 ? facts->peak_gbps : NAN;
   json_put(figures, "gpu",
@@ -148,17 +214,7 @@ static void describe(struct bench *bench) {
   json_put(figures, "update_over_memcpy",
            json_figure(json_figure_at(figures, "secded_update_gbps") /
                        json_figure_at(figures, "memcpy_gbps")));
-  json_put(figures, "ecc",
-           json_pack("{so so so so so}", "on", truth_or_null(health.ecc_on), "corrected",
-                     count_or_null(health.corrected), "uncorrected",
-                     count_or_null(health.uncorrected), "lifetime_corrected",
-                     count_or_null(health.lifetime_corrected), "lifetime_uncorrected",
-                     count_or_null(health.lifetime_uncorrected)));
-  json_put(figures, "remapped_rows",
-           json_pack("{so so so so}", "corrected", count_or_null(health.rows_for_corrected),
-                     "uncorrected", count_or_null(health.rows_for_uncorrected), "pending",
-                     truth_or_null(health.remap_pending), "failed",
-                     truth_or_null(health.remap_failed)));
+  describe_health(facts, figures);
 }
 
 static void warn_of_health(struct probe *probe, const json_t *figures) {
@@ -201,7 +257,7 @@ static bool add_results(struct bench *bench, struct error *error) {
 
 static bool measure(struct probe *probe, struct error *error) {
   struct comm *comm = probe->comm;
-  struct bench bench = {.probe = probe, .figures = json_object()};
+  struct bench bench = {.probe = probe, .figures = json_object(), .clusters_sound = true};
   bool ok = cluster_find_gpus(&probe->cluster, comm, 0, error);
   struct gpu_options options = {probe->cluster.gpu, &code_secded, comm_heartbeat_keepalive(comm),
                                 &comm->timeout_ns, &bench.failure};

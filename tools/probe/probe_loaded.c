@@ -1,7 +1,6 @@
 /* `probe loaded` measures latency under load. On each host the first rank chases pointers at
  * random, while the other ranks run a bandwidth kernel at a set pace. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -21,10 +20,10 @@ struct level {
 
 struct bench {
   struct probe *probe;
-  struct level *levels;
+  struct level levels[PROBE_MOST_LEVELS + 1];
   bool chases; /* this rank measures latency; otherwise it makes load */
   struct chase chase;
-  struct bandwidth_loop flow;
+  struct bandwidth_loop loop;
 };
 
 /* Makes load until all ranks have joined an all-reduce, which a chasing rank does once it is done.
@@ -39,9 +38,9 @@ static struct kernel_sample load_until_chased(struct bench *bench, double gbps) 
   do {
     for (uint64_t poll_ns = sample.end_ns + POLL_EVERY_NS; sample.end_ns < poll_ns;) {
       if (isinf(gbps))
-        sample.bytes += bandwidth_advance(&bench->flow, KERNEL_TIMER_SLICE_BYTES);
+        sample.bytes += bandwidth_advance(&bench->loop, KERNEL_TIMER_SLICE_BYTES);
       else if ((double)sample.bytes <= gbps * (double)(sample.end_ns - sample.start_ns))
-        sample.bytes += bandwidth_advance(&bench->flow, BURST_BYTES);
+        sample.bytes += bandwidth_advance(&bench->loop, BURST_BYTES);
       sample.end_ns = clock_now_ns();
     }
     comm_poll(comm);
@@ -86,13 +85,6 @@ static void run_levels(struct bench *bench) {
       bench->levels[i].samples_ns[repeat] = run_repeat(bench, &bench->levels[i]);
 }
 
-static bool verify(struct bench *bench, struct error *error) {
-  bool ok = bench->chases
-                ? chase_verify(&bench->chase, error)
-                : bandwidth_verify(&bench->flow, comm_keepalive(bench->probe->comm), error);
-  return probe_agree_verified(bench->probe, ok, error);
-}
-
 static json_t *describe_level(struct level *level, uint64_t count) {
   return json_pack("{so so so}", "offered_gbps", json_figure(level->offered_gbps), "load_gbps",
                    json_figure(level->load.bytes ? kernel_sample_gbps(level->load) : 0),
@@ -115,34 +107,25 @@ static bool add_results(struct bench *bench, struct error *error) {
   return probe_compare_hosts(probe, json_figure_at(summary, "loaded_ns"), summary, detail, error);
 }
 
-static void start(struct bench *bench, void *buffer) {
-  struct probe *probe = bench->probe;
-  uint64_t bytes = probe_largest_bytes(probe);
-  enum bandwidth_kind kind = probe->settings.kernel;
-  if (bench->chases) {
-    bench->chase = probe_start_chase(probe, CHASE_RANDOM, buffer, bytes);
-    return;
-  }
-  /* A non-temporal store fetches no line first, so it moves no more bytes than are counted. */
-  bench->flow =
-      bandwidth_loop_over(probe->isa, kind, bandwidth_can_bypass(probe->isa, kind), buffer, bytes);
-  bandwidth_prepare(&bench->flow, comm_keepalive(probe->comm));
-}
-
 static bool measure(struct probe *probe, struct error *error) {
   struct bench bench = {.probe = probe, .chases = probe_local_rank(probe) == 0};
-  if (!probe_map_buffer(probe, probe_largest_bytes(probe), probe->settings.huge_pages, error))
+  struct keepalive keepalive = comm_keepalive(probe->comm);
+  enum bandwidth_kind kind = probe->settings.kernel;
+  if (!probe_map_buffer(probe, probe->settings.huge_pages, error))
     return false;
-  bench.levels = probe_calloc(probe, probe->settings.levels + 1, sizeof *bench.levels, error);
-  if (!bench.levels)
-    return false;
-  start(&bench, probe->arena.base);
+  /* A non-temporal store fetches no line first, so it moves no more bytes than are counted. */
+  bench.loop = bandwidth_loop_over(probe->isa, kind, bandwidth_can_bypass(probe->isa, kind),
+                                   probe->arena.base, probe_largest_bytes(probe));
+  if (bench.chases)
+    bench.chase = probe_start_chase(probe, CHASE_RANDOM, probe_largest_bytes(probe));
+  else
+    bandwidth_prepare(&bench.loop, keepalive);
   run_levels(&bench);
-  bool ok = verify(&bench, error);
-  if (ok)
-    ok = add_results(&bench, error);
-  free(bench.levels);
-  return ok;
+  bool verified = bench.chases ? chase_verify(&bench.chase, error)
+                               : bandwidth_verify(&bench.loop, keepalive, error);
+  if (!probe_agree_verified(probe, verified, error))
+    return false;
+  return add_results(&bench, error);
 }
 
 static bool check(const struct probe *probe, struct error *error) {
@@ -163,7 +146,7 @@ const struct probe_kind probe_loaded = {
     .least_bytes = 4 * KIB,
     .most_bytes = GIB * GIB,
     .default_bytes = 256 * MIB,
-    .uncached_bytes = probe_beyond_caches_bytes,
+    .overflows_caches = true,
     .check = check,
     .measure = measure,
     .show = summary_of_probe_loaded,
