@@ -49,19 +49,6 @@ static double sort_key(const json_t *group) {
   return end > name && !*end ? -number : -1e9 - 1e6 / json_figure_at(group, "trials");
 }
 
-static json_t *ordered_groups(json_t *groups) {
-  json_t *list = json_array();
-  const char *name = NULL;
-  json_t *group = NULL;
-  json_object_foreach(groups, name, group) {
-    json_put(group, "name", json_text(name));
-    json_array_append(list, group);
-  }
-  json_t *ordered = page_sort_descending(list, sort_key);
-  json_decref(list);
-  return ordered;
-}
-
 static void add_group(struct chart *chart, const json_t *group,
                       const struct trial_measure *measure) {
   const json_t *shares = json_at(group, measure->key);
@@ -72,21 +59,27 @@ static void add_group(struct chart *chart, const json_t *group,
     chart_add(chart, one, share_point(row, json_at(shares, one->name), trials));
 }
 
-static void put_grouped(struct web_page *page, const json_t *result,
-                        const struct trial_measure *measure, const char *grouping) {
+static void put_grouped(struct web_page *page, json_t *result, const struct trial_measure *measure,
+                        const char *grouping) {
   struct chart chart = share_chart(measure, grouping);
-  json_t *groups = ordered_groups(json_at(json_at(result, "by"), grouping));
+  json_t *unordered = json_array();
   const char *name = NULL;
-  json_t *share = NULL;
+  json_t *value = NULL;
   chart.name = phrase_format("%s-by-%s", measure->key, grouping);
   phrase_append(&chart.title, " by %s", grouping);
   phrase_append(&chart.caption, " The exported CSV has each share's 95%% confidence interval.");
   chart.row_title = grouping;
-  json_object_foreach(json_at(result, measure->key), name, share) {
+  json_object_foreach(json_at(result, measure->key), name, value) {
     chart_add_series(&chart, name, STYLE_BAR, page_colour_of(name));
   }
+  json_object_foreach(json_at(json_at(result, "by"), grouping), name, value) {
+    json_put(value, "name", json_text(name));
+    json_array_append(unordered, value);
+  }
+  json_t *groups = page_sort_descending(unordered, sort_key);
   for (size_t i = 0; json_array_size(groups) > 1 && i < json_array_size(groups); i++)
     add_group(&chart, json_array_get(groups, i), measure);
+  json_decref(unordered);
   json_decref(groups);
   page_chart(page, &chart);
 }
@@ -126,7 +119,7 @@ static void put_headlines(struct web_page *page, const json_t *result) {
               "checksum of the fault-free final state");
 }
 
-void page_of_campaign(struct web_page *page, const json_t *result) {
+void page_of_campaign(struct web_page *page, json_t *result) {
   put_verdict(page, result);
   put_headlines(page, result);
   page_heading(page, "What the faults did");

@@ -169,8 +169,7 @@ static void put_recovery_phases(struct web_page *page, const json_t *rungs) {
   page_chart(page, &chart);
 }
 
-static void put_recovery(struct web_page *page, const json_t *result,
-                         const struct time_series *log) {
+static void put_recovery(struct web_page *page, json_t *result, const struct time_series *log) {
   static const struct page_column columns[] = {{"Method", "rung", QUANTITY_TEXT},
                                                {"Count", "count", QUANTITY_COUNT},
                                                {"Median", "p50_s", QUANTITY_SECONDS},
@@ -190,6 +189,8 @@ static void put_recovery(struct web_page *page, const json_t *result,
     json_put(rung, "rung", json_text(rung_names[i]));
     json_array_append(used, rung);
   }
+  if (json_count_at(result, "faults.open")) /* it gets a bar beside the outcomes */
+    json_object_set(json_at(result, "faults.outcomes"), "open", json_at(result, "faults.open"));
   page_heading(page, "Faults and recovery");
   if (json_count_at(result, "faults.planned") > 0) {
     put_bars(page, result, BARS_CLASSES);
@@ -197,7 +198,7 @@ static void put_recovery(struct web_page *page, const json_t *result,
   } else {
     page_text(page, "No faults were injected.");
   }
-  if (log->from_journal && log->fault_count > 0)
+  if (log->provisional)
     page_text(page,
               "These counts are provisional: they are as they would be if the run ended now.");
   put_recovery_times(page, used);
@@ -227,8 +228,11 @@ static void put_regions(struct web_page *page, const json_t *result) {
     page_text(page, "Memory by region is not in this result.");
 }
 
-static void put_run(struct web_page *page, const char *folder, const json_t *result,
+static void put_run(struct web_page *page, const char *folder, json_t *result,
                     const struct time_series *log) {
+  double share = json_figure_at(result, "bandwidth.sustained_gbps") /
+                 json_figure_at(result, "bandwidth.ceiling_gbps");
+  json_put(result, "bandwidth.share", json_figure(share)); /* for the tile's remark */
   put_verdict(page, result);
   page_put_problems(page, result);
   put_headlines(page, result);
@@ -250,15 +254,8 @@ bool page_of_run(struct web_page *page, const char *folder, json_t *result, stru
   if (!log)
     return fail_memory(error);
   bool ok = time_series_read(log, folder, result, error);
-  if (ok) {
-    time_series_update_result(log, result);
-    double share = json_figure_at(result, "bandwidth.sustained_gbps") /
-                   json_figure_at(result, "bandwidth.ceiling_gbps");
-    json_put(result, "bandwidth.share", json_figure(share)); /* for the tile's remark */
-    if (json_count_at(result, "faults.open"))                /* it gets a bar beside the outcomes */
-      json_object_set(json_at(result, "faults.outcomes"), "open", json_at(result, "faults.open"));
+  if (ok)
     put_run(page, folder, result, log);
-  }
   free(log);
   return ok;
 }

@@ -169,14 +169,22 @@ static bool has_figure(json_t *rows, const struct sweep_figure *figure) {
   return false;
 }
 
-static void put_panels(struct web_page *page, const struct sweep_view *view,
-                       const struct sweep_figure *figure, bool log) {
-  void *at = json_object_iter(view->series);
+/* A figure that is 0 or unavailable in every row gets no chart. */
+static void put_figure(struct web_page *page, const json_t *sweep, const struct sweep_view *view,
+                       const struct sweep_figure *figure) {
+  double least = INFINITY;
+  double most = 0;
+  for (size_t i = 0; i < json_array_size(json_at(sweep, "rows")); i++) {
+    const json_t *figures = json_at(json_array_get(json_at(sweep, "rows"), i), "figures");
+    least = fmin(least, json_figure_at(json_at(figures, figure->name), "min"));
+    most = fmax(most, json_figure_at(json_at(figures, figure->name), "max"));
+  }
+  void *at = most > 0 ? json_object_iter(view->series) : NULL;
   for (size_t number = 0; at && number < MOST_PANELS; number++) {
     struct chart chart;
     const json_t *panel[PANEL_SERIES] = {0};
     begin_panel(&chart, view, figure, number);
-    chart.y.log = log;
+    chart.y.log = least > 0 && most > LOG_RATIO * least;
     for (; at && chart.series_count < PANEL_SERIES; at = json_object_iter_next(view->series, at)) {
       json_t *rows = json_object_iter_value(at);
       if (!has_figure(rows, figure))
@@ -189,20 +197,6 @@ static void put_panels(struct web_page *page, const struct sweep_view *view,
       phrase_append(&chart.caption, " Further combinations of the other axes are not drawn.");
     page_chart(page, &chart);
   }
-}
-
-/* A figure that is 0 or unavailable in every row gets no chart. */
-static void put_figure(struct web_page *page, const json_t *rows, const struct sweep_view *view,
-                       const struct sweep_figure *figure) {
-  double least = INFINITY;
-  double most = 0;
-  for (size_t i = 0; i < json_array_size(rows); i++) {
-    const json_t *spread = json_at(json_at(json_array_get(rows, i), "figures"), figure->name);
-    least = fmin(least, json_figure_at(spread, "min"));
-    most = fmax(most, json_figure_at(spread, "max"));
-  }
-  if (most > 0)
-    put_panels(page, view, figure, least > 0 && most > LOG_RATIO * least);
 }
 
 /* Most figures are charted only along the axis with the highest merit. */
@@ -224,7 +218,7 @@ static void put_figures(struct web_page *page, const json_t *sweep) {
   for (const struct sweep_figure *figure = sweep_figures; figure->name; figure++)
     for (size_t i = 0; i < count; i++)
       if (i == best || figure < sweep_figures + SWEEP_MAIN_FIGURES)
-        put_figure(page, json_at(sweep, "rows"), &views[i], figure);
+        put_figure(page, sweep, &views[i], figure);
   for (size_t i = 0; i < count; i++)
     json_decref(views[i].series);
   json_decref(no_axis);

@@ -7,10 +7,10 @@
 #include "report/html/time_series.h"
 #include "report/text/wording.h"
 
-/* This also brings `result` up to date from the logs. */
+/* These add members of their own to the JSON. A run's result is also updated from its logs. */
 bool page_of_run(struct web_page *page, const char *folder, json_t *result, struct error *error);
-void page_of_campaign(struct web_page *page, const json_t *result);
-void page_of_sweep(struct web_page *page, json_t *sweep); /* gives each row a `label` */
+void page_of_campaign(struct web_page *page, json_t *result);
+void page_of_sweep(struct web_page *page, json_t *sweep);
 
 /* Fails for a probe that this version does not know. */
 bool page_of_probe(struct web_page *page, const json_t *result, struct error *error);

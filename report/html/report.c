@@ -3,12 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/numbers.h"
 #include "base/text.h"
 #include "report/export/campaign_trials.h"
 #include "report/export/chrome_trace.h"
 #include "report/export/output_stream.h"
-#include "report/export/result_status.h"
 #include "report/folder/run_folder.h"
 #include "report/html/pages.h"
 
@@ -71,16 +69,14 @@ static bool compose(struct web_page *page, const struct contents *contents, cons
 
 /* Whether an earlier report wrote this file. A CSV has no room for a mark, so its header tells. */
 static bool is_report_file(const char *name) {
-  char start[512] = "";
-  struct error ignored;
-  int fd = -1;
-  uint64_t bytes = 0;
-  if (!file_open(name, &fd, &bytes, &ignored))
+  char start[512];
+  FILE *in = fopen(name, "re");
+  if (!in)
     return false;
-  bool read = file_read_at(fd, name, 0, start, min_u64(bytes, sizeof start - 1), &ignored);
-  close(fd);
-  if (!read || !text_ends_with(name, ".csv"))
-    return read && strstr(start, PAGE_MARK);
+  start[fread(start, 1, sizeof start - 1, in)] = '\0';
+  fclose(in);
+  if (!text_ends_with(name, ".csv"))
+    return strstr(start, PAGE_MARK) != NULL;
   const char *last = strstr(start, CHART_CSV_LAST);
   return text_starts_with(start, CHART_CSV_FIRST ",") && last && last < strchr(start, '\n');
 }
@@ -160,11 +156,11 @@ static json_t *describe(const struct web_page *page, const struct contents *cont
     json_t *csv = json_text(figure_path(export_to, name, "csv").text);
     json_array_append_new(figures, json_pack("{ss so so}", "name", name, "svg", svg, "csv", csv));
   }
-  const json_t *first = contents->result ? contents->result : contents->probe;
-  return json_pack("{ss so so sn so s[]}", "kind", contents->kind, "status",
-                   json_text(json_text_at(first, "status")), "report",
-                   json_text(path_join(folder, REPORT_FILE).text), "trace", "figures", figures,
-                   "warnings");
+  const char *status =
+      json_text_at(contents->result ? contents->result : contents->probe, "status");
+  return json_pack("{ss so so sn so s[]}", "kind", contents->kind, "status", json_text(status),
+                   "report", json_text(path_join(folder, REPORT_FILE).text), "trace", "figures",
+                   figures, "warnings");
 }
 
 bool report_write(const char *folder, const char *export_to, json_t **written,

@@ -115,27 +115,21 @@ static void mark(struct downsample *marks, double t_s) {
     downsample_add(marks, t_s, t_s, 0);
 }
 
-/* Returns an enum incident, or -1 for an event that is not marked as one. */
-static int incident_of(const json_t *line, const char *event) {
-  static const char *const named[] = {"restart", "checkpoint", "resume", NULL};
-  if (json_is_true(json_at(line, "unexpected")) || strcmp(event, "hardware") == 0)
-    return INCIDENT_UNEXPECTED;
-  if (json_at(line, "lost"))
-    return INCIDENT_RANK_LOST;
-  int index = text_find(named, event);
-  return index < 0 ? -1 : INCIDENT_RESTART + index;
-}
-
 static bool read_event(void *context, json_t *line, struct error *error) {
+  static const char *const routine[] = {"restart", "checkpoint", "resume", NULL};
   struct time_series *log = context;
   const char *event = json_text_at(line, "event");
   int rung = text_find(rung_names, json_text_at(line, "rung"));
-  int incident = incident_of(line, event);
+  double t_s = json_figure_at(line, "t_s");
   (void)error;
   if (rung >= 0 && strcmp(event, "repair") == 0)
-    mark(&log->repairs[rung], json_figure_at(line, "t_s"));
-  else if (incident >= 0)
-    mark(&log->incidents[incident], json_figure_at(line, "t_s"));
+    mark(&log->repairs[rung], t_s);
+  else if (json_is_true(json_at(line, "unexpected")) || strcmp(event, "hardware") == 0)
+    mark(&log->incidents[INCIDENT_UNEXPECTED], t_s);
+  else if (json_at(line, "lost"))
+    mark(&log->incidents[INCIDENT_RANK_LOST], t_s);
+  else if (text_find(routine, event) >= 0)
+    mark(&log->incidents[INCIDENT_RESTART + text_find(routine, event)], t_s);
   else if (strcmp(event, "suppressed") == 0)
     log->suppressed_events += fmax(0, json_figure_at(line, "count"));
   return true;
@@ -159,30 +153,28 @@ static bool read_fault(void *context, json_t *line, struct error *error) {
   return true;
 }
 
-bool time_series_read(struct time_series *log, const char *folder, const json_t *result,
+bool time_series_read(struct time_series *log, const char *folder, json_t *result,
                       struct error *error) {
   struct path merged = path_join(folder, FAULTS_FILE);
-  log->from_journal = !path_exists(merged.text);
   if (!read_steps(log, path_join(folder, STEPS_FILE).text, result, error) ||
       !json_log_read(path_join(folder, EVENTS_FILE).text, 0, read_event, log, error))
     return false;
-  if (log->from_journal)
-    return journal_each_fault(path_join(folder, JOURNAL_FOLDER).text, read_fault, log, error);
-  return json_log_read(merged.text, 0, read_fault, log, error);
-}
-
-void time_series_update_result(const struct time_series *log, json_t *result) {
   if (result_is_running(result) && log->kept_steps > 0) {
     json_put(result, "steps_completed", json_count(log->last_step));
     json_put(result, "wall_s", json_figure(log->last_s));
     json_put(result, "bandwidth.sustained_gbps", json_figure(log->kept_bytes / 1e9 / log->last_s));
   }
-  if (!log->from_journal || log->fault_count == 0)
-    return;
-  json_put(result, "faults.planned", json_count(log->fault_count));
-  json_put(result, "faults.open", json_count(0));
-  json_put(result, "faults.classes",
-           result_named_counts(fault_class_names, log->classes, CLASS_COUNT));
-  json_put(result, "faults.outcomes",
-           result_named_counts(outcome_names, log->outcomes, OUTCOME_COUNT));
+  if (path_exists(merged.text))
+    return json_log_read(merged.text, 0, read_fault, log, error);
+  bool ok = journal_each_fault(path_join(folder, JOURNAL_FOLDER).text, read_fault, log, error);
+  log->provisional = log->fault_count > 0;
+  if (log->provisional) {
+    json_put(result, "faults.planned", json_count(log->fault_count));
+    json_put(result, "faults.open", json_count(0));
+    json_put(result, "faults.classes",
+             result_named_counts(fault_class_names, log->classes, CLASS_COUNT));
+    json_put(result, "faults.outcomes",
+             result_named_counts(outcome_names, log->outcomes, OUTCOME_COUNT));
+  }
+  return ok;
 }

@@ -33,16 +33,14 @@ struct time_series {
 
   struct downsample faults[TIME_SERIES_FAULT_KINDS], repairs[RUNG_COUNT], incidents[INCIDENT_COUNT];
   double suppressed_events;
-  bool from_journal; /* there is no faults.jsonl yet, so the counts below are provisional */
+  bool provisional; /* the counts below are from the journals, as there is no faults.jsonl yet */
   uint64_t fault_count, outcomes[OUTCOME_COUNT], classes[CLASS_COUNT];
 };
 
-/* `log` must start as zeroes. Fails only if a file cannot be read at all. */
-bool time_series_read(struct time_series *log, const char *folder, const json_t *result,
+/* `log` must start as zeroes. Fails only if a file cannot be read at all. It also updates `result`
+ * where the logs are ahead of it: the steps, time and bandwidth of a live run, and the counts of
+ * faults of a run that has not merged its journals. */
+bool time_series_read(struct time_series *log, const char *folder, json_t *result,
                       struct error *error);
-
-/* Updates a result where the logs are ahead of it: the steps, time and bandwidth of a live run, and
- * the counts of faults of a run that has not merged its journals. */
-void time_series_update_result(const struct time_series *log, json_t *result);
 
 #endif

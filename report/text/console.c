@@ -5,8 +5,6 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "report/export/rank_message.h"
-#include "report/export/result_status.h"
 #include "report/text/summary.h"
 
 struct console console_open(bool json, bool relayed) {
@@ -14,33 +12,34 @@ struct console console_open(bool json, bool relayed) {
       .json = json, .relayed = relayed, .terminal = isatty(STDERR_FILENO), .shown_s = -INFINITY};
 }
 
-/* Returns whether the message went to a supervisor. */
-static bool relay(const struct console *console, struct rank_message message) {
+bool console_relay(const struct console *console, struct rank_message message) {
   if (console->relayed)
     rank_message_send(&message);
   return console->relayed;
 }
 
 void console_alive(struct console *console, double next_within_s) {
-  relay(console, (struct rank_message){.kind = RANK_MESSAGE_ALIVE, .seconds = next_within_s});
+  console_relay(console,
+                (struct rank_message){.kind = RANK_MESSAGE_ALIVE, .seconds = next_within_s});
 }
 
 void console_started(struct console *console, const char *folder) {
-  relay(console, (struct rank_message){.kind = RANK_MESSAGE_STARTED, .text = folder});
+  console_relay(console, (struct rank_message){.kind = RANK_MESSAGE_STARTED, .text = folder});
 }
 
 void console_training(struct console *console) {
-  relay(console, (struct rank_message){.kind = RANK_MESSAGE_TRAINING});
+  console_relay(console, (struct rank_message){.kind = RANK_MESSAGE_TRAINING});
 }
 
 void console_lost(struct console *console, const char *why, const char *host, double silent_s) {
-  relay(console, (struct rank_message){
-                     .kind = RANK_MESSAGE_LOST, .text = why, .host = host, .seconds = silent_s});
+  console_relay(console,
+                (struct rank_message){
+                    .kind = RANK_MESSAGE_LOST, .text = why, .host = host, .seconds = silent_s});
 }
 
 void console_defect(struct console *console, const char *message) {
-  relay(console,
-        (struct rank_message){.kind = RANK_MESSAGE_DEFECT, .text = message, .code = CODE_SYSTEM});
+  console_relay(console, (struct rank_message){
+                             .kind = RANK_MESSAGE_DEFECT, .text = message, .code = CODE_SYSTEM});
 }
 
 static void clear_line(struct console *console) {
@@ -56,7 +55,7 @@ void console_status_line(struct console *console, const char *text) {
 
 void console_note(struct console *console, const char *text) {
   clear_line(console);
-  if (!relay(console, (struct rank_message){.kind = RANK_MESSAGE_NOTE, .text = text}))
+  if (!console_relay(console, (struct rank_message){.kind = RANK_MESSAGE_NOTE, .text = text}))
     fprintf(stderr, "%s\n", text);
 }
 
@@ -86,7 +85,8 @@ void console_progress(struct console *console, const struct progress *progress) 
   if (progress->elapsed_s - console->shown_s < interval_s && progress->step != progress->steps)
     return;
   console->shown_s = progress->elapsed_s;
-  if (relay(console, (struct rank_message){.kind = RANK_MESSAGE_PROGRESS, .progress = *progress}))
+  if (console_relay(console,
+                    (struct rank_message){.kind = RANK_MESSAGE_PROGRESS, .progress = *progress}))
     return;
   char text[160];
   progress_format(text, sizeof text, progress);
@@ -97,8 +97,9 @@ void console_progress(struct console *console, const struct progress *progress) 
 }
 
 int console_error(struct console *console, const struct error *error) {
-  if (relay(console, (struct rank_message){
-                         .kind = RANK_MESSAGE_ERROR, .text = error->message, .code = error->code}))
+  if (console_relay(console, (struct rank_message){.kind = RANK_MESSAGE_ERROR,
+                                                   .text = error->message,
+                                                   .code = error->code}))
     return error->code;
   clear_line(console);
   fprintf(stderr, "trainmem: %s\n", error->message);

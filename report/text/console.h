@@ -5,7 +5,7 @@
 #ifndef REPORT_TEXT_CONSOLE_H
 #define REPORT_TEXT_CONSOLE_H
 
-#include "report/export/log_lines.h"
+#include "report/export/rank_message.h"
 
 struct console {
   bool json; /* results and errors are wanted as JSON */
@@ -32,8 +32,10 @@ void console_json(const json_t *object);
 int console_error(struct console *console, const struct error *error);
 int console_result(struct console *console, const json_t *result, const char *folder);
 
-/* These send the supervisor the message of the same name in report/export/rank_message.h. They do
- * nothing unless the console is relayed. */
+/* Sends the supervisor a message if the console is relayed, and returns whether it is. */
+bool console_relay(const struct console *console, struct rank_message message);
+
+/* These relay the message of the same name. */
 void console_alive(struct console *console, double next_within_s);
 void console_started(struct console *console, const char *folder);
 void console_training(struct console *console);

@@ -6,33 +6,30 @@
 #include "report/records/records.h"
 #include "report/text/summary.h"
 
-static struct phrase describe_bandwidth(const json_t *result) {
+static void show_bandwidth(FILE *out, const json_t *result) {
   double sustained = json_figure_at(result, "bandwidth.sustained_gbps");
   double ceiling = json_figure_at(result, "bandwidth.ceiling_gbps");
-  struct phrase text = phrase_format(
-      "%.2f GB/s of memory traffic, %.0f%% of this machine's measured peak of %.1f GB/s", sustained,
-      100 * sustained / ceiling, ceiling);
-  if (json_figure_at(result, "wall_s") >= 60)
-    phrase_append_json(
-        &text, result,
-        "[; it changed by {bandwidth.drift:+.1%} from the run's first quarter to its last]");
-  return text;
+  struct phrase drift = phrase_from_json(
+      result, "[; it changed by {bandwidth.drift:+.1%} from the run's first quarter to its last]");
+  summary_row(out, "bandwidth",
+              "%.2f GB/s of memory traffic, %.0f%% of this machine's measured peak of %.1f GB/s%s",
+              sustained, 100 * sustained / ceiling, ceiling,
+              json_figure_at(result, "wall_s") >= 60 ? drift.text : "");
 }
 
-static struct phrase describe_time(const json_t *result) {
+static void show_time(FILE *out, json_t *time) {
   struct phrase shares = {""};
   const char *activity = NULL;
   json_t *seconds = NULL;
   double total = 0;
-  json_object_foreach(json_at(result, "time"), activity, seconds) {
+  json_object_foreach(time, activity, seconds) {
     total += json_number_value(seconds);
   }
-  json_object_foreach(json_at(result, "time"), activity, seconds) {
-    if (total > 0)
-      phrase_append_item(&shares, "%s %.0f%%", wording_explain(WORDING_RUN, activity),
-                         100 * json_number_value(seconds) / total);
+  json_object_foreach(time, activity, seconds) {
+    phrase_append_item(&shares, "%s %.0f%%", wording_explain(WORDING_RUN, activity),
+                       100 * json_number_value(seconds) / total);
   }
-  return shares;
+  summary_row(out, "time spent", "%s", total > 0 ? shares.text : "");
 }
 
 static double misses_per_step(const json_t *result, const char *event) {
@@ -43,9 +40,9 @@ static double misses_per_step(const json_t *result, const char *event) {
 }
 
 static void show_speed(FILE *out, const json_t *result) {
-  summary_row(out, "bandwidth", "%s", describe_bandwidth(result).text);
+  show_bandwidth(out, result);
   summary_row(out, "bottleneck", "%s", wording_bottleneck(result).text);
-  summary_row(out, "time spent", "%s", describe_time(result).text);
+  show_time(out, json_at(result, "time"));
   summary_json_row(out, "step time", result,
                    "median {step_seconds.p50:time}, p99 {step_seconds.p99:time}, max "
                    "{step_seconds.max:time}; {data.stall_s:time} in total waiting for input data");

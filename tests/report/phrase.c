@@ -28,6 +28,7 @@ static void an_optional_part_depends_on_its_first_placeholder(void **state) {
   assert_filled("a[{none}][{null}][{off:if}x][{missing}]b", "ab");
   assert_filled("[{zero:.1f} {none}]", "0.0 0");
   assert_filled("[{none}|[{one:if}inner|other]] [[{none} ]{one}]", "inner 1");
+  assert_filled("[{one=1}yes|no] [{inner.two=1}yes|no] [{null=n/a}unset]", "yes no unset");
 }
 
 static void a_table_aligns_its_columns_and_ends_no_line_in_spaces(void **state) {

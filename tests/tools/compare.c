@@ -279,6 +279,12 @@ static void a_steps_last_whole_line_counts(void **state) {
   assert_true(log.steps[1].opens_launch && !log.steps[1].has_digest);
   assert_true(log.steps[2].seconds == 3 && !log.steps[2].opens_launch);
   step_log_free(&log);
+  write_text("log", "{\"step\": 5}\n{\"step\": 2}\n{\"step\": 9}\n{\"step\": 3}\n{\"step\": 5}\n");
+  assert_ok(step_log_read(&log, "log", &error));
+  assert_int_equal(log.count, 4);
+  for (size_t i = 1; i < log.count; i++)
+    assert_true(log.steps[i].step > log.steps[i - 1].step);
+  step_log_free(&log);
   mkfifo("pipe", 0600);
   assert_refused(step_log_read(&log, "pipe", &error), "not a regular file");
 }

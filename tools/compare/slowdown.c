@@ -87,34 +87,29 @@ static bool is_warm(const struct step_log *log, size_t index) {
   return index >= divide_up(log->count, WARM_UP_PARTS) && !step->opens_launch && step->seconds > 0;
 }
 
-static struct stretch take_stretch(const struct step_log *log, size_t *index, size_t length) {
-  struct stretch stretch = {.best = {INFINITY, INFINITY}};
-  double seconds = 0;
-  double bytes = 0;
-  for (size_t taken = 0; taken < length; ++*index) {
-    const struct logged_step *step = &log->steps[*index];
-    if (!is_warm(log, *index))
-      continue;
-    seconds += step->seconds;
-    bytes += step->useful_bytes;
-    stretch.best[PER_STEP] = fmin(stretch.best[PER_STEP], step->seconds);
-    if (step->useful_bytes > 0)
-      stretch.best[PER_BYTE] =
-          fmin(stretch.best[PER_BYTE], (double)step->seconds / step->useful_bytes);
-    taken++;
-  }
-  stretch.mean[PER_STEP] = seconds / (double)length;
-  stretch.mean[PER_BYTE] = bytes > 0 ? seconds / bytes : NAN;
-  return stretch;
-}
-
 /* Divides the warm steps into `parts` stretches of nearly equal length. */
 static void cut(const struct step_log *log, size_t warm_steps, size_t parts, struct stretch *out) {
   size_t index = 0;
-  for (size_t part = 0; part < parts; part++)
-    out[part] = take_stretch(log, &index,
-                             share_start(warm_steps, parts, part + 1) -
-                                 share_start(warm_steps, parts, part));
+  for (size_t part = 0; part < parts; part++) {
+    size_t length = share_start(warm_steps, parts, part + 1) - share_start(warm_steps, parts, part);
+    double seconds = 0;
+    double bytes = 0;
+    double *best = out[part].best;
+    best[PER_STEP] = best[PER_BYTE] = INFINITY;
+    for (size_t taken = 0; taken < length; index++) {
+      const struct logged_step *step = &log->steps[index];
+      if (!is_warm(log, index))
+        continue;
+      seconds += step->seconds;
+      bytes += step->useful_bytes;
+      best[PER_STEP] = fmin(best[PER_STEP], step->seconds);
+      if (step->useful_bytes > 0)
+        best[PER_BYTE] = fmin(best[PER_BYTE], (double)step->seconds / step->useful_bytes);
+      taken++;
+    }
+    out[part].mean[PER_STEP] = seconds / (double)length;
+    out[part].mean[PER_BYTE] = bytes > 0 ? seconds / bytes : NAN;
+  }
 }
 
 static double covariance(const double *centred, size_t count, size_t lag) {
