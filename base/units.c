@@ -158,19 +158,14 @@ bool parse_period(const char *text, struct period *out, struct error *error) {
 
 static struct shown show_rounded(double value, const char *unit) {
   struct shown shown;
-  int decimals = (value < 9.995) + (value < 99.95);
+  int decimals = strcmp(unit, "B") == 0 ? 0 : (value < 9.995) + (value < 99.95);
   text_format(shown.text, sizeof shown.text, "%.*f %s", decimals, value, unit);
   return shown;
 }
 
 struct shown show_size(uint64_t bytes) {
-  static const char *const names[] = {"kB", "MB", "GB", "TB", "PB", "EB"};
-  if (bytes < 1000) {
-    struct shown shown;
-    text_format(shown.text, sizeof shown.text, "%" PRIu64 " B", bytes);
-    return shown;
-  }
-  double value = (double)bytes / 1000;
+  static const char *const names[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+  double value = (double)bytes;
   size_t unit = 0;
   for (; value >= 999.5; unit++)
     value /= 1000;

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "fault/inject/journal.h"
 #include "report/export/csv.h"
 #include "report/export/result_status.h"
 #include "report/folder/file_names.h"

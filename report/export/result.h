@@ -16,6 +16,9 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
 void result_set_history(json_t *result, const struct run_history *history);
 void result_set_faults(json_t *result, const struct fault_counts *counts);
 
+/* The part of result_set_history() that describes the cache, the links and the hardware. */
+void result_set_counters(json_t *result, const struct run_stats *stats);
+
 /* Returns an object that maps each of `count` names to its value. */
 json_t *result_named_counts(const char *const *names, const uint64_t *values, size_t count);
 

@@ -6,7 +6,6 @@
 #include "base/statistics.h"
 #include "report/export/csv.h"
 #include "report/export/result_status.h"
-#include "report/folder/file_names.h"
 
 const struct sweep_figure sweep_figures[] = {
     {"step_s", "step_seconds.p50", "Step time", QUANTITY_SECONDS, BASIS_MEASURED},

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/hostname.h"
@@ -138,6 +139,23 @@ static bool acquire(struct folder_lock *lock, const char *folder, struct error *
   return refuse_busy(lock, folder, error);
 }
 
+/* Makes a new runs/TIMESTAMP, and sets `folder` to its path. */
+static bool make_new_folder(struct path *folder, struct error *error) {
+  char stamp[32];
+  struct tm parts;
+  time_t now = time(NULL);
+  strftime(stamp, sizeof stamp, RUNS_FOLDER "/%Y%m%d-%H%M%S", localtime_r(&now, &parts));
+  if (!folder_make(RUNS_FOLDER, error))
+    return false;
+  text_format(folder->text, sizeof folder->text, "%s", stamp);
+  for (int suffix = 2; mkdir(folder->text, 0777) != 0; suffix++) {
+    if (errno != EEXIST)
+      return fail_system(error, "cannot make the folder %s: %s", folder->text, strerror(errno));
+    text_format(folder->text, sizeof folder->text, "%s-%d", stamp, suffix);
+  }
+  return true;
+}
+
 bool folder_lock_take(struct folder_lock *lock, struct path *folder, const char *lock_file,
                       struct error *error) {
   const char *wanted = folder->text[0] ? folder->text : RUNS_FOLDER;
@@ -145,7 +163,7 @@ bool folder_lock_take(struct folder_lock *lock, struct path *folder, const char 
   *lock = (struct folder_lock){.fd = -1, .ancestor = path_nearest_existing(file_folder.text)};
   if (!output_folder_check_writable(file_folder.text, "--out: ", error))
     return false;
-  if (!folder->text[0] && !output_folder_make_new(folder, error))
+  if (!folder->text[0] && !make_new_folder(folder, error))
     return false;
   lock->file = path_join(folder->text, lock_file);
   return acquire(lock, folder->text, error);

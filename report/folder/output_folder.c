@@ -3,17 +3,15 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/text.h"
 
-/* The files and folders that a run or a campaign writes, as an FNM_EXTMATCH pattern. */
-#define RUN_FILES                                                                                  \
-  "@(" RESULT_FILE "|" STEPS_FILE "|" EVENTS_FILE "|" FAULTS_FILE "|" JOURNAL_FOLDER               \
-  "|" TRIALS_FILE "|" TRIALS_CSV "|" OUTCOMES_CSV "|" METRICS_FILE "|" SCENARIO_FILE               \
-  "|" CHECKPOINTS_FOLDER "|" TRACE_FILE "|" ADDRESSES_PREFIX                                       \
-  "*.@(dramsim3|ramulator2)|" REGIONS_PREFIX "*.json)"
+/* RUN_FILES is an FNM_EXTMATCH pattern for all that a run or a campaign writes in its folder. */
+#define SUMMARIES RESULT_FILE "|" SCENARIO_FILE "|" METRICS_FILE "|" TRIALS_CSV "|" OUTCOMES_CSV
+#define LOGS STEPS_FILE "|" EVENTS_FILE "|" FAULTS_FILE "|" TRIALS_FILE "|" TRACE_FILE
+#define OF_RANKS ADDRESSES_PREFIX "*.@(dramsim3|ramulator2)|" REGIONS_PREFIX "*.json"
+#define RUN_FILES "@(" SUMMARIES "|" LOGS "|" OF_RANKS "|" JOURNAL_FOLDER "|" CHECKPOINTS_FOLDER ")"
 
 bool output_folder_check_writable(const char *folder, const char *flag, struct error *error) {
   struct path nearest = path_nearest_existing(folder);
@@ -56,22 +54,6 @@ bool output_folder_check_free(const char *folder, struct error *error) {
   if (has_sweep)
     return fail_input(error, "--out: %s already holds a sweep; name another folder", folder);
   return output_folder_check_no_run(folder, error);
-}
-
-bool output_folder_make_new(struct path *folder, struct error *error) {
-  char stamp[32];
-  struct tm parts;
-  time_t now = time(NULL);
-  strftime(stamp, sizeof stamp, RUNS_FOLDER "/%Y%m%d-%H%M%S", localtime_r(&now, &parts));
-  if (!folder_make(RUNS_FOLDER, error))
-    return false;
-  text_format(folder->text, sizeof folder->text, "%s", stamp);
-  for (int suffix = 2; mkdir(folder->text, 0777) != 0; suffix++) {
-    if (errno != EEXIST)
-      return fail_system(error, "cannot make the folder %s: %s", folder->text, strerror(errno));
-    text_format(folder->text, sizeof folder->text, "%s-%d", stamp, suffix);
-  }
-  return true;
 }
 
 /* Removes the temporary files of a killed process, the region addresses of processes that are gone,

@@ -18,9 +18,6 @@ bool output_folder_check_no_run(const char *folder, struct error *error);
 /* Like output_folder_check_no_run(), but a sweep is refused too. */
 bool output_folder_check_free(const char *folder, struct error *error);
 
-/* Makes a new runs/TIMESTAMP, and sets `folder` to its path. */
-bool output_folder_make_new(struct path *folder, struct error *error);
-
 /* Removes the files of an earlier launch that would mislead during a new one. */
 bool output_folder_remove_stale(const char *folder, struct error *error);
 

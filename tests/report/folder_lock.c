@@ -33,6 +33,20 @@ static void a_lock_that_was_not_used_leaves_nothing(void **state) {
   assert_true(path_exists("kept/mine"));
 }
 
+static void cleaning_removes_our_temporary_files_and_not_a_users(void **state) {
+  struct error error;
+  write_text("run/result.json.123.part", "ours");
+  write_text("run/result.json.old.part", "the user's");
+  write_text("run/regions.0.json", "ours");
+  write_text("run/steps.jsonl", "ours");
+  assert_ok(output_folder_remove_stale("run", &error));
+  assert_false(path_exists("run/result.json.123.part") || path_exists("run/regions.0.json"));
+  assert_true(path_exists("run/steps.jsonl"));
+  assert_ok(output_folder_discard("run", &error));
+  assert_false(path_exists("run/steps.jsonl"));
+  assert_true(path_exists("run/result.json.old.part"));
+}
+
 /* Has the kernel answer this process as Lustre does when it is mounted without locks. */
 static bool lose_locks(void) {
   struct sock_filter filter[] = {
@@ -96,5 +110,6 @@ static void a_run_on_another_host_is_dead_only_once_it_is_also_quiet(void **stat
 }
 
 RUN_TESTS(TEST(a_lock_that_was_not_used_leaves_nothing),
+          TEST(cleaning_removes_our_temporary_files_and_not_a_users),
           TEST(without_locks_a_link_keeps_a_second_owner_out),
           TEST(a_run_on_another_host_is_dead_only_once_it_is_also_quiet))

@@ -1,5 +1,4 @@
-#include "tools/forecast/failure_mix.h"
-
+/* Reads a failure mix: how often a cluster failed, by cause, and what each cause harms. */
 #include <math.h>
 #include <string.h>
 
@@ -8,6 +7,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/yaml_document.h"
+#include "tools/forecast/forecast_settings.h"
 
 #define MAX_FAILURES 1e6
 #define CAUSE_FORM "`hbm: {count: 72, harms: memory}`"

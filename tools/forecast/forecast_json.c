@@ -106,15 +106,6 @@ static json_t *describe_assumptions(const struct forecast_settings *settings) {
   return object;
 }
 
-static json_t *describe_shares(const struct forecast_settings *settings) {
-  if (!forecast_uses(settings, KEY_MIX))
-    return json_null();
-  json_t *object = json_object();
-  for (enum harm harm = 0; harm < HARM_COUNT; harm++)
-    json_put(object, harm_names[harm], json_figure(settings->mix.shares[harm]));
-  return object;
-}
-
 static void warn_of_costs(json_t *warnings, const struct forecast_settings *settings) {
   static const struct {
     enum forecast_key key;
@@ -178,7 +169,9 @@ json_t *forecast_describe(const struct forecast *forecast,
   json_put(object, "goodput", json_figure(best->goodput));
   json_put(object, "at_young", describe_point(&forecast->at_young));
   json_put(object, "at_daly", describe_point(&forecast->at_daly));
-  json_put(object, "harms", describe_shares(settings));
+  json_put(object, "harms", forecast_uses(settings, KEY_MIX) ? json_object() : json_null());
+  for (enum harm harm = 0; forecast_uses(settings, KEY_MIX) && harm < HARM_COUNT; harm++)
+    json_put(json_at(object, "harms"), harm_names[harm], json_figure(settings->mix.shares[harm]));
   json_put(object, "assumptions", describe_assumptions(settings));
   warn_of_costs(warnings, settings);
   warn_of_results(warnings, forecast, settings);

@@ -127,22 +127,19 @@ static bool check_effects(const struct forecast_settings *settings, struct error
   return true;
 }
 
-static bool check_root(const struct node *root, const char *name, struct error *error) {
-  if (node_get(root, "failures"))
-    return fail_input(error, "%s is a failure mix; write mix=%s", name, name);
-  return root->kind == NODE_MAP ||
-         fail_input(error, "%s:%d: a forecast's file is a map of keys, such as 'gpus: 512'", name,
-                    root->line);
-}
-
 static bool apply_file(struct option_reader reader, const char *name, struct error *error) {
   if (path_is_folder(name))
     return fail_input(error, "%s is a folder; for a run's costs write --from %s", name, name);
   reader.file = name;
   reader.folder = path_parent(name);
   struct document document;
-  bool ok = document_read(&document, name, error) && check_root(document.root, name, error) &&
-            option_reader_apply_children(&reader, (struct entry){"", 0, document.root}, error);
+  bool ok = document_read(&document, name, error);
+  if (ok && node_get(document.root, "failures"))
+    ok = fail_input(error, "%s is a failure mix; write mix=%s", name, name);
+  if (ok && document.root->kind != NODE_MAP)
+    ok = fail_input(error, "%s:%d: a forecast's file is a map of keys, such as 'gpus: 512'", name,
+                    document.root->line);
+  ok = ok && option_reader_apply_children(&reader, (struct entry){"", 0, document.root}, error);
   document_free(&document);
   return ok;
 }

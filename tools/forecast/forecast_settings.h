@@ -3,7 +3,7 @@
 #define TOOLS_FORECAST_FORECAST_SETTINGS_H
 
 #include "run/scenario/arguments.h"
-#include "tools/forecast/failure_mix.h"
+#include "tools/forecast/simulation.h"
 
 extern const struct option_table forecast_options;
 
@@ -31,6 +31,21 @@ enum forecast_key {
   KEY_SEED,
   FORECAST_KEYS,
 };
+
+enum { FAILURE_MIX_MAX_GPUS = 1 << 20 };
+
+/* How often a cluster failed, and the share of its failures that did each kind of harm. */
+struct failure_mix {
+  bool builtin;
+  char source[256];         /* where its figures were published */
+  uint64_t gpus, period_ns; /* both 0 if it gives only proportions */
+  double total;             /* failures of all causes */
+  bool counted;             /* the counts are whole numbers, so the total has a Poisson interval */
+  double shares[HARM_COUNT];
+};
+
+/* `name` is a built-in mix or a YAML file. */
+bool failure_mix_load(struct failure_mix *mix, const char *name, struct error *error);
 
 enum origin { ORIGIN_ASSUMED, ORIGIN_PRESET, ORIGIN_GIVEN, ORIGIN_MEASURED };
 

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/clock.h"
 #include "base/numbers.h"
 #include "report/export/result_status.h"
 #include "report/folder/run_folder.h"

@@ -15,6 +15,8 @@
 /* The number of runs is limited because all of sweep.json is rewritten after each. */
 enum { MAX_RUNS = 10000, MAX_RANKS = 1 << 20 };
 
+#define NO_ROW SIZE_MAX /* stands for the scenario file alone, with no overrides */
+
 /* The quote that closes the one at `at`, or NULL. */
 static const char *closing_quote(const char *at) {
   char quote = *at;
@@ -168,22 +170,16 @@ static void add_overrides(const struct sweep_plan *plan, size_t row, struct argv
     argv_add_format(words, "%s=%s", plan->keys[i].name, value_in(plan, row, i));
 }
 
-/* The echo of the scenario with these overrides, or NULL if it is invalid. */
-static json_t *resolve(const struct sweep_plan *plan, const struct argv *overrides,
-                       struct error *error) {
-  struct scenario scenario;
-  bool ok =
-      scenario_load(&scenario, plan->arguments->subject, overrides->items, overrides->count, error);
-  json_t *echo = ok ? scenario_echo(&scenario) : NULL;
-  scenario_free(&scenario);
-  return echo;
-}
-
 json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct error *error) {
   struct argv overrides = {0};
-  add_overrides(plan, row, &overrides);
+  struct scenario scenario = {0};
+  if (row != NO_ROW)
+    add_overrides(plan, row, &overrides);
   bool ok = !overrides.failed || fail_memory(error);
-  json_t *echo = ok ? resolve(plan, &overrides, error) : NULL;
+  ok = ok &&
+       scenario_load(&scenario, plan->arguments->subject, overrides.items, overrides.count, error);
+  json_t *echo = ok ? scenario_echo(&scenario) : NULL;
+  scenario_free(&scenario);
   argv_free(&overrides);
   return echo;
 }
@@ -211,7 +207,7 @@ static json_t *values_of(const struct sweep_key *key) {
 }
 
 static bool build_identity(struct sweep_plan *plan, struct error *error) {
-  json_t *scenario = resolve(plan, &(struct argv){0}, error);
+  json_t *scenario = sweep_plan_resolve_row(plan, NO_ROW, error);
   if (!scenario)
     return false;
   json_t *keys = json_object();
@@ -244,7 +240,7 @@ void sweep_plan_free(struct sweep_plan *plan) {
 }
 
 bool sweep_plan_check_unchanged(const struct sweep_plan *plan, struct error *error) {
-  json_t *now = resolve(plan, &(struct argv){0}, error);
+  json_t *now = sweep_plan_resolve_row(plan, NO_ROW, error);
   bool same = now && json_diff_equal(now, json_at(plan->identity, "scenario"));
   json_decref(now);
   return same || fail_input(error, "%s has changed since the sweep began; put it back to carry on",
