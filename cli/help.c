@@ -38,9 +38,8 @@ static void print_keys(entry_printer *print, const struct option_table *table,
                        const char *const *only) {
   for (size_t i = 0; i < table->count; i++) {
     const struct option *option = &table->options[i];
-    char values[256], text[768];
-    option_describe(option, values, sizeof values);
-    text_format(text, sizeof text, "%s [%s%s%s]", option->help, values,
+    char text[768];
+    text_format(text, sizeof text, "%s [%s%s%s]", option->help, option_values(option).text,
                 option->default_text ? "; default " : "",
                 option->default_text ? option->default_text : "");
     if (!only || text_find(only, option->key) >= 0)
@@ -75,10 +74,9 @@ static void show_markdown_table(const char *title, const struct option_table *ta
   printf("## %s\n\n| Key | Default | Values | Meaning |\n|---|---|---|---|\n", title);
   for (size_t i = 0; i < table->count; i++) {
     const struct option *option = &table->options[i];
-    char values[256];
-    option_describe(option, values, sizeof values);
     printf("| `%s` | %s | %s | %s |\n", option->key,
-           option->default_text ? option->default_text : "unset", values, option->help);
+           option->default_text ? option->default_text : "unset", option_values(option).text,
+           option->help);
   }
 }
 
@@ -129,11 +127,9 @@ static json_t *options_as_json(const struct option_table *table) {
   json_t *object = json_object();
   for (size_t i = 0; i < table->count; i++) {
     const struct option *option = &table->options[i];
-    char values[256];
-    option_describe(option, values, sizeof values);
     json_object_set_new(object, option->key,
                         json_pack("{so ss ss}", "default", json_text(option->default_text),
-                                  "values", values, "help", option->help));
+                                  "values", option_values(option).text, "help", option->help));
   }
   return object;
 }

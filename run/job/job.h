@@ -27,6 +27,7 @@ struct job {
   struct tier_use {
     enum region_id first; /* the lowest region on the same tier, which stands for the tier */
     uint64_t ranks;       /* how many ranks keep anything on the tier */
+    uint64_t total_bytes, most_bytes; /* with check bits: of all ranks, and of the largest */
   } tier_uses[REGION_COUNT];
   struct fault_source *sources; /* one for each of the scenario's faults */
   size_t source_count;

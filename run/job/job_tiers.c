@@ -33,27 +33,23 @@ enum region_sharing job_tiers_sharing(const struct job *job, int member, enum re
   return shards_reads_shared_weights(shards, member) ? SHARING_READER : SHARING_PRIVATE;
 }
 
-/* The bytes that a member keeps on the tier of region `tier`, with check bits. Weights that it maps
- * from another rank count only if `with_shared_weights` is set. */
-static uint64_t bytes_on(const struct job *job, int member, enum region_id tier,
-                         bool with_shared_weights) {
-  bool skip_weights =
-      !with_shared_weights && shards_reads_shared_weights(&job->partition.shards, member);
+/* A member that only maps another's weights uses their tier, but keeps nothing more on it. */
+static void add_member(struct tier_use *use, const struct job *job, int member) {
+  bool borrows = shards_reads_shared_weights(&job->partition.shards, member);
+  bool uses_tier = false;
   uint64_t bytes = 0;
-  for (enum region_id region = 0; region < REGION_COUNT; region++)
-    if (job_tiers_together(job, region, tier) && !(region == REGION_WEIGHTS && skip_weights))
-      bytes += partition_region_bytes(&job->partition, member, region);
-  return bytes + code_check_bytes(job->code, bytes);
-}
-
-struct tier_usage job_tiers_usage(const struct job *job, enum region_id tier) {
-  struct tier_usage usage = {0};
-  for (int member = 0; member < job->members; member++) {
-    uint64_t bytes = bytes_on(job, member, tier, false);
-    usage.total_bytes += copies(job) * bytes;
-    usage.most_bytes = max_u64(usage.most_bytes, bytes);
+  for (enum region_id region = 0; region < REGION_COUNT; region++) {
+    if (!tier_equal(tier_of(job, region), tier_of(job, use->first)))
+      continue;
+    uint64_t region_bytes = partition_region_bytes(&job->partition, member, region);
+    uses_tier |= region_bytes > 0;
+    if (region != REGION_WEIGHTS || !borrows)
+      bytes += region_bytes;
   }
-  return usage;
+  bytes += code_check_bytes(job->code, bytes);
+  use->ranks += uses_tier ? copies(job) : 0;
+  use->total_bytes += copies(job) * bytes;
+  use->most_bytes = max_u64(use->most_bytes, bytes);
 }
 
 static bool any_rank_has(const struct job *job, enum region_id region) {
@@ -115,15 +111,12 @@ static bool check_poison(const struct job *job, struct error *error) {
 
 bool job_tiers_prepare(struct job *job, struct error *error) {
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
-    enum region_id first = 0;
-    while (!tier_equal(tier_of(job, region), tier_of(job, first)))
-      first++;
-    job->tier_uses[region].first = first;
-  }
-  for (enum region_id region = 0; region < REGION_COUNT; region++)
+    struct tier_use *use = &job->tier_uses[region];
+    while (!tier_equal(tier_of(job, region), tier_of(job, use->first)))
+      use->first++;
     for (int member = 0; tier_of(job, region)->kind != TIER_DRAM && member < job->members; member++)
-      if (bytes_on(job, member, region, true) > 0)
-        job->tier_uses[region].ranks += copies(job);
+      add_member(use, job, member);
+  }
   warn_of_unused_keys(job);
   warn_of_pools_and_poison(job);
   return check_poison(job, error);
@@ -169,7 +162,7 @@ static json_t *describe_tier(const struct job *job, enum region_id first) {
       json_pack("{so ss sb so so so so}", "name", json_text(tier_name(tier).text), "kind",
                 tier_kind_names[tier->kind], "modelled", tier->kind == TIER_MODELLED, "regions",
                 regions, "ranks", json_count(job->tier_uses[first].ranks), "bytes",
-                json_count(job_tiers_usage(job, first).total_bytes), "step_bytes",
+                json_count(job->tier_uses[first].total_bytes), "step_bytes",
                 job->partition.cached ? json_null() : json_count(step_bytes));
   if (tier->kind == TIER_MODELLED)
     describe_model(object, job, first);

@@ -4,23 +4,14 @@
 
 #include "run/job/job.h"
 
-/* Fills `tier_uses`, and checks the tiers against the faults. The job needs its layout and sources.
- */
+/* Fills `tier_uses`, and checks the tiers against the faults. It needs the layout and sources. */
 bool job_tiers_prepare(struct job *job, struct error *error);
 
 /* Whether two regions lie on the same tier. */
 bool job_tiers_together(const struct job *job, enum region_id a, enum region_id b);
 
-/* Whether the region is the first on a tier other than DRAM. Use it to visit each such tier once.
- */
+/* Whether the region is the first on a tier other than DRAM. That visits each such tier once. */
 bool job_tiers_is_first(const struct job *job, enum region_id region);
-
-struct tier_usage {
-  uint64_t total_bytes, most_bytes; /* over all ranks, and of the rank that has most */
-};
-
-/* What the ranks keep on the tier of that region, with check bits. */
-struct tier_usage job_tiers_usage(const struct job *job, enum region_id tier);
 
 /* Whether a member's region is private, or is the writer or a reader of a host's shared weights. */
 enum region_sharing job_tiers_sharing(const struct job *job, int member, enum region_id region);

@@ -2,20 +2,16 @@
 
 #include <inttypes.h>
 
+#include "base/hostname.h"
 #include "memory/tier/numa.h"
 #include "memory/tier/tier_file.h"
 #include "run/job/engine.h"
 #include "run/job/job_tiers.h"
 
 void tier_capacity_reclaim(const struct scenario *scenario) {
-  struct host_facts facts = {0};
-  for (const struct tier *tier = scenario->tiers; tier < scenario->tiers + REGION_COUNT; tier++) {
-    if (tier->kind != TIER_FILE)
-      continue;
-    if (!facts.name[0])
-      host_examine(&facts);
-    tier_file_clean_up(tier->file.text, facts.name);
-  }
+  for (const struct tier *tier = scenario->tiers; tier < scenario->tiers + REGION_COUNT; tier++)
+    if (tier->kind == TIER_FILE)
+      tier_file_clean_up(tier->file.text, hostname_get().text);
 }
 
 /* A tier's file holds the regions of a host's ranks in order of rank, then of region. This adds up
@@ -61,8 +57,8 @@ static uint64_t bytes_on_node(const struct job *job, int host, unsigned node) {
 
 static bool check_capacity(const struct job *job, enum region_id region, struct error *error) {
   const struct tier_model *model = &job->scenario->tiers[region].model;
-  struct tier_usage usage = job_tiers_usage(job, region);
-  uint64_t need = model->pooled ? usage.total_bytes : usage.most_bytes;
+  const struct tier_use *use = &job->tier_uses[region];
+  uint64_t need = model->pooled ? use->total_bytes : use->most_bytes;
   return model->capacity_bytes == 0 || need <= model->capacity_bytes ||
          fail_input(error,
                     "the %s is exhausted: %s would put %s in it with check bits, and its capacity "

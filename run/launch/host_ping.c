@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "run/launch/child_process.h"
 
 /* A ping succeeds by printing this, since mpirun's exit status cannot be trusted. */
 #define ANSWER "trainmem-host-answers"

@@ -100,14 +100,21 @@ static void on_message(void *context, const struct rank_message *message) {
   launch->output.job_up = launch_reached_mpi(launch);
 }
 
-/* mpirun tags each read of a rank's output, and a read may begin in the middle of a long line. */
-static bool take_untagged(const struct launch *launch, const char *tagged) {
+/* Takes a line "MARK+ PIECE" of a tool's result, or its last line "MARK PIECE". mpirun tags each
+ * read of a rank's output, and a read may begin in the middle of a long line. */
+static bool take_result_piece(struct launch *launch, const char *tagged) {
   char line[CHILD_LINE_BYTES];
   size_t tag_length = strlen(launch->tag);
   text_format(line, sizeof line, "%s", tagged);
   for (char *at = line; tag_length > 0 && (at = strstr(at, launch->tag));)
     memmove(at, at + tag_length, strlen(at + tag_length) + 1);
-  return launch->take_result_line(launch->context, line);
+  const char *mark = strstr(line, launch->result_mark);
+  const char *rest = mark ? mark + strlen(launch->result_mark) : "";
+  if (launch->result_complete || (rest[0] != ' ' && !text_starts_with(rest, "+ ")))
+    return false;
+  launch->result_complete = rest[0] == ' ';
+  fputs(strchr(rest, ' ') + 1, launch->result);
+  return true;
 }
 
 static void on_line(void *context, const char *line) {
@@ -117,7 +124,7 @@ static void on_line(void *context, const char *line) {
     text_format(launch->tag, sizeof launch->tag, "%.*s", (int)(mark - line), line);
   if (rank_message_parse(line, on_message, launch))
     return;
-  if (launch->take_result_line && take_untagged(launch, line))
+  if (launch->result && take_result_piece(launch, line))
     return;
   launch->output_awake_ns = launch->loop->awake_ns;
   mpirun_output_take(&launch->output, line);
@@ -134,7 +141,7 @@ static void forward_stop(struct launch *launch) {
     child_signal(&launch->child, SIGUSR1);
     return;
   }
-  if (!launch->take_result_line)
+  if (!launch->result)
     console_note(launch->console, "ending the run");
   end_job(launch);
 }

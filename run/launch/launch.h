@@ -29,15 +29,14 @@ struct launch {
   const struct mpirun *mpirun;
   int ranks;
   uint64_t start_within_ns;
-  /* For a tool, whose result arrives as output. It is called with each line that is not a rank
-   * message, and returns whether the line was part of the result. NULL for a run or campaign. */
-  bool (*take_result_line)(void *context, const char *line);
-  void *context;
+  FILE *result; /* gets the result of a tool, which arrives as output; NULL for a run or campaign */
+  char result_mark[32]; /* what the lines of that result begin with */
 
   /* These are the outcome. */
   struct rank_reports reports;
   struct relaunch_info loss; /* why the job ended; a failure only if the ranks left no result */
   bool aborted;              /* we ended the job, for a lost rank, a defect or silence */
+  bool result_complete;
   struct child child;
   struct mpirun_output output;
 

@@ -1,5 +1,6 @@
 #include "run/launch/mpi_scratch.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -28,28 +29,24 @@ static bool make_folder(const char *name) {
   return is_our_folder(name);
 }
 
-struct removal {
-  const char *parent, *prefix;
-  const char *spared; /* the path of a folder to keep, or "" */
-};
-
-static bool remove_if_stale(void *context, const char *name, struct error *error) {
-  const struct removal *removal = context;
-  struct path path = path_join(removal->parent, name);
-  if (text_starts_with(name, removal->prefix) && strcmp(path.text, removal->spared) != 0 &&
-      is_our_folder(path.text))
-    folder_remove_tree(path.text, error);
-  return true;
-}
-
-static void remove_folders(struct removal removal) {
+/* Removes our folders in `parent` whose names begin with `prefix`, except for the path `spared`. */
+static void remove_folders(const char *parent, const char *prefix, const char *spared) {
   struct error ignored;
-  folder_each_name(removal.parent, remove_if_stale, &removal, &ignored);
+  DIR *listing = opendir(parent);
+  if (!listing)
+    return;
+  for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
+    struct path path = path_join(parent, entry->d_name);
+    if (text_starts_with(entry->d_name, prefix) && strcmp(path.text, spared) != 0 &&
+        is_our_folder(path.text))
+      folder_remove_tree(path.text, &ignored);
+  }
+  closedir(listing);
 }
 
 void mpi_scratch_clear(const struct mpi_scratch *scratch) {
-  remove_folders((struct removal){SHARED_MEMORY, scratch->prefix, ""});
-  remove_folders((struct removal){scratch->temporary_folder.text, scratch->prefix, ""});
+  remove_folders(SHARED_MEMORY, scratch->prefix, "");
+  remove_folders(scratch->temporary_folder.text, scratch->prefix, "");
 }
 
 /* The inode tells apart containers that share /dev/shm and have the same path. */
@@ -110,7 +107,7 @@ void mpi_scratch_rank_begin(void) {
   char prefix[64];
   if (last_dot && last_dot > name + strlen(NAME_START)) {
     text_format(prefix, sizeof prefix, "%.*s", (int)(last_dot + 1 - name), name);
-    remove_folders((struct removal){SHARED_MEMORY, prefix, folder});
+    remove_folders(SHARED_MEMORY, prefix, folder);
   }
   if (!make_folder(folder))
     set_backing_folder(NULL);

@@ -22,32 +22,13 @@ static bool send_result(const char *command, const json_t *result, struct error 
   return true;
 }
 
-struct result_reader {
-  char mark[32]; /* "@COMMAND" */
-  FILE *stream;  /* writes to `text` */
-  char *text;
-  size_t length;
-  bool complete;
-};
-
-static bool take_piece(void *context, const char *line) {
-  struct result_reader *reader = context;
-  const char *mark = strstr(line, reader->mark);
-  const char *rest = mark ? mark + strlen(reader->mark) : "";
-  if (reader->complete || (rest[0] != ' ' && !text_starts_with(rest, "+ ")))
-    return false;
-  reader->complete = rest[0] == ' ';
-  fputs(strchr(rest, ' ') + 1, reader->stream);
-  return true;
-}
-
 static bool fail_without_result(const struct mpi_tool *tool, const struct launch *launch,
-                                bool garbled, struct error *error) {
+                                struct error *error) {
   if (launch->loop->stop_requests > 0)
     error_set(error, CODE_STOPPED, "stopped on a signal before %s had ended", tool->subject);
   else if (launch->aborted || launch->output.why[0])
     error_set(error, CODE_SYSTEM, "%s", launch->loss.why);
-  else if (garbled)
+  else if (launch->result_complete)
     error_set(error, CODE_SYSTEM, "mpirun garbled the result; do not ask it to format output");
   else
     error_set(error, CODE_SYSTEM, "mpirun ended with status %d before %s had%s",
@@ -58,19 +39,17 @@ static bool fail_without_result(const struct mpi_tool *tool, const struct launch
 
 static bool launch_for_result(const struct mpi_tool *tool, struct launch *launch,
                               const struct argv *words, json_t **result, struct error *error) {
-  struct result_reader reader = {0};
-  text_format(reader.mark, sizeof reader.mark, "@%s", words->items[0]);
-  reader.stream = open_memstream(&reader.text, &reader.length);
-  if (!reader.stream)
+  char *text = NULL;
+  size_t length = 0;
+  launch->result = open_memstream(&text, &length);
+  if (!launch->result)
     return fail_memory(error);
-  launch->take_result_line = take_piece;
-  launch->context = &reader;
   bool ok = launch_run(launch, words, error) && launch_check_reports(launch, error);
-  fclose(reader.stream);
-  if (ok && reader.complete)
-    *result = json_loads(reader.text, JSON_DISABLE_EOF_CHECK, NULL);
-  free(reader.text);
-  return ok && (*result || fail_without_result(tool, launch, reader.complete, error));
+  fclose(launch->result);
+  if (ok && launch->result_complete)
+    *result = json_loads(text, JSON_DISABLE_EOF_CHECK, NULL);
+  free(text);
+  return ok && (*result || fail_without_result(tool, launch, error));
 }
 
 static int show_result(const struct mpi_tool *tool, const struct arguments *arguments,
@@ -107,12 +86,12 @@ int mpi_tool_launch(const struct mpi_tool *tool, const struct arguments *argumen
                           .mpirun = mpirun,
                           .ranks = ranks,
                           .start_within_ns = LAUNCH_START_WITHIN_NS};
+  text_format(launch.result_mark, sizeof launch.result_mark, "@%s", arguments->command);
   struct argv command = {0};
   json_t *result = NULL;
   argv_add(&command, arguments->command);
   argv_add_all(&command, words);
-  bool ok = command.failed ? fail_memory(&error)
-                           : launch_for_result(tool, &launch, &command, &result, &error);
+  bool ok = launch_for_result(tool, &launch, &command, &result, &error);
   argv_free(&command);
   event_loop_close(&loop);
   int code = ok ? show_result(tool, arguments, result) : console_error(&console, &error);

@@ -23,8 +23,7 @@ bool mpi_tool_open_local(struct mpirun *mpirun, int ranks, struct error *error);
 int mpi_tool_launch(const struct mpi_tool *tool, const struct arguments *arguments,
                     const struct mpirun *mpirun, int ranks, const struct argv *words);
 
-/* The life of one rank. A process that no launcher started is the only rank. Returns the exit code.
- */
+/* The life of one rank. A process that no launcher started is the only rank. Returns its code. */
 int mpi_tool_rank_main(const struct mpi_tool *tool, const struct arguments *arguments);
 
 #endif

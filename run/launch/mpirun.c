@@ -75,27 +75,25 @@ static bool is_set(const struct mpirun *mpirun, const char *parameter) {
          (given->count > 0 && text_find((const char *const *)given->items, parameter) >= 0);
 }
 
-/* Adds the words that export the NAME=VALUE which follows them to the ranks. A shell does that by
- * taking one word for the variable, and then executing the remaining words. */
-static void add_exporter(struct argv *command, bool by_shell) {
+/* Exports a variable to the ranks. A shell does that by taking one word for the variable, and then
+ * executing the remaining words. */
+static void add_export(struct argv *command, bool by_shell, const char *name, const char *value) {
   if (by_shell) {
     argv_add_pair(command, "/bin/sh", "-c");
     argv_add_pair(command, "export \"$1\" && shift && exec \"$@\"", "sh");
   } else {
     argv_add(command, "-x");
   }
+  argv_add_format(command, "%s=%s", name, value);
 }
 
 /* OpenBLAS reads its variables as it is loaded, so a rank cannot set them for itself. */
 static void add_exports(const struct mpirun *mpirun, bool by_shell, struct argv *command) {
   const char *users_kernel = getenv("OPENBLAS_CORETYPE");
   const char *kernel = users_kernel ? users_kernel : mpirun->blas_kernel;
-  add_exporter(command, by_shell);
-  argv_add(command, "OPENBLAS_NUM_THREADS=1");
-  if (kernel && kernel[0] && !argv_contains(&mpirun->settings.words, "OPENBLAS_CORETYPE")) {
-    add_exporter(command, by_shell);
-    argv_add_format(command, "OPENBLAS_CORETYPE=%s", kernel);
-  }
+  add_export(command, by_shell, "OPENBLAS_NUM_THREADS", "1");
+  if (kernel && kernel[0] && !argv_contains(&mpirun->settings.words, "OPENBLAS_CORETYPE"))
+    add_export(command, by_shell, "OPENBLAS_CORETYPE", kernel);
 }
 
 static void allow_root(const struct mpirun *mpirun, struct argv *command) {
@@ -226,17 +224,8 @@ static void on_line(void *context, const char *line) {
     dry_run->has_other_host |= !is_this_host(host);
 }
 
-/* This command prints the hosts that mpirun would use, and starts nothing. Without -n, mpirun maps
- * a rank to every slot that it could use. */
-static void add_dry_run_command(const struct mpirun *mpirun, struct argv *command) {
-  argv_add_pair(command, find_mpirun(), "--do-not-launch");
-  argv_add_pair(command, "--display-map", "--display-allocation");
-  allow_root(mpirun, command);
-  argv_add_all(command, &mpirun->settings.words);
-  argv_add(command, "true");
-}
-
-/* The exit status means nothing here: Open MPI 4.1 prints the map, and then reports an error. */
+/* Has mpirun print the hosts that it would use, and start nothing. Without -n, it maps a rank to
+ * every slot. Its exit status means nothing: Open MPI 4.1 prints the map, then reports an error. */
 static bool dry_run_maps_only_here(const struct mpirun *mpirun) {
   struct event_loop loop;
   struct child child;
@@ -248,7 +237,11 @@ static bool dry_run_maps_only_here(const struct mpirun *mpirun) {
   if (!event_loop_open(&loop, &ignored))
     return false;
   launcher_clear_pmi_variables();
-  add_dry_run_command(mpirun, &command);
+  argv_add_pair(&command, find_mpirun(), "--do-not-launch");
+  argv_add_pair(&command, "--display-map", "--display-allocation");
+  allow_root(mpirun, &command);
+  argv_add_all(&command, &mpirun->settings.words);
+  argv_add(&command, "true");
   bool started = child_run(&child, &loop, &command, &options, &ignored);
   argv_free(&command);
   event_loop_close(&loop);

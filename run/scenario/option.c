@@ -43,8 +43,10 @@ static struct shown spell_bound(const struct option *option, double bound) {
   return option->type == OPTION_TIME ? show_exact_time((uint64_t)bound) : show_exact_number(bound);
 }
 
-void option_describe(const struct option *option, char *out, size_t size) {
-
+struct option_values option_values(const struct option *option) {
+  struct option_values values = {""};
+  char *out = values.text;
+  size_t size = sizeof values.text;
   if (option->type == OPTION_CHOICE) {
     text_format(out, size, "%s", has_auto(option) ? "auto, " : "");
     text_append_list(out, size, option->choices);
@@ -58,23 +60,18 @@ void option_describe(const struct option *option, char *out, size_t size) {
     text_format(out, size, "%s to %s", spell_bound(option, option->least).text,
                 spell_bound(option, option->most).text);
   }
+  return values;
 }
 
 static bool check_range(const struct option *option, double value, const char *text,
                         struct error *error) {
-  char range[128];
-  option_describe(option, range, sizeof range);
   return (value >= option->least && value <= option->most) ||
-         fail_input(error, "%.60s is out of range; use %s", text, range);
+         fail_input(error, "%.60s is out of range; use %s", text, option_values(option).text);
 }
 
-static bool set_choice(const struct option *option, int *field, const char *text,
-                       struct error *error) {
-  char choices[256];
-  *field = text_find(option->choices, text);
-  option_describe(option, choices, sizeof choices);
-  return *field >= 0 || (has_auto(option) && strcasecmp(text, "auto") == 0) ||
-         fail_input(error, "'%.60s' is not available; choose from %s", text, choices);
+static bool refuse_choice(const struct option *option, const char *text, struct error *error) {
+  return fail_input(error, "'%.60s' is not available; choose from %s", text,
+                    option_values(option).text);
 }
 
 static bool set_limit(const struct option *option, uint64_t *field, const char *text,
@@ -176,13 +173,6 @@ bool option_has_parts(const struct option *option) {
   return option->type == OPTION_LINK || option->type == OPTION_TIER;
 }
 
-bool option_set_part(const struct option *option, void *target, const char *part,
-                     const struct node *value, struct error *error) {
-  void *field = (char *)target + option->offset;
-  return option->type == OPTION_LINK ? option_link_set_part(field, part, value, error)
-                                     : option_tier_set_part(field, part, value, error);
-}
-
 static bool set_text(const struct option *option, void *field, const char *text, const char *folder,
                      struct error *error) {
   uint64_t *whole = field;
@@ -200,7 +190,7 @@ static bool set_text(const struct option *option, void *field, const char *text,
     return strcasecmp(text, "all") == 0 || (parse_size(text, whole, error) && *whole > 0) ||
            fail_input(error, "'%.60s' is not all, or a size above 0 such as 64MiB", text);
   case OPTION_LINK:
-    return option_link_set(field, text, error);
+    return option_link_set(field, text) || refuse_choice(option, text, error);
   case OPTION_TIER:
     return set_tier(field, text, folder, error);
   case OPTION_LIMIT:
@@ -215,7 +205,9 @@ static bool set_text(const struct option *option, void *field, const char *text,
   case OPTION_AMOUNT:
     return parse_amount(text, field, error);
   case OPTION_CHOICE:
-    return set_choice(option, field, text, error);
+    *(int *)field = text_find(option->choices, text);
+    return *(int *)field >= 0 || (has_auto(option) && strcasecmp(text, "auto") == 0) ||
+           refuse_choice(option, text, error);
   case OPTION_NAME:
     return text_format(field, NAME_BYTES, "%s", text) || fail_input(error, "the name is too long");
   case OPTION_PATH:
@@ -247,14 +239,12 @@ void options_reset(const struct option_table *table, void *target) {
 
 bool option_set(const struct option *option, void *target, const struct node *value,
                 const char *folder, struct error *error) {
-  void *field = (char *)target + option->offset;
-  char accepted[256];
   if (value->kind == NODE_SCALAR)
-    return set_text(option, field, value->text, folder, error);
+    return set_text(option, (char *)target + option->offset, value->text, folder, error);
   option_reset(option, target);
-  option_describe(option, accepted, sizeof accepted);
-  return value->kind == NODE_NULL || fail_input(error, "takes one value (%s), not a %s", accepted,
-                                                value->kind == NODE_LIST ? "list" : "map");
+  return value->kind == NODE_NULL ||
+         fail_input(error, "takes one value (%s), not a %s", option_values(option).text,
+                    value->kind == NODE_LIST ? "list" : "map");
 }
 
 bool option_is_under(const char *key, const char *section) {

@@ -76,10 +76,11 @@ bool option_set(const struct option *option, void *target, const struct node *va
 /* Links and tiers have parts, which are given in a map or one at a time, as in link.latency=5us.
  * Setting one part keeps the others. */
 bool option_has_parts(const struct option *option);
-bool option_set_part(const struct option *option, void *target, const char *part,
-                     const struct node *value, struct error *error);
 
-/* Writes the values that the option accepts, in a few words, for help and errors. */
-void option_describe(const struct option *option, char *out, size_t size);
+/* The values that an option accepts, in a few words, for help and errors. */
+struct option_values {
+  char text[256];
+};
+struct option_values option_values(const struct option *option);
 
 #endif

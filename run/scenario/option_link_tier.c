@@ -20,15 +20,12 @@ void option_link_tier_describe(bool is_link, char *out, size_t size) {
   text_append(out, size, ", or {latency, bandwidth}");
 }
 
-bool option_link_set(struct link *link, const char *text, struct error *error) {
+bool option_link_set(struct link *link, const char *text) {
   const struct tier_preset *preset = tier_find_preset(text);
-  char choices[256];
   *link = (struct link){0};
   if (preset)
     *link = (struct link){preset->model.latency_ns, preset->model.bytes_per_s, preset->name};
-  option_link_tier_describe(true, choices, sizeof choices);
-  return preset || strcasecmp(text, NATIVE) == 0 ||
-         fail_input(error, "'%.60s' is not available; choose from %s", text, choices);
+  return preset || strcasecmp(text, NATIVE) == 0;
 }
 
 static bool parse_bandwidth(const char *text, uint64_t *bytes_per_s, struct error *error) {

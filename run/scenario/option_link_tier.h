@@ -1,5 +1,5 @@
 /* Parses and echoes the two option values that have parts: a modelled network link, and a memory
- * tier. Both take the presets of memory/tier/tier.h. Only option.c uses this. */
+ * tier. Both take the presets of memory/tier/tier.h. */
 #ifndef RUN_SCENARIO_OPTION_LINK_TIER_H
 #define RUN_SCENARIO_OPTION_LINK_TIER_H
 
@@ -11,8 +11,8 @@
 /* Writes the values that a link, or else a tier, accepts. */
 void option_link_tier_describe(bool is_link, char *out, size_t size);
 
-/* `text` is "native" or the name of a preset. */
-bool option_link_set(struct link *link, const char *text, struct error *error);
+/* Returns false unless `text` is "native" or the name of a preset. */
+bool option_link_set(struct link *link, const char *text);
 
 /* `part` is a key such as "latency". A null value restores that part's default. */
 bool option_link_set_part(struct link *link, const char *part, const struct node *value,

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/text.h"
+#include "run/scenario/option_link_tier.h"
 
 enum { MAX_KEY_BYTES = 160 };
 
@@ -98,8 +98,10 @@ bool option_reader_apply(const struct option_reader *reader, struct entry entry,
     const char *part = entry.key + strlen(option->key) + 1;
     origin->given = true;
     origin->overridden = !reader->file;
-    return option_set_part(option, reader->target, part, entry.value, error) ||
-           option_reader_blame(reader, entry, error);
+    void *field = (char *)reader->target + option->offset;
+    bool ok = option->type == OPTION_LINK ? option_link_set_part(field, part, entry.value, error)
+                                          : option_tier_set_part(field, part, entry.value, error);
+    return ok || option_reader_blame(reader, entry, error);
   }
   if (!record_origin(reader, origin, entry, error))
     return option_reader_blame(reader, entry, error);

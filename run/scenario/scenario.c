@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/array.h"
 #include "base/builtin_files.h"
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -43,14 +44,9 @@ static bool append_fault(struct scenario *scenario, struct error *error) {
   if (scenario->fault_count == MAX_FAULT_SPECS)
     return fail_input(error, "the list holds at most %d entries; use count or rate",
                       MAX_FAULT_SPECS);
-  struct fault_spec *faults =
-      realloc(scenario->faults, (scenario->fault_count + 1) * sizeof *faults);
-  if (!faults)
-    return fail_memory(error);
-  scenario->faults = faults;
-  faults[scenario->fault_count] = (struct fault_spec){0};
-  options_reset(&fault_options, &faults[scenario->fault_count++]);
-  return true;
+  struct fault_spec spec = {0};
+  options_reset(&fault_options, &spec);
+  return ARRAY_APPEND(scenario->faults, scenario->fault_count, spec) || fail_memory(error);
 }
 
 /* Applies "faults.N" or "faults.N.KEY". N may be one past the last entry, which adds an entry. */
