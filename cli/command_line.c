@@ -1,65 +1,65 @@
 #include "cli/command_line.h"
 
-#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "base/units.h"
 
 enum { MAX_RANKS = 1 << 20, MAX_REPEATS = 1000, EVERYWHERE = FLAG_JSON | FLAG_HELP };
 
-#define MAX_TRIALS UINT64_C(1000000000000)
-
-#define INTO(kind, member) .type = (kind), .offset = offsetof(struct arguments, member)
+#define AT(member) offsetof(struct arguments, member)
+#define ROW(flag, value, ...)                                                                      \
+  {                                                                                                \
+    flag, value, .option = { __VA_ARGS__ }                                                         \
+  }
 
 const struct flag_row flag_rows[] = {
-    {FLAG_RANKS, "--ranks", "N", "The number of ranks.", INTO(VALUE_INT, ranks), .most = MAX_RANKS},
-    {FLAG_RANK_LIST, "--ranks", "N,M",
-     "The numbers of ranks to try. By default one rank, without MPI.", INTO(VALUE_TEXT, rank_list)},
-    {FLAG_REPEAT, "--repeat", "N", "Runs of each combination. By default 1.",
-     INTO(VALUE_COUNT, repeat), .most = MAX_REPEATS},
-    {FLAG_OUT, "--out", "DIR",
-     "The output folder. By default a new runs/TIMESTAMP; probe saves nothing without it.",
-     INTO(VALUE_TEXT, out)},
-    {FLAG_RESUME, "--resume", NULL,
-     .help = "Go on with the run in --out from its last checkpoint, or start it if there is none."},
-    {FLAG_MPI_ARGS, "--mpi-args", "\"...\"", "More arguments for mpirun, quoted as for a shell.",
-     INTO(VALUE_TEXT, mpi_args)},
-    {FLAG_ERRORS, "--errors", "N",
-     "Wrong bits in each pattern, or symbols for a symbol code. By default 1.",
-     INTO(VALUE_COUNT, errors), .most = UINT16_MAX},
-    {FLAG_TRIALS, "--trials", "T",
-     "How many trials. A campaign has 100 by default, and each litmus test 1000; ecc without it "
-     "tries every pattern.",
-     INTO(VALUE_COUNT, trials), .most = MAX_TRIALS},
-    {FLAG_SEED, "--seed", "N", "Decides which patterns are sampled. By default 1.",
-     INTO(VALUE_COUNT, seed)},
-    {FLAG_TOLERANCE, "--tolerance", "X",
-     "The rise in loss that still counts as within tolerance. By default 1e-3.",
-     INTO(VALUE_NUMBER, tolerance)},
-    {FLAG_EXPORT, "--export", "DIR", "Also write each figure there, as SVG and as CSV.",
-     INTO(VALUE_TEXT, export_to)},
-    {FLAG_MARGIN, "--margin", "X", "The least slowdown that counts, as a share. By default 0.05.",
-     INTO(VALUE_SHARE, margin)},
-    {FLAG_FROM, "--from", "DIR", "Take the costs that the run in this folder measured.",
-     INTO(VALUE_TEXT, from)},
-    {FLAG_GPUS, "--gpus", "N", "The size of the cluster, which sets its rate of failures.",
-     INTO(VALUE_COUNT, gpus), .most = MAX_RANKS},
-    {FLAG_MTBF, "--mtbf", "T", "The whole job's mean time between failures.",
-     INTO(VALUE_TIME, mtbf_ns)},
-    {FLAG_CHECKPOINT_COST, "--checkpoint-cost", "T", "How long a checkpoint stalls training.",
-     INTO(VALUE_TIME, checkpoint_ns)},
-    {FLAG_RESTART_COST, "--restart-cost", "T",
-     "From a failure until training goes on from a checkpoint.", INTO(VALUE_TIME, restart_ns)},
-    {FLAG_MAN, "--man", NULL, .help = "Print the man page."},
-    {FLAG_BASH, "--bash", NULL, .help = "Print the completion script for bash."},
-    {FLAG_MARKDOWN, "--markdown", NULL, .help = "Print the scenario keys as Markdown tables."},
-    {FLAG_JSON, "--json", NULL, .help = "Print one JSON object, alone, on standard output."},
-    {FLAG_HELP, "--help", NULL, .help = "Print this help."},
-    {FLAG_HELP, "-h", NULL, .help = NULL},
-    {FLAG_SUPERVISED, "--supervised", NULL, .help = NULL},
-    {FLAG_RELAUNCH, "--relaunch", "JSON", NULL, INTO(VALUE_TEXT, relaunch)},
+    ROW(FLAG_RANKS, "N", "--ranks", OPTION_COUNT, AT(given_ranks), .least = 1, .most = MAX_RANKS,
+        .help = "The number of ranks."),
+    ROW(FLAG_RANK_LIST, "N,M", "--ranks", OPTION_WORD, AT(rank_list), "",
+        .help = "The numbers of ranks to try. By default one rank, without MPI."),
+    ROW(FLAG_REPEAT, "N", "--repeat", OPTION_COUNT, AT(repeat), .least = 1, .most = MAX_REPEATS,
+        .help = "Runs of each combination. By default 1."),
+    ROW(FLAG_OUT, "DIR", "--out", OPTION_WORD, AT(out), "",
+        .help =
+            "The output folder. By default a new runs/TIMESTAMP; probe saves nothing without it."),
+    ROW(FLAG_RESUME, NULL, "--resume",
+        .help =
+            "Go on with the run in --out from its last checkpoint, or start it if there is none."),
+    ROW(FLAG_MPI_ARGS, "\"...\"", "--mpi-args", OPTION_WORD, AT(mpi_args), "",
+        .help = "More arguments for mpirun, quoted as for a shell."),
+    ROW(FLAG_ERRORS, "N", "--errors", OPTION_COUNT, AT(errors), "1", .least = 1, .most = UINT16_MAX,
+        .help = "Wrong bits in each pattern, or symbols for a symbol code. By default 1."),
+    ROW(FLAG_TRIALS, "T", "--trials", OPTION_COUNT, AT(trials), .least = 1, .most = 1e12,
+        .help = "How many trials. A campaign has 100 by default, and each litmus test 1000; ecc "
+                "without it tries every pattern."),
+    ROW(FLAG_SEED, "N", "--seed", OPTION_COUNT, AT(seed), "1", .most = INFINITY,
+        .help = "Decides which patterns are sampled. By default 1."),
+    ROW(FLAG_TOLERANCE, "X", "--tolerance", OPTION_NUMBER, AT(tolerance), "1e-3", .most = INFINITY,
+        .help = "The rise in loss that still counts as within tolerance. By default 1e-3."),
+    ROW(FLAG_EXPORT, "DIR", "--export", OPTION_WORD, AT(export_to), "",
+        .help = "Also write each figure there, as SVG and as CSV."),
+    ROW(FLAG_MARGIN, "X", "--margin", OPTION_NUMBER, AT(margin), "0.05", .most = 0.999999,
+        .help = "The least slowdown that counts, as a share. By default 0.05."),
+    ROW(FLAG_FROM, "DIR", "--from", OPTION_WORD, AT(from), "",
+        .help = "Take the costs that the run in this folder measured."),
+    ROW(FLAG_GPUS, "N", "--gpus", OPTION_COUNT, AT(gpus), .least = 1, .most = MAX_RANKS,
+        .help = "The size of the cluster, which sets its rate of failures."),
+    ROW(FLAG_MTBF, "T", "--mtbf", OPTION_TIME, AT(mtbf_ns), .most = INFINITY,
+        .help = "The whole job's mean time between failures."),
+    ROW(FLAG_CHECKPOINT_COST, "T", "--checkpoint-cost", OPTION_TIME, AT(checkpoint_ns),
+        .most = INFINITY, .help = "How long a checkpoint stalls training."),
+    ROW(FLAG_RESTART_COST, "T", "--restart-cost", OPTION_TIME, AT(restart_ns), .most = INFINITY,
+        .help = "From a failure until training goes on from a checkpoint."),
+    ROW(FLAG_MAN, NULL, "--man", .help = "Print the man page."),
+    ROW(FLAG_BASH, NULL, "--bash", .help = "Print the completion script for bash."),
+    ROW(FLAG_MARKDOWN, NULL, "--markdown", .help = "Print the scenario keys as Markdown tables."),
+    ROW(FLAG_JSON, NULL, "--json", .help = "Print one JSON object, alone, on standard output."),
+    ROW(FLAG_HELP, NULL, "--help", .help = "Print this help."),
+    ROW(FLAG_HELP, NULL, "-h", .help = NULL),
+    ROW(FLAG_SUPERVISED, NULL, "--supervised", .help = NULL),
+    ROW(FLAG_RELAUNCH, "JSON", "--relaunch", OPTION_WORD, AT(relaunch), "", .help = NULL),
     {0},
 };
 
@@ -128,47 +128,7 @@ const struct command *command_find(const char *name, struct error *error) {
   return NULL;
 }
 
-static bool read_count(const struct flag_row *row, const char *text, uint64_t *count,
-                       struct error *error) {
-  bool parsed = parse_count(text, count, error);
-  if (row->most && (!parsed || *count < 1 || *count > row->most))
-    return fail_input(error, "'%.60s' is not a whole number from 1 to %" PRIu64, text, row->most);
-  return parsed;
-}
-
-static bool read_number(const struct flag_row *row, const char *text, double *number,
-                        struct error *error) {
-  if (!parse_number(text, number, error))
-    return false;
-  if (row->type == VALUE_SHARE && !(*number >= 0 && *number < 1))
-    return fail_input(error, "must be a share from 0 to below 1, such as 0.05");
-  return *number >= 0 || fail_input(error, "must not be negative");
-}
-
-static bool read_value(const struct flag_row *row, const char *text, void *member,
-                       struct error *error) {
-  uint64_t count = 0;
-  switch (row->type) {
-  case VALUE_INT:
-    if (!read_count(row, text, &count, error))
-      return false;
-    *(int *)member = (int)count;
-    return true;
-  case VALUE_COUNT:
-    return read_count(row, text, member, error);
-  case VALUE_TIME:
-    return parse_time(text, member, error);
-  case VALUE_NUMBER:
-  case VALUE_SHARE:
-    return read_number(row, text, member, error);
-  default:
-    *(const char **)member = text;
-    return true;
-  }
-}
-
-/* Takes "--name", "--name=value" or "--name value", and moves `at` to the last word that it used.
- */
+/* Takes "--name", "--name=value" or "--name value", and moves `at` to the last word used. */
 static bool take_flag(struct arguments *arguments, const struct flag_row *row, int *at,
                       struct error *error) {
   const char *equals = strchr(arguments->words[*at], '=');
@@ -177,26 +137,27 @@ static bool take_flag(struct arguments *arguments, const struct flag_row *row, i
   bool takes_anything = row->flag == FLAG_MPI_ARGS; /* even "", or what looks like a flag */
   arguments->flags |= row->flag;
   if (!row->value)
-    return !value || fail_input(error, "%s takes no value", row->name);
+    return !value || fail_input(error, "%s takes no value", row->option.key);
   if (!value && next && (takes_anything || !text_starts_with(next, "--")))
     value = arguments->words[++*at];
   if (!value || (!value[0] && !takes_anything))
-    return fail_input(error, "%s needs a value: %s %s", row->name, row->name, row->value);
-  return read_value(row, value, (char *)arguments + row->offset, error) ||
-         fail_within(error, "%s: ", row->name);
+    return fail_input(error, "%s needs a value: %s %s", row->option.key, row->option.key,
+                      row->value);
+  return option_set_text(&row->option, arguments, value, "", error) ||
+         fail_within(error, "%s: ", row->option.key);
 }
 
 static const struct flag_row *find_flag(const struct command *command, const char *word,
                                         struct error *error) {
   size_t length = strcspn(word, "=");
   char known[192] = "";
-  for (const struct flag_row *row = flag_rows; row->name; row++) {
+  for (const struct flag_row *row = flag_rows; row->flag; row++) {
     if (!(row->flag & command->flags))
       continue;
-    if (strlen(row->name) == length && strncmp(row->name, word, length) == 0)
+    if (strlen(row->option.key) == length && strncmp(row->option.key, word, length) == 0)
       return row;
-    if (row->help)
-      text_append(known, sizeof known, "%s%s", known[0] ? ", " : "", row->name);
+    if (row->option.help)
+      text_append(known, sizeof known, "%s%s", known[0] ? ", " : "", row->option.key);
   }
   error_set(error, CODE_BAD_INPUT, "%.*s is not a flag of `%s` in this version; these are: %s%s",
             (int)length, word, command->name, known,
@@ -225,18 +186,10 @@ static bool take_word(struct arguments *arguments, const struct command *command
 }
 
 bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error) {
-  *arguments = (struct arguments){.count = count,
-                                  .words = words,
-                                  .errors = 1,
-                                  .seed = 1,
-                                  .tolerance = 1e-3,
-                                  .margin = 0.05,
-                                  .rank_list = "",
-                                  .export_to = "",
-                                  .from = "",
-                                  .out = "",
-                                  .mpi_args = "",
-                                  .relaunch = ""};
+  *arguments = (struct arguments){.count = count, .words = words};
+  for (const struct flag_row *row = flag_rows; row->flag; row++)
+    if (row->option.default_text)
+      option_reset(&row->option, arguments);
   /* --json is looked for first, so that an error in any other word is reported as JSON. */
   for (int at = 1; at < count; at++)
     if (strcmp(words[at], "--json") == 0)
@@ -256,10 +209,10 @@ bool arguments_parse(struct arguments *arguments, int count, char **words, struc
   for (int at = 2; at < count; at++)
     if (!take_word(arguments, command, &at, error))
       return false;
+  arguments->ranks = (int)arguments->given_ranks;
   return true;
 }
 
 void arguments_free(struct arguments *arguments) {
   free(arguments->overrides);
-  arguments->overrides = NULL;
 }

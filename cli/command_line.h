@@ -5,27 +5,12 @@
 
 #include "run/scenario/arguments.h"
 
-/* What follows a flag, and the type of the member of struct arguments that takes it. */
-enum flag_value {
-  VALUE_NONE,
-  VALUE_TEXT,   /* const char * */
-  VALUE_INT,    /* int */
-  VALUE_COUNT,  /* uint64_t */
-  VALUE_TIME,   /* uint64_t nanoseconds */
-  VALUE_NUMBER, /* double, not negative */
-  VALUE_SHARE,  /* double, from 0 to below 1 */
-};
-
 struct flag_row {
   enum flag flag;
-  const char *name;
-  const char *value; /* what the help calls the value; NULL with VALUE_NONE */
-  const char *help;  /* NULL hides the flag */
-  enum flag_value type;
-  size_t offset;
-  uint64_t most; /* a whole number must be from 1 to this; 0 allows any */
+  const char *value;    /* what the help calls the value, or NULL if the flag takes none */
+  struct option option; /* its key is the flag's name, and a NULL `help` hides the flag */
 };
-extern const struct flag_row flag_rows[]; /* ends with a NULL name */
+extern const struct flag_row flag_rows[]; /* ends with a `flag` of 0 */
 
 enum command_id {
   COMMAND_RUN,

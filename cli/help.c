@@ -48,11 +48,11 @@ static void print_keys(entry_printer *print, const struct option_table *table,
 }
 
 static void print_flags(entry_printer *print, unsigned flags) {
-  for (const struct flag_row *row = flag_rows; row->name; row++) {
+  for (const struct flag_row *row = flag_rows; row->flag; row++) {
     char term[32];
-    text_format(term, sizeof term, "%s %s", row->name, row->value ? row->value : "");
-    if (row->help && row->flag & flags)
-      print(term, row->help);
+    text_format(term, sizeof term, "%s %s", row->option.key, row->value ? row->value : "");
+    if (row->option.help && row->flag & flags)
+      print(term, row->option.help);
   }
 }
 
@@ -170,9 +170,9 @@ static void man_entry(const char *term, const char *text) {
 }
 
 static void append_flags(char *out, size_t size, const struct command *command) {
-  for (const struct flag_row *row = flag_rows; row->name; row++)
-    if (row->help && row->flag & command->flags)
-      text_append(out, size, " %s", row->name);
+  for (const struct flag_row *row = flag_rows; row->flag; row++)
+    if (row->option.help && row->flag & command->flags)
+      text_append(out, size, " %s", row->option.key);
 }
 
 static void man_commands(void) {

@@ -54,8 +54,7 @@ uint64_t checkpoint_policy_due_ns(const struct scenario *scenario, const struct 
     return UINT64_MAX;
   if (checkpoint_policy_needs_first(scenario, state))
     return 0;
-  double interval_s =
-      run_state_daly_interval_s(state); /* not a number if none could even be begun */
+  double interval_s = run_state_daly_interval_s(state); /* NaN if no checkpoint could be begun */
   return record->taken_ns + clock_ns_of(isnan(interval_s) ? RETRY_AFTER_S : interval_s);
 }
 

@@ -25,7 +25,7 @@ static void allocate_cache(struct engine *engine, const struct job *job,
   cache_allocate(&engine->cache, ctx, &options, arena);
 }
 
-/* The parts that take what the passes make to its owners. */
+/* Allocates the part that carries a worker's gradients or table updates to their owners. */
 static void allocate_exchange(struct engine *engine, const struct job *job, struct arena *arena) {
   const struct scenario *scenario = job->scenario;
   if (model_is_embedding(&job->model))
@@ -146,7 +146,7 @@ static struct budget member_budget(const struct job *job, int rank) {
                           .gpu_bytes = arenas.on_gpu.used_bytes,
                           .wire_bytes = arenas.wire.used_bytes};
   budget.total_bytes = budget.device_bytes = budget.gpu_bytes + budget.wire_bytes;
-  if (job_is_on_gpu(job)) /* what is pinned */
+  if (job_is_on_gpu(job)) /* the pinned memory on the host */
     budget.total_bytes +=
         sizeof(struct gpu_pinned) + (job->cluster->gpus_shared ? budget.wire_bytes : 0);
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
@@ -192,13 +192,14 @@ static uint64_t mapped_bytes(const struct budget *budget) {
   return bytes;
 }
 
-/* Each of a spare's arenas must do for any member. */
+/* Each of a spare's arenas must be large enough for any member that it might replace. */
 static struct budget spare_budget(const struct job *job) {
   struct budget largest = {0};
   struct budget most = {0};
   for (int member = 0; member < job->members; member++) {
     struct budget budget = member_budget(job, member);
-    largest = mapped_bytes(&budget) > mapped_bytes(&largest) ? budget : largest;
+    if (mapped_bytes(&budget) > mapped_bytes(&largest))
+      largest = budget;
     most.common_bytes = max_u64(most.common_bytes, budget.common_bytes);
     most.gpu_bytes = max_u64(most.gpu_bytes, budget.gpu_bytes);
     most.wire_bytes = max_u64(most.wire_bytes, budget.wire_bytes);

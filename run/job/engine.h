@@ -66,8 +66,8 @@ struct budget {
   uint64_t common_bytes, apart_bytes[REGION_COUNT]; /* of the arenas */
   uint64_t gpu_bytes, wire_bytes;
   uint64_t device_bytes; /* of the total, on a GPU or in DAX devices */
-  bool borrows;
-  uint64_t state_bytes; /* regions and check bits */
+  bool borrows;          /* it reads its weights from another rank's mapping */
+  uint64_t state_bytes;  /* regions and check bits */
   uint64_t total_bytes;
 };
 

@@ -66,16 +66,13 @@ static bool has_shared_weights(const struct job *job) {
   return false;
 }
 
-static void warn_of_unused_keys(struct job *job) {
+static void warn_of_tiers(struct job *job) {
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (tier_of(job, region)->kind != TIER_DRAM && !any_rank_has(job, region))
       job_warn(job, "memory.place.%s changes nothing: this job has no such region",
                region_names[region]);
   if (job->scenario->share_weights && !has_shared_weights(job))
     job_warn(job, "memory.share_weights changes nothing: no host has two replicas of a stage");
-}
-
-static void warn_of_pools_and_poison(struct job *job) {
   const char *pool = NULL;
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     if (!job_tiers_is_first(job, region) || !tier_of(job, region)->model.pooled)
@@ -117,8 +114,7 @@ bool job_tiers_prepare(struct job *job, struct error *error) {
     for (int member = 0; tier_of(job, region)->kind != TIER_DRAM && member < job->members; member++)
       add_member(use, job, member);
   }
-  warn_of_unused_keys(job);
-  warn_of_pools_and_poison(job);
+  warn_of_tiers(job);
   return check_poison(job, error);
 }
 

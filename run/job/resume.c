@@ -5,7 +5,6 @@
 
 #include "base/text.h"
 #include "fault/checkpoint/checkpoint_store.h"
-#include "report/export/result.h"
 #include "report/folder/run_folder.h"
 #include "run/job/identity.h"
 #include "run/job/run_identity.h"

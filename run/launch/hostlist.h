@@ -1,10 +1,9 @@
-/* The hosts that --mpi-args names, and how to restate those arguments without the dead ones. */
+/* The hosts that --mpi-args names: which are dead, and how to restate the words without them. */
 #ifndef RUN_LAUNCH_HOSTLIST_H
 #define RUN_LAUNCH_HOSTLIST_H
 
-#include <stdint.h>
-
-#include "run/launch/mpi_settings.h"
+#include "run/launch/child_process.h"
+#include "run/launch/mpirun.h"
 
 struct hostlist_entry {
   char name[256];
@@ -26,6 +25,12 @@ struct hostlist {
 bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct error *error);
 void hostlist_free(struct hostlist *hostlist);
 
+/* Marks as dead the hosts on which mpirun cannot run `echo` in about `timeout_ns`. That reaches a
+ * host just as its ranks would be reached: through ssh, or the batch system. It marks none if a
+ * stop is requested meanwhile, or if none answers, since the fault is then likelier to be on this
+ * host. */
+bool hostlist_ping(struct hostlist *hostlist, struct event_loop *loop, const struct mpirun *mpirun,
+                   uint64_t timeout_ns, struct error *error);
 size_t hostlist_count_live(const struct hostlist *hostlist);
 
 /* How many ranks hostlist_rewrite() is to place, and how that turned out. */

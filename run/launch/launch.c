@@ -24,7 +24,7 @@ bool launch_check_reports(const struct launch *launch, struct error *error) {
 
 bool launch_reached_mpi(const struct launch *launch) {
   const struct rank_reports *reports = &launch->reports;
-  return reports->folder.text[0] || reports->next_within_s > 0 || reports->lost_rank;
+  return reports->folder_used || reports->next_within_s > 0 || reports->lost_rank;
 }
 
 bool launch_saw_death(const struct launch *launch) {
@@ -73,7 +73,7 @@ static void on_message(void *context, const struct rank_message *message) {
     reports->next_within_s = message->seconds;
     break;
   case RANK_MESSAGE_STARTED:
-    reports->folder = path_join("", message->text);
+    reports->folder_used = true;
     break;
   case RANK_MESSAGE_TRAINING:
     reports->training = true;
@@ -136,7 +136,7 @@ static void forward_stop(struct launch *launch) {
   if (launch->stops_forwarded == launch->loop->stop_requests)
     return;
   launch->stops_forwarded = launch->loop->stop_requests;
-  if (launch->reports.folder.text[0] && launch->stops_forwarded == 1) {
+  if (launch->reports.folder_used && launch->stops_forwarded == 1) {
     console_note(launch->console, "stopping after this step; a second Ctrl-C ends the run at once");
     child_signal(&launch->child, SIGUSR1);
     return;

@@ -14,7 +14,7 @@
 
 /* What the ranks of one launch have told us. */
 struct rank_reports {
-  struct path folder;   /* "" until the ranks have saved result.json and scenario.json there */
+  bool folder_used;     /* the ranks have saved result.json and scenario.json */
   struct error error;   /* a refusal or failure that a relaunch would not cure */
   struct error defect;  /* a broken invariant, which ends the run whatever else happened */
   double next_within_s; /* rank 0 promises another message by then; 0 until MPI is up */

@@ -7,23 +7,26 @@
 
 #include "base/invariant.h"
 #include "base/numbers.h"
-#include "base/text.h"
 #include "fault/checkpoint/checkpoint_store.h"
 #include "report/export/result_status.h"
 #include "report/folder/folder_lock.h"
 #include "report/folder/run_folder.h"
 #include "run/job/checkpoint_policy.h"
-#include "run/launch/host_ping.h"
+#include "run/job/memory_check.h"
+#include "run/job/resume.h"
+#include "run/job/run_identity.h"
+#include "run/job/scenario_checks.h"
+#include "run/job/tier_capacity.h"
+#include "run/launch/hostlist.h"
 #include "run/launch/launch.h"
 #include "run/launch/mpi_scratch.h"
-#include "run/launch/preflight.h"
 
 #define LIVE_HOSTS_FILE JOURNAL_FOLDER "/hosts"
 
 struct supervisor {
   const struct run_kind *kind;
   struct arguments arguments;
-  struct path out; /* the locked folder, which `arguments` names even if the user named none */
+  struct path folder; /* locked, and named in `arguments` even if the user named none */
   struct console console;
   struct scenario scenario;
   bool can_relaunch; /* another launch would have a checkpoint or a new trial to go on with */
@@ -34,7 +37,7 @@ struct supervisor {
   int ranks;
 
   struct launch launch; /* the latest */
-  struct path folder;   /* "" until a launch has written there */
+  bool folder_used;     /* a launch has written there */
   unsigned launches;
   bool reached_mpi;          /* in any launch so far */
   uint64_t failed_starts;    /* launches in a row that did not train */
@@ -78,7 +81,7 @@ static void add_relaunch_arguments(struct argv *words, const struct supervisor *
 static bool launch_once(struct supervisor *supervisor, struct error *error) {
   struct launch *launch = &supervisor->launch;
   struct argv words = {0};
-  if (supervisor->folder.text[0])
+  if (supervisor->folder_used)
     add_saved_arguments(&words, supervisor->folder.text);
   else
     add_user_arguments(&words, &supervisor->arguments);
@@ -94,8 +97,7 @@ static bool launch_once(struct supervisor *supervisor, struct error *error) {
   bool ok = launch_run(launch, &words, error);
   mpi_scratch_clear(&supervisor->scratch);
   argv_free(&words);
-  if (launch->reports.folder.text[0])
-    supervisor->folder = launch->reports.folder;
+  supervisor->folder_used |= launch->reports.folder_used;
   supervisor->reached_mpi |= launch_reached_mpi(launch);
   supervisor->failed_starts = launch->reports.training ? 0 : supervisor->failed_starts + 1;
   /* Recovery is timed from the first loss, however many launches fail before one trains again. */
@@ -108,8 +110,7 @@ static bool launch_once(struct supervisor *supervisor, struct error *error) {
 static json_t *read_result(const char *folder) {
   struct error ignored;
   json_t *result = NULL;
-  if (folder[0])
-    run_folder_read_result(folder, &result, &ignored);
+  run_folder_read_result(folder, &result, &ignored);
   return result;
 }
 
@@ -117,7 +118,7 @@ static json_t *read_result(const char *folder) {
  * which a frozen rank takes for a request to stop; a stop that nobody asked for is not final. */
 static bool ranks_concluded(const struct supervisor *supervisor) {
   const struct launch *launch = &supervisor->launch;
-  json_t *result = read_result(launch->reports.folder.text);
+  json_t *result = launch->reports.folder_used ? read_result(supervisor->folder.text) : NULL;
   bool unasked = launch->aborted && supervisor->loop.stop_requests == 0 &&
                  result_status(result) == RESULT_STOPPED;
   bool concluded = result && !result_is_running(result) && !unasked;
@@ -126,7 +127,7 @@ static bool ranks_concluded(const struct supervisor *supervisor) {
 }
 
 static bool fail_stopped(const struct supervisor *supervisor, struct error *error) {
-  if (!supervisor->folder.text[0])
+  if (!supervisor->folder_used)
     error_set(error, CODE_STOPPED,
               "stopped on a signal before the first step; nothing was written");
   else if (supervisor->loop.stop_requests > 1)
@@ -189,7 +190,7 @@ static bool check_may_relaunch(const struct supervisor *supervisor, struct error
 
 /* Returns 0 if the count cannot be told. The ranks will then say what is wrong with the layout. */
 static int ranks_per_host(const struct supervisor *supervisor) {
-  json_t *result = read_result(supervisor->folder.text);
+  json_t *result = supervisor->folder_used ? read_result(supervisor->folder.text) : NULL;
   uint64_t ranks =
       result ? json_count_at(result, "machine.ranks") : (uint64_t)supervisor->arguments.ranks;
   uint64_t hosts = result ? json_count_at(result, "machine.hosts") : supervisor->hostlist.count;
@@ -214,14 +215,13 @@ static void announce_dead_hosts(struct supervisor *supervisor, bool oversubscrib
 static void move_to_live_hosts(struct supervisor *supervisor, struct error *error) {
   const struct hostlist *hostlist = &supervisor->hostlist;
   INVARIANT(hostlist_count_live(hostlist) > 0); /* a ping never marks every host as dead */
-  const char *folder = supervisor->folder.text;
   struct argv words = {0};
   struct rank_layout rank_layout = {
       .ranks = supervisor->ranks,
       .per_host = supervisor->scenario.layout == LAYOUT_PER_HOST ? ranks_per_host(supervisor) : 0};
-  struct path hostfile = path_join(folder, LIVE_HOSTS_FILE);
-  bool rewritten =
-      folder[0] && hostlist_rewrite(hostlist, &rank_layout, hostfile.text, &words, error);
+  struct path hostfile = path_join(supervisor->folder.text, LIVE_HOSTS_FILE);
+  bool rewritten = supervisor->folder_used &&
+                   hostlist_rewrite(hostlist, &rank_layout, hostfile.text, &words, error);
   if (!rewritten) { /* with no folder yet, or a full disk, a --host list will do */
     argv_free(&words);
     words.failed = !hostlist_rewrite(hostlist, &rank_layout, "", &words, error);
@@ -244,7 +244,7 @@ static bool leave_out_dead_hosts(struct supervisor *supervisor, struct error *er
     }
   }
   size_t live = hostlist_count_live(hostlist);
-  if (live > 1 && !host_ping_all(hostlist, &supervisor->loop, &supervisor->mpirun,
+  if (live > 1 && !hostlist_ping(hostlist, &supervisor->loop, &supervisor->mpirun,
                                  supervisor->scenario.timeout_ns, error))
     return false;
   if (hostlist_count_live(hostlist) < live)
@@ -287,52 +287,83 @@ static int supervise(struct supervisor *supervisor, const struct run_history *hi
   struct error reason = {CODE_SYSTEM, "the run's result can no longer be read"};
   const char *folder = supervisor->folder.text;
   const struct scenario *scenario = &supervisor->scenario;
+  if (!event_loop_open(&supervisor->loop, &reason))
+    return console_error(&supervisor->console, &reason);
   supervisor->can_relaunch =
       checkpoint_policy_is_on(scenario, &history->state) || scenario->on_loss == ON_LOSS_RESTART;
   supervisor->mpirun.ulfm = scenario->spares > 0 && comm_can_survive(NULL);
   supervisor->mpirun.blas_kernel = json_text_at(history->identity, "blas_kernel");
   bool concluded = launch_until_concluded(supervisor, &reason);
   /* Even a result that the ranks concluded may lack its ledger, which run_folder_abandon() adds. */
-  json_t *result = folder[0] ? run_folder_abandon(folder, &reason) : NULL;
+  json_t *result = supervisor->folder_used ? run_folder_abandon(folder, &reason) : NULL;
   if (result && !concluded && !json_text_at(result, "error")[0])
     console_note(&supervisor->console, reason.message);
   int code = result ? console_result(&supervisor->console, result, folder)
                     : console_error(&supervisor->console, &reason);
   json_decref(result);
   hostlist_free(&supervisor->hostlist);
+  event_loop_close(&supervisor->loop);
   return code;
+}
+
+/* Loads the scenario and any history, and refuses bad input before a rank is started. Memory, GPUs
+ * and instruction sets are checked only if the ranks will be on this host. Otherwise the ranks
+ * check those themselves, still before anything is written. */
+static bool preflight(struct supervisor *supervisor, struct run_history *history,
+                      struct error *error) {
+  const struct arguments *arguments = &supervisor->arguments;
+  struct scenario *scenario = &supervisor->scenario;
+  bool local = supervisor->mpirun.local;
+  if (!scenario_check_rereadable(arguments->subject, "rank", error) ||
+      !resume_load_scenario(scenario, arguments, error) ||
+      !resume_read(arguments, history, error) || !run_identity_restore(scenario, history, error) ||
+      !scenario_check_device(scenario, error) || (local && !scenario_check_edac(scenario, error)))
+    return false;
+  scenario->is_campaign = supervisor->kind->is_campaign;
+  /* A fitted model and a per-host layout depend on hosts that only the ranks can see. */
+  if (!local && (scenario_has_fit(scenario) || scenario->layout == LAYOUT_PER_HOST))
+    return scenario->is_campaign || resume_check_folder(arguments, history, error);
+  if (local)
+    tier_capacity_reclaim(scenario);
+  else
+    scenario->isa = -1;
+  struct cluster cluster = {0};
+  struct job job = {0};
+  bool ok = cluster_assume_local(&cluster, arguments->ranks, error);
+  if (ok && local && scenario->device == DEVICE_CUDA && !cluster_assume_gpus(&cluster))
+    ok = fail_key(scenario, "device", error, "%s", cluster.no_gpu.message);
+  ok = ok && job_prepare(&job, scenario, &cluster, error) && job_check_tokens(&job, error) &&
+       (!local || (tier_capacity_check(&job, 0, error) && memory_check_job(&job, error))) &&
+       supervisor->kind->check(arguments, &job, history, error) &&
+       scenario_check_spares(scenario, NULL, error);
+  job_free(&job);
+  cluster_free(&cluster);
+  return ok;
 }
 
 /* The folder is locked before anything in it is read, or two starts could both find it free. */
 static int lock_and_supervise(struct supervisor *supervisor) {
-  struct arguments *arguments = &supervisor->arguments;
-  struct path *out = &supervisor->out;
   struct folder_lock lock;
   struct error error;
-  *out = path_join("", arguments->out);
-  if (!supervisor->kind->check_folder(arguments, &error) ||
-      !folder_lock_take(&lock, out, RUN_LOCK_FILE, &error))
+  if (!supervisor->kind->check_folder(&supervisor->arguments, &error) ||
+      !folder_lock_take(&lock, &supervisor->folder, RUN_LOCK_FILE, &error))
     return console_error(&supervisor->console, &error);
-  arguments->out = out->text;
-  mpi_scratch_open(&supervisor->scratch, out->text);
+  supervisor->arguments.out = supervisor->folder.text;
+  mpi_scratch_open(&supervisor->scratch, supervisor->folder.text);
   struct run_history history;
   run_history_init(&history);
-  bool ready = preflight_check(arguments, supervisor->kind, supervisor->mpirun.local,
-                               &supervisor->scenario, &history, &error) &&
-               event_loop_open(&supervisor->loop, &error);
+  bool ready = preflight(supervisor, &history, &error);
   int code = ready ? supervise(supervisor, &history) : console_error(&supervisor->console, &error);
-  if (ready)
-    event_loop_close(&supervisor->loop);
   run_history_free(&history);
   scenario_free(&supervisor->scenario);
-  bool used = supervisor->folder.text[0];
-  folder_lock_release(&lock, used);
+  folder_lock_release(&lock, supervisor->folder_used);
   return code;
 }
 
 int supervisor_main(const struct arguments *arguments, const struct run_kind *run_kind) {
   struct supervisor supervisor = {.kind = run_kind,
                                   .arguments = *arguments,
+                                  .folder = path_join("", arguments->out),
                                   .console = arguments_console(arguments),
                                   .ranks = arguments->ranks};
   struct error error;

@@ -41,10 +41,10 @@ struct arguments {
   char **overrides;    /* the key=value words */
   size_t override_count;
   unsigned flags;  /* the flags that were given */
-  int ranks;       /* 0 when not given */
+  int ranks;       /* `given_ranks`, or those of a run that is resumed without --ranks */
   uint64_t trials; /* 0 when not given */
   uint64_t errors, seed;
-  uint64_t repeat, gpus;                       /* 0 when not given */
+  uint64_t given_ranks, repeat, gpus;          /* 0 when not given */
   uint64_t mtbf_ns, checkpoint_ns, restart_ns; /* valid only if `flags` has their flag */
   double tolerance, margin;
   const char *out, *mpi_args, *rank_list, *export_to, *from; /* "" when not given */

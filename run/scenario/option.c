@@ -31,7 +31,8 @@ static const struct {
              [OPTION_PATH] = {"a path", sizeof(struct path)},
              [OPTION_PRESET] = {"a name or a path", sizeof(struct path)},
              [OPTION_SIZE_OR_ALL] = {"a size, or all", 0},
-             [OPTION_ON_OFF] = {"on, off", 0}};
+             [OPTION_ON_OFF] = {"on, off", 0},
+             [OPTION_WORD] = {"a word", 0}};
 
 static bool has_auto(const struct option *option) {
   return option->default_text && strcmp(option->default_text, "auto") == 0;
@@ -173,8 +174,9 @@ bool option_has_parts(const struct option *option) {
   return option->type == OPTION_LINK || option->type == OPTION_TIER;
 }
 
-static bool set_text(const struct option *option, void *field, const char *text, const char *folder,
-                     struct error *error) {
+bool option_set_text(const struct option *option, void *target, const char *text,
+                     const char *folder, struct error *error) {
+  void *field = (char *)target + option->offset;
   uint64_t *whole = field;
   switch (option->type) {
   case OPTION_COUNT:
@@ -210,6 +212,9 @@ static bool set_text(const struct option *option, void *field, const char *text,
            refuse_choice(option, text, error);
   case OPTION_NAME:
     return text_format(field, NAME_BYTES, "%s", text) || fail_input(error, "the name is too long");
+  case OPTION_WORD:
+    *(const char **)field = text;
+    return true;
   case OPTION_PATH:
     return set_path(field, text, folder, error);
   case OPTION_PRESET:
@@ -229,7 +234,7 @@ void option_reset(const struct option *option, void *target) {
   else if (option->type == OPTION_PRESET) /* no file on disk may shadow a default preset */
     *(struct path *)field = path_join("", option->default_text);
   else
-    set_text(option, field, option->default_text, "", &ignored);
+    option_set_text(option, target, option->default_text, "", &ignored);
 }
 
 void options_reset(const struct option_table *table, void *target) {
@@ -240,7 +245,7 @@ void options_reset(const struct option_table *table, void *target) {
 bool option_set(const struct option *option, void *target, const struct node *value,
                 const char *folder, struct error *error) {
   if (value->kind == NODE_SCALAR)
-    return set_text(option, (char *)target + option->offset, value->text, folder, error);
+    return option_set_text(option, target, value->text, folder, error);
   option_reset(option, target);
   return value->kind == NODE_NULL ||
          fail_input(error, "takes one value (%s), not a %s", option_values(option).text,

@@ -30,6 +30,7 @@ enum option_type {
   OPTION_LINK,           /* struct link: a preset, or a map of latency and bandwidth */
   OPTION_TIER,           /* struct tier: a name, or a map that describes a model */
   OPTION_ON_OFF,         /* bool, echoed as "on" or "off" */
+  OPTION_WORD,           /* const char *, not copied; only for flags, which have no echo */
 };
 
 struct option {
@@ -72,6 +73,8 @@ void option_reset(const struct option *option, void *target);
 /* A null value restores the default. Paths are relative to `folder`. */
 bool option_set(const struct option *option, void *target, const struct node *value,
                 const char *folder, struct error *error);
+bool option_set_text(const struct option *option, void *target, const char *text,
+                     const char *folder, struct error *error);
 
 /* Links and tiers have parts, which are given in a map or one at a time, as in link.latency=5us.
  * Setting one part keeps the others. */

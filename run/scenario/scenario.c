@@ -9,7 +9,6 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "comm/coherence/coherence.h"
 
 enum { MAX_FAULT_SPECS = 10000, DEFAULT_STEPS = 20 };
 
