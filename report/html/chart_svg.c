@@ -118,8 +118,8 @@ bool chart_put_svg(FILE *out, const struct chart *chart, int width) {
           "viewBox=\"0 0 %d %.0f\" role=\"img\" font-size=\"%d\" fill=\"#1a1a1a\" "
           "font-family=\"Helvetica, Arial, 'Liberation Sans', sans-serif\">\n",
           width, height, width, height, CANVAS_FONT);
-  escape_put_element(out, "title", chart->title.text);
-  escape_put_element(out, "desc", chart->caption.text);
+  escape_put_markup(out, "<title>%s</title><desc>%s</desc>", chart->title.text,
+                    chart->caption.text);
   fprintf(out, "\n<rect width=\"%d\" height=\"%.0f\" fill=\"#fff\"/>\n%s</svg>\n", width, height,
           ok ? body : "");
   free(body);

@@ -1,12 +1,7 @@
 #include "report/html/escape.h"
 
+#include <stdarg.h>
 #include <string.h>
-
-#include "base/text.h"
-
-static bool is_noncharacter(const char *at) {
-  return text_starts_with(at, "\xef\xbf\xbe") || text_starts_with(at, "\xef\xbf\xbf");
-}
 
 void escape_put_text(FILE *out, const char *text) {
   static const char special[] = "&<>\"'";
@@ -20,8 +15,8 @@ void escape_put_text(FILE *out, const char *text) {
     const char *found = strchr(special, *at);
     if (found) {
       fputs(entities[found - special], out);
-    } else if (is_noncharacter(at)) {
-      fputc('?', out);
+    } else if (text_starts_with(at, "\xef\xbf\xbe") || text_starts_with(at, "\xef\xbf\xbf")) {
+      fputc('?', out); /* U+FFFE and U+FFFF are not characters */
       at += 2;
     } else {
       fputc(*at, out);
@@ -30,8 +25,13 @@ void escape_put_text(FILE *out, const char *text) {
   fputs(whole ? "" : "…", out);
 }
 
-void escape_put_element(FILE *out, const char *opening, const char *text) {
-  fprintf(out, "<%s>", opening);
-  escape_put_text(out, text);
-  fprintf(out, "</%.*s>", (int)strcspn(opening, " "), opening);
+void escape_put_markup(FILE *out, const char *markup, ...) {
+  va_list args;
+  va_start(args, markup);
+  for (const char *hole = NULL; (hole = strstr(markup, "%s")); markup = hole + 2) {
+    fwrite(markup, 1, (size_t)(hole - markup), out);
+    escape_put_text(out, va_arg(args, const char *));
+  }
+  fputs(markup, out);
+  va_end(args);
 }

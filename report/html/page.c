@@ -56,15 +56,14 @@ bool page_begin(struct web_page *page, const char *kind, const char *folder, str
   page->out = open_memstream(&page->html, &page->html_bytes);
   if (!page->out)
     return fail_memory(error);
-  struct phrase title = phrase_format("trainmem %s: %s", kind, folder);
   fputs("<!DOCTYPE html>\n" PAGE_MARK "\n<html lang=\"en\"><head><meta charset=\"utf-8\"/>\n"
         "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n"
         "<meta http-equiv=\"Content-Security-Policy\" "
         "content=\"default-src 'none'; style-src 'unsafe-inline'\"/>\n",
         page->out);
-  escape_put_element(page->out, "title", title.text);
+  escape_put_markup(page->out, "<title>trainmem %s: %s</title>", kind, folder);
   fprintf(page->out, "\n<style>\n%s</style></head><body>\n", style);
-  escape_put_element(page->out, "header", title.text);
+  escape_put_markup(page->out, "<header>trainmem %s: %s</header>", kind, folder);
   return true;
 }
 
@@ -87,22 +86,18 @@ void page_free(struct web_page *page) {
 }
 
 void page_verdict(struct web_page *page, enum tone tone, const char *status, const char *meaning) {
-  fprintf(enter_grid(page, ""), "\n<div class=\"verdict %s\">", tone_names[tone]);
-  escape_put_element(page->out, "h1", status);
-  escape_put_element(page->out, "p", meaning);
-  fputs("</div>\n", page->out);
+  escape_put_markup(enter_grid(page, ""),
+                    "\n<div class=\"verdict %s\"><h1>%s</h1><p>%s</p></div>\n", tone_names[tone],
+                    status, meaning);
 }
 
 void page_notice(struct web_page *page, enum tone tone, const char *label, const char *text) {
-  fprintf(enter_grid(page, ""), "<p class=\"notice %s\">", tone_names[tone]);
-  escape_put_element(page->out, "b", label);
-  fputs(": ", page->out);
-  escape_put_text(page->out, text);
-  fputs("</p>\n", page->out);
+  escape_put_markup(enter_grid(page, ""), "<p class=\"notice %s\"><b>%s</b>: %s</p>\n",
+                    tone_names[tone], label, text);
 }
 
 void page_heading(struct web_page *page, const char *text) {
-  escape_put_element(enter_grid(page, ""), "h2", text);
+  escape_put_markup(enter_grid(page, ""), "<h2>%s</h2>", text);
 }
 
 void page_text(struct web_page *page, const char *format, ...) {
@@ -111,7 +106,7 @@ void page_text(struct web_page *page, const char *format, ...) {
   va_start(args, format);
   vsnprintf(text, sizeof text, format, args);
   va_end(args);
-  escape_put_element(enter_grid(page, ""), "p", text);
+  escape_put_markup(enter_grid(page, ""), "<p>%s</p>", text);
 }
 
 void page_tile(struct web_page *page, const char *label, const char *value, enum basis basis,
@@ -120,11 +115,9 @@ void page_tile(struct web_page *page, const char *label, const char *value, enum
       phrase_format("%s%s%s", basis_names[basis], basis && remark[0] ? "; " : "", remark);
   if (strcmp(value, "n/a") == 0)
     small = (struct phrase){""};
-  fputs("<div class=\"tile\">", enter_grid(page, "tiles"));
-  escape_put_element(page->out, "span", label);
-  escape_put_element(page->out, "b", value);
-  escape_put_element(page->out, "small", small.text);
-  fputs("</div>\n", page->out);
+  escape_put_markup(enter_grid(page, "tiles"),
+                    "<div class=\"tile\"><span>%s</span><b>%s</b><small>%s</small></div>\n", label,
+                    value, small.text);
 }
 
 /* Returns the chart as the contents of an SVG or CSV file, or NULL if memory runs out. */
@@ -165,15 +158,14 @@ static bool put_figure(struct web_page *page, const struct chart *chart) {
     return false;
   FILE *out = enter_grid(page, "figures");
   fprintf(out, "<figure id=\"%s\"%s>", name.text, chart->wide ? " class=\"wide\"" : "");
-  escape_put_element(out, "h3", chart->title.text);
+  escape_put_markup(out, "<h3>%s</h3>", chart->title.text);
   bool ok = chart_put_svg(out, chart, CHART_NARROW);
   if (chart->wide) {
     fputs("<div>", out);
     ok = ok && chart_put_svg(out, chart, CHART_WIDE);
     fputs("</div>", out);
   }
-  escape_put_element(out, "figcaption", chart->caption.text);
-  fputs("</figure>\n", out);
+  escape_put_markup(out, "<figcaption>%s</figcaption></figure>\n", chart->caption.text);
   return ok;
 }
 
@@ -192,7 +184,7 @@ static void put_value(FILE *out, const json_t *value) {
   const char *text = json_is_string(value) ? json_string_value(value) : dumped;
   if (!text || json_is_null(value))
     text = "";
-  escape_put_element(out, strlen(text) > 28 ? "td class=\"long\"" : "td", text);
+  escape_put_markup(out, strlen(text) > 28 ? "<td class=\"long\">%s</td>" : "<td>%s</td>", text);
   free(dumped);
 }
 
@@ -214,12 +206,12 @@ static void put_row(FILE *out, const struct page_column *columns, uint64_t shown
     if (!(shown & 1))
       continue;
     if (!row)
-      escape_put_element(out, text ? "th" : "th class=\"n\"", column->title);
+      escape_put_markup(out, text ? "<th>%s</th>" : "<th class=\"n\">%s</th>", column->title);
     else if (text)
       put_value(out, json_at(row, column->path));
     else
-      escape_put_element(out, "td class=\"n\"",
-                         quantity_show(json_figure_at(row, column->path), column->quantity).text);
+      escape_put_markup(out, "<td class=\"n\">%s</td>",
+                        quantity_show(json_figure_at(row, column->path), column->quantity).text);
   }
   fputs("</tr>\n", out);
 }
@@ -232,8 +224,7 @@ void page_table(struct web_page *page, const char *title, bool unfolded,
   if (!shown)
     return;
   fprintf(enter_grid(page, ""), "<details%s>", unfolded ? " open=\"\"" : "");
-  escape_put_element(page->out, "summary", title);
-  fputs("<div><table>\n", page->out);
+  escape_put_markup(page->out, "<summary>%s</summary><div><table>\n", title);
   put_row(page->out, columns, shown, NULL);
   for (size_t i = 0; i < json_array_size(rows) && i < MOST_TABLE_ROWS; i++)
     put_row(page->out, columns, shown, json_array_get(rows, i));

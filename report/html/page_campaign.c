@@ -88,11 +88,9 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   uint64_t unexplained = json_count_at(result, "unexplained");
   bool healthy = !unexplained && !result_count_hosts(result).any_problem &&
                  result_exit_code(result) != CODE_SUSPECT;
-  struct phrase text =
-      phrase_from_json(result, "{trials:count} of {trials_planned:count} trials of one fault each, "
-                               "with memory.ecc={scenario.memory.ecc}.");
-  if (result_is_running(result))
-    phrase_append(&text, " The campaign is live.");
+  struct phrase text = phrase_from_json(
+      result, "{trials:count} of {trials_planned:count} trials of one fault each, "
+              "with memory.ecc={scenario.memory.ecc}.[{status=running} The campaign is live.]");
   enum tone tone = TONE_DOUBTFUL;
   if (json_text_at(result, "error")[0])
     tone = TONE_BAD;

@@ -157,8 +157,7 @@ static void put_gpu_rates(struct web_page *page, const json_t *result) {
 static const json_t *slowest_host(const json_t *result) {
   const json_t *hosts = json_at(result, "hosts");
   for (size_t i = 0; i < json_array_size(hosts); i++)
-    if (strcmp(json_text_at(json_array_get(hosts, i), "name"),
-               json_text_at(result, "slowest_host")) == 0)
+    if (json_equal(json_at(json_array_get(hosts, i), "name"), json_at(result, "slowest_host")))
       return json_array_get(hosts, i);
   return NULL;
 }
@@ -188,8 +187,8 @@ static void put_verdict(struct web_page *page, const json_t *result) {
   struct phrase text = phrase_from_json(
       result, "On [{gpu.name}|{machine.cpu}], with {machine.ranks:count} rank{machine.ranks:s} on "
               "{machine.hosts:count} host{machine.hosts:s}. All timed work was verified.");
-  if (json_count_at(result, "machine.hosts") > 1 && json_text_at(result, "slowest_host")[0])
-    phrase_append_json(&text, result, " The slowest host is {slowest_host}.");
+  if (json_count_at(result, "machine.hosts") > 1)
+    phrase_append_json(&text, result, "[ The slowest host is {slowest_host}.]");
   page_verdict(page, TONE_GOOD, phrase_from_json(result, "probe {probe}").text, text.text);
   if (basis_of(result) == BASIS_MODELLED)
     page_notice(page, TONE_DOUBTFUL, "Modelled",

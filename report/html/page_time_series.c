@@ -21,21 +21,17 @@ static void add_event_track(struct chart *chart, const struct downsample *marks,
 }
 
 static void add_event_tracks(struct chart *chart, const struct time_series *log) {
-  static const struct {
-    const char *name, *legend;
-    enum chart_colour colour;
-  } incidents[INCIDENT_COUNT] = {
-      {"silent", "trouble", COLOUR_BLACK},    {"unexpected", "trouble", COLOUR_BLACK},
-      {"rank lost", "trouble", COLOUR_BLACK}, {"new trial", "event", COLOUR_GREY},
-      {"checkpoint", "event", COLOUR_GREY},   {"resume", "event", COLOUR_GREY}};
+  static const char *const incidents[INCIDENT_COUNT] = {"silent",    "unexpected", "rank lost",
+                                                        "new trial", "checkpoint", "resume"};
   for (int kind = 0; kind < TIME_SERIES_FAULT_KINDS; kind++)
     add_event_track(chart, &log->faults[kind], fault_kind_names[kind], "fault", COLOUR_RED, false);
   for (int rung = 0; rung < RUNG_COUNT; rung++)
     add_event_track(chart, &log->repairs[rung], rung_names[rung], "recovery", COLOUR_GREEN,
                     rung != RUNG_CORRECT);
-  for (int i = 0; i < INCIDENT_COUNT; i++)
-    add_event_track(chart, &log->incidents[i], incidents[i].name, incidents[i].legend,
-                    incidents[i].colour, false);
+  for (int i = 0; i < INCIDENT_RESTART; i++)
+    add_event_track(chart, &log->incidents[i], incidents[i], "trouble", COLOUR_BLACK, false);
+  for (int i = INCIDENT_RESTART; i < INCIDENT_COUNT; i++)
+    add_event_track(chart, &log->incidents[i], incidents[i], "event", COLOUR_GREY, false);
 }
 
 static void explain_downsample(struct chart *chart, const struct downsample *downsample) {

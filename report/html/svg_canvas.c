@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "report/html/escape.h"
 
 static const struct {
@@ -59,7 +58,7 @@ double canvas_text_width(const char *text) {
 }
 
 /* Replaces the middle by an ellipsis, since similar names often differ only at one end. */
-static void shorten(char *out, size_t size, const char *text, double room) {
+static struct phrase shorten(const char *text, double room) {
   const char *head = text;
   const char *tail = text + strlen(text);
   double half = (room - CANVAS_FONT) / 2;
@@ -69,24 +68,20 @@ static void shorten(char *out, size_t size, const char *text, double room) {
     tail--;
   while (continues_character(*tail))
     tail++;
-  text_format(out, size, "%.*s…%s", (int)(head - text), text, tail);
+  return phrase_format("%.*s…%s", (int)(head - text), text, tail);
 }
 
 void canvas_text(FILE *out, double x, double y, enum anchor anchor, double room, const char *style,
                  const char *text) {
   static const char *const anchors[] = {"", " text-anchor=\"middle\"", " text-anchor=\"end\""};
-  char shortened[2 * CHART_LABEL_BYTES];
-  bool fits = canvas_text_width(text) <= room + 0.01;
   if (!text[0] || isnan(x + y))
     return;
   fprintf(out, "<text x=\"%.1f\" y=\"%.1f\"%s%s%s>", x, y + 0.35 * CANVAS_FONT, anchors[anchor],
           style[0] ? " " : "", style);
-  if (!fits) {
-    shorten(shortened, sizeof shortened, text, room);
-    escape_put_element(out, "title", text);
-  }
-  escape_put_text(out, fits ? text : shortened);
-  fputs("</text>\n", out);
+  if (canvas_text_width(text) <= room + 0.01)
+    escape_put_markup(out, "%s</text>\n", text);
+  else
+    escape_put_markup(out, "<title>%s</title>%s</text>\n", text, shorten(text, room).text);
 }
 
 void canvas_line(FILE *out, double x1, double y1, double x2, double y2, const char *style) {

@@ -9,7 +9,7 @@
 #include "fault/recover/ladder.h"
 #include "report/html/downsample.h"
 
-/* The events that are marked besides faults and recoveries. */
+/* The events that are marked besides faults and recoveries: trouble first, then routine ones. */
 enum incident {
   INCIDENT_SILENT,
   INCIDENT_UNEXPECTED,
