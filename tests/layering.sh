@@ -16,7 +16,8 @@ includes() {
 # Prints "USER USED" for each object file that refers to a symbol of another. An archive keeps only
 # base names, so two files of one name in one top-level folder count as one.
 calls() {
-  "${NM:-nm}" -A -g --format=posix "$1"/libtrainmem_*.a |
+  local archives=("${layers[@]/#/$1/libtrainmem_}")
+  "${NM:-nm}" -A -g --format=posix "${archives[@]/%/.a}" |
     sed -E 's|^.*libtrainmem_([a-z]+)\.a\[(.*)\.o\]:|\1/\2|' |
     awk '$3 == "U" { uses[$1 " " $2] } $3 != "U" { home[$2] = $1 }
          END { for (use in uses) { split(use, part); if (part[2] in home) print part[1], home[part[2]] } }' |
@@ -76,6 +77,7 @@ touch cli/{0..60}.c
 echo 'void b(void); void a(void) { b(); }' >a.c
 echo 'void a(void); void b(void) { a(); }' >b.c
 cc -c a.c b.c
+for layer in "${layers[@]}"; do ar rc "libtrainmem_$layer.a"; done
 ar rc libtrainmem_run.a a.o b.o
 found=$(source_faults . && NM=nm calls . | circles)
 if [[ $(grep -c : <<<"$found") != 6 ]]; then
