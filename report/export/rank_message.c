@@ -29,13 +29,10 @@ static json_t *encode(const struct rank_message *message) {
       json_array_append_new(bytes, json_integer((unsigned char)*at));
     return json_pack("{so}", key, bytes);
   }
-  case RANK_MESSAGE_TRAINING:
-    return json_pack("{sb}", key, true);
-  case RANK_MESSAGE_LOST:
-    return json_pack("{so so sf}", key, json_text(message->text), "host", json_text(message->host),
-                     "silent_s", message->seconds);
   default:
-    return json_pack("{so si}", key, json_text(message->text), "exit_code", message->code);
+    return json_pack("{so so sf si}", key, json_text(message->text), "host",
+                     json_text(message->host), "silent_s", message->seconds, "exit_code",
+                     message->code);
   }
 }
 
