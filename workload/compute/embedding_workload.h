@@ -7,7 +7,6 @@
 #ifndef WORKLOAD_COMPUTE_EMBEDDING_WORKLOAD_H
 #define WORKLOAD_COMPUTE_EMBEDDING_WORKLOAD_H
 
-#include "comm/ps/cache.h"
 #include "workload/compute/compute.h"
 
 struct embedding {

@@ -103,13 +103,13 @@ static struct rows deferred_rows(const struct real *real, int index) {
   return (struct rows){real->deferred + real->tokens * activation->deferred_at, activation->width};
 }
 
-static bool is_residual(const struct real *real, int index) {
-  return index != NO_ACTIVATION && real->layer->activations[index].kind == ACTIVATION_RESIDUAL;
-}
-
 /* The residual stream, or in a backward pass its gradient. */
 static struct rows residual_rows(const struct real *real) {
   return (struct rows){real->compute->boundary, real->shape->hidden};
+}
+
+static bool is_residual(const struct real *real, int index) {
+  return real->layer->activations[index].kind == ACTIVATION_RESIDUAL;
 }
 
 static void copy_rows(const struct real *real, struct rows to, struct rows from) {
@@ -150,8 +150,7 @@ static void op_forward(struct real *real, const struct op *op) {
     for (uint32_t i = 0; i < op->tensor_count; i++)
       real_table_forward(real, op_tensor(real, op, i));
     break;
-  case OP_NORM: /* It reads the saved copy of the residual stream, which a backward pass has loaded.
-                 */
+  case OP_NORM: /* The forward pass saves its input, and the backward pass has loaded that. */
     if (real->compute->pass.kind == PASS_FORWARD && is_residual(real, op->input))
       copy_rows(real, value_rows(real, op->input), residual_rows(real));
     real_norm_forward(real, op_tensor(real, op, 0), value_rows(real, op->input).data);
@@ -180,7 +179,8 @@ static void op_forward(struct real *real, const struct op *op) {
   }
 }
 
-/* Runs again the operation that wrote the input of `op`, unless that input is saved or at hand. */
+/* Runs again the operation that wrote the input of `op`, unless that input is saved or still there.
+ */
 static void recompute_input(struct real *real, const struct op *op) {
   if (real->layer->activations[op->input].saved || real->recomputed == op->input)
     return;

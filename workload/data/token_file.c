@@ -14,20 +14,13 @@
 enum { CHECKED_TOKENS = 1 << 24, CHECK_CHUNK = 1 << 14, READ_CHUNK_BYTES = 1 << 15 };
 enum { PHRASES = 32, PHRASE_TOKENS = 16, SYMBOLS = 96 };
 
-struct token_shards {
-  struct token_shard *list;
-  size_t count;
-  bool abandoned;
-};
-
 /* Only the first shard stays open, since a folder may have more shards than a process may have
  * descriptors. */
 static bool add_shard(struct token_file *file, const char *path, struct error *error) {
-  struct token_shards *shards = file->shards;
   struct token_shard added = {.first = file->count};
-  if (!ARRAY_APPEND(shards->list, shards->count, added))
+  if (!ARRAY_APPEND(file->shards, file->shard_count, added))
     return fail_memory(error);
-  struct token_shard *shard = &shards->list[shards->count - 1];
+  struct token_shard *shard = &file->shards[file->shard_count - 1];
   shard->path = strdup(path);
   if (!shard->path)
     return fail_memory(error);
@@ -38,13 +31,13 @@ static bool add_shard(struct token_file *file, const char *path, struct error *e
     file->fd = shard->fd;
   else
     close(shard->fd);
-  file->format = shards->list[0].format;
+  file->format = file->shards[0].format;
   file->count += shard->count;
   file->looks_wider |= shard->looks_wider;
   if (ok && strcmp(shard->format, file->format) != 0)
     return fail_input(error,
                       "the shards of a folder must have one format, but %s is %s and %s is %s",
-                      shards->list[0].path, file->format, path, shard->format);
+                      file->shards[0].path, file->format, path, shard->format);
   return ok;
 }
 
@@ -135,28 +128,23 @@ bool token_file_open(struct token_file *file, const char *path, enum token_dtype
     return true;
   }
   file->path = token_format_data_path(path);
-  file->shards = calloc(1, sizeof *file->shards);
-  if (!file->shards)
-    return fail_memory(error);
   if (path_is_folder(file->path.text))
     return add_folder(file, error);
   return add_shard(file, file->path.text, error);
 }
 
 void token_file_abandon(const struct token_file *file) {
-  file->shards->abandoned = true;
+  file->shards[0].abandoned = true;
 }
 
 void token_file_close(struct token_file *file) {
-  struct token_shards *shards = file->shards;
-  if (!shards || shards->abandoned)
+  if (!file->shards || file->shards[0].abandoned)
     return;
   if (file->fd >= 0)
     close(file->fd);
-  for (size_t i = 0; i < shards->count; i++)
-    free(shards->list[i].path);
-  free(shards->list);
-  free(shards);
+  for (size_t i = 0; i < file->shard_count; i++)
+    free(file->shards[i].path);
+  free(file->shards);
   file->shards = NULL;
 }
 
@@ -232,14 +220,13 @@ bool token_file_read(const struct token_file *file, uint64_t first, uint64_t cou
   }
   if (first + count > file->count)
     return fail_input(error, "%s ends before token %" PRIu64, file->path.text, first + count);
-  const struct token_shards *shards = file->shards;
   bool ok = true;
   for (uint64_t at = first; ok && at < first + count;) {
     const struct token_shard *found =
-        bsearch(&at, shards->list, shards->count, sizeof *found, compare_position);
+        bsearch(&at, file->shards, file->shard_count, sizeof *found, compare_position);
     struct token_shard shard = *found;
     uint64_t taken = min_u64(first + count, shard.first + shard.count) - at;
-    bool reopens = found != shards->list;
+    bool reopens = found != file->shards;
     if (reopens && !file_open(shard.path, &shard.fd, &shard.bytes, error))
       return false;
     ok = read_ids(file, &shard, at - shard.first, taken, out + (at - first), error);

@@ -31,8 +31,9 @@ struct token_file {
   enum token_dtype dtype; /* as the user gave it */
   bool looks_wider;       /* some raw shard's ids appear to be wider than `dtype` */
   struct left_out left_out;
-  struct token_shards *shards; /* a single file is one shard */
-  struct zipf rows;            /* if started, the built-in corpus is drawn from this distribution */
+  struct token_shard *shards; /* a single file is one shard */
+  size_t shard_count;
+  struct zipf rows; /* if started, the built-in corpus is drawn from this distribution */
 };
 
 /* For a Megatron data set, `path` may be the .bin, the .idx or their common prefix. Close the file

@@ -138,17 +138,6 @@ static bool read_index(int fd, const char *name, uint64_t bytes, struct token_sh
   return true;
 }
 
-static bool read_megatron(struct token_shard *shard, const char *index, struct error *error) {
-  int fd = -1;
-  uint64_t index_bytes = 0;
-  if (!file_open(index, &fd, &index_bytes, error))
-    return false;
-  shard->format = "megatron";
-  bool ok = read_index(fd, index, index_bytes, shard, error);
-  close(fd);
-  return ok;
-}
-
 /* A .npy header is a Python dictionary: {'descr': '<u2', 'fortran_order': False, 'shape': (9,)}.
  * Returns the header from the value of `key` on, or "" if the key is missing. */
 static const char *npy_value(const char *header, const char *key) {
@@ -293,8 +282,14 @@ bool token_format_read(struct token_shard *shard, enum token_dtype dtype, uint64
            check_description(shard, dtype, "its header", error);
   }
   struct path index = with_ending(shard->path, ".idx");
-  if (text_ends_with(shard->path, ".bin") && path_exists(index.text))
-    return read_megatron(shard, index.text, error) &&
-           check_description(shard, dtype, index.text, error);
-  return read_raw(shard, dtype, vocabulary, error);
+  if (!text_ends_with(shard->path, ".bin") || !path_exists(index.text))
+    return read_raw(shard, dtype, vocabulary, error);
+  int fd = -1;
+  uint64_t index_bytes = 0;
+  if (!file_open(index.text, &fd, &index_bytes, error))
+    return false;
+  shard->format = "megatron";
+  bool ok = read_index(fd, index.text, index_bytes, shard, error);
+  close(fd);
+  return ok && check_description(shard, dtype, index.text, error);
 }

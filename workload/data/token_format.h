@@ -22,6 +22,7 @@ struct token_shard {
   int fd;
   uint64_t bytes;
   uint64_t first; /* the position of its first token among those of all shards */
+  bool abandoned; /* in the first shard: a thread may be stuck reading, so nothing is released */
 
   /* Set by token_format_read(). */
   const char *format;

@@ -61,7 +61,7 @@ static void add_vector(struct builder *builder, const char *module, enum tensor_
 
 void builder_matrix(struct builder *builder, const char *module, uint64_t inputs, uint64_t outputs,
                     bool bias) {
-  struct tensor matrix = {.form = FORM_MATRIX, .transposed = builder->transposed};
+  struct tensor matrix = {.form = FORM_MATRIX, .transposed = builder->names->transposed};
   matrix.rows = matrix.transposed ? inputs : outputs;
   matrix.columns = matrix.transposed ? outputs : inputs;
   builder_tensor(builder, module, matrix);

@@ -15,7 +15,6 @@ struct builder {
   int residual;    /* the activation that holds the residual stream at this point */
   char prefix[72]; /* goes before the name of each new tensor */
   uint32_t expert; /* the `expert` of each new tensor */
-  bool transposed; /* whether each new matrix is stored inputs by outputs */
   bool ok;         /* false after a failure, which `error` describes */
   struct error *error;
 };

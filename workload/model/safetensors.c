@@ -228,9 +228,9 @@ static bool add_indexed_shards(struct safetensors *file, const char *path, struc
   const char *name = NULL;
   json_t *shard = NULL;
   json_object_foreach(map, name, shard) {
-    ok = ok &&
-         (json_is_string(shard) || fail_input(error, "%s names no file for %.80s", path, name)) &&
-         add_shard(file, path_join(folder.text, json_string_value(shard)), error);
+    if (ok && !json_is_string(shard))
+      ok = fail_input(error, "%s names no file for %.80s", path, name);
+    ok = ok && add_shard(file, path_join(folder.text, json_string_value(shard)), error);
   }
   json_decref(index);
   free(text);

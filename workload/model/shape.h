@@ -71,6 +71,7 @@ struct module_names {
   const char *qkv;              /* NULL if queries, keys and values have a matrix each */
   const char *gate, *up, *down; /* within an MLP; `gate` is NULL if it has no such matrix */
   bool layer_norm;              /* norms have a bias: they are LayerNorms, not RMSNorms */
+  bool transposed;              /* the matrices within a layer are stored inputs by outputs */
   bool gate_in_up;              /* `up` is a gate and an up projection in one matrix */
 };
 

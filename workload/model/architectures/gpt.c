@@ -2,19 +2,11 @@
 #include "base/text.h"
 #include "workload/model/architectures/registry.h"
 #include "workload/model/config_reader.h"
-#include "workload/model/layers/layer_kinds.h"
-
-static void add_gpt2_layer(struct builder *builder) {
-  builder->transposed = true;
-  layer_add_decoder(builder);
-  builder->transposed = false;
-}
 
 static void read_gpt2(struct config_reader *reader) {
   static const char *const tanh_gelus[] = {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", NULL};
   struct shape *shape = reader->shape;
   const char *activation = config_word(reader->config, "activation_function", "gelu_new");
-  shape->add_layer = add_gpt2_layer;
   shape->positions = config_width(reader, "max_position_embeddings|n_positions", 1024);
   shape->qkv_bias = shape->out_bias = shape->mlp_bias = true;
   config_require(reader, !config_flag(reader, "add_cross_attention", false), "add_cross_attention",
@@ -39,6 +31,7 @@ static const struct module_names gpt2_names = {.tokens = "transformer.wte",
                                                .mlp = "mlp",
                                                .up = "c_fc",
                                                .down = "c_proj",
+                                               .transposed = true,
                                                .layer_norm = true};
 
 ARCHITECTURE(gpt2, gpt2_names, read_gpt2, .sizes = {12, 768, 0, 12, 0, 0, 50257}, .norm_eps = 1e-5,
