@@ -131,20 +131,24 @@ const struct command *command_find(const char *name, struct error *error) {
 /* Takes "--name", "--name=value" or "--name value", and moves `at` to the last word used. */
 static bool take_flag(struct arguments *arguments, const struct flag_row *row, int *at,
                       struct error *error) {
+  const struct option *option = &row->option;
   const char *equals = strchr(arguments->words[*at], '=');
   const char *value = equals ? equals + 1 : NULL;
   const char *next = *at + 1 < arguments->count ? arguments->words[*at + 1] : NULL;
   bool takes_anything = row->flag == FLAG_MPI_ARGS; /* even "", or what looks like a flag */
   arguments->flags |= row->flag;
   if (!row->value)
-    return !value || fail_input(error, "%s takes no value", row->option.key);
+    return !value || fail_input(error, "%s takes no value", option->key);
   if (!value && next && (takes_anything || !text_starts_with(next, "--")))
     value = arguments->words[++*at];
   if (!value || (!value[0] && !takes_anything))
-    return fail_input(error, "%s needs a value: %s %s", row->option.key, row->option.key,
-                      row->value);
-  return option_set_text(&row->option, arguments, value, "", error) ||
-         fail_within(error, "%s: ", row->option.key);
+    return fail_input(error, "%s needs a value: %s %s", option->key, option->key, row->value);
+  if (option_set_text(option, arguments, value, "", error))
+    return true;
+  if (option->type == OPTION_COUNT && option->least == 1)
+    error_set(error, CODE_BAD_INPUT, "'%.60s' is not a whole number from 1 to %.0f", value,
+              option->most);
+  return fail_within(error, "%s: ", option->key);
 }
 
 static const struct flag_row *find_flag(const struct command *command, const char *word,
