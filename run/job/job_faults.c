@@ -105,20 +105,6 @@ static void warn_if_no_faults_come(struct job *job, size_t entry) {
              remedy_for(source));
 }
 
-/* A generated scenario may aim thousands of faults after the last step. Only one is named. */
-static void warn_of_late_step(struct job *job) {
-  const struct scenario *scenario = job->scenario;
-  for (size_t i = 0; i < scenario->fault_count; i++) {
-    if (scenario->faults[i].step > (int64_t)scenario->steps) {
-      job_warn(job,
-               "faults.%zu is aimed at step %" PRId64
-               ", after the last, so it will not be injected",
-               i, scenario->faults[i].step);
-      return;
-    }
-  }
-}
-
 static void warn_of_log(struct job *job, size_t entry) {
   const struct fault_source *source = &job->sources[entry];
   const char *log = source->spec->log.text;
@@ -136,6 +122,7 @@ static void warn_of_log(struct job *job, size_t entry) {
 
 bool job_open_faults(struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
+  const struct fault_spec *late = NULL; /* there may be thousands, so only the first is named */
   job->sources = calloc(scenario->fault_count + 1, sizeof *job->sources);
   if (!job->sources)
     return fail_memory(error);
@@ -147,7 +134,12 @@ bool job_open_faults(struct job *job, struct error *error) {
     warn_of_log(job, i);
     if (!scenario->is_campaign)
       warn_if_no_faults_come(job, i);
+    if (!late && scenario->faults[i].step > (int64_t)scenario->steps)
+      late = &scenario->faults[i];
   }
-  warn_of_late_step(job);
+  if (late)
+    job_warn(job,
+             "faults.%td is aimed at step %" PRId64 ", after the last, so it will not be injected",
+             late - scenario->faults, late->step);
   return true;
 }

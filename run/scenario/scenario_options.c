@@ -1,5 +1,5 @@
 /* Every key of a scenario and of its fault entries, with its type, default, bounds and help. The
- * tables in docs/scenario.md are made from this by `trainmem help scenario --markdown`. */
+ * manual's tables of keys are made from this by `trainmem help scenario --markdown`. */
 #include "base/numbers.h"
 #include "comm/coherence/coherence.h"
 #include "memory/dram/geometry.h"
