@@ -210,8 +210,8 @@ static void the_installed_program_finds_its_presets_anywhere(void **state) {
 static void the_reference_page_is_the_option_table(void **state) {
   struct exit tables = shell(TRAINMEM " help scenario --markdown");
   assert_contains(tables.out, "`recovery.timeout`");
-  check(strstr(read_text(SOURCE_DIR "/docs/scenario.md", NULL), tables.out),
-        "docs/scenario.md is out of date: paste in the output of `trainmem help scenario "
+  check(strstr(read_text(SOURCE_DIR "/docs/reference/scenario.md", NULL), tables.out),
+        "docs/reference/scenario.md is out of date: paste in the output of `trainmem help scenario "
         "--markdown`");
   assert_contains(shell(TRAINMEM " run --help").out, "recovery.timeout");
   assert_contains(shell(TRAINMEM " status --help").out, "exit with its code");
