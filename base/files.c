@@ -182,8 +182,9 @@ bool file_write(int fd, const char *name, const void *data, size_t bytes, struct
   return true;
 }
 
-bool atomic_file_open(struct atomic_file *file, const char *name, struct error *error) {
-  *file = (struct atomic_file){.name = path_join("", name)};
+bool atomic_file_open(struct atomic_file *file, const char *name, bool skip_sync,
+                      struct error *error) {
+  *file = (struct atomic_file){.name = path_join("", name), .skip_sync = skip_sync};
   text_format(file->temporary.text, PATH_MAX, "%s.%d.part", name, (int)getpid());
   file->out = fopen(file->temporary.text, "we");
   if (!file->out)

@@ -57,7 +57,8 @@ struct atomic_file {
   FILE *out;
   int fd;
 };
-bool atomic_file_open(struct atomic_file *file, const char *name, struct error *error);
+bool atomic_file_open(struct atomic_file *file, const char *name, bool skip_sync,
+                      struct error *error);
 
 /* Closes the file, and renames it if `complete` or else removes it. Returns whether it renamed. */
 bool atomic_file_commit(struct atomic_file *file, bool complete, struct error *error);

@@ -100,9 +100,8 @@ bool json_write_line(int fd, const char *name, const json_t *value, size_t flags
 static bool publish(const char *name, const json_t *value, size_t flags, bool skip_sync,
                     struct error *error) {
   struct atomic_file file;
-  if (!atomic_file_open(&file, name, error))
+  if (!atomic_file_open(&file, name, skip_sync, error))
     return false;
-  file.skip_sync = skip_sync;
   return atomic_file_commit(&file, json_write_line(file.fd, name, value, flags, error), error);
 }
 

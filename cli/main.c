@@ -41,41 +41,29 @@ static int campaign_command(const struct arguments *arguments, struct console *c
 }
 
 /* The exit code of `compare` is about speed alone, so a run that failed deserves a warning. */
-static void warn_if_unsound(struct console *console, const struct compared_run *run) {
-  char text[PATH_MAX + 200];
-  if (result_exit_code(run->result) == CODE_OK)
-    return;
-  text_format(text, sizeof text,
-              "the run in %s has not ended well, and only the steps that it logged are compared; "
-              "see `trainmem status`",
-              run->folder);
-  console_warning(console, text);
+static void warn_if_unsound(struct console *console, const json_t *run) {
+  struct phrase text =
+      phrase_from_json(run, "the run in {folder} has not ended well, and only the steps that it "
+                            "logged are compared; see `trainmem status`");
+  if (result_exit_code(run) != CODE_OK)
+    console_warning(console, text.text);
 }
 
-static int compare(struct console *console, const struct compared_run *a,
-                   const struct compared_run *b, double margin) {
-  json_t *comparison = comparison_build(a, b, margin);
-  warn_if_unsound(console, a);
-  warn_if_unsound(console, b);
+static int compare_command(const struct arguments *arguments, struct console *console) {
+  struct error error = {CODE_BAD_INPUT, "name two runs' output folders: trainmem compare A B"};
+  json_t *comparison = NULL;
+  bool named = arguments->other && arguments->other[0] && arguments->subject[0];
+  if (!named || !comparison_build(arguments->subject, arguments->other, arguments->margin,
+                                  &comparison, &error))
+    return console_error(console, &error);
+  warn_if_unsound(console, json_at(comparison, "a"));
+  warn_if_unsound(console, json_at(comparison, "b"));
   if (console->json)
     console_json(comparison);
   else
     comparison_show(stdout, comparison);
   int code = result_exit_code(comparison);
   json_decref(comparison);
-  return code;
-}
-
-static int compare_command(const struct arguments *arguments, struct console *console) {
-  struct error error = {CODE_BAD_INPUT, "name two runs' output folders: trainmem compare A B"};
-  struct compared_run a = {0};
-  struct compared_run b = {0};
-  bool ok = arguments->other && arguments->other[0] && arguments->subject[0] &&
-            compared_run_read(&a, arguments->subject, &error) &&
-            compared_run_read(&b, arguments->other, &error);
-  int code = ok ? compare(console, &a, &b, arguments->margin) : console_error(console, &error);
-  compared_run_free(&a);
-  compared_run_free(&b);
   return code;
 }
 

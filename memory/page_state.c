@@ -39,18 +39,11 @@ static uint16_t granule_bits(uint64_t at, uint64_t end) {
   return (uint16_t)(((1U << count) - 1) * granule_bit(at));
 }
 
-bool region_is_any_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
-  for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
-    if (region->pages[at / PAGE_BYTES].lost & granule_bits(at, offset + bytes))
-      return true;
-  return false;
-}
-
-bool region_is_all_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
-  for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
-    if (~region->pages[at / PAGE_BYTES].lost & granule_bits(at, offset + bytes))
-      return false;
-  return true;
+uint64_t region_lost_bytes(const struct region *region, uint64_t offset, uint64_t bytes) {
+  uint64_t granules = 0;
+  for (uint64_t at = offset, end = offset + bytes; at < end; at = next_page(at))
+    granules += __builtin_popcount(region->pages[at / PAGE_BYTES].lost & granule_bits(at, end));
+  return granules * GRANULE_BYTES;
 }
 
 void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes) {

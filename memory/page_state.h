@@ -5,10 +5,9 @@
 
 #include "memory/memory.h"
 
-/* Whether the granule at `offset`, any granule of a span, or all of a span, is marked lost. */
+/* Whether the granule at `offset` is marked lost, and how much of a span is. */
 bool region_is_lost(const struct region *region, uint64_t offset);
-bool region_is_any_lost(const struct region *region, uint64_t offset, uint64_t bytes);
-bool region_is_all_lost(const struct region *region, uint64_t offset, uint64_t bytes);
+uint64_t region_lost_bytes(const struct region *region, uint64_t offset, uint64_t bytes);
 
 /* Marks a span as lost, so that it is rebuilt. This is no error, and counts against no page. */
 void region_mark_lost(struct region *region, uint64_t offset, uint64_t bytes);

@@ -100,7 +100,7 @@ static bool load_and_decode(struct region *region, uint64_t offset, uint64_t byt
 /* Ask this after reading the span, because the read itself may raise a SIGBUS. */
 static bool has_nothing_lost(const struct region *region, uint64_t offset, uint64_t bytes) {
   return region->memory->poisoned_count == 0 &&
-         !(region->lost_pages && region_is_any_lost(region, offset, bytes));
+         !(region->lost_pages && region_lost_bytes(region, offset, bytes) > 0);
 }
 
 static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out) {
@@ -196,7 +196,7 @@ bool region_add(struct region *region, uint64_t offset, uint64_t bytes, const fl
     /* The kernel may have added to the zeros that replaced a poisoned page. */
     if (region->memory->poisoned_count)
       pages_record_poisoned(region->memory);
-    if (region->lost_pages && region_is_any_lost(region, offset, at))
+    if (region->lost_pages && region_lost_bytes(region, offset, at) > 0)
       return false;
   }
   for (; at < bytes; at += PIECE_BYTES) {

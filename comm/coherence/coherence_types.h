@@ -20,7 +20,7 @@ enum protocol_kind {
   PROTOCOL_COUNT,
 };
 
-/* Each type of message, and its name in results. docs/coherence.md explains them. */
+/* Each type of message, and its name in results. docs/reference/coherence.md explains them. */
 #define COHERENCE_MSG_LIST(X)                                                                      \
   X(COH_READ, "read")                                                                              \
   X(COH_DATA, "data")                                                                              \

@@ -20,18 +20,19 @@ static bool any_gpu_is_shared(struct comm *comm, const struct gpu *gpu) {
   return shared;
 }
 
-bool gpu_transport_connect(struct comm *comm, const struct gpu_transport_options *options) {
+bool gpu_transport_connect(struct comm *comm, struct gpu *gpu, const struct arena *arena,
+                           const bool *peers) {
   gpu_transport_disconnect(comm);
-  comm->gpu = options->gpu;
+  comm->gpu = gpu;
   if (comm->ranks == 1)
     return comm_ok(comm);
-  bool shared = any_gpu_is_shared(comm, options->gpu);
+  bool shared = any_gpu_is_shared(comm, gpu);
   if (!comm_ok(comm))
     return false;
   if (shared)
-    transport_staged_open(comm, options->arena);
+    transport_staged_open(comm, arena);
   else
-    transport_nccl_open(comm, options->peers);
+    transport_nccl_open(comm, peers);
   if (!comm_ok(comm))
     gpu_transport_disconnect(comm);
   return comm_ok(comm);

@@ -6,15 +6,11 @@
 
 #include "comm/comm.h"
 
-struct gpu_transport_options {
-  struct gpu *gpu;
-  const struct arena *arena; /* holds every message that is on the GPU */
-  const bool *peers;         /* by rank: whether it may exchange any with this rank; symmetric */
-};
-
 /* Collective: every rank must call it, and again after each regrouping. A failure is kept in
- * `comm`. */
-bool gpu_transport_connect(struct comm *comm, const struct gpu_transport_options *options);
+ * `comm`. `arena` holds every message that is on the GPU. `peers` says of each rank whether it may
+ * exchange any with this rank, and must be symmetric. */
+bool gpu_transport_connect(struct comm *comm, struct gpu *gpu, const struct arena *arena,
+                           const bool *peers);
 
 /* "nccl", "mpi-pinned", or NULL if there is no connection, as for a lone rank. */
 const char *gpu_transport_name(const struct comm *comm);

@@ -1,5 +1,5 @@
-/* One rank's part of a checkpoint, as a safetensors file. docs/checkpoints.md has the format.
- * shard_write.c makes such files, and shard_read.c loads them.
+/* One rank's part of a checkpoint, as a safetensors file. docs/reference/checkpoints.md has the
+ * format. shard_write.c makes such files, and shard_read.c loads them.
  *
  * Values are checksummed as they leave protected memory and as they enter it again, so a code or a
  * checksum guards them at all times. */

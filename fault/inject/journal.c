@@ -251,7 +251,7 @@ bool journal_merge(const char *folder, const char *out, struct fault_counts *cou
                    struct error *error) {
   struct ledger_file file = {.folder = folder, .counts = counts};
   *counts = (struct fault_counts){0};
-  if (!atomic_file_open(&file.out_file, out, error))
+  if (!atomic_file_open(&file.out_file, out, false, error))
     return false;
   bool complete = journal_each_fault(folder, write_fault, &file, error);
   return atomic_file_commit(&file.out_file, complete, error);

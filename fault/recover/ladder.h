@@ -1,6 +1,7 @@
 /* The recovery ladder: repairs damage that a code detected and could not correct, by the cheapest
  * rung that serves its region. It knows only what loads have reported. Ranks exchange their damage
- * lists, so all of them reach the same decisions. docs/recovery.md describes the rungs. */
+ * lists, so all of them reach the same decisions. docs/reference/recovery.md describes the rungs.
+ */
 #ifndef FAULT_RECOVER_LADDER_H
 #define FAULT_RECOVER_LADDER_H
 

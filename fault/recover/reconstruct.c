@@ -97,7 +97,7 @@ static void decode_chunk(struct reconstructor *reconstructor, const struct recon
   _Alignas(64) uint8_t piece[PIECE_BYTES];
   for (uint64_t at = 0, bytes = 0; at < chunk.bytes; at += bytes) {
     bytes = min_u64(PIECE_BYTES, chunk.bytes - at);
-    if (!region_is_all_lost(region, chunk.offset + at, bytes) ||
+    if (region_lost_bytes(region, chunk.offset + at, bytes) < bytes ||
         intact_sources(reconstructor, chunk, arrived, at, bytes) != arrived)
       bytes = GRANULE_BYTES;
     if (!region_is_lost(region, chunk.offset + at))
@@ -139,7 +139,8 @@ static bool transfer_chunk(struct reconstructor *reconstructor, const struct rec
     }
     return false;
   }
-  if (source->rank != target && !comm_receive_now(comm, message, CAPACITY, source->rank, TAG_REPAIR))
+  if (source->rank != target &&
+      !comm_receive_now(comm, message, CAPACITY, source->rank, TAG_REPAIR))
     return false;
   uint64_t since_ns = clock_now_ns();
   bool matches = crc64_ecma_refl(0, message->payload, message->bytes) == message->checksum;
@@ -151,7 +152,8 @@ void reconstruct_run(struct reconstructor *reconstructor, const struct reconstru
   struct comm *comm = reconstructor->comm;
   struct span span = plan->target.span;
   for (uint64_t start = 0; start < span.bytes && comm_ok(comm); start += CHUNK_BYTES) {
-    struct span chunk = {span.region, span.offset + start, min_u64(CHUNK_BYTES, span.bytes - start)};
+    struct span chunk = {span.region, span.offset + start,
+                         min_u64(CHUNK_BYTES, span.bytes - start)};
     uint32_t arrived = 0;
     for (int i = 0; i < plan->source_count; i++)
       if (transfer_chunk(reconstructor, plan, i, start, chunk.bytes))

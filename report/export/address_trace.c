@@ -16,9 +16,8 @@ static bool write_trace(const char *folder, int rank, enum simulator simulator,
   struct phrase name = phrase_format(ADDRESSES_PREFIX "%d.%s", rank,
                                      simulator == DRAMSIM3 ? "dramsim3" : "ramulator2");
   struct atomic_file file;
-  if (!atomic_file_open(&file, path_join(folder, name.text).text, error))
+  if (!atomic_file_open(&file, path_join(folder, name.text).text, true, error))
     return false;
-  file.skip_sync = true;
   for (uint64_t i = 0; i < bus->recorded && !ferror(file.out); i++) {
     uint64_t address = bus->window[i] & ~(uint64_t)BUS_STORE;
     bool store = bus->window[i] & BUS_STORE;

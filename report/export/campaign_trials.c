@@ -199,7 +199,7 @@ static void put_group(FILE *out, const char *grouping, const char *value, const 
 
 static bool write_outcomes(const char *folder, const json_t *result, struct error *error) {
   struct atomic_file file;
-  if (!atomic_file_open(&file, path_join(folder, OUTCOMES_CSV).text, error))
+  if (!atomic_file_open(&file, path_join(folder, OUTCOMES_CSV).text, false, error))
     return false;
   fputs("by,value,measure,name,count,trials,low,high\n", file.out);
   put_group(file.out, "all", "all", result);
@@ -231,7 +231,7 @@ static bool put_trial(void *out, json_t *line, struct error *error) {
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error) {
   struct atomic_file file;
   if (!write_outcomes(folder, result, error) ||
-      !atomic_file_open(&file, path_join(folder, TRIALS_CSV).text, error))
+      !atomic_file_open(&file, path_join(folder, TRIALS_CSV).text, false, error))
     return false;
   fputs("trial", file.out);
   csv_put_headings(file.out, trial_columns);
@@ -275,7 +275,7 @@ bool trials_replace_lines(struct trials *trials, struct json_log *log, const jso
   struct rewrite rewrite = {.replacements = lines};
   if (json_array_size(lines) == 0)
     return true;
-  if (!atomic_file_open(&rewrite.draft, name.text, error))
+  if (!atomic_file_open(&rewrite.draft, name.text, false, error))
     return false;
   bool written = json_log_read(name.text, 0, write_line, &rewrite, error);
   if (!atomic_file_commit(&rewrite.draft, written, error))

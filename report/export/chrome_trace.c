@@ -153,7 +153,7 @@ bool trace_merge(const char *folder, const json_t *result, struct error *error) 
   if (strcmp(json_text_at(result, "scenario.trace"), "on") != 0)
     return true;
   if (!parse_size(json_text_at(result, "scenario.tracing.size"), &merge.room, error) ||
-      !atomic_file_open(&file, path_join(folder, TRACE_FILE).text, error))
+      !atomic_file_open(&file, path_join(folder, TRACE_FILE).text, false, error))
     return false;
   merge.room -= min_u64(merge.room, sizeof opening + sizeof ending);
   merge.out = file.out;

@@ -138,9 +138,8 @@ bool prometheus_publish(const char *folder, const json_t *result, bool skip_sync
   struct path label = path_absolute(folder);
   text_make_printable(label.text);
   struct atomic_file file;
-  if (!atomic_file_open(&file, path_join(folder, METRICS_FILE).text, error))
+  if (!atomic_file_open(&file, path_join(folder, METRICS_FILE).text, skip_sync, error))
     return false;
-  file.skip_sync = skip_sync;
   put_all(&(struct metrics_file){file.out, label.text}, result);
   return atomic_file_commit(&file, true, error);
 }

@@ -1,4 +1,4 @@
-/* Builds a run's result.json from its records. docs/results.md defines every field. */
+/* Builds a run's result.json from its records. docs/reference/results.md defines every field. */
 #ifndef REPORT_EXPORT_RESULT_H
 #define REPORT_EXPORT_RESULT_H
 

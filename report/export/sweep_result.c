@@ -255,9 +255,8 @@ static void write_runs(FILE *out, const json_t *sweep) {
 static bool publish(const char *name, void (*writer)(FILE *, const json_t *), const json_t *sweep,
                     struct error *error) {
   struct atomic_file file;
-  if (!atomic_file_open(&file, name, error))
+  if (!atomic_file_open(&file, name, true, error))
     return false;
-  file.skip_sync = true;
   writer(file.out, sweep);
   return atomic_file_commit(&file, true, error);
 }

@@ -1,5 +1,5 @@
-/* The names of the files in an output folder, relative to that folder. docs/results.md says what
- * each holds. They are part of the stored format and must not change. */
+/* The names of the files in an output folder, relative to that folder. docs/reference/results.md
+ * says what each holds. They are part of the stored format and must not change. */
 #ifndef REPORT_FOLDER_FILE_NAMES_H
 #define REPORT_FOLDER_FILE_NAMES_H
 

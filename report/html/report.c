@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "report/export/campaign_trials.h"
 #include "report/export/chrome_trace.h"
-#include "report/export/output_stream.h"
 #include "report/folder/run_folder.h"
 #include "report/html/pages.h"
 
@@ -93,12 +92,11 @@ static bool check_replaceable(const char *name, const char *text, struct error *
 
 /* The file is not synced: it can be made again, and a sync could delay a live run's checkpoint. */
 static bool write_file(const char *name, const char *text, struct error *error) {
-  struct output_stream stream;
-  if (!folder_make(path_parent(name).text, error) ||
-      !output_stream_open(&stream, name, true, error))
+  struct atomic_file stream;
+  if (!folder_make(path_parent(name).text, error) || !atomic_file_open(&stream, name, true, error))
     return false;
   fputs(text, stream.out);
-  return output_stream_commit(&stream, true, error);
+  return atomic_file_commit(&stream, true, error);
 }
 
 /* The path is "" if figures are not exported. */

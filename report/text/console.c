@@ -27,21 +27,6 @@ void console_started(struct console *console, const char *folder) {
   console_relay(console, (struct rank_message){.kind = RANK_MESSAGE_STARTED, .text = folder});
 }
 
-void console_training(struct console *console) {
-  console_relay(console, (struct rank_message){.kind = RANK_MESSAGE_TRAINING});
-}
-
-void console_lost(struct console *console, const char *why, const char *host, double silent_s) {
-  console_relay(console,
-                (struct rank_message){
-                    .kind = RANK_MESSAGE_LOST, .text = why, .host = host, .seconds = silent_s});
-}
-
-void console_defect(struct console *console, const char *message) {
-  console_relay(console, (struct rank_message){
-                             .kind = RANK_MESSAGE_DEFECT, .text = message, .code = CODE_SYSTEM});
-}
-
 static void clear_line(struct console *console) {
   if (console->line_open)
     fputs("\r\033[K", stderr);

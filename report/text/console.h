@@ -38,8 +38,5 @@ bool console_relay(const struct console *console, struct rank_message message);
 /* These relay the message of the same name. */
 void console_alive(struct console *console, double next_within_s);
 void console_started(struct console *console, const char *folder);
-void console_training(struct console *console);
-void console_lost(struct console *console, const char *why, const char *host, double silent_s);
-void console_defect(struct console *console, const char *message);
 
 #endif

@@ -271,7 +271,7 @@ static char *format_hosts(const struct hostlist *hostlist, const uint64_t *slots
 
 static bool write_hostfile(const char *name, const char *text, struct error *error) {
   struct atomic_file draft;
-  if (!atomic_file_open(&draft, name, error))
+  if (!atomic_file_open(&draft, name, false, error))
     return false;
   bool written = file_write(draft.fd, name, text, strlen(text), error);
   return atomic_file_commit(&draft, written, error);

@@ -244,8 +244,7 @@ bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, str
   if (!peers)
     return fail_memory(&comm_world(comm)->error);
   job_layout_peers(job, comm->rank, peers);
-  bool ok = gpu_transport_connect(
-      comm, &(struct gpu_transport_options){&mappings->gpu, &mappings->arenas.wire, peers});
+  bool ok = gpu_transport_connect(comm, &mappings->gpu, &mappings->arenas.wire, peers);
   free(peers);
   return ok;
 }

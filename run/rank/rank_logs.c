@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "fault/recover/retired_pages.h"
 #include "report/export/address_trace.h"
 #include "report/folder/run_folder.h"
 #include "run/rank/setup_memory.h"
@@ -50,8 +49,7 @@ static bool open_logs(struct rank *rank, struct error *error) {
   if (rank->world->rank == 0 && !open_run_logs(rank, error))
     return false;
   return ledger_open(&rank->ledger, journals.text, state->launch, number, error) &&
-         retired_pages_open(&rank->monitor.retired, journals.text, number, state->losses,
-                            &engine->memory, error) &&
+         monitor_open_retired_log(&rank->monitor, journals.text, number, error) &&
          checkpoint_open(&rank->checkpoint.writer, &checkpoint, error) &&
          run_folder_write_regions(folder, rank->world->rank, rank->record.host.name,
                                   &engine->memory, error);

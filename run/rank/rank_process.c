@@ -38,7 +38,9 @@ static void exit_on_defect(void *context, const struct error *defect) {
   struct rank_process *process = context;
   struct error failure = *defect;
   if (process->console.relayed) {
-    console_defect(&process->console, failure.message);
+    console_relay(&process->console, (struct rank_message){.kind = RANK_MESSAGE_DEFECT,
+                                                           .text = failure.message,
+                                                           .code = CODE_SYSTEM});
     uv_sleep(DEFECT_WAIT_MS);
   } else {
     report_unsupervised(process, &failure);
@@ -65,7 +67,11 @@ static int report_comm_failure(struct rank_process *process) {
     error_prefix(&failure, "on %s, ", host);
   if (!process->console.relayed)
     return report_unsupervised(process, &failure);
-  console_lost(&process->console, failure.message, host, clock_seconds(world->failure.silent_ns));
+  console_relay(&process->console,
+                (struct rank_message){.kind = RANK_MESSAGE_LOST,
+                                      .text = failure.message,
+                                      .host = host,
+                                      .seconds = clock_seconds(world->failure.silent_ns)});
   return failure.code;
 }
 

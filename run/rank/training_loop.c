@@ -176,7 +176,7 @@ static void resume_training(struct rank *rank) {
   rank_logs_sync_trace(rank);
   publish_history(rank);
   if (rank->world->rank == 0)
-    console_training(&rank->process.console);
+    console_relay(&rank->process.console, (struct rank_message){.kind = RANK_MESSAGE_TRAINING});
 }
 
 /* Returns when the run has its ending, or the ranks can no longer talk. */

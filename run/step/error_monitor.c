@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "fault/recover/retired_pages.h"
 
 #define POLL_NS (2 * NS_PER_S)
 #define DAY_NS (86400 * NS_PER_S)
@@ -64,10 +63,30 @@ static void on_error(void *context, const struct detected_error *finding) {
 static void on_retirement(void *context, struct span page, bool done) {
   struct monitor *monitor = context;
   monitor->counters->retired += done;
+  uint64_t frame = monitor->memory->regions[page.region].first_frame + page.offset / PAGE_BYTES;
   if (done)
-    retired_pages_add(&monitor->retired, monitor->run->losses, monitor->memory, page);
+    json_log_append(&monitor->retired,
+                    json_pack("{so so}", "trial", json_count(monitor->run->losses), "frame",
+                              json_count(frame)));
   monitor_add(monitor,
               (struct event){.kind = done ? EVENT_RETIREMENT : EVENT_NO_SPARES, .span = page});
+}
+
+static bool retire_again(void *context, json_t *line, struct error *error) {
+  const struct monitor *monitor = context;
+  (void)error;
+  if (json_count_at(line, "trial") == monitor->run->losses)
+    memory_restore_retired_page(monitor->memory, json_count_at(line, "frame"));
+  return true;
+}
+
+bool monitor_open_retired_log(struct monitor *monitor, const char *folder, int rank,
+                              struct error *error) {
+  char name[32];
+  text_format(name, sizeof name, "retired.%d.jsonl", rank);
+  struct path file = path_join(folder, name);
+  return json_log_open(&monitor->retired, file.text, error) &&
+         json_log_read(file.text, 0, retire_again, monitor, error);
 }
 
 static void on_lost_dirty_block(void *context, struct span span) {

@@ -36,6 +36,11 @@ struct monitor {
 struct memory_listener monitor_listener(struct monitor *monitor);
 void monitor_close(struct monitor *monitor);
 
+/* Opens the rank's log of retired pages. Those that it lists for this trial are retired again, so
+ * that they stay retired in any process that takes the rank's place. */
+bool monitor_open_retired_log(struct monitor *monitor, const char *folder, int rank,
+                              struct error *error);
+
 /* Logs an event, stamped with the time, step and tensor. */
 void monitor_add(struct monitor *monitor, struct event event);
 

@@ -1,11 +1,11 @@
 /* Kills each rank at each of its calls in a step, on the loopback transport.
- * docs/recovery.md says which rung must serve. */
+ * docs/reference/recovery.md says which rung must serve. */
 #include "comm/comm.h"
 #include "tests/support/fault_sweep.h"
 
 #define MIRROR "recovery.redundancy=mirror"
 
-/* Whether docs/recovery.md says that redundancy cannot replace the rank in this case. */
+/* Whether docs/reference/recovery.md says that redundancy cannot replace the rank in this case. */
 static bool is_beyond_redundancy(const struct sweep_case *swept) {
   const struct sweep_job *job = swept->job;
   if (sweep_job_has(job, "redundancy=none"))

@@ -1,7 +1,7 @@
 /* What a job that does not fit is told. The advice is followed here, to see that it is true. */
 #include "run/job/memory_check.h"
 
-#include "run/job/job_prepare.h"
+#include "run/job/job.h"
 #include "run/launch/argv.h"
 #include "tests/support/support.h"
 

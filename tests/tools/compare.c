@@ -201,18 +201,14 @@ static void write_run(const char *folder, int every, int wrong_from, const char 
 
 /* The summary goes into the file "shown". */
 static json_t *compare_a_and_b(void) {
-  struct compared_run a;
-  struct compared_run b;
   struct error error;
-  assert_ok(compared_run_read(&a, "a", &error));
-  assert_ok(compared_run_read(&b, "b", &error));
-  json_t *comparison = keep(comparison_build(&a, &b, MARGIN));
+  json_t *comparison = NULL;
+  assert_ok(comparison_build("a", "b", MARGIN, &comparison, &error));
+  keep(comparison);
   FILE *out = fopen("shown", "we");
   check(out, "cannot write");
   comparison_show(out, comparison);
   fclose(out);
-  compared_run_free(&a);
-  compared_run_free(&b);
   return comparison;
 }
 

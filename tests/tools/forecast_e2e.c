@@ -231,7 +231,7 @@ static void bad_or_useless_input_is_refused(void **state) {
 }
 
 static void the_manual_has_every_key(void **state) {
-  const char *page = read_text(SOURCE_DIR "/docs/forecast.md", NULL);
+  const char *page = read_text(SOURCE_DIR "/docs/reference/forecast.md", NULL);
   for (size_t i = 0; i < forecast_options.count; i++) {
     char quoted[64];
     text_format(quoted, sizeof quoted, "`%s`", forecast_options.options[i].key);

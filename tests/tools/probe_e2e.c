@@ -226,13 +226,13 @@ static void ranks_that_give_no_result_give_no_figures(void **state) {
 
 static void help_and_the_manual_have_every_key(void **state) {
   const char *help = shell(PROBE "--help").out;
-  const char *manual = read_text(SOURCE_DIR "/docs/probes.md", NULL);
+  const char *manual = read_text(SOURCE_DIR "/docs/reference/probes.md", NULL);
   for (int id = 0; id < PROBE_COUNT; id++) {
     for (size_t i = 0; i < probe_options[id].count; i++) {
       char quoted[64];
       text_format(quoted, sizeof quoted, "`%s`", probe_options[id].options[i].key);
       assert_contains(help, probe_options[id].options[i].key);
-      check(strstr(manual, quoted), "docs/probes.md lacks %s", quoted);
+      check(strstr(manual, quoted), "docs/reference/probes.md lacks %s", quoted);
     }
   }
 }

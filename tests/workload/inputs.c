@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "run/job/job_inputs.h"
+#include "run/job/job.h"
 #include "tests/support/samples.h"
 #include "tests/support/support.h"
 #include "workload/data/loader.h"

@@ -9,8 +9,14 @@
 
 enum { COMPARISON_SCHEMA = 1 };
 
-bool compared_run_read(struct compared_run *run, const char *folder, struct error *error) {
-  *run = (struct compared_run){.folder = folder};
+struct compared_run {
+  const char *folder;
+  json_t *result;
+  struct step_log log;
+};
+
+static bool read_run(struct compared_run *run, struct error *error) {
+  const char *folder = run->folder;
   if (path_exists(folder) && !path_is_folder(folder))
     return fail_input(error, "%s is a file; name a run's output folder", folder);
   if (path_exists(path_join(folder, SWEEP_FILE).text))
@@ -20,12 +26,6 @@ bool compared_run_read(struct compared_run *run, const char *folder, struct erro
   if (result_is_campaign(run->result))
     return fail_input(error, "%s holds a campaign, and `compare` takes runs", folder);
   return step_log_read(&run->log, path_join(folder, STEPS_FILE).text, error);
-}
-
-void compared_run_free(struct compared_run *run) {
-  json_decref(run->result);
-  step_log_free(&run->log);
-  run->result = NULL;
 }
 
 static json_t *describe_run(const struct compared_run *run) {
@@ -222,8 +222,8 @@ static void put_speed(json_t *comparison, const struct compared_run *a,
   json_put(comparison, "speed.b", describe_timing(paces[1]));
 }
 
-json_t *comparison_build(const struct compared_run *a, const struct compared_run *b,
-                         double margin) {
+static json_t *compare_runs(const struct compared_run *a, const struct compared_run *b,
+                            double margin) {
   json_t *comparison = json_pack("{si ss so so}", "schema", COMPARISON_SCHEMA, "kind", "compare",
                                  "a", describe_run(a), "b", describe_run(b));
   put_speed(comparison, a, b, margin);
@@ -233,4 +233,16 @@ json_t *comparison_build(const struct compared_run *a, const struct compared_run
   json_put(comparison, "machine", take_differences(machine_of(a->result), machine_of(b->result)));
   json_put(comparison, "result", result_differences(a->result, b->result));
   return comparison;
+}
+
+bool comparison_build(const char *folder_a, const char *folder_b, double margin,
+                      json_t **comparison, struct error *error) {
+  struct compared_run runs[] = {{.folder = folder_a}, {.folder = folder_b}};
+  bool ok = read_run(&runs[0], error) && read_run(&runs[1], error);
+  *comparison = ok ? compare_runs(&runs[0], &runs[1], margin) : NULL;
+  for (size_t i = 0; i < COUNT_OF(runs); i++) {
+    json_decref(runs[i].result);
+    step_log_free(&runs[i].log);
+  }
+  return ok;
 }

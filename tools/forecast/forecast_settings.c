@@ -13,7 +13,7 @@
 #define MICROSECOND 1e3
 #define DAYS(count) ((count)*86400e9)
 
-/* tests/tools/forecast_e2e.c checks that docs/forecast.md lists every key. */
+/* tests/tools/forecast_e2e.c checks that docs/reference/forecast.md lists every key. */
 static const struct option options[FORECAST_KEYS] = {
     [KEY_MIX] = {"mix", OPTION_PRESET, AT(mix_name), "llama-3",
                  .help = "The failures by cause: a preset or a file."},

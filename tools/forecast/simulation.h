@@ -1,6 +1,6 @@
 /* Simulates a job of any size under random failures, jumping from one failure to the next. The
  * steps and checkpoints in between are counted, not visited, so the cost of a simulation depends
- * only on the number of failures. docs/forecast.md describes the model. */
+ * only on the number of failures. docs/reference/forecast.md describes the model. */
 #ifndef TOOLS_FORECAST_SIMULATION_H
 #define TOOLS_FORECAST_SIMULATION_H
 

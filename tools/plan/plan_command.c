@@ -3,9 +3,8 @@
 #include <math.h>
 
 #include "report/text/summary.h"
-#include "run/job/job_inputs.h"
+#include "run/job/job.h"
 #include "run/job/job_memory.h"
-#include "run/job/job_prepare.h"
 #include "run/job/memory_check.h"
 #include "run/job/tier_capacity.h"
 #include "tools/commands.h"

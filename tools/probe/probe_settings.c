@@ -9,7 +9,7 @@
 
 const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", "gpu", NULL};
 
-/* tests/tools/probe_e2e.c checks that docs/probes.md has every key of these tables. */
+/* tests/tools/probe_e2e.c checks that docs/reference/probes.md has every key of these tables. */
 #define AT(field) offsetof(struct probe_settings, field)
 #define ANY ((double)INT64_MAX)
 

@@ -35,7 +35,7 @@ struct traffic_sent {
 struct traffic_sent traffic_sent(const struct partition *partition);
 
 /* Bytes that would cross the links between hosts and their devices in one synchronous step of a
- * transformer, all ranks together. docs/tiers.md derives them. */
+ * transformer, all ranks together. docs/reference/tiers.md derives them. */
 struct traffic_offload {
   uint64_t host_reduce, device_reduce; /* to sum gradients, without and with CXL Type 1 */
   uint64_t host_update, device_update; /* with master and moments in a Type 3 device, or a Type 2 */

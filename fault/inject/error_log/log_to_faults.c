@@ -1,5 +1,6 @@
-/* Turns a machine's error log into a fault trace, as docs/error-logs.md describes. error_reports.c
- * finds the reports in the log, and duplicate_reports.c merges the reports of one error. */
+/* Turns a machine's error log into a fault trace, as docs/reference/error-logs.md describes.
+ * error_reports.c finds the reports in the log, and duplicate_reports.c merges the reports of one
+ * error. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>

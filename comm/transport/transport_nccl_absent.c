@@ -1,5 +1,5 @@
 /* Stands in for the NCCL transport. The linker takes this only for a program without
- * nccl_driver_cuda.c. */
+ * transport_nccl_cuda.c. */
 #include "comm/transport/gpu_transport.h"
 
 void transport_nccl_open(struct comm *comm, const bool *peers) {
