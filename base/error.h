@@ -31,7 +31,6 @@ void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 #define fail_input(error, ...) (error_set(error, CODE_BAD_INPUT, __VA_ARGS__), false)
 #define fail_system(error, ...) (error_set(error, CODE_SYSTEM, __VA_ARGS__), false)
 #define fail_damaged(error, ...) (error_set(error, CODE_CORRUPT, __VA_ARGS__), false)
-#define fail_memory(error) fail_system(error, "out of memory")
 #define fail_within(error, ...) (error_prefix(error, __VA_ARGS__), false)
 
 #endif

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -119,12 +120,10 @@ bool file_read_all(const char *name, size_t limit, char **text, size_t *bytes,
   FILE *file = fopen(name, "rbe");
   if (!file)
     return fail_read(error, name);
-  *text = malloc(limit + 1); /* pages past the file's end are never touched */
-  *bytes = *text ? fread(*text, 1, limit + 1, file) : 0;
+  *text = heap_malloc(limit + 1); /* pages past the file's end are never touched */
+  *bytes = fread(*text, 1, limit + 1, file);
   bool ok = true;
-  if (!*text)
-    ok = fail_memory(error);
-  else if (ferror(file))
+  if (ferror(file))
     ok = fail_read(error, name);
   else if (*bytes > limit)
     ok = fail_input(error, "%s is larger than the limit of %s", name, show_exact_size(limit).text);

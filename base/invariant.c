@@ -14,6 +14,14 @@ void invariant_set_handler(void (*new_handler)(void *context, const struct error
   handler_context = context;
 }
 
+void invariant_report(const struct error *failure) {
+  void (*report)(void *, const struct error *) = handler;
+  handler = NULL; /* in case reporting fails too */
+  if (report)
+    report(handler_context, failure);
+  fprintf(stderr, "trainmem: %s\n", failure->message);
+}
+
 void invariant_fail(const char *file, int line, const char *format, ...) {
   const char *slash = strrchr(file, '/');
   char text[512];
@@ -27,10 +35,6 @@ void invariant_fail(const char *file, int line, const char *format, ...) {
             "internal error at %s:%d: %s. This is a defect in trainmem; please report it, with the "
             "command",
             slash ? slash + 1 : file, line, text);
-  void (*report)(void *, const struct error *) = handler;
-  handler = NULL; /* in case reporting breaks another invariant */
-  if (report)
-    report(handler_context, &defect);
-  fprintf(stderr, "trainmem: %s\n", defect.message);
+  invariant_report(&defect);
   abort();
 }

@@ -13,9 +13,12 @@
 
 _Noreturn void invariant_fail(const char *file, int line, const char *format, ...) PRINTF_LIKE(3);
 
-/* Lets a rank tell its supervisor or its output folder of a broken invariant, where a bare abort
- * would look like a dead rank. The handler serves the calling thread, and should end the process.
- * With none, or if it returns, the message goes to standard error and the process aborts. */
+/* Passes a fatal failure to the handler. With none, or if it returns, the message goes to standard
+ * error, and the caller must end the process. */
+void invariant_report(const struct error *failure);
+
+/* Lets a rank tell its supervisor or its output folder of a broken invariant or a lack of memory,
+ * where a bare exit would look like a dead rank. It serves the calling thread, and should exit. */
 void invariant_set_handler(void (*new_handler)(void *context, const struct error *defect),
                            void *context);
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -23,8 +24,8 @@ json_t *json_text(const char *text) {
   if (!text || !text[0])
     return json_null();
   json_t *value = json_string(text);
-  char *copy = value ? NULL : strdup(text);
-  if (copy) {
+  if (!value) {
+    char *copy = heap_check(strdup(text));
     text_make_printable(copy);
     value = json_string(copy);
     free(copy);
@@ -89,7 +90,7 @@ bool json_write_line(int fd, const char *name, const json_t *value, size_t flags
                      struct error *error) {
   char *text = json_dumps(value, JSON_STYLE | flags);
   if (!text)
-    return fail_memory(error);
+    return fail_system(error, "cannot encode a line of %s as JSON", name);
   size_t length = strlen(text);
   text[length] = '\n'; /* in the terminator's place, so that the line is a single write */
   bool ok = file_write(fd, name, text, length + 1, error);
@@ -125,10 +126,8 @@ static bool load_own_file(const char *name, json_t **value, struct error *error)
   uint64_t bytes = 0;
   if (!file_open(name, &fd, &bytes, error))
     return file_classify_read_error(error);
-  char *text = malloc(bytes + 1);
-  if (!text)
-    error_set(error, CODE_SYSTEM, "out of memory");
-  else if (!file_read_at(fd, name, 0, text, bytes, error))
+  char *text = heap_malloc(bytes + 1);
+  if (!file_read_at(fd, name, 0, text, bytes, error))
     file_classify_read_error(error);
   else if (!(*value = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &problem)))
     error_set(error, CODE_CORRUPT, "%s cannot be read: %s", name, problem.text);

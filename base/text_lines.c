@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/files.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -42,20 +43,15 @@ static bool check_is_text(const char *name, const char *start, struct error *err
   return true;
 }
 
-static bool extend_line(struct reader *reader, const char *text, size_t bytes,
-                        struct error *error) {
+static void extend_line(struct reader *reader, const char *text, size_t bytes) {
   size_t needed = reader->length + bytes + 1;
   if (!reader->line || needed > reader->capacity) {
-    char *grown = realloc(reader->line, 2 * needed);
-    if (!grown)
-      return fail_memory(error);
-    reader->line = grown;
+    reader->line = heap_realloc(reader->line, 2, needed);
     reader->capacity = 2 * needed;
   }
   memcpy(reader->line + reader->length, text, bytes);
   reader->length += bytes;
   reader->line[reader->length] = '\0';
-  return true;
 }
 
 static bool visit_line(struct reader *reader, struct error *error) {
@@ -73,8 +69,7 @@ static bool split_lines(struct reader *reader, const char *text, size_t bytes,
   const char *end = text + bytes;
   while (text < end) {
     size_t span = strcspn(text, "\r\n");
-    if (!extend_line(reader, text, span, error))
-      return false;
+    extend_line(reader, text, span);
     text += span;
     if (span > 0)
       reader->after_cr = false;

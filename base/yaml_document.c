@@ -6,8 +6,8 @@
 #include <string.h>
 #include <yaml.h>
 
-#include "base/array.h"
 #include "base/files.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/yaml_cleanup.h"
@@ -44,29 +44,23 @@ static bool advance(struct reader *reader) {
                     tab ? "; indent with spaces, not tabs" : "");
 }
 
-static bool new_node(struct reader *reader, enum node_kind kind, const char *text,
-                     struct node **out) {
+static struct node *new_node(struct reader *reader, enum node_kind kind, const char *text) {
   size_t length = strlen(text);
-  struct node *node = calloc(1, sizeof *node + length + 1);
-  if (!node)
-    return fail_memory(reader->error);
+  struct node *node = heap_calloc(1, sizeof *node + length + 1);
   *node = (struct node){.kind = kind,
                         .line = reader->line,
                         .text = memcpy(node + 1, text, length + 1),
                         .expanded_bytes = length + 1,
                         .next_owned = reader->document->owned};
   reader->document->owned = node;
-  *out = node;
-  return true;
+  return node;
 }
 
-static bool append(struct reader *reader, struct node *parent, struct entry entry) {
-  if (!ARRAY_APPEND(parent->entries, parent->count, entry))
-    return fail_memory(reader->error);
+static void append(struct node *parent, struct entry entry) {
+  ARRAY_APPEND(parent->entries, parent->count, entry);
   parent->expanded_bytes += entry.value->expanded_bytes + (entry.key ? strlen(entry.key) : 0);
   if (entry.value->height >= parent->height)
     parent->height = entry.value->height + 1;
-  return true;
 }
 
 static bool read_scalar(struct reader *reader, struct node **out) {
@@ -77,7 +71,8 @@ static bool read_scalar(struct reader *reader, struct node **out) {
   bool null =
       reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE && text_find(nulls, text) >= 0;
   reader->expanded_bytes += strlen(text);
-  return new_node(reader, null ? NODE_NULL : NODE_SCALAR, null ? "" : text, out);
+  *out = new_node(reader, null ? NODE_NULL : NODE_SCALAR, null ? "" : text);
+  return true;
 }
 
 /* Applies YAML's "<<" key: copies the entries of `from`, a map or a list of maps, that `map` does
@@ -92,8 +87,7 @@ static bool merge(struct reader *reader, struct node *map, json_t *keys, const s
         return false;
     } else if (!json_object_get(keys, entry.key)) {
       json_object_set_new_nocheck(keys, entry.key, json_integer(entry.line));
-      if (!append(reader, map, entry))
-        return false;
+      append(map, entry);
     }
   }
   return true;
@@ -174,8 +168,8 @@ static bool read_entries(struct reader *reader, int depth, struct node *parent, 
       return false;
     if (entry.key && strcmp(entry.key, "<<") == 0)
       merged = value;
-    else if (!append(reader, parent, entry))
-      return false;
+    else
+      append(parent, entry);
   }
   return false;
 }
@@ -184,8 +178,7 @@ static bool read_collection(struct reader *reader, int depth, struct node **out)
   bool list = reader->event.type == YAML_SEQUENCE_START_EVENT;
   if (depth >= DOCUMENT_MAX_DEPTH)
     return fail_input(reader->error, "nested more than %d deep", DOCUMENT_MAX_DEPTH);
-  if (!new_node(reader, list ? NODE_LIST : NODE_MAP, "", out))
-    return false;
+  *out = new_node(reader, list ? NODE_LIST : NODE_MAP, "");
   (*out)->height = 1;
   json_t *keys = json_object();
   bool ok = read_entries(reader, depth + 1, *out, keys);
@@ -217,7 +210,7 @@ static bool read_node(struct reader *reader, int depth, struct node **out) {
     name = event->data.scalar.anchor;
   else if (event->type == YAML_SEQUENCE_START_EVENT)
     name = event->data.sequence_start.anchor;
-  char *anchor = name ? strdup((const char *)name) : NULL;
+  char *anchor = name ? heap_check(strdup((const char *)name)) : NULL;
   bool ok = event->type == YAML_SCALAR_EVENT ? read_scalar(reader, out)
                                              : read_collection(reader, depth, out);
   if (ok && anchor)
@@ -228,9 +221,7 @@ static bool read_node(struct reader *reader, int depth, struct node **out) {
 }
 
 static bool read_stream(struct reader *reader) {
-  struct node *root = NULL;
-  if (!new_node(reader, NODE_NULL, "", &root))
-    return false;
+  struct node *root = new_node(reader, NODE_NULL, "");
   while (advance(reader)) {
     struct node *node = NULL;
     reader->document->root = root;
@@ -290,12 +281,8 @@ bool document_parse(struct document *document, const char *name, const char *tex
                     struct error *error) {
   struct reader reader = {.document = document, .line = 1, .error = error};
   *document = (struct document){0};
-  char *copy = calloc(bytes + 1, 1);
-  if (!copy || !yaml_parser_initialize(&reader.parser)) {
-    free(copy);
-    return fail_memory(error);
-  }
-  memcpy(copy, text, bytes);
+  heap_check(yaml_parser_initialize(&reader.parser) ? &reader.parser : NULL);
+  char *copy = memcpy(heap_calloc(bytes + 1, 1), text, bytes);
   bytes = join_surrogates(copy, bytes);
   yaml_parser_set_input_string(&reader.parser, (const unsigned char *)copy, bytes);
   reader.anchors = json_object();

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 
 enum { MAX_RANKS = 1 << 20, MAX_REPEATS = 1000, EVERYWHERE = FLAG_JSON | FLAG_HELP };
@@ -207,9 +208,7 @@ bool arguments_parse(struct arguments *arguments, int count, char **words, struc
   if (!command)
     return false;
   arguments->command = command->name;
-  arguments->overrides = calloc((size_t)count + 1, sizeof(char *));
-  if (!arguments->overrides)
-    return fail_memory(error);
+  arguments->overrides = heap_calloc((size_t)count + 1, sizeof(char *));
   for (int at = 2; at < count; at++)
     if (!take_word(arguments, command, &at, error))
       return false;

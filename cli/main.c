@@ -1,5 +1,6 @@
 /* The entry point of trainmem, which hands each command to the code that carries it out. Commands
  * that need only a call or two and some printing are written here. */
+#include "base/heap.h"
 #include "base/text.h"
 #include "cli/command_line.h"
 #include "cli/help.h"
@@ -71,9 +72,9 @@ static int forecast_command(const struct arguments *arguments, struct console *c
   struct forecast_settings settings;
   struct forecast forecast;
   struct error error;
-  if (!forecast_settings_load(&settings, arguments, &error) ||
-      !forecast_make(&forecast, &settings, &error))
+  if (!forecast_settings_load(&settings, arguments, &error))
     return console_error(console, &error);
+  forecast_make(&forecast, &settings);
   json_t *object = forecast_describe(&forecast, &settings);
   if (console->json)
     console_json(object);
@@ -161,6 +162,7 @@ static int (*const handlers[COMMAND_COUNT])(const struct arguments *, struct con
 
 int main(int count, char **words) {
   child_exec_if_wrapper(count, words);
+  json_set_alloc_funcs(heap_malloc, free);
   struct arguments arguments;
   struct error error;
   bool parsed = arguments_parse(&arguments, count, words, &error);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 
 /* The most messages that one call handles, so that a flood cannot keep a rank from its own work. */
@@ -51,18 +52,13 @@ static struct am_buffer *take_buffer(struct am_endpoint *am, bool has_payload) {
   struct am_buffer *buffer = take_first(&am->idle[has_payload]);
   uint64_t bytes = sizeof *buffer + sizeof(struct am_message) + (has_payload ? am->capacity : 0);
   if (!buffer)
-    buffer = aligned_alloc(64, round_up(bytes, 64));
-  if (buffer)
-    *buffer = (struct am_buffer){.has_payload = has_payload};
-  else
-    error_set(&comm_world(am->comm)->error, CODE_SYSTEM, "out of memory for messages");
+    buffer = heap_check(aligned_alloc(64, round_up(bytes, 64)));
+  *buffer = (struct am_buffer){.has_payload = has_payload};
   return buffer;
 }
 
 struct am_message *am_create(struct am_endpoint *am, enum am_kind kind, uint64_t bytes) {
   struct am_buffer *buffer = take_buffer(am, bytes > 0);
-  if (!buffer)
-    return NULL;
   struct am_message *message = memset(message_in(buffer), 0, sizeof *message);
   message->kind = kind;
   message->from = am->comm->rank;
@@ -91,8 +87,6 @@ void am_discard(struct am_endpoint *am, struct am_message *message) {
 
 void am_defer(struct am_endpoint *am, const struct am_message *message, const uint8_t *payload) {
   struct am_buffer *buffer = take_buffer(am, message->bytes > 0);
-  if (!buffer)
-    return;
   *message_in(buffer) = *message;
   if (message->bytes > 0)
     memcpy(message_in(buffer)->payload, payload, message->bytes);
@@ -135,9 +129,8 @@ static struct am_message *next_message(struct am_endpoint *am) {
   }
   if (!am->arriving && comm_probe(am->comm, am->tag, &peer, &bytes)) {
     am->arriving = take_buffer(am, bytes > sizeof(struct am_message));
-    if (am->arriving)
-      comm_receive_bytes(am->comm, &am->arriving->request, message_in(am->arriving), bytes, peer,
-                         am->tag);
+    comm_receive_bytes(am->comm, &am->arriving->request, message_in(am->arriving), bytes, peer,
+                       am->tag);
   }
   buffer = am->arriving;
   if (!buffer || !comm_test(am->comm, &buffer->request))

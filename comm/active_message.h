@@ -64,8 +64,7 @@ void am_open(struct am_endpoint *am, struct comm *comm, enum tag tag, uint64_t c
  * failed. The endpoint can be used again afterwards. */
 void am_close(struct am_endpoint *am);
 
-/* Returns a zeroed message with room for a payload of `bytes`, to be sent or discarded. Without
- * memory it ends communication and returns NULL. */
+/* Returns a zeroed message with room for a payload of `bytes`, to be sent or discarded. */
 struct am_message *am_create(struct am_endpoint *am, enum am_kind kind, uint64_t bytes);
 void am_send(struct am_endpoint *am, struct am_message *message, int peer);
 void am_discard(struct am_endpoint *am, struct am_message *message);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "comm/comm.h"
 #include "comm/comm_internal.h"
 
@@ -37,9 +38,7 @@ bool comm_broadcast_json(struct comm *comm, json_t **value, int root) {
   uint64_t bytes = text ? strlen(text) : 0;
   comm_broadcast(comm, &bytes, sizeof bytes, root);
   if (comm_ok(comm) && !is_root)
-    text = malloc(bytes + 1);
-  if (comm_ok(comm) && !text && (!is_root || *value))
-    comm_fail_memory(comm);
+    text = heap_malloc(bytes + 1);
   if (bytes > 0)
     comm_broadcast(comm, text, bytes, root);
   if (!is_root)

@@ -17,10 +17,6 @@ bool comm_ok(const struct comm *comm) {
   return (comm->world ? comm->world : comm)->error.code == CODE_OK;
 }
 
-bool comm_fail_memory(struct comm *comm) {
-  return fail_memory(&comm_world(comm)->error);
-}
-
 static const struct transport *transport_of(const struct comm *comm, bool on_gpu) {
   return on_gpu ? comm->gpu_transport : comm->transport;
 }

@@ -34,7 +34,7 @@ enum tag {
 extern const char *const tag_names[TAG_COUNT + 1]; /* as stored records spell them */
 
 enum comm_failure_kind {
-  COMM_LOCAL_ERROR,     /* this rank cannot go on: it is out of memory, say */
+  COMM_LOCAL_ERROR,     /* this rank cannot go on: its GPU has failed, say */
   COMM_TRANSPORT_ERROR, /* a transfer failed; if a death caused that, comm_regroup() may recover */
   COMM_RANK_SILENT,     /* a rank's heartbeats stopped */
   COMM_OUT_OF_SPARES,   /* a rank died with no spare left; all survivors know, so none is aborted */
@@ -124,9 +124,6 @@ bool comm_ok(const struct comm *comm);
 
 /* The comm that a subgroup was split from, or else `comm` itself. */
 struct comm *comm_world(struct comm *comm);
-
-/* Ends communication for lack of memory, and returns false. */
-bool comm_fail_memory(struct comm *comm);
 
 /* Asserts an invariant that involves other ranks. It is not checked after communication has failed,
  * since any state may then be inconsistent. The other arguments are a message, as for printf(). */

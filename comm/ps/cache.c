@@ -106,8 +106,6 @@ static void send_msg(void *context, const struct coherence_msg *msg, enum side d
   struct block block = shards_line(cache->ctx.map, msg->line);
   struct am_message *message = am_create(
       &cache->am, AM_COHERENCE, data == SIDE_NONE ? 0 : shards_narrow(cache->ctx.map, block.bytes));
-  if (!message)
-    return;
   message->coherence = *msg;
   if (data != SIDE_NONE)
     load_payload(cache, &block, data, message);

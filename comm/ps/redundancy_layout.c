@@ -3,6 +3,7 @@
 #include <isa-l/erasure_code.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "memory/ecc/code.h"
 
@@ -27,15 +28,14 @@ static int make_ring(struct stripes *stripes, const int *host_of, int ranks, int
   return hosts;
 }
 
-bool stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
-                   int most_data, int shares, struct error *error) {
+void stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
+                   int most_data, int shares) {
   size_t ranks = (size_t)mesh_ranks(&map->mesh);
   *stripes = (struct stripes){.map = map, .shares = shares};
   if (shares == 0)
-    return true;
-  stripes->ring = calloc(4 * ranks + 1, sizeof(int)); /* then the positions, and scratch space */
-  if (!stripes->ring)
-    return fail_memory(error);
+    return;
+  stripes->ring =
+      heap_calloc(4 * ranks + 1, sizeof(int)); /* then the positions, and scratch space */
   stripes->positions = stripes->ring + ranks;
   stripes->split = map->mesh.servers > shares ? mesh_workers(&map->mesh) : 0;
   int hosts = make_ring(stripes, host_of, (int)ranks, stripes->positions + ranks);
@@ -45,7 +45,6 @@ bool stripes_build(struct stripes *stripes, const struct shard_map *map, const i
   if (room < 1 || (map->mesh.servers && !stripes->split))
     room = 1;
   stripes->data = room < most_data ? room : most_data;
-  return true;
 }
 
 void stripes_free(struct stripes *stripes) {

@@ -30,8 +30,8 @@ struct stripes {
 
 /* `host_of` is by rank, or NULL for one host. `most_data` is lowered to keep a stripe's members on
  * different hosts, or failing that on different ranks. */
-bool stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
-                   int most_data, int shares, struct error *error);
+void stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
+                   int most_data, int shares);
 void stripes_free(struct stripes *stripes);
 
 /* The stripe in which a rank is a given member, and the rank that is a given member of a stripe.

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
+
 /* Collective: whether any two ranks have the same GPU. */
 static bool any_gpu_is_shared(struct comm *comm, const struct gpu *gpu) {
   size_t uuid_bytes = sizeof gpu->options.facts.uuid;
-  uint8_t *uuids = calloc((size_t)comm->ranks, uuid_bytes);
+  uint8_t *uuids = heap_calloc((size_t)comm->ranks, uuid_bytes);
   uint64_t shared = 0;
-  if (!uuids)
-    return comm_fail_memory(comm);
   comm_allgather(comm, gpu->options.facts.uuid, uuids, uuid_bytes);
   for (int other = 0; other < comm->ranks; other++)
     if (other != comm->rank &&

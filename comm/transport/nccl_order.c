@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 
 void nccl_order_open(struct nccl_order *order) {
@@ -28,18 +29,9 @@ void nccl_order_close(struct nccl_order *order) {
   nccl_order_open(order);
 }
 
-static void *allocate(struct nccl_order *order, size_t bytes) {
-  void *memory = calloc(1, bytes);
-  if (!memory)
-    order->problem = "out of memory";
-  return memory;
-}
-
 static struct nccl_transfer *add_transfer(struct nccl_order *order, struct nccl_transfers *list,
                                           struct nccl_move move, int tag, uint64_t serial) {
-  struct nccl_transfer *transfer = allocate(order, sizeof *transfer);
-  if (!transfer)
-    return NULL;
+  struct nccl_transfer *transfer = heap_malloc(sizeof *transfer);
   *transfer = (struct nccl_transfer){.move = move, .tag = tag, .serial = serial};
   TAILQ_INSERT_TAIL(list, transfer, link);
   order->changed = true;
@@ -49,7 +41,7 @@ static struct nccl_transfer *add_transfer(struct nccl_order *order, struct nccl_
 struct nccl_transfer *nccl_order_post(struct nccl_order *order, struct nccl_move move, int tag) {
   struct nccl_transfer *transfer =
       add_transfer(order, &order->ours, move, tag, ++order->last_serial);
-  if (transfer && move.peer > order->rank)
+  if (move.peer > order->rank)
     order->send_control(order->context, move.peer,
                         &(struct nccl_control){.kind = CONTROL_POSTED,
                                                .tag = tag,
@@ -71,9 +63,7 @@ static struct nccl_batch *batch_with(const struct nccl_order *order, int peer) {
 }
 
 static struct nccl_batch *add_batch(struct nccl_order *order, int peer, uint64_t least_timestamp) {
-  struct nccl_batch *batch = allocate(order, sizeof *batch);
-  if (!batch)
-    return NULL;
+  struct nccl_batch *batch = heap_calloc(1, sizeof *batch);
   batch->peer = peer;
   order->clock = max_u64(order->clock + 1, least_timestamp);
   batch->timestamp = order->clock;
@@ -84,8 +74,6 @@ static struct nccl_batch *add_batch(struct nccl_order *order, int peer, uint64_t
 /* The lower rank's answer to a proposal. */
 static void commit(struct nccl_order *order, int peer, const struct nccl_control *proposal) {
   struct nccl_batch *batch = add_batch(order, peer, proposal->timestamp);
-  if (!batch)
-    return;
   for (int i = 0; i < proposal->count; i++) {
     struct nccl_transfer *transfer = TAILQ_FIRST(&order->ours);
     while (transfer && transfer->serial != proposal->moves[i].serial)
@@ -131,7 +119,7 @@ static struct nccl_transfer *counterpart_of(const struct nccl_order *order,
 static void propose(struct nccl_order *order, struct nccl_transfer *first) {
   struct nccl_batch *batch = add_batch(order, first->move.peer, 0);
   struct nccl_control control = {.kind = CONTROL_PROPOSED, .timestamp = order->clock};
-  for (struct nccl_transfer *ours = first; batch && ours && control.count < NCCL_MAX_BATCH;
+  for (struct nccl_transfer *ours = first; ours && control.count < NCCL_MAX_BATCH;
        ours = TAILQ_NEXT(ours, link)) {
     struct nccl_transfer *theirs =
         ours->move.peer == batch->peer ? counterpart_of(order, ours) : NULL;

@@ -72,8 +72,8 @@ struct nccl_order {
 void nccl_order_open(struct nccl_order *order);
 void nccl_order_close(struct nccl_order *order);
 
-/* Posts a transfer, or returns NULL without memory. Transfers with one tag between two ranks keep
- * their order. Free the transfer with nccl_order_forget() once it is done. */
+/* Posts a transfer. Transfers with one tag between two ranks keep their order. Free the transfer
+ * with nccl_order_forget() once it is done. */
 struct nccl_transfer *nccl_order_post(struct nccl_order *order, struct nccl_move move, int tag);
 void nccl_order_forget(struct nccl_order *order, struct nccl_transfer *transfer);
 

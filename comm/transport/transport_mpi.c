@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/text.h"
 #include "comm/launcher_env.h"
 #include "comm/transport/transport.h"
@@ -39,7 +39,6 @@ struct channel {
   MPI_Request dismissal; /* a spare's receive of the message that the job is over */
   MPI_Request *active;
   size_t active_count;
-  bool untracked; /* there was no memory to track a request */
   bool saw_death;
 };
 
@@ -59,13 +58,7 @@ static bool ulfm_available(const struct channel *channel) {
 
 /* Active requests are tracked so that a death can end them. */
 static void ulfm_track(struct channel *channel, MPI_Request request) {
-  MPI_Request *grown = array_grow(channel->active, channel->active_count, sizeof(MPI_Request));
-  if (!grown) {
-    channel->untracked = true;
-    return;
-  }
-  channel->active = grown;
-  grown[channel->active_count++] = request;
+  ARRAY_APPEND(channel->active, channel->active_count, request);
 }
 
 static void ulfm_untrack(struct channel *channel, MPI_Request request) {
@@ -92,7 +85,7 @@ static bool cancel_all(struct channel *channel) {
     else
       clock_back_off(clock_now_ns() - start_ns);
   }
-  return channel->active_count == 0 && !channel->untracked;
+  return channel->active_count == 0;
 }
 
 /* Looks for a death after any failure. A collective that meets a death may fail with any code, so
@@ -129,9 +122,7 @@ static bool ulfm_reserve(struct channel *channel, int ranks) {
   int process = 0;
   MPI_Comm_size(channel->ranks, &channel->processes);
   MPI_Comm_rank(channel->ranks, &process);
-  channel->rank_of = calloc((size_t)channel->processes, sizeof *channel->rank_of);
-  if (!channel->rank_of)
-    return false;
+  channel->rank_of = heap_calloc((size_t)channel->processes, sizeof *channel->rank_of);
   for (int other = 0; other < channel->processes; other++)
     channel->rank_of[other] = other < ranks ? other : -1;
   channel->all = channel->ranks;
@@ -240,10 +231,8 @@ static void describe(char *out, size_t size) {
 
 static struct channel *open_channel(int *rank, int *ranks) {
   int level = 0;
-  struct channel *channel = calloc(1, sizeof *channel);
-  int status = MPI_ERR_NO_MEM;
-  if (channel)
-    status = MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
+  struct channel *channel = heap_calloc(1, sizeof *channel);
+  int status = MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
   if (status == MPI_SUCCESS)
     status = MPI_Comm_dup(MPI_COMM_WORLD, &channel->ranks);
   if (status != MPI_SUCCESS) {
@@ -258,9 +247,7 @@ static struct channel *open_channel(int *rank, int *ranks) {
 
 static struct channel *split(struct channel *channel, int ranks) {
   int rank = 0;
-  struct channel *part = calloc(1, sizeof *part);
-  if (!part)
-    return NULL;
+  struct channel *part = heap_calloc(1, sizeof *part);
   MPI_Comm_rank(channel->ranks, &rank);
   if (succeeded(channel, MPI_Comm_split(channel->ranks, rank / ranks, rank, &part->ranks))) {
     part->is_subgroup = true;

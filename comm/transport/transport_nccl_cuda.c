@@ -4,6 +4,7 @@
 #include <nccl.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 #include "comm/active_message.h"
 #include "comm/transport/gpu_transport.h"
@@ -70,8 +71,6 @@ static bool is_done(struct channel *self) {
 static void send_control(void *context, int peer, const struct nccl_control *control) {
   struct channel *self = context;
   struct am_message *message = am_create(&self->am, AM_NCCL_CONTROL, sizeof *control);
-  if (!message)
-    return;
   memcpy(message->payload, control, sizeof *control);
   am_send(&self->am, message, peer);
 }
@@ -122,8 +121,8 @@ static bool post_transfer(struct channel *self, struct request *request, struct 
                           int tag) {
   struct nccl_transfer *transfer = nccl_order_post(&self->order, move, tag);
   memcpy(request->handle, &transfer, sizeof request->handle);
-  request->active = transfer != NULL;
-  return transfer || succeeded(self, self->order.problem);
+  request->active = true;
+  return true;
 }
 
 static bool send_bytes(struct channel *self, struct request *request, const void *data,
@@ -190,10 +189,10 @@ static void connect_peers(struct channel *self, const bool *peers) {
   enum { PROBE_BYTES = 16 };
   struct comm *comm = self->comm;
   struct error *error = &comm_world(comm)->error;
-  struct nccl_move *moves = calloc(2 * (size_t)comm->ranks, sizeof *moves);
+  struct nccl_move *moves = heap_calloc(2 * (size_t)comm->ranks, sizeof *moves);
   struct arena room = {.used_bytes = (uint64_t)comm->ranks * PROBE_BYTES};
   size_t count = 0;
-  bool ok = (moves || fail_memory(error)) && gpu_map(&room, false, error);
+  bool ok = gpu_map(&room, false, error);
   for (int peer = 0; ok && peer < comm->ranks; peer++)
     for (int sends = 0; peers[peer] && peer != comm->rank && sends < 2; sends++)
       moves[count++] = (struct nccl_move){room.base + (sends ? comm->rank : peer) * PROBE_BYTES,
@@ -216,13 +215,9 @@ static const struct transport transport_nccl = {.close = close_channel,
                                                 .test = test};
 
 void transport_nccl_open(struct comm *comm, const bool *peers) {
-  struct channel *self = calloc(1, sizeof *self);
+  struct channel *self = heap_calloc(1, sizeof *self);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   ncclUniqueId id = {{0}};
-  if (!self) {
-    comm_fail_memory(comm);
-    return;
-  }
   self->comm = comm;
   self->order =
       (struct nccl_order){.rank = comm->rank, .send_control = send_control, .context = self};

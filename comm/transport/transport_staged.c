@@ -2,6 +2,7 @@
  * memory and sent by MPI. Each message has the same offset there as in its arena on the GPU. */
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "comm/transport/gpu_transport.h"
 
 struct channel {
@@ -59,11 +60,7 @@ const struct transport transport_staged = {.close = close_staging,
                                            .test = test};
 
 void transport_staged_open(struct comm *comm, const struct arena *arena) {
-  struct channel *staging = calloc(1, sizeof *staging);
-  if (!staging) {
-    comm_fail_memory(comm);
-    return;
-  }
+  struct channel *staging = heap_calloc(1, sizeof *staging);
   *staging =
       (struct channel){.comm = comm, .base = arena->base, .pinned.used_bytes = arena->mapped_bytes};
   gpu_map(&staging->pinned, true, &comm_world(comm)->error);

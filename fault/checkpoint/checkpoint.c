@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "base/units.h"
@@ -30,7 +31,8 @@ bool checkpoint_open(struct checkpoint *checkpoint, const struct checkpoint_opti
   checkpoint->work.data = checkpoint;
   if (status != 0)
     return fail_system(error, "cannot start writing checkpoints: %s", uv_strerror(status));
-  return shard_writer_open(&checkpoint->writer, options->state, error);
+  shard_writer_open(&checkpoint->writer, options->state);
+  return true;
 }
 
 bool checkpoint_is_busy(struct checkpoint *checkpoint) {
@@ -236,11 +238,7 @@ static void start_publishing(struct checkpoint *checkpoint) {
   checkpoint->nonfinite = any_nonfinite;
   checkpoint->stage = CHECKPOINT_PUBLISHING;
   struct shard_summary mine = wrote ? checkpoint->writer.summary : (struct shard_summary){0};
-  struct shard_summary *all = calloc((size_t)comm->ranks, sizeof *all);
-  if (!all) {
-    error_set(&comm->error, CODE_SYSTEM, "out of memory");
-    return;
-  }
+  struct shard_summary *all = heap_calloc((size_t)comm->ranks, sizeof *all);
   comm_gather(comm, &mine, all, sizeof mine);
   if (comm->rank == 0 && comm_ok(comm)) {
     checkpoint->document = checkpoint_store_manifest(checkpoint->step, !checkpoint->nonfinite, all,

@@ -47,7 +47,7 @@ struct shard_writer {
   uint64_t region, extent, element; /* the next value to pack */
 };
 
-bool shard_writer_open(struct shard_writer *writer, struct train_state *state, struct error *error);
+void shard_writer_open(struct shard_writer *writer, struct train_state *state);
 void shard_writer_close(struct shard_writer *writer);
 void shard_writer_rewind(struct shard_writer *writer);
 

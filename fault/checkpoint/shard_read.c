@@ -1,4 +1,5 @@
 /* Loads a rank's state from a shard file, which any layout of ranks may have written. */
+#include "base/heap.h"
 #include "fault/checkpoint/shard_file.h"
 
 #include <inttypes.h>
@@ -63,10 +64,9 @@ static bool read_tables(struct reader *reader, uint64_t file_bytes) {
                         reader->name, file_bytes < expected_bytes ? "truncated" : "too long",
                         file_bytes, expected_bytes);
   reader->load->cached |= may_be_cached(reader->fd, file_bytes);
-  char *header = malloc(summary->header_bytes + 1);
-  reader->tables = malloc(summary->tables_bytes + 1);
-  bool ok = ((header && reader->tables) || fail_memory(reader->error)) &&
-            read_at(reader, 0, header, summary->header_bytes) &&
+  char *header = heap_malloc(summary->header_bytes);
+  reader->tables = heap_malloc(summary->tables_bytes);
+  bool ok = read_at(reader, 0, header, summary->header_bytes) &&
             read_at(reader, tables_at, reader->tables, summary->tables_bytes);
   uint64_t skip = sizeof(uint64_t); /* the header starts with its own length */
   uint64_t entries = summary->tables_bytes / sizeof(int64_t);

@@ -1,4 +1,5 @@
 /* Builds the header and tables of a checkpoint's shard file, and packs the values that go in it. */
+#include "base/heap.h"
 #include "fault/checkpoint/shard_file.h"
 
 #include <isa-l/crc.h>
@@ -93,29 +94,23 @@ static int64_t *lay_out_runs(struct layout *layout, const struct extents *owned,
   return runs;
 }
 
-static bool write_header(struct shard_writer *writer, const json_t *table, struct error *error) {
+static void write_header(struct shard_writer *writer, const json_t *table) {
   uint64_t length = json_dumpb(table, NULL, 0, JSON_COMPACT);
   writer->summary.header_bytes = round_up(sizeof length + length, HEADER_ALIGNMENT);
-  writer->header = malloc(writer->summary.header_bytes);
-  if (!writer->header || length == 0)
-    return fail_memory(error);
+  writer->header = heap_malloc(writer->summary.header_bytes);
   length = writer->summary.header_bytes - sizeof length;
   memcpy(writer->header, &length, sizeof length);
   json_dumpb(table, memset(writer->header + sizeof length, ' ', length), length, JSON_COMPACT);
-  return true;
 }
 
-bool shard_writer_open(struct shard_writer *writer, struct train_state *state,
-                       struct error *error) {
+void shard_writer_open(struct shard_writer *writer, struct train_state *state) {
   const struct extents *owned = &state->saved;
   struct shard_summary *summary = &writer->summary;
   *writer = (struct shard_writer){.state = state};
   summary->values_bytes =
       (uint64_t)state->regions * shard_elements(owned, 0, owned->count) * sizeof(float);
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
-  writer->tables = calloc(2 * owned->count + chunks + 1, sizeof *writer->tables);
-  if (!writer->tables)
-    return fail_memory(error);
+  writer->tables = heap_calloc(2 * owned->count + chunks, sizeof *writer->tables);
   struct layout layout = {json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
   for (int i = 0; i < state->regions && i < OWNED_REGIONS; i++)
     lay_out_values(&layout, owned, shard_prefixes[i],
@@ -127,9 +122,8 @@ bool shard_writer_open(struct shard_writer *writer, struct train_state *state,
   struct range tensors = shard_tensors(state->model, owned);
   summary->first_tensor = tensors.first;
   summary->end_tensor = tensors.end;
-  bool ok = write_header(writer, layout.table, error);
+  write_header(writer, layout.table);
   json_decref(layout.table);
-  return ok;
 }
 
 void shard_writer_close(struct shard_writer *writer) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/text_lines.h"
 
 struct replay {
@@ -45,7 +45,8 @@ static bool take_line(void *context, char *text, uint64_t number, struct error *
     return fail_input(
         error, "this fault is on rank %d, and the job has %d; use the ranks of the first run",
         fault.rank, replay->ranks);
-  return ARRAY_APPEND(replay->trace->faults, replay->trace->count, fault) || fail_memory(error);
+  ARRAY_APPEND(replay->trace->faults, replay->trace->count, fault);
+  return true;
 }
 
 bool fault_trace_from_replay(struct fault_trace *trace, const char *name, int ranks,

@@ -89,8 +89,10 @@ static void strike_word(const struct footprint *footprint, struct ledger *ledger
       flips = (uint8_t)((flips & ~bit) | (bit & (fault->wrong[i] ? ~*cell : *cell)));
       claimed |= bit && !fault->permanent;
     }
-    if ((flips || claimed) && ledger_taint(ledger, footprint->entry, region, offset))
+    if (flips || claimed) {
+      ledger_taint(ledger, footprint->entry, region, offset);
       *cell ^= flips;
+    }
   }
 }
 

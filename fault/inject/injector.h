@@ -58,9 +58,8 @@ struct injector {
   uint64_t check_at_bytes; /* the `moved_bytes` at which to look for due faults again */
 };
 
-/* Plans this rank's faults. The caller must close the injector even after a failure. */
-bool injector_open(struct injector *injector, const struct injector_options *options,
-                   struct error *error);
+/* Plans this rank's faults.  */
+void injector_open(struct injector *injector, const struct injector_options *options);
 
 /* Reloads this rank's permanent faults from the journal that an earlier process left in
  * `folder`. */

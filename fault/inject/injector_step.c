@@ -1,9 +1,10 @@
 /* Decides when each fault strikes, by following the steps and every access to a region. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
-#include "base/array.h"
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "fault/inject/arrivals.h"
 #include "fault/inject/injector_internal.h"
@@ -125,11 +126,10 @@ static void choose_trigger(const struct injector *injector, const struct targets
     aimed->watched = (struct span){region, offset, extents->element_bytes};
 }
 
-static bool plan_aimed(struct injector *injector, const struct source_cursor *cursor,
-                       struct error *error) {
+static void plan_aimed(struct injector *injector, const struct source_cursor *cursor) {
   const struct fault_spec *spec = cursor->source->spec;
   if (spec->step <= (int64_t)injector->options.already_injected.step)
-    return true;
+    return;
   uint64_t count = spec->count < 0 || injector->options.single ? 1 : (uint64_t)spec->count;
   for (uint64_t serial = 0; serial < count; serial++) {
     struct aimed_fault aimed = {.spec = spec};
@@ -139,11 +139,9 @@ static bool plan_aimed(struct injector *injector, const struct source_cursor *cu
     aimed.fault.aimed = true;
     aimed.fault.step = (uint64_t)spec->step;
     choose_trigger(injector, &cursor->source->targets, &aimed);
-    if (!ARRAY_APPEND(injector->aimed, injector->aimed_count, aimed))
-      return fail_memory(error);
+    ARRAY_APPEND(injector->aimed, injector->aimed_count, aimed);
     ledger_plan(injector->options.ledger, &aimed.fault, true);
   }
-  return true;
 }
 
 /* Injects the process faults that need no particular load and are still waiting: a server may have
@@ -311,13 +309,9 @@ static void set_observer(struct injector *injector, region_observer *observer) {
   }
 }
 
-bool injector_open(struct injector *injector, const struct injector_options *options,
-                   struct error *error) {
-  *injector = (struct injector){0};
-  injector->cursors = calloc(options->source_count + 1, sizeof *injector->cursors);
-  if (!injector->cursors)
-    return fail_memory(error);
-  injector->options = *options;
+void injector_open(struct injector *injector, const struct injector_options *options) {
+  *injector = (struct injector){.options = *options};
+  injector->cursors = heap_calloc(options->source_count, sizeof *injector->cursors);
   json_incref(options->already_injected.ids);
   options->ledger->shared_ledger = options->shared_ledger;
   injector_arm_readers(injector);
@@ -326,11 +320,9 @@ bool injector_open(struct injector *injector, const struct injector_options *opt
   for (size_t i = 0; i < options->source_count; i++)
     open_cursor(&injector->cursors[i], &options->sources[i], options);
   for (size_t i = 0; i < options->source_count; i++)
-    if (!plan_aimed(injector, &injector->cursors[i], error))
-      return false;
+    plan_aimed(injector, &injector->cursors[i]);
   if (injector->aimed)
     qsort(injector->aimed, injector->aimed_count, sizeof *injector->aimed, fault_compare_times);
-  return true;
 }
 
 void injector_begin_step(struct injector *injector, uint64_t step) {

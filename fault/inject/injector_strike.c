@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "base/array.h"
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/inject/injector_internal.h"
@@ -31,8 +31,7 @@ static void strike_page(struct injector *injector, const struct footprint *footp
   uint64_t page = footprint->fault.offset - footprint->fault.offset % PAGE_BYTES;
   uint64_t end = min_u64(region->bytes, page + PAGE_BYTES);
   for (uint64_t at = page; at < end; at += region->code->word_bytes)
-    if (!ledger_taint(ledger, footprint->entry, region, at))
-      return;
+    ledger_taint(ledger, footprint->entry, region, at);
   if (!poison_page(region->data + page))
     error_set(&ledger->journal.error, CODE_SYSTEM, "the kernel would not poison a page");
 }
@@ -62,14 +61,11 @@ void injector_strike(struct injector *injector, struct fault *fault) {
   fault->progress = (double)injector->moved_bytes / (double)injector->planned_bytes;
   footprint_resolve(fault, options->dram, injector_region(injector, fault->region), ledger);
   struct footprint footprint = footprint_of(fault, options->dram, ledger_strike(ledger, fault));
-  if (!footprint.entry)
-    return;
   /* A kill that is not in the journal would strike again after every relaunch. */
   if (fault_is_of_process(fault->kind) && ledger->journal.error.code == CODE_OK)
     strike_process(fault, options->comm);
   if (fault->permanent) {
-    if (!ARRAY_APPEND(injector->permanent, injector->permanent_count, footprint))
-      error_set(&ledger->journal.error, CODE_SYSTEM, "out of memory for faults");
+    ARRAY_APPEND(injector->permanent, injector->permanent_count, footprint);
     return;
   }
   if (fault->kind == FAULT_POISON)
@@ -98,14 +94,12 @@ void injector_arm_readers(const struct injector *injector) {
         injector->options.source_count > 0 || injector->permanent_count > 0;
 }
 
-static bool reload_fault(void *context, const struct fault_record *record, struct error *error) {
+static void reload_fault(void *context, const struct fault_record *record) {
   struct injector *injector = context;
   struct ledger_entry *entry = ledger_reopen(injector->options.ledger, record);
   struct footprint footprint = footprint_of(&record->fault, injector->options.dram, entry);
-  if (!entry || !ARRAY_APPEND(injector->permanent, injector->permanent_count, footprint))
-    return fail_memory(error);
+  ARRAY_APPEND(injector->permanent, injector->permanent_count, footprint);
   injector_arm_readers(injector);
-  return true;
 }
 
 bool injector_reload_permanent(struct injector *injector, const char *folder, struct error *error) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/text.h"
 
 #define RESTORES_FILE "restores.jsonl"
@@ -44,6 +44,7 @@ struct restores {
 };
 
 static bool add_restore(void *context, json_t *line, struct error *error) {
+  (void)error;
   struct restores *restores = context;
   struct restore restore = {.epoch = json_count_at(line, "epoch"),
                             .step = json_count_at(line, "step"),
@@ -53,7 +54,8 @@ static bool add_restore(void *context, json_t *line, struct error *error) {
     restores->list[i].step = restore.step;
   if (restore.new_trial)
     restores->trial_epoch = restore.epoch;
-  return ARRAY_APPEND(restores->list, restores->count, restore) || fail_memory(error);
+  ARRAY_APPEND(restores->list, restores->count, restore);
+  return true;
 }
 
 static bool read_restores(struct restores *restores, const char *folder, struct error *error) {
@@ -110,12 +112,13 @@ static bool read_journal(void *context, const char *name, struct error *error) {
 }
 
 static bool add_if_injected(void *injected, json_t *line, struct error *error) {
+  (void)error;
   if (!json_is_number(json_at(line, "t_struck_s")) && is_open(line))
     return true;
   if (json_count_at(line, "step") > json_count_at(injected, "last_step"))
     json_object_set(injected, "last_step", json_at(line, "step"));
-  return json_object_set(json_at(injected, "ids"), json_text_at(line, "id"), json_true()) == 0 ||
-         fail_memory(error);
+  json_object_set(json_at(injected, "ids"), json_text_at(line, "id"), json_true());
+  return true;
 }
 
 bool journal_read_injected(const char *folder, uint64_t launch, const struct journal_mark *marks,
@@ -130,7 +133,9 @@ bool journal_read_injected(const char *folder, uint64_t launch, const struct jou
 }
 
 static bool keep_last(void *lines, json_t *line, struct error *error) {
-  return json_object_set(lines, json_text_at(line, "id"), line) == 0 || fail_memory(error);
+  (void)error;
+  json_object_set(lines, json_text_at(line, "id"), line);
+  return true;
 }
 
 static bool read_record(const json_t *line, struct fault_record *record) {
@@ -161,10 +166,12 @@ bool journal_each_permanent(const char *folder, int rank, record_visitor *visit,
   json_t *line = NULL;
   json_object_foreach(lines, id, line) {
     struct fault_record record = {.used_step = used_step_if_kept(&restores, line)};
-    if (ok && json_count_at(line, "journal.epoch") >= restores.trial_epoch)
-      ok = (read_record(line, &record) ||
-            fail_system(error, "%s is damaged at fault %s", file.text, id)) &&
-           visit(context, &record, error);
+    if (!ok || json_count_at(line, "journal.epoch") < restores.trial_epoch)
+      continue;
+    if (read_record(line, &record))
+      visit(context, &record);
+    else
+      ok = fail_system(error, "%s is damaged at fault %s", file.text, id);
   }
   json_decref(lines);
   free(restores.list);

@@ -35,7 +35,7 @@ bool journal_read_injected(const char *folder, uint64_t launch, const struct jou
                            size_t mark_count, json_t **injected, struct error *error);
 
 /* Calls `visit` with each permanent fault that a rank has had since the trial began. */
-typedef bool record_visitor(void *context, const struct fault_record *record, struct error *error);
+typedef void record_visitor(void *context, const struct fault_record *record);
 bool journal_each_permanent(const char *folder, int rank, record_visitor *visit, void *context,
                             struct error *error);
 

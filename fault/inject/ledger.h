@@ -49,10 +49,9 @@ void ledger_plan(struct ledger *ledger, const struct fault *fault, bool ahead);
 void ledger_not_injected(struct ledger *ledger, const struct fault *fault, bool final);
 
 /* To inject a fault, call ledger_strike(), then ledger_taint() just before changing each word, and
- * ledger_release() after the last word. They return NULL or false if memory runs out, and the word
- * must then be left alone. */
+ * ledger_release() after the last word. */
 struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault);
-bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
+void ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
                   uint64_t offset);
 void ledger_release(struct ledger *ledger, struct ledger_entry *entry);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "fault/inject/ledger_internal.h"
 
@@ -73,17 +74,8 @@ void ledger_not_injected(struct ledger *ledger, const struct fault *fault, bool 
   count_outcome(ledger, &record);
 }
 
-void *ledger_calloc(struct ledger *ledger, size_t count, size_t size) {
-  void *memory = calloc(count, size);
-  if (!memory)
-    error_set(&ledger->journal.error, CODE_SYSTEM, "out of memory for the ledger");
-  return memory;
-}
-
 static struct ledger_entry *open_entry(struct ledger *ledger, const struct fault_record *record) {
-  struct ledger_entry *entry = ledger_calloc(ledger, 1, sizeof *entry);
-  if (!entry)
-    return NULL;
+  struct ledger_entry *entry = heap_calloc(1, sizeof *entry);
   *entry =
       (struct ledger_entry){.record = *record,
                             .struck_ns = ledger->origin_ns + clock_ns_of(record->history.struck_s),
@@ -99,10 +91,6 @@ struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fa
   struct fault_record record = not_injected(fault);
   record.history.struck_s = clock_seconds(clock_now_ns() - ledger->origin_ns);
   struct ledger_entry *entry = open_entry(ledger, &record);
-  if (!entry) {
-    ledger_not_injected(ledger, fault, true);
-    return NULL;
-  }
   ledger->struck++;
   append_to_journal(ledger, &entry->record, true);
   return entry;

@@ -27,9 +27,6 @@ struct ledger_entry {
   for (__typeof__(LIST_FIRST(list)) item = LIST_FIRST(list), next_ = NULL;                         \
        item && (next_ = LIST_NEXT(item, link), true); item = next_)
 
-/* A calloc() that reports its failure in `journal.error`. */
-void *ledger_calloc(struct ledger *ledger, size_t count, size_t size);
-
 /* The process may die at any moment, so a change that must outlive it is journalled at once. */
 void ledger_journal_if_changed(struct ledger *ledger, struct ledger_entry *entry);
 

@@ -2,6 +2,7 @@
  * to learn whether the word was corrected, detected, overwritten or silently used. */
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/inject/ledger_internal.h"
@@ -50,23 +51,23 @@ static struct shadow_page *find_or_add_shadow(struct ledger *ledger, const struc
                                               uint64_t offset) {
   struct shadow_page ***pages = &ledger->pages[region->id];
   if (!*pages)
-    *pages = ledger_calloc(ledger, divide_up(region->bytes, PAGE_BYTES), sizeof(void *));
-  if (!*pages)
-    return NULL;
+    *pages = heap_calloc(divide_up(region->bytes, PAGE_BYTES), sizeof(void *));
   struct shadow_page **place = &(*pages)[offset / PAGE_BYTES];
-  if (!*place && (*place = ledger_calloc(ledger, 1, sizeof **place))) {
+  if (!*place) {
+    *place = heap_calloc(1, sizeof **place);
     (*place)->place = place;
     LIST_INSERT_HEAD(&ledger->shadows, *place, link);
   }
   return *place;
 }
 
-static struct struck_words *find_or_add_words(struct ledger *ledger, struct shadow_page *shadow,
+static struct struck_words *find_or_add_words(struct shadow_page *shadow,
                                               struct ledger_entry *entry) {
   struct struck_words *words = shadow->faults;
   while (words && words->entry != entry)
     words = words->next;
-  if (!words && (words = ledger_calloc(ledger, 1, sizeof *words))) {
+  if (!words) {
+    words = heap_calloc(1, sizeof *words);
     words->entry = entry;
     words->next = shadow->faults;
     shadow->faults = words;
@@ -82,14 +83,12 @@ static bool is_struck(const struct shadow_page *shadow, uint64_t offset) {
   return words != NULL;
 }
 
-bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
+void ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struct region *region,
                   uint64_t offset) {
   struct shadow_page *shadow = find_or_add_shadow(ledger, region, offset);
-  struct struck_words *words = shadow ? find_or_add_words(ledger, shadow, entry) : NULL;
-  if (!words)
-    return false;
+  struct struck_words *words = find_or_add_words(shadow, entry);
   if (words->states[ledger_slot(offset)])
-    return true;
+    return;
   uint8_t *original = shadow->original + offset % PAGE_BYTES;
   if (!is_struck(shadow, offset)) {
     memcpy(original, word_at(region, offset).data, region->code->word_bytes);
@@ -105,7 +104,6 @@ bool ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
   }
   words->states[ledger_slot(offset)] = WORD_STRUCK;
   words->count++;
-  return true;
 }
 
 uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *region,

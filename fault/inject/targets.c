@@ -1,8 +1,8 @@
 #include "fault/inject/targets.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -17,10 +17,9 @@ static uint64_t allowed_in(const struct targets *targets, const struct extent *e
   return values.end - values.first;
 }
 
-static bool count_places(const struct targets *targets, const struct partition *partition, int rank,
-                         enum region_id region, uint64_t *places, struct error *error) {
+static uint64_t count_places(const struct targets *targets, const struct partition *partition,
+                             int rank, enum region_id region) {
   const struct fault_spec *spec = targets->spec;
-  *places = 0;
   /* A process fault is equally likely on any rank. Its region only says which loads it waits
    * for. */
   const struct mesh *mesh = &partition->shards.mesh;
@@ -36,16 +35,15 @@ static bool count_places(const struct targets *targets, const struct partition *
   if ((named >= 0 && named != rank) ||
       (in_weights && partition_weights_writer(partition, rank) != rank) ||
       (wanted >= 0 && wanted != (int)region))
-    return true;
+    return 0;
   if (region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)
-    return true;
+    return 0;
   rank %= mesh_ranks(mesh);
+  if (targets_are_values(targets))
+    return extents_count(partition, rank, region, targets->values);
   /* Check bits are the same share of every region, so they do not change the proportions. */
-  *places = partition_region_bytes(partition, rank, region);
-  if (fault_is_of_process(spec->kind))
-    *places = min_u64(*places, 1);
-  return !targets_are_values(targets) ||
-         extents_count(partition, rank, region, targets->values, places, error);
+  uint64_t bytes = partition_region_bytes(partition, rank, region);
+  return fault_is_of_process(spec->kind) ? min_u64(bytes, 1) : bytes;
 }
 
 static bool find_tensor(struct targets *targets, const struct model *model, struct error *error) {
@@ -94,16 +92,10 @@ bool targets_build(struct targets *targets, const struct fault_spec *spec,
                       ranks - 1);
   if (spec->tensor[0] && !find_tensor(targets, partition->model, error))
     return false;
-  targets->ends = calloc(targets->cells, sizeof *targets->ends);
-  if (!targets->ends)
-    return fail_memory(error);
+  targets->ends = heap_calloc(targets->cells, sizeof *targets->ends);
   uint64_t total = 0;
   for (size_t cell = 0; cell < targets->cells; cell++) {
-    uint64_t places = 0;
-    if (!count_places(targets, partition, (int)(cell / REGION_COUNT), cell % REGION_COUNT, &places,
-                      error))
-      return false;
-    total += places;
+    total += count_places(targets, partition, (int)(cell / REGION_COUNT), cell % REGION_COUNT);
     targets->ends[cell] = total;
   }
   return total > 0 || refuse_empty(spec, partition, error);

@@ -37,8 +37,6 @@ static void send_active_deltas(void *context, struct span updated, struct region
       int share = i / parts.count;
       int owned = parts.first + i % parts.count;
       struct am_message *message = am_create(&cache->am, AM_DELTA, part.bytes);
-      if (!message)
-        return;
       message->subject =
           (uint64_t)(segment * MAX_STRIPE_SHARES + share) * OWNED_REGIONS + (uint64_t)owned;
       message->offset = part.offset - whole.offset;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 
 /* How far a rank had got with the step's update. */
@@ -186,15 +187,13 @@ bool replace_ranks(struct ladder *ladder, struct redundancy *redundancy, bool ne
       .redundancy = redundancy, .stripes = ladder->stripes, .ladder = ladder, .comm = comm};
   uint64_t start_ns = clock_now_ns();
   *replacement = (struct replacement){0};
-  survey.ranks = calloc((size_t)comm->ranks, sizeof *survey.ranks);
-  bool allocated = comm_agree(comm, survey.ranks || fail_memory(error), error);
-  if (allocated && survey.ranks)
-    reconcile(&survey, needs_state, replacement);
+  survey.ranks = heap_calloc((size_t)comm->ranks, sizeof *survey.ranks);
+  reconcile(&survey, needs_state, replacement);
   free(survey.ranks);
   replacement->phases_ns[PHASE_FETCH] = clock_now_ns() - start_ns;
   ladder->step = 0; /* the spare has counted no repairs, and all ranks must count alike */
-  if (!allocated || replacement->impossible)
-    return comm_agree(comm, allocated, error);
+  if (replacement->impossible)
+    return comm_agree(comm, true, error);
 
   struct repair_report report;
   if (!ladder_repair(ladder, false, &report, error))

@@ -2,6 +2,7 @@
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 #include "memory/device/gpu_driver.h"
 
@@ -43,9 +44,7 @@ static const char *examine(int place, struct gpu_facts *facts) {
 }
 
 static const char *open_queue(const struct gpu_facts *facts, struct gpu_queue **opened) {
-  struct gpu_queue *queue = *opened = calloc(1, sizeof *queue);
-  if (!queue)
-    return "out of memory";
+  struct gpu_queue *queue = *opened = heap_calloc(1, sizeof *queue);
   queue->multiprocessors = facts->multiprocessors;
   cudaError_t status = cudaSuccess;
   if ((status = cudaSetDevice(facts->index)) || (status = (cudaError_t)gpu_kernels_load()) ||

@@ -2,8 +2,9 @@
 
 #include <dirent.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "memory/host/host.h"
@@ -24,7 +25,7 @@ static bool read_counts(const struct edac *edac, const struct edac_source *sourc
 }
 
 /* A source without a label goes by its folder's name. One without counters is left out. */
-static bool add_source(struct edac *edac, const char *folder, bool is_controller) {
+static void add_source(struct edac *edac, const char *folder, bool is_controller) {
   struct edac_source source = {.is_controller = is_controller};
   text_format(source.folder, sizeof source.folder, "%s", folder);
   FILE *label = fopen(path_join(path_join(edac->root.text, folder).text, "dimm_label").text, "re");
@@ -32,30 +33,30 @@ static bool add_source(struct edac *edac, const char *folder, bool is_controller
     text_format(source.label, sizeof source.label, "%s", folder);
   if (label)
     fclose(label);
-  return !read_counts(edac, &source, &source.seen) ||
-         ARRAY_APPEND(edac->sources, edac->count, source);
+  if (read_counts(edac, &source, &source.seen))
+    ARRAY_APPEND(edac->sources, edac->count, source);
 }
 
 /* Adds the controllers under the root, or the DIMMs of one. Some drivers call a DIMM a rank. */
-static bool add_folder(struct edac *edac, const char *folder) {
+static void add_folder(struct edac *edac, const char *folder) {
   DIR *listing = opendir(path_join(edac->root.text, folder).text);
-  bool ok = true;
-  for (const struct dirent *entry = NULL; ok && listing && (entry = readdir(listing));) {
+  for (const struct dirent *entry = NULL; listing && (entry = readdir(listing));) {
     struct path child = path_join(folder, entry->d_name);
-    if (!folder[0] && text_starts_with(entry->d_name, "mc"))
-      ok = add_folder(edac, child.text) && add_source(edac, child.text, true);
-    else if (folder[0] &&
-             (text_starts_with(entry->d_name, "dimm") || text_starts_with(entry->d_name, "rank")))
-      ok = add_source(edac, child.text, false);
+    bool is_controller = !folder[0] && text_starts_with(entry->d_name, "mc");
+    bool is_dimm =
+        text_starts_with(entry->d_name, "dimm") || text_starts_with(entry->d_name, "rank");
+    if (is_controller)
+      add_folder(edac, child.text);
+    if (is_controller || (folder[0] && is_dimm))
+      add_source(edac, child.text, is_controller);
   }
   if (listing)
     closedir(listing);
-  return ok;
 }
 
-bool edac_open(struct edac *edac, const char *root, struct error *error) {
+void edac_open(struct edac *edac, const char *root) {
   *edac = (struct edac){.root = path_join("", root)};
-  return add_folder(edac, "") || fail_memory(error);
+  add_folder(edac, "");
 }
 
 /* A counter that went down was reset, and has counted from zero since. */

@@ -26,7 +26,7 @@ struct edac {
 typedef void edac_listener(void *context, const char *label, struct edac_counts rise);
 
 /* `root` holds the folders mc0, mc1 and so on. */
-bool edac_open(struct edac *edac, const char *root, struct error *error);
+void edac_open(struct edac *edac, const char *root);
 
 /* Reports each DIMM whose counts have risen. A controller is reported only for the part of its rise
  * that its DIMMs do not account for. */

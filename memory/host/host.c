@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "base/heap.h"
 #include "base/hostname.h"
 #include "base/numbers.h"
 #include "base/random.h"
@@ -211,12 +212,12 @@ bool host_bind(int index, int sharers) {
   hwloc_bitmap_t allowed = NULL;
   if (!topology_open(&topology, &allowed))
     return false;
-  hwloc_bitmap_t *shares = calloc((size_t)sharers, sizeof(hwloc_bitmap_t));
-  bool ok = shares && hwloc_topology_restrict(topology, allowed, 0) == 0;
+  hwloc_bitmap_t *shares = heap_calloc((size_t)sharers, sizeof(hwloc_bitmap_t));
+  bool ok = hwloc_topology_restrict(topology, allowed, 0) == 0;
   hwloc_obj_t root = hwloc_get_root_obj(topology);
   ok = ok && hwloc_distrib(topology, &root, 1, shares, (unsigned)sharers, INT_MAX, 0) == 0 &&
        hwloc_set_cpubind(topology, shares[index], HWLOC_CPUBIND_PROCESS) == 0;
-  for (int i = 0; shares && i < sharers; i++)
+  for (int i = 0; i < sharers; i++)
     hwloc_bitmap_free(shares[i]);
   free(shares);
   hwloc_bitmap_free(allowed);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -84,8 +85,8 @@ static bool fill_node(const struct nodes *nodes, const struct arena *arena, uint
                       unsigned node, struct node_share share, struct error *error) {
   uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
   uint64_t sample_every = divide_up(divide_up(bytes, share.period), MAX_SAMPLES);
-  bool ok = (hwloc_bitmap_only(nodes->set, node) == 0 || fail_memory(error)) &&
-            bind_to_set(nodes, arena, error);
+  heap_check(hwloc_bitmap_only(nodes->set, node) == 0 ? nodes->set : NULL);
+  bool ok = bind_to_set(nodes, arena, error);
   for (uint64_t start = share.first, runs = 0; ok && start < bytes; start += share.period, runs++) {
     for (uint64_t at = start; at < min_u64(bytes, start + share.run); at += page_bytes)
       ((volatile uint8_t *)arena->base)[at] = 0;

@@ -10,6 +10,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -88,8 +89,8 @@ static bool read_header(const struct tier_file *file, struct header *header) {
 
 static bool check_blank(const struct tier_file *file, uint64_t at, uint64_t end,
                         struct error *error) {
-  uint8_t *chunk = malloc(HUGE_PAGE_BYTES);
-  bool ok = chunk || fail_memory(error);
+  uint8_t *chunk = heap_malloc(HUGE_PAGE_BYTES);
+  bool ok = true;
   for (; ok && at < end; at += HUGE_PAGE_BYTES) {
     off_t data = file->is_device ? (off_t)at : lseek(file->fd, (off_t)at, SEEK_DATA);
     if (data < 0 && errno == ENXIO) /* the rest is a hole */
@@ -185,8 +186,8 @@ bool tier_file_join(struct tier_file *file, const char *path, const char *host,
 
 /* Zeroes the device from its end, so that the header survives if this is interrupted. */
 static void blank_device(const struct tier_file *file, uint64_t bytes) {
-  uint8_t *zeros = calloc(1, HUGE_PAGE_BYTES);
-  for (uint64_t pages = bytes / HUGE_PAGE_BYTES; zeros && pages > 0; pages--)
+  uint8_t *zeros = heap_calloc(1, HUGE_PAGE_BYTES);
+  for (uint64_t pages = bytes / HUGE_PAGE_BYTES; pages > 0; pages--)
     if (!transfer(file, (pages - 1) * HUGE_PAGE_BYTES, zeros, HUGE_PAGE_BYTES, true))
       break;
   free(zeros);

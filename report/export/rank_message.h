@@ -15,7 +15,7 @@ enum rank_message_kind {
   RANK_MESSAGE_TRAINING, /* the state is in place, and steps have begun */
   RANK_MESSAGE_LOST,     /* a rank on `host` was lost after `seconds` of silence; `text` says how */
   RANK_MESSAGE_ERROR,    /* `code` and `text` give a failure that a relaunch would not cure */
-  RANK_MESSAGE_DEFECT,   /* `text` describes a broken invariant */
+  RANK_MESSAGE_DEFECT,   /* `text` describes a broken invariant, or a lack of memory */
 };
 
 struct rank_message {

@@ -5,7 +5,6 @@
 
 #include "base/numbers.h"
 #include "base/statistics.h"
-#include "base/text.h"
 #include "report/export/log_lines.h"
 #include "report/records/host_verdicts.h"
 #include "report/text/phrase.h"

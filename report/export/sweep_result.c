@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/statistics.h"
 #include "report/export/csv.h"
 #include "report/export/result_status.h"
@@ -73,9 +74,9 @@ static int severity(const json_t *run) {
 }
 
 static json_t *spread_of(const json_t *runs, const char *name) {
-  double *values = calloc(json_array_size(runs) + 1, sizeof *values);
+  double *values = heap_calloc(json_array_size(runs), sizeof *values);
   size_t count = 0;
-  for (size_t i = 0; values && i < json_array_size(runs); i++) {
+  for (size_t i = 0; i < json_array_size(runs); i++) {
     const json_t *run = json_array_get(runs, i);
     values[count] = json_figure_at(json_at(run, "figures"), name);
     /* A run that ended early did a different amount of work, so its figures are left out. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/checkpoint/checkpoint_store.h"
@@ -164,8 +165,8 @@ bool run_folder_read_history(const char *folder, struct run_history *history, st
     return false;
   if (!saved)
     return true;
-  bool ok = run_history_from_json(history, saved, error) &&
-            json_log_read(path_join(folder, STEPS_FILE).text, history->steps_bytes, add_logged_step,
+  run_history_from_json(history, saved);
+  bool ok = json_log_read(path_join(folder, STEPS_FILE).text, history->steps_bytes, add_logged_step,
                           history, error);
   json_decref(saved);
   return ok;
@@ -173,10 +174,8 @@ bool run_folder_read_history(const char *folder, struct run_history *history, st
 
 /* The last published result may be a few seconds behind the saved history and the step log. */
 static void bring_up_to_date(const char *folder, json_t *result) {
-  struct run_history *history = malloc(sizeof *history);
+  struct run_history *history = heap_malloc(sizeof *history);
   struct error ignored;
-  if (!history)
-    return;
   run_history_init(history);
   if (run_folder_read_history(folder, history, &ignored) && history->identity)
     result_set_history(result, history);

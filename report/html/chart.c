@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "report/export/csv.h"
@@ -36,14 +36,12 @@ static double limit_to_float(double value) {
   return fabs(value) <= FLT_MAX ? value : NAN;
 }
 
-void chart_add(struct chart *chart, struct chart_series *series, struct chart_point point) {
+void chart_add(struct chart_series *series, struct chart_point point) {
   double *drawn[] = {&point.from, &point.x, &point.y, &point.low, &point.high};
   for (size_t i = 0; i < COUNT_OF(drawn); i++)
     *drawn[i] = limit_to_float(*drawn[i]);
-  if (isnan(series->style == STYLE_HLINE ? point.y : point.x))
-    return;
-  if (!ARRAY_APPEND(series->points, series->count, point))
-    chart->out_of_memory = true;
+  if (!isnan(series->style == STYLE_HLINE ? point.y : point.x))
+    ARRAY_APPEND(series->points, series->count, point);
 }
 
 struct chart_series *chart_add_downsampled(struct chart *chart, const char *name,
@@ -57,7 +55,7 @@ struct chart_series *chart_add_downsampled(struct chart *chart, const char *name
     point.from = bin->from;
     if (style == STYLE_EVENTS)
       point.y = point.low = point.high = NAN;
-    chart_add(chart, series, point);
+    chart_add(series, point);
   }
   return series;
 }
@@ -66,7 +64,7 @@ struct chart_series *chart_add_single(struct chart *chart, const char *name,
                                       enum series_style style, enum chart_colour colour, double x,
                                       double y) {
   struct chart_series *series = chart_add_series(chart, name, style, colour);
-  chart_add(chart, series, chart_point(x, y));
+  chart_add(series, chart_point(x, y));
   return series;
 }
 
@@ -85,7 +83,7 @@ double chart_add_row(struct chart *chart, const char *label, const char *note) {
 void chart_add_bar(struct chart *chart, struct chart_series *series, const char *label,
                    double value, double extra) {
   double row = chart_add_row(chart, label, quantity_show(value, chart->y.quantity).text);
-  chart_add(chart, series, chart_ranged(row, value, NAN, NAN, extra));
+  chart_add(series, chart_ranged(row, value, NAN, NAN, extra));
 }
 
 void chart_add_stack(struct chart *chart, const char *label, const char *note, const json_t *values,
@@ -93,7 +91,7 @@ void chart_add_stack(struct chart *chart, const char *label, const char *note, c
   double row = chart_add_row(chart, label, note);
   for (size_t i = 0; i < chart->series_count; i++) {
     double value = json_figure_at(values, chart->series[i].name);
-    chart_add(chart, &chart->series[i], chart_ranged(row, value / divisor, NAN, NAN, value));
+    chart_add(&chart->series[i], chart_ranged(row, value / divisor, NAN, NAN, value));
   }
 }
 

@@ -79,12 +79,11 @@ struct chart {
   size_t series_count;
   struct chart_row rows[CHART_ROWS];
   size_t row_count, rows_left_out;
-  bool out_of_memory;
 };
 
 struct chart_series *chart_add_series(struct chart *chart, const char *name,
                                       enum series_style style, enum chart_colour colour);
-void chart_add(struct chart *chart, struct chart_series *series, struct chart_point point);
+void chart_add(struct chart_series *series, struct chart_point point);
 
 /* Adds a series with a point for each bin: its mean, its extremes and, in `extra`, its count. */
 struct chart_series *chart_add_downsampled(struct chart *chart, const char *name,
@@ -117,6 +116,6 @@ void chart_put_csv(FILE *out, const struct chart *chart);
 
 /* Widths in pixels. A narrow chart's text is 7 points high when printed 3.3 inches wide. */
 enum { CHART_NARROW = 480, CHART_WIDE = 1040 };
-bool chart_put_svg(FILE *out, const struct chart *chart, int width);
+void chart_put_svg(FILE *out, const struct chart *chart, int width);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "report/html/escape.h"
 #include "report/html/svg_canvas.h"
 
@@ -100,19 +101,17 @@ static void find_extents(struct canvas *canvas, const struct chart *chart) {
   }
 }
 
-bool chart_put_svg(FILE *out, const struct chart *chart, int width) {
+void chart_put_svg(FILE *out, const struct chart *chart, int width) {
   char *body = NULL;
   size_t bytes = 0;
-  struct canvas canvas = {.out = open_memstream(&body, &bytes), .width = width};
-  if (!canvas.out)
-    return false;
+  struct canvas canvas = {.out = heap_check(open_memstream(&body, &bytes)), .width = width};
   for (size_t i = 0; i < chart->series_count; i++)
     canvas.counts[chart->series[i].style]++;
   find_extents(&canvas, chart);
   canvas.top = put_legend(canvas.out, chart, width);
   double height =
       ceil(chart->x.title ? chart_draw_xy(&canvas, chart) : chart_draw_bars(&canvas, chart));
-  bool ok = fclose(canvas.out) == 0;
+  heap_close_stream(canvas.out);
   fprintf(out,
           "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%.0f\" "
           "viewBox=\"0 0 %d %.0f\" role=\"img\" font-size=\"%d\" fill=\"#1a1a1a\" "
@@ -121,7 +120,6 @@ bool chart_put_svg(FILE *out, const struct chart *chart, int width) {
   escape_put_markup(out, "<title>%s</title><desc>%s</desc>", chart->title.text,
                     chart->caption.text);
   fprintf(out, "\n<rect width=\"%d\" height=\"%.0f\" fill=\"#fff\"/>\n%s</svg>\n", width, height,
-          ok ? body : "");
+          body);
   free(body);
-  return ok;
 }

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "report/html/escape.h"
 
 enum { MOST_TABLE_ROWS = 500 };
@@ -51,11 +52,9 @@ static FILE *enter_grid(struct web_page *page, const char *grid) {
   return page->out;
 }
 
-bool page_begin(struct web_page *page, const char *kind, const char *folder, struct error *error) {
+void page_begin(struct web_page *page, const char *kind, const char *folder) {
   *page = (struct web_page){.figures = json_object(), .grid = ""};
-  page->out = open_memstream(&page->html, &page->html_bytes);
-  if (!page->out)
-    return fail_memory(error);
+  page->out = heap_check(open_memstream(&page->html, &page->html_bytes));
   fputs("<!DOCTYPE html>\n" PAGE_MARK "\n<html lang=\"en\"><head><meta charset=\"utf-8\"/>\n"
         "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\"/>\n"
         "<meta http-equiv=\"Content-Security-Policy\" "
@@ -64,18 +63,16 @@ bool page_begin(struct web_page *page, const char *kind, const char *folder, str
   escape_put_markup(page->out, "<title>trainmem %s: %s</title>", kind, folder);
   fprintf(page->out, "\n<style>\n%s</style></head><body>\n", style);
   escape_put_markup(page->out, "<header>trainmem %s: %s</header>", kind, folder);
-  return true;
 }
 
-bool page_end(struct web_page *page, struct error *error) {
+void page_end(struct web_page *page) {
   fputs("<footer>Measured figures were timed or computed during the run, counted figures are exact "
         "counts that the program kept, and modelled figures come from a formula. n/a means not "
         "available. GB is 10<sup>9</sup> bytes. Written by trainmem " TRAINMEM_VERSION
         ".</footer></body></html>\n",
         enter_grid(page, ""));
-  bool ok = fclose(page->out) == 0 && !page->out_of_memory;
+  heap_close_stream(page->out);
   page->out = NULL;
-  return ok || fail_memory(error);
 }
 
 void page_free(struct web_page *page) {
@@ -120,19 +117,19 @@ void page_tile(struct web_page *page, const char *label, const char *value, enum
                     value, small.text);
 }
 
-/* Returns the chart as the contents of an SVG or CSV file, or NULL if memory runs out. */
+/* Returns the chart as the contents of an SVG or CSV file. */
 static json_t *export_text(const struct chart *chart, bool as_svg) {
   char *text = NULL;
   size_t bytes = 0;
-  FILE *out = open_memstream(&text, &bytes);
-  if (!out)
-    return NULL;
-  if (as_svg)
+  FILE *out = heap_check(open_memstream(&text, &bytes));
+  if (as_svg) {
     fputs("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n" PAGE_MARK "\n", out);
-  else
+    chart_put_svg(out, chart, CHART_NARROW);
+  } else {
     chart_put_csv(out, chart);
-  bool drawn = !as_svg || chart_put_svg(out, chart, CHART_NARROW);
-  json_t *contents = fclose(out) == 0 && drawn ? json_string_nocheck(text) : NULL;
+  }
+  heap_close_stream(out);
+  json_t *contents = json_string_nocheck(text);
   free(text);
   return contents;
 }
@@ -150,31 +147,29 @@ static struct phrase name_figure(const struct web_page *page, const struct chart
 
 /* A wide figure is drawn at both widths, and CSS picks one. Scaling it down would make its text
  * unreadable. */
-static bool put_figure(struct web_page *page, const struct chart *chart) {
+static void put_figure(struct web_page *page, const struct chart *chart) {
   struct phrase name = name_figure(page, chart);
   json_t *files =
       json_pack("{so so}", "svg", export_text(chart, true), "csv", export_text(chart, false));
-  if (json_object_set_new(page->figures, name.text, files) != 0)
-    return false;
+  json_object_set_new(page->figures, name.text, files);
   FILE *out = enter_grid(page, "figures");
   fprintf(out, "<figure id=\"%s\"%s>", name.text, chart->wide ? " class=\"wide\"" : "");
   escape_put_markup(out, "<h3>%s</h3>", chart->title.text);
-  bool ok = chart_put_svg(out, chart, CHART_NARROW);
+  chart_put_svg(out, chart, CHART_NARROW);
   if (chart->wide) {
     fputs("<div>", out);
-    ok = ok && chart_put_svg(out, chart, CHART_WIDE);
+    chart_put_svg(out, chart, CHART_WIDE);
     fputs("</div>", out);
   }
   escape_put_markup(out, "<figcaption>%s</figcaption></figure>\n", chart->caption.text);
-  return ok;
 }
 
 bool page_chart(struct web_page *page, struct chart *chart) {
   bool shown = chart_has_data(chart);
   if (chart->rows_left_out)
     phrase_append(&chart->caption, " %zu more rows are left out.", chart->rows_left_out);
-  if (chart->out_of_memory || (shown && !put_figure(page, chart)))
-    page->out_of_memory = true;
+  if (shown)
+    put_figure(page, chart);
   chart_free(chart);
   return shown;
 }

@@ -1,6 +1,5 @@
 /* Builds a report in memory: one self-contained HTML page, and each of its figures as SVG and CSV.
- * All text given to these functions is escaped, and no part of the page grows without bound.
- * Running out of memory is remembered, and makes page_end() fail. */
+ * All text given to these functions is escaped, and no part of the page grows without bound. */
 #ifndef REPORT_HTML_PAGE_H
 #define REPORT_HTML_PAGE_H
 
@@ -16,12 +15,11 @@ struct web_page {
   size_t html_bytes;
   json_t *figures;  /* maps each figure's name to the contents of its files, as {svg, csv} */
   const char *grid; /* the CSS class of the open grid of tiles or figures, or "" */
-  bool out_of_memory;
 };
 
-/* The struct must stay at its address. Free the page even if this fails. */
-bool page_begin(struct web_page *page, const char *kind, const char *folder, struct error *error);
-bool page_end(struct web_page *page, struct error *error); /* `html` is valid after this */
+/* The struct must stay at its address.  */
+void page_begin(struct web_page *page, const char *kind, const char *folder);
+void page_end(struct web_page *page); /* `html` is valid after this */
 void page_free(struct web_page *page);
 
 enum tone { TONE_GOOD, TONE_DOUBTFUL, TONE_BAD };

@@ -35,7 +35,7 @@ static void put_totals(struct web_page *page, const json_t *result,
   json_object_foreach(json_at(result, measure->key), name, share) {
     struct shown count = quantity_show(json_figure_at(share, "count"), QUANTITY_COUNT);
     double row = chart_add_row(&chart, name, count.text);
-    chart_add(&chart, series, share_point(row, share, json_figure_at(result, measure->total)));
+    chart_add(series, share_point(row, share, json_figure_at(result, measure->total)));
   }
   page_chart(page, &chart);
 }
@@ -56,7 +56,7 @@ static void add_group(struct chart *chart, const json_t *group,
   double row =
       chart_add_row(chart, json_text_at(group, "name"), quantity_show(trials, QUANTITY_COUNT).text);
   for (struct chart_series *one = chart->series; one < chart->series + chart->series_count; one++)
-    chart_add(chart, one, share_point(row, json_at(shares, one->name), trials));
+    chart_add(one, share_point(row, json_at(shares, one->name), trials));
 }
 
 static void put_grouped(struct web_page *page, json_t *result, const struct trial_measure *measure,

@@ -98,9 +98,9 @@ static void put_host_speeds(struct web_page *page, const json_t *hosts) {
   for (size_t i = 0; i < json_array_size(sorted); i++) {
     const json_t *host = json_array_get(sorted, i);
     double row = chart_add_row(&chart, json_text_at(host, "name"), json_text_at(host, "verdict"));
-    chart_add(&chart, busy, chart_point(row, json_figure_at(host, "gbps")));
+    chart_add(busy, chart_point(row, json_figure_at(host, "gbps")));
     if (isfinite(json_figure_at(host, "gbps")))
-      chart_add(&chart, ceiling, chart_point(row, json_figure_at(host, "ceiling_gbps")));
+      chart_add(ceiling, chart_point(row, json_figure_at(host, "ceiling_gbps")));
   }
   json_decref(sorted);
   page_chart(page, &chart);

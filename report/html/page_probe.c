@@ -127,9 +127,8 @@ static void put_curves(struct web_page *page, const json_t *result, const struct
         chart_add_series(&chart, curves->names[name], STYLE_MARKERS, (enum chart_colour)name);
     struct phrase path = phrase_format("%s%s", curves->names[name], curves->suffix);
     for (size_t i = 0; i < count; i++)
-      chart_add(&chart, series,
-                chart_point(json_figure_at(json_array_get(list, i), curves->x_path),
-                            json_figure_at(json_array_get(list, i), path.text)));
+      chart_add(series, chart_point(json_figure_at(json_array_get(list, i), curves->x_path),
+                                    json_figure_at(json_array_get(list, i), path.text)));
   }
   if (curves->with_theory)
     add_theory(&chart, result, STYLE_HLINE, NAN);

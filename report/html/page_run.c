@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "report/html/pages.h"
 
@@ -142,9 +143,8 @@ static void put_recovery_times(struct web_page *page, const json_t *rungs) {
     double median = json_figure_at(rung, "p50_s");
     struct phrase note = phrase_from_json(rung, "×{count:count}");
     double row = chart_add_row(&chart, json_text_at(rung, "rung"), note.text);
-    chart_add(&chart, series,
-              chart_ranged(row, median, median, json_figure_at(rung, "max_s"),
-                           json_figure_at(rung, "count")));
+    chart_add(series, chart_ranged(row, median, median, json_figure_at(rung, "max_s"),
+                                   json_figure_at(rung, "count")));
   }
   page_chart(page, &chart);
 }
@@ -250,9 +250,7 @@ static void put_run(struct web_page *page, const char *folder, json_t *result,
 }
 
 bool page_of_run(struct web_page *page, const char *folder, json_t *result, struct error *error) {
-  struct time_series *log = calloc(1, sizeof *log);
-  if (!log)
-    return fail_memory(error);
+  struct time_series *log = heap_calloc(1, sizeof *log);
   bool ok = time_series_read(log, folder, result, error);
   if (ok)
     put_run(page, folder, result, log);

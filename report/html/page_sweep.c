@@ -130,7 +130,7 @@ static void add_series(struct chart *chart, const struct sweep_view *view, const
     double at = i < chart->row_count ? (double)i : NAN;
     if (view->axis.title)
       at = number_of(value_at(view, i), view->axis.quantity);
-    chart_add(chart, series,
+    chart_add(series,
               chart_ranged(at, json_figure_at(spread, "median"), json_figure_at(spread, "min"),
                            json_figure_at(spread, "max"), json_figure_at(spread, "count")));
   }

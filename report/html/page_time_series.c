@@ -115,7 +115,7 @@ static bool add_stage(struct chart *chart, const json_t *stage, double origin_us
     double start_us = json_figure_at(operation, "ts") - origin_us;
     double end_us = start_us + json_figure_at(operation, "dur");
     if (kind >= 0)
-      chart_add(chart, &chart->series[kind],
+      chart_add(&chart->series[kind],
                 chart_ranged(row, json_figure_at(operation, "args.microbatch"), start_us / 1e6,
                              end_us / 1e6, json_figure_at(operation, "args.chunk")));
   }

@@ -53,8 +53,7 @@ static bool holds(const struct contents *contents, const char *kind) {
 
 static bool compose(struct web_page *page, const struct contents *contents, const char *folder,
                     struct error *error) {
-  if (!page_begin(page, contents->kind, folder, error))
-    return false;
+  page_begin(page, contents->kind, folder);
   if (holds(contents, "sweep"))
     page_of_sweep(page, contents->result);
   if (holds(contents, "campaign"))
@@ -63,7 +62,8 @@ static bool compose(struct web_page *page, const struct contents *contents, cons
     return false;
   if (contents->probe && !page_of_probe(page, contents->probe, error))
     return fail_within(error, "%s: ", path_join(folder, PROBE_FILE).text);
-  return page_end(page, error);
+  page_end(page);
+  return true;
 }
 
 /* Whether an earlier report wrote this file. A CSV has no room for a mark, so its header tells. */

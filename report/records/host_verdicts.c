@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 
 void hosts_begin_launch(struct run_record *run) {
@@ -75,10 +76,8 @@ static bool mark_dead_hosts(struct run_history *history, const struct relaunch_i
     int index = find_host(history, name);
     if (index < 0)
       index = run_history_host(history, name);
-    if (index >= 0) {
-      any_new |= !history->hosts[index].dead;
-      history->hosts[index].dead = true;
-    }
+    any_new |= !history->hosts[index].dead;
+    history->hosts[index].dead = true;
   }
   return any_new;
 }
@@ -149,13 +148,12 @@ static int descending(const void *left, const void *right) {
  * out.
  */
 static double median_gbps(const struct run_history *history) {
-  double *all = calloc(history->host_count + 1, sizeof *all);
+  double *all = heap_calloc(history->host_count, sizeof *all);
   size_t count = 0;
-  for (size_t i = 0; all && i < history->host_count; i++)
+  for (size_t i = 0; i < history->host_count; i++)
     if (history->hosts[i].gbps > 0)
       all[count++] = history->hosts[i].gbps;
-  if (count)
-    qsort(all, count, sizeof *all, descending);
+  qsort(all, count, sizeof *all, descending);
   double median = count ? all[(count - 1) / 2] : NAN;
   free(all);
   return median;

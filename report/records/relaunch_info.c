@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/json.h"
 #include "base/text.h"
 
-bool relaunch_info_add_dead_host(struct relaunch_info *info, const char *name) {
+void relaunch_info_add_dead_host(struct relaunch_info *info, const char *name) {
   struct dead_host host;
   text_format(host.name, sizeof host.name, "%s", name);
-  return ARRAY_APPEND(info->dead_hosts, info->dead_host_count, host);
+  ARRAY_APPEND(info->dead_hosts, info->dead_host_count, host);
 }
 
 char *relaunch_info_format(const struct relaunch_info *info) {

@@ -13,14 +13,13 @@ struct relaunch_info {
   double noticed_unix_s; /* when the loss was noticed */
   struct dead_host {
     char name[256];
-  } *dead_hosts; /* every host that the supervisor has left out so far */
+  } * dead_hosts; /* every host that the supervisor has left out so far */
   size_t dead_host_count;
 };
 
-/* Returns false if memory ran out. */
-bool relaunch_info_add_dead_host(struct relaunch_info *info, const char *name);
+void relaunch_info_add_dead_host(struct relaunch_info *info, const char *name);
 
-/* Returns the value for --relaunch, which the caller frees, or NULL if memory ran out. */
+/* Returns the value for --relaunch, which the caller frees. */
 char *relaunch_info_format(const struct relaunch_info *info);
 
 /* Reads the value of --relaunch, and returns whether this launch is a relaunch. If it is not, the

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -38,13 +38,10 @@ int run_history_host(struct run_history *history, const char *name) {
   for (size_t i = history->host_count; i-- > 0;)
     if (strcmp(history->hosts[i].name, name) == 0)
       return (int)i;
-  struct host_record *grown = array_grow(history->hosts, history->host_count, sizeof *grown);
-  if (!grown)
-    return -1;
-  history->hosts = grown;
-  grown[history->host_count] = (struct host_record){.gbps = NAN, .ceiling_gbps = NAN};
-  text_format(grown[history->host_count].name, sizeof grown->name, "%s", name);
-  return (int)history->host_count++;
+  struct host_record host = {.gbps = NAN, .ceiling_gbps = NAN};
+  text_format(host.name, sizeof host.name, "%s", name);
+  ARRAY_APPEND(history->hosts, history->host_count, host);
+  return (int)history->host_count - 1;
 }
 
 void run_history_add_warning(struct run_history *history, const char *text) {

@@ -1,6 +1,6 @@
 /* All that is known of a run, over every launch: its state, from which ranks decide, and its
- * statistics, which are only reported. Each rank keeps a copy, so the history outlives any one rank.
- * Rank 0 saves it as journal/books.json, and each checkpoint holds it too.
+ * statistics, which are only reported. Each rank keeps a copy, so the history outlives any one
+ * rank. Rank 0 saves it as journal/books.json, and each checkpoint holds it too.
  *
  * A rollback takes back only `state.steps` and `stats.kept`. Everything else still happened. */
 #ifndef REPORT_RECORDS_RUN_HISTORY_H
@@ -90,9 +90,9 @@ struct run_stats {
   double started_unix_s; /* of the first launch; 0 if that is not known */
   struct kept_steps kept;
   struct step_record last;
-  uint64_t stopped_trials;      /* that a signal ended, and not a loss */
-  uint64_t unattributed_losses; /* under per-host, deaths that no one host could be blamed for */
-  bool has_untimed_gap;         /* time has passed that no rank's stopwatch saw */
+  uint64_t stopped_trials;         /* that a signal ended, and not a loss */
+  uint64_t unattributed_losses;    /* under per-host, deaths that no one host could be blamed for */
+  bool has_untimed_gap;            /* time has passed that no rank's stopwatch saw */
   long double sums[COUNTER_COUNT]; /* of struct counters, over all ranks; index with COUNTER() */
   double scrub_s, scrub_passes, stall_s;
   double pipeline_busy_s, pipeline_s; /* summed over workers */
@@ -145,10 +145,10 @@ void run_history_free(struct run_history *history);
 void run_record_free(struct run_record *run);
 
 json_t *run_history_to_json(const struct run_history *history);
-bool run_history_from_json(struct run_history *history, const json_t *object, struct error *error);
+void run_history_from_json(struct run_history *history, const json_t *object);
 void kept_from_json(struct kept_steps *kept, const json_t *history);
 
-/* Returns the index of a host, which is added if it is new, or -1 without memory. */
+/* Returns the index of a host, which is added if it is new. */
 int run_history_host(struct run_history *history, const char *name);
 
 void run_history_add_warning(struct run_history *history, const char *text);

@@ -1,10 +1,10 @@
 /* The run's history as JSON. Each bind function both reads and writes, so that one list of keys
  * serves both directions. A missing key reads as zero, so a later version may add keys without a
  * new format. The keys are format 1's, and some differ from the members' names. */
+#include "base/heap.h"
 #include "report/records/run_history.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
@@ -345,22 +345,16 @@ static void derive_state(struct run_state *state, const struct run_stats *stats)
     state->checkpoints.median_stall_ns = histogram_percentile(&checkpoints->stall_ns, 0.5);
 }
 
-bool run_history_from_json(struct run_history *history, const json_t *object, struct error *error) {
-  size_t hosts = json_array_size(json_at(object, "hosts"));
-  size_t marks = json_array_size(json_at(object, "marks"));
+void run_history_from_json(struct run_history *history, const json_t *object) {
   run_history_free(history);
   run_history_init(history);
-  history->hosts =
-      calloc(2 * hosts + 1, sizeof *history->hosts); /* as array_grow() would leave it */
-  history->marks = calloc(marks + 1, sizeof *history->marks);
-  if (!history->hosts || !history->marks)
-    return fail_memory(error);
-  history->host_count = hosts;
-  history->mark_count = marks;
+  for (size_t i = 0; i < json_array_size(json_at(object, "hosts")); i++)
+    ARRAY_APPEND(history->hosts, history->host_count, (struct host_record){0});
+  history->mark_count = json_array_size(json_at(object, "marks"));
+  history->marks = heap_calloc(history->mark_count, sizeof *history->marks);
   bind_history((struct binder){(json_t *)object, true}, history);
   history->stats.series.width_ns = max_u64(1, history->stats.series.width_ns);
   derive_state(&history->state, &history->stats);
-  return true;
 }
 
 void kept_from_json(struct kept_steps *kept, const json_t *history) {

@@ -94,10 +94,8 @@ bool ceiling_measure(const struct job *job, struct gpu *gpu, struct comm *comm, 
   struct arena arena = {0};
   uint64_t bytes = buffer_bytes(job, gpu, comm);
   arena_alloc(&arena, bytes, 1);
-  bool ok = kernel_timer_open(&timer, job->cluster, comm, error);
-  if (ok)
-    ok = device->map(&arena, job->scenario->huge_pages, error);
-  ok = comm_agree(comm, ok, error);
+  kernel_timer_open(&timer, job->cluster, comm);
+  bool ok = comm_agree(comm, device->map(&arena, job->scenario->huge_pages, error), error);
   if (ok)
     *gbps = mixed_rate(job, &timer, gpu, arena.base, bytes);
   device->unmap(&arena);

@@ -3,28 +3,27 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 
-static bool allocate(struct cluster *cluster, int ranks, int hosts, struct error *error) {
+static void allocate(struct cluster *cluster, int ranks, int hosts) {
   *cluster = (struct cluster){.ranks = ranks,
-                              .hosts = calloc((size_t)hosts, sizeof *cluster->hosts),
-                              .host_of = calloc((size_t)ranks, sizeof *cluster->host_of),
+                              .hosts = heap_calloc((size_t)hosts, sizeof *cluster->hosts),
+                              .host_of = heap_calloc((size_t)ranks, sizeof *cluster->host_of),
                               .cpu_sharer_index =
-                                  calloc((size_t)ranks, sizeof *cluster->cpu_sharer_index)};
-  return (cluster->hosts && cluster->host_of && cluster->cpu_sharer_index) || fail_memory(error);
+                                  heap_calloc((size_t)ranks, sizeof *cluster->cpu_sharer_index)};
 }
 
-bool cluster_assume_local(struct cluster *cluster, int ranks, struct error *error) {
+void cluster_assume_local(struct cluster *cluster, int ranks) {
   struct cluster_host local = {.ranks = ranks};
   host_examine(&local.facts);
-  return cluster_assume_hosts(cluster, &local, ranks, ranks, error);
+  cluster_assume_hosts(cluster, &local, ranks, ranks);
 }
 
-bool cluster_assume_hosts(struct cluster *cluster, const struct cluster_host *like, int ranks,
-                          int ranks_per_host, struct error *error) {
+void cluster_assume_hosts(struct cluster *cluster, const struct cluster_host *like, int ranks,
+                          int ranks_per_host) {
   int hosts = (ranks + ranks_per_host - 1) / ranks_per_host;
-  if (!allocate(cluster, ranks, hosts, error))
-    return false;
+  allocate(cluster, ranks, hosts);
   cluster->host_count = hosts;
   cluster->cpu_sharers = ranks_per_host;
   for (int rank = 0; rank < ranks; rank++) {
@@ -34,7 +33,6 @@ bool cluster_assume_hosts(struct cluster *cluster, const struct cluster_host *li
     host->ranks++;
     host->gpu_bytes += like->gpu_bytes / (uint64_t)like->ranks;
   }
-  return true;
 }
 
 static void add_rank(struct cluster *cluster, int rank, const struct host_facts *facts) {
@@ -53,13 +51,10 @@ static void add_rank(struct cluster *cluster, int rank, const struct host_facts 
 
 bool cluster_discover(struct cluster *cluster, struct comm *comm, int spares, struct error *error) {
   struct host_facts mine;
-  struct host_facts *all = calloc((size_t)comm->ranks, sizeof *all);
+  struct host_facts *all = heap_calloc((size_t)comm->ranks, sizeof *all);
   host_examine(&mine);
-  bool ok = allocate(cluster, comm->ranks, comm->ranks, error) && (all || fail_memory(error));
-  bool all_ok = comm_agree(comm, ok, error);
-  ok = ok && all_ok;
-  if (ok)
-    ok = comm_allgather(comm, &mine, all, sizeof mine);
+  allocate(cluster, comm->ranks, comm->ranks);
+  bool ok = comm_allgather(comm, &mine, all, sizeof mine);
   for (int rank = 0; ok && rank < comm->ranks; rank++) {
     bool shares = rank < comm->ranks - spares && strcmp(all[rank].name, mine.name) == 0 &&
                   all[rank].allowed_id == mine.allowed_id;
@@ -106,13 +101,10 @@ static void divide_gpu_memory(struct cluster *cluster, const struct gpu_facts *a
 
 bool cluster_find_gpus(struct cluster *cluster, struct comm *comm, int spares,
                        struct error *error) {
-  struct gpu_facts *all = calloc((size_t)cluster->ranks, sizeof *all);
-  bool ok =
-      (all || fail_memory(error)) &&
-      (gpu_find(local_rank(cluster, comm->rank), &cluster->gpu, error) ||
-       fail_within(error, "on %s, ", cluster->hosts[cluster->host_of[comm->rank]].facts.name));
-  bool all_ok = comm_agree(comm, ok, error);
-  ok = ok && all_ok;
+  struct gpu_facts *all = heap_calloc((size_t)cluster->ranks, sizeof *all);
+  bool ok = gpu_find(local_rank(cluster, comm->rank), &cluster->gpu, error) ||
+            fail_within(error, "on %s, ", cluster->hosts[cluster->host_of[comm->rank]].facts.name);
+  ok = comm_agree(comm, ok, error);
   if (ok)
     ok = comm_allgather(comm, &cluster->gpu, all, sizeof *all);
   if (ok)

@@ -28,12 +28,12 @@ struct cluster {
 };
 
 /* Assumes that all ranks will run on this machine. */
-bool cluster_assume_local(struct cluster *cluster, int ranks, struct error *error);
+void cluster_assume_local(struct cluster *cluster, int ranks);
 
 /* Assumes ranks that fill one host after another. Each host has the memory of `like`, and as much
- * GPU memory for each rank. Call cluster_free() even on failure. */
-bool cluster_assume_hosts(struct cluster *cluster, const struct cluster_host *like, int ranks,
-                          int ranks_per_host, struct error *error);
+ * GPU memory for each rank. */
+void cluster_assume_hosts(struct cluster *cluster, const struct cluster_host *like, int ranks,
+                          int ranks_per_host);
 
 /* Assumes that the ranks will share this machine's GPUs. False if it has none. */
 bool cluster_assume_gpus(struct cluster *cluster);

@@ -1,8 +1,8 @@
 /* Opens the entries of a job's fault list, and warns of those that are unlikely to strike. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 #include "run/job/job.h"
 #include "workload/analysis/traffic.h"
@@ -123,9 +123,7 @@ static void warn_of_log(struct job *job, size_t entry) {
 bool job_open_faults(struct job *job, struct error *error) {
   const struct scenario *scenario = job->scenario;
   const struct fault_spec *late = NULL; /* there may be thousands, so only the first is named */
-  job->sources = calloc(scenario->fault_count + 1, sizeof *job->sources);
-  if (!job->sources)
-    return fail_memory(error);
+  job->sources = heap_calloc(scenario->fault_count, sizeof *job->sources);
   for (size_t i = 0; i < scenario->fault_count; i++) {
     job->source_count++; /* a source that fails to open must be freed too */
     if (!fault_source_open(&job->sources[i], &scenario->faults[i], &job->partition, &job->dram,

@@ -1,8 +1,8 @@
 #include "run/job/job_layout.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 
 enum { DEFAULT_STRIPE = 8 };
@@ -49,9 +49,7 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
   const struct scenario *scenario = job->scenario;
   job->model = (struct model){0};
   job->partition = (struct partition){0};
-  job->group_of = calloc((size_t)job->members, sizeof *job->group_of);
-  if (!job->group_of)
-    return fail_memory(error);
+  job->group_of = heap_calloc((size_t)job->members, sizeof *job->group_of);
   for (int rank = 0; rank < job->members; rank++)
     job->group_of[rank] =
         scenario->group > 0 ? (int)(rank / scenario->group) : job->cluster->host_of[rank];
@@ -86,8 +84,10 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
                     "each chunk needs a layer, and the model has %" PRIu64
                     " for each stage; use no more chunks than that",
                     layers / scenario->stages);
-  return model_build(&job->model, shape, error) && check_scale(job, error) &&
-         partition_build(&job->partition, &job->model, &options, error);
+  if (!model_build(&job->model, shape, error) || !check_scale(job, error))
+    return false;
+  partition_build(&job->partition, &job->model, &options);
+  return true;
 }
 
 static bool exchange_in_training(const struct shard_map *shards, struct place a, struct place b) {

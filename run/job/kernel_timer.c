@@ -4,18 +4,17 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 
-bool kernel_timer_open(struct kernel_timer *timer, const struct cluster *cluster, struct comm *comm,
-                       struct error *error) {
+void kernel_timer_open(struct kernel_timer *timer, const struct cluster *cluster,
+                       struct comm *comm) {
   size_t ranks = (size_t)cluster->ranks, hosts = (size_t)cluster->host_count;
   *timer = (struct kernel_timer){.cluster = cluster,
                                  .comm = comm,
-                                 .ranks = calloc(ranks, sizeof *timer->ranks),
-                                 .hosts = calloc(hosts, sizeof *timer->hosts),
-                                 .totals = calloc(hosts, sizeof *timer->totals)};
-  bool ok = (timer->ranks && timer->hosts && timer->totals) || fail_memory(error);
-  return comm_agree(comm, ok, error);
+                                 .ranks = heap_calloc(ranks, sizeof *timer->ranks),
+                                 .hosts = heap_calloc(hosts, sizeof *timer->hosts),
+                                 .totals = heap_calloc(hosts, sizeof *timer->totals)};
 }
 
 void kernel_timer_close(struct kernel_timer *timer) {

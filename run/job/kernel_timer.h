@@ -22,9 +22,8 @@ struct kernel_timer {
   struct kernel_sample *totals; /* the sums of the hosts' samples, which the caller may zero */
 };
 
-/* Collective: every rank must call it. Close the timer either way. */
-bool kernel_timer_open(struct kernel_timer *timer, const struct cluster *cluster, struct comm *comm,
-                       struct error *error);
+void kernel_timer_open(struct kernel_timer *timer, const struct cluster *cluster,
+                       struct comm *comm);
 void kernel_timer_close(struct kernel_timer *timer);
 
 /* Collective: every rank must call it. Runs the kernel for at least one pass and `least_ns`, and

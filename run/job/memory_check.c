@@ -88,16 +88,14 @@ static bool find_stages(struct layout *layout, int workers) {
   uint64_t most =
       min_u64(max_u64(1, job->model.shape.layers / scenario->chunks), (uint64_t)workers);
   struct cluster cluster;
-  struct error ignored;
   layout->ranks = workers + (int)(scenario->servers + scenario->spares);
   layout->stages = scenario->stages;
-  bool ok =
-      cluster_assume_hosts(&cluster, layout->like, layout->ranks, layout->ranks_per_host, &ignored);
+  cluster_assume_hosts(&cluster, layout->like, layout->ranks, layout->ranks_per_host);
   cluster.gpus_shared = job->cluster->gpus_shared;
-  while (ok && layout->stages <= most && !layout_fits(layout, &cluster))
+  while (layout->stages <= most && !layout_fits(layout, &cluster))
     layout->stages *= 2;
   cluster_free(&cluster);
-  return ok && layout->stages <= most;
+  return layout->stages <= most;
 }
 
 /* Tries as many workers as the job has stages, doubled as often as it takes to fit. If the largest

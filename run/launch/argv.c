@@ -5,20 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
+
 static void append_owned(struct argv *words, char *word) {
-  char **items = word ? realloc(words->items, (words->count + 2) * sizeof *items) : NULL;
-  if (!items) {
-    free(word);
-    words->failed = true;
-    return;
-  }
-  words->items = items;
-  items[words->count++] = word;
-  items[words->count] = NULL;
+  words->items = heap_realloc(words->items, words->count + 2, sizeof *words->items);
+  words->items[words->count++] = heap_check(word);
+  words->items[words->count] = NULL;
 }
 
 void argv_add(struct argv *words, const char *word) {
-  append_owned(words, word ? strdup(word) : NULL);
+  append_owned(words, strdup(word));
 }
 
 void argv_add_pair(struct argv *words, const char *first, const char *second) {
@@ -36,7 +32,6 @@ void argv_add_format(struct argv *words, const char *format, ...) {
 }
 
 void argv_add_all(struct argv *words, const struct argv *more) {
-  words->failed |= more->failed;
   for (size_t i = 0; i < more->count; i++)
     argv_add(words, more->items[i]);
 }

@@ -1,20 +1,16 @@
-/* A growing list of strings, usually a command line. It owns copies of its words. Running out of
- * memory is remembered in `failed`, so that it need be checked only once, before the line is used.
- */
+/* A growing list of strings, usually a command line. It owns copies of its words. */
 #ifndef RUN_LAUNCH_ARGV_H
 #define RUN_LAUNCH_ARGV_H
 
 #include <stddef.h>
 
-#include "base/error.h"
+#include "base/text.h"
 
 struct argv {
   char **items; /* NULL-terminated, unless the list is empty */
   size_t count;
-  bool failed;
 };
 
-/* A NULL word stands for an allocation that failed, and sets `failed`. */
 void argv_add(struct argv *words, const char *word);
 void argv_add_pair(struct argv *words, const char *first, const char *second);
 void argv_add_format(struct argv *words, const char *format, ...) PRINTF_LIKE(2);

@@ -188,7 +188,7 @@ bool child_start(struct child *child, struct event_loop *loop, const struct argv
     argv_add_format(&words, "%d", options->orphan_signal);
   }
   argv_add_all(&words, command);
-  bool ok = words.failed ? fail_memory(error) : spawn(child, words.items, error);
+  bool ok = spawn(child, words.items, error);
   argv_free(&words);
   return ok;
 }

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/array.h"
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -39,8 +39,8 @@ static struct hostlist_entry *mention_host(struct hostlist *hostlist, const char
       hostlist->hosts[i].mentions++;
       return &hostlist->hosts[i];
     }
-  bool added = ARRAY_APPEND(hostlist->hosts, hostlist->count, entry) || fail_memory(error);
-  return added ? &hostlist->hosts[hostlist->count - 1] : NULL;
+  ARRAY_APPEND(hostlist->hosts, hostlist->count, entry);
+  return &hostlist->hosts[hostlist->count - 1];
 }
 
 /* Reads "a,b:4,c:*". A bare name is one slot, unless the list only picks from a hostfile. */
@@ -101,8 +101,6 @@ bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct e
   struct mpi_settings *settings = &hostlist->settings;
   *hostlist = (struct hostlist){0};
   mpi_settings_parse(settings, words, 0);
-  if (settings->words.failed)
-    return fail_memory(error);
   if (settings->traits & TRAIT_PINS_RANKS)
     return fail_input(error, "%s ties ranks to hosts", settings->pinning_option);
   const struct argv *lists = &settings->host_lists, *files = &settings->hostfiles;
@@ -190,9 +188,7 @@ static bool ping_round(struct pinger *pinger, struct error *error) {
 
 bool hostlist_ping(struct hostlist *hostlist, struct event_loop *loop, const struct mpirun *mpirun,
                    uint64_t timeout_ns, struct error *error) {
-  struct pinger *pinger = calloc(1, sizeof *pinger + hostlist->count * sizeof(enum reply));
-  if (!pinger)
-    return fail_memory(error);
+  struct pinger *pinger = heap_calloc(1, sizeof *pinger + hostlist->count * sizeof(enum reply));
   pinger->hostlist = hostlist;
   pinger->loop = loop;
   pinger->mpirun = mpirun;
@@ -255,9 +251,7 @@ static bool assign_slots(const struct hostlist *hostlist, struct rank_layout *ra
 static char *format_hosts(const struct hostlist *hostlist, const uint64_t *slots, bool as_file) {
   char *text = NULL;
   size_t bytes = 0;
-  FILE *stream = open_memstream(&text, &bytes);
-  if (!stream)
-    return NULL;
+  FILE *stream = heap_check(open_memstream(&text, &bytes));
   for (size_t i = 0; i < hostlist->count; i++) {
     const char *name = hostlist->hosts[i].name;
     if (slots[i] > 0 && as_file)
@@ -265,7 +259,7 @@ static char *format_hosts(const struct hostlist *hostlist, const uint64_t *slots
     else if (slots[i] > 0)
       fprintf(stream, "%s%s:%" PRIu64, ftell(stream) > 0 ? "," : "", name, slots[i]);
   }
-  fclose(stream);
+  heap_close_stream(stream);
   return text;
 }
 
@@ -279,9 +273,7 @@ static bool write_hostfile(const char *name, const char *text, struct error *err
 
 bool hostlist_rewrite(const struct hostlist *hostlist, struct rank_layout *rank_layout,
                       const char *file, struct argv *out, struct error *error) {
-  uint64_t *slots = calloc(hostlist->count, sizeof *slots);
-  if (!slots)
-    return fail_memory(error);
+  uint64_t *slots = heap_calloc(hostlist->count, sizeof *slots);
   bool as_file = hostlist->in_file && file[0];
   argv_add_all(out, &hostlist->settings.others);
   if (assign_slots(hostlist, rank_layout, slots))
@@ -290,9 +282,7 @@ bool hostlist_rewrite(const struct hostlist *hostlist, struct rank_layout *rank_
     argv_add(out, "--oversubscribe");
   char *hosts = format_hosts(hostlist, slots, as_file);
   argv_add_pair(out, as_file ? "--hostfile" : "--host", as_file ? file : hosts);
-  bool ok = (hosts && !out->failed) || fail_memory(error);
-  if (ok && as_file)
-    ok = write_hostfile(file, hosts, error);
+  bool ok = !as_file || write_hostfile(file, hosts, error);
   free(hosts);
   free(slots);
   return ok;

@@ -161,9 +161,6 @@ static void add_options(struct mpi_settings *settings, const struct argv *words)
   for (size_t i = 0; i < words->count;)
     i += add_option(settings, words->items + i, words->count - i);
   argv_add_all(&settings->words, words);
-  settings->words.failed |= settings->host_lists.failed || settings->hostfiles.failed ||
-                            settings->placement.failed || settings->others.failed ||
-                            settings->parameters.failed || settings->parameter_files.failed;
 }
 
 void mpi_settings_parse(struct mpi_settings *settings, const struct argv *words,
@@ -265,7 +262,6 @@ void mpi_settings_read_config(struct mpi_settings *settings, const char *const *
   read_named_files(&config);
   settings->config_traits = config.traits;
   settings->traits |= config.traits;
-  settings->words.failed |= config.words.failed || config.parameter_files.failed;
   mpi_settings_free(&config);
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 #include "report/export/result_status.h"
 #include "run/launch/launch.h"
@@ -11,15 +12,12 @@
 /* A result travels as lines of "@COMMAND+ PIECE", and a last line of "@COMMAND PIECE". */
 enum { RESULT_PIECE_BYTES = 2048, TIMEOUT_S = 30 };
 
-static bool send_result(const char *command, const json_t *result, struct error *error) {
-  char *text = json_dumps(result, JSON_STYLE | JSON_COMPACT | JSON_ENSURE_ASCII);
-  if (!text)
-    return fail_memory(error);
+static void send_result(const char *command, const json_t *result) {
+  char *text = heap_check(json_dumps(result, JSON_STYLE | JSON_COMPACT | JSON_ENSURE_ASCII));
   for (size_t at = 0, length = strlen(text); at < length; at += RESULT_PIECE_BYTES)
     printf("@%s%s %.*s\n", command, at + RESULT_PIECE_BYTES < length ? "+" : "", RESULT_PIECE_BYTES,
            text + at);
   free(text);
-  return true;
 }
 
 static bool fail_without_result(const struct mpi_tool *tool, const struct launch *launch,
@@ -41,11 +39,9 @@ static bool launch_for_result(const struct mpi_tool *tool, struct launch *launch
                               const struct argv *words, json_t **result, struct error *error) {
   char *text = NULL;
   size_t length = 0;
-  launch->result = open_memstream(&text, &length);
-  if (!launch->result)
-    return fail_memory(error);
+  launch->result = heap_check(open_memstream(&text, &length));
   bool ok = launch_run(launch, words, error) && launch_check_reports(launch, error);
-  fclose(launch->result);
+  heap_close_stream(launch->result);
   if (ok && launch->result_complete)
     *result = json_loads(text, JSON_DISABLE_EOF_CHECK, NULL);
   free(text);
@@ -118,9 +114,8 @@ static int report(struct rank_process *process) {
   const struct tool_rank *rank = process->context;
   if (!process->console.relayed)
     return show_result(rank->tool, process->arguments, rank->result);
-  struct error error;
-  bool sent = send_result(process->arguments->command, rank->result, &error);
-  return sent ? CODE_OK : console_error(&process->console, &error);
+  send_result(process->arguments->command, rank->result);
+  return CODE_OK;
 }
 
 int mpi_tool_rank_main(const struct mpi_tool *tool, const struct arguments *arguments) {

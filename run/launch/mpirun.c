@@ -28,7 +28,7 @@ bool mpirun_split(const char *mpi_args, struct argv *words, struct error *error)
   if (argv_contains(words, "-output-file"))
     return fail_input(error, "--mpi-args: the ranks report to trainmem on their standard output, "
                              "so it cannot go to files; redirect trainmem's own");
-  return !words->failed || fail_memory(error);
+  return true;
 }
 
 /* The default is the mpirun of the MPI that trainmem was built with, if that is still installed. */

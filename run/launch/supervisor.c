@@ -67,8 +67,8 @@ static void add_relaunch_arguments(struct argv *words, const struct supervisor *
   const struct hostlist *hostlist = &supervisor->hostlist;
   struct relaunch_info info = supervisor->loss;
   for (size_t i = 0; i < hostlist->count; i++)
-    if (hostlist->hosts[i].dead && !relaunch_info_add_dead_host(&info, hostlist->hosts[i].name))
-      words->failed = true;
+    if (hostlist->hosts[i].dead)
+      relaunch_info_add_dead_host(&info, hostlist->hosts[i].name);
   char *text = relaunch_info_format(&info);
   argv_add(words, "--ranks");
   argv_add_format(words, "%d", supervisor->ranks);
@@ -224,7 +224,7 @@ static void move_to_live_hosts(struct supervisor *supervisor, struct error *erro
                    hostlist_rewrite(hostlist, &rank_layout, hostfile.text, &words, error);
   if (!rewritten) { /* with no folder yet, or a full disk, a --host list will do */
     argv_free(&words);
-    words.failed = !hostlist_rewrite(hostlist, &rank_layout, "", &words, error);
+    hostlist_rewrite(hostlist, &rank_layout, "", &words, error);
   }
   struct mpirun moved = mpirun_with_words(&supervisor->mpirun, &words);
   mpirun_free(&supervisor->mpirun);
@@ -327,10 +327,11 @@ static bool preflight(struct supervisor *supervisor, struct run_history *history
     tier_capacity_reclaim(scenario);
   else
     scenario->isa = -1;
-  struct cluster cluster = {0};
+  struct cluster cluster;
   struct job job = {0};
-  bool ok = cluster_assume_local(&cluster, arguments->ranks, error);
-  if (ok && local && scenario->device == DEVICE_CUDA && !cluster_assume_gpus(&cluster))
+  cluster_assume_local(&cluster, arguments->ranks);
+  bool ok = true;
+  if (local && scenario->device == DEVICE_CUDA && !cluster_assume_gpus(&cluster))
     ok = fail_key(scenario, "device", error, "%s", cluster.no_gpu.message);
   ok = ok && job_prepare(&job, scenario, &cluster, error) && job_check_tokens(&job, error) &&
        (!local || (tier_capacity_check(&job, 0, error) && memory_check_job(&job, error))) &&

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/stop_signal.h"
 #include "base/text.h"
@@ -121,10 +122,8 @@ static void free_campaign(struct rank *rank) {
 }
 
 static bool start_output(struct rank *rank, struct error *error) {
-  struct campaign *campaign = rank->campaign = calloc(1, sizeof *campaign);
+  struct campaign *campaign = rank->campaign = heap_calloc(1, sizeof *campaign);
   const char *folder = rank->output.folder.text;
-  if (!campaign)
-    return fail_memory(error);
   bool resumed = run_folder_holds_campaign(folder);
   bool ok = (!resumed || run_folder_read_result(folder, &campaign->earlier, error)) &&
             json_log_open(&campaign->log, path_join(folder, TRIALS_FILE).text, error) &&
@@ -193,9 +192,7 @@ static bool run_trial(struct rank *rank, uint64_t number, uint64_t reference_dig
   run->ending = ENDING_FAILED;
   if (!setup_initial_state(rank, &run->error))
     return false;
-  bool opened = injector_open(&rank->injector, &faults, &run->error);
-  if (!comm_agree(rank->world, opened, &run->error))
-    return false;
+  injector_open(&rank->injector, &faults);
   run->ending = ENDING_NONE;
   train(rank);
   bool completed = run->ending == ENDING_COMPLETED;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "comm/transport/gpu_transport.h"
@@ -45,9 +46,7 @@ static bool share_history(struct rank *rank) {
   /* Nothing is overwritten until all has come. If the source dies first, another must serve. */
   size_t records_bytes = ranks * sizeof *run->ranks;
   size_t counters_bytes = ranks * sizeof *run->counters;
-  uint8_t *tables = malloc(records_bytes + counters_bytes);
-  if (!tables)
-    return fail_memory(&world->error);
+  uint8_t *tables = heap_malloc(records_bytes + counters_bytes);
   memcpy(tables, run->ranks, records_bytes);
   memcpy(tables + records_bytes, run->counters, counters_bytes);
   json_t *history = is_source ? run_history_to_json(&run->history) : NULL;
@@ -56,7 +55,7 @@ static bool share_history(struct rank *rank) {
   if (comm_ok(world) && !is_source) {
     memcpy(run->ranks, tables, records_bytes);
     memcpy(run->counters, tables + records_bytes, counters_bytes);
-    run_history_from_json(&run->history, history, &world->error);
+    run_history_from_json(&run->history, history);
   }
   free(tables);
   json_decref(history);
@@ -100,10 +99,10 @@ static void join(struct rank *rank) {
   /* With several NUMA nodes, the dead rank's CPUs may be far from the memory that we have. */
   if (rank->scenario.bind && rank->record.host.numa_nodes == 1)
     rank->record.bound = cluster_bind(&rank->cluster, rank->world->rank);
-  bool ok = setup_engine(rank, &error) &&
-            loader_start(&rank->engine.loader, state->steps + 1 - state->trial_base, &error);
+  setup_engine(rank);
+  bool ok = loader_start(&rank->engine.loader, state->steps + 1 - state->trial_base, &error);
   if (ok && dead->edac_read && dead->host_index == rank->record.host_index)
-    ok = edac_open(&rank->monitor.edac, rank->scenario.edac.text, &error);
+    edac_open(&rank->monitor.edac, rank->scenario.edac.text);
   stopwatch_start(&rank->engine.watch);
   if (!ok) {
     rank->world->error = error;
@@ -130,10 +129,8 @@ static void record_death(struct rank *rank, int dead, double detected_s) {
  * began. Returns whether the death interrupted a restore. */
 static bool compare_states(struct rank *rank, enum rank_state mine, double detected_s) {
   struct run_record *run = &rank->run;
-  enum rank_state *states = calloc((size_t)run->rank_count, sizeof *states);
+  enum rank_state *states = heap_calloc((size_t)run->rank_count, sizeof *states);
   bool any_restoring = false;
-  if (!states)
-    return fail_memory(&rank->world->error);
   comm_allgather(rank->world, &mine, states, sizeof mine);
   for (int other = 0; comm_ok(rank->world) && other < run->rank_count; other++) {
     if (states[other] == RANK_RESTORING)

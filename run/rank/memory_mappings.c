@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "comm/transport/gpu_transport.h"
@@ -197,11 +198,9 @@ static bool map_writers_files(struct mapping *mapping, const struct shared_files
 
 static bool share_weights(struct mapping *mapping, struct error *error) {
   struct comm *world = mapping->world;
-  struct shared_files *all = calloc((size_t)world->ranks, sizeof *all);
-  bool ok = comm_agree(world, all || fail_memory(error), error);
-  if (ok)
-    ok = comm_allgather(world, &mapping->shared_files, all, sizeof *all);
-  if (ok && all && mapping->sharing == SHARING_READER)
+  struct shared_files *all = heap_calloc((size_t)world->ranks, sizeof *all);
+  bool ok = comm_allgather(world, &mapping->shared_files, all, sizeof *all);
+  if (ok && mapping->sharing == SHARING_READER)
     ok = map_writers_files(mapping, all, error);
   free(all);
   return comm_agree(world, ok, error);
@@ -240,9 +239,7 @@ bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct 
 }
 
 bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm) {
-  bool *peers = calloc((size_t)job->members, sizeof *peers);
-  if (!peers)
-    return fail_memory(&comm_world(comm)->error);
+  bool *peers = heap_calloc((size_t)job->members, sizeof *peers);
   job_layout_peers(job, comm->rank, peers);
   bool ok = gpu_transport_connect(comm, &mappings->gpu, &mappings->arenas.wire, peers);
   free(peers);

@@ -79,8 +79,8 @@ static bool open_injector(struct rank *rank, const json_t *past_faults, struct e
   struct injector_options options = setup_injector_options(rank);
   options.already_injected = (struct already_injected){
       rank->run.history.marked_step, marked_clock_ns(rank), json_at(past_faults, "ids")};
-  return injector_open(&rank->injector, &options, error) &&
-         injector_reload_permanent(&rank->injector, rank_path(rank, JOURNAL_FOLDER).text, error);
+  injector_open(&rank->injector, &options);
+  return injector_reload_permanent(&rank->injector, rank_path(rank, JOURNAL_FOLDER).text, error);
 }
 
 /* Collective: if any process is new, returns what the journals hold beyond their marks. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/stop_signal.h"
 #include "base/text.h"
 #include "comm/transport/gpu_transport.h"
@@ -167,11 +168,7 @@ int rank_main(const struct arguments *arguments, const struct run_kind *kind,
                                               .host_name = host_name,
                                               .record_failure = record_failure,
                                               .disconnect = disconnect};
-  struct rank *rank = calloc(1, sizeof *rank);
-  if (!rank) {
-    struct console console = arguments_console(arguments);
-    return console_error(&console, &(struct error){CODE_SYSTEM, "out of memory"});
-  }
+  struct rank *rank = heap_calloc(1, sizeof *rank);
   rank->kind = kind;
   rank->process =
       (struct rank_process){.arguments = arguments, .program = &program, .context = rank};

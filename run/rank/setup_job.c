@@ -54,11 +54,12 @@ static bool read_history(struct rank *rank, struct error *error) {
 
 /* Collective. */
 static bool share_history(struct rank *rank, struct error *error) {
+  (void)error;
   struct run_history *history = &rank->run.history;
   json_t *saved = history->identity ? run_history_to_json(history) : NULL;
   bool ok = comm_broadcast_json(rank->world, &saved, 0);
   if (ok && saved)
-    ok = run_history_from_json(history, saved, error);
+    run_history_from_json(history, saved);
   json_decref(saved);
   return ok;
 }
@@ -85,8 +86,6 @@ static bool record_hosts(struct rank *rank, struct error *error) {
   for (int host = 0; host < cluster->host_count; host++) {
     const char *name = cluster->hosts[host].facts.name;
     int index = run_history_host(history, name);
-    if (index < 0)
-      return fail_memory(error);
     if (resumes_burn_in && index >= (int)known)
       return fail_input(
           error,

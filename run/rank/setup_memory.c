@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "comm/transport/gpu_transport.h"
 #include "memory/sigbus.h"
 #include "run/job/bandwidth_ceiling.h"
@@ -31,38 +32,32 @@ static bool measure_ceilings(struct rank *rank, struct error *error) {
   if (!rank->kind->timed || ceilings_are_known(rank))
     return true;
   double mine = NAN;
-  double *all = calloc((size_t)cluster->ranks, sizeof *all);
-  bool ok = comm_agree(rank->world, all || fail_memory(error), error);
-  if (ok)
-    ok = ceiling_measure(&rank->job, rank->mappings.arenas.gpu, rank->world, &mine, error);
+  double *all = heap_calloc((size_t)cluster->ranks, sizeof *all);
+  bool ok = ceiling_measure(&rank->job, rank->mappings.arenas.gpu, rank->world, &mine, error);
   if (ok)
     ok = comm_allgather(rank->world, &mine, all, sizeof mine);
-  for (int other = 0; ok && all && other < cluster->ranks; other++)
+  for (int other = 0; ok && other < cluster->ranks; other++)
     if (all[other] > 0)
       host_record_of(rank, cluster->host_of[other])->ceiling_gbps = all[other];
   free(all);
   return ok;
 }
 
-static bool allocate_records(struct rank *rank, struct error *error) {
+static void allocate_records(struct rank *rank) {
   struct run_record *run = &rank->run;
   struct status_exchange *exchange = &rank->exchange;
-  bool asynchronous = rank->job.partition.delivery.asynchronous;
   size_t ranks = (size_t)rank->world->ranks - rank->scenario.spares;
   run->rank_count = (int)ranks;
   run->per_host = job_is_per_host(&rank->job);
   run->slow_below = rank->scenario.slow_below;
-  run->ranks = calloc(ranks, sizeof *run->ranks);
-  run->counters = calloc(ranks, sizeof *run->counters);
-  exchange->statuses = calloc(ranks, sizeof *exchange->statuses);
-  exchange->events = aligned_alloc(
-      _Alignof(struct message), sizeof(struct message) + MONITOR_MAX_EVENTS * sizeof(struct event));
-  rank->ctx.async = asynchronous ? async_create() : NULL;
-  if (!run->ranks || !run->counters || !exchange->statuses || !exchange->events ||
-      (asynchronous && !rank->ctx.async))
-    return fail_memory(error);
+  run->ranks = heap_calloc(ranks, sizeof *run->ranks);
+  run->counters = heap_calloc(ranks, sizeof *run->counters);
+  exchange->statuses = heap_calloc(ranks, sizeof *exchange->statuses);
+  exchange->events =
+      heap_check(aligned_alloc(_Alignof(struct message),
+                               sizeof(struct message) + MONITOR_MAX_EVENTS * sizeof(struct event)));
+  rank->ctx.async = rank->job.partition.delivery.asynchronous ? async_create() : NULL;
   *exchange->events = (struct message){0};
-  return true;
 }
 
 /* Points the step's context, the error monitor and the profiler at the parts of the rank. */
@@ -110,13 +105,12 @@ static void allocate_engine(struct rank *rank) {
   rank->profiler.model_first_step = rank->scenario.row_model == ROW_MODEL_FIRST;
 }
 
-bool setup_engine(struct rank *rank, struct error *error) {
+void setup_engine(struct rank *rank) {
   const struct partition *partition = &rank->job.partition;
   const struct extents *owned = &rank->extents[REGION_MASTER];
   int member = rank->ctx.comm->rank;
   for (enum region_id region = 0; region < REGION_COUNT; region++)
-    if (!extents_list(&rank->extents[region], partition, member, region, error))
-      return false;
+    extents_list(&rank->extents[region], partition, member, region);
   rank->ctx.state = (struct train_state){
       .model = &rank->job.model,
       .memory = &rank->engine.memory,
@@ -135,7 +129,6 @@ bool setup_engine(struct rank *rank, struct error *error) {
   record->directory_bytes = budget.directory_bytes;
   record->state_bytes = job_is_on_gpu(&rank->job) ? 0 : budget.state_bytes;
   record->scrub_pass_bytes = rank->engine.scrubber.total_bytes;
-  return true;
 }
 
 bool setup_connect_gpus(struct rank *rank) {
@@ -165,16 +158,17 @@ bool setup_memory(struct rank *rank, struct error *error) {
     if (!comm_split(world, rank->job.members, &rank->host_comm))
       return false;
   }
-  if (!comm_agree(world, allocate_records(rank, error), error))
-    return false;
+  allocate_records(rank);
   connect_parts(rank);
   if (!mappings_map(&rank->mappings, &rank->job, world, error))
     return false;
 
-  bool ok = is_spare || setup_engine(rank, error);
-  if (ok && !is_spare && cluster_is_first_on_host(cluster, world->rank))
-    ok = edac_open(&rank->monitor.edac, rank->scenario.edac.text, error);
-  if (!comm_agree(world, ok, error))
+  if (!is_spare)
+    setup_engine(rank);
+  if (!is_spare && cluster_is_first_on_host(cluster, world->rank))
+    edac_open(&rank->monitor.edac, rank->scenario.edac.text);
+  /* The ranks go on together, however long each took to set up. */
+  if (!comm_agree(world, true, error))
     return false;
   if (spares)
     comm_reserve_spares(world, spares);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/stop_signal.h"
 #include "report/records/host_verdicts.h"
@@ -139,10 +140,10 @@ static void mark_journals(struct rank *rank) {
   size_t count = (size_t)partition_all_ranks(&rank->job.partition);
   if (history->mark_count != count || history->marked_launch != history->state.launch) {
     free(history->marks);
-    history->marks = calloc(count, sizeof *history->marks);
-    history->mark_count = history->marks ? count : 0;
+    history->marks = heap_calloc(count, sizeof *history->marks);
+    history->mark_count = count;
   }
-  for (int other = 0; history->marks && other < rank->run.rank_count; other++)
+  for (int other = 0; other < rank->run.rank_count; other++)
     history->marks[rank_fault_number(rank, other)] = rank->exchange.statuses[other].step.mark;
   history->marked_step = history->state.steps;
   history->marked_launch = history->state.launch;
@@ -208,10 +209,9 @@ static void record_step(struct rank *rank, uint64_t useful_bytes) {
 static void describe_loss(const struct rank *rank, struct error *error) {
   const struct state_loss *loss = &rank->ctx.loss;
   int world_rank = rank->world->rank - rank->ctx.comm->rank + loss->rank;
-  const struct tensor *tensor = NULL;
   struct extents extents;
-  if (extents_list(&extents, &rank->job.partition, loss->rank, loss->span.region, error))
-    tensor = extents_find(&extents, loss->span.offset)->tensor;
+  extents_list(&extents, &rank->job.partition, loss->rank, loss->span.region);
+  const struct tensor *tensor = extents_find(&extents, loss->span.offset)->tensor;
   extents_free(&extents);
   error_set(error, CODE_UNRECOVERABLE,
             "step %" PRIu64 ": rank %d on %s lost %s%s%s within the %" PRIu64
@@ -301,11 +301,7 @@ void status_collect_records(struct rank *rank) {
   run->spares_left = world->spares;
 
   /* A gather that a death cuts short must not leave the records half written. */
-  struct rank_record *records = calloc((size_t)run->rank_count, sizeof *records);
-  if (!records) {
-    error_set(&world->error, CODE_SYSTEM, "out of memory");
-    return;
-  }
+  struct rank_record *records = heap_calloc((size_t)run->rank_count, sizeof *records);
   if (comm_allgather(world, &rank->record, records, sizeof *records)) {
     memcpy(run->ranks, records, (size_t)run->rank_count * sizeof *records);
     rank->exchange.count++;

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/array.h"
 #include "base/builtin_files.h"
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -45,7 +45,8 @@ static bool append_fault(struct scenario *scenario, struct error *error) {
                       MAX_FAULT_SPECS);
   struct fault_spec spec = {0};
   options_reset(&fault_options, &spec);
-  return ARRAY_APPEND(scenario->faults, scenario->fault_count, spec) || fail_memory(error);
+  ARRAY_APPEND(scenario->faults, scenario->fault_count, spec);
+  return true;
 }
 
 /* Applies "faults.N" or "faults.N.KEY". N may be one past the last entry, which adds an entry. */

@@ -1,8 +1,8 @@
 #include "run/step/async_step.h"
 
-#include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/stop_signal.h"
 #include "fault/inject/injector.h"
@@ -49,7 +49,7 @@ static bool is_server(const struct step_ctx *ctx) {
 }
 
 struct async_progress *async_create(void) {
-  return calloc(1, sizeof(struct async_progress));
+  return heap_calloc(1, sizeof(struct async_progress));
 }
 
 void async_reset(struct step_ctx *ctx) {
@@ -106,11 +106,8 @@ static void on_barrier_request(void *context, const struct am_message *message) 
 
 static void request_barrier(struct step_ctx *ctx) {
   struct am_endpoint *am = &ctx->engine->cache.am;
-  for (int other = 0; !ctx->async->barrier_requested && other < ctx->comm->ranks; other++) {
-    struct am_message *message = am_create(am, AM_SYNC_REQUEST, 0);
-    if (message)
-      am_send(am, message, other);
-  }
+  for (int other = 0; !ctx->async->barrier_requested && other < ctx->comm->ranks; other++)
+    am_send(am, am_create(am, AM_SYNC_REQUEST, 0), other);
   ctx->async->barrier_requested = true;
 }
 

@@ -19,7 +19,7 @@ struct async_limits {
   uint64_t report_every_ns; /* the longest burst, unless it has made too few steps */
 };
 
-/* Returns NULL without memory. The caller frees the result with free(). */
+/* The caller frees the result with free(). */
 struct async_progress *async_create(void);
 
 /* Forgets the unreported steps, after the state has been set to the engine's step. It does nothing

@@ -1,6 +1,13 @@
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "base/arena.h"
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/histogram.h"
+#include "base/invariant.h"
 #include "base/units.h"
 #include "base/yaml_document.h"
 #include "tests/support/support.h"
@@ -224,10 +231,46 @@ static void an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped(void **stat
     arena_unmap(&arenas[i]);
 }
 
-RUN_TESTS(TEST(reads_sizes_as_people_type_them), TEST(reads_times_counts_and_rates),
-          TEST(percentiles_are_within_one_percent), TEST(random_floats_depend_only_on_their_index),
-          TEST(lost_work_is_charged_to_recovery), TEST(messages_are_safe_to_print),
-          TEST(reads_aliases_merges_and_pythons_json), TEST(reads_a_file_however_it_was_saved),
-          TEST(keeps_the_text_of_values), TEST(refuses_what_would_lose_a_value),
-          TEST(refuses_documents_past_the_limits),
+static void print_failure(void *prefix, const struct error *failure) {
+  fprintf(stderr, "%s%s\n", (const char *)prefix, failure->message);
+  _exit((int)failure->code);
+}
+
+/* Returns what a child process says when it asks for more memory than its limit allows. */
+static const char *message_without_memory(bool has_handler, size_t count, size_t item_bytes) {
+  int status = 0;
+  pid_t child = fork();
+  if (child == 0) {
+    if (!freopen("stderr.txt", "w", stderr) || setvbuf(stderr, NULL, _IONBF, 0) != 0 ||
+        setrlimit(RLIMIT_AS, &(struct rlimit){GIB, GIB}) != 0)
+      _exit(99);
+    if (has_handler)
+      invariant_set_handler(print_failure, "handled: ");
+    free(heap_realloc(NULL, count, item_bytes));
+    _exit(0);
+  }
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_true(WIFEXITED(status));
+  assert_int_equal(WEXITSTATUS(status), CODE_SYSTEM);
+  return read_text("stderr.txt", NULL);
+}
+
+static void running_out_of_memory_ends_the_process(void **state) {
+  free(heap_malloc(0));
+  free(heap_realloc(heap_calloc(0, 8), 0, 8));
+#ifdef __SANITIZE_ADDRESS__
+  skip(); /* the sanitizer ends the process itself */
+#endif
+  assert_string_equal(message_without_memory(false, 4, GIB), "trainmem: out of memory\n");
+  assert_string_equal(message_without_memory(true, 4, GIB), "handled: out of memory\n");
+  assert_string_equal(message_without_memory(true, SIZE_MAX / 2 + 2, 2),
+                      "handled: out of memory\n");
+}
+
+RUN_TESTS(TEST(running_out_of_memory_ends_the_process), TEST(reads_sizes_as_people_type_them),
+          TEST(reads_times_counts_and_rates), TEST(percentiles_are_within_one_percent),
+          TEST(random_floats_depend_only_on_their_index), TEST(lost_work_is_charged_to_recovery),
+          TEST(messages_are_safe_to_print), TEST(reads_aliases_merges_and_pythons_json),
+          TEST(reads_a_file_however_it_was_saved), TEST(keeps_the_text_of_values),
+          TEST(refuses_what_would_lose_a_value), TEST(refuses_documents_past_the_limits),
           TEST(an_arena_ends_on_a_whole_huge_page_wherever_it_is_mapped))

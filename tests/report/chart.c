@@ -123,7 +123,9 @@ static void text_stays_text_in_metrics_and_a_campaigns_tables(void **state) {
 
 static const char *drawn(const struct chart *chart) {
   FILE *out = fopen("chart.svg", "we");
-  check(out && chart_put_svg(out, chart, CHART_NARROW) && fclose(out) == 0, "cannot draw");
+  check(out, "cannot open chart.svg");
+  chart_put_svg(out, chart, CHART_NARROW);
+  check(fclose(out) == 0, "cannot draw");
   const char *svg = read_text("chart.svg", NULL);
   assert_well_formed(svg);
   return svg;
@@ -134,7 +136,7 @@ static void a_line_breaks_at_what_is_unavailable(void **state) {
   struct chart_series *series = chart_add_series(&chart, "s", STYLE_LINE, COLOUR_BLUE);
   char commands[16] = "";
   for (int i = 0; i < 5; i++)
-    chart_add(&chart, series, chart_point(i, i == 2 ? NAN : 1));
+    chart_add(series, chart_point(i, i == 2 ? NAN : 1));
   const char *line = strstr(drawn(&chart), "stroke-linecap");
   chart_free(&chart);
   for (; line && *line != '>'; line++)
@@ -146,7 +148,7 @@ static void a_line_breaks_at_what_is_unavailable(void **state) {
 static void a_long_label_loses_its_middle(void **state) {
   struct chart chart = {.y = {.title = "y"}};
   double row = chart_add_row(&chart, "first-éééééééééééééééééééééééééééééééééééééééé-last", "");
-  chart_add(&chart, chart_add_series(&chart, "s", STYLE_BAR, COLOUR_BLUE), chart_point(row, 1));
+  chart_add(chart_add_series(&chart, "s", STYLE_BAR, COLOUR_BLUE), chart_point(row, 1));
   const char *svg = drawn(&chart);
   chart_free(&chart);
   assert_contains(svg, "</title>first-é");

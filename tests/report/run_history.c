@@ -31,14 +31,13 @@ static void the_series_shows_drift_and_survives_saving(void **state) {
   static struct run_history history;
   static struct run_history again;
   json_t *results[] = {keep(json_object()), keep(json_object())};
-  struct error error;
   run_history_init(&history);
   add_slowing_steps(&history);
   history.stats.sums[COUNTER(protection_bytes)] = 0x1p70L; /* a cluster's, after some days */
   history.stats.sums[COUNTER(sent_bytes) + TAG_REPAIR] = 0x1p62L + 1;
   rung_record_add(&history.stats.rungs[RUNG_RELAUNCH],
                   (uint64_t[PHASE_COUNT]){1, 20, 300, 4000, 50000});
-  assert_ok(run_history_from_json(&again, keep(run_history_to_json(&history)), &error));
+  run_history_from_json(&again, keep(run_history_to_json(&history)));
   result_set_history(results[0], &history);
   result_set_history(results[1], &again);
   assert_true(json_equal(results[0], results[1]));

@@ -56,7 +56,7 @@ static bool prepare(const char *file, char **overrides, size_t count, struct err
   struct scenario scenario;
   struct job job = {0};
   if (!cluster.ranks)
-    assert_true(cluster_assume_local(&cluster, 4, error));
+    cluster_assume_local(&cluster, 4);
   bool ok = scenario_load(&scenario, file, overrides, count, error) &&
             job_prepare(&job, &scenario, &cluster, error) && job_check_tokens(&job, error);
   if (ok)
@@ -199,12 +199,11 @@ static bool read_hosts(void *context, struct error *error) {
 static void hostfiles(void **state) {
   write_text("hosts", "a slots=2 max_slots=3\n# rack 2\nb slots=2\nc\nc\n");
   fuzz_with("hosts", SIZE_MAX, read_hosts,
-            &(struct argv){(char *[]){"--hostfile", "hosts", NULL}, 2, false}, CODE_BAD_INPUT);
+            &(struct argv){(char *[]){"--hostfile", "hosts", NULL}, 2}, CODE_BAD_INPUT);
 }
 
-static bool check_permanent(void *context, const struct fault_record *record, struct error *error) {
+static void check_permanent(void *context, const struct fault_record *record) {
   assert_true(record->fault.kind < FAULT_KINDS && record->fault.region < REGION_COUNT);
-  return true;
 }
 
 static bool read_run(void *context, struct error *error) {
@@ -251,7 +250,7 @@ static bool read_forecast(void *context, struct error *error) {
   if (++*accepted % 8 > 0)
     return true;
   settings.samples = SIMULATION_MIN_FAILURES;
-  assert_true(forecast_make(&forecast, &settings, error));
+  forecast_make(&forecast, &settings);
   for (int i = 0; i < POLICY_COUNT; i++)
     assert_near(forecast.policies[i].best.result.goodput, 0.5, 0.5);
   return true;

@@ -18,7 +18,7 @@ static const char *advice_for(const char *settings, int ranks, int ranks_per_hos
   struct cluster cluster;
   struct job job;
   assert_ok(scenario_load(&scenario, NULL, overrides.items, overrides.count, &error));
-  assert_ok(cluster_assume_hosts(&cluster, &host, ranks, ranks_per_host, &error));
+  cluster_assume_hosts(&cluster, &host, ranks, ranks_per_host);
   assert_ok(job_prepare(&job, &scenario, &cluster, &error));
   bool fits = memory_check_job(&job, &error);
   job_free(&job);

@@ -45,7 +45,8 @@ static void every_kind_of_message_is_read_as_it_was_sent(void **state) {
 static void a_relaunch_is_told_of_its_loss_and_a_first_launch_of_none(void **state) {
   struct relaunch_info sent = {.why = "a host was lost", .detect_s = 2.5, .noticed_unix_s = 1e9};
   struct relaunch_info got;
-  assert_true(relaunch_info_add_dead_host(&sent, "a") && relaunch_info_add_dead_host(&sent, "b"));
+  relaunch_info_add_dead_host(&sent, "a");
+  relaunch_info_add_dead_host(&sent, "b");
   char *text = relaunch_info_format(&sent);
   assert_true(relaunch_info_parse(&got, text));
   assert_string_equal(got.why, sent.why);

@@ -269,9 +269,9 @@ static void a_working_set_belongs_to_the_nearest_cache_that_holds_it(void **stat
 static bool plan(struct probe *probe, const char *name, int ranks, char *setting,
                  struct error *error) {
   probe_free(probe);
-  if (!probe_settings_load(&probe->settings, name, &setting, 1, error) ||
-      !cluster_assume_local(&probe->cluster, ranks, error))
+  if (!probe_settings_load(&probe->settings, name, &setting, 1, error))
     return false;
+  cluster_assume_local(&probe->cluster, ranks);
   probe->cache_bytes = probe->cluster.hosts[0].facts.cache_bytes = 32 * MIB;
   probe->cluster.hosts[0].facts.available_bytes = GIB;
   return probe_plan(probe, error);

@@ -7,8 +7,7 @@ enum { RANKS = 64 };
 
 static struct drawn_failures draw(uint64_t count, const double *shares, uint64_t seed) {
   struct drawn_failures failures;
-  struct error error;
-  assert_ok(simulation_draw(&failures, count, shares, RANKS, seed, &error));
+  simulation_draw(&failures, count, shares, RANKS, seed);
   return failures;
 }
 

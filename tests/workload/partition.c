@@ -75,15 +75,14 @@ static void lay_out(const char *source, bool bf16, const struct partition_option
   struct error error;
   assert_ok(shape_load(&shape, source, &error));
   shape.bf16 = bf16;
-  assert_ok(model_build(model, &shape, &error) &&
-            partition_build(partition, model, options, &error));
+  assert_ok(model_build(model, &shape, &error));
+  partition_build(partition, model, options);
 }
 
 static void check_count(const struct partition *partition, int rank, enum region_id region,
                         const struct extents *extents, struct value_selection selection) {
-  struct error error;
   uint64_t count = 0;
-  assert_ok(extents_count(partition, rank, region, selection, &count, &error));
+  count = extents_count(partition, rank, region, selection);
   for (uint64_t i = 0; i < extents->count; i++) {
     struct range values = extent_select(&extents->list[i], selection);
     count -= values.end - values.first;
@@ -95,9 +94,8 @@ static void check_count(const struct partition *partition, int rank, enum region
 static void count_extents(const struct partition *partition, int rank, enum region_id region,
                           uint8_t *counts) {
   struct extents extents;
-  struct error error;
   uint64_t end = 0;
-  assert_ok(extents_list(&extents, partition, rank, region, &error));
+  extents_list(&extents, partition, rank, region);
   for (const struct extent *extent = extents.list;
        extents.count && extent < extents.list + extents.count; extent++) {
     assert_int_equal(extent->offset, end);

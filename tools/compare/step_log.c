@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/array.h"
 #include "base/files.h"
+#include "base/heap.h"
 #include "base/text.h"
 
 enum { DIGEST_DIGITS = 16 };
@@ -31,22 +31,21 @@ static double number_at(const char *line, const char *key, double least, double 
 
 /* Puts a step in its place, over any earlier line for it. Except after a rollback a line follows
  * the one before, so the search starts from the last `place`. */
-static bool put_step(struct step_log *log, size_t *place, struct logged_step step) {
+static void put_step(struct step_log *log, size_t *place, struct logged_step step) {
   while (*place > 0 && log->steps[*place - 1].step >= step.step)
     --*place;
   while (*place < log->count && log->steps[*place].step < step.step)
     ++*place;
   size_t later = log->count - *place;
   if (later == 0 || log->steps[*place].step != step.step) {
-    if (!ARRAY_APPEND(log->steps, log->count, step))
-      return false;
+    ARRAY_APPEND(log->steps, log->count, step);
     memmove(&log->steps[*place + 1], &log->steps[*place], later * sizeof step);
   }
   log->steps[*place] = step;
-  return true;
 }
 
 static bool take_line(void *context, char *line, struct error *error) {
+  (void)error;
   struct reader *reader = context;
   struct step_log *log = reader->log;
   const char *digest = field(line, "\"digest\":");
@@ -63,7 +62,8 @@ static bool take_line(void *context, char *line, struct error *error) {
   }
   step.digest = step.has_digest ? strtoull(digest + 1, NULL, 16) : 0;
   reader->launch = launch;
-  return put_step(log, &reader->place, step) || fail_memory(error);
+  put_step(log, &reader->place, step);
+  return true;
 }
 
 bool step_log_read(struct step_log *log, const char *file, struct error *error) {

@@ -149,8 +149,7 @@ static void search(struct forecast *forecast, const struct forecast_settings *se
   }
 }
 
-bool forecast_make(struct forecast *forecast, const struct forecast_settings *settings,
-                   struct error *error) {
+void forecast_make(struct forecast *forecast, const struct forecast_settings *settings) {
   const struct simulated_job *relaunch = &forecast->policies[POLICY_RELAUNCH].job;
   struct drawn_failures failures;
   *forecast = (struct forecast){0};
@@ -160,10 +159,8 @@ bool forecast_make(struct forecast *forecast, const struct forecast_settings *se
   }
   forecast->young_s = sqrt(2 * relaunch->stall_s * relaunch->mtbf_s);
   forecast->daly_s = daly_interval_s(relaunch->stall_s, relaunch->mtbf_s);
-  if (!simulation_draw(&failures, (uint64_t)settings->samples, settings->mix.shares,
-                       relaunch->ranks, (uint64_t)settings->seed, error))
-    return false;
+  simulation_draw(&failures, (uint64_t)settings->samples, settings->mix.shares, relaunch->ranks,
+                  (uint64_t)settings->seed);
   search(forecast, settings, &failures);
   free(failures.list);
-  return true;
 }

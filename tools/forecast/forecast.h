@@ -34,8 +34,7 @@ struct forecast {
   size_t curve_count; /* the policies' curves have the same intervals */
 };
 
-bool forecast_make(struct forecast *forecast, const struct forecast_settings *settings,
-                   struct error *error);
+void forecast_make(struct forecast *forecast, const struct forecast_settings *settings);
 
 /* The object that --json prints. The text summary is made from it too. */
 json_t *forecast_describe(const struct forecast *forecast,

@@ -90,4 +90,7 @@ bool forecast_gives(const struct forecast_settings *settings, enum forecast_key 
 /* Whether the key has any effect on this forecast. */
 bool forecast_uses(const struct forecast_settings *settings, enum forecast_key key);
 
+/* Refuses a key that the user gave and that has no effect. */
+bool forecast_check_effects(const struct forecast_settings *settings, struct error *error);
+
 #endif

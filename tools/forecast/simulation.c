@@ -1,8 +1,8 @@
 #include "tools/forecast/simulation.h"
 
 #include <math.h>
-#include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/random.h"
 
@@ -41,17 +41,14 @@ static void draw_batch(struct drawn_failure *list, uint64_t count, const double 
   }
 }
 
-bool simulation_draw(struct drawn_failures *failures, uint64_t count, const double *shares,
-                     uint64_t ranks, uint64_t seed, struct error *error) {
-  *failures = (struct drawn_failures){calloc(count, sizeof *failures->list), count};
-  if (!failures->list)
-    return fail_memory(error);
+void simulation_draw(struct drawn_failures *failures, uint64_t count, const double *shares,
+                     uint64_t ranks, uint64_t seed) {
+  *failures = (struct drawn_failures){heap_calloc(count, sizeof *failures->list), count};
   for (uint64_t batch = 0; batch < BATCHES; batch++) {
     uint64_t first = share_start(count, BATCHES, batch);
     draw_batch(failures->list + first, share_start(count, BATCHES, batch + 1) - first, shares,
                ranks, &(struct random){random_key(seed, PURPOSE_ARRIVALS, batch), 0});
   }
-  return true;
 }
 
 /* Training goes round a cycle: an interval of work, then a stall that takes a snapshot. */

@@ -26,8 +26,8 @@ struct drawn_failures {
 enum { SIMULATION_MIN_FAILURES = 1000 };
 
 /* `shares` are the harms' probabilities, which add up to 1. The caller frees `failures->list`. */
-bool simulation_draw(struct drawn_failures *failures, uint64_t count, const double *shares,
-                     uint64_t ranks, uint64_t seed, struct error *error);
+void simulation_draw(struct drawn_failures *failures, uint64_t count, const double *shares,
+                     uint64_t ranks, uint64_t seed);
 
 struct simulated_job {
   double mtbf_s;

@@ -118,8 +118,7 @@ static void add_rank_arguments(struct argv *words, const struct scenario *scenar
   json_t *values = echo_keys(scenario);
   for (const char *const *key = litmus_keys; *key; key++) {
     char *text = json_dumps(json_at(values, *key), JSON_ENCODE_ANY);
-    words->failed |= !text;
-    argv_add_format(words, "%s=%s", *key, text ? text : "");
+    argv_add_format(words, "%s=%s", *key, text);
     free(text);
   }
   argv_add_format(words, "--trials=%" PRIu64, runs);

@@ -45,8 +45,6 @@ static void send_msg(void *context, const struct coherence_msg *msg, enum side d
   struct am_endpoint *am = &trial->batch->am;
   struct am_message *message =
       am_create(am, AM_COHERENCE, data == SIDE_NONE ? 0 : sizeof(uint64_t));
-  if (!message)
-    return;
   message->subject = (uint64_t)(trial - trial->batch->trials);
   message->coherence = *msg;
   memcpy(message->payload, &trial->values[data][msg->line], message->bytes);

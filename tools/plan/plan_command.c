@@ -70,13 +70,12 @@ static json_t *whole_bytes(double bytes) {
 }
 
 /* Measures each region on the first worker or, if that worker lacks it, on the first server. */
-static bool put_reuse(json_t *plan, const struct partition *partition, struct error *error) {
+static void put_reuse(json_t *plan, const struct partition *partition) {
   const struct mesh *mesh = &partition->shards.mesh;
   int ranks[] = {0, mesh->servers ? mesh_workers(mesh) : 0};
   struct reuse reuse[2][REGION_COUNT];
-  if (!reuse_measure(partition, ranks[0], reuse[0], error) ||
-      !reuse_measure(partition, ranks[1], reuse[1], error))
-    return false;
+  reuse_measure(partition, ranks[0], reuse[0]);
+  reuse_measure(partition, ranks[1], reuse[1]);
   json_t *regions = json_object();
   for (enum region_id region = 0; region < REGION_COUNT; region++) {
     int which = partition_region_bytes(partition, 0, region) == 0;
@@ -86,21 +85,19 @@ static bool put_reuse(json_t *plan, const struct partition *partition, struct er
                        whole_bytes(reuse[which][region].most_bytes)));
   }
   json_put(plan, "reuse_distance", regions);
-  return true;
 }
 
-static bool show_plan(const struct job *job, bool as_json, struct error *error) {
+static void show_plan(const struct job *job, bool as_json) {
   json_t *plan = job_describe(job);
   put_memory(plan, job);
   put_traffic(plan, job);
   json_put(plan, "offload", describe_offload(&job->partition));
-  bool ok = put_reuse(plan, &job->partition, error);
-  if (ok && as_json)
+  put_reuse(plan, &job->partition);
+  if (as_json)
     console_json(plan);
-  else if (ok)
+  else
     summary_of_plan(stdout, plan);
   json_decref(plan);
-  return ok;
 }
 
 int plan_command(const struct arguments *arguments, struct console *console) {
@@ -108,13 +105,14 @@ int plan_command(const struct arguments *arguments, struct console *console) {
   struct cluster cluster = {0};
   struct job job = {0};
   struct error error;
+  cluster_assume_local(&cluster, arguments->ranks ? arguments->ranks : 1);
   bool ok = scenario_load(&scenario, arguments->subject, arguments->overrides,
-                          arguments->override_count, &error) &&
-            cluster_assume_local(&cluster, arguments->ranks ? arguments->ranks : 1, &error);
+                          arguments->override_count, &error);
   if (ok && scenario.device == DEVICE_CUDA)
     cluster_assume_gpus(&cluster);
-  ok = ok && job_prepare(&job, &scenario, &cluster, &error) && job_check_tokens(&job, &error) &&
-       show_plan(&job, console->json, &error);
+  ok = ok && job_prepare(&job, &scenario, &cluster, &error) && job_check_tokens(&job, &error);
+  if (ok)
+    show_plan(&job, console->json);
   job_free(&job);
   cluster_free(&cluster);
   scenario_free(&scenario);

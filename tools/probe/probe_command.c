@@ -193,8 +193,7 @@ static bool run(struct probe *probe, struct error *error) {
   bool planned = probe_plan(probe, error);
   if (!comm_agree(comm, planned, error))
     return false;
-  if (!kernel_timer_open(&probe->timer, &probe->cluster, comm, error))
-    return false;
+  kernel_timer_open(&probe->timer, &probe->cluster, comm);
   begin_result(probe, bound);
   return probe->kind->measure(probe, error);
 }
@@ -259,7 +258,8 @@ static bool check_here(struct probe *probe, int ranks, struct error *error) {
   if (isa >= 0 && !isa_available(isa))
     return fail_input(error, "isa: this processor has no %s; use auto or %s", isa_names[isa],
                       isa_names[isa_best()]);
-  return cluster_assume_local(&probe->cluster, ranks, error) && probe_plan(probe, error);
+  cluster_assume_local(&probe->cluster, ranks);
+  return probe_plan(probe, error);
 }
 
 static bool open_mpirun(const struct arguments *arguments, int ranks, struct mpirun *mpirun,

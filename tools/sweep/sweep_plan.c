@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/json_diff.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -68,7 +69,7 @@ static bool add_value(struct argv *values, const char *start, const char *end,
   if (start == end)
     return fail_input(error, "value %zu is empty", values->count + 1);
   argv_add_format(values, "%.*s", (int)(end - start), start);
-  return !values->failed || fail_memory(error);
+  return true;
 }
 
 bool sweep_plan_split_values(const char *text, struct argv *values, struct error *error) {
@@ -129,8 +130,6 @@ static bool add_ranks(struct sweep_plan *plan, const char *list, struct error *e
     argv_add_format(&key->values, "%" PRIu64, ranks);
   }
   argv_free(&given);
-  if (ok && key->values.failed)
-    ok = fail_memory(error);
   return (ok && check_distinct(&key->values, error)) || fail_within(error, "--ranks: ");
 }
 
@@ -175,9 +174,8 @@ json_t *sweep_plan_resolve_row(const struct sweep_plan *plan, size_t row, struct
   struct scenario scenario = {0};
   if (row != NO_ROW)
     add_overrides(plan, row, &overrides);
-  bool ok = !overrides.failed || fail_memory(error);
-  ok = ok &&
-       scenario_load(&scenario, plan->arguments->subject, overrides.items, overrides.count, error);
+  bool ok =
+      scenario_load(&scenario, plan->arguments->subject, overrides.items, overrides.count, error);
   json_t *echo = ok ? scenario_echo(&scenario) : NULL;
   scenario_free(&scenario);
   argv_free(&overrides);
@@ -221,8 +219,8 @@ static bool build_identity(struct sweep_plan *plan, struct error *error) {
 bool sweep_plan_make(struct sweep_plan *plan, const struct arguments *arguments,
                      struct error *error) {
   *plan = (struct sweep_plan){.arguments = arguments};
-  plan->keys = calloc(arguments->override_count + 1, sizeof *plan->keys);
-  bool ok = plan->keys || fail_memory(error);
+  plan->keys = heap_calloc(arguments->override_count + 1, sizeof *plan->keys);
+  bool ok = true;
   for (size_t i = 0; ok && i < arguments->override_count; i++)
     ok = add_key(plan, arguments->overrides[i], error);
   return ok && (!arguments->rank_list[0] || add_ranks(plan, arguments->rank_list, error)) &&

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 
 enum { MOST_USES = 1 << 23 };
@@ -119,8 +120,8 @@ static void trace_step(struct trace *trace, const struct sizes *sizes) {
   }
 }
 
-bool reuse_measure(const struct partition *partition, int rank,
-                   struct reuse by_region[REGION_COUNT], struct error *error) {
+void reuse_measure(const struct partition *partition, int rank,
+                   struct reuse by_region[REGION_COUNT]) {
   uint64_t layers = partition->model->layer_count;
   struct trace trace = {.partition = partition,
                         .rank = rank,
@@ -130,25 +131,23 @@ bool reuse_measure(const struct partition *partition, int rank,
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     by_region[region] = (struct reuse){NAN, NAN};
   if (trace.uses > MOST_USES || model_is_embedding(partition->model))
-    return true;
+    return;
   for (int i = 0; i < schedule_virtual_stages(&partition->schedule); i++)
     trace.slots = max_u64(trace.slots, partition->virtual_stages[i].in_flight);
-  struct sizes *sizes = calloc(layers, sizeof *sizes);
-  trace.tree = calloc(trace.uses + 1, sizeof(uint64_t));
-  trace.last_uses = calloc(layers * (REGION_COUNT + trace.slots), sizeof(uint64_t));
-  bool ok = sizes && trace.tree && trace.last_uses;
-  if (ok) {
-    for (uint64_t layer = 0; layer < layers; layer++)
-      sizes[layer] = layer_sizes(&trace, layer);
-    trace_step(&trace, sizes);
-    trace.counting = true;
-    trace_step(&trace, sizes);
-  }
+  struct sizes *sizes = heap_calloc(layers, sizeof *sizes);
+  trace.tree = heap_calloc(trace.uses + 1, sizeof(uint64_t));
+  trace.last_uses = heap_calloc(layers * (REGION_COUNT + trace.slots), sizeof(uint64_t));
+
+  for (uint64_t layer = 0; layer < layers; layer++)
+    sizes[layer] = layer_sizes(&trace, layer);
+  trace_step(&trace, sizes);
+  trace.counting = true;
+  trace_step(&trace, sizes);
+
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (trace.counted_bytes[region] > 0)
       by_region[region].mean_bytes = trace.distance_sums[region] / trace.counted_bytes[region];
   free(sizes);
   free(trace.tree);
   free(trace.last_uses);
-  return ok || fail_memory(error);
 }

@@ -12,7 +12,7 @@ struct reuse {
   double mean_bytes, most_bytes;
 };
 
-bool reuse_measure(const struct partition *partition, int rank,
-                   struct reuse by_region[REGION_COUNT], struct error *error);
+void reuse_measure(const struct partition *partition, int rank,
+                   struct reuse by_region[REGION_COUNT]);
 
 #endif

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -17,13 +17,9 @@ enum { PHRASES = 32, PHRASE_TOKENS = 16, SYMBOLS = 96 };
 /* Only the first shard stays open, since a folder may have more shards than a process may have
  * descriptors. */
 static bool add_shard(struct token_file *file, const char *path, struct error *error) {
-  struct token_shard added = {.first = file->count};
-  if (!ARRAY_APPEND(file->shards, file->shard_count, added))
-    return fail_memory(error);
+  struct token_shard added = {.path = heap_check(strdup(path)), .first = file->count};
+  ARRAY_APPEND(file->shards, file->shard_count, added);
   struct token_shard *shard = &file->shards[file->shard_count - 1];
-  shard->path = strdup(path);
-  if (!shard->path)
-    return fail_memory(error);
   if (!file_open(path, &shard->fd, &shard->bytes, error))
     return false;
   bool ok = token_format_read(shard, file->dtype, file->vocabulary, error);

@@ -1,6 +1,6 @@
 #include "workload/model/layer_builder.h"
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/invariant.h"
 #include "base/text.h"
 
@@ -24,8 +24,8 @@ void builder_op(struct builder *builder, enum op_kind kind, int input, int secon
   struct op op = {kind,   input, second_input,
                   output, saves, .first_tensor = (uint32_t)builder->model->tensor_count};
   builder->layer->op_kinds |= 1U << kind;
-  if (builder->ok && !ARRAY_APPEND(builder->layer->ops, builder->layer->op_count, op))
-    builder->ok = fail_memory(builder->error);
+  if (builder->ok)
+    ARRAY_APPEND(builder->layer->ops, builder->layer->op_count, op);
 }
 
 void builder_tensor(struct builder *builder, const char *module, struct tensor tensor) {
@@ -44,8 +44,7 @@ void builder_tensor(struct builder *builder, const char *module, struct tensor t
   tensor.alignment = GRANULE_BYTES << builder->shape->bf16;
   tensor.bytes = tensor_padded(&tensor, tensor_elements(&tensor));
   tensor.start = model->bytes;
-  if (!ARRAY_APPEND(model->tensors, model->tensor_count, tensor))
-    builder->ok = fail_memory(builder->error);
+  ARRAY_APPEND(model->tensors, model->tensor_count, tensor);
   builder->layer->tensor_count++;
   builder->layer->ops[builder->layer->op_count - 1].tensor_count++;
   if (!tensor.alias) {

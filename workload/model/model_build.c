@@ -1,8 +1,8 @@
 /* model_build(): has each layer described as a list of operations, and derives from that list where
  * the layer's activations are kept and what each pass accesses. */
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/invariant.h"
 #include "base/text.h"
 #include "workload/model/layers/layer_kinds.h"
@@ -70,20 +70,17 @@ static void list_backward(struct model_layer *layer, const struct tensor *tensor
     append(accesses, MEM_STORE_DEFERRED, 0);
 }
 
-static bool layer_derive(struct model_layer *layer, const struct tensor *tensors,
-                         struct error *error) {
-  for (size_t pass = 0; pass < COUNT_OF(layer->accesses); pass++) {
-    /* A pass accesses each tensor at most twice, and besides only tokens and activations. */
-    layer->accesses[pass].list = calloc(2 * layer->tensor_count + 3, sizeof(struct mem_access));
-    if (!layer->accesses[pass].list)
-      return fail_memory(error);
-  }
+static void layer_derive(struct model_layer *layer, const struct tensor *tensors) {
+  /* A pass accesses each tensor at most twice, and besides only tokens and activations. */
+  for (size_t pass = 0; pass < COUNT_OF(layer->accesses); pass++)
+    layer->accesses[pass].list =
+        heap_calloc(2 * layer->tensor_count + 3, sizeof(struct mem_access));
+
   place_activations(layer);
   list_forward(layer, tensors);
   list_backward(layer, tensors, PASS_INPUT_GRADIENT);
   list_backward(layer, tensors, PASS_WEIGHT_GRADIENT);
   list_backward(layer, tensors, PASS_BACKWARD);
-  return true;
 }
 
 static void describe_layer(struct builder *builder, struct model_layer *layer, uint32_t index) {
@@ -106,9 +103,7 @@ static void describe_layer(struct builder *builder, struct model_layer *layer, u
 
 bool model_build(struct model *model, const struct shape *shape, struct error *error) {
   *model = (struct model){.shape = *shape, .layer_count = shape->layers + 2};
-  model->layers = calloc(model->layer_count, sizeof *model->layers);
-  if (!model->layers)
-    return fail_memory(error);
+  model->layers = heap_calloc(model->layer_count, sizeof *model->layers);
   struct builder builder = {.shape = shape,
                             .names = shape->architecture->names,
                             .model = model,
@@ -116,8 +111,9 @@ bool model_build(struct model *model, const struct shape *shape, struct error *e
                             .error = error};
   for (uint32_t index = 0; index < model->layer_count; index++) {
     describe_layer(&builder, &model->layers[index], index);
-    if (!builder.ok || !layer_derive(&model->layers[index], model->tensors, error))
+    if (!builder.ok)
       return false;
+    layer_derive(&model->layers[index], model->tensors);
   }
   return true;
 }

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/json.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -47,9 +47,8 @@ static bool read_header(struct safetensors_shard *shard, json_t **header, struct
   shard->data_start = sizeof length + length;
   if (shard->data_start > shard->bytes)
     return fail_input(error, "%s is truncated inside its header; copy it again", name);
-  char *text = malloc(length + 1);
-  bool ok =
-      text ? file_read_at(shard->fd, name, sizeof length, text, length, error) : fail_memory(error);
+  char *text = heap_malloc(length + 1);
+  bool ok = file_read_at(shard->fd, name, sizeof length, text, length, error);
   *header = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
   free(text);
   if (ok && !json_is_object(*header))
@@ -206,8 +205,7 @@ static bool add_shard(struct safetensors *file, struct path path, struct error *
     if (strcmp(file->shards[i].path.text, path.text) == 0)
       return true;
   struct safetensors_shard shard = {.path = path, .fd = -1};
-  if (!ARRAY_APPEND(file->shards, file->shard_count, shard))
-    return fail_memory(error);
+  ARRAY_APPEND(file->shards, file->shard_count, shard);
   json_t *header = NULL;
   bool ok = read_header(&file->shards[file->shard_count - 1], &header, error) &&
             place_tensors(file, header, error);
@@ -266,9 +264,7 @@ static bool choose_in_folder(const char *folder, struct path *source, struct err
 bool safetensors_open(struct safetensors *file, const char *path, const struct model *model,
                       struct error *error) {
   *file = (struct safetensors){.model = model,
-                               .stored = calloc(model->tensor_count, sizeof *file->stored)};
-  if (!file->stored)
-    return fail_memory(error);
+                               .stored = heap_calloc(model->tensor_count, sizeof *file->stored)};
   struct path source = path_join("", path);
   if (path_is_folder(path) && !choose_in_folder(path, &source, error))
     return false;

@@ -28,10 +28,9 @@ static void give_credit(struct async_push *pushes) {
     return;
   pushes->owes_credit = false;
   for (int worker = 0; worker < mesh_workers(&pushes->cache->ctx.map->mesh); worker++) {
-    struct am_message *message =
-        pushes->pushers[worker].owed_credit ? am_create(am, AM_CREDIT, 0) : NULL;
-    if (!message)
+    if (!pushes->pushers[worker].owed_credit)
       continue;
+    struct am_message *message = am_create(am, AM_CREDIT, 0);
     message->offset = pushes->pushers[worker].owed_credit;
     pushes->pushers[worker].owed_credit = 0;
     am_send(am, message, worker);
@@ -55,9 +54,9 @@ static void send_progress(struct async_push *pushes, int finisher) {
   for (int worker = 0; worker < workers; worker++) {
     bool concerned =
         worker == finisher || (pushes->floor > before && pushes->pushers[worker].each_step);
-    struct am_message *message = concerned ? am_create(&cache->am, AM_PROGRESS, 0) : NULL;
-    if (!message)
+    if (!concerned)
       continue;
+    struct am_message *message = am_create(&cache->am, AM_PROGRESS, 0);
     message->clock = pushes->floor;
     message->offset = steps_of(&pushes->pushers[worker]);
     am_send(&cache->am, message, worker);
@@ -198,8 +197,6 @@ static bool send_push(struct async_push *pushes, const struct block *block) {
   const struct ps_context *ctx = &cache->ctx;
   struct am_message *message =
       am_create(&cache->am, AM_PUSH, shards_narrow(ctx->map, block->bytes));
-  if (!message)
-    return false;
   message->subject = block->line * MAX_USERS + (uint64_t)pushes->user;
   message->clock = pushes->step;
   enum activity before = stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 
 uint64_t batch_tokens(const struct batch *batch) {
@@ -80,11 +81,8 @@ static void add_virtual_stage(struct partition *partition, int stage, uint64_t i
 }
 
 /* Of a stage's workers on one host, the first writes the weights that all of them read. */
-static bool choose_weight_writers(struct shard_map *shards, const int *host_of,
-                                  struct error *error) {
-  int *writers = calloc((size_t)mesh_ranks(&shards->mesh), sizeof *writers);
-  if (!writers)
-    return fail_memory(error);
+static void choose_weight_writers(struct shard_map *shards, const int *host_of) {
+  int *writers = heap_calloc((size_t)mesh_ranks(&shards->mesh), sizeof *writers);
   for (int rank = 0; rank < mesh_ranks(&shards->mesh); rank++) {
     struct place place = mesh_place(&shards->mesh, rank);
     writers[rank] = place.role == ROLE_WORKER ? rank - place.replica : rank;
@@ -92,11 +90,10 @@ static bool choose_weight_writers(struct shard_map *shards, const int *host_of,
       writers[rank]++;
   }
   shards->weights_writers = writers;
-  return true;
 }
 
-bool partition_build(struct partition *partition, const struct model *model,
-                     const struct partition_options *options, struct error *error) {
+void partition_build(struct partition *partition, const struct model *model,
+                     const struct partition_options *options) {
   int stages = options->mesh.stages;
   struct schedule schedule = {options->schedule, stages, options->batch.microbatches,
                               max_u64(1, options->chunks)};
@@ -110,17 +107,14 @@ bool partition_build(struct partition *partition, const struct model *model,
                          .shards = {.mesh = options->mesh,
                                     .block_bytes = options->block_bytes << model->shape.bf16,
                                     .shared_bytes = model->shape.tied ? model->tensors->bytes : 0,
-                                    .stage_bytes = calloc((size_t)stages, sizeof(uint64_t)),
+                                    .stage_bytes = heap_calloc((size_t)stages, sizeof(uint64_t)),
                                     .bf16 = model->shape.bf16,
                                     .owned_regions = model_is_embedding(model) ? 1 : OWNED_REGIONS},
-                         .virtual_stages = calloc((size_t)schedule_virtual_stages(&schedule),
-                                                  sizeof(struct virtual_stage)),
-                         .layer_virtual_stages = calloc(model->layer_count, sizeof(int)),
-                         .weights_offsets = calloc(model->tensor_count, sizeof(uint64_t)),
-                         .slot_starts = calloc(model->layer_count + 1, sizeof(uint64_t))};
-  if (!partition->shards.stage_bytes || !partition->virtual_stages ||
-      !partition->layer_virtual_stages || !partition->weights_offsets || !partition->slot_starts)
-    return fail_memory(error);
+                         .virtual_stages = heap_calloc((size_t)schedule_virtual_stages(&schedule),
+                                                       sizeof(struct virtual_stage)),
+                         .layer_virtual_stages = heap_calloc(model->layer_count, sizeof(int)),
+                         .weights_offsets = heap_calloc(model->tensor_count, sizeof(uint64_t)),
+                         .slot_starts = heap_calloc(model->layer_count + 1, sizeof(uint64_t))};
   for (uint64_t layer = 0; layer < model->layer_count; layer++)
     partition->slot_starts[layer + 1] =
         partition->slot_starts[layer] + padded_bytes(partition_slot_floats(partition, layer));
@@ -132,11 +126,10 @@ bool partition_build(struct partition *partition, const struct model *model,
   }
   for (int stage = 0; stage < stages && !partition->cached; stage++)
     partition->cached = partition_cache_slots(partition, stage) > 0;
-  if (options->delivery.shared_weights &&
-      !choose_weight_writers(&partition->shards, options->host_of, error))
-    return false;
-  return stripes_build(&partition->stripes, &partition->shards, options->host_of,
-                       options->most_stripe_data, options->shares, error);
+  if (options->delivery.shared_weights)
+    choose_weight_writers(&partition->shards, options->host_of);
+  stripes_build(&partition->stripes, &partition->shards, options->host_of,
+                options->most_stripe_data, options->shares);
 }
 
 void partition_free(struct partition *partition) {

@@ -64,9 +64,8 @@ struct partition {
   uint64_t *slot_starts;     /* by layer: the bytes that all earlier layers keep for a microbatch */
 };
 
-/* Call partition_free() whether or not this succeeds. */
-bool partition_build(struct partition *partition, const struct model *model,
-                     const struct partition_options *options, struct error *error);
+void partition_build(struct partition *partition, const struct model *model,
+                     const struct partition_options *options);
 void partition_free(struct partition *partition);
 
 /* The ranks of all copies of the mesh. */

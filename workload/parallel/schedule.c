@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 
 const char *const schedule_names[] = {"gpipe", "1f1b", "interleaved", "zb-h1", NULL};
@@ -159,9 +160,9 @@ static uint64_t simulate_stage(const struct schedule *schedule, int stage,
 
 bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timing,
                        struct error *error) {
-  struct stage_clock *clocks = calloc((size_t)schedule->stages, sizeof *clocks);
-  struct progress *by_microbatch = calloc(schedule->microbatches, sizeof *by_microbatch);
-  bool ok = (clocks && by_microbatch) || fail_memory(error);
+  struct stage_clock *clocks = heap_calloc((size_t)schedule->stages, sizeof *clocks);
+  struct progress *by_microbatch = heap_calloc(schedule->microbatches, sizeof *by_microbatch);
+  bool ok = true;
   uint64_t end = 0;
   for (uint64_t left = schedule_length(schedule) * (uint64_t)schedule->stages; ok && left > 0;) {
     uint64_t ran = 0;

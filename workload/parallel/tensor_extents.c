@@ -2,12 +2,11 @@
 
 #include <stdlib.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 
 static void append(struct extents *extents, struct extent extent) {
-  if (!ARRAY_APPEND(extents->list, extents->count, extent))
-    extents->out_of_memory = true;
+  ARRAY_APPEND(extents->list, extents->count, extent);
 }
 
 static void append_whole(struct extents *extents, uint64_t offset, const struct tensor *tensor) {
@@ -52,9 +51,8 @@ static void list_owned(struct extents *extents, const struct partition *partitio
       extents_free(&weights);
       listed = block.users.stages[0];
       list_whole_tensors(&weights, partition, listed, false);
-      extents->out_of_memory |= weights.out_of_memory;
     }
-    for (uint64_t done = 0; done < block.bytes && weights.count > 0 && !extents->out_of_memory;) {
+    for (uint64_t done = 0; done < block.bytes && weights.count > 0;) {
       const struct extent *whole = extents_find(&weights, block.weights_offset + done);
       uint64_t first = (block.weights_offset + done - whole->offset) / sizeof(float);
       uint64_t elements = min_u64(whole->elements - first, (block.bytes - done) / sizeof(float));
@@ -92,15 +90,15 @@ static uint64_t shard_copies(const struct partition *partition, enum region_id r
   return region == REGION_REDUNDANCY ? (uint64_t)partition->shards.owned_regions : 1;
 }
 
-bool extents_list(struct extents *extents, const struct partition *partition, int rank,
-                  enum region_id region, struct error *error) {
+void extents_list(struct extents *extents, const struct partition *partition, int rank,
+                  enum region_id region) {
   int stage = mesh_place(&partition->shards.mesh, rank).stage;
   int owner = shard_owner(partition, rank, region);
   uint64_t bytes = partition_region_bytes(partition, rank, region);
   bool is_bf16 = region == REGION_WEIGHTS && partition->shards.bf16;
   *extents = (struct extents){.element_bytes = is_bf16 ? 2 : 4};
   if (bytes == 0)
-    return true;
+    return;
   if (owner >= 0) {
     for (uint64_t base = 0; base < bytes; base += bytes / shard_copies(partition, region))
       list_owned(extents, partition, owner, base);
@@ -119,7 +117,6 @@ bool extents_list(struct extents *extents, const struct partition *partition, in
   } else { /* parity, or a bounded cache */
     append_unnamed(extents, 0, bytes / extents->element_bytes);
   }
-  return !extents->out_of_memory || fail_memory(error);
 }
 
 struct range extent_select(const struct extent *extent, struct value_selection selection) {
@@ -148,22 +145,20 @@ static uint64_t count_owned(const struct partition *partition, int rank,
   return bytes / sizeof(float);
 }
 
-bool extents_count(const struct partition *partition, int rank, enum region_id region,
-                   struct value_selection selection, uint64_t *count, struct error *error) {
+uint64_t extents_count(const struct partition *partition, int rank, enum region_id region,
+                       struct value_selection selection) {
   int owner = shard_owner(partition, rank, region);
-  *count = 0;
-  if (owner >= 0 && partition_region_bytes(partition, rank, region) > 0) {
-    *count = shard_copies(partition, region) * count_owned(partition, owner, selection);
-    return true;
-  }
+  if (owner >= 0 && partition_region_bytes(partition, rank, region) > 0)
+    return shard_copies(partition, region) * count_owned(partition, owner, selection);
+  uint64_t count = 0;
   struct extents extents;
-  bool ok = extents_list(&extents, partition, rank, region, error);
+  extents_list(&extents, partition, rank, region);
   for (uint64_t i = 0; i < extents.count; i++) {
     struct range values = extent_select(&extents.list[i], selection);
-    *count += values.end - values.first;
+    count += values.end - values.first;
   }
   extents_free(&extents);
-  return ok;
+  return count;
 }
 
 void extents_free(struct extents *extents) {

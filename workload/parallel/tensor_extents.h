@@ -16,12 +16,10 @@ struct extents {
   struct extent *list;
   uint64_t count;
   uint32_t element_bytes;
-  bool out_of_memory;
 };
 
-/* Call extents_free() whether or not this succeeds. */
-bool extents_list(struct extents *extents, const struct partition *partition, int rank,
-                  enum region_id region, struct error *error);
+void extents_list(struct extents *extents, const struct partition *partition, int rank,
+                  enum region_id region);
 void extents_free(struct extents *extents);
 
 /* Selects values by their tensor, by their index, or by both. */
@@ -35,8 +33,8 @@ struct range extent_select(const struct extent *extent, struct value_selection s
 
 /* Counts a region's selected values. Unlike extents_list(), its cost does not grow with the number
  * of blocks, so it serves for jobs far larger than this machine. */
-bool extents_count(const struct partition *partition, int rank, enum region_id region,
-                   struct value_selection selection, uint64_t *count, struct error *error);
+uint64_t extents_count(const struct partition *partition, int rank, enum region_id region,
+                       struct value_selection selection);
 
 /* The extent that holds `offset`, or whose padding does. */
 const struct extent *extents_find(const struct extents *extents, uint64_t offset);

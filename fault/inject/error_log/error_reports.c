@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -62,16 +62,13 @@ static int by_name(const void *left, const void *right) {
   return COMPARE(((const struct host *)left)->name, ((const struct host *)right)->name);
 }
 
-/* Returns NULL if memory runs out. */
 static struct host *find_host(struct reader *reader, uint64_t name) {
-  struct host *fresh = calloc(1, sizeof *fresh);
-  if (!fresh)
-    return NULL;
+  struct host *fresh = heap_calloc(1, sizeof *fresh);
   fresh->name = name;
-  struct host **node = tsearch(fresh, &reader->hosts, by_name);
-  if (!node || *node != fresh)
+  struct host **node = heap_check(tsearch(fresh, &reader->hosts, by_name));
+  if (*node != fresh)
     free(fresh);
-  return node ? *node : NULL;
+  return *node;
 }
 
 /* Returns a hash that identifies the line's host. A fault's place depends on it. The first label in
@@ -111,27 +108,25 @@ static void add_detail(struct error_report *report, const struct error_report *d
   report->line_count += detail->line_count;
 }
 
-static bool add_report(struct error_reports *reports, struct host *host, struct error_report report,
-                       uint64_t copies, struct error *error) {
+static void add_report(struct error_reports *reports, struct host *host, struct error_report report,
+                       uint64_t copies) {
   size_t *last = &host->last_report[report.reporter];
   if (report.role == LINE_DETAIL) {
     if (*last && error_reports_are_near(&reports->items[*last - 1], &report)) {
       add_detail(&reports->items[*last - 1], &report);
-      return true;
+      return;
     }
     report.role = LINE_CONTEXT;
   }
   if (copies > MAX_REPEATS)
     report.role = LINE_UNUSED;
   if (report.role != LINE_REPORT)
-    return ARRAY_APPEND(reports->items, reports->count, report) || fail_memory(error);
-  for (; report.copy < copies; report.copy++) {
-    if (!ARRAY_APPEND(reports->items, reports->count, report))
-      return fail_memory(error);
+    ARRAY_APPEND(reports->items, reports->count, report);
+  for (; report.role == LINE_REPORT && report.copy < copies; report.copy++) {
+    ARRAY_APPEND(reports->items, reports->count, report);
     *last = reports->count;
     report.line_count = 0;
   }
-  return true;
 }
 
 /* Whether the entry has neither an error message nor a time. */
@@ -139,19 +134,17 @@ static bool is_blank(const struct log_entry *entry) {
   return entry->message.role == LINE_OTHER && entry->prefix.stamp.kind == STAMP_NONE;
 }
 
-static bool flush_pending(struct reader *reader, struct error *error) {
+static void flush_pending(struct reader *reader) {
   const struct log_entry *entry = &reader->pending;
   const struct log_message *message = &entry->message;
   if (is_blank(entry))
-    return true;
+    return;
   struct host *host = find_host(reader, host_name(reader, &entry->prefix));
-  if (!host)
-    return fail_memory(error);
   double seconds = log_clock_advance(&host->clock, entry->prefix.stamp);
   if (message->role == LINE_BOOT)
     host->clock.boot++;
   if (message->role == LINE_OTHER || message->role == LINE_BOOT)
-    return true;
+    return;
   struct error_report report = {.role = message->role,
                                 .reporter = message->reporter,
                                 .details = message->details,
@@ -161,7 +154,7 @@ static bool flush_pending(struct reader *reader, struct error *error) {
                                 .text_hash = hash_bytes(entry->text, strlen(entry->text)),
                                 .boot = host->clock.boot,
                                 .line_count = entry->line_count};
-  return add_report(reader->reports, host, report, entry->copies, error);
+  add_report(reader->reports, host, report, entry->copies);
 }
 
 /* Lines */
@@ -208,6 +201,7 @@ static uint64_t repeats_in(const char *line) {
 }
 
 static bool read_line(void *context, char *line, uint64_t number, struct error *error) {
+  (void)error;
   struct reader *reader = context;
   struct log_entry *pending = &reader->pending;
   struct line_prefix prefix = line_prefix_parse(line);
@@ -215,8 +209,7 @@ static bool read_line(void *context, char *line, uint64_t number, struct error *
   bool is_rule = text_starts_with(line, "----------");
   if (prefix.stamp.kind == STAMP_NONE && !is_rule && unwrap(reader, line, &message))
     return true;
-  if (!flush_pending(reader, error))
-    return false;
+  flush_pending(reader);
   follow_headings(reader, line, number);
 
   /* rsyslog quotes the message that it folded. Older daemons mean the line before. */
@@ -238,9 +231,10 @@ static bool read_line(void *context, char *line, uint64_t number, struct error *
 bool error_reports_read(struct error_reports *reports, const char *name, struct error *error) {
   *reports = (struct error_reports){0};
   struct reader reader = {.reports = reports, .patterns = message_patterns_open(error)};
-  bool ok = reader.patterns &&
-            structured_log_read(name, read_line, &reader, &reports->lines, error) &&
-            flush_pending(&reader, error);
+  bool ok =
+      reader.patterns && structured_log_read(name, read_line, &reader, &reports->lines, error);
+  if (ok)
+    flush_pending(&reader);
   tdestroy(reader.hosts, free);
   message_patterns_close(reader.patterns);
   return ok;

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/array.h"
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -30,8 +30,7 @@ static void count_unused(struct fault_trace *trace, const struct error_report *r
     trace->lost_gpu_line = report->line;
 }
 
-static bool convert_reports(struct fault_trace *trace, const struct error_reports *reports,
-                            struct error *error) {
+static void convert_reports(struct fault_trace *trace, const struct error_reports *reports) {
   uint64_t used_lines = 0;
   for (size_t i = 0; i < reports->count; i++) {
     const struct error_report *report = &reports->items[i];
@@ -48,12 +47,10 @@ static bool convert_reports(struct fault_trace *trace, const struct error_report
     struct fault fault = {.kind = corrected ? FAULT_BIT : FAULT_DOUBLE,
                           .permanent = report->details.permanent,
                           .offset = place_of(report)};
-    if (!ARRAY_APPEND(trace->faults, trace->count, fault))
-      return fail_memory(error);
+    ARRAY_APPEND(trace->faults, trace->count, fault);
   }
   trace->lines = reports->lines;
   trace->skipped_lines = reports->lines - min_u64(used_lines, reports->lines);
-  return true;
 }
 
 static void spread_over_steps(struct fault_trace *trace, uint64_t steps) {
@@ -97,7 +94,7 @@ bool fault_trace_from_log(struct fault_trace *trace, const char *name, uint64_t 
   bool ok = error_reports_read(&reports, name, error);
   if (ok) {
     error_reports_merge_duplicates(&reports);
-    ok = convert_reports(trace, &reports, error);
+    convert_reports(trace, &reports);
   }
   free(reports.items);
   spread_over_steps(trace, steps);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -156,8 +157,8 @@ static bool compile(regex_t *compiled, const char *regex) {
 }
 
 struct message_patterns *message_patterns_open(struct error *error) {
-  struct message_patterns *patterns = calloc(1, sizeof *patterns);
-  bool ok = patterns;
+  struct message_patterns *patterns = heap_calloc(1, sizeof *patterns);
+  bool ok = true;
   for (size_t row = 0; ok && row < COUNT_OF(table); row++)
     ok = compile(&patterns->messages[row], table[row].message.regex) &&
          compile(&patterns->addresses[row], table[row].address.regex);

@@ -1,0 +1,28 @@
+/* Heap allocation that never returns NULL, even for a count of 0. If memory runs out, the process
+ * reports "out of memory" through the handler of base/invariant.h and exits with CODE_SYSTEM.
+ * Release the results with free(). Memory that a job may really lack comes from base/arena.h. */
+#ifndef BASE_HEAP_H
+#define BASE_HEAP_H
+
+#include <stdio.h>
+
+void *heap_malloc(size_t bytes);
+void *heap_calloc(size_t count, size_t item_bytes);
+void *heap_realloc(void *items, size_t count, size_t item_bytes);
+
+/* Applies the same policy to the result of another allocator, as in heap_check(strdup(text)). */
+void *heap_check(void *allocated);
+
+/* Closes a stream from open_memstream(), whose writes fail only for lack of memory. */
+void heap_close_stream(FILE *stream);
+
+/* Appends `item` and increments `count`. The array needs no record of its capacity, since doubling
+ * at each power of two leaves room up to the next. It starts as NULL, and must grow only here. */
+#define ARRAY_APPEND(items, count, item)                                                           \
+  do {                                                                                             \
+    if (((count) & ((count)-1)) == 0)                                                              \
+      (items) = heap_realloc(items, 2 * (size_t)(count) + 1, sizeof(item));                        \
+    (items)[(count)++] = (item);                                                                   \
+  } while (0)
+
+#endif
