@@ -21,7 +21,7 @@ void heap_close_stream(FILE *stream);
 #define ARRAY_APPEND(items, count, item)                                                           \
   do {                                                                                             \
     if (((count) & ((count)-1)) == 0)                                                              \
-      (items) = heap_realloc(items, 2 * (size_t)(count) + 1, sizeof(item));                        \
+      (items) = heap_realloc(items, 2 * (size_t)(count) + 1, sizeof *(items));                     \
     (items)[(count)++] = (item);                                                                   \
   } while (0)
 

@@ -1,6 +1,5 @@
 #include "base/invariant.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,10 +24,7 @@ void invariant_report(const struct error *failure) {
 void invariant_fail(const char *file, int line, const char *format, ...) {
   const char *slash = strrchr(file, '/');
   char text[512];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(text, format);
 
   struct error defect;
   error_set(&defect, CODE_SYSTEM,

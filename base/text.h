@@ -2,14 +2,25 @@
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 /* These write or append to `out`. They truncate rather than overflow, and then return false. */
 bool text_format(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
 bool text_append(char *out, size_t size, const char *format, ...) PRINTF_LIKE(3);
+
+/* In a function whose last parameters are `format, ...`, formats them into the array `out`. */
+#define TEXT_FORMAT_VARARGS(out, format)                                                           \
+  do {                                                                                             \
+    va_list args_;                                                                                 \
+    va_start(args_, format);                                                                       \
+    vsnprintf(out, sizeof(out), format, args_);                                                    \
+    va_end(args_);                                                                                 \
+  } while (0)
 
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);

@@ -1,7 +1,6 @@
 #include "report/html/page.h"
 
 #include <ctype.h>
-#include <stdarg.h>
 #include <stdlib.h>
 
 #include "base/heap.h"
@@ -99,10 +98,7 @@ void page_heading(struct web_page *page, const char *text) {
 
 void page_text(struct web_page *page, const char *format, ...) {
   char text[ESCAPE_TEXT_BYTES];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(text, format);
   escape_put_markup(enter_grid(page, ""), "<p>%s</p>", text);
 }
 

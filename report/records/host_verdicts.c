@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -168,10 +167,7 @@ struct verdict {
 PRINTF_LIKE(3)
 static void add_finding(struct verdict *verdict, const char *word, const char *format, ...) {
   char text[256];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(text, format);
   verdict->word = verdict->reason[0] ? verdict->word : word;
   text_append(verdict->reason, sizeof verdict->reason, "%s%s", verdict->reason[0] ? "; " : "",
               text);

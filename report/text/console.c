@@ -1,7 +1,6 @@
 #include "report/text/console.h"
 
 #include <math.h>
-#include <stdarg.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -46,10 +45,7 @@ void console_note(struct console *console, const char *text) {
 
 void console_notef(struct console *console, const char *format, ...) {
   char text[PATH_MAX + 256];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(text, format);
   text_make_printable(text);
   console_note(console, text);
 }

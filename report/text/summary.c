@@ -25,10 +25,7 @@ void summary_fold(FILE *out, int indent, const char *text) {
 
 void summary_row(FILE *out, const char *label, const char *format, ...) {
   struct phrase printable;
-  va_list args;
-  va_start(args, format);
-  vsnprintf(printable.text, sizeof printable.text, format, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(printable.text, format);
   if (!printable.text[0])
     return;
   text_make_printable(printable.text);

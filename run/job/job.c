@@ -1,6 +1,5 @@
 #include "run/job/job.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 
 bool job_is_per_host(const struct job *job) {
@@ -19,11 +18,8 @@ bool job_has_fault(const struct job *job, enum fault_kind kind) {
 }
 
 void job_warn(struct job *job, const char *format, ...) {
-  va_list args;
   char text[1024];
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(text, format);
   json_array_append_new(job->warnings, json_text(text));
 }
 

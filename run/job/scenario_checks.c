@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 
 #include "base/hostname.h"
 #include "base/numbers.h"
@@ -23,10 +22,7 @@ static void refuse_if(struct checker *checker, bool conflict, const char *key, c
   if (!conflict || !checker->ok)
     return;
   char text[sizeof checker->error->message];
-  va_list args;
-  va_start(args, why);
-  vsnprintf(text, sizeof text, why, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(text, why);
   checker->ok = fail_key(checker->scenario, key, checker->error, "%s", text);
 }
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
-#include "report/folder/run_folder.h"
 #include "run/step/async_step.h"
 
 /* A page that keeps failing is retired at its second error, so the third load finds sound memory.

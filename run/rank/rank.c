@@ -1,8 +1,5 @@
 #include "run/rank/rank.h"
 
-#include <stdarg.h>
-
-#include "report/folder/run_folder.h"
 #include "run/launch/mpi_scratch.h"
 
 bool rank_is_running(const struct rank *rank) {
@@ -45,10 +42,7 @@ void rank_log_event(struct rank *rank, const char *kind, int about, json_t *deta
 
 void rank_warn(struct rank *rank, const char *format, ...) {
   char text[1400];
-  va_list args;
-  va_start(args, format);
-  vsnprintf(text, sizeof text, format, args);
-  va_end(args);
+  TEXT_FORMAT_VARARGS(text, format);
   run_history_add_warning(&rank->run.history, text);
   if (rank->world->rank == 0)
     console_warning(&rank->process.console, text);

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "comm/transport/gpu_transport.h"
 #include "memory/sigbus.h"
-#include "report/export/result.h"
 #include "report/folder/run_folder.h"
 #include "run/job/resume.h"
 #include "run/rank/setup_job.h"

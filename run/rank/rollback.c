@@ -4,7 +4,6 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "report/folder/run_folder.h"
 #include "run/rank/checkpoint_load.h"
 #include "run/rank/checkpoint_save.h"
 #include "run/rank/publish_results.h"

@@ -1,7 +1,5 @@
 #include "tools/forecast/forecast_settings.h"
 
-#include <stdarg.h>
-
 #include "run/scenario/option.h"
 
 #define AT(field) offsetof(struct forecast_settings, field)
@@ -64,11 +62,8 @@ const struct option_table forecast_options = {options, FORECAST_KEYS, "trainmem 
 void forecast_set_origin(struct forecast_settings *settings, enum forecast_key key,
                          enum origin origin, const char *format, ...) {
   struct provenance *provenance = &settings->provenance[key];
-  va_list values;
   provenance->origin = origin;
-  va_start(values, format);
-  vsnprintf(provenance->source, sizeof provenance->source, format, values);
-  va_end(values);
+  TEXT_FORMAT_VARARGS(provenance->source, format);
 }
 
 bool forecast_knows(const struct forecast_settings *settings, enum forecast_key key) {

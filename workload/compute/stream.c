@@ -9,7 +9,6 @@
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "base/random.h"
-#include "memory/device/fused_ops.h"
 #include "workload/compute/stream_device.h"
 
 /* Part of the digest's definition, so it is not PIECE_BYTES, which is free to be tuned. */

@@ -1,8 +1,6 @@
 #include "workload/model/config_reader.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -42,10 +40,7 @@ void config_real_lacks(struct config_reader *reader, const char *format, ...) {
   struct shape *shape = reader->shape;
   if (shape->real_lacks[0])
     return;
-  va_list arguments;
-  va_start(arguments, format);
-  (void)vsnprintf(shape->real_lacks, sizeof shape->real_lacks, format, arguments);
-  va_end(arguments);
+  TEXT_FORMAT_VARARGS(shape->real_lacks, format);
 }
 
 double config_number(struct config_reader *reader, const struct node *map, const char *keys,

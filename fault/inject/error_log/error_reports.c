@@ -120,9 +120,11 @@ static void add_report(struct error_reports *reports, struct host *host, struct 
   }
   if (copies > MAX_REPEATS)
     report.role = LINE_UNUSED;
-  if (report.role != LINE_REPORT)
+  if (report.role != LINE_REPORT) {
     ARRAY_APPEND(reports->items, reports->count, report);
-  for (; report.role == LINE_REPORT && report.copy < copies; report.copy++) {
+    return;
+  }
+  for (; report.copy < copies; report.copy++) {
     ARRAY_APPEND(reports->items, reports->count, report);
     *last = reports->count;
     report.line_count = 0;
