@@ -24,8 +24,18 @@ foreach(folder base memory comm workload fault report run tools cli)
     add_dependencies(tests ${folder}_${name})
     add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
     set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT 600 LABELS ${label} SKIP_RETURN_CODE 77)
+    # Open MPI keeps memory until exit, so leaks are looked for only where it is not started.
+    if(label STREQUAL e2e AND TRAINMEM_SANITIZE)
+      set_tests_properties(${folder}/${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+    endif()
   endforeach()
 endforeach()
+# CI runs these again under Open MPI 5, which reports failures in its own way.
+set_property(TEST fault/replace_e2e fault/property_e2e run/relaunch_e2e run/verdicts_e2e
+  APPEND PROPERTY LABELS failures)
+# The longest tests start first, so that none is left running alone at the end.
+set_tests_properties(fault/replace_e2e run/relaunch_e2e PROPERTIES COST 3)
+set_tests_properties(run/long_e2e fault/kill_sweep fault/checkpoint_e2e PROPERTIES COST 2)
 # The loopback transport's scheduler stands in for these functions.
 foreach(test fault_kill_sweep fault_flip_sweep fault_loopback)
   foreach(function clock_gettime nanosleep sched_yield uv_queue_work fopen64)
@@ -75,5 +85,5 @@ if(TARGET gpu_calls)
   target_link_libraries(trainmem_on_doubles PRIVATE trainmem_cli gpu_calls doubles)
   add_gpu_tests(double trainmem_on_doubles 1 gpu_calls doubles)
   add_dependencies(double_probe nvidia-ml)
-  set_tests_properties(double/runs PROPERTIES COST 1) # the longest, so it starts first
+  set_tests_properties(double/runs PROPERTIES COST 1)
 endif()

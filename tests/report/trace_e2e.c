@@ -78,7 +78,10 @@ static void ranks_with_other_clocks_are_aligned(void **state) {
   const char *job = TRAINMEM " run " JOB "steps=3 pipeline.stages=2 trace=on --out run";
   assert_exit(shell(PLAIN_MPIRUN " -n 1 %s : -n 1 unshare -T --monotonic 86400 %s", job, job), 0);
   json_t *events = events_of(&(struct run){.folder = {"run"}});
-  double doubt_us = json_figure_at(find(events, "clock aligned", 1, 0, 0), "args.within_us");
+  find(events, "clock aligned", 1, 0, 0);
+  double doubt_us = 0; /* the clocks are aligned more than once, and any of those may be in force */
+  for (size_t i = 0; i < json_array_size(events); i++)
+    doubt_us = fmax(doubt_us, json_figure_at(json_array_get(events, i), "args.within_us"));
   assert_true(doubt_us < 1e6);
   assert_causal(events, 3, doubt_us);
 }
