@@ -2,7 +2,7 @@
 #ifndef BASE_JSON_DIFF_H
 #define BASE_JSON_DIFF_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 /* Returns a list of {key, a, b}, one for each difference. A value that one side lacks is null. */
 json_t *json_diff_list(const json_t *a, const json_t *b);

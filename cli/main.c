@@ -5,7 +5,7 @@
 #include "cli/command_line.h"
 #include "cli/help.h"
 #include "report/export/campaign_trials.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/export/sweep_result.h"
 #include "report/folder/liveness.h"
 #include "report/folder/run_folder.h"

@@ -15,7 +15,7 @@ if(CUDAToolkit_FOUND)
 endif()
 
 if(CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
-  add_library(gpu_calls OBJECT EXCLUDE_FROM_ALL memory/device/gpu_driver_cuda.c comm/transport/transport_nccl_cuda.c)
+  add_library(gpu_calls OBJECT EXCLUDE_FROM_ALL memory/device/gpu_runtime_cuda.c comm/transport/transport_nccl_cuda.c)
   target_include_directories(gpu_calls SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 endif()
 

@@ -10,7 +10,7 @@
 
 #include "base/arena.h"
 #include "base/invariant.h"
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/keepalive.h"
 #include "comm/link_model.h"
 #include "comm/transport/transport.h"
@@ -103,12 +103,12 @@ struct comm {
  * `ragged` are for it to use as it likes. */
 struct message {
   uint64_t step, attempt; /* the sender's stamp */
-  uint64_t intact; /* 0 if the sender had no verified data, so that the message only keeps order */
+  uint64_t intact;        /* 0 marks a placeholder, from a sender that had no verified data */
   uint64_t offset;
   uint64_t bytes;
   uint64_t checksum;
-  uint64_t ragged;   /* a delta leaves out some of the bytes that it spans */
-  uint8_t *gpu_twin; /* NULL, or the buffer on a GPU from which header and payload are sent */
+  uint64_t has_gaps;   /* for a redundancy delta that skips some bytes */
+  uint8_t *gpu_buffer; /* NULL, or the buffer on a GPU from which header and payload are sent */
   _Alignas(64) uint8_t payload[];
 };
 
@@ -168,7 +168,7 @@ bool comm_stand_by(struct comm *comm);
  * it fills the empty ranks and clears the failure. All that was in flight is lost. */
 bool comm_regroup(struct comm *comm);
 
-/* ---- Heartbeats, polling and waiting (heartbeat.c) ---- */
+/* ---- Heartbeats, polling and waiting (progress.c) ---- */
 
 void comm_set_timeout(struct comm *comm, uint64_t timeout_ns);
 
@@ -198,13 +198,13 @@ bool comm_wait(struct comm *comm, struct request *request);
 /* ---- Point-to-point messages (point_to_point.c; bare bytes are in comm.c) ---- */
 
 /* Allocates a message with room for a payload of `capacity` bytes. */
-struct message *message_take(struct arena *arena, uint64_t capacity);
+struct message *message_alloc(struct arena *arena, uint64_t capacity);
 
-/* Like message_take(), but if `gpu_arena` is not NULL the payload is on the GPU. */
-struct message *message_take_on(struct arena *arena, struct arena *gpu_arena, uint64_t capacity);
+/* Like message_alloc(), but if `gpu_arena` is not NULL the payload is on the GPU. */
+struct message *message_alloc_on(struct arena *arena, struct arena *gpu_arena, uint64_t capacity);
 uint8_t *message_payload(struct message *message);
 
-/* Allocates `count` mailboxes with message_take_on(). Their payloads lie equally far apart. */
+/* Allocates `count` mailboxes with message_alloc_on(). Their payloads lie equally far apart. */
 struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena, uint64_t count,
                                    uint64_t capacity);
 
@@ -214,14 +214,15 @@ struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena,
 void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes);
 void message_copy(struct message *to, const struct message *from);
 
-/* These start a transfer. Finish a send with comm_wait(), and a receive with comm_accept(). */
+/* These start a transfer. Finish a send with comm_wait(), and a receive with comm_wait_receive().
+ */
 void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
                enum tag tag);
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag);
 
 /* Waits for a receive, and returns whether the message holds verified data. */
-bool comm_accept(struct comm *comm, struct request *request, struct message *message);
+bool comm_wait_receive(struct comm *comm, struct request *request, struct message *message);
 
 /* Blocking forms of comm_send() and comm_receive(). */
 bool comm_send_now(struct comm *comm, struct message *message, int peer, enum tag tag);

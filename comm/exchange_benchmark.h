@@ -18,7 +18,7 @@ enum exchange_pattern {
 };
 extern const char *const exchange_pattern_names[EXCHANGE_PATTERNS + 1];
 
-enum { EXCHANGE_MOST_RANKS = 1 << 15 }; /* with more, the sums would be rounded */
+enum { EXCHANGE_MAX_RANKS = 1 << 15 }; /* with more, the sums would be rounded */
 
 struct exchange_layout {
   int rank, ranks, servers;

@@ -12,8 +12,8 @@ int mesh_rank(const struct mesh *mesh, int stage, int replica) {
   return stage * mesh->replicas + replica;
 }
 
-struct place mesh_place(const struct mesh *mesh, int rank) {
+struct mesh_coords mesh_place(const struct mesh *mesh, int rank) {
   if (rank >= mesh_workers(mesh))
-    return (struct place){ROLE_SERVER, NO_STAGE, rank - mesh_workers(mesh)};
-  return (struct place){ROLE_WORKER, rank / mesh->replicas, rank % mesh->replicas};
+    return (struct mesh_coords){ROLE_SERVER, NO_STAGE, rank - mesh_workers(mesh)};
+  return (struct mesh_coords){ROLE_WORKER, rank / mesh->replicas, rank % mesh->replicas};
 }

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-/* A worker computes a stage, and where there are no servers it owns some or all of it too. */
+/* A worker computes a stage. Without servers, workers also hold master weights and moments. */
 enum role { ROLE_WORKER, ROLE_SERVER };
 
 struct mesh {
@@ -18,7 +18,7 @@ struct mesh {
 
 /* A server has no stage, and its `replica` is its number among the servers. */
 enum { NO_STAGE = -1 };
-struct place {
+struct mesh_coords {
   enum role role;
   int stage;
   int replica;
@@ -27,6 +27,6 @@ struct place {
 int mesh_workers(const struct mesh *mesh);
 int mesh_ranks(const struct mesh *mesh);
 int mesh_rank(const struct mesh *mesh, int stage, int replica);
-struct place mesh_place(const struct mesh *mesh, int rank);
+struct mesh_coords mesh_place(const struct mesh *mesh, int rank);
 
 #endif

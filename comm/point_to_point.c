@@ -9,15 +9,15 @@
 
 enum { LARGE_PAYLOAD_BYTES = 32 * 1024 }; /* MPI copies smaller messages on the sender's side */
 
-struct message *message_take(struct arena *arena, uint64_t capacity) {
+struct message *message_alloc(struct arena *arena, uint64_t capacity) {
   return arena_alloc(arena, 1, sizeof(struct message) + capacity);
 }
 
-struct message *message_take_on(struct arena *arena, struct arena *gpu_arena, uint64_t capacity) {
-  struct message *message = message_take(arena, gpu_arena ? 0 : capacity);
-  uint8_t *twin = gpu_arena ? (uint8_t *)message_take(gpu_arena, capacity) : NULL;
+struct message *message_alloc_on(struct arena *arena, struct arena *gpu_arena, uint64_t capacity) {
+  struct message *message = message_alloc(arena, gpu_arena ? 0 : capacity);
+  uint8_t *twin = gpu_arena ? (uint8_t *)message_alloc(gpu_arena, capacity) : NULL;
   if (message)
-    message->gpu_twin = twin;
+    message->gpu_buffer = twin;
   return message;
 }
 
@@ -25,7 +25,7 @@ struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena,
                                    uint64_t capacity) {
   struct mailbox *boxes = arena_alloc(arena, count, sizeof *boxes);
   for (uint64_t i = 0; i < count; i++) {
-    struct message *message = message_take_on(arena, gpu_arena, capacity);
+    struct message *message = message_alloc_on(arena, gpu_arena, capacity);
     if (boxes)
       boxes[i].message = message;
   }
@@ -34,7 +34,7 @@ struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena,
 
 /* The buffer that a transport reads or writes: the header, followed by the payload. */
 static uint8_t *buffer_of(struct message *message) {
-  return message->gpu_twin ? message->gpu_twin : (uint8_t *)message;
+  return message->gpu_buffer ? message->gpu_buffer : (uint8_t *)message;
 }
 
 uint8_t *message_payload(struct message *message) {
@@ -66,24 +66,24 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   message->step = comm->stamp.step;
   message->attempt = comm->stamp.attempt;
   comm_count_sent(comm, tag, bytes);
-  if (message->gpu_twin)
-    gpu_copy(comm->gpu, message->gpu_twin, message, offsetof(struct message, gpu_twin));
-  comm_send_from(comm, request, buffer_of(message), message->gpu_twin != NULL,
+  if (message->gpu_buffer)
+    gpu_copy(comm->gpu, message->gpu_buffer, message, offsetof(struct message, gpu_buffer));
+  comm_send_from(comm, request, buffer_of(message), message->gpu_buffer != NULL,
                  sizeof *message + bytes, peer, tag);
 }
 
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag) {
-  comm_receive_into(comm, request, buffer_of(message), message->gpu_twin != NULL,
+  comm_receive_into(comm, request, buffer_of(message), message->gpu_buffer != NULL,
                     sizeof *message + capacity, peer, tag);
 }
 
-bool comm_accept(struct comm *comm, struct request *request, struct message *message) {
+bool comm_wait_receive(struct comm *comm, struct request *request, struct message *message) {
   const struct comm_stamp *stamp = &comm->stamp;
   if (!comm_wait(comm, request))
     return false;
-  if (message->gpu_twin)
-    gpu_copy(comm->gpu, message, message->gpu_twin, offsetof(struct message, gpu_twin));
+  if (message->gpu_buffer)
+    gpu_copy(comm->gpu, message, message->gpu_buffer, offsetof(struct message, gpu_buffer));
   COMM_INVARIANT(comm, message->step == stamp->step && message->attempt == stamp->attempt,
                  "rank %d is in step %" PRIu64 ", attempt %" PRIu64
                  ", but got a message of step %" PRIu64 ", attempt %" PRIu64,
@@ -101,5 +101,5 @@ bool comm_receive_now(struct comm *comm, struct message *message, uint64_t capac
                       enum tag tag) {
   struct request request = {0};
   comm_receive(comm, &request, message, capacity, peer, tag);
-  return comm_accept(comm, &request, message);
+  return comm_wait_receive(comm, &request, message);
 }

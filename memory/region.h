@@ -10,7 +10,10 @@
 
 #include "memory/page_state.h"
 
-/* Work is done in pieces of this size, so that a load, its use and the store all hit L1. */
+/* From small to large, the units are the code's word, the granule (256 bytes, the least that can be
+ * loaded), the piece, and the block that the parameter server sends.
+ *
+ * Work is done in pieces of this size, so that a load, its use and the store all hit L1. */
 enum { PIECE_BYTES = 4096, PIECE_FLOATS = PIECE_BYTES / sizeof(float) };
 enum { GRANULE_FLOATS = GRANULE_BYTES / sizeof(float) };
 

@@ -4,7 +4,7 @@
  * Everything passes through the home, except that a transfer goes straight from one owner to the
  * next. The home does not wait for a transfer, so a request that it forwards to the new owner may
  * arrive before the line does. */
-#include "comm/coherence/protocol_msi.h"
+#include "comm/coherence/msi_common.h"
 
 static int modified_bit(const struct coherence *node) {
   return node->options.caches;

@@ -5,7 +5,7 @@
  * For each line, one node of a group is its agent. The agent orders the group's bus, and is all
  * that the home sees of the group. It keeps nothing about a line between requests and passes data
  * on as it comes, so it need not be able to cache the line. */
-#include "comm/coherence/protocol_msi.h"
+#include "comm/coherence/msi_common.h"
 
 /* ---- The agent ---- */
 

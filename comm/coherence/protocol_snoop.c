@@ -1,6 +1,6 @@
 /* The protocol `snoop`: MSI by broadcast. The home orders the bus and remembers nothing about a
  * line, so it passes every request to every other cache, and each must answer. */
-#include "comm/coherence/protocol_msi.h"
+#include "comm/coherence/msi_common.h"
 
 static int probe(struct coherence *node, const struct queued_request *request) {
   return protocol_broadcast(node, request->type == COH_READ ? COH_SNOOP : COH_INVALIDATE,

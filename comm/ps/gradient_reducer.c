@@ -16,7 +16,7 @@ void reducer_allocate(struct reducer *reducer, const struct ps_context *ctx, str
   reducer->sums = mailboxes_allocate(
       arena, ctx->gpu_arena, ctx->map->mesh.replicated ? (uint64_t)summers->mesh.replicas + 1 : 0,
       capacity);
-  reducer->loaded = message_take(arena, ctx->gpu_arena || !reducer->outboxes ? 0 : capacity);
+  reducer->loaded = message_alloc(arena, ctx->gpu_arena || !reducer->outboxes ? 0 : capacity);
   reducer->sum_sends = arena_alloc(arena, (uint64_t)reducer->inboxes, sizeof(struct request));
 }
 
@@ -135,7 +135,7 @@ static bool add_to_own(struct reducer *reducer, const struct block *block) {
       block->shared || ctx->map->bf16 || ctx->map->mesh.replicated || reducer->halted ||
       !region_allows_work_in_place(gradients(reducer)))
     return false;
-  if (!comm_accept(ctx->comm, &box->request, box->message))
+  if (!comm_wait_receive(ctx->comm, &box->request, box->message))
     return true;
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
   region_add(gradients(reducer), shards_sum_offset(&reducer->summers, ctx->rank, block),
@@ -169,7 +169,7 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
     if (shards_contributor(ctx->map, &block, slot) == ctx->rank)
       complete &= load_contribution(reducer, &block, slot / ctx->map->mesh.replicas, box->message);
     else
-      complete &= comm_accept(ctx->comm, &box->request, box->message);
+      complete &= comm_wait_receive(ctx->comm, &box->request, box->message);
   }
   struct message *outgoing =
       ctx->map->mesh.replicated ? reducer->sums[ctx->map->mesh.replicas].message : NULL;
@@ -199,7 +199,7 @@ static bool gather_round(struct reducer *reducer, uint64_t round) {
   for (int holder = 0; holder < holders; holder++) {
     struct block block = shards_block(&reducer->summers, ctx->rank, round, holder);
     struct mailbox *box = &reducer->sums[holder];
-    if (is_remote(reducer, &block) && comm_accept(ctx->comm, &box->request, box->message))
+    if (is_remote(reducer, &block) && comm_wait_receive(ctx->comm, &box->request, box->message))
       add_up(reducer, &block, box, 1, NULL);
   }
   return true;

@@ -12,7 +12,7 @@
 struct ps_context {
   const struct shard_map *map;
   int rank;
-  struct place place;
+  struct mesh_coords place;
   const uint64_t *step; /* the rank's current step */
   struct comm *comm;
   struct memory *memory;

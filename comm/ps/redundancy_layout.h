@@ -2,8 +2,8 @@
  *
  * Ranks stand in a ring, with neighbours on different hosts where there are any. Each rank's shard
  * is cut into `data` segments. Stripe j is segment 0 of the rank at position j, segment 1 of the
- * next, and so on, followed by its `shares` parity shares on the ranks after those. So every rank
- * holds each kind of share once. A mirror is a stripe of one segment and one share.
+ * next, and so on, followed by its `shares` parity blocks (called shares) on the ranks after those.
+ * So every rank holds each kind of share once. A mirror is a stripe of one segment and one share.
  *
  * If there are enough servers they have a ring of their own, and the workers' ring holds
  * nothing. */

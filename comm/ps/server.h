@@ -6,8 +6,8 @@
 #include "comm/ps/weight_source.h"
 
 /* An owned block is at `step`, except that its first `ahead_bytes` are at the step after: an update
- * that meets damage stops there. On a GPU the update skips the damage and goes on, and then
- * `ahead_bytes` is the whole block, though not all of it is ahead. */
+ * that meets damage stops there. On a GPU the update skips the damage and goes on. `ahead_bytes` is
+ * then the block's size, and the optimizer keeps a list of the granules that it skipped. */
 struct version {
   uint64_t step;
   uint64_t ahead_bytes;

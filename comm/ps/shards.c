@@ -64,7 +64,7 @@ static uint64_t part_bytes(const struct shard_map *map, uint64_t bytes, int hold
 
 /* A rank's number among a run's holders, or -1. */
 static int holder_of(const struct shard_map *map, int rank, int run) {
-  struct place place = mesh_place(&map->mesh, rank);
+  struct mesh_coords place = mesh_place(&map->mesh, rank);
   if (map->mesh.servers)
     return place.role == ROLE_SERVER ? place.replica : -1;
   if (map->mesh.replicated) {
@@ -156,7 +156,7 @@ struct block shards_line(const struct shard_map *map, uint64_t line) {
 }
 
 struct block shards_owned_block(const struct shard_map *map, int rank, uint64_t round) {
-  struct place place = mesh_place(&map->mesh, rank);
+  struct mesh_coords place = mesh_place(&map->mesh, rank);
   struct block block =
       place.role == ROLE_SERVER
           ? shards_line(map, round * (uint64_t)map->mesh.servers + (uint64_t)place.replica)
@@ -214,7 +214,7 @@ uint64_t shards_owned_within(const struct shard_map *map, int rank, int stage,
 
 uint64_t shards_gradients_offset(const struct shard_map *map, int stage, uint64_t weights_offset,
                                  int user) {
-  /* Gradients lie as weights do, except that a lone stage has the shared run twice. */
+  /* Gradients lie as weights do, except that a lone stage has the tied embedding twice. */
   bool past_first = user > 0 || weights_offset >= shards_shared_bytes(map, stage);
   return weights_offset + (map->mesh.stages == 1 && past_first ? map->shared_bytes : 0);
 }
@@ -244,14 +244,14 @@ uint64_t shards_owned_bytes(const struct shard_map *map, int rank) {
 }
 
 uint64_t shards_saved_from(const struct shard_map *map, int rank) {
-  struct place place = mesh_place(&map->mesh, rank);
+  struct mesh_coords place = mesh_place(&map->mesh, rank);
   if (map->mesh.replicated && place.replica > 0)
     return shards_owned_bytes(map, rank);
   return map->mesh.replicated && place.stage > 0 ? shards_owned_shared_bytes(map, rank) : 0;
 }
 
 int shards_saver(const struct shard_map *map, int rank) {
-  struct place place = mesh_place(&map->mesh, rank);
+  struct mesh_coords place = mesh_place(&map->mesh, rank);
   if (shards_owned_bytes(map, rank) == 0)
     return -1;
   if (map->mesh.replicated)

@@ -1,15 +1,20 @@
 /* Which rank owns which bytes of the model. It is all arithmetic, so any rank can answer for any
  * other.
  *
- * A stage's tensors lie end to end, and form a "run" of bytes. A run is divided among its "holders"
- * round-robin: in each "round" every holder gets one block. The holders are the servers, or else
- * the stage's replicas. When the state is replicated, each worker is the only holder of its own
- * copy. The last round's blocks are all shortened, so that a run's shards are equal to within a
- * granule, whatever the tensors' sizes. A rank owns at most one block in a round. All stages use
- * the same round numbers, unless there are servers.
+ * A stage's tensors lie end to end in one flat buffer, which is dealt out in blocks, round-robin,
+ * to its holders. The holders are the servers, or else the stage's replicas. With three holders:
  *
- * A tied embedding is the `shared` run. It is divided as the first stage's run is. The first and
- * last stages both use it, each with a gradient accumulator of its own, even when they are the same
+ *              holder 0   holder 1   holder 2
+ *     round 0  block 0    block 1    block 2
+ *     round 1  block 3    block 4    block 5
+ *
+ * A holder's column is its shard, and a rank owns at most one block in a round. The blocks of the
+ * last round are all shortened, so that shards are equal to within a granule. When the state is
+ * replicated, each worker is the only holder of its own copy. All stages use the same round
+ * numbers, unless there are servers.
+ *
+ * A tied embedding is a flat buffer of its own, dealt to the first stage's holders. The first and
+ * last stages both use it, each with its own gradient accumulator, even when they are the same
  * stage. Its rounds and its bytes come before the stage's own.
  *
  * Sizes and offsets are of fp32 values. shards_narrow() gives those of a copy or a message. */
@@ -25,14 +30,13 @@ struct shard_map {
   struct mesh mesh;
   uint64_t block_bytes;
   uint64_t shared_bytes;
-  uint64_t *stage_bytes; /* without the shared run */
+  uint64_t *stage_bytes; /* without the tied embedding */
   bool bf16;
   int owned_regions;    /* master, and the moments if there are any */
   int *weights_writers; /* by rank: whose copy of the weights it reads; NULL if none is shared */
 };
 
-/* The stages that use a run of bytes. A stage's own run has one user, and the shared run has
- * two. */
+/* The stages that use a block: one, or two for a block of the tied embedding. */
 enum { MAX_USERS = 2 };
 struct users {
   int count;
@@ -42,7 +46,7 @@ struct users {
 struct block {
   uint64_t bytes; /* 0 if there is no such block */
   uint64_t round;
-  uint64_t line;  /* its number in the whole model */
+  uint64_t line;  /* its number in the whole model: its line, to the coherence protocol */
   uint64_t index; /* its number among the blocks of a stage that uses it */
   int owner;
   bool shared;
@@ -86,12 +90,12 @@ int shards_contributor(const struct shard_map *map, const struct block *block, i
 uint64_t shards_owned_within(const struct shard_map *map, int rank, int stage,
                              uint64_t weights_offset, uint64_t bytes);
 
-/* The shared run's size if `stage` uses it, and otherwise 0. The stage's own weights begin
+/* The tied embedding's size if `stage` uses it, and otherwise 0. The stage's own weights begin
  * there. */
 uint64_t shards_shared_bytes(const struct shard_map *map, int stage);
 
 /* Where in `gradients` a stage has the accumulator for these weights. `user` chooses between the
- * two accumulators of the shared run. */
+ * two accumulators of the tied embedding. */
 uint64_t shards_gradients_offset(const struct shard_map *map, int stage, uint64_t weights_offset,
                                  int user);
 
@@ -104,7 +108,7 @@ uint64_t shards_weights_bytes(const struct shard_map *map, int stage);
 uint64_t shards_gradients_bytes(const struct shard_map *map, int stage);
 uint64_t shards_owned_bytes(const struct shard_map *map, int rank);
 
-/* The part of shards_owned_bytes() that is of the shared run. */
+/* The part of shards_owned_bytes() that is of the tied embedding. */
 uint64_t shards_owned_shared_bytes(const struct shard_map *map, int rank);
 
 /* When several ranks own the same bytes, only one puts them into digests and checkpoints. These

@@ -92,7 +92,7 @@ struct weight_source_ops {
   void (*mark_changed)(struct weight_source *source, const struct block *block, uint64_t step);
   void (*publish)(struct weight_source *source);
 
-  /* Collective: brings all that workers have written to its owners, for a digest or a snapshot. */
+  /* Collective: flushes dirty cached blocks to their owners, for a digest or a snapshot. */
   void (*write_back)(struct weight_source *source);
 
   /* Call `assess_damage` before ranks compare their damage, so that it includes cached writes that

@@ -6,7 +6,7 @@
 #ifndef FAULT_CHECKPOINT_SHARD_FILE_H
 #define FAULT_CHECKPOINT_SHARD_FILE_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "workload/optimizer/train_state.h"
 
 enum {

@@ -3,7 +3,7 @@
 #ifndef FAULT_INJECT_FAULT_H
 #define FAULT_INJECT_FAULT_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/units.h"
 #include "memory/damage.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/heap.h"
-#include "base/text_lines.h"
+#include "base/line_reader.h"
 
 struct replay {
   struct fault_trace *trace;

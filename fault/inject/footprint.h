@@ -4,9 +4,9 @@
  *   word          one chip's bits of one codeword
  *   column        that chip's bits of the same codeword in each row of its bank
  *   row, bank     that chip's bits of its whole row, or bank
- *   multi-bank    of its bank, the next, and each other with probability 1/2
- *   chip          of every bank
- *   multi-rank    the same lanes in every rank of its module
+ *   multi-bank    that chip's bits of its bank and the next, and of every other with probability
+ * 1/2 chip          that chip's bits of every bank multi-rank    the same lanes in every DRAM rank
+ * of its module
  *
  * A transient fault flips each of its cells with probability 1/2. A permanent one sticks each at a
  * random value. Either way the bits that the fault names are made wrong. */

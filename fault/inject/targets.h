@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "fault/inject/fault.h"
-#include "workload/parallel/tensor_extents.h"
+#include "workload/parallel/region_extents.h"
 
 struct targets {
   const struct fault_spec *spec;

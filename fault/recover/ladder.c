@@ -25,13 +25,16 @@ void ladder_allocate(struct ladder *ladder, struct server *server, struct loader
       arena_alloc(arena, (uint64_t)mesh_ranks(&stripes->map->mesh), sizeof *ladder->damage);
 }
 
+/* Damaged redundancy counts as a refetch, since it is computed again from shards that are intact.
+ */
 enum rung ladder_rung(enum region_id region) {
   if (region_is_owned(region))
     return RUNG_REBUILD;
   return region == REGION_GRADIENTS || region == REGION_ACTIVATIONS ? RUNG_REPLAY : RUNG_REFETCH;
 }
 
-/* Whether a region holds a shard or redundancy. Only the passes depend on the other regions. */
+/* Whether a region holds a shard or redundancy. The other regions can be refetched or recomputed.
+ */
 static bool is_striped(enum region_id region) {
   return region_is_owned(region) || region == REGION_REDUNDANCY;
 }
@@ -67,7 +70,8 @@ static void rebuild_from_stripes(struct ladder *ladder, int rank, struct span sp
   for (int member = 0; member < stripes->data + stripes->shares; member++)
     for (int owned = 0; owned < stripes->map->owned_regions; owned++)
       rebuild_member(ladder, rank, member, REGION_MASTER + owned, span);
-  if (stripes->shares == 0 && rank == ladder->comm->rank) /* the next round reports the loss */
+  /* With no redundancy, the span goes back on the list, and why_lost() then gives up on it. */
+  if (stripes->shares == 0 && rank == ladder->comm->rank)
     damage_add(&ladder->memory->damage, span);
 }
 
@@ -167,8 +171,9 @@ static void drop_overwritten(struct memory *memory) {
   damage->count = kept;
 }
 
-/* Only such damage counts against MAX_REPLAYS. With a cache, damage to master halts the passes too,
- * but that is no sign that they will fail again. */
+/* Whether any rank has damage outside its shard and redundancy, which alone counts against
+ * MAX_REPLAYS. With a cache, damage to master halts the passes too, but that is no sign that they
+ * will fail again. */
 static bool passes_are_damaged(const struct ladder *ladder) {
   for (int rank = 0; rank < ladder->comm->ranks; rank++)
     for (uint64_t i = 0; i < ladder->damage[rank].count; i++)

@@ -25,8 +25,8 @@ void reconstruct_allocate(struct reconstructor *reconstructor, int most_sources,
   INVARIANT(most_sources <= MAX_STRIPE_MEMBERS);
   *reconstructor = (struct reconstructor){.comm = comm, .memory = memory};
   for (int i = 0; i < most_sources; i++)
-    reconstructor->chunks[i] = message_take(arena, CAPACITY);
-  reconstructor->outgoing = message_take(arena, CAPACITY);
+    reconstructor->chunks[i] = message_alloc(arena, CAPACITY);
+  reconstructor->outgoing = message_alloc(arena, CAPACITY);
 }
 
 static bool load_source(struct memory *memory, const struct stripe_member *source, uint64_t start,

@@ -86,15 +86,15 @@ void redundancy_allocate(struct redundancy *redundancy, const struct stripes *st
   }
   for (int segment = 0; has_spares && segment < stripes->data; segment++)
     for (int share = 0; share < stripes->shares; share++)
-      redundancy->acks[segment][share].message = message_take(arena, 0);
+      redundancy->acks[segment][share].message = message_alloc(arena, 0);
   /* On a GPU the headers are on the host too, and the messages that travel are on the GPU. */
   uint64_t header_bytes = MAX_STRIPE_DATA * sizeof(struct message);
   uint64_t payload_bytes = OWNED_REGIONS * block_bytes;
-  redundancy->outgoing = message_take(arena, header_bytes + (gpu_arena ? 0 : payload_bytes));
+  redundancy->outgoing = message_alloc(arena, header_bytes + (gpu_arena ? 0 : payload_bytes));
   uint8_t *on_gpu = gpu_arena ? arena_alloc(gpu_arena, header_bytes + payload_bytes, 1) : NULL;
   if (redundancy->outgoing)
-    redundancy->outgoing->gpu_twin = on_gpu;
-  redundancy->incoming = message_take_on(arena, gpu_arena, payload_bytes);
+    redundancy->outgoing->gpu_buffer = on_gpu;
+  redundancy->incoming = message_alloc_on(arena, gpu_arena, payload_bytes);
 }
 
 void redundancy_flush(struct redundancy *redundancy) {
@@ -126,12 +126,12 @@ static void pack(const struct redundancy *redundancy, struct message *message,
   *message = (struct message){.intact = part.bytes > 0,
                               .bytes = (uint64_t)parts.count * part.bytes,
                               .offset = part.offset - segment.offset,
-                              .ragged = deltas->has_gaps,
-                              .gpu_twin = message->gpu_twin};
+                              .has_gaps = deltas->has_gaps,
+                              .gpu_buffer = message->gpu_buffer};
   for (int i = 0; part.bytes > 0 && i < parts.count; i++) {
     uint64_t at = (uint64_t)i * part.bytes;
     const uint8_t *from = deltas->buffers[parts.first + i] + (part.offset - deltas->updated.offset);
-    if (message->gpu_twin)
+    if (message->gpu_buffer)
       gpu_copy(redundancy->device->gpu, message_payload(message) + at, from, part.bytes);
     else
       message_write(message, at, from, part.bytes);
@@ -177,8 +177,8 @@ static struct message *send_delta(struct redundancy *redundancy, struct message 
       comm_receive(comm, &ack->request, ack->message, 0, holder, TAG_RECEIPT);
   }
   uint8_t *end = message_payload(message) + message->bytes;
-  struct message *next = message->gpu_twin ? message + 1 : (struct message *)end;
-  next->gpu_twin = message->gpu_twin ? end : NULL;
+  struct message *next = message->gpu_buffer ? message + 1 : (struct message *)end;
+  next->gpu_buffer = message->gpu_buffer ? end : NULL;
   return next;
 }
 
@@ -200,7 +200,7 @@ static void receive_delta(struct redundancy *redundancy, int owner, int segment,
   struct share_progress *applied = &redundancy->applied[segment][share];
   if (applied->step != comm->stamp.step)
     *applied = (struct share_progress){.step = comm->stamp.step};
-  applied->has_gaps |= bytes > 0 && (message->offset != applied->bytes || message->ragged);
+  applied->has_gaps |= bytes > 0 && (message->offset != applied->bytes || message->has_gaps);
   applied->bytes += bytes;
 }
 

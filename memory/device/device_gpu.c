@@ -24,7 +24,7 @@ static void store(struct region *region, uint64_t offset, uint64_t bytes, const 
   fused_run(region->device->gpu, &work);
 }
 
-/* Noise whose padding starts at once is all zeros. */
+/* GPU_NOISE writes zeros from `padding_at` on, so 0 there clears the whole span. */
 static void store_zeros(struct region *region, uint64_t offset, uint64_t bytes) {
   struct fused_op work = {.op = {.kind = GPU_NOISE, .bytes = bytes, .padding_at = 0},
                           .operands = {{region, offset}}};

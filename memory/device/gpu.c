@@ -23,11 +23,11 @@ struct gpu_tables {
   uint16_t failed[GPU_MAX_ITEMS]; /* zeros between launches */
 };
 
-bool gpu_find(int place, struct gpu_facts *facts, struct error *error) {
-  if (!gpu_driver)
+bool gpu_find(int place, struct gpu_properties *facts, struct error *error) {
+  if (!gpu_runtime)
     return fail_input(error, "this trainmem was built without CUDA; build it where the CUDA "
                              "toolkit and NCCL are installed");
-  const char *problem = gpu_driver->examine(place, facts);
+  const char *problem = gpu_runtime->get_properties(place, facts);
   if (problem)
     return fail_input(error, "there is no GPU to use: %s", problem);
   return facts->capability >= GPU_MIN_CAPABILITY ||
@@ -52,7 +52,7 @@ static bool succeeded(struct gpu *gpu, const char *problem) {
 static bool await_queue(struct gpu *gpu) {
   bool done = false;
   uint64_t start_ns = clock_now_ns();
-  while (succeeded(gpu, gpu_driver->poll(gpu->queue, &done)) && !done) {
+  while (succeeded(gpu, gpu_runtime->poll(gpu->queue, &done)) && !done) {
     uint64_t waited_ns = clock_now_ns() - start_ns;
     if (waited_ns > *gpu->options.timeout_ns) {
       char problem[96];
@@ -67,7 +67,7 @@ static bool await_queue(struct gpu *gpu) {
 }
 
 void gpu_copy(struct gpu *gpu, void *to, const void *from, uint64_t bytes) {
-  if (bytes > 0 && gpu_ok(gpu) && succeeded(gpu, gpu_driver->copy(gpu->queue, to, from, bytes)))
+  if (bytes > 0 && gpu_ok(gpu) && succeeded(gpu, gpu_runtime->copy(gpu->queue, to, from, bytes)))
     await_queue(gpu);
 }
 
@@ -113,7 +113,7 @@ static bool upload_tables(struct gpu *gpu) {
   memcpy(secret, XXH3_kSecret, sizeof secret);
   gpu->code.terms = gpu->tables->terms;
   gpu->key_mask = secret[1] ^ secret[2];
-  succeeded(gpu, gpu_driver->zero(gpu->queue, gpu->tables, sizeof *gpu->tables));
+  succeeded(gpu, gpu_runtime->zero(gpu->queue, gpu->tables, sizeof *gpu->tables));
   gpu_copy(gpu, gpu->tables->secret, secret, sizeof secret);
   gpu_copy(gpu, gpu->tables->terms, terms, sizeof terms);
   return gpu_ok(gpu);
@@ -124,9 +124,9 @@ bool gpu_open(struct gpu *gpu, const struct gpu_options *options, struct error *
   *error = (struct error){0};
   gpu->options.failure = error;
   bool ok =
-      succeeded(gpu, gpu_driver->open(&options->facts, &gpu->queue)) &&
-      succeeded(gpu, gpu_driver->allocate(sizeof *gpu->pinned, true, (void **)&gpu->pinned)) &&
-      succeeded(gpu, gpu_driver->allocate(sizeof *gpu->tables, false, (void **)&gpu->tables)) &&
+      succeeded(gpu, gpu_runtime->open(&options->facts, &gpu->queue)) &&
+      succeeded(gpu, gpu_runtime->allocate(sizeof *gpu->pinned, true, (void **)&gpu->pinned)) &&
+      succeeded(gpu, gpu_runtime->allocate(sizeof *gpu->tables, false, (void **)&gpu->tables)) &&
       upload_tables(gpu);
   gpu->options.failure = options->failure;
   return ok;
@@ -134,11 +134,11 @@ bool gpu_open(struct gpu *gpu, const struct gpu_options *options, struct error *
 
 void gpu_close(struct gpu *gpu) {
   if (gpu->tables)
-    gpu_driver->release(gpu->tables, false);
+    gpu_runtime->release(gpu->tables, false);
   if (gpu->pinned)
-    gpu_driver->release(gpu->pinned, true);
+    gpu_runtime->release(gpu->pinned, true);
   if (gpu->queue)
-    gpu_driver->close(gpu->queue);
+    gpu_runtime->close(gpu->queue);
   *gpu = (struct gpu){0};
 }
 
@@ -150,7 +150,7 @@ void gpu_discard_staging(struct gpu *gpu) {
 bool gpu_map(struct arena *arena, bool pinned, struct error *error) {
   void *memory = NULL;
   uint64_t bytes = max_u64(1, arena->used_bytes);
-  const char *problem = gpu_driver->allocate(bytes, pinned, &memory);
+  const char *problem = gpu_runtime->allocate(bytes, pinned, &memory);
   if (problem)
     return fail_input(error,
                       "cannot have %s of %s memory: %s; see what else is using it, or lower `fit`",
@@ -161,7 +161,7 @@ bool gpu_map(struct arena *arena, bool pinned, struct error *error) {
 
 void gpu_unmap(struct arena *arena, bool pinned) {
   if (arena->base)
-    gpu_driver->release(arena->base, pinned);
+    gpu_runtime->release(arena->base, pinned);
   *arena = (struct arena){0};
 }
 
@@ -205,18 +205,18 @@ bool gpu_run(struct gpu *gpu, struct gpu_op *op) {
   if (op->skips)
     gpu_copy(gpu, tables->failed, pinned->failed, failed_bytes);
   if (!gpu_ok(gpu) ||
-      !succeeded(gpu, gpu_driver->zero(gpu->queue, tables->results, results_bytes)) ||
-      !succeeded(gpu, gpu_driver->launch(gpu->queue, op, NULL)) ||
+      !succeeded(gpu, gpu_runtime->zero(gpu->queue, tables->results, results_bytes)) ||
+      !succeeded(gpu, gpu_runtime->launch(gpu->queue, op, NULL)) ||
       !succeeded(gpu,
-                 gpu_driver->copy(gpu->queue, pinned->results, tables->results, results_bytes)) ||
-      !await_queue(gpu) || !succeeded(gpu, gpu_driver->time_launch(gpu->queue, &ns)))
+                 gpu_runtime->copy(gpu->queue, pinned->results, tables->results, results_bytes)) ||
+      !await_queue(gpu) || !succeeded(gpu, gpu_runtime->time_launch(gpu->queue, &ns)))
     return false;
   gpu->counts.launches++;
   gpu->counts.kernel_ns += ns;
   gpu->counts.kernel_bytes += bytes_moved(op);
   if (pinned->results[0] &&
-      succeeded(gpu, gpu_driver->copy(gpu->queue, pinned->failed, tables->failed, failed_bytes)) &&
-      succeeded(gpu, gpu_driver->zero(gpu->queue, tables->failed, failed_bytes)))
+      succeeded(gpu, gpu_runtime->copy(gpu->queue, pinned->failed, tables->failed, failed_bytes)) &&
+      succeeded(gpu, gpu_runtime->zero(gpu->queue, tables->failed, failed_bytes)))
     await_queue(gpu);
   return !pinned->results[0];
 }
@@ -226,9 +226,9 @@ uint64_t gpu_run_probe(struct gpu *gpu, struct gpu_probe probe, void *result, ui
   if (result)
     probe.to = gpu->tables->results;
   gpu_copy(gpu, probe.to, result, bytes);
-  if (gpu_ok(gpu) && succeeded(gpu, gpu_driver->launch(gpu->queue, NULL, &probe)) &&
+  if (gpu_ok(gpu) && succeeded(gpu, gpu_runtime->launch(gpu->queue, NULL, &probe)) &&
       await_queue(gpu))
-    succeeded(gpu, gpu_driver->time_launch(gpu->queue, &ns));
+    succeeded(gpu, gpu_runtime->time_launch(gpu->queue, &ns));
   gpu_copy(gpu, result, probe.to, bytes);
   return ns;
 }

@@ -11,7 +11,7 @@
 #include "base/keepalive.h"
 #include "memory/damage.h"
 #include "memory/device/device.h"
-#include "memory/device/gpu_driver.h"
+#include "memory/device/gpu_runtime.h"
 #include "memory/ecc/code.h"
 
 /* The limits of one launch. */
@@ -19,7 +19,7 @@ enum { GPU_MAX_ITEMS = 1 << 18, GPU_MAX_SPANS = 1 << 14, GPU_MAX_HASH_BLOCKS = 1
 enum { GPU_STAGING_BYTES = 256 * 1024, GPU_MIN_CAPABILITY = 80 };
 
 struct gpu_options {
-  struct gpu_facts facts;
+  struct gpu_properties facts;
   const struct code *code;
   struct keepalive keepalive;
   const uint64_t *timeout_ns; /* for one call; its owner may change it at any time */
@@ -64,7 +64,7 @@ struct gpu {
 
 /* Describes visible GPU number `place`, modulo their count. Fails as bad input, with the reason, if
  * there is no GPU that the kernels can run on. */
-bool gpu_find(int place, struct gpu_facts *facts, struct error *error);
+bool gpu_find(int place, struct gpu_properties *facts, struct error *error);
 
 /* Call gpu_close() even if this fails. */
 bool gpu_open(struct gpu *gpu, const struct gpu_options *options, struct error *error);

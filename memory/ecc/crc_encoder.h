@@ -1,5 +1,5 @@
-/* The CRC's encoder for each instruction set. ISA-L's own is made for long buffers, and on a granule
- * would spend most of its time starting and finishing. */
+/* The CRC's encoder for each instruction set. ISA-L's own is made for long buffers, and on a
+ * granule would spend most of its time starting and finishing. */
 #ifndef MEMORY_ECC_CRC_ENCODER_H
 #define MEMORY_ECC_CRC_ENCODER_H
 

@@ -1,4 +1,5 @@
-/* The Reed-Solomon codes' encoders for each instruction set, for 8, 16 or 32 data symbols to a word. */
+/* The Reed-Solomon codes' encoders for each instruction set, for 8, 16 or 32 data symbols to a
+ * word. */
 #ifndef MEMORY_ECC_REED_SOLOMON_ENCODER_H
 #define MEMORY_ECC_REED_SOLOMON_ENCODER_H
 
@@ -13,8 +14,8 @@ INLINE __m512i rs_fold_halves(__m512i a, __m512i b) {
 }
 
 /* The comment on struct rs_wide describes the steps. */
-INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks, const words *granule,
-                   uint8_t *check) {
+INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks,
+                              const words *granule, uint8_t *check) {
   const struct rs_wide *wide = &tables->wide;
   __m512i v[4];
   __m512i sums[RS_MAX_CHECKS] = {0};
@@ -45,8 +46,8 @@ INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int c
 
 #elif defined(ISA_IS_scalar)
 
-INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks, const words *granule,
-                   uint8_t *check) {
+INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks,
+                              const words *granule, uint8_t *check) {
   for (int word = 0; word < GRANULE_BYTES / symbols; word++)
     rs_encode(tables, symbols, checks, (const uint8_t *)granule + word * symbols,
               check + word * checks);
@@ -73,7 +74,8 @@ INLINE void rs_transpose(octets *v) {
 }
 
 /* Each word's sum for one power. A longer word's runs of eight are folded onto its first. */
-INLINE octets rs_power_sum(const struct rs_tables *tables, int symbols, int power, const octets *v) {
+INLINE octets rs_power_sum(const struct rs_tables *tables, int symbols, int power,
+                           const octets *v) {
   const struct gf_factor *steps = tables->steps[power];
   octets sum = v[7];
   for (int j = 6; j >= 0; j--)
@@ -86,8 +88,8 @@ INLINE octets rs_power_sum(const struct rs_tables *tables, int symbols, int powe
   return sum;
 }
 
-INLINE void rs_encode_eight(const struct rs_tables *tables, int symbols, int checks, const words *in,
-                         words *out) {
+INLINE void rs_encode_eight(const struct rs_tables *tables, int symbols, int checks,
+                            const words *in, words *out) {
   octets v[8];
   octets sums[RS_MAX_CHECKS];
   octets solved[RS_MAX_CHECKS] = {0};
@@ -110,18 +112,18 @@ INLINE void rs_encode_eight(const struct rs_tables *tables, int symbols, int che
   *out = (words)packed;
 }
 
-INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks, const words *granule,
-                   uint8_t *check) {
+INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks,
+                              const words *granule, uint8_t *check) {
   for (int i = 0; i < GRANULE_VECTORS; i += 8)
     rs_encode_eight(tables, symbols, checks, granule + i, (words *)check + i * checks / symbols);
 }
 
 #endif
 
-#define RS_ENCODER(name, symbols, checks) \
-  static inline void name##_encode_granule(const words *granule, uint8_t *check) { \
-    rs_encode_granule(&rs_##name, symbols, checks, granule, check); \
-  } \
+#define RS_ENCODER(name, symbols, checks)                                                          \
+  static inline void name##_encode_granule(const words *granule, uint8_t *check) {                 \
+    rs_encode_granule(&rs_##name, symbols, checks, granule, check);                                \
+  }                                                                                                \
   DEFINE_ENCODER(name, GRANULE_BYTES / (symbols) * (checks), true)
 
 RS_ENCODER(ddr5, 8, 2);

@@ -122,8 +122,8 @@ static bool check_room(const char *name, const char *within, uint64_t bytes, str
 }
 
 /* Locks an open file, and gives the header that it is to have. */
-static bool examine(const struct tier_file *file, uint64_t bytes, struct header *header,
-                    struct error *error) {
+static bool get_properties(const struct tier_file *file, uint64_t bytes, struct header *header,
+                           struct error *error) {
   for (int tries = 0; !lock(file, F_WRLCK); usleep(LOCK_PAUSE_US))
     if (++tries == LOCK_TRIES)
       return fail_input(error,
@@ -156,7 +156,7 @@ bool tier_file_check(const char *path, const char *host, uint64_t bytes, struct 
     return (access(path_join(folder.text, ".").text, W_OK | X_OK) == 0 ||
             fail_input(error, "cannot make a file in %s: %s", folder.text, strerror(errno))) &&
            check_room(name.text, folder.text, bytes, error);
-  bool ok = open_file(&file, name, 0, error) && examine(&file, bytes, &header, error);
+  bool ok = open_file(&file, name, 0, error) && get_properties(&file, bytes, &header, error);
   close_file(&file);
   return ok;
 }
@@ -169,7 +169,7 @@ bool tier_file_claim(struct tier_file *file, const char *path, const char *host,
   bool missing = !path_exists(name.text);
   bytes += TIER_FILE_HEADER_BYTES;
   if (!open_file(file, name, missing ? O_CREAT | O_EXCL : 0, error) ||
-      !examine(file, bytes, &header, error))
+      !get_properties(file, bytes, &header, error))
     return false;
   header.was_missing |= missing;
   if (!transfer(file, 0, &header, sizeof header, true) ||

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "report/export/csv.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/folder/file_names.h"
 #include "report/text/phrase.h"
 

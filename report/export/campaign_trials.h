@@ -3,7 +3,7 @@
 #ifndef REPORT_EXPORT_CAMPAIGN_TRIALS_H
 #define REPORT_EXPORT_CAMPAIGN_TRIALS_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/statistics.h"
 #include "fault/inject/fault.h"
 

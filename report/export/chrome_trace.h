@@ -4,7 +4,7 @@
 #ifndef REPORT_EXPORT_CHROME_TRACE_H
 #define REPORT_EXPORT_CHROME_TRACE_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "report/folder/file_names.h"
 
 struct trace_span {

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 /* Writes one cell, with no separator. Text that a spreadsheet would take for a formula gets an
  * apostrophe in front; an ordinary number such as -1.5 does not. */

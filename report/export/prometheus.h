@@ -2,7 +2,7 @@
 #ifndef REPORT_EXPORT_PROMETHEUS_H
 #define REPORT_EXPORT_PROMETHEUS_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 /* Replaces metrics.prom in `folder` atomically. Every sample has the folder's absolute path as its
  * `run` label. Figures that are null are left out. */

@@ -325,7 +325,7 @@ static json_t *stragglers(const struct run_history *history) {
 }
 
 /* A tier that delivers less than this share of its modelled bandwidth gets a warning. */
-#define LEAST_SHARE_DELIVERED 0.9
+#define MIN_SHARE_DELIVERED 0.9
 
 /* Warns of each modelled tier that the machine could not keep up with, and of a short address
  * trace. */
@@ -336,7 +336,7 @@ static void warn_of_shortfalls(json_t *result) {
   json_array_foreach(json_at(result, "tiers"), i, tier) {
     double asked = json_figure_at(tier, "rank_gbps");
     double delivered = json_figure_at(tier, "measured.rank_gbps");
-    if (delivered < LEAST_SHARE_DELIVERED * asked)
+    if (delivered < MIN_SHARE_DELIVERED * asked)
       WARN(result,
            "the modelled tier under %s is faster than this machine is under this load: a rank "
            "got %.3g of its %.4g GB/s, so the times are this machine's and not the tier's",

@@ -2,7 +2,7 @@
 #ifndef REPORT_EXPORT_RESULT_H
 #define REPORT_EXPORT_RESULT_H
 
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/records/run_history.h"
 
 /* Starts the result of a run or a campaign with its schema, version and status. */

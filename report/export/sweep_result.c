@@ -6,7 +6,7 @@
 #include "base/heap.h"
 #include "base/statistics.h"
 #include "report/export/csv.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 
 const struct sweep_figure sweep_figures[] = {
     {"step_s", "step_seconds.p50", "Step time", QUANTITY_SECONDS, BASIS_MEASURED},

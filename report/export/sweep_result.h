@@ -4,7 +4,7 @@
 #ifndef REPORT_EXPORT_SWEEP_RESULT_H
 #define REPORT_EXPORT_SWEEP_RESULT_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "report/folder/file_names.h"
 #include "report/text/quantity.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/hostname.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/folder/folder_lock.h"
 
 /* How long a live run may go without updating its result: this time, plus this many of its longest

@@ -5,7 +5,7 @@
 #ifndef REPORT_FOLDER_LIVENESS_H
 #define REPORT_FOLDER_LIVENESS_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 /* The `started_at` of a campaign or sweep: that of the `earlier` result that it resumes, or
  * `start_unix_s` if there is none. It is null if the earlier result does not say. */

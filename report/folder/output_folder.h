@@ -3,7 +3,7 @@
 #ifndef REPORT_FOLDER_OUTPUT_FOLDER_H
 #define REPORT_FOLDER_OUTPUT_FOLDER_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "report/folder/file_names.h"
 
 #define RUNS_FOLDER "runs" /* where output folders are made when --out names none */

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "report/html/svg_canvas.h"
 
-enum { PLOT_HEIGHT = 220, EVENT_TRACK_HEIGHT = 17, MOST_GUIDES = 12, MOST_MARKERS = 40 };
+enum { PLOT_HEIGHT = 220, EVENT_TRACK_HEIGHT = 17, MAX_GUIDES = 12, MAX_MARKERS = 40 };
 
 static bool is_event_track(const struct chart_series *series) {
   return series->style == STYLE_EVENTS && series->count > 0;
@@ -105,7 +105,7 @@ static void put_markers(const struct canvas *canvas, const struct chart_series *
     double x = canvas_x(canvas, point->x);
     canvas_whisker(canvas->out, x, canvas_y(canvas, point->low), x, canvas_y(canvas, point->high),
                    series->colour);
-    if (i % (1 + series->count / MOST_MARKERS) == 0)
+    if (i % (1 + series->count / MAX_MARKERS) == 0)
       canvas_marker(canvas->out, x, canvas_y(canvas, point->y), series->colour);
   }
 }
@@ -129,7 +129,7 @@ static void put_event_track(const struct canvas *canvas, const struct chart_seri
   canvas_text(canvas->out, canvas->left - 7, y, ANCHOR_END, INFINITY, CANVAS_FAINT, series->name);
   for (const struct chart_point *at = series->points; at < series->points + series->count; at++) {
     double x = canvas_x(canvas, at->x);
-    if (series->guides && series->count <= MOST_GUIDES)
+    if (series->guides && series->count <= MAX_GUIDES)
       canvas_line(canvas->out, x, y, x, canvas->bottom, guide.text);
     if (crowded)
       canvas_box(canvas->out, canvas_x(canvas, at->from) - 0.5, y - 4, x + 0.5, y + 4,

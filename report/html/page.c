@@ -6,7 +6,7 @@
 #include "base/heap.h"
 #include "report/html/escape.h"
 
-enum { MOST_TABLE_ROWS = 500 };
+enum { MAX_TABLE_ROWS = 500 };
 
 static const char style[] =
     "*{box-sizing:border-box}"
@@ -217,12 +217,12 @@ void page_table(struct web_page *page, const char *title, bool unfolded,
   fprintf(enter_grid(page, ""), "<details%s>", unfolded ? " open=\"\"" : "");
   escape_put_markup(page->out, "<summary>%s</summary><div><table>\n", title);
   put_row(page->out, columns, shown, NULL);
-  for (size_t i = 0; i < json_array_size(rows) && i < MOST_TABLE_ROWS; i++)
+  for (size_t i = 0; i < json_array_size(rows) && i < MAX_TABLE_ROWS; i++)
     put_row(page->out, columns, shown, json_array_get(rows, i));
   fputs("</table></div>", page->out);
-  if (json_array_size(rows) > MOST_TABLE_ROWS)
+  if (json_array_size(rows) > MAX_TABLE_ROWS)
     fprintf(page->out, "<small>%zu more rows are left out.</small>",
-            json_array_size(rows) - MOST_TABLE_ROWS);
+            json_array_size(rows) - MAX_TABLE_ROWS);
   fputs("</details>\n", page->out);
 }
 

@@ -3,7 +3,7 @@
 #ifndef REPORT_HTML_PAGE_H
 #define REPORT_HTML_PAGE_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "report/html/chart.h"
 
 /* Every page and SVG has this near its start, so that a later report may replace it. */

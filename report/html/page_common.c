@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "report/html/pages.h"
 
-enum { MOST_WARNINGS = 20, MOST_BAD_HOSTS = 8 };
+enum { MAX_WARNINGS = 20, MAX_BAD_HOSTS = 8 };
 
 struct phrase page_class_title(enum fault_class fault_class) {
   struct phrase title =
@@ -55,13 +55,13 @@ static void put_bad_hosts(struct web_page *page, const json_t *hosts) {
   size_t count = 0;
   for (size_t i = 0; i < json_array_size(hosts); i++) {
     const json_t *host = json_array_get(hosts, i);
-    if (has_problem(host) && ++count <= MOST_BAD_HOSTS)
+    if (has_problem(host) && ++count <= MAX_BAD_HOSTS)
       page_notice(page, TONE_DOUBTFUL, phrase_from_json(host, "Host {name} is {verdict}").text,
                   json_text_at(host, "reason"));
   }
-  if (count > MOST_BAD_HOSTS)
+  if (count > MAX_BAD_HOSTS)
     page_text(page, "%zu more hosts have problems: see their verdicts below.",
-              count - MOST_BAD_HOSTS);
+              count - MAX_BAD_HOSTS);
 }
 
 void page_put_problems(struct web_page *page, const json_t *result) {
@@ -72,11 +72,11 @@ void page_put_problems(struct web_page *page, const json_t *result) {
   put_bad_hosts(page, json_at(result, "hosts"));
   if (unattributed.text[0])
     page_notice(page, TONE_DOUBTFUL, "No host can be called healthy", unattributed.text);
-  for (size_t i = 0; i < json_array_size(warnings) && i < MOST_WARNINGS; i++)
+  for (size_t i = 0; i < json_array_size(warnings) && i < MAX_WARNINGS; i++)
     if (json_is_string(json_array_get(warnings, i)))
       page_notice(page, TONE_DOUBTFUL, "Warning", json_string_value(json_array_get(warnings, i)));
-  if (json_array_size(warnings) > MOST_WARNINGS)
-    page_text(page, "%zu more warnings are left out.", json_array_size(warnings) - MOST_WARNINGS);
+  if (json_array_size(warnings) > MAX_WARNINGS)
+    page_text(page, "%zu more warnings are left out.", json_array_size(warnings) - MAX_WARNINGS);
 }
 
 static double slowness(const json_t *host) {

@@ -7,7 +7,7 @@
 #include "memory/host/bandwidth_kernels.h"
 #include "report/html/pages.h"
 
-enum { MOST_POINTS = 1000, MOST_COLUMNS = 8, MOST_CACHES = 6 };
+enum { MAX_POINTS = 1000, MAX_COLUMNS = 8, MAX_CACHES = 6 };
 
 /* A chart of the array at `list` in a probe's result. It has a series for each of `names`, whose y
  * values are at the path NAME + `suffix` in the array's items. */
@@ -112,11 +112,11 @@ static void put_curves(struct web_page *page, const json_t *result, const struct
                         .y = curves->y,
                         .columns = {.x = curves->x_path, .y = curves->y_column}};
   const json_t *list = json_at(result, curves->list);
-  size_t count = min_u64(json_array_size(list), MOST_POINTS);
+  size_t count = min_u64(json_array_size(list), MAX_POINTS);
   if (count == 1 && strcmp(curves->list, "scaling") == 0)
     return; /* the one point of a single rank would only repeat the headlines */
   const json_t *caches = curves->with_caches ? json_at(result, "caches") : NULL;
-  for (size_t i = 0; i < min_u64(json_array_size(caches), MOST_CACHES); i++) {
+  for (size_t i = 0; i < min_u64(json_array_size(caches), MAX_CACHES); i++) {
     const json_t *cache = json_array_get(caches, i);
     struct chart_series *line = chart_add_single(&chart, json_text_at(cache, "name"), STYLE_VLINE,
                                                  COLOUR_GREY, json_figure_at(cache, "bytes"), NAN);
@@ -198,8 +198,8 @@ static void put_verdict(struct web_page *page, const json_t *result) {
 bool page_of_probe(struct web_page *page, const json_t *result, struct error *error) {
   const char *probe = json_text_at(result, "probe");
   bool gpu = strcmp(probe, "gpu") == 0;
-  struct page_column columns[MOST_COLUMNS + 2] = {
-      {"Host", gpu ? "gpu.host" : "name", QUANTITY_TEXT}, {"GPU", "gpu.index", QUANTITY_TEXT}};
+  struct page_column columns[MAX_COLUMNS + 2] = {{"Host", gpu ? "gpu.host" : "name", QUANTITY_TEXT},
+                                                 {"GPU", "gpu.index", QUANTITY_TEXT}};
   put_verdict(page, result);
   put_headlines(page, result, columns + 2);
   if (!columns[2].title)

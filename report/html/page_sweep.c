@@ -8,8 +8,8 @@
 
 enum {
   PANEL_SERIES = 6, /* a chart with more series than this is split into several panels */
-  MOST_PANELS = 4,
-  MOST_AXES = 12,
+  MAX_PANELS = 4,
+  MAX_AXES = 12,
   LOG_RATIO = 50, /* a figure that varies by more than this factor gets a log scale */
   UNFOLDED_ROWS = 10,
   UNFOLDED_WARNINGS = 3
@@ -180,7 +180,7 @@ static void put_figure(struct web_page *page, const json_t *sweep, const struct 
     most = fmax(most, json_figure_at(json_at(figures, figure->name), "max"));
   }
   void *at = most > 0 ? json_object_iter(view->series) : NULL;
-  for (size_t number = 0; at && number < MOST_PANELS; number++) {
+  for (size_t number = 0; at && number < MAX_PANELS; number++) {
     struct chart chart;
     const json_t *panel[PANEL_SERIES] = {0};
     begin_panel(&chart, view, figure, number);
@@ -193,7 +193,7 @@ static void put_figure(struct web_page *page, const json_t *sweep, const struct 
       add_series(&chart, view, figure->name, json_object_iter_key(at), rows);
     }
     note_statuses(&chart, view, panel);
-    if (at && number + 1 == MOST_PANELS)
+    if (at && number + 1 == MAX_PANELS)
       phrase_append(&chart.caption, " Further combinations of the other axes are not drawn.");
     page_chart(page, &chart);
   }
@@ -207,8 +207,8 @@ static double merit_of(const struct sweep_view *view) {
 static void put_figures(struct web_page *page, const json_t *sweep) {
   const json_t *axes = json_at(sweep, "axes");
   json_t *no_axis = json_pack("{ss s[s]}", "key", "scenario", "values", "");
-  struct sweep_view views[MOST_AXES];
-  size_t count = max_u64(1, min_u64(json_array_size(axes), MOST_AXES));
+  struct sweep_view views[MAX_AXES];
+  size_t count = max_u64(1, min_u64(json_array_size(axes), MAX_AXES));
   size_t best = 0;
   for (size_t i = 0; i < count; i++) {
     views[i] = view_along(sweep, json_array_size(axes) ? json_array_get(axes, i) : no_axis);

@@ -9,7 +9,7 @@
 
 /* A peak over FAR_CEILING times the fastest step is left off the axis, as it would flatten the
  * line. */
-enum { FAR_CEILING = 6, MOST_STAGES = 32, MOST_SPANS = 4096 };
+enum { FAR_CEILING = 6, MAX_STAGES = 32, MAX_SPANS = 4096 };
 
 static void add_event_track(struct chart *chart, const struct downsample *marks, const char *name,
                             const char *legend, enum chart_colour colour, bool guides) {
@@ -133,12 +133,12 @@ static void put_timeline(struct web_page *page, const json_t *result, const json
           .x = "stage", .y = "microbatch", .low = "start_s", .high = "end_s", .extra = "chunk"}};
   const json_t *stages = json_at(timeline, "stages");
   size_t count = json_array_size(stages);
-  size_t shown = min_u64(count, MOST_STAGES);
+  size_t shown = min_u64(count, MAX_STAGES);
   bool whole = shown >= json_count_at(result, "pipeline.stages");
   for (size_t i = 0; i < shown; i++) {
     size_t stage = i == 0 ? 0 : i * (count - 1) / (shown - 1); /* spread evenly */
     if (!add_stage(&chart, json_array_get(stages, stage), json_figure_at(timeline, "start_us"),
-                   MOST_SPANS / shown))
+                   MAX_SPANS / shown))
       whole = false;
   }
   chart.caption =

@@ -3,7 +3,7 @@
 #ifndef REPORT_HTML_REPORT_H
 #define REPORT_HTML_REPORT_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 /* Writes FOLDER/report.html, and trace.json if the run should have one. Unless `export_to` is "",
  * it also writes each figure there as SVG and CSV. It writes nothing if any of these would replace

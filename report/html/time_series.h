@@ -4,7 +4,7 @@
 #ifndef REPORT_HTML_TIME_SERIES_H
 #define REPORT_HTML_TIME_SERIES_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "fault/inject/fault.h"
 #include "fault/recover/ladder.h"
 #include "report/html/downsample.h"

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #include "base/histogram.h"
-#include "base/json.h"
+#include "base/json_util.h"
 #include "fault/inject/journal.h"
 #include "fault/recover/ladder.h"
 #include "memory/host/edac.h"
@@ -148,7 +148,7 @@ struct rank_status {
 struct rank_record {
   struct host_facts host;
   int host_index; /* in run_history.hosts */
-  struct place place;
+  struct mesh_coords place;
   bool bound;
   uint64_t directory_bytes;
   uint64_t state_bytes; /* in the host's memory, so 0 on a GPU */

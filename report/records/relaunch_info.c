@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/heap.h"
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/text.h"
 
 void relaunch_info_add_dead_host(struct relaunch_info *info, const char *name) {

@@ -10,7 +10,7 @@
 
 /* A straggler is busy for this many times the usual, and for at least this much longer. */
 #define STRAGGLER_RATIO 1.5
-#define STRAGGLER_LEAST_S 0.05
+#define STRAGGLER_MIN_S 0.05
 
 void run_history_init(struct run_history *history) {
   memset(history, 0, sizeof *history);
@@ -119,7 +119,7 @@ static void find_stragglers(struct run_record *run, const struct rank_status *st
       else if (past->steps)
         usual_s = counters_busy_s(past) / (double)past->steps;
       if (statuses[rank].flags & STATUS_FINISHED_STEP &&
-          busy_s > fmax(STRAGGLER_RATIO * usual_s, usual_s + STRAGGLER_LEAST_S))
+          busy_s > fmax(STRAGGLER_RATIO * usual_s, usual_s + STRAGGLER_MIN_S))
         add_straggler(run, rank, busy_s, usual_s);
     }
   }

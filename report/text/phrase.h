@@ -23,7 +23,7 @@
 #ifndef REPORT_TEXT_PHRASE_H
 #define REPORT_TEXT_PHRASE_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 struct phrase {
   char text[1400];

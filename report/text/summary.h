@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "report/text/wording.h"
 
 void summary_of_result(FILE *out, const json_t *result, const char *folder);

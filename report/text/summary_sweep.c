@@ -7,7 +7,7 @@
 #include "report/text/summary.h"
 #include "report/text/table.h"
 
-enum { MOST_WARNINGS = 3, ROW_LIST_BYTES = 60 };
+enum { MAX_WARNINGS = 3, ROW_LIST_BYTES = 60 };
 
 static const struct column {
   const char *figure, *heading, *template;
@@ -128,7 +128,7 @@ void summary_of_sweep(FILE *out, const json_t *sweep, const char *folder) {
                 "medians over each row's finished runs; spread is (max - min) / median");
   show_messages(out, sweep, SWEEP_ERRORS, "error", SIZE_MAX);
   show_messages(out, sweep, SWEEP_SUSPICIONS, "suspect", SIZE_MAX);
-  show_messages(out, sweep, SWEEP_WARNINGS, "warning", MOST_WARNINGS);
+  show_messages(out, sweep, SWEEP_WARNINGS, "warning", MAX_WARNINGS);
   struct phrase files = phrase_format("sweep.csv, runs.csv and sweep.json in %s", folder);
   if (status != RESULT_COMPLETED)
     phrase_append(&files, "; to resume, run the same command with that folder as --out");

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 enum { TABLE_COLUMNS = 128 }; /* cells past this many in a row are dropped */
 

@@ -3,7 +3,7 @@
 #ifndef REPORT_TEXT_WORDING_H
 #define REPORT_TEXT_WORDING_H
 
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/text/phrase.h"
 
 enum wording_topic { WORDING_RUN, WORDING_REGION, WORDING_FAILURE };

@@ -12,7 +12,7 @@
 
 enum { REPEATS = 3, CACHE_MULTIPLE = 8 };
 #define REPEAT_NS (4 * NS_PER_MS)
-#define LEAST_LARGE_BYTES (256 * MIB)
+#define MIN_LARGE_BYTES (256 * MIB)
 
 /* Collective. Returns the best rate of this rank's whole host, in bytes a nanosecond. */
 static double best_rate(struct kernel_timer *timer, enum bandwidth_kind kind, void *buffer,
@@ -59,8 +59,8 @@ static uint64_t buffer_bytes(const struct job *job, bool on_gpu, const struct co
   const struct cluster_host *host = &job->cluster->hosts[job->cluster->host_of[comm->rank]];
   /* Past a few times the cache, a larger buffer only takes longer. */
   uint64_t large = on_gpu ? GIB
-                          : max_u64(LEAST_LARGE_BYTES, CACHE_MULTIPLE * host->facts.cache_bytes /
-                                                           (uint64_t)host->ranks);
+                          : max_u64(MIN_LARGE_BYTES, CACHE_MULTIPLE * host->facts.cache_bytes /
+                                                         (uint64_t)host->ranks);
   bool spare = comm->rank >= comm->ranks - (int)job->scenario->spares;
   return spare ? 0
                : round_up(min_u64(large, engine_budget(job, comm->rank).state_bytes),

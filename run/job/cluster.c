@@ -78,12 +78,13 @@ static int local_rank(const struct cluster *cluster, int rank) {
 }
 
 /* One rank's share of a GPU's memory, less what CUDA and NCCL take for themselves. */
-static uint64_t usable_gpu_bytes(const struct gpu_facts *gpu, uint64_t sharers) {
+static uint64_t usable_gpu_bytes(const struct gpu_properties *gpu, uint64_t sharers) {
   uint64_t part = gpu->bytes / sharers;
   return part - min_u64(part, 3 * GIB / 2);
 }
 
-static void divide_gpu_memory(struct cluster *cluster, const struct gpu_facts *all, int spares) {
+static void divide_gpu_memory(struct cluster *cluster, const struct gpu_properties *all,
+                              int spares) {
   for (int host = 0; host < cluster->host_count; host++)
     cluster->hosts[host].gpu_bytes = UINT64_MAX;
   for (int rank = 0; rank < cluster->ranks; rank++) {
@@ -101,7 +102,7 @@ static void divide_gpu_memory(struct cluster *cluster, const struct gpu_facts *a
 
 bool cluster_find_gpus(struct cluster *cluster, struct comm *comm, int spares,
                        struct error *error) {
-  struct gpu_facts *all = heap_calloc((size_t)cluster->ranks, sizeof *all);
+  struct gpu_properties *all = heap_calloc((size_t)cluster->ranks, sizeof *all);
   bool ok = gpu_find(local_rank(cluster, comm->rank), &cluster->gpu, error) ||
             fail_within(error, "on %s, ", cluster->hosts[cluster->host_of[comm->rank]].facts.name);
   ok = comm_agree(comm, ok, error);

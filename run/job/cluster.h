@@ -22,9 +22,9 @@ struct cluster {
   bool oversubscribed;   /* on some host, ranks outnumber the CPUs that they share */
 
   /* Set by cluster_find_gpus() or cluster_assume_gpus(). */
-  struct gpu_facts gpu; /* this rank's GPU */
-  bool gpus_shared;     /* two training ranks use one GPU */
-  struct error no_gpu;  /* why cluster_assume_gpus() failed */
+  struct gpu_properties gpu; /* this rank's GPU */
+  bool gpus_shared;          /* two training ranks use one GPU */
+  struct error no_gpu;       /* why cluster_assume_gpus() failed */
 };
 
 /* Assumes that all ranks will run on this machine. */

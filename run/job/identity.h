@@ -7,8 +7,8 @@
 #include "run/job/job.h"
 #include "run/scenario/arguments.h"
 
-/* Sets the keys that name files or folders to null in a scenario echo. Files may move, and hosts
- * may mount one folder in different places. */
+/* Sets the keys that name files or folders to null in the JSON copy of a scenario. Files may move,
+ * and hosts may mount one folder in different places. */
 void identity_drop_paths(json_t *scenario);
 
 /* Copies the values at these dotted paths (NULL-terminated) to flat keys of the same names. */

@@ -90,7 +90,8 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
   return true;
 }
 
-static bool exchange_in_training(const struct shard_map *shards, struct place a, struct place b) {
+static bool exchange_in_training(const struct shard_map *shards, struct mesh_coords a,
+                                 struct mesh_coords b) {
   int stages = shards->mesh.stages;
   if (a.role == ROLE_SERVER || b.role == ROLE_SERVER)
     return a.role != b.role;

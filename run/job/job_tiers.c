@@ -85,7 +85,8 @@ static void warn_of_tiers(struct job *job) {
     pool = region_names[region];
   }
   if (has_shared_weights(job) && job_has_fault(job, FAULT_POISON))
-    job_warn(job, "poison in shared weights takes the page from their lender alone; one that the "
+    job_warn(job, "poison in shared weights takes the page from the rank that writes them alone; "
+                  "one that the "
                   "hardware lost would end the other ranks");
 }
 

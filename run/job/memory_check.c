@@ -9,7 +9,7 @@
 #include "run/job/model_fit.h"
 
 /* Limits on advice: larger jobs take too long to lay out, and shorter sequences are of no use. */
-enum { MOST_HOSTS = 256, MOST_RANKS = 1024, SHORTEST_SEQUENCE = 16 };
+enum { MAX_HOSTS = 256, MAX_RANKS = 1024, SHORTEST_SEQUENCE = 16 };
 
 /* What some memory is used for. */
 struct use {
@@ -103,7 +103,7 @@ static bool find_stages(struct layout *layout, int workers) {
 static bool find_workers(struct layout *layout) {
   int fewest = (int)layout->job->scenario->stages;
   int most = fewest;
-  while (2 * most <= MOST_RANKS && 2 * most / layout->ranks_per_host <= MOST_HOSTS)
+  while (2 * most <= MAX_RANKS && 2 * most / layout->ranks_per_host <= MAX_HOSTS)
     most *= 2;
   if (!find_stages(layout, most))
     return false;

@@ -16,7 +16,7 @@ bool resume_uses_saved_scenario(const struct arguments *arguments) {
     const char *override = arguments->overrides[i];
     char key[160];
     text_format(key, sizeof key, "%.*s", (int)strcspn(override, "="), override);
-    if (run_identity_decides(key))
+    if (run_identity_key_affects_training(key))
       return false;
   }
   return path_exists(path_join(arguments->out, SCENARIO_FILE).text);

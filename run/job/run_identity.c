@@ -72,7 +72,7 @@ bool run_identity_upgrade(struct run_history *history, struct error *error) {
   return true;
 }
 
-bool run_identity_decides(const char *key) {
+bool run_identity_key_affects_training(const char *key) {
   for (const char *const *fixed = fixed_keys; *fixed; fixed++)
     if (strcmp(*fixed, key) == 0 || option_is_under(*fixed, key))
       return true;

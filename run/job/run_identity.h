@@ -10,8 +10,8 @@
 /* Migrates an identity that an earlier version stored, and refuses one of a later version. */
 bool run_identity_upgrade(struct run_history *history, struct error *error);
 
-/* Whether `key` is a scenario key, or a section with one, that decides what is trained. */
-bool run_identity_decides(const char *key);
+/* Whether this scenario key, or any key in this section, changes what is trained. */
+bool run_identity_key_affects_training(const char *key);
 
 /* Restores into a scenario the fitted model size and the fault entries' random streams. Refuses a
  * new fault entry that is aimed at a step which has already been run. */

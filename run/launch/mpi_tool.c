@@ -5,7 +5,7 @@
 
 #include "base/heap.h"
 #include "base/text.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "run/launch/launch.h"
 #include "run/rank/rank_process.h"
 

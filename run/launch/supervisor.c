@@ -8,7 +8,7 @@
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/checkpoint/checkpoint_store.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/folder/folder_lock.h"
 #include "report/folder/run_folder.h"
 #include "run/job/checkpoint_policy.h"

@@ -10,6 +10,7 @@ uint64_t checkpoint_load_newest_before(struct rank *rank, uint64_t step);
 
 /* Collective: loads the newest checkpoint that is whole, with a warning if a newer one was damaged,
  * and takes the run's history back to its step. Adds the times of the load to `restore`. */
-bool checkpoint_load_newest(struct rank *rank, struct pending_restore *restore, struct error *error);
+bool checkpoint_load_newest(struct rank *rank, struct pending_restore *restore,
+                            struct error *error);
 
 #endif

@@ -1,5 +1,6 @@
-/* Takes a run's checkpoints, and records how each went. run/job/checkpoint_policy.h says when one is
- * due, and fault/checkpoint/ writes the files. Every function here is collective over all ranks. */
+/* Takes a run's checkpoints, and records how each went. run/job/checkpoint_policy.h says when one
+ * is due, and fault/checkpoint/ writes the files. Every function here is collective over all ranks.
+ */
 #ifndef RUN_RANK_CHECKPOINT_SAVE_H
 #define RUN_RANK_CHECKPOINT_SAVE_H
 

@@ -7,8 +7,8 @@
 #include "run/rank/rank.h"
 
 /* Collective, once the communicator has been repaired. `noticed_ns` is when this rank gave up its
- * work. Returns false if the state is lost for good. If another death cuts it short, it returns true
- * with the communicator failed, and must be called again. */
+ * work. Returns false if the state is lost for good. If another death cuts it short, it returns
+ * true with the communicator failed, and must be called again. */
 bool failover_run(struct rank *rank, uint64_t noticed_ns);
 
 #endif

@@ -125,7 +125,7 @@ void rank_logs_begin_epoch(struct rank *rank, struct restore *restore) {
 
 static void open_trace(struct rank *rank) {
   const struct scenario *scenario = &rank->scenario;
-  struct place place = rank->record.place;
+  struct mesh_coords place = rank->record.place;
   bool on_first_host = rank->world->rank == rank->ctx.comm->rank;
   bool is_sampled = on_first_host && place.role != ROLE_SERVER && place.replica == 0;
   if (!scenario->trace && !is_sampled)

@@ -47,7 +47,8 @@ static void take_sync_step(struct rank *rank) {
   if (status.flags & STATUS_FINISHED_STEP && digest_is_due(rank, rank->run.history.state.wall_ns))
     add_digest(rank, &status);
   status.step = step_timing(&rank->ctx);
-  memcpy(rank->ctx.counters.time_ns, rank->engine.watch.spent_ns, sizeof rank->ctx.counters.time_ns);
+  memcpy(rank->ctx.counters.time_ns, rank->engine.watch.spent_ns,
+         sizeof rank->ctx.counters.time_ns);
   report_step(rank, status);
 }
 
@@ -77,11 +78,11 @@ static struct async_limits async_limits(const struct rank *rank) {
 /* The steps that all ranks had finished are reported before the loss is. */
 static void report_async_interruption(struct rank *rank) {
   struct step_ctx *ctx = &rank->ctx;
-  struct state_loss loss = ctx->loss;
-  ctx->loss.reason = NULL;
-  while (loss.reason && rank_is_running(rank) && async_has_finished_step(ctx))
+  struct lost_state lost = ctx->lost;
+  ctx->lost.reason = NULL;
+  while (lost.reason && rank_is_running(rank) && async_has_finished_step(ctx))
     report_step(rank, async_take_step(ctx));
-  ctx->loss = loss;
+  ctx->lost = lost;
   /* The journals hold faults of later steps, and a server's of one step later still. */
   rank->exchange.mark_from_step =
       max_u64(rank->exchange.mark_from_step, async_furthest_step(ctx) + 1);
@@ -124,6 +125,7 @@ void rank_snapshot(struct rank *rank) {
 
 double rank_next_loss(struct rank *rank) {
   bool evaluated = sync_step_evaluate(&rank->ctx, rank->scenario.steps + 1);
-  status_exchange(rank, (struct rank_status){.step.loss_sum = rank->engine.pipeline.compute.loss_sum});
-  return evaluated && rank->world->rank == 0 ? status_loss(rank) : NAN;
+  status_exchange(rank,
+                  (struct rank_status){.step.loss_sum = rank->engine.pipeline.compute.loss_sum});
+  return evaluated && rank->world->rank == 0 ? status_training_loss(rank) : NAN;
 }

@@ -58,7 +58,7 @@ static void complete_status(struct rank *rank, struct rank_status *status) {
   status->steps_bytes = output->steps_log.bytes;
   if (status->flags & STATUS_HAS_DIGEST && ctx->state.nonfinite)
     status->flags |= STATUS_NONFINITE;
-  if (ctx->loss.reason)
+  if (ctx->lost.reason)
     status->flags |= STATUS_LOST;
   if (step_ctx_failed(ctx))
     status->flags |= STATUS_FAILED;
@@ -97,7 +97,7 @@ static void log_events(struct rank *rank) {
 }
 
 /* Under per-host each host has its own loss, and this is that of the first to finish the step. */
-double status_loss(const struct rank *rank) {
+double status_training_loss(const struct rank *rank) {
   const struct partition *partition = &rank->job.partition;
   uint64_t targets = batch_tokens(&partition->batch) * partition->batch.microbatches *
                      (uint64_t)partition->shards.mesh.replicas;
@@ -187,7 +187,7 @@ static void record_step(struct rank *rank, uint64_t useful_bytes) {
                              .useful_bytes = useful_bytes,
                              .launch = history->state.launch,
                              .trial = history->state.losses + 1,
-                             .loss = status_loss(rank),
+                             .loss = status_training_loss(rank),
                              .has_digest = exchange->flags & STATUS_HAS_DIGEST,
                              .digest = rank->run.digest};
   for (int other = 0; other < rank->run.rank_count; other++)
@@ -206,19 +206,19 @@ static void record_step(struct rank *rank, uint64_t useful_bytes) {
   show_progress(rank);
 }
 
-static void describe_loss(const struct rank *rank, struct error *error) {
-  const struct state_loss *loss = &rank->ctx.loss;
-  int world_rank = rank->world->rank - rank->ctx.comm->rank + loss->rank;
+static void describe_lost_state(const struct rank *rank, struct error *error) {
+  const struct lost_state *lost = &rank->ctx.lost;
+  int world_rank = rank->world->rank - rank->ctx.comm->rank + lost->rank;
   struct extents extents;
-  extents_list(&extents, &rank->job.partition, loss->rank, loss->span.region);
-  const struct tensor *tensor = extents_find(&extents, loss->span.offset)->tensor;
+  extents_list(&extents, &rank->job.partition, lost->rank, lost->span.region);
+  const struct tensor *tensor = extents_find(&extents, lost->span.offset)->tensor;
   extents_free(&extents);
   error_set(error, CODE_UNRECOVERABLE,
             "step %" PRIu64 ": rank %d on %s lost %s%s%s within the %" PRIu64
             " bytes at offset %" PRIu64 ": %s",
-            loss->step, world_rank, rank->run.ranks[world_rank].host.name,
-            region_names[loss->span.region], tensor ? " of " : "", tensor ? tensor->name : "",
-            loss->span.bytes, loss->span.offset, loss->reason);
+            lost->step, world_rank, rank->run.ranks[world_rank].host.name,
+            region_names[lost->span.region], tensor ? " of " : "", tensor ? tensor->name : "",
+            lost->span.bytes, lost->span.offset, lost->reason);
 }
 
 bool status_agree_no_failure(struct rank *rank) {
@@ -256,12 +256,12 @@ void status_exchange(struct rank *rank, struct rank_status status) {
   if (exchange->flags & STATUS_FAILED) {
     status_agree_no_failure(rank);
   } else if (exchange->flags & STATUS_LOST) {
-    if (rank->ctx.loss.reason)
-      describe_loss(rank, &run->error);
-    comm_agree(rank->world, !rank->ctx.loss.reason, &run->error);
+    if (rank->ctx.lost.reason)
+      describe_lost_state(rank, &run->error);
+    comm_agree(rank->world, !rank->ctx.lost.reason, &run->error);
     run->ending = ENDING_LOST;
   }
-  rank->ctx.loss.reason = NULL;
+  rank->ctx.lost.reason = NULL;
 }
 
 /* Moves what all ranks have in `mine` into `all`. Returns whether there was anything. */

@@ -24,6 +24,6 @@ void status_collect_records(struct rank *rank);
 bool status_agree_no_failure(struct rank *rank);
 
 /* The mean loss in the last exchange, or NaN if the back end has none. Not collective. */
-double status_loss(const struct rank *rank);
+double status_training_loss(const struct rank *rank);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/yaml_document.h"
 #include "comm/link_model.h"
 #include "memory/tier/tier.h"

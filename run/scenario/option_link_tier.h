@@ -3,7 +3,7 @@
 #ifndef RUN_SCENARIO_OPTION_LINK_TIER_H
 #define RUN_SCENARIO_OPTION_LINK_TIER_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/yaml_document.h"
 #include "comm/link_model.h"
 #include "memory/tier/tier.h"

@@ -144,7 +144,7 @@ static bool on_poll(void *context) {
 /* Takes the AND of `yes` along this replica's stages, forwards (1) or backwards (-1). */
 static bool and_along_stages(struct step_ctx *ctx, bool yes, int direction) {
   const struct mesh *mesh = &ctx->partition->shards.mesh;
-  struct place place = ctx->engine->server.ctx.place;
+  struct mesh_coords place = ctx->engine->server.ctx.place;
   int from = place.stage - direction;
   int to = place.stage + direction;
   struct message message = {0};

@@ -9,7 +9,7 @@
 
 #include "fault/inject/ledger.h"
 #include "report/records/run_history.h"
-#include "workload/parallel/tensor_extents.h"
+#include "workload/parallel/region_extents.h"
 
 enum { MONITOR_BURST = 4000, MONITOR_MAX_EVENTS = MONITOR_BURST + 96 };
 

@@ -89,8 +89,8 @@ static void close_recovery(struct step_ctx *ctx, struct recovery *recovery) {
   }
 }
 
-static void record_loss(struct step_ctx *ctx, const struct repair_report *report) {
-  ctx->loss = (struct state_loss){.reason = report->lost_because,
+static void record_lost_state(struct step_ctx *ctx, const struct repair_report *report) {
+  ctx->lost = (struct lost_state){.reason = report->lost_because,
                                   .step = ctx->clock.step,
                                   .rank = report->lost_rank,
                                   .span = report->lost};
@@ -113,14 +113,14 @@ static bool repair(struct step_ctx *ctx, const struct vote *vote, struct repair_
   bool repaired = ladder_repair(&engine->ladder, vote->redo_passes, report, &error);
   tracer_span(&ctx->profiler->tracer, "repair", vote->counted_ns);
   memory_count_wasted(memory, traffic);
-  ledger_end_work(ctx->ledger, true); /* whatever the repairs read, they used */
+  ledger_end_work(ctx->ledger, true); /* a repair is never undone, so what it read counts as used */
   if (!repaired) {
     if (comm_ok(ctx->comm))
       step_ctx_fail(ctx, &error);
     return false;
   }
   if (report->lost_because) {
-    record_loss(ctx, report);
+    record_lost_state(ctx, report);
     return false;
   }
   uint64_t start_ns = clock_now_ns();

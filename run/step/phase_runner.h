@@ -1,5 +1,6 @@
-/* A step is a table of phases. After each phase the ranks vote on whether any of them has found
- * damage. If one has, they repair it by the recovery ladder and retry as the phase's row says. */
+/* A step is a table of phases. After each phase the ranks vote, which is an all-reduce of flags
+ * that say whether a rank has found damage: data that its ECC could not correct. If one has, they
+ * repair it by the recovery ladder and retry as the phase's row says. */
 #ifndef RUN_STEP_PHASE_RUNNER_H
 #define RUN_STEP_PHASE_RUNNER_H
 
@@ -35,7 +36,7 @@ enum { MAX_PHASES = 8 };
 /* Collective: runs a NULL-terminated table of phases, repairing any damage on the way. With
  * `mid_update`, a failover has interrupted the update, so the step resumes at its passes.
  *
- * Returns false if communication failed, a rank has a failure, or the state was lost (ctx->loss).
+ * Returns false if communication failed, a rank has a failure, or the state was lost (ctx->lost).
  */
 bool phases_run(struct step_ctx *ctx, const struct phase *const *table, bool mid_update);
 

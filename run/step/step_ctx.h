@@ -8,7 +8,7 @@
 #include "workload/optimizer/train_state.h"
 
 /* Damage that no rung of the ladder could repair. */
-struct state_loss {
+struct lost_state {
   const char *reason; /* NULL if nothing was lost */
   uint64_t step;
   int rank; /* within step_ctx.comm */
@@ -37,7 +37,7 @@ struct step_ctx {
   struct counters counters;
   uint64_t max_staleness;
   uint64_t digest; /* this rank's term, after the digest phase */
-  struct state_loss loss;
+  struct lost_state lost;
   struct error failure; /* this rank's first, such as a file that could not be written */
 };
 

@@ -169,7 +169,7 @@ bool sync_step(struct step_ctx *ctx, bool mid_update) {
 
   uint64_t useful_bytes = 0;
   if (finished) {
-    /* Of a step that a death cut in two, only the plan can say how many bytes were needed. */
+    /* After a failover in mid-step the counters are incomplete, so the planned bytes are used. */
     useful_bytes = mid_update ? ctx->injector->planned_bytes : step_useful_bytes(ctx, traffic);
     step_count_staleness(ctx, 0);
     ctx->counters.steps++;

@@ -53,7 +53,8 @@ static void the_output_folder_has_every_promised_field(void **state) {
   struct exit status = shell(TRAINMEM " status %s", run.folder.text);
   assert_exit(status, 0);
   assert_contains(status.out, digest_of(&run));
-  assert_true(occurrences(status.out, "\n") <= 28);
+  /* A busy machine adds a row, of up to two lines, about a straggler. */
+  assert_true(occurrences(status.out, "\n") <= (strstr(status.out, "straggler") ? 30 : 28));
 
   struct error error;
   assert_ok(json_publish("again.json", json_at(run.result, "scenario"), true, &error));

@@ -13,7 +13,7 @@ enum { SKIPPED = 77 }; /* to ctest */
 
 /* For use as the setup of a cmocka group. */
 static int skip_all_without_a_gpu(void **state) {
-  struct gpu_facts facts;
+  struct gpu_properties facts;
   struct error error;
   if (!gpu_find(0, &facts, &error)) {
     printf("skipped: %s\n", error.message);

@@ -14,7 +14,7 @@ static int use_program(void **state) {
 }
 
 static const char *transport_for(int ranks) {
-  struct gpu_facts facts;
+  struct gpu_properties facts;
   struct error error;
   assert_ok(gpu_find(0, &facts, &error));
   return ranks == 1 ? "" : ranks <= facts.visible ? "nccl" : "mpi-pinned";

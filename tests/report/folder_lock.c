@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/folder/liveness.h"
 #include "report/folder/run_folder.h"
 #include "tests/support/support.h"

@@ -1,4 +1,4 @@
-/* The books, the hosts' verdicts, and the statistics that results quote. */
+/* The run's history, the hosts' verdicts, and the statistics that results quote. */
 #include "base/statistics.h"
 #include "report/export/result.h"
 #include "report/records/host_verdicts.h"

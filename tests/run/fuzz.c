@@ -223,7 +223,7 @@ static bool read_run(void *context, struct error *error) {
   return ok;
 }
 
-/* A checksum guards the books and checkpoints, but logs have none. */
+/* A checksum guards the history and checkpoints, but logs have none. */
 static void logs_of_a_run(void **state) {
   static const char *const names[] = {STEPS_FILE, JOURNAL_FOLDER "/faults.1.0.jsonl",
                                       JOURNAL_FOLDER "/faults.lasting.1.jsonl"};

@@ -15,7 +15,7 @@
 
 #include "base/clock.h"
 #include "base/invariant.h"
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"

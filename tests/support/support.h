@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"

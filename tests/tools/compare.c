@@ -46,17 +46,17 @@ static struct step_log make_log(struct logged_step *steps, struct noise noise, d
   return (struct step_log){.steps = steps, .count = noise.steps};
 }
 
-static struct pace simulated_pace(struct noise noise, double seconds, struct random *random) {
+static struct run_speed simulated_pace(struct noise noise, double seconds, struct random *random) {
   struct logged_step steps[LONGEST];
   struct step_log log = make_log(steps, noise, seconds, random);
-  return pace_of(&log);
+  return run_speed_of(&log);
 }
 
 static double alarm_rate(struct noise noise, double slowdown, int pairs, struct random *random) {
   int alarms = 0;
   for (int pair = 0; pair < pairs; pair++) {
-    struct pace a = simulated_pace(noise, 1, random);
-    struct pace b = simulated_pace(noise, 1 + slowdown, random);
+    struct run_speed a = simulated_pace(noise, 1, random);
+    struct run_speed b = simulated_pace(noise, 1 + slowdown, random);
     alarms += slowdown_between(&a, &b, MARGIN).verdict == SPEED_SLOWER;
   }
   return (double)alarms / pairs;
@@ -114,8 +114,8 @@ static struct slowdown against_steady(const struct step_log *log) {
   struct logged_step steps[200];
   struct random random = {0};
   struct step_log steady = make_log(steps, (struct noise){.steps = 200}, 1, &random);
-  struct pace a = pace_of(&steady);
-  struct pace b = pace_of(log);
+  struct run_speed a = run_speed_of(&steady);
+  struct run_speed b = run_speed_of(log);
   return slowdown_between(&a, &b, MARGIN);
 }
 
@@ -158,7 +158,7 @@ static void a_node_that_slows_gradually_is_flagged(void **state) {
 static void it_says_when_it_cannot_tell(void **state) {
   struct logged_step steps[200];
   struct random random = test_random();
-  struct step_log log = make_log(steps, (struct noise){.steps = PACE_LEAST_STEPS}, 9, &random);
+  struct step_log log = make_log(steps, (struct noise){.steps = PACE_MIN_STEPS}, 9, &random);
   assert_int_equal(against_steady(&log).verdict, SPEED_SLOWER);
   log.count--;
   assert_int_equal(against_steady(&log).verdict, SPEED_TOO_FEW_STEPS);
@@ -166,7 +166,7 @@ static void it_says_when_it_cannot_tell(void **state) {
   for (int i = 0; i < 200; i++)
     steps[i].seconds = 0.5F + (float)i / 200;
   assert_int_equal(against_steady(&log).verdict, SPEED_UNSURE);
-  assert_true(pace_of(&log).drifts);
+  assert_true(run_speed_of(&log).drifts);
 }
 
 static void jobs_of_different_sizes_are_compared_by_the_byte(void **state) {

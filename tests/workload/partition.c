@@ -1,7 +1,7 @@
 /* Pipeline schedules, the layout of a model on ranks, and the planned traffic. */
 #include "tests/support/support.h"
 #include "workload/analysis/traffic.h"
-#include "workload/parallel/tensor_extents.h"
+#include "workload/parallel/region_extents.h"
 
 /* `bubble` is in units of a chunk's forward pass, for each stage after the first. */
 static void check_schedule(struct schedule schedule, uint64_t bubble) {

@@ -2,7 +2,7 @@
 
 #include "base/json_diff.h"
 #include "base/numbers.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/folder/run_folder.h"
 #include "run/job/identity.h"
 #include "tools/compare/slowdown.h"
@@ -195,7 +195,7 @@ static json_t *compare_digests(const struct compared_run *a, const struct compar
                    first_differing ? json_count(first_differing) : NULL);
 }
 
-static json_t *describe_timing(struct pace pace) {
+static json_t *describe_timing(struct run_speed pace) {
   return json_pack("{so so so so so sb}", "steps", json_count(pace.steps), "warm_up_steps",
                    json_count(pace.warm_up_steps), "batches", json_count(pace.batches), "step_s",
                    json_figure(pace.step_s), "step_bytes", json_figure(pace.step_bytes), "wanders",
@@ -204,7 +204,7 @@ static json_t *describe_timing(struct pace pace) {
 
 static void put_speed(json_t *comparison, const struct compared_run *a,
                       const struct compared_run *b, double margin) {
-  struct pace paces[] = {pace_of(&a->log), pace_of(&b->log)};
+  struct run_speed paces[] = {run_speed_of(&a->log), run_speed_of(&b->log)};
   struct slowdown slowdown = slowdown_between(&paces[0], &paces[1], margin);
   json_put(comparison, "exit_code",
            json_integer(slowdown.verdict == SPEED_SLOWER ? CODE_SLOWER : CODE_OK));

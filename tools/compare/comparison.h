@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 /* Compares the runs in two folders. Either run may be live, or have been killed. B counts as slower
  * only if it is so by more than `margin`, a fraction, beyond noise. */

@@ -8,7 +8,7 @@
 #include "tools/compare/comparison.h"
 #include "tools/compare/slowdown.h"
 
-enum { MOST_REASONS = 4, MOST_LINES = 40 };
+enum { MAX_REASONS = 4, MAX_LINES = 40 };
 
 static void show_run(FILE *out, const char *name, const json_t *run) {
   struct phrase text = phrase_from_json(run, "{folder}: {status}");
@@ -26,7 +26,7 @@ static void show_run(FILE *out, const char *name, const json_t *run) {
 static void show_speed(FILE *out, const json_t *speed, enum speed_verdict verdict) {
   if (verdict == SPEED_TOO_FEW_STEPS) {
     summary_row(out, "speed", "each run needs %d steps or more, and a few hundred are better",
-                PACE_LEAST_STEPS);
+                PACE_MIN_STEPS);
     return;
   }
   summary_json_row(out, "speed", speed,
@@ -71,11 +71,11 @@ static void show_digests(FILE *out, const json_t *digests) {
   bool all_equal =
       json_count_at(digests, "compared") && !json_count_at(digests, "first_differing_step");
   struct phrase text = {""};
-  for (size_t i = 0; i < count && i < MOST_REASONS; i++)
+  for (size_t i = 0; i < count && i < MAX_REASONS; i++)
     phrase_append(&text, "%s%s", i ? "; " : "not comparable: ",
                   json_diff_show_value(json_array_get(reasons, i)).text);
-  if (count > MOST_REASONS)
-    phrase_append(&text, "; and %zu more", count - MOST_REASONS);
+  if (count > MAX_REASONS)
+    phrase_append(&text, "; and %zu more", count - MAX_REASONS);
   if (count == 0 || all_equal)
     phrase_append(&text, "%s%s", count ? ". Even so, " : "", describe_digests(digests).text);
   summary_row(out, "digests", "%s", text.text);
@@ -111,7 +111,7 @@ static void show_differences(FILE *out, const json_t *comparison, const char *pa
     return;
   }
   table_add_row(&table, NULL, part);
-  for (size_t i = 0; i < json_array_size(list) && i < MOST_LINES; i++) {
+  for (size_t i = 0; i < json_array_size(list) && i < MAX_LINES; i++) {
     const json_t *difference = json_array_get(list, i);
     table_add_row(&table, difference, "  {key}");
     table_add_cell(&table, "A", format_value(difference, "a", measured).text);
@@ -121,8 +121,8 @@ static void show_differences(FILE *out, const json_t *comparison, const char *pa
       table_add_cell(&table, "change", phrase_from_json(difference, "{change:+.1%}").text);
   }
   table_print(&table, out, measured ? 1 : SIZE_MAX);
-  if (json_array_size(list) > MOST_LINES)
-    fprintf(out, "    and %zu more, which --json gives\n", json_array_size(list) - MOST_LINES);
+  if (json_array_size(list) > MAX_LINES)
+    fprintf(out, "    and %zu more, which --json gives\n", json_array_size(list) - MAX_LINES);
 }
 
 void comparison_show(FILE *out, const json_t *comparison) {

@@ -8,10 +8,10 @@
 
 enum {
   WARM_UP_PARTS = 10, /* the first tenth of a run is warm-up */
-  LEAST_BATCH_STEPS = 2,
+  MIN_BATCH_STEPS = 2,
   SLICES = 256,                    /* in which autocorrelation is measured */
   CORRELATION_TIMES_PER_BATCH = 5, /* neighbouring batches then correlate by about 0.05 */
-  MOST_PAIRS = PACE_MOST_BATCHES * PACE_MOST_BATCHES,
+  MAX_PAIRS = PACE_MAX_BATCHES * PACE_MAX_BATCHES,
 };
 
 #define ONE_SIDED_RISK 0.025
@@ -48,7 +48,7 @@ static double deviation_of(const double *values, size_t count) {
 
 /* Pulls outliers in towards the median. */
 static void winsorise(double *values, size_t count) {
-  double sorted[RUN_NOISE_MOST_SLICES];
+  double sorted[RUN_NOISE_MAX_SLICES];
   memcpy(sorted, values, count * sizeof *values);
   double median = median_sort(sorted, count);
   for (size_t i = 0; i < count; i++)
@@ -74,11 +74,11 @@ static double run_noise_allowance(const struct run_noise *a, const struct run_no
   double correlation = fmax(0, (a->correlation + b->correlation) / 2);
 
   /* Fewer slices show less of the correlation that there is. */
-  double shortness = RUN_NOISE_MOST_SLICES / (double)min_u64(a->slices, b->slices);
+  double shortness = RUN_NOISE_MAX_SLICES / (double)min_u64(a->slices, b->slices);
   double deviations = SMOOTH_RUN_DEVIATIONS * pow(correlation, CORRELATION_POWER) * shortness;
 
   double from_drift = deviations * hypot(a->robust_deviation, b->robust_deviation);
-  double from_run_to_run = NORMAL_QUANTILE * M_SQRT2 * RUN_NOISE_LEAST_DEVIATION;
+  double from_run_to_run = NORMAL_QUANTILE * M_SQRT2 * RUN_NOISE_MIN_DEVIATION;
   return hypot(from_drift, from_run_to_run);
 }
 
@@ -88,7 +88,8 @@ static bool is_warm(const struct step_log *log, size_t index) {
 }
 
 /* Divides the warm steps into `parts` stretches of nearly equal length. */
-static void cut(const struct step_log *log, size_t warm_steps, size_t parts, struct stretch *out) {
+static void cut(const struct step_log *log, size_t warm_steps, size_t parts,
+                struct batch_stats *out) {
   size_t index = 0;
   for (size_t part = 0; part < parts; part++) {
     size_t length = share_start(warm_steps, parts, part + 1) - share_start(warm_steps, parts, part);
@@ -121,7 +122,7 @@ static double covariance(const double *centred, size_t count, size_t lag) {
 
 /* The integrated autocorrelation time in slices, by Geyer's initial positive sequence. It uses the
  * slices' order rather than their times, so that one stall does not hide the correlation. */
-static double autocorrelation_time(const struct stretch *slices, size_t count) {
+static double autocorrelation_time(const struct batch_stats *slices, size_t count) {
   double ranks[SLICES] = {0};
   for (size_t i = 0; i < count; i++)
     for (size_t other = 0; other < count; other++)
@@ -137,21 +138,21 @@ static double autocorrelation_time(const struct stretch *slices, size_t count) {
   return variance > 0 ? fmax(1, 2 * sum / variance - 1) : 1;
 }
 
-static void choose_batches(struct pace *pace, const struct step_log *log) {
-  struct stretch slices[SLICES];
+static void choose_batches(struct run_speed *pace, const struct step_log *log) {
+  struct batch_stats slices[SLICES];
   size_t count = min_u64(pace->steps, SLICES);
   cut(log, pace->steps, count, slices);
   double independent_samples = (double)count / autocorrelation_time(slices, count);
   pace->batches =
-      min_u64((size_t)(independent_samples / CORRELATION_TIMES_PER_BATCH), PACE_MOST_BATCHES);
-  pace->batches = max_u64(pace->batches, PACE_LEAST_BATCHES);
-  pace->drifts = independent_samples < fmin(2 * PACE_LEAST_BATCHES, (double)count / 2);
+      min_u64((size_t)(independent_samples / CORRELATION_TIMES_PER_BATCH), PACE_MAX_BATCHES);
+  pace->batches = max_u64(pace->batches, PACE_MIN_BATCHES);
+  pace->drifts = independent_samples < fmin(2 * PACE_MIN_BATCHES, (double)count / 2);
 }
 
 static struct run_noise noise_of_log(const struct step_log *steps, size_t warm_steps) {
-  struct stretch slices[RUN_NOISE_MOST_SLICES];
-  double levels[RUN_NOISE_MOST_SLICES] = {0};
-  size_t count = min_u64(warm_steps, RUN_NOISE_MOST_SLICES);
+  struct batch_stats slices[RUN_NOISE_MAX_SLICES];
+  double levels[RUN_NOISE_MAX_SLICES] = {0};
+  size_t count = min_u64(warm_steps, RUN_NOISE_MAX_SLICES);
   cut(steps, warm_steps, count, slices);
   for (size_t i = 0; i < count; i++)
     levels[i] = log(slices[i].mean[PER_STEP]);
@@ -162,9 +163,9 @@ static struct run_noise noise_of_log(const struct step_log *steps, size_t warm_s
   return noise;
 }
 
-struct pace pace_of(const struct step_log *log) {
-  struct pace pace = {.step_s = NAN};
-  double means[PACE_MOST_BATCHES];
+struct run_speed run_speed_of(const struct step_log *log) {
+  struct run_speed pace = {.step_s = NAN};
+  double means[PACE_MAX_BATCHES];
   double bytes = 0;
   for (size_t i = 0; i < log->count; i++) {
     if (!is_warm(log, i))
@@ -174,7 +175,7 @@ struct pace pace_of(const struct step_log *log) {
   }
   pace.warm_up_steps = log->count - pace.steps;
   pace.step_bytes = pace.steps ? bytes / (double)pace.steps : NAN;
-  if (pace.steps < LEAST_BATCH_STEPS * PACE_LEAST_BATCHES)
+  if (pace.steps < MIN_BATCH_STEPS * PACE_MIN_BATCHES)
     return pace;
   choose_batches(&pace, log);
   cut(log, pace.steps, pace.batches, pace.batch);
@@ -188,7 +189,7 @@ struct pace pace_of(const struct step_log *log) {
 /* The numbers of orderings with k pairs out of order are the coefficients of a Gaussian binomial,
  * which is the product of (1 - q^(n+i)) / (1 - q^i) for i from 1 to m. */
 size_t slowdown_critical_pairs(size_t m, size_t n) {
-  double ways[MOST_PAIRS + 1] = {1};
+  double ways[MAX_PAIRS + 1] = {1};
   double all = 1;
   for (size_t i = 1; i <= m; i++) {
     for (size_t k = m * n; k >= n + i; k--)
@@ -204,7 +205,7 @@ size_t slowdown_critical_pairs(size_t m, size_t n) {
   return pairs;
 }
 
-static bool has_bytes(const struct pace *pace) {
+static bool has_bytes(const struct run_speed *pace) {
   for (size_t i = 0; i < pace->batches; i++)
     if (!isfinite(pace->batch[i].mean[PER_BYTE]))
       return false;
@@ -212,7 +213,8 @@ static bool has_bytes(const struct pace *pace) {
 }
 
 /* See `at_least` in struct slowdown. */
-static double least_ratio(const struct pace *a, const struct pace *b, enum pace_unit unit) {
+static double least_ratio(const struct run_speed *a, const struct run_speed *b,
+                          enum pace_unit unit) {
   double worst = 0;
   double best = 0;
   for (size_t i = 0; i < a->batches; i++)
@@ -229,12 +231,13 @@ static double least_ratio(const struct pace *a, const struct pace *b, enum pace_
 
 /* The Hodges-Lehmann estimate. The interval that goes with it holds only the noise from batch to
  * batch, so the noise from run to run is added to each side, as independent errors add. */
-struct slowdown slowdown_between(const struct pace *a, const struct pace *b, double margin) {
+struct slowdown slowdown_between(const struct run_speed *a, const struct run_speed *b,
+                                 double margin) {
   bool unlike = has_bytes(a) && has_bytes(b) && fabs(b->step_bytes / a->step_bytes - 1) > PRECISION;
   enum pace_unit unit = unlike ? PER_BYTE : PER_STEP;
   struct slowdown slowdown = {SPEED_TOO_FEW_STEPS, unit,        .share = NAN,
                               .low = NAN,          .high = NAN, .at_least = NAN};
-  double ratios[MOST_PAIRS];
+  double ratios[MAX_PAIRS];
   size_t count = 0;
   for (size_t i = 0; i < a->batches; i++)
     for (size_t j = 0; j < b->batches; j++)

@@ -9,7 +9,7 @@
 #include "tools/commands.h"
 
 /* More patterns than this would take too long, and must be sampled. */
-#define MOST_EXHAUSTIVE 1e8
+#define MAX_EXHAUSTIVE 1e8
 
 static const char *unit_of(const struct code *code) {
   return code->symbol_bits > 1 ? "symbol" : "bit";
@@ -27,7 +27,7 @@ static bool check(const struct arguments *arguments, int index, struct error *er
   if (arguments->flags & FLAG_SEED && !arguments->trials)
     return fail_input(error, "--seed applies only to sampling; add --trials");
   double possible = patterns_possible(code, arguments->errors);
-  if (!arguments->trials && possible > MOST_EXHAUSTIVE)
+  if (!arguments->trials && possible > MAX_EXHAUSTIVE)
     return fail_input(error,
                       "there are %.3g such patterns, too many to try them all; sample them with "
                       "--trials 1e7",

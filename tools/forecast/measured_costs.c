@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/folder/run_folder.h"
 #include "tools/forecast/forecast_settings.h"
 

@@ -9,7 +9,7 @@
 /* In a round every thread gets a turn, and one more for each message that it receives. Then all
  * ranks quiesce, and the clocks move on. */
 enum { BATCH_RUNS = 250, JITTER_ROUNDS = 12, MAX_ROUNDS = 100 };
-enum { MOST_RANKS = 64 };
+enum { MAX_RANKS = 64 };
 
 /* The flags of a trial, which are ORed over all ranks. */
 enum { UNFINISHED = 1, AWAITS_CLOCK = 2, RULED_OUT = 4 };
@@ -27,7 +27,7 @@ struct trial {
 struct trial_batch {
   struct comm *comm;
   const struct scenario *scenario;
-  int group_of[MOST_RANKS];
+  int group_of[MAX_RANKS];
   struct am_endpoint am;
   struct trial *trials;
   uint64_t *flags; /* by trial */
@@ -160,9 +160,9 @@ bool litmus_run(struct comm *comm, const struct scenario *scenario, uint64_t run
   struct trial_batch batch = {.comm = comm, .scenario = scenario};
   struct cluster cluster = {0};
   struct arena arena = {0};
-  if (comm->ranks < LITMUS_THREADS || comm->ranks > MOST_RANKS)
+  if (comm->ranks < LITMUS_THREADS || comm->ranks > MAX_RANKS)
     return fail_input(error, "`litmus` needs %d to %d ranks, not %d; by itself it starts its own",
-                      LITMUS_THREADS, MOST_RANKS, comm->ranks);
+                      LITMUS_THREADS, MAX_RANKS, comm->ranks);
   bool ok = cluster_discover(&cluster, comm, 0, error);
   for (int rank = 0; ok && rank < comm->ranks; rank++)
     batch.group_of[rank] =

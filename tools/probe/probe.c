@@ -9,7 +9,7 @@
 #include "memory/tier/numa.h"
 
 #define UNKNOWN_CACHE_BYTES (32 * MIB)
-#define LEAST_HUGE_SHARE 0.9
+#define MIN_HUGE_SHARE 0.9
 
 uint64_t probe_largest_bytes(const struct probe *probe) {
   return probe->sizes[probe->size_count - 1];
@@ -164,7 +164,7 @@ static bool map_on_tier(struct probe *probe, bool huge_pages, struct error *erro
 }
 
 bool probe_has_huge_pages(const struct probe *probe) {
-  return json_figure_at(probe->result, "huge_page_share") >= LEAST_HUGE_SHARE;
+  return json_figure_at(probe->result, "huge_page_share") >= MIN_HUGE_SHARE;
 }
 
 /* Collective. */

@@ -11,7 +11,7 @@
 #include "run/job/kernel_timer.h"
 #include "tools/probe/probe_settings.h"
 
-enum { PROBE_MOST_SIZES = 1024 };
+enum { PROBE_MAX_SIZES = 1024 };
 
 struct probe {
   struct probe_settings settings;
@@ -21,7 +21,7 @@ struct probe {
   struct caches caches; /* this rank's */
   uint64_t cache_bytes; /* the largest cache that any rank has, or 0 if that is unknown */
   enum isa isa;         /* the same on every rank */
-  uint64_t sizes[PROBE_MOST_SIZES]; /* the working sets to measure, in rising order */
+  uint64_t sizes[PROBE_MAX_SIZES]; /* the working sets to measure, in rising order */
   int size_count;
   struct kernel_timer timer;
   struct arena arena;         /* holds the buffers, on the tier that memory.place names */

@@ -7,7 +7,7 @@
 #include "report/text/summary.h"
 #include "tools/probe/probe.h"
 
-enum { MOST_RANK_COUNTS = 64 };
+enum { MAX_RANK_COUNTS = 64 };
 
 #define CONVENTION                                                                                 \
   "GB is 10^9 bytes. Each byte read and each byte written counts once; a line that the cache "     \
@@ -110,7 +110,7 @@ static int next_rank_count(int count) {
 /* Collective. `all` and its `figures` are of the largest size, with all ranks at work. */
 static bool sweep_ranks(struct probe *probe, const struct point *all, json_t *figures,
                         struct error *error) {
-  struct point points[MOST_RANK_COUNTS];
+  struct point points[MAX_RANK_COUNTS];
   int count = 0;
   json_t *scaling = json_array();
   json_put(probe->result, "scaling", scaling);
@@ -123,7 +123,7 @@ static bool sweep_ranks(struct probe *probe, const struct point *all, json_t *fi
   json_array_append(scaling, figures);
   json_put(probe->result, "saturation_ranks", json_object());
   for (int kind = 0; kind < BANDWIDTH_KINDS; kind++) {
-    double gbps[MOST_RANK_COUNTS];
+    double gbps[MAX_RANK_COUNTS];
     for (int i = 0; i < count; i++)
       gbps[i] = points[i].rates[kind].gbps;
     int at = probe_bandwidth_saturation(gbps, count);

@@ -40,7 +40,7 @@ static bool time_pattern(struct probe *probe, struct exchange *exchange,
                          enum exchange_pattern pattern, uint64_t bytes, json_t *point,
                          struct error *error) {
   const struct probe_settings *settings = &probe->settings;
-  double samples[PROBE_MOST_REPEATS];
+  double samples[PROBE_MAX_REPEATS];
   uint64_t rounds = 1;
   json_put(point, exchange_pattern_names[pattern], json_null());
   if (!exchange_is_possible(exchange, pattern, bytes))
@@ -137,9 +137,8 @@ static uint64_t rank_bytes(const struct probe *probe, int rank, uint64_t size_by
 
 static bool check(const struct probe *probe, struct error *error) {
   int ranks = probe->cluster.ranks;
-  if (ranks < 2 || ranks > EXCHANGE_MOST_RANKS)
-    return fail_input(error, "`probe comm` needs 2 to %d ranks, not %d", EXCHANGE_MOST_RANKS,
-                      ranks);
+  if (ranks < 2 || ranks > EXCHANGE_MAX_RANKS)
+    return fail_input(error, "`probe comm` needs 2 to %d ranks, not %d", EXCHANGE_MAX_RANKS, ranks);
   return probe->settings.servers < (uint64_t)ranks ||
          fail_input(error, "sharding.servers: that leaves no worker among %d ranks; add --ranks",
                     ranks);

@@ -73,7 +73,7 @@ static uint64_t default_bytes(const struct probe *probe) {
 
 static void list_sizes(struct probe *probe, uint64_t smallest, uint64_t largest, uint64_t unit) {
   probe->size_count = 0;
-  for (int step = 0; smallest < largest && probe->size_count < PROBE_MOST_SIZES - 1; step++) {
+  for (int step = 0; smallest < largest && probe->size_count < PROBE_MAX_SIZES - 1; step++) {
     double exact = (double)smallest * exp2(step / probe->settings.per_doubling);
     if (exact >= (double)largest)
       break;

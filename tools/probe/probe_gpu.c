@@ -33,11 +33,11 @@ static uint64_t read_ring(struct bench *bench, struct gpu_probe ring) {
   return ns;
 }
 
-/* Returns the median rate of reading `ring` or, if that is NULL, of the rate that has been begun.
- * The first repeat is a warm-up. */
+/* Returns the median rate of reading `ring` or, if that is NULL, of the bandwidth test that has
+ * been set up. The first repeat is a warm-up. */
 static double median_gbps(struct bench *bench, const struct gpu_probe *ring, uint64_t pass_bytes) {
   const struct probe_settings *settings = &bench->probe->settings;
-  double samples[PROBE_MOST_REPEATS + 1];
+  double samples[PROBE_MAX_REPEATS + 1];
   for (uint64_t repeat = 0; repeat <= settings->repeats; repeat++) {
     uint64_t ns = 0;
     uint64_t passes = 0;
@@ -123,7 +123,7 @@ static bool measure_clusters(struct bench *bench, struct error *error) {
   json_t *points = json_array();
   uint32_t largest = 0;
   for (uint32_t blocks = 2; has_any && blocks <= MAX_CLUSTER_BLOCKS; blocks++) {
-    int clusters = gpu_driver->clusters(blocks);
+    int clusters = gpu_runtime->clusters(blocks);
     if (clusters > 0) {
       largest = blocks;
       json_array_append_new(points, measure_ring(bench, blocks, (uint32_t)clusters));
@@ -159,7 +159,7 @@ static bool look_up(void *library, struct nvml *nvml) {
 }
 
 /* CUDA and NVML number GPUs differently, so the GPU is looked up by its UUID. */
-static bool find_in_nvml(const struct nvml *nvml, const struct gpu_facts *gpu, void **device) {
+static bool find_in_nvml(const struct nvml *nvml, const struct gpu_properties *gpu, void **device) {
   char uuid[48] = "GPU";
   for (size_t i = 0; i < sizeof gpu->uuid; i++)
     text_append(uuid, sizeof uuid, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
@@ -168,7 +168,7 @@ static bool find_in_nvml(const struct nvml *nvml, const struct gpu_facts *gpu, v
 }
 
 /* Adds the counts of the GPU's own ECC to the figures. What NVML does not tell is null. */
-static void describe_health(const struct gpu_facts *gpu, json_t *figures) {
+static void describe_health(const struct gpu_properties *gpu, json_t *figures) {
   static const char *const counters[] = {"ecc.corrected", "ecc.uncorrected",
                                          "ecc.lifetime_corrected", "ecc.lifetime_uncorrected"};
   struct nvml nvml = {0};
@@ -198,7 +198,7 @@ static void describe_health(const struct gpu_facts *gpu, json_t *figures) {
 }
 
 static void describe(struct bench *bench) {
-  const struct gpu_facts *facts = &bench->gpu.options.facts;
+  const struct gpu_properties *facts = &bench->gpu.options.facts;
   json_t *figures = bench->figures;
   double peak_gbps = facts->peak_gbps > 0 ? facts->peak_gbps : NAN;
   json_put(figures, "gpu",
@@ -279,7 +279,7 @@ static bool measure(struct probe *probe, struct error *error) {
 }
 
 static bool check(const struct probe *probe, struct error *error) {
-  struct gpu_facts facts;
+  struct gpu_properties facts;
   if (probe->settings.size.share != 0)
     return fail_input(error, "size: give it in bytes for this probe, such as 256MiB");
   return gpu_find(0, &facts, error);

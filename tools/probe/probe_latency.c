@@ -23,7 +23,7 @@ static void put_order(json_t *figures, enum chase_order order, double ns, double
 static bool time_order(struct probe *probe, enum chase_order order, uint64_t bytes, json_t *figures,
                        struct error *error) {
   const struct probe_settings *settings = &probe->settings;
-  double samples[PROBE_MOST_REPEATS];
+  double samples[PROBE_MAX_REPEATS];
   if (order == CHASE_STRIDED && settings->stride_bytes >= bytes) {
     put_order(figures, order, NAN, NAN, NAN);
     return true;

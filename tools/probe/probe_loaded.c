@@ -15,12 +15,12 @@ enum { BURST_BYTES = 32 << 10, POLL_EVERY_NS = 200000 };
 struct level {
   double offered_gbps; /* the load asked of a host: 0 for none, and infinity for its utmost */
   struct kernel_sample load;
-  double samples_ns[PROBE_MOST_REPEATS];
+  double samples_ns[PROBE_MAX_REPEATS];
 };
 
 struct bench {
   struct probe *probe;
-  struct level levels[PROBE_MOST_LEVELS + 1];
+  struct level levels[PROBE_MAX_LEVELS + 1];
   bool chases; /* this rank measures latency; otherwise it makes load */
   struct chase chase;
   struct bandwidth_loop loop;

@@ -25,7 +25,7 @@ const char *const probe_names[] = {"bandwidth", "latency", "loaded", "comm", "gp
 #define TIMING(usual)                                                                              \
   {"time", OPTION_TIME, AT(repeat_ns), usual, .least = 1e4, .most = 3600e9,                         \
    .help = "The least time that each timed trial lasts."},                                         \
-  {"trials", OPTION_COUNT, AT(repeats), "5", .least = 1, .most = PROBE_MOST_REPEATS,                 \
+  {"trials", OPTION_COUNT, AT(repeats), "5", .least = 1, .most = PROBE_MAX_REPEATS,                 \
    .help = "Timed trials for each figure, after one that warms up."}
 
 #define PLACING(pages)                                                                             \
@@ -75,7 +75,7 @@ static const struct option loaded[] = {
     TIMING("100ms"),
     {"kernel", OPTION_CHOICE, AT(kernel), "read", .choices = bandwidth_kind_names,
      .help = "The kernel that generates the load."},
-    {"levels", OPTION_COUNT, AT(levels), "10", .least = 1, .most = PROBE_MOST_LEVELS,
+    {"levels", OPTION_COUNT, AT(levels), "10", .least = 1, .most = PROBE_MAX_LEVELS,
      .help = "How many equal steps to take from no load to full load."},
     ISA("Instruction set of the load."),
     TIER,
@@ -86,7 +86,7 @@ static const struct option loaded[] = {
 static const struct option comm[] = {
     SWEEP("size of the whole array", "16B", sizeof(float), "0.5", "64MiB"),
     TIMING("20ms"),
-    {"sharding.servers", OPTION_COUNT, AT(servers), "0", .most = EXCHANGE_MOST_RANKS,
+    {"sharding.servers", OPTION_COUNT, AT(servers), "0", .most = EXCHANGE_MAX_RANKS,
      .help = "How many of the ranks are parameter servers. With none, every rank is both a worker "
              "and an owner."},
     {"link", OPTION_LINK, AT(link), "native",

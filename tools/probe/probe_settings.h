@@ -10,7 +10,7 @@ enum probe_id { PROBE_BANDWIDTH, PROBE_LATENCY, PROBE_LOADED, PROBE_COMM, PROBE_
 extern const char *const probe_names[PROBE_COUNT + 1];
 extern const struct option_table probe_options[PROBE_COUNT];
 
-enum { PROBE_MOST_REPEATS = 1000, PROBE_MOST_LEVELS = 100, PROBE_MAX_KEYS = 24 };
+enum { PROBE_MAX_REPEATS = 1000, PROBE_MAX_LEVELS = 100, PROBE_MAX_KEYS = 24 };
 
 /* A field is 0 if the probe's table has no key for it. */
 struct probe_settings {

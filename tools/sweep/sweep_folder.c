@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/json_diff.h"
 #include "base/numbers.h"
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 #include "report/export/sweep_result.h"
 #include "report/folder/liveness.h"
 #include "report/folder/run_folder.h"

@@ -3,11 +3,11 @@
 #include "base/numbers.h"
 #include "comm/ps/cache_slots.h"
 
-enum { POSITION_BITS = 42, MOST_PASSES = 1 << 20 };
+enum { POSITION_BITS = 42, MAX_PASSES = 1 << 20 };
 
 /* A time of next use: the passes until then, and below those bits the granules into that pass. */
 static uint64_t use_time(uint64_t passes, uint64_t bytes) {
-  return min_u64(passes, MOST_PASSES) << POSITION_BITS | bytes / GRANULE_BYTES;
+  return min_u64(passes, MAX_PASSES) << POSITION_BITS | bytes / GRANULE_BYTES;
 }
 
 /* Weights are stored in the order that a forward pass reads them, except that a tied head is stored

@@ -6,7 +6,7 @@
 #include "base/heap.h"
 #include "base/numbers.h"
 
-enum { MOST_USES = 1 << 23 };
+enum { MAX_USES = 1 << 23 };
 
 /* An object is one layer's part of one region, or one slot of its activations. A Fenwick tree over
  * time holds each object's size at the time of its last use, so a reuse distance is the sum of the
@@ -130,7 +130,7 @@ void reuse_measure(const struct partition *partition, int rank,
                         .by_region = by_region};
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     by_region[region] = (struct reuse){NAN, NAN};
-  if (trace.uses > MOST_USES || model_is_embedding(partition->model))
+  if (trace.uses > MAX_USES || model_is_embedding(partition->model))
     return;
   for (int i = 0; i < schedule_virtual_stages(&partition->schedule); i++)
     trace.slots = max_u64(trace.slots, partition->virtual_stages[i].in_flight);

@@ -10,7 +10,7 @@
 
 #include "base/numbers.h"
 
-enum { LEAST_PANEL_BYTES = 32 * 1024, MOST_PANEL_BYTES = 2 * 1024 * 1024, ROWS_PER_TOKEN = 2 };
+enum { MIN_PANEL_BYTES = 32 * 1024, MAX_PANEL_BYTES = 2 * 1024 * 1024, ROWS_PER_TOKEN = 2 };
 
 /* A small panel stays in a nearer cache. But OpenBLAS packs the tokens again for each panel, so
  * more tokens need larger panels to pay for that. Each panel starts on a granule. */
@@ -19,8 +19,8 @@ static uint64_t panel_rows(const struct tensor *tensor, uint64_t tokens) {
   uint64_t multiple = 32;
   while (multiple * row_bytes % tensor->alignment)
     multiple *= 2;
-  uint64_t wanted = min_u64(MOST_PANEL_BYTES / row_bytes,
-                            max_u64(LEAST_PANEL_BYTES / row_bytes, ROWS_PER_TOKEN * tokens));
+  uint64_t wanted = min_u64(MAX_PANEL_BYTES / row_bytes,
+                            max_u64(MIN_PANEL_BYTES / row_bytes, ROWS_PER_TOKEN * tokens));
   return min_u64(tensor->rows, max_u64(1, wanted / multiple) * multiple);
 }
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/heap.h"
-#include "base/json.h"
+#include "base/json_util.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "workload/model/config_reader.h"

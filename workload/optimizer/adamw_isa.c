@@ -3,13 +3,14 @@
 #include "memory/ecc/encoders.h"
 #include "workload/optimizer/adamw.h"
 
-INLINE void move_moments(const struct adamw_step *k, float *moment1, float *moment2,
-                         float gradient) {
+INLINE void accumulate_moments(const struct adamw_step *k, float *moment1, float *moment2,
+                               float gradient) {
   *moment1 += k->one_minus_beta1 * (gradient - *moment1);
   *moment2 = k->beta2 * *moment2 + k->one_minus_beta2 * gradient * gradient;
 }
 
-INLINE float moved_weight(const struct adamw_step *k, float weight, float moment1, float moment2) {
+INLINE float updated_weight(const struct adamw_step *k, float weight, float moment1,
+                            float moment2) {
   return weight * k->decay - k->rate * moment1 / (sqrtf(moment2) * k->root_correction2 + k->eps);
 }
 
@@ -17,8 +18,8 @@ static void update(const struct adamw_step *step, float *restrict weights, float
                    float *restrict moment2, const float *restrict gradients, size_t count) {
   const struct adamw_step k = *step;
   for (size_t i = 0; i < count; i++) {
-    move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
-    weights[i] = moved_weight(&k, weights[i], moment1[i], moment2[i]);
+    accumulate_moments(&k, &moment1[i], &moment2[i], gradients[i]);
+    weights[i] = updated_weight(&k, weights[i], moment1[i], moment2[i]);
   }
 }
 
@@ -26,7 +27,7 @@ static void update_moments(const struct adamw_step *step, float *restrict moment
                            float *restrict moment2, const float *restrict gradients, size_t count) {
   const struct adamw_step k = *step;
   for (size_t i = 0; i < count; i++)
-    move_moments(&k, &moment1[i], &moment2[i], gradients[i]);
+    accumulate_moments(&k, &moment1[i], &moment2[i], gradients[i]);
 }
 
 static void update_weights(const struct adamw_step *step, float *restrict weights,
@@ -34,7 +35,7 @@ static void update_weights(const struct adamw_step *step, float *restrict weight
                            size_t count) {
   const struct adamw_step k = *step;
   for (size_t i = 0; i < count; i++)
-    weights[i] = moved_weight(&k, weights[i], moment1[i], moment2[i]);
+    weights[i] = updated_weight(&k, weights[i], moment1[i], moment2[i]);
 }
 
 /* Verifies a granule of each array, updates the values and encodes them again, all in registers. */
@@ -55,8 +56,8 @@ INLINE size_t update_in_place(struct encoder encoder, const struct adamw_step *s
         !granule_load(encoder, g.granule, gradients, at, PREFETCH_NEAR) || *poisoned)
       return at;
     for (size_t i = 0; i < GRANULE_FLOATS; i++) {
-      move_moments(&k, &m.values[i], &v.values[i], g.values[i]);
-      w.values[i] = moved_weight(&k, w.values[i], m.values[i], v.values[i]);
+      accumulate_moments(&k, &m.values[i], &v.values[i], g.values[i]);
+      w.values[i] = updated_weight(&k, w.values[i], m.values[i], v.values[i]);
     }
     granule_store(encoder, m.granule, moment1, at);
     granule_store(encoder, v.granule, moment2, at);

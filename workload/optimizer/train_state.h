@@ -6,7 +6,7 @@
 #include "comm/comm.h"
 #include "memory/region.h"
 #include "workload/model/safetensors.h"
-#include "workload/parallel/tensor_extents.h"
+#include "workload/parallel/region_extents.h"
 
 struct train_state {
   const struct model *model;

@@ -84,7 +84,7 @@ static void add_virtual_stage(struct partition *partition, int stage, uint64_t i
 static void choose_weight_writers(struct shard_map *shards, const int *host_of) {
   int *writers = heap_calloc((size_t)mesh_ranks(&shards->mesh), sizeof *writers);
   for (int rank = 0; rank < mesh_ranks(&shards->mesh); rank++) {
-    struct place place = mesh_place(&shards->mesh, rank);
+    struct mesh_coords place = mesh_place(&shards->mesh, rank);
     writers[rank] = place.role == ROLE_WORKER ? rank - place.replica : rank;
     while (host_of && host_of[writers[rank]] != host_of[rank])
       writers[rank]++;

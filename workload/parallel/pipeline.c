@@ -33,7 +33,7 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
   compute->piece = arena_alloc(arena, PIECE_BYTES, 1);
   compute->tokens = arena_alloc(arena, partition_tokens(partition, 0).bytes, 1);
   compute->scratch = computes ? options->backend->allocate(compute, arena) : NULL;
-  pipeline->incoming = message_take_on(arena, gpu_arena, sends ? room_bytes : 0);
+  pipeline->incoming = message_alloc_on(arena, gpu_arena, sends ? room_bytes : 0);
   pipeline->forward.boxes =
       mailboxes_allocate(arena, gpu_arena, pipeline->depth,
                          stage < schedule->stages - 1 || schedule->chunks > 1 ? room_bytes : 0);

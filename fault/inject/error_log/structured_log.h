@@ -3,7 +3,7 @@
 #ifndef FAULT_INJECT_ERROR_LOG_STRUCTURED_LOG_H
 #define FAULT_INJECT_ERROR_LOG_STRUCTURED_LOG_H
 
-#include "base/text_lines.h"
+#include "base/line_reader.h"
 
 /* Like text_lines_read(), but removes colour codes, and gives `visit` one line for each entry. The
  * lines of any other kind of log reach it as they are. `*lines` is set to the file's count. */

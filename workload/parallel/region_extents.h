@@ -1,7 +1,7 @@
 /* Maps the bytes of a region to the tensors that they hold. An extent is a run of one tensor's
  * values. Extents are listed in address order, and whatever lies between them is padding. */
-#ifndef WORKLOAD_PARALLEL_TENSOR_EXTENTS_H
-#define WORKLOAD_PARALLEL_TENSOR_EXTENTS_H
+#ifndef WORKLOAD_PARALLEL_REGION_EXTENTS_H
+#define WORKLOAD_PARALLEL_REGION_EXTENTS_H
 
 #include "workload/parallel/partition.h"
 

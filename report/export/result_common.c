@@ -1,4 +1,4 @@
-#include "report/export/result_status.h"
+#include "report/export/result_common.h"
 
 #include <time.h>
 

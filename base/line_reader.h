@@ -1,8 +1,8 @@
 /* Reads the lines of a text file however a user saved it: in UTF-8, or in UTF-16 with a byte-order
  * mark, and with LF, CRLF or CR line endings. The file is streamed, so it may be of any size, or a
  * pipe. */
-#ifndef BASE_TEXT_LINES_H
-#define BASE_TEXT_LINES_H
+#ifndef BASE_LINE_READER_H
+#define BASE_LINE_READER_H
 
 #include <stdint.h>
 

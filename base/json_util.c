@@ -1,4 +1,4 @@
-#include "base/json.h"
+#include "base/json_util.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 
 #include "base/heap.h"
 #include "base/text.h"
-#include "memory/device/gpu_driver.h"
+#include "memory/device/gpu_runtime.h"
 
 struct gpu_queue {
   cudaStream_t stream;
@@ -16,7 +16,7 @@ static const char *problem_of(cudaError_t status) {
   return status == cudaSuccess ? NULL : cudaGetErrorString(status);
 }
 
-static const char *examine(int place, struct gpu_facts *facts) {
+static const char *get_properties(int place, struct gpu_properties *facts) {
   struct cudaDeviceProp properties;
   int count = 0;
   int khz = 0;
@@ -31,19 +31,19 @@ static const char *examine(int place, struct gpu_facts *facts) {
       (status = cudaDeviceGetAttribute(&khz, cudaDevAttrMemoryClockRate, index)) ||
       (status = cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, index)))
     return problem_of(status);
-  *facts = (struct gpu_facts){.bytes = properties.totalGlobalMem,
-                              .cache_bytes = (uint64_t)properties.l2CacheSize,
-                              .peak_gbps = 2.0 * khz * bits / 8e6, /* two transfers a clock */
-                              .capability = 10 * properties.major + properties.minor,
-                              .multiprocessors = properties.multiProcessorCount,
-                              .index = index,
-                              .visible = count};
+  *facts = (struct gpu_properties){.bytes = properties.totalGlobalMem,
+                                   .cache_bytes = (uint64_t)properties.l2CacheSize,
+                                   .peak_gbps = 2.0 * khz * bits / 8e6, /* two transfers a clock */
+                                   .capability = 10 * properties.major + properties.minor,
+                                   .multiprocessors = properties.multiProcessorCount,
+                                   .index = index,
+                                   .visible = count};
   text_format(facts->name, sizeof facts->name, "%s", properties.name);
   memcpy(facts->uuid, properties.uuid.bytes, sizeof facts->uuid);
   return NULL;
 }
 
-static const char *open_queue(const struct gpu_facts *facts, struct gpu_queue **opened) {
+static const char *open_queue(const struct gpu_properties *facts, struct gpu_queue **opened) {
   struct gpu_queue *queue = *opened = heap_calloc(1, sizeof *queue);
   queue->multiprocessors = facts->multiprocessors;
   cudaError_t status = cudaSuccess;
@@ -113,15 +113,15 @@ static const char *time_launch(struct gpu_queue *queue, uint64_t *ns) {
   return problem_of(status);
 }
 
-const struct gpu_driver *const gpu_driver =
-    &(const struct gpu_driver){.examine = examine,
-                               .open = open_queue,
-                               .close = close_queue,
-                               .allocate = allocate,
-                               .release = release,
-                               .copy = copy,
-                               .zero = zero,
-                               .launch = launch,
-                               .clusters = gpu_probe_clusters,
-                               .poll = poll_queue,
-                               .time_launch = time_launch};
+const struct gpu_runtime *const gpu_runtime =
+    &(const struct gpu_runtime){.get_properties = get_properties,
+                                .open = open_queue,
+                                .close = close_queue,
+                                .allocate = allocate,
+                                .release = release,
+                                .copy = copy,
+                                .zero = zero,
+                                .launch = launch,
+                                .clusters = gpu_probe_clusters,
+                                .poll = poll_queue,
+                                .time_launch = time_launch};

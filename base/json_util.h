@@ -1,6 +1,6 @@
 /* Helpers over Jansson: constructors, access by dotted path, and JSON and JSON Lines files. */
-#ifndef BASE_JSON_H
-#define BASE_JSON_H
+#ifndef BASE_JSON_UTIL_H
+#define BASE_JSON_UTIL_H
 
 #include <jansson.h>
 #include <stdint.h>

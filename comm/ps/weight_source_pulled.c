@@ -21,8 +21,8 @@ static void allocate(struct weight_source *source, struct arena *arena) {
   source->pulled_for = arena_alloc(arena, source->blocks, sizeof *source->pulled_for);
   source->inbox = mailboxes_allocate(arena, ctx->gpu_arena,
                                      receives ? (uint64_t)shards_holders(ctx->map) : 0, capacity);
-  source->sending = message_take_on(arena, ctx->gpu_arena, capacity);
-  source->loaded = ctx->gpu_arena ? source->sending : message_take(arena, capacity);
+  source->sending = message_alloc_on(arena, ctx->gpu_arena, capacity);
+  source->loaded = ctx->gpu_arena ? source->sending : message_alloc(arena, capacity);
   source->sends = arena_alloc(arena, (uint64_t)max_readers(source), sizeof *source->sends);
 }
 
@@ -88,7 +88,7 @@ static void accept_block(struct weight_source *source, const struct block *block
   struct stopwatch *watch = source->ctx.watch;
   enum activity before = stopwatch_switch(watch, ACTIVITY_COMM);
   uint64_t start_ns = watch->since_ns;
-  bool intact = comm_accept(source->ctx.comm, &box->request, box->message);
+  bool intact = comm_wait_receive(source->ctx.comm, &box->request, box->message);
   stopwatch_switch(watch, before);
   source->stall_ns += watch->since_ns - start_ns;
   if (intact)

@@ -1,4 +1,4 @@
-#include "workload/parallel/tensor_extents.h"
+#include "workload/parallel/region_extents.h"
 
 #include <stdlib.h>
 

@@ -1,12 +1,12 @@
 /* Everything that trainmem asks of the CUDA runtime. A call that can fail returns NULL on success,
  * and otherwise CUDA's message. Work is queued in order on one stream, and no call waits for it. */
-#ifndef MEMORY_DEVICE_GPU_DRIVER_H
-#define MEMORY_DEVICE_GPU_DRIVER_H
+#ifndef MEMORY_DEVICE_GPU_RUNTIME_H
+#define MEMORY_DEVICE_GPU_RUNTIME_H
 
 #include "memory/device/gpu_op.h"
 #include "memory/device/gpu_probe_kernels.h"
 
-struct gpu_facts {
+struct gpu_properties {
   char name[72];
   uint8_t uuid[16];
   uint64_t bytes, cache_bytes;
@@ -19,9 +19,9 @@ struct gpu_facts {
 
 struct gpu_queue;
 
-struct gpu_driver {
-  const char *(*examine)(int place, struct gpu_facts *facts); /* see gpu_find() */
-  const char *(*open)(const struct gpu_facts *facts, struct gpu_queue **queue);
+struct gpu_runtime {
+  const char *(*get_properties)(int place, struct gpu_properties *facts); /* see gpu_find() */
+  const char *(*open)(const struct gpu_properties *facts, struct gpu_queue **queue);
   void (*close)(struct gpu_queue *queue);
 
   /* Pinned memory is the host's, and kernels can reach it at the same address. */
@@ -39,6 +39,6 @@ struct gpu_driver {
   const char *(*time_launch)(struct gpu_queue *queue, uint64_t *ns);
 };
 
-extern const struct gpu_driver *const gpu_driver; /* NULL in a build without CUDA */
+extern const struct gpu_runtime *const gpu_runtime; /* NULL in a build without CUDA */
 
 #endif

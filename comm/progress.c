@@ -1,4 +1,5 @@
-/* The ring of heartbeats, and the polls and waits of comm/comm.h that keep it going. */
+/* The progress engine: the polls and waits of comm/comm.h, and the ring of heartbeats that they
+ * keep going. There is no thread. */
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/units.h"
@@ -26,7 +27,7 @@ static void send_heartbeat(struct comm *comm, bool last) {
                   TAG_HEARTBEAT);
 }
 
-/* Takes in the heartbeats that have arrived. Returns false once the last of all has. */
+/* Takes in the heartbeats that have arrived. Returns false after the peer's final heartbeat. */
 static bool drain_heartbeats(struct comm *comm, uint64_t now) {
   struct heartbeat *beat = &comm->heartbeat;
   while (comm_test(comm, &beat->receiving)) {

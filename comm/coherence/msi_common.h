@@ -1,7 +1,7 @@
 /* What the three MSI protocols share. A cache writes only a line that it holds Modified. A home
  * serves one request for a line at a time: it probes caches, waits for all of them, and answers. */
-#ifndef COMM_COHERENCE_PROTOCOL_MSI_H
-#define COMM_COHERENCE_PROTOCOL_MSI_H
+#ifndef COMM_COHERENCE_MSI_COMMON_H
+#define COMM_COHERENCE_MSI_COMMON_H
 
 #include "comm/coherence/protocol.h"
 
@@ -20,8 +20,8 @@ void msi_supply(struct coherence *node, enum coherence_msg_type type, int to, ui
                 bool keep);
 
 /* An `evict` for a bus. A clean line is just dropped, and a modified line is sent off and dropped.
- * The answer to a probe that misses the line travels behind it, so the line cannot be
- * overlooked. */
+ * Messages keep their order, so the write-back reaches the home before this cache's answer to any
+ * later probe. */
 bool msi_evict_to_bus(struct coherence *node, uint64_t line);
 
 #endif

@@ -1,4 +1,4 @@
-#include "base/text_lines.h"
+#include "base/line_reader.h"
 
 #include <iconv.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "comm/coherence/protocol_msi.h"
+#include "comm/coherence/msi_common.h"
 
 /* Each request is an open transaction of some cache, or else one of this home's publishes. */
 void msi_allocate(struct coherence *node, struct arena *arena) {

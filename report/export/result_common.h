@@ -1,10 +1,10 @@
 /* What every result has in common, whether it is of a run, a campaign or a sweep: its status, its
  * exit code and the verdicts on its hosts. A result may have been read from a damaged file or
  * written by an earlier version, so these functions accept any JSON. */
-#ifndef REPORT_EXPORT_RESULT_STATUS_H
-#define REPORT_EXPORT_RESULT_STATUS_H
+#ifndef REPORT_EXPORT_RESULT_COMMON_H
+#define REPORT_EXPORT_RESULT_COMMON_H
 
-#include "base/json.h"
+#include "base/json_util.h"
 
 enum { RESULT_SCHEMA = 1 };
 
