@@ -1,8 +1,7 @@
 /* A bump allocator that is sized before it is mapped. A module allocates its buffers in one
  * function, which runs twice: first on an empty arena, which only adds up the sizes, and then on
  * the mapped arena. So `trainmem plan` and `trainmem run` cannot disagree about memory. */
-#ifndef BASE_ARENA_H
-#define BASE_ARENA_H
+#pragma once
 
 #include <stdint.h>
 
@@ -35,5 +34,3 @@ uint64_t arena_file_bytes(uint64_t used_bytes);
 /* Zeroes the arena and rewinds it, so that its buffers can be allocated again. */
 void arena_clear(struct arena *arena);
 void arena_unmap(struct arena *arena);
-
-#endif

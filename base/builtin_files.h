@@ -1,7 +1,6 @@
 /* The files of configs/, compiled into the program so that they are available from any folder and
  * on any host. */
-#ifndef BASE_BUILTIN_FILES_H
-#define BASE_BUILTIN_FILES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -21,5 +20,3 @@ const struct builtin_file *builtin_find(const struct builtin_file *list, const c
 
 /* Appends the names in the list to `out`, as "a, b, c". */
 void builtin_append_names(char *out, size_t size, const struct builtin_file *list);
-
-#endif

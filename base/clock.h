@@ -1,6 +1,5 @@
 /* A monotonic clock, and a stopwatch that charges every instant to exactly one activity. */
-#ifndef BASE_CLOCK_H
-#define BASE_CLOCK_H
+#pragma once
 
 #include <stdint.h>
 
@@ -46,5 +45,3 @@ struct stopwatch stopwatch_snapshot(struct stopwatch *watch);
 
 /* Charges all the time since `mark` to recovery, because the work done in it was lost. */
 void stopwatch_charge_to_recovery(struct stopwatch *watch, const struct stopwatch *mark);
-
-#endif

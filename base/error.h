@@ -1,7 +1,6 @@
 /* Failures as values. A function that can fail returns false and fills a caller's `struct error`
  * with the exit code that the failure deserves and one message for the user. */
-#ifndef BASE_ERROR_H
-#define BASE_ERROR_H
+#pragma once
 
 #include "base/text.h"
 
@@ -32,5 +31,3 @@ void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 #define fail_system(error, ...) (error_set(error, CODE_SYSTEM, __VA_ARGS__), false)
 #define fail_damaged(error, ...) (error_set(error, CODE_CORRUPT, __VA_ARGS__), false)
 #define fail_within(error, ...) (error_prefix(error, __VA_ARGS__), false)
-
-#endif

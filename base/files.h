@@ -1,7 +1,6 @@
 /* Paths, folders and files. A failure to read counts as bad input, and a failure to write as a
  * system error. */
-#ifndef BASE_FILES_H
-#define BASE_FILES_H
+#pragma once
 
 #include <errno.h>
 #include <limits.h>
@@ -88,5 +87,3 @@ bool file_each_line(const char *name, line_visitor *visit, void *context, struct
 /* Like file_each_line(), but starts at a byte offset. */
 bool file_each_line_from(const char *name, uint64_t offset, line_visitor *visit, void *context,
                          struct error *error);
-
-#endif

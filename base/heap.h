@@ -1,8 +1,7 @@
 /* Heap allocation that never returns NULL, even for a count of 0. If memory runs out, the process
  * reports "out of memory" through the handler of base/invariant.h and exits with CODE_SYSTEM.
  * Release the results with free(). Memory that a job may really lack comes from base/arena.h. */
-#ifndef BASE_HEAP_H
-#define BASE_HEAP_H
+#pragma once
 
 #include <stdio.h>
 
@@ -24,5 +23,3 @@ void heap_close_stream(FILE *stream);
       (items) = heap_realloc(items, 2 * (size_t)(count) + 1, sizeof *(items));                     \
     (items)[(count)++] = (item);                                                                   \
   } while (0)
-
-#endif

@@ -1,7 +1,6 @@
 /* Percentiles of durations in fixed memory, however long the run. Buckets are logarithmic, and a
  * percentile is within 1% of the exact one. The count and the maximum are exact. */
-#ifndef BASE_HISTOGRAM_H
-#define BASE_HISTOGRAM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -22,5 +21,3 @@ void histogram_merge(struct histogram *into, const struct histogram *other);
 
 /* Returns the least value that `share` (0 to 1) of all values do not exceed, or 0 if empty. */
 uint64_t histogram_percentile(const struct histogram *histogram, double share);
-
-#endif

@@ -1,6 +1,5 @@
 /* The name of the host that this process runs on. */
-#ifndef BASE_HOSTNAME_H
-#define BASE_HOSTNAME_H
+#pragma once
 
 #include <unistd.h>
 
@@ -13,5 +12,3 @@ static inline struct hostname hostname_get(void) {
   gethostname(host.text, sizeof host.text - 1);
   return host;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Assertions that stay on in every build. A broken invariant is a defect in trainmem: it ends the
  * process with the file and line, and must never be taken for a hardware fault and retried. */
-#ifndef BASE_INVARIANT_H
-#define BASE_INVARIANT_H
+#pragma once
 
 #include "base/error.h"
 
@@ -21,5 +20,3 @@ void invariant_report(const struct error *failure);
  * where a bare exit would look like a dead rank. It serves the calling thread, and should exit. */
 void invariant_set_handler(void (*new_handler)(void *context, const struct error *defect),
                            void *context);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds where two JSON values differ, and describes the differences by dotted key. */
-#ifndef BASE_JSON_DIFF_H
-#define BASE_JSON_DIFF_H
+#pragma once
 
 #include "base/json_util.h"
 
@@ -16,5 +15,3 @@ struct shown_json {
 
 /* Formats a value as a user would type it, safe on a terminal, and cut short if it is long. */
 struct shown_json json_diff_show_value(const json_t *value);
-
-#endif

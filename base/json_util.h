@@ -1,6 +1,5 @@
 /* Helpers over Jansson: constructors, access by dotted path, and JSON and JSON Lines files. */
-#ifndef BASE_JSON_UTIL_H
-#define BASE_JSON_UTIL_H
+#pragma once
 
 #include <jansson.h>
 #include <stdint.h>
@@ -61,5 +60,3 @@ bool json_log_read(const char *name, uint64_t offset, json_visitor *visit, void 
 /* Writes a value and a newline in a single write. `flags` are those of json_dumps(). */
 bool json_write_line(int fd, const char *name, const json_t *value, size_t flags,
                      struct error *error);
-
-#endif

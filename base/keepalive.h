@@ -1,7 +1,6 @@
 /* A callback that a long-running function calls regularly, so that its caller can keep sending
  * heartbeats. */
-#ifndef BASE_KEEPALIVE_H
-#define BASE_KEEPALIVE_H
+#pragma once
 
 struct keepalive {
   void (*beat)(void *context); /* may be NULL */
@@ -13,5 +12,3 @@ static inline void keepalive_call(struct keepalive keepalive) {
   if (keepalive.beat)
     keepalive.beat(keepalive.context);
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* Reads the lines of a text file however a user saved it: in UTF-8, or in UTF-16 with a byte-order
  * mark, and with LF, CRLF or CR line endings. The file is streamed, so it may be of any size, or a
  * pipe. */
-#ifndef BASE_LINE_READER_H
-#define BASE_LINE_READER_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ typedef bool text_line_visitor(void *context, char *line, uint64_t number, struc
  * message that names their format. */
 bool text_lines_read(const char *name, text_line_visitor *visit, void *context,
                      struct error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small arithmetic helpers that every module needs. */
-#ifndef BASE_NUMBERS_H
-#define BASE_NUMBERS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -47,5 +46,3 @@ static inline bool floats_are_finite(const void *values, size_t count) {
   }
   return carries >> 31 == 0;
 }
-
-#endif

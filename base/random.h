@@ -1,7 +1,6 @@
 /* Counter-based random numbers. A draw depends only on its key and counter, never on what was
  * drawn before or on which rank draws it. */
-#ifndef BASE_RANDOM_H
-#define BASE_RANDOM_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -44,5 +43,3 @@ double random_fraction(struct random *random);
 void random_floats(uint64_t key, uint64_t first, size_t count, float deviation, float *out);
 
 uint64_t hash_bytes(const void *data, size_t bytes);
-
-#endif

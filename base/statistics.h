@@ -1,6 +1,5 @@
 /* Medians, confidence intervals for counts, and the optimal checkpoint interval. */
-#ifndef BASE_STATISTICS_H
-#define BASE_STATISTICS_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ struct interval poisson_interval(uint64_t count);
 
 /* Daly's estimate (2006) of the best time to work between checkpoints. */
 double daly_interval_s(double cost_s, double mtbf_s);
-
-#endif

@@ -1,6 +1,5 @@
 /* Lets a process finish its step when it is asked to stop. */
-#ifndef BASE_STOP_SIGNAL_H
-#define BASE_STOP_SIGNAL_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -13,5 +12,3 @@
  * ends the process at once. */
 void stop_signal_catch(void);
 bool stop_signal_received(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Bounded string helpers, and look-up in NULL-terminated lists of names. */
-#ifndef BASE_TEXT_H
-#define BASE_TEXT_H
+#pragma once
 
 #include <stdarg.h>
 #include <stdbool.h>
@@ -46,5 +45,3 @@ struct suggestion {
   size_t distance;
 };
 void suggestion_consider(struct suggestion *suggestion, const char *candidate);
-
-#endif

@@ -1,7 +1,6 @@
 /* Numbers with units, read as people type them and written as people read them. A parser takes the
  * whole text or fails with a message that shows the accepted form. */
-#ifndef BASE_UNITS_H
-#define BASE_UNITS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -52,5 +51,3 @@ struct shown show_exact_number(double number);
 struct shown show_exact_size(uint64_t bytes);
 struct shown show_exact_time(uint64_t ns);
 struct shown show_exact_rate(struct rate rate);
-
-#endif

@@ -3,8 +3,7 @@
  * Scalars stay text, and the caller, who knows their type, parses them. So even a config.json
  * with a bare Infinity can be read. Size, depth and alias expansion are bounded, so a hostile file
  * is refused before it costs anything. */
-#ifndef BASE_YAML_DOCUMENT_H
-#define BASE_YAML_DOCUMENT_H
+#pragma once
 
 #include <stddef.h>
 
@@ -45,5 +44,3 @@ void document_free(struct document *document);
 
 /* Returns the value under `key`, or NULL if there is none or `map` is not a map. */
 const struct node *node_get(const struct node *map, const char *key);
-
-#endif

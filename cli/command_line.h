@@ -1,7 +1,6 @@
 /* The tables of commands and flags, and the parser that they drive. A command line has the form
  * trainmem COMMAND [SCENARIO] [key=value ...] [flags]. */
-#ifndef CLI_COMMAND_LINE_H
-#define CLI_COMMAND_LINE_H
+#pragma once
 
 #include "run/scenario/arguments.h"
 
@@ -45,5 +44,3 @@ const struct command *command_find(const char *name, struct error *error);
 /* Parses the arguments of main(). Free them either way. */
 bool arguments_parse(struct arguments *arguments, int count, char **words, struct error *error);
 void arguments_free(struct arguments *arguments);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * Sending never blocks. Buffers are reused, and more are allocated when all are in flight. So a
  * sender that is not merely answering should wait while am_is_congested() is true. */
-#ifndef COMM_ACTIVE_MESSAGE_H
-#define COMM_ACTIVE_MESSAGE_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -83,5 +82,3 @@ bool am_serve(struct am_endpoint *am);
 /* Collective: every rank must call it. Serves until all ranks have called it and no message is left
  * anywhere. */
 bool am_quiesce(struct am_endpoint *am);
-
-#endif

@@ -5,8 +5,7 @@
  *
  * The first failure is kept in the comm. After it every call returns at once, and those that return
  * bool return false. A lone rank needs no transport, and starts none. */
-#ifndef COMM_COMM_H
-#define COMM_COMM_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/invariant.h"
@@ -262,5 +261,3 @@ void comm_start_float_sum(struct comm *comm, struct request *request, const floa
 
 /* True if every rank passed true. Otherwise all get the error of the lowest rank that did not. */
 bool comm_agree(struct comm *comm, bool ok, struct error *error);
-
-#endif

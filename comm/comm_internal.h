@@ -1,6 +1,5 @@
 /* What the files behind comm/comm.h share. No other file includes this. */
-#ifndef COMM_COMM_INTERNAL_H
-#define COMM_COMM_INTERNAL_H
+#pragma once
 
 #include "comm/transport/transport.h"
 
@@ -23,5 +22,3 @@ void comm_receive_into(struct comm *comm, struct request *request, void *data, b
 void comm_start_due_sends(struct comm *comm);
 
 void comm_start_heartbeats(struct comm *comm);
-
-#endif

@@ -3,8 +3,7 @@
  * The size is that of the whole array of floats, as in nccl-tests. The array is divided among its
  * owners, and each part is one message. The owners are all the ranks, or else the servers, which
  * come last. The data is small whole numbers, so that every sum is known exactly. */
-#ifndef COMM_EXCHANGE_BENCHMARK_H
-#define COMM_EXCHANGE_BENCHMARK_H
+#pragma once
 
 #include "comm/comm.h"
 
@@ -58,5 +57,3 @@ bool exchange_verify(const struct exchange *exchange, struct error *error);
 /* busbw over algbw, as in nccl-tests: the bytes that the busiest rank moves in one direction,
  * summed over the phases, as a multiple of the array's size. */
 double exchange_bus_factor(enum exchange_pattern pattern, int ranks, int servers);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the launcher that started this process, mpirun or srun, says of it in the environment. */
-#ifndef COMM_LAUNCHER_ENV_H
-#define COMM_LAUNCHER_ENV_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -14,5 +13,3 @@ long launcher_task_count(void);
 /* Removes the variables that lead to srun's PMI or PMIx server. An mpirun that inherited them would
  * take them for settings of its own server, and fail. */
 void launcher_clear_pmi_variables(void);
-
-#endif

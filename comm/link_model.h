@@ -1,7 +1,6 @@
 /* A modelled network link. A rank's messages leave one after another at the link's bandwidth, and
  * are then delayed by its latency. The real transport's own time comes on top of that. */
-#ifndef COMM_LINK_MODEL_H
-#define COMM_LINK_MODEL_H
+#pragma once
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -26,5 +25,3 @@ static inline uint64_t link_due_ns(const struct link *link, uint64_t *free_ns, u
     *free_ns += clock_ns_of((double)bytes / (double)link->bytes_per_s);
   return *free_ns + link->latency_ns;
 }
-
-#endif

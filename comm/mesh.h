@@ -1,8 +1,7 @@
 /* The mesh of ranks: which rank does what. Ranks here are logical, and a transport maps them onto
  * processes. Workers come first, and servers after them. The replicas of a stage are neighbours,
  * since they exchange the most. */
-#ifndef COMM_MESH_H
-#define COMM_MESH_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -28,5 +27,3 @@ int mesh_workers(const struct mesh *mesh);
 int mesh_ranks(const struct mesh *mesh);
 int mesh_rank(const struct mesh *mesh, int stage, int replica);
 struct mesh_coords mesh_place(const struct mesh *mesh, int rank);
-
-#endif

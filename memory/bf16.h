@@ -1,6 +1,5 @@
 /* Conversions to and from bfloat16: a float's upper half, rounded to nearest with ties to even. */
-#ifndef MEMORY_BF16_H
-#define MEMORY_BF16_H
+#pragma once
 
 #include "memory/region.h"
 
@@ -13,5 +12,3 @@ void bf16_round(float *values, uint64_t count);
 
 /* region_load() of `bytes` of floats. With `narrow`, `out` gets bfloat16 in half as many bytes. */
 bool bf16_load(struct region *region, uint64_t offset, uint64_t bytes, bool narrow, void *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* The names of the regions, and a list of the places in them that a code could not correct. */
-#ifndef MEMORY_DAMAGE_H
-#define MEMORY_DAMAGE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -43,5 +42,3 @@ struct damage {
 
 /* Merges the span with one that it touches, or else appends it. */
 void damage_add(struct damage *damage, struct span span);
-
-#endif

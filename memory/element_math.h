@@ -1,8 +1,7 @@
 /* Arithmetic on single values that the CPU's and the GPU's kernels share, so that both give the
  * same bits. It compiles as C and as CUDA C++. Neither compiler may fuse operations or flush
  * subnormals. */
-#ifndef MEMORY_ELEMENT_MATH_H
-#define MEMORY_ELEMENT_MATH_H
+#pragma once
 
 #include <math.h>
 #include <stdbool.h>
@@ -41,5 +40,3 @@ ELEMENT uint32_t bits_rounded(uint32_t bits) {
 ELEMENT float noise_of(uint32_t key) {
   return float_of((key & 0x807fffffU) | 0x3c000000U);
 }
-
-#endif

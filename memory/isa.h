@@ -1,6 +1,5 @@
 /* The instruction sets (ISAs) for which kernels are compiled. They all give the same bits. */
-#ifndef MEMORY_ISA_H
-#define MEMORY_ISA_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -27,6 +26,4 @@ enum isa isa_after(enum isa isa);
 #define ISA_EACH(name) &name##_scalar, [ISA_NEON] = &name##_neon
 #else
 #define ISA_EACH(name) &name##_scalar
-#endif
-
 #endif

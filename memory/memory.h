@@ -1,7 +1,6 @@
 /* One rank's protected memory: the types of its regions, their allocation, and their traffic
  * totals. Loads and stores are in memory/region.h. */
-#ifndef MEMORY_MEMORY_H
-#define MEMORY_MEMORY_H
+#pragma once
 
 #include "memory/damage.h"
 #include "memory/device/device.h"
@@ -160,5 +159,3 @@ struct traffic_mark {
 };
 struct traffic_mark memory_mark(const struct memory *memory);
 void memory_count_wasted(struct memory *memory, struct traffic_mark mark);
-
-#endif

@@ -1,7 +1,6 @@
 /* Each page's record of errors: which of its granules are lost, whether it is due for retirement,
  * and which frame of modelled DRAM it lies in. */
-#ifndef MEMORY_PAGE_STATE_H
-#define MEMORY_PAGE_STATE_H
+#pragma once
 
 #include "memory/memory.h"
 
@@ -40,5 +39,3 @@ void pages_monitor(const struct region *region, uint64_t offset, uint64_t bytes,
 
 /* Moves a page that is due to the next spare frame, or records that none is left. */
 void pages_retire(struct region *region, struct span span);
-
-#endif

@@ -5,8 +5,7 @@
  * A granule with an uncorrectable word is marked lost, as hardware poisons a cache line, and fails
  * every load until it is stored again. Nothing here knows where a fault was injected, or keeps a
  * second copy. */
-#ifndef MEMORY_REGION_H
-#define MEMORY_REGION_H
+#pragma once
 
 #include "memory/page_state.h"
 
@@ -87,5 +86,3 @@ static inline struct stored_bits region_bits(const struct region *region, uint64
     return region->device->stage(region, offset, bytes, intent);
   return region_device_bits(region, offset);
 }
-
-#endif

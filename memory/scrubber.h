@@ -1,8 +1,7 @@
 /* A patrol scrubber. It walks all the regions in turn, so that single errors are corrected before a
  * second joins them. It has no thread of its own. The run loop calls it between operations, and
  * each call makes up for the time since the last, by at most one full pass. */
-#ifndef MEMORY_SCRUBBER_H
-#define MEMORY_SCRUBBER_H
+#pragma once
 
 #include "base/units.h"
 #include "memory/region.h"
@@ -25,5 +24,3 @@ uint64_t scrubber_due(struct scrubber *scrubber, double steps, uint64_t elapsed_
 
 /* Checks the next `bytes` of the regions, and wraps around at their end. */
 void scrubber_advance(struct scrubber *scrubber, uint64_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* The widest vector of the instruction set that a *_isa.c file is being compiled for. */
-#ifndef MEMORY_VECTOR_H
-#define MEMORY_VECTOR_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -31,5 +30,3 @@ enum { VECTOR_BYTES = 16, CAN_BYPASS = false };
 
 typedef uint64_t words __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
 typedef float floats __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
-
-#endif

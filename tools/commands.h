@@ -1,7 +1,6 @@
 /* The commands that tools/ carries out by itself. Each shows its result or its error on the
  * console, and returns the exit code. */
-#ifndef TOOLS_COMMANDS_H
-#define TOOLS_COMMANDS_H
+#pragma once
 
 #include "run/scenario/arguments.h"
 
@@ -13,5 +12,3 @@ int sweep_command(const struct arguments *arguments, struct console *console);
 
 /* The scenario keys that `litmus` takes. The list ends with NULL. */
 extern const char *const litmus_keys[];
-
-#endif

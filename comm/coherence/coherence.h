@@ -1,8 +1,7 @@
 /* Coherence protocols, as pure state machines: a message comes in, and messages go out. They hold
  * no data and know no transport, so training, `litmus` and the random tester all run the same
  * code. */
-#ifndef COMM_COHERENCE_COHERENCE_H
-#define COMM_COHERENCE_COHERENCE_H
+#pragma once
 
 #include "comm/coherence/coherence_types.h"
 
@@ -55,5 +54,3 @@ void coherence_set_clock(struct coherence *node, uint64_t clock);
 
 /* Whether something that this node began cannot end until every node's clock moves on. */
 bool coherence_awaits_clock(const struct coherence *node);
-
-#endif

@@ -4,8 +4,7 @@
  * A node is a rank, and a line is the unit of coherence. Every line has a home on one node, and the
  * first `caches` nodes may also keep copies. A node's cache and its home talk by messages too,
  * which are not counted. Messages between two nodes arrive in the order in which they were sent. */
-#ifndef COMM_COHERENCE_COHERENCE_TYPES_H
-#define COMM_COHERENCE_COHERENCE_TYPES_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -169,5 +168,3 @@ struct coherence {
   int groups, *starts, *members;
   struct request_queue from_members, from_homes;
 };
-
-#endif

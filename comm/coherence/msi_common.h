@@ -1,7 +1,6 @@
 /* What the three MSI protocols share. A cache writes only a line that it holds Modified. A home
  * serves one request for a line at a time: it probes caches, waits for all of them, and answers. */
-#ifndef COMM_COHERENCE_MSI_COMMON_H
-#define COMM_COHERENCE_MSI_COMMON_H
+#pragma once
 
 #include "comm/coherence/protocol.h"
 
@@ -23,5 +22,3 @@ void msi_supply(struct coherence *node, enum coherence_msg_type type, int to, ui
  * Messages keep their order, so the write-back reaches the home before this cache's answer to any
  * later probe. */
 bool msi_evict_to_bus(struct coherence *node, uint64_t line);
-
-#endif

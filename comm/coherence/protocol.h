@@ -1,8 +1,7 @@
 /* What a coherence protocol provides, and the parts from which all protocols are made: messages,
  * copies, transactions, directory entries and request queues. Their users need only
  * comm/coherence/coherence.h. */
-#ifndef COMM_COHERENCE_PROTOCOL_H
-#define COMM_COHERENCE_PROTOCOL_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -119,5 +118,3 @@ void request_queue_add(struct request_queue *queue, enum coherence_msg_type type
 /* The oldest request for a line, or NULL. */
 struct queued_request *request_queue_first(const struct request_queue *queue, uint64_t line);
 void request_queue_remove(struct request_queue *queue, struct queued_request *request);
-
-#endif

@@ -1,7 +1,6 @@
 /* The consistency models, as a store buffer in front of a coherent cache. The model decides how
  * many stores may wait, in what order they begin, and which loads may pass them. */
-#ifndef COMM_COHERENCE_STORE_BUFFER_H
-#define COMM_COHERENCE_STORE_BUFFER_H
+#pragma once
 
 #include "base/random.h"
 #include "comm/coherence/coherence.h"
@@ -31,5 +30,3 @@ void store_buffer_drain(struct store_buffer *stores, struct random *jitter);
 
 /* Whether the model lets a load of a line go to the cache now. */
 bool store_buffer_allows_load(const struct store_buffer *stores, uint64_t line);
-
-#endif

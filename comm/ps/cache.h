@@ -8,8 +8,7 @@
  *
  * A rank answers other ranks whenever it polls or waits, from cache_begin() until
  * cache_quiesce(). */
-#ifndef COMM_PS_CACHE_H
-#define COMM_PS_CACHE_H
+#pragma once
 
 #include "comm/coherence/store_buffer.h"
 #include "comm/ps/cache_home.h"
@@ -115,5 +114,3 @@ enum access cache_store(struct cache *cache, uint64_t weights_offset, uint64_t *
 
 /* Waits until all earlier stores are done. */
 enum access cache_fence(struct cache *cache);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * A write that meets damage is deferred until the recovery ladder has rebuilt the bytes that it was
  * to change, because redundancy needs the old bytes XOR the new. */
-#ifndef COMM_PS_CACHE_HOME_H
-#define COMM_PS_CACHE_HOME_H
+#pragma once
 
 #include "comm/active_message.h"
 #include "comm/coherence/coherence.h"
@@ -62,5 +61,3 @@ void home_mark_changed(struct home *home, const struct block *block, uint64_t cl
 /* Publishes as many changed blocks as may go now, and returns whether there were any. Under models
  * stronger than `release`, each must be done before the next begins. */
 bool home_publish(struct home *home, struct coherence *node, enum consistency model);
-
-#endif

@@ -1,8 +1,7 @@
 /* The slots of a worker's cache: where in `weights` each cached block lies, and which block to
  * evict. A cache with room for the whole stage keeps every block at its own offset, and never
  * evicts. */
-#ifndef COMM_PS_CACHE_SLOTS_H
-#define COMM_PS_CACHE_SLOTS_H
+#pragma once
 
 #include "base/arena.h"
 #include "comm/ps/shards.h"
@@ -57,5 +56,3 @@ struct slot *slots_victim(const struct slots *slots); /* or NULL */
 
 /* Asks the hints about every block again, once the reader has moved on to other work. */
 void slots_refresh_hints(struct slots *slots);
-
-#endif

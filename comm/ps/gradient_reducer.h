@@ -8,8 +8,7 @@
  *
  * Overlap leaves the order of a rank's loads and stores to timing. An observer of its regions may
  * need that order to repeat, so in a step with an observer the rank sums only after its passes. */
-#ifndef COMM_PS_GRADIENT_REDUCER_H
-#define COMM_PS_GRADIENT_REDUCER_H
+#pragma once
 
 #include "comm/ps/ps_context.h"
 
@@ -48,5 +47,3 @@ bool reducer_advance(struct reducer *reducer);
 
 /* Collective: every rank must call it after its passes, saying whether they were halted. */
 void reducer_finish(struct reducer *reducer, bool halted);
-
-#endif

@@ -1,7 +1,6 @@
 /* What every part of the parameter server works with: this rank's place in the mesh, its
  * communicator and its memory. */
-#ifndef COMM_PS_PS_CONTEXT_H
-#define COMM_PS_PS_CONTEXT_H
+#pragma once
 
 #include "base/clock.h"
 #include "comm/comm.h"
@@ -19,5 +18,3 @@ struct ps_context {
   struct stopwatch *watch;
   struct arena *gpu_arena; /* for message buffers if the regions are on a GPU, or else NULL */
 };
-
-#endif

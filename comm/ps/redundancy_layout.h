@@ -7,8 +7,7 @@
  *
  * If there are enough servers they have a ring of their own, and the workers' ring holds
  * nothing. */
-#ifndef COMM_PS_REDUNDANCY_LAYOUT_H
-#define COMM_PS_REDUNDANCY_LAYOUT_H
+#pragma once
 
 #include "base/error.h"
 #include "comm/ps/shards.h"
@@ -54,5 +53,3 @@ uint64_t stripes_applied_bytes(const struct stripes *stripes, int rank);
 /* What a segment is multiplied by, in GF(256), to make a member: 1 for the first share and
  * 2^segment for the second, as in RAID 6. */
 uint8_t stripes_coefficient(const struct stripes *stripes, int member, int segment);
-
-#endif

@@ -1,7 +1,6 @@
 /* A rank's part in the parameter server: how far each block that it owns has been updated, and the
  * source from which it reads weights. */
-#ifndef COMM_PS_SERVER_H
-#define COMM_PS_SERVER_H
+#pragma once
 
 #include "comm/ps/weight_source.h"
 
@@ -42,5 +41,3 @@ void server_set_versions(struct server *server, uint64_t step, uint64_t ahead_by
 /* Gives how many of the shard's first bytes are at `step`. Returns false if any later bytes are at
  * `step` too, so that one number cannot describe the progress. */
 bool server_progress(const struct server *server, uint64_t step, uint64_t *bytes);
-
-#endif

@@ -18,8 +18,7 @@
  * stage. Its rounds and its bytes come before the stage's own.
  *
  * Sizes and offsets are of fp32 values. shards_narrow() gives those of a copy or a message. */
-#ifndef COMM_PS_SHARDS_H
-#define COMM_PS_SHARDS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -116,5 +115,3 @@ uint64_t shards_owned_shared_bytes(const struct shard_map *map, int rank);
  * anything, or -1. */
 uint64_t shards_saved_from(const struct shard_map *map, int rank);
 int shards_saver(const struct shard_map *map, int rank);
-
-#endif

@@ -6,8 +6,7 @@
  *
  * Callers go through `ops`, as in `source->ops->write_back(source)`, whatever the kind. Offsets and
  * sizes are of fp32 values within the stage's weights, even when the weights are stored as bf16. */
-#ifndef COMM_PS_WEIGHT_SOURCE_H
-#define COMM_PS_WEIGHT_SOURCE_H
+#pragma once
 
 #include "comm/coherence/coherence.h"
 #include "comm/ps/ps_context.h"
@@ -114,5 +113,3 @@ struct weight_source_ops {
 
 extern const struct weight_source_ops weight_source_resident, weight_source_shared,
     weight_source_cached;
-
-#endif

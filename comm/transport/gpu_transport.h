@@ -1,8 +1,7 @@
 /* Chooses and connects the transport for messages that are on GPUs. That is NCCL, unless ranks
  * share a GPU, which NCCL refuses; then it is MPI through pinned memory. Each is a `struct
  * transport` that has only sends and receives. Everything else stays with MPI. */
-#ifndef COMM_TRANSPORT_GPU_TRANSPORT_H
-#define COMM_TRANSPORT_GPU_TRANSPORT_H
+#pragma once
 
 #include "comm/comm.h"
 
@@ -22,5 +21,3 @@ void gpu_transport_disconnect(struct comm *comm);
 extern const struct transport transport_staged;
 void transport_staged_open(struct comm *comm, const struct arena *arena);
 void transport_nccl_open(struct comm *comm, const bool *peers); /* collective */
-
-#endif

@@ -12,8 +12,7 @@
  * the earliest batch in the whole job is first on both of its ranks, and can always run.
  *
  * This is a pure state machine. Control messages between two ranks must arrive in order. */
-#ifndef COMM_TRANSPORT_NCCL_ORDER_H
-#define COMM_TRANSPORT_NCCL_ORDER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -85,5 +84,3 @@ void nccl_order_propose(struct nccl_order *order);
 /* The batch to run now, or NULL. It remains the next until nccl_order_end() is called for it. */
 struct nccl_batch *nccl_order_next(const struct nccl_order *order);
 void nccl_order_end(struct nccl_order *order, struct nccl_batch *batch);
-
-#endif

@@ -1,8 +1,7 @@
 /* What a way of moving bytes between ranks must offer. Transfers do not block: each call starts
  * one, and test() says when it is done. A call that returns bool returns false on failure. Waiting,
  * deadlines and the state after a failure belong to comm/comm.h. */
-#ifndef COMM_TRANSPORT_TRANSPORT_H
-#define COMM_TRANSPORT_TRANSPORT_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -90,5 +89,3 @@ struct transport {
 };
 
 extern const struct transport transport_mpi;
-
-#endif

@@ -7,8 +7,7 @@
  *
  * The calls are checkpoint_begin(), checkpoint_snapshot(), checkpoint_write(), and then
  * checkpoint_advance() until the stage is CHECKPOINT_IDLE. */
-#ifndef FAULT_CHECKPOINT_CHECKPOINT_H
-#define FAULT_CHECKPOINT_CHECKPOINT_H
+#pragma once
 
 #include <uv.h>
 
@@ -85,5 +84,3 @@ bool checkpoint_advance(struct checkpoint *checkpoint, struct error *error);
 
 /* Abandons the current checkpoint without communicating. The thread may run on for a while. */
 void checkpoint_drop(struct checkpoint *checkpoint);
-
-#endif

@@ -2,8 +2,7 @@
  * files and a manifest. It is written under a staging name and published by renaming it, so a
  * folder with a checkpoint's name was once complete and on disk. A checkpoint is removed only after
  * a newer one is published. */
-#ifndef FAULT_CHECKPOINT_CHECKPOINT_STORE_H
-#define FAULT_CHECKPOINT_CHECKPOINT_STORE_H
+#pragma once
 
 #include "fault/checkpoint/shard_file.h"
 
@@ -39,5 +38,3 @@ void checkpoint_store_set_aside_after(const char *store, uint64_t step);
 /* Loads this rank's shard from a checkpoint into its regions. `likely` is the file to try first. */
 bool checkpoint_store_load(const char *store, const json_t *manifest, size_t likely,
                            struct train_state *state, struct shard_load *load, struct error *error);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Values are checksummed as they leave protected memory and as they enter it again, so a code or a
  * checksum guards them at all times. */
-#ifndef FAULT_CHECKPOINT_SHARD_FILE_H
-#define FAULT_CHECKPOINT_SHARD_FILE_H
+#pragma once
 
 #include "base/json_util.h"
 #include "workload/optimizer/train_state.h"
@@ -66,5 +65,3 @@ struct shard_load {
  * with CODE_CORRUPT if the file is damaged. */
 bool shard_read(const char *name, const struct shard_summary *summary, struct train_state *state,
                 struct shard_load *load, struct error *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* The arrival times of random faults: a Poisson process for a rate, or otherwise `count` instants
  * uniform over the run. The sequence is the whole job's, and depends only on the seed. */
-#ifndef FAULT_INJECT_ARRIVALS_H
-#define FAULT_INJECT_ARRIVALS_H
+#pragma once
 
 #include "base/random.h"
 #include "fault/inject/fault.h"
@@ -20,5 +19,3 @@ struct arrivals {
 void arrivals_start(struct arrivals *arrivals, struct rate rate, int64_t count, uint64_t key,
                     struct spread spread);
 void arrivals_advance(struct arrivals *arrivals);
-
-#endif

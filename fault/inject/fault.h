@@ -1,7 +1,6 @@
 /* The types of fault injection: an entry of the scenario's fault list, one fault drawn from such an
  * entry, and that fault's outcome, with its JSON in faults.jsonl and in the journals. */
-#ifndef FAULT_INJECT_FAULT_H
-#define FAULT_INJECT_FAULT_H
+#pragma once
 
 #include "base/json_util.h"
 #include "base/units.h"
@@ -148,5 +147,3 @@ json_t *fault_to_journal_json(const struct fault_record *record, uint64_t epoch,
 
 /* Reads a fault that struck. Returns the first key that is missing or invalid, or NULL. */
 const char *fault_from_json(const json_t *line, struct fault *fault);
-
-#endif

@@ -1,7 +1,6 @@
 /* A source of faults: one entry of the scenario's fault list, checked, and with its FIT table,
  * replay file or error log read. */
-#ifndef FAULT_INJECT_FAULT_SOURCE_H
-#define FAULT_INJECT_FAULT_SOURCE_H
+#pragma once
 
 #include "fault/inject/fault_trace.h"
 #include "fault/inject/fit_table.h"
@@ -38,5 +37,3 @@ uint64_t fault_source_hash(const struct fault_source *source);
 
 /* Returns what result.json says about the source's files, or NULL if it has none. */
 json_t *fault_source_describe(const struct fault_source *source);
-
-#endif

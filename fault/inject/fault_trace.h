@@ -1,7 +1,6 @@
 /* A fixed list of faults in order of time: those of an earlier run, or those in a machine's error
  * log. The caller frees `faults`, even after a failure. */
-#ifndef FAULT_INJECT_FAULT_TRACE_H
-#define FAULT_INJECT_FAULT_TRACE_H
+#pragma once
 
 #include "fault/inject/fault.h"
 
@@ -26,5 +25,3 @@ bool fault_trace_from_log(struct fault_trace *trace, const char *name, uint64_t 
 
 /* Writes a sentence that counts a log's unused lines and names the first few. */
 void fault_trace_describe_unused(const struct fault_trace *trace, char *out, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* Fault rates by kind, in FIT: failures in 10^9 hours of one chip. */
-#ifndef FAULT_INJECT_FIT_TABLE_H
-#define FAULT_INJECT_FIT_TABLE_H
+#pragma once
 
 #include "base/random.h"
 #include "fault/inject/fault.h"
@@ -16,5 +15,3 @@ bool fit_table_load(struct fit_table *table, const char *name, struct error *err
 
 /* Draws the fault's kind and whether it is permanent, in proportion to the table's rates. */
 void fit_table_draw(const struct fit_table *table, struct random *random, struct fault *fault);
-
-#endif

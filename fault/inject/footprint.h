@@ -10,8 +10,7 @@
  *
  * A transient fault flips each of its cells with probability 1/2. A permanent one sticks each at a
  * random value. Either way the bits that the fault names are made wrong. */
-#ifndef FAULT_INJECT_FOOTPRINT_H
-#define FAULT_INJECT_FOOTPRINT_H
+#pragma once
 
 #include "fault/inject/ledger.h"
 #include "memory/dram/geometry.h"
@@ -38,5 +37,3 @@ void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
 /* Returns the share of a module's pages that a fault of this kind can touch, or 0 if it touches
  * only a few pages. */
 double footprint_reach(enum fault_kind kind, const struct dram *dram);
-
-#endif

@@ -8,8 +8,7 @@
  * A permanent fault's cells are forced to their stuck values before every read, which a reader
  * cannot tell from cells that ignore writes. When a page is retired, the fault stays behind in the
  * old frame. */
-#ifndef FAULT_INJECT_INJECTOR_H
-#define FAULT_INJECT_INJECTOR_H
+#pragma once
 
 #include "comm/comm.h"
 #include "fault/inject/fault_source.h"
@@ -80,5 +79,3 @@ void injector_clear_permanent(struct injector *injector);
 
 /* Records the faults whose step never came as not injected, and frees the injector. */
 void injector_close(struct injector *injector);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the injector's files share. injector_step.c decides when a fault strikes, injector_place.c
  * which bits it strikes, and injector_strike.c applies it. */
-#ifndef FAULT_INJECT_INJECTOR_INTERNAL_H
-#define FAULT_INJECT_INJECTOR_INTERNAL_H
+#pragma once
 
 #include "fault/inject/injector.h"
 
@@ -38,5 +37,3 @@ void injector_apply_slowdowns(const struct injector *injector);
 
 /* Tells the ranks that read this rank's shared weights whether they must watch their loads. */
 void injector_arm_readers(const struct injector *injector);
-
-#endif

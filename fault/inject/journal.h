@@ -5,8 +5,7 @@
  *
  * Each restore of the state begins a new epoch. The list of restores says which steps were kept,
  * and so which wrong bits were really used. */
-#ifndef FAULT_INJECT_JOURNAL_H
-#define FAULT_INJECT_JOURNAL_H
+#pragma once
 
 #include "fault/inject/fault.h"
 
@@ -46,5 +45,3 @@ bool journal_each_fault(const char *folder, json_visitor *visit, void *context,
 /* Merges the journals in `folder` into the file `out`, with one line for each fault. */
 bool journal_merge(const char *folder, const char *out, struct fault_counts *counts,
                    struct error *error);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Only the ledger keeps a struck word's original bits, and it never acts on them: it writes to no
  * region, and the code that detects and recovers cannot reach it. */
-#ifndef FAULT_INJECT_LEDGER_H
-#define FAULT_INJECT_LEDGER_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -89,5 +88,3 @@ void ledger_conclude(struct ledger *ledger);
 /* Gives every open fault an outcome that stands unless the run is resumed, and closes the
  * journals. */
 void ledger_close(struct ledger *ledger);
-
-#endif

@@ -1,8 +1,7 @@
 /* What the ledger's files share. ledger_entries.c keeps an entry for each open fault and journals
  * it. ledger_words.c watches the words that the faults struck. ledger_rollback.c applies what
  * became of the work that read those words. */
-#ifndef FAULT_INJECT_LEDGER_INTERNAL_H
-#define FAULT_INJECT_LEDGER_INTERNAL_H
+#pragma once
 
 #include "fault/inject/ledger.h"
 
@@ -43,5 +42,3 @@ void ledger_end_word_reads(struct ledger *ledger, bool kept);
 
 /* Stops watching all words, and marks the entries of those that are still wrong. */
 void ledger_drop_words(struct ledger *ledger);
-
-#endif

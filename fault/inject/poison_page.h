@@ -1,7 +1,6 @@
 /* Poisons a page of this process, so that its next access raises a real SIGBUS. It uses userfaultfd
  * (Linux 6.6 or later, unprivileged), and no physical page is harmed. */
-#ifndef FAULT_INJECT_POISON_PAGE_H
-#define FAULT_INJECT_POISON_PAGE_H
+#pragma once
 
 #include "base/error.h"
 
@@ -10,5 +9,3 @@ bool poison_possible(struct error *error);
 
 /* Returns whether the page was poisoned. Its contents may be lost even after a failure. */
 bool poison_page(void *page);
-
-#endif

@@ -4,8 +4,7 @@
  * publishes the original bits and the fault's id here, until the word is next stored. The other
  * ranks, the readers, compare their loads and findings with the published words, and add what they
  * saw to the fault's counters. Stores never overlap readers' loads, so nothing needs a lock. */
-#ifndef FAULT_INJECT_SHARED_LEDGER_H
-#define FAULT_INJECT_SHARED_LEDGER_H
+#pragma once
 
 #include "memory/region.h"
 
@@ -64,5 +63,3 @@ bool shared_ledger_record_finding(struct shared_ledger *shared_ledger,
 bool shared_ledger_check_load(struct shared_ledger *shared_ledger, uint64_t offset, uint64_t bytes,
                               const uint8_t *delivered);
 void shared_ledger_end_work(struct shared_ledger *shared_ledger, bool kept, uint64_t step);
-
-#endif

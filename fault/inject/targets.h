@@ -1,8 +1,7 @@
 /* The places in the whole job that an entry of the fault list may strike. Every rank builds the
  * same table and makes the same draws, so ranks agree on which of them is struck without a
  * message. */
-#ifndef FAULT_INJECT_TARGETS_H
-#define FAULT_INJECT_TARGETS_H
+#pragma once
 
 #include "base/random.h"
 #include "fault/inject/fault.h"
@@ -29,5 +28,3 @@ int targets_draw_rank(const struct targets *targets, struct random *random, enum
 /* Draws one allowed value of a region, and returns its offset. */
 uint64_t targets_draw_value(const struct targets *targets, const struct extents *extents,
                             struct random *random);
-
-#endif

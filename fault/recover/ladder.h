@@ -2,8 +2,7 @@
  * rung that serves its region. It knows only what loads have reported. Ranks exchange their damage
  * lists, so all of them reach the same decisions. docs/reference/recovery.md describes the rungs.
  */
-#ifndef FAULT_RECOVER_LADDER_H
-#define FAULT_RECOVER_LADDER_H
+#pragma once
 
 #include "comm/ps/cache.h"
 #include "fault/recover/reconstruct.h"
@@ -64,5 +63,3 @@ enum rung ladder_rung(enum region_id region);
  * described in `report`. It fails only if communication or the token file does. */
 bool ladder_repair(struct ladder *ladder, bool replay, struct repair_report *report,
                    struct error *error);
-
-#endif

@@ -4,8 +4,7 @@
  * has one unknown, and parity has one for each segment of the stripe. A granule can be rebuilt if
  * as many sources as there are unknowns are intact at that place. Granules that could not be
  * rebuilt go back on the target rank's damage list. */
-#ifndef FAULT_RECOVER_RECONSTRUCT_H
-#define FAULT_RECOVER_RECONSTRUCT_H
+#pragma once
 
 #include "comm/comm.h"
 #include "comm/ps/redundancy_layout.h"
@@ -51,5 +50,3 @@ void reconstruct_copy(struct reconstructor *reconstructor, int rank, struct span
 
 /* Reads a span back, which proves a repair and lists again whatever is still damaged. */
 void reconstruct_verify(struct reconstructor *reconstructor, struct span span);
-
-#endif

@@ -9,8 +9,7 @@
  *
  * A rank can die between two votes. So in a job with spares, holders acknowledge each delta, and an
  * owner retains its last two, which are all that a holder can lack. */
-#ifndef FAULT_RECOVER_REDUNDANCY_H
-#define FAULT_RECOVER_REDUNDANCY_H
+#pragma once
 
 #include "comm/ps/cache.h"
 #include "comm/ps/redundancy_layout.h"
@@ -67,5 +66,3 @@ void redundancy_fill(struct redundancy *redundancy);
  * The segment's owner and the share's holder must both call it. */
 void redundancy_resend(struct redundancy *redundancy, int stripe, int segment, int share,
                        uint64_t applied);
-
-#endif

@@ -5,8 +5,7 @@
  * or two behind it. Living owners send those deltas again. A dead owner's shard is taken to be as
  * far updated as its shares show. The spare then copies the step's weights from another replica, so
  * that the passes can run again for the blocks that are still old. */
-#ifndef FAULT_RECOVER_REPLACE_RANKS_H
-#define FAULT_RECOVER_REPLACE_RANKS_H
+#pragma once
 
 #include "fault/recover/ladder.h"
 #include "fault/recover/redundancy.h"
@@ -22,5 +21,3 @@ struct replacement {
  * communication does. */
 bool replace_ranks(struct ladder *ladder, struct redundancy *redundancy, bool needs_state,
                    struct replacement *replacement, struct error *error);
-
-#endif

@@ -1,8 +1,7 @@
 /* How far a run has got: the few values from which ranks decide whether to go on, take a
  * checkpoint, retry or give up. Every rank has the same copy, because each changes it only from
  * data that all ranks have exchanged. Measurements that decide nothing are in struct run_stats. */
-#ifndef FAULT_RECOVER_RUN_STATE_H
-#define FAULT_RECOVER_RUN_STATE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -41,5 +40,3 @@ double run_state_mtbf_s(const struct run_state *state);
 /* Daly's best interval between checkpoints, or NaN before one has been taken. Until there has been
  * a failure, it is at least a minute. */
 double run_state_daly_interval_s(const struct run_state *state);
-
-#endif

@@ -4,8 +4,7 @@
  * A buffer is unprotected memory, such as a message's payload, in an arena that the same device has
  * mapped. A region is accessed as region_load() and region_store() would access it: verified,
  * counted and observed. Offsets and sizes count a region's own bytes, and are whole granules. */
-#ifndef MEMORY_DEVICE_DEVICE_H
-#define MEMORY_DEVICE_DEVICE_H
+#pragma once
 
 #include "base/arena.h"
 #include "memory/ecc/code.h"
@@ -81,5 +80,3 @@ static inline const struct device *device_cpu(enum isa isa) {
 
 /* The result points into `gpu`, which must be open. */
 const struct device *device_gpu(struct gpu *gpu);
-
-#endif

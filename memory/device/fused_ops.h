@@ -3,8 +3,7 @@
  *
  * The kernel skips each granule that does not verify or is marked lost. The CPU then redoes those
  * granules through region_load() and region_store(), which correct or report them as usual. */
-#ifndef MEMORY_DEVICE_FUSED_OPS_H
-#define MEMORY_DEVICE_FUSED_OPS_H
+#pragma once
 
 #include "memory/device/gpu.h"
 #include "memory/region.h"
@@ -36,5 +35,3 @@ struct fused_op {
 
 /* Returns false if any granule was uncorrectable. Other granules may have been stored even so. */
 bool fused_run(struct gpu *gpu, const struct fused_op *work);
-
-#endif

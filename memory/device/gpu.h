@@ -4,8 +4,7 @@
  * A CUDA failure, such as an error that the GPU's own ECC could not correct, ends the CUDA context.
  * After the first failure, every call does nothing except make sure that `*failure` has an error.
  */
-#ifndef MEMORY_DEVICE_GPU_H
-#define MEMORY_DEVICE_GPU_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/keepalive.h"
@@ -94,5 +93,3 @@ uint64_t gpu_run_probe(struct gpu *gpu, struct gpu_probe probe, void *result, ui
 
 /* hash_bytes() of a buffer on the device. */
 uint64_t gpu_hash(struct gpu *gpu, const void *buffer, uint64_t bytes);
-
-#endif

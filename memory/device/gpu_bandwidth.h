@@ -1,7 +1,6 @@
 /* The measurements of `probe gpu`: passes over a GPU's memory, timed by CUDA events and verified.
  */
-#ifndef MEMORY_DEVICE_GPU_BANDWIDTH_H
-#define MEMORY_DEVICE_GPU_BANDWIDTH_H
+#pragma once
 
 #include "memory/device/gpu.h"
 
@@ -57,5 +56,3 @@ void gpu_bandwidth_close(struct gpu_bandwidth *rates);
 void gpu_bandwidth_begin(struct gpu_bandwidth *rates, enum gpu_rate rate);
 uint64_t gpu_bandwidth_pass(struct gpu_bandwidth *rates);
 bool gpu_bandwidth_verify(struct gpu_bandwidth *rates);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * The `kind` and `family` parameters equal the op's. They are passed separately so that they can be
  * compile-time constants. */
-#ifndef MEMORY_DEVICE_GPU_KERNEL_BODIES_H
-#define MEMORY_DEVICE_GPU_KERNEL_BODIES_H
+#pragma once
 
 #include "memory/device/gpu_op.h"
 #include "memory/ecc/secded.h"
@@ -328,5 +327,3 @@ ELEMENT void lane_hash(const struct gpu_op *op, uint64_t block, uint32_t lane, u
 ELEMENT uint64_t *hash_sums_of(const struct gpu_op *op, uint64_t block, uint32_t lane) {
   return (uint64_t *)op->arrays[1].data + block * GPU_HASH_SUMS + 2 * (lane % 4);
 }
-
-#endif

@@ -4,8 +4,7 @@
  * or lane, has 16 consecutive bytes of each array, so half a warp has a granule. Lanes verify what
  * they load, compute, and encode what they store, all in registers. If any input of a granule does
  * not verify, the granule is left as it was, and reported. */
-#ifndef MEMORY_DEVICE_GPU_OP_H
-#define MEMORY_DEVICE_GPU_OP_H
+#pragma once
 
 #include "memory/element_math.h"
 
@@ -142,6 +141,4 @@ void gpu_kernels_run_on_host(const struct gpu_op *op);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

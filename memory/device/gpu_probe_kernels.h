@@ -1,6 +1,5 @@
 /* The kernels that only `probe gpu` launches, described for both C and CUDA C++. */
-#ifndef MEMORY_DEVICE_GPU_PROBE_KERNELS_H
-#define MEMORY_DEVICE_GPU_PROBE_KERNELS_H
+#pragma once
 
 #include "memory/element_math.h"
 
@@ -61,6 +60,4 @@ int gpu_probe_clusters(uint32_t cluster_blocks);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,7 +1,6 @@
 /* Everything that trainmem asks of the CUDA runtime. A call that can fail returns NULL on success,
  * and otherwise CUDA's message. Work is queued in order on one stream, and no call waits for it. */
-#ifndef MEMORY_DEVICE_GPU_RUNTIME_H
-#define MEMORY_DEVICE_GPU_RUNTIME_H
+#pragma once
 
 #include "memory/device/gpu_op.h"
 #include "memory/device/gpu_probe_kernels.h"
@@ -40,5 +39,3 @@ struct gpu_runtime {
 };
 
 extern const struct gpu_runtime *const gpu_runtime; /* NULL in a build without CUDA */
-
-#endif

@@ -3,8 +3,7 @@
  * One window of each region is staged in pinned memory. It is read ahead and written back late. So
  * work that is not worth a kernel runs unchanged on a GPU's regions: initial weights, digests,
  * checkpoints, decoding, repairs and injected faults. */
-#ifndef MEMORY_DEVICE_GPU_STAGING_H
-#define MEMORY_DEVICE_GPU_STAGING_H
+#pragma once
 
 #include "memory/region.h"
 
@@ -14,5 +13,3 @@ struct stored_bits gpu_staging_get(const struct region *region, uint64_t offset,
 
 /* Writes back what has changed in the region's window, and empties the window. */
 void gpu_staging_flush(const struct region *region);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Every burst that is loaded or stored reaches DRAM, in program order: there is no processor cache
  * and no reordering. A bank keeps its row open until another is wanted or a refresh closes all. */
-#ifndef MEMORY_DRAM_BUS_MONITOR_H
-#define MEMORY_DRAM_BUS_MONITOR_H
+#pragma once
 
 #include "base/arena.h"
 #include "memory/damage.h"
@@ -51,5 +50,3 @@ static inline bool bus_monitor_is_on(const struct bus_monitor *bus) {
 /* Reports an access to consecutive addresses. Recording ends by itself when the window is full. */
 void bus_monitor_access(struct bus_monitor *bus, enum region_id region, uint64_t address,
                         uint64_t bytes, bool store);
-
-#endif

@@ -4,8 +4,7 @@
  * Each chip drives `chip_width` adjacent data lines, and so holds the same run of bits in every
  * codeword. Consecutive addresses fill a row, then go to the next bank, the next rank, and only
  * then the next row. State larger than one module continues in another. */
-#ifndef MEMORY_DRAM_GEOMETRY_H
-#define MEMORY_DRAM_GEOMETRY_H
+#pragma once
 
 #include "memory/ecc/code.h"
 
@@ -39,5 +38,3 @@ struct dram_cell dram_locate(const struct dram *dram, uint64_t address);
 
 /* The chips in the modules that `bytes` of data occupy. */
 uint64_t dram_devices(const struct dram *dram, uint64_t bytes);
-
-#endif

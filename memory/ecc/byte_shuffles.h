@@ -1,7 +1,6 @@
 /* Byte shuffles within lanes of 16 bytes. AVX2 has two such lanes to a register and NEON has one,
  * so the codes' kernels for both are one source. */
-#ifndef MEMORY_ECC_BYTE_SHUFFLES_H
-#define MEMORY_ECC_BYTE_SHUFFLES_H
+#pragma once
 
 #include "memory/vector.h"
 
@@ -65,7 +64,5 @@ INLINE void zip_whole(words *out, octets a, octets b) {
   out[0] = (words)zip_low(a, b);
   out[1] = (words)zip_high(a, b);
 }
-
-#endif
 
 #endif

@@ -1,8 +1,7 @@
 /* Error-detecting and error-correcting codes. A codeword is `word_bytes` of consecutive data and
  * `check_bytes` that lie in an array of their own, in the same order on every instruction set.
  * A code sees nothing but those bits. */
-#ifndef MEMORY_ECC_CODE_H
-#define MEMORY_ECC_CODE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -68,5 +67,3 @@ ISA_DECLARE(struct code_kernel_table, code_kernel_table);
 
 const struct code_kernels *code_kernels_for(const struct code *code, enum isa isa);
 uint64_t code_check_bytes(const struct code *code, uint64_t data_bytes);
-
-#endif

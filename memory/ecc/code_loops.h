@@ -1,8 +1,7 @@
 /* Building blocks for loops that are fused with a code, for use in *_isa.c files. A code supplies
  * only an encoder, which computes the check bytes of a granule held in vector registers. So the
  * bits that are verified are the bits that are used, and memory is read only once. */
-#ifndef MEMORY_ECC_CODE_LOOPS_H
-#define MEMORY_ECC_CODE_LOOPS_H
+#pragma once
 
 #include <string.h>
 
@@ -107,5 +106,3 @@ INLINE void granule_store(struct encoder encoder, const words *granule, struct s
     ((words *)(bits.data + at))[i] = granule[i];
   encoder.encode(granule, bits.check + at / GRANULE_BYTES * encoder.check_bytes);
 }
-
-#endif

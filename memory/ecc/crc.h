@@ -1,6 +1,5 @@
 /* CRC-32C over each granule. It detects any error of up to five bits there, and corrects none. */
-#ifndef MEMORY_ECC_CRC_H
-#define MEMORY_ECC_CRC_H
+#pragma once
 
 #include "memory/ecc/code.h"
 
@@ -17,5 +16,3 @@ extern struct crc_tables crc_tables;
 
 /* The reference that every kernel must match. */
 uint32_t crc_encode(const uint8_t *granule);
-
-#endif

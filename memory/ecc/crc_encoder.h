@@ -1,7 +1,6 @@
 /* The CRC's encoder for each instruction set. ISA-L's own is made for long buffers, and on a
  * granule would spend most of its time starting and finishing. */
-#ifndef MEMORY_ECC_CRC_ENCODER_H
-#define MEMORY_ECC_CRC_ENCODER_H
+#pragma once
 
 #include "memory/ecc/code_loops.h"
 #include "memory/ecc/crc.h"
@@ -69,5 +68,3 @@ static inline void crc_encode_granule(const words *granule, uint8_t *check) {
 }
 
 DEFINE_ENCODER(crc, sizeof(uint32_t), false);
-
-#endif

@@ -1,7 +1,6 @@
 /* The encoder of every code in CODE_LIST, named CODE_encoder. A *_isa.c file includes this to
  * instantiate a loop for all the codes, through CODE_LIST. */
-#ifndef MEMORY_ECC_ENCODERS_H
-#define MEMORY_ECC_ENCODERS_H
+#pragma once
 
 #include "memory/ecc/crc_encoder.h"
 #include "memory/ecc/reed_solomon_encoder.h"
@@ -13,5 +12,3 @@ static inline void none_encode_granule(const words *granule, uint8_t *check) {
 }
 
 DEFINE_ENCODER(none, 0, false);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs error patterns through a code's own encoder and decoder, and counts the outcomes. */
-#ifndef MEMORY_ECC_ERROR_PATTERNS_H
-#define MEMORY_ECC_ERROR_PATTERNS_H
+#pragma once
 
 #include "memory/ecc/code.h"
 
@@ -22,5 +21,3 @@ double patterns_possible(const struct code *code, uint64_t errors);
 struct pattern_counts patterns_try_all(const struct code *code, uint64_t errors);
 struct pattern_counts patterns_sample(const struct code *code, uint64_t errors, uint64_t samples,
                                       uint64_t seed);
-
-#endif

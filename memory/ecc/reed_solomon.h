@@ -8,8 +8,7 @@
  * Data symbol j has the locator a^j and check symbol i the locator a^(k + i), where a = 2 and k is
  * the number of data symbols. A word is a codeword when, for each power p below the number of check
  * symbols, its symbols times their locators to the p add up to zero. */
-#ifndef MEMORY_ECC_REED_SOLOMON_H
-#define MEMORY_ECC_REED_SOLOMON_H
+#pragma once
 
 #include "memory/ecc/code.h"
 
@@ -46,5 +45,3 @@ static inline uint8_t gf_times(const struct gf_factor *factor, uint8_t value) {
 /* The check symbols of one word: the reference that every kernel must match. */
 void rs_encode(const struct rs_tables *tables, int symbols, int checks, const uint8_t *word,
                uint8_t *check);
-
-#endif

@@ -1,7 +1,6 @@
 /* The Reed-Solomon codes' encoders for each instruction set, for 8, 16 or 32 data symbols to a
  * word. */
-#ifndef MEMORY_ECC_REED_SOLOMON_ENCODER_H
-#define MEMORY_ECC_REED_SOLOMON_ENCODER_H
+#pragma once
 
 #include "memory/ecc/code_loops.h"
 #include "memory/ecc/reed_solomon.h"
@@ -129,5 +128,3 @@ INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int c
 RS_ENCODER(ddr5, 8, 2);
 RS_ENCODER(chipkill, 16, 2);
 RS_ENCODER(ssc_dsd, 32, 4);
-
-#endif

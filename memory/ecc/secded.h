@@ -8,8 +8,7 @@
  *
  * The patterns are linear in the byte's number, so a kernel can XOR bytes together first and needs
  * only four table look-ups for a word. */
-#ifndef MEMORY_ECC_SECDED_H
-#define MEMORY_ECC_SECDED_H
+#pragma once
 
 #include "memory/ecc/code.h"
 
@@ -38,5 +37,3 @@
 
 /* The check byte of one word: the reference that every kernel must match. */
 uint8_t secded_encode(const uint8_t *word);
-
-#endif

@@ -1,6 +1,5 @@
 /* SEC-DED's encoder for each instruction set. */
-#ifndef MEMORY_ECC_SECDED_ENCODER_H
-#define MEMORY_ECC_SECDED_ENCODER_H
+#pragma once
 
 #include "memory/ecc/code_loops.h"
 #include "memory/ecc/secded.h"
@@ -90,5 +89,3 @@ static inline void secded_encode_granule(const words *granule, uint8_t *check) {
 #endif
 
 DEFINE_ENCODER(secded, GRANULE_BYTES / 8, false);
-
-#endif

@@ -1,8 +1,7 @@
 /* STREAM-like kernels on unprotected memory. They give a run's bandwidth ceiling and the figures of
  * `probe bandwidth`. They count each byte read and each byte written, but not the line that a cache
  * fetches before a write. */
-#ifndef MEMORY_HOST_BANDWIDTH_KERNELS_H
-#define MEMORY_HOST_BANDWIDTH_KERNELS_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -76,5 +75,3 @@ bool bandwidth_verify(struct bandwidth_loop *loop, struct keepalive keepalive, s
 /* memcpy() for a destination that will not be read soon, and so need not be fetched first. Another
  * thread may read it only after a sequentially consistent fence. */
 void bandwidth_copy_nontemporal(void *to, const void *from, size_t bytes);
-
-#endif

@@ -1,7 +1,6 @@
 /* The machine's own error counters, as Linux's EDAC drivers publish them. Hardware corrects errors
  * before any load of ours sees them, so this is the only sign of a DIMM that is going bad. */
-#ifndef MEMORY_HOST_EDAC_H
-#define MEMORY_HOST_EDAC_H
+#pragma once
 
 #include "base/files.h"
 
@@ -32,5 +31,3 @@ void edac_open(struct edac *edac, const char *root);
  * that its DIMMs do not account for. */
 void edac_poll(struct edac *edac, edac_listener *listener, void *context);
 void edac_close(struct edac *edac);
-
-#endif

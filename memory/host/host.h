@@ -1,7 +1,6 @@
 /* This host's CPUs, caches and memory, and this process's use of them. A figure that is unknown is
  * 0. */
-#ifndef MEMORY_HOST_HOST_H
-#define MEMORY_HOST_HOST_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -64,5 +63,3 @@ uint64_t host_resident_share_bytes(void);
  * `fallback`. */
 uint64_t host_read_figure(const char *folder, const char *name, const char *label,
                           uint64_t fallback);
-
-#endif

@@ -1,7 +1,6 @@
 /* The processor's own counts of this thread's cache and TLB misses, in user mode, through
  * perf_event_open. Virtual machines often have none, and a site may forbid them. */
-#ifndef MEMORY_HOST_PERF_COUNTERS_H
-#define MEMORY_HOST_PERF_COUNTERS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -31,5 +30,3 @@ void perf_counters_open(struct perf_counters *perf);
 /* Adds the events since the last call to `counts`, or discards them if `counts` is NULL. */
 void perf_counters_take(struct perf_counters *perf, uint64_t *counts);
 void perf_counters_close(struct perf_counters *perf);
-
-#endif

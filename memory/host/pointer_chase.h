@@ -1,8 +1,7 @@
 /* Pointer chasing. Each cache line of a buffer holds the address of another, in one cycle over them
  * all, so that no load can begin before the last has ended. A formula gives the line at each place
  * in the cycle, so the line reached after any number of loads can be checked. */
-#ifndef MEMORY_HOST_POINTER_CHASE_H
-#define MEMORY_HOST_POINTER_CHASE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -39,5 +38,3 @@ double chase_time(struct chase *chase, uint64_t least_loads, uint64_t least_ns,
 
 /* Fails unless the loads so far have ended on the line that the formula gives. */
 bool chase_verify(const struct chase *chase, struct error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Places memory on chosen NUMA nodes, including nodes without CPUs. It needs no privileges. */
-#ifndef MEMORY_TIER_NUMA_H
-#define MEMORY_TIER_NUMA_H
+#pragma once
 
 #include "base/arena.h"
 #include "memory/tier/tier.h"
@@ -13,5 +12,3 @@ bool numa_check(unsigned node, uint64_t bytes, struct error *error);
  * elsewhere. */
 bool numa_place(const struct arena *arena, uint64_t bytes, const struct tier *tier, bool huge_pages,
                 struct error *error);
-
-#endif

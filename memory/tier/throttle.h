@@ -11,8 +11,7 @@
  * Reading the clock around a 4 KiB access would add noticeably to its time, and would be mistaken
  * for the tier's cost. So only a sample of small accesses is timed, and their waits are deferred
  * until they add up to some microseconds. Bytes and transfers are always counted exactly. */
-#ifndef MEMORY_TIER_THROTTLE_H
-#define MEMORY_TIER_THROTTLE_H
+#pragma once
 
 #include "base/keepalive.h"
 #include "memory/tier/tier.h"
@@ -87,5 +86,3 @@ void throttle_charge(struct throttled_region *region, struct tier_access access,
 
 /* Writes back and drops the local block, and makes any wait that was deferred. */
 void throttle_flush(struct throttled_region *region);
-
-#endif

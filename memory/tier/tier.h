@@ -1,7 +1,6 @@
 /* Memory tiers: where a region lies. A real tier is other memory of this machine. A modelled one is
  * local DRAM, with the latency and bandwidth of another kind imposed by memory/tier/throttle.h. */
-#ifndef MEMORY_TIER_TIER_H
-#define MEMORY_TIER_TIER_H
+#pragma once
 
 #include "base/files.h"
 
@@ -53,5 +52,3 @@ bool tier_is_device(const struct tier *tier);
 
 /* About how many of `bytes` lie on a NUMA node. */
 uint64_t tier_bytes_on_node(const struct tier *tier, unsigned node, uint64_t bytes);
-
-#endif

@@ -4,8 +4,7 @@
  * to that state. A header records how to restore it. The header also marks a file left by a killed
  * run as scratch, so that it can be used again. If the path is a folder, each host gets its own
  * file there. */
-#ifndef MEMORY_TIER_TIER_FILE_H
-#define MEMORY_TIER_TIER_FILE_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/files.h"
@@ -33,5 +32,3 @@ void tier_file_leave(struct tier_file *file);
 /* Restores a file that a killed run left, which may be using memory. Other files are not touched.
  */
 void tier_file_clean_up(const char *path, const char *host);
-
-#endif

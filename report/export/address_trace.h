@@ -1,7 +1,6 @@
 /* Writes the addresses that a rank's bus monitor recorded as trace files for the DRAM simulators
  * DRAMsim3 and Ramulator 2. */
-#ifndef REPORT_EXPORT_ADDRESS_TRACE_H
-#define REPORT_EXPORT_ADDRESS_TRACE_H
+#pragma once
 
 #include "comm/comm.h"
 #include "memory/dram/bus_monitor.h"
@@ -9,5 +8,3 @@
 /* Keeps sending heartbeats through `comm`, since a long trace takes a while to write. */
 bool address_trace_write(const char *folder, int rank, const struct bus_monitor *bus,
                          struct comm *comm, struct error *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* The results of a campaign: one line of trials.jsonl for each trial, the counts of those lines
  * with their confidence intervals, and the CSV tables. */
-#ifndef REPORT_EXPORT_CAMPAIGN_TRIALS_H
-#define REPORT_EXPORT_CAMPAIGN_TRIALS_H
+#pragma once
 
 #include "base/json_util.h"
 #include "base/statistics.h"
@@ -69,5 +68,3 @@ bool trials_list_outdated(const struct json_log *log, json_t *numbers, struct er
  * file is replaced atomically. The log is then opened again, and the trials counted again. */
 bool trials_replace_lines(struct trials *trials, struct json_log *log, const json_t *lines,
                           struct error *error);
-
-#endif

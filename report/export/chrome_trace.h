@@ -1,8 +1,7 @@
 /* A timeline of what each rank did, in Chrome's trace format. Each rank appends its events to a log
  * of its own in the journal folder, so that they outlive the rank. trace.json is merged from those
  * logs. */
-#ifndef REPORT_EXPORT_CHROME_TRACE_H
-#define REPORT_EXPORT_CHROME_TRACE_H
+#pragma once
 
 #include "base/json_util.h"
 #include "report/folder/file_names.h"
@@ -46,5 +45,3 @@ bool trace_merge(const char *folder, const json_t *result, struct error *error);
  * replica, or NULL if there is none: {step, start_us, stages: [{stage, rank, operations}]}. Each
  * operation is its trace event. */
 json_t *trace_timeline(const char *folder, const json_t *result);
-
-#endif

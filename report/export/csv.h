@@ -1,6 +1,5 @@
 /* Writes the cells of CSV tables, as RFC 4180 defines them. */
-#ifndef REPORT_EXPORT_CSV_H
-#define REPORT_EXPORT_CSV_H
+#pragma once
 
 #include <stdio.h>
 
@@ -18,5 +17,3 @@ void csv_put_values(FILE *out, const json_t *object, const char *const *keys);
 
 /* Writes the same keys as column headings, each after a comma. */
 void csv_put_headings(FILE *out, const char *const *keys);
-
-#endif

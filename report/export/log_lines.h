@@ -1,6 +1,5 @@
 /* Converts records to the lines of steps.jsonl and events.jsonl, and formats the progress line. */
-#ifndef REPORT_EXPORT_LOG_LINES_H
-#define REPORT_EXPORT_LOG_LINES_H
+#pragma once
 
 #include "report/records/records.h"
 
@@ -24,5 +23,3 @@ struct progress {
   bool trials; /* it counts a campaign's trials, not steps */
 };
 void progress_format(char *out, size_t size, const struct progress *progress);
-
-#endif

@@ -1,6 +1,5 @@
 /* A run's result in Prometheus's text format, for node_exporter's textfile collector. */
-#ifndef REPORT_EXPORT_PROMETHEUS_H
-#define REPORT_EXPORT_PROMETHEUS_H
+#pragma once
 
 #include "base/json_util.h"
 
@@ -8,5 +7,3 @@
  * `run` label. Figures that are null are left out. */
 bool prometheus_publish(const char *folder, const json_t *result, bool skip_sync,
                         struct error *error);
-
-#endif

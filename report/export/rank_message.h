@@ -1,7 +1,6 @@
 /* What a rank tells the supervisor that launched it. On the wire a message is one line of the
  * rank's standard output, which mpirun forwards: RANK_MESSAGE_MARK and then a JSON object. */
-#ifndef REPORT_EXPORT_RANK_MESSAGE_H
-#define REPORT_EXPORT_RANK_MESSAGE_H
+#pragma once
 
 #include "report/export/log_lines.h"
 
@@ -32,5 +31,3 @@ void rank_message_send(const struct rank_message *message);
  * message's strings last only for that call. */
 typedef void rank_message_receiver(void *context, const struct rank_message *message);
 bool rank_message_parse(const char *line, rank_message_receiver *receive, void *context);
-
-#endif

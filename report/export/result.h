@@ -1,6 +1,5 @@
 /* Builds a run's result.json from its records. docs/reference/results.md defines every field. */
-#ifndef REPORT_EXPORT_RESULT_H
-#define REPORT_EXPORT_RESULT_H
+#pragma once
 
 #include "report/export/result_common.h"
 #include "report/records/run_history.h"
@@ -21,5 +20,3 @@ void result_set_counters(json_t *result, const struct run_stats *stats);
 
 /* Returns an object that maps each of `count` names to its value. */
 json_t *result_named_counts(const char *const *names, const uint64_t *values, size_t count);
-
-#endif

@@ -1,8 +1,7 @@
 /* What every result has in common, whether it is of a run, a campaign or a sweep: its status, its
  * exit code and the verdicts on its hosts. A result may have been read from a damaged file or
  * written by an earlier version, so these functions accept any JSON. */
-#ifndef REPORT_EXPORT_RESULT_COMMON_H
-#define REPORT_EXPORT_RESULT_COMMON_H
+#pragma once
 
 #include "base/json_util.h"
 
@@ -71,5 +70,3 @@ struct result_hosts {
 
 /* Counts the verdicts. It ignores the exit code, which version 0.1 left at 0 for some of them. */
 struct result_hosts result_count_hosts(const json_t *result);
-
-#endif

@@ -1,8 +1,7 @@
 /* Builds and reads sweep.json. It has a row for each combination of values, which lists that
  * combination's runs and summarises them. A sweep resumes from this file alone, and all its tables
  * are made from it. */
-#ifndef REPORT_EXPORT_SWEEP_RESULT_H
-#define REPORT_EXPORT_SWEEP_RESULT_H
+#pragma once
 
 #include "base/json_util.h"
 #include "report/folder/file_names.h"
@@ -47,5 +46,3 @@ bool sweep_read(const char *folder, json_t **sweep, struct error *error);
 /* Replaces sweep.csv, which has a line for each row, and runs.csv, which has one for each run. They
  * are not synced, since the same command can remake them. */
 bool sweep_csv_publish(const char *folder, const json_t *sweep, struct error *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* The names of the files in an output folder, relative to that folder. docs/reference/results.md
  * says what each holds. They are part of the stored format and must not change. */
-#ifndef REPORT_FOLDER_FILE_NAMES_H
-#define REPORT_FOLDER_FILE_NAMES_H
+#pragma once
 
 /* A run. */
 #define RESULT_FILE "result.json"
@@ -35,5 +34,3 @@
 /* These may be saved beside any of the above. */
 #define PROBE_FILE "probe.json"
 #define REPORT_FILE "report.html"
-
-#endif

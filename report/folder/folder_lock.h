@@ -7,8 +7,7 @@
  *
  * Ranks outlive a killed supervisor by a moment. They therefore hold a second, shared lock, and a
  * new owner waits for that one too. */
-#ifndef REPORT_FOLDER_FOLDER_LOCK_H
-#define REPORT_FOLDER_FOLDER_LOCK_H
+#pragma once
 
 #include "base/files.h"
 #include "report/folder/file_names.h"
@@ -41,5 +40,3 @@ bool folder_lock_await_ranks(const char *folder);
 
 /* Whether an owner or a rank is alive, as far as this host can see their locks. */
 bool folder_lock_is_held(const char *folder, const char *lock_file);
-
-#endif

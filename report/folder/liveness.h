@@ -2,8 +2,7 @@
  *
  * A killed process leaves its result as `running`. Commands that show a result therefore check that
  * something still holds the folder's lock. */
-#ifndef REPORT_FOLDER_LIVENESS_H
-#define REPORT_FOLDER_LIVENESS_H
+#pragma once
 
 #include "base/json_util.h"
 
@@ -18,5 +17,3 @@ void liveness_stamp(json_t *result);
  * and where it was last alive, and returns true. `file` is where the result was read from, and is
  * not changed. */
 bool liveness_check(json_t **result, const char *file);
-
-#endif

@@ -1,7 +1,6 @@
 /* Checks, makes and cleans the folder that --out names. A command never overwrites what was in the
  * folder before it, and removes only files that have trainmem's own names. */
-#ifndef REPORT_FOLDER_OUTPUT_FOLDER_H
-#define REPORT_FOLDER_OUTPUT_FOLDER_H
+#pragma once
 
 #include "base/json_util.h"
 #include "report/folder/file_names.h"
@@ -27,5 +26,3 @@ bool output_folder_discard(const char *folder, struct error *error);
 /* Fails if a probe's result could not be saved in the folder, or would replace another. */
 bool output_folder_check_no_probe(const char *folder, struct error *error);
 bool output_folder_save_probe(const char *folder, const json_t *result, struct error *error);
-
-#endif

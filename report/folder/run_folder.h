@@ -1,7 +1,6 @@
 /* Writes and reads the files that describe a run in its output folder: its result, its saved
  * history and its merged fault log. */
-#ifndef REPORT_FOLDER_RUN_FOLDER_H
-#define REPORT_FOLDER_RUN_FOLDER_H
+#pragma once
 
 #include "memory/region.h"
 #include "report/folder/output_folder.h"
@@ -40,5 +39,3 @@ bool run_folder_holds_campaign(const char *folder);
  * given reason, and merges the fault journals and the trace. Returns the result even if it could
  * not be saved, and NULL only if there is none. */
 json_t *run_folder_abandon(const char *folder, const struct error *reason);
-
-#endif

@@ -1,6 +1,5 @@
 /* Fits a linear or logarithmic axis with round ticks to a range of values. */
-#ifndef REPORT_HTML_AXIS_H
-#define REPORT_HTML_AXIS_H
+#pragma once
 
 #include "report/text/quantity.h"
 
@@ -30,5 +29,3 @@ struct scale scale_fit(const struct axis *axis, double low, double high, int ste
 
 /* Where a value lies along the scale: 0 at the low end and 1 at the high end. */
 double scale_share(const struct scale *scale, double value);
-
-#endif

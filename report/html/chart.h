@@ -1,7 +1,6 @@
 /* A chart as data. Its SVG and its CSV are made from the same points, so they cannot disagree. NaN
  * stands for a value that is unavailable: it is not drawn, and its CSV cell is empty. */
-#ifndef REPORT_HTML_CHART_H
-#define REPORT_HTML_CHART_H
+#pragma once
 
 #include <stdio.h>
 
@@ -117,5 +116,3 @@ void chart_put_csv(FILE *out, const struct chart *chart);
 /* Widths in pixels. A narrow chart's text is 7 points high when printed 3.3 inches wide. */
 enum { CHART_NARROW = 480, CHART_WIDE = 1040 };
 void chart_put_svg(FILE *out, const struct chart *chart, int width);
-
-#endif

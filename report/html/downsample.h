@@ -1,8 +1,7 @@
 /* Holds a series of any length, given in any order, in bounded memory. While the samples fit, each
  * has a bin of its own. After that, bins cover equal ranges of x, and each keeps the mean, minimum
  * and maximum of its samples, so that no dip or peak is lost. */
-#ifndef REPORT_HTML_DOWNSAMPLE_H
-#define REPORT_HTML_DOWNSAMPLE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -29,5 +28,3 @@ void downsample_add(struct downsample *downsample, double from, double to, doubl
 
 /* Merges all the bins into one. */
 struct downsample_bin downsample_bounds(const struct downsample *downsample);
-
-#endif

@@ -1,6 +1,5 @@
 /* Escapes untrusted text for HTML and SVG. */
-#ifndef REPORT_HTML_ESCAPE_H
-#define REPORT_HTML_ESCAPE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -14,5 +13,3 @@ void escape_put_text(FILE *out, const char *text);
 
 /* Writes `markup`, with each %s replaced by its argument, escaped. No other conversion works. */
 void escape_put_markup(FILE *out, const char *markup, ...) PRINTF_LIKE(2);
-
-#endif

@@ -1,7 +1,6 @@
 /* Builds a report in memory: one self-contained HTML page, and each of its figures as SVG and CSV.
  * All text given to these functions is escaped, and no part of the page grows without bound. */
-#ifndef REPORT_HTML_PAGE_H
-#define REPORT_HTML_PAGE_H
+#pragma once
 
 #include "base/json_util.h"
 #include "report/html/chart.h"
@@ -49,5 +48,3 @@ void page_table(struct web_page *page, const char *title, bool unfolded,
 
 /* Adds a collapsed table of every value within an object, by its dotted path. */
 void page_key_values(struct web_page *page, const char *title, json_t *object);
-
-#endif

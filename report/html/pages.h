@@ -1,7 +1,6 @@
 /* The contents of a report, for each kind of folder. A page is made from the folder's files alone,
  * any of which may be damaged or written by an earlier version. */
-#ifndef REPORT_HTML_PAGES_H
-#define REPORT_HTML_PAGES_H
+#pragma once
 
 #include "report/html/page.h"
 #include "report/html/time_series.h"
@@ -33,5 +32,3 @@ enum chart_colour page_colour_of(const char *name);
 
 /* Returns a new array of the items, the greatest `key` first. Items whose key is NaN come last. */
 json_t *page_sort_descending(const json_t *items, double (*key)(const json_t *item));
-
-#endif

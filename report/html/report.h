@@ -1,7 +1,6 @@
 /* The `trainmem report` command: an HTML page for a folder that holds a run, a campaign, a sweep or
  * a probe. */
-#ifndef REPORT_HTML_REPORT_H
-#define REPORT_HTML_REPORT_H
+#pragma once
 
 #include "base/json_util.h"
 
@@ -10,5 +9,3 @@
  * a file that it did not write itself. `*written` is set to {kind, status, report, trace, figures:
  * [{name, svg, csv}], warnings}, or to NULL on failure. */
 bool report_write(const char *folder, const char *export_to, json_t **written, struct error *error);
-
-#endif

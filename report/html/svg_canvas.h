@@ -1,7 +1,6 @@
 /* SVG drawing primitives for charts. They write presentation attributes and no style sheet, because
  * some of the converters that are used for papers ignore style sheets. */
-#ifndef REPORT_HTML_SVG_CANVAS_H
-#define REPORT_HTML_SVG_CANVAS_H
+#pragma once
 
 #include "report/html/chart.h"
 
@@ -53,5 +52,3 @@ double canvas_put_x_axis(const struct canvas *canvas);
 /* The two kinds of chart. Each draws from `canvas->top` down, and returns the y where it ends. */
 double chart_draw_xy(struct canvas *canvas, const struct chart *chart);
 double chart_draw_bars(struct canvas *canvas, const struct chart *chart);
-
-#endif

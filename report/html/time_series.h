@@ -1,8 +1,7 @@
 /* Reads a run's logs into time series of bandwidth, loss, faults and events. The logs may be of any
  * length and may still be growing, so they are downsampled as they are read. Nothing is written or
  * locked. */
-#ifndef REPORT_HTML_TIME_SERIES_H
-#define REPORT_HTML_TIME_SERIES_H
+#pragma once
 
 #include "base/json_util.h"
 #include "fault/inject/fault.h"
@@ -42,5 +41,3 @@ struct time_series {
  * faults of a run that has not merged its journals. */
 bool time_series_read(struct time_series *log, const char *folder, json_t *result,
                       struct error *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* Each host's verdict, from its errors and, where all run the same job, its digest and bandwidth.
  */
-#ifndef REPORT_RECORDS_HOST_VERDICTS_H
-#define REPORT_RECORDS_HOST_VERDICTS_H
+#pragma once
 
 #include "report/records/relaunch_info.h"
 #include "report/records/run_history.h"
@@ -27,5 +26,3 @@ void hosts_record_loss(struct run_record *run, bool relaunched,
 bool hosts_are_sound(const struct run_record *run);
 
 json_t *hosts_describe(const struct run_record *run);
-
-#endif

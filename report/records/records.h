@@ -1,7 +1,6 @@
 /* The events, counters and status that ranks report. All of it is plain data, so ranks can send it
  * as bytes. */
-#ifndef REPORT_RECORDS_RECORDS_H
-#define REPORT_RECORDS_RECORDS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -156,5 +155,3 @@ struct rank_record {
   bool edac_read;      /* by one rank of each host that has counters */
   char edac_label[80]; /* of the last DIMM whose counts rose */
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* What the supervisor tells relaunched ranks about the launch that it lost. It travels as JSON, in
  * the value of the hidden flag --relaunch. */
-#ifndef REPORT_RECORDS_RELAUNCH_INFO_H
-#define REPORT_RECORDS_RELAUNCH_INFO_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -27,5 +26,3 @@ char *relaunch_info_format(const struct relaunch_info *info);
 bool relaunch_info_parse(struct relaunch_info *info, const char *text);
 
 void relaunch_info_free(struct relaunch_info *info);
-
-#endif

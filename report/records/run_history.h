@@ -3,8 +3,7 @@
  * rank. Rank 0 saves it as journal/books.json, and each checkpoint holds it too.
  *
  * A rollback takes back only `state.steps` and `stats.kept`. Everything else still happened. */
-#ifndef REPORT_RECORDS_RUN_HISTORY_H
-#define REPORT_RECORDS_RUN_HISTORY_H
+#pragma once
 
 #include "fault/recover/run_state.h"
 #include "report/records/records.h"
@@ -170,5 +169,3 @@ void rung_record_add(struct rung_record *record, const uint64_t *phases_ns);
 /* The time that a rank spent on its own work and not on waiting, and its bandwidth in that time. */
 double counters_busy_s(const struct counters *counters);
 double counters_gbps(const struct counters *counters);
-
-#endif

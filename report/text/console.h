@@ -2,8 +2,7 @@
  *
  * Under a supervisor, a rank's streams are not the user's terminal. Its console is then "relayed":
  * it shows nothing, and sends rank messages for the supervisor's console to show. */
-#ifndef REPORT_TEXT_CONSOLE_H
-#define REPORT_TEXT_CONSOLE_H
+#pragma once
 
 #include "report/export/rank_message.h"
 
@@ -38,5 +37,3 @@ bool console_relay(const struct console *console, struct rank_message message);
 /* These relay the message of the same name. */
 void console_alive(struct console *console, double next_within_s);
 void console_started(struct console *console, const char *folder);
-
-#endif

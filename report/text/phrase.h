@@ -20,8 +20,7 @@
  *   [{pooled:if} in a pool]      `:if` gives no text, and serves only as the condition
  *   [{mode=ssp} is stale]        likewise, but the condition is that the value is "ssp"
  */
-#ifndef REPORT_TEXT_PHRASE_H
-#define REPORT_TEXT_PHRASE_H
+#pragma once
 
 #include "base/json_util.h"
 
@@ -37,5 +36,3 @@ void phrase_append_json(struct phrase *phrase, const json_t *object, const char 
 
 /* Appends an item to a comma-separated list. */
 void phrase_append_item(struct phrase *list, const char *format, ...) PRINTF_LIKE(2);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kinds of number that a report shows, and the unit in which each is best read. */
-#ifndef REPORT_TEXT_QUANTITY_H
-#define REPORT_TEXT_QUANTITY_H
+#pragma once
 
 #include "base/units.h"
 
@@ -29,5 +28,3 @@ struct quantity_unit quantity_unit(double value, enum quantity quantity);
 
 /* The value, rounded, with its unit. It is "n/a" unless the value is finite. */
 struct shown quantity_show(double value, enum quantity quantity);
-
-#endif

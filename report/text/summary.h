@@ -1,7 +1,6 @@
 /* Terminal summaries: a result as about one screen of labelled rows. Each is made from the JSON
  * alone, so `trainmem status` shows exactly what the command itself showed. */
-#ifndef REPORT_TEXT_SUMMARY_H
-#define REPORT_TEXT_SUMMARY_H
+#pragma once
 
 #include <stdio.h>
 
@@ -36,5 +35,3 @@ void summary_show_tiers(FILE *out, const json_t *result);
 void summary_show_fault_sources(FILE *out, const json_t *result);
 void summary_show_hosts(FILE *out, const json_t *result);
 void summary_show_warnings(FILE *out, const json_t *result);
-
-#endif

@@ -1,6 +1,5 @@
 /* A table for a terminal, with each column as wide as its cells need. */
-#ifndef REPORT_TEXT_TABLE_H
-#define REPORT_TEXT_TABLE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -24,5 +23,3 @@ void table_add_cell(struct table *table, const char *heading, const char *text);
 /* Prints and frees the table. The first `left_aligned` columns are aligned to the left, and the
  * rest to the right. */
 void table_print(struct table *table, FILE *out, size_t left_aligned);
-
-#endif

@@ -1,7 +1,6 @@
 /* The words that the terminal summaries and the HTML report share, so that both describe a result
  * in the same way. A phrase is empty if the result has nothing to say on its subject. */
-#ifndef REPORT_TEXT_WORDING_H
-#define REPORT_TEXT_WORDING_H
+#pragma once
 
 #include "report/export/result_common.h"
 #include "report/text/phrase.h"
@@ -43,5 +42,3 @@ struct phrase wording_slowest_rank(const json_t *result);
 
 /* For an entry of a result's `ranks`. It is NaN if the rank has done no step. */
 double wording_busy_per_step_s(const json_t *rank);
-
-#endif

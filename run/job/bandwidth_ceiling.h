@@ -1,7 +1,6 @@
 /* The bandwidth that a run could reach at best: its own mix of reads, updates and copies, done by
  * unprotected kernels on all ranks at once. */
-#ifndef RUN_JOB_BANDWIDTH_CEILING_H
-#define RUN_JOB_BANDWIDTH_CEILING_H
+#pragma once
 
 #include "run/job/job.h"
 
@@ -10,5 +9,3 @@
  * unless the state will be on a GPU. */
 bool ceiling_measure(const struct job *job, struct gpu *gpu, struct comm *comm, double *gbps,
                      struct error *error);
-
-#endif

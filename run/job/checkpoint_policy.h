@@ -3,8 +3,7 @@
  *
  * With checkpoint.every unset, a run takes none until it is known to be long, and from then on
  * takes them as under `auto`. It has no snapshot buffer, so that a short run pays no memory. */
-#ifndef RUN_JOB_CHECKPOINT_POLICY_H
-#define RUN_JOB_CHECKPOINT_POLICY_H
+#pragma once
 
 #include "fault/recover/run_state.h"
 #include "run/scenario/scenario.h"
@@ -27,5 +26,3 @@ bool checkpoint_policy_is_due(const struct scenario *scenario, const struct run_
 /* Whether a run that is stopped by a signal saves its state. A burn-in does not: the state fills
  * the host's memory, and only the verdicts are worth keeping. */
 bool checkpoint_policy_saves_on_stop(const struct scenario *scenario);
-
-#endif

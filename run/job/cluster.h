@@ -1,7 +1,6 @@
 /* The hosts that a job's ranks run on, with their memory and GPUs. They are either discovered by
  * the running ranks, or assumed, for planning before any rank exists. */
-#ifndef RUN_JOB_CLUSTER_H
-#define RUN_JOB_CLUSTER_H
+#pragma once
 
 #include "comm/comm.h"
 #include "memory/host/host.h"
@@ -51,5 +50,3 @@ bool cluster_bind(const struct cluster *cluster, int rank);
 
 bool cluster_is_first_on_host(const struct cluster *cluster, int rank);
 void cluster_free(struct cluster *cluster);
-
-#endif

@@ -1,7 +1,6 @@
 /* The parts that one rank trains with: its memory, its side of the parameter server, the pipeline,
  * the optimizer and redundancy. They point at one another, so an engine must not be moved. */
-#ifndef RUN_JOB_ENGINE_H
-#define RUN_JOB_ENGINE_H
+#pragma once
 
 #include "comm/ps/gradient_reducer.h"
 #include "fault/recover/ladder.h"
@@ -73,5 +72,3 @@ struct budget {
 
 /* `rank` may be a spare, which needs as much as the largest rank that it could replace. */
 struct budget engine_budget(const struct job *job, int rank);
-
-#endif

@@ -1,8 +1,7 @@
 /* Decides whether two descriptions are of the same job: those of two ranks, or the one stored in an
  * output folder and the present one. Each kind of folder chooses the fields that must match. This
  * module knows which keys are local to a host, and words the differences. */
-#ifndef RUN_JOB_IDENTITY_H
-#define RUN_JOB_IDENTITY_H
+#pragma once
 
 #include "run/job/job.h"
 #include "run/scenario/arguments.h"
@@ -32,5 +31,3 @@ json_t *identity_of_campaign(const struct job *job);
  * are compared one by one, so that a later version with more keys can continue the campaign. */
 bool identity_check_campaign(const json_t *stored, const struct job *job,
                              const struct arguments *arguments, struct error *error);
-
-#endif

@@ -1,8 +1,7 @@
 /* A job is a scenario that has been checked against its input files and its ranks, and worked out
  * as far as is possible without allocating training state. `plan`, the
  * supervisor and every rank all start from a job. */
-#ifndef RUN_JOB_JOB_H
-#define RUN_JOB_JOB_H
+#pragma once
 
 #include "base/clock.h"
 #include "fault/inject/fault_source.h"
@@ -64,5 +63,3 @@ void job_warn(struct job *job, const char *format, ...) PRINTF_LIKE(2);
 
 /* The fields that `plan` and result.json share: scenario, model, data, machine, warnings, ... */
 json_t *job_describe(const struct job *job);
-
-#endif

@@ -1,7 +1,6 @@
 /* Lays a model out over a job's ranks: it builds the model's tensors, and their partition into
  * pipeline stages, shards and redundancy stripes. */
-#ifndef RUN_JOB_JOB_LAYOUT_H
-#define RUN_JOB_JOB_LAYOUT_H
+#pragma once
 
 #include "run/job/job.h"
 
@@ -15,5 +14,3 @@ struct delivery job_layout_delivery(const struct scenario *scenario, const struc
 
 /* Sets `peers[other]` for each member that `member` exchanges training messages with. */
 void job_layout_peers(const struct job *job, int member, bool *peers);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memory that a job's ranks will need: by region, and by host against what each host has. */
-#ifndef RUN_JOB_JOB_MEMORY_H
-#define RUN_JOB_JOB_MEMORY_H
+#pragma once
 
 #include "base/numbers.h"
 #include "run/job/engine.h"
@@ -31,5 +30,3 @@ struct host_need job_memory_tightest_host(const struct job *job, struct amount a
 
 /* Whether every host has enough memory for its ranks. */
 bool job_memory_fits(const struct job *job);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which of a job's regions and ranks share each memory tier, and how much they keep there. */
-#ifndef RUN_JOB_JOB_TIERS_H
-#define RUN_JOB_JOB_TIERS_H
+#pragma once
 
 #include "run/job/job.h"
 
@@ -21,5 +20,3 @@ struct tier_model job_tiers_rank_model(const struct job *job, enum region_id reg
 
 /* The `tiers` list of a result. */
 json_t *job_tiers_describe(const struct job *job);
-
-#endif

@@ -1,8 +1,7 @@
 /* Times a bandwidth kernel on many ranks at once, for a run's bandwidth ceiling and for the probes.
  * A host's ranks share a clock, so the host's time runs from their earliest start to their latest
  * finish. That is right even if the ranks take turns on a core. */
-#ifndef RUN_JOB_KERNEL_TIMER_H
-#define RUN_JOB_KERNEL_TIMER_H
+#pragma once
 
 #include "memory/host/bandwidth_kernels.h"
 #include "run/job/cluster.h"
@@ -40,5 +39,3 @@ double kernel_sample_gbps(struct kernel_sample sample);
 
 /* Adds the bytes and the duration of `next` to `total`, which begins zeroed. */
 void kernel_sample_append(struct kernel_sample *total, struct kernel_sample next);
-
-#endif

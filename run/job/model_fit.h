@@ -1,6 +1,5 @@
 /* The `fit` key: grows or shrinks a model until it fills a given amount of each host's memory. */
-#ifndef RUN_JOB_MODEL_FIT_H
-#define RUN_JOB_MODEL_FIT_H
+#pragma once
 
 #include "run/job/job.h"
 
@@ -14,5 +13,3 @@ void model_fit_restore(struct job *job, struct shape *shape);
 
 /* How many parameters the job's model would have with this `fit`, or 0 if none would fit. */
 uint64_t model_fit_parameters(const struct job *job, struct amount amount);
-
-#endif

@@ -1,7 +1,6 @@
 /* Checks whether a command may resume the run in its output folder, and finds what it changes.
  * Nothing here writes a file or communicates with other ranks. */
-#ifndef RUN_JOB_RESUME_H
-#define RUN_JOB_RESUME_H
+#pragma once
 
 #include "report/records/run_history.h"
 #include "run/job/job.h"
@@ -40,5 +39,3 @@ struct resume_changes {
 /* `asked` is the echo of the scenario from before job_prepare() resolved its `auto` values. */
 void resume_find_changes(struct resume_changes *changes, const char *folder, const json_t *asked,
                          const struct job *job, const struct run_history *history);
-
-#endif

@@ -1,8 +1,7 @@
 /* What must stay the same when a run is resumed: the fields that decide its training, the random
  * streams of its fault entries, and the model size that `fit` chose. It is stored as `identity` in
  * the run's history (report/records/run_history.h). Nothing here writes a file or communicates. */
-#ifndef RUN_JOB_RUN_IDENTITY_H
-#define RUN_JOB_RUN_IDENTITY_H
+#pragma once
 
 #include "report/records/run_history.h"
 #include "run/job/job.h"
@@ -24,5 +23,3 @@ bool run_identity_check(const char *folder, const struct job *job,
 
 /* Creates the history's identity from this job, or updates it for a resumed run. */
 void run_identity_record(const struct job *job, struct run_history *history);
-
-#endif

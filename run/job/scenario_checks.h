@@ -1,7 +1,6 @@
 /* Refuses scenario keys that conflict with each other, with the model, or with the ranks, and warns
  * of keys that have no effect. Each error names a key and a remedy. */
-#ifndef RUN_JOB_SCENARIO_CHECKS_H
-#define RUN_JOB_SCENARIO_CHECKS_H
+#pragma once
 
 #include "run/job/job.h"
 
@@ -20,5 +19,3 @@ bool scenario_check_edac(const struct scenario *scenario, struct error *error);
 /* Refuses spares unless MPI can survive a dead rank. Before MPI is started, `world` is NULL. */
 bool scenario_check_spares(const struct scenario *scenario, const struct comm *world,
                            struct error *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* Checks that a job's regions fit on their memory tiers (NUMA nodes, mapped files and modelled
  * tiers), and divides the file of a file tier among the ranks of a host. */
-#ifndef RUN_JOB_TIER_CAPACITY_H
-#define RUN_JOB_TIER_CAPACITY_H
+#pragma once
 
 #include "run/job/job.h"
 
@@ -17,5 +16,3 @@ uint64_t tier_capacity_file_bytes(const struct job *job, int host, enum region_i
 
 /* Where a rank's region begins in that file. */
 uint64_t tier_capacity_file_offset(const struct job *job, int rank, enum region_id region);
-
-#endif

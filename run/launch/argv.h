@@ -1,6 +1,5 @@
 /* A growing list of strings, usually a command line. It owns copies of its words. */
-#ifndef RUN_LAUNCH_ARGV_H
-#define RUN_LAUNCH_ARGV_H
+#pragma once
 
 #include <stddef.h>
 
@@ -20,5 +19,3 @@ void argv_add_all(struct argv *words, const struct argv *more);
 bool argv_contains(const struct argv *words, const char *text);
 
 void argv_free(struct argv *words);
-
-#endif

@@ -1,8 +1,7 @@
 /* Starts a child process and watches it: reads its output a line at a time, ends it on a deadline
  * or a request to stop, and kills whatever it leaves behind. The child leads a session of its own,
  * so that Ctrl-C reaches only this process, and so that all its descendants can be found. */
-#ifndef RUN_LAUNCH_CHILD_PROCESS_H
-#define RUN_LAUNCH_CHILD_PROCESS_H
+#pragma once
 
 #include <uv.h>
 
@@ -87,5 +86,3 @@ int child_count_ranks(const struct child *child);
  * signal starts as this program, which sets the signal here and then executes the real command. In
  * such a process the function does not return. */
 void child_exec_if_wrapper(int count, char **words);
-
-#endif

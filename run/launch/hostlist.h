@@ -1,6 +1,5 @@
 /* The hosts that --mpi-args names: which are dead, and how to restate the words without them. */
-#ifndef RUN_LAUNCH_HOSTLIST_H
-#define RUN_LAUNCH_HOSTLIST_H
+#pragma once
 
 #include "run/launch/child_process.h"
 #include "run/launch/mpirun.h"
@@ -44,5 +43,3 @@ struct rank_layout {
  * least one. A hostfile is written anew as `file`, or becomes a --host list if `file` is "". */
 bool hostlist_rewrite(const struct hostlist *hostlist, struct rank_layout *rank_layout,
                       const char *file, struct argv *out, struct error *error);
-
-#endif

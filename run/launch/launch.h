@@ -1,7 +1,6 @@
 /* One launch of an MPI job, from starting mpirun until nothing is left of it. It shows the ranks'
  * progress, forwards a request to stop, and ends a job that has lost a rank or fallen silent. */
-#ifndef RUN_LAUNCH_LAUNCH_H
-#define RUN_LAUNCH_LAUNCH_H
+#pragma once
 
 #include "base/clock.h"
 #include "report/records/relaunch_info.h"
@@ -60,5 +59,3 @@ bool launch_reached_mpi(const struct launch *launch);
 
 /* Whether mpirun saw a process die, as opposed to refusing its arguments or missing a host. */
 bool launch_saw_death(const struct launch *launch);
-
-#endif

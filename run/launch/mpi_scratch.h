@@ -3,8 +3,7 @@
  * A job that is killed outright leaves those files behind, and in /dev/shm they take memory. The
  * folders' names derive from the output folder, so that whoever next locks the output folder can
  * find them, and can be sure that no live job uses them. */
-#ifndef RUN_LAUNCH_MPI_SCRATCH_H
-#define RUN_LAUNCH_MPI_SCRATCH_H
+#pragma once
 
 #include "base/files.h"
 
@@ -27,5 +26,3 @@ void mpi_scratch_clear(const struct mpi_scratch *scratch);
  * has ended. */
 void mpi_scratch_rank_begin(void);
 void mpi_scratch_rank_end(void);
-
-#endif

@@ -2,8 +2,7 @@
  * command line, the environment, parameter files and --tune files. Only mpirun knows exactly what
  * these mean. They are classified here just enough to tell where trainmem's defaults must give way,
  * whether the job could use other hosts, and how to restate the command without a dead host. */
-#ifndef RUN_LAUNCH_MPI_SETTINGS_H
-#define RUN_LAUNCH_MPI_SETTINGS_H
+#pragma once
 
 #include "run/launch/argv.h"
 
@@ -52,5 +51,3 @@ void mpi_settings_parse(struct mpi_settings *settings, const struct argv *words,
 void mpi_settings_read_config(struct mpi_settings *settings, const char *const *mpiruns);
 
 void mpi_settings_free(struct mpi_settings *settings);
-
-#endif

@@ -1,7 +1,6 @@
 /* Runs a command whose MPI ranks give one result and are never relaunched: `litmus` or `probe`. One
  * process starts the ranks, takes the result from rank 0, shows it, and leaves nothing behind. */
-#ifndef RUN_LAUNCH_MPI_TOOL_H
-#define RUN_LAUNCH_MPI_TOOL_H
+#pragma once
 
 #include "comm/comm.h"
 #include "run/launch/mpirun.h"
@@ -25,5 +24,3 @@ int mpi_tool_launch(const struct mpi_tool *tool, const struct arguments *argumen
 
 /* The life of one rank. A process that no launcher started is the only rank. Returns its code. */
 int mpi_tool_rank_main(const struct mpi_tool *tool, const struct arguments *arguments);
-
-#endif

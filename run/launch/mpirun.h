@@ -1,7 +1,6 @@
 /* Builds mpirun's command line and environment: the user's --mpi-args, and trainmem's defaults for
  * whatever the user and the site have left open. */
-#ifndef RUN_LAUNCH_MPIRUN_H
-#define RUN_LAUNCH_MPIRUN_H
+#pragma once
 
 #include "run/launch/mpi_settings.h"
 #include "run/scenario/arguments.h"
@@ -39,5 +38,3 @@ void mpirun_set_defaults(const struct mpirun *mpirun);
 
 /* For a rank: fails if the job of `ranks` that MPI formed is not the one that was asked for. */
 bool mpirun_check_launch(const struct arguments *arguments, int ranks, struct error *error);
-
-#endif

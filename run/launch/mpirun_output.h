@@ -1,8 +1,7 @@
 /* Filters what mpirun prints on its own account. Its notices come between two rules of dashes, and
  * one lost rank brings several long ones. Those are reduced to a clause that says what was lost.
  * Everything else is passed on to the console. */
-#ifndef RUN_LAUNCH_MPIRUN_OUTPUT_H
-#define RUN_LAUNCH_MPIRUN_OUTPUT_H
+#pragma once
 
 #include "report/text/console.h"
 
@@ -24,5 +23,3 @@ void mpirun_output_take(struct mpirun_output *output, const char *line);
 
 /* Passes on a notice that was never closed. */
 void mpirun_output_flush(struct mpirun_output *output);
-
-#endif

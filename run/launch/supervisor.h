@@ -1,8 +1,7 @@
 /* The process outside MPI that `trainmem run --ranks N` and `campaign --ranks N` become. It owns
  * the output folder, launches the MPI job, and relaunches it without any dead hosts for as long as
  * the job loses ranks and can go on. */
-#ifndef RUN_LAUNCH_SUPERVISOR_H
-#define RUN_LAUNCH_SUPERVISOR_H
+#pragma once
 
 #include "run/rank/run_kind.h"
 
@@ -12,5 +11,3 @@ int supervisor_main(const struct arguments *arguments, const struct run_kind *ru
 /* For --resume with neither a scenario nor --ranks: gives the run the ranks that it had before.
  * Fails if they were on several hosts and --mpi-args is missing, since only mpirun knew which. */
 bool supervisor_restore_ranks(struct arguments *arguments, struct error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Loads a checkpoint into the ranks' memory, for a rollback, a relaunch or --resume. */
-#ifndef RUN_RANK_CHECKPOINT_LOAD_H
-#define RUN_RANK_CHECKPOINT_LOAD_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -12,5 +11,3 @@ uint64_t checkpoint_load_newest_before(struct rank *rank, uint64_t step);
  * and takes the run's history back to its step. Adds the times of the load to `restore`. */
 bool checkpoint_load_newest(struct rank *rank, struct pending_restore *restore,
                             struct error *error);
-
-#endif

@@ -1,8 +1,7 @@
 /* Takes a run's checkpoints, and records how each went. run/job/checkpoint_policy.h says when one
  * is due, and fault/checkpoint/ writes the files. Every function here is collective over all ranks.
  */
-#ifndef RUN_RANK_CHECKPOINT_SAVE_H
-#define RUN_RANK_CHECKPOINT_SAVE_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -18,5 +17,3 @@ void checkpoint_save_wait(struct rank *rank);
 
 /* Makes sure that the current step has a checkpoint. With `required`, the run fails otherwise. */
 void checkpoint_save_now(struct rank *rank, bool required);
-
-#endif

@@ -1,8 +1,7 @@
 /* Failover, which is the rung `replace`: a spare takes a dead rank's place, and gets the run's
  * history from a survivor and its training state from redundancy. If redundancy cannot supply the
  * state, all ranks roll back. */
-#ifndef RUN_RANK_FAILOVER_H
-#define RUN_RANK_FAILOVER_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -10,5 +9,3 @@
  * work. Returns false if the state is lost for good. If another death cuts it short, it returns
  * true with the communicator failed, and must be called again. */
 bool failover_run(struct rank *rank, uint64_t noticed_ns);
-
-#endif

@@ -1,8 +1,7 @@
 /* Maps a process's memory: each arena on its tier or GPU, and the weights that ranks of a host
  * share.
  */
-#ifndef RUN_RANK_MEMORY_MAPPINGS_H
-#define RUN_RANK_MEMORY_MAPPINGS_H
+#pragma once
 
 #include "fault/inject/shared_ledger.h"
 #include "memory/tier/tier_file.h"
@@ -37,5 +36,3 @@ void mappings_clear(struct mappings *mappings);
 
 /* Without `all`, the common arena stays mapped, for a stuck thread that may still use it. */
 void mappings_release(struct mappings *mappings, bool all);
-
-#endif

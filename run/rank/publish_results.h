@@ -1,7 +1,6 @@
 /* What rank 0 writes to the output folder while a run goes on. Both functions are collective, and
  * keep a failed write as this rank's failure. */
-#ifndef RUN_RANK_PUBLISH_RESULTS_H
-#define RUN_RANK_PUBLISH_RESULTS_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -10,5 +9,3 @@ void publish_history(struct rank *rank);
 
 /* Saves the history, and writes result.json and the metrics. */
 void publish_result(struct rank *rank);
-
-#endif

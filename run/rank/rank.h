@@ -1,7 +1,6 @@
 /* Everything that one training process holds, and the small helpers that all of run/rank/ uses.
  * A training step sees only `ctx`, and nothing in run/step/ includes this file. */
-#ifndef RUN_RANK_RANK_H
-#define RUN_RANK_RANK_H
+#pragma once
 
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/injector.h"
@@ -107,5 +106,3 @@ void rank_warn(struct rank *rank, const char *format, ...) PRINTF_LIKE(2);
 
 /* Collective: starts the stopwatch, with the run's clock reading rank 0's `at_ns`. */
 void rank_start_clock(struct rank *rank, uint64_t at_ns);
-
-#endif

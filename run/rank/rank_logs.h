@@ -1,7 +1,6 @@
 /* The logs, journals and traces that each rank of a run writes. A new process continues those of
  * the process that had its rank. A failure to open or write one is kept as this rank's failure. */
-#ifndef RUN_RANK_RANK_LOGS_H
-#define RUN_RANK_RANK_LOGS_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -18,5 +17,3 @@ void rank_logs_sync_trace(struct rank *rank);
 
 /* Writes the trace of DRAM addresses once it is full, or with `last` if it holds anything. */
 void rank_logs_write_address_trace(struct rank *rank, bool last);
-
-#endif

@@ -1,7 +1,6 @@
 /* The main function of every MPI process, whether it trains, probes or runs litmus tests. It starts
  * MPI, keeps the supervisor informed, reports a lost rank or a broken invariant, and ends MPI. */
-#ifndef RUN_RANK_RANK_PROCESS_H
-#define RUN_RANK_RANK_PROCESS_H
+#pragma once
 
 #include "comm/comm.h"
 #include "run/scenario/arguments.h"
@@ -49,5 +48,3 @@ int rank_process_run(struct rank_process *process, const struct transport *trans
 
 /* Shows an error in the command line once, however many ranks have found it. */
 int rank_refuse(const struct arguments *arguments, const struct error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The states that a training process goes through, and the moves that are allowed between them. */
-#ifndef RUN_RANK_RANK_STATE_H
-#define RUN_RANK_RANK_STATE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -20,5 +19,3 @@ void rank_state_enter(enum rank_state *state, enum rank_state next);
 
 /* Whether the run has begun to write its output folder, so that a failure belongs in its result. */
 bool rank_state_has_output(enum rank_state state);
-
-#endif

@@ -1,7 +1,6 @@
 /* Runs work from run/step/ and then exchanges status, which sets run.ending if the state was lost
  * or a rank failed. Every function here is collective over all ranks. */
-#ifndef RUN_RANK_RANK_STEP_H
-#define RUN_RANK_RANK_STEP_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -16,5 +15,3 @@ void rank_snapshot(struct rank *rank);
 
 /* On rank 0, returns the loss that one step beyond the scenario's last would have. */
 double rank_next_loss(struct rank *rank);
-
-#endif

@@ -1,8 +1,7 @@
 /* Gives a launch its training state: from the seed if the run is new, and otherwise from where the
  * run in the output folder had got. This is the ranks' half of --resume and of the rung `relaunch`.
  * Both functions are collective over all ranks. */
-#ifndef RUN_RANK_RESTART_H
-#define RUN_RANK_RESTART_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -12,5 +11,3 @@ bool restart_load_state(struct rank *rank, struct error *error);
 /* Once the output folder has been started: starts the clock, opens this process's logs and its
  * injector, and logs how the launch came about. */
 void restart_begin_launch(struct rank *rank);
-
-#endif

@@ -2,8 +2,7 @@
  * a checkpoint; failing that, it begins a new trial (recovery.on_loss=restart), or under per-host
  * goes on without the host. Functions are collective over all ranks unless they only answer a
  * question. */
-#ifndef RUN_RANK_ROLLBACK_H
-#define RUN_RANK_ROLLBACK_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -30,5 +29,3 @@ void restore_begin_replay(struct rank *rank, struct pending_restore restore);
 
 /* Records the open recovery if its steps have been replayed, or with `force` in any case. */
 void restore_end_replay(struct rank *rank, bool force);
-
-#endif

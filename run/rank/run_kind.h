@@ -1,7 +1,6 @@
 /* What training ranks are started for: one run (training_loop.c), or a campaign of many short runs
  * (campaign_loop.c). rank_main() calls the callbacks in the order in which they are listed. */
-#ifndef RUN_RANK_RUN_KIND_H
-#define RUN_RANK_RUN_KIND_H
+#pragma once
 
 #include "report/records/run_history.h"
 #include "run/job/job.h"
@@ -38,5 +37,3 @@ extern const struct run_kind run_kind_training, run_kind_campaign;
 /* Runs this process as one rank, and returns its exit code. A NULL transport makes a lone rank. */
 int rank_main(const struct arguments *arguments, const struct run_kind *kind,
               const struct transport *transport);
-
-#endif

@@ -1,7 +1,6 @@
 /* The second half of a rank's start-up: maps its memory, lays the training state out in it, and
  * gives the state its first values. */
-#ifndef RUN_RANK_SETUP_MEMORY_H
-#define RUN_RANK_SETUP_MEMORY_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -22,5 +21,3 @@ bool setup_initial_state(struct rank *rank, struct error *error);
 
 /* The injector's options for all of the scenario's faults. */
 struct injector_options setup_injector_options(struct rank *rank);
-
-#endif

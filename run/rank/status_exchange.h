@@ -1,8 +1,7 @@
 /* After each step, and after any other work that they do together, the ranks all-gather their
  * status. Each rank then makes the same changes to its copy of the run's history, so the history
  * outlives any one rank. Every function here is collective over all ranks. */
-#ifndef RUN_RANK_STATUS_EXCHANGE_H
-#define RUN_RANK_STATUS_EXCHANGE_H
+#pragma once
 
 #include "run/rank/rank.h"
 
@@ -25,5 +24,3 @@ bool status_agree_no_failure(struct rank *rank);
 
 /* The mean loss in the last exchange, or NaN if the back end has none. Not collective. */
 double status_training_loss(const struct rank *rank);
-
-#endif

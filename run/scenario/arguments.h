@@ -1,6 +1,5 @@
 /* What the user asked for on the command line, once cli/ has parsed it. */
-#ifndef RUN_SCENARIO_ARGUMENTS_H
-#define RUN_SCENARIO_ARGUMENTS_H
+#pragma once
 
 #include "report/text/console.h"
 #include "run/scenario/option.h"
@@ -55,5 +54,3 @@ struct arguments {
 static inline struct console arguments_console(const struct arguments *arguments) {
   return console_open(arguments->flags & FLAG_JSON, arguments->flags & FLAG_SUPERVISED);
 }
-
-#endif

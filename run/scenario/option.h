@@ -1,7 +1,6 @@
 /* Option tables. One row describes a key, and drives its parsing, its help, and its echo: the
  * value written back as JSON in results. The values live in a struct of the table's owner. */
-#ifndef RUN_SCENARIO_OPTION_H
-#define RUN_SCENARIO_OPTION_H
+#pragma once
 
 #include <stddef.h>
 
@@ -85,5 +84,3 @@ struct option_values {
   char text[256];
 };
 struct option_values option_values(const struct option *option);
-
-#endif

@@ -1,7 +1,6 @@
 /* Parses and echoes the two option values that have parts: a modelled network link, and a memory
  * tier. Both take the presets of memory/tier/tier.h. */
-#ifndef RUN_SCENARIO_OPTION_LINK_TIER_H
-#define RUN_SCENARIO_OPTION_LINK_TIER_H
+#pragma once
 
 #include "base/json_util.h"
 #include "base/yaml_document.h"
@@ -22,5 +21,3 @@ bool option_tier_set_part(struct tier *tier, const char *part, const struct node
 
 json_t *option_link_echo(const struct link *link);
 json_t *option_tier_echo(const struct tier *tier); /* not for a file tier, whose path needs care */
-
-#endif

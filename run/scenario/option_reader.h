@@ -1,8 +1,7 @@
 /* Sets the options of a table from a YAML or JSON file and from key=value overrides. A key may be
  * dotted (batch.seq_len) or nested in a map. Errors begin "FILE:LINE: KEY: ", or "KEY: " for a key
  * from the command line. Scenarios, probes and forecasts are all read this way. */
-#ifndef RUN_SCENARIO_OPTION_READER_H
-#define RUN_SCENARIO_OPTION_READER_H
+#pragma once
 
 #include "run/scenario/option.h"
 
@@ -41,5 +40,3 @@ bool option_reader_apply_overrides(const struct option_reader *reader, char *con
 /* Prefixes the error with the entry's key, and its file and line if any. Returns false. */
 bool option_reader_blame(const struct option_reader *reader, struct entry entry,
                          struct error *error);
-
-#endif

@@ -1,8 +1,7 @@
 /* A scenario holds everything that a user can ask of a run. It is built from the defaults, then a
  * file, then key=value overrides. scenario_options.c maps each key to its field, and explains it.
  */
-#ifndef RUN_SCENARIO_SCENARIO_H
-#define RUN_SCENARIO_SCENARIO_H
+#pragma once
 
 #include "fault/inject/fault.h"
 #include "run/scenario/option_reader.h"
@@ -138,5 +137,3 @@ bool scenario_blame_fault(const struct scenario *scenario, size_t fault, struct 
 /* Sets a bad-input error that names the key, and yields false. */
 #define fail_key(scenario, key, error, ...)                                                        \
   (error_set(error, CODE_BAD_INPUT, __VA_ARGS__), scenario_blame(scenario, key, error), false)
-
-#endif

@@ -5,8 +5,7 @@
  * that are due. Workers come to it when their current step ends, however far each has got. The
  * steps that all have finished are then reported one by one. Only a digest, a checkpoint or the end
  * of the run needs all workers at the same step, and for those the slower ones catch up first. */
-#ifndef RUN_STEP_ASYNC_STEP_H
-#define RUN_STEP_ASYNC_STEP_H
+#pragma once
 
 #include "run/step/step_common.h"
 
@@ -43,5 +42,3 @@ uint64_t async_furthest_step(const struct step_ctx *ctx);
 
 /* Counts the traffic of the unfinished steps as replay, after the state has been lost. */
 void async_write_off(struct step_ctx *ctx);
-
-#endif

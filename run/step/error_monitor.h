@@ -4,8 +4,7 @@
  *
  * An error storm must not fill the disk. After a first burst a rank logs one event a second, and
  * counts the rest in a summary every few seconds. The result's totals always include them all. */
-#ifndef RUN_STEP_ERROR_MONITOR_H
-#define RUN_STEP_ERROR_MONITOR_H
+#pragma once
 
 #include "fault/inject/ledger.h"
 #include "report/records/run_history.h"
@@ -51,5 +50,3 @@ void monitor_poll(struct monitor *monitor, bool now);
 /* Once a day, clears each page's count of errors: errors that are days apart are no sign of a
  * failing page. */
 void monitor_age_errors(struct monitor *monitor);
-
-#endif

@@ -1,8 +1,7 @@
 /* A step is a table of phases. After each phase the ranks vote, which is an all-reduce of flags
  * that say whether a rank has found damage: data that its ECC could not correct. If one has, they
  * repair it by the recovery ladder and retry as the phase's row says. */
-#ifndef RUN_STEP_PHASE_RUNNER_H
-#define RUN_STEP_PHASE_RUNNER_H
+#pragma once
 
 #include "run/step/step_ctx.h"
 
@@ -42,5 +41,3 @@ bool phases_run(struct step_ctx *ctx, const struct phase *const *table, bool mid
 
 /* Collective: replaces the times of one recovery by those of the rank that it took longest on. */
 void recovery_times_of_slowest(struct comm *comm, uint64_t phases_ns[PHASE_COUNT]);
-
-#endif

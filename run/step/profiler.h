@@ -1,7 +1,6 @@
 /* What a rank measures during a step besides bytes and time: hardware counters of cache and TLB
  * misses, the DRAM row-buffer model, a trace of DRAM addresses, and the timeline trace. */
-#ifndef RUN_STEP_PROFILER_H
-#define RUN_STEP_PROFILER_H
+#pragma once
 
 #include "report/export/chrome_trace.h"
 #include "report/records/records.h"
@@ -55,5 +54,3 @@ void tracer_span(struct tracer *tracer, const char *name, uint64_t start_ns);
 
 /* Records one operation of the pipeline schedule. */
 void tracer_pass(struct tracer *tracer, struct pass pass, uint64_t start_ns, uint64_t end_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* The pieces that synchronous and asynchronous steps have in common. */
-#ifndef RUN_STEP_STEP_COMMON_H
-#define RUN_STEP_STEP_COMMON_H
+#pragma once
 
 #include "run/step/step_ctx.h"
 
@@ -37,5 +36,3 @@ uint64_t step_useful_bytes(const struct step_ctx *ctx, struct step_traffic start
 
 /* Counts the traffic since `start`, other than `useful_bytes`, as protection or replay. */
 void step_count_overhead(struct step_ctx *ctx, struct step_traffic start, uint64_t useful_bytes);
-
-#endif

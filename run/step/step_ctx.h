@@ -1,6 +1,5 @@
 /* All that a training step can see. The rank (run/rank/rank.h) owns what this points to. */
-#ifndef RUN_STEP_STEP_CTX_H
-#define RUN_STEP_STEP_CTX_H
+#pragma once
 
 #include "fault/recover/run_state.h"
 #include "report/records/records.h"
@@ -56,5 +55,3 @@ static inline void step_ctx_set_step(struct step_ctx *ctx, uint64_t trial_step) 
   ctx->engine->step = ctx->comm->stamp.step = trial_step;
   ctx->comm->stamp.attempt = 0;
 }
-
-#endif

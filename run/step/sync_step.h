@@ -1,7 +1,6 @@
 /* The synchronous (bsp) training step, and the other work that all ranks do in phases. Every
  * function here is collective over ctx->comm, and returns false as phases_run() does. */
-#ifndef RUN_STEP_SYNC_STEP_H
-#define RUN_STEP_SYNC_STEP_H
+#pragma once
 
 #include "run/step/step_ctx.h"
 
@@ -16,5 +15,3 @@ bool sync_step_digest(struct step_ctx *ctx);
 
 /* Copies this rank's shard into the checkpoint that has been begun. */
 bool sync_step_snapshot(struct step_ctx *ctx);
-
-#endif

@@ -4,8 +4,7 @@
  *   TRAINMEM_DOUBLE_GPUS=N     how many GPUs there are; 64 if unset
  *   TRAINMEM_DOUBLE_FAULT=F    once in the current folder, at a fixed launch or group: `ecc` or
  *                              `freeze` for a kernel, `error` or `stall` for NCCL */
-#ifndef TESTS_DOUBLES_H
-#define TESTS_DOUBLES_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
@@ -27,5 +26,3 @@ void double_run_probe(const struct gpu_probe *probe);
 
 /* Makes cudaStreamQuery() ask the callback whether the stream's work is done. */
 void double_take_stream(cudaStream_t stream, bool (*is_done)(void *context), void *context);
-
-#endif

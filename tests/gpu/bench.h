@@ -1,7 +1,6 @@
 /* The tests in this folder are built twice: as gpu/NAME for a real GPU, and as double/NAME against
  * tests/doubles. */
-#ifndef TESTS_GPU_BENCH_H
-#define TESTS_GPU_BENCH_H
+#pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,5 +22,3 @@ static int skip_all_without_a_gpu(void **state) {
 }
 
 #define RUN_GPU_TESTS(...) RUN_TESTS_AFTER(skip_all_without_a_gpu, __VA_ARGS__)
-
-#endif

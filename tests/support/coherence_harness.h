@@ -1,8 +1,7 @@
 /* Runs every node of a coherence protocol in one process, with messages that arrive when the test
  * says. The harness holds the lines, and records a violation when a node breaks a rule of its port.
  */
-#ifndef TESTS_SUPPORT_COHERENCE_HARNESS_H
-#define TESTS_SUPPORT_COHERENCE_HARNESS_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -84,5 +83,3 @@ void harness_advance_clocks(struct harness *harness);
 
 /* Drops what is in flight and every copy, as a rollback does. */
 void harness_reset(struct harness *harness);
-
-#endif

@@ -1,7 +1,6 @@
 /* Runs a small training job on the loopback transport again and again, each time with a fault at
  * another call of one rank, and judges how each case ends. */
-#ifndef TESTS_SUPPORT_FAULT_SWEEP_H
-#define TESTS_SUPPORT_FAULT_SWEEP_H
+#pragma once
 
 #include "tests/support/loopback.h"
 #include "tests/support/support.h"
@@ -67,5 +66,3 @@ void fault_sweep_conclude(const struct fault_sweep *sweep);
 uint64_t fault_sweep_stride_for_effort(void);
 
 bool sweep_job_has(const struct sweep_job *job, const char *words);
-
-#endif

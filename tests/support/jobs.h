@@ -1,6 +1,5 @@
 /* Small jobs drawn at random, across layouts, codes and redundancy. */
-#ifndef TESTS_SUPPORT_JOBS_H
-#define TESTS_SUPPORT_JOBS_H
+#pragma once
 
 #include "tests/support/launch.h"
 
@@ -40,5 +39,3 @@ struct random_job draw_table_job(struct random *random);
 void draw_recoverable_faults(struct random *random, const struct random_job *drawn,
                              const char *const *regions, size_t region_count, char *out,
                              size_t size);
-
-#endif

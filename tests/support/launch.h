@@ -1,6 +1,5 @@
 /* Starting the real program from a test. Everything runs under `timeout`. */
-#ifndef TESTS_SUPPORT_LAUNCH_H
-#define TESTS_SUPPORT_LAUNCH_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -85,5 +84,3 @@ json_t *struck_faults(const struct run *run);
 void assert_recovered(const struct run *run, const struct run *clean);
 
 int occurrences(const char *text, const char *words);
-
-#endif

@@ -7,8 +7,7 @@
  *
  * A "call" is one that starts a send, a receive or a collective, or that regroups. Each process
  * counts its own from 1. Heartbeats and polls do not count, since they depend on timing. */
-#ifndef TESTS_SUPPORT_LOOPBACK_H
-#define TESTS_SUPPORT_LOOPBACK_H
+#pragma once
 
 #include "comm/transport/transport.h"
 
@@ -67,5 +66,3 @@ struct loopback_outcome loopback_run(const struct loopback_job *job);
 
 /* Zeroed memory that jobs share with the test. Free it with munmap(). */
 void *loopback_shared_memory(size_t bytes);
-
-#endif

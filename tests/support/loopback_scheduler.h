@@ -4,8 +4,7 @@
  * Time is simulated too, which makes a run repeatable and its sleeps free. A test that uses the
  * loopback is linked so that the product's calls of clock_gettime(), nanosleep() and a few other
  * functions come here (see tests/CMakeLists.txt). Other threads get the real functions. */
-#ifndef TESTS_SUPPORT_LOOPBACK_SCHEDULER_H
-#define TESTS_SUPPORT_LOOPBACK_SCHEDULER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -33,5 +32,3 @@ void scheduler_wake(int thread, uint64_t at_ns);
 
 /* Stops the calling thread for good. Nothing is unwound or freed, as when a process is killed. */
 _Noreturn void scheduler_exit(void);
-
-#endif

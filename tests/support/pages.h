@@ -1,6 +1,5 @@
 /* Checks of what `report` writes. */
-#ifndef TESTS_SUPPORT_PAGES_H
-#define TESTS_SUPPORT_PAGES_H
+#pragma once
 
 #include "tests/support/support.h"
 
@@ -82,5 +81,3 @@ static inline double bytes_under(const json_t *lines) {
     bytes += 1e9 * cell_at(lines, i, 2) * (cell_at(lines, i, 1) - cell_at(lines, i, 0));
   return bytes;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Small, valid input files of each format. Token i is 7 * i % 250. */
-#ifndef TESTS_SUPPORT_SAMPLES_H
-#define TESTS_SUPPORT_SAMPLES_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -32,5 +31,3 @@ uint32_t sample_token(size_t index);
 void write_raw_sample(const char *name);
 void write_llmc_sample(const char *name, size_t token_bytes);
 void write_megatron_sample(const char *bin, const char *idx, size_t token_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* What all tests share: cmocka, a scratch folder, and a seed. */
-#ifndef TESTS_SUPPORT_SUPPORT_H
-#define TESTS_SUPPORT_SUPPORT_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -64,5 +63,3 @@ json_t *keep(json_t *value);
 
 json_t *read_json(const char *name);
 json_t *read_json_lines(const char *name); /* as an array */
-
-#endif

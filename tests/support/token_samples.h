@@ -1,6 +1,5 @@
 /* Writes a test's own token ids in each format. */
-#ifndef TESTS_SUPPORT_TOKEN_SAMPLES_H
-#define TESTS_SUPPORT_TOKEN_SAMPLES_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ void write_npy(const char *name, int version, const char *descr, const char *sha
 
 /* `id_bytes` is 2 for uint16, or 4 for int32. */
 void write_litgpt(const char *name, size_t id_bytes, const uint32_t *ids, size_t count);
-
-#endif

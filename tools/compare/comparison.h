@@ -1,7 +1,6 @@
 /* The `trainmem compare` command: whether run B is slower than run A, whether their digests agree,
  * and how their scenarios, machines and results differ. */
-#ifndef TOOLS_COMPARE_COMPARISON_H
-#define TOOLS_COMPARE_COMPARISON_H
+#pragma once
 
 #include <stdio.h>
 
@@ -14,5 +13,3 @@ bool comparison_build(const char *folder_a, const char *folder_b, double margin,
 
 /* Prints the terminal summary, which is made from the JSON alone. */
 void comparison_show(FILE *out, const json_t *comparison);
-
-#endif

@@ -7,8 +7,7 @@
  * The interval is then widened for noise that lasts too long to average out within a run. A run
  * whose step times drift may lie above or below the job's usual level from start to end. That
  * cannot be seen directly, but it is likelier the more the run varies, and the more smoothly. */
-#ifndef TOOLS_COMPARE_SLOWDOWN_H
-#define TOOLS_COMPARE_SLOWDOWN_H
+#pragma once
 
 #include "tools/compare/step_log.h"
 
@@ -68,5 +67,3 @@ struct slowdown slowdown_between(const struct run_speed *a, const struct run_spe
 /* The most pairs, out of m x n, that can be in the wrong order while the Mann-Whitney test still
  * rejects at 2.5% on one side. m and n are from PACE_MIN_BATCHES to PACE_MAX_BATCHES. */
 size_t slowdown_critical_pairs(size_t m, size_t n);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads the step times and digests that a comparison needs from steps.jsonl. */
-#ifndef TOOLS_COMPARE_STEP_LOG_H
-#define TOOLS_COMPARE_STEP_LOG_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -23,5 +22,3 @@ struct step_log {
 /* A missing file has no steps. Free the log even if this fails. */
 bool step_log_read(struct step_log *log, const char *file, struct error *error);
 void step_log_free(struct step_log *log);
-
-#endif

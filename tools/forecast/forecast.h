@@ -1,7 +1,6 @@
 /* `trainmem forecast`: simulates a large job's goodput under each recovery policy whose costs are
  * known, over a range of checkpoint intervals, and finds the best interval of each. */
-#ifndef TOOLS_FORECAST_FORECAST_H
-#define TOOLS_FORECAST_FORECAST_H
+#pragma once
 
 #include "tools/forecast/forecast_settings.h"
 
@@ -39,5 +38,3 @@ void forecast_make(struct forecast *forecast, const struct forecast_settings *se
 /* The object that --json prints. The text summary is made from it too. */
 json_t *forecast_describe(const struct forecast *forecast,
                           const struct forecast_settings *settings);
-
-#endif

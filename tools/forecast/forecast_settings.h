@@ -1,6 +1,5 @@
 /* The inputs of `trainmem forecast`: their option table, and where each value came from. */
-#ifndef TOOLS_FORECAST_FORECAST_SETTINGS_H
-#define TOOLS_FORECAST_FORECAST_SETTINGS_H
+#pragma once
 
 #include "run/scenario/arguments.h"
 #include "tools/forecast/simulation.h"
@@ -92,5 +91,3 @@ bool forecast_uses(const struct forecast_settings *settings, enum forecast_key k
 
 /* Refuses a key that the user gave and that has no effect. */
 bool forecast_check_effects(const struct forecast_settings *settings, struct error *error);
-
-#endif

@@ -1,8 +1,7 @@
 /* Simulates a job of any size under random failures, jumping from one failure to the next. The
  * steps and checkpoints in between are counted, not visited, so the cost of a simulation depends
  * only on the number of failures. docs/reference/forecast.md describes the model. */
-#ifndef TOOLS_FORECAST_SIMULATION_H
-#define TOOLS_FORECAST_SIMULATION_H
+#pragma once
 
 #include "base/statistics.h"
 #include "fault/recover/ladder.h"
@@ -62,5 +61,3 @@ double simulation_feasible_s(const struct simulated_job *job, double interval_s)
 /* `interval_s` is the training time between two checkpoints. It is first made feasible. */
 struct simulation_result simulation_run(const struct simulated_job *job,
                                         const struct drawn_failures *failures, double interval_s);
-
-#endif

@@ -2,8 +2,7 @@
  * runs its part through a store buffer and a coherent cache, and knows nothing of any transport.
  *
  * The variables are lines 0 and 1, and start at 0. A patch sets its line to its value. */
-#ifndef TOOLS_LITMUS_LITMUS_H
-#define TOOLS_LITMUS_LITMUS_H
+#pragma once
 
 #include "comm/coherence/store_buffer.h"
 
@@ -54,5 +53,3 @@ void litmus_filled(struct litmus_thread *thread, uint64_t value);
 
 /* Once all threads are done and no message is in flight, the homes have the last values. */
 bool litmus_is_done(const struct litmus_thread *thread);
-
-#endif

@@ -1,8 +1,7 @@
 /* Runs the litmus tests on real ranks, with coherence messages sent as active messages. Hundreds of
  * trials go on at once, each with caches of its own, so that ranks which share a core seldom have
  * to wait for one another. */
-#ifndef TOOLS_LITMUS_LITMUS_RANKS_H
-#define TOOLS_LITMUS_LITMUS_RANKS_H
+#pragma once
 
 #include "comm/comm.h"
 #include "run/scenario/scenario.h"
@@ -12,5 +11,3 @@
  * each showed its outcome. */
 bool litmus_run(struct comm *comm, const struct scenario *scenario, uint64_t runs,
                 uint64_t seen[LITMUS_TESTS], struct error *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* The state of a probe while it runs, the interface that each kind of probe implements, and the
  * helpers that the kinds share. probe_command.c drives them. */
-#ifndef TOOLS_PROBE_PROBE_H
-#define TOOLS_PROBE_PROBE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -98,5 +97,3 @@ bool probe_bandwidth_rank_is_active(int local_rank, int ranks, int active);
 /* Returns the index of the first rate that is within 5% of the highest. Returns -1 if only the last
  * rate is, since the curve has then not levelled off.  */
 int probe_bandwidth_saturation(const double *gbps, int count);
-
-#endif

@@ -1,7 +1,6 @@
 /* `trainmem probe`, for any kind of probe: chooses the sizes, binds the ranks, and measures. Under
  * a launcher the process is one rank. Otherwise it measures by itself, or starts the ranks. */
-#ifndef TOOLS_PROBE_PROBE_COMMAND_H
-#define TOOLS_PROBE_PROBE_COMMAND_H
+#pragma once
 
 #include "tools/probe/probe.h"
 
@@ -11,5 +10,3 @@ extern const struct probe_kind *const probe_kinds[PROBE_COUNT];
 bool probe_plan(struct probe *probe, struct error *error);
 
 void probe_free(struct probe *probe);
-
-#endif

@@ -1,7 +1,6 @@
 /* The settings of `trainmem probe`. Each probe has an option table, with only
  * the keys that affect it. */
-#ifndef TOOLS_PROBE_PROBE_SETTINGS_H
-#define TOOLS_PROBE_PROBE_SETTINGS_H
+#pragma once
 
 #include "base/units.h"
 #include "run/scenario/option_reader.h"
@@ -40,5 +39,3 @@ bool probe_settings_has(const struct probe_settings *settings, const char *key);
 
 /* The settings as JSON. Keys without effect are null, so that the echo is valid input again. */
 json_t *probe_settings_echo(const struct probe_settings *settings);
-
-#endif

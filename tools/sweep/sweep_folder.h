@@ -1,8 +1,7 @@
 /* A sweep's output folder. The only files that are ever replaced are sweep.json, sweep.csv and
  * runs.csv. The only files that are ever removed are those of the current run, which sweep.json
  * names under `in_hand`. */
-#ifndef TOOLS_SWEEP_SWEEP_FOLDER_H
-#define TOOLS_SWEEP_SWEEP_FOLDER_H
+#pragma once
 
 #include "report/folder/folder_lock.h"
 #include "tools/sweep/sweep_plan.h"
@@ -32,5 +31,3 @@ void sweep_folder_record_run(struct sweep_folder *folder, const json_t *result);
 /* Cleans up after a current run, if there is one, that may have been interrupted. A finished run is
  * added to its row. An unfinished one is removed, so that it will be run again. */
 bool sweep_folder_recover_run(struct sweep_folder *folder, struct error *error);
-
-#endif

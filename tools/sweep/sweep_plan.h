@@ -1,7 +1,6 @@
 /* What a sweep is to run: its keys with their values, and a row for each combination. The first
  * key changes slowest, and the ranks fastest. */
-#ifndef TOOLS_SWEEP_SWEEP_PLAN_H
-#define TOOLS_SWEEP_SWEEP_PLAN_H
+#pragma once
 
 #include "run/launch/argv.h"
 #include "run/scenario/arguments.h"
@@ -42,5 +41,3 @@ void sweep_plan_add_arguments(const struct sweep_plan *plan, size_t row, struct 
 
 /* The contents of sweep.json before any run. */
 json_t *sweep_plan_describe(const struct sweep_plan *plan);
-
-#endif

@@ -1,7 +1,6 @@
 /* Predicts from the pipeline schedule when a worker will next read each of its weights. The weight
  * cache uses this to prefetch, and to choose what to evict. */
-#ifndef WORKLOAD_ANALYSIS_NEXT_USE_H
-#define WORKLOAD_ANALYSIS_NEXT_USE_H
+#pragma once
 
 #include "comm/ps/weight_source.h"
 #include "workload/model/expert_routing.h"
@@ -26,5 +25,3 @@ uint64_t next_use_of_block(const void *context, uint64_t weights_offset, uint64_
  * table or depends on routing that has not been done yet. */
 struct weights_span next_use_following(const struct pass_position *position,
                                        const struct routing *routing);
-
-#endif

@@ -1,8 +1,7 @@
 /* Reuse distance: the distinct bytes that a rank touches between two uses of the same byte. An LRU
  * cache must be that large for the second use to hit. It is worked out by tracing two steps of the
  * schedule a layer at a time, with every expert in use. */
-#ifndef WORKLOAD_ANALYSIS_REUSE_DISTANCE_H
-#define WORKLOAD_ANALYSIS_REUSE_DISTANCE_H
+#pragma once
 
 #include "workload/parallel/partition.h"
 
@@ -14,5 +13,3 @@ struct reuse {
 
 void reuse_measure(const struct partition *partition, int rank,
                    struct reuse by_region[REGION_COUNT]);
-
-#endif

@@ -1,8 +1,7 @@
 /* The bytes that a training step loads, stores and sends, worked out from the partition and the
  * layers' access lists. For a dense model, a run's counters must come to the same figures. What a
  * weight cache moves for itself is left out, since that depends on the protocol and the tokens. */
-#ifndef WORKLOAD_ANALYSIS_TRAFFIC_H
-#define WORKLOAD_ANALYSIS_TRAFFIC_H
+#pragma once
 
 #include "workload/parallel/partition.h"
 
@@ -41,5 +40,3 @@ struct traffic_offload {
   uint64_t host_update, device_update; /* with master and moments in a Type 3 device, or a Type 2 */
 };
 struct traffic_offload traffic_offload(const struct partition *partition);
-
-#endif

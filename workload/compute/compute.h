@@ -2,8 +2,7 @@
  *
  * The first load that fails sets `halted`. From then on loads and stores do nothing, so whatever
  * the back end goes on to compute from unverified bytes is never stored, and it need not check. */
-#ifndef WORKLOAD_COMPUTE_COMPUTE_H
-#define WORKLOAD_COMPUTE_COMPUTE_H
+#pragma once
 
 #include "comm/ps/cache.h"
 #include "workload/analysis/next_use.h"
@@ -65,5 +64,3 @@ void compute_load_tokens(struct compute *compute);
 /* For input `index` of the microbatch: the token that follows it, and its row in a table. */
 uint32_t compute_target(const struct compute *compute, uint64_t index);
 uint64_t compute_row(const struct compute *compute, const struct tensor *table, uint64_t index);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * The sums wrap, and so do not depend on their order. But an add must not be done twice, so after a
  * repair the step is not replayed: it goes on from where it halted. */
-#ifndef WORKLOAD_COMPUTE_EMBEDDING_WORKLOAD_H
-#define WORKLOAD_COMPUTE_EMBEDDING_WORKLOAD_H
+#pragma once
 
 #include "workload/compute/compute.h"
 
@@ -32,5 +31,3 @@ edit_function embedding_add;
 
 /* The eviction hint of comm/ps/cache_slots.h, with a `struct embedding` as its context. */
 uint64_t embedding_next_use(const void *context, uint64_t weights_offset, uint64_t bytes);
-
-#endif

@@ -1,8 +1,7 @@
 /* The workload's inner loops. They have one source, compiled for each instruction set, and use only
  * integer and element-wise IEEE operations, with sums in a fixed order. So every set gives the same
  * bits. Arrays do not overlap unless they are the same argument. */
-#ifndef WORKLOAD_COMPUTE_KERNELS_H
-#define WORKLOAD_COMPUTE_KERNELS_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -35,5 +34,3 @@ static inline const struct kernels *kernels_for(enum isa isa) {
   static const struct kernels *const by_isa[ISA_COUNT] = {ISA_EACH(kernels)};
   return by_isa[isa];
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The arithmetic of the `real` back end, one operation at a time. Shapes are in T tokens, H hidden,
  * S the sequence length and D the size of a head. Matrices are row-major. */
-#ifndef WORKLOAD_COMPUTE_REAL_OPS_H
-#define WORKLOAD_COMPUTE_REAL_OPS_H
+#pragma once
 
 #include "workload/compute/compute.h"
 
@@ -61,5 +60,3 @@ void real_rope_prepare(const struct shape *shape, uint64_t seq_len, float *rotat
 void real_attention_forward(struct real *real, struct rows qkv, struct rows attended);
 void real_attention_backward(struct real *real, struct rows qkv, struct rows attended_gradient,
                              struct rows qkv_gradient);
-
-#endif

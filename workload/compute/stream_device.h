@@ -1,7 +1,6 @@
 /* The bulk reads and writes of the `stream` back end, which the CPU (stream.c) and a GPU
  * (stream_gpu.c) do to the same bits. They do nothing once the compute has halted. */
-#ifndef WORKLOAD_COMPUTE_STREAM_DEVICE_H
-#define WORKLOAD_COMPUTE_STREAM_DEVICE_H
+#pragma once
 
 #include "workload/compute/compute.h"
 
@@ -44,5 +43,3 @@ extern const struct stream_device stream_device_gpu;
 /* Takes the buffers that only a GPU needs. */
 void stream_gpu_allocate(struct stream *stream, const struct partition *partition,
                          struct arena *arena);
-
-#endif

@@ -1,7 +1,6 @@
 /* The data loader, which puts a replica's samples in the `data` region. While one step runs,
  * libuv's threads read the next step's samples, so a step waits only when storage is too slow. */
-#ifndef WORKLOAD_DATA_LOADER_H
-#define WORKLOAD_DATA_LOADER_H
+#pragma once
 
 #include <uv.h>
 
@@ -61,5 +60,3 @@ bool loader_refetch(struct loader *loader, uint64_t step, struct span span, stru
 
 /* Where sample `index` of the whole job begins. Sequential order wraps at the end of the file. */
 uint64_t loader_sample_start(const struct loader_options *options, uint64_t index);
-
-#endif

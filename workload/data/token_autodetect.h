@@ -1,7 +1,6 @@
 /* Detects what a file with no known header holds. Any bytes can be read as token ids, so a run
  * would train on the wrong kind of file without complaint unless its contents were checked. */
-#ifndef WORKLOAD_DATA_TOKEN_AUTODETECT_H
-#define WORKLOAD_DATA_TOKEN_AUTODETECT_H
+#pragma once
 
 #include <stdint.h>
 
@@ -15,5 +14,3 @@ struct detected_content {
 /* Judges by the start, the middle and the end of the file, never by its name. */
 bool token_autodetect(int fd, const char *name, uint64_t bytes, uint64_t vocabulary,
                       struct detected_content *detected, struct error *error);
-
-#endif

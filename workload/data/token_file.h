@@ -4,8 +4,7 @@
  * With no path it is the built-in corpus, which acts as an endless file. For a transformer that is
  * a few dozen fixed phrases in random order, so that there is something to learn. For the
  * `embedding` model it is row numbers drawn by Zipf's law. */
-#ifndef WORKLOAD_DATA_TOKEN_FILE_H
-#define WORKLOAD_DATA_TOKEN_FILE_H
+#pragma once
 
 #include "workload/data/token_format.h"
 #include "workload/data/zipf.h"
@@ -56,5 +55,3 @@ bool token_file_read(const struct token_file *file, uint64_t first, uint64_t cou
 
 /* Checks the first 2^24 tokens against the vocabulary. The rest are checked as they are read. */
 bool token_file_check(const struct token_file *file, struct error *error);
-
-#endif

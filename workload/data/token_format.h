@@ -2,8 +2,7 @@
  * formats are llm.c's, Megatron's, NumPy's .npy, lit-gpt's packed files, and raw ids with no header
  * as nanoGPT writes. A format is recognised by its magic number, or by a Megatron index beside it.
  */
-#ifndef WORKLOAD_DATA_TOKEN_FORMAT_H
-#define WORKLOAD_DATA_TOKEN_FORMAT_H
+#pragma once
 
 #include "base/files.h"
 
@@ -38,5 +37,3 @@ bool token_format_read(struct token_shard *shard, enum token_dtype dtype, uint64
 
 /* If `path` is the .idx or the prefix of a Megatron pair, returns its .bin; otherwise `path`. */
 struct path token_format_data_path(const char *path);
-
-#endif

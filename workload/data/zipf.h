@@ -1,7 +1,6 @@
 /* Draws by Zipf's law: item k of `count` is drawn in proportion to k to the power of -exponent.
  * Draws decide digests, so they use only operations that IEEE 754 defines to the bit. */
-#ifndef WORKLOAD_DATA_ZIPF_H
-#define WORKLOAD_DATA_ZIPF_H
+#pragma once
 
 #include "base/random.h"
 
@@ -14,5 +13,3 @@ struct zipf {
 
 void zipf_start(struct zipf *zipf, uint64_t count, double exponent);
 uint64_t zipf_draw(const struct zipf *zipf, struct random *random); /* the most likely item is 0 */
-
-#endif

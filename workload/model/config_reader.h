@@ -3,8 +3,7 @@
  * `keys` is one key, or its aliases in order of precedence: "hidden_size|n_embd". A key that is
  * absent or null gives the fallback. The reader keeps the first error, so that a run of reads needs
  * one check at its end. */
-#ifndef WORKLOAD_MODEL_CONFIG_READER_H
-#define WORKLOAD_MODEL_CONFIG_READER_H
+#pragma once
 
 #include "workload/model/shape.h"
 
@@ -45,5 +44,3 @@ bool config_is_set(const struct node *node);
 /* Groups of keys that many architectures have. */
 void config_read_rope(struct config_reader *reader);
 void config_read_pad_token(struct config_reader *reader);
-
-#endif

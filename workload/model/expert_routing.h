@@ -1,7 +1,6 @@
 /* Chooses which of a layer's experts a microbatch uses. Each token draws its experts by Zipf's
  * law, from the seed and the token's place in the run. Each layer has different popular experts. */
-#ifndef WORKLOAD_MODEL_EXPERT_ROUTING_H
-#define WORKLOAD_MODEL_EXPERT_ROUTING_H
+#pragma once
 
 #include "base/arena.h"
 #include "workload/data/zipf.h"
@@ -23,5 +22,3 @@ void routing_choose(struct routing *routing, uint64_t layer, uint64_t sample);
 
 /* Whether the last routing uses a tensor of its layer. A tensor of no expert is always used. */
 bool routing_uses(const struct routing *routing, const struct tensor *tensor);
-
-#endif

@@ -1,8 +1,7 @@
 /* The calls with which a layer is described: each appends a tensor, an activation or an operation.
  * Activations are passed by their index in the layer. A failure is recorded in the builder,
  * which then appends no more tensors or operations, so a description needs no error checks. */
-#ifndef WORKLOAD_MODEL_LAYER_BUILDER_H
-#define WORKLOAD_MODEL_LAYER_BUILDER_H
+#pragma once
 
 #include "workload/model/model.h"
 
@@ -47,5 +46,3 @@ int builder_norm(struct builder *builder, const char *module);
 /* Appends a norm of any activation, `width` floats at a time. `output` may be `input`. */
 void builder_norm_to(struct builder *builder, const char *module, int input, int output,
                      uint64_t width);
-
-#endif

@@ -4,8 +4,7 @@
  * Nothing else knows what a layer does. The `real` back end runs the operations. The memory
  * accesses of each pass are derived from the operations: `stream` performs those accesses, and
  * `plan` and the weight cache's eviction policy analyse them. */
-#ifndef WORKLOAD_MODEL_LAYER_OPS_H
-#define WORKLOAD_MODEL_LAYER_OPS_H
+#pragma once
 
 #include <stdbool.h>
 #include <string.h>
@@ -148,5 +147,3 @@ static inline const char *tensor_short_name(const struct tensor *tensor) {
 static inline uint64_t padded_bytes(uint64_t floats) {
   return round_up(floats * sizeof(float), GRANULE_BYTES);
 }
-
-#endif

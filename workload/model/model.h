@@ -2,8 +2,7 @@
  *
  * Layer 0 is the input embedding, the transformer layers follow, and the last layer is the final
  * norm with the output head. A pipeline never splits a layer. */
-#ifndef WORKLOAD_MODEL_MODEL_H
-#define WORKLOAD_MODEL_MODEL_H
+#pragma once
 
 #include "workload/model/layer_ops.h"
 #include "workload/model/shape.h"
@@ -26,5 +25,3 @@ bool model_is_embedding(const struct model *model);
 
 /* Finds a tensor by its full or short name, or returns NULL. A tied head gives the embedding. */
 const struct tensor *model_find(const struct model *model, const char *name);
-
-#endif

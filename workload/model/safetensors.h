@@ -1,7 +1,6 @@
 /* Reads a model's initial weights from safetensors files, in F32, F16 or BF16. Opening checks that
  * every tensor is there, whole and of the right shape. Each rank then reads only what it owns. */
-#ifndef WORKLOAD_MODEL_SAFETENSORS_H
-#define WORKLOAD_MODEL_SAFETENSORS_H
+#pragma once
 
 #include "base/files.h"
 #include "workload/model/model.h"
@@ -27,5 +26,3 @@ bool safetensors_head_differs(const struct safetensors *file, bool *differs, str
 /* Reads `count` values of a tensor as fp32. Fails on a value that is not finite. */
 bool safetensors_read(const struct safetensors *file, const struct tensor *tensor, uint64_t first,
                       uint64_t count, float *out, struct error *error);
-
-#endif

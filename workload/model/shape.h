@@ -1,7 +1,6 @@
 /* A model's architecture and its dimensions, as read from a Hugging Face config.json. What a config
  * leaves out gets the default that `transformers` gives it. */
-#ifndef WORKLOAD_MODEL_SHAPE_H
-#define WORKLOAD_MODEL_SHAPE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -108,5 +107,3 @@ bool shape_has_experts(const struct shape *shape, uint64_t layer);
 /* These double or halve the model's width. They return false if it can go no further. */
 bool shape_widen(struct shape *shape);
 bool shape_narrow(struct shape *shape);
-
-#endif

@@ -1,7 +1,6 @@
 /* AdamW as PyTorch defines it: its settings, and its loops for each instruction set. All the loops
  * give the same bits. */
-#ifndef WORKLOAD_OPTIMIZER_ADAMW_H
-#define WORKLOAD_OPTIMIZER_ADAMW_H
+#pragma once
 
 #include "memory/device/gpu_op.h"
 #include "memory/region.h"
@@ -35,5 +34,3 @@ struct adamw_kernels {
 ISA_DECLARE(struct adamw_kernels, adamw_kernels);
 
 const struct adamw_kernels *adamw_kernels_for(enum isa isa);
-
-#endif

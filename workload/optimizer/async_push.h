@@ -9,8 +9,7 @@
  * With redundancy each push makes deltas, which could pile up at the owner. So a worker may have
  * only PUSH_CREDIT pushes outstanding, and an owner gives credit for more once its deltas have
  * left. */
-#ifndef WORKLOAD_OPTIMIZER_ASYNC_PUSH_H
-#define WORKLOAD_OPTIMIZER_ASYNC_PUSH_H
+#pragma once
 
 #include "comm/ps/cache.h"
 #include "workload/optimizer/optimizer.h"
@@ -70,5 +69,3 @@ bool async_push_advance(struct async_push *pushes);
 /* Sends the rest, unless the passes were halted. Returns whether all pushes of the step have
  * gone. */
 bool async_push_finish(struct async_push *pushes, bool halted);
-
-#endif

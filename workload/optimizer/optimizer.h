@@ -7,8 +7,7 @@
  * Replaying a step needs that step's weights, and a weight cache may have to fetch them from their
  * owner again. So with a cache the moments are updated first, which consumes the gradients, and
  * master is updated only after the ranks have voted. The resulting bits are the same. */
-#ifndef WORKLOAD_OPTIMIZER_OPTIMIZER_H
-#define WORKLOAD_OPTIMIZER_OPTIMIZER_H
+#pragma once
 
 #include "comm/ps/cache_home.h"
 #include "workload/compute/kernels.h"
@@ -49,5 +48,3 @@ bool optimizer_is_pending(const struct optimizer *optimizer, uint64_t round, enu
  * gradient in a message's format. Returns the span covered, as optimizer_update() does. */
 struct span optimizer_apply(struct optimizer *optimizer, const struct block *block, uint64_t first,
                             uint64_t count, const uint8_t *gradient);
-
-#endif

@@ -1,7 +1,6 @@
 /* The training state that a rank owns (master weights and moments): its initial values and digest.
  */
-#ifndef WORKLOAD_OPTIMIZER_TRAIN_STATE_H
-#define WORKLOAD_OPTIMIZER_TRAIN_STATE_H
+#pragma once
 
 #include "comm/comm.h"
 #include "memory/region.h"
@@ -33,5 +32,3 @@ bool train_state_initialise(struct train_state *state, const struct safetensors 
  * so the total over ranks does not either. The result is only right if the loads found no damage.
  */
 uint64_t train_state_digest(struct train_state *state);
-
-#endif

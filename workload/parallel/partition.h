@@ -1,8 +1,7 @@
 /* The layout of a model on a mesh of ranks: which layers each stage has, how large each rank's
  * regions are, and where in them every tensor lies. A partition is the same on every rank and never
  * changes. It points into itself, so it must not be moved. */
-#ifndef WORKLOAD_PARALLEL_PARTITION_H
-#define WORKLOAD_PARALLEL_PARTITION_H
+#pragma once
 
 #include "comm/ps/redundancy_layout.h"
 #include "workload/model/model.h"
@@ -110,5 +109,3 @@ struct row_window {
   uint64_t row_at;        /* floats into the window */
 };
 struct row_window table_window(const struct tensor *table, uint64_t row);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A stage that has met damage stops computing, but still sends and receives, with messages marked
  * as not intact. Those halt the stages that get them, so every rank soon reaches the vote. */
-#ifndef WORKLOAD_PARALLEL_PIPELINE_H
-#define WORKLOAD_PARALLEL_PIPELINE_H
+#pragma once
 
 #include "workload/compute/compute.h"
 
@@ -41,5 +40,3 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
 void pipeline_begin(struct pipeline *pipeline);
 void pipeline_run_pass(struct pipeline *pipeline, uint64_t index);
 void pipeline_end(struct pipeline *pipeline);
-
-#endif

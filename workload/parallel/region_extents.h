@@ -1,7 +1,6 @@
 /* Maps the bytes of a region to the tensors that they hold. An extent is a run of one tensor's
  * values. Extents are listed in address order, and whatever lies between them is padding. */
-#ifndef WORKLOAD_PARALLEL_REGION_EXTENTS_H
-#define WORKLOAD_PARALLEL_REGION_EXTENTS_H
+#pragma once
 
 #include "workload/parallel/partition.h"
 
@@ -41,5 +40,3 @@ const struct extent *extents_find(const struct extents *extents, uint64_t offset
 
 /* The extents from an offset on, as a view that is not to be freed. */
 struct extents extents_from(const struct extents *extents, uint64_t offset);
-
-#endif

@@ -1,7 +1,6 @@
 /* Pipeline schedules. A schedule is a pure function from a stage to the passes that it runs, in
  * order. `plan`, the executor and the tests all read that one list. */
-#ifndef WORKLOAD_PARALLEL_SCHEDULE_H
-#define WORKLOAD_PARALLEL_SCHEDULE_H
+#pragma once
 
 #include "base/error.h"
 #include "workload/model/layer_ops.h"
@@ -48,5 +47,3 @@ struct schedule_timing {
 };
 bool schedule_simulate(const struct schedule *schedule, struct schedule_timing *timing,
                        struct error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads the error reports in a log, each with its host and time. */
-#ifndef FAULT_INJECT_ERROR_LOG_ERROR_REPORTS_H
-#define FAULT_INJECT_ERROR_LOG_ERROR_REPORTS_H
+#pragma once
 
 #include "fault/inject/error_log/message_patterns.h"
 
@@ -40,5 +39,3 @@ bool error_reports_are_near(const struct error_report *a, const struct error_rep
  * give no fault and accompany no report become LINE_UNUSED. The order of the reports is
  * unchanged. */
 void error_reports_merge_duplicates(struct error_reports *reports);
-
-#endif

@@ -1,7 +1,6 @@
 /* Parses the host and timestamp that dmesg, journalctl, syslog, pdsh, grep and the like put in
  * front of a kernel message. */
-#ifndef FAULT_INJECT_ERROR_LOG_LINE_PREFIX_H
-#define FAULT_INJECT_ERROR_LOG_LINE_PREFIX_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -41,5 +40,3 @@ struct log_clock {
 
 /* Returns the time of the host's next line, or NaN if its stamp does not tell. */
 double log_clock_advance(struct log_clock *clock, struct stamp stamp);
-
-#endif

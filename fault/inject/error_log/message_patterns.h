@@ -1,6 +1,5 @@
 /* Recognises the log messages about hardware errors, by one table of patterns. */
-#ifndef FAULT_INJECT_ERROR_LOG_MESSAGE_PATTERNS_H
-#define FAULT_INJECT_ERROR_LOG_MESSAGE_PATTERNS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -70,5 +69,3 @@ void message_patterns_close(struct message_patterns *patterns);
 /* Parses a line, whatever its prefix, by the first pattern that matches it. */
 struct log_message message_patterns_match(const struct message_patterns *patterns,
                                           const char *line);
-
-#endif

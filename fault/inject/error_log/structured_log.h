@@ -1,7 +1,6 @@
 /* Rewrites logs whose entries are named fields as ordinary syslog lines. It reads journalctl's
  * json, export and verbose modes, and `dmesg --json`. */
-#ifndef FAULT_INJECT_ERROR_LOG_STRUCTURED_LOG_H
-#define FAULT_INJECT_ERROR_LOG_STRUCTURED_LOG_H
+#pragma once
 
 #include "base/line_reader.h"
 
@@ -9,5 +8,3 @@
  * lines of any other kind of log reach it as they are. `*lines` is set to the file's count. */
 bool structured_log_read(const char *name, text_line_visitor *visit, void *context, uint64_t *lines,
                          struct error *error);
-
-#endif

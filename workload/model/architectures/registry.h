@@ -1,7 +1,6 @@
 /* Every supported architecture. To add one, define it with ARCHITECTURE() in a file of this folder,
  * and add a line here. */
-#ifndef WORKLOAD_MODEL_ARCHITECTURES_REGISTRY_H
-#define WORKLOAD_MODEL_ARCHITECTURES_REGISTRY_H
+#pragma once
 
 #include "workload/model/shape.h"
 
@@ -27,5 +26,3 @@
 
 #define ARCHITECTURE_DECLARE(name) extern const struct architecture architecture_##name;
 ARCHITECTURE_LIST(ARCHITECTURE_DECLARE)
-
-#endif

@@ -1,8 +1,7 @@
 /* The kinds of layer, and of block within a layer, from which architectures are put together. Each
  * function appends the kind's tensors and operations to the layer that the builder is describing.
  * Sizes come from the builder's shape, and tensor names from its module names. */
-#ifndef WORKLOAD_MODEL_LAYERS_LAYER_KINDS_H
-#define WORKLOAD_MODEL_LAYERS_LAYER_KINDS_H
+#pragma once
 
 #include "workload/model/layer_builder.h"
 
@@ -17,5 +16,3 @@ void layer_add_attention(struct builder *builder, int input);
 void layer_add_latent_attention(struct builder *builder, int input);
 void layer_add_mlp(struct builder *builder, int input);
 void layer_add_experts(struct builder *builder, int input);
-
-#endif
