@@ -79,7 +79,7 @@ echo 'void a(void); void b(void) { a(); }' >b.c
 cc -c a.c b.c
 for layer in "${layers[@]}"; do ar rc "libtrainmem_$layer.a"; done
 ar rc libtrainmem_run.a a.o b.o
-found=$(source_faults . && NM=nm calls . | circles)
+found=$(source_faults . && NM='nm' calls . | circles)
 if [[ $(grep -c : <<<"$found") != 6 ]]; then
   printf 'the checks missed a deliberate fault, and found only:\n%s\n' "$found"
   exit 1
