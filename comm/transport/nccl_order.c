@@ -109,6 +109,7 @@ void nccl_order_deliver(struct nccl_order *order, int peer, const struct nccl_co
 static struct nccl_transfer *counterpart_of(const struct nccl_order *order,
                                             const struct nccl_transfer *ours) {
   struct nccl_transfer *theirs = ours->matched ? NULL : TAILQ_FIRST(&order->theirs);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE update the list. */
   while (theirs && (theirs->move.peer != ours->move.peer || theirs->tag != ours->tag ||
                     theirs->move.sends == ours->move.sends))
     theirs = TAILQ_NEXT(theirs, link);

@@ -58,6 +58,7 @@ static bool ulfm_available(const struct channel *channel) {
 
 /* Active requests are tracked so that a death can end them. */
 static void ulfm_track(struct channel *channel, MPI_Request request) {
+  /* NOLINTNEXTLINE(bugprone-sizeof-expression): in Open MPI a request is a pointer. */
   ARRAY_APPEND(channel->active, channel->active_count, request);
 }
 

@@ -23,8 +23,8 @@ struct ledger_entry {
 
 /* Like LIST_FOREACH, but the body may remove and free `item`. */
 #define FOR_EACH_REMOVABLE(item, list)                                                             \
-  for (__typeof__(LIST_FIRST(list)) item = LIST_FIRST(list), next_ = NULL;                         \
-       item && (next_ = LIST_NEXT(item, link), true); item = next_)
+  for (__typeof__(LIST_FIRST(list))(item) = LIST_FIRST(list), next_ = NULL;                        \
+       (item) && (next_ = LIST_NEXT(item, link), true); (item) = next_)
 
 /* The process may die at any moment, so a change that must outlive it is journalled at once. */
 void ledger_journal_if_changed(struct ledger *ledger, struct ledger_entry *entry);

@@ -1,5 +1,6 @@
 #include "memory/device/fused_ops.h"
 
+#include "base/invariant.h"
 #include "base/numbers.h"
 #include "memory/device/gpu_staging.h"
 
@@ -47,7 +48,10 @@ static bool stores(const struct batch *batch, int operand) {
 }
 
 static unsigned wanted_in(const struct batch *batch, uint32_t item) {
-  return batch->work->resumes ? batch->pending[item] : ALL_GRANULES;
+  if (!batch->work->resumes)
+    return ALL_GRANULES;
+  INVARIANT(batch->pending);
+  return batch->pending[item];
 }
 
 static unsigned chosen_in(const struct batch *batch, enum choice choice, uint32_t item) {

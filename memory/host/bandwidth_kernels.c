@@ -176,7 +176,7 @@ bool bandwidth_verify(struct bandwidth_loop *loop, struct keepalive keepalive,
   union unit unit;
   for (uint64_t at = 0; at < buffer_bytes(loop); at += sizeof unit) {
     make_unit(loop, at, &unit);
-    if (memcmp(loop->buffer + at, &unit, sizeof unit) != 0)
+    if (memcmp(loop->buffer + at, unit.words, sizeof unit) != 0)
       return fail_system(error, "%s left wrong data within %zu bytes after offset %" PRIu64,
                          bandwidth_kind_names[loop->kind], sizeof unit, at);
     if (at % KEEPALIVE_BYTES == 0)

@@ -18,9 +18,16 @@ uint64_t host_read_figure(const char *folder, const char *name, const char *labe
                           uint64_t fallback) {
   FILE *file = fopen(path_join(folder, name).text, "re");
   char line[256];
-  while (file && fgets(line, sizeof line, file))
-    if (text_starts_with(line, label) && sscanf(line + strlen(label), "%" SCNu64, &fallback) == 1)
+  while (file && fgets(line, sizeof line, file)) {
+    if (!text_starts_with(line, label))
+      continue;
+    char *end = NULL;
+    uint64_t figure = strtoull(line + strlen(label), &end, 10);
+    if (end > line + strlen(label)) {
+      fallback = figure;
       break;
+    }
+  }
   if (file)
     fclose(file);
   return fallback;

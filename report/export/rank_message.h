@@ -19,9 +19,9 @@ enum rank_message_kind {
 
 struct rank_message {
   enum rank_message_kind kind;
+  enum exit_code code;
   const char *text, *host;
   double seconds;
-  enum exit_code code;
   struct progress progress;
 };
 
