@@ -38,8 +38,8 @@ apt_install() {
 
 # A site's own MPI is tuned for its fabric, so ours is installed only where there is none.
 install_with_apt() {
-  local packages=(build-essential cmake pkg-config libopenblas-dev libuv1-dev libhwloc-dev
-    libisal-dev libxxhash-dev libyaml-dev libjansson-dev libcmocka-dev)
+  local packages=(build-essential cmake ninja-build pkg-config libopenblas-dev libuv1-dev
+    libhwloc-dev libisal-dev libxxhash-dev libyaml-dev libjansson-dev libcmocka-dev)
   have mpicc || packages+=(libopenmpi-dev openmpi-bin)
   apt_install "${packages[@]}"
 }
@@ -57,7 +57,7 @@ conda_create() {
 }
 
 install_with_conda() {
-  local packages=(cmake make pkg-config openblas libuv isa-l xxhash yaml jansson cmocka)
+  local packages=(cmake make ninja pkg-config openblas libuv isa-l xxhash yaml jansson cmocka)
   have cc || packages+=(c-compiler binutils)
   have mpicc || packages+=('openmpi>=5') # unpinned, the solver takes 4.1 to get a newer hwloc
   # A site's MPI has already chosen an hwloc, and a process can hold only one.
@@ -100,6 +100,8 @@ ensure_libraries() {
     if can_use_apt; then install_with_apt; else install_with_conda; fi
   fi
   libraries_present || die "Still missing after installing: $(pkg-config --print-errors --exists "${modules[@]}" 2>&1)"
+  # Make builds the targets that it is given one after another, which is four times as slow for the tests.
+  if have ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
 }
 
 # build_targets "TARGET ..." [cmake options]
