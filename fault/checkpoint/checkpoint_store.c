@@ -153,16 +153,17 @@ void checkpoint_store_set_aside_after(const char *store, uint64_t step) {
     rename(checkpoint_store_path(store, later).text, folder_of(store, later, ".damaged").text);
 }
 
-bool checkpoint_store_load(const char *store, const json_t *manifest, size_t likely,
+bool checkpoint_store_load(const char *store, const json_t *manifest, int own_shard,
                            struct train_state *state, struct shard_load *load,
                            struct error *error) {
   struct path folder = checkpoint_store_path(store, json_count_at(manifest, "step"));
   const json_t *shards = json_at(manifest, "shards");
   struct range tensors = shard_tensors(state->model, state->owned);
   uint64_t wanted = (uint64_t)state->regions * shard_elements(state->owned, 0, state->owned->count);
+  size_t first_shard = own_shard < 0 ? 0 : (size_t)own_shard;
   load->values = 0;
   for (size_t i = 0; i < json_array_size(shards) && load->values < wanted; i++) {
-    size_t shard = (likely + i) % json_array_size(shards);
+    size_t shard = (first_shard + i) % json_array_size(shards);
     struct shard_summary summary = summary_of(json_array_get(shards, shard));
     if (tensors.first < summary.end_tensor && tensors.end > summary.first_tensor &&
         !shard_read(checkpoint_store_shard(folder.text, shard).text, &summary, state, load, error))

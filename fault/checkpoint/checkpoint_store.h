@@ -35,6 +35,8 @@ void checkpoint_store_prune(const char *store, uint64_t keep);
  * Any that were set aside earlier are removed. */
 void checkpoint_store_set_aside_after(const char *store, uint64_t step);
 
-/* Loads this rank's shard from a checkpoint into its regions. `likely` is the file to try first. */
-bool checkpoint_store_load(const char *store, const json_t *manifest, size_t likely,
+/* Loads the state that this rank owns from a checkpoint into its regions. `own_shard` is the number
+ * of the file that the rank would write, or -1. That file is read first, since it is the only one
+ * needed if the layout has not changed. */
+bool checkpoint_store_load(const char *store, const json_t *manifest, int own_shard,
                            struct train_state *state, struct shard_load *load, struct error *error);

@@ -61,9 +61,9 @@ static bool load_shards(struct rank *rank, const json_t *manifest, struct shard_
     engine->memory.damage = (struct damage){0};
     if (shards->bf16) /* a checkpoint covers only one granule of each tensor's padding */
       train_state_clear(&ctx->state, CLEAR_ALL);
-    bool ok = checkpoint_store_load(rank_path(rank, CHECKPOINTS_FOLDER).text, manifest,
-                                    (size_t)shards_saver(shards, ctx->comm->rank), &ctx->state,
-                                    load, error);
+    bool ok =
+        checkpoint_store_load(rank_path(rank, CHECKPOINTS_FOLDER).text, manifest,
+                              shards_saver(shards, ctx->comm->rank), &ctx->state, load, error);
     if (!comm_agree(rank->world, ok, error))
       return false;
     train_state_clear(&ctx->state, CLEAR_BUT_OWNED);

@@ -125,6 +125,24 @@ static void any_layout_resumes_from_any_other(void **state) {
   }
 }
 
+/* Under `replicated` only the first replica writes a shard. The others must still read every shard
+ * that they need exactly once, also when the number of shards is not a power of two. */
+static void replicas_that_write_no_shard_load_all_of_three(void **state) {
+  const char *replicated = "sharding.placement=replicated checkpoint.every=1h";
+  struct run clean = run_job(3, "steps=4");
+  struct run part = run_job(3, "steps=2 checkpoint.every=1h");
+  struct run rest = resume_job(&part, 3, "steps=4 %s", replicated);
+  assert_exit(rest.exit, 0);
+  assert_string_equal(digest_of(&rest), digest_of(&clean));
+
+  clean = run_job(6, "steps=4 pipeline.stages=3 %s", replicated);
+  struct run staged =
+      run_job(6, "steps=4 pipeline.stages=3 %s 'faults=[{kind: double, region: master, step: 3}]'",
+              replicated);
+  assert_recovered(&staged, &clean);
+  assert_int_equal(count_of(&staged, "recovery.rollback.count"), 1);
+}
+
 /* With no checkpoints asked for, the state goes to disk through a window smaller than itself. */
 static void a_stopped_run_resumes_and_a_live_one_does_not(void **state) {
   struct process process =
@@ -347,6 +365,7 @@ RUN_TESTS(TEST(lost_state_is_rolled_back),
           TEST(wrong_data_counts_only_in_a_step_that_is_kept),
           TEST(a_checkpoint_of_wrong_state_says_so_without_the_journals),
           TEST(any_layout_resumes_from_any_other),
+          TEST(replicas_that_write_no_shard_load_all_of_three),
           TEST(a_stopped_run_resumes_and_a_live_one_does_not),
           TEST(a_scenario_that_contradicts_the_run_is_refused),
           TEST(a_damaged_checkpoint_falls_back_to_the_one_before),
