@@ -50,7 +50,7 @@ static void the_sweep_catches_memory_that_has_no_code(void **state) {
   struct fault_sweep sweep = {.kind = LOOPBACK_FLIP_TWO_BITS,
                               .random = test_random(),
                               .allows = allows_for_one_bit,
-                              .quiet = true};
+                              .expects_wrong = true};
   fault_sweep_job(&sweep, &(struct sweep_job){2, 0, "memory.ecc=none"});
   assert_true(sweep.verdicts[SWEEP_WRONG] > 0);
 }

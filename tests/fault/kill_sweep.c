@@ -99,7 +99,7 @@ static void the_sweep_catches_a_mirror_that_misses_its_updates(void **state) {
   struct fault_sweep sweep = kill_sweep();
   sweep.tamper = zero_the_deltas;
   sweep.stride = 4;
-  sweep.quiet = true;
+  sweep.expects_wrong = true;
   fault_sweep_job(&sweep, &(struct sweep_job){2, 1, MIRROR});
   assert_true(sweep.verdicts[SWEEP_WRONG] > 0);
   assert_int_equal(sweep.verdicts[SWEEP_REPAIRED], 0);

@@ -158,7 +158,7 @@ static void run_case(struct fault_sweep *sweep, struct sweep_case swept, struct 
   bool good =
       swept.verdict != SWEEP_WRONG && swept.outcome.faults_struck > 0 && sweep->allows(&swept);
   sweep->verdicts[good ? swept.verdict : SWEEP_WRONG]++;
-  if (!good && !sweep->quiet)
+  if (!good && !sweep->expects_wrong)
     fprintf(stderr,
             "TRAINMEM_TEST_CASE=%" PRIu64 ": %d ranks, %s: rank %d at call %" PRIu64
             " %s: %s; the job %s with code %d and digest '%s', not '%s'. %s\n%.600s\n",
@@ -216,7 +216,7 @@ void fault_sweep_job(struct fault_sweep *sweep, const struct sweep_job *job) {
         loopback_ending_names[outcome.ending], outcome.code, read_text(LOOPBACK_LOG, NULL));
 
   const char *only = getenv("TRAINMEM_TEST_CASE");
-  const char *thinning = getenv("TRAINMEM_TEST_STRIDE");
+  const char *thinning = sweep->expects_wrong ? NULL : getenv("TRAINMEM_TEST_STRIDE");
   uint64_t stride = max_u64(sweep->stride, thinning ? strtoull(thinning, NULL, 10) : 0);
   stride = max_u64(stride, 1);
   run.on_call = NULL;

@@ -42,7 +42,7 @@ struct fault_sweep {
   bool (*allows)(const struct sweep_case *swept);
 
   bool (*tamper)(int tag, uint8_t *data, size_t bytes); /* as in struct loopback_job */
-  bool quiet;                                           /* failed cases are not printed */
+  bool expects_wrong; /* tests the sweep itself: prints no failure, ignores TRAINMEM_TEST_STRIDE */
 
   uint64_t verdicts[SWEEP_VERDICT_COUNT]; /* a case that is not allowed counts as SWEEP_WRONG */
 };
