@@ -12,6 +12,7 @@
 #include <uv.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "base/random.h"
@@ -140,8 +141,7 @@ static void make_switches_cheap(void) {
 
 bool scheduler_run(int count, uint64_t seed, void (*body)(void)) {
   INVARIANT(!scheduler.threads && count > 0);
-  scheduler.threads = calloc((size_t)count, sizeof *scheduler.threads);
-  INVARIANT(scheduler.threads);
+  scheduler.threads = heap_calloc((size_t)count, sizeof *scheduler.threads);
   scheduler.count = count;
   scheduler.body = body;
   scheduler.random = (struct random){seed, 0};
