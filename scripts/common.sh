@@ -100,7 +100,7 @@ ensure_libraries() {
     if can_use_apt; then install_with_apt; else install_with_conda; fi
   fi
   libraries_present || die "Still missing after installing: $(pkg-config --print-errors --exists "${modules[@]}" 2>&1)"
-  # Make builds the targets that it is given one after another, which is four times as slow for the tests.
+  # Make builds the targets that it is given one after another, and each test is a target.
   if have ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
 }
 
