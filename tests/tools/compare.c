@@ -71,7 +71,7 @@ static void critical_values_are_mann_and_whitneys(void **state) {
 }
 
 /* Equal pairs are drawn in great numbers, fewer for long runs, so that chance alone does not carry
- * a rate of 3% over the bound of 5%. */
+ * a rate of 3.7% over the bound of 5%. */
 static void false_alarms_are_rare_and_slowdowns_are_found(void **state) {
   static const double slowdowns[] = {0.1, 0.2, 0.5};
   static const struct {
@@ -98,6 +98,8 @@ static void false_alarms_are_rare_and_slowdowns_are_found(void **state) {
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct noise noise = cases[i].noise;
     int equal_pairs = 3 * pairs * (int)(LONGEST / max_u64(noise.steps, 100));
+    if (noise.jitter > 0 && equal_pairs < 6000) /* the case that is nearest to the bound */
+      equal_pairs = 6000;
     double equal = alarm_rate(noise, 0, equal_pairs, &random);
     print_message("%s, %zu steps: flagged %.3f of equal pairs", cases[i].name, noise.steps, equal);
     assert_true(equal <= 0.05);
