@@ -1,5 +1,6 @@
 #include "run/rank/rank.h"
 
+#include "comm/clock_offset.h"
 #include "run/launch/mpi_scratch.h"
 
 bool rank_is_running(const struct rank *rank) {
@@ -48,13 +49,19 @@ void rank_warn(struct rank *rank, const char *format, ...) {
     console_warning(&rank->process.console, text);
 }
 
+/* Ranks leave a collective at different times, milliseconds apart if they share cores. So each
+ * takes rank 0's moment for the start, or the times of its faults would be out by that much. */
 void rank_start_clock(struct rank *rank, uint64_t at_ns) {
-  /* Unlike a broadcast, an all-reduce lets no rank leave before all have arrived. */
-  if (rank->world->rank > 0)
-    at_ns = 0;
-  comm_allreduce(rank->world, &at_ns, 1, REDUCE_MAX);
-  stopwatch_start(&rank->engine.watch);
+  struct stopwatch *watch = &rank->engine.watch;
+  struct clock_offset offset = clock_offset_measure(rank->world);
+  struct {
+    uint64_t now_ns, at_ns;
+  } root = {clock_now_ns(), at_ns};
+  bool received = comm_broadcast(rank->world, &root, sizeof root, 0);
+  stopwatch_start(watch);
+  if (received)
+    watch->since_ns = min_u64(watch->since_ns, root.now_ns + (uint64_t)offset.ahead_ns);
   perf_counters_take(&rank->profiler.perf, NULL);
-  rank->ctx.clock.origin_ns = rank->ledger.origin_ns = rank->engine.watch.since_ns - at_ns;
-  rank->run.history.origin_unix_s = clock_unix_s() - clock_seconds(at_ns);
+  rank->ctx.clock.origin_ns = rank->ledger.origin_ns = watch->since_ns - root.at_ns;
+  rank->run.history.origin_unix_s = clock_unix_s() - clock_seconds(run_clock_ns(&rank->ctx.clock));
 }

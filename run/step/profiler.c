@@ -2,39 +2,15 @@
 
 #include <string.h>
 
-enum { SYNC_ROUNDS = 8 };
+#include "comm/clock_offset.h"
 
-/* No rank leaves an all-reduce before all have entered it. So each round bounds, from both sides,
- * how far this rank's clock is ahead of rank 0's. If the bounds allow that the two are the same
- * clock, they are taken to be. */
 uint64_t tracer_sync_clocks(struct tracer *tracer, struct comm *world,
                             const struct run_clock *clock) {
-  enum { ENTERED, LEFT_LAST_ROUND, ORIGIN, VALUES };
-  uint64_t root[VALUES] = {0}; /* rank 0's times */
-  uint64_t entered_ns = 0;
-  uint64_t left_ns = 0;
-  int64_t least = INT64_MIN;
-  int64_t most = INT64_MAX;
-  for (int round = 0; round < SYNC_ROUNDS; round++) {
-    uint64_t entered_last_round_ns = entered_ns;
-    bool is_root = world->rank == 0;
-    entered_ns = clock_now_ns();
-    root[ENTERED] = is_root ? entered_ns : 0;
-    root[LEFT_LAST_ROUND] = is_root ? left_ns : 0;
-    root[ORIGIN] = is_root ? clock->origin_ns : 0;
-    if (!comm_allreduce(world, root, VALUES, REDUCE_MAX))
-      return 0;
-    left_ns = clock_now_ns();
-    int64_t upper = (int64_t)(left_ns - root[ENTERED]);
-    int64_t lower = (int64_t)(entered_last_round_ns - root[LEFT_LAST_ROUND]);
-    if (upper < most)
-      most = upper;
-    if (round > 0 && lower > least)
-      least = lower;
-  }
-  int64_t ahead = least <= 0 && most >= 0 ? 0 : least + (most - least) / 2;
-  tracer->origin_ns = root[ORIGIN] + (uint64_t)ahead;
-  return (uint64_t)(most - ahead > ahead - least ? most - ahead : ahead - least);
+  struct clock_offset offset = clock_offset_measure(world);
+  uint64_t root_origin_ns = clock->origin_ns;
+  if (comm_broadcast(world, &root_origin_ns, sizeof root_origin_ns, 0))
+    tracer->origin_ns = root_origin_ns + (uint64_t)offset.ahead_ns;
+  return offset.error_ns;
 }
 
 static void tracer_begin_step(struct tracer *tracer, uint64_t step) {

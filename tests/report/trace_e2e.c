@@ -57,6 +57,18 @@ static void assert_causal(const json_t *events, uint64_t steps, double slack_us)
   }
 }
 
+/* The mark's time is by the struck rank's run clock, and the spans' are by rank 0's. */
+static void assert_fault_is_marked_in_step(const json_t *events, uint64_t step) {
+  for (size_t i = 0; i < json_array_size(events); i++) {
+    const json_t *mark = json_array_get(events, i);
+    if (strcmp(json_text_at(mark, "cat"), "fault") != 0)
+      continue;
+    const json_t *span = find(events, "step", json_count_at(mark, "pid"), step, 0);
+    assert_true(json_figure_at(mark, "ts") >= json_figure_at(span, "ts"));
+    assert_true(json_figure_at(mark, "ts") <= end_of(span));
+  }
+}
+
 static void a_trace_has_every_operation_in_causal_order_and_the_faults(void **state) {
   struct run run = run_job(2, JOB "steps=3 pipeline.stages=2 trace=on recovery.redundancy=mirror "
                                   "'faults=[{kind: double, region: moment1, step: 2}]'");
@@ -68,6 +80,7 @@ static void a_trace_has_every_operation_in_causal_order_and_the_faults(void **st
   assert_int_equal(count_named(events, "repair: rebuild"), 1);
   assert_spans_nest(events);
   assert_causal(events, 3, 0);
+  assert_fault_is_marked_in_step(events, 2);
   assert_true(end_of(find(events, "step", 0, 3, 0)) <= 1e6 * json_figure_at(run.result, "wall_s"));
 }
 
