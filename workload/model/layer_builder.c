@@ -19,13 +19,32 @@ int builder_next_residual(struct builder *builder) {
   return builder->residual;
 }
 
-void builder_op(struct builder *builder, enum op_kind kind, int input, int second_input, int output,
-                unsigned saves) {
-  struct op op = {kind,   input, second_input,
-                  output, saves, .first_tensor = (uint32_t)builder->model->tensor_count};
-  builder->layer->op_kinds |= 1U << kind;
+static void append_op(struct builder *builder, struct op op) {
+  op.first_tensor = (uint32_t)builder->model->tensor_count;
+  op.expert = builder->expert;
+  builder->layer->op_kinds |= 1U << op.kind;
   if (builder->ok)
     ARRAY_APPEND(builder->layer->ops, builder->layer->op_count, op);
+}
+
+void builder_op(struct builder *builder, enum op_kind kind, int input, int second_input, int output,
+                unsigned saves) {
+  append_op(builder, (struct op){.kind = kind,
+                                 .input = input,
+                                 .second_input = second_input,
+                                 .output = output,
+                                 .saves = saves});
+}
+
+void builder_attention(struct builder *builder, int qkv, int attended, uint64_t rotated_columns,
+                       uint64_t key_value_columns) {
+  append_op(builder, (struct op){.kind = OP_ATTENTION,
+                                 .input = qkv,
+                                 .second_input = NO_ACTIVATION,
+                                 .output = attended,
+                                 .saves = SAVES_INPUTS | SAVES_OUTPUT,
+                                 .columns = rotated_columns,
+                                 .key_value_columns = key_value_columns});
 }
 
 void builder_tensor(struct builder *builder, const char *module, struct tensor tensor) {
@@ -80,12 +99,31 @@ void builder_linear(struct builder *builder, const char *module, int input, int 
                      activations[output].width, bias);
 }
 
-void builder_norm_to(struct builder *builder, const char *module, int input, int output,
-                     uint64_t width) {
-  builder_op(builder, OP_NORM, input, NO_ACTIVATION, output, SAVES_INPUTS);
+static void add_norm(struct builder *builder, const char *module, struct op op, uint64_t width) {
+  op.kind = OP_NORM;
+  op.second_input = NO_ACTIVATION;
+  op.saves = SAVES_INPUTS;
+  append_op(builder, op);
   add_vector(builder, module, FORM_GAIN, width);
   if (builder->names->layer_norm)
     add_vector(builder, module, FORM_SHIFT, width);
+}
+
+void builder_norm_to(struct builder *builder, const char *module, int input, int output,
+                     uint64_t width) {
+  uint64_t columns = builder->layer->activations[input].width;
+  add_norm(builder, module, (struct op){.input = input, .output = output, .columns = columns},
+           width);
+}
+
+void builder_norm_part(struct builder *builder, const char *module, int activation,
+                       uint64_t first_column, uint64_t columns, uint64_t width) {
+  add_norm(builder, module,
+           (struct op){.input = activation,
+                       .output = activation,
+                       .first_column = first_column,
+                       .columns = columns},
+           width);
 }
 
 int builder_norm(struct builder *builder, const char *module) {

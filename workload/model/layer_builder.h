@@ -27,6 +27,11 @@ int builder_next_residual(struct builder *builder);
 void builder_op(struct builder *builder, enum op_kind kind, int input, int second_input, int output,
                 unsigned saves);
 
+/* Appends attention. Rotary positions apply to the first `rotated_columns` of `qkv`, and its last
+ * `key_value_columns` are the keys and values. */
+void builder_attention(struct builder *builder, int qkv, int attended, uint64_t rotated_columns,
+                       uint64_t key_value_columns);
+
 /* Appends `tensor`, whose form, rows, columns and flags are set, as "PREFIXMODULE.weight". */
 void builder_tensor(struct builder *builder, const char *module, struct tensor tensor);
 
@@ -46,3 +51,7 @@ int builder_norm(struct builder *builder, const char *module);
 /* Appends a norm of any activation, `width` floats at a time. `output` may be `input`. */
 void builder_norm_to(struct builder *builder, const char *module, int input, int output,
                      uint64_t width);
+
+/* Appends a norm, in place, of some of an activation's columns. */
+void builder_norm_part(struct builder *builder, const char *module, int activation,
+                       uint64_t first_column, uint64_t columns, uint64_t width);

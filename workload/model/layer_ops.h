@@ -83,6 +83,13 @@ struct op {
   int input, second_input, output;     /* indices of the layer's activations, or NO_ACTIVATION */
   unsigned saves;                      /* SAVES_* flags: what its backward pass cannot recompute */
   uint32_t first_tensor, tensor_count; /* its parameters, among the model's tensors */
+  uint32_t expert;                     /* 1 + the routed expert that it belongs to, or 0 */
+
+  /* A norm covers these columns of its input, and attention rotates them. */
+  uint64_t first_column, columns;
+  /* Of attention: the columns of keys and values, which come last in its input. It is 0 for linear
+   * attention, which has no scores. */
+  uint64_t key_value_columns;
 };
 
 enum mem_access_kind {

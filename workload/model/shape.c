@@ -55,3 +55,16 @@ bool shape_narrow(struct shape *shape) {
   scale_widths(shape, 1, 2);
   return true;
 }
+
+size_t shape_split_dimensions(struct shape *shape, struct split_dimension list[SHAPE_MAX_SPLIT]) {
+  const struct split_dimension all[] = {{"attention heads", &shape->heads},
+                                        {"key and value heads", &shape->kv_heads},
+                                        {"MLP columns", &shape->intermediate},
+                                        {"columns of an expert", &shape->experts.intermediate}};
+  _Static_assert(COUNT_OF(all) <= SHAPE_MAX_SPLIT, "the list must have room for all");
+  size_t count = 0;
+  for (size_t i = 0; i < COUNT_OF(all); i++)
+    if (*all[i].size > 0)
+      list[count++] = all[i];
+  return count;
+}

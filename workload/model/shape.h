@@ -10,6 +10,7 @@ enum { SHAPE_MAX_LAYERS = 1 << 16, SHAPE_MAX_WIDTH = 1 << 22, SHAPE_MAX_LISTED =
 
 struct experts {
   uint64_t count;               /* routed experts in a layer; 0 in a dense model */
+  uint64_t elsewhere;           /* of those, how many other ranks hold under expert parallelism */
   uint64_t per_token;           /* how many of them each token is routed to */
   uint64_t shared;              /* further experts that every token uses */
   uint64_t intermediate;        /* the width of one expert's MLP */
@@ -17,6 +18,10 @@ struct experts {
   uint64_t every;               /* only each this-many-th layer has experts */
   bool dense[SHAPE_MAX_LISTED]; /* layers that the config lists as dense */
 };
+
+static inline uint64_t experts_held(const struct experts *experts) {
+  return experts->count - experts->elsewhere;
+}
 
 /* DeepSeek's attention through low-rank projections. All zero for ordinary attention. */
 struct latent_attention {
@@ -41,7 +46,8 @@ struct shape {
   uint64_t window;    /* how far back attention sees, or 0 for all the way */
   int64_t pad_token;  /* the token whose embedding gets no gradient, or -1 */
   bool tied, qk_norm, qkv_bias, out_bias, mlp_bias;
-  bool bf16; /* the precision that it is trained in, which no config decides */
+  bool unfused_gelu; /* `transformers` computes its GELU with many operators, as for gelu_new */
+  bool bf16;         /* the precision that it is trained in, which no config decides */
   double norm_eps, init_deviation;
   struct rope rope;
   struct experts experts;
@@ -107,3 +113,14 @@ bool shape_has_experts(const struct shape *shape, uint64_t layer);
 /* These double or halve the model's width. They return false if it can go no further. */
 bool shape_widen(struct shape *shape);
 bool shape_narrow(struct shape *shape);
+
+/* A dimension that tensor parallelism divides. The vocabulary is not one, since it can be padded.
+ */
+struct split_dimension {
+  const char *name; /* a plural, for messages */
+  uint64_t *size;
+};
+enum { SHAPE_MAX_SPLIT = 8 };
+
+/* Lists those that the model has, and returns how many they are. */
+size_t shape_split_dimensions(struct shape *shape, struct split_dimension list[SHAPE_MAX_SPLIT]);

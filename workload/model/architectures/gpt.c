@@ -1,4 +1,6 @@
 /* GPT-2 and GPT-NeoX: LayerNorms, one matrix for queries, keys and values, and an ungated MLP. */
+#include <string.h>
+
 #include "base/text.h"
 #include "workload/model/architectures/registry.h"
 #include "workload/model/config_reader.h"
@@ -7,6 +9,8 @@ static void read_gpt2(struct config_reader *reader) {
   static const char *const tanh_gelus[] = {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", NULL};
   struct shape *shape = reader->shape;
   const char *activation = config_word(reader->config, "activation_function", "gelu_new");
+  shape->unfused_gelu =
+      strcmp(activation, "gelu_pytorch_tanh") != 0 && text_find(tanh_gelus, activation) >= 0;
   shape->positions = config_width(reader, "max_position_embeddings|n_positions", 1024);
   shape->qkv_bias = shape->out_bias = shape->mlp_bias = true;
   config_require(reader, !config_flag(reader, "add_cross_attention", false), "add_cross_attention",

@@ -2,9 +2,11 @@
 #include "workload/model/layers/layer_kinds.h"
 
 /* The attention itself, whose output is `width` wide, and the projection of that output. */
-static void attend(struct builder *builder, int qkv, uint64_t width) {
+static void attend(struct builder *builder, int qkv, uint64_t width, uint64_t rotated_columns) {
+  uint64_t queries = builder->shape->heads * builder->shape->head_dim;
   int attended = builder_activation(builder, ACTIVATION_ATTENDED, width);
-  builder_op(builder, OP_ATTENTION, qkv, NO_ACTIVATION, attended, SAVES_INPUTS | SAVES_OUTPUT);
+  builder_attention(builder, qkv, attended, rotated_columns,
+                    builder->layer->activations[qkv].width - queries);
   builder_linear(builder, builder->names->attention_out, attended, builder_next_residual(builder),
                  builder->shape->out_bias);
 }
@@ -24,10 +26,10 @@ void layer_add_attention(struct builder *builder, int input) {
     builder_matrix(builder, "self_attn.v_proj", shape->hidden, keys, shape->qkv_bias);
   }
   if (shape->qk_norm) {
-    builder_norm_to(builder, "self_attn.q_norm", qkv, qkv, shape->head_dim);
-    builder_norm_to(builder, "self_attn.k_norm", qkv, qkv, shape->head_dim);
+    builder_norm_part(builder, "self_attn.q_norm", qkv, 0, queries, shape->head_dim);
+    builder_norm_part(builder, "self_attn.k_norm", qkv, queries, keys, shape->head_dim);
   }
-  attend(builder, qkv, queries);
+  attend(builder, qkv, queries, shape->positions ? 0 : queries + keys);
 }
 
 /* Reaches its queries, keys and values through low-rank projections. */
@@ -55,5 +57,5 @@ void layer_add_latent_attention(struct builder *builder, int input) {
   builder_projection(builder, "self_attn.kv_b_proj", kv_latent, qkv, latent->kv_rank,
                      shape->heads * (shape->head_dim - latent->rope_dim + latent->value_dim),
                      false);
-  attend(builder, qkv, shape->heads * latent->value_dim);
+  attend(builder, qkv, shape->heads * latent->value_dim, shape->heads * latent->rope_dim);
 }

@@ -59,7 +59,7 @@ void layer_add_experts(struct builder *builder, int input) {
   /* A token has activations only in the experts that it uses, whichever those are. */
   uint64_t used = experts->per_token + experts->shared;
   struct mlp mlp = add_activations(builder, input, used * experts->intermediate);
-  for (uint64_t expert = 0; expert < experts->count && builder->ok; expert++) {
+  for (uint64_t expert = 0; expert < experts_held(experts) && builder->ok; expert++) {
     text_format(name, sizeof name, "%s.experts.%" PRIu64, builder->names->mlp, expert);
     builder->expert = (uint32_t)expert + 1;
     add_ops(builder, name, experts->intermediate, mlp);
