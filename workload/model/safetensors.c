@@ -68,6 +68,9 @@ static bool check_shape(const char *name, const json_t *entry, const struct tens
   json_dumpb(json_object_get(entry, "shape"), found, sizeof found - 1, 0);
   if (tensor->form == FORM_TABLE || tensor->form == FORM_MATRIX)
     text_format(needed, sizeof needed, "[%" PRIu64 ", %" PRIu64 "]", tensor->rows, tensor->columns);
+  else if (tensor->rows > 1) /* a depthwise convolution */
+    text_format(needed, sizeof needed, "[%" PRIu64 ", 1, %" PRIu64 "]", tensor->rows,
+                tensor->columns);
   else
     text_format(needed, sizeof needed, "[%" PRIu64 "]", tensor->columns);
   return strcmp(found, needed) == 0 ||
@@ -261,6 +264,12 @@ static bool choose_in_folder(const char *folder, struct path *source, struct err
                     folder);
 }
 
+/* The head's matrix is the last tensor, unless a bias follows it. */
+static const struct stored_tensor *stored_head(const struct safetensors *file) {
+  uint64_t last = file->model->tensor_count - 1;
+  return &file->stored[file->model->tensors[last].form == FORM_BIAS ? last - 1 : last];
+}
+
 bool safetensors_open(struct safetensors *file, const char *path, const struct model *model,
                       struct error *error) {
   *file = (struct safetensors){.model = model,
@@ -273,7 +282,7 @@ bool safetensors_open(struct safetensors *file, const char *path, const struct m
     return false;
   /* A tied pair is stored once, and the safetensors library may have kept either name. */
   if (model->shape.tied && !file->stored[0].offset)
-    file->stored[0] = file->stored[model->tensor_count - 1];
+    file->stored[0] = *stored_head(file);
   for (uint64_t i = 0; i < model->tensor_count; i++) {
     const struct tensor *tensor = &model->tensors[i];
     if (!file->stored[i].offset && !tensor->alias)
@@ -287,7 +296,7 @@ bool safetensors_open(struct safetensors *file, const char *path, const struct m
 bool safetensors_head_differs(const struct safetensors *file, bool *differs, struct error *error) {
   const struct model *model = file->model;
   const struct stored_tensor *embedding = &file->stored[0];
-  const struct stored_tensor *head = &file->stored[model->tensor_count - 1];
+  const struct stored_tensor *head = stored_head(file);
   bool stored_twice =
       head->offset && (head->shard != embedding->shard || head->offset != embedding->offset);
   *differs = false;
