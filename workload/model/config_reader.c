@@ -9,7 +9,8 @@
 
 /* The value of the first of `keys` ("a|b|c") that is present and not null. */
 static const struct node *find(const struct node *map, const char *keys, struct shown *key) {
-  for (const char *at = keys; *at; at += *at == '|') {
+  key->text[0] = '\0';
+  for (const char *at = keys; at && *at; at += *at == '|') {
     int length = (int)strcspn(at, "|");
     text_format(key->text, sizeof key->text, "%.*s", length, at);
     const struct node *node = node_get(map, key->text);
@@ -70,7 +71,8 @@ uint64_t config_width(struct config_reader *reader, const char *keys, uint64_t f
 }
 
 uint64_t config_nullable(struct config_reader *reader, const char *key, uint64_t if_absent) {
-  return config_count(reader, key, node_get(reader->config, key) ? 0 : if_absent, 0, UINT32_MAX);
+  bool present = key && node_get(reader->config, key);
+  return config_count(reader, key, present ? 0 : if_absent, 0, UINT32_MAX);
 }
 
 bool config_flag(struct config_reader *reader, const char *keys, bool fallback) {
@@ -109,14 +111,31 @@ static void read_llama3_scaling(struct config_reader *reader, const struct node 
       config_number(reader, reader->config, "max_position_embeddings", usual > 0 ? usual : 2048);
   context = config_number(reader, details, key, context);
   rope->original_context = config_number(reader, reader->config, key, context);
-  config_require(reader, rope->high_factor > rope->low_factor, details_key,
-                 "high_freq_factor must be above low_freq_factor");
+  config_require(reader, rope->high_factor >= rope->low_factor, details_key,
+                 "high_freq_factor must not be below low_freq_factor");
+  if (rope->high_factor == rope->low_factor) /* as in Llama 4 Scout */
+    config_real_lacks(reader, "a high_freq_factor equal to low_freq_factor");
+}
+
+static const char *rope_details_key(const struct config_reader *reader) {
+  bool has_old_key = config_is_set(node_get(reader->config, "rope_scaling"));
+  return has_old_key ? "rope_scaling" : "rope_parameters";
+}
+
+double config_rotary_share(struct config_reader *reader, const char *key, double fallback) {
+  const struct node *details = node_get(reader->config, rope_details_key(reader));
+  const char *text =
+      config_word(details, "partial_rotary_factor", config_word(reader->config, key, NULL));
+  double share = fallback;
+  bool valid =
+      !text || (parse_number(text, &share, &(struct error){0}) && share >= 0 && share <= 1);
+  config_require(reader, valid, key, "must be from 0 to 1");
+  return valid ? share : fallback;
 }
 
 void config_read_rope(struct config_reader *reader) {
   struct rope *rope = &reader->shape->rope;
-  bool has_old_key = config_is_set(node_get(reader->config, "rope_scaling"));
-  const char *key = has_old_key ? "rope_scaling" : "rope_parameters";
+  const char *key = rope_details_key(reader);
   const struct node *details = node_get(reader->config, key);
   bool flat = !config_is_set(details) || details->kind == NODE_MAP;
   for (size_t i = 0; flat && details && i < details->count; i++)

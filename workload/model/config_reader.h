@@ -1,8 +1,8 @@
 /* Reads typed values from a Hugging Face config.json into a shape.
  *
  * `keys` is one key, or its aliases in order of precedence: "hidden_size|n_embd". A key that is
- * absent or null gives the fallback. The reader keeps the first error, so that a run of reads needs
- * one check at its end. */
+ * absent or null gives the fallback, as do NULL and "" for `keys`. The reader keeps the first
+ * error, so that a run of reads needs one check at its end. */
 #pragma once
 
 #include "workload/model/shape.h"
@@ -40,6 +40,10 @@ const char *config_word(const struct node *map, const char *keys, const char *fa
 
 /* False for a value that `transformers` treats as absent: null, false, "", [] and {}. */
 bool config_is_set(const struct node *node);
+
+/* The part of a head that is rotated: partial_rotary_factor among the RoPE details, or else `key`.
+ */
+double config_rotary_share(struct config_reader *reader, const char *key, double fallback);
 
 /* Groups of keys that many architectures have. */
 void config_read_rope(struct config_reader *reader);

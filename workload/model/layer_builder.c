@@ -7,6 +7,13 @@
 enum { MAX_TENSORS = 1 << 20 };
 #define MAX_PARAMETERS (UINT64_C(1) << 46)
 
+struct module_path module_join(const char *parent, const char *child) {
+  struct module_path path;
+  text_format(path.text, sizeof path.text, "%s%s%s", parent ? parent : "", parent ? "." : "",
+              child);
+  return path;
+}
+
 int builder_activation(struct builder *builder, enum activation_kind kind, uint64_t width) {
   struct model_layer *layer = builder->layer;
   INVARIANT(layer->activation_count < LAYER_MAX_ACTIVATIONS);
@@ -22,6 +29,9 @@ int builder_next_residual(struct builder *builder) {
 static void append_op(struct builder *builder, struct op op) {
   op.first_tensor = (uint32_t)builder->model->tensor_count;
   op.expert = builder->expert;
+  /* A projection's input is usually recomputed from a norm's, but the residual stream cannot be. */
+  if (op.kind == OP_LINEAR && builder->layer->activations[op.input].kind == ACTIVATION_RESIDUAL)
+    op.saves |= SAVES_INPUTS;
   builder->layer->op_kinds |= 1U << op.kind;
   if (builder->ok)
     ARRAY_APPEND(builder->layer->ops, builder->layer->op_count, op);
@@ -47,6 +57,12 @@ void builder_attention(struct builder *builder, int qkv, int attended, uint64_t 
                                  .key_value_columns = key_value_columns});
 }
 
+static const char *name_suffix(enum tensor_form form) {
+  if (form == FORM_OTHER)
+    return "";
+  return form == FORM_BIAS || form == FORM_SHIFT ? ".bias" : ".weight";
+}
+
 void builder_tensor(struct builder *builder, const char *module, struct tensor tensor) {
   struct model *model = builder->model;
   if (model->tensor_count >= MAX_TENSORS || tensor.rows > MAX_PARAMETERS / tensor.columns ||
@@ -55,9 +71,8 @@ void builder_tensor(struct builder *builder, const char *module, struct tensor t
         builder->error, "the model is too large: the limits are 2^20 tensors and 2^46 parameters");
   if (!builder->ok)
     return;
-  bool is_bias = tensor.form == FORM_BIAS || tensor.form == FORM_SHIFT;
-  text_format(tensor.name, sizeof tensor.name, "%s%s.%s", builder->prefix, module,
-              is_bias ? "bias" : "weight");
+  text_format(tensor.name, sizeof tensor.name, "%s%s%s", builder->prefix, module,
+              name_suffix(tensor.form));
   tensor.layer = builder->layer_index;
   tensor.expert = builder->expert;
   tensor.alignment = GRANULE_BYTES << builder->shape->bf16;
@@ -75,6 +90,11 @@ void builder_tensor(struct builder *builder, const char *module, struct tensor t
 static void add_vector(struct builder *builder, const char *module, enum tensor_form form,
                        uint64_t width) {
   builder_tensor(builder, module, (struct tensor){.form = form, .rows = 1, .columns = width});
+}
+
+void builder_parameter(struct builder *builder, const char *name, uint64_t rows, uint64_t columns) {
+  builder_tensor(builder, name,
+                 (struct tensor){.form = FORM_OTHER, .rows = rows, .columns = columns});
 }
 
 void builder_matrix(struct builder *builder, const char *module, uint64_t inputs, uint64_t outputs,
@@ -104,6 +124,8 @@ static void add_norm(struct builder *builder, const char *module, struct op op, 
   op.second_input = NO_ACTIVATION;
   op.saves = SAVES_INPUTS;
   append_op(builder, op);
+  if (!module || builder->shape->unweighted_norms)
+    return;
   add_vector(builder, module, FORM_GAIN, width);
   if (builder->names->layer_norm)
     add_vector(builder, module, FORM_SHIFT, width);
@@ -130,4 +152,16 @@ int builder_norm(struct builder *builder, const char *module) {
   int normed = builder_activation(builder, ACTIVATION_NORMED, builder->shape->hidden);
   builder_norm_to(builder, module, builder->residual, normed, builder->shape->hidden);
   return normed;
+}
+
+int builder_block_output(struct builder *builder, const char *post_norm) {
+  if (post_norm)
+    return builder_activation(builder, ACTIVATION_PROJECTED, builder->shape->hidden);
+  return builder_next_residual(builder);
+}
+
+void builder_end_block(struct builder *builder, const char *post_norm, int output) {
+  if (post_norm)
+    builder_norm_to(builder, post_norm, output, builder_next_residual(builder),
+                    builder->shape->hidden);
 }

@@ -18,6 +18,13 @@ struct builder {
   struct error *error;
 };
 
+struct module_path {
+  char text[56];
+};
+
+/* "PARENT.CHILD", or "CHILD" if `parent` is NULL. */
+struct module_path module_join(const char *parent, const char *child);
+
 int builder_activation(struct builder *builder, enum activation_kind kind, uint64_t width);
 
 /* Starts the next point of the residual stream, for a projection to add its output into. */
@@ -34,6 +41,9 @@ void builder_attention(struct builder *builder, int qkv, int attended, uint64_t 
 
 /* Appends `tensor`, whose form, rows, columns and flags are set, as "PREFIXMODULE.weight". */
 void builder_tensor(struct builder *builder, const char *module, struct tensor tensor);
+
+/* Appends a tensor of FORM_OTHER, whose name gets no ".weight". */
+void builder_parameter(struct builder *builder, const char *name, uint64_t rows, uint64_t columns);
 
 /* Appends a matrix, and its bias if it has one. */
 void builder_matrix(struct builder *builder, const char *module, uint64_t inputs, uint64_t outputs,
@@ -52,6 +62,12 @@ int builder_norm(struct builder *builder, const char *module);
 void builder_norm_to(struct builder *builder, const char *module, int input, int output,
                      uint64_t width);
 
-/* Appends a norm, in place, of some of an activation's columns. */
+/* Appends a norm, in place, of some of an activation's columns. With no `module` it has no
+ * parameters. */
 void builder_norm_part(struct builder *builder, const char *module, int activation,
                        uint64_t first_column, uint64_t columns, uint64_t width);
+
+/* The activation that a block's last projection writes. It is the next point of the residual
+ * stream, unless the block has a post-norm, which builder_end_block() then adds into the stream. */
+int builder_block_output(struct builder *builder, const char *post_norm);
+void builder_end_block(struct builder *builder, const char *post_norm, int output);

@@ -26,6 +26,7 @@ enum tensor_form {
   FORM_BIAS,   /* the bias of the matrix just before it */
   FORM_GAIN,   /* the weight of a norm */
   FORM_SHIFT,  /* the bias of a LayerNorm */
+  FORM_OTHER,  /* a parameter of attention itself, such as its sinks or a convolution */
 };
 
 /* A parameter tensor, under its Hugging Face name. */

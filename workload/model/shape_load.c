@@ -1,5 +1,5 @@
 /* shape_load(): finds a Hugging Face config.json, picks its architecture, and reads the keys that
- * all transformers have. Each architecture reads the rest itself. */
+ * all transformers have. config_settings.c reads the rest. */
 #include <string.h>
 
 #include "base/builtin_files.h"
@@ -8,14 +8,25 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "workload/model/architectures/registry.h"
-#include "workload/model/config_reader.h"
+#include "workload/model/config_settings.h"
 #include "workload/model/layers/layer_kinds.h"
 
 #define ARCHITECTURE_ENTRY(name) &architecture_##name,
 static const struct architecture *const architectures[] = {ARCHITECTURE_LIST(ARCHITECTURE_ENTRY)};
 
-static bool choose_architecture(struct config_reader *reader) {
+static const struct architecture *find_wrapped(const struct node *type) {
+  for (size_t i = 0; type && i < COUNT_OF(architectures); i++)
+    if (architectures[i]->wrapper_type && strcmp(architectures[i]->wrapper_type, type->text) == 0)
+      return architectures[i];
+  return NULL;
+}
+
+/* A wrapper that always holds the same architecture need not name it in its text_config. */
+static bool choose_architecture(struct config_reader *reader, const struct node *outer) {
   const struct node *type = node_get(reader->config, "model_type");
+  reader->shape->architecture = find_wrapped(type ? type : node_get(outer, "model_type"));
+  if (reader->shape->architecture)
+    return true;
   const char *names[COUNT_OF(architectures) + 1] = {0};
   char known[400] = "";
   for (size_t i = 0; i < COUNT_OF(architectures); i++)
@@ -62,7 +73,8 @@ static void read_sizes(struct config_reader *reader) {
   } else {
     shape->kv_heads =
         size_or(config_nullable(reader, "num_key_value_heads", usual->kv_heads), shape->heads);
-    shape->head_dim = config_width(reader, "head_dim", size_or(usual->head_dim, shape->head_dim));
+    uint64_t if_absent = node_get(reader->config, "head_dim") ? 0 : usual->head_dim;
+    shape->head_dim = config_width(reader, "head_dim", size_or(if_absent, shape->head_dim));
   }
   config_require(reader, shape->head_dim > 0, heads_key, "is larger than the hidden size");
   config_require(reader, shape->heads % shape->kv_heads == 0, "num_key_value_heads",
@@ -94,6 +106,7 @@ static void read_general_keys(struct config_reader *reader) {
 static void read_transformer(struct config_reader *reader, struct config_reader *outer) {
   struct shape *shape = reader->shape;
   const char *eps_key = key_or(shape->architecture->keys.norm_eps, "rms_norm_eps");
+  const char *init_key = key_or(shape->architecture->keys.init_deviation, "initializer_range");
   read_sizes(reader);
   read_general_keys(reader);
   read_general_keys(outer);
@@ -104,8 +117,9 @@ static void read_transformer(struct config_reader *reader, struct config_reader 
   shape->tied = config_flag(reader, "tie_word_embeddings", outer_tied) ||
                 config_flag(outer, "tie_word_embeddings", false);
   shape->norm_eps = config_number(reader, reader->config, eps_key, shape->architecture->norm_eps);
-  shape->init_deviation = config_number(reader, reader->config, "initializer_range", 0.02);
-  config_require(reader, shape->init_deviation <= 100, "initializer_range", "must be at most 100");
+  shape->init_deviation = config_number(reader, reader->config, init_key, 0.02);
+  config_require(reader, shape->init_deviation <= 100, init_key, "must be at most 100");
+  config_read_settings(reader);
 }
 
 static bool read_shape(struct shape *shape, const char *name, const struct node *config,
@@ -117,13 +131,14 @@ static bool read_shape(struct shape *shape, const char *name, const struct node 
   if (reader.nested)
     reader.config = text;
   *shape = (struct shape){.add_layer = layer_add_decoder, .pad_token = -1};
-  if (!choose_architecture(&reader))
+  if (!choose_architecture(&reader, config))
     return false;
   if (shape->architecture->real_lacks)
     config_real_lacks(&reader, "%s", shape->architecture->real_lacks);
   if (!shape_is_embedding(shape))
     read_transformer(&reader, &outer);
-  shape->architecture->read_config(&reader);
+  if (shape->architecture->read_config)
+    shape->architecture->read_config(&reader);
   config_require(&reader, shape->heads * shape->head_dim <= SHAPE_MAX_WIDTH, "num_attention_heads",
                  "times head_dim must be at most 4194304");
   return !reader.failed && !outer.failed;

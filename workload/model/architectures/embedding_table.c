@@ -10,5 +10,5 @@ static void read_table(struct config_reader *reader) {
 
 static const struct module_names table_names = {.tokens = "model.embed_tokens"};
 
-ARCHITECTURE(embedding, table_names, read_table, .real_lacks = "an embedding table on its own",
-             .table_only = true);
+ARCHITECTURE(embedding, table_names, .read_config = read_table,
+             .real_lacks = "an embedding table on its own", .table_only = true);

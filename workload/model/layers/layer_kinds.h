@@ -8,11 +8,12 @@
 void layer_add_embedding(struct builder *builder);
 void layer_add_output_head(struct builder *builder);
 
-/* The usual pre-norm transformer layer: an attention block and then a feed-forward block. */
+/* A transformer layer: an attention block and a feed-forward block, with their norms. */
 void layer_add_decoder(struct builder *builder);
 
 /* These blocks read the activation `input`, and add their result to the residual stream. */
 void layer_add_attention(struct builder *builder, int input);
 void layer_add_latent_attention(struct builder *builder, int input);
+void layer_add_linear_attention(struct builder *builder, int input);
 void layer_add_mlp(struct builder *builder, int input);
 void layer_add_experts(struct builder *builder, int input);
