@@ -99,10 +99,11 @@ static void run_layer(struct pipeline *pipeline, uint64_t layer) {
   pipeline->backend->run_layer(compute, layer);
   if (!comm_ok(compute->server->ctx.comm) || weights->ops->has_halted(weights))
     compute->halted = true;
-  if (!compute->halted && compute->pass.kind & PASS_WEIGHT_GRADIENT &&
+  /* A tied head lies at offset 0, which would mark the whole stage as ready. */
+  const struct tensor *first = &model->tensors[model->layers[layer].first_tensor];
+  if (!compute->halted && !first->alias && compute->pass.kind & PASS_WEIGHT_GRADIENT &&
       compute->pass.microbatch + 1 == partition->batch.microbatches) {
-    *pipeline->ready_from =
-        partition_weights_offset(partition, &model->tensors[model->layers[layer].first_tensor]);
+    *pipeline->ready_from = partition_weights_offset(partition, first);
     compute_poll(compute);
   }
 }
