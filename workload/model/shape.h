@@ -68,8 +68,7 @@ struct shape {
   uint64_t window;   /* how far back attention sees, or 0 for all the way */
   int64_t pad_token; /* the token whose embedding gets no gradient, or -1 */
   bool tied, qk_norm, qkv_bias, out_bias, mlp_bias;
-  /* If not 0, attention and the MLP both read the layer's input, through one norm or through two.
-   */
+  /* If not 0, attention and the MLP both read the layer's input, through this many norms. */
   uint64_t parallel_norms;
   bool norm_after_add;   /* each norm is of the residual stream after its block, not before */
   bool unweighted_norms; /* norms have no parameters */

@@ -73,8 +73,7 @@ static void read_sizes(struct config_reader *reader) {
   } else {
     shape->kv_heads =
         size_or(config_nullable(reader, "num_key_value_heads", usual->kv_heads), shape->heads);
-    uint64_t if_absent = node_get(reader->config, "head_dim") ? 0 : usual->head_dim;
-    shape->head_dim = config_width(reader, "head_dim", size_or(if_absent, shape->head_dim));
+    shape->head_dim = config_width(reader, "head_dim", size_or(usual->head_dim, shape->head_dim));
   }
   config_require(reader, shape->head_dim > 0, heads_key, "is larger than the hidden size");
   config_require(reader, shape->heads % shape->kv_heads == 0, "num_key_value_heads",

@@ -121,8 +121,7 @@ ARCHITECTURE(bloom, bloom_names,
              .activation = {NULL, "gelu_fast"}, .bias = {ALL_BIASES(NULL, true)},
              .positions.alibi = {NULL, true}, .real_lacks = "BLOOM's ALiBi and embedding norm");
 
-/* The new decoder changes the default number of norms, and which key gives the key and value heads.
- */
+/* The new decoder changes the default number of norms, and the key that gives kv_heads. */
 static void read_falcon(struct config_reader *reader) {
   struct shape *shape = reader->shape;
   bool new_decoder = config_flag(reader, "new_decoder_architecture", false);
