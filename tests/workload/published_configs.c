@@ -3,17 +3,14 @@
 #include "tests/support/support.h"
 #include "workload/model/model.h"
 
-static const char *folder(void) {
-  const char *chosen = getenv("TRAINMEM_TEST_CONFIGS");
-  return chosen ? chosen : SOURCE_DIR "/../shared/reference/hf";
-}
+#define REFERENCE SOURCE_DIR "/../shared/reference"
 
-static void counts_match(void **state) {
-  char *rest = read_text(path_join(folder(), "counts.tsv").text, NULL);
+static void check_folder(const char *folder) {
+  char *rest = read_text(path_join(folder, "counts.tsv").text, NULL);
   int checked = 0;
   strsep(&rest, "\n");
   for (char *line = NULL; (line = strsep(&rest, "\n")) && line[0]; checked++) {
-    struct path file = path_join(folder(), strsep(&line, "\t"));
+    struct path file = path_join(folder, strsep(&line, "\t"));
     struct shape shape;
     struct model model;
     struct error error;
@@ -29,7 +26,16 @@ static void counts_match(void **state) {
   assert_true(checked > 0);
 }
 
+static void counts_match(void **state) {
+  const char *chosen = getenv("TRAINMEM_TEST_CONFIGS");
+  check_folder(chosen ? chosen : REFERENCE "/hf");
+  if (!chosen && path_is_folder(REFERENCE "/hf-more"))
+    check_folder(REFERENCE "/hf-more");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {TEST(counts_match)};
-  return path_is_folder(folder()) ? cmocka_run_group_tests(tests, NULL, NULL) : 77;
+  const char *chosen = getenv("TRAINMEM_TEST_CONFIGS");
+  bool found = path_is_folder(chosen ? chosen : REFERENCE "/hf");
+  return found ? cmocka_run_group_tests(tests, NULL, NULL) : 77;
 }
