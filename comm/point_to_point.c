@@ -21,14 +21,26 @@ struct message *message_alloc_on(struct arena *arena, struct arena *gpu_arena, u
   return message;
 }
 
+/* Messages of one capacity take equal room, so one is measured for all. */
+static void measure_messages(struct arena *arena, struct arena *gpu_arena, uint64_t count,
+                             uint64_t capacity) {
+  struct arena one = {0};
+  struct arena one_on_gpu = {0};
+  message_alloc_on(&one, gpu_arena ? &one_on_gpu : NULL, capacity);
+  arena->used_bytes += count * one.used_bytes;
+  if (gpu_arena)
+    gpu_arena->used_bytes += count * one_on_gpu.used_bytes;
+}
+
 struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena, uint64_t count,
                                    uint64_t capacity) {
   struct mailbox *boxes = arena_alloc(arena, count, sizeof *boxes);
-  for (uint64_t i = 0; i < count; i++) {
-    struct message *message = message_alloc_on(arena, gpu_arena, capacity);
-    if (boxes)
-      boxes[i].message = message;
+  if (!boxes) {
+    measure_messages(arena, gpu_arena, count, capacity);
+    return NULL;
   }
+  for (uint64_t i = 0; i < count; i++)
+    boxes[i].message = message_alloc_on(arena, gpu_arena, capacity);
   return boxes;
 }
 

@@ -1,5 +1,10 @@
 #include "run/job/job_memory.h"
 
+#include <stdlib.h>
+
+#include "base/heap.h"
+#include "run/job/budget_cache.h"
+
 static void add_budget(struct budget *sum, const struct budget *term) {
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     sum->regions[region] += term->regions[region];
@@ -19,14 +24,12 @@ static void put_item(json_t *items, const char *name, uint64_t bytes, uint64_t t
 
 struct job_memory job_memory(const struct job *job) {
   struct job_memory memory = {0};
-  struct budget budget = {0};
+  struct budget_cache cache = {.job = job};
   for (int rank = 0; rank < job->cluster->ranks; rank++) {
-    /* Spares are all alike and slow to work out, so the first one's budget serves for all. */
-    if (rank <= job->members || job_is_per_host(job))
-      budget = engine_budget(job, rank);
-    add_budget(&memory.all, &budget);
-    if (budget.total_bytes > memory.largest.total_bytes) {
-      memory.largest = budget;
+    const struct budget *budget = budget_cache_get(&cache, rank);
+    add_budget(&memory.all, budget);
+    if (budget->total_bytes > memory.largest.total_bytes) {
+      memory.largest = *budget;
       memory.largest_rank = rank;
     }
   }
@@ -48,29 +51,37 @@ void job_memory_put(json_t *root, const struct job_memory *memory) {
   json_put(root, "memory.regions", items);
 }
 
+/* What the ranks that have been counted so far need on one host. */
+struct host_total {
+  struct budget sum;
+  uint64_t own_bytes;         /* of the host's own memory */
+  uint64_t most_device_bytes; /* of any one rank */
+};
+
+static void add_to_host(struct host_total *total, const struct budget *budget) {
+  add_budget(&total->sum, budget);
+  total->own_bytes += budget->total_bytes - budget->device_bytes;
+  total->most_device_bytes = max_u64(total->most_device_bytes, budget->device_bytes);
+}
+
 /* Under cuda, `amount` limits the GPUs' memory, and the host's memory only has to suffice. */
-static struct host_need need_on_host(const struct job *job, int host, struct amount amount) {
+static struct host_need need_on_host(const struct job *job, int host,
+                                     const struct host_total *total, struct amount amount) {
   const struct cluster_host *node = &job->cluster->hosts[host];
   uint64_t available = node->facts.available_bytes;
   uint64_t usable = available - min_u64(available, (uint64_t)node->ranks * RUNTIME_BYTES);
-  struct host_need own = {.host = host, .limit_bytes = usable};
-  struct host_need gpus = {.host = host, .is_gpu_memory = true};
-  if (job_is_on_gpu(job))
-    gpus.limit_bytes =
-        amount.bytes ? amount.bytes : (uint64_t)(amount.share * (double)node->gpu_bytes);
-  else
-    own.limit_bytes =
+  struct host_need need = {
+      .host = host, .need_bytes = total->own_bytes, .limit_bytes = usable, .sum = total->sum};
+  if (!job_is_on_gpu(job)) {
+    need.limit_bytes =
         amount.bytes ? amount.bytes : min_u64(usable, (uint64_t)(amount.share * (double)available));
-  for (int rank = 0; rank < job->cluster->ranks; rank++) {
-    if (job->cluster->host_of[rank] != host)
-      continue;
-    struct budget budget = engine_budget(job, rank);
-    add_budget(&own.sum, &budget);
-    own.need_bytes += budget.total_bytes - budget.device_bytes;
-    gpus.need_bytes = max_u64(gpus.need_bytes, (uint64_t)node->ranks * budget.device_bytes);
+  } else if (need.need_bytes <= usable) {
+    need.is_gpu_memory = true;
+    need.need_bytes = (uint64_t)node->ranks * total->most_device_bytes;
+    need.limit_bytes =
+        amount.bytes ? amount.bytes : (uint64_t)(amount.share * (double)node->gpu_bytes);
   }
-  gpus.sum = own.sum;
-  return job_is_on_gpu(job) && own.need_bytes <= own.limit_bytes ? gpus : own;
+  return need;
 }
 
 static double excess_bytes(struct host_need need) {
@@ -78,21 +89,32 @@ static double excess_bytes(struct host_need need) {
 }
 
 struct host_need job_memory_tightest_host(const struct job *job, struct amount amount) {
-  struct host_need tightest = need_on_host(job, 0, amount);
-  for (int host = 1; host < job->cluster->host_count; host++) {
-    struct host_need need = need_on_host(job, host, amount);
+  const struct cluster *cluster = job->cluster;
+  struct host_total *totals = heap_calloc((size_t)cluster->host_count, sizeof *totals);
+  struct budget_cache cache = {.job = job};
+  for (int rank = 0; rank < cluster->ranks; rank++)
+    add_to_host(&totals[cluster->host_of[rank]], budget_cache_get(&cache, rank));
+  struct host_need tightest = need_on_host(job, 0, &totals[0], amount);
+  for (int host = 1; host < cluster->host_count; host++) {
+    struct host_need need = need_on_host(job, host, &totals[host], amount);
     if (excess_bytes(need) > excess_bytes(tightest))
       tightest = need;
   }
+  free(totals);
   return tightest;
 }
 
-/* The last and first stages need the most, so starting from the last host finds a misfit soonest.
- */
+/* A host's need only grows as its ranks are counted, so the first excess settles the answer. */
 bool job_memory_fits(const struct job *job) {
-  int hosts = job->cluster->host_count;
-  for (int i = 0; i < hosts; i++)
-    if (excess_bytes(need_on_host(job, (hosts - 1 + i) % hosts, (struct amount){.share = 1})) > 0)
-      return false;
-  return true;
+  const struct cluster *cluster = job->cluster;
+  struct host_total *totals = heap_calloc((size_t)cluster->host_count, sizeof *totals);
+  struct budget_cache cache = {.job = job};
+  bool fits = true;
+  for (int rank = 0; fits && rank < cluster->ranks; rank++) {
+    int host = cluster->host_of[rank];
+    add_to_host(&totals[host], budget_cache_get(&cache, rank));
+    fits = excess_bytes(need_on_host(job, host, &totals[host], (struct amount){.share = 1})) <= 0;
+  }
+  free(totals);
+  return fits;
 }

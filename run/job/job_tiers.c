@@ -26,11 +26,13 @@ enum region_sharing job_tiers_sharing(const struct job *job, int member, enum re
   const struct shard_map *shards = &job->partition.shards;
   if (region != REGION_WEIGHTS || !shards->weights_writers)
     return SHARING_PRIVATE;
+  if (shards_reads_shared_weights(shards, member))
+    return SHARING_READER;
   int stage_end = member - member % shards->mesh.replicas + shards->mesh.replicas;
   for (int other = member + 1; other < stage_end && other < mesh_workers(&shards->mesh); other++)
     if (shards_weights_writer(shards, other) == member)
       return SHARING_WRITER;
-  return shards_reads_shared_weights(shards, member) ? SHARING_READER : SHARING_PRIVATE;
+  return SHARING_PRIVATE;
 }
 
 /* A member that only maps another's weights uses their tier, but keeps nothing more on it. */

@@ -220,7 +220,8 @@ bool memory_check_job(const struct job *job, struct error *error) {
   /* With `fit`, the model would grow to fill whatever room another batch or more hosts made. */
   if (!scenario_has_fit(job->scenario))
     append_remedies(remedies, sizeof remedies, job, host);
-  if (!model_is_embedding(&job->model))
+  /* Where the processes alone fill the host, no model is small enough. */
+  if (!model_is_embedding(&job->model) && tightest.limit_bytes > 0)
     append_smaller_model(remedies, sizeof remedies, job);
   return fail_input(
       error, "%d rank%s on %s would need %s%s, and it has %s available%s; %s", host->ranks,

@@ -5,7 +5,7 @@
 #include "base/hostname.h"
 #include "memory/tier/numa.h"
 #include "memory/tier/tier_file.h"
-#include "run/job/engine.h"
+#include "run/job/budget_cache.h"
 #include "run/job/job_tiers.h"
 
 void tier_capacity_reclaim(const struct scenario *scenario) {
@@ -18,15 +18,16 @@ void tier_capacity_reclaim(const struct scenario *scenario) {
  * those that come before `end_region` of `end_rank`. */
 static uint64_t file_bytes_before(const struct job *job, int host, int end_rank,
                                   enum region_id end_region, enum region_id tier) {
+  struct budget_cache cache = {.job = job};
   uint64_t bytes = 0;
   for (int rank = 0; rank <= end_rank; rank++) {
     if (job->cluster->host_of[rank] != host)
       continue;
-    struct budget budget = engine_budget(job, rank);
+    const struct budget *budget = budget_cache_get(&cache, rank);
     enum region_id end = rank == end_rank ? end_region : REGION_COUNT;
     for (enum region_id region = 0; region < end; region++)
-      if (job_tiers_together(job, region, tier) && !(region == REGION_WEIGHTS && budget.borrows))
-        bytes += arena_file_bytes(budget.apart_bytes[region]);
+      if (job_tiers_together(job, region, tier) && !(region == REGION_WEIGHTS && budget->borrows))
+        bytes += arena_file_bytes(budget->apart_bytes[region]);
   }
   return bytes;
 }
@@ -42,15 +43,16 @@ uint64_t tier_capacity_file_offset(const struct job *job, int rank, enum region_
 
 /* What a host's ranks put on one NUMA node, over all tiers. */
 static uint64_t bytes_on_node(const struct job *job, int host, unsigned node) {
+  struct budget_cache cache = {.job = job};
   uint64_t bytes = 0;
   for (int rank = 0; rank < job->cluster->ranks; rank++) {
     if (job->cluster->host_of[rank] != host)
       continue;
-    struct budget budget = engine_budget(job, rank);
+    const struct budget *budget = budget_cache_get(&cache, rank);
     for (enum region_id region = 0; region < REGION_COUNT; region++)
-      if (!(region == REGION_WEIGHTS && budget.borrows))
+      if (!(region == REGION_WEIGHTS && budget->borrows))
         bytes +=
-            tier_bytes_on_node(&job->scenario->tiers[region], node, budget.apart_bytes[region]);
+            tier_bytes_on_node(&job->scenario->tiers[region], node, budget->apart_bytes[region]);
   }
   return bytes;
 }

@@ -1,30 +1,48 @@
-/* What a job that does not fit is told. The advice is followed here, to see that it is true. */
+/* What a job needs, and what it is told if it does not fit. The advice is followed here, to see
+ * that it is true. */
 #include "run/job/memory_check.h"
 
-#include "run/job/job.h"
+#include "run/job/budget_cache.h"
+#include "run/job/job_memory.h"
 #include "run/launch/argv.h"
 #include "tests/support/support.h"
 
-/* Returns "" if the job fits hosts that have 64 GiB each. */
-static const char *advice_for(const char *settings, int ranks, int ranks_per_host) {
-  const struct cluster_host host = {
-      .facts = {.name = "node", .total_bytes = 64 * GIB, .available_bytes = 64 * GIB}, .ranks = 1};
-  struct argv overrides = {0};
-  char *rest = (char *)json_string_value(keep(json_string(settings)));
-  for (const char *word = NULL; (word = strsep(&rest, " "));)
-    argv_add(&overrides, word);
-  struct error error;
+struct planned {
+  struct argv overrides;
   struct scenario scenario;
   struct cluster cluster;
   struct job job;
-  assert_ok(scenario_load(&scenario, NULL, overrides.items, overrides.count, &error));
-  cluster_assume_hosts(&cluster, &host, ranks, ranks_per_host);
-  assert_ok(job_prepare(&job, &scenario, &cluster, &error));
-  bool fits = memory_check_job(&job, &error);
-  job_free(&job);
-  cluster_free(&cluster);
-  scenario_free(&scenario);
-  argv_free(&overrides);
+};
+
+/* Prepares a job for hosts that have 64 GiB each. */
+static void plan(struct planned *planned, const char *settings, int ranks, int ranks_per_host) {
+  const struct cluster_host host = {
+      .facts = {.name = "node", .total_bytes = 64 * GIB, .available_bytes = 64 * GIB}, .ranks = 1};
+  struct argv *overrides = &planned->overrides;
+  *overrides = (struct argv){0};
+  char *rest = (char *)json_string_value(keep(json_string(settings)));
+  for (const char *word = NULL; (word = strsep(&rest, " "));)
+    argv_add(overrides, word);
+  struct error error;
+  assert_ok(scenario_load(&planned->scenario, NULL, overrides->items, overrides->count, &error));
+  cluster_assume_hosts(&planned->cluster, &host, ranks, ranks_per_host);
+  assert_ok(job_prepare(&planned->job, &planned->scenario, &planned->cluster, &error));
+}
+
+static void free_planned(struct planned *planned) {
+  job_free(&planned->job);
+  cluster_free(&planned->cluster);
+  scenario_free(&planned->scenario);
+  argv_free(&planned->overrides);
+}
+
+/* Returns "" if the job fits. */
+static const char *advice_for(const char *settings, int ranks, int ranks_per_host) {
+  struct planned planned;
+  struct error error;
+  plan(&planned, settings, ranks, ranks_per_host);
+  bool fits = memory_check_job(&planned.job, &error);
+  free_planned(&planned);
   return json_string_value(keep(json_string(fits ? "" : error.message)));
 }
 
@@ -78,5 +96,68 @@ static void more_hosts_are_not_advised_where_they_cannot_help(void **state) {
   }
 }
 
+static void assert_totals_are_sums(const struct job *job, const char *settings) {
+  struct budget_cache cache = {.job = job};
+  uint64_t *on_host = calloc((size_t)job->cluster->host_count, sizeof *on_host);
+  uint64_t total_bytes = 0;
+  uint64_t largest_bytes = 0;
+  uint64_t fullest_bytes = 0;
+  for (int rank = 0; rank < job->cluster->ranks; rank++) {
+    struct budget budget = engine_budget(job, rank);
+    const struct budget *cached = budget_cache_get(&cache, rank);
+    check(memcmp(cached, &budget, offsetof(struct budget, borrows)) == 0 &&
+              cached->borrows == budget.borrows && cached->total_bytes == budget.total_bytes,
+          "%s: the budget of rank %d depends on more than struct budget_inputs", settings, rank);
+    total_bytes += budget.total_bytes;
+    largest_bytes = max_u64(largest_bytes, budget.total_bytes);
+    on_host[job->cluster->host_of[rank]] += budget.total_bytes - budget.device_bytes;
+    fullest_bytes = max_u64(fullest_bytes, on_host[job->cluster->host_of[rank]]);
+  }
+  free(on_host);
+  struct job_memory memory = job_memory(job);
+  struct host_need tightest = job_memory_tightest_host(job, (struct amount){.share = 1});
+  assert_int_equal(memory.all.total_bytes, total_bytes);
+  assert_int_equal(memory.largest.total_bytes, largest_bytes);
+  assert_int_equal(tightest.need_bytes, fullest_bytes);
+  assert_int_equal(job_memory_fits(job), tightest.need_bytes <= tightest.limit_bytes);
+}
+
+static void totals_are_the_sums_of_every_ranks_budget(void **state) {
+  static const struct {
+    const char *settings;
+    int ranks, ranks_per_host;
+  } cases[] = {
+      {"model=gpt2 pipeline.stages=4 checkpoint.every=1h", 28, 7},
+      {"model=llama-3-8b pipeline.stages=2 pipeline.schedule=gpipe", 6, 3},
+      {"pipeline.stages=2 recovery.redundancy=mirror recovery.spares=2", 24, 4},
+      {"pipeline.stages=2 recovery.redundancy=parity recovery.parity_shares=2", 66, 6},
+      {"model=gpt2 pipeline.stages=3 sharding.placement=replicated checkpoint.every=1h", 15, 5},
+      {"pipeline.stages=2 sharding.placement=replicated", 4000, 1000}, /* some sum nothing */
+      {"sharding.placement=dedicated sharding.servers=7 recovery.redundancy=parity", 12, 2},
+      {"pipeline.stages=2 memory.share_weights=on memory.place.weights=cxl", 14, 2},
+      {"cache.protocol=hierarchical cache.size=64KiB cache.block_size=4KiB", 21, 3},
+      {"sync.mode=asp recovery.redundancy=mirror", 7, 1},
+      {"dram.trace.bursts=1000 dram.trace.rank=3", 6, 6},
+      {"layout=per-host pipeline.stages=2", 18, 6}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct planned planned;
+    plan(&planned, cases[i].settings, cases[i].ranks, cases[i].ranks_per_host);
+    assert_totals_are_sums(&planned.job, cases[i].settings);
+    free_planned(&planned);
+  }
+}
+
+static void few_budgets_serve_many_ranks(void **state) {
+  enum { STAGES = 16, RANKS = 16384 };
+  struct planned planned;
+  plan(&planned, "model=llama-3.1-405b pipeline.stages=16 recovery.redundancy=mirror", RANKS, 8);
+  struct budget_cache cache = {.job = &planned.job};
+  for (int rank = 0; rank < RANKS; rank++)
+    budget_cache_get(&cache, rank);
+  assert_in_range(cache.misses, STAGES, 8 * STAGES);
+  free_planned(&planned);
+}
+
 RUN_TESTS(TEST(every_remedy_makes_the_job_fit),
-          TEST(more_hosts_are_not_advised_where_they_cannot_help))
+          TEST(more_hosts_are_not_advised_where_they_cannot_help),
+          TEST(totals_are_the_sums_of_every_ranks_budget), TEST(few_budgets_serve_many_ranks))
