@@ -1,6 +1,7 @@
 #include "run/job/bandwidth_ceiling.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -14,6 +15,12 @@ enum { REPEATS = 3, CACHE_MULTIPLE = 8 };
 #define REPEAT_NS (4 * NS_PER_MS)
 #define MIN_LARGE_BYTES (256 * MIB)
 
+/* Tests start hundreds of tiny jobs, and a rough figure will do for them. Only the length of a
+ * repeat may vary, since ranks on other hosts may not see the variable. */
+static uint64_t repeat_ns(void) {
+  return getenv("TRAINMEM_TEST_ROUGH_CEILING") ? 0 : REPEAT_NS;
+}
+
 /* Collective. Returns the best rate of this rank's whole host, in bytes a nanosecond. */
 static double best_rate(struct kernel_timer *timer, enum bandwidth_kind kind, void *buffer,
                         uint64_t bytes) {
@@ -22,7 +29,7 @@ static double best_rate(struct kernel_timer *timer, enum bandwidth_kind kind, vo
   for (int repeat = 0; repeat < REPEATS; repeat++) {
     for (int bypass = 0; bypass <= (kind == BANDWIDTH_COPY); bypass++) {
       flow.bypass = bypass;
-      struct kernel_sample host = kernel_timer_run(timer, bytes > 0 ? &flow : NULL, REPEAT_NS);
+      struct kernel_sample host = kernel_timer_run(timer, bytes > 0 ? &flow : NULL, repeat_ns());
       best = fmax(best, kernel_sample_gbps(host));
     }
   }

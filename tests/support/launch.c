@@ -35,6 +35,7 @@ struct process start(const char *format, ...) {
   fflush(NULL);
   process.pid = fork();
   if (process.pid == 0) {
+    setenv("TRAINMEM_TEST_ROUGH_CEILING", "1", 1);
     execl("/bin/sh", "sh", "-c", line, (char *)NULL);
     _exit(127);
   }
