@@ -144,6 +144,7 @@ static cudaError_t allocate(void **memory, uint64_t bytes, bool pinned) {
   *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (!free_one || *memory == MAP_FAILED)
     return cudaErrorMemoryAllocation;
+  madvise(*memory, bytes, MADV_HUGEPAGE); /* double_reach() takes time for each page */
   *free_one = (struct allocation){memset(*memory, 0xa5, bytes), bytes, pinned};
   double_reach(false);
   return cudaSuccess;
