@@ -94,6 +94,12 @@ static void false_alarms_are_rare_and_slowdowns_are_found(void **state) {
       {"drift", {12, .deviation = 0.1, .correlation = 0.9}, {0, 0.05, 0.35}},
       {"wide drift", {20, .deviation = 0.2, .correlation = 0.9}, {0, 0, 0.1}}};
   struct random random = test_random();
+#ifdef __SANITIZE_ADDRESS__ /* which finds as much in a few pairs, and is slow on thousands */
+  for (size_t i = 0; i < COUNT_OF(cases); i++)
+    for (size_t j = 0; j < COUNT_OF(slowdowns); j++)
+      alarm_rate(cases[i].noise, slowdowns[j], 20, &random);
+  return;
+#endif
   int pairs = (int)max_u64(100, (uint64_t)test_rounds(100));
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct noise noise = cases[i].noise;
