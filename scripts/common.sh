@@ -21,6 +21,13 @@ die() {
   exit 1
 }
 
+# in_turn FOLDER COMMAND...: .ci/run starts several scripts at once, and they must not install
+# together or build in one folder together.
+in_turn() {
+  mkdir -p "$1"
+  { flock 9 || true; "${@:2}" 9<&-; } 9<"$1" # some network file systems have no locks
+}
+
 libraries_present() {
   have cc && have cmake && have make && have mpicc && have pkg-config &&
     pkg-config --exists "${modules[@]}"
@@ -30,10 +37,14 @@ can_use_apt() {
   [[ $EUID == 0 && ${TRAINMEM_DEPS:-} != conda ]] && have apt-get
 }
 
-apt_install() {
-  echo "Installing: $*"
+apt_update_and_install() {
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+apt_install() {
+  echo "Installing: $*"
+  in_turn "$root" apt_update_and_install "$@"
 }
 
 # A site's own MPI is tuned for its fabric, so ours is installed only where there is none.
@@ -53,7 +64,7 @@ conda_create() {
   [[ -n $tool ]] || return 1
   echo "Installing into $1: ${*:2}"
   rm -rf "$1"
-  "$tool" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
+  in_turn "$root" "$tool" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
 }
 
 install_with_conda() {
@@ -104,15 +115,20 @@ ensure_libraries() {
   if have ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
 }
 
+# configure_and_build "TARGET ..." [cmake options]
+configure_and_build() {
+  local targets
+  read -ra targets <<<"$1"
+  cmake -S "$root" -B "$build" "${@:2}" &&
+    cmake --build "$build" -j "$(nproc)" --target "${targets[@]}"
+}
+
 # build_targets "TARGET ..." [cmake options]
 build_targets() {
-  local targets log
-  read -ra targets <<<"$1"
-  shift
+  local log
   ensure_libraries
   echo "Building in $build"
-  log=$(cmake -S "$root" -B "$build" "$@" 2>&1 &&
-    cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" 2>&1) || die "$log"
+  log=$(in_turn "$build" configure_and_build "$@" 2>&1) || die "$log"
 }
 
 # The targets of the tests that these arguments to ctest pick. That of run/long_e2e is run_long_e2e.
