@@ -11,6 +11,15 @@
 #define MIB (KIB * KIB)
 #define GIB (KIB * MIB)
 
+/* From `first` up to, but not including, `end`. */
+struct range {
+  uint64_t first, end;
+};
+
+static inline uint64_t range_length(struct range range) {
+  return range.end - range.first;
+}
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b) {
   return a < b ? a : b;
 }

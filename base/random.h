@@ -18,6 +18,7 @@ enum purpose {
   PURPOSE_TRIALS = 9,
   PURPOSE_ROUTING = 10,
   PURPOSE_ADDENDS = 11,
+  PURPOSE_VIRTUAL_PEERS = 12,
 };
 
 /* Derives the key of an independent sequence. `subject` tells apart sequences of one purpose. */

@@ -1,13 +1,15 @@
 /* The bottom of comm/comm.h: the failure state, and starting and testing requests. */
 #include "comm/comm.h"
 
+#include <string.h>
+
 #include "comm/comm_internal.h"
 
 enum { SHORT_DELAY_NS = 10000 };
 
-const char *const tag_names[] = {"weights", "gradients", "forward", "backward", "redundancy",
-                                 "repair",  "sums",      "records", "receipt",  "heartbeat",
-                                 "post",    "meetings",  NULL};
+const char *const tag_names[] = {
+    "weights", "gradients", "forward", "backward", "redundancy", "repair", "sums",     "tensor",
+    "context", "expert",    "records", "receipt",  "heartbeat",  "post",   "meetings", NULL};
 
 struct comm *comm_world(struct comm *comm) {
   return comm->world ? comm->world : comm;
@@ -40,8 +42,27 @@ void comm_check_started(struct comm *comm, struct request *request, bool ok) {
   comm_check(comm, request->on_gpu, ok);
 }
 
+static void enqueue(struct send_queue *queue, struct request *request) {
+  request->active = true;
+  request->send.next = NULL;
+  if (queue->first)
+    queue->last->send.next = request;
+  else
+    queue->first = request;
+  queue->last = request;
+}
+
 static void start_send(struct comm *comm, struct request *request) {
   const struct transport *transport = transport_of(comm, request->on_gpu);
+  if (comm_is_virtual(comm, request->send.peer)) {
+    virtual_peers_read(&comm->virtual_peers, request->send.data, request->send.bytes);
+    request->active = false;
+    return;
+  }
+  if (!transport) {
+    enqueue(&comm->to_self, request);
+    return;
+  }
   bool ok = transport->send(channel_of(comm, request->on_gpu), request, request->send.data,
                             request->send.bytes, request->send.peer, request->send.tag);
   comm_check_started(comm, request, ok);
@@ -59,14 +80,9 @@ void comm_start_due_sends(struct comm *comm) {
 }
 
 static void delay_send(struct comm *comm, struct request *request) {
-  request->active = true;
   request->send.due_ns =
-      link_due_ns(&comm->link, &comm->delayed.free_ns, clock_now_ns(), request->send.bytes);
-  if (comm->delayed.first)
-    comm->delayed.last->send.next = request;
-  else
-    comm->delayed.first = request;
-  comm->delayed.last = request;
+      link_due_ns(&comm->link, &comm->link_free_ns, clock_now_ns(), request->send.bytes);
+  enqueue(&comm->delayed, request);
   /* Spin through a short delay, since the next poll may come long after it has ended. */
   while (comm->delayed.first && comm_ok(comm) &&
          request->send.due_ns < clock_now_ns() + SHORT_DELAY_NS)
@@ -87,14 +103,32 @@ void comm_send_from(struct comm *comm, struct request *request, const void *data
     start_send(comm, request);
 }
 
+/* A lone rank that stands in for the holder of its own redundancy receives in the order in which
+ * it has sent. */
+static void receive_from_self(struct comm *comm, void *data, uint64_t capacity, int tag) {
+  while (!comm->to_self.first && comm->delayed.first)
+    comm_start_due_sends(comm);
+  struct request *sent = comm->to_self.first;
+  INVARIANT(sent && sent->send.tag == tag && sent->send.bytes <= capacity);
+  comm->to_self.first = sent->send.next;
+  memcpy(data, sent->send.data, sent->send.bytes);
+  sent->active = false;
+}
+
 void comm_receive_into(struct comm *comm, struct request *request, void *data, bool on_gpu,
                        uint64_t capacity, int peer, int tag) {
-  request->send.due_ns = 0;
+  const struct transport *transport = transport_of(comm, on_gpu);
+  request->send.due_ns = request->arrives_ns = 0;
   request->on_gpu = on_gpu;
-  if (comm_ok(comm))
-    comm_check_started(comm, request,
-                       transport_of(comm, on_gpu)
-                           ->receive(channel_of(comm, on_gpu), request, data, capacity, peer, tag));
+  if (!comm_ok(comm))
+    return;
+  INVARIANT(!comm_is_virtual(comm, peer));
+  if (transport)
+    comm_check_started(
+        comm, request,
+        transport->receive(channel_of(comm, on_gpu), request, data, capacity, peer, tag));
+  else
+    receive_from_self(comm, data, capacity, tag);
 }
 
 void comm_send_bytes(struct comm *comm, struct request *request, const void *data, uint64_t bytes,
@@ -123,8 +157,10 @@ bool comm_test(struct comm *comm, struct request *request) {
   }
   if (!comm_ok(comm))
     return false;
-  if (!request->active)
-    return true;
+  if (request->arrives_ns && clock_now_ns() >= request->arrives_ns)
+    request->active = false;
+  if (!request->active || request->arrives_ns || !transport_of(comm, request->on_gpu))
+    return !request->active;
   bool ok = transport_of(comm, request->on_gpu)->test(channel_of(comm, request->on_gpu), request);
   return comm_check(comm, request->on_gpu, ok) && !request->active;
 }

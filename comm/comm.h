@@ -4,7 +4,10 @@
  * after `timeout_ns` of silence. So a rank may be as slow as it likes while it keeps polling.
  *
  * The first failure is kept in the comm. After it every call returns at once, and those that return
- * bool return false. A lone rank needs no transport, and starts none. */
+ * bool return false. A lone rank needs no transport, and starts none.
+ *
+ * A peer from `ranks` on is a virtual one. Messages can go to it and come from it, but it takes no
+ * part in heartbeats or in the collectives of this header. */
 #pragma once
 
 #include "base/arena.h"
@@ -13,6 +16,7 @@
 #include "base/keepalive.h"
 #include "comm/link_model.h"
 #include "comm/transport/transport.h"
+#include "comm/virtual_peers.h"
 #include "memory/device/gpu.h"
 
 enum tag {
@@ -23,6 +27,9 @@ enum tag {
   TAG_REDUNDANCY,
   TAG_REPAIR,
   TAG_SUMS,
+  TAG_TENSOR, /* the tags of the three axes are in the order of enum mesh_axis */
+  TAG_CONTEXT,
+  TAG_EXPERT,
   TAG_RECORDS,
   TAG_RECEIPT,
   TAG_HEARTBEAT,
@@ -61,6 +68,10 @@ struct heartbeat {
   bool running;
 };
 
+struct send_queue {
+  struct request *first, *last;
+};
+
 struct comm {
   const struct transport *transport; /* NULL for a rank that no launcher started */
   struct channel *channel;
@@ -88,11 +99,11 @@ struct comm {
   const struct transport *gpu_transport;
   struct channel *gpu_channel;
 
-  struct link link; /* delays sends, but not heartbeats or collectives */
-  struct {
-    struct request *first, *last;
-    uint64_t free_ns; /* when the link will have transmitted all of them */
-  } delayed;          /* the sends that the link is holding back */
+  struct link link;          /* delays sends, but not heartbeats or collectives */
+  struct send_queue delayed; /* the sends that the link is holding back */
+  uint64_t link_free_ns;     /* when the link will have transmitted all of them */
+  struct send_queue to_self; /* what a rank with no transport has sent itself */
+  struct virtual_peers virtual_peers;
 
   struct comm_failure failure;
   struct error error; /* the failure as a sentence for the user; setting it ends communication */
@@ -219,6 +230,14 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
                enum tag tag);
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag);
+
+/* Like comm_receive(), for exactly `bytes` of values from a peer that may be virtual. */
+void comm_receive_values(struct comm *comm, struct mailbox *box, uint64_t bytes, int peer,
+                         enum tag tag, struct payload_source source);
+
+static inline bool comm_is_virtual(const struct comm *comm, int peer) {
+  return peer >= comm->ranks;
+}
 
 /* Waits for a receive, and returns whether the message holds verified data. */
 bool comm_wait_receive(struct comm *comm, struct request *request, struct message *message);

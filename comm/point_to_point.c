@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/random.h"
 #include "comm/comm.h"
 #include "comm/comm_internal.h"
 #include "memory/host/bandwidth_kernels.h"
@@ -88,6 +89,23 @@ void comm_receive(struct comm *comm, struct request *request, struct message *me
                   uint64_t capacity, int peer, enum tag tag) {
   comm_receive_into(comm, request, buffer_of(message), message->gpu_buffer != NULL,
                     sizeof *message + capacity, peer, tag);
+}
+
+void comm_receive_values(struct comm *comm, struct mailbox *box, uint64_t bytes, int peer,
+                         enum tag tag, struct payload_source source) {
+  if (!comm_is_virtual(comm, peer)) {
+    comm_receive(comm, &box->request, box->message, bytes, peer, tag);
+    return;
+  }
+  struct virtual_peers *peers = &comm->virtual_peers;
+  box->request = (struct request){.epoch = comm->epoch, .active = !link_is_native(&comm->link)};
+  if (box->request.active)
+    box->request.arrives_ns = link_due_ns(&comm->link, &peers->link_free_ns, clock_now_ns(),
+                                          sizeof(struct message) + bytes);
+  *box->message = (struct message){
+      .step = comm->stamp.step, .attempt = comm->stamp.attempt, .intact = true, .bytes = bytes};
+  uint64_t stream = random_at(random_at(comm->stamp.step, (uint64_t)peer), tag);
+  virtual_peers_write(peers, stream, source, box->message->payload, bytes);
 }
 
 bool comm_wait_receive(struct comm *comm, struct request *request, struct message *message) {

@@ -60,7 +60,7 @@ uint64_t memory_moved_bytes(const struct memory *memory) {
   for (enum region_id id = 0; id < REGION_COUNT; id++)
     if (id != REGION_REDUNDANCY)
       bytes += memory->regions[id].moved_bytes;
-  return bytes - memory->cache_bytes;
+  return bytes - memory->cache_bytes - memory->collective_bytes - memory->reread_bytes;
 }
 
 struct traffic_mark memory_mark(const struct memory *memory) {

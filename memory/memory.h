@@ -105,11 +105,13 @@ struct memory {
   struct throttle throttles[REGION_COUNT]; /* a tier's has the index of its first region */
   bool unthrottled;
   struct bus_monitor bus;
-  uint64_t frames;       /* of all the regions; the spare frames follow them */
-  struct damage damage;  /* uncorrectable, and not yet taken for repair */
-  uint64_t damage_ns;    /* when the first of that damage was found */
-  uint64_t wasted_bytes; /* the part of memory_moved_bytes() that went into discarded work */
-  uint64_t cache_bytes;  /* moved to fill, update and write back the weight cache's copies */
+  uint64_t frames;           /* of all the regions; the spare frames follow them */
+  struct damage damage;      /* uncorrectable, and not yet taken for repair */
+  uint64_t damage_ns;        /* when the first of that damage was found */
+  uint64_t wasted_bytes;     /* the part of memory_moved_bytes() that went into discarded work */
+  uint64_t cache_bytes;      /* moved to fill, update and write back the weight cache's copies */
+  uint64_t collective_bytes; /* moved into and out of the messages of collectives */
+  uint64_t reread_bytes;     /* loaded a second time, only so that a step can be replayed */
   struct retirement retirement;
   struct memory_listener listener;
   struct poisoned_range poisoned[MAX_POISONED_RANGES]; /* not yet marked as lost */
@@ -147,8 +149,8 @@ void memory_set_throttled(struct memory *memory, bool throttled);
 /* Makes modelled tiers write back their cached blocks, and wait out any delay still owed. */
 void memory_flush(struct memory *memory);
 
-/* Data loaded and stored, without `cache_bytes` and without the `redundancy` region, whose traffic
- * counts as protection. */
+/* Data loaded and stored for training. It leaves out the three counts after `wasted_bytes`, and the
+ * `redundancy` region, whose traffic counts as protection. */
 uint64_t memory_moved_bytes(const struct memory *memory);
 
 /* Take a mark before work that may be discarded. If it is, memory_count_wasted() counts all traffic

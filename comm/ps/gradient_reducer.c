@@ -2,26 +2,34 @@
 
 #include "base/numbers.h"
 
+bool reducer_sends_bf16(const struct shard_map *map) {
+  return map->bf16 && !map->fp32_gradients;
+}
+
+static uint64_t sent_bytes(const struct reducer *reducer, uint64_t bytes) {
+  return bytes >> reducer_sends_bf16(reducer->ctx.map);
+}
+
 void reducer_allocate(struct reducer *reducer, const struct ps_context *ctx, struct arena *arena) {
   *reducer = (struct reducer){.ctx = *ctx, .summers = *ctx->map};
   struct shard_map *summers = &reducer->summers;
   summers->mesh.replicated = false;
-  uint64_t capacity = shards_narrow(summers, shards_largest_block(summers));
+  uint64_t capacity = sent_bytes(reducer, shards_largest_block(summers));
   int users = summers->shared_bytes ? MAX_USERS : 1;
+  int copies = shards_group_copies(summers);
   reducer->outboxes = ctx->place.role == ROLE_WORKER ? users * shards_holders(summers) : 0;
-  reducer->inboxes = shards_owned_bytes(summers, ctx->rank) ? users * summers->mesh.replicas : 0;
+  reducer->inboxes = shards_owned_bytes(summers, ctx->rank) ? users * copies : 0;
   reducer->outbox =
       mailboxes_allocate(arena, ctx->gpu_arena, (uint64_t)reducer->outboxes, capacity);
   reducer->inbox = mailboxes_allocate(arena, ctx->gpu_arena, (uint64_t)reducer->inboxes, capacity);
   reducer->sums = mailboxes_allocate(
-      arena, ctx->gpu_arena, ctx->map->mesh.replicated ? (uint64_t)summers->mesh.replicas + 1 : 0,
-      capacity);
+      arena, ctx->gpu_arena, ctx->map->mesh.replicated ? (uint64_t)copies + 1 : 0, capacity);
   reducer->loaded = message_alloc(arena, ctx->gpu_arena || !reducer->outboxes ? 0 : capacity);
   reducer->sum_sends = arena_alloc(arena, (uint64_t)reducer->inboxes, sizeof(struct request));
 }
 
-bool reducer_skips(const struct shard_map *map, bool shared) {
-  return map->mesh.replicas == 1 && map->mesh.servers == 0 && !map->bf16 && !shared;
+bool reducer_skips(const struct shard_map *map, int contributors) {
+  return contributors == 1 && map->mesh.servers == 0 && !reducer_sends_bf16(map);
 }
 
 static struct region *gradients(const struct reducer *reducer) {
@@ -53,12 +61,13 @@ static bool load_contribution(struct reducer *reducer, const struct block *block
                               struct message *message) {
   const struct ps_context *ctx = &reducer->ctx;
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
-  message->bytes = shards_narrow(ctx->map, block->bytes);
-  message->intact = !reducer->halted && ctx->memory->device->load(
-                                            &ctx->memory->regions[REGION_GRADIENTS],
-                                            shards_gradients_offset(ctx->map, ctx->place.stage,
-                                                                    block->weights_offset, user),
-                                            block->bytes, ctx->map->bf16, message_payload(message));
+  message->bytes = sent_bytes(reducer, block->bytes);
+  message->intact =
+      !reducer->halted &&
+      ctx->memory->device->load(
+          &ctx->memory->regions[REGION_GRADIENTS],
+          shards_gradients_offset(ctx->map, ctx->place.stage, block->weights_offset, user),
+          block->bytes, reducer_sends_bf16(ctx->map), message_payload(message));
   stopwatch_switch(ctx->watch, ACTIVITY_COMM);
   return message->intact;
 }
@@ -74,7 +83,7 @@ static bool send_round(struct reducer *reducer, uint64_t round) {
       !all_done(reducer, reducer->outbox, reducer->outboxes))
     return false;
   for (int i = 0; i < first.users.count * holders; i++) {
-    int holder = (ctx->place.replica + i) % holders; /* replicas begin with different owners */
+    int holder = (ctx->place.copy + i) % holders; /* copies begin with different owners */
     struct block block = shards_block(&reducer->summers, ctx->rank, round, holder);
     struct mailbox *box = &reducer->outbox[i];
     if (!is_remote(reducer, &block) || block.users.stages[i / holders] != ctx->place.stage)
@@ -101,7 +110,7 @@ static void add_up(struct reducer *reducer, const struct block *block, const str
       .terms = first,
       .term_stride = count > 1 ? (uint64_t)(message_payload(terms[1].message) - first) : 0,
       .term_count = count,
-      .bf16 = ctx->map->bf16,
+      .bf16 = reducer_sends_bf16(ctx->map),
       .copy = outgoing ? message_payload(outgoing) : NULL};
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
   ctx->memory->device->reduce(&sum);
@@ -110,9 +119,8 @@ static void add_up(struct reducer *reducer, const struct block *block, const str
 
 static void send_sum(struct reducer *reducer, const struct block *block, struct message *message) {
   const struct ps_context *ctx = &reducer->ctx;
-  int readers =
-      ctx->map->mesh.stages == 1 ? ctx->map->mesh.replicas : shards_contributors(ctx->map, block);
-  message->bytes = shards_narrow(ctx->map, block->bytes);
+  int readers = ctx->map->mesh.stages == 1 ? block->copies.count : shards_contributors(block);
+  message->bytes = sent_bytes(reducer, block->bytes);
   for (int slot = 0; slot < readers; slot++)
     if (shards_contributor(ctx->map, block, slot) != ctx->rank)
       comm_send(ctx->comm, &reducer->sum_sends[slot], message,
@@ -131,8 +139,8 @@ static bool sum_is_sent(const struct reducer *reducer) {
 static bool add_to_own(struct reducer *reducer, const struct block *block) {
   const struct ps_context *ctx = &reducer->ctx;
   struct mailbox *box = &reducer->inbox[shards_contributor(ctx->map, block, 0) == ctx->rank];
-  if (ctx->place.role != ROLE_WORKER || shards_contributors(ctx->map, block) != 2 ||
-      block->shared || ctx->map->bf16 || ctx->map->mesh.replicated || reducer->halted ||
+  if (ctx->place.role != ROLE_WORKER || shards_contributors(block) != 2 || block->shared ||
+      reducer_sends_bf16(ctx->map) || ctx->map->mesh.replicated || reducer->halted ||
       !region_allows_work_in_place(gradients(reducer)))
     return false;
   if (!comm_wait_receive(ctx->comm, &box->request, box->message))
@@ -144,19 +152,24 @@ static bool add_to_own(struct reducer *reducer, const struct block *block) {
   return true;
 }
 
+static void receive_block(struct reducer *reducer, struct mailbox *box, const struct block *block,
+                          int peer, enum tag tag) {
+  comm_receive_values(reducer->ctx.comm, box, sent_bytes(reducer, block->bytes), peer, tag,
+                      (struct payload_source){0, sent_bytes(reducer, block->weights_offset)});
+}
+
 static bool sum_round(struct reducer *reducer, uint64_t round) {
   const struct ps_context *ctx = &reducer->ctx;
   struct block block = shards_owned_block(&reducer->summers, ctx->rank, round);
-  int count = reducer_skips(ctx->map, block.shared) ? 0 : shards_contributors(ctx->map, &block);
-  if (count == 0)
+  int count = shards_contributors(&block);
+  if (count == 0 || reducer_skips(ctx->map, count))
     return true;
   if (block.weights_offset < reducer->ready_from)
     return false;
   for (int slot = 0; slot < count && !reducer->summing.begun; slot++)
     if (shards_contributor(ctx->map, &block, slot) != ctx->rank)
-      comm_receive(ctx->comm, &reducer->inbox[slot].request, reducer->inbox[slot].message,
-                   shards_narrow(ctx->map, block.bytes), shards_contributor(ctx->map, &block, slot),
-                   TAG_GRADIENTS);
+      receive_block(reducer, &reducer->inbox[slot], &block,
+                    shards_contributor(ctx->map, &block, slot), TAG_GRADIENTS);
   reducer->summing.begun = true;
   if (!all_done(reducer, reducer->inbox, count) || !sum_is_sent(reducer))
     return false;
@@ -167,12 +180,12 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
   for (int slot = 0; slot < count; slot++) {
     struct mailbox *box = &reducer->inbox[slot];
     if (shards_contributor(ctx->map, &block, slot) == ctx->rank)
-      complete &= load_contribution(reducer, &block, slot / ctx->map->mesh.replicas, box->message);
+      complete &= load_contribution(reducer, &block, slot / block.copies.count, box->message);
     else
       complete &= comm_wait_receive(ctx->comm, &box->request, box->message);
   }
   struct message *outgoing =
-      ctx->map->mesh.replicated ? reducer->sums[ctx->map->mesh.replicas].message : NULL;
+      ctx->map->mesh.replicated ? reducer->sums[shards_group_copies(ctx->map)].message : NULL;
   if (complete)
     add_up(reducer, &block, reducer->inbox, count, outgoing);
   if (outgoing) {
@@ -190,8 +203,7 @@ static bool gather_round(struct reducer *reducer, uint64_t round) {
   for (int holder = 0; holder < holders && !reducer->gathering.begun; holder++) {
     struct block block = shards_block(&reducer->summers, ctx->rank, round, holder);
     if (is_remote(reducer, &block))
-      comm_receive(ctx->comm, &reducer->sums[holder].request, reducer->sums[holder].message,
-                   shards_narrow(ctx->map, block.bytes), block.owner, TAG_SUMS);
+      receive_block(reducer, &reducer->sums[holder], &block, block.owner, TAG_SUMS);
   }
   reducer->gathering.begun = true;
   if (!all_done(reducer, reducer->sums, holders))

@@ -37,7 +37,9 @@ struct reducer {
 void reducer_allocate(struct reducer *reducer, const struct ps_context *ctx, struct arena *arena);
 
 /* Whether a block has one contribution that already is its sum, so that there is nothing to do. */
-bool reducer_skips(const struct shard_map *map, bool shared);
+bool reducer_skips(const struct shard_map *map, int contributors);
+
+bool reducer_sends_bf16(const struct shard_map *map);
 
 /* Call it before the passes. They lower `ready_from` as the accumulators become final. */
 void reducer_begin(struct reducer *reducer);

@@ -29,8 +29,8 @@ static int make_ring(struct stripes *stripes, const int *host_of, int ranks, int
 }
 
 void stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
-                   int most_data, int shares) {
-  size_t ranks = (size_t)mesh_ranks(&map->mesh);
+                   int most_data, int shares, bool has_spares) {
+  size_t ranks = (size_t)mesh_real_ranks(&map->mesh);
   *stripes = (struct stripes){.map = map, .shares = shares};
   if (shares == 0)
     return;
@@ -42,6 +42,8 @@ void stripes_build(struct stripes *stripes, const struct shard_map *map, const i
   /* With too few servers for their own ring, most ranks own nothing, and wide stripes save
    * nothing. */
   int room = (hosts > 1 ? hosts : (int)ranks - stripes->split) - shares;
+  if (map->mesh.virtual_peers && !has_spares)
+    room = mesh_ranks(&map->mesh) - shares;
   if (room < 1 || (map->mesh.servers && !stripes->split))
     room = 1;
   stripes->data = room < most_data ? room : most_data;
@@ -55,7 +57,8 @@ void stripes_free(struct stripes *stripes) {
 /* The position `steps` further round the same ring. */
 static int go_round(const struct stripes *stripes, int position, int steps) {
   int first = position < stripes->split ? 0 : stripes->split;
-  int size = position < stripes->split ? stripes->split : mesh_ranks(&stripes->map->mesh) - first;
+  int size =
+      position < stripes->split ? stripes->split : mesh_real_ranks(&stripes->map->mesh) - first;
   return first + ((position - first + steps) % size + size) % size;
 }
 
@@ -102,13 +105,17 @@ struct span stripes_span(const struct stripes *stripes, int stripe, int member,
   return (struct span){REGION_REDUNDANCY, start + (uint64_t)(owned - REGION_MASTER) * bytes, bytes};
 }
 
+static int shares_held(const struct stripes *stripes, int rank) {
+  return rank < mesh_real_ranks(&stripes->map->mesh) ? stripes->shares : 0;
+}
+
 uint64_t stripes_kept_bytes(const struct stripes *stripes, int rank) {
-  return kept_before(stripes, rank, stripes->shares);
+  return kept_before(stripes, rank, shares_held(stripes, rank));
 }
 
 uint64_t stripes_applied_bytes(const struct stripes *stripes, int rank) {
   uint64_t bytes = 0;
-  for (int member = stripes->data; member < stripes->data + stripes->shares; member++)
+  for (int member = stripes->data; member < stripes->data + shares_held(stripes, rank); member++)
     for (int segment = 0; segment < stripes->data; segment++)
       bytes +=
           (uint64_t)stripes->map->owned_regions *

@@ -6,7 +6,11 @@
  * So every rank holds each kind of share once. A mirror is a stripe of one segment and one share.
  *
  * If there are enough servers they have a ring of their own, and the workers' ring holds
- * nothing. */
+ * nothing.
+ *
+ * Only ranks that are run stand in the ring. A virtual peer's shard cannot be damaged, so the room
+ * that a rank would give to its redundancy stands in for the virtual peer that would hold a real
+ * rank's. Stripes are as wide as in the whole job, and may go round the ring more than once. */
 #pragma once
 
 #include "base/error.h"
@@ -28,9 +32,10 @@ struct stripes {
 };
 
 /* `host_of` is by rank, or NULL for one host. `most_data` is lowered to keep a stripe's members on
- * different hosts, or failing that on different ranks. */
+ * different hosts, or failing that on different ranks. With virtual peers those must be real ranks
+ * only if there are spares, which need a stripe to outlive a process. */
 void stripes_build(struct stripes *stripes, const struct shard_map *map, const int *host_of,
-                   int most_data, int shares);
+                   int most_data, int shares, bool has_spares);
 void stripes_free(struct stripes *stripes);
 
 /* The stripe in which a rank is a given member, and the rank that is a given member of a stripe.

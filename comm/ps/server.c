@@ -2,14 +2,10 @@
 
 #include "base/numbers.h"
 
-void server_allocate(struct server *server, const struct ps_context *ctx, struct cache *cache,
+void server_allocate(struct server *server, const struct ps_context *ctx,
+                     const struct weight_source_ops *ops, struct cache *cache,
                      struct arena *arena) {
   uint64_t rounds = shards_rounds(ctx->map);
-  const struct weight_source_ops *ops = &weight_source_resident;
-  if (cache)
-    ops = &weight_source_cached;
-  else if (shards_reads_shared_weights(ctx->map, ctx->rank))
-    ops = &weight_source_shared;
   *server = (struct server){.ctx = *ctx, .weights = {.ops = ops, .ctx = *ctx, .cache = cache}};
   server->versions = arena_alloc(arena, rounds, sizeof(struct version));
   if (ops->in_place)

@@ -20,10 +20,9 @@ struct server {
   uint64_t updating_step;          /* the last step whose update this rank has begun */
 };
 
-/* Chooses the kind of weight source: cached if `cache` is not NULL, and otherwise resident or
- * shared, as the shard map says. */
-void server_allocate(struct server *server, const struct ps_context *ctx, struct cache *cache,
-                     struct arena *arena);
+/* `cache` is NULL unless the source is the cached one. */
+void server_allocate(struct server *server, const struct ps_context *ctx,
+                     const struct weight_source_ops *ops, struct cache *cache, struct arena *arena);
 
 /* The arena for the buffers of an update, if updates run on the GPU, or else NULL. With a cache
  * they run on the host, where active messages are. */

@@ -1,11 +1,13 @@
-/* How a worker comes by the weights that it computes with. There are three kinds of source:
+/* How a worker comes by the weights that it computes with. There are five kinds of source:
  *
  *   resident  The worker holds its whole stage, and pulls it from the owners before each step.
  *   shared    The worker reads the resident copy of another rank on its host.
  *   cached    The worker fetches blocks as it needs them, under a coherence protocol.
+ *   gathered  The worker's passes all-gather each layer, with comm/ps/sharded_state.h.
+ *   master    The worker owns its whole stage, and reads the master weights themselves.
  *
  * Callers go through `ops`, as in `source->ops->write_back(source)`, whatever the kind. Offsets and
- * sizes are of fp32 values within the stage's weights, even when the weights are stored as bf16. */
+ * sizes are of fp32 values within the worker's copy, even when the weights are stored as bf16. */
 #pragma once
 
 #include "comm/coherence/coherence.h"
@@ -112,4 +114,4 @@ struct weight_source_ops {
 };
 
 extern const struct weight_source_ops weight_source_resident, weight_source_shared,
-    weight_source_cached;
+    weight_source_cached, weight_source_gathered, weight_source_master;

@@ -1,4 +1,5 @@
-/* The resident and shared weight sources, which hold a whole stage in place.
+/* The weight sources that need no coherence protocol. The resident and shared ones hold a whole
+ * stage in place.
  *
  * Owners send their blocks to all readers between steps, so no protocol need track the copies. All
  * ranks go through the rounds in the same order, and start every transfer of a round before they
@@ -9,7 +10,7 @@
 #include "comm/ps/weight_source.h"
 
 static int max_readers(const struct weight_source *source) {
-  return MAX_USERS * source->ctx.map->mesh.replicas;
+  return MAX_USERS * shards_group_copies(source->ctx.map);
 }
 
 static void allocate(struct weight_source *source, struct arena *arena) {
@@ -47,7 +48,7 @@ static void store_block(struct weight_source *source, const struct block *block,
 static void send_loaded_block(struct weight_source *source, const struct block *block) {
   const struct ps_context *ctx = &source->ctx;
   bool one_stage = block->users.stages[0] == block->users.stages[block->users.count - 1];
-  int readers = one_stage ? ctx->map->mesh.replicas : max_readers(source);
+  int readers = one_stage ? block->copies.count : shards_contributors(block);
   bool copied = source->sending == source->loaded;
   for (int slot = 0; slot < readers; slot++) {
     int rank = shards_contributor(ctx->map, block, slot);
@@ -100,8 +101,9 @@ static void pull_resident(struct weight_source *source, uint64_t round, bool aga
   for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
     struct block block = shards_block(ctx->map, ctx->rank, round, holder);
     if (block.bytes > 0 && block.owner != ctx->rank)
-      comm_receive(ctx->comm, &source->inbox[holder].request, source->inbox[holder].message,
-                   shards_narrow(ctx->map, block.bytes), block.owner, TAG_WEIGHTS);
+      comm_receive_values(
+          ctx->comm, &source->inbox[holder], shards_narrow(ctx->map, block.bytes), block.owner,
+          TAG_WEIGHTS, (struct payload_source){0, shards_narrow(ctx->map, block.weights_offset)});
   }
   distribute_owned_block(source, round, again);
   for (int holder = 0; holder < shards_holders(ctx->map); holder++) {
@@ -148,7 +150,7 @@ static bool acquire(struct weight_source *source, const struct weights_request *
   /* As a cache does, count a block once if two tensors in a row lie in it. */
   source->reads += last + 1 - first - (first + 1 == source->reading);
   source->reading = 1 + last;
-  /* No block between the two is empty: empty blocks come only at the end of a stage's run. */
+  /* No block between the two is empty: empty blocks come only at the end of a flat buffer. */
   for (uint64_t index = first; index <= last; index++)
     COMM_INVARIANT(ctx->comm, source->pulled_for[index] == *ctx->step,
                    "rank %d was about to use stale weights", ctx->rank);
@@ -172,7 +174,7 @@ static struct weight_source_counts counts(const struct weight_source *source) {
       .reads = source->reads, .hits = source->reads, .cache.stall_ns = source->stall_ns};
 }
 
-/* Only pulls write these weights, so the other callbacks have nothing to do. */
+/* No protocol tracks these weights, so the other callbacks have nothing to do. */
 static void do_nothing(struct weight_source *source) {
   (void)source;
 }
@@ -190,14 +192,36 @@ static void ignore_reset(struct weight_source *source, uint64_t step) {
   (void)source, (void)step;
 }
 
-#define IN_PLACE_OPS                                                                               \
-  .in_place = true, .allocate = allocate, .pull_is_pending = pull_is_pending,                      \
-  .end_pull = wait_for_sends, .begin_passes = do_nothing, .end_passes = do_nothing,                \
-  .begin_operation = begin_operation, .end_operation = do_nothing, .acquire = acquire,             \
-  .load = load, .try_sum = try_sum, .has_halted = answer_no, .mark_changed = ignore_change,        \
+/* The passes themselves see to it that gathered or master weights are up to date. */
+static bool acquire_at_once(struct weight_source *source, const struct weights_request *request) {
+  (void)request;
+  return comm_ok(source->ctx.comm);
+}
+
+static bool load_master(struct weight_source *source, uint64_t offset, uint64_t bytes, void *out) {
+  return region_load(&source->ctx.memory->regions[REGION_MASTER], offset, bytes, out);
+}
+
+static bool try_sum_master(struct weight_source *source, uint64_t offset, uint64_t bytes,
+                           uint64_t *sum) {
+  return region_try_sum(&source->ctx.memory->regions[REGION_MASTER], offset, bytes, sum);
+}
+
+#define NO_PROTOCOL_OPS                                                                            \
+  .begin_passes = do_nothing, .end_passes = do_nothing, .begin_operation = begin_operation,        \
+  .end_operation = do_nothing, .has_halted = answer_no, .mark_changed = ignore_change,             \
   .publish = do_nothing, .write_back = do_nothing, .assess_damage = do_nothing,                    \
   .repair = do_nothing, .reset = ignore_reset, .serve = answer_no, .stop_serving = do_nothing,     \
   .counts = counts
 
+#define IN_PLACE_OPS                                                                               \
+  NO_PROTOCOL_OPS, .in_place = true, .allocate = allocate, .pull_is_pending = pull_is_pending,     \
+                   .end_pull = wait_for_sends, .acquire = acquire, .load = load,                   \
+                   .try_sum = try_sum
+
 const struct weight_source_ops weight_source_resident = {IN_PLACE_OPS, .pull = pull_resident};
 const struct weight_source_ops weight_source_shared = {IN_PLACE_OPS, .pull = pull_shared};
+const struct weight_source_ops weight_source_gathered = {
+    NO_PROTOCOL_OPS, .acquire = acquire_at_once, .load = load, .try_sum = try_sum};
+const struct weight_source_ops weight_source_master = {
+    NO_PROTOCOL_OPS, .acquire = acquire_at_once, .load = load_master, .try_sum = try_sum_master};

@@ -15,9 +15,10 @@ struct request {
   _Alignas(8) unsigned char handle[8]; /* for the transport's own use */
   bool active;
 
-  /* Transports leave these three alone. */
-  bool on_gpu;    /* its bytes are on a GPU */
-  uint32_t epoch; /* a request from before the last regrouping counts as done */
+  /* Transports leave these four alone. */
+  uint64_t arrives_ns; /* when the modelled link delivers a virtual peer's message, or 0 */
+  bool on_gpu;         /* its bytes are on a GPU */
+  uint32_t epoch;      /* a request from before the last regrouping counts as done */
   struct {
     struct request *next; /* in the queue of a modelled link */
     const void *data;

@@ -136,7 +136,8 @@ static bool store_common(struct reader *reader, struct region *region, const str
 static struct range find_entry(const struct reader *reader, const char *prefix,
                                const struct tensor *tensor) {
   char key[128];
-  text_format(key, sizeof key, "%s%s", prefix, tensor->name);
+  text_format(key, sizeof key, "%s%s", prefix,
+              slice_stored_name(reader->state->model, tensor, reader->state->slice).text);
   const json_t *offsets = json_at(json_object_get(reader->header, key), "data_offsets");
   return (struct range){(uint64_t)json_integer_value(json_array_get(offsets, 0)),
                         (uint64_t)json_integer_value(json_array_get(offsets, 1))};

@@ -47,9 +47,14 @@ struct range shard_tensors(const struct model *model, const struct extents *exte
 
 /* A safetensors header as it is built, and the size of the data that it describes so far. */
 struct layout {
+  const struct train_state *state;
   json_t *table;
   uint64_t bytes;
 };
+
+static struct stored_name name_of(const struct layout *layout, const struct tensor *tensor) {
+  return slice_stored_name(layout->state->model, tensor, layout->state->slice);
+}
 
 static void add_entry(struct layout *layout, const char *prefix, const char *name, const char *type,
                       json_t *shape, uint64_t bytes) {
@@ -69,7 +74,7 @@ static void lay_out_values(struct layout *layout, const struct extents *owned, c
     uint64_t elements = shard_elements(owned, first, end);
     bool shaped = elements == tensor_elements(tensor) &&
                   (tensor->form == FORM_TABLE || tensor->form == FORM_MATRIX);
-    add_entry(layout, prefix, tensor->name, type,
+    add_entry(layout, prefix, name_of(layout, tensor).text, type,
               shaped ? json_pack("[oo]", json_count(tensor->rows), json_count(tensor->columns))
                      : json_pack("[o]", json_count(elements)),
               elements * sizeof(float));
@@ -88,8 +93,8 @@ static int64_t *lay_out_runs(struct layout *layout, const struct extents *owned,
       *runs++ = (int64_t)owned->list[i].first_index;
       *runs++ = (int64_t)owned->list[i].elements;
     }
-    add_entry(layout, "runs/", tensor->name, "I64", json_pack("[oi]", json_count(end - first), 2),
-              (end - first) * 2 * sizeof *runs);
+    add_entry(layout, "runs/", name_of(layout, tensor).text, "I64",
+              json_pack("[oi]", json_count(end - first), 2), (end - first) * 2 * sizeof *runs);
   }
   return runs;
 }
@@ -111,7 +116,7 @@ void shard_writer_open(struct shard_writer *writer, struct train_state *state) {
       (uint64_t)state->regions * shard_elements(owned, 0, owned->count) * sizeof(float);
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
   writer->tables = heap_calloc(2 * owned->count + chunks, sizeof *writer->tables);
-  struct layout layout = {json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
+  struct layout layout = {state, json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
   for (int i = 0; i < state->regions && i < OWNED_REGIONS; i++)
     lay_out_values(&layout, owned, shard_prefixes[i],
                    model_is_embedding(state->model) ? "I32" : "F32");

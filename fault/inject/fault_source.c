@@ -67,9 +67,9 @@ static bool open_table(struct fault_source *source, const struct partition *part
   for (int rank = 0; rank < partition_all_ranks(partition); rank++) {
     uint64_t bytes = 0;
     for (enum region_id region = 0; region < REGION_COUNT; region++)
-      bytes += round_up(
-          partition_region_bytes(partition, rank % mesh_ranks(&partition->shards.mesh), region),
-          PAGE_BYTES);
+      bytes += round_up(partition_region_bytes(
+                            partition, rank % mesh_real_ranks(&partition->shards.mesh), region),
+                        PAGE_BYTES);
     if (spec->rank < 0 || spec->rank == rank)
       source->devices += dram_devices(dram, bytes);
   }

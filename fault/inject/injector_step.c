@@ -98,7 +98,7 @@ static bool is_read_sparsely(const struct injector *injector, enum region_id reg
  * come, and may get through only some of them during this step. */
 static uint64_t least_loaded_bytes(const struct injector *injector, enum region_id region) {
   const struct partition *partition = injector->options.partition;
-  uint64_t planned = injector->planned.loaded[region];
+  uint64_t planned = injector->planned.loaded[region] + injector->planned.loaded_besides[region];
   if (model_is_embedding(partition->model) && region == REGION_WEIGHTS)
     return planned / 2;
   bool pushed = partition->delivery.asynchronous && region_is_owned(region);
@@ -316,7 +316,9 @@ void injector_open(struct injector *injector, const struct injector_options *opt
   options->ledger->shared_ledger = options->shared_ledger;
   injector_arm_readers(injector);
   traffic_add_step(&injector->planned, options->partition, options->comm->rank);
-  injector->planned_bytes = max_u64(1, traffic_useful_bytes(&injector->planned));
+  injector->planned_bytes =
+      max_u64(1, traffic_useful_bytes(&injector->planned) + injector->planned.collective_bytes +
+                     injector->planned.reread_bytes);
   for (size_t i = 0; i < options->source_count; i++)
     open_cursor(&injector->cursors[i], &options->sources[i], options);
   for (size_t i = 0; i < options->source_count; i++)

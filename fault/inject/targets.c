@@ -23,10 +23,11 @@ static uint64_t count_places(const struct targets *targets, const struct partiti
   /* A process fault is equally likely on any rank. Its region only says which loads it waits
    * for. */
   const struct mesh *mesh = &partition->shards.mesh;
-  bool serves = mesh_place(mesh, rank % mesh_ranks(mesh)).role == ROLE_SERVER;
+  bool serves = mesh_place(mesh, rank % mesh_real_ranks(mesh)).role == ROLE_SERVER;
+  bool reads_master = serves || partition->access_options.state == STATE_MASTER;
   int wanted = spec->region;
   if (wanted < 0 && fault_is_of_process(spec->kind))
-    wanted = serves ? REGION_MASTER : REGION_WEIGHTS;
+    wanted = reads_master ? REGION_MASTER : REGION_WEIGHTS;
   /* A fault in shared weights belongs to the rank that writes them, whichever rank it names. */
   bool in_weights = region == REGION_WEIGHTS && !fault_is_of_process(spec->kind);
   int64_t named = spec->rank;
@@ -38,7 +39,7 @@ static uint64_t count_places(const struct targets *targets, const struct partiti
     return 0;
   if (region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)
     return 0;
-  rank %= mesh_ranks(mesh);
+  rank %= mesh_real_ranks(mesh);
   if (targets_are_values(targets))
     return extents_count(partition, rank, region, targets->values);
   /* Check bits are the same share of every region, so they do not change the proportions. */
@@ -71,9 +72,13 @@ static bool refuse_empty(const struct fault_spec *spec, const struct partition *
         error, "there is no redundancy to strike; set recovery.redundancy to mirror or parity");
   if (spec->region == REGION_WEIGHTS && partition->shards.bf16 && spec->bit >= BF16_BITS)
     return fail_input(error, "under bf16 a weight has bits 0 to 15: 7 to 14 are its exponent");
-  if (spec->region == REGION_WEIGHTS && spec->tensor[0] && partition_cache_slots(partition, 0))
+  if (spec->region == REGION_WEIGHTS && partition->access_options.state == STATE_MASTER)
     return fail_input(
-        error, "a tensor has no fixed place in a bounded cache; leave it out, or strike master");
+        error, "in fp32, PyTorch has no copy of weights that it does not shard; strike master");
+  if (spec->region == REGION_WEIGHTS && spec->tensor[0] &&
+      !partition_weights_have_places(partition, 0))
+    return fail_input(error, "a tensor has no fixed place in a bounded cache, or under "
+                             "sharding.zero=3; leave it out, or strike master");
   if (spec->rank >= 0)
     text_format(rank, sizeof rank, "rank %" PRId64, spec->rank);
   return fail_input(
@@ -87,6 +92,11 @@ bool targets_build(struct targets *targets, const struct fault_spec *spec,
   int ranks = partition_all_ranks(partition);
   *targets = (struct targets){
       .spec = spec, .values.index = spec->index, .cells = (size_t)ranks * REGION_COUNT};
+  if (spec->rank >= ranks && partition->shards.mesh.virtual_peers)
+    return fail_input(error,
+                      "rank %" PRId64
+                      " is not run; here `rank` counts from world.first, and goes from 0 to %d",
+                      spec->rank, ranks - 1);
   if (spec->rank >= ranks)
     return fail_input(error, "there is no rank %" PRId64 "; this job's go from 0 to %d", spec->rank,
                       ranks - 1);

@@ -122,6 +122,18 @@ void reconstruct_verify(struct reconstructor *reconstructor, struct span span) {
   reconstructor->verify_ns += clock_now_ns() - since_ns;
 }
 
+/* A virtual peer owns weights, and sends a chunk of them as it did in this step's pull. */
+static bool fetch_from_virtual_peer(struct reconstructor *reconstructor,
+                                    const struct reconstruction *plan, int index, uint64_t start,
+                                    uint64_t bytes) {
+  struct mailbox box = {.message = reconstructor->chunks[index]};
+  INVARIANT(plan->target.span.region == REGION_WEIGHTS);
+  comm_receive_values(reconstructor->comm, &box, bytes, plan->sources[index].rank, TAG_WEIGHTS,
+                      (struct payload_source){0, plan->target.span.offset + start});
+  memset(box.message->payload + bytes, true, bytes / GRANULE_BYTES);
+  return comm_wait_receive(reconstructor->comm, &box.request, box.message);
+}
+
 /* Moves one source's chunk to the target. Returns true on the target if the chunk arrived whole. */
 static bool transfer_chunk(struct reconstructor *reconstructor, const struct reconstruction *plan,
                            int index, uint64_t start, uint64_t bytes) {
@@ -139,6 +151,8 @@ static bool transfer_chunk(struct reconstructor *reconstructor, const struct rec
     }
     return false;
   }
+  if (comm_is_virtual(comm, source->rank))
+    return fetch_from_virtual_peer(reconstructor, plan, index, start, bytes);
   if (source->rank != target &&
       !comm_receive_now(comm, message, CAPACITY, source->rank, TAG_REPAIR))
     return false;

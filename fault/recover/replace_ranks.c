@@ -36,7 +36,8 @@ static const char *why_impossible(const struct survey *survey) {
     for (int member = 0; member < stripes->data + stripes->shares; member++)
       dead += member_of(survey, i, member)->needs_state;
     if (survey->ranks[i].begun && !survey->ladder->server->weights.ops->in_place)
-      return "it died in the update, and a cache does not keep the weights from before";
+      return "it died in the update, and a cache or sharded state does not keep the weights from "
+             "before";
     if (dead > stripes->shares && stripes_share_bytes(stripes, i) > 0)
       return "ranks that held its redundancy died with it";
     if (survey->ranks[i].has_gaps)
@@ -137,13 +138,14 @@ static void forget_mismatches(const struct survey *survey) {
 static bool copy_weights(const struct survey *survey, int rank) {
   const struct shard_map *map = survey->stripes->map;
   struct memory *memory = survey->ladder->memory;
-  int stage = mesh_place(&map->mesh, rank).stage;
-  if (stage == NO_STAGE)
+  struct mesh_coords place = mesh_place(&map->mesh, rank);
+  if (place.stage == NO_STAGE)
     return true;
-  struct span all = {REGION_WEIGHTS, 0, shards_narrow(map, shards_weights_bytes(map, stage))};
-  for (int replica = 0; replica < map->mesh.replicas; replica++) {
-    struct stripe_member source = {.rank = mesh_rank(&map->mesh, stage, replica), .span = all};
-    if (survey->ranks[source.rank].needs_state)
+  struct span all = {REGION_WEIGHTS, 0, shards_narrow(map, shards_weights_bytes(map, place.stage))};
+  for (int copy = place.expert; copy < mesh_copies(&map->mesh); copy += map->mesh.expert) {
+    struct stripe_member source = {.rank = mesh_rank(&map->mesh, place.stage, copy, place.tensor),
+                                   .span = all};
+    if (comm_is_virtual(survey->comm, source.rank) || survey->ranks[source.rank].needs_state)
       continue;
     if (rank == survey->comm->rank) {
       struct damage before = memory->damage;

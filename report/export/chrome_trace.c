@@ -206,18 +206,26 @@ static struct traced_step read_traced_step(const char *folder, int rank, uint64_
 }
 
 json_t *trace_timeline(const char *folder, const json_t *result) {
-  uint64_t count = min_u64(TIMELINE_STAGES, json_count_at(result, "pipeline.stages"));
-  uint64_t replicas = json_count_at(result, "pipeline.replicas");
+  uint64_t stages = json_count_at(result, "pipeline.stages");
+  uint64_t stage_ranks = json_count_at(result, "pipeline.replicas") *
+                         max_u64(1, json_count_at(result, "scenario.parallel.tensor")) *
+                         max_u64(1, json_count_at(result, "scenario.parallel.context"));
+  uint64_t first_real = json_count_at(result, "world.first");
+  uint64_t first_stage = first_real / max_u64(1, stage_ranks);
+  if (json_count_at(result, "world.virtual"))
+    stages = json_count_at(result, "world.last") / max_u64(1, stage_ranks) + 1;
   struct traced_step first = read_traced_step(folder, 0, 0);
   json_t *timeline = NULL;
   if (json_array_size(first.of_step) > 0)
     timeline = json_pack("{so so s[]}", "step", json_count(first.step), "start_us",
                          json_figure(first.start_us), "stages");
-  for (uint64_t stage = 0; timeline && stage < count; stage++) {
-    struct traced_step traced = read_traced_step(folder, (int)(stage * replicas), first.step);
+  for (uint64_t stage = first_stage;
+       timeline && stage < min_u64(stages, first_stage + TIMELINE_STAGES); stage++) {
+    uint64_t rank = max_u64(stage * stage_ranks, first_real) - first_real;
+    struct traced_step traced = read_traced_step(folder, (int)rank, first.step);
     json_array_append_new(json_at(timeline, "stages"),
                           json_pack("{so so so}", "stage", json_count(stage), "rank",
-                                    json_count(stage * replicas), "operations", traced.of_step));
+                                    json_count(rank), "operations", traced.of_step));
   }
   json_decref(first.of_step);
   return timeline;

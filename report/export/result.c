@@ -258,11 +258,15 @@ static json_t *rank_entry(const struct rank_record *record, const struct counter
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     time_s[i] = clock_seconds(counters->time_ns[i]);
   json_put(entry, "rank", json_integer(rank));
+  json_put(entry, "world_rank", json_integer(record->world_rank));
   json_put(entry, "host", json_text(record->host.name));
   bool works = record->place.role == ROLE_WORKER;
   json_put(entry, "role", json_text(works ? "worker" : "server"));
   json_put(entry, "stage", works ? json_integer(record->place.stage) : json_null());
   json_put(entry, "replica", works ? json_integer(record->place.replica) : json_null());
+  json_put(entry, "tensor", works ? json_integer(record->place.tensor) : json_null());
+  json_put(entry, "context", works ? json_integer(record->place.context) : json_null());
+  json_put(entry, "expert", works ? json_integer(record->place.expert) : json_null());
   json_put(entry, "bound", json_boolean(record->bound));
   json_put(entry, "steps", json_count(counters->steps));
   json_put(entry, "busy_s", json_figure(counters_busy_s(counters)));

@@ -112,6 +112,7 @@ static void put_messages(json_t *result, const long double *sums) {
 
 static void put_cache(json_t *result, const long double *sums) {
   json_put(result, "bytes.cache", json_total(sums[COUNTER(cache_bytes)]));
+  json_put(result, "bytes.collective", json_total(sums[COUNTER(collective_bytes)]));
   json_put(result, "cache.reads", json_total(sums[COUNTER(acquired)]));
   json_put(result, "cache.hit_rate",
            json_figure((double)sums[COUNTER(hits)] / (double)sums[COUNTER(acquired)]));
@@ -134,6 +135,8 @@ static void put_sync(json_t *result, const struct run_stats *stats) {
 
 void result_set_counters(json_t *result, const struct run_stats *stats) {
   double idle = stats->pipeline_s > 0 ? 1 - stats->pipeline_busy_s / stats->pipeline_s : NAN;
+  if (json_count_at(result, "world.virtual")) /* virtual stages answer at once */
+    idle = NAN;
   put_sync(result, stats);
   put_cache(result, stats->sums);
   put_messages(result, stats->sums);

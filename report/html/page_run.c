@@ -71,6 +71,10 @@ static void put_headlines(struct web_page *page, const json_t *result) {
               wording_model(result).text,
               phrase_from_json(result, "{machine.ranks:count} rank{machine.ranks:s}").text,
               wording_job(result).text);
+  if (wording_framework(result).text[0])
+    page_text(page, "Framework: %s.", wording_framework(result).text);
+  if (wording_share(result).text[0])
+    page_text(page, "A share of a larger job: %s.", wording_share(result).text);
 }
 
 /* Charts with a bar for each member of the object at `path` in the result. */

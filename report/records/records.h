@@ -88,7 +88,7 @@ struct hardware_counts {
 /* One process's running totals. Every member is made of uint64_t, so they can be summed alike. */
 struct counters {
   uint64_t steps;
-  uint64_t useful_bytes, protection_bytes, replay_bytes;
+  uint64_t useful_bytes, protection_bytes, replay_bytes, collective_bytes;
   uint64_t time_ns[ACTIVITY_COUNT];
   uint64_t stall_ns;
   struct fault_counts faults;
@@ -148,6 +148,7 @@ struct rank_record {
   struct host_facts host;
   int host_index; /* in run_history.hosts */
   struct mesh_coords place;
+  int world_rank;
   bool bound;
   uint64_t directory_bytes;
   uint64_t state_bytes; /* in the host's memory, so 0 on a GPU */

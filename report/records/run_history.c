@@ -99,6 +99,13 @@ static double busy_since_s(const struct run_record *run, const struct rank_statu
   return counters_busy_s(&statuses[rank].counters) - counters_busy_s(&run->counters[rank]);
 }
 
+static bool follows_in_stage(const struct run_record *run, int rank) {
+  const struct rank_record *before = &run->ranks[rank - 1];
+  const struct rank_record *record = &run->ranks[rank];
+  bool same_job = !run->per_host || record->host_index == before->host_index;
+  return same_job && record->place.stage == before->place.stage;
+}
+
 /* Ranks of one stage do the same work. A rank that is alone in its stage is compared with its own
  * past.
  */
@@ -107,8 +114,7 @@ static void find_stragglers(struct run_record *run, const struct rank_status *st
     run->history.stats.stragglers[i].in_last_step = false;
   for (int first = 0, end = 0; first < run->rank_count; first = end) {
     double total_s = 0;
-    for (end = first; end < run->rank_count && (end == first || run->ranks[end].place.replica > 0);
-         end++)
+    for (end = first; end < run->rank_count && (end == first || follows_in_stage(run, end)); end++)
       total_s += busy_since_s(run, statuses, end);
     for (int rank = first; rank < end; rank++) {
       const struct counters *past = &run->counters[rank];

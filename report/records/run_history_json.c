@@ -160,6 +160,7 @@ static void bind_sums(struct binder binder, long double *sums) {
     const char *const *names; /* of an array's members */
   } rows[] = {{"protection_bytes", COUNTER(protection_bytes), NULL},
               {"replay_bytes", COUNTER(replay_bytes), NULL},
+              {"collective_bytes", COUNTER(collective_bytes), NULL},
               {"planned", COUNTER(faults.planned), NULL},
               {"outcomes", COUNTER(faults.outcomes), outcome_names},
               {"collisions", COUNTER(faults.collisions), NULL},

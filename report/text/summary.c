@@ -41,6 +41,8 @@ void summary_show_job(FILE *out, const json_t *result) {
   summary_row(out, "model", "%s", wording_model(result).text);
   summary_json_row(out, "resized", result, "[{model.fit}]");
   summary_row(out, "job", "%s", wording_job(result).text);
+  summary_row(out, "framework", "%s", wording_framework(result).text);
+  summary_row(out, "share", "%s", wording_share(result).text);
   if (strcmp(json_text_at(result, "scenario.sharding.placement"), "dedicated") == 0)
     summary_json_row(
         out, "servers", json_at(result, "sharding"),

@@ -129,11 +129,42 @@ struct phrase wording_model(const json_t *result) {
 }
 
 struct phrase wording_job(const json_t *result) {
-  return phrase_from_json(
-      result,
-      "{pipeline.stages} pipeline stage{pipeline.stages:s} x {pipeline.replicas} "
-      "replica{pipeline.replicas:s}, [{model.layers:if}{scenario.pipeline.schedule} schedule, ]ECC "
+  const json_t *parallel = json_at(result, "scenario.parallel");
+  struct phrase job = phrase_from_json(
+      result, "{pipeline.stages} pipeline stage{pipeline.stages:s} x {pipeline.replicas} "
+              "replica{pipeline.replicas:s}");
+  if (json_count_at(parallel, "context") > 1)
+    phrase_append_json(&job, parallel, " x {context} context ranks");
+  if (json_count_at(parallel, "tensor") > 1)
+    phrase_append_json(&job, parallel,
+                       " x {tensor} tensor ranks[{sequence:if} with sequence parallelism]");
+  if (json_count_at(parallel, "expert") > 1)
+    phrase_append_json(&job, parallel, ", experts over {expert} ranks");
+  phrase_append_json(
+      &job, result,
+      ", [{model.layers:if}{scenario.pipeline.schedule} schedule, ]ECC "
       "{scenario.memory.ecc}, redundancy {scenario.recovery.redundancy}, {scenario.isa}");
+  return job;
+}
+
+struct phrase wording_framework(const json_t *result) {
+  const json_t *scenario = json_at(result, "scenario");
+  bool is_plain = strcmp(json_text_at(scenario, "framework"), "native") == 0 &&
+                  strcmp(json_text_at(scenario, "recompute"), "none") == 0 &&
+                  !json_is_integer(json_at(scenario, "sharding.zero")) &&
+                  !json_count_at(scenario, "sharding.group");
+  if (is_plain)
+    return (struct phrase){""};
+  return phrase_from_json(
+      result, "[{scenario.framework}, [ZeRO-{sharding.zero}|state not sharded]"
+              "[ in groups of {scenario.sharding.group}], recompute={scenario.recompute}]");
+}
+
+struct phrase wording_share(const json_t *result) {
+  return phrase_from_json(json_at(result, "world"),
+                          "[{virtual:if}[{real=1}rank {first} of {ranks} is|ranks {first} to "
+                          "{last} of {ranks} are] real; "
+                          "the rest are virtual peers, and figures cover only real ranks]");
 }
 
 struct phrase wording_bottleneck(const json_t *result) {

@@ -20,7 +20,7 @@ static struct budget_inputs inputs_of(const struct job *job, int rank) {
   struct mesh_coords place = mesh_place(&shards->mesh, member);
   struct budget_inputs inputs = {.role = place.role,
                                  .stage = (uint64_t)place.stage,
-                                 .saved_from = shards_saved_from(shards, member),
+                                 .saved_bytes = range_length(shards_saved(shards, member)),
                                  .weights_sharing = job_tiers_sharing(job, member, REGION_WEIGHTS),
                                  .sums_gradients = sums_gradients(shards, member),
                                  .traces_dram = job->scenario->dram_trace.rank == (uint64_t)member};

@@ -11,7 +11,7 @@ enum { BUDGET_CACHE_ENTRIES = 16 };
 struct budget_inputs {
   uint64_t is_spare, role, stage;
   uint64_t region_bytes[REGION_COUNT];
-  uint64_t saved_from;
+  uint64_t saved_bytes;
   uint64_t weights_sharing;
   uint64_t sums_gradients, traces_dram;
 };

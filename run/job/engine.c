@@ -30,9 +30,9 @@ static void allocate_exchange(struct engine *engine, const struct job *job, stru
   const struct scenario *scenario = job->scenario;
   if (model_is_embedding(&job->model))
     embedding_allocate(&engine->embedding, &engine->pipeline.compute, scenario->seed, arena);
-  else if (scenario->sync == SYNC_BSP)
+  else if (scenario->sync == SYNC_BSP && !job->partition.shards.sharded_gradients)
     reducer_allocate(&engine->reducer, &engine->server.ctx, arena);
-  else
+  else if (scenario->sync != SYNC_BSP)
     async_push_allocate(&engine->pushes, &engine->cache, &engine->optimizer,
                         scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
 }
@@ -65,6 +65,26 @@ static void allocate_memory(struct memory *memory, const struct job *job, int ra
   memory_allocate(memory, &options, &arenas->common);
 }
 
+static const struct weight_source_ops *weight_source_of(const struct partition *partition,
+                                                        int rank) {
+  enum state_mode state = partition->access_options.state;
+  if (partition->cached)
+    return &weight_source_cached;
+  if (state != STATE_WHOLE)
+    return state == STATE_MASTER ? &weight_source_master : &weight_source_gathered;
+  return shards_reads_shared_weights(&partition->shards, rank) ? &weight_source_shared
+                                                               : &weight_source_resident;
+}
+
+/* Without checkpoints the window is small, and is the same whichever of the co-owners saves. */
+static uint64_t snapshot_window_bytes(const struct job *job, int rank) {
+  const struct shard_map *shards = &job->partition.shards;
+  bool whole = scenario_has_checkpoints(job->scenario);
+  uint64_t bytes =
+      whole ? range_length(shards_saved(shards, rank)) : shards_owned_bytes(shards, rank);
+  return checkpoint_window_bytes((uint64_t)shards->owned_regions * bytes, whole);
+}
+
 void engine_allocate(struct engine *engine, const struct job *job, int rank, struct comm *comm,
                      struct arenas *arenas) {
   struct arena *arena = &arenas->common;
@@ -92,7 +112,8 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   allocate_memory(&engine->memory, job, rank, comm, arenas);
   if (partition->cached)
     allocate_cache(engine, job, &ctx, arena);
-  server_allocate(server, &ctx, partition->cached ? &engine->cache : NULL, arena);
+  server_allocate(server, &ctx, weight_source_of(partition, rank),
+                  partition->cached ? &engine->cache : NULL, arena);
   pipeline_allocate(&engine->pipeline, &pipeline, server, arena);
   optimizer_allocate(&engine->optimizer, &scenario->optimizer, server, kernels,
                      engine->redundancy.deltas, arena);
@@ -112,10 +133,7 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   ladder_allocate(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
   engine->pending =
       arena_alloc(arena, divide_up(shards_rounds(&partition->shards), 64), sizeof(uint64_t));
-  engine->window_bytes = checkpoint_window_bytes((uint64_t)partition->shards.owned_regions *
-                                                     (engine->memory.regions[REGION_MASTER].bytes -
-                                                      shards_saved_from(&partition->shards, rank)),
-                                                 scenario_has_checkpoints(scenario));
+  engine->window_bytes = snapshot_window_bytes(job, rank);
   engine->window = arena_alloc(arena, engine->window_bytes, 1);
 }
 

@@ -25,6 +25,7 @@ void job_warn(struct job *job, const char *format, ...) {
 
 void job_free_layout(struct job *job) {
   partition_free(&job->partition);
+  model_free(&job->slice);
   model_free(&job->model);
   free(job->group_of);
 }

@@ -14,11 +14,12 @@
 struct job {
   struct scenario *scenario; /* `compute` and `isa` are no longer `auto` */
   const struct cluster *cluster;
-  int members; /* ranks in the mesh: spares are left out, and under per-host so are other hosts */
+  int members; /* ranks that are run: spares are left out, and under per-host so are other hosts */
   const struct compute_backend *backend;
   const struct code *code;
   struct model model;
-  struct partition partition; /* points to `model`, so a job must not move */
+  struct model slice;         /* a worker's part of it; empty if that is all of it */
+  struct partition partition; /* points to one of those, so a job must not move */
   int *group_of;              /* each member's group under hierarchical coherence */
   struct token_file tokens;
   struct safetensors weights;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "run/job/job_mesh.h"
 #include "run/job/job_tiers.h"
 
 static json_t *describe_model(const struct job *job) {
@@ -61,6 +62,12 @@ static json_t *describe_sharding(const struct shard_map *shards) {
   return json_pack("{si so so so}", "owners", owners, "least_bytes", json_count(least),
                    "most_bytes", json_count(most), "imbalance",
                    json_figure((double)most * owners / total - 1));
+}
+
+static json_t *describe_world(const struct mesh *mesh) {
+  return json_pack("{si si si si si}", "ranks", mesh_ranks(mesh), "first", mesh->first, "last",
+                   mesh->first + mesh_real_ranks(mesh) - 1, "real", mesh_real_ranks(mesh),
+                   "virtual", mesh->virtual_peers);
 }
 
 static json_t *describe_link(const struct link *link) {
@@ -142,6 +149,8 @@ json_t *job_describe(const struct job *job) {
            job->tokens.fd >= 0 ? json_count(job->tokens.count) : json_null());
   json_put(object, "pipeline", describe_pipeline(&job->partition));
   json_put(object, "sharding", describe_sharding(&job->partition.shards));
+  json_put(object, "sharding.zero", json_integer(job_zero_stage(job->scenario)));
+  json_put(object, "world", describe_world(&job->partition.shards.mesh));
   json_put(object, "link", describe_link(&job->scenario->link));
   json_put(object, "gpu", job_is_on_gpu(job) ? json_object() : json_null());
   json_put(object, "tiers", job_tiers_describe(job));

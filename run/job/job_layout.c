@@ -1,9 +1,13 @@
 #include "run/job/job_layout.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/heap.h"
 #include "base/numbers.h"
+#include "run/job/job_mesh.h"
+#include "workload/access/framework.h"
+#include "workload/model/model_slice.h"
 
 enum { DEFAULT_STRIPE = 8 };
 
@@ -29,17 +33,28 @@ static bool check_scale(const struct job *job, struct error *error) {
       (double)scenario->batch.seq_len + 4 * (double)model->shape.intermediate + 8 * GRANULE_BYTES;
   for (uint64_t layer = 0; layer < model->layer_count; layer++)
     floats += (double)(model->layers[layer].saved_floats + model->shape.hidden);
+  if (scenario->framework != FRAMEWORK_NATIVE) /* temporaries move several times as much */
+    floats *= 8;
+  if (scenario->framework == FRAMEWORK_MEGATRON && scenario->recompute == RECOMPUTE_NONE)
+    floats +=
+        (double)(model->shape.layers * model->shape.heads) * (double)scenario->batch.seq_len / 2;
   double replica_bytes =
       16 * (double)scenario->batch.microbatches * (tokens * floats + (double)model->bytes);
+  struct mesh mesh = job_mesh(job);
+  double copies =
+      fmax(mesh.replicas, job->cluster->ranks / (double)(mesh.stages * mesh.tensor * mesh.context));
   if (tokens > INT32_MAX) /* BLAS counts a product's rows in an int */
     return fail_key(scenario, "batch.micro_size", error, "times batch.seq_len must be under 2^31");
-  double sent_bytes = tokens * (double)model->shape.hidden * (model->shape.bf16 ? 2 : 4);
+  uint64_t token_shares =
+      scenario->parallel.context * (scenario->parallel.sequence ? scenario->parallel.tensor : 1);
+  double sent_bytes =
+      tokens / (double)token_shares * (double)model->shape.hidden * (model->shape.bf16 ? 2 : 4);
   if (scenario->stages > 1 && sent_bytes > TRANSPORT_MAX_BYTES - sizeof(struct message))
     return fail_key(
         scenario, "batch.micro_size", error,
         "the activations that a stage sends to the next exceed the 2 GiB of one message; "
         "lower it or batch.seq_len, and raise batch.microbatches");
-  return replica_bytes * job->cluster->ranks / (double)scenario->stages < 0x1p62 ||
+  return replica_bytes * copies < 0x1p62 ||
          fail_input(
              error,
              "a step of this job would move more than 2^62 bytes; use a smaller model or batch");
@@ -47,24 +62,30 @@ static bool check_scale(const struct job *job, struct error *error) {
 
 bool job_layout_build(struct job *job, const struct shape *shape, struct error *error) {
   const struct scenario *scenario = job->scenario;
-  job->model = (struct model){0};
+  job->model = job->slice = (struct model){0};
   job->partition = (struct partition){0};
   job->group_of = heap_calloc((size_t)job->members, sizeof *job->group_of);
   for (int rank = 0; rank < job->members; rank++)
     job->group_of[rank] =
         scenario->group > 0 ? (int)(rank / scenario->group) : job->cluster->host_of[rank];
-  int stages = (int)scenario->stages;
-  struct partition_options options = {
-      .mesh = {stages, (job->members - (int)scenario->servers) / stages, (int)scenario->servers,
-               scenario->placement == PLACEMENT_REPLICATED},
-      .chunks = scenario->chunks,
-      .delivery = job_layout_delivery(scenario, shape),
-      .batch = scenario->batch,
-      .schedule = scenario->schedule,
-      .block_bytes = scenario->block_bytes,
-      .shares = scenario_redundancy_shares(scenario),
-      .most_stripe_data = 1,
-      .host_of = job->cluster->host_of};
+  if (!job_mesh_check(job, shape, error))
+    return false;
+  struct partition_options options = {.mesh = job_mesh(job),
+                                      .framework = job_framework(scenario),
+                                      .recompute = scenario->recompute,
+                                      .sequence_parallel = scenario->parallel.sequence &&
+                                                           scenario->parallel.tensor > 1,
+                                      .zero = job_zero_stage(scenario),
+                                      .group = job_sharding_group(job),
+                                      .has_spares = scenario->spares > 0,
+                                      .chunks = scenario->chunks,
+                                      .delivery = job_layout_delivery(scenario, shape),
+                                      .batch = scenario->batch,
+                                      .schedule = scenario->schedule,
+                                      .block_bytes = scenario->block_bytes,
+                                      .shares = scenario_redundancy_shares(scenario),
+                                      .most_stripe_data = 1,
+                                      .host_of = job->cluster->host_of};
   if (scenario->redundancy == REDUNDANCY_PARITY)
     options.most_stripe_data =
         scenario->parity_stripe > 0 ? (int)scenario->parity_stripe : DEFAULT_STRIPE;
@@ -86,7 +107,12 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
                     layers / scenario->stages);
   if (!model_build(&job->model, shape, error) || !check_scale(job, error))
     return false;
-  partition_build(&job->partition, &job->model, &options);
+  struct slicing slicing = {options.mesh.tensor, options.mesh.expert,
+                            options.framework ? options.framework->vocabulary_multiple : 1};
+  bool is_whole = slicing_keeps_whole(&slicing, shape);
+  if (!is_whole && !model_slice(&job->slice, &job->model, &slicing, error))
+    return false;
+  partition_build(&job->partition, is_whole ? &job->model : &job->slice, &options);
   return true;
 }
 

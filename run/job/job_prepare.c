@@ -4,6 +4,7 @@
 
 #include "fault/inject/footprint.h"
 #include "run/job/job_layout.h"
+#include "run/job/job_mesh.h"
 #include "run/job/job_tiers.h"
 #include "run/job/model_fit.h"
 #include "run/job/scenario_checks.h"
@@ -125,11 +126,15 @@ static bool choose_kernels(struct job *job, const struct shape *shape, struct er
     return fail_key(scenario, "compute", error,
                     "real does not have %s, which this %s model needs; use compute=stream",
                     shape->real_lacks, shape_model_type(shape));
+  const char *lacks = shape->real_lacks[0] ? shape->real_lacks : scenario_real_lacks(scenario);
+  if (!lacks && job_world_ranks(job) > (uint64_t)job->members)
+    lacks = "true values from virtual peers";
+  if (scenario->compute == COMPUTE_REAL && lacks)
+    return fail_key(scenario, "compute", error, "real does not have %s; use compute=stream", lacks);
   if (scenario->compute == COMPUTE_AUTO) {
-    scenario->compute = shape->real_lacks[0] ? COMPUTE_STREAM : COMPUTE_REAL;
-    if (shape->real_lacks[0] && !shape_is_embedding(shape))
-      job_warn(job, "compute is stream, so there is no loss: real does not have %s",
-               shape->real_lacks);
+    scenario->compute = lacks ? COMPUTE_STREAM : COMPUTE_REAL;
+    if (lacks && !shape_is_embedding(shape))
+      job_warn(job, "compute is stream, so there is no loss: real does not have %s", lacks);
   }
   job->backend = scenario->compute == COMPUTE_REAL ? &backend_real : &backend_stream;
   job->code = codes[scenario->ecc];

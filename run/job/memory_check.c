@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "run/job/job_layout.h"
 #include "run/job/job_memory.h"
+#include "run/job/job_mesh.h"
 #include "run/job/model_fit.h"
 
 /* Limits on advice: larger jobs take too long to lay out, and shorter sequences are of no use. */
@@ -71,7 +72,8 @@ static bool layout_fits(const struct layout *layout, const struct cluster *clust
   candidate.scenario = &scenario;
   candidate.cluster = cluster;
   candidate.members += cluster->ranks - job->cluster->ranks;
-  if (candidate.members <= job->partition.stripes.shares) /* redundancy lies on other ranks */
+  if (job_world_ranks(&candidate) <=
+      (uint64_t)job->partition.stripes.shares) /* redundancy lies on other ranks */
     return false;
   struct error ignored;
   bool fits =
@@ -98,10 +100,12 @@ static bool find_stages(struct layout *layout, int workers) {
   return layout->stages <= most;
 }
 
-/* Tries as many workers as the job has stages, doubled as often as it takes to fit. If the largest
+/* Tries as many workers as one replica has, doubled as often as it takes to fit. If the largest
  * number does not fit, smaller ones are not tried. */
 static bool find_workers(struct layout *layout) {
-  int fewest = (int)layout->job->scenario->stages;
+  const struct scenario *scenario = layout->job->scenario;
+  int fewest = (int)min_u64(MAX_RANKS, scenario->stages * scenario->parallel.tensor *
+                                           scenario->parallel.context);
   int most = fewest;
   while (2 * most <= MAX_RANKS && 2 * most / layout->ranks_per_host <= MAX_HOSTS)
     most *= 2;
@@ -173,6 +177,24 @@ static void append_layout(char *out, size_t size, const struct layout *layout) {
                 layout->ranks_per_host);
 }
 
+/* The ranks of a share do not shrink when there are more of them, so it takes fewer on each host.
+ */
+static void append_smaller_share(char *out, size_t size, const struct job *job,
+                                 const struct cluster_host *like) {
+  struct layout layout = {job, like, .batch = job->scenario->batch,
+                          .stages = job->scenario->stages};
+  for (int ranks = like->ranks / 2; ranks > (int)job->scenario->spares && !layout.ranks;
+       ranks /= 2) {
+    struct cluster cluster;
+    cluster_assume_hosts(&cluster, like, ranks, ranks);
+    if (layout_fits(&layout, &cluster))
+      layout.ranks = layout.ranks_per_host = ranks;
+    cluster_free(&cluster);
+  }
+  if (layout.ranks)
+    append_layout(out, size, &layout);
+}
+
 /* Appends the ways to run the same model: with a smaller batch, on more hosts, or with both. */
 static void append_remedies(char *out, size_t size, const struct job *job,
                             const struct cluster_host *like) {
@@ -182,6 +204,10 @@ static void append_remedies(char *out, size_t size, const struct job *job,
   bool batch_suffices = find_batch(&layout);
   if (batch_suffices)
     append_layout(out, size, &layout);
+  if (job->scenario->world.ranks > 0 && !job_is_per_host(job)) {
+    append_smaller_share(out, size, job, like);
+    return;
+  }
   if (job_is_per_host(job)) /* every host has a whole copy of the job, so more would not help */
     return;
   layout = own;

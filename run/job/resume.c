@@ -60,15 +60,30 @@ static bool is_replicated(const json_t *scenario) {
   return strcmp(json_text_at(scenario, "sharding.placement"), "replicated") == 0;
 }
 
-/* Of the changes that a resumed `bsp` run may make, only these two alter the arithmetic. */
+static bool differs(const json_t *saved, const json_t *asked, const char *key) {
+  return !json_equal(json_at(saved, key), json_at(asked, key));
+}
+
+/* Of the changes that a resumed `bsp` run may make, only these alter the arithmetic. */
 static const char *why_digest_changes(const json_t *saved, const json_t *asked,
                                       const struct job *job, const struct run_history *history) {
-  uint64_t replicas = (uint64_t)job->partition.shards.mesh.replicas;
-  if (json_count_at(history->identity, "replicas") != replicas)
+  const struct partition *partition = &job->partition;
+  if (json_count_at(history->identity, "replicas") != (uint64_t)partition->shards.mesh.replicas)
     return "the replicas changed on resuming, so gradients add up in another order";
-  if (saved && job->model.shape.bf16 && is_replicated(saved) != is_replicated(asked))
+  if (!saved)
+    return "";
+  bool replication_changed = is_replicated(saved) != is_replicated(asked);
+  if (differs(saved, asked, "sharding.zero") || differs(saved, asked, "sharding.group") ||
+      (replication_changed && partition->access_options.framework))
+    return "the sharding changed on resuming, so gradients add up in another order";
+  if (job->model.shape.bf16 && replication_changed)
     return "sharding.placement changed on resuming, and in bf16 only `replicated` rounds the sums "
            "of gradients";
+  bool sums_by_layout = partition->shards.sharded_gradients || partition->shards.group ||
+                        partition->access_options.framework;
+  if (sums_by_layout &&
+      (differs(saved, asked, "pipeline") || differs(saved, asked, "cache.block_size")))
+    return "the pipeline or the blocks changed on resuming, so gradients add up in another order";
   return "";
 }
 

@@ -10,10 +10,17 @@
 #include "report/folder/run_folder.h"
 #include "run/job/identity.h"
 
-enum { IDENTITY_VERSION = 2, SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
+enum { IDENTITY_VERSION = 3, SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
 
 /* The scenario keys that a resumed run must keep. */
 static const char *const fixed_keys[] = {"precision",
+                                         "framework",
+                                         "parallel.tensor",
+                                         "parallel.sequence",
+                                         "parallel.context",
+                                         "parallel.expert",
+                                         "world.ranks",
+                                         "world.first",
                                          "sync.mode",
                                          "sparse.zipf",
                                          "seed",
@@ -59,6 +66,14 @@ static void count_unattributed_losses(struct run_history *history) {
     history->stats.unattributed_losses = history->state.losses;
 }
 
+/* Versions 1 and 2 had only stages and replicas, under the native framework. */
+static void add_default_mesh(json_t *binding) {
+  json_object_update_missing_new(binding, json_pack("{ss si sb si si sn si}", "framework", "native",
+                                                    "parallel.tensor", 1, "parallel.sequence",
+                                                    false, "parallel.context", 1, "parallel.expert",
+                                                    1, "world.ranks", "world.first", 0));
+}
+
 bool run_identity_upgrade(struct run_history *history, struct error *error) {
   json_t *identity = history->identity;
   uint64_t version = json_count_at(identity, "version");
@@ -68,6 +83,8 @@ bool run_identity_upgrade(struct run_history *history, struct error *error) {
     rename_version_1_fields(json_at(identity, "binding"));
     count_unattributed_losses(history);
   }
+  if (version < 3)
+    add_default_mesh(json_at(identity, "binding"));
   json_put(identity, "version", json_integer(IDENTITY_VERSION));
   return true;
 }
@@ -175,6 +192,15 @@ static uint64_t tokens_hash(const struct token_file *file) {
   return hash_bytes(tokens, sizeof tokens);
 }
 
+/* A share holds only some of the state, and what virtual peers send depends on who they are and on
+ * how messages are cut. So it must keep all that decides either. */
+static void bind_share(json_t *keys, const json_t *description) {
+  identity_copy_keys(keys, description, (const char *[]){"world.real", "sharding.zero", NULL});
+  identity_copy_keys(keys, json_at(description, "scenario"),
+                     (const char *[]){"pipeline.stages", "pipeline.chunks", "sharding.group",
+                                      "cache.block_size", "batch.microbatches", NULL});
+}
+
 /* The fields that decide the training. */
 static json_t *binding(const struct job *job, const json_t *description) {
   static const char *const found[] = {
@@ -184,6 +210,8 @@ static json_t *binding(const struct job *job, const json_t *description) {
   json_t *keys = json_object();
   identity_copy_keys(keys, json_at(description, "scenario"), fixed_keys);
   identity_copy_keys(keys, description, found);
+  if (job->scenario->world.ranks > 0)
+    bind_share(keys, description);
   json_object_set_new(keys, "batch.global",
                       json_count((uint64_t)job->partition.shards.mesh.replicas *
                                  batch->microbatches * batch->micro_size));

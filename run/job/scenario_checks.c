@@ -6,6 +6,7 @@
 #include "base/hostname.h"
 #include "base/numbers.h"
 #include "run/job/job_layout.h"
+#include "run/job/job_mesh.h"
 
 enum { MAX_SAMPLES = 1 << 24 };
 
@@ -84,10 +85,28 @@ static void check_roles(struct checker *checker, int members) {
   const char *besides = spares ? ", besides spares," : "";
   if (servers)
     besides = ", besides servers and spares,";
-  refuse_if(checker, workers % stages != 0, "pipeline.stages",
+  /* With other axes, job_mesh_check() looks at them all together. */
+  bool only_stages =
+      scenario->parallel.tensor * scenario->parallel.context == 1 && scenario->world.ranks < 0;
+  refuse_if(checker, only_stages && workers % stages != 0, "pipeline.stages",
             "%" PRIu64 " rank%s%s cannot be divided among %" PRIu64
             " stages; use a multiple, such as --ranks %" PRIu64,
             workers, workers == 1 ? "" : "s", besides, stages, advised);
+}
+
+static void check_world(struct checker *checker, int members) {
+  const struct scenario *scenario = checker->scenario;
+  int64_t ranks = scenario->world.ranks;
+  refuse_if(checker, ranks < 0 && scenario->world.first > 0, "world.first",
+            "needs world.ranks, the size of the whole job");
+  refuse_if(checker, ranks >= 0 && ranks < members, "world.ranks",
+            "the job has only %" PRId64 " ranks, and %d are to be run; use --ranks %" PRIu64
+            " or fewer",
+            ranks, members, (uint64_t)ranks + scenario->spares);
+  refuse_if(checker, ranks >= 0 && (int64_t)scenario->world.first + members > ranks, "world.first",
+            "%d ranks from there would go past the job's last; use world.first=%" PRId64
+            " or lower",
+            members, ranks - members);
 }
 
 static void check_whole_steps(struct checker *checker, const char *key, double steps) {
@@ -114,11 +133,14 @@ bool scenario_check_ranks(const struct job *job, struct error *error) {
   if (job_is_per_host(job))
     check_per_host(&checker, job);
   check_roles(&checker, job->members);
+  check_world(&checker, job->members);
   if (scenario->redundancy != REDUNDANCY_PARITY)
     refuse_if(&checker, scenario->parity_shares > 0 || scenario->parity_stripe > 0,
               scenario->parity_shares > 0 ? "recovery.parity_shares" : "recovery.parity_stripe",
               "needs recovery.redundancy=parity");
-  refuse_if(&checker, job->members <= shares, "recovery.redundancy",
+  /* A virtual peer can hold redundancy, but what stands in for it would die with its rank. */
+  uint64_t holders = scenario->spares ? (uint64_t)job->members : job_world_ranks(job);
+  refuse_if(&checker, holders <= (uint64_t)shares, "recovery.redundancy",
             "redundancy lies on other ranks; use --ranks %d or more",
             shares + 1 + (int)scenario->spares);
   refuse_if(&checker, scenario->block_bytes % GRANULE_BYTES != 0, "cache.block_size",
@@ -200,6 +222,84 @@ static void check_shared_weights(struct checker *checker, const struct shape *sh
             "checkpoint.every so that a dead rank is met by a relaunch");
 }
 
+/* The first key that asks for collectives within a step, or for a framework's tensors; or NULL. */
+static const char *collective_key(const struct scenario *scenario) {
+  const struct {
+    const char *key;
+    bool is_set;
+  } keys[] = {{"framework", scenario->framework != FRAMEWORK_NATIVE},
+              {"world.ranks", scenario->world.ranks > 0},
+              {"parallel.tensor", scenario->parallel.tensor > 1},
+              {"parallel.context", scenario->parallel.context > 1},
+              {"parallel.expert", scenario->parallel.expert > 1},
+              {"sharding.zero", scenario->zero >= 2},
+              {"sharding.group", scenario->sharding_group > 0}};
+  for (size_t i = 0; i < COUNT_OF(keys); i++)
+    if (keys[i].is_set)
+      return keys[i].key;
+  return NULL;
+}
+
+/* Ranks that run collectives together go in lockstep, which caches and asynchrony do not. */
+static void check_lockstep(struct checker *checker, const struct shape *shape) {
+  const struct scenario *scenario = checker->scenario;
+  const char *key = collective_key(scenario);
+  const struct {
+    const char *what, *remedy;
+    bool is_set;
+  } conflicts[] = {
+      {"an embedding table", "leave it out", shape_is_embedding(shape)},
+      {"cache.size", "to hold fewer weights, use sharding.zero=3", scenario->cache_bytes > 0},
+      {"cache.protocol", "use push", scenario->protocol != PROTOCOL_PUSH},
+      {"ssp or asp", "use sync.mode=bsp", scenario->sync != SYNC_BSP},
+      {"dedicated servers", "use sharding.placement=colocated",
+       scenario->placement == PLACEMENT_DEDICATED},
+      {"memory.share_weights", "turn that off", scenario->share_weights},
+      {"device=cuda in this version", "use device=cpu", scenario->device == DEVICE_CUDA}};
+  for (size_t i = 0; key && i < COUNT_OF(conflicts); i++)
+    refuse_if(checker, conflicts[i].is_set, key, "does not go with %s; %s", conflicts[i].what,
+              conflicts[i].remedy);
+}
+
+bool scenario_check_parallelism(const struct scenario *scenario, const struct shape *shape,
+                                struct error *error) {
+  struct checker checker = {scenario, error, true};
+  bool defers = scenario->schedule == SCHEDULE_ZB_H1;
+  bool is_replicated = scenario->placement == PLACEMENT_REPLICATED;
+  bool is_cached = job_layout_delivery(scenario, shape).by_protocol || scenario->cache_bytes;
+  check_lockstep(&checker, shape);
+  refuse_if(&checker, scenario->zero > 0 && is_replicated, "sharding.zero",
+            "shards the state, and sharding.placement=replicated does not; keep either");
+  refuse_if(&checker,
+            scenario->zero == 0 && (is_cached || scenario->placement == PLACEMENT_DEDICATED),
+            "sharding.zero",
+            "0 gives every worker all of its stage, so it is not for servers, a cache, ssp, asp or "
+            "an embedding table");
+  refuse_if(&checker, scenario->sharding_group > 0 && job_zero_stage(scenario) == 0,
+            "sharding.group", "is for state that is sharded; set sharding.zero to 1, 2 or 3");
+  refuse_if(&checker, defers && scenario->framework != FRAMEWORK_NATIVE, "pipeline.schedule",
+            "zb-h1 is only for framework=native; use 1f1b or interleaved");
+  refuse_if(&checker, defers && job_zero_stage(scenario) >= 2, "pipeline.schedule",
+            "zb-h1 puts off the gradients that sharding.zero=%d reduces layer by layer; use 1f1b "
+            "or interleaved",
+            job_zero_stage(scenario));
+  refuse_if(&checker, scenario->parallel.expert > 1 && shape->experts.count == 0, "parallel.expert",
+            "this %s model has no experts; leave it out", shape_model_type(shape));
+  refuse_if(&checker, scenario->recompute != RECOMPUTE_NONE && shape_is_embedding(shape),
+            "recompute", "an embedding table has no layers to recompute; leave it out");
+  return checker.ok;
+}
+
+const char *scenario_real_lacks(const struct scenario *scenario) {
+  if (scenario->framework != FRAMEWORK_NATIVE)
+    return "the kernels of another framework";
+  if (scenario->parallel.context > 1)
+    return "context parallelism";
+  if (scenario->parallel.sequence && scenario->parallel.tensor > 1)
+    return "sequence parallelism";
+  return NULL;
+}
+
 /* These keys get a warning and not an error, so that one scenario can be swept over protocols.
  * A saved scenario spells out every key, so only a value other than the default counts. */
 static void warn_of_unused_keys(struct job *job, const struct shape *shape) {
@@ -215,8 +315,13 @@ static void warn_of_unused_keys(struct job *job, const struct shape *shape) {
                given->weight_decay != defaults.optimizer.weight_decay;
   if (tuned && table)
     job_warn(job, "optimizer changes nothing: an embedding table has none");
-  if (!link_is_native(&scenario->link) && job->members == 1)
+  if (!link_is_native(&scenario->link) && job_world_ranks(job) == 1)
     job_warn(job, "link changes nothing: a lone rank sends no messages");
+  if (scenario->parallel.sequence && scenario->parallel.tensor == 1)
+    job_warn(job, "parallel.sequence changes nothing: parallel.tensor is 1");
+  if (scenario->recompute == RECOMPUTE_SELECTIVE && scenario->framework != FRAMEWORK_MEGATRON)
+    job_warn(job,
+             "recompute=selective changes nothing: only megatron would save attention's scores");
   if (scenario->lease != 1 && !leased)
     job_warn(job, "cache.lease changes nothing: only lease-strong and lease-weak have leases");
   if (scenario->eviction != EVICTION_SCHEDULE && !scenario->cache_bytes)
@@ -235,6 +340,7 @@ bool scenario_check_model(struct job *job, const struct shape *shape, struct err
   const struct scenario *scenario = job->scenario;
   struct checker checker = {scenario, error, true};
   warn_of_unused_keys(job, shape);
+  checker.ok = scenario_check_parallelism(scenario, shape, error);
   check_placement(&checker, scenario);
   check_sync(&checker, scenario);
   if (scenario->share_weights)

@@ -19,3 +19,10 @@ bool scenario_check_edac(const struct scenario *scenario, struct error *error);
 /* Refuses spares unless MPI can survive a dead rank. Before MPI is started, `world` is NULL. */
 bool scenario_check_spares(const struct scenario *scenario, const struct comm *world,
                            struct error *error);
+
+/* The part of scenario_check_model() for the axes, sharding, recomputation and the framework. */
+bool scenario_check_parallelism(const struct scenario *scenario, const struct shape *shape,
+                                struct error *error);
+
+/* What a scenario asks for that `real` compute does not have, or NULL. */
+const char *scenario_real_lacks(const struct scenario *scenario);

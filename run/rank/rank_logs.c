@@ -127,7 +127,8 @@ static void open_trace(struct rank *rank) {
   const struct scenario *scenario = &rank->scenario;
   struct mesh_coords place = rank->record.place;
   bool on_first_host = rank->world->rank == rank->ctx.comm->rank;
-  bool is_sampled = on_first_host && place.role != ROLE_SERVER && place.replica == 0;
+  bool is_first_of_stage = rank->ctx.comm->rank == 0 || (place.copy == 0 && place.tensor == 0);
+  bool is_sampled = on_first_host && place.role != ROLE_SERVER && is_first_of_stage;
   if (!scenario->trace && !is_sampled)
     return;
   struct error error;
@@ -137,6 +138,10 @@ static void open_trace(struct rank *rank) {
     text_append(label, sizeof label, "server");
   else
     text_append(label, sizeof label, "stage %d, replica %d", place.stage, place.replica);
+  if (scenario->parallel.context > 1)
+    text_append(label, sizeof label, ", context %d", place.context);
+  if (scenario->parallel.tensor > 1)
+    text_append(label, sizeof label, ", tensor %d", place.tensor);
   uint64_t bytes = scenario->trace ? trace_share(scenario->trace_bytes, rank->world->ranks)
                                    : SAMPLED_TRACE_BYTES;
   if (!trace_open(&rank->profiler.tracer.log, rank->output.folder.text, rank->world->rank, label,

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "run/job/device_fit.h"
 #include "run/job/identity.h"
 #include "run/job/job.h"
 #include "run/job/job_memory.h"
@@ -101,10 +102,24 @@ static bool record_hosts(struct rank *rank, struct error *error) {
   return true;
 }
 
+/* The emulation needs no such device, so it goes on. */
+static void warn_about_capacity(struct job *job) {
+  char reason[192];
+  uint64_t tensor_bytes = job->scenario->capacity_bytes ? peak_memory_of(&job->partition).bytes : 0;
+  if (device_fits(job->scenario, tensor_bytes))
+    return;
+  device_fit_describe(reason, sizeof reason, job->scenario, tensor_bytes);
+  job_warn(job, "this job would not fit on its devices: %s; `trainmem plan` lists layouts that do",
+           reason);
+}
+
 static bool prepare_job(struct rank *rank, struct error *error) {
   rank->scenario_as_given = scenario_echo(&rank->scenario);
-  return run_identity_restore(&rank->scenario, &rank->run.history, error) &&
-         job_prepare(&rank->job, &rank->scenario, &rank->cluster, error);
+  bool ok = run_identity_restore(&rank->scenario, &rank->run.history, error) &&
+            job_prepare(&rank->job, &rank->scenario, &rank->cluster, error);
+  if (ok)
+    warn_about_capacity(&rank->job);
+  return ok;
 }
 
 /* Collective: checks that this rank has the job and the BLAS kernel that rank 0 has. */
@@ -195,7 +210,9 @@ bool setup_job(struct rank *rank, struct error *error) {
   }
   if (rank->kind->timed)
     warn_about_cluster(rank);
+  struct peak_memory peak = peak_memory_of(&rank->job.partition);
   rank->run.setting = job_describe(&rank->job);
+  device_fit_put(rank->run.setting, &rank->scenario, &peak);
   json_put(rank->run.setting, "supervised", json_boolean(rank->process.console.relayed));
   struct job_memory memory = job_memory(&rank->job);
   job_memory_put(rank->run.setting, &memory);

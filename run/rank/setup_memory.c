@@ -96,6 +96,7 @@ static void allocate_engine(struct rank *rank) {
   engine_allocate(engine, &rank->job, comm->rank, comm, &rank->mappings.arenas);
   engine_reset_step(engine, 0);
   comm->link = rank->scenario.link;
+  comm->virtual_peers.seed = rank->scenario.seed;
   rank->world->on_poll = engine_serve;
   rank->world->poll_context = engine;
   engine->memory.listener = monitor_listener(&rank->monitor);
@@ -109,22 +110,25 @@ void setup_engine(struct rank *rank) {
   const struct partition *partition = &rank->job.partition;
   const struct extents *owned = &rank->extents[REGION_MASTER];
   int member = rank->ctx.comm->rank;
+  struct mesh_coords place = mesh_place(&partition->shards.mesh, member);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     extents_list(&rank->extents[region], partition, member, region);
-  rank->ctx.state = (struct train_state){
-      .model = &rank->job.model,
-      .memory = &rank->engine.memory,
-      .comm = rank->ctx.comm,
-      .owned = owned,
-      .saved = extents_from(owned, shards_saved_from(&partition->shards, member)),
-      .regions = partition->shards.owned_regions};
+  rank->ctx.state =
+      (struct train_state){.model = partition->model,
+                           .slice = {place.tensor, place.expert},
+                           .memory = &rank->engine.memory,
+                           .comm = rank->ctx.comm,
+                           .owned = owned,
+                           .saved = extents_within(owned, shards_saved(&partition->shards, member)),
+                           .regions = partition->shards.owned_regions};
   allocate_engine(rank);
   profiler_open(&rank->profiler);
 
   struct rank_record *record = &rank->record;
   struct budget budget = engine_budget(&rank->job, member);
   record->host_index = run_history_host(&rank->run.history, record->host.name);
-  record->place = mesh_place(&partition->shards.mesh, member);
+  record->place = place;
+  record->world_rank = mesh_world_rank(&partition->shards.mesh, member);
   record->planned_bytes = budget.total_bytes;
   record->directory_bytes = budget.directory_bytes;
   record->state_bytes = job_is_on_gpu(&rank->job) ? 0 : budget.state_bytes;

@@ -19,6 +19,7 @@ static const struct {
   size_t bytes;
 } types[] = {[OPTION_COUNT] = {NULL, sizeof(int64_t)},
              [OPTION_NUMBER] = {NULL, sizeof(double)},
+             [OPTION_SIZE] = {NULL, sizeof(uint64_t)},
              [OPTION_TIME] = {NULL, sizeof(uint64_t)},
              [OPTION_CHOICE] = {NULL, sizeof(int)},
              [OPTION_LIMIT] = {"a count, or off", 0},
@@ -317,7 +318,7 @@ static json_t *echo(const struct option *option, const void *field) {
     return option->default_text || *(const double *)field > 0 ? json_figure(*(const double *)field)
                                                               : json_null();
   case OPTION_SIZE:
-    return json_text(show_exact_size(*whole).text);
+    return json_text(option->default_text || *whole ? show_exact_size(*whole).text : NULL);
   case OPTION_TIME:
     return json_text(*whole ? show_exact_time(*whole).text : NULL);
   case OPTION_SIZE_OR_ALL:

@@ -13,7 +13,7 @@
 enum option_type {
   OPTION_COUNT,          /* int64_t, -1 */
   OPTION_NUMBER,         /* double, 0 */
-  OPTION_SIZE,           /* uint64_t bytes */
+  OPTION_SIZE,           /* uint64_t bytes, 0 */
   OPTION_TIME,           /* uint64_t nanoseconds, 0 */
   OPTION_LIMIT,          /* uint64_t; "off" is 0 */
   OPTION_PERIOD,         /* struct period */

@@ -211,6 +211,16 @@ json_t *scenario_upgrade_echo(const json_t *stored, struct error *error) {
   return echo;
 }
 
+void scenario_add_missing_keys(json_t *result) {
+  struct error ignored;
+  json_t *stored = json_at(result, "scenario");
+  json_t *complete = scenario_upgrade_echo(stored, &ignored);
+  if (!complete)
+    return;
+  json_object_update_recursive(complete, stored);
+  json_put(result, "scenario", complete);
+}
+
 json_t *scenario_read_saved(const char *file) {
   struct error ignored;
   json_t *stored = json_load_file(file, 0, NULL);

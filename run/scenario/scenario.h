@@ -18,6 +18,8 @@ enum device_choice { DEVICE_CPU, DEVICE_CUDA };
 enum layout_choice { LAYOUT_GLOBAL, LAYOUT_PER_HOST };
 enum row_model_choice { ROW_MODEL_FIRST, ROW_MODEL_ALL, ROW_MODEL_OFF };
 enum on_loss_choice { ON_LOSS_STOP, ON_LOSS_RESTART };
+enum framework_choice { FRAMEWORK_NATIVE, FRAMEWORK_PYTORCH, FRAMEWORK_MEGATRON };
+extern const char *const recompute_names[];
 enum { SCENARIO_MAX_OPTIONS = 128 };
 
 #define SCENARIO_DEFAULT_EDAC "/sys/devices/system/edac/mc"
@@ -43,6 +45,17 @@ struct scenario {
   int data_dtype; /* an enum token_dtype, or -1 if the file is to say */
   int order;
   struct adamw optimizer;
+  int framework, recompute;
+  struct {
+    uint64_t tensor, context, expert;
+    bool sequence;
+  } parallel;
+  struct {
+    int64_t ranks; /* -1 if the ranks that are run are the whole job */
+    uint64_t first;
+  } world;
+  int64_t zero, sharding_group; /* -1 if unset */
+  uint64_t capacity_bytes;      /* 0 if unset */
   uint64_t stages;
   uint64_t chunks;
   int schedule, precision, placement, sync;
@@ -123,6 +136,9 @@ json_t *scenario_echo(const struct scenario *scenario);
 /* Converts an echo that this or an earlier version stored to the present form, so that it can be
  * compared: missing keys get their defaults, and values are respelt. NULL on failure. */
 json_t *scenario_upgrade_echo(const json_t *stored, struct error *error);
+
+/* Gives the `scenario` in an earlier version's result the defaults of the keys that it lacks. */
+void scenario_add_missing_keys(json_t *result);
 
 /* Reads a run's scenario.json and upgrades it. NULL if it is missing or invalid. */
 json_t *scenario_read_saved(const char *file);

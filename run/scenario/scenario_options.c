@@ -16,6 +16,8 @@ static const char *const sync_names[] = {"bsp", "ssp", "asp", NULL};
 static const char *const eviction_names[] = {"schedule", "lru", NULL};
 static const char *const layout_names[] = {"global", "per-host", NULL};
 static const char *const row_model_names[] = {"first", "all", "off", NULL};
+static const char *const framework_names[] = {"native", "pytorch", "megatron", NULL};
+const char *const recompute_names[] = {"none", "selective", "full", NULL};
 static const char *const on_loss_names[] = {"stop", "restart", NULL};
 
 #define AT(field) offsetof(struct scenario, field)
@@ -38,8 +40,15 @@ static const struct option options[] = {
      .help = "real trains the model; stream moves the same bytes with almost no arithmetic. auto "
              "is real where the model allows."},
     {"precision", OPTION_CHOICE, AT(precision), "fp32", .choices = precision_names,
-     .help = "The number format of workers' weights and of training messages. Master weights, "
-             "moments, gradient sums and activations stay fp32."},
+     .help =
+         "The number format of workers' weights and of training messages. Master weights, moments "
+         "and gradient sums stay fp32, and so do activations under the native framework."},
+    {"framework", OPTION_CHOICE, AT(framework), "native", .choices = framework_names,
+     .help = "Whose tensors a step has. native fuses its kernels; pytorch and megatron also move "
+             "their temporaries, and need compute=stream."},
+    {"recompute", OPTION_CHOICE, AT(recompute), "none", .choices = recompute_names,
+     .help = "What the backward pass computes again, instead of saving it: attention's scores "
+             "under selective, and all of a layer but its input under full."},
     {"device", OPTION_CHOICE, AT(device), "cpu", .choices = device_names,
      .help = "Where the training state lives and is computed on. cuda gives each rank a GPU."},
     {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names,
@@ -85,8 +94,25 @@ static const struct option options[] = {
      .help = "Added to the root of the second moment."},
     {"optimizer.weight_decay", OPTION_NUMBER, AT(optimizer.weight_decay), "0.01", .most = 1,
      .help = "Decoupled weight decay, on every tensor."},
+    {"world.ranks", OPTION_COUNT, AT(world.ranks), NULL, .least = 1, .most = 1 << 20,
+     .help = "The ranks of the whole job, of which only --ranks are run. The others are virtual "
+             "peers."},
+    {"world.first", OPTION_COUNT, AT(world.first), "0", .most = 1 << 20,
+     .help = "The first of the whole job's ranks that is run."},
+    {"parallel.tensor", OPTION_COUNT, AT(parallel.tensor), "1", .least = 1, .most = 1 << 10,
+     .help = "Tensor parallelism: the ranks among which each layer's heads and MLP columns, and "
+             "the vocabulary, are divided."},
+    {"parallel.sequence", OPTION_SWITCH, AT(parallel.sequence), "off",
+     .help = "Sequence parallelism: the ranks of the tensor axis also divide the tokens of norms "
+             "and of the residual stream."},
+    {"parallel.context", OPTION_COUNT, AT(parallel.context), "1", .least = 1, .most = 1 << 10,
+     .help = "Context parallelism: the ranks among which each sample's tokens are divided."},
+    {"parallel.expert", OPTION_COUNT, AT(parallel.expert), "1", .least = 1, .most = 1 << 16,
+     .help = "Expert parallelism: the replicas or context ranks among which a layer's experts are "
+             "divided. It takes no further ranks."},
     {"pipeline.stages", OPTION_COUNT, AT(stages), "1", .least = 1, .most = 1 << 12,
-     .help = "Pipeline stages. The number of replicas is (ranks - servers - spares) / stages."},
+     .help = "Pipeline stages. The number of replicas is (ranks - servers - spares) / (tensor x "
+             "context x stages)."},
     {"pipeline.schedule", OPTION_CHOICE, AT(schedule), "1f1b", .choices = schedule_names,
      .help = "gpipe runs all forward passes first; 1f1b alternates, and keeps fewer activations; "
              "interleaved and zb-h1 idle less."},
@@ -98,6 +124,12 @@ static const struct option options[] = {
     {"sharding.servers", OPTION_COUNT, AT(servers), "0", .most = 1 << 16,
      .help = "Under dedicated, how many of the ranks are parameter servers, which do not train. "
              "They are numbered after the workers."},
+    {"sharding.zero", OPTION_COUNT, AT(zero), NULL, .most = 3,
+     .help = "ZeRO's stage. 1 shards master weights and moments, 2 gradients too, and 3 weights "
+             "too; 0 shards nothing. If unset it is 1, or 3 under pytorch and 0 under megatron."},
+    {"sharding.group", OPTION_COUNT, AT(sharding_group), NULL, .least = 1, .most = 1 << 20,
+     .help = "Hybrid sharding: the state is sharded over this many replicas or context ranks, and "
+             "replicated across such groups. If unset, over all."},
     {"sync.mode", OPTION_CHOICE, AT(sync), "bsp", .choices = sync_names,
      .help = "bsp sums all gradients for one update a step. Under ssp and asp each worker's "
              "gradient is an update of its own, and workers may be at different steps."},
@@ -125,6 +157,10 @@ static const struct option options[] = {
     {"link", OPTION_LINK, AT(link), "native",
      .help = "A modelled network link, which delays messages but not the ranks' votes: {latency: "
              "5us, bandwidth: 12.5GB/s}, or a preset."},
+    {"memory.capacity", OPTION_SIZE, AT(capacity_bytes), NULL, .least = KIB,
+     .most = 1024.0 * 1024 * GIB,
+     .help = "The memory of one rank's device, such as 80GB. plan then says whether the job's "
+             "tensors fit in it, and a run warns if they do not."},
     {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
      .help = "The error-correcting code on every region. crc only detects, secded corrects a bit, "
              "and chipkill, ddr5 and ssc-dsd correct a whole x4 chip."},

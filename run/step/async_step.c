@@ -149,11 +149,11 @@ static bool and_along_stages(struct step_ctx *ctx, bool yes, int direction) {
   int to = place.stage + direction;
   struct message message = {0};
   if (from >= 0 && from < mesh->stages)
-    yes &=
-        comm_receive_now(ctx->comm, &message, 0, mesh_rank(mesh, from, place.replica), TAG_RECORDS);
+    yes &= comm_receive_now(ctx->comm, &message, 0, mesh_rank(mesh, from, place.copy, place.tensor),
+                            TAG_RECORDS);
   message.intact = yes;
   if (to >= 0 && to < mesh->stages)
-    comm_send_now(ctx->comm, &message, mesh_rank(mesh, to, place.replica), TAG_RECORDS);
+    comm_send_now(ctx->comm, &message, mesh_rank(mesh, to, place.copy, place.tensor), TAG_RECORDS);
   return yes && comm_ok(ctx->comm);
 }
 

@@ -79,7 +79,9 @@ struct step_traffic step_traffic_now(const struct step_ctx *ctx) {
   const struct memory *memory = &ctx->engine->memory;
   return (struct step_traffic){.work = memory_mark(memory),
                                .redundancy_bytes = memory->regions[REGION_REDUNDANCY].moved_bytes,
-                               .cache_bytes = memory->cache_bytes};
+                               .cache_bytes = memory->cache_bytes,
+                               .collective_bytes = memory->collective_bytes,
+                               .reread_bytes = memory->reread_bytes};
 }
 
 uint64_t step_useful_bytes(const struct step_ctx *ctx, struct step_traffic start) {
@@ -92,8 +94,11 @@ void step_count_overhead(struct step_ctx *ctx, struct step_traffic start, uint64
   uint64_t moved = now.work.moved_bytes - start.work.moved_bytes;
   uint64_t redundancy = now.redundancy_bytes - start.redundancy_bytes;
   uint64_t cache = now.cache_bytes - start.cache_bytes;
-  uint64_t check_bits =
-      code_check_bytes(ctx->engine->memory.regions[REGION_MASTER].code, moved + redundancy + cache);
+  uint64_t collectives = now.collective_bytes - start.collective_bytes;
+  uint64_t reread = now.reread_bytes - start.reread_bytes;
+  uint64_t check_bits = code_check_bytes(ctx->engine->memory.regions[REGION_MASTER].code,
+                                         moved + redundancy + cache + collectives + reread);
   ctx->counters.replay_bytes += moved - min_u64(moved, useful_bytes);
-  ctx->counters.protection_bytes += redundancy + check_bits;
+  ctx->counters.protection_bytes += redundancy + reread + check_bits;
+  ctx->counters.collective_bytes += collectives;
 }

@@ -27,7 +27,7 @@ struct step_timing step_timing(struct step_ctx *ctx);
 /* The memory's running totals at one moment. */
 struct step_traffic {
   struct traffic_mark work;
-  uint64_t redundancy_bytes, cache_bytes;
+  uint64_t redundancy_bytes, cache_bytes, collective_bytes, reread_bytes;
 };
 struct step_traffic step_traffic_now(const struct step_ctx *ctx);
 

@@ -1,6 +1,7 @@
 #include "run/step/sync_step.h"
 
 #include "base/numbers.h"
+#include "comm/ps/sharded_state.h"
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/injector.h"
 #include "run/step/phase_runner.h"
@@ -36,6 +37,23 @@ static void pull(struct step_ctx *ctx, bool repeat) {
   weights->ops->end_pull(weights);
 }
 
+static void all_reduce_sums(struct engine *engine) {
+  struct compute *compute = &engine->pipeline.compute;
+  if (compute->collectives.loaded)
+    compute->halted = !sharded_all_reduce_sums(&compute->collectives, !compute->halted);
+}
+
+/* Gradients have been reduce-scattered layer by layer, within the passes. */
+static void sharded_passes(struct step_ctx *ctx, bool repeat) {
+  (void)repeat;
+  step_scrub(ctx, 0);
+  step_run_schedule(ctx, 0);
+  profiler_enter(ctx->profiler, STEP_PUSH);
+  uint64_t start_ns = clock_now_ns();
+  all_reduce_sums(ctx->engine);
+  tracer_span(&ctx->profiler->tracer, "push", start_ns);
+}
+
 static void passes(struct step_ctx *ctx, bool repeat) {
   struct engine *engine = ctx->engine;
   (void)repeat;
@@ -44,6 +62,7 @@ static void passes(struct step_ctx *ctx, bool repeat) {
   profiler_enter(ctx->profiler, STEP_PUSH);
   uint64_t start_ns = clock_now_ns();
   reducer_finish(&engine->reducer, engine->pipeline.compute.halted);
+  all_reduce_sums(engine);
   tracer_span(&ctx->profiler->tracer, "push", start_ns);
   if (engine->server.ctx.place.role == ROLE_SERVER)
     step_scrub(ctx, 1);
@@ -127,6 +146,7 @@ static const struct phase
   /*                  name        reads                         commits           retry                    overhead */
   pull_phase       = {"pull",     MASTER,                       WEIGHTS,          RETRY_REMAINDER,         false, pull},
   passes_phase     = {"passes",   PASS_INPUTS,                  GRADIENTS,        RETRY_PASSES_FROM_START, false, passes},
+  sharded_phase    = {"passes",   PASS_INPUTS | MASTER,         GRADIENTS,        RETRY_PASSES_FROM_START, false, sharded_passes},
   embedding_phase  = {"passes",   PASS_INPUTS,                  MASTER,           RETRY_PASSES_FROM_HALT,  false, embedding_passes},
   update_phase     = {"update",   GRADIENTS | MOMENTS | MASTER, MOMENTS | MASTER, RETRY_REMAINDER,         false, update},
   moments_phase    = {"moments",  GRADIENTS | MOMENTS,          MOMENTS,          RETRY_REMAINDER,         false, update_moments},
@@ -145,12 +165,18 @@ static const struct phase *const resident_step[] = {&pull_phase, &passes_phase, 
 static const struct phase *const cached_step[] = {&passes_phase, &moments_phase, &master_phase,
                                                   &publish_phase, NULL};
 
+/* Under ZeRO-2 and ZeRO-3 the passes read master too, but no copy outlives them. */
+static const struct phase *const sharded_step[] = {&sharded_phase, &moments_phase, &master_phase,
+                                                   NULL};
+
 /* Workers write the embedding table themselves, so there is no optimizer. */
 static const struct phase *const embedding_step[] = {&embedding_phase, &publish_phase, NULL};
 
 static const struct phase *const *step_table(const struct partition *partition) {
   if (model_is_embedding(partition->model))
     return embedding_step;
+  if (partition->shards.sharded_gradients)
+    return sharded_step;
   return partition->cached ? cached_step : resident_step;
 }
 
@@ -170,7 +196,8 @@ bool sync_step(struct step_ctx *ctx, bool mid_update) {
   uint64_t useful_bytes = 0;
   if (finished) {
     /* After a failover in mid-step the counters are incomplete, so the planned bytes are used. */
-    useful_bytes = mid_update ? ctx->injector->planned_bytes : step_useful_bytes(ctx, traffic);
+    useful_bytes = mid_update ? traffic_useful_bytes(&ctx->injector->planned)
+                              : step_useful_bytes(ctx, traffic);
     step_count_staleness(ctx, 0);
     ctx->counters.steps++;
   } else {
@@ -183,10 +210,11 @@ bool sync_step(struct step_ctx *ctx, bool mid_update) {
 
 bool sync_step_evaluate(struct step_ctx *ctx, uint64_t trial_step) {
   static const struct phase *const resident[] = {&pull_phase, &passes_phase, NULL};
-  static const struct phase *const cached[] = {&passes_phase, NULL};
+  const struct phase *const passes_alone[] = {step_table(ctx->partition)[0], NULL};
   step_ctx_set_step(ctx, trial_step);
   loader_deliver(&ctx->engine->loader, trial_step, &ctx->failure);
-  return phases_run(ctx, ctx->partition->cached ? cached : resident, false);
+  return phases_run(ctx, partition_has_resident_weights(ctx->partition) ? resident : passes_alone,
+                    false);
 }
 
 static bool run_between_steps(struct step_ctx *ctx, const struct phase *phase) {

@@ -63,7 +63,9 @@ static uint64_t count_misses(bool has_hints) {
   uint64_t now = 0;
   uint64_t misses = 0;
   struct shard_map map = {
-      .mesh = {.stages = 1, .replicas = 1}, .block_bytes = KIB, .stage_bytes = &stage_bytes};
+      .mesh = {.stages = 1, .replicas = 1, .tensor = 1, .context = 1, .expert = 1},
+      .block_bytes = KIB,
+      .stage_bytes = &stage_bytes};
   struct eviction_hints eviction_hints = {has_hints ? next_lap : NULL, &now};
   struct arena arena = {0};
   struct slots slots;

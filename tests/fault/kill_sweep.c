@@ -10,9 +10,9 @@ static bool is_beyond_redundancy(const struct sweep_case *swept) {
   const struct sweep_job *job = swept->job;
   if (sweep_job_has(job, "redundancy=none"))
     return true;
-  if (sweep_job_has(job, "cache.size"))
+  if (sweep_job_has(job, "cache.size") || sweep_job_has(job, "zero=3"))
     return strstr(swept->loss, "died in the update, and a cache");
-  if (job->ranks == 2 && sweep_job_has(job, "stages=2"))
+  if (job->ranks == 2 && (sweep_job_has(job, "stages=2") || sweep_job_has(job, "tensor=2")))
     return strstr(swept->loss, "died in the update, and its stage has no other replica");
   return false;
 }
@@ -46,6 +46,29 @@ static void so_do_pipelines_shared_weights_and_caches(void **state) {
       {2, 0, "memory.share_weights=on checkpoint.every=1steps"}, /* which can have no spare */
   };
   struct fault_sweep sweep = kill_sweep();
+  for (size_t i = 0; i < COUNT_OF(jobs); i++)
+    fault_sweep_job(&sweep, &jobs[i]);
+  fault_sweep_conclude(&sweep);
+}
+
+#define EXPERTS "model=experts.json parallel.expert=2 "
+
+/* These make many more calls in a step, so they are thinned below full effort. */
+static void so_does_every_axis_and_a_share(void **state) {
+  static const struct sweep_job jobs[] = {
+      {4, 1, "parallel.tensor=2 parallel.sequence=on framework=megatron " MIRROR},
+      {2, 1, "parallel.context=2 " MIRROR},
+      {4, 1, EXPERTS "recovery.redundancy=parity"},
+      {4, 1, "framework=pytorch sharding.zero=3 sharding.group=2 checkpoint.every=1h " MIRROR},
+      {2, 1, "parallel.tensor=2 world.ranks=8 world.first=4 checkpoint.every=1h " MIRROR},
+      {2, 0, "parallel.tensor=2 world.ranks=8 sharding.zero=3 checkpoint.every=1steps"},
+  };
+  struct fault_sweep sweep = kill_sweep();
+  write_text("experts.json", "{\"model_type\": \"mixtral\", \"num_hidden_layers\": 1, "
+                             "\"hidden_size\": 8, \"intermediate_size\": 8, "
+                             "\"num_attention_heads\": 1, \"num_key_value_heads\": 1, "
+                             "\"vocab_size\": 64, \"num_local_experts\": 4}");
+  sweep.stride = fault_sweep_stride_for_effort() * fault_sweep_stride_for_effort();
   for (size_t i = 0; i < COUNT_OF(jobs); i++)
     fault_sweep_job(&sweep, &jobs[i]);
   fault_sweep_conclude(&sweep);
@@ -108,6 +131,7 @@ static void the_sweep_catches_a_mirror_that_misses_its_updates(void **state) {
 RUN_TESTS_AFTER(fault_sweep_setup,
                 TEST(every_placement_and_redundancy_survives_a_kill_at_every_call),
                 TEST(so_do_pipelines_shared_weights_and_caches),
+                TEST(so_does_every_axis_and_a_share),
                 TEST(a_kill_in_a_checkpoint_or_at_the_end_loses_nothing),
                 TEST(a_second_kill_during_the_recovery_is_survived),
                 TEST(the_sweep_catches_a_mirror_that_misses_its_updates))

@@ -138,6 +138,14 @@ static void totals_are_the_sums_of_every_ranks_budget(void **state) {
       {"cache.protocol=hierarchical cache.size=64KiB cache.block_size=4KiB", 21, 3},
       {"sync.mode=asp recovery.redundancy=mirror", 7, 1},
       {"dram.trace.bursts=1000 dram.trace.rank=3", 6, 6},
+      {"model=mixtral-8x7b framework=megatron parallel.tensor=2 parallel.expert=4 "
+       "checkpoint.every=1h",
+       32, 8},
+      {"model=gpt2 framework=pytorch pipeline.stages=2 sharding.group=3 checkpoint.every=1h", 12,
+       4},
+      {"parallel.context=2 world.ranks=64 world.first=28 pipeline.stages=2 "
+       "recovery.redundancy=parity",
+       8, 4},
       {"layout=per-host pipeline.stages=2", 18, 6}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct planned planned;

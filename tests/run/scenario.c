@@ -109,7 +109,8 @@ static void errors_name_the_file_line_key_and_remedy(void **state) {
   assert_refused(accepts("memory.retire=0", &error), "is not off, or a count");
   assert_refused(accepts("steps=", &error), "no value follows");
   assert_refused(accepts("steps=[1, 2]", &error), "takes one value");
-  assert_refused(accepts("memory=crc", &error), "is a section; set one of memory.ecc");
+  assert_refused(accepts("memory=crc", &error),
+                 "is a section; set one of memory.capacity, memory.ecc");
   assert_refused(accepts("faults={kind: bit}", &error), "must be a list");
   assert_refused(accepts("faults.1.kind=bit", &error), "the list has 0 entries");
   assert_refused(accepts("faults=[{kind: bit, bit: 32}]", &error), "use 0 to 31");

@@ -14,11 +14,11 @@
  * what the recovery left behind. */
 #define MODEL                                                                                      \
   "{\"model_type\": \"llama\", \"num_hidden_layers\": 2, \"hidden_size\": 8, "                     \
-  "\"intermediate_size\": 8, \"num_attention_heads\": 1, \"vocab_size\": 128}"
+  "\"intermediate_size\": 8, \"num_attention_heads\": 2, \"vocab_size\": 128}"
 #define COMMON_KEYS                                                                                \
   "model=model.json steps=3 batch.seq_len=2 batch.microbatches=2 cache.block_size=3KiB "           \
   "compute=stream dram.row_model=off memory.bind=off"
-enum { STEPS = 3, SWEPT_STEP = 2, MAX_WORDS = 64, STEP_AND_RECOVERY_CALLS = 100 };
+enum { STEPS = 3, SWEPT_STEP = 2, MAX_WORDS = 96, STEP_AND_RECOVERY_CALLS = 100 };
 
 static const char *const verdict_names[] = {"unnoticed", "repaired", "rolled back",
                                             "resumed",   "stopped",  "WRONG"};
@@ -187,6 +187,35 @@ static void parse_command(struct arguments *arguments, char *command, char **wor
     words[count++] = word;
   words[count] = NULL;
   assert_ok(arguments_parse(arguments, count, words, &error));
+}
+
+const json_t *loopback_train_tampered(struct random *random, int ranks,
+                                      bool (*tamper)(int tag, uint8_t *data, size_t bytes),
+                                      const char *keys) {
+  char command[2048];
+  char *words[MAX_WORDS];
+  struct training training = {0};
+  struct loopback_outcome outcome;
+  text_format(command, sizeof command, "trainmem run --out " FOLDER " %s", keys);
+  parse_command(&training.arguments, command, words);
+  struct loopback_job job = {.processes = ranks,
+                             .seed = random_below(random, UINT32_MAX),
+                             .folder = FOLDER,
+                             .main = train,
+                             .tamper = tamper,
+                             .context = &training};
+  const json_t *result = keep(run_training(&job, &outcome));
+  arguments_free(&training.arguments);
+  check(outcome.ending == LOOPBACK_EXITED && outcome.code == 0,
+        "%s --ranks %d\n%s with code %d:\n%s", keys, ranks, loopback_ending_names[outcome.ending],
+        outcome.code, read_text(LOOPBACK_LOG, NULL));
+  return result;
+}
+
+const json_t *loopback_train(struct random *random, int ranks, const char *format, ...) {
+  char keys[2000];
+  TEXT_FORMAT_VARARGS(keys, format);
+  return loopback_train_tampered(random, ranks, NULL, keys);
 }
 
 void fault_sweep_job(struct fault_sweep *sweep, const struct sweep_job *job) {

@@ -50,6 +50,14 @@ struct fault_sweep {
 /* Makes scratch folders in memory where it can, since every case syncs several files. */
 int fault_sweep_setup(void **state);
 
+/* These run one job with no sweep, into the folder "out". It must exit with 0. The keys have spaces
+ * only between them, and the result is freed when the test ends. */
+const json_t *loopback_train(struct random *random, int ranks, const char *format, ...)
+    PRINTF_LIKE(3);
+const json_t *loopback_train_tampered(struct random *random, int ranks,
+                                      bool (*tamper)(int tag, uint8_t *data, size_t bytes),
+                                      const char *keys);
+
 /* Sweeps a job, and adds to the counts. With TRAINMEM_TEST_CASE set to the seed that a failed case
  * has printed, it runs only that case. TRAINMEM_TEST_STRIDE raises the stride, for slow builds. */
 void fault_sweep_job(struct fault_sweep *sweep, const struct sweep_job *job);

@@ -40,6 +40,8 @@ struct random_job draw_job(struct random *random) {
   text_append(drawn.layout, sizeof drawn.layout, " pipeline.schedule=%s",
               between(random, 0, 1) ? "gpipe" : "1f1b");
   text_append(drawn.layout, sizeof drawn.layout, " cache.block_size=%s", PICK(random, blocks));
+  text_append(drawn.layout, sizeof drawn.layout, " recompute=%s",
+              between(random, 0, 2) ? "none" : "full");
   enum isa isa = between(random, 0, (int)isa_best());
   text_append(drawn.layout, sizeof drawn.layout, " isa=%s",
               isa_names[isa_available(isa) ? isa : isa_best()]);

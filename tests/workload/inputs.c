@@ -78,7 +78,7 @@ static void reaches_tokens_past_2_to_the_32(void **state) {
             token_file_read(&file, count - 1, 1, &token, &error));
   assert_int_equal(token, last);
 
-  struct partition partition = {.batch.seq_len = 64};
+  struct partition partition = {.batch.seq_len = 64, .shards.mesh.context = 1};
   struct loader_options options = {.partition = &partition, .file = &file, .order = ORDER_RANDOM};
   int beyond = 0;
   for (uint64_t sample = 0; sample < 1000; sample++)

@@ -69,6 +69,11 @@ static void schedules_equal_their_table(void **state) {
   }
 }
 
+static struct mesh plain_mesh(int stages, int replicas, int servers, bool replicated) {
+  return (struct mesh){stages,      replicas,     servers,    replicated,
+                       .tensor = 1, .context = 1, .expert = 1};
+}
+
 static void lay_out(const char *source, bool bf16, const struct partition_options *options,
                     struct model *model, struct partition *partition) {
   struct shape shape;
@@ -136,14 +141,14 @@ static void every_value_has_one_owner_under_any_layout(void **state) {
     int replicas = 1 + (int)random_below(&random, 40);
     int placement = (int)random_below(&random, 3);
     int servers = placement == 1 ? 1 + (int)random_below(&random, 9) : 0;
-    struct partition_options options = {.mesh = {stages, replicas, servers, placement == 2},
-                                        .batch = {5, 2, 3},
-                                        .schedule =
-                                            round % 2 ? SCHEDULE_ZB_H1 : SCHEDULE_INTERLEAVED,
-                                        .chunks = round % 2 ? 1 : 3 / (uint64_t)stages,
-                                        .block_bytes = 256 * (1 + random_below(&random, 20)),
-                                        .shares = stages * replicas > 1,
-                                        .most_stripe_data = 1};
+    struct partition_options options = {
+        .mesh = plain_mesh(stages, replicas, servers, placement == 2),
+        .batch = {5, 2, 3},
+        .schedule = round % 2 ? SCHEDULE_ZB_H1 : SCHEDULE_INTERLEAVED,
+        .chunks = round % 2 ? 1 : 3 / (uint64_t)stages,
+        .block_bytes = 256 * (1 + random_below(&random, 20)),
+        .shares = stages * replicas > 1,
+        .most_stripe_data = 1};
     struct model model;
     struct partition partition;
     lay_out(models[round % 3], random_below(&random, 2), &options, &model, &partition);
@@ -174,7 +179,7 @@ static void traffic_meets_its_closed_forms(void **state) {
   struct traffic traffic = {0};
   lay_out("bench-33m", false,
           &(struct partition_options){
-              {2, 4, 0, false}, {128, 1, 3}, SCHEDULE_1F1B, 256 * KIB, .shares = 0},
+              plain_mesh(2, 4, 0, false), {128, 1, 3}, SCHEDULE_1F1B, 256 * KIB, .shares = 0},
           &model, &partition);
   traffic_add_job(&traffic, &partition);
   /* Weights are read twice for each microbatch, and the embedding only where it is looked up. */
@@ -183,8 +188,8 @@ static void traffic_meets_its_closed_forms(void **state) {
   assert_int_equal(traffic.stored[REGION_WEIGHTS], replicas * bytes);
   assert_int_equal(traffic.loaded[REGION_MOMENT1] + traffic.stored[REGION_MOMENT1], 2 * bytes);
   /* Each rank sends 2(n-1)/n of its stage, as in an all-reduce. */
-  struct traffic_sent sent = traffic_sent(&partition);
-  assert_int_equal(sent.weights + sent.gradients, 2 * (replicas - 1) * bytes);
+  assert_int_equal(traffic.sent[TAG_WEIGHTS] + traffic.sent[TAG_GRADIENTS],
+                   2 * (replicas - 1) * bytes);
   struct traffic_mix mix = traffic_mix(&traffic);
   assert_int_equal(mix.read_bytes + mix.update_bytes + mix.copy_bytes,
                    traffic_useful_bytes(&traffic));
@@ -202,7 +207,7 @@ static void a_stripes_members_are_on_different_hosts(void **state) {
     int shares = 1 + i / 2;
     uint64_t kept = 0;
     lay_out("bench-33m", false,
-            &(struct partition_options){{1, 12, 0, false},
+            &(struct partition_options){plain_mesh(1, 12, 0, false),
                                         {8, 1, 1},
                                         SCHEDULE_1F1B,
                                         256 * KIB,

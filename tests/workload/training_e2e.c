@@ -26,6 +26,20 @@ static void losses_match_pytorch_on_one_rank_and_on_four(void **state) {
   check_losses("llama", 3, "pipeline.stages=3 pipeline.schedule=gpipe");
 }
 
+/* The fixtures' vocabulary of 83 does not divide, and GPT-2's has queries, keys and values in one
+ * matrix. */
+static void losses_match_pytorch_under_tensor_parallelism_zero_and_recomputation(void **state) {
+  check_losses("llama", 2, "parallel.tensor=2");
+  check_losses("gpt2-untied", 2, "parallel.tensor=2 pipeline.schedule=zb-h1");
+  check_losses("gpt2", 3, "parallel.tensor=3 recompute=full");
+  check_losses("qwen2", 1, "recompute=full");
+  check_losses("llama", 2, "sharding.zero=3 batch.microbatches=2");
+  check_losses("gpt2", 4, "sharding.zero=2 sharding.group=2 batch.microbatches=1");
+  check_losses(
+      "llama-tied", 8,
+      "parallel.tensor=2 pipeline.stages=2 sharding.zero=3 recompute=full batch.microbatches=2");
+}
+
 /* Copies a fixture's weights to the file "model.safetensors", with one tensor's first value
  * changed. The fixture must hold floats. */
 static void write_weights_with(const char *fixture, const char *tensor, float value) {
@@ -214,6 +228,7 @@ static void peak_memory_is_near_the_plan(void **state) {
 }
 
 RUN_TESTS(TEST(losses_match_pytorch_on_one_rank_and_on_four),
+          TEST(losses_match_pytorch_under_tensor_parallelism_zero_and_recomputation),
           TEST(an_overflow_ends_the_finite_losses_where_pytorch_does),
           TEST(openmp_threads_do_not_change_the_digest), TEST(the_built_in_data_is_learnable),
           TEST(the_stream_digest_is_the_same_everywhere),

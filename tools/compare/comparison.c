@@ -5,6 +5,7 @@
 #include "report/export/result_common.h"
 #include "report/folder/run_folder.h"
 #include "run/job/identity.h"
+#include "run/scenario/scenario.h"
 #include "tools/compare/slowdown.h"
 
 enum { COMPARISON_SCHEMA = 1 };
@@ -23,6 +24,7 @@ static bool read_run(struct compared_run *run, struct error *error) {
     return fail_input(error, "%s holds a sweep; name one of the runs' folders in it", folder);
   if (!run_folder_read_status(folder, &run->result, error))
     return false;
+  scenario_add_missing_keys(run->result);
   if (result_is_campaign(run->result))
     return fail_input(error, "%s holds a campaign, and `compare` takes runs", folder);
   return step_log_read(&run->log, path_join(folder, STEPS_FILE).text, error);
@@ -112,6 +114,9 @@ static json_t *digest_inputs(const json_t *result, bool real) {
   static const char *const asked[] = {"compute", "precision", "seed",       "batch",
                                       "sparse",  "optimizer", "data.order", NULL};
   static const char *const found[] = {"data.format", "data.tokens", "pipeline.replicas", NULL};
+  static const char *const mesh[] = {"framework", "parallel", "world", NULL};
+  static const char *const layout[] = {"sharding.group", "pipeline.stages", "pipeline.chunks",
+                                       "cache.block_size", NULL};
   static const char *const rounding[] = {"version", "machine.cpu", "machine.blas_kernel", NULL};
   json_t *keys = json_object();
   json_t *model = json_copy(json_at(result, "model"));
@@ -124,6 +129,14 @@ static json_t *digest_inputs(const json_t *result, bool real) {
   json_object_set_new(keys, "sharding.placement",
                       json_boolean(text_is(result, "scenario.sharding.placement", "replicated") &&
                                    text_is(result, "scenario.precision", "bf16")));
+  identity_copy_keys(keys, json_at(result, "scenario"), mesh);
+  /* Sums then go in an order that the blocks and the stages decide, or come from virtual peers. */
+  if (json_count_at(result, "sharding.zero") >= 2 ||
+      json_count_at(result, "scenario.sharding.group") || json_count_at(result, "world.virtual") ||
+      !text_is(result, "scenario.framework", "native")) {
+    identity_copy_keys(keys, json_at(result, "scenario"), layout);
+    identity_copy_keys(keys, result, (const char *[]){"sharding.zero", "world.real", NULL});
+  }
   if (real)
     identity_copy_keys(keys, result, rounding);
   return keys;

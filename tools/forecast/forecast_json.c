@@ -120,7 +120,13 @@ static void warn_of_costs(json_t *warnings, const struct forecast_settings *sett
   for (size_t i = 0; i < COUNT_OF(guesses); i++)
     if (forecast_uses(settings, guesses[i].key) && !forecast_knows(settings, guesses[i].key))
       json_array_append_new(warnings, json_text(guesses[i].text));
-  if (forecast_gives(settings, KEY_FROM))
+  if (settings->from_world_ranks > settings->from_ranks)
+    WARN(warnings,
+         "measured costs are those of %" PRIu64 " real rank%s of a job of %" PRIu64
+         ", at true sizes; the whole job would also share its network and storage, and take longer "
+         "to relaunch",
+         settings->from_ranks, settings->from_ranks == 1 ? "" : "s", settings->from_world_ranks);
+  else if (forecast_gives(settings, KEY_FROM))
     WARN(warnings,
          "measured costs are those of a run on %" PRIu64
          " rank%s, and are not scaled to a larger cluster or model",

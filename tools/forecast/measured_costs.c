@@ -5,11 +5,13 @@
 #include "base/numbers.h"
 #include "report/export/result_common.h"
 #include "report/folder/run_folder.h"
+#include "run/scenario/scenario.h"
 #include "tools/forecast/forecast_settings.h"
 
 static bool read_run(const char *key, const char *folder, json_t **result, struct error *error) {
   if (!run_folder_read_result(folder, result, error))
     return fail_within(error, "%s: ", key);
+  scenario_add_missing_keys(*result);
   return (!result_is_campaign(*result) && json_figure_at(*result, "step_seconds.p50") > 0) ||
          fail_input(error, "%s: %s is not a run that has finished a step", key, folder);
 }
@@ -52,6 +54,15 @@ static bool take_costs(struct forecast_settings *settings, const json_t *result)
   settings->page_cache = loads && json_count_at(result, "checkpoint.page_cache_loads") > 0;
   settings->from_ranks = json_array_size(json_at(result, "ranks"));
 
+  /* Each rank of a share does the work of one GPU of the whole job, and it is that job which fails.
+   */
+  settings->from_world_ranks = json_count_at(result, "scenario.world.ranks");
+  if (settings->from_world_ranks && !forecast_gives(settings, KEY_GPUS)) {
+    settings->gpus = (int64_t)settings->from_world_ranks;
+    forecast_set_origin(settings, KEY_GPUS, ORIGIN_MEASURED, "%s: world.ranks",
+                        settings->from.text);
+  }
+
   bool any = loads;
   any |= take_rung(settings, KEY_REPLACE, RUNG_REPLACE, result);
   any |= take_rung(settings, KEY_REBUILD, RUNG_REBUILD, result);
@@ -69,10 +80,11 @@ static bool take_costs(struct forecast_settings *settings, const json_t *result)
 /* Two runs show the cost of redundancy only if that is all that differs between them. */
 static bool check_pair(const json_t *with, const json_t *without, struct error *error) {
   static const char *const alike[] = {
-      "model.parameters",    "pipeline.replicas",     "scenario.pipeline",    "scenario.batch",
-      "scenario.compute",    "scenario.precision",    "scenario.device",      "scenario.isa",
-      "scenario.sharding",   "scenario.sync",         "scenario.cache",       "scenario.link",
-      "scenario.memory.ecc", "scenario.memory.scrub", "scenario.memory.place"};
+      "model.parameters",    "pipeline.replicas",     "scenario.pipeline",     "scenario.batch",
+      "scenario.compute",    "scenario.precision",    "scenario.device",       "scenario.isa",
+      "scenario.sharding",   "scenario.sync",         "scenario.cache",        "scenario.link",
+      "scenario.memory.ecc", "scenario.memory.scrub", "scenario.memory.place", "scenario.parallel",
+      "scenario.world",      "scenario.framework",    "scenario.recompute"};
   if (!json_count_at(with, "redundancy.shares") || json_count_at(without, "redundancy.shares"))
     return fail_input(error, "baseline: it must be a run without redundancy, and --from one with");
   for (size_t i = 0; i < COUNT_OF(alike); i++)

@@ -102,7 +102,7 @@ static bool take_mix(struct forecast_settings *settings, struct error *error) {
   enum origin origin = mix->builtin ? ORIGIN_PRESET : ORIGIN_GIVEN;
   forecast_set_origin(settings, KEY_MIX, origin, "%s",
                       mix->source[0] ? mix->source : "it names no source");
-  if (!forecast_gives(settings, KEY_GPUS) && mix->gpus) {
+  if (!forecast_knows(settings, KEY_GPUS) && mix->gpus) {
     settings->gpus = (int64_t)mix->gpus;
     forecast_set_origin(settings, KEY_GPUS, origin, "the mix's own");
   }

@@ -3,11 +3,13 @@
 #include <math.h>
 
 #include "report/text/summary.h"
+#include "run/job/device_fit.h"
 #include "run/job/job.h"
 #include "run/job/job_memory.h"
 #include "run/job/memory_check.h"
 #include "run/job/tier_capacity.h"
 #include "tools/commands.h"
+#include "tools/plan/nearest_layouts.h"
 #include "workload/analysis/reuse_distance.h"
 #include "workload/analysis/traffic.h"
 
@@ -24,39 +26,77 @@ static void put_memory(json_t *plan, const struct job *job) {
            json_count(largest->gpu_bytes ? job->cluster->hosts[0].gpu_bytes
                                          : job->cluster->hosts[0].facts.available_bytes));
   bool fits = tier_capacity_check(job, 0, &advice) && memory_check_job(job, &advice);
+  json_put(plan, "memory.fits_here", json_boolean(fits));
+  json_put(plan, "memory.advice_here", json_text(advice.message));
+}
+
+/* `fits` and `advice` are about the device of memory.capacity if that is given, and otherwise about
+ * this machine. */
+static void put_fit(json_t *plan, const struct job *job) {
+  struct peak_memory peak = peak_memory_of(&job->partition);
+  bool fits = device_fits(job->scenario, peak.bytes);
+  json_t *nearest = fits ? json_array() : nearest_layouts(job);
+  device_fit_put(plan, job->scenario, &peak);
+  json_put(plan, "memory.nearest", nearest);
+  if (!job->scenario->capacity_bytes) {
+    json_put(plan, "memory.fits", json_incref(json_at(plan, "memory.fits_here")));
+    json_put(plan, "memory.advice", json_incref(json_at(plan, "memory.advice_here")));
+    return;
+  }
+  char advice[1280] = "";
+  if (!fits)
+    device_fit_describe(advice, sizeof advice, job->scenario, peak.bytes);
+  for (size_t i = 0; i < json_array_size(nearest); i++)
+    text_append(advice, sizeof advice, "; %suse %s", i ? "or " : "",
+                json_text_at(json_array_get(nearest, i), "keys"));
   json_put(plan, "memory.fits", json_boolean(fits));
-  json_put(plan, "memory.advice", json_text(advice.message));
+  json_put(plan, "memory.advice", json_text(advice));
+}
+
+static void put_messages(json_t *plan, const struct job *job, const uint64_t *sent) {
+  json_put(plan, "bytes.sent.weights",
+           job->partition.cached ? json_null() : json_count(sent[TAG_WEIGHTS]));
+  json_put(plan, "bytes.sent.sums", json_count(sent[TAG_SUMS]));
+  json_put(plan, "bytes.sent.gradients", json_count(sent[TAG_GRADIENTS]));
+  json_put(plan, "bytes.sent.pipeline", json_count(sent[TAG_FORWARD] + sent[TAG_BACKWARD]));
+  json_put(plan, "bytes.sent.redundancy", json_count(sent[TAG_REDUNDANCY]));
+  json_put(plan, "bytes.sent.tensor", json_count(sent[TAG_TENSOR]));
+  json_put(plan, "bytes.sent.context", json_count(sent[TAG_CONTEXT]));
+  json_put(plan, "bytes.sent.expert", json_count(sent[TAG_EXPERT]));
 }
 
 static void put_traffic(json_t *plan, const struct job *job) {
   struct traffic traffic = {0};
   traffic_add_job(&traffic, &job->partition);
   struct traffic_mix mix = traffic_mix(&traffic);
-  struct traffic_sent sent = traffic_sent(&job->partition);
   uint64_t useful = traffic_useful_bytes(&traffic);
-  uint64_t mirror = traffic.loaded[REGION_REDUNDANCY] + traffic.stored[REGION_REDUNDANCY];
+  uint64_t copies =
+      traffic.loaded[REGION_REDUNDANCY] + traffic.stored[REGION_REDUNDANCY] + traffic.reread_bytes;
   json_t *regions = json_object();
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     json_put(regions, region_names[region],
              json_pack("{so so}", "loaded", json_count(traffic.loaded[region]), "stored",
                        json_count(traffic.stored[region])));
   json_put(plan, "bytes.useful", json_count(useful));
-  json_put(plan, "bytes.protection",
-           json_count(mirror + code_check_bytes(job->code, useful + mirror)));
+  json_put(
+      plan, "bytes.protection",
+      json_count(copies + code_check_bytes(job->code, useful + copies + traffic.collective_bytes)));
+  json_put(plan, "bytes.collective", json_count(traffic.collective_bytes));
   json_put(plan, "bytes.regions", regions);
   json_put(plan, "bytes.mix.read", json_count(mix.read_bytes));
   json_put(plan, "bytes.mix.update", json_count(mix.update_bytes));
   json_put(plan, "bytes.mix.copy", json_count(mix.copy_bytes));
-  json_put(plan, "bytes.sent.weights",
-           job->partition.cached ? json_null() : json_count(sent.weights));
-  json_put(plan, "bytes.sent.sums", json_count(sent.sums));
-  json_put(plan, "bytes.sent.gradients", json_count(sent.gradients));
-  json_put(plan, "bytes.sent.pipeline", json_count(sent.pipeline));
-  json_put(plan, "bytes.sent.redundancy", json_count(sent.redundancy));
+  put_messages(plan, job, traffic.sent);
+  if (job->partition.shards.mesh.virtual_peers) {
+    traffic = (struct traffic){0};
+    traffic_add_world(&traffic, &job->partition);
+  }
+  json_put(plan, "world.useful_bytes", json_count(traffic_useful_bytes(&traffic)));
 }
 
 static json_t *describe_offload(const struct partition *partition) {
-  if (partition->delivery.asynchronous || model_is_embedding(partition->model))
+  if (partition->delivery.asynchronous || model_is_embedding(partition->model) ||
+      partition->shards.sharded_gradients)
     return json_null();
   struct traffic_offload offload = traffic_offload(partition);
   return json_pack("{s{so so} s{so so}}", "reduce", "host_bytes", json_count(offload.host_reduce),
@@ -90,6 +130,7 @@ static void put_reuse(json_t *plan, const struct partition *partition) {
 static void show_plan(const struct job *job, bool as_json) {
   json_t *plan = job_describe(job);
   put_memory(plan, job);
+  put_fit(plan, job);
   put_traffic(plan, job);
   json_put(plan, "offload", describe_offload(&job->partition));
   put_reuse(plan, &job->partition);

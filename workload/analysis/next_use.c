@@ -95,7 +95,7 @@ struct weights_span next_use_following(const struct pass_position *position,
   bool is_after = false;
   for (uint64_t layer = position->tensor->layer; layer >= layers.first && layer < layers.end;
        layer = position->pass.kind == PASS_FORWARD ? layer + 1 : layer - 1) {
-    const struct mem_accesses *accesses = &model->layers[layer].accesses[position->pass.kind];
+    const struct mem_accesses *accesses = &partition->accesses[layer].passes[position->pass.kind];
     for (uint64_t i = 0; i < accesses->count; i++) {
       enum mem_access_kind kind = accesses->list[i].kind;
       const struct tensor *tensor = &model->tensors[accesses->list[i].tensor];

@@ -15,7 +15,9 @@ struct trace {
   const struct partition *partition;
   int rank, stage;
   uint64_t *tree, *last_uses;
-  uint64_t uses, now, slots;
+  uint64_t uses, now;
+  uint64_t slots; /* the last stands for the workspace */
+  uint64_t workspace_bytes;
   bool counting; /* false in the first step, which only warms up */
   double distance_sums[REGION_COUNT], counted_bytes[REGION_COUNT]; /* for the means */
   struct reuse *by_region;
@@ -83,13 +85,14 @@ static void trace_pass(struct trace *trace, const struct sizes *sizes, struct pa
   for (uint64_t i = 0; i < chunk->layers.end - chunk->layers.first; i++) {
     uint64_t layer =
         pass.kind == PASS_FORWARD ? chunk->layers.first + i : chunk->layers.end - 1 - i;
-    const struct mem_accesses *accesses = &partition->model->layers[layer].accesses[pass.kind];
+    const struct mem_accesses *accesses = &partition->accesses[layer].passes[pass.kind];
     if (accesses_include(accesses, MEM_READ_TOKENS))
       use(trace, REGION_DATA, 0, 0, partition_region_bytes(partition, trace->rank, REGION_DATA));
     if (accesses_include(accesses, MEM_READ_WEIGHTS))
       use(trace, REGION_WEIGHTS, layer, 0, shards_narrow(&partition->shards, sizes[layer].used));
     use(trace, REGION_ACTIVATIONS, layer, pass.microbatch % chunk->in_flight,
-        partition_activations(partition, MEM_STORE_DEFERRED, layer, 0).bytes);
+        partition->accesses[layer].area_bytes[AREA_SLOT]);
+    use(trace, REGION_ACTIVATIONS, 0, trace->slots - 1, trace->workspace_bytes);
     if (accesses_include(accesses, MEM_WRITE_GRADIENT) ||
         (accesses_include(accesses, MEM_ADD_ROW_GRADIENTS) && pass.microbatch == 0))
       use(trace, REGION_GRADIENTS, layer, 0, sizes[layer].used);
@@ -126,14 +129,17 @@ void reuse_measure(const struct partition *partition, int rank,
   struct trace trace = {.partition = partition,
                         .rank = rank,
                         .stage = mesh_place(&partition->shards.mesh, rank).stage,
-                        .uses = 2 * layers * (12 * partition->batch.microbatches + REGION_COUNT),
+                        .uses = 2 * layers * (15 * partition->batch.microbatches + REGION_COUNT),
                         .by_region = by_region};
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     by_region[region] = (struct reuse){NAN, NAN};
-  if (trace.uses > MAX_USES || model_is_embedding(partition->model))
+  if (trace.uses > MAX_USES || model_is_embedding(partition->model) ||
+      partition->access_options.state != STATE_WHOLE || partition->access_options.framework)
     return;
   for (int i = 0; i < schedule_virtual_stages(&partition->schedule); i++)
-    trace.slots = max_u64(trace.slots, partition->virtual_stages[i].in_flight);
+    trace.slots = max_u64(trace.slots, partition->virtual_stages[i].in_flight + 1);
+  if (trace.stage != NO_STAGE)
+    trace.workspace_bytes = partition->stage_areas[trace.stage].activations[AREA_WORKSPACE];
   struct sizes *sizes = heap_calloc(layers, sizeof *sizes);
   trace.tree = heap_calloc(trace.uses + 1, sizeof(uint64_t));
   trace.last_uses = heap_calloc(layers * (REGION_COUNT + trace.slots), sizeof(uint64_t));

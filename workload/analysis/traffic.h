@@ -3,13 +3,8 @@
  * weight cache moves for itself is left out, since that depends on the protocol and the tokens. */
 #pragma once
 
+#include "workload/analysis/traffic_totals.h"
 #include "workload/parallel/partition.h"
-
-struct traffic {
-  uint64_t loaded[REGION_COUNT];
-  uint64_t stored[REGION_COUNT];
-  uint64_t rewritten; /* stored where it had been loaded from, not counting `redundancy` */
-};
 
 /* The useful bytes as three kinds of work, each counting bytes read plus bytes written. A store
  * that is not a rewrite is paired with a load, and counts as a copy. */
@@ -20,18 +15,14 @@ struct traffic_mix {
 /* Adds one step of one rank, with as few experts as a microbatch can use. */
 void traffic_add_step(struct traffic *traffic, const struct partition *partition, int rank);
 
-/* Adds one step of every rank, with as many experts as a microbatch can use. */
+/* These add one step of every rank that is run, and of virtual peers too, with as many experts as a
+ * microbatch can use. */
 void traffic_add_job(struct traffic *traffic, const struct partition *partition);
+void traffic_add_world(struct traffic *traffic, const struct partition *partition);
 
 /* Loads plus stores, in every region except `redundancy`. */
 uint64_t traffic_useful_bytes(const struct traffic *traffic);
 struct traffic_mix traffic_mix(const struct traffic *traffic);
-
-/* The payload that all ranks together send in one step, leaving out coherence messages. */
-struct traffic_sent {
-  uint64_t weights, gradients, sums, pipeline, redundancy;
-};
-struct traffic_sent traffic_sent(const struct partition *partition);
 
 /* Bytes that would cross the links between hosts and their devices in one synchronous step of a
  * transformer, all ranks together. docs/reference/tiers.md derives them. */

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "memory/bf16.h"
+#include "workload/model/model_slice.h"
 
 void compute_poll(const struct compute *compute) {
   comm_poll(compute->server->ctx.comm);
@@ -21,12 +22,12 @@ void compute_load(struct compute *compute, struct span span, void *out) {
 void compute_acquire(struct compute *compute, const struct tensor *tensor) {
   struct weight_source *source = &compute->server->weights;
   struct weights_request request = {
-      .span = {partition_weights_offset(compute->partition, tensor), tensor->bytes},
+      .span = {partition_copy_offset(compute->partition, tensor), tensor->bytes},
       .is_table = tensor->form == FORM_TABLE && !compute->halted};
   compute->position.tensor = tensor;
   compute->position.weights_offset = request.span.offset;
   compute->position.read_bytes = 0;
-  if (!source->ops->in_place)
+  if (source->cache)
     request.next = next_use_following(&compute->position, &compute->routing);
   if (!source->ops->acquire(source, &request))
     compute->halted = true;
@@ -53,6 +54,18 @@ void compute_load_weights(struct compute *compute, uint64_t offset, uint64_t byt
   }
 }
 
+/* Virtual peers know nothing of tensors, and so send values for their padding too. No checkpoint
+ * keeps those, so they must not reach the digest. Returns how many stored bytes of a span they are.
+ */
+static uint64_t ignored_padding(const struct compute *compute, struct span span) {
+  const struct shard_map *shards = &compute->partition->shards;
+  uint64_t end = span.offset + span.bytes;
+  uint64_t values_end = tensor_elements(compute->position.tensor) * sizeof(float);
+  if (shards->mesh.virtual_peers == 0 || end <= values_end)
+    return 0;
+  return shards_narrow(shards, min_u64(span.bytes, end - values_end));
+}
+
 uint64_t compute_sum(struct compute *compute, struct span span) {
   struct weight_source *source = &compute->server->weights;
   uint64_t sum = 0;
@@ -60,10 +73,12 @@ uint64_t compute_sum(struct compute *compute, struct span span) {
     return 0;
   if (span.region == REGION_WEIGHTS) {
     uint64_t offset = compute->position.weights_offset + span.offset;
-    if (source->ops->try_sum(source, offset, span.bytes, &sum))
+    uint64_t ignored = ignored_padding(compute, span);
+    if (!ignored && source->ops->try_sum(source, offset, span.bytes, &sum))
       return sum;
     load_stored(compute, span.offset, span.bytes, compute->piece);
     span.bytes = shards_narrow(&compute->partition->shards, span.bytes);
+    memset((uint8_t *)compute->piece + span.bytes - ignored, 0, ignored);
   } else {
     if (region_try_sum(region_of(compute, span.region), span.offset, span.bytes, &sum))
       return sum;
@@ -94,7 +109,7 @@ void compute_load_tokens(struct compute *compute) {
   struct span span = partition_tokens(partition, compute->pass.microbatch);
   compute_load(compute, span, compute->tokens);
   for (uint64_t i = 0; !compute->halted && i < batch_sample_tokens(&partition->batch); i++) {
-    compute->halted = compute->tokens[i] >= partition->model->shape.vocabulary;
+    compute->halted = compute->tokens[i] >= model_whole(partition->model)->shape.vocabulary;
     if (compute->halted)
       region_reject(region_of(compute, span.region), span.offset + i * sizeof(uint32_t));
   }
@@ -111,7 +126,41 @@ uint32_t compute_target(const struct compute *compute, uint64_t index) {
   return compute->tokens[token_at(compute, index) + 1];
 }
 
+uint64_t compute_first_token(const struct compute *compute) {
+  return (uint64_t)compute->server->ctx.place.tensor * compute->partition->model->shape.vocabulary;
+}
+
+bool compute_has_row(const struct compute *compute, const struct tensor *table, uint64_t index) {
+  return table->by_position ||
+         compute->tokens[token_at(compute, index)] - compute_first_token(compute) < table->rows;
+}
+
 uint64_t compute_row(const struct compute *compute, const struct tensor *table, uint64_t index) {
-  return table->by_position ? index % compute->partition->batch.seq_len
-                            : compute->tokens[token_at(compute, index)];
+  uint64_t seq_len = compute->partition->batch.seq_len;
+  if (table->by_position)
+    return (uint64_t)compute->server->ctx.place.context * seq_len + index % seq_len;
+  if (!compute_has_row(compute, table, index))
+    return 0;
+  return compute->tokens[token_at(compute, index)] - compute_first_token(compute);
+}
+
+struct span compute_view(const struct compute *compute, struct view view) {
+  return partition_view(compute->partition, compute->layer, view, compute->pass.microbatch);
+}
+
+uint64_t compute_gradient_offset(const struct compute *compute, const struct tensor *tensor) {
+  return partition_gradients_offset(compute->partition, compute->server->ctx.rank, tensor);
+}
+
+bool compute_adds_gradient(const struct compute *compute, const struct tensor *tensor) {
+  return partition_gradient_is_begun(compute->partition, tensor, compute->pass.microbatch);
+}
+
+const struct mem_accesses *compute_accesses(const struct compute *compute) {
+  return &compute->partition->accesses[compute->layer].passes[compute->pass.kind];
+}
+
+bool compute_makes(const struct compute *compute, const struct mem_access *access) {
+  return occasion_includes(access->occasion, compute->pass.microbatch,
+                           compute->partition->batch.microbatches);
 }

@@ -1,7 +1,8 @@
 /* The interface of a compute back end, and the calls through which it reaches protected memory.
  *
  * The first load that fails sets `halted`. From then on loads and stores do nothing, so whatever
- * the back end goes on to compute from unverified bytes is never stored, and it need not check. */
+ * the back end goes on to compute from unverified bytes is never stored, and it need not check.
+ * It must still run its collectives, or the other ranks of their groups would wait for ever. */
 #pragma once
 
 #include "comm/ps/cache.h"
@@ -15,7 +16,9 @@ struct compute {
   struct server *server;
   int stage;
   struct pass pass; /* the pass being run */
+  uint64_t layer;   /* that it is going through */
   struct routing routing;
+  struct collective_buffers collectives; /* zeroed if the job has none */
   bool halted;
   float *boundary; /* (tokens, hidden): a layer's input and then its output, or their gradients */
   double loss_sum; /* over the targets of this attempt at the step */
@@ -30,8 +33,8 @@ struct compute_backend {
   enum activity activity; /* what its time counts as */
   void *(*allocate)(const struct compute *compute, struct arena *arena);
 
-  /* Runs the current pass through one layer, from and to `boundary`. */
-  void (*run_layer)(struct compute *compute, uint64_t layer);
+  /* Runs the current pass through the current layer, from and to `boundary`. */
+  void (*run_layer)(struct compute *compute);
 };
 
 extern const struct compute_backend backend_real, backend_stream;
@@ -54,6 +57,20 @@ void compute_load_weights(struct compute *compute, uint64_t offset, uint64_t byt
 /* Loads at most a piece, and returns the wrapping sum of its 64-bit words as they are stored. */
 uint64_t compute_sum(struct compute *compute, struct span span);
 
+/* Where the current layer has a view in this microbatch, and where this rank has a gradient. */
+struct span compute_view(const struct compute *compute, struct view view);
+uint64_t compute_gradient_offset(const struct compute *compute, const struct tensor *tensor);
+
+/* Whether this microbatch adds to a tensor's gradient, rather than overwriting it. */
+bool compute_adds_gradient(const struct compute *compute, const struct tensor *tensor);
+
+/* The current layer's accesses in the current pass, and whether this microbatch makes one. */
+const struct mem_accesses *compute_accesses(const struct compute *compute);
+bool compute_makes(const struct compute *compute, const struct mem_access *access);
+
+/* Collective: performs an access that involves other ranks. Returns false for any other kind. */
+bool compute_communicate(struct compute *compute, const struct mem_access *access);
+
 /* This microbatch's number among those of all steps and replicas. */
 uint64_t compute_sample(const struct compute *compute);
 
@@ -61,6 +78,13 @@ uint64_t compute_sample(const struct compute *compute);
  * as damage. */
 void compute_load_tokens(struct compute *compute);
 
-/* For input `index` of the microbatch: the token that follows it, and its row in a table. */
+/* For input `index` of the microbatch: the token that follows it. */
 uint32_t compute_target(const struct compute *compute, uint64_t index);
+
+/* The token that is row 0 of this rank's slice of the vocabulary. */
+uint64_t compute_first_token(const struct compute *compute);
+
+/* Whether this rank's slice of a table has the row for input `index`, and which row that is. As in
+ * Megatron, a token of another slice looks up row 0, and the result is not used. */
+bool compute_has_row(const struct compute *compute, const struct tensor *table, uint64_t index);
 uint64_t compute_row(const struct compute *compute, const struct tensor *table, uint64_t index);

@@ -7,6 +7,7 @@
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "memory/bf16.h"
+#include "workload/access/exchanges.h"
 #include "workload/compute/real_ops.h"
 
 const char *real_blas_kernel(void) {
@@ -26,11 +27,11 @@ static struct scratch_sizes measure_stage(const struct partition *partition, int
     const struct model_layer *layer = &model->layers[index];
     if (partition_layer_stage(partition, index) != stage)
       continue;
-    struct span saved = partition_activations(partition, MEM_STORE_SAVED, index, 0);
-    struct span deferred = partition_activations(partition, MEM_STORE_DEFERRED, index, 0);
-    most.saved_bytes = max_u64(most.saved_bytes, saved.bytes);
+    most.saved_bytes = max_u64(most.saved_bytes,
+                               padded_bytes(batch_tokens(&partition->batch) * layer->saved_floats));
     if (partition->schedule.kind == SCHEDULE_ZB_H1)
-      most.deferred_bytes = max_u64(most.deferred_bytes, deferred.bytes);
+      most.deferred_bytes =
+          max_u64(most.deferred_bytes, partition->accesses[index].area_bytes[AREA_SLOT]);
     for (uint64_t i = layer->first_tensor; i < layer->first_tensor + layer->tensor_count; i++)
       most.panel_bytes = max_u64(
           most.panel_bytes, real_panel_bytes(&model->tensors[i], batch_tokens(&partition->batch)));
@@ -51,6 +52,10 @@ static void *allocate(const struct compute *compute, struct arena *arena) {
   uint64_t column_bytes = real.tokens * sizeof(float);
   real.saved = arena_alloc(arena, sizes.saved_bytes, 1);
   real.deferred = arena_alloc(arena, sizes.deferred_bytes, 1);
+  if (compute->partition->access_options.recompute == RECOMPUTE_FULL)
+    real.set_aside = arena_alloc(arena, shape->hidden, column_bytes);
+  if (model->is_tensor_slice)
+    real.token_sums = arena_alloc(arena, 4, column_bytes);
   real.normed = arena_alloc(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
   real.gradients[ACTIVATION_NORMED] =
       arena_alloc(arena, sizes.widths[ACTIVATION_NORMED], column_bytes);
@@ -129,17 +134,18 @@ static struct rows output_columns(const struct real *real, const struct op *op, 
                                   struct rows output) {
   for (const struct tensor *earlier = op_tensor(real, op, 0); i-- > 0; earlier++)
     if (earlier->form == FORM_MATRIX)
-      output.data += earlier->transposed ? earlier->columns : earlier->rows;
+      output.data += matrix_outputs(earlier);
   return output;
 }
 
 static void linear_forward(struct real *real, const struct op *op) {
   bool adds = is_residual(real, op->output);
+  bool only_product = op->split == SPLIT_INPUTS && real->compute->server->ctx.place.tensor > 0;
   struct rows output = adds ? residual_rows(real) : value_rows(real, op->output);
   for (uint32_t i = 0; i < op->tensor_count; i++)
     if (op_tensor(real, op, i)->form == FORM_MATRIX)
       real_linear_forward(real, op_tensor(real, op, i), value_rows(real, op->input),
-                          output_columns(real, op, i, output), adds);
+                          output_columns(real, op, i, output), adds, only_product);
 }
 
 static void op_forward(struct real *real, const struct op *op) {
@@ -151,7 +157,7 @@ static void op_forward(struct real *real, const struct op *op) {
       real_table_forward(real, op_tensor(real, op, i));
     break;
   case OP_NORM: /* The forward pass saves its input, and the backward pass has loaded that. */
-    if (real->compute->pass.kind == PASS_FORWARD && is_residual(real, op->input))
+    if (real->is_forward && is_residual(real, op->input))
       copy_rows(real, value_rows(real, op->input), residual_rows(real));
     real_norm_forward(real, op_tensor(real, op, 0), value_rows(real, op->input).data);
     break;
@@ -212,6 +218,8 @@ static void linear_backward(struct real *real, const struct op *op) {
                   real->has_gradient >> op->input & 1);
     real->has_gradient |= 1U << op->input;
   }
+  if (op_enters_split(real->layer, op))
+    real_all_reduce(real, gradient_rows(real, op->input).data, real->tokens * input.stride);
 }
 
 static void op_backward(struct real *real, const struct op *op) {
@@ -264,50 +272,97 @@ static void op_deferred_gradients(struct real *real, const struct op *op) {
   }
 }
 
-static void run_layer(struct compute *compute, uint64_t index) {
+static void run_forward(struct real *real) {
+  const struct model_layer *layer = real->layer;
+  real->is_forward = true;
+  for (const struct op *op = layer->ops; op < layer->ops + layer->op_count; op++) {
+    op_forward(real, op);
+    if (op->split == SPLIT_INPUTS)
+      real_all_reduce(real, real->compute->boundary, real->tokens * real->shape->hidden);
+  }
+  real->is_forward = false;
+}
+
+static void run_backward(struct real *real) {
+  real->recomputed = NO_ACTIVATION;
+  real->has_gradient = 0;
+  for (uint64_t i = real->layer->op_count; i-- > 0;) {
+    if (real->compute->pass.kind == PASS_WEIGHT_GRADIENT)
+      op_deferred_gradients(real, &real->layer->ops[i]);
+    else
+      op_backward(real, &real->layer->ops[i]);
+  }
+}
+
+/* Makes the pass's access of one kind to what the layer keeps, if it has one. */
+static void move_kept(struct real *real, enum mem_access_kind kind, float *values) {
+  struct compute *compute = real->compute;
+  const struct layer_accesses *layer = &compute->partition->accesses[compute->layer];
+  const struct mem_accesses *accesses = compute_accesses(compute);
+  bool stores = kind == MEM_WRITE || kind == MEM_SAVE_INPUT || kind == MEM_STORE_DEFERRED;
+  enum activity before = stopwatch_switch(compute->server->ctx.watch, ACTIVITY_MEMORY);
+  for (const struct mem_access *access = accesses->list; access < accesses->list + accesses->count;
+       access++) {
+    if (access->kind != kind ||
+        layer->buffers[layer->views[access->detail].buffer].use != USE_ACTIVATIONS)
+      continue;
+    struct span span = compute_view(compute, layer->views[access->detail]);
+    if (span.bytes > 0 && stores)
+      compute_store(compute, span, values);
+    else if (span.bytes > 0)
+      compute_load(compute, span, values);
+  }
+  stopwatch_switch(compute->server->ctx.watch, before);
+}
+
+/* Collective: makes the pass's gathers of weights, or its reduce-scatters of gradients. */
+static void move_sharded_state(struct compute *compute, enum mem_access_kind kind) {
+  const struct mem_accesses *accesses = compute_accesses(compute);
+  for (const struct mem_access *access = accesses->list; access < accesses->list + accesses->count;
+       access++)
+    if (access->kind == kind && compute_makes(compute, access))
+      compute_communicate(compute, access);
+}
+
+/* The forward operations work on the residual stream, which now holds a gradient. */
+static void recompute_layer(struct real *real) {
+  struct rows set_aside = {real->set_aside, real->shape->hidden};
+  copy_rows(real, set_aside, residual_rows(real));
+  move_kept(real, MEM_LOAD_INPUT, real->compute->boundary);
+  run_forward(real);
+  move_kept(real, MEM_WRITE, real->saved);
+  copy_rows(real, residual_rows(real), set_aside);
+}
+
+static void run_layer(struct compute *compute) {
   struct real *real = compute->scratch;
-  struct stopwatch *watch = compute->server->ctx.watch;
   enum pass_kind pass = compute->pass.kind;
-  struct span saved =
-      partition_activations(compute->partition, MEM_STORE_SAVED, index, compute->pass.microbatch);
-  struct span deferred = partition_activations(compute->partition, MEM_STORE_DEFERRED, index,
-                                               compute->pass.microbatch);
+  const struct mem_accesses *accesses = compute_accesses(compute);
   real->compute = compute;
-  real->layer = &compute->partition->model->layers[index];
-  const struct mem_accesses *accesses = &real->layer->accesses[pass];
+  real->layer = &compute->partition->model->layers[compute->layer];
+  real->next_access = accesses->list;
 
   /* Before each product, the OpenMP build of OpenBLAS takes its number of threads from the OpenMP
    * runtime, which keeps that number for each thread. */
   if (real->omp_set_num_threads)
     real->omp_set_num_threads(1);
 
+  move_sharded_state(compute, MEM_GATHER_WEIGHTS);
   if (accesses_include(accesses, MEM_READ_TOKENS))
     compute_load_tokens(compute);
-  enum activity before = stopwatch_switch(watch, ACTIVITY_MEMORY);
-  if (accesses_include(accesses, MEM_LOAD_SAVED) && saved.bytes > 0)
-    compute_load(compute, saved, real->saved);
-  if (accesses_include(accesses, MEM_LOAD_DEFERRED))
-    compute_load(compute, deferred, real->deferred);
-  stopwatch_switch(watch, before);
-  if (compute->halted)
-    return;
-  real->recomputed = NO_ACTIVATION;
-  real->has_gradient = 0;
-  for (uint64_t i = 0, count = real->layer->op_count; i < count; i++) {
-    const struct op *op = &real->layer->ops[pass == PASS_FORWARD ? i : count - 1 - i];
-    if (pass == PASS_FORWARD)
-      op_forward(real, op);
-    else if (pass == PASS_WEIGHT_GRADIENT)
-      op_deferred_gradients(real, op);
-    else
-      op_backward(real, op);
+  if (pass == PASS_FORWARD) {
+    move_kept(real, MEM_SAVE_INPUT, compute->boundary);
+    run_forward(real);
+    move_kept(real, MEM_WRITE, real->saved);
+  } else {
+    if (accesses_include(accesses, MEM_LOAD_INPUT))
+      recompute_layer(real);
+    move_kept(real, MEM_READ, real->saved);
+    move_kept(real, MEM_LOAD_DEFERRED, real->deferred);
+    run_backward(real);
+    move_kept(real, MEM_STORE_DEFERRED, real->deferred);
   }
-  stopwatch_switch(watch, ACTIVITY_MEMORY);
-  if (accesses_include(accesses, MEM_STORE_SAVED) && saved.bytes > 0)
-    compute_store(compute, saved, real->saved);
-  if (accesses_include(accesses, MEM_STORE_DEFERRED))
-    compute_store(compute, deferred, real->deferred);
-  stopwatch_switch(watch, before);
+  move_sharded_state(compute, MEM_SCATTER_GRADIENTS);
 
   /* Every layer's output is rounded, so that results do not depend on where the pipeline is cut. */
   if (real->shape->bf16 && pass != PASS_WEIGHT_GRADIENT)

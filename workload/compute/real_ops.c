@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "workload/model/model_slice.h"
 
 enum { MIN_PANEL_BYTES = 32 * 1024, MAX_PANEL_BYTES = 2 * 1024 * 1024, ROWS_PER_TOKEN = 2 };
 
@@ -40,19 +41,20 @@ static void load_weights(struct real *real, uint64_t into, uint64_t bytes, float
   switch_to(real, before);
 }
 
-/* Adds the panel's first `floats` to a tensor's gradient, from `row` on. The first microbatch
- * overwrites the gradient instead. */
+/* Adds the panel's first `floats` to a tensor's gradient, from `row` on. A gradient that is not
+ * begun is overwritten instead. */
 static void accumulate(struct real *real, const struct tensor *tensor, uint64_t row,
                        uint64_t floats) {
   struct compute *compute = real->compute;
-  uint64_t offset = partition_gradients_offset(compute->partition, tensor) +
-                    row * tensor->columns * sizeof(float);
+  uint64_t offset =
+      compute_gradient_offset(compute, tensor) + row * tensor->columns * sizeof(float);
   uint64_t total = tensor_padded(tensor, floats);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
   memset(real->panel + floats, 0, total - floats * sizeof(float));
-  if (compute->pass.microbatch > 0)
+  bool adds = compute_adds_gradient(compute, tensor);
+  if (adds)
     compute_accumulate(compute, (struct span){REGION_GRADIENTS, offset, total}, real->panel);
-  for (uint64_t at = 0; compute->pass.microbatch == 0 && at < total; at += PIECE_BYTES) {
+  for (uint64_t at = 0; !adds && at < total; at += PIECE_BYTES) {
     struct span piece = {REGION_GRADIENTS, offset + at, min_u64(PIECE_BYTES, total - at)};
     compute_store(compute, piece, real->panel + at / sizeof(float));
   }
@@ -103,14 +105,43 @@ void real_multiply(struct real *real, const struct tensor *matrix, bool transpos
   }
 }
 
+/* The values need not fill their last granule, so that one goes through the piece buffer. */
+void real_all_reduce(struct real *real, float *values, uint64_t count) {
+  struct compute *compute = real->compute;
+  while (real->next_access->kind != MEM_COLLECTIVE)
+    real->next_access++;
+  const struct mem_access *access = real->next_access++;
+  const struct layer_collective *listed =
+      &compute->partition->accesses[compute->layer].collectives[access->detail];
+  INVARIANT(listed->kind == COLLECTIVE_ALL_REDUCE && listed->input.bytes == padded_bytes(count));
+  uint64_t rest = count % GRANULE_FLOATS;
+  uint64_t whole_bytes = (count - rest) * sizeof(float);
+  uint64_t input = compute_view(compute, listed->input).offset;
+  uint64_t output = compute_view(compute, listed->output).offset;
+  uint64_t last_bytes = padded_bytes(rest);
+
+  enum activity before = switch_to(real, ACTIVITY_MEMORY);
+  memset(compute->piece, 0, GRANULE_BYTES);
+  memcpy(compute->piece, values + count - rest, rest * sizeof(float));
+  compute_store(compute, (struct span){REGION_ACTIVATIONS, input, whole_bytes}, values);
+  compute_store(compute, (struct span){REGION_ACTIVATIONS, input + whole_bytes, last_bytes},
+                compute->piece);
+  compute_communicate(compute, access);
+  compute_load(compute, (struct span){REGION_ACTIVATIONS, output, whole_bytes}, values);
+  compute_load(compute, (struct span){REGION_ACTIVATIONS, output + whole_bytes, last_bytes},
+               compute->piece);
+  memcpy(values + count - rest, compute->piece, rest * sizeof(float));
+  switch_to(real, before);
+}
+
 void real_linear_forward(struct real *real, const struct tensor *matrix, struct rows in,
-                         struct rows out, bool add) {
+                         struct rows out, bool add, bool only_product) {
   const struct tensor *bias = bias_of(real, matrix);
-  real_multiply(real, matrix, !matrix->transposed, in, out, add);
+  real_multiply(real, matrix, !matrix->transposed, in, out, add && !only_product);
   if (!bias)
     return;
   load_vector(real, bias, real->panel);
-  for (uint64_t t = 0; t < real->tokens; t++)
+  for (uint64_t t = 0; !only_product && t < real->tokens; t++)
     real->compute->kernels->add(out.data + t * out.stride, real->panel, bias->columns);
 }
 
@@ -219,8 +250,11 @@ void real_table_forward(struct real *real, const struct tensor *table) {
   for (uint64_t t = 0; t < real->tokens; t++) {
     struct row_window window = table_window(table, compute_row(compute, table, t));
     compute_load_weights(compute, window.offset, window.bytes, real->panel);
-    compute->kernels->add(compute->boundary + t * table->columns, real->panel + window.row_at,
-                          table->columns);
+    /* Every rank of the tensor axis has all positions, and the sum must have them once. */
+    if (table->by_position ? compute->server->ctx.place.tensor == 0
+                           : compute_has_row(compute, table, t))
+      compute->kernels->add(compute->boundary + t * table->columns, real->panel + window.row_at,
+                            table->columns);
   }
   switch_to(real, before);
   compute_poll(compute);
@@ -228,9 +262,9 @@ void real_table_forward(struct real *real, const struct tensor *table) {
 
 void real_table_backward(struct real *real, const struct tensor *table, const float *out_gradient) {
   struct compute *compute = real->compute;
-  uint64_t start = partition_gradients_offset(compute->partition, table);
+  uint64_t start = compute_gradient_offset(compute, table);
   enum activity before = switch_to(real, ACTIVITY_MEMORY);
-  if (compute->pass.microbatch == 0 && !compute->halted)
+  if (!compute_adds_gradient(compute, table) && !compute->halted)
     region_store_zeros(&compute->server->ctx.memory->regions[REGION_GRADIENTS], start,
                        table->bytes);
   for (uint64_t t = 0; t < real->tokens; t++) {
@@ -238,7 +272,9 @@ void real_table_backward(struct real *real, const struct tensor *table, const fl
     struct row_window window = table_window(table, row);
     struct span span = {REGION_GRADIENTS, start + window.offset, window.bytes};
     compute_load(compute, span, real->panel);
-    if ((int64_t)row != real->shape->pad_token)
+    bool is_pad = !table->by_position &&
+                  (int64_t)(compute_first_token(compute) + row) == real->shape->pad_token;
+    if (compute_has_row(compute, table, t) && !is_pad)
       compute->kernels->add(real->panel + window.row_at, out_gradient + t * table->columns,
                             table->columns);
     compute_store(compute, span, real->panel);
@@ -246,11 +282,8 @@ void real_table_backward(struct real *real, const struct tensor *table, const fl
   switch_to(real, before);
 }
 
-void real_loss(struct real *real, struct rows logits) {
+static void loss_of_whole_vocabulary(struct real *real, struct rows logits, float share) {
   struct compute *compute = real->compute;
-  const struct partition *partition = compute->partition;
-  float share = 1 / (float)(real->tokens * partition->batch.microbatches *
-                            (uint64_t)partition->shards.mesh.replicas);
   for (uint64_t t = 0; t < real->tokens; t++) {
     float *row = logits.data + t * logits.stride;
     uint32_t target = compute_target(compute, t);
@@ -261,6 +294,54 @@ void real_loss(struct real *real, struct rows logits) {
       row[i] *= share;
     compute_poll(compute);
   }
+}
+
+/* Each rank takes a softmax of its own logits. Three all-reduces then give the log of the whole sum
+ * of exponentials, and the target's logit. Padding at the vocabulary's end takes no part. */
+static void loss_of_split_vocabulary(struct real *real, struct rows logits, float share) {
+  struct compute *compute = real->compute;
+  uint64_t first = compute_first_token(compute);
+  uint64_t vocabulary = model_whole(compute->partition->model)->shape.vocabulary;
+  uint64_t count = min_u64(logits.stride, vocabulary - min_u64(vocabulary, first));
+  float *largest = real->token_sums;
+  float *target_logits = largest + real->tokens;
+  float *totals = target_logits + real->tokens;
+  float *own = totals + real->tokens;
+  for (uint64_t t = 0; t < real->tokens; t++) {
+    float *row = logits.data + t * logits.stride;
+    uint64_t target = compute_target(compute, t) - first;
+    target_logits[t] = target < count ? row[target] : 0;
+    largest[t] = own[t] = count ? compute->kernels->softmax(row, count) : -INFINITY;
+    memset(row + count, 0, (logits.stride - count) * sizeof *row);
+    compute_poll(compute);
+  }
+  real_all_reduce(real, largest, real->tokens);
+  real_all_reduce(real, target_logits, real->tokens);
+  for (uint64_t t = 0; t < real->tokens; t++)
+    totals[t] = own[t] = expf(own[t] - largest[t]);
+  real_all_reduce(real, totals, real->tokens);
+  for (uint64_t t = 0; t < real->tokens; t++) {
+    float *row = logits.data + t * logits.stride;
+    uint64_t target = compute_target(compute, t) - first;
+    float scale = share * own[t] / totals[t];
+    for (uint64_t i = 0; i < count; i++)
+      row[i] *= scale;
+    if (target < count)
+      row[target] -= share;
+    if (first == 0)
+      compute->loss_sum += largest[t] + logf(totals[t]) - target_logits[t];
+  }
+}
+
+void real_loss(struct real *real, struct rows logits) {
+  struct compute *compute = real->compute;
+  const struct partition *partition = compute->partition;
+  float share = 1 / (float)(real->tokens * partition->batch.microbatches *
+                            (uint64_t)partition->shards.mesh.replicas);
+  if (partition->model->is_tensor_slice)
+    loss_of_split_vocabulary(real, logits, share);
+  else
+    loss_of_whole_vocabulary(real, logits, share);
   /* The sum is a double only for precision. PyTorch's is a float, and would have overflowed. */
   if (compute->loss_sum > FLT_MAX)
     compute->loss_sum = INFINITY;

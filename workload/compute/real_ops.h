@@ -16,10 +16,14 @@ struct real {
   uint64_t tokens, seq_len;
   void (*omp_set_num_threads)(int count); /* NULL unless an OpenMP runtime is loaded */
   const struct model_layer *layer;        /* the one being run */
+  const struct mem_access *next_access;   /* where the search for the next collective begins */
+  bool is_forward;       /* it runs the operations forward, perhaps again within a backward pass */
   int recomputed;        /* the activation that the backward pass recomputed last */
   uint32_t has_gradient; /* bit i is set once a projection has written activation i's gradient */
   float *saved;          /* the layer's saved activations */
   float *deferred;       /* under ZB-H1, what its weight gradients need */
+  float *set_aside;      /* (T, H): the gradient of a layer's output, while it is recomputed */
+  float *token_sums;     /* (4, T): what a loss over a split vocabulary exchanges */
   float *normed;         /* (T, H) */
   float *wide;           /* the MLP's activations or their gradient, or the gradient of q, k, v */
   float *gradients[ACTIVATION_KIND_COUNT]; /* NULL for a kind whose gradient overwrites it */
@@ -35,9 +39,13 @@ uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens);
 void real_multiply(struct real *real, const struct tensor *matrix, bool transpose, struct rows in,
                    struct rows out, bool add);
 
-/* A projection by `matrix` and its bias, if any. */
+/* Collective: runs the layer's next all-reduce on `count` values, through protected memory. */
+void real_all_reduce(struct real *real, float *values, uint64_t count);
+
+/* A projection by `matrix` and its bias, if any. Of a sum over the tensor axis, only one term may
+ * have the bias and what `out` held, so the others are `only_product`. */
 void real_linear_forward(struct real *real, const struct tensor *matrix, struct rows in,
-                         struct rows out, bool add);
+                         struct rows out, bool add, bool only_product);
 void real_linear_weight_gradient(struct real *real, const struct tensor *matrix, struct rows in,
                                  struct rows out_gradient);
 

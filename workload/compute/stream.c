@@ -94,7 +94,7 @@ static void cpu_read_rows(struct stream *stream, const struct tensor *table) {
 
 static void cpu_add_rows(struct stream *stream, const struct tensor *table, uint64_t padding_at) {
   struct compute *compute = stream->compute;
-  uint64_t start = partition_gradients_offset(compute->partition, table);
+  uint64_t start = compute_gradient_offset(compute, table);
   for (uint64_t i = 0; i < batch_tokens(&compute->partition->batch); i++) {
     struct row_window row = table_window(table, compute_row(compute, table, i));
     write_span(stream, (struct span){REGION_GRADIENTS, start + row.offset, row.bytes}, true,
@@ -118,125 +118,195 @@ static void read_weights(struct stream *stream, const struct tensor *tensor) {
   compute_poll(compute);
 }
 
-/* The first microbatch writes even what has no gradient: a table's other rows, and an expert with
- * no tokens. It writes noise and not zeros, since moments that only decayed would turn subnormal.
- */
-static bool writes_whole(const struct compute *compute, const struct tensor *tensor) {
-  return compute->pass.microbatch == 0 ||
-         (tensor->form != FORM_TABLE && routing_uses(&compute->routing, tensor));
+/* A gradient that is not begun is written even where there is none: in a table's other rows, and
+ * for an expert with no tokens. That is noise and not zeros, since moments that only decayed would
+ * turn subnormal. */
+static bool writes_whole(const struct compute *compute, const struct tensor *tensor, bool by_rows) {
+  return !compute_adds_gradient(compute, tensor) ||
+         (!by_rows && routing_uses(&compute->routing, tensor));
 }
 
-static void write_gradient(struct stream *stream, const struct tensor *tensor) {
+static void write_gradient(struct stream *stream, const struct tensor *tensor, bool by_rows) {
   struct compute *compute = stream->compute;
-  uint64_t start = partition_gradients_offset(compute->partition, tensor);
+  uint64_t start = compute_gradient_offset(compute, tensor);
   uint64_t padding_at = start + tensor_elements(tensor) * sizeof(float);
-  if (writes_whole(compute, tensor))
+  if (writes_whole(compute, tensor, by_rows))
     write_span(stream, (struct span){REGION_GRADIENTS, start, tensor->bytes},
-               compute->pass.microbatch > 0, padding_at);
-  if (tensor->form == FORM_TABLE)
+               compute_adds_gradient(compute, tensor), padding_at);
+  if (by_rows)
     stream->device->add_rows(stream, tensor, padding_at);
 }
 
 /* Advances the state as write_gradient() would, so that ZB-H1 has the digest of other schedules. */
 static void skip_gradient(struct stream *stream, const struct tensor *tensor) {
-  uint64_t rows = tensor->form == FORM_TABLE ? batch_tokens(&stream->compute->partition->batch) : 0;
-  for (uint64_t writes = rows + writes_whole(stream->compute, tensor); writes > 0; writes--)
+  bool by_rows = tensor->form == FORM_TABLE;
+  uint64_t rows = by_rows ? batch_tokens(&stream->compute->partition->batch) : 0;
+  for (uint64_t writes = rows + writes_whole(stream->compute, tensor, by_rows); writes > 0;
+       writes--)
     fold_in(stream, 0);
+}
+
+/* Cuts the last `bytes` off a span, and returns them. */
+static struct span take_trailer(struct span *span, uint64_t bytes) {
+  span->bytes -= bytes;
+  return (struct span){span->region, span->offset + span->bytes, bytes};
+}
+
+/* Fills a span with noise without advancing the state, and returns what reading it will give. */
+static uint64_t write_summed(struct stream *stream, struct span span) {
+  return stream->device->write(
+      stream->compute, span,
+      (struct noise_write){.state = stream->state, .sums = true, .padding_at = NO_PADDING});
 }
 
 /* A deferred slot holds noise, and then a trailer of the deferred states. The noise's sum is taken
  * from each state, so the states load correctly only if every byte of the noise does. */
-static void store_deferred(struct stream *stream, struct span noise, struct span trailer) {
-  uint64_t sum = stream->device->write(
-      stream->compute, noise,
-      (struct noise_write){.state = stream->state, .sums = true, .padding_at = NO_PADDING});
+static void store_deferred(struct stream *stream, struct span slot, uint64_t trailer_bytes) {
+  struct span trailer = take_trailer(&slot, trailer_bytes);
+  uint64_t sum = write_summed(stream, slot);
   for (uint64_t i = 0; i < trailer.bytes / sizeof(uint64_t); i++)
     stream->deferred_states[i] -= sum;
   compute_store(stream->compute, trailer, stream->deferred_states);
 }
 
-static void perform_accesses(struct stream *stream, uint64_t index) {
+static void load_deferred(struct stream *stream, struct span slot, uint64_t trailer_bytes) {
+  struct span trailer = take_trailer(&slot, trailer_bytes);
+  stream->deferred_sum = stream->device->sum(stream->compute, slot);
+  compute_load(stream->compute, trailer, stream->deferred_states);
+}
+
+/* Scores change the state only if they do not load as they were stored. So a run that recomputes
+ * them has the digest of one that saves them. */
+static void save_scores(struct stream *stream, struct span scores) {
+  struct span trailer = take_trailer(&scores, GRANULE_BYTES);
+  uint64_t checksum[GRANULE_BYTES / sizeof(uint64_t)] = {write_summed(stream, scores)};
+  compute_store(stream->compute, trailer, checksum);
+}
+
+static void load_scores(struct stream *stream, struct span scores) {
+  struct span trailer = take_trailer(&scores, GRANULE_BYTES);
+  stream->state += stream->device->sum(stream->compute, scores);
+  stream->state -= compute_sum(stream->compute, trailer);
+}
+
+static void take_input(struct stream *stream, const float *input) {
+  const struct compute *compute = stream->compute;
+  const struct device *device = compute->server->ctx.memory->device;
+  uint64_t bytes = partition_boundary_floats(compute->partition) * sizeof(float);
+  fold_in(stream, device->hash(device, input, bytes));
+}
+
+static void access_view(struct stream *stream, const struct mem_access *access) {
   struct compute *compute = stream->compute;
-  const struct partition *partition = compute->partition;
-  const struct model_layer *layer = &partition->model->layers[index];
-  const struct mem_accesses *accesses = &layer->accesses[compute->pass.kind];
-  uint64_t microbatch = compute->pass.microbatch;
-  struct span saved = partition_activations(partition, MEM_STORE_SAVED, index, microbatch);
-  struct span deferred = partition_activations(partition, MEM_STORE_DEFERRED, index, microbatch);
-  uint64_t trailer_bytes = partition_trailer_bytes(partition, index);
-  uint64_t deferred_sum = 0;
-  deferred.bytes -= trailer_bytes;
-  struct span trailer = {deferred.region, deferred.offset + deferred.bytes, trailer_bytes};
-  for (uint64_t i = 0; i < accesses->count; i++) {
-    const struct tensor *tensor = &partition->model->tensors[accesses->list[i].tensor];
-    uint64_t tensor_in_layer = accesses->list[i].tensor - layer->first_tensor;
-    switch (accesses->list[i].kind) {
-    case MEM_READ_TOKENS:
-      compute_load_tokens(compute);
-      fold_in(stream, hash_bytes(compute->tokens, partition_tokens(partition, 0).bytes));
-      break;
-    case MEM_READ_WEIGHTS:
-    case MEM_READ_ROWS:
-      read_weights(stream, tensor);
-      break;
-    case MEM_WRITE_GRADIENT:
-    case MEM_ADD_ROW_GRADIENTS:
-      if (compute->pass.kind == PASS_WEIGHT_GRADIENT)
-        stream->state = stream->deferred_states[tensor_in_layer] + deferred_sum;
-      write_gradient(stream, tensor);
-      break;
-    case MEM_DEFER_GRADIENT:
-      stream->deferred_states[tensor_in_layer] = stream->state;
-      skip_gradient(stream, tensor);
-      break;
-    case MEM_STORE_SAVED:
-      write_span(stream, saved, false, NO_PADDING);
-      break;
-    case MEM_LOAD_SAVED:
-      fold_in(stream, stream->device->sum(compute, saved));
-      break;
-    case MEM_STORE_DEFERRED:
-      store_deferred(stream, deferred, trailer);
-      break;
-    case MEM_LOAD_DEFERRED:
-      deferred_sum = stream->device->sum(compute, deferred);
-      compute_load(compute, trailer, stream->deferred_states);
-      break;
-    case MEM_UPDATE_ROWS:
-      INVARIANT_FAIL("an embedding model does not run through the pipeline");
-    }
+  struct memory *memory = compute->server->ctx.memory;
+  const struct layer_accesses *accesses = &compute->partition->accesses[compute->layer];
+  struct span span = compute_view(compute, accesses->views[access->detail]);
+  struct region *region = &memory->regions[span.region];
+  switch (access->kind) {
+  case MEM_READ:
+    fold_in(stream, stream->device->sum(compute, span));
+    break;
+  case MEM_WRITE:
+    write_span(stream, span, false, NO_PADDING);
+    break;
+  case MEM_SAVE_INPUT:
+    memory->device->store(region, span.offset, span.bytes, compute->boundary);
+    break;
+  case MEM_LOAD_INPUT:
+    compute->halted = !memory->device->load(region, span.offset, span.bytes, false, stream->input);
+    take_input(stream, stream->input);
+    break;
+  case MEM_SAVE_SCORES:
+    save_scores(stream, span);
+    break;
+  case MEM_LOAD_SCORES:
+    load_scores(stream, span);
+    break;
+  case MEM_STORE_DEFERRED:
+    store_deferred(stream, span, accesses->trailer_bytes);
+    break;
+  case MEM_LOAD_DEFERRED:
+    load_deferred(stream, span, accesses->trailer_bytes);
+    break;
+  default:
+    INVARIANT_FAIL("the stream back end cannot make access %d", access->kind);
   }
 }
 
-static void run_layer(struct compute *compute, uint64_t layer) {
+static void perform(struct stream *stream, const struct mem_access *access) {
+  struct compute *compute = stream->compute;
   const struct partition *partition = compute->partition;
   const struct device *device = compute->server->ctx.memory->device;
+  const struct tensor *tensor = &partition->model->tensors[access->tensor];
+  uint64_t tensor_in_layer = access->tensor - partition->model->layers[compute->layer].first_tensor;
+  switch (access->kind) {
+  case MEM_READ_TOKENS:
+    compute_load_tokens(compute);
+    fold_in(stream, hash_bytes(compute->tokens, partition_tokens(partition, 0).bytes));
+    break;
+  case MEM_READ_WEIGHTS:
+  case MEM_READ_ROWS:
+    read_weights(stream, tensor);
+    break;
+  case MEM_WRITE_GRADIENT:
+  case MEM_ADD_ROW_GRADIENTS:
+    if (compute->pass.kind == PASS_WEIGHT_GRADIENT)
+      stream->state = stream->deferred_states[tensor_in_layer] + stream->deferred_sum;
+    write_gradient(stream, tensor, access->kind == MEM_ADD_ROW_GRADIENTS);
+    break;
+  case MEM_DEFER_GRADIENT:
+    stream->deferred_states[tensor_in_layer] = stream->state;
+    skip_gradient(stream, tensor);
+    break;
+  case MEM_BEGIN_KERNEL:
+    stream->state = random_key(access->detail, PURPOSE_STREAM, compute->layer);
+    break;
+  case MEM_TAKE_INPUT:
+    take_input(stream, compute->boundary);
+    break;
+  case MEM_GIVE_OUTPUT:
+    device->fill_noise(device, compute->boundary, (uint32_t)stream->state,
+                       partition_boundary_floats(partition), partition->shards.bf16);
+    break;
+  case MEM_SKIP_WRITE:
+    fold_in(stream, 0);
+    break;
+  default:
+    access_view(stream, access);
+  }
+}
+
+static void run_layer(struct compute *compute) {
+  const struct mem_accesses *accesses = compute_accesses(compute);
   struct stream *stream = compute->scratch;
-  uint64_t floats = partition_boundary_floats(partition);
-  enum pass_kind pass = compute->pass.kind;
-  uint64_t first_layer = pass == PASS_FORWARD ? 0 : partition->model->layer_count - 1;
   stream->compute = compute;
-  stream->device = device->gpu ? &stream_device_gpu : &stream_device_cpu;
+  stream->device =
+      compute->server->ctx.memory->device->gpu ? &stream_device_gpu : &stream_device_cpu;
   stream->weights_device =
       compute->server->weights.ops->in_place ? stream->device : &stream_device_cpu;
-  stream->state = random_key(0, PURPOSE_STREAM, layer);
-  routing_choose(&compute->routing, layer, compute_sample(compute));
-  if (pass != PASS_WEIGHT_GRADIENT && layer != first_layer)
-    fold_in(stream, device->hash(device, compute->boundary, floats * sizeof(float)));
-  perform_accesses(stream, layer);
-  if (pass != PASS_WEIGHT_GRADIENT)
-    device->fill_noise(device, compute->boundary, (uint32_t)stream->state, floats,
-                       partition->shards.bf16);
+  routing_choose(&compute->routing, compute->layer, compute_sample(compute));
+  for (uint64_t i = 0; i < accesses->count; i++) {
+    const struct mem_access *access = &accesses->list[i];
+    if (!compute_makes(compute, access))
+      continue;
+    bool communicated = compute_communicate(compute, access);
+    if (!communicated && !compute->halted)
+      perform(stream, access);
+  }
 }
 
 static void *allocate(const struct compute *compute, struct arena *arena) {
   const struct partition *partition = compute->partition;
+  struct arena *gpu_arena = compute->server->ctx.gpu_arena;
   uint64_t trailer_bytes = 0;
   for (uint64_t layer = 0; layer < partition->model->layer_count; layer++)
-    trailer_bytes = max_u64(trailer_bytes, partition_trailer_bytes(partition, layer));
+    trailer_bytes = max_u64(trailer_bytes, partition->accesses[layer].trailer_bytes);
   struct stream stream = {.deferred_states = arena_alloc(arena, trailer_bytes, 1)};
   struct stream *kept = arena_alloc(arena, 1, sizeof stream);
-  if (compute->server->ctx.gpu_arena)
+  if (accesses_include(&partition->accesses[1].passes[PASS_FORWARD], MEM_SAVE_INPUT))
+    stream.input = arena_alloc(gpu_arena ? gpu_arena : arena,
+                               padded_bytes(partition_boundary_floats(partition)), 1);
+  if (gpu_arena)
     stream_gpu_allocate(&stream, partition, arena);
   if (kept)
     *kept = stream;

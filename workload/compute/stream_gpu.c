@@ -108,8 +108,7 @@ static void gpu_add_rows(struct stream *stream, const struct tensor *table, uint
              .bytes = table_window(table, 0).bytes,
              .accumulates = true,
              .padding_at = (int64_t)padding_at},
-      .operands = {operand_at(compute, REGION_GRADIENTS,
-                              partition_gradients_offset(compute->partition, table))},
+      .operands = {operand_at(compute, REGION_GRADIENTS, compute_gradient_offset(compute, table))},
       .spans = stream->wave};
   for (uint64_t i = 0; i < tokens; i++) {
     stream->state = random_at(stream->state, 0);

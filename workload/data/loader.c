@@ -18,7 +18,8 @@ void loader_allocate(struct loader *loader, const struct loader_options *options
 }
 
 uint64_t loader_sample_start(const struct loader_options *options, uint64_t index) {
-  uint64_t length = options->partition->batch.seq_len;
+  const struct partition *partition = options->partition;
+  uint64_t length = partition->batch.seq_len * (uint64_t)partition->shards.mesh.context;
   if (options->order == ORDER_SEQUENTIAL)
     return index % ((options->file->count - 1) / length) * length;
   struct random random = {random_key(options->seed, PURPOSE_SAMPLES, 0), index};
@@ -29,13 +30,15 @@ static uint64_t sample_tokens(const struct loader *loader) {
   return loader->options.partition->batch.seq_len + 1;
 }
 
-/* Reads one of this replica's samples for a step. */
+/* Reads one of this replica's samples for a step, or on the context axis this rank's part of it. */
 static bool read_sample(const struct loader *loader, uint64_t step, uint64_t sample, uint32_t *out,
                         struct error *error) {
   const struct mesh *mesh = &loader->options.partition->shards.mesh;
-  uint64_t replica = (uint64_t)mesh_place(mesh, loader->options.rank).replica;
-  uint64_t before = ((step - 1) * (uint64_t)mesh->replicas + replica) * loader->samples;
-  uint64_t first = loader_sample_start(&loader->options, before + sample);
+  struct mesh_coords place = mesh_place(mesh, loader->options.rank);
+  uint64_t before =
+      ((step - 1) * (uint64_t)mesh->replicas + (uint64_t)place.replica) * loader->samples;
+  uint64_t first = loader_sample_start(&loader->options, before + sample) +
+                   (uint64_t)place.context * loader->options.partition->batch.seq_len;
   return token_file_read(loader->options.file, first, sample_tokens(loader), out, error);
 }
 

@@ -5,8 +5,9 @@
 void routing_allocate(struct routing *routing, const struct shape *shape, uint64_t tokens,
                       uint64_t seed, double exponent, struct arena *arena) {
   *routing = (struct routing){.shape = shape, .seed = seed, .tokens = tokens};
-  zipf_start(&routing->zipf, shape->experts.count, exponent);
-  routing->last_token = arena_alloc(arena, shape->experts.count, sizeof *routing->last_token);
+  zipf_start(&routing->zipf, experts_held(&shape->experts), exponent);
+  routing->last_token =
+      arena_alloc(arena, experts_held(&shape->experts), sizeof *routing->last_token);
 }
 
 /* A token that draws an expert twice takes the next expert instead. */
@@ -16,13 +17,14 @@ void routing_choose(struct routing *routing, uint64_t layer, uint64_t sample) {
     return;
   uint64_t key = random_key(routing->seed, PURPOSE_ROUTING, layer);
   struct random random = {random_at(key, sample), 0};
-  uint64_t unused = experts->count;
-  memset(routing->last_token, 0, experts->count * sizeof *routing->last_token);
+  uint64_t count = experts_held(experts);
+  uint64_t unused = count;
+  memset(routing->last_token, 0, count * sizeof *routing->last_token);
   for (uint64_t i = 0; i < routing->tokens * experts->per_token && unused > 0; i++) {
     uint64_t token = 1 + i / experts->per_token;
-    uint64_t expert = (zipf_draw(&routing->zipf, &random) + key % experts->count) % experts->count;
+    uint64_t expert = (zipf_draw(&routing->zipf, &random) + key % count) % count;
     while (routing->last_token[expert] == token)
-      expert = (expert + 1) % experts->count;
+      expert = (expert + 1) % count;
     if (routing->last_token[expert] == 0)
       unused--;
     routing->last_token[expert] = token;

@@ -1,9 +1,8 @@
 /* The description of one layer of a model: its parameter tensors, and its operations in order, each
  * with the activations that it reads, writes and saves for the backward pass.
  *
- * Nothing else knows what a layer does. The `real` back end runs the operations. The memory
- * accesses of each pass are derived from the operations: `stream` performs those accesses, and
- * `plan` and the weight cache's eviction policy analyse them. */
+ * Nothing else knows what a layer does. The `real` back end runs the operations, and
+ * workload/access/ derives from them the memory accesses of each pass. */
 #pragma once
 
 #include <stdbool.h>
@@ -43,6 +42,11 @@ struct tensor {
   uint32_t alignment; /* the fp32 bytes that make one whole granule of stored weights */
   uint64_t bytes;     /* in fp32, padded to `alignment` */
   uint64_t start;     /* the padded bytes of all the tensors stored before it */
+
+  /* Of a slice's tensor: see workload/model/model_slice.h. */
+  uint32_t whole_index;  /* in the whole model, for the first rank of the expert axis */
+  uint32_t whole_stride; /* from there to the next rank's */
+  bool three_parts;      /* it has queries, keys and values, and each of them is cut */
 };
 
 enum activation_kind {
@@ -79,44 +83,22 @@ enum op_kind {
 
 enum { SAVES_INPUTS = 1, SAVES_OUTPUT = 2 };
 
+/* How the tensor axis cuts an operation. One that is cut by its inputs gives partial sums. */
+enum op_split { SPLIT_NONE, SPLIT_OUTPUTS, SPLIT_INPUTS };
+
 struct op {
   enum op_kind kind;
   int input, second_input, output;     /* indices of the layer's activations, or NO_ACTIVATION */
   unsigned saves;                      /* SAVES_* flags: what its backward pass cannot recompute */
   uint32_t first_tensor, tensor_count; /* its parameters, among the model's tensors */
   uint32_t expert;                     /* 1 + the routed expert that it belongs to, or 0 */
+  enum op_split split;
 
   /* A norm covers these columns of its input, and attention rotates them. */
   uint64_t first_column, columns;
   /* Of attention: the columns of keys and values, which come last in its input. It is 0 for linear
    * attention, which has no scores. */
   uint64_t key_value_columns;
-};
-
-enum mem_access_kind {
-  MEM_READ_TOKENS,
-  MEM_READ_WEIGHTS,      /* a whole tensor, unless no token was routed to its expert */
-  MEM_READ_ROWS,         /* one row of a table for each token */
-  MEM_UPDATE_ROWS,       /* the same rows, read and written back */
-  MEM_WRITE_GRADIENT,    /* the first microbatch writes a tensor's gradient, and later ones add */
-  MEM_ADD_ROW_GRADIENTS, /* the first microbatch clears a table's gradient, and all add rows */
-  MEM_DEFER_GRADIENT,    /* moves no bytes: a later pass writes this gradient */
-  MEM_STORE_SAVED,
-  MEM_LOAD_SAVED,
-  MEM_STORE_DEFERRED,
-  MEM_LOAD_DEFERRED,
-};
-
-/* One access to protected memory. */
-struct mem_access {
-  enum mem_access_kind kind;
-  uint32_t tensor; /* among the model's tensors, for an access to weights or gradients */
-};
-
-struct mem_accesses {
-  struct mem_access *list;
-  uint64_t count;
-  unsigned kinds; /* bit k is set if the list has an access of kind k */
 };
 
 struct model_layer {
@@ -128,17 +110,19 @@ struct model_layer {
   int activation_count;
 
   /* Derived from the operations. Deferred floats overwrite saved ones, and are never fewer. */
-  uint64_t saved_floats, deferred_floats;          /* for each token */
-  struct mem_accesses accesses[PASS_BACKWARD + 1]; /* by kind of pass, each in order */
+  uint64_t saved_floats, deferred_floats; /* for each token */
 };
-
-static inline bool accesses_include(const struct mem_accesses *accesses,
-                                    enum mem_access_kind kind) {
-  return accesses->kinds >> kind & 1;
-}
 
 static inline uint64_t tensor_elements(const struct tensor *tensor) {
   return tensor->rows * tensor->columns;
+}
+
+static inline uint64_t matrix_inputs(const struct tensor *matrix) {
+  return matrix->transposed ? matrix->rows : matrix->columns;
+}
+
+static inline uint64_t matrix_outputs(const struct tensor *matrix) {
+  return matrix->transposed ? matrix->columns : matrix->rows;
 }
 
 /* The fp32 bytes that `floats` of the tensor's values take, padded to its alignment. */

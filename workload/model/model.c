@@ -4,12 +4,8 @@
 #include <string.h>
 
 void model_free(struct model *model) {
-  for (uint64_t index = 0; model->layers && index < model->layer_count; index++) {
-    struct model_layer *layer = &model->layers[index];
-    for (size_t pass = 0; pass <= PASS_BACKWARD; pass++)
-      free(layer->accesses[pass].list);
-    free(layer->ops);
-  }
+  for (uint64_t index = 0; model->layers && index < model->layer_count; index++)
+    free(model->layers[index].ops);
   free(model->layers);
   free(model->tensors);
   *model = (struct model){0};

@@ -15,6 +15,9 @@ struct model {
   uint64_t layer_count; /* shape.layers + 2 */
   uint64_t parameters;  /* a tied tensor counts once */
   uint64_t bytes;       /* of one padded fp32 copy */
+
+  const struct model *whole; /* NULL unless this is a slice: see workload/model/model_slice.h */
+  bool is_tensor_slice;
 };
 
 /* Call model_free() whether or not this succeeds. */

@@ -67,7 +67,7 @@ static void count_applied(struct async_push *pushes, const struct block *block,
                           const uint64_t *last_steps, int worker) {
   struct pusher *pusher = &pushes->pushers[worker];
   uint64_t clock = UINT64_MAX;
-  for (int slot = 0; slot < shards_contributors(pushes->cache->ctx.map, block); slot++)
+  for (int slot = 0; slot < shards_contributors(block); slot++)
     clock = min_u64(clock, last_steps[slot]);
   home_mark_changed(&pushes->cache->home, block, clock);
   pushes->applied++;
@@ -138,8 +138,8 @@ static void reset_owner(struct async_push *pushes, uint64_t step) {
     pushes->pushers[worker] = (struct pusher){0};
   for (uint64_t round = 0; round < pushes->cache->home.rounds; round++) {
     struct block block = shards_owned_block(ctx->map, ctx->rank, round);
-    pushes->updates[round] = step * (uint64_t)shards_contributors(ctx->map, &block);
-    for (int slot = 0; slot < shards_contributors(ctx->map, &block); slot++) {
+    pushes->updates[round] = step * (uint64_t)shards_contributors(&block);
+    for (int slot = 0; slot < shards_contributors(&block); slot++) {
       struct pusher *pusher = &pushes->pushers[shards_contributor(ctx->map, &block, slot)];
       pushes->last_steps[round * max_contributors(ctx) + (uint64_t)slot] = step;
       pusher->each_step++;

@@ -74,6 +74,8 @@ static bool update_piece(struct optimizer *optimizer, const struct update *updat
     memory->wasted_bytes += (OWNED_REGIONS + loaded_gradients) * bytes;
     return false;
   }
+  if (update->kind == UPDATE_MASTER && !optimizer->server->weights.cache)
+    memory->reread_bytes += (OWNED_REGIONS - 1) * bytes;
   for (int i = parts.first; deltas[0] && i < parts.first + parts.count; i++)
     memcpy(deltas[i] + at - update->first, pieces[i], bytes);
   if (update->kind == UPDATE_WHOLE)

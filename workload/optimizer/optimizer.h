@@ -4,9 +4,10 @@
  * that does not, and a later call resumes there, so no value is ever updated twice. A GPU kernel
  * cannot stop, so it skips the damaged granules, and a later call updates only those.
  *
- * Replaying a step needs that step's weights, and a weight cache may have to fetch them from their
- * owner again. So with a cache the moments are updated first, which consumes the gradients, and
- * master is updated only after the ranks have voted. The resulting bits are the same. */
+ * Replaying a step needs that step's weights, and a worker that caches or gathers them has to
+ * get them from their owner again. So then the moments are updated first, which consumes the
+ * gradients, and master is updated only after the ranks have voted. The resulting bits are the
+ * same. */
 #pragma once
 
 #include "comm/ps/cache_home.h"

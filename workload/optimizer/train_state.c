@@ -7,8 +7,8 @@
 
 enum { FILL_FLOATS = 16 * PIECE_FLOATS };
 
-static uint64_t tensor_id(const struct tensor *tensor) {
-  return hash_bytes(tensor->name, strlen(tensor->name));
+static uint64_t name_id(const char *name) {
+  return hash_bytes(name, strlen(name));
 }
 
 static void initial_values(const struct train_state *state, const struct tensor *tensor,
@@ -18,8 +18,33 @@ static void initial_values(const struct train_state *state, const struct tensor 
     for (uint64_t i = 0; i < count; i++)
       out[i] = tensor->form == FORM_GAIN ? 1 : 0;
   else
-    random_floats(random_key(seed, PURPOSE_WEIGHTS, tensor_id(tensor)), first, count,
+    random_floats(random_key(seed, PURPOSE_WEIGHTS, name_id(tensor->name)), first, count,
                   (float)state->model->shape.init_deviation, out);
+}
+
+struct initial_source {
+  const struct safetensors *file;
+  uint64_t seed;
+  bool unit_norms;
+};
+
+/* A slice starts with its part of the whole tensor's values, so that every mesh trains one model.
+ */
+static bool read_initial(const struct train_state *state, const struct initial_source *source,
+                         const struct tensor *tensor, struct range values, float *out,
+                         struct error *error) {
+  const struct tensor *whole = slice_whole_tensor(state->model, tensor, state->slice);
+  for (uint64_t at = values.first, count = 0; at < values.end; at += count, out += count) {
+    struct slice_run run = slice_run_at(state->model, tensor, state->slice, at);
+    count = min_u64(run.count, values.end - at);
+    if (run.is_padding)
+      memset(out, 0, count * sizeof(float));
+    else if (!source->file->model)
+      initial_values(state, whole, source->seed, source->unit_norms, run.first, count, out);
+    else if (!safetensors_read(source->file, whole, run.first, count, out, error))
+      return false;
+  }
+  return true;
 }
 
 void train_state_clear(struct train_state *state, enum clearing clearing) {
@@ -38,16 +63,15 @@ void train_state_clear(struct train_state *state, enum clearing clearing) {
 bool train_state_initialise(struct train_state *state, const struct safetensors *file,
                             uint64_t seed, bool unit_norms, struct error *error) {
   float values[FILL_FLOATS];
+  struct initial_source source = {file, seed, unit_norms};
   train_state_clear(state, CLEAR_ALL);
   for (uint64_t i = 0; i < state->owned->count; i++) {
     const struct extent *extent = &state->owned->list[i];
     for (uint64_t at = 0; at < extent->elements; at += FILL_FLOATS) {
       uint64_t count = min_u64(FILL_FLOATS, extent->elements - at);
-      if (!file->model)
-        initial_values(state, extent->tensor, seed, unit_norms, extent->first_index + at, count,
-                       values);
-      else if (!safetensors_read(file, extent->tensor, extent->first_index + at, count, values,
-                                 error))
+      if (!read_initial(state, &source, extent->tensor,
+                        (struct range){extent->first_index + at, extent->first_index + at + count},
+                        values, error))
         return false;
       memset(values + count, 0, padded_bytes(count) - count * sizeof(float));
       region_store(&state->memory->regions[REGION_MASTER], extent->offset + at * sizeof(float),
@@ -61,7 +85,8 @@ bool train_state_initialise(struct train_state *state, const struct safetensors 
 static uint64_t digest_extent(struct train_state *state, struct region *region,
                               const struct extent *extent) {
   float values[PIECE_FLOATS];
-  uint64_t key = random_key(region->id, PURPOSE_DIGEST, tensor_id(extent->tensor));
+  struct stored_name name = slice_stored_name(state->model, extent->tensor, state->slice);
+  uint64_t key = random_key(region->id, PURPOSE_DIGEST, name_id(name.text));
   uint64_t sum = 0;
   for (uint64_t at = 0; at < extent->elements; at += PIECE_FLOATS) {
     uint64_t count = min_u64(PIECE_FLOATS, extent->elements - at);

@@ -4,11 +4,13 @@
 
 #include "comm/comm.h"
 #include "memory/region.h"
+#include "workload/model/model_slice.h"
 #include "workload/model/safetensors.h"
 #include "workload/parallel/region_extents.h"
 
 struct train_state {
   const struct model *model;
+  struct slice_index slice; /* which slice of the whole model this rank has */
   struct memory *memory;
   struct comm *comm;
   const struct extents *owned; /* the extents of `master` */
@@ -28,7 +30,8 @@ bool train_state_initialise(struct train_state *state, const struct safetensors 
                             uint64_t seed, bool unit_norms, struct error *error);
 
 /* This rank's term of the digest. Each granule of each tensor is hashed with its name, region and
- * position, and the hashes are added with wrapping. Granules do not depend on the parallel layout,
- * so the total over ranks does not either. The result is only right if the loads found no damage.
+ * position, and the hashes are added with wrapping. Granules do not depend on how stages and
+ * copies share the state, so the total over ranks does not either. The result is only right if the
+ * loads found no damage.
  */
 uint64_t train_state_digest(struct train_state *state);

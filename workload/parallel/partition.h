@@ -4,18 +4,13 @@
 #pragma once
 
 #include "comm/ps/redundancy_layout.h"
-#include "workload/model/model.h"
+#include "workload/access/layer_accesses.h"
 #include "workload/parallel/schedule.h"
 
 struct batch {
   uint64_t seq_len;
   uint64_t micro_size;
   uint64_t microbatches; /* for each replica */
-};
-
-/* From `first` up to, but not including, `end`. */
-struct range {
-  uint64_t first, end;
 };
 
 /* How weights reach workers, and gradients reach their owners. If this is zeroed, both are sent
@@ -38,6 +33,12 @@ struct partition_options {
   int extra_mesh_copies;
   uint64_t chunks; /* 0 counts as 1 */
   struct delivery delivery;
+  bool has_spares;
+  const struct framework *framework; /* NULL for the native one */
+  enum recompute recompute;
+  bool sequence_parallel;
+  int zero;  /* ZeRO's stage; only 2 and 3 differ from what the mesh says */
+  int group; /* the copies over which the state is sharded, or 0 for all */
 };
 
 /* One chunk of a stage. It has a slot in the stage's activations for each microbatch in flight. */
@@ -47,27 +48,44 @@ struct virtual_stage {
   uint64_t slots_start, in_flight;
 };
 
+/* In fp32 bytes. Unless the state is gathered, a worker's copies lie as the stage's weights do. */
+struct tensor_offsets {
+  uint64_t weights;  /* within the stage's weights */
+  uint64_t copy;     /* of the worker's copy, in its `weights` region */
+  uint64_t gradient; /* in its `gradients` region, after the sums of a gathered state */
+};
+
+/* The sizes of the parts of a stage's regions. */
+struct stage_areas {
+  uint64_t activations[AREA_COUNT];
+  uint64_t copy_bytes, gradient_bytes; /* in fp32, where those of a gathered state take turns */
+};
+
 struct partition {
-  const struct model *model;
-  struct batch batch;
+  const struct model *model; /* a worker's slice */
+  struct batch batch;        /* a worker's part of it: `seq_len` is divided by the context axis */
   struct schedule schedule;
   struct shard_map shards;
   struct stripes stripes;
   int extra_mesh_copies; /* of the whole mesh, which run beside it on the ranks that follow */
   struct delivery delivery;
   bool cached;             /* weights come through comm/ps/cache.h */
+  bool has_collectives;    /* within the passes through a layer */
   uint64_t most_in_flight; /* on any stage */
+  struct access_options access_options;
+  struct layer_accesses *accesses; /* by layer */
+  struct stage_areas *stage_areas;
   struct virtual_stage *virtual_stages;
-  int *layer_virtual_stages; /* by layer */
-  uint64_t *weights_offsets; /* by tensor */
-  uint64_t *slot_starts;     /* by layer: the bytes that all earlier layers keep for a microbatch */
+  int *layer_virtual_stages;      /* by layer */
+  struct tensor_offsets *offsets; /* by tensor */
+  uint64_t *slot_starts; /* by layer: the bytes that all earlier layers keep for a microbatch */
 };
 
 void partition_build(struct partition *partition, const struct model *model,
                      const struct partition_options *options);
 void partition_free(struct partition *partition);
 
-/* The ranks of all copies of the mesh. */
+/* The ranks that are run, in all copies of the mesh. */
 int partition_all_ranks(const struct partition *partition);
 
 /* The rank, of any copy, that writes the weights that `rank` reads. It is usually `rank` itself. */
@@ -81,19 +99,30 @@ const struct virtual_stage *partition_chunk(const struct partition *partition, i
 uint64_t partition_cache_slots(const struct partition *partition, int stage);
 uint64_t partition_region_bytes(const struct partition *partition, int rank, enum region_id region);
 
-/* Where a tensor lies in its stage's weights or gradients, in fp32 bytes. */
+/* Whether a worker holds its stage's weights from the start of a step to its end. */
+bool partition_has_resident_weights(const struct partition *partition);
+
+/* Whether each tensor has a place of its own in a worker's `weights` region. */
+bool partition_weights_have_places(const struct partition *partition, int stage);
+
+/* Where a tensor lies in its stage's weights, in a worker's copy of them, and in a worker's
+ * gradients, all in fp32 bytes. */
 uint64_t partition_weights_offset(const struct partition *partition, const struct tensor *tensor);
-uint64_t partition_gradients_offset(const struct partition *partition, const struct tensor *tensor);
+uint64_t partition_copy_offset(const struct partition *partition, const struct tensor *tensor);
+uint64_t partition_gradients_offset(const struct partition *partition, int rank,
+                                    const struct tensor *tensor);
 
-/* The bytes of a layer's slot that an access moves for a microbatch. Saved activations start the
- * slot. Under ZB-H1 the input gradient then fills the whole slot with what is deferred for the
- * weight gradient, and a trailer of 8 bytes for each tensor. */
-struct span partition_activations(const struct partition *partition, enum mem_access_kind access,
-                                  uint64_t layer, uint64_t microbatch);
-uint64_t partition_trailer_bytes(const struct partition *partition, uint64_t layer);
+/* Whether a microbatch finds a tensor's gradient begun, and so adds to it. */
+bool partition_gradient_is_begun(const struct partition *partition, const struct tensor *tensor,
+                                 uint64_t microbatch);
 
-/* The size of a layer's slot, without the padding at its end. */
-uint64_t partition_slot_floats(const struct partition *partition, uint64_t layer);
+/* Where in a stage's `activations` an area begins, where a layer's slot does, and where a view of
+ * one of a layer's buffers lies. */
+uint64_t partition_area_offset(const struct partition *partition, int stage, enum area area);
+uint64_t partition_slot_offset(const struct partition *partition, uint64_t layer,
+                               uint64_t microbatch);
+struct span partition_view(const struct partition *partition, uint64_t layer, struct view view,
+                           uint64_t microbatch);
 
 /* The size of the activations that pass from one layer to the next. */
 uint64_t partition_boundary_floats(const struct partition *partition);

@@ -33,7 +33,9 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
   compute->piece = arena_alloc(arena, PIECE_BYTES, 1);
   compute->tokens = arena_alloc(arena, partition_tokens(partition, 0).bytes, 1);
   compute->scratch = computes ? options->backend->allocate(compute, arena) : NULL;
-  pipeline->incoming = message_alloc_on(arena, gpu_arena, sends ? room_bytes : 0);
+  if (partition->has_collectives || partition->shards.group || partition->shards.tied_per_stage)
+    collective_buffers_allocate(&compute->collectives, &server->ctx, arena);
+  pipeline->incoming.message = message_alloc_on(arena, gpu_arena, sends ? room_bytes : 0);
   pipeline->forward.boxes =
       mailboxes_allocate(arena, gpu_arena, pipeline->depth,
                          stage < schedule->stages - 1 || schedule->chunks > 1 ? room_bytes : 0);
@@ -56,7 +58,8 @@ static int neighbour(const struct pipeline *pipeline, int virtual_stage) {
   if (virtual_stage < 0 || virtual_stage >= schedule_virtual_stages(schedule) ||
       schedule->stages == 1)
     return -1;
-  return mesh_rank(&ctx->map->mesh, virtual_stage % schedule->stages, ctx->place.replica);
+  return mesh_rank(&ctx->map->mesh, virtual_stage % schedule->stages, ctx->place.copy,
+                   ctx->place.tensor);
 }
 
 static void receive_input(struct pipeline *pipeline, int peer, enum tag tag) {
@@ -65,11 +68,15 @@ static void receive_input(struct pipeline *pipeline, int peer, enum tag tag) {
   const struct ps_context *ctx = &compute->server->ctx;
   const struct device *device = ctx->memory->device;
   stopwatch_switch(ctx->watch, ACTIVITY_IDLE);
-  if (!comm_receive_now(ctx->comm, pipeline->incoming, message_bytes(partition), peer, tag))
+  struct mailbox *box = &pipeline->incoming;
+  uint64_t number = compute->pass.microbatch * partition->schedule.chunks + compute->pass.chunk;
+  comm_receive_values(ctx->comm, box, message_bytes(partition), peer, tag,
+                      (struct payload_source){number, 0});
+  if (!comm_wait_receive(ctx->comm, &box->request, box->message))
     compute->halted = true;
   stopwatch_switch(ctx->watch, ACTIVITY_COMM);
   if (!compute->halted)
-    device->unpack(device, compute->boundary, message_payload(pipeline->incoming),
+    device->unpack(device, compute->boundary, message_payload(box->message),
                    partition_boundary_floats(partition), partition->shards.bf16);
 }
 
@@ -96,7 +103,8 @@ static void run_layer(struct pipeline *pipeline, uint64_t layer) {
   const struct partition *partition = compute->partition;
   const struct model *model = partition->model;
   struct weight_source *weights = &compute->server->weights;
-  pipeline->backend->run_layer(compute, layer);
+  compute->layer = layer;
+  pipeline->backend->run_layer(compute);
   if (!comm_ok(compute->server->ctx.comm) || weights->ops->has_halted(weights))
     compute->halted = true;
   /* A tied head lies at offset 0, which would mark the whole stage as ready. */
@@ -106,6 +114,12 @@ static void run_layer(struct pipeline *pipeline, uint64_t layer) {
     *pipeline->ready_from = partition_weights_offset(partition, first);
     compute_poll(compute);
   }
+}
+
+/* A halted rank goes through its layers only to keep up its side of their collectives. */
+static bool goes_on(const struct compute *compute) {
+  return !compute->halted ||
+         (compute->partition->has_collectives && comm_ok(compute->server->ctx.comm));
 }
 
 void pipeline_run_pass(struct pipeline *pipeline, uint64_t index) {
@@ -131,7 +145,7 @@ void pipeline_run_pass(struct pipeline *pipeline, uint64_t index) {
   stopwatch_switch(watch, pipeline->backend->activity);
   uint64_t start_ns = watch->since_ns;
   weights->ops->begin_operation(weights);
-  for (uint64_t i = 0; i < layers.end - layers.first && !compute->halted; i++)
+  for (uint64_t i = 0; i < layers.end - layers.first && goes_on(compute); i++)
     run_layer(pipeline, forward ? layers.first + i : layers.end - 1 - i);
   weights->ops->end_operation(weights);
   uint64_t end_ns = clock_now_ns();

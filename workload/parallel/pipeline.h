@@ -16,7 +16,7 @@ struct pipeline {
   struct compute compute;
   const struct compute_backend *backend;
   uint64_t *ready_from; /* set to the offset in the weights from which gradients are final */
-  struct message *incoming;
+  struct mailbox incoming;
   struct send_ring forward, backward;
   uint64_t depth;
   uint64_t began_ns;

@@ -4,6 +4,7 @@
 
 #include "base/heap.h"
 #include "base/numbers.h"
+#include "workload/access/state_accesses.h"
 
 static void append(struct extents *extents, struct extent extent) {
   ARRAY_APPEND(extents->list, extents->count, extent);
@@ -20,23 +21,25 @@ static void append_unnamed(struct extents *extents, uint64_t offset, uint64_t el
            (struct extent){offset, elements, NULL, last ? last->first_index + last->elements : 0});
 }
 
-/* Lists a worker's whole tensors: a tied embedding first, then the stage's own. Offsets count fp32
- * bytes, whatever the precision. */
+/* Lists a worker's whole tensors, flat buffer by flat buffer. Offsets count fp32 bytes, whatever
+ * the precision. */
 static void list_whole_tensors(struct extents *extents, const struct partition *partition,
                                int stage, bool gradients) {
   const struct model *model = partition->model;
   const struct shard_map *shards = &partition->shards;
   if (shards_shared_bytes(shards, stage))
     append_whole(extents, 0, model->tensors);
-  if (gradients && model->shape.tied && shards->mesh.stages == 1)
+  if (gradients && shards_gradients_offset(shards, stage, 0, 1) > 0)
     append_whole(extents, shards_gradients_offset(shards, stage, 0, 1), model->tensors);
-  for (uint64_t i = model->shape.tied ? 1 : 0; i < model->tensor_count; i++) {
-    const struct tensor *tensor = &model->tensors[i];
-    if (!tensor->alias && partition_layer_stage(partition, tensor->layer) == stage)
-      append_whole(extents,
-                   gradients ? partition_gradients_offset(partition, tensor)
-                             : partition_weights_offset(partition, tensor),
-                   tensor);
+  for (enum buffer_kind kind = BUFFER_TIED + 1; kind < BUFFER_KINDS; kind++) {
+    for (uint64_t i = 0; i < model->tensor_count; i++) {
+      const struct tensor *tensor = &model->tensors[i];
+      if (state_buffer_of(model, tensor) == kind &&
+          partition_layer_stage(partition, tensor->layer) == stage)
+        append_whole(extents,
+                     gradients ? partition->offsets[i].gradient : partition->offsets[i].weights,
+                     tensor);
+    }
   }
 }
 
@@ -70,10 +73,12 @@ static void list_activations(struct extents *extents, const struct partition *pa
     const struct virtual_stage *chunk = partition_chunk(partition, stage, index);
     for (uint64_t slot = 0; slot < chunk->in_flight; slot++)
       for (uint64_t layer = chunk->layers.first; layer < chunk->layers.end; layer++)
-        append_unnamed(extents,
-                       partition_activations(partition, MEM_STORE_SAVED, layer, slot).offset,
-                       partition_slot_floats(partition, layer));
+        append_unnamed(extents, partition_slot_offset(partition, layer, slot),
+                       partition->accesses[layer].slot_floats);
   }
+  uint64_t start = partition_area_offset(partition, stage, AREA_WORKSPACE);
+  append_unnamed(extents, start,
+                 (partition_area_offset(partition, stage, AREA_ELSEWHERE) - start) / sizeof(float));
 }
 
 /* The rank whose shard a region holds, or -1 if it holds none. A mirror holds another rank's shard
@@ -102,9 +107,13 @@ void extents_list(struct extents *extents, const struct partition *partition, in
   if (owner >= 0) {
     for (uint64_t base = 0; base < bytes; base += bytes / shard_copies(partition, region))
       list_owned(extents, partition, owner, base);
+  } else if (region == REGION_GRADIENTS && partition->shards.sharded_gradients) {
+    uint64_t sum_bytes = shards_owned_bytes(&partition->shards, rank);
+    list_owned(extents, partition, rank, 0);
+    append_unnamed(extents, sum_bytes, (bytes - sum_bytes) / sizeof(float));
   } else if (region == REGION_GRADIENTS) {
     list_whole_tensors(extents, partition, stage, true);
-  } else if (region == REGION_WEIGHTS && partition_cache_slots(partition, stage) == 0) {
+  } else if (region == REGION_WEIGHTS && partition_weights_have_places(partition, stage)) {
     list_whole_tensors(extents, partition, stage, false);
     for (uint64_t i = 0; i < extents->count; i++)
       extents->list[i].offset = shards_narrow(&partition->shards, extents->list[i].offset);
@@ -114,7 +123,7 @@ void extents_list(struct extents *extents, const struct partition *partition, in
     for (uint64_t i = 0; i < partition->batch.microbatches; i++)
       append_unnamed(extents, partition_tokens(partition, i).offset,
                      batch_sample_tokens(&partition->batch));
-  } else { /* parity, or a bounded cache */
+  } else { /* parity, or weights that take turns */
     append_unnamed(extents, 0, bytes / extents->element_bytes);
   }
 }
@@ -131,16 +140,22 @@ struct range extent_select(const struct extent *extent, struct value_selection s
 static uint64_t count_owned(const struct partition *partition, int rank,
                             struct value_selection selection) {
   const struct model *model = partition->model;
+  int own_stage = mesh_place(&partition->shards.mesh, rank).stage;
   uint64_t bytes = 0;
   for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
        tensor++) {
     struct range values =
         extent_select(&(struct extent){0, tensor_elements(tensor), tensor, 0}, selection);
+    /* A tied embedding may be owned on the last stage too. */
+    int stage = partition_layer_stage(partition, tensor->layer);
+    if (state_buffer_of(model, tensor) == BUFFER_TIED && own_stage > 0 &&
+        shards_shared_bytes(&partition->shards, own_stage))
+      stage = own_stage;
     if (!tensor->alias && values.end > values.first)
-      bytes += shards_owned_within(
-          &partition->shards, rank, partition_layer_stage(partition, tensor->layer),
-          partition_weights_offset(partition, tensor) + values.first * sizeof(float),
-          (values.end - values.first) * sizeof(float));
+      bytes += shards_owned_within(&partition->shards, rank, stage,
+                                   partition_weights_offset(partition, tensor) +
+                                       values.first * sizeof(float),
+                                   (values.end - values.first) * sizeof(float));
   }
   return bytes / sizeof(float);
 }
@@ -178,9 +193,11 @@ const struct extent *extents_find(const struct extents *extents, uint64_t offset
   return &extents->list[low];
 }
 
-struct extents extents_from(const struct extents *extents, uint64_t offset) {
+struct extents extents_within(const struct extents *extents, struct range bytes) {
   struct extents view = *extents;
-  for (; view.count > 0 && view.list->offset < offset; view.count--)
+  for (; view.count > 0 && view.list->offset < bytes.first; view.count--)
     view.list++;
+  while (view.count > 0 && view.list[view.count - 1].offset >= bytes.end)
+    view.count--;
   return view;
 }

@@ -7,7 +7,7 @@
 struct extent {
   uint64_t offset; /* on a granule */
   uint64_t elements;
-  const struct tensor *tensor; /* NULL in activations, data, parity and a bounded cache */
+  const struct tensor *tensor; /* NULL in activations, data, parity, and where tensors take turns */
   uint64_t first_index;        /* in the tensor; with no tensor, among all the region's values */
 };
 
@@ -38,5 +38,5 @@ uint64_t extents_count(const struct partition *partition, int rank, enum region_
 /* The extent that holds `offset`, or whose padding does. */
 const struct extent *extents_find(const struct extents *extents, uint64_t offset);
 
-/* The extents from an offset on, as a view that is not to be freed. */
-struct extents extents_from(const struct extents *extents, uint64_t offset);
+/* The extents that begin in a range of bytes, as a view that is not to be freed. */
+struct extents extents_within(const struct extents *extents, struct range bytes);
