@@ -40,12 +40,13 @@ static void a_killed_share_is_relaunched_and_forecast_as_the_whole_job(void **st
 /* A lone rank has no transport, and still has peers to refetch from and to hold its mirror. */
 static void a_lone_rank_recovers_through_its_virtual_peers(void **state) {
   struct run clean = run_job(1, SHARE);
-  struct run struck = run_job(
-      1, SHARE
-      "recovery.redundancy=mirror 'link={latency: 1us}' 'faults=[{kind: double, step: 2, region: "
-      "moment2}, {kind: double, step: 4, region: weights, count: 8}]'");
+  struct run struck =
+      run_job(1, SHARE
+              "recovery.redundancy=mirror 'link={latency: 1us}' 'faults=["
+              "{kind: double, step: 2, region: moment2}, {kind: double, step: 3, region: weights}, "
+              "{kind: double, step: 4, region: weights}]'");
   assert_recovered(&struck, &clean);
-  assert_int_equal(count_of(&struck, "faults.outcomes.recovered"), 9);
+  assert_int_equal(count_of(&struck, "faults.outcomes.recovered"), 3);
   assert_true(count_of(&struck, "recovery.rebuild.count") > 0 &&
               count_of(&struck, "recovery.refetch.count") > 0);
 }

@@ -66,6 +66,30 @@ static void so_do_the_reference_jobs(void **state) {
   assert_true(checked > 0);
 }
 
+/* With few tokens, the peak comes in the backward pass, where these buffers are a large part of it.
+ * The figures are traced, as the PyTorch ones above are. */
+static void short_samples_peak_with_the_buffers_that_pytorch_holds(void **state) {
+  static const struct {
+    const char *held, *job;
+    int ranks;
+    double peak_bytes;
+  } cases[] = {
+      {"the collectives that overlap a layer",
+       "model=llama-3-70b precision=bf16 recompute=full batch.seq_len=2048 batch.microbatches=1",
+       512, 19.62e9},
+      {"the all-reduces of hybrid sharding",
+       "model=llama-3-8b precision=bf16 sharding.group=4 batch.seq_len=1024 batch.microbatches=3",
+       16, 45.40e9},
+      {"the sum of a tied embedding's gradients",
+       "model=gpt2 recompute=full batch.seq_len=128 batch.microbatches=2", 4, 1.150e9}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    char job[256];
+    text_format(job, sizeof job, "framework=pytorch %s", cases[i].job);
+    assert_within(plan_job(cases[i].ranks, job), "memory.peak_tensor_bytes", cases[i].peak_bytes,
+                  0.02, cases[i].held);
+  }
+}
+
 static void recomputation_and_sharding_lower_the_peak_in_turn(void **state) {
   static const char *const ladders[][4] = {
       {"recompute=none", "recompute=selective", "recompute=full", NULL},
@@ -172,7 +196,9 @@ static void keys_that_cannot_go_together_are_refused(void **state) {
 }
 
 RUN_TESTS(TEST(presets_have_the_peak_and_traffic_of_their_frameworks),
-          TEST(so_do_the_reference_jobs), TEST(recomputation_and_sharding_lower_the_peak_in_turn),
+          TEST(so_do_the_reference_jobs),
+          TEST(short_samples_peak_with_the_buffers_that_pytorch_holds),
+          TEST(recomputation_and_sharding_lower_the_peak_in_turn),
           TEST(a_fit_allows_for_the_allocator), TEST(every_layout_that_is_offered_fits),
           TEST(an_impossible_layout_is_refused_with_the_nearest_that_works),
           TEST(keys_that_cannot_go_together_are_refused))

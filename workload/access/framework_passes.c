@@ -257,12 +257,17 @@ static struct value run_forward(struct autograd *autograd, struct value input) {
   return forward.residual;
 }
 
+/* An empty view stands for no buffer. */
+static void keep_until_now(struct access_builder *builder, struct view view) {
+  if (view.bytes > 0)
+    access_touch(builder, view);
+}
+
 /* FSDP2 frees a unit's weights just before it reduces their gradients. The root unit's head thus
  * stays until the embedding's backward pass is done. */
 static void keep_weights(struct access_builder *builder, struct view weights, enum pass_kind pass) {
   const struct model *model = builder->options->model;
-  if (weights.bytes > 0)
-    access_touch(builder, weights);
+  keep_until_now(builder, weights);
   if (pass == PASS_FORWARD || !weight_gradients_has_root(builder->options))
     return;
   if (access_layer_is_last(builder))
@@ -272,6 +277,30 @@ static void keep_weights(struct access_builder *builder, struct view weights, en
     struct buffer *head = access_buffer(builder, state_note_buffer(builder, USE_WEIGHTS, bytes));
     head->inherited = head->one_for_all = true;
   }
+}
+
+/* FSDP2 overlaps its collectives with the backward pass. So during a layer's, it still holds the
+ * buffer of the reduce-scatter before, and under ZeRO-3 already that of the all-gather after. The
+ * emulation runs one at a time in the same buffers, but the peak must count them. */
+struct overlapped {
+  struct view reducing, prefetched;
+};
+
+static struct overlapped note_overlapped(struct access_builder *builder) {
+  const struct access_options *options = builder->options;
+  uint64_t index = builder->layer_index;
+  struct overlapped overlapped = {0};
+  if (!options->framework->shards_as_fsdp2 || !state_is_gathered(options->state))
+    return overlapped;
+  if (index < options->model->shape.layers)
+    overlapped.reducing =
+        state_note_buffer(builder, USE_GRADIENTS,
+                          shards_widen(options->shards, state_gathered_bytes(options, index + 1)));
+  access_advance_time(builder);
+  if (index > 1 && options->state == STATE_WEIGHT_SHARD)
+    overlapped.prefetched =
+        state_note_buffer(builder, USE_WEIGHTS, state_gathered_bytes(options, index - 1));
+  return overlapped;
 }
 
 void framework_list_passes(struct access_builder *builder) {
@@ -292,6 +321,7 @@ void framework_list_passes(struct access_builder *builder) {
   access_begin_pass(builder, PASS_BACKWARD);
   weight_gradients_begin(&autograd.weight_gradients, builder);
   struct view gathered_again = state_gather_weights(builder, PASS_BACKWARD);
+  struct overlapped overlapped = note_overlapped(builder);
   if (!access_layer_is_last(builder))
     gradient = autograd_take_input(&autograd, size);
   if (access_layer_is_recomputed(builder))
@@ -303,6 +333,10 @@ void framework_list_passes(struct access_builder *builder) {
   if (!access_layer_is_first(builder))
     autograd_give_output(&autograd, &gradient);
   keep_weights(builder, gathered_again.bytes > 0 ? gathered_again : weights, PASS_BACKWARD);
+  keep_until_now(builder, overlapped.reducing);
   weight_gradients_finish(&autograd.weight_gradients);
+  keep_until_now(builder, overlapped.prefetched);
+  if (access_layer_is_first(builder))
+    state_release_scattered(builder);
   autograd_free(&autograd);
 }

@@ -128,6 +128,29 @@ void state_write_gradient(struct access_builder *builder, enum mem_access_kind k
   builder->occasion = IN_EVERY_MICROBATCH;
 }
 
+/* Under hybrid sharding, FSDP2 holds each result for its all-reduce until the backward pass ends.
+ * That end is known only where one worker has all the layers. */
+static bool holds_scattered(const struct access_options *options) {
+  return is_fsdp2(options) && options->shards->group > 0 && state_has_both_ends(options);
+}
+
+static uint64_t scattered_bytes(struct unit unit) {
+  return round_up(unit.bytes / unit.holders, GRANULE_BYTES);
+}
+
+void state_release_scattered(struct access_builder *builder) {
+  const struct access_options *options = builder->options;
+  if (!state_is_gathered(options->state) || !holds_scattered(options))
+    return;
+  uint64_t bytes = 0;
+  for (uint64_t layer = 0; layer < options->model->layer_count; layer++)
+    for (enum buffer_kind kind = 0; kind < BUFFER_KINDS; kind++)
+      bytes += scattered_bytes(unit_of(options, layer, kind));
+  builder->occasion = IN_LATER_MICROBATCHES;
+  access_buffer(builder, state_note_buffer(builder, USE_TEMPORARIES, bytes))->inherited = true;
+  builder->occasion = IN_EVERY_MICROBATCH;
+}
+
 /* Under FSDP2 the first microbatch's result becomes the owner's gradient, and later ones are
  * temporaries that are added to it. */
 static void scatter_unit(struct access_builder *builder, struct unit unit) {
@@ -135,11 +158,15 @@ static void scatter_unit(struct access_builder *builder, struct unit unit) {
   struct layer_transfer transfer = {.staged = is_fsdp2(options)};
   if (transfer.staged) {
     builder->occasion = IN_FIRST_MICROBATCH;
-    struct view sums = state_note_buffer(builder, USE_GRADIENTS, unit.bytes / unit.holders);
+    struct view sums = state_note_buffer(builder, USE_GRADIENTS, scattered_bytes(unit));
     access_buffer(builder, sums)->outlives = true;
     builder->occasion = IN_LATER_MICROBATCHES;
     if (options->microbatches > 1)
       transfer.shard = access_new_buffer(builder, USE_TEMPORARIES, most_owned(options, unit));
+    if (holds_scattered(options)) {
+      struct view held = state_note_buffer(builder, USE_TEMPORARIES, scattered_bytes(unit));
+      access_buffer(builder, held)->outlives = true;
+    }
     builder->occasion = IN_EVERY_MICROBATCH;
   }
   add_transfer(builder, MEM_SCATTER_GRADIENTS, unit, transfer);

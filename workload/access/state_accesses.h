@@ -19,6 +19,10 @@ void state_write_gradient(struct access_builder *builder, enum mem_access_kind k
  */
 void state_scatter_gradients(struct access_builder *builder, uint64_t layer);
 
+/* Ends the life of what the framework held of all layers' reduce-scatters. It is for the end of the
+ * first layer's backward pass. */
+void state_release_scattered(struct access_builder *builder);
+
 /* Notes the lifetime of weights or gradients that lie in their own region. */
 struct view state_note_buffer(struct access_builder *builder, enum tensor_use use, uint64_t bytes);
 

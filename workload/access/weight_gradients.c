@@ -76,6 +76,13 @@ static bool follows_head(const struct access_options *options, uint64_t tensor) 
   return tensor == 0 && options->model->shape.tied && state_has_both_ends(options);
 }
 
+/* Autograd adds a tied embedding's two gradients into a third tensor. The emulation adds in place,
+ * which moves the same bytes. */
+static void note_tied_sum(struct access_builder *builder, struct tensor_set one) {
+  state_note_buffer(builder, USE_TEMPORARIES,
+                    shards_narrow(builder->options->shards, fp32_bytes(builder, one)));
+}
+
 static const struct unreduced_gradient *find_listed(const struct weight_gradients *gradients,
                                                     uint64_t tensor) {
   const struct access_options *options = gradients->builder->options;
@@ -102,6 +109,7 @@ static void write_unreduced(struct weight_gradients *gradients, struct tensor_se
     ARRAY_APPEND(gradients->unreduced, gradients->count, gradient);
     return;
   }
+  note_tied_sum(builder, one);
   access_add_view(builder, MEM_READ, gradient.view);
   access_add_view(builder, MEM_READ, listed->view);
   access_add_view(builder, MEM_WRITE, listed->view);
@@ -130,6 +138,8 @@ static void write_and_add(struct access_builder *builder, struct tensor_set one)
     access_add_view(builder, MEM_READ, term);
   }
   builder->occasion = IN_EVERY_MICROBATCH;
+  if (is_second)
+    note_tied_sum(builder, one);
   write_sums(builder, MEM_WRITE_GRADIENT, one);
 }
 
