@@ -36,7 +36,7 @@ set_property(TEST fault/replace_e2e fault/property_e2e run/relaunch_e2e run/verd
 # The longest tests start first, so that none is left running alone at the end.
 set_tests_properties(fault/replace_e2e run/relaunch_e2e PROPERTIES COST 3)
 set_tests_properties(run/long_e2e fault/kill_sweep fault/checkpoint_e2e fault/property_e2e run/fuzz
-  PROPERTIES COST 2)
+  workload/mesh PROPERTIES COST 2)
 # The loopback transport's scheduler stands in for these functions.
 foreach(test fault_kill_sweep fault_flip_sweep fault_loopback workload_mesh comm_group_collectives)
   foreach(function clock_gettime nanosleep sched_yield uv_queue_work fopen64)

@@ -223,7 +223,7 @@ static struct flat_buffer buffer_of_round(const struct shard_map *map, int stage
 struct block shards_block(const struct shard_map *map, int rank, uint64_t round, int holder) {
   struct mesh_coords place = mesh_place(&map->mesh, rank);
   struct flat_buffer buffer = buffer_of_round(map, place.stage, round);
-  if (holder >= buffer.holders)
+  if (buffer.holders == 0 || holder >= buffer.holders)
     return (struct block){.round = round};
   return make_block(map, &buffer, round - buffer.first_round, holder, &place);
 }

@@ -71,7 +71,7 @@ static void require(struct inspection *inspection, enum setting to_change, const
                     uint64_t count, const char *things, uint64_t parts, const char *among) {
   struct obstacle *obstacle = &inspection->obstacle;
   inspection->rules++;
-  if (obstacle->rule != NO_OBSTACLE || count % parts == 0)
+  if (obstacle->rule != NO_OBSTACLE || (parts > 0 && count % parts == 0))
     return;
   *obstacle = (struct obstacle){inspection->rules, to_change, key, ""};
   text_format(obstacle->text, sizeof obstacle->text,

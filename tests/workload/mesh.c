@@ -59,12 +59,21 @@ static void runs_move_the_planned_bytes_and_recomputation_keeps_the_digest(void 
   }
 }
 
-/* Two uncorrectable faults in each step, in regions drawn at random. */
+static bool is_in_stripes(enum region_id region) {
+  return region_is_owned(region) || region == REGION_REDUNDANCY;
+}
+
+/* Two uncorrectable faults in each step, in regions drawn at random. At most one of them is in the
+ * stripes, since a mirror or a parity cannot repair two that happen to line up. */
 static void draw_faults(struct random *random, const struct mesh_job *job, char *keys,
                         size_t size) {
+  enum region_id region = REGION_WEIGHTS;
   for (int fault = 0; fault < 2 * MESH_STEPS; fault++) {
-    enum region_id region =
-        between(random, job->has_weights ? REGION_WEIGHTS : REGION_MASTER, REGION_REDUNDANCY);
+    bool stripes_are_struck = fault % 2 == 1 && is_in_stripes(region);
+    do
+      region =
+          between(random, job->has_weights ? REGION_WEIGHTS : REGION_MASTER, REGION_REDUNDANCY);
+    while (stripes_are_struck && is_in_stripes(region));
     if (region == REGION_DATA && strstr(keys, "world.ranks")) /* a middle stage has none */
       region = REGION_ACTIVATIONS;
     text_append(keys, size, " faults.%d.kind=double faults.%d.step=%d faults.%d.region=%s", fault,
@@ -138,7 +147,8 @@ static void a_rank_has_the_same_bytes_and_memory_beside_virtual_peers(void **sta
     assert_int_equal(json_count_at(part, "memory.peak_tensor_bytes"),
                      json_count_at(whole, "memory.peak_tensor_bytes"));
     for (int rank = 0; rank < share.ranks; rank++) {
-      const json_t *real = json_array_get(json_at(whole, "ranks"), (size_t)(share.first + rank));
+      const json_t *real =
+          json_array_get(json_at(whole, "ranks"), (size_t)share.first + (size_t)rank);
       const json_t *beside_virtual = json_array_get(json_at(part, "ranks"), (size_t)rank);
       for (size_t i = 0; i < COUNT_OF(alike); i++)
         check(json_equal(json_at(real, alike[i]), json_at(beside_virtual, alike[i])),

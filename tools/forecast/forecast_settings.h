@@ -67,7 +67,7 @@ struct forecast_settings {
   bool page_cache; /* the page cache may have served a measured checkpoint load */
   uint64_t from_ranks;
   uint64_t from_world_ranks;
-      /* of the job that --from was a share of, or 0 */ /* of the run that was measured */
+  /* of the job that --from was a share of, or 0 */ /* of the run that was measured */
 };
 
 /* Applies the file, then key=value overrides, then flags. It then adds measured costs, works out
