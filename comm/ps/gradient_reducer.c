@@ -6,14 +6,19 @@ bool reducer_sends_bf16(const struct shard_map *map) {
   return map->bf16 && !map->fp32_gradients;
 }
 
+struct shard_map reducer_summers(const struct shard_map *map) {
+  struct shard_map summers = *map;
+  summers.mesh.replicated = false;
+  return summers;
+}
+
 static uint64_t sent_bytes(const struct reducer *reducer, uint64_t bytes) {
   return bytes >> reducer_sends_bf16(reducer->ctx.map);
 }
 
 void reducer_allocate(struct reducer *reducer, const struct ps_context *ctx, struct arena *arena) {
-  *reducer = (struct reducer){.ctx = *ctx, .summers = *ctx->map};
-  struct shard_map *summers = &reducer->summers;
-  summers->mesh.replicated = false;
+  *reducer = (struct reducer){.ctx = *ctx, .summers = reducer_summers(ctx->map)};
+  const struct shard_map *summers = &reducer->summers;
   uint64_t capacity = sent_bytes(reducer, shards_largest_block(summers));
   int users = summers->shared_bytes ? MAX_USERS : 1;
   int copies = shards_group_copies(summers);

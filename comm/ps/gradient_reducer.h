@@ -41,6 +41,9 @@ bool reducer_skips(const struct shard_map *map, int contributors);
 
 bool reducer_sends_bf16(const struct shard_map *map);
 
+/* The map of who sums each block. Replicated state is summed as if it were sharded. */
+struct shard_map reducer_summers(const struct shard_map *map);
+
 /* Call it before the passes. They lower `ready_from` as the accumulators become final. */
 void reducer_begin(struct reducer *reducer);
 

@@ -18,8 +18,7 @@ bool shards_reads_shared_weights(const struct shard_map *map, int rank) {
   return shards_weights_writer(map, rank) != rank;
 }
 
-/* How many neighbouring copies exchange weights and gradients. */
-static int group_copies(const struct shard_map *map) {
+int shards_group_copies(const struct shard_map *map) {
   return map->group ? map->group : mesh_copies(&map->mesh);
 }
 
@@ -31,15 +30,11 @@ static int copy_stride(const struct shard_map *map, enum buffer_kind kind) {
 static int holders_of(const struct shard_map *map, enum buffer_kind kind) {
   if (map->mesh.servers)
     return map->mesh.servers;
-  return map->mesh.replicated ? 1 : group_copies(map) / copy_stride(map, kind);
+  return map->mesh.replicated ? 1 : shards_group_copies(map) / copy_stride(map, kind);
 }
 
 int shards_holders(const struct shard_map *map) {
   return holders_of(map, BUFFER_DENSE);
-}
-
-int shards_group_copies(const struct shard_map *map) {
-  return group_copies(map);
 }
 
 uint64_t shards_shared_bytes(const struct shard_map *map, int stage) {
@@ -85,7 +80,7 @@ struct flat_buffer shards_buffer(const struct shard_map *map, int stage, enum bu
                                .bytes = buffer_bytes(map, stage, kind),
                                .rounds = rounds_of(map, stage, kind),
                                .holders = holders_of(map, kind),
-                               .copies = group_copies(map) / copy_stride(map, kind),
+                               .copies = shards_group_copies(map) / copy_stride(map, kind),
                                .users = users_of(map, stage, kind)};
   for (enum buffer_kind earlier = 0; earlier < kind; earlier++) {
     uint64_t rounds = rounds_of(map, stage, earlier);
@@ -157,7 +152,7 @@ static struct block make_block(const struct shard_map *map, const struct flat_bu
   uint64_t start = min_u64(buffer->bytes, buffer_round * round_bytes(map, buffer->kind));
   uint64_t round_total = min_u64(round_bytes(map, buffer->kind), buffer->bytes - start);
   int stride = copy_stride(map, buffer->kind);
-  int first_copy = asker->copy - asker->copy % group_copies(map) + asker->copy % stride;
+  int first_copy = asker->copy - asker->copy % shards_group_copies(map) + asker->copy % stride;
   int owner = mesh_workers(mesh) + holder;
   if (!mesh->servers)
     owner = mesh_rank(mesh, owning_stage(map, buffer->stage, buffer->kind),
@@ -266,6 +261,10 @@ struct block shards_find(const struct shard_map *map, int rank, uint64_t weights
   return make_block(map, &buffer, at / round_bytes(map, buffer.kind), holder, &place);
 }
 
+int shards_user_stages(struct users users) {
+  return users.stages[0] == users.stages[users.count - 1] ? 1 : 2;
+}
+
 bool shards_uses(const struct block *block, int stage) {
   return block->bytes > 0 &&
          (block->users.stages[0] == stage || block->users.stages[block->users.count - 1] == stage);
@@ -363,7 +362,7 @@ uint64_t shards_owned_bytes(const struct shard_map *map, int rank) {
 static bool has_earlier_owner(const struct shard_map *map, int rank, enum buffer_kind kind) {
   const struct mesh *mesh = &map->mesh;
   struct mesh_coords place = mesh_place(mesh, rank);
-  int stride = mesh->replicated ? copy_stride(map, kind) : group_copies(map);
+  int stride = mesh->replicated ? copy_stride(map, kind) : shards_group_copies(map);
   if (place.copy >= stride &&
       mesh_rank(mesh, place.stage, place.copy - stride, place.tensor) < rank)
     return true;

@@ -101,8 +101,9 @@ struct flat_buffer shards_buffer_at(const struct shard_map *map, int stage,
 /* The holders of a buffer, if they are workers of the stage of `rank`. */
 struct rank_group shards_holder_group(const struct shard_map *map, int rank, enum buffer_kind kind);
 
-int shards_holders(const struct shard_map *map);      /* the most that any buffer has */
-int shards_group_copies(const struct shard_map *map); /* the most that use one block on a stage */
+int shards_holders(const struct shard_map *map); /* the most that any buffer has */
+int shards_group_copies(
+    const struct shard_map *map); /* how many neighbouring copies share one state */
 uint64_t shards_rounds(const struct shard_map *map);
 uint64_t shards_largest_block(const struct shard_map *map);
 uint64_t shards_stage_blocks(const struct shard_map *map, int stage); /* empty ones too */
@@ -118,6 +119,9 @@ struct block shards_find(const struct shard_map *map, int rank, uint64_t weights
  * each block has one owner. */
 struct block shards_line(const struct shard_map *map, uint64_t line);
 bool shards_uses(const struct block *block, int stage);
+
+/* How many different stages the users are. A lone stage may use the tied embedding twice. */
+int shards_user_stages(struct users users);
 
 /* How many ranks contribute to a block's gradient, and which one is at each place in the sum. They
  * are ordered by user and then by copy. */

@@ -47,8 +47,7 @@ static void store_block(struct weight_source *source, const struct block *block,
 
 static void send_loaded_block(struct weight_source *source, const struct block *block) {
   const struct ps_context *ctx = &source->ctx;
-  bool one_stage = block->users.stages[0] == block->users.stages[block->users.count - 1];
-  int readers = one_stage ? block->copies.count : shards_contributors(block);
+  int readers = shards_user_stages(block->users) * block->copies.count;
   bool copied = source->sending == source->loaded;
   for (int slot = 0; slot < readers; slot++) {
     int rank = shards_contributor(ctx->map, block, slot);

@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "comm/ps/gradient_reducer.h"
 #include "run/job/job_tiers.h"
 
-/* Replicated state is summed as if it were sharded, and a small stage leaves some ranks no part. */
+/* A small stage leaves some ranks no part to sum. */
 static bool sums_gradients(const struct shard_map *shards, int member) {
-  struct shard_map summers = *shards;
-  summers.mesh.replicated = false;
+  struct shard_map summers = reducer_summers(shards);
   return shards_owned_bytes(&summers, member) > 0;
 }
 

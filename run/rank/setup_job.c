@@ -103,9 +103,8 @@ static bool record_hosts(struct rank *rank, struct error *error) {
 }
 
 /* The emulation needs no such device, so it goes on. */
-static void warn_about_capacity(struct job *job) {
+static void warn_about_capacity(struct job *job, uint64_t tensor_bytes) {
   char reason[192];
-  uint64_t tensor_bytes = job->scenario->capacity_bytes ? peak_memory_of(&job->partition).bytes : 0;
   if (device_fits(job->scenario, tensor_bytes))
     return;
   device_fit_describe(reason, sizeof reason, job->scenario, tensor_bytes);
@@ -115,11 +114,8 @@ static void warn_about_capacity(struct job *job) {
 
 static bool prepare_job(struct rank *rank, struct error *error) {
   rank->scenario_as_given = scenario_echo(&rank->scenario);
-  bool ok = run_identity_restore(&rank->scenario, &rank->run.history, error) &&
-            job_prepare(&rank->job, &rank->scenario, &rank->cluster, error);
-  if (ok)
-    warn_about_capacity(&rank->job);
-  return ok;
+  return run_identity_restore(&rank->scenario, &rank->run.history, error) &&
+         job_prepare(&rank->job, &rank->scenario, &rank->cluster, error);
 }
 
 /* Collective: checks that this rank has the job and the BLAS kernel that rank 0 has. */
@@ -208,9 +204,10 @@ bool setup_job(struct rank *rank, struct error *error) {
     if (!comm_agree(rank->world, ok, error))
       return false;
   }
+  struct peak_memory peak = peak_memory_of(&rank->job.partition);
+  warn_about_capacity(&rank->job, peak.bytes);
   if (rank->kind->timed)
     warn_about_cluster(rank);
-  struct peak_memory peak = peak_memory_of(&rank->job.partition);
   rank->run.setting = job_describe(&rank->job);
   device_fit_put(rank->run.setting, &rank->scenario, &peak);
   json_put(rank->run.setting, "supervised", json_boolean(rank->process.console.relayed));

@@ -217,9 +217,9 @@ static json_t *describe(const struct job *job, const struct layout *layout) {
                    json_count(layout->peak_bytes));
 }
 
-json_t *nearest_layouts(const struct job *job) {
+json_t *nearest_layouts(const struct job *job, uint64_t peak_bytes) {
   struct search search = {.job = job};
-  struct layout own = {.peak_bytes = peak_memory_of(&job->partition).bytes};
+  struct layout own = {.peak_bytes = peak_bytes};
   json_t *list = json_array();
   for (enum knob knob = 0; knob < KNOB_COUNT; knob++)
     turn_alone(&search, own, knob);

@@ -35,7 +35,7 @@ static void put_memory(json_t *plan, const struct job *job) {
 static void put_fit(json_t *plan, const struct job *job) {
   struct peak_memory peak = peak_memory_of(&job->partition);
   bool fits = device_fits(job->scenario, peak.bytes);
-  json_t *nearest = fits ? json_array() : nearest_layouts(job);
+  json_t *nearest = fits ? json_array() : nearest_layouts(job, peak.bytes);
   device_fit_put(plan, job->scenario, &peak);
   json_put(plan, "memory.nearest", nearest);
   if (!job->scenario->capacity_bytes) {

@@ -69,7 +69,7 @@ static void list_for_projection(struct exchange_list *listing, const struct mode
   const struct tensor *tensor = &listing->options->model->tensors[op->first_tensor];
   uint64_t inputs = matrix_inputs(tensor);
   uint64_t outputs = op->kind == OP_LOOKUP ? tensor->columns : matrix_outputs(tensor);
-  bool on_output = point == ON_OUTPUT || point == ON_OUTPUT_GRADIENT;
+  bool on_output = exchange_is_on_output(point);
   bool inwards = point != ON_OUTPUT && point != ON_INPUT_GRADIENT;
   if (op->expert) {
     if (point != ON_INPUT_AGAIN && (on_output ? op_combines(layer, op) : op_dispatches(op)))
@@ -88,7 +88,7 @@ static void list_for_projection(struct exchange_list *listing, const struct mode
 static void list_for_attention(struct exchange_list *listing, const struct model_layer *layer,
                                const struct op *op, enum exchange_point point) {
   const struct access_options *options = listing->options;
-  bool on_output = point == ON_OUTPUT || point == ON_OUTPUT_GRADIENT;
+  bool on_output = exchange_is_on_output(point);
   uint64_t keys_values =
       (uint64_t)options->shards->mesh.context * options->tokens * op->key_value_columns;
   if (op->key_value_columns == 0 && point != ON_INPUT_AGAIN)

@@ -12,6 +12,10 @@ enum exchange_point {
   ON_INPUT_GRADIENT,
 };
 
+static inline bool exchange_is_on_output(enum exchange_point point) {
+  return point == ON_OUTPUT || point == ON_OUTPUT_GRADIENT;
+}
+
 struct exchange {
   enum collective_kind kind;
   enum mesh_axis axis;

@@ -80,4 +80,9 @@ struct framework {
   bool shards_as_fsdp2; /* it gathers for every microbatch, and stages collectives in buffers */
 };
 
+/* The native framework is NULL. */
+static inline bool framework_is_fsdp2(const struct framework *framework) {
+  return framework && framework->shards_as_fsdp2;
+}
+
 extern const struct framework framework_pytorch, framework_megatron;

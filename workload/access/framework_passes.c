@@ -290,7 +290,7 @@ static struct overlapped note_overlapped(struct access_builder *builder) {
   const struct access_options *options = builder->options;
   uint64_t index = builder->layer_index;
   struct overlapped overlapped = {0};
-  if (!options->framework->shards_as_fsdp2 || !state_is_gathered(options->state))
+  if (!framework_is_fsdp2(options->framework) || !state_is_gathered(options->state))
     return overlapped;
   if (index < options->model->shape.layers)
     overlapped.reducing =

@@ -6,7 +6,7 @@
 /* Tokens go to the experts before the first expert, and come back after the last. */
 static void add_exchanges(struct access_builder *builder, const struct op *op,
                           enum exchange_point point) {
-  bool on_output = point == ON_OUTPUT || point == ON_OUTPUT_GRADIENT;
+  bool on_output = exchange_is_on_output(point);
   uint64_t expert = on_output ? experts_held(&builder->options->model->shape.experts) : 1;
   if (op->expert == 0 || op->expert == expert)
     exchanges_add_alone(builder, op_exchanges(builder, op, point));

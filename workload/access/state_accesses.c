@@ -14,10 +14,6 @@ bool state_has_both_ends(const struct access_options *options) {
   return options->shards->mesh.stages == 1;
 }
 
-static bool is_fsdp2(const struct access_options *options) {
-  return options->framework && options->framework->shards_as_fsdp2;
-}
-
 /* A layer's tensors in one flat buffer, where they lie end to end. */
 struct unit {
   uint64_t first_tensor, bytes;
@@ -62,7 +58,7 @@ struct view state_note_buffer(struct access_builder *builder, enum tensor_use us
 
 static void gather_unit(struct access_builder *builder, struct unit unit) {
   const struct access_options *options = builder->options;
-  struct layer_transfer transfer = {.staged = is_fsdp2(options)};
+  struct layer_transfer transfer = {.staged = framework_is_fsdp2(options->framework)};
   if (transfer.staged) {
     uint64_t shard_bytes = shards_narrow(options->shards, most_owned(options, unit));
     if (options->shards->bf16)
@@ -93,7 +89,7 @@ struct view state_gather_weights(struct access_builder *builder, enum pass_kind 
                  access_layer_is_last(builder);
   if (!state_is_gathered(options->state) || (is_kept && pass != PASS_FORWARD))
     return (struct view){0};
-  if (options->state == STATE_GRADIENT_SHARD && !is_fsdp2(options))
+  if (options->state == STATE_GRADIENT_SHARD && !framework_is_fsdp2(options->framework))
     builder->occasion = IN_FIRST_MICROBATCH;
   for (enum buffer_kind kind = 0; kind < BUFFER_KINDS; kind++) {
     struct unit unit = unit_of(options, builder->layer_index, kind);
@@ -101,7 +97,7 @@ struct view state_gather_weights(struct access_builder *builder, enum pass_kind 
       gather_unit(builder, unit);
   }
   builder->occasion = IN_EVERY_MICROBATCH;
-  if (!is_fsdp2(options))
+  if (!framework_is_fsdp2(options->framework))
     return (struct view){0};
   struct view weights =
       state_note_buffer(builder, USE_WEIGHTS, state_gathered_bytes(options, builder->layer_index));
@@ -131,7 +127,8 @@ void state_write_gradient(struct access_builder *builder, enum mem_access_kind k
 /* Under hybrid sharding, FSDP2 holds each result for its all-reduce until the backward pass ends.
  * That end is known only where one worker has all the layers. */
 static bool holds_scattered(const struct access_options *options) {
-  return is_fsdp2(options) && options->shards->group > 0 && state_has_both_ends(options);
+  return framework_is_fsdp2(options->framework) && options->shards->group > 0 &&
+         state_has_both_ends(options);
 }
 
 static uint64_t scattered_bytes(struct unit unit) {
@@ -155,7 +152,7 @@ void state_release_scattered(struct access_builder *builder) {
  * temporaries that are added to it. */
 static void scatter_unit(struct access_builder *builder, struct unit unit) {
   const struct access_options *options = builder->options;
-  struct layer_transfer transfer = {.staged = is_fsdp2(options)};
+  struct layer_transfer transfer = {.staged = framework_is_fsdp2(options->framework)};
   if (transfer.staged) {
     builder->occasion = IN_FIRST_MICROBATCH;
     struct view sums = state_note_buffer(builder, USE_GRADIENTS, scattered_bytes(unit));

@@ -103,8 +103,7 @@ static struct profile profile_schedule(const struct partition *partition, int st
  * goes, so the access lists have those. */
 static struct live resident_state(const struct partition *partition, int rank) {
   const struct access_options *options = &partition->access_options;
-  bool is_listed =
-      options->state != STATE_WHOLE && options->framework && options->framework->shards_as_fsdp2;
+  bool is_listed = options->state != STATE_WHOLE && framework_is_fsdp2(options->framework);
   struct live live = {0};
   if (!is_listed) {
     live_add(&live, USE_WEIGHTS, (int64_t)partition_region_bytes(partition, rank, REGION_WEIGHTS));

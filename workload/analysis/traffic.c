@@ -5,24 +5,20 @@
 #include "comm/ps/sharded_state.h"
 #include "workload/analysis/traffic_passes.h"
 
-static uint64_t stages_of(struct users users) {
-  return users.stages[0] == users.stages[users.count - 1] ? 1 : 2;
-}
-
 /* A rank's part in the reduction of one kind of flat buffer, and in the pull of it. */
 static void add_pushes_and_pulls(struct traffic *traffic, const struct partition *partition,
                                  int rank, enum buffer_kind kind) {
   const struct shard_map *shards = &partition->shards;
-  struct shard_map summers = *shards;
-  summers.mesh.replicated = false;
+  struct shard_map summers = reducer_summers(shards);
   int stage = mesh_place(&shards->mesh, rank).stage;
   bool is_worker = stage != NO_STAGE;
   bool bf16 = reducer_sends_bf16(shards);
   struct flat_buffer flat = shards_buffer(shards, is_worker ? stage : 0, kind);
   uint64_t owned = shards_owned_of_kind(shards, rank, kind);
   uint64_t summed = shards_owned_of_kind(&summers, rank, kind);
-  uint64_t accumulators = is_worker ? (uint64_t)flat.users.count / stages_of(flat.users) : 0;
-  uint64_t other_readers = stages_of(flat.users) * (uint64_t)flat.copies - is_worker;
+  uint64_t stages = (uint64_t)shards_user_stages(flat.users);
+  uint64_t accumulators = is_worker ? (uint64_t)flat.users.count / stages : 0;
+  uint64_t other_readers = stages * (uint64_t)flat.copies - is_worker;
 
   if (is_worker)
     traffic->sent[TAG_GRADIENTS] += accumulators * (flat.bytes - summed) >> bf16;

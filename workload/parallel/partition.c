@@ -160,10 +160,9 @@ static void choose_weight_writers(struct shard_map *shards, const int *host_of) 
 }
 
 static enum state_mode state_mode_of(const struct partition_options *options, bool bf16) {
-  bool is_fsdp2 = options->framework && options->framework->shards_as_fsdp2;
   if (options->zero < 2)
     return STATE_WHOLE;
-  if (is_fsdp2 && !bf16 && mesh_copies(&options->mesh) == 1)
+  if (framework_is_fsdp2(options->framework) && !bf16 && mesh_copies(&options->mesh) == 1)
     return STATE_MASTER;
   return options->zero == 2 ? STATE_GRADIENT_SHARD : STATE_WEIGHT_SHARD;
 }
