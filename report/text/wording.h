@@ -29,12 +29,12 @@ struct phrase wording_unexplained_trials(const json_t *result);
 
 /* The job that a result or a plan is of. */
 struct phrase wording_model(const json_t *result);
-struct phrase wording_job(const json_t *result);
+struct phrase wording_job(const json_t *result); /* its parallelism and its protection */
 
 /* These are empty for a job with the default framework and sharding, and for one that is run whole.
  */
 struct phrase wording_framework(const json_t *result);
-struct phrase wording_share(const json_t *result); /* its parallelism and its protection */
+struct phrase wording_share(const json_t *result);
 
 /* What most of the run's time went on, with advice if that was not memory. */
 struct phrase wording_bottleneck(const json_t *result);

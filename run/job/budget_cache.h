@@ -1,4 +1,4 @@
-/* The budgets of many ranks of one job. Most ranks need just what a neighbour needs, so
+/* Works out the memory that each of a job's ranks needs. Most need just what a neighbour needs, so
  * engine_budget() runs only for a rank that differs from those asked for shortly before. */
 #pragma once
 

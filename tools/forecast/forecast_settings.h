@@ -63,11 +63,10 @@ struct forecast_settings {
 
   struct provenance provenance[FORECAST_KEYS];
   struct failure_mix mix;
-  bool mtbf_given; /* rather than worked out from the mix */
-  bool page_cache; /* the page cache may have served a measured checkpoint load */
-  uint64_t from_ranks;
-  uint64_t from_world_ranks;
-  /* of the job that --from was a share of, or 0 */ /* of the run that was measured */
+  bool mtbf_given;           /* rather than worked out from the mix */
+  bool page_cache;           /* the page cache may have served a measured checkpoint load */
+  uint64_t from_ranks;       /* of the run that was measured */
+  uint64_t from_world_ranks; /* of the job that it was a share of, or 0 */
 };
 
 /* Applies the file, then key=value overrides, then flags. It then adds measured costs, works out

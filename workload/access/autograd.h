@@ -1,6 +1,8 @@
-/* Turns recipes into accesses, as autograd would run them. A forward pass applies one recipe after
- * another and records each on a tape. The backward pass goes through the tape in reverse, and adds
- * up the gradients of whatever was used twice. */
+/* Lists the memory accesses that PyTorch's autograd would make. It computes nothing.
+ *
+ * A recipe is a framework's kernels for one operation: see workload/access/framework.h. A forward
+ * pass applies one recipe after another and records each on a tape. The backward pass goes through
+ * the tape in reverse, and adds up the gradients of whatever was used twice. */
 #pragma once
 
 #include "workload/access/exchanges.h"

@@ -105,7 +105,7 @@ enum area {
   AREA_SLOT,      /* what a layer keeps of one microbatch, from one pass to a later one */
   AREA_WORKSPACE, /* what lives within a pass through a layer; all layers share it */
   AREA_HEAD,      /* the head's unreduced gradients, which FSDP keeps until the embedding's */
-  AREA_ELSEWHERE, /* weights or gradients, in their own region: only the lifetime is of interest */
+  AREA_ELSEWHERE, /* it lies in another region, or is not emulated: only its lifetime counts */
   AREA_COUNT,
 };
 
@@ -154,6 +154,10 @@ struct layer_accesses {
   uint64_t slot_floats;   /* the size of the slot, without the padding at its end */
   uint64_t trailer_bytes; /* of a slot of deferred values: 8 bytes for each tensor */
 };
+
+void layer_accesses_build(struct layer_accesses *accesses, const struct access_options *options,
+                          uint64_t layer);
+void layer_accesses_free(struct layer_accesses *accesses);
 
 static inline bool accesses_include(const struct mem_accesses *accesses,
                                     enum mem_access_kind kind) {

@@ -1,5 +1,5 @@
-/* The accesses with which a layer gets its weights and hands on its gradients, by the state mode.
- */
+/* Lists how a layer gets its weights and hands on its gradients. Under ZeRO-2, ZeRO-3 and FSDP
+ * those are all-gathers and reduce-scatters, which comm/ps/sharded_state.h later performs. */
 #pragma once
 
 #include "workload/access/access_builder.h"
@@ -19,11 +19,11 @@ void state_write_gradient(struct access_builder *builder, enum mem_access_kind k
  */
 void state_scatter_gradients(struct access_builder *builder, uint64_t layer);
 
-/* Ends the life of what the framework held of all layers' reduce-scatters. It is for the end of the
- * first layer's backward pass. */
+/* Frees the results of reduce-scatters that FSDP2 holds under hybrid sharding. Call it at the end
+ * of the first layer's backward pass. */
 void state_release_scattered(struct access_builder *builder);
 
-/* Notes the lifetime of weights or gradients that lie in their own region. */
+/* Makes a buffer that counts in the peak of memory, but takes no room in `activations`. */
 struct view state_note_buffer(struct access_builder *builder, enum tensor_use use, uint64_t bytes);
 
 /* Whether one worker has both the embedding and the head. */

@@ -1,4 +1,5 @@
-/* How a framework's kernels reach the weights, and how their gradients reach the sums. */
+/* Lists a framework's reads of weights, and its writes of their gradients: straight into the step's
+ * accumulated gradient, or by way of a temporary that is added to it or reduce-scattered. */
 #pragma once
 
 #include "workload/access/access_builder.h"

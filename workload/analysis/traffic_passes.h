@@ -1,4 +1,5 @@
-/* Adds up a layer's access lists. */
+/* Counts the bytes that a step's passes through one layer load, store and send, from the layer's
+ * access lists. */
 #pragma once
 
 #include "workload/analysis/traffic_totals.h"

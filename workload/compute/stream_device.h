@@ -10,8 +10,8 @@ struct stream {
   const struct stream_device *weights_device; /* the CPU, if weights come through a cache */
   uint64_t state;                             /* a hash of all that the pass has read */
 
-  float *input; /* under recomputation, a layer's input as it was loaded again */
-  uint64_t deferred_sum;
+  float *input;          /* under recomputation, a layer's input as it was loaded again */
+  uint64_t deferred_sum; /* under ZB-H1, the hash of the slot that was last loaded */
 
   /* Under ZB-H1, for each tensor of a layer: the state that keys its weight gradient. */
   uint64_t *deferred_states;

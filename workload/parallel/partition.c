@@ -6,7 +6,6 @@
 #include "base/numbers.h"
 #include "workload/access/exchanges.h"
 #include "workload/access/framework.h"
-#include "workload/access/list_accesses.h"
 #include "workload/access/state_accesses.h"
 
 uint64_t batch_tokens(const struct batch *batch) {

@@ -1,4 +1,4 @@
-/* Parts of a row that the architectures derived from Llama have in common. */
+/* The module names and config keys that the architectures derived from Llama have in common. */
 #pragma once
 
 #include "workload/model/architectures/registry.h"

@@ -1,5 +1,4 @@
-#include "workload/access/list_accesses.h"
-
+/* layer_accesses_build(): lists a layer's passes in the way of the job's framework. */
 #include <stdlib.h>
 
 #include "workload/access/framework_passes.h"
