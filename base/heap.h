@@ -15,6 +15,18 @@ void *heap_check(void *allocated);
 /* Closes a stream from open_memstream(), whose writes fail only for lack of memory. */
 void heap_close_stream(FILE *stream);
 
+/* Makes all threads allocate from one arena. glibc otherwise gives each thread its own, and
+ * heap_trim() cannot shrink those. Call it before any thread starts. */
+void heap_use_one_arena(void);
+
+/* Gives the heap's free pages back to the kernel. By itself glibc returns only those at the top, so
+ * one small block that outlives a burst of allocation keeps the whole burst resident. */
+void heap_trim(void);
+
+/* Gives back the whole pages within part of a block, whose contents are no longer needed. The part
+ * can still be used, and reads as a mix of zeros and its old bytes. */
+void heap_discard(void *start, size_t bytes);
+
 /* Appends `item` and increments `count`. The array needs no record of its capacity, since doubling
  * at each power of two leaves room up to the next. It starts as NULL, and must grow only here. */
 #define ARRAY_APPEND(items, count, item)                                                           \

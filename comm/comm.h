@@ -99,6 +99,10 @@ struct comm {
   const struct transport *gpu_transport;
   struct channel *gpu_channel;
 
+  /* For messages that are read in place: see comm/zero_copy.h. Both are NULL if none is. */
+  const struct arena *own_buffers;
+  struct arena *peer_buffers; /* by rank; mapped only for the neighbours on this host */
+
   struct link link;          /* delays sends, but not heartbeats or collectives */
   struct send_queue delayed; /* the sends that the link is holding back */
   uint64_t link_free_ns;     /* when the link will have transmitted all of them */
@@ -110,14 +114,15 @@ struct comm {
 };
 
 /* A header, then the payload. The sender fills in `intact` and `bytes`. `offset`, `checksum` and
- * `ragged` are for it to use as it likes. */
+ * `has_gaps` are for it to use as it likes. */
 struct message {
   uint64_t step, attempt; /* the sender's stamp */
-  uint64_t intact;        /* 0 marks a placeholder, from a sender that had no verified data */
+  uint32_t intact;        /* 0 marks a placeholder, from a sender that had no verified data */
+  uint32_t has_gaps;      /* for a redundancy delta that skips some bytes */
   uint64_t offset;
   uint64_t bytes;
   uint64_t checksum;
-  uint64_t has_gaps;   /* for a redundancy delta that skips some bytes */
+  uint64_t shared_at;  /* where the payload lies in the sender's shared buffers, or 0 */
   uint8_t *gpu_buffer; /* NULL, or the buffer on a GPU from which header and payload are sent */
   _Alignas(64) uint8_t payload[];
 };
@@ -219,8 +224,7 @@ struct mailbox *mailboxes_allocate(struct arena *arena, struct arena *gpu_arena,
                                    uint64_t capacity);
 
 /* These write part of a payload on the host, and all of a message, for another rank to read. A
- * large payload is written past the cache: a neighbour on the host still holds the buffer's lines
- * from the last message, and taking them back is several times slower than DRAM. */
+ * large payload is written past the cache, as by a device's load_for_peer(). */
 void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes);
 void message_copy(struct message *to, const struct message *from);
 

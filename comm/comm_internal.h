@@ -18,6 +18,11 @@ void comm_send_from(struct comm *comm, struct request *request, const void *data
 void comm_receive_into(struct comm *comm, struct request *request, void *data, bool on_gpu,
                        uint64_t capacity, int peer, int tag);
 
+/* Stamps, counts and sends a message, or only its header. */
+struct message;
+void comm_send_message(struct comm *comm, struct request *request, struct message *message,
+                       bool with_payload, int peer, int tag);
+
 /* Starts the sends that the modelled link has delayed for long enough. */
 void comm_start_due_sends(struct comm *comm);
 

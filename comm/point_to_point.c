@@ -8,8 +8,6 @@
 #include "comm/comm_internal.h"
 #include "memory/host/bandwidth_kernels.h"
 
-enum { LARGE_PAYLOAD_BYTES = 32 * 1024 }; /* MPI copies smaller messages on the sender's side */
-
 struct message *message_alloc(struct arena *arena, uint64_t capacity) {
   return arena_alloc(arena, 1, sizeof(struct message) + capacity);
 }
@@ -55,7 +53,7 @@ uint8_t *message_payload(struct message *message) {
 }
 
 void message_write(struct message *message, uint64_t at, const void *from, uint64_t bytes) {
-  if (bytes < LARGE_PAYLOAD_BYTES) {
+  if (bytes < NONTEMPORAL_MIN_BYTES) {
     memcpy(message->payload + at, from, bytes);
     return;
   }
@@ -73,8 +71,8 @@ void comm_count_sent(struct comm *comm, enum tag tag, uint64_t bytes) {
   comm->sent_bytes[tag] += bytes;
 }
 
-void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
-               enum tag tag) {
+void comm_send_message(struct comm *comm, struct request *request, struct message *message,
+                       bool with_payload, int peer, int tag) {
   uint64_t bytes = message->intact ? message->bytes : 0;
   message->step = comm->stamp.step;
   message->attempt = comm->stamp.attempt;
@@ -82,7 +80,13 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
   if (message->gpu_buffer)
     gpu_copy(comm->gpu, message->gpu_buffer, message, offsetof(struct message, gpu_buffer));
   comm_send_from(comm, request, buffer_of(message), message->gpu_buffer != NULL,
-                 sizeof *message + bytes, peer, tag);
+                 sizeof *message + (with_payload ? bytes : 0), peer, tag);
+}
+
+void comm_send(struct comm *comm, struct request *request, struct message *message, int peer,
+               enum tag tag) {
+  message->shared_at = 0;
+  comm_send_message(comm, request, message, true, peer, (int)tag);
 }
 
 void comm_receive(struct comm *comm, struct request *request, struct message *message,

@@ -10,22 +10,24 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/statistics.h"
+#include "memory/fused_access.h"
 #include "memory/host/bandwidth_kernels.h"
-#include "memory/region.h"
 
 enum work { READ, LOAD, STORE, WORKS };
 enum { SLICES = 64, TURNS = 32 };
+enum { READ_BYTES = 128 * 1024 }; /* at a time, as in `stream` */
 #define SLICE_BYTES (16 * MIB)
 
 static double seconds_of(struct region *region, enum work work, uint64_t start) {
   static _Alignas(64) uint8_t piece[PIECE_BYTES] = {1};
-  uint64_t sum = 0;
+  uint64_t sums[READ_BYTES / SUM_BYTES];
+  uint64_t bytes = work == READ ? READ_BYTES : PIECE_BYTES;
   uint64_t start_ns = clock_now_ns();
-  for (uint64_t at = start; at < start + SLICE_BYTES; at += PIECE_BYTES) {
+  for (uint64_t at = start; at < start + SLICE_BYTES; at += bytes) {
     if (work == STORE)
-      region_store(region, at, PIECE_BYTES, piece);
-    else if (work == READ ? !region_try_sum(region, at, PIECE_BYTES, &sum)
-                          : !region_load(region, at, PIECE_BYTES, piece))
+      region_store(region, at, bytes, piece);
+    else if (work == READ ? region_try_sums(region, at, bytes, sums) < bytes
+                          : !region_load(region, at, bytes, piece))
       abort();
   }
   return clock_seconds(clock_now_ns() - start_ns);

@@ -11,6 +11,12 @@ bool region_is_owned(enum region_id region) {
   return region >= REGION_MASTER && region < REGION_MASTER + OWNED_REGIONS;
 }
 
+struct span span_overlap(struct span a, struct span b) {
+  uint64_t first = max_u64(a.offset, b.offset);
+  uint64_t end = min_u64(a.offset + a.bytes, b.offset + b.bytes);
+  return (struct span){a.region, first, end - min_u64(end, first)};
+}
+
 static struct span cover(struct span a, struct span b) {
   uint64_t start = min_u64(a.offset, b.offset);
   return (struct span){a.region, start, max_u64(a.offset + a.bytes, b.offset + b.bytes) - start};

@@ -28,6 +28,9 @@ struct span {
   uint64_t bytes;
 };
 
+/* The part of `a` that `b` covers too, whatever region `b` names. It may be empty. */
+struct span span_overlap(struct span a, struct span b);
+
 enum { DAMAGE_MAX_SPANS = 32 };
 
 /* The list has a fixed size, so that ranks can exchange it. When it fills up, spans grow to cover

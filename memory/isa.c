@@ -3,16 +3,20 @@
 #include <stddef.h>
 #include <sys/auxv.h>
 
-const char *const isa_names[] = {"scalar", "avx2", "avx512", "neon", NULL};
+const char *const isa_names[] = {"scalar", "avx2", "avx512bw", "avx512", "neon", NULL};
 
 bool isa_available(enum isa isa) {
 #ifdef __x86_64__
+  bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("pclmul");
+  bool avx512bw = avx2 && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (isa == ISA_AVX2)
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("pclmul");
+    return avx2;
+  if (isa == ISA_AVX512BW)
+    return avx512bw;
   if (isa == ISA_AVX512)
-    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi") &&
-           __builtin_cpu_supports("gfni") && __builtin_cpu_supports("vpclmulqdq");
+    return avx512bw && __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("gfni") &&
+           __builtin_cpu_supports("vpclmulqdq");
 #elif defined(__aarch64__)
   if (isa == ISA_NEON)
     return getauxval(AT_HWCAP) & HWCAP_CRC32;

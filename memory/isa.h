@@ -3,7 +3,9 @@
 
 #include <stdbool.h>
 
-enum isa { ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_NEON, ISA_COUNT };
+/* A processor that has one of the x86 sets also has those before it. AVX512BW is AVX-512 as Skylake
+ * and Cascade Lake have it, and AVX512 adds VBMI, GFNI and VPCLMULQDQ. */
+enum isa { ISA_SCALAR, ISA_AVX2, ISA_AVX512BW, ISA_AVX512, ISA_NEON, ISA_COUNT };
 extern const char *const isa_names[ISA_COUNT + 1];
 
 bool isa_available(enum isa isa);
@@ -19,9 +21,9 @@ enum isa isa_after(enum isa isa);
 #define ISA_EXPAND(name, suffix) ISA_PASTE(name, suffix)
 #define ISA_NAME(name) ISA_EXPAND(name, ISA_SUFFIX)
 #define ISA_DECLARE(type, name)                                                                    \
-  extern const type name##_scalar, name##_avx2, name##_avx512, name##_neon
+  extern const type name##_scalar, name##_avx2, name##_avx512bw, name##_avx512, name##_neon
 #ifdef __x86_64__
-#define ISA_EACH(name) &name##_scalar, &name##_avx2, &name##_avx512
+#define ISA_EACH(name) &name##_scalar, &name##_avx2, &name##_avx512bw, &name##_avx512
 #elif defined(__aarch64__)
 #define ISA_EACH(name) &name##_scalar, [ISA_NEON] = &name##_neon
 #else

@@ -46,6 +46,17 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
   bus_monitor_allocate(&memory->bus, &options->bus, memory->frames * PAGE_BYTES, arena);
 }
 
+bool memory_zeroed_is_valid(const struct memory *memory) {
+  static const uint8_t zeros[GRANULE_BYTES];
+  uint8_t unused[GRANULE_BYTES];
+  return !memory->device->gpu &&
+         memory->regions[REGION_MASTER].kernels->load(unused, zeros, zeros, GRANULE_BYTES);
+}
+
+bool memory_needs_fixed_order(const struct memory *memory) {
+  return memory->observer && memory->observer->needs_fixed_order(memory->observer_context);
+}
+
 void memory_set_throttled(struct memory *memory, bool throttled) {
   memory->unthrottled = !throttled;
 }

@@ -22,14 +22,28 @@ struct detected_error {
 /* A check is a load whose data nobody uses: the scrubber's, or one that proves a repair. */
 enum access_event { BEFORE_LOAD, AFTER_LOAD, BEFORE_STORE, AFTER_STORE, BEFORE_CHECK, AFTER_CHECK };
 
-/* The hook through which the fault injector sees every access. After a load that succeeded,
- * `delivered` is the data that the reader got; otherwise it is NULL.
- *
- * A GPU kernel keeps nothing that it loads, so its AFTER_LOAD comes just before it runs, with
- * `delivered` set to AS_STORED. The kernel will then get each granule that verifies as it is
- * stored, and the CPU will load the other granules again. */
-typedef void region_observer(void *context, struct region *region, enum access_event event,
-                             uint64_t offset, uint64_t bytes, const uint8_t *delivered);
+struct fused_work;
+
+/* The hooks through which the fault injector follows the accesses to a memory. */
+struct memory_observer {
+  /* Comes before and after every load, store and check. After a load that succeeded, `delivered` is
+   * the data that the reader got; otherwise it is NULL.
+   *
+   * A GPU kernel keeps nothing that it loads, so its AFTER_LOAD comes just before it runs, with
+   * `delivered` set to AS_STORED. The kernel will then get each granule that verifies as it is
+   * stored, and the CPU will load the other granules again. */
+  void (*on_access)(void *context, struct region *region, enum access_event event, uint64_t offset,
+                    uint64_t bytes, const uint8_t *delivered);
+
+  /* These enclose a kernel of memory/fused_access.h, which makes no call of on_access(). The first
+   * returns how many leading bytes the observer need not see, and the second is told how many the
+   * kernel did. */
+  uint64_t (*before_fused)(void *context, const struct fused_work *work);
+  void (*after_fused)(void *context, const struct fused_work *work, uint64_t bytes);
+
+  /* Whether what the observer does would depend on the order of the next accesses. */
+  bool (*needs_fixed_order)(const void *context);
+};
 extern const uint8_t AS_STORED[];
 
 /* A page's history of errors: all zero if it has had none. Retiring it restarts the counts. */
@@ -67,12 +81,11 @@ struct region {
   uint64_t moved_bytes; /* data loaded plus data stored */
   uint64_t last_load_offset;
   struct page *pages;
-  uint64_t first_frame; /* in modelled DRAM */
-  uint64_t lost_pages;  /* pages with a lost granule */
-  uint64_t due_pages;   /* pages waiting to be retired */
+  uint64_t first_frame;   /* in modelled DRAM */
+  uint64_t lost_pages;    /* pages with a lost granule */
+  uint64_t lost_since_ns; /* when the first of those was found */
+  uint64_t due_pages;     /* pages waiting to be retired */
   struct throttled_region throttled;
-  region_observer *observer;
-  void *observer_context;
   struct memory *memory;
 };
 
@@ -114,6 +127,9 @@ struct memory {
   uint64_t reread_bytes;     /* loaded a second time, only so that a step can be replayed */
   struct retirement retirement;
   struct memory_listener listener;
+  const struct memory_observer *observer; /* or NULL */
+  void *observer_context;
+  bool serving_peer; /* accesses are now for another rank, at a moment that only timing decides */
   struct poisoned_range poisoned[MAX_POISONED_RANGES]; /* not yet marked as lost */
   _Atomic size_t poisoned_count;                       /* a signal handler adds to it */
 };
@@ -139,9 +155,17 @@ struct memory_options {
   struct gpu *gpu; /* the open GPU that has mapped the regions' arenas, or NULL */
 };
 
-/* `arena` is the common arena, in host memory. A region's contents are undefined until stored. */
+/* `arena` is the common arena, in host memory. Unless memory_zeroed_is_valid(), a region must be
+ * stored before it is loaded. */
 void memory_allocate(struct memory *memory, const struct memory_options *options,
                      struct arena *arena);
+
+/* Whether the regions load as zeros when they are new. They do in a host's zeroed arenas, under any
+ * code that gives zeros the check bits zero. A CRC does not. */
+bool memory_zeroed_is_valid(const struct memory *memory);
+
+/* Whether work that could overlap must instead take turns, so that the run is repeatable. */
+bool memory_needs_fixed_order(const struct memory *memory);
 
 /* While throttling is off, modelled tiers neither delay accesses nor count them. */
 void memory_set_throttled(struct memory *memory, bool throttled);

@@ -46,6 +46,15 @@ uint64_t region_lost_bytes(const struct region *region, uint64_t offset, uint64_
   return granules * GRANULE_BYTES;
 }
 
+uint64_t pages_healthy_bytes(const struct region *region, uint64_t offset, uint64_t bytes) {
+  if (region->lost_pages == 0 && region->due_pages == 0)
+    return bytes;
+  for (uint64_t at = offset; at < offset + bytes; at = next_page(at))
+    if (region->pages[at / PAGE_BYTES].lost || region->pages[at / PAGE_BYTES].due)
+      return at - offset;
+  return bytes;
+}
+
 void pages_clear_lost(struct region *region, uint64_t offset, uint64_t bytes) {
   for (uint64_t at = offset; at < offset + bytes; at = next_page(at)) {
     struct page *page = &region->pages[at / PAGE_BYTES];
@@ -76,6 +85,8 @@ void pages_list_damage(struct region *region, uint64_t offset) {
  * only if the whole page, or the failing granule, has been repaired since. */
 static void lose(struct region *region, uint64_t offset) {
   struct page *page = &region->pages[offset / PAGE_BYTES];
+  if (region->lost_pages == 0)
+    region->lost_since_ns = clock_now_ns();
   region->lost_pages += page->lost == 0;
   if (page->lost == 0 || page->repaired & granule_bit(offset)) {
     page->repaired = 0;

@@ -22,6 +22,10 @@ void memory_clear_error_counts(struct memory *memory);
 
 /* The rest is for the code in memory/ that implements loads and stores. */
 
+/* How many leading bytes of a span lie in pages that have nothing lost and are not due to be
+ * retired. */
+uint64_t pages_healthy_bytes(const struct region *region, uint64_t offset, uint64_t bytes);
+
 /* Counts an error against its pages, marks what is lost, and tells the listener. */
 void pages_record(struct region *region, const struct detected_error *detected);
 

@@ -6,7 +6,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-#if defined(ISA_IS_avx512)
+#if defined(ISA_IS_avx512) || defined(ISA_IS_avx512bw)
 #include <immintrin.h>
 enum { VECTOR_BYTES = 64, CAN_BYPASS = true };
 #define STORE_NONTEMPORAL(to, value) _mm512_stream_si512((void *)(to), (__m512i)(value))
@@ -20,7 +20,7 @@ enum { VECTOR_BYTES = 16, CAN_BYPASS = false };
 #endif
 
 /* The asm constraint for an operand in a vector register. */
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(ISA_EMULATED)
 #define VECTOR_CONSTRAINT "v"
 #elif defined(__aarch64__)
 #define VECTOR_CONSTRAINT "w"

@@ -37,18 +37,50 @@ set_property(TEST fault/replace_e2e fault/property_e2e run/relaunch_e2e run/verd
 set_tests_properties(fault/replace_e2e run/relaunch_e2e PROPERTIES COST 3)
 set_tests_properties(run/long_e2e fault/kill_sweep fault/checkpoint_e2e fault/property_e2e run/fuzz
   workload/mesh PROPERTIES COST 2)
+# A benchmark, which is here because it runs on the loopback transport. No other target builds it.
+add_executable(control_scale EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/experiments/control_scale.c)
+target_link_libraries(control_scale PRIVATE test_support)
+set_target_properties(control_scale PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The loopback transport's scheduler stands in for these functions.
-foreach(test fault_kill_sweep fault_flip_sweep fault_loopback workload_mesh comm_group_collectives)
+foreach(test fault_kill_sweep fault_flip_sweep fault_in_place fault_loopback workload_mesh
+    comm_group_collectives comm_zero_copy run_status_exchange control_scale)
   foreach(function clock_gettime nanosleep sched_yield uv_queue_work fopen64)
     target_link_options(${test} PRIVATE LINKER:--wrap=${function})
   endforeach()
 endforeach()
+target_link_options(fault_in_place PRIVATE LINKER:--wrap=region_load)
 # Preloaded into ranks, it damages one message on its way through MPI.
 add_library(garbler MODULE doubles/garbler.c)
 target_link_libraries(garbler PRIVATE MPI::MPI_C PkgConfig::LIBS)
 add_dependencies(run_verdicts_e2e garbler)
 # It compares hosts' speeds, which another test's load would skew.
 set_tests_properties(run/cluster_e2e PROPERTIES RUN_SERIAL ON)
+
+# For scripts/test-avx512. The linker takes these objects in place of the libraries' own.
+function(add_emulated_targets)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS OFF) # the lint has no need to read these files again
+  file(GLOB_RECURSE isa_sources ../memory/*_isa.c ../workload/*_isa.c)
+  foreach(isa avx512bw avx512)
+    add_library(emulated_${isa} OBJECT ${isa_sources})
+    target_compile_definitions(emulated_${isa} PRIVATE ISA_SUFFIX=${isa} ISA_IS_${isa} ISA_EMULATED)
+    target_include_directories(emulated_${isa} SYSTEM PRIVATE doubles/simde)
+    target_compile_options(emulated_${isa} PRIVATE -O1 -Wno-psabi)
+  endforeach()
+  add_library(emulated_isa OBJECT ../memory/isa.c)
+  target_compile_options(emulated_isa PRIVATE "-D__builtin_cpu_supports(feature)=1")
+  set(emulated emulated_isa emulated_avx512bw emulated_avx512)
+  add_executable(emulated_trainmem ../cli/main.c)
+  target_link_libraries(emulated_trainmem PRIVATE ${emulated} trainmem_cli)
+  link_cuda(emulated_trainmem)
+  foreach(test memory/codes memory/regions workload/kernels tools/probes)
+    get_filename_component(name ${test} NAME)
+    add_executable(emulated_${name} ${test}.c)
+    target_link_libraries(emulated_${name} PRIVATE ${emulated} test_support)
+  endforeach()
+endfunction()
+if(avx512 IN_LIST isas)
+  add_emulated_targets()
+endif()
 
 add_test(NAME layering
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})

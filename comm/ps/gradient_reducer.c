@@ -25,12 +25,16 @@ void reducer_allocate(struct reducer *reducer, const struct ps_context *ctx, str
   reducer->outboxes = ctx->place.role == ROLE_WORKER ? users * shards_holders(summers) : 0;
   reducer->inboxes = shards_owned_bytes(summers, ctx->rank) ? users * copies : 0;
   reducer->outbox =
-      mailboxes_allocate(arena, ctx->gpu_arena, (uint64_t)reducer->outboxes, capacity);
+      mailboxes_allocate(ctx->send_arena, ctx->gpu_arena, (uint64_t)reducer->outboxes, capacity);
   reducer->inbox = mailboxes_allocate(arena, ctx->gpu_arena, (uint64_t)reducer->inboxes, capacity);
-  reducer->sums = mailboxes_allocate(
-      arena, ctx->gpu_arena, ctx->map->mesh.replicated ? (uint64_t)copies + 1 : 0, capacity);
-  reducer->loaded = message_alloc(arena, ctx->gpu_arena || !reducer->outboxes ? 0 : capacity);
-  reducer->sum_sends = arena_alloc(arena, (uint64_t)reducer->inboxes, sizeof(struct request));
+  if (ctx->map->mesh.replicated) {
+    reducer->sums = mailboxes_allocate(arena, ctx->gpu_arena, (uint64_t)copies, capacity);
+    reducer->own_sum = message_alloc_on(ctx->send_arena, ctx->gpu_arena, capacity);
+  }
+  reducer->sends = arena_alloc(arena, (uint64_t)reducer->outboxes, sizeof *reducer->sends);
+  reducer->sum_sends = arena_alloc(arena, (uint64_t)reducer->inboxes, sizeof *reducer->sum_sends);
+  reducer->terms =
+      (const uint8_t **)arena_alloc(arena, (uint64_t)reducer->inboxes, sizeof *reducer->terms);
 }
 
 bool reducer_skips(const struct shard_map *map, int contributors) {
@@ -45,7 +49,7 @@ void reducer_begin(struct reducer *reducer) {
   uint64_t rounds = shards_rounds(&reducer->summers);
   reducer->ready_from = reducer->ctx.place.role == ROLE_WORKER ? UINT64_MAX : 0;
   reducer->halted = reducer->finishing = false;
-  reducer->in_order = gradients(reducer)->observer != NULL;
+  reducer->in_order = true;
   reducer->sending = (struct reducer_task){reducer->outboxes ? rounds : 0, false};
   reducer->summing = (struct reducer_task){reducer->inboxes ? rounds : 0, false};
   reducer->gathering = (struct reducer_task){reducer->ctx.map->mesh.replicated ? rounds : 0, false};
@@ -58,6 +62,13 @@ static bool all_done(const struct reducer *reducer, struct mailbox *boxes, int c
   return true;
 }
 
+static bool all_sent(const struct reducer *reducer, struct zero_copy_send *sends, int count) {
+  for (int i = 0; i < count; i++)
+    if (!zero_copy_test(reducer->ctx.comm, &sends[i]))
+      return false;
+  return true;
+}
+
 static bool is_remote(const struct reducer *reducer, const struct block *block) {
   return block->bytes > 0 && block->owner != reducer->ctx.rank;
 }
@@ -65,11 +76,12 @@ static bool is_remote(const struct reducer *reducer, const struct block *block) 
 static bool load_contribution(struct reducer *reducer, const struct block *block, int user,
                               struct message *message) {
   const struct ps_context *ctx = &reducer->ctx;
+  const struct device *device = ctx->memory->device;
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
   message->bytes = sent_bytes(reducer, block->bytes);
   message->intact =
       !reducer->halted &&
-      ctx->memory->device->load(
+      (block->owner == ctx->rank ? device->load : device->load_for_peer)(
           &ctx->memory->regions[REGION_GRADIENTS],
           shards_gradients_offset(ctx->map, ctx->place.stage, block->weights_offset, user),
           block->bytes, reducer_sends_bf16(ctx->map), message_payload(message));
@@ -85,38 +97,32 @@ static bool send_round(struct reducer *reducer, uint64_t round) {
   if (first.bytes == 0)
     return true;
   if (first.weights_offset < reducer->ready_from ||
-      !all_done(reducer, reducer->outbox, reducer->outboxes))
+      !all_sent(reducer, reducer->sends, reducer->outboxes))
     return false;
   for (int i = 0; i < first.users.count * holders; i++) {
     int holder = (ctx->place.copy + i) % holders; /* copies begin with different owners */
     struct block block = shards_block(&reducer->summers, ctx->rank, round, holder);
-    struct mailbox *box = &reducer->outbox[i];
+    struct message *message = reducer->outbox[i].message;
     if (!is_remote(reducer, &block) || block.users.stages[i / holders] != ctx->place.stage)
       continue;
-    load_contribution(reducer, &block, i / holders,
-                      ctx->gpu_arena ? box->message : reducer->loaded);
-    if (!ctx->gpu_arena)
-      message_copy(box->message, reducer->loaded);
-    comm_send(ctx->comm, &box->request, box->message, block.owner, TAG_GRADIENTS);
+    load_contribution(reducer, &block, i / holders, message);
+    zero_copy_send(ctx->comm, &reducer->sends[i], message, block.owner, TAG_GRADIENTS);
   }
   return true;
 }
 
-/* Stores the sum of `count` messages as a block's gradient, and writes it to `outgoing` too if that
+/* Stores the sum of `count` payloads as a block's gradient, and writes it to `outgoing` too if that
  * is not NULL. */
-static void add_up(struct reducer *reducer, const struct block *block, const struct mailbox *terms,
+static void add_up(struct reducer *reducer, const struct block *block, const uint8_t *const *terms,
                    int count, struct message *outgoing) {
   const struct ps_context *ctx = &reducer->ctx;
-  const uint8_t *first = message_payload(terms[0].message);
-  struct buffer_sum sum = {
-      .region = gradients(reducer),
-      .offset = shards_sum_offset(&reducer->summers, ctx->rank, block),
-      .bytes = block->bytes,
-      .terms = first,
-      .term_stride = count > 1 ? (uint64_t)(message_payload(terms[1].message) - first) : 0,
-      .term_count = count,
-      .bf16 = reducer_sends_bf16(ctx->map),
-      .copy = outgoing ? message_payload(outgoing) : NULL};
+  struct buffer_sum sum = {.region = gradients(reducer),
+                           .offset = shards_sum_offset(&reducer->summers, ctx->rank, block),
+                           .bytes = block->bytes,
+                           .terms = terms,
+                           .term_count = count,
+                           .bf16 = reducer_sends_bf16(ctx->map),
+                           .copy = outgoing ? message_payload(outgoing) : NULL};
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
   ctx->memory->device->reduce(&sum);
   stopwatch_switch(ctx->watch, ACTIVITY_COMM);
@@ -128,31 +134,26 @@ static void send_sum(struct reducer *reducer, const struct block *block, struct 
   message->bytes = sent_bytes(reducer, block->bytes);
   for (int slot = 0; slot < readers; slot++)
     if (shards_contributor(ctx->map, block, slot) != ctx->rank)
-      comm_send(ctx->comm, &reducer->sum_sends[slot], message,
-                shards_contributor(ctx->map, block, slot), TAG_SUMS);
-}
-
-static bool sum_is_sent(const struct reducer *reducer) {
-  for (int slot = 0; slot < reducer->inboxes; slot++)
-    if (!comm_test(reducer->ctx.comm, &reducer->sum_sends[slot]))
-      return false;
-  return true;
+      zero_copy_send(ctx->comm, &reducer->sum_sends[slot], message,
+                     shards_contributor(ctx->map, block, slot), TAG_SUMS);
 }
 
 /* Two terms have the same sum in either order, so the other rank's can be added in place to this
  * rank's own. Returns false if that short cut does not apply. */
 static bool add_to_own(struct reducer *reducer, const struct block *block) {
   const struct ps_context *ctx = &reducer->ctx;
-  struct mailbox *box = &reducer->inbox[shards_contributor(ctx->map, block, 0) == ctx->rank];
   if (ctx->place.role != ROLE_WORKER || shards_contributors(block) != 2 || block->shared ||
       reducer_sends_bf16(ctx->map) || ctx->map->mesh.replicated || reducer->halted ||
-      !region_allows_work_in_place(gradients(reducer)))
+      !region_allows_fused_updates(gradients(reducer)))
     return false;
+  int slot = shards_contributor(ctx->map, block, 0) == ctx->rank;
+  int peer = shards_contributor(ctx->map, block, slot);
+  struct mailbox *box = &reducer->inbox[slot];
   if (!comm_wait_receive(ctx->comm, &box->request, box->message))
     return true;
   stopwatch_switch(ctx->watch, ACTIVITY_MEMORY);
   region_add(gradients(reducer), shards_sum_offset(&reducer->summers, ctx->rank, block),
-             block->bytes, (const float *)box->message->payload);
+             block->bytes, (const float *)zero_copy_payload(ctx->comm, box->message, peer));
   stopwatch_switch(ctx->watch, ACTIVITY_COMM);
   return true;
 }
@@ -161,6 +162,28 @@ static void receive_block(struct reducer *reducer, struct mailbox *box, const st
                           int peer, enum tag tag) {
   comm_receive_values(reducer->ctx.comm, box, sent_bytes(reducer, block->bytes), peer, tag,
                       (struct payload_source){0, sent_bytes(reducer, block->weights_offset)});
+}
+
+/* Sums the contributions in their fixed order, and under replication sends the sum to all. */
+static void add_contributions(struct reducer *reducer, const struct block *block) {
+  const struct ps_context *ctx = &reducer->ctx;
+  int count = shards_contributors(block);
+  bool complete = true;
+  for (int slot = 0; slot < count; slot++) {
+    struct mailbox *box = &reducer->inbox[slot];
+    int contributor = shards_contributor(ctx->map, block, slot);
+    if (contributor == ctx->rank)
+      complete &= load_contribution(reducer, block, slot / block->copies.count, box->message);
+    else
+      complete &= comm_wait_receive(ctx->comm, &box->request, box->message);
+    reducer->terms[slot] = zero_copy_payload(ctx->comm, box->message, contributor);
+  }
+  if (complete)
+    add_up(reducer, block, reducer->terms, count, reducer->own_sum);
+  if (reducer->own_sum) {
+    reducer->own_sum->intact = complete;
+    send_sum(reducer, block, reducer->own_sum);
+  }
 }
 
 static bool sum_round(struct reducer *reducer, uint64_t round) {
@@ -176,27 +199,14 @@ static bool sum_round(struct reducer *reducer, uint64_t round) {
       receive_block(reducer, &reducer->inbox[slot], &block,
                     shards_contributor(ctx->map, &block, slot), TAG_GRADIENTS);
   reducer->summing.begun = true;
-  if (!all_done(reducer, reducer->inbox, count) || !sum_is_sent(reducer))
+  if (!all_done(reducer, reducer->inbox, count) ||
+      !all_sent(reducer, reducer->sum_sends, reducer->inboxes))
     return false;
-  if (add_to_own(reducer, &block))
-    return true;
-
-  bool complete = true;
-  for (int slot = 0; slot < count; slot++) {
-    struct mailbox *box = &reducer->inbox[slot];
-    if (shards_contributor(ctx->map, &block, slot) == ctx->rank)
-      complete &= load_contribution(reducer, &block, slot / block.copies.count, box->message);
-    else
-      complete &= comm_wait_receive(ctx->comm, &box->request, box->message);
-  }
-  struct message *outgoing =
-      ctx->map->mesh.replicated ? reducer->sums[shards_group_copies(ctx->map)].message : NULL;
-  if (complete)
-    add_up(reducer, &block, reducer->inbox, count, outgoing);
-  if (outgoing) {
-    outgoing->intact = complete;
-    send_sum(reducer, &block, outgoing);
-  }
+  if (!add_to_own(reducer, &block))
+    add_contributions(reducer, &block);
+  for (int slot = 0; slot < count; slot++)
+    zero_copy_release(ctx->comm, reducer->inbox[slot].message,
+                      shards_contributor(ctx->map, &block, slot), TAG_GRADIENTS);
   return true;
 }
 
@@ -216,8 +226,11 @@ static bool gather_round(struct reducer *reducer, uint64_t round) {
   for (int holder = 0; holder < holders; holder++) {
     struct block block = shards_block(&reducer->summers, ctx->rank, round, holder);
     struct mailbox *box = &reducer->sums[holder];
-    if (is_remote(reducer, &block) && comm_wait_receive(ctx->comm, &box->request, box->message))
-      add_up(reducer, &block, box, 1, NULL);
+    if (!is_remote(reducer, &block) || !comm_wait_receive(ctx->comm, &box->request, box->message))
+      continue;
+    const uint8_t *sum = zero_copy_payload(ctx->comm, box->message, block.owner);
+    add_up(reducer, &block, &sum, 1, NULL);
+    zero_copy_release(ctx->comm, box->message, block.owner, TAG_SUMS);
   }
   return true;
 }
@@ -252,8 +265,10 @@ static bool advance_each(struct reducer *reducer) {
 }
 
 bool reducer_advance(struct reducer *reducer) {
-  if (!has_rounds(reducer) || reducer->ready_from == UINT64_MAX ||
-      (reducer->in_order && !reducer->finishing))
+  if (!has_rounds(reducer) || reducer->ready_from == UINT64_MAX)
+    return false;
+  reducer->in_order = reducer->in_order && memory_needs_fixed_order(reducer->ctx.memory);
+  if (reducer->in_order && !reducer->finishing)
     return false;
   enum activity before = stopwatch_switch(reducer->ctx.watch, ACTIVITY_COMM);
   bool any = false;
@@ -273,8 +288,8 @@ void reducer_finish(struct reducer *reducer, bool halted) {
   stopwatch_switch(reducer->ctx.watch, ACTIVITY_IDLE);
   for (uint64_t since_ns = 0;
        comm_ok(comm) &&
-       (has_rounds(reducer) || !all_done(reducer, reducer->outbox, reducer->outboxes) ||
-        !sum_is_sent(reducer));)
+       (has_rounds(reducer) || !all_sent(reducer, reducer->sends, reducer->outboxes) ||
+        !all_sent(reducer, reducer->sum_sends, reducer->inboxes));)
     comm_idle(comm, reducer_advance(reducer), &since_ns);
   reducer->sending = reducer->summing = reducer->gathering = (struct reducer_task){0};
 }

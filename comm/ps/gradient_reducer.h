@@ -6,8 +6,8 @@
  * replicated, blocks are divided among the replicas only for summing, and each sum goes back to all
  * of them, which makes an all-reduce. A block that fails to verify is sent as an empty message.
  *
- * Overlap leaves the order of a rank's loads and stores to timing. An observer of its regions may
- * need that order to repeat, so in a step with an observer the rank sums only after its passes. */
+ * Overlap leaves the order of a rank's loads and stores to timing. For as long as the memory's
+ * observer needs that order to repeat, the rank puts off summing until after its passes. */
 #pragma once
 
 #include "comm/ps/ps_context.h"
@@ -26,11 +26,12 @@ struct reducer {
   bool halted;         /* the passes were halted, so only empty messages are sent from now on */
   bool in_order, finishing;
   struct reducer_task sending, summing, gathering;
-  struct mailbox *outbox;    /* by user and holder */
-  struct mailbox *inbox;     /* by contributor */
-  struct mailbox *sums;      /* by holder, and then one more for the sum that this rank sends */
-  struct message *loaded;    /* a contribution on its way to the outbox; unused on a GPU */
-  struct request *sum_sends; /* by contributor */
+  struct mailbox *outbox;                   /* by user and holder */
+  struct mailbox *inbox;                    /* by contributor */
+  struct mailbox *sums;                     /* by holder */
+  struct message *own_sum;                  /* that this rank sends */
+  struct zero_copy_send *sends, *sum_sends; /* as `outbox` and `inbox` */
+  const uint8_t **terms;                    /* the payloads of the sum that is being made */
   int outboxes, inboxes;
 };
 

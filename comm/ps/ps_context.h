@@ -3,10 +3,10 @@
 #pragma once
 
 #include "base/clock.h"
-#include "comm/comm.h"
 #include "comm/ps/shards.h"
+#include "comm/zero_copy.h"
 #include "memory/device/device.h"
-#include "memory/region.h"
+#include "memory/fused_access.h"
 
 struct ps_context {
   const struct shard_map *map;
@@ -16,5 +16,6 @@ struct ps_context {
   struct comm *comm;
   struct memory *memory;
   struct stopwatch *watch;
-  struct arena *gpu_arena; /* for message buffers if the regions are on a GPU, or else NULL */
+  struct arena *send_arena; /* for send buffers, which neighbours on the host may read in place */
+  struct arena *gpu_arena;  /* for message buffers if the regions are on a GPU, or else NULL */
 };

@@ -22,10 +22,14 @@ struct weight_source {
   uint64_t reading; /* 1 + the last block that this operation acquired, or 0 */
   uint64_t reads, stall_ns;
   uint64_t blocks;
-  uint64_t *pulled_for;             /* by block: the step that the copy is up to date for */
-  struct mailbox *inbox;            /* by holder */
-  struct message *loaded, *sending; /* an owned block, as loaded and as sent; one buffer on a GPU */
-  struct request *sends;            /* by contributor */
+  uint64_t *pulled_for;  /* by block: the step that the copy is up to date for */
+  struct mailbox *inbox; /* by holder */
+
+  /* Rounds take these in turn, so that one block is loaded while the last is still being read. */
+  struct outgoing_block {
+    struct message *message;
+    struct zero_copy_send *sends; /* by contributor */
+  } outgoing[2];
 };
 
 struct weights_span {
@@ -82,8 +86,9 @@ struct weight_source_ops {
   bool (*acquire)(struct weight_source *source, const struct weights_request *request);
   bool (*load)(struct weight_source *source, uint64_t offset, uint64_t bytes, void *out);
 
-  /* Does region_try_sum() on acquired weights. If it returns false, load them instead. */
-  bool (*try_sum)(struct weight_source *source, uint64_t offset, uint64_t bytes, uint64_t *sum);
+  /* Does region_try_sums() on acquired weights. Load whatever it leaves. */
+  uint64_t (*try_sums)(struct weight_source *source, uint64_t offset, uint64_t bytes,
+                       uint64_t *sums);
 
   /* Whether these passes must be abandoned, because the source has met damaged weights. */
   bool (*has_halted)(struct weight_source *source);

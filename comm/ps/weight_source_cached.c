@@ -42,20 +42,25 @@ static bool load(struct weight_source *source, uint64_t offset, uint64_t bytes, 
   return cache_load(source->cache, offset, bytes, out) == ACCESS_DONE;
 }
 
-/* The span must lie in the block that is being read, and end before it does: only a load of a
- * block's last byte ends the read. */
-static bool try_sum(struct weight_source *source, uint64_t offset, uint64_t bytes, uint64_t *sum) {
+/* It keeps to the block that is being read, and stops before that ends: only a load of a block's
+ * last byte ends the read. */
+static uint64_t try_sums(struct weight_source *source, uint64_t offset, uint64_t bytes,
+                         uint64_t *sums) {
   const struct ps_context *ctx = &source->ctx;
   const struct block *block = &source->cache->reading;
   uint64_t into = offset - block->weights_offset;
-  if (into >= block->bytes || into + bytes >= block->bytes)
-    return false;
-  const struct slot *slot = cache_use_copy(source->cache);
+  uint64_t sum_bytes = shards_widen(ctx->map, SUM_BYTES);
+  if (into >= block->bytes)
+    return 0;
+  if (into + bytes >= block->bytes)
+    bytes = (block->bytes - into - 1) / sum_bytes * sum_bytes;
+  const struct slot *slot = bytes > 0 ? cache_use_copy(source->cache) : NULL;
   if (!slot || slot->poisoned)
-    return false;
-  return region_try_sum(&ctx->memory->regions[REGION_WEIGHTS],
-                        slot->offset + shards_narrow(ctx->map, into),
-                        shards_narrow(ctx->map, bytes), sum);
+    return 0;
+  uint64_t done = region_try_sums(&ctx->memory->regions[REGION_WEIGHTS],
+                                  slot->offset + shards_narrow(ctx->map, into),
+                                  shards_narrow(ctx->map, bytes), sums);
+  return shards_widen(ctx->map, done);
 }
 
 static bool has_halted(struct weight_source *source) {
@@ -179,7 +184,7 @@ const struct weight_source_ops weight_source_cached = {
     .end_operation = end_operation,
     .acquire = acquire,
     .load = load,
-    .try_sum = try_sum,
+    .try_sums = try_sums,
     .has_halted = has_halted,
     .mark_changed = mark_changed,
     .publish = publish,

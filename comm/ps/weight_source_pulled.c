@@ -2,9 +2,10 @@
  * stage in place.
  *
  * Owners send their blocks to all readers between steps, so no protocol need track the copies. All
- * ranks go through the rounds in the same order, and start every transfer of a round before they
- * wait for any, so none can deadlock. A block that fails to verify is not sent: an empty message
- * takes its place, and the round stays pending until it is done again.
+ * ranks go through the rounds in the same order. Before a rank has started every transfer of a
+ * round, it waits only for transfers of earlier rounds, so none can deadlock. A block that fails to
+ * verify is not sent: an empty message takes its place, and the round stays pending until it is
+ * done again.
  *
  * A shared source differs only in its pull: another rank on the host receives the blocks for it. */
 #include "comm/ps/weight_source.h"
@@ -22,77 +23,83 @@ static void allocate(struct weight_source *source, struct arena *arena) {
   source->pulled_for = arena_alloc(arena, source->blocks, sizeof *source->pulled_for);
   source->inbox = mailboxes_allocate(arena, ctx->gpu_arena,
                                      receives ? (uint64_t)shards_holders(ctx->map) : 0, capacity);
-  source->sending = message_alloc_on(arena, ctx->gpu_arena, capacity);
-  source->loaded = ctx->gpu_arena ? source->sending : message_alloc(arena, capacity);
-  source->sends = arena_alloc(arena, (uint64_t)max_readers(source), sizeof *source->sends);
+  for (size_t i = 0; i < COUNT_OF(source->outgoing); i++) {
+    struct outgoing_block *outgoing = &source->outgoing[i];
+    outgoing->message = message_alloc_on(ctx->send_arena, ctx->gpu_arena, capacity);
+    outgoing->sends = arena_alloc(arena, (uint64_t)max_readers(source), sizeof *outgoing->sends);
+  }
 }
 
-static void wait_for_sends(struct weight_source *source) {
+static bool wait_until_read(struct weight_source *source, struct outgoing_block *outgoing) {
   enum activity before = stopwatch_switch(source->ctx.watch, ACTIVITY_COMM);
   for (int slot = 0; slot < max_readers(source); slot++)
-    comm_wait(source->ctx.comm, &source->sends[slot]);
+    zero_copy_wait(source->ctx.comm, &outgoing->sends[slot]);
   stopwatch_switch(source->ctx.watch, before);
+  return comm_ok(source->ctx.comm);
+}
+
+static void end_pull(struct weight_source *source) {
+  for (size_t i = 0; i < COUNT_OF(source->outgoing); i++)
+    wait_until_read(source, &source->outgoing[i]);
 }
 
 static void store_block(struct weight_source *source, const struct block *block,
-                        struct message *message) {
+                        const uint8_t *payload) {
   const struct ps_context *ctx = &source->ctx;
   if (source->pulled_for[block->index] == *ctx->step)
     return;
   ctx->memory->device->store(&ctx->memory->regions[REGION_WEIGHTS],
-                             shards_narrow(ctx->map, block->weights_offset), message->bytes,
-                             message_payload(message));
+                             shards_narrow(ctx->map, block->weights_offset),
+                             shards_narrow(ctx->map, block->bytes), payload);
   source->pulled_for[block->index] = *ctx->step;
 }
 
-static void send_loaded_block(struct weight_source *source, const struct block *block) {
-  const struct ps_context *ctx = &source->ctx;
-  int readers = shards_user_stages(block->users) * block->copies.count;
-  bool copied = source->sending == source->loaded;
-  for (int slot = 0; slot < readers; slot++) {
+/* The first of a block's contributors, from `slot` on, that must be sent the block; or -1. */
+static int next_reader(const struct ps_context *ctx, const struct block *block, int slot) {
+  int users = ctx->map->mesh.replicated ? 0 : shards_user_stages(block->users);
+  for (; slot < users * block->copies.count; slot++) {
     int rank = shards_contributor(ctx->map, block, slot);
-    if (rank == ctx->rank || shards_reads_shared_weights(ctx->map, rank))
-      continue;
-    if (!copied) {
-      wait_for_sends(source);
-      message_copy(source->sending, source->loaded);
-      copied = true;
-    }
-    comm_send(ctx->comm, &source->sends[slot], source->sending, rank, TAG_WEIGHTS);
+    if (rank != ctx->rank && !shards_reads_shared_weights(ctx->map, rank))
+      return slot;
   }
+  return -1;
 }
 
 /* Loads the block that this rank owns in a round, if any, and gives it to its readers. */
 static void distribute_owned_block(struct weight_source *source, uint64_t round, bool again) {
   const struct ps_context *ctx = &source->ctx;
+  const struct device *device = ctx->memory->device;
   struct block block = shards_owned_block(ctx->map, ctx->rank, round);
-  struct message *message = source->loaded;
-  if (block.bytes == 0)
+  struct outgoing_block *outgoing = &source->outgoing[round % COUNT_OF(source->outgoing)];
+  struct message *message = outgoing->message;
+  if (block.bytes == 0 || !wait_until_read(source, outgoing))
     return;
-  if (message == source->sending)
-    wait_for_sends(source);
+  int slot = next_reader(ctx, &block, 0);
   message->bytes = shards_narrow(ctx->map, block.bytes);
-  message->intact =
-      ctx->memory->device->load(&ctx->memory->regions[REGION_MASTER], block.owned_offset,
-                                block.bytes, ctx->map->bf16, message_payload(message));
+  message->intact = (slot < 0 ? device->load : device->load_for_peer)(
+      &ctx->memory->regions[REGION_MASTER], block.owned_offset, block.bytes, ctx->map->bf16,
+      message_payload(message));
   if (again) /* the step needed this load only once */
     ctx->memory->wasted_bytes += block.bytes;
-  if (!ctx->map->mesh.replicated)
-    send_loaded_block(source, &block);
+  for (; slot >= 0; slot = next_reader(ctx, &block, slot + 1))
+    zero_copy_send(ctx->comm, &outgoing->sends[slot], message,
+                   shards_contributor(ctx->map, &block, slot), TAG_WEIGHTS);
   if (message->intact && ctx->place.role == ROLE_WORKER)
-    store_block(source, &block, message);
+    store_block(source, &block, message_payload(message));
 }
 
 static void accept_block(struct weight_source *source, const struct block *block,
                          struct mailbox *box) {
+  struct comm *comm = source->ctx.comm;
   struct stopwatch *watch = source->ctx.watch;
   enum activity before = stopwatch_switch(watch, ACTIVITY_COMM);
   uint64_t start_ns = watch->since_ns;
-  bool intact = comm_wait_receive(source->ctx.comm, &box->request, box->message);
+  bool intact = comm_wait_receive(comm, &box->request, box->message);
   stopwatch_switch(watch, before);
   source->stall_ns += watch->since_ns - start_ns;
   if (intact)
-    store_block(source, block, box->message);
+    store_block(source, block, zero_copy_payload(comm, box->message, block->owner));
+  zero_copy_release(comm, box->message, block->owner, TAG_WEIGHTS);
 }
 
 static void pull_resident(struct weight_source *source, uint64_t round, bool again) {
@@ -162,10 +169,13 @@ static bool load(struct weight_source *source, uint64_t offset, uint64_t bytes, 
                      shards_narrow(ctx->map, bytes), out);
 }
 
-static bool try_sum(struct weight_source *source, uint64_t offset, uint64_t bytes, uint64_t *sum) {
+static uint64_t try_sums(struct weight_source *source, uint64_t offset, uint64_t bytes,
+                         uint64_t *sums) {
   const struct ps_context *ctx = &source->ctx;
-  return region_try_sum(&ctx->memory->regions[REGION_WEIGHTS], shards_narrow(ctx->map, offset),
-                        shards_narrow(ctx->map, bytes), sum);
+  uint64_t done =
+      region_try_sums(&ctx->memory->regions[REGION_WEIGHTS], shards_narrow(ctx->map, offset),
+                      shards_narrow(ctx->map, bytes), sums);
+  return shards_widen(ctx->map, done);
 }
 
 static struct weight_source_counts counts(const struct weight_source *source) {
@@ -201,9 +211,9 @@ static bool load_master(struct weight_source *source, uint64_t offset, uint64_t 
   return region_load(&source->ctx.memory->regions[REGION_MASTER], offset, bytes, out);
 }
 
-static bool try_sum_master(struct weight_source *source, uint64_t offset, uint64_t bytes,
-                           uint64_t *sum) {
-  return region_try_sum(&source->ctx.memory->regions[REGION_MASTER], offset, bytes, sum);
+static uint64_t try_sums_master(struct weight_source *source, uint64_t offset, uint64_t bytes,
+                                uint64_t *sums) {
+  return region_try_sums(&source->ctx.memory->regions[REGION_MASTER], offset, bytes, sums);
 }
 
 #define NO_PROTOCOL_OPS                                                                            \
@@ -215,12 +225,11 @@ static bool try_sum_master(struct weight_source *source, uint64_t offset, uint64
 
 #define IN_PLACE_OPS                                                                               \
   NO_PROTOCOL_OPS, .in_place = true, .allocate = allocate, .pull_is_pending = pull_is_pending,     \
-                   .end_pull = wait_for_sends, .acquire = acquire, .load = load,                   \
-                   .try_sum = try_sum
+                   .end_pull = end_pull, .acquire = acquire, .load = load, .try_sums = try_sums
 
 const struct weight_source_ops weight_source_resident = {IN_PLACE_OPS, .pull = pull_resident};
 const struct weight_source_ops weight_source_shared = {IN_PLACE_OPS, .pull = pull_shared};
 const struct weight_source_ops weight_source_gathered = {
-    NO_PROTOCOL_OPS, .acquire = acquire_at_once, .load = load, .try_sum = try_sum};
+    NO_PROTOCOL_OPS, .acquire = acquire_at_once, .load = load, .try_sums = try_sums};
 const struct weight_source_ops weight_source_master = {
-    NO_PROTOCOL_OPS, .acquire = acquire_at_once, .load = load_master, .try_sum = try_sum_master};
+    NO_PROTOCOL_OPS, .acquire = acquire_at_once, .load = load_master, .try_sums = try_sums_master};

@@ -252,10 +252,13 @@ bool checkpoint_advance(struct checkpoint *checkpoint, struct error *error) {
   checkpoint_await(checkpoint);
   if (!agree_on_success(checkpoint, error))
     return false;
-  if (checkpoint->stage == CHECKPOINT_WRITING)
+  if (checkpoint->stage == CHECKPOINT_WRITING) {
     start_publishing(checkpoint);
-  else
-    checkpoint->stage = CHECKPOINT_IDLE;
+    return true;
+  }
+  json_decref(checkpoint->document);
+  checkpoint->document = NULL;
+  checkpoint->stage = CHECKPOINT_IDLE;
   return true;
 }
 

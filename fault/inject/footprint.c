@@ -111,12 +111,46 @@ static void strike_page(const struct footprint *footprint, struct ledger *ledger
   }
 }
 
+/* The part of a span that the footprint's addresses can lie under. Only a spare frame can hold a
+ * page from just anywhere. */
+static struct range reachable_part(const struct footprint *footprint, const struct region *region,
+                                   uint64_t offset, uint64_t bytes) {
+  uint64_t base = region->first_frame * PAGE_BYTES;
+  if (region->sharing == SHARING_READER) /* the region lies in its writer's DRAM */
+    return (struct range){0};
+  if (footprint->end > region->memory->frames * PAGE_BYTES)
+    return (struct range){offset, offset + bytes};
+  return (struct range){max_u64(offset, footprint->first - min_u64(footprint->first, base)),
+                        min_u64(offset + bytes, footprint->end - min_u64(footprint->end, base))};
+}
+
+/* Whether a row that the footprint strikes lies under consecutive physical addresses. */
+static bool reaches_rows(const struct footprint *footprint, uint64_t address, uint64_t bytes) {
+  const struct dram *dram = footprint->dram;
+  uint64_t end = min_u64(address + bytes, footprint->end);
+  for (uint64_t at = max_u64(address, footprint->first); at < end;
+       at = round_up(at + 1, dram->row_bytes))
+    if (reaches_bank(footprint, dram_locate(dram, at)))
+      return true;
+  return false;
+}
+
+uint64_t footprint_bytes_before(const struct footprint *footprint, const struct region *region,
+                                uint64_t offset, uint64_t bytes) {
+  struct range part = reachable_part(footprint, region, offset, bytes);
+  for (uint64_t start = part.first, end = 0; start < part.end; start = end) {
+    end = min_u64(part.end, round_up(start + 1, PAGE_BYTES));
+    if (reaches_rows(footprint, region_physical(region, start), end - start))
+      return start - offset;
+  }
+  return bytes;
+}
+
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
                      struct region *region, uint64_t offset, uint64_t bytes) {
-  if (region->sharing == SHARING_READER) /* the region lies in its writer's DRAM */
-    return;
-  for (uint64_t start = offset, end = 0; start < offset + bytes; start = end) {
-    end = min_u64(offset + bytes, round_up(start + 1, PAGE_BYTES));
+  struct range part = reachable_part(footprint, region, offset, bytes);
+  for (uint64_t start = part.first, end = 0; start < part.end; start = end) {
+    end = min_u64(part.end, round_up(start + 1, PAGE_BYTES));
     strike_page(footprint, ledger, region, start, region_physical(region, start), end - start);
   }
 }

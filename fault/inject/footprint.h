@@ -34,6 +34,10 @@ struct footprint footprint_of(const struct fault *fault, const struct dram *dram
 void footprint_apply(const struct footprint *footprint, struct ledger *ledger,
                      struct region *region, uint64_t offset, uint64_t bytes);
 
+/* Returns how many leading bytes of a span certainly have none of the footprint's cells. */
+uint64_t footprint_bytes_before(const struct footprint *footprint, const struct region *region,
+                                uint64_t offset, uint64_t bytes);
+
 /* Returns the share of a module's pages that a fault of this kind can touch, or 0 if it touches
  * only a few pages. */
 double footprint_reach(enum fault_kind kind, const struct dram *dram);

@@ -1,5 +1,6 @@
-/* Injects faults into this rank's regions, through their observer hook. It tells only the ledger
- * where they are, so detection and recovery stay blind.
+/* Injects faults into this rank's regions, as the memory's observer. It tells only the ledger
+ * where they are, so detection and recovery stay blind. It asks to see only the pieces that hold a
+ * fault or in which one is due, so all other accesses run as fast as in a run without faults.
  *
  * An aimed fault strikes a data word just before a load of it. Any other fault strikes a uniformly
  * drawn bit, check bits included, whether or not the bit is live. Progress through a step is
@@ -11,6 +12,7 @@
 #pragma once
 
 #include "comm/comm.h"
+#include "fault/inject/fault_id_set.h"
 #include "fault/inject/fault_source.h"
 #include "fault/inject/footprint.h"
 #include "workload/analysis/traffic.h"
@@ -19,7 +21,7 @@
  * to a step and a time on the run's clock, and also those whose ids are keys of `ids`. */
 struct already_injected {
   uint64_t step, clock_ns;
-  json_t *ids;
+  json_t *ids; /* read only by injector_open() */
 };
 
 struct injector_options {
@@ -41,8 +43,9 @@ struct injector_options {
 
 struct injector {
   struct injector_options options;
-  struct source_cursor *cursors; /* one for each source */
-  struct traffic planned;        /* this rank's traffic in one step */
+  struct fault_id_set injected_ids; /* by earlier processes */
+  struct source_cursor *cursors;    /* one for each source */
+  struct traffic planned;           /* this rank's traffic in one step */
   uint64_t planned_bytes;
   struct aimed_fault *aimed; /* sorted by step */
   size_t aimed_count;
@@ -54,7 +57,8 @@ struct injector {
   uint64_t began_ns, longest_step_ns;
   uint64_t moved_bytes; /* so far in this step, not counting the redundancy region */
   uint64_t loaded_bytes[REGION_COUNT];
-  uint64_t check_at_bytes; /* the `moved_bytes` at which to look for due faults again */
+  uint64_t due_at_bytes;   /* the `moved_bytes` at which the next fault is due */
+  uint64_t clock_at_bytes; /* and at which to read the clock, for faults that are due by it */
 };
 
 /* Plans this rank's faults.  */

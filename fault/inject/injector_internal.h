@@ -32,6 +32,11 @@ void injector_strike(struct injector *injector, struct fault *fault);
 void injector_apply_permanent(struct injector *injector, struct region *region, uint64_t offset,
                               uint64_t bytes);
 
+/* Returns how many leading bytes of a span have no stuck cell under them. */
+uint64_t injector_bytes_before_permanent(const struct injector *injector,
+                                         const struct region *region, uint64_t offset,
+                                         uint64_t bytes);
+
 /* Stalls this rank for the delay of each of its permanent `slow` faults. */
 void injector_apply_slowdowns(const struct injector *injector);
 

@@ -1,5 +1,4 @@
 /* Decides when each fault strikes, by following the steps and every access to a region. */
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -8,6 +7,7 @@
 #include "base/numbers.h"
 #include "fault/inject/arrivals.h"
 #include "fault/inject/injector_internal.h"
+#include "memory/fused_access.h"
 
 enum { CLOCK_EVERY_BYTES = 64 * 1024 }; /* reading the clock at every access would slow the run */
 
@@ -23,9 +23,7 @@ struct source_cursor {
 static bool is_ours_to_inject(const struct injector *injector, const struct fault *fault) {
   if (fault->rank != injector->options.rank)
     return false;
-  char id[24];
-  text_format(id, sizeof id, "%016" PRIx64, fault->id);
-  return !json_object_get(injector->options.already_injected.ids, id);
+  return !fault_id_set_has(&injector->injected_ids, fault->id);
 }
 
 /* Aimed faults, which name a step. Each strikes a value just before that step loads it. */
@@ -52,6 +50,22 @@ static uint64_t trigger_offset(const struct injector *injector, struct aimed_fau
   uint64_t first = max_u64(load.offset, aimed->watched.offset);
   uint64_t end = min_u64(load.offset + load.bytes, aimed->watched.offset + aimed->watched.bytes);
   return first < end ? first + random_below(&aimed->random, end - first) : UINT64_MAX;
+}
+
+/* Returns how many leading bytes of a load trigger no aimed fault. */
+static uint64_t bytes_before_aimed(const struct injector *injector, struct span load) {
+  uint64_t loaded = injector->loaded_bytes[load.region];
+  for (size_t i = injector->first_armed; i < injector->end_armed; i++) {
+    const struct aimed_fault *aimed = &injector->aimed[i];
+    struct span watched = aimed->watched;
+    if (aimed->fault.region != load.region)
+      continue;
+    if (watched.bytes == 0)
+      load.bytes = min_u64(load.bytes, aimed->after_bytes - min_u64(aimed->after_bytes, loaded));
+    else if (watched.offset + watched.bytes > load.offset)
+      load.bytes = min_u64(load.bytes, watched.offset - min_u64(watched.offset, load.offset));
+  }
+  return load.bytes;
 }
 
 /* Returns the offset of the value that contains `offset`. If `offset` is in padding, a value is
@@ -249,7 +263,7 @@ static uint64_t strike_traced(struct injector *injector, struct source_cursor *c
   return UINT64_MAX;
 }
 
-/* Injects the random and traced faults that are due by now, and sets `check_at_bytes`. */
+/* Injects the random and traced faults that are due by now, and works out when to look again. */
 static void strike_due(struct injector *injector, bool step_is_over) {
   double progress = fmin(1, (double)injector->moved_bytes / (double)injector->planned_bytes);
   double step_start = (double)(injector->step - 1);
@@ -263,7 +277,7 @@ static void strike_due(struct injector *injector, bool step_is_over) {
    * longer than that, a fault may wait for the end of the step. */
   double horizon_s =
       injector->longest_step_ns ? 4 * clock_seconds(injector->longest_step_ns) : 3600;
-  injector->check_at_bytes = UINT64_MAX;
+  injector->due_at_bytes = injector->clock_at_bytes = UINT64_MAX;
   for (size_t i = 0; i < injector->options.source_count; i++) {
     struct source_cursor *cursor = &injector->cursors[i];
     struct arrivals *arrivals = &cursor->arrivals;
@@ -272,47 +286,102 @@ static void strike_due(struct injector *injector, bool step_is_over) {
       strike_arrival(injector, cursor);
     uint64_t due_bytes = strike_traced(injector, cursor, step_is_over);
     if (arrivals->by_clock && arrivals->next <= now_s + horizon_s)
-      due_bytes = injector->moved_bytes + CLOCK_EVERY_BYTES;
+      injector->clock_at_bytes = injector->moved_bytes + CLOCK_EVERY_BYTES;
     else if (!arrivals->by_clock && arrivals->next <= step_start + 1)
       due_bytes = (uint64_t)((arrivals->next - step_start) * (double)injector->planned_bytes);
-    injector->check_at_bytes = min_u64(injector->check_at_bytes, due_bytes);
+    injector->due_at_bytes = min_u64(injector->due_at_bytes, due_bytes);
   }
 }
 
 /* Steps and accesses */
 
-static void observe(void *context, struct region *region, enum access_event moment, uint64_t offset,
-                    uint64_t bytes, const uint8_t *delivered) {
+static void strike_if_due(struct injector *injector) {
+  if (injector->moved_bytes >= min_u64(injector->due_at_bytes, injector->clock_at_bytes))
+    strike_due(injector, false);
+}
+
+/* Only the training's own bytes count, so faults come at the same points under any policy. */
+static void count_moved(struct injector *injector, const struct region *region, uint64_t bytes) {
+  if (region->id != REGION_REDUNDANCY)
+    injector->moved_bytes += bytes;
+}
+
+static void on_access(void *context, struct region *region, enum access_event moment,
+                      uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
   struct injector *injector = context;
+  bool is_training =
+      moment != BEFORE_CHECK && moment != AFTER_CHECK && !region->memory->serving_peer;
   if (moment == AFTER_LOAD || moment == AFTER_STORE || moment == AFTER_CHECK) {
     ledger_observe(injector->options.ledger, region, moment, offset, bytes, delivered);
     /* Another rank may read shared weights before this rank does. */
     if (moment == AFTER_STORE && region->sharing == SHARING_WRITER)
       injector_apply_permanent(injector, region, offset, bytes);
-    /* Only the training's own bytes count, so faults come at the same points under any policy. */
-    if (moment != AFTER_CHECK && region->id != REGION_REDUNDANCY)
-      injector->moved_bytes += bytes;
+    if (is_training)
+      count_moved(injector, region, bytes);
     return;
   }
-  if (moment != BEFORE_CHECK && injector->moved_bytes >= injector->check_at_bytes)
-    strike_due(injector, false);
-  if (moment == BEFORE_LOAD)
+  if (is_training)
+    strike_if_due(injector);
+  if (is_training && moment == BEFORE_LOAD)
     strike_aimed(injector, (struct span){region->id, offset, bytes});
   if (moment != BEFORE_STORE)
     injector_apply_permanent(injector, region, offset, bytes);
 }
 
-static void set_observer(struct injector *injector, region_observer *observer) {
-  for (enum region_id id = 0; id < REGION_COUNT; id++) {
-    injector_region(injector, id)->observer = observer;
-    injector_region(injector, id)->observer_context = injector;
+/* Cuts the work short of the first fault, whether that has struck already or would strike in it.
+ * So faults strike just where they would if every piece were loaded and stored. One that is due by
+ * the clock strikes between two kernels, which are at most a block apart. */
+static uint64_t before_fused(void *context, const struct fused_work *work) {
+  struct injector *injector = context;
+  uint64_t bytes = work->bytes;
+  uint64_t passes = 0;
+  strike_if_due(injector);
+  for (int i = 0; i < work->operand_count; i++) {
+    const struct region *region = work->operands[i].region;
+    uint64_t offset = work->operands[i].offset;
+    bytes = bytes_before_aimed(injector, (struct span){region->id, offset, bytes});
+    bytes = injector_bytes_before_permanent(injector, region, offset, bytes);
+    bytes = ledger_unwatched_bytes(injector->options.ledger, region, offset, bytes);
+    if (region->id != REGION_REDUNDANCY)
+      passes += 1 + work->operands[i].stored;
   }
+  uint64_t until_due =
+      injector->due_at_bytes - min_u64(injector->due_at_bytes, injector->moved_bytes);
+  return passes * bytes <= until_due ? bytes : until_due / passes;
+}
+
+static void after_fused(void *context, const struct fused_work *work, uint64_t bytes) {
+  struct injector *injector = context;
+  for (int i = 0; i < work->operand_count; i++) {
+    const struct fused_span *operand = &work->operands[i];
+    injector->loaded_bytes[operand->region->id] += bytes;
+    count_moved(injector, operand->region, operand->stored ? 2 * bytes : bytes);
+  }
+}
+
+static bool has_faults_due_in_step(const struct injector *injector) {
+  return injector->due_at_bytes != UINT64_MAX || injector->first_armed < injector->end_armed;
+}
+
+static bool needs_fixed_order(const void *context) {
+  const struct injector *injector = context;
+  return has_faults_due_in_step(injector) || ledger_has_open_transient(injector->options.ledger);
+}
+
+static const struct memory_observer observer = {.on_access = on_access,
+                                                .before_fused = before_fused,
+                                                .after_fused = after_fused,
+                                                .needs_fixed_order = needs_fixed_order};
+
+static void set_observing(struct injector *injector, bool observing) {
+  injector->options.memory->observer = observing ? &observer : NULL;
+  injector->options.memory->observer_context = injector;
 }
 
 void injector_open(struct injector *injector, const struct injector_options *options) {
   *injector = (struct injector){.options = *options};
   injector->cursors = heap_calloc(options->source_count, sizeof *injector->cursors);
-  json_incref(options->already_injected.ids);
+  injector->injected_ids = fault_id_set_from_keys(options->already_injected.ids);
   options->ledger->shared_ledger = options->shared_ledger;
   injector_arm_readers(injector);
   traffic_add_step(&injector->planned, options->partition, options->comm->rank);
@@ -339,14 +408,12 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
     injector->end_armed++;
   injector_apply_slowdowns(injector);
   strike_due(injector, false);
-  /* A step with no fault due and none open runs at full speed, with no observer. */
-  bool idle = injector->check_at_bytes == UINT64_MAX &&
-              injector->first_armed == injector->end_armed &&
-              LIST_EMPTY(&injector->options.ledger->entries);
-  set_observer(injector, idle ? NULL : observe);
-  struct region *weights = injector_region(injector, REGION_WEIGHTS);
-  if (weights->sharing == SHARING_READER && injector->options.shared_ledger->head->armed)
-    weights->observer = observe;
+  bool reads_struck_weights =
+      injector_region(injector, REGION_WEIGHTS)->sharing == SHARING_READER &&
+      injector->options.shared_ledger->head->armed;
+  set_observing(injector,
+                has_faults_due_in_step(injector) || injector->clock_at_bytes != UINT64_MAX ||
+                    !LIST_EMPTY(&injector->options.ledger->entries) || reads_struck_weights);
 }
 
 void injector_end_step(struct injector *injector) {
@@ -363,7 +430,7 @@ void injector_end_step(struct injector *injector) {
 }
 
 void injector_pause(struct injector *injector) {
-  injector->check_at_bytes = UINT64_MAX;
+  injector->due_at_bytes = injector->clock_at_bytes = UINT64_MAX;
   injector->end_armed = injector->first_armed;
 }
 
@@ -380,11 +447,11 @@ void injector_close(struct injector *injector) {
   if (!injector->options.memory)
     return;
   miss_aimed(injector, injector->aimed_count, false);
-  set_observer(injector, NULL);
+  set_observing(injector, false);
   for (size_t i = 0; i < injector->options.source_count; i++)
     while (injector->cursors[i].next_in_trace < injector->options.sources[i].trace.count)
       consume_traced(injector, &injector->cursors[i], false);
-  json_decref(injector->options.already_injected.ids);
+  fault_id_set_free(&injector->injected_ids);
   free(injector->cursors);
   free(injector->permanent);
   free(injector->aimed);

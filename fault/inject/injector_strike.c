@@ -82,6 +82,15 @@ void injector_apply_permanent(struct injector *injector, struct region *region, 
       footprint_apply(&injector->permanent[i], injector->options.ledger, region, offset, bytes);
 }
 
+uint64_t injector_bytes_before_permanent(const struct injector *injector,
+                                         const struct region *region, uint64_t offset,
+                                         uint64_t bytes) {
+  for (size_t i = 0; i < injector->permanent_count; i++)
+    if (injector->permanent[i].fault.kind != FAULT_SLOW)
+      bytes = footprint_bytes_before(&injector->permanent[i], region, offset, bytes);
+  return bytes;
+}
+
 void injector_apply_slowdowns(const struct injector *injector) {
   for (size_t i = 0; i < injector->permanent_count; i++)
     if (injector->permanent[i].fault.kind == FAULT_SLOW)

@@ -62,7 +62,15 @@ struct ledger_entry *ledger_reopen(struct ledger *ledger, const struct fault_rec
 uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *region,
                           uint64_t offset);
 
-/* Call this after each load, store and check, with the arguments of a region_observer. */
+/* Returns how many leading bytes of a span lie in pages with no struck word. The ledger need not
+ * see accesses to those. */
+uint64_t ledger_unwatched_bytes(const struct ledger *ledger, const struct region *region,
+                                uint64_t offset, uint64_t bytes);
+
+/* Whether a transient fault is open, whose outcome depends on which access meets it first. */
+bool ledger_has_open_transient(const struct ledger *ledger);
+
+/* Call this after each load, store and check, with the arguments of an observer's on_access(). */
 void ledger_observe(struct ledger *ledger, const struct region *region, enum access_event moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered);
 

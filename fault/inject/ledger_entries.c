@@ -147,3 +147,11 @@ void ledger_collect_readers(struct ledger *ledger) {
     ledger_close_if_decided(ledger, entry);
   }
 }
+
+bool ledger_has_open_transient(const struct ledger *ledger) {
+  const struct ledger_entry *entry = NULL;
+  LIST_FOREACH(entry, &ledger->entries, link)
+  if (!entry->record.fault.permanent)
+    return true;
+  return false;
+}

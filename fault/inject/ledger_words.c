@@ -185,6 +185,18 @@ static void after_read(struct ledger *ledger, struct struck_words *words, const 
   }
 }
 
+uint64_t ledger_unwatched_bytes(const struct ledger *ledger, const struct region *region,
+                                uint64_t offset, uint64_t bytes) {
+  bool is_reader = region->sharing == SHARING_READER;
+  if (LIST_EMPTY(&ledger->shadows) && region->sharing == SHARING_PRIVATE)
+    return bytes;
+  for (uint64_t at = offset; at < offset + bytes; at = round_up(at + 1, PAGE_BYTES))
+    if (is_reader ? ledger->shared_ledger->published[at / PAGE_BYTES] > 0
+                  : find_shadow(ledger, region->id, at) != NULL)
+      return at - offset;
+  return bytes;
+}
+
 void ledger_observe(struct ledger *ledger, const struct region *region, enum access_event moment,
                     uint64_t offset, uint64_t bytes, const uint8_t *delivered) {
   if (region->sharing == SHARING_READER && delivered)

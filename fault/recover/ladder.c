@@ -20,7 +20,7 @@ void ladder_allocate(struct ladder *ladder, struct server *server, struct loader
   ladder->comm = server->ctx.comm;
   ladder->memory = server->ctx.memory;
   int most_sources = stripes->shares ? stripes->data + stripes->shares - 1 : 1;
-  reconstruct_allocate(&ladder->reconstructor, most_sources, ladder->comm, ladder->memory, arena);
+  reconstruct_allocate(&ladder->reconstructor, most_sources, &server->ctx, arena);
   ladder->damage =
       arena_alloc(arena, (uint64_t)mesh_ranks(&stripes->map->mesh), sizeof *ladder->damage);
 }

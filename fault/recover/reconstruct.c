@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/invariant.h"
 #include "base/numbers.h"
-#include "memory/bf16.h"
 
 /* A message holds a chunk of data, then a byte for each granule that says whether it is intact. */
 enum { CHUNK_BYTES = 128 * 1024, CAPACITY = CHUNK_BYTES + CHUNK_BYTES / GRANULE_BYTES };
@@ -20,21 +19,27 @@ struct decoder {
   uint8_t tables[32 * MAX_STRIPE_DATA]; /* ISA-L's */
 };
 
-void reconstruct_allocate(struct reconstructor *reconstructor, int most_sources, struct comm *comm,
-                          struct memory *memory, struct arena *arena) {
+void reconstruct_allocate(struct reconstructor *reconstructor, int most_sources,
+                          const struct ps_context *ctx, struct arena *arena) {
   INVARIANT(most_sources <= MAX_STRIPE_MEMBERS);
-  *reconstructor = (struct reconstructor){.comm = comm, .memory = memory};
+  *reconstructor = (struct reconstructor){.comm = ctx->comm, .memory = ctx->memory};
   for (int i = 0; i < most_sources; i++)
     reconstructor->chunks[i] = message_alloc(arena, CAPACITY);
-  reconstructor->outgoing = message_alloc(arena, CAPACITY);
+  /* With virtual peers one rank may be every source, and the target needs all their chunks at once.
+   */
+  reconstructor->outgoing_count =
+      max_u64(2, ctx->map->mesh.virtual_peers ? (uint64_t)most_sources : 0);
+  for (size_t i = 0; i < reconstructor->outgoing_count; i++)
+    reconstructor->outgoing[i].message = message_alloc(ctx->send_arena, CAPACITY);
 }
 
 static bool load_source(struct memory *memory, const struct stripe_member *source, uint64_t start,
                         uint64_t bytes, uint8_t *out) {
   uint64_t scale = source->to_bf16 ? 2 : 1;
-  return start >= source->stale_bytes &&
-         bf16_load(&memory->regions[source->span.region], source->span.offset + start * scale,
-                   bytes * scale, source->to_bf16, out);
+  return start >= source->stale_bytes && device_cpu(memory->isa)
+                                             ->load_for_peer(&memory->regions[source->span.region],
+                                                             source->span.offset + start * scale,
+                                                             bytes * scale, source->to_bf16, out);
 }
 
 /* Loads a chunk of a source into a message: at once if it can, and else granule by granule. */
@@ -53,7 +58,6 @@ static void pack_chunk(struct memory *memory, const struct stripe_member *source
   }
   message->intact = true;
   message->bytes = bytes + bytes / GRANULE_BYTES;
-  message->checksum = crc64_ecma_refl(0, message->payload, message->bytes);
 }
 
 static void solve(struct decoder *decoder, const struct reconstruction *plan, uint32_t sources) {
@@ -81,7 +85,7 @@ static uint32_t intact_sources(const struct reconstructor *reconstructor, struct
                                uint32_t arrived, uint64_t at, uint64_t bytes) {
   uint32_t intact = 0;
   for (int i = 0; arrived >> i; i++) {
-    const uint8_t *flags = reconstructor->chunks[i]->payload + chunk.bytes + at / GRANULE_BYTES;
+    const uint8_t *flags = reconstructor->payloads[i] + chunk.bytes + at / GRANULE_BYTES;
     if (arrived >> i & 1 && !memchr(flags, false, bytes / GRANULE_BYTES))
       intact |= UINT32_C(1) << i;
   }
@@ -109,7 +113,7 @@ static void decode_chunk(struct reconstructor *reconstructor, const struct recon
       continue;
     uint8_t *inputs[MAX_STRIPE_DATA] = {0};
     for (int i = 0; i < plan->unknowns; i++)
-      inputs[i] = reconstructor->chunks[decoder.chosen[i]]->payload + at;
+      inputs[i] = (uint8_t *)reconstructor->payloads[decoder.chosen[i]] + at;
     if (!decoder.is_copy)
       ec_encode_data((int)bytes, plan->unknowns, 1, decoder.tables, inputs, (uint8_t *[]){piece});
     region_store(region, chunk.offset + at, bytes, decoder.is_copy ? inputs[0] : piece);
@@ -134,51 +138,88 @@ static bool fetch_from_virtual_peer(struct reconstructor *reconstructor,
   return comm_wait_receive(reconstructor->comm, &box.request, box.message);
 }
 
-/* Moves one source's chunk to the target. Returns true on the target if the chunk arrived whole. */
-static bool transfer_chunk(struct reconstructor *reconstructor, const struct reconstruction *plan,
-                           int index, uint64_t start, uint64_t bytes) {
+/* A checksum guards a chunk against the link, so one that is read in place needs none. */
+static void send_chunk(struct reconstructor *reconstructor, const struct stripe_member *source,
+                       int target, uint64_t start, uint64_t bytes) {
+  struct comm *comm = reconstructor->comm;
+  struct outgoing_chunk *outgoing =
+      &reconstructor->outgoing[reconstructor->sent++ % reconstructor->outgoing_count];
+  struct message *message = outgoing->message;
+  if (!zero_copy_wait(comm, &outgoing->send))
+    return;
+  pack_chunk(reconstructor->memory, source, start, bytes, message);
+  if (!zero_copy_applies(comm, message, target))
+    message->checksum = crc64_ecma_refl(0, message->payload, message->bytes);
+  zero_copy_send(comm, &outgoing->send, message, target, TAG_REPAIR);
+}
+
+/* On the target: gets one source's chunk, and returns whether it arrived whole. */
+static bool receive_chunk(struct reconstructor *reconstructor, const struct reconstruction *plan,
+                          int index, uint64_t start, uint64_t bytes) {
   struct comm *comm = reconstructor->comm;
   const struct stripe_member *source = &plan->sources[index];
   struct message *message = reconstructor->chunks[index];
-  int target = plan->target.rank;
-  if (comm->rank == source->rank)
+  reconstructor->payloads[index] = message->payload;
+  if (source->rank == comm->rank) {
     pack_chunk(reconstructor->memory, source, start, bytes, message);
-  if (comm->rank != target) {
-    /* A copy is sent, so that the next chunk can be packed while this one travels. */
-    if (comm->rank == source->rank && comm_wait(comm, &reconstructor->sending)) {
-      message_copy(reconstructor->outgoing, message);
-      comm_send(comm, &reconstructor->sending, reconstructor->outgoing, target, TAG_REPAIR);
-    }
-    return false;
+    return true;
   }
   if (comm_is_virtual(comm, source->rank))
     return fetch_from_virtual_peer(reconstructor, plan, index, start, bytes);
-  if (source->rank != target &&
-      !comm_receive_now(comm, message, CAPACITY, source->rank, TAG_REPAIR))
+  if (!comm_receive_now(comm, message, CAPACITY, source->rank, TAG_REPAIR))
     return false;
+  reconstructor->payloads[index] = zero_copy_payload(comm, message, source->rank);
+  if (reconstructor->payloads[index] != message->payload)
+    return true;
   uint64_t since_ns = clock_now_ns();
   bool matches = crc64_ecma_refl(0, message->payload, message->bytes) == message->checksum;
   reconstructor->verify_ns += clock_now_ns() - since_ns;
   return matches;
 }
 
+/* Stores a chunk at once if it is all lost, and its one source is an intact copy. Returns false if
+ * that short cut does not apply. */
+static bool copy_chunk(struct reconstructor *reconstructor, const struct reconstruction *plan,
+                       struct span chunk, uint32_t arrived) {
+  struct region *region = &reconstructor->memory->regions[chunk.region];
+  bool is_copy =
+      plan->unknowns == 1 && plan->sources[0].coefficients[0] == plan->target.coefficients[0];
+  if (!is_copy || region_lost_bytes(region, chunk.offset, chunk.bytes) < chunk.bytes ||
+      !(intact_sources(reconstructor, chunk, arrived, 0, chunk.bytes) & 1))
+    return false;
+  region_store(region, chunk.offset, chunk.bytes, reconstructor->payloads[0]);
+  return true;
+}
+
+static void rebuild_chunk(struct reconstructor *reconstructor, const struct reconstruction *plan,
+                          uint64_t start, uint64_t bytes) {
+  struct span chunk = {plan->target.span.region, plan->target.span.offset + start, bytes};
+  uint32_t arrived = 0;
+  for (int i = 0; i < plan->source_count; i++)
+    if (receive_chunk(reconstructor, plan, i, start, bytes))
+      arrived |= UINT32_C(1) << i;
+  if (!copy_chunk(reconstructor, plan, chunk, arrived))
+    decode_chunk(reconstructor, plan, chunk, arrived);
+  for (int i = 0; i < plan->source_count; i++)
+    zero_copy_release(reconstructor->comm, reconstructor->chunks[i], plan->sources[i].rank,
+                      TAG_REPAIR);
+  reconstruct_verify(reconstructor, chunk);
+}
+
 void reconstruct_run(struct reconstructor *reconstructor, const struct reconstruction *plan) {
   struct comm *comm = reconstructor->comm;
   struct span span = plan->target.span;
   for (uint64_t start = 0; start < span.bytes && comm_ok(comm); start += CHUNK_BYTES) {
-    struct span chunk = {span.region, span.offset + start,
-                         min_u64(CHUNK_BYTES, span.bytes - start)};
-    uint32_t arrived = 0;
-    for (int i = 0; i < plan->source_count; i++)
-      if (transfer_chunk(reconstructor, plan, i, start, chunk.bytes))
-        arrived |= UINT32_C(1) << i;
-    if (plan->target.rank == comm->rank) {
-      decode_chunk(reconstructor, plan, chunk, arrived);
-      reconstruct_verify(reconstructor, chunk);
-    }
+    uint64_t bytes = min_u64(CHUNK_BYTES, span.bytes - start);
+    if (plan->target.rank == comm->rank)
+      rebuild_chunk(reconstructor, plan, start, bytes);
+    for (int i = 0; plan->target.rank != comm->rank && i < plan->source_count; i++)
+      if (plan->sources[i].rank == comm->rank)
+        send_chunk(reconstructor, &plan->sources[i], plan->target.rank, start, bytes);
     comm_poll(comm);
   }
-  comm_wait(comm, &reconstructor->sending);
+  for (size_t i = 0; i < reconstructor->outgoing_count; i++)
+    zero_copy_wait(comm, &reconstructor->outgoing[i].send);
 }
 
 void reconstruct_copy(struct reconstructor *reconstructor, int rank, struct span span,

@@ -6,9 +6,8 @@
  * rebuilt go back on the target rank's damage list. */
 #pragma once
 
-#include "comm/comm.h"
+#include "comm/ps/ps_context.h"
 #include "comm/ps/redundancy_layout.h"
-#include "memory/region.h"
 
 /* The target or a source of a reconstruction. */
 struct stripe_member {
@@ -31,14 +30,20 @@ struct reconstruction {
 struct reconstructor {
   struct comm *comm;
   struct memory *memory;
-  struct message *chunks[MAX_STRIPE_MEMBERS]; /* by source */
-  struct message *outgoing;
-  struct request sending;
+  struct message *chunks[MAX_STRIPE_MEMBERS];  /* by source */
+  const uint8_t *payloads[MAX_STRIPE_MEMBERS]; /* theirs, which may lie in the sources' buffers */
+
+  /* Chunks take these in turn, so that one is loaded while the last is still being read. */
+  struct outgoing_chunk {
+    struct message *message;
+    struct zero_copy_send send;
+  } outgoing[MAX_STRIPE_MEMBERS];
+  uint64_t outgoing_count, sent;
   uint64_t verify_ns; /* a running total of the time spent on checksums and read-backs */
 };
 
-void reconstruct_allocate(struct reconstructor *reconstructor, int most_sources, struct comm *comm,
-                          struct memory *memory, struct arena *arena);
+void reconstruct_allocate(struct reconstructor *reconstructor, int most_sources,
+                          const struct ps_context *ctx, struct arena *arena);
 
 /* Every rank that is the target or a source must call it, for all reconstructions in the same
  * order. On any other rank it does nothing. */

@@ -9,6 +9,9 @@
 #include "base/arena.h"
 #include "memory/ecc/code.h"
 
+/* A smaller message is cheaper to write through the cache. */
+enum { NONTEMPORAL_MIN_BYTES = 32 * 1024 };
+
 struct gpu;
 struct region;
 
@@ -16,8 +19,7 @@ struct region;
 struct buffer_sum {
   struct region *region; /* receives the sum, at `offset` */
   uint64_t offset, bytes;
-  const uint8_t *terms; /* the first term */
-  uint64_t term_stride; /* from one term to the next */
+  const uint8_t *const *terms; /* on a GPU they must lie equally far apart */
   int term_count;
   bool bf16; /* the terms and `copy` hold bfloat16, and so half as many bytes */
   /* If not NULL, this buffer receives the sum too. Under bf16 the region then gets the rounded sum,
@@ -39,6 +41,11 @@ struct device {
   /* Loads a span into a buffer, with `to_bf16` rounding its floats to half as many bytes. Returns
    * false if any of the span is uncorrectable. */
   bool (*load)(struct region *region, uint64_t offset, uint64_t bytes, bool to_bf16, void *out);
+  /* The same into a message that another process is to read. A neighbour on the host still holds
+   * that buffer's lines from the last message, and taking them back is several times slower than
+   * DRAM. So the CPU writes a large payload past its cache. */
+  bool (*load_for_peer)(struct region *region, uint64_t offset, uint64_t bytes, bool to_bf16,
+                        void *out);
   void (*store)(struct region *region, uint64_t offset, uint64_t bytes, const void *in);
   void (*store_zeros)(struct region *region, uint64_t offset, uint64_t bytes);
   void (*reduce)(const struct buffer_sum *reduction);

@@ -6,6 +6,8 @@
 #include "base/random.h"
 #include "memory/bf16.h"
 #include "memory/element_math.h"
+#include "memory/fused_access.h"
+#include "memory/vector.h"
 
 static void pack(const struct device *device, void *to, const float *from, uint64_t count,
                  bool bf16) {
@@ -39,6 +41,24 @@ static uint64_t hash(const struct device *device, const void *buffer, uint64_t b
   return hash_bytes(buffer, bytes);
 }
 
+static bool load_for_peer(struct region *region, uint64_t offset, uint64_t bytes, bool to_bf16,
+                          void *out) {
+  _Alignas(64) uint8_t narrowed[PIECE_BYTES / 2];
+  bool intact = true;
+  if (bytes < NONTEMPORAL_MIN_BYTES)
+    return bf16_load(region, offset, bytes, to_bf16, out);
+  if (!to_bf16)
+    return region_load_nontemporal(region, offset, bytes, out);
+  for (uint64_t at = 0; at < bytes; at += PIECE_BYTES) {
+    uint64_t part = min_u64(PIECE_BYTES, bytes - at);
+    words *to = (words *)((uint8_t *)out + at / 2);
+    intact &= bf16_load(region, offset + at, part, true, narrowed);
+    for (uint64_t i = 0; i < part / 2 / VECTOR_BYTES; i++)
+      STORE_NONTEMPORAL(to + i, ((const words *)narrowed)[i]);
+  }
+  return intact;
+}
+
 static void store_zeros(struct region *region, uint64_t offset, uint64_t bytes) {
   static _Alignas(64) const uint8_t zeros[PIECE_BYTES];
   for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
@@ -57,12 +77,11 @@ static const float *floats_at(const struct buffer_sum *reduction, const uint8_t 
 static void reduce_piece(const struct buffer_sum *reduction, uint64_t at, uint64_t count) {
   _Alignas(64) float total[PIECE_FLOATS];
   _Alignas(64) float widened[PIECE_FLOATS];
-  const float *sum = floats_at(reduction, reduction->terms, at, count, total);
+  const float *sum = floats_at(reduction, reduction->terms[0], at, count, total);
   if (reduction->term_count > 1 && sum != total)
     sum = memcpy(total, sum, count * sizeof(float));
   for (int term = 1; term < reduction->term_count; term++) {
-    const uint8_t *buffer = reduction->terms + (uint64_t)term * reduction->term_stride;
-    const float *values = floats_at(reduction, buffer, at, count, widened);
+    const float *values = floats_at(reduction, reduction->terms[term], at, count, widened);
     for (uint64_t i = 0; i < count; i++)
       total[i] += values[i];
   }
@@ -79,38 +98,28 @@ static void reduce(const struct buffer_sum *reduction) {
     reduce_piece(reduction, at, min_u64(PIECE_BYTES, reduction->bytes - at) / sizeof(float));
 }
 
-/* `table` is ISA-L's table for the coefficient, or NULL if the coefficient is 1. */
-static void apply_to_piece(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *delta,
-                           uint8_t *table) {
-  typedef uint64_t word __attribute__((may_alias, aligned(4)));
-  _Alignas(64) uint8_t piece[PIECE_BYTES];
-  if (!region_load(region, offset, bytes, piece)) {
-    for (uint64_t at = 0; at < bytes; at += GRANULE_BYTES)
-      if (!region_is_lost(region, offset + at))
-        apply_to_piece(region, offset + at, GRANULE_BYTES, delta + at, table);
-    return;
-  }
-  if (table)
-    ec_encode_data_update((int)bytes, 1, 1, 0, table, delta, &(uint8_t *){piece});
-  else
-    for (uint64_t i = 0; i < bytes / sizeof(word); i++)
-      ((word *)piece)[i] ^= ((const word *)delta)[i];
-  region_store(region, offset, bytes, piece);
-}
-
 static void apply_delta(struct region *region, uint64_t offset, uint64_t bytes, const void *delta,
                         uint8_t coefficient) {
+  _Alignas(64) uint8_t product[PIECE_BYTES];
   uint8_t table[32];
+  if (coefficient == 1) {
+    region_xor(region, offset, bytes, delta);
+    return;
+  }
   ec_init_tables(1, 1, &coefficient, table);
-  for (uint64_t at = 0; at < bytes; at += PIECE_BYTES)
-    apply_to_piece(region, offset + at, min_u64(PIECE_BYTES, bytes - at), (uint8_t *)delta + at,
-                   coefficient == 1 ? NULL : table);
+  for (uint64_t at = 0; at < bytes; at += PIECE_BYTES) {
+    uint64_t part = min_u64(PIECE_BYTES, bytes - at);
+    ec_encode_data((int)part, 1, 1, table, &(uint8_t *){(uint8_t *)delta + at},
+                   &(uint8_t *){product});
+    region_xor(region, offset + at, part, product);
+  }
 }
 
 const struct device ISA_NAME(device_cpu) = {.name = "cpu",
                                             .map = arena_map,
                                             .unmap = arena_unmap,
                                             .load = bf16_load,
+                                            .load_for_peer = load_for_peer,
                                             .store = region_store,
                                             .store_zeros = store_zeros,
                                             .reduce = reduce,

@@ -32,14 +32,16 @@ static void store_zeros(struct region *region, uint64_t offset, uint64_t bytes) 
 }
 
 static void reduce(const struct buffer_sum *reduction) {
+  const uint8_t *const *terms = reduction->terms;
+  uint64_t stride = reduction->term_count > 1 ? (uint64_t)(terms[1] - terms[0]) : 0;
   struct fused_op work = {.op = {.kind = GPU_REDUCE,
                                  .bytes = reduction->bytes,
                                  .bf16_in = reduction->bf16,
                                  .bf16_out = reduction->bf16 && reduction->copy,
                                  .terms = (uint32_t)reduction->term_count,
-                                 .term_stride = reduction->term_stride},
+                                 .term_stride = stride},
                           .operands = {{reduction->region, reduction->offset},
-                                       {.buffer = (void *)reduction->terms},
+                                       {.buffer = (void *)terms[0]},
                                        {.buffer = reduction->copy}}};
   fused_run(reduction->region->device->gpu, &work);
 }
@@ -100,6 +102,7 @@ const struct device *device_gpu(struct gpu *gpu) {
                                 .map = map,
                                 .unmap = unmap,
                                 .load = load,
+                                .load_for_peer = load,
                                 .store = store,
                                 .store_zeros = store_zeros,
                                 .reduce = reduce,

@@ -86,9 +86,9 @@ static void notify_observers(struct batch *batch, struct run run) {
     struct region *region = batch->work->operands[i].region;
     bool takes_part =
         event == BEFORE_STORE || event == AFTER_STORE ? stores(batch, i) : loads(batch, i);
-    if (region && region->observer && takes_part)
-      region->observer(region->observer_context, region, event, offset_of(batch, i, run), run.bytes,
-                       event == AFTER_LOAD ? AS_STORED : NULL);
+    if (region && takes_part)
+      region_observe(region, event, offset_of(batch, i, run), run.bytes,
+                     event == AFTER_LOAD ? AS_STORED : NULL);
   }
 }
 

@@ -18,19 +18,30 @@ struct stored_bits {
   uint8_t *data, *check;
 };
 
+/* A loop over the stored bits of one or more spans, built from memory/ecc/code_loops.h for their
+ * code. It must stop before it stores a granule if any input did not verify, or if `*poisoned` has
+ * become nonzero. It returns the number of leading bytes of each span that it finished. */
+typedef size_t fused_kernel(const void *parameters, const struct stored_bits *spans, size_t bytes,
+                            const volatile size_t *poisoned);
+
+enum { SUM_BYTES = 4096 };
+
 /* A code's fast path, which copies and encodes or verifies in one pass over memory. */
 struct code_kernels {
   /* Copies `data` to `out`, and returns whether what it copied matches `check`. */
   bool (*load)(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes);
+  /* The same without bringing `out`, which is aligned, into the cache. */
+  bool (*load_nontemporal)(uint8_t *out, const uint8_t *data, const uint8_t *check, size_t bytes);
   /* Copies `in` to `data`, and writes its check bits. */
   void (*store)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
   /* The same without first reading `data`, which is aligned, into the cache. */
   void (*store_nontemporal)(uint8_t *data, uint8_t *check, const uint8_t *in, size_t bytes);
-  /* A load that gives only the wrapping sum of the 64-bit words. */
-  bool (*load_sum)(uint64_t *sum, const uint8_t *data, const uint8_t *check, size_t bytes);
 
-  /* Adds floats in place, up to the first granule that does not verify. Returns the bytes done. */
-  size_t (*add)(struct stored_bits sums, const float *terms, size_t bytes);
+  /* Gives the wrapping sum of the 64-bit words of each SUM_BYTES. The parameters point to a pointer
+   * to the array for those sums. */
+  fused_kernel *sum;
+  /* These add floats to a span, or XOR bytes into it. The parameters are those floats or bytes. */
+  fused_kernel *add, *xor_into;
 };
 
 struct code {

@@ -25,6 +25,9 @@ struct encoder {
 
 /* Declares a function that instantiates a loop, with the encoder inlined into it. */
 #define CODE_KERNEL __attribute__((flatten)) static
+#define FUSED_KERNEL(name)                                                                         \
+  CODE_KERNEL size_t name(const void *parameters, const struct stored_bits *spans, size_t bytes,   \
+                          const volatile size_t *poisoned)
 
 /* How many bytes ahead the loops prefetch, as measured fastest in whole runs. Reads do best with a
  * short distance. A caller that computes between pieces needs the whole of its next piece, so that
@@ -38,15 +41,17 @@ enum prefetch_distance {
 };
 enum { PREFETCH_CHECKS_BYTES = 512 };
 
-/* The prefetched addresses may lie past the end of the region. */
+/* The prefetched addresses may lie past the end of the region. A loop with no code is short enough
+ * for the processor to run ahead by itself, and prefetching only slows it. */
 INLINE void granule_prefetch(struct encoder encoder, const uint8_t *data, const uint8_t *check,
                              enum prefetch_distance ahead) {
+  if (encoder.check_bytes == 0)
+    return;
   for (size_t line = 0; ahead == PREFETCH_INTO_L1 && line < GRANULE_BYTES; line += 64)
     __builtin_prefetch(data + ahead + line, 0, 3);
   for (size_t line = 0; ahead != PREFETCH_INTO_L1 && ahead && line < GRANULE_BYTES; line += 64)
     __builtin_prefetch(data + ahead + line, 0, 2);
-  if (encoder.check_bytes)
-    __builtin_prefetch(check + PREFETCH_CHECKS_BYTES);
+  __builtin_prefetch(check + PREFETCH_CHECKS_BYTES);
 }
 
 /* Reads a granule into registers. The empty asm keeps the compiler from reading the memory a second
@@ -59,6 +64,14 @@ INLINE void granule_read(words *granule, const uint8_t *from) {
   }
 }
 
+/* A non-temporal write needs an aligned address. */
+INLINE void granule_write(uint8_t *to, const words *granule, bool nontemporal) {
+  for (size_t i = 0; nontemporal && i < GRANULE_VECTORS; i++)
+    STORE_NONTEMPORAL((words *)to + i, granule[i]);
+  for (size_t i = 0; !nontemporal && i < GRANULE_VECTORS; i++)
+    ((words *)to)[i] = granule[i];
+}
+
 typedef uint64_t check_words
     __attribute__((vector_size(VECTOR_BYTES < 32 ? VECTOR_BYTES : 32), may_alias, aligned(1)));
 
@@ -66,6 +79,7 @@ typedef uint64_t check_words
 struct mismatch {
   check_words wide;
   uint32_t narrow;
+  bool has_wide; /* lets the compiler drop the test of `wide` */
 };
 
 INLINE void granule_compare(struct encoder encoder, const words *granule, const uint8_t *check,
@@ -74,6 +88,7 @@ INLINE void granule_compare(struct encoder encoder, const words *granule, const 
   encoder.encode(granule, (uint8_t *)computed);
   for (size_t i = 0; i < encoder.check_bytes / sizeof(check_words); i++)
     mismatch->wide |= computed[i] ^ ((const check_words *)check)[i];
+  mismatch->has_wide = encoder.check_bytes >= sizeof(check_words);
   if (encoder.check_bytes == sizeof(uint32_t)) {
     uint32_t both[2];
     memcpy(&both[0], computed, sizeof *both);
@@ -84,8 +99,12 @@ INLINE void granule_compare(struct encoder encoder, const words *granule, const 
 
 INLINE bool all_matched(const struct mismatch *mismatch) {
   uint64_t wrong = mismatch->narrow;
-  for (size_t i = 0; i < sizeof(check_words) / sizeof wrong; i++)
-    wrong |= mismatch->wide[i];
+#if defined(ISA_IS_scalar) || defined(ISA_IS_neon)
+  wrong |= mismatch->wide[0] | mismatch->wide[1];
+#else
+  wrong |=
+      mismatch->has_wide && !_mm256_testz_si256((__m256i)mismatch->wide, (__m256i)mismatch->wide);
+#endif
   return wrong == 0;
 }
 
@@ -102,7 +121,6 @@ INLINE bool granule_load(struct encoder encoder, words *granule, struct stored_b
 
 INLINE void granule_store(struct encoder encoder, const words *granule, struct stored_bits bits,
                           size_t at) {
-  for (size_t i = 0; i < GRANULE_VECTORS; i++)
-    ((words *)(bits.data + at))[i] = granule[i];
+  granule_write(bits.data + at, granule, false);
   encoder.encode(granule, bits.check + at / GRANULE_BYTES * encoder.check_bytes);
 }

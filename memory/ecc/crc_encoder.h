@@ -26,14 +26,14 @@ INLINE uint32_t crc_of_granule(const words *granule) {
   return crc_encode((const uint8_t *)granule);
 }
 
-#elif defined(ISA_IS_avx2)
+#elif defined(ISA_IS_avx2) || defined(ISA_IS_avx512bw)
 
 /* Each step of a CRC waits for the one before, so the four quarters of the granule run side by
  * side. A quarter's remainder counts as part of the word after that quarter, and multiplying it by
  * that word's factor moves it to the granule's second-last word. */
 INLINE uint32_t crc_of_granule(const words *granule) {
   enum { QUARTER = GRANULE_BYTES / 8 / 4 };
-  uint64_t copy[4][QUARTER];
+  _Alignas(VECTOR_BYTES) uint64_t copy[4][QUARTER];
   uint64_t crcs[4] = {UINT32_MAX};
   __m128i carried = _mm_setzero_si128();
   for (size_t i = 0; i < GRANULE_VECTORS; i++)

@@ -1,6 +1,7 @@
 #include "memory/ecc/reed_solomon.h"
 
 #include <isa-l/erasure_code.h>
+#include <string.h>
 
 #include "base/numbers.h"
 
@@ -31,6 +32,14 @@ static uint64_t matrix_of(uint8_t constant) {
   return matrix;
 }
 
+/* The check symbols of the word that has 1 in symbol `at`, and 0 in the others. */
+static void encode_unit(const struct rs_tables *tables, int symbols, int checks, int at,
+                        uint8_t *check) {
+  uint8_t unit[RS_MAX_SYMBOLS] = {0};
+  unit[at] = 1;
+  rs_encode(tables, symbols, checks, unit, check);
+}
+
 static void make_wide_tables(struct rs_tables *tables, int symbols, int checks) {
   struct rs_wide *wide = &tables->wide;
   int words = GRANULE_BYTES / symbols;
@@ -45,21 +54,40 @@ static void make_wide_tables(struct rs_tables *tables, int symbols, int checks) 
     wide->by_word[at] = (uint8_t)(at % checks * (64 / checks) + at / checks);
   }
   for (int at = 0; at < GRANULE_BYTES; at += 8) {
-    uint8_t unit[1 << RS_MAX_LEVELS] = {0};
     uint8_t check[RS_MAX_CHECKS];
-    unit[at / words] = 1;
-    rs_encode(tables, symbols, checks, unit, check);
+    encode_unit(tables, symbols, checks, at / words, check);
     for (int i = 0; i < checks; i++)
       wide->matrices[i][at / 8] = matrix_of(check[i]);
   }
+}
+
+static void make_shuffle_tables(struct rs_tables *tables, int symbols, int checks) {
+  struct rs_shuffles *shuffles = &tables->shuffles;
+  uint8_t check[RS_MAX_CHECKS];
+  for (int at = 0; at < RS_MAX_SYMBOLS; at += 2) {
+    encode_unit(tables, symbols, checks, at % symbols, check);
+    for (int i = 0; i < checks; i++)
+      for (int nibble = 0; nibble < 2; nibble++)
+        memcpy(shuffles->columns[i][nibble][at % 16 / 2][at / 16],
+               factor_of(check[i]).nibbles[nibble], 16);
+  }
+  /* The first prefix counts for symbol 0, and the second takes that back to count for symbol 2. */
+  uint8_t first = shuffles->columns[1][0][0][0][1] ^ shuffles->columns[1][0][1][0][1];
+  for (int k = 0; k < RS_COLUMNS + 2; k++)
+    memcpy(shuffles->prefixes[k], factor_of(gf_mul(first, gf_power(2 * k))).nibbles[0], 16);
+  uint8_t generator[RS_MAX_CHECKS + 1] = {1};
+  for (int root = 0; root < checks; root++)
+    for (int i = root + 1; i >= 0; i--)
+      generator[i] = gf_mul(generator[i], gf_power(root)) ^ (i ? generator[i - 1] : 0);
+  for (int i = 0; i < checks; i++)
+    shuffles->feedback[i] = factor_of(generator[i]);
 }
 
 static void make_tables(struct rs_tables *tables, int symbols, int checks) {
   uint8_t locators[RS_MAX_CHECKS * RS_MAX_CHECKS];
   uint8_t inverse[RS_MAX_CHECKS * RS_MAX_CHECKS];
   for (int power = 0; power < checks; power++) {
-    for (int level = 0; level < RS_MAX_LEVELS; level++)
-      tables->steps[power][level] = factor_of(gf_power(power << level));
+    tables->steps[power] = factor_of(gf_power(power));
     for (int i = 0; i < checks; i++)
       locators[power * checks + i] = gf_power(power * (symbols + i));
   }
@@ -67,6 +95,7 @@ static void make_tables(struct rs_tables *tables, int symbols, int checks) {
   for (int i = 0; i < checks * checks; i++)
     tables->solve[i / checks][i % checks] = factor_of(inverse[i]);
   make_wide_tables(tables, symbols, checks);
+  make_shuffle_tables(tables, symbols, checks);
 }
 
 __attribute__((constructor)) static void make_all_tables(void) {
@@ -81,8 +110,7 @@ static inline void add_symbols(const struct rs_tables *tables, int checks, const
   checks = (int)min_u64((uint64_t)checks, RS_MAX_CHECKS); /* shows the compiler the arrays' bound */
   for (int j = count; j-- > 0;)
     for (int power = 0; power < checks; power++)
-      sums[power] =
-          (power ? gf_times(&tables->steps[power][0], sums[power]) : sums[0]) ^ symbols[j];
+      sums[power] = (power ? gf_times(&tables->steps[power], sums[power]) : sums[0]) ^ symbols[j];
 }
 
 void rs_encode(const struct rs_tables *tables, int symbols, int checks, const uint8_t *word,
@@ -113,7 +141,7 @@ static inline enum word_state decode(const struct rs_tables *tables, int symbols
       return WORD_UNCORRECTABLE;
   uint8_t candidate = 1;
   for (int at = 0; at < symbols + checks;
-       at++, candidate = gf_times(&tables->steps[1][0], candidate)) {
+       at++, candidate = gf_times(&tables->steps[1], candidate)) {
     if (candidate == locator) {
       *(at < symbols ? &word[at] : &check[at - symbols]) ^= sums[0];
       return WORD_CORRECTED;

@@ -12,16 +12,16 @@
 
 #include "memory/ecc/code.h"
 
-enum { RS_MAX_CHECKS = 4, RS_MAX_LEVELS = 5 };
+enum { RS_MAX_CHECKS = 4, RS_MAX_SYMBOLS = 32, RS_COLUMNS = 8 };
 
 /* Tables that multiply by a constant: the products with each low nibble and each high nibble. */
 struct gf_factor {
   uint8_t nibbles[2][16];
 };
 
-/* For AVX-512. Two rounds of permutations sort a granule by symbol and then by word, so that each
- * eight bytes take one bit matrix of GF2P8AFFINEQB. The products are folded into one register, with
- * a section for each check symbol, and a last permutation sorts that by word. */
+/* For AVX-512 with GFNI. Two rounds of permutations sort a granule by symbol and then by word, so
+ * that each eight bytes take one bit matrix of GF2P8AFFINEQB. The products are folded into one
+ * register, with a section for each check symbol, and a last permutation sorts that by word. */
 struct rs_wide {
   _Alignas(64) uint8_t halves[2][64]; /* round 1 picks half of the symbols of half of the words */
   uint32_t quarters[2][16]; /* round 2 joins two such results, and halves the symbols again */
@@ -29,9 +29,20 @@ struct rs_wide {
   uint8_t by_word[64];
 };
 
+/* For byte shuffles, as reed_solomon_shuffle_encoder.h describes. Each 16 bytes are the products of
+ * a constant with every nibble. */
+struct rs_shuffles {
+  /* [check symbol][low or high nibble][column][lane]: what the column's even symbol adds. */
+  _Alignas(64) uint8_t columns[RS_MAX_CHECKS][2][RS_COLUMNS][2][16];
+  /* [k]: what the XOR of a word's first k + 1 even symbols adds to the second of two checks. */
+  uint8_t prefixes[RS_COLUMNS + 2][16];
+  struct gf_factor feedback[RS_MAX_CHECKS]; /* the generator polynomial, lowest power first */
+};
+
 struct rs_tables {
   struct rs_wide wide;
-  struct gf_factor steps[RS_MAX_CHECKS][RS_MAX_LEVELS]; /* [p][level]: a^(p * 2^level) */
+  struct rs_shuffles shuffles;
+  struct gf_factor steps[RS_MAX_CHECKS];                /* [p]: a^p */
   struct gf_factor solve[RS_MAX_CHECKS][RS_MAX_CHECKS]; /* turns power sums into check symbols */
 };
 

@@ -53,70 +53,7 @@ INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int c
 }
 
 #else
-#include "memory/ecc/byte_shuffles.h"
-
-INLINE octets rs_times(const struct gf_factor *factor, octets values) {
-  return look_up(factor->nibbles[0], values & 15) ^ look_up(factor->nibbles[1], values >> 4);
-}
-
-/* Four perfect shuffles put byte j of each run of eight into register j. */
-INLINE void rs_transpose(octets *v) {
-  for (int pass = 0; pass < 4; pass++) {
-    octets next[8];
-    for (size_t i = 0; i < 4; i++) {
-      next[2 * i] = zip_low(v[i], v[i + 4]);
-      next[2 * i + 1] = zip_high(v[i], v[i + 4]);
-    }
-    for (size_t i = 0; i < 8; i++)
-      v[i] = next[i];
-  }
-}
-
-/* Each word's sum for one power. A longer word's runs of eight are folded onto its first. */
-INLINE octets rs_power_sum(const struct rs_tables *tables, int symbols, int power,
-                           const octets *v) {
-  const struct gf_factor *steps = tables->steps[power];
-  octets sum = v[7];
-  for (int j = 6; j >= 0; j--)
-    sum = (power ? rs_times(&steps[0], sum) : sum) ^ v[j];
-  sum = in_address_order(sum);
-  if (symbols >= 16)
-    sum ^= (octets)((pairs)(power ? rs_times(&steps[3], sum) : sum) >> 8);
-  if (symbols >= 32)
-    sum ^= (octets)((quads)(power ? rs_times(&steps[4], sum) : sum) >> 16);
-  return sum;
-}
-
-INLINE void rs_encode_eight(const struct rs_tables *tables, int symbols, int checks,
-                            const words *in, words *out) {
-  octets v[8];
-  octets sums[RS_MAX_CHECKS];
-  octets solved[RS_MAX_CHECKS] = {0};
-  for (size_t i = 0; i < 8; i++)
-    v[i] = (octets)in[i];
-  rs_transpose(v);
-  for (int power = 0; power < checks; power++)
-    sums[power] = rs_power_sum(tables, symbols, power, v);
-  for (int i = 0; i < checks; i++)
-    for (int power = 0; power < checks; power++)
-      solved[i] ^= rs_times(&tables->solve[i][power], sums[power]);
-  if (symbols == 8) { /* two bytes for each run of eight, so twice a register's worth */
-    zip_whole(out, solved[0], solved[1]);
-    return;
-  }
-  uint32_t first_bytes = checks == 2 ? 0x00ff00ff : 0xff;
-  quads packed = {0};
-  for (int i = 0; i < checks; i++)
-    packed |= ((quads)solved[i] & first_bytes) << 8 * i;
-  *out = (words)packed;
-}
-
-INLINE void rs_encode_granule(const struct rs_tables *tables, int symbols, int checks,
-                              const words *granule, uint8_t *check) {
-  for (int i = 0; i < GRANULE_VECTORS; i += 8)
-    rs_encode_eight(tables, symbols, checks, granule + i, (words *)check + i * checks / symbols);
-}
-
+#include "memory/ecc/reed_solomon_shuffle_encoder.h"
 #endif
 
 #define RS_ENCODER(name, symbols, checks)                                                          \

@@ -46,44 +46,63 @@ static inline void secded_encode_granule(const words *granule, uint8_t *check) {
 
 /* SECDED_EXTRA depends only on a bit's group, and bits i and i + 4 share one. So a byte's two
  * nibbles can be XORed and looked up together. */
-INLINE octets secded_extra(const uint8_t *table, octets bytes) {
-  return look_up(table, (bytes ^ (octets)((pairs)bytes >> 4)) & 15);
-}
-
-/* Zipping two registers splits their contents by the top bit of the position in a lane. Four rounds
- * would put byte j of all the words of eight registers into a register of its own. We XOR on the
- * way, since only five sums of bytes are needed. They are byte 0, all eight, and those whose number
- * has the bit 1, 2 or 4 set. */
-INLINE octets secded_encode_eight(const words *v) {
+INLINE octets secded_extra(int byte, octets bytes) {
 #define EXTRAS(byte) SECDED_TABLE(SECDED_EXTRA, byte, 0)
   static const uint8_t extras[8][16] = {SECDED_EACH_BYTE(EXTRAS)};
-  octets zero[2];
-  octets fours[2];
-  octets twos[2];
-  octets all[2];
-  for (size_t odd = 0; odd < 2; odd++) { /* a lane holds an even word and an odd one */
-    octets half[4];
-    for (size_t i = 0; i < 4; i++)
-      half[i] =
-          odd ? zip_high((octets)v[i], (octets)v[i + 4]) : zip_low((octets)v[i], (octets)v[i + 4]);
-    octets low[2] = {zip_low(half[0], half[2]), zip_low(half[1], half[3])};
-    octets high[2] = {zip_high(half[0], half[2]), zip_high(half[1], half[3])};
-    zero[odd] = zip_low(low[0], low[1]);
-    fours[odd] = zip_low(high[0], high[1]) ^ zip_high(high[0], high[1]);
-    twos[odd] = zip_high(low[0] ^ high[0], low[1] ^ high[1]);
-    all[odd] = zip_low(low[0] ^ high[0], low[1] ^ high[1]) ^ twos[odd];
-  }
-  octets ones = zip_high(all[0], all[1]);
-  return in_address_order(
-      zip_low(all[0], all[1]) ^ ones ^ secded_extra(extras[1], ones) ^
-      secded_extra(extras[2], zip_low(twos[0], twos[1]) ^ zip_high(twos[0], twos[1])) ^
-      secded_extra(extras[4], zip_low(fours[0], fours[1]) ^ zip_high(fours[0], fours[1])) ^
-      secded_extra(extras[0], zip_low(zero[0], zero[1])));
+  return look_up(in_each_lane(extras[byte]), (bytes ^ shifted_down_4(bytes)) & 15);
 }
 
+/* XORs of some of the bytes of eight words to a lane. The names list the bytes that go into the
+ * lane's lower half, and then those that go into its upper half. */
+struct secded_sums {
+  octets of_0_and_1, of_02_and_13, of_26_and_37, of_0246_and_1357;
+};
+
+/* Three rounds of zips sort the bytes of four registers by their place in the word. */
+INLINE struct secded_sums secded_sum_four(const words *v) {
+  octets first[2]; /* bytes 0 to 3 of four words */
+  octets both[2];  /* the same, XOR bytes 4 to 7 */
+  for (size_t i = 0; i < 2; i++) {
+    octets even_words = zip_low(1, (octets)v[2 * i], (octets)v[2 * i + 1]);
+    octets odd_words = zip_high(1, (octets)v[2 * i], (octets)v[2 * i + 1]);
+    first[i] = zip_low(1, even_words, odd_words);
+    both[i] = first[i] ^ zip_high(1, even_words, odd_words);
+  }
+  struct secded_sums sums = {.of_0_and_1 = zip_low(4, first[0], first[1]),
+                             .of_26_and_37 = zip_high(4, both[0], both[1])};
+  sums.of_02_and_13 = sums.of_0_and_1 ^ zip_high(4, first[0], first[1]);
+  sums.of_0246_and_1357 = sums.of_26_and_37 ^ zip_low(4, both[0], both[1]);
+  return sums;
+}
+
+/* A check byte is the XOR of all eight bytes, and of the extra bits of four sums: byte 0, and the
+ * bytes whose number has the bit 1, 2 or 4 set. Each lane gets the check bytes of `a`'s eight words
+ * and then those of `b`'s. */
+INLINE octets secded_checks(struct secded_sums a, struct secded_sums b) {
+  octets zero = zip_low(8, a.of_0_and_1, b.of_0_and_1);
+  octets ones = zip_high(8, a.of_0246_and_1357, b.of_0246_and_1357);
+  octets all = zip_low(8, a.of_0246_and_1357, b.of_0246_and_1357) ^ ones;
+  octets twos = fold_halves(a.of_26_and_37, b.of_26_and_37);
+  octets fours = fold_halves(a.of_02_and_13, b.of_02_and_13) ^ all;
+  return all ^ secded_extra(0, zero) ^ secded_extra(1, ones) ^ secded_extra(2, twos) ^
+         secded_extra(4, fours);
+}
+
+/* A lane of data holds two words, so address order takes two check bytes from each lane in turn. */
 static inline void secded_encode_granule(const words *granule, uint8_t *check) {
-  for (size_t i = 0; i < GRANULE_VECTORS / 8; i++)
-    ((words *)check)[i] = (words)secded_encode_eight(granule + 8 * i);
+#if defined(ISA_IS_avx512bw)
+  static const uint16_t order[32] = {0, 8, 16, 24, 1, 9, 17, 25, 2, 10, 18, 26, 3, 11, 19, 27};
+  struct secded_sums sums = secded_sum_four(granule);
+  *(check_words *)check = (check_words)_mm512_castsi512_si256(
+      _mm512_permutexvar_epi16(_mm512_loadu_si512(order), (__m512i)secded_checks(sums, sums)));
+#elif defined(ISA_IS_avx2)
+  octets checks = secded_checks(secded_sum_four(granule), secded_sum_four(granule + 4));
+  *(check_words *)check = (check_words)zip_lanes((__m256i)checks);
+#else
+  for (size_t i = 0; i < GRANULE_VECTORS; i += BATCH_VECTORS)
+    ((words *)check)[i / BATCH_VECTORS] =
+        (words)secded_checks(secded_sum_four(granule + i), secded_sum_four(granule + i + 4));
+#endif
 }
 
 #endif

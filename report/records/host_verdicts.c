@@ -25,31 +25,37 @@ static double gbps_over_launches(const struct run_record *run, const struct host
   return (double)(run->earlier_steps + steps) / time;
 }
 
+struct host_totals {
+  int ranks;
+  double gbps;
+  uint64_t state_bytes, steps;
+};
+
 void hosts_refresh(struct run_record *run) {
+  struct host_totals *totals = heap_calloc(run->history.host_count, sizeof *totals);
+  for (int rank = 0; rank < run->rank_count; rank++) {
+    const struct rank_record *record = &run->ranks[rank];
+    struct host_record *host = &run->history.hosts[record->host_index];
+    struct host_totals *total = &totals[record->host_index];
+    host->total_bytes = record->host.total_bytes;
+    host->edac_read |= record->edac_read;
+    if (record->edac_label[0])
+      text_format(host->edac_label, sizeof host->edac_label, "%s", record->edac_label);
+    total->ranks++;
+    total->state_bytes += record->state_bytes;
+    total->steps = run->counters[rank].steps;
+    total->gbps += counters_gbps(&run->counters[rank]);
+  }
   for (size_t index = 0; index < run->history.host_count; index++) {
     struct host_record *host = &run->history.hosts[index];
-    double gbps = 0;
-    uint64_t state_bytes = 0;
-    uint64_t steps = 0;
-    host->ranks = 0;
-    for (int rank = 0; rank < run->rank_count; rank++) {
-      const struct rank_record *record = &run->ranks[rank];
-      if ((size_t)record->host_index != index)
-        continue;
-      host->ranks++;
-      host->total_bytes = record->host.total_bytes;
-      host->edac_read |= record->edac_read;
-      if (record->edac_label[0])
-        text_format(host->edac_label, sizeof host->edac_label, "%s", record->edac_label);
-      state_bytes += record->state_bytes;
-      steps = run->counters[rank].steps;
-      gbps += counters_gbps(&run->counters[rank]);
-    }
-    if (host->ranks)
-      host->state_bytes = state_bytes;
-    if (gbps > 0)
-      host->gbps = gbps_over_launches(run, host, gbps, steps);
+    const struct host_totals *total = &totals[index];
+    host->ranks = total->ranks;
+    if (total->ranks)
+      host->state_bytes = total->state_bytes;
+    if (total->gbps > 0)
+      host->gbps = gbps_over_launches(run, host, total->gbps, total->steps);
   }
+  free(totals);
 }
 
 /* A hostfile and mpirun may give a host's name with its domain or without. Returns -1 for none. */

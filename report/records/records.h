@@ -129,18 +129,46 @@ enum status_flag {
   STATUS_WRITING_CHECKPOINT = 1 << 7,
   STATUS_PUBLISH_DUE = 1 << 8, /* from rank 0: it is time to write the result again */
   STATUS_MAY_SAVE = 1 << 9,    /* from rank 0: it has time to save the history */
+  STATUS_STRAGGLED = 1 << 10,
+  STATUS_HOST_ERRORS = 1 << 11, /* that no fault explains, or that EDAC counted */
 };
+enum { STATUS_FLAG_COUNT = 12 };
 
-/* What each rank tells all the others after a step, or after other work that they do together. */
+/* What a rank achieved in a step, or in other work that the ranks do together. */
 struct rank_status {
   unsigned flags;
-  struct counters counters;
   struct step_timing step;
-  uint64_t duration_ns, max_staleness;
-  uint64_t events;      /* how many it has for rank 0 to log */
-  uint64_t digest;      /* its term of the sum */
-  uint64_t wrong_step;  /* the first step in which it used wrong data, or 0 */
-  uint64_t steps_bytes; /* from rank 0: the size of steps.jsonl */
+  uint64_t duration_ns;
+  uint64_t digest; /* its term of the sum */
+};
+
+/* What all ranks have done since they last exchanged their status. */
+struct status_totals {
+  unsigned flags;                /* each status_flag that any rank had set */
+  bool has_details;              /* each rank's rank_detail came too */
+  struct counters risen;         /* summed */
+  double time_s[ACTIVITY_COUNT]; /* the mean over workers */
+  double scrub_passes;           /* summed */
+
+  /* Summed over workers. As in the textbook formula for the bubble, a worker is idle from its last
+   * operation until every worker's has ended. */
+  double pipeline_busy_s, pipeline_s;
+
+  double loss_sum; /* under per-host, of the first host that finished the step */
+  uint64_t digest; /* under per-host, of this rank's host */
+  uint64_t duration_ns, stall_ns, max_staleness, traced_bursts; /* the most on any rank */
+  uint64_t wrong_step;           /* the first step in which any rank used wrong data, or 0 */
+  uint64_t wall_ns, steps_bytes; /* rank 0's clock, and the size of its steps.jsonl */
+};
+
+/* What a rank tells all the others when it matters who straggled, met errors or lost its state, or
+ * when hosts compare their digests. */
+struct rank_detail {
+  unsigned flags;
+  double busy_s, usual_s;
+  uint64_t digest; /* of its copy of the job */
+  uint64_t unexpected;
+  struct edac_counts edac;
 };
 
 /* The facts about a rank's process that seldom change. */

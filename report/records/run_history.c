@@ -60,14 +60,34 @@ void rung_record_add(struct rung_record *record, const uint64_t *phases_ns) {
   histogram_add(&record->total_ns, total_ns);
 }
 
+struct counters counters_rise(const struct counters *before, const struct counters *now) {
+  uint64_t rises[COUNTER_COUNT];
+  uint64_t earlier[COUNTER_COUNT];
+  struct counters risen;
+  memcpy(rises, now, sizeof rises);
+  memcpy(earlier, before, sizeof earlier);
+  for (size_t i = 0; i < COUNTER_COUNT; i++)
+    rises[i] -= min_u64(rises[i], earlier[i]); /* counters restart with each trial */
+  memcpy(&risen, rises, sizeof risen);
+  return risen;
+}
+
+uint64_t counters_busy_ns(const struct counters *counters) {
+  return counters->time_ns[ACTIVITY_COMPUTE] + counters->time_ns[ACTIVITY_MEMORY] +
+         counters->time_ns[ACTIVITY_DATA];
+}
+
 double counters_busy_s(const struct counters *counters) {
-  return clock_seconds(counters->time_ns[ACTIVITY_COMPUTE] + counters->time_ns[ACTIVITY_MEMORY] +
-                       counters->time_ns[ACTIVITY_DATA]);
+  return clock_seconds(counters_busy_ns(counters));
 }
 
 double counters_gbps(const struct counters *counters) {
   return counters->useful_bytes ? (double)counters->useful_bytes / 1e9 / counters_busy_s(counters)
                                 : NAN;
+}
+
+bool is_straggling(double busy_s, double usual_s) {
+  return busy_s > fmax(STRAGGLER_RATIO * usual_s, usual_s + STRAGGLER_MIN_S);
 }
 
 /* A rank that is not listed takes the place of the one that has cost least. */
@@ -94,58 +114,16 @@ static void add_straggler(struct run_record *run, int rank, double busy_s, doubl
   found->in_last_step = true;
 }
 
-static double busy_since_s(const struct run_record *run, const struct rank_status *statuses,
-                           int rank) {
-  return counters_busy_s(&statuses[rank].counters) - counters_busy_s(&run->counters[rank]);
-}
-
-static bool follows_in_stage(const struct run_record *run, int rank) {
-  const struct rank_record *before = &run->ranks[rank - 1];
-  const struct rank_record *record = &run->ranks[rank];
-  bool same_job = !run->per_host || record->host_index == before->host_index;
-  return same_job && record->place.stage == before->place.stage;
-}
-
-/* Ranks of one stage do the same work. A rank that is alone in its stage is compared with its own
- * past.
- */
-static void find_stragglers(struct run_record *run, const struct rank_status *statuses) {
-  for (int i = 0; i < MAX_STRAGGLERS; i++)
-    run->history.stats.stragglers[i].in_last_step = false;
-  for (int first = 0, end = 0; first < run->rank_count; first = end) {
-    double total_s = 0;
-    for (end = first; end < run->rank_count && (end == first || follows_in_stage(run, end)); end++)
-      total_s += busy_since_s(run, statuses, end);
-    for (int rank = first; rank < end; rank++) {
-      const struct counters *past = &run->counters[rank];
-      double busy_s = busy_since_s(run, statuses, rank);
-      double usual_s = busy_s;
-      if (end - first > 1)
-        usual_s = (total_s - busy_s) / (end - first - 1);
-      else if (past->steps)
-        usual_s = counters_busy_s(past) / (double)past->steps;
-      if (statuses[rank].flags & STATUS_FINISHED_STEP &&
-          busy_s > fmax(STRAGGLER_RATIO * usual_s, usual_s + STRAGGLER_MIN_S))
-        add_straggler(run, rank, busy_s, usual_s);
-    }
+void run_stats_add_details(struct run_record *run, const struct rank_detail *details) {
+  for (int rank = 0; rank < run->rank_count; rank++) {
+    const struct rank_detail *detail = &details[rank];
+    struct host_record *host = &run->history.hosts[run->ranks[rank].host_index];
+    host->unexpected += detail->unexpected;
+    host->edac.corrected += detail->edac.corrected;
+    host->edac.uncorrected += detail->edac.uncorrected;
+    if (detail->flags & STATUS_STRAGGLED)
+      add_straggler(run, rank, detail->busy_s, detail->usual_s);
   }
-}
-
-/* Returns how much each counter rose. */
-static struct counters add_rank_counters(struct run_record *run, int rank,
-                                         const struct counters *now) {
-  uint64_t rises[COUNTER_COUNT];
-  uint64_t before[COUNTER_COUNT];
-  struct counters risen;
-  memcpy(rises, now, sizeof rises);
-  memcpy(before, &run->counters[rank], sizeof before);
-  for (size_t i = 0; i < COUNTER_COUNT; i++) {
-    rises[i] -= min_u64(rises[i], before[i]); /* counters restart with each trial */
-    run->history.stats.sums[i] += rises[i];
-  }
-  run->counters[rank] = *now;
-  memcpy(&risen, rises, sizeof risen);
-  return risen;
 }
 
 /* Time that no stopwatch saw, such as an outage, counts as recovery. */
@@ -157,62 +135,40 @@ static void charge_gap_to_recovery(struct run_history *history) {
   time_s[ACTIVITY_RECOVERY] = fmax(0, time_s[ACTIVITY_RECOVERY]);
 }
 
-/* As in the textbook formula for the bubble, a worker is idle from its last operation until every
- * worker's has ended. */
-static void add_pipeline_times(struct run_record *run, const struct rank_status *statuses) {
-  uint64_t longest_ns = 0;
-  for (int rank = 0; rank < run->rank_count; rank++)
-    longest_ns = max_u64(longest_ns, statuses[rank].step.passes_ns);
-  for (const struct rank_status *status = statuses; status < statuses + run->rank_count; status++) {
-    if (status->flags & STATUS_FINISHED_STEP && status->step.passes_ns > 0) {
-      run->history.stats.pipeline_busy_s += clock_seconds(status->step.busy_ns);
-      run->history.stats.pipeline_s += clock_seconds(longest_ns);
-    }
-  }
+static void add_counters(struct run_stats *stats, const struct status_totals *totals) {
+  uint64_t rises[COUNTER_COUNT];
+  memcpy(rises, &totals->risen, sizeof rises);
+  for (size_t i = 0; i < COUNTER_COUNT; i++)
+    if (rises[i]) /* most never rise, and long doubles are slow */
+      stats->sums[i] += rises[i];
+  if (totals->traced_bursts) /* a new address trace replaces the old one */
+    stats->sums[COUNTER(hardware.traced_bursts)] = totals->traced_bursts;
+  stats->kept.pushes_sent += totals->risen.pushes_sent;
+  stats->kept.pushes_applied += totals->risen.pushes_applied;
 }
 
-uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *statuses,
-                              bool stepped) {
+void run_stats_add_totals(struct run_record *run, const struct status_totals *totals) {
   struct run_history *history = &run->history;
-  uint64_t useful_bytes = 0;
-  uint64_t stall_ns = 0;
-  int workers = 0;
-  for (int rank = 0; rank < run->rank_count; rank++)
-    workers += run->ranks[rank].place.role == ROLE_WORKER;
-  if (stepped) {
-    find_stragglers(run, statuses);
-    add_pipeline_times(run, statuses);
-  }
-  for (int rank = 0; rank < run->rank_count; rank++) {
-    struct counters risen = add_rank_counters(run, rank, &statuses[rank].counters);
-    struct host_record *host = &history->hosts[run->ranks[rank].host_index];
-    if (risen.hardware.traced_bursts) /* a new address trace replaces the old one */
-      history->stats.sums[COUNTER(hardware.traced_bursts)] = risen.hardware.traced_bursts;
-    host->unexpected += risen.unexpected;
-    host->edac.corrected += risen.edac.corrected;
-    host->edac.uncorrected += risen.edac.uncorrected;
-    for (int i = 0; i < ACTIVITY_COUNT && run->ranks[rank].place.role == ROLE_WORKER; i++)
-      history->stats.kept.time_s[i] += clock_seconds(risen.time_ns[i]) / workers;
-    history->stats.kept.pushes_sent += risen.pushes_sent;
-    history->stats.kept.pushes_applied += risen.pushes_applied;
-    history->stats.scrub_s += clock_seconds(risen.scrub_ns) / run->rank_count;
-    history->stats.scrub_passes += (double)risen.scrubbed_bytes /
-                                   (double)max_u64(1, run->ranks[rank].scrub_pass_bytes) /
-                                   run->rank_count;
-    useful_bytes += risen.useful_bytes;
-    history->stats.max_staleness =
-        max_u64(history->stats.max_staleness, statuses[rank].max_staleness);
-    if (!history->stats.kept.wrong_step)
-      history->stats.kept.wrong_step = statuses[rank].wrong_step;
-    stall_ns = max_u64(stall_ns, risen.stall_ns);
-  }
-  history->stats.stall_s += clock_seconds(stall_ns);
-  history->state.wall_ns = max_u64(history->state.wall_ns, statuses[0].step.wall_ns);
-  if (history->stats.has_untimed_gap)
+  struct run_stats *stats = &history->stats;
+  add_counters(stats, totals);
+  for (int i = 0; i < ACTIVITY_COUNT; i++)
+    stats->kept.time_s[i] += totals->time_s[i];
+  stats->scrub_s += clock_seconds(totals->risen.scrub_ns) / run->rank_count;
+  stats->scrub_passes += totals->scrub_passes / run->rank_count;
+  stats->stall_s += clock_seconds(totals->stall_ns);
+  stats->pipeline_busy_s += totals->pipeline_busy_s;
+  stats->pipeline_s += totals->pipeline_s;
+  stats->max_staleness = max_u64(stats->max_staleness, totals->max_staleness);
+  if (!stats->kept.wrong_step)
+    stats->kept.wrong_step = totals->wrong_step;
+  history->state.wall_ns = max_u64(history->state.wall_ns, totals->wall_ns);
+  if (stats->has_untimed_gap)
     charge_gap_to_recovery(history);
-  if (stepped)
-    history->stats.has_untimed_gap = false;
-  return useful_bytes;
+  if (!(totals->flags & STATUS_FINISHED_STEP))
+    return;
+  stats->has_untimed_gap = false;
+  for (int i = 0; i < MAX_STRAGGLERS; i++)
+    stats->stragglers[i].in_last_step = false;
 }
 
 static void add_to_series(struct series *series, const struct step_record *step) {

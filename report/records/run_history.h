@@ -113,7 +113,8 @@ struct run_history {
   double origin_unix_s; /* when the run's clock read 0; 0 once a launch has ended cleanly */
   uint64_t steps_bytes; /* an offset in steps.jsonl, at or before the start of its last line */
 
-  /* How far each rank's injector had got, so that a later process repeats no fault. */
+  /* How far each rank's injector had got, so that a later process repeats no fault. The marks may
+   * be of an earlier step than `marked_step`, and then more of the journals is read. */
   uint64_t marked_step, marked_launch;
   struct journal_mark *marks;
   size_t mark_count;
@@ -136,7 +137,7 @@ struct run_record {
   int spares_left;
   int rank_count;
   struct rank_record *ranks;
-  struct counters *counters; /* by rank, as last reported */
+  struct counters *counters; /* by rank, as last collected; only rank 0 has them */
 };
 
 void run_history_init(struct run_history *history);
@@ -157,15 +158,22 @@ void run_history_add_step(struct run_history *history, const struct step_record 
 void run_history_roll_back(struct run_history *history, uint64_t step,
                            const struct kept_steps *kept);
 
-/* Adds what the ranks have counted since they last reported. Returns the useful bytes among it. */
-uint64_t run_stats_add_status(struct run_record *run, const struct rank_status *statuses,
-                              bool stepped);
+/* These add an exchange of status, in this order and before its step. `details` is by rank. */
+void run_stats_add_totals(struct run_record *run, const struct status_totals *totals);
+void run_stats_add_details(struct run_record *run, const struct rank_detail *details);
 
 /* At a launch: faults that the last launch left without an outcome will be counted again. */
 void run_stats_forget_open_faults(struct run_stats *stats);
 
 void rung_record_add(struct rung_record *record, const uint64_t *phases_ns);
 
+/* Whether a rank that was busy for `busy_s` in a step counts as a straggler. */
+bool is_straggling(double busy_s, double usual_s);
+
+/* How much each counter has risen. */
+struct counters counters_rise(const struct counters *before, const struct counters *now);
+
 /* The time that a rank spent on its own work and not on waiting, and its bandwidth in that time. */
+uint64_t counters_busy_ns(const struct counters *counters);
 double counters_busy_s(const struct counters *counters);
 double counters_gbps(const struct counters *counters);

@@ -21,7 +21,7 @@ const char *wording_explain(enum wording_topic topic, const char *name) {
                        {"correct", "ECC correction"},
                        {"refetch", "refetch from a clean copy"},
                        {"rebuild", "rebuild from mirror or parity"},
-                       {"replay", "replay of the step"},
+                       {"replay", "replay of passes"},
                        {"replace", "replacement by a spare rank"},
                        {"rollback", "rollback to a checkpoint"},
                        {"relaunch", "relaunch of the job"},

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/ledger.h"
+#include "fault/recover/active_deltas.h"
 #include "run/job/job_tiers.h"
 #include "workload/analysis/next_use.h"
 
@@ -100,6 +101,7 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
                            .comm = comm,
                            .memory = &engine->memory,
                            .watch = &engine->watch,
+                           .send_arena = &arenas->sends,
                            .gpu_arena = job_is_on_gpu(job) ? &arenas->wire : NULL};
   struct pipeline_options pipeline = {partition,
                                       job->backend,
@@ -130,6 +132,9 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   scrubber_start(&engine->scrubber, &engine->memory, scenario->scrub);
   redundancy_allocate(&engine->redundancy, &partition->stripes, server, scenario->spares > 0,
                       arena);
+  if (partition->cached)
+    active_deltas_connect(&engine->redundancy, &engine->cache);
+  engine->refetcher.server = server;
   ladder_allocate(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
   engine->pending =
       arena_alloc(arena, divide_up(shards_rounds(&partition->shards), 64), sizeof(uint64_t));
@@ -144,6 +149,7 @@ void engine_reset_step(struct engine *engine, uint64_t step) {
   if (engine->pushes.cache)
     async_push_reset(&engine->pushes, step);
   engine->embedding.step = 0;
+  engine->refetcher.serving = false;
 }
 
 bool engine_serve(void *context) {
@@ -151,6 +157,7 @@ bool engine_serve(void *context) {
   bool worked = reducer_advance(&engine->reducer);
   worked |= async_push_advance(&engine->pushes);
   worked |= engine->server.weights.ops->serve(&engine->server.weights);
+  worked |= refetch_serve(&engine->refetcher);
   return worked;
 }
 
@@ -160,6 +167,7 @@ static struct budget member_budget(const struct job *job, int rank) {
   engine_allocate(&engine, job, rank, NULL, &arenas);
   const struct region *weights = &engine.memory.regions[REGION_WEIGHTS];
   struct budget budget = {.common_bytes = arenas.common.used_bytes,
+                          .send_bytes = arenas.sends.used_bytes,
                           .borrows = weights->sharing == SHARING_READER,
                           .gpu_bytes = arenas.on_gpu.used_bytes,
                           .wire_bytes = arenas.wire.used_bytes};
@@ -181,7 +189,8 @@ static struct budget member_budget(const struct job *job, int rank) {
   budget.state_bytes += budget.check_bytes;
 
   budget.snapshot_bytes = engine.window_bytes;
-  budget.total_bytes += budget.common_bytes + job->model.tensor_count * sizeof(struct tensor);
+  budget.total_bytes +=
+      budget.common_bytes + budget.send_bytes + job->model.tensor_count * sizeof(struct tensor);
   if (job->partition.cached) {
     budget.total_bytes += cache_message_buffer_bytes(&engine.cache);
     /* The deltas of the pushes that an owner may have given credit for. */
@@ -204,7 +213,8 @@ static struct budget member_budget(const struct job *job, int rank) {
 }
 
 static uint64_t mapped_bytes(const struct budget *budget) {
-  uint64_t bytes = budget->common_bytes + budget->gpu_bytes + budget->wire_bytes;
+  uint64_t bytes =
+      budget->common_bytes + budget->send_bytes + budget->gpu_bytes + budget->wire_bytes;
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     bytes += budget->apart_bytes[region];
   return bytes;
@@ -219,6 +229,7 @@ static struct budget spare_budget(const struct job *job) {
     if (mapped_bytes(&budget) > mapped_bytes(&largest))
       largest = budget;
     most.common_bytes = max_u64(most.common_bytes, budget.common_bytes);
+    most.send_bytes = max_u64(most.send_bytes, budget.send_bytes);
     most.gpu_bytes = max_u64(most.gpu_bytes, budget.gpu_bytes);
     most.wire_bytes = max_u64(most.wire_bytes, budget.wire_bytes);
     for (enum region_id region = 0; region < REGION_COUNT; region++)
@@ -228,6 +239,7 @@ static struct budget spare_budget(const struct job *job) {
   largest.buffer_bytes += more_bytes;
   largest.total_bytes += more_bytes;
   largest.common_bytes = most.common_bytes;
+  largest.send_bytes = most.send_bytes;
   largest.device_bytes += most.gpu_bytes + most.wire_bytes - largest.gpu_bytes - largest.wire_bytes;
   largest.gpu_bytes = most.gpu_bytes;
   largest.wire_bytes = most.wire_bytes;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "comm/ps/gradient_reducer.h"
+#include "comm/ps/refetch.h"
 #include "fault/recover/ladder.h"
 #include "fault/recover/redundancy.h"
 #include "memory/scrubber.h"
@@ -25,6 +26,7 @@ struct engine {
   struct loader loader;
   struct redundancy redundancy;
   struct scrubber scrubber;
+  struct refetcher refetcher;
   struct ladder ladder;
   uint64_t *pending; /* a bit for each round that a retry must repeat */
   uint8_t *window;   /* the buffer for checkpoint snapshots */
@@ -34,6 +36,7 @@ struct engine {
 /* A region that lies on a tier, or that others map too, has an arena of its own. */
 struct arenas {
   struct arena common;
+  struct arena sends; /* message buffers that other ranks of the host may map */
   struct arena apart[REGION_COUNT];
   struct backing weights; /* their file, if other ranks map them */
 
@@ -61,8 +64,8 @@ struct budget {
   uint64_t buffer_bytes; /* scratch, messages and tables: all that is not protected */
   uint64_t ledger_bytes; /* at most, for the originals of pages that wide faults strike */
   uint64_t snapshot_bytes;
-  uint64_t directory_bytes;                         /* of the buffers */
-  uint64_t common_bytes, apart_bytes[REGION_COUNT]; /* of the arenas */
+  uint64_t directory_bytes;                                     /* of the buffers */
+  uint64_t common_bytes, send_bytes, apart_bytes[REGION_COUNT]; /* of the arenas */
   uint64_t gpu_bytes, wire_bytes;
   uint64_t device_bytes; /* of the total, on a GPU or in DAX devices */
   bool borrows;          /* it reads its weights from another rank's mapping */

@@ -94,6 +94,10 @@ static void add_exports(const struct mpirun *mpirun, bool by_shell, struct argv 
   add_export(command, by_shell, "OPENBLAS_NUM_THREADS", "1");
   if (kernel && kernel[0] && !argv_contains(&mpirun->settings.words, "OPENBLAS_CORETYPE"))
     add_export(command, by_shell, "OPENBLAS_CORETYPE", kernel);
+  /* glibc's cache of freed blocks fills up in recoveries, and keeps their pages from being trimmed.
+   * Only this variable turns it off. */
+  if (!getenv("GLIBC_TUNABLES") && !argv_contains(&mpirun->settings.words, "GLIBC_TUNABLES"))
+    add_export(command, by_shell, "GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
 }
 
 static void allow_root(const struct mpirun *mpirun, struct argv *command) {
@@ -180,8 +184,11 @@ void mpirun_set_defaults(const struct mpirun *mpirun) {
   /* Without these, after a rank's death, MPI_Finalize may hang and survivors may crash. */
   if (mpirun->ulfm) {
     set_default(mpirun, "async_mpi_finalize", "1");
-    set_default(mpirun, "coll", "^han");
     set_default(mpirun, "btl_tcp_flags", "send,inplace");
+    /* Open MPI never frees a long send that a death has cut short, nor its communicator. Less is
+     * lost if requests come in small batches, and without `cuda`, which serves only GPU buffers. */
+    set_default(mpirun, "coll", "^han,cuda");
+    set_default(mpirun, "pml_ob1_free_list_inc", "8");
   }
 }
 

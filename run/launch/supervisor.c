@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "base/invariant.h"
 #include "base/numbers.h"
 #include "fault/checkpoint/checkpoint_store.h"
@@ -123,6 +124,7 @@ static bool ranks_concluded(const struct supervisor *supervisor) {
                  result_status(result) == RESULT_STOPPED;
   bool concluded = result && !result_is_running(result) && !unasked;
   json_decref(result);
+  heap_trim();
   return concluded;
 }
 

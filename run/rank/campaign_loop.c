@@ -16,6 +16,7 @@
 #include "report/folder/run_folder.h"
 #include "report/records/host_verdicts.h"
 #include "run/job/identity.h"
+#include "run/rank/rank_records.h"
 #include "run/rank/rank_step.h"
 #include "run/rank/setup_memory.h"
 #include "run/rank/status_exchange.h"
@@ -375,7 +376,7 @@ static void work(struct rank *rank) {
   run_trials(rank);
   monitor_poll(&rank->monitor, true);
   status_exchange(rank, (struct rank_status){0});
-  status_collect_records(rank);
+  rank_records_collect(rank);
   /* In a host's record, only the EDAC counts cover the whole campaign. */
   for (size_t i = 0; i < rank->run.history.host_count; i++) {
     rank->run.history.hosts[i].unexpected = 0;

@@ -6,7 +6,9 @@
 #include "base/text.h"
 #include "run/job/checkpoint_policy.h"
 #include "run/rank/publish_results.h"
+#include "run/rank/rank_records.h"
 #include "run/rank/rank_step.h"
+#include "run/rank/status_exchange.h"
 
 static void record_failure(struct rank *rank, const struct error *error) {
   struct checkpoint_state *state = &rank->run.history.state.checkpoints;
@@ -95,6 +97,7 @@ static bool take_snapshot(struct rank *rank, struct error *error) {
   if (!checkpoint_begin(&rank->checkpoint.writer, state->steps, state->epoch, shard, error))
     return false;
   rank_snapshot(rank);
+  rank_records_share_marks(rank);
   if (!rank_is_running(rank)) {
     state->checkpoints.taken_step = state->checkpoints.newest_step;
     return true;
@@ -113,6 +116,7 @@ void checkpoint_save_begin(struct rank *rank) {
   struct run_state *state = &rank->run.history.state;
   struct checkpoint_stats *stats = &rank->run.history.stats.checkpoints;
   struct error error;
+  status_wait_for_output(rank);
   uint64_t start_ns = clock_now_ns();
   checkpoint_save_wait(rank);
   bool begun = take_snapshot(rank, &error);

@@ -10,6 +10,7 @@
 #include "comm/transport/gpu_transport.h"
 #include "fault/recover/replace_ranks.h"
 #include "run/rank/rank_logs.h"
+#include "run/rank/rank_records.h"
 #include "run/rank/rollback.h"
 #include "run/rank/setup_memory.h"
 #include "run/rank/status_exchange.h"
@@ -45,24 +46,21 @@ static bool share_history(struct rank *rank) {
 
   /* Nothing is overwritten until all has come. If the source dies first, another must serve. */
   size_t records_bytes = ranks * sizeof *run->ranks;
-  size_t counters_bytes = ranks * sizeof *run->counters;
-  uint8_t *tables = heap_malloc(records_bytes + counters_bytes);
-  memcpy(tables, run->ranks, records_bytes);
-  memcpy(tables + records_bytes, run->counters, counters_bytes);
+  struct rank_record *records = heap_malloc(records_bytes);
+  memcpy(records, run->ranks, records_bytes);
   json_t *history = is_source ? run_history_to_json(&run->history) : NULL;
-  comm_broadcast(world, tables, records_bytes + counters_bytes, source);
+  comm_broadcast(world, records, records_bytes, source);
   comm_broadcast_json(world, &history, source);
   if (comm_ok(world) && !is_source) {
-    memcpy(run->ranks, tables, records_bytes);
-    memcpy(run->counters, tables + records_bytes, counters_bytes);
+    memcpy(run->ranks, records, records_bytes);
     run_history_from_json(&run->history, history);
   }
-  free(tables);
+  free(records);
   json_decref(history);
   if (!comm_ok(world))
     return false;
   rank->output.folder = handover.folder;
-  exchange->count = handover.exchanges;
+  status_catch_up(rank, handover.exchanges);
   exchange->mark_from_step = handover.mark_from_step;
   if (!had_history)
     rank->ctx.clock.origin_ns = rank->ledger.origin_ns = origin_ns;
@@ -72,7 +70,7 @@ static bool share_history(struct rank *rank) {
 /* Whatever a survivor did after the last exchange of status was wasted, or will be counted again.
  */
 static void write_off_unreported(struct rank *rank) {
-  const struct counters *reported = &rank->run.counters[rank->world->rank];
+  const struct counters *reported = &rank->exchange.reported;
   struct counters *counters = &rank->ctx.counters;
   struct stopwatch *watch = &rank->engine.watch;
   struct stopwatch now = stopwatch_snapshot(watch);
@@ -108,7 +106,8 @@ static void join(struct rank *rank) {
     rank->world->error = error;
     return;
   }
-  train_state_clear(&rank->ctx.state, CLEAR_BUT_OWNED_AND_REDUNDANCY);
+  if (!memory_zeroed_is_valid(&rank->engine.memory))
+    train_state_clear(&rank->ctx.state, CLEAR_BUT_OWNED_AND_REDUNDANCY);
   rank_logs_open(rank);
   if (rank->world->rank == 0)
     console_started(&rank->process.console, rank->output.folder.text);
@@ -201,7 +200,7 @@ bool failover_run(struct rank *rank, uint64_t noticed_ns) {
   abandon_work(rank);
   if (!share_history(rank))
     return true;
-  if (!setup_connect_gpus(rank))
+  if (!setup_connect_peers(rank))
     return true;
 
   uint64_t agreed_ns = clock_now_ns();
@@ -213,8 +212,9 @@ bool failover_run(struct rank *rank, uint64_t noticed_ns) {
   else if (rank->state != RANK_JOINING)
     write_off_unreported(rank);
   stopwatch_switch(&rank->engine.watch, ACTIVITY_RECOVERY);
+  rank_logs_add_missing_step(rank);
   bool any_restoring = compare_states(rank, state_at_death, detected_s);
-  status_collect_records(rank);
+  rank_records_share(rank);
   if (!comm_ok(rank->world))
     return true;
 

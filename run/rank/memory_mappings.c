@@ -1,28 +1,17 @@
 #include "run/rank/memory_mappings.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/heap.h"
 #include "base/numbers.h"
-#include "base/text.h"
+#include "base/shared_file.h"
 #include "comm/transport/gpu_transport.h"
 #include "memory/tier/numa.h"
 #include "run/job/job_layout.h"
 #include "run/job/job_tiers.h"
 #include "run/job/tier_capacity.h"
-
-/* With memory.share_weights, one rank of a host writes the weights and the others read them. This
- * is how a reader finds a file of the writer's, which need have no name. */
-struct shared_file {
-  uint64_t pid, inode;
-  struct backing backing;
-};
 
 /* What the functions here pass around while they map one process's memory. */
 struct mapping {
@@ -64,17 +53,10 @@ static bool open_files(const struct mapping *mapping, bool creates, struct error
 
 static bool make_memory_file(struct mappings *mappings, uint64_t bytes, struct backing *backing,
                              struct error *error) {
-  *backing = (struct backing){memfd_create("trainmem", MFD_CLOEXEC), 0};
+  *backing = (struct backing){shared_file_create(bytes, error), 0};
   if (backing->fd >= 0)
     mappings->memory_files[mappings->memory_file_count++] = backing->fd;
-  return (backing->fd >= 0 && ftruncate(backing->fd, (off_t)arena_file_bytes(bytes)) == 0) ||
-         fail_system(error, "cannot make memory to share: %s", strerror(errno));
-}
-
-static struct shared_file describe_file(struct backing backing) {
-  struct stat status = {0};
-  fstat(backing.fd, &status);
-  return (struct shared_file){(uint64_t)getpid(), status.st_ino, backing};
+  return backing->fd >= 0;
 }
 
 static bool map_region(struct mapping *mapping, enum region_id region, struct error *error) {
@@ -93,7 +75,7 @@ static bool map_region(struct mapping *mapping, enum region_id region, struct er
     return false;
   if (shares) {
     mappings->arenas.weights = backing;
-    mapping->shared_files.weights = describe_file(backing);
+    mapping->shared_files.weights = shared_file_describe(backing.fd, backing.offset);
   }
   bool ok = backing.fd < 0
                 ? arena_map(arena, huge_pages, error)
@@ -121,7 +103,7 @@ static bool share_ledger(struct mapping *mapping, struct error *error) {
       !arena_map_file(arena, backing.fd, 0, true, false, error))
     return false;
   allocate_shared_ledger(mapping);
-  mapping->shared_files.shared_ledger = describe_file(backing);
+  mapping->shared_files.shared_ledger = shared_file_describe(backing.fd, backing.offset);
   return true;
 }
 
@@ -139,13 +121,37 @@ static bool map_gpu(struct mapping *mapping, struct error *error) {
   return gpu_map(&arenas->on_gpu, false, error) && gpu_map(&arenas->wire, false, error);
 }
 
+/* A modelled link must see every byte, and a GPU's messages do not lie in the host's memory. */
+static bool uses_zero_copy(const struct job *job) {
+  return job->scenario->zero_copy && link_is_native(&job->scenario->link) && !job_is_on_gpu(job) &&
+         job->members > 1 && job->cluster->ranks > job->cluster->host_count;
+}
+
+/* Where no file can be shared, the buffers are private, and every message is copied. */
+static bool map_send_buffers(struct mapping *mapping, struct error *error) {
+  struct mappings *mappings = mapping->mappings;
+  struct arena *arena = &mappings->arenas.sends;
+  struct backing backing = {-1, 0};
+  struct error unused;
+  arena->used_bytes = mappings->send_bytes = mapping->budget.send_bytes;
+  if (uses_zero_copy(mapping->job))
+    make_memory_file(mappings, arena->used_bytes, &backing, &unused);
+  mappings->sends_fd = backing.fd;
+  mappings->host = mapping->job->cluster->host_of[mapping->world->rank];
+  bool ok = backing.fd < 0 ? arena_map(arena, false, error)
+                           : arena_map_file(arena, backing.fd, 0, true, false, error);
+  if (ok)
+    mappings_touch(arena->base, mapping->budget.send_bytes, mapping->world);
+  return ok;
+}
+
 static bool map_private(struct mapping *mapping, struct error *error) {
   struct arenas *arenas = &mapping->mappings->arenas;
   const struct budget *budget = &mapping->budget;
   bool spare = mapping->member < 0;
   arenas->common.used_bytes = budget->common_bytes;
   if (!arena_map(&arenas->common, mapping->job->scenario->huge_pages, error) ||
-      (arenas->gpu && !map_gpu(mapping, error)))
+      !map_send_buffers(mapping, error) || (arenas->gpu && !map_gpu(mapping, error)))
     return false;
   /* A spare takes its pages now, so that it has them when it is needed. */
   mappings_touch(arenas->common.base, spare ? budget->common_bytes : 0, mapping->world);
@@ -160,24 +166,6 @@ static bool map_private(struct mapping *mapping, struct error *error) {
   return mapping->sharing != SHARING_WRITER || share_ledger(mapping, error);
 }
 
-static bool map_shared_file(struct arena *arena, struct shared_file shared_file, bool writable,
-                            bool huge_pages, struct error *error) {
-  char name[64];
-  struct stat status;
-  text_format(name, sizeof name, "/proc/%d/fd/%d", (int)shared_file.pid, shared_file.backing.fd);
-  int fd = stat(name, &status) == 0 && status.st_ino == shared_file.inode
-               ? open(name, O_RDWR | O_CLOEXEC)
-               : -1;
-  if (fd < 0)
-    return fail_input(error,
-                      "memory.share_weights: a rank cannot open %s, where its neighbour has the "
-                      "weights; start a host's ranks in one container, as one user",
-                      name);
-  bool ok = arena_map_file(arena, fd, shared_file.backing.offset, writable, huge_pages, error);
-  close(fd);
-  return ok;
-}
-
 static bool map_writers_files(struct mapping *mapping, const struct shared_files *all,
                               struct error *error) {
   struct mappings *mappings = mapping->mappings;
@@ -187,11 +175,13 @@ static bool map_writers_files(struct mapping *mapping, const struct shared_files
            shards_weights_writer(&mapping->job->partition.shards, mapping->member)];
   weights->used_bytes = mapping->budget.apart_bytes[REGION_WEIGHTS];
   allocate_shared_ledger(mapping);
-  if (!map_shared_file(weights, shared_files->weights, false, mapping->job->scenario->huge_pages,
+  if (!shared_file_map(weights, &shared_files->weights, false, mapping->job->scenario->huge_pages,
                        error) ||
-      !map_shared_file(&mappings->shared_ledger_arena, shared_files->shared_ledger, true, false,
-                       error))
+      !shared_file_map(&mappings->shared_ledger_arena, &shared_files->shared_ledger, true, false,
+                       error)) {
+    error_prefix(error, "memory.share_weights: ");
     return false;
+  }
   allocate_shared_ledger(mapping);
   return true;
 }
@@ -238,6 +228,14 @@ bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct 
   return comm_agree(world, gpu_open(&mappings->gpu, &options, error), error);
 }
 
+bool mappings_connect_neighbours(struct mappings *mappings, const struct job *job,
+                                 struct comm *comm) {
+  if (!uses_zero_copy(job))
+    return comm_ok(comm);
+  return zero_copy_connect(comm, &mappings->arenas.sends, mappings->send_bytes, mappings->sends_fd,
+                           mappings->host);
+}
+
 bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm) {
   bool *peers = heap_calloc((size_t)job->members, sizeof *peers);
   job_layout_peers(job, comm->rank, peers);
@@ -249,6 +247,7 @@ bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, str
 void mappings_clear(struct mappings *mappings) {
   mappings->arenas.on_gpu.used_bytes = mappings->arenas.wire.used_bytes = 0;
   arena_clear(&mappings->arenas.common);
+  arena_clear(&mappings->arenas.sends);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     if (mappings->arenas.apart[region].base)
       arena_clear(&mappings->arenas.apart[region]);
@@ -257,6 +256,7 @@ void mappings_clear(struct mappings *mappings) {
 void mappings_release(struct mappings *mappings, bool all) {
   if (all)
     arena_unmap(&mappings->arenas.common);
+  arena_unmap(&mappings->arenas.sends);
   gpu_unmap(&mappings->arenas.on_gpu, false);
   gpu_unmap(&mappings->arenas.wire, false);
   gpu_close(&mappings->gpu);

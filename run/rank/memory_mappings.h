@@ -1,6 +1,5 @@
-/* Maps a process's memory: each arena on its tier or GPU, and the weights that ranks of a host
- * share.
- */
+/* Maps a process's memory: each arena on its tier or GPU, and the weights and send buffers that
+ * ranks of a host share. */
 #pragma once
 
 #include "fault/inject/shared_ledger.h"
@@ -13,8 +12,11 @@ struct mappings {
   struct tier_file files[REGION_COUNT]; /* each under the first region of its tier */
   struct arena shared_ledger_arena;
   struct shared_ledger shared_ledger;
-  int memory_files[2]; /* the memfds that other ranks map */
+  int memory_files[3]; /* the memfds that other ranks map */
   int memory_file_count;
+  int sends_fd; /* the one that holds the send buffers, or -1 */
+  uint64_t send_bytes;
+  int host; /* of this process, which stays the same when it takes another rank */
 };
 
 /* Collective, spares included. It does nothing unless the job is on GPUs. */
@@ -24,6 +26,10 @@ bool mappings_open_gpu(struct mappings *mappings, const struct job *job, struct 
 /* Collective, spares included. A spare maps enough to replace any rank. */
 bool mappings_map(struct mappings *mappings, const struct job *job, struct comm *world,
                   struct error *error);
+
+/* Collective over `comm`: lets the ranks of each host read one another's send buffers. */
+bool mappings_connect_neighbours(struct mappings *mappings, const struct job *job,
+                                 struct comm *comm);
 
 /* Collective over `comm`, for a job on GPUs. */
 bool mappings_connect_gpus(struct mappings *mappings, const struct job *job, struct comm *comm);

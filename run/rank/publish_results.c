@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "report/export/result.h"
 #include "report/folder/run_folder.h"
+#include "run/rank/rank_records.h"
 #include "run/rank/status_exchange.h"
 
 /* Between results, the history is saved after any step with errors in it: for a first burst, and
@@ -13,7 +14,7 @@ enum { SAVE_SHARE = 200, FREE_SAVES = 16 };
 void publish_history(struct rank *rank) {
   struct rank_output *output = &rank->output;
   struct error error;
-  status_collect_records(rank);
+  rank_records_collect(rank);
   if (rank->world->rank > 0 || !comm_ok(rank->world))
     return;
   uint64_t start_ns = clock_now_ns();

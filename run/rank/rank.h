@@ -7,6 +7,7 @@
 #include "report/folder/folder_lock.h"
 #include "report/records/relaunch_info.h"
 #include "run/rank/memory_mappings.h"
+#include "run/rank/memory_trim.h"
 #include "run/rank/rank_state.h"
 #include "run/rank/run_kind.h"
 #include "run/step/error_monitor.h"
@@ -27,12 +28,22 @@ struct rank_output {
 
 /* What the last exchange of status left behind; see status_exchange.h. */
 struct status_exchange {
-  struct rank_status *statuses; /* by rank */
-  unsigned flags;               /* each status_flag that any rank had set */
-  struct message *events;       /* the buffer in which events travel to rank 0 */
-  uint64_t count;               /* of exchanges so far; 0 on a spare, which has no history yet */
-  uint64_t mark_from_step;      /* before this step, journals may hold faults of later steps */
-  int majority_host;            /* under per-host, one whose last digest was the commonest */
+  unsigned flags; /* each status_flag that any rank had set */
+  double loss_sum;
+  struct status_sums *sums;    /* the buffer of status_reduction.h */
+  struct rank_detail *details; /* by rank, from the last exchange that needed them */
+  struct message *events;      /* the buffer in which events travel to rank 0 */
+  uint64_t count;              /* of exchanges so far; 0 on a spare, which has no history yet */
+  int majority_host;           /* under per-host, one whose last digest was the commonest */
+
+  struct counters reported; /* this rank's, as far as the history has counted them */
+  struct counters
+      submitted; /* this rank's in exchange number `submitted_in`, which may have failed */
+  uint64_t submitted_in;
+
+  struct journal_mark mark; /* this rank's, at the history's `marked_step` */
+  bool has_new_mark;        /* that the history lacks; the same on all ranks */
+  uint64_t mark_from_step;  /* before this step, journals may hold faults of later steps */
 };
 
 /* The checkpoint that is being written; see checkpoint_save.h. */
@@ -70,6 +81,7 @@ struct rank {
   struct monitor monitor;
   struct profiler profiler;
   struct mappings mappings;
+  struct memory_trim trim;
   struct extents extents[REGION_COUNT];
 
   struct rank_record record;

@@ -12,17 +12,17 @@ enum { DISK_TIMEOUTS = 10 };
 
 #define SAMPLED_TRACE_BYTES (4 * MIB)
 
-static bool open_run_logs(struct rank *rank, struct error *error) {
+void rank_logs_add_missing_step(struct rank *rank) {
   const struct run_history *history = &rank->run.history;
+  struct json_log *log = &rank->output.steps_log;
+  if (log->opened && history->stats.last.step > 0 && log->bytes == history->steps_bytes)
+    json_log_append(log, log_line_of_step(&history->stats.last));
+}
+
+static bool open_run_logs(struct rank *rank, struct error *error) {
   struct rank_output *output = &rank->output;
-  if (!json_log_open(&output->steps_log, rank_path(rank, STEPS_FILE).text, error) ||
-      !json_log_open(&output->events_log, rank_path(rank, EVENTS_FILE).text, error))
-    return false;
-  /* A rank 0 that died may have told the others of a step, and not yet written its line. */
-  if (rank->state == RANK_JOINING && history->stats.last.step > 0 &&
-      output->steps_log.bytes == history->steps_bytes)
-    json_log_append(&output->steps_log, log_line_of_step(&history->stats.last));
-  return true;
+  return json_log_open(&output->steps_log, rank_path(rank, STEPS_FILE).text, error) &&
+         json_log_open(&output->events_log, rank_path(rank, EVENTS_FILE).text, error);
 }
 
 static bool open_logs(struct rank *rank, struct error *error) {

@@ -7,6 +7,10 @@
 /* Opens this rank's logs and its checkpoint writer, unless they are open already. */
 void rank_logs_open(struct rank *rank);
 
+/* Writes the line of the history's last step, if steps.jsonl lacks it. Other ranks may finish the
+ * exchange of a step that rank 0 does not, because it dies or learns of a death. */
+void rank_logs_add_missing_step(struct rank *rank);
+
 /* Collective: begins a new epoch of the fault journals with `restore`, unless that is NULL. Each
  * process that has no injector yet gets one, which will repeat no fault that the journals hold. */
 void rank_logs_begin_epoch(struct rank *rank, struct restore *restore);

@@ -11,9 +11,9 @@
 #include "memory/sigbus.h"
 #include "report/folder/run_folder.h"
 #include "run/job/resume.h"
+#include "run/rank/rank_records.h"
 #include "run/rank/setup_job.h"
 #include "run/rank/setup_memory.h"
-#include "run/rank/status_exchange.h"
 
 /* Without --out, the folder is made only now that the job is known to be sound. */
 static bool write_first_files(struct rank *rank, struct error *error) {
@@ -27,7 +27,7 @@ static bool write_first_files(struct rank *rank, struct error *error) {
 static bool start_output(struct rank *rank, struct error *error) {
   rank->record.huge_page_bytes = host_huge_page_bytes();
   rank->record.resident_bytes = host_resident_share_bytes();
-  status_collect_records(rank);
+  rank_records_share(rank);
   bool written = rank->world->rank > 0 || write_first_files(rank, error);
   if (!comm_agree(rank->world, written, error))
     return false;
@@ -51,6 +51,8 @@ static bool work(struct rank_process *process, struct error *error) {
     return true;
   if (!setup_memory(rank, error))
     return false;
+  if (rank->scenario.spares)
+    memory_trim_prepare_for_spares(&rank->trim);
   if (rank->state == RANK_SPARE) {
     if (!comm_stand_by(rank->world))
       return true;
@@ -125,6 +127,7 @@ static void record_failure(struct rank_process *process, struct error *failure) 
 static void disconnect(struct rank_process *process) {
   struct rank *rank = process->context;
   gpu_transport_disconnect(rank->ctx.comm);
+  zero_copy_disconnect(rank->ctx.comm);
   comm_close(&rank->host_comm, CODE_OK);
 }
 
@@ -134,6 +137,7 @@ static bool release(struct rank *rank) {
   ledger_close(&rank->ledger);
   monitor_close(&rank->monitor);
   profiler_close(&rank->profiler);
+  memory_trim_close(&rank->trim);
   json_log_close(&rank->output.steps_log);
   json_log_close(&rank->output.events_log);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
@@ -155,7 +159,8 @@ static bool release(struct rank *rank) {
   cluster_free(&rank->cluster);
   scenario_free(&rank->scenario);
   free(rank->exchange.events);
-  free(rank->exchange.statuses);
+  free(rank->exchange.sums);
+  free(rank->exchange.details);
   free(rank->ctx.async);
   return loader_stopped && writer_stopped;
 }
@@ -167,6 +172,7 @@ int rank_main(const struct arguments *arguments, const struct run_kind *kind,
                                               .host_name = host_name,
                                               .record_failure = record_failure,
                                               .disconnect = disconnect};
+  heap_use_one_arena();
   struct rank *rank = heap_calloc(1, sizeof *rank);
   rank->kind = kind;
   rank->process =

@@ -37,6 +37,7 @@ static void report_step(struct rank *rank, struct rank_status status) {
 
 static void take_sync_step(struct rank *rank) {
   struct rank_status status = {0};
+  status_wait_for_output(rank);
   uint64_t start_ns = clock_now_ns();
   if (!rank_is_excluded(rank)) {
     if (sync_step(&rank->ctx, rank->state == RANK_MID_UPDATE))
@@ -92,6 +93,8 @@ static void report_async_interruption(struct rank *rank) {
 
 static void take_async_step(struct rank *rank) {
   struct step_ctx *ctx = &rank->ctx;
+  if (!async_has_finished_step(ctx))
+    status_wait_for_output(rank);
   if (!async_run(ctx, async_limits(rank))) {
     report_async_interruption(rank);
     return;

@@ -130,13 +130,13 @@ static void restart_training(struct rank *rank, double detected_s) {
  */
 static bool exclude_hosts(struct rank *rank) {
   struct run_record *run = &rank->run;
-  const struct rank_status *statuses = rank->exchange.statuses;
+  const struct rank_detail *details = rank->exchange.details;
   bool step_finished = rank->exchange.flags & STATUS_FINISHED_STEP;
   uint64_t lost_step = max_u64(1, run->history.state.steps + (step_finished ? 0 : 1));
   bool any_left = false;
   for (int other = 0; other < run->rank_count; other++) {
     struct host_record *host = &run->history.hosts[run->ranks[other].host_index];
-    if (statuses[other].flags & STATUS_LOST)
+    if (details[other].flags & STATUS_LOST)
       host->excluded = true;
     if (!host->excluded)
       any_left = true;
@@ -145,7 +145,7 @@ static bool exclude_hosts(struct rank *rank) {
   }
   if (!any_left)
     return false;
-  if (statuses[rank->world->rank].flags & STATUS_LOST)
+  if (details[rank->world->rank].flags & STATUS_LOST)
     conclude_faults(rank);
   rank_warn(rank, "%s", run->error.message);
   run->ending = ENDING_NONE;

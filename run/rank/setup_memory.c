@@ -8,6 +8,7 @@
 #include "comm/transport/gpu_transport.h"
 #include "memory/sigbus.h"
 #include "run/job/bandwidth_ceiling.h"
+#include "run/rank/status_reduction.h"
 #include "run/step/async_step.h"
 
 static struct host_record *host_record_of(struct rank *rank, int host) {
@@ -52,7 +53,8 @@ static void allocate_records(struct rank *rank) {
   run->slow_below = rank->scenario.slow_below;
   run->ranks = heap_calloc(ranks, sizeof *run->ranks);
   run->counters = heap_calloc(ranks, sizeof *run->counters);
-  exchange->statuses = heap_calloc(ranks, sizeof *exchange->statuses);
+  exchange->sums = status_sums_create(&rank->job);
+  exchange->details = heap_calloc(ranks, sizeof *exchange->details);
   exchange->events =
       heap_check(aligned_alloc(_Alignof(struct message),
                                sizeof(struct message) + MONITOR_MAX_EVENTS * sizeof(struct event)));
@@ -135,9 +137,9 @@ void setup_engine(struct rank *rank) {
   record->scrub_pass_bytes = rank->engine.scrubber.total_bytes;
 }
 
-bool setup_connect_gpus(struct rank *rank) {
+bool setup_connect_peers(struct rank *rank) {
   if (!job_is_on_gpu(&rank->job))
-    return true;
+    return mappings_connect_neighbours(&rank->mappings, &rank->job, rank->ctx.comm);
   bool ok = mappings_connect_gpus(&rank->mappings, &rank->job, rank->ctx.comm);
   json_put(rank->run.setting, "gpu.transport", json_text(gpu_transport_name(rank->ctx.comm)));
   return ok;
@@ -178,15 +180,14 @@ bool setup_memory(struct rank *rank, struct error *error) {
     comm_reserve_spares(world, spares);
   if (!comm_ok(world) || is_spare)
     return comm_ok(world);
-  return setup_connect_gpus(rank);
+  return setup_connect_peers(rank);
 }
 
 static void zero_counters(struct rank *rank) {
   struct comm *comm = rank->ctx.comm;
   memset(comm->sent_messages, 0, sizeof comm->sent_messages);
   memset(comm->sent_bytes, 0, sizeof comm->sent_bytes);
-  memset(rank->run.counters, 0, (size_t)rank->run.rank_count * sizeof *rank->run.counters);
-  rank->ctx.counters = (struct counters){0};
+  rank->ctx.counters = rank->exchange.reported = rank->exchange.submitted = (struct counters){0};
   rank->mappings.gpu.counts = (struct gpu_counts){0};
   rank->ledger.counts = (struct fault_counts){0};
   rank->ledger.struck = 0;

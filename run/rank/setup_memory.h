@@ -5,15 +5,16 @@
 #include "run/rank/rank.h"
 
 /* Collective, spares included: maps memory, and sets the spares aside. On the other ranks it goes
- * on to setup_engine() and setup_connect_gpus(). */
+ * on to setup_engine() and setup_connect_peers(). */
 bool setup_memory(struct rank *rank, struct error *error);
 
 /* Lays out the regions and buffers of the rank that this process now has. They are not yet valid.
  */
 void setup_engine(struct rank *rank);
 
-/* Collective: connects the ranks' GPUs, if they use any. Call it again after a failover. */
-bool setup_connect_gpus(struct rank *rank);
+/* Collective: connects the ranks' GPUs, or else their send buffers. Call it again after a
+ * failover. */
+bool setup_connect_peers(struct rank *rank);
 
 /* Collective: sets the state to what it is before step 1, with no faults in memory, and zeroes the
  * counters. */

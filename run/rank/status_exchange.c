@@ -9,6 +9,8 @@
 #include "base/numbers.h"
 #include "base/stop_signal.h"
 #include "report/records/host_verdicts.h"
+#include "run/rank/rank_records.h"
+#include "run/rank/status_reduction.h"
 
 /* A rank's first straggling steps are all logged, and after that only each power of two. */
 enum { STRAGGLES_LOGGED = 16 };
@@ -51,18 +53,13 @@ static void complete_status(struct rank *rank, struct rank_status *status) {
   uint64_t now = clock_now_ns();
   read_counters(rank);
   check_logs(rank);
-  status->counters = ctx->counters;
-  status->wrong_step = rank->ledger.used_step;
-  status->events = rank->monitor.event_count;
-  status->max_staleness = ctx->max_staleness;
-  status->steps_bytes = output->steps_log.bytes;
   if (status->flags & STATUS_HAS_DIGEST && ctx->state.nonfinite)
     status->flags |= STATUS_NONFINITE;
   if (ctx->lost.reason)
     status->flags |= STATUS_LOST;
   if (step_ctx_failed(ctx))
     status->flags |= STATUS_FAILED;
-  if (status->events > 0)
+  if (rank->monitor.event_count > 0)
     status->flags |= STATUS_HAS_EVENTS;
   if (stop_signal_received())
     status->flags |= STATUS_STOP;
@@ -74,17 +71,21 @@ static void complete_status(struct rank *rank, struct rank_status *status) {
     status->flags |= STATUS_MAY_SAVE;
 }
 
-/* Rank 0 logs its own events first, so the others' can then be received into the same buffer. */
+/* Collective. Rank 0 logs its own events first, so the others' can then be received into the same
+ * buffer. */
 static void log_events(struct rank *rank) {
   struct comm *world = rank->world;
   struct message *message = rank->exchange.events;
-  if (world->rank > 0 && rank->monitor.event_count > 0) {
+  uint64_t mine = rank->monitor.event_count;
+  uint64_t *counts = world->rank == 0 ? heap_calloc((size_t)world->ranks, sizeof *counts) : NULL;
+  bool counted = comm_gather(world, &mine, counts, sizeof mine);
+  if (world->rank > 0 && mine > 0) {
     message->intact = true;
-    message->bytes = rank->monitor.event_count * sizeof(struct event);
+    message->bytes = mine * sizeof(struct event);
     comm_send_now(world, message, 0, TAG_RECORDS);
   }
-  for (int from = 0; world->rank == 0 && from < world->ranks; from++) {
-    uint64_t count = rank->exchange.statuses[from].events;
+  for (int from = 0; counts && from < (counted ? world->ranks : 1); from++) {
+    uint64_t count = from == 0 ? mine : counts[from];
     if (from > 0 && count > 0) {
       if (!comm_receive_now(world, message, count * sizeof(struct event), from, TAG_RECORDS))
         continue;
@@ -94,28 +95,14 @@ static void log_events(struct rank *rank) {
                                                                   rank->run.ranks[from].host.name));
   }
   rank->monitor.event_count = 0;
+  free(counts);
 }
 
-/* Under per-host each host has its own loss, and this is that of the first to finish the step. */
 double status_training_loss(const struct rank *rank) {
   const struct partition *partition = &rank->job.partition;
   uint64_t targets = batch_tokens(&partition->batch) * partition->batch.microbatches *
                      (uint64_t)partition->shards.mesh.replicas;
-  const struct rank_status *first = rank->exchange.statuses;
-  if (rank->exchange.flags & STATUS_FINISHED_STEP)
-    while (!(first->flags & STATUS_FINISHED_STEP))
-      first++;
-  double sum = 0;
-  for (int other = 0; other < rank->job.members; other++)
-    sum += first[other].step.loss_sum;
-  return rank->job.backend->has_loss ? sum / (double)targets : NAN;
-}
-
-static uint64_t sum_digests(const struct rank *rank, int first) {
-  uint64_t digest = 0;
-  for (int other = first; other < first + rank->job.members; other++)
-    digest += rank->exchange.statuses[other].digest;
-  return digest;
+  return rank->job.backend->has_loss ? rank->exchange.loss_sum / (double)targets : NAN;
 }
 
 /* Under per-host each host has a digest of its own, and the run's is that of the majority. */
@@ -126,27 +113,20 @@ static uint64_t compare_host_digests(struct rank *rank) {
     history->hosts[i].has_digest = false;
   for (int first = 0; first < rank->run.rank_count; first += rank->job.members) {
     struct host_record *host = &history->hosts[rank->run.ranks[first].host_index];
-    host->has_digest = exchange->statuses[first].flags & STATUS_HAS_DIGEST;
-    host->digest = sum_digests(rank, first);
+    host->has_digest = exchange->details[first].flags & STATUS_HAS_DIGEST;
+    host->digest = exchange->details[first].digest;
   }
   uint64_t step = history->state.steps + (exchange->flags & STATUS_FINISHED_STEP ? 1 : 0);
   exchange->majority_host = hosts_compare(history, step);
   return history->hosts[exchange->majority_host].digest;
 }
 
-/* Notes how far each rank's injector has got, so that a later process repeats no fault. */
-static void mark_journals(struct rank *rank) {
-  struct run_history *history = &rank->run.history;
-  size_t count = (size_t)partition_all_ranks(&rank->job.partition);
-  if (history->mark_count != count || history->marked_launch != history->state.launch) {
-    free(history->marks);
-    history->marks = heap_calloc(count, sizeof *history->marks);
-    history->mark_count = count;
-  }
-  for (int other = 0; other < rank->run.rank_count; other++)
-    history->marks[rank_fault_number(rank, other)] = rank->exchange.statuses[other].step.mark;
-  history->marked_step = history->state.steps;
-  history->marked_launch = history->state.launch;
+/* Notes how far this rank's injector has got, so that a later process repeats no fault. The other
+ * ranks get the mark only when the history is next saved. */
+static void mark_journal(struct rank *rank, struct journal_mark mark) {
+  rank->exchange.mark = mark;
+  rank->exchange.has_new_mark = true;
+  rank->run.history.marked_step = rank->run.history.state.steps;
 }
 
 static void show_progress(struct rank *rank) {
@@ -179,26 +159,26 @@ static void log_stragglers(struct rank *rank) {
   }
 }
 
-static void record_step(struct rank *rank, uint64_t useful_bytes) {
+static void record_step(struct rank *rank, const struct status_totals *totals,
+                        struct journal_mark mark) {
   const struct status_exchange *exchange = &rank->exchange;
   struct run_history *history = &rank->run.history;
   struct step_record step = {.step = history->state.steps + 1,
                              .t_ns = history->state.wall_ns,
-                             .useful_bytes = useful_bytes,
+                             .duration_ns = totals->duration_ns,
+                             .useful_bytes = totals->risen.useful_bytes,
                              .launch = history->state.launch,
                              .trial = history->state.losses + 1,
                              .loss = status_training_loss(rank),
                              .has_digest = exchange->flags & STATUS_HAS_DIGEST,
                              .digest = rank->run.digest};
-  for (int other = 0; other < rank->run.rank_count; other++)
-    step.duration_ns = max_u64(step.duration_ns, exchange->statuses[other].duration_ns);
   bool is_new = step.step > history->state.furthest_step;
   run_history_add_step(history, &step);
-  history->steps_bytes = exchange->statuses[0].steps_bytes;
+  history->steps_bytes = totals->steps_bytes;
   if (step.has_digest)
     history->state.digested_ns = step.t_ns;
   if (is_new && step.step >= exchange->mark_from_step)
-    mark_journals(rank);
+    mark_journal(rank, mark);
   if (!rank->output.steps_log.opened)
     return;
   json_log_append(&rank->output.steps_log, log_line_of_step(&step));
@@ -236,21 +216,30 @@ bool status_agree_no_failure(struct rank *rank) {
 void status_exchange(struct rank *rank, struct rank_status status) {
   struct status_exchange *exchange = &rank->exchange;
   struct run_record *run = &rank->run;
+  struct status_totals totals;
   complete_status(rank, &status);
-  if (!comm_allgather(rank->world, &status, exchange->statuses, sizeof status))
+  if (!comm_ok(rank->world)) /* the last offer must stand, since other ranks may have counted it */
+    return;
+  exchange->submitted = rank->ctx.counters;
+  exchange->submitted_in = exchange->count + 1;
+  if (!status_reduce(rank, status, &totals))
     return;
   exchange->count++;
-  exchange->flags = 0;
-  for (int other = 0; other < run->rank_count; other++)
-    exchange->flags |= exchange->statuses[other].flags;
+  exchange->reported = exchange->submitted;
+  exchange->flags = totals.flags;
+  exchange->loss_sum = totals.loss_sum;
 
-  bool stepped = exchange->flags & STATUS_FINISHED_STEP;
-  uint64_t useful_bytes = run_stats_add_status(run, exchange->statuses, stepped);
+  run_stats_add_totals(run, &totals);
+  if (totals.has_details)
+    run_stats_add_details(run, exchange->details);
   if (exchange->flags & STATUS_HAS_DIGEST)
-    run->digest = run->per_host ? compare_host_digests(rank) : sum_digests(rank, 0);
-  if (stepped)
-    record_step(rank, useful_bytes);
-  log_events(rank);
+    run->digest = run->per_host ? compare_host_digests(rank) : totals.digest;
+  if (exchange->flags & STATUS_FINISHED_STEP)
+    record_step(rank, &totals, status.step.mark);
+  if (exchange->flags & STATUS_HAS_EVENTS)
+    log_events(rank);
+  if (totals.risen.edac.corrected || totals.risen.edac.uncorrected)
+    rank_records_share(rank); /* a record names the DIMM, and a verdict will quote it */
   check_logs(rank);
 
   if (exchange->flags & STATUS_FAILED) {
@@ -264,48 +253,17 @@ void status_exchange(struct rank *rank, struct rank_status status) {
   rank->ctx.lost.reason = NULL;
 }
 
-/* Moves what all ranks have in `mine` into `all`. Returns whether there was anything. */
-static bool collect_histogram(struct comm *world, struct histogram *mine, struct histogram *all) {
-  struct histogram sum = *mine;
-  comm_allreduce(world, &sum.count, 1, REDUCE_SUM);
-  if (sum.count == 0)
-    return false;
-  comm_allreduce(world, &sum.max, 1, REDUCE_MAX);
-  comm_allreduce(world, sum.buckets, HISTOGRAM_BUCKETS, REDUCE_SUM);
-  if (!comm_ok(world))
-    return false;
-  histogram_merge(all, &sum);
-  memset(mine, 0, sizeof *mine);
-  return true;
+void status_catch_up(struct rank *rank, uint64_t count) {
+  struct status_exchange *exchange = &rank->exchange;
+  if (exchange->submitted_in <= count)
+    exchange->reported = exchange->submitted;
+  exchange->submitted = exchange->reported;
+  exchange->count = count;
+  exchange->has_new_mark = false; /* a spare has none, and survivors' may be of different steps */
 }
 
-static void collect_rung(struct comm *world, struct rung_record *mine, struct rung_record *all) {
-  uint64_t sums_ns[PHASE_COUNT];
-  memcpy(sums_ns, mine->phases_ns, sizeof sums_ns);
-  if (!collect_histogram(world, &mine->total_ns, &all->total_ns))
-    return;
-  if (!comm_allreduce(world, sums_ns, PHASE_COUNT, REDUCE_SUM))
-    return;
-  for (int phase = 0; phase < PHASE_COUNT; phase++)
-    all->phases_ns[phase] += sums_ns[phase];
-  memset(mine->phases_ns, 0, sizeof mine->phases_ns);
-}
-
-void status_collect_records(struct rank *rank) {
-  struct comm *world = rank->world;
-  struct run_record *run = &rank->run;
-  for (int rung = 0; rung < RUNG_REPLACE; rung++)
-    collect_rung(world, &rank->monitor.rungs[rung], &run->history.stats.rungs[rung]);
-  collect_histogram(world, &rank->ledger.latency_ns, &run->history.stats.latency_ns);
-  rank->record.peak_rss_bytes = host_peak_rss_bytes();
-  run->spares_left = world->spares;
-
-  /* A gather that a death cuts short must not leave the records half written. */
-  struct rank_record *records = heap_calloc((size_t)run->rank_count, sizeof *records);
-  if (comm_allgather(world, &rank->record, records, sizeof *records)) {
-    memcpy(run->ranks, records, (size_t)run->rank_count * sizeof *records);
-    rank->exchange.count++;
-    hosts_refresh(run);
-  }
-  free(records);
+void status_wait_for_output(struct rank *rank) {
+  enum activity before = stopwatch_switch(&rank->engine.watch, ACTIVITY_IDLE);
+  comm_barrier(rank->world);
+  stopwatch_switch(&rank->engine.watch, before);
 }

@@ -1,6 +1,6 @@
-/* After each step, and after any other work that they do together, the ranks all-gather their
- * status. Each rank then makes the same changes to its copy of the run's history, so the history
- * outlives any one rank. Every function here is collective over all ranks. */
+/* After each step, and after any other work that they do together, the ranks combine their status.
+ * Each rank then makes the same changes to its copy of the run's history, so the history outlives
+ * any one rank. Functions here are collective over all ranks, unless they say otherwise. */
 #pragma once
 
 #include "run/rank/rank.h"
@@ -16,8 +16,13 @@
  * has failed or lost its state, it sets run.ending. */
 void status_exchange(struct rank *rank, struct rank_status status);
 
-/* Gathers what is too large to send after every step: histograms, and the ranks' records. */
-void status_collect_records(struct rank *rank);
+/* Waits until rank 0 has written its logs and results. Call it before timing a step or a
+ * checkpoint, or the other ranks would wait for that inside the timed work. */
+void status_wait_for_output(struct rank *rank);
+
+/* Call it on taking over the history of a rank that has finished `count` exchanges. That history
+ * may hold counters of ours from an exchange that failed here. Not collective. */
+void status_catch_up(struct rank *rank, uint64_t count);
 
 /* Returns true if no rank has a failure. Otherwise it ends the run with the first. */
 bool status_agree_no_failure(struct rank *rank);

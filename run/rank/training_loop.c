@@ -2,6 +2,7 @@
  * a failover or a rollback whenever a rank dies or the state is lost. */
 #include <inttypes.h>
 
+#include "base/heap.h"
 #include "report/export/result.h"
 #include "report/folder/run_folder.h"
 #include "run/job/checkpoint_policy.h"
@@ -10,6 +11,7 @@
 #include "run/rank/failover.h"
 #include "run/rank/publish_results.h"
 #include "run/rank/rank_logs.h"
+#include "run/rank/rank_records.h"
 #include "run/rank/rank_step.h"
 #include "run/rank/restart.h"
 #include "run/rank/rollback.h"
@@ -82,6 +84,14 @@ static bool would_survive_a_death(const struct rank *rank) {
          rank->scenario.on_loss == ON_LOSS_RESTART;
 }
 
+/* The buffer of events would otherwise stay resident as far as the largest burst has filled it. */
+static void trim_memory(struct rank *rank) {
+  const struct monitor *monitor = &rank->monitor;
+  if (memory_trim_poll(&rank->trim, rank->world->epoch, rank->output.saves))
+    heap_discard(monitor->events + monitor->event_count,
+                 (MONITOR_MAX_EVENTS - monitor->event_count) * sizeof *monitor->events);
+}
+
 static void take_step(struct rank *rank) {
   struct rank_output *output = &rank->output;
   rank_step(rank);
@@ -100,6 +110,7 @@ static void take_step(struct rank *rank) {
     output->has_unsaved_events = false;
   }
   checkpoint_save_poll(rank);
+  trim_memory(rank);
 }
 
 /* Collective: starts the clock again if no step has begun, so that the time spent on getting ready
@@ -209,7 +220,7 @@ static void finish_run(struct rank *rank) {
   rank_logs_write_address_trace(rank, true);
   trace_flush(&rank->profiler.tracer.log);
   status_exchange(rank, (struct rank_status){0});
-  status_collect_records(rank);
+  rank_records_collect(rank);
   injector_close(&rank->injector);
   ledger_close(&rank->ledger);
   status_agree_no_failure(rank);

@@ -68,7 +68,7 @@ struct scenario {
   int64_t group; /* -1 for the ranks of a host */
   struct link link;
   int ecc;
-  bool huge_pages, bind, share_weights;
+  bool huge_pages, bind, share_weights, zero_copy;
   struct tier tiers[REGION_COUNT];
   struct period scrub;
   uint64_t retire, spare_frames;

@@ -52,8 +52,9 @@ static const struct option options[] = {
     {"device", OPTION_CHOICE, AT(device), "cpu", .choices = device_names,
      .help = "Where the training state lives and is computed on. cuda gives each rank a GPU."},
     {"isa", OPTION_CHOICE, AT(isa), "auto", .choices = isa_names,
-     .help = "The instruction set of trainmem's kernels. avx512 also needs VBMI, GFNI and "
-             "VPCLMULQDQ, and neon needs CRC32. OpenBLAS chooses its own."},
+     .help = "The instruction set of trainmem's kernels. avx512bw needs AVX-512 BW, DQ and VL, "
+             "avx512 also needs VBMI, GFNI and VPCLMULQDQ, and neon needs CRC32. OpenBLAS chooses "
+             "its own."},
     {"seed", OPTION_COUNT, AT(seed), "1", .most = ANY,
      .help = "Decides the initial weights, the order of samples and the faults."},
     {"steps", OPTION_COUNT, AT(given_steps), NULL, .least = 1, .most = SCENARIO_MAX_STEPS,
@@ -185,6 +186,10 @@ static const struct option options[] = {
     PLACE("activations", REGION_ACTIVATIONS, "the activations that forward passes save"),
     PLACE("data", REGION_DATA, "a step's tokens"),
     PLACE("redundancy", REGION_REDUNDANCY, "mirrors and parity"),
+    {"memory.zero_copy", OPTION_SWITCH, AT(zero_copy), "on",
+     .help =
+         "Ranks of a host read weights, gradients and redundancy in one another's send buffers. "
+         "With off, MPI carries every byte."},
     {"memory.share_weights", OPTION_SWITCH, AT(share_weights), "off",
      .help = "A host's replicas of a stage map one copy of the weights."},
     {"dram.preset", OPTION_CHOICE, AT(dram_preset), "ddr4", .choices = dram_preset_names,

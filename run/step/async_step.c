@@ -29,7 +29,8 @@ struct async_progress {
   uint64_t all_done, any_begun;     /* as of the last barrier */
   uint64_t burst_first, burst_last; /* `done` when the burst began, and when it must end */
   uint64_t burst_began_ns;
-  uint64_t reported_ns; /* when the last reported step ended */
+  uint64_t reported_ns; /* when the last reported step ended, plus any pause since */
+  uint64_t paused_ns;   /* when training last stopped for its steps to be reported */
   uint64_t window_began_ns;
   uint64_t slowest_at_window[2]; /* the slowest worker's step when this window and the last began */
   struct step_traffic traffic;   /* when the current step began */
@@ -287,6 +288,10 @@ static const struct phase *const async_table[] = {&burst_phase, &barrier_phase, 
 bool async_run(struct step_ctx *ctx, struct async_limits limits) {
   struct async_progress *async = ctx->async;
   async->limits = limits;
+  if (async_has_finished_step(ctx))
+    return true;
+  /* Workers that are ahead have a step open, and the time spent on reporting is no part of it. */
+  async->reported_ns += run_clock_ns(&ctx->clock) - async->paused_ns;
   while (!async_has_finished_step(ctx)) {
     if (!phases_run(ctx, async_table, false))
       return false;
@@ -299,6 +304,7 @@ bool async_run(struct step_ctx *ctx, struct async_limits limits) {
     if (all_level && async_has_finished_step(ctx))
       extend_last_step(ctx);
   }
+  async->paused_ns = run_clock_ns(&ctx->clock);
   return true;
 }
 

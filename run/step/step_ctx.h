@@ -26,6 +26,8 @@ struct step_ctx {
   struct checkpoint *checkpoint;
   struct async_progress *async; /* NULL under synchronous training */
 
+  int in_place_repairs[RUNG_COUNT]; /* in the current try of the passes */
+
   /* These watch the step. Nothing that they know decides what it does. */
   struct injector *injector;
   struct ledger *ledger;

@@ -6,6 +6,7 @@
 #include "fault/inject/injector.h"
 #include "run/step/phase_runner.h"
 #include "run/step/profiler.h"
+#include "run/step/repair_in_place.h"
 #include "run/step/step_common.h"
 
 /* In each round, every owner pulls or updates one block. A retry repeats a round on all ranks if
@@ -37,6 +38,12 @@ static void pull(struct step_ctx *ctx, bool repeat) {
   weights->ops->end_pull(weights);
 }
 
+static void run_schedule(struct step_ctx *ctx) {
+  repair_in_place_begin(ctx);
+  step_run_schedule(ctx, 0);
+  repair_in_place_end(ctx);
+}
+
 static void all_reduce_sums(struct engine *engine) {
   struct compute *compute = &engine->pipeline.compute;
   if (compute->collectives.loaded)
@@ -47,7 +54,7 @@ static void all_reduce_sums(struct engine *engine) {
 static void sharded_passes(struct step_ctx *ctx, bool repeat) {
   (void)repeat;
   step_scrub(ctx, 0);
-  step_run_schedule(ctx, 0);
+  run_schedule(ctx);
   profiler_enter(ctx->profiler, STEP_PUSH);
   uint64_t start_ns = clock_now_ns();
   all_reduce_sums(ctx->engine);
@@ -57,8 +64,9 @@ static void sharded_passes(struct step_ctx *ctx, bool repeat) {
 static void passes(struct step_ctx *ctx, bool repeat) {
   struct engine *engine = ctx->engine;
   (void)repeat;
+  engine->refetcher.serving = engine->server.weights.ops->in_place;
   reducer_begin(&engine->reducer);
-  step_run_schedule(ctx, 0);
+  run_schedule(ctx);
   profiler_enter(ctx->profiler, STEP_PUSH);
   uint64_t start_ns = clock_now_ns();
   reducer_finish(&engine->reducer, engine->pipeline.compute.halted);
@@ -86,14 +94,16 @@ static void update_blocks(struct step_ctx *ctx, enum update_kind kind, bool repe
       set_pending(engine, round, optimizer_is_pending(&engine->optimizer, round, kind));
     comm_allreduce(ctx->comm, engine->pending, divide_up(rounds, 64), REDUCE_OR);
   }
+  engine->refetcher.serving = false;
   engine->server.updating_step = ctx->engine->step;
   stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
   for (uint64_t round = 0; round < rounds && comm_ok(ctx->comm); round++) {
     if (repeat && !is_pending(engine, round))
       continue;
     struct block block = shards_owned_block(shards, ctx->comm->rank, round);
+    redundancy_prepare(&engine->redundancy, block.bytes, update_parts(kind));
     struct span updated = optimizer_update(&engine->optimizer, &block, kind);
-    redundancy_exchange(&engine->redundancy, round, updated, update_parts(kind));
+    redundancy_exchange(&engine->redundancy, round, updated);
     if (kind == UPDATE_MASTER && block.bytes > 0)
       engine->server.weights.ops->mark_changed(&engine->server.weights, &block, ctx->engine->step);
     comm_poll(ctx->comm);

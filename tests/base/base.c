@@ -5,6 +5,7 @@
 
 #include "base/arena.h"
 #include "base/clock.h"
+#include "base/exact_sum.h"
 #include "base/heap.h"
 #include "base/histogram.h"
 #include "base/invariant.h"
@@ -267,7 +268,30 @@ static void running_out_of_memory_ends_the_process(void **state) {
                       "handled: out of memory\n");
 }
 
-RUN_TESTS(TEST(running_out_of_memory_ends_the_process), TEST(reads_sizes_as_people_type_them),
+static double exact_sum_of(const double *terms, size_t count) {
+  struct exact_sum sum = {0};
+  for (size_t i = 0; i < count; i++)
+    exact_sum_add(&sum, terms[i]);
+  return exact_sum_value(&sum);
+}
+
+static void an_exact_sum_loses_nothing_in_any_order(void **state) {
+  struct random random = test_random();
+  for (int i = 0; i < 1000; i++) {
+    double small = ldexp(random_fraction(&random) - 0.5, (int)random_below(&random, 200) - 100);
+    double large = ldexp(random_fraction(&random), 128);
+    assert_true(exact_sum_of((double[]){large, small, -large}, 3) == small);
+    assert_true(exact_sum_of((double[]){small, -large, small, large}, 4) == 2 * small);
+  }
+  assert_true(exact_sum_of((double[]){0x1p-149, 0}, 2) == 0x1p-149);
+  assert_true(exact_sum_of((double[]){1, INFINITY}, 2) == INFINITY);
+  assert_true(exact_sum_of((double[]){1, -0x1p160}, 2) == -INFINITY);
+  assert_true(isnan(exact_sum_of((double[]){1, NAN}, 2)));
+  assert_true(isnan(exact_sum_of((double[]){-INFINITY, INFINITY}, 2)));
+}
+
+RUN_TESTS(TEST(running_out_of_memory_ends_the_process),
+          TEST(an_exact_sum_loses_nothing_in_any_order), TEST(reads_sizes_as_people_type_them),
           TEST(reads_times_counts_and_rates), TEST(percentiles_are_within_one_percent),
           TEST(random_floats_depend_only_on_their_index), TEST(lost_work_is_charged_to_recovery),
           TEST(messages_are_safe_to_print), TEST(reads_aliases_merges_and_pythons_json),

@@ -31,8 +31,15 @@ static struct fault_sweep kill_sweep(void) {
   return (struct fault_sweep){.kind = LOOPBACK_KILL, .random = test_random(), .allows = allows};
 }
 
-static void every_placement_and_redundancy_survives_a_kill_at_every_call(void **state) {
+/* Below full effort, the seed picks one of every two calls. */
+static struct fault_sweep dense_kill_sweep(void) {
   struct fault_sweep sweep = kill_sweep();
+  sweep.stride = min_u64(2, fault_sweep_stride_for_effort());
+  return sweep;
+}
+
+static void every_placement_and_redundancy_survives_a_kill_at_every_call(void **state) {
+  struct fault_sweep sweep = dense_kill_sweep();
   fault_sweep_all_layouts(&sweep, 1);
   fault_sweep_conclude(&sweep);
 }
@@ -42,10 +49,11 @@ static void so_do_pipelines_shared_weights_and_caches(void **state) {
       {4, 1, "pipeline.stages=2 recovery.redundancy=parity"},
       {2, 1, "pipeline.stages=2 checkpoint.every=1steps " MIRROR},
       {2, 1, "pipeline.stages=2 " MIRROR},
+      {2, 1, "cache.block_size=4KiB " MIRROR}, /* large enough to be read in the sender's buffer */
       {2, 1, "cache.size=6KiB checkpoint.every=1h " MIRROR},
       {2, 0, "memory.share_weights=on checkpoint.every=1steps"}, /* which can have no spare */
   };
-  struct fault_sweep sweep = kill_sweep();
+  struct fault_sweep sweep = dense_kill_sweep();
   for (size_t i = 0; i < COUNT_OF(jobs); i++)
     fault_sweep_job(&sweep, &jobs[i]);
   fault_sweep_conclude(&sweep);
@@ -123,12 +131,25 @@ static void the_sweep_catches_a_mirror_that_misses_its_updates(void **state) {
   sweep.tamper = zero_the_deltas;
   sweep.stride = 4;
   sweep.expects_wrong = true;
-  fault_sweep_job(&sweep, &(struct sweep_job){2, 1, MIRROR});
+  fault_sweep_job(&sweep, &(struct sweep_job){2, 1, MIRROR " memory.zero_copy=off"});
   assert_true(sweep.verdicts[SWEEP_WRONG] > 0);
   assert_int_equal(sweep.verdicts[SWEEP_REPAIRED], 0);
 }
 
-RUN_TESTS_AFTER(fault_sweep_setup,
+/* The scrubber reads what the spare has not yet written, where a CRC would reject bare zeros. */
+static void a_spares_memory_is_valid_under_any_code(void **state) {
+  struct fault_sweep sweep = kill_sweep();
+  sweep.stride = 32;
+  for (int code = 0; code_names[code]; code++) {
+    struct sweep_job job = {2, 1, ""};
+    text_format(job.keys, sizeof job.keys, MIRROR " memory.scrub=0.1steps memory.ecc=%s",
+                code_names[code]);
+    fault_sweep_job(&sweep, &job);
+  }
+  fault_sweep_conclude(&sweep);
+}
+
+RUN_TESTS_AFTER(fault_sweep_setup, TEST(a_spares_memory_is_valid_under_any_code),
                 TEST(every_placement_and_redundancy_survives_a_kill_at_every_call),
                 TEST(so_do_pipelines_shared_weights_and_caches),
                 TEST(so_does_every_axis_and_a_share),

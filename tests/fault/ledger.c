@@ -19,6 +19,8 @@ static void observe(void *context, struct region *region, enum access_event mome
     ledger_observe(context, region, moment, offset, bytes, delivered);
 }
 
+static const struct memory_observer observer = {.on_access = observe};
+
 static void notice(void *context, const struct detected_error *finding) {
   struct fixture *fixture = context;
   fixture->unexpected += !ledger_record_finding(&fixture->ledger, finding);
@@ -34,8 +36,8 @@ static void set_up(struct fixture *fixture, const struct code *code) {
             ledger_open(&fixture->ledger, ".", 1, 0, &error));
   memory_allocate(&fixture->memory, &options, &fixture->arena);
   region_store_zeros(fixture->region, 0, GRANULE_BYTES);
-  fixture->region->observer = observe;
-  fixture->region->observer_context = &fixture->ledger;
+  fixture->memory.observer = &observer;
+  fixture->memory.observer_context = &fixture->ledger;
   fixture->memory.listener = (struct memory_listener){.on_error = notice, .context = fixture};
 }
 

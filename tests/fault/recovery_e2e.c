@@ -52,7 +52,7 @@ static void damage_half_way_through_an_update_is_recovered(void **state) {
   assert_int_equal(count_of(&run, "bytes.useful"), count_of(&clean, "bytes.useful"));
 }
 
-/* Damaged weights halt the stage, so its next load is the repair's, of master. A script strikes
+/* After damaged weights, the stage's next load is the refetch's, of master. A script strikes
  * just that word just then. */
 static void a_second_fault_during_a_repair_is_recovered(void **state) {
   write_raw_sample("t.bin");
@@ -152,9 +152,10 @@ static void damage_to_both_copies_or_too_many_replays_is_an_honest_stop(void **s
   for (int doubles = 3; doubles <= 4; doubles++) {
     char faults[512] = "";
     for (int layer = 0; layer < doubles; layer++)
-      text_append(faults, sizeof faults,
-                  "{kind: double, region: weights, tensor: layers.%d.mlp.up_proj.weight, step: 2},",
-                  layer);
+      text_append(
+          faults, sizeof faults,
+          "{kind: double, region: gradients, tensor: layers.%d.mlp.up_proj.weight, step: 2},",
+          layer);
     struct run run = run_job(1, "steps=3 'faults=[%s]'", faults);
     assert_exit(run.exit, doubles == 3 ? 0 : 3);
     assert_int_equal(count_of(&run, "faults.outcomes.recovered"), 3);

@@ -317,8 +317,7 @@ static uint64_t exercise_device(struct memory *memory, uint8_t *const *buffers, 
     assert_true(device->load(&regions[term], 0, BYTES, bf16, buffers[term]));
   struct buffer_sum sum = {.region = &regions[0],
                            .bytes = BYTES,
-                           .terms = buffers[0],
-                           .term_stride = (uint64_t)(buffers[1] - buffers[0]),
+                           .terms = (const uint8_t *const *)buffers,
                            .term_count = 3,
                            .bf16 = bf16};
   device->reduce(&sum);

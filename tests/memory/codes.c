@@ -131,6 +131,26 @@ static void ssc_dsd_by_sampling(void **state) {
   assert_int_equal(counts.corrected + counts.undetected, 0);
 }
 
+/* The kernels look nibbles up in tables, and random data would miss some of their entries. */
+static void every_nibble_in_every_place_has_the_reference_check_bytes(void **state) {
+  enum { NIBBLES = 2 * GRANULE_BYTES, BYTES = 16 * GRANULE_BYTES };
+  for (int code = 0; code < CODE_COUNT; code++) {
+    for (size_t nibble = 0; nibble < NIBBLES; nibble++) {
+      uint8_t in[BYTES] = {0};
+      uint8_t stored[BYTES];
+      uint8_t reference[BYTES / 4] = {0};
+      for (size_t value = 0; value < 16; value++)
+        in[value * GRANULE_BYTES + nibble / 2] = (uint8_t)(value << nibble % 2 * 4);
+      code_kernels_for(codes[code], ISA_SCALAR)->store(stored, reference, in, BYTES);
+      for (enum isa isa = isa_after(ISA_SCALAR); isa < ISA_COUNT; isa = isa_after(isa)) {
+        uint8_t check[BYTES / 4] = {0};
+        code_kernels_for(codes[code], isa)->store(stored, check, in, BYTES);
+        assert_memory_equal(check, reference, sizeof check);
+      }
+    }
+  }
+}
+
 /* Worked from the closed form. */
 static void wilson_intervals(void **state) {
   assert_near(wilson_interval(81, 263).low, 0.2553, 5e-5);
@@ -143,4 +163,4 @@ static void wilson_intervals(void **state) {
 RUN_TESTS(TEST(binary_codes), TEST(symbol_codes_exhaustively),
           TEST(double_symbol_errors_meet_the_closed_form_at_every_pair_of_positions),
           TEST(ssc_dsd_miscorrects_only_four_errors_that_imitate_one), TEST(ssc_dsd_by_sampling),
-          TEST(wilson_intervals))
+          TEST(every_nibble_in_every_place_has_the_reference_check_bytes), TEST(wilson_intervals))

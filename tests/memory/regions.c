@@ -83,7 +83,10 @@ static void check_kernels(const struct code *code, enum isa isa, const uint8_t *
   uint64_t words[SPAN / 8];
   uint64_t sum = 0;
   uint8_t reference[2 * SPAN] = {0};
-  uint8_t out[SPAN];
+  _Alignas(64) uint8_t out[SPAN];
+  uint64_t *sums = &sum;
+  const size_t poisoned = 0;
+  const struct stored_bits bits = {stored, stored + SPAN};
   const struct code_kernels *kernels = code_kernels_for(code, isa);
   code_kernels_for(code, ISA_SCALAR)->store(reference, reference + SPAN, in, SPAN);
   kernels->store(stored, stored + SPAN, in, SPAN);
@@ -92,7 +95,9 @@ static void check_kernels(const struct code *code, enum isa isa, const uint8_t *
   assert_memory_equal(out, in, SPAN);
   kernels->store_nontemporal(memset(stored, 0, sizeof stored), stored + SPAN, in, SPAN);
   assert_memory_equal(stored, reference, sizeof stored);
-  assert_true(kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
+  assert_true(kernels->load_nontemporal(memset(out, 0, SPAN), stored, stored + SPAN, SPAN));
+  assert_memory_equal(out, in, SPAN);
+  assert_int_equal(kernels->sum((const void *)&sums, &bits, SPAN, &poisoned), SPAN);
   memcpy(words, in, SPAN);
   for (size_t i = 0; i < COUNT_OF(words); i++)
     sum -= words[i];
@@ -100,7 +105,7 @@ static void check_kernels(const struct code *code, enum isa isa, const uint8_t *
   for (size_t bit = 0; code->decode && bit < 8 * (SPAN + code_check_bytes(code, SPAN)); bit++) {
     stored[bit / 8] ^= (uint8_t)(1 << bit % 8);
     assert_false(kernels->load(out, stored, stored + SPAN, SPAN));
-    assert_false(kernels->load_sum(&sum, stored, stored + SPAN, SPAN));
+    assert_int_equal(kernels->sum((const void *)&sums, &bits, SPAN, &poisoned), 0);
     stored[bit / 8] = reference[bit / 8];
   }
 }
@@ -145,13 +150,27 @@ static void check_work_in_place(const struct code *code, enum isa isa, bool upda
     ((uint8_t *)expected[i].values)[sizeof values[i] - 5] ^= i == damaged;
   }
   const struct code_kernels *kernels = code_kernels_for(code, isa);
-  in_place_kernel *update = adamw_kernels_for(isa)->in_place[code_index(code)];
-  assert_int_equal(updates ? update(&step, bits, sizeof *values, &poisoned)
-                           : kernels->add(bits[0], values[3], sizeof *values),
+  fused_kernel *update = adamw_kernels_for(isa)->fused[code_index(code)];
+  _Alignas(64) uint32_t deltas[OWNED_REGIONS][SPAN_FLOATS] = {{0}};
+  struct adamw_update parameters = {
+      step, {(uint8_t *)deltas[0], (uint8_t *)deltas[1], (uint8_t *)deltas[2]}};
+  struct array before[ADAMW_ARRAYS];
+  memcpy(before, arrays, sizeof before);
+  assert_int_equal(updates ? update(&parameters, bits, sizeof *values, &poisoned)
+                           : kernels->add(values[3], bits, sizeof *values, &poisoned),
                    sound * sizeof(float));
   poisoned = 1;
-  assert_int_equal(update(&step, bits, sizeof *values, &poisoned), 0);
+  assert_int_equal(update(&parameters, bits, sizeof *values, &poisoned), 0);
   assert_memory_equal(arrays, expected, sizeof arrays);
+
+  /* A delta turns a mirror of the old values into the new ones, check bits and all. */
+  poisoned = 0;
+  for (int i = 0; updates && i < OWNED_REGIONS; i++) {
+    struct stored_bits mirror = {(uint8_t *)before[i].values, before[i].check};
+    assert_int_equal(kernels->xor_into(deltas[i], &mirror, sizeof *values, &poisoned),
+                     i == damaged ? sound * sizeof(float) : sizeof *values);
+    assert_memory_equal(&before[i], &expected[i], sizeof *before);
+  }
 }
 
 static void work_in_place_matches_the_reference_and_stops_at_damage(void **state) {
@@ -177,7 +196,7 @@ static void replace_page(int number, siginfo_t *info, void *context) {
 
 /* With no code, nothing else would reject the zeros. The page past a file's end gives a SIGBUS. */
 static void an_update_stops_if_any_part_of_a_granule_raises_sigbus(void **state) {
-  const struct adamw_step step = {1, 0.1F, 0.9F, 0.1F, 0.1F, 1, 1e-8F};
+  const struct adamw_update step = {.step = {1, 0.1F, 0.9F, 0.1F, 0.1F, 1, 1e-8F}};
   struct sigaction before;
   if (sysconf(_SC_PAGESIZE) != PAGE_BYTES)
     skip();
@@ -194,7 +213,7 @@ static void an_update_stops_if_any_part_of_a_granule_raises_sigbus(void **state)
                                    {owned[2], owned[2]},
                                    {pages + PAGE_BYTES - sound, pages}};
       bus_errors = 0;
-      in_place_kernel *update = adamw_kernels_for(isa)->in_place[code_index(&code_none)];
+      fused_kernel *update = adamw_kernels_for(isa)->fused[code_index(&code_none)];
       assert_int_equal(update(&step, bits, GRANULE_BYTES, &bus_errors), 0);
       assert_int_equal(bus_errors, 1);
       munmap(pages, 2 * PAGE_BYTES);
@@ -213,6 +232,32 @@ static void every_code_and_isa_matches_the_scalar_reference(void **state) {
     for (int code = 0; isa_available(isa) && code_names[code]; code++) {
       fill(in, sizeof in, &random);
       check_kernels(codes[code], isa, in);
+    }
+  }
+}
+
+/* Spans of an even number of sums are read as two streams, and others as one. */
+static void sums_are_of_each_part_and_stop_before_an_error(void **state) {
+  enum { MOST = 4, WORDS = SUM_BYTES / sizeof(uint64_t) };
+  static uint64_t data[MOST][WORDS];
+  static uint8_t check[sizeof data / 8];
+  const struct stored_bits bits = {(uint8_t *)data, check};
+  const size_t poisoned = 0;
+  struct random random = test_random();
+  fill((uint8_t *)data, sizeof data, &random);
+  for (enum isa isa = 0; isa < ISA_COUNT; isa = isa_after(isa)) {
+    const struct code_kernels *kernels = code_kernels_for(&code_secded, isa);
+    kernels->store(bits.data, check, bits.data, sizeof data);
+    for (size_t count = 1; count <= MOST; count++) {
+      uint64_t *sums = (uint64_t[MOST]){0};
+      size_t bytes = count * SUM_BYTES;
+      assert_int_equal(kernels->sum((const void *)&sums, &bits, bytes, &poisoned), bytes);
+      for (size_t i = 0; i < count; i++) {
+        assert_int_equal(sums[i], kernels_for(ISA_SCALAR)->fold(data[i], SUM_BYTES));
+        data[i][WORDS - 1] ^= 1;
+        assert_true(kernels->sum((const void *)&sums, &bits, bytes, &poisoned) <= i * SUM_BYTES);
+        data[i][WORDS - 1] ^= 1;
+      }
     }
   }
 }
@@ -321,6 +366,7 @@ static void available_memory_respects_cgroups(void **state) {
 RUN_TESTS(TEST(secded_meets_its_closed_forms), TEST(secded_is_hsiaos_code),
           TEST(crc_is_castagnolis), TEST(every_code_and_isa_matches_the_scalar_reference),
           TEST(work_in_place_matches_the_reference_and_stops_at_damage),
+          TEST(sums_are_of_each_part_and_stop_before_an_error),
           TEST(an_update_stops_if_any_part_of_a_granule_raises_sigbus),
           TEST(a_load_corrects_in_place_or_reports_damage), TEST(a_full_damage_list_omits_nothing),
           TEST(bandwidth_kernels_touch_every_byte), TEST(available_memory_respects_cgroups))

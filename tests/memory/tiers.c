@@ -160,17 +160,17 @@ static void a_modelled_tier_keeps_the_kernels_that_work_in_place(void **state) {
   memory_set_throttled(&memory, true);
 
   struct region *gradients = &memory.regions[REGION_GRADIENTS];
-  assert_true(region_allows_work_in_place(gradients));
+  assert_true(region_allows_fused_updates(gradients));
   assert_true(region_add(gradients, 0, PIECE_BYTES, terms));
-  struct in_place_work update = {
-      .kernel = adamw_kernels_for(isa_best())->in_place[code_index(&code_secded)],
-      .parameters = &(struct adamw_step){.eps = 1},
-      .bytes = PIECE_BYTES,
-      .operand_count = ADAMW_ARRAYS};
+  struct fused_work update = {.kernel =
+                                  adamw_kernels_for(isa_best())->fused[code_index(&code_secded)],
+                              .parameters = &(struct adamw_update){.step.eps = 1},
+                              .bytes = PIECE_BYTES,
+                              .operand_count = ADAMW_ARRAYS};
   for (int i = 0; i < ADAMW_ARRAYS; i++)
     update.operands[i] =
-        (struct in_place_operand){&memory.regions[REGION_MASTER + i], 0, i != ADAMW_GRADIENTS};
-  assert_int_equal(region_try_in_place(&update), PIECE_BYTES);
+        (struct fused_span){&memory.regions[REGION_MASTER + i], 0, i != ADAMW_GRADIENTS};
+  assert_int_equal(region_try_fused(&update), PIECE_BYTES);
   for (enum region_id id = REGION_MASTER; region_is_owned(id); id++)
     assert_int_equal(memory.regions[id].throttled.counts.bytes, 2 * PIECE_BYTES);
   assert_int_equal(gradients->throttled.counts.bytes, 3 * PIECE_BYTES);

@@ -84,7 +84,8 @@ static void fuzz_with(const char *target, size_t reach, reader *read, void *cont
   int refused = 0;
   check(data, "out of memory");
   assert_ok(read(context, &error));
-  for (int round = 0; round < test_rounds(600); round++) {
+  /* A few rounds may all leave the file valid, so a short run goes on until one is refused. */
+  for (int round = 0; round < (refused > 0 || code == CODE_OK ? test_rounds(600) : 600); round++) {
     memcpy(data, original, bytes + 1);
     write_bytes(target, data, mutate(data, bytes, reach, &random));
     error = (struct error){0};

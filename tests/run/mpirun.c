@@ -39,7 +39,8 @@ static void spares_get_ulfm_and_only_local_ones_are_kept_to_tcp(void **state) {
   assert_contains(command, " --with-ft ulfm ");
   assert_contains(command, " -x OPENBLAS_CORETYPE=Haswell ");
   assert_string_equal(setting("async_mpi_finalize"), "1");
-  assert_string_equal(setting("coll"), "^han");
+  assert_string_equal(setting("coll"), "^han,cuda");
+  assert_contains(command, " -x GLIBC_TUNABLES=glibc.malloc.tcache_count=0 ");
   assert_string_equal(setting("pml"), "unset");
   assert_string_equal(setting("btl"), "unset");
   options.local = true;

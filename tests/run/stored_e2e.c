@@ -40,7 +40,12 @@ static void a_campaign_of_format_1_extends_as_an_unbroken_one(void **state) {
   assert_refusal(shell(CAMPAIGN "--ranks 2 --out old"), "--ranks was 1 and would be 2");
   assert_exit(shell(CAMPAIGN "--trials 12 --out old"), 0);
   assert_exit(shell(CAMPAIGN "--trials 12 --out new"), 0);
-  assert_string_equal(read_text("old/trials.csv", NULL), read_text("new/trials.csv", NULL));
+  /* How many words a wide fault's trial decodes depends on how the version that ran it recovers. */
+  assert_string_equal(shell("cut -d, -f1-11,15- old/trials.csv").out,
+                      shell("cut -d, -f1-11,15- new/trials.csv").out);
+  assert_string_equal(shell("tail -n 6 old/trials.csv").out, shell("tail -n 6 new/trials.csv").out);
+  assert_contains(shell("cut -d, -f1-17 old/trials.csv").out,
+                  read_text(FIXTURES "/format-1/campaign/trials.csv", NULL));
   assert_string_equal(read_text("old/outcomes.csv", NULL), read_text("new/outcomes.csv", NULL));
 }
 

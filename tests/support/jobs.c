@@ -42,7 +42,11 @@ struct random_job draw_job(struct random *random) {
   text_append(drawn.layout, sizeof drawn.layout, " cache.block_size=%s", PICK(random, blocks));
   text_append(drawn.layout, sizeof drawn.layout, " recompute=%s",
               between(random, 0, 2) ? "none" : "full");
+#ifdef __SANITIZE_ADDRESS__
+  enum isa isa = isa_best(); /* with instrumented scalar codes, a step can take seconds */
+#else
   enum isa isa = between(random, 0, (int)isa_best());
+#endif
   text_append(drawn.layout, sizeof drawn.layout, " isa=%s",
               isa_names[isa_available(isa) ? isa : isa_best()]);
   return drawn;
@@ -139,11 +143,20 @@ void draw_recoverable_faults(struct random *random, const struct random_job *dra
                              const char *const *regions, size_t region_count, char *out,
                              size_t size) {
   out[0] = '\0';
-  for (int step = 1; step <= STEPS; step++)
+  int bit_step = between(random, 1, STEPS);
+  size_t bit_region = 0;
+  for (int step = 1; step <= STEPS; step++) {
+    size_t region = random_below(random, region_count);
     text_append(out, size, "{kind: %s, step: %d, region: %s},",
-                drawn->crc && step % 2 ? "bit" : "double", step,
-                regions[random_below(random, region_count)]);
+                drawn->crc && step % 2 ? "bit" : "double", step, regions[region]);
+    /* Two faults aimed at one small region may share a word, which SEC-DED then miscorrects. */
+    for (size_t i = 0; step == bit_step && i < region_count; i++) {
+      bit_region = (region + 1 + i) % region_count;
+      if (strcmp(regions[bit_region], regions[region]) != 0)
+        break;
+    }
+  }
   if (!drawn->crc)
-    text_append(out, size, "{kind: bit, rate: 3/step}, {kind: bit, step: %d}",
-                between(random, 1, STEPS));
+    text_append(out, size, "{kind: bit, rate: 3/step}, {kind: bit, step: %d, region: %s}", bit_step,
+                regions[bit_region]);
 }

@@ -34,6 +34,9 @@ struct loopback_job {
   /* Optional, and called before each call. */
   void (*on_call)(void *context, int process, uint64_t call);
 
+  /* Optional, and called as a process joins a collective, with what it gives and will get back. */
+  void (*on_collective)(void *context, int process, uint64_t sent_bytes, uint64_t received_bytes);
+
   /* Optional, for breaking a job on purpose. It may change a message, or return false to lose it.
    */
   bool (*tamper)(int tag, uint8_t *data, size_t bytes);

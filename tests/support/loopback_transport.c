@@ -13,7 +13,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "comm/comm.h"
+#include "comm/zero_copy.h"
 #include "tests/support/loopback_flip.h"
 #include "tests/support/loopback_scheduler.h"
 
@@ -374,6 +374,14 @@ static struct collective *next_collective(struct channel *channel, struct signat
   return collective;
 }
 
+static void report_collective(struct signature signature, uint64_t received_bytes) {
+  const struct loopback_job *job = world.job;
+  bool only_receives = signature.kind == BROADCAST && received_bytes > 0;
+  if (job->on_collective)
+    job->on_collective(job->context, scheduler_self(), only_receives ? 0 : signature.bytes,
+                       received_bytes);
+}
+
 /* Joins a collective whose result will be copied to `out`. Returns NULL after a death. The caller
  * adds its own contribution to the collective's data. */
 static struct collective *join(struct channel *channel, struct request *request,
@@ -382,6 +390,7 @@ static struct collective *join(struct channel *channel, struct request *request,
     return NULL;
   struct collective *collective = next_collective(channel, signature, result_bytes);
   struct operation *operation = start_operation(request, out, out ? result_bytes : 0);
+  report_collective(signature, operation->out_bytes);
   operation->collective = collective;
   collective->operations[channel->rank] = operation;
   collective->arrived++;
@@ -703,6 +712,9 @@ static void explain_wait(const struct process *process) {
           process->calls);
   if (awaited->collective)
     fprintf(stderr, "in a collective of %" PRIu64 " bytes\n", awaited->collective->signature.bytes);
+  else if (awaited->tag >= RELEASE_TAG_OFFSET)
+    fprintf(stderr, "for rank %d to release a message with tag %s\n", awaited->peer,
+            tag_names[awaited->tag - RELEASE_TAG_OFFSET]);
   else
     fprintf(stderr, "to %s rank %d with tag %s\n", awaited->out ? "receive from" : "send to",
             awaited->peer, tag_names[awaited->tag]);

@@ -14,9 +14,22 @@ static struct region *region_of(const struct compute *compute, enum region_id re
   return &compute->server->ctx.memory->regions[region];
 }
 
+/* The hook is off while it runs, so damage that a repair itself meets halts the passes. */
+bool compute_repair(struct compute *compute, struct span failed, uint64_t moved_bytes) {
+  struct repair_hook hook = compute->repair;
+  compute->repair.repair = NULL;
+  bool repaired = hook.repair && hook.repair(hook.context, failed);
+  compute->repair = hook;
+  if (repaired)
+    compute->server->ctx.memory->wasted_bytes += moved_bytes;
+  compute->halted = !repaired;
+  return repaired;
+}
+
 void compute_load(struct compute *compute, struct span span, void *out) {
-  if (!compute->halted)
-    compute->halted = !region_load(region_of(compute, span.region), span.offset, span.bytes, out);
+  struct region *region = region_of(compute, span.region);
+  while (!compute->halted && !region_load(region, span.offset, span.bytes, out))
+    compute_repair(compute, span, span.bytes);
 }
 
 void compute_acquire(struct compute *compute, const struct tensor *tensor) {
@@ -36,10 +49,12 @@ void compute_acquire(struct compute *compute, const struct tensor *tensor) {
 /* Loads weights without widening them from bf16. */
 static void load_stored(struct compute *compute, uint64_t offset, uint64_t bytes, void *out) {
   struct weight_source *source = &compute->server->weights;
+  const struct shard_map *shards = &compute->partition->shards;
+  uint64_t start = compute->position.weights_offset + offset;
+  struct span stored = {REGION_WEIGHTS, shards_narrow(shards, start), shards_narrow(shards, bytes)};
   compute->position.read_bytes = offset + bytes;
-  if (!compute->halted)
-    compute->halted =
-        !source->ops->load(source, compute->position.weights_offset + offset, bytes, out);
+  while (!compute->halted && !source->ops->load(source, start, bytes, out))
+    compute_repair(compute, stored, stored.bytes);
 }
 
 void compute_load_weights(struct compute *compute, uint64_t offset, uint64_t bytes, float *out) {
@@ -66,25 +81,37 @@ static uint64_t ignored_padding(const struct compute *compute, struct span span)
   return shards_narrow(shards, min_u64(span.bytes, end - values_end));
 }
 
-uint64_t compute_sum(struct compute *compute, struct span span) {
+static uint64_t sum_weights(struct compute *compute, struct span span, uint64_t *sums) {
+  const struct shard_map *shards = &compute->partition->shards;
   struct weight_source *source = &compute->server->weights;
-  uint64_t sum = 0;
+  uint64_t sum_bytes = shards_widen(shards, SUM_BYTES);
+  uint64_t offset = compute->position.weights_offset + span.offset;
+  uint64_t padding = shards_widen(shards, ignored_padding(compute, span));
+  uint64_t fusable = padding ? (span.bytes - padding) / sum_bytes * sum_bytes : span.bytes;
+  uint64_t done = source->ops->try_sums(source, offset, fusable, sums);
+  if (done > 0)
+    return done;
+  span.bytes = min_u64(span.bytes, sum_bytes);
+  load_stored(compute, span.offset, span.bytes, compute->piece);
+  uint64_t stored_bytes = shards_narrow(shards, span.bytes);
+  uint64_t ignored = ignored_padding(compute, span);
+  memset((uint8_t *)compute->piece + stored_bytes - ignored, 0, ignored);
+  sums[0] = compute->kernels->fold(compute->piece, stored_bytes);
+  return span.bytes;
+}
+
+uint64_t compute_sums(struct compute *compute, struct span span, uint64_t *sums) {
   if (compute->halted)
     return 0;
-  if (span.region == REGION_WEIGHTS) {
-    uint64_t offset = compute->position.weights_offset + span.offset;
-    uint64_t ignored = ignored_padding(compute, span);
-    if (!ignored && source->ops->try_sum(source, offset, span.bytes, &sum))
-      return sum;
-    load_stored(compute, span.offset, span.bytes, compute->piece);
-    span.bytes = shards_narrow(&compute->partition->shards, span.bytes);
-    memset((uint8_t *)compute->piece + span.bytes - ignored, 0, ignored);
-  } else {
-    if (region_try_sum(region_of(compute, span.region), span.offset, span.bytes, &sum))
-      return sum;
-    compute_load(compute, span, compute->piece);
-  }
-  return compute->kernels->fold(compute->piece, span.bytes);
+  if (span.region == REGION_WEIGHTS)
+    return sum_weights(compute, span, sums);
+  uint64_t done = region_try_sums(region_of(compute, span.region), span.offset, span.bytes, sums);
+  if (done > 0)
+    return done;
+  span.bytes = min_u64(span.bytes, SUM_BYTES);
+  compute_load(compute, span, compute->piece);
+  sums[0] = compute->kernels->fold(compute->piece, span.bytes);
+  return span.bytes;
 }
 
 uint64_t compute_sample(const struct compute *compute) {

@@ -1,13 +1,20 @@
 /* The interface of a compute back end, and the calls through which it reaches protected memory.
  *
- * The first load that fails sets `halted`. From then on loads and stores do nothing, so whatever
- * the back end goes on to compute from unverified bytes is never stored, and it need not check.
- * It must still run its collectives, or the other ranks of their groups would wait for ever. */
+ * A load that fails, and that `repair` cannot put right, sets `halted`. From then on loads and
+ * stores do nothing, so whatever the back end goes on to compute from unverified bytes is never
+ * stored, and it need not check. It must still run its collectives, or the other ranks of their
+ * groups would wait for ever. */
 #pragma once
 
 #include "comm/ps/cache.h"
 #include "workload/analysis/next_use.h"
 #include "workload/compute/kernels.h"
+
+/* Is given the span of a load that failed. Returns true if the load is worth trying again. */
+struct repair_hook {
+  bool (*repair)(void *context, struct span failed); /* or NULL */
+  void *context;
+};
 
 struct compute {
   struct pass_position position; /* how far the current pass has read its weights */
@@ -20,6 +27,7 @@ struct compute {
   struct routing routing;
   struct collective_buffers collectives; /* zeroed if the job has none */
   bool halted;
+  struct repair_hook repair;
   float *boundary; /* (tokens, hidden): a layer's input and then its output, or their gradients */
   double loss_sum; /* over the targets of this attempt at the step */
   float *piece;    /* PIECE_BYTES of scratch */
@@ -33,7 +41,8 @@ struct compute_backend {
   enum activity activity; /* what its time counts as */
   void *(*allocate)(const struct compute *compute, struct arena *arena);
 
-  /* Runs the current pass through the current layer, from and to `boundary`. */
+  /* Runs the current pass through the current layer, from and to `boundary`. While a backward pass
+   * loads what its layer saved, it may be called again for forward passes up to that layer. */
   void (*run_layer)(struct compute *compute);
 };
 
@@ -45,6 +54,10 @@ const char *real_blas_kernel(void);
 /* Lets communication progress. It may do work for other ranks. */
 void compute_poll(const struct compute *compute);
 
+/* Call it when a load of a span has failed after moving `moved_bytes`. Returns true if the load
+ * should be tried again, and otherwise halts. */
+bool compute_repair(struct compute *compute, struct span failed, uint64_t moved_bytes);
+
 void compute_load(struct compute *compute, struct span span, void *out);
 void compute_store(struct compute *compute, struct span span, const void *in);
 void compute_accumulate(struct compute *compute, struct span span, const float *terms);
@@ -54,8 +67,10 @@ void compute_accumulate(struct compute *compute, struct span span, const float *
 void compute_acquire(struct compute *compute, const struct tensor *tensor);
 void compute_load_weights(struct compute *compute, uint64_t offset, uint64_t bytes, float *out);
 
-/* Loads at most a piece, and returns the wrapping sum of its 64-bit words as they are stored. */
-uint64_t compute_sum(struct compute *compute, struct span span);
+/* Gives the wrapping sum of the 64-bit words, as they are stored, of each SUM_BYTES of the start of
+ * a span. Unless it has halted, it does at least one such sum. Returns how many bytes of the span
+ * it has covered. */
+uint64_t compute_sums(struct compute *compute, struct span span, uint64_t *sums);
 
 /* Where the current layer has a view in this microbatch, and where this rank has a gradient. */
 struct span compute_view(const struct compute *compute, struct view view);

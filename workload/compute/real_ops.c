@@ -1,6 +1,9 @@
 /* Matrices go through OpenBLAS a panel of rows at a time. A panel is verified into the CPU cache
  * and multiplied from there, so protection costs no second trip to DRAM. Its size depends only on
- * the tensor and the batch, because the same product cut differently gives other bits. */
+ * the tensor and the batch, because the same product cut differently gives other bits.
+ *
+ * Most outputs are cleared here and then added to, because OpenBLAS's own clearing, for a beta of
+ * 0, is several times slower than memset(). */
 #include "workload/compute/real_ops.h"
 
 #include <cblas.h>
@@ -89,14 +92,15 @@ void real_multiply(struct real *real, const struct tensor *matrix, bool transpos
   int tokens = (int)real->tokens;
   int columns = (int)matrix->columns;
   uint64_t most_rows = panel_rows(matrix, real->tokens);
+  for (uint64_t t = 0; transpose && !add && t < real->tokens; t++)
+    memset(out.data + t * out.stride, 0, matrix->rows * sizeof(float));
   for (uint64_t row = 0; row < matrix->rows && !real->compute->halted; row += most_rows) {
     uint64_t rows = min_u64(most_rows, matrix->rows - row);
     load_weights(real, row * matrix->columns * sizeof(float),
                  tensor_padded(matrix, rows * matrix->columns), real->panel);
     if (transpose)
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, (int)rows, columns, 1, in.data,
-                  (int)in.stride, real->panel, columns, add ? 1 : 0, out.data + row,
-                  (int)out.stride);
+                  (int)in.stride, real->panel, columns, 1, out.data + row, (int)out.stride);
     else
       cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, tokens, columns, (int)rows, 1,
                   in.data + row, (int)in.stride, real->panel, columns, add || row > 0 ? 1 : 0,
@@ -155,8 +159,9 @@ void real_linear_weight_gradient(struct real *real, const struct tensor *matrix,
   uint64_t most_rows = panel_rows(matrix, real->tokens);
   for (uint64_t row = 0; row < matrix->rows && !compute->halted; row += most_rows) {
     uint64_t rows = min_u64(most_rows, matrix->rows - row);
+    memset(real->panel, 0, rows * matrix->columns * sizeof(float));
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)rows, columns, (int)real->tokens, 1,
-                left.data + row, (int)left.stride, right.data, (int)right.stride, 0, real->panel,
+                left.data + row, (int)left.stride, right.data, (int)right.stride, 1, real->panel,
                 columns);
     accumulate(real, matrix, row, rows * matrix->columns);
     compute_poll(compute);

@@ -14,10 +14,11 @@
 /* Part of the digest's definition, so it is not PIECE_BYTES, which is free to be tuned. */
 enum { CHUNK_BYTES = 4096 };
 _Static_assert((int)CHUNK_BYTES <= (int)PIECE_BYTES, "a chunk is worked on in the piece buffer");
+_Static_assert((int)CHUNK_BYTES == (int)SUM_BYTES, "a chunk has one sum");
 _Static_assert((int)CHUNK_BYTES == (int)GPU_CHUNK_BYTES, "the GPU must give the same digest");
 
 /* Long spans poll this often, so that gradients and blocks keep moving. */
-enum { POLL_BYTES = 32 * CHUNK_BYTES };
+enum { POLL_CHUNKS = 32, POLL_BYTES = POLL_CHUNKS * CHUNK_BYTES };
 
 #define NO_PADDING ((uint64_t)INT64_MAX)
 
@@ -30,11 +31,18 @@ static void poll_at(const struct compute *compute, uint64_t at) {
 static uint64_t cpu_sum(struct compute *compute, struct span span) {
   bool weights = span.region == REGION_WEIGHTS;
   uint64_t chunk = weights ? shards_widen(&compute->partition->shards, CHUNK_BYTES) : CHUNK_BYTES;
+  uint64_t batch_bytes = POLL_CHUNKS * chunk;
+  uint64_t sums[POLL_CHUNKS];
   uint64_t sum = 0;
-  for (uint64_t at = 0; at < span.bytes; at += chunk) {
-    struct span part = {span.region, span.offset + at, min_u64(chunk, span.bytes - at)};
-    sum += random_at(at, compute_sum(compute, part));
-    poll_at(compute, at);
+  for (uint64_t at = 0; at < span.bytes && !compute->halted;) {
+    uint64_t end = min_u64(span.bytes, round_up(at + 1, batch_bytes));
+    uint64_t done =
+        compute_sums(compute, (struct span){span.region, span.offset + at, end - at}, sums);
+    for (uint64_t i = 0; i * chunk < done; i++)
+      sum += random_at(at + i * chunk, sums[i]);
+    at += done;
+    if (at % batch_bytes == 0)
+      compute_poll(compute);
   }
   return sum;
 }
@@ -186,7 +194,9 @@ static void save_scores(struct stream *stream, struct span scores) {
 static void load_scores(struct stream *stream, struct span scores) {
   struct span trailer = take_trailer(&scores, GRANULE_BYTES);
   stream->state += stream->device->sum(stream->compute, scores);
-  stream->state -= compute_sum(stream->compute, trailer);
+  uint64_t checksum = 0;
+  compute_sums(stream->compute, trailer, &checksum);
+  stream->state -= checksum;
 }
 
 static void take_input(struct stream *stream, const float *input) {
@@ -213,7 +223,9 @@ static void access_view(struct stream *stream, const struct mem_access *access) 
     memory->device->store(region, span.offset, span.bytes, compute->boundary);
     break;
   case MEM_LOAD_INPUT:
-    compute->halted = !memory->device->load(region, span.offset, span.bytes, false, stream->input);
+    while (!compute->halted &&
+           !memory->device->load(region, span.offset, span.bytes, false, stream->input))
+      compute_repair(compute, span, span.bytes);
     take_input(stream, stream->input);
     break;
   case MEM_SAVE_SCORES:
@@ -279,6 +291,7 @@ static void perform(struct stream *stream, const struct mem_access *access) {
 static void run_layer(struct compute *compute) {
   const struct mem_accesses *accesses = compute_accesses(compute);
   struct stream *stream = compute->scratch;
+  uint64_t outer_state = stream->state; /* this may be a replay, within a backward pass's load */
   stream->compute = compute;
   stream->device =
       compute->server->ctx.memory->device->gpu ? &stream_device_gpu : &stream_device_cpu;
@@ -293,6 +306,7 @@ static void run_layer(struct compute *compute) {
     if (!communicated && !compute->halted)
       perform(stream, access);
   }
+  stream->state = outer_state;
 }
 
 static void *allocate(const struct compute *compute, struct arena *arena) {

@@ -23,6 +23,19 @@ static void run(struct compute *compute, const struct fused_op *work) {
   compute_poll(compute);
 }
 
+/* A sum changes nothing, so it can be run again once its damage has been repaired. It reads from
+ * within `span`. */
+static void run_sum(struct compute *compute, const struct fused_op *work, struct span span) {
+  const struct region *region = &compute->server->ctx.memory->regions[span.region];
+  while (!compute->halted) {
+    uint64_t moved_before = region->moved_bytes;
+    if (fused_run(region->device->gpu, work))
+      break;
+    compute_repair(compute, span, region->moved_bytes - moved_before);
+  }
+  compute_poll(compute);
+}
+
 static struct fused_operand operand_at(const struct compute *compute, enum region_id region,
                                        uint64_t offset) {
   return (struct fused_operand){&compute->server->ctx.memory->regions[region], offset, NULL};
@@ -45,7 +58,7 @@ static uint64_t gpu_sum(struct compute *compute, struct span span) {
   if (span.region == REGION_WEIGHTS)
     work = sum_of_weights(compute, span.offset, span.bytes);
   work.sums = &sum;
-  run(compute, &work);
+  run_sum(compute, &work, (struct span){span.region, work.operands[0].offset, work.op.bytes});
   return sum;
 }
 
@@ -71,7 +84,8 @@ static void gpu_read_rows(struct stream *stream, const struct tensor *table) {
   for (uint64_t i = 0; i < work.span_count; i++)
     stream->spans[i].offset = shards_narrow(
         &compute->partition->shards, table_window(table, compute_row(compute, table, i)).offset);
-  run(compute, &work);
+  uint64_t stored_bytes = shards_narrow(&compute->partition->shards, table->bytes);
+  run_sum(compute, &work, (struct span){REGION_WEIGHTS, work.operands[0].offset, stored_bytes});
   for (uint64_t i = 0; i < work.span_count; i++)
     stream->state = random_at(stream->state, stream->sums[i]);
 }

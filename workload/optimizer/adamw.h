@@ -3,7 +3,7 @@
 #pragma once
 
 #include "memory/device/gpu_op.h"
-#include "memory/region.h"
+#include "memory/fused_access.h"
 
 struct adamw {
   double lr, beta1, beta2, eps, weight_decay;
@@ -12,7 +12,15 @@ struct adamw {
 /* Steps count from 1. The struct is in gpu_op.h, because the GPU's kernel takes it too. */
 struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step);
 
-/* The spans of an in-place update, in order. */
+/* The parameters of a fused update. */
+struct adamw_update {
+  struct adamw_step step;
+  /* Unless the first is NULL, these receive old XOR new of the weights and the two moments. They
+   * are aligned to 64 bytes. */
+  uint8_t *deltas[OWNED_REGIONS];
+};
+
+/* The spans of a fused update, in order. */
 enum { ADAMW_WEIGHTS, ADAMW_MOMENT1, ADAMW_MOMENT2, ADAMW_GRADIENTS, ADAMW_ARRAYS };
 
 /* The arrays do not overlap. */
@@ -27,8 +35,8 @@ struct adamw_kernels {
                          const float *moment2, size_t count);
 
   /* update() fused with each code's verifying and encoding, by code_index(). The parameters are a
-   * struct adamw_step. */
-  in_place_kernel *in_place[CODE_COUNT];
+   * struct adamw_update. */
+  fused_kernel *fused[CODE_COUNT];
 };
 
 ISA_DECLARE(struct adamw_kernels, adamw_kernels);

@@ -38,38 +38,55 @@ static void update_weights(const struct adamw_step *step, float *restrict weight
     weights[i] = updated_weight(&k, weights[i], moment1[i], moment2[i]);
 }
 
+union granule_values {
+  words granule[GRANULE_VECTORS];
+  float values[GRANULE_FLOATS];
+};
+
+/* Another process reads the delta, so it is written past the cache. */
+INLINE void write_delta(uint8_t *delta, const union granule_values *before,
+                        const union granule_values *after) {
+  for (size_t i = 0; i < GRANULE_VECTORS; i++)
+    STORE_NONTEMPORAL((words *)delta + i, before->granule[i] ^ after->granule[i]);
+}
+
 /* Verifies a granule of each array, updates the values and encodes them again, all in registers. */
-INLINE size_t update_in_place(struct encoder encoder, const struct adamw_step *step,
-                              const struct stored_bits *spans, size_t bytes,
-                              const volatile size_t *poisoned) {
-  const struct adamw_step k = *step;
+INLINE size_t update_fused(struct encoder encoder, const struct adamw_update *parameters,
+                           const struct stored_bits *spans, size_t bytes,
+                           const volatile size_t *poisoned) {
+  const struct adamw_update update = *parameters;
   const struct stored_bits weights = spans[ADAMW_WEIGHTS], moment1 = spans[ADAMW_MOMENT1],
                            moment2 = spans[ADAMW_MOMENT2], gradients = spans[ADAMW_GRADIENTS];
   for (size_t at = 0; at < bytes; at += GRANULE_BYTES) {
-    union {
-      words granule[GRANULE_VECTORS];
-      float values[GRANULE_FLOATS];
-    } w, m, v, g;
+    union granule_values w, m, v, g, new_w, new_m, new_v;
     if (!granule_load(encoder, w.granule, weights, at, PREFETCH_NEAR) ||
         !granule_load(encoder, m.granule, moment1, at, PREFETCH_NEAR) ||
         !granule_load(encoder, v.granule, moment2, at, PREFETCH_NEAR) ||
         !granule_load(encoder, g.granule, gradients, at, PREFETCH_NEAR) || *poisoned)
       return at;
     for (size_t i = 0; i < GRANULE_FLOATS; i++) {
-      accumulate_moments(&k, &m.values[i], &v.values[i], g.values[i]);
-      w.values[i] = updated_weight(&k, w.values[i], m.values[i], v.values[i]);
+      float first = m.values[i];
+      float second = v.values[i];
+      accumulate_moments(&update.step, &first, &second, g.values[i]);
+      new_m.values[i] = first;
+      new_v.values[i] = second;
+      new_w.values[i] = updated_weight(&update.step, w.values[i], first, second);
     }
-    granule_store(encoder, m.granule, moment1, at);
-    granule_store(encoder, v.granule, moment2, at);
-    granule_store(encoder, w.granule, weights, at);
+    if (update.deltas[ADAMW_WEIGHTS]) {
+      write_delta(update.deltas[ADAMW_WEIGHTS] + at, &w, &new_w);
+      write_delta(update.deltas[ADAMW_MOMENT1] + at, &m, &new_m);
+      write_delta(update.deltas[ADAMW_MOMENT2] + at, &v, &new_v);
+    }
+    granule_store(encoder, new_m.granule, moment1, at);
+    granule_store(encoder, new_v.granule, moment2, at);
+    granule_store(encoder, new_w.granule, weights, at);
   }
   return bytes;
 }
 
 #define DEFINE_UPDATE(code, text)                                                                  \
-  CODE_KERNEL size_t code##_update(const void *step, const struct stored_bits *spans,              \
-                                   size_t bytes, const volatile size_t *poisoned) {                \
-    return update_in_place(code##_encoder, step, spans, bytes, poisoned);                          \
+  FUSED_KERNEL(code##_update) {                                                                    \
+    return update_fused(code##_encoder, parameters, spans, bytes, poisoned);                       \
   }
 #define NAME_UPDATE(code, text) code##_update,
 
@@ -78,4 +95,4 @@ CODE_LIST(DEFINE_UPDATE)
 const struct adamw_kernels ISA_NAME(adamw_kernels) = {.update = update,
                                                       .update_moments = update_moments,
                                                       .update_weights = update_weights,
-                                                      .in_place = {CODE_LIST(NAME_UPDATE)}};
+                                                      .fused = {CODE_LIST(NAME_UPDATE)}};

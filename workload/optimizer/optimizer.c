@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "memory/bf16.h"
 #include "memory/device/fused_ops.h"
+#include "memory/host/bandwidth_kernels.h"
 
 static uint64_t chunks_in_block(const struct optimizer *optimizer) {
   return divide_up(shards_largest_block(optimizer->server->ctx.map), GPU_CHUNK_BYTES);
@@ -15,8 +16,10 @@ void optimizer_allocate(struct optimizer *optimizer, const struct adamw *adamw,
                         uint8_t *const *deltas, struct arena *arena) {
   *optimizer =
       (struct optimizer){.adamw = *adamw, .server = server, .kernels = kernels, .deltas = deltas};
-  for (int i = 0; i < OWNED_REGIONS; i++)
+  for (int i = 0; i < OWNED_REGIONS; i++) {
     optimizer->pieces[i] = arena_alloc(arena, PIECE_BYTES, 1);
+    optimizer->changes[i] = arena_alloc(arena, PIECE_BYTES, 1);
+  }
   optimizer->gradients = arena_alloc(arena, PIECE_BYTES, 1);
   uint64_t rounds = server_gpu_arena(server) ? shards_rounds(server->ctx.map) : 0;
   optimizer->starts = arena_alloc(arena, rounds, sizeof *optimizer->starts);
@@ -60,6 +63,17 @@ static const float *load_inputs(struct optimizer *optimizer, const struct update
   return optimizer->gradients;
 }
 
+/* A synchronous update's deltas are in a message that another process will read. */
+static void write_delta(struct optimizer *optimizer, const struct update *update, int owned,
+                        uint64_t at, uint64_t bytes) {
+  uint8_t *delta = optimizer->deltas[owned] + (at - update->first);
+  optimizer->kernels->xor_into(optimizer->changes[owned], optimizer->pieces[owned], bytes);
+  if (update->gradient)
+    memcpy(delta, optimizer->changes[owned], bytes);
+  else
+    bandwidth_copy_nontemporal(delta, optimizer->changes[owned], bytes);
+}
+
 static bool update_piece(struct optimizer *optimizer, const struct update *update, uint64_t at,
                          uint64_t bytes) {
   struct memory *memory = optimizer->server->ctx.memory;
@@ -77,7 +91,7 @@ static bool update_piece(struct optimizer *optimizer, const struct update *updat
   if (update->kind == UPDATE_MASTER && !optimizer->server->weights.cache)
     memory->reread_bytes += (OWNED_REGIONS - 1) * bytes;
   for (int i = parts.first; deltas[0] && i < parts.first + parts.count; i++)
-    memcpy(deltas[i] + at - update->first, pieces[i], bytes);
+    memcpy(optimizer->changes[i], pieces[i], bytes);
   if (update->kind == UPDATE_WHOLE)
     adamw->update(&update->step, pieces[0], pieces[1], pieces[2], gradients, count);
   else if (update->kind == UPDATE_MOMENTS)
@@ -88,36 +102,41 @@ static bool update_piece(struct optimizer *optimizer, const struct update *updat
     region_store(&memory->regions[REGION_MASTER + i], update->block->owned_offset + at, bytes,
                  pieces[i]);
     if (deltas[0])
-      optimizer->kernels->xor_into(deltas[i] + at - update->first, pieces[i], bytes);
+      write_delta(optimizer, update, i, at, bytes);
   }
   return true;
 }
 
-/* The fast path: one pass over memory, with AdamW fused into the code's loop. Returns the bytes
- * done. */
-static uint64_t update_in_place(struct memory *memory, const struct update *update) {
+/* The fast path: one pass over memory from `at`, with AdamW and the deltas fused into the code's
+ * loop. Returns the bytes done. */
+static uint64_t update_fused(struct optimizer *optimizer, const struct update *update,
+                             uint64_t at) {
+  struct memory *memory = optimizer->server->ctx.memory;
   struct region *regions = memory->regions;
-  uint64_t offset = update->block->owned_offset + update->first;
-  return region_try_in_place(&(struct in_place_work){
-      .kernel = adamw_kernels_for(memory->isa)->in_place[code_index(regions[REGION_MASTER].code)],
-      .parameters = &update->step,
-      .bytes = update->block->bytes - update->first,
+  uint64_t offset = update->block->owned_offset + at;
+  struct adamw_update parameters = {.step = update->step};
+  for (int i = 0; optimizer->deltas[0] && i < OWNED_REGIONS; i++)
+    parameters.deltas[i] = optimizer->deltas[i] + (at - update->first);
+  return region_try_fused(&(struct fused_work){
+      .kernel = adamw_kernels_for(memory->isa)->fused[code_index(regions[REGION_MASTER].code)],
+      .parameters = &parameters,
+      .bytes = update->block->bytes - at,
       .operand_count = ADAMW_ARRAYS,
-      .operands = {[ADAMW_WEIGHTS] = {&regions[REGION_MASTER], offset, true},
-                   [ADAMW_MOMENT1] = {&regions[REGION_MOMENT1], offset, true},
-                   [ADAMW_MOMENT2] = {&regions[REGION_MOMENT2], offset, true},
-                   [ADAMW_GRADIENTS] = {&regions[REGION_GRADIENTS],
-                                        update->sum_offset + update->first, false}}});
+      .operands = {
+          [ADAMW_WEIGHTS] = {&regions[REGION_MASTER], offset, true},
+          [ADAMW_MOMENT1] = {&regions[REGION_MOMENT1], offset, true},
+          [ADAMW_MOMENT2] = {&regions[REGION_MOMENT2], offset, true},
+          [ADAMW_GRADIENTS] = {&regions[REGION_GRADIENTS], update->sum_offset + at, false}}});
 }
 
 static struct span update_on_cpu(struct optimizer *optimizer, const struct update *update) {
   const struct block *block = update->block;
   uint64_t at = update->first;
-  if (update->kind == UPDATE_WHOLE && !update->gradient && !optimizer->deltas[0])
-    at += update_in_place(optimizer->server->ctx.memory, update);
   while (at < block->bytes) {
+    if (update->kind == UPDATE_WHOLE && !update->gradient)
+      at += update_fused(optimizer, update, at);
     uint64_t bytes = min_u64(PIECE_BYTES, block->bytes - at);
-    if (!update_piece(optimizer, update, at, bytes))
+    if (bytes == 0 || !update_piece(optimizer, update, at, bytes))
       break;
     at += bytes;
   }

@@ -25,6 +25,7 @@ struct optimizer {
   struct server *server;
   uint8_t *const *deltas; /* by owned region; unless NULL, each receives old XOR new values */
   float *pieces[OWNED_REGIONS];
+  uint8_t *changes[OWNED_REGIONS]; /* a piece as it was, and then its delta */
   float *gradients;
 
   /* On a GPU, for each round: where in the block the current update began, and a mask for each

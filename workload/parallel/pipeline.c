@@ -4,6 +4,21 @@ static uint64_t message_bytes(const struct partition *partition) {
   return shards_narrow(&partition->shards, partition_boundary_floats(partition) * sizeof(float));
 }
 
+/* A replay must need no other rank, and must overwrite nothing that the backward pass is using, as
+ * it would a framework's temporaries. */
+static bool can_replay(const struct partition *partition) {
+  return partition_has_resident_weights(partition) && !partition->has_collectives &&
+         !partition->access_options.framework;
+}
+
+/* How many microbatches the chunks of a stage before `end` have in flight. */
+static uint64_t in_flight_before(const struct partition *partition, int stage, uint64_t end) {
+  uint64_t count = 0;
+  for (uint64_t chunk = 0; chunk < end; chunk++)
+    count += partition_chunk(partition, stage, chunk)->in_flight;
+  return count;
+}
+
 /* With one chunk, one buffer each way is enough: the neighbour receives the last send before it
  * needs anything that this stage has yet to do. With more chunks, a send may wait for as long as a
  * microbatch is in flight. */
@@ -36,6 +51,12 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
   if (partition->has_collectives || partition->shards.group || partition->shards.tied_per_stage)
     collective_buffers_allocate(&compute->collectives, &server->ctx, arena);
   pipeline->incoming.message = message_alloc_on(arena, gpu_arena, sends ? room_bytes : 0);
+  if (computes && can_replay(partition)) {
+    bool receives = sends && (stage > 0 || schedule->chunks > 1);
+    uint64_t inputs = receives ? in_flight_before(partition, stage, schedule->chunks) : 0;
+    pipeline->inputs = mailboxes_allocate(arena, gpu_arena, inputs, room_bytes);
+    pipeline->set_aside = arena_alloc(gpu_arena ? gpu_arena : arena, boundary_bytes, 1);
+  }
   pipeline->forward.boxes =
       mailboxes_allocate(arena, gpu_arena, pipeline->depth,
                          stage < schedule->stages - 1 || schedule->chunks > 1 ? room_bytes : 0);
@@ -62,22 +83,53 @@ static int neighbour(const struct pipeline *pipeline, int virtual_stage) {
                    ctx->place.tensor);
 }
 
+/* The mailbox for the input of the current microbatch's forward pass. */
+static struct mailbox *forward_input(struct pipeline *pipeline) {
+  const struct compute *compute = &pipeline->compute;
+  struct pass pass = compute->pass;
+  if (!pipeline->inputs)
+    return &pipeline->incoming;
+  uint64_t in_flight = partition_chunk(compute->partition, compute->stage, pass.chunk)->in_flight;
+  return &pipeline->inputs[in_flight_before(compute->partition, compute->stage, pass.chunk) +
+                           pass.microbatch % in_flight];
+}
+
+static void unpack_input(struct compute *compute, const struct mailbox *box) {
+  const struct device *device = compute->server->ctx.memory->device;
+  device->unpack(device, compute->boundary, message_payload(box->message),
+                 partition_boundary_floats(compute->partition), compute->partition->shards.bf16);
+}
+
+static uint64_t input_checksum(const struct compute *compute, const struct mailbox *box) {
+  const struct device *device = compute->server->ctx.memory->device;
+  return device->hash(device, message_payload(box->message), message_bytes(compute->partition));
+}
+
+bool pipeline_restore_input(struct pipeline *pipeline) {
+  const struct mailbox *box = forward_input(pipeline);
+  if (input_checksum(&pipeline->compute, box) != box->message->checksum)
+    return false;
+  unpack_input(&pipeline->compute, box);
+  return true;
+}
+
 static void receive_input(struct pipeline *pipeline, int peer, enum tag tag) {
   struct compute *compute = &pipeline->compute;
   const struct partition *partition = compute->partition;
   const struct ps_context *ctx = &compute->server->ctx;
-  const struct device *device = ctx->memory->device;
   stopwatch_switch(ctx->watch, ACTIVITY_IDLE);
-  struct mailbox *box = &pipeline->incoming;
+  struct mailbox *box = tag == TAG_FORWARD ? forward_input(pipeline) : &pipeline->incoming;
   uint64_t number = compute->pass.microbatch * partition->schedule.chunks + compute->pass.chunk;
   comm_receive_values(ctx->comm, box, message_bytes(partition), peer, tag,
                       (struct payload_source){number, 0});
   if (!comm_wait_receive(ctx->comm, &box->request, box->message))
     compute->halted = true;
   stopwatch_switch(ctx->watch, ACTIVITY_COMM);
-  if (!compute->halted)
-    device->unpack(device, compute->boundary, message_payload(box->message),
-                   partition_boundary_floats(partition), partition->shards.bf16);
+  if (compute->halted)
+    return;
+  if (box != &pipeline->incoming)
+    box->message->checksum = input_checksum(compute, box);
+  unpack_input(compute, box);
 }
 
 static void send_output(struct pipeline *pipeline, struct send_ring *ring, int peer, enum tag tag) {

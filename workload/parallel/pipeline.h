@@ -17,6 +17,11 @@ struct pipeline {
   const struct compute_backend *backend;
   uint64_t *ready_from; /* set to the offset in the weights from which gradients are final */
   struct mailbox incoming;
+
+  /* If forward passes can be replayed, each microbatch in flight keeps the message with its input,
+   * and there is room to set the boundary aside. Otherwise both are NULL. */
+  struct mailbox *inputs;
+  float *set_aside;
   struct send_ring forward, backward;
   uint64_t depth;
   uint64_t began_ns;
@@ -40,3 +45,7 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
 void pipeline_begin(struct pipeline *pipeline);
 void pipeline_run_pass(struct pipeline *pipeline, uint64_t index);
 void pipeline_end(struct pipeline *pipeline);
+
+/* Puts the kept input of the current microbatch's forward pass in the boundary buffer. No code
+ * protects that message, so this returns false, and does nothing, if its checksum has changed. */
+bool pipeline_restore_input(struct pipeline *pipeline);
