@@ -55,7 +55,7 @@ def compare_kernel(trainmem: Trainmem, kind: str, cores: int, options: Any) -> f
         f"memory.huge_pages={options.huge_pages}",
     ]
     first = trainmem.ask("probe", cores, "bandwidth", *settings)
-    widths = ["avx", "avx512"] if first["machine"]["isa"] == "avx512" else ["avx"]
+    widths = ["avx", "avx512"] if first["machine"]["isa"].startswith("avx512") else ["avx"]
     rivals = sorted({name.format(width) for name in COMPARABLE[kind] for width in widths})
 
     def theirs(kernel: str) -> float:

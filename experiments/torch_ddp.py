@@ -1,6 +1,6 @@
 """One rank of the benchmark's peer: PyTorch DDP over gloo, with fused AdamW and no protection.
 
-benchmark.py starts it through torch.distributed.run. Rank 0 prints JSON: each step's seconds, and
+The benchmark starts it through torch.distributed.run. Rank 0 prints JSON: each step's seconds, and
 the peak resident memory of the largest rank.
 """
 

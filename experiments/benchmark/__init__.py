@@ -1,0 +1,1 @@
+"""The benchmark, which prints the table of docs/benchmarks.md."""
