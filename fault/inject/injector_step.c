@@ -47,9 +47,8 @@ static uint64_t trigger_offset(const struct injector *injector, struct aimed_fau
   if (aimed->watched.bytes == 0)
     return aimed->after_bytes < before + load.bytes ? load.offset + aimed->after_bytes - before
                                                     : UINT64_MAX;
-  uint64_t first = max_u64(load.offset, aimed->watched.offset);
-  uint64_t end = min_u64(load.offset + load.bytes, aimed->watched.offset + aimed->watched.bytes);
-  return first < end ? first + random_below(&aimed->random, end - first) : UINT64_MAX;
+  struct span met = span_overlap(load, aimed->watched);
+  return met.bytes > 0 ? met.offset + random_below(&aimed->random, met.bytes) : UINT64_MAX;
 }
 
 /* Returns how many leading bytes of a load trigger no aimed fault. */

@@ -46,11 +46,10 @@ static void rebuild_member(struct ladder *ladder, int rank, int lost, enum regio
   const struct stripes *stripes = ladder->stripes;
   int stripe = stripes_of_member(stripes, rank, lost);
   struct span held = stripes_span(stripes, stripe, lost, owned);
-  uint64_t first = max_u64(span.offset, held.offset);
-  uint64_t end = min_u64(span.offset + span.bytes, held.offset + held.bytes);
-  if (held.region != span.region || first >= end)
+  struct span part = span_overlap(span, held);
+  if (held.region != span.region || part.bytes == 0)
     return;
-  uint64_t skip = first - held.offset;
+  uint64_t skip = part.offset - held.offset;
   struct reconstruction plan = {.unknowns = stripes->data};
   for (int i = 0; i < stripes->data + stripes->shares; i++) {
     struct stripe_member *member = i == lost ? &plan.target : &plan.sources[plan.source_count++];
@@ -58,7 +57,7 @@ static void rebuild_member(struct ladder *ladder, int rank, int lost, enum regio
     member->span = stripes_span(stripes, stripe, i, owned);
     member->span.offset += skip;
     member->span.bytes =
-        min_u64(end - first, member->span.bytes - min_u64(member->span.bytes, skip));
+        min_u64(part.bytes, member->span.bytes - min_u64(member->span.bytes, skip));
     for (int segment = 0; segment < stripes->data; segment++)
       member->coefficients[segment] = stripes_coefficient(stripes, i, segment);
   }

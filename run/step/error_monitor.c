@@ -1,7 +1,10 @@
 #include "run/step/error_monitor.h"
 
+#include <string.h>
+
 #include "base/numbers.h"
 #include "base/text.h"
+#include "fault/recover/ladder.h"
 
 #define POLL_NS (2 * NS_PER_S)
 #define DAY_NS (86400 * NS_PER_S)
@@ -39,6 +42,12 @@ static void add_at(struct monitor *monitor, const struct event *event, uint64_t 
 
 void monitor_add(struct monitor *monitor, struct event event) {
   add_at(monitor, &event, clock_now_ns());
+}
+
+void monitor_add_repair(struct monitor *monitor, struct span span, const uint64_t *phases_ns) {
+  struct event event = {.kind = EVENT_REPAIR, .span = span, .rung = ladder_rung(span.region)};
+  memcpy(event.phases_ns, phases_ns, sizeof event.phases_ns);
+  monitor_add(monitor, event);
 }
 
 static void on_error(void *context, const struct detected_error *finding) {

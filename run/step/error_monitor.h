@@ -43,6 +43,9 @@ bool monitor_open_retired_log(struct monitor *monitor, const char *folder, int r
 /* Logs an event, stamped with the time, step and tensor. */
 void monitor_add(struct monitor *monitor, struct event event);
 
+/* Logs that a span was repaired, by the rung for its region. `phases_ns` is by recovery phase. */
+void monitor_add_repair(struct monitor *monitor, struct span span, const uint64_t *phases_ns);
+
 /* Every few seconds, or at once with `now`: reads the host's EDAC counters, and logs a summary of
  * the suppressed events. */
 void monitor_poll(struct monitor *monitor, bool now);

@@ -2,8 +2,6 @@
  * cache their owners do. So the passes can run again even when some blocks have been updated. */
 #include "run/step/phase_runner.h"
 
-#include <string.h>
-
 #include "base/invariant.h"
 #include "fault/inject/ledger.h"
 #include "run/step/error_monitor.h"
@@ -81,12 +79,8 @@ static void close_recovery(struct step_ctx *ctx, struct recovery *recovery) {
   for (int rung = 0; rung < RUNG_REPLACE; rung++)
     if (report->used[rung] && ctx->comm->rank == 0)
       rung_record_add(&ctx->monitor->rungs[rung], report->phases_ns);
-  for (uint64_t i = 0; i < report->mine.count; i++) {
-    struct span span = report->mine.spans[i];
-    struct event event = {.kind = EVENT_REPAIR, .span = span, .rung = ladder_rung(span.region)};
-    memcpy(event.phases_ns, report->phases_ns, sizeof event.phases_ns);
-    monitor_add(ctx->monitor, event);
-  }
+  for (uint64_t i = 0; i < report->mine.count; i++)
+    monitor_add_repair(ctx->monitor, report->mine.spans[i], report->phases_ns);
 }
 
 static void record_lost_state(struct step_ctx *ctx, const struct repair_report *report) {

@@ -7,11 +7,13 @@
 #include "workload/parallel/replay.h"
 
 enum {
-  /* More repairs than these in one try suggest a wide fault, which the ladder finds all at once. */
-  MAX_REFETCHES = 16,
-  MAX_REPLAYS = 3,
-  /* A page with stuck cells fails its first read-back, and is then retired. */
-  MAX_ROUNDS = 3,
+  /* More repairs than these in one try at the passes suggest a wide fault. The ladder finds all of
+   * such a fault at once, so it is left to the ladder. */
+  MAX_REFETCHES_PER_TRY = 16,
+  MAX_REPLAYS_PER_TRY = 3,
+  /* One rewrite may not do: a page with stuck cells fails its read-back, and is only then retired.
+   */
+  MAX_REWRITES = 3,
 };
 
 /* Each of these three writes a span afresh, and returns false if it cannot. */
@@ -52,8 +54,8 @@ static struct span first_damaged_block(const struct step_ctx *ctx, struct span s
 
 static struct remedy choose_remedy(struct step_ctx *ctx, struct span failed) {
   struct engine *engine = ctx->engine;
-  bool may_refetch = ctx->in_place_repairs[RUNG_REFETCH] < MAX_REFETCHES;
-  bool may_replay = ctx->in_place_repairs[RUNG_REPLAY] < MAX_REPLAYS;
+  bool may_refetch = ctx->in_place_repairs[RUNG_REFETCH] < MAX_REFETCHES_PER_TRY;
+  bool may_replay = ctx->in_place_repairs[RUNG_REPLAY] < MAX_REPLAYS_PER_TRY;
   if (failed.region == REGION_WEIGHTS && may_refetch && refetch_is_possible(&engine->refetcher))
     return (struct remedy){refetch_weights, first_damaged_block(ctx, failed), PHASE_FETCH};
   if (failed.region == REGION_DATA && may_refetch)
@@ -71,7 +73,7 @@ static bool apply(struct step_ctx *ctx, const struct remedy *remedy, uint64_t *p
   struct memory *memory = &ctx->engine->memory;
   struct span span = remedy->span;
   struct region *region = &memory->regions[span.region];
-  for (int round = 0; round < MAX_ROUNDS && memory->damage.unretirable.bytes == 0; round++) {
+  for (int tries = 0; tries < MAX_REWRITES && memory->damage.unretirable.bytes == 0; tries++) {
     uint64_t start_ns = clock_now_ns();
     if (!remedy->rewrite(ctx, span))
       return false;
@@ -92,13 +94,10 @@ static void record_repair(struct step_ctx *ctx, enum region_id id, const uint64_
   uint64_t kept = 0;
   for (uint64_t i = 0; i < damage->count; i++) {
     struct span span = damage->spans[i];
-    if (span.region != id || region_lost_bytes(&memory->regions[id], span.offset, span.bytes) > 0) {
+    if (span.region == id && region_lost_bytes(&memory->regions[id], span.offset, span.bytes) == 0)
+      monitor_add_repair(ctx->monitor, span, phases_ns);
+    else
       damage->spans[kept++] = span;
-      continue;
-    }
-    struct event event = {.kind = EVENT_REPAIR, .span = span, .rung = ladder_rung(id)};
-    memcpy(event.phases_ns, phases_ns, sizeof event.phases_ns);
-    monitor_add(ctx->monitor, event);
   }
   damage->count = kept;
   rung_record_add(&ctx->monitor->rungs[ladder_rung(id)], phases_ns);
