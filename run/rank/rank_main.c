@@ -52,7 +52,7 @@ static bool work(struct rank_process *process, struct error *error) {
   if (!setup_memory(rank, error))
     return false;
   if (rank->scenario.spares)
-    memory_trim_prepare_for_spares(&rank->trim);
+    mpi_segments_open(&rank->trim.segments);
   if (rank->state == RANK_SPARE) {
     if (!comm_stand_by(rank->world))
       return true;
@@ -137,7 +137,7 @@ static bool release(struct rank *rank) {
   ledger_close(&rank->ledger);
   monitor_close(&rank->monitor);
   profiler_close(&rank->profiler);
-  memory_trim_close(&rank->trim);
+  mpi_segments_close(&rank->trim.segments);
   json_log_close(&rank->output.steps_log);
   json_log_close(&rank->output.events_log);
   for (enum region_id region = 0; region < REGION_COUNT; region++)
