@@ -137,7 +137,7 @@ struct run_record {
   int spares_left;
   int rank_count;
   struct rank_record *ranks;
-  struct counters *counters; /* by rank, as last collected; only rank 0 has them */
+  struct counters *counters; /* by rank, as last collected; filled only on rank 0 */
 };
 
 void run_history_init(struct run_history *history);

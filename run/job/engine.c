@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/ledger.h"
-#include "fault/recover/active_deltas.h"
+#include "fault/recover/cache_redundancy.h"
 #include "run/job/job_tiers.h"
 #include "workload/analysis/next_use.h"
 
@@ -133,7 +133,7 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   redundancy_allocate(&engine->redundancy, &partition->stripes, server, scenario->spares > 0,
                       arena);
   if (partition->cached)
-    active_deltas_connect(&engine->redundancy, &engine->cache);
+    cache_redundancy_connect(&engine->redundancy, &engine->cache);
   engine->refetcher.server = server;
   ladder_allocate(&engine->ladder, server, &engine->loader, &partition->stripes, arena);
   engine->pending =

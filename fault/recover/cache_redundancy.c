@@ -1,10 +1,10 @@
-#include "fault/recover/active_deltas.h"
+#include "fault/recover/cache_redundancy.h"
 
 #include <string.h>
 
 /* Sends the deltas of a change that came through the cache. An active message's subject encodes the
  * segment, the share and the owned region. */
-static void send_active_deltas(void *context, struct span updated, struct region_range parts) {
+static void send_deltas(void *context, struct span updated, struct region_range parts) {
   struct redundancy *redundancy = context;
   const struct stripes *stripes = redundancy->stripes;
   struct cache *cache = redundancy->server->weights.cache;
@@ -27,7 +27,7 @@ static void send_active_deltas(void *context, struct span updated, struct region
   }
 }
 
-static void on_active_delta(void *context, const struct am_message *message) {
+static void on_delta(void *context, const struct am_message *message) {
   struct redundancy *redundancy = context;
   int index = (int)(message->subject / OWNED_REGIONS);
   struct span span = {REGION_MASTER + message->subject % OWNED_REGIONS, message->offset,
@@ -38,8 +38,7 @@ static void on_active_delta(void *context, const struct am_message *message) {
   stopwatch_switch(redundancy->server->ctx.watch, before);
 }
 
-void active_deltas_connect(struct redundancy *redundancy, struct cache *cache) {
-  cache->home.redundancy =
-      (struct redundancy_hook){redundancy->deltas, send_active_deltas, redundancy};
-  cache->am.handlers[AM_DELTA] = (struct am_handler){on_active_delta, redundancy};
+void cache_redundancy_connect(struct redundancy *redundancy, struct cache *cache) {
+  cache->home.redundancy = (struct redundancy_hook){redundancy->deltas, send_deltas, redundancy};
+  cache->am.handlers[AM_DELTA] = (struct am_handler){on_delta, redundancy};
 }

@@ -5,4 +5,4 @@
 
 #include "fault/recover/redundancy.h"
 
-void active_deltas_connect(struct redundancy *redundancy, struct cache *cache);
+void cache_redundancy_connect(struct redundancy *redundancy, struct cache *cache);
