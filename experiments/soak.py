@@ -123,10 +123,23 @@ def judge_ledger(folder: Path, result: dict[str, Any], soak: Soak) -> None:
     soak.wrong += [] if balanced and once and enough else ["the ledger"]
 
 
+def fault_free_result(trainmem: Trainmem, steps: int, timeout_s: float) -> dict[str, Any]:
+    job = [*TRAINING, f"steps={steps}", "memory.ecc=none"]
+    with (
+        tempfile.TemporaryDirectory() as name,
+        LiveRun(trainmem, WORKERS, job, Path(name), timeout_s) as run,
+    ):
+        code, result = run.finish()
+        if code != 0:
+            raise SystemExit(f"the fault-free run exited with {code}:\n{run.log()[-3000:]}")
+    return result
+
+
 def run_soak(trainmem: Trainmem, minutes: float, spares: int = 0) -> Soak:
     """A shorter soak has as many faults and kills. Spares need Open MPI 5, one for each kill."""
     soak = Soak()
     seconds = 60 * minutes
+    timeout_s = 2 * seconds + 300
     job = [
         *TRAINING,
         f"duration={seconds}s",
@@ -138,7 +151,7 @@ def run_soak(trainmem: Trainmem, minutes: float, spares: int = 0) -> Soak:
     ]
     with (
         tempfile.TemporaryDirectory() as name,
-        LiveRun(trainmem, WORKERS + spares, job, Path(name), 2 * seconds + 300) as run,
+        LiveRun(trainmem, WORKERS + spares, job, Path(name), timeout_s) as run,
     ):
         samples = watch(run, seconds)
         code, result = run.finish()
@@ -147,10 +160,7 @@ def run_soak(trainmem: Trainmem, minutes: float, spares: int = 0) -> Soak:
         for role in ROLES:
             judge_role(role, [sample for sample in samples if sample.role == role], soak)
         judge_ledger(run.folder, result, soak)
-        steps = f"steps={result['steps_completed']}"
-        clean = trainmem.ask(
-            "run", WORKERS, *TRAINING, steps, "memory.ecc=none", "--out", Path(name) / "clean"
-        )
+    clean = fault_free_result(trainmem, result["steps_completed"], timeout_s)
     soak.report.append(f"digest {result['digest']}, and without faults {clean['digest']}")
     soak.wrong += ["the digest"] * (result["digest"] != clean["digest"])
     return soak
