@@ -5,4 +5,5 @@
 
 #include "fault/recover/redundancy.h"
 
+/* Call it once both have been allocated. */
 void cache_redundancy_connect(struct redundancy *redundancy, struct cache *cache);

@@ -30,23 +30,12 @@ struct metered_job {
   struct observations *seen; /* in shared memory */
 };
 
-static uint64_t count_logged_steps(void) {
-  FILE *log = fopen("out/steps.jsonl", "re");
-  uint64_t lines = 0;
-  if (!log)
-    return 0;
-  for (int c = 0; (c = fgetc(log)) != EOF;)
-    lines += c == '\n';
-  fclose(log);
-  return lines;
-}
-
 /* Every rank joins the same collectives, and none gets more from one than rank 0 does. */
 static void meter(void *context, int process, uint64_t sent_bytes, uint64_t received_bytes) {
   const struct metered_job *job = context;
   if (process > 0)
     return;
-  struct control *control = &job->seen->by_logged_steps[count_logged_steps()];
+  struct control *control = &job->seen->by_logged_steps[loopback_logged_steps()];
   control->calls++;
   control->sent_bytes += sent_bytes;
   control->received_bytes += received_bytes;
@@ -54,9 +43,7 @@ static void meter(void *context, int process, uint64_t sent_bytes, uint64_t rece
 
 static int train(void *context, const struct transport *transport) {
   const struct metered_job *job = context;
-  struct run_kind untimed = run_kind_training;
-  untimed.timed = false;
-  return rank_main(&job->arguments, &untimed, transport);
+  return loopback_rank_main(&job->arguments, transport);
 }
 
 /* Runs a job into a new folder "out". It must exit with 0. */
@@ -116,7 +103,7 @@ static bool insist_on_a_logged_step(int tag, uint8_t *data, size_t bytes) {
   uint64_t step = 0;
   if (tag == TAG_WEIGHTS) {
     memcpy(&step, data + offsetof(struct message, step), sizeof step);
-    INVARIANT(step == count_logged_steps() + 1);
+    INVARIANT(step == (uint64_t)loopback_logged_steps() + 1);
   }
   return true;
 }
@@ -131,7 +118,7 @@ static void no_rank_begins_a_step_before_the_last_is_logged(void **state) {
 
 static void note_call(void *context, int process, uint64_t call) {
   const struct metered_job *job = context;
-  if (process < KILLED_RANKS && count_logged_steps() < STEPS - 1)
+  if (process < KILLED_RANKS && loopback_logged_steps() < STEPS - 1)
     job->seen->last_call[process] = call;
 }
 

@@ -47,14 +47,18 @@ bool sweep_job_has(const struct sweep_job *job, const char *words) {
 }
 
 /* Measuring the machine's bandwidth would take longer than the job, and means nothing here. */
-static int train(void *context, const struct transport *transport) {
-  const struct training *training = context;
+int loopback_rank_main(const struct arguments *arguments, const struct transport *transport) {
   struct run_kind untimed = run_kind_training;
   untimed.timed = false;
-  return rank_main(&training->arguments, &untimed, transport);
+  return rank_main(arguments, &untimed, transport);
 }
 
-static int count_logged_steps(void) {
+static int train(void *context, const struct transport *transport) {
+  const struct training *training = context;
+  return loopback_rank_main(&training->arguments, transport);
+}
+
+int loopback_logged_steps(void) {
   FILE *log = fopen(FOLDER "/steps.jsonl", "re");
   int lines = 0;
   if (!log)
@@ -71,7 +75,7 @@ static int count_logged_steps(void) {
 static void find_windows(void *context, int process, uint64_t call) {
   const struct training *training = context;
   struct call_range *window = &training->windows[process];
-  int logged = count_logged_steps();
+  int logged = loopback_logged_steps();
   if (logged < SWEPT_STEP - 1)
     window->first = call;
   if (training->whole_run)
@@ -151,7 +155,7 @@ static void run_case(struct fault_sweep *sweep, struct sweep_case swept, struct 
   json_t *result = run_training(&job, &swept.outcome);
   json_t *loss = NULL;
   assert_ok(json_log_read(FOLDER "/events.jsonl", 0, keep_first_loss, (void *)&loss, &error));
-  swept.finished_steps = count_logged_steps() >= STEPS;
+  swept.finished_steps = loopback_logged_steps() >= STEPS;
   swept.error = json_text_at(result, "error");
   swept.loss = json_text_at(loss, "error");
   swept.verdict = judge(&swept, result, clean_digest);
@@ -240,7 +244,7 @@ void fault_sweep_job(struct fault_sweep *sweep, const struct sweep_job *job) {
   const json_t *clean = keep(run_training(&run, &outcome));
   const char *digest = json_text_at(clean, "digest");
   check(outcome.ending == LOOPBACK_EXITED && outcome.code == 0 && digest[0] &&
-            count_logged_steps() == STEPS,
+            loopback_logged_steps() == STEPS,
         "%s: without a fault the job %s with code %d:\n%s", job->keys,
         loopback_ending_names[outcome.ending], outcome.code, read_text(LOOPBACK_LOG, NULL));
 

@@ -58,6 +58,13 @@ const json_t *loopback_train_tampered(struct random *random, int ranks,
                                       bool (*tamper)(int tag, uint8_t *data, size_t bytes),
                                       const char *keys);
 
+/* One process of a training job, for a test that calls the loopback transport itself. */
+struct arguments;
+int loopback_rank_main(const struct arguments *arguments, const struct transport *transport);
+
+/* How many steps the job in the folder "out" has logged so far. */
+int loopback_logged_steps(void);
+
 /* Sweeps a job, and adds to the counts. With TRAINMEM_TEST_CASE set to the seed that a failed case
  * has printed, it runs only that case. TRAINMEM_TEST_STRIDE raises the stride, for slow builds. */
 void fault_sweep_job(struct fault_sweep *sweep, const struct sweep_job *job);
