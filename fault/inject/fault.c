@@ -8,15 +8,19 @@
 #include "base/text.h"
 #include "memory/ecc/code.h"
 
-const char *const fault_kind_names[] = {"bit",  "double",     "word",       "column", "row",
-                                        "bank", "multi-bank", "multi-rank", "chip",   "poison",
-                                        "kill", "hang",       "slow",       NULL};
+const char *const fault_kind_names[] = {"bit",    "double",     "word",       "column", "row",
+                                        "bank",   "multi-bank", "multi-rank", "chip",   "pin",
+                                        "poison", "kill",       "hang",       "slow",   NULL};
 const char *const outcome_names[] = {"corrected",   "recovered", "fatal",        "silent",
                                      "overwritten", "latent",    "not_injected", NULL};
 const char *const fault_class_names[] = {"masked", "ce", "due", "sdc", NULL};
 
+bool fault_is_of_memory(int kind) {
+  return kind >= FAULT_BIT && kind <= FAULT_POISON;
+}
+
 bool fault_is_of_process(int kind) {
-  return kind >= FAULT_KILL;
+  return kind >= FAULT_KILL && kind <= FAULT_SLOW;
 }
 
 int fault_compare_times(const void *left, const void *right) {

@@ -16,14 +16,18 @@ enum fault_kind {
   FAULT_MULTI_BANK,
   FAULT_MULTI_RANK,
   FAULT_CHIP,
+  FAULT_PIN,
   FAULT_POISON,
-  FAULT_KILL, /* the kinds from here on strike the process, not its memory */
+  FAULT_KILL,
   FAULT_HANG,
   FAULT_SLOW,
   FAULT_KINDS,
 };
 extern const char *const fault_kind_names[FAULT_KINDS + 1];
 
+/* Whether the kind strikes stored bits, and so has a place in a region. */
+bool fault_is_of_memory(int kind);
+/* Whether it kills, stops or slows a process. */
 bool fault_is_of_process(int kind);
 
 /* The interval over which faults with neither a step nor a rate are spread uniformly. It is in
