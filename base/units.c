@@ -141,6 +141,21 @@ bool parse_switch(const char *text, bool *out, struct error *error) {
   return found >= 0 || fail_input(error, "'%.60s' is neither on nor off", text);
 }
 
+bool parse_share(const char *text, double *out, struct error *error) {
+  bool on = false;
+  if (parse_switch(text, &on, error)) {
+    *out = on;
+    return true;
+  }
+  long double number = 0;
+  const char *rest = scan_number(text, &number);
+  bool is_percent = rest && strcmp(rest, "%") == 0;
+  *out = (double)(is_percent ? number / 100 : number);
+  return (rest && (is_percent || !*rest) && *out >= 0 && *out <= 1) ||
+         fail_input(error, "'%.60s' is not a share; write it like 0.25 or 25%%, or on or off",
+                    text);
+}
+
 bool parse_period(const char *text, struct period *out, struct error *error) {
   long double steps = 0;
   bool on = true;

@@ -32,6 +32,7 @@ bool parse_time(const char *text, uint64_t *ns, struct error *error);     /* 200
 bool parse_rate(const char *text, struct rate *out, struct error *error); /* 2/step, 10/m */
 bool parse_amount(const char *text, struct amount *out, struct error *error); /* 4GiB, 70% */
 bool parse_switch(const char *text, bool *out, struct error *error);          /* on, false, yes */
+bool parse_share(const char *text, double *out, struct error *error); /* 0.25, 25%, on, off */
 
 bool parse_period(const char *text, struct period *out, struct error *error); /* 1h, 10 steps */
 

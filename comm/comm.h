@@ -72,6 +72,11 @@ struct send_queue {
   struct request *first, *last;
 };
 
+struct message;
+
+/* The hook through which the fault injector sees each message of verified data that has arrived. */
+typedef void message_observer(void *context, struct message *message, int peer, enum tag tag);
+
 struct comm {
   const struct transport *transport; /* NULL for a rank that no launcher started */
   struct channel *channel;
@@ -93,6 +98,8 @@ struct comm {
   /* Does work for other ranks at each poll, and returns whether there was any. */
   bool (*on_poll)(void *context);
   void *poll_context;
+  message_observer *on_message; /* or NULL */
+  void *message_context;
 
   /* For messages on a GPU: see comm/transport/gpu_transport.h. */
   struct gpu *gpu;

@@ -91,6 +91,8 @@ void comm_send(struct comm *comm, struct request *request, struct message *messa
 
 void comm_receive(struct comm *comm, struct request *request, struct message *message,
                   uint64_t capacity, int peer, enum tag tag) {
+  request->send.peer = peer;
+  request->send.tag = (int)tag;
   comm_receive_into(comm, request, buffer_of(message), message->gpu_buffer != NULL,
                     sizeof *message + capacity, peer, tag);
 }
@@ -102,7 +104,9 @@ void comm_receive_values(struct comm *comm, struct mailbox *box, uint64_t bytes,
     return;
   }
   struct virtual_peers *peers = &comm->virtual_peers;
-  box->request = (struct request){.epoch = comm->epoch, .active = !link_is_native(&comm->link)};
+  box->request = (struct request){.epoch = comm->epoch,
+                                  .active = !link_is_native(&comm->link),
+                                  .send = {.peer = peer, .tag = (int)tag}};
   if (box->request.active)
     box->request.arrives_ns = link_due_ns(&comm->link, &peers->link_free_ns, clock_now_ns(),
                                           sizeof(struct message) + bytes);
@@ -122,7 +126,11 @@ bool comm_wait_receive(struct comm *comm, struct request *request, struct messag
                  "rank %d is in step %" PRIu64 ", attempt %" PRIu64
                  ", but got a message of step %" PRIu64 ", attempt %" PRIu64,
                  comm->rank, stamp->step, stamp->attempt, message->step, message->attempt);
-  return comm_ok(comm) && message->intact;
+  if (!comm_ok(comm) || !message->intact)
+    return false;
+  if (comm->on_message)
+    comm->on_message(comm->message_context, message, request->send.peer, request->send.tag);
+  return true;
 }
 
 bool comm_send_now(struct comm *comm, struct message *message, int peer, enum tag tag) {

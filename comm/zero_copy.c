@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/heap.h"
 #include "base/numbers.h"
@@ -20,6 +21,10 @@ struct buffers_address {
  * resident memory wanders as that happens. On a large host a rank reads only a little of each
  * neighbour's buffers, so only this much is mapped ahead. */
 #define MAX_PREFAULT_BYTES (64 * MIB)
+
+/* The `shared_at` of a message that has been copied out of its sender's buffer, and must still be
+ * released. */
+#define COPIED_OUT UINT64_MAX
 
 static void prefault(const struct arena *buffers, uint64_t bytes) {
   for (uint64_t at = 0; at < bytes; at += PAGE_BYTES)
@@ -114,9 +119,18 @@ bool zero_copy_wait(struct comm *comm, struct zero_copy_send *send) {
 }
 
 const uint8_t *zero_copy_payload(const struct comm *comm, struct message *message, int peer) {
-  if (!is_read_in_place(comm, message, peer))
+  if (!is_read_in_place(comm, message, peer) || message->shared_at == COPIED_OUT)
     return message_payload(message);
   return comm->peer_buffers[peer].base + message->shared_at;
+}
+
+uint8_t *zero_copy_own_payload(const struct comm *comm, struct message *message, int peer) {
+  const uint8_t *payload = zero_copy_payload(comm, message, peer);
+  if (payload != message_payload(message)) {
+    memcpy(message_payload(message), payload, message->bytes);
+    message->shared_at = COPIED_OUT;
+  }
+  return message_payload(message);
 }
 
 /* The sender posted its receive before it sent the header, so this wait needs nothing of it. */

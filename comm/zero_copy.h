@@ -41,6 +41,9 @@ bool zero_copy_wait(struct comm *comm, struct zero_copy_send *send);
 /* The payload of a message that has been received from `peer`. */
 const uint8_t *zero_copy_payload(const struct comm *comm, struct message *message, int peer);
 
+/* The same in a buffer of this rank's own, which it may change. */
+uint8_t *zero_copy_own_payload(const struct comm *comm, struct message *message, int peer);
+
 /* The receiver must call this for each message, used or not, in the order in which `peer` sent
  * them. It does no work for other ranks. */
 void zero_copy_release(struct comm *comm, const struct message *message, int peer, enum tag tag);

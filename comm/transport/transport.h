@@ -24,7 +24,7 @@ struct request {
     const void *data;
     uint64_t bytes;
     uint64_t due_ns; /* when the modelled link lets it go, or 0 if it is not delayed */
-    int peer, tag;
+    int peer, tag;   /* of a receive too */
   } send;
 
   /* For comm/transport/transport_staged.c: where on the GPU a receive is to end up. */

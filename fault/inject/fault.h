@@ -5,6 +5,7 @@
 #include "base/json_util.h"
 #include "base/units.h"
 #include "memory/damage.h"
+#include "workload/compute/arithmetic.h"
 
 enum fault_kind {
   FAULT_BIT,
@@ -17,10 +18,13 @@ enum fault_kind {
   FAULT_MULTI_RANK,
   FAULT_CHIP,
   FAULT_PIN,
+  FAULT_INTERMITTENT,
   FAULT_POISON,
   FAULT_KILL,
   FAULT_HANG,
   FAULT_SLOW,
+  FAULT_COMPUTE,
+  FAULT_MESSAGE,
   FAULT_KINDS,
 };
 extern const char *const fault_kind_names[FAULT_KINDS + 1];
@@ -29,6 +33,9 @@ extern const char *const fault_kind_names[FAULT_KINDS + 1];
 bool fault_is_of_memory(int kind);
 /* Whether it kills, stops or slows a process. */
 bool fault_is_of_process(int kind);
+/* Whether it strikes a value on its way: out of an operation, or in a message. */
+bool fault_is_in_flight(int kind);
+bool fault_can_be_permanent(int kind);
 
 /* The interval over which faults with neither a step nor a rate are spread uniformly. It is in
  * steps, or if `by_clock` in seconds of the run's clock. */
@@ -42,7 +49,8 @@ struct spread {
 struct fault_spec {
   int kind;
   bool permanent;
-  int region;
+  int region, site;
+  double duty;
   int64_t rank;
   int64_t step; /* if set, the faults are aimed at loads in this step */
   struct rate rate;
@@ -65,7 +73,10 @@ struct fault_spec {
 enum { FAULT_MAX_BITS = 2 };
 
 /* One fault. A wide fault, such as a row, is described by one codeword that it strikes: the rest of
- * its cells follow from the DRAM geometry and its id. */
+ * its cells follow from the DRAM geometry and its id.
+ *
+ * A fault in flight has one bit, which counts within its value. Its `offset` counts the step's work
+ * at its site, or the bytes of its region's kind that the rank receives in the step. */
 struct fault {
   uint64_t id;
   enum fault_kind kind;
@@ -84,6 +95,8 @@ struct fault {
   uint64_t address; /* of the codeword in modelled DRAM, once it has struck */
   bool wrong[FAULT_MAX_BITS]; /* the values that the named bits are given */
   uint64_t delay_ns;
+  double duty; /* the share of steps in which an intermittent cell is stuck */
+  enum site site;
 };
 
 /* For qsort(): orders faults by step, then progress, then id. */
@@ -97,6 +110,11 @@ struct fault_history {
   uint64_t silent;    /* wrong words that the decoder passed, used or not */
   uint64_t readers;   /* other ranks that met the fault in shared weights */
   bool collided;      /* the fault struck a word that another had left wrong */
+  char detector[16];  /* the first detector that raised an alarm on its wrong data, or "" */
+
+  /* Of a fault in flight: its first value, and for a `compute` fault the pass that it was in. */
+  float value_before, value_after;
+  enum pass_kind pass;
 };
 
 enum outcome {

@@ -9,6 +9,8 @@
 
 enum { MAX_AIMED = 10000, MAX_PER_STEP = 1000000, MAX_PER_SECOND = 10000 };
 
+#define DEFAULT_DUTY 0.5
+
 bool fault_source_has_trace(const struct fault_source *source) {
   return source->spec->replay.text[0] || source->spec->log.text[0];
 }
@@ -30,6 +32,34 @@ static bool check_process_keys(const struct fault_spec *spec, struct error *erro
         kind);
   return !spec->permanent || spec->kind == FAULT_SLOW ||
          fail_input(error, "%s ends its process once, and cannot be permanent", kind);
+}
+
+static bool check_in_flight_keys(const struct fault_spec *spec, struct error *error) {
+  if (spec->site >= 0 && spec->kind != FAULT_COMPUTE)
+    return fail_input(error, "site goes only with kind: compute; remove it");
+  if (spec->kind == FAULT_COMPUTE && (spec->region >= 0 || spec->index >= 0))
+    return fail_input(error, "compute strikes a result before it is stored, so it has no region or "
+                             "index; aim it with site, tensor, step, rank and bit");
+  if (spec->kind != FAULT_MESSAGE)
+    return true;
+  if (spec->tensor[0] || spec->index >= 0)
+    return fail_input(error,
+                      "message has no tensor or index; aim it with region, step, rank and bit");
+  if (spec->region >= 0 && spec->region != REGION_WEIGHTS && spec->region != REGION_GRADIENTS &&
+      spec->region != REGION_ACTIVATIONS)
+    return fail_input(
+        error, "for message, region says what it carries: weights, gradients or activations");
+  return !spec->permanent ||
+         fail_input(error,
+                    "message strikes one payload, and cannot be permanent; give a rate for many");
+}
+
+static bool check_intermittent_keys(const struct fault_spec *spec, struct error *error) {
+  if (spec->kind != FAULT_INTERMITTENT)
+    return spec->duty == 0 ||
+           fail_input(error, "duty goes only with kind: intermittent; remove it");
+  return !spec->permanent || fail_input(error, "intermittent lasts already, but comes and goes; "
+                                               "for a cell that is always stuck, use kind: bit");
 }
 
 static bool check_keys(const struct fault_spec *spec, struct error *error) {
@@ -117,7 +147,8 @@ bool fault_source_open(struct fault_source *source, const struct fault_spec *spe
                        const struct partition *partition, const struct dram *dram,
                        struct error *error) {
   *source = (struct fault_source){.spec = spec, .rate = spec->rate};
-  if (!check_keys(spec, error) || !check_process_keys(spec, error))
+  if (!check_keys(spec, error) || !check_process_keys(spec, error) ||
+      !check_in_flight_keys(spec, error) || !check_intermittent_keys(spec, error))
     return false;
   if (spec->log.text[0] && spec->spread.by_clock)
     return fail_input(
@@ -126,7 +157,7 @@ bool fault_source_open(struct fault_source *source, const struct fault_spec *spe
       !read_file(source, partition, dram, error) || !check_rate(source, error))
     return false;
   if (spec->kind >= 0)
-    source->kinds[spec->kind][spec->permanent] = true;
+    source->kinds[spec->kind][spec->permanent || spec->kind == FAULT_INTERMITTENT] = true;
   for (size_t i = 0; i < source->trace.count; i++)
     source->kinds[source->trace.faults[i].kind][source->trace.faults[i].permanent] = true;
   return !source->kinds[FAULT_POISON][0] || poison_possible(error);
@@ -138,9 +169,13 @@ struct fault fault_source_draw(const struct fault_source *source, uint64_t id,
   struct fault fault = {
       .id = id, .kind = spec->kind, .permanent = spec->permanent, .delay_ns = spec->delay_ns};
   *random = (struct random){.key = id};
-  fault.rank = targets_draw_rank(&source->targets, random, &fault.region);
+  targets_draw_rank(&source->targets, random, &fault);
   if (source->table.total > 0)
     fit_table_draw(&source->table, random, &fault);
+  if (fault.kind == FAULT_INTERMITTENT) {
+    fault.permanent = true;
+    fault.duty = spec->duty > 0 ? spec->duty : DEFAULT_DUTY;
+  }
   return fault;
 }
 
@@ -149,8 +184,21 @@ void fault_source_free(struct fault_source *source) {
   free(source->trace.faults);
 }
 
+/* Campaigns store this hash, so a table that has none of the later kinds must keep it. */
+static uint64_t hash_of_rates(const struct fit_table *table) {
+  enum { FIRST_KINDS = 13, FIRST_POISON = FAULT_CHIP + 1 };
+  double first[FIRST_KINDS][2] = {{0}};
+  memcpy(first, table->fit, FIRST_POISON * sizeof *first);
+  memcpy(first[FIRST_POISON], table->fit[FAULT_POISON], sizeof *first);
+  uint64_t hash = hash_bytes(first, sizeof first);
+  for (int kind = FAULT_CHIP + 1; kind < FAULT_POISON; kind++)
+    if (table->fit[kind][0] > 0 || table->fit[kind][1] > 0)
+      hash = random_at(hash + (uint64_t)kind, hash_bytes(table->fit[kind], sizeof *first));
+  return hash;
+}
+
 uint64_t fault_source_hash(const struct fault_source *source) {
-  uint64_t hash = hash_bytes(source->table.fit, sizeof source->table.fit);
+  uint64_t hash = hash_of_rates(&source->table);
   for (size_t i = 0; i < source->trace.count; i++) {
     const struct fault *fault = &source->trace.faults[i];
     const uint64_t fields[] = {hash,        fault->id,    fault->kind, fault->permanent,

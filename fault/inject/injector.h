@@ -8,13 +8,16 @@
  *
  * A permanent fault's cells are forced to their stuck values before every read, which a reader
  * cannot tell from cells that ignore writes. When a page is retired, the fault stays behind in the
- * old frame. */
+ * old frame. An intermittent cell is stuck in some steps, and sound in the others.
+ *
+ * Faults in results and messages are planned here too, and handed to fault/inject/in_flight.h. */
 #pragma once
 
 #include "comm/comm.h"
 #include "fault/inject/fault_id_set.h"
 #include "fault/inject/fault_source.h"
 #include "fault/inject/footprint.h"
+#include "fault/inject/in_flight.h"
 #include "workload/analysis/traffic.h"
 
 /* The faults that earlier processes of this run injected, which must not be repeated: all those up
@@ -36,6 +39,7 @@ struct injector_options {
   const struct extents *extents; /* by region */
   struct comm *comm;
   struct memory *memory;
+  struct arithmetic *arithmetic;
   struct ledger *ledger;
   struct shared_ledger *shared_ledger; /* NULL unless the weights are shared between ranks */
   struct already_injected already_injected;
@@ -52,6 +56,7 @@ struct injector {
   size_t first_armed, end_armed; /* the aimed faults of this step that have yet to strike */
   struct footprint *permanent;
   size_t permanent_count;
+  struct in_flight_faults in_flight;
   uint64_t step;
   uint64_t ended_clock_ns; /* all the faults due by this time have been injected */
   uint64_t began_ns, longest_step_ns;

@@ -25,6 +25,13 @@ void injector_place_anywhere(const struct injector *injector, struct fault *faul
  * of the first. Returns false if this run has no such place. */
 bool injector_place_replayed(const struct injector *injector, struct fault *fault);
 
+/* Draws the bit and the position of a fault in flight, and arms it for this step. */
+void injector_arm_in_flight(struct injector *injector, struct fault *fault,
+                            const struct targets *targets, struct random *random);
+
+/* Arms a replayed fault in flight where it was. Returns false if its value has no such bit now. */
+bool injector_arm_replayed(struct injector *injector, struct fault *fault);
+
 /* Injects a fault whose place is known, and records it in the ledger. */
 void injector_strike(struct injector *injector, struct fault *fault);
 

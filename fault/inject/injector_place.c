@@ -92,3 +92,30 @@ bool injector_place_replayed(const struct injector *injector, struct fault *faul
   place(injector, fault, offset - offset % dram->word_bytes, bits[0], bits[1], dram->word_bits);
   return true;
 }
+
+static uint64_t value_bytes(const struct injector *injector, const struct fault *fault) {
+  if (fault->kind == FAULT_COMPUTE)
+    return sizeof(float);
+  return targets_message_value_bytes(injector->options.partition, fault->region);
+}
+
+bool injector_arm_replayed(struct injector *injector, struct fault *fault) {
+  fault->word_bytes = value_bytes(injector, fault);
+  fault->bit_count = 1;
+  if ((uint64_t)fault->bits[0] >= 8 * fault->word_bytes)
+    return false;
+  in_flight_arm(&injector->in_flight, fault, NULL, fault->offset);
+  return true;
+}
+
+void injector_arm_in_flight(struct injector *injector, struct fault *fault,
+                            const struct targets *targets, struct random *random) {
+  fault->word_bytes = value_bytes(injector, fault);
+  fault->bit_count = 1;
+  fault->bits[0] = (int)random_below(random, 8 * fault->word_bytes);
+  if (targets->spec->bit >= 0)
+    fault->bits[0] = (int)targets->spec->bit;
+  fault->step = injector->step;
+  in_flight_arm(&injector->in_flight, fault, targets->values.tensor,
+                random_below(random, targets_places(targets, fault)));
+}

@@ -33,6 +33,7 @@ static bool is_ours_to_inject(const struct injector *injector, const struct faul
 struct aimed_fault {
   struct fault fault; /* first, so that these can be sorted as faults */
   const struct fault_spec *spec;
+  const struct targets *targets;
   struct random random;
   struct span watched;
   uint64_t after_bytes;
@@ -145,13 +146,14 @@ static void plan_aimed(struct injector *injector, const struct source_cursor *cu
     return;
   uint64_t count = spec->count < 0 || injector->options.single ? 1 : (uint64_t)spec->count;
   for (uint64_t serial = 0; serial < count; serial++) {
-    struct aimed_fault aimed = {.spec = spec};
+    struct aimed_fault aimed = {.spec = spec, .targets = &cursor->source->targets};
     aimed.fault = fault_source_draw(cursor->source, random_at(cursor->key, serial), &aimed.random);
     if (!is_ours_to_inject(injector, &aimed.fault))
       continue;
     aimed.fault.aimed = true;
     aimed.fault.step = (uint64_t)spec->step;
-    choose_trigger(injector, &cursor->source->targets, &aimed);
+    if (!fault_is_in_flight(aimed.fault.kind))
+      choose_trigger(injector, aimed.targets, &aimed);
     ARRAY_APPEND(injector->aimed, injector->aimed_count, aimed);
     ledger_plan(injector->options.ledger, &aimed.fault, true);
   }
@@ -165,6 +167,17 @@ static void strike_unconditional(struct injector *injector) {
     if (fault_is_of_process(aimed.fault.kind) && aimed.spec->region < 0) {
       injector->aimed[i] = injector->aimed[injector->first_armed++];
       injector_strike(injector, &aimed.fault);
+    }
+  }
+}
+
+/* Hands on this step's aimed faults that wait for a result or a message, and not for a load. */
+static void arm_aimed_in_flight(struct injector *injector) {
+  for (size_t i = injector->first_armed; i < injector->end_armed; i++) {
+    struct aimed_fault aimed = injector->aimed[i];
+    if (fault_is_in_flight(aimed.fault.kind)) {
+      injector->aimed[i] = injector->aimed[injector->first_armed++];
+      injector_arm_in_flight(injector, &aimed.fault, aimed.targets, &aimed.random);
     }
   }
 }
@@ -212,10 +225,27 @@ static void strike_arrival(struct injector *injector, const struct source_cursor
   struct fault fault = fault_source_draw(cursor->source, id, &random);
   if (!is_ours_to_inject(injector, &fault))
     return;
-  if (!fault_is_of_process(fault.kind))
+  if (fault_is_of_memory(fault.kind))
     injector_place_anywhere(injector, &fault, &cursor->source->targets, &random);
   ledger_plan(injector->options.ledger, &fault, false);
-  injector_strike(injector, &fault);
+  if (fault_is_in_flight(fault.kind))
+    injector_arm_in_flight(injector, &fault, &cursor->source->targets, &random);
+  else
+    injector_strike(injector, &fault);
+}
+
+/* Arms the faults in flight that arrive in this step, or by the clock have arrived before it. */
+static void arm_arrivals_in_flight(struct injector *injector) {
+  double now_s = clock_seconds(clock_now_ns() - injector->options.ledger->origin_ns);
+  for (size_t i = 0; i < injector->options.source_count; i++) {
+    struct source_cursor *cursor = &injector->cursors[i];
+    struct arrivals *arrivals = &cursor->arrivals;
+    double now = arrivals->by_clock ? now_s : (double)injector->step;
+    while (fault_is_in_flight(cursor->source->spec->kind) && arrivals->next <= now) {
+      strike_arrival(injector, cursor);
+      arrivals_advance(arrivals);
+    }
+  }
 }
 
 /* Injects the next fault of a trace, or if it is not `due` records it as not injected. A fault from
@@ -227,8 +257,8 @@ static void consume_traced(struct injector *injector, struct source_cursor *curs
   bool logged = source->spec->log.text[0];
   if (logged) {
     fault.id = random_at(cursor->key, cursor->next_in_trace);
-    fault.rank = targets_draw_rank(&source->targets, &random, &fault.region);
-  } else if (fault.region == REGION_WEIGHTS && !fault_is_of_process(fault.kind)) {
+    targets_draw_rank(&source->targets, &random, &fault);
+  } else if (fault.region == REGION_WEIGHTS && fault_is_of_memory(fault.kind)) {
     fault.rank = partition_weights_writer(injector->options.partition, fault.rank);
   }
   if (!is_ours_to_inject(injector, &fault))
@@ -236,7 +266,10 @@ static void consume_traced(struct injector *injector, struct source_cursor *curs
   if (logged)
     injector_place_in_target(injector, &fault, &source->targets, &random);
   ledger_plan(injector->options.ledger, &fault, false);
-  if (due &&
+  bool in_flight = fault_is_in_flight(fault.kind);
+  if (due && in_flight && injector_arm_replayed(injector, &fault))
+    return;
+  if (due && !in_flight &&
       (logged || fault_is_of_process(fault.kind) || injector_place_replayed(injector, &fault))) {
     injector_strike(injector, &fault);
     return;
@@ -280,6 +313,8 @@ static void strike_due(struct injector *injector, bool step_is_over) {
   for (size_t i = 0; i < injector->options.source_count; i++) {
     struct source_cursor *cursor = &injector->cursors[i];
     struct arrivals *arrivals = &cursor->arrivals;
+    if (fault_is_in_flight(cursor->source->spec->kind))
+      continue;
     double now = arrivals->by_clock ? now_s : step_start + progress;
     for (; arrivals->next <= now; arrivals_advance(arrivals))
       strike_arrival(injector, cursor);
@@ -378,7 +413,11 @@ static void set_observing(struct injector *injector, bool observing) {
 }
 
 void injector_open(struct injector *injector, const struct injector_options *options) {
-  *injector = (struct injector){.options = *options};
+  *injector = (struct injector){.options = *options,
+                                .in_flight = {.partition = options->partition,
+                                              .comm = options->comm,
+                                              .arithmetic = options->arithmetic,
+                                              .ledger = options->ledger}};
   injector->cursors = heap_calloc(options->source_count, sizeof *injector->cursors);
   injector->injected_ids = fault_id_set_from_keys(options->already_injected.ids);
   options->ledger->shared_ledger = options->shared_ledger;
@@ -406,13 +445,17 @@ void injector_begin_step(struct injector *injector, uint64_t step) {
          injector->aimed[injector->end_armed].fault.step == step)
     injector->end_armed++;
   injector_apply_slowdowns(injector);
+  arm_aimed_in_flight(injector);
+  arm_arrivals_in_flight(injector);
   strike_due(injector, false);
+  in_flight_begin_step(&injector->in_flight, step);
   bool reads_struck_weights =
       injector_region(injector, REGION_WEIGHTS)->sharing == SHARING_READER &&
       injector->options.shared_ledger->head->armed;
-  set_observing(injector,
-                has_faults_due_in_step(injector) || injector->clock_at_bytes != UINT64_MAX ||
-                    !LIST_EMPTY(&injector->options.ledger->entries) || reads_struck_weights);
+  set_observing(injector, has_faults_due_in_step(injector) ||
+                              injector->clock_at_bytes != UINT64_MAX ||
+                              ledger_has_struck_words(injector->options.ledger) ||
+                              injector->permanent_count > 0 || reads_struck_weights);
 }
 
 void injector_end_step(struct injector *injector) {
@@ -421,6 +464,7 @@ void injector_end_step(struct injector *injector) {
       max_u64(injector->longest_step_ns, clock_now_ns() - injector->began_ns);
   strike_due(injector, true);
   miss_aimed(injector, injector->end_armed, true);
+  in_flight_end_step(&injector->in_flight);
   /* A cache's traffic cannot be planned, so this step's traffic is the estimate for the next. */
   if (injector->options.partition->cached)
     injector->planned_bytes =
@@ -450,6 +494,7 @@ void injector_close(struct injector *injector) {
   for (size_t i = 0; i < injector->options.source_count; i++)
     while (injector->cursors[i].next_in_trace < injector->options.sources[i].trace.count)
       consume_traced(injector, &injector->cursors[i], false);
+  in_flight_close(&injector->in_flight);
   fault_id_set_free(&injector->injected_ids);
   free(injector->cursors);
   free(injector->permanent);

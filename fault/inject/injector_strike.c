@@ -53,6 +53,24 @@ static void strike_cells(struct injector *injector, const struct footprint *foot
   }
 }
 
+/* Whenever an intermittent cell is stuck, it is a permanent `bit` fault. */
+static struct footprint footprint_for(const struct injector *injector, const struct fault *fault,
+                                      struct ledger_entry *entry) {
+  struct fault cells = *fault;
+  if (cells.kind == FAULT_INTERMITTENT)
+    cells.kind = FAULT_BIT;
+  return footprint_of(&cells, injector->options.dram, entry);
+}
+
+/* Whether a permanent fault has cells that are stuck in this step. An intermittent one has in the
+ * step in which it came, and in a share of the others. */
+static bool is_stuck(const struct injector *injector, const struct fault *fault) {
+  struct random random = {~fault->id, injector->step};
+  if (fault->duty > 0 && injector->step != fault->step)
+    return random_fraction(&random) < fault->duty;
+  return fault->kind != FAULT_SLOW;
+}
+
 void injector_strike(struct injector *injector, struct fault *fault) {
   const struct injector_options *options = &injector->options;
   struct ledger *ledger = options->ledger;
@@ -60,7 +78,7 @@ void injector_strike(struct injector *injector, struct fault *fault) {
   fault->step = injector->step;
   fault->progress = (double)injector->moved_bytes / (double)injector->planned_bytes;
   footprint_resolve(fault, options->dram, injector_region(injector, fault->region), ledger);
-  struct footprint footprint = footprint_of(fault, options->dram, ledger_strike(ledger, fault));
+  struct footprint footprint = footprint_for(injector, fault, ledger_strike(ledger, fault));
   /* A kill that is not in the journal would strike again after every relaunch. */
   if (fault_is_of_process(fault->kind) && ledger->journal.error.code == CODE_OK)
     strike_process(fault, options->comm);
@@ -78,7 +96,7 @@ void injector_strike(struct injector *injector, struct fault *fault) {
 void injector_apply_permanent(struct injector *injector, struct region *region, uint64_t offset,
                               uint64_t bytes) {
   for (size_t i = 0; i < injector->permanent_count; i++)
-    if (injector->permanent[i].fault.kind != FAULT_SLOW)
+    if (is_stuck(injector, &injector->permanent[i].fault))
       footprint_apply(&injector->permanent[i], injector->options.ledger, region, offset, bytes);
 }
 
@@ -86,7 +104,7 @@ uint64_t injector_bytes_before_permanent(const struct injector *injector,
                                          const struct region *region, uint64_t offset,
                                          uint64_t bytes) {
   for (size_t i = 0; i < injector->permanent_count; i++)
-    if (injector->permanent[i].fault.kind != FAULT_SLOW)
+    if (is_stuck(injector, &injector->permanent[i].fault))
       bytes = footprint_bytes_before(&injector->permanent[i], region, offset, bytes);
   return bytes;
 }
@@ -103,10 +121,19 @@ void injector_arm_readers(const struct injector *injector) {
         injector->options.source_count > 0 || injector->permanent_count > 0;
 }
 
+/* A bad core that has been named is taken out of service, so the rank's next process is free of it.
+ */
 static void reload_fault(void *context, const struct fault_record *record) {
   struct injector *injector = context;
+  bool is_compute = record->fault.kind == FAULT_COMPUTE;
+  if (is_compute && record->outcome == OUTCOME_FATAL)
+    return;
   struct ledger_entry *entry = ledger_reopen(injector->options.ledger, record);
-  struct footprint footprint = footprint_of(&record->fault, injector->options.dram, entry);
+  if (is_compute) {
+    in_flight_reload(&injector->in_flight, &record->fault, entry);
+    return;
+  }
+  struct footprint footprint = footprint_for(injector, &record->fault, entry);
   ARRAY_APPEND(injector->permanent, injector->permanent_count, footprint);
   injector_arm_readers(injector);
 }
@@ -117,4 +144,5 @@ bool injector_reload_permanent(struct injector *injector, const char *folder, st
 
 void injector_clear_permanent(struct injector *injector) {
   injector->permanent_count = 0;
+  in_flight_forget(&injector->in_flight);
 }

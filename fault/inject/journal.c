@@ -145,13 +145,21 @@ static bool read_record(const json_t *line, struct fault_record *record) {
   record->fault.index = json_is_integer(index) ? json_integer_value(index) : -1;
   text_format(record->fault.tensor, sizeof record->fault.tensor, "%s",
               json_text_at(line, "tensor"));
-  record->history = (struct fault_history){.struck_s = json_figure_at(line, "t_struck_s"),
-                                           .detected_s = json_figure_at(line, "t_detected_s"),
-                                           .corrected = json_count_at(line, "words_corrected"),
-                                           .detected = json_count_at(line, "words_detected"),
-                                           .silent = json_count_at(line, "words_silent"),
-                                           .readers = json_count_at(line, "borrowers_reached"),
-                                           .collided = json_is_true(json_at(line, "collided"))};
+  record->history =
+      (struct fault_history){.struck_s = json_figure_at(line, "t_struck_s"),
+                             .detected_s = json_figure_at(line, "t_detected_s"),
+                             .corrected = json_count_at(line, "words_corrected"),
+                             .detected = json_count_at(line, "words_detected"),
+                             .silent = json_count_at(line, "words_silent"),
+                             .readers = json_count_at(line, "borrowers_reached"),
+                             .collided = json_is_true(json_at(line, "collided")),
+                             .value_before = (float)json_figure_at(line, "value_before"),
+                             .value_after = (float)json_figure_at(line, "value_after")};
+  bool forward = strcmp(json_text_at(line, "pass"), "forward") == 0;
+  record->history.pass = forward ? PASS_FORWARD : PASS_BACKWARD;
+  text_format(record->history.detector, sizeof record->history.detector, "%s",
+              json_text_at(line, "detector"));
+  record->outcome = text_find(outcome_names, json_text_at(line, "outcome"));
   return valid;
 }
 

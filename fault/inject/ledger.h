@@ -33,6 +33,8 @@ struct ledger {
   struct shadow_page **pages[REGION_COUNT]; /* the same shadow pages, by region and page number */
   struct shared_ledger *shared_ledger;      /* NULL unless the weights are shared between ranks */
   bool restoring, closing;
+  /* Whether the fault whose wrong bits were used last stays open, for a later alarm to find. */
+  bool keeps_last_used;
   bool read_uncommitted;        /* work that may yet be discarded has read wrong bits */
   bool shared_read_uncommitted; /* likewise, from another rank's faults in shared weights */
 };
@@ -54,6 +56,10 @@ void ledger_taint(struct ledger *ledger, struct ledger_entry *entry, const struc
                   uint64_t offset);
 void ledger_release(struct ledger *ledger, struct ledger_entry *entry);
 
+/* Like ledger_strike(), with what is already known of the fault's history. */
+struct ledger_entry *ledger_strike_with(struct ledger *ledger, const struct fault *fault,
+                                        struct fault_history history);
+
 /* Like ledger_strike(), for a permanent fault that an earlier process injected. */
 struct ledger_entry *ledger_reopen(struct ledger *ledger, const struct fault_record *record);
 
@@ -67,6 +73,9 @@ uint8_t ledger_wrong_bits(const struct ledger *ledger, const struct region *regi
 uint64_t ledger_unwatched_bytes(const struct ledger *ledger, const struct region *region,
                                 uint64_t offset, uint64_t bytes);
 
+/* Whether any open fault lies in memory, so that the ledger must see accesses. */
+bool ledger_has_struck_words(const struct ledger *ledger);
+
 /* Whether a transient fault is open, whose outcome depends on which access meets it first. */
 bool ledger_has_open_transient(const struct ledger *ledger);
 
@@ -76,6 +85,27 @@ void ledger_observe(struct ledger *ledger, const struct region *region, enum acc
 
 /* Records an error that a decoder found. Returns whether an injected fault explains it. */
 bool ledger_record_finding(struct ledger *ledger, const struct detected_error *finding);
+
+/* For a fault in flight: records that work which may yet be discarded has taken a wrong value from
+ * it, or with `rejected` that a detector threw the value out. */
+void ledger_record_wrong_value(struct ledger *ledger, struct ledger_entry *entry, bool rejected);
+
+/* Which faults can be the cause of an alarm. */
+enum alarm_cause {
+  CAUSE_ARITHMETIC, /* a `compute` fault in the work since the last vote */
+  CAUSE_THIS_WORK,  /* any fault whose wrong data that work was given */
+  CAUSE_ANY_USED,   /* those, and the last whose wrong data earlier work was given */
+};
+
+/* Records a detector's alarm against the faults that can be its cause. Returns whether there are
+ * any. */
+bool ledger_record_alarm(struct ledger *ledger, enum alarm_cause cause, const char *detector);
+
+/* Records that no replay has cleared an alarm, so that only a restore can recover those faults. */
+void ledger_record_failed_replay(struct ledger *ledger, enum alarm_cause cause);
+
+/* Tells the ledger that a death has cut the passes short, so that nothing in flight was kept. */
+void ledger_abandon_passes(struct ledger *ledger);
 
 /* Records that the errors detected in a span have lost data that only a restore can bring back, so
  * that overwriting their words does not count as recovery. */

@@ -44,7 +44,7 @@ static enum outcome outcome_of(const struct ledger_entry *entry) {
   const struct fault_history *history = &entry->record.history;
   if (fault->kind == FAULT_KILL || fault->kind == FAULT_HANG)
     return OUTCOME_FATAL;
-  if (history->detected)
+  if (history->detected || history->detector[0])
     return entry->unrepaired ? OUTCOME_FATAL : OUTCOME_RECOVERED;
   if (history->corrected)
     return OUTCOME_CORRECTED;
@@ -88,7 +88,13 @@ static struct ledger_entry *open_entry(struct ledger *ledger, const struct fault
 }
 
 struct ledger_entry *ledger_strike(struct ledger *ledger, const struct fault *fault) {
-  struct fault_record record = not_injected(fault);
+  return ledger_strike_with(ledger, fault, (struct fault_history){0});
+}
+
+struct ledger_entry *ledger_strike_with(struct ledger *ledger, const struct fault *fault,
+                                        struct fault_history history) {
+  struct fault_record record = {.fault = *fault, .history = history};
+  record.history.detected_s = NAN;
   record.history.struck_s = clock_seconds(clock_now_ns() - ledger->origin_ns);
   struct ledger_entry *entry = open_entry(ledger, &record);
   ledger->struck++;
@@ -102,8 +108,8 @@ struct ledger_entry *ledger_reopen(struct ledger *ledger, const struct fault_rec
 }
 
 void ledger_close_if_decided(struct ledger *ledger, struct ledger_entry *entry) {
-  bool undecided =
-      entry->striking || entry->read_uncommitted || entry->needs_restore || ledger->restoring;
+  bool undecided = entry->striking || entry->read_uncommitted || entry->rejected ||
+                   entry->is_last_used || entry->needs_restore || ledger->restoring;
   if (undecided || entry->wrong_pages > 0 || entry->shared_id)
     return;
   entry->record.outcome = outcome_of(entry);
@@ -148,10 +154,23 @@ void ledger_collect_readers(struct ledger *ledger) {
   }
 }
 
+static bool lies_in_memory(const struct ledger_entry *entry) {
+  return entry->wrong_pages > 0 || entry->shared_id;
+}
+
+bool ledger_has_struck_words(const struct ledger *ledger) {
+  const struct ledger_entry *entry = NULL;
+  LIST_FOREACH(entry, &ledger->entries, link) {
+    if (lies_in_memory(entry))
+      return true;
+  }
+  return false;
+}
+
 bool ledger_has_open_transient(const struct ledger *ledger) {
   const struct ledger_entry *entry = NULL;
   LIST_FOREACH(entry, &ledger->entries, link)
-  if (!entry->record.fault.permanent)
+  if (!entry->record.fault.permanent && lies_in_memory(entry))
     return true;
   return false;
 }

@@ -15,6 +15,8 @@ struct ledger_entry {
   bool striking;         /* the injector may strike more words */
   bool read_uncommitted; /* wrong bits were read by work that may yet be discarded */
   bool used;             /* wrong bits were read by work that was kept */
+  bool rejected;         /* a detector has thrown out its wrong result, since the last vote */
+  bool is_last_used;     /* see ledger.keeps_last_used */
   bool needs_restore;    /* see ledger_require_restore() */
   bool unrepaired;       /* a word was detected as wrong and never repaired */
   bool still_wrong;      /* a word was still wrong at the end */

@@ -5,9 +5,19 @@
 #include "base/numbers.h"
 #include "fault/inject/ledger_internal.h"
 
+static bool any_read_uncommitted(const struct ledger *ledger) {
+  const struct ledger_entry *entry = NULL;
+  LIST_FOREACH(entry, &ledger->entries, link) {
+    if (entry->read_uncommitted)
+      return true;
+  }
+  return false;
+}
+
 void ledger_end_work(struct ledger *ledger, bool kept) {
   uint64_t step = max_u64(1, ledger->step);
-  bool read_wrong = ledger->read_uncommitted || ledger->shared_read_uncommitted;
+  bool read_own = ledger->read_uncommitted && any_read_uncommitted(ledger);
+  bool read_wrong = read_own || ledger->shared_read_uncommitted;
   if (kept && read_wrong && !ledger->used_step)
     ledger->used_step = step;
   if (ledger->shared_read_uncommitted)
@@ -21,7 +31,9 @@ void ledger_end_work(struct ledger *ledger, bool kept) {
   ledger_end_word_reads(ledger, kept);
   FOR_EACH_REMOVABLE(entry, &ledger->entries) {
     entry->used |= kept && entry->read_uncommitted;
-    entry->read_uncommitted = false;
+    if (kept && read_own && ledger->keeps_last_used)
+      entry->is_last_used = entry->read_uncommitted;
+    entry->read_uncommitted = entry->rejected = false;
     if (!entry->used)
       entry->record.used_step = 0;
     ledger_journal_if_changed(ledger, entry);
@@ -41,10 +53,11 @@ void ledger_end_restore(struct ledger *ledger, uint64_t step, bool succeeded) {
   ledger->restoring = false;
   FOR_EACH_REMOVABLE(entry, &ledger->entries) {
     if (!entry->used || entry->record.used_step > step) {
-      entry->used = false;
+      entry->used = entry->is_last_used = false;
       entry->record.used_step = 0;
     }
-    if (!succeeded && (entry->needs_restore || !entry->record.fault.permanent))
+    bool is_unaffected = entry->record.fault.permanent || entry->is_last_used;
+    if (!succeeded && (entry->needs_restore || !is_unaffected))
       entry->unrepaired = true;
     entry->needs_restore = false;
     ledger_close_if_decided(ledger, entry);
@@ -59,7 +72,7 @@ void ledger_conclude(struct ledger *ledger) {
   ledger_drop_words(ledger);
   FOR_EACH_REMOVABLE(entry, &ledger->entries) {
     entry->unrepaired |= entry->needs_restore;
-    entry->needs_restore = false;
+    entry->needs_restore = entry->is_last_used = false;
     ledger_release(ledger, entry);
   }
 }

@@ -5,8 +5,12 @@
 #include "base/heap.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "comm/ps/gradient_reducer.h"
+#include "workload/analysis/traffic.h"
+#include "workload/compute/real_work.h"
 
 enum { BF16_BITS = 16 };
+_Static_assert((int)SITE_COUNT <= (int)REGION_COUNT, "a site takes the cell of a region");
 
 bool targets_are_values(const struct targets *targets) {
   return targets->values.tensor || targets->values.index >= 0;
@@ -17,9 +21,55 @@ static uint64_t allowed_in(const struct targets *targets, const struct extent *e
   return values.end - values.first;
 }
 
+enum region_id targets_region_of_message(enum tag tag) {
+  if (tag == TAG_WEIGHTS)
+    return REGION_WEIGHTS;
+  if (tag == TAG_GRADIENTS || tag == TAG_SUMS)
+    return REGION_GRADIENTS;
+  bool along_axis = tag >= TAG_TENSOR && tag <= TAG_EXPERT;
+  return tag == TAG_FORWARD || tag == TAG_BACKWARD || along_axis ? REGION_ACTIVATIONS
+                                                                 : REGION_COUNT;
+}
+
+uint64_t targets_message_value_bytes(const struct partition *partition, enum region_id region) {
+  const struct shard_map *shards = &partition->shards;
+  bool bf16 = region == REGION_GRADIENTS ? reducer_sends_bf16(shards) : shards->bf16;
+  return bf16 ? sizeof(uint16_t) : sizeof(float);
+}
+
+static uint64_t count_received_bytes(const struct fault_spec *spec,
+                                     const struct partition *partition, int rank,
+                                     enum region_id region) {
+  bool has_bit = spec->bit < 8 * (int64_t)targets_message_value_bytes(partition, region);
+  if (!has_bit || (spec->region >= 0 && spec->region != (int)region))
+    return 0;
+  struct traffic traffic = {0};
+  traffic_add_step(&traffic, partition, rank);
+  uint64_t bytes = 0;
+  for (enum tag tag = 0; tag < TAG_COUNT; tag++)
+    bytes += targets_region_of_message(tag) == region ? traffic.received[tag] : 0;
+  return bytes;
+}
+
+/* `cell` is a region for a message, and otherwise a site. */
+static uint64_t count_places_in_flight(const struct targets *targets,
+                                       const struct partition *partition, int rank, int cell) {
+  const struct fault_spec *spec = targets->spec;
+  if (spec->rank >= 0 && spec->rank != rank)
+    return 0;
+  rank %= mesh_real_ranks(&partition->shards.mesh);
+  if (spec->kind == FAULT_MESSAGE)
+    return count_received_bytes(spec, partition, rank, cell);
+  if (cell >= SITE_COUNT || (spec->site >= 0 && spec->site != cell))
+    return 0;
+  return real_work(partition, rank, cell, targets->values.tensor);
+}
+
 static uint64_t count_places(const struct targets *targets, const struct partition *partition,
                              int rank, enum region_id region) {
   const struct fault_spec *spec = targets->spec;
+  if (fault_is_in_flight(spec->kind))
+    return count_places_in_flight(targets, partition, rank, (int)region);
   /* A process fault is equally likely on any rank. Its region only says which loads it waits
    * for. */
   const struct mesh *mesh = &partition->shards.mesh;
@@ -64,9 +114,33 @@ static bool find_tensor(struct targets *targets, const struct model *model, stru
                     spec->tensor, suggestion.best ? suggestion.best : model->tensors[0].name);
 }
 
+static bool refuse_empty_in_flight(const struct fault_spec *spec, const struct partition *partition,
+                                   struct error *error) {
+  if (spec->kind == FAULT_COMPUTE && spec->tensor[0])
+    return fail_input(error,
+                      "no operation that it allows is for %s; name a weight matrix for site "
+                      "matmul, or a norm's weight for site norm, of the rank's own stage",
+                      spec->tensor);
+  if (spec->kind == FAULT_COMPUTE)
+    return fail_input(error,
+                      "rank %" PRId64
+                      " computes nothing at that site; leave out rank or site to have it drawn",
+                      spec->rank);
+  if (partition->shards.bf16 && spec->bit >= BF16_BITS)
+    return fail_input(error,
+                      "under bf16 a message's values have bits 0 to 15: 7 to 14 are the exponent");
+  if (mesh_ranks(&partition->shards.mesh) == 1)
+    return fail_input(error, "a lone rank gets no messages; use --ranks 2 or more");
+  return fail_input(error, "no message matches it. Ranks receive weights and gradients if they "
+                           "have replicas or servers, and activations if they have stages or split "
+                           "their layers; leave out rank or region to have it drawn");
+}
+
 static bool refuse_empty(const struct fault_spec *spec, const struct partition *partition,
                          struct error *error) {
   char rank[32] = "any rank";
+  if (fault_is_in_flight(spec->kind))
+    return refuse_empty_in_flight(spec, partition, error);
   if (spec->region == REGION_REDUNDANCY && partition->stripes.shares == 0)
     return fail_input(
         error, "there is no redundancy to strike; set recovery.redundancy to mirror or parity");
@@ -111,8 +185,7 @@ bool targets_build(struct targets *targets, const struct fault_spec *spec,
   return total > 0 || refuse_empty(spec, partition, error);
 }
 
-int targets_draw_rank(const struct targets *targets, struct random *random,
-                      enum region_id *region) {
+void targets_draw_rank(const struct targets *targets, struct random *random, struct fault *fault) {
   uint64_t place = random_below(random, targets->ends[targets->cells - 1]);
   size_t low = 0;
   for (size_t high = targets->cells - 1; low < high;) {
@@ -122,8 +195,17 @@ int targets_draw_rank(const struct targets *targets, struct random *random,
     else
       high = middle;
   }
-  *region = low % REGION_COUNT;
-  return (int)(low / REGION_COUNT);
+  fault->rank = (int)(low / REGION_COUNT);
+  if (targets->spec->kind == FAULT_COMPUTE)
+    fault->site = low % REGION_COUNT;
+  else
+    fault->region = low % REGION_COUNT;
+}
+
+uint64_t targets_places(const struct targets *targets, const struct fault *fault) {
+  size_t within = fault->kind == FAULT_COMPUTE ? (size_t)fault->site : (size_t)fault->region;
+  size_t cell = (size_t)fault->rank * REGION_COUNT + within;
+  return targets->ends[cell] - (cell > 0 ? targets->ends[cell - 1] : 0);
 }
 
 uint64_t targets_draw_value(const struct targets *targets, const struct extents *extents,

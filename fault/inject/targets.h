@@ -4,13 +4,14 @@
 #pragma once
 
 #include "base/random.h"
+#include "comm/comm.h"
 #include "fault/inject/fault.h"
 #include "workload/parallel/region_extents.h"
 
 struct targets {
   const struct fault_spec *spec;
   struct value_selection values; /* the tensor and index that the entry names, if any */
-  uint64_t *ends;                /* by rank and then region: the running total of places */
+  uint64_t *ends;                /* by rank, and then region or site: the running total of places */
   size_t cells;
 };
 
@@ -22,8 +23,17 @@ bool targets_build(struct targets *targets, const struct fault_spec *spec,
 /* Whether the entry names a tensor or an index, and so allows only values and no check bits. */
 bool targets_are_values(const struct targets *targets);
 
-/* Draws a rank and region, each in proportion to the places that it has. */
-int targets_draw_rank(const struct targets *targets, struct random *random, enum region_id *region);
+/* Draws the fault's rank, and its region or site, each in proportion to the places that it has. */
+void targets_draw_rank(const struct targets *targets, struct random *random, struct fault *fault);
+
+/* The places that the entry allows on the fault's rank, and in its region or at its site. */
+uint64_t targets_places(const struct targets *targets, const struct fault *fault);
+
+/* The region that a message's values are for, or REGION_COUNT if faults do not strike it. */
+enum region_id targets_region_of_message(enum tag tag);
+
+/* The size of each value in a message for a region. */
+uint64_t targets_message_value_bytes(const struct partition *partition, enum region_id region);
 
 /* Draws one allowed value of a region, and returns its offset. */
 uint64_t targets_draw_value(const struct targets *targets, const struct extents *extents,

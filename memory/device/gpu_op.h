@@ -55,6 +55,7 @@ struct gpu_span {
 /* The constants of one AdamW step, with the bias corrections folded in. */
 struct adamw_step {
   float decay, one_minus_beta1, beta2, one_minus_beta2, rate, root_correction2, eps;
+  float gradient_scale; /* from clipping; the GPU's kernel has none, and needs this to be 1 */
 };
 
 struct gpu_op {

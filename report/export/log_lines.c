@@ -14,6 +14,8 @@ json_t *log_line_of_step(const struct step_record *record) {
   json_put(line, "launch", json_count(record->launch));
   json_put(line, "trial", json_count(record->trial));
   json_put(line, "loss", json_figure(record->loss));
+  if (record->has_gradient_norm)
+    json_put(line, "gradient_norm", json_figure(record->gradient_norm));
   if (record->has_digest)
     json_put(line, "digest", json_hex(record->digest));
   return line;
@@ -56,12 +58,33 @@ static void put_suppressed(json_t *line, const struct event *event) {
   json_put(line, "regions", regions);
 }
 
+static void put_alarm(json_t *line, const struct event *event) {
+  json_put(line, "detector", json_text(detector_names[event->detector]));
+  if (detector_checks_operations(event->detector)) {
+    json_put(line, "site", json_text(site_names[event->site]));
+    json_put(line, "tensor", json_text(event->name));
+    json_put(line, "unexpected", json_boolean(event->unexpected));
+  } else {
+    json_put(line, "loss", json_figure(event->signals.loss));
+    json_put(line, "gradient_norm", json_figure(event->signals.gradient_norm));
+  }
+}
+
 json_t *log_line_of_event(const struct event *event, int rank, const char *host) {
-  static const char *const kinds[] = {"detection", "repair",   "loss",      "retirement",
-                                      "no_spares", "hardware", "suppressed"};
+  static const char *const kinds[] = {"detection", "repair",     "loss",  "retirement", "no_spares",
+                                      "hardware",  "suppressed", "alarm", "verdict"};
   json_t *line = log_line_begin_event(kinds[event->kind], event->t_ns, event->step, rank, host);
   if (event->kind == EVENT_SUPPRESSED) {
     put_suppressed(line, event);
+    return line;
+  }
+  if (event->kind == EVENT_ALARM) {
+    put_alarm(line, event);
+    return line;
+  }
+  if (event->kind == EVENT_VERDICT) {
+    json_put(line, "verdict", json_text(verdict_names[event->verdict]));
+    json_put(line, "replays", json_integer(event->replays));
     return line;
   }
   if (event->kind == EVENT_HARDWARE) {
@@ -70,10 +93,11 @@ json_t *log_line_of_event(const struct event *event, int rank, const char *host)
     json_put(line, "edac_ue", json_count(event->rise.uncorrected));
     return line;
   }
-  json_put(line, "region", json_text(region_names[event->span.region]));
+  bool has_place = event->span.bytes > 0; /* the replay after an alarm has none */
+  json_put(line, "region", json_text(has_place ? region_names[event->span.region] : NULL));
   json_put(line, "tensor", json_text(event->name));
-  json_put(line, "offset", json_count(event->span.offset));
-  json_put(line, "bytes", json_count(event->span.bytes));
+  json_put(line, "offset", has_place ? json_count(event->span.offset) : json_null());
+  json_put(line, "bytes", has_place ? json_count(event->span.bytes) : json_null());
   if (event->kind == EVENT_DETECTION) {
     json_put(line, "correctable", json_boolean(event->correctable));
     json_put(line, "unexpected", json_boolean(event->unexpected));

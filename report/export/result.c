@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "base/statistics.h"
 #include "report/export/log_lines.h"
+#include "report/export/result_detectors.h"
 #include "report/records/host_verdicts.h"
 #include "report/text/phrase.h"
 
@@ -362,6 +363,7 @@ void result_set_history(json_t *result, const struct run_history *history) {
   json_put(result, "loss.last", json_figure(history->stats.kept.last_loss));
   put_speed(result, history);
   put_faults(result, &history->stats);
+  result_set_detectors(result, &history->stats);
   put_checkpoints(result, history);
   if (strcmp(json_text_at(result, "scenario.recovery.on_loss"), "restart") == 0)
     put_losses(result, history);

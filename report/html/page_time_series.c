@@ -21,9 +21,9 @@ static void add_event_track(struct chart *chart, const struct downsample *marks,
 }
 
 static void add_event_tracks(struct chart *chart, const struct time_series *log) {
-  static const char *const incidents[INCIDENT_COUNT] = {"silent",    "unexpected", "rank lost",
-                                                        "new trial", "checkpoint", "resume"};
-  for (int kind = 0; kind < TIME_SERIES_FAULT_KINDS; kind++)
+  static const char *const incidents[INCIDENT_COUNT] = {
+      "silent", "unexpected", "rank lost", "alarm", "new trial", "checkpoint", "resume"};
+  for (int kind = 0; kind < FAULT_KINDS; kind++)
     add_event_track(chart, &log->faults[kind], fault_kind_names[kind], "fault", COLOUR_RED, false);
   for (int rung = 0; rung < RUNG_COUNT; rung++)
     add_event_track(chart, &log->repairs[rung], rung_names[rung], "recovery", COLOUR_GREEN,

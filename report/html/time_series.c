@@ -128,6 +128,8 @@ static bool read_event(void *context, json_t *line, struct error *error) {
     mark(&log->incidents[INCIDENT_UNEXPECTED], t_s);
   else if (json_at(line, "lost"))
     mark(&log->incidents[INCIDENT_RANK_LOST], t_s);
+  else if (strcmp(event, "alarm") == 0)
+    mark(&log->incidents[INCIDENT_ALARM], t_s);
   else if (text_find(routine, event) >= 0)
     mark(&log->incidents[INCIDENT_RESTART + text_find(routine, event)], t_s);
   else if (strcmp(event, "suppressed") == 0)
@@ -141,7 +143,7 @@ static bool read_fault(void *context, json_t *line, struct error *error) {
   int outcome = text_find(outcome_names, json_text_at(line, "outcome"));
   int fault_class = text_find(fault_class_names, json_text_at(line, "class"));
   (void)error;
-  if (kind < 0 || kind >= TIME_SERIES_FAULT_KINDS || outcome < 0)
+  if (kind < 0 || outcome < 0)
     return true;
   log->fault_count++;
   log->outcomes[outcome]++;

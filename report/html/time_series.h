@@ -13,13 +13,12 @@ enum incident {
   INCIDENT_SILENT,
   INCIDENT_UNEXPECTED,
   INCIDENT_RANK_LOST,
+  INCIDENT_ALARM,
   INCIDENT_RESTART,
   INCIDENT_CHECKPOINT,
   INCIDENT_RESUME,
   INCIDENT_COUNT
 };
-
-enum { TIME_SERIES_FAULT_KINDS = FAULT_SLOW + 1 };
 
 struct time_series {
   /* GB/s over time. `useful` is 0 between launches and during steps that were rolled back. */
@@ -30,7 +29,7 @@ struct time_series {
   double last_s, kept_bytes;
   uint64_t damaged_steps; /* whole lines that could not be read */
 
-  struct downsample faults[TIME_SERIES_FAULT_KINDS], repairs[RUNG_COUNT], incidents[INCIDENT_COUNT];
+  struct downsample faults[FAULT_KINDS], repairs[RUNG_COUNT], incidents[INCIDENT_COUNT];
   double suppressed_events;
   bool provisional; /* the counts below are from the journals, as there is no faults.jsonl yet */
   uint64_t fault_count, outcomes[OUTCOME_COUNT], classes[CLASS_COUNT];

@@ -6,6 +6,8 @@
 
 #include "base/histogram.h"
 #include "base/json_util.h"
+#include "fault/detect/detector.h"
+#include "fault/detect/rerun.h"
 #include "fault/inject/journal.h"
 #include "fault/recover/ladder.h"
 #include "memory/host/edac.h"
@@ -29,7 +31,9 @@ enum event_kind {
   EVENT_RETIREMENT,
   EVENT_NO_SPARES,
   EVENT_HARDWARE,
-  EVENT_SUPPRESSED
+  EVENT_SUPPRESSED,
+  EVENT_ALARM,
+  EVENT_VERDICT,
 };
 
 struct event {
@@ -44,6 +48,11 @@ struct event {
   uint64_t phases_ns[PHASE_COUNT];
   struct edac_counts rise;
   uint64_t suppressed[REGION_COUNT];
+  enum detector detector; /* of an alarm, with the operation's site or the step's signals */
+  enum site site;
+  struct step_signals signals;
+  enum rerun_verdict verdict;
+  int replays;
 };
 
 /* One step of the whole job. */
@@ -54,8 +63,9 @@ struct step_record {
   uint64_t useful_bytes;
   uint64_t launch, trial;
   double loss; /* NaN when there is none */
-  bool has_digest;
+  bool has_digest, has_gradient_norm;
   uint64_t digest;
+  double gradient_norm; /* before clipping */
 };
 
 /* Bucket i counts a staleness of i steps, and the last also counts anything higher. */
@@ -85,6 +95,17 @@ struct hardware_counts {
   uint64_t blind[PERF_COUNTER_COUNT];    /* 1 if it has ever lacked it */
 };
 
+/* The first rank of a job counts its alarms, replays and verdicts, and every rank its own time. */
+struct detector_counts {
+  uint64_t alarms[DETECTOR_COUNT]; /* steps in which each raised one */
+  uint64_t replays;
+  uint64_t verdicts[VERDICT_COUNT];
+
+  /* Over the steps that needed no second try: each detector's time, and the time besides theirs. */
+  uint64_t spent_ns[DETECTOR_COUNT];
+  uint64_t bare_step_ns;
+};
+
 /* One process's running totals. Every member is made of uint64_t, so they can be summed alike. */
 struct counters {
   uint64_t steps;
@@ -104,6 +125,7 @@ struct counters {
   uint64_t pushes_sent, pushes_applied;
   uint64_t staleness[STALENESS_BUCKETS]; /* workers' steps, by their stalest read */
   struct hardware_counts hardware;
+  struct detector_counts detect;
 };
 enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
 #define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))
@@ -158,6 +180,7 @@ struct status_totals {
   uint64_t digest; /* under per-host, of this rank's host */
   uint64_t duration_ns, stall_ns, max_staleness, traced_bursts; /* the most on any rank */
   uint64_t wrong_step;           /* the first step in which any rank used wrong data, or 0 */
+  int bad_rank;                  /* that has been shown to compute wrongly, or NO_RANK */
   uint64_t wall_ns, steps_bytes; /* rank 0's clock, and the size of its steps.jsonl */
 };
 

@@ -15,6 +15,7 @@
 void run_history_init(struct run_history *history) {
   memset(history, 0, sizeof *history);
   history->stats.notes = json_array();
+  history->stats.bad_ranks = json_array();
   history->stats.kept.first_loss = history->stats.kept.last_loss = NAN;
   history->stats.series.width_ns = NS_PER_S / 8;
 }
@@ -22,6 +23,7 @@ void run_history_init(struct run_history *history) {
 void run_history_free(struct run_history *history) {
   json_decref(history->identity);
   json_decref(history->stats.notes);
+  json_decref(history->stats.bad_ranks);
   free(history->hosts);
   free(history->marks);
   memset(history, 0, sizeof *history);
@@ -147,10 +149,21 @@ static void add_counters(struct run_stats *stats, const struct status_totals *to
   stats->kept.pushes_applied += totals->risen.pushes_applied;
 }
 
+static void add_bad_rank(struct run_record *run, int rank) {
+  json_t *list = run->history.stats.bad_ranks;
+  if (json_array_size(list) == MAX_BAD_RANKS) /* events.jsonl has them all */
+    json_array_remove(list, 0);
+  json_array_append_new(list, json_pack("{si so so}", "rank", rank, "host",
+                                        json_text(run->ranks[rank].host.name), "step",
+                                        json_count(run->history.state.steps + 1)));
+}
+
 void run_stats_add_totals(struct run_record *run, const struct status_totals *totals) {
   struct run_history *history = &run->history;
   struct run_stats *stats = &history->stats;
   add_counters(stats, totals);
+  if (totals->bad_rank != NO_RANK)
+    add_bad_rank(run, totals->bad_rank);
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     stats->kept.time_s[i] += totals->time_s[i];
   stats->scrub_s += clock_seconds(totals->risen.scrub_ns) / run->rank_count;

@@ -8,7 +8,13 @@
 #include "fault/recover/run_state.h"
 #include "report/records/records.h"
 
-enum { HISTORY_FORMAT = 1, SERIES_POINTS = 128, MAX_STRAGGLERS = 16, MAX_WARNINGS = 16 };
+enum {
+  HISTORY_FORMAT = 1,
+  SERIES_POINTS = 128,
+  MAX_STRAGGLERS = 16,
+  MAX_WARNINGS = 16,
+  MAX_BAD_RANKS = 256
+};
 
 /* The history's name among the sections of a checkpoint's manifest. */
 #define HISTORY_SECTION "books"
@@ -86,6 +92,7 @@ struct series {
 
 struct run_stats {
   json_t *notes;         /* warnings that arose on the way */
+  json_t *bad_ranks;     /* {rank, host, step} of each that was shown to compute wrongly */
   double started_unix_s; /* of the first launch; 0 if that is not known */
   struct kept_steps kept;
   struct step_record last;

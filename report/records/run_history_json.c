@@ -182,6 +182,11 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"bus_transactions", COUNTER(coherence.bus_transactions), NULL},
               {"between_groups", COUNTER(coherence.between_groups), NULL},
               {"transfers", COUNTER(coherence.transfers), NULL},
+              {"alarms", COUNTER(detect.alarms), detector_names},
+              {"alarm_replays", COUNTER(detect.replays), NULL},
+              {"verdicts", COUNTER(detect.verdicts), verdict_names},
+              {"detector_ns", COUNTER(detect.spent_ns), detector_names},
+              {"bare_step_ns", COUNTER(detect.bare_step_ns), NULL},
               {"gpu", COUNTER(hardware.gpu), gpu_names},
               {"traced_bursts", COUNTER(hardware.traced_bursts), NULL},
               {"counting", COUNTER(hardware.counting), perf_counter_names},
@@ -293,6 +298,7 @@ static void bind_lists(struct binder binder, struct run_history *history) {
 static void bind_history(struct binder binder, struct run_history *history) {
   bind_json(binder, "identity", &history->identity);
   bind_json(binder, "notes", &history->stats.notes);
+  bind_json(binder, "bad_ranks", &history->stats.bad_ranks);
   bind_count(binder, "launch", &history->state.launch);
   bind_count(binder, "epoch", &history->state.epoch);
   bind_count(binder, "wall_ns", &history->state.wall_ns);

@@ -107,6 +107,27 @@ static void show_faults(FILE *out, const json_t *faults) {
   summary_json_row(out, "retired", faults, "[{retired_bytes:size} of faulty pages]");
 }
 
+static void show_detectors(FILE *out, const json_t *detect) {
+  const char *label = "detectors";
+  for (const char *const *name = detector_names; *name; name++) {
+    const json_t *detector = json_at(detect, *name);
+    if (!json_is_object(detector))
+      continue;
+    struct phrase figures = phrase_from_json(
+        detector, "{alarms:count} alarm{alarms:s}[; it adds {overhead:.1%} to a step]");
+    summary_row(out, label, "%s: %s", *name, figures.text);
+    label = "";
+  }
+  summary_json_row(out, "alarms", detect,
+                   "[{replays:count} replay{replays:s} found {verdicts.transient} transient, "
+                   "{verdicts.bad_rank} from a bad rank, {verdicts.genuine} genuine and "
+                   "{verdicts.unresolved} unresolved]");
+  const json_t *bad_ranks = json_at(detect, "bad_ranks");
+  for (size_t i = 0; i < json_array_size(bad_ranks); i++)
+    summary_json_row(out, i == 0 ? "bad rank" : "", json_array_get(bad_ranks, i),
+                     "rank {rank} on {host} computed wrongly in step {step}");
+}
+
 static void show_recovery(FILE *out, const json_t *result) {
   const char *label = "recovery";
   for (int i = 0; i < RUNG_COUNT; i++) {
@@ -177,6 +198,7 @@ void summary_of_result(FILE *out, const json_t *result, const char *folder) {
   summary_json_row(out, "scrubbing", json_at(result, "scrub"),
                    "[{bytes:if}{passes:.1f} passes over memory at {gbps:.2f} GB/s, taking "
                    "{time_share:.1%} of the time]");
+  show_detectors(out, json_at(result, "detect"));
   show_recovery(out, result);
   show_checkpoints(out, result);
   summary_row(out, "MTTF", "%s", describe_mttf(result).text);

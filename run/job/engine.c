@@ -38,6 +38,18 @@ static void allocate_exchange(struct engine *engine, const struct job *job, stru
                         scenario->sync == SYNC_SSP ? scenario->staleness : ANY_STALENESS, arena);
 }
 
+static void allocate_checks(struct engine *engine, const struct job *job, int rank,
+                            struct arena *arena) {
+  const struct scenario *scenario = job->scenario;
+  struct operation_checks_options options = {.detect = scenario->detect,
+                                             .step = &engine->step,
+                                             .seed = scenario->seed,
+                                             .kernels = kernels_for(scenario->isa)};
+  if (detector_any_on(&scenario->detect) && job->backend == &backend_real)
+    options.limits = real_operation_limits(&job->partition, rank);
+  operation_checks_allocate(&engine->checks, &options, arena);
+}
+
 static void allocate_memory(struct memory *memory, const struct job *job, int rank,
                             struct comm *comm, struct arenas *arenas) {
   const struct scenario *scenario = job->scenario;
@@ -106,19 +118,21 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
   struct pipeline_options pipeline = {partition,
                                       job->backend,
                                       kernels,
+                                      &engine->arithmetic,
                                       scenario->seed,
                                       scenario->zipf,
                                       scenario->sync == SYNC_BSP ? &engine->reducer.ready_from
                                                                  : &engine->pushes.ready_from};
-  *engine = (struct engine){.watch = engine->watch};
+  *engine = (struct engine){.watch = engine->watch, .clip = scenario->clip};
   allocate_memory(&engine->memory, job, rank, comm, arenas);
   if (partition->cached)
     allocate_cache(engine, job, &ctx, arena);
   server_allocate(server, &ctx, weight_source_of(partition, rank),
                   partition->cached ? &engine->cache : NULL, arena);
   pipeline_allocate(&engine->pipeline, &pipeline, server, arena);
-  optimizer_allocate(&engine->optimizer, &scenario->optimizer, server, kernels,
+  optimizer_allocate(&engine->optimizer, &scenario->optimizer, server, kernels, &engine->arithmetic,
                      engine->redundancy.deltas, arena);
+  allocate_checks(engine, job, rank, arena);
   allocate_exchange(engine, job, arena);
   struct loader_options loader = {.partition = partition,
                                   .file = &job->tokens,

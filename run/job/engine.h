@@ -4,6 +4,8 @@
 
 #include "comm/ps/gradient_reducer.h"
 #include "comm/ps/refetch.h"
+#include "fault/detect/operation_checks.h"
+#include "fault/detect/spike.h"
 #include "fault/recover/ladder.h"
 #include "fault/recover/redundancy.h"
 #include "memory/scrubber.h"
@@ -21,8 +23,12 @@ struct engine {
   struct reducer reducer;
   struct async_push pushes;
   struct embedding embedding;
+  struct arithmetic arithmetic;
   struct pipeline pipeline;
   struct optimizer optimizer;
+  double clip; /* the longest gradient that is applied as it is, or 0 for any */
+  struct operation_checks checks;
+  struct spike_history spikes;
   struct loader loader;
   struct redundancy redundancy;
   struct scrubber scrubber;

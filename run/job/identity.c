@@ -96,6 +96,8 @@ static json_t *to_campaign_fields(json_t *scenario, const json_t *result, bool w
   drop_local_keys(scenario);
   json_put(scenario, "data.dtype", json_null());
   json_put(scenario, "checkpoint", json_null());
+  json_put(scenario, "campaign.jobs", json_null());
+  json_put(scenario, "campaign.seeds", json_null());
   put_tables(scenario, result, with_hashes);
   identity_copy_keys(scenario, result, keys);
   json_object_set(scenario, "--ranks", json_at(result, "machine.ranks"));

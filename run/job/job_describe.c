@@ -110,7 +110,7 @@ static json_t *describe_machine(const struct job *job) {
 /* Says what random faults are sampled from, if there are any. */
 static const char *describe_population(const struct scenario *scenario) {
   for (size_t i = 0; i < scenario->fault_count; i++)
-    if (scenario->faults[i].step < 0)
+    if (scenario->faults[i].step < 0 && !fault_is_in_flight(scenario->faults[i].kind))
       return "Faults without a step are uniform over the allocated bits that their entry allows, "
              "live or not: check bits and padding too, unless it gives tensor, index or bit. They "
              "are uniform over the bytes that a step moves, or over wall time for a rate per unit "

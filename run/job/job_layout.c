@@ -78,6 +78,7 @@ bool job_layout_build(struct job *job, const struct shape *shape, struct error *
                                       .zero = job_zero_stage(scenario),
                                       .group = job_sharding_group(job),
                                       .has_spares = scenario->spares > 0,
+                                      .has_gradient_norm = scenario_has_gradient_norm(scenario),
                                       .chunks = scenario->chunks,
                                       .delivery = job_layout_delivery(scenario, shape),
                                       .batch = scenario->batch,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "fault/inject/footprint.h"
+#include "run/job/job_detectors.h"
 #include "run/job/job_layout.h"
 #include "run/job/job_mesh.h"
 #include "run/job/job_tiers.h"
@@ -223,8 +224,8 @@ bool job_prepare(struct job *job, struct scenario *scenario, const struct cluste
   bool ok = scenario_check_device(scenario, error) && scenario_check_ranks(job, error) &&
             choose_shape(job, &shape, error) && job_layout_build(job, &shape, error) &&
             check_cache_size(job, error) && open_tokens(job, error) && open_weights(job, error) &&
-            job_open_faults(job, error) && job_tiers_prepare(job, error) &&
-            check_gpu_job(job, error);
+            job_open_faults(job, error) && job_check_detectors(job, error) &&
+            job_tiers_prepare(job, error) && check_gpu_job(job, error);
   if (ok && cluster->host_count > 1 && !job_is_per_host(job) && stripes_meet_on_a_host(job))
     job_warn(job, "some redundancy lies on the same host as what it protects; give each host as "
                   "many ranks, and use more hosts than recovery.parity_shares");

@@ -10,7 +10,7 @@
 #include "report/folder/run_folder.h"
 #include "run/job/identity.h"
 
-enum { IDENTITY_VERSION = 3, SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
+enum { IDENTITY_VERSION = 4, SAMPLED_TOKENS = 256, TOKEN_SAMPLES = 16 };
 
 /* The scenario keys that a resumed run must keep. */
 static const char *const fixed_keys[] = {"precision",
@@ -35,6 +35,7 @@ static const char *const fixed_keys[] = {"precision",
                                          "optimizer.beta2",
                                          "optimizer.eps",
                                          "optimizer.weight_decay",
+                                         "optimizer.clip",
                                          NULL};
 
 /* The identity's `binding` object holds the fields that decide the training. These four are not
@@ -85,6 +86,8 @@ bool run_identity_upgrade(struct run_history *history, struct error *error) {
   }
   if (version < 3)
     add_default_mesh(json_at(identity, "binding"));
+  if (version < 4)
+    json_object_set_new(json_at(identity, "binding"), "optimizer.clip", json_null());
   json_put(identity, "version", json_integer(IDENTITY_VERSION));
   return true;
 }
@@ -233,7 +236,7 @@ static void bind_geometry(json_t *keys, const json_t *description) {
 
 static bool has_permanent_faults(const struct job *job) {
   for (size_t i = 0; i < job->source_count; i++)
-    for (int kind = 0; !fault_is_of_process(kind); kind++)
+    for (int kind = 0; fault_is_of_memory(kind); kind++)
       if (job->sources[i].kinds[kind][1])
         return true;
   return false;

@@ -321,7 +321,8 @@ static bool preflight(struct supervisor *supervisor, struct run_history *history
       !resume_read(arguments, history, error) || !run_identity_restore(scenario, history, error) ||
       !scenario_check_device(scenario, error) || (local && !scenario_check_edac(scenario, error)))
     return false;
-  scenario->is_campaign = supervisor->kind->is_campaign;
+  if (supervisor->kind->is_campaign)
+    scenario_make_campaign(scenario);
   /* A fitted model and a per-host layout depend on hosts that only the ranks can see. */
   if (!local && (scenario_has_fit(scenario) || scenario->layout == LAYOUT_PER_HOST))
     return scenario->is_campaign || resume_check_folder(arguments, history, error);

@@ -1,6 +1,7 @@
 #include "run/rank/failover.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +10,7 @@
 #include "base/text.h"
 #include "comm/transport/gpu_transport.h"
 #include "fault/recover/replace_ranks.h"
+#include "run/rank/publish_results.h"
 #include "run/rank/rank_logs.h"
 #include "run/rank/rank_records.h"
 #include "run/rank/rollback.h"
@@ -188,6 +190,8 @@ static void abandon_work(struct rank *rank) {
   checkpoint_drop(&rank->checkpoint.writer);
   if (rank->state != RANK_SPARE)
     weights->ops->stop_serving(weights);
+  ledger_abandon_passes(&rank->ledger);
+  rank->exchange.bad_rank = NO_RANK;
   rank->run.ending = ENDING_NONE;
   rank->run.has_digest = false;
   error_set(&rank->run.error, CODE_UNRECOVERABLE, "a rank died");
@@ -242,4 +246,23 @@ bool failover_run(struct rank *rank, uint64_t noticed_ns) {
   }
   stopwatch_switch(&rank->engine.watch, ACTIVITY_IDLE);
   return goes_on;
+}
+
+bool failover_can_evict(const struct rank *rank) {
+  return rank->exchange.bad_rank != NO_RANK && rank->world->spares > 0;
+}
+
+/* A process that left MPI in good order would wait for the others, so the bad rank ends as a dead
+ * one does. The second barrier can then only fail, which is how the others learn of it. */
+void failover_evict(struct rank *rank) {
+  rank_warn(rank, "%s; a spare takes its place", rank->run.error.message);
+  publish_history(rank);
+  if (!comm_barrier(rank->world))
+    return;
+  if (rank->world->rank == rank->exchange.bad_rank) {
+    injector_close(&rank->injector);
+    ledger_close(&rank->ledger);
+    raise(SIGKILL);
+  }
+  comm_barrier(rank->world);
 }

@@ -9,3 +9,10 @@
  * work. Returns false if the state is lost for good. If another death cuts it short, it returns
  * true with the communicator failed, and must be called again. */
 bool failover_run(struct rank *rank, uint64_t noticed_ns);
+
+/* Whether the step was lost to a rank that computes wrongly, and a spare is left. */
+bool failover_can_evict(const struct rank *rank);
+
+/* Collective: ends that rank's process. The others return with communication failed, as after any
+ * death. */
+void failover_evict(struct rank *rank);

@@ -30,6 +30,7 @@ struct rank_output {
 struct status_exchange {
   unsigned flags; /* each status_flag that any rank had set */
   double loss_sum;
+  int bad_rank;                /* that has been shown to compute wrongly, or NO_RANK */
   struct status_sums *sums;    /* the buffer of status_reduction.h */
   struct rank_detail *details; /* by rank, from the last exchange that needed them */
   struct message *events;      /* the buffer in which events travel to rank 0 */

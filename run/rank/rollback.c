@@ -156,7 +156,9 @@ bool rollback_or_restart(struct rank *rank, struct pending_restore restore, doub
   struct run_record *run = &rank->run;
   struct run_state *state = &run->history.state;
   state->retries++;
-  if (state->checkpoints.have_one && rollback_is_allowed(rank)) {
+  /* A bad rank would only fail again after a rollback. */
+  bool has_bad_rank = rank->exchange.bad_rank != NO_RANK;
+  if (state->checkpoints.have_one && rollback_is_allowed(rank) && !has_bad_rank) {
     if (state->retries > rank->scenario.retries)
       text_append(run->error.message, sizeof run->error.message,
                   "; and %" PRIu64 " retries (recovery.retries) have not got past it",

@@ -30,7 +30,8 @@ static bool load_scenario(struct rank *rank, struct error *error) {
   if (!resume_load_scenario(scenario, rank->process.arguments, error) ||
       !scenario_check_device(scenario, error) || !scenario_check_edac(scenario, error))
     return false;
-  scenario->is_campaign = rank->kind->is_campaign;
+  if (rank->kind->is_campaign)
+    scenario_make_campaign(scenario);
   tier_capacity_reclaim(scenario);
   return true;
 }

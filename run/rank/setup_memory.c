@@ -53,6 +53,7 @@ static void allocate_records(struct rank *rank) {
   run->slow_below = rank->scenario.slow_below;
   run->ranks = heap_calloc(ranks, sizeof *run->ranks);
   run->counters = heap_calloc(ranks, sizeof *run->counters);
+  exchange->bad_rank = NO_RANK;
   exchange->sums = status_sums_create(&rank->job);
   exchange->details = heap_calloc(ranks, sizeof *exchange->details);
   exchange->events =
@@ -229,6 +230,7 @@ struct injector_options setup_injector_options(struct rank *rank) {
                                    .extents = rank->extents,
                                    .comm = rank->ctx.comm,
                                    .memory = &rank->engine.memory,
+                                   .arithmetic = &rank->engine.arithmetic,
                                    .ledger = &rank->ledger,
                                    .shared_ledger = shared_ledger->head ? shared_ledger : NULL};
 }

@@ -99,9 +99,7 @@ static void log_events(struct rank *rank) {
 }
 
 double status_training_loss(const struct rank *rank) {
-  const struct partition *partition = &rank->job.partition;
-  uint64_t targets = batch_tokens(&partition->batch) * partition->batch.microbatches *
-                     (uint64_t)partition->shards.mesh.replicas;
+  uint64_t targets = partition_step_targets(&rank->job.partition);
   return rank->job.backend->has_loss ? rank->exchange.loss_sum / (double)targets : NAN;
 }
 
@@ -171,7 +169,10 @@ static void record_step(struct rank *rank, const struct status_totals *totals,
                              .trial = history->state.losses + 1,
                              .loss = status_training_loss(rank),
                              .has_digest = exchange->flags & STATUS_HAS_DIGEST,
-                             .digest = rank->run.digest};
+                             .digest = rank->run.digest,
+                             .has_gradient_norm =
+                                 rank->job.partition.has_gradient_norm && !rank_is_excluded(rank),
+                             .gradient_norm = rank->ctx.detection.signals.gradient_norm};
   bool is_new = step.step > history->state.furthest_step;
   run_history_add_step(history, &step);
   history->steps_bytes = totals->steps_bytes;
@@ -188,7 +189,18 @@ static void record_step(struct rank *rank, const struct status_totals *totals,
 
 static void describe_lost_state(const struct rank *rank, struct error *error) {
   const struct lost_state *lost = &rank->ctx.lost;
+  if (lost->rank == NO_RANK) {
+    error_set(error, CODE_UNRECOVERABLE, "step %" PRIu64 ": %s", lost->step, lost->reason);
+    return;
+  }
   int world_rank = rank->world->rank - rank->ctx.comm->rank + lost->rank;
+  if (lost->cause != LOSS_DAMAGE) {
+    error_set(error, CODE_UNRECOVERABLE, "step %" PRIu64 ": rank %d on %s %s: %s", lost->step,
+              world_rank, rank->run.ranks[world_rank].host.name,
+              lost->cause == LOSS_BAD_RANK ? "computes wrongly" : "may compute wrongly",
+              lost->reason);
+    return;
+  }
   struct extents extents;
   extents_list(&extents, &rank->job.partition, lost->rank, lost->span.region);
   const struct tensor *tensor = extents_find(&extents, lost->span.offset)->tensor;
@@ -228,6 +240,7 @@ void status_exchange(struct rank *rank, struct rank_status status) {
   exchange->reported = exchange->submitted;
   exchange->flags = totals.flags;
   exchange->loss_sum = totals.loss_sum;
+  exchange->bad_rank = totals.bad_rank;
 
   run_stats_add_totals(run, &totals);
   if (totals.has_details)

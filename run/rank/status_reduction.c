@@ -30,6 +30,7 @@ struct status_maxima {
   uint64_t flags[STATUS_FLAG_COUNT];
   uint64_t duration_ns, passes_ns, stall_ns, max_staleness, traced_bursts;
   uint64_t inverted_wrong_step; /* inverted, the maximum is the minimum */
+  uint64_t bad_rank_from_1;     /* 0 if there is none */
   uint64_t wall_ns, steps_bytes;
   uint64_t loss_halves[2];
 };
@@ -133,6 +134,9 @@ static bool reduce_maxima(struct rank *rank, const struct rank_status *status,
                                    .inverted_wrong_step = wrong_step ? ~wrong_step : 0};
   for (int bit = 0; bit < STATUS_FLAG_COUNT; bit++)
     maxima->flags[bit] = status->flags & 1U << bit;
+  const struct lost_state *lost = &rank->ctx.lost;
+  if (lost->reason && lost->cause == LOSS_BAD_RANK && lost->rank == rank->ctx.comm->rank)
+    maxima->bad_rank_from_1 = (uint64_t)rank->world->rank + 1;
   if (rank->world->rank == 0) {
     maxima->wall_ns = status->step.wall_ns;
     maxima->steps_bytes = rank->output.steps_log.bytes;
@@ -155,6 +159,7 @@ static void read_totals(const struct status_sums *sums, const struct status_maxi
       .max_staleness = maxima->max_staleness,
       .traced_bursts = maxima->traced_bursts,
       .wrong_step = maxima->inverted_wrong_step ? ~maxima->inverted_wrong_step : 0,
+      .bad_rank = (int)maxima->bad_rank_from_1 - 1,
       .wall_ns = maxima->wall_ns,
       .steps_bytes = maxima->steps_bytes};
   for (int bit = 0; bit < STATUS_FLAG_COUNT; bit++)

@@ -200,6 +200,8 @@ static void train(struct rank *rank) {
         return;
       goes_on = failover_run(rank, now);
       resume_training(rank);
+    } else if (rank->run.ending == ENDING_LOST && failover_can_evict(rank)) {
+      failover_evict(rank);
     } else if (rank->run.ending == ENDING_LOST) {
       goes_on = rollback_after_damage(rank);
       resume_training(rank);

@@ -27,6 +27,7 @@ static const struct {
              [OPTION_PERIOD_OR_AUTO] = {"a time, N steps, auto, or off", sizeof(struct period)},
              [OPTION_RATE] = {"N/step, or N/s, m, h or d", sizeof(struct rate)},
              [OPTION_AMOUNT] = {"a size or a percentage", sizeof(struct amount)},
+             [OPTION_SHARE] = {"0 to 1, a percentage, on, off", 0},
              [OPTION_SWITCH] = {"on, off", 0},
              [OPTION_NAME] = {"a name", NAME_BYTES},
              [OPTION_PATH] = {"a path", sizeof(struct path)},
@@ -207,6 +208,8 @@ bool option_set_text(const struct option *option, void *target, const char *text
     return parse_rate(text, field, error);
   case OPTION_AMOUNT:
     return parse_amount(text, field, error);
+  case OPTION_SHARE:
+    return parse_share(text, field, error);
   case OPTION_CHOICE:
     *(int *)field = text_find(option->choices, text);
     return *(int *)field >= 0 || (has_auto(option) && strcasecmp(text, "auto") == 0) ||
@@ -339,6 +342,8 @@ static json_t *echo(const struct option *option, const void *field) {
     return rate->given ? json_text(show_exact_rate(*rate).text) : json_null();
   case OPTION_AMOUNT:
     return echo_amount(field);
+  case OPTION_SHARE:
+    return json_figure(*(const double *)field);
   case OPTION_SWITCH:
     return json_boolean(*(const bool *)field);
   case OPTION_CHOICE:

@@ -20,6 +20,7 @@ enum option_type {
   OPTION_PERIOD_OR_AUTO, /* struct period, zeroed */
   OPTION_RATE,           /* struct rate, zeroed */
   OPTION_AMOUNT,         /* struct amount, zeroed */
+  OPTION_SHARE,          /* double from 0 to 1; "off" is 0 and "on" is 1 */
   OPTION_SWITCH,         /* bool */
   OPTION_CHOICE,         /* int, -1; a default of "auto" is -1 too */
   OPTION_NAME,           /* char[128], "" */

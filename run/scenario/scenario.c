@@ -195,6 +195,15 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
   return true;
 }
 
+void scenario_make_campaign(struct scenario *scenario) {
+  scenario->is_campaign = true;
+  scenario->steps += scenario->campaign.follow;
+}
+
+bool scenario_has_gradient_norm(const struct scenario *scenario) {
+  return scenario->clip > 0 || scenario->detect.nonfinite || scenario->detect.spike;
+}
+
 json_t *scenario_upgrade_echo(const json_t *stored, struct error *error) {
   struct scenario scenario;
   struct option_reader reader = start_reading(&scenario);

@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "fault/detect/detector.h"
 #include "fault/inject/fault.h"
 #include "run/scenario/option_reader.h"
 #include "workload/optimizer/optimizer.h"
@@ -45,6 +46,7 @@ struct scenario {
   int data_dtype; /* an enum token_dtype, or -1 if the file is to say */
   int order;
   struct adamw optimizer;
+  double clip; /* 0 for none */
   int framework, recompute;
   struct {
     uint64_t tensor, context, expert;
@@ -81,6 +83,11 @@ struct scenario {
   struct {
     uint64_t bursts, step, skip, rank;
   } dram_trace; /* the addresses to record for DRAM simulators */
+  struct detect_options detect;
+  struct {
+    uint64_t follow, seeds;
+    int64_t jobs; /* -1 for as many as the host has room for */
+  } campaign;
   int redundancy;
   int64_t parity_shares, parity_stripe;
   uint64_t timeout_ns, spares, retries;
@@ -111,6 +118,12 @@ extern const struct option_table scenario_options, fault_options;
 bool scenario_load(struct scenario *scenario, const char *source, char *const *overrides,
                    size_t override_count, struct error *error);
 void scenario_free(struct scenario *scenario);
+
+/* Makes a loaded scenario a campaign's, whose trials go on for campaign.follow more steps. */
+void scenario_make_campaign(struct scenario *scenario);
+
+/* Whether each step works out the norm of its gradient. */
+bool scenario_has_gradient_norm(const struct scenario *scenario);
 
 /* Refuses a pipe or device as the scenario, since each `reader` ("rank", say) opens it again. */
 bool scenario_check_rereadable(const char *source, const char *reader, struct error *error);

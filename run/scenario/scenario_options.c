@@ -95,6 +95,9 @@ static const struct option options[] = {
      .help = "Added to the root of the second moment."},
     {"optimizer.weight_decay", OPTION_NUMBER, AT(optimizer.weight_decay), "0.01", .most = 1,
      .help = "Decoupled weight decay, on every tensor."},
+    {"optimizer.clip", OPTION_NUMBER, AT(clip), NULL, .most = 1e30,
+     .help = "Scale the gradient down to this norm if it is longer, as PyTorch's clip_grad_norm_ "
+             "does. If unset or 0, there is no clipping."},
     {"world.ranks", OPTION_COUNT, AT(world.ranks), NULL, .least = 1, .most = 1 << 20,
      .help = "The ranks of the whole job, of which only --ranks are run. The others are virtual "
              "peers."},
@@ -220,6 +223,21 @@ static const struct option options[] = {
      .help = "How many bursts to skip before the address trace begins."},
     {"dram.trace.rank", OPTION_COUNT, AT(dram_trace.rank), "0", .most = 1 << 20,
      .help = "The rank whose addresses are traced."},
+    {"detect.nonfinite", OPTION_SWITCH, AT(detect.nonfinite), "off",
+     .help = "Raise an alarm if a step's loss or gradient norm is NaN or infinite."},
+    {"detect.spike", OPTION_SWITCH, AT(detect.spike), "off",
+     .help = "Raise an alarm if a step's loss or gradient norm is over spike_factor times the "
+             "highest of the 32 steps before it."},
+    {"detect.spike_factor", OPTION_NUMBER, AT(detect.spike_factor), "2", .least = 1, .most = 1e30,
+     .help = "How far above its history a value must be to count as a spike."},
+    {"detect.abft", OPTION_SWITCH, AT(detect.abft), "off",
+     .help = "Check every matrix product against checksums of its operands."},
+    {"detect.redundant", OPTION_SHARE, AT(detect.redundant), "off",
+     .help = "The share of the products, norms and updates that are computed twice and compared. "
+             "on is all of them."},
+    {"detect.action", OPTION_CHOICE, AT(detect.action), "replay", .choices = detect_action_names,
+     .help = "replay runs the step again after an alarm, to find its cause. log only records the "
+             "alarm, so that one campaign can compare all the detectors."},
     {"recovery.redundancy", OPTION_CHOICE, AT(redundancy), "none", .choices = redundancy_names,
      .help = "Protects master weights and moments with a copy on another rank, or with parity "
              "across several."},
@@ -248,7 +266,14 @@ static const struct option options[] = {
          "How many of the newest checkpoints are kept. One more is on disk while it is written."},
     {"digest.every", OPTION_PERIOD, AT(digest_every), "off",
      .help = "Also take the digest this often, into steps.jsonl."},
-
+    {"campaign.follow", OPTION_COUNT, AT(campaign.follow), "0", .most = 1e9,
+     .help = "A trial's fault comes within steps, and the trial then goes on for this many more."},
+    {"campaign.seeds", OPTION_COUNT, AT(campaign.seeds), "3", .most = 1000,
+     .help = "Under real, the fault-free runs with other seeds that a campaign makes, for the "
+             "spread between seeds and for false alarms."},
+    {"campaign.jobs", OPTION_COUNT, AT(campaign.jobs), NULL, .least = 1, .most = 4096,
+     .help = "How many trials run at once on this host. If unset, as many as its cores and memory "
+             "allow."},
     {"trace", OPTION_ON_OFF, AT(trace), "off", .help = "Write trace.json, for Perfetto."},
     {"tracing.step", OPTION_COUNT, AT(trace_step), "1", .least = 1, .most = 1e12,
      .help = "The step with which the trace begins."},
@@ -266,9 +291,11 @@ static const struct option fault_rows[] = {
     {"kind", OPTION_CHOICE, FAULT_AT(kind), NULL, .choices = fault_kind_names,
      .help = "The kind of fault. An entry has exactly one of kind, table, replay and log."},
     {"permanent", OPTION_SWITCH, FAULT_AT(permanent), "off",
-     .help = "The fault's cells stay stuck until their page is retired."},
+     .help = "The fault's cells stay stuck until their page is retired. A compute fault strikes "
+             "every later operation at its site, as a bad core does."},
     {"step", OPTION_COUNT, FAULT_AT(step), NULL, .least = 1, .most = 1e12,
-     .help = "Aims the fault: it strikes a data word in this step, just before a load of it."},
+     .help = "Aims the fault: it strikes a data word in this step, just before a load of it, or "
+             "one of this step's results or messages."},
     {"rate", OPTION_RATE, FAULT_AT(rate), NULL,
      .help = "Poisson arrivals, for the whole job. With neither step nor rate, faults come at "
              "uniform times over the run."},
@@ -276,7 +303,11 @@ static const struct option fault_rows[] = {
      .help = "How many; one if unset. With a rate, the most that will come."},
     {"region", OPTION_CHOICE, FAULT_AT(region), NULL, .choices = region_names,
      .help = "Strike only this region. A kill, hang or slow fault waits for a load from it; the "
-             "default is weights, or master on a server."},
+             "default is weights, or master on a server. A message fault strikes a message that "
+             "carries weights, gradients or activations."},
+    {"site", OPTION_CHOICE, FAULT_AT(site), NULL, .choices = site_names,
+     .help = "The operations that a compute fault strikes. If unset, each site in proportion to "
+             "its work."},
     {"rank", OPTION_COUNT, FAULT_AT(rank), NULL, .most = ANY, .help = "Strike only this rank."},
     {"tensor", OPTION_NAME, FAULT_AT(tensor), NULL,
      .help = "Strike only this tensor, by its Hugging Face name."},
@@ -289,6 +320,9 @@ static const struct option fault_rows[] = {
     {"delay", OPTION_TIME, FAULT_AT(delay_ns), NULL, .least = 1, .most = 86400e9,
      .help = "How long a slow fault holds up its rank: once, or in every later step if it is "
              "permanent."},
+    {"duty", OPTION_NUMBER, FAULT_AT(duty), NULL, .least = 1e-9, .most = 1,
+     .help = "The share of the later steps in which an intermittent cell is stuck again; 0.5 if "
+             "unset."},
     {"table", OPTION_PRESET, FAULT_AT(table), NULL,
      .help = "Draw kinds and arrivals from a table of FIT rates: jaguar, or a file."},
     {"acceleration", OPTION_NUMBER, FAULT_AT(acceleration), NULL, .least = 1e-9, .most = 1e18,

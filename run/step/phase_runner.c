@@ -4,12 +4,14 @@
 
 #include "base/invariant.h"
 #include "fault/inject/ledger.h"
+#include "run/step/detection.h"
 #include "run/step/error_monitor.h"
 #include "run/step/profiler.h"
 
 struct vote {
   bool damaged;     /* some rank has damage that its code could not correct */
   bool redo_passes; /* that damage has cost the step its gradients */
+  bool replay;      /* a detector has raised an alarm */
   uint64_t reached_ns, counted_ns;
 };
 
@@ -24,6 +26,10 @@ static bool is_passes(const struct phase *phase) {
   return phase->retry == RETRY_PASSES_FROM_START || phase->retry == RETRY_PASSES_FROM_HALT;
 }
 
+static bool is_update(const struct phase *phase) {
+  return !is_passes(phase) && phase->commits & (REGION_BIT(MASTER) | REGION_BIT(MOMENT1));
+}
+
 static size_t find_passes(const struct phase *const *table) {
   size_t at = 0;
   while (table[at] && !is_passes(table[at]))
@@ -32,10 +38,14 @@ static size_t find_passes(const struct phase *const *table) {
   return at;
 }
 
-/* Damage that the passes never ran into, which the scrubber may find, costs them nothing. */
-static bool must_redo_passes(const struct engine *engine, const struct phase *phase) {
+/* Damage that the passes never ran into, which the scrubber may find, costs them nothing. But
+ * detectors and clipping judge only passes that ended without damage. */
+static bool must_redo_passes(const struct step_ctx *ctx, const struct phase *phase) {
+  const struct engine *engine = ctx->engine;
   const struct damage *damage = &engine->memory.damage;
   if (is_passes(phase) && engine->pipeline.compute.halted)
+    return true;
+  if (is_passes(phase) && ctx->detection.active && damage->count > 0)
     return true;
   for (uint64_t i = 0; i < damage->count; i++)
     if (damage->spans[i].region == REGION_GRADIENTS && phase->reads & REGION_BIT(GRADIENTS))
@@ -49,7 +59,7 @@ static bool hold_vote(struct step_ctx *ctx, const struct phase *phase, struct vo
   struct engine *engine = ctx->engine;
   vote->reached_ns = clock_now_ns();
   uint64_t ballot[BALLOT_SIZE] = {[DAMAGED] = engine->memory.damage.count > 0,
-                                  [REDO_PASSES] = must_redo_passes(engine, phase),
+                                  [REDO_PASSES] = must_redo_passes(ctx, phase),
                                   [FAILED] = step_ctx_failed(ctx)};
   stopwatch_switch(&engine->watch, phase->is_overhead ? ACTIVITY_RECOVERY : ACTIVITY_IDLE);
   bool counted = comm_allreduce(ctx->comm, ballot, BALLOT_SIZE, REDUCE_MAX);
@@ -85,6 +95,7 @@ static void close_recovery(struct step_ctx *ctx, struct recovery *recovery) {
 
 static void record_lost_state(struct step_ctx *ctx, const struct repair_report *report) {
   ctx->lost = (struct lost_state){.reason = report->lost_because,
+                                  .cause = LOSS_DAMAGE,
                                   .step = ctx->clock.step,
                                   .rank = report->lost_rank,
                                   .span = report->lost};
@@ -128,6 +139,16 @@ static bool repair(struct step_ctx *ctx, const struct vote *vote, struct repair_
   return true;
 }
 
+/* Collective. */
+static enum judgement judge(struct step_ctx *ctx, const struct phase *phase,
+                            const struct vote *vote) {
+  if (is_update(phase))
+    return detection_judge_update(ctx);
+  if (is_passes(phase) && !vote->damaged && !vote->redo_passes)
+    return detection_judge_passes(ctx);
+  return JUDGED_SOUND;
+}
+
 /* Collective: one try of a phase and its vote. Work that is thrown away or done twice is booked as
  * recovery. `repeat` is updated for the next try. Returns whether the run can go on. */
 static bool try_phase(struct step_ctx *ctx, const struct phase *phase, bool *repeat,
@@ -145,16 +166,39 @@ static bool try_phase(struct step_ctx *ctx, const struct phase *phase, bool *rep
   if (!hold_vote(ctx, phase, vote))
     return false;
 
-  bool discarded = vote->redo_passes && phase->retry == RETRY_PASSES_FROM_START;
+  bool is_replay = ctx->detection.rerun.stage != RERUN_FIRST_TRY;
+  enum judgement judgement = judge(ctx, phase, vote);
+  vote->replay = judgement == JUDGED_REPLAY;
+
+  bool discarded =
+      (vote->redo_passes || judgement != JUDGED_SOUND) && phase->retry == RETRY_PASSES_FROM_START;
+  bool pulled_again = is_replay && !is_passes(phase);
   ledger_end_work(ctx->ledger, !discarded);
-  if (discarded || *repeat) {
+  if (discarded || pulled_again || *repeat) {
     stopwatch_charge_to_recovery(&engine->watch, &time);
-    if (is_passes(phase))
+    if (is_passes(phase) || pulled_again)
       memory_count_wasted(&engine->memory, traffic);
   }
   if (!discarded && phase->retry != RETRY_PASSES_FROM_HALT)
     *repeat = true;
-  return true;
+  return judgement != JUDGED_LOST;
+}
+
+/* Returns the phase from which the passes are replayed after an alarm. Their tokens and weights may
+ * be what was wrong, so those are fetched again, unless the owners have begun to update them. */
+static size_t begin_replay(struct step_ctx *ctx, const struct phase *const *table, bool *repeat) {
+  struct engine *engine = ctx->engine;
+  struct traffic_mark traffic = memory_mark(&engine->memory);
+  size_t passes = find_passes(table);
+  stopwatch_switch(&engine->watch, ACTIVITY_RECOVERY);
+  detection_prepare_replay(ctx);
+  memory_count_wasted(&engine->memory, traffic);
+  bool update_has_begun = repeat[passes + 1];
+  if (passes == 0 || update_has_begun)
+    return passes;
+  server_set_versions(&engine->server, engine->step - 1, 0, false);
+  repeat[0] = false;
+  return 0;
 }
 
 bool phases_run(struct step_ctx *ctx, const struct phase *const *table, bool mid_update) {
@@ -177,8 +221,12 @@ bool phases_run(struct step_ctx *ctx, const struct phase *const *table, bool mid
       recovery.interrupted = phase;
       recovery.resumed_ns = clock_now_ns();
     }
+    if (vote.replay)
+      ctx->comm->stamp.attempt++;
     if (vote.redo_passes) {
       at = find_passes(table);
+    } else if (vote.replay) {
+      at = is_passes(phase) ? begin_replay(ctx, table, repeat) : at;
     } else if (!vote.damaged) {
       at++;
     } else if (is_passes(phase)) { /* the damage was elsewhere, so their gradients stand */

@@ -1,6 +1,7 @@
 /* A step is a table of phases. After each phase the ranks vote, which is an all-reduce of flags
  * that say whether a rank has found damage: data that its ECC could not correct. If one has, they
- * repair it by the recovery ladder and retry as the phase's row says. */
+ * repair it by the recovery ladder and retry as the phase's row says. If none has, the
+ * detectors judge the phase, and may ask for a replay. */
 #pragma once
 
 #include "run/step/step_ctx.h"

@@ -1,17 +1,43 @@
 /* All that a training step can see. The rank (run/rank/rank.h) owns what this points to. */
 #pragma once
 
+#include "base/exact_sum.h"
 #include "fault/recover/run_state.h"
 #include "report/records/records.h"
 #include "run/job/engine.h"
 #include "workload/optimizer/train_state.h"
 
-/* Damage that no rung of the ladder could repair. */
+enum loss_cause {
+  LOSS_DAMAGE,   /* that no rung of the ladder could repair */
+  LOSS_BAD_RANK, /* it computes wrongly, so the step cannot be finished */
+  LOSS_ALARM,    /* that no replay could clear */
+};
+
 struct lost_state {
   const char *reason; /* NULL if nothing was lost */
+  enum loss_cause cause;
   uint64_t step;
-  int rank; /* within step_ctx.comm */
-  struct span span;
+  int rank;         /* within step_ctx.comm; for an alarm, one that is in doubt, or NO_RANK */
+  struct span span; /* of damage */
+};
+
+/* What the detectors have made of the current step; see run/step/detection.h. */
+struct detection {
+  bool active;
+  struct rerun rerun;
+  struct step_signals signals; /* of the last try */
+  unsigned alarms;             /* a bit for each detector that has raised one, on any rank */
+  uint64_t alarmed_ns;         /* when the open alarm was raised */
+  struct exact_sum squares;    /* this rank's term of the gradient's squared norm */
+  uint64_t began_ns, norm_ns;
+
+  /* Of the two tries that trace an alarm. */
+  struct operation_log elsewhere, in_place;
+  bool failed_elsewhere;
+
+  /* Of the update: how often a piece was rejected, and the last such piece of this rank's. */
+  int rejections;
+  struct operation_alarm rejected;
 };
 
 struct step_ctx {
@@ -27,6 +53,7 @@ struct step_ctx {
   struct async_progress *async; /* NULL under synchronous training */
 
   int in_place_repairs[RUNG_COUNT]; /* in the current try of the passes */
+  struct detection detection;
 
   /* These watch the step. Nothing that they know decides what it does. */
   struct injector *injector;

@@ -4,6 +4,7 @@
 #include "comm/ps/sharded_state.h"
 #include "fault/checkpoint/checkpoint.h"
 #include "fault/inject/injector.h"
+#include "run/step/detection.h"
 #include "run/step/phase_runner.h"
 #include "run/step/profiler.h"
 #include "run/step/repair_in_place.h"
@@ -25,6 +26,8 @@ static void pull(struct step_ctx *ctx, bool repeat) {
   struct weight_source *weights = &engine->server.weights;
   uint64_t rounds = shards_rounds(&ctx->partition->shards);
   profiler_enter(ctx->profiler, STEP_PULL);
+  if (!repeat)
+    in_flight_begin_pull(&ctx->injector->in_flight);
   if (repeat) {
     for (uint64_t round = 0; round < rounds; round++)
       set_pending(engine, round, weights->ops->pull_is_pending(weights, round));
@@ -39,6 +42,8 @@ static void pull(struct step_ctx *ctx, bool repeat) {
 }
 
 static void run_schedule(struct step_ctx *ctx) {
+  in_flight_begin_passes(&ctx->injector->in_flight);
+  detection_begin_passes(ctx);
   repair_in_place_begin(ctx);
   step_run_schedule(ctx, 0);
   repair_in_place_end(ctx);
@@ -59,6 +64,7 @@ static void sharded_passes(struct step_ctx *ctx, bool repeat) {
   uint64_t start_ns = clock_now_ns();
   all_reduce_sums(ctx->engine);
   tracer_span(&ctx->profiler->tracer, "push", start_ns);
+  detection_end_passes(ctx);
 }
 
 static void passes(struct step_ctx *ctx, bool repeat) {
@@ -75,6 +81,7 @@ static void passes(struct step_ctx *ctx, bool repeat) {
   if (engine->server.ctx.place.role == ROLE_SERVER)
     step_scrub(ctx, 1);
   engine->server.weights.ops->end_passes(&engine->server.weights);
+  detection_end_passes(ctx);
 }
 
 static void embedding_passes(struct step_ctx *ctx, bool repeat) {
@@ -94,6 +101,7 @@ static void update_blocks(struct step_ctx *ctx, enum update_kind kind, bool repe
       set_pending(engine, round, optimizer_is_pending(&engine->optimizer, round, kind));
     comm_allreduce(ctx->comm, engine->pending, divide_up(rounds, 64), REDUCE_OR);
   }
+  detection_begin_update(ctx);
   engine->refetcher.serving = false;
   engine->server.updating_step = ctx->engine->step;
   stopwatch_switch(&engine->watch, ACTIVITY_MEMORY);
@@ -198,8 +206,10 @@ bool sync_step(struct step_ctx *ctx, bool mid_update) {
   step_ctx_set_step(ctx, step - ctx->run->trial_base);
   stopwatch_switch(&engine->watch, engine->pipeline.backend->activity);
   step_begin(ctx, step);
+  detection_begin_step(ctx);
   step_load_data(ctx);
   bool finished = phases_run(ctx, step_table(ctx->partition), mid_update);
+  detection_end_step(ctx, finished);
   step_end(ctx, finished);
   injector_pause(ctx->injector);
 

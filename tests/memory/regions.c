@@ -127,7 +127,7 @@ static void encode_array(const struct code *code, struct array *array, const flo
 /* With a bit flipped in the last granule of array `struck`, if any, which must stay as it is. */
 static void check_work_in_place(const struct code *code, enum isa isa, bool updates, int damaged,
                                 struct random *random) {
-  const struct adamw_step step = {0.99F, 0.1F, 0.999F, 0.001F, 0.01F, 2, 1e-8F};
+  const struct adamw_step step = {0.99F, 0.1F, 0.999F, 0.001F, 0.01F, 2, 1e-8F, 1};
   size_t sound = damaged < 0 ? SPAN_FLOATS : SPAN_FLOATS - GRANULE_FLOATS;
   size_t poisoned = 0;
   float values[ADAMW_ARRAYS][SPAN_FLOATS];

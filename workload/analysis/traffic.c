@@ -26,6 +26,12 @@ static void add_pushes_and_pulls(struct traffic *traffic, const struct partition
     traffic->sent[TAG_SUMS] += other_readers * summed >> bf16;
   else if (!partition->cached)
     traffic->sent[TAG_WEIGHTS] += other_readers * shards_narrow(shards, owned);
+  uint64_t contributions = (uint64_t)flat.users.count * (uint64_t)flat.copies;
+  traffic->received[TAG_GRADIENTS] += (contributions - accumulators) * summed >> bf16;
+  if (shards->mesh.replicated)
+    traffic->received[TAG_SUMS] += (flat.bytes - summed) >> bf16;
+  else if (is_worker && !partition->cached && !shards_reads_shared_weights(shards, rank))
+    traffic->received[TAG_WEIGHTS] += shards_narrow(shards, flat.bytes - owned);
   if (partition->delivery.asynchronous || reducer_skips(shards, flat.users.count * flat.copies))
     return;
   traffic->loaded[REGION_GRADIENTS] += accumulators * flat.bytes;
@@ -75,6 +81,11 @@ static void add_synchronous_update(struct traffic *traffic, const struct partiti
                                    int rank) {
   uint64_t owned = shards_owned_bytes(&partition->shards, rank);
   traffic->loaded[REGION_GRADIENTS] += owned;
+  if (partition->has_gradient_norm) { /* this counts padding and copies that the norm skips */
+    uint64_t saved = range_length(shards_saved(&partition->shards, rank));
+    traffic->loaded_besides[REGION_GRADIENTS] += saved;
+    traffic->reread_bytes += saved;
+  }
   for (enum region_id region = REGION_MASTER; region_is_owned(region); region++)
     traffic_rewrite(traffic, region, owned);
   traffic_rewrite(traffic, REGION_REDUNDANCY, stripes_applied_bytes(&partition->stripes, rank));
@@ -113,6 +124,8 @@ static void add_pipeline(struct traffic *traffic, const struct partition *partit
     return;
   traffic->sent[TAG_FORWARD] += (schedule->chunks - (stage == schedule->stages - 1)) * bytes;
   traffic->sent[TAG_BACKWARD] += (schedule->chunks - (stage == 0)) * bytes;
+  traffic->received[TAG_FORWARD] += (schedule->chunks - (stage == 0)) * bytes;
+  traffic->received[TAG_BACKWARD] += (schedule->chunks - (stage == schedule->stages - 1)) * bytes;
 }
 
 /* All of a rank's step except its passes through layers. */

@@ -12,7 +12,8 @@ struct traffic {
   uint64_t collective_bytes, reread_bytes;
   uint64_t loaded_besides[REGION_COUNT]; /* the loads among those */
 
-  uint64_t sent[TAG_COUNT]; /* payloads, leaving out coherence messages */
+  uint64_t sent[TAG_COUNT];     /* payloads, leaving out coherence messages */
+  uint64_t received[TAG_COUNT]; /* likewise, but leaving out redundancy too */
 };
 
 /* Bytes that are loaded, and stored again in the same place. */
@@ -42,6 +43,8 @@ static inline void traffic_add_collective(struct traffic *traffic, struct collec
   traffic->collective_bytes += (loaded << op.input.widened) + (stored << op.output.widened);
   traffic->sent[op.tag] += (reduces ? op.whole_bytes - op.own_bytes : 0) +
                            (gathers ? (uint64_t)(op.members - 1) * op.own_bytes : 0);
+  traffic->received[op.tag] += (reduces ? (uint64_t)(op.members - 1) * op.own_bytes : 0) +
+                               (gathers ? op.whole_bytes - op.own_bytes : 0);
 }
 
 /* A member's part of a buffer that is divided evenly in units of `grain`. */

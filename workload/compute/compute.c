@@ -6,6 +6,12 @@
 #include "memory/bf16.h"
 #include "workload/model/model_slice.h"
 
+void compute_run(struct compute *compute, struct operation operation) {
+  operation.pass = compute->pass.kind;
+  operation.number = compute->operations++;
+  arithmetic_run(compute->arithmetic, &operation);
+}
+
 void compute_poll(const struct compute *compute) {
   comm_poll(compute->server->ctx.comm);
 }

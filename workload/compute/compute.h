@@ -8,6 +8,7 @@
 
 #include "comm/ps/cache.h"
 #include "workload/analysis/next_use.h"
+#include "workload/compute/arithmetic.h"
 #include "workload/compute/kernels.h"
 
 /* Is given the span of a load that failed. Returns true if the load is worth trying again. */
@@ -20,6 +21,8 @@ struct compute {
   struct pass_position position; /* how far the current pass has read its weights */
   const struct partition *partition;
   const struct kernels *kernels;
+  const struct arithmetic *arithmetic;
+  uint64_t operations; /* run so far in this attempt at the step */
   struct server *server;
   int stage;
   struct pass pass; /* the pass being run */
@@ -50,6 +53,9 @@ extern const struct compute_backend backend_real, backend_stream;
 
 /* OpenBLAS's name for the kernel that `real` runs on. Bits differ between kernels. */
 const char *real_blas_kernel(void);
+
+/* Runs an operation of the current pass, once it has been given its number. */
+void compute_run(struct compute *compute, struct operation operation);
 
 /* Lets communication progress. It may do work for other ranks. */
 void compute_poll(const struct compute *compute);

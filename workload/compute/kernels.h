@@ -22,6 +22,11 @@ struct kernels {
    */
   float (*dot)(const float *a, const float *b, size_t count);
   float (*softmax)(float *values, size_t count); /* returns the log of the sum of exponentials */
+  /* Gives the sum of each row's values, and of their magnitudes. */
+  void (*sum_rows)(const float *values, size_t rows, size_t columns, size_t stride, float *sums,
+                   float *magnitudes);
+  /* Gives the sum of the squares of each 64 values. */
+  void (*sum_squares)(const float *values, size_t groups, float *sums);
   void (*gelu)(float *out, const float *up, size_t count);
   void (*gelu_backward)(float *up, const float *out_gradient, size_t count);
   void (*swiglu)(float *out, const float *gate, const float *up, size_t count);

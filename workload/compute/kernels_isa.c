@@ -76,6 +76,51 @@ static float dot(const float *a, const float *b, size_t count) {
   return total_of(lanes);
 }
 
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+/* The sum of LANES values, added as a tree, which is quicker than total_of() but rounds otherwise.
+ */
+static inline float tree_total_of(const float *lanes) {
+  const quad *quads = (const quad *)lanes;
+  quad sum = (quads[0] + quads[1]) + (quads[2] + quads[3]);
+  return (sum[0] + sum[1]) + (sum[2] + sum[3]);
+}
+
+/* Half the lanes, in a form that keeps running sums in registers. */
+typedef float octet __attribute__((vector_size(32), aligned(4), may_alias));
+typedef uint32_t octet_bits __attribute__((vector_size(32), aligned(4), may_alias));
+
+static void sum_rows(const float *values, size_t rows, size_t columns, size_t stride, float *sums,
+                     float *magnitudes) {
+  size_t whole = columns - columns % LANES;
+  for (size_t row = 0; row < rows; row++, values += stride) {
+    octet sum[2] = {{0}};
+    octet magnitude[2] = {{0}};
+    for (size_t i = 0; i < whole; i += LANES) {
+      for (size_t half = 0; half < 2; half++) {
+        sum[half] += ((const octet *)(values + i))[half];
+        magnitude[half] += (octet)(((const octet_bits *)(values + i))[half] & (uint32_t)INT32_MAX);
+      }
+    }
+    sums[row] = tree_total_of((const float *)sum);
+    magnitudes[row] = tree_total_of((const float *)magnitude);
+    for (size_t i = whole; i < columns; i++) {
+      sums[row] += values[i];
+      magnitudes[row] += fabsf(values[i]);
+    }
+  }
+}
+
+static void sum_squares(const float *values, size_t groups, float *sums) {
+  const octet *octets = (const octet *)values;
+  for (size_t group = 0; group < groups; group++, octets += 8) {
+    octet squares[2] = {{0}};
+    for (size_t i = 0; i < 8; i++)
+      squares[i % 2] += octets[i] * octets[i];
+    sums[group] = tree_total_of((const float *)squares);
+  }
+}
+
 /* The values are compared as integers, which order as floats do once negative ones are reflected.
  */
 static float largest(const float *values, size_t count) {
@@ -147,6 +192,8 @@ const struct kernels ISA_NAME(kernels) = {
     .add_noise = add_noise,
     .dot = dot,
     .softmax = softmax,
+    .sum_rows = sum_rows,
+    .sum_squares = sum_squares,
     .gelu = gelu,
     .gelu_backward = gelu_backward,
     .swiglu = swiglu,

@@ -72,6 +72,7 @@ static void *allocate(const struct compute *compute, struct arena *arena) {
   real.panel = arena_alloc(arena, sizes.panel_bytes, 1);
   real.gain = arena_alloc(arena, tensor_padded(model->tensors, shape->hidden), 1);
   real.shift = arena_alloc(arena, tensor_padded(model->tensors, shape->hidden), 1);
+  real.scaled = arena_alloc(arena, shape->hidden, sizeof(float));
   struct real *kept = arena_alloc(arena, 1, sizeof real);
   if (!kept)
     return NULL;

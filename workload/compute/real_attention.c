@@ -1,6 +1,5 @@
 /* Causal, grouped-query attention with rotary positions. The attention weights are not saved: the
  * backward pass computes them again from the queries and keys. */
-#include <cblas.h>
 #include <math.h>
 #include <string.h>
 
@@ -69,21 +68,36 @@ static struct head head_of(const struct real *real, struct rows qkv, uint64_t fi
                        head_rows(real, qkv, first, shape->heads + shape->kv_heads + group)};
 }
 
+static struct matrix head_matrix(const struct real *real, struct rows rows) {
+  return (struct matrix){rows.data, real->seq_len, real->shape->head_dim, rows.stride};
+}
+
 /* square = scale * a b^T */
 static void dot_all_pairs(const struct real *real, float scale, struct rows a, struct rows b,
                           float *square) {
-  int length = (int)real->seq_len;
-  cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, length, length, (int)real->shape->head_dim,
-              scale, a.data, (int)a.stride, b.data, (int)b.stride, 0, square, length);
+  compute_run(real->compute,
+              (struct operation){.site = SITE_ATTENTION,
+                                 .inputs = {head_matrix(real, a), head_matrix(real, b)},
+                                 .output = matrix_dense(square, real->seq_len, real->seq_len),
+                                 .is_causal = true,
+                                 .is_product = true,
+                                 .transposes = {false, true},
+                                 .scale = scale});
 }
 
-/* out = keep * out + (square or its transpose) in */
-static void weighted_sum(const struct real *real, const float *square,
-                         enum CBLAS_TRANSPOSE transpose, struct rows in, float keep,
-                         struct rows out) {
-  int length = (int)real->seq_len;
-  cblas_sgemm(CblasRowMajor, transpose, CblasNoTrans, length, (int)real->shape->head_dim, length, 1,
-              square, length, in.data, (int)in.stride, keep, out.data, (int)out.stride);
+enum orientation { UPRIGHT, TRANSPOSED };
+
+/* out = (square or its transpose) in, plus what `out` held if `use` reads that */
+static void weighted_sum(const struct real *real, const float *square, enum orientation orientation,
+                         struct rows in, enum output_use use, struct rows out) {
+  struct matrix weights = matrix_dense(square, real->seq_len, real->seq_len);
+  compute_run(real->compute, (struct operation){.site = SITE_ATTENTION,
+                                                .inputs = {weights, head_matrix(real, in)},
+                                                .output = head_matrix(real, out),
+                                                .output_use = use,
+                                                .is_product = true,
+                                                .transposes = {orientation == TRANSPOSED},
+                                                .scale = 1});
 }
 
 static float score_scale(const struct real *real) {
@@ -111,7 +125,7 @@ void real_attention_forward(struct real *real, struct rows qkv, struct rows atte
     for (uint64_t index = 0; index < real->shape->heads; index++) {
       struct head head = head_of(real, qkv, first, index);
       compute_scores(real, head);
-      weighted_sum(real, real->scores, CblasNoTrans, head.v, 0,
+      weighted_sum(real, real->scores, UPRIGHT, head.v, OUTPUT_OVERWRITTEN,
                    head_rows(real, attended, first, index));
     }
   }
@@ -137,13 +151,15 @@ void real_attention_backward(struct real *real, struct rows qkv, struct rows att
       struct head head = head_of(real, qkv, first, index);
       struct head gradient = head_of(real, qkv_gradient, first, index);
       struct rows incoming = head_rows(real, attended_gradient, first, index);
-      float keep = index % (shape->heads / shape->kv_heads) ? 1 : 0; /* a group shares k and v */
+      /* A group of heads shares its keys and values, so their gradients add up. */
+      enum output_use group_use =
+          index % (shape->heads / shape->kv_heads) ? OUTPUT_READ : OUTPUT_OVERWRITTEN;
       compute_scores(real, head);
-      weighted_sum(real, real->scores, CblasTrans, incoming, keep, gradient.v);
+      weighted_sum(real, real->scores, TRANSPOSED, incoming, group_use, gradient.v);
       dot_all_pairs(real, 1, incoming, head.v, real->score_gradients);
       softmax_backward(real);
-      weighted_sum(real, real->score_gradients, CblasNoTrans, head.k, 0, gradient.q);
-      weighted_sum(real, real->score_gradients, CblasTrans, head.q, keep, gradient.k);
+      weighted_sum(real, real->score_gradients, UPRIGHT, head.k, OUTPUT_OVERWRITTEN, gradient.q);
+      weighted_sum(real, real->score_gradients, TRANSPOSED, head.q, group_use, gradient.k);
     }
   }
   rotate(real, qkv_gradient, -1);

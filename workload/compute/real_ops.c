@@ -6,7 +6,6 @@
  * 0, is several times slower than memset(). */
 #include "workload/compute/real_ops.h"
 
-#include <cblas.h>
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -18,7 +17,7 @@ enum { MIN_PANEL_BYTES = 32 * 1024, MAX_PANEL_BYTES = 2 * 1024 * 1024, ROWS_PER_
 
 /* A small panel stays in a nearer cache. But OpenBLAS packs the tokens again for each panel, so
  * more tokens need larger panels to pay for that. Each panel starts on a granule. */
-static uint64_t panel_rows(const struct tensor *tensor, uint64_t tokens) {
+uint64_t real_panel_rows(const struct tensor *tensor, uint64_t tokens) {
   uint64_t row_bytes = tensor->columns * sizeof(float);
   uint64_t multiple = 32;
   while (multiple * row_bytes % tensor->alignment)
@@ -31,7 +30,7 @@ static uint64_t panel_rows(const struct tensor *tensor, uint64_t tokens) {
 uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens) {
   return tensor->form == FORM_TABLE
              ? table_window(tensor, 0).bytes
-             : tensor_padded(tensor, panel_rows(tensor, tokens) * tensor->columns);
+             : tensor_padded(tensor, real_panel_rows(tensor, tokens) * tensor->columns);
 }
 
 static enum activity switch_to(struct real *real, enum activity activity) {
@@ -86,25 +85,39 @@ static void accumulate_column_sums(struct real *real, const struct tensor *tenso
   accumulate(real, tensor, 0, tensor->columns);
 }
 
+/* `count` columns of all the tokens' rows, from column `first` on. */
+static struct matrix token_columns(const struct real *real, struct rows rows, uint64_t first,
+                                   uint64_t count) {
+  return (struct matrix){rows.data + first, real->tokens, count, rows.stride};
+}
+
+static struct operation product_for(const struct tensor *matrix) {
+  return (struct operation){.site = SITE_MATMUL, .tensor = matrix, .is_product = true, .scale = 1};
+}
+
 void real_multiply(struct real *real, const struct tensor *matrix, bool transpose, struct rows in,
                    struct rows out, bool add) {
   compute_acquire(real->compute, matrix);
-  int tokens = (int)real->tokens;
-  int columns = (int)matrix->columns;
-  uint64_t most_rows = panel_rows(matrix, real->tokens);
+  uint64_t most_rows = real_panel_rows(matrix, real->tokens);
   for (uint64_t t = 0; transpose && !add && t < real->tokens; t++)
     memset(out.data + t * out.stride, 0, matrix->rows * sizeof(float));
   for (uint64_t row = 0; row < matrix->rows && !real->compute->halted; row += most_rows) {
     uint64_t rows = min_u64(most_rows, matrix->rows - row);
     load_weights(real, row * matrix->columns * sizeof(float),
                  tensor_padded(matrix, rows * matrix->columns), real->panel);
-    if (transpose)
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, (int)rows, columns, 1, in.data,
-                  (int)in.stride, real->panel, columns, 1, out.data + row, (int)out.stride);
-    else
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, tokens, columns, (int)rows, 1,
-                  in.data + row, (int)in.stride, real->panel, columns, add || row > 0 ? 1 : 0,
-                  out.data, (int)out.stride);
+    struct operation product = product_for(matrix);
+    product.inputs[1] = matrix_dense(real->panel, rows, matrix->columns);
+    product.transposes[1] = transpose;
+    if (transpose) {
+      product.inputs[0] = token_columns(real, in, 0, matrix->columns);
+      product.output = token_columns(real, out, row, rows);
+      product.output_use = add ? OUTPUT_READ : OUTPUT_CLEARED;
+    } else {
+      product.inputs[0] = token_columns(real, in, row, rows);
+      product.output = token_columns(real, out, 0, matrix->columns);
+      product.output_use = add || row > 0 ? OUTPUT_READ : OUTPUT_OVERWRITTEN;
+    }
+    compute_run(real->compute, product);
     compute_poll(real->compute);
   }
 }
@@ -151,18 +164,21 @@ void real_linear_forward(struct real *real, const struct tensor *matrix, struct 
 
 void real_linear_weight_gradient(struct real *real, const struct tensor *matrix, struct rows in,
                                  struct rows out_gradient) {
-  const struct compute *compute = real->compute;
+  struct compute *compute = real->compute;
   const struct tensor *bias = bias_of(real, matrix);
   struct rows left = matrix->transposed ? in : out_gradient;
   struct rows right = matrix->transposed ? out_gradient : in;
-  int columns = (int)matrix->columns;
-  uint64_t most_rows = panel_rows(matrix, real->tokens);
+  uint64_t most_rows = real_panel_rows(matrix, real->tokens);
   for (uint64_t row = 0; row < matrix->rows && !compute->halted; row += most_rows) {
     uint64_t rows = min_u64(most_rows, matrix->rows - row);
     memset(real->panel, 0, rows * matrix->columns * sizeof(float));
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)rows, columns, (int)real->tokens, 1,
-                left.data + row, (int)left.stride, right.data, (int)right.stride, 1, real->panel,
-                columns);
+    struct operation product = product_for(matrix);
+    product.inputs[0] = token_columns(real, left, row, rows);
+    product.inputs[1] = token_columns(real, right, 0, matrix->columns);
+    product.transposes[0] = true;
+    product.output = matrix_dense(real->panel, rows, matrix->columns);
+    product.output_use = OUTPUT_CLEARED;
+    compute_run(compute, product);
     accumulate(real, matrix, row, rows * matrix->columns);
     compute_poll(compute);
   }
@@ -196,18 +212,41 @@ static float standardise(const struct real *real, bool is_layer_norm, const floa
   return factor;
 }
 
-void real_norm_forward(struct real *real, const struct tensor *gain, const float *in) {
-  const struct tensor *shift = bias_of(real, gain);
+/* The inputs of a norm. The third is its shift, or in the backward pass its output's gradient. */
+enum { NORM_INPUT, NORM_GAIN, NORM_SHIFT, NORM_GRADIENT = NORM_SHIFT };
+
+static struct operation norm_of(const struct real *real, const struct tensor *gain,
+                                const float *in) {
   uint64_t width = real->shape->hidden;
-  load_vector(real, gain, real->gain);
-  if (shift) /* otherwise real->shift stays zero */
-    load_vector(real, shift, real->shift);
-  for (uint64_t t = 0; t < real->tokens; t++) {
-    float *restrict out = real->normed + t * width;
-    standardise(real, shift != NULL, in + t * width, out);
+  return (struct operation){.site = SITE_NORM,
+                            .tensor = gain,
+                            .inputs = {[NORM_INPUT] = matrix_dense(in, real->tokens, width),
+                                       [NORM_GAIN] = matrix_dense(real->gain, 1, width)},
+                            .context = real};
+}
+
+static void normalise(const struct operation *norm, struct matrix output) {
+  const struct real *real = norm->context;
+  bool is_layer_norm = bias_of(real, norm->tensor) != NULL;
+  uint64_t width = output.columns;
+  for (uint64_t t = 0; t < output.rows; t++) {
+    float *restrict out = output.data + t * output.stride;
+    standardise(real, is_layer_norm, norm->inputs[NORM_INPUT].data + t * width, out);
     for (uint64_t i = 0; i < width; i++)
       out[i] = out[i] * real->gain[i] + real->shift[i];
   }
+}
+
+void real_norm_forward(struct real *real, const struct tensor *gain, const float *in) {
+  const struct tensor *shift = bias_of(real, gain);
+  load_vector(real, gain, real->gain);
+  if (shift) /* otherwise real->shift stays zero */
+    load_vector(real, shift, real->shift);
+  struct operation norm = norm_of(real, gain, in);
+  norm.inputs[NORM_SHIFT] = matrix_dense(real->shift, 1, real->shape->hidden);
+  norm.output = matrix_dense(real->normed, real->tokens, real->shape->hidden);
+  norm.compute = normalise;
+  compute_run(real->compute, norm);
 }
 
 /* Whether PyTorch's gradient of a norm overflows on this row. Ours cannot, since it works from the
@@ -223,28 +262,44 @@ static bool gradient_overflows(const struct real *real, const float *in, const f
   return !isfinite(real->compute->kernels->dot(gradient, in, width));
 }
 
+/* Adds the input's gradient to `output`, and leaves the gain's in the panel. */
+static void differentiate_norm(const struct operation *norm, struct matrix output) {
+  const struct real *real = norm->context;
+  bool is_layer_norm = bias_of(real, norm->tensor) != NULL;
+  uint64_t width = output.columns;
+  float *restrict gain_gradient = memset(real->panel, 0, width * sizeof(float));
+  float *restrict scaled = real->scaled;
+  for (uint64_t t = 0; t < output.rows; t++) {
+    const float *in = norm->inputs[NORM_INPUT].data + t * width;
+    const float *restrict gradient = norm->inputs[NORM_GRADIENT].data + t * width;
+    float *restrict standard = real->normed + t * width;
+    float factor = standardise(real, is_layer_norm, in, standard);
+    for (uint64_t i = 0; i < width; i++) {
+      gain_gradient[i] += gradient[i] * standard[i];
+      scaled[i] = gradient[i] * real->gain[i];
+    }
+    float mean = is_layer_norm ? mean_of(scaled, width) : 0;
+    float along = real->compute->kernels->dot(scaled, standard, width) / (float)width;
+    if (gradient_overflows(real, in, scaled, factor))
+      along = NAN;
+    for (uint64_t i = 0; i < width; i++)
+      output.data[t * output.stride + i] += factor * (scaled[i] - mean - standard[i] * along);
+  }
+}
+
 void real_norm_backward(struct real *real, const struct tensor *gain, const float *in,
                         float *in_gradient) {
   const struct tensor *shift = bias_of(real, gain);
   uint64_t width = real->shape->hidden;
+  float *out_gradient = real->gradients[ACTIVATION_NORMED];
   if (shift)
-    accumulate_column_sums(real, shift, (struct rows){real->gradients[ACTIVATION_NORMED], width});
-  float *restrict gain_gradient = memset(real->panel, 0, width * sizeof(float));
-  for (uint64_t t = 0; t < real->tokens; t++) {
-    float *restrict standard = real->normed + t * width;
-    float *restrict gradient = real->gradients[ACTIVATION_NORMED] + t * width;
-    float factor = standardise(real, shift != NULL, in + t * width, standard);
-    for (uint64_t i = 0; i < width; i++) {
-      gain_gradient[i] += gradient[i] * standard[i];
-      gradient[i] *= real->gain[i];
-    }
-    float mean = shift ? mean_of(gradient, width) : 0;
-    float along = real->compute->kernels->dot(gradient, standard, width) / (float)width;
-    if (gradient_overflows(real, in + t * width, gradient, factor))
-      along = NAN;
-    for (uint64_t i = 0; i < width; i++)
-      in_gradient[t * width + i] += factor * (gradient[i] - mean - standard[i] * along);
-  }
+    accumulate_column_sums(real, shift, (struct rows){out_gradient, width});
+  struct operation norm = norm_of(real, gain, in);
+  norm.inputs[NORM_GRADIENT] = matrix_dense(out_gradient, real->tokens, width);
+  norm.output = matrix_dense(in_gradient, real->tokens, width);
+  norm.output_use = OUTPUT_READ;
+  norm.compute = differentiate_norm;
+  compute_run(real->compute, norm);
   accumulate(real, gain, 0, width);
 }
 
@@ -341,8 +396,7 @@ static void loss_of_split_vocabulary(struct real *real, struct rows logits, floa
 void real_loss(struct real *real, struct rows logits) {
   struct compute *compute = real->compute;
   const struct partition *partition = compute->partition;
-  float share = 1 / (float)(real->tokens * partition->batch.microbatches *
-                            (uint64_t)partition->shards.mesh.replicas);
+  float share = 1 / (float)partition_step_targets(partition);
   if (partition->model->is_tensor_slice)
     loss_of_split_vocabulary(real, logits, share);
   else

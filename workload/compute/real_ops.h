@@ -31,8 +31,11 @@ struct real {
   float *rotations;                        /* (S, D): cosines then sines; NULL without RoPE */
   float *panel;                            /* some rows of a tensor, or of its gradient */
   float *gain, *shift;                     /* (H): the weights of the last norm that was computed */
+  float *scaled;                           /* (H): a row of a norm's gradient, times its gain */
 };
 
+/* A matrix is multiplied this many rows at a time. */
+uint64_t real_panel_rows(const struct tensor *tensor, uint64_t tokens);
 uint64_t real_panel_bytes(const struct tensor *tensor, uint64_t tokens);
 
 /* out = in x matrix, or in x its transpose. With `add`, the product is added to `out`. */

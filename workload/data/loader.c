@@ -30,13 +30,14 @@ static uint64_t sample_tokens(const struct loader *loader) {
   return loader->options.partition->batch.seq_len + 1;
 }
 
-/* Reads one of this replica's samples for a step, or on the context axis this rank's part of it. */
-static bool read_sample(const struct loader *loader, uint64_t step, uint64_t sample, uint32_t *out,
-                        struct error *error) {
+/* Reads one of a replica's samples for a step, or on the context axis this rank's part of it. The
+ * replica is `shift` places after this rank's. */
+static bool read_sample(const struct loader *loader, uint64_t step, int shift, uint64_t sample,
+                        uint32_t *out, struct error *error) {
   const struct mesh *mesh = &loader->options.partition->shards.mesh;
   struct mesh_coords place = mesh_place(mesh, loader->options.rank);
-  uint64_t before =
-      ((step - 1) * (uint64_t)mesh->replicas + (uint64_t)place.replica) * loader->samples;
+  int replica = (place.replica + shift) % mesh->replicas;
+  uint64_t before = ((step - 1) * (uint64_t)mesh->replicas + (uint64_t)replica) * loader->samples;
   uint64_t first = loader_sample_start(&loader->options, before + sample) +
                    (uint64_t)place.context * loader->options.partition->batch.seq_len;
   return token_file_read(loader->options.file, first, sample_tokens(loader), out, error);
@@ -55,7 +56,7 @@ static void read_ahead(uv_work_t *work) {
   const struct loader *loader = work->loop->data;
   struct error ignored;
   read->arrived =
-      read_sample(loader, read->step, read->sample, staged(loader, read->sample), &ignored);
+      read_sample(loader, read->step, 0, read->sample, staged(loader, read->sample), &ignored);
 }
 
 static void on_read(uv_work_t *work, int status) {
@@ -120,6 +121,7 @@ bool loader_stop(struct loader *loader) {
 
 bool loader_deliver(struct loader *loader, uint64_t step, struct error *error) {
   uint64_t start_ns = clock_now_ns();
+  loader->replica_shift = 0;
   if (!await_reads(loader, error))
     return false;
   if (loader->prefetched_step == step)
@@ -127,7 +129,7 @@ bool loader_deliver(struct loader *loader, uint64_t step, struct error *error) {
   for (uint64_t sample = 0; sample < loader->samples; sample++) {
     /* A read that failed is done again on this thread, which can report what is wrong. */
     bool arrived = loader->prefetched_step == step && loader->reads[sample].arrived;
-    if (!arrived && !read_sample(loader, step, sample, staged(loader, sample), error))
+    if (!arrived && !read_sample(loader, step, 0, sample, staged(loader, sample), error))
       return false;
   }
   region_store(loader->options.region, 0, loader->options.region->bytes, loader->staging);
@@ -142,10 +144,16 @@ bool loader_refetch(struct loader *loader, uint64_t step, struct span span, stru
   for (uint64_t microbatch = span.offset / bytes; microbatch * bytes < span.offset + span.bytes;
        microbatch++) {
     for (uint64_t i = 0; i < size; i++)
-      if (!read_sample(loader, step, microbatch * size + i,
+      if (!read_sample(loader, step, loader->replica_shift, microbatch * size + i,
                        loader->refetched + i * sample_tokens(loader), error))
         return false;
     region_store(loader->options.region, microbatch * bytes, bytes, loader->refetched);
   }
   return true;
+}
+
+bool loader_reload(struct loader *loader, uint64_t step, int shift, struct error *error) {
+  loader->replica_shift = shift;
+  return loader_refetch(loader, step, (struct span){REGION_DATA, 0, loader->options.region->bytes},
+                        error);
 }

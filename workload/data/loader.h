@@ -37,6 +37,7 @@ struct loader {
   struct sample_read *reads;
   uv_loop_t loop;
   bool started;
+  int replica_shift; /* see loader_reload(); reading ahead never looks at it */
   uint64_t prefetched_step;
   uint64_t reads_pending;
   uint64_t stall_ns;
@@ -57,6 +58,11 @@ bool loader_deliver(struct loader *loader, uint64_t step, struct error *error);
 
 /* Repairs a span of the region by reading its tokens from the file again. */
 bool loader_refetch(struct loader *loader, uint64_t step, struct span span, struct error *error);
+
+/* Reads all of a step's tokens from the file again: those of the replica `shift` places after this
+ * one. Repairs read that replica's too, until this is called again or the next step's are
+ * delivered. */
+bool loader_reload(struct loader *loader, uint64_t step, int shift, struct error *error);
 
 /* Where sample `index` of the whole job begins. Sequential order wraps at the end of the file. */
 uint64_t loader_sample_start(const struct loader_options *options, uint64_t index);

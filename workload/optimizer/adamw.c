@@ -18,7 +18,8 @@ struct adamw_step adamw_for_step(const struct adamw *adamw, uint64_t step) {
                              .one_minus_beta2 = (float)(1 - adamw->beta2),
                              .rate = (float)(adamw->lr / (1 - power(adamw->beta1, step))),
                              .root_correction2 = (float)(1 / sqrt(1 - power(adamw->beta2, step))),
-                             .eps = (float)adamw->eps};
+                             .eps = (float)adamw->eps,
+                             .gradient_scale = 1};
 }
 
 const struct adamw_kernels *adamw_kernels_for(enum isa isa) {

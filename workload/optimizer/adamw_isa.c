@@ -4,7 +4,8 @@
 #include "workload/optimizer/adamw.h"
 
 INLINE void accumulate_moments(const struct adamw_step *k, float *moment1, float *moment2,
-                               float gradient) {
+                               float unclipped) {
+  float gradient = unclipped * k->gradient_scale;
   *moment1 += k->one_minus_beta1 * (gradient - *moment1);
   *moment2 = k->beta2 * *moment2 + k->one_minus_beta2 * gradient * gradient;
 }

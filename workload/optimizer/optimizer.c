@@ -13,11 +13,17 @@ static uint64_t chunks_in_block(const struct optimizer *optimizer) {
 
 void optimizer_allocate(struct optimizer *optimizer, const struct adamw *adamw,
                         struct server *server, const struct kernels *kernels,
-                        uint8_t *const *deltas, struct arena *arena) {
-  *optimizer =
-      (struct optimizer){.adamw = *adamw, .server = server, .kernels = kernels, .deltas = deltas};
+                        const struct arithmetic *arithmetic, uint8_t *const *deltas,
+                        struct arena *arena) {
+  *optimizer = (struct optimizer){.adamw = *adamw,
+                                  .server = server,
+                                  .kernels = kernels,
+                                  .arithmetic = arithmetic,
+                                  .gradient_scale = 1,
+                                  .deltas = deltas};
+  float *pieces = arena_alloc(arena, OWNED_REGIONS, PIECE_BYTES);
   for (int i = 0; i < OWNED_REGIONS; i++) {
-    optimizer->pieces[i] = arena_alloc(arena, PIECE_BYTES, 1);
+    optimizer->pieces[i] = pieces ? pieces + (size_t)i * PIECE_FLOATS : NULL;
     optimizer->changes[i] = arena_alloc(arena, PIECE_BYTES, 1);
   }
   optimizer->gradients = arena_alloc(arena, PIECE_BYTES, 1);
@@ -41,6 +47,8 @@ struct update {
   uint64_t first;          /* the byte of the block at which to start */
   const uint8_t *gradient; /* from a message, or NULL if it is in the region at `sum_offset` */
   uint64_t sum_offset;
+  const struct adamw_kernels *adamw;
+  bool is_watched; /* by a detector or the injector */
 };
 
 /* Loads a piece of each input. Returns the gradient, or NULL if any input did not verify. */
@@ -74,30 +82,61 @@ static void write_delta(struct optimizer *optimizer, const struct update *update
     bandwidth_copy_nontemporal(delta, optimizer->changes[owned], bytes);
 }
 
+/* The output's rows are the owned regions that the update changes. An update of master alone takes
+ * the moments as inputs, and any other takes the gradient. */
+static void compute_piece(const struct operation *operation, struct matrix output) {
+  const struct update *update = operation->context;
+  const struct matrix *input = &operation->inputs[0];
+  float *first = output.data;
+  if (update->kind == UPDATE_WHOLE)
+    update->adamw->update(&update->step, first, first + output.stride, first + 2 * output.stride,
+                          input->data, output.columns);
+  else if (update->kind == UPDATE_MOMENTS)
+    update->adamw->update_moments(&update->step, first, first + output.stride, input->data,
+                                  output.columns);
+  else
+    update->adamw->update_weights(&update->step, first, input->data, input->data + input->stride,
+                                  output.columns);
+}
+
+/* Returns false if a detector has rejected the result. */
+static bool run_adamw(struct optimizer *optimizer, const struct update *update, uint64_t at,
+                      const float *gradients, uint64_t count) {
+  struct region_range parts = update_parts(update->kind);
+  struct operation operation = {
+      .site = SITE_OPTIMIZER,
+      .number = (update->block->owned_offset + at) / GRANULE_BYTES,
+      .round = update->block->round,
+      .inputs = {matrix_dense(gradients, 1, count)},
+      .output = {optimizer->pieces[parts.first], (uint64_t)parts.count, count, PIECE_FLOATS},
+      .output_use = OUTPUT_READ,
+      .compute = compute_piece,
+      .context = update};
+  if (update->kind == UPDATE_MASTER)
+    operation.inputs[0] = (struct matrix){optimizer->pieces[1], 2, count, PIECE_FLOATS};
+  if (update->is_watched)
+    optimizer->rejected = !arithmetic_run(optimizer->arithmetic, &operation);
+  else
+    compute_piece(&operation, operation.output);
+  return !optimizer->rejected;
+}
+
 static bool update_piece(struct optimizer *optimizer, const struct update *update, uint64_t at,
                          uint64_t bytes) {
   struct memory *memory = optimizer->server->ctx.memory;
-  const struct adamw_kernels *adamw = adamw_kernels_for(memory->isa);
-  size_t count = bytes / sizeof(float);
   struct region_range parts = update_parts(update->kind);
   uint8_t *const *deltas = optimizer->deltas;
   float **pieces = optimizer->pieces;
   const float *gradients = load_inputs(optimizer, update, at, bytes);
-  if (!gradients) {
+  for (int i = parts.first; gradients && deltas[0] && i < parts.first + parts.count; i++)
+    memcpy(optimizer->changes[i], pieces[i], bytes);
+  if (!gradients || !run_adamw(optimizer, update, at, gradients, bytes / sizeof(float))) {
     bool loaded_gradients = update->kind == UPDATE_WHOLE && !update->gradient;
     memory->wasted_bytes += (OWNED_REGIONS + loaded_gradients) * bytes;
     return false;
   }
   if (update->kind == UPDATE_MASTER && !optimizer->server->weights.cache)
     memory->reread_bytes += (OWNED_REGIONS - 1) * bytes;
-  for (int i = parts.first; deltas[0] && i < parts.first + parts.count; i++)
-    memcpy(optimizer->changes[i], pieces[i], bytes);
-  if (update->kind == UPDATE_WHOLE)
-    adamw->update(&update->step, pieces[0], pieces[1], pieces[2], gradients, count);
-  else if (update->kind == UPDATE_MOMENTS)
-    adamw->update_moments(&update->step, pieces[1], pieces[2], gradients, count);
-  else
-    adamw->update_weights(&update->step, pieces[0], pieces[1], pieces[2], count);
   for (int i = parts.first; i < parts.first + parts.count; i++) {
     region_store(&memory->regions[REGION_MASTER + i], update->block->owned_offset + at, bytes,
                  pieces[i]);
@@ -117,23 +156,23 @@ static uint64_t update_fused(struct optimizer *optimizer, const struct update *u
   struct adamw_update parameters = {.step = update->step};
   for (int i = 0; optimizer->deltas[0] && i < OWNED_REGIONS; i++)
     parameters.deltas[i] = optimizer->deltas[i] + (at - update->first);
-  return region_try_fused(&(struct fused_work){
-      .kernel = adamw_kernels_for(memory->isa)->fused[code_index(regions[REGION_MASTER].code)],
-      .parameters = &parameters,
-      .bytes = update->block->bytes - at,
-      .operand_count = ADAMW_ARRAYS,
-      .operands = {
-          [ADAMW_WEIGHTS] = {&regions[REGION_MASTER], offset, true},
-          [ADAMW_MOMENT1] = {&regions[REGION_MOMENT1], offset, true},
-          [ADAMW_MOMENT2] = {&regions[REGION_MOMENT2], offset, true},
-          [ADAMW_GRADIENTS] = {&regions[REGION_GRADIENTS], update->sum_offset + at, false}}});
+  return region_try_fused(
+      &(struct fused_work){.kernel = update->adamw->fused[code_index(regions[REGION_MASTER].code)],
+                           .parameters = &parameters,
+                           .bytes = update->block->bytes - at,
+                           .operand_count = ADAMW_ARRAYS,
+                           .operands = {[ADAMW_WEIGHTS] = {&regions[REGION_MASTER], offset, true},
+                                        [ADAMW_MOMENT1] = {&regions[REGION_MOMENT1], offset, true},
+                                        [ADAMW_MOMENT2] = {&regions[REGION_MOMENT2], offset, true},
+                                        [ADAMW_GRADIENTS] = {&regions[REGION_GRADIENTS],
+                                                             update->sum_offset + at, false}}});
 }
 
 static struct span update_on_cpu(struct optimizer *optimizer, const struct update *update) {
   const struct block *block = update->block;
   uint64_t at = update->first;
-  while (at < block->bytes) {
-    if (update->kind == UPDATE_WHOLE && !update->gradient)
+  while (at < block->bytes && !optimizer->rejected) {
+    if (update->kind == UPDATE_WHOLE && !update->gradient && !update->is_watched)
       at += update_fused(optimizer, update, at);
     uint64_t bytes = min_u64(PIECE_BYTES, block->bytes - at);
     if (bytes == 0 || !update_piece(optimizer, update, at, bytes))
@@ -195,7 +234,11 @@ struct span optimizer_update(struct optimizer *optimizer, const struct block *bl
                           .step = adamw_for_step(&optimizer->adamw, step),
                           .block = block,
                           .first = server_updated_bytes(optimizer->server, versions, block),
-                          .sum_offset = shards_sum_offset(ctx->map, ctx->rank, block)};
+                          .sum_offset = shards_sum_offset(ctx->map, ctx->rank, block),
+                          .adamw = adamw_kernels_for(ctx->memory->isa),
+                          .is_watched =
+                              arithmetic_watches_block(optimizer->arithmetic, block->round)};
+  update.step.gradient_scale = optimizer->gradient_scale;
   if (server_gpu_arena(optimizer->server))
     return update_on_gpu(optimizer, &update, &versions[block->round]);
   struct span span = update_on_cpu(optimizer, &update);
@@ -211,6 +254,7 @@ struct span optimizer_apply(struct optimizer *optimizer, const struct block *blo
                           .step = adamw_for_step(&optimizer->adamw, count),
                           .block = block,
                           .first = first,
-                          .gradient = gradient};
+                          .gradient = gradient,
+                          .adamw = adamw_kernels_for(optimizer->server->ctx.memory->isa)};
   return update_on_cpu(optimizer, &update);
 }

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "comm/ps/cache_home.h"
+#include "workload/compute/arithmetic.h"
 #include "workload/compute/kernels.h"
 #include "workload/optimizer/adamw.h"
 
@@ -22,9 +23,12 @@ struct region_range update_parts(enum update_kind kind);
 struct optimizer {
   struct adamw adamw;
   const struct kernels *kernels;
+  const struct arithmetic *arithmetic;
   struct server *server;
-  uint8_t *const *deltas; /* by owned region; unless NULL, each receives old XOR new values */
-  float *pieces[OWNED_REGIONS];
+  float gradient_scale; /* the current step's, from clipping */
+  bool rejected; /* a detector rejected a piece, and nothing is updated until this is cleared */
+  uint8_t *const *deltas;       /* by owned region; unless NULL, each receives old XOR new values */
+  float *pieces[OWNED_REGIONS]; /* one after another */
   uint8_t *changes[OWNED_REGIONS]; /* a piece as it was, and then its delta */
   float *gradients;
 
@@ -36,7 +40,8 @@ struct optimizer {
 
 void optimizer_allocate(struct optimizer *optimizer, const struct adamw *adamw,
                         struct server *server, const struct kernels *kernels,
-                        uint8_t *const *deltas, struct arena *arena);
+                        const struct arithmetic *arithmetic, uint8_t *const *deltas,
+                        struct arena *arena);
 
 /* Updates a block for the current step, from the sum in the `gradients` region. Returns the span of
  * `master` that this call covered. The moments' spans have the same offset and size. */

@@ -25,6 +25,11 @@ const struct virtual_stage *partition_chunk(const struct partition *partition, i
   return &partition->virtual_stages[schedule_virtual_stage(&partition->schedule, stage, chunk)];
 }
 
+uint64_t partition_step_targets(const struct partition *partition) {
+  return batch_tokens(&partition->batch) * partition->batch.microbatches *
+         (uint64_t)partition->shards.mesh.replicas;
+}
+
 uint64_t partition_boundary_floats(const struct partition *partition) {
   return residual_rows_of(&partition->access_options) * partition->model->shape.hidden;
 }
@@ -219,6 +224,7 @@ void partition_build(struct partition *partition, const struct model *model,
                          .schedule = schedule,
                          .delivery = options->delivery,
                          .cached = options->delivery.by_protocol,
+                         .has_gradient_norm = options->has_gradient_norm,
                          .shards = shard_map_of(model, options),
                          .accesses = heap_calloc(model->layer_count, sizeof(struct layer_accesses)),
                          .stage_areas = heap_calloc((size_t)stages, sizeof(struct stage_areas)),

@@ -33,7 +33,7 @@ struct partition_options {
   int extra_mesh_copies;
   uint64_t chunks; /* 0 counts as 1 */
   struct delivery delivery;
-  bool has_spares;
+  bool has_spares, has_gradient_norm;
   const struct framework *framework; /* NULL for the native one */
   enum recompute recompute;
   bool sequence_parallel;
@@ -71,6 +71,7 @@ struct partition {
   struct delivery delivery;
   bool cached;             /* weights come through comm/ps/cache.h */
   bool has_collectives;    /* within the passes through a layer */
+  bool has_gradient_norm;  /* owners read their gradients once more, for clipping or a detector */
   uint64_t most_in_flight; /* on any stage */
   struct access_options access_options;
   struct layer_accesses *accesses; /* by layer */
@@ -123,6 +124,9 @@ uint64_t partition_slot_offset(const struct partition *partition, uint64_t layer
                                uint64_t microbatch);
 struct span partition_view(const struct partition *partition, uint64_t layer, struct view view,
                            uint64_t microbatch);
+
+/* The tokens that a step predicts, over all replicas. Its loss is their mean. */
+uint64_t partition_step_targets(const struct partition *partition);
 
 /* The size of the activations that pass from one layer to the next. */
 uint64_t partition_boundary_floats(const struct partition *partition);

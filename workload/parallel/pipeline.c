@@ -37,6 +37,7 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
       (struct pipeline){.compute = {.position = {.partition = partition, .stage = stage},
                                     .partition = partition,
                                     .kernels = options->kernels,
+                                    .arithmetic = options->arithmetic,
                                     .server = server,
                                     .stage = stage},
                         .backend = options->backend,
@@ -67,6 +68,7 @@ void pipeline_allocate(struct pipeline *pipeline, const struct pipeline_options 
 void pipeline_begin(struct pipeline *pipeline) {
   pipeline->compute.halted = false;
   pipeline->compute.loss_sum = 0;
+  pipeline->compute.operations = 0;
   pipeline->busy_ns = pipeline->span_ns = 0;
   pipeline->began_ns = clock_now_ns();
 }

@@ -32,6 +32,7 @@ struct pipeline_options {
   const struct partition *partition;
   const struct compute_backend *backend;
   const struct kernels *kernels;
+  const struct arithmetic *arithmetic;
   uint64_t seed;
   double zipf;
   uint64_t *ready_from;
