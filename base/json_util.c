@@ -106,6 +106,16 @@ static bool publish(const char *name, const json_t *value, size_t flags, bool sk
   return atomic_file_commit(&file, json_write_line(file.fd, name, value, flags, error), error);
 }
 
+json_t *json_child(json_t *parent, const char *key) {
+  if (!json_object_get(parent, key))
+    json_object_set_new(parent, key, json_object());
+  return json_object_get(parent, key);
+}
+
+void json_increase(json_t *root, const char *path, uint64_t by) {
+  json_put(root, path, json_count(json_count_at(root, path) + by));
+}
+
 bool json_publish(const char *name, const json_t *value, bool skip_sync, struct error *error) {
   return publish(name, value, JSON_INDENT(2), skip_sync, error);
 }

@@ -28,6 +28,12 @@ uint64_t json_hex_at(const json_t *root, const char *path);
 /* Sets a path such as "a.b.c", creating objects as needed. Steals the reference to `value`. */
 void json_put(json_t *root, const char *path, json_t *value);
 
+/* Returns the object at `key`, which is made if it is missing. */
+json_t *json_child(json_t *parent, const char *key);
+
+/* Adds to the count at a path. A missing one is 0. */
+void json_increase(json_t *root, const char *path, uint64_t by);
+
 /* Replaces a file atomically, and syncs it to disk unless told not to. */
 bool json_publish(const char *name, const json_t *value, bool skip_sync, struct error *error);
 

@@ -53,6 +53,48 @@ struct interval poisson_interval(uint64_t count) {
                            poisson_mean_for((double)count, 0.025)};
 }
 
+void moments_add(struct moments *moments, double value) {
+  moments->count++;
+  moments->sum += value;
+  moments->squares += value * value;
+}
+
+/* The 97.5% point of Student's distribution. Beyond the table, the first terms of its expansion
+ * about the normal one are right to three digits. */
+static double student_quantile(double freedom) {
+  static const double table[] = {12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262};
+  if ((size_t)freedom <= COUNT_OF(table))
+    return table[(size_t)freedom - 1];
+  return 1.959964 + 2.372272 / freedom + 2.822499 / (freedom * freedom);
+}
+
+struct interval mean_interval(const struct moments *moments) {
+  double count = moments->count;
+  if (count < 2)
+    return (struct interval){NAN, NAN};
+  double mean = moments->sum / count;
+  double variance = fmax(0, moments->squares - count * mean * mean) / (count - 1);
+  double half = student_quantile(count - 1) * sqrt(variance / count);
+  return (struct interval){mean - half, mean + half};
+}
+
+/* The number of values below the median is binomial, so values are left out at each end for as long
+ * as the chance of having so few is at most 2.5%. */
+struct interval median_interval(const double *sorted, size_t count) {
+  double n = (double)count;
+  double chance = 0;
+  size_t outside = 0;
+  for (; outside < count; outside++) {
+    double k = (double)outside;
+    chance += exp(lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) - n * M_LN2);
+    if (chance > 0.025)
+      break;
+  }
+  if (outside == 0)
+    return (struct interval){NAN, NAN};
+  return (struct interval){sorted[outside - 1], sorted[count - outside]};
+}
+
 double daly_interval_s(double cost_s, double mtbf_s) {
   double f = cost_s / (2 * mtbf_s);
   return f < 1 ? sqrt(2 * cost_s * mtbf_s) * (1 + sqrt(f) / 3 + f / 9) - cost_s : mtbf_s;

@@ -17,5 +17,18 @@ struct interval wilson_interval(uint64_t count, uint64_t total);
 /* The exact 95% interval for the mean of a Poisson variable that was observed to be `count`. */
 struct interval poisson_interval(uint64_t count);
 
+/* Running sums of some values, for their mean. Start from zeroes. */
+struct moments {
+  double count, sum, squares;
+};
+void moments_add(struct moments *moments, double value);
+
+/* Student's 95% interval for the mean. It is NaN with fewer than two values. */
+struct interval mean_interval(const struct moments *moments);
+
+/* An interval that holds the median with a chance of at least 95%, from the order of sorted values.
+ * It is NaN with fewer than six. */
+struct interval median_interval(const double *sorted, size_t count);
+
 /* Daly's estimate (2006) of the best time to work between checkpoints. */
 double daly_interval_s(double cost_s, double mtbf_s);

@@ -1,6 +1,7 @@
 #include "report/export/campaign_trials.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 #include "report/export/csv.h"
@@ -18,7 +19,7 @@ enum effect {
 static const char *const effect_names[] = {"identical", "within_tolerance", "degraded",
                                            "diverged",  "stopped",          NULL};
 static const char *const word_names[] = {"corrected", "detected", "silent", NULL};
-const char *const trial_groupings[] = {"kind", "region", "bit", "chip", NULL};
+const char *const trial_groupings[] = {"kind", "region", "bit", "chip", "site", NULL};
 
 const struct trial_measure trial_measures[] = {
     {"classes", "class", "Classes", "injected", fault_class_names},
@@ -48,47 +49,61 @@ static const char *class_name_of(const json_t *line) {
   return fault_class_names[fault_class_of(outcome, stopped)];
 }
 
-json_t *trial_line(const struct trial *trial, const struct trial *reference, bool has_loss,
-                   double tolerance) {
+/* Whether the fault is one or two bits of a value, so that its bit has a meaning. */
+static bool strikes_one_value(const struct fault *fault) {
+  bool in_cells = fault->kind <= FAULT_DOUBLE || fault->kind == FAULT_INTERMITTENT;
+  return fault->bit_count > 0 && (in_cells ? fault->index >= 0 : fault_is_in_flight(fault->kind));
+}
+
+/* For each detector that is on, the steps from the fault to its alarm, or null. */
+static json_t *steps_to_detection(const struct trial *trial, const struct detect_options *detect) {
+  json_t *steps = json_object();
+  for (enum detector detector = 0; detector < DETECTOR_COUNT; detector++) {
+    uint64_t step = trial->alarm_steps[detector];
+    if (detector_is_on(detect, detector))
+      json_put(steps, detector_names[detector],
+               step ? json_count(step - trial->record.fault.step) : json_null());
+  }
+  return steps;
+}
+
+json_t *trial_line(const struct trial *trial, const struct trial_setting *setting) {
   const struct fault *fault = &trial->record.fault;
+  const struct trial *reference = setting->reference;
   bool changed = trial->completed && trial->digest != reference->digest;
-  bool one_value = fault->bit_count > 0 && fault->kind <= FAULT_DOUBLE && fault->index >= 0;
   json_t *line = json_pack("{so}", "trial", json_count(trial->number));
   json_object_update_new(line, fault_to_json(&trial->record));
-  json_put(line, "bit", one_value ? json_integer(fault->bits[0] % 32) : json_null());
+  json_put(line, "bit", strikes_one_value(fault) ? json_integer(fault->bits[0] % 32) : json_null());
   json_put(line, "digest", trial->completed ? json_hex(trial->digest) : json_null());
-  json_put(line, "loss", json_figure(trial->completed && !changed ? reference->loss : trial->loss));
+  json_put(line, "loss", json_figure(trial->loss));
+  json_put(line, "loss_drift", json_figure(trial->loss - reference->loss));
+  json_put(line, "weight_drift", json_figure(trial->weight_drift));
   json_put(line, "effect",
-           json_text(has_loss ? effect_names[effect_of(trial, reference, tolerance)] : NULL));
+           json_text(setting->has_loss
+                         ? effect_names[effect_of(trial, reference, setting->tolerance)]
+                         : NULL));
+  if (detector_any_on(setting->detect))
+    json_put(line, "steps_to_detection", steps_to_detection(trial, setting->detect));
   json_put(line, "unexplained",
            json_boolean(trial->unexpected || (changed && trial->record.outcome != OUTCOME_SILENT)));
   json_put(line, "class", json_text(class_name_of(line)));
   return line;
 }
 
-/* Returns the object at `key`, which is made if it is missing. */
-static json_t *child(json_t *parent, const char *key) {
-  if (!json_object_get(parent, key))
-    json_object_set_new(parent, key, json_object());
-  return json_object_get(parent, key);
-}
-
-static void increase(json_t *counts, const char *key, uint64_t by) {
-  json_put(counts, key, json_count(json_count_at(counts, key) + by));
-}
-
 static void count_line(json_t *counts, const json_t *line) {
   const char *class_name = class_name_of(line);
-  increase(counts, "trials", 1);
+  json_increase(counts, "trials", 1);
   if (class_name) {
-    increase(counts, "injected", 1);
-    increase(child(counts, "classes"), class_name, 1);
+    json_increase(counts, "injected", 1);
+    json_increase(json_child(counts, "classes"), class_name, 1);
   }
-  increase(child(counts, "outcomes"), json_text_at(line, "outcome"), 1);
-  increase(child(counts, "effects"), json_text_at(line, "effect"), 1);
+  json_increase(json_child(counts, "outcomes"), json_text_at(line, "outcome"), 1);
+  json_increase(json_child(counts, "effects"), json_text_at(line, "effect"), 1);
   for (const char *const *name = word_names; *name; name++)
-    increase(child(counts, "words"), *name,
-             json_count_at(line, phrase_format("words_%s", *name).text));
+    json_increase(json_child(counts, "words"), *name,
+                  json_count_at(line, phrase_format("words_%s", *name).text));
+  if (json_at(line, "steps_to_detection"))
+    detections_count(json_child(counts, "detections"), line);
 }
 
 /* The group that a line belongs to: its value for `grouping`, as text. */
@@ -96,7 +111,8 @@ static struct phrase group_name(const json_t *line, const char *grouping) {
   const json_t *value = json_at(line, grouping);
   if (json_is_integer(value))
     return phrase_format("%lld", json_integer_value(value));
-  bool permanent = strcmp(grouping, "kind") == 0 && json_is_true(json_at(line, "permanent"));
+  bool permanent = strcmp(grouping, "kind") == 0 && json_is_true(json_at(line, "permanent")) &&
+                   !json_at(line, "duty");
   return phrase_format("%.63s%s", json_is_string(value) ? json_string_value(value) : "other",
                        permanent ? " permanent" : "");
 }
@@ -109,13 +125,16 @@ void trials_add(struct trials *trials, const json_t *line) {
   trials->count++;
   trials->unexplained += json_is_true(json_at(line, "unexplained"));
   count_line(trials->all, line);
+  drifts_add(&trials->drifts, line);
   for (const char *const *grouping = trial_groupings; *grouping; grouping++)
-    count_line(child(child(trials->groups, *grouping), group_name(line, *grouping).text), line);
+    count_line(json_child(json_child(trials->groups, *grouping), group_name(line, *grouping).text),
+               line);
 }
 
 void trials_free(struct trials *trials) {
   json_decref(trials->all);
   json_decref(trials->groups);
+  free(trials->drifts.list);
   *trials = (struct trials){0};
 }
 
@@ -144,7 +163,7 @@ static json_t *describe_counts(const json_t *counts, bool has_loss) {
     for (const char *const *name = measure->names; *name; name++) {
       uint64_t count = json_count_at(json_at(counts, measure->key), *name);
       struct interval share = wilson_interval(count, json_count_at(counts, measure->total));
-      json_put(child(object, measure->key), *name,
+      json_put(json_child(object, measure->key), *name,
                json_pack("{so sf sf}", "count", json_count(count), "low", share.low, "high",
                          share.high));
     }
@@ -152,7 +171,7 @@ static json_t *describe_counts(const json_t *counts, bool has_loss) {
   if (!has_loss)
     json_put(object, "effects", json_null());
   for (const char *const *name = word_names; *name; name++)
-    json_put(child(object, "words"), *name,
+    json_put(json_child(object, "words"), *name,
              json_count(json_count_at(json_at(counts, "words"), *name)));
   return object;
 }
@@ -161,13 +180,38 @@ void trials_describe(const struct trials *trials, bool has_loss, json_t *result)
   json_object_update_new(result, describe_counts(trials->all, has_loss));
   json_put(result, "unexplained", json_count(trials->unexplained));
   for (const char *const *grouping = trial_groupings; *grouping; grouping++) {
-    json_t *groups = child(child(result, "by"), *grouping);
+    json_t *groups = json_child(json_child(result, "by"), *grouping);
     const char *name = NULL;
     json_t *counts = NULL;
     json_object_foreach(json_at(trials->groups, *grouping), name, counts) {
       json_object_set_new(groups, name, describe_counts(counts, has_loss));
     }
   }
+}
+
+void trials_describe_detectors(const struct trials *trials, const struct fault_free_runs *runs,
+                               json_t *result) {
+  json_t *detectors = detections_describe(json_at(trials->all, "detections"), result);
+  json_put(result, "detectors", detectors);
+  if (json_is_null(detectors))
+    return;
+  clean_steps_describe(&runs->clean, detectors);
+  for (const char *const *grouping = trial_groupings; *grouping; grouping++) {
+    const char *name = NULL;
+    json_t *group = NULL;
+    json_object_foreach(json_at(json_at(result, "by"), *grouping), name, group) {
+      const json_t *counts = json_object_get(json_at(trials->groups, *grouping), name);
+      json_put(group, "detectors", detections_describe(json_at(counts, "detections"), result));
+    }
+  }
+}
+
+void trials_describe_drift(const struct trials *trials, const struct fault_free_runs *runs,
+                           json_t *result) {
+  bool has_loss = json_is_object(json_at(result, "effects"));
+  json_put(result, "drift",
+           has_loss ? drifts_describe(&trials->drifts, runs->seeds, runs->seed_count)
+                    : json_null());
 }
 
 void trials_add_missing_classes(const char *folder, json_t *result) {
@@ -215,9 +259,10 @@ static bool write_outcomes(const char *folder, const json_t *result, struct erro
 
 /* The columns of trials.csv that follow the trial's number. */
 static const char *const trial_columns[] = {
-    "kind",         "permanent", "rank", "region",  "tensor",          "index",
-    "bit",          "chip",      "step", "outcome", "words_corrected", "words_detected",
-    "words_silent", "effect",    "loss", "digest",  "class",           NULL};
+    "kind",         "permanent",    "rank",       "region",  "tensor",          "index",
+    "bit",          "chip",         "step",       "outcome", "words_corrected", "words_detected",
+    "words_silent", "effect",       "loss",       "digest",  "class",           "site",
+    "detector",     "weight_drift", "loss_drift", NULL};
 
 static bool put_trial(void *out, json_t *line, struct error *error) {
   (void)error;
@@ -230,7 +275,7 @@ static bool put_trial(void *out, json_t *line, struct error *error) {
 
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error) {
   struct atomic_file file;
-  if (!write_outcomes(folder, result, error) ||
+  if (!write_outcomes(folder, result, error) || !detections_write_table(folder, result, error) ||
       !atomic_file_open(&file, path_join(folder, TRIALS_CSV).text, false, error))
     return false;
   fputs("trial", file.out);

@@ -5,6 +5,8 @@
 #include "base/json_util.h"
 #include "base/statistics.h"
 #include "fault/inject/fault.h"
+#include "report/export/campaign_detectors.h"
+#include "report/export/campaign_drift.h"
 
 struct trial {
   uint64_t number;
@@ -13,13 +15,20 @@ struct trial {
   bool nonfinite;  /* the state held an infinity or a NaN at the end */
   bool unexpected; /* an error was detected that the fault does not explain */
   uint64_t digest;
-  double loss; /* of one extra step, run only if the digest differs from the reference */
+  double loss;                          /* of one extra step */
+  double weight_drift;                  /* see run/campaign/weight_drift.h */
+  uint64_t alarm_steps[DETECTOR_COUNT]; /* in which each first detected the fault, or 0 */
 };
 
-/* Returns a trial's line. `reference` is the fault-free trial. With `has_loss`, the trial's effect
- * is judged by whether its loss is within `tolerance` of the reference's. */
-json_t *trial_line(const struct trial *trial, const struct trial *reference, bool has_loss,
-                   double tolerance);
+/* What all of a campaign's trials are judged by. */
+struct trial_setting {
+  const struct trial *reference; /* the fault-free run */
+  bool has_loss;
+  double tolerance; /* of the loss above the reference's */
+  const struct detect_options *detect;
+};
+
+json_t *trial_line(const struct trial *trial, const struct trial_setting *setting);
 
 /* A way to classify trials: by fault class, outcome or effect. Each name gets a count. */
 struct trial_measure {
@@ -41,6 +50,7 @@ struct trials {
   uint64_t unexplained;
   json_t *all;    /* counts by name */
   json_t *groups; /* the same, by grouping and then value */
+  struct drifts drifts;
 };
 
 void trials_add(struct trials *trials, const json_t *line);
@@ -52,11 +62,24 @@ bool trials_resume(struct trials *trials, const struct json_log *log, struct err
 /* Adds the counts and their intervals to a campaign's result. */
 void trials_describe(const struct trials *trials, bool has_loss, json_t *result);
 
+/* What the reference and the other seeds have shown. They are run again in each launch. */
+struct fault_free_runs {
+  struct clean_steps clean;
+  struct drift *seeds;
+  size_t seed_count;
+};
+
+/* These add the sections `detectors` and `drift` to a result that has its scenario and counts. */
+void trials_describe_detectors(const struct trials *trials, const struct fault_free_runs *runs,
+                               json_t *result);
+void trials_describe_drift(const struct trials *trials, const struct fault_free_runs *runs,
+                           json_t *result);
+
 /* A campaign's result from an earlier version has no classes. This counts them from the trials in
  * its folder, if those can be read. Any other result is left as it is. */
 void trials_add_missing_classes(const char *folder, json_t *result);
 
-/* Writes outcomes.csv from the result, and trials.csv from trials.jsonl. */
+/* Writes outcomes.csv and detectors.csv from the result, and trials.csv from trials.jsonl. */
 bool trials_write_tables(const char *folder, const json_t *result, struct error *error);
 
 /* Version 0.1 judged a trial by its loss alone, and so passed some that left a NaN or an infinity

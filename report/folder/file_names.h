@@ -24,6 +24,7 @@
 #define TRIALS_FILE "trials.jsonl"
 #define TRIALS_CSV "trials.csv"
 #define OUTCOMES_CSV "outcomes.csv"
+#define DETECTORS_CSV "detectors.csv"
 
 /* A sweep. */
 #define SWEEP_FILE "sweep.json"

@@ -1,5 +1,5 @@
 /* The page of a campaign: the shares of fault classes, outcomes and effects, in total and by fault
- * kind, region, bit and chip. */
+ * kind, region, bit, chip and site; then their drift, and the detectors. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -84,6 +84,88 @@ static void put_grouped(struct web_page *page, json_t *result, const struct tria
   page_chart(page, &chart);
 }
 
+static void add_detector_bars(struct chart *chart, json_t *detectors, const char *measure) {
+  struct chart_series *series =
+      chart_add_series(chart, "share, with its 95% Wilson interval", STYLE_BAR, COLOUR_SKY);
+  const char *detector = NULL;
+  json_t *figures = NULL;
+  json_object_foreach(detectors, detector, figures) {
+    const json_t *share = json_at(figures, measure);
+    struct shown count = quantity_show(json_figure_at(share, "count"), QUANTITY_COUNT);
+    chart_add(series, share_point(chart_add_row(chart, detector, count.text), share,
+                                  json_figure_at(share, "of")));
+  }
+}
+
+static void put_coverage(struct web_page *page, json_t *detectors, const char *measure,
+                         const char *title, const char *axis) {
+  struct chart chart = {
+      .name = phrase_format("detectors-%s", measure),
+      .title = phrase_format("%s", title),
+      .caption = {"At the right is the number of faults that each detected."},
+      .basis = BASIS_COUNTED,
+      .y = {axis, .quantity = QUANTITY_SHARE},
+      .columns = {.x = "detector", .y = "share", .low = "low", .high = "high", .extra = "count"}};
+  if (json_count_at(json_at(json_at(detectors, ANY_DETECTOR), measure), "of") == 0)
+    return;
+  add_detector_bars(&chart, detectors, measure);
+  page_chart(page, &chart);
+}
+
+/* An array of an object's members, each with its key as its `name`. */
+static json_t *named_rows(json_t *object) {
+  json_t *rows = json_array();
+  const char *name = NULL;
+  json_t *row = NULL;
+  json_object_foreach(object, name, row) {
+    if (!json_is_object(row))
+      continue;
+    json_put(row, "name", json_text(name));
+    json_array_append(rows, row);
+  }
+  return rows;
+}
+
+static void put_detectors(struct web_page *page, json_t *detectors) {
+  static const struct page_column columns[] = {
+      {"Detector", "name", QUANTITY_TEXT},
+      {"Coverage", "coverage.mean", QUANTITY_SHARE},
+      {"Of harmful faults", "harmful_coverage.mean", QUANTITY_SHARE},
+      {"Mean steps to detection", "steps_to_detection.mean", QUANTITY_NUMBER},
+      {"False alarms", "false_alarms.count", QUANTITY_COUNT},
+      {"In clean steps", "false_alarms.of", QUANTITY_COUNT},
+      {"Overhead", "overhead.mean", QUANTITY_SHARE},
+      {0}};
+  if (!json_is_object(detectors))
+    return;
+  page_heading(page, "What the detectors found");
+  put_coverage(page, detectors, "coverage", "Coverage",
+               "Share of the faults that reached the arithmetic");
+  put_coverage(page, detectors, "harmful_coverage", "Coverage of harmful faults",
+               "Share of the faults that degraded the loss or diverged");
+  json_t *rows = named_rows(detectors);
+  page_table(page, "Detectors; detectors.csv has the intervals", true, columns, rows);
+  json_decref(rows);
+}
+
+static void put_drift(struct web_page *page, json_t *drift) {
+  static const struct page_column columns[] = {
+      {"Drift of", "name", QUANTITY_TEXT},
+      {"Median trial", "trials.median", QUANTITY_NUMBER},
+      {"Furthest trial, if finite", "trials.max", QUANTITY_NUMBER},
+      {"Nearest seed", "seeds.min", QUANTITY_NUMBER},
+      {"Furthest seed", "seeds.max", QUANTITY_NUMBER},
+      {"Trials beyond every seed", "beyond_seeds.count", QUANTITY_COUNT},
+      {0}};
+  if (json_count_at(drift, "trials") == 0)
+    return;
+  struct phrase title = phrase_from_json(
+      drift, "Drift from the fault-free run, in the {trials:count} trials that changed the state");
+  json_t *rows = named_rows(drift);
+  page_table(page, title.text, true, columns, rows);
+  json_decref(rows);
+}
+
 static void put_verdict(struct web_page *page, const json_t *result) {
   uint64_t unexplained = json_count_at(result, "unexplained");
   bool healthy = !unexplained && !result_count_hosts(result).any_problem &&
@@ -132,6 +214,8 @@ void page_of_campaign(struct web_page *page, json_t *result) {
   for (const char *const *grouping = trial_groupings; *grouping; grouping++)
     for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
       put_grouped(page, result, measure, *grouping);
+  put_drift(page, json_at(result, "drift"));
+  put_detectors(page, json_at(result, "detectors"));
   page_put_hosts(page, result);
   page_put_scenario(page, result);
 }

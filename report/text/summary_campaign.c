@@ -3,6 +3,7 @@
 
 #include "report/export/campaign_trials.h"
 #include "report/text/summary.h"
+#include "report/text/table.h"
 
 static void show_shares(FILE *out, const json_t *result, const struct trial_measure *measure) {
   uint64_t total = json_count_at(result, measure->total);
@@ -26,6 +27,47 @@ static void show_shares(FILE *out, const json_t *result, const struct trial_meas
     summary_json_row(out, "", result, "of the {injected} trials whose fault was injected");
 }
 
+static void show_drift(FILE *out, const json_t *drift) {
+  static const char *const kinds[] = {"weights", "loss", NULL};
+  if (json_count_at(drift, "trials") == 0)
+    return;
+  summary_json_row(out, "drift", drift,
+                   "from the fault-free run, of the {trials} trial{trials:s} that changed the state"
+                   "[, and of {seeds} other seed{seeds:s}]");
+  for (const char *const *kind = kinds; *kind; kind++) {
+    struct phrase figures = phrase_from_json(
+        json_at(drift, *kind), "median [{trials.median:.2g}|infinite], at most "
+                               "[{trials.max:.2g}|infinite][; seeds {seeds.min:.2g} to "
+                               "{seeds.max:.2g}, which {beyond_seeds.count} exceed]");
+    summary_row(out, "", "%s: %s", *kind, figures.text);
+  }
+}
+
+static void show_detectors(FILE *out, json_t *detectors) {
+  struct table table = {0};
+  const char *name = NULL;
+  json_t *row = NULL;
+  if (!json_is_object(detectors))
+    return;
+  summary_json_row(out, "detectors", json_at(detectors, ANY_DETECTOR),
+                   "coverage of the {coverage.of} faults that reached the arithmetic, and false "
+                   "alarms and overhead in {false_alarms.of} fault-free steps; detectors.csv has "
+                   "every interval");
+  table_add_row(&table, NULL,
+                "detector\tcoverage\tof harmful\tsteps to it\tfalse alarms\toverhead");
+  json_object_foreach(detectors, name, row) {
+    if (text_find(detector_names, name) < 0 && strcmp(name, ANY_DETECTOR) != 0)
+      continue; /* the name becomes part of a template */
+    struct phrase template =
+        phrase_format("%s\t%s", name,
+                      "{coverage.mean:.1%} ({coverage.low:.1%} to {coverage.high:.1%})\t"
+                      "{harmful_coverage.mean:.1%}\t{steps_to_detection.mean:.2f}\t"
+                      "{false_alarms.count} (under {false_alarms.high:.1%})\t{overhead.mean:.1%}");
+    table_add_row(&table, row, template.text);
+  }
+  table_print(&table, out, 1);
+}
+
 void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
   struct phrase problems = wording_host_problems(result);
   struct phrase heading =
@@ -40,6 +82,8 @@ void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
               "number of trials, their share, and its 95%% confidence interval (Wilson)");
   for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
     show_shares(out, result, measure);
+  show_drift(out, json_at(result, "drift"));
+  show_detectors(out, json_at(result, "detectors"));
   summary_json_row(
       out, "ECC words", json_at(result, "words"),
       "{corrected} corrected, {detected} detected as uncorrectable, {silent} wrong but undetected");
@@ -48,6 +92,6 @@ void summary_of_campaign(FILE *out, const json_t *result, const char *folder) {
   summary_show_hosts(out, result);
   summary_row(out, "real errors", "%s", wording_missing_edac(result).text);
   summary_show_warnings(out, result);
-  summary_row(out, "output", "%s; outcomes.csv has the results by fault kind, region, bit and chip",
-              folder);
+  summary_row(out, "output",
+              "%s; outcomes.csv has the results by fault kind, region, bit, chip and site", folder);
 }

@@ -215,6 +215,8 @@ static struct budget member_budget(const struct job *job, int rank) {
                     job->scenario->servers ? job->scenario->servers : (uint64_t)job->members);
     budget.directory_bytes = coherence_directory_bytes(&engine.cache.node);
   }
+  if (job->scenario->is_campaign && job->backend->has_loss) /* the fault-free weights */
+    budget.total_bytes += engine.memory.regions[REGION_MASTER].bytes;
   budget.buffer_bytes = budget.total_bytes - budget.state_bytes - budget.snapshot_bytes;
   budget.ledger_bytes =
       (uint64_t)(job->ledger_reach * (double)engine.memory.frames) * LEDGER_PAGE_BYTES;

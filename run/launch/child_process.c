@@ -1,7 +1,9 @@
 #include "run/launch/child_process.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -145,6 +147,36 @@ void child_exec_if_wrapper(int count, char **words) {
   _exit(CHILD_EXEC_FAILED);
 }
 
+static void add_wrapper(struct argv *words, const char *self, int orphan_signal) {
+  argv_add_pair(words, self, WRAPPER_FLAG);
+  argv_add_format(words, "%d", (int)getpid());
+  argv_add_format(words, "%d", orphan_signal);
+}
+
+pid_t child_start_unwatched(const struct argv *arguments, int orphan_signal) {
+  struct path self;
+  size_t self_size = sizeof self.text;
+  if (uv_exepath(self.text, &self_size) != 0)
+    return -1;
+  struct argv words = {0};
+  add_wrapper(&words, self.text, orphan_signal);
+  argv_add(&words, self.text);
+  argv_add_all(&words, arguments);
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&actions);
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  pid_t pid = -1;
+  int status = posix_spawn(&pid, self.text, &actions, &attributes, words.items, environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  argv_free(&words);
+  return status == 0 ? pid : -1;
+}
+
 static bool spawn(struct child *child, char **words, struct error *error) {
   uv_loop_t *loop = &child->loop->loop;
   int first_piped = child->options.discard_stdout ? 1 : 0;
@@ -182,11 +214,8 @@ bool child_start(struct child *child, struct event_loop *loop, const struct argv
                  const struct child_options *options, struct error *error) {
   struct argv words = {0};
   *child = (struct child){.loop = loop, .options = *options, .started_ns = loop->awake_ns};
-  if (options->orphan_signal) {
-    argv_add_pair(&words, loop->self.text, WRAPPER_FLAG);
-    argv_add_format(&words, "%d", (int)getpid());
-    argv_add_format(&words, "%d", options->orphan_signal);
-  }
+  if (options->orphan_signal)
+    add_wrapper(&words, loop->self.text, options->orphan_signal);
   argv_add_all(&words, command);
   bool ok = spawn(child, words.items, error);
   argv_free(&words);

@@ -82,6 +82,11 @@ void child_end(struct child *child);
 /* Counts the processes in the child's session that run this same program. */
 int child_count_ranks(const struct child *child);
 
+/* Starts this program again with these arguments, in a session of its own and with its output
+ * thrown away. It gets `orphan_signal` if this thread ends. Returns its process id, which the
+ * caller must wait for, or -1. */
+pid_t child_start_unwatched(const struct argv *arguments, int orphan_signal);
+
 /* Call this first in main(). libuv has no hook between fork and exec, so a child with an orphan
  * signal starts as this program, which sets the signal here and then executes the real command. In
  * such a process the function does not return. */

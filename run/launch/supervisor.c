@@ -36,6 +36,7 @@ struct supervisor {
   struct mpirun mpirun;     /* its arguments are rewritten once hosts have died */
   struct hostlist hostlist; /* read when a host is first in doubt */
   int ranks;
+  struct campaign_workers *workers; /* or NULL */
 
   struct launch launch; /* the latest */
   bool folder_used;     /* a launch has written there */
@@ -340,6 +341,8 @@ static bool preflight(struct supervisor *supervisor, struct run_history *history
        (!local || (tier_capacity_check(&job, 0, error) && memory_check_job(&job, error))) &&
        supervisor->kind->check(arguments, &job, history, error) &&
        scenario_check_spares(scenario, NULL, error);
+  if (ok && local && supervisor->kind->start_workers)
+    supervisor->workers = supervisor->kind->start_workers(arguments, &job);
   job_free(&job);
   cluster_free(&cluster);
   return ok;
@@ -358,6 +361,8 @@ static int lock_and_supervise(struct supervisor *supervisor) {
   run_history_init(&history);
   bool ready = preflight(supervisor, &history, &error);
   int code = ready ? supervise(supervisor, &history) : console_error(&supervisor->console, &error);
+  if (supervisor->workers)
+    supervisor->kind->stop_workers(supervisor->workers);
   run_history_free(&history);
   scenario_free(&supervisor->scenario);
   folder_lock_release(&lock, supervisor->folder_used);

@@ -1,5 +1,5 @@
 /* What training ranks are started for: one run (training_loop.c), or a campaign of many short runs
- * (campaign_loop.c). rank_main() calls the callbacks in the order in which they are listed. */
+ * (run/campaign/). rank_main() calls the callbacks in the order in which they are listed. */
 #pragma once
 
 #include "report/records/run_history.h"
@@ -7,6 +7,7 @@
 #include "run/rank/rank_process.h"
 
 struct rank;
+struct campaign_workers;
 
 struct run_kind {
   bool is_campaign;
@@ -31,6 +32,11 @@ struct run_kind {
 
   /* Rank 0 makes the final result. */
   json_t *(*build_result)(struct rank *rank);
+
+  /* NULL, or what a supervisor calls round a launch whose ranks are all on its own host. */
+  struct campaign_workers *(*start_workers)(const struct arguments *arguments,
+                                            const struct job *job);
+  void (*stop_workers)(struct campaign_workers *workers);
 };
 extern const struct run_kind run_kind_training, run_kind_campaign;
 

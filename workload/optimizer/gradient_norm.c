@@ -37,12 +37,6 @@ static struct exact_sum bins_total(const struct float_bins *bins) {
   return sum;
 }
 
-/* Every rank of the tensor axis has a copy of a tensor that the axis does not cut. */
-static bool counts_here(const struct train_state *state, const struct tensor *tensor) {
-  const struct tensor *whole = slice_whole_tensor(state->model, tensor, state->slice);
-  return state->slice.tensor == 0 || tensor_elements(tensor) != tensor_elements(whole);
-}
-
 /* Squares are summed in floats within a granule, since no layout divides one. */
 static void add_extent(struct float_bins *bins, const struct optimizer *optimizer, uint64_t offset,
                        uint64_t elements) {
@@ -73,7 +67,7 @@ struct exact_sum gradient_norm_term(const struct optimizer *optimizer,
       uint64_t into = extent->offset - block.owned_offset;
       if (into >= block.bytes)
         break;
-      if (counts_here(state, extent->tensor))
+      if (train_state_counts(state, extent->tensor))
         add_extent(&bins, optimizer, shards_sum_offset(ctx->map, ctx->rank, &block) + into,
                    extent->elements);
     }

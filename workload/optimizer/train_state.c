@@ -82,6 +82,11 @@ bool train_state_initialise(struct train_state *state, const struct safetensors 
   return true;
 }
 
+bool train_state_counts(const struct train_state *state, const struct tensor *tensor) {
+  const struct tensor *whole = slice_whole_tensor(state->model, tensor, state->slice);
+  return state->slice.tensor == 0 || tensor_elements(tensor) != tensor_elements(whole);
+}
+
 static uint64_t digest_extent(struct train_state *state, struct region *region,
                               const struct extent *extent) {
   float values[PIECE_FLOATS];

@@ -29,6 +29,10 @@ void train_state_clear(struct train_state *state, enum clearing clearing);
 bool train_state_initialise(struct train_state *state, const struct safetensors *file,
                             uint64_t seed, bool unit_norms, struct error *error);
 
+/* Whether this rank's saved values of a tensor go into a sum over the model. Every rank of the
+ * tensor axis has a copy of a tensor that the axis does not cut, and only the first counts it. */
+bool train_state_counts(const struct train_state *state, const struct tensor *tensor);
+
 /* This rank's term of the digest. Each granule of each tensor is hashed with its name, region and
  * position, and the hashes are added with wrapping. Granules do not depend on how stages and
  * copies share the state, so the total over ranks does not either. The result is only right if the
