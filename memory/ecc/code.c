@@ -1,5 +1,7 @@
 #include "memory/ecc/code.h"
 
+#include <string.h>
+
 #include "base/invariant.h"
 
 /* No protection: the baseline for what a code costs, and for what a fault does without one. Its
@@ -26,4 +28,18 @@ const struct code_kernels *code_kernels_for(const struct code *code, enum isa is
 
 uint64_t code_check_bytes(const struct code *code, uint64_t data_bytes) {
   return data_bytes / code->word_bytes * code->check_bytes;
+}
+
+bool code_fits_gpu(const struct code *code) {
+  return code->check_bytes <= sizeof(uint32_t);
+}
+
+void code_encode_word(const struct code *code, const uint8_t *data, uint8_t *codeword) {
+  uint8_t in[GRANULE_BYTES] = {0};
+  uint8_t stored[GRANULE_BYTES];
+  uint8_t check[GRANULE_BYTES];
+  memcpy(in, data, code->word_bytes);
+  code_kernels_for(code, isa_best())->store(stored, check, in, sizeof in);
+  memcpy(codeword, stored, code->word_bytes);
+  memcpy(codeword + code->word_bytes, check, code->check_bytes);
 }

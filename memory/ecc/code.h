@@ -9,7 +9,8 @@
 #include "memory/isa.h"
 
 /* The granule is the unit of loads, stores and loss. Every code's word size divides it. */
-enum { GRANULE_BYTES = 256, MAX_CHECK_BYTES = 8 };
+enum { GRANULE_BYTES = 256, MAX_CHECK_BYTES = 48 };
+enum { MAX_CODEWORD_BYTES = GRANULE_BYTES + MAX_CHECK_BYTES, ON_DIE_WORD_BYTES = 16 };
 
 enum word_state { WORD_CLEAN, WORD_CORRECTED, WORD_UNCORRECTABLE };
 
@@ -52,12 +53,19 @@ struct code {
   /* The slow path: checks one codeword, and corrects it in place if it can. NULL for a code whose
    * loads never fail. */
   enum word_state (*decode)(uint8_t *word, uint8_t *check, uint64_t *syndrome);
+  /* The last check bytes may belong to an on-die code, and never cross the bus. Each of them is
+   * on_die_check() of the next ON_DIE_WORD_BYTES of the data and the other check bytes. */
+  uint32_t on_die_check_bytes;
+  uint8_t (*on_die_check)(const uint8_t *bytes);
 };
 
 /* To add a code, define `code_NAME`, add it here, and include its encoder in encoders.h. */
 #define CODE_LIST(X)                                                                               \
   X(none, "none")                                                                                  \
-  X(crc, "crc") X(secded, "secded") X(chipkill, "chipkill") X(ddr5, "ddr5") X(ssc_dsd, "ssc-dsd")
+  X(crc, "crc")                                                                                    \
+  X(secded, "secded")                                                                              \
+  X(chipkill, "chipkill") X(ddr5, "ddr5") X(ssc_dsd, "ssc-dsd") X(ddr5_ondie, "ddr5-ondie")        \
+      X(hbm3, "hbm3")
 
 #define CODE_DECLARE(name, text) extern const struct code code_##name;
 #define CODE_INDEX(name, text) CODE_INDEX_##name,
@@ -78,3 +86,9 @@ ISA_DECLARE(struct code_kernel_table, code_kernel_table);
 
 const struct code_kernels *code_kernels_for(const struct code *code, enum isa isa);
 uint64_t code_check_bytes(const struct code *code, uint64_t data_bytes);
+
+/* Whether a GPU's kernels can hold the code's check bits, of which they take 32 to a word. */
+bool code_fits_gpu(const struct code *code);
+
+/* Writes the codeword of one word of `data`: the data, and then its check bytes. */
+void code_encode_word(const struct code *code, const uint8_t *data, uint8_t *codeword);

@@ -8,7 +8,7 @@
 #include "memory/ecc/code.h"
 #include "memory/vector.h"
 
-enum { GRANULE_VECTORS = GRANULE_BYTES / VECTOR_BYTES, MAX_GRANULE_CHECKS = 64 };
+enum { GRANULE_VECTORS = GRANULE_BYTES / VECTOR_BYTES, MAX_GRANULE_CHECKS = 96 };
 
 struct encoder {
   void (*encode)(const words *granule, uint8_t *check);
@@ -18,8 +18,7 @@ struct encoder {
 
 /* Defines NAME_encoder from the function NAME_encode_granule. */
 #define DEFINE_ENCODER(name, granule_checks, slow)                                                 \
-  _Static_assert((granule_checks) == 4 ||                                                          \
-                     ((granule_checks) % 32 == 0 && (granule_checks) <= MAX_GRANULE_CHECKS),       \
+  _Static_assert((granule_checks) % 4 == 0 && (granule_checks) <= MAX_GRANULE_CHECKS,              \
                  "granule_compare() would leave check bytes out");                                 \
   static const struct encoder name##_encoder = {name##_encode_granule, granule_checks, slow}
 
@@ -89,10 +88,11 @@ INLINE void granule_compare(struct encoder encoder, const words *granule, const 
   for (size_t i = 0; i < encoder.check_bytes / sizeof(check_words); i++)
     mismatch->wide |= computed[i] ^ ((const check_words *)check)[i];
   mismatch->has_wide = encoder.check_bytes >= sizeof(check_words);
-  if (encoder.check_bytes == sizeof(uint32_t)) {
+  size_t wide_bytes = encoder.check_bytes - encoder.check_bytes % sizeof(check_words);
+  for (size_t at = wide_bytes; at < encoder.check_bytes; at += sizeof(uint32_t)) {
     uint32_t both[2];
-    memcpy(&both[0], computed, sizeof *both);
-    memcpy(&both[1], check, sizeof *both);
+    memcpy(&both[0], (const uint8_t *)computed + at, sizeof *both);
+    memcpy(&both[1], check + at, sizeof *both);
     mismatch->narrow |= both[0] ^ both[1];
   }
 }

@@ -4,8 +4,6 @@
 
 #include "base/random.h"
 
-enum { MAX_CODEWORD_BYTES = GRANULE_BYTES + MAX_CHECK_BYTES };
-
 /* A codeword under test. Its check bytes follow its data. */
 struct pattern_test {
   const struct code *code;
@@ -32,20 +30,18 @@ double patterns_possible(const struct code *code, uint64_t errors) {
 /* Encodes random data with the kernel that runs use. */
 static void start(struct pattern_test *test, const struct code *code, struct random *random) {
   uint8_t in[GRANULE_BYTES];
-  uint8_t data[GRANULE_BYTES];
-  uint8_t check[GRANULE_BYTES];
   *test = (struct pattern_test){.code = code};
   for (size_t i = 0; i < sizeof in; i++)
     in[i] = (uint8_t)random_below(random, 256);
-  code_kernels_for(code, isa_best())->store(data, check, in, sizeof in);
-  memcpy(test->original, data, code->word_bytes);
-  memcpy(test->original + code->word_bytes, check, code->check_bytes);
+  code_encode_word(code, in, test->original);
   memcpy(test->damaged, test->original, sizeof test->damaged);
 }
 
 static void flip(struct pattern_test *test, uint64_t symbol, unsigned value) {
   uint64_t bit = symbol * test->code->symbol_bits;
-  test->damaged[bit / 8] ^= (uint8_t)(value << bit % 8);
+  uint8_t *byte = &test->damaged[bit / 8];
+  for (unsigned rest = value << bit % 8; rest; rest >>= 8)
+    *byte++ ^= (uint8_t)rest;
 }
 
 static void decode_and_count(struct pattern_test *test) {

@@ -98,7 +98,7 @@ static void make_tables(struct rs_tables *tables, int symbols, int checks) {
   make_shuffle_tables(tables, symbols, checks);
 }
 
-__attribute__((constructor)) static void make_all_tables(void) {
+__attribute__((constructor(RS_TABLES_PRIORITY))) static void make_all_tables(void) {
   make_tables(&rs_ddr5, 8, 2);
   make_tables(&rs_chipkill, 16, 2);
   make_tables(&rs_ssc_dsd, 32, 4);

@@ -46,7 +46,8 @@ struct rs_tables {
   struct gf_factor solve[RS_MAX_CHECKS][RS_MAX_CHECKS]; /* turns power sums into check symbols */
 };
 
-/* Filled in before main() and never changed. */
+/* Filled in before main(), by a constructor of this priority, and never changed. */
+#define RS_TABLES_PRIORITY 101
 extern struct rs_tables rs_ddr5, rs_chipkill, rs_ssc_dsd;
 
 static inline uint8_t gf_times(const struct gf_factor *factor, uint8_t value) {
