@@ -6,11 +6,8 @@
 #include "base/random.h"
 #include "memory/region.h"
 
-static uint8_t *byte_of(const struct region *region, uint64_t offset, uint64_t byte,
-                        enum access_intent intent) {
-  uint64_t word_bytes = region->code->word_bytes;
-  struct stored_bits bits = region_bits(region, offset, word_bytes, intent);
-  return byte < word_bytes ? bits.data + byte : bits.check + (byte - word_bytes);
+static uint8_t *byte_in(const struct dram *dram, struct stored_bits word, uint64_t byte) {
+  return byte < dram->word_bytes ? word.data + byte : word.check + (byte - dram->word_bytes);
 }
 
 void footprint_resolve(struct fault *fault, const struct dram *dram, const struct region *region,
@@ -18,7 +15,8 @@ void footprint_resolve(struct fault *fault, const struct dram *dram, const struc
   fault->address = region_physical(region, fault->offset);
   for (int i = 0; i < fault->bit_count; i++) {
     uint64_t byte = (uint64_t)fault->bits[i] / 8;
-    uint8_t right = *byte_of(region, fault->offset, byte, TO_READ);
+    struct stored_bits word = region_bits(region, fault->offset, dram->word_bytes, TO_READ);
+    uint8_t right = *byte_in(dram, word, byte);
     if (byte < dram->word_bytes)
       right ^= ledger_wrong_bits(ledger, region, fault->offset + byte);
     fault->wrong[i] = !(right >> fault->bits[i] % 8 & 1);
@@ -44,11 +42,9 @@ double footprint_reach(enum fault_kind kind, const struct dram *dram) {
   double per_rank = 1 / (double)dram->shape.ranks;
   double per_bank = per_rank / (double)dram->shape.banks;
   double spread = (double)divide_up(PAGE_BYTES, dram->row_bytes); /* a page may hold several rows */
-  const double reach[FAULT_KINDS] = {[FAULT_COLUMN] = per_bank,
-                                     [FAULT_BANK] = per_bank,
-                                     [FAULT_MULTI_BANK] = per_rank,
-                                     [FAULT_CHIP] = per_rank,
-                                     [FAULT_MULTI_RANK] = 1};
+  const double reach[FAULT_KINDS] = {
+      [FAULT_COLUMN] = per_bank, [FAULT_BANK] = per_bank, [FAULT_MULTI_BANK] = per_rank,
+      [FAULT_CHIP] = per_rank,   [FAULT_PIN] = per_rank,  [FAULT_MULTI_RANK] = 1};
   return fmin(1, reach[kind] * spread);
 }
 
@@ -60,7 +56,29 @@ static bool reaches_bank(const struct footprint *footprint, struct dram_cell cel
   if (kind == FAULT_MULTI_BANK && (cell.bank == (home->bank + 1) % footprint->dram->shape.banks ||
                                    random_at(~footprint->fault.id, cell.bank) % 2))
     return true;
-  return cell.bank == home->bank || kind == FAULT_CHIP || kind == FAULT_MULTI_RANK;
+  return cell.bank == home->bank || kind == FAULT_CHIP || kind == FAULT_PIN ||
+         kind == FAULT_MULTI_RANK;
+}
+
+bool footprint_covers(const struct footprint *footprint, struct dram_cell cell) {
+  uint64_t address = dram_address(footprint->dram, cell);
+  if (footprint->fault.kind == FAULT_COLUMN && cell.column != footprint->cell.column)
+    return false;
+  return address >= footprint->first && address < footprint->end && reaches_bank(footprint, cell);
+}
+
+void footprint_confine(const struct footprint *footprint, struct dram_cell *cell) {
+  const struct dram_cell *home = &footprint->cell;
+  enum fault_kind kind = footprint->fault.kind;
+  cell->module = home->module;
+  if (kind != FAULT_MULTI_RANK)
+    cell->rank = home->rank;
+  if (kind <= FAULT_BANK)
+    cell->bank = home->bank;
+  if (kind <= FAULT_WORD || kind == FAULT_ROW)
+    cell->row = home->row;
+  if (kind <= FAULT_COLUMN)
+    cell->column = home->column;
 }
 
 /* Returns a mask of the bits in byte `byte` of a codeword that lie from bit `first` up to `end`. */
@@ -70,30 +88,99 @@ static uint8_t bits_between(uint64_t byte, uint64_t first, uint64_t end) {
   return (uint8_t)((1U << high) - (1U << low));
 }
 
-static void strike_word(const struct footprint *footprint, struct ledger *ledger,
-                        struct region *region, uint64_t offset, uint64_t address) {
+/* The same for the bits that share an aligned group of `lanes` lanes with bit `named`. */
+static uint8_t bits_on_lanes(const struct dram *dram, uint64_t byte, uint64_t named,
+                             uint64_t lanes) {
+  uint64_t group = dram_lane(dram, named) / lanes;
+  uint8_t mask = 0;
+  for (unsigned bit = 0; bit < 8; bit++)
+    mask |= (uint8_t)((dram_lane(dram, 8 * byte + bit) / lanes == group) << bit);
+  return mask;
+}
+
+static uint64_t lanes_of(const struct fault *fault) {
+  return fault->kind == FAULT_PIN ? 1 : (uint64_t)fault->lanes;
+}
+
+static uint8_t random_flips(const struct footprint *footprint, struct stored_bits word,
+                            uint64_t key, uint64_t byte) {
+  uint8_t pattern = (uint8_t)random_at(key, byte);
+  return footprint->fault.permanent ? *byte_in(footprint->dram, word, byte) ^ pattern : pattern;
+}
+
+static void flip_chip(const struct footprint *footprint, struct range bits, struct stored_bits word,
+                      uint64_t key, struct word_flips *flips) {
+  const struct fault *fault = &footprint->fault;
+  for (uint64_t byte = bits.first / 8; 8 * byte < bits.end; byte++) {
+    uint8_t cells = bits_between(byte, bits.first, bits.end);
+    if (lanes_of(fault))
+      cells &= bits_on_lanes(footprint->dram, byte, (uint64_t)fault->bits[0], lanes_of(fault));
+    flips->bytes[byte] = cells & random_flips(footprint, word, key, byte);
+  }
+}
+
+static void flip_named_bits(const struct footprint *footprint, struct stored_bits word,
+                            struct word_flips *flips) {
+  const struct fault *fault = &footprint->fault;
+  for (int i = 0; i < fault->bit_count; i++) {
+    uint64_t byte = (uint64_t)fault->bits[i] / 8;
+    uint8_t bit = (uint8_t)(1 << fault->bits[i] % 8);
+    uint8_t cell = *byte_in(footprint->dram, word, byte);
+    flips->bytes[byte] &= (uint8_t)~bit;
+    flips->bytes[byte] |= bit & (fault->wrong[i] ? ~cell : cell);
+  }
+}
+
+/* A fault of the bus changes bits after the chip has checked them. The on-die code is linear, so
+ * adding the check byte of those flips leaves its syndrome as it was. A fault of all the chip's
+ * lanes in the array strikes the on-die check bits like any others. */
+static void flip_on_die_checks(const struct footprint *footprint, struct range bits,
+                               struct stored_bits word, uint64_t key, struct word_flips *flips) {
   const struct fault *fault = &footprint->fault;
   const struct dram *dram = footprint->dram;
-  bool whole_chip = fault->kind >= FAULT_WORD;
-  uint64_t first = whole_chip ? (uint64_t)fault->chip * dram->chip_bits : 0;
-  uint64_t end = whole_chip ? min_u64(dram->word_bits, first + dram->chip_bits) : dram->word_bits;
-  uint64_t key = random_at(fault->id, address);
-  for (uint64_t byte = first / 8; 8 * byte < end; byte++) {
-    uint8_t *cell = byte_of(region, offset, byte, TO_ALTER);
-    uint8_t pattern = (uint8_t)random_at(key, byte);
-    uint8_t random_flips = fault->permanent ? *cell ^ pattern : pattern;
-    uint8_t flips = whole_chip ? bits_between(byte, first, end) & random_flips : 0;
-    bool claimed = false; /* a named bit counts as struck even if it is already wrong */
-    for (int i = 0; address == fault->address && i < fault->bit_count; i++) {
-      uint8_t bit = bits_between(byte, (uint64_t)fault->bits[i], (uint64_t)fault->bits[i] + 1);
-      flips = (uint8_t)((flips & ~bit) | (bit & (fault->wrong[i] ? ~*cell : *cell)));
-      claimed |= bit && !fault->permanent;
-    }
-    if (flips || claimed) {
-      ledger_taint(ledger, footprint->entry, region, offset);
-      *cell ^= flips;
-    }
+  const uint64_t word_bits = 8ULL * ON_DIE_WORD_BYTES;
+  for (uint64_t index = bits.first / word_bits; index * word_bits < bits.end; index++) {
+    uint64_t byte = dram->word_bits / 8 + index;
+    if (fault->kind == FAULT_PIN || fault->kind == FAULT_MULTI_RANK)
+      flips->bytes[byte] = dram->code->on_die_check(flips->bytes + index * ON_DIE_WORD_BYTES);
+    else if (!lanes_of(fault))
+      flips->bytes[byte] = random_flips(footprint, word, key, byte);
   }
+}
+
+bool footprint_flips(const struct footprint *footprint, uint64_t address, struct stored_bits word,
+                     uint64_t key, struct word_flips *flips) {
+  const struct fault *fault = &footprint->fault;
+  const struct dram *dram = footprint->dram;
+  uint64_t bytes = dram->word_bytes + dram->code->check_bytes;
+  struct range chip = dram_chip_bits(dram, (uint64_t)fault->chip);
+  bool across_chip = fault->kind >= FAULT_WORD;
+  bool names_bits = address == fault->address && fault->bit_count > 0;
+  memset(flips->bytes, 0, bytes);
+  if (across_chip)
+    flip_chip(footprint, chip, word, key, flips);
+  if (names_bits)
+    flip_named_bits(footprint, word, flips);
+  if (across_chip && dram->code->on_die_check)
+    flip_on_die_checks(footprint, chip, word, key, flips);
+  uint8_t any = 0;
+  for (uint64_t byte = 0; byte < bytes; byte++)
+    any |= flips->bytes[byte];
+  /* A transient fault's named bit counts as struck even if it is already wrong. */
+  return any || (names_bits && !fault->permanent);
+}
+
+static void strike_word(const struct footprint *footprint, struct ledger *ledger,
+                        struct region *region, uint64_t offset, uint64_t address) {
+  const struct code *code = region->code;
+  struct stored_bits word = region_bits(region, offset, code->word_bytes, TO_ALTER);
+  struct word_flips flips;
+  if (!footprint_flips(footprint, address, word, random_at(footprint->fault.id, address), &flips))
+    return;
+  ledger_taint(ledger, footprint->entry, region, offset);
+  for (uint64_t byte = 0; byte < code->word_bytes + code->check_bytes; byte++)
+    if (flips.bytes[byte])
+      *byte_in(footprint->dram, word, byte) ^= flips.bytes[byte];
 }
 
 /* The span lies in one page, so its physical addresses are consecutive from `address`. */
