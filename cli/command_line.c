@@ -23,8 +23,8 @@ const struct flag_row flag_rows[] = {
     ROW(FLAG_REPEAT, "N", "--repeat", OPTION_COUNT, AT(repeat), .least = 1, .most = MAX_REPEATS,
         .help = "Runs of each combination. By default 1."),
     ROW(FLAG_OUT, "DIR", "--out", OPTION_WORD, AT(out), "",
-        .help =
-            "The output folder. By default a new runs/TIMESTAMP; probe saves nothing without it."),
+        .help = "The output folder. By default a new runs/TIMESTAMP; probe and lifetime save "
+                "nothing without it."),
     ROW(FLAG_RESUME, NULL, "--resume",
         .help =
             "Go on with the run in --out from its last checkpoint, or start it if there is none."),
@@ -33,8 +33,8 @@ const struct flag_row flag_rows[] = {
     ROW(FLAG_ERRORS, "N", "--errors", OPTION_COUNT, AT(errors), "1", .least = 1, .most = UINT16_MAX,
         .help = "Wrong bits in each pattern, or symbols for a symbol code. By default 1."),
     ROW(FLAG_TRIALS, "T", "--trials", OPTION_COUNT, AT(trials), .least = 1, .most = 1e12,
-        .help = "How many trials. A campaign has 100 by default, and each litmus test 1000; ecc "
-                "without it tries every pattern."),
+        .help = "How many trials. A campaign has 100 by default, each litmus test 1000, and "
+                "lifetime up to a million; ecc without it tries every pattern."),
     ROW(FLAG_SEED, "N", "--seed", OPTION_COUNT, AT(seed), "1", .most = INFINITY,
         .help = "Decides which patterns are sampled. By default 1."),
     ROW(FLAG_TOLERANCE, "X", "--tolerance", OPTION_NUMBER, AT(tolerance), "1e-3", .most = INFINITY,
@@ -44,7 +44,8 @@ const struct flag_row flag_rows[] = {
     ROW(FLAG_MARGIN, "X", "--margin", OPTION_NUMBER, AT(margin), "0.05", .most = 0.999999,
         .help = "The least slowdown that counts, as a share. By default 0.05."),
     ROW(FLAG_FROM, "DIR", "--from", OPTION_WORD, AT(from), "",
-        .help = "Take the costs that the run in this folder measured."),
+        .help = "Take the costs that the run in this folder measured, or the failure rate that "
+                "lifetime saved there."),
     ROW(FLAG_GPUS, "N", "--gpus", OPTION_COUNT, AT(gpus), .least = 1, .most = MAX_RANKS,
         .help = "The size of the cluster, which sets its rate of failures."),
     ROW(FLAG_MTBF, "T", "--mtbf", OPTION_TIME, AT(mtbf_ns), .most = INFINITY,
@@ -83,6 +84,10 @@ const struct command commands[] = {
     {COMMAND_ECC, "ecc", "CODE",
      "Put error patterns through the decoder that runs use, check bits included.", false,
      EVERYWHERE | FLAG_ERRORS | FLAG_TRIALS | FLAG_SEED},
+    {COMMAND_LIFETIME, "lifetime", "[SCENARIO] [key=value ...]",
+     "Simulate years of a memory's faults through the decoder that runs use, for the chance of an "
+     "uncorrectable or silent error, its FIT, and a fleet's interruptions a day.",
+     true, EVERYWHERE | FLAG_TRIALS | FLAG_OUT},
     {COMMAND_LITMUS, "litmus", "[SCENARIO] [key=value ...]",
      "Run ordering tests, without fences, on the scenario's consistency model and protocol (by "
      "default directory). It starts four ranks itself; under mpirun or srun it is a rank.",

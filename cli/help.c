@@ -10,6 +10,7 @@
 #include "run/scenario/scenario.h"
 #include "tools/commands.h"
 #include "tools/forecast/forecast_settings.h"
+#include "tools/lifetime/lifetime_settings.h"
 #include "tools/probe/probe_command.h"
 
 /* The widths of the left-hand column: for keys and flags, and for shorter names. */
@@ -102,6 +103,13 @@ static void show_command(const struct command *command) {
   if (command->id == COMMAND_LITMUS) {
     puts("\nThe scenario keys that it takes. Here cache.protocol is directory unless it is set:");
     print_keys(text_entry, &scenario_options, litmus_keys);
+  } else if (command->id == COMMAND_LIFETIME) {
+    puts("\nKeys, for a scenario file or as key=value:");
+    print_keys(text_entry, &lifetime_options, NULL);
+    puts(
+        "\nThe scenario keys that it takes. Here memory.retire is off unless it is set, a shipped\n"
+        "table brings the dram.preset of its name, and each module has its own spare frames:");
+    print_keys(text_entry, &scenario_options, lifetime_keys);
   } else if (command->id == COMMAND_PROBE) {
     show_probes();
   } else if (command->id == COMMAND_FORECAST) {
@@ -140,6 +148,7 @@ static void show_json(void) {
   for (const struct command *command = commands; command->name; command++)
     json_put(json_at(all, "commands"), command->name, json_text(command->help));
   json_put(all, "forecast_keys", options_as_json(&forecast_options));
+  json_put(all, "lifetime_keys", options_as_json(&lifetime_options));
   json_put(all, "probe_keys", json_object());
   for (int id = 0; id < PROBE_COUNT; id++)
     json_put(json_at(all, "probe_keys"), probe_names[id], options_as_json(&probe_options[id]));
@@ -227,6 +236,8 @@ static void show_man_page(void) {
   print_keys(man_entry, &fault_options, NULL);
   puts(".SH \"KEYS OF FORECAST\"");
   print_keys(man_entry, &forecast_options, NULL);
+  puts(".SH \"KEYS OF LIFETIME\"");
+  print_keys(man_entry, &lifetime_options, NULL);
   puts(".SH PROBES");
   for (int id = 0; id < PROBE_COUNT; id++) {
     printf(".SS %s\n", probe_names[id]);
@@ -258,6 +269,8 @@ static void bash_keys(const struct option_table *table, const char *const *only)
       printf(" %s=%s", option->key, *name);
     if (strcmp(option->key, "model") == 0)
       bash_shipped("model=", builtin_models);
+    if (strcmp(option->key, "table") == 0)
+      bash_shipped("table=", builtin_tables);
   }
 }
 
@@ -284,6 +297,9 @@ static void bash_words(const struct command *command) {
     bash_names(probe_names);
   } else if (command->id == COMMAND_FORECAST) {
     bash_keys(&forecast_options, NULL);
+  } else if (command->id == COMMAND_LIFETIME) {
+    bash_keys(&lifetime_options, NULL);
+    bash_keys(&scenario_options, lifetime_keys);
   } else if (command->takes_overrides) {
     bash_shipped("", builtin_scenarios);
     bash_keys(&scenario_options, command->id == COMMAND_LITMUS ? litmus_keys : NULL);

@@ -77,6 +77,8 @@ bool failure_mix_load(struct failure_mix *mix, const char *name, struct error *e
   char presets[128] = "";
   builtin_append_names(presets, sizeof presets, builtin_mixes);
   *mix = (struct failure_mix){.builtin = preset != NULL, .counted = true};
+  if (!preset && lifetime_mix_is_at(name))
+    return lifetime_mix_load(mix, name, error);
   if (!preset && !path_exists(name))
     return fail_input(error, "mix: there is no file '%s'; the shipped mixes are: %s", name,
                       presets);

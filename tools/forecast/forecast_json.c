@@ -131,6 +131,11 @@ static void warn_of_costs(json_t *warnings, const struct forecast_settings *sett
          "measured costs are those of a run on %" PRIu64
          " rank%s, and are not scaled to a larger cluster or model",
          settings->from_ranks, settings->from_ranks == 1 ? "" : "s");
+  if (settings->mix.chips)
+    WARN(warnings,
+         "the only failures are the detected memory errors that `lifetime` simulated, with %" PRIu64
+         " chip%s to each GPU; a real cluster also fails in other ways",
+         settings->mix.chips, settings->mix.chips == 1 ? "" : "s");
   if (settings->page_cache)
     WARN(warnings, "the page cache may have served a checkpoint that the run loaded, so a disk "
                    "would take longer");

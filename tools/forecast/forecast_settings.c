@@ -9,7 +9,7 @@
 /* tests/tools/forecast_e2e.c checks that docs/reference/forecast.md lists every key. */
 static const struct option options[FORECAST_KEYS] = {
     [KEY_MIX] = {"mix", OPTION_PRESET, AT(mix_name), "llama-3",
-                 .help = "The failures by cause: a preset or a file."},
+                 .help = "The failures by cause: a preset, a file, or a result of lifetime."},
     [KEY_GPUS] = {"gpus", OPTION_COUNT, AT(gpus), NULL, .least = 1, .most = FAILURE_MIX_MAX_GPUS,
                   .help = "As --gpus. If unset, those of the mix."},
     [KEY_MTBF] = {"mtbf", OPTION_TIME, AT(mtbf_ns), NULL, .least = MICROSECOND, .most = DAYS(36500),

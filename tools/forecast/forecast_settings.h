@@ -36,6 +36,7 @@ enum { FAILURE_MIX_MAX_GPUS = 1 << 20 };
 /* How often a cluster failed, and the share of its failures that did each kind of harm. */
 struct failure_mix {
   bool builtin;
+  uint64_t chips;           /* of each GPU, if `lifetime` simulated the rate; otherwise 0 */
   char source[256];         /* where its figures were published */
   uint64_t gpus, period_ns; /* both 0 if it gives only proportions */
   double total;             /* failures of all causes */
@@ -43,8 +44,12 @@ struct failure_mix {
   double shares[HARM_COUNT];
 };
 
-/* `name` is a built-in mix or a YAML file. */
+/* `name` is a built-in mix, a YAML file, or a result of `lifetime`. */
 bool failure_mix_load(struct failure_mix *mix, const char *name, struct error *error);
+
+/* Whether `name` is a result of `lifetime`, or the folder that holds one. */
+bool lifetime_mix_is_at(const char *name);
+bool lifetime_mix_load(struct failure_mix *mix, const char *name, struct error *error);
 
 enum origin { ORIGIN_ASSUMED, ORIGIN_PRESET, ORIGIN_GIVEN, ORIGIN_MEASURED };
 

@@ -15,6 +15,8 @@ static bool apply_file(struct option_reader reader, const char *name, struct err
   reader.folder = path_parent(name);
   struct document document;
   bool ok = document_read(&document, name, error);
+  if (ok && lifetime_mix_is_at(name))
+    ok = fail_input(error, "%s is a result of `lifetime`; write --from %s", name, name);
   if (ok && node_get(document.root, "failures"))
     ok = fail_input(error, "%s is a failure mix; write mix=%s", name, name);
   if (ok && document.root->kind != NODE_MAP)
@@ -76,6 +78,19 @@ static bool read_settings(struct forecast_settings *settings, const struct argum
   return apply_flags(&reader, arguments, error);
 }
 
+/* A result of `lifetime` has a rate of failures and no costs, so --from makes it the mix. */
+static bool take_lifetime(struct forecast_settings *settings, struct error *error) {
+  if (!forecast_gives(settings, KEY_FROM) || !lifetime_mix_is_at(settings->from.text))
+    return true;
+  if (forecast_gives(settings, KEY_MIX) || forecast_gives(settings, KEY_MTBF))
+    return fail_input(error, "from: %s gives the rate of failures, as mix and mtbf do; keep one",
+                      settings->from.text);
+  settings->mix_name = settings->from;
+  settings->provenance[KEY_MIX] = settings->provenance[KEY_FROM];
+  settings->provenance[KEY_FROM] = (struct provenance){ORIGIN_ASSUMED};
+  return true;
+}
+
 /* Derives the job's MTBF from the failure mix, at the same failure rate for each GPU. */
 static bool scale_mix(struct forecast_settings *settings, struct error *error) {
   const struct failure_mix *mix = &settings->mix;
@@ -85,8 +100,10 @@ static bool scale_mix(struct forecast_settings *settings, struct error *error) {
                       settings->mix_name.text);
   double mtbf_ns = (double)mix->period_ns / mix->total * (double)mix->gpus / (double)settings->gpus;
   if (mtbf_ns < bounds->least || mtbf_ns > bounds->most)
-    return fail_input(error, "%s gives this job a failure every %.3g s; that must be 1us to 36500d",
-                      settings->mix_name.text, mtbf_ns / 1e9);
+    return fail_input(error,
+                      "%s gives this job a failure every %.3g s; that must be 1us to 36500d%s",
+                      settings->mix_name.text, mtbf_ns / 1e9,
+                      mtbf_ns > bounds->most ? ", so give more --gpus" : "");
   settings->mtbf_ns = (uint64_t)round(mtbf_ns);
   forecast_set_origin(settings, KEY_MTBF, settings->provenance[KEY_MIX].origin,
                       "the mix's %g failures in %s on %s GPUs, at the same rate for each GPU",
@@ -119,7 +136,7 @@ static bool check_stripe(const struct forecast_settings *settings, struct error 
 
 bool forecast_settings_load(struct forecast_settings *settings, const struct arguments *arguments,
                             struct error *error) {
-  if (!read_settings(settings, arguments, error))
+  if (!read_settings(settings, arguments, error) || !take_lifetime(settings, error))
     return false;
   settings->mtbf_given = forecast_gives(settings, KEY_MTBF);
   return forecast_take_measured_costs(settings, error) && forecast_check_effects(settings, error) &&
