@@ -127,3 +127,19 @@ void fit_table_draw(const struct fit_table *table, struct random *random, struct
   fault->lanes = draw_lanes(table->by_lanes[fault->kind][fault->permanent],
                             table->fit[fault->kind][fault->permanent], random);
 }
+
+/* Version 0.2 hashed the rates of its 13 kinds: those up to `chip`, then `poison`, then three that
+ * have none. What tables have gained since counts only where a table uses it. */
+uint64_t fit_table_hash(const struct fit_table *table) {
+  double first_rates[13][2] = {{0}};
+  memcpy(first_rates, table->fit, (FAULT_CHIP + 1) * sizeof *first_rates);
+  memcpy(first_rates[FAULT_CHIP + 1], table->fit[FAULT_POISON], sizeof *first_rates);
+  uint64_t hash = hash_bytes(first_rates, sizeof first_rates);
+  for (int kind = 0; kind <= FAULT_PIN; kind++) {
+    const double *fit = table->fit[kind];
+    bool has_lanes = table->by_lanes[kind][0][0] < fit[0] || table->by_lanes[kind][1][0] < fit[1];
+    if (has_lanes || (kind == FAULT_PIN && fit[0] + fit[1] > 0))
+      hash = random_at(hash + kind, hash_bytes(table->by_lanes[kind], sizeof *table->by_lanes));
+  }
+  return hash;
+}

@@ -20,3 +20,6 @@ bool fit_table_load(struct fit_table *table, const char *name, struct error *err
 /* Draws the fault's kind, its lanes and whether it is permanent, in proportion to the table's
  * rates. */
 void fit_table_draw(const struct fit_table *table, struct random *random, struct fault *fault);
+
+/* Identifies the rates in a stored run. It does not change when kinds of fault are added. */
+uint64_t fit_table_hash(const struct fit_table *table);
