@@ -60,12 +60,11 @@ struct code {
 };
 
 /* To add a code, define `code_NAME`, add it here, and include its encoder in encoders.h. */
+/* clang-format off */
 #define CODE_LIST(X)                                                                               \
-  X(none, "none")                                                                                  \
-  X(crc, "crc")                                                                                    \
-  X(secded, "secded")                                                                              \
-  X(chipkill, "chipkill") X(ddr5, "ddr5") X(ssc_dsd, "ssc-dsd") X(ddr5_ondie, "ddr5-ondie")        \
-      X(hbm3, "hbm3")
+  X(none, "none") X(crc, "crc") X(secded, "secded") X(chipkill, "chipkill") X(ddr5, "ddr5")        \
+  X(ssc_dsd, "ssc-dsd") X(ddr5_ondie, "ddr5-ondie") X(hbm3, "hbm3")
+/* clang-format on */
 
 #define CODE_DECLARE(name, text) extern const struct code code_##name;
 #define CODE_INDEX(name, text) CODE_INDEX_##name,

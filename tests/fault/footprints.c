@@ -88,6 +88,72 @@ static void each_kind_strikes_one_chip_of_the_words_that_it_should(void **state)
   }
 }
 
+/* The named bit is bit 1 of chip 6, and an x4 chip sends bit 5 on the same lane a beat later. */
+static void a_pin_strikes_one_lane_in_every_beat_of_its_rank(void **state) {
+  enum { RANK_WORDS = MODULE_BYTES / 2 / WORD };
+  for (int permanent = 0; permanent < 2; permanent++) {
+    struct fixture *fixture = set_up((struct retirement){0});
+    int wrong_in_beat[2] = {0};
+    struct footprint footprint = strike(fixture, FAULT_PIN, permanent);
+    for (size_t at = 0; at < BYTES; at++) {
+      struct dram_cell cell = dram_locate(&fixture->dram, at);
+      bool carried = at % WORD == 6 && cell.module == 0 && cell.rank == footprint.cell.rank;
+      assert_int_equal(fixture->region->data[at] & ~(carried ? 0x22 : 0), 0);
+      wrong_in_beat[0] += fixture->region->data[at] >> 1 & 1;
+      wrong_in_beat[1] += fixture->region->data[at] >> 5 & 1;
+    }
+    for (int beat = 0; beat < 2; beat++)
+      assert_near(wrong_in_beat[beat], RANK_WORDS / 2.0, 5 * sqrt(RANK_WORDS) / 2);
+    tear_down(fixture);
+  }
+}
+
+/* Strikes many codewords of zeros, and gives each bit that was ever flipped. `unseen` gets how many
+ * of the words still had the right on-die check byte in chip 0. */
+static struct word_flips cells_of(const struct dram *dram, struct fault fault, int *unseen) {
+  struct footprint footprint = footprint_of(&fault, dram, NULL);
+  struct word_flips cells = {{0}};
+  uint8_t zeros[MAX_CODEWORD_BYTES] = {0};
+  *unseen = 0;
+  for (uint64_t key = 0; key < 64; key++) {
+    struct word_flips flips = {{0}};
+    footprint_flips(&footprint, dram->word_bytes, (struct stored_bits){zeros, zeros}, key, &flips);
+    for (size_t byte = 0; byte < sizeof cells.bytes; byte++)
+      cells.bytes[byte] |= flips.bytes[byte];
+    if (dram->code->on_die_check)
+      *unseen += dram->code->on_die_check(flips.bytes) == flips.bytes[dram->word_bits / 8];
+  }
+  return cells;
+}
+
+static void lanes_keep_a_fault_within_a_symbol_of_a_wide_chip(void **state) {
+  static const uint8_t masks[] = {[1] = 0x44, [2] = 0xcc, [4] = 0xff};
+  struct dram dram = dram_under(&dram_presets[DRAM_HBM], &code_hbm3);
+  int unseen = 0;
+  assert_int_equal(dram.chips, 1);
+  for (int lanes = 1; lanes <= 4; lanes *= 2) {
+    struct fault fault = {.kind = FAULT_ROW, .lanes = lanes, .bit_count = 1, .bits = {16 * 5 + 6}};
+    struct word_flips expected = {{[10] = masks[lanes], [11] = masks[lanes]}};
+    assert_memory_equal(cells_of(&dram, fault, &unseen).bytes, expected.bytes, sizeof expected);
+  }
+}
+
+static void an_on_die_code_sees_faults_of_the_array_and_not_of_the_bus(void **state) {
+  struct dram dram = dram_under(&dram_presets[DRAM_DDR5], &code_ddr5_ondie);
+  int unseen = 0;
+  assert_int_equal(dram.chips, 10);
+  assert_int_equal(dram.row_bytes, dram_under(&dram_presets[DRAM_DDR5], &code_ddr5).row_bytes);
+  cells_of(&dram, (struct fault){.kind = FAULT_PIN}, &unseen);
+  assert_int_equal(unseen, 64);
+  cells_of(&dram, (struct fault){.kind = FAULT_MULTI_RANK}, &unseen);
+  assert_int_equal(unseen, 64);
+  struct word_flips expected = {{[160] = 0xff}};
+  memset(expected.bytes, 0xff, ON_DIE_WORD_BYTES);
+  assert_memory_equal(cells_of(&dram, (struct fault){.kind = FAULT_BANK}, &unseen).bytes,
+                      expected.bytes, sizeof expected);
+  assert_in_range(unseen, 0, 4);
+}
+
 static void the_code_fixes_the_number_of_chips(void **state) {
   assert_int_equal(dram_under(&dram_presets[DRAM_DDR4], &code_secded).chips, 18);
   assert_int_equal(dram_under(&dram_presets[DRAM_DDR4], &code_chipkill).chips, 18);
@@ -158,6 +224,42 @@ static void draws_match_the_jaguar_table(void **state) {
   assert_near(permanent / DRAWS, 0.71, 0.006);
 }
 
+/* Jung and Erez give 109.4 FIT, of which 68.7% is single bits. */
+static void the_ddr4_table_has_its_published_total_and_draws_lanes(void **state) {
+  enum { DRAWS = 100000 };
+  struct random random = test_random();
+  struct fit_table table;
+  struct error error;
+  int narrow_rows = 0;
+  assert_ok(fit_table_load(&table, "ddr4", &error));
+  assert_near(table.total, 109.4, 0.05);
+  assert_near((table.fit[FAULT_BIT][0] + table.fit[FAULT_BIT][1]) / table.total, 0.687, 5e-4);
+  for (int i = 0; i < DRAWS; i++) {
+    struct fault fault = {0};
+    fit_table_draw(&table, &random, &fault);
+    narrow_rows += fault.kind == FAULT_ROW && fault.lanes == 1;
+  }
+  double expected = DRAWS * (3.31 + 10.36) / table.total;
+  assert_near(narrow_rows, expected, 5 * sqrt(expected));
+}
+
+static uint64_t hash_of_table(const char *text) {
+  struct fit_table table;
+  struct error error;
+  write_text("t.yaml", text);
+  assert_ok(fit_table_load(&table, "t.yaml", &error));
+  return fit_table_hash(&table);
+}
+
+static void a_table_keeps_the_hash_that_stored_runs_have(void **state) {
+  const double of_version_0_2[13][2] = {[4] = {1, 0}, [9] = {2, 0}};
+  uint64_t hash = hash_bytes(of_version_0_2, sizeof of_version_0_2);
+  assert_true(hash_of_table("{row: {transient: 1}, poison: {transient: 2}}") == hash);
+  assert_true(hash_of_table("{row: {transient: 1, lanes: 2}, poison: {transient: 2}}") != hash);
+  assert_true(hash_of_table("{row: {transient: 1}, poison: {transient: 2}, pin: {permanent: 1}}") !=
+              hash);
+}
+
 static void malformed_tables_name_their_line(void **state) {
   static const char *const cases[][2] = {
       {"bit: {transient: 1}\nrwo: {transient: 1}\n", "t.yaml:2: 'rwo' is not"},
@@ -165,6 +267,10 @@ static void malformed_tables_name_their_line(void **state) {
       {"\nbit: 5\n", "t.yaml:2: write it like"},
       {"bit: {soft: 1}\n", "neither transient nor permanent"},
       {"bit: {transient: -1}\n", "from 0 to"},
+      {"row:\n- {transient: 1}\n- {lanes: 3, transient: 1}\n", "t.yaml:3: row: lanes must be"},
+      {"row: [1, 2]\n", "t.yaml:1: write it like"},
+      {"pin: {lanes: 2, permanent: 1}\n", "can have lanes"},
+      {"kill: {transient: 1}\n", "chip, pin, poison"},
       {"bit,1,2\n", "t.yaml:1: no rates"}};
   struct fit_table table;
   struct error error;
@@ -217,6 +323,11 @@ static void a_replay_is_read_however_it_was_saved(void **state) {
 
 RUN_TESTS(TEST(a_replay_is_read_however_it_was_saved),
           TEST(each_kind_strikes_one_chip_of_the_words_that_it_should),
+          TEST(a_pin_strikes_one_lane_in_every_beat_of_its_rank),
+          TEST(lanes_keep_a_fault_within_a_symbol_of_a_wide_chip),
+          TEST(an_on_die_code_sees_faults_of_the_array_and_not_of_the_bus),
+          TEST(the_ddr4_table_has_its_published_total_and_draws_lanes),
+          TEST(a_table_keeps_the_hash_that_stored_runs_have),
           TEST(the_code_fixes_the_number_of_chips),
           TEST(a_stuck_cell_returns_until_its_page_is_retired),
           TEST(a_real_bus_error_loses_the_data_behind_its_page), TEST(draws_match_the_jaguar_table),

@@ -64,6 +64,8 @@ static void with_each_code(void (*test)(struct bench *bench)) {
   struct random random = test_random();
   struct error error;
   for (int code = 0; code_names[code]; code++) {
+    if (!code_fits_gpu(codes[code]))
+      continue;
     bench = (struct bench){.random = random};
     struct gpu_options options = {
         .code = codes[code], .timeout_ns = &timeout_ns, .failure = &bench.failure};

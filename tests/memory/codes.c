@@ -1,4 +1,5 @@
 /* The closed forms of each code, through the same functions as `trainmem ecc`. */
+#include "memory/ecc/ddr5_ondie.h"
 #include "memory/ecc/error_patterns.h"
 #include "report/export/campaign_trials.h"
 #include "tests/support/support.h"
@@ -40,14 +41,8 @@ struct codeword {
 };
 
 static struct codeword encode_word(const struct code *code, const uint8_t *data) {
-  uint8_t in[GRANULE_BYTES] = {0};
-  uint8_t stored[GRANULE_BYTES];
-  uint8_t check[GRANULE_BYTES];
   struct codeword word = {0};
-  memcpy(in, data, code->word_bytes);
-  code_kernels_for(code, isa_best())->store(stored, check, in, sizeof in);
-  memcpy(word.symbols, stored, code->word_bytes);
-  memcpy(word.symbols + code->word_bytes, check, code->check_bytes);
+  code_encode_word(code, data, word.symbols);
   return word;
 }
 
@@ -131,6 +126,82 @@ static void ssc_dsd_by_sampling(void **state) {
   assert_int_equal(counts.corrected + counts.undetected, 0);
 }
 
+/* As for any two check symbols, (n - 2) / (q - 1) of double errors look like single ones. */
+static void hbm3_corrects_a_16_bit_symbol_and_meets_the_closed_form_for_two(void **state) {
+  enum { SAMPLES = 1000000 };
+  double expected = SAMPLES * 16 / 65535.0;
+  check_all(&code_hbm3, 1, 18 * 65535, 0, 18 * 65535);
+  struct pattern_counts counts = patterns_sample(&code_hbm3, 2, SAMPLES, test_random().key);
+  assert_int_equal(counts.detected + counts.miscorrected, SAMPLES);
+  assert_near(counts.miscorrected, expected, 5 * sqrt(expected));
+}
+
+enum { ON_DIE_CODEWORD_BYTES = DDR5_ONDIE_WORD_BYTES + DDR5_ONDIE_CHECK_BYTES };
+
+static void random_on_die_codeword(uint8_t *codeword, struct random *random) {
+  uint8_t data[DDR5_ONDIE_WORD_BYTES];
+  for (size_t i = 0; i < sizeof data; i++)
+    data[i] = (uint8_t)random_below(random, 256);
+  code_encode_word(&code_ddr5_ondie, data, codeword);
+}
+
+/* Two wrong bits have the syndrome of a third about as often as a random one would: 126 in 255. */
+static void a_chip_corrects_one_bit_and_makes_half_of_double_errors_triple(void **state) {
+  enum { BITS = 8 * ON_DIE_WORD_BYTES };
+  int triples = 0;
+  for (int first = 0; first < BITS; first++) {
+    for (int second = first; second < BITS; second++) {
+      uint8_t bytes[ON_DIE_WORD_BYTES] = {0};
+      int wrong = 0;
+      bytes[first / 8] |= (uint8_t)(1 << first % 8);
+      bytes[second / 8] |= (uint8_t)(1 << second % 8);
+      assert_int_not_equal(ddr5_ondie_correct_chip(bytes, 0), 0);
+      for (size_t i = 0; i < sizeof bytes; i++)
+        wrong += __builtin_popcount(bytes[i]);
+      assert_true(first == second ? wrong == 0 : wrong == 2 || wrong == 3);
+      triples += wrong == 3;
+    }
+  }
+  print_message("%d of %d double errors became triple\n", triples, BITS * (BITS - 1) / 2);
+  assert_near(triples / (BITS * (BITS - 1) / 2.0), 126 / 255.0, 0.05);
+}
+
+static void the_rank_over_the_on_die_code_is_ddr5(void **state) {
+  struct random random = test_random();
+  uint8_t codeword[ON_DIE_CODEWORD_BYTES];
+  random_on_die_codeword(codeword, &random);
+  for (size_t at = 0; at < ON_DIE_WORD_BYTES; at++) {
+    uint8_t symbols[DDR5_CHIPS];
+    for (size_t chip = 0; chip < DDR5_CHIPS; chip++)
+      symbols[chip] = codeword[chip * ON_DIE_WORD_BYTES + at];
+    assert_memory_equal(encode_word(&code_ddr5, symbols).symbols, symbols, sizeof symbols);
+  }
+}
+
+static void both_codes_correct_a_dead_chip_and_a_bit_in_every_other(void **state) {
+  struct random random = test_random();
+  for (size_t round = 0; round < 1000; round++) {
+    uint8_t original[ON_DIE_CODEWORD_BYTES];
+    uint8_t word[ON_DIE_CODEWORD_BYTES];
+    size_t dead = round % DDR5_CHIPS;
+    uint64_t syndrome = 0;
+    random_on_die_codeword(original, &random);
+    memcpy(word, original, sizeof word);
+    for (size_t chip = 0; chip < DDR5_CHIPS; chip++) {
+      uint64_t bit = 8 * chip * ON_DIE_WORD_BYTES + random_below(&random, 8 * ON_DIE_WORD_BYTES);
+      word[bit / 8] ^= (uint8_t)(1 << bit % 8);
+    }
+    for (size_t at = 0; at < ON_DIE_WORD_BYTES; at++)
+      word[dead * ON_DIE_WORD_BYTES + at] = (uint8_t)random_below(&random, 256);
+    word[DDR5_CHIPS * ON_DIE_WORD_BYTES + dead] = (uint8_t)random_below(&random, 256);
+    assert_int_equal(code_ddr5_ondie.decode(word, word + DDR5_ONDIE_WORD_BYTES, &syndrome),
+                     WORD_CORRECTED);
+    assert_memory_equal(word, original, sizeof word);
+  }
+  check_all(&code_ddr5_ondie, 1, 1360, 0, 1360);
+  assert_int_equal(patterns_sample(&code_ddr5_ondie, 3, 50000, random.key).corrected, 50000);
+}
+
 /* The kernels look nibbles up in tables, and random data would miss some of their entries. */
 static void every_nibble_in_every_place_has_the_reference_check_bytes(void **state) {
   enum { NIBBLES = 2 * GRANULE_BYTES, BYTES = 16 * GRANULE_BYTES };
@@ -138,12 +209,12 @@ static void every_nibble_in_every_place_has_the_reference_check_bytes(void **sta
     for (size_t nibble = 0; nibble < NIBBLES; nibble++) {
       uint8_t in[BYTES] = {0};
       uint8_t stored[BYTES];
-      uint8_t reference[BYTES / 4] = {0};
+      uint8_t reference[BYTES / 2] = {0};
       for (size_t value = 0; value < 16; value++)
         in[value * GRANULE_BYTES + nibble / 2] = (uint8_t)(value << nibble % 2 * 4);
       code_kernels_for(codes[code], ISA_SCALAR)->store(stored, reference, in, BYTES);
       for (enum isa isa = isa_after(ISA_SCALAR); isa < ISA_COUNT; isa = isa_after(isa)) {
-        uint8_t check[BYTES / 4] = {0};
+        uint8_t check[BYTES / 2] = {0};
         code_kernels_for(codes[code], isa)->store(stored, check, in, BYTES);
         assert_memory_equal(check, reference, sizeof check);
       }
@@ -163,4 +234,8 @@ static void wilson_intervals(void **state) {
 RUN_TESTS(TEST(binary_codes), TEST(symbol_codes_exhaustively),
           TEST(double_symbol_errors_meet_the_closed_form_at_every_pair_of_positions),
           TEST(ssc_dsd_miscorrects_only_four_errors_that_imitate_one), TEST(ssc_dsd_by_sampling),
-          TEST(every_nibble_in_every_place_has_the_reference_check_bytes), TEST(wilson_intervals))
+          TEST(every_nibble_in_every_place_has_the_reference_check_bytes),
+          TEST(hbm3_corrects_a_16_bit_symbol_and_meets_the_closed_form_for_two),
+          TEST(a_chip_corrects_one_bit_and_makes_half_of_double_errors_triple),
+          TEST(the_rank_over_the_on_die_code_is_ddr5),
+          TEST(both_codes_correct_a_dead_chip_and_a_bit_in_every_other), TEST(wilson_intervals))

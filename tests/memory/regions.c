@@ -114,7 +114,7 @@ enum { SPAN_GRANULES = 3, SPAN_FLOATS = SPAN_GRANULES * GRANULE_FLOATS };
 
 struct array {
   float values[SPAN_FLOATS];
-  uint8_t check[SPAN_GRANULES * GRANULE_BYTES / 4];
+  uint8_t check[SPAN_FLOATS * sizeof(float) / 2];
 };
 
 static void encode_array(const struct code *code, struct array *array, const float *values) {

@@ -9,7 +9,7 @@
 #include "memory/region.h"
 
 enum {
-  /* Where a read can fail, at least every other one does, so this many miss once in 2^32 times. */
+  /* Where a read can fail, at least one in four does, so this many miss once in 10,000 times. */
   LINES_READ = 32,
   /* How a kind of fault is tried before it is taken to be harmless when alone. */
   TRIED_FAULTS = 256,
