@@ -63,6 +63,8 @@ json_t *fault_to_json(const struct fault_record *record) {
   json_put(line, "bits", bits);
   json_put(line, "word_bytes", placed ? json_count(fault->word_bytes) : json_null());
   json_put(line, "chip", placed ? json_integer(fault->chip) : json_null());
+  if (fault->lanes)
+    json_put(line, "lanes", json_integer(fault->lanes));
   json_put(line, "step", json_count(fault->step));
   json_put(line, "progress",
            isfinite(history->struck_s) ? json_figure(fault->progress) : json_null());
@@ -116,6 +118,7 @@ const char *fault_from_json(const json_t *line, struct fault *fault) {
                           .rank = (int)json_count_at(line, "rank"),
                           .offset = json_count_at(line, "offset"),
                           .word_bytes = json_count_at(line, "word_bytes"),
+                          .lanes = (int)json_count_at(line, "lanes"),
                           .address = json_count_at(line, "journal.address"),
                           .wrong = {wrong & 1, wrong & 2},
                           .delay_ns = clock_ns_of(delay_s),
@@ -137,6 +140,7 @@ const char *fault_from_json(const json_t *line, struct fault *fault) {
                 {"step", is_within(json_at(line, "step"), 1, INT64_MAX)},
                 {"progress", fault->progress >= 0 && fault->progress <= 1e6},
                 {"rank", is_within(json_at(line, "rank"), 0, INT32_MAX)},
+                {"lanes", !json_at(line, "lanes") || is_within(json_at(line, "lanes"), 1, 4)},
                 {"delay_s", delay_valid},
                 {"offset", process || is_within(json_at(line, "offset"), 0, INT64_MAX / 2)},
                 {"word_bytes", process || is_within(json_at(line, "word_bytes"), 1, GRANULE_BYTES)},

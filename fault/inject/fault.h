@@ -79,6 +79,7 @@ struct fault {
   uint64_t offset;          /* of the codeword's data, in the region */
   uint64_t word_bytes;
   int chip;         /* that holds the first bit */
+  int lanes;        /* of that chip, which a wide fault keeps to; 0 for all */
   char tensor[72];  /* "" outside tensors */
   int64_t index;    /* of the value that holds the first bit; -1 in check bits and padding */
   uint64_t address; /* of the codeword in modelled DRAM, once it has struck */

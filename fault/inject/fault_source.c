@@ -150,7 +150,7 @@ void fault_source_free(struct fault_source *source) {
 }
 
 uint64_t fault_source_hash(const struct fault_source *source) {
-  uint64_t hash = hash_bytes(source->table.fit, sizeof source->table.fit);
+  uint64_t hash = fit_table_hash(&source->table);
   for (size_t i = 0; i < source->trace.count; i++) {
     const struct fault *fault = &source->trace.faults[i];
     const uint64_t fields[] = {hash,        fault->id,    fault->kind, fault->permanent,

@@ -98,23 +98,10 @@ bool job_check_tokens(const struct job *job, struct error *error) {
   return token_file_check(&job->tokens, error) || scenario_blame(job->scenario, "data.path", error);
 }
 
-static uint64_t given_or(int64_t given, uint64_t preset) {
-  return given > 0 ? (uint64_t)given : preset;
-}
-
-static struct dram_shape dram_of(const struct scenario *scenario) {
-  const struct dram_shape *preset = &dram_presets[scenario->dram_preset];
-  return (struct dram_shape){given_or(scenario->dram.chip_width, preset->chip_width),
-                             given_or(scenario->dram.ranks, preset->ranks),
-                             given_or(scenario->dram.banks, preset->banks),
-                             given_or(scenario->dram.rows, preset->rows),
-                             given_or(scenario->dram.columns, preset->columns)};
-}
-
 /* Resolves `isa` and `compute`, and chooses the ECC code and the DRAM geometry under it. */
 static bool choose_kernels(struct job *job, const struct shape *shape, struct error *error) {
   struct scenario *scenario = job->scenario;
-  struct dram_shape dram = dram_of(scenario);
+  struct dram_shape dram = scenario_dram_shape(scenario);
   if (scenario->isa < 0)
     scenario->isa = (int)isa_best();
   if (!isa_available(scenario->isa))
@@ -138,6 +125,10 @@ static bool choose_kernels(struct job *job, const struct shape *shape, struct er
   }
   job->backend = scenario->compute == COMPUTE_REAL ? &backend_real : &backend_stream;
   job->code = codes[scenario->ecc];
+  if (job_is_on_gpu(job) && !code_fits_gpu(job->code))
+    return fail_key(scenario, "memory.ecc", error,
+                    "the GPU's kernels cannot hold the check bits of %s; use device=cpu, or hbm3",
+                    code_names[scenario->ecc]);
   job->dram = dram_under(&dram, job->code);
   return true;
 }

@@ -132,8 +132,7 @@ static bool check_root(const struct node *root, const char *name, struct error *
                     name);
 }
 
-/* A file on disk wins over a built-in scenario of the same name. */
-static bool apply_file(struct option_reader reader, const char *name, struct error *error) {
+bool scenario_apply_file(struct option_reader reader, const char *name, struct error *error) {
   const struct builtin_file *builtin =
       path_exists(name) && !path_is_folder(name) ? NULL : builtin_find(builtin_scenarios, name);
   if (!builtin && !path_exists(name))
@@ -184,7 +183,7 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
   struct option_reader reader = start_reading(scenario);
   if (source) {
     scenario->file = path_join("", source);
-    if (!apply_file(reader, source, error))
+    if (!scenario_apply_file(reader, source, error))
       return false;
   }
   if (!option_reader_apply_overrides(&reader, overrides, override_count, error))
@@ -276,6 +275,19 @@ int scenario_redundancy_shares(const struct scenario *scenario) {
   if (scenario->redundancy == REDUNDANCY_NONE)
     return 0;
   return scenario->parity_shares > 0 ? (int)scenario->parity_shares : 1;
+}
+
+static uint64_t given_or(int64_t given, uint64_t preset) {
+  return given > 0 ? (uint64_t)given : preset;
+}
+
+struct dram_shape scenario_dram_shape(const struct scenario *scenario) {
+  const struct dram_shape *preset = &dram_presets[scenario->dram_preset];
+  return (struct dram_shape){given_or(scenario->dram.chip_width, preset->chip_width),
+                             given_or(scenario->dram.ranks, preset->ranks),
+                             given_or(scenario->dram.banks, preset->banks),
+                             given_or(scenario->dram.rows, preset->rows),
+                             given_or(scenario->dram.columns, preset->columns)};
 }
 
 json_t *scenario_echo(const struct scenario *scenario) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "fault/inject/fault.h"
+#include "memory/dram/geometry.h"
 #include "run/scenario/option_reader.h"
 #include "workload/optimizer/optimizer.h"
 #include "workload/parallel/partition.h"
@@ -112,6 +113,9 @@ bool scenario_load(struct scenario *scenario, const char *source, char *const *o
                    size_t override_count, struct error *error);
 void scenario_free(struct scenario *scenario);
 
+/* Applies a scenario's file. One on disk wins over a built-in scenario of the same name. */
+bool scenario_apply_file(struct option_reader reader, const char *name, struct error *error);
+
 /* Refuses a pipe or device as the scenario, since each `reader` ("rank", say) opens it again. */
 bool scenario_check_rereadable(const char *source, const char *reader, struct error *error);
 
@@ -129,6 +133,9 @@ bool scenario_has_checkpoints(const struct scenario *scenario);
 
 /* How many ranks a stripe of redundancy can lose: 0 without redundancy, and 1 for a mirror. */
 int scenario_redundancy_shares(const struct scenario *scenario);
+
+/* That of dram.preset, with the parts that other keys override. */
+struct dram_shape scenario_dram_shape(const struct scenario *scenario);
 
 /* Every key with its value, as scenario.json and results store them. */
 json_t *scenario_echo(const struct scenario *scenario);
