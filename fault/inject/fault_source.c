@@ -184,21 +184,8 @@ void fault_source_free(struct fault_source *source) {
   free(source->trace.faults);
 }
 
-/* Campaigns store this hash, so a table that has none of the later kinds must keep it. */
-static uint64_t hash_of_rates(const struct fit_table *table) {
-  enum { FIRST_KINDS = 13, FIRST_POISON = FAULT_CHIP + 1 };
-  double first[FIRST_KINDS][2] = {{0}};
-  memcpy(first, table->fit, FIRST_POISON * sizeof *first);
-  memcpy(first[FIRST_POISON], table->fit[FAULT_POISON], sizeof *first);
-  uint64_t hash = hash_bytes(first, sizeof first);
-  for (int kind = FAULT_CHIP + 1; kind < FAULT_POISON; kind++)
-    if (table->fit[kind][0] > 0 || table->fit[kind][1] > 0)
-      hash = random_at(hash + (uint64_t)kind, hash_bytes(table->fit[kind], sizeof *first));
-  return hash;
-}
-
 uint64_t fault_source_hash(const struct fault_source *source) {
-  uint64_t hash = hash_of_rates(&source->table);
+  uint64_t hash = fit_table_hash(&source->table);
   for (size_t i = 0; i < source->trace.count; i++) {
     const struct fault *fault = &source->trace.faults[i];
     const uint64_t fields[] = {hash,        fault->id,    fault->kind, fault->permanent,
