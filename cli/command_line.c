@@ -108,6 +108,10 @@ const struct command commands[] = {
      "Write DIR/report.html, one page of figures for a run, campaign, sweep or probe. A run may be "
      "live or killed.",
      false, EVERYWHERE | FLAG_EXPORT},
+    {COMMAND_EXPORT, "export", "RUN",
+     "Write the weights of the run's last checkpoint into --out, as a Hugging Face folder that "
+     "transformers loads. RUN may also be the folder of one checkpoint.",
+     false, EVERYWHERE | FLAG_OUT},
     {COMMAND_STATUS, "status", "DIR", "Print a run's summary, and exit with its code.", false,
      EVERYWHERE},
     {COMMAND_HELP, "help", "[COMMAND | scenario]", "Explain a command, or list every scenario key.",

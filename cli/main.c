@@ -157,7 +157,7 @@ static int (*const handlers[COMMAND_COUNT])(const struct arguments *, struct con
     [COMMAND_SWEEP] = sweep_command,       [COMMAND_COMPARE] = compare_command,
     [COMMAND_FORECAST] = forecast_command, [COMMAND_REPORT] = report_command,
     [COMMAND_STATUS] = status_command,     [COMMAND_HELP] = help_command,
-    [COMMAND_VERSION] = version_command,
+    [COMMAND_VERSION] = version_command,   [COMMAND_EXPORT] = export_command,
 };
 
 int main(int count, char **words) {

@@ -5,6 +5,7 @@
 #include "run/scenario/arguments.h"
 
 int ecc_command(const struct arguments *arguments, struct console *console);
+int export_command(const struct arguments *arguments, struct console *console);
 int litmus_command(const struct arguments *arguments, struct console *console);
 int plan_command(const struct arguments *arguments, struct console *console);
 int probe_command(const struct arguments *arguments, struct console *console);

@@ -9,7 +9,6 @@
 
 #include "base/text.h"
 
-#define MANIFEST_FILE "manifest.json"
 #define PREFIX "step-"
 
 static struct path folder_of(const char *store, uint64_t step, const char *suffix) {
@@ -71,7 +70,8 @@ json_t *checkpoint_store_manifest(uint64_t step, bool finite, const struct shard
                    "sections", sections);
 }
 
-static struct shard_summary summary_of(const json_t *entry) {
+struct shard_summary checkpoint_store_summary(const json_t *manifest, size_t shard) {
+  const json_t *entry = json_array_get(json_at(manifest, "shards"), shard);
   return (struct shard_summary){.header_bytes = json_count_at(entry, "header_bytes"),
                                 .values_bytes = json_count_at(entry, "values_bytes"),
                                 .tables_bytes = json_count_at(entry, "tables_bytes"),
@@ -164,9 +164,10 @@ bool checkpoint_store_load(const char *store, const json_t *manifest, int own_sh
   load->values = 0;
   for (size_t i = 0; i < json_array_size(shards) && load->values < wanted; i++) {
     size_t shard = (first_shard + i) % json_array_size(shards);
-    struct shard_summary summary = summary_of(json_array_get(shards, shard));
+    struct shard_summary summary = checkpoint_store_summary(manifest, shard);
     if (tensors.first < summary.end_tensor && tensors.end > summary.first_tensor &&
-        !shard_read(checkpoint_store_shard(folder.text, shard).text, &summary, state, load, error))
+        !shard_load_state(checkpoint_store_shard(folder.text, shard).text, &summary, state, load,
+                          error))
       return false;
   }
   return load->values == wanted ||

@@ -8,6 +8,7 @@
 
 enum { CHECKPOINT_FORMAT = 1 };
 
+#define MANIFEST_FILE "manifest.json"
 #define NO_CHECKPOINT UINT64_MAX
 
 struct path checkpoint_store_path(const char *store, uint64_t step);
@@ -24,6 +25,7 @@ json_t *checkpoint_store_manifest(uint64_t step, bool finite, const struct shard
                                   size_t count, json_t *sections);
 bool checkpoint_store_read_manifest(const char *store, uint64_t step, json_t **manifest,
                                     struct error *error);
+struct shard_summary checkpoint_store_summary(const json_t *manifest, size_t shard);
 bool checkpoint_store_publish(const char *store, const char *staging, const json_t *manifest,
                               struct error *error);
 

@@ -1,5 +1,6 @@
 /* One rank's part of a checkpoint, as a safetensors file. docs/reference/checkpoints.md has the
- * format. shard_write.c makes such files, and shard_read.c loads them.
+ * format. shard_write.c makes such files, shard_reader.c reads them, and shard_load.c puts their
+ * values in a rank's regions.
  *
  * Values are checksummed as they leave protected memory and as they enter it again, so a code or a
  * checksum guards them at all times. */
@@ -63,5 +64,5 @@ struct shard_load {
 
 /* Stores in this rank's regions whichever of a file's values it owns, and adds to `load`. It fails
  * with CODE_CORRUPT if the file is damaged. */
-bool shard_read(const char *name, const struct shard_summary *summary, struct train_state *state,
-                struct shard_load *load, struct error *error);
+bool shard_load_state(const char *name, const struct shard_summary *summary,
+                      struct train_state *state, struct shard_load *load, struct error *error);

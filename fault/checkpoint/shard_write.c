@@ -5,14 +5,14 @@
 #include <isa-l/crc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "memory/host/bandwidth_kernels.h"
+#include "workload/model/safetensors_header.h"
 
-enum { HEADER_ALIGNMENT = 64, SLICE_BYTES = 2048, AHEAD_BYTES = 4 * SLICE_BYTES };
+enum { SLICE_BYTES = 2048, AHEAD_BYTES = 4 * SLICE_BYTES };
 
 const char *const shard_prefixes[] = {"", "moment1/", "moment2/"};
 
@@ -45,11 +45,9 @@ struct range shard_tensors(const struct model *model, const struct extents *exte
   return range;
 }
 
-/* A safetensors header as it is built, and the size of the data that it describes so far. */
 struct layout {
   const struct train_state *state;
-  json_t *table;
-  uint64_t bytes;
+  struct safetensors_header header;
 };
 
 static struct stored_name name_of(const struct layout *layout, const struct tensor *tensor) {
@@ -60,10 +58,7 @@ static void add_entry(struct layout *layout, const char *prefix, const char *nam
                       json_t *shape, uint64_t bytes) {
   char key[128];
   text_format(key, sizeof key, "%s%s", prefix, name);
-  json_object_set_new(layout->table, key,
-                      json_pack("{ss so s[oo]}", "dtype", type, "shape", shape, "data_offsets",
-                                json_count(layout->bytes), json_count(layout->bytes + bytes)));
-  layout->bytes += bytes;
+  safetensors_header_add(&layout->header, key, type, shape, bytes);
 }
 
 static void lay_out_values(struct layout *layout, const struct extents *owned, const char *prefix,
@@ -99,15 +94,6 @@ static int64_t *lay_out_runs(struct layout *layout, const struct extents *owned,
   return runs;
 }
 
-static void write_header(struct shard_writer *writer, const json_t *table) {
-  uint64_t length = json_dumpb(table, NULL, 0, JSON_COMPACT);
-  writer->summary.header_bytes = round_up(sizeof length + length, HEADER_ALIGNMENT);
-  writer->header = heap_malloc(writer->summary.header_bytes);
-  length = writer->summary.header_bytes - sizeof length;
-  memcpy(writer->header, &length, sizeof length);
-  json_dumpb(table, memset(writer->header + sizeof length, ' ', length), length, JSON_COMPACT);
-}
-
 void shard_writer_open(struct shard_writer *writer, struct train_state *state) {
   const struct extents *owned = &state->saved;
   struct shard_summary *summary = &writer->summary;
@@ -116,19 +102,18 @@ void shard_writer_open(struct shard_writer *writer, struct train_state *state) {
       (uint64_t)state->regions * shard_elements(owned, 0, owned->count) * sizeof(float);
   uint64_t chunks = divide_up(summary->values_bytes, SHARD_CHUNK_BYTES);
   writer->tables = heap_calloc(2 * owned->count + chunks, sizeof *writer->tables);
-  struct layout layout = {state, json_pack("{s{ss}}", "__metadata__", "format", "pt"), 0};
+  struct layout layout = {state, safetensors_header_begin()};
   for (int i = 0; i < state->regions && i < OWNED_REGIONS; i++)
     lay_out_values(&layout, owned, shard_prefixes[i],
                    model_is_embedding(state->model) ? "I32" : "F32");
   writer->checksums = lay_out_runs(&layout, owned, writer->tables);
   add_entry(&layout, "", "checksums", "I64", json_pack("[o]", json_count(chunks)),
             chunks * sizeof *writer->checksums);
-  summary->tables_bytes = layout.bytes - summary->values_bytes;
+  summary->tables_bytes = layout.header.data_bytes - summary->values_bytes;
   struct range tensors = shard_tensors(state->model, owned);
   summary->first_tensor = tensors.first;
   summary->end_tensor = tensors.end;
-  write_header(writer, layout.table);
-  json_decref(layout.table);
+  writer->header = safetensors_header_finish(&layout.header, &summary->header_bytes);
 }
 
 void shard_writer_close(struct shard_writer *writer) {

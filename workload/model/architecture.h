@@ -122,6 +122,7 @@ struct architecture {
   const char *model_type;
   const char *wrapper_type; /* the multimodal model_type whose text_config this is, or NULL */
   const char *real_lacks;   /* why `real` compute cannot run it, or NULL if it can */
+  const char *model_class;  /* its class in `transformers`; needed only if `real` can run it */
   const struct module_names *names;
 
   struct config_keys keys;

@@ -7,6 +7,21 @@
 #include "base/text.h"
 #include "base/units.h"
 
+static const char *key_or(const char *key, const char *usual) {
+  return key ? key : usual;
+}
+
+struct config_keys config_keys_of(const struct architecture *architecture) {
+  struct config_keys keys = architecture->keys;
+  keys.layers = key_or(keys.layers, "num_hidden_layers");
+  keys.hidden = key_or(keys.hidden, "hidden_size");
+  keys.heads = key_or(keys.heads, "num_attention_heads");
+  keys.intermediate = key_or(keys.intermediate, "intermediate_size");
+  keys.norm_eps = key_or(keys.norm_eps, "rms_norm_eps");
+  keys.init_deviation = key_or(keys.init_deviation, "initializer_range");
+  return keys;
+}
+
 /* The value of the first of `keys` ("a|b|c") that is present and not null. */
 static const struct node *find(const struct node *map, const char *keys, struct shown *key) {
   key->text[0] = '\0';

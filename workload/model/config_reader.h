@@ -48,3 +48,6 @@ double config_rotary_share(struct config_reader *reader, const char *key, double
 /* Groups of keys that many architectures have. */
 void config_read_rope(struct config_reader *reader);
 void config_read_pad_token(struct config_reader *reader);
+
+/* The architecture's keys, with Llama's in place of those that it does not name. */
+struct config_keys config_keys_of(const struct architecture *architecture);

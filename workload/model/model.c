@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/random.h"
+
 void model_free(struct model *model) {
   for (uint64_t index = 0; model->layers && index < model->layer_count; index++)
     free(model->layers[index].ops);
@@ -22,4 +24,18 @@ const struct tensor *model_find(const struct model *model, const char *name) {
       return tensor->alias ? model->tensors : tensor;
   }
   return NULL;
+}
+
+uint64_t model_fingerprint(const struct model *model) {
+  const struct shape *shape = &model->shape;
+  const double constants[] = {
+      shape->norm_eps,        shape->rope.base,         shape->rope.factor,
+      shape->rope.low_factor, shape->rope.high_factor,  shape->rope.original_context,
+      (double)shape->window,  (double)shape->pad_token, (double)shape->experts.per_token};
+  uint64_t hash = hash_bytes(constants, sizeof constants);
+  for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+       tensor++)
+    hash = random_at(random_at(hash ^ hash_bytes(tensor->name, strlen(tensor->name)), tensor->rows),
+                     tensor->columns);
+  return hash;
 }

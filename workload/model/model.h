@@ -28,3 +28,7 @@ bool model_is_embedding(const struct model *model);
 
 /* Finds a tensor by its full or short name, or returns NULL. A tied head gives the embedding. */
 const struct tensor *model_find(const struct model *model, const char *name);
+
+/* A hash of the tensors' names and shapes and of the model's constants. Runs store it, so it must
+ * not change. It is the same whether or not the head is tied. */
+uint64_t model_fingerprint(const struct model *model);

@@ -12,6 +12,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "workload/model/config_reader.h"
+#include "workload/model/safetensors_header.h"
 
 enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
 enum { COMPARED_FLOATS = 1 << 13 };
@@ -64,15 +65,11 @@ static uint64_t data_offset(const json_t *entry, size_t index) {
 static bool check_shape(const char *name, const json_t *entry, const struct tensor *tensor,
                         struct error *error) {
   char found[64] = "";
-  char needed[64];
+  char needed[64] = "";
+  json_t *shape = safetensors_shape(tensor);
   json_dumpb(json_object_get(entry, "shape"), found, sizeof found - 1, 0);
-  if (tensor->form == FORM_TABLE || tensor->form == FORM_MATRIX)
-    text_format(needed, sizeof needed, "[%" PRIu64 ", %" PRIu64 "]", tensor->rows, tensor->columns);
-  else if (tensor->rows > 1) /* a depthwise convolution */
-    text_format(needed, sizeof needed, "[%" PRIu64 ", 1, %" PRIu64 "]", tensor->rows,
-                tensor->columns);
-  else
-    text_format(needed, sizeof needed, "[%" PRIu64 "]", tensor->columns);
+  json_dumpb(shape, needed, sizeof needed - 1, 0);
+  json_decref(shape);
   return strcmp(found, needed) == 0 ||
          fail_input(error,
                     "%s: %s has shape %s, but the model needs %s; set `model` to the "

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "base/files.h"
 #include "base/yaml_document.h"
 #include "workload/model/architecture.h"
 
@@ -86,6 +87,9 @@ struct shape {
 
 /* `source` is a preset's name, a config.json, or the folder of one. */
 bool shape_load(struct shape *shape, const char *source, struct error *error);
+
+/* The config.json that `source` names, or "" for a preset. */
+struct path shape_config_file(const char *source);
 
 const char *shape_model_type(const struct shape *shape);
 

@@ -45,10 +45,6 @@ static bool choose_architecture(struct config_reader *reader, const struct node 
   return true;
 }
 
-static const char *key_or(const char *key, const char *usual) {
-  return key ? key : usual;
-}
-
 static uint64_t size_or(uint64_t size, uint64_t derived) {
   return size ? size : derived;
 }
@@ -56,26 +52,24 @@ static uint64_t size_or(uint64_t size, uint64_t derived) {
 static void read_sizes(struct config_reader *reader) {
   struct shape *shape = reader->shape;
   const struct default_sizes *usual = &shape->architecture->sizes;
-  const struct config_keys *keys = &shape->architecture->keys;
-  const char *heads_key = key_or(keys->heads, "num_attention_heads");
-  shape->layers = config_count(reader, key_or(keys->layers, "num_hidden_layers"), usual->layers, 1,
-                               SHAPE_MAX_LAYERS);
-  shape->hidden = config_width(reader, key_or(keys->hidden, "hidden_size"), usual->hidden);
-  shape->heads = config_width(reader, heads_key, usual->heads);
+  struct config_keys keys = config_keys_of(shape->architecture);
+  shape->layers = config_count(reader, keys.layers, usual->layers, 1, SHAPE_MAX_LAYERS);
+  shape->hidden = config_width(reader, keys.hidden, usual->hidden);
+  shape->heads = config_width(reader, keys.heads, usual->heads);
   shape->vocabulary = config_width(reader, "vocab_size", usual->vocabulary);
-  shape->intermediate = config_width(reader, key_or(keys->intermediate, "intermediate_size"),
-                                     size_or(usual->intermediate, 4 * shape->hidden));
+  shape->intermediate =
+      config_width(reader, keys.intermediate, size_or(usual->intermediate, 4 * shape->hidden));
   shape->kv_heads = shape->heads;
   shape->head_dim = shape->hidden / shape->heads;
-  if (keys->no_head_keys) {
-    config_require(reader, shape->hidden % shape->heads == 0, heads_key,
+  if (keys.no_head_keys) {
+    config_require(reader, shape->hidden % shape->heads == 0, keys.heads,
                    "must divide the hidden size");
   } else {
     shape->kv_heads =
         size_or(config_nullable(reader, "num_key_value_heads", usual->kv_heads), shape->heads);
     shape->head_dim = config_width(reader, "head_dim", size_or(usual->head_dim, shape->head_dim));
   }
-  config_require(reader, shape->head_dim > 0, heads_key, "is larger than the hidden size");
+  config_require(reader, shape->head_dim > 0, keys.heads, "is larger than the hidden size");
   config_require(reader, shape->heads % shape->kv_heads == 0, "num_key_value_heads",
                  "must divide num_attention_heads");
 }
@@ -104,8 +98,7 @@ static void read_general_keys(struct config_reader *reader) {
 
 static void read_transformer(struct config_reader *reader, struct config_reader *outer) {
   struct shape *shape = reader->shape;
-  const char *eps_key = key_or(shape->architecture->keys.norm_eps, "rms_norm_eps");
-  const char *init_key = key_or(shape->architecture->keys.init_deviation, "initializer_range");
+  struct config_keys keys = config_keys_of(shape->architecture);
   read_sizes(reader);
   read_general_keys(reader);
   read_general_keys(outer);
@@ -115,9 +108,10 @@ static void read_transformer(struct config_reader *reader, struct config_reader 
   bool outer_tied = config_flag(outer, "tie_word_embeddings", shape->architecture->tied);
   shape->tied = config_flag(reader, "tie_word_embeddings", outer_tied) ||
                 config_flag(outer, "tie_word_embeddings", false);
-  shape->norm_eps = config_number(reader, reader->config, eps_key, shape->architecture->norm_eps);
-  shape->init_deviation = config_number(reader, reader->config, init_key, 0.02);
-  config_require(reader, shape->init_deviation <= 100, init_key, "must be at most 100");
+  shape->norm_eps =
+      config_number(reader, reader->config, keys.norm_eps, shape->architecture->norm_eps);
+  shape->init_deviation = config_number(reader, reader->config, keys.init_deviation, 0.02);
+  config_require(reader, shape->init_deviation <= 100, keys.init_deviation, "must be at most 100");
   config_read_settings(reader);
 }
 
@@ -158,16 +152,21 @@ static bool refuse_unknown(const char *source, struct error *error) {
                     source, presets);
 }
 
+struct path shape_config_file(const char *source) {
+  if (builtin_find(builtin_models, source))
+    return (struct path){""};
+  return path_is_folder(source) ? path_join(source, "config.json") : path_join("", source);
+}
+
 bool shape_load(struct shape *shape, const char *source, struct error *error) {
   const struct builtin_file *preset = builtin_find(builtin_models, source);
   if (!preset && !path_exists(source))
     return refuse_unknown(source, error);
-  struct path file =
-      !preset && path_is_folder(source) ? path_join(source, "config.json") : path_join("", source);
+  struct path file = shape_config_file(source);
   struct document document;
   bool ok = preset ? document_parse(&document, source, preset->text, strlen(preset->text), error)
                    : document_read(&document, file.text, error);
-  ok = ok && read_shape(shape, file.text, document.root, error);
+  ok = ok && read_shape(shape, preset ? source : file.text, document.root, error);
   document_free(&document);
   return ok;
 }

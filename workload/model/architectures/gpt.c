@@ -46,9 +46,9 @@ static const struct module_names gpt2_names = {GPT2_MODULES,       .positions = 
                                                .mlp_norm = "ln_2", .up = "c_fc",
                                                .down = "c_proj",   .transposed = true};
 
-ARCHITECTURE(gpt2, gpt2_names, .keys = {GPT2_KEYS}, .sizes = {12, 768, 0, 12, 0, 0, 50257},
-             .norm_eps = 1e-5, .tied = true, .activation = {"activation_function", "gelu_new"},
-             .bias = {ALL_BIASES(NULL, true)},
+ARCHITECTURE(gpt2, gpt2_names, .model_class = "GPT2LMHeadModel", .keys = {GPT2_KEYS},
+             .sizes = {12, 768, 0, 12, 0, 0, 50257}, .norm_eps = 1e-5, .tied = true,
+             .activation = {"activation_function", "gelu_new"}, .bias = {ALL_BIASES(NULL, true)},
              .positions.learned = {"max_position_embeddings|n_positions", 1024},
              .read_config = read_gpt2);
 

@@ -39,14 +39,17 @@ static void read_qwen2(struct config_reader *reader) {
 
 static const struct module_names llama_names = {LLAMA_NAMES};
 
-ARCHITECTURE(llama, llama_names, .sizes = {32, 4096, 11008, 32, 0, 0, 32000}, .norm_eps = 1e-6,
+ARCHITECTURE(llama, llama_names, .model_class = "LlamaForCausalLM",
+             .sizes = {32, 4096, 11008, 32, 0, 0, 32000}, .norm_eps = 1e-6,
              .bias = {ATTENTION_BIAS(false), .mlp = {"mlp_bias", false}});
 
-ARCHITECTURE(mistral, llama_names, .sizes = {32, 4096, 14336, 32, 8, 0, 32000}, .norm_eps = 1e-6,
-             .context = 131072, .read_config = read_mistral);
+ARCHITECTURE(mistral, llama_names, .model_class = "MistralForCausalLM",
+             .sizes = {32, 4096, 14336, 32, 8, 0, 32000}, .norm_eps = 1e-6, .context = 131072,
+             .read_config = read_mistral);
 
-ARCHITECTURE(qwen2, llama_names, .sizes = {32, 4096, 22016, 32, 32, 0, 151936}, .norm_eps = 1e-6,
-             .context = 32768, .bias.qkv = {NULL, true}, .read_config = read_qwen2);
+ARCHITECTURE(qwen2, llama_names, .model_class = "Qwen2ForCausalLM",
+             .sizes = {32, 4096, 22016, 32, 32, 0, 151936}, .norm_eps = 1e-6, .context = 32768,
+             .bias.qkv = {NULL, true}, .read_config = read_qwen2);
 
 ARCHITECTURE(qwen3, llama_names, .sizes = {32, 4096, 22016, 32, 32, 128, 151936}, .norm_eps = 1e-6,
              .bias = {ATTENTION_BIAS(false)}, .attention.qk_norm = {NULL, true},
