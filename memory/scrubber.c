@@ -32,6 +32,9 @@ uint64_t scrubber_due(struct scrubber *scrubber, double steps, uint64_t elapsed_
 
 void scrubber_advance(struct scrubber *scrubber, uint64_t bytes) {
   uint64_t start_ns = clock_now_ns();
+  struct bus_monitor *bus = &scrubber->memory->bus;
+  bool was_paused = bus->paused;
+  bus->paused = true; /* scrubbing is not training's traffic */
   scrubber->scrubbed_bytes += bytes;
   while (bytes > 0) {
     struct region *region = &scrubber->memory->regions[scrubber->region];
@@ -44,5 +47,6 @@ void scrubber_advance(struct scrubber *scrubber, uint64_t bytes) {
       scrubber->offset = 0;
     }
   }
+  bus->paused = was_paused;
   scrubber->spent_ns += clock_now_ns() - start_ns;
 }

@@ -18,6 +18,7 @@ extern const char *const row_outcome_names[ROW_OUTCOMES + 1];
 
 struct bus_monitor {
   bool modelling, recording; /* the caller turns the row-buffer model and the trace on and off */
+  bool paused;               /* accesses are not training's for now, and neither of them sees any */
   struct dram dram;
   uint64_t refresh_every; /* bursts; 0 for never */
   uint64_t until_refresh;
@@ -44,7 +45,7 @@ void bus_monitor_allocate(struct bus_monitor *bus, const struct bus_options *opt
                           uint64_t bytes, struct arena *arena);
 
 static inline bool bus_monitor_is_on(const struct bus_monitor *bus) {
-  return bus->modelling || bus->recording;
+  return (bus->modelling || bus->recording) && !bus->paused;
 }
 
 /* Reports an access to consecutive addresses. Recording ends by itself when the window is full. */

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 
 #include "base/files.h"
+#include "report/export/dramsim3_trace.h"
 #include "report/folder/file_names.h"
 #include "report/text/phrase.h"
 
-/* DRAMsim3 needs an arrival cycle for each burst. Bursts arrive as fast as DDR4 can carry them. */
-enum { BURST_CYCLES = 4, BURSTS_PER_HEARTBEAT = 1024 };
+enum { BURSTS_PER_HEARTBEAT = 1024 };
 
 enum simulator { DRAMSIM3, RAMULATOR2 };
 
@@ -18,17 +18,21 @@ static bool write_trace(const char *folder, int rank, enum simulator simulator,
   struct atomic_file file;
   if (!atomic_file_open(&file, path_join(folder, name.text).text, true, error))
     return false;
+  struct dramsim3_trace *dramsim3 = simulator == DRAMSIM3 ? dramsim3_trace_open(file.out) : NULL;
   for (uint64_t i = 0; i < bus->recorded && !ferror(file.out); i++) {
     uint64_t address = bus->window[i] & ~(uint64_t)BUS_STORE;
     bool store = bus->window[i] & BUS_STORE;
-    if (simulator == DRAMSIM3)
-      fprintf(file.out, "0x%" PRIX64 " %s %" PRIu64 "\n", address, store ? "WRITE" : "READ",
-              i * BURST_CYCLES);
-    else
+    if (simulator == RAMULATOR2)
       fprintf(file.out, "%s 0x%" PRIX64 "\n", store ? "ST" : "LD", address);
+    else if (store)
+      dramsim3_trace_store(dramsim3, address);
+    else
+      dramsim3_trace_load(dramsim3, address);
     if (i % BURSTS_PER_HEARTBEAT == 0)
       comm_heartbeat(comm);
   }
+  if (simulator == DRAMSIM3)
+    dramsim3_trace_close(dramsim3);
   return atomic_file_commit(&file, true, error);
 }
 

@@ -58,9 +58,14 @@ void profiler_close(struct profiler *profiler) {
   trace_close(&profiler->tracer.log);
 }
 
+void profiler_watch_memory(struct profiler *profiler, bool watch) {
+  profiler->memory->bus.paused = !watch;
+}
+
 void profiler_begin_step(struct profiler *profiler, uint64_t step) {
   struct bus_monitor *bus = &profiler->memory->bus;
   tracer_begin_step(&profiler->tracer, step);
+  profiler_watch_memory(profiler, true);
   bus->modelling = profiler->model_all_steps || profiler->model_first_step;
   if (step == profiler->address_trace_step && bus->recorded < bus->capacity)
     bus->recording = true;
@@ -68,7 +73,8 @@ void profiler_begin_step(struct profiler *profiler, uint64_t step) {
 
 void profiler_end_step(struct profiler *profiler) {
   memory_flush(profiler->memory);
-  profiler->memory->bus.modelling = false;
+  profiler_watch_memory(profiler, false);
+  profiler->memory->bus.modelling = profiler->model_all_steps;
   profiler->model_first_step = false;
   struct tracer *tracer = &profiler->tracer;
   add_span(tracer, (struct trace_span){.name = "step", .category = "step"}, tracer->step_began_ns,

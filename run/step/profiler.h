@@ -38,6 +38,10 @@ void profiler_close(struct profiler *profiler);
 void profiler_begin_step(struct profiler *profiler, uint64_t step);
 void profiler_end_step(struct profiler *profiler);
 
+/* The row-buffer model and the address trace see only what happens within steps, and so no digest
+ * or checkpoint. This is for training that goes on between a rank's own steps. */
+void profiler_watch_memory(struct profiler *profiler, bool watch);
+
 /* Misses count for this part of the step from now on. */
 void profiler_enter(struct profiler *profiler, enum step_part part);
 

@@ -187,20 +187,20 @@ static void the_row_model_and_the_address_window_see_every_burst(void **state) {
   for (enum region_id region = 0; region < REGION_COUNT; region++)
     stored +=
         json_count_at(json_at(json_at(plan, "bytes.regions"), region_names[region]), "stored") / 64;
-  char *dramsim3 = read_text(path_join(run.folder.text, "addresses.0.dramsim3").text, NULL);
   char *ramulator2 = read_text(path_join(run.folder.text, "addresses.0.ramulator2").text, NULL);
   for (uint64_t i = 0; i < bursts; i++) {
-    char expected[64];
     const char *line = strsep(&ramulator2, "\n");
     check(line && (text_starts_with(line, "LD 0x") || text_starts_with(line, "ST 0x")),
           "line %d is wrong", (int)i);
-    text_format(expected, sizeof expected, "%s %s %d", line + 3, line[0] == 'S' ? "WRITE" : "READ",
-                4 * (int)i);
-    assert_string_equal(strsep(&dramsim3, "\n"), expected);
     stored -= line[0] == 'S';
   }
   assert_int_equal(stored, 0);
   assert_string_equal(ramulator2, "");
+  assert_string_equal(shell("awk '{print $2 == \"READ\" ? \"LD\" : \"ST\", $1}' "
+                            "%s/addresses.0.dramsim3 | sort | cksum",
+                            run.folder.text)
+                          .out,
+                      shell("sort %s/addresses.0.ramulator2 | cksum", run.folder.text).out);
 
   struct run all = run_job(
       1, "steps=3 dram.row_model=all dram.trace.step=3 dram.trace.skip=%d dram.trace.bursts=1e6",
@@ -209,6 +209,23 @@ static void the_row_model_and_the_address_window_see_every_burst(void **state) {
   assert_true(warns(&all, "of dram.trace.bursts were written"));
   assert_true(
       json_is_null(json_at(run_job(1, "steps=1 dram.row_model=off").result, "dram.row_buffer")));
+}
+
+static void
+digests_checkpoints_and_scrubbing_stay_out_of_the_trace_and_the_row_model(void **state) {
+  const char *job = "'model=" FIXTURES "/gpt2-untied' batch.seq_len=8 steps=3 dram.row_model=all "
+                    "dram.trace.bursts=1e6";
+  struct run plain = run_job(1, "%s", job);
+  struct run busy = run_job(
+      1, "%s 'digest.every=1 steps' 'checkpoint.every=1 steps' 'memory.scrub=1 steps'", job);
+  uint64_t bursts = 3 * json_count_at(plan_job(1, job), "bytes.useful") / 64;
+  assert_int_equal(count_of(&plain, "dram.traced_bursts"), bursts);
+  assert_int_equal(count_of(&busy, "dram.traced_bursts"), bursts);
+  assert_true(json_equal(json_at(plain.result, "dram.row_buffer"),
+                         json_at(busy.result, "dram.row_buffer")));
+  assert_exit(shell("cmp %s/addresses.0.ramulator2 %s/addresses.0.ramulator2", plain.folder.text,
+                    busy.folder.text),
+              0);
 }
 
 static void a_counter_is_a_count_where_the_machine_has_it_and_null_elsewhere(void **state) {
@@ -233,4 +250,5 @@ RUN_TESTS(TEST(faults_are_repaired_on_every_tier),
           TEST(a_tier_that_cannot_serve_is_refused_before_anything_is_written),
           TEST(offload_follows_its_closed_forms),
           TEST(the_row_model_and_the_address_window_see_every_burst),
+          TEST(digests_checkpoints_and_scrubbing_stay_out_of_the_trace_and_the_row_model),
           TEST(a_counter_is_a_count_where_the_machine_has_it_and_null_elsewhere))
