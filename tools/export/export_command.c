@@ -15,26 +15,26 @@
 #define CONFIG_FILE "config.json"
 #define WEIGHTS_FILE "model.safetensors"
 
-struct export {
+struct export_state {
   struct saved_model saved;
   struct merge_report weights;
   json_t *tokenizer_files;
 };
 
-static bool write_files(struct export *export, const char *folder, struct error *error) {
-  const struct saved_model *saved = &export->saved;
+static bool write_files(struct export_state *state, const char *folder, struct error *error) {
+  const struct saved_model *saved = &state->saved;
   return config_write(path_join(folder, CONFIG_FILE).text, &saved->model.shape,
                       json_text_at(saved->scenario, "model"), error) &&
-         tokenizer_files_copy(saved->scenario, folder, export->tokenizer_files, error) &&
-         merge_shards(saved, path_join(folder, WEIGHTS_FILE).text, &export->weights, error);
+         tokenizer_files_copy(saved->scenario, folder, state->tokenizer_files, error) &&
+         merge_shards(saved, path_join(folder, WEIGHTS_FILE).text, &state->weights, error);
 }
 
-static bool write_folder(struct export *export, const char *out, struct error *error) {
+static bool write_folder(struct export_state *state, const char *out, struct error *error) {
   struct staged_folder folder;
   stop_signal_catch();
   if (!staged_folder_open(&folder, out, error))
     return false;
-  bool complete = write_files(export, folder.staging.text, error);
+  bool complete = write_files(state, folder.staging.text, error);
   return staged_folder_commit(&folder, complete, error);
 }
 
@@ -70,11 +70,11 @@ static void warn_if_behind(json_t *warnings, const struct saved_model *saved) {
   run_history_free(&now);
 }
 
-static json_t *list_warnings(const struct export *export) {
-  const struct value_count *nonfinite = &export->weights.nonfinite;
-  const struct value_count *differing = &export->weights.differing;
+static json_t *list_warnings(const struct export_state *state) {
+  const struct value_count *nonfinite = &state->weights.nonfinite;
+  const struct value_count *differing = &state->weights.differing;
   json_t *warnings = json_array();
-  warn_if_behind(warnings, &export->saved);
+  warn_if_behind(warnings, &state->saved);
   if (nonfinite->values)
     add_warning(warnings, phrase_format("weights that are NaN or infinite are exported as they "
                                         "are: %" PRIu64 ", such as in %s",
@@ -87,8 +87,8 @@ static json_t *list_warnings(const struct export *export) {
   return warnings;
 }
 
-static json_t *describe(const struct export *export, const char *out) {
-  const struct saved_model *saved = &export->saved;
+static json_t *describe(const struct export_state *state, const char *out) {
+  const struct saved_model *saved = &state->saved;
   uint64_t wrong_step = saved->history.stats.kept.wrong_step;
   json_t *result = json_object();
   json_put(result, "out", json_text(out));
@@ -96,12 +96,12 @@ static json_t *describe(const struct export *export, const char *out) {
   json_put(result, "step", json_count(saved_model_step(saved)));
   json_put(result, "model_type", json_text(shape_model_type(&saved->model.shape)));
   json_put(result, "parameters", json_count(saved->model.parameters));
-  json_put(result, "tensors", json_count(export->weights.tensors));
-  json_put(result, "bytes", json_count(export->weights.file_bytes));
-  json_put(result, "nonfinite_values", json_count(export->weights.nonfinite.values));
+  json_put(result, "tensors", json_count(state->weights.tensors));
+  json_put(result, "bytes", json_count(state->weights.file_bytes));
+  json_put(result, "nonfinite_values", json_count(state->weights.nonfinite.values));
   json_put(result, "wrong_data_step", wrong_step ? json_count(wrong_step) : json_null());
-  json_put(result, "tokenizer_files", json_incref(export->tokenizer_files));
-  json_put(result, "warnings", list_warnings(export));
+  json_put(result, "tokenizer_files", json_incref(state->tokenizer_files));
+  json_put(result, "warnings", list_warnings(state));
   return result;
 }
 
@@ -131,8 +131,8 @@ static void show(const json_t *result) {
               phrase_format("wrong data was first used in step %" PRIu64, wrong_step).text);
 }
 
-static void report(struct console *console, const struct export *export, const char *out) {
-  json_t *result = describe(export, out);
+static void report(struct console *console, const struct export_state *state, const char *out) {
+  json_t *result = describe(state, out);
   const json_t *warnings = json_at(result, "warnings");
   for (size_t i = 0; i < json_array_size(warnings); i++)
     console_warning(console, json_string_value(json_array_get(warnings, i)));
@@ -148,14 +148,14 @@ int export_command(const struct arguments *arguments, struct console *console) {
                         "name a run and a new folder: trainmem export RUN --out DIR"};
   if (!arguments->subject || !arguments->out[0])
     return console_error(console, &error);
-  struct export export = {.tokenizer_files = json_array()};
-  bool ok = saved_model_open(&export.saved, arguments->subject, &error) &&
-            write_folder(&export, arguments->out, &error);
+  struct export_state state = {.tokenizer_files = json_array()};
+  bool ok = saved_model_open(&state.saved, arguments->subject, &error) &&
+            write_folder(&state, arguments->out, &error);
   if (ok)
-    report(console, &export, arguments->out);
+    report(console, &state, arguments->out);
   else if (error.code == CODE_CORRUPT)
-    suggest_another(&export.saved, &error);
-  saved_model_close(&export.saved);
-  json_decref(export.tokenizer_files);
+    suggest_another(&state.saved, &error);
+  saved_model_close(&state.saved);
+  json_decref(state.tokenizer_files);
   return ok ? CODE_OK : console_error(console, &error);
 }
