@@ -167,20 +167,6 @@ bool run_identity_restore(struct scenario *scenario, const struct run_history *h
   return !history->identity || restore_fault_streams(scenario, history, error);
 }
 
-static uint64_t model_hash(const struct model *model) {
-  const struct shape *shape = &model->shape;
-  const double constants[] = {
-      shape->norm_eps,        shape->rope.base,         shape->rope.factor,
-      shape->rope.low_factor, shape->rope.high_factor,  shape->rope.original_context,
-      (double)shape->window,  (double)shape->pad_token, (double)shape->experts.per_token};
-  uint64_t hash = hash_bytes(constants, sizeof constants);
-  for (const struct tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
-       tensor++)
-    hash = random_at(random_at(hash ^ hash_bytes(tensor->name, strlen(tensor->name)), tensor->rows),
-                     tensor->columns);
-  return hash;
-}
-
 /* Hashes a few stretches from across the token file, which is enough to tell it from another. */
 static uint64_t tokens_hash(const struct token_file *file) {
   uint32_t tokens[TOKEN_SAMPLES][SAMPLED_TOKENS] = {{0}};
@@ -216,7 +202,7 @@ static json_t *binding(const struct job *job, const json_t *description) {
                       json_count((uint64_t)job->partition.shards.mesh.replicas *
                                  batch->microbatches * batch->micro_size));
   json_object_set_new(keys, "weights.given", json_boolean(job->weights.model));
-  json_object_set_new(keys, "model.hash", json_hex(model_hash(&job->model)));
+  json_object_set_new(keys, "model.hash", json_hex(model_fingerprint(&job->model)));
   json_object_set_new(keys, "data.hash", json_hex(tokens_hash(&job->tokens)));
   return keys;
 }

@@ -7,6 +7,7 @@
 #include "base/stop_signal.h"
 #include "fault/inject/injector.h"
 #include "run/step/phase_runner.h"
+#include "run/step/profiler.h"
 
 /* A barrier costs up to one step of the slowest worker, so results wait for this many steps. */
 enum { MIN_BURST_STEPS = 8 };
@@ -84,6 +85,7 @@ static void begin_next_step(struct step_ctx *ctx) {
 
 static void finish_step(struct step_ctx *ctx) {
   step_end(ctx, true);
+  profiler_watch_memory(ctx->profiler, true); /* other workers' pushes go on arriving */
   ctx->async->done++;
   extend_last_step(ctx);
 }
@@ -293,9 +295,13 @@ bool async_run(struct step_ctx *ctx, struct async_limits limits) {
   /* Workers that are ahead have a step open, and the time spent on reporting is no part of it. */
   async->reported_ns += run_clock_ns(&ctx->clock) - async->paused_ns;
   while (!async_has_finished_step(ctx)) {
-    if (!phases_run(ctx, async_table, false))
+    profiler_watch_memory(ctx->profiler, true);
+    bool ran = phases_run(ctx, async_table, false);
+    if (ran)
+      follow_workers(ctx); /* after a repair, a server may apply pushes that it had put aside */
+    profiler_watch_memory(ctx->profiler, false);
+    if (!ran)
       return false;
-    follow_workers(ctx); /* after a repair, a server may apply pushes that it had put aside */
     injector_pause(ctx->injector);
     compare_progress(ctx);
     if (!comm_ok(ctx->comm))
