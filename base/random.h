@@ -19,8 +19,8 @@ enum purpose {
   PURPOSE_ROUTING = 10,
   PURPOSE_ADDENDS = 11,
   PURPOSE_VIRTUAL_PEERS = 12,
-  PURPOSE_REDUNDANT_WORK = 14,
-  PURPOSE_OTHER_SEEDS = 15,
+  PURPOSE_REDUNDANT_WORK = 13,
+  PURPOSE_OTHER_SEEDS = 14,
 };
 
 /* Derives the key of an independent sequence. `subject` tells apart sequences of one purpose. */

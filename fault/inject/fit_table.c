@@ -54,12 +54,18 @@ static bool read_rates(struct fit_table *table, const char *name, int kind,
   return true;
 }
 
+/* A table's columns cannot say how often an intermittent cell is stuck. */
+static bool has_rates(int kind) {
+  return fault_is_of_memory(kind) && kind != FAULT_INTERMITTENT;
+}
+
 static bool refuse_key(const char *name, const struct entry *row, struct error *error) {
   char kinds[160] = "";
   for (int kind = 0; kind < FAULT_KINDS; kind++)
-    if (fault_is_of_memory(kind))
+    if (has_rates(kind))
       text_append(kinds, sizeof kinds, "%s%s", kinds[0] ? ", " : "", fault_kind_names[kind]);
-  return fail_input(error, "%s:%d: '%.60s' is not `source: TEXT` or a kind of memory fault: %s",
+  return fail_input(error,
+                    "%s:%d: '%.60s' is not `source: TEXT` or a kind that a table can have: %s",
                     name, row->line, row->key, kinds);
 }
 
@@ -72,7 +78,7 @@ static bool read_row(struct fit_table *table, const char *name, const struct ent
       text_format(table->source, sizeof table->source, "%s", row->value->text);
     return true;
   }
-  if (kind < 0 || !fault_is_of_memory(kind))
+  if (!has_rates(kind))
     return refuse_key(name, row, error);
   if (row->value->kind != NODE_LIST)
     return read_rates(table, name, kind, row, error);
