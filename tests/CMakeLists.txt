@@ -43,7 +43,7 @@ target_link_libraries(control_scale PRIVATE test_support)
 set_target_properties(control_scale PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The loopback transport's scheduler stands in for these functions.
 foreach(test fault_kill_sweep fault_flip_sweep fault_in_place fault_loopback workload_mesh
-    comm_group_collectives comm_zero_copy run_status_exchange control_scale)
+    fault_silent_corruption comm_group_collectives comm_zero_copy run_status_exchange control_scale)
   foreach(function clock_gettime nanosleep sched_yield uv_queue_work fopen64)
     target_link_options(${test} PRIVATE LINKER:--wrap=${function})
   endforeach()

@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 
-const char *const verdict_names[] = {"transient", "bad_rank", "genuine", "unresolved", NULL};
+const char *const rerun_verdict_names[] = {"transient", "bad_rank", "genuine", "unresolved", NULL};
 
 int rerun_replica_after(const struct mesh *mesh, int rank, int places) {
   struct mesh_coords place = mesh_place(mesh, rank);

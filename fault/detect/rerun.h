@@ -23,7 +23,7 @@ enum rerun_verdict {
   VERDICT_COUNT,
   VERDICT_NONE = VERDICT_COUNT, /* there was no alarm, or another replay is needed */
 };
-extern const char *const verdict_names[VERDICT_COUNT + 1];
+extern const char *const rerun_verdict_names[VERDICT_COUNT + 1];
 
 /* An alarm costs at most this many replays in place, and then the two that trace it. */
 enum { RERUN_MAX_IN_PLACE = 3 };

@@ -83,7 +83,7 @@ json_t *log_line_of_event(const struct event *event, int rank, const char *host)
     return line;
   }
   if (event->kind == EVENT_VERDICT) {
-    json_put(line, "verdict", json_text(verdict_names[event->verdict]));
+    json_put(line, "verdict", json_text(rerun_verdict_names[event->verdict]));
     json_put(line, "replays", json_integer(event->replays));
     return line;
   }

@@ -26,7 +26,7 @@ void result_set_detectors(json_t *result, const struct run_stats *stats) {
   }
   json_t *verdicts = json_object();
   for (enum rerun_verdict verdict = 0; verdict < VERDICT_COUNT; verdict++)
-    json_put(verdicts, verdict_names[verdict],
+    json_put(verdicts, rerun_verdict_names[verdict],
              json_total(stats->sums[COUNTER(detect.verdicts) + verdict]));
   json_put(section, "replays", json_total(stats->sums[COUNTER(detect.replays)]));
   json_put(section, "verdicts", verdicts);

@@ -184,7 +184,7 @@ static void bind_sums(struct binder binder, long double *sums) {
               {"transfers", COUNTER(coherence.transfers), NULL},
               {"alarms", COUNTER(detect.alarms), detector_names},
               {"alarm_replays", COUNTER(detect.replays), NULL},
-              {"verdicts", COUNTER(detect.verdicts), verdict_names},
+              {"verdicts", COUNTER(detect.verdicts), rerun_verdict_names},
               {"detector_ns", COUNTER(detect.spent_ns), detector_names},
               {"bare_step_ns", COUNTER(detect.bare_step_ns), NULL},
               {"gpu", COUNTER(hardware.gpu), gpu_names},

@@ -167,7 +167,8 @@ static const struct option options[] = {
              "tensors fit in it, and a run warns if they do not."},
     {"memory.ecc", OPTION_CHOICE, AT(ecc), "secded", .choices = code_names,
      .help = "The error-correcting code on every region. crc only detects, secded corrects a bit, "
-             "and chipkill, ddr5 and ssc-dsd correct a whole x4 chip."},
+             "and chipkill, ddr5 and ssc-dsd correct a whole x4 chip. ddr5-ondie adds each chip's "
+             "own code, and hbm3 corrects 16 bits."},
     {"memory.scrub", OPTION_PERIOD, AT(scrub), "off",
      .help = "The time that the patrol scrubber takes for one pass over all regions."},
     {"memory.retire", OPTION_LIMIT, AT(retire), "50", .most = 1e9,
@@ -324,7 +325,8 @@ static const struct option fault_rows[] = {
      .help = "The share of the later steps in which an intermittent cell is stuck again; 0.5 if "
              "unset."},
     {"table", OPTION_PRESET, FAULT_AT(table), NULL,
-     .help = "Draw kinds and arrivals from a table of FIT rates: jaguar, or a file."},
+     .help =
+         "Draw kinds and arrivals from a table of FIT rates: jaguar, ddr4, ddr5, hbm, or a file."},
     {"acceleration", OPTION_NUMBER, FAULT_AT(acceleration), NULL, .least = 1e-9, .most = 1e18,
      .help = "Multiplies the table's rates; 1 if unset."},
     {"devices", OPTION_COUNT, FAULT_AT(devices), NULL, .least = 1, .most = 1e12,

@@ -9,6 +9,7 @@
 #include "base/heap.h"
 #include "base/histogram.h"
 #include "base/invariant.h"
+#include "base/statistics.h"
 #include "base/units.h"
 #include "base/yaml_document.h"
 #include "tests/support/support.h"
@@ -58,6 +59,12 @@ static void reads_times_counts_and_rates(void **state) {
   assert_near(amount.share, 0.7, 1e-12);
   assert_refused(parse_amount("70", &amount, &error), "size or a share");
   assert_refused(parse_amount("120%", &amount, &error), "at most 100%");
+  double share = 0;
+  assert_true(parse_share("25 %", &share, &error) && share == 0.25);
+  assert_true(parse_share("0.1", &share, &error) && share == 0.1);
+  assert_true(parse_share("ON", &share, &error) && share == 1);
+  assert_true(parse_share("off", &share, &error) && share == 0);
+  assert_refused(parse_share("25", &share, &error), "0.25 or 25%");
 }
 
 static void percentiles_are_within_one_percent(void **state) {
@@ -69,6 +76,26 @@ static void percentiles_are_within_one_percent(void **state) {
   assert_int_equal(histogram_percentile(&histogram, 1), 100000000);
   histogram_add(&histogram, UINT64_MAX);
   assert_int_equal(histogram_percentile(&histogram, 1), UINT64_MAX);
+}
+
+/* The values are those of the usual tables: t is 2.776 for 4 degrees of freedom and 2.093 for 19,
+ * and the median of 20 lies between the 6th and the 15th. */
+static void intervals_of_means_and_medians_match_the_tables(void **state) {
+  struct moments moments = {0};
+  double values[20];
+  for (int i = 0; i < 20; i++) {
+    values[i] = i + 1;
+    moments_add(&moments, values[i]);
+    if (i == 0)
+      assert_true(isnan(mean_interval(&moments).high));
+    if (i == 4)
+      assert_near(mean_interval(&moments).high, 3 + 2.776 * sqrt(2.5 / 5), 1e-3);
+  }
+  assert_near(mean_interval(&moments).low, 10.5 - 2.093 * sqrt(35.0 / 20), 1e-3);
+  assert_near(median_interval(values, 20).low, 6, 0);
+  assert_near(median_interval(values, 20).high, 15, 0);
+  assert_near(median_interval(values, 6).high, 6, 0);
+  assert_true(isnan(median_interval(values, 5).high));
 }
 
 static void random_floats_depend_only_on_their_index(void **state) {
@@ -293,6 +320,7 @@ static void an_exact_sum_loses_nothing_in_any_order(void **state) {
 RUN_TESTS(TEST(running_out_of_memory_ends_the_process),
           TEST(an_exact_sum_loses_nothing_in_any_order), TEST(reads_sizes_as_people_type_them),
           TEST(reads_times_counts_and_rates), TEST(percentiles_are_within_one_percent),
+          TEST(intervals_of_means_and_medians_match_the_tables),
           TEST(random_floats_depend_only_on_their_index), TEST(lost_work_is_charged_to_recovery),
           TEST(messages_are_safe_to_print), TEST(reads_aliases_merges_and_pythons_json),
           TEST(reads_a_file_however_it_was_saved), TEST(keeps_the_text_of_values),

@@ -59,6 +59,29 @@ static void the_repairs_of_a_dead_rank_stay_in_the_result(void **state) {
   assert_int_equal(count_of(&run, "recovery.replace.count"), 1);
 }
 
+/* The first rank keeps the run's logs, and a bad optimizer is found in the middle of an update. */
+static void a_spare_replaces_a_rank_that_computes_wrongly(void **state) {
+  static const struct {
+    int rank;
+    const char *site, *detector;
+  } cases[] = {{0, "matmul", "abft"}, {1, "optimizer", "redundant"}};
+  const char *job = "steps=4 batch.seq_len=8 cache.block_size=16KiB " MIRROR;
+  need_ulfm();
+  struct run clean = run_job(2, "%s", job);
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct run run = run_job(3,
+                             "%s recovery.spares=1 detect.%s=on 'faults=[{kind: compute, site: %s, "
+                             "rank: %d, step: 2, bit: 30, permanent: on}]'",
+                             job, cases[i].detector, cases[i].site, cases[i].rank);
+    assert_recovered(&run, &clean);
+    assert_contains(run.exit.err, "computes wrongly");
+    assert_int_equal(json_count_at(first_event(&run, "verdict"), "rank"), cases[i].rank);
+    assert_int_equal(json_array_size(json_at(run.result, "detect.bad_ranks")), 1);
+    assert_int_equal(count_of(&run, "recovery.replace.count"), 1);
+    assert_int_equal(count_of(&run, "faults.outcomes.recovered"), 1);
+  }
+}
+
 static void a_spare_takes_the_cpus_of_the_dead_rank(void **state) {
   need_ulfm();
   struct run run =
@@ -171,6 +194,7 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
 
 RUN_TESTS(TEST(spares_without_ulfm_are_refused), TEST(a_spare_takes_over_at_any_point_of_a_step),
           TEST(the_repairs_of_a_dead_rank_stay_in_the_result),
+          TEST(a_spare_replaces_a_rank_that_computes_wrongly),
           TEST(a_spare_takes_the_cpus_of_the_dead_rank), TEST(a_spare_takes_over_under_any_sharing),
           TEST(what_redundancy_cannot_give_comes_from_a_checkpoint),
           TEST(a_run_resumes_with_spares_that_it_did_not_have),

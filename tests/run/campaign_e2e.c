@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/support/launch.h"
@@ -97,6 +98,120 @@ static void an_interrupted_campaign_carries_on_to_the_same_result(void **state) 
   assert_exit(exit, 2);
 }
 
+#define WATCHED "detect.nonfinite=on detect.spike=on detect.abft=on detect.redundant=on "
+
+static void detectors_get_a_table_from_one_campaign(void **state) {
+  json_t *result =
+      campaign(WATCHED "detect.action=log campaign.follow=2 'faults=[{kind: compute, site: matmul, "
+                       "bit: 30, step: 2}, "
+                       "{kind: compute, site: norm, bit: 2}, {kind: bit}]' --trials 60",
+               "table");
+  uint64_t products = json_count_at(result, "by.site.matmul.trials");
+  uint64_t exposed = products + json_count_at(result, "by.site.norm.trials");
+  assert_true(products > 0 && exposed > products && exposed < 60);
+  assert_int_equal(json_count_at(result, "detectors.abft.coverage.of"), exposed);
+  assert_int_equal(json_count_at(result, "detectors.abft.coverage.count"), products);
+  assert_int_equal(json_count_at(result, "detectors.redundant.coverage.count"), exposed);
+  assert_int_equal(json_count_at(result, "by.site.norm.detectors.spike.coverage.count"), 0);
+  assert_near(json_figure_at(result, "detectors.abft.harmful_coverage.mean"), 1, 0);
+  assert_near(json_figure_at(result, "detectors.any.steps_to_detection.high"), 0, 0);
+  /* The reference and three other seeds each have two steps and two more. */
+  assert_int_equal(json_count_at(result, "detectors.abft.false_alarms.of"), 16);
+  assert_int_equal(json_count_at(result, "detectors.abft.false_alarms.count"), 0);
+  assert_true(json_figure_at(result, "detectors.any.overhead.mean") >
+              json_figure_at(result, "detectors.redundant.overhead.mean"));
+  assert_contains(read_text("table/detectors.csv", NULL), "\nsite,norm,abft,coverage,0,");
+  assert_exit(shell(TRAINMEM " report table"), 0);
+  assert_contains(read_text("table/report.html", NULL), "Coverage of harmful faults");
+
+  /* A wrong weight out of the optimizer shows only in the next step. */
+  result = campaign("'model=" FIXTURES "/gpt2' detect.spike=on detect.action=log campaign.follow=1 "
+                    "'faults=[{kind: compute, site: optimizer, bit: 30, step: 2}]' --trials 40",
+                    "late");
+  assert_near(json_figure_at(result, "detectors.spike.steps_to_detection.mean"), 1, 0);
+
+  result = campaign(WATCHED "'faults=[{kind: compute}]' --trials 20", "replayed");
+  assert_int_equal(json_count_at(result, "effects.identical.count"), 20);
+  assert_true(json_is_null(json_at(result, "detectors.any.harmful_coverage")));
+}
+
+/* With no learning nothing else moves, so a sign flipped in a gain of 1 is a distance of 2. The
+ * model has 168 such gains, and 17,808 other weights with a deviation of 0.02. */
+static void drift_is_the_distance_from_the_fault_free_weights(void **state) {
+  const char *job = "memory.ecc=none optimizer.lr=0 'faults=[{kind: bit, region: master, tensor: "
+                    "model.norm.weight, bit: 31, step: 1}]'";
+  char words[512];
+  double length = sqrt(168 + (17976 - 168) * 0.02 * 0.02);
+  text_format(words, sizeof words, "%s --trials 8 --ranks 2", job);
+  json_t *result = campaign(words, "drift");
+  assert_near(json_figure_at(result, "drift.weights.trials.median"), 2 / length, 1e-3);
+  assert_near(json_figure_at(result, "drift.weights.seeds.median"),
+              sqrt(2 * (length * length - 168)) / length, 1e-2);
+  assert_int_equal(json_count_at(result, "drift.seeds"), 3);
+  assert_int_equal(json_count_at(result, "drift.weights.beyond_seeds.count"), 0);
+
+  text_format(words, sizeof words,
+              "%s 'weights=" FIXTURES "/llama' data.order=sequential --trials 1", job);
+  assert_true(json_is_null(json_at(campaign(words, "fixed"), "drift.weights.seeds")));
+}
+
+static void await_jobs(const char *result, uint64_t jobs) {
+  for (int waited = 0; !path_exists(result) || json_count_at(read_json(result), "jobs") < jobs;
+       waited++) {
+    check(waited < 600, "%s never had %d jobs", result, (int)jobs);
+    usleep(50000);
+  }
+}
+
+static pid_t first_child(pid_t parent) {
+  char name[64];
+  text_format(name, sizeof name, "/proc/%d/task/%d/children", parent, parent);
+  pid_t child = (pid_t)strtol(read_text(name, NULL), NULL, 10);
+  check(child > 0, "process %d has no child", parent);
+  return child;
+}
+
+static void any_number_of_jobs_gives_the_same_trials_even_if_one_dies(void **state) {
+  const char *faults = "'faults=[{kind: compute}, {kind: word}]' detect.abft=on";
+  char words[256];
+  assert_int_equal(mkdir("tmp", 0700), 0);
+  struct process process = start("env TMPDIR=\"$PWD/tmp\" " TRAINMEM " campaign " SMALL
+                                 "%s campaign.jobs=3 --trials 1e9 --out many",
+                                 faults);
+  await_jobs("many/result.json", 3);
+  pid_t worker = first_child(first_child(process.pid));
+  assert_int_equal(kill(worker, SIGKILL), 0);
+  await_state(worker, "ZX");
+  uint64_t bytes = file_size("many/trials.jsonl");
+  for (int waited = 0; file_size("many/trials.jsonl") < bytes + 20 * KIB; waited++) {
+    check(waited < 3000, "the campaign waits for its dead worker");
+    usleep(10000);
+  }
+  assert_int_equal(kill(process.pid, SIGTERM), 0);
+  struct exit exit = finish(process);
+  assert_exit(exit, 6);
+  assert_int_equal(rmdir("tmp"), 0);
+
+  text_format(words, sizeof words, "%s campaign.jobs=1 --trials 100", faults);
+  assert_int_equal(json_count_at(campaign(words, "one"), "jobs"), 1);
+  const char *of_one = read_text("one/trials.csv", NULL);
+  const char *of_many = read_text("many/trials.csv", NULL);
+  assert_memory_equal(of_one, of_many, min_u64(strlen(of_one), strlen(of_many)));
+}
+
+static void jobs_of_several_ranks_share_a_campaign_too(void **state) {
+  struct process process =
+      start(TRAINMEM " campaign " SMALL
+                     "'faults=[{kind: message}]' campaign.jobs=2 --ranks 2 --trials 1e9 --out two");
+  await_jobs("two/result.json", 2);
+  assert_int_equal(kill(process.pid, SIGTERM), 0);
+  struct exit exit = finish(process);
+  assert_exit(exit, 6);
+  json_t *result = read_json("two/result.json");
+  assert_true(json_count_at(result, "trials") > 0);
+  assert_int_equal(json_count_at(result, "classes.sdc.count"), json_count_at(result, "trials"));
+}
+
 static void ecc_prints_its_counts(void **state) {
   json_t *all = keep(json_loads(shell(TRAINMEM " ecc SECDED --errors 3 --json").out, 0, NULL));
   assert_int_equal(json_count_at(all, "patterns"), 59640);
@@ -108,4 +223,8 @@ static void ecc_prints_its_counts(void **state) {
 
 RUN_TESTS(TEST(under_secded_chip_faults_are_both_detected_and_silent),
           TEST(effects_depend_on_the_bit),
-          TEST(an_interrupted_campaign_carries_on_to_the_same_result), TEST(ecc_prints_its_counts))
+          TEST(an_interrupted_campaign_carries_on_to_the_same_result),
+          TEST(detectors_get_a_table_from_one_campaign),
+          TEST(drift_is_the_distance_from_the_fault_free_weights),
+          TEST(any_number_of_jobs_gives_the_same_trials_even_if_one_dies),
+          TEST(jobs_of_several_ranks_share_a_campaign_too), TEST(ecc_prints_its_counts))

@@ -193,9 +193,9 @@ static void parse_command(struct arguments *arguments, char *command, char **wor
   assert_ok(arguments_parse(arguments, count, words, &error));
 }
 
-const json_t *loopback_train_tampered(struct random *random, int ranks,
-                                      bool (*tamper)(int tag, uint8_t *data, size_t bytes),
-                                      const char *keys) {
+static const json_t *train_once(struct random *random, int ranks, int exit_code,
+                                bool (*tamper)(int tag, uint8_t *data, size_t bytes),
+                                const char *keys) {
   char command[2048];
   char *words[MAX_WORDS];
   struct training training = {0};
@@ -210,7 +210,7 @@ const json_t *loopback_train_tampered(struct random *random, int ranks,
                              .context = &training};
   const json_t *result = keep(run_training(&job, &outcome));
   arguments_free(&training.arguments);
-  check(outcome.ending == LOOPBACK_EXITED && outcome.code == 0,
+  check(outcome.ending == LOOPBACK_EXITED && outcome.code == exit_code,
         "%s --ranks %d\n%s with code %d:\n%s", keys, ranks, loopback_ending_names[outcome.ending],
         outcome.code, read_text(LOOPBACK_LOG, NULL));
   return result;
@@ -219,7 +219,20 @@ const json_t *loopback_train_tampered(struct random *random, int ranks,
 const json_t *loopback_train(struct random *random, int ranks, const char *format, ...) {
   char keys[2000];
   TEXT_FORMAT_VARARGS(keys, format);
-  return loopback_train_tampered(random, ranks, NULL, keys);
+  return train_once(random, ranks, CODE_OK, NULL, keys);
+}
+
+const json_t *loopback_train_to(struct random *random, int ranks, int exit_code, const char *format,
+                                ...) {
+  char keys[2000];
+  TEXT_FORMAT_VARARGS(keys, format);
+  return train_once(random, ranks, exit_code, NULL, keys);
+}
+
+const json_t *loopback_train_tampered(struct random *random, int ranks,
+                                      bool (*tamper)(int tag, uint8_t *data, size_t bytes),
+                                      const char *keys) {
+  return train_once(random, ranks, CODE_OK, tamper, keys);
 }
 
 void fault_sweep_job(struct fault_sweep *sweep, const struct sweep_job *job) {

@@ -50,10 +50,12 @@ struct fault_sweep {
 /* Makes scratch folders in memory where it can, since every case syncs several files. */
 int fault_sweep_setup(void **state);
 
-/* These run one job with no sweep, into the folder "out". It must exit with 0. The keys have spaces
- * only between them, and the result is freed when the test ends. */
+/* These run one job with no sweep, into the folder "out". It must exit with 0, or with `exit_code`.
+ * The keys have spaces only between them, and the result is freed when the test ends. */
 const json_t *loopback_train(struct random *random, int ranks, const char *format, ...)
     PRINTF_LIKE(3);
+const json_t *loopback_train_to(struct random *random, int ranks, int exit_code, const char *format,
+                                ...) PRINTF_LIKE(4);
 const json_t *loopback_train_tampered(struct random *random, int ranks,
                                       bool (*tamper)(int tag, uint8_t *data, size_t bytes),
                                       const char *keys);

@@ -40,6 +40,39 @@ static void losses_match_pytorch_under_tensor_parallelism_zero_and_recomputation
       "parallel.tensor=2 pipeline.stages=2 sharding.zero=3 recompute=full batch.microbatches=2");
 }
 
+/* The fixture must tell clipping from none, or it would prove nothing. */
+static void check_clipped(const char *fixture, int ranks, const char *layout) {
+  struct path folder = path_join(FIXTURES, fixture);
+  json_t *expected = read_json(path_join(folder.text, "clipped.json").text);
+  json_t *unclipped = json_at(read_json(path_join(folder.text, "losses.json").text), "losses");
+  struct run run = run_job(ranks, "'%s/scenario.json' optimizer.clip=%g %s", folder.text,
+                           json_figure_at(expected, "clip"), layout);
+  json_t *steps = run_lines(&run, "steps.jsonl");
+  double most_change = 0;
+  assert_exit(run.exit, 0);
+  assert_int_equal(json_array_size(steps), 10);
+  for (size_t i = 0; i < 10; i++) {
+    double loss = json_real_value(json_array_get(json_at(expected, "losses"), i));
+    double norm = json_real_value(json_array_get(json_at(expected, "norms"), i));
+    assert_near(json_figure_at(json_array_get(steps, i), "loss"), loss, 1e-4);
+    assert_near(json_figure_at(json_array_get(steps, i), "gradient_norm"), norm, 1e-4 * norm);
+    most_change = fmax(most_change, fabs(loss - json_real_value(json_array_get(unclipped, i))));
+  }
+  assert_true(most_change > 1e-3);
+}
+
+/* Each layout holds some tensors twice, which the norm must count once. */
+static void clipped_losses_and_norms_match_pytorch(void **state) {
+  check_clipped("gpt2", 1, "");
+  check_clipped("mistral", 1, "");
+  check_clipped("gpt2-untied", 2, "parallel.tensor=2");
+  check_clipped("qwen2", 2, "sharding.placement=replicated batch.microbatches=2");
+  check_clipped(
+      "llama", 3,
+      "sharding.placement=dedicated sharding.servers=2 cache.size=8KiB cache.block_size=1KiB");
+  check_clipped("llama-tied", 4, "pipeline.stages=2 sharding.zero=3 batch.microbatches=2");
+}
+
 /* Copies a fixture's weights to the file "model.safetensors", with one tensor's first value
  * changed. The fixture must hold floats. */
 static void write_weights_with(const char *fixture, const char *tensor, float value) {
@@ -228,6 +261,7 @@ static void peak_memory_is_near_the_plan(void **state) {
 }
 
 RUN_TESTS(TEST(losses_match_pytorch_on_one_rank_and_on_four),
+          TEST(clipped_losses_and_norms_match_pytorch),
           TEST(losses_match_pytorch_under_tensor_parallelism_zero_and_recomputation),
           TEST(an_overflow_ends_the_finite_losses_where_pytorch_does),
           TEST(openmp_threads_do_not_change_the_digest), TEST(the_built_in_data_is_learnable),

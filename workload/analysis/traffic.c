@@ -81,7 +81,7 @@ static void add_synchronous_update(struct traffic *traffic, const struct partiti
                                    int rank) {
   uint64_t owned = shards_owned_bytes(&partition->shards, rank);
   traffic->loaded[REGION_GRADIENTS] += owned;
-  if (partition->has_gradient_norm) { /* this counts padding and copies that the norm skips */
+  if (partition->has_gradient_norm) {
     uint64_t saved = range_length(shards_saved(&partition->shards, rank));
     traffic->loaded_besides[REGION_GRADIENTS] += saved;
     traffic->reread_bytes += saved;

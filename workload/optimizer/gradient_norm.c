@@ -37,18 +37,20 @@ static struct exact_sum bins_total(const struct float_bins *bins) {
   return sum;
 }
 
-/* Squares are summed in floats within a granule, since no layout divides one. */
-static void add_extent(struct float_bins *bins, const struct optimizer *optimizer, uint64_t offset,
-                       uint64_t elements) {
+/* Loads an extent with its padding, and adds the squares of its first `counted` values. They are
+ * summed in floats within a granule, since no layout divides one. */
+static void add_extent(struct float_bins *bins, const struct optimizer *optimizer, struct span span,
+                       uint64_t counted) {
   struct memory *memory = optimizer->server->ctx.memory;
   float *values = optimizer->gradients;
   float sums[PIECE_GRANULES];
-  for (uint64_t at = 0; at < elements; at += PIECE_FLOATS) {
-    uint64_t count = min_u64(PIECE_FLOATS, elements - at);
-    uint64_t bytes = padded_bytes(count);
-    region_load(&memory->regions[REGION_GRADIENTS], offset + at * sizeof(float), bytes, values);
+  for (uint64_t at = 0; at < span.bytes; at += PIECE_BYTES) {
+    uint64_t bytes = min_u64(PIECE_BYTES, span.bytes - at);
+    uint64_t count = min_u64(bytes / sizeof(float), counted);
+    region_load(&memory->regions[span.region], span.offset + at, bytes, values);
     memory->reread_bytes += bytes;
     memset(values + count, 0, bytes - count * sizeof(float));
+    counted -= count;
     optimizer->kernels->sum_squares(values, bytes / GRANULE_BYTES, sums);
     for (uint64_t i = 0; i < bytes / GRANULE_BYTES; i++)
       bins_add(bins, sums[i]);
@@ -67,9 +69,10 @@ struct exact_sum gradient_norm_term(const struct optimizer *optimizer,
       uint64_t into = extent->offset - block.owned_offset;
       if (into >= block.bytes)
         break;
-      if (train_state_counts(state, extent->tensor))
-        add_extent(&bins, optimizer, shards_sum_offset(ctx->map, ctx->rank, &block) + into,
-                   extent->elements);
+      struct span sums = {REGION_GRADIENTS, shards_sum_offset(ctx->map, ctx->rank, &block) + into,
+                          tensor_padded(extent->tensor, extent->elements)};
+      add_extent(&bins, optimizer, sums,
+                 train_state_counts(state, extent->tensor) ? extent->elements : 0);
     }
     comm_poll(ctx->comm);
   }
