@@ -33,15 +33,19 @@ static const char *page_of(const json_t *result) {
   return read_page(".");
 }
 
+static const struct detect_options no_detectors;
+static const struct trial_setting with_loss = {&reference, true, 0.01, &no_detectors};
+static const struct trial_setting without_loss = {&reference, false, 0, &no_detectors};
+
 static void a_trial_that_leaves_state_that_is_not_finite_has_diverged(void **state) {
   struct trial trial = {.completed = true, .digest = 2, .loss = reference.loss};
-  json_t *line = keep(trial_line(&trial, &reference, true, 0.01));
+  json_t *line = keep(trial_line(&trial, &with_loss));
   assert_string_equal(json_text_at(line, "effect"), "within_tolerance");
   trial.nonfinite = true;
-  line = keep(trial_line(&trial, &reference, true, 0.01));
+  line = keep(trial_line(&trial, &with_loss));
   assert_string_equal(json_text_at(line, "effect"), "diverged");
   trial.completed = false;
-  line = keep(trial_line(&trial, &reference, true, 0.01));
+  line = keep(trial_line(&trial, &with_loss));
   assert_string_equal(json_text_at(line, "effect"), "stopped");
 }
 
@@ -65,7 +69,7 @@ static json_t *count_one_trial_of_each_kind(void) {
                           .record.outcome = cases[i].outcome,
                           .completed = cases[i].completed,
                           .digest = reference.digest};
-    json_t *line = trial_line(&trial, &reference, false, 0);
+    json_t *line = trial_line(&trial, &without_loss);
     assert_string_equal(json_text_at(line, "class"), cases[i].expected);
     json_object_del(line, "class");
     json_log_append(&log, line);
@@ -96,8 +100,8 @@ static void a_campaigns_classes_are_shares_of_the_injected_faults(void **state) 
   assert_ok(trials_write_tables(".", result, &error));
   assert_contains(read_text("outcomes.csv", NULL), "\nall,all,class,due,3,7,");
   assert_contains(read_text("outcomes.csv", NULL), "\nall,all,outcome,silent,2,8,");
-  assert_contains(read_text("trials.csv", NULL), ",loss,digest,class\n");
-  assert_contains(read_text("trials.csv", NULL), ",silent,0,0,0,,0.0,,due\n");
+  assert_contains(read_text("trials.csv", NULL), ",loss,digest,class,");
+  assert_contains(read_text("trials.csv", NULL), ",silent,0,0,0,,0.0,,due,");
 }
 
 static void a_stored_campaign_gets_its_classes_from_its_trials(void **state) {
