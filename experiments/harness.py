@@ -72,6 +72,12 @@ class Run:
 
 
 @dataclass
+class Campaign:
+    result: dict[str, Any]
+    trials: list[dict[str, Any]]
+
+
+@dataclass
 class Trainmem:
     """With `ranks` None, a command gets no --ranks: it is one process, and starts no MPI."""
 
@@ -88,14 +94,14 @@ class Trainmem:
     def run(self, ranks: int | None, *words: object) -> Run:
         return Run(*self._ask_with_log("run", "steps.jsonl", ranks, *words))
 
-    def trials(self, count: int, *words: object) -> list[dict[str, Any]]:
-        """Those of a campaign on one rank, all of which must be explained by their faults."""
+    def campaign(self, ranks: int | None, count: int, *words: object) -> Campaign:
+        """All of its trials must be explained by their faults."""
         result, trials = self._ask_with_log(
-            "campaign", "trials.jsonl", None, *words, "--trials", count
+            "campaign", "trials.jsonl", ranks, *words, "--trials", count
         )
         if result["unexplained"] or len(trials) != count:
             raise SystemExit(f"a campaign has unexplained or missing trials: {words}")
-        return trials
+        return Campaign(result, trials)
 
     def _ask_with_log(
         self, command: str, log: str, ranks: int | None, *words: object

@@ -21,6 +21,7 @@ from experiments.studies import (
     bandwidth,
     bits,
     codes,
+    detectors,
     figures,
     goodput,
     locality,
@@ -42,6 +43,7 @@ class Study(Protocol):
 STUDIES: dict[str, Study] = {
     "codes": codes,
     "bits": bits,
+    "detectors": detectors,
     "rungs": rungs,
     "protocols": protocols,
     "schedules": schedules,

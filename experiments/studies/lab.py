@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from experiments.harness import Run, Trainmem
+from experiments.studies import published
 from experiments.studies.data import Row
 
 Case = TypeVar("Case")
@@ -16,6 +17,10 @@ Answer = TypeVar("Answer")
 
 # The row model would take time in the first step, and no study reads it.
 STREAM = ["compute=stream", "dram.row_model=off"]
+
+# A step is one short sample, so that a trial on a published model takes seconds.
+FINE_TUNING = ["compute=real", "optimizer.lr=5e-5", "batch.seq_len=32", "batch.microbatches=1"]
+FINE_TUNING += ["dram.row_model=off"]
 
 # Masked, corrected, detected and uncorrectable, and silent data corruption.
 CLASSES = ["masked", "ce", "due", "sdc"]
@@ -78,6 +83,13 @@ class Lab:
             num_attention_heads=max(2, width // 64),
             vocab_size=vocabulary,
         )
+
+    def gpt2(self, layers: int, width: int) -> str:
+        return self.model(model_type="gpt2", n_layer=layers, n_embd=width, n_head=2, vocab_size=256)
+
+    def published(self, name: str) -> list[str]:
+        """The keys of a model from Hugging Face, for which a quick study takes a small one."""
+        return [self.gpt2(1, 32)] if self.quick else published.keys_for(name, self.scratch)
 
     def workloads(self) -> dict[str, list[str]]:
         """Small jobs whose microbatches read all, some and few of their weights."""
