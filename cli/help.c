@@ -17,7 +17,10 @@
 enum { KEY_COLUMNS = 26, NAME_COLUMNS = 13 };
 
 static void show_pair(int indent, const char *label, const char *text) {
-  printf("  %-*s", indent - 2, label);
+  if ((int)strlen(label) < indent - 2)
+    printf("  %-*s", indent - 2, label);
+  else
+    printf("  %s\n%*s", label, indent, "");
   summary_fold(stdout, indent, text);
 }
 

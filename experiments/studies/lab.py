@@ -91,22 +91,24 @@ class Lab:
         """The keys of a model from Hugging Face, for which a quick study takes a small one."""
         return [self.gpt2(1, 32)] if self.quick else published.keys_for(name, self.scratch)
 
-    def workloads(self) -> dict[str, list[str]]:
-        """Small jobs whose microbatches read all, some and few of their weights."""
-        experts = self.model(
+    def experts(self, width: int, expert_width: int) -> str:
+        return self.model(
             model_type="mixtral",
             num_hidden_layers=2,
-            hidden_size=32,
-            intermediate_size=64,
+            hidden_size=width,
+            intermediate_size=expert_width,
             num_attention_heads=2,
             num_key_value_heads=2,
             vocab_size=256,
             num_local_experts=32,
             num_experts_per_tok=2,
         )
+
+    def workloads(self) -> dict[str, list[str]]:
+        """Small jobs whose microbatches read all, some and few of their weights."""
         rows = self.model(model_type="embedding", vocab_size=4096, hidden_size=64)
         return {
             "dense": [self.llama(4, 64), "batch.seq_len=16", *STREAM],
-            "expert": [experts, "batch.seq_len=4", *STREAM],
+            "expert": [self.experts(32, 64), "batch.seq_len=4", *STREAM],
             "embedding": [rows, "batch.seq_len=32", *STREAM],
         }

@@ -35,21 +35,10 @@ class Case(NamedTuple):
 
 def workloads(lab: Lab) -> dict[str, list[str]]:
     """Each has over 4 MB of weights, so the smallest cache holds four of the largest blocks."""
-    experts = lab.model(
-        model_type="mixtral",
-        num_hidden_layers=2,
-        hidden_size=64,
-        intermediate_size=96,
-        num_attention_heads=2,
-        num_key_value_heads=2,
-        vocab_size=256,
-        num_local_experts=32,
-        num_experts_per_tok=2,
-    )
     rows = lab.model(model_type="embedding", vocab_size=16384, hidden_size=64)
     return {
         "dense": [lab.llama(5, 128), "batch.seq_len=16", *STREAM],
-        "expert": [experts, "batch.seq_len=4", *STREAM],
+        "expert": [lab.experts(64, 96), "batch.seq_len=4", *STREAM],
         "embedding": [rows, "batch.seq_len=128", *STREAM],
     }
 

@@ -33,7 +33,7 @@ bool checkpoint_store_publish(const char *store, const char *staging, const json
  * newest checkpoint whose values are all finite stays too, however old it is. */
 void checkpoint_store_prune(const char *store, uint64_t keep);
 
-/* Renames the checkpoints after `step`, which could not be loaded, so that they no longer count.
+/* Renames the checkpoints after `step`, which are damaged, so that they no longer count.
  * Any that were set aside earlier are removed. */
 void checkpoint_store_set_aside_after(const char *store, uint64_t step);
 

@@ -38,6 +38,13 @@ bool operation_logs_conflict(const struct operation_log *a, const struct operati
   return false;
 }
 
+bool operation_logs_differ(const struct operation_log *a, const struct operation_log *b) {
+  for (size_t i = 0; i < a->count && i < b->count; i++)
+    if (a->list[i].inputs != b->list[i].inputs || a->list[i].output != b->list[i].output)
+      return true;
+  return a->count != b->count;
+}
+
 static void send_and_receive(struct comm *comm, const void *sent, uint64_t sent_bytes, int to,
                              void *received, uint64_t received_bytes, int from) {
   struct request sending = {0};

@@ -29,5 +29,9 @@ void operation_log_clear(struct operation_log *log);
 /* Whether some operation had the same inputs in both logs, and different outputs. */
 bool operation_logs_conflict(const struct operation_log *a, const struct operation_log *b);
 
+/* Whether they differ at all. If they do not also conflict, some operand came from elsewhere with
+ * another value: from corrupt memory, a corrupt message, or a rank that computed wrongly. */
+bool operation_logs_differ(const struct operation_log *a, const struct operation_log *b);
+
 /* Sends a log to rank `to`, and puts the one from rank `from` in its place. */
 void operation_log_exchange(struct operation_log *log, struct comm *comm, int to, int from);

@@ -13,10 +13,22 @@ int rerun_replica_after(const struct mesh *mesh, int rank, int places) {
   return mesh_rank(mesh, place.stage, copy, place.tensor);
 }
 
+/* A replica that differs from both of its neighbours is the likelier one to be corrupt. */
+static int find_mismatch(const struct mesh *mesh, const struct rank_evidence *evidence) {
+  int lowest = NO_RANK;
+  for (int rank = 0; rank < mesh_real_ranks(mesh); rank++) {
+    if (evidence[rank].differs && evidence[rerun_replica_after(mesh, rank, -1)].differs)
+      return rank;
+    if (evidence[rank].differs && lowest == NO_RANK)
+      lowest = rank;
+  }
+  return lowest;
+}
+
 /* A rank that always gives the same wrong answer passes its own checks. But it conflicts with both
  * of its neighbours, and with three replicas or more no other rank does. */
 struct blame rerun_blame(const struct mesh *mesh, const struct rank_evidence *evidence) {
-  struct blame blame = {NO_RANK, NO_RANK};
+  struct blame blame = {NO_RANK, NO_RANK, find_mismatch(mesh, evidence)};
   int outvoted = NO_RANK;
   int conflicts = 0;
   for (int rank = mesh_real_ranks(mesh); rank-- > 0;) {
@@ -53,7 +65,9 @@ static enum rerun_verdict verdict_of_tracing(const struct rerun *rerun,
     return VERDICT_UNRESOLVED;
   if (!result->alarmed)
     return VERDICT_TRANSIENT;
-  return result->signature == rerun->signature ? VERDICT_GENUINE : VERDICT_UNRESOLVED;
+  bool is_same_everywhere =
+      result->signature == rerun->signature && result->blame.mismatch == NO_RANK;
+  return is_same_everywhere ? VERDICT_GENUINE : VERDICT_UNRESOLVED;
 }
 
 enum rerun_verdict rerun_advance(struct rerun *rerun, const struct try_result *result) {

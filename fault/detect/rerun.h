@@ -39,6 +39,7 @@ struct rerun {
 struct rank_evidence {
   bool failed_own_checks; /* in both tries */
   bool conflicts;         /* with the next replica's results for the same samples */
+  bool differs;           /* from them in any operand or result */
 };
 
 enum { NO_RANK = -1 };
@@ -46,6 +47,7 @@ enum { NO_RANK = -1 };
 struct blame {
   int rank;     /* the lowest rank that is shown to compute wrongly, or NO_RANK */
   int conflict; /* the lowest whose results conflict with the next replica's, or NO_RANK */
+  int mismatch; /* one whose operands differ from the next replica's, or NO_RANK */
 };
 
 /* The rank with the same part of the model, `places` replicas on. A server's is itself. */

@@ -133,7 +133,8 @@ static bool refuse_empty_in_flight(const struct fault_spec *spec, const struct p
     return fail_input(error, "a lone rank gets no messages; use --ranks 2 or more");
   return fail_input(error, "no message matches it. Ranks receive weights and gradients if they "
                            "have replicas or servers, and activations if they have stages or split "
-                           "their layers; leave out rank or region to have it drawn");
+                           "their layers. Weights that a cache fetches cannot be struck. Leave out "
+                           "rank or region to have it drawn");
 }
 
 static bool refuse_empty(const struct fault_spec *spec, const struct partition *partition,

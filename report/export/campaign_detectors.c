@@ -33,18 +33,23 @@ static uint64_t steps_to_alarm(const json_t *line, int row) {
   return least;
 }
 
+/* A trial begins with no history, so in its first step detect.spike is not yet on guard. */
+static bool is_on_guard(const json_t *line, int row) {
+  return row != DETECTOR_SPIKE || json_count_at(line, "step") > 1;
+}
+
 void detections_count(json_t *counts, const json_t *line) {
-  if (!was_exposed(line))
-    return;
-  json_increase(counts, "exposed", 1);
-  json_increase(counts, "harmful", did_harm(line));
-  for (int row = 0; row < DETECTOR_ROWS; row++) {
+  for (int row = 0; row < DETECTOR_ROWS && was_exposed(line); row++) {
+    if (!is_on_guard(line, row))
+      continue;
+    json_t *own = json_child(counts, row_name(row));
+    json_increase(own, "exposed", 1);
+    json_increase(own, "exposed_harmful", did_harm(line));
     uint64_t steps = steps_to_alarm(line, row);
     if (steps == UINT64_MAX)
       continue;
-    json_t *own = json_child(counts, row_name(row));
     json_increase(own, "detected", 1);
-    json_increase(own, "harmful", did_harm(line));
+    json_increase(own, "detected_harmful", did_harm(line));
     json_increase(own, "steps", steps);
     json_increase(own, "squared_steps", steps * steps);
     json_put(own, "most_steps", json_count(max_u64(steps, json_count_at(own, "most_steps"))));
@@ -75,11 +80,11 @@ static json_t *describe_row(const json_t *counts, int row, bool only_logs) {
   struct moments steps = {(double)detected, (double)json_count_at(own, "steps"),
                           (double)json_count_at(own, "squared_steps")};
   json_t *object = json_object();
-  json_put(object, "coverage", describe_share(detected, json_count_at(counts, "exposed")));
+  json_put(object, "coverage", describe_share(detected, json_count_at(own, "exposed")));
   json_put(object, "harmful_coverage",
-           only_logs
-               ? describe_share(json_count_at(own, "harmful"), json_count_at(counts, "harmful"))
-               : json_null());
+           only_logs ? describe_share(json_count_at(own, "detected_harmful"),
+                                      json_count_at(own, "exposed_harmful"))
+                     : json_null());
   json_put(object, "steps_to_detection", describe_mean(&steps));
   json_put(object, "steps_to_detection.max",
            detected ? json_count(json_count_at(own, "most_steps")) : json_null());

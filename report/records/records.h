@@ -152,9 +152,10 @@ enum status_flag {
   STATUS_PUBLISH_DUE = 1 << 8, /* from rank 0: it is time to write the result again */
   STATUS_MAY_SAVE = 1 << 9,    /* from rank 0: it has time to save the history */
   STATUS_STRAGGLED = 1 << 10,
-  STATUS_HOST_ERRORS = 1 << 11, /* that no fault explains, or that EDAC counted */
+  STATUS_HOST_ERRORS = 1 << 11,   /* that no fault explains, or that EDAC counted */
+  STATUS_LOST_BY_ALARM = 1 << 12, /* the state fails no code, but a detector distrusts it */
 };
-enum { STATUS_FLAG_COUNT = 12 };
+enum { STATUS_FLAG_COUNT = 13 };
 
 /* What a rank achieved in a step, or in other work that the ranks do together. */
 struct rank_status {

@@ -36,9 +36,10 @@ static void show_drift(FILE *out, const json_t *drift) {
                    "[, and of {seeds} other seed{seeds:s}]");
   for (const char *const *kind = kinds; *kind; kind++) {
     struct phrase figures = phrase_from_json(
-        json_at(drift, *kind), "median [{trials.median:.2g}|infinite], at most "
-                               "[{trials.max:.2g}|infinite][; seeds {seeds.min:.2g} to "
-                               "{seeds.max:.2g}, which {beyond_seeds.count} exceed]");
+        json_at(drift, *kind),
+        "median [{trials.median:.2g}|infinite], at most "
+        "[{trials.max:.2g}|infinite][; seeds {seeds.min:.2g} to "
+        "{seeds.max:.2g}, and {beyond_seeds.count} trial{beyond_seeds.count:s} beyond that]");
     summary_row(out, "", "%s: %s", *kind, figures.text);
   }
 }
@@ -50,7 +51,8 @@ static void show_detectors(FILE *out, json_t *detectors) {
   if (!json_is_object(detectors))
     return;
   summary_json_row(out, "detectors", json_at(detectors, ANY_DETECTOR),
-                   "coverage of the {coverage.of} faults that reached the arithmetic, and false "
+                   "coverage of the {coverage.of} faults that reached the arithmetic (for spike, "
+                   "those after step 1), and false "
                    "alarms and overhead in {false_alarms.of} fault-free steps; detectors.csv has "
                    "every interval");
   table_add_row(&table, NULL,

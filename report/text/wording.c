@@ -50,7 +50,7 @@ static const char *meaning_of_exit_code(const json_t *result) {
       [CODE_SYSTEM] = "ended by a system error",
       [CODE_BAD_INPUT] = "bad input, or a request that this machine cannot serve",
       [CODE_UNRECOVERABLE] = "ended by a failure that it could not recover from",
-      [CODE_CORRUPT] = "wrong data was used without being detected",
+      [CODE_CORRUPT] = "training used wrong data, and its result was kept",
       [CODE_SUSPECT] = "suspect the hardware",
       [CODE_STOPPED] = "stopped by a signal; --resume continues"};
   unsigned code = result_exit_code(result);

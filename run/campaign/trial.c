@@ -114,6 +114,8 @@ static bool run_once(struct rank *rank, const struct run_plan *plan, struct tria
   run->ending = ENDING_FAILED;
   if (!start_from_seed(rank, plan->seed))
     return false;
+  /* With one sample for all trials, detect.redundant's coverage would be that sample's. */
+  rank->engine.checks.redundant.seed = random.key;
   injector_open(&rank->injector, &faults);
   run->ending = ENDING_NONE;
   train(rank, plan);

@@ -75,11 +75,28 @@ bool rollback_begin_trial(struct rank *rank, struct error *error) {
   return setup_initial_state(rank, error);
 }
 
+/* Silent corruption can be saved before a detector notices it, and then passes every checksum. If
+ * the alarm has come back after a rollback, the checkpoint before that one may be sound. */
+static void distrust_newest_checkpoint(struct rank *rank) {
+  uint64_t newest = checkpoint_load_newest_before(rank, NO_CHECKPOINT);
+  uint64_t earlier = checkpoint_load_newest_before(rank, newest);
+  if (earlier == NO_CHECKPOINT)
+    return;
+  rank_warn(rank,
+            "an alarm came back after a rollback, so the checkpoint of step %" PRIu64
+            " may hold corrupt values; going back to step %" PRIu64,
+            newest, earlier);
+  if (rank->world->rank == 0)
+    checkpoint_store_set_aside_after(rank_path(rank, CHECKPOINTS_FOLDER).text, earlier);
+}
+
 static bool roll_back(struct rank *rank, struct pending_restore restore, double detected_s) {
   struct run_record *run = &rank->run;
   struct error error;
   rank_state_enter(&rank->state, RANK_RESTORING);
   ledger_begin_restore(&rank->ledger);
+  if (rank->exchange.flags & STATUS_LOST_BY_ALARM && run->history.state.retries == 2)
+    distrust_newest_checkpoint(rank);
   bool loaded = checkpoint_load_newest(rank, &restore, &error);
   if (!comm_ok(rank->world))
     return false;

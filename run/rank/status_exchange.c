@@ -57,6 +57,8 @@ static void complete_status(struct rank *rank, struct rank_status *status) {
     status->flags |= STATUS_NONFINITE;
   if (ctx->lost.reason)
     status->flags |= STATUS_LOST;
+  if (ctx->lost.reason && ctx->lost.cause == LOSS_ALARM)
+    status->flags |= STATUS_LOST_BY_ALARM;
   if (step_ctx_failed(ctx))
     status->flags |= STATUS_FAILED;
   if (rank->monitor.event_count > 0)

@@ -58,13 +58,20 @@ void alarm_records_add_alarms(struct step_ctx *ctx, unsigned alarms, bool is_new
   }
 }
 
+/* Spares replace bad ranks one at a time. Without them this verdict is the last, so it names all.
+ */
+static bool is_named_as_bad(const struct step_ctx *ctx) {
+  return ctx->lost.rank == ctx->comm->rank ||
+         (ctx->detection.failed_own_checks && ctx->comm->spares == 0);
+}
+
 /* A bad rank that no injected fault explains is a real one. */
 static void blame_faults(struct step_ctx *ctx, unsigned alarms) {
   const char *detector = detector_names[__builtin_ctz(alarms ? alarms : ctx->detection.alarms)];
   if (ctx->lost.cause == LOSS_ALARM) {
     ledger_record_alarm(ctx->ledger, CAUSE_ANY_USED, detector);
     ledger_record_failed_replay(ctx->ledger, CAUSE_ANY_USED);
-  } else if (ctx->lost.rank == ctx->comm->rank) {
+  } else if (is_named_as_bad(ctx)) {
     ctx->counters.unexpected += !ledger_record_alarm(ctx->ledger, CAUSE_ARITHMETIC, detector);
     ledger_record_failed_replay(ctx->ledger, CAUSE_ARITHMETIC);
   }
@@ -75,12 +82,13 @@ void alarm_records_add_verdict(struct step_ctx *ctx, enum rerun_verdict verdict,
   int speaker = verdict == VERDICT_BAD_RANK ? ctx->lost.rank : 0;
   if (ctx->lost.reason)
     blame_faults(ctx, alarms);
+  if (ctx->comm->rank == speaker || (verdict == VERDICT_BAD_RANK && is_named_as_bad(ctx)))
+    monitor_add(ctx->monitor,
+                (struct event){.kind = EVENT_VERDICT, .verdict = verdict, .replays = replays});
   if (ctx->comm->rank != speaker)
     return;
   ctx->counters.detect.verdicts[verdict]++;
   ctx->counters.detect.replays += (uint64_t)replays;
-  monitor_add(ctx->monitor,
-              (struct event){.kind = EVENT_VERDICT, .verdict = verdict, .replays = replays});
   if (verdict != VERDICT_TRANSIENT)
     return;
   struct event repair = {.kind = EVENT_REPAIR, .rung = RUNG_REPLAY};

@@ -125,9 +125,12 @@ static struct blame find_blame(struct step_ctx *ctx) {
   if (next != me)
     operation_log_exchange(&detection->in_place, ctx->comm, rerun_replica_after(mesh, me, -1),
                            next);
+  detection->failed_own_checks =
+      detection->failed_elsewhere && ctx->engine->checks.findings.proved_wrong;
   struct rank_evidence mine = {
-      .failed_own_checks = detection->failed_elsewhere && ctx->engine->checks.findings.proved_wrong,
-      .conflicts = operation_logs_conflict(&detection->elsewhere, &detection->in_place)};
+      .failed_own_checks = detection->failed_own_checks,
+      .conflicts = operation_logs_conflict(&detection->elsewhere, &detection->in_place),
+      .differs = operation_logs_differ(&detection->elsewhere, &detection->in_place)};
   struct rank_evidence *all = heap_calloc((size_t)ctx->comm->ranks, sizeof *all);
   comm_allgather(ctx->comm, &mine, all, sizeof mine);
   struct blame blame = rerun_blame(mesh, all);
@@ -151,6 +154,10 @@ static enum judgement act_on(struct step_ctx *ctx, enum rerun_verdict verdict, s
     return give_up(ctx, LOSS_ALARM, blame.conflict,
                    "it and the next replica get different results from the same inputs, and "
                    "nothing says which of them is wrong");
+  if (verdict == VERDICT_UNRESOLVED && blame.mismatch != NO_RANK)
+    return give_up(ctx, LOSS_ALARM, blame.mismatch,
+                   "its replica and the next compute on different values for the same samples, so "
+                   "the memory or the messages of one of them are corrupt");
   if (verdict == VERDICT_UNRESOLVED)
     return give_up(
         ctx, LOSS_ALARM, NO_RANK,
@@ -169,7 +176,7 @@ static enum judgement follow_up(struct step_ctx *ctx, unsigned alarms, uint64_t 
       .alarmed = alarms != 0,
       .signature =
           random_at(alarm_hashes, hash_bytes(&detection->signals, sizeof detection->signals)),
-      .blame = {NO_RANK, NO_RANK}};
+      .blame = {NO_RANK, NO_RANK, NO_RANK}};
   if (detection->rerun.stage == RERUN_ELSEWHERE)
     detection->failed_elsewhere = ctx->engine->checks.findings.proved_wrong;
   if (detection->rerun.stage == RERUN_BACK_IN_PLACE)
@@ -228,6 +235,7 @@ enum judgement detection_judge_update(struct step_ctx *ctx) {
   uint64_t ballot[BALLOT_SIZE] = {
       [ALARMED] = alarm.raised ? from_end : 0, [REPEATED] = repeated ? from_end : 0};
   detection->rejected = alarm;
+  detection->failed_own_checks = repeated;
   if (!comm_allreduce(ctx->comm, ballot, BALLOT_SIZE, REDUCE_MAX))
     return JUDGED_LOST;
   if (ballot[ALARMED])

@@ -34,6 +34,7 @@ struct detection {
   /* Of the two tries that trace an alarm. */
   struct operation_log elsewhere, in_place;
   bool failed_elsewhere;
+  bool failed_own_checks; /* in both of those tries, or twice on one piece of the update */
 
   /* Of the update: how often a piece was rejected, and the last such piece of this rank's. */
   int rejections;

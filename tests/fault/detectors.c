@@ -178,6 +178,7 @@ static void logs_conflict_only_where_the_inputs_agree(void **state) {
     assert_false(raises_alarm(bench, DETECTOR_REDUNDANT));
     assert_int_equal(bench->checks.findings.proved_wrong, i == 2);
     assert_int_equal(operation_logs_conflict(&logs[0], &logs[i]), i == 2);
+    assert_int_equal(operation_logs_differ(&logs[0], &logs[i]), i >= 2);
   }
   for (int i = 0; i < 4; i++)
     operation_log_clear(&logs[i]);
@@ -214,15 +215,16 @@ static void assert_verdict(const char *tries, struct blame blame, enum rerun_ver
 }
 
 static void reruns_tell_the_causes_apart_and_come_to_an_end(void **state) {
-  const struct blame nobody = {NO_RANK, NO_RANK};
+  const struct blame nobody = {NO_RANK, NO_RANK, NO_RANK};
   assert_verdict(".", nobody, VERDICT_NONE);
   assert_verdict("a.", nobody, VERDICT_TRANSIENT);
   assert_verdict("abc.", nobody, VERDICT_TRANSIENT);
   assert_verdict("aaxa", nobody, VERDICT_GENUINE);
   assert_verdict("abbxb", nobody, VERDICT_GENUINE);
-  assert_verdict("aaxa", (struct blame){1, 0}, VERDICT_BAD_RANK);
-  assert_verdict("abcdxe", (struct blame){1, NO_RANK}, VERDICT_BAD_RANK);
-  assert_verdict("aaxa", (struct blame){NO_RANK, 0}, VERDICT_UNRESOLVED);
+  assert_verdict("aaxa", (struct blame){1, 0, 0}, VERDICT_BAD_RANK);
+  assert_verdict("abcdxe", (struct blame){1, NO_RANK, NO_RANK}, VERDICT_BAD_RANK);
+  assert_verdict("aaxa", (struct blame){NO_RANK, 0, 0}, VERDICT_UNRESOLVED);
+  assert_verdict("aaxa", (struct blame){NO_RANK, NO_RANK, 0}, VERDICT_UNRESOLVED);
   assert_verdict("abcdxe", nobody, VERDICT_UNRESOLVED);
 }
 

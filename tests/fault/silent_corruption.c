@@ -190,6 +190,50 @@ static void corrupt_weights_are_rolled_back_or_end_the_run(void **state) {
   assert_string_equal(json_text_at(the_fault(), "detector"), "nonfinite");
 }
 
+/* The update makes a weight huge but finite, so the checkpoint after it looks sound. */
+static void a_checkpoint_that_brings_an_alarm_back_is_passed_over(void **state) {
+  const char *job = JOB "model=" FIXTURES "/gpt2 steps=4 detect.nonfinite=on";
+  struct random random = test_random();
+  const json_t *clean = loopback_train(&random, 2, "%s", job);
+  const json_t *restored = loopback_train(
+      &random, 2,
+      "%s checkpoint.every=1steps memory.ecc=none faults.0.kind=compute faults.0.site=optimizer "
+      "faults.0.step=2 faults.0.bit=30 faults.0.count=20",
+      job);
+  assert_true(same_digest(restored, clean));
+  assert_int_equal(json_count_at(restored, "recovery.rollback.count"), 2);
+  assert_int_equal(json_count_at(restored, "faults.classes.sdc"), 0);
+}
+
+static void a_spike_from_one_ranks_memory_is_not_genuine(void **state) {
+  struct random random = test_random();
+  const json_t *result = loopback_train_to(
+      &random, 3, CODE_UNRECOVERABLE,
+      JOB "memory.ecc=none detect.nonfinite=on faults.0.kind=bit faults.0.permanent=on "
+          "faults.0.region=weights faults.0.tensor=model.norm.weight faults.0.bit=30 "
+          "faults.0.rank=1 faults.0.step=2");
+  assert_int_equal(json_count_at(result, "detect.verdicts.unresolved"), 1);
+  assert_contains(json_text_at(result, "error"), "rank 1 ");
+  assert_contains(json_text_at(result, "error"), "different values for the same samples");
+}
+
+static void two_bad_cores_are_both_named_and_neither_is_recovered(void **state) {
+  struct random random = test_random();
+  const json_t *result = loopback_train_to(
+      &random, 2, CODE_UNRECOVERABLE,
+      JOB
+      "detect.abft=on faults.0.kind=compute faults.0.rank=0 faults.1.kind=compute faults.1.rank=1 "
+      "faults.0.step=2 faults.0.bit=30 faults.0.permanent=on faults.0.site=matmul "
+      "faults.1.step=2 faults.1.bit=30 faults.1.permanent=on faults.1.site=matmul");
+  assert_int_equal(json_count_at(result, "faults.outcomes.fatal"), 2);
+  json_t *events = read_json_lines("out/events.jsonl");
+  unsigned named = 0;
+  for (size_t i = 0; i < json_array_size(events); i++)
+    if (strcmp(json_text_at(json_array_get(events, i), "verdict"), "bad_rank") == 0)
+      named |= 1U << json_count_at(json_array_get(events, i), "rank");
+  assert_int_equal(named, 3);
+}
+
 static void replays_and_repairs_in_one_step_keep_the_digest(void **state) {
   struct random random = test_random();
   for (int round = test_rounds(30); round > 0; round--) {
@@ -300,6 +344,9 @@ RUN_TESTS_AFTER(fault_sweep_setup, TEST(detectors_change_nothing_in_a_sound_run)
                 TEST(a_true_spike_is_confirmed_and_then_applied),
                 TEST(a_replay_fetches_and_sends_everything_again),
                 TEST(corrupt_weights_are_rolled_back_or_end_the_run),
+                TEST(a_checkpoint_that_brings_an_alarm_back_is_passed_over),
+                TEST(a_spike_from_one_ranks_memory_is_not_genuine),
+                TEST(two_bad_cores_are_both_named_and_neither_is_recovered),
                 TEST(replays_and_repairs_in_one_step_keep_the_digest),
                 TEST(faults_are_spread_over_all_of_a_sites_work_and_no_further),
                 TEST(every_message_fault_finds_its_message_and_the_norm_reads_what_is_planned),

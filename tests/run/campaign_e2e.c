@@ -135,6 +135,22 @@ static void detectors_get_a_table_from_one_campaign(void **state) {
   assert_true(json_is_null(json_at(result, "detectors.any.harmful_coverage")));
 }
 
+/* This job's update has so few blocks that no one sample of them is near a quarter. Half of its
+ * faults come in the first step, when there is no history to see a spike against. */
+static void coverage_does_not_hang_on_one_sample_or_on_the_first_step(void **state) {
+  json_t *result = campaign("detect.redundant=25% detect.spike=on detect.action=log steps=2 "
+                            "'faults=[{kind: compute, site: optimizer, step: 1}, "
+                            "{kind: compute, site: optimizer, step: 2}]' --trials 300",
+                            "sampled");
+  assert_near(json_figure_at(result, "detectors.redundant.coverage.mean"), 0.25, 0.06);
+  assert_int_equal(json_count_at(result, "detectors.redundant.coverage.of"), 300);
+  json_t *trials = read_json_lines("sampled/trials.jsonl");
+  uint64_t late = 0;
+  for (size_t i = 0; i < json_array_size(trials); i++)
+    late += json_count_at(json_array_get(trials, i), "step") > 1;
+  assert_int_equal(json_count_at(result, "detectors.spike.coverage.of"), late);
+}
+
 /* With no learning nothing else moves, so a sign flipped in a gain of 1 is a distance of 2. The
  * model has 168 such gains, and 17,808 other weights with a deviation of 0.02. */
 static void drift_is_the_distance_from_the_fault_free_weights(void **state) {
@@ -225,6 +241,7 @@ RUN_TESTS(TEST(under_secded_chip_faults_are_both_detected_and_silent),
           TEST(effects_depend_on_the_bit),
           TEST(an_interrupted_campaign_carries_on_to_the_same_result),
           TEST(detectors_get_a_table_from_one_campaign),
+          TEST(coverage_does_not_hang_on_one_sample_or_on_the_first_step),
           TEST(drift_is_the_distance_from_the_fault_free_weights),
           TEST(any_number_of_jobs_gives_the_same_trials_even_if_one_dies),
           TEST(jobs_of_several_ranks_share_a_campaign_too), TEST(ecc_prints_its_counts))
