@@ -77,7 +77,7 @@ static void put_grouped(struct web_page *page, json_t *result, const struct tria
     json_array_append(unordered, value);
   }
   json_t *groups = page_sort_descending(unordered, sort_key);
-  for (size_t i = 0; json_array_size(groups) > 1 && i < json_array_size(groups); i++)
+  for (size_t i = 0; i < json_array_size(groups); i++)
     add_group(&chart, json_array_get(groups, i), measure);
   json_decref(unordered);
   json_decref(groups);
@@ -199,6 +199,19 @@ static void put_headlines(struct web_page *page, const json_t *result) {
               "checksum of the fault-free final state");
 }
 
+static void put_groups(struct web_page *page, json_t *result) {
+  bool has_heading = false;
+  for (const char *const *grouping = trial_groupings; *grouping; grouping++) {
+    if (json_object_size(json_at(json_at(result, "by"), *grouping)) < 2)
+      continue;
+    if (!has_heading)
+      page_heading(page, "By the kind and place of the fault");
+    has_heading = true;
+    for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
+      put_grouped(page, result, measure, *grouping);
+  }
+}
+
 void page_of_campaign(struct web_page *page, json_t *result) {
   put_verdict(page, result);
   put_headlines(page, result);
@@ -211,11 +224,9 @@ void page_of_campaign(struct web_page *page, json_t *result) {
               json_figure_at(result, "tolerance"), json_figure_at(result, "reference.loss"));
   for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
     put_totals(page, result, measure);
-  for (const char *const *grouping = trial_groupings; *grouping; grouping++)
-    for (const struct trial_measure *measure = trial_measures; measure->key; measure++)
-      put_grouped(page, result, measure, *grouping);
   put_drift(page, json_at(result, "drift"));
   put_detectors(page, json_at(result, "detectors"));
+  put_groups(page, result);
   page_put_hosts(page, result);
   page_put_scenario(page, result);
 }
