@@ -87,6 +87,7 @@ def draw(data: Data) -> Figure:
             for name, effects in {"did harm": HARM, "diverged": ["diverged"]}.items()
         },
     )
+    models.set_xlim(0, 100)
     figures.label(models, "Bit 30 of a weight", "% of flips")
     for axes in (regions, models):
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
