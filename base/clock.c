@@ -7,8 +7,8 @@
 
 enum { SPIN_NS = 5000, YIELD_NS = 2000000, SLEEP_NS = 100000 };
 
-const char *const activity_names[] = {"compute", "memory",   "comm", "idle",
-                                      "data",    "recovery", NULL};
+const char *const activity_names[] = {"compute", "memory",   "comm",    "idle",
+                                      "data",    "recovery", "memtest", NULL};
 
 uint64_t clock_now_ns(void) {
   struct timespec now;

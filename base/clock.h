@@ -24,6 +24,7 @@ enum activity {
   ACTIVITY_IDLE,
   ACTIVITY_DATA,
   ACTIVITY_RECOVERY,
+  ACTIVITY_MEMTEST,
   ACTIVITY_COUNT,
 };
 extern const char *const activity_names[ACTIVITY_COUNT + 1];

@@ -21,6 +21,8 @@ enum purpose {
   PURPOSE_VIRTUAL_PEERS = 12,
   PURPOSE_REDUNDANT_WORK = 13,
   PURPOSE_OTHER_SEEDS = 14,
+  PURPOSE_MEMTEST = 15,
+  PURPOSE_CORE_TEST = 16,
 };
 
 /* Derives the key of an independent sequence. `subject` tells apart sequences of one purpose. */

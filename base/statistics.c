@@ -99,3 +99,14 @@ double daly_interval_s(double cost_s, double mtbf_s) {
   double f = cost_s / (2 * mtbf_s);
   return f < 1 ? sqrt(2 * cost_s * mtbf_s) * (1 + sqrt(f) / 3 + f / 9) - cost_s : mtbf_s;
 }
+
+double upper_median_of_positive(double *values, size_t count) {
+  size_t kept = 0;
+  for (size_t i = 0; i < count; i++)
+    if (values[i] > 0)
+      values[kept++] = values[i];
+  if (kept == 0)
+    return NAN;
+  median_sort(values, kept);
+  return values[kept / 2];
+}

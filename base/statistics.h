@@ -32,3 +32,7 @@ struct interval median_interval(const double *sorted, size_t count);
 
 /* Daly's estimate (2006) of the best time to work between checkpoints. */
 double daly_interval_s(double cost_s, double mtbf_s);
+
+/* The median of the values that are above 0, or NaN if none is. Of an even number it is the higher
+ * of the middle two, so that of two values the lower stands out. It reorders the values. */
+double upper_median_of_positive(double *values, size_t count);

@@ -84,15 +84,20 @@ static void await(struct exchange *exchange, struct request *request) {
     comm_idle(exchange->comm, exchange->spins, &since_ns);
 }
 
+static int rank_in_comm(const struct exchange *exchange, int rank) {
+  return exchange->members ? exchange->members[rank] : rank;
+}
+
 static void send_to(struct exchange *exchange, int rank, const float *data, uint64_t count,
                     enum tag tag) {
-  comm_send_bytes(exchange->comm, &exchange->sends[rank], data, count * sizeof *data, rank, tag);
+  comm_send_bytes(exchange->comm, &exchange->sends[rank], data, count * sizeof *data,
+                  rank_in_comm(exchange, rank), tag);
 }
 
 static void receive_from(struct exchange *exchange, int rank, float *data, uint64_t count,
                          enum tag tag) {
-  comm_receive_bytes(exchange->comm, &exchange->receives[rank], data, count * sizeof *data, rank,
-                     tag);
+  comm_receive_bytes(exchange->comm, &exchange->receives[rank], data, count * sizeof *data,
+                     rank_in_comm(exchange, rank), tag);
 }
 
 static void ping_pong(struct exchange *exchange) {

@@ -26,6 +26,7 @@ struct exchange_layout {
 struct exchange {
   struct exchange_layout layout;
   struct comm *comm;
+  const int *members; /* the rank in `comm` of each of the layout's, or NULL if they are the same */
   void (*add)(float *sum, const float *term, size_t count);
   bool spins; /* every rank has a core, so that a wait need not give it up */
   int peer;
@@ -36,7 +37,7 @@ struct exchange {
   struct request *sends, *receives; /* by rank */
 };
 
-/* Sets the layout and the buffers. The caller sets `comm`, `add`, `spins` and `peer`. */
+/* Sets the layout and the buffers. The caller sets `comm`, `members`, `add`, `spins` and `peer`. */
 void exchange_allocate(struct exchange *exchange, struct exchange_layout layout,
                        uint64_t most_bytes, struct arena *arena);
 

@@ -17,6 +17,9 @@ batch: {seq_len: 64, microbatches: 2}
 memory: {ecc: secded}
 digest: {every: 1m}
 
+# After each step, every bit is checked as 0 and as 1, and patterns stress the bus.
+memtest: {rounds: 4}
+
 # A host under this share of the median bandwidth is slow.
 hosts: {slow_below: 0.8}
 

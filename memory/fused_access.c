@@ -55,6 +55,20 @@ static void count_traffic(const struct fused_work *work, uint64_t bytes) {
     memory->observer->after_fused(memory->observer_context, work, bytes);
 }
 
+/* A kernel stops only for an error or a SIGBUS. If nothing that it had yet to do fails now, one of
+ * its reads was wrong. Which operand's is not known, so the error has no place. */
+static void check_for_misread(const struct fused_work *work, uint64_t done, uint64_t bytes) {
+  for (uint64_t at = done; at < bytes; at += GRANULE_BYTES) {
+    for (int i = 0; i < work->operand_count; i++) {
+      const struct fused_span *operand = &work->operands[i];
+      if (!region_would_load(operand->region, operand->offset + at, GRANULE_BYTES))
+        return;
+    }
+  }
+  struct region *region = work->operands[0].region;
+  region_record_misread(region, (struct span){.region = region->id}, (struct miscompare){0});
+}
+
 uint64_t region_try_fused(const struct fused_work *work) {
   INVARIANT(work->operand_count > 0 && work->operand_count <= MAX_FUSED_OPERANDS);
   struct memory *memory = work->operands[0].region->memory;
@@ -73,6 +87,8 @@ uint64_t region_try_fused(const struct fused_work *work) {
   /* The process that writes a shared region may have changed it while the kernel was reading. */
   if (work->operands[0].region->sharing == SHARING_READER)
     done = min_u64(done, fusable_bytes(work));
+  else if (done < bytes)
+    check_for_misread(work, done, bytes);
   if (throttled)
     charge_tiers(work, done, clock_now_ns() - start_ns);
   pages_record_poisoned(memory);

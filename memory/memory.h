@@ -5,16 +5,21 @@
 #include "memory/damage.h"
 #include "memory/device/device.h"
 #include "memory/dram/bus_monitor.h"
+#include "memory/miscompare.h"
 #include "memory/tier/throttle.h"
 
 enum { PAGE_BYTES = 4096, MAX_POISONED_RANGES = 64 };
 
-/* A codeword that did not verify, or a span that was lost to a SIGBUS. */
+/* A codeword that did not verify, a span that was lost to a SIGBUS, or a word that did not hold the
+ * memory test's pattern. */
 struct detected_error {
-  struct span span;
+  struct span span; /* empty if the error lies outside the regions */
   enum word_state state;
   bool bus_error;
+  bool in_pattern; /* so there was no state to correct or to lose */
+  bool misread;    /* a second read was right, so nothing had to be corrected */
   uint64_t syndrome;
+  struct miscompare bits;
   uint64_t found_ns;
   uint64_t decode_ns;
 };
@@ -40,6 +45,11 @@ struct memory_observer {
    * kernel did. */
   uint64_t (*before_fused)(void *context, const struct fused_work *work);
   void (*after_fused)(void *context, const struct fused_work *work, uint64_t bytes);
+
+  /* How many leading bytes of a span hold nothing that the observer follows. The memory test, which
+   * shows it no access, keeps to those. */
+  uint64_t (*unwatched_bytes)(const void *context, const struct region *region, uint64_t offset,
+                              uint64_t bytes);
 
   /* Whether what the observer does would depend on the order of the next accesses. */
   bool (*needs_fixed_order)(const void *context);
@@ -97,7 +107,8 @@ struct retirement {
   uint64_t refused; /* because no spare frame was left */
 };
 
-/* Callbacks for what detection finds. Any of them may be NULL. */
+/* Callbacks for what detection finds. Any of them may be NULL. on_error() comes before the error is
+ * corrected in memory, so that it can read the place again. */
 struct memory_listener {
   void (*on_error)(void *context, const struct detected_error *detected);
   void (*on_retirement)(void *context, struct span page, bool done);
@@ -163,6 +174,9 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
 /* Whether the regions load as zeros when they are new. They do in a host's zeroed arenas, under any
  * code that gives zeros the check bits zero. A CRC does not. */
 bool memory_zeroed_is_valid(const struct memory *memory);
+
+/* Tells the listener of an error. */
+void memory_report(const struct memory *memory, const struct detected_error *detected);
 
 /* Whether work that could overlap must instead take turns, so that the run is repeatable. */
 bool memory_needs_fixed_order(const struct memory *memory);

@@ -112,8 +112,7 @@ void pages_record(struct region *region, const struct detected_error *detected) 
              ++page->corrected == memory->retirement.threshold) {
     mark_due(region, page);
   }
-  if (memory->listener.on_error)
-    memory->listener.on_error(memory->listener.context, detected);
+  memory_report(memory, detected);
 }
 
 /* Marks as lost the granules whose part of `array`, their data or their check bits, was poisoned.
@@ -130,6 +129,7 @@ static void lose_overlap(struct region *region, struct poisoned_range gone, cons
   pages_record(region, &(struct detected_error){.span = {region->id, offset, bytes},
                                                 .state = WORD_UNCORRECTABLE,
                                                 .bus_error = true,
+                                                .bits.address = array + first,
                                                 .found_ns = clock_now_ns()});
 }
 

@@ -22,30 +22,46 @@ static void end_access(struct region *region, struct tier_access access, uint64_
     pages_monitor(region, access.offset, access.bytes, access.kind == TIER_STORE);
 }
 
-/* Decodes the words of a granule that is already copied to `out`. */
+/* Decodes one word that is already copied to `out`. */
+static enum word_state decode_word(struct region *region, uint64_t offset, uint8_t *out,
+                                   uint64_t since_ns) {
+  const struct code *code = region->code;
+  struct detected_error detected = {.span = {region->id, offset, code->word_bytes},
+                                    .found_ns = since_ns};
+  uint8_t check[MAX_CHECK_BYTES];
+  uint8_t codeword[MAX_CODEWORD_BYTES];
+  struct stored_bits found = {codeword, codeword + code->word_bytes};
+  memcpy(check, region_bits(region, offset, code->word_bytes, TO_READ).check, code->check_bytes);
+  memcpy(found.data, out, code->word_bytes);
+  memcpy(found.check, check, code->check_bytes);
+  detected.state = code->decode(out, check, &detected.syndrome);
+  if (detected.state == WORD_CLEAN)
+    return WORD_CLEAN;
+
+  bool corrected = detected.state == WORD_CORRECTED;
+  detected.decode_ns = clock_now_ns() - since_ns;
+  detected.bits = miscompare_of_codeword(
+      code, region_device_bits(region, offset),
+      corrected ? (struct stored_bits){out, check} : (struct stored_bits){0}, found);
+  if (region_is_staged(region))
+    detected.bits.address = NULL;
+  pages_record(region, &detected);
+  if (corrected && region->sharing != SHARING_READER) {
+    struct stored_bits bits = region_bits(region, offset, code->word_bytes, TO_ALTER);
+    memcpy(bits.data, out, code->word_bytes);
+    memcpy(bits.check, check, code->check_bytes);
+  }
+  return detected.state;
+}
+
 static bool decode_granule(struct region *region, uint64_t offset, uint8_t *out,
                            uint64_t since_ns) {
-  const struct code *code = region->code;
   bool intact = true;
-  for (uint64_t at = 0; at < GRANULE_BYTES; at += code->word_bytes) {
-    struct detected_error detected = {.span = {region->id, offset + at, code->word_bytes},
-                                      .found_ns = since_ns};
-    uint8_t check[MAX_CHECK_BYTES];
-    memcpy(check, region_bits(region, offset + at, code->word_bytes, TO_READ).check,
-           code->check_bytes);
-    detected.state = code->decode(out + at, check, &detected.syndrome);
-    if (detected.state == WORD_CLEAN)
-      continue;
-    if (detected.state == WORD_CORRECTED && region->sharing != SHARING_READER) {
-      struct stored_bits bits = region_bits(region, offset + at, code->word_bytes, TO_ALTER);
-      memcpy(bits.data, out + at, code->word_bytes);
-      memcpy(bits.check, check, code->check_bytes);
-    }
-    if (detected.state != WORD_CORRECTED)
-      intact = false;
-    detected.decode_ns = clock_now_ns() - since_ns;
-    pages_record(region, &detected);
-    since_ns = clock_now_ns();
+  for (uint64_t at = 0; at < GRANULE_BYTES; at += region->code->word_bytes) {
+    enum word_state state = decode_word(region, offset + at, out + at, since_ns);
+    intact &= state != WORD_UNCORRECTABLE;
+    if (state != WORD_CLEAN)
+      since_ns = clock_now_ns();
   }
   return intact;
 }
@@ -62,21 +78,56 @@ bool region_is_clean(const struct region *region, uint64_t offset) {
          copy_verified(region, offset - offset % GRANULE_BYTES, GRANULE_BYTES, unused);
 }
 
-/* Loads a piece again, a granule at a time, to find what made it fail. */
-static bool load_and_decode(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out) {
+/* A reader of a shared region may have raced with the writer's correction. */
+static bool can_tell_misreads(const struct region *region) {
+  return region->sharing != SHARING_READER && !region_is_staged(region) && region->code->decode;
+}
+
+bool region_would_load(const struct region *region, uint64_t offset, uint64_t bytes) {
+  for (uint64_t at = 0; at < bytes; at += GRANULE_BYTES)
+    if (!region_is_clean(region, offset + at))
+      return false;
+  return region->memory->poisoned_count == 0;
+}
+
+void region_record_misread(struct region *region, struct span span, struct miscompare bits) {
+  if (can_tell_misreads(region))
+    memory_report(region->memory, &(struct detected_error){.span = span,
+                                                           .state = WORD_CORRECTED,
+                                                           .misread = true,
+                                                           .bits = bits,
+                                                           .found_ns = clock_now_ns()});
+}
+
+/* Loads a piece again, a granule at a time, to find what made it fail. `out` holds the first read,
+ * so if every granule now verifies, comparing the two reads shows which word was misread. */
+static bool load_and_decode(struct region *region, uint64_t offset, uint64_t bytes, uint8_t *out,
+                            bool failed_to_verify) {
   bool intact = true;
+  bool explained = !failed_to_verify;
+  struct span misread = {region->id, offset, bytes};
+  struct miscompare bits = {0};
   uint64_t since_ns = clock_now_ns();
   for (uint64_t at = 0; at < bytes; at += GRANULE_BYTES) {
+    uint8_t first_read[GRANULE_BYTES];
+    memcpy(first_read, out + at, GRANULE_BYTES);
     bool clean = copy_verified(region, offset + at, GRANULE_BYTES, out + at);
     pages_record_poisoned(region->memory);
     if (region_is_lost(region, offset + at)) {
       pages_list_damage(region, offset + at);
       intact = false;
+      explained = true;
     } else if (!clean) {
       intact &= decode_granule(region, offset + at, out + at, since_ns);
+      explained = true;
       since_ns = clock_now_ns();
+    } else if (memcmp(first_read, out + at, GRANULE_BYTES) != 0) {
+      bits = miscompare_of_bytes(region->data + offset + at, out + at, first_read, GRANULE_BYTES);
+      misread = (struct span){region->id, (uint64_t)(bits.address - region->data), bits.bytes};
     }
   }
+  if (!explained)
+    region_record_misread(region, misread, bits);
   return intact;
 }
 
@@ -96,7 +147,7 @@ static bool load_piece(struct region *region, uint64_t offset, uint64_t bytes, b
   /* What a failed device delivers says nothing about its memory, so record no errors. */
   if (region_is_staged(region) && !region->device->is_working(region->device->gpu))
     return false;
-  return clean || load_and_decode(region, offset, bytes, out);
+  return clean || load_and_decode(region, offset, bytes, out, !verified);
 }
 
 /* Verifies and corrects a piece without delivering it. */
@@ -107,7 +158,9 @@ static void check_piece(struct region *region, uint64_t offset, uint64_t bytes) 
   const volatile size_t *poisoned = (const volatile size_t *)&region->memory->poisoned_count;
   bool clean = !region_is_staged(region) && region->kernels->sum((const void *)&(uint64_t *){sums},
                                                                  &bits, bytes, poisoned) == bytes;
-  if (!clean || !has_nothing_lost(region, offset, bytes))
+  if (!clean && can_tell_misreads(region) && region_would_load(region, offset, bytes))
+    region_record_misread(region, (struct span){region->id, offset, bytes}, (struct miscompare){0});
+  else if (!clean || !has_nothing_lost(region, offset, bytes))
     load_piece(region, offset, bytes, false, unused);
 }
 

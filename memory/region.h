@@ -34,6 +34,13 @@ void region_prefetch(const struct region *region, uint64_t offset, uint64_t byte
 /* Whether the granule at `offset` would load without an error. It changes and counts nothing. */
 bool region_is_clean(const struct region *region, uint64_t offset);
 
+/* The same for a span, which also fails while any SIGBUS has yet to be recorded. */
+bool region_would_load(const struct region *region, uint64_t offset, uint64_t bytes);
+
+/* Reports that a span failed to verify, and then passed when it was read again. That is how a fault
+ * of the bus or of a cache shows, so it must not pass unseen. */
+void region_record_misread(struct region *region, struct span span, struct miscompare bits);
+
 /* Reports a value that passed the code but cannot be right, such as a token id out of range. */
 void region_reject(struct region *region, uint64_t offset);
 

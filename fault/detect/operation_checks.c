@@ -1,5 +1,7 @@
 #include "fault/detect/operation_checks.h"
 
+#include <sched.h>
+
 #include "base/clock.h"
 
 void operation_checks_allocate(struct operation_checks *checks,
@@ -30,8 +32,12 @@ static void raise_alarm(struct operation_checks *checks, enum detector detector,
                         const struct operation *operation) {
   struct operation_alarm *alarm = &checks->findings.alarms[detector];
   if (!alarm->raised)
-    *alarm = (struct operation_alarm){true, operation->site, operation->tensor, operation->number,
-                                      matrix_hash(&operation->output)};
+    *alarm = (struct operation_alarm){true,
+                                      operation->site,
+                                      operation->tensor,
+                                      operation->number,
+                                      matrix_hash(&operation->output),
+                                      sched_getcpu()};
 }
 
 static void charge_since(struct operation_checks *checks, enum detector detector,

@@ -15,6 +15,7 @@ struct operation_alarm {
   const struct tensor *tensor;
   uint64_t number;
   uint64_t output_hash;
+  int cpu; /* that the rank was on */
 };
 
 /* What the checks have found since they were last cleared. */

@@ -365,6 +365,13 @@ static void on_access(void *context, struct region *region, enum access_event mo
 /* Cuts the work short of the first fault, whether that has struck already or would strike in it.
  * So faults strike just where they would if every piece were loaded and stored. One that is due by
  * the clock strikes between two kernels, which are at most a block apart. */
+static uint64_t unwatched_bytes(const void *context, const struct region *region, uint64_t offset,
+                                uint64_t bytes) {
+  const struct injector *injector = context;
+  bytes = injector_bytes_before_permanent(injector, region, offset, bytes);
+  return ledger_unwatched_bytes(injector->options.ledger, region, offset, bytes);
+}
+
 static uint64_t before_fused(void *context, const struct fused_work *work) {
   struct injector *injector = context;
   uint64_t bytes = work->bytes;
@@ -374,8 +381,7 @@ static uint64_t before_fused(void *context, const struct fused_work *work) {
     const struct region *region = work->operands[i].region;
     uint64_t offset = work->operands[i].offset;
     bytes = bytes_before_aimed(injector, (struct span){region->id, offset, bytes});
-    bytes = injector_bytes_before_permanent(injector, region, offset, bytes);
-    bytes = ledger_unwatched_bytes(injector->options.ledger, region, offset, bytes);
+    bytes = unwatched_bytes(injector, region, offset, bytes);
     if (region->id != REGION_REDUNDANCY)
       passes += 1 + work->operands[i].stored;
   }
@@ -405,6 +411,7 @@ static bool needs_fixed_order(const void *context) {
 static const struct memory_observer observer = {.on_access = on_access,
                                                 .before_fused = before_fused,
                                                 .after_fused = after_fused,
+                                                .unwatched_bytes = unwatched_bytes,
                                                 .needs_fixed_order = needs_fixed_order};
 
 static void set_observing(struct injector *injector, bool observing) {

@@ -9,7 +9,7 @@
 #include "memory/isa.h"
 
 /* The granule is the unit of loads, stores and loss. Every code's word size divides it. */
-enum { GRANULE_BYTES = 256, MAX_CHECK_BYTES = 48 };
+enum { GRANULE_BYTES = 256, MAX_CHECK_BYTES = 48, MAX_GRANULE_CHECKS = 96 };
 enum { MAX_CODEWORD_BYTES = GRANULE_BYTES + MAX_CHECK_BYTES, ON_DIE_WORD_BYTES = 16 };
 
 enum word_state { WORD_CLEAN, WORD_CORRECTED, WORD_UNCORRECTABLE };
@@ -27,6 +27,13 @@ typedef size_t fused_kernel(const void *parameters, const struct stored_bits *sp
 
 enum { SUM_BYTES = 4096 };
 
+/* The memory test stores codewords XORed with a key: each 8 bytes of data with all of the key, and
+ * each 4 check bytes with its low half. */
+struct rekey {
+  uint64_t from, to;
+  struct stored_bits failed; /* room for a granule: gets the one that did not verify, as read */
+};
+
 /* A code's fast path, which copies and encodes or verifies in one pass over memory. */
 struct code_kernels {
   /* Copies `data` to `out`, and returns whether what it copied matches `check`. */
@@ -43,6 +50,9 @@ struct code_kernels {
   fused_kernel *sum;
   /* These add floats to a span, or XOR bytes into it. The parameters are those floats or bytes. */
   fused_kernel *add, *xor_into;
+  /* Verifies the first span under one key, and stores it in the second, which may be the same
+   * place, under another. The parameters are a struct rekey. */
+  fused_kernel *rekey;
 };
 
 struct code {

@@ -94,6 +94,35 @@ INLINE size_t loop_combine(struct encoder encoder, enum combination how, struct 
   return bytes;
 }
 
+INLINE void xor_key(struct encoder encoder, words *granule, uint32_t *checks, uint64_t key) {
+  for (size_t i = 0; i < GRANULE_VECTORS; i++)
+    granule[i] ^= key;
+  for (size_t i = 0; i < encoder.check_bytes / sizeof *checks; i++)
+    checks[i] ^= (uint32_t)key;
+}
+
+INLINE size_t loop_rekey(struct encoder encoder, struct rekey rekey, struct stored_bits from,
+                         struct stored_bits to, size_t bytes, const volatile size_t *poisoned) {
+  for (size_t at = 0, check_at = 0; at < bytes;
+       at += GRANULE_BYTES, check_at += encoder.check_bytes) {
+    words granule[GRANULE_VECTORS];
+    uint32_t checks[MAX_GRANULE_CHECKS / sizeof(uint32_t)];
+    struct mismatch mismatch = {0};
+    granule_prefetch(encoder, from.data + at, from.check + check_at, PREFETCH_NEAR);
+    granule_read(granule, from.data + at);
+    memcpy(checks, from.check + check_at, encoder.check_bytes);
+    xor_key(encoder, granule, checks, rekey.from);
+    granule_compare(encoder, granule, (const uint8_t *)checks, &mismatch);
+    bool verified = all_matched(&mismatch) && !*poisoned;
+    xor_key(encoder, granule, checks, verified ? rekey.to : rekey.from);
+    granule_write(verified ? to.data + at : rekey.failed.data, granule, false);
+    memcpy(verified ? to.check + check_at : rekey.failed.check, checks, encoder.check_bytes);
+    if (!verified)
+      return at;
+  }
+  return bytes;
+}
+
 #define DEFINE_KERNELS(code, text)                                                                 \
   CODE_KERNEL bool code##_load(uint8_t *out, const uint8_t *data, const uint8_t *check,            \
                                size_t bytes) {                                                     \
@@ -118,6 +147,10 @@ INLINE size_t loop_combine(struct encoder encoder, enum combination how, struct 
   }                                                                                                \
   FUSED_KERNEL(code##_xor_into) {                                                                  \
     return loop_combine(code##_encoder, XOR_BITS, *spans, parameters, bytes, poisoned);            \
+  }                                                                                                \
+  FUSED_KERNEL(code##_rekey) {                                                                     \
+    return loop_rekey(code##_encoder, *(const struct rekey *)parameters, spans[0], spans[1],       \
+                      bytes, poisoned);                                                            \
   }
 #define NAME_KERNELS(code, text)                                                                   \
   {.load = code##_load,                                                                            \
@@ -126,7 +159,8 @@ INLINE size_t loop_combine(struct encoder encoder, enum combination how, struct 
    .store_nontemporal = code##_store_nontemporal,                                                  \
    .sum = code##_sum,                                                                              \
    .add = code##_add,                                                                              \
-   .xor_into = code##_xor_into},
+   .xor_into = code##_xor_into,                                                                    \
+   .rekey = code##_rekey},
 
 CODE_LIST(DEFINE_KERNELS)
 

@@ -8,7 +8,7 @@
 #include "memory/ecc/code.h"
 #include "memory/vector.h"
 
-enum { GRANULE_VECTORS = GRANULE_BYTES / VECTOR_BYTES, MAX_GRANULE_CHECKS = 96 };
+enum { GRANULE_VECTORS = GRANULE_BYTES / VECTOR_BYTES };
 
 struct encoder {
   void (*encode)(const words *granule, uint8_t *check);

@@ -33,6 +33,16 @@ uint64_t host_read_figure(const char *folder, const char *name, const char *labe
   return fallback;
 }
 
+void host_read_line(const char *folder, const char *name, char *out, size_t size) {
+  FILE *file = fopen(path_join(folder, name).text, "re");
+  if (!file || !fgets(out, (int)size, file))
+    out[0] = '\0';
+  if (file)
+    fclose(file);
+  for (size_t length = strlen(out); length > 0 && strchr(" \t\r\n", out[length - 1]); length--)
+    out[length - 1] = '\0';
+}
+
 static uint64_t read_kib(const char *folder, const char *name, const char *label) {
   return KIB * host_read_figure(folder, name, label, 0);
 }

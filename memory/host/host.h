@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct host_facts {
@@ -63,3 +64,6 @@ uint64_t host_resident_share_bytes(void);
  * `fallback`. */
 uint64_t host_read_figure(const char *folder, const char *name, const char *label,
                           uint64_t fallback);
+
+/* The first line of such a file, without the spaces at its end. It is empty if there is none. */
+void host_read_line(const char *folder, const char *name, char *out, size_t size);

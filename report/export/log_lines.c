@@ -11,6 +11,8 @@ json_t *log_line_of_step(const struct step_record *record) {
   json_put(line, "t_s", json_figure(clock_seconds(record->t_ns)));
   json_put(line, "seconds", json_figure(clock_seconds(record->duration_ns)));
   json_put(line, "useful_bytes", json_count(record->useful_bytes));
+  if (record->memtest_s > 0)
+    json_put(line, "memtest_s", json_figure(record->memtest_s));
   json_put(line, "launch", json_count(record->launch));
   json_put(line, "trial", json_count(record->trial));
   json_put(line, "loss", json_figure(record->loss));
@@ -58,12 +60,41 @@ static void put_suppressed(json_t *line, const struct event *event) {
   json_put(line, "regions", regions);
 }
 
+static json_t *number_if_known(int number) {
+  return number >= 0 ? json_integer(number) : json_null();
+}
+
+static json_t *address_if_known(uint64_t address) {
+  return address ? json_sprintf("0x%" PRIx64, address) : json_null();
+}
+
+static void put_bits(json_t *line, const struct miscompare *bits) {
+  int digits = 2 * (int)bits->bytes;
+  json_put(line, "expected",
+           bits->has_expected ? json_sprintf("0x%0*" PRIx64, digits, bits->expected) : json_null());
+  json_put(line, "found",
+           digits > 0 ? json_sprintf("0x%0*" PRIx64, digits, bits->found) : json_null());
+}
+
+static void put_place(json_t *line, const struct error_place *place) {
+  json_put(line, "address", address_if_known((uintptr_t)place->bits.address));
+  json_put(line, "physical_address", address_if_known(place->physical_address));
+  json_put(line, "numa_node", number_if_known(place->numa_node));
+  json_put(line, "cpu", number_if_known(place->cpu));
+  put_bits(line, &place->bits);
+  json_put(line, "reread_fails",
+           place->reread == REREAD_UNKNOWN ? json_null()
+                                           : json_boolean(place->reread == REREAD_WRONG));
+  json_put(line, "dimm", json_text(place->dimm));
+}
+
 static void put_alarm(json_t *line, const struct event *event) {
   json_put(line, "detector", json_text(detector_names[event->detector]));
   if (detector_checks_operations(event->detector)) {
     json_put(line, "site", json_text(site_names[event->site]));
     json_put(line, "tensor", json_text(event->name));
     json_put(line, "unexpected", json_boolean(event->unexpected));
+    json_put(line, "cpu", number_if_known(event->place.cpu));
   } else {
     json_put(line, "loss", json_figure(event->signals.loss));
     json_put(line, "gradient_norm", json_figure(event->signals.gradient_norm));
@@ -71,8 +102,9 @@ static void put_alarm(json_t *line, const struct event *event) {
 }
 
 json_t *log_line_of_event(const struct event *event, int rank, const char *host) {
-  static const char *const kinds[] = {"detection", "repair",     "loss",  "retirement", "no_spares",
-                                      "hardware",  "suppressed", "alarm", "verdict"};
+  static const char *const kinds[] = {"detection", "repair",      "loss",       "retirement",
+                                      "no_spares", "hardware",    "suppressed", "alarm",
+                                      "verdict",   "wrong_result"};
   json_t *line = log_line_begin_event(kinds[event->kind], event->t_ns, event->step, rank, host);
   if (event->kind == EVENT_SUPPRESSED) {
     put_suppressed(line, event);
@@ -85,6 +117,12 @@ json_t *log_line_of_event(const struct event *event, int rank, const char *host)
   if (event->kind == EVENT_VERDICT) {
     json_put(line, "verdict", json_text(rerun_verdict_names[event->verdict]));
     json_put(line, "replays", json_integer(event->replays));
+    return line;
+  }
+  if (event->kind == EVENT_WRONG_RESULT) {
+    json_put(line, "unexpected", json_true());
+    json_put(line, "cpu", number_if_known(event->place.cpu));
+    put_bits(line, &event->place.bits);
     return line;
   }
   if (event->kind == EVENT_HARDWARE) {
@@ -104,6 +142,10 @@ json_t *log_line_of_event(const struct event *event, int rank, const char *host)
     json_put(line, "bus_error", json_boolean(event->bus_error));
     json_put(line, "syndrome",
              event->syndrome ? json_sprintf("%" PRIx64, event->syndrome) : json_null());
+    if (event->unexpected) {
+      json_put(line, "in_pattern", json_boolean(event->in_pattern));
+      put_place(line, &event->place);
+    }
   } else if (event->kind == EVENT_REPAIR) {
     json_put(line, "rung", json_text(rung_names[event->rung]));
     json_put(line, "phases", log_line_phase_seconds(event->phases_ns, 1));

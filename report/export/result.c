@@ -7,6 +7,7 @@
 #include "base/statistics.h"
 #include "report/export/log_lines.h"
 #include "report/export/result_detectors.h"
+#include "report/export/result_hosts.h"
 #include "report/records/host_verdicts.h"
 #include "report/text/phrase.h"
 
@@ -53,7 +54,8 @@ static json_t *percentiles(const struct histogram *histogram, const char *unit) 
 static json_t *times(const double *time_s, bool alone) {
   json_t *object = json_object();
   for (int i = 0; i < ACTIVITY_COUNT; i++)
-    json_put(object, activity_names[i], json_figure(time_s[i]));
+    if (i != ACTIVITY_MEMTEST || time_s[i] > 0)
+      json_put(object, activity_names[i], json_figure(time_s[i]));
   if (alone) {
     json_put(object, "idle", json_figure(0));
     json_put(object, "overhead", json_figure(time_s[ACTIVITY_IDLE]));
@@ -61,11 +63,14 @@ static json_t *times(const double *time_s, bool alone) {
   return object;
 }
 
-static const char *largest_member(json_t *figures) {
+/* The memory test is no part of training, so it is not what holds training back. */
+static const char *largest_activity(json_t *figures) {
   const char *largest = NULL;
   const char *name = NULL;
   json_t *figure = NULL;
   json_object_foreach(figures, name, figure) {
+    if (strcmp(name, activity_names[ACTIVITY_MEMTEST]) == 0)
+      continue;
     if (!largest || json_number_value(figure) > json_figure_at(figures, largest))
       largest = name;
   }
@@ -105,7 +110,7 @@ static void put_series(json_t *result, const struct series *series) {
 static void put_speed(json_t *result, const struct run_history *history) {
   const struct kept_steps *kept = &history->stats.kept;
   double wall_s = clock_seconds(history->state.wall_ns);
-  double gbps = ratio((double)kept->useful_bytes / 1e9, wall_s);
+  double gbps = ratio((double)kept->useful_bytes / 1e9, run_history_training_s(history));
   bool stepped = history->state.steps > 0;
   double all_s = 0;
   double ceiling_gbps = 0;
@@ -125,7 +130,7 @@ static void put_speed(json_t *result, const struct run_history *history) {
   json_put(result, "bytes.replay", json_total(history->stats.sums[COUNTER(replay_bytes)]));
   json_put(result, "bandwidth.sustained_gbps", json_figure(stepped ? gbps : NAN));
   json_put(result, "bandwidth.ceiling_gbps", json_figure(ceiling_gbps > 0 ? ceiling_gbps : NAN));
-  json_put(result, "bandwidth.bound_by", json_text(stepped ? largest_member(time) : NULL));
+  json_put(result, "bandwidth.bound_by", json_text(stepped ? largest_activity(time) : NULL));
   put_series(result, &history->stats.series);
   json_put(result, "time", time);
   json_put(result, "goodput", json_figure(ratio(all_s - kept->time_s[ACTIVITY_RECOVERY], all_s)));
@@ -408,7 +413,7 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   result_set_history(result, history);
   warn_of_shortfalls(result);
   json_put(result, "spares_left", json_integer(run->spares_left));
-  json_put(result, "hosts", hosts_describe(run));
+  result_set_hosts(result, run);
   put_ranks(result, run);
   return result;
 }

@@ -73,18 +73,16 @@ json_t *result_timestamp(double unix_s) {
 }
 
 struct result_hosts result_count_hosts(const json_t *result) {
-  static const char *const names[] = {"ok", "dead", "failed", "suspect", "unstable", "slow", NULL};
   struct result_hosts hosts = {.count = json_array_size(json_at(result, "hosts"))};
   size_t *counts = hosts.by_verdict;
   for (size_t i = 0; i < hosts.count; i++) {
     const json_t *host = json_array_get(json_at(result, "hosts"), i);
-    int verdict = text_find(names, json_text_at(host, "verdict"));
+    int verdict = text_find(host_verdict_names, json_text_at(host, "verdict"));
     if (verdict >= 0)
       counts[verdict]++;
     hosts.without_edac += !json_is_number(json_at(host, "edac_ce"));
   }
-  size_t lost =
-      counts[RESULT_HOST_DEAD] + counts[RESULT_HOST_FAILED] + counts[RESULT_HOST_UNSTABLE];
+  size_t lost = counts[HOST_DEAD] + counts[HOST_FAILED] + counts[HOST_UNSTABLE];
 
   /* Version 0.1 did not count unattributed losses, but it counted the trials that they ended. */
   if (json_at(result, "unattributed_losses"))
@@ -92,6 +90,9 @@ struct result_hosts result_count_hosts(const json_t *result) {
   else if (result_is_per_host(result) && lost == 0)
     hosts.unattributed_losses = json_count_at(result, "mttf.losses");
   hosts.any_loss = lost > 0 || hosts.unattributed_losses > 0;
-  hosts.any_problem = hosts.any_loss || counts[RESULT_HOST_SUSPECT] || counts[RESULT_HOST_SLOW];
+  hosts.unnamed_missing = json_count_at(result, "unnamed_missing_hosts");
+  hosts.any_problem = hosts.any_loss || hosts.unnamed_missing > 0;
+  for (int verdict = HOST_OK + 1; verdict < HOST_VERDICT_COUNT; verdict++)
+    hosts.any_problem |= counts[verdict] > 0;
   return hosts;
 }

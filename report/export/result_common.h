@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/json_util.h"
+#include "report/records/host_record.h"
 
 enum { RESULT_SCHEMA = 1 };
 
@@ -50,22 +51,13 @@ enum exit_code result_exit_code(const json_t *result);
 #define RESULT_TIME_FORMAT "%Y-%m-%dT%H:%M:%SZ"
 json_t *result_timestamp(double unix_s);
 
-enum result_verdict {
-  RESULT_HOST_OK,
-  RESULT_HOST_DEAD,
-  RESULT_HOST_FAILED,
-  RESULT_HOST_SUSPECT,
-  RESULT_HOST_UNSTABLE,
-  RESULT_HOST_SLOW,
-  RESULT_VERDICT_COUNT
-};
-
 struct result_hosts {
-  size_t count, by_verdict[RESULT_VERDICT_COUNT];
+  size_t count, by_verdict[HOST_VERDICT_COUNT];
   size_t without_edac;
   uint64_t unattributed_losses; /* deaths and reboots that no host's verdict accounts for */
+  uint64_t unnamed_missing;     /* hosts that hosts.count asks for, and that have no verdict */
   bool any_loss;                /* a host or one of its ranks was lost */
-  bool any_problem;             /* there was a loss, or a host is suspect or slow */
+  bool any_problem;             /* there was a loss, or a host is missing or not ok */
 };
 
 /* Counts the verdicts. It ignores the exit code, which version 0.1 left at 0 for some of them. */

@@ -9,6 +9,8 @@
 #define EVENTS_FILE "events.jsonl"
 #define FAULTS_FILE "faults.jsonl"
 #define METRICS_FILE "metrics.prom"
+#define HOSTS_CSV "hosts.csv"
+#define FAILED_HOSTS_FILE "failed_hosts.txt"
 #define TRACE_FILE "trace.json"
 #define ADDRESSES_PREFIX "addresses."
 #define REGIONS_PREFIX "regions."

@@ -10,9 +10,11 @@
 /* RUN_FILES is an FNM_EXTMATCH pattern for all that a run or a campaign writes in its folder. */
 #define SUMMARIES                                                                                  \
   RESULT_FILE "|" SCENARIO_FILE "|" METRICS_FILE "|" TRIALS_CSV "|" OUTCOMES_CSV "|" DETECTORS_CSV
+#define VERDICTS HOSTS_CSV "|" FAILED_HOSTS_FILE
 #define LOGS STEPS_FILE "|" EVENTS_FILE "|" FAULTS_FILE "|" TRIALS_FILE "|" TRACE_FILE
 #define OF_RANKS ADDRESSES_PREFIX "*.@(dramsim3|ramulator2)|" REGIONS_PREFIX "*.json"
-#define RUN_FILES "@(" SUMMARIES "|" LOGS "|" OF_RANKS "|" JOURNAL_FOLDER "|" CHECKPOINTS_FOLDER ")"
+#define RUN_FILES                                                                                  \
+  "@(" SUMMARIES "|" VERDICTS "|" LOGS "|" OF_RANKS "|" JOURNAL_FOLDER "|" CHECKPOINTS_FOLDER ")"
 
 bool output_folder_check_writable(const char *folder, const char *flag, struct error *error) {
   struct path nearest = path_nearest_existing(folder);

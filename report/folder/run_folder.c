@@ -10,6 +10,7 @@
 #include "fault/checkpoint/checkpoint_store.h"
 #include "fault/inject/journal.h"
 #include "report/export/chrome_trace.h"
+#include "report/export/host_table.h"
 #include "report/export/log_lines.h"
 #include "report/export/prometheus.h"
 #include "report/export/result.h"
@@ -46,7 +47,11 @@ bool run_folder_publish(const char *folder, json_t *result, struct error *error)
   liveness_stamp(result);
   if (!json_publish(path_join(folder, RESULT_FILE).text, result, skip_sync, error))
     return false;
-  return result_is_campaign(result) || prometheus_publish(folder, result, skip_sync, error);
+  if (result_is_campaign(result))
+    return true;
+  if (result_is_per_host(result) && !host_table_publish(folder, result, skip_sync, error))
+    return false;
+  return prometheus_publish(folder, result, skip_sync, error);
 }
 
 void run_folder_publish_failure(const char *folder, json_t *result, const struct error *reason) {

@@ -92,6 +92,14 @@ void page_notice(struct web_page *page, enum tone tone, const char *label, const
                     tone_names[tone], label, text);
 }
 
+void page_command(struct web_page *page, const char *label, const char *command) {
+  enum { PART_BYTES = 256 };
+  escape_put_markup(enter_grid(page, ""), "<p class=\"notice\"><b>%s</b>: <code>", label);
+  for (size_t at = 0, length = strlen(command); at < length; at += PART_BYTES)
+    escape_put_markup(page->out, "%s", phrase_format("%.*s", PART_BYTES, command + at).text);
+  fputs("</code></p>\n", page->out);
+}
+
 void page_heading(struct web_page *page, const char *text) {
   escape_put_markup(enter_grid(page, ""), "<h2>%s</h2>", text);
 }

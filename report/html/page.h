@@ -26,6 +26,8 @@ enum tone { TONE_GOOD, TONE_DOUBTFUL, TONE_BAD };
 /* The banner at the top of a page. */
 void page_verdict(struct web_page *page, enum tone tone, const char *status, const char *meaning);
 void page_notice(struct web_page *page, enum tone tone, const char *label, const char *text);
+/* A command for the reader to copy. It is never cut short, which would change its meaning. */
+void page_command(struct web_page *page, const char *label, const char *command);
 void page_heading(struct web_page *page, const char *text);
 void page_text(struct web_page *page, const char *format, ...) PRINTF_LIKE(2);
 

@@ -1,9 +1,10 @@
-/* The parts that the pages of runs, campaigns, sweeps and probes share: problems, hosts, the
+/* The parts that the pages of runs, campaigns, sweeps and probes share: problems, the
  * scenario, and the colours of fault classes. */
 #include <ctype.h>
 #include <math.h>
 
 #include "base/text.h"
+#include "report/export/host_table.h"
 #include "report/html/pages.h"
 
 enum { MAX_WARNINGS = 20, MAX_BAD_HOSTS = 8 };
@@ -23,7 +24,7 @@ enum chart_colour page_colour_of(const char *name) {
       [COLOUR_PURPLE] = {"due", "fatal", "stopped", "idle"},
       [COLOUR_SKY] = {"masked", "overwritten", "within_tolerance", "data"},
       [COLOUR_RED] = {"sdc", "silent", "diverged", "recovery"},
-      [COLOUR_YELLOW] = {"not_injected"}};
+      [COLOUR_YELLOW] = {"not_injected", "memtest"}};
   for (enum chart_colour colour = 0; colour < COLOUR_COUNT; colour++)
     if (text_find(names_by_colour[colour], name) >= 0)
       return colour;
@@ -47,18 +48,16 @@ json_t *page_sort_descending(const json_t *items, double (*key)(const json_t *it
   return sorted;
 }
 
-static double has_problem(const json_t *host) {
-  return json_text_at(host, "reason")[0] != '\0';
-}
-
-static void put_bad_hosts(struct web_page *page, const json_t *hosts) {
+static void put_bad_hosts(struct web_page *page, const json_t *result) {
+  json_t *hosts = host_table_worst_first(result);
   size_t count = 0;
   for (size_t i = 0; i < json_array_size(hosts); i++) {
     const json_t *host = json_array_get(hosts, i);
-    if (has_problem(host) && ++count <= MAX_BAD_HOSTS)
+    if (json_text_at(host, "reason")[0] && ++count <= MAX_BAD_HOSTS)
       page_notice(page, TONE_DOUBTFUL, phrase_from_json(host, "Host {name} is {verdict}").text,
                   json_text_at(host, "reason"));
   }
+  json_decref(hosts);
   if (count > MAX_BAD_HOSTS)
     page_text(page, "%zu more hosts have problems: see their verdicts below.",
               count - MAX_BAD_HOSTS);
@@ -69,7 +68,7 @@ void page_put_problems(struct web_page *page, const json_t *result) {
   struct phrase unattributed = wording_unattributed_losses(result);
   if (json_text_at(result, "error")[0])
     page_notice(page, TONE_BAD, "Error", json_text_at(result, "error"));
-  put_bad_hosts(page, json_at(result, "hosts"));
+  put_bad_hosts(page, result);
   if (unattributed.text[0])
     page_notice(page, TONE_DOUBTFUL, "No host can be called healthy", unattributed.text);
   for (size_t i = 0; i < json_array_size(warnings) && i < MAX_WARNINGS; i++)
@@ -77,63 +76,6 @@ void page_put_problems(struct web_page *page, const json_t *result) {
       page_notice(page, TONE_DOUBTFUL, "Warning", json_string_value(json_array_get(warnings, i)));
   if (json_array_size(warnings) > MAX_WARNINGS)
     page_text(page, "%zu more warnings are left out.", json_array_size(warnings) - MAX_WARNINGS);
-}
-
-static double slowness(const json_t *host) {
-  return -json_figure_at(host, "gbps");
-}
-
-static void put_host_speeds(struct web_page *page, const json_t *hosts) {
-  struct chart chart = {.name = {"hosts"},
-                        .title = {"Bandwidth by host"},
-                        .caption = {"Memory traffic while the ranks were busy, beside the host's "
-                                    "measured peak. The slowest host is first."},
-                        .basis = BASIS_MEASURED,
-                        .y = {"Bandwidth", .quantity = QUANTITY_GBPS},
-                        .columns = {.x = "host", .y = "gbps"}};
-  struct chart_series *busy = chart_add_series(&chart, "while busy", STYLE_BAR, COLOUR_BLUE);
-  struct chart_series *ceiling = chart_add_series(&chart, "ceiling", STYLE_DOT, COLOUR_BLACK);
-  ceiling->legend = "measured peak";
-  json_t *sorted = page_sort_descending(hosts, slowness);
-  for (size_t i = 0; i < json_array_size(sorted); i++) {
-    const json_t *host = json_array_get(sorted, i);
-    double row = chart_add_row(&chart, json_text_at(host, "name"), json_text_at(host, "verdict"));
-    chart_add(busy, chart_point(row, json_figure_at(host, "gbps")));
-    if (isfinite(json_figure_at(host, "gbps")))
-      chart_add(ceiling, chart_point(row, json_figure_at(host, "ceiling_gbps")));
-  }
-  json_decref(sorted);
-  page_chart(page, &chart);
-}
-
-void page_put_hosts(struct web_page *page, const json_t *result) {
-  static const struct page_column columns[] = {
-      {"Host", "name", QUANTITY_TEXT},
-      {"Verdict", "verdict", QUANTITY_TEXT},
-      {"Reason", "reason", QUANTITY_TEXT},
-      {"Ranks", "ranks", QUANTITY_COUNT},
-      {"While busy", "gbps", QUANTITY_GBPS},
-      {"Peak", "ceiling_gbps", QUANTITY_GBPS},
-      {"Memory tested", "covered_fraction", QUANTITY_SHARE},
-      {"Errors not injected", "unexpected", QUANTITY_COUNT},
-      {"EDAC corrected", "edac_ce", QUANTITY_COUNT},
-      {"EDAC uncorrected", "edac_ue", QUANTITY_COUNT},
-      {"Lost ranks", "lost_ranks", QUANTITY_COUNT},
-      {"State digest", "digest", QUANTITY_TEXT},
-      {0}};
-  const json_t *hosts = json_at(result, "hosts");
-  size_t count = json_array_size(hosts);
-  if (count == 0)
-    return;
-  page_heading(page, "Hosts");
-  if (count > 1)
-    put_host_speeds(page, hosts);
-  json_t *sorted = page_sort_descending(hosts, has_problem);
-  page_table(page, "Verdicts (rates measured, errors counted)", count <= CHART_ROWS, columns,
-             sorted);
-  json_decref(sorted);
-  if (wording_missing_edac(result).text[0])
-    page_text(page, "Note: %s.", wording_missing_edac(result).text);
 }
 
 void page_put_scenario(struct web_page *page, const json_t *result) {

@@ -13,8 +13,8 @@ static void add_rank(struct chart *chart, const json_t *rank, const char *note) 
 
 static void put_activities(struct web_page *page, const json_t *sorted) {
   /* The busy activities come first, so that busy times can be compared down the rows. */
-  static const char *const activities[] = {"compute", "memory",   "data",     "comm",
-                                           "idle",    "recovery", "overhead", NULL};
+  static const char *const activities[] = {"compute",  "memory",   "data",    "comm", "idle",
+                                           "recovery", "overhead", "memtest", NULL};
   struct chart chart = {
       .name = {"ranks"},
       .title = {"Time by rank"},

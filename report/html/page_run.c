@@ -22,7 +22,12 @@ static void put_verdict(struct web_page *page, const json_t *result) {
         "No exit code yet: the run is live. Totals may lag the logs by a few seconds.");
   else if (diverged && code != CODE_OK)
     phrase_append(&meaning, " The training diverged to NaN or infinity.");
-  page_verdict(page, tone, json_text_at(result, "status"), meaning.text);
+  struct phrase title = phrase_format("%s", json_text_at(result, "status"));
+  if (result_is_per_host(result) && result_status(result) == RESULT_COMPLETED) {
+    phrase_append(&title, ": the burn-in %s", code == CODE_OK ? "passed" : "failed");
+    tone = code == CODE_OK ? tone : TONE_BAD;
+  }
+  page_verdict(page, tone, title.text, meaning.text);
 }
 
 /* The headline figures. An `optional` one is left out if it is unavailable. */
@@ -239,6 +244,10 @@ static void put_run(struct web_page *page, const char *folder, json_t *result,
   json_put(result, "bandwidth.share", json_figure(share)); /* for the tile's remark */
   put_verdict(page, result);
   page_put_problems(page, result);
+  if (result_is_per_host(result)) { /* the verdicts are what a burn-in is for */
+    page_put_hosts(page, result);
+    page_heading(page, "The training");
+  }
   put_headlines(page, result);
   page_put_time_series(page, folder, result, log);
   put_recovery(page, result, log);
@@ -249,7 +258,8 @@ static void put_run(struct web_page *page, const char *folder, json_t *result,
   put_bars(page, result, BARS_MESSAGES);
   put_regions(page, result);
   page_put_ranks(page, result);
-  page_put_hosts(page, result);
+  if (!result_is_per_host(result))
+    page_put_hosts(page, result);
   page_put_scenario(page, result);
 }
 

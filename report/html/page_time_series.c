@@ -9,7 +9,7 @@
 
 /* A peak over FAR_CEILING times the fastest step is left off the axis, as it would flatten the
  * line. */
-enum { FAR_CEILING = 6, MAX_STAGES = 32, MAX_SPANS = 4096 };
+enum { FAR_CEILING = 2, MAX_STAGES = 32, MAX_SPANS = 4096 };
 
 static void add_event_track(struct chart *chart, const struct downsample *marks, const char *name,
                             const char *legend, enum chart_colour colour, bool guides) {
@@ -69,6 +69,8 @@ static void put_bandwidth(struct web_page *page, const json_t *result,
   line->legend = "measured peak";
   line->off_scale = peak > FAR_CEILING * downsample_bounds(&log->useful).high;
   add_event_tracks(&chart, log);
+  if (json_at(result, "time.memtest"))
+    phrase_append(&chart.caption, " The memory test's time is left out.");
   explain_downsample(&chart, &log->useful);
   if (log->suppressed_events > 0)
     phrase_append(&chart.caption,

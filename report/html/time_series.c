@@ -14,6 +14,7 @@ enum { WINDOW_BYTES = 65536 };
 struct step_line {
   uint64_t step; /* 0 for none */
   double t_s, seconds, bytes, loss;
+  double memtest_s; /* since the step before */
   uint64_t launch;
 };
 
@@ -32,7 +33,8 @@ static void add_step(struct step_reader *reader, const struct step_line *before)
   double began = fmax(0, line->t_s - line->seconds);
   bool outage = follows && before->step && line->launch != before->launch && began > before->t_s;
   double from = follows && !outage ? before->t_s : began;
-  double gbps = line->bytes / 1e9 / (line->t_s - from);
+  double memtest_s = follows && !outage && line->memtest_s < line->t_s - from ? line->memtest_s : 0;
+  double gbps = line->bytes / 1e9 / (line->t_s - from - memtest_s);
   bool kept = line->step < reader->kept_below;
   log->last_s = fmax(log->last_s, line->t_s);
   if (outage)
@@ -45,6 +47,7 @@ static void add_step(struct step_reader *reader, const struct step_line *before)
   reader->kept_below = line->step;
   log->last_step = max_u64(log->last_step, line->step);
   log->kept_steps++;
+  log->memtest_s += memtest_s;
   log->kept_bytes += line->bytes;
   log->steps_without_loss += isnan(line->loss) != 0;
   downsample_add(&log->loss, (double)line->step, (double)line->step, line->loss);
@@ -57,6 +60,7 @@ static void read_step(struct step_reader *reader, const char *text, size_t bytes
                            .seconds = json_figure_at(object, "seconds"),
                            .bytes = json_figure_at(object, "useful_bytes"),
                            .loss = json_figure_at(object, "loss"),
+                           .memtest_s = json_figure_at(object, "memtest_s"),
                            .launch = json_count_at(object, "launch")};
   json_decref(object);
   if (!(line.step > 0 && line.step < INT64_MAX && line.t_s >= 0 && line.seconds >= 0 &&
@@ -164,7 +168,8 @@ bool time_series_read(struct time_series *log, const char *folder, json_t *resul
   if (result_is_running(result) && log->kept_steps > 0) {
     json_put(result, "steps_completed", json_count(log->last_step));
     json_put(result, "wall_s", json_figure(log->last_s));
-    json_put(result, "bandwidth.sustained_gbps", json_figure(log->kept_bytes / 1e9 / log->last_s));
+    json_put(result, "bandwidth.sustained_gbps",
+             json_figure(log->kept_bytes / 1e9 / (log->last_s - log->memtest_s)));
   }
   if (path_exists(merged.text))
     return json_log_read(merged.text, 0, read_fault, log, error);

@@ -26,7 +26,7 @@ struct time_series {
   struct downsample loss; /* by step, for the steps that were not rolled back */
   uint64_t kept_steps, steps_without_loss;
   uint64_t last_step;
-  double last_s, kept_bytes;
+  double last_s, kept_bytes, memtest_s;
   uint64_t damaged_steps; /* whole lines that could not be read */
 
   struct downsample faults[FAULT_KINDS], repairs[RUNG_COUNT], incidents[INCIDENT_COUNT];

@@ -3,247 +3,305 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 #include "base/heap.h"
+#include "base/numbers.h"
+#include "base/statistics.h"
 #include "base/text.h"
+#include "report/records/link_verdicts.h"
 
-void hosts_begin_launch(struct run_record *run) {
-  run->earlier_steps = run->per_host ? run->history.state.steps : 0;
-  for (size_t i = 0; i < run->history.host_count; i++)
-    run->history.hosts[i].earlier_gbps = run->history.hosts[i].gbps;
-}
+enum { NAMED_DIMMS = 4 };
 
-/* Every step moves the same bytes, so this is all the bytes over all the time. A host that was slow
- * before a stop must not be cleared by what it does after it. */
-static double gbps_over_launches(const struct run_record *run, const struct host_record *host,
-                                 double gbps, uint64_t steps) {
-  if (run->earlier_steps == 0 || !(host->earlier_gbps > 0))
-    return gbps;
-  double time = (double)run->earlier_steps / host->earlier_gbps + (double)steps / gbps;
-  return (double)(run->earlier_steps + steps) / time;
-}
+/* A host that could test less than this share of what its peers did has not had their burn-in. */
+#define LEAST_TESTED_SHARE 0.8
 
-struct host_totals {
-  int ranks;
-  double gbps;
-  uint64_t state_bytes, steps;
+/* What a host is compared with. Each figure is the median over the hosts that have one. */
+struct peers {
+  double gbps, memory_bytes, tested_bytes, dimms;
+  double node_ranks, node_gbps; /* the second is of the NUMA nodes with the first's ranks */
+  struct fabric_verdict fabric;
 };
 
-void hosts_refresh(struct run_record *run) {
-  struct host_totals *totals = heap_calloc(run->history.host_count, sizeof *totals);
-  for (int rank = 0; rank < run->rank_count; rank++) {
-    const struct rank_record *record = &run->ranks[rank];
-    struct host_record *host = &run->history.hosts[record->host_index];
-    struct host_totals *total = &totals[record->host_index];
-    host->total_bytes = record->host.total_bytes;
-    host->edac_read |= record->edac_read;
-    if (record->edac_label[0])
-      text_format(host->edac_label, sizeof host->edac_label, "%s", record->edac_label);
-    total->ranks++;
-    total->state_bytes += record->state_bytes;
-    total->steps = run->counters[rank].steps;
-    total->gbps += counters_gbps(&run->counters[rank]);
-  }
-  for (size_t index = 0; index < run->history.host_count; index++) {
-    struct host_record *host = &run->history.hosts[index];
-    const struct host_totals *total = &totals[index];
-    host->ranks = total->ranks;
-    if (total->ranks)
-      host->state_bytes = total->state_bytes;
-    if (total->gbps > 0)
-      host->gbps = gbps_over_launches(run, host, total->gbps, total->steps);
-  }
-  free(totals);
+/* A host that is being judged. */
+struct review {
+  const struct run_record *run;
+  const struct peers *peers;
+  const struct host_record *host;
+  struct judgement *judgement;
+};
+
+static double gbps_of(const struct host_record *host) {
+  return host->gbps;
 }
 
-/* A hostfile and mpirun may give a host's name with its domain or without. Returns -1 for none. */
-static int find_host(const struct run_history *history, const char *name) {
-  size_t length = strcspn(name, ".");
-  int found = -1;
-  for (size_t i = 0; i < history->host_count; i++) {
-    const char *known = history->hosts[i].name;
-    if (strcasecmp(known, name) == 0)
-      return (int)i;
-    if (strcspn(known, ".") == length && strncasecmp(known, name, length) == 0)
-      found = (int)i;
-  }
-  return found;
+static double memory_of(const struct host_record *host) {
+  return (double)host->total_bytes;
 }
 
-/* Returns whether any was not known to be dead. One that the ranks know by another name, such as
- * an address, is listed under both. */
-static bool mark_dead_hosts(struct run_history *history, const struct relaunch_info *relaunch) {
-  bool any_new = false;
-  for (size_t i = 0; i < relaunch->dead_host_count; i++) {
-    const char *name = relaunch->dead_hosts[i].name;
-    int index = find_host(history, name);
-    if (index < 0)
-      index = run_history_host(history, name);
-    any_new |= !history->hosts[index].dead;
-    history->hosts[index].dead = true;
-  }
-  return any_new;
+static double tested_of(const struct host_record *host) {
+  return (double)host_record_tested_bytes(host);
 }
 
-void hosts_record_loss(struct run_record *run, bool relaunched,
-                       const struct relaunch_info *relaunch) {
-  struct run_history *history = &run->history;
-  bool last_launch_died = relaunched || history->origin_unix_s != 0;
-  if (!last_launch_died)
-    return;
-  bool host_died = mark_dead_hosts(history, relaunch);
-  int culprit = find_host(history, relaunch->host);
-  if (culprit < 0 && run->per_host && history->host_count == 1)
-    culprit = 0;
-  if (culprit >= 0)
-    history->hosts[culprit].lost_ranks++;
-  else if (run->per_host && !host_died)
-    history->stats.unattributed_losses++;
+/* One more than the count, so that a host without EDAC has a vote too. */
+static double dimms_from_1_of(const struct host_record *host) {
+  return host->total_bytes > 0 ? (double)host_record_dimms(host) + 1 : 0;
 }
 
-static size_t count_voters(const struct run_history *history, bool all,
-                           const struct host_record *like) {
-  size_t count = 0;
-  for (const struct host_record *host = history->hosts; host < history->hosts + history->host_count;
-       host++)
-    count +=
-        host->has_digest && (all || !host->diverged) && (!like || host->digest == like->digest);
-  return count;
-}
-
-int hosts_compare(struct run_history *history, uint64_t step) {
-  bool all = count_voters(history, false, NULL) == 0;
-  size_t voters = count_voters(history, all, NULL);
-  size_t most = 0;
-  const struct host_record *best = history->hosts;
-  for (const struct host_record *host = history->hosts;
-       host < history->hosts + history->host_count && 2 * most <= voters; host++) {
-    size_t votes =
-        host->has_digest && (all || !host->diverged) ? count_voters(history, all, host) : 0;
-    if (votes > most) {
-      best = host;
-      most = votes;
-    }
-  }
-  bool majority = 2 * most > voters;
-  for (struct host_record *host = history->hosts; host < history->hosts + history->host_count;
-       host++) {
-    if (host->has_digest && !host->diverged && (!majority || host->digest != best->digest)) {
-      host->diverged = true;
-      host->outvoted = majority;
-      host->diverged_step = step;
-    }
-  }
-  return (int)(best - history->hosts);
-}
-
-static bool edac_rose(const struct host_record *host) {
-  return host->edac.corrected || host->edac.uncorrected;
-}
-
-static int descending(const void *left, const void *right) {
-  double a = *(const double *)left;
-  double b = *(const double *)right;
-  return (a < b) - (a > b);
-}
-
-/* For an even count this is the faster of the middle two, so that of two hosts the slower stands
- * out.
- */
-static double median_gbps(const struct run_history *history) {
+static double median_over_hosts(const struct run_history *history,
+                                double (*figure)(const struct host_record *)) {
   double *all = heap_calloc(history->host_count, sizeof *all);
-  size_t count = 0;
   for (size_t i = 0; i < history->host_count; i++)
-    if (history->hosts[i].gbps > 0)
-      all[count++] = history->hosts[i].gbps;
-  qsort(all, count, sizeof *all, descending);
-  double median = count ? all[(count - 1) / 2] : NAN;
+    all[i] = figure(&history->hosts[i]);
+  double median = upper_median_of_positive(all, history->host_count);
   free(all);
   return median;
 }
 
-struct verdict {
-  const char *word;
-  char reason[640];
-};
+/* A node's bandwidth depends on how many ranks load it, so only equals are compared. */
+static void find_median_node(const struct run_history *history, struct peers *peers) {
+  size_t count = history->host_count * INVENTORY_NUMA_NODES;
+  double *all = heap_calloc(count, sizeof *all);
+  for (size_t i = 0; i < count; i++)
+    all[i] = history->hosts[i / INVENTORY_NUMA_NODES].node_speeds[i % INVENTORY_NUMA_NODES].ranks;
+  peers->node_ranks = upper_median_of_positive(all, count);
+  for (size_t i = 0; i < count; i++) {
+    struct node_speed node =
+        history->hosts[i / INVENTORY_NUMA_NODES].node_speeds[i % INVENTORY_NUMA_NODES];
+    all[i] = node.ranks == peers->node_ranks ? node.gbps : 0;
+  }
+  peers->node_gbps = upper_median_of_positive(all, count);
+  free(all);
+}
 
-/* The first finding names the verdict. */
+static struct peers find_peers(const struct run_record *run) {
+  const struct run_history *history = &run->history;
+  struct peers peers = {.gbps = median_over_hosts(history, gbps_of),
+                        .memory_bytes = median_over_hosts(history, memory_of),
+                        .tested_bytes = median_over_hosts(history, tested_of),
+                        .dimms = median_over_hosts(history, dimms_from_1_of) - 1,
+                        .fabric = fabric_judge(history, &run->limits)};
+  find_median_node(history, &peers);
+  return peers;
+}
+
 PRINTF_LIKE(3)
-static void add_finding(struct verdict *verdict, const char *word, const char *format, ...) {
-  char text[256];
+static void add_finding(const struct review *review, enum host_verdict verdict, const char *format,
+                        ...) {
+  struct judgement *judgement = review->judgement;
+  char text[sizeof judgement->reason];
   TEXT_FORMAT_VARARGS(text, format);
-  verdict->word = verdict->reason[0] ? verdict->word : word;
-  text_append(verdict->reason, sizeof verdict->reason, "%s%s", verdict->reason[0] ? "; " : "",
+  if (judgement->verdict == HOST_OK || verdict < judgement->verdict)
+    judgement->verdict = verdict;
+  text_append(judgement->reason, sizeof judgement->reason, "%s%s", judgement->reason[0] ? "; " : "",
               text);
 }
 
-static struct verdict judge(const struct run_record *run, const struct host_record *host,
-                            double median) {
-  struct verdict verdict = {"ok", ""};
+/* ---- Errors ---- */
+
+static void judge_survival(const struct review *review) {
+  const struct host_record *host = review->host;
+  if (host->missing)
+    add_finding(review, HOST_MISSING, "it was expected, but had no rank in the job");
   if (host->dead)
-    add_finding(&verdict, "dead",
-                "it stopped answering or was not given on resuming, and was left out");
+    add_finding(review, HOST_DEAD,
+                "it did not answer or was not given on resuming, and was left out");
   if (host->lost_step)
-    add_finding(&verdict, "failed", "it lost its state beyond repair in step %" PRIu64,
+    add_finding(review, HOST_FAILED, "it lost its state beyond repair in step %" PRIu64,
                 host->lost_step);
+  if (review->run->per_host && host->lost_ranks && !host->dead)
+    add_finding(review, HOST_UNSTABLE, "ranks that died or hung: %" PRIu64, host->lost_ranks);
+}
+
+struct clause {
+  char text[400];
+};
+
+static struct clause place_of_first_error(const struct host_record *host) {
+  const json_t *error = json_array_get(host->errors, 0);
+  const char *physical = json_text_at(error, "physical_address");
+  struct clause place = {""};
+  if (!json_is_integer(json_at(error, "cpu")))
+    return place;
+  if (strcmp(json_text_at(error, "event"), "detection") != 0)
+    text_format(place.text, sizeof place.text, ", the first a wrong result on CPU %" PRIu64,
+                json_count_at(error, "cpu"));
+  else if (json_text_at(error, "dimm")[0])
+    text_format(place.text, sizeof place.text, ", the first on %s", json_text_at(error, "dimm"));
+  else if (physical[0])
+    text_format(place.text, sizeof place.text, ", the first at physical address %s", physical);
+  return place;
+}
+
+static void judge_errors(const struct review *review) {
+  const struct host_record *host = review->host;
   if (host->diverged)
-    add_finding(&verdict, "suspect", "by step %" PRIu64 " its digest differed from %s",
+    add_finding(review, HOST_SUSPECT, "by step %" PRIu64 " its digest differed from %s",
                 host->diverged_step,
                 host->outvoted ? "the majority's, so it computes wrongly"
                                : "another host's, and no majority says which is wrong");
   if (host->unexpected)
-    add_finding(&verdict, "suspect", "errors that no injected fault explains: %" PRIu64,
-                host->unexpected);
-  if (edac_rose(host))
-    add_finding(&verdict, "suspect",
-                "EDAC counted %" PRIu64 " corrected and %" PRIu64 " uncorrected errors, last on %s",
-                host->edac.corrected, host->edac.uncorrected, host->edac_label);
-  if (run->per_host && host->lost_ranks && !host->dead)
-    add_finding(&verdict, "unstable", "ranks that died or hung: %" PRIu64, host->lost_ranks);
-  if (run->per_host && host->gbps < run->slow_below * median)
-    add_finding(&verdict, "slow", "%.3g GB/s is %.0f%% of the median host's", host->gbps,
-                100 * host->gbps / median);
-  return verdict;
+    add_finding(review, HOST_SUSPECT, "errors that no injected fault explains: %" PRIu64 "%s",
+                host->unexpected, place_of_first_error(host).text);
+}
+
+enum when { BEFORE = 1, DURING = 2 };
+
+/* Such as ", on CPU0_DIMM_A1, CPU0_DIMM_B1 and 3 more". */
+static struct clause dimms_with_errors(const struct host_record *host, unsigned when) {
+  struct clause list = {""};
+  int count = 0;
+  for (size_t i = 0; i < host->dimm_count; i++) {
+    const struct dimm_record *dimm = &host->dimms[i];
+    bool has_errors =
+        (when & BEFORE && edac_any(dimm->before)) || (when & DURING && edac_any(dimm->during));
+    if (has_errors && ++count <= NAMED_DIMMS)
+      text_append(list.text, sizeof list.text, "%s%s", count == 1 ? ", on " : ", ", dimm->label);
+  }
+  if (count > NAMED_DIMMS)
+    text_append(list.text, sizeof list.text, " and %d more", count - NAMED_DIMMS);
+  return list;
+}
+
+static void judge_edac(const struct review *review) {
+  const struct host_record *host = review->host;
+  const struct host_limits *limits = &review->run->limits;
+  struct edac_counts before = host_record_edac_before(host);
+  uint64_t corrected = before.corrected + host->edac.corrected;
+  if (review->run->per_host && before.uncorrected > 0)
+    add_finding(review, HOST_SUSPECT,
+                "before the run EDAC had counted %s corrected and %s uncorrected errors%s",
+                show_count(before.corrected).text, show_count(before.uncorrected).text,
+                dimms_with_errors(host, BEFORE).text);
+  if (host->edac.uncorrected > 0 || (host->edac.corrected > 0 && !limits->has_max_ce))
+    add_finding(review, HOST_SUSPECT, "EDAC counted %s corrected and %s uncorrected errors%s",
+                show_count(host->edac.corrected).text, show_count(host->edac.uncorrected).text,
+                dimms_with_errors(host, DURING).text);
+  if (limits->has_max_ce && corrected > limits->max_ce)
+    add_finding(review, HOST_SUSPECT, "more corrected errors than hosts.max_ce=%" PRIu64 ": %s%s",
+                limits->max_ce, show_count(corrected).text,
+                dimms_with_errors(host, BEFORE | DURING).text);
+  if (limits->has_max_ce && !host->edac_read && host->total_bytes > 0)
+    add_finding(review, HOST_MISCONFIGURED,
+                "it has no EDAC counters, so hosts.max_ce cannot be checked");
+}
+
+/* ---- Configuration ---- */
+
+/* Memory is sold in powers of two, and four digits tell a host from a limit that it just misses. */
+static struct shown show_memory(double bytes) {
+  struct shown shown;
+  text_format(shown.text, sizeof shown.text, "%.4g GiB", bytes / (double)GIB);
+  return shown;
+}
+
+static void judge_memory(const struct review *review) {
+  const struct host_limits *limits = &review->run->limits;
+  const struct peers *peers = review->peers;
+  double bytes = memory_of(review->host);
+  double tested = tested_of(review->host);
+  if (bytes < (double)limits->min_memory_bytes)
+    add_finding(review, HOST_MISCONFIGURED, "it has %s of memory, under the limit of %s",
+                show_memory(bytes).text, show_memory((double)limits->min_memory_bytes).text);
+  else if (limits->alike && fabs(bytes / peers->memory_bytes - 1) > MEMORY_TOLERANCE)
+    add_finding(review, HOST_MISCONFIGURED, "it has %s of memory, and its peers have %s",
+                show_memory(bytes).text, show_memory(peers->memory_bytes).text);
+  else if (limits->alike && tested < LEAST_TESTED_SHARE * peers->tested_bytes)
+    add_finding(review, HOST_MISCONFIGURED,
+                "so little of its memory was available that it tested %s, and its peers %s",
+                show_memory(tested).text, show_memory(peers->tested_bytes).text);
+}
+
+static void judge_dimms(const struct review *review) {
+  const struct host_limits *limits = &review->run->limits;
+  uint64_t dimms = host_record_dimms(review->host);
+  double usual = review->peers->dimms;
+  const char *plural = dimms == 1 ? "" : "s";
+  if (limits->dimms > 0 && dimms != limits->dimms)
+    add_finding(review, HOST_MISCONFIGURED,
+                "EDAC lists %" PRIu64 " DIMM%s, and the baseline had %" PRIu64, dimms, plural,
+                limits->dimms);
+  else if (limits->alike && usual > 0 && (double)dimms != usual)
+    add_finding(review, HOST_MISCONFIGURED,
+                "EDAC lists %" PRIu64 " DIMM%s, and its peers have %.0f", dimms, plural, usual);
+}
+
+/* ---- Speed ---- */
+
+static void judge_speed(const struct review *review) {
+  const struct host_limits *limits = &review->run->limits;
+  const struct host_record *host = review->host;
+  const struct peers *peers = review->peers;
+  if (host->gbps < limits->min_gbps)
+    add_finding(review, HOST_SLOW, "%.3g GB/s is under the limit of %.4g GB/s", host->gbps,
+                limits->min_gbps);
+  if (host->gbps < limits->slow_below * peers->gbps)
+    add_finding(review, HOST_SLOW, "%.3g GB/s is %.0f%% of the median host's", host->gbps,
+                100 * host->gbps / peers->gbps);
+  for (int i = 0; i < host->inventory.node_count && host->inventory.node_count > 1; i++) {
+    struct node_speed node = host->node_speeds[i];
+    if (node.ranks == peers->node_ranks && node.gbps < limits->slow_below * peers->node_gbps)
+      add_finding(review, HOST_SLOW, "NUMA node %d has %.3g GB/s, %.0f%% of the median node's",
+                  host->inventory.nodes[i].id, node.gbps, 100 * node.gbps / peers->node_gbps);
+  }
+}
+
+static void judge_links(const struct review *review) {
+  const struct host_record *hosts = review->run->history.hosts;
+  const struct fabric_verdict *fabric = &review->peers->fabric;
+  int index = (int)(review->host - hosts);
+  const struct link_findings *findings = &fabric->hosts[index];
+  const struct link_record *link = findings->worst;
+  review->judgement->busbw_gbps = findings->links > 0 ? findings->best_gbps : NAN;
+  if (!link)
+    return;
+  const char *peer = hosts[link->hosts[link->hosts[0] == index]].name;
+  if (link->corrupted)
+    add_finding(review, HOST_SUSPECT, "an all-reduce with %s gave wrong sums", peer);
+  else if (findings->is_own_fault)
+    add_finding(
+        review, HOST_SLOW,
+        "all %zu of its links are slow: busbw is at most %.3g GB/s, under the limit of %.3g GB/s",
+        findings->links, findings->best_gbps, fabric->least_gbps);
+  else
+    add_finding(review, HOST_SLOW,
+                "its link to %s is slow: busbw is %.3g GB/s, under the limit of %.3g GB/s", peer,
+                link_record_gbps(link), fabric->least_gbps);
+}
+
+struct judgement *hosts_judge(const struct run_record *run) {
+  const struct run_history *history = &run->history;
+  struct judgement *judgements = heap_calloc(history->host_count, sizeof *judgements);
+  struct peers peers = find_peers(run);
+  for (size_t i = 0; i < history->host_count; i++) {
+    struct review review = {run, &peers, &history->hosts[i], &judgements[i]};
+    judge_survival(&review);
+    judge_errors(&review);
+    judge_edac(&review);
+    judge_links(&review);
+    if (!run->per_host || review.host->total_bytes == 0) /* it never had a rank */
+      continue;
+    judge_memory(&review);
+    judge_dimms(&review);
+    judge_speed(&review);
+  }
+  free(peers.fabric.hosts);
+  return judgements;
+}
+
+uint64_t hosts_unnamed_missing(const struct run_record *run) {
+  return run->limits.count - min_u64(run->limits.count, run->history.host_count);
 }
 
 bool hosts_are_sound(const struct run_record *run) {
   const struct run_history *history = &run->history;
-  double median = median_gbps(history);
-  for (const struct host_record *host = history->hosts; host < history->hosts + history->host_count;
-       host++) {
-    bool suspect = host->unexpected || edac_rose(host) || host->diverged;
-    if (run->per_host ? judge(run, host, median).reason[0] : suspect)
-      return false;
+  struct judgement *judgements = hosts_judge(run);
+  bool sound = history->stats.unattributed_losses == 0 && hosts_unnamed_missing(run) == 0;
+  for (size_t i = 0; i < history->host_count; i++) {
+    const struct host_record *host = &history->hosts[i];
+    bool suspect = host->unexpected || edac_any(host->edac) || host->diverged;
+    if (run->per_host ? judgements[i].verdict != HOST_OK : suspect)
+      sound = false;
   }
-  return history->stats.unattributed_losses == 0;
-}
-
-json_t *hosts_describe(const struct run_record *run) {
-  const struct run_history *history = &run->history;
-  double median = median_gbps(history);
-  json_t *list = json_array();
-  for (const struct host_record *host = history->hosts; host < history->hosts + history->host_count;
-       host++) {
-    struct verdict verdict = judge(run, host, median);
-    json_t *entry = json_object();
-    json_put(entry, "name", json_text(host->name));
-    json_put(entry, "ranks", json_integer(host->ranks));
-    json_put(entry, "gbps", json_figure(host->gbps));
-    json_put(entry, "ceiling_gbps", json_figure(host->ceiling_gbps));
-    json_put(entry, "covered_fraction",
-             json_figure(host->total_bytes ? (double)host->state_bytes / (double)host->total_bytes
-                                           : NAN));
-    json_put(entry, "edac_ce", host->edac_read ? json_count(host->edac.corrected) : json_null());
-    json_put(entry, "edac_ue", host->edac_read ? json_count(host->edac.uncorrected) : json_null());
-    json_put(entry, "unexpected", json_count(host->unexpected));
-    json_put(entry, "lost_ranks", json_count(host->lost_ranks));
-    json_put(entry, "digest",
-             host->has_digest && run->per_host ? json_hex(host->digest) : json_null());
-    json_put(entry, "verdict", json_text(verdict.word));
-    json_put(entry, "reason", json_text(verdict.reason));
-    json_array_append_new(list, entry);
-  }
-  return list;
+  free(judgements);
+  return sound;
 }

@@ -1,28 +1,21 @@
-/* Each host's verdict, from its errors and, where all run the same job, its digest and bandwidth.
- */
+/* Each host's verdict. Any run judges a host by its errors. Under per-host, where all run the same
+ * job, it is also held to the limits and compared with its peers. */
 #pragma once
 
-#include "report/records/relaunch_info.h"
 #include "report/records/run_history.h"
 
-/* Sets aside what earlier launches measured, since the ranks' counters start again from zero. */
-void hosts_begin_launch(struct run_record *run);
+struct judgement {
+  enum host_verdict verdict; /* that of the worst finding */
+  char reason[1200];         /* all the findings */
+  double busbw_gbps;         /* of its best link, or NaN */
+};
 
-/* Brings the hosts' records up to date with the ranks'. */
-void hosts_refresh(struct run_record *run);
+/* Returns one for each of the history's hosts. The caller frees the array. */
+struct judgement *hosts_judge(const struct run_record *run);
 
-/* Compares the digests that hosts with `has_digest` had after a step. Returns the first host that
- * has the commonest, among those that have not been wrong before. */
-int hosts_compare(struct run_history *history, uint64_t step);
-
-/* At the start of a launch: if the one before it died, charges that to a host, or under per-host
- * counts it as unattributed. `relaunch` is the supervisor's account, and is empty on a start by
- * hand. */
-void hosts_record_loss(struct run_record *run, bool relaunched,
-                       const struct relaunch_info *relaunch);
+/* How many of the hosts that `limits.count` asks for are not even known by name. */
+uint64_t hosts_unnamed_missing(const struct run_record *run);
 
 /* False if any host's hardware is in doubt. Under per-host, that is so for any verdict but `ok`,
- * and for a death that no one host can be blamed for. */
+ * for too few hosts, and for a death that no one host can be blamed for. */
 bool hosts_are_sound(const struct run_record *run);
-
-json_t *hosts_describe(const struct run_record *run);

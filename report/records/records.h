@@ -13,6 +13,7 @@
 #include "memory/host/edac.h"
 #include "memory/host/host.h"
 #include "memory/host/perf_counters.h"
+#include "memory/memtest/memtest.h"
 
 /* Where a run is, in steps and in time. Events and traces are stamped with it. */
 struct run_clock {
@@ -34,6 +35,18 @@ enum event_kind {
   EVENT_SUPPRESSED,
   EVENT_ALARM,
   EVENT_VERDICT,
+  EVENT_WRONG_RESULT,
+};
+
+enum reread { REREAD_UNKNOWN, REREAD_RIGHT, REREAD_WRONG };
+
+/* Where in the real machine an error lay that no injected fault explains. */
+struct error_place {
+  struct miscompare bits;
+  uint64_t physical_address; /* 0 if it is unknown */
+  int numa_node, cpu;        /* -1 if they are unknown */
+  enum reread reread;
+  char dimm[80];
 };
 
 struct event {
@@ -43,10 +56,13 @@ struct event {
   struct span span;
   char name[80];                           /* of the tensor there, or of a DIMM */
   bool correctable, unexpected, bus_error; /* of a detection */
+  bool in_pattern;                         /* of a detection by the memory test's patterns */
+  struct error_place place; /* of an unexpected detection or a wrong result; an alarm has a CPU */
   uint64_t syndrome;
   enum rung rung; /* of a repair */
   uint64_t phases_ns[PHASE_COUNT];
   struct edac_counts rise;
+  size_t edac_source; /* that rose, by its index */
   uint64_t suppressed[REGION_COUNT];
   enum detector detector; /* of an alarm, with the operation's site or the step's signals */
   enum site site;
@@ -61,6 +77,7 @@ struct step_record {
   uint64_t t_ns;        /* at its end */
   uint64_t duration_ns; /* on the slowest rank */
   uint64_t useful_bytes;
+  double memtest_s; /* since the step before, as the mean over workers */
   uint64_t launch, trial;
   double loss; /* NaN when there is none */
   bool has_digest, has_gradient_norm;
@@ -126,6 +143,7 @@ struct counters {
   uint64_t staleness[STALENESS_BUCKETS]; /* workers' steps, by their stalest read */
   struct hardware_counts hardware;
   struct detector_counts detect;
+  struct memtest_counts memtest;
 };
 enum { COUNTER_COUNT = sizeof(struct counters) / sizeof(uint64_t) };
 #define COUNTER(member) (offsetof(struct counters, member) / sizeof(uint64_t))
@@ -205,6 +223,8 @@ struct rank_record {
   uint64_t directory_bytes;
   uint64_t state_bytes; /* in the host's memory, so 0 on a GPU */
   uint64_t planned_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes, resident_bytes;
-  bool edac_read;      /* by one rank of each host that has counters */
-  char edac_label[80]; /* of the last DIMM whose counts rose */
+  uint64_t filler_bytes;  /* that the memory test adds to the state */
+  uint64_t covered_bytes; /* of those two, whose bits it has checked as both 0 and 1 */
+  int numa_node;          /* that holds the state, or NO_NUMA_NODE */
+  bool edac_read;         /* the host has counters */
 };

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/heap.h"
 #include "base/numbers.h"
@@ -24,7 +25,10 @@ void run_history_free(struct run_history *history) {
   json_decref(history->identity);
   json_decref(history->stats.notes);
   json_decref(history->stats.bad_ranks);
+  for (size_t i = 0; i < history->host_count; i++)
+    host_record_free(&history->hosts[i]);
   free(history->hosts);
+  free(history->links);
   free(history->marks);
   memset(history, 0, sizeof *history);
 }
@@ -44,6 +48,28 @@ int run_history_host(struct run_history *history, const char *name) {
   text_format(host.name, sizeof host.name, "%s", name);
   ARRAY_APPEND(history->hosts, history->host_count, host);
   return (int)history->host_count - 1;
+}
+
+static bool is_ip_address(const char *name) {
+  return name[strspn(name, "0123456789.")] == '\0';
+}
+
+int run_history_find_host(const struct run_history *history, const char *name) {
+  size_t length = strcspn(name, ".");
+  int found = -1;
+  for (size_t i = 0; i < history->host_count; i++) {
+    const char *known = history->hosts[i].name;
+    if (strcasecmp(known, name) == 0)
+      return (int)i;
+    if (!is_ip_address(name) && strcspn(known, ".") == length &&
+        strncasecmp(known, name, length) == 0)
+      found = (int)i;
+  }
+  return found;
+}
+
+double run_history_training_s(const struct run_history *history) {
+  return clock_seconds(history->state.wall_ns) - history->stats.kept.time_s[ACTIVITY_MEMTEST];
 }
 
 void run_history_add_warning(struct run_history *history, const char *text) {
@@ -121,8 +147,7 @@ void run_stats_add_details(struct run_record *run, const struct rank_detail *det
     const struct rank_detail *detail = &details[rank];
     struct host_record *host = &run->history.hosts[run->ranks[rank].host_index];
     host->unexpected += detail->unexpected;
-    host->edac.corrected += detail->edac.corrected;
-    host->edac.uncorrected += detail->edac.uncorrected;
+    edac_add(&host->edac, detail->edac);
     if (detail->flags & STATUS_STRAGGLED)
       add_straggler(run, rank, detail->busy_s, detail->usual_s);
   }
@@ -166,6 +191,7 @@ void run_stats_add_totals(struct run_record *run, const struct status_totals *to
     add_bad_rank(run, totals->bad_rank);
   for (int i = 0; i < ACTIVITY_COUNT; i++)
     stats->kept.time_s[i] += totals->time_s[i];
+  stats->memtest_since_step_s += totals->time_s[ACTIVITY_MEMTEST];
   stats->scrub_s += clock_seconds(totals->risen.scrub_ns) / run->rank_count;
   stats->scrub_passes += totals->scrub_passes / run->rank_count;
   stats->stall_s += clock_seconds(totals->stall_ns);
@@ -207,6 +233,7 @@ void run_history_add_step(struct run_history *history, const struct step_record 
   histogram_add(&kept->step_ns, step->duration_ns);
   add_to_series(&history->stats.series, step);
   history->stats.last = *step;
+  history->stats.memtest_since_step_s = 0;
   history->state.wall_ns = max_u64(history->state.wall_ns, step->t_ns);
   if (step->step > history->state.furthest_step) {
     history->state.furthest_step = step->step;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fault/recover/run_state.h"
+#include "report/records/host_record.h"
 #include "report/records/records.h"
 
 enum {
@@ -55,28 +56,6 @@ struct checkpoint_stats {
   bool state_nonfinite; /* the newest holds a NaN or an infinity */
 };
 
-/* The evidence from which a host gets its verdict. */
-struct host_record {
-  char name[72];
-  int ranks; /* in this launch */
-  uint64_t total_bytes, state_bytes;
-  double gbps, ceiling_gbps;
-  double earlier_gbps; /* under per-host, over the launches before this one; not saved */
-  uint64_t unexpected; /* errors that no injected fault explains */
-  bool edac_read;
-  struct edac_counts edac;
-  char edac_label[80];
-  uint64_t lost_ranks; /* that died or hung */
-  bool dead;
-  uint64_t lost_step; /* in which it lost its own copy of the job, or 0 */
-  bool excluded;      /* it takes no more steps in this launch */
-  bool has_digest;
-  uint64_t digest;
-  bool diverged; /* its digest differed from another host's */
-  bool outvoted; /* and a majority of hosts agreed with each other */
-  uint64_t diverged_step;
-};
-
 struct straggler {
   int rank, host_index;
   uint64_t steps, last_step;
@@ -108,6 +87,7 @@ struct run_stats {
   struct pending_restore pending_restore;
   struct checkpoint_stats checkpoints;
   struct series series;
+  double memtest_since_step_s; /* for the next step's record; not saved */
   struct straggler stragglers[MAX_STRAGGLERS];
 };
 
@@ -117,6 +97,10 @@ struct run_history {
   struct run_stats stats;
   struct host_record *hosts;
   size_t host_count;
+  uint64_t listed_hosts; /* how many --mpi-args named for a burn-in */
+  struct baseline baseline;
+  struct link_record *links;
+  size_t link_count;
   double origin_unix_s; /* when the run's clock read 0; 0 once a launch has ended cleanly */
   uint64_t steps_bytes; /* an offset in steps.jsonl, at or before the start of its last line */
 
@@ -139,7 +123,7 @@ struct run_record {
   bool has_digest, nonfinite; /* of the final state */
   uint64_t digest;
   bool per_host;
-  double slow_below;      /* the share of the median bandwidth under which a host is slow */
+  struct host_limits limits;
   uint64_t earlier_steps; /* of the launches before this one */
   int spares_left;
   int rank_count;
@@ -157,6 +141,13 @@ void kept_from_json(struct kept_steps *kept, const json_t *history);
 
 /* Returns the index of a host, which is added if it is new. */
 int run_history_host(struct run_history *history, const char *name);
+
+/* Like run_history_host(), for a name from a hostfile or from mpirun, which may differ in its case
+ * and its domain. Returns -1 if the host is not known. */
+int run_history_find_host(const struct run_history *history, const char *name);
+
+/* The run's time without the memory test's, over which training's bandwidth is taken. */
+double run_history_training_s(const struct run_history *history);
 
 void run_history_add_warning(struct run_history *history, const char *text);
 void run_history_add_step(struct run_history *history, const struct step_record *step);

@@ -245,8 +245,77 @@ static void bind_checkpoints(struct binder binder, struct checkpoint_state *stat
   bind_flag(binder, "state_nonfinite", &record->state_nonfinite);
 }
 
+#define BIND_TEXT(binder, key, array) bind_text(binder, key, array, sizeof(array))
+
+static void bind_edac(struct binder outer, const char *key, struct edac_counts *counts) {
+  struct binder binder = within(outer, key);
+  bind_count(binder, "ce", &counts->corrected);
+  bind_count(binder, "ue", &counts->uncorrected);
+}
+
+static void bind_dimm(struct binder binder, struct dimm_record *dimm) {
+  BIND_TEXT(binder, "folder", dimm->folder);
+  BIND_TEXT(binder, "label", dimm->label);
+  BIND_TEXT(binder, "type", dimm->type);
+  bind_flag(binder, "is_controller", &dimm->is_controller);
+  bind_flag(binder, "is_gone", &dimm->is_gone);
+  bind_count(binder, "bytes", &dimm->bytes);
+  bind_edac(binder, "before", &dimm->before);
+  bind_edac(binder, "during", &dimm->during);
+  bind_edac(binder, "seen", &dimm->seen);
+}
+
+static void bind_inventory(struct binder binder, struct host_record *host) {
+  struct host_inventory *inventory = &host->inventory;
+  BIND_TEXT(binder, "vendor", inventory->vendor);
+  BIND_TEXT(binder, "product", inventory->product);
+  BIND_TEXT(binder, "serial", inventory->serial);
+  BIND_TEXT(binder, "bios", inventory->bios);
+  BIND_TEXT(binder, "kernel", inventory->kernel);
+  BIND_TEXT(binder, "cpu", host->cpu);
+  bind_count(binder, "cores", &host->cores);
+  bind_int(binder, "node_count", &inventory->node_count, INVENTORY_NUMA_NODES + 1);
+  for (int i = 0; i < inventory->node_count; i++) {
+    struct binder node = item(binder, "nodes", (size_t)i);
+    bind_int(node, "id", &inventory->nodes[i].id, INT32_MAX);
+    bind_count(node, "bytes", &inventory->nodes[i].bytes);
+    bind_int(node, "ranks", &host->node_speeds[i].ranks, INT32_MAX);
+    bind_figure(node, "gbps", &host->node_speeds[i].gbps);
+  }
+  if (binder.reading) {
+    host->dimm_count = json_array_size(json_at(binder.object, "dimms"));
+    host->dimms = heap_calloc(host->dimm_count, sizeof *host->dimms);
+  }
+  for (size_t i = 0; i < host->dimm_count; i++)
+    bind_dimm(item(binder, "dimms", i), &host->dimms[i]);
+}
+
+static void bind_memtest(struct binder binder, struct host_record *host) {
+  bind_count(binder, "filler_bytes", &host->filler_bytes);
+  bind_count(binder, "covered_bytes", &host->covered_bytes);
+  bind_count(binder, "rounds", &host->memtest.rounds);
+  bind_count(binder, "checked_bytes", &host->memtest.checked_bytes);
+  bind_figure(binder, "seconds", &host->memtest.seconds);
+}
+
+static void bind_link(struct binder binder, struct link_record *link, size_t hosts) {
+  bind_int(binder, "from", &link->hosts[0], hosts);
+  bind_int(binder, "to", &link->hosts[1], hosts);
+  bind_count(binder, "bytes", &link->bytes);
+  bind_count(binder, "ns", &link->ns);
+  bind_flag(binder, "corrupted", &link->corrupted);
+}
+
+static void bind_baseline(struct binder binder, struct baseline *baseline) {
+  bind_count(binder, "hosts", &baseline->hosts);
+  bind_count(binder, "memory_bytes", &baseline->memory_bytes);
+  bind_count(binder, "dimms", &baseline->dimms);
+  bind_figure(binder, "gbps", &baseline->gbps);
+  bind_figure(binder, "busbw_gbps", &baseline->busbw_gbps);
+}
+
 static void bind_host(struct binder binder, struct host_record *host) {
-  bind_text(binder, "name", host->name, sizeof host->name);
+  BIND_TEXT(binder, "name", host->name);
   bind_int(binder, "ranks", &host->ranks, INT32_MAX);
   bind_count(binder, "total_bytes", &host->total_bytes);
   bind_count(binder, "state_bytes", &host->state_bytes);
@@ -256,7 +325,10 @@ static void bind_host(struct binder binder, struct host_record *host) {
   bind_flag(binder, "edac_read", &host->edac_read);
   bind_count(binder, "edac_ce", &host->edac.corrected);
   bind_count(binder, "edac_ue", &host->edac.uncorrected);
-  bind_text(binder, "edac_label", host->edac_label, sizeof host->edac_label);
+  bind_flag(binder, "missing", &host->missing);
+  bind_inventory(within(binder, "inventory"), host);
+  bind_memtest(within(binder, "memtest"), host);
+  bind_json(binder, "errors", &host->errors);
   bind_count(binder, "lost_ranks", &host->lost_ranks);
   bind_flag(binder, "dead", &host->dead);
   bind_count(binder, "lost_step", &host->lost_step);
@@ -279,6 +351,8 @@ static void bind_straggler(struct binder binder, struct straggler *straggler, si
 static void bind_lists(struct binder binder, struct run_history *history) {
   for (size_t i = 0; i < history->host_count; i++)
     bind_host(item(binder, "hosts", i), &history->hosts[i]);
+  for (size_t i = 0; i < history->link_count; i++)
+    bind_link(item(binder, "links", i), &history->links[i], history->host_count);
   for (size_t i = 0; i < MAX_STRAGGLERS; i++)
     bind_straggler(item(binder, "stragglers", i), &history->stats.stragglers[i],
                    history->host_count);
@@ -331,6 +405,8 @@ static void bind_history(struct binder binder, struct run_history *history) {
                    &history->stats.checkpoints);
   bind_count(binder, "marked_step", &history->marked_step);
   bind_count(binder, "marked_launch", &history->marked_launch);
+  bind_count(binder, "listed_hosts", &history->listed_hosts);
+  bind_baseline(within(binder, "baseline"), &history->baseline);
   bind_lists(binder, history);
 }
 
@@ -357,6 +433,8 @@ void run_history_from_json(struct run_history *history, const json_t *object) {
   run_history_init(history);
   for (size_t i = 0; i < json_array_size(json_at(object, "hosts")); i++)
     ARRAY_APPEND(history->hosts, history->host_count, (struct host_record){0});
+  for (size_t i = 0; history->host_count > 0 && i < json_array_size(json_at(object, "links")); i++)
+    ARRAY_APPEND(history->links, history->link_count, (struct link_record){0});
   history->mark_count = json_array_size(json_at(object, "marks"));
   history->marks = heap_calloc(history->mark_count, sizeof *history->marks);
   bind_history((struct binder){(json_t *)object, true}, history);

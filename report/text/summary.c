@@ -29,8 +29,8 @@ void summary_row(FILE *out, const char *label, const char *format, ...) {
   if (!printable.text[0])
     return;
   text_make_printable(printable.text);
-  fprintf(out, "  %-*s", LABEL_COLUMNS - 2, label);
-  summary_fold(out, LABEL_COLUMNS, printable.text);
+  int column = fprintf(out, "  %-*s ", LABEL_COLUMNS - 3, label);
+  summary_fold(out, column, printable.text);
 }
 
 void summary_json_row(FILE *out, const char *label, const json_t *object, const char *template) {
@@ -57,6 +57,8 @@ void summary_show_job(FILE *out, const json_t *result) {
   if (result_is_running(result) || json_text_at(result, "error")[0])
     summary_json_row(out, "dates", result,
                      "[[started {started_at}, ]last alive {updated_at}[ on {updated_on}]]");
+  else if (result_is_per_host(result))
+    summary_json_row(out, "dates", result, "[{started_at} to {updated_at}]");
 }
 
 static void show_tier(FILE *out, const json_t *tier) {
@@ -105,18 +107,4 @@ void summary_show_warnings(FILE *out, const json_t *result) {
   for (size_t i = 0; i < json_array_size(warnings); i++)
     if (json_is_string(json_array_get(warnings, i)))
       summary_row(out, "warning", "%s", json_string_value(json_array_get(warnings, i)));
-}
-
-void summary_show_hosts(FILE *out, const json_t *result) {
-  struct result_hosts hosts = result_count_hosts(result);
-  for (size_t i = 0; i < hosts.count; i++) {
-    const json_t *host = json_array_get(json_at(result, "hosts"), i);
-    summary_json_row(out, json_text_at(host, "verdict"), host, "[{reason:if}{name}: {reason}]");
-  }
-  if (result_is_per_host(result) && hosts.unattributed_losses > 0)
-    summary_row(out, "hosts", "none of the %zu can be called healthy: %s", hosts.count,
-                wording_unattributed_losses(result).text);
-  else if (result_is_per_host(result))
-    summary_row(out, "hosts", "%zu of %zu ok%s", hosts.by_verdict[RESULT_HOST_OK], hosts.count,
-                hosts.count < 3 ? "; it takes three hosts to tell which one computes wrongly" : "");
 }

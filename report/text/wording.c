@@ -2,12 +2,15 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "report/export/host_table.h"
 
 const char *wording_explain(enum wording_topic topic, const char *name) {
-  static const char *const explanations[][20][2] = {
+  static const char *const explanations[][21][2] = {
       [WORDING_RUN] = {{"ce", "corrected (CE)"},
                        {"due", "uncorrectable (DUE)"},
                        {"sdc", "silent (SDC)"},
@@ -26,7 +29,8 @@ const char *wording_explain(enum wording_topic topic, const char *name) {
                        {"rollback", "rollback to a checkpoint"},
                        {"relaunch", "relaunch of the job"},
                        {"comm", "communication"},
-                       {"data", "data loading"}},
+                       {"data", "data loading"},
+                       {"memtest", "memory test"}},
       [WORDING_REGION] = {{"master", "master (fp32 weights)"},
                           {"moment1", "moment1 (Adam)"},
                           {"moment2", "moment2 (Adam)"},
@@ -83,20 +87,89 @@ struct phrase wording_unattributed_losses(const json_t *result) {
                        count == 1 ? "death or reboot" : "deaths or reboots");
 }
 
+struct phrase wording_too_few_hosts(const json_t *result) {
+  struct result_hosts hosts = result_count_hosts(result);
+  if (hosts.unnamed_missing == 0)
+    return (struct phrase){""};
+  return phrase_format("only %zu of the %" PRIu64 " hosts that were expected %s in the job",
+                       hosts.count, hosts.count + hosts.unnamed_missing,
+                       hosts.count == 1 ? "was" : "were");
+}
+
+struct phrase wording_limits(const json_t *result) {
+  const json_t *limits = json_at(result, "limits");
+  if (!json_is_object(limits))
+    return (struct phrase){""};
+  struct phrase text = phrase_from_json(
+      limits, "[{count} host{count:s}; ][at least {min_gbps:.4g} GB/s; ][at least {slow_below:.0%} "
+              "of the median bandwidth; ]"
+              "[at least {min_memory_bytes:binary} of memory; ][{dimm_count} DIMM{dimm_count:s}; ]"
+              "[{alike:if}memory and DIMMs like the peers'; ][a busbw of at least "
+              "{min_busbw_gbps:.4g} GB/s; ]"
+              "no uncorrected error, old or new; ");
+  if (json_is_integer(json_at(limits, "max_ce")))
+    phrase_append_json(&text, limits, "at most {max_ce:count} corrected");
+  else
+    phrase_append(&text, "no new corrected error");
+  phrase_append_json(&text, result, "[; the baseline is {scenario.hosts.baseline}]");
+  return text;
+}
+
+static double least_over_hosts(const json_t *result, const char *field) {
+  const json_t *hosts = json_at(result, "hosts");
+  double least = NAN;
+  for (size_t i = 0; i < json_array_size(hosts); i++)
+    least = fmin(least, json_figure_at(json_array_get(hosts, i), field));
+  return least;
+}
+
+struct phrase wording_coverage(const json_t *result) {
+  double memory = least_over_hosts(result, "covered_fraction");
+  double bits = least_over_hosts(result, "covered_bits_fraction");
+  double rounds = least_over_hosts(result, "memtest.rounds");
+  if (!(memory > 0))
+    return (struct phrase){""};
+  struct phrase text =
+      phrase_format("%.3g%% of each host's memory or more was under test; ", 100 * memory);
+  if (rounds > 0) /* rounded down, so that only all of them shows as 100% */
+    phrase_append(&text, "%g%% of those bits were checked as both 0 and 1, %s time%s",
+                  floor(1e4 * bits) / 100, show_count((uint64_t)rounds).text,
+                  rounds == 1 ? "" : "s");
+  else
+    phrase_append(
+        &text,
+        "without a round of the memory test (memtest.rounds), some of those bits never changed");
+  return text;
+}
+
+char *wording_drain_command(const json_t *result) {
+  char *hostlist = host_table_failed_hostlist(result);
+  char *command = NULL;
+  if (hostlist[0] &&
+      asprintf(&command, "scontrol update nodename='%s' state=drain reason=burn-in", hostlist) < 0)
+    heap_check(NULL);
+  free(hostlist);
+  return command;
+}
+
 struct phrase wording_host_problems(const json_t *result) {
-  static const char *const singular_and_plural[RESULT_VERDICT_COUNT][2] = {
-      [RESULT_HOST_DEAD] = {"host is dead", "hosts are dead"},
-      [RESULT_HOST_FAILED] = {"host has failed", "hosts have failed"},
-      [RESULT_HOST_SUSPECT] = {"host is suspect", "hosts are suspect"},
-      [RESULT_HOST_UNSTABLE] = {"host is unstable", "hosts are unstable"},
-      [RESULT_HOST_SLOW] = {"host is slow", "hosts are slow"}};
+  static const char *const singular_and_plural[HOST_VERDICT_COUNT][2] = {
+      [HOST_MISSING] = {"host is missing", "hosts are missing"},
+      [HOST_MISCONFIGURED] = {"host is misconfigured", "hosts are misconfigured"},
+      [HOST_DEAD] = {"host is dead", "hosts are dead"},
+      [HOST_FAILED] = {"host has failed", "hosts have failed"},
+      [HOST_SUSPECT] = {"host is suspect", "hosts are suspect"},
+      [HOST_UNSTABLE] = {"host is unstable", "hosts are unstable"},
+      [HOST_SLOW] = {"host is slow", "hosts are slow"}};
   struct result_hosts hosts = result_count_hosts(result);
   struct phrase problems = {""};
-  for (int verdict = RESULT_HOST_OK + 1; verdict < RESULT_VERDICT_COUNT; verdict++) {
+  for (int verdict = HOST_OK + 1; verdict < HOST_VERDICT_COUNT; verdict++) {
     size_t count = hosts.by_verdict[verdict];
     if (count > 0)
       phrase_append_item(&problems, "%zu %s", count, singular_and_plural[verdict][count > 1]);
   }
+  if (hosts.unnamed_missing > 0)
+    phrase_append_item(&problems, "%s", wording_too_few_hosts(result).text);
   if (hosts.unattributed_losses > 0)
     phrase_append_item(&problems, "%s", wording_unattributed_losses(result).text);
   if (!hosts.any_problem && result_exit_code(result) == CODE_SUSPECT)

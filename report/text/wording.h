@@ -21,6 +21,19 @@ struct phrase wording_host_problems(const json_t *result);
 /* The losses that no host's verdict accounts for. With any, no host counts as healthy. */
 struct phrase wording_unattributed_losses(const json_t *result);
 
+/* That the job had fewer hosts than it should, and that the missing ones are not known by name. */
+struct phrase wording_too_few_hosts(const json_t *result);
+
+/* What a burn-in held its hosts to. */
+struct phrase wording_limits(const json_t *result);
+
+/* How much of the hosts' memory and bits a burn-in tested, on the host that tested the least. */
+struct phrase wording_coverage(const json_t *result);
+
+/* The command that takes a burn-in's failed hosts out of Slurm's service. The caller frees it. NULL
+ * if no host has failed. */
+char *wording_drain_command(const json_t *result);
+
 /* That real memory errors could not be seen on hosts without EDAC counters. */
 struct phrase wording_missing_edac(const json_t *result);
 

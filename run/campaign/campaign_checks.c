@@ -45,6 +45,7 @@ static bool check_keys(const struct scenario *scenario, struct error *error) {
               {"recovery.spares", scenario->spares},
               {"recovery.on_loss", scenario->on_loss != ON_LOSS_STOP},
               {"checkpoint.every", scenario_has_checkpoints(scenario)},
+              {"memtest.rounds", scenario->memtest_rounds},
               {"trace", scenario->trace},
               {"dram.trace.bursts", scenario->dram_trace.bursts},
               {"digest.every", scenario->digest_every.steps > 0 || scenario->digest_every.ns}};

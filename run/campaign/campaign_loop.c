@@ -12,6 +12,7 @@
 #include "base/stop_signal.h"
 #include "base/text.h"
 #include "report/export/result.h"
+#include "report/export/result_hosts.h"
 #include "report/folder/liveness.h"
 #include "report/folder/run_folder.h"
 #include "report/records/host_verdicts.h"
@@ -87,7 +88,7 @@ static json_t *result_so_far(struct rank *rank, enum ending ending) {
   if (campaign->earlier && json_text_at(campaign->earlier, "reference.digest")[0])
     json_put(result, "reference", json_incref(json_at(campaign->earlier, "reference")));
   json_put(result, "jobs", json_count(max_u64(1, trial_queue_jobs(&campaign->queue))));
-  json_put(result, "hosts", hosts_describe(&rank->run));
+  json_put(result, "hosts", result_describe_hosts(&rank->run));
   json_put(result, "identity", identity_of_campaign(&rank->job));
   json_put(result, "started_at", liveness_first_start(campaign->earlier, campaign->started_unix_s));
   json_object_update_new(result, job_describe(&rank->job));

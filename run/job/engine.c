@@ -144,6 +144,10 @@ void engine_allocate(struct engine *engine, const struct job *job, int rank, str
                                   .region = &engine->memory.regions[REGION_DATA]};
   loader_allocate(&engine->loader, &loader, arena);
   scrubber_start(&engine->scrubber, &engine->memory, scenario->scrub);
+  if (scenario->memtest_rounds > 0) {
+    memtest_allocate(&engine->memtest, &engine->memory, scenario->seed, arena);
+    core_test_allocate(&engine->core_test, scenario->seed, arena);
+  }
   redundancy_allocate(&engine->redundancy, &partition->stripes, server, scenario->spares > 0,
                       arena);
   if (partition->cached)

@@ -8,8 +8,10 @@
 #include "fault/detect/spike.h"
 #include "fault/recover/ladder.h"
 #include "fault/recover/redundancy.h"
+#include "memory/memtest/memtest.h"
 #include "memory/scrubber.h"
 #include "run/job/job.h"
+#include "workload/compute/core_test.h"
 #include "workload/compute/embedding_workload.h"
 #include "workload/optimizer/async_push.h"
 #include "workload/parallel/pipeline.h"
@@ -32,6 +34,8 @@ struct engine {
   struct loader loader;
   struct redundancy redundancy;
   struct scrubber scrubber;
+  struct memtest memtest; /* like the core test, zeroed if memtest.rounds is off */
+  struct core_test core_test;
   struct refetcher refetcher;
   struct ladder ladder;
   uint64_t *pending; /* a bit for each round that a retry must repeat */

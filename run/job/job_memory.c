@@ -118,3 +118,15 @@ bool job_memory_fits(const struct job *job) {
   free(totals);
   return fits;
 }
+
+uint64_t job_memory_left_over(const struct job *job, int host) {
+  struct host_total total = {0};
+  struct budget_cache cache = {.job = job};
+  if (job->scenario->fit.share == 0 || job_is_on_gpu(job))
+    return 0;
+  for (int rank = 0; rank < job->cluster->ranks; rank++)
+    if (job->cluster->host_of[rank] == host)
+      add_to_host(&total, budget_cache_get(&cache, rank));
+  struct host_need need = need_on_host(job, host, &total, job->scenario->fit);
+  return need.limit_bytes - min_u64(need.limit_bytes, need.need_bytes);
+}

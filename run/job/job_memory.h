@@ -30,3 +30,7 @@ struct host_need job_memory_tightest_host(const struct job *job, struct amount a
 
 /* Whether every host has enough memory for its ranks. */
 bool job_memory_fits(const struct job *job);
+
+/* `fit` sizes the job for the host with the least memory. If it is a share, this is how much more
+ * of that share another host has, for the memory test to fill. */
+uint64_t job_memory_left_over(const struct job *job, int host);

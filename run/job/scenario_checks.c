@@ -45,6 +45,24 @@ bool scenario_check_device(const struct scenario *scenario, struct error *error)
   return checker.ok;
 }
 
+/* A limit that nothing would apply must not look as if it had been met. */
+static void check_burn_in(struct checker *checker, const struct scenario *scenario) {
+  const char *needs_layout =
+      "is for judging hosts, which needs layout=per-host, as in `trainmem run burn-in`";
+  if (scenario->layout != LAYOUT_PER_HOST) {
+    refuse_if(checker, scenario->hosts.min_gbps > 0, "hosts.min_gbps", "%s", needs_layout);
+    refuse_if(checker, scenario->hosts.min_memory > 0, "hosts.min_memory", "%s", needs_layout);
+    refuse_if(checker, scenario->hosts.count >= 0, "hosts.count", "%s", needs_layout);
+    refuse_if(checker, scenario->hosts.max_ce >= 0, "hosts.max_ce", "%s", needs_layout);
+    refuse_if(checker, scenario->hosts.baseline.text[0], "hosts.baseline", "%s", needs_layout);
+    refuse_if(checker, scenario->fabric.test, "fabric.test", "%s", needs_layout);
+  }
+  refuse_if(checker, scenario->fabric.min_busbw > 0 && !scenario->fabric.test, "fabric.min_busbw",
+            "needs fabric.test=on");
+  refuse_if(checker, scenario->memtest_rounds > 0 && scenario->sync != SYNC_BSP, "memtest.rounds",
+            "the memory test runs between steps, which needs sync.mode=bsp; set it to off");
+}
+
 static void check_per_host(struct checker *checker, const struct job *job) {
   const struct cluster *cluster = job->cluster;
   refuse_if(checker, job->scenario->spares > 0, "recovery.spares",
@@ -132,6 +150,7 @@ bool scenario_check_ranks(const struct job *job, struct error *error) {
   int shares = scenario_redundancy_shares(scenario);
   if (job_is_per_host(job))
     check_per_host(&checker, job);
+  check_burn_in(&checker, scenario);
   check_roles(&checker, job->members);
   check_world(&checker, job->members);
   if (scenario->redundancy != REDUNDANCY_PARITY)

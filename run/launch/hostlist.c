@@ -113,6 +113,21 @@ bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct e
   return true;
 }
 
+char *hostlist_names(const struct argv *words) {
+  struct hostlist hostlist;
+  struct error ignored;
+  char *names = NULL;
+  size_t bytes = 0;
+  if (hostlist_read(&hostlist, words, &ignored) && hostlist.count > 0) {
+    FILE *stream = heap_check(open_memstream(&names, &bytes));
+    for (size_t i = 0; i < hostlist.count; i++)
+      fprintf(stream, "%s%s", i > 0 ? "," : "", hostlist.hosts[i].name);
+    heap_close_stream(stream);
+  }
+  hostlist_free(&hostlist);
+  return names;
+}
+
 size_t hostlist_count_live(const struct hostlist *hostlist) {
   size_t live = 0;
   for (size_t i = 0; i < hostlist->count; i++)

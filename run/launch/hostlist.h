@@ -24,6 +24,10 @@ struct hostlist {
 bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct error *error);
 void hostlist_free(struct hostlist *hostlist);
 
+/* The names that hostlist_read() finds, joined by commas, or NULL if it finds none or fails. The
+ * caller frees them. */
+char *hostlist_names(const struct argv *words);
+
 /* Marks as dead the hosts on which mpirun cannot run `echo` in about `timeout_ns`. That reaches a
  * host just as its ranks would be reached: through ssh, or the batch system. It marks none if a
  * stop is requested meanwhile, or if none answers, since the fault is then likelier to be on this

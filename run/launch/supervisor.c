@@ -35,6 +35,7 @@ struct supervisor {
   struct event_loop loop;
   struct mpirun mpirun;     /* its arguments are rewritten once hosts have died */
   struct hostlist hostlist; /* read when a host is first in doubt */
+  char *listed_hosts;       /* of a burn-in, for --listed-hosts; or NULL */
   int ranks;
   struct campaign_workers *workers; /* or NULL */
 
@@ -87,6 +88,8 @@ static bool launch_once(struct supervisor *supervisor, struct error *error) {
     add_saved_arguments(&words, supervisor->folder.text);
   else
     add_user_arguments(&words, &supervisor->arguments);
+  if (!supervisor->folder_used && supervisor->listed_hosts)
+    argv_add_format(&words, "--listed-hosts=%s", supervisor->listed_hosts);
   if (supervisor->loss.why[0])
     add_relaunch_arguments(&words, supervisor);
   *launch = (struct launch){.loop = &supervisor->loop,
@@ -267,6 +270,17 @@ static void prepare_relaunch(struct supervisor *supervisor) {
     console_notef(&supervisor->console, "any dead hosts cannot be left out: %s", error.message);
 }
 
+/* mpirun gives up if it cannot reach one host. A burn-in exists to find such hosts, so it names
+ * them and tests the rest. Returns whether there were any. */
+static bool start_without_dead_hosts(struct supervisor *supervisor) {
+  struct error ignored;
+  size_t dead = supervisor->hostlist.count - hostlist_count_live(&supervisor->hostlist);
+  if (!supervisor->listed_hosts || supervisor->reached_mpi ||
+      !leave_out_dead_hosts(supervisor, &ignored))
+    return false;
+  return supervisor->hostlist.count - hostlist_count_live(&supervisor->hostlist) > dead;
+}
+
 /* Returns true once the ranks have written a final result. */
 static bool launch_until_concluded(struct supervisor *supervisor, struct error *error) {
   const struct launch *launch = &supervisor->launch;
@@ -279,6 +293,8 @@ static bool launch_until_concluded(struct supervisor *supervisor, struct error *
       return false;
     if (event_loop_stop_requested(&supervisor->loop))
       break;
+    if (start_without_dead_hosts(supervisor))
+      continue;
     if (!check_started(supervisor, error) || !check_may_relaunch(supervisor, error))
       return false;
     prepare_relaunch(supervisor);
@@ -296,6 +312,8 @@ static int supervise(struct supervisor *supervisor, const struct run_history *hi
       checkpoint_policy_is_on(scenario, &history->state) || scenario->on_loss == ON_LOSS_RESTART;
   supervisor->mpirun.ulfm = scenario->spares > 0 && comm_can_survive(NULL);
   supervisor->mpirun.blas_kernel = json_text_at(history->identity, "blas_kernel");
+  if (scenario->layout == LAYOUT_PER_HOST && !supervisor->mpirun.local)
+    supervisor->listed_hosts = hostlist_names(&supervisor->mpirun.settings.words);
   bool concluded = launch_until_concluded(supervisor, &reason);
   /* Even a result that the ranks concluded may lack its ledger, which run_folder_abandon() adds. */
   json_t *result = supervisor->folder_used ? run_folder_abandon(folder, &reason) : NULL;
@@ -305,6 +323,7 @@ static int supervise(struct supervisor *supervisor, const struct run_history *hi
                     : console_error(&supervisor->console, &reason);
   json_decref(result);
   hostlist_free(&supervisor->hostlist);
+  free(supervisor->listed_hosts);
   event_loop_close(&supervisor->loop);
   return code;
 }

@@ -257,6 +257,7 @@ void mappings_release(struct mappings *mappings, bool all) {
   if (all)
     arena_unmap(&mappings->arenas.common);
   arena_unmap(&mappings->arenas.sends);
+  arena_unmap(&mappings->filler);
   gpu_unmap(&mappings->arenas.on_gpu, false);
   gpu_unmap(&mappings->arenas.wire, false);
   gpu_close(&mappings->gpu);

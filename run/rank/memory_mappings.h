@@ -10,6 +10,7 @@ struct mappings {
   struct arenas arenas;
   struct gpu gpu;
   struct tier_file files[REGION_COUNT]; /* each under the first region of its tier */
+  struct arena filler;                  /* for the memory test */
   struct arena shared_ledger_arena;
   struct shared_ledger shared_ledger;
   int memory_files[3]; /* the memfds that other ranks map */

@@ -72,6 +72,7 @@ struct rank {
 
   struct scenario scenario;
   json_t *scenario_as_given; /* before `fit`, `auto` and the like were resolved */
+  json_t *baseline_hosts;    /* on rank 0, the names of the hosts of hosts.baseline; or NULL */
   struct cluster cluster;
   struct job job;
 
@@ -91,6 +92,7 @@ struct rank {
   struct status_exchange exchange;
   struct checkpoint_save checkpoint;
   struct restart restart;
+  uint64_t memtest_rounds_left; /* before the next step */
 };
 
 /* Whether the ranks can still talk, and the run has no ending yet. */

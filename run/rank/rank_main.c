@@ -154,6 +154,7 @@ static bool release(struct rank *rank) {
   folder_lock_release(&rank->output.owner_lock, rank_state_has_output(rank->state));
   run_record_free(&rank->run);
   json_decref(rank->scenario_as_given);
+  json_decref(rank->baseline_hosts);
   relaunch_info_free(&rank->restart.relaunch);
   job_free(&rank->job);
   cluster_free(&rank->cluster);

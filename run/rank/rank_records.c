@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/heap.h"
-#include "report/records/host_verdicts.h"
+#include "report/records/host_evidence.h"
 
 static void refresh_own_record(struct rank *rank) {
   rank->record.peak_rss_bytes = host_peak_rss_bytes();

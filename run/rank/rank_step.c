@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "run/job/checkpoint_policy.h"
 #include "run/rank/rank_logs.h"
+#include "run/rank/rank_memtest.h"
 #include "run/rank/status_exchange.h"
 #include "run/step/async_step.h"
 #include "run/step/sync_step.h"
@@ -47,6 +48,7 @@ static void take_sync_step(struct rank *rank) {
   status.duration_ns = clock_now_ns() - start_ns;
   if (status.flags & STATUS_FINISHED_STEP && digest_is_due(rank, rank->run.history.state.wall_ns))
     add_digest(rank, &status);
+  rank_memtest_until_all_arrive(rank);
   status.step = step_timing(&rank->ctx);
   memcpy(rank->ctx.counters.time_ns, rank->engine.watch.spent_ns,
          sizeof rank->ctx.counters.time_ns);

@@ -4,10 +4,11 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "report/records/host_verdicts.h"
+#include "report/records/host_evidence.h"
 #include "run/job/resume.h"
 #include "run/job/run_identity.h"
 #include "run/rank/checkpoint_load.h"
+#include "run/rank/host_survey.h"
 #include "run/rank/rank_logs.h"
 #include "run/rank/rollback.h"
 #include "run/rank/setup_memory.h"
@@ -105,6 +106,8 @@ bool restart_load_state(struct rank *rank, struct error *error) {
   if (!loaded)
     return false;
   phases_ns[PHASE_FETCH] = clock_now_ns() - start_ns - phases_ns[PHASE_VERIFY];
+  if (is_new && rank->world->rank == 0)
+    host_survey_find_missing(rank);
   history->state.launch++;
   history->state.completed = history->state.stopped = false;
   run_stats_forget_open_faults(&history->stats);

@@ -14,6 +14,7 @@
 #include "run/job/scenario_checks.h"
 #include "run/job/tier_capacity.h"
 #include "run/launch/mpirun.h"
+#include "run/rank/host_survey.h"
 
 static bool check_launch(struct rank *rank, struct error *error) {
   const struct arguments *arguments = rank->process.arguments;
@@ -83,12 +84,12 @@ static bool record_hosts(struct rank *rank, struct error *error) {
                          rank->scenario.layout == LAYOUT_PER_HOST && !history->state.completed;
   size_t known = history->host_count;
   for (size_t i = 0; resumes_burn_in && i < known; i++)
-    if (!cluster_has_host(cluster, history->hosts[i].name))
+    if (!history->hosts[i].missing && !cluster_has_host(cluster, history->hosts[i].name))
       history->hosts[i].dead = true;
   for (int host = 0; host < cluster->host_count; host++) {
     const char *name = cluster->hosts[host].facts.name;
     int index = run_history_host(history, name);
-    if (resumes_burn_in && index >= (int)known)
+    if (resumes_burn_in && (index >= (int)known || history->hosts[index].missing))
       return fail_input(
           error,
           "--resume: %s was not among the hosts of this burn-in, such as %s; give --ranks and "
@@ -151,6 +152,16 @@ static bool check_same_job(struct rank *rank, struct error *error) {
   return true;
 }
 
+/* A burn-in that has lost all of its hosts but one must go on. */
+static bool check_fabric_test(const struct rank *rank, struct error *error) {
+  bool has_no_pair =
+      rank->run.history.host_count < 2 && !(rank->process.arguments->flags & FLAG_RELAUNCH);
+  if (rank->scenario.fabric.test && has_no_pair)
+    return fail_key(&rank->scenario, "fabric.test", error,
+                    "needs two hosts or more, and this job has one");
+  return true;
+}
+
 /* These checks need only one rank of each host, or one rank in all. */
 static bool check_job(struct rank *rank, struct error *error) {
   struct job *job = &rank->job;
@@ -162,7 +173,8 @@ static bool check_job(struct rank *rank, struct error *error) {
     return true;
   return job_check_tokens(job, error) && memory_check_job(job, error) &&
          rank->kind->check(rank->process.arguments, job, &rank->run.history, error) &&
-         scenario_check_spares(&rank->scenario, rank->world, error);
+         scenario_check_spares(&rank->scenario, rank->world, error) &&
+         check_fabric_test(rank, error) && host_survey_set_limits(rank, error);
 }
 
 static void warn_about_cluster(struct rank *rank) {
@@ -172,6 +184,10 @@ static void warn_about_cluster(struct rank *rank) {
   if (!rank->process.console.relayed && (rank->world->ranks > 1 || kills))
     job_warn(job, "there is no supervisor to relaunch the job if a rank dies; let `trainmem run "
                   "--ranks N` start MPI, with --mpi-args for the hosts");
+  if (rank->scenario.memtest_rounds > 0 && job_is_on_gpu(job))
+    job_warn(
+        job,
+        "the memory test does not reach a GPU's memory, so it tests only the CPUs' arithmetic");
   job->early_warnings = json_array_size(job->warnings); /* the rest only qualify the figures */
   uint64_t state_bytes = 0;
   for (int other = 0; other < cluster->ranks - (int)rank->scenario.spares; other++)

@@ -6,8 +6,12 @@
 
 #include "base/heap.h"
 #include "comm/transport/gpu_transport.h"
+#include "memory/host/page_location.h"
 #include "memory/sigbus.h"
 #include "run/job/bandwidth_ceiling.h"
+#include "run/rank/fabric_test.h"
+#include "run/rank/host_survey.h"
+#include "run/rank/rank_memtest.h"
 #include "run/rank/status_reduction.h"
 #include "run/step/async_step.h"
 
@@ -50,7 +54,6 @@ static void allocate_records(struct rank *rank) {
   size_t ranks = (size_t)rank->world->ranks - rank->scenario.spares;
   run->rank_count = (int)ranks;
   run->per_host = job_is_per_host(&rank->job);
-  run->slow_below = rank->scenario.slow_below;
   run->ranks = heap_calloc(ranks, sizeof *run->ranks);
   run->counters = heap_calloc(ranks, sizeof *run->counters);
   exchange->bad_rank = NO_RANK;
@@ -131,6 +134,7 @@ void setup_engine(struct rank *rank) {
   struct budget budget = engine_budget(&rank->job, member);
   record->host_index = run_history_host(&rank->run.history, record->host.name);
   record->place = place;
+  record->numa_node = NO_NUMA_NODE;
   record->world_rank = mesh_world_rank(&partition->shards.mesh, member);
   record->planned_bytes = budget.total_bytes;
   record->directory_bytes = budget.directory_bytes;
@@ -165,17 +169,21 @@ bool setup_memory(struct rank *rank, struct error *error) {
     if (!comm_split(world, rank->job.members, &rank->host_comm))
       return false;
   }
+  if (!fabric_test_run(rank, error))
+    return false;
   allocate_records(rank);
   connect_parts(rank);
+  edac_open(&rank->monitor.edac, rank->scenario.edac.text);
+  rank->monitor.counts_edac = cluster_is_first_on_host(cluster, world->rank);
+  host_survey_take_inventories(rank);
   if (!mappings_map(&rank->mappings, &rank->job, world, error))
     return false;
 
   if (!is_spare)
     setup_engine(rank);
-  if (!is_spare && cluster_is_first_on_host(cluster, world->rank))
-    edac_open(&rank->monitor.edac, rank->scenario.edac.text);
+  bool ok = rank_memtest_map_filler(rank, error);
   /* The ranks go on together, however long each took to set up. */
-  if (!comm_agree(world, true, error))
+  if (!comm_agree(world, ok, error))
     return false;
   if (spares)
     comm_reserve_spares(world, spares);

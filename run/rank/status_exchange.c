@@ -8,8 +8,7 @@
 #include "base/heap.h"
 #include "base/numbers.h"
 #include "base/stop_signal.h"
-#include "report/records/host_verdicts.h"
-#include "run/rank/rank_records.h"
+#include "report/records/host_evidence.h"
 #include "run/rank/status_reduction.h"
 
 /* A rank's first straggling steps are all logged, and after that only each power of two. */
@@ -73,6 +72,18 @@ static void complete_status(struct rank *rank, struct rank_status *status) {
     status->flags |= STATUS_MAY_SAVE;
 }
 
+/* On rank 0. A real error also goes into its host's record, for the verdict to quote. */
+static void log_event(struct rank *rank, const struct event *event, int from) {
+  const struct rank_record *record = &rank->run.ranks[from];
+  struct host_record *host = &rank->run.history.hosts[record->host_index];
+  json_t *line = log_line_of_event(event, from, record->host.name);
+  if (event->kind == EVENT_HARDWARE)
+    host_record_add_edac_rise(host, event->edac_source, event->rise);
+  else if (event->unexpected && event->kind != EVENT_REPAIR)
+    host_record_add_error(host, line);
+  json_log_append(&rank->output.events_log, line);
+}
+
 /* Collective. Rank 0 logs its own events first, so the others' can then be received into the same
  * buffer. */
 static void log_events(struct rank *rank) {
@@ -93,8 +104,7 @@ static void log_events(struct rank *rank) {
         continue;
     }
     for (uint64_t i = 0; i < count; i++)
-      json_log_append(&rank->output.events_log, log_line_of_event(&rank->monitor.events[i], from,
-                                                                  rank->run.ranks[from].host.name));
+      log_event(rank, &rank->monitor.events[i], from);
   }
   rank->monitor.event_count = 0;
   free(counts);
@@ -141,7 +151,8 @@ static void show_progress(struct rank *rank) {
   struct progress progress = {.step = state->steps,
                               .steps = scenario->given_steps < 0 ? 0 : scenario->steps,
                               .loss = stats->last.loss,
-                              .gbps = (double)stats->kept.useful_bytes / (double)state->wall_ns,
+                              .gbps = (double)stats->kept.useful_bytes / 1e9 /
+                                      run_history_training_s(&rank->run.history),
                               .faults = (uint64_t)stats->sums[COUNTER(struck)],
                               .elapsed_s = elapsed_s,
                               .left_s = left_s};
@@ -167,6 +178,7 @@ static void record_step(struct rank *rank, const struct status_totals *totals,
                              .t_ns = history->state.wall_ns,
                              .duration_ns = totals->duration_ns,
                              .useful_bytes = totals->risen.useful_bytes,
+                             .memtest_s = history->stats.memtest_since_step_s,
                              .launch = history->state.launch,
                              .trial = history->state.losses + 1,
                              .loss = status_training_loss(rank),
@@ -253,8 +265,6 @@ void status_exchange(struct rank *rank, struct rank_status status) {
     record_step(rank, &totals, status.step.mark);
   if (exchange->flags & STATUS_HAS_EVENTS)
     log_events(rank);
-  if (totals.risen.edac.corrected || totals.risen.edac.uncorrected)
-    rank_records_share(rank); /* a record names the DIMM, and a verdict will quote it */
   check_logs(rank);
 
   if (exchange->flags & STATUS_FAILED) {

@@ -11,6 +11,7 @@
 #include "run/rank/failover.h"
 #include "run/rank/publish_results.h"
 #include "run/rank/rank_logs.h"
+#include "run/rank/rank_memtest.h"
 #include "run/rank/rank_records.h"
 #include "run/rank/rank_step.h"
 #include "run/rank/restart.h"
@@ -92,9 +93,9 @@ static void trim_memory(struct rank *rank) {
                  (MONITOR_MAX_EVENTS - monitor->event_count) * sizeof *monitor->events);
 }
 
-static void take_step(struct rank *rank) {
+/* Follows the exchange of status that ends a step, or a round of the memory test. */
+static void save_progress(struct rank *rank) {
   struct rank_output *output = &rank->output;
-  rank_step(rank);
   if (!rank_is_running(rank))
     return;
   unsigned flags = rank->exchange.flags;
@@ -111,6 +112,26 @@ static void take_step(struct rank *rank) {
   }
   checkpoint_save_poll(rank);
   trim_memory(rank);
+}
+
+static void take_step(struct rank *rank) {
+  rank_step(rank);
+  if (rank->exchange.flags & STATUS_FINISHED_STEP)
+    rank->memtest_rounds_left = rank->scenario.memtest_rounds;
+  save_progress(rank);
+}
+
+/* Even the last step is followed by one round, so that the shortest run checks every bit. */
+static bool memtest_is_due(const struct rank *rank) {
+  if (rank->memtest_rounds_left == 0 || rank->exchange.flags & STATUS_STOP)
+    return false;
+  return rank->memtest_rounds_left == rank->scenario.memtest_rounds || !is_complete(rank);
+}
+
+static void test_memory(struct rank *rank) {
+  rank->memtest_rounds_left--;
+  rank_memtest_round(rank);
+  save_progress(rank);
 }
 
 /* Collective: starts the clock again if no step has begun, so that the time spent on getting ready
@@ -166,7 +187,9 @@ static void do_next(struct rank *rank) {
   const struct run_state *state = &rank->run.history.state;
   bool between_steps =
       rank->state != RANK_MID_UPDATE && async_furthest_step(&rank->ctx) <= state->steps;
-  if (between_steps && (is_complete(rank) || rank->exchange.flags & STATUS_STOP))
+  if (between_steps && memtest_is_due(rank))
+    test_memory(rank);
+  else if (between_steps && (is_complete(rank) || rank->exchange.flags & STATUS_STOP))
     end_training(rank);
   else if (between_steps && checkpoint_policy_needs_first(&rank->scenario, state))
     take_first_checkpoint(rank);
@@ -180,6 +203,7 @@ static void do_next(struct rank *rank) {
 static void resume_training(struct rank *rank) {
   rank->output.has_unsaved_events = false;
   rank->exchange.flags = 0;
+  rank->memtest_rounds_left = 0;
   if (!rank_is_running(rank))
     return;
   if (!status_agree_no_failure(rank))

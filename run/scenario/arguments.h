@@ -27,8 +27,9 @@ enum flag {
   FLAG_GPUS = 1 << 21,
   FLAG_MAN = 1 << 22,
   FLAG_BASH = 1 << 23,
-  FLAG_SUPERVISED = 1 << 6, /* added by the supervisor for its ranks */
-  FLAG_RELAUNCH = 1 << 12,  /* added by the supervisor when it relaunches them */
+  FLAG_SUPERVISED = 1 << 6,    /* added by the supervisor for its ranks */
+  FLAG_RELAUNCH = 1 << 12,     /* added by the supervisor when it relaunches them */
+  FLAG_LISTED_HOSTS = 1 << 24, /* added by the supervisor of a burn-in */
 };
 
 struct arguments {
@@ -49,6 +50,7 @@ struct arguments {
   const char *out, *mpi_args, *rank_list, *export_to, *from; /* "" when not given */
   /* From the supervisor, a JSON object: why, host, dead_hosts, detect_s and noticed_unix_s. */
   const char *relaunch;
+  const char *listed_hosts; /* from the supervisor: those that --mpi-args names, with commas */
 };
 
 static inline struct console arguments_console(const struct arguments *arguments) {

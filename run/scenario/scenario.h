@@ -41,7 +41,19 @@ struct scenario {
   uint64_t seed;
   int64_t given_steps; /* -1 for a run that only its duration ends */
   uint64_t duration_ns;
-  double slow_below;
+  struct {
+    double slow_below, min_gbps; /* like `min_memory`, 0 if unset */
+    uint64_t min_memory;
+    int64_t count, max_ce; /* -1 if unset */
+    bool alike;
+    struct path baseline;
+  } hosts;
+  uint64_t memtest_rounds;
+  struct {
+    bool test;
+    uint64_t peers, bytes;
+    double min_busbw; /* 0 if unset */
+  } fabric;
   struct batch batch;
   struct path data_path;
   int data_dtype; /* an enum token_dtype, or -1 if the file is to say */

@@ -65,9 +65,36 @@ static const struct option options[] = {
     {"layout", OPTION_CHOICE, AT(layout), "global", .choices = layout_names,
      .help = "global is one job across all hosts; per-host runs the same job on each, and compares "
              "them."},
-    {"hosts.slow_below", OPTION_NUMBER, AT(slow_below), "0.8", .most = 1,
-     .help = "Under per-host, a host is slow if its bandwidth is under this share of the median "
-             "host's."},
+    {"hosts.slow_below", OPTION_NUMBER, AT(hosts.slow_below), "0.8", .most = 1,
+     .help = "Under per-host, a host, NUMA node or link is slow if its bandwidth is under this "
+             "share of the median's, or of the baseline's."},
+    {"hosts.min_gbps", OPTION_NUMBER, AT(hosts.min_gbps), NULL, .most = 1e9,
+     .help = "Under per-host, the least bandwidth in GB/s that a host must have while it trains."},
+    {"hosts.min_memory", OPTION_SIZE, AT(hosts.min_memory), NULL, .most = ANY,
+     .help = "Under per-host, the least memory that a host must have. It is compared with the "
+             "kernel's MemTotal, which is a few percent less than what is installed."},
+    {"hosts.count", OPTION_COUNT, AT(hosts.count), NULL, .least = 1, .most = 1 << 20,
+     .help = "Under per-host, how many hosts must take part. If unset, all that --mpi-args lists, "
+             "and as many as the baseline had."},
+    {"hosts.max_ce", OPTION_COUNT, AT(hosts.max_ce), NULL, .most = ANY,
+     .help = "Under per-host, the most corrected errors that a host's EDAC counters may have, from "
+             "before the run and during it. If unset, any new one fails the host."},
+    {"hosts.alike", OPTION_SWITCH, AT(hosts.alike), "on",
+     .help = "Under per-host, a host fails if its memory or its number of DIMMs is unlike the "
+             "other hosts'."},
+    {"hosts.baseline", OPTION_PATH, AT(hosts.baseline), NULL,
+     .help = "The folder of an accepted burn-in, whose hosts give the limits that are unset."},
+    {"memtest.rounds", OPTION_LIMIT, AT(memtest_rounds), "off", .most = 1e6,
+     .help = "Rounds of the memory test after each step. A round checks every bit as 0 and as 1, "
+             "stresses the bus, and tests the cores' arithmetic."},
+    {"fabric.test", OPTION_SWITCH, AT(fabric.test), "off",
+     .help = "Under per-host, begin by timing all-reduces between pairs of hosts."},
+    {"fabric.peers", OPTION_COUNT, AT(fabric.peers), "8", .least = 2, .most = 1 << 20,
+     .help = "The most hosts that each host is paired with."},
+    {"fabric.size", OPTION_SIZE, AT(fabric.bytes), "64MiB", .least = MIB, .most = GIB,
+     .help = "The size of those all-reduces. A host's ranks divide it among them."},
+    {"fabric.min_busbw", OPTION_NUMBER, AT(fabric.min_busbw), NULL, .most = 1e9,
+     .help = "The least bus bandwidth in GB/s that each pair must have."},
     {"batch.seq_len", OPTION_COUNT, AT(batch.seq_len), "64", .least = 1, .most = 1 << 20,
      .help = "Input tokens in a sample."},
     {"batch.micro_size", OPTION_COUNT, AT(batch.micro_size), "1", .least = 1, .most = 1 << 16,

@@ -19,6 +19,7 @@ static void add_operation_alarm(struct step_ctx *ctx, enum detector detector, bo
   struct event event = {.kind = EVENT_ALARM,
                         .detector = detector,
                         .site = alarm->site,
+                        .place.cpu = alarm->cpu,
                         .unexpected = findings->proved_wrong && !explained};
   text_format(event.name, sizeof event.name, "%s", alarm->tensor ? alarm->tensor->name : "");
   ctx->counters.unexpected += event.unexpected;

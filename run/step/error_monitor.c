@@ -1,18 +1,23 @@
 #include "run/step/error_monitor.h"
 
+#include <sched.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
 #include "fault/recover/ladder.h"
+#include "memory/host/page_location.h"
 
 #define POLL_NS (2 * NS_PER_S)
+/* An error is matched with a DIMM whose count was seen to rise within this time before it. */
+#define DIMM_MATCH_NS (5 * NS_PER_S)
 #define DAY_NS (86400 * NS_PER_S)
 
 /* Only the events that come with every error are rate-limited. The other kinds are rare, and the
  * buffer keeps room for them. */
 static bool may_log(struct monitor *monitor, enum event_kind kind, uint64_t now) {
-  if (kind != EVENT_DETECTION && kind != EVENT_REPAIR && kind != EVENT_RETIREMENT)
+  if (kind != EVENT_DETECTION && kind != EVENT_REPAIR && kind != EVENT_RETIREMENT &&
+      kind != EVENT_WRONG_RESULT)
     return monitor->event_count < MONITOR_MAX_EVENTS - (kind == EVENT_HARDWARE ? 8 : 0);
   uint64_t allowance_full_ns = max_u64(monitor->allowance_full_ns, now) + NS_PER_S;
   bool allowed =
@@ -22,11 +27,12 @@ static bool may_log(struct monitor *monitor, enum event_kind kind, uint64_t now)
   return allowed;
 }
 
-static void add_at(struct monitor *monitor, const struct event *event, uint64_t now) {
+/* Returns the logged copy of the event, or NULL if it was suppressed. */
+static struct event *add_at(struct monitor *monitor, const struct event *event, uint64_t now) {
   if (!may_log(monitor, event->kind, now)) {
     monitor->suppressed.kind = EVENT_SUPPRESSED;
     monitor->suppressed.suppressed[event->span.region]++;
-    return;
+    return NULL;
   }
   struct event *kept = &monitor->events[monitor->event_count++];
   const struct tensor *tensor =
@@ -38,6 +44,7 @@ static void add_at(struct monitor *monitor, const struct event *event, uint64_t 
   kept->step = monitor->clock->step;
   if (tensor)
     text_format(kept->name, sizeof kept->name, "%s", tensor->name);
+  return kept;
 }
 
 void monitor_add(struct monitor *monitor, struct event event) {
@@ -50,17 +57,63 @@ void monitor_add_repair(struct monitor *monitor, struct span span, const uint64_
   monitor_add(monitor, event);
 }
 
+void monitor_add_wrong_result(struct monitor *monitor, struct wrong_result wrong) {
+  struct miscompare bits = {.bytes = sizeof wrong.found,
+                            .has_expected = true,
+                            .expected = wrong.expected,
+                            .found = wrong.found};
+  monitor->counters->unexpected++;
+  monitor_add(monitor, (struct event){.kind = EVENT_WRONG_RESULT,
+                                      .unexpected = true,
+                                      .place = {.bits = bits, .cpu = wrong.cpu}});
+}
+
+static void on_edac_rise(void *context, const struct edac_source *source, struct edac_counts rise) {
+  struct monitor *monitor = context;
+  struct event event = {.kind = EVENT_HARDWARE,
+                        .rise = rise,
+                        .edac_source = (size_t)(source - monitor->edac.sources)};
+  if (!monitor->counts_edac)
+    return;
+  text_format(event.name, sizeof event.name, "%s", source->label);
+  edac_add(&monitor->counters->edac, rise);
+  monitor_add(monitor, event);
+}
+
+/* Asks the kernel and the memory itself about a real error, which must not yet be corrected. */
+static struct error_place locate(struct monitor *monitor, const struct detected_error *finding) {
+  const struct miscompare *bits = &finding->bits;
+  struct error_place place = {.bits = *bits, .numa_node = NO_NUMA_NODE, .cpu = sched_getcpu()};
+  if (finding->misread)
+    place.reread = REREAD_RIGHT;
+  else if (bits->address && bits->bytes > 0)
+    place.reread = miscompare_persists(bits) ? REREAD_WRONG : REREAD_RIGHT;
+  if (bits->address && !finding->bus_error) { /* after a SIGBUS, another page is at the address */
+    place.physical_address = page_physical_address(bits->address);
+    place.numa_node = page_numa_node(bits->address);
+  }
+  edac_poll(&monitor->edac, on_edac_rise, monitor);
+  uint64_t since_ns = finding->found_ns - min_u64(finding->found_ns, DIMM_MATCH_NS);
+  text_format(place.dimm, sizeof place.dimm, "%s", edac_only_dimm_since(&monitor->edac, since_ns));
+  return place;
+}
+
 static void on_error(void *context, const struct detected_error *finding) {
   struct monitor *monitor = context;
+  bool is_in_state = !finding->in_pattern && !finding->misread;
   struct event event = {.kind = EVENT_DETECTION,
                         .span = finding->span,
-                        .correctable = finding->state == WORD_CORRECTED,
-                        .unexpected = !ledger_record_finding(monitor->ledger, finding),
+                        .correctable = finding->state != WORD_UNCORRECTABLE,
+                        .unexpected =
+                            !is_in_state || !ledger_record_finding(monitor->ledger, finding),
                         .bus_error = finding->bus_error,
+                        .in_pattern = finding->in_pattern,
                         .syndrome = finding->syndrome};
   monitor->counters->unexpected += event.unexpected;
-  add_at(monitor, &event, finding->found_ns);
-  if (event.correctable) {
+  struct event *logged = add_at(monitor, &event, finding->found_ns);
+  if (logged && event.unexpected)
+    logged->place = locate(monitor, finding);
+  if (event.correctable && is_in_state) {
     event.kind = EVENT_REPAIR;
     event.rung = RUNG_CORRECT;
     event.phases_ns[PHASE_DETECT] = finding->decode_ns;
@@ -104,16 +157,6 @@ static void on_lost_dirty_block(void *context, struct span span) {
 
 struct memory_listener monitor_listener(struct monitor *monitor) {
   return (struct memory_listener){on_error, on_retirement, on_lost_dirty_block, monitor};
-}
-
-static void on_edac_rise(void *context, const char *label, struct edac_counts rise) {
-  struct monitor *monitor = context;
-  struct event event = {.kind = EVENT_HARDWARE, .rise = rise};
-  text_format(event.name, sizeof event.name, "%s", label);
-  text_format(monitor->record->edac_label, sizeof monitor->record->edac_label, "%s", label);
-  monitor->counters->edac.corrected += rise.corrected;
-  monitor->counters->edac.uncorrected += rise.uncorrected;
-  monitor_add(monitor, event);
 }
 
 void monitor_poll(struct monitor *monitor, bool now) {

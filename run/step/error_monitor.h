@@ -8,6 +8,7 @@
 
 #include "fault/inject/ledger.h"
 #include "report/records/run_history.h"
+#include "workload/compute/core_test.h"
 #include "workload/parallel/region_extents.h"
 
 enum { MONITOR_BURST = 4000, MONITOR_MAX_EVENTS = MONITOR_BURST + 96 };
@@ -23,7 +24,8 @@ struct monitor {
   struct event *events; /* room for MONITOR_MAX_EVENTS */
   size_t event_count;
 
-  struct edac edac;                       /* opened by the first rank of each host */
+  struct edac edac;
+  bool counts_edac; /* only the first rank of a host does; the others read it to name a DIMM */
   struct json_log retired;                /* the journal of retired pages */
   struct rung_record rungs[RUNG_REPLACE]; /* recoveries that are not yet in the run's statistics */
   uint64_t allowance_full_ns;             /* when the whole burst of events may be logged again */
@@ -45,6 +47,9 @@ void monitor_add(struct monitor *monitor, struct event event);
 
 /* Logs that a span was repaired, by the rung for its region. `phases_ns` is by recovery phase. */
 void monitor_add_repair(struct monitor *monitor, struct span span, const uint64_t *phases_ns);
+
+/* Logs and counts a product that the core test found wrong. */
+void monitor_add_wrong_result(struct monitor *monitor, struct wrong_result wrong);
 
 /* Every few seconds, or at once with `now`: reads the host's EDAC counters, and logs a summary of
  * the suppressed events. */

@@ -1,0 +1,162 @@
+#include "report/export/result_hosts.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "report/export/host_table.h"
+#include "report/records/host_verdicts.h"
+#include "report/records/link_verdicts.h"
+
+static json_t *count_if(bool known, uint64_t count) {
+  return known ? json_count(count) : json_null();
+}
+
+static json_t *figure_if_set(double figure) {
+  return json_figure(figure > 0 ? figure : NAN);
+}
+
+static json_t *share(uint64_t part, uint64_t whole) {
+  return json_figure(whole > 0 ? (double)part / (double)whole : NAN);
+}
+
+static void put_edac(json_t *entry, bool known, struct edac_counts before,
+                     struct edac_counts during) {
+  json_put(entry, "edac_ce", count_if(known, during.corrected));
+  json_put(entry, "edac_ue", count_if(known, during.uncorrected));
+  json_put(entry, "edac_ce_before", count_if(known, before.corrected));
+  json_put(entry, "edac_ue_before", count_if(known, before.uncorrected));
+}
+
+/* A controller is listed only if it has errors that its DIMMs lack. */
+static json_t *describe_dimms(const struct host_record *host) {
+  json_t *list = json_array();
+  for (size_t i = 0; i < host->dimm_count; i++) {
+    const struct dimm_record *dimm = &host->dimms[i];
+    if (dimm->is_controller && !edac_any(dimm->before) && !edac_any(dimm->during))
+      continue;
+    json_t *entry = json_pack("{so so so so}", "label", json_text(dimm->label), "folder",
+                              json_text(dimm->folder), "type", json_text(dimm->type), "bytes",
+                              count_if(dimm->bytes > 0, dimm->bytes));
+    put_edac(entry, true, dimm->before, dimm->during);
+    json_array_append_new(list, entry);
+  }
+  return list;
+}
+
+static json_t *describe_nodes(const struct host_record *host) {
+  json_t *list = json_array();
+  for (int i = 0; i < host->inventory.node_count; i++)
+    json_array_append_new(list, json_pack("{si so si so}", "node", host->inventory.nodes[i].id,
+                                          "bytes", json_count(host->inventory.nodes[i].bytes),
+                                          "ranks", host->node_speeds[i].ranks, "gbps",
+                                          figure_if_set(host->node_speeds[i].gbps)));
+  return list;
+}
+
+static json_t *describe_inventory(const struct host_record *host) {
+  const struct host_inventory *inventory = &host->inventory;
+  json_t *object = json_object();
+  json_put(object, "vendor", json_text(inventory->vendor));
+  json_put(object, "product", json_text(inventory->product));
+  json_put(object, "serial", json_text(inventory->serial));
+  json_put(object, "bios", json_text(inventory->bios));
+  json_put(object, "kernel", json_text(inventory->kernel));
+  json_put(object, "cpu", json_text(host->cpu));
+  json_put(object, "cores", count_if(host->cores > 0, host->cores));
+  return object;
+}
+
+static json_t *describe_memtest(const struct host_record *host) {
+  const struct memtest_record *memtest = &host->memtest;
+  if (memtest->checked_bytes == 0)
+    return json_null();
+  return json_pack("{so so so}", "rounds", json_count(memtest->rounds), "checked_bytes",
+                   json_count(memtest->checked_bytes), "checked_gbps",
+                   json_figure((double)memtest->checked_bytes / 1e9 / memtest->seconds));
+}
+
+static json_t *describe_host(const struct run_record *run, const struct host_record *host,
+                             const struct judgement *judgement) {
+  uint64_t tested_bytes = host_record_tested_bytes(host);
+  json_t *entry = json_object();
+  json_put(entry, "name", json_text(host->name));
+  json_put(entry, "verdict", json_text(host_verdict_names[judgement->verdict]));
+  json_put(entry, "reason", json_text(judgement->reason));
+  json_put(entry, "ranks", json_integer(host->ranks));
+  json_put(entry, "gbps", json_figure(host->gbps));
+  json_put(entry, "ceiling_gbps", json_figure(host->ceiling_gbps));
+  json_put(entry, "busbw_gbps", json_figure(judgement->busbw_gbps));
+  json_put(entry, "memory_bytes", count_if(host->total_bytes > 0, host->total_bytes));
+  json_put(entry, "dimm_count", count_if(host->edac_read, host_record_dimms(host)));
+  json_put(entry, "covered_fraction", share(tested_bytes, host->total_bytes));
+  json_put(entry, "covered_bits_fraction",
+           host->memtest.checked_bytes > 0 ? share(host->covered_bytes, tested_bytes)
+                                           : json_null());
+  json_put(entry, "memtest", describe_memtest(host));
+  put_edac(entry, host->edac_read, host_record_edac_before(host), host->edac);
+  json_put(entry, "unexpected", json_count(host->unexpected));
+  json_put(entry, "errors", host->errors ? json_deep_copy(host->errors) : json_array());
+  json_put(entry, "lost_ranks", json_count(host->lost_ranks));
+  json_put(entry, "digest",
+           host->has_digest && run->per_host ? json_hex(host->digest) : json_null());
+  json_put(entry, "inventory", describe_inventory(host));
+  json_put(entry, "numa_nodes", describe_nodes(host));
+  json_put(entry, "dimms", describe_dimms(host));
+  return entry;
+}
+
+static json_t *describe_limits(const struct host_limits *limits) {
+  json_t *object = json_object();
+  json_put(object, "count", count_if(limits->count > 0, limits->count));
+  json_put(object, "min_gbps", figure_if_set(limits->min_gbps));
+  json_put(object, "slow_below", figure_if_set(limits->slow_below));
+  json_put(object, "min_memory_bytes",
+           count_if(limits->min_memory_bytes > 0, limits->min_memory_bytes));
+  json_put(object, "dimm_count", count_if(limits->dimms > 0, limits->dimms));
+  json_put(object, "alike", json_boolean(limits->alike));
+  json_put(object, "max_ce", count_if(limits->has_max_ce, limits->max_ce));
+  json_put(object, "min_busbw_gbps", figure_if_set(limits->min_busbw_gbps));
+  return object;
+}
+
+static json_t *describe_fabric(const struct run_record *run) {
+  const struct run_history *history = &run->history;
+  if (history->link_count == 0)
+    return json_null();
+  struct fabric_verdict verdict = fabric_judge(history, &run->limits);
+  json_t *links = json_array();
+  for (const struct link_record *link = history->links; link < history->links + history->link_count;
+       link++) {
+    json_t *entry = json_object();
+    json_put(entry, "host", json_text(history->hosts[link->hosts[0]].name));
+    json_put(entry, "peer", json_text(history->hosts[link->hosts[1]].name));
+    json_put(entry, "time_us", json_figure((double)link->ns / 1e3));
+    json_put(entry, "busbw_gbps", json_figure(link_record_gbps(link)));
+    const char *word = fabric_link_is_bad(&verdict, link) ? "slow" : "ok";
+    json_put(entry, "verdict", json_text(link->corrupted ? "corrupt" : word));
+    json_array_append_new(links, entry);
+  }
+  free(verdict.hosts);
+  return json_pack("{so so so so}", "bytes", json_count(history->links[0].bytes), "busbw_gbps",
+                   json_figure(verdict.usual_gbps), "least_busbw_gbps",
+                   figure_if_set(verdict.least_gbps), "links", links);
+}
+
+json_t *result_describe_hosts(const struct run_record *run) {
+  struct judgement *judgements = hosts_judge(run);
+  json_t *hosts = json_array();
+  for (size_t i = 0; i < run->history.host_count; i++)
+    json_array_append_new(hosts, describe_host(run, &run->history.hosts[i], &judgements[i]));
+  free(judgements);
+  return hosts;
+}
+
+void result_set_hosts(json_t *result, const struct run_record *run) {
+  json_put(result, "hosts", result_describe_hosts(run));
+  char *failed = host_table_failed_hostlist(result);
+  json_put(result, "failed_hosts", json_text(failed));
+  free(failed);
+  json_put(result, "unnamed_missing_hosts", json_count(hosts_unnamed_missing(run)));
+  json_put(result, "limits", run->per_host ? describe_limits(&run->limits) : json_null());
+  json_put(result, "fabric", describe_fabric(run));
+}

@@ -1,0 +1,9 @@
+/* The hosts' part of a result: their verdicts and evidence, and a burn-in's limits and fabric. */
+#pragma once
+
+#include "report/records/run_history.h"
+
+/* The list that a result has as `hosts`. */
+json_t *result_describe_hosts(const struct run_record *run);
+
+void result_set_hosts(json_t *result, const struct run_record *run);

@@ -1,0 +1,109 @@
+#include "report/records/host_record.h"
+
+#include <stdlib.h>
+
+#include "base/heap.h"
+#include "base/numbers.h"
+
+const char *const host_verdict_names[] = {"ok",       "missing",       "dead", "failed", "suspect",
+                                          "unstable", "misconfigured", "slow", NULL};
+
+void host_record_free(struct host_record *host) {
+  free(host->dimms);
+  json_decref(host->errors);
+}
+
+static const struct dimm_record *find_dimm(const struct dimm_record *dimms, size_t count,
+                                           const char *folder) {
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(dimms[i].folder, folder) == 0)
+      return &dimms[i];
+  return NULL;
+}
+
+void host_record_set_dimms(struct host_record *host, const struct dimm_record *found,
+                           size_t count) {
+  struct dimm_record *dimms = NULL;
+  size_t dimm_count = 0;
+  for (size_t i = 0; i < count; i++) {
+    struct dimm_record dimm = found[i];
+    const struct dimm_record *known = find_dimm(host->dimms, host->dimm_count, dimm.folder);
+    dimm.before = known ? known->before : dimm.seen;
+    if (known) {
+      struct edac_counts rise = edac_rise(known->seen, dimm.seen);
+      dimm.during = known->during;
+      edac_add(&dimm.during, rise);
+      edac_add(&host->edac, rise);
+    }
+    ARRAY_APPEND(dimms, dimm_count, dimm);
+  }
+  /* The firmware may have disabled a failing DIMM at a reboot, and its errors must not go with it.
+   */
+  for (size_t i = 0; i < host->dimm_count; i++) {
+    struct dimm_record gone = host->dimms[i];
+    gone.is_gone = true;
+    if (!find_dimm(found, count, gone.folder))
+      ARRAY_APPEND(dimms, dimm_count, gone);
+  }
+  free(host->dimms);
+  host->dimms = dimms;
+  host->dimm_count = dimm_count;
+}
+
+void host_record_add_edac_rise(struct host_record *host, size_t source, struct edac_counts rise) {
+  if (source >= host->dimm_count)
+    return;
+  edac_add(&host->dimms[source].during, rise);
+  edac_add(&host->dimms[source].seen, rise);
+}
+
+static bool have_same(const json_t *left, const json_t *right, const char *key) {
+  return !json_at(left, key) == !json_at(right, key) &&
+         (!json_at(left, key) || json_equal(json_at(left, key), json_at(right, key)));
+}
+
+static bool are_in_same_place(const json_t *left, const json_t *right) {
+  if (json_text_at(left, "address")[0])
+    return have_same(left, right, "address") && have_same(left, right, "rank");
+  return !json_text_at(right, "address")[0] && have_same(left, right, "event") &&
+         have_same(left, right, "cpu");
+}
+
+void host_record_add_error(struct host_record *host, const json_t *line) {
+  if (!host->errors)
+    host->errors = json_array();
+  for (size_t i = 0; i < json_array_size(host->errors); i++) {
+    json_t *known = json_array_get(host->errors, i);
+    if (are_in_same_place(known, line)) {
+      json_increase(known, "count", 1);
+      return;
+    }
+  }
+  if (json_array_size(host->errors) == MAX_HOST_ERRORS)
+    return;
+  json_t *kept = json_deep_copy(line);
+  json_put(kept, "count", json_count(1));
+  json_array_append_new(host->errors, kept);
+}
+
+uint64_t host_record_dimms(const struct host_record *host) {
+  uint64_t count = 0;
+  for (size_t i = 0; i < host->dimm_count; i++)
+    count += !host->dimms[i].is_controller && !host->dimms[i].is_gone;
+  return count;
+}
+
+struct edac_counts host_record_edac_before(const struct host_record *host) {
+  struct edac_counts before = {0};
+  for (size_t i = 0; i < host->dimm_count; i++)
+    edac_add(&before, host->dimms[i].before);
+  return before;
+}
+
+uint64_t host_record_tested_bytes(const struct host_record *host) {
+  return host->state_bytes + host->filler_bytes;
+}
+
+double link_record_gbps(const struct link_record *link) {
+  return (double)link->bytes / (double)max_u64(1, link->ns);
+}
