@@ -53,11 +53,6 @@ bool memory_zeroed_is_valid(const struct memory *memory) {
          memory->regions[REGION_MASTER].kernels->load(unused, zeros, zeros, GRANULE_BYTES);
 }
 
-void memory_report(const struct memory *memory, const struct detected_error *detected) {
-  if (memory->listener.on_error)
-    memory->listener.on_error(memory->listener.context, detected);
-}
-
 bool memory_needs_fixed_order(const struct memory *memory) {
   return memory->observer && memory->observer->needs_fixed_order(memory->observer_context);
 }

@@ -175,8 +175,11 @@ void memory_allocate(struct memory *memory, const struct memory_options *options
  * code that gives zeros the check bits zero. A CRC does not. */
 bool memory_zeroed_is_valid(const struct memory *memory);
 
-/* Tells the listener of an error. */
-void memory_report(const struct memory *memory, const struct detected_error *detected);
+static inline void memory_report(const struct memory *memory,
+                                 const struct detected_error *detected) {
+  if (memory->listener.on_error)
+    memory->listener.on_error(memory->listener.context, detected);
+}
 
 /* Whether work that could overlap must instead take turns, so that the run is repeatable. */
 bool memory_needs_fixed_order(const struct memory *memory);

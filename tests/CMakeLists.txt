@@ -53,8 +53,12 @@ target_link_options(fault_in_place PRIVATE LINKER:--wrap=region_load)
 add_library(garbler MODULE doubles/garbler.c)
 target_link_libraries(garbler PRIVATE MPI::MPI_C PkgConfig::LIBS)
 add_dependencies(run_verdicts_e2e garbler)
-# It compares hosts' speeds, which another test's load would skew.
-set_tests_properties(run/cluster_e2e PROPERTIES RUN_SERIAL ON)
+# Preloaded too, it makes one CPU multiply wrongly.
+add_library(bad_core MODULE doubles/bad_core.c)
+target_link_libraries(bad_core PRIVATE PkgConfig::LIBS ${CMAKE_DL_LIBS})
+add_dependencies(run_burn_in_e2e bad_core)
+# These compare hosts' speeds, which another test's load would skew.
+set_tests_properties(run/cluster_e2e run/acceptance_e2e PROPERTIES RUN_SERIAL ON)
 
 # For scripts/test-avx512. The linker takes these objects in place of the libraries' own.
 function(add_emulated_targets)
@@ -72,7 +76,7 @@ function(add_emulated_targets)
   add_executable(emulated_trainmem ../cli/main.c)
   target_link_libraries(emulated_trainmem PRIVATE ${emulated} trainmem_cli)
   link_cuda(emulated_trainmem)
-  foreach(test memory/codes memory/regions workload/kernels tools/probes)
+  foreach(test memory/codes memory/regions memory/memtest workload/kernels tools/probes)
     get_filename_component(name ${test} NAME)
     add_executable(emulated_${name} ${test}.c)
     target_link_libraries(emulated_${name} PRIVATE ${emulated} test_support)

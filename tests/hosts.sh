@@ -8,6 +8,8 @@
 #   hosts.sh on HOST COMMAND...  runs a command on a host; mpirun there reaches the others
 #   hosts.sh kill HOST           ends its processes and refuses new ones
 #   hosts.sh cut HOST            takes its link down; its processes live on
+#   hosts.sh throttle HOST RATE  limits what it sends, to a rate such as 200mbit
+#   hosts.sh cover HOST PATH NEW makes it see the file or folder NEW at PATH
 #   hosts.sh pids HOST           lists its processes
 #   hosts.sh reset               makes all three anew
 #
@@ -72,6 +74,7 @@ reset() {
     ip -n "$host" link set eth0 up
     ip -n "$host" link set lo up
     echo up >"$state/$host"
+    : >"$state/$host.covers"
   done
 }
 
@@ -81,8 +84,20 @@ on() {
   export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
   export OMPI_MCA_pml=ob1 OMPI_MCA_mpi_yield_when_idle=1
   export OMPI_MCA_orte_tmpdir_base=$state/tmp PRTE_MCA_prte_tmpdir_base=$state/tmp
-  # shellcheck disable=SC2016 # for the inner shell
-  exec ip netns exec "$1" unshare --uts sh -c 'hostname "$0" && exec "$@"' "$@"
+  exec ip netns exec "$1" unshare --uts "$self" become "$@"
+}
+
+# Runs in the host's namespaces. They were copied from the caller's, which may be another host's.
+become() {
+  local path new
+  hostname "$1"
+  while read -r path new; do
+    umount "$path" 2>/dev/null || true
+  done < <(cat "$state"/*.covers)
+  while read -r path new; do
+    mount --bind "$new" "$path"
+  done <"$state/$1.covers"
+  exec "${@:2}"
 }
 
 # Stands in for ssh, and fails as it does: at once if refused, and slowly if nothing answers.
@@ -103,7 +118,9 @@ if [[ $verb != with && $verb != inside && ${TRAINMEM_TEST_HOSTS:-} != "$state" ]
   exit 2
 fi
 case $verb in
-with | inside | on | ssh | pids | reset) "$verb" "$@" ;;
+with | inside | on | become | ssh | pids | reset) "$verb" "$@" ;;
+throttle) tc -n "$1" qdisc add dev eth0 root tbf rate "$2" burst 256kb latency 100ms ;;
+cover) echo "$(realpath "$2") $(realpath "$3")" >>"$state/$1.covers" ;;
 kill)
   echo dead >"$state/$1"
   kill_processes "$1"
@@ -113,7 +130,7 @@ cut)
   ip link set "$1" down
   ;;
 *)
-  echo "$0: $verb is not one of with, on, kill, cut, pids, reset" >&2
+  echo "$0: $verb is not one of with, on, kill, cut, throttle, cover, pids, reset" >&2
   exit 2
   ;;
 esac

@@ -80,7 +80,8 @@ struct result_hosts result_count_hosts(const json_t *result) {
     int verdict = text_find(host_verdict_names, json_text_at(host, "verdict"));
     if (verdict >= 0)
       counts[verdict]++;
-    hosts.without_edac += !json_is_number(json_at(host, "edac_ce"));
+    hosts.without_edac +=
+        !json_is_number(json_at(host, "edac_ce")) && !json_is_null(json_at(host, "memory_bytes"));
   }
   size_t lost = counts[HOST_DEAD] + counts[HOST_FAILED] + counts[HOST_UNSTABLE];
 

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 
 #include "report/export/host_table.h"
+#include "report/export/result_common.h"
 #include "report/records/host_verdicts.h"
 #include "report/records/link_verdicts.h"
+#include "report/text/phrase.h"
 
 static json_t *count_if(bool known, uint64_t count) {
   return known ? json_count(count) : json_null();
@@ -142,17 +144,52 @@ static json_t *describe_fabric(const struct run_record *run) {
                    figure_if_set(verdict.least_gbps), "links", links);
 }
 
-json_t *result_describe_hosts(const struct run_record *run) {
-  struct judgement *judgements = hosts_judge(run);
+static json_t *describe_hosts(const struct run_record *run, const struct judgement *judgements) {
   json_t *hosts = json_array();
   for (size_t i = 0; i < run->history.host_count; i++)
     json_array_append_new(hosts, describe_host(run, &run->history.hosts[i], &judgements[i]));
+  return hosts;
+}
+
+json_t *result_describe_hosts(const struct run_record *run) {
+  struct judgement *judgements = hosts_judge(run);
+  json_t *hosts = describe_hosts(run, judgements);
   free(judgements);
   return hosts;
 }
 
+/* Warns of hosts that passed, and that an engineer would still want to look at. */
+static void warn_of_doubts(json_t *result, const struct run_record *run,
+                           const struct judgement *judgements) {
+  struct phrase within_noise = {""};
+  struct phrase old_errors = {""};
+  for (size_t i = 0; i < run->history.host_count; i++) {
+    const struct host_record *host = &run->history.hosts[i];
+    if (judgements[i].is_slow_within_noise)
+      phrase_append_item(&within_noise, "%s", host->name);
+    if (judgements[i].verdict == HOST_OK && !run->limits.has_max_ce &&
+        edac_any(host_record_edac_before(host)))
+      phrase_append_item(&old_errors, "%s", host->name);
+  }
+  if (within_noise.text[0])
+    result_add_warning(result, phrase_format("the steps' times vary too much for a run this short "
+                                             "to tell whether these hosts are slow: %s",
+                                             within_noise.text)
+                                   .text);
+  if (old_errors.text[0])
+    result_add_warning(result, phrase_format("these hosts had corrected errors on their counters "
+                                             "before the run, which only hosts.max_ce limits: %s",
+                                             old_errors.text)
+                                   .text);
+}
+
 void result_set_hosts(json_t *result, const struct run_record *run) {
-  json_put(result, "hosts", result_describe_hosts(run));
+  struct judgement *judgements = hosts_judge(run);
+  json_put(result, "hosts", describe_hosts(run, judgements));
+  if (run->per_host)
+    warn_of_doubts(result, run, judgements);
+  free(judgements);
+
   char *failed = host_table_failed_hostlist(result);
   json_put(result, "failed_hosts", json_text(failed));
   free(failed);

@@ -75,9 +75,12 @@ bool run_folder_write_regions(const char *folder, int rank, const char *host,
   for (const struct region *region = memory->regions; region < memory->regions + REGION_COUNT;
        region++)
     if (region->bytes > 0)
-      json_array_append_new(regions, json_pack("{ss so so}", "name", region_names[region->id],
-                                               "address", json_count((uintptr_t)region->data),
-                                               "bytes", json_count(region->bytes)));
+      json_array_append_new(regions,
+                            json_pack("{ss so so so so}", "name", region_names[region->id],
+                                      "address", json_count((uintptr_t)region->data), "bytes",
+                                      json_count(region->bytes), "check_address",
+                                      json_count((uintptr_t)region->check), "check_bytes",
+                                      json_count(code_check_bytes(region->code, region->bytes))));
   json_t *map = json_pack("{si so ss so}", "pid", (int)getpid(), "host", json_text(host), "device",
                           memory->device->name, "regions", regions);
   struct phrase name = phrase_format(REGIONS_PREFIX "%d.json", rank);

@@ -15,9 +15,15 @@ enum { NAMED_DIMMS = 4 };
 /* A host that could test less than this share of what its peers did has not had their burn-in. */
 #define LEAST_TESTED_SHARE 0.8
 
+/* In a short run on busy hosts, speeds differ by chance. So a host is slow only if it is also this
+ * many standard errors behind the median, or under this share of the limit. */
+#define SIGNIFICANT_ERRORS 4
+#define SURELY_SLOW_SHARE 0.5
+
 /* What a host is compared with. Each figure is the median over the hosts that have one. */
 struct peers {
   double gbps, memory_bytes, tested_bytes, dimms;
+  double slow_gbps;             /* under which a host is slow beside the others */
   double node_ranks, node_gbps; /* the second is of the NUMA nodes with the first's ranks */
   struct fabric_verdict fabric;
 };
@@ -32,6 +38,10 @@ struct review {
 
 static double gbps_of(const struct host_record *host) {
   return host->gbps;
+}
+
+static double precision_of(const struct host_record *host) {
+  return host->gbps > 0 ? 1 / host->gbps_error : 0;
 }
 
 static double memory_of(const struct host_record *host) {
@@ -73,6 +83,13 @@ static void find_median_node(const struct run_history *history, struct peers *pe
   free(all);
 }
 
+/* The noise is that of the median host, so a host cannot excuse itself by being erratic. */
+static double share_that_is_slow(const struct run_record *run) {
+  double error_of_difference = M_SQRT2 / median_over_hosts(&run->history, precision_of);
+  double limit = run->limits.slow_below;
+  return fmax(SURELY_SLOW_SHARE * limit, fmin(limit, 1 - SIGNIFICANT_ERRORS * error_of_difference));
+}
+
 static struct peers find_peers(const struct run_record *run) {
   const struct run_history *history = &run->history;
   struct peers peers = {.gbps = median_over_hosts(history, gbps_of),
@@ -80,6 +97,7 @@ static struct peers find_peers(const struct run_record *run) {
                         .tested_bytes = median_over_hosts(history, tested_of),
                         .dimms = median_over_hosts(history, dimms_from_1_of) - 1,
                         .fabric = fabric_judge(history, &run->limits)};
+  peers.slow_gbps = share_that_is_slow(run) * peers.gbps;
   find_median_node(history, &peers);
   return peers;
 }
@@ -234,7 +252,9 @@ static void judge_speed(const struct review *review) {
   if (host->gbps < limits->min_gbps)
     add_finding(review, HOST_SLOW, "%.3g GB/s is under the limit of %.4g GB/s", host->gbps,
                 limits->min_gbps);
-  if (host->gbps < limits->slow_below * peers->gbps)
+  review->judgement->is_slow_within_noise =
+      host->gbps < limits->slow_below * peers->gbps && host->gbps >= peers->slow_gbps;
+  if (host->gbps < peers->slow_gbps)
     add_finding(review, HOST_SLOW, "%.3g GB/s is %.0f%% of the median host's", host->gbps,
                 100 * host->gbps / peers->gbps);
   for (int i = 0; i < host->inventory.node_count && host->inventory.node_count > 1; i++) {

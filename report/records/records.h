@@ -6,6 +6,7 @@
 
 #include "base/histogram.h"
 #include "base/json_util.h"
+#include "base/statistics.h"
 #include "fault/detect/detector.h"
 #include "fault/detect/rerun.h"
 #include "fault/inject/journal.h"
@@ -213,7 +214,7 @@ struct rank_detail {
   struct edac_counts edac;
 };
 
-/* The facts about a rank's process that seldom change. */
+/* The facts about a rank's process that only rank 0 needs between launches and failovers. */
 struct rank_record {
   struct host_facts host;
   int host_index; /* in run_history.hosts */
@@ -226,5 +227,6 @@ struct rank_record {
   uint64_t filler_bytes;  /* that the memory test adds to the state */
   uint64_t covered_bytes; /* of those two, whose bits it has checked as both 0 and 1 */
   int numa_node;          /* that holds the state, or NO_NUMA_NODE */
-  bool edac_read;         /* the host has counters */
+  struct moments step_busy_s;
+  bool edac_read; /* the host has counters */
 };

@@ -10,21 +10,10 @@
 enum { SHOWN_ERRORS = 3 };
 
 static void show_error(FILE *out, const json_t *error) {
-  bool is_of_memory = strcmp(json_text_at(error, "event"), "detection") == 0;
-  struct phrase text = phrase_from_json(
-      error, is_of_memory
-                 ? "- [address {address}|a misread][ (physical {physical_address})][ in {region}]"
-                 : "- a wrong result[ in {site}]");
-  phrase_append_json(&text, error, "[, DIMM {dimm}]");
-  if (json_is_integer(json_at(error, "numa_node")))
-    phrase_append_json(&text, error, ", NUMA node {numa_node}");
-  phrase_append_json(&text, error,
-                     ", CPU {cpu}[, expected {expected}][, found {found}][{bus_error:if}, SIGBUS]");
-  if (json_is_boolean(json_at(error, "reread_fails")))
-    phrase_append_json(&text, error, "; a reread [{reread_fails:if}still fails|is right]");
+  struct phrase text = wording_real_error(error);
   if (json_count_at(error, "count") > 1)
     phrase_append_json(&text, error, "; {count:count} times");
-  summary_row(out, "", "%s", text.text);
+  summary_row(out, "", "- %s", text.text);
 }
 
 static void show_findings(FILE *out, const json_t *host) {

@@ -24,6 +24,9 @@ struct phrase wording_unattributed_losses(const json_t *result);
 /* That the job had fewer hosts than it should, and that the missing ones are not known by name. */
 struct phrase wording_too_few_hosts(const json_t *result);
 
+/* Where an error lay that no injected fault explains, from its line of events.jsonl. */
+struct phrase wording_real_error(const json_t *error);
+
 /* What a burn-in held its hosts to. */
 struct phrase wording_limits(const json_t *result);
 

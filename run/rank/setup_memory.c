@@ -84,6 +84,7 @@ static void connect_parts(struct rank *rank) {
                                    .memory = &rank->engine.memory,
                                    .extents = rank->extents,
                                    .record = &rank->record,
+                                   .console = &rank->process.console,
                                    .counters = &ctx->counters,
                                    .events = (struct event *)rank->exchange.events->payload};
   rank->profiler =

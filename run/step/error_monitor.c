@@ -7,6 +7,10 @@
 #include "base/text.h"
 #include "fault/recover/ladder.h"
 #include "memory/host/page_location.h"
+#include "report/export/log_lines.h"
+#include "report/text/wording.h"
+
+enum { MOST_ANNOUNCED = 32 };
 
 #define POLL_NS (2 * NS_PER_S)
 /* An error is matched with a DIMM whose count was seen to rise within this time before it. */
@@ -57,15 +61,27 @@ void monitor_add_repair(struct monitor *monitor, struct span span, const uint64_
   monitor_add(monitor, event);
 }
 
+/* A rank shows its first real errors at once, since a failing host may not live to the next
+ * exchange of status. */
+static void announce(struct monitor *monitor, const struct event *event) {
+  if (monitor->announced++ >= MOST_ANNOUNCED)
+    return;
+  json_t *line = log_line_of_event(event, NO_RANK, NULL);
+  console_notef(monitor->console, "trainmem: error on %s: %s", monitor->record->host.name,
+                wording_real_error(line).text);
+  json_decref(line);
+}
+
 void monitor_add_wrong_result(struct monitor *monitor, struct wrong_result wrong) {
   struct miscompare bits = {.bytes = sizeof wrong.found,
                             .has_expected = true,
                             .expected = wrong.expected,
                             .found = wrong.found};
+  struct event event = {
+      .kind = EVENT_WRONG_RESULT, .unexpected = true, .place = {.bits = bits, .cpu = wrong.cpu}};
   monitor->counters->unexpected++;
-  monitor_add(monitor, (struct event){.kind = EVENT_WRONG_RESULT,
-                                      .unexpected = true,
-                                      .place = {.bits = bits, .cpu = wrong.cpu}});
+  monitor_add(monitor, event);
+  announce(monitor, &event);
 }
 
 static void on_edac_rise(void *context, const struct edac_source *source, struct edac_counts rise) {
@@ -111,8 +127,10 @@ static void on_error(void *context, const struct detected_error *finding) {
                         .syndrome = finding->syndrome};
   monitor->counters->unexpected += event.unexpected;
   struct event *logged = add_at(monitor, &event, finding->found_ns);
-  if (logged && event.unexpected)
+  if (logged && event.unexpected) {
     logged->place = locate(monitor, finding);
+    announce(monitor, logged);
+  }
   if (event.correctable && is_in_state) {
     event.kind = EVENT_REPAIR;
     event.rung = RUNG_CORRECT;

@@ -8,6 +8,7 @@
 
 #include "fault/inject/ledger.h"
 #include "report/records/run_history.h"
+#include "report/text/console.h"
 #include "workload/compute/core_test.h"
 #include "workload/parallel/region_extents.h"
 
@@ -23,6 +24,8 @@ struct monitor {
   struct counters *counters;
   struct event *events; /* room for MONITOR_MAX_EVENTS */
   size_t event_count;
+  struct console *console;
+  uint64_t announced; /* real errors that it has shown there */
 
   struct edac edac;
   bool counts_edac; /* only the first rank of a host does; the others read it to name a DIMM */

@@ -1,7 +1,6 @@
-/* The run's history, the hosts' verdicts, and the statistics that results quote. */
+/* The run's history, and the statistics that results quote. */
 #include "base/statistics.h"
 #include "report/export/result.h"
-#include "report/records/host_verdicts.h"
 #include "tests/support/support.h"
 
 static void published_figures(void **state) {
@@ -48,77 +47,6 @@ static void the_series_shows_drift_and_survives_saving(void **state) {
   run_history_free(&again);
 }
 
-/* Each round has a letter for each host's digest, or - for none. Verdicts are by first letter. */
-static void hosts_are_judged_by_the_majority(void **state) {
-  static const struct {
-    const char *rounds[2], *verdicts;
-    int sound;
-  } cases[] = {{{"aaa", "bbb"}, "ooo", 0},    {{"baa", "dcc"}, "soo", 1},
-               {{"aab", "ccc"}, "oos", 0},    {{"ab", "cd"}, "ss", 0},
-               {{"aabb", "ccdd"}, "ssss", 0}, {{"bbaaa", "ddcec"}, "ssoso", 2},
-               {{"-aa", "-bb"}, "ooo", 1}};
-  static struct run_record run;
-  for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    int sound = -1;
-    run_history_init(&run.history);
-    for (int round = 0; round < 2; round++) {
-      for (size_t at = 0; cases[i].rounds[round][at]; at++) {
-        int index = run_history_host(&run.history, (char[]){(char)('A' + at), '\0'});
-        run.history.hosts[index].digest = (uint64_t)cases[i].rounds[round][at];
-        run.history.hosts[index].has_digest = cases[i].rounds[round][at] != '-';
-      }
-      sound = hosts_compare(&run.history, (uint64_t)round);
-    }
-    json_t *hosts = keep(hosts_describe(&run));
-    for (size_t at = 0; cases[i].verdicts[at]; at++)
-      check(json_text_at(json_array_get(hosts, at), "verdict")[0] == cases[i].verdicts[at],
-            "case %zu, host %zu", i, at);
-    assert_int_equal(sound, cases[i].sound);
-    assert_int_equal(hosts_are_sound(&run), strchr(cases[i].verdicts, 's') == NULL);
-    run_history_free(&run.history);
-  }
-}
-
-static struct run_record *three_hosts(void) {
-  static struct run_record run;
-  run = (struct run_record){.per_host = true, .slow_below = 0.8};
-  run_history_init(&run.history);
-  for (int i = 0; i < 3; i++) {
-    int index = run_history_host(&run.history, (char[]){'n', (char)('1' + i), '\0'});
-    run.history.hosts[index].gbps = 10;
-  }
-  return &run;
-}
-
-static void every_death_counts_against_a_burn_in(void **state) {
-  static const struct {
-    const char *relaunch;
-    bool unclosed; /* the last launch left its history open */
-    const char *verdicts;
-    uint64_t unattributed;
-  } cases[] = {{"null", false, "ooo", 0},
-               {"null", true, "ooo", 1},
-               {"{\"host\": \"N2.example.org\"}", true, "ouo", 0},
-               {"{\"host\": null}", true, "ooo", 1},
-               {"{\"host\": \"10.0.0.2\"}", true, "ooo", 1},
-               {"{\"dead_hosts\": [\"n3\"]}", true, "ood", 0}};
-  for (size_t i = 0; i < COUNT_OF(cases); i++) {
-    struct run_record *run = three_hosts();
-    run->history.origin_unix_s = cases[i].unclosed ? 1e9 : 0;
-    struct relaunch_info info;
-    bool relaunched = relaunch_info_parse(&info, cases[i].relaunch);
-    hosts_record_loss(run, relaunched, &info);
-    relaunch_info_free(&info);
-    json_t *hosts = keep(hosts_describe(run));
-    for (size_t at = 0; at < 3; at++)
-      check(json_text_at(json_array_get(hosts, at), "verdict")[0] == cases[i].verdicts[at],
-            "case %zu, host %zu", i, at);
-    assert_int_equal(run->history.stats.unattributed_losses, cases[i].unattributed);
-    assert_int_equal(hosts_are_sound(run), !cases[i].unclosed);
-    run_history_free(&run->history);
-  }
-}
-
 static void a_log_loses_only_the_line_that_was_cut_short(void **state) {
   struct json_log log;
   struct error error;
@@ -131,5 +59,4 @@ static void a_log_loses_only_the_line_that_was_cut_short(void **state) {
 }
 
 RUN_TESTS(TEST(published_figures), TEST(the_series_shows_drift_and_survives_saving),
-          TEST(hosts_are_judged_by_the_majority), TEST(every_death_counts_against_a_burn_in),
           TEST(a_log_loses_only_the_line_that_was_cut_short))

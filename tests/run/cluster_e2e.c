@@ -3,37 +3,13 @@
 #include <unistd.h>
 
 #include "comm/comm.h"
-#include "tests/support/launch.h"
-
-#define HOSTS_SCRIPT SOURCE_DIR "/tests/hosts.sh"
-#define HOSTS "'" HOSTS_SCRIPT "'"
+#include "tests/support/hosts.h"
 
 #define JOB "compute=stream steps=40 "
 #define GUARDED "'checkpoint.every=5 steps' recovery.timeout=2s "
 /* So that the run is still going when the test injects its fault, however fast the machine. */
 #define PACED "'faults=[{kind: slow, rank: 0, step: 1, permanent: true, delay: 30ms}]' "
 #define BURN_IN "layout=per-host hosts.slow_below=0.001 " /* noise must not make a host slow */
-#define ONE_EACH "--ranks 3 --mpi-args '--host node1,node2,node3'"
-#define TWO_EACH "--ranks 6 --mpi-args '--hostfile hosts'"
-
-static void tell_hosts(const char *order) {
-  struct exit exit = shell(HOSTS " %s", order);
-  assert_exit(exit, 0);
-}
-
-static struct process start_on_hosts(const char *arguments) {
-  tell_hosts("reset");
-  write_text("hosts", "node1 slots=2\nnode2 slots=2\nnode3 slots=2\n");
-  return start(HOSTS " on node1 " TRAINMEM " run %s --out live", arguments);
-}
-
-static struct run finish_on_hosts(struct process process, int code) {
-  struct run run = {.exit = finish(process), .folder = {"live"}};
-  assert_exit(run.exit, code);
-  run.result = read_json("live/result.json");
-  assert_ledger_balances("live");
-  return run;
-}
 
 static void await_steps(int steps) {
   await_rank("live", 0);
@@ -41,24 +17,6 @@ static void await_steps(int steps) {
     check((waited_ms += 10) < 30000, "waited in vain for step %d", steps);
     usleep(10000);
   }
-}
-
-/* Every other host must have the verdict `ok`. */
-static const json_t *only_host_judged(const struct run *run, const char *verdict) {
-  const json_t *hosts = json_at(run->result, "hosts");
-  const json_t *found = NULL;
-  assert_int_equal(json_array_size(hosts), 3);
-  for (size_t i = 0; i < json_array_size(hosts); i++) {
-    const json_t *host = json_array_get(hosts, i);
-    const char *given = json_text_at(host, "verdict");
-    if (!found && strcmp(given, verdict) == 0)
-      found = host;
-    else
-      check(strcmp(given, "ok") == 0, "%s is %s:\n%s", json_text_at(host, "name"), given,
-            run->exit.out);
-  }
-  check(found, "no host is %s:\n%s", verdict, run->exit.out);
-  return found;
 }
 
 static void three_hosts_give_the_digest_of_one(void **state) {
@@ -196,11 +154,7 @@ static void burn_in_goes_on_past_a_lost_state_and_a_dead_rank(void **state) {
 }
 
 int main(int count, char **words) {
-  if (!getenv("TRAINMEM_TEST_HOSTS")) {
-    execl(HOSTS_SCRIPT, HOSTS_SCRIPT, "with", words[0], count > 1 ? words[1] : NULL, (char *)NULL);
-    perror(HOSTS_SCRIPT);
-    return 1;
-  }
+  hosts_enter(count, words);
   const struct CMUnitTest tests[] = {TEST(three_hosts_give_the_digest_of_one),
                                      TEST(a_run_outlives_a_host_that_is_killed),
                                      TEST(a_run_outlives_a_link_that_goes_down),

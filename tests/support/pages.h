@@ -18,7 +18,7 @@ static inline void assert_well_formed(const char *text) {
       "html", "head",   "meta",  "title", "style",      "body", "header",  "footer",
       "div",  "h1",     "h2",    "h3",    "p",          "b",    "span",    "small",
       "sup",  "figure", "svg",   "desc",  "figcaption", "rect", "details", "summary",
-      "path", "text",   "table", "tr",    "th",         "td",   NULL};
+      "path", "text",   "table", "tr",    "th",         "td",   "code",    NULL};
   int open[16] = {0};
   size_t depth = 0;
   for (const char *at = skip_text(text, "<&"); *at; at = skip_text(at + 1, "<&")) {

@@ -87,3 +87,21 @@ json_t *read_json_lines(const char *name) {
           line);
   return lines;
 }
+
+void write_edac(const char *root, unsigned corrected, unsigned uncorrected) {
+  char counts[2][16];
+  text_format(counts[0], sizeof counts[0], "%u\n", corrected);
+  text_format(counts[1], sizeof counts[1], "%u\n", uncorrected);
+  const char *const files[][2] = {{"dimm0/dimm_label", "CPU0_DIMM_A1\n"},
+                                  {"dimm0/size", "65536\n"},
+                                  {"dimm0/dimm_ce_count", "0\n"},
+                                  {"dimm0/dimm_ue_count", "0\n"},
+                                  {"dimm1/dimm_label", "CPU0_DIMM_B1\n"},
+                                  {"dimm1/size", "65536\n"},
+                                  {"dimm1/dimm_ce_count", counts[0]},
+                                  {"dimm1/dimm_ue_count", counts[1]},
+                                  {"ce_count", counts[0]},
+                                  {"ue_count", counts[1]}};
+  for (size_t i = 0; i < COUNT_OF(files); i++)
+    write_text(path_join(path_join(root, "mc0").text, files[i][0]).text, files[i][1]);
+}

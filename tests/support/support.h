@@ -63,3 +63,6 @@ json_t *keep(json_t *value);
 
 json_t *read_json(const char *name);
 json_t *read_json_lines(const char *name); /* as an array */
+
+/* Writes EDAC's files for a controller with two DIMMs. The second, CPU0_DIMM_B1, has the errors. */
+void write_edac(const char *root, unsigned corrected, unsigned uncorrected);
