@@ -120,10 +120,12 @@ def regions_of(folder: Path) -> list[Span]:
 
 
 def measure_trainmem(trainmem: Trainmem, mebibytes: int, figures: Figures, wait_s: float) -> None:
-    """Only the memory test's checks are counted, over the whole time, training's included."""
+    """Every load of training is verified, so those count beside the memory test's checks."""
     job = ["burn-in", f"fit={mebibytes}MiB"]
     result = trainmem.run(CORES, *job, f"duration={SPEED_S}s").result
-    checked_bytes = result["hosts"][0]["memtest"]["checked_bytes"]
+    regions = trainmem.ask("plan", CORES, *job)["bytes"]["regions"].values()
+    loaded_bytes = result["steps_completed"] * sum(region["loaded"] for region in regions)
+    checked_bytes = result["hosts"][0]["memtest"]["checked_bytes"] + loaded_bytes
     figures.checked_gbps.append(checked_bytes / result["wall_s"] / 1e9)
     with tempfile.TemporaryDirectory() as folder:
         command = [trainmem.program, "run", *job, "--ranks", CORES, "--out", folder]

@@ -96,7 +96,8 @@ static bool record_hosts(struct rank *rank, struct error *error) {
           "--mpi-args for those, or name another folder",
           name, history->hosts[0].name);
     struct host_record *record = &history->hosts[index];
-    if (record->dead) { /* it is back, but that does not make it sound */
+    record->missing = false; /* it has been given the ranks of a dead host */
+    if (record->dead) {      /* it is back, but that does not make it sound */
       record->dead = false;
       record->lost_ranks = max_u64(1, record->lost_ranks);
     }
