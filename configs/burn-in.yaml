@@ -4,6 +4,7 @@
 #
 # Give each host as many ranks, one for each core or two. With three hosts or more, the one whose
 # digest differs from the majority's is named: it computes wrongly, which no memory code can see.
+# Add hosts.baseline, or hosts.min_gbps and hosts.min_memory, to catch what all hosts have in common.
 layout: per-host
 duration: 1h
 

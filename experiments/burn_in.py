@@ -10,6 +10,7 @@ write to its children's /proc/PID/mem, and no Python packages.
 
 import contextlib
 import json
+import math
 import os
 import random
 import re
@@ -50,6 +51,20 @@ class Figures:
     checked_gbps: list[float] = field(default_factory=list)
     found_after_s: list[float] = field(default_factory=list)
     flips: int = 0
+
+    def cells(self) -> list[str]:
+        rates, times = self.checked_gbps, self.found_after_s
+        never = [math.inf] * (self.flips - len(times))
+        seconds = [
+            statistics.median(times + never),
+            statistics.median(times),
+            statistics.quantiles(times, n=10)[-1],
+        ]
+        return [
+            f"{statistics.median(rates):.1f} ({min(rates):.1f} to {max(rates):.1f})",
+            f"{len(times)} of {self.flips}",
+            *(f"{1e3 * each:.0f} ms" for each in seconds),
+        ]
 
 
 class Tester:
@@ -155,23 +170,10 @@ def compare(trainmem: Trainmem, mebibytes: int, rounds: int) -> None:
         measure_trainmem(trainmem, mebibytes, figures["trainmem"], wait_s)
         for mode in MODES:
             measure_stressapptest(mode, mebibytes, figures[mode], wait_s)
-    print("| Tester | Checked, GB/s | Flips found | Median | 90th percentile | Longest |")
+    print("| Tester | Checked, GB/s | Flips found | Half of all found in | Of those found: median | 90% in |")
     print("|---|---|---|---|---|---|")
     for name, own in figures.items():
-        rates, times = own.checked_gbps, own.found_after_s
-        cells = [
-            f"{statistics.median(rates):.1f} ({min(rates):.1f} to {max(rates):.1f})",
-            f"{len(times)} of {own.flips}",
-            *(
-                f"{1e3 * seconds:.0f} ms"
-                for seconds in (
-                    statistics.median(times),
-                    statistics.quantiles(times, n=10)[-1],
-                    max(times),
-                )
-            ),
-        ]
-        print(f"| `{name}` | {' | '.join(cells)} |")
+        print(f"| `{name}` | {' | '.join(own.cells())} |")
 
 
 def force_bits(pid: int, cells: dict[int, int], value: int) -> None:

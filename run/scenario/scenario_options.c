@@ -70,7 +70,7 @@ static const struct option options[] = {
              "share of the median's, or of the baseline's."},
     {"hosts.min_gbps", OPTION_NUMBER, AT(hosts.min_gbps), NULL, .most = 1e9,
      .help = "Under per-host, the least bandwidth in GB/s that a host must have while it trains."},
-    {"hosts.min_memory", OPTION_SIZE, AT(hosts.min_memory), NULL, .most = ANY,
+    {"hosts.min_memory", OPTION_SIZE, AT(hosts.min_memory), NULL, .least = MIB, .most = ANY,
      .help = "Under per-host, the least memory that a host must have. It is compared with the "
              "kernel's MemTotal, which is a few percent less than what is installed."},
     {"hosts.count", OPTION_COUNT, AT(hosts.count), NULL, .least = 1, .most = 1 << 20,
