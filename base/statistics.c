@@ -59,17 +59,6 @@ void moments_add(struct moments *moments, double value) {
   moments->squares += value * value;
 }
 
-static double variance_of(const struct moments *moments) {
-  double mean = moments->sum / moments->count;
-  return fmax(0, moments->squares - moments->count * mean * mean) / (moments->count - 1);
-}
-
-double moments_variation(const struct moments *moments) {
-  if (moments->count < 2 || moments->sum <= 0)
-    return 0;
-  return sqrt(variance_of(moments)) / (moments->sum / moments->count);
-}
-
 /* The 97.5% point of Student's distribution. Beyond the table, the first terms of its expansion
  * about the normal one are right to three digits. */
 static double student_quantile(double freedom) {
@@ -84,7 +73,8 @@ struct interval mean_interval(const struct moments *moments) {
   if (count < 2)
     return (struct interval){NAN, NAN};
   double mean = moments->sum / count;
-  double half = student_quantile(count - 1) * sqrt(variance_of(moments) / count);
+  double variance = fmax(0, moments->squares - count * mean * mean) / (count - 1);
+  double half = student_quantile(count - 1) * sqrt(variance / count);
   return (struct interval){mean - half, mean + half};
 }
 

@@ -23,9 +23,6 @@ struct moments {
 };
 void moments_add(struct moments *moments, double value);
 
-/* The standard deviation over the mean, or 0 for fewer than two values. */
-double moments_variation(const struct moments *moments);
-
 /* Student's 95% interval for the mean. It is NaN with fewer than two values. */
 struct interval mean_interval(const struct moments *moments);
 

@@ -142,6 +142,20 @@ uint64_t host_huge_page_bytes(void) {
   return read_kib("/", "proc/self/smaps_rollup", "AnonHugePages:");
 }
 
+struct cpu_times host_cpu_times(void) {
+  char line[96];
+  char *rest = NULL;
+  host_read_line("/proc/thread-self", "schedstat", line, sizeof line);
+  uint64_t ran_ns = strtoull(line, &rest, 10);
+  return (struct cpu_times){ran_ns, strtoull(rest, NULL, 10)};
+}
+
+double host_cpu_share(struct cpu_times before, struct cpu_times now) {
+  double ran_ns = (double)(now.ran_ns - before.ran_ns);
+  return now.ran_ns > before.ran_ns ? ran_ns / (ran_ns + (double)(now.waited_ns - before.waited_ns))
+                                    : 1;
+}
+
 struct hwloc_topology *host_load_topology(void) {
   hwloc_topology_t topology = NULL;
   if (hwloc_topology_init(&topology) != 0)

@@ -60,6 +60,17 @@ uint64_t host_peak_rss_bytes(void);
 uint64_t host_huge_page_bytes(void);
 uint64_t host_resident_share_bytes(void);
 
+/* How long this thread has run, and how long it has been ready to run and has had to wait for a
+ * CPU. */
+struct cpu_times {
+  uint64_t ran_ns, waited_ns;
+};
+struct cpu_times host_cpu_times(void);
+
+/* Of the time between two readings in which it was ready, the share that it ran. 1 if that is not
+ * known. */
+double host_cpu_share(struct cpu_times before, struct cpu_times now);
+
 /* The number after `label` at the start of a line of folder/name, as in /proc and /sys, or else
  * `fallback`. */
 uint64_t host_read_figure(const char *folder, const char *name, const char *label,

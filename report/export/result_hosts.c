@@ -172,10 +172,11 @@ static void warn_of_doubts(json_t *result, const struct run_record *run,
       phrase_append_item(&old_errors, "%s", host->name);
   }
   if (within_noise.text[0])
-    result_add_warning(result, phrase_format("the steps' times vary too much for a run this short "
-                                             "to tell whether these hosts are slow: %s",
-                                             within_noise.text)
-                                   .text);
+    result_add_warning(
+        result,
+        phrase_format("ranks waited too much for CPUs to tell whether these hosts are slow: %s",
+                      within_noise.text)
+            .text);
   if (old_errors.text[0])
     result_add_warning(result, phrase_format("these hosts had corrected errors on their counters "
                                              "before the run, which only hosts.max_ce limits: %s",

@@ -29,7 +29,7 @@ static double gbps_over_launches(const struct run_record *run, const struct host
 /* Sums over a host's ranks in this launch. */
 struct host_totals {
   int ranks;
-  double gbps, step_variation;
+  double gbps, cpu_share;
   uint64_t steps, state_bytes, filler_bytes, covered_bytes;
   struct memtest_record memtest;
   struct node_speed node_speeds[INVENTORY_NUMA_NODES];
@@ -56,7 +56,7 @@ static void add_rank(struct host_totals *total, struct host_record *host,
   total->ranks++;
   total->steps = counters->steps;
   total->gbps += counters_gbps(counters);
-  total->step_variation += moments_variation(&record->step_busy_s);
+  total->cpu_share += record->cpu_share;
   total->state_bytes += record->state_bytes;
   total->filler_bytes += record->filler_bytes;
   total->covered_bytes += record->covered_bytes;
@@ -96,8 +96,7 @@ void hosts_refresh(struct run_record *run) {
     if (!(total->gbps > 0))
       continue;
     host->gbps = gbps_over_launches(run, host, total->gbps, total->steps);
-    host->gbps_error =
-        total->step_variation / total->ranks / sqrt((double)(run->earlier_steps + total->steps));
+    host->cpu_share = total->cpu_share / total->ranks;
   }
   free(totals);
 }

@@ -60,7 +60,7 @@ struct host_record {
   uint64_t state_bytes, filler_bytes, covered_bytes; /* summed from struct rank_record */
   struct memtest_record memtest;
   double gbps, ceiling_gbps;
-  double gbps_error; /* its relative standard error, from how the steps vary; not saved */
+  double cpu_share;                                    /* the mean of its ranks'; not saved */
   struct node_speed node_speeds[INVENTORY_NUMA_NODES]; /* in the order of the inventory */
 
   /* These cover the launches before this one, and are not saved. */

@@ -15,9 +15,7 @@ enum { NAMED_DIMMS = 4 };
 /* A host that could test less than this share of what its peers did has not had their burn-in. */
 #define LEAST_TESTED_SHARE 0.8
 
-/* In a short run on busy hosts, speeds differ by chance. So a host is slow only if it is also this
- * many standard errors behind the median, or under this share of the limit. */
-#define SIGNIFICANT_ERRORS 4
+/* However busy the CPUs were, a host is slow if it is under this share of hosts.slow_below. */
 #define SURELY_SLOW_SHARE 0.5
 
 /* What a host is compared with. Each figure is the median over the hosts that have one. */
@@ -40,8 +38,8 @@ static double gbps_of(const struct host_record *host) {
   return host->gbps;
 }
 
-static double precision_of(const struct host_record *host) {
-  return host->gbps > 0 ? 1 / host->gbps_error : 0;
+static double cpu_share_of(const struct host_record *host) {
+  return host->cpu_share;
 }
 
 static double memory_of(const struct host_record *host) {
@@ -83,11 +81,12 @@ static void find_median_node(const struct run_history *history, struct peers *pe
   free(all);
 }
 
-/* The noise is that of the median host, so a host cannot excuse itself by being erratic. */
+/* Where ranks must wait for CPUs, as when the hosts are containers on one machine, the scheduler
+ * favours some hosts over others. It is the median host's wait that counts, so one that is kept
+ * busy by something else is not excused. */
 static double share_that_is_slow(const struct run_record *run) {
-  double error_of_difference = M_SQRT2 / median_over_hosts(&run->history, precision_of);
-  double limit = run->limits.slow_below;
-  return fmax(SURELY_SLOW_SHARE * limit, fmin(limit, 1 - SIGNIFICANT_ERRORS * error_of_difference));
+  double cpu_share = fmin(1, median_over_hosts(&run->history, cpu_share_of));
+  return run->limits.slow_below * fmax(SURELY_SLOW_SHARE, cpu_share);
 }
 
 static struct peers find_peers(const struct run_record *run) {

@@ -6,7 +6,6 @@
 
 #include "base/histogram.h"
 #include "base/json_util.h"
-#include "base/statistics.h"
 #include "fault/detect/detector.h"
 #include "fault/detect/rerun.h"
 #include "fault/inject/journal.h"
@@ -227,6 +226,6 @@ struct rank_record {
   uint64_t filler_bytes;  /* that the memory test adds to the state */
   uint64_t covered_bytes; /* of those two, whose bits it has checked as both 0 and 1 */
   int numa_node;          /* that holds the state, or NO_NUMA_NODE */
-  struct moments step_busy_s;
-  bool edac_read; /* the host has counters */
+  double cpu_share;       /* see host_cpu_share() */
+  bool edac_read;         /* the host has counters */
 };

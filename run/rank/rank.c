@@ -61,6 +61,7 @@ void rank_start_clock(struct rank *rank, uint64_t at_ns) {
   stopwatch_start(watch);
   if (received)
     watch->since_ns = min_u64(watch->since_ns, root.now_ns + (uint64_t)offset.ahead_ns);
+  rank->cpu_times_at_start = host_cpu_times();
   perf_counters_take(&rank->profiler.perf, NULL);
   rank->ctx.clock.origin_ns = rank->ledger.origin_ns = watch->since_ns - root.at_ns;
   rank->run.history.origin_unix_s = clock_unix_s() - clock_seconds(run_clock_ns(&rank->ctx.clock));

@@ -87,6 +87,7 @@ struct rank {
   struct extents extents[REGION_COUNT];
 
   struct rank_record record;
+  struct cpu_times cpu_times_at_start; /* of the clock */
   struct run_record run;
   struct rank_output output;
   struct status_exchange exchange;

@@ -52,9 +52,6 @@ static void take_sync_step(struct rank *rank) {
   status.step = step_timing(&rank->ctx);
   memcpy(rank->ctx.counters.time_ns, rank->engine.watch.spent_ns,
          sizeof rank->ctx.counters.time_ns);
-  if (status.flags & STATUS_FINISHED_STEP)
-    moments_add(&rank->record.step_busy_s,
-                counters_busy_s(&rank->ctx.counters) - counters_busy_s(&rank->exchange.reported));
   report_step(rank, status);
 }
 

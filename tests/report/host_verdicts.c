@@ -166,22 +166,22 @@ static void corrected_errors_are_held_to_the_limit_and_uncorrected_ones_always_f
   run_history_free(&run->history);
 }
 
-static void only_the_noise_of_its_peers_excuses_a_slow_host(void **state) {
+static void a_slow_host_is_excused_only_if_its_peers_waited_for_cpus_too(void **state) {
   static const struct {
-    double gbps, own_error, peers_error;
+    double gbps, own_cpu_share, peers_cpu_share;
     enum host_verdict verdict;
     bool in_doubt;
-  } cases[] = {{8.1, 0, 0, HOST_OK, false},
-               {7.9, 0.01, 0.01, HOST_SLOW, false},
-               {7.9, 0.5, 0.01, HOST_SLOW, false},
-               {7, 0.1, 0.1, HOST_OK, true},
-               {3.9, 0.5, 0.5, HOST_SLOW, false}};
+  } cases[] = {{8.1, 1, 1, HOST_OK, false},
+               {7.9, 1, 1, HOST_SLOW, false},
+               {7.9, 0.5, 1, HOST_SLOW, false},
+               {7, 0.6, 0.7, HOST_OK, true},
+               {3.9, 0.1, 0.1, HOST_SLOW, false}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct run_record *run = three_hosts();
     struct host_record *hosts = run->history.hosts;
     hosts[0].gbps = cases[i].gbps;
-    hosts[0].gbps_error = cases[i].own_error;
-    hosts[1].gbps_error = hosts[2].gbps_error = cases[i].peers_error;
+    hosts[0].cpu_share = cases[i].own_cpu_share;
+    hosts[1].cpu_share = hosts[2].cpu_share = cases[i].peers_cpu_share;
     struct judgement *judgements = hosts_judge(run);
     check(judgements[0].verdict == cases[i].verdict &&
               judgements[0].is_slow_within_noise == cases[i].in_doubt,
@@ -317,7 +317,7 @@ static void the_table_has_the_worst_first_and_keeps_text_as_text(void **state) {
 RUN_TESTS(TEST(hosts_are_judged_by_the_majority), TEST(every_death_counts_against_a_burn_in),
           TEST(memory_must_be_like_the_peers_and_above_the_limit),
           TEST(corrected_errors_are_held_to_the_limit_and_uncorrected_ones_always_fail),
-          TEST(only_the_noise_of_its_peers_excuses_a_slow_host),
+          TEST(a_slow_host_is_excused_only_if_its_peers_waited_for_cpus_too),
           TEST(a_numa_node_that_lacks_channels_is_named),
           TEST(a_bad_link_is_laid_on_its_host_or_on_both_ends),
           TEST(every_pair_of_hosts_meets_once),
