@@ -97,7 +97,8 @@ struct baseline {
 
 /* The scenario's limits, with the baseline's for those that it leaves unset. 0 sets no limit. */
 struct host_limits {
-  double slow_below, min_gbps, min_busbw_gbps;
+  double slow_below, min_gbps;
+  double link_slow_below, min_busbw_gbps;
   uint64_t min_memory_bytes, dimms, count;
   bool has_max_ce; /* without it, any new corrected error fails a host */
   uint64_t max_ce;

@@ -39,7 +39,7 @@ struct fabric_verdict fabric_judge(const struct run_history *history,
     }
   }
   verdict.usual_gbps = median_of_best_links(hosts, history->host_count);
-  verdict.least_gbps = fmax(limits->min_busbw_gbps, limits->slow_below * verdict.usual_gbps);
+  verdict.least_gbps = fmax(limits->min_busbw_gbps, limits->link_slow_below * verdict.usual_gbps);
 
   for (size_t i = 0; i < history->link_count; i++)
     for (int end = 0; end < 2; end++)

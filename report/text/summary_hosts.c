@@ -79,9 +79,10 @@ void summary_show_hosts(FILE *out, const json_t *result) {
   if (result_is_per_host(result)) {
     summary_row(out, "limits", "%s", wording_limits(result).text);
     summary_row(out, "coverage", "%s", wording_coverage(result).text);
-    summary_json_row(out, "fabric", json_at(result, "fabric"),
-                     "[busbw is {busbw_gbps:.3g} GB/s on the median host, in all-reduces of "
-                     "{bytes:binary} between pairs]");
+    summary_json_row(
+        out, "fabric", json_at(result, "fabric"),
+        "[busbw is {busbw_gbps:.3g} GB/s on the median host, in all-reduces of "
+        "{bytes:binary} between pairs[; a link under {least_busbw_gbps:.3g} GB/s is slow]]");
     show_table(out, result, hosts);
   }
   for (size_t i = 0; i < json_array_size(hosts); i++)

@@ -126,7 +126,9 @@ struct host_limits host_limits_resolve(const struct scenario *scenario,
   return (struct host_limits){
       .slow_below = slow_below,
       .min_gbps = given_or(scenario->hosts.min_gbps, slow_below * baseline->gbps),
-      .min_busbw_gbps = given_or(scenario->fabric.min_busbw, slow_below * baseline->busbw_gbps),
+      .link_slow_below = scenario->fabric.slow_below,
+      .min_busbw_gbps =
+          given_or(scenario->fabric.min_busbw, scenario->fabric.slow_below * baseline->busbw_gbps),
       .min_memory_bytes = (uint64_t)given_or((double)scenario->hosts.min_memory, least_memory),
       .dimms = scenario->hosts.alike ? baseline->dimms : 0,
       .count = scenario->hosts.count >= 0 ? (uint64_t)scenario->hosts.count

@@ -52,6 +52,7 @@ struct scenario {
   struct {
     bool test;
     uint64_t peers, bytes;
+    double slow_below;
     double min_busbw; /* 0 if unset */
   } fabric;
   struct batch batch;

@@ -66,7 +66,7 @@ static const struct option options[] = {
      .help = "global is one job across all hosts; per-host runs the same job on each, and compares "
              "them."},
     {"hosts.slow_below", OPTION_NUMBER, AT(hosts.slow_below), "0.8", .most = 1,
-     .help = "Under per-host, a host, NUMA node or link is slow if its bandwidth is under this "
+     .help = "Under per-host, a host or NUMA node is slow if its bandwidth is under this "
              "share of the median's, or of the baseline's."},
     {"hosts.min_gbps", OPTION_NUMBER, AT(hosts.min_gbps), NULL, .most = 1e9,
      .help = "Under per-host, the least bandwidth in GB/s that a host must have while it trains."},
@@ -93,6 +93,9 @@ static const struct option options[] = {
      .help = "The most hosts that each host is paired with."},
     {"fabric.size", OPTION_SIZE, AT(fabric.bytes), "64MiB", .least = MIB, .most = GIB,
      .help = "The size of those all-reduces. A host's ranks divide it among them."},
+    {"fabric.slow_below", OPTION_NUMBER, AT(fabric.slow_below), "0.7", .most = 1,
+     .help = "A link is slow if its bus bandwidth is under this share of the median host's, or of "
+             "the baseline's."},
     {"fabric.min_busbw", OPTION_NUMBER, AT(fabric.min_busbw), NULL, .most = 1e9,
      .help = "The least bus bandwidth in GB/s that each pair must have."},
     {"batch.seq_len", OPTION_COUNT, AT(batch.seq_len), "64", .least = 1, .most = 1 << 20,

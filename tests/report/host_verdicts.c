@@ -234,6 +234,7 @@ static void a_bad_link_is_laid_on_its_host_or_on_both_ends(void **state) {
                {{0, 20, 0}, 0, "ok suspect ok", "gave wrong sums"}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct run_record *run = three_hosts();
+    run->limits.link_slow_below = 0.7;
     run->limits.min_busbw_gbps = cases[i].least;
     for (int at = 0; at < 3; at++) {
       uint64_t gbps = cases[i].gbps[at];

@@ -130,10 +130,10 @@ static void a_slow_host_leaves_the_others_under_load(void **state) {
 static void the_fabric_test_names_the_host_with_the_slow_port(void **state) {
   tell_hosts("reset");
   tell_hosts("throttle node3 100mbit");
-  struct run run =
-      finish_on_hosts(start_on_hosts_as_they_are(
-                          BURN_IN "hosts.slow_below=0.2 fabric.test=on fabric.size=1MiB " TWO_EACH),
-                      5);
+  struct run run = finish_on_hosts(
+      start_on_hosts_as_they_are(UNTIMED
+                                 "fabric.slow_below=0.2 fabric.test=on fabric.size=1MiB " TWO_EACH),
+      5);
   assert_only_failure(&run, "node3", "slow", "all 2 of its links are slow");
   assert_int_equal(json_array_size(json_at(run.result, "fabric.links")), 3);
   /* In an all-reduce between two, each sends the array's size. So busbw cannot pass the port's
