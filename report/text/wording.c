@@ -146,7 +146,7 @@ struct phrase wording_coverage(const json_t *result) {
   if (!(memory > 0))
     return (struct phrase){""};
   struct phrase text =
-      phrase_format("%.3g%% of each host's memory or more was under test; ", 100 * memory);
+      phrase_format("at least %.3g%% of each host's memory was under test; ", 100 * memory);
   if (rounds > 0) /* rounded down, so that only all of them shows as 100% */
     phrase_append(&text, "%g%% of those bits were checked as both 0 and 1, %s time%s",
                   floor(1e4 * bits) / 100, show_count((uint64_t)rounds).text,

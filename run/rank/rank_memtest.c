@@ -24,6 +24,7 @@ bool rank_memtest_map_filler(struct rank *rank, struct error *error) {
   memtest_fill((struct filler){filler->base, bytes}, rank->scenario.isa,
                comm_heartbeat_keepalive(rank->world));
   rank->record.filler_bytes = bytes;
+  rank->record.planned_bytes += bytes;
   return true;
 }
 
