@@ -16,6 +16,10 @@ json_t *json_count(uint64_t count) {
   return json_integer((json_int_t)count);
 }
 
+json_t *json_count_if(bool known, uint64_t count) {
+  return known ? json_count(count) : json_null();
+}
+
 json_t *json_figure(double value) {
   return isfinite(value) ? json_real(value) : json_null();
 }

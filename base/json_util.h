@@ -11,7 +11,8 @@
 #define JSON_STYLE JSON_REAL_PRECISION(15)
 
 json_t *json_count(uint64_t count);
-json_t *json_figure(double value);     /* null unless finite: unavailable is never 0 */
+json_t *json_count_if(bool known, uint64_t count); /* null unless it is known */
+json_t *json_figure(double value);                 /* null unless finite: unavailable is never 0 */
 json_t *json_text(const char *text);   /* null for NULL or ""; malformed UTF-8 is replaced */
 json_t *json_hex(uint64_t value);      /* a string of 16 hexadecimal digits */
 json_t *json_total(long double total); /* an integer, or a real if it exceeds 2^63 */

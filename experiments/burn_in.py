@@ -170,7 +170,7 @@ def compare(trainmem: Trainmem, mebibytes: int, rounds: int) -> None:
         measure_trainmem(trainmem, mebibytes, figures["trainmem"], wait_s)
         for mode in MODES:
             measure_stressapptest(mode, mebibytes, figures[mode], wait_s)
-    print("| Tester | Checked, GB/s | Flips found | Half of all found in | Of those found: median | 90% in |")
+    print("| Tester | Checked, GB/s | Flips found | Half of all | Half of those found | 90% |")
     print("|---|---|---|---|---|---|")
     for name, own in figures.items():
         print(f"| `{name}` | {' | '.join(own.cells())} |")

@@ -236,11 +236,11 @@ static struct span_list list_spans(const struct memtest *test) {
 }
 
 static void rekey_slice(struct memtest *test, struct area_span slice, uint64_t from, uint64_t to) {
-  struct region *region = region_of(test, slice.area);
-  if (!region) {
+  if (slice.area == AREA_FILLER) {
     rekey_filler(test, slice, from, to);
     return;
   }
+  struct region *region = &test->memory->regions[slice.area];
   struct stored_bits bits = region_device_bits(region, slice.offset);
   rekey_span(region, slice.offset, slice.bytes, (struct keyed_bits){bits, from},
              (struct keyed_bits){bits, to});

@@ -17,10 +17,6 @@ static double ratio(double part, double whole) {
   return whole > 0 ? part / whole : NAN;
 }
 
-static json_t *count_or_null(bool known, uint64_t count) {
-  return known ? json_count(count) : json_null();
-}
-
 json_t *result_begin(enum ending ending, const struct error *error) {
   json_t *result = json_pack("{si ss}", "schema", RESULT_SCHEMA, "version", TRAINMEM_VERSION);
   if (ending == ENDING_NONE)
@@ -209,8 +205,8 @@ static void put_checkpoints(json_t *result, const struct run_history *history) {
   json_put(result, "checkpoint.by_default", json_boolean(state->checkpoints.by_default));
   json_put(result, "checkpoint.count", json_count(record->published));
   json_put(result, "checkpoint.newest_step",
-           count_or_null(state->checkpoints.have_one, state->checkpoints.newest_step));
-  json_put(result, "checkpoint.bytes", count_or_null(record->published, record->bytes));
+           json_count_if(state->checkpoints.have_one, state->checkpoints.newest_step));
+  json_put(result, "checkpoint.bytes", json_count_if(record->published, record->bytes));
   json_put(result, "checkpoint.stall", percentiles(&record->stall_ns, "_s"));
   json_put(result, "checkpoint.stall.total_s", json_figure(clock_seconds(record->stall_total_ns)));
   json_put(result, "checkpoint.write", percentiles(&record->write_ns, "_s"));
@@ -280,7 +276,7 @@ static json_t *rank_entry(const struct rank_record *record, const struct counter
   json_put(entry, "time", times(time_s, alone));
   json_put(entry, "useful_bytes", json_count(counters->useful_bytes));
   json_put(entry, "planned_bytes", json_count(record->planned_bytes));
-  json_put(entry, "peak_rss_bytes", count_or_null(record->peak_rss_bytes, record->peak_rss_bytes));
+  json_put(entry, "peak_rss_bytes", json_count_if(record->peak_rss_bytes, record->peak_rss_bytes));
   json_put(entry, "huge_page_bytes", json_count(record->huge_page_bytes));
   json_put(entry, "unexpected", json_count(counters->unexpected));
   return entry;
@@ -308,8 +304,8 @@ static void put_ranks(json_t *result, const struct run_record *run) {
     peak_rss_bytes = max_u64(peak_rss_bytes, run->ranks[rank].peak_rss_bytes);
   }
   json_put(result, "memory.planned_bytes", json_count(planned_bytes));
-  json_put(result, "memory.peak_rss_bytes", count_or_null(peak_rss_bytes, peak_rss_bytes));
-  json_put(result, "memory.resident_bytes", count_or_null(resident_bytes, resident_bytes));
+  json_put(result, "memory.peak_rss_bytes", json_count_if(peak_rss_bytes, peak_rss_bytes));
+  json_put(result, "memory.resident_bytes", json_count_if(resident_bytes, resident_bytes));
   json_put(result, "cache.directory_bytes", json_count(directory_bytes));
   json_put(result, "slowest_rank", slowest >= 0 ? json_integer(slowest) : json_null());
   json_put(result, "ranks", ranks);

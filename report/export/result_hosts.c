@@ -9,10 +9,6 @@
 #include "report/records/link_verdicts.h"
 #include "report/text/phrase.h"
 
-static json_t *count_if(bool known, uint64_t count) {
-  return known ? json_count(count) : json_null();
-}
-
 static json_t *figure_if_set(double figure) {
   return json_figure(figure > 0 ? figure : NAN);
 }
@@ -23,10 +19,10 @@ static json_t *share(uint64_t part, uint64_t whole) {
 
 static void put_edac(json_t *entry, bool known, struct edac_counts before,
                      struct edac_counts during) {
-  json_put(entry, "edac_ce", count_if(known, during.corrected));
-  json_put(entry, "edac_ue", count_if(known, during.uncorrected));
-  json_put(entry, "edac_ce_before", count_if(known, before.corrected));
-  json_put(entry, "edac_ue_before", count_if(known, before.uncorrected));
+  json_put(entry, "edac_ce", json_count_if(known, during.corrected));
+  json_put(entry, "edac_ue", json_count_if(known, during.uncorrected));
+  json_put(entry, "edac_ce_before", json_count_if(known, before.corrected));
+  json_put(entry, "edac_ue_before", json_count_if(known, before.uncorrected));
 }
 
 /* A controller is listed only if it has errors that its DIMMs lack. */
@@ -38,7 +34,7 @@ static json_t *describe_dimms(const struct host_record *host) {
       continue;
     json_t *entry = json_pack("{so so so so}", "label", json_text(dimm->label), "folder",
                               json_text(dimm->folder), "type", json_text(dimm->type), "bytes",
-                              count_if(dimm->bytes > 0, dimm->bytes));
+                              json_count_if(dimm->bytes > 0, dimm->bytes));
     put_edac(entry, true, dimm->before, dimm->during);
     json_array_append_new(list, entry);
   }
@@ -64,7 +60,7 @@ static json_t *describe_inventory(const struct host_record *host) {
   json_put(object, "bios", json_text(inventory->bios));
   json_put(object, "kernel", json_text(inventory->kernel));
   json_put(object, "cpu", json_text(host->cpu));
-  json_put(object, "cores", count_if(host->cores > 0, host->cores));
+  json_put(object, "cores", json_count_if(host->cores > 0, host->cores));
   return object;
 }
 
@@ -88,8 +84,8 @@ static json_t *describe_host(const struct run_record *run, const struct host_rec
   json_put(entry, "gbps", json_figure(host->gbps));
   json_put(entry, "ceiling_gbps", json_figure(host->ceiling_gbps));
   json_put(entry, "busbw_gbps", json_figure(judgement->busbw_gbps));
-  json_put(entry, "memory_bytes", count_if(host->total_bytes > 0, host->total_bytes));
-  json_put(entry, "dimm_count", count_if(host->edac_read, host_record_dimms(host)));
+  json_put(entry, "memory_bytes", json_count_if(host->total_bytes > 0, host->total_bytes));
+  json_put(entry, "dimm_count", json_count_if(host->edac_read, host_record_dimms(host)));
   json_put(entry, "covered_fraction", share(tested_bytes, host->total_bytes));
   json_put(entry, "covered_bits_fraction",
            host->memtest.checked_bytes > 0 ? share(host->covered_bytes, tested_bytes)
@@ -109,14 +105,14 @@ static json_t *describe_host(const struct run_record *run, const struct host_rec
 
 static json_t *describe_limits(const struct host_limits *limits) {
   json_t *object = json_object();
-  json_put(object, "count", count_if(limits->count > 0, limits->count));
+  json_put(object, "count", json_count_if(limits->count > 0, limits->count));
   json_put(object, "min_gbps", figure_if_set(limits->min_gbps));
   json_put(object, "slow_below", figure_if_set(limits->slow_below));
   json_put(object, "min_memory_bytes",
-           count_if(limits->min_memory_bytes > 0, limits->min_memory_bytes));
-  json_put(object, "dimm_count", count_if(limits->dimms > 0, limits->dimms));
+           json_count_if(limits->min_memory_bytes > 0, limits->min_memory_bytes));
+  json_put(object, "dimm_count", json_count_if(limits->dimms > 0, limits->dimms));
   json_put(object, "alike", json_boolean(limits->alike));
-  json_put(object, "max_ce", count_if(limits->has_max_ce, limits->max_ce));
+  json_put(object, "max_ce", json_count_if(limits->has_max_ce, limits->max_ce));
   json_put(object, "min_busbw_gbps", figure_if_set(limits->min_busbw_gbps));
   return object;
 }

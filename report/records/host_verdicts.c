@@ -67,16 +67,19 @@ static double median_over_hosts(const struct run_history *history,
 
 /* A node's bandwidth depends on how many ranks load it, so only equals are compared. */
 static void find_median_node(const struct run_history *history, struct peers *peers) {
-  size_t count = history->host_count * INVENTORY_NUMA_NODES;
-  double *all = heap_calloc(count, sizeof *all);
-  for (size_t i = 0; i < count; i++)
-    all[i] = history->hosts[i / INVENTORY_NUMA_NODES].node_speeds[i % INVENTORY_NUMA_NODES].ranks;
+  double *all = heap_calloc(history->host_count * INVENTORY_NUMA_NODES, sizeof *all);
+  const struct host_record *end = history->hosts + history->host_count;
+  size_t count = 0;
+  for (const struct host_record *host = history->hosts; host < end; host++)
+    for (int i = 0; i < host->inventory.node_count; i++)
+      all[count++] = host->node_speeds[i].ranks;
   peers->node_ranks = upper_median_of_positive(all, count);
-  for (size_t i = 0; i < count; i++) {
-    struct node_speed node =
-        history->hosts[i / INVENTORY_NUMA_NODES].node_speeds[i % INVENTORY_NUMA_NODES];
-    all[i] = node.ranks == peers->node_ranks ? node.gbps : 0;
-  }
+
+  count = 0;
+  for (const struct host_record *host = history->hosts; host < end; host++)
+    for (int i = 0; i < host->inventory.node_count; i++)
+      if (host->node_speeds[i].ranks == peers->node_ranks)
+        all[count++] = host->node_speeds[i].gbps;
   peers->node_gbps = upper_median_of_positive(all, count);
   free(all);
 }

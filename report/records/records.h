@@ -225,7 +225,7 @@ struct rank_record {
   uint64_t planned_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes, resident_bytes;
   uint64_t filler_bytes;  /* that the memory test adds to the state */
   uint64_t covered_bytes; /* of those two, whose bits it has checked as both 0 and 1 */
-  int numa_node;          /* that holds the state, or NO_NUMA_NODE */
   double cpu_share;       /* see host_cpu_share() */
+  int numa_node;          /* that holds the state, or NO_NUMA_NODE */
   bool edac_read;         /* the host has counters */
 };

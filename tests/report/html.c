@@ -56,6 +56,18 @@ static void a_steps_last_line_counts_and_a_torn_one_does_not(void **state) {
   assert_near(bytes_under(csv_numbers("figures/bandwidth.csv", "rolled back,")), 6e9, 1);
 }
 
+static void a_curve_far_below_the_ceiling_has_the_axis_to_itself(void **state) {
+  write_text("steps.jsonl",
+             "{\"step\":1,\"t_s\":1,\"seconds\":1,\"useful_bytes\":2e9}\n"
+             "{\"step\":2,\"t_s\":6,\"seconds\":1,\"useful_bytes\":2e9,\"memtest_s\":4}\n");
+  write_text("result.json",
+             "{\"schema\":1,\"status\":\"running\",\"bandwidth\":{\"ceiling_gbps\":5}}");
+  const char *page = report();
+  assert_contains(page, "(5 GB/s, off the scale)");
+  assert_contains(page, "<span>Sustained bandwidth</span><b>2 GB/s</b>");
+  assert_contains(read_text("figures/bandwidth.csv", NULL), "useful,1,6,2,2,2,1,measured\n");
+}
+
 static void a_long_run_in_a_storm_keeps_its_dip_on_a_small_page(void **state) {
   enum { STEPS = 20000, SLOW = 12345 };
   FILE *steps = fopen("steps.jsonl", "we");
@@ -255,6 +267,7 @@ static void damaged_files_give_a_page_or_a_clear_error(void **state) {
 }
 
 RUN_TESTS(TEST(a_steps_last_line_counts_and_a_torn_one_does_not),
+          TEST(a_curve_far_below_the_ceiling_has_the_axis_to_itself),
           TEST(a_long_run_in_a_storm_keeps_its_dip_on_a_small_page),
           TEST(of_thousands_of_ranks_the_slowest_is_named_and_its_host_stays_text),
           TEST(a_sweep_has_medians_with_spread_and_its_refused_rows),
