@@ -1,6 +1,7 @@
 #include "memory/host/inventory.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "base/numbers.h"
@@ -32,7 +33,7 @@ void inventory_take(struct host_inventory *inventory, const char *root) {
   struct path dmi = path_join(root, "sys/class/dmi/id");
   struct node_search search = {inventory, path_join(root, "sys/devices/system/node")};
   struct error ignored;
-  *inventory = (struct host_inventory){0};
+  *inventory = (struct host_inventory){.cpus = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN)};
   host_read_line(dmi.text, "sys_vendor", inventory->vendor, sizeof inventory->vendor);
   host_read_line(dmi.text, "product_name", inventory->product, sizeof inventory->product);
   host_read_line(dmi.text, "product_serial", inventory->serial, sizeof inventory->serial);

@@ -9,6 +9,7 @@ enum { INVENTORY_NUMA_NODES = 32 };
 struct host_inventory {
   char vendor[72], product[72], bios[72], kernel[72];
   char serial[72]; /* only root can read it */
+  uint64_t cpus;   /* that are online */
   int node_count;
   struct numa_node {
     int id;

@@ -1,5 +1,6 @@
 #include "report/export/result_hosts.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -60,6 +61,7 @@ static json_t *describe_inventory(const struct host_record *host) {
   json_put(object, "bios", json_text(inventory->bios));
   json_put(object, "kernel", json_text(inventory->kernel));
   json_put(object, "cpu", json_text(host->cpu));
+  json_put(object, "cpus", json_count_if(inventory->cpus > 0, inventory->cpus));
   json_put(object, "cores", json_count_if(host->cores > 0, host->cores));
   return object;
 }
@@ -68,8 +70,9 @@ static json_t *describe_memtest(const struct host_record *host) {
   const struct memtest_record *memtest = &host->memtest;
   if (memtest->checked_bytes == 0)
     return json_null();
-  return json_pack("{so so so}", "rounds", json_count(memtest->rounds), "checked_bytes",
-                   json_count(memtest->checked_bytes), "checked_gbps",
+  return json_pack("{so so so so}", "cpus", json_count(memtest->cpus), "rounds",
+                   json_count(memtest->rounds), "checked_bytes", json_count(memtest->checked_bytes),
+                   "checked_gbps",
                    json_figure((double)memtest->checked_bytes / 1e9 / memtest->seconds));
 }
 
@@ -110,6 +113,8 @@ static json_t *describe_limits(const struct host_limits *limits) {
   json_put(object, "slow_below", figure_if_set(limits->slow_below));
   json_put(object, "min_memory_bytes",
            json_count_if(limits->min_memory_bytes > 0, limits->min_memory_bytes));
+  json_put(object, "min_tested_bytes",
+           json_count_if(limits->min_tested_bytes > 0, limits->min_tested_bytes));
   json_put(object, "dimm_count", json_count_if(limits->dimms > 0, limits->dimms));
   json_put(object, "alike", json_boolean(limits->alike));
   json_put(object, "max_ce", json_count_if(limits->has_max_ce, limits->max_ce));
@@ -159,6 +164,7 @@ static void warn_of_doubts(json_t *result, const struct run_record *run,
                            const struct judgement *judgements) {
   struct phrase within_noise = {""};
   struct phrase old_errors = {""};
+  struct phrase untested_cpus = {""};
   for (size_t i = 0; i < run->history.host_count; i++) {
     const struct host_record *host = &run->history.hosts[i];
     if (judgements[i].is_slow_within_noise)
@@ -166,7 +172,17 @@ static void warn_of_doubts(json_t *result, const struct run_record *run,
     if (judgements[i].verdict == HOST_OK && !run->limits.has_max_ce &&
         edac_any(host_record_edac_before(host)))
       phrase_append_item(&old_errors, "%s", host->name);
+    if (run->ending != ENDING_NONE && host->memtest.rounds > 0 &&
+        host->memtest.cpus < host->inventory.cpus)
+      phrase_append_item(&untested_cpus, "%s (%" PRIu64 " of %" PRIu64 ")", host->name,
+                         host->memtest.cpus, host->inventory.cpus);
   }
+  if (untested_cpus.text[0])
+    result_add_warning(result,
+                       phrase_format("the ranks were bound to some CPUs, or the run was too short, "
+                                     "so the arithmetic of only those was tested on %s",
+                                     untested_cpus.text)
+                           .text);
   if (within_noise.text[0])
     result_add_warning(
         result,

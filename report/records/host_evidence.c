@@ -13,17 +13,18 @@ void hosts_begin_launch(struct run_record *run) {
     struct host_record *host = &run->history.hosts[i];
     host->earlier_gbps = host->gbps;
     host->earlier_memtest = host->memtest;
+    memcpy(host->earlier_node_speeds, host->node_speeds, sizeof host->node_speeds);
   }
 }
 
-/* Every step moves the same bytes, so this is all the bytes over all the time. A host that was slow
- * before a stop must not be cleared by what it does after it. */
-static double gbps_over_launches(const struct run_record *run, const struct host_record *host,
-                                 double gbps, uint64_t steps) {
-  if (run->earlier_steps == 0 || !(host->earlier_gbps > 0))
+/* Each step or round moves the same bytes, so this is all the bytes over all the time. A host that
+ * was slow before a stop must not be cleared by what it does after it. */
+static double gbps_over_launches(double earlier_gbps, uint64_t earlier_count, double gbps,
+                                 uint64_t count) {
+  if (earlier_count == 0 || !(earlier_gbps > 0))
     return gbps;
-  double time = (double)run->earlier_steps / host->earlier_gbps + (double)steps / gbps;
-  return (double)(run->earlier_steps + steps) / time;
+  double time = (double)earlier_count / earlier_gbps + (double)count / gbps;
+  return (double)(earlier_count + count) / time;
 }
 
 /* Sums over a host's ranks in this launch. */
@@ -31,6 +32,10 @@ struct host_totals {
   int ranks;
   double gbps, cpu_share;
   uint64_t steps, state_bytes, filler_bytes, covered_bytes;
+  uint64_t useful_bytes;
+  double busy_s, most_busy_s;
+  int busiest_rank;
+  cpu_set_t tested_cpus;
   struct memtest_record memtest;
   struct node_speed node_speeds[INVENTORY_NUMA_NODES];
 };
@@ -46,16 +51,27 @@ static void add_to_node(struct host_totals *total, const struct host_inventory *
   }
 }
 
-static void add_rank(struct host_totals *total, struct host_record *host,
-                     const struct rank_record *record, const struct counters *counters) {
+static void add_rank(struct host_totals *total, struct run_record *run, int rank) {
+  const struct rank_record *record = &run->ranks[rank];
+  const struct counters *counters = &run->counters[rank];
+  struct host_record *host = &run->history.hosts[record->host_index];
   text_format(host->cpu, sizeof host->cpu, "%s", record->host.cpu);
   host->cores = record->host.cores;
-  host->total_bytes = record->host.total_bytes;
+  /* A DIMM that comes back after a reboot does not make its host sound. */
+  host->total_bytes = host->total_bytes ? min_u64(host->total_bytes, record->host.total_bytes)
+                                        : record->host.total_bytes;
   host->edac_read |= record->edac_read;
 
   total->ranks++;
   total->steps = counters->steps;
   total->gbps += counters_gbps(counters);
+  total->useful_bytes += counters->useful_bytes;
+  total->busy_s += counters_busy_s(counters);
+  if (counters_busy_s(counters) > total->most_busy_s) {
+    total->most_busy_s = counters_busy_s(counters);
+    total->busiest_rank = rank;
+  }
+  CPU_OR(&total->tested_cpus, &total->tested_cpus, &record->tested_cpus);
   total->cpu_share += record->cpu_share;
   total->state_bytes += record->state_bytes;
   total->filler_bytes += record->filler_bytes;
@@ -66,37 +82,58 @@ static void add_rank(struct host_totals *total, struct host_record *host,
   add_to_node(total, &host->inventory, record->numa_node, &counters->memtest);
 }
 
-/* Until this launch has finished a round, the figures of the last one stand. */
+/* Until this launch has finished a round, the figures of the earlier ones stand. Coverage is that
+ * of the launch that had the least, since the rounds of all are counted. */
 static void refresh_memtest(struct host_record *host, const struct host_totals *total) {
   const struct memtest_record *earlier = &host->earlier_memtest;
   if (total->memtest.rounds == 0 && earlier->rounds > 0)
     return;
-  host->state_bytes = total->state_bytes;
-  host->filler_bytes = total->filler_bytes;
-  host->covered_bytes = total->covered_bytes;
+  if (earlier->rounds == 0 ||
+      total->state_bytes + total->filler_bytes <= host_record_tested_bytes(host)) {
+    host->state_bytes = total->state_bytes;
+    host->filler_bytes = total->filler_bytes;
+    host->covered_bytes = total->covered_bytes;
+  }
   host->memtest = (struct memtest_record){
       .rounds = earlier->rounds + total->memtest.rounds,
       .checked_bytes = earlier->checked_bytes + total->memtest.checked_bytes,
+      .cpus = max_u64(earlier->cpus, (uint64_t)CPU_COUNT(&total->tested_cpus)),
       .seconds = earlier->seconds + total->memtest.seconds / total->ranks};
-  memcpy(host->node_speeds, total->node_speeds, sizeof host->node_speeds);
+  for (int i = 0; i < INVENTORY_NUMA_NODES; i++) {
+    struct node_speed before = host->earlier_node_speeds[i];
+    struct node_speed now = total->node_speeds[i];
+    if (now.ranks > 0 && now.ranks == before.ranks)
+      now.gbps = gbps_over_launches(before.gbps, earlier->rounds, now.gbps, total->memtest.rounds);
+    host->node_speeds[i] = now;
+  }
+}
+
+/* Under per-host the ranks of a host wait for its slowest, so that one's time is the host's. A sum
+ * of their rates would hide one slow rank among many. */
+static void refresh_speed(const struct run_record *run, struct host_record *host,
+                          const struct host_totals *total) {
+  double gbps =
+      run->per_host ? (double)total->useful_bytes / 1e9 / total->most_busy_s : total->gbps;
+  if (!(gbps > 0))
+    return;
+  host->gbps = gbps_over_launches(host->earlier_gbps, run->earlier_steps, gbps, total->steps);
+  host->cpu_share = total->cpu_share / total->ranks;
+  host->busiest_rank = total->busiest_rank;
+  host->busiest_over_mean = total->most_busy_s * total->ranks / total->busy_s;
 }
 
 void hosts_refresh(struct run_record *run) {
   struct host_totals *totals = heap_calloc(run->history.host_count, sizeof *totals);
-  for (int rank = 0; rank < run->rank_count; rank++) {
-    int index = run->ranks[rank].host_index;
-    add_rank(&totals[index], &run->history.hosts[index], &run->ranks[rank], &run->counters[rank]);
-  }
+  for (int rank = 0; rank < run->rank_count; rank++)
+    add_rank(&totals[run->ranks[rank].host_index], run, rank);
   for (size_t index = 0; index < run->history.host_count; index++) {
     struct host_record *host = &run->history.hosts[index];
     const struct host_totals *total = &totals[index];
     host->ranks = total->ranks;
-    if (total->ranks > 0)
-      refresh_memtest(host, total);
-    if (!(total->gbps > 0))
+    if (total->ranks == 0)
       continue;
-    host->gbps = gbps_over_launches(run, host, total->gbps, total->steps);
-    host->cpu_share = total->cpu_share / total->ranks;
+    refresh_memtest(host, total);
+    refresh_speed(run, host, total);
   }
   free(totals);
 }

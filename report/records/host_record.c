@@ -29,6 +29,7 @@ void host_record_set_dimms(struct host_record *host, const struct dimm_record *f
     struct dimm_record dimm = found[i];
     const struct dimm_record *known = find_dimm(host->dimms, host->dimm_count, dimm.folder);
     dimm.before = known ? known->before : dimm.seen;
+    dimm.was_absent = known ? known->was_absent : host->dimm_count > 0;
     if (known) {
       struct edac_counts rise = edac_rise(known->seen, dimm.seen);
       dimm.during = known->during;
@@ -41,7 +42,7 @@ void host_record_set_dimms(struct host_record *host, const struct dimm_record *f
    */
   for (size_t i = 0; i < host->dimm_count; i++) {
     struct dimm_record gone = host->dimms[i];
-    gone.is_gone = true;
+    gone.was_absent = true;
     if (!find_dimm(found, count, gone.folder))
       ARRAY_APPEND(dimms, dimm_count, gone);
   }
@@ -69,16 +70,21 @@ static bool are_in_same_place(const json_t *left, const json_t *right) {
          have_same(left, right, "cpu");
 }
 
+json_t *host_record_find_error(const struct host_record *host, const json_t *line) {
+  for (size_t i = 0; i < json_array_size(host->errors); i++)
+    if (are_in_same_place(json_array_get(host->errors, i), line))
+      return json_array_get(host->errors, i);
+  return NULL;
+}
+
 void host_record_add_error(struct host_record *host, const json_t *line) {
+  json_t *known = host_record_find_error(host, line);
+  if (known) {
+    json_increase(known, "count", 1);
+    return;
+  }
   if (!host->errors)
     host->errors = json_array();
-  for (size_t i = 0; i < json_array_size(host->errors); i++) {
-    json_t *known = json_array_get(host->errors, i);
-    if (are_in_same_place(known, line)) {
-      json_increase(known, "count", 1);
-      return;
-    }
-  }
   if (json_array_size(host->errors) == MAX_HOST_ERRORS)
     return;
   json_t *kept = json_deep_copy(line);
@@ -89,7 +95,7 @@ void host_record_add_error(struct host_record *host, const json_t *line) {
 uint64_t host_record_dimms(const struct host_record *host) {
   uint64_t count = 0;
   for (size_t i = 0; i < host->dimm_count; i++)
-    count += !host->dimms[i].is_controller && !host->dimms[i].is_gone;
+    count += !host->dimms[i].is_controller && !host->dimms[i].was_absent;
   return count;
 }
 

@@ -24,7 +24,7 @@ extern const char *const host_verdict_names[HOST_VERDICT_COUNT + 1];
 struct dimm_record {
   char folder[64], label[80], type[24];
   bool is_controller;
-  bool is_gone; /* an earlier launch found it, and this one did not */
+  bool was_absent; /* one launch found it, and another did not */
   uint64_t bytes;
   struct edac_counts before, during; /* the run */
   struct edac_counts seen;           /* what its counters last read */
@@ -34,6 +34,7 @@ struct dimm_record {
 struct memtest_record {
   uint64_t rounds; /* that all of its ranks finished */
   uint64_t checked_bytes;
+  uint64_t cpus;  /* whose arithmetic was tested */
   double seconds; /* the mean over its ranks */
 };
 
@@ -60,12 +61,17 @@ struct host_record {
   uint64_t state_bytes, filler_bytes, covered_bytes; /* summed from struct rank_record */
   struct memtest_record memtest;
   double gbps, ceiling_gbps;
-  double cpu_share;                                    /* the mean of its ranks'; not saved */
   struct node_speed node_speeds[INVENTORY_NUMA_NODES]; /* in the order of the inventory */
 
   /* These cover the launches before this one, and are not saved. */
   double earlier_gbps;
   struct memtest_record earlier_memtest;
+  struct node_speed earlier_node_speeds[INVENTORY_NUMA_NODES];
+
+  /* These are of this launch alone, and are not saved. */
+  double cpu_share; /* the mean of its ranks' */
+  int busiest_rank;
+  double busiest_over_mean;
 
   uint64_t unexpected; /* errors that no injected fault explains */
   json_t *errors;      /* the first of those, as events.jsonl has them, with a `count`; or NULL */
@@ -91,7 +97,7 @@ struct link_record {
 
 /* The median host of an accepted burn-in. A figure that it lacked is 0. */
 struct baseline {
-  uint64_t hosts, memory_bytes, dimms;
+  uint64_t hosts, memory_bytes, tested_bytes, dimms;
   double gbps, busbw_gbps;
 };
 
@@ -99,7 +105,7 @@ struct baseline {
 struct host_limits {
   double slow_below, min_gbps;
   double link_slow_below, min_busbw_gbps;
-  uint64_t min_memory_bytes, dimms, count;
+  uint64_t min_memory_bytes, min_tested_bytes, dimms, count;
   bool has_max_ce; /* without it, any new corrected error fails a host */
   uint64_t max_ce;
   bool alike;
@@ -109,6 +115,9 @@ struct host_limits {
  * One DIMM in 48 is twice this share. */
 #define MEMORY_TOLERANCE 0.01
 
+/* A host that could test less than this share of what its peers did has not had their burn-in. */
+#define LEAST_TESTED_SHARE 0.8
+
 void host_record_free(struct host_record *host);
 
 /* Takes in a host's EDAC sources, as a launch has found them. Errors that were counted since the
@@ -116,6 +125,9 @@ void host_record_free(struct host_record *host);
 void host_record_set_dimms(struct host_record *host, const struct dimm_record *found, size_t count);
 
 void host_record_add_edac_rise(struct host_record *host, size_t source, struct edac_counts rise);
+
+/* The kept error that lay in the same place as an event, or NULL. */
+json_t *host_record_find_error(const struct host_record *host, const json_t *line);
 
 /* Keeps a copy of an event's line, or counts it with an earlier error in the same place. */
 void host_record_add_error(struct host_record *host, const json_t *line);

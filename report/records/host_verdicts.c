@@ -12,8 +12,8 @@
 
 enum { NAMED_DIMMS = 4 };
 
-/* A host that could test less than this share of what its peers did has not had their burn-in. */
-#define LEAST_TESTED_SHARE 0.8
+/* A slow host's busiest rank is named if it took this many times as long as the mean. */
+#define UNEVEN_RANKS 1.25
 
 /* However busy the CPUs were, a host is slow if it is under this share of hosts.slow_below. */
 #define SURELY_SLOW_SHARE 0.5
@@ -124,7 +124,7 @@ static void judge_survival(const struct review *review) {
     add_finding(review, HOST_MISSING, "it was expected, but had no rank in the job");
   if (host->dead)
     add_finding(review, HOST_DEAD,
-                "it did not answer or was not given on resuming, and was left out");
+                "it did not answer or had no rank, and the run went on without it");
   if (host->lost_step)
     add_finding(review, HOST_FAILED, "it lost its state beyond repair in step %" PRIu64,
                 host->lost_step);
@@ -229,6 +229,11 @@ static void judge_memory(const struct review *review) {
     add_finding(review, HOST_MISCONFIGURED,
                 "so little of its memory was available that it tested %s, and its peers %s",
                 show_memory(tested).text, show_memory(peers->tested_bytes).text);
+  else if (tested < (double)limits->min_tested_bytes)
+    add_finding(
+        review, HOST_MISCONFIGURED,
+        "so little of its memory was available that it tested %s, under the baseline's limit of %s",
+        show_memory(tested).text, show_memory((double)limits->min_tested_bytes).text);
 }
 
 static void judge_dimms(const struct review *review) {
@@ -247,18 +252,26 @@ static void judge_dimms(const struct review *review) {
 
 /* ---- Speed ---- */
 
+static struct clause busiest_rank(const struct host_record *host) {
+  struct clause clause = {""};
+  if (host->busiest_over_mean > UNEVEN_RANKS)
+    text_format(clause.text, sizeof clause.text, " (rank %d took %.2g times as long as the mean)",
+                host->busiest_rank, host->busiest_over_mean);
+  return clause;
+}
+
 static void judge_speed(const struct review *review) {
   const struct host_limits *limits = &review->run->limits;
   const struct host_record *host = review->host;
   const struct peers *peers = review->peers;
   if (host->gbps < limits->min_gbps)
-    add_finding(review, HOST_SLOW, "%.3g GB/s is under the limit of %.4g GB/s", host->gbps,
-                limits->min_gbps);
+    add_finding(review, HOST_SLOW, "%.3g GB/s is under the limit of %.4g GB/s%s", host->gbps,
+                limits->min_gbps, busiest_rank(host).text);
   review->judgement->is_slow_within_noise =
       host->gbps < limits->slow_below * peers->gbps && host->gbps >= peers->slow_gbps;
   if (host->gbps < peers->slow_gbps)
-    add_finding(review, HOST_SLOW, "%.3g GB/s is %.0f%% of the median host's", host->gbps,
-                100 * host->gbps / peers->gbps);
+    add_finding(review, HOST_SLOW, "%.3g GB/s is %.0f%% of the median host's%s", host->gbps,
+                100 * host->gbps / peers->gbps, busiest_rank(host).text);
   for (int i = 0; i < host->inventory.node_count && host->inventory.node_count > 1; i++) {
     struct node_speed node = host->node_speeds[i];
     if (node.ranks == peers->node_ranks && node.gbps < limits->slow_below * peers->node_gbps)

@@ -2,6 +2,7 @@
  * as bytes. */
 #pragma once
 
+#include <sched.h>
 #include <stddef.h>
 
 #include "base/histogram.h"
@@ -225,7 +226,8 @@ struct rank_record {
   uint64_t planned_bytes, scrub_pass_bytes, peak_rss_bytes, huge_page_bytes, resident_bytes;
   uint64_t filler_bytes;  /* that the memory test adds to the state */
   uint64_t covered_bytes; /* of those two, whose bits it has checked as both 0 and 1 */
-  double cpu_share;       /* see host_cpu_share() */
-  int numa_node;          /* that holds the state, or NO_NUMA_NODE */
-  bool edac_read;         /* the host has counters */
+  cpu_set_t tested_cpus;
+  double cpu_share; /* see host_cpu_share() */
+  int numa_node;    /* that holds the state, or NO_NUMA_NODE */
+  bool edac_read;   /* the host has counters */
 };

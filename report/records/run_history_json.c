@@ -258,7 +258,7 @@ static void bind_dimm(struct binder binder, struct dimm_record *dimm) {
   BIND_TEXT(binder, "label", dimm->label);
   BIND_TEXT(binder, "type", dimm->type);
   bind_flag(binder, "is_controller", &dimm->is_controller);
-  bind_flag(binder, "is_gone", &dimm->is_gone);
+  bind_flag(binder, "was_absent", &dimm->was_absent);
   bind_count(binder, "bytes", &dimm->bytes);
   bind_edac(binder, "before", &dimm->before);
   bind_edac(binder, "during", &dimm->during);
@@ -274,6 +274,7 @@ static void bind_inventory(struct binder binder, struct host_record *host) {
   BIND_TEXT(binder, "kernel", inventory->kernel);
   BIND_TEXT(binder, "cpu", host->cpu);
   bind_count(binder, "cores", &host->cores);
+  bind_count(binder, "cpus", &inventory->cpus);
   bind_int(binder, "node_count", &inventory->node_count, INVENTORY_NUMA_NODES + 1);
   for (int i = 0; i < inventory->node_count; i++) {
     struct binder node = item(binder, "nodes", (size_t)i);
@@ -295,6 +296,7 @@ static void bind_memtest(struct binder binder, struct host_record *host) {
   bind_count(binder, "covered_bytes", &host->covered_bytes);
   bind_count(binder, "rounds", &host->memtest.rounds);
   bind_count(binder, "checked_bytes", &host->memtest.checked_bytes);
+  bind_count(binder, "cpus", &host->memtest.cpus);
   bind_figure(binder, "seconds", &host->memtest.seconds);
 }
 
@@ -309,6 +311,7 @@ static void bind_link(struct binder binder, struct link_record *link, size_t hos
 static void bind_baseline(struct binder binder, struct baseline *baseline) {
   bind_count(binder, "hosts", &baseline->hosts);
   bind_count(binder, "memory_bytes", &baseline->memory_bytes);
+  bind_count(binder, "tested_bytes", &baseline->tested_bytes);
   bind_count(binder, "dimms", &baseline->dimms);
   bind_figure(binder, "gbps", &baseline->gbps);
   bind_figure(binder, "busbw_gbps", &baseline->busbw_gbps);

@@ -29,8 +29,8 @@ void summary_row(FILE *out, const char *label, const char *format, ...) {
   if (!printable.text[0])
     return;
   text_make_printable(printable.text);
-  int column = fprintf(out, "  %-*s ", LABEL_COLUMNS - 3, label);
-  summary_fold(out, column, printable.text);
+  fprintf(out, "  %-*s", LABEL_COLUMNS - 2, label);
+  summary_fold(out, LABEL_COLUMNS, printable.text);
 }
 
 void summary_json_row(FILE *out, const char *label, const json_t *object, const char *template) {

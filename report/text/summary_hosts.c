@@ -18,7 +18,11 @@ static void show_error(FILE *out, const json_t *error) {
 
 static void show_findings(FILE *out, const json_t *host) {
   const json_t *errors = json_at(host, "errors");
-  summary_json_row(out, json_text_at(host, "verdict"), host, "[{reason:if}{name}: {reason}]");
+  /* The one verdict that is too long for a label. */
+  bool is_misconfigured =
+      strcmp(json_text_at(host, "verdict"), host_verdict_names[HOST_MISCONFIGURED]) == 0;
+  summary_json_row(out, is_misconfigured ? "config" : json_text_at(host, "verdict"), host,
+                   "[{reason:if}{name}: {reason}]");
   for (size_t i = 0; i < json_array_size(errors) && i < SHOWN_ERRORS; i++)
     show_error(out, json_array_get(errors, i));
 }

@@ -29,6 +29,10 @@ static bool check_accepted(const json_t *result, const char *folder, struct erro
   if (result_exit_code(result) != CODE_OK)
     return fail_input(error, "the burn-in in %s was not accepted: its exit code is %u", folder,
                       result_exit_code(result));
+  if (json_count_at(result, "faults.planned") > 0)
+    return fail_input(error,
+                      "faults were injected into the burn-in in %s, so its speed is not its hosts'",
+                      folder);
   if (median_over_hosts(json_at(result, "hosts"), "memory_bytes") == 0)
     return fail_input(
         error, "%s does not record its hosts' memory; run that burn-in again with this version",
@@ -60,6 +64,12 @@ static json_t *keys_of_speed(const json_t *scenario) {
                                      "memory.share_weights",
                                      "detect",
                                      "recovery.redundancy",
+                                     "world",
+                                     "dram.row_model",
+                                     "dram.trace",
+                                     "trace",
+                                     "optimizer.clip",
+                                     "sparse",
                                      NULL};
   const char *model = json_text_at(scenario, "model");
   json_t *chosen = json_object();
@@ -101,12 +111,14 @@ bool baseline_read(const struct job *job, struct baseline *baseline, json_t **na
   const json_t *hosts = json_at(result, "hosts");
   bool same_fabric_test =
       scenario->fabric.test && json_count_at(result, "fabric.bytes") == scenario->fabric.bytes;
-  *baseline = (struct baseline){.hosts = json_array_size(hosts),
-                                .memory_bytes = (uint64_t)median_over_hosts(hosts, "memory_bytes"),
-                                .dimms = (uint64_t)median_over_hosts(hosts, "dimm_count"),
-                                .gbps = median_over_hosts(hosts, "gbps"),
-                                .busbw_gbps =
-                                    same_fabric_test ? median_over_hosts(hosts, "busbw_gbps") : 0};
+  *baseline = (struct baseline){
+      .hosts = json_array_size(hosts),
+      .memory_bytes = (uint64_t)median_over_hosts(hosts, "memory_bytes"),
+      .tested_bytes = (uint64_t)(median_over_hosts(hosts, "covered_fraction") *
+                                 median_over_hosts(hosts, "memory_bytes")),
+      .dimms = (uint64_t)median_over_hosts(hosts, "dimm_count"),
+      .gbps = median_over_hosts(hosts, "gbps"),
+      .busbw_gbps = same_fabric_test ? median_over_hosts(hosts, "busbw_gbps") : 0};
   *names = json_array();
   for (size_t i = 0; i < json_array_size(hosts); i++)
     json_array_append_new(*names, json_string(json_text_at(json_array_get(hosts, i), "name")));
@@ -130,6 +142,9 @@ struct host_limits host_limits_resolve(const struct scenario *scenario,
       .min_busbw_gbps =
           given_or(scenario->fabric.min_busbw, scenario->fabric.slow_below * baseline->busbw_gbps),
       .min_memory_bytes = (uint64_t)given_or((double)scenario->hosts.min_memory, least_memory),
+      .min_tested_bytes = scenario->hosts.alike
+                              ? (uint64_t)(LEAST_TESTED_SHARE * (double)baseline->tested_bytes)
+                              : 0,
       .dimms = scenario->hosts.alike ? baseline->dimms : 0,
       .count = scenario->hosts.count >= 0 ? (uint64_t)scenario->hosts.count
                                           : max_u64(history->listed_hosts, baseline->hosts),

@@ -83,12 +83,13 @@ static bool read_line(void *context, char *line, struct error *error) {
   return true;
 }
 
-static bool read_file(struct hostlist *hostlist, const char *name, struct error *error) {
+static bool read_file(struct hostlist *hostlist, const char *name, line_visitor *read,
+                      struct error *error) {
   struct stat status;
   if (stat(name, &status) == 0 && !S_ISREG(status.st_mode))
     return fail_input(error, "%s cannot be read a second time", name);
   hostlist->in_file = true;
-  bool ok = file_each_line(name, read_line, hostlist, error);
+  bool ok = file_each_line(name, read, hostlist, error);
   for (size_t i = 0; i < hostlist->count; i++) {
     struct hostlist_entry *host = &hostlist->hosts[i];
     if (host->slots == 0) /* a host may be given a line for each slot */
@@ -97,7 +98,8 @@ static bool read_file(struct hostlist *hostlist, const char *name, struct error 
   return ok;
 }
 
-bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct error *error) {
+static bool read_hosts(struct hostlist *hostlist, const struct argv *words, line_visitor *read,
+                       struct error *error) {
   struct mpi_settings *settings = &hostlist->settings;
   *hostlist = (struct hostlist){0};
   mpi_settings_parse(settings, words, 0);
@@ -108,24 +110,44 @@ bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct e
     if (!read_list(hostlist, lists->items[i], files->count > 0, error))
       return false;
   for (size_t i = 0; lists->count == 0 && i < files->count; i++)
-    if (!read_file(hostlist, files->items[i], error))
+    if (!read_file(hostlist, files->items[i], read, error))
       return false;
   return true;
 }
 
-char *hostlist_names(const struct argv *words) {
+bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct error *error) {
+  return read_hosts(hostlist, words, read_line, error);
+}
+
+/* Reads only the host of a line such as "user@node1 port=2222". A line "^node1" excludes its host.
+ */
+static bool read_name(void *context, char *line, struct error *error) {
+  char *rest = NULL;
+  line[strcspn(line, "#")] = '\0';
+  const char *word = strtok_r(line, BLANKS, &rest);
+  if (!word)
+    return true;
+  const char *name = strchr(word, '@') ? strchr(word, '@') + 1 : word + (word[0] == '^');
+  struct hostlist_entry *host = mention_host(context, name, error);
+  if (host)
+    host->dead |= word[0] == '^';
+  return host != NULL;
+}
+
+bool hostlist_names(const struct argv *words, char **names, struct error *error) {
   struct hostlist hostlist;
-  struct error ignored;
-  char *names = NULL;
   size_t bytes = 0;
-  if (hostlist_read(&hostlist, words, &ignored) && hostlist.count > 0) {
-    FILE *stream = heap_check(open_memstream(&names, &bytes));
+  *names = NULL;
+  bool ok = read_hosts(&hostlist, words, read_name, error);
+  if (ok && hostlist_count_live(&hostlist) > 0) {
+    FILE *stream = heap_check(open_memstream(names, &bytes));
     for (size_t i = 0; i < hostlist.count; i++)
-      fprintf(stream, "%s%s", i > 0 ? "," : "", hostlist.hosts[i].name);
+      if (!hostlist.hosts[i].dead)
+        fprintf(stream, "%s%s", ftell(stream) > 0 ? "," : "", hostlist.hosts[i].name);
     heap_close_stream(stream);
   }
   hostlist_free(&hostlist);
-  return names;
+  return ok;
 }
 
 size_t hostlist_count_live(const struct hostlist *hostlist) {

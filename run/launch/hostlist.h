@@ -24,9 +24,10 @@ struct hostlist {
 bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct error *error);
 void hostlist_free(struct hostlist *hostlist);
 
-/* The names that hostlist_read() finds, joined by commas, or NULL if it finds none or fails. The
- * caller frees them. */
-char *hostlist_names(const struct argv *words);
+/* The hosts that the words name, joined by commas, or NULL for none. The caller frees them. It
+ * takes more hostfiles than hostlist_read() does, since it need not restate them, but fails on
+ * relative names. */
+bool hostlist_names(const struct argv *words, char **names, struct error *error);
 
 /* Marks as dead the hosts on which mpirun cannot run `echo` in about `timeout_ns`. That reaches a
  * host just as its ranks would be reached: through ssh, or the batch system. It marks none if a

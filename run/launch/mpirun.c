@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "comm/launcher_env.h"
 #include "run/launch/child_process.h"
+#include "run/launch/hostfile_copy.h"
 
 #define DRY_RUN_TIMEOUT_NS (10 * NS_PER_S)
 
@@ -45,6 +46,11 @@ bool mpirun_open(struct mpirun *mpirun, const char *mpi_args, struct error *erro
   *mpirun = (struct mpirun){0};
   bool ok = mpirun_split(mpi_args, &words, error);
   if (ok) {
+    struct mpi_settings as_given;
+    mpi_settings_parse(&as_given, &words, 0);
+    argv_free(&words);
+    hostfile_copy_words(&as_given, &words);
+    mpi_settings_free(&as_given);
     mpi_settings_parse(&mpirun->settings, &words, 0);
     mpi_settings_read_config(&mpirun->settings, mpiruns);
   }

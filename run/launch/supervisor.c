@@ -302,6 +302,21 @@ static bool launch_until_concluded(struct supervisor *supervisor, struct error *
   return fail_stopped(supervisor, error);
 }
 
+/* The ranks of a burn-in are told which hosts should be among them. */
+static void list_hosts(struct supervisor *supervisor) {
+  const struct scenario *scenario = &supervisor->scenario;
+  struct error error;
+  if (scenario->layout != LAYOUT_PER_HOST || supervisor->mpirun.local)
+    return;
+  bool listed =
+      hostlist_names(&supervisor->mpirun.settings.words, &supervisor->listed_hosts, &error);
+  if (!listed && scenario->hosts.count < 0)
+    console_notef(
+        &supervisor->console,
+        "trainmem: warning: a missing host would not be noticed, since %s; set hosts.count",
+        error.message);
+}
+
 static int supervise(struct supervisor *supervisor, const struct run_history *history) {
   struct error reason = {CODE_SYSTEM, "the run's result can no longer be read"};
   const char *folder = supervisor->folder.text;
@@ -312,8 +327,7 @@ static int supervise(struct supervisor *supervisor, const struct run_history *hi
       checkpoint_policy_is_on(scenario, &history->state) || scenario->on_loss == ON_LOSS_RESTART;
   supervisor->mpirun.ulfm = scenario->spares > 0 && comm_can_survive(NULL);
   supervisor->mpirun.blas_kernel = json_text_at(history->identity, "blas_kernel");
-  if (scenario->layout == LAYOUT_PER_HOST && !supervisor->mpirun.local)
-    supervisor->listed_hosts = hostlist_names(&supervisor->mpirun.settings.words);
+  list_hosts(supervisor);
   bool concluded = launch_until_concluded(supervisor, &reason);
   /* Even a result that the ranks concluded may lack its ledger, which run_folder_abandon() adds. */
   json_t *result = supervisor->folder_used ? run_folder_abandon(folder, &reason) : NULL;

@@ -48,6 +48,8 @@ static bool open_logs(struct rank *rank, struct error *error) {
                                           .window_bytes = engine->window_bytes};
   if (rank->world->rank == 0 && !open_run_logs(rank, error))
     return false;
+  rank->monitor.journals = journals;
+  rank->monitor.rank = rank->world->rank;
   return ledger_open(&rank->ledger, journals.text, state->launch, number, error) &&
          monitor_open_retired_log(&rank->monitor, journals.text, number, error) &&
          checkpoint_open(&rank->checkpoint.writer, &checkpoint, error) &&

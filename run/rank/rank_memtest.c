@@ -80,6 +80,7 @@ void rank_memtest_round(struct rank *rank) {
   memtest_run_round(test);
   test_cores(rank, (clock_now_ns() - start_ns) / CORE_TEST_SHARE);
   rank->record.covered_bytes = test->covered_bytes;
+  rank->record.tested_cpus = rank->engine.core_test.tested;
   rank->record.numa_node = numa_node_of_state(test->memory);
   rank_memtest_until_all_arrive(rank);
 

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "report/folder/error_journal.h"
 #include "report/records/host_evidence.h"
 #include "run/job/resume.h"
 #include "run/job/run_identity.h"
@@ -108,6 +109,8 @@ bool restart_load_state(struct rank *rank, struct error *error) {
   phases_ns[PHASE_FETCH] = clock_now_ns() - start_ns - phases_ns[PHASE_VERIFY];
   if (is_new && rank->world->rank == 0)
     host_survey_find_missing(rank);
+  if (!is_new && rank->world->rank == 0)
+    error_journal_recover(rank_path(rank, JOURNAL_FOLDER).text, history);
   history->state.launch++;
   history->state.completed = history->state.stopped = false;
   run_stats_forget_open_faults(&history->stats);

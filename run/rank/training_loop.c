@@ -123,9 +123,11 @@ static void take_step(struct rank *rank) {
 
 /* Even the last step is followed by one round, so that the shortest run checks every bit. */
 static bool memtest_is_due(const struct rank *rank) {
-  if (rank->memtest_rounds_left == 0 || rank->exchange.flags & STATUS_STOP)
+  if (rank->memtest_rounds_left == 0)
     return false;
-  return rank->memtest_rounds_left == rank->scenario.memtest_rounds || !is_complete(rank);
+  if (is_complete(rank))
+    return rank->memtest_rounds_left == rank->scenario.memtest_rounds;
+  return !(rank->exchange.flags & STATUS_STOP);
 }
 
 static void test_memory(struct rank *rank) {

@@ -8,6 +8,7 @@
 #include "fault/recover/ladder.h"
 #include "memory/host/page_location.h"
 #include "report/export/log_lines.h"
+#include "report/folder/error_journal.h"
 #include "report/text/wording.h"
 
 enum { MOST_ANNOUNCED = 32 };
@@ -61,15 +62,18 @@ void monitor_add_repair(struct monitor *monitor, struct span span, const uint64_
   monitor_add(monitor, event);
 }
 
-/* A rank shows its first real errors at once, since a failing host may not live to the next
- * exchange of status. */
+/* A rank shows and journals its first real errors at once, since a failing host may not live to the
+ * next exchange of status. */
 static void announce(struct monitor *monitor, const struct event *event) {
+  const char *host = monitor->record->host.name;
   if (monitor->announced++ >= MOST_ANNOUNCED)
     return;
-  json_t *line = log_line_of_event(event, NO_RANK, NULL);
-  console_notef(monitor->console, "trainmem: error on %s: %s", monitor->record->host.name,
-                wording_real_error(line).text);
-  json_decref(line);
+  json_t *line = log_line_of_event(event, monitor->rank, host);
+  console_notef(monitor->console, "trainmem: error on %s: %s", host, wording_real_error(line).text);
+  if (monitor->journals.text[0])
+    error_journal_append(monitor->journals.text, monitor->rank, line);
+  else
+    json_decref(line);
 }
 
 void monitor_add_wrong_result(struct monitor *monitor, struct wrong_result wrong) {
@@ -80,8 +84,9 @@ void monitor_add_wrong_result(struct monitor *monitor, struct wrong_result wrong
   struct event event = {
       .kind = EVENT_WRONG_RESULT, .unexpected = true, .place = {.bits = bits, .cpu = wrong.cpu}};
   monitor->counters->unexpected++;
-  monitor_add(monitor, event);
-  announce(monitor, &event);
+  const struct event *logged = add_at(monitor, &event, clock_now_ns());
+  if (logged)
+    announce(monitor, logged);
 }
 
 static void on_edac_rise(void *context, const struct edac_source *source, struct edac_counts rise) {

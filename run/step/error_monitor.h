@@ -25,7 +25,9 @@ struct monitor {
   struct event *events; /* room for MONITOR_MAX_EVENTS */
   size_t event_count;
   struct console *console;
-  uint64_t announced; /* real errors that it has shown there */
+  uint64_t announced; /* real errors that it has shown there, and put in its journal */
+  struct path journals;
+  int rank; /* in the world */
 
   struct edac edac;
   bool counts_edac; /* only the first rank of a host does; the others read it to name a DIMM */

@@ -119,6 +119,9 @@ static void memory_must_be_like_the_peers_and_above_the_limit(void **state) {
   assert_judged(run, "ok ok misconfigured", "it tested 200 GiB, and its peers 400 GiB");
   run->history.hosts[2].filler_bytes = 200 * GIB;
   assert_judged(run, "ok ok ok", "");
+  run->limits.min_tested_bytes = 401 * GIB;
+  assert_judged(run, "misconfigured misconfigured misconfigured",
+                "the baseline's limit of 401 GiB");
   run_history_free(&run->history);
 }
 
@@ -222,6 +225,31 @@ static void a_numa_node_that_lacks_channels_is_named(void **state) {
   run_history_free(&run->history);
 }
 
+static void a_later_launch_clears_no_host(void **state) {
+  static struct rank_record ranks[3];
+  static struct counters counters[3];
+  struct run_record *run = three_hosts_with_edac((struct edac_counts){0});
+  run->rank_count = 3;
+  run->ranks = ranks;
+  run->counters = counters;
+  for (int launch = 0; launch < 2; launch++) {
+    hosts_begin_launch(run);
+    for (int rank = 0; rank < 3; rank++) {
+      bool is_short = rank == 1 && launch == 0;
+      ranks[rank] = (struct rank_record){.host.total_bytes = (is_short ? 1 : 2) * GIB,
+                                         .host_index = rank,
+                                         .filler_bytes = is_short ? 0 : GIB};
+      counters[rank].memtest.rounds = 1;
+    }
+    find_dimms(&run->history.hosts[1], launch == 0 ? 3 : 4, (struct edac_counts){0});
+    hosts_refresh(run);
+    assert_judged(run, "ok misconfigured ok",
+                  "1 GiB of memory, and its peers have 2 GiB; EDAC lists 3 DIMMs");
+    assert_int_equal(run->history.hosts[1].filler_bytes, 0);
+  }
+  run_history_free(&run->history);
+}
+
 static void a_bad_link_is_laid_on_its_host_or_on_both_ends(void **state) {
   static const struct {
     uint64_t gbps[3]; /* of n1 with n2, n1 with n3, and n2 with n3; 0 for wrong sums */
@@ -319,7 +347,7 @@ RUN_TESTS(TEST(hosts_are_judged_by_the_majority), TEST(every_death_counts_agains
           TEST(memory_must_be_like_the_peers_and_above_the_limit),
           TEST(corrected_errors_are_held_to_the_limit_and_uncorrected_ones_always_fail),
           TEST(a_slow_host_is_excused_only_if_its_peers_waited_for_cpus_too),
-          TEST(a_numa_node_that_lacks_channels_is_named),
+          TEST(a_numa_node_that_lacks_channels_is_named), TEST(a_later_launch_clears_no_host),
           TEST(a_bad_link_is_laid_on_its_host_or_on_both_ends),
           TEST(every_pair_of_hosts_meets_once),
           TEST(a_missing_host_is_named_unless_the_names_may_be_aliases),

@@ -102,6 +102,10 @@ static void a_host_that_is_listed_and_gets_no_rank_is_missing(void **state) {
       finish_on_hosts(start_on_hosts(UNTIMED "--ranks 4 --mpi-args '--hostfile hosts'"), 5);
   assert_only_failure(&run, "node3", "missing", "had no rank in the job");
   assert_int_equal(rename("live", "first"), 0);
+  write_text("odd", "node1 slots=1\r\nnode2 slots=1\r\nnode3 slots=1\r\n^node9\r\n");
+  run = finish_on_hosts(start_on_hosts(UNTIMED "--ranks 2 --mpi-args '--hostfile odd'"), 5);
+  assert_only_failure(&run, "node3", "missing", "had no rank in the job");
+  assert_int_equal(rename("live", "second"), 0);
   finish_on_hosts(start_on_hosts(UNTIMED "hosts.count=2 --ranks 4 --mpi-args '--hostfile hosts'"),
                   0);
 }

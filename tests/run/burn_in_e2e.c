@@ -188,6 +188,46 @@ static void an_error_is_reported_with_its_place_and_its_dimm(void **state) {
     assert_int_equal(hex_at(error, "physical_address") % 4096, address % 4096);
 }
 
+/* Rank 0 is paused, so the error cannot reach it before the rank that found it dies. */
+static void an_error_outlives_the_rank_that_found_it(void **state) {
+  struct process process = start(
+      TRAINMEM " run burn-in fit=400MiB memtest.rounds=1000 duration=4s --ranks 2 --out live");
+  pid_t root = await_rank("live", 0);
+  pid_t finder = await_rank("live", 1);
+  const json_t *region =
+      json_array_get(json_at(read_json("live/regions.1.json"), "regions"), REGION_MOMENT2);
+  static struct stuck_cells stuck = {.count = 1};
+  stuck.cells[0].word = json_count_at(region, "address");
+  for (int tries = 0; file_size("live/journal/errors.1.jsonl") == 0; tries++) {
+    check(tries < 100, "the error was not journalled");
+    assert_int_equal(kill(root, SIGCONT), 0);
+    usleep(10000);
+    assert_int_equal(kill(root, SIGSTOP), 0);
+    await_state(root, "T");
+    stuck.value = !stuck.value;
+    force_cells(finder, &stuck);
+    usleep(200000);
+  }
+  assert_int_equal(kill(finder, SIGKILL), 0);
+  kill(root, SIGCONT); /* mpirun may have ended it by now */
+  assert_exit(finish(process), 5);
+  const json_t *host = json_array_get(json_at(read_json("live/result.json"), "hosts"), 0);
+  assert_string_equal(json_text_at(host, "verdict"), "suspect");
+  assert_int_equal(json_count_at(host, "unexpected"),
+                   json_array_size(read_json_lines("live/journal/errors.1.jsonl")));
+  assert_int_equal(json_count_at(json_array_get(json_at(host, "errors"), 0), "rank"), 1);
+}
+
+/* In two steps the host moves its bytes in no less than the slow rank's 0.6 s. */
+static void one_slow_rank_makes_its_host_slow(void **state) {
+  struct run run =
+      run_job(3, BURN_IN "steps=2 memtest.rounds=off hosts.min_gbps=1e6 'faults=[{kind: slow, "
+                         "rank: 2, step: 1, permanent: true, delay: 300ms}]'");
+  assert_true(json_figure_at(host_of(&run), "gbps") <=
+              (double)count_of(&run, "bytes.useful") / 0.6e9);
+  assert_contains(json_text_at(host_of(&run), "reason"), "(rank 2 took");
+}
+
 /* The rank may run anywhere, so it must go to the bad core to find it. */
 static void a_core_that_multiplies_wrongly_is_named(void **state) {
   cpu_set_t allowed;
@@ -204,6 +244,7 @@ static void a_core_that_multiplies_wrongly_is_named(void **state) {
   const json_t *host = json_array_get(json_at(read_json("live/result.json"), "hosts"), 0);
   text_format(words, sizeof words, "a wrong result on CPU %d", cpu);
   assert_contains(json_text_at(host, "reason"), words);
+  assert_int_equal(json_count_at(host, "memtest.cpus"), CPU_COUNT(&allowed));
   assert_int_equal(json_array_size(json_at(host, "errors")), 1);
   const json_t *error = json_array_get(json_at(host, "errors"), 0);
   assert_int_equal(hex_at(error, "expected") ^ hex_at(error, "found"), 1);
@@ -238,6 +279,7 @@ static void a_limit_or_baseline_that_cannot_apply_is_refused(void **state) {
       {BURN_IN "hosts.baseline=plain", "is not a burn-in"},
       {BURN_IN "hosts.baseline=rejected", "was not accepted"},
       {BURN_IN "hosts.baseline=accepted memory.ecc=crc", "memory.ecc was"},
+      {BURN_IN "hosts.baseline=accepted world.ranks=4", "world.ranks was"},
       {BURN_IN "hosts.baseline=accepted --ranks 2", "and these have 2"}};
   assert_exit(shell(TRAINMEM " run steps=1 --out plain"), 0);
   assert_exit(shell(TRAINMEM " run " BURN_IN "steps=1 --out accepted"), 0);
@@ -253,5 +295,6 @@ static void a_limit_or_baseline_that_cannot_apply_is_refused(void **state) {
 RUN_TESTS(TEST(the_memory_test_changes_no_digest_and_no_faults_outcome),
           TEST(a_stuck_cell_is_found_at_every_bit_of_every_region),
           TEST(an_error_is_reported_with_its_place_and_its_dimm),
+          TEST(an_error_outlives_the_rank_that_found_it), TEST(one_slow_rank_makes_its_host_slow),
           TEST(a_core_that_multiplies_wrongly_is_named), TEST(one_host_is_held_to_each_limit),
           TEST(a_limit_or_baseline_that_cannot_apply_is_refused))

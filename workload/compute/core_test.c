@@ -1,7 +1,6 @@
 #include "workload/compute/core_test.h"
 
 #include <cblas.h>
-#include <sched.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -82,8 +81,8 @@ bool core_test_next_cpu(struct core_test *test, uint64_t ns, struct wrong_result
   bool right = true;
   do {
     right = multiplies_rightly(test->matrices, wrong);
-    test->products++;
   } while (right && clock_now_ns() < end_ns);
+  CPU_SET(sched_getcpu(), &test->tested);
   if (can_move)
     sched_setaffinity(0, sizeof allowed, &allowed);
   return right;

@@ -6,6 +6,8 @@
  * integer arithmetic gives the answer. */
 #pragma once
 
+#include <sched.h>
+
 #include "base/arena.h"
 
 struct wrong_result {
@@ -17,7 +19,7 @@ struct core_test {
   struct core_test_matrices *matrices;
   uint64_t seed;
   uint64_t turns; /* each is on the next CPU that the process may use */
-  uint64_t products;
+  cpu_set_t tested;
 };
 
 void core_test_allocate(struct core_test *test, uint64_t seed, struct arena *arena);
