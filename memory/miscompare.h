@@ -3,8 +3,7 @@
 
 #include "memory/ecc/code.h"
 
-/* Any part may be unknown. Nobody knows what an uncorrectable word should have been, for example.
- */
+/* Any part may be unknown, such as what an uncorrectable word should have been. */
 struct miscompare {
   const uint8_t *address; /* in this process; NULL if it is unknown, or on a GPU */
   uint32_t bytes;         /* in `found`, from 1 to 8; 0 if the bits are unknown */

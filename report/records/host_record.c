@@ -38,8 +38,7 @@ void host_record_set_dimms(struct host_record *host, const struct dimm_record *f
     }
     ARRAY_APPEND(dimms, dimm_count, dimm);
   }
-  /* The firmware may have disabled a failing DIMM at a reboot, and its errors must not go with it.
-   */
+  /* Firmware may disable a failing DIMM at a reboot, and its errors must not go with it. */
   for (size_t i = 0; i < host->dimm_count; i++) {
     struct dimm_record gone = host->dimms[i];
     gone.was_absent = true;

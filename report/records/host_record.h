@@ -49,8 +49,7 @@ enum { MAX_HOST_ERRORS = 8 };
 
 struct host_record {
   char name[72];
-  int ranks;    /* in this launch */
-  bool missing; /* it was expected, but never had a rank */
+  int ranks; /* in this launch */
 
   char cpu[72];
   uint64_t cores, total_bytes;
@@ -75,12 +74,13 @@ struct host_record {
 
   uint64_t unexpected; /* errors that no injected fault explains */
   json_t *errors;      /* the first of those, as events.jsonl has them, with a `count`; or NULL */
-  bool edac_read;
   struct edac_counts edac; /* during the run */
   uint64_t lost_ranks;     /* that died or hung */
+  uint64_t lost_step;      /* in which it lost its own copy of the job, or 0 */
+  bool edac_read;
+  bool missing; /* it was expected, but never had a rank */
   bool dead;
-  uint64_t lost_step; /* in which it lost its own copy of the job, or 0 */
-  bool excluded;      /* it takes no more steps in this launch */
+  bool excluded; /* it takes no more steps in this launch */
   bool has_digest;
   uint64_t digest;
   bool diverged; /* its digest differed from another host's */

@@ -119,8 +119,7 @@ bool hostlist_read(struct hostlist *hostlist, const struct argv *words, struct e
   return read_hosts(hostlist, words, read_line, error);
 }
 
-/* Reads only the host of a line such as "user@node1 port=2222". A line "^node1" excludes its host.
- */
+/* Reads only the host of a line such as "user@node1 port=2222". "^node1" excludes a host. */
 static bool read_name(void *context, char *line, struct error *error) {
   char *rest = NULL;
   line[strcspn(line, "#")] = '\0';

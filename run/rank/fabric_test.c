@@ -116,8 +116,7 @@ static bool retest_slow_links(struct fabric_test *test, struct run_history *foun
   return ok;
 }
 
-/* The links have the cluster's numbers for hosts, which are not the history's if a host has died.
- */
+/* The cluster's numbers for hosts are not the history's, once a host has died. */
 static void record_links(struct rank *rank, const struct run_history *found) {
   struct run_history *history = &rank->run.history;
   int *indices = heap_calloc(found->host_count, sizeof *indices);

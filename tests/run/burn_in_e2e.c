@@ -53,8 +53,7 @@ struct stuck_cells {
   bool value;
 };
 
-/* The rank is paused meanwhile, so that nothing else of a byte can be put back to an older value.
- */
+/* The rank is paused meanwhile, so that a byte's other bits are written back as they were. */
 static void force_cells(pid_t pid, const struct stuck_cells *stuck) {
   char name[64];
   text_format(name, sizeof name, "/proc/%d/mem", (int)pid);
