@@ -60,7 +60,7 @@ static void add_rank(struct host_totals *total, struct run_record *run, int rank
   /* A DIMM that comes back after a reboot does not make its host sound. */
   host->total_bytes = host->total_bytes ? min_u64(host->total_bytes, record->host.total_bytes)
                                         : record->host.total_bytes;
-  host->edac_read |= record->edac_read;
+  host->edac_read |= record->counts_edac;
 
   total->ranks++;
   total->steps = counters->steps;

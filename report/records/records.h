@@ -229,5 +229,6 @@ struct rank_record {
   cpu_set_t tested_cpus;
   double cpu_share; /* see host_cpu_share() */
   int numa_node;    /* that holds the state, or NO_NUMA_NODE */
-  bool edac_read;   /* the host has counters */
+  /* One rank of each host with EDAC counts its errors. The others read it only to name a DIMM. */
+  bool counts_edac;
 };

@@ -101,8 +101,12 @@ static void join(struct rank *rank) {
     rank->record.bound = cluster_bind(&rank->cluster, rank->world->rank);
   setup_engine(rank);
   bool ok = loader_start(&rank->engine.loader, state->steps + 1 - state->trial_base, &error);
-  if (ok && dead->edac_read && dead->host_index == rank->record.host_index)
+  if (ok && dead->counts_edac && dead->host_index == rank->record.host_index) {
+    /* It starts from the present counts, since the dead rank has reported the earlier errors. */
+    edac_close(&rank->monitor.edac);
     edac_open(&rank->monitor.edac, rank->scenario.edac.text);
+    rank->record.counts_edac = true;
+  }
   stopwatch_start(&rank->engine.watch);
   if (!ok) {
     rank->world->error = error;

@@ -9,7 +9,6 @@
 static void refresh_own_record(struct rank *rank) {
   rank->record.peak_rss_bytes = host_peak_rss_bytes();
   rank->record.cpu_share = host_cpu_share(rank->cpu_times_at_start, host_cpu_times());
-  rank->record.edac_read = rank->monitor.edac.count > 0;
 }
 
 void rank_records_share(struct rank *rank) {

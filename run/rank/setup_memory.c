@@ -175,7 +175,8 @@ bool setup_memory(struct rank *rank, struct error *error) {
   allocate_records(rank);
   connect_parts(rank);
   edac_open(&rank->monitor.edac, rank->scenario.edac.text);
-  rank->monitor.counts_edac = cluster_is_first_on_host(cluster, world->rank);
+  rank->record.counts_edac =
+      rank->monitor.edac.count > 0 && cluster_is_first_on_host(cluster, world->rank);
   host_survey_take_inventories(rank);
   if (!mappings_map(&rank->mappings, &rank->job, world, error))
     return false;

@@ -94,7 +94,7 @@ static void on_edac_rise(void *context, const struct edac_source *source, struct
   struct event event = {.kind = EVENT_HARDWARE,
                         .rise = rise,
                         .edac_source = (size_t)(source - monitor->edac.sources)};
-  if (!monitor->counts_edac)
+  if (!monitor->record->counts_edac)
     return;
   text_format(event.name, sizeof event.name, "%s", source->label);
   edac_add(&monitor->counters->edac, rise);
@@ -188,7 +188,6 @@ void monitor_poll(struct monitor *monitor, bool now) {
     return;
   monitor->polled_ns = now_ns;
   edac_poll(&monitor->edac, on_edac_rise, monitor);
-  monitor->record->edac_read = monitor->edac.count > 0;
 
   if (monitor->suppressed.kind == EVENT_SUPPRESSED)
     add_at(monitor, &monitor->suppressed, now_ns);

@@ -30,7 +30,6 @@ struct monitor {
   int rank; /* in the world */
 
   struct edac edac;
-  bool counts_edac; /* only the first rank of a host does; the others read it to name a DIMM */
   struct json_log retired;                /* the journal of retired pages */
   struct rung_record rungs[RUNG_REPLACE]; /* recoveries that are not yet in the run's statistics */
   uint64_t allowance_full_ns;             /* when the whole burst of events may be logged again */

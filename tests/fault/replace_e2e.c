@@ -1,5 +1,7 @@
 /* Spares that take a dead rank's place. All but the first test need Open MPI 5, and are skipped
  * without it. */
+#include <signal.h>
+
 #include "comm/comm.h"
 #include "memory/host/host.h"
 #include "tests/support/jobs.h"
@@ -93,6 +95,25 @@ static void a_spare_takes_the_cpus_of_the_dead_rank(void **state) {
   if (host.numa_nodes > 1 || !json_is_true(json_at(json_array_get(ranks, 0), "bound")))
     skip();
   assert_true(json_is_true(json_at(json_array_get(ranks, 1), "bound")));
+}
+
+/* The first rank of a host counts them, and the spare must not count again what that rank did. */
+static void a_spare_goes_on_counting_the_hosts_edac_errors(void **state) {
+  need_ulfm();
+  write_edac("edac", 0, 0);
+  struct process process = start(
+      TRAINMEM " run steps=1e9 " MIRROR "recovery.spares=1 memory.edac=edac --ranks 3 --out live");
+  pid_t first = await_rank("live", 0);
+  write_text("edac/mc0/dimm1/dimm_ce_count", "3\n");
+  await_event("live", "CPU0_DIMM_B1");
+  assert_int_equal(kill(first, SIGKILL), 0);
+  await_event("live", "\"replace\"");
+  write_text("edac/mc0/dimm1/dimm_ce_count", "5\n");
+  assert_int_equal(kill(process.pid, SIGTERM), 0);
+  finish(process);
+  const json_t *result = read_json("live/result.json");
+  assert_int_equal(json_count_at(result, "recovery.replace.count"), 1);
+  assert_int_equal(json_count_at(json_array_get(json_at(result, "hosts"), 0), "edac_ce"), 5);
 }
 
 /* Whichever rung it takes: a death in an update may need the checkpoint. */
@@ -195,7 +216,9 @@ static void kills_from_outside_leave_the_digest_as_it_was(void **state) {
 RUN_TESTS(TEST(spares_without_ulfm_are_refused), TEST(a_spare_takes_over_at_any_point_of_a_step),
           TEST(the_repairs_of_a_dead_rank_stay_in_the_result),
           TEST(a_spare_replaces_a_rank_that_computes_wrongly),
-          TEST(a_spare_takes_the_cpus_of_the_dead_rank), TEST(a_spare_takes_over_under_any_sharing),
+          TEST(a_spare_takes_the_cpus_of_the_dead_rank),
+          TEST(a_spare_goes_on_counting_the_hosts_edac_errors),
+          TEST(a_spare_takes_over_under_any_sharing),
           TEST(what_redundancy_cannot_give_comes_from_a_checkpoint),
           TEST(a_run_resumes_with_spares_that_it_did_not_have),
           TEST(a_hung_rank_needs_a_relaunch_even_with_spares),
