@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/heap.h"
+#include "base/hostname.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -18,8 +19,7 @@ struct split_name {
 };
 
 static bool split(const char *name, struct split_name *parts) {
-  bool is_address = name[strspn(name, "0123456789.")] == '\0';
-  size_t length = is_address ? strlen(name) : strcspn(name, ".");
+  size_t length = hostname_is_ip_address(name) ? strlen(name) : strcspn(name, ".");
   if (length >= sizeof parts->prefix || !isalnum((unsigned char)name[0]))
     return false;
   for (size_t i = 0; i < length; i++)

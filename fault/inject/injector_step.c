@@ -362,9 +362,6 @@ static void on_access(void *context, struct region *region, enum access_event mo
     injector_apply_permanent(injector, region, offset, bytes);
 }
 
-/* Cuts the work short of the first fault, whether that has struck already or would strike in it.
- * So faults strike just where they would if every piece were loaded and stored. One that is due by
- * the clock strikes between two kernels, which are at most a block apart. */
 static uint64_t unwatched_bytes(const void *context, const struct region *region, uint64_t offset,
                                 uint64_t bytes) {
   const struct injector *injector = context;
@@ -372,6 +369,9 @@ static uint64_t unwatched_bytes(const void *context, const struct region *region
   return ledger_unwatched_bytes(injector->options.ledger, region, offset, bytes);
 }
 
+/* Cuts the work short of the first fault, whether that has struck already or would strike in it.
+ * So faults strike just where they would if every piece were loaded and stored. One that is due by
+ * the clock strikes between two kernels, which are at most a block apart. */
 static uint64_t before_fused(void *context, const struct fused_work *work) {
   struct injector *injector = context;
   uint64_t bytes = work->bytes;

@@ -131,14 +131,19 @@ static void set_filler_pattern(struct pattern *pattern, uint64_t offset, uint64_
   pattern_set_random(pattern, offset / PAGE_BYTES, key);
 }
 
-void memtest_fill(struct filler filler, enum isa isa, struct keepalive keepalive) {
+static void fill_pages(struct filler filler, enum isa isa, uint64_t offset, uint64_t bytes) {
   struct pattern pattern;
   struct pattern_swap swap = {.next = &pattern};
-  for (uint64_t at = 0; at < filler.bytes; at += PAGE_BYTES) {
+  for (uint64_t at = offset; at < offset + bytes; at += PAGE_BYTES) {
     set_filler_pattern(&pattern, at, 0);
     pattern_kernels_for(isa)->swap(&swap, filler.start + at, PAGE_BYTES);
-    if (at % SLICE_BYTES == 0)
-      keepalive_call(keepalive);
+  }
+}
+
+void memtest_fill(struct filler filler, enum isa isa, struct keepalive keepalive) {
+  for (uint64_t at = 0; at < filler.bytes; at += SLICE_BYTES) {
+    fill_pages(filler, isa, at, min_u64(SLICE_BYTES, filler.bytes - at));
+    keepalive_call(keepalive);
   }
 }
 
@@ -165,15 +170,6 @@ static void move_window(struct memtest *test, struct area_span window, bool back
     test->counts.checked_bytes += bytes_with_check_bits(test, window);
 }
 
-static void refill_window(struct memtest *test, struct area_span window) {
-  struct pattern pattern;
-  struct pattern_swap swap = {.next = &pattern};
-  for (uint64_t at = 0; at < window.bytes; at += PAGE_BYTES) {
-    set_filler_pattern(&pattern, window.offset + at, 0);
-    swap_patterns(test, slice_of(window, at, PAGE_BYTES), &swap);
-  }
-}
-
 static void test_window(struct memtest *test, struct area_span window) {
   struct pattern patterns[2];
   struct pattern_swap swap = {.bypass = true};
@@ -193,7 +189,7 @@ static void test_window(struct memtest *test, struct area_span window) {
   }
 
   if (window.area == AREA_FILLER)
-    refill_window(test, window);
+    fill_pages(test->filler, test->memory->isa, window.offset, window.bytes);
   else
     move_window(test, window, true);
 }

@@ -3,8 +3,8 @@
  * much of what it stores is overwritten without being read. The test has two parts.
  *
  * - Inversion makes three passes over everything. They verify the data under the code, and store it
- *   under a new key, then under that key's inverse, and then plain again. Each bit holds each value
- *   for a whole pass, which gives a weak cell time to leak.
+ *   XORed with a new random key, then with that key's inverse, and then plain again. Each bit holds
+ *   each value for a whole pass, which gives a weak cell time to leak.
  * - Bus patterns go over one window at a time, whose data is set aside meanwhile.
  *
  * Nothing else may touch the regions during a call. Errors go to the memory's listener. Pages that

@@ -1,6 +1,6 @@
-/* Moves protected data from one key to another, verifying it on the way; see struct rekey. Stored
- * under a key and then under its inverse, every data bit and check bit holds both values, and the
- * data is none the worse. */
+/* Moves protected data from one key to another, verifying it on the way. A key is a mask that the
+ * stored bits are XORed with; see struct rekey. Under a key and then under its inverse, every data
+ * bit and check bit holds both values, and the data is kept. */
 #pragma once
 
 #include "memory/region.h"

@@ -11,8 +11,6 @@
 #include "report/records/host_verdicts.h"
 #include "report/text/phrase.h"
 
-#define WARN(result, ...) result_add_warning(result, phrase_format(__VA_ARGS__).text)
-
 static double ratio(double part, double whole) {
   return whole > 0 ? part / whole : NAN;
 }
@@ -343,16 +341,17 @@ static void warn_of_shortfalls(json_t *result) {
     double asked = json_figure_at(tier, "rank_gbps");
     double delivered = json_figure_at(tier, "measured.rank_gbps");
     if (delivered < MIN_SHARE_DELIVERED * asked)
-      WARN(result,
-           "the modelled tier under %s is faster than this machine is under this load: a rank "
-           "got %.3g of its %.4g GB/s, so the times are this machine's and not the tier's",
-           json_string_value(json_array_get(json_at(tier, "regions"), 0)), delivered, asked);
+      RESULT_WARN(
+          result,
+          "the modelled tier under %s is faster than this machine is under this load: a rank "
+          "got %.3g of its %.4g GB/s, so the times are this machine's and not the tier's",
+          json_string_value(json_array_get(json_at(tier, "regions"), 0)), delivered, asked);
   }
   if (!result_is_running(result) && traced < json_count_at(result, "scenario.dram.trace.bursts"))
-    WARN(result,
-         "only %" PRIu64 " of dram.trace.bursts were written: the run had no more after "
-         "dram.trace.step and dram.trace.skip",
-         traced);
+    RESULT_WARN(result,
+                "only %" PRIu64 " of dram.trace.bursts were written: the run had no more after "
+                "dram.trace.step and dram.trace.skip",
+                traced);
 }
 
 void result_set_history(json_t *result, const struct run_history *history) {
@@ -399,10 +398,10 @@ json_t *result_build(const struct run_record *run, const struct fault_counts *fa
   /* The history counts a fault once it has an outcome, so the journals must hold at least as many.
    */
   if (faults && faults->planned < decided_faults(&counted))
-    WARN(result,
-         "the ledger lacks at least %" PRIu64
-         " faults, since files in journal/ were damaged or removed",
-         decided_faults(&counted) - faults->planned);
+    RESULT_WARN(result,
+                "the ledger lacks at least %" PRIu64
+                " faults, since files in journal/ were damaged or removed",
+                decided_faults(&counted) - faults->planned);
   result_set_faults(result, &counts);
   if (!faults)
     withhold_unknown_classes(result, history);

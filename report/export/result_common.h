@@ -5,6 +5,7 @@
 
 #include "base/json_util.h"
 #include "report/records/host_record.h"
+#include "report/text/phrase.h"
 
 enum { RESULT_SCHEMA = 1 };
 
@@ -35,6 +36,7 @@ void result_set_ending(json_t *result, enum result_status status, enum exit_code
 void result_set_failure(json_t *result, const struct error *error);
 
 void result_add_warning(json_t *result, const char *text);
+#define RESULT_WARN(result, ...) result_add_warning(result, phrase_format(__VA_ARGS__).text)
 
 bool result_is_campaign(const json_t *result);
 bool result_is_sweep(const json_t *result);

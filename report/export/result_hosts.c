@@ -162,13 +162,13 @@ json_t *result_describe_hosts(const struct run_record *run) {
 /* Warns of hosts that passed, and that an engineer would still want to look at. */
 static void warn_of_doubts(json_t *result, const struct run_record *run,
                            const struct judgement *judgements) {
-  struct phrase within_noise = {""};
+  struct phrase speed_in_doubt = {""};
   struct phrase old_errors = {""};
   struct phrase untested_cpus = {""};
   for (size_t i = 0; i < run->history.host_count; i++) {
     const struct host_record *host = &run->history.hosts[i];
-    if (judgements[i].is_slow_within_noise)
-      phrase_append_item(&within_noise, "%s", host->name);
+    if (judgements[i].is_speed_in_doubt)
+      phrase_append_item(&speed_in_doubt, "%s", host->name);
     if (judgements[i].verdict == HOST_OK && !run->limits.has_max_ce &&
         edac_any(host_record_edac_before(host)))
       phrase_append_item(&old_errors, "%s", host->name);
@@ -178,22 +178,18 @@ static void warn_of_doubts(json_t *result, const struct run_record *run,
                          host->memtest.cpus, host->inventory.cpus);
   }
   if (untested_cpus.text[0])
-    result_add_warning(result,
-                       phrase_format("the ranks were bound to some CPUs, or the run was too short, "
-                                     "so the arithmetic of only those was tested on %s",
-                                     untested_cpus.text)
-                           .text);
-  if (within_noise.text[0])
-    result_add_warning(
-        result,
-        phrase_format("ranks waited too much for CPUs to tell whether these hosts are slow: %s",
-                      within_noise.text)
-            .text);
+    RESULT_WARN(result,
+                "the ranks were bound to some CPUs, or the run was too short, "
+                "so the arithmetic of only those was tested on %s",
+                untested_cpus.text);
+  if (speed_in_doubt.text[0])
+    RESULT_WARN(result, "ranks waited too much for CPUs to tell whether these hosts are slow: %s",
+                speed_in_doubt.text);
   if (old_errors.text[0])
-    result_add_warning(result, phrase_format("these hosts had corrected errors on their counters "
-                                             "before the run, which only hosts.max_ce limits: %s",
-                                             old_errors.text)
-                                   .text);
+    RESULT_WARN(result,
+                "these hosts had corrected errors on their counters "
+                "before the run, which only hosts.max_ce limits: %s",
+                old_errors.text);
 }
 
 void result_set_hosts(json_t *result, const struct run_record *run) {

@@ -84,9 +84,9 @@ static void put_errors(struct web_page *page, const json_t *hosts) {
   json_decref(errors);
 }
 
-static double edac_errors(const json_t *dimm) {
-  return (double)(json_count_at(dimm, "edac_ce") + json_count_at(dimm, "edac_ce_before") +
-                  json_count_at(dimm, "edac_ue") + json_count_at(dimm, "edac_ue_before"));
+static uint64_t edac_errors(const json_t *dimm) {
+  return json_count_at(dimm, "edac_ce") + json_count_at(dimm, "edac_ce_before") +
+         json_count_at(dimm, "edac_ue") + json_count_at(dimm, "edac_ue_before");
 }
 
 static void put_dimms(struct web_page *page, const json_t *hosts) {

@@ -58,8 +58,9 @@ void host_record_add_edac_rise(struct host_record *host, size_t source, struct e
 }
 
 static bool have_same(const json_t *left, const json_t *right, const char *key) {
-  return !json_at(left, key) == !json_at(right, key) &&
-         (!json_at(left, key) || json_equal(json_at(left, key), json_at(right, key)));
+  const json_t *a = json_at(left, key);
+  const json_t *b = json_at(right, key);
+  return (!a && !b) || json_equal(a, b);
 }
 
 static bool are_in_same_place(const json_t *left, const json_t *right) {

@@ -267,7 +267,7 @@ static void judge_speed(const struct review *review) {
   if (host->gbps < limits->min_gbps)
     add_finding(review, HOST_SLOW, "%.3g GB/s is under the limit of %.4g GB/s%s", host->gbps,
                 limits->min_gbps, busiest_rank(host).text);
-  review->judgement->is_slow_within_noise =
+  review->judgement->is_speed_in_doubt =
       host->gbps < limits->slow_below * peers->gbps && host->gbps >= peers->slow_gbps;
   if (host->gbps < peers->slow_gbps)
     add_finding(review, HOST_SLOW, "%.3g GB/s is %.0f%% of the median host's%s", host->gbps,

@@ -7,7 +7,7 @@
 struct judgement {
   enum host_verdict verdict; /* that of the worst finding */
   char reason[1200];         /* all the findings */
-  bool is_slow_within_noise; /* it is under hosts.slow_below, but the scheduler may be why */
+  bool is_speed_in_doubt;    /* it is under hosts.slow_below, but the scheduler may be why */
   double busbw_gbps;         /* of its best link, or NaN */
 };
 

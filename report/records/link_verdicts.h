@@ -1,6 +1,6 @@
-/* Lays the slow or corrupting links of the fabric test on hosts. If all of a host's links are bad,
- * that is its own port or cable, and its peers are not blamed. Any other bad link is laid on both
- * of its ends. */
+/* Decides which hosts are to blame for the slow or corrupting links of the fabric test. If all of a
+ * host's links are bad, that is its own port or cable, and its peers are not blamed. For any other
+ * bad link, both ends are. */
 #pragma once
 
 #include "report/records/run_history.h"

@@ -214,7 +214,7 @@ struct rank_detail {
   struct edac_counts edac;
 };
 
-/* The facts about a rank's process that only rank 0 needs between launches and failovers. */
+/* The facts about a rank's process. Rank 0 reports them, and a spare reads the dead rank's. */
 struct rank_record {
   struct host_facts host;
   int host_index; /* in run_history.hosts */

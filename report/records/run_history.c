@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/heap.h"
+#include "base/hostname.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -50,10 +51,6 @@ int run_history_host(struct run_history *history, const char *name) {
   return (int)history->host_count - 1;
 }
 
-static bool is_ip_address(const char *name) {
-  return name[strspn(name, "0123456789.")] == '\0';
-}
-
 int run_history_find_host(const struct run_history *history, const char *name) {
   size_t length = strcspn(name, ".");
   int found = -1;
@@ -61,7 +58,7 @@ int run_history_find_host(const struct run_history *history, const char *name) {
     const char *known = history->hosts[i].name;
     if (strcasecmp(known, name) == 0)
       return (int)i;
-    if (!is_ip_address(name) && strcspn(known, ".") == length &&
+    if (!hostname_is_ip_address(name) && strcspn(known, ".") == length &&
         strncasecmp(known, name, length) == 0)
       found = (int)i;
   }

@@ -73,8 +73,7 @@ static json_t *keys_of_speed(const json_t *scenario) {
                                      NULL};
   const char *model = json_text_at(scenario, "model");
   json_t *chosen = json_object();
-  for (const char *const *key = keys; *key; key++)
-    json_object_set(chosen, *key, json_at(scenario, *key));
+  identity_copy_keys(chosen, scenario, keys);
   json_put(chosen, "model",
            json_text(strrchr(model, '/') ? strrchr(model, '/') + 1 : model)); /* files may move */
   return chosen;
@@ -111,11 +110,11 @@ bool baseline_read(const struct job *job, struct baseline *baseline, json_t **na
   const json_t *hosts = json_at(result, "hosts");
   bool same_fabric_test =
       scenario->fabric.test && json_count_at(result, "fabric.bytes") == scenario->fabric.bytes;
+  double memory_bytes = median_over_hosts(hosts, "memory_bytes");
   *baseline = (struct baseline){
       .hosts = json_array_size(hosts),
-      .memory_bytes = (uint64_t)median_over_hosts(hosts, "memory_bytes"),
-      .tested_bytes = (uint64_t)(median_over_hosts(hosts, "covered_fraction") *
-                                 median_over_hosts(hosts, "memory_bytes")),
+      .memory_bytes = (uint64_t)memory_bytes,
+      .tested_bytes = (uint64_t)(median_over_hosts(hosts, "covered_fraction") * memory_bytes),
       .dimms = (uint64_t)median_over_hosts(hosts, "dimm_count"),
       .gbps = median_over_hosts(hosts, "gbps"),
       .busbw_gbps = same_fabric_test ? median_over_hosts(hosts, "busbw_gbps") : 0};

@@ -1,6 +1,6 @@
-/* The test of the fabric: all-reduces between pairs of hosts, timed as nccl-tests times them. Each
- * rank of a host works with its opposite number on a part of the array, so that every port is used.
- * Pairs that share no host run at the same time. */
+/* The test of the fabric: all-reduces between pairs of hosts, timed by the median of several. Each
+ * rank of a host works with the matching rank of the other on a part of the array, so that every
+ * port is used. Pairs that share no host run at the same time. */
 #pragma once
 
 #include "run/rank/rank.h"

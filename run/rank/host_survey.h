@@ -11,5 +11,5 @@ bool host_survey_set_limits(struct rank *rank, struct error *error);
 /* Records the hosts that should have been in the job. Call it once the dead hosts are known. */
 void host_survey_find_missing(struct rank *rank);
 
-/* Collective, spares included. Call it once the first rank of each host has opened EDAC. */
+/* Collective, spares included. Call it once EDAC is open. */
 void host_survey_take_inventories(struct rank *rank);

@@ -1,5 +1,5 @@
-/* A rank's part in the memory test of memory/memtest/memtest.h and in the test of the cores. Each
- * function does nothing if memtest.rounds is off. */
+/* A rank's part in the memory test of memory/memtest/memtest.h and in the test of the cores. If
+ * memtest.rounds is off, the first two functions do nothing. */
 #pragma once
 
 #include "run/rank/rank.h"

@@ -107,10 +107,12 @@ bool restart_load_state(struct rank *rank, struct error *error) {
   if (!loaded)
     return false;
   phases_ns[PHASE_FETCH] = clock_now_ns() - start_ns - phases_ns[PHASE_VERIFY];
-  if (is_new && rank->world->rank == 0)
-    host_survey_find_missing(rank);
-  if (!is_new && rank->world->rank == 0)
-    error_journal_recover(rank_path(rank, JOURNAL_FOLDER).text, history);
+  if (rank->world->rank == 0) {
+    if (is_new)
+      host_survey_find_missing(rank);
+    else
+      error_journal_recover(rank_path(rank, JOURNAL_FOLDER).text, history);
+  }
   history->state.launch++;
   history->state.completed = history->state.stopped = false;
   run_stats_forget_open_faults(&history->stats);

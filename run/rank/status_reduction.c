@@ -97,7 +97,7 @@ static struct rank_detail own_detail(const struct rank *rank, unsigned flags,
                                .edac = risen->edac};
   if (flags & STATUS_FINISHED_STEP && is_straggling(detail.busy_s, detail.usual_s))
     detail.flags |= STATUS_STRAGGLED;
-  if (risen->unexpected || risen->edac.corrected || risen->edac.uncorrected)
+  if (risen->unexpected || edac_any(risen->edac))
     detail.flags |= STATUS_HOST_ERRORS;
   return detail;
 }

@@ -187,7 +187,7 @@ static void a_slow_host_is_excused_only_if_its_peers_waited_for_cpus_too(void **
     hosts[1].cpu_share = hosts[2].cpu_share = cases[i].peers_cpu_share;
     struct judgement *judgements = hosts_judge(run);
     check(judgements[0].verdict == cases[i].verdict &&
-              judgements[0].is_slow_within_noise == cases[i].in_doubt,
+              judgements[0].is_speed_in_doubt == cases[i].in_doubt,
           "case %zu", i);
     free(judgements);
     run->limits.min_gbps = 11; /* an absolute limit makes no allowance */

@@ -146,16 +146,10 @@ static void the_fabric_test_names_the_host_with_the_slow_port(void **state) {
   assert_true(busbw > 0 && busbw < 1.1 * 100e6 / 8 / 1e9);
 }
 
-int main(int count, char **words) {
-  hosts_enter(count, words);
-  const struct CMUnitTest tests[] = {
-      TEST(sound_hosts_are_accepted_and_can_be_the_baseline),
-      TEST(a_host_with_half_its_memory_fails_and_the_others_are_tested_in_full),
-      TEST(errors_that_were_counted_before_the_run_fail_their_host),
-      TEST(a_host_that_is_listed_and_gets_no_rank_is_missing),
-      TEST(a_host_that_is_down_from_the_start_is_named_and_the_others_are_tested),
-      TEST(a_slow_host_leaves_the_others_under_load),
-      TEST(the_fabric_test_names_the_host_with_the_slow_port)};
-  cmocka_set_test_filter(count > 1 ? words[1] : NULL);
-  return cmocka_run_group_tests(tests, NULL, NULL);
-}
+RUN_TESTS_ON_HOSTS(TEST(sound_hosts_are_accepted_and_can_be_the_baseline),
+                   TEST(a_host_with_half_its_memory_fails_and_the_others_are_tested_in_full),
+                   TEST(errors_that_were_counted_before_the_run_fail_their_host),
+                   TEST(a_host_that_is_listed_and_gets_no_rank_is_missing),
+                   TEST(a_host_that_is_down_from_the_start_is_named_and_the_others_are_tested),
+                   TEST(a_slow_host_leaves_the_others_under_load),
+                   TEST(the_fabric_test_names_the_host_with_the_slow_port))

@@ -73,17 +73,14 @@ static void force_cells(pid_t pid, const struct stuck_cells *stuck) {
   check(ok, "cannot write to %s", name);
 }
 
-static uint64_t hex_at(const json_t *line, const char *key) {
-  return strtoull(json_text_at(line, key), NULL, 16);
-}
-
 static bool mark_found(void *context, json_t *line, struct error *error) {
   struct stuck_cells *stuck = context;
   for (struct cell *cell = stuck->cells; cell < stuck->cells + stuck->count; cell++) {
-    if (cell->found || hex_at(line, "address") != cell->word)
+    if (cell->found || json_hex_at(line, "address") != cell->word)
       continue;
-    assert_int_equal(hex_at(line, "expected") ^ hex_at(line, "found"), UINT64_C(1) << cell->bit);
-    assert_int_equal(hex_at(line, "found") >> cell->bit & 1, stuck->value);
+    assert_int_equal(json_hex_at(line, "expected") ^ json_hex_at(line, "found"), UINT64_C(1)
+                                                                                     << cell->bit);
+    assert_int_equal(json_hex_at(line, "found") >> cell->bit & 1, stuck->value);
     cell->found = true;
     stuck->found++;
   }
@@ -179,12 +176,12 @@ static void an_error_is_reported_with_its_place_and_its_dimm(void **state) {
   assert_exit(run.exit, 5);
   assert_contains(json_text_at(host_of(&run), "reason"), "the first on CPU0_DIMM_B1");
   const json_t *error = json_array_get(json_at(host_of(&run), "errors"), 0);
-  assert_int_equal(hex_at(error, "address"), address);
+  assert_int_equal(json_hex_at(error, "address"), address);
   assert_string_equal(json_text_at(error, "region"), "moment2");
   assert_true(json_is_integer(json_at(error, "cpu")));
   assert_true(json_is_true(json_at(error, "reread_fails")));
   if (!json_is_null(json_at(error, "physical_address")))
-    assert_int_equal(hex_at(error, "physical_address") % 4096, address % 4096);
+    assert_int_equal(json_hex_at(error, "physical_address") % 4096, address % 4096);
 }
 
 /* Rank 0 is paused, so the error cannot reach it before the rank that found it dies. */
@@ -246,7 +243,7 @@ static void a_core_that_multiplies_wrongly_is_named(void **state) {
   assert_int_equal(json_count_at(host, "memtest.cpus"), CPU_COUNT(&allowed));
   assert_int_equal(json_array_size(json_at(host, "errors")), 1);
   const json_t *error = json_array_get(json_at(host, "errors"), 0);
-  assert_int_equal(hex_at(error, "expected") ^ hex_at(error, "found"), 1);
+  assert_int_equal(json_hex_at(error, "expected") ^ json_hex_at(error, "found"), 1);
 }
 
 static void one_host_is_held_to_each_limit(void **state) {

@@ -153,18 +153,13 @@ static void burn_in_goes_on_past_a_lost_state_and_a_dead_rank(void **state) {
   assert_string_equal(json_text_at(json_array_get(hosts, 1), "digest"), digest_of(&run));
 }
 
-int main(int count, char **words) {
-  hosts_enter(count, words);
-  const struct CMUnitTest tests[] = {TEST(three_hosts_give_the_digest_of_one),
-                                     TEST(a_run_outlives_a_host_that_is_killed),
-                                     TEST(a_run_outlives_a_link_that_goes_down),
-                                     TEST(burn_in_names_the_host_whose_state_was_corrupted),
-                                     TEST(burn_in_names_the_host_that_is_slow),
-                                     TEST(burn_in_goes_on_without_a_dead_host),
-                                     TEST(burn_in_clears_no_host_by_being_resumed),
-                                     TEST(burn_in_fails_when_a_rank_is_killed),
-                                     TEST(burn_in_fails_after_a_reboot_and_a_resume),
-                                     TEST(burn_in_goes_on_past_a_lost_state_and_a_dead_rank)};
-  cmocka_set_test_filter(count > 1 ? words[1] : NULL);
-  return cmocka_run_group_tests(tests, NULL, NULL);
-}
+RUN_TESTS_ON_HOSTS(TEST(three_hosts_give_the_digest_of_one),
+                   TEST(a_run_outlives_a_host_that_is_killed),
+                   TEST(a_run_outlives_a_link_that_goes_down),
+                   TEST(burn_in_names_the_host_whose_state_was_corrupted),
+                   TEST(burn_in_names_the_host_that_is_slow),
+                   TEST(burn_in_goes_on_without_a_dead_host),
+                   TEST(burn_in_clears_no_host_by_being_resumed),
+                   TEST(burn_in_fails_when_a_rank_is_killed),
+                   TEST(burn_in_fails_after_a_reboot_and_a_resume),
+                   TEST(burn_in_goes_on_past_a_lost_state_and_a_dead_rank))

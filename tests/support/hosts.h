@@ -6,9 +6,17 @@
 #define ONE_EACH "--ranks 3 --mpi-args '--host node1,node2,node3'"
 #define TWO_EACH "--ranks 6 --mpi-args '--hostfile hosts'"
 
-/* Call it first in main(). Unless the program is already beside the hosts, this starts it again
- * there, and does not return. */
+/* Unless the program is already beside the hosts, this starts it again there, and does not return.
+ */
 void hosts_enter(int count, char **words);
+
+#define RUN_TESTS_ON_HOSTS(...)                                                                    \
+  int main(int count, char **words) {                                                              \
+    const struct CMUnitTest tests[] = {__VA_ARGS__};                                               \
+    hosts_enter(count, words);                                                                     \
+    cmocka_set_test_filter(count > 1 ? words[1] : NULL);                                           \
+    return cmocka_run_group_tests(tests, NULL, NULL);                                              \
+  }
 
 /* Gives hosts.sh an order, such as "kill node2". */
 void tell_hosts(const char *order);
