@@ -24,7 +24,7 @@ static const struct metric metrics[] = {
     {"goodput_ratio", "Share of the time not lost to recovery or checkpoints.", .path = "goodput"},
     {"step_median_seconds", "The median step, on its slowest rank.", .path = "step_seconds.p50"},
     {"useful_bytes", "Memory traffic of kept steps.", .path = "bytes.useful"},
-    {"sustained_bytes_per_second", "Useful bytes over wall time.",
+    {"sustained_bytes_per_second", "Useful bytes over wall time, less the memory test's time.",
      .path = "bandwidth.sustained_gbps"},
     {"ceiling_bytes_per_second", "The measured peak memory bandwidth.",
      .path = "bandwidth.ceiling_gbps"},
